@@ -1,0 +1,21 @@
+"""Batches, random streams, registries and errors."""
+
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError, ConfigError, DingError, EnvError, PipelineError, TrainingError
+from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
+from ding_like.utils.streams import random_stream, set_pkg_seed
+
+__all__ = [
+    "ENV_REGISTRY",
+    "MODEL_REGISTRY",
+    "POLICY_REGISTRY",
+    "Batch",
+    "CheckpointError",
+    "ConfigError",
+    "DingError",
+    "EnvError",
+    "PipelineError",
+    "TrainingError",
+    "random_stream",
+    "set_pkg_seed",
+]

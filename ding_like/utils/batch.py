@@ -1,0 +1,206 @@
+"""`Batch`: transitions as equal-length columns."""
+
+from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ding_like.utils.errors import did_you_mean
+from ding_like.utils.tree import Tree, to_arrays, to_tensors, tree_leaves, tree_map
+
+# A row holds these as one-element vectors, as in DI-engine; their columns are flat.
+_SCALAR_COLUMNS = frozenset(
+    {"reward", "discount", "value", "adv", "return_", "logp", "priority_IS", "collect_train_iter", "env_data_id"}
+    | {"episode_step", "done", "terminated", "truncated", "traj_flag"}
+)
+
+
+class _Fields:
+    """Access by attribute to whatever a subclass offers by key."""
+
+    __slots__ = ()
+
+    def keys(self) -> KeysView[str]:
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        raise NotImplementedError
+
+    def __contains__(self, key: object) -> bool:
+        names = self.keys()
+        return key in names or (key == "done" and "terminated" in names)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(key, self[key]) for key in self.keys()]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self.__slots__:
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except KeyError as error:
+            raise AttributeError(error.args[0]) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__slots__:
+            object.__setattr__(self, name, value)
+        else:
+            self[name] = value
+
+
+class Batch(_Fields):
+    """A tree of columns with one row per transition.
+
+    `batch.reward` and `batch["reward"]` give a column as a tensor (a treevalue of tensors, if it is nested), and
+    `batch.arrays["reward"]` gives the same memory as NumPy. `batch[3]` and iteration give rows that write through.
+    A slice, an index array or a mask gives a batch. `done` is `terminated | truncated`, and is read-only.
+    """
+
+    __slots__ = ("arrays",)
+    arrays: dict[str, Tree]
+
+    def __init__(self, columns: Mapping[str, Any] | None = None, **more: Any) -> None:
+        self.arrays = {}
+        given = {**(columns or {}), **more}
+        if "done" in given:
+            done = to_arrays(given.pop("done")).astype(bool)
+            truncated = to_arrays(given.setdefault("truncated", np.zeros_like(done))).astype(bool)
+            given.setdefault("terminated", done & ~truncated)
+        for key, column in given.items():
+            self[key] = column
+
+    @classmethod
+    def wrap(cls, arrays: dict[str, Tree]) -> Self:
+        """Adopt trees of NumPy arrays unchecked and uncopied, for hot paths."""
+        batch = cls.__new__(cls)
+        object.__setattr__(batch, "arrays", arrays)
+        return batch
+
+    @classmethod
+    def of(cls, data: "Batch | Mapping[str, Any] | Iterable[Any]") -> "Batch":
+        """Return `data` as a batch: it is one already, a mapping of columns, or a sequence of rows or of batches."""
+        if isinstance(data, Batch):
+            return data
+        if isinstance(data, Mapping):
+            return cls(data)
+        items = list(data)
+        if not items:
+            return cls()
+        if isinstance(items[0], Batch | list):
+            return cls.concatenate([cls.of(item) for item in items])
+        columns = tree_map(lambda *leaves: np.stack(leaves), *[to_arrays(dict(row.items())) for row in items])
+        for key, column in columns.items():
+            if isinstance(column, np.ndarray) and column.shape[1:] == (1,) and _is_flat(key, column):
+                columns[key] = column[:, 0]
+        return cls(columns)
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Batch"]) -> Self:
+        for batch in batches:
+            if differing := batch.keys() ^ batches[0].keys():
+                raise ValueError(f"Cannot join batches: only some have the columns {sorted(differing)}.")
+        return cls.wrap(tree_map(lambda *leaves: np.concatenate(leaves), *[batch.arrays for batch in batches]))
+
+    def copy(self) -> Self:
+        return self.wrap(tree_map(np.copy, self.arrays))
+
+    def keys(self) -> KeysView[str]:
+        return self.arrays.keys()
+
+    def __len__(self) -> int:
+        for column in self.arrays.values():
+            return len(tree_leaves(column)[0] if isinstance(column, dict) else column)
+        return 0
+
+    def __iter__(self) -> Iterator["Row"]:
+        return (Row(self, index) for index in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return to_tensors(self._column(key))
+        if isinstance(key, int | np.integer):
+            return Row(self, range(len(self))[key])
+        rows = key if isinstance(key, slice) else to_arrays(key)
+        return self.wrap(tree_map(lambda leaf: leaf[rows], self.arrays))
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        _refuse_done(key)
+        column = to_arrays(value)
+        for leaf in tree_leaves(column):
+            if leaf.ndim == 0 or (self.arrays and len(leaf) != len(self)):
+                raise ValueError(f"Column '{key}' has shape {leaf.shape}, but needs one entry per row ({len(self)}).")
+        if key in _SCALAR_COLUMNS:
+            if column.size != len(column):
+                raise ValueError(f"Column '{key}' holds one number per row, but was given shape {column.shape}.")
+            column = column.reshape(-1)
+        if key == "reward":
+            column = column.astype(np.float32, copy=False)
+        elif key in ("terminated", "truncated"):
+            column = column.astype(bool, copy=False)
+        self.arrays[key] = column
+
+    def _column(self, key: str) -> Tree:
+        if key in self.arrays:
+            return self.arrays[key]
+        if key in self:
+            return self.arrays["terminated"] | self.arrays.get("truncated", False)
+        raise KeyError(f"The batch has no column '{key}'.{did_you_mean(key, self.arrays)}")
+
+    def __repr__(self) -> str:
+        return f"Batch({len(self)} rows: {', '.join(self.arrays)})"
+
+
+class Row(_Fields):
+    """One transition of a batch. Numbers come as one-element tensors and flags as scalars; writes reach the batch."""
+
+    __slots__ = ("_batch", "_index")
+    _batch: Batch
+    _index: int
+
+    def __init__(self, batch: Batch, index: int) -> None:
+        self._batch, self._index = batch, index
+
+    def keys(self) -> KeysView[str]:
+        return self._batch.keys()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __getitem__(self, key: str) -> Any:
+        return to_tensors(tree_map(self._view, self._batch._column(key)))
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        _refuse_done(key)
+        value, batch = to_arrays(value), self._batch
+        if key not in batch.arrays:
+            batch[key] = tree_map(lambda leaf: np.zeros((len(batch), *leaf.shape), leaf.dtype), value)
+        batch.arrays[key] = tree_map(self._write, batch.arrays[key], value)
+
+    def _view(self, column: np.ndarray) -> np.ndarray:
+        if column.ndim == 1 and column.dtype != bool:
+            return column[self._index : self._index + 1]
+        return column[self._index, ...]
+
+    def _write(self, column: np.ndarray, value: np.ndarray) -> np.ndarray:
+        if column.dtype.kind != "f" and value.dtype.kind == "f" and (value != value.astype(column.dtype)).any():
+            column = column.astype(np.float32)  # A column that began with the integer 0 must not round 0.5.
+        column[self._index] = value.reshape(column.shape[1:]) if value.size == 1 == column[0].size else value
+        return column
+
+    def __repr__(self) -> str:
+        return f"Row({', '.join(f'{key}={value}' for key, value in self.items())})"
+
+
+def _is_flat(key: str, column: np.ndarray) -> bool:
+    return key in _SCALAR_COLUMNS or (key in ("action", "obs", "next_obs") and column.dtype == np.int64)
+
+
+def _refuse_done(key: str) -> None:
+    if key == "done":
+        raise ValueError("'done' is derived. Set 'terminated' (no bootstrap) or 'truncated' (bootstrap) instead.")

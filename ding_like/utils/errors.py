@@ -1,0 +1,37 @@
+"""Errors that a user can mend. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DingError(Exception):
+    """The base of every error whose message names a cause and a cure."""
+
+
+class ConfigError(DingError, ValueError):
+    """A setting is unknown or invalid, or does not fit the env or the model."""
+
+
+class PipelineError(DingError, RuntimeError):
+    """A middleware is missing, misplaced or misused."""
+
+
+class EnvError(DingError, RuntimeError):
+    """An env raised, hung, died or returned something invalid."""
+
+
+class TrainingError(DingError, RuntimeError):
+    """An update gave a loss that is not finite."""
+
+
+class CheckpointError(DingError, RuntimeError):
+    """A checkpoint, snapshot or run folder cannot be written or opened."""
+
+
+def did_you_mean(name: object, options: Iterable[str]) -> str:
+    """Return a sentence, with a leading space, that offers the nearest option, or lists them if none is near."""
+    known = sorted(options)
+    by_lower_case = {option.lower(): option for option in known}
+    if nearest := difflib.get_close_matches(str(name).lower()[:200], by_lower_case, n=1):
+        return f" Did you mean '{by_lower_case[nearest[0]]}'?"
+    return f" Choose from: {', '.join(known)}." if 0 < len(known) <= 30 else ""

@@ -1,0 +1,9 @@
+"""When a periodic action is due."""
+
+
+def is_due(now: int, last: int, every: int) -> bool:
+    """Whether a counter has reached a multiple of `every` since it stood at `last`; always, if `last` is negative.
+
+    Counters move in strides, so a remainder test would miss most multiples and a difference test would drift.
+    """
+    return now // every > last // every

@@ -1,0 +1,110 @@
+"""Names for classes, resolved at first use so that a lower layer can name what a higher one defines."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from ding_like.utils.errors import ConfigError, did_you_mean
+
+T = TypeVar("T")
+
+
+def import_module(name: str) -> ModuleType:
+    """Import a module, looking in the working directory too: a console script leaves it off the path."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            hint = did_you_mean(name, (file.stem for file in Path.cwd().glob("*.py")))
+            raise ConfigError(
+                f"There is no module '{name}'. Run from the folder that holds it, or install it.{hint}"
+            ) from error
+        raise ConfigError(f"Importing '{name}' failed with {type(error).__name__}: {error}") from error
+
+
+def import_object(path: str) -> Any:
+    """Return the object that `module:name` names."""
+    module, _, name = path.partition(":")
+    if not module or not name:
+        raise ConfigError(f"'{path}' is not an import path. Write it as module:name, such as my_module:MyClass.")
+    found: Any = import_module(module)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            hint = did_you_mean(part, (member for member in dir(found) if not member.startswith("_")))
+            raise ConfigError(f"'{module}' has no '{name}'.{hint}")
+        found = getattr(found, part)
+    return found
+
+
+class Registry:
+    """A table from names to classes. Add to it with the decorator `register(name)`."""
+
+    def __init__(self, kind: str, **import_paths: str) -> None:
+        self.kind = kind
+        self._entries: dict[str, Any] = dict(import_paths)
+
+    def register(self, name: str, force_overwrite: bool = False) -> Callable[[T], T]:
+        def add(entry: T) -> T:
+            # Running a file again, as a script and then as a module, registers the same class twice.
+            if name in self and not force_overwrite and _short_name(self._entries[name]) != _short_name(entry):
+                raise ConfigError(
+                    f"The {self.kind} name '{name}' is taken. Pick another, or pass force_overwrite=True."
+                )
+            self._entries[name] = entry
+            return entry
+
+        return add
+
+    def get(self, name: str) -> Any:
+        """Return a registered class. This never imports a module that `name` chooses."""
+        if name not in self:
+            raise ConfigError(f"Unknown {self.kind} '{name}'.{did_you_mean(name, self)}")
+        if isinstance(self._entries[name], str):
+            module, _, member = self._entries[name].partition(":")
+            self._entries[name] = getattr(importlib.import_module(module), member)
+        return self._entries[name]
+
+    def resolve(self, name: str) -> Any:
+        """Return the class behind a registered name or an import path. For configs, which are trusted."""
+        return import_object(name) if ":" in name else self.get(name)
+
+    def name_of(self, entry: type) -> str | None:
+        return next((name for name in self if self.get(name) is entry), None)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._entries))
+
+
+def _short_name(entry: Any) -> str:
+    return entry.partition(":")[2] if isinstance(entry, str) else entry.__qualname__
+
+
+POLICY_REGISTRY = Registry(
+    "algorithm",
+    dqn="ding_like.policy.dqn:DQNPolicy",
+    ppo="ding_like.policy.ppo:PPOPolicy",
+    sac="ding_like.policy.sac:SACPolicy",
+)
+MODEL_REGISTRY = Registry(
+    "model",
+    dqn="ding_like.model.template.q_learning:DQN",
+    vac="ding_like.model.template.vac:VAC",
+    continuous_qac="ding_like.model.template.qac:ContinuousQAC",
+)
+ENV_REGISTRY = Registry(
+    "env type",
+    cartpole="dizoo.classic_control:CartPoleEnv",
+    pendulum="dizoo.classic_control:PendulumEnv",
+    lunarlander="dizoo.box2d:LunarLanderEnv",
+)
+# What `config` needs from `envs`, which it may not import.
+ENV_TOOLS = Registry("env tool", probe_spaces="ding_like.envs.factory:probe_spaces")

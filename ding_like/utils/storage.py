@@ -1,0 +1,171 @@
+"""Versioned files that are written whole or not at all, and opened without running code."""
+
+import os
+import pickle
+import random
+import zipfile
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError
+
+_TAG = "__packed__"
+_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+
+
+def pack(value: Any, where: str = "value") -> Any:
+    """Return `value` in the types that torch's weights-only loader accepts. Contiguous arrays are not copied."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        kind = "array" if isinstance(value, np.ndarray) else "scalar"
+        return {_TAG: kind, "data": torch.from_numpy(np.require(value, requirements=["C", "W", "E"]))}
+    if isinstance(value, Mapping):
+        items = {_pack_key(key, where): pack(item, f"{where}.{key}") for key, item in value.items()}
+        return {_TAG: "counter", "data": items} if isinstance(value, Counter) else items
+    if type(value) in (list, tuple):
+        return type(value)(pack(item, where) for item in value)
+    if type(value) is bytes:
+        return {_TAG: "bytes", "data": pack(np.frombuffer(value, np.uint8))}
+    if isinstance(value, deque):
+        return {_TAG: "deque", "data": pack(list(value), where), "maxlen": value.maxlen}
+    if isinstance(value, set):
+        return {_TAG: "set", "data": pack(list(value), where)}
+    if isinstance(value, Batch):
+        return {_TAG: "batch", "data": pack(value.arrays, where)}
+    if isinstance(value, np.random.Generator):
+        return {_TAG: "numpy_generator", "data": pack(value.bit_generator.state)}
+    if isinstance(value, np.random.RandomState):
+        return {_TAG: "numpy_random_state", "data": pack(value.get_state())}
+    if isinstance(value, random.Random):
+        return {_TAG: "python_generator", "data": value.getstate()}
+    if isinstance(value, torch.Generator):
+        return {_TAG: "torch_generator", "data": value.get_state()}
+    raise CheckpointError(
+        f"Cannot save {where}, a {type(value).__name__}. Use numbers, text, arrays, tensors, random generators and "
+        "containers of those, or give the object state_dict() and load_state_dict()."
+    )
+
+
+def _pack_key(key: Any, where: str) -> Any:
+    if isinstance(key, tuple):
+        return tuple(_pack_key(part, where) for part in key)
+    plain = key.item() if isinstance(key, np.generic) else key
+    if plain is None or type(plain) in (bool, int, float, str, bytes):
+        return plain
+    raise CheckpointError(f"Cannot save {where}: it has a {type(key).__name__} as a key. Use text, numbers or tuples.")
+
+
+def unpack(value: Any) -> Any:
+    """Undo `pack`."""
+    if type(value) in (list, tuple):
+        return type(value)(unpack(item) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if _TAG not in value:
+        return {key: unpack(item) for key, item in value.items()}
+    data = unpack(value["data"])
+    match value[_TAG]:
+        case "array":
+            return data.numpy()
+        case "scalar":
+            return data.numpy()[()]
+        case "bytes":
+            return data.tobytes()
+        case "counter":
+            return Counter(data)
+        case "deque":
+            return deque(data, value["maxlen"])
+        case "set":
+            return set(data)
+        case "batch":
+            return Batch.wrap(data)
+        case "numpy_generator" if data["bit_generator"] in _BIT_GENERATORS:
+            bits = getattr(np.random, data["bit_generator"])()
+            bits.state = data
+            return np.random.Generator(bits)
+        case "numpy_random_state":
+            legacy = np.random.RandomState()
+            legacy.set_state(data)
+            return legacy
+        case "python_generator":
+            generator = random.Random()
+            generator.setstate(data)
+            return generator
+        case "torch_generator":
+            return torch.Generator().set_state(data.clone())
+    raise CheckpointError(f"The file holds a value of the unknown kind {value[_TAG]!r}.")
+
+
+@contextmanager
+def atomic_write(path: str | Path) -> Iterator[IO[bytes]]:
+    """Write aside, sync, then rename: after any failure, `path` holds either its old content or all of the new."""
+    path = Path(path)
+    aside = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with aside.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            aside.replace(path)
+        finally:
+            aside.unlink(missing_ok=True)
+        if os.name == "posix":
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+    except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError.
+        raise CheckpointError(f"Cannot write {path}: {error}. Check the free space and the permissions.") from error
+
+
+def save_file(path: str | Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
+    """Save `content` with the entries `format` and `version` beside its own."""
+    packed = {"format": f"ding_like.{kind}", "version": version, **pack(content, kind)}
+    with atomic_write(path) as file:
+        torch.save(packed, file)
+
+
+def load_file(path: str | Path, kind: str, version: int, mmap: bool = False) -> dict[str, Any]:
+    """Open a file of `save_file` after verifying its checksums. `version` is the newest that the caller reads."""
+    if not Path(path).is_file():
+        raise CheckpointError(f"There is no {kind} file at {path}.")
+    try:
+        _verify_checksums(path)
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        if not isinstance(content, dict) or content.get("format") != f"ding_like.{kind}":
+            raise CheckpointError(f"{path} is not a ding_like {kind}.")
+        if content["version"] > version:
+            raise CheckpointError(
+                f"{path} has {kind} format {content['version']}; this release reads up to {version}. Upgrade ding_like."
+            )
+        return unpack(content)
+    except CheckpointError:
+        raise
+    except pickle.UnpicklingError as error:
+        raise CheckpointError(
+            f"{path} is refused: it holds Python objects, and opening those could run code."
+        ) from error
+    except Exception as error:
+        raise CheckpointError(f"{path} is damaged, or is not a ding_like {kind} ({error}).") from error
+
+
+def _verify_checksums(path: str | Path) -> None:
+    """torch writes a CRC-32 for each record of its zip files, but never checks it."""
+    with zipfile.ZipFile(path) as archive:
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
+            raise ValueError("it is compressed")
+        if damaged := archive.testzip():
+            raise ValueError(f"wrong checksum in {damaged}")

@@ -1,0 +1,51 @@
+"""Trees of arrays: a leaf, or a dict of trees. Hot loops use these plain forms."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+Tree = Any
+
+
+def tree_map(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply `fn` to each leaf of `tree`, with the leaves that the other trees have under the same keys."""
+    if isinstance(tree, dict):
+        return {key: tree_map(fn, branch, *[other[key] for other in others]) for key, branch in tree.items()}
+    return fn(tree, *others)
+
+
+def tree_leaves(tree: Tree) -> list[Any]:
+    if isinstance(tree, dict):
+        return [leaf for branch in tree.values() for leaf in tree_leaves(branch)]
+    return [tree]
+
+
+def to_arrays(value: Any) -> Tree:
+    """Return tensors, numbers, mappings or treevalues as a tree of NumPy arrays, sharing memory where it can."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().numpy()
+    if isinstance(value, Mapping) or (hasattr(value, "items") and isinstance(value, tree_value_class())):
+        return {key: to_arrays(branch) for key, branch in value.items()}
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype == np.float64 else array
+
+
+def to_tensors(tree: Tree) -> Any:
+    """Return a tensor, or a treevalue of tensors, that shares the memory of a tree of arrays."""
+    tensors = tree_map(torch.from_numpy, tree)
+    return tree_value_class()(tensors) if isinstance(tensors, dict) else tensors
+
+
+@functools.cache
+def tree_value_class() -> type:
+    """Import treevalue at first use: it warns about torch's API, and imports JAX if that is installed."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        from treevalue import FastTreeValue
+    return FastTreeValue

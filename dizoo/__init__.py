@@ -1,0 +1,1 @@
+"""Environments, and short entry scripts to copy from."""
