@@ -1,0 +1,47 @@
+"""Which executor a run uses. The choice never depends on the cache, so a seed gives one run, cold or warm."""
+
+import logging
+import math
+from typing import Any
+
+import torch
+
+from ding_like.executor.compiled import CompiledExecutor
+from ding_like.executor.eager import Executor
+
+# Fewer calls of `act` and `update` than this take less time eagerly than a first compilation does.
+WORTH_COMPILING = 20_000
+
+
+def choose_executor(cfg: Any, device: torch.device) -> Executor:
+    """Return the executor that `cfg.runtime.executor` asks for."""
+    if cfg.runtime.executor == "eager":
+        return Executor()
+    if device.type != "cpu":
+        if cfg.runtime.executor == "compiled":
+            logging.getLogger("ding_like").warning("Running eagerly: the compiled executor works on the CPU only.")
+        return Executor()
+    if cfg.runtime.executor == "compiled":
+        return CompiledExecutor()
+    calls = _expected_calls(cfg)
+    if calls == math.inf:
+        return CompiledExecutor(eager_calls=WORTH_COMPILING)
+    return CompiledExecutor() if calls >= WORTH_COMPILING else Executor()
+
+
+def _expected_calls(cfg: Any) -> float:
+    learn, samples = cfg.policy.learn, cfg.policy.collect.n_sample
+    updates = learn.get("update_per_collect") or learn.get("epoch_per_collect", 1) * math.ceil(
+        samples / learn.batch_size
+    )
+    collections = min((cfg.max_env_step or math.inf) / samples, (cfg.max_train_iter or math.inf) / updates)
+    return collections * (updates + math.ceil(samples / cfg.env.collector_env_num))
+
+
+def restore_executor(state: dict[str, Any], current: Executor) -> Executor:
+    """Return the executor that a resumed run began with: another would round differently."""
+    if state["name"] != current.name:
+        logging.getLogger("ding_like").warning("The run keeps the %s executor that it began with.", state["name"])
+        current = {kind.name: kind for kind in (Executor, CompiledExecutor)}[state["name"]]()
+    current.load_state_dict(state)
+    return current

@@ -1,0 +1,75 @@
+"""Stacks of dense layers, and the types of the models' arguments."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from torch import nn
+
+from ding_like.utils.errors import ConfigError, did_you_mean
+
+Shape = int | Sequence[int]
+ObsShape = int | Sequence[int] | Mapping[str, Any]
+Width = Annotated[int, Field(ge=1)]
+Depth = Annotated[int, Field(ge=0)]
+Activation = str | nn.Module | type[nn.Module] | None
+NormType = Literal["LN", "BN"] | None
+
+_ACTIVATIONS = {
+    kind.__name__.lower(): kind
+    for kind in (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU, nn.SELU, nn.Sigmoid, nn.Softplus)
+}
+
+
+def size_of(shape: Shape) -> int:
+    return math.prod(shape) if isinstance(shape, Sequence) else int(shape)
+
+
+def make_activation(activation: Activation) -> nn.Module:
+    if activation is None:
+        return nn.Identity()
+    if isinstance(activation, nn.Module):
+        return copy.deepcopy(activation)
+    if not isinstance(activation, str):
+        return activation()
+    if activation.lower() not in _ACTIVATIONS:
+        raise ConfigError(
+            f"policy.model.activation: '{activation}' is unknown.{did_you_mean(activation, _ACTIVATIONS)}"
+        )
+    return _ACTIVATIONS[activation.lower()]()
+
+
+class MLP(nn.Sequential):
+    """Hidden layers of the given widths, then a plain linear layer if `output_size` is given."""
+
+    def __init__(
+        self,
+        input_size: int,
+        widths: Sequence[int],
+        output_size: int | None = None,
+        *,
+        activation: Activation = "relu",
+        norm_type: NormType = None,
+        dropout: float | None = None,
+    ) -> None:
+        if norm_type not in (None, "LN", "BN"):
+            raise ConfigError(f"policy.model.norm_type: '{norm_type}' is unknown. Choose LN, BN or null.")
+        layers: list[nn.Module] = []
+        for width in widths:
+            layers.append(nn.Linear(input_size, width))
+            if norm_type:
+                layers.append(nn.LayerNorm(width) if norm_type == "LN" else nn.BatchNorm1d(width))
+            layers.append(make_activation(activation))
+            if dropout:
+                layers.append(nn.Dropout(dropout))
+            input_size = width
+        if output_size is not None:
+            layers.append(nn.Linear(input_size, output_size))
+        super().__init__(*layers)
+        self.output_size = input_size if output_size is None else output_size
+
+    @property
+    def last(self) -> nn.Linear:
+        return [layer for layer in self if isinstance(layer, nn.Linear)][-1]

@@ -1,0 +1,296 @@
+"""What all algorithms share: settings, spaces, normalisers, random streams and the executor."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from easydict import EasyDict
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from ding_like.config.schema import PolicyConfig, Schedule
+from ding_like.config.validate import validate_policy
+from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
+from ding_like.executor import Executor, restore_executor
+from ding_like.model.layers import size_of
+from ding_like.policy.normalisers import RewardScaler
+from ding_like.policy.optim import Scheduled
+from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, must_flatten, space_of_shape
+from ding_like.policy.views import CollectView, EvalView, LearnView
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
+from ding_like.utils.registry import MODEL_REGISTRY
+from ding_like.utils.streams import random_stream
+from ding_like.utils.tree import Tree, tree_map
+
+_VIEWS = ("learn", "collect", "eval")
+
+
+class Policy(nn.Module):
+    """An algorithm. It knows no env, buffer, context or logger.
+
+    `act`, `greedy` and `update` are plain torch, with fixed shapes, no `.item()` and no branching on tensors, so that
+    an executor can trace them. `explore` and `learn` are their host preludes: they draw the noise, pick the phase
+    and call `self.run`. Observations come in raw, and Box actions are on the scale [-1, 1].
+    """
+
+    Config: ClassVar[type[PolicyConfig]] = PolicyConfig
+    default_model: ClassVar[str]
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+    needs_bounded_actions: ClassVar[bool] = False
+    on_policy: ClassVar[bool] = False
+    epsilon_greedy: ClassVar[bool] = False
+
+    def __init__(
+        self, cfg: Mapping[str, Any], model: nn.Module | None = None, enable_field: Sequence[str] | None = None
+    ) -> None:
+        super().__init__()
+        self.settings: Any = validate_policy(type(self), cfg)
+        self.enabled_views = tuple(_VIEWS if enable_field is None else enable_field)
+        if unknown := set(self.enabled_views) - set(_VIEWS):
+            raise ConfigError(f"enable_field has {sorted(unknown)}; choose among {', '.join(_VIEWS)}.")
+        self.model_config = self.complete_model_config(dict(self.settings.model))
+        self.model_was_given = model is not None
+        self.model = self._make_model() if model is None else model
+        if not isinstance(self.model, nn.Module):
+            raise ConfigError(f"The model must be an instance of torch.nn.Module, not {self.model!r}.")
+        self.device = torch.device("cuda" if self.settings.cuda and torch.cuda.is_available() else "cpu")
+        self.reward_scaler = RewardScaler(self.settings.discount_factor) if self.settings.reward_norm else None
+        self.executor = Executor()
+        self.update_count, self.max_env_step, self.configured, self.bound = 0, None, False, False
+        self._seed_streams(0)
+        self.build()
+        self.to(self.device)
+        self._schedules = [
+            part for part in self.modules() if isinstance(part, Scheduled) and isinstance(part.setting, Schedule)
+        ]
+        if (assumed := self._spaces_of_shapes()) is not None:
+            self._use_spaces(*assumed)
+
+    # What an algorithm defines.
+
+    def build(self) -> None:
+        """Create the target networks and optimisers for `self.model`."""
+        raise NotImplementedError
+
+    def check_model(self, obs: Tree) -> None:
+        """Run the model on a few preprocessed observations, and raise ValueError if an output has the wrong shape."""
+        raise NotImplementedError
+
+    def greedy(self, obs: Tree) -> dict[str, Tensor]:
+        """Return the deterministic `action` for raw observations [B, ...]."""
+        raise NotImplementedError
+
+    def explore(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
+        """Return arrays [B, ...] for training: `action`, and any other column to record."""
+        raise NotImplementedError
+
+    def learn(self, batch: Batch) -> Any:
+        """Learn from a batch. Return the metrics of one update as a dict, or of several as a list."""
+        raise NotImplementedError
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        """Return the keywords that the stock model needs for this algorithm."""
+        return {}
+
+    # Settings and spaces.
+
+    @classmethod
+    def default_config(cls) -> EasyDict:
+        return EasyDict(cls.Config().model_dump() | {"model": cls.model_defaults(None)})
+
+    @property
+    def cfg(self) -> EasyDict:
+        """A copy of the settings. They are fixed when the policy is built, as a compiled step bakes them in."""
+        return EasyDict(self.settings.model_dump() | {"model": dict(self.model_config)})
+
+    @classmethod
+    def complete_model_config(
+        cls, model: dict[str, Any], observation_space: Any = None, action_space: Any = None
+    ) -> dict[str, Any]:
+        """Return `policy.model` with defaults and, given spaces, with shapes. Refuses spaces that do not fit."""
+        actions = None if action_space is None else cls._checked_actions(action_space)
+        stock = model.get("type", cls.default_model) == cls.default_model
+        model = (cls.model_defaults(actions) if stock else {}) | model
+        if actions is not None:
+            layout = ObservationLayout(observation_space)
+            must_flatten(layout, model.setdefault("obs_shape", encoded_obs_shape(layout)))
+            if size_of(model.setdefault("action_shape", actions.size)) != actions.size:
+                raise ConfigError(
+                    f"policy.model.action_shape is {model['action_shape']}, but the env's {action_space} needs "
+                    f"{actions.size}. Leave the key out to take the shape from the env."
+                )
+        return model
+
+    @classmethod
+    def _checked_actions(cls, space: Any) -> ActionLayout:
+        actions = ActionLayout(space)
+        if ("discrete" if actions.discrete else "continuous") not in cls.action_kinds:
+            raise ConfigError(
+                f"{cls.__name__} needs {cls.action_kinds[0]} actions, but the env's action space is {space}. "
+                f"Use {'dqn or ppo' if actions.discrete else 'sac or ppo'} for it."
+            )
+        if cls.needs_bounded_actions and not actions.bounded:
+            raise ConfigError(
+                f"{cls.__name__} squashes its actions into bounds, but {space} has none. Give it finite bounds."
+            )
+        return actions
+
+    def bind(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        """Fix the spaces that the policy acts in, or refuse them. Collectors and evaluators call this."""
+        if self.bound:
+            ours = encoded_obs_shape(self.observations), self.actions.space
+            if (encoded_obs_shape(ObservationLayout(observation_space)), action_space) != ours:
+                raise ConfigError(
+                    f"The policy acts in {self.observations.space} and {self.actions.space}, but this env has "
+                    f"{observation_space} and {action_space}. Use an env with the same spaces."
+                )
+            return
+        self.model_config = self.complete_model_config(self.model_config, observation_space, action_space)
+        self._use_spaces(observation_space, action_space)
+        self._try_model()
+        self.bound = True
+
+    def _use_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.observations, self.actions = ObservationLayout(observation_space), ActionLayout(action_space)
+        self.preprocess = Preprocessor(self.observations, self.model_config["obs_shape"], self.settings.obs_norm)
+        self.preprocess.to(self.device)
+        self.executor.forget()
+
+    def _spaces_of_shapes(self) -> tuple[spaces.Space, spaces.Space] | None:
+        if not {"obs_shape", "action_shape"} <= self.model_config.keys():
+            return None
+        size, kind = (
+            size_of(self.model_config["action_shape"]),
+            self.model_config.get("action_space", self.action_kinds[0]),
+        )
+        actions: spaces.Space = spaces.Discrete(size) if kind == "discrete" else spaces.Box(-1, 1, (size,))
+        return space_of_shape(self.model_config["obs_shape"]), actions
+
+    def require_spaces(self) -> None:
+        if not hasattr(self, "preprocess"):
+            raise ConfigError(
+                "The policy does not know its spaces. Set policy.model.obs_shape and action_shape, or call "
+                "policy.bind(observation_space, action_space)."
+            )
+
+    def _make_model(self) -> nn.Module:
+        keywords = {key: value for key, value in self.model_config.items() if key not in ("type", "import_names")}
+        if not {"obs_shape", "action_shape"} <= keywords.keys():
+            raise ConfigError("To build a model, set env.env_id, or else policy.model.obs_shape and action_shape.")
+        return MODEL_REGISTRY.resolve(self.model_config.get("type", self.default_model))(**keywords)
+
+    def _try_model(self) -> None:
+        zeros = tree_map(lambda leaf: torch.from_numpy(np.zeros_like(leaf)).to(self.device), self.observations.empty(3))
+        self.eval()
+        try:
+            with torch.no_grad():
+                self.check_model(self.preprocess(zeros))
+        except Exception as error:
+            raise ConfigError(
+                f"{type(self.model).__name__} does not fit {type(self).__name__} on observations of shape "
+                f"{self.model_config['obs_shape']} and actions {self.actions.space}. {type(error).__name__}: {error}"
+            ) from error
+
+    # Running.
+
+    def configure(self, seed: int, executor: Executor, max_env_step: int | None) -> None:
+        """Take the run's seed, executor and budget. The first middleware that is given the config calls this."""
+        self._seed_streams(seed)
+        self.executor, self.max_env_step, self.configured = executor, max_env_step, True
+
+    def _seed_streams(self, seed: int) -> None:
+        self.act_noise = random_stream(seed, "collector", "policy")
+        self.learn_noise = random_stream(seed, "learner", "policy")
+
+    def run(self, method: str, *inputs: Tree, **constants: Any) -> dict[str, Any]:
+        """Run a method on trees of arrays through the executor. Scalar outputs return as floats, others as arrays."""
+        return self.executor.run(self, method, inputs, constants, training=method == "update")
+
+    def run_eagerly(self, method: str, *inputs: Tree) -> dict[str, Any]:
+        """The same, for a method that is too rare, or whose batch size varies too much, to be worth compiling."""
+        return Executor().run(self, method, inputs, {}, training=False)
+
+    def run_update(self, *inputs: Tree, **constants: Any) -> dict[str, Any]:
+        output = self.run("update", *inputs, **constants)
+        self.update_count += 1
+        if not math.isfinite(output["total_loss"]):
+            raise TrainingError(
+                f"The loss of update {self.update_count} is {output['total_loss']}. Check what your middleware writes "
+                "into the data; otherwise lower the learning rate, or set policy.obs_norm and policy.reward_norm."
+            )
+        return output
+
+    def exploit(self, obs: Tree) -> dict[str, Any]:
+        """Return deterministic actions. Always eager, so that a loaded checkpoint acts exactly as it was evaluated."""
+        return self.run_eagerly("greedy", obs)
+
+    def set_env_step(self, env_step: int) -> None:
+        for schedule in self._schedules:
+            schedule.move_to(env_step, self.max_env_step)
+
+    def observe(self, batch: Batch) -> None:
+        """Update the normalisers from one collection."""
+        if self.settings.obs_norm:
+            self.preprocess.observe(batch.arrays["obs"])
+        if self.reward_scaler is not None:
+            self.reward_scaler.observe(batch)
+
+    def scale_reward(self, reward: Tensor) -> Tensor:
+        return reward if self.reward_scaler is None else self.reward_scaler(reward)
+
+    def reset(self, env_ids: Iterable[int] | None = None) -> None:
+        """Clear what the policy remembers of these envs' episodes. Policies without memory have nothing to clear."""
+
+    def train(self, mode: bool = True) -> Self:
+        """Only the model has modes: target networks stay in evaluation mode."""
+        self.training = mode
+        self.model.train(mode)
+        return self
+
+    # Views and state.
+
+    @property
+    def learn_mode(self) -> LearnView:
+        return LearnView(self._if_enabled("learn"))
+
+    @property
+    def collect_mode(self) -> CollectView:
+        return CollectView(self._if_enabled("collect"))
+
+    @property
+    def eval_mode(self) -> EvalView:
+        return EvalView(self._if_enabled("eval"))
+
+    def _if_enabled(self, view: str) -> Self:
+        if view not in self.enabled_views:
+            raise PipelineError(f"The policy was built without '{view}' in enable_field. Add it, or leave that out.")
+        return self
+
+    def describe_spaces(self) -> dict[str, Any] | None:
+        if not self.bound:
+            return None
+        return {"observation": space_to_dict(self.observations.space), "action": space_to_dict(self.actions.space)}
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {
+            "update_count": self.update_count,
+            "act_noise": self.act_noise.bit_generator.state,
+            "learn_noise": self.learn_noise.bit_generator.state,
+            "executor": self.executor.state_dict(),
+        }
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.update_count = state["update_count"]
+        self.act_noise.bit_generator.state = state["act_noise"]
+        self.learn_noise.bit_generator.state = state["learn_noise"]
+        self.executor = restore_executor(state["executor"], self.executor)
+
+
+def require_shape(name: str, value: Any, *shape: int) -> None:
+    if not isinstance(value, Tensor) or value.shape != shape:
+        found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+        raise ValueError(f"for {shape[0]} observations, {name} must be a tensor of shape {shape}, but is {found}")

@@ -1,0 +1,207 @@
+"""Proximal policy optimisation (Schulman et al., 2017), for discrete and continuous actions."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ding_like.config import schema
+from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule
+from ding_like.envs.spaces import ActionLayout
+from ding_like.model import VAC
+from ding_like.policy.base import Policy, require_shape
+from ding_like.policy.normalisers import RunningMoments
+from ding_like.policy.optim import Adam, Scheduled
+from ding_like.rl_utils import (
+    bootstrap_discount,
+    clipped_surrogate_loss,
+    gae,
+    gaussian_entropy,
+    gaussian_log_prob,
+    standardise,
+)
+from ding_like.rl_utils.td import select
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+
+class PPOLearnConfig(schema.LearnConfig):
+    learning_rate: Positive | Schedule = 3e-4
+    epoch_per_collect: Count = 10
+    clip_ratio: Positive | Schedule = 0.2
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's mean squared error."""
+    entropy_weight: NonNegative | Schedule = 0.0
+    target_kl: Positive | None = None
+    """Leave a collection once a minibatch's KL from the collecting policy passes 1.5 times this."""
+    adv_norm: bool = True
+    """Standardise the advantages of each minibatch."""
+    value_norm: bool = True
+    """Let the critic predict returns divided by their running deviation."""
+    ppo_param_init: bool = True
+    """Give a new stock model orthogonal weights."""
+    grad_clip_value: Positive | None = 0.5
+    """The largest norm of the gradient."""
+
+
+class PPOCollectConfig(schema.CollectConfig):
+    n_sample: Count = 2048
+    gae_lambda: Fraction = 0.95
+
+
+class PPOConfig(schema.PolicyConfig):
+    type: str | None = "ppo"
+    recompute_adv: bool = True
+    """Estimate the advantages again before each later epoch."""
+    learn: PPOLearnConfig = PPOLearnConfig()
+    collect: PPOCollectConfig = PPOCollectConfig()
+
+
+class PPOPolicy(Policy):
+    """The model maps observations to `(logit, value)`, as a tuple or a dict, or takes a `mode` as `VAC` does.
+
+    `logit` is [B, A] for discrete actions, and `(mu, sigma)`, as a tuple or a dict, for continuous ones.
+    """
+
+    Config = PPOConfig
+    default_model = "vac"
+    on_policy = True
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        return {} if actions is None else {"action_space": "discrete" if actions.discrete else "continuous"}
+
+    def build(self) -> None:
+        learn = self.settings.learn
+        if learn.ppo_param_init and isinstance(self.model, VAC):
+            self.model.initialise_orthogonally()
+        self.model_takes_mode = "mode" in inspect.signature(self.model.forward).parameters
+        self.optimizer = Adam(
+            self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value, eps=1e-5
+        )
+        self.clip_ratio, self.entropy_weight = Scheduled(learn.clip_ratio), Scheduled(learn.entropy_weight)
+        self.return_moments = RunningMoments() if learn.value_norm else None
+
+    def check_model(self, obs: Tree) -> None:
+        rows = len(tree_leaves(obs)[0])
+        logit, value = self._heads(obs, "compute_actor_critic")
+        if isinstance(logit, Tensor) != self.actions.discrete:
+            kind, form = ("discrete", "one tensor") if self.actions.discrete else ("continuous", "mu and sigma")
+            raise ValueError(f"logit must be {form}; for the stock model, set policy.model.action_space={kind}")
+        for name, part in logit.items() if isinstance(logit, dict) else [("logit", logit)]:
+            require_shape(name, part, rows, self.actions.size)
+        require_shape("value", value, rows)
+
+    def _heads(self, obs: Tree, mode: str) -> tuple[Any, Any]:
+        output = self.model(obs, mode=mode) if self.model_takes_mode else self.model(obs)
+        if isinstance(output, Tensor):
+            raise ValueError("the model must return (logit, value), not one tensor")
+        logit, value = (output.get("logit"), output.get("value")) if isinstance(output, Mapping) else output
+        if logit is not None and not isinstance(logit, Tensor):
+            mu, sigma = (logit["mu"], logit["sigma"]) if isinstance(logit, Mapping) else logit
+            logit = {"mu": mu, "sigma": sigma.expand_as(mu)}
+        return logit, None if value is None else value.flatten()
+
+    def _value_scale(self) -> Tensor | float:
+        return 1.0 if self.return_moments is None else self.return_moments.deviation()
+
+    def greedy(self, obs: Tree) -> dict[str, Any]:
+        logit, _ = self._heads(self.preprocess(obs), "compute_actor")
+        return {"action": logit.argmax(1) if self.actions.discrete else logit["mu"], "logit": logit}
+
+    def act(self, obs: Tree, noise: Tensor) -> dict[str, Any]:
+        logit, value = self._heads(self.preprocess(obs), "compute_actor_critic")
+        action = (logit + noise).argmax(1) if self.actions.discrete else logit["mu"] + logit["sigma"] * noise
+        logp, _ = _log_prob_and_entropy(logit, action)
+        return {"action": action, "logit": logit, "logp": logp, "value": value * self._value_scale()}
+
+    def explore(self, obs: Tree) -> dict[str, Any]:  # type: ignore[override]
+        shape = len(tree_leaves(obs)[0]), self.actions.size
+        # The largest of logits plus Gumbel noise is a draw from their softmax.
+        noise = self.act_noise.gumbel(size=shape) if self.actions.discrete else self.act_noise.standard_normal(shape)
+        return self.run("act", obs, noise.astype(np.float32))
+
+    def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        value, next_value = (
+            self._heads(self.preprocess(batch[key]), "compute_critic")[1] * self._value_scale()
+            for key in ("obs", "next_obs")
+        )
+        settings = self.settings
+        discount = bootstrap_discount(batch["terminated"], settings.discount_factor, settings.learn.ignore_done)
+        reward = self.scale_reward(batch["reward"])
+        adv = gae(value, next_value, reward, discount, batch["traj_flag"], settings.collect.gae_lambda)
+        return {"value": value, "adv": adv}
+
+    def estimate_advantages(self, batch: Batch) -> dict[str, np.ndarray]:
+        """Return `value` and `adv` for rows in time order, whose `traj_flag` marks the end of each run."""
+        columns = {key: batch.arrays[key] for key in ("obs", "next_obs", "reward", "terminated", "traj_flag")}
+        return self.run_eagerly("advantages", columns)
+
+    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        learn = self.settings.learn
+        logit, value = self._heads(self.preprocess(batch["obs"]), "compute_actor_critic")
+        logp, entropy = _log_prob_and_entropy(logit, batch["action"])
+        adv = standardise(batch["adv"]) if learn.adv_norm else batch["adv"]
+        surrogate, kl, clipped = clipped_surrogate_loss(logp, batch["logp"], adv, self.clip_ratio.value)
+        policy_loss, entropy = surrogate.mean(), entropy.mean()
+        value_loss = (value - batch["return_"] / self._value_scale()).square().mean()
+        loss = policy_loss + learn.value_weight * value_loss - self.entropy_weight.value * entropy
+        self.optimizer.step(loss)
+        value = value.detach() * self._value_scale()
+        return {
+            "total_loss": loss,
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy_loss": entropy,
+            "approx_kl": kl.mean(),
+            "clipfrac": clipped.float().mean(),
+            "adv_mean": batch["adv"].mean(),
+            "adv_max": batch["adv"].max(),
+            "value_mean": value.mean(),
+            "value_max": value.max(),
+        }
+
+    def learn(self, batch: Batch) -> list[dict[str, Any]]:
+        if missing := [key for key in ("logp", "value", "adv") if key not in batch]:
+            raise PipelineError(
+                f"PPO's data lacks {', '.join(missing)}. Collect with this policy, and put "
+                "gae_estimator(cfg, policy.collect_mode) between the collector and the trainer."
+            )
+        outputs = self._run_epochs(batch)
+        # Only now, so that every update sees observations scaled as they were when the actions were drawn.
+        self.observe(batch)
+        return outputs
+
+    def _run_epochs(self, batch: Batch) -> list[dict[str, Any]]:
+        learn, outputs = self.settings.learn, []
+        columns, estimate = {key: batch.arrays[key] for key in ("obs", "action", "logp")}, batch.arrays
+        for epoch in range(learn.epoch_per_collect):
+            if epoch and self.settings.recompute_adv:
+                estimate = self.estimate_advantages(batch)
+            columns |= {"adv": estimate["adv"], "return_": estimate["value"] + estimate["adv"]}
+            if epoch == 0 and self.return_moments is not None:
+                self.return_moments.observe(torch.from_numpy(columns["return_"]))
+            for rows in self._minibatches(len(batch)):
+                output = self.run_update(tree_map(lambda column, rows=rows: column.take(rows, 0), columns))
+                output["cur_lr"] = self.optimizer.rate.current
+                outputs.append(output)
+                if learn.target_kl is not None and output["approx_kl"] > 1.5 * learn.target_kl:
+                    return outputs
+        return outputs
+
+    def _minibatches(self, rows: int) -> np.ndarray:
+        """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed."""
+        size = min(self.settings.learn.batch_size, rows)
+        return np.resize(self.learn_noise.permutation(rows), (-(-rows // size), size))
+
+
+def _log_prob_and_entropy(logit: Any, action: Tensor) -> tuple[Tensor, Tensor]:
+    if isinstance(logit, dict):
+        return gaussian_log_prob(action, logit["mu"], logit["sigma"]), gaussian_entropy(logit["sigma"])
+    log_probs = logit.log_softmax(1)
+    # The floor keeps an action that a user's model rules out with -inf from giving 0 * -inf.
+    return select(log_probs, action), -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(1)

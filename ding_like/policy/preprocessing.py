@@ -1,0 +1,109 @@
+"""From raw observations, as envs give and replay stores them, to what a network takes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from ding_like.envs.spaces import ObservationLayout
+from ding_like.policy.normalisers import RunningMoments
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+
+class Preprocessor(nn.Module):
+    """Turns each leaf into float32: categories one-hot, byte images to [0, 1], other boxes standardised if asked.
+
+    A Dict or Tuple gives a dict of tensors, or one vector if the model's `obs_shape` is a single number.
+    """
+
+    def __init__(self, layout: ObservationLayout, obs_shape: Any = None, normalise: bool = False) -> None:
+        super().__init__()
+        self.flatten = must_flatten(layout, obs_shape)
+        self.tree = tree_map(lambda space: _Leaf(space, normalise), layout.leaves)
+        self.leaves = nn.ModuleList(tree_leaves(self.tree))
+
+    def forward(self, obs: Tree) -> Tree:
+        encoded = tree_map(_Leaf.forward, self.tree, obs)
+        return torch.cat([leaf.flatten(1) for leaf in tree_leaves(encoded)], 1) if self.flatten else encoded
+
+    def observe(self, obs: Tree) -> None:
+        """Update the statistics from a tree of arrays."""
+        tree_map(_Leaf.observe, self.tree, obs)
+
+
+class _Leaf(nn.Module):
+    owner: Tensor
+    category: Tensor
+
+    def __init__(self, space: Any, normalise: bool) -> None:
+        super().__init__()
+        self.shape = _encoded_shape(space)
+        self.one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        box = isinstance(space, spaces.Box)
+        self.image = box and space.dtype == np.uint8 and len(space.shape) > 1 and bool((space.high == 255).all())
+        self.moments = RunningMoments(self.shape) if normalise and box and not self.image else None
+        if self.one_hot:
+            counts = _category_counts(space)
+            values = [start + np.arange(count) for start, count in zip(np.ravel(space.start), counts, strict=True)]
+            self.register_buffer("owner", torch.from_numpy(np.arange(len(counts)).repeat(counts)), persistent=False)
+            self.register_buffer("category", torch.from_numpy(np.concatenate(values)).long(), persistent=False)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        if self.one_hot:
+            return (raw.reshape(len(raw), -1)[:, self.owner] == self.category).float()
+        value = raw.float() if raw.shape[1:] == self.shape else raw.float().reshape(len(raw), *self.shape)
+        if self.image:
+            return value / 255
+        return value if self.moments is None else self.moments.standardise(value)
+
+    def observe(self, raw: np.ndarray) -> None:
+        if self.moments is not None:
+            self.moments.observe(torch.from_numpy(raw))
+
+
+def _category_counts(space: Any) -> np.ndarray:
+    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+
+
+def _encoded_shape(space: Any) -> tuple[int, ...]:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return (int(_category_counts(space).sum()),)
+    return tuple(int(size) for size in space.shape) or (1,)
+
+
+def encoded_obs_shape(layout: ObservationLayout) -> Any:
+    """Return the `obs_shape` of a model for this space: a width, a list of sizes, or a dict of those."""
+    return _canonical(tree_map(_encoded_shape, layout.leaves))
+
+
+def must_flatten(layout: ObservationLayout, obs_shape: Any) -> bool:
+    """Whether a model of this `obs_shape` takes the observation as one vector. Refuses a shape that does not fit."""
+    natural = encoded_obs_shape(layout)
+    if obs_shape is None or _canonical(obs_shape) == natural:
+        return False
+    if _canonical(obs_shape) == sum(math.prod(_encoded_shape(leaf)) for leaf in tree_leaves(layout.leaves)):
+        return True
+    raise ConfigError(
+        f"policy.model.obs_shape is {obs_shape}, but the env's observations need {natural}. "
+        "Leave the key out to take the shape from the env."
+    )
+
+
+def _canonical(shape: Any) -> Any:
+    if isinstance(shape, Mapping):
+        return {str(key): _canonical(part) for key, part in shape.items()}
+    if isinstance(shape, Sequence):
+        return int(shape[0]) if len(shape) == 1 else [int(size) for size in shape]
+    return int(shape)
+
+
+def space_of_shape(obs_shape: Any) -> spaces.Space:
+    """Return a space of unbounded floats, to stand in until a policy meets its env."""
+    if isinstance(obs_shape, Mapping):
+        return spaces.Dict([(key, space_of_shape(part)) for key, part in obs_shape.items()])
+    return spaces.Box(-np.inf, np.inf, tuple(np.atleast_1d(obs_shape).tolist()), np.float32)

@@ -1,0 +1,29 @@
+"""What the policies that learn from replay share."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ding_like.rl_utils import bootstrap_discount
+from ding_like.utils.batch import Batch
+
+
+def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:
+    """Return the inputs of a TD update. Rows that come from no sampler are taken as single steps."""
+    arrays = batch.arrays
+    columns = {key: arrays[key] for key in ("obs", "action", "reward", "next_obs")}
+    if "discount" in arrays:
+        columns["discount"] = arrays["discount"]
+    else:
+        terminated = torch.from_numpy(arrays["terminated"])
+        columns["discount"] = bootstrap_discount(
+            terminated, settings.discount_factor, settings.learn.ignore_done
+        ).numpy()
+    if settings.priority_IS_weight:
+        columns["weight"] = arrays["priority_IS"] if "priority_IS" in arrays else np.ones(len(batch), np.float32)
+    return columns
+
+
+def weighted_mean(loss: torch.Tensor, batch: dict[str, Any]) -> torch.Tensor:
+    return (loss * batch["weight"] if "weight" in batch else loss).mean()

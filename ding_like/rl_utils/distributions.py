@@ -1,0 +1,26 @@
+"""Action distributions, with the noise passed in so that a traced step draws nothing itself."""
+
+import math
+
+from torch import Tensor
+from torch.nn.functional import softplus
+
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def gaussian_log_prob(action: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
+    """Return the log-density of a diagonal Gaussian, [B], from arguments of shape [B, A]."""
+    return (-0.5 * ((action - mu) / sigma).square() - sigma.log() - _LOG_SQRT_2PI).sum(-1)
+
+
+def gaussian_entropy(sigma: Tensor) -> Tensor:
+    """Return the entropy of a diagonal Gaussian, [B], from deviations [B, A]."""
+    return (sigma.log() + 0.5 + _LOG_SQRT_2PI).sum(-1)
+
+
+def squashed_gaussian_sample(mu: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Return `tanh(mu + sigma * noise)`, [B, A], and its log-density, [B], for standard normal `noise`."""
+    raw = mu + sigma * noise
+    # log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1.
+    log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
+    return raw.tanh(), (-0.5 * noise.square() - sigma.log() - _LOG_SQRT_2PI - log_slope).sum(-1)

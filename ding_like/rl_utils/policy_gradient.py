@@ -1,0 +1,28 @@
+"""Policy-gradient losses."""
+
+import torch
+from torch import Tensor
+
+from ding_like.rl_utils.shapes import require_same_shape
+
+
+def clipped_surrogate_loss(
+    logp: Tensor, old_logp: Tensor, advantage: Tensor, clip_ratio: Tensor | float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return PPO's loss (Schulman et al., 2017), a detached estimate of KL(old, new), and whether it clipped; all [B].
+
+    Only `logp` receives a gradient.
+    """
+    require_same_shape(logp=logp, old_logp=old_logp, advantage=advantage)
+    log_ratio = logp - old_logp.detach()
+    ratio, advantage = log_ratio.exp(), advantage.detach()
+    loss = -torch.minimum(ratio * advantage, ratio.clamp(1 - clip_ratio, 1 + clip_ratio) * advantage)
+    change = ratio.detach() - 1
+    return loss, change - log_ratio.detach(), change.abs() > clip_ratio
+
+
+def standardise(advantage: Tensor) -> Tensor:
+    """Shift and scale to mean 0 and deviation 1. A single value has no deviation, and stays as it is."""
+    if advantage.numel() < 2:
+        return advantage
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-8)

@@ -1,0 +1,26 @@
+"""Putting saved weights back, with an error that says what differs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from ding_like.utils.errors import CheckpointError
+
+
+def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
+    """Load `state` whole, or refuse it before anything changes."""
+    ours = module.state_dict()
+    faults = [f"{key} is not in the saved state" for key in ours if key not in state]
+    faults += [f"{key} is only in the saved state" for key in state if key not in ours]
+    faults += [
+        f"{key} was saved with shape {tuple(state[key].shape)}, but has {tuple(value.shape)} here"
+        for key, value in ours.items()
+        if hasattr(value, "shape") and hasattr(state.get(key), "shape") and state[key].shape != value.shape
+    ]
+    if faults:
+        more = f" (and {len(faults) - 2} more)" if len(faults) > 2 else ""
+        raise CheckpointError(
+            f"The saved {what} does not fit: {'; '.join(faults[-2:])}{more}. Use the network and settings that it was saved with."
+        )
+    module.load_state_dict(state)
