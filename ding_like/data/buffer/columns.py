@@ -1,0 +1,78 @@
+"""Trees of stored columns: what they may hold, and whether new rows fit them."""
+
+from typing import Any
+
+import numpy as np
+
+from ding_like.data.buffer.memory import reserve
+from ding_like.utils.tree import Tree, tree_map
+
+_ADDED_BY_DRAW = ("discount", "index", "priority_IS")
+# The links and the samplers compute with these, so they hold one number a row, of this type where one is given.
+_FLAT = {"reward": np.float32, "terminated": bool, "truncated": bool, "env_data_id": None, "episode_step": None}
+
+Pairs = list[tuple[np.ndarray, np.ndarray]]
+
+
+def empty_like(rows: dict[str, Tree]) -> dict[str, Tree]:
+    """Return columns of no rows, with the names, shapes and types under which `rows` are stored."""
+    columns = tree_map(lambda leaf: np.empty((0, *leaf.shape[1:]), leaf.dtype), rows)
+    for name in columns:
+        if name in _ADDED_BY_DRAW:
+            raise ValueError(f"Cannot store a column named '{name}': every draw adds its own. Rename or remove it.")
+        if name in _FLAT:
+            if isinstance(columns[name], dict) or columns[name].ndim != 1:
+                raise ValueError(f"Column '{name}' must hold one number a row. Flatten it to shape [rows].")
+            columns[name] = np.empty(0, _FLAT[name] or columns[name].dtype)
+    return columns
+
+
+def allocate(columns: dict[str, Tree], size: int) -> dict[str, Tree]:
+    return tree_map(lambda leaf: reserve((size, *leaf.shape[1:]), leaf.dtype), columns)
+
+
+def pair_up(stored: dict[str, Tree], rows: Any, count: int, path: str = "") -> Pairs:
+    """Return each stored leaf with its `count` new rows, or raise a ValueError that names the column that differs."""
+    if not isinstance(rows, dict):
+        raise ValueError(f"Column '{path[:-1]}' is stored as a dict of {sorted(stored)}. Push it in that form.")
+    if stored.keys() != rows.keys():
+        missing = [f"lack '{path}{name}'" for name in stored if name not in rows]
+        extra = [f"add '{path}{name}'" for name in rows if name not in stored]
+        raise ValueError(
+            f"The new rows {' and '.join(missing + extra)}. Give every push the columns of the first, "
+            "or clear the buffer."
+        )
+    pairs = []
+    for name, column in stored.items():
+        new = rows[name]
+        if isinstance(column, dict):
+            pairs += pair_up(column, new, count, f"{path}{name}.")
+        else:
+            _check_leaf(column, new, count, f"{path}{name}")
+            pairs.append((column, new))
+    return pairs
+
+
+def _check_leaf(column: np.ndarray, new: Any, count: int, name: str) -> None:
+    if not isinstance(new, np.ndarray) or new.dtype.kind not in "biuf":
+        found = getattr(new, "dtype", type(new).__name__)
+        raise ValueError(f"Column '{name}' must be an array of numbers, not {found}. Put other values in `meta`.")
+    if new.shape != (count, *column.shape[1:]):
+        raise ValueError(
+            f"Column '{name}' has shape {new.shape}, but {count} rows of this buffer have "
+            f"{(count, *column.shape[1:])}. Give every push the shapes of the first."
+        )
+    if new.dtype != column.dtype and column.dtype.kind != "f":
+        with np.errstate(invalid="ignore"):
+            if (new.astype(column.dtype) != new).any():
+                raise ValueError(
+                    f"Column '{name}' is stored as {column.dtype}, which cannot hold these {new.dtype} values. "
+                    f"Make it {new.dtype} from the first push on."
+                )
+
+
+def take(column: Tree, slots: np.ndarray) -> Tree:
+    """Return a fresh, contiguous copy of some rows."""
+    if isinstance(column, dict):
+        return {name: take(branch, slots) for name, branch in column.items()}
+    return column.take(slots, 0)

@@ -1,0 +1,192 @@
+"""DI-engine's item-by-item interface, over the columns."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ding_like.data.buffer.columns import take
+from ding_like.data.buffer.meta import MetaTable
+from ding_like.data.buffer.replay import Replay, refusing_damage, saved_ring
+from ding_like.utils.batch import Batch, Row
+from ding_like.utils.storage import load_file, save_file
+from ding_like.utils.tree import tree_value_class
+
+FILE_VERSION = 1
+Index = str | int
+
+
+@dataclass
+class BufferedData:
+    """A copy of one stored transition. `index` is, as text, the id that `draw` gives it."""
+
+    data: Row
+    index: str
+    meta: dict[str, Any]
+
+
+class DequeBuffer(Replay):
+    """A ring of the newest `size` transitions, stored as columns.
+
+    Training uses `push`, `draw` and `update_priorities`. The methods that deal in items run at Python speed.
+    `sliced` is accepted for DI-engine's scripts; it concerns sequences, and has no bearing on single transitions.
+    """
+
+    def push(self, data: Any, meta: Mapping[str, Any] | None = None) -> BufferedData | None:
+        """Copy in a batch, a list of rows or of batches, or one transition, for which the item is returned.
+
+        `meta` goes to every row. In a prioritised buffer, `meta["priority"]` replaces the highest priority so far.
+        """
+        if isinstance(data, Batch):
+            self._append(data, meta)
+        elif _is_transition(data):
+            self._append(_as_batch(data), meta)
+            return self._items(np.array([(self._ring.pushed - 1) % self.size]))[0]
+        elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
+            self._append(Batch.of(data), meta)
+        else:
+            raise TypeError(f"Cannot push a {type(data).__name__}. Push a Batch, a mapping of fields, or a list.")
+        return None
+
+    def sample(
+        self,
+        size: int | None = None,
+        indices: Iterable[Index] | None = None,
+        replace: bool = False,
+        sample_range: slice | None = None,
+        ignore_insufficient: bool = False,
+    ) -> list[BufferedData]:
+        """Return `size` random items, or those with the given `indices`, from the positions in `sample_range`.
+
+        A prioritised buffer always draws with replacement. If there are too few items, this raises ValueError, or
+        with `ignore_insufficient` returns those that there are.
+        """
+        among = None if sample_range is None else self._ring.slots_by_age(sample_range)
+        if indices is not None:
+            ids = _ids(indices)
+            if size is not None and size != len(ids):
+                raise ValueError(f"size is {size}, but there are {len(ids)} indices. Pass only one of the two.")
+            slots, _ = self._ring.locate(ids)
+            slots = slots if among is None else slots[np.isin(slots, among)]
+            if len(slots) < len(ids) and not ignore_insufficient:
+                absent = np.setdiff1d(ids, self._ring.ids_of(slots))[:5].tolist()
+                raise ValueError(f"No items with the indices {absent}. Pass ignore_insufficient=True to skip them.")
+            return self._items(slots, self._priorities.weights(slots) if self._priorities and len(slots) else None)
+        if size is None or size < 0:
+            raise ValueError("Pass a size of 0 or more, or indices.")
+        available = len(self if among is None else among)
+        if size > available and not (available and (replace or self._priorities)):
+            if not ignore_insufficient:
+                raise ValueError(
+                    f"Cannot sample {size} of {available} items. Push more, or pass ignore_insufficient=True."
+                )
+            size = available
+        if not size:
+            return []
+        if self._priorities:
+            return self._items(*self._priorities.draw(size, self._rng, among))
+        positions = self._rng.choice(available, size, replace)
+        return self._items(self._ring.slots_by_age(positions) if among is None else among[positions])
+
+    def update(self, index: Index, data: Any = None, meta: Mapping[str, Any] | None = None) -> bool:
+        """Replace an item's data, its meta or both, and return whether it was still there."""
+        slots, _ = self._ring.locate(ids := _ids(index))
+        if not len(slots):
+            return False
+        kept, priority = self._split_meta(meta or {})
+        if data is not None:
+            row = _as_batch(data).arrays
+            row.pop("priority_IS", None)
+            self._ring.replace(int(slots[0]), row)
+        if meta is not None:
+            self._meta.set(int(ids[0]), kept)
+        if self._priorities and priority is not None:
+            self._priorities.set(slots, priority)
+        return True
+
+    def delete(self, indices: Index | Iterable[Index]) -> None:
+        """Remove the items that are still there. They are never drawn again, and windows end before them."""
+        slots, _ = self._ring.locate(_ids(indices))
+        self._ring.delete(slots)
+        if self._priorities:
+            self._priorities.remove(slots)
+
+    def count(self) -> int:
+        return len(self)
+
+    def get(self, position: int) -> BufferedData:
+        """Return an item by age: 0 is the oldest, and -1 the newest."""
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"There is no position {position} in a buffer of {len(self)} items.")
+        return self._items(self._ring.slots_by_age(np.array([position % len(self)])))[0]
+
+    __getitem__ = get
+
+    def get_by_index(self, index: Index) -> BufferedData:
+        slots, _ = self._ring.locate(_ids(index))
+        if not len(slots):
+            raise KeyError(f"No item has the index {index!r}: it was overwritten or deleted, or never pushed.")
+        return self._items(slots)[0]
+
+    def __iter__(self) -> Iterator[BufferedData]:
+        """Yield the items from oldest to newest. Those that go meanwhile are skipped."""
+        for row_id in range(self._ring.oldest_id, self._ring.next_id):
+            yield from self._items(self._ring.locate(np.array([row_id]))[0])
+
+    def _items(self, slots: np.ndarray, weights: np.ndarray | None = None) -> list[BufferedData]:
+        batch = Batch.wrap(take(self._ring.columns, slots))
+        if weights is not None:
+            batch["priority_IS"] = weights
+        items = []
+        for place, row_id in enumerate(self._ring.ids_of(slots).tolist()):
+            meta = self._meta.get(row_id)
+            if self._priorities:
+                meta["priority"] = self._priorities.priority_of(slots[place])
+            if weights is not None:
+                meta["priority_IS"] = float(weights[place])
+            items.append(BufferedData(Row(batch, place), str(row_id), meta))
+        return items
+
+    def save_data(self, file_name: str | Path) -> None:
+        save_file(file_name, "buffer", FILE_VERSION, self.state_dict())
+
+    def load_data(self, file_name: str | Path) -> None:
+        """Replace the content by the newest rows of a file that fit, with their links, meta and priorities.
+
+        Rows pushed later never continue the file's episodes, since another run reuses their `env_data_id`.
+        """
+        state = load_file(file_name, "buffer", FILE_VERSION, mmap=True)
+        with refusing_damage(str(file_name)):
+            saved = saved_ring(state)
+            slots = saved.slots_by_age(slice(-self.size, None))
+            ids = saved.ids_of(slots)
+            # Ids are never reused. Where that allows it, the rows keep theirs.
+            first_id = max([self._ring.next_id, *ids[:1].tolist()])
+            ring, meta = saved.extract(slots, self.size, first_id), MetaTable(state["meta"]).renumbered(ids, first_id)
+            if self._priorities and (priorities := state["priorities"]):
+                kept = {"masses": priorities["masses"][slots], "draws": self._priorities.draws}
+                self._priorities.restore(priorities | kept, self.size)
+        self._seed_if_new()
+        self._ring, self._meta = ring, meta
+        if self._priorities and not state["priorities"]:
+            self._start_priorities(self._priorities)
+
+
+def _is_transition(data: Any) -> bool:
+    return isinstance(data, Row | Mapping) or (hasattr(data, "items") and isinstance(data, tree_value_class()))
+
+
+def _as_batch(transition: Any) -> Batch:
+    batch = Batch.of([transition])
+    if not len(batch):
+        raise ValueError("The transition has no fields. Give it at least one, such as 'obs'.")
+    return batch
+
+
+def _ids(indices: Index | Iterable[Index]) -> np.ndarray:
+    """Return indices as ids. Text that no item could have becomes -1, which is never present."""
+    many = [indices] if isinstance(indices, str | int | np.integer) else indices
+    ids = [int(index) if not isinstance(index, str) or index.isdecimal() else -1 for index in many]
+    return np.array([row_id if 0 <= row_id < 2**63 else -1 for row_id in ids], np.int64)

@@ -1,0 +1,76 @@
+"""Which stored row follows which."""
+
+import heapq
+from collections.abc import Iterable
+from operator import itemgetter
+
+import numpy as np
+
+from ding_like.data.buffer.memory import reserve
+from ding_like.utils.tree import Tree
+
+_MAX_WAITING = 4096  # Abandoned episodes look like paused ones, so only the newest can be remembered.
+_FEW_ROWS = 48  # Up to here, a Python loop beats NumPy's cost per call.
+
+
+class Links:
+    """Each slot's successor, which is the slot itself where there is none.
+
+    A row's position counts the rows before it, and its slot is `position % size`. Links only lead to later
+    positions, which the ring overwrites later, so no link outlives its target.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.successor = reserve((size,), np.int32 if size < 2**31 else np.int64)
+        # From the (episode, step) that has yet to arrive, to the position of the row before it.
+        self.waiting: dict[tuple[int, int], int] = {}
+
+    def add(self, rows: dict[str, Tree], start: int, count: int) -> None:
+        """Link `count` new rows, at most `size`, whose positions begin at `start`."""
+        size, successor, waiting, stop = self.size, self.successor, self.waiting, start + count
+        episodes, steps, ended = _describe(rows, start, count)
+        firsts: Iterable[int] = range(start, stop)
+        lasts = firsts
+        if count > _FEW_ROWS:
+            # Link neighbours at once, so that the loop below sees each run of them as one row.
+            slots = np.arange(start, stop) % size
+            successor[slots[:-1]] = slots[1:]
+            breaks = (episodes[1:] != episodes[:-1]) | (np.diff(steps.astype(np.int64)) != 1) | (ended[:-1] != 0)
+            tails = np.append(np.flatnonzero(breaks), count - 1)
+            heads = np.append(0, tails[:-1] + 1)
+            episodes, steps, ended = episodes[heads], steps[heads], ended[tails]
+            firsts, lasts = (heads + start).tolist(), (tails + start).tolist()
+        oldest = max(stop - size, 0)
+        runs = zip(firsts, lasts, episodes.tolist(), steps.tolist(), ended.tolist(), strict=True)
+        for first, last, episode, step, is_end in runs:
+            successor[last % size] = last % size
+            before = waiting.pop((episode, step), -1)
+            if before >= oldest:
+                successor[before % size] = first % size
+            if not is_end:
+                waiting[episode, step + 1 + last - first] = last
+        keep = min(size, max(_MAX_WAITING, count))
+        if len(waiting) > 2 * keep:
+            self.waiting = dict(heapq.nlargest(keep, waiting.items(), key=itemgetter(1)))
+
+    def cut_after(self, slot: int) -> None:
+        self.successor[slot] = slot
+        self.waiting = {key: position for key, position in self.waiting.items() if position % self.size != slot}
+
+    def cut_before(self, slot: int, filled: int) -> None:
+        before = np.flatnonzero(self.successor[:filled] == slot)
+        self.successor[before] = before
+
+
+def _describe(rows: dict[str, Tree], start: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's episode, its step, and whether it ends the episode. Without steps, positions stand in."""
+    episodes, steps = rows.get("env_data_id"), rows.get("episode_step")
+    if episodes is None or steps is None:
+        steps = np.arange(start, start + count)
+    if episodes is None:
+        episodes = np.zeros(count, np.int64)
+    terminated, truncated = rows.get("terminated"), rows.get("truncated")
+    if terminated is None:
+        terminated = np.zeros(count, bool)
+    return episodes, steps, terminated if truncated is None else np.logical_or(terminated, truncated)

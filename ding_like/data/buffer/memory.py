@@ -1,0 +1,52 @@
+"""Arrays that take memory only as they fill."""
+
+import logging
+import math
+import mmap
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ding_like.utils.errors import ConfigError
+
+logger = logging.getLogger("ding_like")
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names Linux's flag only from 3.13 on.
+
+
+def reserve(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return zeros whose pages are mapped when they are first written."""
+    with suppress(MemoryError, ValueError):
+        return np.zeros(shape, dtype)
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if sys.platform == "linux":
+        # Linux refuses a block larger than its memory unless told that it need not back all of it.
+        with suppress(OSError, OverflowError):
+            block = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+            return np.frombuffer(block, dtype).reshape(shape)
+    raise ConfigError(
+        f"Cannot reserve {nbytes / 1e9:,.1f} GB for one column of the replay buffer. "
+        "Lower policy.other.replay_buffer.replay_buffer_size."
+    )
+
+
+def warn_if_too_large(size: int, row_bytes: int) -> None:
+    if size * row_bytes > (memory := machine_memory()):
+        logger.warning(
+            f"A full replay buffer of {size:,} transitions takes {size * row_bytes / 1e9:,.1f} GB, but this machine "
+            f"has {memory / 1e9:,.1f} GB, enough for {int(memory) // row_bytes:,} at most. If the run collects that "
+            "many, lower policy.other.replay_buffer.replay_buffer_size."
+        )
+
+
+def machine_memory() -> float:
+    """Return the bytes of the machine or of its container, whichever is less; infinity if neither is known."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(ValueError, OSError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)

@@ -1,0 +1,5 @@
+"""What `DequeBuffer.use` accepts."""
+
+from ding_like.data.buffer.middleware.priority import PriorityExperienceReplay
+
+__all__ = ["PriorityExperienceReplay"]

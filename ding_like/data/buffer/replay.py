@@ -1,0 +1,186 @@
+"""The buffer as training sees it: batches in, batches out, and a state that resumes exactly."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from ding_like.data.buffer.meta import MetaTable
+from ding_like.data.buffer.middleware import PriorityExperienceReplay
+from ding_like.data.buffer.ring import Ring
+from ding_like.data.buffer.sampling import transitions, uniform_slots
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.tree import to_arrays
+
+
+class Replay:
+    """The column half of `DequeBuffer`."""
+
+    def __init__(self, size: int, sliced: bool = False) -> None:
+        if isinstance(size, bool) or not isinstance(size, Real) or not (size >= 1 and size % 1 == 0):
+            raise ConfigError(f"replay_buffer_size must be a whole number of transitions, 1 or more, not {size!r}.")
+        self.size, self.sliced = int(size), sliced
+        self._ring, self._meta = Ring(self.size), MetaTable()
+        self._priorities: PriorityExperienceReplay | None = None
+        self._rng = np.random.default_rng(0)  # For `sample`, which is not handed one. The first push seeds it.
+
+    def __len__(self) -> int:
+        return len(self._ring)
+
+    @property
+    def prioritised(self) -> bool:
+        return self._priorities is not None
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all arrays at full capacity. The columns count from the first push on."""
+        return self._ring.nbytes + (self._priorities.tree.nbytes if self._priorities else 0)
+
+    def use(self, middleware: PriorityExperienceReplay) -> Self:
+        """Make the buffer prioritised. Rows that it holds already get priority 1."""
+        if not isinstance(middleware, PriorityExperienceReplay):
+            raise ConfigError(
+                f"buffer.use takes only a PriorityExperienceReplay(buffer), not {middleware!r}. "
+                "To change what is pushed or drawn, add a middleware to the task."
+            )
+        if middleware.buffer_id != id(self):
+            raise ConfigError("This PriorityExperienceReplay was made for another buffer. Make one for each.")
+        if self._priorities:
+            raise ConfigError("The buffer is prioritised already. Call use(PriorityExperienceReplay(buffer)) once.")
+        self._start_priorities(middleware)
+        self._priorities = middleware
+        return self
+
+    def _start_priorities(self, priorities: PriorityExperienceReplay) -> None:
+        priorities.reset(self.size)
+        if self._ring.filled:
+            priorities.add(slice(0, self._ring.filled))
+            priorities.remove(np.flatnonzero(self._ring.deleted[: self._ring.filled]))
+
+    def _append(self, batch: Batch, meta: Mapping[str, Any] | None) -> None:
+        ring, count = self._ring, len(batch)
+        if not count:
+            return
+        kept, priority = (None, None) if meta is None else self._split_meta(meta)
+        start = ring.next_id
+        if not start:
+            self._seed_if_new()
+        spans = ring.append(batch.arrays, count)
+        if self._priorities:
+            for span in spans:
+                self._priorities.add(span)
+                if priority is not None:
+                    self._priorities.set(np.arange(span.start, span.stop), priority.repeat(span.stop - span.start))
+        if kept:
+            self._meta.spans.append((start, ring.next_id, kept))
+        if self._meta.spans:
+            self._meta.forget_before(ring.oldest_id)
+
+    def _seed_if_new(self) -> None:
+        """Follow `set_pkg_seed`, but without drawing from the global generator."""
+        if not self._ring.next_id:
+            state = np.random.get_state(legacy=False)["state"]
+            self._rng = np.random.default_rng(np.append(state["key"], state["pos"]))
+
+    def _split_meta(self, meta: Mapping[str, Any]) -> tuple[dict[str, Any], np.ndarray | None]:
+        """Return the entries to keep, and the checked priority if there is one for the tree."""
+        kept = dict(meta)
+        if not self._priorities:
+            return kept, None
+        kept.pop("priority_IS", None)
+        if (given := kept.pop("priority", None)) is None:
+            return kept, None
+        priority = self._priorities.checked(given)
+        if len(priority) != 1:
+            raise ValueError(f"meta['priority'] must be one number, not {len(priority)}. Use update_priorities.")
+        return kept, priority
+
+    def draw(
+        self, size: int, rng: np.random.Generator, nstep: int = 1, gamma: float = 0.99, ignore_done: bool = False
+    ) -> Batch:
+        """Return copies of `size` rows, drawn with replacement, with the columns `discount` and `index` added.
+
+        Each row stands for a window of up to `nstep` linked rows: `reward` is their discounted sum, and `next_obs`,
+        `terminated` and `truncated` are the last one's. `discount` is `gamma ** rows`, but zero after termination
+        unless `ignore_done`. A prioritised buffer also adds the weights `priority_IS`.
+        """
+        ring = self._ring
+        if ring.filled == ring.holes:
+            raise ValueError("Cannot draw from an empty buffer. Push transitions first.")
+        if size < 1 or nstep < 1:
+            raise ValueError(f"size and nstep must be 1 or more, not {size} and {nstep}.")
+        if not self._priorities:
+            return Batch.wrap(transitions(ring, uniform_slots(ring, size, rng), nstep, gamma, ignore_done))
+        slots, weights = self._priorities.draw(size, rng)
+        rows = transitions(ring, slots, nstep, gamma, ignore_done)
+        rows["priority_IS"] = weights
+        return Batch.wrap(rows)
+
+    def update_priorities(self, index: Any, priority: Any) -> None:
+        """Give the rows of a draw's `index` the absolute values of `priority`, skipping those that are gone."""
+        if not self._priorities:
+            return
+        ids, values = to_arrays(index).ravel(), self._priorities.checked(priority)
+        if len(ids) != len(values):
+            raise ValueError(f"Got {len(values)} priorities for {len(ids)} rows. Give one for each entry of `index`.")
+        if len(ids) and ids.dtype.kind not in "iu":
+            raise ValueError(f"index must be the integer column 'index' of a draw, but has type {ids.dtype}.")
+        slots, present = self._ring.locate(ids.astype(np.int64, copy=False))
+        self._priorities.set(slots, values[present])
+
+    def clear(self) -> None:
+        """Drop every row and free the columns. The next push may bring other ones."""
+        self._ring, self._meta = Ring(self.size, self._ring.next_id), MetaTable()
+        if self._priorities:
+            self._priorities.reset(self.size)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that later draws depend on. The arrays are views: save them before the buffer next changes."""
+        return {
+            "ring": self._ring.state_dict(),
+            "priorities": self._priorities.state(self._ring.filled) if self._priorities else None,
+            "meta": list(self._meta.spans),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Become a copy of the buffer that `state` came from, or raise CheckpointError with nothing changed."""
+        with refusing_damage("The replay buffer's state"):
+            saved = saved_ring(state)
+            if saved.size != self.size:
+                raise CheckpointError(
+                    f"The saved buffer has replay_buffer_size {saved.size}, but this one has {self.size}. "
+                    f"Set it to {saved.size} to resume."
+                )
+            if (was_prioritised := state["priorities"] is not None) != self.prioritised:
+                raise CheckpointError(
+                    f"The saved buffer is {'' if was_prioritised else 'not '}prioritised, unlike this one. "
+                    f"Set policy.priority={str(was_prioritised).lower()} to resume; in a script, "
+                    f"{'add' if was_prioritised else 'remove'} buffer.use(PriorityExperienceReplay(buffer))."
+                )
+            ring, meta, rng = saved.copy(), MetaTable(state["meta"]), np.random.default_rng(0)
+            rng.bit_generator.state = state["rng"]
+            if self._priorities:
+                self._priorities.restore(state["priorities"], self.size)
+        self._ring, self._meta, self._rng = ring, meta, rng
+
+
+def saved_ring(state: Mapping[str, Any]) -> Ring:
+    """Return a view of the rows in a buffer's state, after checking that its priorities belong to them."""
+    ring = Ring.view_of(state["ring"])
+    if state["priorities"] is not None and not np.array_equal(state["priorities"]["masses"] == 0, ring.deleted):
+        raise ValueError("the priorities do not match the rows")
+    return ring
+
+
+@contextmanager
+def refusing_damage(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise CheckpointError(f"{what} is incomplete or damaged ({error!r}). Load an earlier copy.") from error

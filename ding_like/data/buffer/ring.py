@@ -1,0 +1,177 @@
+"""The storage under every sampler: rows in a ring of columns, with ids and links."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from ding_like.data.buffer.columns import Pairs, allocate, empty_like, pair_up
+from ding_like.data.buffer.links import Links
+from ding_like.data.buffer.memory import reserve, warn_if_too_large
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+_BOOKKEEPING_BYTES = 10  # A link, a flag and a priority, for the estimate of a full buffer's size.
+
+
+class Ring:
+    """The newest `size` rows. They fill the slots from 0 up, so `[:filled]` of any array is the part in use.
+
+    Ids count up from `first_id`. A deleted row keeps its slot until the ring comes round to it.
+    """
+
+    def __init__(self, size: int, first_id: int = 0) -> None:
+        self.size, self.first_id = size, first_id
+        self.pushed = self.filled = self.holes = 0
+        self.columns: dict[str, Tree] = {}
+        self.links, self.deleted = Links(0), np.zeros(0, bool)
+        self._flat_layout: list[tuple[str, np.dtype, tuple[int, ...]]] = []
+
+    def __len__(self) -> int:
+        return self.filled - self.holes
+
+    @property
+    def next_id(self) -> int:
+        return self.first_id + self.pushed
+
+    @property
+    def oldest_id(self) -> int:
+        return self.first_id + self.pushed - self.filled
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*tree_leaves(self.columns), self.links.successor, self.deleted))
+
+    def append(self, rows: dict[str, Tree], count: int) -> list[slice]:
+        """Copy rows in, or refuse them with nothing changed. Return the slots written: two ranges, if they wrap."""
+        if not self.columns:
+            columns = empty_like(rows)
+            pair_up(columns, rows, count)
+            self._allocate(columns)
+        pairs, size = self._pair_up(rows, count), self.size
+        if count > size:
+            return self.append(tree_map(lambda leaf: leaf[-size:], rows), size)
+        start = self.pushed % size
+        if start + count <= size:
+            spans = [span := slice(start, start + count)]
+            for column, new in pairs:
+                column[span] = new
+        else:
+            room = size - start
+            spans = [slice(start, size), slice(0, count - room)]
+            for column, new in pairs:
+                column[spans[0]], column[spans[1]] = new[:room], new[room:]
+        if self.holes:
+            for span in spans:
+                self.holes -= int(np.count_nonzero(self.deleted[span]))
+                self.deleted[span] = False
+        self.links.add(rows, self.pushed, count)
+        self.pushed += count
+        self.filled = min(self.pushed, size)
+        return spans
+
+    def _allocate(self, columns: dict[str, Tree]) -> None:
+        row_bytes = sum(leaf.itemsize * int(np.prod(leaf.shape[1:])) for leaf in tree_leaves(columns))
+        warn_if_too_large(self.size, row_bytes + _BOOKKEEPING_BYTES)
+        self.links, self.deleted = Links(self.size), reserve((self.size,), bool)
+        self.columns = allocate(columns, self.size)
+
+    def _pair_up(self, rows: dict[str, Tree], count: int) -> Pairs:
+        """Check rows against the columns. Flat rows laid out like the last ones need only one comparison."""
+        try:
+            layout = [(name, new.dtype, new.shape) for name, new in rows.items()]
+        except AttributeError:
+            return pair_up(self.columns, rows, count)
+        if layout == self._flat_layout:
+            return list(zip(self.columns.values(), rows.values(), strict=True))
+        pairs = pair_up(self.columns, rows, count)
+        # Under another type, it depends on the values whether they fit.
+        if [entry[:2] for entry in layout] == [(name, column.dtype) for name, column in self.columns.items()]:
+            self._flat_layout = layout
+        return pairs
+
+    def replace(self, slot: int, row: dict[str, Tree]) -> None:
+        """Overwrite one row, and cut the links that its new values contradict."""
+        pairs = pair_up(self.columns, row, 1)
+        moved = any(row[name][0] != self.columns[name][slot] for name in ("env_data_id", "episode_step") if name in row)
+        for column, new in pairs:
+            column[slot] = new[0]
+        if moved:
+            self.links.cut_before(slot, self.filled)
+        if moved or any(row[name][0] for name in ("terminated", "truncated") if name in row):
+            self.links.cut_after(slot)
+
+    def delete(self, slots: np.ndarray) -> None:
+        self.holes += int(np.count_nonzero(~self.deleted[np.unique(slots)]))
+        self.deleted[slots] = True
+
+    def ids_of(self, slots: np.ndarray) -> np.ndarray:
+        if self.pushed <= self.size:
+            return slots + self.first_id
+        return (slots - self.pushed) % self.size + self.oldest_id
+
+    def locate(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slots of the ids that are still here, and a mask of which those are."""
+        present = (ids >= self.oldest_id) & (ids < self.next_id)
+        slots = (ids - self.first_id) % self.size
+        if self.holes:
+            present &= ~self.deleted[slots]
+        return slots[present], present
+
+    def slots_by_age(self, positions: np.ndarray | slice) -> np.ndarray:
+        """Return the slots of the rows at these positions among those present, the oldest being 0."""
+        start = self.pushed - self.filled
+        if self.holes:
+            slots = np.arange(start, self.pushed) % self.size
+            return slots[~self.deleted[slots]][positions]
+        if isinstance(positions, slice):
+            positions = np.arange(*positions.indices(self.filled))
+        return (positions + start) % self.size
+
+    def state_dict(self) -> dict[str, Any]:
+        waiting = [(*key, position) for key, position in self.links.waiting.items()]
+        return {
+            "size": self.size,
+            "first_id": self.first_id,
+            "pushed": self.pushed,
+            "columns": tree_map(lambda column: column[: self.filled], self.columns),
+            "successor": self.links.successor[: self.filled],
+            "deleted": self.deleted[: self.filled],
+            "waiting": np.array(waiting, np.int64).reshape(-1, 3),
+        }
+
+    @classmethod
+    def view_of(cls, state: dict[str, Any]) -> Self:
+        """Return a ring over the arrays of a state, only to be read. Raise ValueError if they disagree."""
+        ring = cls(state["size"], state["first_id"])
+        ring.pushed, ring.filled = state["pushed"], min(state["pushed"], state["size"])
+        ring.columns, ring.links.successor, ring.deleted = state["columns"], state["successor"], state["deleted"]
+        ring.links.waiting = {(episode, step): position for episode, step, position in state["waiting"].tolist()}
+        ring.holes = int(np.count_nonzero(ring.deleted))
+        if any(len(leaf) != ring.filled for leaf in (*tree_leaves(ring.columns), state["successor"], ring.deleted)):
+            raise ValueError(f"not every column has {ring.filled} rows")
+        if ring.filled and not 0 <= state["successor"].min() <= state["successor"].max() < ring.filled:
+            raise ValueError("a link leads outside the stored rows")
+        return ring
+
+    def copy(self) -> "Ring":
+        ring, filled = Ring(self.size, self.first_id), self.filled
+        if filled:
+            ring._allocate(self.columns)
+            tree_map(lambda new, old: np.copyto(new[:filled], old[:filled]), ring.columns, self.columns)
+            ring.links.successor[:filled], ring.deleted[:filled] = self.links.successor[:filled], self.deleted[:filled]
+            ring.links.waiting = dict(self.links.waiting)
+            ring.pushed, ring.filled, ring.holes = self.pushed, filled, self.holes
+        return ring
+
+    def extract(self, slots: np.ndarray, size: int, first_id: int) -> "Ring":
+        """Return a new ring of the rows in `slots`, oldest first, with the links among them and no open episode."""
+        ring, count = Ring(size, first_id), len(slots)
+        if count:
+            ring._allocate(self.columns)
+            # Unlike the default mode, "clip" writes straight into the output.
+            tree_map(lambda new, old: old.take(slots, 0, new[:count], "clip"), ring.columns, self.columns)
+            own, moved_to = np.arange(count), np.full(self.filled, -1)
+            moved_to[slots] = own
+            successor = moved_to[self.links.successor[slots]]
+            ring.links.successor[:count] = np.where(successor < 0, own, successor)
+            ring.pushed = ring.filled = count
+        return ring

@@ -1,0 +1,56 @@
+"""From a ring to training batches: uniform choice, and n-step windows."""
+
+import numpy as np
+
+from ding_like.data.buffer.columns import take
+from ding_like.data.buffer.ring import Ring
+from ding_like.utils.tree import Tree
+
+_FROM_LAST_ROW = frozenset({"next_obs", "terminated", "truncated"})
+
+
+def uniform_slots(ring: Ring, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw with replacement. Scaling floats costs half of what `rng.integers` does at this size."""
+    if ring.holes > len(ring):
+        return rng.choice(np.flatnonzero(~ring.deleted[: ring.filled]), count)
+    slots = (rng.random(count) * ring.filled).astype(np.int64)
+    while ring.holes and (again := np.flatnonzero(ring.deleted[slots])).size:
+        slots[again] = rng.integers(ring.filled, size=again.size)
+    return slots
+
+
+def transitions(ring: Ring, slots: np.ndarray, nstep: int, gamma: float, ignore_done: bool) -> dict[str, Tree]:
+    """Return the rows in `slots`, each stretched over up to `nstep` steps, with `discount` and `index`."""
+    discount = np.empty(len(slots), np.float32)
+    discount.fill(gamma)
+    if nstep == 1:
+        rows = take(ring.columns, slots)
+    else:
+        last, reward = _follow(ring, slots, nstep, gamma, discount)
+        rows = {
+            name: reward if name == "reward" else take(column, last if name in _FROM_LAST_ROW else slots)
+            for name, column in ring.columns.items()
+        }
+    if not ignore_done and "terminated" in rows:
+        discount[rows["terminated"]] = 0.0
+    rows["discount"], rows["index"] = discount, ring.ids_of(slots)
+    return rows
+
+
+def _follow(
+    ring: Ring, slots: np.ndarray, nstep: int, gamma: float, discount: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each window's last slot and its discounted reward, and lower `discount` for each step taken."""
+    if "reward" not in ring.columns:
+        raise ValueError(f"nstep={nstep} sums rewards, but the buffer has no column 'reward'. Push one, or use 1.")
+    rewards, successor = ring.columns["reward"], ring.links.successor
+    last, reward = slots, rewards.take(slots)
+    for step in range(2, nstep + 1):
+        following = successor.take(last).astype(np.int64)
+        if ring.holes:
+            following = np.where(ring.deleted[following], last, following)
+        moved = following != last
+        np.putmask(reward, moved, reward + discount * rewards.take(following))
+        discount[moved] = gamma**step
+        last = following
+    return last, reward
