@@ -1,9 +1,12 @@
 """The config tree. Each policy extends `PolicyConfig` in its own file."""
 
 import math
-from typing import Annotated, Any, Literal
+import os
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+FORMAT_VERSION = 1
 
 
 def _refuse_bool(value: Any) -> Any:
@@ -12,6 +15,31 @@ def _refuse_bool(value: Any) -> Any:
     return value
 
 
+def _refuse_nan(value: float) -> float:
+    if math.isnan(value):
+        raise ValueError("Input should be a number")
+    return value
+
+
+def _check_folder_name(name: str) -> str:
+    if not name.strip() or any(character < " " for character in name):
+        raise ValueError("Input should be the name of a folder, without control characters")
+    return os.path.expanduser(name)  # noqa: PTH111 (pathlib would also respell the rest of the name)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _over(default: Any, value: Any) -> Any:
+    """Keep what a default section sets, such as `ReplayConfig(alpha=0.5)`, under a section that is given in part."""
+    if not isinstance(default, Section) or not isinstance(value, dict):
+        return value
+    preset = {name: getattr(default, name) for name in default.model_fields_set}
+    return preset | {name: _over(preset.get(name), item) for name, item in dict.items(value)}
+
+
+ModuleNames = Annotated[list[str], BeforeValidator(_listed)]
 Whole = Annotated[int, BeforeValidator(_refuse_bool), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_refuse_bool), Field(ge=1)]
 Number = Annotated[float, BeforeValidator(_refuse_bool), Field(allow_inf_nan=False)]
@@ -24,6 +52,23 @@ class Section(BaseModel):
     """A part of the config. Unknown keys are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=(), defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_sections(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        filled = dict(given)
+        for name, field in cls.model_fields.items():
+            if name not in filled:
+                continue
+            is_container = isinstance(field.default, Section) or field.default_factory in (dict, list)
+            # YAML reads a heading with nothing under it as null.
+            if filled[name] is None and is_container and type(None) not in get_args(field.annotation):
+                del filled[name]
+            else:
+                filled[name] = _over(field.default, filled[name])
+        return filled
 
 
 class Schedule(Section):
@@ -62,7 +107,7 @@ class EnvConfig(Section):
     """Keyword arguments for the env."""
     type: str | None = None
     """A name in ENV_REGISTRY. That class is built from this section, which may then hold its own keys."""
-    import_names: list[str] = Field(default_factory=list)
+    import_names: ModuleNames = Field(default_factory=list)
     """Modules to import first, because they register the env."""
     collector_env_num: Count = 1
     evaluator_env_num: Count = 1
@@ -70,9 +115,17 @@ class EnvConfig(Section):
     """Episodes in each evaluation; 0 turns evaluation off."""
     max_eval_episode_steps: Count = 10_000
     """Steps after which evaluation cuts an episode of an env that declares no time limit."""
-    stop_value: Annotated[float, BeforeValidator(_refuse_bool)] = 1e10
+    stop_value: Annotated[float, BeforeValidator(_refuse_bool), AfterValidator(_refuse_nan)] = 1e10
     """The mean evaluation return at which the run stops."""
     manager: ManagerConfig = ManagerConfig()
+
+
+class WrapperConfig(Section):
+    """What `DingEnvWrapper` reads from the env section. Each appears in a compiled config only if it was given."""
+
+    act_scale: bool = False
+    rew_clip: bool = False
+    env_wrapper: Any = "default"
 
 
 class LearnConfig(Section):
@@ -120,7 +173,7 @@ class ReplayConfig(Section):
 class PolicyConfig(Section):
     type: str | None = None
     """A name in POLICY_REGISTRY, or an import path."""
-    import_names: list[str] = Field(default_factory=list)
+    import_names: ModuleNames = Field(default_factory=list)
     """Modules to import first, because they register the policy or its model."""
     cuda: bool = False
     """Train on the GPU if there is one."""
@@ -178,11 +231,17 @@ class MiddlewareEntry(Section):
     after: str | None = None
     before: str | None = None
 
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if self.after is not None and self.before is not None:
+            raise ValueError("it has both `after` and `before`. Keep one")
+        return self
+
 
 class RunConfig(Section):
     version: Literal[1] = 1
     """The format of this config."""
-    exp_name: Annotated[str, Field(min_length=1)] = "default_experiment"
+    exp_name: Annotated[str, AfterValidator(_check_folder_name)] = "default_experiment"
     """The run's folder."""
     seed: Annotated[Whole, Field(lt=2**63)] = 0
     max_env_step: Count | None = None

@@ -1,0 +1,111 @@
+"""From a source's settings and the overrides to one complete, valid tree."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ding_like.config import di_engine
+from ding_like.config.classes import find_env, find_model, find_policy, own_imports
+from ding_like.config.env_section import check_env, class_defaults
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.keywords import keyword_parameters
+from ding_like.config.model_section import complete_model
+from ding_like.config.overrides import parse_overrides
+from ding_like.config.problems import Problems
+from ding_like.config.saving import refuse_markers
+from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RunConfig, Schedule, Section
+from ding_like.config.sections import validate_section
+from ding_like.config.sources import Given
+from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, merge, put
+from ding_like.config.validate import check_policy, stock_model
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import ENV_TOOLS
+
+
+def assemble(given: Given, overrides: Sequence[str], problems: Problems) -> ConfigTree:
+    """Return the compiled config, or raise one `ConfigError` with all its problems and those already in `problems`."""
+    base = given.main
+    _check_version(base.get("version"))
+    # The classes that the config names decide which keys it has, and so how the rest is read.
+    preview = merge(base, _read_overrides(overrides, SchemaKeys(), problems))
+    refuse_markers(preview)
+    policy_class = model_class = env_class = None
+    has_classes = False
+    with problems.gather():
+        policy_class = find_policy(preview)
+        model_class = stock_model(policy_class, preview) or find_model(preview)
+        has_classes = True
+    with problems.gather():
+        env_class = find_env(preview)
+    schema = policy_class.Config if policy_class else PolicyConfig
+    keys = SchemaKeys(schema, keyword_parameters(model_class)[0])
+
+    # A user's own class may read any key of its section.
+    keep = [] if has_classes and stock_model(policy_class, preview) else ["policy.model"]
+    keep += ["env"] if env_class and not getattr(env_class, "__module__", "").startswith("dizoo.") else []
+    declared = class_defaults(env_class)
+    defaults, layer = {"env": copy_tree(declared)}, _read_overrides(overrides, keys, problems)
+    di_engine.gather_types(defaults, {}, problems)
+    # Without the algorithm's schema there is no telling which of the policy's keys are DI-engine's.
+    noted = problems if policy_class else Problems()
+    dropped = [name for part in (defaults, base, layer) for name in di_engine.translate(part, keys, noted, keep)]
+    with problems.gather():
+        _open_schedules(base, layer, schema, keys)
+    tree = merge(defaults, merge(base, layer))
+
+    top = {name: value for name, value in tree.items() if name not in ("env", "policy")}
+    run = validate_section(RunConfig, top, (), keys, problems)
+    env = check_env({} if tree.get("env") is None else tree["env"], declared, keys, problems)
+    policy = check_policy(schema, tree, keys, problems) if policy_class else None
+    if policy is not None and top.get("max_env_step") is None:
+        for key in _open_ended_schedules(policy, ("policy",)):
+            problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or max_env_step.")
+
+    spaces: tuple[Any, ...] = ()
+    if env is not None:
+        env["import_names"] = own_imports(env["import_names"])
+        if env_class or (env["env_id"] is not None and env["type"] is None):
+            with problems.gather():
+                spaces = tuple(ENV_TOOLS.get("probe_spaces")(ConfigTree(copy_tree(env))))
+    model = lookup(tree, ("policy", "model"), None) if policy is None else policy.model
+    if has_classes and isinstance(model, dict | None):
+        with problems.gather():
+            model = complete_model(model or {}, policy_class, model_class, spaces, keys)
+    problems.raise_any()
+
+    assert run is not None and policy is not None
+    section = copy_tree(policy, keep_tuples=False) | {"model": model, "import_names": own_imports(policy.import_names)}
+    cfg = copy_tree(run) | {"env": env, "policy": section}
+    if "exp_name" not in tree and given.name is not None:
+        cfg["exp_name"] = f"runs/{given.name}_seed{run.seed}"
+    di_engine.announce(dropped)
+    return ConfigTree(cfg)
+
+
+def _check_version(version: Any) -> None:
+    if isinstance(version, int | float) and version > FORMAT_VERSION:
+        raise ConfigError(
+            f"The config has format version {version}; this release reads up to {FORMAT_VERSION}. Upgrade ding_like."
+        )
+
+
+def _read_overrides(overrides: Sequence[str], keys: SchemaKeys, problems: Problems) -> dict[str, Any]:
+    layer = parse_overrides(overrides, keys.text)
+    di_engine.gather_types(layer, {}, problems)
+    return layer
+
+
+def _open_schedules(base: dict[str, Any], layer: dict[str, Any], schema: type[Section], keys: SchemaKeys) -> None:
+    """Let `rate.end=0` reach into a constant rate: that is a schedule which starts and ends at the same value."""
+    defaults = {"policy": copy_tree(schema.model_construct())}
+    for key in keys.schedules:
+        constant = lookup(base, key, lookup(defaults, key))
+        if isinstance(lookup(layer, key), dict) and isinstance(constant, int | float):
+            put(base, key, {"start": constant, "end": constant})
+
+
+def _open_ended_schedules(section: Section, where: Key) -> Iterator[Key]:
+    if isinstance(section, Schedule) and section.decay is None:
+        yield where
+    for name, value in section:
+        if isinstance(value, Section):
+            yield from _open_ended_schedules(value, (*where, name))

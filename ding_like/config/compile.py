@@ -1,0 +1,79 @@
+"""The two ways to a complete config: `load_config`, and DI-engine's `compile_config`, which also makes the folder."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from easydict import EasyDict
+
+from ding_like.config import di_engine
+from ding_like.config.assemble import assemble
+from ding_like.config.classes import name_for
+from ding_like.config.folder import claim_folder
+from ding_like.config.problems import Problems
+from ding_like.config.saving import save_config
+from ding_like.config.sources import Source, open_source
+from ding_like.config.tree import copy_tree, lookup, put
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
+
+
+def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
+    """Return the complete, validated config. Nothing is written, and nothing is shared with `source`.
+
+    Args:
+        source: A .yaml, .json, .toml or .py file; a shipped config's or an algorithm's name; a mapping; or the pair
+            `(main_config, create_config)`.
+        overrides: Settings such as "policy.learn.batch_size=32", whose values are read as YAML.
+    """
+    return compile_config(source, save_cfg=False, overrides=overrides)
+
+
+def compile_config(
+    cfg: Source,
+    env_manager: type | None = None,
+    policy: type | None = None,
+    learner: Any = None,
+    collector: Any = None,
+    evaluator: Any = None,
+    buffer: Any = None,
+    env: type | None = None,
+    reward_model: Any = None,
+    world_model: Any = None,
+    seed: int | None = None,
+    auto: bool = False,
+    create_cfg: Mapping[str, Any] | None = None,
+    save_cfg: bool = True,
+    save_path: str = "config.yaml",
+    renew_dir: bool = True,
+    *,
+    overrides: Iterable[str] = (),
+) -> EasyDict:
+    """Return what `load_config` would, after creating the run's folder and saving the config in it.
+
+    Args:
+        env_manager, policy, env: Classes, in place of the types that the config names.
+        learner, collector, evaluator, buffer, auto: Accepted from DI-engine's scripts. They add no settings here.
+        seed: Replaces the config's own seed; `overrides` replace both.
+        save_cfg: False touches no folder, and neither does `runtime.resume`.
+        save_path: The saved file's name in the folder. A name that is not YAML's stands for config.yaml.
+        renew_dir: If the folder is in use, take a new, time-stamped one. Otherwise an earlier run is an error.
+    """
+    if reward_model is not None or world_model is not None:
+        raise ConfigError("compile_config knows no reward or world models. Leave that argument out.")
+    given, problems = open_source(cfg, create_cfg), Problems()
+    di_engine.gather_types(given.main, given.create, problems)
+    for name, chosen, registry in (("policy", policy, POLICY_REGISTRY), ("env", env, ENV_REGISTRY)):
+        if chosen is not None:
+            put(given.main, (name, "type"), name_for(chosen, registry, name, lookup(given.main, (name, "type"), None)))
+    if env_manager is not None:
+        in_workers = any("Subprocess" in parent.__name__ for parent in getattr(env_manager, "__mro__", ()))
+        put(given.main, ("env", "manager", "type"), "subprocess" if in_workers else "base")
+    if seed is not None:
+        given.main["seed"] = copy_tree(seed)
+    compiled = assemble(given, [overrides] if isinstance(overrides, str) else list(overrides), problems)
+    if save_cfg and not compiled.runtime.resume:
+        compiled.exp_name = claim_folder(compiled.exp_name, renew_dir)
+        is_yaml = Path(save_path).suffix in (".yaml", ".yml")
+        save_config(compiled, Path(compiled.exp_name, save_path if is_yaml else "config.yaml"))
+    return compiled

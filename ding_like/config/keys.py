@@ -1,0 +1,114 @@
+"""Which keys a config has, and the nearest one to a key that it has not."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+
+from ding_like.config.schema import PolicyConfig, RunConfig, Schedule, WrapperConfig
+from ding_like.config.tree import Key, dotted
+
+# Stable-Baselines3's names, and common short ones, with ours. The first that the algorithm has is offered.
+_OTHER_NAMES = {
+    "gamma": ("discount_factor",),
+    "lr": ("learning_rate", "learning_rate_policy"),
+    "learning_rate": ("learning_rate_policy",),
+    "total_timesteps": ("max_env_step",),
+    "n_timesteps": ("max_env_step",),
+    "n_envs": ("collector_env_num",),
+    "num_envs": ("collector_env_num",),
+    "n_steps": ("n_sample",),
+    "train_freq": ("n_sample",),
+    "n_epochs": ("epoch_per_collect",),
+    "gradient_steps": ("update_per_collect",),
+    "buffer_size": ("replay_buffer_size",),
+    "learning_starts": ("random_collect_size",),
+    "target_update_interval": ("target_update_freq",),
+    "tau": ("target_theta",),
+    "clip_range": ("clip_ratio",),
+    "ent_coef": ("entropy_weight", "alpha"),
+    "vf_coef": ("value_weight",),
+    "max_grad_norm": ("grad_clip_value",),
+    "normalize_advantage": ("adv_norm",),
+    "normalize": ("obs_norm",),
+    "exploration_initial_eps": ("eps",),
+    "exploration_final_eps": ("eps",),
+    "exploration_fraction": ("eps",),
+    "n_eval_episodes": ("n_evaluator_episode",),
+    "net_arch": ("encoder_hidden_size_list",),
+    "policy_kwargs": ("model",),
+    "env_kwargs": ("kwargs",),
+    "device": ("cuda",),
+}
+
+
+class SchemaKeys:
+    """The keys of a whole config whose policy section follows `policy_schema`. List positions are left out of keys."""
+
+    def __init__(self, policy_schema: type[BaseModel] = PolicyConfig, model_keywords: Iterable[str] = ()) -> None:
+        fields = {key: kinds for key, kinds in _fields(RunConfig, ()) if key[0] != "policy" or len(key) == 1}
+        fields |= _fields(WrapperConfig, ("env",))
+        fields |= _fields(policy_schema, ("policy",))
+        self.all = [*fields, *(("policy", "model", name) for name in model_keywords)]
+        self.text = {key for key, kinds in fields.items() if kinds - {NoneType} == {str}}
+        self.text.add(("policy", "model", "type"))
+        self.schedules = [key for key, kinds in fields.items() if Schedule in kinds and float in kinds]
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self.all
+
+    def beside(self, key: Key) -> list[str]:
+        """Return the names in the section that holds `key`."""
+        section = tuple(part for part in key[:-1] if not isinstance(part, int))
+        return [known[-1] for known in self.all if known[:-1] == section]
+
+    def hint(self, key: Key) -> str:
+        """Return a sentence, with a leading space, about what the unknown `key` should be."""
+        name, siblings = str(key[-1])[:100], self.beside(key)
+        if "." in name:
+            return " In a file, write each part of a dotted key as a section of its own."
+        if "middleware" not in key[:1]:
+            for ours in (name, *_OTHER_NAMES.get(name, ())):
+                if homes := [f"'{dotted(known)}'" for known in self._outside_lists() if known[-1] == ours]:
+                    return f" Did you mean {' or '.join(homes[:3])}?"
+        # A near name in the same section is likelier than an equally near one elsewhere.
+        scores = {(*key[:-1], sibling): _likeness(name, sibling) + 0.15 for sibling in siblings}
+        scores = {known: _likeness(name, known[-1]) for known in self._outside_lists()} | scores
+        nearest = max(scores, key=scores.__getitem__)
+        if scores[nearest] >= 0.78:
+            return f" Did you mean '{dotted(nearest)}'?"
+        return f" Choose from: {', '.join(siblings)}." if siblings else ""
+
+    def _outside_lists(self) -> list[Key]:
+        return [key for key in self.all if key[0] != "middleware" or len(key) == 1]
+
+
+def _likeness(typed: str, known: str) -> float:
+    return difflib.SequenceMatcher(None, typed.lower(), known.lower()).ratio()
+
+
+def _fields(schema: type[BaseModel], where: Key, within: tuple[type, ...] = ()) -> Iterator[tuple[Key, set[Any]]]:
+    for name, field in schema.model_fields.items():
+        kinds = set(_kinds(field.annotation))
+        yield (*where, name), kinds
+        for kind in kinds:
+            if isinstance(kind, type) and issubclass(kind, BaseModel) and kind not in within:
+                yield from _fields(kind, (*where, name), (*within, kind))
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    """Yield the types that an annotation allows; for a list, `list` and those of its entries."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        yield from _kinds(parts[0])
+    elif origin is Literal:
+        yield from map(type, parts)
+    elif origin in (Union, UnionType, list):
+        if origin is list:
+            yield list
+        for part in parts:
+            yield from _kinds(part)
+    else:
+        yield origin or annotation

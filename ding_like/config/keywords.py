@@ -1,0 +1,149 @@
+"""Checking keyword arguments from a config against the signature that will receive them."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from ding_like.config.problems import Problems, show
+from ding_like.config.tree import entries
+from ding_like.utils.errors import did_you_mean
+
+_SIMPLE = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
+
+
+class _Misfit(Exception):
+    """Says what the value should be."""
+
+
+class _OutOfRange(_Misfit):
+    """The value has the right type, so the other members of a union are beside the point."""
+
+
+def keyword_parameters(fn: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
+    """Return the parameters of `fn` that can be given by name, and whether it takes any other name too."""
+    try:
+        parameters = inspect.signature(fn).parameters.values()
+    except (TypeError, ValueError):  # Some built-in and compiled callables have no signature.
+        return {}, True
+    named = {each.name: each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+    return named, any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def check_keywords(
+    fn: Callable[..., Any], keywords: Mapping[str, Any], where: str, supplied: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Return `keywords` for `fn`, with whole floats as ints where it wants ints, or raise a `ConfigError`.
+
+    Args:
+        where: The config key that holds the keywords, for messages.
+        supplied: Parameters that the caller will fill, and which may therefore be missing.
+    """
+    parameters, takes_any = keyword_parameters(fn)
+    owner = getattr(fn, "__name__", type(fn).__name__)
+    problems = Problems()
+    checked = dict(entries(keywords))
+    for name, value in checked.items():
+        if name in parameters:
+            # `size: int = None` is common, and says that None is allowed.
+            if value is parameters[name].default:
+                continue
+            try:
+                checked[name] = _fit(value, _annotation(fn, parameters[name]))
+            except _Misfit as misfit:
+                problems.add(f"{where}.{name} should be {misfit}, but is {show(value)}.")
+        elif not takes_any or not isinstance(name, str):
+            problems.add(f"Unknown key '{where}.{name}': {owner} does not take it.{did_you_mean(name, parameters)}")
+    present = {*checked, *supplied}
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in present:
+            problems.add(f"{where}.{name} is missing: {owner} needs it.")
+    problems.raise_any()
+    return checked
+
+
+def _annotation(fn: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """Resolve one annotation by itself, so that another's name under TYPE_CHECKING does not hide it."""
+    function = inspect.unwrap(inspect.getattr_static(fn, "__init__") if isinstance(fn, type) else fn)
+    module = sys.modules.get(getattr(fn, "__module__", ""))
+    names = getattr(function, "__globals__", vars(module) if module else {})
+    holder: Any = SimpleNamespace(__annotations__={"value": parameter.annotation})
+    try:
+        return get_type_hints(holder, names, include_extras=True)["value"]
+    except Exception:  # An annotation may be any expression.
+        return Any
+
+
+def _fit(value: Any, annotation: Any) -> Any:
+    """Return `value` as `annotation` wants it. Live objects and annotations that are not simple always pass."""
+    origin, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if not isinstance(value, int | float | str | list | tuple | dict | NoneType):
+        return value
+    if origin is Annotated:
+        return _within_bounds(_fit(value, parts[0]), annotation)
+    if origin is Union or origin is UnionType:
+        return _fit_any(value, parts)
+    if origin is Literal:
+        for option in parts:
+            if option == value and isinstance(option, bool) == isinstance(value, bool):
+                return option
+        raise _Misfit(" or ".join(map(repr, parts)))
+    if not isinstance(origin, type):
+        return value
+    if origin in (list, tuple, Sequence):
+        return _fit_sequence(value, origin, parts)
+    if origin in (dict, Mapping) and not isinstance(value, dict):
+        raise _Misfit("a mapping")
+    if origin is int and isinstance(value, float) and value.is_integer():
+        return int(value)
+    if origin in _SIMPLE:
+        fits = isinstance(value, (int | float) if origin is float else origin)
+        if not fits or (isinstance(value, bool) and origin is not bool):
+            raise _Misfit(_SIMPLE[origin])
+    return value
+
+
+def _fit_any(value: Any, options: tuple[Any, ...]) -> Any:
+    misfits: list[_Misfit] = []
+    for option in sorted(options, key=lambda option: option is not type(value)):
+        try:
+            return _fit(value, option)
+        except _Misfit as misfit:
+            misfits.append(misfit)
+    misfits = [misfit for misfit in misfits if isinstance(misfit, _OutOfRange)] or misfits
+    raise _Misfit(" or ".join(dict.fromkeys(map(str, misfits))))
+
+
+def _fit_sequence(value: Any, origin: type, parts: tuple[Any, ...]) -> Any:
+    if isinstance(value, str) and origin is Sequence and parts in ((), (Any,)):
+        return value
+    if not isinstance(value, list | tuple):
+        raise _Misfit("a list")
+    if origin is not tuple or not parts or parts[-1] is Ellipsis:
+        parts = (parts[0] if parts else Any,) * len(value)
+    if len(parts) != len(value):
+        raise _Misfit(f"a list of {len(parts)} entries")
+    try:
+        items = [_fit(item, part) for item, part in zip(value, parts, strict=True)]
+    except _Misfit as misfit:
+        raise _OutOfRange(f"a list in which each entry is {misfit}") from None
+    if all(new is old for new, old in zip(items, value, strict=True)):
+        return value
+    return tuple(items) if isinstance(value, tuple) else items
+
+
+def _within_bounds(value: Any, annotation: Any) -> Any:
+    try:
+        adapter = TypeAdapter(annotation)
+        adapter.validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        # The type has been judged already, and more leniently: a config has no way to spell most classes.
+        if first["type"] != "is_instance_of":
+            raise _OutOfRange(first["msg"].removeprefix("Value error, ").removeprefix("Input should be ")) from None
+    except Exception:  # pydantic does not know the type, or cannot apply the bounds to it.
+        return value
+    return value

@@ -1,0 +1,57 @@
+"""Checking `policy.model` against the model's constructor, and completing it from the env's spaces."""
+
+from typing import Any
+
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.keywords import check_keywords, keyword_parameters
+from ding_like.config.problems import Problems, show
+from ding_like.config.sections import unknown_key
+from ding_like.config.tree import copy_tree
+from ding_like.utils.errors import ConfigError
+
+_SHAPES = ("obs_shape", "action_shape")
+
+
+def complete_model(
+    model: dict[str, Any], policy_class: Any, model_class: Any, spaces: tuple[Any, ...], keys: SchemaKeys
+) -> dict[str, Any]:
+    """Return the section with its defaults and, given `spaces`, its shapes. Without a class, any keyword passes."""
+    problems = Problems()
+    parameters, takes_any = keyword_parameters(model_class)
+    kind = {} if model.get("type") is None else {"type": model["type"]}
+    # A shape has the form that the policy gives it, whatever a user's annotation says, so it is checked apart.
+    shapes, keywords = {}, {}
+    for name, value in model.items():
+        if name in _SHAPES:
+            with problems.gather():
+                shapes[name] = None if value is None and name == "obs_shape" else _sizes(value, f"policy.model.{name}")
+        elif name != "type" and (takes_any or name in parameters):
+            keywords[name] = value
+        elif name != "type":
+            own = "" if kind else " For a model of your own, set policy.model.type to its import path."
+            problems.add(unknown_key(("policy", "model", name), keys) + own)
+    with problems.gather():
+        keywords = check_keywords(model_class, keywords, "policy.model", supplied=parameters)
+    problems.raise_any()
+
+    complete = policy_class.complete_model_config(kind | shapes | keywords, *spaces)
+    if not takes_any and (refused := [name for name in _SHAPES if name in complete and name not in parameters]):
+        raise ConfigError(
+            f"policy.model.type is {show(model.get('type'))}, which does not take {' or '.join(refused)}. "
+            "A model that a config names is built as Model(obs_shape=..., action_shape=..., **other_keys)."
+        )
+    check_keywords(model_class, keywords, "policy.model", supplied=[*_SHAPES, *complete])
+    return copy_tree(complete, keep_tuples=False)
+
+
+def _sizes(shape: Any, where: str, nested: bool = False) -> Any:
+    if isinstance(shape, dict) and "obs_shape" in where and not nested:
+        return {name: _sizes(part, f"{where}.{name}") for name, part in shape.items()}
+    if isinstance(shape, list | tuple) and not nested:
+        return [_sizes(size, f"{where}.{index}", nested=True) for index, size in enumerate(shape)]
+    if isinstance(shape, bool) or not isinstance(shape, int | float) or not (shape >= 1 and shape % 1 == 0):
+        raise ConfigError(
+            f"{where} should be a size of 1 or more{'' if nested else ', or a list of sizes'}, but is {show(shape)}. "
+            "Leave the key out to take the shape from the env."
+        )
+    return int(shape)

@@ -1,0 +1,153 @@
+"""Reading config files: YAML, JSON, TOML, and DI-engine's Python form."""
+
+import datetime
+import json
+import re
+import sys
+import tomllib
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_LARGE, TOO_MANY
+from ding_like.config.problems import show
+from ding_like.config.tree import ConfigTree, Key, dotted
+from ding_like.config.yaml_text import parse_yaml
+from ding_like.utils.errors import ConfigError, did_you_mean
+
+SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".py")
+# tomllib takes time and memory in the square of a dotted key's length, so such a key must not reach it.
+_DEEP_TOML_KEY = re.compile(
+    rf"""(?:^|[{{,])[ \t]*+\[{{0,2}}(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){{{MAX_DEPTH}}}""",
+    re.MULTILINE,
+)
+
+
+def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """Return a file's main config and its create config, which only the Python form has."""
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ConfigError(f"Cannot tell the format of {path}. End its name with one of {', '.join(SUFFIXES)}.")
+    if suffix == ".py":
+        return read_config(path)
+    text = _read_text(path)
+    if not text.strip():
+        data = None
+    elif suffix in (".json", ".toml"):
+        data = _parse_json_or_toml(text, path)
+    else:
+        data = parse_yaml(text, str(path), SchemaKeys().text)
+    if data is None or data == {}:
+        raise ConfigError(f"{path} is empty. A config needs at least policy.type and env.env_id.")
+    if not isinstance(data, dict):
+        raise ConfigError(f"{path} should hold keys and their values, such as env and policy, but holds {show(data)}.")
+    return data, {}
+
+
+def read_config(path: str | Path) -> tuple[Any, Any]:
+    """Run a Python config file, but not its `__main__` block, and return its `(main_config, create_config)`."""
+    path = Path(path)
+    if path.suffix.lower() != ".py":
+        raise ConfigError(f"read_config reads .py files. For {path}, call load_config.")
+    names = _run(_read_text(path), path)
+    if "main_config" not in names:
+        found = [name for name, value in names.items() if isinstance(value, Mapping) and not name.startswith("_")]
+        example = found[0] if found else "dict(env=..., policy=...)"
+        raise ConfigError(f"{path} defines no main_config. Add the line: main_config = {example}")
+    main, create = names["main_config"], names.get("create_config", {})
+    for name, value in (("main_config", main), ("create_config", create)):
+        if not isinstance(value, Mapping):
+            raise ConfigError(f"{path}: {name} should be a dict, but is {show(value)}.")
+    return ConfigTree(main), ConfigTree(create)
+
+
+def _run(source: str, path: Path) -> dict[str, Any]:
+    module = ModuleType("_ding_like_config_file")
+    module.__file__ = filename = str(path.absolute())
+    # As when the file is run as a script: it may import its neighbours, and dataclasses look up their module.
+    folder = str(path.absolute().parent)
+    sys.path.insert(0, folder)
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
+        problem = str(error)
+        if isinstance(error, SyntaxError) and not lines:
+            lines, problem = [error.lineno or 1], error.msg
+        elif isinstance(error, ModuleNotFoundError) and error.name == "ding":
+            problem += ". Import from ding_like instead"
+        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        raise ConfigError(f"{place}: {type(error).__name__}: {problem}") from error
+    finally:
+        sys.modules.pop(module.__name__, None)
+        if folder in sys.path:
+            sys.path.remove(folder)
+    return vars(module)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        neighbours = (str(file) for file in path.parent.glob("*") if file.suffix in SUFFIXES)
+        raise ConfigError(f"There is no config file {path}.{did_you_mean(path, neighbours)}") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read the config file {path}: {error}.") from None
+    if len(raw) > MAX_BYTES:
+        raise ConfigError(f"{path} {TOO_LARGE}.")
+    try:
+        # Despite its home, this tells UTF-8, 16 and 32 apart for any text that starts with a mark or with ASCII.
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """A JSON object as it was written, with any repeated keys."""
+
+
+def _parse_json_or_toml(text: str, path: Path) -> Any:
+    try:
+        if path.suffix.lower() == ".json":
+            data = json.loads(text, object_pairs_hook=_Pairs)
+        elif _DEEP_TOML_KEY.search(text):
+            raise RecursionError
+        else:
+            data = tomllib.loads(text)
+    except RecursionError:
+        raise ConfigError(f"{path} {TOO_DEEP}.") from None
+    except json.JSONDecodeError as error:
+        rules = "JSON needs double quotes, and allows no comments and no comma before a closing bracket"
+        raise ConfigError(f"{path}, line {error.lineno}: {error.msg}. {rules}.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid {path.suffix[1:].upper()}: {error}.") from None
+    return _within_limits(data, path)
+
+
+def _within_limits(data: Any, path: Path) -> Any:
+    count = 0
+
+    def visit(value: Any, where: Key) -> Any:
+        nonlocal count
+        count += 2 if where and isinstance(where[-1], str) else 1
+        if count > MAX_VALUES or len(where) > MAX_DEPTH:
+            raise ConfigError(f"{path} {TOO_MANY if count > MAX_VALUES else TOO_DEEP}.")
+        if isinstance(value, dict | _Pairs):
+            mapping = {}
+            for name, item in value.items() if isinstance(value, dict) else value:
+                if name in mapping:
+                    raise ConfigError(f"{path}: '{dotted((*where, name))}' is given twice. Keep one.")
+                mapping[name] = visit(item, (*where, name))
+            return mapping
+        if isinstance(value, list):
+            return [visit(item, (*where, index)) for index, item in enumerate(value)]
+        return value.isoformat() if isinstance(value, datetime.date | datetime.time) else value
+
+    return visit(data, ())

@@ -1,0 +1,99 @@
+"""Writing a config as plain data, and as YAML that reads back the same."""
+
+import enum
+import io
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
+from torch import nn
+
+from ding_like.config.limits import MAX_BYTES, MAX_VALUES, TOO_LARGE, TOO_MANY
+from ding_like.config.problems import Problems
+from ding_like.config.tree import copy_tree, dotted, leaves
+from ding_like.config.yaml_text import WORDS
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.storage import atomic_write
+
+_LIVE = "<live object: "
+_SCALARS = (type(None), bool, int, float, str)
+_ACTIVATIONS = (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU, nn.SELU, nn.Sigmoid, nn.Softplus)
+_NO_EFFECT = ("inplace", "training")
+
+
+def to_plain(cfg: Any) -> Any:
+    """Return dicts, lists and scalars. A stock activation becomes its name, and any other live object a marker."""
+    return _plain(copy_tree(cfg))
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, dict) and all(type(name) in _SCALARS for name in value):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, enum.Enum) and isinstance(value, int | str):
+        return value.value
+    for kind in _ACTIVATIONS:
+        if value is kind or (type(value) is kind and _options(value) == _options(kind())):
+            return kind.__name__.lower()
+    return f"{_LIVE}{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+
+def _options(activation: nn.Module) -> dict[str, Any]:
+    return {name: value for name, value in vars(activation).items() if name[0] != "_" and name not in _NO_EFFECT}
+
+
+def refuse_markers(tree: dict[str, Any]) -> None:
+    """Refuse a tree that still holds what `to_plain` wrote in place of a live object."""
+    problems = Problems()
+    for key, value in leaves(tree):
+        if isinstance(value, str) and value.startswith(_LIVE):
+            problems.add(
+                f"This run was made by a script with a live object at {dotted(key)} ({value[len(_LIVE) : -1]}), "
+                "which a file cannot hold. Override that key, or go through the script."
+            )
+    problems.raise_any()
+
+
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> Any:
+        # ruamel would leave `no` and `None` bare, and our reader takes those for values.
+        is_word = re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII) and text not in WORDS
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_word else '"')
+
+    def represent_items(self, items: list[Any]) -> Any:
+        is_flat = all(type(item) in _SCALARS for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_flat)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(list, _Representer.represent_items)
+
+
+def save_config(cfg: Mapping[str, Any], path: str | Path) -> None:
+    """Write `cfg` as YAML, whole or not at all."""
+    if Path(path).suffix.lower() not in (".yaml", ".yml"):
+        raise ConfigError(f"Configs are saved as YAML, so end the name {path} with .yaml.")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
+    yaml.default_flow_style, yaml.width = False, 2**30
+    yaml.representer.sort_base_mapping_type_on_output = False
+    plain, text = to_plain(cfg), io.BytesIO()
+    yaml.dump(plain, text)
+    if text.tell() > MAX_BYTES or _count(plain) > MAX_VALUES:
+        reason = TOO_LARGE if text.tell() > MAX_BYTES else TOO_MANY
+        logging.getLogger("ding_like").warning("%s is saved, but cannot be loaded: it %s.", path, reason)
+    with atomic_write(path) as file:
+        file.write(text.getvalue())
+
+
+def _count(value: Any) -> int:
+    if isinstance(value, dict):
+        return 1 + len(value) + sum(map(_count, value.values()))
+    return 1 + sum(map(_count, value)) if isinstance(value, list) else 1

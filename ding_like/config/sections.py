@@ -1,0 +1,73 @@
+"""Validating one section with pydantic, and wording its errors in the user's own keys."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.problems import MAX_SHOWN, Problems, show
+from ding_like.config.tree import Key, dotted
+
+S = TypeVar("S", bound=BaseModel)
+
+_EXPECTED = {
+    "model_type": "a section of keys and values",
+    "dict_type": "a section of keys and values",
+    "list_type": "a list",
+    "string_type": "text",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "a whole number"),
+    "int_parsing_size": "a whole number below 9e18",
+    **dict.fromkeys(("float_type", "float_parsing"), "a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
+}
+
+
+def validate_section(schema: type[S], data: Any, where: Key, keys: SchemaKeys, problems: Problems) -> S | None:
+    """Return `data` as `schema`, or None after noting one problem for each key at fault."""
+    try:
+        return schema.model_validate(data)
+    except ValidationError as error:
+        by_key: dict[Key, Any] = {}
+        # Each member of a union reports an error. The member of the wrong kind has the least to say.
+        for detail in sorted(error.errors(), key=lambda detail: detail["type"].endswith("_type")):
+            by_key.setdefault((*where, *_real_key(detail, data)), detail)
+        parents = {key[:depth] for key in by_key for depth in range(len(key))}
+        for number, (key, detail) in enumerate(item for item in by_key.items() if item[0] not in parents):
+            problems.add(_describe(key, detail, keys) if number < MAX_SHOWN else f"{dotted(key)} is invalid.")
+        return None
+
+
+def unknown_key(key: Key, keys: SchemaKeys) -> str:
+    message = f"Unknown key '{dotted(key)}'.{keys.hint(key)}"
+    if key[:-1] == ("env",):
+        message += " The env's own arguments go under env.kwargs."
+    return message
+
+
+def _real_key(detail: Any, data: Any) -> Key:
+    """pydantic's location also names the members of unions; keep the parts that are in the data."""
+    key = []
+    for position, part in enumerate(detail["loc"], 1):
+        is_entry = isinstance(data, list | tuple) and isinstance(part, int) and part < len(data)
+        if is_entry or (isinstance(data, dict) and part in data):
+            key.append(part)
+            data = data[part]
+        elif position == len(detail["loc"]) and detail["type"] in ("missing", "invalid_key"):
+            key.append(part)
+    return tuple(key)
+
+
+def _describe(key: Key, detail: Any, keys: SchemaKeys) -> str:
+    kind, text = detail["type"], detail["msg"].removeprefix("Value error, ")
+    if kind == "invalid_key" or detail["loc"][-1:] == ("[key]",):
+        return f"The key {show(detail['input'])} in '{dotted(key[:-1]) or 'the config'}' should be a name."
+    if kind == "extra_forbidden":
+        return unknown_key(key, keys)
+    if kind == "missing":
+        return f"{dotted(key)} is missing. Add it."
+    if kind not in _EXPECTED and not text.startswith("Input should be "):
+        return f"{dotted(key)}: {text.rstrip('.')}."
+    expected = _EXPECTED.get(kind) or text.removeprefix("Input should be ")
+    if key in keys.schedules and kind in _EXPECTED:
+        expected = "a number, or a schedule such as {start: 1e-3, end: 0}"
+    return f"{dotted(key)} should be {expected}, but is {show(detail['input'])}."

@@ -1,0 +1,132 @@
+"""Nested settings: copying, merging, and the EasyDict that scripts get."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from easydict import EasyDict
+
+from ding_like.config.limits import MAX_DEPTH, TOO_DEEP
+from ding_like.config.schema import Section
+from ding_like.utils.errors import ConfigError
+
+Key = tuple[Any, ...]
+"""The way to a setting, such as ("policy", "learn", "batch_size")."""
+
+ABSENT: Any = object()
+_DICT_MEMBERS = frozenset(dir(EasyDict))
+
+
+class ConfigTree(EasyDict):
+    """An EasyDict whose methods survive keys such as `items`. Such a key is reached as `tree["items"]` only."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(value) is dict:
+            value = ConfigTree(value)
+        if key in _DICT_MEMBERS:
+            dict.__setitem__(self, key, value)
+        else:
+            super().__setitem__(key, value)
+
+    __setattr__ = __setitem__
+
+
+def dotted(key: Key) -> str:
+    return ".".join(str(part)[:100] for part in key)
+
+
+def entries(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """Return a mapping's items, even from an EasyDict in which a key hides that method."""
+    return list(dict.items(mapping) if isinstance(mapping, EasyDict) else mapping.items())
+
+
+def copy_tree(value: Any, *, copy_objects: bool = False, keep_tuples: bool = True, where: Key = ()) -> Any:
+    """Return new dicts and lists, with NumPy scalars as numbers, paths as text and schema sections as dicts."""
+    if len(where) > MAX_DEPTH:
+        raise ConfigError(f"'{dotted(where[:4])}' {TOO_DEEP}.")
+
+    def branch(name: Any, item: Any) -> Any:
+        return copy_tree(item, copy_objects=copy_objects, keep_tuples=keep_tuples, where=(*where, name))
+
+    if isinstance(value, Section):
+        value = {name: item for name, item in value}  # noqa: C416 (dict() would take a field named `keys` for a method)
+    if isinstance(value, Mapping):
+        return {_scalar(name): branch(name, item) for name, item in entries(value)}
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):  # A named tuple is an object.
+        items = [branch(index, item) for index, item in enumerate(value)]
+        return tuple(items) if keep_tuples and isinstance(value, tuple) else items
+    value = _scalar(value)
+    if copy_objects:
+        try:
+            return copy.deepcopy(value)
+        except Exception:  # A lock or an open file has no copy, and only the original is of use.
+            return value
+    return value
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def leaves(value: Any, where: Key = ()) -> Iterator[tuple[Key, Any]]:
+    if isinstance(value, dict | list | tuple):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*where, name))
+    else:
+        yield where, value
+
+
+def lookup(tree: Any, key: Key, default: Any = ABSENT) -> Any:
+    for part in key:
+        if not isinstance(tree, dict) or part not in tree:
+            return default
+        tree = tree[part]
+    return tree
+
+
+def take(tree: dict[Any, Any], key: Key) -> Any:
+    """Remove and return a setting, or `ABSENT`. Sections that this leaves empty go too."""
+    parent = lookup(tree, key[:-1])
+    if not isinstance(parent, dict) or key[-1] not in parent:
+        return ABSENT
+    value = parent.pop(key[-1])
+    if not parent and len(key) > 1:
+        take(tree, key[:-1])
+    return value
+
+
+def put(tree: dict[Any, Any], key: Key, value: Any) -> None:
+    """Set a setting, adding the sections on the way to it."""
+    for depth, part in enumerate(key[:-1], 1):
+        if tree.get(part) is None:
+            tree[part] = {}
+        tree = tree[part]
+        if not isinstance(tree, dict):
+            raise ConfigError(f"{dotted(key[:depth])} should be a section of keys and values.")
+    tree[key[-1]] = value
+
+
+def merge(base: Any, layer: Any, where: Key = ()) -> Any:
+    """Return `layer` over `base`. Mappings merge key by key, `{}` empties one, and numbers reach into a list."""
+    if not isinstance(layer, dict) or (where and not layer):
+        return layer
+    if isinstance(base, list | tuple) and all(isinstance(name, str) and name.isdecimal() for name in layer):
+        items = dict(enumerate(base))
+        if beyond := layer.keys() - map(str, items):
+            raise ConfigError(
+                f"There is no {dotted((*where, min(beyond)))}: the list has {len(base)} entries, counted from 0."
+            )
+        return list(merge(items, layer, where).values())
+    if not isinstance(base, dict):
+        return layer
+    merged = dict(base)
+    # An override spells every key as text.
+    numbered = {str(name): name for name in base if isinstance(name, int)}
+    for name, item in layer.items():
+        name = name if name in base else numbered.get(name, name)
+        merged[name] = merge(base.get(name), item, (*where, name))
+    return merged

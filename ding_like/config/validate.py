@@ -1,0 +1,71 @@
+"""Validating the policy section, whose schema the algorithm chooses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ding_like.config import di_engine
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.keywords import keyword_parameters
+from ding_like.config.problems import Problems, show
+from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Section
+from ding_like.config.sections import validate_section
+from ding_like.config.tree import copy_tree, lookup
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import MODEL_REGISTRY
+
+
+def validate_policy(policy_class: Any, cfg: Mapping[str, Any] | PolicyConfig) -> PolicyConfig:
+    """Return a policy section, partial or compiled, in our spelling or DI-engine's, as `policy_class.Config`."""
+    if not isinstance(cfg, Mapping | Section):
+        raise ConfigError(f"policy should be a section of keys and values, but is {show(cfg)}.")
+    tree, problems = {"policy": copy_tree(cfg, where=("policy",))}, Problems()
+    if "policy" in tree["policy"]:
+        raise ConfigError(f"{policy_class.__name__} was given the whole config. Give it cfg.policy.")
+    di_engine.gather_types(tree, {}, problems)
+    stock = stock_model(policy_class, tree)
+    keys = SchemaKeys(policy_class.Config, keyword_parameters(stock)[0] if stock else ())
+    dropped = di_engine.translate(tree, keys, problems, keep=() if stock else ["policy.model"])
+    settings = check_policy(policy_class.Config, tree, keys, problems)
+    problems.raise_any()
+    assert settings is not None
+    # A policy knows no env, so what was translated into that section has no effect.
+    di_engine.announce(dropped + [f"env.{name} (in the policy section)" for name in tree.get("env", ())])
+    return settings
+
+
+def stock_model(policy_class: Any, tree: dict[str, Any]) -> Any:
+    """Return the policy's default model class, or None if it has none or the config names another."""
+    default = getattr(policy_class, "default_model", None)
+    if default is None or lookup(tree, ("policy", "model", "type"), None) not in (None, default):
+        return None
+    return MODEL_REGISTRY.resolve(default)
+
+
+def check_policy(
+    schema: type[PolicyConfig], tree: dict[str, Any], keys: SchemaKeys, problems: Problems
+) -> PolicyConfig | None:
+    """Validate the policy section of a translated tree. Return None if it does not fit `schema`."""
+    given = di_engine.take_lr_scheduler(tree, keys)
+    section = tree.get("policy", {})
+    settings = validate_section(schema, section, ("policy",), keys, problems)
+    if given is not None:
+        scheduler = validate_section(di_engine.LrScheduler, given, di_engine.LR_SCHEDULER, keys, problems)
+        if settings is not None and scheduler is not None:
+            with problems.gather():
+                complete = {"policy": copy_tree(settings)}
+                di_engine.apply_lr_scheduler(complete, scheduler)
+                settings = validate_section(schema, complete["policy"], ("policy",), keys, problems)
+    if isinstance(settings, OffPolicyConfig):
+        _check_replay(settings, problems)
+    return settings
+
+
+def _check_replay(settings: OffPolicyConfig, problems: Problems) -> None:
+    if settings.priority_IS_weight and not settings.priority:
+        problems.add("policy.priority_IS_weight is true, but policy.priority is false. Turn both on, or both off.")
+    batch_size, buffer_size = settings.learn.batch_size, settings.other.replay_buffer.replay_buffer_size
+    if batch_size > buffer_size:
+        problems.add(
+            f"policy.learn.batch_size is {batch_size}, but policy.other.replay_buffer.replay_buffer_size is only "
+            f"{buffer_size}, so no batch could be drawn. Lower the first, or raise the second."
+        )
