@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +19,8 @@ class Replay:
     """The column half of `DequeBuffer`."""
 
     def __init__(self, size: int, sliced: bool = False) -> None:
-        if isinstance(size, bool) or not isinstance(size, Real) or not (size >= 1 and size % 1 == 0):
+        is_number = isinstance(size, int | float | np.integer) and not isinstance(size, bool)
+        if not (is_number and size >= 1 and size % 1 == 0):
             raise ConfigError(f"replay_buffer_size must be a whole number of transitions, 1 or more, not {size!r}.")
         self.size, self.sliced = int(size), sliced
         self._ring, self._meta = Ring(self.size), MetaTable()
@@ -82,8 +82,9 @@ class Replay:
     def _seed_if_new(self) -> None:
         """Follow `set_pkg_seed`, but without drawing from the global generator."""
         if not self._ring.next_id:
-            state = np.random.get_state(legacy=False)["state"]
-            self._rng = np.random.default_rng(np.append(state["key"], state["pos"]))
+            twin = np.random.RandomState(0)
+            twin.set_state(np.random.get_state())
+            self._rng = np.random.default_rng(twin.randint(2**31 - 1, size=4))
 
     def _split_meta(self, meta: Mapping[str, Any]) -> tuple[dict[str, Any], np.ndarray | None]:
         """Return the entries to keep, and the checked priority if there is one for the tree."""
