@@ -1,6 +1,6 @@
 """`Batch`: transitions as equal-length columns."""
 
-from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -70,8 +70,10 @@ class Batch(_Fields):
         given = {**(columns or {}), **more}
         if "done" in given:
             done = to_arrays(given.pop("done")).astype(bool)
-            truncated = to_arrays(given.setdefault("truncated", np.zeros_like(done))).astype(bool)
-            given.setdefault("terminated", done & ~truncated)
+            # What ended but not by the flag that is given, ended by the other. With neither, it terminated.
+            for flag, other in (("terminated", "truncated"), ("truncated", "terminated")):
+                known = to_arrays(given.get(other, np.zeros_like(done))).astype(bool).reshape(done.shape)
+                given.setdefault(flag, done & ~known)
         for key, column in given.items():
             self[key] = column
 
@@ -94,18 +96,14 @@ class Batch(_Fields):
             return cls()
         if isinstance(items[0], Batch | list):
             return cls.concatenate([cls.of(item) for item in items])
-        columns = tree_map(lambda *leaves: np.stack(leaves), *[to_arrays(dict(row.items())) for row in items])
-        for key, column in columns.items():
-            if isinstance(column, np.ndarray) and column.shape[1:] == (1,) and _is_flat(key, column):
-                columns[key] = column[:, 0]
-        return cls(columns)
+        if len(rows := [row for row in items if isinstance(row, Row)]) == len(items):
+            # Going through the rows' values would turn a user's flat column into one of shape [N, 1].
+            return cls.concatenate([row._batch[row._index : row._index + 1] for row in rows])
+        return cls(_join(np.stack, [_fields_of(row) for row in items]))
 
     @classmethod
     def concatenate(cls, batches: Sequence["Batch"]) -> Self:
-        for batch in batches:
-            if differing := batch.keys() ^ batches[0].keys():
-                raise ValueError(f"Cannot join batches: only some have the columns {sorted(differing)}.")
-        return cls.wrap(tree_map(lambda *leaves: np.concatenate(leaves), *[batch.arrays for batch in batches]))
+        return cls.wrap(_join(np.concatenate, [batch.arrays for batch in batches if batch.arrays] or [{}]))
 
     def copy(self) -> Self:
         return self.wrap(tree_map(np.copy, self.arrays))
@@ -126,7 +124,12 @@ class Batch(_Fields):
             return to_tensors(self._column(key))
         if isinstance(key, int | np.integer):
             return Row(self, range(len(self))[key])
-        rows = key if isinstance(key, slice) else to_arrays(key)
+        if isinstance(key, slice):
+            # A view with negative strides could not become a tensor.
+            rows = key if (key.step or 1) > 0 else np.arange(len(self))[key]
+        else:
+            rows = to_arrays(key)
+            rows = rows if rows.size else rows.astype(np.int64)
         return self.wrap(tree_map(lambda leaf: leaf[rows], self.arrays))
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -136,8 +139,9 @@ class Batch(_Fields):
             if leaf.ndim == 0 or (self.arrays and len(leaf) != len(self)):
                 raise ValueError(f"Column '{key}' has shape {leaf.shape}, but needs one entry per row ({len(self)}).")
         if key in _SCALAR_COLUMNS:
-            if column.size != len(column):
-                raise ValueError(f"Column '{key}' holds one number per row, but was given shape {column.shape}.")
+            if isinstance(column, dict) or column.size != len(column):
+                given = "a dict" if isinstance(column, dict) else f"shape {column.shape}"
+                raise ValueError(f"Column '{key}' holds one number per row, but was given {given}.")
             column = column.reshape(-1)
         if key == "reward":
             column = column.astype(np.float32, copy=False)
@@ -178,6 +182,8 @@ class Row(_Fields):
     def __setitem__(self, key: str, value: Any) -> None:
         _refuse_done(key)
         value, batch = to_arrays(value), self._batch
+        if key in ("terminated", "truncated"):
+            value = value.astype(bool)
         if key not in batch.arrays:
             batch[key] = tree_map(lambda leaf: np.zeros((len(batch), *leaf.shape), leaf.dtype), value)
         batch.arrays[key] = tree_map(self._write, batch.arrays[key], value)
@@ -188,13 +194,41 @@ class Row(_Fields):
         return column[self._index, ...]
 
     def _write(self, column: np.ndarray, value: np.ndarray) -> np.ndarray:
-        if column.dtype.kind != "f" and value.dtype.kind == "f" and (value != value.astype(column.dtype)).any():
-            column = column.astype(np.float32)  # A column that began with the integer 0 must not round 0.5.
+        if column.dtype.kind != "f" and value.dtype != column.dtype:
+            with np.errstate(invalid="ignore"):
+                fits = (value == value.astype(column.dtype)).all()
+            if not fits:  # A column that began with the integer 0 must not round 0.5, nor one of bytes wrap 300.
+                column = column.astype(np.float32 if value.dtype.kind == "f" else np.result_type(column, value))
         column[self._index] = value.reshape(column.shape[1:]) if value.size == 1 == column[0].size else value
         return column
 
     def __repr__(self) -> str:
         return f"Row({', '.join(f'{key}={value}' for key, value in self.items())})"
+
+
+def _fields_of(row: Any) -> dict[str, Tree]:
+    """Return a transition's fields as arrays, with a number as a scalar whether or not it came in a vector."""
+    if not hasattr(row, "items"):
+        raise TypeError(f"A transition is a row or a mapping of fields, not a {type(row).__name__}.")
+    fields = to_arrays(dict(row.items()))
+    for key, value in fields.items():
+        if isinstance(value, np.ndarray) and value.shape == (1,) and _is_flat(key, value):
+            fields[key] = value.reshape(())
+    return fields
+
+
+def _join(join: Callable[[list[Any]], np.ndarray], trees: list[Tree], path: str = "") -> Tree:
+    """Join trees leaf by leaf, naming any column in which they differ."""
+    if not any(isinstance(tree, dict) for tree in trees):
+        try:
+            return join(trees)
+        except ValueError as error:
+            raise ValueError(f"Cannot join rows: the shapes of column '{path[:-1]}' differ ({error}).") from None
+    names = [tree.keys() if isinstance(tree, dict) else set() for tree in trees]
+    for some in names:
+        if differing := sorted(f"{path}{name}" for name in some ^ names[0]):
+            raise ValueError(f"Cannot join rows: only some have the columns {differing}.")
+    return {name: _join(join, [tree[name] for tree in trees], f"{path}{name}.") for name in names[0]}
 
 
 def _is_flat(key: str, column: np.ndarray) -> bool:

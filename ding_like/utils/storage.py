@@ -28,7 +28,9 @@ def pack(value: Any, where: str = "value") -> Any:
         return value.detach().cpu()
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
-        return {_TAG: kind, "data": torch.from_numpy(np.require(value, requirements=["C", "W", "E"]))}
+        array = np.require(value, requirements=["C", "W", "E"])
+        # NumPy calls a reversed axis of length 1 contiguous, but torch refuses its stride.
+        return {_TAG: kind, "data": torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)}
     if isinstance(value, Mapping):
         items = {_pack_key(key, where): pack(item, f"{where}.{key}") for key, item in value.items()}
         return {_TAG: "counter", "data": items} if isinstance(value, Counter) else items
@@ -144,7 +146,8 @@ def load_file(path: str | Path, kind: str, version: int, mmap: bool = False) -> 
         raise CheckpointError(f"There is no {kind} file at {path}.")
     try:
         _verify_checksums(path)
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        with torch.serialization.safe_globals([bytes]):  # Pickle writes the key b"" as a call of `bytes`.
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
         if not isinstance(content, dict) or content.get("format") != f"ding_like.{kind}":
             raise CheckpointError(f"{path} is not a ding_like {kind}.")
         if content["version"] > version:

@@ -43,7 +43,7 @@ def to_tensors(tree: Tree) -> Any:
 
 
 @functools.cache
-def tree_value_class() -> type:
+def tree_value_class() -> Any:
     """Import treevalue at first use: it warns about torch's API, and imports JAX if that is installed."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
