@@ -1,0 +1,20 @@
+"""Envs of any API, and managers that step many of them together."""
+
+from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
+from ding_like.envs.ding_env_wrapper import DingEnvWrapper
+from ding_like.envs.ding_managers import BaseEnvManager, BaseEnvManagerV2
+from ding_like.envs.factory import create_env_manager, make_env
+from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
+from ding_like.envs.wrappers import EvalEpisodeReturnWrapper
+
+__all__ = [
+    "BaseEnv",
+    "BaseEnvManager",
+    "BaseEnvManagerV2",
+    "BaseEnvTimestep",
+    "DingEnvWrapper",
+    "EvalEpisodeReturnWrapper",
+    "SubprocessEnvManagerV2",
+    "create_env_manager",
+    "make_env",
+]

@@ -1,0 +1,119 @@
+"""Builds envs and managers from the `env` section of a config."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+from easydict import EasyDict
+from gymnasium.envs.registration import EnvSpec
+
+from ding_like.envs.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box
+from ding_like.envs.base_env import BaseEnv
+from ding_like.envs.ding_env_wrapper import DingEnvWrapper
+from ding_like.envs.ding_managers import BaseEnvManagerV2
+from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, make_from_spec
+from ding_like.envs.settings import read_settings
+from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
+from ding_like.envs.wrappers import wrap_env
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
+from ding_like.utils.streams import isolated_randomness
+
+
+def make_env(env_cfg: Mapping[str, Any]) -> gymnasium.Env:
+    """Return one env of the config. It has Gymnasium's API, whichever API the env's own class has."""
+    source = _find_source(env_cfg)
+    return _build(source, _settings_for(source, env_cfg))
+
+
+def probe_spaces(env_cfg: Mapping[str, Any]) -> tuple[gymnasium.Space, gymnasium.Space]:
+    """Return the observation and action spaces of an env that is built and closed for the purpose."""
+    with isolated_randomness():
+        manager = BaseEnvManagerV2(_factories(env_cfg, "collector")[:1], env_cfg.get("manager"))
+        manager.seed(0)
+        try:
+            return manager.observation_space, manager.action_space
+        finally:
+            manager.close()
+
+
+def create_env_manager(env_cfg: Mapping[str, Any], role: str) -> BaseEnvManagerV2:
+    """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator"."""
+    if role not in ("collector", "evaluator"):
+        raise ValueError(f"The role must be 'collector' or 'evaluator', not {role!r}.")
+    settings, _ = read_settings(env_cfg.get("manager"))
+    manager = SubprocessEnvManagerV2 if settings.type == "subprocess" else BaseEnvManagerV2
+    return manager(_factories(env_cfg, role), env_cfg.get("manager"))
+
+
+def _factories(env_cfg: Mapping[str, Any], role: str) -> list[Any]:
+    # Names are looked up here, so that a spawned worker needs nothing that only this process has registered.
+    source = _find_source(env_cfg)
+    cfg = _settings_for(source, {"collector_env_num": 1, "evaluator_env_num": 1, **env_cfg})
+    split = getattr(source, f"create_{role}_env_cfg", None)
+    return [partial(_build, source, own) for own in (split(cfg) if split else [cfg] * cfg[f"{role}_env_num"])]
+
+
+def _find_source(env_cfg: Mapping[str, Any]) -> Any:
+    """Return a class, a factory or a Gymnasium spec."""
+    _import_names(env_cfg)
+    if kind := env_cfg.get("type"):
+        name, source = kind, ENV_REGISTRY.resolve(kind)
+    else:
+        if not (name := env_cfg.get("env_id")):
+            raise ConfigError("The config names no env. Set env.env_id to a Gymnasium id or to module:Name.")
+        module, _, member = name.rpartition(":")
+        if not module or not member.replace(".", "_").isidentifier():
+            return find_spec(name)
+        if not hasattr(import_module(module), member) and any(s.name == member for s in gymnasium.registry.values()):
+            return find_spec(name)
+        source = import_object(name)
+    if not callable(source):
+        raise ConfigError(f"'{name}' is a {type(source).__name__}. Name an env's class, or a function that builds one.")
+    return source
+
+
+def _import_names(env_cfg: Mapping[str, Any]) -> None:
+    for name in env_cfg.get("import_names") or ():
+        # DI-engine's configs name its own modules, for types that are built in here.
+        if not (name.startswith(("ding.", "dizoo.")) and env_cfg.get("type") in ENV_REGISTRY):
+            import_module(name)
+
+
+def _takes_cfg(source: Any, env_cfg: Mapping[str, Any]) -> bool:
+    if not isinstance(source, type):
+        return False
+    if issubclass(source, BaseEnv):
+        return True
+    parameters = list(inspect.signature(source.__init__).parameters)
+    return parameters[1:2] == ["cfg"] and "cfg" not in (env_cfg.get("kwargs") or {})
+
+
+def _settings_for(source: Any, env_cfg: Mapping[str, Any]) -> Any:
+    cfg = copy.deepcopy(dict(env_cfg))
+    return EasyDict({**cfg, **(cfg.get("kwargs") or {})}) if _takes_cfg(source, cfg) else cfg
+
+
+def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
+    cfg = copy.deepcopy(cfg)  # An env may change its arguments.
+    _import_names(cfg)
+    kwargs = dict(cfg.get("kwargs") or {})
+    if isinstance(source, EnvSpec):
+        return wrap_env(make_from_spec(source, kwargs), cfg)
+    if not _takes_cfg(source, cfg):
+        check_kwargs(getattr(source, "__name__", str(source)), source, kwargs, also=("max_episode_steps",))
+        own_limit = "max_episode_steps" not in kwargs or "max_episode_steps" in inspect.signature(source).parameters
+        limit = None if own_limit else kwargs.pop("max_episode_steps")
+        env = as_gymnasium_env(source(**kwargs))
+        return wrap_env(gymnasium.wrappers.TimeLimit(env, limit) if limit and limit > 0 else env, cfg)
+    given = source(cfg=cfg) if source.__init__ is DingEnvWrapper.__init__ else source(cfg)
+    env = as_gymnasium_env(given)
+    if isinstance(given, DingEnvWrapper):  # It has applied the config's wrappers itself.
+        return env
+    if isinstance(env, BaseEnvAdapter) and cfg.get("act_scale"):  # So has a BaseEnv its own scaling.
+        env.action_space = unit_box(env.action_space)
+        cfg = {**cfg, "act_scale": False}
+    return wrap_env(env, cfg)

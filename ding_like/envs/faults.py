@@ -1,0 +1,58 @@
+"""Words for what went wrong inside an env."""
+
+import sysconfig
+import traceback
+from typing import Any
+
+import numpy as np
+
+from ding_like.envs.spaces import ObservationError
+
+LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+class Fault(Exception):
+    """An env misbehaved. The text continues a sentence that the manager begins with the env's index and step."""
+
+
+class Lost(Fault):
+    """A worker hung or died, so its env cannot be called again."""
+
+
+class Hung(BaseException):
+    """Raised inside an env that overran its timeout. It is no `Exception`, so that the env does not swallow it."""
+
+
+def as_number(value: Any, field: str) -> float:
+    """Return a number of any type, or a one-element array, as a float that float32 can hold."""
+    try:
+        number = float(value if isinstance(value, int | float | np.number) else np.asarray(value).item() + 0)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        raise Fault(f"returned an invalid {field}: {value!r:.80} is not one number.") from None
+    if not -LARGEST_REWARD <= number <= LARGEST_REWARD:
+        raise Fault(f"returned an invalid {field}: {'NaN' if number != number else number} is not a finite float32.")
+    return number
+
+
+def timed_out(key: str, seconds: float | None) -> str:
+    return f"hung: it passed the timeout of {seconds:g} s. If it is only slow, raise env.manager.{key}."
+
+
+def explain(error: BaseException) -> str:
+    """Return the end of a sentence about an env, with no traceback, since the command line shows it whole."""
+    if isinstance(error, Fault):
+        return str(error)
+    if isinstance(error, ObservationError):
+        return f"returned an invalid observation: {error}."
+    text = str(error).partition("Traceback (most recent call last)")[0].strip()
+    return f"raised {type(error).__name__}{': ' if text else ''}{text} ({location(error)})."
+
+
+def location(error: BaseException) -> str:
+    """Return where `error` was raised, and the last line of the user's own code if that was inside a library."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "ding_like/envs/" not in frame.filename]
+    frames = frames or traceback.extract_tb(error.__traceback__)
+    libraries = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    caller = f", from {own[-1].filename}:{own[-1].lineno}" if own and own[-1] is not frames[-1] else ""
+    return f"at {frames[-1].filename}:{frames[-1].lineno}{caller}"

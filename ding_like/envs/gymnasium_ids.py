@@ -1,0 +1,90 @@
+"""Builds envs from Gymnasium's registry, and explains what is wrong with an id or its arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.registry import import_module
+
+_MAKE_KEYWORDS = ("max_episode_steps", "disable_env_checker")
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """Return the registry's entry for an id, which may start with `module:` and may leave out the version."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module)
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    stem, versioned, _ = name.partition("-v")
+    if newest := _newest(stem):
+        if not versioned:
+            return newest
+        raise ConfigError(f"The env '{name}' is retired or was never released. Use '{newest.id}'.")
+    raise ConfigError(
+        f"Unknown env '{env_id}'.{did_you_mean(name, gymnasium.registry)} If a package registers it, add that to "
+        "env.import_names; name your own class as module:Name."
+    )
+
+
+def make_from_spec(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
+    entry_point: Any = spec.entry_point
+    try:
+        creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+        # Gymnasium keeps retired ids in its registry, with an entry point that only raises.
+        if getattr(creator, "__module__", None) != "gymnasium.envs":
+            check_kwargs(spec.id, creator, {**spec.kwargs, **kwargs}, also=_MAKE_KEYWORDS)
+        # The managers check every step, where Gymnasium's checker only warns about the first.
+        return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        for extra in ("box2d", "mujoco"):
+            if f".{extra}." in str(entry_point):
+                raise ConfigError(f'{spec.id} needs an extra. Run: pip install "ding_like[{extra}]"') from error
+        newest = _newest(spec.id.partition("-v")[0])
+        if newest and newest.id != spec.id:
+            raise ConfigError(f"The env '{spec.id}' is retired. Use '{newest.id}'.") from error
+        raise ConfigError(f"{spec.id} needs a package that is missing: {error}") from error
+    except (AssertionError, KeyError, TypeError, ValueError) as error:
+        if isinstance(error, ConfigError) or not kwargs or not str(entry_point).startswith("gymnasium."):
+            raise
+        reason = error.__cause__ or error
+        raise ConfigError(f"{spec.id} refuses env.kwargs {dict(kwargs)}: {type(reason).__name__}: {reason}") from error
+
+
+def make_for_class(cfg: Mapping[str, Any], default_id: str, own_keys: tuple[str, ...] = ()) -> gymnasium.Env:
+    """Build the env inside a `DingEnvWrapper` subclass. `own_keys` in `cfg.kwargs` are the class's, not the env's."""
+    env_id = cfg.get("env_id")
+    if not env_id or ":" in env_id:  # An import path here is that of the class itself.
+        env_id = default_id
+    skipped = (*own_keys, "env_id", "act_scale", "rew_clip", "env_wrapper")
+    kwargs = {key: value for key, value in (cfg.get("kwargs") or {}).items() if key not in skipped}
+    return make_from_spec(find_spec(env_id), kwargs)
+
+
+def check_kwargs(name: str, creator: Callable[..., Any], kwargs: Mapping[str, Any], also: tuple[str, ...]) -> None:
+    """Refuse arguments that `creator` does not take, apart from those in `also`, and name any that it lacks."""
+    limit = kwargs.get("max_episode_steps")
+    if limit is not None and (type(limit) is not int or not (limit > 0 or limit == -1)):
+        raise ConfigError(f"env.kwargs.max_episode_steps is {limit!r}. Give a whole number above 0, or -1 for none.")
+    try:
+        parameters = inspect.signature(creator).parameters.values()
+    except (TypeError, ValueError):  # Extension modules may hide their signatures.
+        return
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    known = [*(p.name for p in named), *also]
+    if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+        for key in kwargs:
+            if key not in known:
+                raise ConfigError(f"{name} does not take env.kwargs.{key}.{did_you_mean(key, set(known))}")
+    for parameter in named:
+        if parameter.default is parameter.empty and parameter.name not in kwargs:
+            raise ConfigError(f"{name} needs the argument '{parameter.name}'. Set env.kwargs.{parameter.name}.")
+
+
+def _newest(stem: str) -> EnvSpec | None:
+    versions = [spec for name, spec in gymnasium.registry.items() if name.partition("-v")[0] == stem]
+    return max(versions, key=lambda spec: spec.version or 0, default=None)

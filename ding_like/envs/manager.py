@@ -1,0 +1,205 @@
+"""Steps many envs as columns. This is what collectors and evaluators use."""
+
+from collections.abc import Callable, Mapping, Sequence
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from ding_like.envs import resume
+from ding_like.envs.faults import LARGEST_REWARD, as_number
+from ding_like.envs.runner import EnvRunner
+from ding_like.envs.slot import EnvStep, Episode, Slot
+from ding_like.envs.spaces import ObservationError
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.streams import derive_seed
+from ding_like.utils.tree import Tree, tree_map
+
+ResetParam = Mapping[int, Mapping[str, Any] | None]
+
+
+class EnvManager(EnvRunner):
+    """N envs that step together and reset as soon as they end.
+
+    The manager never rewrites an array that it has handed out, and the caller must only read them.
+    """
+
+    def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, Any] | None = None) -> None:
+        super().__init__(env_fn, cfg)
+        self.seeded = False
+        self.inexact: list[str] = []
+        """A sentence for each env that `load_state_dict` had to reset."""
+        self._dynamic_seed = True
+        self._observations: Tree = None
+        self._episode_ids = np.full(self.env_num, -1, np.int64)
+        self._next_id = 0
+
+    @property
+    def observations(self) -> Tree:
+        """The current observations, [N, ...]."""
+        self._require_open()
+        return self._observations
+
+    @property
+    def episode_ids(self) -> np.ndarray:
+        """For each env, a number that no other episode of this manager has; int64 [N]."""
+        return self._episode_ids
+
+    @property
+    def episode_steps(self) -> np.ndarray:
+        """The steps taken in each env's current episode; int32 [N]."""
+        return np.array([slot.length for slot in self._slots], np.int32)
+
+    def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
+        """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env repeats one episode.
+
+        `seed` is a number from which each env's seed is derived, or the envs' seeds as a list or by index.
+        """
+        if isinstance(seed, int | np.integer):
+            seed = [derive_seed(int(seed), "env", "seed", rank=index) for index in range(self.env_num)]
+        if not isinstance(seed, Mapping):
+            if np.shape(seed) != (self.env_num,):
+                raise ConfigError(f"Give one whole number as the seed, or {self.env_num} of them; not {seed!r}.")
+            seed = dict(enumerate(seed))
+        for slot, value in [(self._slot(index), int(value)) for index, value in seed.items()]:
+            slot.seed, slot.episodes = value, 0
+        self.seeded = True
+        if dynamic_seed is not None:
+            self._dynamic_seed = bool(dynamic_seed)
+
+    def launch(self, reset_param: ResetParam | None = None) -> None:
+        """Build and reset the envs, unless they are running. `reset_param` is as in `reset`."""
+        if self.closed:
+            self._set_options(reset_param)
+            self._open()
+            self._reset(self._slots)
+
+    def reset(self, reset_param: ResetParam | None = None) -> None:
+        """Begin new episodes in all envs, or in those that `reset_param` names, launching them if need be.
+
+        `reset_param` maps an index to the options of that env's resets from now on.
+        """
+        if self.closed:
+            self.launch(reset_param)
+        else:
+            self._reset(self._set_options(reset_param))
+
+    def restart(self) -> None:
+        """Begin every env's sequence of episodes again from the first."""
+        for slot in self._slots:
+            slot.episodes = 0
+        self.reset()
+
+    def advance(self, actions: np.ndarray, active: np.ndarray | None = None) -> EnvStep:
+        """Step the envs with actions on the policy's scale. Where `active` [N] is false, an env stands still."""
+        return self._step(self.action_layout.to_env(actions), active)
+
+    def cut(self, index: int) -> Episode:
+        """End an env's episode now, and reset it."""
+        self._require_open()
+        slot = self._slot(index)
+        episode = Episode(slot.index, slot.return_, slot.length, {})
+        self._reset([slot])
+        return episode
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what `load_state_dict` needs to continue the current episodes. The envs are not disturbed."""
+        if self._failed:  # Relaunching would pass fresh episodes off as the run's state.
+            self._require_open()
+        self.launch()
+        return resume.save(self)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore each env from its own state, or else by replay. Failing both, reset it and say so in `inexact`."""
+        resume.load(self, state)
+
+    def _step(self, actions: list[Any], active: np.ndarray | None, infos: dict[int, Any] | None = None) -> EnvStep:
+        """Step with actions on the envs' scale, and put every `info` into `infos` if that is given."""
+        if self.closed:
+            self._require_open()
+        count, layout, watch, slots = self.env_num, self.observation_layout, self._watch, self._slots
+        if len(actions) != count or (active is not None and len(active) != count):
+            raise ValueError(f"Give one action, and one `active` flag if any, for each of the {count} envs.")
+        if active is None:
+            next_obs = layout.empty(count)
+        else:
+            next_obs = tree_map(np.copy, self._observations)
+            slots = [slot for slot, moves in zip(slots, active, strict=True) if moves]
+        rewards, terminated, truncated = [0.0] * count, np.zeros(count, bool), np.zeros(count, bool)
+        episodes: list[Episode] = []
+        write = layout.write
+        watch.thread = get_ident()
+        try:  # Not `_guard`, which would cost as much as all the bookkeeping of two envs.
+            self._announce_steps(slots, actions, infos is not None)
+            for slot in slots:
+                index, log = slot.index, slot.log
+                slot.length += 1
+                if slot.length <= log.limit:
+                    log.record(actions[index])  # Before the step, which may change the action in place.
+                watch.call = slot, "step"
+                obs, reward, terminal, cut_off, info = slot.host.step(actions[index])
+                write(next_obs, index, obs)
+                if type(reward) is not float or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
+                    reward = as_number(reward, "reward")
+                rewards[index] = reward
+                slot.return_ += reward
+                if terminal or cut_off:
+                    terminated[index], truncated[index] = bool(terminal), bool(cut_off)
+                    info = dict(info or {})
+                    return_ = as_number(info.get("eval_episode_return", slot.return_), "eval_episode_return")
+                    episodes.append(Episode(index, return_, slot.length, info))
+                if infos is not None:
+                    infos[index] = dict(info or {})
+            self._refuse_non_finite(next_obs, "step")
+            self._observations = next_obs
+            if episodes:
+                self._begin_episodes([self._slots[episode.env] for episode in episodes])
+            watch.call = None
+        except BaseException as error:
+            self._fail(error)
+        return EnvStep(next_obs, np.array(rewards, np.float32), terminated, truncated, episodes)
+
+    def _reset(self, slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            slot.finished = 0
+        with self._guard():
+            self._begin_episodes(slots)
+
+    def _begin_episodes(self, slots: Sequence[Slot]) -> None:
+        layout, ids = self.observation_layout, self._episode_ids.copy()
+        everywhere = len(slots) == self.env_num
+        observations = layout.empty(self.env_num) if everywhere else tree_map(np.ndarray.copy, self._observations)
+        for slot in slots:
+            slot.begin_episode(self._dynamic_seed)
+            ids[slot.index] = self._next_id
+            self._next_id += 1
+        self._announce_resets(slots)
+        for slot in slots:
+            self._watch.call = slot, "reset"
+            layout.write(observations, slot.index, slot.host.reset(slot.episode_seed, slot.episode_options))
+        self._refuse_non_finite(observations, "reset")
+        self._observations, self._episode_ids = observations, ids
+
+    def _refuse_non_finite(self, observations: Tree, phase: str) -> None:
+        if found := self.observation_layout.find_non_finite(observations):
+            self._watch.call = self._slots[found[0]], phase
+            raise ObservationError(found[1])
+
+    def _announce_steps(self, slots: Sequence[Slot], actions: list[Any], every_info: bool) -> None:
+        """Let envs in other processes start on the steps that are about to be asked of them in turn."""
+
+    def _announce_resets(self, slots: Sequence[Slot]) -> None:
+        """The same for resets."""
+
+    def _set_options(self, reset_param: ResetParam | None) -> list[Slot]:
+        if reset_param is None:
+            return self._slots
+        slots = [self._slot(index) for index in sorted(reset_param)]
+        for slot in slots:
+            slot.options = dict(reset_param[slot.index] or {}) or None
+        return slots
+
+    def _slot(self, index: int) -> Slot:
+        if index not in range(self.env_num):
+            raise ValueError(f"There is no env {index!r}: the indices run from 0 to {self.env_num - 1}.")
+        return self._slots[index]

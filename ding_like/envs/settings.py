@@ -1,0 +1,43 @@
+"""Reads `cfg.env.manager`, which may be partial and may come from DI-engine."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from ding_like.config.schema import ManagerConfig
+from ding_like.utils.errors import ConfigError, did_you_mean
+
+_TYPES = {
+    "base": "base",
+    "base_v2": "base",
+    "subprocess": "subprocess",
+    "subprocess_v2": "subprocess",
+    "async_subprocess": "subprocess",
+}
+_WITHOUT_EFFECT = (
+    *("max_retry", "retry_type", "retry_waiting_time", "shared_memory", "copy_on_get", "connect_timeout"),
+    *("wait_num", "step_wait_timeout", "reset_inplace", "cfg_type", "import_names"),
+)
+
+
+def read_settings(cfg: Mapping[str, Any] | None) -> tuple[ManagerConfig, float]:
+    """Return the checked settings, and DI-engine's `episode_num`."""
+    given = {key: value for key, value in dict(cfg or {}).items() if key not in _WITHOUT_EFFECT}
+    episode_num = given.pop("episode_num", math.inf)
+    if not isinstance(episode_num, int | float) or not episode_num >= 1:
+        raise ConfigError(f"env.manager.episode_num must be a number from 1 up, not {episode_num!r}.")
+    if not given.pop("auto_reset", True):
+        raise ConfigError("env.manager.auto_reset=False is not supported. Use episode_num to stop envs instead.")
+    for key in given:
+        if key not in ManagerConfig.model_fields:
+            raise ConfigError(f"Unknown key 'env.manager.{key}'.{did_you_mean(key, ManagerConfig.model_fields)}")
+    kind = str(given.get("type") or "base")
+    if kind not in _TYPES:
+        raise ConfigError(f"Unknown env.manager.type '{kind}'.{did_you_mean(kind, _TYPES)}")
+    try:
+        return ManagerConfig(**{**given, "type": _TYPES[kind]}), episode_num
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ConfigError(f"env.manager.{first['loc'][0]} is {first['input']!r}: {first['msg']}.") from None

@@ -1,0 +1,258 @@
+"""How observations are stored, and how a policy's actions reach an env."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ding_like.utils.errors import ConfigError, TrainingError
+from ding_like.utils.tree import Tree, tree_map
+
+_LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class ObservationError(ValueError):
+    """An observation does not fit its space. The message starts with the field."""
+
+
+class _Field:
+    """One leaf of an observation."""
+
+    def __init__(self, space: Any, name: str) -> None:
+        self.space, self.name, self.shape = space, name, tuple(space.shape)
+        self.dtype = np.dtype(np.float32 if space.dtype.kind == "f" else space.dtype)
+        self.limits: tuple[Any, Any] | None = None
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            start = np.asarray(space.start, np.int64)
+            count = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64)
+            self.dtype, self.limits = np.dtype(np.int64), (start.tolist(), (start + count - 1).tolist())
+        elif isinstance(space, spaces.MultiBinary):
+            self.limits = (0, 1)
+        # Arrays of these types need no look at their values before they are copied.
+        self.safe_dtypes = _FLOATS if self.dtype.kind == "f" else () if self.limits else (self.dtype,)
+
+    def checked(self, raw: Any) -> Any:
+        if type(raw) is np.ndarray and raw.shape == self.shape and raw.dtype in self.safe_dtypes:
+            return raw
+        if type(raw) is int and not self.shape and self.limits and self.limits[0] <= raw <= self.limits[1]:
+            return raw
+        try:
+            value = np.asarray(raw.detach().cpu() if hasattr(raw, "detach") else raw)
+        except (TypeError, ValueError):
+            value = np.asarray(None)
+        if value.dtype.kind not in "biuf":
+            raise ObservationError(f"{self.name} is {raw!r:.80}, but {self.space} holds numbers")
+        if value.shape == (1,) and not self.shape:  # DI-engine wraps scalars in one-element arrays.
+            value = value.reshape(())
+        if value.shape != self.shape:
+            raise ObservationError(f"{self.name} has shape {value.shape}, but its space has shape {self.shape}")
+        if self.dtype.kind == "f":
+            return value
+        with np.errstate(invalid="ignore"):
+            stored = value.astype(self.dtype)
+        if (lost := stored != value).any():
+            raise ObservationError(f"{self.name} holds {value[lost][0]}, which its space's {self.dtype} cannot store")
+        if self.limits and (outside := (stored < self.limits[0]) | (stored > self.limits[1])).any():
+            raise ObservationError(f"{self.name} holds {stored[outside][0]}, which is outside {self.space}")
+        return stored
+
+
+def _fields(space: Space, name: str) -> Tree:
+    if isinstance(space, _LEAF_SPACES):
+        return _Field(space, name)
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        raise ConfigError(
+            f"{name} has a {type(space).__name__} space, which is not supported. Wrap the env so that it gives Box, "
+            "Discrete, MultiDiscrete or MultiBinary values, or a Dict or Tuple of those."
+        )
+    parts = space.spaces if isinstance(space, spaces.Dict) else {str(i): part for i, part in enumerate(space.spaces)}
+    if not parts or not all(isinstance(key, str) for key in parts):
+        raise ConfigError(f"{name} has the space {space}. Give it at least one entry, and only text as keys.")
+    return {key: _fields(part, f"{name}.{key}") for key, part in parts.items()}
+
+
+def _write(fields: Tree, tree: Tree, index: Any, raw: Any, name: str) -> None:
+    if type(fields) is _Field:
+        tree[index] = fields.checked(raw)
+        return
+    if isinstance(raw, tuple | list | np.ndarray) and np.iterable(raw):
+        raw = {str(position): part for position, part in enumerate(raw)}
+    elif not hasattr(raw, "items"):
+        raise ObservationError(f"{name} is a {type(raw).__name__}, but its space has the entries {list(fields)}")
+    elif type(raw) is not dict:
+        raw = dict(raw.items())
+    if raw.keys() != fields.keys():
+        raise ObservationError(f"{name} has the entries {list(raw)}, but its space has {list(fields)}")
+    for key, branch in fields.items():
+        _write(branch, tree[key], index, raw[key], f"{name}.{key}")
+
+
+def _find_non_finite(fields: Tree, tree: Tree) -> tuple[int, str] | None:
+    if type(fields) is not _Field:
+        return next(filter(None, (_find_non_finite(branch, tree[key]) for key, branch in fields.items())), None)
+    # On small arrays, searching the bytes takes a third of the time of `.all()`.
+    if fields.safe_dtypes is not _FLOATS or 0 not in np.isfinite(tree).tobytes():
+        return None
+    place = tuple(np.argwhere(~np.isfinite(tree))[0].tolist())
+    return place[0], f"{fields.name} holds {'NaN' if np.isnan(tree[place]) else 'inf'}"
+
+
+class ObservationLayout:
+    """Stores raw observations as a tree: one array, or nested dicts in the space's order.
+
+    A Tuple becomes a dict with the keys "0", "1", ... Values are not encoded: Discrete and MultiDiscrete are int64
+    and keep their start, float Boxes are float32, and the rest keep their dtype. `leaves` is the tree of leaf spaces.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = as_gymnasium_space(space)
+        self._fields = _fields(self.space, "obs")
+        self.leaves: Tree = tree_map(lambda field: field.space, self._fields)
+        self._only = self._fields if type(self._fields) is _Field else None
+
+    def empty(self, *lead: int) -> Tree:
+        """Return a tree of uninitialised arrays, [*lead, ...]."""
+        if only := self._only:
+            return np.empty(lead + only.shape, only.dtype)
+        return tree_map(lambda field: np.empty(lead + field.shape, field.dtype), self._fields)
+
+    def write(self, tree: Tree, index: Any, raw_obs: Any) -> None:
+        """Copy one observation into `tree[index]`, or raise a ValueError that names the field that does not fit."""
+        if only := self._only:
+            tree[index] = only.checked(raw_obs)
+        else:
+            _write(self._fields, tree, index, raw_obs, "obs")
+
+    def stack(self, raw_observations: Sequence[Any]) -> Tree:
+        """Return a tree [B, ...]. Leaves may be tensors, and branches treevalues."""
+        tree = self.empty(len(raw_observations))
+        for index, raw_obs in enumerate(raw_observations):
+            self.write(tree, index, raw_obs)
+        return tree
+
+    def find_non_finite(self, tree: Tree) -> tuple[int, str] | None:
+        """Return a row of a tree [B, ...] that holds NaN or inf, and a phrase that names the field; else None."""
+        return _find_non_finite(self._fields, tree)
+
+
+class ActionLayout:
+    """Maps a policy's actions onto a space.
+
+    The policy's scale is int64 indices from 0, [B], for Discrete, and float32 in [-1, 1], [B, size], for Box.
+    `size` is the number of choices or of dimensions.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space: Any = as_gymnasium_space(space)
+        self.discrete = isinstance(self.space, spaces.Discrete)
+        if isinstance(self.space, spaces.Discrete):
+            self.size, self.bounded, self._start = int(self.space.n), True, int(self.space.start)
+            self._indices = frozenset(range(self.size))
+            return
+        if not isinstance(self.space, spaces.Box):
+            raise ConfigError(
+                f"The env has a {type(self.space).__name__} action space, which is not supported. "
+                "Wrap the env so that it takes Discrete or Box actions."
+            )
+        box = self.space
+        both = (box.bounded_below & box.bounded_above).reshape(-1)
+        self.size, self.bounded = math.prod(box.shape), bool(both.all())
+        # A missing bound becomes the dtype's own, so that the last cast cannot overflow.
+        largest = float(np.finfo(box.dtype).max) if box.dtype.kind == "f" else 2.0**62
+        self._low, self._high = (x.astype(np.float64).reshape(-1).clip(-largest, largest) for x in (box.low, box.high))
+        self._centre = np.where(both, self._low / 2 + self._high / 2, 0.0)
+        self._radius = np.where(both, self._high / 2 - self._low / 2, 1.0)
+
+    def to_env(self, actions: Any) -> list[Any]:
+        """Return one action of the space for each row. Dimensions that lack a bound are clipped but not scaled."""
+        actions = np.asarray(actions)
+        if self.discrete:
+            if actions.ndim != 1 or actions.dtype.kind not in "iu":
+                raise ValueError(f"Actions must be integers of shape [B], not {actions.dtype} {actions.shape}.")
+            indices = actions.tolist()
+            if not self._indices.issuperset(indices):
+                raise ValueError(f"Actions must be indices from 0 to {self.size - 1}, not {indices}.")
+            return [index + self._start for index in indices] if self._start else indices
+        if actions.shape[1:] != (self.size,):
+            raise ValueError(f"Actions must have shape [B, {self.size}], not {actions.shape}.")
+        if 0 in np.isfinite(actions).tobytes():
+            raise TrainingError(
+                "The policy chose a NaN or infinite action. Check the model, or lower the learning rate."
+            )
+        scaled = np.minimum(np.maximum(actions * self._radius + self._centre, self._low), self._high)
+        if self.space.dtype.kind != "f":
+            scaled = np.rint(scaled)
+        rows = scaled.astype(self.space.dtype, order="C").reshape(len(actions), *self.space.shape)
+        return [rows[index, ...] for index in range(len(rows))]
+
+    def sample(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """Return `n` uniform actions on the policy's scale."""
+        if self.discrete:
+            return rng.integers(self.size, size=n, dtype=np.int64)
+        return rng.uniform(-1.0, 1.0, (n, self.size)).astype(np.float32)
+
+
+def space_to_dict(space: Space) -> dict[str, Any]:
+    """Return a space as plain data and arrays, for a checkpoint."""
+    space = as_gymnasium_space(space)
+    match space:
+        case spaces.Box():
+            # An integer Box holds its dtype's limits in place of infinities, so the flags cannot be derived.
+            bounded = {"bounded_below": np.array(space.bounded_below), "bounded_above": np.array(space.bounded_above)}
+            return {"type": "Box", "low": np.array(space.low), "high": np.array(space.high), **bounded}
+        case spaces.Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
+        case spaces.MultiDiscrete():
+            return {"type": "MultiDiscrete", "nvec": space.nvec.copy(), "start": space.start.copy()}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+        case spaces.Dict():
+            return {"type": "Dict", "spaces": [[key, space_to_dict(part)] for key, part in space.spaces.items()]}
+        case spaces.Tuple():
+            return {"type": "Tuple", "spaces": [space_to_dict(part) for part in space.spaces]}
+    raise ConfigError(f"A {type(space).__name__} space is not supported, and cannot be saved.")
+
+
+def space_from_dict(data: Mapping[str, Any]) -> Space:
+    """Undo `space_to_dict`."""
+    match data["type"]:
+        case "Box":
+            box = spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
+            box.bounded_below, box.bounded_above = data["bounded_below"], data["bounded_above"]
+            return box
+        case "Discrete":
+            dtype = {} if data["dtype"] == "int64" else {"dtype": data["dtype"]}  # Older releases lack the argument.
+            return spaces.Discrete(data["n"], start=data["start"], **dtype)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], data["nvec"].dtype, start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+        case "Dict":
+            return spaces.Dict(OrderedDict((key, space_from_dict(part)) for key, part in data["spaces"]))
+        case "Tuple":
+            return spaces.Tuple([space_from_dict(part) for part in data["spaces"]])
+    raise ValueError(f"Unknown type of space: {data['type']!r}.")
+
+
+def as_gymnasium_space(space: Any) -> Space:
+    """Return the Gymnasium equal of a space from the old `gym` package. A Gymnasium space is returned as it is."""
+    if isinstance(space, Space):
+        return space
+    names = {base.__name__ for base in type(space).__mro__}
+    if "Box" in names:
+        return spaces.Box(np.asarray(space.low), np.asarray(space.high), tuple(space.shape), space.dtype)
+    if "Discrete" in names:
+        return spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+    if "MultiDiscrete" in names:
+        return spaces.MultiDiscrete(space.nvec, start=getattr(space, "start", None))
+    if "MultiBinary" in names:
+        return spaces.MultiBinary(space.n)
+    if "Dict" in names:
+        return spaces.Dict(OrderedDict((key, as_gymnasium_space(part)) for key, part in space.spaces.items()))
+    if "Tuple" in names:
+        return spaces.Tuple([as_gymnasium_space(part) for part in space.spaces])
+    raise ConfigError(f"A {type(space).__name__} is not a supported space. Use one from gymnasium.spaces.")
