@@ -5,11 +5,10 @@ import sys
 from typing import Any
 
 import torch
+import torch._inductor
 
 
 def main(job_path: str, output_path: str) -> None:
-    import torch._inductor
-
     job = torch.load(job_path, weights_only=True)
     torch.set_num_threads(job["threads"])
     names: dict[str, Any] = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}

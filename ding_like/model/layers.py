@@ -27,6 +27,11 @@ def size_of(shape: Shape) -> int:
     return math.prod(shape) if isinstance(shape, Sequence) else int(shape)
 
 
+def constructor_arguments(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a constructor's arguments from its `locals()`, so that a checkpoint can build the same network."""
+    return {name: value for name, value in variables.items() if name not in ("self", "__class__")}
+
+
 def make_activation(activation: Activation) -> nn.Module:
     if activation is None:
         return nn.Identity()

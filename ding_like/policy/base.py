@@ -42,6 +42,8 @@ class Policy(nn.Module):
     needs_bounded_actions: ClassVar[bool] = False
     on_policy: ClassVar[bool] = False
     epsilon_greedy: ClassVar[bool] = False
+    recorded: ClassVar[tuple[str, ...]] = ("action",)
+    """The outputs of `explore` that become columns of the collected data."""
 
     def __init__(
         self, cfg: Mapping[str, Any], model: nn.Module | None = None, enable_field: Sequence[str] | None = None
@@ -84,7 +86,7 @@ class Policy(nn.Module):
         raise NotImplementedError
 
     def explore(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
-        """Return arrays [B, ...] for training: `action`, and any other column to record."""
+        """Return arrays [B, ...] for training: `action`, and whatever else `recorded` names."""
         raise NotImplementedError
 
     def learn(self, batch: Batch) -> Any:
@@ -210,9 +212,9 @@ class Policy(nn.Module):
         """Run a method on trees of arrays through the executor. Scalar outputs return as floats, others as arrays."""
         return self.executor.run(self, method, inputs, constants, training=method == "update")
 
-    def run_eagerly(self, method: str, *inputs: Tree) -> dict[str, Any]:
+    def run_eagerly(self, method: str, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         """The same, for a method that is too rare, or whose batch size varies too much, to be worth compiling."""
-        return Executor().run(self, method, inputs, {}, training=False)
+        return Executor().run(self, method, inputs, constants, training=False)
 
     def run_update(self, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         output = self.run("update", *inputs, **constants)
@@ -224,18 +226,20 @@ class Policy(nn.Module):
             )
         return output
 
-    def exploit(self, obs: Tree) -> dict[str, Any]:
+    def exploit(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
         """Return deterministic actions. Always eager, so that a loaded checkpoint acts exactly as it was evaluated."""
-        return self.run_eagerly("greedy", obs)
+        return self.run_eagerly("greedy", obs, **kwargs)
 
     def set_env_step(self, env_step: int) -> None:
         for schedule in self._schedules:
             schedule.move_to(env_step, self.max_env_step)
 
-    def observe(self, batch: Batch) -> None:
-        """Update the normalisers from one collection."""
+    def track_observations(self, batch: Batch) -> None:
+        """Update the observation normaliser, if there is one, from one collection."""
         if self.settings.obs_norm:
             self.preprocess.observe(batch.arrays["obs"])
+
+    def track_rewards(self, batch: Batch) -> None:
         if self.reward_scaler is not None:
             self.reward_scaler.observe(batch)
 

@@ -70,6 +70,7 @@ class PPOPolicy(Policy):
     Config = PPOConfig
     default_model = "vac"
     on_policy = True
+    recorded = ("action", "logit", "logp", "value")
 
     @classmethod
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
@@ -173,7 +174,7 @@ class PPOPolicy(Policy):
             )
         outputs = self._run_epochs(batch)
         # Only now, so that every update sees observations scaled as they were when the actions were drawn.
-        self.observe(batch)
+        self.track_observations(batch)
         return outputs
 
     def _run_epochs(self, batch: Batch) -> list[dict[str, Any]]:

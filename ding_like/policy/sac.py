@@ -49,6 +49,7 @@ class SACOtherConfig(schema.OffPolicyOtherConfig):
 class SACConfig(schema.OffPolicyConfig):
     type: str | None = "sac"
     random_collect_size: Whole = 10_000
+    transition_with_policy_data: bool = True
     learn: SACLearnConfig = SACLearnConfig()
     collect: SACCollectConfig = SACCollectConfig()
     other: SACOtherConfig = SACOtherConfig()

@@ -1,7 +1,7 @@
 """The three views of a policy, in DI-engine's form: per-env dicts of tensors in and out."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -19,6 +19,8 @@ _ACTING_PARTS = ("model", "preprocess", "reward_scaler", "return_moments")
 
 class View:
     """Middleware takes a view to say what it may do, then works in columns on `view.policy`."""
+
+    mode: ClassVar[str]
 
     def __init__(self, policy: Any) -> None:
         self.policy = policy
@@ -67,12 +69,16 @@ class View:
 
 
 class EvalView(View):
+    mode = "eval_mode"
+
     def forward(self, data: Mapping[Any, Any]) -> dict[Any, dict[str, Any]]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, deterministically."""
         return self._by_env(self.policy.exploit, data)
 
 
 class CollectView(View):
+    mode = "collect_mode"
+
     def forward(self, data: Mapping[Any, Any], **kwargs: Any) -> dict[Any, dict[str, Any]]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, exploring. Q-learning needs `eps`."""
         return self._by_env(self.policy.explore, data, **kwargs)
@@ -92,6 +98,8 @@ class CollectView(View):
 
 
 class LearnView(View):
+    mode = "learn_mode"
+
     def forward(self, data: Any) -> Any:
         """Learn from a batch or a list of transitions. Returns a dict of metrics, or for PPO a list of them."""
         self.policy.require_spaces()

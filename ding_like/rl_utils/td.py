@@ -32,10 +32,7 @@ def q_learning_error(
         action, reward, discount: [B], as in `td_error`.
     """
     require_same_shape(action=action, reward=reward)
-    if next_online is None:
-        next_value = next_target.amax(1)
-    else:
-        next_value = select(next_target, next_online.argmax(1))
+    next_value = next_target.amax(1) if next_online is None else select(next_target, next_online.argmax(1))
     return td_error(select(q, action), reward, discount, next_value)
 
 

@@ -7,7 +7,17 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ding_like.model.encoder import Encoder
-from ding_like.model.layers import MLP, Activation, Depth, NormType, ObsShape, Shape, Width, size_of
+from ding_like.model.layers import (
+    MLP,
+    Activation,
+    Depth,
+    NormType,
+    ObsShape,
+    Shape,
+    Width,
+    constructor_arguments,
+    size_of,
+)
 
 
 class DQN(nn.Module):
@@ -27,6 +37,7 @@ class DQN(nn.Module):
         init_bias: float | None = None,
     ) -> None:
         super().__init__()
+        self.arguments = constructor_arguments(locals())
         self.encoder = Encoder(obs_shape, encoder_hidden_size_list, activation, norm_type, dropout)
         features = self.encoder.output_size
 

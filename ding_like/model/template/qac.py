@@ -7,7 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.model.encoder import Encoder
-from ding_like.model.layers import MLP, Activation, Depth, NormType, ObsShape, Shape, Width, size_of
+from ding_like.model.layers import (
+    MLP,
+    Activation,
+    Depth,
+    NormType,
+    ObsShape,
+    Shape,
+    Width,
+    constructor_arguments,
+    size_of,
+)
 from ding_like.utils.errors import ConfigError
 
 
@@ -33,6 +43,7 @@ class ContinuousQAC(nn.Module):
         encoder_hidden_size_list: Sequence[Width] | None = None,
     ) -> None:
         super().__init__()
+        self.arguments = constructor_arguments(locals())
         if action_space not in ("regression", "reparameterization"):
             raise ConfigError(
                 f"ContinuousQAC's action_space is 'regression' or 'reparameterization', not '{action_space}'."

@@ -9,7 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.model.encoder import Encoder, measure_features
-from ding_like.model.layers import MLP, Activation, Depth, NormType, ObsShape, Shape, Width, size_of
+from ding_like.model.layers import (
+    MLP,
+    Activation,
+    Depth,
+    NormType,
+    ObsShape,
+    Shape,
+    Width,
+    constructor_arguments,
+    size_of,
+)
 from ding_like.utils.errors import ConfigError
 
 _MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
@@ -37,6 +47,7 @@ class VAC(nn.Module):
         encoder: nn.Module | None = None,
     ) -> None:
         super().__init__()
+        self.arguments = constructor_arguments(locals())
         if action_space not in ("discrete", "continuous"):
             raise ConfigError(f"VAC's action_space is 'discrete' or 'continuous', not '{action_space}'.")
         self.continuous, self.bounded = action_space == "continuous", bound_type == "tanh"

@@ -1,0 +1,4 @@
+from ding_like.entry.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="ding-like")

@@ -1,0 +1,1 @@
+"""The command line, and the pipelines that it builds from a config."""

@@ -1,0 +1,115 @@
+"""The `ding-like` command. Heavy imports wait until a command needs them."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ding_like import __version__
+
+_OVERRIDES = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            from ding_like.utils.errors import DingError
+
+            if ctx.params["traceback"] or not isinstance(error, DingError):
+                raise
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+@click.option("--traceback", is_flag=True, help="Show the traceback of an error too.")
+def main(traceback: bool) -> None:
+    """Train, resume and evaluate reinforcement-learning agents."""
+
+
+@main.command()
+@click.argument("config")
+@_OVERRIDES
+def train(config: str, overrides: tuple[str, ...]) -> None:
+    """Train from CONFIG: a file, a name from `ding-like list`, or an algorithm.
+
+    \b
+    ding-like train cartpole_ppo
+    ding-like train ppo env.env_id=Acrobot-v1 max_env_step=1e5 exp_name=runs/a
+    """
+    from ding_like.config import load_config
+
+    _run(load_config(config, overrides))
+
+
+@main.command()
+@click.argument("run", type=click.Path(path_type=Path))
+@_OVERRIDES
+def resume(run: Path, overrides: tuple[str, ...]) -> None:
+    """Continue RUN from its latest snapshot. To train a finished run further, raise max_env_step."""
+    from ding_like.entry.pipeline import config_to_resume
+
+    _run(config_to_resume(run, overrides))
+
+
+def _run(cfg: Any) -> None:
+    from ding_like.entry import pipeline
+    from ding_like.framework.snapshot import snapshot_files
+
+    try:
+        pipeline.train(cfg)
+    except (KeyboardInterrupt, SystemExit):
+        if snapshot_files(Path(cfg.exp_name)):
+            click.echo(f"Interrupted. Continue with: ding-like resume {cfg.exp_name}", err=True)
+        raise
+    result = json.loads(Path(cfg.exp_name, "result.json").read_text())
+    score = "" if result["eval_value"] is None else f", last evaluation {result['eval_value']:.4g}"
+    click.echo(
+        f"Stopped by {result['stop_reason']} at {result['env_step']:,} env steps{score}. The run is in {cfg.exp_name}"
+    )
+
+
+@main.command("eval")
+@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@_OVERRIDES
+@click.option("--episodes", type=click.IntRange(min=1), default=10, show_default=True, help="Episodes to play.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def evaluate(run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int, seed: int, as_json: bool) -> None:
+    """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
+    from ding_like.entry.loading import score
+
+    with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
+        result = score(run_or_checkpoint, episodes, seed, overrides)
+    if as_json:
+        click.echo(json.dumps(result))
+        return
+    cut = f", {result['cut_episodes']} of them cut at the step cap" if result["cut_episodes"] else ""
+    click.echo(
+        f"Return {result['return_mean']:.2f} +/- {result['return_std']:.2f} over {result['episodes']} episodes{cut} "
+        f"({result['checkpoint']})"
+    )
+
+
+@main.command("list")
+def list_names() -> None:
+    """List the algorithms and the shipped configs."""
+    from ding_like.config.readers import read_file
+    from ding_like.config.shipped import shipped_configs
+    from ding_like.utils.registry import POLICY_REGISTRY
+
+    click.echo(f"Algorithms, for any env.env_id: {', '.join(POLICY_REGISTRY)}\n\nConfigs:")
+    for name, path in shipped_configs().items():
+        cfg = read_file(path)[0]
+        click.echo(
+            f"  {name:<18}{cfg['policy']['type']:<5}{cfg['env']['env_id']:<16}{int(cfg['max_env_step']):>10,} steps"
+        )

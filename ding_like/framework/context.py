@@ -1,0 +1,92 @@
+"""Contexts: what the middleware of one iteration say to each other."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+__all__ = ["Context", "OfflineRLContext", "OnlineRLContext"]
+
+
+@dataclass
+class Context:
+    """Lives for one iteration. Any attribute may be set, and only the kept ones reach the next iteration."""
+
+    _always_kept: ClassVar[frozenset[str]] = frozenset()
+
+    total_step: int = 0
+    stop_reason: str | None = field(default=None, kw_only=True)
+    """Set this to end the run after the current iteration."""
+
+    def __post_init__(self) -> None:
+        """For subclasses, which call `keep` here."""
+
+    def keep(self, *keys: str) -> None:
+        """Carry these keys into every later iteration, and into snapshots."""
+        self._kept = self.kept_keys.union(keys)
+
+    @property
+    def kept_keys(self) -> frozenset[str]:
+        return vars(self).get("_kept", self._always_kept)
+
+    def kept_values(self) -> dict[str, Any]:
+        values = vars(self)
+        return {key: values[key] for key in self.kept_keys if key in values}
+
+    def renew(self) -> Self:
+        """Return the context of the next iteration."""
+        fresh = type(self)()
+        vars(fresh).update(self.kept_values(), total_step=self.total_step + 1, _kept=self.kept_keys)
+        return fresh
+
+    def has_attr(self, key: str) -> bool:
+        return hasattr(self, key)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, key: str) -> Any: ...
+        def __setattr__(self, key: str, value: Any) -> None: ...
+
+
+@dataclass
+class _RLContext(Context):
+    _always_kept = frozenset({"train_iter", "last_eval_iter", "last_eval_value", "wandb_url"})
+
+    train_iter: int = 0
+    train_data: Any = None
+    train_output: Any = None
+    eval_value: float = -math.inf
+    """Finite only in an iteration that evaluated."""
+    last_eval_iter: int = -1
+    last_eval_value: float = -math.inf
+    eval_output: dict[str, Any] = field(default_factory=dict)
+    info_for_logging: dict[str, Any] = field(default_factory=dict)
+    wandb_url: str = ""
+
+
+@dataclass
+class OnlineRLContext(_RLContext):
+    """The context of a run that collects from envs."""
+
+    _always_kept = _RLContext._always_kept | {"env_step", "env_episode"}
+
+    env_step: int = 0
+    env_episode: int = 0
+    collect_kwargs: dict[str, Any] = field(default_factory=dict)
+    obs: Any = None
+    action: Any = None
+    inference_output: Any = None
+    trajectories: Any = None
+    episodes: Any = None
+    trajectory_end_idx: list[int] = field(default_factory=list)
+    finished_episodes: list[dict[str, Any]] = field(default_factory=list)
+    """`env_step`, `episode_return` and `episode_length` of each episode that ended in this iteration."""
+
+
+@dataclass
+class OfflineRLContext(_RLContext):
+    """The context of a run that learns from a dataset."""
+
+    _always_kept = _RLContext._always_kept | {"trained_env_step", "train_epoch"}
+
+    trained_env_step: int = 0
+    train_epoch: int = 0

@@ -1,0 +1,137 @@
+"""What a middleware may declare about itself."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from enum import StrEnum
+from typing import Any
+
+from ding_like.utils.errors import PipelineError
+
+AnyMiddleware = Callable[[Any], Any]
+
+
+class Role(StrEnum):
+    LEARNER = "learner"
+    COLLECTOR = "collector"
+    EVALUATOR = "evaluator"
+    FETCHER = "fetcher"
+
+
+class Middleware:
+    """An optional base class. From the declarations, the task refuses a wrong order and saves state."""
+
+    role: Role | None = None
+    reads: Sequence[str] = ()
+    """Context keys that an earlier middleware must write. `"a|b"` needs either."""
+    writes: Sequence[str] = ()
+    clears: Sequence[str] = ()
+    """Context keys that are gone after this middleware."""
+    state: Sequence[str] = ()
+    """Attributes that snapshots keep: data, random generators, or objects with `state_dict` and `load_state_dict`."""
+
+    def __call__(self, ctx: Any) -> Any:
+        raise PipelineError(f"{name_of(self)} must define __call__(self, ctx).")
+
+    def on_start(self, ctx: Any) -> None:
+        """Called before the first iteration, after any snapshot was restored."""
+
+    def on_finish(self, ctx: Any) -> None:
+        """Called after the last iteration, unless an error ended the run."""
+
+    def on_close(self) -> None:
+        """Called when the task stops, for whatever reason. Release resources here."""
+
+
+class VoidMiddleware:
+    """A placeholder that `task.use` drops."""
+
+    def __call__(self, ctx: Any) -> None:
+        pass
+
+
+class Group(Middleware):
+    """Several middleware that `task.serial` or `task.parallel` fused into one."""
+
+    def __init__(self, parts: Sequence[AnyMiddleware], run: AnyMiddleware, concurrent: bool = False) -> None:
+        self.parts, self._run, self.concurrent = list(parts), run, concurrent
+
+    def __call__(self, ctx: Any) -> Any:
+        return self._run(ctx)
+
+
+def name_of(middleware: Any) -> str:
+    if isinstance(middleware, Group):
+        return "+".join(map(name_of, middleware.parts))
+    if isinstance(middleware, functools.partial):
+        return name_of(middleware.func)
+    return getattr(middleware, "__name__", type(middleware).__name__)
+
+
+def declared(middleware: Any, what: str) -> tuple[str, ...]:
+    """Return a declaration, also from an object that is no `Middleware`. A lone string is a tuple short of a comma."""
+    keys = getattr(middleware, what, ())
+    if not isinstance(middleware, Middleware) and not (
+        isinstance(keys, tuple) and all(isinstance(key, str) for key in keys)
+    ):
+        return ()
+    return (keys,) if isinstance(keys, str) else tuple(keys)
+
+
+def require_middleware(fn: Any) -> None:
+    if inspect.isclass(fn):
+        raise uncalled_factory(fn)
+    if not callable(fn):
+        raise TypeError(f"A middleware is a callable that takes the context, but this is a {type(fn).__name__}.")
+    if any(
+        test(part) for part in (fn, fn.__call__) for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    ):
+        raise PipelineError(f"{name_of(fn)} is async. Make it a plain function or a generator.")
+    try:
+        signature = inspect.signature(fn, follow_wrapped=False)
+    except ValueError:
+        return
+    try:
+        signature.bind(None)
+    except TypeError:
+        raise PipelineError(
+            f"{name_of(fn)}{signature} cannot be called with the context alone. If it makes a middleware, call it: "
+            f"task.use({name_of(fn)}(...))."
+        ) from None
+
+
+def uncalled_factory(fn: Any) -> PipelineError:
+    return PipelineError(f"{name_of(fn)} makes a middleware, but was not called. Write task.use({name_of(fn)}(...)).")
+
+
+def with_inner_middleware(pipeline: Iterable[Any]) -> list[Any]:
+    """Return the pipeline with every `Middleware` that its members hold or close over, so that none loses its state."""
+    found: dict[int, Any] = {}
+
+    def visit(middleware: Any) -> None:
+        if id(middleware) in found:
+            return
+        found[id(middleware)] = middleware
+        for inner in middleware.parts if isinstance(middleware, Group) else _held_by(middleware):
+            visit(inner)
+
+    for middleware in pipeline:
+        visit(middleware)
+    return list(found.values())
+
+
+def _held_by(middleware: Any) -> list[Middleware]:
+    if isinstance(middleware, functools.partial):
+        values = [middleware.func, *middleware.args, *middleware.keywords.values()]
+    elif inspect.ismethod(middleware):
+        values = [middleware.__self__]
+    elif inspect.isfunction(middleware):
+        try:
+            variables = inspect.getclosurevars(middleware)
+        except ValueError:  # It closes over a variable that is not assigned yet.
+            return []
+        values = [*variables.nonlocals.values(), *variables.globals.values()]
+    else:
+        values = list(getattr(middleware, "__dict__", {}).values())
+    items = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [item for item in items if isinstance(item, Middleware)]

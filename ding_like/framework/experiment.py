@@ -1,0 +1,154 @@
+"""The run folder: its config, logs and snapshots."""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import filelock
+import torch
+
+from ding_like.config.folder import holds_run, unused_folder
+from ding_like.config.saving import save_config
+from ding_like.framework import snapshot
+from ding_like.framework.context import Context
+from ding_like.framework.metrics import MetricsLog
+from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
+from ding_like.utils.streams import set_pkg_seed
+
+logger = logging.getLogger("ding_like")
+
+
+def ding_init(cfg: Any) -> None:
+    """Seed the process, and turn on logs and snapshots in `cfg.exp_name` until the task stops.
+
+    With `cfg.runtime.resume`, the next `task.run()` continues from the folder's snapshot. Without it, a folder that
+    holds a run is left alone, and `cfg.exp_name` becomes a new, time-stamped one.
+    """
+    if not hasattr(cfg, "runtime"):
+        raise ConfigError("ding_init needs a complete config. Pass the result of load_config or compile_config.")
+    Experiment.close_current()
+    Experiment.current = Experiment(cfg)
+    set_pkg_seed(cfg.seed)
+
+
+def current_experiment(user: str) -> "Experiment":
+    if Experiment.current is None:
+        raise PipelineError(f"{user} needs a run folder. Call ding_init(cfg) first.")
+    return Experiment.current
+
+
+class Experiment:
+    current: ClassVar["Experiment | None"] = None
+
+    def __init__(self, cfg: Any) -> None:
+        self.cfg, self.resumed = cfg, bool(cfg.runtime.resume)
+        if not self.resumed and holds_run(cfg.exp_name):
+            used, cfg.exp_name = cfg.exp_name, unused_folder(cfg.exp_name)
+            logger.warning("%s already holds a run, so this one goes to %s.", used, cfg.exp_name)
+        self.folder = Path(cfg.exp_name).absolute()
+        self.metrics = MetricsLog(self.folder)
+        self.limits: dict[str, float] = {}
+        """The counters' values at which the run will stop, as far as they are known."""
+        self.inexact: list[str] = []
+        self._by_script = True
+        self._whole: Path | None = None
+        self._pending: dict[str, Any] | None = None
+        self._lost: list[str] = []
+        self._saved_at = time.monotonic()
+        if self.resumed and not self.folder.is_dir():
+            raise CheckpointError(f"Cannot resume {cfg.exp_name}: there is no such folder.")
+        self._lock = _lock_folder(self.folder)
+        try:
+            if self.resumed:
+                self._open_snapshot()
+        except BaseException:
+            self._lock.release()
+            raise
+        torch.set_num_threads(cfg.runtime.threads)
+
+    @classmethod
+    def close_current(cls) -> None:
+        experiment, cls.current = cls.current, None
+        if experiment is not None:
+            try:
+                experiment.metrics.close()
+            finally:
+                experiment._lock.release()
+
+    def _open_snapshot(self) -> None:
+        self._whole, self._pending = snapshot.read_snapshot(self.folder)
+        for key, began_with in self._pending["identity"].items():
+            if (now := self._identity()[key]) != began_with:
+                raise CheckpointError(
+                    f"The run began with {key}={began_with}, and cannot resume with {now}. Start a new run."
+                )
+        if self.cfg.runtime.threads != self._pending["threads"]:
+            self.cfg.runtime.threads = self._pending["threads"]
+            logger.warning("The run keeps runtime.threads=%d, which it began with.", self.cfg.runtime.threads)
+
+    def require_config_pipeline(self) -> None:
+        """Note that the config describes the whole pipeline, and refuse to resume a run for which it did not."""
+        if self._pending is not None and self._pending["by_script"]:
+            raise CheckpointError(
+                f"{self.cfg.exp_name} was begun by a script, whose pipeline its config does not describe. Run that "
+                "script again with runtime.resume=true."
+            )
+        self._by_script = False
+
+    def _identity(self) -> dict[str, Any]:
+        cfg = self.cfg
+        return {
+            "seed": cfg.seed,
+            "env.env_id": cfg.env.env_id,
+            "env.type": cfg.env.type,
+            "policy.type": cfg.policy.type,
+        }
+
+    def _save_config(self) -> None:
+        save_config({**self.cfg, "runtime": {**self.cfg.runtime, "resume": False}}, self.folder / "config.yaml")
+
+    def begin(self, ctx: Context, members: Sequence[Any]) -> None:
+        """Restore the snapshot that is being resumed, or take the first one."""
+        content, self._pending = self._pending, None
+        if content is None:
+            first = snapshot.capture(ctx, members, strict=True)
+            self._save_config()  # Only now, so that a run that is refused leaves its folder free.
+            self._write(first)
+            return
+        fresh = snapshot.restore(content, ctx, members)
+        for reason in fresh:
+            logger.warning("This resume is inexact. %s", reason)
+        self.inexact = list(dict.fromkeys(content["inexact"] + fresh))
+        self.metrics.load_state_dict(content["logs"])
+        self._save_config()  # Only now: overrides that were refused must not spoil the run's config.
+
+    def save_if_due(self, ctx: Context, members: Sequence[Any]) -> None:
+        if time.monotonic() - self._saved_at >= self.cfg.runtime.snapshot_seconds:
+            self.save(ctx, members)
+
+    def save(self, ctx: Context, members: Sequence[Any]) -> None:
+        self._write(snapshot.capture(ctx, members, strict=False))
+
+    def _write(self, content: dict[str, Any]) -> None:
+        if content["lost"] != self._lost:
+            self._lost = content["lost"]
+            for reason in self._lost:
+                logger.warning("A resume of this run will be inexact. %s", reason)
+        content |= {"identity": self._identity(), "threads": self.cfg.runtime.threads, "inexact": self.inexact}
+        content |= {"by_script": self._by_script, "logs": self.metrics.state_dict()}
+        self._whole = snapshot.write_snapshot(self.folder, content, self._whole)
+        self._saved_at = time.monotonic()
+
+
+def _lock_folder(folder: Path) -> filelock.BaseFileLock:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock", thread_local=False)
+        lock.acquire(timeout=3)  # The workers of a killed run hold it for a moment.
+    except filelock.Timeout:
+        raise CheckpointError(f"Another process is running in {folder}. Stop it, or choose another exp_name.") from None
+    except OSError as error:
+        raise CheckpointError(f"Cannot use {folder} as a run folder: {error}. Choose another exp_name.") from error
+    return lock

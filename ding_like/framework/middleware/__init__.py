@@ -1,0 +1,36 @@
+"""The stock middleware."""
+
+from ding_like.framework.middleware.advantage import gae_estimator
+from ding_like.framework.middleware.collector import EpisodeCollector, StepCollector
+from ding_like.framework.middleware.evaluator import interaction_evaluator
+from ding_like.framework.middleware.exploration import eps_greedy_handler, eps_greedy_masker
+from ding_like.framework.middleware.learner import OffPolicyLearner, multistep_trainer, trainer
+from ding_like.framework.middleware.logger import online_logger
+from ding_like.framework.middleware.replay import (
+    buffer_saver,
+    data_pusher,
+    nstep_reward_enhancer,
+    offpolicy_data_fetcher,
+)
+from ding_like.framework.middleware.saver import CkptSaver, final_ctx_saver
+from ding_like.framework.middleware.termination import termination_checker
+
+__all__ = [
+    "CkptSaver",
+    "EpisodeCollector",
+    "OffPolicyLearner",
+    "StepCollector",
+    "buffer_saver",
+    "data_pusher",
+    "eps_greedy_handler",
+    "eps_greedy_masker",
+    "final_ctx_saver",
+    "gae_estimator",
+    "interaction_evaluator",
+    "multistep_trainer",
+    "nstep_reward_enhancer",
+    "offpolicy_data_fetcher",
+    "online_logger",
+    "termination_checker",
+    "trainer",
+]

@@ -1,0 +1,55 @@
+"""From collected steps to an on-policy training batch."""
+
+from typing import Any
+
+import numpy as np
+
+from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.arguments import policy_of
+from ding_like.framework.middleware.replay import take_collected
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+
+
+class gae_estimator(Middleware):
+    """Moves the collected steps to `ctx.train_data`, or into `buffer_`, with `value`, `adv` and `traj_flag` added."""
+
+    role = Role.LEARNER
+    reads = ("trajectories|episodes",)
+    clears = ("trajectories", "episodes")
+
+    def __init__(self, cfg: Any, policy: Any, buffer_: Any = None) -> None:
+        self.policy: Any = policy_of(self, policy, "collect_mode", cfg)
+        if not hasattr(self.policy, "estimate_advantages"):
+            raise PipelineError(
+                f"{type(self.policy).__name__} learns from replay. Use data_pusher and OffPolicyLearner."
+            )
+        self.buffer = buffer_
+        self.writes = ("train_data",) if buffer_ is None else ("replay",)
+        self.state = ("policy", "buffer")
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        batch = take_collected(self, ctx)
+        if not len(batch):
+            return
+        batch.arrays["traj_flag"] = _run_ends(batch, ctx.trajectory_end_idx)
+        self.policy.track_rewards(batch)
+        batch.arrays.update(self.policy.estimate_advantages(batch))
+        if self.buffer is None:
+            ctx.train_data = batch
+        else:
+            self.buffer.push(batch)
+
+
+def _run_ends(batch: Batch, end_indices: list[int]) -> np.ndarray:
+    """Mark each row that the next one does not continue."""
+    arrays = batch.arrays
+    ends = arrays["terminated"] | arrays["truncated"]
+    ends[-1] = True
+    if "env_data_id" in arrays and "episode_step" in arrays:
+        # Unlike the indices, these stay right when a middleware drops rows.
+        ends[:-1] |= (np.diff(arrays["env_data_id"]) != 0) | (np.diff(arrays["episode_step"]) != 1)
+    else:
+        ends[end_indices] = True
+    return ends

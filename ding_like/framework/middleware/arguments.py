@@ -1,0 +1,46 @@
+"""Checking and connecting what the stock middleware are given."""
+
+from typing import Any
+
+from ding_like.executor import choose_executor
+from ding_like.policy.base import Policy
+from ding_like.policy.views import View
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.streams import derive_seed, isolated_randomness
+
+
+def require_config(user: object, cfg: Any) -> None:
+    if not hasattr(cfg, "runtime") or not hasattr(cfg, "policy"):
+        raise PipelineError(
+            f"{type(user).__name__} needs the whole config, as load_config or compile_config returns it."
+        )
+
+
+def policy_of(user: object, view: Any, mode: str, cfg: Any = None) -> Policy:
+    """Return the policy behind a view, after giving it the run's seed and executor."""
+    policy = view.policy if isinstance(view, View) else view
+    if not isinstance(policy, Policy) or (policy is not view and view.mode != mode):
+        given = f"policy.{view.mode}" if isinstance(view, View) else f"a {type(view).__name__}"
+        raise PipelineError(f"{type(user).__name__} takes policy.{mode}, but was given {given}.")
+    if cfg is not None:
+        require_config(user, cfg)
+        if not policy.configured:
+            policy.configure(cfg.seed, choose_executor(cfg, policy.device), cfg.max_env_step)
+    return policy
+
+
+def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> None:
+    """Seed a manager unless the script has, and refuse it if its spaces do not fit the policy."""
+    if not hasattr(env, "advance"):
+        raise PipelineError(
+            f"{type(user).__name__} takes an env manager, but was given a {type(env).__name__}. "
+            f"Use create_env_manager(cfg.env, '{role}'), or BaseEnvManagerV2([make_env])."
+        )
+    try:
+        if not env.seeded:
+            env.seed(derive_seed(cfg.seed, role, "envs"))
+        with isolated_randomness():
+            policy.bind(env.observation_space, env.action_space)
+    except BaseException:
+        env.close()
+        raise

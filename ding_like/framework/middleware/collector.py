@@ -1,0 +1,110 @@
+"""Collectors: they step the envs with the exploring policy."""
+
+import functools
+import logging
+import math
+from typing import Any
+
+import numpy as np
+
+from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.arguments import connect_env, policy_of
+from ding_like.rollout import roll_out
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.streams import random_stream
+from ding_like.utils.tree import Tree, to_tensors
+
+_COUNTERS = ("env_step", "env_episode", "finished_episodes", "obs", "action", "inference_output")
+
+
+class _Collector(Middleware):
+    role = Role.COLLECTOR
+    state = ("policy", "env", "warm_up_noise")
+
+    def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
+        self.policy, self.env = policy_of(self, policy, "collect_mode", cfg), env
+        connect_env(self, cfg, self.policy, env, "collector")
+        self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
+        self.warm_up, self.warm_up_noise = int(random_collect_size), random_stream(cfg.seed, "collector", "warm_up")
+        self.warms_up_at_random = not (self.policy.on_policy or cfg.policy.get("transition_with_policy_data"))
+        self.n_sample, self.n_episode = cfg.policy.collect.n_sample, cfg.policy.collect.n_episode
+        if cfg.max_env_step and self.warm_up > cfg.max_env_step:
+            logging.getLogger("ding_like").warning(
+                "No update will happen: policy.random_collect_size (%d) is more than max_env_step (%d).",
+                self.warm_up,
+                cfg.max_env_step,
+            )
+        self.warm_up_until = min(self.warm_up, cfg.max_env_step or math.inf)
+
+    def _random_actions(self, obs: Tree) -> dict[str, Any]:
+        return {"action": self.policy.actions.sample(self.warm_up_noise, self.env.env_num)}
+
+    def _collect(self, ctx: OnlineRLContext, transitions: int, warming_up: bool) -> Batch:
+        policy, env = self.policy, self.env
+        if env.closed:
+            env.launch()
+        at_random = warming_up and self.warms_up_at_random
+        act = self._random_actions if at_random else functools.partial(policy.explore, **ctx.collect_kwargs)
+        batch, endings, obs, output = roll_out(env, act, -(-transitions // env.env_num), policy.recorded)
+        rows = len(batch.arrays["reward"])
+        batch.arrays["collect_train_iter"] = np.array([ctx.train_iter]).repeat(rows)
+        for made, episode in endings:
+            policy.reset([episode.env])
+            ctx.finished_episodes.append(
+                {"env_step": ctx.env_step + made, "episode_return": episode.return_, "episode_length": episode.length}
+            )
+        if not policy.on_policy:  # An on-policy learner moves its normalisers itself, between its uses of them.
+            policy.track_observations(batch)
+            policy.track_rewards(batch)
+        ctx.env_step += rows
+        ctx.env_episode += len(endings)
+        ctx.obs, ctx.action, ctx.inference_output = to_tensors(obs), to_tensors(output["action"]), output
+        ctx.warming_up = ctx.env_step < self.warm_up
+        return batch
+
+    def on_close(self) -> None:
+        self.env.close()
+
+
+class StepCollector(_Collector):
+    """Gathers `policy.collect.n_sample` transitions in `ctx.trajectories`, env after env. Episodes go on across calls.
+
+    The first call gathers `random_collect_size` instead, with uniform actions unless
+    `policy.transition_with_policy_data` is set.
+    """
+
+    writes = ("trajectories", "trajectory_end_idx", *_COUNTERS)
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        warm_up_left = int(self.warm_up_until - ctx.env_step)
+        batch = self._collect(ctx, warm_up_left if warm_up_left > 0 else self.n_sample, ctx.env_step < self.warm_up)
+        rows = len(batch.arrays["reward"])
+        steps = rows // self.env.env_num
+        ctx.trajectories, ctx.trajectory_end_idx = batch, list(range(steps - 1, rows, steps))
+
+
+class EpisodeCollector(_Collector):
+    """Gathers at least `policy.collect.n_episode` whole episodes in `ctx.episodes`, each a `Batch`.
+
+    The first call goes on until `random_collect_size` steps are made. Unfinished episodes wait for a later call.
+    """
+
+    writes = ("episodes", *_COUNTERS)
+    state = (*_Collector.state, "unfinished")
+
+    def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
+        super().__init__(cfg, policy, env, random_collect_size)
+        if self.n_episode is None:
+            raise ConfigError("EpisodeCollector needs policy.collect.n_episode. Set it, or use StepCollector.")
+        self.unfinished: list[Batch] = []
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        pieces, wanted = list(self.unfinished), ctx.env_episode + self.n_episode
+        while ctx.env_episode < wanted or ctx.env_step < self.warm_up_until:
+            pieces.append(self._collect(ctx, 1, ctx.env_step < self.warm_up))
+        rows = Batch.concatenate(pieces)
+        ids, done = rows.arrays["env_data_id"], rows.arrays["terminated"] | rows.arrays["truncated"]
+        ctx.episodes = [rows[ids == episode] for episode in ids[done]]
+        self.unfinished = [rows[np.isin(ids, self.env.episode_ids)]]

@@ -1,0 +1,85 @@
+"""The evaluator: plays the deterministic policy on envs of its own."""
+
+import functools
+import logging
+from typing import Any
+
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.arguments import connect_env, policy_of
+from ding_like.policy.checkpoint import acting_state
+from ding_like.rollout import evaluate
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.interval import is_due
+from ding_like.utils.streams import derive_seed
+
+
+class interaction_evaluator(Middleware):
+    """Evaluates at the start, every `policy.eval.evaluator.eval_freq` updates, and at the end.
+
+    It stops the run when the mean return of a policy that has trained reaches `env.stop_value`.
+    """
+
+    role = Role.EVALUATOR
+    reads = ("train_iter", "last_eval_iter")
+    writes = (
+        *("eval_value", "eval_value_min", "eval_value_max", "eval_value_std", "eval_output"),
+        *("last_eval_iter", "last_eval_value", "stop_reason"),
+    )
+
+    def __init__(self, cfg: Any, policy: Any, env: Any, render: bool = False, **kwargs: Any) -> None:
+        if render:
+            raise PipelineError("interaction_evaluator records no video. Wrap the env in Gymnasium's RecordVideo.")
+        self.policy, self.env = policy_of(self, policy, "eval_mode", cfg), env
+        connect_env(self, cfg, self.policy, env, "evaluator")
+        self.act = functools.partial(self.policy.exploit, **kwargs)
+        self.every, self.episodes = cfg.policy.eval.evaluator.eval_freq, cfg.env.n_evaluator_episode
+        self.step_cap, self.stop_value = cfg.env.max_eval_episode_steps, cfg.env.stop_value
+        self.seed, self._has_warned = derive_seed(cfg.seed, "evaluator", "globals"), False
+
+    def on_start(self, ctx: Any) -> None:
+        self._stop_if_solved(ctx)
+
+    def __call__(self, ctx: Any) -> None:
+        if self.episodes and is_due(ctx.train_iter, ctx.last_eval_iter, self.every):
+            self._evaluate(ctx)
+            self._stop_if_solved(ctx)
+
+    def on_finish(self, ctx: Any) -> None:
+        if (
+            self.episodes
+            and ctx.train_iter > ctx.last_eval_iter
+            and ctx.stop_reason not in ("interrupted", "stop_value")
+        ):
+            self._evaluate(ctx)
+
+    def on_close(self) -> None:
+        self.env.close()
+
+    def _stop_if_solved(self, ctx: Any) -> None:
+        if ctx.last_eval_value >= self.stop_value and ctx.last_eval_iter > 0:
+            ctx.stop_reason = ctx.stop_reason or "stop_value"
+
+    def _evaluate(self, ctx: Any) -> None:
+        result = evaluate(self.env, self.act, self.episodes, self.step_cap, self.seed)
+        if result.cut and not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("ding_like").warning(
+                "%d evaluation episodes were cut at the step cap. Give the env a time limit, or raise "
+                "env.max_eval_episode_steps.",
+                result.cut,
+            )
+        returns = result.returns
+        ctx.eval_value = ctx.last_eval_value = float(returns.mean())
+        ctx.eval_value_min, ctx.eval_value_max = float(returns.min()), float(returns.max())
+        ctx.eval_value_std, ctx.last_eval_iter = float(returns.std()), ctx.train_iter
+        ctx.eval_output = {
+            "episode_return": returns.tolist(),
+            "episode_length": [episode.length for episode in result.episodes],
+            "episode_info": [episode.info for episode in result.episodes],
+            "cut_episodes": result.cut,
+            "env_step": getattr(ctx, "env_step", 0),
+            "train_iter": ctx.train_iter,
+            # The learner moves on before the saver runs, and the best checkpoint must be what was evaluated.
+            "policy": self.policy,
+            "policy_state": acting_state(self.policy),
+        }

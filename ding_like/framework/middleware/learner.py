@@ -1,0 +1,91 @@
+"""Learners: they update the policy."""
+
+import logging
+from typing import Any
+
+from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.arguments import policy_of
+from ding_like.framework.middleware.replay import offpolicy_data_fetcher
+from ding_like.policy.base import Policy
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.interval import is_due
+
+logger = logging.getLogger("ding_like")
+
+
+def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
+    """Learn from `ctx.train_data`, and count the updates."""
+    output = policy.learn(Batch.of(ctx.train_data))
+    updates = output if isinstance(output, list) else [output]
+    before = ctx.train_iter
+    ctx.train_iter += len(updates)
+    if is_due(ctx.train_iter, before, log_freq):
+        logger.info("Update %d: loss %.4g", ctx.train_iter, updates[-1]["total_loss"])
+    return output
+
+
+class trainer(Middleware):
+    """Learns once from `ctx.train_data`, if there is any. `log_freq` spaces its lines in Python's logging."""
+
+    role = Role.LEARNER
+    reads = ("train_data",)
+    writes = ("train_output", "train_iter")
+    state = ("policy",)
+
+    def __init__(self, cfg: Any, policy: Any, log_freq: int = 100) -> None:
+        self.policy, self.log_freq = policy_of(self, policy, "learn_mode", cfg), log_freq
+
+    def __call__(self, ctx: Any) -> None:
+        if ctx.train_data is not None:
+            self.policy.set_env_step(_step_before_collection(ctx, self.policy))
+            ctx.train_output = _learn(self.policy, ctx, self.log_freq)
+
+
+class multistep_trainer(trainer):
+    """The same, for a policy that loops over epochs and minibatches itself, and so gives a list of outputs."""
+
+    def __init__(self, policy: Any, log_freq: int = 100) -> None:
+        super().__init__(None, policy, log_freq)
+
+
+def _step_before_collection(ctx: Any, policy: Policy) -> int:
+    """On-policy data is scheduled by where it began: else a falling rate would be zero for the last collection."""
+    return max(0, getattr(ctx, "env_step", 0) - (len(ctx.train_data) if policy.on_policy else 0))
+
+
+class OffPolicyLearner(Middleware):
+    """Draws a batch and learns from it, `policy.learn.update_per_collect` times. `ctx.train_output` is a list.
+
+    `reward_model.estimate(batch)`, if given, changes each batch in place or returns a changed one.
+    """
+
+    role = Role.LEARNER
+    writes = ("train_data", "train_output", "train_iter")
+    state = ("policy",)
+
+    def __init__(self, cfg: Any, policy: Any, buffer_: Any, reward_model: Any = None, log_freq: int = 100) -> None:
+        self.policy = policy_of(self, policy, "learn_mode", cfg)
+        if self.policy.on_policy:
+            raise PipelineError(f"{type(self.policy).__name__} is on-policy. Use gae_estimator and multistep_trainer.")
+        self.fetcher = offpolicy_data_fetcher(cfg, buffer_)
+        self.rounds, self.reward_model, self.log_freq = cfg.policy.learn.update_per_collect, reward_model, log_freq
+        if hasattr(reward_model, "state_dict"):
+            self.state = ("policy", "reward_model")
+
+    @property
+    def reads(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.fetcher.reads
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        self.policy.set_env_step(ctx.env_step)
+        ctx.train_output = outputs = []
+        for _ in range(self.rounds):
+            parts = self.fetcher.fetch(ctx)
+            if parts is None:
+                return
+            if self.reward_model is not None and (changed := self.reward_model.estimate(ctx.train_data)) is not None:
+                ctx.train_data = changed
+            outputs.append(_learn(self.policy, ctx, self.log_freq))
+            self.fetcher.store_priorities(parts, outputs[-1])

@@ -1,0 +1,77 @@
+"""Progress on standard output: a bar in a terminal, and plain lines anywhere else."""
+
+import datetime
+import math
+import statistics
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_SECONDS_PER_REDRAW, _SECONDS_PER_LINE = 0.25, 5.0
+
+
+class ProgressDisplay:
+    def __init__(self, limits: Mapping[str, float], enabled: bool) -> None:
+        self.limits, self.enabled = limits, enabled
+        self._bar: Any = None
+        self._due = math.inf
+        self._history: deque[tuple[float, int, int]] = deque()
+
+    def start(self, ctx: Any) -> None:
+        if not self.enabled:
+            return
+        if sys.stdout is not None and sys.stdout.isatty():
+            from rich.progress import BarColumn, Progress, TextColumn
+            from rich.table import Column
+
+            text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+            self._bar = Progress(BarColumn(bar_width=None), text, auto_refresh=False, expand=True)
+            self._bar.add_task("", total=None)
+            self._bar.start()
+        # A short memory, so that the speed soon forgets a compilation.
+        self._history = deque([(time.monotonic(), ctx.env_step, ctx.train_iter)], maxlen=20 if self._bar else 2)
+        self._due = 0.0 if self._bar else time.monotonic() + _SECONDS_PER_LINE
+
+    def update(self, ctx: Any, returns: Sequence[float], last: bool = False) -> None:
+        now = time.monotonic()
+        if self._due == math.inf or (now < self._due and not last):
+            return
+        self._due = now + (_SECONDS_PER_REDRAW if self._bar else _SECONDS_PER_LINE)
+        self._history.append((now, ctx.env_step, ctx.train_iter))
+        then, env_step, train_iter = self._history[0]
+        elapsed = max(now - then, 1e-9)
+        speeds = {
+            "env_step": (ctx.env_step - env_step) / elapsed,
+            "train_iter": (ctx.train_iter - train_iter) / elapsed,
+        }
+        parts = [f"step {ctx.env_step:,}", f"{speeds['env_step']:,.0f} steps/s"]
+        if returns:
+            parts.append(f"return {statistics.fmean(returns):.4g}")
+        if ctx.last_eval_value > -math.inf:
+            parts.append(f"eval {ctx.last_eval_value:.4g}")
+        limits = {counter: limit for counter, limit in self.limits.items() if 0 < limit < math.inf}
+        seconds = [
+            (limit - getattr(ctx, counter)) / speeds[counter] for counter, limit in limits.items() if speeds[counter]
+        ]
+        if seconds and not last:
+            parts.append(f"{datetime.timedelta(seconds=round(min(max(min(seconds), 0), 1e9)))} left")
+        if self._bar is None:
+            self._print("  ".join(parts))
+        else:
+            share = max((getattr(ctx, counter) / limit for counter, limit in limits.items()), default=0)
+            self._bar.update(
+                0, description="  ".join(parts), completed=share, total=1 if limits else None, refresh=True
+            )
+
+    def _print(self, line: str) -> None:
+        try:
+            print(line, flush=True)
+        except BrokenPipeError:  # A reader that went away, such as `head`, must not end the training.
+            self._due = math.inf
+
+    def close(self) -> None:
+        bar, self._bar, self._due = self._bar, None, math.inf
+        if bar is not None:
+            bar.stop()

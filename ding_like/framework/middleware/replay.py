@@ -1,0 +1,178 @@
+"""Into the replay buffer, and out of it."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ding_like.data import DequeBuffer
+from ding_like.data.buffer.middleware import PriorityExperienceReplay
+from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.arguments import require_config
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.interval import is_due
+from ding_like.utils.streams import random_stream
+
+
+def take_collected(user: object, ctx: OnlineRLContext) -> Batch:
+    """Remove `ctx.trajectories`, or else `ctx.episodes`, and return it as one batch."""
+    if ctx.trajectories is not None:
+        data, ctx.trajectories = ctx.trajectories, None
+    elif ctx.episodes is not None:
+        data, ctx.episodes = ctx.episodes, None
+    else:
+        raise PipelineError(
+            f"{type(user).__name__} found neither trajectories nor episodes. Put a collector before it."
+        )
+    return Batch.of(data)
+
+
+def _require_buffer(user: object, buffer: Any) -> DequeBuffer:
+    if not isinstance(buffer, DequeBuffer):
+        raise PipelineError(f"{type(user).__name__} takes a DequeBuffer, but was given a {type(buffer).__name__}.")
+    return buffer
+
+
+class data_pusher(Middleware):
+    """Moves the collected steps into the buffer. Rows always know their episode, so `group_by_env` changes nothing."""
+
+    role = Role.LEARNER
+    reads = ("trajectories|episodes",)
+    writes = ("replay",)
+    clears = ("trajectories", "episodes")
+    state = ("buffer",)
+
+    def __init__(self, cfg: Any, buffer_: DequeBuffer, group_by_env: bool | None = None) -> None:
+        self.buffer = _require_buffer(self, buffer_)
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        self.buffer.push(take_collected(self, ctx))
+
+
+class nstep_reward_enhancer(Middleware):
+    """Selects `policy.nstep` for the learner after it. The sampler computes the returns, and stored rows stay raw."""
+
+    role = Role.LEARNER
+    writes = ("nstep",)
+
+    def __init__(self, cfg: Any) -> None:
+        require_config(self, cfg)
+        self.nstep = cfg.policy.nstep
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        ctx.nstep = self.nstep
+
+
+class offpolicy_data_fetcher(Middleware):
+    """Draws `ctx.train_data` (None while data is short), and in its second half stores the learner's priorities.
+
+    `buffer_` may also be a list of `(buffer, fraction)`, drawn into one batch, or a dict, drawn into a dict of batches.
+    """
+
+    role = Role.LEARNER
+    writes = ("train_data",)
+    state = ("buffers", "noise")
+
+    def __init__(self, cfg: Any, buffer_: Any, data_shortage_warning: bool = False) -> None:
+        require_config(self, cfg)
+        policy, size = cfg.policy, cfg.policy.learn.batch_size
+        self.names = list(buffer_) if isinstance(buffer_, Mapping) else None
+        if isinstance(buffer_, Mapping):
+            buffers, self.sizes = list(buffer_.values()), [size] * len(buffer_)
+        elif isinstance(buffer_, list | tuple):
+            buffers, shares = [buffer for buffer, _ in buffer_], np.cumsum([0, *(share for _, share in buffer_)])
+            self.sizes = np.diff(np.rint(size * shares / shares[-1])).astype(int).tolist()
+        else:
+            buffers, self.sizes = [buffer_], [size]
+        self.buffers = [_require_buffer(self, buffer) for buffer in buffers]
+        for buffer, rows in zip(self.buffers, self.sizes, strict=True):
+            if buffer.size < rows:
+                raise PipelineError(f"A buffer of {buffer.size} never holds a batch of {rows}. Make it larger.")
+        self.replay = policy.other.replay_buffer if policy.get("priority") else None
+        self.nstep, self.gamma, self.ignore_done = (
+            policy.get("nstep", 1),
+            policy.discount_factor,
+            policy.learn.ignore_done,
+        )
+        self.noise, self.warns = random_stream(cfg.seed, "learner", "replay"), data_shortage_warning
+        self._prioritise()
+
+    @property
+    def reads(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("replay",) if self._is_short() else ()
+
+    def _prioritise(self) -> None:
+        for buffer in self.buffers:
+            if self.replay is not None and not buffer.prioritised:
+                buffer.use(
+                    PriorityExperienceReplay(buffer, True, self.replay.alpha, self.replay.beta, self.replay.anneal_step)
+                )
+
+    def _is_short(self) -> bool:
+        return any(len(buffer) < size for buffer, size in zip(self.buffers, self.sizes, strict=True))
+
+    def fetch(self, ctx: OnlineRLContext) -> list[Batch] | None:
+        """Set `ctx.train_data`, and return what each buffer gave."""
+        ctx.train_data = None
+        if getattr(ctx, "warming_up", False) or self._is_short():
+            if self.warns:
+                logging.getLogger("ding_like").warning(
+                    "The replay buffer holds less than a batch; skipping the update."
+                )
+            return None
+        nstep = getattr(ctx, "nstep", self.nstep)
+        parts = [
+            buffer.draw(size, self.noise, nstep, self.gamma, self.ignore_done)
+            for buffer, size in zip(self.buffers, self.sizes, strict=True)
+        ]
+        if self.names is not None:
+            ctx.train_data = dict(zip(self.names, parts, strict=True))
+        else:
+            ctx.train_data = parts[0] if len(parts) == 1 else _join(parts)
+        return parts
+
+    def store_priorities(self, parts: list[Batch], output: Any) -> None:
+        start = 0
+        for buffer, part, size in zip(self.buffers, parts, self.sizes, strict=True):
+            if buffer.prioritised:
+                last = output[-1] if isinstance(output, list) else output
+                if len(last.get("priority", ())) != sum(self.sizes):
+                    raise PipelineError("Prioritised replay needs a 'priority' for each drawn row in ctx.train_output.")
+                buffer.update_priorities(part.arrays["index"], np.asarray(last["priority"][start : start + size]))
+            start += size
+
+    def __call__(self, ctx: OnlineRLContext) -> Iterator[None]:
+        parts = self.fetch(ctx)
+        yield
+        if parts is not None and ctx.train_output:
+            self.store_priorities(parts, ctx.train_output)
+
+
+def _join(parts: list[Batch]) -> Batch:
+    if any("priority_IS" in part for part in parts):
+        for part in parts:
+            part.arrays.setdefault("priority_IS", np.ones(len(part), np.float32))
+    shared = [key for key in parts[0].arrays if all(key in part for part in parts)]
+    return Batch.concatenate([Batch.wrap({key: part.arrays[key] for key in shared}) for part in parts])
+
+
+class buffer_saver(Middleware):
+    """Saves the buffer in `<exp_name>/replaybuffer/` every `every_envstep` env steps; over one file if `replace`."""
+
+    role = Role.LEARNER
+    reads = ("env_step",)
+    state = ("saved_at",)
+
+    def __init__(self, cfg: Any, buffer_: DequeBuffer, every_envstep: int = 1000, replace: bool = False) -> None:
+        self.cfg, self.buffer = cfg, _require_buffer(self, buffer_)
+        self.every, self.replace, self.saved_at = int(every_envstep), replace, 0
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        if is_due(ctx.env_step, self.saved_at, self.every):
+            name = "data_latest.pt" if self.replace else f"data_envstep_{ctx.env_step}.pt"
+            self.buffer.save_data(Path(self.cfg.exp_name, "replaybuffer", name))
+            self.saved_at = ctx.env_step

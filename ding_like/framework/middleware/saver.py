@@ -1,0 +1,101 @@
+"""Checkpoints and the final result."""
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ding_like.config.saving import to_plain
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.experiment import Experiment
+from ding_like.framework.metrics import finite_or_none
+from ding_like.policy.base import Policy
+from ding_like.policy.checkpoint import acting_state, read_checkpoint, save_checkpoint
+from ding_like.utils.errors import CheckpointError, PipelineError
+from ding_like.utils.interval import is_due
+from ding_like.utils.storage import atomic_write
+
+
+class CkptSaver(Middleware):
+    """Writes `eval.pth.tar` (the best evaluation; the later of equals), `final.pth.tar`, and every `train_freq`
+    updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works in its second half, so it may stand anywhere.
+    """
+
+    role = Role.EVALUATOR
+    reads = ("train_iter",)
+    state = ("policy", "best", "saved_at")
+
+    def __init__(
+        self, policy: Policy, save_dir: str | Path, train_freq: int | None = None, save_finish: bool = True
+    ) -> None:
+        if not isinstance(policy, Policy):
+            raise PipelineError(f"CkptSaver takes the whole policy, but was given a {type(policy).__name__}.")
+        self.policy, self.train_freq, self.save_finish = policy, train_freq, save_finish
+        self.folder = Path(save_dir) if Path(save_dir).name == "ckpt" else Path(save_dir, "ckpt")
+        self.best, self.saved_at = -math.inf, 0
+
+    def on_start(self, ctx: Any) -> None:
+        if Experiment.current is not None and Experiment.current.resumed:
+            # The file may be newer, and better, than the snapshot knows.
+            with contextlib.suppress(CheckpointError):
+                self.best = max(self.best, read_checkpoint(self.folder / "eval.pth.tar")["eval_value"])
+
+    def __call__(self, ctx: Any) -> Iterator[None]:
+        yield
+        if ctx.eval_value > -math.inf:
+            self._save_if_best(ctx)
+        if self.train_freq and is_due(ctx.train_iter, self.saved_at, self.train_freq):
+            self._save(f"iteration_{ctx.train_iter}", acting_state(self.policy), _counters(ctx))
+            self.saved_at = ctx.train_iter
+
+    def on_finish(self, ctx: Any) -> None:
+        if ctx.eval_value > -math.inf:
+            self._save_if_best(ctx)
+        if self.save_finish:
+            self._save("final", acting_state(self.policy), _counters(ctx))
+
+    def _save_if_best(self, ctx: Any) -> None:
+        if ctx.eval_value < self.best:
+            return
+        output, facts = ctx.eval_output, {"eval_value": float(ctx.eval_value)}
+        if output.get("policy") is self.policy:
+            self._save("eval", output["policy_state"], facts | {key: output[key] for key in ("env_step", "train_iter")})
+        else:
+            self._save("eval", acting_state(self.policy), facts | _counters(ctx))
+        self.best = facts["eval_value"]
+
+    def _save(self, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
+        env = None if Experiment.current is None else to_plain(Experiment.current.cfg.env)
+        save_checkpoint(self.folder / f"{name}.pth.tar", self.policy, state, env=env, **facts)
+
+
+def _counters(ctx: Any) -> dict[str, Any]:
+    return {"env_step": int(getattr(ctx, "env_step", 0)), "train_iter": int(ctx.train_iter)}
+
+
+class final_ctx_saver(Middleware):
+    """Writes the counters, the latest evaluation and the reason for stopping to `<name>/result.json`."""
+
+    reads = ("train_iter",)
+
+    def __init__(self, name: str | Path) -> None:
+        self.path = Path(name, "result.json")
+
+    def __call__(self, ctx: Any) -> None:
+        """Everything happens in `on_finish`."""
+
+    def on_start(self, ctx: Any) -> None:
+        if Experiment.current is not None and Experiment.current.resumed:
+            self.path.unlink(missing_ok=True)  # A resumed run has no result until it stops again.
+
+    def on_finish(self, ctx: Any) -> None:
+        counters = ("total_step", "train_iter", "last_eval_iter", "env_step", "env_episode", "trained_env_step")
+        result: dict[str, Any] = {key: int(getattr(ctx, key)) for key in counters if ctx.has_attr(key)}
+        latest = ctx.eval_value if ctx.eval_value > -math.inf else ctx.last_eval_value
+        result |= {"eval_value": finite_or_none(float(latest)), "stop_reason": str(ctx.stop_reason)}
+        if Experiment.current is not None and Experiment.current.inexact:
+            result["inexact_resume"] = Experiment.current.inexact
+        with atomic_write(self.path) as file:
+            file.write(json.dumps(result, indent=2).encode() + b"\n")

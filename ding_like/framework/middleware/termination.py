@@ -1,0 +1,38 @@
+"""Stopping at a budget."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ding_like.framework.declarations import Middleware
+from ding_like.framework.experiment import Experiment
+from ding_like.utils.errors import PipelineError
+
+
+class termination_checker(Middleware):
+    """Ends the run in the iteration that reaches a limit. With none given, it takes those of `ding_init`'s config."""
+
+    writes = ("stop_reason",)
+
+    def __init__(self, max_env_step: float | None = None, max_train_iter: float | None = None) -> None:
+        if max_env_step is None and max_train_iter is None and Experiment.current is not None:
+            max_env_step, max_train_iter = Experiment.current.cfg.max_env_step, Experiment.current.cfg.max_train_iter
+        limits = {"env_step": max_env_step, "train_iter": max_train_iter}
+        self.limits = {counter: limit for counter, limit in limits.items() if limit is not None}
+        if not all(hasattr(limit, "__float__") for limit in self.limits.values()):
+            raise PipelineError("termination_checker takes numbers, as in termination_checker(max_env_step=1e5).")
+        self.reads = tuple(self.limits)
+
+    def on_start(self, ctx: Any) -> None:
+        if Experiment.current is not None:
+            Experiment.current.limits.update(self.limits)
+        self._check(ctx)
+
+    def __call__(self, ctx: Any) -> Iterator[None]:
+        self._check(ctx)
+        yield
+        self._check(ctx)
+
+    def _check(self, ctx: Any) -> None:
+        for counter, limit in self.limits.items():
+            if getattr(ctx, counter) >= limit and ctx.stop_reason is None:
+                ctx.stop_reason = f"max_{counter}"

@@ -1,0 +1,39 @@
+"""Decorators for `task.use_wrapper`."""
+
+import time
+from collections import deque
+from collections.abc import Generator
+from typing import Any
+
+from ding_like.framework import halves
+from ding_like.framework.declarations import AnyMiddleware, name_of
+
+__all__ = ["StepTimer"]
+
+
+class StepTimer:
+    """Prints the time of each middleware, both halves together, every `print_per_step` iterations."""
+
+    def __init__(self, print_per_step: int = 1, smooth_window: int = 10) -> None:
+        self.print_per_step, self.smooth_window = print_per_step, smooth_window
+
+    def __call__(self, fn: AnyMiddleware) -> AnyMiddleware:
+        recent: deque[float] = deque(maxlen=self.smooth_window)
+
+        def timed(ctx: Any) -> Generator[None, None, None]:
+            suspended: halves.Suspended = []
+            start = time.perf_counter()
+            halves.first_half(fn, ctx, suspended)
+            spent = time.perf_counter() - start
+            try:
+                yield
+            except BaseException as error:
+                raise halves.deliver(error, suspended)  # noqa: B904
+            start = time.perf_counter()
+            halves.second_halves(suspended)
+            recent.append(1000 * (spent + time.perf_counter() - start))
+            if ctx.total_step % self.print_per_step == 0:
+                print(f"{name_of(fn)}: {recent[-1]:.2f} ms, mean {sum(recent) / len(recent):.2f} ms")
+
+        timed.__name__ = name_of(fn)
+        return timed

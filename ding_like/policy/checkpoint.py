@@ -1,0 +1,92 @@
+"""Checkpoints: what acting needs, in one small file."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ding_like.config.saving import to_plain
+from ding_like.policy.base import Policy
+from ding_like.policy.views import View
+from ding_like.utils.errors import CheckpointError
+from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from ding_like.utils.storage import load_file, save_file
+from ding_like.utils.streams import isolated_randomness
+
+FORMAT_VERSION = 1
+
+
+def acting_state(policy: Policy) -> dict[str, Any]:
+    """Return a copy of the weights, normalisers and spaces, which later updates leave alone."""
+    return copy.deepcopy(View(policy).state_dict())
+
+
+def save_checkpoint(path: Path, policy: Policy, state: Mapping[str, Any], **facts: Any) -> None:
+    """Save an `acting_state` of `policy`, with what is needed to rebuild the policy around it."""
+    settings = policy.cfg | {"model": _model_recipe(policy), "import_names": []}
+    settings["type"] = POLICY_REGISTRY.name_of(type(policy)) or _import_path(policy)
+    recipe = {"policy": to_plain(settings), "model_class": type(policy.model).__name__}
+    save_file(path, "checkpoint", FORMAT_VERSION, {**state, **recipe, **facts})
+
+
+def _import_path(instance: object) -> str:
+    return f"{type(instance).__module__}:{type(instance).__qualname__}"
+
+
+def _model_recipe(policy: Policy) -> dict[str, Any]:
+    """Return a `policy.model` section that rebuilds the model. Its `type` is None where that is not known."""
+    config, kind = policy.model_config, type(policy.model)
+    name = MODEL_REGISTRY.name_of(kind)
+    if name is not None and kind.__module__.startswith("ding_like."):
+        # A script may have built a stock model from other arguments than the config's.
+        arguments: Any = policy.model.arguments
+        rebuildable = arguments.get("encoder") is None
+        return (arguments | {"type": name}) if rebuildable else _shapes(config)
+    if "type" in config and (not policy.model_was_given or config["type"] in (name, _import_path(policy.model))):
+        return config | {"type": name or config["type"]}
+    return _shapes(config)
+
+
+def _shapes(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": None} | {key: config[key] for key in ("obs_shape", "action_shape") if key in config}
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    return load_file(path, "checkpoint", FORMAT_VERSION)
+
+
+def rebuild_policy(content: Mapping[str, Any], model: nn.Module | None, trusted: Mapping[str, Any]) -> Policy:
+    """Return the policy of a checkpoint, on the CPU.
+
+    A checkpoint chooses only among registered classes. Import paths count only in `trusted`, a `policy` section
+    that comes from the user or from a config.
+    """
+    settings = dict(content["policy"]) | {"cuda": False, "import_names": []}
+    kind = _find_class(POLICY_REGISTRY, settings["type"], trusted.get("type"))
+    if kind is None:
+        raise CheckpointError(
+            f"The checkpoint's algorithm, {settings['type']}, is not registered. Register it in POLICY_REGISTRY and "
+            "import its module, or load the run's folder."
+        )
+    keywords = {key: value for key, value in settings["model"].items() if key not in ("type", "import_names")}
+    with isolated_randomness():
+        if model is None:
+            model_class = _find_class(MODEL_REGISTRY, settings["model"]["type"], trusted.get("model", {}).get("type"))
+            if model_class is None:
+                raise CheckpointError(
+                    f"The checkpoint holds the weights of your own {content['model_class']}, which it cannot rebuild "
+                    "alone. Pass an instance: load_policy(path, model=...)."
+                )
+            model = model_class(**keywords)
+        shapes = {key: keywords[key] for key in ("obs_shape", "action_shape") if key in keywords}
+        policy: Policy = kind(settings | {"model": shapes}, model=model)
+        View(policy).load_state_dict(content)
+    return policy
+
+
+def _find_class(registry: Any, saved: str | None, trusted: str | None) -> Any:
+    if saved in registry:
+        return registry.get(saved)
+    return registry.resolve(trusted) if trusted and saved and ":" in trusted else None

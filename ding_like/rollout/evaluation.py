@@ -1,0 +1,43 @@
+"""Playing a fixed number of episodes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.tree import Tree
+
+
+@dataclass
+class Evaluation:
+    episodes: list[Any] = field(default_factory=list)
+    cut: int = 0
+    """How many of the episodes were cut at the step cap."""
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.array([episode.return_ for episode in self.episodes])
+
+
+def evaluate(env: Any, act: Callable[[Tree], dict[str, Any]], episodes: int, step_cap: int, seed: int) -> Evaluation:
+    """Play exactly `episodes` episodes, the same ones at each call, leaving the global generators as they were.
+
+    Each env plays a share that is fixed beforehand: taking the first episodes to end would favour the short ones.
+    `step_cap` applies to envs that declare no time limit; `seed` is for those that draw from the global generators.
+    """
+    left = (episodes + np.arange(env.env_num)[::-1]) // env.env_num
+    result = Evaluation()
+    with isolated_randomness(seed):
+        env.restart()
+        cap = env.max_episode_steps or step_cap
+        while (active := left > 0).any():
+            ended = list(env.advance(act(env.observations)["action"], active).episodes)
+            for index in np.flatnonzero(env.episode_steps >= cap):
+                ended.append(env.cut(int(index)))
+                result.cut += 1
+            for episode in ended:
+                left[episode.env] -= 1
+            result.episodes += ended
+    return result
