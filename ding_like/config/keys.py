@@ -72,7 +72,8 @@ class SchemaKeys:
         if "middleware" not in key[:1]:
             for ours in (name, *_OTHER_NAMES.get(name, ())):
                 if homes := [f"'{dotted(known)}'" for known in self._outside_lists() if known[-1] == ours]:
-                    return f" Did you mean {' or '.join(homes[:3])}?"
+                    here = f"'{dotted((*key[:-1], ours))}'"
+                    return f" Did you mean {here if here in homes else ' or '.join(homes[:3])}?"
         # A near name in the same section is likelier than an equally near one elsewhere.
         scores = {(*key[:-1], sibling): _likeness(name, sibling) + 0.15 for sibling in siblings}
         scores = {known: _likeness(name, known[-1]) for known in self._outside_lists()} | scores

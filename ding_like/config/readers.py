@@ -24,6 +24,13 @@ _DEEP_TOML_KEY = re.compile(
     rf"""(?:^|[{{,])[ \t]*+\[{{0,2}}(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){{{MAX_DEPTH}}}""",
     re.MULTILINE,
 )
+# What copying from a web page or a chat leaves behind. The parsers' own messages would not name it.
+_PASTED = {
+    re.compile(r"^```", re.MULTILINE): "remove the ``` lines around the config",
+    re.compile(r"""^[ \t-]*+(?:(?:"\w++"|[\w.]++) *+[:=]? *+)?[\xa0\u202f\u3000]""", re.MULTILINE): (
+        "this holds a no-break or wide space, which does not count as a space. Type the line's spaces again"
+    ),
+}
 
 
 def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
@@ -34,6 +41,10 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     if suffix == ".py":
         return read_config(path)
     text = _read_text(path)
+    for pattern, problem in _PASTED.items():
+        if found := pattern.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise ConfigError(f"{path}, line {line}: {problem}.")
     if not text.strip():
         data = None
     elif suffix in (".json", ".toml"):

@@ -1,0 +1,80 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from torch import nn
+
+from ding_like.config import load_config, save_config
+from ding_like.config.limits import MAX_VALUES
+from ding_like.config.readers import read_file
+from ding_like.config.saving import to_plain
+from ding_like.model.layers import make_activation
+from ding_like.utils import CheckpointError, ConfigError
+from tests.config.helpers import minimal, refusal
+
+
+def test_a_saved_config_loads_back_equal():
+    source = minimal("ppo", model={"encoder_hidden_size_list": (np.int64(8), 8)}) | {"exp_name": "1e5"}
+    cfg = load_config(source, ["env.stop_value=inf", "policy.learn.learning_rate={end: 1e-7, decay: 1e6}"])
+    save_config(cfg, "new/c.yaml")
+    assert load_config("new/c.yaml") == cfg
+
+
+def test_a_config_of_format_1_still_opens():
+    cfg = load_config(Path(__file__).parents[1] / "fixtures" / "config_v1.yaml")
+    assert (cfg.version, cfg.env.env_id, cfg.policy.model.obs_shape, cfg.seed) == (1, "CartPole-v1", 4, 3)
+    assert cfg.policy.learn.learning_rate == {"type": "linear", "start": 0.001, "end": 0.0, "decay": None}
+    assert cfg.middleware[0].args == {"scale": 0.5}
+
+
+TEXT = st.text(max_size=12) | st.sampled_from(["no", "None", "null", "1e5", "<<", "=", "a: b", "2024-01-31", "\x85 "])
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT
+DATA = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(SCALARS, inner, max_size=3))
+
+
+@given(DATA)
+@example({"a\xa0": ["\xa0", "no", "None"]})
+def test_any_plain_data_reads_back_the_same(data):
+    save_config({"data": data}, "c.yaml")
+    assert repr(read_file(Path("c.yaml"))[0]["data"]) == repr(data)
+
+
+def test_to_plain_gives_python_data():
+    plain = to_plain({"a": (np.float32(0.5), np.bool_(True), {np.int64(1): Path("x/y")})})
+    assert repr(plain) == "{'a': [0.5, True, {1: 'x/y'}]}"
+
+
+@pytest.mark.parametrize("kind", [nn.Tanh, nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Softplus])
+def test_a_stock_activation_is_saved_as_a_name_that_models_accept(kind):
+    assert to_plain(kind()) == to_plain(kind) == kind.__name__.lower()
+    assert type(make_activation(to_plain(kind))) is kind
+
+
+@pytest.mark.parametrize("live", [nn.LeakyReLU(0.2), nn.GELU("tanh"), nn.PReLU(), lambda x: x, np.zeros(2)])
+def test_any_other_live_object_must_be_overridden_on_loading(live):
+    save_config(load_config(minimal(model={"activation": live})), "c.yaml")
+    message = refusal("c.yaml")
+    assert "made by a script with a live object at policy.model.activation" in message
+    assert "Override that key, or go through the script" in message
+    assert load_config("c.yaml", ["policy.model.activation=elu"]).policy.model.activation == "elu"
+
+
+def test_a_failed_save_leaves_the_old_file(monkeypatch):
+    def fail(descriptor):
+        raise OSError("No space left on device")
+
+    save_config({"seed": 1}, "c.yaml")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(CheckpointError):
+        save_config({"seed": 2}, "c.yaml")
+    assert Path("c.yaml").read_text() == "seed: 1\n"
+
+
+def test_a_file_that_could_not_be_loaded_is_not_saved_silently(caplog):
+    with pytest.raises(ConfigError, match=r"\.yaml"):
+        save_config({}, "c.json")
+    save_config({"prices": [1] * MAX_VALUES}, "c.yaml")
+    assert "cannot be loaded" in caplog.text
