@@ -200,6 +200,8 @@ class OffPolicyOtherConfig(Section):
 class OffPolicyConfig(PolicyConfig):
     random_collect_size: Whole = 0
     """Env steps with uniformly random actions before the first update."""
+    transition_with_policy_data: bool = False
+    """Take those first steps with the untrained policy instead."""
     nstep: Count = 1
     """Steps of reward in each target."""
     priority: bool = False
