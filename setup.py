@@ -15,7 +15,7 @@ setup(
         "ding_like.configs.defaults",
     ],
     package_dir={"ding_like.configs": "configs"},
-    package_data={"": ["*.yaml", "py.typed"]},
+    package_data={"": ["*.yaml", "*.cpp", "py.typed"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=2.0",
@@ -32,6 +32,8 @@ setup(
     ],
     extras_require={
         "box2d": ["gymnasium[box2d]"],
+        "atari": ["ale-py>=0.11"],
+        "envpool": ["envpool>=1.2"],
         "mujoco": ["gymnasium[mujoco]"],
         "test": [
             "pytest",

@@ -1,11 +1,10 @@
-"""The user's cache of compiled steps. They are native code, so they never come from a run folder."""
+"""The user's cache of compiled code. It is native code, so it never comes from a run folder."""
 
+import ctypes
+import functools
 import hashlib
 import os
 import platform
-import shlex
-import shutil
-import subprocess
 import sys
 import tempfile
 import zipfile
@@ -16,13 +15,8 @@ import torch
 
 from ding_like.executor.tracing import NotCompilableError, Trace, first_line
 
-_COMPILER_SCRIPT = Path(__file__).with_name("inductor_job.py")
-
-
-def find_compiler() -> str | None:
-    """Return the C++ compiler that Inductor would use, if it exists."""
-    default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
-    return shutil.which((shlex.split(os.environ.get("CXX", "")) or [default])[0])
+INDUCTOR_JOB, MATMUL_SOURCE = (Path(__file__).with_name(name) for name in ("inductor_job.py", "matmul.cpp"))
+MATMUL_MEMBER = "matmul.so"
 
 
 def cache_folder() -> Path:
@@ -41,12 +35,22 @@ def cache_folder() -> Path:
     return folder
 
 
-def entry_for(trace: Trace) -> Path:
-    parts = (trace.digest(), torch.__version__, torch.version.git_version, torch.get_num_threads(), _processor())
-    key = hashlib.sha256(repr(parts).encode() + _COMPILER_SCRIPT.read_bytes()).hexdigest()
-    return cache_folder() / f"{key[:32]}.pt2"
+def step_entry(trace: Trace) -> Path:
+    return _entry(f"{trace.digest()} {torch.get_num_threads()}", INDUCTOR_JOB, ".pt2")
 
 
+def matmul_entry() -> Path | None:
+    """Return the entry for our own matrix products, or None on a system that they are not written for."""
+    supported = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return _entry("", MATMUL_SOURCE, ".zip") if supported else None
+
+
+def _entry(content: str, builder: Path, suffix: str) -> Path:
+    parts = (content, torch.__version__, torch.version.git_version, _processor())
+    return cache_folder() / (hashlib.sha256(repr(parts).encode() + builder.read_bytes()).hexdigest()[:32] + suffix)
+
+
+@functools.cache
 def _processor() -> str:
     try:
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
@@ -57,46 +61,27 @@ def _processor() -> str:
 
 
 def is_whole(entry: Path) -> bool:
+    """Every entry is a zip file, whose checksums keep damaged code from being run."""
     try:
         with zipfile.ZipFile(entry) as archive:
-            return archive.testzip() is None
+            return bool(archive.namelist()) and archive.testzip() is None
     except Exception:  # A missing entry and one damaged in any way are both compiled again.
         return False
 
 
-def compile_into(entry: Path, trace: Trace) -> None:
-    """Compile in a child process, which keeps Inductor's imports, warnings and global settings out of the run."""
-    try:
-        with tempfile.TemporaryDirectory(dir=entry.parent, prefix="build-") as folder:
-            job, built = Path(folder, "job.pt"), Path(folder, "step.pt2")
-            constants = {
-                node.target: getattr(trace.graph, node.target) for node in trace.graph.graph.find_nodes(op="get_attr")
-            }
-            content = {"code": trace.graph.code, "constants": constants, "arguments": trace.arguments}
-            torch.save(content | {"threads": torch.get_num_threads()}, job)
-            # Inductor's own cache is in the shared temporary folder by default, and holds native code too.
-            scratch = {"TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": str(entry.parent / "inductor")}
-            child = subprocess.run(
-                [sys.executable, "-P", str(_COMPILER_SCRIPT), str(job), str(built)],
-                env=os.environ | scratch,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                start_new_session=True,  # A first Ctrl-C asks for a snapshot; it must not turn into a failed compile.
-            )
-            if child.returncode:
-                log = entry.with_suffix(".log")
-                log.write_text(child.stdout + child.stderr)
-                raise NotCompilableError(f"the compiler failed; its output is in {log}")
-            built.replace(entry)
-    except OSError as error:
-        raise NotCompilableError(f"the cache {entry.parent} cannot be written ({first_line(error)})") from error
-
-
-def load(entry: Path) -> Any:
+def load_step(entry: Path) -> Any:
     """Return the entry's loader, whose `run` takes and returns a list of tensors."""
     try:
+        if (matmul := matmul_entry()) is not None:
+            _load_matmul(matmul)
         # torch._inductor.aoti_load_package does the same, after seconds of imports.
         return torch._C._aoti.AOTIModelPackageLoader(str(entry), "model", False, 1, -1)
     except Exception as error:
         raise NotCompilableError(f"{entry} cannot be loaded ({first_line(error)})") from error
+
+
+@functools.cache
+def _load_matmul(entry: Path) -> ctypes.CDLL:
+    """Make the library's symbol global, which is how the compiled steps find it."""
+    with zipfile.ZipFile(entry) as archive, tempfile.TemporaryDirectory() as folder:
+        return ctypes.CDLL(archive.extract(MATMUL_MEMBER, folder), ctypes.RTLD_GLOBAL)

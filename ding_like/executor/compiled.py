@@ -1,14 +1,14 @@
 """The executor that compiles each step ahead of time with Inductor."""
 
+import contextlib
 import logging
-import sys
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_like.executor import cache
+from ding_like.executor import building, cache
 from ding_like.executor.eager import Executor
 from ding_like.executor.tracing import NotCompilableError, Trace, copy_of, first_line, state_of, trace
 from ding_like.utils.streams import isolated_randomness
@@ -130,17 +130,43 @@ def _compile(
     owner: nn.Module, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool, verify: bool
 ) -> CompiledStep:
     # Asked even when the step is cached, so that the cache's state never decides how a new run rounds.
-    if verify and cache.find_compiler() is None:
+    if verify and building.find_compiler() is None:
         raise NotCompilableError("no C++ compiler was found; install g++, or name yours in CXX, for a faster run")
     traced = trace(owner, method, inputs, constants, training)
-    entry = cache.entry_for(traced)
-    if not cache.is_whole(entry):
-        print(f"Compiling {type(owner).__name__}.{method}, once for these shapes...", file=sys.stderr, flush=True)
-        cache.compile_into(entry, traced)
-    loader = cache.load(entry)
+    if not building.is_built(traced):
+        building.build({method: traced} | {name: other for name, other in _steps_to_come(owner) if name != method})
+    loader = cache.load_step(cache.step_entry(traced))
     if verify:
         _compare_with_eager(loader, traced, owner, (method, inputs, constants, training))
     return CompiledStep(loader, traced, owner)
+
+
+class _Rehearsal(Executor):
+    """Runs eagerly, and traces the first call of each method on the way."""
+
+    def __init__(self) -> None:
+        self.traces: dict[str, Trace] = {}
+
+    def run(
+        self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
+    ) -> dict[str, Any]:
+        if method in self.traces:
+            raise StopIteration
+        self.traces[method] = trace(owner, method, inputs, constants, training)
+        return super().run(owner, method, inputs, constants, training)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Executor, ()
+
+
+def _steps_to_come(owner: Any) -> list[tuple[str, Trace]]:
+    """Return the unbuilt steps that `owner.rehearse()` runs, so that they compile beside the one needed now."""
+    twin: Any = copy_of(owner)
+    twin.executor = rehearsal = _Rehearsal()
+    # Only a guess is lost by an error here; a real one comes again, and is reported, when the step is needed.
+    with contextlib.suppress(Exception), isolated_randomness():
+        twin.rehearse()
+    return [(method, traced) for method, traced in rehearsal.traces.items() if not building.is_built(traced)]
 
 
 def _compare_with_eager(loader: Any, traced: Trace, owner: nn.Module, arguments: tuple[Any, ...]) -> None:

@@ -34,11 +34,15 @@ class Trace:
     scalars: list[str]
     """The scalar outputs, which the graph's last result holds as one vector."""
 
+    def constants(self) -> dict[str, Tensor]:
+        """The tensors that the step uses, but that are neither parameters nor buffers."""
+        nodes = self.graph.graph.find_nodes(op="get_attr")
+        return {node.target: getattr(self.graph, node.target).detach() for node in nodes}
+
     def digest(self) -> str:
         digest = hashlib.sha256(self.graph.code.encode())
         digest.update(repr([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in self.arguments]).encode())
-        for node in self.graph.graph.find_nodes(op="get_attr"):
-            constant = getattr(self.graph, node.target).detach()
+        for constant in self.constants().values():
             digest.update(repr((constant.shape, constant.dtype, constant.tolist())).encode())
         return digest.hexdigest()
 
