@@ -13,32 +13,49 @@ from ding_like import __version__
 _OVERRIDES = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 
 
+def _note_traceback(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:
+    ctx.meta["traceback"] = wanted or ctx.meta.get("traceback", False)
+
+
+# On each command too, as people add it to the end of the line that failed.
+_TRACEBACK = click.option(
+    "--traceback", is_flag=True, expose_value=False, callback=_note_traceback, help="Show an error's traceback too."
+)
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
             raise SystemExit(130) from None
+        except click.NoSuchOption as error:
+            if "--traceback" in (error.possibilities or ()) or ctx.invoked_subcommand not in ("train", "resume"):
+                raise
+            setting = f"{error.option_name.lstrip('-').replace('-', '_')}=VALUE"
+            message = f"No such option: {error.option_name}. Settings take no dashes, as in {setting}."
+            raise click.UsageError(message, error.ctx) from None
         except (click.ClickException, click.exceptions.Exit):
             raise
         except Exception as error:
             from ding_like.utils.errors import DingError
 
-            if ctx.params["traceback"] or not isinstance(error, DingError):
+            if ctx.meta["traceback"] or not isinstance(error, DingError):
                 raise
             raise click.ClickException(str(error)) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
-@click.option("--traceback", is_flag=True, help="Show the traceback of an error too.")
-def main(traceback: bool) -> None:
+@_TRACEBACK
+def main() -> None:
     """Train, resume and evaluate reinforcement-learning agents."""
 
 
 @main.command()
 @click.argument("config")
 @_OVERRIDES
+@_TRACEBACK
 def train(config: str, overrides: tuple[str, ...]) -> None:
     """Train from CONFIG: a file, a name from `ding-like list`, or an algorithm.
 
@@ -54,22 +71,24 @@ def train(config: str, overrides: tuple[str, ...]) -> None:
 @main.command()
 @click.argument("run", type=click.Path(path_type=Path))
 @_OVERRIDES
+@_TRACEBACK
 def resume(run: Path, overrides: tuple[str, ...]) -> None:
     """Continue RUN from its latest snapshot. To train a finished run further, raise max_env_step."""
-    from ding_like.entry.pipeline import config_to_resume
+    from ding_like.entry.runs import config_to_resume
 
     _run(config_to_resume(run, overrides))
 
 
 def _run(cfg: Any) -> None:
     from ding_like.entry import pipeline
+    from ding_like.entry.runs import resume_command
     from ding_like.framework.snapshot import snapshot_files
 
     try:
         pipeline.train(cfg)
     except (KeyboardInterrupt, SystemExit):
         if snapshot_files(Path(cfg.exp_name)):
-            click.echo(f"Interrupted. Continue with: ding-like resume {cfg.exp_name}", err=True)
+            click.echo(f"Interrupted. Continue with: {resume_command(cfg.exp_name)}", err=True)
         raise
     result = json.loads(Path(cfg.exp_name, "result.json").read_text())
     score = "" if result["eval_value"] is None else f", last evaluation {result['eval_value']:.4g}"
@@ -81,12 +100,13 @@ def _run(cfg: Any) -> None:
 @main.command("eval")
 @click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
 @_OVERRIDES
+@_TRACEBACK
 @click.option("--episodes", type=click.IntRange(min=1), default=10, show_default=True, help="Episodes to play.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def evaluate(run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int, seed: int, as_json: bool) -> None:
     """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
-    from ding_like.entry.loading import score
+    from ding_like.entry.scoring import score
 
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
         result = score(run_or_checkpoint, episodes, seed, overrides)

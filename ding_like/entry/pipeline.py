@@ -1,62 +1,59 @@
 """The pipeline of a config: the same middleware that a script would use."""
 
-from pathlib import Path
+from contextlib import ExitStack, closing
 from typing import Any
 
-from ding_like.config import load_config
-from ding_like.config.folder import holds_run
 from ding_like.data import DequeBuffer
-from ding_like.entry.user_middleware import Stage, add_user_middleware
+from ding_like.entry.runs import require_unused, undo_start
+from ding_like.entry.user_middleware import Stage, add_user_middleware, explain_misplacement
 from ding_like.envs import create_env_manager
 from ding_like.framework import OnlineRLContext, ding_init, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.experiment import current_experiment
 from ding_like.policy import Policy
-from ding_like.utils.errors import CheckpointError
+from ding_like.utils.errors import EnvError
 from ding_like.utils.registry import POLICY_REGISTRY
 
 
 def train(cfg: Any) -> Policy:
     """Run a complete config in `cfg.exp_name`, which must be unused unless `cfg.runtime.resume` is set."""
-    if not cfg.runtime.resume and (holds_run(cfg.exp_name) or Path(cfg.exp_name, "config.yaml").exists()):
-        raise CheckpointError(
-            f"{cfg.exp_name} already holds a run. Continue it with `ding-like resume {cfg.exp_name}`, or choose "
-            "another folder with exp_name=..."
-        )
-    with task.start(ctx=OnlineRLContext()):
+    if not cfg.runtime.resume:
+        require_unused(cfg.exp_name)
+    with task.start(ctx=OnlineRLContext()), ExitStack() as cleanup:
         ding_init(cfg)
-        current_experiment("train").require_config_pipeline()
+        experiment = current_experiment("train")
+        experiment.require_config_pipeline()
         policy: Policy = POLICY_REGISTRY.resolve(cfg.policy.type)(cfg.policy)
         buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
         offered = {"cfg": cfg, "policy": policy, "buffer": buffer, "buffer_": buffer}
-        for stage in add_user_middleware(_stock_stages(cfg, policy, buffer), cfg.middleware, offered):
+        stages = add_user_middleware(_stock_stages(cfg, policy, buffer, cleanup), cfg.middleware, offered)
+        for stage in stages:
             task.use(stage.middleware)
-        task.run()
+        try:
+            task.run()
+        except Exception as error:
+            # Some mistakes show only in the first iteration. An env's fault may pass, so that run stays resumable.
+            if not experiment.resumed and task.ctx.total_step == 0 and not isinstance(error, EnvError):
+                undo_start(experiment.folder)
+            explain_misplacement(error, stages)
+            raise
     return policy
 
 
-def config_to_resume(run: Path, overrides: tuple[str, ...]) -> Any:
-    if not (run / "config.yaml").is_file():
-        raise CheckpointError(f"Cannot resume {run}: it is not a run's folder, as it has no config.yaml.")
-    if any(override.startswith("exp_name=") for override in overrides):
-        raise CheckpointError("A run resumes in its own folder. To branch off, copy the folder and resume the copy.")
-    cfg = load_config(run / "config.yaml", overrides)
-    cfg.exp_name, cfg.runtime.resume = str(run), True
-    return cfg
+def _stock_stages(cfg: Any, policy: Policy, buffer: DequeBuffer | None, cleanup: ExitStack) -> list[Stage]:
+    def envs(role: str) -> Any:
+        # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
+        return cleanup.enter_context(closing(create_env_manager(cfg.env, role)))
 
-
-def _stock_stages(cfg: Any, policy: Policy, buffer: DequeBuffer | None) -> list[Stage]:
     evaluator: Any = task.void()
     if cfg.env.n_evaluator_episode:
-        evaluator = stock.interaction_evaluator(cfg, policy.eval_mode, create_env_manager(cfg.env, "evaluator"))
+        evaluator = stock.interaction_evaluator(cfg, policy.eval_mode, envs("evaluator"))
     stages = [Stage("evaluator", evaluator)]
     if policy.epsilon_greedy:
         stages.append(Stage("exploration", stock.eps_greedy_handler(cfg)))
     collector = stock.EpisodeCollector if cfg.policy.collect.n_episode else stock.StepCollector
-    envs = create_env_manager(cfg.env, "collector")
-    stages.append(
-        Stage("collector", collector(cfg, policy.collect_mode, envs, cfg.policy.get("random_collect_size", 0)))
-    )
+    warm_up = cfg.policy.get("random_collect_size", 0)
+    stages.append(Stage("collector", collector(cfg, policy.collect_mode, envs("collector"), warm_up)))
     if buffer is None:
         stages.append(Stage("gae", stock.gae_estimator(cfg, policy.collect_mode)))
         stages.append(Stage("learner", stock.multistep_trainer(policy.learn_mode)))

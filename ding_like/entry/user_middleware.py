@@ -2,12 +2,17 @@
 
 import functools
 import inspect
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ding_like.config.keywords import check_keywords
-from ding_like.utils.errors import ConfigError, DingError, did_you_mean
+from ding_like.config.keywords import check_keywords, keyword_parameters
+from ding_like.config.tree import copy_tree
+from ding_like.framework.declarations import declared, name_of
+from ding_like.utils.errors import ConfigError, DingError, PipelineError, did_you_mean
 from ding_like.utils.registry import import_object
+
+_NOT_A_CONTEXT = [each for kind in (int, float, bool, str) for each in (kind, kind.__name__)]
 
 
 class Stage(NamedTuple):
@@ -21,23 +26,33 @@ def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered:
     """Return the stages with the entries placed among them. Entries that name one place keep their order."""
     stages = list(stock)
     for number, entry in enumerate(entries):
-        where, names = f"middleware[{number}]", [stage.name for stage in stages]
-        anchor = entry["before"] or entry["after"] or "learner"
-        if anchor not in names:
-            raise ConfigError(
-                f"{where}: there is no '{anchor}' to put {entry['use']} next to. The pipeline is "
-                f"{', '.join(names)}.{did_you_mean(anchor, names)}"
-            )
-        place, followed = names.index(anchor), {anchor}
+        where = f"middleware[{number}]"
+        place = _find(stages, entry["before"] or entry["after"] or "learner", f"{where} ({entry['use']})")
+        follows = stages[place].follows if entry["before"] else stages[place].name
         if not entry["before"]:
-            place += 1
+            followed, place = {follows}, place + 1
             while place < len(stages) and stages[place].follows in followed:
                 followed.add(stages[place].name)
                 place += 1
         name = entry["name"] or entry["use"].rpartition(":")[2]
-        follows = stages[place].follows if entry["before"] else anchor
         stages.insert(place, Stage(name, _build(entry, where, offered), follows))
     return stages
+
+
+def _find(stages: Sequence[Stage], anchor: str, who: str) -> int:
+    names = [stage.name for stage in stages]
+    places = [place for place, name in enumerate(names) if name == anchor]
+    # The task's own messages say "Put it before data_pusher", and that advice has to work here too.
+    places = places or [place for place, stage in enumerate(stages) if name_of(stage.middleware) == anchor]
+    if not places:
+        hint = did_you_mean(anchor, names)
+        raise ConfigError(
+            f"{who} cannot stand next to '{anchor}'. The pipeline so far is {', '.join(names)}."
+            f"{hint if hint.endswith('?') else ' Choose one of those.'}"
+        )
+    if len(places) > 1:
+        raise ConfigError(f"{who} stands next to '{anchor}', but {len(places)} have that name. Give each a `name`.")
+    return places[0]
 
 
 def _build(entry: Mapping[str, Any], where: str, offered: Mapping[str, Any]) -> Any:
@@ -48,9 +63,16 @@ def _build(entry: Mapping[str, Any], where: str, offered: Mapping[str, Any]) -> 
         raise ConfigError(f"{where}.use: {error}") from error
     if not callable(target):
         raise ConfigError(f"{where}.use: {entry['use']} is a {type(target).__name__}, not a class or a function.")
-    args, parameters = dict(entry["args"]), inspect.signature(target).parameters
+    # A copy, as the run's config is saved later and must not show what a middleware did to its arguments.
+    args, parameters = copy_tree(entry["args"]), keyword_parameters(target)[0]
     supplied = {name: offered[name] for name in parameters if name in offered and name not in args}
-    context = None if inspect.isclass(target) else _context_parameter(parameters, args | supplied)
+    for name, value in supplied.items():
+        if value is None and parameters[name].default is inspect.Parameter.empty:
+            raise ConfigError(
+                f"{where}: {entry['use']} needs `{name}`, which an on-policy algorithm does not have. Remove the "
+                "entry, or give the parameter a default."
+            )
+    context = _context_parameter(target, args | supplied)
     keywords = check_keywords(target, args, f"{where}.args", supplied=[*supplied, *filter(None, [context])]) | supplied
     if context is not None:
         return functools.partial(target, **keywords) if keywords else target
@@ -62,16 +84,40 @@ def _build(entry: Mapping[str, Any], where: str, offered: Mapping[str, Any]) -> 
         raise ConfigError(f"{where}: building {entry['use']} raised {type(error).__name__}: {error}") from error
     if not callable(made):
         raise ConfigError(
-            f"{where}: {entry['use']} gave a {type(made).__name__}, which cannot be called with the context."
+            f"{where}: {entry['use']} gave a {type(made).__name__}, which cannot be called with the context. A "
+            "function takes `ctx` first, a class has __call__(self, ctx), and a factory returns one of those."
         )
     return made
 
 
-def _context_parameter(parameters: Mapping[str, inspect.Parameter], given: Mapping[str, Any]) -> str | None:
+def _context_parameter(target: Any, given: Mapping[str, Any]) -> str | None:
     """A function whose first parameter nothing else fills is a middleware; any other function is a factory."""
-    for name, parameter in parameters.items():
-        is_plain = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-        return (
-            name if is_plain and name not in given and (parameter.default is parameter.empty or name == "ctx") else None
-        )
-    return None
+    try:
+        first = None if inspect.isclass(target) else next(iter(inspect.signature(target).parameters.values()), None)
+    except ValueError:  # Some built-in functions have no signature.
+        return None
+    if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD) or first.name in given:
+        return None
+    is_open = first.default is first.empty and first.annotation not in _NOT_A_CONTEXT
+    return first.name if is_open or first.name == "ctx" else None
+
+
+def explain_misplacement(error: Exception, stages: Sequence[Stage]) -> None:
+    """Raise a clear error if a middleware failed on collected data that is None where it stands.
+
+    The task cannot refuse this beforehand for one that declares no `reads`.
+    """
+    if not isinstance(error, AttributeError | TypeError) or "NoneType" not in str(error):
+        return
+    frames = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+    present: set[str] = set()
+    for stage in stages:
+        function = getattr(stage.middleware, "func", stage.middleware)
+        code = getattr(function if inspect.isroutine(function) else type(function).__call__, "__code__", None)
+        used = {"trajectories", "episodes"}.intersection(code.co_names if code and code in frames else ())
+        if used and not present & {"trajectories", "episodes"}:
+            raise PipelineError(
+                f"{stage.name} uses ctx.{max(used)}, which is None where it stands ({type(error).__name__}: {error}). "
+                "Give its entry `after: collector`."
+            ) from error
+        present = present.union(declared(stage.middleware, "writes")).difference(declared(stage.middleware, "clears"))

@@ -1,0 +1,136 @@
+"""Scoring a trained policy on fresh episodes, for `ding-like eval`."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ding_like.config.env_section import check_env
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.keywords import check_keywords
+from ding_like.config.overrides import parse_overrides
+from ding_like.config.problems import Problems
+from ding_like.config.saving import refuse_markers
+from ding_like.config.tree import dotted, leaves, lookup, merge
+from ding_like.entry.loading import checkpoint_in, import_modules, run_config
+from ding_like.envs import create_env_manager
+from ding_like.policy import Policy
+from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
+from ding_like.rollout import evaluate
+from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
+from ding_like.utils.registry import MODEL_REGISTRY
+from ding_like.utils.streams import derive_seed
+
+_SETTINGS = ("env", "policy.type", "policy.import_names", "policy.model")
+_OPTIONS = {"seed": "--seed", "episodes": "--episodes", "env.n_evaluator_episode": "--episodes"}
+_IMPORTING_KEYS = ("env_id", "type", "import_names", "env_wrapper")
+
+
+def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Play `episodes` episodes that neither training nor its evaluations have seen."""
+    checkpoint, given = checkpoint_in(path), _read_overrides(overrides)
+    content, run = read_checkpoint(checkpoint), run_config(path)
+    section = run["env"] if "env" in run else _without_code(content.get("env") or {}, given.get("env", {}))
+    env_cfg = _checked_env(section, given.get("env", {}))
+    env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], episodes)
+    torch.set_num_threads(lookup(run, ("runtime", "threads"), 1))
+    policy = _policy(content, run.get("policy", {}), given.get("policy", {}))
+    env = create_env_manager(env_cfg, "evaluator")
+    try:
+        env.seed(derive_seed(seed, "scoring", "envs"))
+        policy.bind(env.observation_space, env.action_space)
+        result = evaluate(
+            env, policy.exploit, episodes, env_cfg["max_eval_episode_steps"], derive_seed(seed, "scoring", "globals")
+        )
+    finally:
+        env.close()
+    returns = result.returns
+    return {
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+        "return_min": float(returns.min()),
+        "return_max": float(returns.max()),
+        "episodes": len(returns),
+        "cut_episodes": result.cut,
+        "checkpoint": str(checkpoint),
+    }
+
+
+def _read_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    given = parse_overrides(overrides, SchemaKeys().text)
+    for key, _ in leaves(given):
+        name = dotted(key)
+        if name in _OPTIONS:
+            raise ConfigError(f"eval does not take '{name}'. Use the option {_OPTIONS[name]}.")
+        if name in ("env", "policy.model"):
+            raise ConfigError(f"'{name}' is a section. Set a key in it, such as env.env_id or policy.model.type.")
+        if not any(f"{name}.".startswith(f"{setting}.") for setting in _SETTINGS):
+            raise ConfigError(
+                f"eval does not take '{name}': the checkpoint fixes the policy's settings."
+                f"{did_you_mean(name, ['env.env_id', 'env.kwargs', *_SETTINGS[1:]])}"
+            )
+    return given
+
+
+def _policy(content: Mapping[str, Any], saved: dict[str, Any], given: dict[str, Any]) -> Policy:
+    trusted = merge(saved, given)
+    import_modules(trusted)
+    model = _named_model(content["policy"]["model"], given["model"]) if "model" in given else None
+    try:
+        return rebuild_policy(content, model, trusted)
+    except CheckpointError as error:
+        if "model=" not in str(error):
+            raise
+        raise CheckpointError(f"{error} With eval, name its class: policy.model.type=module:Class") from error
+
+
+def _named_model(saved: Mapping[str, Any], given: Mapping[str, Any]) -> nn.Module:
+    if not isinstance(given.get("type"), str):
+        raise ConfigError("eval takes settings under policy.model only beside policy.model.type. Add that.")
+    kind = MODEL_REGISTRY.resolve(given["type"])
+    if not callable(kind):
+        raise ConfigError(f"policy.model.type is '{given['type']}', a {type(kind).__name__}. Name the model's class.")
+    keywords = {key: value for key, value in {**saved, **given}.items() if key not in ("type", "import_names")}
+    return kind(**check_keywords(kind, keywords, "policy.model"))
+
+
+def _checked_env(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    section = merge(saved, given)
+    refuse_markers({"env": section})
+    problems = Problems()
+    checked = check_env(section, saved, SchemaKeys(), problems)
+    problems.raise_any()
+    assert checked is not None
+    key = "type" if checked["type"] else "env_id"
+    if not checked[key] or checked[key].startswith("__main__:"):
+        raise ConfigError(
+            f"The run's script made its own envs, so name one: add env.{key}=module:Name, or a Gymnasium id as "
+            "env.env_id, to the command."
+        )
+    return checked
+
+
+def _without_code(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a checkpoint's env section, unless building it would import a module that the user has not named."""
+    importing = {key: value for key, value in saved.items() if _may_import(key, value)}
+    if needed := [key for key in importing if key not in given]:
+        spelt = (value if isinstance(value := saved[key], str) else json.dumps(value) for key in needed)
+        cure = shlex.join(f"env.{key}={value}" for key, value in zip(needed, spelt, strict=True))
+        raise CheckpointError(
+            "The checkpoint's env needs code that a checkpoint may not run. Evaluate the run's folder, or, if you "
+            f"trust it, add {cure}"
+        )
+    # Dropped, not merged: an override of one entry in a list does not vouch for the others.
+    return {key: value for key, value in saved.items() if key not in importing}
+
+
+def _may_import(key: str, value: Any) -> bool:
+    if key == "kwargs":  # A class that takes `cfg` gets these laid over the section.
+        return isinstance(value, dict) and any(_may_import(*item) for item in value.items())
+    if key == "import_names":
+        return bool(value)
+    return key in _IMPORTING_KEYS and bool(value) and (not isinstance(value, str) or ":" in value)
