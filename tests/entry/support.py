@@ -1,0 +1,81 @@
+"""Running the command line, in this process or in a new one, and reading what it leaves."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from ding_like.entry.cli import main
+
+ROOT = Path(__file__).resolve().parents[2]
+
+TINY = {
+    "exp_name": "run",
+    "max_env_step": 64,
+    "env": {"env_id": "CartPole-v1", "collector_env_num": 2, "n_evaluator_episode": 2},
+    "policy": {
+        "type": "dqn",
+        "model": {"encoder_hidden_size_list": [8]},
+        "collect": {"n_sample": 16},
+        "learn": {"batch_size": 8, "update_per_collect": 1},
+    },
+}
+TINY_PPO = TINY | {"policy": TINY["policy"] | {"type": "ppo", "learn": {"batch_size": 16, "epoch_per_collect": 1}}}
+
+
+def write_config(config=TINY, **top_level):
+    Path("tiny.json").write_text(json.dumps(config | top_level))
+    return "tiny.json"
+
+
+def invoke(*arguments):
+    """Run a command here. An error that would show as a traceback is raised."""
+    return CliRunner().invoke(main, [str(each) for each in arguments], prog_name="ding-like", catch_exceptions=False)
+
+
+def succeed(*arguments):
+    result = invoke(*arguments)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def refused(*arguments):
+    result = invoke(*arguments)
+    assert result.exit_code in (1, 2), result.output
+    assert "Traceback" not in result.output
+    return result.stderr
+
+
+def python(*arguments, status=0, **variables):
+    """Run a new interpreter in a process group of its own, and check its exit status."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | variables,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def command(*arguments, **options):
+    """As the installed `ding-like` does, leave the working directory off the path."""
+    return python("-P", "-m", "ding_like", *arguments, **options)
+
+
+def result_of(run):
+    return json.loads(Path(run, "result.json").read_text())
+
+
+def rows_of(run, kind=None):
+    """Return the rows of `metrics.jsonl`, without their wall-clock time."""
+    rows = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    return [{key: row[key] for key in row if key != "time"} for row in rows if kind in (None, row["kind"])]
+
+
+def files_of(run):
+    return {path: path.read_bytes() for path in Path(run).rglob("*") if path.is_file()}

@@ -1,0 +1,149 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from ding_like.config import load_config
+from ding_like.framework.snapshot import read_snapshot
+from tests.entry.support import TINY, TINY_PPO, invoke, refused, result_of, rows_of, succeed, write_config
+
+
+def entry(name, /, **more):
+    return {"use": f"my_middleware:{name}", **more}
+
+
+def note(label, **place):
+    return entry("note", name=label, args={"label": label}, **place)
+
+
+def seen():
+    return sys.modules["my_middleware"].seen
+
+
+def stored_rewards():
+    buffer = read_snapshot(Path("run"))[1]["state"]["data_pusher.buffer"]["object"]
+    return set(buffer["ring"]["columns"]["reward"][:64].tolist())
+
+
+@pytest.mark.parametrize("name", ["Bonus", "UndeclaredBonus", "bonus", "bonus_in_halves", "make_bonus"])
+def test_classes_functions_generators_and_factories_get_their_args(name):
+    succeed("train", write_config(middleware=[entry(name, after="collector", args={"amount": 0.5})]))
+    assert stored_rewards() == {1.5}
+    assert all(row["episode_return"] == row["episode_length"] for row in rows_of("run", "episode"))
+
+
+def test_an_instance_is_used_as_it_is():
+    succeed("train", write_config(middleware=[entry("ready_made", before="pusher")]))
+    assert stored_rewards() == {3.5}
+
+
+def test_a_generators_second_half_follows_the_learner():
+    succeed("train", write_config(middleware=[entry("bonus_in_halves", after="collector")]))
+    assert seen() == [1, 1, 1, 1]
+
+
+def test_an_override_reaches_an_entrys_args_or_gives_the_whole_list():
+    succeed("train", write_config(middleware=[entry("Bonus", after="collector")]), "middleware.0.args.amount=4")
+    assert stored_rewards() == {5.0}
+    succeed("train", "tiny.json", "exp_name=b", "middleware=[{use: 'my_middleware:note', args: {label: x}}]")
+    assert len(seen()) == 4
+
+
+def test_entries_stand_where_they_say_and_those_with_one_place_keep_their_order():
+    entries = [
+        note("default"),
+        note("a", after="collector"),
+        note("b", after="collector"),
+        note("after_a", after="a"),
+        note("before_a", before="a"),
+        note("c", after="collector"),
+        note("first", before="evaluator"),
+        note("pushed", before="learner"),
+    ]
+    succeed("train", write_config(middleware=entries), "max_env_step=16")
+    assert seen() == [
+        ("first", 0, False, 0),
+        *((label, 16, True, 0) for label in ("before_a", "a", "after_a", "b", "c")),
+        ("pushed", 16, False, 0),
+        ("default", 16, False, 1),
+    ]
+
+
+def test_the_config_the_policy_and_the_buffer_go_to_parameters_of_those_names():
+    succeed("train", write_config(middleware=[entry("look_around")]), "seed=9", "max_env_step=32")
+    assert seen() == [(9, "DQNPolicy", 16), (9, "DQNPolicy", 32)]
+
+
+def test_stock_middleware_can_be_listed():
+    saver = {"use": "ding_like.framework.middleware:CkptSaver", "args": {"save_dir": "more", "train_freq": 2}}
+    succeed("train", write_config(middleware=[saver]))
+    assert {path.name for path in Path("more/ckpt").glob("iter*")} == {"iteration_2.pth.tar", "iteration_4.pth.tar"}
+
+
+def test_the_saved_config_does_not_show_what_a_middleware_did_to_its_args():
+    succeed("train", write_config(middleware=[entry("make_consumer", args={"queue": [1, 2]})]))
+    assert load_config("run/config.yaml").middleware[0].args.queue == [1, 2]
+
+
+def test_declared_state_continues_after_a_resume():
+    succeed("train", write_config(middleware=[entry("Bonus", after="collector")]))
+    succeed("resume", "run", "max_env_step=96")
+    assert [row["calls"] for row in rows_of("run", "info")] == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(("config", "consumer"), [(TINY, "data_pusher"), (TINY_PPO, "gae_estimator")])
+def test_the_advice_for_a_misplaced_entry_works_as_written(config, consumer):
+    assert f"Put it before {consumer}" in refused("train", write_config(config, middleware=[entry("Bonus")]))
+    succeed("train", "tiny.json", f"middleware.0.before={consumer}")
+
+
+@pytest.mark.parametrize(
+    ("entries", "words"),
+    [
+        ([entry("Bonus", before="collector")], ["Bonus reads 'trajectories'", "after StepCollector"]),
+        ([entry("bonus")], ["bonus uses ctx.trajectories", "after: collector"]),
+        ([entry("bonus", args={"amount": 2}, before="collector")], ["bonus uses ctx.trajectories"]),
+        ([entry("UndeclaredBonus")], ["UndeclaredBonus uses ctx.trajectories", "after: collector"]),
+        ([entry("Bonus", after="colector")], ["middleware[0]", "'colector'", "Did you mean 'collector'?"]),
+        ([entry("Bonus", after="pusher")], ["'pusher'", "evaluator, collector, gae, learner"]),
+        ([entry("Bonus", after="collector", before="gae")], ["both `after` and `before`"]),
+        ([entry("Bonus", afer="collector")], ["afer", "after"]),
+        ([note("x"), note("x"), note("y", after="x")], ["middleware[2]", "2 have that name", "`name`"]),
+        ([entry("Chosy")], ["middleware[0].use", "Did you mean 'Choosy'?"]),
+        ([{"use": "my_midleware:Bonus"}], ["'my_midleware'", "Did you mean 'my_middleware'?"]),
+        ([{"use": "my_middleware.Bonus"}], ["module:name"]),
+        ([entry("seen")], ["my_middleware:seen is a list"]),
+        ([entry("Bonus", args={"amout": 1})], ["middleware[0].args.amout", "Did you mean 'amount'?"]),
+        ([entry("Bonus", args={"amount": "much"})], ["middleware[0].args.amount should be a number"]),
+        ([entry("make_bonus")], ["middleware[0].args.amount is missing"]),
+        ([entry("note")], ["middleware[0].args.label is missing"]),
+        ([entry("look_around")], ["needs `buffer`", "on-policy"]),
+        ([entry("not_a_middleware")], ["gave a NoneType", "takes `ctx` first"]),
+        ([entry("Choosy")], ["my_middleware:Choosy raised OSError: no such table"]),
+    ],
+)
+def test_a_bad_entry_is_refused_and_the_corrected_command_may_use_the_folder(entries, words):
+    message = refused("train", write_config(TINY_PPO, middleware=entries))
+    assert all(word in message for word in words), message
+    succeed("train", write_config(TINY_PPO, middleware=[entry("Bonus", after="collector")]))
+    assert result_of("run")["env_step"] == 64
+
+
+def test_a_refused_entry_leaves_no_env_open():
+    refused("train", write_config(middleware=[entry("Choosy")]), "env.env_id=my_envs:Tracked")
+    tracked = sys.modules["my_envs"].Tracked
+    assert tracked.most_open > 0 and tracked.open_now == 0
+
+
+def test_a_bug_in_the_first_iteration_keeps_its_traceback_and_frees_the_folder():
+    with pytest.raises(KeyError, match="my own bug"):
+        invoke("train", write_config(middleware=[entry("fail")]))
+    succeed("train", write_config())
+
+
+def test_a_later_bug_leaves_a_run_that_resumes():
+    with pytest.raises(KeyError, match="my own bug"):
+        invoke("train", write_config(middleware=[entry("fail", args={"at": 48})]))
+    assert "already holds a run" in refused("train", write_config())
+    succeed("resume", "run", "middleware=[]")
+    assert result_of("run")["env_step"] == 64

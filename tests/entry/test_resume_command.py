@@ -1,0 +1,96 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ding_like.config import load_config
+from ding_like.framework.snapshot import snapshot_files
+from tests.entry.support import files_of, refused, result_of, rows_of, succeed, write_config
+
+
+@pytest.fixture
+def run():
+    succeed("train", write_config())
+
+
+def cut_off(path):
+    path.write_bytes(path.read_bytes()[:1000])
+
+
+def test_a_raised_budget_continues_the_run_and_is_saved(run):
+    earlier = rows_of("run")
+    assert "at 96 env steps" in succeed("resume", "run", "max_env_step=96")
+    assert rows_of("run")[: len(earlier)] == earlier and result_of("run")["train_iter"] == 6
+    saved = load_config("run/config.yaml")
+    assert saved.max_env_step == 96 and not saved.runtime.resume
+
+
+def test_a_finished_run_stays_as_it_is(run):
+    rows, result = rows_of("run"), result_of("run")
+    succeed("resume", "run")
+    assert rows_of("run") == rows
+    assert result_of("run") | {"total_step": None} == result | {"total_step": None}
+
+
+def test_train_resumes_with_runtime_resume(run):
+    succeed("train", "tiny.json", "runtime.resume=true", "max_env_step=96")
+    assert [row["env_step"] for row in rows_of("run", "eval")] == [0, 64, 96]
+
+
+def test_a_copy_resumes_in_its_own_folder(run):
+    shutil.copytree("run", "branch")
+    before = files_of("run")
+    succeed("resume", "branch", "max_env_step=96")
+    assert result_of("branch")["env_step"] == 96 and files_of("run") == before
+
+
+def test_a_changed_learning_rate_takes_effect(run):
+    succeed("resume", "run", "max_train_iter=101", "max_env_step=null", "policy.learn.learning_rate=0.25")
+    assert [row["cur_lr"] for row in rows_of("run", "train")] == pytest.approx([1e-3, 0.25])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["rum"], ["no such folder", "Did you mean 'run'?"]),
+        (["run/ckpt"], ["no config.yaml"]),
+        (["run/ckpt/final.pth.tar"], ["Name a run's folder"]),
+        (["run", "exp_name=other"], ["copy the folder"]),
+        (["run", "max_env_stp=96"], ["'max_env_step'"]),
+        (["run", "seed=1"], ["began with seed=0"]),
+        (["run", "env.env_id=CartPole-v0"], ["began with env.env_id=CartPole-v1"]),
+        (["run", "env.collector_env_num=4"], ["2", "4"]),
+        (["run", "policy.model.encoder_hidden_size_list=[9]"], ["shape"]),
+        (["run", "middleware=[{use: 'my_middleware:Bonus', after: collector}]"], ["Bonus.calls"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
+def test_a_refused_resume_changes_nothing(run, arguments, words):
+    before = files_of("run")
+    message = refused("resume", *arguments)
+    assert all(word in message for word in words), message
+    assert files_of("run") == before
+
+
+def test_a_cut_off_snapshot_falls_back_on_the_one_before(caplog):
+    succeed("train", write_config(), "runtime.snapshot_seconds=0")
+    rows = rows_of("run")
+    cut_off(snapshot_files(Path("run"))[-1])
+    succeed("resume", "run")
+    assert "Resuming from the snapshot before it" in caplog.text and rows_of("run") == rows
+
+
+def test_with_no_whole_snapshot_the_run_does_not_start_afresh(run):
+    for path in snapshot_files(Path("run")):
+        cut_off(path)
+    before = files_of("run")
+    assert "damaged" in refused("resume", "run")
+    assert files_of("run") == before
+
+
+def test_an_env_that_cannot_be_restored_is_reported(caplog):
+    succeed("train", write_config(), "env.env_id=my_envs:Forgetful")
+    succeed("resume", "run", "max_env_step=96")
+    assert "This resume is inexact" in caplog.text and result_of("run")["inexact_resume"]
+    # The episodes that were under way, 2 steps in, are dropped rather than joined to new ones.
+    assert {row["episode_length"] for row in rows_of("run", "episode")} == {5}

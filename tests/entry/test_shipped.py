@@ -1,0 +1,71 @@
+"""Every shipped config and example script runs, on a tiny budget, outside the checkout."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from ding_like.config import load_config
+from ding_like.config.shipped import shipped_configs
+from tests.entry.support import ROOT, files_of, python, refused, result_of, rows_of, succeed
+
+EXAMPLES = sorted(path.stem for path in (ROOT / "dizoo" / "examples").glob("[!_]*.py"))
+SHORT = ("exp_name=run", "runtime.executor=eager", "env.n_evaluator_episode=1")
+
+
+def run_example(name, *overrides, monkeypatch, updates=2):
+    monkeypatch.setattr(sys, "argv", [name, *SHORT, f"max_train_iter={updates}", *overrides])
+    # As `python -m` does, so that the script's classes are found in `__main__`.
+    runpy.run_module(f"dizoo.examples.{name}", run_name="__main__", alter_sys=True)
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_a_shipped_config_trains(name):
+    if name.startswith("lunarlander"):
+        pytest.importorskip("Box2D")
+    succeed("train", name, *SHORT, "max_train_iter=2")
+    assert result_of("run")["train_iter"] >= 2
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_trains_and_resumes(name, monkeypatch):
+    run_example(name, monkeypatch=monkeypatch)
+    first = result_of("run")
+    assert first["train_iter"] >= 2 and Path("run/ckpt/eval.pth.tar").is_file()
+    run_example(name, "runtime.resume=true", monkeypatch=monkeypatch, updates=first["train_iter"] + 1)
+    assert result_of("run")["total_step"] == first["total_step"] + 1
+    assert [path.name for path in Path().glob("run*")] == ["run"]
+
+
+@pytest.mark.parametrize(
+    ("name", "config"), [("dqn", "cartpole_dqn"), ("ppo", "cartpole_ppo"), ("sac", "pendulum_sac")]
+)
+def test_an_example_is_the_same_run_as_the_command_line(name, config, monkeypatch):
+    run_example(name, monkeypatch=monkeypatch)
+    succeed("train", config, *SHORT[1:], "max_train_iter=2", "exp_name=command")
+    assert rows_of("run", "train") and rows_of("run") == rows_of("command")
+
+
+def test_a_script_that_runs_again_takes_a_new_folder(monkeypatch):
+    run_example("ppo", monkeypatch=monkeypatch)
+    before = files_of("run")
+    run_example("ppo", monkeypatch=monkeypatch)
+    (other,) = Path().glob("run_*")
+    assert files_of("run") == before
+    assert load_config(other / "config.yaml").exp_name == other.name and (other / "ckpt" / "final.pth.tar").is_file()
+
+
+def test_the_command_line_does_not_resume_a_scripts_run(monkeypatch):
+    run_example("ppo", monkeypatch=monkeypatch)
+    assert "script again with runtime.resume=true" in refused("resume", "run")
+
+
+def test_a_copy_of_the_env_example_learns_and_its_run_is_evaluated_once_the_env_is_named():
+    Path("corridor.py").write_text((ROOT / "dizoo/examples/custom_env.py").read_text())
+    python("corridor.py", "exp_name=run", "max_env_step=3000")
+    assert "add env.env_id=module:Name" in refused("eval", "run")
+    score = json.loads(succeed("eval", "run", "env.env_id=dizoo.examples.custom_env:Corridor", "--json"))
+    # The longest straight walk has 9 steps at -0.01 before the one that pays 1.
+    assert score["return_min"] >= 0.91 - 1e-6
