@@ -5,11 +5,14 @@ import math
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from ding_like.rl_utils.shapes import require_same_shape
+
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 def gaussian_log_prob(action: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
     """Return the log-density of a diagonal Gaussian, [B], from arguments of shape [B, A]."""
+    require_same_shape(action=action, mu=mu, sigma=sigma)
     return (-0.5 * ((action - mu) / sigma).square() - sigma.log() - _LOG_SQRT_2PI).sum(-1)
 
 
@@ -20,6 +23,7 @@ def gaussian_entropy(sigma: Tensor) -> Tensor:
 
 def squashed_gaussian_sample(mu: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """Return `tanh(mu + sigma * noise)`, [B, A], and its log-density, [B], for standard normal `noise`."""
+    require_same_shape(mu=mu, sigma=sigma, noise=noise)
     raw = mu + sigma * noise
     # log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1.
     log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))

@@ -16,7 +16,8 @@ def clipped_surrogate_loss(
     require_same_shape(logp=logp, old_logp=old_logp, advantage=advantage)
     log_ratio = logp - old_logp.detach()
     ratio, advantage = log_ratio.exp(), advantage.detach()
-    loss = -torch.minimum(ratio * advantage, ratio.clamp(1 - clip_ratio, 1 + clip_ratio) * advantage)
+    clipped = ratio.clamp(1 - clip_ratio, 1 + clip_ratio)  # type: ignore[arg-type]
+    loss = -torch.minimum(ratio * advantage, clipped * advantage)
     change = ratio.detach() - 1
     return loss, change - log_ratio.detach(), change.abs() > clip_ratio
 

@@ -31,13 +31,14 @@ def q_learning_error(
         q, next_target, next_online: Action values, [B, A]. Only `q` receives a gradient.
         action, reward, discount: [B], as in `td_error`.
     """
-    require_same_shape(action=action, reward=reward)
     next_value = next_target.amax(1) if next_online is None else select(next_target, next_online.argmax(1))
     return td_error(select(q, action), reward, discount, next_value)
 
 
 def select(values: Tensor, action: Tensor) -> Tensor:
     """Return `values[b, action[b]]`, [B]. Unlike `gather`, its gradient needs no scatter, so a compiler fuses it."""
+    if action.shape != values.shape[:1]:
+        raise ValueError(f"action must have shape {tuple(values.shape[:1])}, but has {tuple(action.shape)}.")
     chosen = action.unsqueeze(1) == torch.arange(values.shape[1], device=values.device)
     return torch.where(chosen, values, 0.0).sum(1)
 
