@@ -32,6 +32,18 @@ def constructor_arguments(variables: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if name not in ("self", "__class__")}
 
 
+def stock_arguments(model: nn.Module) -> dict[str, Any] | None:
+    """Return what a stock model was built from. A user's class, even a subclass of ours, gives None."""
+    return getattr(model, "arguments", None) if type(model).__module__.startswith("ding_like.model.") else None
+
+
+def require_choice(name: str, value: Any, *choices: str | None) -> None:
+    """A script calls the constructors itself, so no config check has seen their arguments."""
+    if value not in choices:
+        options = ", ".join(choice or "null" for choice in choices)
+        raise ConfigError(f"policy.model.{name}: '{value}' is unknown. Choose from: {options}.")
+
+
 def make_activation(activation: Activation) -> nn.Module:
     if activation is None:
         return nn.Identity()
@@ -59,8 +71,7 @@ class MLP(nn.Sequential):
         norm_type: NormType = None,
         dropout: float | None = None,
     ) -> None:
-        if norm_type not in (None, "LN", "BN"):
-            raise ConfigError(f"policy.model.norm_type: '{norm_type}' is unknown. Choose LN, BN or null.")
+        require_choice("norm_type", norm_type, "LN", "BN", None)
         layers: list[nn.Module] = []
         for width in widths:
             layers.append(nn.Linear(input_size, width))

@@ -16,9 +16,9 @@ from ding_like.model.layers import (
     Shape,
     Width,
     constructor_arguments,
+    require_choice,
     size_of,
 )
-from ding_like.utils.errors import ConfigError
 
 
 class ContinuousQAC(nn.Module):
@@ -44,10 +44,7 @@ class ContinuousQAC(nn.Module):
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
-        if action_space not in ("regression", "reparameterization"):
-            raise ConfigError(
-                f"ContinuousQAC's action_space is 'regression' or 'reparameterization', not '{action_space}'."
-            )
+        require_choice("action_space", action_space, "regression", "reparameterization")
         self.stochastic, actions = action_space == "reparameterization", size_of(action_shape)
 
         def network(extra_inputs: int, width: int, depth: int, outputs: int) -> _Network:

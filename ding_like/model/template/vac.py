@@ -3,9 +3,10 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from ding_like.model.encoder import Encoder, measure_features
@@ -18,9 +19,9 @@ from ding_like.model.layers import (
     Shape,
     Width,
     constructor_arguments,
+    require_choice,
     size_of,
 )
-from ding_like.utils.errors import ConfigError
 
 _MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
 
@@ -42,14 +43,15 @@ class VAC(nn.Module):
         activation: Activation = "relu",
         norm_type: NormType = None,
         sigma_type: Literal["independent", "conditioned", "fixed"] = "independent",
-        fixed_sigma_value: float = 0.3,
+        fixed_sigma_value: Annotated[float, Field(gt=0)] = 0.3,
         bound_type: Literal["tanh"] | None = None,
         encoder: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
-        if action_space not in ("discrete", "continuous"):
-            raise ConfigError(f"VAC's action_space is 'discrete' or 'continuous', not '{action_space}'.")
+        require_choice("action_space", action_space, "discrete", "continuous")
+        require_choice("sigma_type", sigma_type, "independent", "conditioned", "fixed")
+        require_choice("bound_type", bound_type, "tanh", None)
         self.continuous, self.bounded = action_space == "continuous", bound_type == "tanh"
         self.sigma_type = sigma_type if self.continuous else None
 
