@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from easydict import EasyDict
 from gymnasium import spaces
@@ -14,18 +13,21 @@ from ding_like.config.schema import PolicyConfig, Schedule
 from ding_like.config.validate import validate_policy
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
-from ding_like.model.layers import size_of
+from ding_like.model.layers import size_of, stock_arguments
+from ding_like.policy.model_checks import require_built, try_model
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Scheduled
-from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, must_flatten, space_of_shape
+from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten, space_of_shape
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
-from ding_like.utils.registry import MODEL_REGISTRY
+from ding_like.utils.registry import MODEL_REGISTRY, import_module
 from ding_like.utils.streams import random_stream
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import Tree
 
 _VIEWS = ("learn", "collect", "eval")
+INTERFACE_KEYS = ("obs_shape", "action_shape", "action_space")
+"""The keys of `policy.model` that the policy itself reads."""
 
 
 class Policy(nn.Module):
@@ -44,6 +46,13 @@ class Policy(nn.Module):
     epsilon_greedy: ClassVar[bool] = False
     recorded: ClassVar[tuple[str, ...]] = ("action",)
     """The outputs of `explore` that become columns of the collected data."""
+    metrics: ClassVar[tuple[str, ...]] = ("total_loss",)
+    """The numbers that `learn` reports."""
+    model_form: ClassVar[str] = ""
+    """What a user's model must look like, as a sentence for errors."""
+
+    max_env_step: int | None
+    observations: ObservationLayout
 
     def __init__(
         self, cfg: Mapping[str, Any], model: nn.Module | None = None, enable_field: Sequence[str] | None = None
@@ -56,13 +65,16 @@ class Policy(nn.Module):
         self.model_config = self.complete_model_config(dict(self.settings.model))
         self.model_was_given = model is not None
         self.model = self._make_model() if model is None else model
-        if not isinstance(self.model, nn.Module):
-            raise ConfigError(f"The model must be an instance of torch.nn.Module, not {self.model!r}.")
+        require_built(self.model)
+        if model is not None and (arguments := stock_arguments(model)):
+            # A script may have built it with other shapes than the config's, or with a config that has none.
+            self.model_config |= {key: arguments[key] for key in INTERFACE_KEYS if key in arguments}
         self.device = torch.device("cuda" if self.settings.cuda and torch.cuda.is_available() else "cpu")
         self.reward_scaler = RewardScaler(self.settings.discount_factor) if self.settings.reward_norm else None
         self.executor = Executor()
         self.update_count, self.max_env_step, self.configured, self.bound = 0, None, False, False
-        self._seed_streams(0)
+        self._model_fits = False
+        self._seed_streams(torch.initial_seed())  # Outside a pipeline, the noise follows `set_pkg_seed`.
         self.build()
         self.to(self.device)
         self._schedules = [
@@ -116,7 +128,8 @@ class Policy(nn.Module):
         """Return `policy.model` with defaults and, given spaces, with shapes. Refuses spaces that do not fit."""
         actions = None if action_space is None else cls._checked_actions(action_space)
         stock = model.get("type", cls.default_model) == cls.default_model
-        model = (cls.model_defaults(actions) if stock else {}) | model
+        given = {key: value for key, value in model.items() if value is not None or key not in INTERFACE_KEYS}
+        model = (cls.model_defaults(actions) if stock else {}) | given
         if actions is not None:
             layout = ObservationLayout(observation_space)
             must_flatten(layout, model.setdefault("obs_shape", encoded_obs_shape(layout)))
@@ -144,8 +157,8 @@ class Policy(nn.Module):
     def bind(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         """Fix the spaces that the policy acts in, or refuse them. Collectors and evaluators call this."""
         if self.bound:
-            ours = encoded_obs_shape(self.observations), self.actions.space
-            if (encoded_obs_shape(ObservationLayout(observation_space)), action_space) != ours:
+            theirs = encoding_of(ObservationLayout(observation_space)), ActionLayout(action_space).space
+            if theirs != (encoding_of(self.observations), self.actions.space):
                 raise ConfigError(
                     f"The policy acts in {self.observations.space} and {self.actions.space}, but this env has "
                     f"{observation_space} and {action_space}. Use an env with the same spaces."
@@ -153,13 +166,16 @@ class Policy(nn.Module):
             return
         self.model_config = self.complete_model_config(self.model_config, observation_space, action_space)
         self._use_spaces(observation_space, action_space)
-        self._try_model()
+        self.require_spaces()
         self.bound = True
 
     def _use_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        self.observations, self.actions = ObservationLayout(observation_space), ActionLayout(action_space)
-        self.preprocess = Preprocessor(self.observations, self.model_config["obs_shape"], self.settings.obs_norm)
-        self.preprocess.to(self.device)
+        layout = ObservationLayout(observation_space)
+        # Statistics that were gathered or loaded before the env was known stay, if they still mean the same.
+        if not hasattr(self, "preprocess") or encoding_of(layout) != encoding_of(self.observations):
+            self.preprocess = Preprocessor(layout, self.model_config["obs_shape"], self.settings.obs_norm)
+            self.preprocess.to(self.device)
+        self.observations, self.actions, self._model_fits = layout, ActionLayout(action_space), False
         self.executor.forget()
 
     def _spaces_of_shapes(self) -> tuple[spaces.Space, spaces.Space] | None:
@@ -173,29 +189,23 @@ class Policy(nn.Module):
         return space_of_shape(self.model_config["obs_shape"]), actions
 
     def require_spaces(self) -> None:
+        """Refuse to go on without spaces, bound or assumed from the shapes, or with a model that does not fit them."""
         if not hasattr(self, "preprocess"):
             raise ConfigError(
                 "The policy does not know its spaces. Set policy.model.obs_shape and action_shape, or call "
                 "policy.bind(observation_space, action_space)."
             )
+        if not self._model_fits:
+            try_model(self)
+            self._model_fits = True
 
     def _make_model(self) -> nn.Module:
+        for name in self.settings.import_names:
+            import_module(name)
         keywords = {key: value for key, value in self.model_config.items() if key not in ("type", "import_names")}
         if not {"obs_shape", "action_shape"} <= keywords.keys():
             raise ConfigError("To build a model, set env.env_id, or else policy.model.obs_shape and action_shape.")
         return MODEL_REGISTRY.resolve(self.model_config.get("type", self.default_model))(**keywords)
-
-    def _try_model(self) -> None:
-        zeros = tree_map(lambda leaf: torch.from_numpy(np.zeros_like(leaf)).to(self.device), self.observations.empty(3))
-        self.eval()
-        try:
-            with torch.no_grad():
-                self.check_model(self.preprocess(zeros))
-        except Exception as error:
-            raise ConfigError(
-                f"{type(self.model).__name__} does not fit {type(self).__name__} on observations of shape "
-                f"{self.model_config['obs_shape']} and actions {self.actions.space}. {type(error).__name__}: {error}"
-            ) from error
 
     # Running.
 
@@ -242,6 +252,11 @@ class Policy(nn.Module):
     def track_rewards(self, batch: Batch) -> None:
         if self.reward_scaler is not None:
             self.reward_scaler.observe(batch)
+
+    def prepare(self, batch: Batch) -> None:
+        """Do to one env's steps, in time order, what a pipeline's middleware would do before learning from them."""
+        self.track_observations(batch)
+        self.track_rewards(batch)
 
     def scale_reward(self, reward: Tensor) -> Tensor:
         return reward if self.reward_scaler is None else self.reward_scaler(reward)
@@ -292,9 +307,3 @@ class Policy(nn.Module):
         self.act_noise.bit_generator.state = state["act_noise"]
         self.learn_noise.bit_generator.state = state["learn_noise"]
         self.executor = restore_executor(state["executor"], self.executor)
-
-
-def require_shape(name: str, value: Any, *shape: int) -> None:
-    if not isinstance(value, Tensor) or value.shape != shape:
-        found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
-        raise ValueError(f"for {shape[0]} observations, {name} must be a tensor of shape {shape}, but is {found}")

@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from ding_like.config.saving import to_plain
-from ding_like.policy.base import Policy
+from ding_like.config.saving import refuse_markers, to_plain
+from ding_like.model.layers import stock_arguments
+from ding_like.policy.base import INTERFACE_KEYS, Policy
 from ding_like.policy.views import View
-from ding_like.utils.errors import CheckpointError
+from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.streams import isolated_randomness
@@ -37,20 +38,34 @@ def _import_path(instance: object) -> str:
 
 def _model_recipe(policy: Policy) -> dict[str, Any]:
     """Return a `policy.model` section that rebuilds the model. Its `type` is None where that is not known."""
-    config, kind = policy.model_config, type(policy.model)
-    name = MODEL_REGISTRY.name_of(kind)
-    if name is not None and kind.__module__.startswith("ding_like."):
-        # A script may have built a stock model from other arguments than the config's.
-        arguments: Any = policy.model.arguments
-        rebuildable = arguments.get("encoder") is None
-        return (arguments | {"type": name}) if rebuildable else _shapes(config)
-    if "type" in config and (not policy.model_was_given or config["type"] in (name, _import_path(policy.model))):
+    config, model = policy.model_config, policy.model
+    name = MODEL_REGISTRY.name_of(type(model))
+    # A script may have built a stock model from other arguments than the config's.
+    arguments = stock_arguments(model)
+    if arguments is not None and _is_plain(arguments) and _is_as_built(model, arguments):
+        return arguments | {"type": name}
+    named = "type" in config and (not policy.model_was_given or config["type"] in (name, _import_path(model)))
+    if arguments is None and named and _is_plain(config):
         return config | {"type": name or config["type"]}
-    return _shapes(config)
+    return {"type": None} | _interface(config)
 
 
-def _shapes(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {"type": None} | {key: config[key] for key in ("obs_shape", "action_shape") if key in config}
+def _is_plain(keywords: dict[str, Any]) -> bool:
+    try:
+        refuse_markers(to_plain(keywords))
+    except ConfigError:
+        return False
+    return True
+
+
+def _is_as_built(model: nn.Module, arguments: dict[str, Any]) -> bool:
+    """A layer without weights, swapped in after construction, would be lost and yet the weights would load."""
+    with isolated_randomness():
+        return repr(type(model)(**arguments)) == repr(model)
+
+
+def _interface(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: config[key] for key in INTERFACE_KEYS if key in config}
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -63,7 +78,7 @@ def rebuild_policy(content: Mapping[str, Any], model: nn.Module | None, trusted:
     A checkpoint chooses only among registered classes. Import paths count only in `trusted`, a `policy` section
     that comes from the user or from a config.
     """
-    settings = dict(content["policy"]) | {"cuda": False, "import_names": []}
+    settings: dict[str, Any] = dict(content["policy"]) | {"cuda": False, "import_names": []}
     kind = _find_class(POLICY_REGISTRY, settings["type"], trusted.get("type"))
     if kind is None:
         raise CheckpointError(
@@ -80,8 +95,7 @@ def rebuild_policy(content: Mapping[str, Any], model: nn.Module | None, trusted:
                     "alone. Pass an instance: load_policy(path, model=...)."
                 )
             model = model_class(**keywords)
-        shapes = {key: keywords[key] for key in ("obs_shape", "action_shape") if key in keywords}
-        policy: Policy = kind(settings | {"model": shapes}, model=model)
+        policy: Policy = kind(settings | {"model": _interface(keywords)}, model=model)
         View(policy).load_state_dict(content)
     return policy
 

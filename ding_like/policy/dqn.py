@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, Positive, Schedule
-from ding_like.policy.base import Policy, require_shape
+from ding_like.policy.base import Policy
+from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
 from ding_like.policy.replay import replay_columns, weighted_mean
 from ding_like.rl_utils.td import huber, q_learning_error
@@ -44,12 +45,14 @@ class DQNConfig(schema.OffPolicyConfig):
 
 
 class DQNPolicy(Policy):
-    """The model maps observations to action values [B, A], as a tensor or under the key `logit`."""
+    """Acts epsilon-greedily on the model's action values, and learns them from replay."""
 
     Config = DQNConfig
     default_model = "dqn"
     action_kinds = ("discrete",)
     epsilon_greedy = True
+    metrics = ("total_loss", "q_value", "target_q_value", "cur_lr")
+    model_form = "forward(obs) must return action values [B, A], as a tensor or under the key 'logit'."
 
     def build(self) -> None:
         learn = self.settings.learn
@@ -75,7 +78,7 @@ class DQNPolicy(Policy):
     def explore(self, obs: Tree, eps: float | None = None) -> dict[str, Any]:  # type: ignore[override]
         if eps is None:
             raise PipelineError("DQN explores with `eps`. Put eps_greedy_handler(cfg) before the collector.")
-        return self.run("act", obs, self.act_noise.random((2, len(tree_leaves(obs)[0]))), np.array(eps))
+        return self.run("act", obs, self.act_noise.random((2, len(tree_leaves(obs)[0]))), np.array(eps, float))
 
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn = self.settings.learn

@@ -32,7 +32,14 @@ class RunningMoments(nn.Module):
 
     def deviation(self) -> Tensor:
         """The standard deviation in float32; 1 where nothing has varied yet, so that a first change stays small."""
-        return torch.where(self.var > 1e-16, self.var, 1.0).sqrt().float()
+        return self._usable_var().sqrt().float()
+
+    def scale(self) -> Tensor:
+        """The divisor for values that are not centred. Its floor keeps nearly constant ones from becoming huge."""
+        return torch.maximum(self._usable_var().sqrt(), 0.1 * self.mean.abs()).float()
+
+    def _usable_var(self) -> Tensor:
+        return torch.where(self.var > 1e-16, self.var, 1.0)
 
     def standardise(self, rows: Tensor) -> Tensor:
         return ((rows - self.mean.float()) / self.deviation()).clamp(-10, 10)
@@ -58,7 +65,7 @@ class RewardScaler(nn.Module):
         self.moments.observe(torch.tensor(returns, dtype=torch.float64))
 
     def forward(self, reward: Tensor) -> Tensor:
-        return reward / self.moments.deviation()
+        return reward / self.moments.scale()
 
     def get_extra_state(self) -> Any:
         return dict(self.open_returns)

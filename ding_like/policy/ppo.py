@@ -12,7 +12,8 @@ from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule
 from ding_like.envs.spaces import ActionLayout
 from ding_like.model import VAC
-from ding_like.policy.base import Policy, require_shape
+from ding_like.policy.base import Policy
+from ding_like.policy.model_checks import require_gaussian, require_shape
 from ding_like.policy.normalisers import RunningMoments
 from ding_like.policy.optim import Adam, Scheduled
 from ding_like.rl_utils import (
@@ -62,15 +63,20 @@ class PPOConfig(schema.PolicyConfig):
 
 
 class PPOPolicy(Policy):
-    """The model maps observations to `(logit, value)`, as a tuple or a dict, or takes a `mode` as `VAC` does.
-
-    `logit` is [B, A] for discrete actions, and `(mu, sigma)`, as a tuple or a dict, for continuous ones.
-    """
+    """Learns from each collection for several epochs. A model whose `forward` takes a `mode` is called as `VAC` is."""
 
     Config = PPOConfig
     default_model = "vac"
     on_policy = True
     recorded = ("action", "logit", "logp", "value")
+    metrics = (
+        *("total_loss", "policy_loss", "value_loss", "entropy_loss", "approx_kl", "clipfrac"),
+        *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
+    )
+    model_form = (
+        "forward(obs) must return (logit, value), as a tuple or a dict: value is [B], and logit is [B, A] for discrete "
+        "actions or (mu, sigma) for continuous ones."
+    )
 
     @classmethod
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
@@ -90,11 +96,15 @@ class PPOPolicy(Policy):
     def check_model(self, obs: Tree) -> None:
         rows = len(tree_leaves(obs)[0])
         logit, value = self._heads(obs, "compute_actor_critic")
-        if isinstance(logit, Tensor) != self.actions.discrete:
+        if logit is not None and isinstance(logit, Tensor) != self.actions.discrete:
             kind, form = ("discrete", "one tensor") if self.actions.discrete else ("continuous", "mu and sigma")
-            raise ValueError(f"logit must be {form}; for the stock model, set policy.model.action_space={kind}")
-        for name, part in logit.items() if isinstance(logit, dict) else [("logit", logit)]:
-            require_shape(name, part, rows, self.actions.size)
+            raise ValueError(
+                f"logit must be {form} for {kind} actions; policy.model.action_space must name the env's kind"
+            )
+        if isinstance(logit, dict):
+            require_gaussian(logit["mu"], logit["sigma"], rows, self.actions.size)
+        else:
+            require_shape("logit", logit, rows, self.actions.size)
         require_shape("value", value, rows)
 
     def _heads(self, obs: Tree, mode: str) -> tuple[Any, Any]:
@@ -108,7 +118,7 @@ class PPOPolicy(Policy):
         return logit, None if value is None else value.flatten()
 
     def _value_scale(self) -> Tensor | float:
-        return 1.0 if self.return_moments is None else self.return_moments.deviation()
+        return 1.0 if self.return_moments is None else self.return_moments.scale()
 
     def greedy(self, obs: Tree) -> dict[str, Any]:
         logit, _ = self._heads(self.preprocess(obs), "compute_actor")
@@ -139,8 +149,14 @@ class PPOPolicy(Policy):
 
     def estimate_advantages(self, batch: Batch) -> dict[str, np.ndarray]:
         """Return `value` and `adv` for rows in time order, whose `traj_flag` marks the end of each run."""
-        columns = {key: batch.arrays[key] for key in ("obs", "next_obs", "reward", "terminated", "traj_flag")}
-        return self.run_eagerly("advantages", columns)
+        columns = {key: batch.arrays[key] for key in ("obs", "next_obs", "reward", "terminated")}
+        return self.run_eagerly("advantages", columns | {"traj_flag": _run_ends(batch.arrays)})
+
+    def prepare(self, batch: Batch) -> None:
+        batch["traj_flag"] = batch.done.clone()
+        batch.arrays["traj_flag"][-1] = True
+        self.track_rewards(batch)
+        batch.arrays.update(self.estimate_advantages(batch))
 
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn = self.settings.learn
@@ -172,6 +188,11 @@ class PPOPolicy(Policy):
                 f"PPO's data lacks {', '.join(missing)}. Collect with this policy, and put "
                 "gae_estimator(cfg, policy.collect_mode) between the collector and the trainer."
             )
+        if self.settings.recompute_adv and self.settings.learn.epoch_per_collect > 1 and "traj_flag" not in batch:
+            raise PipelineError(
+                "PPO's data lacks traj_flag, so its advantages cannot be estimated again. To keep your own through all "
+                "epochs, set policy.recompute_adv=false."
+            )
         outputs = self._run_epochs(batch)
         # Only now, so that every update sees observations scaled as they were when the actions were drawn.
         self.track_observations(batch)
@@ -198,6 +219,15 @@ class PPOPolicy(Policy):
         """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed."""
         size = min(self.settings.learn.batch_size, rows)
         return np.resize(self.learn_noise.permutation(rows), (-(-rows // size), size))
+
+
+def _run_ends(arrays: dict[str, Any]) -> np.ndarray:
+    """Rows may have been dropped or shuffled since `traj_flag` was set, and no sum may cross such a gap."""
+    ends: np.ndarray = arrays["traj_flag"].astype(bool)
+    for key, step in (("env_data_id", 0), ("episode_step", 1)):
+        if key in arrays:
+            ends[:-1] |= np.diff(arrays[key]) != step
+    return ends
 
 
 def _log_prob_and_entropy(logit: Any, action: Tensor) -> tuple[Tensor, Tensor]:

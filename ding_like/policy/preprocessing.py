@@ -18,13 +18,15 @@ from ding_like.utils.tree import Tree, tree_leaves, tree_map
 class Preprocessor(nn.Module):
     """Turns each leaf into float32: categories one-hot, byte images to [0, 1], other boxes standardised if asked.
 
-    A Dict or Tuple gives a dict of tensors, or one vector if the model's `obs_shape` is a single number.
+    A Dict or Tuple gives a dict of tensors, or one vector if the model's `obs_shape` is a single number. A leaf
+    of one number comes as [B, 1], or as [B] where `obs_shape` says `()`.
     """
 
     def __init__(self, layout: ObservationLayout, obs_shape: Any = None, normalise: bool = False) -> None:
         super().__init__()
         self.flatten = must_flatten(layout, obs_shape)
-        self.tree = tree_map(lambda space: _Leaf(space, normalise), layout.leaves)
+        declared = encoded_obs_shape(layout) if self.flatten or obs_shape is None else obs_shape
+        self.tree = tree_map(lambda space, shape: _Leaf(space, normalise, shape), layout.leaves, declared)
         self.leaves = nn.ModuleList(tree_leaves(self.tree))
 
     def forward(self, obs: Tree) -> Tree:
@@ -40,12 +42,11 @@ class _Leaf(nn.Module):
     owner: Tensor
     category: Tensor
 
-    def __init__(self, space: Any, normalise: bool) -> None:
+    def __init__(self, space: Any, normalise: bool, declared: Any) -> None:
         super().__init__()
-        self.shape = _encoded_shape(space)
+        self.shape = _encoded_shape(space) if np.size(declared) else ()
         self.one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        box = isinstance(space, spaces.Box)
-        self.image = box and space.dtype == np.uint8 and len(space.shape) > 1 and bool((space.high == 255).all())
+        box, self.image = isinstance(space, spaces.Box), _is_image(space)
         self.moments = RunningMoments(self.shape) if normalise and box and not self.image else None
         if self.one_hot:
             counts = _category_counts(space)
@@ -64,6 +65,24 @@ class _Leaf(nn.Module):
     def observe(self, raw: np.ndarray) -> None:
         if self.moments is not None:
             self.moments.observe(torch.from_numpy(raw))
+
+
+def _is_image(space: Any) -> bool:
+    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
+    return is_bytes and len(space.shape) > 1 and bool((space.high == 255).all())
+
+
+def encoding_of(layout: ObservationLayout) -> Any:
+    """Return a value that is equal for two spaces just when a network's inputs mean the same in both."""
+
+    def describe(part: Any) -> Any:
+        if isinstance(part, dict):
+            return [(key, describe(branch)) for key, branch in part.items()]
+        if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
+            return "categories", np.ravel(part.start).tolist(), _category_counts(part).tolist()
+        return "image" if _is_image(part) else type(part).__name__, _encoded_shape(part)
+
+    return describe(layout.leaves)
 
 
 def _category_counts(space: Any) -> np.ndarray:
@@ -98,7 +117,7 @@ def _canonical(shape: Any) -> Any:
     if isinstance(shape, Mapping):
         return {str(key): _canonical(part) for key, part in shape.items()}
     if isinstance(shape, Sequence):
-        return int(shape[0]) if len(shape) == 1 else [int(size) for size in shape]
+        return int(math.prod(shape)) if len(shape) <= 1 else [int(size) for size in shape]
     return int(shape)
 
 

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 
 from ding_like.rl_utils import bootstrap_discount
+from ding_like.rl_utils.shapes import require_same_shape
 from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
 
 
 def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:
@@ -15,6 +17,11 @@ def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:
     columns = {key: arrays[key] for key in ("obs", "action", "reward", "next_obs")}
     if "discount" in arrays:
         columns["discount"] = arrays["discount"]
+    elif settings.nstep > 1:
+        raise PipelineError(
+            f"policy.nstep is {settings.nstep}, but these rows are single steps. Draw them with "
+            "buffer.draw(size, rng, nstep, gamma), as OffPolicyLearner does, or set policy.nstep=1."
+        )
     else:
         terminated = torch.from_numpy(arrays["terminated"])
         columns["discount"] = bootstrap_discount(
@@ -26,4 +33,7 @@ def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:
 
 
 def weighted_mean(loss: torch.Tensor, batch: dict[str, Any]) -> torch.Tensor:
-    return (loss * batch["weight"] if "weight" in batch else loss).mean()
+    if "weight" not in batch:
+        return loss.mean()
+    require_same_shape(loss=loss, priority_IS=batch["weight"])
+    return (loss * batch["weight"]).mean()

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from torch import Tensor, nn
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, NonNegative, Number, Positive, Schedule, Whole
 from ding_like.envs.spaces import ActionLayout
-from ding_like.policy.base import Policy, require_shape
+from ding_like.policy.base import Policy
+from ding_like.policy.model_checks import parameters_behind, require_gaussian, require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
 from ding_like.policy.replay import replay_columns, weighted_mean
 from ding_like.rl_utils import squashed_gaussian_sample, td_error
@@ -56,14 +58,20 @@ class SACConfig(schema.OffPolicyConfig):
 
 
 class SACPolicy(Policy):
-    """The model has two submodules: `actor(obs)` gives `(mu, sigma)`, and `critic(obs, action)` one value [B] or a
-    list of them. A model whose `forward` takes a `mode` is called as `ContinuousQAC` is.
-    """
+    """Learns a squashed Gaussian actor. A model whose `forward` takes a `mode` is called as `ContinuousQAC` is."""
 
     Config = SACConfig
     default_model = "continuous_qac"
     action_kinds = ("continuous",)
     needs_bounded_actions = True
+    metrics = (
+        *("total_loss", "critic_loss", "policy_loss", "alpha", "entropy", "td_error", "target_q_value"),
+        *("cur_lr_q", "cur_lr_p"),
+    )
+    model_form = (
+        "The submodule actor(obs) must return (mu, sigma), each [B, A], and critic(obs, action) a value [B] or a list "
+        "of them; the stock model needs action_space='reparameterization'."
+    )
 
     @classmethod
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
@@ -93,14 +101,28 @@ class SACPolicy(Policy):
     def check_model(self, obs: Tree) -> None:
         rows = len(tree_leaves(obs)[0])
         mu, sigma = self._gaussian(obs)
-        require_shape("mu", mu, rows, self.actions.size)
-        require_shape("sigma", sigma, rows, self.actions.size)
+        require_gaussian(mu, sigma, rows, self.actions.size)
         for value in self._q_values(self.model, obs, mu):
             require_shape("each critic's value", value, rows)
+        with torch.enable_grad():
+            for_actor = parameters_behind(self._gaussian(obs), self.model)
+            for_critic = parameters_behind(self._q_values(self.model, obs, mu.detach()), self.model)
+        actors_own = set(self.optimizer_policy.trained)
+        for name, parameter in self.model.named_parameters():
+            if parameter in for_actor - for_critic - actors_own:
+                raise ConfigError(f"Only the actor uses {name}, so it would never learn. Move it into `actor` alone.")
+            if parameter in for_critic & actors_own:
+                raise ConfigError(
+                    f"The critic uses {name}, which the actor's loss would train to inflate its values. Make that "
+                    "layer a submodule of `critic` too."
+                )
 
     def _gaussian(self, obs: Tree) -> tuple[Tensor, Tensor]:
         model: Any = self.model
-        mu, sigma = model(obs, mode="compute_actor")["logit"] if self.model_takes_mode else model.actor(obs)
+        output = model(obs, mode="compute_actor")["logit"] if self.model_takes_mode else model.actor(obs)
+        if isinstance(output, Tensor):
+            raise ValueError("the actor returns one tensor")
+        mu, sigma = (output["mu"], output["sigma"]) if isinstance(output, Mapping) else output
         return mu, sigma.expand_as(mu)
 
     def _q_values(self, model: Any, obs: Tree, action: Tensor) -> list[Tensor]:

@@ -3,18 +3,20 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import nn
 
 from ding_like.envs.spaces import space_from_dict
 from ding_like.policy.optim import move_target
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import CheckpointError
+from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
 from ding_like.utils.state import load_module
 from ding_like.utils.storage import pack, unpack
 from ding_like.utils.tree import Tree, tree_map
 
 _ACTING_PARTS = ("model", "preprocess", "reward_scaler", "return_moments")
+_REPLAY_FLAGS = ("priority", "priority_IS_weight")
 
 
 class View:
@@ -29,11 +31,25 @@ class View:
         self.policy.reset(data_id)
 
     def get_attribute(self, name: str) -> Any:
+        """Return a setting by the last part of its key, or an attribute of the policy."""
+        section = self._section_of(name)
+        if section is None or name == "model":
+            return False if name in _REPLAY_FLAGS else getattr(self.policy, name)
+        return getattr(section, name)
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        """Set an attribute of the policy, unless optimisers or compiled steps may have been built from the old one."""
+        if name == "cfg" or self._section_of(name) is not None or name in dict(self.policy.named_children()):
+            raise ConfigError(
+                f"'{name}' is fixed when the policy is built. Use a schedule, or build another policy and load this "
+                "one's learn_mode.state_dict()."
+            )
+        setattr(self.policy, name, value)
+
+    def _section_of(self, name: str) -> Any:
         settings = self.policy.settings
-        for owner in (settings.learn, settings.collect):
-            if name in type(owner).model_fields:
-                return getattr(owner, name)
-        return getattr(self.policy if hasattr(self.policy, name) else settings, name)
+        sections = settings.learn, settings.collect, settings
+        return next((section for section in sections if name in type(section).model_fields), None)
 
     def _parts(self) -> dict[str, nn.Module]:
         return {name: part for name, part in self.policy.named_children() if name in _ACTING_PARTS}
@@ -94,7 +110,25 @@ class CollectView(View):
             "reward": torch.tensor([float(torch.as_tensor(timestep.reward))]),
             "terminated": bool(timestep.done) and not truncated,
             "truncated": truncated,
+            "done": bool(timestep.done),
         }
+
+    def get_train_sample(self, transitions: Any) -> Batch:
+        """Return one env's transitions, given in time order, ready for a buffer or, with advantages, for PPO.
+
+        This also updates the normalisers, so pass each transition once.
+        """
+        self.policy.require_spaces()
+        batch = Batch.of(transitions).copy()
+        if len(batch):
+            self.policy.prepare(batch)
+            if "episode_step" not in batch:
+                # From these a buffer links n-step windows, and PPO sees whether rows still follow one another.
+                starts = np.append(True, batch.done.numpy()[:-1])
+                episodes = starts.cumsum() - 1
+                batch["env_data_id"] = episodes
+                batch["episode_step"] = np.arange(len(batch)) - np.flatnonzero(starts)[episodes]
+        return batch
 
 
 class LearnView(View):
@@ -103,7 +137,29 @@ class LearnView(View):
     def forward(self, data: Any) -> Any:
         """Learn from a batch or a list of transitions. Returns a dict of metrics, or for PPO a list of them."""
         self.policy.require_spaces()
-        return self.policy.learn(Batch.of(data))
+        batch = Batch.of(data)
+        if not len(batch):
+            raise PipelineError("learn_mode.forward was given no transitions. Collect some first.")
+        return self.policy.learn(Batch.wrap(batch.arrays | {"action": self._checked(batch.arrays["action"])}))
+
+    def _checked(self, action: np.ndarray) -> np.ndarray:
+        """An env's actions, stored in place of the policy's, would give a finite loss and learn nonsense."""
+        actions = self.policy.actions
+        if actions.discrete:
+            fits, scale = np.isin(action, range(actions.size)).all(), f"indices from 0 to {actions.size - 1}"
+        else:
+            fits, scale = not self.policy.needs_bounded_actions or np.abs(action).max() <= 1, "from -1 to 1"
+        if not fits:
+            raise PipelineError(
+                f"The actions run from {action.min():g} to {action.max():g}, but must be {scale}. Store what "
+                "collect_mode.forward returns, and give the env policy.actions.to_env(...) of it."
+            )
+        if actions.discrete:
+            return action.astype(np.int64).reshape(len(action))
+        return action.astype(np.float32).reshape(len(action), actions.size)
+
+    def monitor_vars(self) -> list[str]:
+        return list(self.policy.metrics)
 
     def info(self) -> str:
         return str(self.policy.model)
@@ -112,13 +168,17 @@ class LearnView(View):
         return dict(self.policy.named_children())
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the acting state, with the target networks and optimisers."""
-        return super().state_dict() | pack(dict(self.policy.named_parameters(recurse=False)))
+        """Return the acting state, with all else that the next update depends on."""
+        progress = {"update_count": self.policy.update_count, "noise": self.policy.learn_noise.bit_generator.state}
+        return super().state_dict() | pack(dict(self.policy.named_parameters(recurse=False), progress=progress))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         for name, parameter in self.policy.named_parameters(recurse=False):
             if name in state:
                 parameter.detach().copy_(state[name])
+        if "progress" in state:
+            self.policy.update_count = state["progress"]["update_count"]
+            self.policy.learn_noise.bit_generator.state = state["progress"]["noise"]
         if "target_model" in self._parts() and "target_model" not in state:
             move_target(self.policy.target_model, self.policy.model)

@@ -1,0 +1,69 @@
+"""Refusing a model that would fail later, or would learn the wrong thing without failing."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.tree import tree_leaves, tree_map
+
+
+def require_built(model: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise ConfigError(f"The model must be an instance of torch.nn.Module, not {model!r}.")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise ConfigError(f"{type(model).__name__} has lazy layers without weights. Call it once on a batch first.")
+
+
+def try_model(policy: Any) -> None:
+    """Run the policy's `check_model` on a few observations of zeros."""
+    # With as many rows as actions, an output along the wrong axis would pass.
+    raw = policy.observations.empty(4 if policy.actions.size == 3 else 3)
+    obs = policy.preprocess(tree_map(lambda leaf: torch.from_numpy(np.zeros_like(leaf)).to(policy.device), raw))
+    versions = [leaf._version for leaf in tree_leaves(obs)]
+    name = type(policy.model).__name__
+    policy.eval()
+    try:
+        with torch.no_grad(), isolated_randomness():
+            policy.check_model(obs)
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"{name} does not fit {type(policy).__name__} on observations of shape {policy.model_config['obs_shape']} "
+            f"and actions {policy.actions.space}. {type(error).__name__}: {str(error).rstrip('.')}. {policy.model_form}"
+        ) from error
+    if versions != [leaf._version for leaf in tree_leaves(obs)]:
+        raise ConfigError(
+            f"{name} changes its input in place, which would change the stored observations too. "
+            "Write `x = x / 2` for `x /= 2`."
+        )
+
+
+def require_shape(name: str, value: Any, *shape: int) -> None:
+    if not isinstance(value, Tensor) or value.shape != shape:
+        found = (
+            "missing" if value is None else tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+        )
+        raise ValueError(f"for {shape[0]} observations, {name} must be a tensor of shape {shape}, but is {found}")
+
+
+def require_gaussian(mu: Any, sigma: Any, *shape: int) -> None:
+    require_shape("mu", mu, *shape)
+    require_shape("sigma", sigma, *shape)
+    if (sigma <= 0).any():
+        raise ValueError(f"sigma must be above 0, but holds {float(sigma.min()):.3g}; if it is a logarithm, apply exp")
+
+
+def parameters_behind(outputs: Iterable[Tensor], model: nn.Module) -> set[Tensor]:
+    """Return the model's trainable parameters that the outputs depend on."""
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    total = torch.stack([output.sum() for output in outputs]).sum()
+    if not total.requires_grad:
+        return set()
+    grads = torch.autograd.grad(total, trainable, allow_unused=True)
+    return {parameter for parameter, grad in zip(trainable, grads, strict=True) if grad is not None}
