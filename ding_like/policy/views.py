@@ -146,7 +146,7 @@ class LearnView(View):
         """An env's actions, stored in place of the policy's, would give a finite loss and learn nonsense."""
         actions = self.policy.actions
         if actions.discrete:
-            fits, scale = np.isin(action, range(actions.size)).all(), f"indices from 0 to {actions.size - 1}"
+            fits, scale = bool(np.isin(action, range(actions.size)).all()), f"indices from 0 to {actions.size - 1}"
         else:
             fits, scale = not self.policy.needs_bounded_actions or np.abs(action).max() <= 1, "from -1 to 1"
         if not fits:

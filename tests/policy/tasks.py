@@ -57,7 +57,7 @@ class Aim(gymnasium.Env):
 
 
 class Cue(gymnasium.Env):
-    """One step that pays 1 for repeating a bit, which one part of the observation shows."""
+    """One step that pays the action if one part of the observation shows a 1, and charges it if that shows a 0."""
 
     def __init__(self, form, continuous=False):
         noise, image = spaces.Box(-1, 1, (2,)), spaces.Box(0, 255, (5, 5, 1), np.uint8)
@@ -84,4 +84,4 @@ class Cue(gymnasium.Env):
         return self.show(self.bit), {}
 
     def step(self, action):
-        return self.show(self.bit), float((np.sum(action) > 0) == self.bit), True, False, {}
+        return self.show(self.bit), float(np.sum(action)) * (2 * self.bit - 1), True, False, {}
