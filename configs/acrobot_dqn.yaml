@@ -12,9 +12,9 @@ policy:
   random_collect_size: 1000
   model:
     encoder_hidden_size_list: [128]
-  collect: {n_sample: 16}
+  collect: {n_sample: 20}
   learn:
-    update_per_collect: 8
+    update_per_collect: 10
     batch_size: 128
     learning_rate: {start: 1e-3, end: 0}
     grad_clip_value: 10

@@ -15,10 +15,10 @@ policy:
     share_encoder: false
     encoder_hidden_size_list: [64]
     activation: tanh
-  collect: {n_sample: 4096, gae_lambda: 0.98}
+  collect: {n_sample: 4000, gae_lambda: 0.98}
   learn:
     epoch_per_collect: 8
-    batch_size: 256
+    batch_size: 250
     learning_rate: {start: 1e-3, end: 0}
     entropy_weight: 0.01
     value_norm: false

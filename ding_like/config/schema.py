@@ -213,7 +213,7 @@ class OffPolicyConfig(PolicyConfig):
 
 
 class RuntimeConfig(Section):
-    executor: Literal["auto", "eager", "compiled"] = "auto"
+    executor: Literal["auto", "eager", "compiled", "cuda_graph"] = "auto"
     threads: Count = 1
     """Threads that torch uses."""
     resume: bool = False

@@ -80,6 +80,12 @@ def load_step(entry: Path) -> Any:
         raise NotCompilableError(f"{entry} cannot be loaded ({first_line(error)})") from error
 
 
+def matmul_clock() -> ctypes.c_int64 | None:
+    """Return the nanoseconds that our matrix products have taken since it was set to 0, once a step has loaded them."""
+    entry = matmul_entry() if _load_matmul.cache_info().currsize else None
+    return None if entry is None else ctypes.c_int64.in_dll(_load_matmul(entry), "ding_like_matmul_nanoseconds")
+
+
 @functools.cache
 def _load_matmul(entry: Path) -> ctypes.CDLL:
     """Make the library's symbol global, which is how the compiled steps find it."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ding_like.executor.compiled import CompiledExecutor
+from ding_like.executor.cuda_graph import CudaGraphExecutor
 from ding_like.executor.eager import Executor
 
 # Fewer calls of `act` and `update` than this take less time eagerly than a first compilation does.
@@ -15,14 +16,18 @@ WORTH_COMPILING = 20_000
 
 def choose_executor(cfg: Any, device: torch.device) -> Executor:
     """Return the executor that `cfg.runtime.executor` asks for."""
-    if cfg.runtime.executor == "eager":
+    asked, fits = cfg.runtime.executor, CudaGraphExecutor if device.type == "cuda" else CompiledExecutor
+    if asked not in ("auto", "eager", fits.name):
+        logging.getLogger("ding_like").warning(
+            "Running eagerly, because the %s executor does not work on %s. See policy.cuda and runtime.executor.",
+            asked,
+            device.type.upper(),
+        )
         return Executor()
-    if device.type != "cpu":
-        if cfg.runtime.executor == "compiled":
-            logging.getLogger("ding_like").warning("Running eagerly: the compiled executor works on the CPU only.")
+    if asked == "eager":
         return Executor()
-    if cfg.runtime.executor == "compiled":
-        return CompiledExecutor()
+    if asked == fits.name or fits is CudaGraphExecutor:  # Capturing takes next to no time.
+        return fits()
     calls = _expected_calls(cfg)
     if calls == math.inf:
         return CompiledExecutor(eager_calls=WORTH_COMPILING)
@@ -42,6 +47,6 @@ def restore_executor(state: dict[str, Any], current: Executor) -> Executor:
     """Return the executor that a resumed run began with: another would round differently."""
     if state["name"] != current.name:
         logging.getLogger("ding_like").warning("The run keeps the %s executor that it began with.", state["name"])
-        current = {kind.name: kind for kind in (Executor, CompiledExecutor)}[state["name"]]()
+        current = {kind.name: kind for kind in (Executor, CompiledExecutor, CudaGraphExecutor)}[state["name"]]()
     current.load_state_dict(state)
     return current

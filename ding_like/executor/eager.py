@@ -1,28 +1,50 @@
 """The reference executor: it calls the method."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+
+class Call(NamedTuple):
+    """The arguments of `Executor.run`, apart from the owner."""
+
+    method: str
+    inputs: tuple[Tree, ...]
+    constants: dict[str, Any]
+    training: bool
+
+    @property
+    def leaves(self) -> list[Any]:
+        return leaves_of(self.inputs)
+
+    def on(self, owner: Any, tensors: list[Tree]) -> dict[str, Any]:
+        if owner.training != self.training or owner.model.training != self.training:
+            owner.train(self.training)
+        with torch.set_grad_enabled(self.training):
+            return getattr(owner, self.method)(*tensors, **self.constants)
 
 
 class Executor:
     """Runs a module's method on trees of arrays. The method returns a dict of tensors, which may be nested."""
 
     name = "eager"
+    preparing_seconds = 0.0
+    """The time spent so far on tracing and compiling."""
 
     def run(
         self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
     ) -> dict[str, Any]:
-        """Return the method's outputs: scalars as floats, the others as arrays that the caller owns.
+        """Return the method's outputs, which the caller owns: scalars as floats, and the others as arrays.
 
-        `constants` are keyword arguments that select a phase; a compiled step is made for each combination.
+        If every input is a tensor, the data lives on the device, and the outputs stay there as tensors.
+        `constants` are keyword arguments that select a phase; a traced step is made for each combination.
         """
-        device = owner.device
-        tensors = [tree_map(lambda array: torch.as_tensor(array, device=device), tree) for tree in inputs]
-        return tree_map(to_host, call(owner, method, tensors, constants, training))
+        call, device = Call(method, inputs, constants, training), owner.device
+        tensors = [tree_map(lambda leaf: torch.as_tensor(leaf, device=device), tree) for tree in inputs]
+        return tree_map(_on_device if stays_on_device(call.leaves) else _on_host, call.on(owner, tensors))
 
     def forget(self) -> None:
         """Drop whatever was derived from the owner, whose structure has changed."""
@@ -34,13 +56,24 @@ class Executor:
         pass
 
 
-def call(owner: Any, method: str, tensors: list[Tree], constants: dict[str, Any], training: bool) -> dict[str, Any]:
-    if owner.training != training or owner.model.training != training:
-        owner.train(training)
-    with torch.set_grad_enabled(training):
-        return getattr(owner, method)(*tensors, **constants)
+def leaves_of(inputs: tuple[Tree, ...]) -> list[Any]:
+    leaves = []
+    for tree in inputs:
+        if isinstance(tree, dict):
+            leaves += tree_leaves(tree)
+        else:
+            leaves.append(tree)
+    return leaves
 
 
-def to_host(output: Tensor) -> Any:
-    # The copy matters where a model returns its input, or a view of a parameter.
-    return float(output.detach()) if output.ndim == 0 else output.detach().cpu().numpy().copy()
+def stays_on_device(leaves: list[Any]) -> bool:
+    return all(isinstance(leaf, Tensor) for leaf in leaves)
+
+
+# The copies matter where a model returns its input, or a view of a parameter.
+def _on_host(output: Tensor) -> Any:
+    return float(output.item()) if output.ndim == 0 else output.numpy(force=True).copy()
+
+
+def _on_device(output: Tensor) -> Any:
+    return float(output.item()) if output.ndim == 0 else output.detach().clone()

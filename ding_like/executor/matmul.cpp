@@ -6,8 +6,8 @@
 #include <immintrin.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
-#include <cstring>
 
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
@@ -146,7 +146,12 @@ Matrix view(AtenTensorHandle tensor, bool transposed, int64_t& rows, int64_t& co
 
 }  // namespace
 
-// The operator ding_like::matmul, under the name by which AOTInductor calls it.
+// For the profile: while this is not negative, each product adds its time to it.
+extern "C" {
+int64_t ding_like_matmul_nanoseconds = -1;
+}
+
+// The operator ding_like::matmul_small, under the name by which AOTInductor calls it.
 extern "C" AOTITorchError aoti_torch_cpu_matmul_small(
     AtenTensorHandle left, AtenTensorHandle right, AtenTensorHandle* bias, int32_t transpose_left, int32_t transpose_right,
     AtenTensorHandle* result) {
@@ -161,6 +166,10 @@ extern "C" AOTITorchError aoti_torch_cpu_matmul_small(
   if (const AOTITorchError error =
           aoti_torch_empty_strided(2, sizes, strides, aoti_torch_dtype_float32(), aoti_torch_device_type_cpu(), 0, result))
     return error;
+  using Clock = std::chrono::steady_clock;
+  const bool timed = ding_like_matmul_nanoseconds >= 0;
+  const Clock::time_point began = timed ? Clock::now() : Clock::time_point{};
   multiply(a, b, start, view(*result, false, m, n), m, n, k);
+  if (timed) ding_like_matmul_nanoseconds += std::chrono::nanoseconds(Clock::now() - began).count();
   return AOTI_TORCH_SUCCESS;
 }

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 
-from ding_like.executor.eager import call
+from ding_like.executor.eager import Call, leaves_of, stays_on_device
 from ding_like.utils.streams import global_random_state, isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -33,6 +33,22 @@ class Trace:
     """For each output, its place among the graph's results."""
     scalars: list[str]
     """The scalar outputs, which the graph's last result holds as one vector."""
+    on_device: bool
+    """Whether the inputs were tensors, so that the outputs stay tensors."""
+
+    def state_in(self, owner: nn.Module) -> list[Tensor]:
+        state = state_of(owner)
+        return [state[index] for index in self.state_indices]
+
+    def new_inputs(self) -> list[Tensor]:
+        return [tensor.clone() for tensor in self.arguments[len(self.state_indices) :]]
+
+    def outputs_from(self, results: list[Any]) -> dict[str, Any]:
+        """Return the method's outputs, given the graph's results as arrays or tensors."""
+        output = tree_map(results.__getitem__, self.outputs)
+        if self.scalars:
+            output.update(zip(self.scalars, results[-1].tolist(), strict=True))
+        return output
 
     def constants(self) -> dict[str, Tensor]:
         """The tensors that the step uses, but that are neither parameters nor buffers."""
@@ -58,26 +74,22 @@ def copy_of(owner: nn.Module) -> nn.Module:
         raise NotCompilableError(f"the model cannot be copied ({first_line(error)})") from error
 
 
-def as_tensors(inputs: tuple[Tree, ...]) -> list[Tree]:
-    """Return contiguous copies, with the strides that torch would give them."""
-    return [
-        tree_map(lambda array: torch.from_numpy(np.array(array)).clone(memory_format=torch.contiguous_format), tree)
-        for tree in inputs
-    ]
-
-
-def trace(owner: nn.Module, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool) -> Trace:
+def trace(owner: Any, call: Call) -> Trace:
     """Tracing runs the step, so it works on a copy of `owner`."""
     from torch.fx.experimental.proxy_tensor import make_fx  # Slow to import, and eager runs never need it.
 
-    scratch, tensors = copy_of(owner).train(training), as_tensors(inputs)
-    state, leaves = state_of(scratch), [leaf for tree in tensors for leaf in tree_leaves(tree)]
-    layout: dict[str, Any] = {}
+    def fresh(leaf: Any) -> Tensor:
+        tensor = leaf.detach() if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
+        return tensor.to(owner.device).clone(memory_format=torch.contiguous_format)
+
+    scratch, tensors = copy_of(owner).train(call.training), [tree_map(fresh, tree) for tree in call.inputs]
+    state, leaves = state_of(scratch), leaves_of(tuple(tensors))
+    layout: dict[str, Any] = {"on_device": stays_on_device(call.leaves)}
 
     def flat(*_arguments: Tensor) -> list[Tensor]:
         # The tracer knows tensors by identity, so the module's own use of them refers to the graph's arguments.
         with _RefuseHostReads():
-            outputs = call(scratch, method, tensors, constants, training)
+            outputs = call.on(scratch, tensors)
         scalars = {key: value for key, value in outputs.items() if isinstance(value, Tensor) and value.ndim == 0}
         arrays = {key: value for key, value in outputs.items() if key not in scalars}
         places = iter(range(len(tree_leaves(arrays))))
@@ -99,7 +111,15 @@ def trace(owner: nn.Module, method: str, inputs: tuple[Tree, ...], constants: di
         raise NotCompilableError(
             f"the model changes its attribute {changed[0]}; update a registered buffer in place instead"
         )
+    if reader := next((node for node in graph.graph.nodes if _has_varying_shape(node)), None):
+        raise NotCompilableError(f"a shape in the model depends on the data, at {reader.target}")
     return _without_unused_state(graph, state, leaves, layout)
+
+
+def _has_varying_shape(node: Any) -> bool:
+    if node.target is torch.ops.aten.index.Tensor:  # Only a mask makes this one vary.
+        return any(index is not None and index.meta["val"].dtype == torch.bool for index in node.args[1])
+    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
 
 
 def _without_unused_state(
@@ -157,7 +177,7 @@ def _host_state(owner: nn.Module) -> dict[str, Any]:
 
 def _random_digest() -> bytes:
     state = global_random_state()
-    return pickle.dumps((state["python"], state["numpy"], state["torch"].numpy()))
+    return pickle.dumps((state["python"], state["numpy"], [each.numpy() for each in (state["torch"], *state["cuda"])]))
 
 
 def first_line(error: BaseException) -> str:

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Each test file stays on one worker, so that its fixtures are built once.
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+.PHONY: run test test-all lint bench results
+
+run: $(VENV)/.installed  ## Train CartPole into a new folder under runs/, and score it.
+	run=runs/cartpole_ppo_$$(date +%y%m%d_%H%M%S) && \
+	$(BIN)/ding-like train cartpole_ppo exp_name=$$run && $(BIN)/ding-like eval $$run
+
+test: $(VENV)/.installed-test
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/.installed-all lint
+	$(PYTEST)
+
+lint: $(VENV)/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed  ## Speed beside Stable-Baselines3, SBX and DI-engine. Run nothing else meanwhile.
+	$(BIN)/python benchmarks/speed.py
+
+results: $(VENV)/.installed-test  ## Returns of the tuned configs.
+	$(BIN)/python benchmarks/learning.py
+
+$(VENV)/.installed: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) torch
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.installed-test: $(VENV)/.installed
+	$(PIP) --editable ".[test,box2d]"
+	touch $@
+
+$(VENV)/.installed-all: $(VENV)/.installed-test
+	$(PIP) --editable ".[atari,envpool]"
+	touch $@
