@@ -2,7 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+import math
+import numbers
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -35,6 +37,9 @@ class Middleware:
 
     def on_start(self, ctx: Any) -> None:
         """Called before the first iteration, after any snapshot was restored."""
+
+    def on_iteration_end(self, ctx: Any) -> None:
+        """Called in each iteration after all second halves."""
 
     def on_finish(self, ctx: Any) -> None:
         """Called after the last iteration, unless an error ended the run."""
@@ -71,11 +76,18 @@ def name_of(middleware: Any) -> str:
 def declared(middleware: Any, what: str) -> tuple[str, ...]:
     """Return a declaration, also from an object that is no `Middleware`. A lone string is a tuple short of a comma."""
     keys = getattr(middleware, what, ())
-    if not isinstance(middleware, Middleware) and not (
-        isinstance(keys, tuple) and all(isinstance(key, str) for key in keys)
-    ):
+    if isinstance(keys, tuple | list) and all(isinstance(key, str) for key in keys):
+        # Elsewhere, an instance's list called `state` is more likely data than a declaration.
+        is_meant = isinstance(middleware, Middleware) or isinstance(keys, tuple) or hasattr(type(middleware), what)
+        return tuple(keys) if is_meant else ()
+    if not isinstance(middleware, Middleware):
         return ()
-    return (keys,) if isinstance(keys, str) else tuple(keys)
+    if isinstance(keys, str):
+        return (keys,)
+    raise PipelineError(
+        f"{name_of(middleware)}.{what} is a {type(keys).__name__}, but in a Middleware it is a tuple of names, such "
+        f'as {what} = ("count",). Keep your data in an attribute of another name.'
+    )
 
 
 def require_middleware(fn: Any) -> None:
@@ -98,40 +110,16 @@ def require_middleware(fn: Any) -> None:
             f"{name_of(fn)}{signature} cannot be called with the context alone. If it makes a middleware, call it: "
             f"task.use({name_of(fn)}(...))."
         ) from None
+    if next(iter(signature.parameters)) == "cfg":
+        raise uncalled_factory(fn)
+
+
+def require_interval(user: object, name: str, value: Any) -> int:
+    """Return a count of 1 or more, which may be written as a float such as 1e5."""
+    if not isinstance(value, numbers.Real) or not 1 <= float(value) < math.inf:
+        raise PipelineError(f"{type(user).__name__}: {name} must be a number, 1 or more, not {value!r}.")
+    return int(float(value))
 
 
 def uncalled_factory(fn: Any) -> PipelineError:
     return PipelineError(f"{name_of(fn)} makes a middleware, but was not called. Write task.use({name_of(fn)}(...)).")
-
-
-def with_inner_middleware(pipeline: Iterable[Any]) -> list[Any]:
-    """Return the pipeline with every `Middleware` that its members hold or close over, so that none loses its state."""
-    found: dict[int, Any] = {}
-
-    def visit(middleware: Any) -> None:
-        if id(middleware) in found:
-            return
-        found[id(middleware)] = middleware
-        for inner in middleware.parts if isinstance(middleware, Group) else _held_by(middleware):
-            visit(inner)
-
-    for middleware in pipeline:
-        visit(middleware)
-    return list(found.values())
-
-
-def _held_by(middleware: Any) -> list[Middleware]:
-    if isinstance(middleware, functools.partial):
-        values = [middleware.func, *middleware.args, *middleware.keywords.values()]
-    elif inspect.ismethod(middleware):
-        values = [middleware.__self__]
-    elif inspect.isfunction(middleware):
-        try:
-            variables = inspect.getclosurevars(middleware)
-        except ValueError:  # It closes over a variable that is not assigned yet.
-            return []
-        values = [*variables.nonlocals.values(), *variables.globals.values()]
-    else:
-        values = list(getattr(middleware, "__dict__", {}).values())
-    items = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
-    return [item for item in items if isinstance(item, Middleware)]

@@ -14,6 +14,7 @@ from ding_like.config.saving import save_config
 from ding_like.framework import snapshot
 from ding_like.framework.context import Context
 from ding_like.framework.metrics import MetricsLog
+from ding_like.framework.state import Originals
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
 from ding_like.utils.streams import set_pkg_seed
 
@@ -44,13 +45,13 @@ class Experiment:
 
     def __init__(self, cfg: Any) -> None:
         self.cfg, self.resumed = cfg, bool(cfg.runtime.resume)
+        self._asked_for = Path(cfg.exp_name).absolute()
         if not self.resumed and holds_run(cfg.exp_name):
             used, cfg.exp_name = cfg.exp_name, unused_folder(cfg.exp_name)
             logger.warning("%s already holds a run, so this one goes to %s.", used, cfg.exp_name)
         self.folder = Path(cfg.exp_name).absolute()
         self.metrics = MetricsLog(self.folder)
-        self.limits: dict[str, float] = {}
-        """The counters' values at which the run will stop, as far as they are known."""
+        self.has_begun, self._originals = False, Originals()
         self.inexact: list[str] = []
         self._by_script = True
         self._whole: Path | None = None
@@ -97,6 +98,12 @@ class Experiment:
             )
         self._by_script = False
 
+    def redirect(self, path: Path) -> Path:
+        """Move a path in the folder that this run asked for into the one that it got, sparing the earlier run."""
+        if path.is_relative_to(self._asked_for):
+            return self.folder / path.relative_to(self._asked_for)
+        return path
+
     def _identity(self) -> dict[str, Any]:
         cfg = self.cfg
         return {
@@ -112,12 +119,14 @@ class Experiment:
     def begin(self, ctx: Context, members: Sequence[Any]) -> None:
         """Restore the snapshot that is being resumed, or take the first one."""
         content, self._pending = self._pending, None
+        is_first, self.has_begun = not self.has_begun, True
+        self._originals.survey(snapshot.live_state(ctx, members))
         if content is None:
-            first = snapshot.capture(ctx, members, strict=True)
+            first = snapshot.capture(ctx, members, self._originals, strict=is_first)
             self._save_config()  # Only now, so that a run that is refused leaves its folder free.
             self._write(first)
             return
-        fresh = snapshot.restore(content, ctx, members)
+        fresh = snapshot.restore(content, ctx, members, self._originals)
         for reason in fresh:
             logger.warning("This resume is inexact. %s", reason)
         self.inexact = list(dict.fromkeys(content["inexact"] + fresh))
@@ -129,7 +138,7 @@ class Experiment:
             self.save(ctx, members)
 
     def save(self, ctx: Context, members: Sequence[Any]) -> None:
-        self._write(snapshot.capture(ctx, members, strict=False))
+        self._write(snapshot.capture(ctx, members, self._originals, strict=False))
 
     def _write(self, content: dict[str, Any]) -> None:
         if content["lost"] != self._lost:

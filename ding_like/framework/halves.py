@@ -12,6 +12,7 @@ from ding_like.utils.errors import PipelineError
 
 Suspended = list[Generator[Any, None, Any]]
 _DONE = object()
+_MADE_BY_FACTORIES = (FunctionType, functools.partial, Middleware)
 
 
 def first_half(fn: AnyMiddleware, ctx: Any, suspended: Suspended) -> None:
@@ -21,7 +22,7 @@ def first_half(fn: AnyMiddleware, ctx: Any, suspended: Suspended) -> None:
     if isinstance(result, GeneratorType):
         if next(result, _DONE) is not _DONE:
             suspended.append(result)
-    elif isinstance(result, FunctionType | Middleware):
+    elif isinstance(result, _MADE_BY_FACTORIES):
         raise uncalled_factory(fn)
 
 
@@ -50,13 +51,17 @@ def deliver(error: BaseException, suspended: Suspended) -> BaseException:
     return error
 
 
-def locked(fn: AnyMiddleware, lock: AbstractContextManager[Any]) -> AnyMiddleware:
-    """Hold `lock` during each half, but not between them."""
+def locked(fn: AnyMiddleware, lock: AbstractContextManager[Any], pending: Callable[[], Suspended]) -> AnyMiddleware:
+    """Hold `lock` during each half, but not between them. `pending` gives the task's waiting second halves."""
 
     def run(ctx: Any) -> Generator[None, None, None]:
-        suspended: Suspended = []
+        waiting = pending()
+        earlier = len(waiting)
         with lock:
-            first_half(fn, ctx, suspended)
+            first_half(fn, ctx, waiting)
+        # This takes in the second halves of whatever `fn` ran through the task, as `serial` does.
+        suspended = waiting[earlier:]
+        del waiting[earlier:]
         if suspended:
             try:
                 yield
@@ -81,7 +86,11 @@ def decorated(fn: AnyMiddleware, wrappers: Sequence[Callable[[AnyMiddleware], An
         return results[0]
 
     innermost.__name__ = innermost.__qualname__ = name_of(fn)
-    outermost = functools.reduce(lambda inner, wrapper: wrapper(inner), wrappers, innermost)
+    outermost: AnyMiddleware = innermost
+    for wrapper in wrappers:
+        outermost = wrapper(outermost)
+        if not callable(outermost):
+            raise PipelineError(f"The wrapper {name_of(wrapper)} must return a middleware, but returned {outermost!r}.")
 
     def run(ctx: Any) -> Any:
         result = outermost(ctx)

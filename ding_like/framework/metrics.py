@@ -43,7 +43,8 @@ class MetricsLog:
             if not isinstance(value, np.ndarray):
                 event.summary.value.add(tag=tag, simple_value=value)
             elif (finite := value[np.isfinite(value)].astype(np.float64)).size:
-                counts, edges = np.histogram(finite, 30)
+                # Given a count of bins instead, NumPy refuses a range that is too narrow to split.
+                counts, edges = np.histogram(finite, np.sort(np.linspace(finite.min(), finite.max(), 31)))
                 totals = {"num": finite.size, "sum": finite.sum(), "sum_squares": np.square(finite).sum()}
                 buckets = {"min": finite.min(), "max": finite.max(), "bucket_limit": edges[1:], "bucket": counts}
                 event.summary.value.add(tag=tag, histo=totals | buckets)

@@ -40,14 +40,20 @@ def check_order(pipeline: Sequence[Any], ctx: Context) -> None:
                     f"{name} reads '{keys[0]}' while {name_of(racing[0])} writes it in parallel. Run them in turn."
                 )
             own = need not in _STOCK_KEYS and need in declared(member, "writes")
-            if available.intersection(keys) or own or (anything and not cleared_by.keys() & keys):
+            if available.intersection(keys) or own:
                 continue
-            later = [other for other, _ in members[position + 1 :] if set(keys) & set(declared(other, "writes"))]
-            if not (later and _has_second_half(member)):
+            rest = [other for other, _ in members[position + 1 :]]
+            later = [other for other in rest if set(keys) & set(declared(other, "writes"))]
+            if later and _has_second_half(member):
+                continue
+            # A later writer whose work nothing else reads was meant for this one, whatever came before.
+            is_misplaced = later and not any(need in declared(other, "reads") for other in rest)
+            if not anything or is_misplaced or cleared_by.keys() & keys:
                 raise PipelineError(_explain(name, keys, later, cleared_by, available))
         if not any(declared(member, what) for what in ("reads", "writes", "clears")):
             anything, cleared_by = True, {}
         available.update(declared(member, "writes"))
+        cleared_by = {key: by for key, by in cleared_by.items() if key not in available}
         cleared_by |= {key: name for key in declared(member, "clears") if key in available}
         available.difference_update(declared(member, "clears"))
 

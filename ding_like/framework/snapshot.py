@@ -1,6 +1,5 @@
 """Snapshots: everything that the rest of a run depends on, taken between two iterations."""
 
-import copy
 import logging
 import re
 from collections import Counter
@@ -14,9 +13,9 @@ import torch
 
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import declared, name_of
-from ding_like.utils.errors import CheckpointError
-from ding_like.utils.state import load_module
-from ding_like.utils.storage import load_file, pack, save_file
+from ding_like.framework.state import Decoder, Encoder, Originals, has_state_dict
+from ding_like.utils.errors import CheckpointError, DingError
+from ding_like.utils.storage import NewerFormatError, load_file, save_file
 from ding_like.utils.streams import global_random_state, set_global_random_state
 
 FORMAT_VERSION = 1
@@ -45,6 +44,8 @@ def read_snapshot(run: Path) -> tuple[Path, dict[str, Any]]:
     for path in reversed(snapshot_files(run)):
         try:
             content = load_file(path, "snapshot", FORMAT_VERSION, mmap=True)
+        except NewerFormatError:
+            raise  # Going on from an older one would delete it.
         except CheckpointError as error:
             faults.append(str(error))
             continue
@@ -57,27 +58,27 @@ def read_snapshot(run: Path) -> tuple[Path, dict[str, Any]]:
     raise CheckpointError(f"Cannot resume {run}. {reason} To start afresh, train into another folder.")
 
 
-def capture(ctx: Context, members: Sequence[Any], strict: bool) -> dict[str, Any]:
+def live_state(ctx: Context, members: Sequence[Any]) -> dict[str, Any]:
+    """Return by name the values that the middleware declare, and those that the context keeps."""
+    slots = {where: getattr(member, name) if name else member for where, member, name in _slots(members)}
+    return slots | {f"ctx.{key}": value for key, value in sorted(ctx.kept_values().items())}
+
+
+def capture(ctx: Context, members: Sequence[Any], originals: Originals, strict: bool) -> dict[str, Any]:
     """Return the state of a run. What cannot be saved is an error if `strict`, and is listed under `lost` if not."""
-    lost: list[str] = []
-
-    def savable(values: dict[str, Any]) -> dict[str, Any]:
-        kept = {}
-        for where, value in values.items():
-            try:
-                pack(value, where)
-                kept[where] = value
-            except CheckpointError as error:
-                if strict:
-                    raise
-                lost.append(str(error))
-        return kept
-
+    encoder, lost = Encoder(originals), []
+    parts: dict[str, dict[str, Any]] = {"state": {}, "context": {}}
+    for where, value in live_state(ctx, members).items():
+        try:
+            parts["context" if where.startswith("ctx.") else "state"][where] = encoder.encode_whole(value, where)
+        except CheckpointError as error:
+            if strict:
+                raise
+            lost.append(str(error))
     return {
         "total_step": ctx.total_step,
         "kept_keys": sorted(ctx.kept_keys),
-        "context": savable({f"ctx.{key}": _state_of(value) for key, value in sorted(ctx.kept_values().items())}),
-        "state": savable({where: _state_of(value) for where, _, _, value in _slots(members)}),
+        **parts,
         "slots": [where for where, *_ in _slots(members)],
         "random": global_random_state(),
         "versions": _versions(),
@@ -85,44 +86,48 @@ def capture(ctx: Context, members: Sequence[Any], strict: bool) -> dict[str, Any
     }
 
 
-def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any]) -> list[str]:
+def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any], originals: Originals) -> list[str]:
     """Put a snapshot back. Returns the reasons, if any, why the run may differ from an unbroken one."""
-    slots = list(_slots(members))
-    if differing := sorted({where for where, *_ in slots} ^ set(content["slots"])):
+    owners = {where: (member, name) for where, member, name in _slots(members)}
+    if differing := sorted(owners.keys() ^ set(content["slots"])):
         raise CheckpointError(
             f"The snapshot comes from another pipeline: only one of the two has {', '.join(differing)}. "
             "Resume with the script or the middleware that began the run."
         )
-    inexact = list(content["lost"])
-    for where, member, attribute, value in slots:
-        if where in content["state"]:
-            restored = _put_back(value, content["state"][where], where)
-            if attribute and restored is not value:
-                setattr(member, attribute, restored)
-            inexact += getattr(value, "inexact", ())
+    owners |= {where: (ctx, where.removeprefix("ctx.")) for where in content["context"]}
+    decoder = Decoder(originals)
+    for where, saved in (content["state"] | content["context"]).items():
+        owner, name = owners[where]
+        try:
+            value = decoder.decode(saved)
+            if name and not (hasattr(owner, name) and getattr(owner, name) is value):
+                setattr(owner, name, value)
+        except DingError:
+            raise
+        except Exception as error:
+            raise CheckpointError(
+                f"Cannot restore {where}: {type(error).__name__}: {error}. Resume with the code that began the run."
+            ) from error
     ctx.total_step = content["total_step"]
     ctx.keep(*content["kept_keys"])
-    for where, saved in content["context"].items():
-        key = where.removeprefix("ctx.")
-        setattr(ctx, key, _put_back(getattr(ctx, key, None), saved, where))
     # Last, as restoring envs may draw from the global generators.
     set_global_random_state(content["random"])
     versions = _versions()
-    return inexact + [
+    upgrades = [
         f"It began with {name} {version}, and this is {versions[name]}."
         for name, version in content["versions"].items()
         if versions[name] != version
     ]
+    return [*content["lost"], *decoder.inexact, *upgrades]
 
 
-def _slots(members: Sequence[Any]) -> Iterator[tuple[str, Any, str | None, Any]]:
-    """Yield a name, the owner, the attribute and the value of each piece of state. A shared object comes once."""
-    seen: set[int] = set()
+def _slots(members: Sequence[Any]) -> Iterator[tuple[str, Any, str | None]]:
+    """Yield a name, the owner and the attribute of each piece of state. No attribute stands for the owner itself."""
     counts: Counter[str] = Counter()
     for member in members:
-        attributes: Sequence[str | None] = declared(member, "state")
-        if not attributes and _has_state_dict(member):
-            attributes = [None]
+        attributes: list[str | None] = [*declared(member, "state")]
+        if has_state_dict(member):
+            attributes.append(None)
         if not attributes:
             continue
         name = name_of(member)
@@ -133,59 +138,7 @@ def _slots(members: Sequence[Any]) -> Iterator[tuple[str, Any, str | None, Any]]
                 raise CheckpointError(
                     f"{name} lists '{attribute}' in `state`, but has no such attribute. Set it in __init__."
                 )
-            value = getattr(member, attribute) if attribute else member
-            if _has_state_dict(value):
-                if id(value) in seen:
-                    continue
-                seen.add(id(value))
-            yield f"{name}.{attribute or 'state_dict'}", member, attribute, value
-
-
-def _has_state_dict(value: Any) -> bool:
-    return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
-
-
-def _state_of(value: Any) -> dict[str, Any]:
-    if _has_state_dict(value):
-        return {"object": value.state_dict()}
-    if isinstance(value, list | tuple) and value and all(map(_has_state_dict, value)):
-        return {"objects": [item.state_dict() for item in value]}
-    return {"data": value}
-
-
-def _put_back(current: Any, saved: dict[str, Any], where: str) -> Any:
-    """Return the restored value: `current` itself, changed in place, wherever others may hold it too."""
-    if "objects" in saved:
-        if not isinstance(current, list | tuple) or len(current) != len(saved["objects"]):
-            raise CheckpointError(
-                f"{where} was saved as {len(saved['objects'])} objects. Create them before task.run()."
-            )
-        for item, state in zip(current, saved["objects"], strict=True):
-            _put_back(item, {"object": state}, where)
-    elif "object" in saved:
-        if not _has_state_dict(current):
-            raise CheckpointError(f"{where} was saved with state_dict(). Create that object before task.run().")
-        if isinstance(current, torch.nn.Module):
-            load_module(current, saved["object"], where)
-        else:
-            current.load_state_dict(saved["object"])
-    elif (
-        isinstance(current, torch.Tensor)
-        and current.shape == getattr(saved["data"], "shape", None)
-        and current.requires_grad
-    ):
-        current.detach().copy_(saved["data"])
-    elif isinstance(current, np.random.Generator) and isinstance(saved["data"], np.random.Generator):
-        current.bit_generator.state = saved["data"].bit_generator.state
-    elif isinstance(current, dict) and isinstance(saved["data"], dict) and type(current) is not dict:
-        for key in list(current):
-            current.pop(key)
-        for key, item in copy.deepcopy(saved["data"]).items():
-            current[key] = item
-    else:
-        data = copy.deepcopy(saved["data"])  # Out of the mapped file.
-        return data.to(current.device) if isinstance(data, torch.Tensor) and isinstance(current, torch.Tensor) else data
-    return current
+            yield f"{name}.{attribute or 'state_dict'}", member, attribute
 
 
 def _versions() -> dict[str, str]:

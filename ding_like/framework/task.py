@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -19,13 +19,14 @@ from ding_like.framework.declarations import (
     VoidMiddleware,
     declared,
     require_middleware,
-    with_inner_middleware,
 )
 from ding_like.framework.events import Events, Listener
 from ding_like.framework.experiment import Experiment
+from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.order import check_order
 from ding_like.framework.signals import DeferredSignals
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.streams import isolated_randomness
 
 Lock = bool | AbstractContextManager[Any]
 
@@ -56,7 +57,7 @@ class _SecondHalf:
             generator = self.own.pop()
             if generator in self.pending:
                 self.pending.remove(generator)
-                halves.second_halves([generator])
+            halves.second_halves([generator])
 
 
 class Task:
@@ -65,7 +66,7 @@ class Task:
     role = Role
 
     def __init__(self) -> None:
-        self.router, self.running = Router(), False
+        self.router, self.running, self._in_run = Router(), False, False
         self._clear(Context(), ())
 
     def _clear(self, ctx: Context, labels: Iterable[str]) -> None:
@@ -76,7 +77,9 @@ class Task:
         self._wrappers: list[Callable[[AnyMiddleware], AnyMiddleware]] = []
         self._pipeline: list[AnyMiddleware] = []
         self._events, self._thread, self._lock = Events(), _ThreadState(), threading.RLock()
-        self._finish = self._has_run = self._ctx_is_used = False
+        self._finish = self._ctx_is_used = False
+        self._end: float | None = None
+        """The `total_step` at which the latest `run` was to end."""
 
     def start(
         self,
@@ -92,16 +95,38 @@ class Task:
             )
         if ctx is not None and not isinstance(ctx, Context):
             raise PipelineError(f"ctx must be a context, such as OnlineRLContext(), not {ctx!r}.")
+        self._refuse_inside_run("start")
+        if Experiment.current is not None and Experiment.current.has_begun:
+            self.stop()  # A task that was never stopped must not share its run folder with this one.
         self._release()
         self._clear(Context() if ctx is None else ctx, [labels] if isinstance(labels, str) else labels or ())
         self.running = True
         return self
 
     def stop(self) -> None:
-        """Close the envs, flush the logs and release the run folder. `ctx` stays readable."""
+        """Close the envs, flush the logs and release the run folder. `ctx` stays readable.
+
+        Called during `run`, it only sets `finish`, as the rest of the iteration still needs the envs.
+        """
+        if self._in_run:
+            self.finish = True
+            return
         with ExitStack() as cleanup:
             cleanup.callback(Experiment.close_current)
             self._release()
+
+    def _stop_after(self, error: BaseException) -> None:
+        """Stop without hiding the error that is the reason for it."""
+        try:
+            self.stop()
+        except Exception as later:
+            error.add_note(f"Closing the task then raised {type(later).__name__}: {later}")
+
+    def _refuse_inside_run(self, method: str) -> None:
+        if self._in_run:
+            raise PipelineError(
+                f"task.{method}() was called during task.run(). Give the inner pipeline its own Task()."
+            )
 
     def _release(self) -> None:
         with ExitStack() as cleanup:
@@ -114,8 +139,11 @@ class Task:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: Any) -> None:
-        self.stop()
+    def __exit__(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
+        if error is None:
+            self.stop()
+        else:
+            self._stop_after(error)
 
     @property
     def finish(self) -> bool:
@@ -148,7 +176,9 @@ class Task:
         return self._locked(halves.decorated(fn, self._wrappers), lock)
 
     def _locked(self, fn: AnyMiddleware, lock: Lock) -> AnyMiddleware:
-        return fn if lock is False else halves.locked(fn, self._lock if lock is True else lock)
+        if not lock:
+            return fn
+        return halves.locked(fn, self._lock if lock is True else lock, lambda: self._thread.suspended)
 
     def void(self) -> VoidMiddleware:
         return VoidMiddleware()
@@ -201,35 +231,49 @@ class Task:
 
     def run(self, max_step: int = int(1e12)) -> None:
         """Iterate until `finish` is set, or for `max_step` iterations, counting those before a resume."""
+        self._refuse_inside_run("run")
         if not self._middleware:
             return
+        self._in_run = True
         try:
             with DeferredSignals() as signals:
                 self._run(max_step, signals)
-        except BaseException as error:
-            try:
-                raise halves.deliver(error, self._thread.suspended)
-            finally:
-                self.stop()
+        except BaseException as raised:
+            error = halves.deliver(raised, self._thread.suspended)
+            self._in_run = False
+            self._stop_after(error)
+            if error is raised:
+                raise
+            raise error  # noqa: B904 (a generator raised it, and chose its cause)
+        finally:
+            self._in_run = False
 
     def _run(self, max_step: int, signals: DeferredSignals) -> None:
         if self._ctx_is_used:
             self.renew()
-        if self._has_run:
+        if self._end is not None:
             self.finish = False
-        self._has_run = True
+        # After a resume the count may be past the end of the last run, and those iterations belong to this one.
+        self._end = end = min(self.ctx.total_step, math.inf if self._end is None else self._end) + max_step
         check_order([fn for fn, _ in self._middleware], self.ctx)
-        members, experiment, end = self._members(), Experiment.current, self.ctx.total_step + max_step
+        members, experiment = self._members(), Experiment.current
         hooked = [member for member in members if isinstance(member, Middleware)]
+        closing = [
+            member.on_iteration_end
+            for member in hooked
+            if type(member).on_iteration_end is not Middleware.on_iteration_end
+        ]
         if experiment is not None:
             experiment.begin(self.ctx, members)
-        for member in hooked:
-            member.on_start(self.ctx)
+        # An unbroken run calls no hooks at this point, so what they draw must not count.
+        with isolated_randomness() if self.ctx.total_step else nullcontext():
+            for member in hooked:
+                member.on_start(self.ctx)
 
         while self.ctx.stop_reason is None and self.ctx.total_step < end:
-            # Set early, so that the middleware of the last iteration can see it.
-            self._finish = self._finish or self.ctx.total_step + 1 >= end
-            self._iterate()
+            if self.ctx.total_step + 1 >= end:
+                self._finish = True  # Early, so that the middleware of the last iteration can see it.
+            self._iterate(closing)
             if self.finish or signals.received:
                 break
             self.renew()
@@ -240,17 +284,20 @@ class Task:
             at_end = self.ctx.total_step + self._ctx_is_used >= end
             self.ctx.stop_reason = "max_step" if at_end else "finish" if self._finish else "interrupted"
         # Evaluators go first, so that savers and loggers see the last result wherever they stand.
-        for member in sorted(hooked, key=lambda member: "eval_value" not in declared(member, "writes")):
-            member.on_finish(self.ctx)
+        with isolated_randomness():
+            for member in sorted(hooked, key=lambda member: "eval_value" not in declared(member, "writes")):
+                member.on_finish(self.ctx)
         if experiment is not None:
             experiment.save(self.ctx.renew() if self._ctx_is_used else self.ctx, members)
 
-    def _iterate(self) -> None:
+    def _iterate(self, closing: Iterable[Callable[[Any], None]]) -> None:
         ctx, suspended = self.ctx, self._thread.suspended
         self._ctx_is_used = True
         for fn in self._pipeline:
             halves.first_half(fn, ctx, suspended)
         halves.second_halves(suspended)
+        for hook in closing:
+            hook(ctx)
 
     def _members(self) -> list[Any]:
         return with_inner_middleware(fn for fn, _ in self._middleware)

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from typing import Any
 
 from ding_like.framework import halves
-from ding_like.framework.declarations import AnyMiddleware, name_of
+from ding_like.framework.declarations import AnyMiddleware, name_of, require_interval
 
 __all__ = ["StepTimer"]
 
@@ -15,7 +15,8 @@ class StepTimer:
     """Prints the time of each middleware, both halves together, every `print_per_step` iterations."""
 
     def __init__(self, print_per_step: int = 1, smooth_window: int = 10) -> None:
-        self.print_per_step, self.smooth_window = print_per_step, smooth_window
+        self.print_per_step = require_interval(self, "print_per_step", print_per_step)
+        self.smooth_window = require_interval(self, "smooth_window", smooth_window)
 
     def __call__(self, fn: AnyMiddleware) -> AnyMiddleware:
         recent: deque[float] = deque(maxlen=self.smooth_window)

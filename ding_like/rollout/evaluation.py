@@ -15,6 +15,8 @@ class Evaluation:
     episodes: list[Any] = field(default_factory=list)
     cut: int = 0
     """How many of the episodes were cut at the step cap."""
+    output: dict[str, Any] = field(default_factory=dict)
+    """What `act` returned last."""
 
     @property
     def returns(self) -> np.ndarray:
@@ -33,7 +35,8 @@ def evaluate(env: Any, act: Callable[[Tree], dict[str, Any]], episodes: int, ste
         env.restart()
         cap = env.max_episode_steps or step_cap
         while (active := left > 0).any():
-            ended = list(env.advance(act(env.observations)["action"], active).episodes)
+            result.output = act(env.observations)
+            ended = list(env.advance(result.output["action"], active).episodes)
             for index in np.flatnonzero(env.episode_steps >= cap):
                 ended.append(env.cut(int(index)))
                 result.cut += 1

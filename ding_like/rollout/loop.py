@@ -18,8 +18,17 @@ class Rollout(NamedTuple):
     last_output: dict[str, Any]
 
 
-def roll_out(env: Any, act: Callable[[Tree], dict[str, Any]], steps: int, recorded: Sequence[str]) -> Rollout:
-    """Step all of a manager's envs `steps` times, recording the transitions and the `recorded` outputs of `act`."""
+def roll_out(
+    env: Any,
+    act: Callable[[Tree], dict[str, Any]],
+    steps: int,
+    recorded: Sequence[str],
+    forget: Callable[[list[int]], None] | None = None,
+) -> Rollout:
+    """Step all of a manager's envs `steps` times, recording the transitions and the `recorded` outputs of `act`.
+
+    `forget([index])` is called as soon as that env's episode ends, before the next action.
+    """
     count = env.env_num
     columns: dict[str, Tree] = {}
     endings = []
@@ -32,6 +41,8 @@ def roll_out(env: Any, act: Callable[[Tree], dict[str, Any]], steps: int, record
         row["next_obs"], row["reward"], row["terminated"], row["truncated"], ended = env.advance(output["action"])
         for episode in ended:
             endings.append((time * count + episode.env + 1, episode))
+            if forget is not None:
+                forget([episode.env])
         if steps == 1:
             return Rollout(Batch.wrap(tree_map(np.ndarray.copy, row)), endings, obs, output)
         if time == 0:

@@ -20,6 +20,10 @@ _TAG = "__packed__"
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
+class NewerFormatError(CheckpointError):
+    """The file is sound, but comes from a later release."""
+
+
 def pack(value: Any, where: str = "value") -> Any:
     """Return `value` in the types that torch's weights-only loader accepts. Contiguous arrays are not copied."""
     if value is None or type(value) in (bool, int, float, str):
@@ -44,7 +48,7 @@ def pack(value: Any, where: str = "value") -> Any:
         return {_TAG: "set", "data": pack(list(value), where)}
     if isinstance(value, Batch):
         return {_TAG: "batch", "data": pack(value.arrays, where)}
-    if isinstance(value, np.random.Generator):
+    if isinstance(value, np.random.Generator) and type(value.bit_generator).__name__ in _BIT_GENERATORS:
         return {_TAG: "numpy_generator", "data": pack(value.bit_generator.state)}
     if isinstance(value, np.random.RandomState):
         return {_TAG: "numpy_random_state", "data": pack(value.get_state())}
@@ -56,6 +60,13 @@ def pack(value: Any, where: str = "value") -> Any:
         f"Cannot save {where}, a {type(value).__name__}. Use numbers, text, arrays, tensors, random generators and "
         "containers of those, or give the object state_dict() and load_state_dict()."
     )
+
+
+def is_plain_key(key: Any) -> bool:
+    """Whether a dict with this key comes back from a file unchanged."""
+    if type(key) is tuple:
+        return all(map(is_plain_key, key))
+    return key is None or (type(key) in (bool, int, float, str, bytes) and not (type(key) is str and key == _TAG))
 
 
 def _pack_key(key: Any, where: str) -> Any:
@@ -151,7 +162,7 @@ def load_file(path: str | Path, kind: str, version: int, mmap: bool = False) -> 
         if not isinstance(content, dict) or content.get("format") != f"ding_like.{kind}":
             raise CheckpointError(f"{path} is not a ding_like {kind}.")
         if content["version"] > version:
-            raise CheckpointError(
+            raise NewerFormatError(
                 f"{path} has {kind} format {content['version']}; this release reads up to {version}. Upgrade ding_like."
             )
         return unpack(content)

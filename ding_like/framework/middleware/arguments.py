@@ -44,3 +44,14 @@ def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> 
     except BaseException:
         env.close()
         raise
+
+
+def claim_env(user: Any, ctx: Any) -> int:
+    """Refuse a manager that both collects and evaluates. Returns its rank among the managers of the same role."""
+    roles = vars(ctx).setdefault("_env_roles", {})
+    if roles.setdefault(id(user.env), user.role) != user.role:
+        raise PipelineError(
+            "The collector and the evaluator share one env manager, so evaluation would restart the training "
+            "episodes. Give each its own."
+        )
+    return [env for env, role in roles.items() if role == user.role].index(id(user.env))

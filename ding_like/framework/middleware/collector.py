@@ -3,13 +3,14 @@
 import functools
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.middleware.arguments import connect_env, policy_of
+from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.rollout import roll_out
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
@@ -17,11 +18,13 @@ from ding_like.utils.streams import random_stream
 from ding_like.utils.tree import Tree, to_tensors
 
 _COUNTERS = ("env_step", "env_episode", "finished_episodes", "obs", "action", "inference_output")
+_IDS_PER_MANAGER = 2**40
+logger = logging.getLogger("ding_like")
 
 
 class _Collector(Middleware):
     role = Role.COLLECTOR
-    state = ("policy", "env", "warm_up_noise")
+    state: Sequence[str] = ("policy", "env", "warm_up_noise")
 
     def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
         self.policy, self.env = policy_of(self, policy, "collect_mode", cfg), env
@@ -30,28 +33,39 @@ class _Collector(Middleware):
         self.warm_up, self.warm_up_noise = int(random_collect_size), random_stream(cfg.seed, "collector", "warm_up")
         self.warms_up_at_random = not (self.policy.on_policy or cfg.policy.get("transition_with_policy_data"))
         self.n_sample, self.n_episode = cfg.policy.collect.n_sample, cfg.policy.collect.n_episode
-        if cfg.max_env_step and self.warm_up > cfg.max_env_step:
-            logging.getLogger("ding_like").warning(
+        self.max_env_step, self.first_id = cfg.max_env_step or math.inf, 0
+
+    def on_start(self, ctx: OnlineRLContext) -> None:
+        # Every manager counts its episodes from 0, and a buffer joins the rows that share an id.
+        self.first_id = claim_env(self, ctx) * _IDS_PER_MANAGER
+
+    def _warm_up_left(self, ctx: OnlineRLContext) -> int:
+        """Return the steps of warm-up that remain and fit into the run's budget."""
+        budget = getattr(ctx, "_limits", {}).get("env_step", self.max_env_step)
+        if ctx.env_step < budget < self.warm_up:
+            logger.warning(
                 "No update will happen: policy.random_collect_size (%d) is more than max_env_step (%d).",
                 self.warm_up,
-                cfg.max_env_step,
+                budget,
             )
-        self.warm_up_until = min(self.warm_up, cfg.max_env_step or math.inf)
+            return math.ceil(budget - ctx.env_step)
+        return self.warm_up - ctx.env_step
 
     def _random_actions(self, obs: Tree) -> dict[str, Any]:
         return {"action": self.policy.actions.sample(self.warm_up_noise, self.env.env_num)}
 
-    def _collect(self, ctx: OnlineRLContext, transitions: int, warming_up: bool) -> Batch:
+    def _collect(self, ctx: OnlineRLContext, transitions: int) -> Batch:
         policy, env = self.policy, self.env
         if env.closed:
             env.launch()
-        at_random = warming_up and self.warms_up_at_random
+        at_random = ctx.env_step < self.warm_up and self.warms_up_at_random
         act = self._random_actions if at_random else functools.partial(policy.explore, **ctx.collect_kwargs)
-        batch, endings, obs, output = roll_out(env, act, -(-transitions // env.env_num), policy.recorded)
+        batch, endings, obs, output = roll_out(env, act, -(-transitions // env.env_num), policy.recorded, policy.reset)
         rows = len(batch.arrays["reward"])
         batch.arrays["collect_train_iter"] = np.array([ctx.train_iter]).repeat(rows)
+        if self.first_id:
+            batch.arrays["env_data_id"] += self.first_id
         for made, episode in endings:
-            policy.reset([episode.env])
             ctx.finished_episodes.append(
                 {"env_step": ctx.env_step + made, "episode_return": episode.return_, "episode_length": episode.length}
             )
@@ -78,8 +92,7 @@ class StepCollector(_Collector):
     writes = ("trajectories", "trajectory_end_idx", *_COUNTERS)
 
     def __call__(self, ctx: OnlineRLContext) -> None:
-        warm_up_left = int(self.warm_up_until - ctx.env_step)
-        batch = self._collect(ctx, warm_up_left if warm_up_left > 0 else self.n_sample, ctx.env_step < self.warm_up)
+        batch = self._collect(ctx, self._warm_up_left(ctx) if ctx.env_step < self.warm_up else self.n_sample)
         rows = len(batch.arrays["reward"])
         steps = rows // self.env.env_num
         ctx.trajectories, ctx.trajectory_end_idx = batch, list(range(steps - 1, rows, steps))
@@ -99,12 +112,25 @@ class EpisodeCollector(_Collector):
         if self.n_episode is None:
             raise ConfigError("EpisodeCollector needs policy.collect.n_episode. Set it, or use StepCollector.")
         self.unfinished: list[Batch] = []
+        self.patience: float = cfg.env.max_eval_episode_steps
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         pieces, wanted = list(self.unfinished), ctx.env_episode + self.n_episode
-        while ctx.env_episode < wanted or ctx.env_step < self.warm_up_until:
-            pieces.append(self._collect(ctx, 1, ctx.env_step < self.warm_up))
+        warm_up_until = ctx.env_step + self._warm_up_left(ctx)
+        while ctx.env_episode < wanted or ctx.env_step < warm_up_until:
+            pieces.append(self._collect(ctx, 1))
+            if len(pieces) > self.patience:
+                self._warn_if_endless()
         rows = Batch.concatenate(pieces)
         ids, done = rows.arrays["env_data_id"], rows.arrays["terminated"] | rows.arrays["truncated"]
         ctx.episodes = [rows[ids == episode] for episode in ids[done]]
-        self.unfinished = [rows[np.isin(ids, self.env.episode_ids)]]
+        self.unfinished = [rows[np.isin(ids, self.env.episode_ids + self.first_id)]]
+
+    def _warn_if_endless(self) -> None:
+        if not self.env.max_episode_steps and self.env.episode_steps.min() >= self.patience:
+            logger.warning(
+                "EpisodeCollector has waited %d steps for an episode to end. If none ever does, give the env a time "
+                "limit, or use StepCollector.",
+                self.patience,
+            )
+            self.patience = math.inf

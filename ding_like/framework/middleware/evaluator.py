@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.middleware.arguments import connect_env, policy_of
+from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.policy.checkpoint import acting_state
 from ding_like.rollout import evaluate
 from ding_like.utils.errors import PipelineError
@@ -23,7 +23,7 @@ class interaction_evaluator(Middleware):
     reads = ("train_iter", "last_eval_iter")
     writes = (
         *("eval_value", "eval_value_min", "eval_value_max", "eval_value_std", "eval_output"),
-        *("last_eval_iter", "last_eval_value", "stop_reason"),
+        *("last_eval_iter", "last_eval_value", "evaluated", "stop_reason"),
     )
 
     def __init__(self, cfg: Any, policy: Any, env: Any, render: bool = False, **kwargs: Any) -> None:
@@ -37,6 +37,7 @@ class interaction_evaluator(Middleware):
         self.seed, self._has_warned = derive_seed(cfg.seed, "evaluator", "globals"), False
 
     def on_start(self, ctx: Any) -> None:
+        claim_env(self, ctx)
         self._stop_if_solved(ctx)
 
     def __call__(self, ctx: Any) -> None:
@@ -79,7 +80,7 @@ class interaction_evaluator(Middleware):
             "cut_episodes": result.cut,
             "env_step": getattr(ctx, "env_step", 0),
             "train_iter": ctx.train_iter,
-            # The learner moves on before the saver runs, and the best checkpoint must be what was evaluated.
-            "policy": self.policy,
-            "policy_state": acting_state(self.policy),
+            "output": result.output,
         }
+        # The learner moves on before the saver runs, and the best checkpoint must be what was evaluated.
+        ctx.evaluated = self.policy, acting_state(self.policy)

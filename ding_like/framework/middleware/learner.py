@@ -1,10 +1,12 @@
 """Learners: they update the policy."""
 
 import logging
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.middleware.arguments import policy_of
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
 from ding_like.policy.base import Policy
@@ -17,12 +19,18 @@ logger = logging.getLogger("ding_like")
 
 def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
     """Learn from `ctx.train_data`, and count the updates."""
-    output = policy.learn(Batch.of(ctx.train_data))
+    data = ctx.train_data
+    if isinstance(data, dict) and any(isinstance(part, Batch) for part in data.values()):
+        raise PipelineError(
+            "ctx.train_data is a dict of batches, but a policy learns from one. Join them in a middleware before the "
+            "trainer, or give the buffers as a list of (buffer, fraction)."
+        )
+    output = policy.learn(Batch.of(data))
     updates = output if isinstance(output, list) else [output]
     before = ctx.train_iter
     ctx.train_iter += len(updates)
     if is_due(ctx.train_iter, before, log_freq):
-        logger.info("Update %d: loss %.4g", ctx.train_iter, updates[-1]["total_loss"])
+        logger.info("Update %d: loss %.4g", ctx.train_iter, updates[-1].get("total_loss", math.nan))
     return output
 
 
@@ -35,10 +43,11 @@ class trainer(Middleware):
     state = ("policy",)
 
     def __init__(self, cfg: Any, policy: Any, log_freq: int = 100) -> None:
-        self.policy, self.log_freq = policy_of(self, policy, "learn_mode", cfg), log_freq
+        self.policy = policy_of(self, policy, "learn_mode", cfg)
+        self.log_freq = require_interval(self, "log_freq", log_freq)
 
     def __call__(self, ctx: Any) -> None:
-        if ctx.train_data is not None:
+        if ctx.train_data is not None and len(ctx.train_data):
             self.policy.set_env_step(_step_before_collection(ctx, self.policy))
             ctx.train_output = _learn(self.policy, ctx, self.log_freq)
 
@@ -63,14 +72,17 @@ class OffPolicyLearner(Middleware):
 
     role = Role.LEARNER
     writes = ("train_data", "train_output", "train_iter")
-    state = ("policy",)
+    state: Sequence[str] = ("policy",)
 
     def __init__(self, cfg: Any, policy: Any, buffer_: Any, reward_model: Any = None, log_freq: int = 100) -> None:
         self.policy = policy_of(self, policy, "learn_mode", cfg)
         if self.policy.on_policy:
             raise PipelineError(f"{type(self.policy).__name__} is on-policy. Use gae_estimator and multistep_trainer.")
         self.fetcher = offpolicy_data_fetcher(cfg, buffer_)
-        self.rounds, self.reward_model, self.log_freq = cfg.policy.learn.update_per_collect, reward_model, log_freq
+        self.rounds, self.reward_model = cfg.policy.learn.update_per_collect, reward_model
+        self.log_freq = require_interval(self, "log_freq", log_freq)
+        if reward_model is not None and not hasattr(reward_model, "estimate"):
+            raise PipelineError(f"A reward model needs estimate(batch), which {type(reward_model).__name__} lacks.")
         if hasattr(reward_model, "state_dict"):
             self.state = ("policy", "reward_model")
 

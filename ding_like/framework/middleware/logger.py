@@ -3,25 +3,26 @@
 import math
 import statistics
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.declarations import Middleware
+from ding_like.framework.declarations import Middleware, require_interval
 from ding_like.framework.experiment import current_experiment
 from ding_like.framework.middleware.progress import ProgressDisplay
 from ding_like.utils.interval import is_due
 
 _HISTOGRAM = "[histogram]"
+_ROW_KEYS = ("kind", "time", "env_step", "train_iter")
 
 
 class online_logger(Middleware):
     """Logs each episode and evaluation, `ctx.info_for_logging`, and the last update every `train_show_freq` updates.
 
-    It works in its second half, so it may stand anywhere.
+    It works at the end of the iteration, so it may stand anywhere, and sees what second halves write.
     """
 
     reads = ("env_step",)
@@ -29,19 +30,28 @@ class online_logger(Middleware):
 
     def __init__(self, record_train_iter: bool = False, train_show_freq: int = 100) -> None:
         self.experiment = current_experiment("online_logger")
-        self.record_train_iter, self.every = record_train_iter, train_show_freq
-        self.logged_iter, self._eval_iter_seen = -1, -1
+        self.record_train_iter, self.every = (
+            record_train_iter,
+            require_interval(self, "train_show_freq", train_show_freq),
+        )
+        self.logged_iter, self._eval_iter_seen, self._was_called = -1, -1, False
         self.recent_returns: deque[float] = deque(maxlen=100)
         self.unplotted = 0
         """Episodes since TensorBoard last got a mean of the recent returns."""
-        self.display = ProgressDisplay(self.experiment.limits, self.experiment.cfg.runtime.progress)
+        self.display = ProgressDisplay(self.experiment.cfg.runtime.progress)
 
     def on_start(self, ctx: OnlineRLContext) -> None:
+        self.experiment = current_experiment("online_logger")  # The one that it was made in may be over.
         self._eval_iter_seen = ctx.last_eval_iter
         self.display.start(ctx)
 
-    def __call__(self, ctx: OnlineRLContext) -> Iterator[None]:
-        yield
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        self._was_called = True
+
+    def on_iteration_end(self, ctx: OnlineRLContext) -> None:
+        if not self._was_called:  # A middleware that holds this one chose to skip it.
+            return
+        self._was_called = False
         # Rows stay in the order of their env steps, whether the evaluator stands before the collector or after it.
         evaluated = ctx.eval_value > -math.inf
         evaluated_first = evaluated and ctx.eval_output.get("env_step", ctx.env_step) < ctx.env_step
@@ -51,11 +61,8 @@ class online_logger(Middleware):
             self.experiment.metrics.write_row("episode", episode)
             self.recent_returns.append(episode["episode_return"])
             self.unplotted += 1
-        if ctx.train_output and is_due(ctx.train_iter, self.logged_iter, self.every):
-            self.logged_iter = ctx.train_iter
-            last = ctx.train_output[-1] if isinstance(ctx.train_output, list) else ctx.train_output
-            self._log("train", "basic/train_", ctx.env_step, ctx.train_iter, last)
-            self._plot_returns(ctx)
+        if is_due(ctx.train_iter, self.logged_iter, self.every):
+            self._log_update(ctx)
         if ctx.info_for_logging:
             self._log("info", "info/", ctx.env_step, ctx.train_iter, ctx.info_for_logging)
         if evaluated and not evaluated_first:
@@ -71,6 +78,15 @@ class online_logger(Middleware):
 
     def on_close(self) -> None:
         self.display.close()
+
+    def _log_update(self, ctx: OnlineRLContext) -> None:
+        outputs = ctx.train_output if isinstance(ctx.train_output, list) else [ctx.train_output]
+        if outputs and (last := outputs[-1]) is not None:
+            self.logged_iter = ctx.train_iter
+            values = last if isinstance(last, Mapping) else {"output": last}
+            values = {key: value for key, value in values.items() if key != "priority"}
+            self._log("train", "basic/train_", ctx.env_step, ctx.train_iter, values)
+            self._plot_returns(ctx)
 
     def _log_evaluation(self, ctx: OnlineRLContext) -> None:
         self._eval_iter_seen = ctx.last_eval_iter
@@ -89,6 +105,7 @@ class online_logger(Middleware):
 
     def _log(self, kind: str, prefix: str, env_step: int, train_iter: int, values: Mapping[str, Any]) -> None:
         row, plots = _split(values)
+        row = {f"{name}_" if name in _ROW_KEYS else name: value for name, value in row.items()}
         self.experiment.metrics.write_row(kind, {"env_step": int(env_step), "train_iter": int(train_iter)} | row)
         self._plot(
             env_step, train_iter, {prefix * (np.ndim(value) == 0) + name: value for name, value in plots.items()}
@@ -106,17 +123,28 @@ def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     plots: dict[str, Any] = {}
     for key, value in values.items():
         name = str(key)
-        if name in ("priority", "kind", "time", "env_step", "train_iter") or value is None:
+        if value is None:
             continue
         if isinstance(value, Mapping):
             inner_row, inner_plots = _split({f"{name}/{part}": item for part, item in value.items()})
             row, plots = row | inner_row, plots | inner_plots
             continue
-        array = np.asarray(value.detach().cpu().double() if isinstance(value, torch.Tensor) else value)
-        if array.dtype.kind not in "biuf":
+        if (array := _as_numbers(value)) is None:
             row[name] = str(value)
         elif name.startswith(_HISTOGRAM):
             plots[name.removeprefix(_HISTOGRAM)] = array.reshape(-1)
         elif array.size:
             row[name] = plots[name] = array.item() if array.size == 1 else float(array.mean())
     return row, plots
+
+
+def _as_numbers(value: Any) -> np.ndarray | None:
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().double().numpy()
+    if isinstance(value, list | tuple | deque):
+        value = [_as_numbers(item) if isinstance(item, torch.Tensor) else item for item in value]
+    try:
+        array = np.asarray(value)
+    except ValueError:  # It is ragged.
+        return None
+    return array if array.dtype.kind in "biuf" else None

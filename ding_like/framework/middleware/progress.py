@@ -9,12 +9,15 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ding_like.utils.streams import isolated_randomness
+
 _SECONDS_PER_REDRAW, _SECONDS_PER_LINE = 0.25, 5.0
 
 
 class ProgressDisplay:
-    def __init__(self, limits: Mapping[str, float], enabled: bool) -> None:
-        self.limits, self.enabled = limits, enabled
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self._limits: Mapping[str, float] | None = None
         self._bar: Any = None
         self._due = math.inf
         self._history: deque[tuple[float, int, int]] = deque()
@@ -23,24 +26,22 @@ class ProgressDisplay:
         if not self.enabled:
             return
         if sys.stdout is not None and sys.stdout.isatty():
-            from rich.progress import BarColumn, Progress, TextColumn
-            from rich.table import Column
-
-            text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
-            self._bar = Progress(BarColumn(bar_width=None), text, auto_refresh=False, expand=True)
-            self._bar.add_task("", total=None)
-            self._bar.start()
+            with isolated_randomness():  # Importing rich draws from `random`, and a terminal must not change the run.
+                self._bar = _start_bar()
+        self._limits, self._began = None, (time.monotonic(), ctx.env_step, ctx.train_iter)
         # A short memory, so that the speed soon forgets a compilation.
-        self._history = deque([(time.monotonic(), ctx.env_step, ctx.train_iter)], maxlen=20 if self._bar else 2)
+        self._history = deque([self._began], maxlen=20 if self._bar else 2)
         self._due = 0.0 if self._bar else time.monotonic() + _SECONDS_PER_LINE
 
     def update(self, ctx: Any, returns: Sequence[float], last: bool = False) -> None:
+        if self._limits is None:
+            self._limits = getattr(ctx, "_limits", {})
         now = time.monotonic()
         if self._due == math.inf or (now < self._due and not last):
             return
         self._due = now + (_SECONDS_PER_REDRAW if self._bar else _SECONDS_PER_LINE)
         self._history.append((now, ctx.env_step, ctx.train_iter))
-        then, env_step, train_iter = self._history[0]
+        then, env_step, train_iter = self._began if last else self._history[0]
         elapsed = max(now - then, 1e-9)
         speeds = {
             "env_step": (ctx.env_step - env_step) / elapsed,
@@ -51,7 +52,7 @@ class ProgressDisplay:
             parts.append(f"return {statistics.fmean(returns):.4g}")
         if ctx.last_eval_value > -math.inf:
             parts.append(f"eval {ctx.last_eval_value:.4g}")
-        limits = {counter: limit for counter, limit in self.limits.items() if 0 < limit < math.inf}
+        limits = {counter: limit for counter, limit in self._limits.items() if 0 < limit < math.inf}
         seconds = [
             (limit - getattr(ctx, counter)) / speeds[counter] for counter, limit in limits.items() if speeds[counter]
         ]
@@ -75,3 +76,22 @@ class ProgressDisplay:
         bar, self._bar, self._due = self._bar, None, math.inf
         if bar is not None:
             bar.stop()
+
+
+def _start_bar() -> Any:
+    """Return a bar that is showing, or None if the terminal cannot redraw one."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.table import Column
+
+    console = Console()
+    if not console.is_interactive:
+        return None
+    text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+    # Rich prints what it redirects above the bar, which would take messages away from `2>errors.txt`.
+    shares_terminal = sys.stderr is not None and sys.stderr.isatty()
+    columns = BarColumn(bar_width=None), text
+    bar = Progress(*columns, console=console, auto_refresh=False, expand=True, redirect_stderr=shares_terminal)
+    bar.add_task("", total=None)
+    bar.start()
+    return bar

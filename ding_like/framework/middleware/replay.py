@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,15 @@ import numpy as np
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.middleware.arguments import require_config
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
 from ding_like.utils.streams import random_stream
+
+logger = logging.getLogger("ding_like")
+_PATIENCE = 100  # Iterations for which a buffer may stay empty before that is taken for a mistake.
 
 
 def take_collected(user: object, ctx: OnlineRLContext) -> Batch:
@@ -61,6 +65,8 @@ class nstep_reward_enhancer(Middleware):
 
     def __init__(self, cfg: Any) -> None:
         require_config(self, cfg)
+        if "nstep" not in cfg.policy:
+            raise PipelineError(f"{cfg.policy.type} does not learn from n-step returns. Remove nstep_reward_enhancer.")
         self.nstep = cfg.policy.nstep
 
     def __call__(self, ctx: OnlineRLContext) -> None:
@@ -84,8 +90,7 @@ class offpolicy_data_fetcher(Middleware):
         if isinstance(buffer_, Mapping):
             buffers, self.sizes = list(buffer_.values()), [size] * len(buffer_)
         elif isinstance(buffer_, list | tuple):
-            buffers, shares = [buffer for buffer, _ in buffer_], np.cumsum([0, *(share for _, share in buffer_)])
-            self.sizes = np.diff(np.rint(size * shares / shares[-1])).astype(int).tolist()
+            buffers, self.sizes = _share_out(buffer_, size)
         else:
             buffers, self.sizes = [buffer_], [size]
         self.buffers = [_require_buffer(self, buffer) for buffer in buffers]
@@ -99,6 +104,7 @@ class offpolicy_data_fetcher(Middleware):
             policy.learn.ignore_done,
         )
         self.noise, self.warns = random_stream(cfg.seed, "learner", "replay"), data_shortage_warning
+        self._times_empty = 0
         self._prioritise()
 
     @property
@@ -115,14 +121,27 @@ class offpolicy_data_fetcher(Middleware):
     def _is_short(self) -> bool:
         return any(len(buffer) < size for buffer, size in zip(self.buffers, self.sizes, strict=True))
 
+    def _note_shortage(self, ctx: OnlineRLContext) -> None:
+        self._times_empty += not all(map(len, self.buffers))
+        if self._times_empty == _PATIENCE:
+            self._times_empty += 1
+            logger.warning("No update yet: the learner's buffer is still empty. Give data_pusher the same buffer.")
+        elif self.warns and not getattr(ctx, "warming_up", False):
+            logger.warning("The replay buffer holds less than a batch; skipping the update.")
+
+    def on_finish(self, ctx: OnlineRLContext) -> None:
+        if ctx.train_iter == 0 and ctx.stop_reason != "interrupted" and self._is_short():
+            logger.warning(
+                "No update happened: the buffer holds %d transitions, and policy.learn.batch_size is %d.",
+                sum(map(len, self.buffers)),
+                sum(self.sizes),
+            )
+
     def fetch(self, ctx: OnlineRLContext) -> list[Batch] | None:
         """Set `ctx.train_data`, and return what each buffer gave."""
         ctx.train_data = None
         if getattr(ctx, "warming_up", False) or self._is_short():
-            if self.warns:
-                logging.getLogger("ding_like").warning(
-                    "The replay buffer holds less than a batch; skipping the update."
-                )
+            self._note_shortage(ctx)
             return None
         nstep = getattr(ctx, "nstep", self.nstep)
         parts = [
@@ -152,6 +171,16 @@ class offpolicy_data_fetcher(Middleware):
             self.store_priorities(parts, ctx.train_output)
 
 
+def _share_out(pairs: Any, size: int) -> tuple[list[Any], list[int]]:
+    """Split a batch among `(buffer, fraction)` pairs, leaving out the buffers that get no row."""
+    are_pairs = all(isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Real) for pair in pairs)
+    if not are_pairs or any(share < 0 for _, share in pairs) or not sum(share for _, share in pairs) > 0:
+        raise PipelineError("Give several buffers with their shares of a batch, as in [(fresh, 0.75), (expert, 0.25)].")
+    shares = np.cumsum([0, *(share for _, share in pairs)])
+    sizes = np.diff(np.rint(size * shares / shares[-1])).astype(int).tolist()
+    return [pair[0] for pair, rows in zip(pairs, sizes, strict=True) if rows], [rows for rows in sizes if rows]
+
+
 def _join(parts: list[Batch]) -> Batch:
     if any("priority_IS" in part for part in parts):
         for part in parts:
@@ -169,7 +198,7 @@ class buffer_saver(Middleware):
 
     def __init__(self, cfg: Any, buffer_: DequeBuffer, every_envstep: int = 1000, replace: bool = False) -> None:
         self.cfg, self.buffer = cfg, _require_buffer(self, buffer_)
-        self.every, self.replace, self.saved_at = int(every_envstep), replace, 0
+        self.every, self.replace, self.saved_at = require_interval(self, "every_envstep", every_envstep), replace, 0
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         if is_due(ctx.env_step, self.saved_at, self.every):

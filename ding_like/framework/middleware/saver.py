@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.config.saving import to_plain
-from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.metrics import finite_or_none
 from ding_like.policy.base import Policy
@@ -32,11 +32,13 @@ class CkptSaver(Middleware):
     ) -> None:
         if not isinstance(policy, Policy):
             raise PipelineError(f"CkptSaver takes the whole policy, but was given a {type(policy).__name__}.")
-        self.policy, self.train_freq, self.save_finish = policy, train_freq, save_finish
-        self.folder = Path(save_dir) if Path(save_dir).name == "ckpt" else Path(save_dir, "ckpt")
+        self.policy, self.save_finish = policy, save_finish
+        self.train_freq = require_interval(self, "train_freq", train_freq) if train_freq else None
+        self.folder = (Path(save_dir) if Path(save_dir).name == "ckpt" else Path(save_dir, "ckpt")).absolute()
         self.best, self.saved_at = -math.inf, 0
 
     def on_start(self, ctx: Any) -> None:
+        self.folder = _in_this_run(self.folder)
         if Experiment.current is not None and Experiment.current.resumed:
             # The file may be newer, and better, than the snapshot knows.
             with contextlib.suppress(CheckpointError):
@@ -60,8 +62,9 @@ class CkptSaver(Middleware):
         if ctx.eval_value < self.best:
             return
         output, facts = ctx.eval_output, {"eval_value": float(ctx.eval_value)}
-        if output.get("policy") is self.policy:
-            self._save("eval", output["policy_state"], facts | {key: output[key] for key in ("env_step", "train_iter")})
+        policy, state = getattr(ctx, "evaluated", (None, {}))
+        if policy is self.policy:
+            self._save("eval", state, facts | {key: output[key] for key in ("env_step", "train_iter")})
         else:
             self._save("eval", acting_state(self.policy), facts | _counters(ctx))
         self.best = facts["eval_value"]
@@ -69,6 +72,10 @@ class CkptSaver(Middleware):
     def _save(self, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
         env = None if Experiment.current is None else to_plain(Experiment.current.cfg.env)
         save_checkpoint(self.folder / f"{name}.pth.tar", self.policy, state, env=env, **facts)
+
+
+def _in_this_run(path: Path) -> Path:
+    return path if Experiment.current is None else Experiment.current.redirect(path)
 
 
 def _counters(ctx: Any) -> dict[str, Any]:
@@ -81,18 +88,22 @@ class final_ctx_saver(Middleware):
     reads = ("train_iter",)
 
     def __init__(self, name: str | Path) -> None:
-        self.path = Path(name, "result.json")
+        self.path = Path(name, "result.json").absolute()
+        self._last_step = 0
 
     def __call__(self, ctx: Any) -> None:
-        """Everything happens in `on_finish`."""
+        self._last_step = ctx.total_step
 
     def on_start(self, ctx: Any) -> None:
+        self.path = _in_this_run(self.path)
+        self._last_step = max(ctx.total_step - 1, 0)  # For a finished run that is resumed, and stops at once.
         if Experiment.current is not None and Experiment.current.resumed:
             self.path.unlink(missing_ok=True)  # A resumed run has no result until it stops again.
 
     def on_finish(self, ctx: Any) -> None:
-        counters = ("total_step", "train_iter", "last_eval_iter", "env_step", "env_episode", "trained_env_step")
-        result: dict[str, Any] = {key: int(getattr(ctx, key)) for key in counters if ctx.has_attr(key)}
+        counters = ("train_iter", "last_eval_iter", "env_step", "env_episode", "trained_env_step")
+        result: dict[str, Any] = {"total_step": self._last_step}
+        result |= {key: int(getattr(ctx, key)) for key in counters if ctx.has_attr(key)}
         latest = ctx.eval_value if ctx.eval_value > -math.inf else ctx.last_eval_value
         result |= {"eval_value": finite_or_none(float(latest)), "stop_reason": str(ctx.stop_reason)}
         if Experiment.current is not None and Experiment.current.inexact:

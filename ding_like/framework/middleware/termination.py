@@ -23,8 +23,9 @@ class termination_checker(Middleware):
         self.reads = tuple(self.limits)
 
     def on_start(self, ctx: Any) -> None:
-        if Experiment.current is not None:
-            Experiment.current.limits.update(self.limits)
+        # For the first iteration, in which the collector plans its warm-up and the progress bar finds its end.
+        known = getattr(ctx, "_limits", {})
+        ctx._limits = known | {key: min(limit, known.get(key, limit)) for key, limit in self.limits.items()}
         self._check(ctx)
 
     def __call__(self, ctx: Any) -> Iterator[None]:

@@ -1,0 +1,63 @@
+"""Finding the middleware that a pipeline runs indirectly, so that they too get their hooks and snapshots."""
+
+import contextlib
+import dis
+import functools
+import inspect
+from collections.abc import Iterable
+from types import FunctionType
+from typing import Any
+
+from ding_like.framework.declarations import Group, Middleware
+
+
+def with_inner_middleware(pipeline: Iterable[Any]) -> list[Any]:
+    """Return the pipeline with every `Middleware` that its members hold or close over, so that none loses its state."""
+    found: dict[int, Any] = {}
+
+    def visit(middleware: Any) -> None:
+        if id(middleware) in found:
+            return
+        found[id(middleware)] = middleware
+        for inner in middleware.parts if isinstance(middleware, Group) else _held_by(middleware):
+            visit(inner)
+
+    for middleware in pipeline:
+        visit(middleware)
+    return list(found.values())
+
+
+def _held_by(middleware: Any) -> list[Any]:
+    if inspect.ismethod(middleware):
+        return [] if isinstance(middleware.__self__, type) else [middleware.__self__]
+    if isinstance(middleware, functools.partial):
+        values = [middleware.func, *middleware.args, *middleware.keywords.values()]
+    elif inspect.isfunction(middleware):
+        values = _variables_of(middleware)
+    else:
+        values = list(getattr(middleware, "__dict__", {}).values())
+    items = [item for value in values for item in _contents(value)]
+    module = getattr(middleware.func if isinstance(middleware, functools.partial) else middleware, "__module__", None)
+    # Functions may close over middleware in turn, but the globals of other modules would lead through whole libraries.
+    return [
+        item
+        for item in items
+        if isinstance(item, Middleware)
+        or (inspect.isfunction(item) and (item.__module__ == module or item.__closure__ is not None))
+    ]
+
+
+def _variables_of(fn: FunctionType) -> list[Any]:
+    values, codes = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()], [fn.__code__]
+    for cell in fn.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The variable is not assigned yet.
+            values.append(cell.cell_contents)
+    for code in codes:
+        codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
+        names = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+        values += [fn.__globals__[name] for name in names if name in fn.__globals__]
+    return values
+
+
+def _contents(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,185 @@
+"""Rebuilding what `Encoder` described."""
+
+import copy
+import random
+from collections import defaultdict, deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from easydict import EasyDict
+
+from ding_like.framework.state.originals import PLAIN, TAG, Originals, has_state_dict
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError
+from ding_like.utils.state import load_module
+from ding_like.utils.tree import tree_value_class
+
+_ANOTHER_SCRIPT = "Resume with the script or the middleware that began the run."
+
+
+class Decoder:
+    """Takes values in the order in which they were encoded. Those with a home are refilled in place."""
+
+    def __init__(self, originals: Originals, copies: bool = False) -> None:
+        self.originals, self.copies = originals, copies
+        self.inexact: list[str] = []
+        """What the objects that were loaded say, in their attribute `inexact`, about their own restoration."""
+        self._met: list[Any] = []
+
+    def decode(self, node: Any) -> Any:
+        kind = type(node)
+        if kind in PLAIN:
+            return node
+        if kind is tuple:
+            return tuple(map(self.decode, node))
+        if kind is list:
+            return self._fill([], node)
+        if kind is not dict:
+            return self._meet(self._own(node))
+        if TAG not in node:
+            return self._fill_mapping({}, list(node.values()), list(node))
+        home = self.originals.at.get(node.get("home", ""))
+        match node[TAG]:
+            case "again":
+                return self._met[node["number"]]
+            case "original":
+                return self._original(node["home"])
+            case "class":
+                return self._class(node)
+            case "scalar":
+                data = bytes.fromhex(node["data"])
+                return np.frombuffer(data, node["dtype"])[0] if data else np.str_()
+            case "enum":
+                return self._class(node)(self.decode(node["data"]))
+            case "named_tuple":
+                return self._class(node)._make(map(self.decode, node["data"]))
+            case "frozenset":
+                return frozenset(map(self.decode, node["data"]))
+            case "complex":
+                return complex(*node["data"])
+            case "path":
+                return Path(node["data"])
+            case "list" | "set" | "deque" as name:
+                empty: Any = {"list": [], "set": set(), "deque": deque(maxlen=node["maxlen"])}[name]
+                return self._fill(_fitting(home, empty), node["data"])
+            case "mapping":
+                mapping = self._fill_mapping(_fitting(home, self._class(node)()), node["values"], node["keys"])
+                if isinstance(mapping, defaultdict):
+                    mapping.default_factory = self.decode(node["factory"])
+                return mapping
+            case "record":
+                kind = self._class(node)
+                return self._fill_record(_fitting(home, kind.__new__(kind)), node["data"])
+            case "treevalue":
+                tree = self._meet(tree_value_class()({}))
+                for key, item in node["data"].items():
+                    tree[key] = self.decode(item)
+                return tree
+            case "stored":
+                return self._meet(_refill(home, self._own(node["data"])))
+            case "tensor":
+                return self._meet(self._tensor(home, node))
+            case "torch_generator":
+                return self._meet(_fitting(home, torch.Generator(node["device"])).set_state(node["data"].clone()))
+            case "object":
+                return self._load(self._meet(self._original(node["home"])), node)
+        raise CheckpointError(f"The snapshot holds a value of the unknown kind {node[TAG]!r}. Upgrade ding_like.")
+
+    def _meet(self, value: Any) -> Any:
+        self._met.append(value)
+        return value
+
+    def _own(self, value: Any) -> Any:
+        """Copy a value out of the mapped file. `load_state_dict` does that itself, and a buffer may be gigabytes."""
+        return value if self.copies else copy.deepcopy(value)
+
+    def _original(self, home: str) -> Any:
+        if self.originals.at.get(home) is None:
+            raise CheckpointError(f"The run began with an object at {home}, and this one has none. {_ANOTHER_SCRIPT}")
+        return self.originals.at[home]
+
+    def _class(self, node: dict[str, Any]) -> Any:
+        if (kind := self.originals.find_class(node["class"])) is None:
+            raise CheckpointError(f"The snapshot needs the class {node['class']}. Import it before task.run().")
+        return kind
+
+    def _fill(self, collection: Any, nodes: list[Any]) -> Any:
+        self._meet(collection).clear()
+        (collection.update if isinstance(collection, set) else collection.extend)(list(map(self.decode, nodes)))
+        return collection
+
+    def _fill_mapping(self, mapping: Any, values: list[Any], keys: list[Any]) -> Any:
+        self._meet(mapping).clear()
+        items = list(map(self.decode, values))
+        pairs = dict(zip(map(self.decode, keys), items, strict=True))
+        if isinstance(mapping, EasyDict):  # Its own methods would copy the values, and miss its attributes.
+            dict.update(mapping, pairs)
+            vars(mapping).clear()
+            vars(mapping).update(pairs)
+        else:
+            mapping.update(pairs)
+        return mapping
+
+    def _fill_record(self, record: Any, fields: dict[str, Any]) -> Any:
+        for name in getattr(self._meet(record), "__dict__", {}).keys() - fields.keys():
+            object.__delattr__(record, name)
+        for name, node in fields.items():
+            object.__setattr__(record, name, self.decode(node))  # A dataclass may be frozen.
+        return record
+
+    def _tensor(self, home: Any, node: dict[str, Any]) -> torch.Tensor:
+        data = node["data"]
+        if isinstance(home, torch.Tensor) and (home.shape, home.dtype) == (data.shape, data.dtype):
+            tensor = home
+            if not torch.equal(home.cpu(), data):  # A constant may be a broadcast view, which takes no writes.
+                home.detach().copy_(data)
+        elif getattr(home, "requires_grad", False):
+            raise CheckpointError(
+                f"{node['home']} was saved with shape {tuple(data.shape)}, but has {tuple(home.shape)} here. "
+                + _ANOTHER_SCRIPT
+            )
+        else:
+            tensor = data.to(node["device"] if torch.cuda.is_available() else "cpu", copy=True)
+            tensor = torch.nn.Parameter(tensor, False) if node["parameter"] else tensor
+        if tensor.is_leaf:
+            tensor.requires_grad_(node["learns"])
+            tensor.grad = None if node["gradient"] is None else node["gradient"].to(tensor, copy=True)
+        return tensor
+
+    def _load(self, target: Any, node: dict[str, Any]) -> Any:
+        if not has_state_dict(target):
+            raise CheckpointError(f"{node['home']} was saved with state_dict(), which it now lacks. {_ANOTHER_SCRIPT}")
+        state = Decoder(self.originals, copies=True).decode(node["object"])
+        if isinstance(target, torch.nn.Module):
+            load_module(target, state, node["home"])
+            for name, gradient in node["gradients"].items():  # They may be accumulating over iterations.
+                parameter = target.get_parameter(name)
+                parameter.grad = gradient.to(parameter, copy=True)
+        else:
+            target.load_state_dict(state)
+        self.inexact += getattr(target, "inexact", ())
+        return target
+
+
+def _fitting(home: Any, empty: Any) -> Any:
+    return home if type(home) is type(empty) else empty
+
+
+def _refill(home: Any, saved: Any) -> Any:
+    if type(home) is not type(saved):
+        return saved
+    if isinstance(saved, np.random.Generator):
+        home.bit_generator.state = saved.bit_generator.state
+    elif isinstance(saved, np.random.RandomState):
+        home.set_state(saved.get_state())
+    elif isinstance(saved, random.Random):
+        home.setstate(saved.getstate())
+    elif isinstance(saved, Batch):
+        home.arrays = saved.arrays
+    elif (home.shape, home.dtype) == (saved.shape, saved.dtype) and home.flags.writeable:
+        home[...] = saved
+    else:
+        return saved
+    return home

@@ -1,0 +1,178 @@
+"""Describing live values as data, or saying why that cannot be done."""
+
+import functools
+import inspect
+import random
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ding_like.framework.state.originals import (
+    MAPPINGS,
+    PLAIN,
+    TAG,
+    Originals,
+    attributes_of,
+    class_name,
+    has_state_dict,
+    is_named_tuple,
+    is_record,
+)
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError
+from ding_like.utils.storage import is_plain_key, pack
+from ding_like.utils.tree import tree_value_class
+
+_STORED_AS_THEY_ARE = (np.ndarray, Batch, np.random.Generator, np.random.RandomState, random.Random)
+
+
+class Encoder:
+    """Gives plain data, or dicts that hold `TAG`. Arrays are not copied, so save the result at once.
+
+    Values that can change are numbered as they are met, and one that is met again is written as its number. With
+    `copies`, as for what a `state_dict()` returns, every value stands for itself alone.
+    """
+
+    def __init__(self, originals: Originals, copies: bool = False) -> None:
+        self.originals, self.copies = originals, copies
+        self._met: dict[int, tuple[int, Any]] = {}
+        self._homes_taken: set[str] = set()
+
+    def encode_whole(self, value: Any, where: str) -> Any:
+        """Encode a value, or raise CheckpointError and leave no trace of it."""
+        count, homes_taken = len(self._met), set(self._homes_taken)
+        try:
+            return self._encode(value, where)
+        except (CheckpointError, RecursionError) as error:
+            while len(self._met) > count:
+                self._met.popitem()
+            self._homes_taken = homes_taken
+            if isinstance(error, RecursionError):
+                raise CheckpointError(f"Cannot save {where}: it is nested too deeply. Flatten it.") from None
+            raise
+
+    def _encode(self, value: Any, where: str) -> Any:
+        kind = type(value)
+        if kind in PLAIN:
+            return value
+        if kind is tuple:
+            return tuple(self._each(value, where))
+        if (constant := self._constant(value, where)) is not None:
+            return constant
+        if self.copies:
+            return self._changeable(value, where, None)
+        if id(value) in self._met:
+            return {TAG: "again", "number": self._met[id(value)][0]}
+        self._met[id(value)] = len(self._met), value  # Holding the value keeps its id from being used again.
+        return self._changeable(value, where, self.originals.home_of(value))
+
+    def _each(self, items: Iterable[Any], where: str) -> list[Any]:
+        return [item if type(item) in PLAIN else self._encode(item, f"{where}[{i}]") for i, item in enumerate(items)]
+
+    def _constant(self, value: Any, where: str) -> dict[str, Any] | None:
+        kind = type(value)
+        if isinstance(value, np.generic) and value.dtype.kind in "biufcU" and not isinstance(value, Enum):
+            return {TAG: "scalar", "dtype": value.dtype.str, "data": value.tobytes().hex()}
+        if isinstance(value, Enum):
+            return {TAG: "enum", "class": self._class(kind, where), "data": self._encode(value.value, where)}
+        if is_named_tuple(kind):
+            return {TAG: "named_tuple", "class": self._class(kind, where), "data": self._each(value, where)}
+        if kind is frozenset:
+            return {TAG: "frozenset", "data": self._each(value, where)}
+        if kind is complex:
+            return {TAG: "complex", "data": (value.real, value.imag)}
+        if isinstance(value, Path):
+            return {TAG: "path", "data": str(value)}
+        if inspect.isroutine(value) or isinstance(value, type | functools.partial):
+            if isinstance(value, type) and self.originals.find_class(class_name(value)) is value:
+                return {TAG: "class", "class": class_name(value)}
+            return {TAG: "original", "home": self._require_home(self.originals.home_of(value), value, where)}
+        return None
+
+    def _changeable(self, value: Any, where: str, home: str | None) -> Any:
+        kind = type(value)
+        if has_state_dict(value):
+            return self._object(value, where, home)
+        if kind in MAPPINGS:
+            return self._mapping(value, where, home)
+        if kind in (list, set, deque):
+            items = self._each(value, where)
+            if kind is list and home is None:
+                return items
+            return {TAG: kind.__name__, "home": home, "data": items, "maxlen": getattr(value, "maxlen", None)}
+        if kind in _STORED_AS_THEY_ARE:
+            pack(value, where)
+            return value if home is None else {TAG: "stored", "home": home, "data": value}
+        if kind in (torch.Tensor, torch.nn.Parameter):
+            return self._tensor(value, home)
+        if kind is torch.Generator:
+            return {TAG: "torch_generator", "home": home, "data": value.get_state(), "device": str(value.device)}
+        if is_record(kind):
+            name = self._class(kind, where)
+            fields = {key: self._encode(item, f"{where}.{key}") for key, item in attributes_of(value).items()}
+            return {TAG: "record", "home": home, "class": name, "data": fields}
+        if kind.__module__.startswith("treevalue") and kind is tree_value_class():
+            return {
+                TAG: "treevalue",
+                "data": {key: self._encode(item, f"{where}.{key}") for key, item in value.items()},
+            }
+        raise CheckpointError(
+            f"Cannot save {where}, a {kind.__name__}. Use numbers, text, arrays, tensors, random generators, "
+            "dataclasses and standard containers, or give the object state_dict() and load_state_dict()."
+        )
+
+    def _object(self, value: Any, where: str, home: str | None) -> dict[str, Any]:
+        if home is None and not self.copies and type(self.originals.at.get(where)) is type(value):
+            home = self.originals.home_of(self.originals.at[where])  # A replacement, such as a fresh optimiser.
+        home = self._require_home(None if home in self._homes_taken else home, value, where)
+        self._homes_taken.add(home)
+        state, gradients = value.state_dict(), {}
+        if isinstance(value, torch.nn.Module):
+            state = dict(state)
+            gradients = {name: each.grad for name, each in value.named_parameters() if each.grad is not None}
+        encoded = Encoder(self.originals, copies=True)._encode(state, f"{where}.state_dict()")
+        return {TAG: "object", "home": home, "object": encoded, "gradients": gradients}
+
+    def _mapping(self, value: Any, where: str, home: str | None) -> dict[Any, Any]:
+        items = [
+            item if type(item) in PLAIN else self._encode(item, f"{where}[{key!r}]") for key, item in value.items()
+        ]
+        if type(value) is dict and home is None and TAG not in value and all(map(is_plain_key, value)):
+            return dict(zip(value, items, strict=True))
+        factory = value.default_factory if type(value) is defaultdict else None
+        return {
+            TAG: "mapping",
+            "home": home,
+            "class": class_name(type(value)),
+            "values": items,
+            "keys": self._each(value, f"{where}.keys()"),
+            "factory": self._encode(factory, f"{where}.default_factory"),
+        }
+
+    def _tensor(self, value: torch.Tensor, home: str | None) -> Any:
+        is_parameter, learns = type(value) is torch.nn.Parameter, value.is_leaf and value.requires_grad
+        if home is None and value.is_cpu and not is_parameter and not learns:
+            return value
+        facts = {"device": str(value.device), "parameter": is_parameter, "learns": learns}
+        return {TAG: "tensor", "home": home, "data": value, "gradient": value.grad if learns else None, **facts}
+
+    def _class(self, kind: type, where: str) -> str:
+        if self.originals.find_class(class_name(kind)) is not kind:
+            raise CheckpointError(
+                f"Cannot save {where}: a resume would not find its class, {kind.__qualname__}. Define that at the "
+                "top level of a module."
+            )
+        return class_name(kind)
+
+    def _require_home(self, home: str | None, value: Any, where: str) -> str:
+        if home is None:
+            raise CheckpointError(
+                f"Cannot save {where}: a resume could not rebuild this {type(value).__name__}. Create it before "
+                "task.run(), in an attribute that `state` lists or in a kept key."
+            )
+        return home

@@ -1,0 +1,100 @@
+"""The objects that a pipeline holds before its first iteration.
+
+A resumed script builds the same ones again. So a snapshot can refer to them where it cannot describe them (a network,
+a lambda), and can refill them in place, which keeps whatever else holds them in step.
+"""
+
+import dataclasses
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Mapping
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from easydict import EasyDict
+
+TAG = "__state__"
+PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+MAPPINGS = (dict, OrderedDict, Counter, defaultdict, EasyDict)
+_STANDARD = (*MAPPINGS, *PLAIN, list, tuple, set, frozenset, deque, SimpleNamespace, np.float32, np.float64, np.int64)
+
+
+def has_state_dict(value: Any) -> bool:
+    return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
+
+
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def is_record(kind: type) -> bool:
+    """Whether the attributes of an instance are all there is to it."""
+    return kind is SimpleNamespace or (dataclasses.is_dataclass(kind) and kind.__new__ is object.__new__)
+
+
+def attributes_of(record: Any) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(record)] if dataclasses.is_dataclass(record) else []
+    return {name: getattr(record, name) for name in names if hasattr(record, name)} | getattr(record, "__dict__", {})
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+class Originals:
+    def __init__(self) -> None:
+        self.at: dict[str, Any] = {}
+        """Each object by its home: the path by which it was first reached."""
+        self._homes: dict[int, str] = {}
+        self._classes = {class_name(kind): kind for kind in _STANDARD}
+
+    def survey(self, values: Mapping[str, Any]) -> None:
+        """Note these values and all that they contain, except under names that were surveyed before."""
+        for where, value in values.items():
+            if where not in self.at:
+                self._visit(value, where)
+                self.at[where] = value
+
+    def home_of(self, value: Any) -> str | None:
+        return self._homes.get(id(value))
+
+    def find_class(self, name: str) -> Any:
+        """Return a class of mere data, or None. Nothing is imported, so a snapshot cannot choose code to run."""
+        if name in self._classes:
+            return self._classes[name]
+        module, _, path = name.partition(":")
+        found: Any = sys.modules.get(module)
+        for part in path.split("."):
+            found = getattr(found, "__dict__", {}).get(part)
+        return found if _is_data_class(found) else None
+
+    def _visit(self, value: Any, where: str) -> None:
+        kind = type(value)
+        if kind in PLAIN or id(value) in self._homes:
+            return
+        self.at[where], self._homes[id(value)] = value, where
+        if _is_data_class(kind):
+            self._classes[class_name(kind)] = kind
+        if has_state_dict(value):
+            for name, item in getattr(value, "__dict__", {}).items():
+                if isinstance(item, defaultdict):  # Its state_dict may hand this out.
+                    self._visit(item.default_factory, f"{where}.{name}.default_factory")
+        elif kind in MAPPINGS:
+            if kind is defaultdict:
+                self._visit(value.default_factory, f"{where}.default_factory")
+            for key, item in value.items():
+                if type(item) not in PLAIN:
+                    self._visit(item, f"{where}[{key!r}]")
+        elif isinstance(value, list | tuple | deque):
+            for index, item in enumerate(value):
+                if type(item) not in PLAIN:
+                    self._visit(item, f"{where}[{index}]")
+        elif is_record(kind):
+            for name, item in attributes_of(value).items():
+                self._visit(item, f"{where}.{name}")
+
+
+def _is_data_class(kind: Any) -> bool:
+    return isinstance(kind, type) and (is_record(kind) or is_named_tuple(kind) or issubclass(kind, Enum))
