@@ -9,6 +9,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from ding_like.entry.cli import main
+from ding_like.framework.snapshot import read_snapshot
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -75,6 +76,19 @@ def rows_of(run, kind=None):
     """Return the rows of `metrics.jsonl`, without their wall-clock time."""
     rows = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
     return [{key: row[key] for key in row if key != "time"} for row in rows if kind in (None, row["kind"])]
+
+
+def snapshot_of(run):
+    return read_snapshot(Path(run))[1]
+
+
+def entries_named(key, tree):
+    """Yield what a snapshot holds under `key`, at whatever depth."""
+    if isinstance(tree, dict) and key in tree:
+        yield tree[key]
+    elif isinstance(tree, dict | list | tuple):
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from entries_named(key, branch)
 
 
 def files_of(run):

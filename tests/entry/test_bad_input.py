@@ -3,9 +3,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ding_like.framework.snapshot import read_snapshot
 from ding_like.utils.errors import ConfigError
-from tests.entry.support import command, invoke, refused, result_of, succeed, write_config
+from tests.entry.support import command, invoke, refused, result_of, snapshot_of, succeed, write_config
 
 
 @pytest.mark.parametrize(
@@ -96,7 +95,7 @@ def test_a_faulty_env_is_named_with_its_step_and_the_run_resumes_once_it_is_mend
     assert len(workers) >= (2 if manager == "subprocess" else 0)
     assert not any(map(psutil.pid_exists, workers))
     # Each env makes 8 steps a collection, so its 20th falls in the third.
-    assert read_snapshot(Path("run"))[1]["context"]["ctx.env_step"] == {"data": 32}
+    assert snapshot_of("run")["context"]["ctx.env_step"] == 32
     Path("broken").unlink()
     succeed("resume", "run", "env.manager.step_timeout=60")
     assert result_of("run")["env_step"] == 64 and "inexact_resume" not in result_of("run")
@@ -105,4 +104,4 @@ def test_a_faulty_env_is_named_with_its_step_and_the_run_resumes_once_it_is_mend
 def test_an_env_that_fails_in_the_first_iteration_leaves_the_first_snapshot():
     Path("broken").write_text("raise")
     assert "the cable came loose" in refused("train", write_config(), "env.env_id=my_envs:Faulty")
-    assert read_snapshot(Path("run"))[1]["total_step"] == 0
+    assert snapshot_of("run")["total_step"] == 0

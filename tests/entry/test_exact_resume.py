@@ -8,11 +8,10 @@ import pytest
 import torch
 
 from ding_like.executor.building import find_compiler
-from ding_like.framework.snapshot import read_snapshot
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.storage import pack
 from tests.compiled_configs import CONFIGS
-from tests.entry.support import command, python, result_of, rows_of, succeed, write_config
+from tests.entry.support import command, entries_named, python, result_of, rows_of, snapshot_of, succeed, write_config
 
 STOP_AT = 224
 STATUS = {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -signal.SIGKILL}
@@ -37,10 +36,6 @@ def bits(value, where=""):
     return {where: repr(value)}
 
 
-def snapshot_of(run):
-    return read_snapshot(Path(run))[1]
-
-
 def differences(first, second):
     first, second = bits(pack(first)), bits(pack(second))
     return sorted(name for name in first.keys() | second.keys() if first.get(name) != second.get(name))
@@ -48,8 +43,8 @@ def differences(first, second):
 
 def assert_stopped_mid_episode(run, at):
     snapshot = snapshot_of(run)
-    assert snapshot["context"]["ctx.env_step"]["data"] == at and snapshot["context"]["ctx.train_iter"]["data"] > 0
-    assert any(env["length"] > 0 for env in snapshot["state"]["StepCollector.env"]["object"]["envs"])
+    assert snapshot["context"]["ctx.env_step"] == at and snapshot["context"]["ctx.train_iter"] > 0
+    assert max(entries_named("length", snapshot["state"]["StepCollector.env"])) > 0
 
 
 def assert_same_run(alone, resumed, budget_was=None):
@@ -58,8 +53,7 @@ def assert_same_run(alone, resumed, budget_was=None):
     extra = [row for row in rows_of(resumed, "eval") if row["env_step"] == budget_was and row not in rows_of(alone)]
     for row in extra:
         rows.remove(row)
-        best = expected["state"]["CkptSaver.best"]
-        best["data"] = max(best["data"], row["episode_return_mean"])
+        expected["state"]["CkptSaver.best"] = max(expected["state"]["CkptSaver.best"], row["episode_return_mean"])
     del expected["logs"], found["logs"]  # Times and the names of event files.
     assert differences(expected, found) == []
     assert len(extra) <= 1 and rows == rows_of(alone)
@@ -99,7 +93,7 @@ def test_a_resumed_run_has_the_same_bits(algorithm, executor, way):
     if executor == "compiled" and find_compiler() is None:
         pytest.skip("There is no C++ compiler.")
     stop_and_resume(algorithm, way, f"runtime.executor={executor}")
-    state = snapshot_of("stopped")["state"]["StepCollector.policy"]["object"]["_extra_state"]["executor"]
+    (state,) = entries_named("executor", snapshot_of("stopped")["state"])
     assert state["name"] == executor
     if executor == "compiled":
         assert {step.split()[0]: compiled for step, compiled in state["steps"].items()} == {"act": True, "update": True}
@@ -112,12 +106,13 @@ def test_with_envs_in_worker_processes():
 def test_a_script_with_a_stateful_middleware():
     script = ("-m", "dizoo.examples.custom_middleware", "runtime.executor=eager", "env.n_evaluator_episode=2")
     script += ("policy.learn.learning_rate.decay=2000", "policy.learn.clip_ratio.decay=2000")
+    script += ("env.collector_env_num=4", "policy.collect.n_sample=256")
     python(*script, "exp_name=alone", "max_env_step=1024")
     python(*script, "exp_name=stopped", "max_env_step=512")
     assert_stopped_mid_episode("stopped", 512)
     python(*script, "exp_name=stopped", "max_env_step=1024", "runtime.resume=true")
     assert_same_run("alone", "stopped", budget_was=512)
-    assert snapshot_of("stopped")["state"]["NoveltyBonus.visits"]["data"].total() == 1024
+    assert sum(snapshot_of("stopped")["state"]["NoveltyBonus.visits"]["values"]) == 1024
 
 
 def test_the_comparison_sees_one_bit_in_an_array_or_a_generator():

@@ -4,8 +4,18 @@ from pathlib import Path
 import pytest
 
 from ding_like.config import load_config
-from ding_like.framework.snapshot import read_snapshot
-from tests.entry.support import TINY, TINY_PPO, invoke, refused, result_of, rows_of, succeed, write_config
+from tests.entry.support import (
+    TINY,
+    TINY_PPO,
+    entries_named,
+    invoke,
+    refused,
+    result_of,
+    rows_of,
+    snapshot_of,
+    succeed,
+    write_config,
+)
 
 
 def entry(name, /, **more):
@@ -21,8 +31,8 @@ def seen():
 
 
 def stored_rewards():
-    buffer = read_snapshot(Path("run"))[1]["state"]["data_pusher.buffer"]["object"]
-    return set(buffer["ring"]["columns"]["reward"][:64].tolist())
+    (rewards,) = entries_named("reward", snapshot_of("run")["state"]["data_pusher.buffer"])
+    return set(rewards[:64].tolist())
 
 
 @pytest.mark.parametrize("name", ["Bonus", "UndeclaredBonus", "bonus", "bonus_in_halves", "make_bonus"])

@@ -28,8 +28,7 @@ def test_a_raised_budget_continues_the_run_and_is_saved(run):
 def test_a_finished_run_stays_as_it_is(run):
     rows, result = rows_of("run"), result_of("run")
     succeed("resume", "run")
-    assert rows_of("run") == rows
-    assert result_of("run") | {"total_step": None} == result | {"total_step": None}
+    assert (rows_of("run"), result_of("run")) == (rows, result)
 
 
 def test_train_resumes_with_runtime_resume(run):
