@@ -1,0 +1,140 @@
+"""What the executors that trace share: one prepared step per method and shape, checked against the eager one."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ding_like.executor.eager import Call, Executor, leaves_of
+from ding_like.executor.tracing import NotCompilableError, copy_of, first_line, state_of
+from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+logger = logging.getLogger("ding_like")
+
+Step = Callable[[list[Any]], dict[str, Any]]
+"""Takes the leaves of the inputs, updates its owner's tensors in place, and returns the outputs."""
+
+# Each new shape costs a compilation, so a method whose batch size keeps changing runs its later shapes eagerly.
+_MAX_VARIANTS = 4
+_CALLS_BETWEEN_CHECKS = 500
+
+
+class TracingExecutor(Executor):
+    """Prepares each step at its first call, after `eager_calls` calls in all, and runs it eagerly if that fails."""
+
+    def __init__(self, eager_calls: int = 0) -> None:
+        self.eager_calls, self.calls = eager_calls, 0
+        self.is_compiled: dict[str, bool] = {}
+        """For each step met so far, whether it runs traced. A resumed run repeats these decisions."""
+        self._reasons_given: set[str] = set()
+        self.forget()
+
+    def prepare(self, owner: Any, call: Call, is_new: bool) -> Callable[[nn.Module], Step]:
+        """Return what ties the prepared step to `owner` or to a copy, or raise NotCompilableError.
+
+        `is_new` is false for a step that the run used before it was resumed.
+        """
+        raise NotImplementedError
+
+    def forget(self) -> None:
+        self._steps: dict[tuple[Any, ...], Step | None] = {}
+        self._structure: list[Any] | None = None
+
+    def run(
+        self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
+    ) -> dict[str, Any]:
+        self.calls += 1
+        if self.calls <= self.eager_calls:
+            return super().run(owner, method, inputs, constants, training)
+        if self.calls % _CALLS_BETWEEN_CHECKS == 0:
+            self._follow_changes(owner)
+        leaves = leaves_of(inputs)
+        key = (method, *constants.items(), *[(leaf.shape, leaf.dtype) for leaf in leaves])
+        try:
+            step = self._steps[key]
+        except KeyError:
+            start = time.perf_counter()
+            step = self._first_call(owner, key, Call(method, inputs, constants, training))
+            self.preparing_seconds += time.perf_counter() - start
+        return super().run(owner, method, inputs, constants, training) if step is None else step(leaves)
+
+    def _first_call(self, owner: Any, key: tuple[Any, ...], call: Call) -> Step | None:
+        name = " ".join(map(str, key))
+        earlier = self.is_compiled.get(name)
+        if earlier is None and sum(known.startswith(f"{call.method} ") for known in self.is_compiled) >= _MAX_VARIANTS:
+            self._explain(f"Running further shapes of {call.method} eagerly, because its batch size keeps changing.")
+            return None
+        self._follow_changes(owner)
+        step = None
+        if earlier is not False:
+            try:
+                tie = self.prepare(owner, call, is_new=earlier is None)
+                if earlier is None:
+                    _compare_with_eager(tie, owner, call)
+                step = tie(owner)
+            except NotCompilableError as reason:
+                inexact = f" It ran {self.name} before, so this resume is inexact." if earlier else ""
+                self._explain(f"Running eagerly, because {reason}.{inexact}")
+        self._steps[key], self.is_compiled[name] = step, step is not None
+        return step
+
+    def _follow_changes(self, owner: nn.Module) -> None:
+        structure = [(id(tensor), tensor.requires_grad) for tensor in state_of(owner)]
+        if self._structure not in (None, structure):
+            logger.warning("The model's tensors were replaced or frozen after compiling; compiling again.")
+            self.forget()
+        self._structure = structure
+
+    def _explain(self, message: str) -> None:
+        if message not in self._reasons_given:
+            self._reasons_given.add(message)
+            logger.warning(message)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "eager_calls": self.eager_calls,
+            "calls": self.calls,
+            "steps": dict(self.is_compiled),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.eager_calls, self.calls, self.is_compiled = state["eager_calls"], state["calls"], dict(state["steps"])
+        self.forget()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a policy must not drive the original's tensors."""
+        return vars(self) | {"_steps": {}, "_structure": None}
+
+
+def _compare_with_eager(tie: Callable[[nn.Module], Step], owner: nn.Module, call: Call) -> None:
+    ours, reference = copy_of(owner), copy_of(owner)
+    with isolated_randomness():
+        expected = Executor().run(reference, *call)
+    try:
+        output = tie(ours)(call.leaves)
+    except NotCompilableError:
+        raise
+    except Exception as error:
+        raise NotCompilableError(f"the traced {call.method} failed ({first_line(error)})") from error
+    pairs = tree_leaves(tree_map(lambda *pair: pair, expected, output))
+    pairs += zip(reference.buffers(), ours.buffers(), strict=True)
+    agree = all(_is_near(torch.as_tensor(a), torch.as_tensor(b), 1e-3, 1e-5) for a, b in pairs)
+    # Adam turns rounding noise in a gradient near zero into a whole step, so weights are compared in bulk.
+    before, wanted, found = (
+        torch.cat([p.detach().flatten() for p in each.parameters()]) for each in (owner, reference, ours)
+    )
+    if not agree or not _is_near(wanted - before, found - before, 0.1, 1e-7):
+        raise NotCompilableError(f"the traced {call.method} does not give the same results as the eager one")
+
+
+def _is_near(expected: Tensor, found: Tensor, relative: float, absolute: float) -> bool:
+    expected, found = expected.double(), found.double()
+    finite = expected.isfinite()
+    if not torch.equal(finite, found.isfinite()):
+        return False
+    return bool((expected - found)[finite].norm() <= relative * expected[finite].norm() + absolute)
