@@ -90,8 +90,10 @@ class Schedule(Section):
 
 
 class ManagerConfig(Section):
-    type: Literal["base", "subprocess"] = "base"
-    """Step the envs in this process, or each in a worker process."""
+    type: Literal["base", "subprocess", "vector", "envpool"] = "base"
+    """Step the envs in this process, in worker processes, through gymnasium.make_vec, or in EnvPool."""
+    workers: Count | None = None
+    """The processes that share the envs under `subprocess`; the usable cores if left out. At most one for each env."""
     step_timeout: Positive | None = 300.0
     """Seconds after which a step counts as hung; null waits for ever."""
     reset_timeout: Positive | None = 300.0
