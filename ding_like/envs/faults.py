@@ -2,11 +2,12 @@
 
 import sysconfig
 import traceback
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ding_like.envs.spaces import ObservationError
+from ding_like.utils.errors import ConfigError, EnvError
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 
@@ -36,6 +37,25 @@ def as_number(value: Any, field: str) -> float:
 
 def timed_out(key: str, seconds: float | None) -> str:
     return f"hung: it passed the timeout of {seconds:g} s. If it is only slow, raise env.manager.{key}."
+
+
+def not_running(failed: bool) -> EnvError:
+    state = "were closed after a fault or an interruption" if failed else "are not running"
+    return EnvError(f"The envs {state}. Call launch() first.")
+
+
+def raise_fault(error: BaseException, subject: str, phase: str, timeout: float | None) -> NoReturn:
+    """Raise what the user should see of an error in an env. `subject` begins the sentence."""
+    if not isinstance(error, Exception | SystemExit | Hung):
+        raise error
+    if phase == "constructor" and isinstance(error, ConfigError):
+        raise error
+    if isinstance(error, Hung):
+        key = "step_timeout" if phase == "step" else "reset_timeout"
+        what = f"{timed_out(key, timeout)} It was {location(error)}."
+    else:
+        what = explain(error)
+    raise EnvError(f"{subject} {what}") from (error.__cause__ if isinstance(error, Fault) else error)
 
 
 def explain(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """Steps many envs as columns. This is what collectors and evaluators use."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from threading import get_ident
 from typing import Any
 
@@ -9,10 +10,8 @@ import numpy as np
 from ding_like.envs import resume
 from ding_like.envs.faults import LARGEST_REWARD, as_number
 from ding_like.envs.runner import EnvRunner
-from ding_like.envs.slot import EnvStep, Episode, Slot
+from ding_like.envs.slot import EnvStep, Episode, Slot, check_index, env_seeds
 from ding_like.envs.spaces import ObservationError
-from ding_like.utils.errors import ConfigError
-from ding_like.utils.streams import derive_seed
 from ding_like.utils.tree import Tree, tree_map
 
 ResetParam = Mapping[int, Mapping[str, Any] | None]
@@ -55,14 +54,8 @@ class EnvManager(EnvRunner):
 
         `seed` is a number from which each env's seed is derived, or the envs' seeds as a list or by index.
         """
-        if isinstance(seed, int | np.integer):
-            seed = [derive_seed(int(seed), "env", "seed", rank=index) for index in range(self.env_num)]
-        if not isinstance(seed, Mapping):
-            if np.shape(seed) != (self.env_num,):
-                raise ConfigError(f"Give one whole number as the seed, or {self.env_num} of them; not {seed!r}.")
-            seed = dict(enumerate(seed))
-        for slot, value in [(self._slot(index), int(value)) for index, value in seed.items()]:
-            slot.seed, slot.episodes = value, 0
+        for index, value in env_seeds(seed, self.env_num).items():
+            self._slots[index].seed, self._slots[index].episodes = value, 0
         self.seeded = True
         if dynamic_seed is not None:
             self._dynamic_seed = bool(dynamic_seed)
@@ -115,22 +108,14 @@ class EnvManager(EnvRunner):
 
     def _step(self, actions: list[Any], active: np.ndarray | None, infos: dict[int, Any] | None = None) -> EnvStep:
         """Step with actions on the envs' scale, and put every `info` into `infos` if that is given."""
-        if self.closed:
-            self._require_open()
-        count, layout, watch, slots = self.env_num, self.observation_layout, self._watch, self._slots
-        if len(actions) != count or (active is not None and len(active) != count):
-            raise ValueError(f"Give one action, and one `active` flag if any, for each of the {count} envs.")
-        if active is None:
-            next_obs = layout.empty(count)
-        else:
-            next_obs = tree_map(np.copy, self._observations)
-            slots = [slot for slot, moves in zip(slots, active, strict=True) if moves]
+        slots = self._moving_slots(actions, active)
+        count, layout, watch = self.env_num, self.observation_layout, self._watch
+        next_obs = layout.empty(count) if active is None else tree_map(np.ndarray.copy, self._observations)
         rewards, terminated, truncated = [0.0] * count, np.zeros(count, bool), np.zeros(count, bool)
         episodes: list[Episode] = []
         write = layout.write
         watch.thread = get_ident()
         try:  # Not `_guard`, which would cost as much as all the bookkeeping of two envs.
-            self._announce_steps(slots, actions, infos is not None)
             for slot in slots:
                 index, log = slot.index, slot.log
                 slot.length += 1
@@ -139,25 +124,35 @@ class EnvManager(EnvRunner):
                 watch.call = slot, "step"
                 obs, reward, terminal, cut_off, info = slot.host.step(actions[index])
                 write(next_obs, index, obs)
+                if type(reward) is np.float64:  # As most continuous envs give it.
+                    reward = float(reward)
                 if type(reward) is not float or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
                     reward = as_number(reward, "reward")
                 rewards[index] = reward
                 slot.return_ += reward
                 if terminal or cut_off:
                     terminated[index], truncated[index] = bool(terminal), bool(cut_off)
-                    info = dict(info or {})
-                    return_ = as_number(info.get("eval_episode_return", slot.return_), "eval_episode_return")
-                    episodes.append(Episode(index, return_, slot.length, info))
+                    episodes.append(slot.ended(info))
                 if infos is not None:
                     infos[index] = dict(info or {})
-            self._refuse_non_finite(next_obs, "step")
-            self._observations = next_obs
-            if episodes:
-                self._begin_episodes([self._slots[episode.env] for episode in episodes])
-            watch.call = None
+            self._finish_step(next_obs, episodes)
         except BaseException as error:
             self._fail(error)
         return EnvStep(next_obs, np.array(rewards, np.float32), terminated, truncated, episodes)
+
+    def _moving_slots(self, actions: list[Any], active: np.ndarray | None) -> list[Slot]:
+        if self.closed:
+            self._require_open()
+        if len(actions) != self.env_num or (active is not None and len(active) != self.env_num):
+            raise ValueError(f"Give one action, and one `active` flag if any, for each of the {self.env_num} envs.")
+        return self._slots if active is None else list(compress(self._slots, active))
+
+    def _finish_step(self, next_obs: Tree, episodes: list[Episode]) -> None:
+        self._refuse_non_finite(next_obs, "step")
+        self._observations = next_obs
+        if episodes:
+            self._begin_episodes([self._slots[episode.env] for episode in episodes])
+        self._watch.call = None
 
     def _reset(self, slots: Sequence[Slot]) -> None:
         for slot in slots:
@@ -173,10 +168,7 @@ class EnvManager(EnvRunner):
             slot.begin_episode(self._dynamic_seed)
             ids[slot.index] = self._next_id
             self._next_id += 1
-        self._announce_resets(slots)
-        for slot in slots:
-            self._watch.call = slot, "reset"
-            layout.write(observations, slot.index, slot.host.reset(slot.episode_seed, slot.episode_options))
+        self._reset_envs(slots, observations)
         self._refuse_non_finite(observations, "reset")
         self._observations, self._episode_ids = observations, ids
 
@@ -185,11 +177,11 @@ class EnvManager(EnvRunner):
             self._watch.call = self._slots[found[0]], phase
             raise ObservationError(found[1])
 
-    def _announce_steps(self, slots: Sequence[Slot], actions: list[Any], every_info: bool) -> None:
-        """Let envs in other processes start on the steps that are about to be asked of them in turn."""
-
-    def _announce_resets(self, slots: Sequence[Slot]) -> None:
-        """The same for resets."""
+    def _reset_envs(self, slots: Sequence[Slot], observations: Tree) -> None:
+        for slot in slots:
+            self._watch.call = slot, "reset"
+            obs = slot.host.reset(slot.episode_seed, slot.episode_options)
+            self.observation_layout.write(observations, slot.index, obs)
 
     def _set_options(self, reset_param: ResetParam | None) -> list[Slot]:
         if reset_param is None:
@@ -200,6 +192,4 @@ class EnvManager(EnvRunner):
         return slots
 
     def _slot(self, index: int) -> Slot:
-        if index not in range(self.env_num):
-            raise ValueError(f"There is no env {index!r}: the indices run from 0 to {self.env_num - 1}.")
-        return self._slots[index]
+        return self._slots[check_index(index, self.env_num)]

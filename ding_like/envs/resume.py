@@ -27,7 +27,7 @@ def save(manager: "EnvManager") -> dict[str, Any]:
             actions = slot.log.to_array() if slot.length <= slot.log.limit else None
             envs.append({**{name: getattr(slot, name) for name in Slot.SAVED}, "state": state, "actions": actions})
     return {
-        **{name: space_to_dict(getattr(manager, name)) for name in _SPACES},
+        **saved_spaces(manager),
         "envs": envs,
         "observations": manager.observations,
         "episode_ids": manager.episode_ids,
@@ -38,7 +38,7 @@ def save(manager: "EnvManager") -> dict[str, Any]:
 
 
 def load(manager: "EnvManager", state: Mapping[str, Any]) -> None:
-    _check_fit(manager, state)
+    check_fit(manager, state)
     pairs = list(zip(manager._slots, state["envs"], strict=True))
     manager.seeded, manager._dynamic_seed = state["seeded"], state["dynamic_seed"]
     for slot, saved in pairs:
@@ -68,10 +68,20 @@ def load(manager: "EnvManager", state: Mapping[str, Any]) -> None:
             manager._reset(lost)
 
 
-def _check_fit(manager: "EnvManager", state: Mapping[str, Any]) -> None:
-    if len(state["envs"]) != manager.env_num:
+def saved_spaces(manager: Any) -> dict[str, Any]:
+    return {name: space_to_dict(getattr(manager, name)) for name in _SPACES}
+
+
+def check_fit(manager: Any, state: Mapping[str, Any], kind: str = "single") -> None:
+    """Refuse a snapshot of another kind of manager, another number of envs or other spaces."""
+    if (saved_kind := state.get("kind", "single")) != kind:
         raise CheckpointError(
-            f"The snapshot holds {len(state['envs'])} envs, but there are now {manager.env_num}. "
+            f"The snapshot comes from {saved_kind} envs, but these are {kind} envs. "
+            "Resume with the same env and env.manager.type, or start a new run."
+        )
+    if len(state["episode_ids"]) != manager.env_num:
+        raise CheckpointError(
+            f"The snapshot holds {len(state['episode_ids'])} envs, but there are now {manager.env_num}. "
             "Resume with the same number, or start a new run."
         )
     for name in _SPACES:

@@ -9,16 +9,22 @@ from typing import Any, NoReturn
 
 import gymnasium
 
-from ding_like.envs.faults import Fault, Hung, explain, location, timed_out
+from ding_like.config.schema import ManagerConfig
+from ding_like.envs.faults import Fault, Hung, explain, not_running, raise_fault
 from ding_like.envs.host import Description, LocalHost
 from ding_like.envs.settings import read_settings
 from ding_like.envs.slot import ActionLog, Slot
 from ding_like.envs.spaces import ActionLayout, ObservationLayout
 from ding_like.envs.watchdog import Watchdog
-from ding_like.utils.errors import ConfigError, EnvError
+from ding_like.utils.errors import ConfigError
 
 CLOSE_SECONDS = 3.0
 logger = logging.getLogger(__name__)
+
+
+def make_watchdog(settings: ManagerConfig) -> Watchdog:
+    slow = dict.fromkeys(("constructor", "reset", "state_dict", "load_state_dict"), settings.reset_timeout)
+    return Watchdog({**slow, "step": settings.step_timeout, "close": CLOSE_SECONDS})
 
 
 class EnvRunner:
@@ -37,8 +43,7 @@ class EnvRunner:
         self._layers: list[list[str]] = []
         self._env_ref: Any = None
         self._failed = False
-        slow = dict.fromkeys(("constructor", "reset", "state_dict", "load_state_dict"), self._settings.reset_timeout)
-        self._watch = Watchdog({**slow, "step": self._settings.step_timeout, "close": CLOSE_SECONDS})
+        self._watch = make_watchdog(self._settings)
 
     @property
     def observation_space(self) -> gymnasium.Space:
@@ -144,8 +149,7 @@ class EnvRunner:
 
     def _require_open(self) -> None:
         if self.closed:
-            state = "were closed after a fault or an interruption" if self._failed else "are not running"
-            raise EnvError(f"The envs {state}. Call launch() first.")
+            raise not_running(self._failed)
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
@@ -162,14 +166,7 @@ class EnvRunner:
         call, self._watch.call = self._watch.call, None
         self._failed = True
         self.close()
-        if call is None or not isinstance(error, Exception | SystemExit | Hung):
+        if call is None:
             raise error
         slot, phase = call
-        if phase == "constructor" and isinstance(error, ConfigError):
-            raise error
-        if isinstance(error, Hung):
-            key = "step_timeout" if phase == "step" else "reset_timeout"
-            what = f"{timed_out(key, self._watch.timeouts[phase])} It was {location(error)}."
-        else:
-            what = explain(error)
-        raise EnvError(f"{slot.where(phase)} {what}") from (error.__cause__ if isinstance(error, Fault) else error)
+        raise_fault(error, slot.where(phase), phase, self._watch.timeouts[phase])

@@ -15,6 +15,8 @@ _TYPES = {
     "subprocess": "subprocess",
     "subprocess_v2": "subprocess",
     "async_subprocess": "subprocess",
+    "vector": "vector",
+    "envpool": "envpool",
 }
 _WITHOUT_EFFECT = (
     *("max_retry", "retry_type", "retry_waiting_time", "shared_memory", "copy_on_get", "connect_timeout"),

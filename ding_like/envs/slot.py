@@ -2,13 +2,15 @@
 
 import secrets
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_like.envs.faults import as_number
 from ding_like.envs.host import Host
 from ding_like.envs.spaces import ActionLayout
+from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
 from ding_like.utils.tree import Tree
 
@@ -33,6 +35,27 @@ class EnvStep(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     episodes: list[Episode]
+
+
+def check_index(index: int, count: int) -> int:
+    if index not in range(count):
+        raise ValueError(f"There is no env {index!r}: the indices run from 0 to {count - 1}.")
+    return int(index)
+
+
+def env_seeds(seed: int | Sequence[int] | Mapping[int, int], count: int) -> dict[int, int]:
+    """Return seeds by env index, from one number for all the envs or from theirs as a list or by index."""
+    if isinstance(seed, int | np.integer):
+        return {index: derive_seed(int(seed), "env", "seed", rank=index) for index in range(count)}
+    if not isinstance(seed, Mapping):
+        if np.shape(seed) != (count,):
+            raise ConfigError(f"Give one whole number as the seed, or {count} of them; not {seed!r}.")
+        seed = dict(enumerate(seed))
+    return {check_index(index, count): int(value) for index, value in seed.items()}
+
+
+def episode_seed(env_seed: int, episode: int) -> int:
+    return derive_seed(env_seed, "env", "episode", episode) % 2**31  # Old envs' generators take 31 bits.
 
 
 class ActionLog:
@@ -91,13 +114,18 @@ class Slot:
         self.length, self.return_ = 0, 0.0
 
     def begin_episode(self, dynamic_seed: bool) -> None:
-        # Old envs hand the seed to generators that take 31 bits.
-        self.episode_seed = derive_seed(self.seed, "env", "episode", self.episodes if dynamic_seed else 0) % 2**31
+        self.episode_seed = episode_seed(self.seed, self.episodes if dynamic_seed else 0)
         self.episode_options = self.options
         self.episodes += 1
         self.past_steps += self.length
         self.length, self.return_ = 0, 0.0
         self.log.clear()
+
+    def ended(self, info: Mapping[str, Any] | None) -> Episode:
+        """Return the record of the episode, whose last step gave `info`."""
+        info = dict(info or {})
+        return_ = as_number(info.get("eval_episode_return", self.return_), "eval_episode_return")
+        return Episode(self.index, return_, self.length, info)
 
     def where(self, phase: str) -> str:
         """The start of a sentence about a fault."""

@@ -19,7 +19,7 @@ class ObservationError(ValueError):
     """An observation does not fit its space. The message starts with the field."""
 
 
-class _Field:
+class Field:
     """One leaf of an observation."""
 
     def __init__(self, space: Any, name: str) -> None:
@@ -63,7 +63,7 @@ class _Field:
 
 def _fields(space: Space, name: str) -> Tree:
     if isinstance(space, _LEAF_SPACES):
-        return _Field(space, name)
+        return Field(space, name)
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         raise ConfigError(
             f"{name} has a {type(space).__name__} space, which is not supported. Wrap the env so that it gives Box, "
@@ -76,7 +76,7 @@ def _fields(space: Space, name: str) -> Tree:
 
 
 def _write(fields: Tree, tree: Tree, index: Any, raw: Any, name: str) -> None:
-    if type(fields) is _Field:
+    if type(fields) is Field:
         tree[index] = fields.checked(raw)
         return
     if isinstance(raw, tuple | list | np.ndarray) and np.iterable(raw):
@@ -92,7 +92,7 @@ def _write(fields: Tree, tree: Tree, index: Any, raw: Any, name: str) -> None:
 
 
 def _find_non_finite(fields: Tree, tree: Tree) -> tuple[int, str] | None:
-    if type(fields) is not _Field:
+    if type(fields) is not Field:
         return next(filter(None, (_find_non_finite(branch, tree[key]) for key, branch in fields.items())), None)
     # On small arrays, searching the bytes takes a third of the time of `.all()`.
     if fields.safe_dtypes is not _FLOATS or 0 not in np.isfinite(tree).tobytes():
@@ -105,27 +105,28 @@ class ObservationLayout:
     """Stores raw observations as a tree: one array, or nested dicts in the space's order.
 
     A Tuple becomes a dict with the keys "0", "1", ... Values are not encoded: Discrete and MultiDiscrete are int64
-    and keep their start, float Boxes are float32, and the rest keep their dtype. `leaves` is the tree of leaf spaces.
+    and keep their start, float Boxes are float32, and the rest keep their dtype. `leaves` is the tree of leaf spaces,
+    and `fields` that of their checks.
     """
 
     def __init__(self, space: Space) -> None:
         self.space = as_gymnasium_space(space)
-        self._fields = _fields(self.space, "obs")
-        self.leaves: Tree = tree_map(lambda field: field.space, self._fields)
-        self._only = self._fields if type(self._fields) is _Field else None
+        self.fields = _fields(self.space, "obs")
+        self.leaves: Tree = tree_map(lambda field: field.space, self.fields)
+        self._only = self.fields if type(self.fields) is Field else None
 
     def empty(self, *lead: int) -> Tree:
         """Return a tree of uninitialised arrays, [*lead, ...]."""
         if only := self._only:
             return np.empty(lead + only.shape, only.dtype)
-        return tree_map(lambda field: np.empty(lead + field.shape, field.dtype), self._fields)
+        return tree_map(lambda field: np.empty(lead + field.shape, field.dtype), self.fields)
 
     def write(self, tree: Tree, index: Any, raw_obs: Any) -> None:
         """Copy one observation into `tree[index]`, or raise a ValueError that names the field that does not fit."""
         if only := self._only:
             tree[index] = only.checked(raw_obs)
         else:
-            _write(self._fields, tree, index, raw_obs, "obs")
+            _write(self.fields, tree, index, raw_obs, "obs")
 
     def stack(self, raw_observations: Sequence[Any]) -> Tree:
         """Return a tree [B, ...]. Leaves may be tensors, and branches treevalues."""
@@ -136,7 +137,7 @@ class ObservationLayout:
 
     def find_non_finite(self, tree: Tree) -> tuple[int, str] | None:
         """Return a row of a tree [B, ...] that holds NaN or inf, and a phrase that names the field; else None."""
-        return _find_non_finite(self._fields, tree)
+        return _find_non_finite(self.fields, tree)
 
 
 class ActionLayout:
@@ -150,7 +151,7 @@ class ActionLayout:
         self.space: Any = as_gymnasium_space(space)
         self.discrete = isinstance(self.space, spaces.Discrete)
         if isinstance(self.space, spaces.Discrete):
-            self.size, self.bounded, self._start = int(self.space.n), True, int(self.space.start)
+            self.size, self.bounded, self.start = int(self.space.n), True, int(self.space.start)
             self._indices = frozenset(range(self.size))
             return
         if not isinstance(self.space, spaces.Box):
@@ -160,33 +161,48 @@ class ActionLayout:
             )
         box = self.space
         both = (box.bounded_below & box.bounded_above).reshape(-1)
-        self.size, self.bounded = math.prod(box.shape), bool(both.all())
+        self.size, self.bounded, self._rounds = math.prod(box.shape), bool(both.all()), box.dtype.kind != "f"
         # A missing bound becomes the dtype's own, so that the last cast cannot overflow.
         largest = float(np.finfo(box.dtype).max) if box.dtype.kind == "f" else 2.0**62
-        self._low, self._high = (x.astype(np.float64).reshape(-1).clip(-largest, largest) for x in (box.low, box.high))
-        self._centre = np.where(both, self._low / 2 + self._high / 2, 0.0)
-        self._radius = np.where(both, self._high / 2 - self._low / 2, 1.0)
+        self.low, self.high = (x.astype(np.float64).reshape(-1).clip(-largest, largest) for x in (box.low, box.high))
+        self.centre = np.where(both, self.low / 2 + self.high / 2, 0.0)
+        self.radius = np.where(both, self.high / 2 - self.low / 2, 1.0)
+        # NumPy is quickest on operands of one dtype and shape, which these are for a single env.
+        self._as_rows = [x[None] for x in (self.radius, self.centre, self.low, self.high)]
 
-    def to_env(self, actions: Any) -> list[Any]:
-        """Return one action of the space for each row. Dimensions that lack a bound are clipped but not scaled."""
+    def checked(self, actions: Any) -> np.ndarray:
+        """Return a batch of actions as an array, unless they are not on the policy's scale."""
         actions = np.asarray(actions)
         if self.discrete:
             if actions.ndim != 1 or actions.dtype.kind not in "iu":
                 raise ValueError(f"Actions must be integers of shape [B], not {actions.dtype} {actions.shape}.")
-            indices = actions.tolist()
-            if not self._indices.issuperset(indices):
-                raise ValueError(f"Actions must be indices from 0 to {self.size - 1}, not {indices}.")
-            return [index + self._start for index in indices] if self._start else indices
-        if actions.shape[1:] != (self.size,):
+            if not self._indices.issuperset(actions.tolist()):
+                raise ValueError(f"Actions must be indices from 0 to {self.size - 1}, not {actions.tolist()}.")
+        elif actions.shape[1:] != (self.size,):
             raise ValueError(f"Actions must have shape [B, {self.size}], not {actions.shape}.")
-        if 0 in np.isfinite(actions).tobytes():
+        elif 0 in np.isfinite(actions).tobytes():
             raise TrainingError(
                 "The policy chose a NaN or infinite action. Check the model, or lower the learning rate."
             )
-        scaled = np.minimum(np.maximum(actions * self._radius + self._centre, self._low), self._high)
-        if self.space.dtype.kind != "f":
+        return actions
+
+    def scale(self, actions: Any) -> np.ndarray:
+        """Return a new array [B, ...] of the space's actions. Dimensions that lack a bound are clipped, not scaled."""
+        actions = self.checked(actions)
+        if self.discrete:
+            return (actions.astype(np.int64) + self.start).astype(self.space.dtype, copy=False)
+        radius, centre, low, high = self._as_rows
+        scaled = np.minimum(np.maximum(actions.astype(np.float64) * radius + centre, low), high)
+        if self._rounds:
             scaled = np.rint(scaled)
-        rows = scaled.astype(self.space.dtype, order="C").reshape(len(actions), *self.space.shape)
+        return scaled.astype(self.space.dtype, order="C").reshape(len(actions), *self.space.shape)
+
+    def to_env(self, actions: Any) -> list[Any]:
+        """The same as a list, with Python's integers for Discrete."""
+        if self.discrete:
+            indices = self.checked(actions).tolist()
+            return [index + self.start for index in indices] if self.start else indices
+        rows = self.scale(actions)
         return [rows[index, ...] for index in range(len(rows))]
 
     def sample(self, rng: np.random.Generator, n: int) -> np.ndarray:

@@ -1,83 +1,42 @@
-"""Steps each env in a worker process."""
+"""Steps envs in worker processes, several to each, through shared memory."""
 
-import multiprocessing
 import os
-import pickle
-import signal
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from multiprocessing import resource_tracker, util
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing import util
 from typing import Any
 
-import cloudpickle
+import numpy as np
 
-from ding_like.config.schema import ManagerConfig
 from ding_like.envs.ding_managers import BaseEnvManagerV2
-from ding_like.envs.faults import Fault, Lost, timed_out
 from ding_like.envs.host import Description
 from ding_like.envs.runner import CLOSE_SECONDS
-from ding_like.envs.slot import Slot
-from ding_like.envs.worker import IGNORED_SIGNALS, serve
+from ding_like.envs.shared import Columns, create_file
+from ding_like.envs.slot import EnvStep, Slot
+from ding_like.envs.worker_link import WorkerLink
 from ding_like.utils.errors import ConfigError
-
-_POLL_SECONDS = 0.1
-_START_SECONDS = 120.0  # A new interpreter imports torch before it answers, which is no fault of the env's.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
-
-class RemoteTraceback(Exception):
-    """The traceback of an error in a worker."""
+from ding_like.utils.tree import Tree, tree_map
 
 
 class RemoteHost:
-    """A worker's env. `post` starts a call early; the method of the same name then only waits for the result."""
+    """One env of a worker, for the calls that are made env by env: those of snapshots."""
 
-    def __init__(self, env_fn: Callable[[], Any], settings: ManagerConfig) -> None:
-        self._settings = settings
-        self._method = settings.context or ("fork" if sys.platform == "linux" else "spawn")
-        if self._method not in multiprocessing.get_all_start_methods():
-            raise ConfigError(f"This system cannot start workers by {self._method}. Set env.manager.context=spawn.")
-        forked = self._method == "fork"
-        self._pickled_fn = None if forked else _pickle_factory(env_fn, self._method)
-        self.busy, self._started = True, False  # A worker's first message says that it has started.
-        context: Any = multiprocessing.get_context(self._method)
-        self._pipe, theirs = context.Pipe()
-        # The kernel ties a worker to the thread that started it, and only the main one lasts as long as the process.
-        tie = self._method != "forkserver" and threading.current_thread() is threading.main_thread()
-        self.process = context.Process(target=serve, args=(theirs, env_fn if forked else None, os.getpid(), tie))
-        with theirs, _worker_environment(self._method):
-            self.process.start()
-
-    def build(self, seed: int) -> None:
-        self._receive("reset_timeout")
-        self._started = True
-        self.post("describe", self._pickled_fn, seed)
-
-    def post(self, method: str, *args: Any) -> None:
-        message = pickle.dumps((method, args), pickle.HIGHEST_PROTOCOL)
-        self.busy = True
-        with suppress(OSError):  # A dead worker is reported when its reply is due.
-            self._pipe.send_bytes(message)
+    def __init__(self, link: WorkerLink, index: int, description: Description) -> None:
+        self._link, self._index, self._description = link, index, description
+        self.columns: Columns
 
     def describe(self) -> Description:
-        try:
-            return self._call("describe")
-        except Fault as fault:
-            if self._method == "fork" or not any(name in str(fault) for name in ("NotFound", "UnregisteredEnv")):
-                raise
-            raise Fault(
-                f"{fault} Workers started by {self._method} do not inherit what this process has registered or "
-                "imported: do that inside the env's factory, or set env.manager.context=fork."
-            ) from fault.__cause__
+        return self._description
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> Any:
-        return self._call("reset", seed, options)
+        self._call("reset", seed, options)
+        return self._observation()
 
     def step(self, action: Any) -> Any:
-        return self._call("step", action, False)
+        columns, index = self.columns, self._index
+        columns.action[index] = action
+        self._call("step", False)
+        return self._observation(), columns.reward[index], columns.terminated[index], columns.truncated[index], None
 
     def save(self) -> dict[str, Any]:
         return self._call("save")
@@ -85,83 +44,34 @@ class RemoteHost:
     def load(self, state: Mapping[str, Any]) -> None:
         self._call("load", state)
 
-    def close(self) -> None:
-        """Ask the worker to close its env and exit."""
-        self.post("close")
-
-    def reap(self, deadline: float) -> None:
-        """Wait for the worker until `deadline`, and then kill it."""
-        try:
-            while self.process.is_alive() and time.monotonic() < deadline:
-                with suppress(OSError):
-                    # A large reply that nobody reads would block the worker. Waiting for all of it could block us.
-                    if self._pipe.poll():
-                        os.read(self._pipe.fileno(), 2**20)
-                self.process.join(0.02)
-        finally:
-            self.kill()
-            self.process.join(CLOSE_SECONDS)
-            self._pipe.close()
-
-    def kill(self) -> None:
-        if self.process.is_alive():
-            with suppress(AttributeError, OSError):  # Its group holds any programs that the env started.
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.kill()
+    def _observation(self) -> Tree:
+        return tree_map(lambda leaf: leaf[self._index].copy(), self.columns.obs)
 
     def _call(self, method: str, *args: Any) -> Any:
-        if not self.busy:
-            self.post(method, *args)
-        return self._receive("step_timeout" if method == "step" else "reset_timeout")
-
-    def _receive(self, timeout_key: str) -> Any:
-        timeout = getattr(self._settings, timeout_key)
-        if timeout and not self._started:
-            timeout = max(timeout, _START_SECONDS)
-        waited = 0.0  # Counted, not read from a clock, so that a suspended process does not wake up to a timeout.
-        try:
-            while not self._pipe.poll(_POLL_SECONDS):
-                waited += _POLL_SECONDS
-                if not self.process.is_alive() and not self._pipe.poll():
-                    raise EOFError
-                if timeout and waited >= timeout:
-                    self.kill()
-                    raise Lost(timed_out(timeout_key, timeout))
-            message = self._pipe.recv_bytes()
-        except (EOFError, OSError):
-            raise Lost(self._obituary()) from None
-        self.busy = False
-        kind, value = pickle.loads(message)
-        if kind == "ok":
-            return value
-        raise (ConfigError if kind == "config" else Fault)(value[0]) from RemoteTraceback(f"\n{value[1]}")
-
-    def _obituary(self) -> str:
-        self.process.join(CLOSE_SECONDS)
-        code = self.process.exitcode
-        name = f" ({signal.Signals(-code).name})" if code and -code in set(signal.Signals) else ""
-        if self._started or self._method == "fork":
-            advice = "Look for a crash in native code, a call that exits, or a lack of memory."
-        else:
-            advice = (
-                f"A worker started by {self._method} imports the main script, so put that script's work under "
-                '`if __name__ == "__main__":`.'
-            )
-        return f"died: its worker ended with exit code {code}{name}. {advice}"
+        self._link.post(method, {self._index: args})
+        return self._link.receive().get(self._index)
 
 
 class SubprocessEnvManagerV2(BaseEnvManagerV2):
-    """`BaseEnvManagerV2` with each env in a worker process. The transitions are the same."""
+    """`BaseEnvManagerV2` with the envs shared out among `workers` processes. The transitions are the same."""
 
     def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, Any] | None = None) -> None:
         super().__init__(env_fn, cfg)
-        self._workers: list[RemoteHost] = []
+        if os.name != "posix":
+            raise ConfigError("Workers need Linux or macOS. Set env.manager.type=base.")
+        self._workers: list[WorkerLink] = []
+        self._hosts: list[RemoteHost] = []
+        self._columns: Any = None
         # This runs when the manager is dropped, and at exit before multiprocessing would wait for the workers for ever.
         util.Finalize(self, _stop, (self._workers,), exitpriority=10)
 
     def close(self) -> None:
         super().close()
         _stop(self._workers)
+        self._columns, self._hosts = None, []  # The memory goes with the last view of it.
+        for slot in self._slots:
+            if hasattr(slot, "host"):
+                del slot.host
 
     def _probe(self) -> None:
         """Build an env here and close it, which is far cheaper than a worker."""
@@ -170,64 +80,115 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
             self._description = self._description or host.describe()
         self._close_local()
 
+    def _open(self) -> None:
+        count = min(self._settings.workers or _usable_cores(), self.env_num)
+        self._file = create_file(count)
+        self._shares = [share.tolist() for share in np.array_split(np.arange(self.env_num), count)]
+        try:
+            super()._open()
+            with self._guard():
+                self._columns = Columns(self._file, count, self.env_num, self.observation_layout, self.action_layout)
+                for host in self._hosts:
+                    host.columns = self._columns
+                self._call("attach", {share[0]: (count, self.env_num) for share in self._shares}, "constructor")
+        finally:
+            os.close(self._file)
+
     def _start_hosts(self) -> None:
-        for slot in self._slots:
-            self._watch.call = slot, "constructor"
-            self._workers.append(RemoteHost(self._env_fn[slot.index], self._settings))
-            slot.host = self._workers[-1]
-        for slot, worker in zip(self._slots, self._workers, strict=True):
-            self._watch.call = slot, "constructor"
-            worker.build(slot.seed)
+        for rank, share in enumerate(self._shares):
+            self._watch.call = self._slots[share[0]], "constructor"
+            env_fns = {index: self._env_fn[index] for index in share}
+            self._workers.append(WorkerLink(env_fns, rank, self._file, self._settings))
+        for link in self._workers:
+            self._watch.call = self._slots[link.indices[0]], "constructor"
+            link.build({index: self._slots[index].seed for index in link.indices})
+        described = self._gather(self._workers, "constructor")
+        self._hosts = [RemoteHost(link, index, described[index]) for link in self._workers for index in link.indices]
+        for slot, host in zip(self._slots, self._hosts, strict=True):
+            slot.host = host
 
-    def _announce_steps(self, slots: Sequence[Slot], actions: list[Any], every_info: bool) -> None:
-        for slot in slots:
-            self._workers[slot.index].post("step", actions[slot.index], every_info)
+    def _step(self, actions: list[Any], active: np.ndarray | None, infos: dict[int, Any] | None = None) -> EnvStep:
+        slots = self._moving_slots(actions, active)
+        columns, links = self._columns, self._workers
+        try:
+            shared_actions = columns.action
+            for slot in slots:
+                action, log = actions[slot.index], slot.log
+                shared_actions[slot.index] = action
+                slot.length += 1
+                if slot.length <= log.limit:
+                    log.record(action)
+            if len(slots) == self.env_num and infos is None:
+                for link in links:
+                    link.post_step()
+                given = self._gather(links, "step")
+            else:
+                given = self._call("step", {slot.index: (infos is not None,) for slot in slots}, "step")
+            step = self._read_step(slots, active)
+            rewards = columns.reward.tolist()
+            for slot in slots:
+                slot.return_ += rewards[slot.index]
+            for index, info in given.items():
+                if step.terminated[index] or step.truncated[index]:
+                    self._watch.call = self._slots[index], "step"
+                    step.episodes.append(self._slots[index].ended(info))
+            if infos is not None:
+                infos.update({index: dict(info) for index, info in given.items()})
+            self._finish_step(step.next_obs, step.episodes)
+        except BaseException as error:
+            self._fail(error)
+        return step
 
-    def _announce_resets(self, slots: Sequence[Slot]) -> None:
-        for slot in slots:
-            self._workers[slot.index].post("reset", slot.episode_seed, slot.episode_options)
+    def _read_step(self, slots: Sequence[Slot], active: np.ndarray | None) -> EnvStep:
+        columns = self._columns
+        reward = columns.reward.astype(np.float32)
+        terminated, truncated = columns.terminated.copy(), columns.truncated.copy()
+        if active is None:
+            return EnvStep(tree_map(np.ndarray.copy, columns.obs), reward, terminated, truncated, [])
+        next_obs, moved = tree_map(np.ndarray.copy, self._observations), np.asarray(active, bool)
+        self._copy_rows(next_obs, slots)
+        return EnvStep(next_obs, np.where(moved, reward, 0), terminated & moved, truncated & moved, [])
+
+    def _reset_envs(self, slots: Sequence[Slot], observations: Tree) -> None:
+        self._call("reset", {slot.index: (slot.episode_seed, slot.episode_options) for slot in slots}, "reset")
+        self._copy_rows(observations, slots)
+
+    def _copy_rows(self, observations: Tree, slots: Sequence[Slot]) -> None:
+        rows = [slot.index for slot in slots]
+        tree_map(lambda leaf, shared: leaf.__setitem__(rows, shared[rows]), observations, self._columns.obs)
+
+    def _call(self, method: str, calls: Mapping[int, tuple[Any, ...]], phase: str) -> dict[int, Any]:
+        """Let all the workers that hold an env in `calls` work at once."""
+        busy = []
+        for link in self._workers:
+            if own := {index: calls[index] for index in link.indices if index in calls}:
+                self._watch.call = self._slots[next(iter(own))], phase
+                link.post(method, own)
+                busy.append(link)
+        return self._gather(busy, phase)
+
+    def _gather(self, links: Sequence[WorkerLink], phase: str) -> dict[int, Any]:
+        results: dict[int, Any] = {}
+        for link in links:
+            try:
+                results |= link.receive()
+            except Exception:
+                self._watch.call = self._slots[link.progress[0]], phase
+                raise
+        return results
 
 
-def _stop(workers: list[RemoteHost]) -> None:
-    deadline = time.monotonic() + CLOSE_SECONDS
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _stop(workers: list[WorkerLink]) -> None:
+    since = time.monotonic()
     try:
         for worker in workers:
             worker.close()
         for worker in workers:
-            worker.reap(deadline)
+            worker.reap(since, CLOSE_SECONDS)
     finally:  # Ctrl-C may cut the wait short.
         while workers:
-            workers.pop().reap(0.0)
-
-
-def _pickle_factory(env_fn: Callable[[], Any], method: str) -> bytes:
-    try:
-        return cloudpickle.dumps(env_fn)
-    except Exception as error:
-        raise ConfigError(
-            f"An env's factory cannot be sent to a worker started by {method}: {error}. "
-            "Create such objects inside the factory, or set env.manager.context=fork."
-        ) from error
-
-
-@contextmanager
-def _worker_environment(method: str) -> Iterator[None]:
-    """Give a starting worker one thread for its maths, and hold back stop signals until it can ignore them."""
-    variables = {name: os.environ.get(name) for name in _THREAD_VARIABLES}
-    os.environ.update(dict.fromkeys(variables, "1"))
-    mask = None
-    try:
-        # A fork server would keep the signals blocked, and pass that on to children that are not ours.
-        if os.name == "posix" and method != "forkserver":
-            if method == "spawn":
-                resource_tracker.ensure_running()  # Starting it unblocks the signals.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, IGNORED_SIGNALS)
-        yield
-    finally:
-        for name, value in variables.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-        if mask is not None:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            workers.pop().reap(since, 0.0)

@@ -181,7 +181,8 @@ def test_workers_go_with_their_parent(ending):
     script = run_script(
         "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "import ding_like.envs.subprocess_manager as module\nmodule.CLOSE_SECONDS = 0.3\n"
-        "manager = SubprocessEnvManagerV2([CounterEnv, lambda: FaultyEnv('hang', 1)])\nmanager.launch()\n"
+        "manager = SubprocessEnvManagerV2([CounterEnv, lambda: FaultyEnv('hang', 1)], {'workers': 2})\n"
+        "manager.launch()\n"
         + ("Path('hanging').touch()\ntime.sleep(1)\n1 / 0" if ending == "raise" else "manager.step([0, 0])")
     )
     try:
