@@ -1,10 +1,13 @@
 """Envs of any API, and managers that step many of them together."""
 
 from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
+from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.batched_manager import BatchedEnvManager
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManager, BaseEnvManagerV2
 from ding_like.envs.factory import create_env_manager, make_env
 from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
+from ding_like.envs.vector_manager import VectorEnvManager, as_env_manager
 from ding_like.envs.wrappers import EvalEpisodeReturnWrapper
 
 __all__ = [
@@ -12,9 +15,13 @@ __all__ = [
     "BaseEnvManager",
     "BaseEnvManagerV2",
     "BaseEnvTimestep",
+    "BatchedEnv",
+    "BatchedEnvManager",
     "DingEnvWrapper",
     "EvalEpisodeReturnWrapper",
     "SubprocessEnvManagerV2",
+    "VectorEnvManager",
+    "as_env_manager",
     "create_env_manager",
     "make_env",
 ]

@@ -1,6 +1,7 @@
 """Gives every kind of env Gymnasium's API, going by what the env does rather than by its class."""
 
 import inspect
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.utils import seeding
 
 from ding_like.envs.base_env import BaseEnv
+from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.spaces import as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 
@@ -20,7 +22,15 @@ def as_gymnasium_env(env: Any) -> gymnasium.Env:
         inner = getattr(env, "_gymnasium_env", None)
         return BaseEnvAdapter(env) if inner is None else inner
     if isinstance(env, gymnasium.vector.VectorEnv):
-        raise ConfigError(f"{env} is a vector env. Give one env, and set env.collector_env_num for more.")
+        raise ConfigError(
+            f"{type(env).__name__} is a vector env, where one env is needed. Use VectorEnvManager, or let the factory "
+            "that env.env_id names take num_envs, and leave that out of env.kwargs."
+        )
+    if isinstance(env, BatchedEnv):
+        raise ConfigError(
+            f"{type(env).__name__} is a batched env, where one env is needed. Use BatchedEnvManager, or name its "
+            "class in env.env_id and call create_env_manager."
+        )
     if isinstance(env, type) or not all(callable(getattr(env, name, None)) for name in ("reset", "step")):
         raise ConfigError(f"{env!r:.100} is not an env. Give an object with reset(), step() and the two spaces.")
     if not _is_ours_or_gymnasiums(env):
@@ -146,6 +156,19 @@ class GymAdapter(gymnasium.Wrapper):
         return True
 
 
+class DiscreteAction(np.ndarray):
+    """DI-engine's form of a choice, int64 of shape (1,). NumPy no longer lets a plain array like it act as a number."""
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.item())
+
+
 class BaseEnvAdapter(GymAdapter):
     """Drives a `BaseEnv` as DI-engine does."""
 
@@ -155,12 +178,15 @@ class BaseEnvAdapter(GymAdapter):
             env.reset()
         super().__init__(env)
         self._reset_takes_seed = self._reset_takes_options = False
+        self._discrete = isinstance(self.action_space, spaces.Discrete)
         self._seed_kwargs = {"dynamic_seed": False} if _accepts(env.seed, "dynamic_seed") else {}
         cfg = getattr(env, "_cfg", None) or getattr(env, "cfg", None)
         if getattr(env, "_act_scale", isinstance(cfg, Mapping) and cfg.get("act_scale")):
             self.action_space = unit_box(self.action_space)  # The env scales actions itself.
 
     def step(self, action: Any) -> Any:
+        if self._discrete:
+            return super().step(np.array(action, np.int64, ndmin=1).view(DiscreteAction))
         return super().step(np.asarray(action))
 
     def _seed_env(self, seed: int) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from easydict import EasyDict
 from gymnasium import spaces
+
+from ding_like.config.tree import ConfigTree
 
 
 class BaseEnvTimestep(NamedTuple):
@@ -40,7 +41,7 @@ class BaseEnv(ABC):
     _dynamic_seed = True
 
     def __init__(self, cfg: Mapping[str, Any] | None = None) -> None:
-        self._cfg = EasyDict(cfg or {})
+        self._cfg = ConfigTree(cfg or {})
 
     @abstractmethod
     def reset(self) -> Any:
@@ -48,7 +49,7 @@ class BaseEnv(ABC):
 
     @abstractmethod
     def step(self, action: Any) -> BaseEnvTimestep:
-        """Take one action. A manager gives it as a NumPy array, which has no axes for a Discrete space."""
+        """Take one action. A manager gives it as a NumPy array, int64 of shape (1,) for a Discrete space."""
 
     def seed(self, seed: int, dynamic_seed: bool = True) -> None:
         """Keep the seed for `reset`. Unless `dynamic_seed`, every reset should start the same episode."""

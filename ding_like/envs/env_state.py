@@ -25,7 +25,7 @@ def save_layers(env: gymnasium.Env) -> dict[str, Any]:
     saved, whole = [], True
     for layer in _stateful_layers(env):
         state: dict[str, Any] = {}
-        if _saves_itself(layer):
+        if saves_itself(layer):
             state["own"] = layer.state_dict()
             if type(generator := getattr(layer, "_np_random", None)) is np.random.Generator:
                 state["np_random"] = generator.bit_generator.state  # Inherited, and so easy to forget.
@@ -64,7 +64,7 @@ def _stateful_layers(env: gymnasium.Env) -> list[Any]:
     return [layer for layer in stack if not isinstance(layer, GymAdapter)]
 
 
-def _saves_itself(layer: Any) -> bool:
+def saves_itself(layer: Any) -> bool:
     # Ask the class: an old Gym wrapper forwards attributes, and would pass the inner env's state off as its own.
     return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
 

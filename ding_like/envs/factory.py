@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 import gymnasium
-from easydict import EasyDict
 from gymnasium.envs.registration import EnvSpec
 
+from ding_like.config.tree import ConfigTree
 from ding_like.envs.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box
+from ding_like.envs.array_factory import batched_manager, is_batched, is_vector, pool_manager, vector_manager
+from ding_like.envs.array_manager import ArrayManager
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManagerV2
@@ -32,7 +34,9 @@ def make_env(env_cfg: Mapping[str, Any]) -> gymnasium.Env:
 def probe_spaces(env_cfg: Mapping[str, Any]) -> tuple[gymnasium.Space, gymnasium.Space]:
     """Return the observation and action spaces of an env that is built and closed for the purpose."""
     with isolated_randomness():
-        manager = BaseEnvManagerV2(_factories(env_cfg, "collector")[:1], env_cfg.get("manager"))
+        manager = _array_manager(env_cfg, "collector", 1) or BaseEnvManagerV2(
+            _factories(env_cfg, "collector")[:1], env_cfg.get("manager")
+        )
         manager.seed(0)
         try:
             return manager.observation_space, manager.action_space
@@ -40,13 +44,26 @@ def probe_spaces(env_cfg: Mapping[str, Any]) -> tuple[gymnasium.Space, gymnasium
             manager.close()
 
 
-def create_env_manager(env_cfg: Mapping[str, Any], role: str) -> BaseEnvManagerV2:
+def create_env_manager(env_cfg: Mapping[str, Any], role: str) -> BaseEnvManagerV2 | ArrayManager:
     """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator"."""
     if role not in ("collector", "evaluator"):
         raise ValueError(f"The role must be 'collector' or 'evaluator', not {role!r}.")
+    if whole := _array_manager(env_cfg, role, env_cfg.get(f"{role}_env_num", 1)):
+        return whole
     settings, _ = read_settings(env_cfg.get("manager"))
     manager = SubprocessEnvManagerV2 if settings.type == "subprocess" else BaseEnvManagerV2
     return manager(_factories(env_cfg, role), env_cfg.get("manager"))
+
+
+def _array_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayManager | None:
+    """Return the manager if one object holds all of the config's envs."""
+    kind = read_settings(env_cfg.get("manager"))[0].type
+    if kind == "envpool":
+        return pool_manager(env_cfg, count)
+    source = _find_source(env_cfg)
+    if is_batched(source):
+        return batched_manager(source, env_cfg, count)
+    return vector_manager(source, env_cfg, role, count) if kind == "vector" or is_vector(source, env_cfg) else None
 
 
 def _factories(env_cfg: Mapping[str, Any], role: str) -> list[Any]:
@@ -94,7 +111,7 @@ def _takes_cfg(source: Any, env_cfg: Mapping[str, Any]) -> bool:
 
 def _settings_for(source: Any, env_cfg: Mapping[str, Any]) -> Any:
     cfg = copy.deepcopy(dict(env_cfg))
-    return EasyDict({**cfg, **(cfg.get("kwargs") or {})}) if _takes_cfg(source, cfg) else cfg
+    return ConfigTree({**cfg, **(cfg.get("kwargs") or {})}) if _takes_cfg(source, cfg) else cfg
 
 
 def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:

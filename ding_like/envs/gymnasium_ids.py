@@ -1,7 +1,11 @@
 """Builds envs from Gymnasium's registry, and explains what is wrong with an id or its arguments."""
 
+import copy
+import importlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -18,6 +22,8 @@ def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module)
+    if name not in gymnasium.registry and (name.startswith("ALE/") or "NoFrameskip" in name):
+        import_extra("ale_py", "atari", name)
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     stem, versioned, _ = name.partition("-v")
@@ -31,15 +37,34 @@ def find_spec(env_id: str) -> EnvSpec:
     )
 
 
+def import_extra(module: str, extra: str, user: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(f'{user} needs an extra. Run: pip install "ding_like[{extra}]"') from error
+
+
 def make_from_spec(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
     entry_point: Any = spec.entry_point
-    try:
+    with _explained(spec, kwargs):
         creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
         # Gymnasium keeps retired ids in its registry, with an entry point that only raises.
         if getattr(creator, "__module__", None) != "gymnasium.envs":
             check_kwargs(spec.id, creator, {**spec.kwargs, **kwargs}, also=_MAKE_KEYWORDS)
         # The managers check every step, where Gymnasium's checker only warns about the first.
         return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
+
+
+def make_vector_from_spec(spec: EnvSpec, kwargs: Mapping[str, Any], num_envs: int) -> gymnasium.vector.VectorEnv:
+    with _explained(spec, kwargs):
+        return gymnasium.make_vec(spec, num_envs, **copy.deepcopy(dict(kwargs)))
+
+
+@contextmanager
+def _explained(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Iterator[None]:
+    entry_point = spec.entry_point
+    try:
+        yield
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         for extra in ("box2d", "mujoco"):
             if f".{extra}." in str(entry_point):
@@ -49,7 +74,7 @@ def make_from_spec(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
             raise ConfigError(f"The env '{spec.id}' is retired. Use '{newest.id}'.") from error
         raise ConfigError(f"{spec.id} needs a package that is missing: {error}") from error
     except (AssertionError, KeyError, TypeError, ValueError) as error:
-        if isinstance(error, ConfigError) or not kwargs or not str(entry_point).startswith("gymnasium."):
+        if isinstance(error, ConfigError) or not kwargs or not str(entry_point).startswith(("gymnasium.", "ale_py.")):
             raise
         reason = error.__cause__ or error
         raise ConfigError(f"{spec.id} refuses env.kwargs {dict(kwargs)}: {type(reason).__name__}: {reason}") from error

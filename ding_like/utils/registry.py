@@ -104,6 +104,8 @@ ENV_REGISTRY = Registry(
     "env type",
     cartpole="dizoo.classic_control:CartPoleEnv",
     pendulum="dizoo.classic_control:PendulumEnv",
+    batched_cartpole="dizoo.classic_control:BatchedCartPole",
+    batched_pendulum="dizoo.classic_control:BatchedPendulum",
     lunarlander="dizoo.box2d:LunarLanderEnv",
 )
 # What `config` needs from `envs`, which it may not import.

@@ -1,6 +1,8 @@
-"""Gymnasium's classic control tasks under DI-engine's names."""
+"""Gymnasium's classic control tasks under DI-engine's names, and as batched envs."""
 
+from dizoo.classic_control.batched_cartpole import BatchedCartPole
+from dizoo.classic_control.batched_pendulum import BatchedPendulum
 from dizoo.classic_control.cartpole_env import CartPoleEnv
 from dizoo.classic_control.pendulum_env import PendulumEnv
 
-__all__ = ["CartPoleEnv", "PendulumEnv"]
+__all__ = ["BatchedCartPole", "BatchedPendulum", "CartPoleEnv", "PendulumEnv"]

@@ -15,7 +15,7 @@ from ding_like.utils import ConfigError, EnvError
 from dizoo.box2d import LunarLanderEnv
 from dizoo.classic_control import CartPoleEnv, PendulumEnv
 from tests.envs.test_manager import play
-from tests.envs.toy_envs import CounterEnv, OldStyleGymnasiumEnv
+from tests.envs.toy_envs import CounterEnv, DingCounterEnv, OldStyleGymnasiumEnv
 
 TOYS = "tests.envs.toy_envs"
 
@@ -179,3 +179,25 @@ def test_dizoo_envs(build):
     assert LunarLanderEnv({"env_id": "LunarLanderContinuous-v2", "act_scale": True}).action_space == Box(-1, 1, (2,))
     di_engine = {"type": "cartpole", "import_names": ["dizoo.classic_control.cartpole.envs.cartpole_env"]}
     assert probe_spaces(di_engine)[1] == Discrete(2)
+
+
+class ChoiceEnv(DingCounterEnv):
+    """Reads its action in each of the ways that DI-engine's envs do."""
+
+    def __init__(self, cfg):
+        super().__init__(cfg)
+        self._action_space = Discrete(3)
+
+    def step(self, action):
+        assert (action.shape, action.dtype) == ((1,), np.int64)
+        assert int(action) == float(action) == action[0] == action.item() == action.squeeze() == [0, 1, 2][action]
+        return super().step(action * self._cfg["items"]["items"])
+
+
+def test_a_base_env_gets_choices_as_di_engine_gives_them_and_may_have_a_key_named_items():
+    manager = create_env_manager(
+        {"env_id": f"{__name__}:ChoiceEnv", "kwargs": {"length": 5, "items": {"items": 7}}}, "collector"
+    )
+    manager.launch()
+    assert manager.advance(np.array([2])).next_obs.tolist() == [[1, 14]]
+    manager.close()

@@ -1,0 +1,118 @@
+"""Builds, from the `env` section of a config, the managers of batched envs, vector envs and EnvPool."""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from ding_like.config.schema import EnvConfig
+from ding_like.config.tree import copy_tree
+from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.batched_manager import BatchedEnvManager
+from ding_like.envs.faults import raise_fault
+from ding_like.envs.gymnasium_ids import check_kwargs, import_extra, make_vector_from_spec
+from ding_like.envs.settings import read_settings
+from ding_like.envs.slot import episode_seed
+from ding_like.envs.vector_manager import VectorEnvManager
+from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.streams import isolated_randomness
+
+
+def is_batched(source: Any) -> bool:
+    return isinstance(source, type) and issubclass(source, BatchedEnv)
+
+
+def is_vector(source: Any, env_cfg: Mapping[str, Any]) -> bool:
+    """Whether `source` takes `num_envs`, and the config leaves that to the manager."""
+    return "num_envs" in _parameters(source) and "num_envs" not in (env_cfg.get("kwargs") or {})
+
+
+def batched_manager(source: type, env_cfg: Mapping[str, Any], count: int) -> BatchedEnvManager:
+    kwargs = _read_kwargs(env_cfg, "A batched env", ("base",))
+    check_kwargs(source.__name__, source, kwargs, also=("max_episode_steps",))
+    sets_limit = "max_episode_steps" in kwargs and "max_episode_steps" not in _parameters(source)
+    limit = kwargs.pop("max_episode_steps") if sets_limit else None
+    try:
+        # The collector, the evaluator and a resumed run must get the same env from a constructor that draws.
+        with isolated_randomness(0):
+            env = source(**kwargs)
+    except Exception as error:
+        raise_fault(error, "The batched env, in its constructor,", "constructor", None)
+    if sets_limit:
+        env.max_episode_steps = limit if limit != -1 else None
+    return BatchedEnvManager(env, count, env_cfg.get("manager"))
+
+
+def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnvManager:
+    kwargs = _read_kwargs(env_cfg, "A vector env", ("base", "vector"))
+    if isinstance(source, EnvSpec):
+        if role == "evaluator" and str(source.vector_entry_point).startswith("ale_py.") and _is_native(kwargs):
+            kwargs.setdefault("reward_clipping", False)  # Scores are reported as the game gives them.
+        return VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, env_cfg.get("manager"))
+    name, parameters = getattr(source, "__name__", str(source)), _parameters(source)
+    if "num_envs" not in parameters:
+        raise ConfigError(
+            f"env.manager.type=vector needs a Gymnasium id, or a factory that takes num_envs, and {name} is neither. "
+            "Use env.manager.type=base or subprocess."
+        )
+    supplied = {key: 1 for key in ("num_envs", "seed") if key in parameters}
+    check_kwargs(name, source, supplied | kwargs, also=())
+
+    def build(num_envs: int, seed: int) -> Any:
+        given = {key: value for key, value in (("num_envs", num_envs), ("seed", seed)) if key in supplied}
+        return source(**given | copy.deepcopy(kwargs))
+
+    return VectorEnvManager(build, count, env_cfg.get("manager"))
+
+
+def pool_manager(env_cfg: Mapping[str, Any], count: int) -> VectorEnvManager:
+    kwargs = _read_kwargs(env_cfg, "EnvPool", ("envpool",))
+    envpool, task = import_extra("envpool", "envpool", "env.manager.type=envpool"), env_cfg.get("env_id")
+    if env_cfg.get("type") or not task:
+        raise ConfigError("env.manager.type=envpool needs one of EnvPool's tasks in env.env_id, and no env.type.")
+    if task not in (tasks := envpool.list_all_envs()):
+        raise ConfigError(f"EnvPool has no task '{task}'.{did_you_mean(task, tasks)}")
+    if "seed" in kwargs:
+        raise ConfigError("EnvPool's seed derives from the run's. Remove env.kwargs.seed, and set seed.")
+
+    def build(num_envs: int, seed: int) -> Any:
+        try:
+            # EnvPool's own rule, seed + index, would let pools share streams.
+            seeds = [episode_seed(seed, index) for index in range(num_envs)]
+            pool = envpool.make_gymnasium(task, num_envs=num_envs, seed=seeds, **kwargs)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise ConfigError(f"EnvPool's {task} refuses env.kwargs {kwargs}: {error}") from error
+        with warnings.catch_warnings():  # It builds its spaces at first use, from bounds of the wrong dtype.
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            _ = pool.observation_space, pool.action_space
+        return pool
+
+    return VectorEnvManager(build, count, env_cfg.get("manager"))
+
+
+def _read_kwargs(env_cfg: Mapping[str, Any], subject: str, manager_types: tuple[str, ...]) -> dict[str, Any]:
+    """Return a copy of `env.kwargs`, after refusing the settings that would have no effect."""
+    if (kind := read_settings(env_cfg.get("manager"))[0].type) not in manager_types:
+        raise ConfigError(f"{subject} does not run under env.manager.type={kind}. Set that to {manager_types[-1]}.")
+    for key, value in env_cfg.items():
+        if key not in EnvConfig.model_fields and value and (key, value) != ("env_wrapper", "default"):
+            raise ConfigError(f"{subject} does not read env.{key}. Remove it; the env's arguments go in env.kwargs.")
+    kwargs = copy_tree(env_cfg.get("kwargs") or {}, copy_objects=True)
+    if "num_envs" in kwargs:
+        raise ConfigError("Remove env.kwargs.num_envs, and set env.collector_env_num and env.evaluator_env_num.")
+    return kwargs
+
+
+def _is_native(kwargs: Mapping[str, Any]) -> bool:
+    return kwargs.get("vectorization_mode") in (None, "vector_entry_point")
+
+
+def _parameters(source: Any) -> Mapping[str, Any]:
+    try:
+        return inspect.signature(source).parameters
+    except (TypeError, ValueError):  # A Gymnasium spec, or an extension that hides its signature.
+        return {}

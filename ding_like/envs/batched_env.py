@@ -1,0 +1,42 @@
+"""The interface of an env that is written as functions of batched arrays."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+import gymnasium
+
+from ding_like.utils.tree import Tree
+
+
+class BatchedEnv(ABC):
+    """N envs as three pure functions. The manager does resets, time limits, episode statistics and saving.
+
+    A state is an array [N, ...] or a dict of them. Noise is uniform in [0, 1), float32, and is the only source of
+    randomness. The methods must change neither their arguments nor `self`. With the torch backend they follow the
+    device of their arguments, and can be compiled if they neither call `.item()` nor branch on a tensor.
+    """
+
+    observation_space: gymnasium.Space
+    """Of one env, as is `action_space`."""
+    action_space: gymnasium.Space
+    max_episode_steps: int | None = None
+    reset_noise_size: int
+    step_noise_size: int = 0
+    backend: Literal["numpy", "torch"] = "numpy"
+
+    @abstractmethod
+    def initial_state(self, noise: Any) -> Tree:
+        """Return the first state of N episodes, from noise [N, reset_noise_size]."""
+
+    @abstractmethod
+    def observe(self, state: Tree) -> Tree:
+        """Return the observations, [N, ...]."""
+
+    @abstractmethod
+    def transition(self, state: Tree, action: Any, noise: Any) -> tuple[Tree, Any, Any]:
+        """Return the next state, the reward [N] and `terminated` [N].
+
+        Args:
+            action: On the env's own scale: int64 [N] for Discrete, and [N, *shape] within the bounds for Box.
+            noise: [N, step_noise_size].
+        """

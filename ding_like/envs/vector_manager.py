@@ -1,0 +1,264 @@
+"""The manager of a Gymnasium `VectorEnv`, which includes ALE's and EnvPool's."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from ding_like.envs.array_manager import ArrayManager
+from ding_like.envs.batch_checks import same_arrays
+from ding_like.envs.faults import as_number, explain
+from ding_like.envs.slot import EnvStep, Episode, episode_seed
+from ding_like.envs.vector_driver import VectorDriver, VectorStep, with_rows
+from ding_like.envs.vector_replay import Journal, replay
+from ding_like.envs.vector_shims import SoleEnv
+from ding_like.utils.errors import ConfigError, EnvError
+from ding_like.utils.streams import isolated_randomness
+
+logger = logging.getLogger(__name__)
+
+
+class VectorEnvManager(ArrayManager):
+    """Steps a vector env in any autoreset mode. Every row that it returns is a real transition.
+
+    `env` is a vector env or a function that builds one. The function gets `num_envs=env_num` if that is given, and
+    `seed` if it has such an argument, which is the only way to seed EnvPool.
+    """
+
+    kind = "vector"
+
+    def __init__(
+        self,
+        env: VectorEnv | Callable[..., VectorEnv],
+        env_num: int | None = None,
+        cfg: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._factory = env if callable(env) and not isinstance(env, VectorEnv) else None
+        self._sized = env_num is not None
+        self._takes_seed = self._factory is not None and "seed" in inspect.signature(self._factory).parameters
+        self._built: VectorDriver | None = None
+        if self._factory is None or env_num is None:
+            self._built = VectorDriver(env) if self._factory is None else self._make(0, None)
+            env_num = self._built.count if env_num is None else env_num
+        super().__init__(env_num, cfg)
+        if self._built:
+            self._check_count(self._built, env_num)
+        self._returns, self._strayed = np.zeros(env_num), np.zeros(env_num, bool)
+        self._episode_seeds = [0] * env_num
+        self._run_seed, self._run_steps = 0, 0  # The last full reset's seed, and the steps since; -1 after a cut.
+        self._rewind()
+
+    @cached_property
+    def observation_space(self) -> Any:  # type: ignore[override]
+        return self._driver.observation_layout.space
+
+    @cached_property
+    def action_space(self) -> Any:  # type: ignore[override]
+        return self._driver.action_layout.space
+
+    @cached_property
+    def max_episode_steps(self) -> int | None:  # type: ignore[override]
+        return self._driver.max_episode_steps
+
+    @property
+    def env_ref(self) -> VectorEnv:
+        """The vector env, to read attributes from. Do not step it."""
+        return self._driver.given
+
+    def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
+        if dynamic_seed is False and not self._driver.seeds_each:
+            raise ConfigError("This vector env cannot seed each episode. Leave out dynamic_seed=False.")
+        super().seed(seed, dynamic_seed)
+
+    def advance(self, actions: np.ndarray, active: np.ndarray | None = None) -> EnvStep:
+        """Step with actions on the policy's scale.
+
+        A vector env cannot pause. An env that is not `active` seems to stand still but runs on unseen, so it must be
+        reset before it is active again.
+        """
+        scaled = self.action_layout.scale(actions)
+        active, driver = self._before_step(scaled, active), self._driver
+        if (woken := self._strayed if active is None else self._strayed & active).any():
+            raise ValueError(f"Envs {woken.nonzero()[0].tolist()} of a vector env were inactive. Reset them first.")
+        with self._guard("step"):
+            self._journal.record(scaled)  # Before the step, which may change the actions in place.
+            step = driver.step(scaled)
+            shown = step if active is None else self._hide(step, active)
+            self._returns += shown.reward
+            ended = shown.done.nonzero()[0].tolist()
+            episodes = [self._episode(index, driver.info_of(step.info, index)) for index in ended]
+        self._steps, self._run_steps = self._steps + 1, self._run_steps + (self._run_steps >= 0)
+        self._lengths = self._lengths + (1 if active is None else active)
+        if step.done.any():
+            with self._guard("reset"):
+                driver.reset_ended(step, self._next_seeds(shown.done))
+            self._clear(shown.done)
+            self._renumber(shown.done)
+        self._observations = driver.obs if active is None else with_rows(self._observations, active, driver.obs)
+        return EnvStep(shown.next_obs, shown.reward.astype(np.float32), shown.terminated, shown.truncated, episodes)
+
+    @property
+    def _driver(self) -> VectorDriver:
+        if self._built is None:
+            if self._factory is None:
+                raise EnvError("The vector env was closed. To launch it again, give VectorEnvManager a factory.")
+            self._watch.start()
+            with self._guard("constructor"):
+                self._build(self._joint_seed("reset") % 2**31)
+        assert self._built is not None
+        return self._built
+
+    def _make(self, seed: int, count: int | None) -> VectorDriver:
+        assert self._factory is not None
+        arguments = ({"num_envs": count} if self._sized else {}) | ({"seed": seed} if self._takes_seed else {})
+        with isolated_randomness(seed):
+            env = self._factory(**arguments)
+            try:
+                return VectorDriver(env)
+            except BaseException:
+                if isinstance(env, VectorEnv):
+                    env.close()
+                raise
+
+    def _build(self, seed: int) -> None:
+        self._close()
+        self._built = driver = self._make(seed, self.env_num)
+        self._check_count(driver, self.env_num)
+        if self._sized and not driver.resets_some and not driver.resets_itself:
+            logger.warning(
+                "%s does not honour reset_mask, so %d copies of size 1 run in its place, which is slower.",
+                *(type(driver.given).__name__, self.env_num),
+            )
+            self._close()
+            parts = [lambda: SoleEnv(self._make(seed, 1))] * self.env_num
+            self._built = VectorDriver(SyncVectorEnv(parts, copy=False, autoreset_mode=AutoresetMode.DISABLED))
+
+    def _check_count(self, driver: VectorDriver, count: int) -> None:
+        if driver.count != count:
+            raise ConfigError(f"The vector env holds {driver.count} envs, not {count}. Build it with that num_envs.")
+
+    def _episode(self, index: int, info: dict[str, Any]) -> Episode:
+        return_ = as_number(info.get("eval_episode_return", self._returns[index]), "eval_episode_return")
+        return Episode(index, return_, int(self._lengths[index]) + 1, info)
+
+    def _hide(self, step: VectorStep, active: np.ndarray) -> VectorStep:
+        self._strayed |= ~active
+        flags = {name: getattr(step, name) & active for name in ("terminated", "truncated", "done")}
+        next_obs = with_rows(self._observations, active, step.next_obs)
+        return step._replace(next_obs=next_obs, reward=step.reward * active, **flags)
+
+    def _next_seeds(self, mask: np.ndarray) -> list[int | None] | None:
+        """Return the seeds of the episodes that begin, if the env takes them. They are those of `EnvManager`."""
+        if not self._driver.seeds_each:
+            return None
+        seeds: list[int | None] = [None] * self.env_num
+        for index in mask.nonzero()[0].tolist():
+            number = self._episodes[index] if self._dynamic_seed else 0
+            seeds[index] = self._episode_seeds[index] = episode_seed(self._seeds[index], number)
+            self._episodes[index] += 1
+        return seeds
+
+    def _clear(self, mask: np.ndarray) -> None:
+        self._lengths = np.where(mask, 0, self._lengths)
+        self._returns[mask], self._strayed[mask] = 0.0, False
+        if self._driver.seeds_each:
+            self._journal.keep(int(self._lengths.max()))
+
+    def _open(self) -> None:
+        driver = self._driver
+        self._journal = Journal(self.action_layout, self.env_num, whole_run=not driver.seeds_each)
+        _ = self.observation_layout, self.max_episode_steps  # These outlive the env.
+
+    def _close(self) -> None:
+        driver, self._built = self._built, None
+        if driver:
+            driver.close(abruptly=self._failed)
+
+    def _rewind(self) -> None:
+        self._episodes, self._full_resets = [0] * self.env_num, 0
+
+    def _begin_episodes(self, mask: np.ndarray) -> None:
+        seeds = self._next_seeds(mask)
+        if mask.all():
+            self._run_seed, self._run_steps = self._joint_seed("reset", self._full_resets) % 2**31, 0
+            self._full_resets += 1
+            self._reset_all(seeds)
+            self._observations = self._driver.obs
+        else:
+            self._run_steps = -1
+            self._driver.reset_some(mask, seeds)
+            self._observations = with_rows(self._observations, mask, self._driver.obs)
+        self._clear(mask)
+
+    def _reset_all(self, seeds: Sequence[int | None] | None) -> None:
+        if self._driver.is_pool and self._takes_seed:
+            self._build(self._run_seed)
+        self._journal.keep(0)
+        self._driver.reset_all(seeds or self._run_seed)
+
+    def _return_of(self, index: int) -> float:
+        return float(self._returns[index])
+
+    def _save(self) -> dict[str, Any]:
+        driver = self._driver
+        own, needed = driver.save(), int(self._lengths.max()) if driver.seeds_each else self._run_steps
+        return {
+            "names": driver.names(),
+            "env": own,
+            "actions": self._journal.last(needed) if needed >= 0 and own is None else None,
+            "returns": self._returns.copy(),
+            "strayed": self._strayed.copy(),
+            "counters": [list(self._episodes), list(self._episode_seeds), self._full_resets],
+            "run": [self._run_seed, self._run_steps],
+        }
+
+    def _load(self, state: Mapping[str, Any]) -> str | None:
+        self._returns, self._strayed = np.array(state["returns"]), np.array(state["strayed"])
+        episodes, seeds, self._full_resets = state["counters"]
+        self._episodes, self._episode_seeds = list(episodes), list(seeds)
+        if state["env"] is not None and state["names"] == self._driver.names():
+            self._driver.load(state["env"])
+            self._driver.obs = self._observations
+            self._journal.keep(0)
+            reason = None
+        else:
+            reason = self._replay(state)
+        self._run_seed, self._run_steps = state["run"]
+        return reason and (
+            f"The vector env was reset, because {reason}. "
+            "For an exact resume, give it state_dict() and load_state_dict(), or use plain envs."
+        )
+
+    def _replay(self, state: Mapping[str, Any]) -> str | None:
+        if state["env"] is not None:
+            return f"it was saved as {' around '.join(state['names'])}, and is now built differently"
+        if state["actions"] is None:
+            return "the actions that a replay needs were too many to keep, or an episode was cut"
+        seeds = self._episode_seeds if self._driver.seeds_each else None
+        self._run_seed = state["run"][0]
+        try:
+            # A pool that cannot be built again can only go on from the reset that launched it.
+            if self._takes_seed or not self._driver.is_pool:
+                self._reset_all(seeds)
+            actions = self._journal.load(state["actions"])
+            returns, lengths = replay(self._driver, self._watched(actions), len(actions), self._lengths, seeds)
+        except Exception as error:  # Once an env has strayed, the old actions may be illegal.
+            return f"in a replay it {explain(error).rstrip('.')}"
+        if not same_arrays(self._driver.obs, self._observations) or (lengths != self._lengths).any():
+            return "a replay of its seeds and actions led to other observations"
+        return None if (returns == self._returns).all() else "a replay of its seeds and actions paid other rewards"
+
+    def _watched(self, actions: np.ndarray) -> Iterator[np.ndarray]:
+        """Time each step of a replay, and not the whole."""
+        for batch in actions:
+            self._watch.call = self, "step"
+            yield batch
+
+
+def as_env_manager(env: Any) -> Any:
+    """Return a manager for a bare vector env, and anything else as it is."""
+    return VectorEnvManager(env) if isinstance(env, VectorEnv) else env
