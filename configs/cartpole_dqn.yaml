@@ -7,7 +7,6 @@ env:
 policy:
   type: dqn
   discount_factor: 0.99
-  nstep: 3
   random_collect_size: 1000
   model:
     encoder_hidden_size_list: [128]
@@ -15,9 +14,9 @@ policy:
   learn:
     update_per_collect: 10
     batch_size: 64
-    learning_rate: {start: 1e-3, end: 0}
+    learning_rate: {start: 2e-3, end: 0}
     grad_clip_value: 10
-    target_update_freq: 100
+    target_update_freq: 50
   eval:
     evaluator: {eval_freq: 1500}
   other:

@@ -216,8 +216,10 @@ class OffPolicyConfig(PolicyConfig):
 
 class RuntimeConfig(Section):
     executor: Literal["auto", "eager", "compiled", "cuda_graph"] = "auto"
-    threads: Count = 1
-    """Threads that torch uses."""
+    threads: Count | None = None
+    """Threads that torch uses; as many as pay for the network's size if left out."""
+    profile: bool = False
+    """Print where the time went, at the end of the run."""
     resume: bool = False
     """Continue from the snapshot in `exp_name`."""
     snapshot_seconds: NonNegative = 300.0

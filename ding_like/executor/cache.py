@@ -17,6 +17,7 @@ from ding_like.executor.tracing import NotCompilableError, Trace, first_line
 
 INDUCTOR_JOB, MATMUL_SOURCE = (Path(__file__).with_name(name) for name in ("inductor_job.py", "matmul.cpp"))
 MATMUL_MEMBER = "matmul.so"
+_loaded_matmul: list[ctypes.CDLL] = []
 
 
 def cache_folder() -> Path:
@@ -72,7 +73,7 @@ def is_whole(entry: Path) -> bool:
 def load_step(entry: Path) -> Any:
     """Return the entry's loader, whose `run` takes and returns a list of tensors."""
     try:
-        if (matmul := matmul_entry()) is not None:
+        if not _loaded_matmul and (matmul := matmul_entry()) is not None:
             _load_matmul(matmul)
         # torch._inductor.aoti_load_package does the same, after seconds of imports.
         return torch._C._aoti.AOTIModelPackageLoader(str(entry), "model", False, 1, -1)
@@ -80,14 +81,12 @@ def load_step(entry: Path) -> Any:
         raise NotCompilableError(f"{entry} cannot be loaded ({first_line(error)})") from error
 
 
-def matmul_clock() -> ctypes.c_int64 | None:
-    """Return the nanoseconds that our matrix products have taken since it was set to 0, once a step has loaded them."""
-    entry = matmul_entry() if _load_matmul.cache_info().currsize else None
-    return None if entry is None else ctypes.c_int64.in_dll(_load_matmul(entry), "ding_like_matmul_nanoseconds")
+def matmul_seconds() -> float:
+    """Return the time that our matrix products have taken in this process."""
+    return sum(ctypes.c_int64.in_dll(library, "ding_like_matmul_nanoseconds").value for library in _loaded_matmul) / 1e9
 
 
-@functools.cache
-def _load_matmul(entry: Path) -> ctypes.CDLL:
+def _load_matmul(entry: Path) -> None:
     """Make the library's symbol global, which is how the compiled steps find it."""
     with zipfile.ZipFile(entry) as archive, tempfile.TemporaryDirectory() as folder:
-        return ctypes.CDLL(archive.extract(MATMUL_MEMBER, folder), ctypes.RTLD_GLOBAL)
+        _loaded_matmul.append(ctypes.CDLL(archive.extract(MATMUL_MEMBER, folder), ctypes.RTLD_GLOBAL))

@@ -31,8 +31,6 @@ class Executor:
     """Runs a module's method on trees of arrays. The method returns a dict of tensors, which may be nested."""
 
     name = "eager"
-    preparing_seconds = 0.0
-    """The time spent so far on tracing and compiling."""
 
     def run(
         self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool

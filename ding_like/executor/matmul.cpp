@@ -146,9 +146,9 @@ Matrix view(AtenTensorHandle tensor, bool transposed, int64_t& rows, int64_t& co
 
 }  // namespace
 
-// For the profile: while this is not negative, each product adds its time to it.
+// The time of all products so far, for the profile.
 extern "C" {
-int64_t ding_like_matmul_nanoseconds = -1;
+int64_t ding_like_matmul_nanoseconds = 0;
 }
 
 // The operator ding_like::matmul_small, under the name by which AOTInductor calls it.
@@ -167,9 +167,8 @@ extern "C" AOTITorchError aoti_torch_cpu_matmul_small(
           aoti_torch_empty_strided(2, sizes, strides, aoti_torch_dtype_float32(), aoti_torch_device_type_cpu(), 0, result))
     return error;
   using Clock = std::chrono::steady_clock;
-  const bool timed = ding_like_matmul_nanoseconds >= 0;
-  const Clock::time_point began = timed ? Clock::now() : Clock::time_point{};
+  const Clock::time_point began = Clock::now();
   multiply(a, b, start, view(*result, false, m, n), m, n, k);
-  if (timed) ding_like_matmul_nanoseconds += std::chrono::nanoseconds(Clock::now() - began).count();
+  ding_like_matmul_nanoseconds += std::chrono::nanoseconds(Clock::now() - began).count();
   return AOTI_TORCH_SUCCESS;
 }

@@ -1,7 +1,6 @@
 """What the executors that trace share: one prepared step per method and shape, checked against the eager one."""
 
 import logging
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from ding_like.executor.eager import Call, Executor, leaves_of
 from ding_like.executor.tracing import NotCompilableError, copy_of, first_line, state_of
+from ding_like.utils.stopwatch import compiling
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -57,9 +57,8 @@ class TracingExecutor(Executor):
         try:
             step = self._steps[key]
         except KeyError:
-            start = time.perf_counter()
-            step = self._first_call(owner, key, Call(method, inputs, constants, training))
-            self.preparing_seconds += time.perf_counter() - start
+            with compiling():
+                step = self._first_call(owner, key, Call(method, inputs, constants, training))
         return super().run(owner, method, inputs, constants, training) if step is None else step(leaves)
 
     def _first_call(self, owner: Any, key: tuple[Any, ...], call: Call) -> Step | None:

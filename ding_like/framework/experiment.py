@@ -67,7 +67,7 @@ class Experiment:
         except BaseException:
             self._lock.release()
             raise
-        torch.set_num_threads(cfg.runtime.threads)
+        torch.set_num_threads(cfg.runtime.threads or 1)  # Until the network's size is known.
 
     @classmethod
     def close_current(cls) -> None:
@@ -85,9 +85,9 @@ class Experiment:
                 raise CheckpointError(
                     f"The run began with {key}={began_with}, and cannot resume with {now}. Start a new run."
                 )
-        if self.cfg.runtime.threads != self._pending["threads"]:
-            self.cfg.runtime.threads = self._pending["threads"]
-            logger.warning("The run keeps runtime.threads=%d, which it began with.", self.cfg.runtime.threads)
+        if self.cfg.runtime.threads not in (None, self._pending["threads"]):
+            logger.warning("The run keeps runtime.threads=%d, which it began with.", self._pending["threads"])
+        self.cfg.runtime.threads = self._pending["threads"]
 
     def require_config_pipeline(self) -> None:
         """Note that the config describes the whole pipeline, and refuse to resume a run for which it did not."""
@@ -145,7 +145,7 @@ class Experiment:
             self._lost = content["lost"]
             for reason in self._lost:
                 logger.warning("A resume of this run will be inexact. %s", reason)
-        content |= {"identity": self._identity(), "threads": self.cfg.runtime.threads, "inexact": self.inexact}
+        content |= {"identity": self._identity(), "threads": torch.get_num_threads(), "inexact": self.inexact}
         content |= {"by_script": self._by_script, "logs": self.metrics.state_dict()}
         self._whole = snapshot.write_snapshot(self.folder, content, self._whole)
         self._saved_at = time.monotonic()

@@ -51,13 +51,13 @@ def deliver(error: BaseException, suspended: Suspended) -> BaseException:
     return error
 
 
-def locked(fn: AnyMiddleware, lock: AbstractContextManager[Any], pending: Callable[[], Suspended]) -> AnyMiddleware:
-    """Hold `lock` during each half, but not between them. `pending` gives the task's waiting second halves."""
+def within(fn: AnyMiddleware, block: AbstractContextManager[Any], pending: Callable[[], Suspended]) -> AnyMiddleware:
+    """Enter `block`, such as a lock, for each half. `pending` gives the task's waiting second halves."""
 
     def run(ctx: Any) -> Generator[None, None, None]:
         waiting = pending()
         earlier = len(waiting)
-        with lock:
+        with block:
             first_half(fn, ctx, waiting)
         # This takes in the second halves of whatever `fn` ran through the task, as `serial` does.
         suspended = waiting[earlier:]
@@ -66,9 +66,9 @@ def locked(fn: AnyMiddleware, lock: AbstractContextManager[Any], pending: Callab
             try:
                 yield
             except BaseException as error:
-                with lock:
+                with block:
                     raise deliver(error, suspended)  # noqa: B904
-            with lock:
+            with block:
                 second_halves(suspended)
 
     run.__name__ = name_of(fn)

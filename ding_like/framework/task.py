@@ -24,6 +24,7 @@ from ding_like.framework.events import Events, Listener
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.order import check_order
+from ding_like.framework.profile import Profile
 from ding_like.framework.signals import DeferredSignals
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.streams import isolated_randomness
@@ -76,6 +77,7 @@ class Task:
         self._middleware: list[tuple[AnyMiddleware, Lock]] = []
         self._wrappers: list[Callable[[AnyMiddleware], AnyMiddleware]] = []
         self._pipeline: list[AnyMiddleware] = []
+        self._profile: Profile | None = None
         self._events, self._thread, self._lock = Events(), _ThreadState(), threading.RLock()
         self._finish = self._ctx_is_used = False
         self._end: float | None = None
@@ -169,16 +171,23 @@ class Task:
     def use_wrapper(self, decorator: Callable[[AnyMiddleware], AnyMiddleware]) -> Self:
         """Decorate every middleware, past and future."""
         self._wrappers.append(decorator)
-        self._pipeline = [self._runnable(fn, lock) for fn, lock in self._middleware]
+        self._rebuild()
         return self
 
+    def _rebuild(self) -> None:
+        self._pipeline = [self._runnable(fn, lock) for fn, lock in self._middleware]
+
     def _runnable(self, fn: AnyMiddleware, lock: Lock) -> AnyMiddleware:
-        return self._locked(halves.decorated(fn, self._wrappers), lock)
+        runnable = halves.decorated(fn, self._wrappers)
+        if self._profile is not None:
+            runnable = self._around_halves(runnable, self._profile.stage(fn))
+        return self._locked(runnable, lock)
 
     def _locked(self, fn: AnyMiddleware, lock: Lock) -> AnyMiddleware:
-        if not lock:
-            return fn
-        return halves.locked(fn, self._lock if lock is True else lock, lambda: self._thread.suspended)
+        return self._around_halves(fn, self._lock if lock is True else lock) if lock else fn
+
+    def _around_halves(self, fn: AnyMiddleware, block: AbstractContextManager[Any]) -> AnyMiddleware:
+        return halves.within(fn, block, lambda: self._thread.suspended)
 
     def void(self) -> VoidMiddleware:
         return VoidMiddleware()
@@ -258,7 +267,7 @@ class Task:
         check_order([fn for fn, _ in self._middleware], self.ctx)
         members, experiment = self._members(), Experiment.current
         hooked = [member for member in members if isinstance(member, Middleware)]
-        closing = [
+        closing: list[Callable[[Any], None]] = [
             member.on_iteration_end
             for member in hooked
             if type(member).on_iteration_end is not Middleware.on_iteration_end
@@ -269,6 +278,10 @@ class Task:
         with isolated_randomness() if self.ctx.total_step else nullcontext():
             for member in hooked:
                 member.on_start(self.ctx)
+        if experiment is not None and experiment.cfg.runtime.profile:
+            self._profile = Profile()
+            self._rebuild()
+            closing = [self._profile.timed_hook(hook) for hook in closing]
 
         while self.ctx.stop_reason is None and self.ctx.total_step < end:
             if self.ctx.total_step + 1 >= end:
@@ -279,6 +292,8 @@ class Task:
             self.renew()
             if experiment is not None:
                 experiment.save_if_due(self.ctx, members)
+        if self._profile is not None:
+            self._profile.stop()
 
         if self.ctx.stop_reason is None:
             at_end = self.ctx.total_step + self._ctx_is_used >= end
@@ -289,6 +304,8 @@ class Task:
                 member.on_finish(self.ctx)
         if experiment is not None:
             experiment.save(self.ctx.renew() if self._ctx_is_used else self.ctx, members)
+            if self._profile is not None:
+                self._profile.report(experiment.folder, members)
 
     def _iterate(self, closing: Iterable[Callable[[Any], None]]) -> None:
         ctx, suspended = self.ctx, self._thread.suspended

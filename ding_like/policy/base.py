@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from easydict import EasyDict
 from gymnasium import spaces
@@ -18,12 +19,14 @@ from ding_like.policy.model_checks import require_built, try_model
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten, space_of_shape
+from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
 from ding_like.utils.registry import MODEL_REGISTRY, import_module
+from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.streams import random_stream
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Tree, tree_leaves
 
 _VIEWS = ("learn", "collect", "eval")
 INTERFACE_KEYS = ("obs_shape", "action_shape", "action_space")
@@ -34,8 +37,8 @@ class Policy(nn.Module):
     """An algorithm. It knows no env, buffer, context or logger.
 
     `act`, `greedy` and `update` are plain torch, with fixed shapes, no `.item()` and no branching on tensors, so that
-    an executor can trace them. `explore` and `learn` are their host preludes: they draw the noise, pick the phase
-    and call `self.run`. Observations come in raw, and Box actions are on the scale [-1, 1].
+    an executor can trace them. `act_inputs` and `learn` are their host preludes: they draw the noise and pick the
+    phase. Observations come in raw, and Box actions are on the scale [-1, 1].
     """
 
     Config: ClassVar[type[PolicyConfig]] = PolicyConfig
@@ -53,6 +56,8 @@ class Policy(nn.Module):
 
     max_env_step: int | None
     observations: ObservationLayout
+    acting_rows = 0
+    """The batch size of `act`, once a collector has said it."""
 
     def __init__(
         self, cfg: Mapping[str, Any], model: nn.Module | None = None, enable_field: Sequence[str] | None = None
@@ -99,6 +104,10 @@ class Policy(nn.Module):
 
     def explore(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
         """Return arrays [B, ...] for training: `action`, and whatever else `recorded` names."""
+        return self.run("act", obs, *self.act_inputs(len(tree_leaves(obs)[0]), **kwargs))
+
+    def act_inputs(self, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
+        """Draw what `act` takes after the observations, such as noise. Define this, or else `explore`."""
         raise NotImplementedError
 
     def learn(self, batch: Batch) -> Any:
@@ -220,7 +229,13 @@ class Policy(nn.Module):
 
     def run(self, method: str, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         """Run a method on trees of arrays through the executor. Scalar outputs return as floats, others as arrays."""
-        return self.executor.run(self, method, inputs, constants, training=method == "update")
+        training, start = method == "update", clock()
+        output = self.executor.run(self, method, inputs, constants, training)
+        SECONDS["updates" if training else "acting"] += clock() - start
+        return output
+
+    def rehearse(self, executor: Executor) -> None:
+        rehearse(self, executor)
 
     def run_eagerly(self, method: str, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         """The same, for a method that is too rare, or whose batch size varies too much, to be worth compiling."""

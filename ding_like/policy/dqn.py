@@ -75,10 +75,10 @@ class DQNPolicy(Policy):
         random_action = (uniform[1] * q.shape[1]).long()
         return {"action": torch.where(uniform[0] < eps, random_action, q.argmax(1)), "logit": q}
 
-    def explore(self, obs: Tree, eps: float | None = None) -> dict[str, Any]:  # type: ignore[override]
+    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:  # type: ignore[override]
         if eps is None:
             raise PipelineError("DQN explores with `eps`. Put eps_greedy_handler(cfg) before the collector.")
-        return self.run("act", obs, self.act_noise.random((2, len(tree_leaves(obs)[0]))), np.array(eps, float))
+        return self.act_noise.random((2, rows)), np.array(eps, float)
 
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn = self.settings.learn

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017), for discrete and continuous actions."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -126,15 +126,17 @@ class PPOPolicy(Policy):
 
     def act(self, obs: Tree, noise: Tensor) -> dict[str, Any]:
         logit, value = self._heads(self.preprocess(obs), "compute_actor_critic")
-        action = (logit + noise).argmax(1) if self.actions.discrete else logit["mu"] + logit["sigma"] * noise
+        if self.actions.discrete:
+            # The largest of the logits plus Gumbel noise, made from uniform noise, is a draw from their softmax.
+            action = (logit - (-noise.clamp(min=1e-10).log()).log()).argmax(1)
+        else:
+            action = logit["mu"] + logit["sigma"] * noise
         logp, _ = _log_prob_and_entropy(logit, action)
         return {"action": action, "logit": logit, "logp": logp, "value": value * self._value_scale()}
 
-    def explore(self, obs: Tree) -> dict[str, Any]:  # type: ignore[override]
-        shape = len(tree_leaves(obs)[0]), self.actions.size
-        # The largest of logits plus Gumbel noise is a draw from their softmax.
-        noise = self.act_noise.gumbel(size=shape) if self.actions.discrete else self.act_noise.standard_normal(shape)
-        return self.run("act", obs, noise.astype(np.float32))
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        draw = self.act_noise.random if self.actions.discrete else self.act_noise.standard_normal
+        return (draw((rows, self.actions.size), np.float32),)
 
     def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         value, next_value = (
@@ -206,19 +208,28 @@ class PPOPolicy(Policy):
                 estimate = self.estimate_advantages(batch)
             columns |= {"adv": estimate["adv"], "return_": estimate["value"] + estimate["adv"]}
             if epoch == 0 and self.return_moments is not None:
-                self.return_moments.observe(torch.from_numpy(columns["return_"]))
-            for rows in self._minibatches(len(batch)):
-                output = self.run_update(tree_map(lambda column, rows=rows: column.take(rows, 0), columns))
+                self.return_moments.observe(torch.as_tensor(columns["return_"]))
+            for minibatch in self._minibatches(columns, len(batch)):
+                output = self.run_update(minibatch)
                 output["cur_lr"] = self.optimizer.rate.current
                 outputs.append(output)
                 if learn.target_kl is not None and output["approx_kl"] > 1.5 * learn.target_kl:
                     return outputs
         return outputs
 
-    def _minibatches(self, rows: int) -> np.ndarray:
+    def _minibatches(self, columns: dict[str, Tree], rows: int) -> Iterator[dict[str, Tree]]:
         """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed."""
         size = min(self.settings.learn.batch_size, rows)
-        return np.resize(self.learn_noise.permutation(rows), (-(-rows // size), size))
+        if isinstance(tree_leaves(columns["obs"])[0], Tensor):  # The rollout stayed on the device.
+            generator = torch.Generator(self.device).manual_seed(int(self.learn_noise.integers(2**63)))
+            on_device = torch.randperm(rows, generator=generator, device=self.device)
+            on_device = torch.cat([on_device, on_device[: -rows % size]])
+            shuffled = tree_map(lambda column: torch.as_tensor(column, device=self.device)[on_device], columns)
+        else:
+            order = np.resize(self.learn_noise.permutation(rows), rows + -rows % size)
+            shuffled = tree_map(lambda column: column.take(order, 0), columns)
+        for start in range(0, rows, size):
+            yield tree_map(lambda column, start=start: column[start : start + size], shuffled)
 
 
 def _run_ends(arrays: dict[str, Any]) -> np.ndarray:

@@ -62,9 +62,9 @@ class _Leaf(nn.Module):
             return value / 255
         return value if self.moments is None else self.moments.standardise(value)
 
-    def observe(self, raw: np.ndarray) -> None:
+    def observe(self, raw: np.ndarray | Tensor) -> None:
         if self.moments is not None:
-            self.moments.observe(torch.from_numpy(raw))
+            self.moments.observe(torch.as_tensor(raw))
 
 
 def _is_image(space: Any) -> bool:

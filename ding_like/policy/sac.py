@@ -139,9 +139,8 @@ class SACPolicy(Policy):
         mu, sigma = self._gaussian(self.preprocess(obs))
         return {"action": (mu + sigma * noise).tanh()}
 
-    def explore(self, obs: Tree) -> dict[str, Any]:  # type: ignore[override]
-        shape = len(tree_leaves(obs)[0]), self.actions.size
-        return self.run("act", obs, self.act_noise.standard_normal(shape, np.float32))
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        return (self.act_noise.standard_normal((rows, self.actions.size), np.float32),)
 
     def update(self, batch: dict[str, Any], noise: Tensor) -> dict[str, Tensor]:
         learn = self.settings.learn

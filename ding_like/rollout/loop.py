@@ -1,11 +1,13 @@
 """The one loop that acts, steps and records."""
 
 from collections.abc import Callable, Sequence
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ding_like.utils.batch import Batch
+from ding_like.utils.stopwatch import SECONDS
 from ding_like.utils.tree import Tree, tree_map
 
 
@@ -38,7 +40,9 @@ def roll_out(
         row = {"obs": obs, "env_data_id": env.episode_ids.copy(), "episode_step": env.episode_steps.copy()}
         for key in recorded:
             row[key] = output[key]
+        start = perf_counter()
         row["next_obs"], row["reward"], row["terminated"], row["truncated"], ended = env.advance(output["action"])
+        SECONDS["envs"] += perf_counter() - start
         for episode in ended:
             endings.append((time * count + episode.env + 1, episode))
             if forget is not None:

@@ -60,6 +60,9 @@ class Batch(_Fields):
     `batch.reward` and `batch["reward"]` give a column as a tensor (a treevalue of tensors, if it is nested), and
     `batch.arrays["reward"]` gives the same memory as NumPy. `batch[3]` and iteration give rows that write through.
     A slice, an index array or a mask gives a batch. `done` is `terminated | truncated`, and is read-only.
+
+    Under CUDA graphs, large columns may be tensors on the device, in `arrays` too. Whole columns are read there; rows,
+    slices and copies first bring the batch to the host.
     """
 
     __slots__ = ("arrays",)
@@ -103,10 +106,18 @@ class Batch(_Fields):
 
     @classmethod
     def concatenate(cls, batches: Sequence["Batch"]) -> Self:
-        return cls.wrap(_join(np.concatenate, [batch.arrays for batch in batches if batch.arrays] or [{}]))
+        return cls.wrap(_join(np.concatenate, [batch.to_host().arrays for batch in batches if batch.arrays] or [{}]))
 
     def copy(self) -> Self:
-        return self.wrap(tree_map(np.copy, self.arrays))
+        return self.wrap(tree_map(np.copy, self.to_host().arrays))
+
+    def to_host(self) -> Self:
+        """Make every column a NumPy array, in place."""
+        for column in self.arrays.values():
+            if type(column) is not np.ndarray:
+                self.arrays.update(to_arrays(self.arrays))
+                break
+        return self
 
     def keys(self) -> KeysView[str]:
         return self.arrays.keys()
@@ -117,11 +128,12 @@ class Batch(_Fields):
         return 0
 
     def __iter__(self) -> Iterator["Row"]:
-        return (Row(self, index) for index in range(len(self)))
+        return (Row(self, index) for index in range(len(self.to_host())))
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return to_tensors(self._column(key))
+        self.to_host()
         if isinstance(key, int | np.integer):
             return Row(self, range(len(self))[key])
         if isinstance(key, slice):

@@ -31,7 +31,8 @@ class CheckpointError(DingError, RuntimeError):
 def did_you_mean(name: object, options: Iterable[str]) -> str:
     """Return a sentence, with a leading space, that offers the nearest option, or lists them if none is near."""
     known = sorted(options)
-    by_lower_case = {option.lower(): option for option in known}
+    # Of options that differ only in case, the one that begins as `name` does comes last, and so wins.
+    by_lower_case = {option.lower(): option for option in sorted(known, key=lambda option: option[:1] == str(name)[:1])}
     if nearest := difflib.get_close_matches(str(name).lower()[:200], by_lower_case, n=1):
         return f" Did you mean '{by_lower_case[nearest[0]]}'?"
     return f" Choose from: {', '.join(known)}." if 0 < len(known) <= 30 else ""

@@ -21,6 +21,7 @@ def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
     if faults:
         more = f" (and {len(faults) - 2} more)" if len(faults) > 2 else ""
         raise CheckpointError(
-            f"The saved {what} does not fit: {'; '.join(faults[-2:])}{more}. Use the network and settings that it was saved with."
+            f"The saved {what} does not fit: {'; '.join(faults[-2:])}{more}. "
+            "Use the network and settings that it was saved with."
         )
     module.load_state_dict(state)

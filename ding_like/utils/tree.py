@@ -14,13 +14,21 @@ Tree = Any
 def tree_map(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply `fn` to each leaf of `tree`, with the leaves that the other trees have under the same keys."""
     if isinstance(tree, dict):
+        if not others:  # The common case, without a call for each leaf.
+            return {key: tree_map(fn, item) if isinstance(item, dict) else fn(item) for key, item in tree.items()}
         return {key: tree_map(fn, branch, *[other[key] for other in others]) for key, branch in tree.items()}
     return fn(tree, *others)
 
 
 def tree_leaves(tree: Tree) -> list[Any]:
     if isinstance(tree, dict):
-        return [leaf for branch in tree.values() for leaf in tree_leaves(branch)]
+        leaves = []
+        for branch in tree.values():
+            if isinstance(branch, dict):
+                leaves += tree_leaves(branch)
+            else:
+                leaves.append(branch)
+        return leaves
     return [tree]
 
 
@@ -38,7 +46,9 @@ def to_arrays(value: Any) -> Tree:
 
 def to_tensors(tree: Tree) -> Any:
     """Return a tensor, or a treevalue of tensors, that shares the memory of a tree of arrays."""
-    tensors = tree_map(torch.from_numpy, tree)
+    if isinstance(tree, np.ndarray):
+        return torch.from_numpy(tree)
+    tensors = tree_map(torch.as_tensor, tree)
     return tree_value_class()(tensors) if isinstance(tensors, dict) else tensors
 
 

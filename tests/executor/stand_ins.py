@@ -1,10 +1,13 @@
 """A stand-in for the GPU, and a small owner of steps."""
 
+import pytest
 import torch
 from torch import nn
 
 from ding_like.executor.cuda_graph import Cuda, CudaGraphExecutor
 from ding_like.policy.optim import Adam
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 class CudaOnCpu(Cuda):

@@ -16,9 +16,8 @@ from ding_like.executor.cuda_graph import CudaGraphExecutor
 from ding_like.utils import POLICY_REGISTRY
 from ding_like.utils.tree import tree_leaves
 from tests.compiled_configs import CONFIGS
-from tests.executor.stand_ins import CapturedOnCpu, Regressor
+from tests.executor.stand_ins import CapturedOnCpu, Regressor, needs_gpu
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 EXECUTORS = [CompiledExecutor, CapturedOnCpu, pytest.param(CudaGraphExecutor, marks=needs_gpu)]
 
 

@@ -74,5 +74,7 @@ def _check_leaf(column: np.ndarray, new: Any, count: int, name: str) -> None:
 def take(column: Tree, slots: np.ndarray) -> Tree:
     """Return a fresh, contiguous copy of some rows."""
     if isinstance(column, dict):
-        return {name: take(branch, slots) for name, branch in column.items()}
+        return {
+            name: take(item, slots) if isinstance(item, dict) else item.take(slots, 0) for name, item in column.items()
+        }
     return column.take(slots, 0)

@@ -40,7 +40,7 @@ class DequeBuffer(Replay):
         `meta` goes to every row. In a prioritised buffer, `meta["priority"]` replaces the highest priority so far.
         """
         if isinstance(data, Batch):
-            self._append(data, meta)
+            self._append(data.to_host(), meta)
         elif _is_transition(data):
             self._append(_as_batch(data), meta)
             return self._items(np.array([(self._ring.pushed - 1) % self.size]))[0]

@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
+import torch
 
+from ding_like.data.buffer.device import DeviceMirror
 from ding_like.data.buffer.meta import MetaTable
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.data.buffer.ring import Ring
@@ -25,6 +27,7 @@ class Replay:
         self.size, self.sliced = int(size), sliced
         self._ring, self._meta = Ring(self.size), MetaTable()
         self._priorities: PriorityExperienceReplay | None = None
+        self._mirror: DeviceMirror | None = None
         self._rng = np.random.default_rng(0)  # For `sample`, which is not handed one. The first push seeds it.
 
     def __len__(self) -> int:
@@ -53,6 +56,10 @@ class Replay:
         self._start_priorities(middleware)
         self._priorities = middleware
         return self
+
+    def mirror_on(self, device: torch.device) -> None:
+        """Keep a copy of the observations on `device`, from which `draw` gives them as tensors."""
+        self._mirror = DeviceMirror(device)
 
     def _start_priorities(self, priorities: PriorityExperienceReplay) -> None:
         priorities.reset(self.size)
@@ -113,10 +120,11 @@ class Replay:
             raise ValueError("Cannot draw from an empty buffer. Push transitions first.")
         if size < 1 or nstep < 1:
             raise ValueError(f"size and nstep must be 1 or more, not {size} and {nstep}.")
+        columns = ring.columns if self._mirror is None else self._mirror.columns_of(ring)
         if not self._priorities:
-            return Batch.wrap(transitions(ring, uniform_slots(ring, size, rng), nstep, gamma, ignore_done))
+            return Batch.wrap(transitions(ring, uniform_slots(ring, size, rng), nstep, gamma, ignore_done, columns))
         slots, weights = self._priorities.draw(size, rng)
-        rows = transitions(ring, slots, nstep, gamma, ignore_done)
+        rows = transitions(ring, slots, nstep, gamma, ignore_done, columns)
         rows["priority_IS"] = weights
         return Batch.wrap(rows)
 

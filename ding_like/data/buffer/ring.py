@@ -20,7 +20,7 @@ class Ring:
 
     def __init__(self, size: int, first_id: int = 0) -> None:
         self.size, self.first_id = size, first_id
-        self.pushed = self.filled = self.holes = 0
+        self.pushed = self.filled = self.holes = self.edits = 0
         self.columns: dict[str, Tree] = {}
         self.links, self.deleted = Links(0), np.zeros(0, bool)
         self._flat_layout: list[tuple[str, np.dtype, tuple[int, ...]]] = []
@@ -94,6 +94,7 @@ class Ring:
         moved = any(row[name][0] != self.columns[name][slot] for name in ("env_data_id", "episode_step") if name in row)
         for column, new in pairs:
             column[slot] = new[0]
+        self.edits += 1
         if moved:
             self.links.cut_before(slot, self.filled)
         if moved or any(row[name][0] for name in ("terminated", "truncated") if name in row):

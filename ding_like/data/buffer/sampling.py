@@ -19,17 +19,22 @@ def uniform_slots(ring: Ring, count: int, rng: np.random.Generator) -> np.ndarra
     return slots
 
 
-def transitions(ring: Ring, slots: np.ndarray, nstep: int, gamma: float, ignore_done: bool) -> dict[str, Tree]:
-    """Return the rows in `slots`, each stretched over up to `nstep` steps, with `discount` and `index`."""
+def transitions(
+    ring: Ring, slots: np.ndarray, nstep: int, gamma: float, ignore_done: bool, columns: dict[str, Tree]
+) -> dict[str, Tree]:
+    """Return the rows in `slots`, each stretched over up to `nstep` steps, with `discount` and `index`.
+
+    `columns` are those of the ring, of which some may be copies on a device.
+    """
     discount = np.empty(len(slots), np.float32)
     discount.fill(gamma)
     if nstep == 1:
-        rows = take(ring.columns, slots)
+        rows = take(columns, slots)
     else:
         last, reward = _follow(ring, slots, nstep, gamma, discount)
         rows = {
             name: reward if name == "reward" else take(column, last if name in _FROM_LAST_ROW else slots)
-            for name, column in ring.columns.items()
+            for name, column in columns.items()
         }
     if not ignore_done and "terminated" in rows:
         discount[rows["terminated"]] = 0.0

@@ -2,8 +2,13 @@
 
 from typing import Any
 
+import torch
+
+from ding_like.envs.vector_manager import as_env_manager
 from ding_like.executor import choose_executor
+from ding_like.executor.threads import fastest_threads
 from ding_like.policy.base import Policy
+from ding_like.policy.rehearsal import multiplications_per_row
 from ding_like.policy.views import View
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.streams import derive_seed, isolated_randomness
@@ -29,8 +34,9 @@ def policy_of(user: object, view: Any, mode: str, cfg: Any = None) -> Policy:
     return policy
 
 
-def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> None:
-    """Seed a manager unless the script has, and refuse it if its spaces do not fit the policy."""
+def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> Any:
+    """Return the manager, seeded unless the script has done that. Refuse it if its spaces do not fit the policy."""
+    env = as_env_manager(env)
     if not hasattr(env, "advance"):
         raise PipelineError(
             f"{type(user).__name__} takes an env manager, but was given a {type(env).__name__}. "
@@ -44,6 +50,11 @@ def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> 
     except BaseException:
         env.close()
         raise
+    if cfg.runtime.threads is None:
+        work = multiplications_per_row(policy) * policy.settings.learn.batch_size if policy.device.type == "cpu" else 0
+        cfg.runtime.threads = fastest_threads(work)
+    torch.set_num_threads(cfg.runtime.threads)
+    return env
 
 
 def claim_env(user: Any, ctx: Any) -> int:

@@ -12,6 +12,7 @@ from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.rollout import roll_out
+from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import random_stream
@@ -27,8 +28,9 @@ class _Collector(Middleware):
     state: Sequence[str] = ("policy", "env", "warm_up_noise")
 
     def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
-        self.policy, self.env = policy_of(self, policy, "collect_mode", cfg), env
-        connect_env(self, cfg, self.policy, env, "collector")
+        self.policy = policy_of(self, policy, "collect_mode", cfg)
+        self.env = connect_env(self, cfg, self.policy, env, "collector")
+        self.fused: FusedRollout | None = None
         self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
         self.warm_up, self.warm_up_noise = int(random_collect_size), random_stream(cfg.seed, "collector", "warm_up")
         self.warms_up_at_random = not (self.policy.on_policy or cfg.policy.get("transition_with_policy_data"))
@@ -38,6 +40,9 @@ class _Collector(Middleware):
     def on_start(self, ctx: OnlineRLContext) -> None:
         # Every manager counts its episodes from 0, and a buffer joins the rows that share an id.
         self.first_id = claim_env(self, ctx) * _IDS_PER_MANAGER
+        # Only now is the executor certain: a resumed run keeps its own.
+        self.fused = FusedRollout(self.policy, self.env) if can_fuse(self.policy, self.env) else None
+        self.policy.acting_rows = 0 if self.fused else self.env.env_num
 
     def _warm_up_left(self, ctx: OnlineRLContext) -> int:
         """Return the steps of warm-up that remain and fit into the run's budget."""
@@ -59,8 +64,12 @@ class _Collector(Middleware):
         if env.closed:
             env.launch()
         at_random = ctx.env_step < self.warm_up and self.warms_up_at_random
-        act = self._random_actions if at_random else functools.partial(policy.explore, **ctx.collect_kwargs)
-        batch, endings, obs, output = roll_out(env, act, -(-transitions // env.env_num), policy.recorded, policy.reset)
+        steps = -(-transitions // env.env_num)
+        if self.fused is not None and not at_random:
+            batch, endings, obs, output = self.fused.collect(env, steps, ctx.collect_kwargs)
+        else:
+            act = self._random_actions if at_random else functools.partial(policy.explore, **ctx.collect_kwargs)
+            batch, endings, obs, output = roll_out(env, act, steps, policy.recorded, policy.reset)
         rows = len(batch.arrays["reward"])
         batch.arrays["collect_train_iter"] = np.array([ctx.train_iter]).repeat(rows)
         if self.first_id:

@@ -29,8 +29,8 @@ class interaction_evaluator(Middleware):
     def __init__(self, cfg: Any, policy: Any, env: Any, render: bool = False, **kwargs: Any) -> None:
         if render:
             raise PipelineError("interaction_evaluator records no video. Wrap the env in Gymnasium's RecordVideo.")
-        self.policy, self.env = policy_of(self, policy, "eval_mode", cfg), env
-        connect_env(self, cfg, self.policy, env, "evaluator")
+        self.policy = policy_of(self, policy, "eval_mode", cfg)
+        self.env = connect_env(self, cfg, self.policy, env, "evaluator")
         self.act = functools.partial(self.policy.exploit, **kwargs)
         self.every, self.episodes = cfg.policy.eval.evaluator.eval_freq, cfg.env.n_evaluator_episode
         self.step_cap, self.stop_value = cfg.env.max_eval_episode_steps, cfg.env.stop_value

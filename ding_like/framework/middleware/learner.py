@@ -90,6 +90,11 @@ class OffPolicyLearner(Middleware):
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.fetcher.reads
 
+    def on_start(self, ctx: OnlineRLContext) -> None:
+        if self.policy.executor.name == "cuda_graph":
+            for buffer in self.fetcher.buffers:
+                buffer.mirror_on(self.policy.device)
+
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.policy.set_env_step(ctx.env_step)
         ctx.train_output = outputs = []

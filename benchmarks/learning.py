@@ -1,0 +1,58 @@
+"""Returns of the tuned configs: `python benchmarks/learning.py [CONFIG]... [--seeds 0-4] [--set KEY=VALUE]...`
+
+Each seed is trained and scored through the command line. A score is the mean of 100 fresh episodes of the best
+checkpoint, and a config's figure is the median over the seeds. Exits non-zero if a target is missed.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+TARGETS = {"cartpole_ppo": 500, "cartpole_dqn": 495, "acrobot_dqn": -82, "pendulum_sac": -160, "lunarlander_ppo": 250}
+
+
+def ding_like(*arguments: str) -> str:
+    return subprocess.run(
+        [sys.executable, "-m", "ding_like", *arguments], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def train_and_score(config: str, seed: int, overrides: list[str]) -> tuple[float, int]:
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder, "run")
+        ding_like("train", config, f"seed={seed}", f"exp_name={run}", *overrides)
+        # Each seed gets its own episodes, so that the median does not rest on one draw of starting states.
+        score = json.loads(ding_like("eval", str(run), "--episodes", "100", "--seed", str(seed), "--json"))
+        return score["return_mean"], json.loads((run / "result.json").read_text())["env_step"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("configs", nargs="*", default=list(TARGETS))
+    parser.add_argument("--seeds", default="0-4", help="a range, ends included")
+    parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE")
+    parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
+    options = parser.parse_args()
+    first, _, last = options.seeds.partition("-")
+    seeds, missed = range(int(first), int(last or first) + 1), False
+    print(f"| Config | Env steps | Median return | Target | Seeds {options.seeds} |\n|---|---|---|---|---|")
+    with ThreadPoolExecutor(options.jobs) as pool:
+        runs = {
+            name: [pool.submit(train_and_score, name, seed, options.overrides) for seed in seeds]
+            for name in options.configs
+        }
+        for name, futures in runs.items():
+            scores, steps = zip(*(future.result() for future in futures), strict=True)
+            median, each = statistics.median(scores), ", ".join(f"{score:.1f}" for score in scores)
+            missed |= median < TARGETS.get(name, median)
+            print(f"| `{name}` | {max(steps):,} | {median:.1f} | {TARGETS.get(name, '')} | {each} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

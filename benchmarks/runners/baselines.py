@@ -1,0 +1,86 @@
+"""One workload in Stable-Baselines3, or in SBX, which shares its API: `baselines.py {sb3,sbx} WORKLOAD STEPS SEED`.
+
+Prints one JSON object. The settings mirror configs/bench_*.yaml.
+"""
+
+import json
+import statistics
+import sys
+import time
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, StopTrainingOnRewardThreshold
+from stable_baselines3.common.env_util import make_vec_env
+
+WARM_SHARE = 0.2
+
+
+class Stopwatch(BaseCallback):
+    """Starts with the first collection after the warm share of the run, so that it spans whole iterations."""
+
+    def __init__(self, steps):
+        super().__init__()
+        self.first_step, self.mark = WARM_SHARE * steps, None
+
+    def _on_rollout_start(self):
+        if self.mark is None and self.model.num_timesteps >= self.first_step:
+            self.mark = time.perf_counter(), self.model.num_timesteps
+
+    def _on_step(self):
+        return True
+
+
+def build(library, workload, steps, seed):
+    if library == "sbx":
+        import sbx as algorithms
+    else:
+        import stable_baselines3 as algorithms
+    common = {
+        "policy": "MlpPolicy",
+        "learning_rate": 1e-3,
+        "seed": seed,
+        "device": "cuda" if workload == "w3_gpu" else "cpu",
+    }
+    if workload == "w1":
+        return algorithms.PPO(env=make_vec_env("CartPole-v1", 8), n_steps=128, n_epochs=4, batch_size=256, **common)
+    if workload == "w2":
+        return algorithms.DQN(
+            env=make_vec_env("CartPole-v1", 8),
+            train_freq=1,
+            gradient_steps=1,
+            batch_size=64,
+            learning_starts=56,
+            buffer_size=100_000,
+            target_update_interval=800,
+            exploration_fraction=10_000 / steps,
+            policy_kwargs={"net_arch": [64, 64]},
+            **common,
+        )
+    return algorithms.SAC(env=make_vec_env("Pendulum-v1", 1), batch_size=256, learning_starts=256, **common)
+
+
+def solve(steps, seed):
+    """PPO with RL Baselines3 Zoo's settings for CartPole-v1, until an evaluation reaches 475."""
+    from stable_baselines3 import PPO
+
+    schedules = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
+    settings = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20, **schedules}
+    model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, device="cpu", **settings)
+    envs, stop = make_vec_env("CartPole-v1", 10, seed=1000 + 10 * seed), StopTrainingOnRewardThreshold(475)
+    evaluation = EvalCallback(envs, callback_on_new_best=stop, n_eval_episodes=10, eval_freq=5000 // 8, verbose=0)
+    model.learn(steps, callback=evaluation)
+    return {"eval_value": float(evaluation.best_mean_reward), "env_step": model.num_timesteps}
+
+
+def measure(library, workload, steps, seed):
+    model, stopwatch = build(library, workload, steps, seed), Stopwatch(steps)
+    model.learn(steps, callback=stopwatch)
+    speed = (model.num_timesteps - stopwatch.mark[1]) / (time.perf_counter() - stopwatch.mark[0])
+    returns = [episode["r"] for episode in model.ep_info_buffer][-(5 if workload.startswith("w3") else 100) :]
+    return {"speed": speed, "return": statistics.fmean(returns), "env_step": model.num_timesteps}
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    library, workload, numbers = sys.argv[1], sys.argv[2], [int(number) for number in sys.argv[3:]]
+    print(json.dumps(solve(*numbers) if workload == "solve" else measure(library, workload, *numbers)))
