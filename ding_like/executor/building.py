@@ -18,7 +18,8 @@ import filelock
 import torch
 
 from ding_like.executor import cache
-from ding_like.executor.tracing import NotCompilableError, Trace, first_line
+from ding_like.executor.recorder import NotCompilableError
+from ding_like.executor.tracing import Trace, first_line
 from ding_like.utils.machine import usable_cores
 
 
@@ -84,7 +85,7 @@ class _Children:
 
     def build_step(self, folder: Path, trace: Trace) -> Path:
         job, built = folder / "job.pt", folder / "step.pt2"
-        content = {"code": trace.graph.code, "constants": trace.constants(), "arguments": trace.arguments}
+        content = {"source": trace.source, "constants": trace.constants, "arguments": trace.arguments}
         torch.save(content | {"threads": self._threads, "own_matmul": cache.matmul_entry() is not None}, job)
         self._run([sys.executable, "-P", str(cache.INDUCTOR_JOB), str(job), str(built)], folder)
         return built
@@ -103,6 +104,10 @@ class _Children:
     def _run(self, command: list[str], folder: Path) -> None:
         # Inductor's own cache is in the shared temporary folder by default, and holds native code too.
         variables = os.environ | {"TMPDIR": str(folder), "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
+        # The child must import this very copy of the package, however it was found.
+        variables["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
+        )
         # In a group of its own: a first Ctrl-C asks for a snapshot, and must not turn into a failed compilation.
         child = subprocess.Popen(
             command,

@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-from ding_like.executor.tracing import NotCompilableError, Trace, first_line
+from ding_like.executor.recorder import NotCompilableError
+from ding_like.executor.tracing import Trace, first_line
 
 INDUCTOR_JOB, MATMUL_SOURCE = (Path(__file__).with_name(name) for name in ("inductor_job.py", "matmul.cpp"))
 MATMUL_MEMBER = "matmul.so"

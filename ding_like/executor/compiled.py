@@ -10,8 +10,9 @@ from torch import nn
 
 from ding_like.executor import building, cache
 from ding_like.executor.eager import Call, Executor
+from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.traced import Step, TracingExecutor
-from ding_like.executor.tracing import NotCompilableError, Trace, copy_of, trace
+from ding_like.executor.tracing import Trace, copy_of, trace
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree
 

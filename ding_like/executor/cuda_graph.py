@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.executor.eager import Call
+from ding_like.executor.recorder import NotCompilableError, module_of
 from ding_like.executor.traced import Step, TracingExecutor
-from ding_like.executor.tracing import NotCompilableError, Trace, first_line, trace
+from ding_like.executor.tracing import Trace, first_line, trace
 
 _WARM_UP_RUNS = 3
 
@@ -52,8 +53,9 @@ class _CapturedStep:
         # The graph holds bare addresses, so these must live as long as it does.
         self._state = state = [tensor.detach() for tensor in traced.state_in(owner)]
         before = [tensor.clone() for tensor in state]
+        self._graph = graph = module_of(traced.source, traced.constants)
         try:
-            self._replay, self._results = cuda.capture(lambda: traced.graph(*state, *self._inputs))
+            self._replay, self._results = cuda.capture(lambda: graph(*state, *self._inputs))
         except RuntimeError as error:
             raise NotCompilableError(f"{call.method} cannot be captured ({first_line(error)})") from error
         finally:

@@ -1,6 +1,5 @@
 """The child process that compiles one traced step: `python inductor_job.py JOB OUTPUT`."""
 
-import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 import torch
 import torch._inductor
 from torch import Tensor, fx
+
+from ding_like.executor.recorder import module_of
 
 aten = torch.ops.aten
 
@@ -66,11 +67,7 @@ def _before_transposes(node: Any) -> tuple[fx.Node, bool]:
 def main(job_path: str, output_path: str) -> None:
     job = torch.load(job_path, weights_only=True)
     torch.set_num_threads(job["threads"])
-    names: dict[str, Any] = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}
-    exec(job["code"], names)  # The parent's own trace, as torch.fx printed it.
-    step = type("Step", (torch.nn.Module,), {"forward": names["forward"]})()
-    for name, constant in job["constants"].items():
-        step.register_buffer(name, constant)
+    step = module_of(job["source"], job["constants"])
     program, matmul = torch.export.export(step, tuple(job["arguments"])), define_matmul()
     for node in list(program.graph.nodes):
         if getattr(node.meta.get("val"), "dtype", None) != torch.float32:

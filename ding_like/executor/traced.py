@@ -1,6 +1,7 @@
 """What the executors that trace share: one prepared step per method and shape, checked against the eager one."""
 
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.executor.eager import Call, Executor, leaves_of
-from ding_like.executor.tracing import NotCompilableError, copy_of, first_line, state_of
+from ding_like.executor.recorder import NotCompilableError
+from ding_like.executor.tracing import copy_of, first_line, host_state, state_of
 from ding_like.utils.stopwatch import compiling
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -42,16 +44,16 @@ class TracingExecutor(Executor):
 
     def forget(self) -> None:
         self._steps: dict[tuple[Any, ...], Step | None] = {}
-        self._structure: list[Any] | None = None
+        self._structure: dict[str, Any] | None = None
 
     def run(
         self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
     ) -> dict[str, Any]:
         self.calls += 1
+        if self.calls % _CALLS_BETWEEN_CHECKS == 0 and self._structure is not None:
+            self._follow_changes(owner)
         if self.calls <= self.eager_calls:
             return super().run(owner, method, inputs, constants, training)
-        if self.calls % _CALLS_BETWEEN_CHECKS == 0:
-            self._follow_changes(owner)
         leaves = leaves_of(inputs)
         key = (method, *constants.items(), *[(leaf.shape, leaf.dtype) for leaf in leaves])
         try:
@@ -67,7 +69,6 @@ class TracingExecutor(Executor):
         if earlier is None and sum(known.startswith(f"{call.method} ") for known in self.is_compiled) >= _MAX_VARIANTS:
             self._explain(f"Running further shapes of {call.method} eagerly, because its batch size keeps changing.")
             return None
-        self._follow_changes(owner)
         step = None
         if earlier is not False:
             try:
@@ -75,18 +76,26 @@ class TracingExecutor(Executor):
                 if earlier is None:
                     _compare_with_eager(tie, owner, call)
                 step = tie(owner)
+                if self._structure is None:
+                    self._follow_changes(owner)
             except NotCompilableError as reason:
                 inexact = f" It ran {self.name} before, so this resume is inexact." if earlier else ""
                 self._explain(f"Running eagerly, because {reason}.{inexact}")
         self._steps[key], self.is_compiled[name] = step, step is not None
         return step
 
-    def _follow_changes(self, owner: nn.Module) -> None:
-        structure = [(id(tensor), tensor.requires_grad) for tensor in state_of(owner)]
-        if self._structure not in (None, structure):
-            logger.warning("The model's tensors were replaced or frozen after compiling; compiling again.")
+    def _follow_changes(self, owner: Any) -> None:
+        """A trace has baked in the model's attributes and the identity of its tensors. Notice if they change."""
+        now = host_state(owner.model) | {"requires_grad": [tensor.requires_grad for tensor in state_of(owner)]}
+        before, self._structure = self._structure, now
+        if before is not None and before != now:
+            changed = next(name for name in (*now, *before) if before.get(name) != now.get(name))
+            self._explain(
+                f"Running eagerly from here on, because the model's {changed} was changed after tracing; up to "
+                f"{_CALLS_BETWEEN_CHECKS} calls have used its old value. Change registered buffers in place instead."
+            )
+            self.eager_calls = sys.maxsize
             self.forget()
-        self._structure = structure
 
     def _explain(self, message: str) -> None:
         if message not in self._reasons_given:

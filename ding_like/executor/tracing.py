@@ -8,23 +8,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ding_like.executor.eager import Call, leaves_of, stays_on_device
+from ding_like.executor.recorder import NotCompilableError, Recorder
 from ding_like.utils.streams import global_random_state, isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 _READS_ON_HOST = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"})
 
 
-class NotCompilableError(Exception):
-    """The step must run eagerly. The message completes "because ..."."""
-
-
 @dataclass
 class Trace:
-    graph: fx.GraphModule
+    source: str
+    constants: dict[str, Tensor]
+    """The tensors that the step uses, but that are neither parameters nor buffers."""
     arguments: list[Tensor]
     """Examples of the graph's arguments: the state that it uses, then the leaves of the inputs."""
     state_indices: list[int]
@@ -50,15 +49,10 @@ class Trace:
             output.update(zip(self.scalars, results[-1].tolist(), strict=True))
         return output
 
-    def constants(self) -> dict[str, Tensor]:
-        """The tensors that the step uses, but that are neither parameters nor buffers."""
-        nodes = self.graph.graph.find_nodes(op="get_attr")
-        return {node.target: getattr(self.graph, node.target).detach() for node in nodes}
-
     def digest(self) -> str:
-        digest = hashlib.sha256(self.graph.code.encode())
+        digest = hashlib.sha256(self.source.encode())
         digest.update(repr([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in self.arguments]).encode())
-        for constant in self.constants().values():
+        for constant in self.constants.values():
             digest.update(repr((constant.shape, constant.dtype, constant.tolist())).encode())
         return digest.hexdigest()
 
@@ -76,68 +70,58 @@ def copy_of(owner: nn.Module) -> nn.Module:
 
 def trace(owner: Any, call: Call) -> Trace:
     """Tracing runs the step, so it works on a copy of `owner`."""
-    from torch.fx.experimental.proxy_tensor import make_fx  # Slow to import, and eager runs never need it.
 
     def fresh(leaf: Any) -> Tensor:
         tensor = leaf.detach() if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
         return tensor.to(owner.device).clone(memory_format=torch.contiguous_format)
 
+    _refuse_kept_views(owner)
     scratch, tensors = copy_of(owner).train(call.training), [tree_map(fresh, tree) for tree in call.inputs]
     state, leaves = state_of(scratch), leaves_of(tuple(tensors))
-    layout: dict[str, Any] = {"on_device": stays_on_device(call.leaves)}
-
-    def flat(*_arguments: Tensor) -> list[Tensor]:
-        # The tracer knows tensors by identity, so the module's own use of them refers to the graph's arguments.
-        with _RefuseHostReads():
-            outputs = call.on(scratch, tensors)
-        scalars = {key: value for key, value in outputs.items() if isinstance(value, Tensor) and value.ndim == 0}
-        arrays = {key: value for key, value in outputs.items() if key not in scalars}
-        places = iter(range(len(tree_leaves(arrays))))
-        layout.update(outputs=tree_map(lambda _: next(places), arrays), scalars=list(scalars))
-        results = [leaf.detach().clone(memory_format=torch.contiguous_format) for leaf in tree_leaves(arrays)]
-        return results + ([torch.stack([value.detach().float() for value in scalars.values()])] if scalars else [])
-
+    recorder = Recorder([*state, *leaves])
     with isolated_randomness():
-        attributes, random_state = _host_state(scratch), _random_digest()
+        attributes, random_state = host_state(scratch), _random_digest()
         try:
-            graph = make_fx(flat)(*state, *leaves)
+            with recorder, _RefuseHostReads():
+                results, outputs, scalars = _flatten(call.on(scratch, tensors))
         except NotCompilableError:
             raise
         except Exception as error:
             raise NotCompilableError(f"it cannot be traced ({first_line(error)})") from error
         if _random_digest() != random_state:
             raise NotCompilableError("the model draws random numbers, as dropout does")
-    if changed := [name for name, value in _host_state(scratch).items() if attributes.get(name) != value]:
+    if changed := [name for name, value in host_state(scratch).items() if attributes.get(name) != value]:
         raise NotCompilableError(
             f"the model changes its attribute {changed[0]}; update a registered buffer in place instead"
         )
-    if reader := next((node for node in graph.graph.nodes if _has_varying_shape(node)), None):
-        raise NotCompilableError(f"a shape in the model depends on the data, at {reader.target}")
-    return _without_unused_state(graph, state, leaves, layout)
-
-
-def _has_varying_shape(node: Any) -> bool:
-    if node.target is torch.ops.aten.index.Tensor:  # Only a mask makes this one vary.
-        return any(index is not None and index.meta["val"].dtype == torch.bool for index in node.args[1])
-    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
-
-
-def _without_unused_state(
-    graph: fx.GraphModule, state: list[Tensor], leaves: list[Tensor], layout: dict[str, Any]
-) -> Trace:
-    """Each argument costs time at every call, and `act` needs no optimiser or target."""
-    placeholders = list(graph.graph.find_nodes(op="placeholder"))
-    used = [index for index in range(len(state)) if placeholders[index].users]
-    # A fresh graph drops the original signature along with the unused arguments.
-    pruned, nodes = fx.Graph(), {}
-    for number, index in enumerate([*used, *range(len(state), len(placeholders))]):
-        nodes[placeholders[index]] = pruned.placeholder(f"argument_{number}")
-    for node in graph.graph.nodes:
-        if node.op != "placeholder":
-            nodes[node] = pruned.node_copy(node, nodes.__getitem__)
-            nodes[node].meta.clear()
+    # Each argument costs time at every call, and `act` needs no optimiser or target.
+    names = recorder.argument_names
+    used = [index for index in range(len(state)) if names[index] in recorder.used]
+    source = recorder.source([*(names[index] for index in used), *names[len(state) :]], results)
     arguments = [*(state[index].detach() for index in used), *leaves]
-    return Trace(fx.GraphModule(graph, pruned), arguments, used, **layout)
+    return Trace(source, recorder.constants, arguments, used, outputs, scalars, stays_on_device(call.leaves))
+
+
+def _refuse_kept_views(owner: nn.Module) -> None:
+    """In a copy of the owner, such a view stops following its tensor, and so would pass for a constant."""
+    memories = {tensor.untyped_storage().data_ptr() for tensor in state_of(owner) if tensor.numel()}
+    for module in owner.modules():
+        for name, value in vars(module).items():
+            if type(value) is Tensor and value.untyped_storage().data_ptr() in memories:
+                raise NotCompilableError(
+                    f"the model's {name} is a view of one of its tensors; take the view in forward"
+                )
+
+
+def _flatten(outputs: dict[str, Any]) -> tuple[list[Tensor], Tree, list[str]]:
+    """Return the results of the graph, the place of each output among them, and the scalars that the last holds."""
+    scalars = {key: value for key, value in outputs.items() if isinstance(value, Tensor) and value.ndim == 0}
+    arrays = {key: value for key, value in outputs.items() if key not in scalars}
+    results = [leaf.detach().clone(memory_format=torch.contiguous_format) for leaf in tree_leaves(arrays)]
+    places = iter(range(len(results)))
+    if scalars:
+        results.append(torch.stack([value.detach().float() for value in scalars.values()]))
+    return results, tree_map(lambda _: next(places), arrays), list(scalars)
 
 
 class _RefuseHostReads(TorchFunctionMode):
@@ -149,7 +133,7 @@ class _RefuseHostReads(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _host_state(owner: nn.Module) -> dict[str, Any]:
+def host_state(owner: nn.Module) -> dict[str, Any]:
     """Summarise what the modules hold besides their registered tensors, which a compiled step would never update."""
 
     def summary(value: Any) -> Any:
@@ -172,6 +156,7 @@ def _host_state(owner: nn.Module) -> dict[str, Any]:
         f"{prefix}.{name}".lstrip("."): summary(value)
         for prefix, module in owner.named_modules()
         for name, value in vars(module).items()
+        if name != "training"
     }
 
 

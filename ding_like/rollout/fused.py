@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ding_like.envs.batched_manager import BatchedEnvManager
 from ding_like.envs.slot import Episode
-from ding_like.executor.tracing import NotCompilableError
+from ding_like.executor.recorder import NotCompilableError
 from ding_like.policy.base import Policy
 from ding_like.rollout.loop import Rollout
 from ding_like.utils.batch import Batch

@@ -14,7 +14,7 @@ from ding_like.entry.pipeline import train
 from ding_like.executor import Executor, building, cache, choose_executor, restore_executor
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.inductor_job import rational_tanh
-from ding_like.executor.tracing import NotCompilableError
+from ding_like.executor.recorder import NotCompilableError
 from tests.compiled_configs import CONFIGS
 from tests.executor.stand_ins import Regressor
 

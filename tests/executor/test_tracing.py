@@ -67,6 +67,26 @@ def test_a_model_that_a_trace_would_get_wrong_runs_eagerly_and_says_why(reason, 
     assert message.startswith("Running eagerly, because") and reason in message
 
 
+@pytest.mark.parametrize(
+    ("twist", "traced"),
+    [
+        (lambda net, y: y + net.bias.data, True),
+        (lambda net, y: y + torch.tensor([1.0, 2.0, 3.0]).mul_(2), True),
+        (lambda net, y: y + net.first_bias, False),
+    ],
+    ids=["data", "literal", "kept-view"],
+)
+def test_no_weight_or_literal_goes_stale_in_a_trace(twist, traced):
+    losses = []
+    for executor in (Executor(), CapturedOnCpu()):
+        torch.manual_seed(0)
+        owner = Regressor(Net(twist))
+        owner.model.first_bias = owner.model.bias.detach()[:1]
+        losses.append([update(executor, owner)["loss"] for _ in range(3)])
+    assert losses[0] == losses[1]
+    assert list(executor.is_compiled.values()) == [traced]
+
+
 def test_a_step_that_differs_from_eager_is_dropped_before_it_touches_the_weights(caplog):
     class Lazy(CudaOnCpu):
         def capture(self, work):
@@ -106,6 +126,14 @@ def test_ever_new_shapes_stop_being_prepared(caplog):
         assert update(executor, owner, np.ones((rows, 2), np.float32))["prediction"].shape == (rows, 3)
     assert len(executor.is_compiled) == 4
     assert caplog.text.count("batch size keeps changing") == 1
+
+
+def test_an_attribute_changed_after_tracing_is_noticed(caplog):
+    executor, owner = CapturedOnCpu(), Regressor(Net(lambda net, y: y * 0 + net.calls))
+    update(executor, owner)
+    owner.model.calls = 7
+    assert [update(executor, owner)["prediction"][0, 0] for _ in range(500)][-1] == 7
+    assert "the model's calls was changed after tracing" in caplog.text
 
 
 def test_a_copy_does_not_train_the_original():
