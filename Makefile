@@ -24,7 +24,8 @@ lint: $(VENV)/.installed-test
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed  ## Speed beside Stable-Baselines3, SBX and DI-engine. Run nothing else meanwhile.
-	$(BIN)/python benchmarks/speed.py
+	$(PIP) --editable ".[bench]"
+	set -e; for name in speed time_to_solve scaling subprocess_envs; do $(BIN)/python benchmarks/$$name.py; done
 
 results: $(VENV)/.installed-test  ## Returns of the tuned configs.
 	$(BIN)/python benchmarks/learning.py

@@ -44,9 +44,8 @@ setup(
             "ruff",
             "mypy",
             "import-linter",
-            "build",
         ],
-        "bench": ["stable-baselines3>=2.9"],
+        "bench": ["stable-baselines3>=2.9", "gymnasium[mujoco]"],
     },
     entry_points={"console_scripts": ["ding-like = ding_like.entry.cli:main"]},
 )

@@ -19,15 +19,14 @@ def main() -> None:
     print(torch.cuda.get_device_name(), "\n")
     sac = run_ours("bench_w3", "max_env_step=2e4", "runtime.profile=true", *ON_GPU).facts
     with tempfile.TemporaryDirectory() as folder:
-        sb3 = timed(
-            [sys.executable, str(HERE / "runners" / "baselines.py"), "sb3", "w3_gpu", "2000", "0"], folder
-        ).facts
+        sb3 = timed([sys.executable, str(HERE / "runners" / "baselines.py"), "sb3", "w3_gpu", "500", "0"], folder).facts
     ppo = run_ours("bench_w1", *PPO, *ON_GPU).facts
+    update = sac["profile"]["parts"]["updates"] / sac["train_iter"]
     print_table(
         ["Work", "Figure"],
         [
-            ["SAC update of 256 rows, ms", f"{1000 * sac['profile']['parts']['updates'] / sac['train_iter']:.2f}"],
-            ["W3, times Stable-Baselines3 on the same GPU", f"{sac['speed'] / sb3['speed']:.1f}"],
+            ["SAC update of 256 rows, ms", f"{1000 * update:.2f}"],
+            ["Times faster than Stable-Baselines3 on the same GPU", f"{sb3['update_seconds'] / update:.1f}"],
             ["PPO on 4,096 batched CartPoles, env steps a second", f"{ppo['speed']:,.0f}"],
             ["Its last 100 returns", f"{ppo['return']:.0f}"],
         ],

@@ -39,6 +39,8 @@ def measure(workload: str, peers: list[str], repeats: int, cold: bool) -> tuple[
     entries = contenders(workload, peers)
     for name in entries.keys() & {"ding_like", "ding_like, batched env"}:
         entries[name](0)  # Fills the compile cache.
+    if "sbx" in peers:
+        run_peer("sbx", workload, STEPS[workload] // 5, 0)
     runs: dict[str, list[Run]] = {name: [] for name in entries}
     for seed in range(repeats):
         for name, run in entries.items():

@@ -72,15 +72,25 @@ def solve(steps, seed):
     return {"eval_value": float(evaluation.best_mean_reward), "env_step": model.num_timesteps}
 
 
+def time_gpu_update(steps, seed):
+    model = build("sb3", "w3_gpu", steps, seed)
+    model.learn(steps)
+    start = time.perf_counter()
+    model.train(gradient_steps=500, batch_size=256)
+    torch.cuda.synchronize()
+    return {"update_seconds": (time.perf_counter() - start) / 500}
+
+
 def measure(library, workload, steps, seed):
     model, stopwatch = build(library, workload, steps, seed), Stopwatch(steps)
     model.learn(steps, callback=stopwatch)
     speed = (model.num_timesteps - stopwatch.mark[1]) / (time.perf_counter() - stopwatch.mark[0])
-    returns = [episode["r"] for episode in model.ep_info_buffer][-(5 if workload.startswith("w3") else 100) :]
+    returns = [episode["r"] for episode in model.ep_info_buffer][-(5 if workload == "w3" else 100) :]
     return {"speed": speed, "return": statistics.fmean(returns), "env_step": model.num_timesteps}
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     library, workload, numbers = sys.argv[1], sys.argv[2], [int(number) for number in sys.argv[3:]]
-    print(json.dumps(solve(*numbers) if workload == "solve" else measure(library, workload, *numbers)))
+    special = {"solve": solve, "w3_gpu": time_gpu_update}.get(workload)
+    print(json.dumps(special(*numbers) if special else measure(library, workload, *numbers)))

@@ -232,9 +232,9 @@ class ArrayManager(ABC):
             yield
             self._watch.call = None
         except BaseException as error:
-            self._fail(error, phase)
+            self.fail(error, phase)
 
-    def _fail(self, error: BaseException, phase: str) -> NoReturn:
+    def fail(self, error: BaseException, phase: str) -> NoReturn:
         self._watch.call, self._failed = None, True
         self.close()
         who = f"Env {error.row}" if isinstance(error, RowFault) else f"The {self.kind} env"

@@ -21,6 +21,8 @@ class CompiledExecutor(TracingExecutor):
     name = "compiled"
 
     def prepare(self, owner: Any, call: Call, is_new: bool) -> Callable[[nn.Module], Step]:
+        if owner.device.type != "cpu":
+            raise NotCompilableError("the compiled executor works on the CPU only")
         # Asked even when the step is cached, so that the cache's state never decides how a new run rounds.
         if is_new and building.find_compiler() is None:
             raise NotCompilableError("no C++ compiler was found; install g++, or name yours in CXX, for a faster run")

@@ -30,7 +30,8 @@ class Cuda:
                 work()
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        # The outer block puts the stream back, which the inner one fails to do if capturing fails.
+        with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
             results = work()
         return graph.replay, results
 

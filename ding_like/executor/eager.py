@@ -1,11 +1,12 @@
 """The reference executor: it calls the method."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Tree, tree_map
 
 
 class Call(NamedTuple):
@@ -54,13 +55,16 @@ class Executor:
         pass
 
 
-def leaves_of(inputs: tuple[Tree, ...]) -> list[Any]:
+def leaves_of(inputs: Iterable[Tree], names: list[str] | None = None) -> list[Any]:
+    """Return the leaves of some trees. Their keys are added to `names`."""
     leaves = []
     for tree in inputs:
-        if isinstance(tree, dict):
-            leaves += tree_leaves(tree)
-        else:
+        if not isinstance(tree, dict):
             leaves.append(tree)
+            continue
+        leaves += leaves_of(tree.values(), names)
+        if names is not None:
+            names += tree
     return leaves
 
 

@@ -22,8 +22,10 @@ class NotCompilableError(Exception):
 class Recorder(TorchDispatchMode):
     """Knows tensors by identity. Any that is neither an argument nor a result of an operation is a constant."""
 
-    def __init__(self, arguments: Sequence[Tensor]) -> None:
+    def __init__(self, arguments: Sequence[Tensor], foreign: Sequence[Tensor]) -> None:
+        """`foreign` tensors change between calls, yet are no arguments: meeting one is an error."""
         super().__init__()
+        self._foreign = {tensor.untyped_storage().data_ptr() for tensor in foreign if tensor.numel()}
         self.constants: dict[str, Tensor] = {}
         self.used: set[str] = set()
         self._lines: list[str] = []
@@ -75,6 +77,8 @@ class Recorder(TorchDispatchMode):
     def _adopt(self, tensor: Tensor) -> str:
         """Name a tensor that no recorded operation made. One that shares memory with a known one is no constant."""
         memory = tensor.untyped_storage().data_ptr()
+        if memory in self._foreign:
+            raise NotCompilableError("the model reaches its layers through a closure or a global; use a method instead")
         sharing = [known for known in self._alive if memory and known.untyped_storage().data_ptr() == memory]
         if twins := [known for known in sharing if known.is_set_to(tensor) and known.dtype == tensor.dtype]:
             name = self._names[id(twins[-1])]

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ding_like.executor.eager import Call, Executor, leaves_of
 from ding_like.executor.recorder import NotCompilableError
-from ding_like.executor.tracing import copy_of, first_line, host_state, state_of
+from ding_like.executor.tracing import copy_of, first_line
+from ding_like.executor.watch import Watch
 from ding_like.utils.stopwatch import compiling
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -22,7 +23,7 @@ Step = Callable[[list[Any]], dict[str, Any]]
 
 # Each new shape costs a compilation, so a method whose batch size keeps changing runs its later shapes eagerly.
 _MAX_VARIANTS = 4
-_CALLS_BETWEEN_CHECKS = 500
+_ACTS_BETWEEN_LOOKS, _CALLS_BETWEEN_THOROUGH_LOOKS = 31, 31 * 32
 
 
 class TracingExecutor(Executor):
@@ -43,27 +44,35 @@ class TracingExecutor(Executor):
         raise NotImplementedError
 
     def forget(self) -> None:
-        self._steps: dict[tuple[Any, ...], Step | None] = {}
-        self._structure: dict[str, Any] | None = None
+        self._steps: dict[tuple[Any, ...], tuple[Step, Watch] | None] = {}
 
     def run(
         self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
     ) -> dict[str, Any]:
-        self.calls += 1
-        if self.calls % _CALLS_BETWEEN_CHECKS == 0 and self._structure is not None:
-            self._follow_changes(owner)
-        if self.calls <= self.eager_calls:
-            return super().run(owner, method, inputs, constants, training)
-        leaves = leaves_of(inputs)
-        key = (method, *constants.items(), *[(leaf.shape, leaf.dtype) for leaf in leaves])
-        try:
-            step = self._steps[key]
-        except KeyError:
-            with compiling():
-                step = self._first_call(owner, key, Call(method, inputs, constants, training))
-        return super().run(owner, method, inputs, constants, training) if step is None else step(leaves)
+        self.calls = calls = self.calls + 1
+        if calls > self.eager_calls:
+            names: list[str] = []
+            leaves = leaves_of(inputs, names)
+            key = (method, *constants.items(), *names, *[(leaf.shape, leaf.dtype) for leaf in leaves])
+            try:
+                prepared = self._steps[key]
+            except KeyError:
+                with compiling():
+                    prepared = self._first_call(owner, key, Call(method, inputs, constants, training))
+            if prepared is not None:
+                step, watch = prepared
+                unwatched = method == "act" and calls % _ACTS_BETWEEN_LOOKS
+                if unwatched or not (changed := watch.changed(thorough=calls % _CALLS_BETWEEN_THOROUGH_LOOKS == 0)):
+                    return step(leaves)
+                logger.warning(
+                    "Running eagerly from here on, because %s was changed after tracing. To stay fast, write into "
+                    "parameters and registered buffers in place.",
+                    changed,
+                )
+                self.eager_calls = sys.maxsize
+        return super().run(owner, method, inputs, constants, training)
 
-    def _first_call(self, owner: Any, key: tuple[Any, ...], call: Call) -> Step | None:
+    def _first_call(self, owner: Any, key: tuple[Any, ...], call: Call) -> tuple[Step, Watch] | None:
         name = " ".join(map(str, key))
         earlier = self.is_compiled.get(name)
         if earlier is None and sum(known.startswith(f"{call.method} ") for known in self.is_compiled) >= _MAX_VARIANTS:
@@ -75,27 +84,12 @@ class TracingExecutor(Executor):
                 tie = self.prepare(owner, call, is_new=earlier is None)
                 if earlier is None:
                     _compare_with_eager(tie, owner, call)
-                step = tie(owner)
-                if self._structure is None:
-                    self._follow_changes(owner)
+                step = tie(owner), Watch(owner)
             except NotCompilableError as reason:
                 inexact = f" It ran {self.name} before, so this resume is inexact." if earlier else ""
                 self._explain(f"Running eagerly, because {reason}.{inexact}")
         self._steps[key], self.is_compiled[name] = step, step is not None
         return step
-
-    def _follow_changes(self, owner: Any) -> None:
-        """A trace has baked in the model's attributes and the identity of its tensors. Notice if they change."""
-        now = host_state(owner.model) | {"requires_grad": [tensor.requires_grad for tensor in state_of(owner)]}
-        before, self._structure = self._structure, now
-        if before is not None and before != now:
-            changed = next(name for name in (*now, *before) if before.get(name) != now.get(name))
-            self._explain(
-                f"Running eagerly from here on, because the model's {changed} was changed after tracing; up to "
-                f"{_CALLS_BETWEEN_CHECKS} calls have used its old value. Change registered buffers in place instead."
-            )
-            self.eager_calls = sys.maxsize
-            self.forget()
 
     def _explain(self, message: str) -> None:
         if message not in self._reasons_given:
@@ -116,7 +110,7 @@ class TracingExecutor(Executor):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a policy must not drive the original's tensors."""
-        return vars(self) | {"_steps": {}, "_structure": None}
+        return vars(self) | {"_steps": {}}
 
 
 def _compare_with_eager(tie: Callable[[nn.Module], Step], owner: nn.Module, call: Call) -> None:

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from ding_like.executor.eager import Call, leaves_of, stays_on_device
 from ding_like.executor.recorder import NotCompilableError, Recorder
+from ding_like.executor.watch import host_state
 from ding_like.utils.streams import global_random_state, isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -75,12 +76,12 @@ def trace(owner: Any, call: Call) -> Trace:
         tensor = leaf.detach() if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
         return tensor.to(owner.device).clone(memory_format=torch.contiguous_format)
 
-    _refuse_kept_views(owner)
+    _refuse_what_copies_lose(owner)
     scratch, tensors = copy_of(owner).train(call.training), [tree_map(fresh, tree) for tree in call.inputs]
     state, leaves = state_of(scratch), leaves_of(tuple(tensors))
-    recorder = Recorder([*state, *leaves])
+    recorder = Recorder([*state, *leaves], foreign=state_of(owner))
     with isolated_randomness():
-        attributes, random_state = host_state(scratch), _random_digest()
+        attributes, random_state = _attributes_of(scratch, owner), _random_digest()
         try:
             with recorder, _RefuseHostReads():
                 results, outputs, scalars = _flatten(call.on(scratch, tensors))
@@ -90,7 +91,7 @@ def trace(owner: Any, call: Call) -> Trace:
             raise NotCompilableError(f"it cannot be traced ({first_line(error)})") from error
         if _random_digest() != random_state:
             raise NotCompilableError("the model draws random numbers, as dropout does")
-    if changed := [name for name, value in host_state(scratch).items() if attributes.get(name) != value]:
+    if changed := [name for name, value in _attributes_of(scratch, owner).items() if attributes.get(name) != value]:
         raise NotCompilableError(
             f"the model changes its attribute {changed[0]}; update a registered buffer in place instead"
         )
@@ -102,8 +103,10 @@ def trace(owner: Any, call: Call) -> Trace:
     return Trace(source, recorder.constants, arguments, used, outputs, scalars, stays_on_device(call.leaves))
 
 
-def _refuse_kept_views(owner: nn.Module) -> None:
-    """In a copy of the owner, such a view stops following its tensor, and so would pass for a constant."""
+def _refuse_what_copies_lose(owner: nn.Module) -> None:
+    """A copy of the owner has no gradient hooks, and there a view of a weight would pass for a constant."""
+    if any(parameter._backward_hooks for parameter in owner.parameters()):
+        raise NotCompilableError("a parameter of the model has a gradient hook")
     memories = {tensor.untyped_storage().data_ptr() for tensor in state_of(owner) if tensor.numel()}
     for module in owner.modules():
         for name, value in vars(module).items():
@@ -130,34 +133,19 @@ class _RefuseHostReads(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", None) in _READS_ON_HOST:
             raise NotCompilableError(f"the model reads a tensor in Python, with {func.__name__}")
+        if getattr(func, "__name__", None) in ("tensor", "as_tensor", "new_tensor") and _lists_tensors(args):
+            raise NotCompilableError("the model reads tensors in Python, to list them in a new one; use torch.stack")
         return func(*args, **(kwargs or {}))
 
 
-def host_state(owner: nn.Module) -> dict[str, Any]:
-    """Summarise what the modules hold besides their registered tensors, which a compiled step would never update."""
+def _lists_tensors(values: Any) -> bool:
+    lists = [value for value in values if isinstance(value, list | tuple)]
+    return any(any(isinstance(item, Tensor) for item in each) or _lists_tensors(each) for each in lists)
 
-    def summary(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return id(value), value._version
-        if isinstance(value, np.ndarray):
-            return value.tobytes()
-        if isinstance(value, np.random.Generator | torch.Generator):
-            return repr(
-                value.bit_generator.state if isinstance(value, np.random.Generator) else value.get_state().tolist()
-            )
-        if isinstance(value, bool | int | float | str | np.generic):
-            return repr(value)
-        if isinstance(value, list | tuple | dict):
-            items = value.values() if isinstance(value, dict) else value
-            return [id(item) if isinstance(item, Tensor) else summary(item) for item in items]
-        return id(value)
 
-    return {
-        f"{prefix}.{name}".lstrip("."): summary(value)
-        for prefix, module in owner.named_modules()
-        for name, value in vars(module).items()
-        if name != "training"
-    }
+def _attributes_of(scratch: nn.Module, owner: nn.Module) -> dict[str, Any]:
+    """A closure in the copy still refers to the original, so either may change."""
+    return host_state(scratch.named_modules()) | host_state(owner.named_modules(prefix="original"))
 
 
 def _random_digest() -> bytes:

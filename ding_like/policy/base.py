@@ -15,7 +15,7 @@ from ding_like.config.validate import validate_policy
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.layers import size_of, stock_arguments
-from ding_like.policy.model_checks import require_built, try_model
+from ding_like.policy.model_checks import require_built, require_same_parameters, try_model
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten, space_of_shape
@@ -82,6 +82,7 @@ class Policy(nn.Module):
         self._seed_streams(torch.initial_seed())  # Outside a pipeline, the noise follows `set_pkg_seed`.
         self.build()
         self.to(self.device)
+        self._trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._schedules = [
             part for part in self.modules() if isinstance(part, Scheduled) and isinstance(part.setting, Schedule)
         ]
@@ -242,6 +243,8 @@ class Policy(nn.Module):
         return Executor().run(self, method, inputs, constants, training=False)
 
     def run_update(self, *inputs: Tree, **constants: Any) -> dict[str, Any]:
+        if self.update_count % 256 == 0:
+            require_same_parameters(self.model, self._trained)
         output = self.run("update", *inputs, **constants)
         self.update_count += 1
         if not math.isfinite(output["total_loss"]):

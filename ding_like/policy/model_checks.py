@@ -19,6 +19,16 @@ def require_built(model: Any) -> None:
         raise ConfigError(f"{type(model).__name__} has lazy layers without weights. Call it once on a batch first.")
 
 
+def require_same_parameters(model: nn.Module, trained: Iterable[Tensor]) -> None:
+    known = set(trained)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad and parameter not in known:
+            raise ConfigError(
+                f"The model's {name} was added, replaced or unfrozen after the policy was built, so no optimiser "
+                "trains it. Finish the model first; to change weights later, use load_state_dict or copy_."
+            )
+
+
 def try_model(policy: Any) -> None:
     """Run the policy's `check_model` on a few observations of zeros."""
     # With as many rows as actions, an output along the wrong axis would pass.

@@ -58,7 +58,10 @@ class RewardScaler(nn.Module):
         earlier, self.open_returns = self.open_returns, {}
         episodes = batch.arrays.get("env_data_id", np.zeros(len(batch), np.int64))
         returns = []
-        for episode, reward, done in zip(episodes.tolist(), batch.reward.tolist(), batch.done.tolist(), strict=True):
+        ends = batch.arrays["terminated"] | batch.arrays.get("truncated", False)
+        for episode, reward, done in zip(
+            episodes.tolist(), batch.arrays["reward"].tolist(), ends.tolist(), strict=True
+        ):
             returns.append(reward + self.gamma * self.open_returns.pop(episode, earlier.pop(episode, 0.0)))
             if not done:
                 self.open_returns[episode] = returns[-1]

@@ -58,8 +58,10 @@ class Adam(nn.Module):
             self.register_buffer(f"{name}_correction", torch.zeros(()))
 
     def step(self, loss: Tensor) -> None:
-        """Differentiate `loss` and update the parameters. No `.grad` is touched."""
-        grads = torch.autograd.grad(loss, self.trained, materialize_grads=True)
+        """Differentiate `loss` and update the parameters. No `.grad` is touched, and a frozen one stands still."""
+        active = [parameter for parameter in self.trained if parameter.requires_grad]
+        found = iter(torch.autograd.grad(loss, active, materialize_grads=True) if active else ())
+        grads = [next(found) if parameter.requires_grad else torch.zeros_like(parameter) for parameter in self.trained]
         with torch.no_grad():
             grad = torch.cat([part.reshape(-1) for part in grads])
             if self.max_grad_norm is not None:
@@ -74,7 +76,8 @@ class Adam(nn.Module):
             deviation = (self.second_moment / self.second_correction).sqrt_().add_(self.eps)
             change = self.first_moment * (self.rate.value / self.first_correction) / deviation
             for parameter, part in zip(self.trained, change.split(self.sizes), strict=True):
-                parameter.sub_(part.view_as(parameter))
+                if parameter.requires_grad:
+                    parameter.sub_(part.view_as(parameter))
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:

@@ -220,7 +220,7 @@ class PPOPolicy(Policy):
     def _minibatches(self, columns: dict[str, Tree], rows: int) -> Iterator[dict[str, Tree]]:
         """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed."""
         size = min(self.settings.learn.batch_size, rows)
-        if isinstance(tree_leaves(columns["obs"])[0], Tensor):  # The rollout stayed on the device.
+        if any(isinstance(leaf, Tensor) for leaf in tree_leaves(columns)):  # The rollout stayed on the device.
             generator = torch.Generator(self.device).manual_seed(int(self.learn_noise.integers(2**63)))
             on_device = torch.randperm(rows, generator=generator, device=self.device)
             on_device = torch.cat([on_device, on_device[: -rows % size]])

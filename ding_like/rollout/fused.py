@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from ding_like.envs.batched_manager import BatchedEnvManager
 from ding_like.envs.slot import Episode
 from ding_like.executor.recorder import NotCompilableError
+from ding_like.executor.tracing import first_line
 from ding_like.policy.base import Policy
 from ding_like.rollout.loop import Rollout
 from ding_like.utils.batch import Batch
 from ding_like.utils.stopwatch import SECONDS, clock
-from ding_like.utils.tree import Tree, to_arrays, tree_map
+from ding_like.utils.tree import Tree, to_arrays, to_device, tree_map
 
 # Compiling takes time in proportion to the steps in a graph; capturing takes next to none.
 _STEPS_PER_CALL = {"compiled": 4, "cuda_graph": 128}
@@ -28,24 +29,28 @@ def can_fuse(policy: Policy, env: Any) -> bool:
     return plain and traceable and policy.executor.name in _STEPS_PER_CALL
 
 
+class _EnvStepError(Exception):
+    """Tells what the env raised from what the policy did."""
+
+
 class FusedRollout(nn.Module):
     """Gives what `roll_out` gives. Under CUDA graphs an on-policy rollout stays on the device, but for its flags."""
 
-    def __init__(self, policy: Policy, env: BatchedEnvManager) -> None:
+    def __init__(self, policy: Policy, env: BatchedEnvManager, rank: int = 0) -> None:
         super().__init__()
         self.policy: Any = policy
-        self.device, step = policy.device, env.to(policy.device).pure_step
+        self.device, self.rank, step = policy.device, rank, env.to(policy.device).pure_step
 
         def env_step(*arguments: Any) -> tuple[Tree, Tree]:
-            """As a function, it is shared by the copies that tracing makes. The step is pure, so that is safe."""
             try:
                 return step(*arguments)
             except NotCompilableError:
                 raise
             except Exception as error:
-                env._fail(error, "step")
+                raise _EnvStepError(first_line(error)) from error
 
-        self.env_step = env_step
+        # As functions, these are shared by the copies that tracing makes. The env is pure, so that is safe.
+        self.env_step, self.baked_in = env_step, lambda: {"env": env.env}
 
     @property
     def model(self) -> nn.Module:
@@ -59,8 +64,11 @@ class FusedRollout(nn.Module):
     def rehearse(self, executor: Any) -> None:
         self.policy.rehearse(executor)
 
-    def roll(self, carry: Tree, env_noise: Tensor, *act_inputs: Tensor) -> dict[str, Tree]:
-        """Take a step for each row of `env_noise` and `act_inputs`, [T, ...]. The recorded rows are [N, T, ...]."""
+    def roll(self, carry: Tree, env_noise: Tensor, *act_inputs: Tensor, rank: int) -> dict[str, Tree]:
+        """Take a step for each row of `env_noise` and `act_inputs`, [T, ...]. The recorded rows are [N, T, ...].
+
+        `rank` gives each collector's env a trace of its own.
+        """
         rows = []
         for time, noise in enumerate(env_noise):
             obs = carry["obs"]
@@ -75,13 +83,16 @@ class FusedRollout(nn.Module):
         inputs: list[Any] = [env.draw_noise(steps), *map(np.array, zip(*drawn, strict=True))]
         on_device = policy.on_policy and policy.executor.name == "cuda_graph"
         if on_device:
-            inputs = [torch.from_numpy(each).to(self.device) for each in inputs]
+            inputs = [to_device(each, self.device) for each in inputs]
         carry, pieces = env.carry if on_device else to_arrays(env.carry), []
         span = next(size for size in range(_STEPS_PER_CALL[policy.executor.name], 0, -1) if steps % size == 0)
         began = clock()
         for start in range(0, steps, span):
             arguments = (carry, *[each[start : start + span] for each in inputs])
-            result = policy.executor.run(self, "roll", arguments, {}, training=False)
+            try:
+                result = policy.executor.run(self, "roll", arguments, {"rank": self.rank}, training=False)
+            except _EnvStepError as error:
+                env.fail(error.__cause__ or error, "step")
             carry = result["carry"]
             pieces.append(result["rows"])
         SECONDS["acting and envs"] += clock() - began

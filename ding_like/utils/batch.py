@@ -61,8 +61,8 @@ class Batch(_Fields):
     `batch.arrays["reward"]` gives the same memory as NumPy. `batch[3]` and iteration give rows that write through.
     A slice, an index array or a mask gives a batch. `done` is `terminated | truncated`, and is read-only.
 
-    Under CUDA graphs, large columns may be tensors on the device, in `arrays` too. Whole columns are read there; rows,
-    slices and copies first bring the batch to the host.
+    Under CUDA graphs, `arrays` may hold large columns as tensors on the device. Any other access first brings the
+    batch to the host, so that a middleware sees the same under every executor.
     """
 
     __slots__ = ("arrays",)
@@ -131,9 +131,9 @@ class Batch(_Fields):
         return (Row(self, index) for index in range(len(self.to_host())))
 
     def __getitem__(self, key: Any) -> Any:
+        self.to_host()
         if isinstance(key, str):
             return to_tensors(self._column(key))
-        self.to_host()
         if isinstance(key, int | np.integer):
             return Row(self, range(len(self))[key])
         if isinstance(key, slice):
@@ -146,6 +146,7 @@ class Batch(_Fields):
 
     def __setitem__(self, key: str, value: Any) -> None:
         _refuse_done(key)
+        self.to_host()
         column = to_arrays(value)
         for leaf in tree_leaves(column):
             if leaf.ndim == 0 or (self.arrays and len(leaf) != len(self)):

@@ -59,3 +59,9 @@ def tree_value_class() -> Any:
         warnings.simplefilter("ignore", FutureWarning)
         from treevalue import FastTreeValue
     return FastTreeValue
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Send an array to a device; to a GPU through pinned memory, so that the host does not wait for it."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -10,16 +10,17 @@ import torch
 from ding_like.config import load_config
 from ding_like.data import DequeBuffer
 from ding_like.entry.pipeline import train
-from ding_like.envs import create_env_manager
+from ding_like.envs import BatchedEnvManager, create_env_manager
 from ding_like.executor import choice
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.cuda_graph import CudaGraphExecutor
-from ding_like.framework.middleware import arguments
+from ding_like.framework import OnlineRLContext, task
+from ding_like.framework.middleware import StepCollector, arguments
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout
-from ding_like.utils import POLICY_REGISTRY, Batch, EnvError, set_pkg_seed
+from ding_like.utils import POLICY_REGISTRY, Batch, ConfigError, EnvError, set_pkg_seed
 from ding_like.utils.tree import to_arrays
-from dizoo.classic_control import BatchedCartPole
+from dizoo.classic_control import BatchedCartPole, BatchedPendulum
 from tests.compiled_configs import CONFIGS
 from tests.executor.stand_ins import CapturedOnCpu, needs_gpu
 
@@ -142,7 +143,7 @@ def test_rows_of_a_batch_on_the_device_still_write_through():
 
 class Breaks(BatchedCartPole):
     def transition(self, state, action, noise):
-        if state.abs().max() > 0.8:
+        if not torch.allclose(state, 0 * state, atol=0.8):
             raise RuntimeError("too far")
         return super().transition(state, action, noise)
 
@@ -151,3 +152,28 @@ def test_an_env_that_cannot_be_traced_runs_eagerly_and_is_blamed_for_its_errors(
     with pytest.raises(EnvError, match=r"batched env.*too far"):
         train(load_config(CONFIGS["ppo"], [f"env.env_id={__name__}:Breaks", "env.n_evaluator_episode=0", *capturing]))
     assert "Running eagerly" in caplog.text
+
+
+def test_each_collector_runs_its_own_env_and_follows_a_curriculum(capturing):
+    cfg, envs, gravities = batched("sac", *capturing), [BatchedPendulum(10.0), BatchedPendulum(2.0)], []
+
+    def measure(ctx):
+        rows = ctx.trajectories[0]  # The spin gains 0.05 * (1.5 g sin + 3 * torque), and the torque is 2 * action.
+        gravities.append(
+            round(float(((rows.next_obs[2] - rows.obs[2]) / 0.05 - 6 * rows.action[0]) / (1.5 * rows.obs[1])))
+        )
+
+    with task.start(ctx=OnlineRLContext()):
+        policy = POLICY_REGISTRY.get("sac")(cfg.policy)
+        for env in envs:
+            task.use(StepCollector(cfg, policy.collect_mode, BatchedEnvManager(env, 2))).use(measure)
+        task.use(lambda ctx: setattr(envs[0], "g", envs[0].g - 3))
+        task.run(max_step=2)
+    assert gravities == [10, 2, 7, 2]
+
+
+def test_a_layer_replaced_after_building_is_refused():
+    policy = POLICY_REGISTRY.get("dqn")(batched("dqn").policy)
+    policy.model.head[-1] = torch.nn.Linear(32, 2)
+    with pytest.raises(ConfigError, match=r"head\.2\.weight was added, replaced or unfrozen"):
+        policy.run_update({})

@@ -40,6 +40,11 @@ def replace_buffer(net, y):
     return y * net.level
 
 
+def clamp_by_assignment(net, y):
+    net.bias.data = net.bias.data.clamp(-5, 5)
+    return y
+
+
 TWISTS = {
     "changes its attribute model.calls": count_calls,
     "changes its attribute model._buffers": replace_buffer,
@@ -51,6 +56,8 @@ TWISTS = {
     "with item": lambda net, y: y / y.abs().max().item(),
     "with numpy": lambda net, y: y - torch.from_numpy(y.detach().numpy().mean(0)),
     "with __bool__": lambda net, y: y if y.sum() > 0 else -y,
+    "use torch.stack": lambda net, y: y * torch.tensor([net.bias[0].detach()]),
+    "changes its attribute model._parameters": clamp_by_assignment,
     "depends on the data": lambda net, y: y + y[y > 0].sum(),
 }
 
@@ -129,12 +136,61 @@ def test_ever_new_shapes_stop_being_prepared(caplog):
     assert caplog.text.count("batch size keeps changing") == 1
 
 
-def test_an_attribute_changed_after_tracing_is_noticed(caplog):
-    executor, owner = CapturedOnCpu(), Regressor(Net(lambda net, y: y * 0 + net.calls))
+def assign_weights(model):
+    nn.utils.vector_to_parameters(torch.linspace(0, 1, 9), model.parameters())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model, "calls", 7),
+        lambda model: setattr(model, "total", torch.ones(())),
+        lambda model: setattr(model, "level", torch.zeros(3)),
+        lambda model: model.register_forward_hook(lambda module, inputs, output: 2 * output),
+        lambda model: model.bias.requires_grad_(False),
+        assign_weights,
+    ],
+    ids=["number", "tensor", "buffer", "hook", "frozen", "data"],
+)
+def test_a_change_after_tracing_takes_effect_at_the_next_update(change, caplog):
+    first, results = Regressor(Net(lambda net, y: y * net.level + net.calls + net.total)), []
+    for executor in (Executor(), CapturedOnCpu()):
+        owner = copy.deepcopy(first)
+        update(executor, owner), owner.eval(), update(executor, owner)
+        assert "Running eagerly" not in caplog.text
+        change(owner.model)
+        results.append(([update(executor, owner)["loss"] for _ in range(3)], owner.model.bias.tolist()))
+    assert results[0] == results[1]
+    assert "was changed after tracing" in caplog.text
+
+
+def test_a_list_changed_in_place_is_noticed_in_time():
+    executor, owner = CapturedOnCpu(), Regressor(Net(lambda net, y: y * 0 + len(net.seen)))
     update(executor, owner)
-    owner.model.calls = 7
-    assert [update(executor, owner)["prediction"][0, 0] for _ in range(500)][-1] == 7
-    assert "the model's calls was changed after tracing" in caplog.text
+    owner.model.seen.append(1)
+    assert [update(executor, owner)["prediction"][0, 0] for _ in range(1000)][-1] == 1
+
+
+@pytest.mark.parametrize("reason", ["closure", "gradient hook"])
+def test_what_a_copy_of_the_model_would_lose_runs_eagerly(reason, caplog):
+    net = Net(lambda _, y: y + net.bias if reason == "closure" else y)
+    if reason == "gradient hook":
+        net.weight.register_hook(lambda grad: 0 * grad)
+    executor = CapturedOnCpu()
+    update(executor, Regressor(net))
+    assert list(executor.is_compiled.values()) == [False] and reason in caplog.text
+
+
+def test_inputs_are_matched_by_name():
+    class Subtracts(Regressor):
+        def update(self, x):
+            return super().update(x["a"] - x["b"])
+
+    first, results = Subtracts(nn.Linear(2, 3)), []
+    for executor in (Executor(), CapturedOnCpu()):
+        owner = copy.deepcopy(first)
+        results.append([update(executor, owner, x)["loss"] for x in ({"a": X, "b": 0 * X}, {"b": 0 * X, "a": X})])
+    assert results[0] == results[1]
 
 
 def test_a_copy_does_not_train_the_original():

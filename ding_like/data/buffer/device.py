@@ -7,18 +7,19 @@ import torch
 from torch import Tensor
 
 from ding_like.data.buffer.ring import Ring
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Tree, to_device, tree_leaves, tree_map
 
 _MIRRORED = ("obs", "next_obs")
+_ROWS_PER_TRANSFER = 4096  # After a resume, the whole buffer must not be pinned at once.
 
 
 class _Column:
     def __init__(self, host: np.ndarray, device: torch.device) -> None:
-        self.host = torch.from_numpy(host)
-        self.rows = torch.empty_like(self.host, device=device)
+        self.host = host
+        self.rows = torch.empty_like(torch.from_numpy(host), device=device)
 
     def take(self, slots: np.ndarray, axis: int) -> Tensor:
-        return self.rows.index_select(axis, torch.from_numpy(slots).to(self.rows.device))
+        return self.rows.index_select(axis, to_device(slots, self.rows.device))
 
 
 class DeviceMirror:
@@ -35,12 +36,13 @@ class DeviceMirror:
         if self._source != (ring, ring.edits):
             self._source, self._copied = (ring, ring.edits), 0
             self._allocate(ring)
-        new = min(ring.pushed - self._copied, ring.size)
-        start = (ring.pushed - new) % ring.size
-        for span in (slice(start, min(start + new, ring.size)), slice(0, max(start + new - ring.size, 0))):
-            for column in tree_leaves(self._columns) if span.stop > span.start else ():
-                column.rows[span] = column.host[span]
-        self._copied = ring.pushed
+        self._copied = max(self._copied, ring.pushed - ring.size)
+        while self._copied < ring.pushed:
+            start = self._copied % ring.size
+            count = min(ring.pushed - self._copied, ring.size - start, _ROWS_PER_TRANSFER)
+            for column in tree_leaves(self._columns):
+                column.rows[start : start + count] = to_device(column.host[start : start + count], self.device)
+            self._copied += count
         return ring.columns | self._columns
 
     def _allocate(self, ring: Ring) -> None:

@@ -39,9 +39,10 @@ class _Collector(Middleware):
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         # Every manager counts its episodes from 0, and a buffer joins the rows that share an id.
-        self.first_id = claim_env(self, ctx) * _IDS_PER_MANAGER
+        rank = claim_env(self, ctx)
+        self.first_id = rank * _IDS_PER_MANAGER
         # Only now is the executor certain: a resumed run keeps its own.
-        self.fused = FusedRollout(self.policy, self.env) if can_fuse(self.policy, self.env) else None
+        self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
         self.policy.acting_rows = 0 if self.fused else self.env.env_num
 
     def _warm_up_left(self, ctx: OnlineRLContext) -> int:
