@@ -61,6 +61,7 @@ class _Rehearsal(Executor):
     """Runs eagerly, and traces the first call of each method on the way."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.traces: dict[str, Trace] = {}
 
     def run(

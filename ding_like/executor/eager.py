@@ -33,6 +33,10 @@ class Executor:
 
     name = "eager"
 
+    def __init__(self) -> None:
+        self.inexact: list[str] = []
+        """Why a resumed run rounds differently from one left alone."""
+
     def run(
         self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
     ) -> dict[str, Any]:

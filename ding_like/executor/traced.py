@@ -30,6 +30,7 @@ class TracingExecutor(Executor):
     """Prepares each step at its first call, after `eager_calls` calls in all, and runs it eagerly if that fails."""
 
     def __init__(self, eager_calls: int = 0) -> None:
+        super().__init__()
         self.eager_calls, self.calls = eager_calls, 0
         self.is_compiled: dict[str, bool] = {}
         """For each step met so far, whether it runs traced. A resumed run repeats these decisions."""
@@ -88,6 +89,8 @@ class TracingExecutor(Executor):
             except NotCompilableError as reason:
                 inexact = f" It ran {self.name} before, so this resume is inexact." if earlier else ""
                 self._explain(f"Running eagerly, because {reason}.{inexact}")
+                if earlier:
+                    self.inexact.append(f"{call.method} ran {self.name} before, but now runs eagerly")
         self._steps[key], self.is_compiled[name] = step, step is not None
         return step
 

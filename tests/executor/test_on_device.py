@@ -128,8 +128,8 @@ def test_the_device_copy_follows_wraps_edits_and_clearing():
                 buffer.clear()
         if len(plain):
             expected, found = (buffer.draw(200, np.random.default_rng(0), nstep=2) for buffer in (plain, mirrored))
+            assert all(isinstance(found.arrays[key]["x"], torch.Tensor) for key in ("obs", "next_obs"))
             for key in ("obs", "next_obs"):
-                assert isinstance(found.arrays[key]["x"], torch.Tensor)
                 assert found[key].x.tolist() == expected[key].x.tolist()
 
 
