@@ -23,6 +23,7 @@ from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
+from ding_like.utils.modes import set_training
 from ding_like.utils.registry import MODEL_REGISTRY, import_module
 from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.streams import random_stream
@@ -105,6 +106,8 @@ class Policy(nn.Module):
 
     def explore(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
         """Return arrays [B, ...] for training: `action`, and whatever else `recorded` names."""
+        if "eps" in kwargs and not self.epsilon_greedy:
+            raise PipelineError(f"{type(self).__name__} explores without `eps`. Leave out eps_greedy_handler.")
         return self.run("act", obs, *self.act_inputs(len(tree_leaves(obs)[0]), **kwargs))
 
     def act_inputs(self, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
@@ -284,8 +287,8 @@ class Policy(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         """Only the model has modes: target networks stay in evaluation mode."""
-        self.training = mode
-        self.model.train(mode)
+        self.__dict__["training"] = mode
+        set_training(self.model, mode)
         return self
 
     # Views and state.

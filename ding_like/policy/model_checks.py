@@ -34,6 +34,7 @@ def try_model(policy: Any) -> None:
     # With as many rows as actions, an output along the wrong axis would pass.
     raw = policy.observations.empty(4 if policy.actions.size == 3 else 3)
     obs = policy.preprocess(tree_map(lambda leaf: torch.from_numpy(np.zeros_like(leaf)).to(policy.device), raw))
+    _refuse_batch_norm_on_single_rows(policy)
     versions = [leaf._version for leaf in tree_leaves(obs)]
     name = type(policy.model).__name__
     policy.eval()
@@ -52,6 +53,11 @@ def try_model(policy: Any) -> None:
             f"{name} changes its input in place, which would change the stored observations too. "
             "Write `x = x / 2` for `x /= 2`."
         )
+
+
+def _refuse_batch_norm_on_single_rows(policy: Any) -> None:
+    if policy.settings.learn.batch_size == 1 and any(isinstance(each, nn.BatchNorm1d) for each in policy.modules()):
+        raise ConfigError("Batch norm needs policy.learn.batch_size of 2 or more. Raise it, or use layer norm.")
 
 
 def require_shape(name: str, value: Any, *shape: int) -> None:

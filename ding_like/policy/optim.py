@@ -1,13 +1,17 @@
 """Optimiser, scheduled values and target networks, with all their state in tensors so that a step can be traced."""
 
 import copy
+import math
 from collections.abc import Iterable
+from itertools import compress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ding_like.config.schema import Schedule
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.modes import being_traced
 
 
 class Scheduled(nn.Module):
@@ -34,8 +38,6 @@ class Adam(nn.Module):
     step_count: Tensor
     first_moment: Tensor
     second_moment: Tensor
-    first_correction: Tensor
-    second_correction: Tensor
 
     def __init__(
         self,
@@ -53,9 +55,15 @@ class Adam(nn.Module):
         self.sizes = [parameter.numel() for parameter in self.trained]
         self.rate, self.max_grad_norm, self.betas, self.eps = Scheduled(learning_rate), max_grad_norm, betas, eps
         self.register_buffer("step_count", torch.zeros((), dtype=torch.int64))
-        for name in ("first", "second"):
-            self.register_buffer(f"{name}_moment", torch.zeros(sum(self.sizes)))
-            self.register_buffer(f"{name}_correction", torch.zeros(()))
+        self.register_buffer("first_moment", torch.zeros(sum(self.sizes)))
+        self.register_buffer("second_moment", torch.zeros(sum(self.sizes)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "param_groups":
+            raise AttributeError(
+                "This Adam has no param_groups. To vary the rate, give it in the config as a schedule."
+            )
+        return super().__getattr__(name)
 
     def step(self, loss: Tensor) -> None:
         """Differentiate `loss` and update the parameters. No `.grad` is touched, and a frozen one stands still."""
@@ -63,21 +71,46 @@ class Adam(nn.Module):
         found = iter(torch.autograd.grad(loss, active, materialize_grads=True) if active else ())
         grads = [next(found) if parameter.requires_grad else torch.zeros_like(parameter) for parameter in self.trained]
         with torch.no_grad():
-            grad = torch.cat([part.reshape(-1) for part in grads])
-            if self.max_grad_norm is not None:
-                grad = grad * (self.max_grad_norm / (torch.linalg.vector_norm(grad) + 1e-6)).clamp(max=1)
-            beta1, beta2 = self.betas
+            grad = torch._C._nn.flatten_dense_tensors(grads)
             self.step_count.add_(1)
-            self.first_moment.lerp_(grad, 1 - beta1)
-            self.second_moment.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
-            # 1 - beta ** t as a recurrence, which is cheaper and more accurate in float32 than the power.
-            self.first_correction.mul_(beta1).add_(1 - beta1)
-            self.second_correction.mul_(beta2).add_(1 - beta2)
-            deviation = (self.second_moment / self.second_correction).sqrt_().add_(self.eps)
-            change = self.first_moment * (self.rate.value / self.first_correction) / deviation
-            for parameter, part in zip(self.trained, change.split(self.sizes), strict=True):
-                if parameter.requires_grad:
-                    parameter.sub_(part.view_as(parameter))
+            if being_traced() or not grad.is_cpu or grad.dtype != self.first_moment.dtype:
+                for parameter, part in zip(self.trained, self._change(grad).split(self.sizes), strict=True):
+                    if parameter.requires_grad:
+                        parameter.add_(part.view_as(parameter))
+            elif active:
+                parts = torch._C._nn.unflatten_dense_tensors(self._change_in_one_kernel(grad), self.trained)
+                torch._foreach_add_(active, list(compress(parts, (each.requires_grad for each in self.trained))))
+
+    def _change(self, grad: Tensor) -> Tensor:
+        if self.max_grad_norm is not None:
+            grad = grad * (self.max_grad_norm / (torch.linalg.vector_norm(grad) + 1e-6)).clamp(max=1)
+        beta1, beta2 = self.betas
+        self.first_moment.lerp_(grad, 1 - beta1)
+        self.second_moment.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
+        # 1 - beta ** t. Inductor computes an `exp` once, but would repeat a power for every weight.
+        first, second = (1 - (self.step_count.double() * math.log(beta or 1e-30)).exp() for beta in self.betas)
+        deviation = (self.second_moment / second.float()).sqrt_().add_(self.eps)
+        return self.first_moment * (-self.rate.value / first.float()) / deviation
+
+    def _change_in_one_kernel(self, grad: Tensor) -> Tensor:
+        """The same, as the step that torch's fused Adam takes from zero."""
+        if self.max_grad_norm is not None:
+            scale = self.max_grad_norm / (torch.linalg.vector_norm(grad).item() + 1e-6)
+            if not scale >= 1:
+                grad = grad * scale
+        change, state = torch.zeros_like(grad), self._buffers
+        torch._fused_adam_(
+            *([change], [grad.contiguous()], [state["first_moment"]], [state["second_moment"]], []),
+            [state["step_count"]],
+            lr=self.rate.value.item(),
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            weight_decay=0.0,
+            eps=self.eps,
+            amsgrad=False,
+            maximize=False,
+        )
+        return change
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:

@@ -117,8 +117,9 @@ class PPOPolicy(Policy):
             logit = {"mu": mu, "sigma": sigma.expand_as(mu)}
         return logit, None if value is None else value.flatten()
 
-    def _value_scale(self) -> Tensor | float:
-        return 1.0 if self.return_moments is None else self.return_moments.scale()
+    def _in_returns(self, value: Tensor) -> Tensor:
+        """Take the critic's output to the scale of the returns."""
+        return value if self.return_moments is None else value * self.return_moments.scale()
 
     def greedy(self, obs: Tree) -> dict[str, Any]:
         logit, _ = self._heads(self.preprocess(obs), "compute_actor")
@@ -129,10 +130,11 @@ class PPOPolicy(Policy):
         if self.actions.discrete:
             # The largest of the logits plus Gumbel noise, made from uniform noise, is a draw from their softmax.
             action = (logit - (-noise.clamp(min=1e-10).log()).log()).argmax(1)
+            logp = select(logit.log_softmax(1), action)
         else:
             action = logit["mu"] + logit["sigma"] * noise
-        logp, _ = _log_prob_and_entropy(logit, action)
-        return {"action": action, "logit": logit, "logp": logp, "value": value * self._value_scale()}
+            logp = gaussian_log_prob(action, logit["mu"], logit["sigma"])
+        return {"action": action, "logit": logit, "logp": logp, "value": self._in_returns(value)}
 
     def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
         draw = self.act_noise.random if self.actions.discrete else self.act_noise.standard_normal
@@ -140,7 +142,7 @@ class PPOPolicy(Policy):
 
     def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         value, next_value = (
-            self._heads(self.preprocess(batch[key]), "compute_critic")[1] * self._value_scale()
+            self._in_returns(self._heads(self.preprocess(batch[key]), "compute_critic")[1])
             for key in ("obs", "next_obs")
         )
         settings = self.settings
@@ -167,10 +169,11 @@ class PPOPolicy(Policy):
         adv = standardise(batch["adv"]) if learn.adv_norm else batch["adv"]
         surrogate, kl, clipped = clipped_surrogate_loss(logp, batch["logp"], adv, self.clip_ratio.value)
         policy_loss, entropy = surrogate.mean(), entropy.mean()
-        value_loss = (value - batch["return_"] / self._value_scale()).square().mean()
+        target = batch["return_"] if self.return_moments is None else batch["return_"] / self.return_moments.scale()
+        value_loss = (value - target).square().mean()
         loss = policy_loss + learn.value_weight * value_loss - self.entropy_weight.value * entropy
         self.optimizer.step(loss)
-        value = value.detach() * self._value_scale()
+        value = self._in_returns(value.detach())
         return {
             "total_loss": loss,
             "policy_loss": policy_loss,

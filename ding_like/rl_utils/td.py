@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ding_like.rl_utils.shapes import require_same_shape
+from ding_like.utils.modes import being_traced
 
 
 def td_error(value: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
@@ -36,14 +37,16 @@ def q_learning_error(
 
 
 def select(values: Tensor, action: Tensor) -> Tensor:
-    """Return `values[b, action[b]]`, [B]. Unlike `gather`, its gradient needs no scatter, so a compiler fuses it."""
+    """Return `values[b, action[b]]`, [B]."""
     if action.shape != values.shape[:1]:
         raise ValueError(f"action must have shape {tuple(values.shape[:1])}, but has {tuple(action.shape)}.")
+    if not being_traced():
+        return values.gather(1, action.long().unsqueeze(1)).squeeze(1)
+    # The gradient of `gather` is a scatter, which a compiler cannot fuse.
     chosen = action.unsqueeze(1) == torch.arange(values.shape[1], device=values.device)
     return torch.where(chosen, values, 0.0).sum(1)
 
 
 def huber(error: Tensor, threshold: float = 1.0) -> Tensor:
     """Return half the squared error up to `threshold`, continued linearly beyond it."""
-    size = error.abs()
-    return torch.where(size < threshold, 0.5 * error.square(), threshold * (size - 0.5 * threshold))
+    return torch.nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=threshold)

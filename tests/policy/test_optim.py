@@ -12,7 +12,9 @@ from tests.policy.support import assert_same_weights
 
 @pytest.mark.parametrize("max_norm", [None, 0.5, 1e3])
 @pytest.mark.parametrize("options", [{}, {"betas": (0.5, 0.9), "eps": 1e-2}])
-def test_adam_follows_torch(max_norm, options):
+@pytest.mark.parametrize("traced", [False, True])
+def test_adam_follows_torch(max_norm, options, traced, monkeypatch):
+    monkeypatch.setattr("ding_like.policy.optim.being_traced", lambda: traced)
     ours = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 2))
     ours[0].bias.requires_grad_(False)
     ours.unused = nn.Parameter(torch.ones(2))

@@ -9,7 +9,7 @@ from torch import nn
 
 from ding_like.model import VAC, ContinuousQAC
 from ding_like.policy import DQNPolicy, PPOPolicy
-from ding_like.utils.errors import ConfigError
+from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.registry import MODEL_REGISTRY
 from tests.policy.support import Critic, Net, actor_critic, assert_same_weights, collected, make
 
@@ -145,3 +145,17 @@ def test_import_names_register_a_model(monkeypatch):
     )
     model = {"type": "own_q", "import_names": ["registers_a_model"], "obs_shape": 3, "action_shape": 2, "width": 7}
     assert DQNPolicy({"model": model}).model.layers[0].out_features == 7
+
+
+def test_batch_norm_is_refused_where_a_batch_is_one_row():
+    settings = {"model": {"obs_shape": 3, "action_shape": 2, "norm_type": "BN"}, "learn": {"batch_size": 1}}
+    with pytest.raises(ConfigError, match="batch_size of 2 or more"):
+        DQNPolicy(settings).require_spaces()
+
+
+def test_habits_from_other_policies_and_optimisers_get_a_hint():
+    policy = PPOPolicy({"model": {"obs_shape": 3, "action_shape": 2}})
+    with pytest.raises(PipelineError, match="explores without `eps`"):
+        policy.collect_mode.forward({0: torch.zeros(3)}, eps=0.1)
+    with pytest.raises(AttributeError, match="as a schedule"):
+        policy.optimizer.param_groups[0]["lr"] = 1
