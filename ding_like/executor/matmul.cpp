@@ -94,6 +94,10 @@ void transpose_8x8(const float* in, int64_t stride, float* out) {
 
 // Copy `depth` x `width` of b into rows of whole vectors.
 void pack(Matrix b, int depth, int width, float* panel) {
+  if (b.column_stride == 1 && width == PANEL) {
+    for (int k = 0; k < depth; ++k) std::copy_n(&b.at(k, 0), PANEL, panel + k * PANEL);
+    return;
+  }
   if (width % LANES)
     for (int k = 0; k < depth; ++k) *reinterpret_cast<Vector*>(panel + k * PANEL + width / LANES * LANES) = Vector{};
   const int blocked_depth = b.row_stride == 1 ? depth / 8 * 8 : 0, blocked_width = width / 8 * 8;
@@ -109,7 +113,8 @@ void multiply_panel(Matrix a, Matrix b, Matrix start, Matrix c, int64_t m, int w
   for (int64_t done = 0; done < k; done += DEPTH, start = c) {
     const int depth = std::min<int64_t>(DEPTH, k - done);
     Matrix part = b.from(done, 0);
-    if (b.column_stride != 1 || width % LANES) {
+    // Rows far apart fall into a few sets of the cache, and would push one another out.
+    if (b.column_stride != 1 || width % LANES || (b.row_stride >= 128 && m >= 64)) {
       pack(part, depth, width, panel);
       part = {panel, PANEL, 1};
     }
