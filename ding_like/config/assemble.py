@@ -8,7 +8,7 @@ from ding_like.config.classes import find_env, find_model, find_policy, own_impo
 from ding_like.config.env_section import check_env, class_defaults
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import keyword_parameters
-from ding_like.config.model_section import complete_model
+from ding_like.config.model_section import complete_model, drop_replaced_keys
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.saving import refuse_markers
@@ -34,6 +34,8 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems) -> Conf
         policy_class = find_policy(preview)
         model_class = stock_model(policy_class, preview) or find_model(preview)
         has_classes = True
+    if has_classes:
+        drop_replaced_keys(base, policy_class, model_class)
     with problems.gather():
         env_class = find_env(preview)
     schema = policy_class.Config if policy_class else PolicyConfig

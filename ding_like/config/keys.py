@@ -69,6 +69,8 @@ class SchemaKeys:
         name, siblings = str(key[-1])[:100], self.beside(key)
         if "." in name:
             return " In a file, write each part of a dotted key as a section of its own."
+        if key == ("env", "max_episode_steps"):
+            return " Did you mean 'env.kwargs.max_episode_steps'?"
         if "middleware" not in key[:1]:
             for ours in (name, *_OTHER_NAMES.get(name, ())):
                 if homes := [f"'{dotted(known)}'" for known in self._outside_lists() if known[-1] == ours]:

@@ -1,15 +1,39 @@
 """Checking `policy.model` against the model's constructor, and completing it from the env's spaces."""
 
+import contextlib
 from typing import Any
 
+from ding_like.config.activations import with_activations
+from ding_like.config.classes import find_model
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import check_keywords, keyword_parameters
 from ding_like.config.problems import Problems, show
 from ding_like.config.sections import unknown_key
-from ding_like.config.tree import copy_tree
+from ding_like.config.tree import copy_tree, lookup
+from ding_like.config.validate import stock_model
 from ding_like.utils.errors import ConfigError
 
 _SHAPES = ("obs_shape", "action_shape")
+
+
+def drop_replaced_keys(source: dict[str, Any], policy_class: Any, model_class: Any) -> None:
+    """Remove from `source` the keywords of its own model, if the overrides chose `model_class` in place of that."""
+    section = lookup(source, ("policy", "model"), None)
+    if not isinstance(section, dict):
+        return
+    replaced = None
+    with contextlib.suppress(ConfigError):  # The override may be there because this class is gone.
+        replaced = stock_model(policy_class, source) or find_model(source)
+    if replaced is None or replaced is model_class:
+        return
+    theirs, had_any = keyword_parameters(replaced)
+    ours, takes_any = keyword_parameters(model_class)
+    # In an unrelated class, even a keyword of the same name, such as `activation`, may want another kind of value.
+    extends = replaced in getattr(model_class, "__mro__", ())
+    for name in section.keys() - {"type", *_SHAPES}:
+        inherited = (extends or name == "action_space") and (takes_any or name in ours)
+        if (had_any or name in theirs) and not inherited:
+            del section[name]
 
 
 def complete_model(
@@ -31,7 +55,7 @@ def complete_model(
             own = "" if kind else " For a model of your own, set policy.model.type to its import path."
             problems.add(unknown_key(("policy", "model", name), keys) + own)
     with problems.gather():
-        keywords = check_keywords(model_class, keywords, "policy.model", supplied=parameters)
+        keywords = check_keywords(model_class, with_activations(keywords), "policy.model", supplied=parameters)
     problems.raise_any()
 
     complete = policy_class.complete_model_config(kind | shapes | keywords, *spaces)

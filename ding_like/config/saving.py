@@ -10,8 +10,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
-from torch import nn
 
+from ding_like.config.activations import activation_text
 from ding_like.config.limits import MAX_BYTES, MAX_VALUES, TOO_LARGE, TOO_MANY
 from ding_like.config.problems import Problems
 from ding_like.config.tree import copy_tree, dotted, leaves
@@ -21,12 +21,10 @@ from ding_like.utils.storage import atomic_write
 
 _LIVE = "<live object: "
 _SCALARS = (type(None), bool, int, float, str)
-_ACTIVATIONS = (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU, nn.SELU, nn.Sigmoid, nn.Softplus)
-_NO_EFFECT = ("inplace", "training")
 
 
 def to_plain(cfg: Any) -> Any:
-    """Return dicts, lists and scalars. A stock activation becomes its name, and any other live object a marker."""
+    """Return dicts, lists and scalars. A stock activation becomes text, and any other live object a marker."""
     return _plain(copy_tree(cfg))
 
 
@@ -39,25 +37,23 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, enum.Enum) and isinstance(value, int | str):
         return value.value
-    for kind in _ACTIVATIONS:
-        if value is kind or (type(value) is kind and _options(value) == _options(kind())):
-            return kind.__name__.lower()
-    return f"{_LIVE}{getattr(value, '__qualname__', type(value).__qualname__)}>"
+    return activation_text(value) or f"{_LIVE}{getattr(value, '__qualname__', type(value).__qualname__)}>"
 
 
-def _options(activation: nn.Module) -> dict[str, Any]:
-    return {name: value for name, value in vars(activation).items() if name[0] != "_" and name not in _NO_EFFECT}
+def markers(tree: dict[str, Any]) -> dict[str, str]:
+    """Return by key the names of the live objects that `to_plain` could not write."""
+    texts = ((key, value) for key, value in leaves(tree) if isinstance(value, str))
+    return {dotted(key): text[len(_LIVE) : -1] for key, text in texts if text.startswith(_LIVE)}
 
 
 def refuse_markers(tree: dict[str, Any]) -> None:
     """Refuse a tree that still holds what `to_plain` wrote in place of a live object."""
     problems = Problems()
-    for key, value in leaves(tree):
-        if isinstance(value, str) and value.startswith(_LIVE):
-            problems.add(
-                f"This run was made by a script with a live object at {dotted(key)} ({value[len(_LIVE) : -1]}), "
-                "which a file cannot hold. Override that key, or go through the script."
-            )
+    for key, name in markers(tree).items():
+        problems.add(
+            f"This run had a live object at {key} ({name}), which a file cannot hold. Override that key, or go "
+            "through the script or .py config that made the run; runtime.resume=true continues it."
+        )
     problems.raise_any()
 
 

@@ -81,9 +81,13 @@ def resume(run: Path, overrides: tuple[str, ...]) -> None:
 
 def _run(cfg: Any) -> None:
     from ding_like.entry import pipeline
-    from ding_like.entry.runs import resume_command
+    from ding_like.entry.runs import check_changes, resume_command, warn_of_live_objects
     from ding_like.framework.snapshot import snapshot_files
 
+    if cfg.runtime.resume:
+        check_changes(cfg)
+    else:
+        warn_of_live_objects(cfg)
     try:
         pipeline.train(cfg)
     except (KeyboardInterrupt, SystemExit):
@@ -116,7 +120,7 @@ def evaluate(run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int,
     cut = f", {result['cut_episodes']} of them cut at the step cap" if result["cut_episodes"] else ""
     click.echo(
         f"Return {result['return_mean']:.2f} +/- {result['return_std']:.2f} over {result['episodes']} episodes{cut} "
-        f"({result['checkpoint']})"
+        f"on {result['env']} ({result['checkpoint']})"
     )
 
 

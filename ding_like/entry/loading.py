@@ -9,6 +9,7 @@ from torch import nn
 
 from ding_like.config.readers import read_file
 from ding_like.entry.runs import nearest_neighbour
+from ding_like.envs.spaces import ActionLayout, UnitBox
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
 from ding_like.utils.errors import CheckpointError
@@ -20,11 +21,14 @@ class TrainedPolicy:
 
     def __init__(self, policy: Policy) -> None:
         policy.require_spaces()
-        self.policy = policy
+        self.policy, space = policy, policy.actions.space
+        self._actions = ActionLayout(space.bounds if isinstance(space, UnitBox) else space)
 
     def __call__(self, obs: Any) -> Any:
-        policy = self.policy
-        return policy.actions.to_env(policy.exploit(policy.observations.stack([obs]))["action"])[0]
+        batch = self.policy.observations.stack([obs])
+        if found := self.policy.observations.find_non_finite(batch):
+            raise ValueError(f"The policy cannot act: {found[1]}. Give it finite observations.")
+        return self._actions.to_env(self.policy.exploit(batch)["action"])[0]
 
 
 def load_policy(run_or_checkpoint: str | os.PathLike[str], model: nn.Module | None = None) -> TrainedPolicy:
@@ -40,14 +44,15 @@ def load_policy(run_or_checkpoint: str | os.PathLike[str], model: nn.Module | No
 
 
 def checkpoint_in(path: Path) -> Path:
-    """Return a checkpoint itself, or a run's best one: the final one if it never evaluated."""
+    """Return a checkpoint itself, or the best one of a run or its ckpt folder: the final one if it never evaluated."""
     if not path.exists():
         raise CheckpointError(f"There is no run or checkpoint at {path}.{nearest_neighbour(path)}")
     if not path.is_dir():
         return path
     for name in ("eval.pth.tar", "final.pth.tar"):
-        if (path / "ckpt" / name).is_file():
-            return path / "ckpt" / name
+        for folder in (path / "ckpt", path):
+            if (folder / name).is_file():
+                return folder / name
     raise CheckpointError(
         f"{path} has neither ckpt/eval.pth.tar nor ckpt/final.pth.tar. Name a run's folder or a checkpoint."
     )

@@ -1,14 +1,25 @@
 """Run folders as the command line meets them: unused, to be resumed, or given up."""
 
+import logging
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ding_like.config import load_config
 from ding_like.config.folder import holds_run
+from ding_like.config.problems import show
+from ding_like.config.readers import read_file
+from ding_like.config.saving import markers, to_plain
+from ding_like.config.schema import EnvConfig
+from ding_like.config.tree import ABSENT, Key, dotted, lookup
 from ding_like.utils.errors import CheckpointError, did_you_mean
+
+logger = logging.getLogger("ding_like")
+
+# Our other keys under `env` leave a score's meaning alone, or are refused when the snapshot is opened.
+_SAME_SCORES = EnvConfig.model_fields.keys() - {"kwargs", "max_eval_episode_steps"}
 
 
 def resume_command(folder: str) -> str:
@@ -46,6 +57,51 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
     cfg = load_config(run / "config.yaml", overrides)
     cfg.exp_name, cfg.runtime.resume = str(run), True
     return cfg
+
+
+def check_changes(cfg: Any) -> None:
+    """Before a resume, refuse another model, and warn of another env."""
+    if not (path := Path(cfg.exp_name, "config.yaml")).is_file() or not holds_run(cfg.exp_name):
+        return
+    saved, now = dict(read_file(path)[0]), to_plain(cfg)
+    if any(lookup(saved, key) != lookup(now, key) for key in (("policy", "type"), ("env", "type"), ("env", "env_id"))):
+        return  # The snapshot refuses that, which is the cause of any other change.
+    for key, old, new in _changes(saved, now, ("policy", "model")):
+        raise CheckpointError(
+            f"The run began with {dotted(key)} {old}, and cannot resume with it {new}: its weights belong to that "
+            "model. Leave the key as it was, or start a new run."
+        )
+    if changed := [dotted(key) for key, _, _ in _changes(saved, now, ("env",)) if key[1] not in _SAME_SCORES]:
+        logger.warning(
+            "The env has changed (%s), so the best score so far was measured on another env. ckpt/eval.pth.tar is "
+            "replaced only by a score as high; ckpt/final.pth.tar will hold the latest policy.",
+            ", ".join(changed),
+        )
+
+
+def _changes(saved: dict[str, Any], now: dict[str, Any], key: Key) -> Iterator[tuple[Key, str, str]]:
+    """Yield each setting under `key` that differs, with words for both values."""
+    old, new = lookup(saved, key), lookup(now, key)
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _changes(saved, now, (*key, name))
+    elif old != new and not markers({"old": old}):  # There is no telling what equals a live object.
+        yield key, _state(old), _state(new)
+
+
+def _state(value: Any) -> str:
+    return "unset" if value is ABSENT else f"set to {show(value)}"
+
+
+def warn_of_live_objects(cfg: Any) -> None:
+    for key, name in markers(to_plain(cfg)).items():
+        logger.warning(
+            "%s is a live object (%s), which config.yaml and checkpoints cannot hold, so `resume` and `eval` cannot "
+            "rebuild it. Name it as module:Name if the key allows that, or continue the run with this command and "
+            "runtime.resume=true.",
+            key,
+            name,
+        )
 
 
 def nearest_neighbour(path: Path) -> str:

@@ -1,6 +1,8 @@
 """Scoring a trained policy on fresh episodes, for `ding-like eval`."""
 
+import contextlib
 import json
+import logging
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,21 +11,26 @@ from typing import Any
 import torch
 from torch import nn
 
+from ding_like.config.activations import with_activations
 from ding_like.config.env_section import check_env
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import check_keywords
 from ding_like.config.overrides import parse_overrides
-from ding_like.config.problems import Problems
+from ding_like.config.problems import Problems, show
 from ding_like.config.saving import refuse_markers
 from ding_like.config.tree import dotted, leaves, lookup, merge
 from ding_like.entry.loading import checkpoint_in, import_modules, run_config
 from ding_like.envs import create_env_manager
+from ding_like.framework import snapshot
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
 from ding_like.rollout import evaluate
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY
+from ding_like.utils.storage import load_file
 from ding_like.utils.streams import derive_seed
+
+logger = logging.getLogger("ding_like")
 
 _SETTINGS = ("env", "policy.type", "policy.import_names", "policy.model")
 _OPTIONS = {"seed": "--seed", "episodes": "--episodes", "env.n_evaluator_episode": "--episodes"}
@@ -36,6 +43,12 @@ def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = (
     content, run = read_checkpoint(checkpoint), run_config(path)
     section = run["env"] if "env" in run else _without_code(content.get("env") or {}, given.get("env", {}))
     env_cfg = _checked_env(section, given.get("env", {}))
+    if not given.get("env", {}).keys() & {"env_id", "type"} and _begun_by_script(checkpoint.absolute().parent.parent):
+        logger.warning(
+            "A script built this run's envs, which may not be the one that its config names. Scoring on %s. If it "
+            "trained on another, or inside wrappers, name a function that builds that: env.env_id=module:name",
+            _env_name(env_cfg),
+        )
     env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], episodes)
     torch.set_num_threads(lookup(run, ("runtime", "threads"), 1))
     policy = _policy(content, run.get("policy", {}), given.get("policy", {}))
@@ -56,8 +69,22 @@ def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = (
         "return_max": float(returns.max()),
         "episodes": len(returns),
         "cut_episodes": result.cut,
+        "env": _env_name(env_cfg),
         "checkpoint": str(checkpoint),
     }
+
+
+def _env_name(env_cfg: Mapping[str, Any]) -> str:
+    name = env_cfg["type"] or env_cfg["env_id"]
+    details = ({"env_id": env_cfg["env_id"]} if env_cfg["type"] and env_cfg["env_id"] else {}) | env_cfg["kwargs"]
+    return f"{name}({', '.join(f'{key}={show(value)}' for key, value in details.items())})" if details else name
+
+
+def _begun_by_script(run: Path) -> bool:
+    for path in snapshot.snapshot_files(run):
+        with contextlib.suppress(CheckpointError):  # Scoring needs no sound snapshot.
+            return bool(load_file(path, "snapshot", snapshot.FORMAT_VERSION, mmap=True)["by_script"])
+    return False
 
 
 def _read_overrides(overrides: Sequence[str]) -> dict[str, Any]:
@@ -95,7 +122,7 @@ def _named_model(saved: Mapping[str, Any], given: Mapping[str, Any]) -> nn.Modul
     if not callable(kind):
         raise ConfigError(f"policy.model.type is '{given['type']}', a {type(kind).__name__}. Name the model's class.")
     keywords = {key: value for key, value in {**saved, **given}.items() if key not in ("type", "import_names")}
-    return kind(**check_keywords(kind, keywords, "policy.model"))
+    return kind(**check_keywords(kind, with_activations(keywords), "policy.model"))
 
 
 def _checked_env(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +136,7 @@ def _checked_env(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     if not checked[key] or checked[key].startswith("__main__:"):
         raise ConfigError(
             f"The run's script made its own envs, so name one: add env.{key}=module:Name, or a Gymnasium id as "
-            "env.env_id, to the command."
+            f"env.env_id{' beside env.type=null' if checked['type'] else ''}, to the command."
         )
     return checked
 

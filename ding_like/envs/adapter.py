@@ -12,7 +12,7 @@ from gymnasium.utils import seeding
 
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.spaces import as_gymnasium_space
+from ding_like.envs.spaces import UnitBox, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 
 
@@ -57,7 +57,7 @@ def episode_limit(env: Any) -> int | None:
 
 def unit_box(space: Any) -> Any:
     """Return the space of actions that `act_scale` takes for `space`."""
-    return spaces.Box(-1.0, 1.0, space.shape, np.float32) if isinstance(space, spaces.Box) else space
+    return UnitBox(space) if isinstance(space, spaces.Box) and not isinstance(space, UnitBox) else space
 
 
 def _is_ours_or_gymnasiums(env: Any) -> bool:
@@ -173,8 +173,11 @@ class BaseEnvAdapter(GymAdapter):
     """Drives a `BaseEnv` as DI-engine does."""
 
     def __init__(self, env: BaseEnv) -> None:
-        if getattr(env, "observation_space", None) is None:
+        if any(getattr(env, name, None) is None for name in ("observation_space", "action_space")):
             # Many of DI-engine's envs build their simulator, and learn their spaces, in the first reset.
+            if getattr(env, "_seed", None) is None:
+                # It seeds them before that. A manager has seeded the global generator for this env.
+                env.seed(int(np.random.randint(2**30)))
             env.reset()
         super().__init__(env)
         self._reset_takes_seed = self._reset_takes_options = False

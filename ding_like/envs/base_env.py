@@ -37,8 +37,9 @@ class BaseEnv(ABC):
     action_space: Any = _SpaceAttribute()
     reward_space: Any = _SpaceAttribute()
     _reward_space: Any = spaces.Box(-np.inf, np.inf, (1,), np.float32)
-    _seed: int | None = None
-    _dynamic_seed = True
+    # No defaults: DI-engine's envs ask `hasattr(self, "_seed")` to learn whether they were seeded.
+    _seed: int | None
+    _dynamic_seed: bool
 
     def __init__(self, cfg: Mapping[str, Any] | None = None) -> None:
         self._cfg = ConfigTree(cfg or {})

@@ -35,7 +35,7 @@ class DingEnvWrapper(BaseEnv):
             if not self._cfg.get("env_id"):
                 raise ConfigError("DingEnvWrapper needs an env, or a cfg with env_id.")
             env = make_from_spec(find_spec(self._cfg.env_id), self._cfg.get("kwargs") or {})
-        self._caller, self._episode = caller, 0
+        self._caller, self._episode, self._seed, self._dynamic_seed = caller, 0, None, True
         self._env = EvalEpisodeReturnWrapper(wrap_env(env, self._cfg))
         self._observation_space, self._action_space = self._env.observation_space, self._env.action_space
 

@@ -16,7 +16,7 @@ from ding_like.envs.array_manager import ArrayManager
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManagerV2
-from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, make_from_spec
+from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
 from ding_like.envs.settings import read_settings
 from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
 from ding_like.envs.wrappers import wrap_env
@@ -79,18 +79,30 @@ def _find_source(env_cfg: Mapping[str, Any]) -> Any:
     _import_names(env_cfg)
     if kind := env_cfg.get("type"):
         name, source = kind, ENV_REGISTRY.resolve(kind)
+        _refuse_second_env(source, env_cfg)
     else:
         if not (name := env_cfg.get("env_id")):
             raise ConfigError("The config names no env. Set env.env_id to a Gymnasium id or to module:Name.")
-        module, _, member = name.rpartition(":")
-        if not module or not member.replace(".", "_").isidentifier():
-            return find_spec(name)
-        if not hasattr(import_module(module), member) and any(s.name == member for s in gymnasium.registry.values()):
+        if not is_import_path(name):
             return find_spec(name)
         source = import_object(name)
     if not callable(source):
         raise ConfigError(f"'{name}' is a {type(source).__name__}. Name an env's class, or a function that builds one.")
     return source
+
+
+def _refuse_second_env(source: Any, env_cfg: Mapping[str, Any]) -> None:
+    """Refuse a user's env in `env_id` that the class behind `type` would ignore."""
+    if ":" not in (env_id := env_cfg.get("env_id") or ""):
+        return
+    reads_id = _takes_cfg(source, env_cfg)
+    if reads_id and not (issubclass(source, DingEnvWrapper) and is_import_path(env_id)):
+        return
+    if not is_import_path(env_id) or import_object(env_id) is not source:
+        raise ConfigError(
+            f"The config names two envs: env.type={env_cfg['type']} and env.env_id={env_id}. Set env.type=null to "
+            "use the second, or env.env_id=null to use the first."
+        )
 
 
 def _import_names(env_cfg: Mapping[str, Any]) -> None:
@@ -126,6 +138,13 @@ def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
         limit = None if own_limit else kwargs.pop("max_episode_steps")
         env = as_gymnasium_env(source(**kwargs))
         return wrap_env(gymnasium.wrappers.TimeLimit(env, limit) if limit and limit > 0 else env, cfg)
+    try:
+        inspect.signature(source).bind(cfg)
+    except TypeError as error:
+        raise ConfigError(
+            f"{source.__name__} is built as {source.__name__}(cfg), and so is {error}. Read that from cfg, which "
+            "holds env.kwargs, or give it a default."
+        ) from None
     given = source(cfg=cfg) if source.__init__ is DingEnvWrapper.__init__ else source(cfg)
     env = as_gymnasium_env(given)
     if isinstance(given, DingEnvWrapper):  # It has applied the config's wrappers itself.

@@ -37,6 +37,14 @@ def find_spec(env_id: str) -> EnvSpec:
     )
 
 
+def is_import_path(env_id: str) -> bool:
+    """Whether `env_id` names a class or a function as `module:Name`, rather than an id that a module registers."""
+    module, _, member = env_id.rpartition(":")
+    if not module or not member.replace(".", "_").isidentifier():
+        return False
+    return hasattr(import_module(module), member) or all(spec.name != member for spec in gymnasium.registry.values())
+
+
 def import_extra(module: str, extra: str, user: str) -> ModuleType:
     try:
         return importlib.import_module(module)
@@ -83,8 +91,10 @@ def _explained(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Iterator[None]:
 def make_for_class(cfg: Mapping[str, Any], default_id: str, own_keys: tuple[str, ...] = ()) -> gymnasium.Env:
     """Build the env inside a `DingEnvWrapper` subclass. `own_keys` in `cfg.kwargs` are the class's, not the env's."""
     env_id = cfg.get("env_id")
-    if not env_id or ":" in env_id:  # An import path here is that of the class itself.
+    if not env_id or is_import_path(env_id):  # An import path here is that of the class itself.
         env_id = default_id
+    if "max_episode_steps" in cfg and "max_episode_steps" not in (cfg.get("kwargs") or {}):
+        raise ConfigError("Unknown key 'env.max_episode_steps'. Did you mean 'env.kwargs.max_episode_steps'?")
     skipped = (*own_keys, "env_id", "act_scale", "rew_clip", "env_wrapper")
     kwargs = {key: value for key, value in (cfg.get("kwargs") or {}).items() if key not in skipped}
     return make_from_spec(find_spec(env_id), kwargs)
@@ -99,6 +109,8 @@ def check_kwargs(name: str, creator: Callable[..., Any], kwargs: Mapping[str, An
         parameters = inspect.signature(creator).parameters.values()
     except (TypeError, ValueError):  # Extension modules may hide their signatures.
         return
+    if unnamed := [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY and p.default is p.empty]:
+        raise ConfigError(f"{name} takes '{unnamed[0]}' only by position. Let it take env.kwargs.{unnamed[0]} by name.")
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     known = [*(p.name for p in named), *also]
     if all(p.kind is not p.VAR_KEYWORD for p in parameters):
@@ -107,7 +119,8 @@ def check_kwargs(name: str, creator: Callable[..., Any], kwargs: Mapping[str, An
                 raise ConfigError(f"{name} does not take env.kwargs.{key}.{did_you_mean(key, set(known))}")
     for parameter in named:
         if parameter.default is parameter.empty and parameter.name not in kwargs:
-            raise ConfigError(f"{name} needs the argument '{parameter.name}'. Set env.kwargs.{parameter.name}.")
+            note = " Only a class is given the env section as cfg." if parameter.name == "cfg" else ""
+            raise ConfigError(f"{name} needs the argument '{parameter.name}'. Set env.kwargs.{parameter.name}.{note}")
 
 
 def _newest(stem: str) -> EnvSpec | None:

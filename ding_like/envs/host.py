@@ -10,6 +10,7 @@ import torch
 
 from ding_like.envs.adapter import as_gymnasium_env, episode_limit
 from ding_like.envs.env_state import layer_names, load_layers, save_layers
+from ding_like.envs.normalising import normalisers_in
 from ding_like.envs.spaces import as_gymnasium_space
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
@@ -20,6 +21,7 @@ class Description(NamedTuple):
     reward_space: gymnasium.Space
     max_episode_steps: int | None
     layers: list[str]
+    normalisers: list[str]
 
 
 class Host(Protocol):
@@ -56,6 +58,7 @@ class LocalHost:
             gymnasium.spaces.Box(-np.inf, np.inf, (1,)) if rewards is None else as_gymnasium_space(rewards),
             episode_limit(self.env),
             layer_names(self.env),
+            normalisers_in(self.env),
         )
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> Any:

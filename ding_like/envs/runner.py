@@ -12,6 +12,7 @@ import gymnasium
 from ding_like.config.schema import ManagerConfig
 from ding_like.envs.faults import Fault, Hung, explain, not_running, raise_fault
 from ding_like.envs.host import Description, LocalHost
+from ding_like.envs.normalising import warn_of_normaliser
 from ding_like.envs.settings import read_settings
 from ding_like.envs.slot import ActionLog, Slot
 from ding_like.envs.spaces import ActionLayout, ObservationLayout
@@ -129,6 +130,8 @@ class EnvRunner:
             limits = [description.max_episode_steps or 0 for description in described]
             self._description = described[0]._replace(max_episode_steps=max(limits) if all(limits) else None)
             self._layers = [description.layers for description in described]
+            for name in described[0].normalisers:
+                warn_of_normaliser(name)
             _ = self.observation_layout  # Refuses an unsupported space.
             for slot in self._slots:
                 slot.log = ActionLog(self.action_layout)

@@ -19,6 +19,14 @@ class ObservationError(ValueError):
     """An observation does not fit its space. The message starts with the field."""
 
 
+class UnitBox(spaces.Box):
+    """The Box(-1, 1) of an env under `act_scale`. It remembers the `bounds` that the env maps its actions onto."""
+
+    def __init__(self, bounds: Space) -> None:
+        super().__init__(-1.0, 1.0, bounds.shape, np.float32)
+        self.bounds = bounds
+
+
 class Field:
     """One leaf of an observation."""
 
@@ -216,6 +224,8 @@ def space_to_dict(space: Space) -> dict[str, Any]:
     """Return a space as plain data and arrays, for a checkpoint."""
     space = as_gymnasium_space(space)
     match space:
+        case UnitBox():
+            return {"type": "UnitBox", "bounds": space_to_dict(space.bounds)}
         case spaces.Box():
             # An integer Box holds its dtype's limits in place of infinities, so the flags cannot be derived.
             bounded = {"bounded_below": np.array(space.bounded_below), "bounded_above": np.array(space.bounded_above)}
@@ -236,6 +246,8 @@ def space_to_dict(space: Space) -> dict[str, Any]:
 def space_from_dict(data: Mapping[str, Any]) -> Space:
     """Undo `space_to_dict`."""
     match data["type"]:
+        case "UnitBox":
+            return UnitBox(space_from_dict(data["bounds"]))
         case "Box":
             box = spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
             box.bounded_below, box.bounded_above = data["bounded_below"], data["bounded_above"]

@@ -12,6 +12,7 @@ from ding_like.envs.adapter import episode_limit
 from ding_like.envs.batch_checks import RowFault, checked_observations, checked_rewards, column, same_arrays
 from ding_like.envs.env_state import layer_names, load_layers, save_layers, saves_itself
 from ding_like.envs.faults import Fault, explain
+from ding_like.envs.normalising import normalisers_in, warn_of_normaliser
 from ding_like.envs.spaces import ActionLayout, ObservationError, ObservationLayout
 from ding_like.envs.vector_shims import MaskedCartPole, with_masked_cartpole
 from ding_like.utils.errors import ConfigError
@@ -42,6 +43,8 @@ class VectorDriver:
         if not isinstance(env, VectorEnv):
             raise ConfigError(f"{env!r:.100} is not a vector env. Give a gymnasium.vector.VectorEnv.")
         self.given, self.count = env, int(env.num_envs)
+        for name in normalisers_in(env):
+            warn_of_normaliser(name)
         self.env: Any = with_masked_cartpole(env)
         self._base: Any = self.env.unwrapped
         makers = {ancestor.__module__.partition(".")[0] for ancestor in type(self._base).__mro__}

@@ -1,5 +1,6 @@
 """Wrappers behind the config keys `env_wrapper`, `act_scale` and `rew_clip`."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -86,8 +87,21 @@ def _find_wrapper(entry: Any) -> Callable[[Any], Any]:
         raise ConfigError(f"An env_wrapper entry must be a callable, or have `type` and `kwargs`; got {entry!r}.")
     name, kwargs = entry["type"], entry.get("kwargs") or {}
     if ":" in name:
-        return partial(import_object(name), **kwargs)
+        return _with_kwargs(name, import_object(name), kwargs)
     known = ["eval_episode_return", *(member for member in gymnasium.wrappers.__all__ if member[0].isupper())]
     if name not in known:
         raise ConfigError(f"Unknown env_wrapper '{name}'. Name your own as module:name.{did_you_mean(name, known)}")
-    return partial(EvalEpisodeReturnWrapper if name == known[0] else getattr(gymnasium.wrappers, name), **kwargs)
+    wrapper = EvalEpisodeReturnWrapper if name == known[0] else getattr(gymnasium.wrappers, name)
+    return _with_kwargs(name, wrapper, kwargs)
+
+
+def _with_kwargs(name: str, wrapper: Callable[..., Any], kwargs: Mapping[str, Any]) -> Callable[[Any], Any]:
+    # Gymnasium's wrappers are generic, and some Pythons give such a class the signature (*args, **kwargs).
+    call = partial(inspect.getattr_static(wrapper, "__init__"), None) if isinstance(wrapper, type) else wrapper
+    try:
+        inspect.signature(call).bind(None, **kwargs)
+    except TypeError as error:
+        raise ConfigError(f"env.env_wrapper '{name}': {error}. Mend the `kwargs` of that entry.") from None
+    except ValueError:  # Extension modules may hide their signatures.
+        pass
+    return partial(wrapper, **kwargs)

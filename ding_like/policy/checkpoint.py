@@ -7,11 +7,12 @@ from typing import Any
 
 from torch import nn
 
-from ding_like.config.saving import refuse_markers, to_plain
+from ding_like.config.activations import with_activations
+from ding_like.config.saving import markers, to_plain
 from ding_like.model.layers import stock_arguments
 from ding_like.policy.base import INTERFACE_KEYS, Policy
 from ding_like.policy.views import View
-from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.errors import CheckpointError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.streams import isolated_randomness
@@ -51,11 +52,7 @@ def _model_recipe(policy: Policy) -> dict[str, Any]:
 
 
 def _is_plain(keywords: dict[str, Any]) -> bool:
-    try:
-        refuse_markers(to_plain(keywords))
-    except ConfigError:
-        return False
-    return True
+    return not markers(to_plain(keywords))
 
 
 def _is_as_built(model: nn.Module, arguments: dict[str, Any]) -> bool:
@@ -94,7 +91,7 @@ def rebuild_policy(content: Mapping[str, Any], model: nn.Module | None, trusted:
                     f"The checkpoint holds the weights of your own {content['model_class']}, which it cannot rebuild "
                     "alone. Pass an instance: load_policy(path, model=...)."
                 )
-            model = model_class(**keywords)
+            model = model_class(**with_activations(keywords))
         policy: Policy = kind(settings | {"model": _interface(keywords)}, model=model)
         View(policy).load_state_dict(content)
     return policy

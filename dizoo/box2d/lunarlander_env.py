@@ -15,5 +15,6 @@ class LunarLanderEnv(DingEnvWrapper):
 
     def __init__(self, cfg: Mapping[str, Any] | None = None) -> None:
         cfg = dict(cfg or {})
-        cfg["env_id"] = (cfg.get("env_id") or "").replace("-v2", "-v3")
+        if (cfg.get("env_id") or "").startswith("LunarLander"):
+            cfg["env_id"] = cfg["env_id"].replace("-v2", "-v3")
         super().__init__(make_for_class(cfg, "LunarLander-v3", own_keys=("action_clip",)), cfg)

@@ -21,6 +21,13 @@ class Bits(gymnasium.Env):
 """
 BITS = minimal() | {"env": {"type": "bits", "import_names": ["own_env"]}}
 OWN_MODELS = """
+from ding_like.model import DQN
+
+class Deeper(DQN): ...
+
+class Open:
+    def __init__(self, obs_shape, action_shape, activation=None, **others): ...
+
 class Net:
     def __init__(self, obs_shape: tuple[int, ...], action_shape, width: int, noise: bool = False): ...
 
@@ -52,6 +59,8 @@ def test_the_model_gets_what_the_algorithm_needs():
         (["env.env_id=Pendulum-v1"], "needs discrete actions"),
         (["env.env_id=CartPol-v1"], "CartPole"),
         (["env.gravity=3"], "The env's own arguments go under env.kwargs."),
+        (["env.max_episode_steps=9"], "Did you mean 'env.kwargs.max_episode_steps'?"),
+        (["env.type=cartpole", "env.max_episode_steps=9"], "Did you mean 'env.kwargs.max_episode_steps'?"),
         (["env.type=cartpol"], "env.type: Unknown env type 'cartpol'. Did you mean 'cartpole'?"),
         (["policy.model.own_width=3"], "set policy.model.type"),
     ],
@@ -88,3 +97,18 @@ def test_a_users_model_is_checked_against_its_own_signature():
     assert refusal(source) == "policy.model.width is missing: Net needs it."
     assert "Did you mean 'policy.model.width'?" in refusal(source, "policy.model.widht=3")
     assert "does not take obs_shape or action_shape" in refusal(source, "policy.model.type=own_models:Fixed")
+
+
+@pytest.mark.parametrize("source", ["dqn", "ppo", "sac", "cartpole_ppo"])
+def test_another_model_drops_the_keys_of_the_one_that_it_replaces(source):
+    write("own_models.py", OWN_MODELS)
+    model = load_config(source, ["policy.model.type=own_models:Net", "policy.model.width=3"]).policy.model
+    assert model.keys() - {"obs_shape", "action_shape"} == {"type", "width"}
+    assert "activation" not in load_config(source, ["policy.model.type=own_models:Open"]).policy.model
+
+
+def test_a_subclass_keeps_the_replaced_models_keys_and_a_typo_is_not_dropped():
+    write("own_models.py", OWN_MODELS)
+    source = minimal(model={"encoder_hidden_size_list": [7]})
+    assert load_config(source, ["policy.model.type=own_models:Deeper"]).policy.model.encoder_hidden_size_list == [7]
+    assert "'policy.model.widht'" in refusal(minimal(model={"widht": 3}), "policy.model.type=own_models:Net")

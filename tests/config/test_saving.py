@@ -53,11 +53,23 @@ def test_a_stock_activation_is_saved_as_a_name_that_models_accept(kind):
     assert type(make_activation(to_plain(kind))) is kind
 
 
-@pytest.mark.parametrize("live", [nn.LeakyReLU(0.2), nn.GELU("tanh"), nn.PReLU(), lambda x: x, np.zeros(2)])
+@pytest.mark.parametrize("live", [nn.LeakyReLU(0.2), nn.GELU("tanh"), nn.ELU(0.5), nn.Softplus(2, 10)])
+def test_a_stock_activation_keeps_its_arguments(live):
+    save_config(load_config(minimal(model={"activation": live})), "c.yaml")
+    assert repr(load_config("c.yaml").policy.model.activation) == repr(live)
+
+
+@pytest.mark.parametrize("call", ["(open('mark', 'w'))", "(slope=1)", "('a')", "(0.2", "(0.2).train()", "(1)(2)"])
+def test_an_activations_text_is_parsed_and_never_run(call):
+    assert "as in nn.LeakyReLU(0.2)" in refusal(minimal(model={"activation": f"nn.LeakyReLU{call}"}))
+    assert not Path("mark").exists()
+
+
+@pytest.mark.parametrize("live", [nn.PReLU(), lambda x: x, np.zeros(2)])
 def test_any_other_live_object_must_be_overridden_on_loading(live):
     save_config(load_config(minimal(model={"activation": live})), "c.yaml")
     message = refusal("c.yaml")
-    assert "made by a script with a live object at policy.model.activation" in message
+    assert "had a live object at policy.model.activation" in message
     assert "Override that key, or go through the script" in message
     assert load_config("c.yaml", ["policy.model.activation=elu"]).policy.model.activation == "elu"
 

@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from ding_like.config.schema import EnvConfig, ManagerConfig, WrapperConfig
+from ding_like.entry.scoring import _IMPORTING_KEYS
+from dizoo.examples import dqn
 from tests.entry.support import TINY, files_of, invoke, refused, succeed, write_config
 
 
@@ -28,10 +31,10 @@ def run():
 def test_a_run_is_scored_by_its_best_checkpoint_and_left_unchanged(run):
     before = files_of("run")
     result = score("run", "--episodes", 7)
-    assert result == score("run/ckpt/eval.pth.tar", "--episodes", 7)
+    assert result == score("run/ckpt/eval.pth.tar", "--episodes", 7) == score("run/ckpt", "--episodes", 7)
     assert result["episodes"] == 7 and result["checkpoint"] == "run/ckpt/eval.pth.tar"
     assert result["return_min"] < result["return_mean"] < result["return_max"] and result["return_std"] > 0
-    line = f"Return {result['return_mean']:.2f} +/- {result['return_std']:.2f} over 7 episodes"
+    line = f"Return {result['return_mean']:.2f} +/- {result['return_std']:.2f} over 7 episodes on CartPole-v1"
     assert line in succeed("eval", "run", "--episodes", 7)
     assert files_of("run") == before
 
@@ -49,6 +52,7 @@ def test_env_settings_may_be_overridden_and_what_an_env_prints_does_not_spoil_th
     succeed("train", write_config(), "env.env_id=my_envs:Steady")
     result = invoke("eval", "run", "env.kwargs={pay: 2, chatty: true}", "--json")
     assert json.loads(result.stdout)["return_mean"] == 10 and "a new episode" in result.stderr
+    assert json.loads(result.stdout)["env"] == "my_envs:Steady(pay=2, chatty=True)"
 
 
 def test_endless_episodes_are_cut_and_counted():
@@ -97,6 +101,8 @@ def test_bad_input_is_refused(run, arguments, words):
         {"import_names": "my_marker"},
         {"env_wrapper": [{"type": "my_marker:make"}]},
         {"type": "cartpole", "kwargs": {"import_names": ["my_marker"]}},
+        {"type": "cartpole", "env_id": "my_marker:Marked-v0"},
+        {"env_id": "my_marker:Marked-v0", "manager": {"type": "vector"}},
     ],
 )
 def test_a_checkpoint_never_imports_the_env_code_that_it_names(run, section):
@@ -143,3 +149,39 @@ def test_a_users_model_comes_from_the_run_or_is_named():
     assert "policy.model.type=module:Class" in refused("eval", "run/ckpt/eval.pth.tar")
     assert score("run") == score("run/ckpt/eval.pth.tar", "policy.model.type=my_models:Net")
     assert "Did you mean 'width'?" in refused("eval", "run", "policy.model={type: 'my_models:Net', widht: 5}")
+
+
+def test_every_env_key_is_known_to_import_code_or_not_to():
+    counts = {"collector_env_num", "evaluator_env_num", "n_evaluator_episode", "max_eval_episode_steps"}
+    harmless = counts | {"stop_value", "act_scale", "rew_clip", "kwargs", "manager"}
+    assert {*EnvConfig.model_fields, *WrapperConfig.model_fields} - harmless == set(_IMPORTING_KEYS)
+    assert set(ManagerConfig.model_fields) == {"type", "workers", "step_timeout", "reset_timeout", "context"}
+
+
+def test_a_scripts_run_is_scored_with_a_warning_until_its_env_is_named(run, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "argv", ["dqn.py", "exp_name=scripted", "max_env_step=20", "runtime.executor=eager"])
+    dqn.main()
+    score("run")
+    score("scripted", "env.env_id=CartPole-v1")
+    assert "A script built" not in caplog.text
+    for path in ("scripted", "scripted/ckpt/final.pth.tar"):
+        caplog.clear()
+        assert score(path)["env"] == "CartPole-v1"
+        assert "A script built this run's envs" in caplog.text and "Scoring on CartPole-v1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["env.manager.type=vector"],
+        ["env.manager.type=vector", "env.kwargs.vectorization_mode=sync"],
+        ["env.type=batched_cartpole"],
+    ],
+)
+def test_vector_and_batched_envs_play_just_the_episodes_asked_for(run, overrides):
+    arguments = ("run", *overrides, "env.evaluator_env_num=3", "--episodes", 7)
+    result = score(*arguments)
+    assert result == score(*arguments) != score(*arguments, "--seed", 1)
+    assert result["episodes"] == 7 and result["return_min"] >= 8  # No pole falls sooner.
+    if "env.kwargs.vectorization_mode=sync" in overrides:
+        assert result["return_mean"] == score("run", "env.evaluator_env_num=3", "--episodes", 7)["return_mean"]

@@ -85,3 +85,28 @@ def test_a_users_model_is_rebuilt_from_the_run_but_must_be_passed_with_a_checkpo
 def test_a_missing_path_is_refused():
     with pytest.raises(CheckpointError, match="no run or checkpoint at nowhere"):
         ding_like.load_policy("nowhere")
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"env_id": "Pendulum-v1"},
+        {"env_id": "Pendulum-v1", "manager": {"type": "subprocess"}},
+        {"type": "pendulum"},
+    ],
+)
+def test_act_scale_leaves_the_actions_on_the_envs_own_scale(env):
+    env = env | {"act_scale": True, "n_evaluator_episode": 0}
+    policy = {"type": "ppo", "collect": {"n_sample": 16}, "learn": {"batch_size": 16, "epoch_per_collect": 1}}
+    live = train(load_config({"exp_name": "run", "max_env_step": 16, "env": env, "policy": policy}))
+    unit = live.exploit(np.float32([[1, 0, 5]]))["action"][0]
+    assert unit != 0 and ding_like.load_policy("run/ckpt/final.pth.tar")([1, 0, 5]) == pytest.approx(2 * unit)
+    succeed("resume", "run", "max_env_step=32")
+    succeed("eval", "run", "--episodes", 1)
+
+
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "inf")])
+def test_an_observation_that_is_not_finite_is_refused(value, word):
+    succeed("train", write_config())
+    with pytest.raises(ValueError, match=f"obs holds {word}"):
+        ding_like.load_policy("run")([0, value, 0, 0])

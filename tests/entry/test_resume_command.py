@@ -5,7 +5,7 @@ import pytest
 
 from ding_like.config import load_config
 from ding_like.framework.snapshot import snapshot_files
-from tests.entry.support import files_of, refused, result_of, rows_of, succeed, write_config
+from tests.entry.support import TINY, files_of, refused, result_of, rows_of, succeed, write_config
 
 
 @pytest.fixture
@@ -59,7 +59,9 @@ def test_a_changed_learning_rate_takes_effect(run):
         (["run", "seed=1"], ["began with seed=0"]),
         (["run", "env.env_id=CartPole-v0"], ["began with env.env_id=CartPole-v1"]),
         (["run", "env.collector_env_num=4"], ["2", "4"]),
-        (["run", "policy.model.encoder_hidden_size_list=[9]"], ["shape"]),
+        (["run", "policy.model.encoder_hidden_size_list=[9]"], ["set to [8]", "set to [9]"]),
+        (["run", "policy.model.activation=tanh"], ["policy.model.activation unset", "start a new run"]),
+        (["run", "policy.model.type=my_models:Net"], ["began with policy.model."]),
         (["run", "middleware=[{use: 'my_middleware:Bonus', after: collector}]"], ["Bonus.calls"]),
     ],
 )
@@ -93,3 +95,40 @@ def test_an_env_that_cannot_be_restored_is_reported(caplog):
     assert "This resume is inexact" in caplog.text and result_of("run")["inexact_resume"]
     # The episodes that were under way, 2 steps in, are dropped rather than joined to new ones.
     assert {row["episode_length"] for row in rows_of("run", "episode")} == {5}
+
+
+def test_train_with_runtime_resume_refuses_another_model_too(run):
+    assert "policy.model.activation" in refused(
+        "train", "tiny.json", "runtime.resume=true", "policy.model.activation=elu"
+    )
+
+
+def test_changed_env_arguments_warn_that_the_best_score_is_of_another_env(caplog):
+    succeed("train", write_config(), "env.env_id=my_envs:Steady")
+    succeed("resume", "run", "env.n_evaluator_episode=3", "env.manager.step_timeout=9")
+    assert "another env" not in caplog.text
+    succeed("resume", "run", "env.kwargs.pay=0.5", "max_env_step=96")
+    assert "(env.kwargs.pay), so the best score so far was measured on another env" in caplog.text
+
+
+def write_python_config(activation):
+    Path("live.py").write_text(
+        f"from torch import nn\nmain_config = {TINY!r}\nmain_config['policy']['model']['activation'] = {activation}\n"
+    )
+    return "live.py"
+
+
+def test_an_activation_with_arguments_survives_resume_and_eval(caplog):
+    succeed("train", write_python_config("nn.LeakyReLU(0.2)"))
+    succeed("resume", "run", "max_env_step=96")
+    succeed("train", "live.py", "runtime.resume=true", "max_env_step=128")
+    succeed("eval", "run/ckpt/final.pth.tar")
+    assert load_config("run/config.yaml").policy.model.activation.negative_slope == 0.2
+    assert "live object" not in caplog.text
+
+
+def test_another_live_object_is_warned_of_at_the_start_and_the_advice_works(caplog):
+    succeed("train", write_python_config("nn.PReLU()"))
+    assert "policy.model.activation is a live object (PReLU)" in caplog.text
+    assert "runtime.resume=true" in refused("resume", "run")
+    assert "at 96 env steps" in succeed("train", "live.py", "runtime.resume=true", "max_env_step=96")

@@ -9,8 +9,16 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from ding_like.config.schema import EnvConfig
-from ding_like.envs import DingEnvWrapper, EvalEpisodeReturnWrapper, create_env_manager, make_env
+from ding_like.envs import (
+    BaseEnv,
+    BaseEnvTimestep,
+    DingEnvWrapper,
+    EvalEpisodeReturnWrapper,
+    create_env_manager,
+    make_env,
+)
 from ding_like.envs.factory import probe_spaces
+from ding_like.envs.normalising import warn_of_normaliser
 from ding_like.utils import ConfigError, EnvError
 from dizoo.box2d import LunarLanderEnv
 from dizoo.classic_control import CartPoleEnv, PendulumEnv
@@ -46,6 +54,15 @@ def test_modules_in_the_working_directory_register_envs(monkeypatch):
     env = make_env({"env_id": "registers_toys:OldToy-v0"})
     env.reset(seed=0)
     assert [env.step(0)[3] for _ in range(2)] == [False, True]
+    env = make_env({"type": "cartpole", "env_id": "registers_toys:OldToy-v0"})
+    assert isinstance(env.unwrapped, OldStyleGymnasiumEnv)
+
+
+def by_position(length, /): ...
+
+
+class TwoArguments(DingCounterEnv):
+    def __init__(self, cfg, length): ...
 
 
 @pytest.mark.parametrize(
@@ -63,6 +80,11 @@ def test_modules_in_the_working_directory_register_envs(monkeypatch):
         ({"env_id": f"{TOYS}:CountrEnv"}, "Did you mean 'CounterEnv'?"),
         ({"env_id": f"{TOYS}:np"}, "is a module"),
         ({"env_id": "no_such_module:Env"}, "no module 'no_such_module'"),
+        ({"env_id": f"{__name__}:by_position"}, "takes 'length' only by position"),
+        ({"env_id": f"{__name__}:TwoArguments"}, "missing a required argument: 'length'"),
+        ({"env_id": "CartPole-v1", "env_wrapper": ["TimeLimit"]}, "missing a required argument: 'max_episode_steps'"),
+        ({"type": "cartpole", "env_id": f"{TOYS}:CounterEnv"}, "Set env.type=null"),
+        ({"type": "batched_cartpole", "env_id": f"{TOYS}:CounterEnv"}, "Set env.type=null"),
         ({"type": "cartpol"}, "Did you mean 'cartpole'?"),
         ({"env_id": "CartPole-v1", "env_wrapper": "atari"}, "preset 'atari'"),
         ({"env_id": "CartPole-v1", "env_wrapper": [{"type": "TimeLimt"}]}, "Did you mean 'TimeLimit'?"),
@@ -177,6 +199,8 @@ def test_dizoo_envs(build):
     assert (pendulum.action_space, pendulum._env.unwrapped.last_u) == (Discrete(11), pytest.approx(0.4))
     assert LunarLanderEnv({"env_id": "LunarLander-v2"}).action_space == Discrete(4)
     assert LunarLanderEnv({"env_id": "LunarLanderContinuous-v2", "act_scale": True}).action_space == Box(-1, 1, (2,))
+    for kind in (None, "cartpole"):
+        assert probe_spaces({"type": kind, "env_id": "dizoo.classic_control:CartPoleEnv"})[1] == Discrete(2)
     di_engine = {"type": "cartpole", "import_names": ["dizoo.classic_control.cartpole.envs.cartpole_env"]}
     assert probe_spaces(di_engine)[1] == Discrete(2)
 
@@ -201,3 +225,70 @@ def test_a_base_env_gets_choices_as_di_engine_gives_them_and_may_have_a_key_name
     manager.launch()
     assert manager.advance(np.array([2])).next_obs.tolist() == [[1, 14]]
     manager.close()
+
+
+class LazyEnv(BaseEnv):
+    """DI-engine's template: the simulator and the spaces come with the first reset."""
+
+    def __init__(self, cfg):
+        self._init_flag = False
+
+    def reset(self):
+        if not self._init_flag:
+            self._env, self._init_flag = gymnasium.make("CartPole-v1"), True
+            self._observation_space, self._action_space = self._env.observation_space, self._env.action_space
+        if hasattr(self, "_seed") and hasattr(self, "_dynamic_seed") and self._dynamic_seed:
+            return self._env.reset(seed=self._seed + 100 * np.random.randint(1, 1000))[0]
+        return self._env.reset(seed=self._seed if hasattr(self, "_seed") else None)[0]
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self._env.step(action.item())
+        return BaseEnvTimestep(obs, np.float32([reward]), terminated or truncated, info)
+
+    def seed(self, seed, dynamic_seed=True):
+        self._seed, self._dynamic_seed = seed, dynamic_seed
+        np.random.seed(seed)
+
+
+class MustBeSeeded(LazyEnv):
+    def reset(self):
+        assert self._seed >= 0
+        return super().reset()
+
+
+@pytest.mark.parametrize("lazy", [LazyEnv, MustBeSeeded])
+def test_di_engines_lazy_template_runs_and_repeats(build, kind, lazy):
+    assert LazyEnv({}).reset().shape == (4,)
+    first, second = (build(lambda: lazy({}), lambda: lazy({}), kind=kind) for _ in range(2))
+    starts = first.observations.tolist()
+    assert starts == second.observations.tolist() and starts[0] != starts[1]
+    assert any(step.episodes for *_, step in play(first, 30))
+    env = make_env({"env_id": f"{__name__}:{lazy.__name__}"})
+    assert len({env.reset()[0][0] for _ in range(4)}) > 1  # The seed before the first reset fixes no episode.
+
+
+def normalised():
+    return gymnasium.wrappers.NormalizeReward(gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")))
+
+
+def normalised_vector(num_envs):
+    envs = gymnasium.make_vec("CartPole-v1", num_envs, "sync", wrappers=[gymnasium.wrappers.NormalizeObservation])
+    return gymnasium.wrappers.vector.NormalizeReward(envs)
+
+
+@pytest.mark.parametrize(
+    "cfg",
+    [
+        {"env_id": f"{__name__}:normalised"},
+        {"env_id": f"{__name__}:normalised", "manager": {"type": "subprocess"}},
+        {"env_id": f"{__name__}:normalised_vector"},
+        {"type": "cartpole", "env_wrapper": ["NormalizeObservation", "NormalizeReward"]},
+    ],
+)
+def test_gymnasiums_normalisers_are_warned_of_once(cfg, caplog):
+    warn_of_normaliser.cache_clear()
+    for role in ("collector", "evaluator"):
+        manager = create_env_manager(cfg | {"collector_env_num": 2}, role)
+        manager.launch()
+        manager.close()
+    assert caplog.text.count("set policy.obs_norm=true") == caplog.text.count("set policy.reward_norm=true") == 1

@@ -64,6 +64,7 @@ def test_a_new_process_needs_only_the_file_for_raw_observations_and_asymmetric_b
     ("kind", "model", "actions"),
     [
         (DQNPolicy, lambda: DQN(np.int64(3), np.int64(2), (5,), dueling=False, activation=nn.Tanh()), CHOICE),
+        (DQNPolicy, lambda: DQN(3, 2, activation=nn.LeakyReLU(0.5)), CHOICE),
         (PPOPolicy, lambda: VAC((3,), 2, "continuous", False, bound_type="tanh", activation=nn.ELU), BOX),
         (SACPolicy, lambda: ContinuousQAC(3, 2, "reparameterization", norm_type="LN"), BOX),
     ],
@@ -92,7 +93,7 @@ def altered():
     [
         ("dqn", lambda: OwnQ(3, 2)),
         ("dqn", lambda: Doubled(3, 2)),
-        ("dqn", lambda: DQN(3, 2, activation=nn.LeakyReLU(0.5))),
+        ("dqn", lambda: DQN(3, 2, activation=nn.Hardtanh(0, 2))),
         ("dqn", altered),
         ("ppo_box", lambda: VAC(3, 2, "continuous", encoder=nn.Linear(3, 4))),
     ],
@@ -119,7 +120,7 @@ def test_an_import_path_counts_only_from_a_trusted_config():
 
 
 def test_a_live_argument_of_a_users_model_is_never_replaced_by_text():
-    content = saved(DQNPolicy({"model": OWN | {"activation": nn.LeakyReLU(0.5)}}))
+    content = saved(DQNPolicy({"model": OWN | {"activation": nn.Hardtanh(0, 2)}}))
     with pytest.raises(CheckpointError, match="your own OwnQ"):
         rebuild_policy(content, None, {"model": OWN})
 

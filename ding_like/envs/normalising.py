@@ -1,0 +1,35 @@
+"""Warns of Gymnasium's normalising wrappers, whose statistics the policy never learns of."""
+
+import functools
+import logging
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
+
+from ding_like.envs.base_env import BaseEnv
+
+logger = logging.getLogger(__name__)
+
+_ADVICE = {
+    "NormalizeObservation": "and they are in no checkpoint, so evaluation and load_policy give the policy other "
+    "inputs than it was trained on. Remove the wrapper, and set policy.obs_norm=true.",
+    "NormalizeReward": "and the returns that are logged and compared are normalised too. Remove the wrapper, and set "
+    "policy.reward_norm=true.",
+}
+
+
+def normalisers_in(env: Any) -> list[str]:
+    """Return the names of the normalising wrappers in a plain or a vector env."""
+    own = [kind.__name__ for kind in type(env).__mro__ if kind.__module__.startswith("gymnasium.wrappers.")]
+    found = [name for name in own if name in _ADVICE]
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        return found + normalisers_in(env.env)
+    if isinstance(env, SyncVectorEnv):
+        return normalisers_in(env.envs[0])
+    return normalisers_in(getattr(env, "_env", None)) if isinstance(env, BaseEnv) else found
+
+
+@functools.cache  # Once, however many envs and managers a run has.
+def warn_of_normaliser(name: str) -> None:
+    logger.warning("The env is wrapped in Gymnasium's %s. Each env keeps its own statistics, %s", name, _ADVICE[name])
