@@ -67,7 +67,7 @@ def test_a_run_folder_holds_config_logs_checkpoints_snapshots_and_result():
         *("config.yaml", "metrics.jsonl", "events.out.tfeventsN", "result.json"),
         *("ckpt/eval.pth.tar", "ckpt/final.pth.tar", "snapshot/Npt"),
     }
-    assert load_config("run/config.yaml") == load_config(TINY, ["max_env_step=160"])
+    assert load_config("run/config.yaml") == load_config(TINY, ["max_env_step=160", "runtime.threads=1"])
     result, evaluations = result_of("run"), rows_of("run", "eval")
     assert (result["env_step"], result["train_iter"], result["stop_reason"]) == (160, 10, "max_env_step")
     assert [row["env_step"] for row in evaluations] == [0, 160]
