@@ -98,10 +98,11 @@ class Adam(nn.Module):
             scale = self.max_grad_norm / (torch.linalg.vector_norm(grad).item() + 1e-6)
             if not scale >= 1:
                 grad = grad * scale
-        change, state = torch.zeros_like(grad), self._buffers
+        change = torch.zeros_like(grad)
         torch._fused_adam_(
-            *([change], [grad.contiguous()], [state["first_moment"]], [state["second_moment"]], []),
-            [state["step_count"]],
+            *([change], [grad.contiguous()], [self.first_moment], [self.second_moment]),
+            max_exp_avg_sqs=[],
+            state_steps=[self.step_count],
             lr=self.rate.value.item(),
             beta1=self.betas[0],
             beta2=self.betas[1],
