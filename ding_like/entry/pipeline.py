@@ -5,11 +5,17 @@ from typing import Any
 
 from ding_like.data import DequeBuffer
 from ding_like.entry.runs import require_unused, undo_start
-from ding_like.entry.user_middleware import Stage, add_user_middleware, explain_misplacement
+from ding_like.entry.user_middleware import (
+    Stage,
+    add_user_middleware,
+    explain_misplacement,
+    nest_in_learner,
+    warn_of_misplacement,
+)
 from ding_like.envs import create_env_manager
-from ding_like.framework import OnlineRLContext, ding_init, task
+from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as stock
-from ding_like.framework.experiment import current_experiment
+from ding_like.framework.experiment import open_experiment
 from ding_like.policy import Policy
 from ding_like.utils.errors import EnvError
 from ding_like.utils.registry import POLICY_REGISTRY
@@ -20,14 +26,14 @@ def train(cfg: Any) -> Policy:
     if not cfg.runtime.resume:
         require_unused(cfg.exp_name)
     with task.start(ctx=OnlineRLContext()), ExitStack() as cleanup:
-        ding_init(cfg)
-        experiment = current_experiment("train")
+        experiment = open_experiment(cfg)
         experiment.require_config_pipeline()
         policy: Policy = POLICY_REGISTRY.resolve(cfg.policy.type)(cfg.policy)
         buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
         offered = {"cfg": cfg, "policy": policy, "buffer": buffer, "buffer_": buffer}
         stages = add_user_middleware(_stock_stages(cfg, policy, buffer, cleanup), cfg.middleware, offered)
-        for stage in stages:
+        warn_of_misplacement(stages)
+        for stage in nest_in_learner(stages):
             task.use(stage.middleware)
         try:
             task.run()
@@ -59,7 +65,8 @@ def _stock_stages(cfg: Any, policy: Policy, buffer: DequeBuffer | None, cleanup:
         stages.append(Stage("learner", stock.multistep_trainer(policy.learn_mode)))
     else:
         stages.append(Stage("pusher", stock.data_pusher(cfg, buffer)))
-        stages.append(Stage("learner", stock.OffPolicyLearner(cfg, policy.learn_mode, buffer)))
+        learner = stock.OffPolicyLearner(cfg, policy.learn_mode, buffer)
+        stages += [Stage("fetcher", learner.fetcher), Stage("learner", learner)]
     return [
         *stages,
         Stage("termination", stock.termination_checker(cfg.max_env_step, cfg.max_train_iter)),

@@ -1,18 +1,25 @@
 """A config's `middleware:` list: building each entry and finding its place."""
 
+import dis
 import functools
 import inspect
+import itertools
+import logging
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from torch import nn
 
 from ding_like.config.keywords import check_keywords, keyword_parameters
 from ding_like.config.tree import copy_tree
 from ding_like.framework.declarations import declared, name_of
+from ding_like.framework.middleware import OffPolicyLearner
 from ding_like.utils.errors import ConfigError, DingError, PipelineError, did_you_mean
 from ding_like.utils.registry import import_object
 
 _NOT_A_CONTEXT = [each for kind in (int, float, bool, str) for each in (kind, kind.__name__)]
+_COLLECTED = frozenset({"trajectories", "episodes"})
 
 
 class Stage(NamedTuple):
@@ -28,6 +35,8 @@ def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered:
     for number, entry in enumerate(entries):
         where = f"middleware[{number}]"
         place = _find(stages, entry["before"] or entry["after"] or "learner", f"{where} ({entry['use']})")
+        if entry["before"] and place == (rounds := _learners_rounds(stages)).stop:
+            place = rounds.start  # Before the learner is before all its rounds.
         follows = stages[place].follows if entry["before"] else stages[place].name
         if not entry["before"]:
             followed, place = {follows}, place + 1
@@ -37,6 +46,23 @@ def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered:
         name = entry["name"] or entry["use"].rpartition(":")[2]
         stages.insert(place, Stage(name, _build(entry, where, offered), follows))
     return stages
+
+
+def _learners_rounds(stages: Sequence[Stage]) -> range:
+    """Return the places from a learner's own fetcher up to that learner. There are none for an on-policy one."""
+    for start, stop in itertools.combinations(range(len(stages)), 2):
+        learner = stages[stop].middleware
+        if isinstance(learner, OffPolicyLearner) and learner.fetcher is stages[start].middleware:
+            return range(start, stop)
+    return range(0)
+
+
+def nest_in_learner(stages: Sequence[Stage]) -> list[Stage]:
+    """Hand the stages after `fetcher` to the learner, which runs them for each batch. Returns those for the task."""
+    rounds = _learners_rounds(stages)
+    for place in rounds[1:]:
+        stages[rounds.stop].middleware.use(stages[place].middleware)
+    return [stage for place, stage in enumerate(stages) if place not in rounds]
 
 
 def _find(stages: Sequence[Stage], anchor: str, who: str) -> int:
@@ -102,22 +128,81 @@ def _context_parameter(target: Any, given: Mapping[str, Any]) -> str | None:
     return first.name if is_open or first.name == "ctx" else None
 
 
+def warn_of_misplacement(stages: Sequence[Stage]) -> None:
+    """Warn of code that reads data where it is always None. If it checks for that, it would silently do nothing."""
+    for stage, keys, cure in _misplaced(stages):
+        logging.getLogger("ding_like").warning(
+            "%s uses ctx.%s, which is always None where it stands. %s", stage.name, max(keys), cure
+        )
+
+
 def explain_misplacement(error: Exception, stages: Sequence[Stage]) -> None:
-    """Raise a clear error if a middleware failed on collected data that is None where it stands.
+    """Raise a clear error if a middleware failed on data that is None where it stands.
 
     The task cannot refuse this beforehand for one that declares no `reads`.
     """
     if not isinstance(error, AttributeError | TypeError) or "NoneType" not in str(error):
         return
     frames = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
-    present: set[str] = set()
-    for stage in stages:
-        function = getattr(stage.middleware, "func", stage.middleware)
-        code = getattr(function if inspect.isroutine(function) else type(function).__call__, "__code__", None)
-        used = {"trajectories", "episodes"}.intersection(code.co_names if code and code in frames else ())
-        if used and not present & {"trajectories", "episodes"}:
+    for stage, keys, cure in _misplaced(stages):
+        if _function_of(stage.middleware).__code__ in frames:
             raise PipelineError(
-                f"{stage.name} uses ctx.{max(used)}, which is None where it stands ({type(error).__name__}: {error}). "
-                "Give its entry `after: collector`."
+                f"{stage.name} uses ctx.{max(keys)}, which is None where it stands ({type(error).__name__}: {error}). "
+                + cure
             ) from error
-        present = present.union(declared(stage.middleware, "writes")).difference(declared(stage.middleware, "clears"))
+
+
+def _misplaced(stages: Sequence[Stage]) -> Iterator[tuple[Stage, set[str], str]]:
+    """Yield each stage whose code reads data that nothing provides there, with those keys and the cure."""
+    present: list[set[str]] = [set()]
+    for stage in stages:
+        written = _context_keys(stage.middleware, "STORE_ATTR").union(declared(stage.middleware, "writes"))
+        present.append((present[-1] | written).difference(declared(stage.middleware, "clears")))
+    source = "fetcher" if _learners_rounds(stages) else "gae"
+    for place, stage in enumerate(stages):
+        function = _function_of(stage.middleware)
+        if function is None or str(function.__module__).startswith("ding_like."):
+            continue
+        there = present[place] | present[place + 1]
+        if inspect.isgeneratorfunction(function):
+            there |= present[-1]  # Its second half sees what the later stages leave.
+        for group, writer in ((_COLLECTED, "collector"), ({"train_data"}, source)):
+            used = _context_keys(stage.middleware, "LOAD_ATTR") & group
+            if not used or used & there:
+                continue
+            if any(used & keys for keys in present):
+                yield stage, used, f"Give its entry `after: {writer}`."
+            else:
+                yield stage, used, "The collector gives ctx.episodes with policy.collect.n_episode, else trajectories."
+
+
+def _function_of(middleware: Any) -> Any:
+    """Return the Python function or bound method that gets the context, or None."""
+    function: Any = middleware.func if isinstance(middleware, functools.partial) else middleware
+    if isinstance(function, nn.Module) and type(function).__call__ is nn.Module.__call__:
+        function = function.forward
+    if not inspect.isroutine(function):
+        function = type(function).__call__
+    function = inspect.unwrap(function)
+    return function if hasattr(function, "__code__") else None
+
+
+def _context_keys(middleware: Any, operation: str) -> set[str]:
+    """Return the attributes of the context that a middleware's own code loads or stores."""
+    if (function := _function_of(middleware)) is None:
+        return set()
+    code = function.__code__
+    context = [name for name in code.co_varnames[: code.co_argcount] if name != "self"][:1]
+    steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    return {
+        step.argval
+        for load, step in itertools.pairwise(steps)
+        if step.opname == operation and _variable(load) in context
+    }
+
+
+def _variable(step: dis.Instruction) -> str | None:
+    """Return the variable that an instruction leaves on the stack. Python may fuse two instructions into one."""
+    if "LOAD_FAST" not in step.opname and step.opname != "LOAD_DEREF":
+        return None
+    return step.argval[-1] if isinstance(step.argval, tuple) else step.argval

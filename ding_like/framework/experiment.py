@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 import filelock
 import torch
 
+from ding_like.config import load_config
 from ding_like.config.folder import holds_run, unused_folder
 from ding_like.config.saving import save_config
 from ding_like.framework import snapshot
 from ding_like.framework.context import Context
 from ding_like.framework.metrics import MetricsLog
-from ding_like.framework.state import Originals
+from ding_like.framework.state import Originals, Undeclared
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
 from ding_like.utils.streams import set_pkg_seed
 
@@ -29,9 +30,17 @@ def ding_init(cfg: Any) -> None:
     """
     if not hasattr(cfg, "runtime"):
         raise ConfigError("ding_init needs a complete config. Pass the result of load_config or compile_config.")
+    # The script may have changed it since it was compiled. Without the id, no env is built just for this check.
+    load_config(cfg if cfg.env.type else {**cfg, "env": {**cfg.env, "env_id": None}})
+    open_experiment(cfg)
+
+
+def open_experiment(cfg: Any) -> "Experiment":
+    """Do what `ding_init` does, for a config that is known to be valid."""
     Experiment.close_current()
-    Experiment.current = Experiment(cfg)
+    Experiment.current, Experiment.latest_cfg = Experiment(cfg), cfg
     set_pkg_seed(cfg.seed)
+    return Experiment.current
 
 
 def current_experiment(user: str) -> "Experiment":
@@ -42,6 +51,8 @@ def current_experiment(user: str) -> "Experiment":
 
 class Experiment:
     current: ClassVar["Experiment | None"] = None
+    latest_cfg: ClassVar[Any] = None
+    """Outlives its run, as a script may go on to use the same config in a task that only evaluates."""
 
     def __init__(self, cfg: Any) -> None:
         self.cfg, self.resumed = cfg, bool(cfg.runtime.resume)
@@ -52,7 +63,9 @@ class Experiment:
         self.folder = Path(cfg.exp_name).absolute()
         self.metrics = MetricsLog(self.folder)
         self.has_begun, self._originals = False, Originals()
-        self.inexact: list[str] = []
+        self.undeclared = Undeclared(self._originals)
+        self._inexact: list[str] = []
+        self._policies: list[Any] = []
         self._by_script = True
         self._whole: Path | None = None
         self._pending: dict[str, Any] | None = None
@@ -77,6 +90,13 @@ class Experiment:
                 experiment.metrics.close()
             finally:
                 experiment._lock.release()
+
+    @property
+    def inexact(self) -> list[str]:
+        """Why this run may differ from an unbroken one. An executor finds its reasons only as its steps come up."""
+        executors = (getattr(policy, "executor", None) for policy in self._policies)
+        reasons = [reason for executor in executors for reason in getattr(executor, "inexact", ())]
+        return list(dict.fromkeys(self._inexact + reasons))
 
     def _open_snapshot(self) -> None:
         self._whole, self._pending = snapshot.read_snapshot(self.folder)
@@ -121,6 +141,7 @@ class Experiment:
         content, self._pending = self._pending, None
         is_first, self.has_begun = not self.has_begun, True
         self._originals.survey(snapshot.live_state(ctx, members))
+        self._policies = [getattr(member, "policy", None) for member in members]
         if content is None:
             first = snapshot.capture(ctx, members, self._originals, strict=is_first)
             self._save_config()  # Only now, so that a run that is refused leaves its folder free.
@@ -129,7 +150,7 @@ class Experiment:
         fresh = snapshot.restore(content, ctx, members, self._originals)
         for reason in fresh:
             logger.warning("This resume is inexact. %s", reason)
-        self.inexact = list(dict.fromkeys(content["inexact"] + fresh))
+        self._inexact = content["inexact"] + fresh
         self.metrics.load_state_dict(content["logs"])
         self._save_config()  # Only now: overrides that were refused must not spoil the run's config.
 
@@ -141,9 +162,10 @@ class Experiment:
         self._write(snapshot.capture(ctx, members, self._originals, strict=False))
 
     def _write(self, content: dict[str, Any]) -> None:
-        if content["lost"] != self._lost:
-            self._lost = content["lost"]
-            for reason in self._lost:
+        content["lost"] += self.undeclared.changes()
+        for reason in content["lost"]:
+            if reason not in self._lost:
+                self._lost.append(reason)
                 logger.warning("A resume of this run will be inexact. %s", reason)
         content |= {"identity": self._identity(), "threads": torch.get_num_threads(), "inexact": self.inexact}
         content |= {"by_script": self._by_script, "logs": self.metrics.state_dict()}

@@ -33,7 +33,7 @@ def _held_by(middleware: Any) -> list[Any]:
     if isinstance(middleware, functools.partial):
         values = [middleware.func, *middleware.args, *middleware.keywords.values()]
     elif inspect.isfunction(middleware):
-        values = _variables_of(middleware)
+        values = list(variables_of(middleware).values())
     else:
         values = list(getattr(middleware, "__dict__", {}).values())
     items = [item for value in values for item in _contents(value)]
@@ -47,15 +47,19 @@ def _held_by(middleware: Any) -> list[Any]:
     ]
 
 
-def _variables_of(fn: FunctionType) -> list[Any]:
-    values, codes = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()], [fn.__code__]
-    for cell in fn.__closure__ or ():
+def variables_of(fn: FunctionType) -> dict[str, Any]:
+    """Return by name what outlives a call: the defaults, the closure, and the globals that the code reads."""
+    defaults, codes = fn.__defaults__ or (), [fn.__code__]
+    positional = fn.__code__.co_varnames[: fn.__code__.co_argcount]
+    values = dict(zip(positional[len(positional) - len(defaults) :], defaults, strict=False))
+    values |= fn.__kwdefaults__ or {}
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The variable is not assigned yet.
-            values.append(cell.cell_contents)
+            values[name] = cell.cell_contents
     for code in codes:
         codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
         names = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-        values += [fn.__globals__[name] for name in names if name in fn.__globals__]
+        values |= {name: fn.__globals__[name] for name in names if name in fn.__globals__}
     return values
 
 

@@ -278,6 +278,8 @@ class Task:
         with isolated_randomness() if self.ctx.total_step else nullcontext():
             for member in hooked:
                 member.on_start(self.ctx)
+        if experiment is not None:
+            experiment.undeclared.watch(members)  # Only now, as a resume repeats what the hooks have set up.
         if experiment is not None and experiment.cfg.runtime.profile:
             self._profile = Profile()
             self._rebuild()

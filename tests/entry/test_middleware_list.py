@@ -157,3 +157,34 @@ def test_a_later_bug_leaves_a_run_that_resumes():
     assert "already holds a run" in refused("train", write_config())
     succeed("resume", "run", "middleware=[]")
     assert result_of("run")["env_step"] == 64
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "place", "advice"),
+    [
+        (TINY, "guarded_bonus", {}, "`after: collector`"),
+        (TINY, "GuardedNetwork", {"before": "collector"}, "`after: collector`"),
+        (TINY, "guarded_bonus", {"after": "fetcher"}, "`after: collector`"),
+        (TINY, "guarded_episodes", {"after": "collector"}, "policy.collect.n_episode"),
+        (TINY, "Rescale", {"before": "learner"}, "`after: fetcher`"),
+        (TINY_PPO, "Rescale", {"after": "collector"}, "`after: gae`"),
+        (TINY, "guarded_bonus", {"after": "collector"}, None),
+        (TINY, "GuardedNetwork", {"after": "collector"}, None),
+        (TINY, "Rescale", {"after": "fetcher"}, None),
+        (TINY_PPO, "Rescale", {"before": "learner"}, None),
+        (TINY, "batch_afterwards", {"before": "learner"}, None),
+    ],
+)
+def test_an_entry_that_would_always_find_none_is_warned_of(config, name, place, advice, caplog):
+    output = invoke("train", write_config(config, middleware=[entry(name, **place)])).output + caplog.text
+    assert (f"{name} uses ctx." in output) == bool(advice)
+    assert (advice or "") in output and result_of("run")["env_step"] == 64
+
+
+def test_entries_after_the_fetcher_run_for_each_batch_and_resume():
+    entries = [entry("Rescale", after="fetcher"), note("inner", after="Rescale"), note("outer", before="learner")]
+    succeed("train", write_config(middleware=entries), "max_env_step=16", "policy.learn.update_per_collect=2")
+    assert [(label, train_iter) for label, *_, train_iter in seen()] == [("outer", 0), ("inner", 0), ("inner", 1)]
+    succeed("resume", "run", "max_env_step=32")
+    assert [row["batches"] for row in rows_of("run", "info")] == [2, 4]
+    assert rows_of("run", "train")[0]["total_loss"] > 100  # Rewards of 1 give about 0.5.

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ding_like.data import DequeBuffer
+from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.envs import BaseEnvManagerV2
 from ding_like.framework import middleware as stock
 from ding_like.utils import Batch, PipelineError
@@ -215,3 +216,34 @@ def test_the_buffer_saver_can_replace_one_file():
 def test_wrong_arguments_are_refused_when_built(make, message):
     with pytest.raises(PipelineError, match=message):
         make(config())
+
+
+@pytest.mark.parametrize(
+    ("weighted", "flags", "warns"),
+    [
+        (True, (), True),
+        (False, (), False),
+        (True, ("priority", "priority_IS_weight"), False),
+        (None, ("priority",), False),
+    ],
+)
+def test_importance_weights_that_the_loss_ignores_are_warned_of(weighted, flags, warns, caplog):
+    cfg, buffer = config(*(f"policy.{flag}=true" for flag in flags)), filled(1)
+    if weighted is not None:
+        buffer.use(PriorityExperienceReplay(buffer, IS_weight=weighted))
+    run(stock.OffPolicyLearner(cfg, policy_for(cfg).learn_mode, buffer), max_step=2)
+    assert caplog.text.count("policy.priority_IS_weight") == warns
+    assert {item.meta["priority"] for item in buffer} != {1}
+
+
+def test_the_learners_own_middleware_surrounds_each_update_and_may_skip_it():
+    def around(ctx):
+        before = ctx.train_iter
+        if len(seen) == 1:
+            ctx.train_data = None
+        yield
+        seen.append(ctx.train_iter - before)
+
+    cfg, seen = config("policy.learn.update_per_collect=3"), []
+    run(stock.OffPolicyLearner(cfg, policy_for(cfg).learn_mode, filled(1)).use(around))
+    assert seen == [1, 0, 1]

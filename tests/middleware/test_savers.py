@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ding_like.framework import OfflineRLContext, ding_init, task
+from ding_like.framework import OfflineRLContext, OnlineRLContext, ding_init, task
 from ding_like.framework import middleware as stock
 from ding_like.utils import PipelineError
 from tests.framework.support import Watch, config, counters, crash_at, policy_for, result, run
@@ -135,3 +135,23 @@ def test_wrong_arguments_are_refused_when_built():
         stock.CkptSaver(policy_for(cfg).learn_mode, "run")
     with pytest.raises(PipelineError, match="takes numbers"):
         stock.termination_checker(cfg)
+
+
+@pytest.mark.parametrize("initialised", [False, True])
+def test_an_earlier_runs_checkpoints_are_set_aside(initialised, caplog):
+    for updates in (1, 2, 3):
+        if initialised:  # The saver's folder is then outside the run's.
+            ding_init(config("exp_name=elsewhere"))
+        policy = policy_for(config())
+        run(stamping(policy), stock.CkptSaver(policy, "run"), stock.CkptSaver(policy, "run"), max_step=updates)
+    earlier = [torch.load(path, weights_only=True)["train_iter"] for path in Path("run").glob("ckpt_*/final.pth.tar")]
+    assert (stamp_in("final"), sorted(earlier)) == (3, [1, 2])
+    assert caplog.text.count("an earlier run's checkpoints") == 2
+
+
+def test_a_second_run_of_one_task_keeps_its_own_checkpoints():
+    policy = policy_for(config())
+    with task.start(ctx=OnlineRLContext()):
+        task.use(stamping(policy)).use(stock.CkptSaver(policy, "run")).run(1)
+        task.run(1)
+    assert [path.name for path in Path("run").iterdir()] == ["ckpt"]

@@ -38,6 +38,11 @@ class Replay:
         return self._priorities is not None
 
     @property
+    def weighted(self) -> bool:
+        """Whether draws carry importance weights other than 1."""
+        return self._priorities is not None and self._priorities.IS_weight
+
+    @property
     def nbytes(self) -> int:
         """The bytes of all arrays at full capacity. The columns count from the first push on."""
         return self._ring.nbytes + (self._priorities.tree.nbytes if self._priorities else 0)

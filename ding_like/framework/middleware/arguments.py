@@ -7,6 +7,7 @@ import torch
 from ding_like.envs.vector_manager import as_env_manager
 from ding_like.executor import choose_executor
 from ding_like.executor.threads import fastest_threads
+from ding_like.framework.experiment import Experiment
 from ding_like.policy.base import Policy
 from ding_like.policy.rehearsal import multiplications_per_row
 from ding_like.policy.views import View
@@ -18,6 +19,11 @@ def require_config(user: object, cfg: Any) -> None:
     if not hasattr(cfg, "runtime") or not hasattr(cfg, "policy"):
         raise PipelineError(
             f"{type(user).__name__} needs the whole config, as load_config or compile_config returns it."
+        )
+    if cfg.runtime.resume and Experiment.current is None and cfg is not Experiment.latest_cfg:
+        raise PipelineError(
+            "runtime.resume is true, but only ding_init takes and restores snapshots. Call ding_init(cfg) before "
+            f"building {type(user).__name__}; a run that began without it cannot be resumed."
         )
 
 

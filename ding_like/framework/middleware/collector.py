@@ -11,6 +11,7 @@ import numpy as np
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
+from ding_like.framework.middleware.tracking import track_later, track_now
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.batch import Batch
@@ -62,6 +63,7 @@ class _Collector(Middleware):
 
     def _collect(self, ctx: OnlineRLContext, transitions: int) -> Batch:
         policy, env = self.policy, self.env
+        track_now(ctx)  # What an earlier collector gathered, before this one replaces it.
         if env.closed:
             env.launch()
         at_random = ctx.env_step < self.warm_up and self.warms_up_at_random
@@ -79,14 +81,14 @@ class _Collector(Middleware):
             ctx.finished_episodes.append(
                 {"env_step": ctx.env_step + made, "episode_return": episode.return_, "episode_length": episode.length}
             )
-        if not policy.on_policy:  # An on-policy learner moves its normalisers itself, between its uses of them.
-            policy.track_observations(batch)
-            policy.track_rewards(batch)
         ctx.env_step += rows
         ctx.env_episode += len(endings)
         ctx.obs, ctx.action, ctx.inference_output = to_tensors(obs), to_tensors(output["action"]), output
         ctx.warming_up = ctx.env_step < self.warm_up
         return batch
+
+    def on_iteration_end(self, ctx: OnlineRLContext) -> None:
+        track_now(ctx)
 
     def on_close(self) -> None:
         self.env.close()
@@ -106,6 +108,7 @@ class StepCollector(_Collector):
         rows = len(batch.arrays["reward"])
         steps = rows // self.env.env_num
         ctx.trajectories, ctx.trajectory_end_idx = batch, list(range(steps - 1, rows, steps))
+        track_later(ctx, self.policy, batch)
 
 
 class EpisodeCollector(_Collector):
@@ -135,6 +138,7 @@ class EpisodeCollector(_Collector):
         ids, done = rows.arrays["env_data_id"], rows.arrays["terminated"] | rows.arrays["truncated"]
         ctx.episodes = [rows[ids == episode] for episode in ids[done]]
         self.unfinished = [rows[np.isin(ids, self.env.episode_ids + self.first_id)]]
+        track_later(ctx, self.policy, ctx.episodes)
 
     def _warn_if_endless(self) -> None:
         if not self.env.max_episode_steps and self.env.episode_steps.min() >= self.patience:

@@ -3,12 +3,22 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
+from ding_like.framework import halves
 from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.declarations import Middleware, Role, require_interval
+from ding_like.framework.declarations import (
+    AnyMiddleware,
+    Group,
+    Middleware,
+    Role,
+    declared,
+    require_interval,
+    require_middleware,
+)
 from ding_like.framework.middleware.arguments import policy_of
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
+from ding_like.framework.middleware.tracking import track_now
 from ding_like.policy.base import Policy
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
@@ -25,6 +35,7 @@ def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
             "ctx.train_data is a dict of batches, but a policy learns from one. Join them in a middleware before the "
             "trainer, or give the buffers as a list of (buffer, fraction)."
         )
+    track_now(ctx)
     output = policy.learn(Batch.of(data))
     updates = output if isinstance(output, list) else [output]
     before = ctx.train_iter
@@ -71,7 +82,7 @@ class OffPolicyLearner(Middleware):
     """
 
     role = Role.LEARNER
-    writes = ("train_data", "train_output", "train_iter")
+    writes: Sequence[str] = ("train_data", "train_output", "train_iter")
     state: Sequence[str] = ("policy",)
 
     def __init__(self, cfg: Any, policy: Any, buffer_: Any, reward_model: Any = None, log_freq: int = 100) -> None:
@@ -81,10 +92,18 @@ class OffPolicyLearner(Middleware):
         self.fetcher = offpolicy_data_fetcher(cfg, buffer_)
         self.rounds, self.reward_model = cfg.policy.learn.update_per_collect, reward_model
         self.log_freq = require_interval(self, "log_freq", log_freq)
+        self.per_batch: list[Group] = []
         if reward_model is not None and not hasattr(reward_model, "estimate"):
             raise PipelineError(f"A reward model needs estimate(batch), which {type(reward_model).__name__} lacks.")
         if hasattr(reward_model, "state_dict"):
             self.state = ("policy", "reward_model")
+
+    def use(self, fn: AnyMiddleware) -> Self:
+        """Run a middleware in each round, between the draw and the update. Its second half follows that update."""
+        require_middleware(fn)
+        self.per_batch.append(Group([fn], fn))  # As a group's part, any callable gets its hooks and snapshots.
+        self.writes = (*self.writes, *declared(fn, "writes"))
+        return self
 
     @property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -97,12 +116,30 @@ class OffPolicyLearner(Middleware):
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.policy.set_env_step(ctx.env_step)
-        ctx.train_output = outputs = []
+        outputs: list[Any] = []
+        ctx.train_output = outputs
         for _ in range(self.rounds):
             parts = self.fetcher.fetch(ctx)
             if parts is None:
                 return
             if self.reward_model is not None and (changed := self.reward_model.estimate(ctx.train_data)) is not None:
                 ctx.train_data = changed
-            outputs.append(_learn(self.policy, ctx, self.log_freq))
-            self.fetcher.store_priorities(parts, outputs[-1])
+            if self.per_batch:
+                self._update_within_middleware(ctx, parts, outputs)
+            else:
+                self._update(ctx, parts, outputs)
+
+    def _update(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Any]) -> None:
+        outputs.append(_learn(self.policy, ctx, self.log_freq))
+        self.fetcher.store_priorities(parts, outputs[-1])
+
+    def _update_within_middleware(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Any]) -> None:
+        suspended: halves.Suspended = []
+        try:
+            for fn in self.per_batch:
+                halves.first_half(fn, ctx, suspended)
+            if ctx.train_data is not None and len(ctx.train_data):
+                self._update(ctx, parts, outputs)
+            halves.second_halves(suspended)
+        except BaseException as error:
+            raise halves.deliver(error, suspended)  # noqa: B904 (a generator may replace it, and chooses the cause)

@@ -13,6 +13,7 @@ from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.middleware.arguments import require_config
+from ding_like.framework.middleware.tracking import track_now
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
@@ -54,7 +55,9 @@ class data_pusher(Middleware):
         self.buffer = _require_buffer(self, buffer_)
 
     def __call__(self, ctx: OnlineRLContext) -> None:
-        self.buffer.push(take_collected(self, ctx))
+        batch = take_collected(self, ctx)
+        self.buffer.push(batch)
+        track_now(ctx, batch)
 
 
 class nstep_reward_enhancer(Middleware):
@@ -98,6 +101,7 @@ class offpolicy_data_fetcher(Middleware):
             if buffer.size < rows:
                 raise PipelineError(f"A buffer of {buffer.size} never holds a batch of {rows}. Make it larger.")
         self.replay = policy.other.replay_buffer if policy.get("priority") else None
+        self.uses_weights = bool(policy.get("priority_IS_weight"))
         self.nstep, self.gamma, self.ignore_done = (
             policy.get("nstep", 1),
             policy.discount_factor,
@@ -114,9 +118,15 @@ class offpolicy_data_fetcher(Middleware):
     def _prioritise(self) -> None:
         for buffer in self.buffers:
             if self.replay is not None and not buffer.prioritised:
-                buffer.use(
-                    PriorityExperienceReplay(buffer, True, self.replay.alpha, self.replay.beta, self.replay.anneal_step)
-                )
+                exponents = self.replay.alpha, self.replay.beta, self.replay.anneal_step
+                buffer.use(PriorityExperienceReplay(buffer, self.uses_weights, *exponents))
+
+    def on_start(self, ctx: OnlineRLContext) -> None:
+        if not self.uses_weights and any(buffer.weighted for buffer in self.buffers):
+            logger.warning(
+                "The buffer gives importance weights (IS_weight=True), but the policy's loss ignores them. Set "
+                "policy.priority and policy.priority_IS_weight to true, or pass IS_weight=False."
+            )
 
     def _is_short(self) -> bool:
         return any(len(buffer) < size for buffer, size in zip(self.buffers, self.sizes, strict=True))

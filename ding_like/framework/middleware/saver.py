@@ -2,11 +2,14 @@
 
 import contextlib
 import json
+import logging
 import math
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ding_like.config.folder import unused_folder
 from ding_like.config.saving import to_plain
 from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.experiment import Experiment
@@ -36,13 +39,29 @@ class CkptSaver(Middleware):
         self.train_freq = require_interval(self, "train_freq", train_freq) if train_freq else None
         self.folder = (Path(save_dir) if Path(save_dir).name == "ckpt" else Path(save_dir, "ckpt")).absolute()
         self.best, self.saved_at = -math.inf, 0
+        self._has_started = False
 
     def on_start(self, ctx: Any) -> None:
         self.folder = _in_this_run(self.folder)
-        if Experiment.current is not None and Experiment.current.resumed:
+        experiment, is_first, self._has_started = Experiment.current, not self._has_started, True
+        if experiment is not None and experiment.resumed:
             # The file may be newer, and better, than the snapshot knows.
             with contextlib.suppress(CheckpointError):
                 self.best = max(self.best, read_checkpoint(self.folder / "eval.pth.tar")["eval_value"])
+        elif is_first and (experiment is None or not self.folder.is_relative_to(experiment.folder)):
+            self._set_earlier_aside()
+
+    def _set_earlier_aside(self) -> None:
+        """The earlier files move, not ours: a script goes on to load its own from the path that it gave."""
+        if earlier := [
+            path for name in ("eval", "final", "iteration_*") for path in self.folder.glob(f"{name}.pth.tar")
+        ]:
+            aside = Path(unused_folder(self.folder))
+            for path in earlier:
+                shutil.move(path, aside / path.name)
+            logging.getLogger("ding_like").warning(
+                "%s held an earlier run's checkpoints. They are now in %s.", self.folder, aside
+            )
 
     def __call__(self, ctx: Any) -> Iterator[None]:
         yield

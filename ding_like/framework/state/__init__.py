@@ -3,5 +3,6 @@
 from ding_like.framework.state.decoder import Decoder
 from ding_like.framework.state.encoder import Encoder
 from ding_like.framework.state.originals import Originals, has_state_dict
+from ding_like.framework.state.undeclared import Undeclared
 
-__all__ = ["Decoder", "Encoder", "Originals", "has_state_dict"]
+__all__ = ["Decoder", "Encoder", "Originals", "Undeclared", "has_state_dict"]

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from easydict import EasyDict
 
+from ding_like.framework.state.optimisers import optimisers_in
 from ding_like.framework.state.originals import PLAIN, TAG, Originals, has_state_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
@@ -157,10 +158,20 @@ class Decoder:
             for name, gradient in node["gradients"].items():  # They may be accumulating over iterations.
                 parameter = target.get_parameter(name)
                 parameter.grad = gradient.to(parameter, copy=True)
+            self._load_optimisers(target, node)
         else:
             target.load_state_dict(state)
         self.inexact += getattr(target, "inexact", ())
         return target
+
+    def _load_optimisers(self, network: torch.nn.Module, node: dict[str, Any]) -> None:
+        held = optimisers_in(network)
+        for path, saved in node.get("optimisers", {}).items():
+            if path in held:
+                held[path].load_state_dict(Decoder(self.originals, copies=True).decode(saved))
+            else:
+                name = node["home"].removesuffix(".state_dict")
+                self.inexact.append(f"{name}.{path} does not exist yet, so it starts afresh. Create it in __init__.")
 
 
 def _fitting(home: Any, empty: Any) -> Any:

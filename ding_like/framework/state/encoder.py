@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ding_like.framework.state.optimisers import optimisers_in
 from ding_like.framework.state.originals import (
     MAPPINGS,
     PLAIN,
@@ -131,12 +132,19 @@ class Encoder:
             home = self.originals.home_of(self.originals.at[where])  # A replacement, such as a fresh optimiser.
         home = self._require_home(None if home in self._homes_taken else home, value, where)
         self._homes_taken.add(home)
-        state, gradients = value.state_dict(), {}
+        state, gradients, optimisers = value.state_dict(), {}, {}
         if isinstance(value, torch.nn.Module):
             state = dict(state)
             gradients = {name: each.grad for name, each in value.named_parameters() if each.grad is not None}
-        encoded = Encoder(self.originals, copies=True)._encode(state, f"{where}.state_dict()")
-        return {TAG: "object", "home": home, "object": encoded, "gradients": gradients}
+            optimisers = optimisers_in(value)
+        encode = Encoder(self.originals, copies=True)._encode
+        return {
+            TAG: "object",
+            "home": home,
+            "object": encode(state, f"{where}.state_dict()"),
+            "gradients": gradients,
+            "optimisers": {path: encode(each.state_dict(), f"{where}.{path}") for path, each in optimisers.items()},
+        }
 
     def _mapping(self, value: Any, where: str, home: str | None) -> dict[Any, Any]:
         items = [

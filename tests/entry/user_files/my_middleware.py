@@ -1,6 +1,8 @@
 import os
 import signal
 
+from torch import nn
+
 from ding_like.framework import Middleware
 from ding_like.framework.experiment import current_experiment
 
@@ -38,6 +40,40 @@ def bonus_in_halves(ctx, amount=1.0):
     before = ctx.train_iter
     yield
     seen.append(ctx.train_iter - before)
+
+
+def guarded_bonus(ctx):
+    if ctx.trajectories is not None:
+        bonus(ctx)
+
+
+def guarded_episodes(context):
+    for episode in context.episodes or ():
+        episode.reward += 1
+
+
+class GuardedNetwork(nn.Module):
+    def forward(self, ctx):
+        if ctx.trajectories is not None:
+            bonus(ctx)
+
+
+class Rescale:
+    state = ("episodes",)
+
+    def __init__(self):
+        self.episodes = 0  # Named like a key of the context, which this never reads.
+
+    def __call__(self, ctx):
+        if ctx.train_data is None:
+            return
+        ctx.train_data.reward *= 1000
+        ctx.info_for_logging["batches"] = self.episodes = self.episodes + 1
+
+
+def batch_afterwards(ctx):
+    yield
+    ctx.info_for_logging["rows"] = len(ctx.train_data)
 
 
 def make_bonus(amount: float):

@@ -1,0 +1,23 @@
+"""Moving an off-policy algorithm's normalisers once for each collection, after the user's middleware has shaped it."""
+
+from typing import Any
+
+from ding_like.policy.base import Policy
+from ding_like.utils.batch import Batch
+
+
+def track_later(ctx: Any, policy: Policy, collected: Any) -> None:
+    # An on-policy learner moves its normalisers itself, between its uses of them.
+    if not policy.on_policy and (policy.settings.obs_norm or policy.settings.reward_norm):
+        ctx._untracked = policy, collected
+
+
+def track_now(ctx: Any, pushed: Batch | None = None) -> None:
+    """Track the waiting collection, if any: as it was `pushed`, or, for a script's own pushing, as it now stands."""
+    if (waiting := ctx.__dict__.pop("_untracked", None)) is None:
+        return
+    policy, collected = waiting
+    batch = Batch.of(next(data for data in (pushed, ctx.trajectories, ctx.episodes, collected) if data is not None))
+    if len(batch):
+        policy.track_observations(batch)
+        policy.track_rewards(batch)

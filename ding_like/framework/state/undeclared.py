@@ -1,0 +1,167 @@
+"""Noticing state that snapshots leave out.
+
+It is reported and not saved: nothing tells a count that should go on from a clock or a cache that should not.
+"""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import pickle
+import random
+import sys
+import sysconfig
+import zlib
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ding_like.data import DequeBuffer
+from ding_like.framework.context import Context
+from ding_like.framework.declarations import declared, name_of
+from ding_like.framework.members import variables_of
+from ding_like.framework.state.optimisers import is_optimiser, optimisers_in
+from ding_like.framework.state.originals import PLAIN, Originals, has_state_dict
+from ding_like.utils.batch import Batch
+
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+_PICKLED = (np.generic, np.random.Generator, np.random.RandomState, random.Random)
+
+
+class Undeclared:
+    """Compares checksums of what the user's middleware hold with those from the start of the run."""
+
+    def __init__(self, originals: Originals) -> None:
+        self._originals = originals
+        self._first: dict[int, tuple[str, Any, dict[str, int]]] = {}
+        self._covered: dict[int, Any] = {}
+        """What is saved, or watched under a name of its own."""
+
+    def watch(self, members: Sequence[Any]) -> None:
+        """Note how these members, and the networks that are saved, stand now, unless they were noted before."""
+        models = [model for member in members if (model := getattr(member, "reward_model", None)) is not None]
+        owners = [(name_of(each), each) for each in (*members, *models)]
+        self._covered |= {id(each): each for each in (*members, *self._originals.at.values())}
+        for home, network in self._originals.at.items():
+            if isinstance(network, nn.Module):
+                parts = *network.modules(), *network.parameters(), *network.buffers(), *optimisers_in(network).values()
+                self._covered |= {id(part): part for part in parts}
+                named = network.named_modules(prefix=home.removesuffix(".state_dict"))
+                owners += [(name, module) for name, module in named if _is_users(type(module))]
+        for name, owner in owners:
+            if id(owner) not in self._first:
+                self._first[id(owner)] = name, owner, self._checksums(owner)
+
+    def changes(self) -> list[str]:
+        reasons = []
+        for name, owner, first in self._first.values():
+            now = self._checksums(owner)
+            if changed := [key for key in first | now if first.get(key) != now.get(key)]:
+                if inspect.isfunction(owner) or isinstance(owner, functools.partial):
+                    what, cure = f"{', '.join(changed)} (in {name})", "Use ctx.keep, or a class with `state`"
+                else:
+                    what = ", ".join(f"{name}.{key}" for key in changed)
+                    methods = "get_extra_state" if isinstance(owner, nn.Module) else "state_dict"
+                    cure = f"List it in a middleware's `state`, or return it from {methods}()"
+                reasons.append(f"{what} changed during the run, but is not saved, and starts afresh. {cure}.")
+        return list(dict.fromkeys(reasons))
+
+    def _checksums(self, owner: Any) -> dict[str, int]:
+        return {name: self._checksum(value) for name, value in _unsaved_variables(owner).items()}
+
+    def _checksum(self, root: Any) -> int:
+        total, waiting, met = 0, [root], dict[int, Any]()
+        while waiting:
+            value = waiting.pop()
+            if type(value) in PLAIN:
+                total = zlib.crc32(pickle.dumps(value), total)
+            elif id(value) not in self._covered and id(value) not in met:
+                met[id(value)] = value  # Holding the value keeps its id from being used again.
+                total = zlib.crc32(type(value).__name__.encode(), total)
+                with contextlib.suppress(Exception):  # An unreadable value must not cost the run its snapshot.
+                    content, parts = _open(value)
+                    total = zlib.crc32(content, total)
+                    waiting += parts
+        return total
+
+
+def _unsaved_variables(owner: Any) -> Mapping[str, Any]:
+    if isinstance(owner, functools.partial):
+        return {f"argument {number}": value for number, value in enumerate(owner.args)} | owner.keywords
+    if inspect.isfunction(owner):
+        return {} if _is_stock(owner) else variables_of(owner)
+    if inspect.isroutine(owner) or _saves_itself(owner):
+        return {}
+    left_out = {*declared(owner, "state"), *_stock_names(type(owner))}
+    if isinstance(owner, nn.Module):
+        left_out |= _MODULE_INTERNALS
+    return {name: value for name, value in _attributes(owner).items() if name not in left_out}
+
+
+def _saves_itself(owner: Any) -> bool:
+    """Whether its author chose what to save."""
+    if not isinstance(owner, nn.Module):
+        return has_state_dict(owner)
+    return any(getattr(type(owner), name) is not getattr(nn.Module, name) for name in ("state_dict", "get_extra_state"))
+
+
+def _stock_names(kind: type) -> Iterator[str]:
+    """Yield the names that our own base classes use. They declare what matters of those."""
+    for base in filter(_is_stock, kind.__mro__):
+        for method in filter(inspect.isfunction, vars(base).values()):
+            yield from method.__code__.co_names
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = (name for base in type(value).__mro__ for name, each in vars(base).items() if _is_slot(base, each))
+    return {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
+
+
+def _is_slot(base: type, attribute: Any) -> bool:
+    return "__slots__" in vars(base) and inspect.ismemberdescriptor(attribute)
+
+
+def _open(value: Any) -> tuple[Any, list[Any]]:
+    """Return a value's own bytes, and the values in it. Files, loggers, writers and the like have neither."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy(), []
+    if isinstance(value, np.ndarray):
+        if isinstance(value, np.memmap):  # It may be far larger than the memory.
+            return b"", []
+        return (b"", list(value.flat)) if value.dtype.hasobject else (np.ascontiguousarray(value), [])
+    if isinstance(value, _PICKLED):
+        return pickle.dumps(value), []
+    if isinstance(value, Enum | itertools.count):
+        return repr(value).encode(), []
+    if isinstance(value, torch.Generator):
+        return b"", [value.get_state()]
+    if isinstance(value, nn.Module):
+        return b"", [*value.parameters(), *value.buffers()]
+    if isinstance(value, DequeBuffer) or is_optimiser(value):
+        return b"", [value.state_dict()]
+    if isinstance(value, Batch):
+        return b"", [value.arrays]
+    if _is_stock(type(value)) or isinstance(value, Context | type):
+        return b"", []
+    if isinstance(value, dict):
+        return b"", [*dict.keys(value), *dict.values(value)]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return b"", list(value)
+    return b"", [_attributes(value)] if isinstance(value, SimpleNamespace) or _is_users(type(value)) else []
+
+
+def _is_stock(definition: Any) -> bool:
+    return str(definition.__module__).startswith("ding_like.")
+
+
+def _is_users(kind: type) -> bool:
+    if kind.__module__.partition(".")[0] in sys.stdlib_module_names - {"__main__"} or _is_stock(kind):
+        return False
+    return not (getattr(sys.modules.get(kind.__module__), "__file__", None) or "").startswith(_LIBRARIES)
