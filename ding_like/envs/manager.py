@@ -113,7 +113,7 @@ class EnvManager(EnvRunner):
         next_obs = layout.empty(count) if active is None else tree_map(np.ndarray.copy, self._observations)
         rewards, terminated, truncated = [0.0] * count, np.zeros(count, bool), np.zeros(count, bool)
         episodes: list[Episode] = []
-        write = layout.write
+        shape, dtype = layout.plain_form
         watch.thread = get_ident()
         try:  # Not `_guard`, which would cost as much as all the bookkeeping of two envs.
             for slot in slots:
@@ -123,7 +123,10 @@ class EnvManager(EnvRunner):
                     log.record(actions[index])  # Before the step, which may change the action in place.
                 watch.call = slot, "step"
                 obs, reward, terminal, cut_off, info = slot.host.step(actions[index])
-                write(next_obs, index, obs)
+                if type(obs) is np.ndarray and obs.dtype is dtype and obs.shape == shape:
+                    next_obs[index] = obs
+                else:
+                    layout.write(next_obs, index, obs)
                 if type(reward) is np.float64:  # As most continuous envs give it.
                     reward = float(reward)
                 if type(reward) is not float or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:

@@ -122,6 +122,9 @@ class ObservationLayout:
         self.fields = _fields(self.space, "obs")
         self.leaves: Tree = tree_map(lambda field: field.space, self.fields)
         self._only = self.fields if type(self.fields) is Field else None
+        only = self._only
+        self.plain_form = (only.shape, only.dtype) if only and only.safe_dtypes else (None, None)
+        """The shape and dtype of an array that needs no check before it is stored, if there are such."""
 
     def empty(self, *lead: int) -> Tree:
         """Return a tree of uninitialised arrays, [*lead, ...]."""

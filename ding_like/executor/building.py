@@ -86,7 +86,8 @@ class _Children:
     def build_step(self, folder: Path, trace: Trace) -> Path:
         job, built = folder / "job.pt", folder / "step.pt2"
         content = {"source": trace.source, "constants": trace.constants, "arguments": trace.arguments}
-        torch.save(content | {"threads": self._threads, "own_matmul": cache.matmul_entry() is not None}, job)
+        content |= {"results": trace.results, "threads": self._threads, "own_matmul": cache.matmul_entry() is not None}
+        torch.save(content, job)
         self._run([sys.executable, "-P", str(cache.INDUCTOR_JOB), str(job), str(built)], folder)
         return built
 

@@ -72,7 +72,7 @@ def is_whole(entry: Path) -> bool:
 
 
 def load_step(entry: Path) -> Any:
-    """Return the entry's loader, whose `run` takes and returns a list of tensors."""
+    """Return the entry's loader, whose `run` takes a list of tensors and writes the results into the last of them."""
     try:
         if not _loaded_matmul and (matmul := matmul_entry()) is not None:
             _load_matmul(matmul)

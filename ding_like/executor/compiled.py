@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import nn
+import numpy as np
+from torch import Tensor, nn
 
 from ding_like.executor import building, cache
 from ding_like.executor.eager import Call, Executor
@@ -34,23 +34,21 @@ class CompiledExecutor(TracingExecutor):
 
 
 class _CompiledStep:
+    """Inputs and results pass through fixed tensors: copying an array costs a fraction of making a tensor."""
+
     def __init__(self, loader: Any, traced: Trace, owner: nn.Module) -> None:
-        self._loader, self._traced = loader, traced
-        inputs = traced.new_inputs()
-        self._arguments = [*traced.state_in(owner), *inputs]
-        # Copying into fixed buffers is cheaper than wrapping arrays, and gives the strides that were compiled for.
-        self._buffers: list[Any] = inputs if traced.on_device else [tensor.numpy() for tensor in inputs]
+        self._run, self._traced = loader.run, traced
+        inputs, results = traced.new_inputs(), [result.clone() for result in traced.results]
+        self._arguments = [*(tensor.detach() for tensor in traced.state_in(owner)), *inputs, *results]
+        self._inputs: list[Any] = inputs if traced.on_device else [tensor.numpy() for tensor in inputs]
+        self._results: list[Any] = results if traced.on_device else [tensor.numpy() for tensor in results]
+        self._copy: Any = Tensor.clone if traced.on_device else np.ndarray.copy
 
     def __call__(self, leaves: list[Any]) -> dict[str, Any]:
-        for buffer, leaf in zip(self._buffers, leaves, strict=True):
+        for buffer, leaf in zip(self._inputs, leaves, strict=True):
             buffer[...] = leaf
-        grad_was_enabled = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(False)  # As torch.no_grad(), at a tenth of the cost.
-        try:
-            results = self._loader.run(self._arguments)
-        finally:
-            torch._C._set_grad_enabled(grad_was_enabled)
-        return self._traced.outputs_from(results if self._traced.on_device else [each.numpy() for each in results])
+        self._run(self._arguments)
+        return self._traced.outputs_from(list(map(self._copy, self._results)))
 
 
 class _RehearsalOverError(Exception):

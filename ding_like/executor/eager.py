@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -46,7 +47,14 @@ class Executor:
         `constants` are keyword arguments that select a phase; a traced step is made for each combination.
         """
         call, device = Call(method, inputs, constants, training), owner.device
-        tensors = [tree_map(lambda leaf: torch.as_tensor(leaf, device=device), tree) for tree in inputs]
+        on_cpu = device.type == "cpu"
+
+        def as_tensor(leaf: Any) -> Tensor:
+            return (
+                torch.from_numpy(leaf) if on_cpu and type(leaf) is np.ndarray else torch.as_tensor(leaf, device=device)
+            )
+
+        tensors = [tree_map(as_tensor, tree) for tree in inputs]
         return tree_map(_on_device if stays_on_device(call.leaves) else _on_host, call.on(owner, tensors))
 
     def forget(self) -> None:

@@ -64,11 +64,24 @@ def _before_transposes(node: Any) -> tuple[fx.Node, bool]:
     return node, flipped
 
 
+class _IntoLastArguments(torch.nn.Module):
+    """Writes a step's results into further arguments, so that a call makes no tensor for Python."""
+
+    def __init__(self, step: torch.nn.Module, arguments: int) -> None:
+        super().__init__()
+        self.step, self.arguments = step, arguments
+
+    def forward(self, *tensors: Tensor) -> tuple[()]:
+        for place, result in zip(tensors[self.arguments :], self.step(*tensors[: self.arguments]), strict=True):
+            place.copy_(result)
+        return ()
+
+
 def main(job_path: str, output_path: str) -> None:
     job = torch.load(job_path, weights_only=True)
     torch.set_num_threads(job["threads"])
-    step = module_of(job["source"], job["constants"])
-    program, matmul = torch.export.export(step, tuple(job["arguments"])), define_matmul()
+    step = _IntoLastArguments(module_of(job["source"], job["constants"]), len(job["arguments"]))
+    program, matmul = torch.export.export(step, (*job["arguments"], *job["results"])), define_matmul()
     for node in list(program.graph.nodes):
         if getattr(node.meta.get("val"), "dtype", None) != torch.float32:
             continue

@@ -29,6 +29,8 @@ class Trace:
     """Examples of the graph's arguments: the state that it uses, then the leaves of the inputs."""
     state_indices: list[int]
     """Where that state stands in `state_of(owner)`."""
+    results: list[Tensor]
+    """Examples of the graph's results."""
     outputs: Tree
     """For each output, its place among the graph's results."""
     scalars: list[str]
@@ -45,7 +47,10 @@ class Trace:
 
     def outputs_from(self, results: list[Any]) -> dict[str, Any]:
         """Return the method's outputs, given the graph's results as arrays or tensors."""
-        output = tree_map(results.__getitem__, self.outputs)
+        output = {
+            key: results[place] if type(place) is int else tree_map(results.__getitem__, place)
+            for key, place in self.outputs.items()
+        }
         if self.scalars:
             output.update(zip(self.scalars, results[-1].tolist(), strict=True))
         return output
@@ -100,7 +105,7 @@ def trace(owner: Any, call: Call) -> Trace:
     used = [index for index in range(len(state)) if names[index] in recorder.used]
     source = recorder.source([*(names[index] for index in used), *names[len(state) :]], results)
     arguments = [*(state[index].detach() for index in used), *leaves]
-    return Trace(source, recorder.constants, arguments, used, outputs, scalars, stays_on_device(call.leaves))
+    return Trace(source, recorder.constants, arguments, used, results, outputs, scalars, stays_on_device(call.leaves))
 
 
 def _refuse_what_copies_lose(owner: nn.Module) -> None:

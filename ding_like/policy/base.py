@@ -52,6 +52,8 @@ class Policy(nn.Module):
     """The outputs of `explore` that become columns of the collected data."""
     metrics: ClassVar[tuple[str, ...]] = ("total_loss",)
     """The numbers that `learn` reports."""
+    reported_rates: ClassVar[Mapping[str, str]] = {}
+    """The metrics that are learning rates, each with the name of its optimiser. `run_update` adds them."""
     model_form: ClassVar[str] = ""
     """What a user's model must look like, as a sentence for errors."""
 
@@ -84,6 +86,7 @@ class Policy(nn.Module):
         self.build()
         self.to(self.device)
         self._trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self._rates = {name: getattr(self, optimiser).rate for name, optimiser in self.reported_rates.items()}
         self._schedules = [
             part for part in self.modules() if isinstance(part, Scheduled) and isinstance(part.setting, Schedule)
         ]
@@ -108,7 +111,8 @@ class Policy(nn.Module):
         """Return arrays [B, ...] for training: `action`, and whatever else `recorded` names."""
         if "eps" in kwargs and not self.epsilon_greedy:
             raise PipelineError(f"{type(self).__name__} explores without `eps`. Leave out eps_greedy_handler.")
-        return self.run("act", obs, *self.act_inputs(len(tree_leaves(obs)[0]), **kwargs))
+        rows = len(tree_leaves(obs)[0] if isinstance(obs, dict) else obs)
+        return self.run("act", obs, *self.act_inputs(rows, **kwargs))
 
     def act_inputs(self, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
         """Draw what `act` takes after the observations, such as noise. Define this, or else `explore`."""
@@ -249,12 +253,14 @@ class Policy(nn.Module):
         if self.update_count % 256 == 0:
             require_same_parameters(self.model, self._trained)
         output = self.run("update", *inputs, **constants)
-        self.update_count += 1
+        self.__dict__["update_count"] += 1  # Module.__setattr__ takes microseconds.
         if not math.isfinite(output["total_loss"]):
             raise TrainingError(
                 f"The loss of update {self.update_count} is {output['total_loss']}. Check what your middleware writes "
                 "into the data; otherwise lower the learning rate, or set policy.obs_norm and policy.reward_norm."
             )
+        for name, rate in self._rates.items():
+            output[name] = rate.current
         return output
 
     def exploit(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:

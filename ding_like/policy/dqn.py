@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -52,6 +52,7 @@ class DQNPolicy(Policy):
     action_kinds = ("discrete",)
     epsilon_greedy = True
     metrics = ("total_loss", "q_value", "target_q_value", "cur_lr")
+    reported_rates: ClassVar = {"cur_lr": "optimizer"}
     model_form = "forward(obs) must return action values [B, A], as a tensor or under the key 'logit'."
 
     def build(self) -> None:
@@ -102,7 +103,6 @@ class DQNPolicy(Policy):
         period = self.settings.learn.target_update_freq
         if period and self.update_count % period == 0:
             move_target(self.target_model, self.model)
-        output["cur_lr"] = self.optimizer.rate.current
         return output
 
 

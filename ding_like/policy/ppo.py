@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -73,6 +73,7 @@ class PPOPolicy(Policy):
         *("total_loss", "policy_loss", "value_loss", "entropy_loss", "approx_kl", "clipfrac"),
         *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
     )
+    reported_rates: ClassVar = {"cur_lr": "optimizer"}
     model_form = (
         "forward(obs) must return (logit, value), as a tuple or a dict: value is [B], and logit is [B, A] for discrete "
         "actions or (mu, sigma) for continuous ones."
@@ -214,7 +215,6 @@ class PPOPolicy(Policy):
                 self.return_moments.observe(torch.as_tensor(columns["return_"]))
             for minibatch in self._minibatches(columns, len(batch)):
                 output = self.run_update(minibatch)
-                output["cur_lr"] = self.optimizer.rate.current
                 outputs.append(output)
                 if learn.target_kl is not None and output["approx_kl"] > 1.5 * learn.target_kl:
                     return outputs

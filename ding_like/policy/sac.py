@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -68,6 +68,7 @@ class SACPolicy(Policy):
         *("total_loss", "critic_loss", "policy_loss", "alpha", "entropy", "td_error", "target_q_value"),
         *("cur_lr_q", "cur_lr_p"),
     )
+    reported_rates: ClassVar = {"cur_lr_q": "optimizer_q", "cur_lr_p": "optimizer_policy"}
     model_form = (
         "The submodule actor(obs) must return (mu, sigma), each [B, A], and critic(obs, action) a value [B] or a list "
         "of them; the stock model needs action_space='reparameterization'."
@@ -180,6 +181,4 @@ class SACPolicy(Policy):
 
     def learn(self, batch: Batch) -> dict[str, Any]:
         noise = self.learn_noise.standard_normal((2, len(batch), self.actions.size), np.float32)
-        output = self.run_update(replay_columns(batch, self.settings), noise)
-        output["cur_lr_q"], output["cur_lr_p"] = self.optimizer_q.rate.current, self.optimizer_policy.rate.current
-        return output
+        return self.run_update(replay_columns(batch, self.settings), noise)

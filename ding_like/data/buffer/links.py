@@ -10,7 +10,8 @@ from ding_like.data.buffer.memory import reserve
 from ding_like.utils.tree import Tree
 
 _MAX_WAITING = 4096  # Abandoned episodes look like paused ones, so only the newest can be remembered.
-_FEW_ROWS = 48  # Up to here, a Python loop beats NumPy's cost per call.
+FEW_ROWS = 48  # Up to here, a Python loop beats NumPy's cost per call.
+LINKED_BY = ("env_data_id", "episode_step", "terminated", "truncated")
 
 
 class Links:
@@ -26,13 +27,13 @@ class Links:
         # From the (episode, step) that has yet to arrive, to the position of the row before it.
         self.waiting: dict[tuple[int, int], int] = {}
 
-    def add(self, rows: dict[str, Tree], start: int, count: int) -> None:
+    def add(self, rows: dict[str, Tree], start: int, count: int, in_runs: bool = False) -> None:
         """Link `count` new rows, at most `size`, whose positions begin at `start`."""
         size, successor, waiting, stop = self.size, self.successor, self.waiting, start + count
         episodes, steps, ended = _describe(rows, start, count)
         firsts: Iterable[int] = range(start, stop)
         lasts = firsts
-        if count > _FEW_ROWS:
+        if in_runs:
             # Link neighbours at once, so that the loop below sees each run of them as one row.
             slots = np.arange(start, stop) % size
             successor[slots[:-1]] = slots[1:]

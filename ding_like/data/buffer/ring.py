@@ -5,11 +5,12 @@ from typing import Any, Self
 import numpy as np
 
 from ding_like.data.buffer.columns import Pairs, allocate, empty_like, pair_up
-from ding_like.data.buffer.links import Links
+from ding_like.data.buffer.links import FEW_ROWS, LINKED_BY, Links
 from ding_like.data.buffer.memory import reserve, warn_if_too_large
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 _BOOKKEEPING_BYTES = 10  # A link, a flag and a priority, for the estimate of a full buffer's size.
+_MOST_UNLINKED = 512
 
 
 class Ring:
@@ -22,11 +23,26 @@ class Ring:
         self.size, self.first_id = size, first_id
         self.pushed = self.filled = self.holes = self.edits = 0
         self.columns: dict[str, Tree] = {}
-        self.links, self.deleted = Links(0), np.zeros(0, bool)
+        self._links, self.deleted = Links(0), np.zeros(0, bool)
+        self._unlinked = 0
         self._flat_layout: list[tuple[str, np.dtype, tuple[int, ...]]] = []
 
     def __len__(self) -> int:
         return self.filled - self.holes
+
+    @property
+    def links(self) -> Links:
+        if self._unlinked:
+            self._link_the_rest()
+        return self._links
+
+    def _link_the_rest(self) -> None:
+        """Small pushes are linked late, many at once: one-step replay never reads a link."""
+        count, self._unlinked = self._unlinked, 0
+        start = self.pushed - count
+        first = start % self.size
+        slots = slice(first, first + count) if first + count <= self.size else np.arange(start, self.pushed) % self.size
+        self._links.add({name: self.columns[name][slots] for name in LINKED_BY if name in self.columns}, start, count)
 
     @property
     def next_id(self) -> int:
@@ -49,6 +65,8 @@ class Ring:
         pairs, size = self._pair_up(rows, count), self.size
         if count > size:
             return self.append(tree_map(lambda leaf: leaf[-size:], rows), size)
+        if self._unlinked and self._unlinked + count > min(size, _MOST_UNLINKED):
+            self._link_the_rest()  # Before these rows can be overwritten.
         start = self.pushed % size
         if start + count <= size:
             spans = [span := slice(start, start + count)]
@@ -63,7 +81,10 @@ class Ring:
             for span in spans:
                 self.holes -= int(np.count_nonzero(self.deleted[span]))
                 self.deleted[span] = False
-        self.links.add(rows, self.pushed, count)
+        if count > FEW_ROWS:
+            self.links.add(rows, self.pushed, count, in_runs=True)
+        else:
+            self._unlinked += count
         self.pushed += count
         self.filled = min(self.pushed, size)
         return spans
@@ -71,7 +92,7 @@ class Ring:
     def _allocate(self, columns: dict[str, Tree]) -> None:
         row_bytes = sum(leaf.itemsize * int(np.prod(leaf.shape[1:])) for leaf in tree_leaves(columns))
         warn_if_too_large(self.size, row_bytes + _BOOKKEEPING_BYTES)
-        self.links, self.deleted = Links(self.size), reserve((self.size,), bool)
+        self._links, self.deleted = Links(self.size), reserve((self.size,), bool)
         self.columns = allocate(columns, self.size)
 
     def _pair_up(self, rows: dict[str, Tree], count: int) -> Pairs:
@@ -90,15 +111,15 @@ class Ring:
 
     def replace(self, slot: int, row: dict[str, Tree]) -> None:
         """Overwrite one row, and cut the links that its new values contradict."""
-        pairs = pair_up(self.columns, row, 1)
+        pairs, links = pair_up(self.columns, row, 1), self.links
         moved = any(row[name][0] != self.columns[name][slot] for name in ("env_data_id", "episode_step") if name in row)
         for column, new in pairs:
             column[slot] = new[0]
         self.edits += 1
         if moved:
-            self.links.cut_before(slot, self.filled)
+            links.cut_before(slot, self.filled)
         if moved or any(row[name][0] for name in ("terminated", "truncated") if name in row):
-            self.links.cut_after(slot)
+            links.cut_after(slot)
 
     def delete(self, slots: np.ndarray) -> None:
         self.holes += int(np.count_nonzero(~self.deleted[np.unique(slots)]))
