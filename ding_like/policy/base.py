@@ -48,7 +48,7 @@ class Policy(nn.Module):
     needs_bounded_actions: ClassVar[bool] = False
     on_policy: ClassVar[bool] = False
     epsilon_greedy: ClassVar[bool] = False
-    recorded: ClassVar[tuple[str, ...]] = ("action",)
+    recorded: tuple[str, ...] = ("action",)
     """The outputs of `explore` that become columns of the collected data."""
     metrics: ClassVar[tuple[str, ...]] = ("total_loss",)
     """The numbers that `learn` reports."""
@@ -108,11 +108,15 @@ class Policy(nn.Module):
         raise NotImplementedError
 
     def explore(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
-        """Return arrays [B, ...] for training: `action`, and whatever else `recorded` names."""
+        """Return new arrays [B, ...] for training: `action`, and whatever else `recorded` names."""
         if "eps" in kwargs and not self.epsilon_greedy:
             raise PipelineError(f"{type(self).__name__} explores without `eps`. Leave out eps_greedy_handler.")
         rows = len(tree_leaves(obs)[0] if isinstance(obs, dict) else obs)
         return self.run("act", obs, *self.act_inputs(rows, **kwargs))
+
+    def in_bulk(self, obs: Tree) -> dict[str, Any]:
+        """Return the collected columns that acting does not need, for a whole rollout's observations at once."""
+        return {}
 
     def act_inputs(self, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
         """Draw what `act` takes after the observations, such as noise. Define this, or else `explore`."""

@@ -88,6 +88,9 @@ class PPOPolicy(Policy):
         if learn.ppo_param_init and isinstance(self.model, VAC):
             self.model.initialise_orthogonally()
         self.model_takes_mode = "mode" in inspect.signature(self.model.forward).parameters
+        # A critic that shares nothing with the actor would double the cost of each step.
+        self.values_in_bulk = type(self.model) is VAC and self.model.critic_encoder is not None
+        self.recorded = tuple(key for key in self.recorded if key != "value" or not self.values_in_bulk)
         self.optimizer = Adam(
             self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value, eps=1e-5
         )
@@ -127,7 +130,8 @@ class PPOPolicy(Policy):
         return {"action": logit.argmax(1) if self.actions.discrete else logit["mu"], "logit": logit}
 
     def act(self, obs: Tree, noise: Tensor) -> dict[str, Any]:
-        logit, value = self._heads(self.preprocess(obs), "compute_actor_critic")
+        mode = "compute_actor" if self.values_in_bulk else "compute_actor_critic"
+        logit, value = self._heads(self.preprocess(obs), mode)
         if self.actions.discrete:
             # The largest of the logits plus Gumbel noise, made from uniform noise, is a draw from their softmax.
             action = (logit - (-noise.clamp(min=1e-10).log()).log()).argmax(1)
@@ -135,17 +139,28 @@ class PPOPolicy(Policy):
         else:
             action = logit["mu"] + logit["sigma"] * noise
             logp = gaussian_log_prob(action, logit["mu"], logit["sigma"])
-        return {"action": action, "logit": logit, "logp": logp, "value": self._in_returns(value)}
+        output = {"action": action, "logit": logit, "logp": logp}
+        return output if self.values_in_bulk else output | {"value": self._in_returns(value)}
+
+    def in_bulk(self, obs: Tree) -> dict[str, Any]:
+        return self.run_eagerly("values", obs) if self.values_in_bulk else {}
+
+    def values(self, obs: Tree) -> dict[str, Tensor]:
+        return {"value": self._in_returns(self._heads(self.preprocess(obs), "compute_critic")[1])}
 
     def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
         draw = self.act_noise.random if self.actions.discrete else self.act_noise.standard_normal
         return (draw((rows, self.actions.size), np.float32),)
 
     def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        value, next_value = (
-            self._in_returns(self._heads(self.preprocess(batch[key]), "compute_critic")[1])
-            for key in ("obs", "next_obs")
+        value = self.values(batch["obs"])["value"]
+        # Most rows lead to the next row's observation, whose value is known.
+        differs = tree_map(
+            lambda a, b: (a.roll(-1, 0) != b).reshape(len(a), -1).any(1), batch["obs"], batch["next_obs"]
         )
+        rows, next_value = torch.stack(tree_leaves(differs)).any(0).nonzero()[:, 0], value.roll(-1)
+        if len(rows):
+            next_value[rows] = self.values(tree_map(lambda leaf: leaf[rows], batch["next_obs"]))["value"]
         settings = self.settings
         discount = bootstrap_discount(batch["terminated"], settings.discount_factor, settings.learn.ignore_done)
         reward = self.scale_reward(batch["reward"])

@@ -74,9 +74,9 @@ class View:
             if name in state:
                 load_module(part, state[name], name)
 
-    def _by_env(self, act: Any, data: Mapping[Any, Any], **kwargs: Any) -> dict[Any, dict[str, Any]]:
+    def _by_env(self, act: Any, data: Mapping[Any, Any]) -> dict[Any, dict[str, Any]]:
         self.policy.require_spaces()
-        output = act(self.policy.observations.stack(list(data.values())), **kwargs)
+        output = act(self.policy.observations.stack(list(data.values())))
 
         def row(index: int) -> Tree:
             return tree_map(lambda column: torch.atleast_1d(torch.as_tensor(column[index])), output)
@@ -97,7 +97,7 @@ class CollectView(View):
 
     def forward(self, data: Mapping[Any, Any], **kwargs: Any) -> dict[Any, dict[str, Any]]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, exploring. Q-learning needs `eps`."""
-        return self._by_env(self.policy.explore, data, **kwargs)
+        return self._by_env(lambda obs: self.policy.explore(obs, **kwargs) | self.policy.in_bulk(obs), data)
 
     def process_transition(self, obs: Any, policy_output: Mapping[str, Any], timestep: Any) -> dict[str, Any]:
         """Return one transition, as buffers and `learn_mode.forward` accept them."""

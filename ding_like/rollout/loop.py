@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
 from ding_like.utils.stopwatch import SECONDS
 from ding_like.utils.tree import Tree, tree_map
 
@@ -31,9 +32,7 @@ def roll_out(
 
     `forget([index])` is called as soon as that env's episode ends, before the next action.
     """
-    count = env.env_num
-    columns: dict[str, Tree] = {}
-    endings = []
+    count, rows, endings, seconds = env.env_num, [], [], 0.0
     for time in range(steps):
         obs = env.observations
         output = act(obs)
@@ -42,23 +41,20 @@ def roll_out(
             row[key] = output[key]
         start = perf_counter()
         row["next_obs"], row["reward"], row["terminated"], row["truncated"], ended = env.advance(output["action"])
-        SECONDS["envs"] += perf_counter() - start
+        seconds += perf_counter() - start
         for episode in ended:
             endings.append((time * count + episode.env + 1, episode))
             if forget is not None:
                 forget([episode.env])
-        if steps == 1:
-            return Rollout(Batch.wrap(tree_map(np.ndarray.copy, row)), endings, obs, output)
-        if time == 0:
-            columns = tree_map(lambda leaf: np.empty((count, steps, *leaf.shape[1:]), leaf.dtype), row)
-        _record(columns, row, time)
-    flat = tree_map(lambda column: column.reshape(count * steps, *column.shape[2:]), columns)
-    return Rollout(Batch.wrap(flat), endings, obs, output)
+        rows.append(row)
+    SECONDS["envs"] += seconds
+    columns = tree_map(np.ndarray.copy, row) if steps == 1 else tree_map(_column, *rows)
+    return Rollout(Batch.wrap(columns), endings, obs, output)
 
 
-def _record(columns: dict[str, Tree], row: dict[str, Tree], time: int) -> None:
-    for key, value in row.items():
-        if isinstance(value, dict):
-            _record(columns[key], value, time)
-        else:
-            columns[key][:, time] = value
+def _column(*steps: np.ndarray) -> np.ndarray:
+    """Join arrays [N, ...], one for each step, into [N * T, ...]."""
+    if np.may_share_memory(steps[0], steps[-1]):
+        raise PipelineError("The policy's explore returned the same array twice. Return a new one at each call.")
+    count, *shape = steps[0].shape
+    return np.concatenate(steps).reshape(len(steps), count, *shape).swapaxes(0, 1).reshape(count * len(steps), *shape)

@@ -6,10 +6,13 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from ding_like.config import load_config
 from ding_like.data import DequeBuffer
-from ding_like.envs import BaseEnvManagerV2
+from ding_like.envs import BaseEnvManagerV2, create_env_manager
 from ding_like.framework import OnlineRLContext
 from ding_like.framework import middleware as stock
+from ding_like.policy import PPOPolicy
+from ding_like.rollout import roll_out
 from ding_like.utils import ConfigError, PipelineError
 from tests.envs.toy_envs import CounterEnv
 from tests.framework.support import Watch, collecting, config, counters, policy_for, run, train
@@ -188,3 +191,18 @@ def test_wrong_arguments_are_refused_when_built(make, error, message):
     cfg = config()
     with pytest.raises(error, match=message):
         make(cfg, policy_for(cfg))
+
+
+def test_a_policy_that_reuses_its_action_array_is_refused():
+    env, actions = counters({}), {"action": np.zeros(1, np.int64)}
+    env.launch()
+    with pytest.raises(PipelineError, match="same array twice"):
+        roll_out(env, lambda obs: actions, 3, ["action"])
+    env.close()
+
+
+def test_a_separate_critic_still_values_each_collected_row():
+    cfg = load_config("cartpole_ppo", ["policy.collect.n_sample=20"])
+    policy, watch = PPOPolicy(cfg.policy), Watch(lambda ctx: ctx.trajectories)
+    run(stock.StepCollector(cfg, policy.collect_mode, create_env_manager(cfg.env, "collector")), watch, max_step=1)
+    torch.testing.assert_close(watch.seen[0].value, policy.model(watch.seen[0].obs)["value"])

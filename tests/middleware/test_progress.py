@@ -16,8 +16,8 @@ from tests.framework.support import config, crash_at, run
 @pytest.fixture
 def go(monkeypatch):
     """Runs 4 iterations of 3,000 steps and 3 seconds each, with returns of 1, 2, 3 and 4."""
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(progress, "time", clock)
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(progress, "clock", lambda: clock.now)
 
     def collect(ctx):
         clock.now += 3

@@ -198,3 +198,22 @@ def test_a_missing_column_names_its_cure(column, cure):
 def test_ppo_param_init_starts_with_even_odds(orthogonal):
     logit = make("ppo", learn={"ppo_param_init": orthogonal}).exploit(np.zeros((1, 3), np.float32))["logit"]
     assert (not logit.any()) == orthogonal
+
+
+@pytest.mark.parametrize("share_encoder", [True, False])
+def test_collected_values_are_the_critics_whether_or_not_it_runs_at_each_step(share_encoder):
+    policy, obs = make("ppo", arguments={"share_encoder": share_encoder}), torch.randn(2, 3)
+    perturb(policy.model)
+    output = policy.collect_mode.forward(dict(enumerate(obs)))
+    assert ("value" in policy.recorded) == share_encoder
+    assert [output[env]["value"].item() for env in (0, 1)] == pytest.approx(policy.model(obs)["value"].tolist())
+
+
+def test_advantages_reuse_a_value_only_where_the_observation_is_the_same():
+    policy = make("ppo", discount_factor=0.9, learn={"value_norm": False}, collect={"gae_lambda": 0.8})
+    perturb(policy.model)
+    batch = collected(policy)
+    batch.next_obs[:-1] = batch.obs[1:]
+    batch.next_obs[4, 2] += 1
+    expected, _ = reference_targets(policy.model, batch, 1.0, ignore_done=False)
+    np.testing.assert_allclose(policy.estimate_advantages(batch)["adv"], expected, atol=1e-5)

@@ -73,6 +73,8 @@ class _Collector(Middleware):
         else:
             act = self._random_actions if at_random else functools.partial(policy.explore, **ctx.collect_kwargs)
             batch, endings, obs, output = roll_out(env, act, steps, policy.recorded, policy.reset)
+        if not at_random:
+            batch.arrays.update(policy.in_bulk(batch.arrays["obs"]))
         rows = len(batch.arrays["reward"])
         batch.arrays["collect_train_iter"] = np.array([ctx.train_iter]).repeat(rows)
         if self.first_id:

@@ -4,11 +4,11 @@ import datetime
 import math
 import statistics
 import sys
-import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ding_like.utils.stopwatch import clock
 from ding_like.utils.streams import isolated_randomness
 
 _SECONDS_PER_REDRAW, _SECONDS_PER_LINE = 0.25, 5.0
@@ -28,15 +28,14 @@ class ProgressDisplay:
         if sys.stdout is not None and sys.stdout.isatty():
             with isolated_randomness():  # Importing rich draws from `random`, and a terminal must not change the run.
                 self._bar = _start_bar()
-        self._limits, self._began = None, (time.monotonic(), ctx.env_step, ctx.train_iter)
-        # A short memory, so that the speed soon forgets a compilation.
+        self._limits, self._began = None, (clock(), ctx.env_step, ctx.train_iter)
         self._history = deque([self._began], maxlen=20 if self._bar else 2)
-        self._due = 0.0 if self._bar else time.monotonic() + _SECONDS_PER_LINE
+        self._due = 0.0 if self._bar else clock() + _SECONDS_PER_LINE
 
     def update(self, ctx: Any, returns: Sequence[float], last: bool = False) -> None:
         if self._limits is None:
             self._limits = getattr(ctx, "_limits", {})
-        now = time.monotonic()
+        now = clock()
         if self._due == math.inf or (now < self._due and not last):
             return
         self._due = now + (_SECONDS_PER_REDRAW if self._bar else _SECONDS_PER_LINE)
