@@ -85,7 +85,11 @@ class _Children:
 
     def build_step(self, folder: Path, trace: Trace) -> Path:
         job, built = folder / "job.pt", folder / "step.pt2"
-        content = {"source": trace.source, "constants": trace.constants, "arguments": trace.arguments}
+        content: dict[str, object] = {
+            "source": trace.source,
+            "constants": trace.constants,
+            "arguments": trace.arguments,
+        }
         content |= {"results": trace.results, "threads": self._threads, "own_matmul": cache.matmul_entry() is not None}
         torch.save(content, job)
         self._run([sys.executable, "-P", str(cache.INDUCTOR_JOB), str(job), str(built)], folder)

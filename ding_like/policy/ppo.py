@@ -68,7 +68,7 @@ class PPOPolicy(Policy):
     Config = PPOConfig
     default_model = "vac"
     on_policy = True
-    recorded = ("action", "logit", "logp", "value")
+    recorded: tuple[str, ...] = ("action", "logit", "logp", "value")
     metrics = (
         *("total_loss", "policy_loss", "value_loss", "entropy_loss", "approx_kl", "clipfrac"),
         *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
