@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TARGETS = {"cartpole_ppo": 500, "cartpole_dqn": 495, "acrobot_dqn": -82, "pendulum_sac": -160, "lunarlander_ppo": 250}
+TARGETS |= {f"cartpole_{name}": 475 for name in ("a2c", "c51", "discrete_sac", "iqn", "qrdqn", "rainbow")}
+TARGETS |= {"pendulum_ddpg": -165, "pendulum_td3": -165}
 
 
 def ding_like(*arguments: str) -> str:
@@ -25,7 +27,7 @@ def ding_like(*arguments: str) -> str:
 def train_and_score(config: str, seed: int, overrides: list[str]) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
-        ding_like("train", config, f"seed={seed}", f"exp_name={run}", *overrides)
+        ding_like("train", config, f"seed={seed}", f"exp_name={run}", "runtime.threads=1", *overrides)
         # Each seed gets its own episodes, so that the median does not rest on one draw of starting states.
         score = json.loads(ding_like("eval", str(run), "--episodes", "100", "--seed", str(seed), "--json"))
         return score["return_mean"], json.loads((run / "result.json").read_text())["env_step"]

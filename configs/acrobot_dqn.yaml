@@ -2,8 +2,8 @@ max_env_step: 1e5
 env:
   env_id: Acrobot-v1
   collector_env_num: 4
-  evaluator_env_num: 10
-  n_evaluator_episode: 30
+  evaluator_env_num: 25
+  n_evaluator_episode: 50
 policy:
   type: dqn
   discount_factor: 0.99

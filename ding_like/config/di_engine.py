@@ -194,6 +194,10 @@ def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep:
     homes = dict(_HOMES)
     if ("policy", "collect", "gae_lambda") in keys and ("policy", "model", "action_space") in keys:
         homes["policy.action_space"] = "policy.model.action_space"
+    if ("policy", "model", "noise") in keys:
+        homes["policy.noisy_net"] = "policy.model.noise"
+    if ("policy", "learn", "grad_clip_value") in keys:
+        homes["policy.learn.grad_norm"] = "policy.learn.grad_clip_value"
     for spelling, home in homes.items():
         if _key(spelling) not in keys and (value := take(layer, _key(spelling))) is not ABSENT:
             with problems.gather():
@@ -203,6 +207,8 @@ def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep:
     rules = dict(_IGNORED)
     if ("policy", "other", "replay_buffer") in keys:
         rules["policy.on_policy"] = _Only((False,), "Remove the key: this algorithm learns from replay.")
+    else:
+        rules["policy.learn.epoch_per_collect"] = None  # A2C's configs have it, and pass over their data once.
     dropped, kept = [], set(keep)
     for spelling, only in rules.items():
         key = _key(spelling)

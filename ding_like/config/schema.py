@@ -46,6 +46,7 @@ Number = Annotated[float, BeforeValidator(_refuse_bool), Field(allow_inf_nan=Fal
 NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
+BelowOne = Annotated[Number, Field(ge=0, lt=1)]
 
 
 class Section(BaseModel):
@@ -127,6 +128,7 @@ class WrapperConfig(Section):
 
     act_scale: bool = False
     rew_clip: bool = False
+    mask_in_info: bool = False
     env_wrapper: Any = "default"
 
 

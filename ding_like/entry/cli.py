@@ -135,5 +135,5 @@ def list_names() -> None:
     for name, path in shipped_configs().items():
         cfg = read_file(path)[0]
         click.echo(
-            f"  {name:<18}{cfg['policy']['type']:<5}{cfg['env']['env_id']:<16}{int(cfg['max_env_step']):>10,} steps"
+            f"  {name:<23}{cfg['policy']['type']:<14}{cfg['env']['env_id']:<16}{int(cfg['max_env_step']):>10,} steps"
         )

@@ -9,6 +9,7 @@ from torch import nn
 
 from ding_like.config.readers import read_file
 from ding_like.entry.runs import nearest_neighbour
+from ding_like.envs.masks import MASK
 from ding_like.envs.spaces import ActionLayout, UnitBox
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
@@ -24,7 +25,14 @@ class TrainedPolicy:
         self.policy, space = policy, policy.actions.space
         self._actions = ActionLayout(space.bounds if isinstance(space, UnitBox) else space)
 
-    def __call__(self, obs: Any) -> Any:
+    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
+        """`action_mask` is for an env that gives its mask apart from the observation."""
+        if action_mask is not None:
+            if not self.policy.masked:
+                raise ValueError("The policy was trained without an action mask. Leave action_mask out.")
+            obs = {"observation": obs, MASK: action_mask}
+        elif self.policy.masked and not (hasattr(obs, "keys") and MASK in obs):
+            raise ValueError("The policy was trained with an action mask. Pass the env's as action_mask=...")
         batch = self.policy.observations.stack([obs])
         if found := self.policy.observations.find_non_finite(batch):
             raise ValueError(f"The policy cannot act: {found[1]}. Give it finite observations.")

@@ -18,8 +18,8 @@ from ding_like.utils.streams import derive_seed
 class DingEnvWrapper(BaseEnv):
     """Adapts `env`, or else the env that `cfg.env_id` and `cfg.kwargs` name.
 
-    `cfg` may also hold `act_scale`, `rew_clip` and `env_wrapper`. `seed_api` and `is_gymnasium` change nothing,
-    because the env's own behaviour shows which API it has.
+    `cfg` may also hold `act_scale`, `rew_clip`, `mask_in_info` and `env_wrapper`. `seed_api` and `is_gymnasium`
+    change nothing, because the env's own behaviour shows which API it has.
     """
 
     def __init__(

@@ -95,7 +95,7 @@ def make_for_class(cfg: Mapping[str, Any], default_id: str, own_keys: tuple[str,
         env_id = default_id
     if "max_episode_steps" in cfg and "max_episode_steps" not in (cfg.get("kwargs") or {}):
         raise ConfigError("Unknown key 'env.max_episode_steps'. Did you mean 'env.kwargs.max_episode_steps'?")
-    skipped = (*own_keys, "env_id", "act_scale", "rew_clip", "env_wrapper")
+    skipped = (*own_keys, "env_id", "act_scale", "rew_clip", "mask_in_info", "env_wrapper")
     kwargs = {key: value for key, value in (cfg.get("kwargs") or {}).items() if key not in skipped}
     return make_from_spec(find_spec(env_id), kwargs)
 

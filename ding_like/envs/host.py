@@ -10,6 +10,7 @@ import torch
 
 from ding_like.envs.adapter import as_gymnasium_env, episode_limit
 from ding_like.envs.env_state import layer_names, load_layers, save_layers
+from ding_like.envs.masks import MASK, lacks_mask, warn_of_unused_mask, with_mask_from_method
 from ding_like.envs.normalising import normalisers_in
 from ding_like.envs.spaces import as_gymnasium_space
 from ding_like.utils.streams import derive_seed, isolated_randomness
@@ -40,7 +41,7 @@ class LocalHost:
         with isolated_randomness(derive_seed(seed, "env", "constructor")):
             before = _global_draws()
             self.given = env_fn()
-            self.env = as_gymnasium_env(self.given)
+            self.env = with_mask_from_method(as_gymnasium_env(self.given))
             self.depends_on_seed = _global_draws() != before
         self.step = self.env.step
         self.seed_spaces(seed)
@@ -62,7 +63,10 @@ class LocalHost:
         )
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> Any:
-        return self.env.reset(seed=seed, options=options)[0]
+        obs, info = self.env.reset(seed=seed, options=options)
+        if info and MASK in info and lacks_mask(self.env):
+            warn_of_unused_mask()
+        return obs
 
     def save(self) -> dict[str, Any]:
         return save_layers(self.env)

@@ -1,4 +1,4 @@
-"""Wrappers behind the config keys `env_wrapper`, `act_scale` and `rew_clip`."""
+"""Wrappers behind the config keys `env_wrapper`, `mask_in_info`, `act_scale` and `rew_clip`."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_like.envs.adapter import as_gymnasium_env, unit_box
+from ding_like.envs.masks import MaskInObservation, lacks_mask
 from ding_like.envs.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import import_object
@@ -71,6 +72,8 @@ def wrap_env(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
         raise ConfigError(f"env_wrapper must be 'default' or a list of wrappers, not {entries!r}.")
     for entry in entries:
         env = as_gymnasium_env(_find_wrapper(entry)(env))
+    if cfg.get("mask_in_info") and lacks_mask(env):
+        env = MaskInObservation(env)
     if cfg.get("act_scale") and isinstance(env.action_space, spaces.Box):
         env = ScaleAction(env)
     if cfg.get("rew_clip"):

@@ -1,7 +1,7 @@
 """Stock networks."""
 
-from ding_like.model.template.q_learning import DQN
-from ding_like.model.template.qac import ContinuousQAC
+from ding_like.model.template.q_learning import C51DQN, DQN, IQN, QRDQN, RainbowDQN
+from ding_like.model.template.qac import ContinuousQAC, DiscreteQAC
 from ding_like.model.template.vac import VAC
 
-__all__ = ["DQN", "VAC", "ContinuousQAC"]
+__all__ = ["C51DQN", "DQN", "IQN", "QRDQN", "VAC", "ContinuousQAC", "DiscreteQAC", "RainbowDQN"]

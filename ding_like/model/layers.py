@@ -70,11 +70,12 @@ class MLP(nn.Sequential):
         activation: Activation = "relu",
         norm_type: NormType = None,
         dropout: float | None = None,
+        linear: type[nn.Linear] = nn.Linear,
     ) -> None:
         require_choice("norm_type", norm_type, "LN", "BN", None)
         layers: list[nn.Module] = []
         for width in widths:
-            layers.append(nn.Linear(input_size, width))
+            layers.append(linear(input_size, width))
             if norm_type:
                 layers.append(nn.LayerNorm(width) if norm_type == "LN" else nn.BatchNorm1d(width))
             layers.append(make_activation(activation))
@@ -82,7 +83,7 @@ class MLP(nn.Sequential):
                 layers.append(nn.Dropout(dropout))
             input_size = width
         if output_size is not None:
-            layers.append(nn.Linear(input_size, output_size))
+            layers.append(linear(input_size, output_size))
         super().__init__(*layers)
         self.output_size = input_size if output_size is None else output_size
 

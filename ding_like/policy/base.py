@@ -15,12 +15,14 @@ from ding_like.config.validate import validate_policy
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.layers import size_of, stock_arguments
+from ding_like.policy.masks import MASK, has_mask, network_layout, require_a_legal_action
 from ding_like.policy.model_checks import require_built, require_same_parameters, try_model
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten, space_of_shape
 from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.views import CollectView, EvalView, LearnView
+from ding_like.rl_utils.masks import uniform_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
 from ding_like.utils.modes import set_training
@@ -59,6 +61,9 @@ class Policy(nn.Module):
 
     max_env_step: int | None
     observations: ObservationLayout
+    preprocess: Preprocessor
+    masked = False
+    """Whether the observations carry an action mask."""
     acting_rows = 0
     """The batch size of `act`, once a collector has said it."""
 
@@ -111,6 +116,8 @@ class Policy(nn.Module):
         """Return new arrays [B, ...] for training: `action`, and whatever else `recorded` names."""
         if "eps" in kwargs and not self.epsilon_greedy:
             raise PipelineError(f"{type(self).__name__} explores without `eps`. Leave out eps_greedy_handler.")
+        if self.masked:
+            require_a_legal_action(obs[MASK])
         rows = len(tree_leaves(obs)[0] if isinstance(obs, dict) else obs)
         return self.run("act", obs, *self.act_inputs(rows, **kwargs))
 
@@ -152,7 +159,7 @@ class Policy(nn.Module):
         given = {key: value for key, value in model.items() if value is not None or key not in INTERFACE_KEYS}
         model = (cls.model_defaults(actions) if stock else {}) | given
         if actions is not None:
-            layout = ObservationLayout(observation_space)
+            layout = network_layout(ObservationLayout(observation_space), actions)
             must_flatten(layout, model.setdefault("obs_shape", encoded_obs_shape(layout)))
             if size_of(model.setdefault("action_shape", actions.size)) != actions.size:
                 raise ConfigError(
@@ -191,12 +198,14 @@ class Policy(nn.Module):
         self.bound = True
 
     def _use_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        layout = ObservationLayout(observation_space)
+        observations, actions = ObservationLayout(observation_space), ActionLayout(action_space)
+        layout, self.masked = network_layout(observations, actions), has_mask(observations, actions)
         # Statistics that were gathered or loaded before the env was known stay, if they still mean the same.
-        if not hasattr(self, "preprocess") or encoding_of(layout) != encoding_of(self.observations):
+        if not hasattr(self, "preprocess") or encoding_of(layout) != self.preprocess.encoding:
             self.preprocess = Preprocessor(layout, self.model_config["obs_shape"], self.settings.obs_norm)
             self.preprocess.to(self.device)
-        self.observations, self.actions, self._model_fits = layout, ActionLayout(action_space), False
+        self.preprocess.drops_mask = self.masked
+        self.observations, self.actions, self._model_fits = observations, actions, False
         self.executor.forget()
 
     def _spaces_of_shapes(self) -> tuple[spaces.Space, spaces.Space] | None:
@@ -269,7 +278,22 @@ class Policy(nn.Module):
 
     def exploit(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
         """Return deterministic actions. Always eager, so that a loaded checkpoint acts exactly as it was evaluated."""
+        if self.masked:
+            require_a_legal_action(obs[MASK])
         return self.run_eagerly("greedy", obs, **kwargs)
+
+    def act_at_random(self, obs: Tree, rng: np.random.Generator) -> dict[str, Any]:
+        """Return uniform, legal actions, for warming up."""
+        rows = len(tree_leaves(obs)[0])
+        if not self.masked:
+            return {"action": self.actions.sample(rng, rows)}
+        require_a_legal_action(obs[MASK])
+        legal = torch.from_numpy(obs[MASK] != 0)
+        return {"action": uniform_action(torch.from_numpy(rng.random(rows)), self.actions.size, legal).numpy()}
+
+    def legal(self, obs: Tree) -> Tensor | None:
+        """Return which actions raw observations allow, [B, A], or None if they carry no mask."""
+        return obs[MASK] != 0 if self.masked else None
 
     def set_env_step(self, env_step: int) -> None:
         for schedule in self._schedules:

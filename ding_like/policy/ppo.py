@@ -1,57 +1,26 @@
 """Proximal policy optimisation (Schulman et al., 2017), for discrete and continuous actions."""
 
-import inspect
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from ding_like.config import schema
-from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule
-from ding_like.envs.spaces import ActionLayout
+from ding_like.config.schema import Count, Positive, Schedule
 from ding_like.model import VAC
-from ding_like.policy.base import Policy
-from ding_like.policy.model_checks import require_gaussian, require_shape
-from ding_like.policy.normalisers import RunningMoments
+from ding_like.policy.on_policy import OnPolicy, OnPolicyCollectConfig, OnPolicyLearnConfig
 from ding_like.policy.optim import Adam, Scheduled
-from ding_like.rl_utils import (
-    bootstrap_discount,
-    clipped_surrogate_loss,
-    gae,
-    gaussian_entropy,
-    gaussian_log_prob,
-    standardise,
-)
-from ding_like.rl_utils.td import select
+from ding_like.rl_utils import clipped_surrogate_loss
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 
-class PPOLearnConfig(schema.LearnConfig):
-    learning_rate: Positive | Schedule = 3e-4
+class PPOLearnConfig(OnPolicyLearnConfig):
     epoch_per_collect: Count = 10
     clip_ratio: Positive | Schedule = 0.2
-    value_weight: NonNegative = 0.5
-    """The weight of the critic's mean squared error."""
-    entropy_weight: NonNegative | Schedule = 0.0
     target_kl: Positive | None = None
     """Leave a collection once a minibatch's KL from the collecting policy passes 1.5 times this."""
-    adv_norm: bool = True
-    """Standardise the advantages of each minibatch."""
-    value_norm: bool = True
-    """Let the critic predict returns divided by their running deviation."""
     ppo_param_init: bool = True
     """Give a new stock model orthogonal weights."""
-    grad_clip_value: Positive | None = 0.5
-    """The largest norm of the gradient."""
-
-
-class PPOCollectConfig(schema.CollectConfig):
-    n_sample: Count = 2048
-    gae_lambda: Fraction = 0.95
 
 
 class PPOConfig(schema.PolicyConfig):
@@ -59,209 +28,41 @@ class PPOConfig(schema.PolicyConfig):
     recompute_adv: bool = True
     """Estimate the advantages again before each later epoch."""
     learn: PPOLearnConfig = PPOLearnConfig()
-    collect: PPOCollectConfig = PPOCollectConfig()
+    collect: OnPolicyCollectConfig = OnPolicyCollectConfig()
 
 
-class PPOPolicy(Policy):
-    """Learns from each collection for several epochs. A model whose `forward` takes a `mode` is called as `VAC` is."""
+class PPOPolicy(OnPolicy):
+    """Learns from each collection for several epochs, with a clipped probability ratio."""
 
     Config = PPOConfig
-    default_model = "vac"
-    on_policy = True
-    recorded: tuple[str, ...] = ("action", "logit", "logp", "value")
-    metrics = (
-        *("total_loss", "policy_loss", "value_loss", "entropy_loss", "approx_kl", "clipfrac"),
-        *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
-    )
-    reported_rates: ClassVar = {"cur_lr": "optimizer"}
-    model_form = (
-        "forward(obs) must return (logit, value), as a tuple or a dict: value is [B], and logit is [B, A] for discrete "
-        "actions or (mu, sigma) for continuous ones."
-    )
-
-    @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
-        return {} if actions is None else {"action_space": "discrete" if actions.discrete else "continuous"}
+    metrics = (*OnPolicy.metrics, "approx_kl", "clipfrac")
 
     def build(self) -> None:
+        super().build()
         learn = self.settings.learn
         if learn.ppo_param_init and isinstance(self.model, VAC):
             self.model.initialise_orthogonally()
-        self.model_takes_mode = "mode" in inspect.signature(self.model.forward).parameters
-        # A critic that shares nothing with the actor would double the cost of each step.
-        self.values_in_bulk = type(self.model) is VAC and self.model.critic_encoder is not None
-        self.recorded = tuple(key for key in self.recorded if key != "value" or not self.values_in_bulk)
         self.optimizer = Adam(
             self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value, eps=1e-5
         )
-        self.clip_ratio, self.entropy_weight = Scheduled(learn.clip_ratio), Scheduled(learn.entropy_weight)
-        self.return_moments = RunningMoments() if learn.value_norm else None
+        self.clip_ratio = Scheduled(learn.clip_ratio)
 
-    def check_model(self, obs: Tree) -> None:
-        rows = len(tree_leaves(obs)[0])
-        logit, value = self._heads(obs, "compute_actor_critic")
-        if logit is not None and isinstance(logit, Tensor) != self.actions.discrete:
-            kind, form = ("discrete", "one tensor") if self.actions.discrete else ("continuous", "mu and sigma")
-            raise ValueError(
-                f"logit must be {form} for {kind} actions; policy.model.action_space must name the env's kind"
-            )
-        if isinstance(logit, dict):
-            require_gaussian(logit["mu"], logit["sigma"], rows, self.actions.size)
-        else:
-            require_shape("logit", logit, rows, self.actions.size)
-        require_shape("value", value, rows)
+    def policy_loss(self, logp: Tensor, old_logp: Tensor, advantage: Tensor) -> dict[str, Tensor]:
+        loss, kl, clipped = clipped_surrogate_loss(logp, old_logp, advantage, self.clip_ratio.value)
+        return {"policy_loss": loss.mean(), "approx_kl": kl.mean(), "clipfrac": clipped.float().mean()}
 
-    def _heads(self, obs: Tree, mode: str) -> tuple[Any, Any]:
-        output = self.model(obs, mode=mode) if self.model_takes_mode else self.model(obs)
-        if isinstance(output, Tensor):
-            raise ValueError("the model must return (logit, value), not one tensor")
-        logit, value = (output.get("logit"), output.get("value")) if isinstance(output, Mapping) else output
-        if logit is not None and not isinstance(logit, Tensor):
-            mu, sigma = (logit["mu"], logit["sigma"]) if isinstance(logit, Mapping) else logit
-            logit = {"mu": mu, "sigma": sigma.expand_as(mu)}
-        return logit, None if value is None else value.flatten()
-
-    def _in_returns(self, value: Tensor) -> Tensor:
-        """Take the critic's output to the scale of the returns."""
-        return value if self.return_moments is None else value * self.return_moments.scale()
-
-    def greedy(self, obs: Tree) -> dict[str, Any]:
-        logit, _ = self._heads(self.preprocess(obs), "compute_actor")
-        return {"action": logit.argmax(1) if self.actions.discrete else logit["mu"], "logit": logit}
-
-    def act(self, obs: Tree, noise: Tensor) -> dict[str, Any]:
-        mode = "compute_actor" if self.values_in_bulk else "compute_actor_critic"
-        logit, value = self._heads(self.preprocess(obs), mode)
-        if self.actions.discrete:
-            # The largest of the logits plus Gumbel noise, made from uniform noise, is a draw from their softmax.
-            action = (logit - (-noise.clamp(min=1e-10).log()).log()).argmax(1)
-            logp = select(logit.log_softmax(1), action)
-        else:
-            action = logit["mu"] + logit["sigma"] * noise
-            logp = gaussian_log_prob(action, logit["mu"], logit["sigma"])
-        output = {"action": action, "logit": logit, "logp": logp}
-        return output if self.values_in_bulk else output | {"value": self._in_returns(value)}
-
-    def in_bulk(self, obs: Tree) -> dict[str, Any]:
-        return self.run_eagerly("values", obs) if self.values_in_bulk else {}
-
-    def values(self, obs: Tree) -> dict[str, Tensor]:
-        return {"value": self._in_returns(self._heads(self.preprocess(obs), "compute_critic")[1])}
-
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
-        draw = self.act_noise.random if self.actions.discrete else self.act_noise.standard_normal
-        return (draw((rows, self.actions.size), np.float32),)
-
-    def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        value = self.values(batch["obs"])["value"]
-        # Most rows lead to the next row's observation, whose value is known.
-        differs = tree_map(
-            lambda a, b: (a.roll(-1, 0) != b).reshape(len(a), -1).any(1), batch["obs"], batch["next_obs"]
-        )
-        rows, next_value = torch.stack(tree_leaves(differs)).any(0).nonzero()[:, 0], value.roll(-1)
-        if len(rows):
-            next_value[rows] = self.values(tree_map(lambda leaf: leaf[rows], batch["next_obs"]))["value"]
-        settings = self.settings
-        discount = bootstrap_discount(batch["terminated"], settings.discount_factor, settings.learn.ignore_done)
-        reward = self.scale_reward(batch["reward"])
-        adv = gae(value, next_value, reward, discount, batch["traj_flag"], settings.collect.gae_lambda)
-        return {"value": value, "adv": adv}
-
-    def estimate_advantages(self, batch: Batch) -> dict[str, np.ndarray]:
-        """Return `value` and `adv` for rows in time order, whose `traj_flag` marks the end of each run."""
-        columns = {key: batch.arrays[key] for key in ("obs", "next_obs", "reward", "terminated")}
-        return self.run_eagerly("advantages", columns | {"traj_flag": _run_ends(batch.arrays)})
-
-    def prepare(self, batch: Batch) -> None:
-        batch["traj_flag"] = batch.done.clone()
-        batch.arrays["traj_flag"][-1] = True
-        self.track_rewards(batch)
-        batch.arrays.update(self.estimate_advantages(batch))
-
-    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        learn = self.settings.learn
-        logit, value = self._heads(self.preprocess(batch["obs"]), "compute_actor_critic")
-        logp, entropy = _log_prob_and_entropy(logit, batch["action"])
-        adv = standardise(batch["adv"]) if learn.adv_norm else batch["adv"]
-        surrogate, kl, clipped = clipped_surrogate_loss(logp, batch["logp"], adv, self.clip_ratio.value)
-        policy_loss, entropy = surrogate.mean(), entropy.mean()
-        target = batch["return_"] if self.return_moments is None else batch["return_"] / self.return_moments.scale()
-        value_loss = (value - target).square().mean()
-        loss = policy_loss + learn.value_weight * value_loss - self.entropy_weight.value * entropy
-        self.optimizer.step(loss)
-        value = self._in_returns(value.detach())
-        return {
-            "total_loss": loss,
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy_loss": entropy,
-            "approx_kl": kl.mean(),
-            "clipfrac": clipped.float().mean(),
-            "adv_mean": batch["adv"].mean(),
-            "adv_max": batch["adv"].max(),
-            "value_mean": value.mean(),
-            "value_max": value.max(),
-        }
-
-    def learn(self, batch: Batch) -> list[dict[str, Any]]:
-        if missing := [key for key in ("logp", "value", "adv") if key not in batch]:
-            raise PipelineError(
-                f"PPO's data lacks {', '.join(missing)}. Collect with this policy, and put "
-                "gae_estimator(cfg, policy.collect_mode) between the collector and the trainer."
-            )
+    def learn_from(self, batch: Batch) -> list[dict[str, Any]]:
         if self.settings.recompute_adv and self.settings.learn.epoch_per_collect > 1 and "traj_flag" not in batch:
             raise PipelineError(
                 "PPO's data lacks traj_flag, so its advantages cannot be estimated again. To keep your own through all "
                 "epochs, set policy.recompute_adv=false."
             )
-        outputs = self._run_epochs(batch)
-        # Only now, so that every update sees observations scaled as they were when the actions were drawn.
-        self.track_observations(batch)
-        return outputs
-
-    def _run_epochs(self, batch: Batch) -> list[dict[str, Any]]:
-        learn, outputs = self.settings.learn, []
-        columns, estimate = {key: batch.arrays[key] for key in ("obs", "action", "logp")}, batch.arrays
+        learn, outputs, estimate = self.settings.learn, [], batch.arrays
         for epoch in range(learn.epoch_per_collect):
             if epoch and self.settings.recompute_adv:
                 estimate = self.estimate_advantages(batch)
-            columns |= {"adv": estimate["adv"], "return_": estimate["value"] + estimate["adv"]}
-            if epoch == 0 and self.return_moments is not None:
-                self.return_moments.observe(torch.as_tensor(columns["return_"]))
-            for minibatch in self._minibatches(columns, len(batch)):
-                output = self.run_update(minibatch)
-                outputs.append(output)
-                if learn.target_kl is not None and output["approx_kl"] > 1.5 * learn.target_kl:
+            for minibatch in self.minibatches(batch, estimate, is_new=epoch == 0):
+                outputs.append(self.run_update(minibatch))
+                if learn.target_kl is not None and outputs[-1]["approx_kl"] > 1.5 * learn.target_kl:
                     return outputs
         return outputs
-
-    def _minibatches(self, columns: dict[str, Tree], rows: int) -> Iterator[dict[str, Tree]]:
-        """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed."""
-        size = min(self.settings.learn.batch_size, rows)
-        if any(isinstance(leaf, Tensor) for leaf in tree_leaves(columns)):  # The rollout stayed on the device.
-            generator = torch.Generator(self.device).manual_seed(int(self.learn_noise.integers(2**63)))
-            on_device = torch.randperm(rows, generator=generator, device=self.device)
-            on_device = torch.cat([on_device, on_device[: -rows % size]])
-            shuffled = tree_map(lambda column: torch.as_tensor(column, device=self.device)[on_device], columns)
-        else:
-            order = np.resize(self.learn_noise.permutation(rows), rows + -rows % size)
-            shuffled = tree_map(lambda column: column.take(order, 0), columns)
-        for start in range(0, rows, size):
-            yield tree_map(lambda column, start=start: column[start : start + size], shuffled)
-
-
-def _run_ends(arrays: dict[str, Any]) -> np.ndarray:
-    """Rows may have been dropped or shuffled since `traj_flag` was set, and no sum may cross such a gap."""
-    ends: np.ndarray = arrays["traj_flag"].astype(bool)
-    for key, step in (("env_data_id", 0), ("episode_step", 1)):
-        if key in arrays:
-            ends[:-1] |= np.diff(arrays[key]) != step
-    return ends
-
-
-def _log_prob_and_entropy(logit: Any, action: Tensor) -> tuple[Tensor, Tensor]:
-    if isinstance(logit, dict):
-        return gaussian_log_prob(action, logit["mu"], logit["sigma"]), gaussian_entropy(logit["sigma"])
-    log_probs = logit.log_softmax(1)
-    # The floor keeps an action that a user's model rules out with -inf from giving 0 * -inf.
-    return select(log_probs, action), -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(1)

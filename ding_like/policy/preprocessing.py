@@ -10,6 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ding_like.envs.spaces import ObservationLayout
+from ding_like.policy.masks import without_mask
 from ding_like.policy.normalisers import RunningMoments
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -24,18 +25,19 @@ class Preprocessor(nn.Module):
 
     def __init__(self, layout: ObservationLayout, obs_shape: Any = None, normalise: bool = False) -> None:
         super().__init__()
+        self.encoding, self.drops_mask = encoding_of(layout), False
         self.flatten = must_flatten(layout, obs_shape)
         declared = encoded_obs_shape(layout) if self.flatten or obs_shape is None else obs_shape
         self.tree = tree_map(lambda space, shape: _Leaf(space, normalise, shape), layout.leaves, declared)
         self.leaves = nn.ModuleList(tree_leaves(self.tree))
 
     def forward(self, obs: Tree) -> Tree:
-        encoded = tree_map(_Leaf.forward, self.tree, obs)
+        encoded = tree_map(_Leaf.forward, self.tree, without_mask(obs) if self.drops_mask else obs)
         return torch.cat([leaf.flatten(1) for leaf in tree_leaves(encoded)], 1) if self.flatten else encoded
 
     def observe(self, obs: Tree) -> None:
         """Update the statistics from a tree of arrays."""
-        tree_map(_Leaf.observe, self.tree, obs)
+        tree_map(_Leaf.observe, self.tree, without_mask(obs) if self.drops_mask else obs)
 
 
 class _Leaf(nn.Module):

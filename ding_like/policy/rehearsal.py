@@ -7,13 +7,15 @@ import torch
 from torch import nn
 
 from ding_like.executor import Executor
+from ding_like.policy.masks import MASK
 from ding_like.utils.batch import Batch
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_map
 
 
 def _zero_observations(policy: Any, rows: int) -> Tree:
-    return tree_map(np.zeros_like, policy.observations.empty(rows))
+    obs = tree_map(np.zeros_like, policy.observations.empty(rows))
+    return obs | {MASK: np.ones_like(obs[MASK])} if policy.masked else obs
 
 
 def rehearse(policy: Any, executor: Executor) -> None:

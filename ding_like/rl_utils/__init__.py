@@ -1,18 +1,24 @@
 """Pure losses and returns: tensors in, unreduced tensors out."""
 
+from ding_like.rl_utils.distributional import categorical_loss, project_distribution, quantile_loss
 from ding_like.rl_utils.distributions import gaussian_entropy, gaussian_log_prob, squashed_gaussian_sample
+from ding_like.rl_utils.masks import best_action
 from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss, standardise
 from ding_like.rl_utils.returns import bootstrap_discount, gae
-from ding_like.rl_utils.td import huber, q_learning_error, td_error
+from ding_like.rl_utils.td import huber, select, td_error
 
 __all__ = [
+    "best_action",
     "bootstrap_discount",
+    "categorical_loss",
     "clipped_surrogate_loss",
     "gae",
     "gaussian_entropy",
     "gaussian_log_prob",
     "huber",
-    "q_learning_error",
+    "project_distribution",
+    "quantile_loss",
+    "select",
     "squashed_gaussian_sample",
     "standardise",
     "td_error",

@@ -10,6 +10,11 @@ from ding_like.rl_utils.shapes import require_same_shape
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
+def categorical_sample(logits: Tensor, uniform: Tensor) -> Tensor:
+    """Return a draw from the softmax of `logits`, [B]: the largest, after Gumbel noise made from `uniform` [B, A]."""
+    return (logits - (-uniform.clamp(min=1e-10).log()).log()).argmax(1)
+
+
 def gaussian_log_prob(action: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
     """Return the log-density of a diagonal Gaussian, [B], from arguments of shape [B, A]."""
     require_same_shape(action=action, mu=mu, sigma=sigma)

@@ -24,7 +24,7 @@ _STEPS_PER_CALL = {"compiled": 4, "cuda_graph": 128}
 def can_fuse(policy: Policy, env: Any) -> bool:
     """Whether the executor traces, the env can be traced, and `explore` is no more than `act` on `act_inputs`."""
     kind = type(policy)
-    plain = kind.explore is Policy.explore and kind.reset is Policy.reset
+    plain = kind.explore is Policy.explore and kind.reset is Policy.reset and not policy.masked
     traceable = isinstance(env, BatchedEnvManager) and env.env.backend == "torch"
     return plain and traceable and policy.executor.name in _STEPS_PER_CALL
 

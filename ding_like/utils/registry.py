@@ -90,15 +90,28 @@ def _short_name(entry: Any) -> str:
 
 POLICY_REGISTRY = Registry(
     "algorithm",
+    a2c="ding_like.policy.a2c:A2CPolicy",
+    c51="ding_like.policy.c51:C51Policy",
+    ddpg="ding_like.policy.ddpg:DDPGPolicy",
+    discrete_sac="ding_like.policy.discrete_sac:DiscreteSACPolicy",
     dqn="ding_like.policy.dqn:DQNPolicy",
+    iqn="ding_like.policy.iqn:IQNPolicy",
     ppo="ding_like.policy.ppo:PPOPolicy",
+    qrdqn="ding_like.policy.qrdqn:QRDQNPolicy",
+    rainbow="ding_like.policy.rainbow:RainbowDQNPolicy",
     sac="ding_like.policy.sac:SACPolicy",
+    td3="ding_like.policy.td3:TD3Policy",
 )
 MODEL_REGISTRY = Registry(
     "model",
     dqn="ding_like.model.template.q_learning:DQN",
+    c51dqn="ding_like.model.template.q_learning:C51DQN",
+    rainbowdqn="ding_like.model.template.q_learning:RainbowDQN",
+    qrdqn="ding_like.model.template.q_learning:QRDQN",
+    iqn="ding_like.model.template.q_learning:IQN",
     vac="ding_like.model.template.vac:VAC",
     continuous_qac="ding_like.model.template.qac:ContinuousQAC",
+    discrete_qac="ding_like.model.template.qac:DiscreteQAC",
 )
 ENV_REGISTRY = Registry(
     "env type",

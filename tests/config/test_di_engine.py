@@ -78,7 +78,6 @@ def test_gradient_clip_type(kind, expected):
 def test_keys_that_do_nothing_are_dropped_with_one_notice(caplog):
     source = minimal(
         on_policy=False,
-        model={"noise": False},
         learn={"learner": {"hook": {"log_show_after_iter": 5, "load_ckpt_before_run": ""}}},
         collect={"unroll_len": 1, "collector": {}},
         other={"replay_buffer": {"max_use": math.inf}},
@@ -94,7 +93,7 @@ def test_keys_that_do_nothing_are_dropped_with_one_notice(caplog):
     ("algorithm", "override", "cure"),
     [
         ("dqn", "policy.collect.unroll_len=4", "single transitions"),
-        ("dqn", "policy.noisy_net=true", "policy.other.eps"),
+        ("iqn", "policy.noisy_net=true", "policy.other.eps"),
         ("dqn", "policy.multi_gpu=true", "policy.cuda"),
         ("dqn", "policy.on_policy=true", "learns from replay"),
         ("dqn", "policy.learn.resume_training=true", "runtime.resume"),
@@ -133,3 +132,9 @@ def test_only_di_engines_imports_are_skipped():
     ours = ["dizoo.classic_control", "json"]
     source = minimal(model={"import_names": ["ding.model.template", *ours]})
     assert load_config(source).policy.import_names == ours
+
+
+def test_noisy_net_and_grad_norm_find_their_homes():
+    assert load_config(minimal("dqn"), ["policy.noisy_net=true"]).policy.model.noise is True
+    cfg = load_config("cartpole_a2c", ["policy.learn.grad_norm=3", "policy.learn.epoch_per_collect=2"])
+    assert cfg.policy.learn.grad_clip_value == 3 and "epoch_per_collect" not in cfg.policy.learn

@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from ding_like import __version__
 from ding_like.config import load_config
 from ding_like.config.shipped import shipped_configs
+from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import TINY, command, files_of, python, refused, result_of, rows_of, succeed, write_config
 
 FORMATS = {
@@ -128,7 +129,7 @@ def test_the_installed_command_finds_the_working_directorys_modules_and_says_not
 
 def test_list_names_every_algorithm_and_shipped_config():
     output = succeed("list")
-    assert "dqn, ppo, sac" in output
+    assert ", ".join(POLICY_REGISTRY) in output
     assert re.findall(r"^  (\w+) ", output, re.MULTILINE) == list(shipped_configs())
     assert re.search(r"cartpole_ppo +ppo +CartPole-v1 +100,000 steps", output)
 

@@ -23,7 +23,7 @@ EXECUTORS = [CompiledExecutor, CapturedOnCpu, pytest.param(CudaGraphExecutor, ma
 
 def trained_with_batches(monkeypatch, config, overrides):
     """Return a policy from a short eager run, and the batches that it learned from."""
-    cfg = load_config(config, ["runtime.executor=eager", "max_env_step=128", "runtime.progress=false", *overrides])
+    cfg = load_config(config, ["runtime.executor=eager", "runtime.progress=false", *overrides])
     kind, batches = POLICY_REGISTRY.get(cfg.policy.type), []
     with monkeypatch.context() as patch:
         learn = kind.learn
@@ -31,9 +31,9 @@ def trained_with_batches(monkeypatch, config, overrides):
         return train(cfg), batches
 
 
-def assert_parity(monkeypatch, config, executor, overrides=()):
+def assert_parity(monkeypatch, config, executor, overrides=(), steps=128):
     on_gpu = ["policy.cuda=true"] if executor is CudaGraphExecutor else []
-    reference, batches = trained_with_batches(monkeypatch, config, [*overrides, *on_gpu])
+    reference, batches = trained_with_batches(monkeypatch, config, [f"max_env_step={steps}", *overrides, *on_gpu])
     ours, first_weights = copy.deepcopy(reference), copy.deepcopy(reference.model.state_dict())
     ours.executor = executor()
     kwargs = {"eps": 0.5} if ours.epsilon_greedy else {}
@@ -49,7 +49,8 @@ def assert_parity(monkeypatch, config, executor, overrides=()):
             for name in expected:
                 for a, b in zip(tree_leaves(expected[name]), tree_leaves(outputs[1][key][name]), strict=True):
                     np.testing.assert_allclose(b, a, rtol=2e-3, atol=2e-4, err_msg=f"{key}.{name}")
-    assert list(ours.executor.is_compiled.values()) == [True, True]
+    assert {name.split()[0] for name in ours.executor.is_compiled} == {"act", "update"}
+    assert all(ours.executor.is_compiled.values())
     assert ours.update_count >= 40
     expected, found = reference.state_dict(), ours.state_dict()
     assert any("second_moment" in key for key in expected)

@@ -202,7 +202,7 @@ def test_a_policy_that_reuses_its_action_array_is_refused():
 
 
 def test_a_separate_critic_still_values_each_collected_row():
-    cfg = load_config("cartpole_ppo", ["policy.collect.n_sample=20"])
+    cfg = load_config("cartpole_ppo", ["policy.collect.n_sample=20", "runtime.executor=eager"])
     policy, watch = PPOPolicy(cfg.policy), Watch(lambda ctx: ctx.trajectories)
     run(stock.StepCollector(cfg, policy.collect_mode, create_env_manager(cfg.env, "collector")), watch, max_step=1)
     torch.testing.assert_close(watch.seen[0].value, policy.model(watch.seen[0].obs)["value"])

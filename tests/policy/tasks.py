@@ -85,3 +85,44 @@ class Cue(gymnasium.Env):
 
     def step(self, action):
         return self.show(self.bit), float(np.sum(action)) * (2 * self.bit - 1), True, False, {}
+
+
+class Doors(gymnasium.Env):
+    """Two steps through three doors. Door 1 is open at first, and pays 1; then it is locked, and door 2 pays 0.5.
+
+    A learner that bootstraps through the locked door finds other values. `source` says how the mask is given.
+    """
+
+    action_space = spaces.Discrete(3, start=5)
+
+    def __init__(self, source="observation", trapped=False):
+        self.source, self.trapped, self.observation_space = source, trapped, spaces.Box(0, 2, (1,))
+        if source == "observation":
+            self.observation_space = spaces.Dict(observation=self.observation_space, action_mask=spaces.MultiBinary(3))
+
+    def mask(self):
+        return np.array([[0, 1, 1], [0, 0, 0] if self.trapped else [1, 0, 1], [0, 0, 0]][self.room], np.int8)
+
+    def look(self):
+        obs = np.float32([self.room])
+        if self.source == "observation":
+            return {"observation": obs, "action_mask": self.mask()}, {}
+        return obs, {"action_mask": self.mask()} if self.source == "info" else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.room = 0
+        return self.look()
+
+    def step(self, action):
+        assert self.mask()[action - 5], "That door is locked."
+        reward, self.room = [[0, 1, 0], [0, 0, 0.5]][self.room][action - 5], self.room + 1
+        obs, info = self.look()
+        return obs, reward, self.room == 2, False, info
+
+
+class DoorsWithMethod(Doors):
+    def __init__(self):
+        super().__init__("method")
+
+    def action_masks(self):
+        return self.mask().astype(bool)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from ding_like.model import DQN, VAC, ContinuousQAC
-from ding_like.policy import DQNPolicy, PPOPolicy, SACPolicy
+from ding_like import model as models
+from ding_like.utils import POLICY_REGISTRY
 
 PAGE = (Path(__file__).parents[2] / "docs" / "policies.md").read_text(encoding="utf-8")
 
@@ -23,18 +23,30 @@ def flatten(tree, prefix=""):
             yield prefix + key, value
 
 
-@pytest.mark.parametrize(
-    ("policy", "headings"),
-    [(DQNPolicy, ["Replay keys", "DQN"]), (PPOPolicy, ["PPO"]), (SACPolicy, ["Replay keys", "SAC"])],
-)
-def test_every_key_is_listed_with_its_default(policy, headings):
+Q, PPO_ONLY = ["Replay keys", "DQN"], ["epoch_per_collect", "clip_ratio", "target_kl", "ppo_param_init"]
+SECTIONS = {
+    "dqn": (Q, []),
+    "c51": (Q, ["learn.loss"]),
+    "rainbow": ([*Q, "Rainbow"], []),
+    **dict.fromkeys(["qrdqn", "iqn"], ([*Q, "QR-DQN and IQN"], ["learn.loss"])),
+    "ppo": (["PPO"], []),
+    "a2c": (["PPO", "A2C"], ["recompute_adv", *(f"learn.{key}" for key in PPO_ONLY)]),
+    **dict.fromkeys(["sac", "discrete_sac"], (["Replay keys", "SAC"], [])),
+    "ddpg": (["Replay keys", "DDPG"], []),
+    "td3": (["Replay keys", "DDPG", "TD3"], []),
+}
+
+
+@pytest.mark.parametrize("name", SECTIONS)
+def test_every_key_is_listed_with_its_default(name):
+    headings, lacks = SECTIONS[name]
     tables = "".join(map(section, ["Shared keys", *headings]))
     rows = re.findall(r"^\| `([\w.]+)`(?: †)? \| `?(.*?)`? ?\|", tables, re.MULTILINE)
-    listed = {key: YAML(typ="safe").load(default) for key, default in rows}
-    assert listed == dict(flatten(policy.Config().model_dump())) | {"type": None}
+    listed = {key: YAML(typ="safe").load(default) for key, default in rows if key not in lacks}
+    assert listed == dict(flatten(POLICY_REGISTRY.get(name).Config().model_dump(mode="json"))) | {"type": None}
 
 
-@pytest.mark.parametrize("model", [DQN, VAC, ContinuousQAC])
+@pytest.mark.parametrize("model", [getattr(models, name) for name in models.__all__])
 def test_every_argument_of_a_stock_model_is_listed(model):
     assert [name for name in list(inspect.signature(model).parameters)[2:] if f"`{name}`" not in PAGE] == []
 

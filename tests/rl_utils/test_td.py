@@ -2,7 +2,12 @@ import pytest
 import torch
 from torch import tensor
 
-from ding_like.rl_utils import bootstrap_discount, huber, q_learning_error, td_error
+from ding_like.rl_utils import best_action, bootstrap_discount, huber, select, td_error
+
+
+def q_learning_error(q, action, reward, discount, next_target, next_online=None):
+    following = best_action(next_target if next_online is None else next_online)
+    return td_error(select(q, action), reward, discount, select(next_target, following))
 
 
 def test_only_termination_stops_the_bootstrap():

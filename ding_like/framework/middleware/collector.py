@@ -59,7 +59,7 @@ class _Collector(Middleware):
         return self.warm_up - ctx.env_step
 
     def _random_actions(self, obs: Tree) -> dict[str, Any]:
-        return {"action": self.policy.actions.sample(self.warm_up_noise, self.env.env_num)}
+        return self.policy.act_at_random(obs, self.warm_up_noise)
 
     def _collect(self, ctx: OnlineRLContext, transitions: int) -> Batch:
         policy, env = self.policy, self.env

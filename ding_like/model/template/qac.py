@@ -1,4 +1,4 @@
-"""An actor with critics of action values, for continuous actions."""
+"""An actor with critics of action values."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -46,18 +46,8 @@ class ContinuousQAC(nn.Module):
         self.arguments = constructor_arguments(locals())
         require_choice("action_space", action_space, "regression", "reparameterization")
         self.stochastic, actions = action_space == "reparameterization", size_of(action_shape)
-
-        def network(extra_inputs: int, width: int, depth: int, outputs: int) -> _Network:
-            encoder = Encoder(obs_shape, encoder_hidden_size_list or (), activation, norm_type)
-            inputs = encoder.output_size + extra_inputs
-            return _Network(
-                encoder, MLP(inputs, [width] * (depth + 1), outputs, activation=activation, norm_type=norm_type)
-            )
-
-        self.actor = network(0, actor_head_hidden_size, actor_head_layer_num, actions * (1 + self.stochastic))
-        self.critic = nn.ModuleList(
-            network(actions, critic_head_hidden_size, critic_head_layer_num, 1) for _ in range(1 + twin_critic)
-        )
+        self.actor = _Network(self.arguments, "actor", 0, actions * (1 + self.stochastic))
+        self.critic = nn.ModuleList(_Network(self.arguments, "critic", actions, 1) for _ in range(1 + twin_critic))
 
     def forward(self, inputs: Any, mode: str) -> dict[str, Any]:
         if mode == "compute_critic":
@@ -71,10 +61,47 @@ class ContinuousQAC(nn.Module):
         return {"logit": [mu, log_sigma.clamp(-20, 2).exp()]}
 
 
-class _Network(nn.Module):
-    def __init__(self, encoder: Encoder, head: MLP) -> None:
+class DiscreteQAC(nn.Module):
+    """`forward(obs, "compute_actor")` gives `logit`, [B, A]; `forward(obs, "compute_critic")` gives `q_value`, [B, A],
+    or a list of two with `twin_critic`. The layers are those of `ContinuousQAC`.
+    """
+
+    def __init__(
+        self,
+        obs_shape: ObsShape,
+        action_shape: Shape,
+        twin_critic: bool = False,
+        actor_head_hidden_size: Width = 64,
+        actor_head_layer_num: Depth = 1,
+        critic_head_hidden_size: Width = 64,
+        critic_head_layer_num: Depth = 1,
+        activation: Activation = "relu",
+        norm_type: NormType = None,
+        encoder_hidden_size_list: Sequence[Width] | None = None,
+    ) -> None:
         super().__init__()
-        self.encoder, self.head = encoder, head
+        self.arguments = constructor_arguments(locals())
+        self.actor = _Network(self.arguments, "actor", 0, size_of(action_shape))
+        self.critic = nn.ModuleList(
+            _Network(self.arguments, "critic", 0, size_of(action_shape)) for _ in range(1 + twin_critic)
+        )
+
+    def forward(self, obs: Any, mode: str) -> dict[str, Any]:
+        if mode == "compute_critic":
+            values = [critic(obs) for critic in self.critic]
+            return {"q_value": values if len(values) > 1 else values[0]}
+        if mode != "compute_actor":
+            raise ValueError(f"DiscreteQAC's mode is compute_actor or compute_critic, not '{mode}'.")
+        return {"logit": self.actor(obs)}
+
+
+class _Network(nn.Module):
+    def __init__(self, given: dict[str, Any], part: str, extra_inputs: int, outputs: int) -> None:
+        super().__init__()
+        options = {name: given[name] for name in ("activation", "norm_type")}
+        self.encoder = Encoder(given["obs_shape"], given["encoder_hidden_size_list"] or (), **options)
+        widths = [given[f"{part}_head_hidden_size"]] * (given[f"{part}_head_layer_num"] + 1)
+        self.head = MLP(self.encoder.output_size + extra_inputs, widths, outputs, **options)
 
     def forward(self, obs: Any, action: Tensor | None = None) -> Tensor:
         features = self.encoder(obs)

@@ -1,0 +1,135 @@
+"""Deep deterministic policy gradient (Lillicrap et al., 2016). TD3's three changes are among its settings."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from ding_like.config import schema
+from ding_like.config.schema import Count, Fraction, NonNegative, Number, Positive, Schedule, Whole
+from ding_like.envs.spaces import ActionLayout
+from ding_like.policy.actor_critic import ActorCriticPolicy, fit_critics
+from ding_like.policy.model_checks import require_shape
+from ding_like.policy.optim import Scheduled, move_target
+from ding_like.policy.replay import replay_columns
+from ding_like.utils.batch import Batch
+from ding_like.utils.tree import Tree, tree_leaves
+
+
+class NoiseRange(schema.Section):
+    min: Number = -0.5
+    max: Number = 0.5
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("its min is above its max. Swap them")
+        return self
+
+
+class DDPGLearnConfig(schema.OffPolicyLearnConfig):
+    batch_size: Count = 256
+    learning_rate_actor: Positive | Schedule = 1e-3
+    learning_rate_critic: Positive | Schedule = 1e-3
+    target_theta: Fraction = 0.005
+    """The share by which the targets move at each update of the actor."""
+    actor_update_freq: Count = 1
+    """Updates of the critics for each one of the actor."""
+    noise: bool = False
+    """Smooth the targets with noise on the next action."""
+    noise_sigma: NonNegative = 0.2
+    noise_range: NoiseRange = NoiseRange()
+
+
+class DDPGCollectConfig(schema.CollectConfig):
+    n_sample: Count = 1
+    noise_sigma: NonNegative | Schedule = 0.1
+    """The deviation of the exploring noise, on the scale [-1, 1]."""
+
+
+class DDPGOtherConfig(schema.OffPolicyOtherConfig):
+    replay_buffer: schema.ReplayConfig = schema.ReplayConfig(replay_buffer_size=100_000)
+
+
+class DDPGConfig(schema.OffPolicyConfig):
+    type: str | None = "ddpg"
+    random_collect_size: Whole = 25_000
+    learn: DDPGLearnConfig = DDPGLearnConfig()
+    collect: DDPGCollectConfig = DDPGCollectConfig()
+    other: DDPGOtherConfig = DDPGOtherConfig()
+
+
+class DDPGPolicy(ActorCriticPolicy):
+    """Learns a deterministic actor that climbs its first critic. Targets take the lowest of the critics."""
+
+    Config: ClassVar[Any] = DDPGConfig
+    default_model = "continuous_qac"
+    action_kinds = ("continuous",)
+    needs_bounded_actions = True
+    metrics = ("total_loss", "critic_loss", "actor_loss", "td_error", "q_value", "cur_lr_actor", "cur_lr_critic")
+    reported_rates: ClassVar = {"cur_lr_actor": "optimizer_actor", "cur_lr_critic": "optimizer_critic"}
+    model_form = (
+        "The submodule actor(obs) must return actions [B, A] from -1 to 1, and critic(obs, action) a value [B] or a "
+        "list of them; the stock model needs action_space='regression'."
+    )
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        return {"action_space": "regression"}
+
+    def build(self) -> None:
+        learn = self.settings.learn
+        self.optimizer_critic, self.optimizer_actor = self.build_optimizers(
+            learn.learning_rate_critic, learn.learning_rate_actor
+        )
+        self.exploring_sigma = Scheduled(self.settings.collect.noise_sigma)
+
+    def check_model(self, obs: Tree) -> None:
+        rows = len(tree_leaves(obs)[0])
+        with torch.enable_grad():
+            action = self._action(self.model, obs)
+            require_shape("the action", action, rows, self.actions.size)
+            values = self.q_values(self.model, obs, action.detach())
+            for value in values:
+                require_shape("each critic's value", value, rows)
+            self.check_ownership([action], values, self.optimizer_actor.trained)
+
+    def _action(self, model: Any, obs: Tree) -> Tensor:
+        return self.actor_output(model, obs, "action")
+
+    def greedy(self, obs: Tree) -> dict[str, Tensor]:
+        return {"action": self._action(self.model, self.preprocess(obs)).clamp(-1, 1)}
+
+    def act(self, obs: Tree, noise: Tensor) -> dict[str, Tensor]:
+        action = self._action(self.model, self.preprocess(obs)) + self.exploring_sigma.value * noise
+        return {"action": action.clamp(-1, 1)}
+
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        return (self.act_noise.standard_normal((rows, self.actions.size), np.float32),)
+
+    def update(self, batch: dict[str, Any], noise: Tensor | None = None, *, with_actor: bool) -> dict[str, Tensor]:
+        learn = self.settings.learn
+        obs, next_obs = self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"])
+        with torch.no_grad():
+            next_action = self._action(self.target_model, next_obs)
+            if noise is not None:
+                next_action = next_action + (learn.noise_sigma * noise).clamp(
+                    learn.noise_range.min, learn.noise_range.max
+                )
+            next_value = torch.stack(self.q_values(self.target_model, next_obs, next_action.clamp(-1, 1))).amin(0)
+        values, reward = self.q_values(self.model, obs, batch["action"]), self.scale_reward(batch["reward"])
+        output = fit_critics(self.optimizer_critic, values, reward, next_value, batch) | {"q_value": values[0].mean()}
+        if not with_actor:
+            return output | {"total_loss": output["critic_loss"]}
+        actor_loss = -self.q_values(self.model, obs, self._action(self.model, obs))[0].mean()
+        self.optimizer_actor.step(actor_loss)
+        move_target(self.target_model, self.model, learn.target_theta)
+        return output | {"total_loss": output["critic_loss"] + actor_loss, "actor_loss": actor_loss}
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        learn, shape = self.settings.learn, (len(batch), self.actions.size)
+        noise = [self.learn_noise.standard_normal(shape, np.float32)] if learn.noise else []
+        with_actor = (self.update_count + 1) % learn.actor_update_freq == 0
+        return self.run_update(replay_columns(batch, self.settings), *noise, with_actor=with_actor)

@@ -1,0 +1,44 @@
+"""The `action_mask` entry of an observation: it restricts the choice, and never reaches a network."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ding_like.envs.masks import MASK
+from ding_like.envs.spaces import ActionLayout, ObservationLayout
+from ding_like.utils.errors import ConfigError, EnvError
+
+
+def has_mask(observations: ObservationLayout, actions: ActionLayout) -> bool:
+    """Whether the observations carry a mask for these actions. Refuses one that does not fit them."""
+    space = observations.space
+    if not (actions.discrete and isinstance(space, spaces.Dict) and MASK in space.spaces):
+        return False
+    if space[MASK].shape != (actions.size,):
+        raise ConfigError(
+            f"The observation's {MASK} is {space[MASK]}, but there are {actions.size} actions. "
+            f"Make it MultiBinary({actions.size})."
+        )
+    return True
+
+
+def without_mask(obs: Any) -> Any:
+    """Return the other entries, or just `observation` if that is the only one. A mask alone is kept."""
+    rest = {key: part for key, part in obs.items() if key != MASK}
+    return rest["observation"] if rest.keys() == {"observation"} else rest or obs
+
+
+def network_layout(observations: ObservationLayout, actions: ActionLayout) -> ObservationLayout:
+    if not has_mask(observations, actions):
+        return observations
+    rest = without_mask(observations.space)
+    return ObservationLayout(spaces.Dict(list(rest.items())) if isinstance(rest, dict) else rest)
+
+
+def require_a_legal_action(mask: np.ndarray) -> None:
+    if not (legal := mask.any(1)).all():
+        raise EnvError(
+            f"The {MASK} of env {int(legal.argmin())} allows no action, though its episode goes on. "
+            "End the episode there, or allow an action that passes."
+        )

@@ -1,0 +1,242 @@
+"""What the algorithms share that learn an actor and a critic of states from each collection, and then drop it."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ding_like.config import schema
+from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule
+from ding_like.envs.spaces import ActionLayout
+from ding_like.model import VAC
+from ding_like.policy.base import Policy
+from ding_like.policy.model_checks import require_gaussian, require_shape
+from ding_like.policy.normalisers import RunningMoments
+from ding_like.policy.optim import Adam, Scheduled
+from ding_like.rl_utils import bootstrap_discount, gae, gaussian_entropy, gaussian_log_prob, standardise
+from ding_like.rl_utils.distributions import categorical_sample
+from ding_like.rl_utils.masks import masked_logits
+from ding_like.rl_utils.td import select
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+
+class OnPolicyLearnConfig(schema.LearnConfig):
+    learning_rate: Positive | Schedule = 3e-4
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's mean squared error."""
+    entropy_weight: NonNegative | Schedule = 0.0
+    adv_norm: bool = True
+    """Standardise the advantages of each minibatch."""
+    value_norm: bool = True
+    """Let the critic predict returns divided by their running deviation."""
+    grad_clip_value: Positive | None = 0.5
+    """The largest norm of the gradient."""
+
+
+class OnPolicyCollectConfig(schema.CollectConfig):
+    n_sample: Count = 2048
+    gae_lambda: Fraction = 0.95
+
+
+class OnPolicy(Policy):
+    """An algorithm adds `optimizer`, `policy_loss` and `learn_from`. A model whose `forward` takes a `mode` is called
+    as `VAC` is.
+    """
+
+    default_model = "vac"
+    on_policy = True
+    recorded: tuple[str, ...] = ("action", "logit", "logp", "value")
+    metrics: ClassVar[tuple[str, ...]] = (
+        *("total_loss", "policy_loss", "value_loss", "entropy_loss"),
+        *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
+    )
+    reported_rates: ClassVar = {"cur_lr": "optimizer"}
+    model_form = (
+        "forward(obs) must return (logit, value), as a tuple or a dict: value is [B], and logit is [B, A] for discrete "
+        "actions or (mu, sigma) for continuous ones."
+    )
+
+    optimizer: Adam
+
+    def policy_loss(self, logp: Tensor, old_logp: Tensor, advantage: Tensor) -> dict[str, Tensor]:
+        """Return the actor's mean loss as `policy_loss`, with any further metrics."""
+        raise NotImplementedError
+
+    def learn_from(self, batch: Batch) -> list[dict[str, Any]]:
+        """Run the updates of one collection, and return their metrics."""
+        raise NotImplementedError
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        return {} if actions is None else {"action_space": "discrete" if actions.discrete else "continuous"}
+
+    def build(self) -> None:
+        learn = self.settings.learn
+        self.model_takes_mode = "mode" in inspect.signature(self.model.forward).parameters
+        # A critic that shares nothing with the actor would double the cost of each step.
+        self.values_in_bulk = type(self.model) is VAC and self.model.critic_encoder is not None
+        self.recorded = tuple(key for key in self.recorded if key != "value" or not self.values_in_bulk)
+        self.entropy_weight = Scheduled(learn.entropy_weight)
+        self.return_moments = RunningMoments() if learn.value_norm else None
+
+    def check_model(self, obs: Tree) -> None:
+        rows = len(tree_leaves(obs)[0])
+        logit, value = self._heads(obs, "compute_actor_critic")
+        if logit is not None and isinstance(logit, Tensor) != self.actions.discrete:
+            kind, form = ("discrete", "one tensor") if self.actions.discrete else ("continuous", "mu and sigma")
+            raise ValueError(
+                f"logit must be {form} for {kind} actions; policy.model.action_space must name the env's kind"
+            )
+        if isinstance(logit, dict):
+            require_gaussian(logit["mu"], logit["sigma"], rows, self.actions.size)
+        else:
+            require_shape("logit", logit, rows, self.actions.size)
+        require_shape("value", value, rows)
+
+    def _heads(self, obs: Tree, mode: str) -> tuple[Any, Any]:
+        output = self.model(obs, mode=mode) if self.model_takes_mode else self.model(obs)
+        if isinstance(output, Tensor):
+            raise ValueError("the model must return (logit, value), not one tensor")
+        logit, value = (output.get("logit"), output.get("value")) if isinstance(output, Mapping) else output
+        if logit is not None and not isinstance(logit, Tensor):
+            mu, sigma = (logit["mu"], logit["sigma"]) if isinstance(logit, Mapping) else logit
+            logit = {"mu": mu, "sigma": sigma.expand_as(mu)}
+        return logit, None if value is None else value.flatten()
+
+    def _outputs(self, obs: Tree, mode: str) -> tuple[Any, Any]:
+        """The heads for raw observations, with illegal actions ruled out."""
+        logit, value = self._heads(self.preprocess(obs), mode)
+        return masked_logits(logit, self.legal(obs)), value
+
+    def _in_returns(self, value: Tensor) -> Tensor:
+        """Take the critic's output to the scale of the returns."""
+        return value if self.return_moments is None else value * self.return_moments.scale()
+
+    def greedy(self, obs: Tree) -> dict[str, Any]:
+        logit, _ = self._outputs(obs, "compute_actor")
+        return {"action": logit.argmax(1) if self.actions.discrete else logit["mu"], "logit": logit}
+
+    def act(self, obs: Tree, noise: Tensor) -> dict[str, Any]:
+        mode = "compute_actor" if self.values_in_bulk else "compute_actor_critic"
+        logit, value = self._outputs(obs, mode)
+        if self.actions.discrete:
+            action = categorical_sample(logit, noise)
+            logp = select(logit.log_softmax(1), action)
+        else:
+            action = logit["mu"] + logit["sigma"] * noise
+            logp = gaussian_log_prob(action, logit["mu"], logit["sigma"])
+        output = {"action": action, "logit": logit, "logp": logp}
+        return output if self.values_in_bulk else output | {"value": self._in_returns(value)}
+
+    def in_bulk(self, obs: Tree) -> dict[str, Any]:
+        return self.run_eagerly("values", obs) if self.values_in_bulk else {}
+
+    def values(self, obs: Tree) -> dict[str, Tensor]:
+        return {"value": self._in_returns(self._heads(self.preprocess(obs), "compute_critic")[1])}
+
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        draw = self.act_noise.random if self.actions.discrete else self.act_noise.standard_normal
+        return (draw((rows, self.actions.size), np.float32),)
+
+    def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        value = self.values(batch["obs"])["value"]
+        # Most rows lead to the next row's observation, whose value is known.
+        differs = tree_map(
+            lambda a, b: (a.roll(-1, 0) != b).reshape(len(a), -1).any(1), batch["obs"], batch["next_obs"]
+        )
+        rows, next_value = torch.stack(tree_leaves(differs)).any(0).nonzero()[:, 0], value.roll(-1)
+        if len(rows):
+            next_value[rows] = self.values(tree_map(lambda leaf: leaf[rows], batch["next_obs"]))["value"]
+        settings = self.settings
+        discount = bootstrap_discount(batch["terminated"], settings.discount_factor, settings.learn.ignore_done)
+        reward = self.scale_reward(batch["reward"])
+        adv = gae(value, next_value, reward, discount, batch["traj_flag"], settings.collect.gae_lambda)
+        return {"value": value, "adv": adv}
+
+    def estimate_advantages(self, batch: Batch) -> dict[str, np.ndarray]:
+        """Return `value` and `adv` for rows in time order, whose `traj_flag` marks the end of each run."""
+        columns = {key: batch.arrays[key] for key in ("obs", "next_obs", "reward", "terminated")}
+        return self.run_eagerly("advantages", columns | {"traj_flag": _run_ends(batch.arrays)})
+
+    def prepare(self, batch: Batch) -> None:
+        batch["traj_flag"] = batch.done.clone()
+        batch.arrays["traj_flag"][-1] = True
+        self.track_rewards(batch)
+        batch.arrays.update(self.estimate_advantages(batch))
+
+    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        learn = self.settings.learn
+        logit, value = self._outputs(batch["obs"], "compute_actor_critic")
+        logp, entropy = _log_prob_and_entropy(logit, batch["action"])
+        output = self.policy_loss(logp, batch["logp"], standardise(batch["adv"]) if learn.adv_norm else batch["adv"])
+        entropy = entropy.mean()
+        target = batch["return_"] if self.return_moments is None else batch["return_"] / self.return_moments.scale()
+        value_loss = (value - target).square().mean()
+        loss = output["policy_loss"] + learn.value_weight * value_loss - self.entropy_weight.value * entropy
+        self.optimizer.step(loss)
+        value = self._in_returns(value.detach())
+        return {
+            "total_loss": loss,
+            **output,
+            "value_loss": value_loss,
+            "entropy_loss": entropy,
+            "adv_mean": batch["adv"].mean(),
+            "adv_max": batch["adv"].max(),
+            "value_mean": value.mean(),
+            "value_max": value.max(),
+        }
+
+    def learn(self, batch: Batch) -> list[dict[str, Any]]:
+        if missing := [key for key in ("logp", "value", "adv") if key not in batch]:
+            raise PipelineError(
+                f"{type(self).__name__}'s data lacks {', '.join(missing)}. Collect with this policy, and put "
+                "gae_estimator(cfg, policy.collect_mode) between the collector and the trainer."
+            )
+        outputs = self.learn_from(batch)
+        # Only now, so that every update sees observations scaled as they were when the actions were drawn.
+        self.track_observations(batch)
+        return outputs
+
+    def minibatches(self, batch: Batch, estimate: Mapping[str, Any], is_new: bool) -> Iterator[dict[str, Tree]]:
+        """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed.
+
+        `estimate` has `value` and `adv`. The returns of a collection that `is_new` move the critic's scale.
+        """
+        columns = {key: batch.arrays[key] for key in ("obs", "action", "logp")}
+        columns |= {"adv": estimate["adv"], "return_": estimate["value"] + estimate["adv"]}
+        if is_new and self.return_moments is not None:
+            self.return_moments.observe(torch.as_tensor(columns["return_"]))
+        rows = len(batch)
+        size = min(self.settings.learn.batch_size, rows)
+        if any(isinstance(leaf, Tensor) for leaf in tree_leaves(columns)):  # The rollout stayed on the device.
+            generator = torch.Generator(self.device).manual_seed(int(self.learn_noise.integers(2**63)))
+            on_device = torch.randperm(rows, generator=generator, device=self.device)
+            on_device = torch.cat([on_device, on_device[: -rows % size]])
+            shuffled = tree_map(lambda column: torch.as_tensor(column, device=self.device)[on_device], columns)
+        else:
+            order = np.resize(self.learn_noise.permutation(rows), rows + -rows % size)
+            shuffled = tree_map(lambda column: column.take(order, 0), columns)
+        for start in range(0, rows, size):
+            yield tree_map(lambda column, start=start: column[start : start + size], shuffled)
+
+
+def _run_ends(arrays: dict[str, Any]) -> np.ndarray:
+    """Rows may have been dropped or shuffled since `traj_flag` was set, and no sum may cross such a gap."""
+    ends: np.ndarray = arrays["traj_flag"].astype(bool)
+    for key, step in (("env_data_id", 0), ("episode_step", 1)):
+        if key in arrays:
+            ends[:-1] |= np.diff(arrays[key]) != step
+    return ends
+
+
+def _log_prob_and_entropy(logit: Any, action: Tensor) -> tuple[Tensor, Tensor]:
+    if isinstance(logit, dict):
+        return gaussian_log_prob(action, logit["mu"], logit["sigma"]), gaussian_entropy(logit["sigma"])
+    log_probs = logit.log_softmax(1)
+    # The floor keeps an action that a user's model rules out with -inf from giving 0 * -inf.
+    return select(log_probs, action), -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(1)

@@ -1,0 +1,142 @@
+"""What the Q-learning algorithms share: epsilon-greedy acting, a target network, and the choice of the next action."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_like.config import schema
+from ding_like.config.schema import Count, Fraction, Positive, Schedule
+from ding_like.policy.base import Policy
+from ding_like.policy.model_checks import require_shape
+from ding_like.policy.optim import Adam, frozen_copy, move_target
+from ding_like.policy.replay import replay_columns, weighted_mean
+from ding_like.rl_utils.masks import best_action, uniform_action
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.tree import Tree, tree_leaves
+
+
+class QLearnConfig(schema.OffPolicyLearnConfig):
+    update_per_collect: Count = 3
+    learning_rate: Positive | Schedule = 1e-3
+    double: bool = True
+    """Let the online network choose the next action, and the target network value it."""
+    grad_clip_value: Positive | None = None
+    """The largest norm of the gradient."""
+    target_update_freq: Count | None = 100
+    """Updates between copies to the target network; null moves it by `target_theta` at each update."""
+    target_theta: Fraction = 0.005
+
+
+class QOtherConfig(schema.OffPolicyOtherConfig):
+    eps: schema.EpsConfig = schema.EpsConfig()
+
+
+class QConfig(schema.OffPolicyConfig):
+    discount_factor: Fraction = 0.97
+    learn: QLearnConfig = QLearnConfig()
+    other: QOtherConfig = QOtherConfig()
+
+
+class Backup(NamedTuple):
+    """All that the loss of a batch needs. Only `online` carries a gradient."""
+
+    online: Mapping[str, Tensor]
+    """The model's outputs for the observations."""
+    target: Mapping[str, Tensor]
+    """The target network's, for the next ones."""
+    action: Tensor
+    next_action: Tensor
+    reward: Tensor
+    discount: Tensor
+
+
+class QLearningPolicy(Policy):
+    """Acts epsilon-greedily on the model's action values, and learns from replay. An algorithm adds `losses`.
+
+    A model with a `noise_size` is called as `model(obs, noise=...)` in exploring and learning, but not in evaluation.
+    """
+
+    action_kinds = ("discrete",)
+    epsilon_greedy = True
+    metrics = ("total_loss", "q_value", "target_q_value", "cur_lr")
+    reported_rates: ClassVar = {"cur_lr": "optimizer"}
+
+    def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
+        """Return each row's loss and its new priority, both [B]."""
+        raise NotImplementedError
+
+    def build(self) -> None:
+        learn = self.settings.learn
+        self.noise_size = getattr(self.model, "noise_size", 0)
+        self.target_model = frozen_copy(self.model)
+        self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
+        if learn.target_update_freq and learn.target_theta != QLearnConfig().target_theta:
+            logging.getLogger("ding_like").warning(
+                "policy.learn.target_theta has no effect until policy.learn.target_update_freq is null."
+            )
+
+    def check_model(self, obs: Tree) -> None:
+        rows = len(tree_leaves(obs)[0])
+        output = outputs_of(self.model, obs)
+        require_shape("the action values", output.get("logit"), rows, self.actions.size)
+        self.check_outputs(output, rows)
+
+    def check_outputs(self, output: Mapping[str, Any], rows: int) -> None:
+        """Raise ValueError unless the model's outputs hold what `losses` reads besides the action values."""
+
+    def draw_noise(self, rng: np.random.Generator, passes: int, rows: int) -> tuple[np.ndarray, ...]:
+        """Return the model's noise for each of several forward passes, or nothing if it takes none."""
+        return (rng.standard_normal((passes, self.noise_size), np.float32),) if self.noise_size else ()
+
+    def greedy(self, obs: Tree) -> dict[str, Tensor]:
+        q = outputs_of(self.model, self.preprocess(obs))["logit"]
+        return {"action": best_action(q, self.legal(obs)), "logit": q}
+
+    def act(self, obs: Tree, uniform: Tensor, eps: Tensor, noise: Tensor | None = None) -> dict[str, Tensor]:
+        q, legal = outputs_of(self.model, self.preprocess(obs), noise)["logit"], self.legal(obs)
+        random_action = uniform_action(uniform[1], q.shape[1], legal)
+        return {"action": torch.where(uniform[0] < eps, random_action, best_action(q, legal)), "logit": q}
+
+    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        if eps is None:
+            raise PipelineError(
+                f"{type(self).__name__} explores with `eps`. Put eps_greedy_handler(cfg) before the collector."
+            )
+        return self.act_noise.random((2, rows)), np.array(eps, float), *self.draw_noise(self.act_noise, 1, rows)
+
+    def update(self, batch: dict[str, Any], noise: Tensor | None = None) -> dict[str, Tensor]:
+        learn = self.settings.learn
+        with torch.no_grad():
+            next_obs = self.preprocess(batch["next_obs"])
+            target = outputs_of(self.target_model, next_obs, noise, 1)
+            chooser = outputs_of(self.model, next_obs, noise, 2) if learn.double else target
+            next_action = best_action(chooser["logit"], self.legal(batch["next_obs"]))
+        online, reward = (
+            outputs_of(self.model, self.preprocess(batch["obs"]), noise),
+            self.scale_reward(batch["reward"]),
+        )
+        losses, priority = self.losses(Backup(online, target, batch["action"], next_action, reward, batch["discount"]))
+        loss = weighted_mean(losses, batch)
+        self.optimizer.step(loss)
+        if learn.target_update_freq is None:
+            move_target(self.target_model, self.model, learn.target_theta)
+        q, next_q = online["logit"].detach(), target["logit"]
+        return {"total_loss": loss, "q_value": q.mean(), "target_q_value": next_q.mean(), "priority": priority}
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        columns = replay_columns(batch, self.settings)
+        output = self.run_update(columns, *self.draw_noise(self.learn_noise, 3, len(columns["reward"])))
+        period = self.settings.learn.target_update_freq
+        if period and self.update_count % period == 0:
+            move_target(self.target_model, self.model)
+        return output
+
+
+def outputs_of(model: nn.Module, obs: Tree, noise: Tensor | None = None, index: int = 0) -> Mapping[str, Any]:
+    output = model(obs) if noise is None else model(obs, noise=noise[index])
+    return output if isinstance(output, Mapping) else {"logit": output}

@@ -1,0 +1,45 @@
+"""Q-learning by quantile regression (Dabney et al., 2018)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from ding_like.config.schema import Positive
+from ding_like.policy.model_checks import require_shape
+from ding_like.policy.q_learning import Backup, QConfig, QLearnConfig, QLearningPolicy
+from ding_like.rl_utils.distributional import quantile_loss
+from ding_like.rl_utils.td import select
+
+
+class QuantileLearnConfig(QLearnConfig):
+    kappa: Positive = 1.0
+    """The error at which the loss turns from quadratic to linear."""
+
+
+class QRDQNConfig(QConfig):
+    type: str | None = "qrdqn"
+    learn: QuantileLearnConfig = QuantileLearnConfig()
+
+
+class QRDQNPolicy(QLearningPolicy):
+    """Learns quantiles of the return at fixed fractions. A row's priority is its loss."""
+
+    Config: ClassVar[Any] = QRDQNConfig
+    default_model = "qrdqn"
+    fractions_key: ClassVar[str] = "tau"
+    model_form = (
+        "forward(obs) must return a dict with 'q', quantiles [B, A, N]; 'tau', their fractions [B, N]; and 'logit', "
+        "their means [B, A]."
+    )
+
+    def check_outputs(self, output: Mapping[str, Any], rows: int) -> None:
+        count = output["q"].shape[-1]
+        require_shape("q", output["q"], rows, self.actions.size, count)
+        require_shape(self.fractions_key, output.get(self.fractions_key), rows, count)
+
+    def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
+        quantiles, fractions = select(backup.online["q"], backup.action), backup.online[self.fractions_key]
+        following = select(backup.target["q"], backup.next_action)
+        loss = quantile_loss(quantiles, fractions, following, backup.reward, backup.discount, self.settings.learn.kappa)
+        return loss, loss.detach()

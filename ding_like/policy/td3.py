@@ -1,0 +1,27 @@
+"""Twin delayed DDPG (Fujimoto et al., 2018)."""
+
+from typing import Any
+
+from ding_like.config.schema import Count
+from ding_like.envs.spaces import ActionLayout
+from ding_like.policy.ddpg import DDPGConfig, DDPGLearnConfig, DDPGPolicy
+
+
+class TD3LearnConfig(DDPGLearnConfig):
+    actor_update_freq: Count = 2
+    noise: bool = True
+
+
+class TD3Config(DDPGConfig):
+    type: str | None = "td3"
+    learn: TD3LearnConfig = TD3LearnConfig()
+
+
+class TD3Policy(DDPGPolicy):
+    """DDPG with two critics, a delayed actor and smoothed targets."""
+
+    Config = TD3Config
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        return super().model_defaults(actions) | {"twin_critic": True}

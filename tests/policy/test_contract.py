@@ -1,0 +1,163 @@
+"""What every registered algorithm must do. A new one joins by being registered: its settings follow from its keys."""
+
+import inspect
+import os
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import ding_like
+from ding_like.config import load_config
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.tree import put
+from ding_like.entry.pipeline import train
+from ding_like.envs.masks import warn_of_unused_mask
+from ding_like.executor.compiled import CompiledExecutor
+from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
+from ding_like.utils.errors import ConfigError, EnvError
+from tests.entry.support import snapshot_of
+from tests.entry.test_exact_resume import differences
+from tests.executor.stand_ins import CapturedOnCpu
+from tests.executor.test_parity import assert_parity
+
+NAMES = list(POLICY_REGISTRY)
+BOTH = [(name, kind) for name in NAMES for kind in POLICY_REGISTRY.get(name).action_kinds]
+DISCRETE = [name for name, kind in BOTH if kind == "discrete"]
+ENVS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
+SMALL = {
+    "model.encoder_hidden_size_list": [32],
+    "model.actor_head_hidden_size": 32,
+    "model.critic_head_hidden_size": 32,
+    "model.v_min": 0,
+    "model.v_max": 2,
+    "model.n_atom": 11,
+    "model.num_quantiles": 8,
+    "model.quantile_embedding_size": 8,
+    "model.share_encoder": False,
+    "discount_factor": 0.5,
+    "random_collect_size": 64,
+    "transition_with_policy_data": False,
+    "learn.batch_size": 64,
+    "learn.update_per_collect": 1,
+    "learn.epoch_per_collect": 4,
+    "learn.target_update_freq": 10,
+    "other.eps": {"type": "linear", "start": 1, "end": 0.2, "decay": 800},
+    "other.replay_buffer.replay_buffer_size": 5000,
+}
+
+
+def config(name, env, steps, rate, **kwargs):
+    kind = POLICY_REGISTRY.get(name)
+    keys = SchemaKeys(kind.Config, inspect.signature(MODEL_REGISTRY.get(kind.default_model)).parameters)
+    settings = SMALL | {"collect.n_sample": 64 if kind.on_policy else 8}
+    settings |= {".".join(key[1:]): rate for key in keys.schedules if key[-1].startswith("learning_rate")}
+    settings |= {} if ("policy", "learn", "target_update_freq") in keys else {"learn.target_theta": 0.1}
+    # A deterministic actor that outruns its critic sticks where tanh is flat.
+    settings["learn.learning_rate_actor"] = 1e-3
+    policy = {"type": name}
+    for key, value in settings.items():
+        if ("policy", *key.split(".")) in keys:
+            put(policy, tuple(key.split(".")), value)
+    return {
+        "exp_name": "run",
+        "seed": int(os.environ.get("DING_TEST_SEED", "0")),
+        "max_env_step": steps,
+        "env": {"env_id": env, "kwargs": kwargs, "collector_env_num": 8, "n_evaluator_episode": 0},
+        "policy": policy,
+        "runtime": {"executor": "eager", "progress": False},
+    }
+
+
+def learned(name, task, steps, *overrides, **kwargs):
+    steps *= 3 if POLICY_REGISTRY.get(name).on_policy else 1
+    train(
+        load_config(config(name, f"tests.policy.tasks:{task}", steps, {"start": 0.01, "end": 0}, **kwargs), overrides)
+    )
+    return ding_like.load_policy("run")
+
+
+@pytest.mark.parametrize(("name", "kind"), BOTH)
+def test_it_finds_the_known_answer(name, kind):
+    if kind == "discrete":
+        act = learned(name, "Corridor", 1600, "policy.discount_factor=0.8")
+        assert [act(cell) for cell in (1, 2, 3)] == [0, 0, 0]
+    else:
+        act = learned(name, "Aim", 4000, "policy.obs_norm=true")
+        actions = np.array([act(np.array([1000 + x])) for x in (-0.75, 0, 0.75)])
+        assert actions == pytest.approx(np.array([[3.5, 0], [5, 0], [6.5, 0]]), abs=0.6)
+
+
+@pytest.mark.parametrize("name", DISCRETE)
+def test_it_keeps_to_a_mask_and_learns_through_it(name):
+    act = learned(name, "Doors", 1200, "env.n_evaluator_episode=1", "policy.eval.evaluator.eval_freq=1000")
+    rooms = {"observation": np.float32([[0], [1]]), "action_mask": np.int8([[0, 1, 1], [1, 0, 1]])}
+    final = ding_like.load_policy("run/ckpt/final.pth.tar").policy.exploit(rooms)
+    assert final["action"].tolist() == [1, 2]
+    assert act({"observation": [0.0], "action_mask": [1, 0, 0]}) == 5
+    if act.policy.epsilon_greedy and act.policy.settings.nstep == 1:
+        assert final["logit"][0, 1:] == pytest.approx([1 + 0.5 * 0.5, 0.5 * 0.5], abs=0.1)
+
+
+@pytest.mark.parametrize("name", DISCRETE)
+def test_a_live_state_with_no_legal_action_is_refused(name):
+    with pytest.raises(EnvError, match="allows no action"):
+        learned(name, "Doors", 200, trapped=True)
+
+
+@pytest.mark.parametrize(("name", "kind"), BOTH)
+def test_it_resumes_exactly(name, kind):
+    settings = config(name, ENVS[kind], 384, {"start": 1e-3, "end": 0, "decay": 500})
+    train(load_config(settings, ["exp_name=alone"]))
+    train(load_config(settings, ["max_env_step=192"]))
+    train(load_config(settings, ["runtime.resume=true"]))
+    alone, resumed = snapshot_of("alone"), snapshot_of("run")
+    assert alone["context"]["ctx.train_iter"] >= 6
+    assert differences(*({key: each[key] for key in ("context", "state")} for each in (alone, resumed))) == []
+
+
+@pytest.mark.parametrize("executor", [CapturedOnCpu, pytest.param(CompiledExecutor, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("dqn", "ppo", "sac")])
+def test_traced_equals_eager(name, executor, monkeypatch):
+    kind = POLICY_REGISTRY.get(name)
+    settings = config(name, ENVS[kind.action_kinds[0]], 128, {"start": 3e-4, "end": 1e-4, "decay": 2000})
+    assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16"], steps=400)
+
+
+@pytest.mark.parametrize("executor", [CapturedOnCpu, pytest.param(CompiledExecutor, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_traced_equals_eager_with_a_mask(name, executor, monkeypatch):
+    settings = config(name, "tests.policy.tasks:Doors", 128, 3e-4)
+    assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16"], steps=400)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_refuses_spaces_that_do_not_fit(name):
+    kind, vector = POLICY_REGISTRY.get(name), spaces.Box(-1, 1, (3,))
+    unfit = {"discrete": spaces.Discrete(2), "continuous": spaces.Box(-1, 1, (1,)), "text": spaces.Text(3)}
+    for label, actions in unfit.items():
+        if label not in kind.action_kinds:
+            with pytest.raises(ConfigError, match=type(actions).__name__):
+                kind.complete_model_config({}, vector, actions)
+    if "discrete" in kind.action_kinds:
+        with pytest.raises(ConfigError, match=r"MultiBinary\(2\)"):
+            masked = spaces.Dict(observation=vector, action_mask=spaces.MultiBinary(3))
+            kind.complete_model_config({}, masked, spaces.Discrete(2))
+
+
+@pytest.mark.parametrize("manager", ["base", "subprocess"])
+@pytest.mark.parametrize(("task", "kwargs"), [("Doors", {"source": "info"}), ("DoorsWithMethod", {})])
+def test_a_mask_may_come_from_the_info_or_a_method(task, kwargs, manager):
+    act = learned("dqn", task, 800, f"env.manager.type={manager}", f"env.mask_in_info={bool(kwargs)}", **kwargs)
+    assert act.policy.model_config["obs_shape"] == 1
+    assert [act([0.0], action_mask=[0, 1, 1]), act([1.0], action_mask=[1, 0, 1])] == [6, 7]
+    assert act([0.0], action_mask=[1, 0, 0]) == 5
+    with pytest.raises(ValueError, match="action_mask="):
+        act([0.0])
+
+
+def test_a_mask_in_the_info_is_not_ignored_in_silence(caplog):
+    warn_of_unused_mask.cache_clear()
+    with pytest.raises(EnvError, match="locked"):
+        learned("dqn", "Doors", 200, source="info")
+    assert caplog.text.count("env.mask_in_info=true") == 1
