@@ -1,4 +1,4 @@
-"""Our pipeline beside its peers, on one core: `python benchmarks/speed.py [w1] [w2] [w3] [--repeats 3]`.
+"""Our pipeline beside its peers, on one core: `python benchmarks/speed.py [w1] [w2] [w3] [--repeats 5]`.
 
 Every contender runs the same envs, networks, batch sizes and updates per step, in interleaved repeats with the
 seeds 0, 1, ... Steady speed leaves out the first fifth of a run. Cold runs start with an empty compile cache.
@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from harness import PEERS, Run, print_machine, print_table, run_ours, run_peer, spread
 
-STEPS = {"w1": 204_800, "w2": 100_000, "w3": 2_000}
+STEPS = {"w1": 102_400, "w2": 50_000, "w3": 1_200}
 DI_ENGINE_SHARE = 8  # It would take minutes for the whole budget, so it runs an eighth.
 NAMES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "di_engine": "DI-engine"}
 
@@ -67,7 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(STEPS))
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--no-cold", action="store_true", help="skip the runs that compile")
     options = parser.parse_args()
     print_machine()

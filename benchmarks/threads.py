@@ -4,7 +4,7 @@ import os
 
 from harness import print_machine, print_table, run_ours
 
-WIDTHS = {64: 4000, 128: 2500, 256: 1200, 512: 700}
+WIDTHS = {64: 2500, 128: 1500, 256: 900}
 
 
 def main() -> None:
