@@ -31,8 +31,7 @@ class MetricsLog:
         if self._rows is None:
             self._rows = (self.folder / "metrics.jsonl").open("ab")
         self._rows.write(json.dumps(row).encode() + b"\n")
-        if now - self._flushed > 1:
-            self.flush()
+        self.flush_if_due()
 
     def write_summary(self, step: int, values: Mapping[str, float | np.ndarray]) -> None:
         """Add a TensorBoard event: a scalar for each number, and a histogram for each array."""
@@ -59,6 +58,10 @@ class MetricsLog:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         RecordWriter(self._events).write(event.SerializeToString())
+
+    def flush_if_due(self) -> None:
+        if time.monotonic() - self._flushed > 1:
+            self.flush()
 
     def flush(self, sync: bool = False) -> None:
         self._flushed = time.monotonic()

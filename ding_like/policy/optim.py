@@ -13,6 +13,8 @@ from ding_like.config.schema import Schedule
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.modes import being_traced
 
+__all__ = ["Adam", "Scheduled", "frozen_copy", "move_target"]
+
 
 class Scheduled(nn.Module):
     """A setting that is a constant or a schedule. Steps read `value`; the host prelude moves it."""

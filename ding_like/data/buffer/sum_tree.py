@@ -69,6 +69,20 @@ class SumTree:
             nodes = (nodes << _BITS) + (running > (fractions[depth] * running[:, -1])[:, None]).argmax(1)
         return nodes
 
+    def locate(self, fractions: np.ndarray) -> np.ndarray:
+        """Return the slots at these fractions of the total mass, which must be positive."""
+        running = self._levels[-1].cumsum()
+        left = np.minimum(fractions * running[-1], np.nextafter(running[-1], 0))
+        nodes = running.searchsorted(left, "right")
+        left = left - np.append(0, running)[nodes]
+        for level in reversed(self._levels[:-1]):
+            running = level.reshape(-1, _FAN_OUT).take(nodes, 0).cumsum(1, np.float64)
+            # Rounding may hand down a remainder that reaches past the last child with mass.
+            left = np.minimum(left, np.nextafter(running[:, -1], 0))
+            passed = running <= left[:, None]
+            nodes, left = (nodes << _BITS) + passed.sum(1), left - (running * passed).max(1)
+        return nodes
+
     def lowest(self) -> float:
         """Return the least positive mass. There must be one."""
         while True:

@@ -1,0 +1,1 @@
+"""Standalone fronts. They translate arguments, and leave the maths to the policies."""
