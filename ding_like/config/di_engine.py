@@ -67,7 +67,7 @@ _IGNORED: dict[str, _Only | None] = {
     "policy.learn.multi_gpu": _ONE_GPU,
     "policy.learn.nstep": _Only((1,), "Remove the key; algorithms with replay take policy.nstep."),
     "policy.learn.nstep_return": _OFF,
-    "policy.learn.update_per_collect": _Only((1,), "Set policy.learn.epoch_per_collect instead."),
+    "policy.learn.update_per_collect": _Only((1,), "Remove the key; PPO takes policy.learn.epoch_per_collect."),
     "policy.learn.log_space": _Only((True,), "Remove the key: alpha is always learned through its logarithm."),
     "policy.learn.init_w": _Only((3e-3,), "Remove the key, and pass your own model to choose its first weights."),
     "policy.learn.reparameterization": _Only((True,)),

@@ -8,6 +8,7 @@ import gymnasium
 from gymnasium import spaces
 
 from ding_like.envs.adapter import layers
+from ding_like.envs.base_env import BaseEnv
 
 MASK = "action_mask"
 
@@ -21,10 +22,26 @@ def lacks_mask(env: gymnasium.Env) -> bool:
 
 
 def with_mask_from_method(env: gymnasium.Env) -> gymnasium.Env:
-    for layer in layers(env) if lacks_mask(env) else ():
+    method = mask_method(env) if lacks_mask(env) else None
+    return env if method is None else MaskInObservation(env, method)
+
+
+def mask_method(env: Any) -> Any:
+    """Return the `action_masks` of the outermost layer that has one, or None."""
+    for layer in layers(env):
         if callable(getattr(type(layer), "action_masks", None)):
-            return MaskInObservation(env, layer.action_masks)
-    return env
+            return layer.action_masks
+    inner = getattr(layer, "_env", None) if isinstance(layer, BaseEnv) else None
+    return None if inner is None else mask_method(inner)
+
+
+@functools.cache
+def warn_of_mask_in_vector_env() -> None:
+    logging.getLogger("ding_like").warning(
+        "The vector env has an action mask outside its observations, which the policy ignores. Make it their entry "
+        "'%s', or set env.manager.type to base or subprocess.",
+        MASK,
+    )
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from ding_like.envs.adapter import episode_limit
 from ding_like.envs.batch_checks import RowFault, checked_observations, checked_rewards, column, same_arrays
 from ding_like.envs.env_state import layer_names, load_layers, save_layers, saves_itself
 from ding_like.envs.faults import Fault, explain
+from ding_like.envs.masks import MASK, mask_method, warn_of_mask_in_vector_env
 from ding_like.envs.normalising import normalisers_in, warn_of_normaliser
 from ding_like.envs.spaces import ActionLayout, ObservationError, ObservationLayout
 from ding_like.envs.vector_shims import MaskedCartPole, with_masked_cartpole
@@ -86,7 +87,10 @@ class VectorDriver:
             self.reset_some(step.done, seeds)
 
     def reset_all(self, seed: Any) -> None:
-        raw = self.env.reset(seed=None if self.is_pool else seed)[0]
+        raw, info = self.env.reset(seed=None if self.is_pool else seed)
+        has_method = any(map(mask_method, [self._base, *getattr(self._base, "envs", ())[:1]]))
+        if (has_method or (isinstance(info, dict) and MASK in info)) and not (isinstance(raw, dict) and MASK in raw):
+            warn_of_mask_in_vector_env()
         self.obs = checked_observations(self.observation_layout, raw, self.count)
 
     def reset_some(self, mask: np.ndarray, seeds: Sequence[int | None] | None) -> None:

@@ -1,5 +1,6 @@
 """Advantage actor-critic (Mnih et al., 2016), in its synchronous form."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -52,4 +53,6 @@ class A2CPolicy(OnPolicy):
         return {"policy_loss": -(logp * advantage).mean()}
 
     def learn_from(self, batch: Batch) -> list[dict[str, Any]]:
-        return [self.run_update(minibatch) for minibatch in self.minibatches(batch, batch.arrays, is_new=True)]
+        # The rows left over widen the minibatches. One more, filled up with repeats, would be a second pass.
+        size = math.ceil(len(batch) / max(1, len(batch) // self.settings.learn.batch_size))
+        return [self.run_update(minibatch) for minibatch in self.minibatches(batch, batch.arrays, size, is_new=True)]

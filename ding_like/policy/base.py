@@ -200,6 +200,10 @@ class Policy(nn.Module):
     def _use_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         observations, actions = ObservationLayout(observation_space), ActionLayout(action_space)
         layout, self.masked = network_layout(observations, actions), has_mask(observations, actions)
+        if self.masked and self.settings.learn.ignore_done:
+            raise ConfigError(
+                "An ended episode has no legal action to bootstrap from. Turn policy.learn.ignore_done off."
+            )
         # Statistics that were gathered or loaded before the env was known stay, if they still mean the same.
         if not hasattr(self, "preprocess") or encoding_of(layout) != self.preprocess.encoding:
             self.preprocess = Preprocessor(layout, self.model_config["obs_shape"], self.settings.obs_norm)
@@ -294,6 +298,11 @@ class Policy(nn.Module):
     def legal(self, obs: Tree) -> Tensor | None:
         """Return which actions raw observations allow, [B, A], or None if they carry no mask."""
         return obs[MASK] != 0 if self.masked else None
+
+    def discount_of(self, batch: dict[str, Any]) -> Tensor:
+        """Return a replayed batch's `discount`, but zero where no action is legal: no update trains those values."""
+        legal = self.legal(batch["next_obs"])
+        return batch["discount"] if legal is None else batch["discount"] * legal.any(1)
 
     def set_env_step(self, env_step: int) -> None:
         for schedule in self._schedules:

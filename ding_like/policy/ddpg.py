@@ -91,6 +91,8 @@ class DDPGPolicy(ActorCriticPolicy):
         with torch.enable_grad():
             action = self._action(self.model, obs)
             require_shape("the action", action, rows, self.actions.size)
+            if action.abs().max() > 1:
+                raise ValueError("the action is outside [-1, 1]; apply tanh")
             values = self.q_values(self.model, obs, action.detach())
             for value in values:
                 require_shape("each critic's value", value, rows)

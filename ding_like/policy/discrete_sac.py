@@ -66,7 +66,7 @@ class DiscreteSACPolicy(SACPolicy):
             next_logp = self._logit(batch["next_obs"], next_obs).log_softmax(1)
             next_q = torch.stack(self.q_values(self.target_model, next_obs)).amin(0)
             next_value = (next_logp.exp() * (next_q - alpha * next_logp)).sum(1)
-        values = self.q_values(self.model, obs)
+        values, batch = self.q_values(self.model, obs), batch | {"discount": self.discount_of(batch)}
         output = self.update_critics([select(value, batch["action"]) for value in values], next_value, batch)
 
         logp = self._logit(batch["obs"], obs).log_softmax(1)

@@ -202,7 +202,9 @@ class OnPolicy(Policy):
         self.track_observations(batch)
         return outputs
 
-    def minibatches(self, batch: Batch, estimate: Mapping[str, Any], is_new: bool) -> Iterator[dict[str, Tree]]:
+    def minibatches(
+        self, batch: Batch, estimate: Mapping[str, Any], size: int, is_new: bool
+    ) -> Iterator[dict[str, Tree]]:
         """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed.
 
         `estimate` has `value` and `adv`. The returns of a collection that `is_new` move the critic's scale.
@@ -212,7 +214,7 @@ class OnPolicy(Policy):
         if is_new and self.return_moments is not None:
             self.return_moments.observe(torch.as_tensor(columns["return_"]))
         rows = len(batch)
-        size = min(self.settings.learn.batch_size, rows)
+        size = min(size, rows)
         if any(isinstance(leaf, Tensor) for leaf in tree_leaves(columns)):  # The rollout stayed on the device.
             generator = torch.Generator(self.device).manual_seed(int(self.learn_noise.integers(2**63)))
             on_device = torch.randperm(rows, generator=generator, device=self.device)

@@ -61,7 +61,7 @@ class PPOPolicy(OnPolicy):
         for epoch in range(learn.epoch_per_collect):
             if epoch and self.settings.recompute_adv:
                 estimate = self.estimate_advantages(batch)
-            for minibatch in self.minibatches(batch, estimate, is_new=epoch == 0):
+            for minibatch in self.minibatches(batch, estimate, learn.batch_size, is_new=epoch == 0):
                 outputs.append(self.run_update(minibatch))
                 if learn.target_kl is not None and outputs[-1]["approx_kl"] > 1.5 * learn.target_kl:
                     return outputs

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, Positive, Schedule
+from ding_like.model.noisy import NoisyLinear
 from ding_like.policy.base import Policy
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
 from ding_like.policy.replay import replay_columns, weighted_mean
 from ding_like.rl_utils.masks import best_action, uniform_action
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import PipelineError
+from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.tree import Tree, tree_leaves
 
 
@@ -72,6 +73,13 @@ class QLearningPolicy(Policy):
 
     def build(self) -> None:
         learn = self.settings.learn
+        if not hasattr(self.model, "noise_size") and any(
+            isinstance(part, NoisyLinear) for part in self.model.modules()
+        ):
+            raise ConfigError(
+                f"{type(self.model).__name__} has noisy layers but no noise_size, so it would explore without noise. "
+                "Give it that attribute, and hand the argument `noise` of its forward on to those layers."
+            )
         self.noise_size = getattr(self.model, "noise_size", 0)
         self.target_model = frozen_copy(self.model)
         self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
@@ -85,6 +93,8 @@ class QLearningPolicy(Policy):
         output = outputs_of(self.model, obs)
         require_shape("the action values", output.get("logit"), rows, self.actions.size)
         self.check_outputs(output, rows)
+        for noise in self.draw_noise(np.random.default_rng(0), 1, rows):
+            self.check_outputs(outputs_of(self.model, obs, torch.from_numpy(noise).to(self.device)), rows)
 
     def check_outputs(self, output: Mapping[str, Any], rows: int) -> None:
         """Raise ValueError unless the model's outputs hold what `losses` reads besides the action values."""
@@ -120,7 +130,9 @@ class QLearningPolicy(Policy):
             outputs_of(self.model, self.preprocess(batch["obs"]), noise),
             self.scale_reward(batch["reward"]),
         )
-        losses, priority = self.losses(Backup(online, target, batch["action"], next_action, reward, batch["discount"]))
+        losses, priority = self.losses(
+            Backup(online, target, batch["action"], next_action, reward, self.discount_of(batch))
+        )
         loss = weighted_mean(losses, batch)
         self.optimizer.step(loss)
         if learn.target_update_freq is None:

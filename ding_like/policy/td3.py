@@ -5,6 +5,7 @@ from typing import Any
 from ding_like.config.schema import Count
 from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.ddpg import DDPGConfig, DDPGLearnConfig, DDPGPolicy
+from ding_like.utils.tree import Tree
 
 
 class TD3LearnConfig(DDPGLearnConfig):
@@ -25,3 +26,9 @@ class TD3Policy(DDPGPolicy):
     @classmethod
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
         return super().model_defaults(actions) | {"twin_critic": True}
+
+    def check_model(self, obs: Tree) -> None:
+        super().check_model(obs)
+        critics = len(self.q_values(self.model, obs, self._action(self.model, obs)))
+        if critics < 2 and self.settings.model.get("twin_critic") is not False:
+            raise ValueError("TD3 needs two critics; set policy.model.twin_critic=true, or to false to go with one")

@@ -9,7 +9,7 @@ from ding_like.utils.errors import CheckpointError
 
 
 def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
-    """Load `state` whole, or refuse it before anything changes."""
+    """Load `state` whole, or refuse it before anything changes. A module's `fixed_buffers` must be as saved."""
     ours = module.state_dict()
     faults = [f"{key} is not in the saved state" for key in ours if key not in state]
     faults += [f"{key} is only in the saved state" for key in state if key not in ours]
@@ -17,6 +17,14 @@ def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
         f"{key} was saved with shape {tuple(state[key].shape)}, but has {tuple(value.shape)} here"
         for key, value in ours.items()
         if hasattr(value, "shape") and hasattr(state.get(key), "shape") and state[key].shape != value.shape
+    ]
+    fixed = [
+        f"{prefix}.{name}".lstrip(".")
+        for prefix, part in module.named_modules()
+        for name in getattr(part, "fixed_buffers", ())
+    ]
+    faults = faults or [
+        f"{key} has other values here" for key in fixed if not ours[key].cpu().allclose(state[key].cpu())
     ]
     if faults:
         more = f" (and {len(faults) - 2} more)" if len(faults) > 2 else ""

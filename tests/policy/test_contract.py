@@ -6,13 +6,15 @@ import os
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 
 import ding_like
 from ding_like.config import load_config
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.tree import put
 from ding_like.entry.pipeline import train
-from ding_like.envs.masks import warn_of_unused_mask
+from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper, VectorEnvManager
+from ding_like.envs.masks import warn_of_mask_in_vector_env, warn_of_unused_mask
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, EnvError
@@ -20,6 +22,7 @@ from tests.entry.support import snapshot_of
 from tests.entry.test_exact_resume import differences
 from tests.executor.stand_ins import CapturedOnCpu
 from tests.executor.test_parity import assert_parity
+from tests.policy.tasks import Doors, DoorsWithMethod
 
 NAMES = list(POLICY_REGISTRY)
 BOTH = [(name, kind) for name in NAMES for kind in POLICY_REGISTRY.get(name).action_kinds]
@@ -108,6 +111,9 @@ def test_a_live_state_with_no_legal_action_is_refused(name):
 @pytest.mark.parametrize(("name", "kind"), BOTH)
 def test_it_resumes_exactly(name, kind):
     settings = config(name, ENVS[kind], 384, {"start": 1e-3, "end": 0, "decay": 500})
+    for key in SchemaKeys(POLICY_REGISTRY.get(name).Config).schedules:
+        if not key[-1].startswith("learning_rate"):
+            put(settings, key, {"start": 0.3, "end": 0.1, "decay": 300})
     train(load_config(settings, ["exp_name=alone"]))
     train(load_config(settings, ["max_env_step=192"]))
     train(load_config(settings, ["runtime.resume=true"]))
@@ -161,3 +167,18 @@ def test_a_mask_in_the_info_is_not_ignored_in_silence(caplog):
     with pytest.raises(EnvError, match="locked"):
         learned("dqn", "Doors", 200, source="info")
     assert caplog.text.count("env.mask_in_info=true") == 1
+
+
+@pytest.mark.parametrize("build", [lambda: Doors("info"), DoorsWithMethod])
+def test_nor_is_one_in_a_vector_env(build, caplog):
+    warn_of_mask_in_vector_env.cache_clear()
+    VectorEnvManager(SyncVectorEnv([build] * 2)).launch()
+    assert "outside its observations" in caplog.text
+
+
+def test_a_mask_method_is_found_inside_a_subclass_of_the_wrapper():
+    class Own(DingEnvWrapper):
+        def step(self, action):
+            return super().step(action)
+
+    assert "action_mask" in BaseEnvManagerV2([lambda: Own(DoorsWithMethod())]).observation_space.spaces

@@ -9,11 +9,11 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from ding_like.model import C51DQN, IQN, RainbowDQN
+from ding_like.model import C51DQN, IQN, ContinuousQAC, RainbowDQN
 from ding_like.model.noisy import NoisyLinear
 from ding_like.policy import A2CPolicy, C51Policy, DiscreteSACPolicy, DQNPolicy, RainbowDQNPolicy, TD3Policy
 from ding_like.utils import Batch
-from ding_like.utils.errors import ConfigError
+from ding_like.utils.errors import CheckpointError, ConfigError
 from tests.policy.support import BOX, CHOICE, VECTOR, assert_same_weights, collected, perturb
 
 MASKED = spaces.Dict(observation=VECTOR, action_mask=spaces.MultiBinary(3))
@@ -47,7 +47,9 @@ def one_step(next_mask, terminated=False):
 
 
 @pytest.mark.parametrize("double", [True, False])
-@pytest.mark.parametrize(("mask", "terminated", "error"), [([1, 0, 1], False, 1.5), ([0, 0, 0], True, 0.0)])
+@pytest.mark.parametrize(
+    ("mask", "terminated", "error"), [([1, 0, 1], False, 1.5), ([0, 0, 0], True, 0.0), ([0, 0, 0], False, 0.0)]
+)
 def test_a_target_bootstraps_from_the_best_legal_action(double, mask, terminated, error):
     cfg = {"discount_factor": 0.5, "learn": {"double": double}}
     policy = bound(DQNPolicy, cfg, Table([1.0, 9.0, 3.0]), MASKED, spaces.Discrete(3))
@@ -159,3 +161,27 @@ def test_an_empty_support_and_logits_for_probabilities_are_refused():
 
     with pytest.raises(ConfigError, match="apply softmax"):
         bound(C51Policy, model=Logits(3, 2))
+
+
+def test_a2c_takes_one_step_on_a_collection_that_was_rounded_up():
+    policy = bound(A2CPolicy)
+    assert [len(policy.learn(collected(policy, rows))) for rows in (66, 130)] == [1, 2]
+
+
+def test_weights_are_not_loaded_under_other_atoms():
+    state = bound(C51Policy).learn_mode.state_dict()
+    with pytest.raises(CheckpointError, match="support has other values"):
+        bound(C51Policy, {"model": {"v_max": 100}}).learn_mode.load_state_dict(state)
+
+
+def test_a_model_that_would_lose_its_noise_or_its_second_critic_is_refused():
+    class Deaf(RainbowDQN):
+        def forward(self, obs):
+            return super().forward(obs)
+
+    with pytest.raises(ConfigError, match="no noise_size"):
+        bound(DQNPolicy, model=nn.Sequential(NoisyLinear(3, 2)))
+    with pytest.raises(ConfigError, match="unexpected keyword argument 'noise'"):
+        bound(RainbowDQNPolicy, model=Deaf(3, 2))
+    with pytest.raises(ConfigError, match="two critics"):
+        bound(TD3Policy, model=ContinuousQAC(3, 2, "regression"), actions=BOX)

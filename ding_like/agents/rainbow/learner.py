@@ -17,6 +17,7 @@ class AsModel(nn.Module):
     """Gives a network's values or probabilities under the keys that the policy reads."""
 
     support: Tensor
+    noise_size = 0  # Noisy layers draw their own here, as the network's mode is its user's.
 
     def __init__(self, network: nn.Module, config: AgentConfig) -> None:
         super().__init__()

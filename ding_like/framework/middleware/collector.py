@@ -66,6 +66,7 @@ class _Collector(Middleware):
         track_now(ctx)  # What an earlier collector gathered, before this one replaces it.
         if env.closed:
             env.launch()
+        policy.set_env_step(ctx.env_step)  # Exploring may follow a schedule too.
         at_random = ctx.env_step < self.warm_up and self.warms_up_at_random
         steps = -(-transitions // env.env_num)
         if self.fused is not None and not at_random:

@@ -82,6 +82,7 @@ class DQN(_QNetwork):
 
 class _Categorical(_QNetwork):
     support: Tensor
+    fixed_buffers = ("support",)
 
     def __init__(self, arguments: Mapping[str, Any], distributional: bool = True) -> None:
         v_min, v_max, atoms = (arguments[name] for name in ("v_min", "v_max", "n_atom"))
