@@ -3,7 +3,7 @@
 from ding_like.utils.machine import usable_cores
 
 # Measured by benchmarks/threads.py: below this, waking a thread costs more than it saves.
-_MULTIPLICATIONS_PER_THREAD = 16_000_000
+_MULTIPLICATIONS_PER_THREAD = 6_000_000
 _MOST_THREADS = 8
 
 
