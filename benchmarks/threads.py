@@ -25,7 +25,9 @@ def main() -> None:
             for count in (1, cores)
         ]
         rows.append([f"{width}x{width}", f"{3 * 256 * width**2 / 1e6:.0f}M", *(f"{speed:,.0f}" for speed in speeds)])
-    columns = [f"{executor}, {count} threads" for executor in ("Compiled", "Eager") for count in (1, cores)]
+    columns = [
+        f"{executor}, {count} thread{'s' * (count > 1)}" for executor in ("Compiled", "Eager") for count in (1, cores)
+    ]
     print_table(["Networks", "Multiplications in a forward pass", *columns], rows)
 
 
