@@ -157,7 +157,7 @@ class GymAdapter(gymnasium.Wrapper):
 
 
 class DiscreteAction(np.ndarray):
-    """DI-engine's form of a choice, int64 of shape (1,). NumPy no longer lets a plain array like it act as a number."""
+    """DI-engine's form of a choice, int64 of shape (1,). NumPy does not let a plain array like it act as a number."""
 
     def __int__(self) -> int:
         return int(self.item())
