@@ -33,6 +33,11 @@ def train_and_score(config: str, seed: int, overrides: list[str]) -> tuple[float
         return score["return_mean"], json.loads((run / "result.json").read_text())["env_step"]
 
 
+def seed_range(text: str) -> range:
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", default=list(TARGETS))
@@ -40,8 +45,7 @@ def main() -> int:
     parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
     options = parser.parse_args()
-    first, _, last = options.seeds.partition("-")
-    seeds, missed = range(int(first), int(last or first) + 1), False
+    seeds, missed = seed_range(options.seeds), False
     print(f"| Config | Env steps | Median return | Target | Seeds {options.seeds} |\n|---|---|---|---|---|")
     with ThreadPoolExecutor(options.jobs) as pool:
         runs = {

@@ -72,6 +72,16 @@ def solve(steps, seed):
     return {"eval_value": float(evaluation.best_mean_reward), "env_step": model.num_timesteps}
 
 
+def halfcheetah(steps, seed):
+    """SAC with RL Baselines3 Zoo's settings for HalfCheetah, scored by 100 fresh episodes."""
+    from stable_baselines3 import SAC
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    model = SAC("MlpPolicy", make_vec_env("HalfCheetah-v5", 1), learning_starts=10_000, seed=seed, device="cpu")
+    envs = make_vec_env("HalfCheetah-v5", 10, seed=1000 + 10 * seed)
+    return {"return": float(evaluate_policy(model.learn(steps), envs, n_eval_episodes=100)[0])}
+
+
 def time_gpu_update(steps, seed):
     model = build("sb3", "w3_gpu", steps, seed)
     model.learn(steps)
@@ -92,5 +102,5 @@ def measure(library, workload, steps, seed):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     library, workload, numbers = sys.argv[1], sys.argv[2], [int(number) for number in sys.argv[3:]]
-    special = {"solve": solve, "w3_gpu": time_gpu_update}.get(workload)
+    special = {"solve": solve, "halfcheetah": halfcheetah, "w3_gpu": time_gpu_update}.get(workload)
     print(json.dumps(special(*numbers) if special else measure(library, workload, *numbers)))
