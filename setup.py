@@ -34,6 +34,7 @@ setup(
         "box2d": ["gymnasium[box2d]"],
         "atari": ["ale-py>=0.11"],
         "envpool": ["envpool>=1.2"],
+        "minatar": ["minatar>=1.0.15"],
         "mujoco": ["gymnasium[mujoco]"],
         "test": [
             "pytest",

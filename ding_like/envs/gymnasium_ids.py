@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from ding_like.envs.minatar import repeatable
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import import_module
 
@@ -19,11 +20,18 @@ _MAKE_KEYWORDS = ("max_episode_steps", "disable_env_checker")
 
 def find_spec(env_id: str) -> EnvSpec:
     """Return the registry's entry for an id, which may start with `module:` and may leave out the version."""
+    spec = _registered_spec(env_id)
+    return repeatable(spec) if spec.entry_point == "minatar.gym:BaseEnv" else spec
+
+
+def _registered_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module)
     if name not in gymnasium.registry and (name.startswith("ALE/") or "NoFrameskip" in name):
         import_extra("ale_py", "atari", name)
+    if name.startswith("MinAtar/") and not any(known.startswith("MinAtar/") for known in gymnasium.registry):
+        import_extra("minatar.gym", "minatar", name).register_envs()
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     stem, versioned, _ = name.partition("-v")
