@@ -123,11 +123,11 @@ def traced():
 
 
 def test_byte_images_stay_bytes():
-    images = np.full((1000, 84, 84), 255, np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(1000, 84, 84), dtype=np.uint8)
     buffer = filled(1000, Batch(obs=images, next_obs=images))
-    assert 0 <= buffer.nbytes - 2 * 7_056_000 <= 32 * 1000
+    assert 7_056_000 <= buffer.nbytes <= 1.05 * 7_056_000  # One copy, and the table that finds a frame again.
     obs = buffer.draw(2, np.random.default_rng(0)).arrays["obs"]
-    assert (obs.dtype, obs.min()) == (np.uint8, 255)
+    assert (obs.dtype, obs.max()) == (np.uint8, 255)
 
 
 @pytest.mark.parametrize("priorities", [None, []], ids=["uniform", "prioritised"])

@@ -59,7 +59,7 @@ def test_the_state_is_views_of_the_filled_part_and_loading_copies():
 @pytest.mark.parametrize("priorities", [None, []])
 def test_an_empty_buffer_saves_and_loads(priorities):
     filled(4, priorities=priorities).save_data("empty.pt")
-    for load in (lambda b: b.load_data("empty.pt"), lambda b: b.load_state_dict(load_file("empty.pt", "buffer", 1))):
+    for load in (lambda b: b.load_data("empty.pt"), lambda b: b.load_state_dict(load_file("empty.pt", "buffer", 2))):
         buffer = filled(4, episode([1]), priorities=priorities)
         load(buffer)
         buffer.push({"other": 3})

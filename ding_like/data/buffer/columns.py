@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.data.buffer.images import ImageColumn, allocate_observations
 from ding_like.data.buffer.memory import reserve
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 _ADDED_BY_DRAW = ("discount", "index", "priority_IS")
 # The links and the samplers compute with these, so they hold one number a row, of this type where one is given.
 _FLAT = {"reward": np.float32, "terminated": bool, "truncated": bool, "env_data_id": None, "episode_step": None}
+
+IMAGE_ROWS_AT_ONCE = 256  # So that the frames of `obs` are still recent when those of `next_obs` are looked up.
 
 Pairs = list[tuple[np.ndarray, np.ndarray]]
 
@@ -28,7 +31,11 @@ def empty_like(rows: dict[str, Tree]) -> dict[str, Tree]:
 
 
 def allocate(columns: dict[str, Tree], size: int) -> dict[str, Tree]:
-    return tree_map(lambda leaf: reserve((size, *leaf.shape[1:]), leaf.dtype), columns)
+    def plain(leaf: np.ndarray) -> np.ndarray:
+        return reserve((size, *leaf.shape[1:]), leaf.dtype)
+
+    observed = allocate_observations(columns, size)
+    return {name: observed[name] if name in observed else tree_map(plain, tree) for name, tree in columns.items()}
 
 
 def pair_up(stored: dict[str, Tree], rows: Any, count: int, path: str = "") -> Pairs:
@@ -78,3 +85,40 @@ def take(column: Tree, slots: np.ndarray) -> Tree:
             name: take(item, slots) if isinstance(item, dict) else item.take(slots, 0) for name, item in column.items()
         }
     return column.take(slots, 0)
+
+
+def stored_array(column: np.ndarray | ImageColumn) -> np.ndarray:
+    return column.ids if isinstance(column, ImageColumn) else column
+
+
+def copy_rows(new: dict[str, Tree], old: dict[str, Tree], count: int) -> None:
+    """Fill columns just allocated like `old` with its first rows. Frames keep their ids."""
+    pools, in_full = {}, []
+    for target, source in tree_leaves(tree_map(lambda *pair: pair, new, old)):
+        if isinstance(source, ImageColumn):
+            target.ids[:count], pools[target.pool] = source.ids[:count], source.pool
+        elif isinstance(target, ImageColumn):
+            in_full.append((target, source))
+        else:
+            target[:count] = source[:count]
+    for pool, source in pools.items():
+        pool.copy_from(source)
+    _gather_images(in_full, np.arange(count))
+
+
+def gather_rows(new: dict[str, Tree], old: dict[str, Tree], slots: np.ndarray) -> None:
+    """Fill columns just allocated like `old` with its rows in `slots`."""
+    images = []
+    for target, source in tree_leaves(tree_map(lambda *pair: pair, new, old)):
+        if isinstance(target, ImageColumn):
+            images.append((target, source))
+        else:  # Unlike the default mode, "clip" writes straight into the output.
+            source.take(slots, 0, target[: len(slots)], "clip")
+    _gather_images(images, slots)
+
+
+def _gather_images(pairs: list[tuple[ImageColumn, Any]], slots: np.ndarray) -> None:
+    for start in range(0, len(slots), IMAGE_ROWS_AT_ONCE):
+        part = slots[start : start + IMAGE_ROWS_AT_ONCE]
+        for target, source in pairs:
+            target[start : start + len(part)] = source.take(part, 0)

@@ -14,7 +14,7 @@ from ding_like.utils.batch import Batch, Row
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.tree import tree_value_class
 
-FILE_VERSION = 1
+FILE_VERSION = 2
 Index = str | int
 
 

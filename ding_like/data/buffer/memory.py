@@ -33,13 +33,14 @@ def reserve(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     )
 
 
-def warn_if_too_large(size: int, row_bytes: int) -> None:
-    if size * row_bytes > (memory := machine_memory()):
+def warn_if_too_large(size: int, row_bytes: int) -> bool:
+    if too_large := size * row_bytes > (memory := machine_memory()):
         logger.warning(
             f"A full replay buffer of {size:,} transitions takes {size * row_bytes / 1e9:,.1f} GB, but this machine "
             f"has {memory / 1e9:,.1f} GB, enough for {int(memory) // row_bytes:,} at most. If the run collects that "
             "many, lower policy.other.replay_buffer.replay_buffer_size."
         )
+    return too_large
 
 
 def machine_memory() -> float:

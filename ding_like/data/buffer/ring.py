@@ -1,10 +1,22 @@
 """The storage under every sampler: rows in a ring of columns, with ids and links."""
 
+import math
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
 
-from ding_like.data.buffer.columns import Pairs, allocate, empty_like, pair_up
+from ding_like.data.buffer.columns import (
+    IMAGE_ROWS_AT_ONCE,
+    Pairs,
+    allocate,
+    copy_rows,
+    empty_like,
+    gather_rows,
+    pair_up,
+    stored_array,
+)
+from ding_like.data.buffer.images import SETTLED_ROWS, frames_when_full, images_in, save_images, view_images
 from ding_like.data.buffer.links import FEW_ROWS, LINKED_BY, Links
 from ding_like.data.buffer.memory import reserve, warn_if_too_large
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -25,6 +37,8 @@ class Ring:
         self.columns: dict[str, Tree] = {}
         self._links, self.deleted = Links(0), np.zeros(0, bool)
         self._unlinked = 0
+        self._rows_at_once = size
+        self._weigh_at: float = math.inf  # The number of rows at which to see whether a full ring fits the machine.
         self._flat_layout: list[tuple[str, np.dtype, tuple[int, ...]]] = []
 
     def __len__(self) -> int:
@@ -54,17 +68,22 @@ class Ring:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*tree_leaves(self.columns), self.links.successor, self.deleted))
+        return self._column_bytes() + self.links.successor.nbytes + self.deleted.nbytes
+
+    def _column_bytes(self) -> int:
+        pools = frames_when_full(self.columns, self.filled)
+        frame_bytes = sum(count * pool.frame_bytes + pool.recent.nbytes for pool, count in pools.items())
+        return frame_bytes + sum(leaf.nbytes for leaf in tree_leaves(self.columns))
 
     def append(self, rows: dict[str, Tree], count: int) -> list[slice]:
-        """Copy rows in, or refuse them with nothing changed. Return the slots written: two ranges, if they wrap."""
+        """Copy rows in, or refuse them with nothing changed. Return the ranges of slots written, in order."""
         if not self.columns:
             columns = empty_like(rows)
             pair_up(columns, rows, count)
             self._allocate(columns)
         pairs, size = self._pair_up(rows, count), self.size
-        if count > size:
-            return self.append(tree_map(lambda leaf: leaf[-size:], rows), size)
+        if count > self._rows_at_once:
+            return self._append_in_parts(rows, count)
         if self._unlinked and self._unlinked + count > min(size, _MOST_UNLINKED):
             self._link_the_rest()  # Before these rows can be overwritten.
         start = self.pushed % size
@@ -87,13 +106,26 @@ class Ring:
             self._unlinked += count
         self.pushed += count
         self.filled = min(self.pushed, size)
+        if self.filled >= self._weigh_at:
+            self._weigh()
+        return spans
+
+    def _append_in_parts(self, rows: dict[str, Tree], count: int) -> list[slice]:
+        spans, step = [], self._rows_at_once
+        for start in range(max(count - self.size, 0), count, step):
+            spans += self.append(tree_map(itemgetter(slice(start, start + step)), rows), min(step, count - start))
         return spans
 
     def _allocate(self, columns: dict[str, Tree]) -> None:
-        row_bytes = sum(leaf.itemsize * int(np.prod(leaf.shape[1:])) for leaf in tree_leaves(columns))
-        warn_if_too_large(self.size, row_bytes + _BOOKKEEPING_BYTES)
         self._links, self.deleted = Links(self.size), reserve((self.size,), bool)
-        self.columns = allocate(columns, self.size)
+        self.columns, self._weigh_at = allocate(columns, self.size), 0
+        if images_in(self.columns):
+            self._rows_at_once = min(self.size, IMAGE_ROWS_AT_ONCE)
+
+    def _weigh(self) -> None:
+        """Warn, once, of a ring that will not fit. What images take shows only as they arrive."""
+        warned = warn_if_too_large(self.size, self._column_bytes() // self.size + _BOOKKEEPING_BYTES)
+        self._weigh_at = math.inf if warned or not images_in(self.columns) else max(2 * self.filled, SETTLED_ROWS)
 
     def _pair_up(self, rows: dict[str, Tree], count: int) -> Pairs:
         """Check rows against the columns. Flat rows laid out like the last ones need only one comparison."""
@@ -114,7 +146,7 @@ class Ring:
         pairs, links = pair_up(self.columns, row, 1), self.links
         moved = any(row[name][0] != self.columns[name][slot] for name in ("env_data_id", "episode_step") if name in row)
         for column, new in pairs:
-            column[slot] = new[0]
+            column[slot : slot + 1] = new
         self.edits += 1
         if moved:
             links.cut_before(slot, self.filled)
@@ -154,7 +186,8 @@ class Ring:
             "size": self.size,
             "first_id": self.first_id,
             "pushed": self.pushed,
-            "columns": tree_map(lambda column: column[: self.filled], self.columns),
+            "columns": tree_map(lambda column: stored_array(column)[: self.filled], self.columns),
+            "images": save_images(self.columns),
             "successor": self.links.successor[: self.filled],
             "deleted": self.deleted[: self.filled],
             "waiting": np.array(waiting, np.int64).reshape(-1, 3),
@@ -166,6 +199,8 @@ class Ring:
         ring = cls(state["size"], state["first_id"])
         ring.pushed, ring.filled = state["pushed"], min(state["pushed"], state["size"])
         ring.columns, ring.links.successor, ring.deleted = state["columns"], state["successor"], state["deleted"]
+        if state.get("images"):  # The first format had every image in full.
+            ring.columns = view_images(ring.columns, state["images"])
         ring.links.waiting = {(episode, step): position for episode, step, position in state["waiting"].tolist()}
         ring.holes = int(np.count_nonzero(ring.deleted))
         if any(len(leaf) != ring.filled for leaf in (*tree_leaves(ring.columns), state["successor"], ring.deleted)):
@@ -178,10 +213,11 @@ class Ring:
         ring, filled = Ring(self.size, self.first_id), self.filled
         if filled:
             ring._allocate(self.columns)
-            tree_map(lambda new, old: np.copyto(new[:filled], old[:filled]), ring.columns, self.columns)
+            copy_rows(ring.columns, self.columns, filled)
             ring.links.successor[:filled], ring.deleted[:filled] = self.links.successor[:filled], self.deleted[:filled]
             ring.links.waiting = dict(self.links.waiting)
             ring.pushed, ring.filled, ring.holes = self.pushed, filled, self.holes
+            ring._weigh()
         return ring
 
     def extract(self, slots: np.ndarray, size: int, first_id: int) -> "Ring":
@@ -189,11 +225,11 @@ class Ring:
         ring, count = Ring(size, first_id), len(slots)
         if count:
             ring._allocate(self.columns)
-            # Unlike the default mode, "clip" writes straight into the output.
-            tree_map(lambda new, old: old.take(slots, 0, new[:count], "clip"), ring.columns, self.columns)
+            gather_rows(ring.columns, self.columns, slots)
             own, moved_to = np.arange(count), np.full(self.filled, -1)
             moved_to[slots] = own
             successor = moved_to[self.links.successor[slots]]
             ring.links.successor[:count] = np.where(successor < 0, own, successor)
             ring.pushed = ring.filled = count
+            ring._weigh()
         return ring
