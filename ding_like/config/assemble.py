@@ -12,7 +12,7 @@ from ding_like.config.model_section import complete_model, drop_replaced_keys
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.saving import refuse_markers
-from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RunConfig, Schedule, Section
+from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RndConfig, RunConfig, Schedule, Section
 from ding_like.config.sections import validate_section
 from ding_like.config.sources import Given
 from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, merge, put
@@ -58,9 +58,13 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems) -> Conf
     run = validate_section(RunConfig, top, (), keys, problems)
     env = check_env({} if tree.get("env") is None else tree["env"], declared, keys, problems)
     policy = check_policy(schema, tree, keys, problems) if policy_class else None
-    if policy is not None and top.get("max_env_step") is None:
-        for key in _open_ended_schedules(policy, ("policy",)):
-            problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or max_env_step.")
+    reward_model = None if run is None else run.reward_model
+    for name, part in (("policy", policy), ("reward_model", reward_model)):
+        if part is not None and top.get("max_env_step") is None:
+            for key in _open_ended_schedules(part, (name,)):
+                problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or max_env_step.")
+    if reward_model is not None and lookup(tree, ("policy", "other", "her"), None) is not None:
+        problems.add("The config has both reward_model and policy.other.her, which do not combine. Set one to null.")
 
     spaces: tuple[Any, ...] = ()
     if env is not None:
@@ -77,6 +81,8 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems) -> Conf
     assert run is not None and policy is not None
     section = copy_tree(policy, keep_tuples=False) | {"model": model, "import_names": own_imports(policy.import_names)}
     cfg = copy_tree(run) | {"env": env, "policy": section}
+    if reward_model is not None and reward_model.obs_shape is None:
+        cfg["reward_model"]["obs_shape"] = copy_tree(lookup(model, ("obs_shape",), None), keep_tuples=False)
     if "exp_name" not in tree and given.name is not None:
         cfg["exp_name"] = f"runs/{given.name}_seed{run.seed}"
     di_engine.announce(dropped)
@@ -98,7 +104,7 @@ def _read_overrides(overrides: Sequence[str], keys: SchemaKeys, problems: Proble
 
 def _open_schedules(base: dict[str, Any], layer: dict[str, Any], schema: type[Section], keys: SchemaKeys) -> None:
     """Let `rate.end=0` reach into a constant rate: that is a schedule which starts and ends at the same value."""
-    defaults = {"policy": copy_tree(schema.model_construct())}
+    defaults = {"policy": copy_tree(schema.model_construct()), "reward_model": copy_tree(RndConfig())}
     for key in keys.schedules:
         constant = lookup(base, key, lookup(defaults, key))
         if isinstance(lookup(layer, key), dict) and isinstance(constant, int | float):

@@ -12,6 +12,7 @@ from ding_like.config.classes import name_for
 from ding_like.config.folder import claim_folder
 from ding_like.config.problems import Problems
 from ding_like.config.saving import save_config
+from ding_like.config.schema import RndConfig
 from ding_like.config.sources import Source, open_source
 from ding_like.config.tree import copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
@@ -53,14 +54,17 @@ def compile_config(
 
     Args:
         env_manager, policy, env: Classes, in place of the types that the config names.
+        reward_model: `RndRewardModel`, which adds the section `reward_model` with its defaults.
         learner, collector, evaluator, buffer, auto: Accepted from DI-engine's scripts. They add no settings here.
         seed: Replaces the config's own seed; `overrides` replace both.
         save_cfg: False touches no folder, and neither does `runtime.resume`.
         save_path: The saved file's name in the folder. A name that is not YAML's stands for config.yaml.
         renew_dir: If the folder is in use, take a new, time-stamped one. Otherwise an earlier run is an error.
     """
-    if reward_model is not None or world_model is not None:
-        raise ConfigError("compile_config knows no reward or world models. Leave that argument out.")
+    if world_model is not None:
+        raise ConfigError("compile_config knows no world models. Leave that argument out.")
+    if reward_model is not None and getattr(reward_model, "Config", None) is not RndConfig:
+        raise ConfigError("compile_config's reward_model= takes only the class RndRewardModel. Leave it out.")
     given, problems = open_source(cfg, create_cfg), Problems()
     di_engine.gather_types(given.main, given.create, problems)
     for name, chosen, registry in (("policy", policy, POLICY_REGISTRY), ("env", env, ENV_REGISTRY)):
@@ -69,6 +73,8 @@ def compile_config(
     if env_manager is not None:
         in_workers = any("Subprocess" in parent.__name__ for parent in getattr(env_manager, "__mro__", ()))
         put(given.main, ("env", "manager", "type"), "subprocess" if in_workers else "base")
+    if reward_model is not None:
+        put(given.main, ("reward_model", "type"), "rnd")
     if seed is not None:
         given.main["seed"] = copy_tree(seed)
     compiled = assemble(given, [overrides] if isinstance(overrides, str) else list(overrides), problems)

@@ -82,12 +82,14 @@ _IGNORED: dict[str, _Only | None] = {
     "policy.learn.learner.log_policy": None,
     "policy.collect.unroll_len": _ONE_STEP,
     "policy.collect.collector_logit": None,
+    "policy.collect.collector_env_num": None,
+    "policy.collect.collector.get_train_sample": None,
     "policy.collect.collector.collect_print_freq": None,
     "policy.collect.collector.deepcopy_obs": None,
     "policy.collect.collector.transform_obs": None,
     "policy.eval.evaluator.render": None,
     "policy.eval.evaluator.figure_path": None,
-    "policy.other.replay_buffer.type": _Only(("advanced", "deque", "naive")),
+    "policy.other.replay_buffer.type": _Only(("advanced", "deque", "naive", "episode")),
     "policy.other.replay_buffer.max_use": _UNLIMITED,
     "policy.other.replay_buffer.max_staleness": _UNLIMITED,
     "policy.other.replay_buffer.sliced": _OFF,
@@ -102,10 +104,15 @@ _HOMES = {
     "policy.eval.evaluator.n_episode": "env.n_evaluator_episode",
 }
 _MANAGER_TYPES = {"base_v2": "base", "subprocess_v2": "subprocess", "async_subprocess": "subprocess"}
-_CREATE_HOMES = {"policy": ("policy",), "env": ("env",), "env_manager": ("env", "manager")}
+_CREATE_HOMES = {
+    "policy": ("policy",),
+    "env": ("env",),
+    "env_manager": ("env", "manager"),
+    "reward_model": ("reward_model",),
+}
 # There is one of each of these parts, which does the work of the types listed.
 _CREATE_TYPES = {
-    "replay_buffer": ("advanced", "deque", "naive"),
+    "replay_buffer": ("advanced", "deque", "naive", "episode"),
     "collector": ("sample", "episode"),
     "evaluator": ("interaction",),
     "learner": ("base",),
@@ -170,6 +177,12 @@ def _adopt_create_section(layer: dict[str, Any], name: str, section: Any) -> Non
         _settle(layer, (*_CREATE_HOMES[name], "type"), kind, f"{origin}.type")
     elif kind not in _CREATE_TYPES[name]:
         raise ConfigError(f"{origin}.type is {show(kind)}, which is not offered. Remove that section.")
+    elif (name, kind) == ("replay_buffer", "episode"):
+        logging.getLogger("ding_like").warning(
+            "%s.type is 'episode', but replay_buffer_size counts transitions here. To keep as many episodes, multiply "
+            "it by their length.",
+            origin,
+        )
     elif kind == "episode" and lookup(layer, ("policy", "collect", "n_episode"), None) is None:
         raise ConfigError(f"{origin}.type is 'episode', so set policy.collect.n_episode.")
 
@@ -204,6 +217,7 @@ def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep:
                 _settle(layer, _key(home), value, spelling)
     with problems.gather():
         _translate_gradient_clip(layer, keys)
+    _translate_bonus_weight(layer)
     rules = dict(_IGNORED)
     if ("policy", "other", "replay_buffer") in keys:
         rules["policy.on_policy"] = _Only((False,), "Remove the key: this algorithm learns from replay.")
@@ -235,6 +249,14 @@ def _translate_gradient_clip(layer: dict[str, Any], keys: SchemaKeys) -> None:
             f"{dotted(kind_key)} is {show(kind)}, but gradients are clipped by their norm only. "
             "Use 'clip_norm', or null for no clipping."
         )
+
+
+def _translate_bonus_weight(layer: dict[str, Any]) -> None:
+    """`intrinsic_reward_rescale` is the weight in configs that leave `intrinsic_reward_weight` open."""
+    if isinstance(section := layer.get("reward_model"), dict) and "intrinsic_reward_rescale" in section:
+        rescale = section.pop("intrinsic_reward_rescale")
+        if section.get("intrinsic_reward_weight") is None:
+            section["intrinsic_reward_weight"] = rescale
 
 
 def take_lr_scheduler(tree: dict[str, Any], keys: SchemaKeys) -> Any:

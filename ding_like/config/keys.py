@@ -73,19 +73,21 @@ class SchemaKeys:
             return " Did you mean 'env.kwargs.max_episode_steps'?"
         if "middleware" not in key[:1]:
             for ours in (name, *_OTHER_NAMES.get(name, ())):
-                if homes := [f"'{dotted(known)}'" for known in self._outside_lists() if known[-1] == ours]:
+                if homes := [f"'{dotted(known)}'" for known in self._offered_for(key) if known[-1] == ours]:
                     here = f"'{dotted((*key[:-1], ours))}'"
                     return f" Did you mean {here if here in homes else ' or '.join(homes[:3])}?"
         # A near name in the same section is likelier than an equally near one elsewhere.
         scores = {(*key[:-1], sibling): _likeness(name, sibling) + 0.15 for sibling in siblings}
-        scores = {known: _likeness(name, known[-1]) for known in self._outside_lists()} | scores
+        scores = {known: _likeness(name, known[-1]) for known in self._offered_for(key)} | scores
         nearest = max(scores, key=scores.__getitem__)
         if scores[nearest] >= 0.78:
             return f" Did you mean '{dotted(nearest)}'?"
         return f" Choose from: {', '.join(siblings)}." if siblings else ""
 
-    def _outside_lists(self) -> list[Key]:
-        return [key for key in self.all if key[0] != "middleware" or len(key) == 1]
+    def _offered_for(self, key: Key) -> list[Key]:
+        """Leave out the keys inside lists, and the reward model's, which repeat the policy's, unless `key` is there."""
+        hidden = {"middleware", "reward_model"} - ({key[0]} & {"reward_model"})
+        return [known for known in self.all if known[0] not in hidden or len(known) == 1]
 
 
 def _likeness(typed: str, known: str) -> float:

@@ -174,6 +174,48 @@ class ReplayConfig(Section):
     """Updates over which `beta` rises to 1; 0 keeps it fixed."""
 
 
+class HerConfig(Section):
+    her_strategy: Literal["final", "future", "episode"] = "future"
+    """The step whose outcome becomes the goal: the episode's last, any from the row's own on, or any at all."""
+    her_replay_k: Count = 1
+    """Relabelled rows for each that keeps its goal."""
+    episode_size: Count | None = None
+    sample_per_episode: Count | None = None
+    """If both are set, their product is the size of a batch, in place of `learn.batch_size`."""
+    success_terminates: bool | None = None
+    """Whether reaching a goal ends the episode. If left out, what the env's `compute_terminated` says, or else true."""
+
+
+class RndConfig(Section):
+    type: Literal["rnd"] = "rnd"
+    obs_shape: Count | list[Count] | dict[str, Any] | None = None
+    """The policy's, if left out."""
+    intrinsic_reward_type: Literal["add", "new", "assign"] = "add"
+    """Add the weighted bonus to the reward, put the bonus in a column `intrinsic_reward`, or make it the reward."""
+    intrinsic_reward_weight: NonNegative | Schedule = 0.01
+    learning_rate: Positive = 1e-3
+    batch_size: Count = 64
+    hidden_size_list: Annotated[list[Count], Field(min_length=1)] = [64, 64, 128]
+    """The layers of both networks, of which the last is the output."""
+    update_per_collect: Count = 100
+    buffer_size: Count = 10_000
+    """The newest observations, from which the predictor's batches are drawn."""
+    clear_buffer_per_iters: Count | None = None
+    """Collections after which those are forgotten."""
+    obs_norm: bool = True
+    obs_norm_clamp_min: Number = -1.0
+    obs_norm_clamp_max: Number = 1.0
+    extrinsic_reward_norm: bool = True
+    """Divide the env's reward by `extrinsic_reward_norm_max`."""
+    extrinsic_reward_norm_max: Positive = 1.0
+
+    @model_validator(mode="after")
+    def _has_room_between_clamps(self) -> Self:
+        if self.obs_norm_clamp_min >= self.obs_norm_clamp_max:
+            raise ValueError("obs_norm_clamp_min is not below obs_norm_clamp_max. Lower it")
+        return self
+
+
 class PolicyConfig(Section):
     type: str | None = None
     """A name in POLICY_REGISTRY, or an import path."""
@@ -199,6 +241,8 @@ class OffPolicyLearnConfig(LearnConfig):
 
 class OffPolicyOtherConfig(Section):
     replay_buffer: ReplayConfig = ReplayConfig()
+    her: HerConfig | None = None
+    """Replay with goals chosen in hindsight."""
 
 
 class OffPolicyConfig(PolicyConfig):
@@ -256,5 +300,7 @@ class RunConfig(Section):
     max_train_iter: Count | None = None
     env: EnvConfig = EnvConfig()
     policy: PolicyConfig = PolicyConfig()
+    reward_model: RndConfig | None = None
+    """A bonus for novelty."""
     runtime: RuntimeConfig = RuntimeConfig()
     middleware: list[MiddlewareEntry] = Field(default_factory=list)

@@ -1,6 +1,6 @@
 """Validating the policy section, whose schema the algorithm chooses."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ding_like.config import di_engine
@@ -8,8 +8,8 @@ from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.problems import Problems, show
 from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Section
-from ding_like.config.sections import validate_section
-from ding_like.config.tree import copy_tree, lookup
+from ding_like.config.sections import S, validate_section
+from ding_like.config.tree import Key, copy_tree, dotted, lookup
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY
 
@@ -31,6 +31,27 @@ def validate_policy(policy_class: Any, cfg: Mapping[str, Any] | PolicyConfig) ->
     # A policy knows no env, so what was translated into that section has no effect.
     di_engine.announce(dropped + [f"env.{name} (in the policy section)" for name in tree.get("env", ())])
     return settings
+
+
+def validate_part(schema: type[S], cfg: Any, where: Key) -> S:
+    """Return the section that a script passes by itself, such as `cfg.reward_model`, as `schema`."""
+    if cfg is None:
+        raise ConfigError(f"The config has no section {dotted(where)}. Add it; an empty one takes the defaults.")
+    problems = Problems()
+    settings = validate_section(schema, copy_tree(cfg, where=where), where, SchemaKeys(OffPolicyConfig), problems)
+    problems.raise_any()
+    assert settings is not None
+    return settings
+
+
+def hindsight_conflicts(policy: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the reasons why a complete policy section rules out HER."""
+    if (nstep := policy.get("nstep", 1)) > 1:
+        yield f"HER does not support policy.nstep={nstep}: the later steps aimed at another goal. Set it to 1."
+    if policy.get("priority"):
+        yield "HER does not support policy.priority: a row's error changes with its goal. Turn it off."
+    if policy["collect"].get("unroll_len", 1) > 1:
+        yield "HER does not support sequences. Use an algorithm that learns from single transitions."
 
 
 def stock_model(policy_class: Any, tree: dict[str, Any]) -> Any:
@@ -63,6 +84,9 @@ def check_policy(
 def _check_replay(settings: OffPolicyConfig, problems: Problems) -> None:
     if settings.priority_IS_weight and not settings.priority:
         problems.add("policy.priority_IS_weight is true, but policy.priority is false. Turn both on, or both off.")
+    if settings.other.her is not None:
+        for conflict in hindsight_conflicts(copy_tree(settings)):
+            problems.add(conflict)
     batch_size, buffer_size = settings.learn.batch_size, settings.other.replay_buffer.replay_buffer_size
     if batch_size > buffer_size:
         problems.add(

@@ -12,13 +12,16 @@ from ding_like.entry.user_middleware import (
     nest_in_learner,
     warn_of_misplacement,
 )
-from ding_like.envs import create_env_manager
+from ding_like.envs import create_env_manager, make_env
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.experiment import open_experiment
 from ding_like.policy import Policy
-from ding_like.utils.errors import EnvError
+from ding_like.reward_model import HerRewardModel, RndRewardModel
+from ding_like.reward_model.goals import find_goal_env
+from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import POLICY_REGISTRY
+from ding_like.utils.streams import isolated_randomness
 
 
 def train(cfg: Any) -> Policy:
@@ -46,6 +49,12 @@ def train(cfg: Any) -> Policy:
     return policy
 
 
+def _goal_env(cfg: Any, cleanup: ExitStack) -> Any:
+    """Return an env of this process whose `compute_reward` HER may call, or None if it has none."""
+    with isolated_randomness():
+        return find_goal_env(cleanup.enter_context(closing(make_env(cfg.env))))
+
+
 def _stock_stages(cfg: Any, policy: Policy, buffer: DequeBuffer | None, cleanup: ExitStack) -> list[Stage]:
     def envs(role: str) -> Any:
         # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
@@ -60,12 +69,27 @@ def _stock_stages(cfg: Any, policy: Policy, buffer: DequeBuffer | None, cleanup:
     collector = stock.EpisodeCollector if cfg.policy.collect.n_episode else stock.StepCollector
     warm_up = cfg.policy.get("random_collect_size", 0)
     stages.append(Stage("collector", collector(cfg, policy.collect_mode, envs("collector"), warm_up)))
+    rnd = None
+    if cfg.get("reward_model") is not None:
+        if cfg.reward_model.intrinsic_reward_type == "new" and not cfg.middleware:
+            raise ConfigError(
+                "reward_model.intrinsic_reward_type is 'new', but no algorithm reads the column intrinsic_reward. "
+                "Use 'add', or add a middleware that reads it."
+            )
+        rnd = RndRewardModel(cfg.reward_model, str(policy.device), observation_space=policy.observations.space)
+        if buffer is None:  # A collection is judged before the predictor has learned it.
+            stages.append(Stage("reward_estimator", stock.reward_estimator(cfg, rnd)))
+        stages.append(Stage("reward_trainer", stock.trainer(cfg, rnd)))
     if buffer is None:
         stages.append(Stage("gae", stock.gae_estimator(cfg, policy.collect_mode)))
         stages.append(Stage("learner", stock.multistep_trainer(policy.learn_mode)))
     else:
         stages.append(Stage("pusher", stock.data_pusher(cfg, buffer)))
-        learner = stock.OffPolicyLearner(cfg, policy.learn_mode, buffer)
+        if cfg.policy.other.get("her") is None:
+            learner = stock.OffPolicyLearner(cfg, policy.learn_mode, buffer, rnd)
+        else:
+            her = HerRewardModel(cfg.policy.other.her, env=_goal_env(cfg, cleanup))
+            learner = stock.HERLearner(cfg, policy.learn_mode, buffer, her)
         stages += [Stage("fetcher", learner.fetcher), Stage("learner", learner)]
     return [
         *stages,

@@ -116,7 +116,7 @@ def test_a_value_that_would_change_learning_is_refused_with_the_cure(algorithm, 
         ({"env_manger": {"type": "base"}}, "Did you mean 'env_manager'?"),
         ({"env": {"typ": "cartpole"}}, "Unknown key 'create_config.env.typ'"),
         ({"env": "cartpole"}, "create_config.env should be a dict"),
-        ({"replay_buffer": {"type": "episode"}}, "not offered"),
+        ({"replay_buffer": {"type": "elastic"}}, "not offered"),
         ({"collector": {"type": "episode"}}, "set policy.collect.n_episode"),
         (
             {"env": {"type": "atari", "import_names": ["dizoo.atari.envs.atari_env"]}},

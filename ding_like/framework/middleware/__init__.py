@@ -4,6 +4,7 @@ from ding_like.framework.middleware.advantage import gae_estimator
 from ding_like.framework.middleware.collector import EpisodeCollector, StepCollector
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exploration import eps_greedy_handler, eps_greedy_masker
+from ding_like.framework.middleware.hindsight import HERLearner, her_data_enhancer
 from ding_like.framework.middleware.learner import OffPolicyLearner, multistep_trainer, trainer
 from ding_like.framework.middleware.logger import online_logger
 from ding_like.framework.middleware.replay import (
@@ -12,12 +13,14 @@ from ding_like.framework.middleware.replay import (
     nstep_reward_enhancer,
     offpolicy_data_fetcher,
 )
+from ding_like.framework.middleware.rewards import reward_estimator
 from ding_like.framework.middleware.saver import CkptSaver, final_ctx_saver
 from ding_like.framework.middleware.termination import termination_checker
 
 __all__ = [
     "CkptSaver",
     "EpisodeCollector",
+    "HERLearner",
     "OffPolicyLearner",
     "StepCollector",
     "buffer_saver",
@@ -26,11 +29,13 @@ __all__ = [
     "eps_greedy_masker",
     "final_ctx_saver",
     "gae_estimator",
+    "her_data_enhancer",
     "interaction_evaluator",
     "multistep_trainer",
     "nstep_reward_enhancer",
     "offpolicy_data_fetcher",
     "online_logger",
+    "reward_estimator",
     "termination_checker",
     "trainer",
 ]

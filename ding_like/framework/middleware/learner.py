@@ -18,6 +18,7 @@ from ding_like.framework.declarations import (
 )
 from ding_like.framework.middleware.arguments import policy_of
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
+from ding_like.framework.middleware.rewards import estimate_draw, require_estimator, reward_trainer
 from ding_like.framework.middleware.tracking import track_now
 from ding_like.policy.base import Policy
 from ding_like.utils.batch import Batch
@@ -46,12 +47,20 @@ def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
 
 
 class trainer(Middleware):
-    """Learns once from `ctx.train_data`, if there is any. `log_freq` spaces its lines in Python's logging."""
+    """Learns once from `ctx.train_data`, if there is any. `log_freq` spaces its lines in Python's logging.
+
+    Given a reward model in place of the policy, it trains that on each collection.
+    """
 
     role = Role.LEARNER
     reads = ("train_data",)
     writes = ("train_output", "train_iter")
     state = ("policy",)
+
+    def __new__(cls, cfg: Any = None, policy: Any = None, *_args: Any, **_kwargs: Any) -> Any:
+        if cls is trainer and hasattr(policy, "collect_data") and hasattr(policy, "train"):
+            return reward_trainer(cfg, policy)
+        return super().__new__(cls)
 
     def __init__(self, cfg: Any, policy: Any, log_freq: int = 100) -> None:
         self.policy = policy_of(self, policy, "learn_mode", cfg)
@@ -93,8 +102,8 @@ class OffPolicyLearner(Middleware):
         self.rounds, self.reward_model = cfg.policy.learn.update_per_collect, reward_model
         self.log_freq = require_interval(self, "log_freq", log_freq)
         self.per_batch: list[Group] = []
-        if reward_model is not None and not hasattr(reward_model, "estimate"):
-            raise PipelineError(f"A reward model needs estimate(batch), which {type(reward_model).__name__} lacks.")
+        if reward_model is not None:
+            require_estimator(reward_model)
         if hasattr(reward_model, "state_dict"):
             self.state = ("policy", "reward_model")
 
@@ -122,8 +131,8 @@ class OffPolicyLearner(Middleware):
             parts = self.fetcher.fetch(ctx)
             if parts is None:
                 return
-            if self.reward_model is not None and (changed := self.reward_model.estimate(ctx.train_data)) is not None:
-                ctx.train_data = changed
+            if self.reward_model is not None:
+                estimate_draw(self.reward_model, ctx, self.fetcher, parts)
             if self.per_batch:
                 self._update_within_middleware(ctx, parts, outputs)
             else:

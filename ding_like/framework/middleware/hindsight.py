@@ -1,0 +1,77 @@
+"""Drawing from replay with goals chosen in hindsight, and learning from that."""
+
+from typing import Any
+
+import numpy as np
+
+from ding_like.config.validate import hindsight_conflicts
+from ding_like.data import DequeBuffer
+from ding_like.data.buffer.episodes import HindsightSampler
+from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.middleware.arguments import require_config
+from ding_like.framework.middleware.learner import OffPolicyLearner
+from ding_like.framework.middleware.replay import offpolicy_data_fetcher
+from ding_like.reward_model import HerRewardModel
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import ConfigError, PipelineError
+
+
+class her_data_enhancer(offpolicy_data_fetcher):
+    """Draws `ctx.train_data`, in which `her_replay_k` rows have a goal from hindsight for each that keeps its own."""
+
+    state = (*offpolicy_data_fetcher.state, "checked")  # type: ignore[assignment]
+
+    def __init__(self, cfg: Any, buffer_: DequeBuffer, her_reward_model: HerRewardModel) -> None:
+        require_config(self, cfg)
+        if not isinstance(her_reward_model, HerRewardModel):
+            raise PipelineError(f"HER takes a HerRewardModel, but was given a {type(her_reward_model).__name__}.")
+        if type(her_reward_model).estimate is not HerRewardModel.estimate:
+            raise PipelineError(
+                f"HER relabels whole batches, and would not call {type(her_reward_model).__name__}.estimate. Put your "
+                "rule in an env's compute_reward, and pass that: HerRewardModel(cfg, env=...)."
+            )
+        if not isinstance(buffer_, DequeBuffer):
+            raise PipelineError(f"HER takes one DequeBuffer, but was given a {type(buffer_).__name__}.")
+        for conflict in hindsight_conflicts(cfg.policy):
+            raise ConfigError(conflict)
+        super().__init__(cfg, buffer_)
+        settings, self.goals, self.checked = her_reward_model.settings, her_reward_model.goals, False
+        if settings.episode_size and settings.sample_per_episode:
+            self.sizes = [settings.episode_size * settings.sample_per_episode]
+        if (rows := self.sizes[0]) > buffer_.size:
+            raise PipelineError(f"A buffer of {buffer_.size} never holds a batch of {rows}. Make it larger.")
+        self.relabelled = max(1, rows * settings.her_replay_k // (settings.her_replay_k + 1))
+        self.sampler = HindsightSampler(buffer_, settings.her_strategy)
+
+    def on_start(self, ctx: OnlineRLContext) -> None:
+        if self.buffers[0].prioritised:
+            raise PipelineError(
+                "HER does not support priorities: a row's error changes with its goal. Remove PriorityExperienceReplay."
+            )
+
+    def fetch(self, ctx: OnlineRLContext) -> list[Batch] | None:
+        if (parts := super().fetch(ctx)) is None:
+            return None
+        rows = parts[0].arrays
+        if not self.checked:
+            self.goals.require_fit(rows["obs"])
+            self.goals.check_rewards(rows)
+            self.checked = True
+        # The rows were drawn independently, so the first are as good as any.
+        self.goals.relabel(rows, self.sampler.outcomes(rows["index"][: self.relabelled], self.noise))
+        if not self.ignore_done:
+            rows["discount"] = ~rows["terminated"] * np.float32(self.gamma)
+        return parts
+
+
+class HERLearner(OffPolicyLearner):
+    """`OffPolicyLearner`, with the batches of `her_data_enhancer`."""
+
+    def __init__(self, cfg: Any, policy: Any, buffer_: DequeBuffer, her_reward_model: HerRewardModel) -> None:
+        super().__init__(cfg, policy, buffer_)
+        self.fetcher = fetcher = her_data_enhancer(cfg, buffer_, her_reward_model)
+        if self.policy.bound:
+            fetcher.goals.require_fit(self.policy.observations.empty(0))
+
+    def on_start(self, ctx: OnlineRLContext) -> None:
+        """Goals are replaced on the host, so the buffer gets no copy on a device."""

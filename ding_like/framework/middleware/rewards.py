@@ -1,0 +1,124 @@
+"""Training a reward model, and putting its rewards into the data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ding_like.data.buffer.episodes import windows
+from ding_like.executor import choose_executor
+from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.arguments import require_config
+from ding_like.reward_model import HerRewardModel, RndRewardModel
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.registry import POLICY_REGISTRY
+from ding_like.utils.tree import tree_map
+
+
+def require_estimator(reward_model: Any) -> None:
+    if isinstance(reward_model, HerRewardModel):
+        raise PipelineError("A HerRewardModel needs whole episodes. Give it to HERLearner or her_data_enhancer.")
+    if not hasattr(reward_model, "estimate"):
+        raise PipelineError(f"A reward model needs estimate(batch), which {type(reward_model).__name__} lacks.")
+
+
+def _estimated(reward_model: Any, data: Any) -> Any:
+    changed = reward_model.estimate(data)
+    return data if changed is None else changed
+
+
+def estimate_draw(reward_model: Any, ctx: OnlineRLContext, fetcher: Any, parts: list[Batch]) -> None:
+    """Put the model's rewards into the `ctx.train_data` that `fetcher` has just drawn as `parts`."""
+    data, nstep = ctx.train_data, getattr(ctx, "nstep", fetcher.nstep)
+    is_rnd = isinstance(reward_model, RndRewardModel) and isinstance(data, Batch)
+    # A subclass's own `estimate` is never passed over.
+    if not is_rnd or type(reward_model).estimate is not RndRewardModel.estimate:
+        ctx.train_data = _estimated(reward_model, data)
+        return
+    if nstep == 1:
+        window = data.arrays["next_obs"], np.ones((len(data), 1), np.float32)
+    else:
+        pairs = zip(fetcher.buffers, parts, strict=True)
+        window, *others = (windows(buffer, part.arrays["index"], nstep, fetcher.gamma) for buffer, part in pairs)
+        if others:
+            window = tuple(tree_map(_join, *trees) for trees in zip(window, *others, strict=True))
+    ctx.train_data = reward_model.estimate_windows(data, *window)
+
+
+def _join(*leaves: np.ndarray) -> np.ndarray:
+    return np.concatenate(leaves)
+
+
+class reward_trainer(Middleware):
+    """What `trainer(cfg, reward_model)` gives: it trains the model on each collection, and leaves that in place.
+
+    Its second half adds the model's `metrics`, if it has any, to the last output of the policy's learner.
+    """
+
+    role = Role.LEARNER
+    reads = ("trajectories|episodes",)
+
+    def __init__(self, cfg: Any, reward_model: Any) -> None:
+        require_config(self, cfg)
+        self.reward_model, self.max_env_step, self.collections = reward_model, cfg.max_env_step, 0
+        self.state = ("collections", "reward_model") if hasattr(reward_model, "state_dict") else ("collections",)
+        self.clear_every: int | None = None
+        if isinstance(reward_model, RndRewardModel):
+            self.clear_every = reward_model.settings.clear_buffer_per_iters
+            if reward_model.networks.device.type == "cpu" and cfg.runtime.executor != "cuda_graph":
+                reward_model.executor = choose_executor(cfg, reward_model.networks.device)
+
+    def __call__(self, ctx: OnlineRLContext) -> Iterator[None]:
+        model, collected = self.reward_model, ctx.episodes if ctx.trajectories is None else ctx.trajectories
+        if collected is None:
+            raise PipelineError("trainer found nothing to train the reward model on. Put it right after the collector.")
+        if isinstance(model, RndRewardModel):
+            model.set_env_step(ctx.env_step, self.max_env_step)
+        if len(batch := Batch.of(collected)):
+            model.collect_data(batch)
+            model.train()
+            self.collections += 1
+            if self.clear_every and self.collections % self.clear_every == 0:
+                model.clear_data()
+        yield
+        output = ctx.train_output
+        if isinstance(last := output[-1] if isinstance(output, list) and output else output, dict):
+            last.update(getattr(model, "metrics", ()))
+
+
+class reward_estimator(Middleware):
+    """Puts a reward model's rewards into the data.
+
+    For an on-policy algorithm it changes the collection, and stands before `gae_estimator`. With replay it changes
+    `ctx.train_data`, and stands after the fetcher, so that the buffer keeps the env's rewards.
+    """
+
+    role = Role.LEARNER
+
+    def __init__(self, cfg: Any, reward_model: Any) -> None:
+        require_config(self, cfg)
+        require_estimator(reward_model)
+        self.reward_model, self.on_policy = reward_model, POLICY_REGISTRY.resolve(cfg.policy.type).on_policy
+        self.reads = ("trajectories|episodes",) if self.on_policy else ("train_data",)
+        self.state = ("reward_model",) if hasattr(reward_model, "state_dict") else ()
+        if isinstance(reward_model, RndRewardModel) and cfg.policy.get("nstep", 1) > 1:
+            raise PipelineError(
+                f"policy.nstep is {cfg.policy.nstep}, and reward_estimator cannot see the steps inside a window. Use "
+                "OffPolicyLearner(cfg, policy.learn_mode, buffer_, reward_model=reward_model)."
+            )
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        model, drawn = self.reward_model, ctx.train_data
+        if not self.on_policy:
+            if isinstance(drawn, dict):
+                ctx.train_data = {name: _estimated(model, part) for name, part in drawn.items()}
+            elif drawn is not None:
+                ctx.train_data = _estimated(model, drawn)
+        elif ctx.trajectories is not None:
+            ctx.trajectories = _estimated(model, ctx.trajectories)
+        elif ctx.episodes is not None:
+            ctx.episodes = [_estimated(model, episode) for episode in ctx.episodes]
+        else:
+            raise PipelineError("reward_estimator found no collection. Put it between the collector and gae_estimator.")

@@ -1,0 +1,91 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017)."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ding_like.config.schema import HerConfig
+from ding_like.config.validate import validate_part
+from ding_like.reward_model.goals import DESIRED, Goals, find_goal_env
+from ding_like.utils.batch import Batch, Row
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.tree import Tree, to_arrays, to_tensors, tree_map
+
+
+class HerRewardModel:
+    """The settings and the goal rule of hindsight replay, for `HERLearner` or `her_data_enhancer`.
+
+    Args:
+        cfg: `cfg.policy.other.her`.
+        cuda: Changes nothing: rows are relabelled where the buffer is, on the host.
+        env: An env with `compute_reward(achieved_goal, desired_goal, info)` over batches. It is never stepped.
+            Without one, an observation's halves are state and goal, and equality pays 1.
+    """
+
+    def __init__(self, cfg: Mapping[str, Any], cuda: bool = False, *, env: Any = None) -> None:
+        self.settings = validate_part(HerConfig, cfg, ("policy", "other", "her"))
+        self.episode_size, self.sample_per_episode = self.settings.episode_size, self.settings.sample_per_episode
+        if env is not None and (env := find_goal_env(given := env)) is None:
+            raise ConfigError(
+                f"{type(given).__name__} has no compute_reward(achieved_goal, desired_goal, info). Pass one env that "
+                "has, not a manager, or leave `env` out."
+            )
+        self.goals = Goals(env, self.settings.success_terminates)
+
+    def estimate(
+        self,
+        episode: Any,
+        merge_func: Callable[[Any, Any], Any] | None = None,
+        split_func: Callable[[Any], tuple[Any, Any, Any]] | None = None,
+        goal_reward_func: Callable[[Any, Any], Any] | None = None,
+    ) -> list[list[Row]]:
+        """Return `her_replay_k` relabelled copies of an episode, or of `sample_per_episode` of its steps.
+
+        This serves your own loops, and draws from NumPy's global generator. The functions get one step's tensors:
+        `split_func(obs)` gives (state, desired goal, achieved goal), `merge_func(state, goal)` an observation, and
+        `goal_reward_func(achieved, goal)` a reward.
+        """
+        steps = Batch.of(episode).to_host()
+        if not (length := len(steps)):
+            return [[] for _ in range(self.settings.her_replay_k)]
+        if split_func is None:
+            self.goals.require_fit(steps.arrays["obs"])
+        count = self.sample_per_episode
+        own = np.arange(length) if count is None else np.random.randint(length, size=count)
+        first: Any = {"future": own, "episode": 0, "final": length - 1}[self.settings.her_strategy]
+        copies = []
+        for _ in range(self.settings.her_replay_k):
+            rows, outcomes = steps[own], steps[np.random.randint(first, length, len(own))].arrays["next_obs"]
+            rows.arrays.setdefault("terminated", np.zeros(len(own), bool))
+            if merge_func or split_func or goal_reward_func:
+                self._relabel_singly(rows, outcomes, merge_func or _merge, split_func or _split, goal_reward_func)
+            else:
+                self.goals.relabel(rows.arrays, outcomes)
+            copies.append(list(rows))
+        return copies
+
+    def _relabel_singly(self, rows: Batch, outcomes: Tree, merge: Any, split: Any, given_pay: Any) -> None:
+        def pay(achieved: Any, goal: Any) -> float:
+            if given_pay is not None:
+                return to_arrays(given_pay(achieved, goal)).item()
+            return self.goals.reward(to_arrays(achieved)[None], to_arrays(goal)[None]).item()
+
+        for row, outcome in zip(rows, Batch.wrap({"obs": outcomes}), strict=True):
+            goal, (next_state, desired, achieved) = split(outcome.obs)[2], split(row.next_obs)
+            reward = pay(achieved, goal)
+            if self.goals.ends_on_success(to_arrays(goal)):
+                crashed = bool(row.terminated) and pay(achieved, desired) < pay(desired, desired)
+                row.terminated = crashed or reward >= pay(goal, goal)
+            row.obs, row.next_obs, row.reward = merge(split(row.obs)[0], goal), merge(next_state, goal), reward
+
+
+def _split(obs: Any) -> tuple[Any, Any, Any]:
+    tree = to_arrays(obs)
+    achieved, desired = (to_tensors(part[0, ...]) for part in Goals.split(tree_map(lambda leaf: leaf[None], tree)))
+    return obs if isinstance(tree, dict) else achieved, desired, achieved
+
+
+def _merge(state: Any, goal: Any) -> Tree:
+    state, goal = to_arrays(state), to_arrays(goal)
+    return state | {DESIRED: goal} if isinstance(state, dict) else np.concatenate([state, goal])

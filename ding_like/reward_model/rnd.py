@@ -1,0 +1,233 @@
+"""Random network distillation (Burda et al., 2019)."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from ding_like.config.schema import RndConfig, Schedule
+from ding_like.config.validate import validate_part
+from ding_like.data import DequeBuffer
+from ding_like.envs.masks import MASK
+from ding_like.envs.spaces import ObservationLayout
+from ding_like.executor import Executor, restore_executor
+from ding_like.model.encoder import Encoder
+from ding_like.policy.masks import without_mask
+from ding_like.policy.normalisers import RunningMoments
+from ding_like.policy.optim import Adam
+from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, space_of_shape
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, TrainingError
+from ding_like.utils.state import load_module
+from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
+from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
+
+MAX_BONUS = 5.0
+_SCALE_RATE = 0.01  # The unit of the bonus follows the last hundred updates or so.
+_PATIENCE = 100  # Estimates without any training before that is taken for a mistake.
+
+
+def _network(obs_shape: Any, widths: list[int]) -> nn.Module:
+    encoder = Encoder(obs_shape, widths[:-1])
+    network = nn.Sequential(encoder, nn.Linear(encoder.output_size, widths[-1]))
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            # Under torch's default, the target's output hardly depends on its input.
+            nn.init.orthogonal_(layer.weight, math.sqrt(2))
+    return network
+
+
+class _Distiller(nn.Module):
+    """The tensors of RND, with steps that an executor can trace. `model` learns to predict the fixed `target`."""
+
+    mean_square: Tensor
+
+    def __init__(self, settings: RndConfig, layout: ObservationLayout, device: torch.device) -> None:
+        super().__init__()
+        shape = encoded_obs_shape(layout) if settings.obs_shape is None else settings.obs_shape
+        self.settings, self.device, self.preprocess = settings, device, Preprocessor(layout, shape)
+        example = self.preprocess(tree_map(lambda leaf: torch.from_numpy(np.zeros_like(leaf)), layout.empty(1)))
+        self.moments = nn.ModuleList(RunningMoments(leaf.shape[1:]) for leaf in tree_leaves(example))
+        self.model = _network(shape, settings.hidden_size_list)
+        self.target = _network(shape, settings.hidden_size_list).requires_grad_(False)
+        self.optimizer = Adam(self.model.parameters(), settings.learning_rate)
+        self.register_buffer("mean_square", torch.zeros(()))
+        self.to(device)
+
+    def observe(self, obs: Tree) -> None:
+        encoded = self.preprocess(tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), obs))
+        moments: Any = self.moments
+        for each, leaf in zip(moments, tree_leaves(encoded), strict=True):
+            each.observe(leaf)
+
+    def errors(self, obs: Tree) -> Tensor:
+        inputs = self.preprocess(obs)
+        if self.settings.obs_norm:
+            moments: Any = iter(self.moments)
+            limits = self.settings.obs_norm_clamp_min, self.settings.obs_norm_clamp_max
+            inputs = tree_map(lambda leaf: next(moments).standardise(leaf).clamp(*limits), inputs)
+        return (self.model(inputs) - self.target(inputs)).square().mean(1)
+
+    def update(self, obs: Tree) -> dict[str, Tensor]:
+        errors = self.errors(obs)
+        loss = errors.mean()
+        self.optimizer.step(loss)
+        share = self.optimizer.step_count.float().reciprocal().clamp(min=_SCALE_RATE)
+        self.mean_square.lerp_(errors.detach().square().mean(), share)
+        return {"loss": loss}
+
+    def novelty(self, obs: Tree) -> dict[str, Tensor]:
+        """Return the errors in units of their root mean square in training; before any, of that in this batch."""
+        errors = self.errors(obs)
+        mean_square = torch.where(self.optimizer.step_count > 0, self.mean_square, errors.square().mean())
+        return {"bonus": (errors / (mean_square.sqrt() + 1e-12)).clamp(max=MAX_BONUS)}
+
+
+class RndRewardModel:
+    """Pays for reaching observations on which a trained network still fails to imitate a random one.
+
+    Args:
+        config: `cfg.reward_model`.
+        tb_logger: A `SummaryWriter` that gets the loss and the bonus too. `online_logger` needs none.
+        observation_space: Needed where `obs_shape` does not describe the raw observations, as for categories.
+    """
+
+    Config = RndConfig
+
+    def __init__(
+        self, config: Mapping[str, Any], device: str = "cpu", tb_logger: Any = None, *, observation_space: Any = None
+    ) -> None:
+        self.settings = settings = validate_part(RndConfig, config, ("reward_model",))
+        if observation_space is None and settings.obs_shape is None:
+            raise ConfigError("RndRewardModel needs reward_model.obs_shape, or the argument observation_space.")
+        space = space_of_shape(settings.obs_shape) if observation_space is None else observation_space
+        if isinstance(space, spaces.Dict) and MASK in space.spaces:
+            space = without_mask(space)
+            space = spaces.Dict(list(space.items())) if isinstance(space, dict) else space
+        layout = ObservationLayout(space)
+        self._sizes = tree_map(_row_size, layout.empty(0))
+        # Outside the global streams, so that a policy starts from the same weights with and without RND.
+        seed = torch.initial_seed()
+        with isolated_randomness(derive_seed(seed, "learner", "rnd_weights")):
+            try:
+                self.networks = _Distiller(settings, layout, torch.device(device))
+            except ConfigError as error:
+                raise ConfigError(str(error).replace("policy.model.", "reward_model.")) from None
+        self.seen, self.noise = DequeBuffer(settings.buffer_size), random_stream(seed, "learner", "rnd")
+        self.executor, self.tb_logger = Executor(), tb_logger
+        self.metrics: dict[str, float] = {}
+        """The latest `rnd_loss`, and the mean and the largest of the latest bonuses, before their weight."""
+        self.trainings = self.estimates = 0
+        weight = settings.intrinsic_reward_weight
+        self.weight = weight.start if isinstance(weight, Schedule) else weight
+
+    def set_env_step(self, env_step: int, max_env_step: int | None = None) -> None:
+        """Move `intrinsic_reward_weight` along its schedule, if it is one."""
+        if isinstance(weight := self.settings.intrinsic_reward_weight, Schedule):
+            self.weight = weight.at(env_step, max_env_step)
+
+    def _checked(self, obs: Tree) -> Tree:
+        obs = to_arrays(without_mask(obs) if isinstance(obs, dict) and MASK in obs else obs)
+        if (sizes := tree_map(_row_size, obs)) != self._sizes:
+            raise ConfigError(
+                f"RndRewardModel expects observations of size {self._sizes}, but these have {sizes}. Correct "
+                "reward_model.obs_shape, or pass observation_space=env.observation_space."
+            )
+        return obs
+
+    def collect_data(self, data: Any) -> None:
+        """Add the `next_obs` of some transitions to what `train` draws from, and to the running statistics."""
+        if not len(batch := Batch.of(data)):
+            return
+        obs, room = self._checked(batch.arrays["next_obs"]), self.seen.size
+        if self.settings.obs_norm:
+            self.networks.observe(obs)
+        rows = Batch.wrap({"seen": obs})
+        # A collection lies env after env, so its last rows would leave some envs out.
+        self.seen.push(rows if len(rows) <= room else rows[self.noise.permutation(len(rows))[:room]])
+
+    def clear_data(self) -> None:
+        """Forget the collected observations. The networks and the statistics stay."""
+        self.seen.clear()
+
+    def train(self) -> None:
+        """Update the predictor `update_per_collect` times, each on `batch_size` of the collected observations."""
+        if not len(self.seen):
+            raise PipelineError("RndRewardModel has nothing to train on. Call collect_data(transitions) first.")
+        for _ in range(self.settings.update_per_collect):
+            obs = self.seen.draw(self.settings.batch_size, self.noise).arrays["seen"]
+            loss = self.executor.run(self.networks, "update", (obs,), {}, True)["loss"]
+        if not math.isfinite(loss):
+            raise TrainingError(f"RND's loss is {loss}. Lower reward_model.learning_rate, or set its obs_norm.")
+        self.trainings += 1
+        self._report(self.trainings, rnd_loss=loss)
+
+    def estimate(self, data: Any) -> Any:
+        """Return a batch, or for a list a list of rows, with the bonus for each `next_obs`. `data` stays as it is."""
+        batch = Batch.of(data)
+        if len(batch):
+            batch = self.estimate_windows(batch, batch.arrays["next_obs"], np.ones((len(batch), 1), np.float32))
+        return list(batch.copy()) if isinstance(data, list) else batch.copy()
+
+    def estimate_windows(self, batch: Batch, next_obs: Tree, weights: np.ndarray) -> Batch:
+        """The same for rows that stand for n steps: the bonus is summed over them as the reward was.
+
+        `next_obs` is [B * n, ...] and `weights` [B, n]. The result shares its other columns with `batch`.
+        """
+        settings, reward = self.settings, to_arrays(batch.arrays["reward"])
+        if reward.ndim != 1:
+            raise PipelineError("RndRewardModel does not support sequences. Use a policy that learns from transitions.")
+        # A draw has one size for good, which a collection need not have.
+        executor = self.executor if "index" in batch.arrays else Executor()
+        bonus = executor.run(self.networks, "novelty", (self._checked(next_obs),), {}, False)["bonus"]
+        self.estimates += 1
+        if self.estimates == _PATIENCE and not self.trainings:
+            logging.getLogger("ding_like").warning(
+                "RndRewardModel was never trained, so its bonus is noise. Put trainer(cfg, reward_model) after the "
+                "collector."
+            )
+        self._report(self.estimates, rnd_bonus_mean=float(bonus.sum()) / len(bonus), rnd_bonus_max=float(bonus.max()))
+        bonus = (bonus.reshape(weights.shape) * weights).sum(1)
+        if settings.intrinsic_reward_type == "assign":
+            return Batch.wrap(batch.arrays | {"reward": bonus})
+        if settings.extrinsic_reward_norm:
+            reward = reward / settings.extrinsic_reward_norm_max
+        if settings.intrinsic_reward_type == "new":
+            return Batch.wrap(batch.arrays | {"reward": reward, "intrinsic_reward": bonus})
+        return Batch.wrap(batch.arrays | {"reward": reward + self.weight * bonus})
+
+    def _report(self, step: int, **values: float) -> None:
+        self.metrics |= values
+        if self.tb_logger is not None:
+            for name, value in values.items():
+                self.tb_logger.add_scalar(f"rnd_reward/{name.removeprefix('rnd_')}", value, step)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "networks": dict(self.networks.state_dict()),
+            "seen": self.seen.state_dict(),
+            "noise": self.noise.bit_generator.state,
+            "executor": self.executor.state_dict(),
+            "progress": [self.trainings, self.estimates, self.weight, dict(self.metrics)],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if (size := state["seen"]["ring"]["size"]) != self.seen.size:
+            raise CheckpointError(f"The saved RND model has reward_model.buffer_size={size}. Set that to resume.")
+        load_module(self.networks, state["networks"], "RND model")
+        self.seen.load_state_dict(state["seen"])
+        self.noise.bit_generator.state = state["noise"]
+        self.executor = restore_executor(state["executor"], self.executor)
+        self.trainings, self.estimates, weight, metrics = state["progress"]
+        self.metrics = dict(metrics)
+        if isinstance(self.settings.intrinsic_reward_weight, Schedule):  # A constant may be overridden on resuming.
+            self.weight = weight
+
+
+def _row_size(leaf: np.ndarray) -> int:
+    return math.prod(leaf.shape[1:])
