@@ -13,6 +13,7 @@ from ding_like.envs.masks import MASK
 from ding_like.envs.spaces import ActionLayout, UnitBox
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
+from ding_like.policy.memory import Memory
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.registry import import_module
 
@@ -24,6 +25,11 @@ class TrainedPolicy:
         policy.require_spaces()
         self.policy, space = policy, policy.actions.space
         self._actions = ActionLayout(space.bounds if isinstance(space, UnitBox) else space)
+        self._memory = Memory(policy.state_size, [0])
+
+    def reset(self) -> None:
+        """Begin a new episode. A recurrent policy needs this call before each one; for any other it does nothing."""
+        self._memory.clear()
 
     def __call__(self, obs: Any, action_mask: Any = None) -> Any:
         """`action_mask` is for an env that gives its mask apart from the observation."""
@@ -36,7 +42,7 @@ class TrainedPolicy:
         batch = self.policy.observations.stack([obs])
         if found := self.policy.observations.find_non_finite(batch):
             raise ValueError(f"The policy cannot act: {found[1]}. Give it finite observations.")
-        return self._actions.to_env(self.policy.exploit(batch)["action"])[0]
+        return self._actions.to_env(self._memory.step(self.policy.exploit, batch)["action"])[0]
 
 
 def load_policy(run_or_checkpoint: str | os.PathLike[str], model: nn.Module | None = None) -> TrainedPolicy:

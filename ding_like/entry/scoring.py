@@ -24,6 +24,7 @@ from ding_like.envs import create_env_manager
 from ding_like.framework import snapshot
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
+from ding_like.policy.memory import with_memory
 from ding_like.rollout import evaluate
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY
@@ -56,9 +57,8 @@ def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = (
     try:
         env.seed(derive_seed(seed, "scoring", "envs"))
         policy.bind(env.observation_space, env.action_space)
-        result = evaluate(
-            env, policy.exploit, episodes, env_cfg["max_eval_episode_steps"], derive_seed(seed, "scoring", "globals")
-        )
+        act, step_cap = with_memory(policy, env, policy.exploit), env_cfg["max_eval_episode_steps"]
+        result = evaluate(env, act, episodes, step_cap, derive_seed(seed, "scoring", "globals"))
     finally:
         env.close()
     returns = result.returns

@@ -12,10 +12,12 @@ from torch import Tensor, nn
 
 from ding_like.config.schema import PolicyConfig, Schedule
 from ding_like.config.validate import validate_policy
+from ding_like.data.buffer.sequences import Window
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.layers import size_of, stock_arguments
 from ding_like.policy.masks import MASK, has_mask, network_layout, require_a_legal_action
+from ding_like.policy.memory import Memory
 from ding_like.policy.model_checks import require_built, require_same_parameters, try_model
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Scheduled
@@ -66,6 +68,8 @@ class Policy(nn.Module):
     """Whether the observations carry an action mask."""
     acting_rows = 0
     """The batch size of `act`, once a collector has said it."""
+    state_size = 0
+    """The numbers that each env's `Memory` holds. If there are any, `explore` and `exploit` take them as `state`."""
 
     def __init__(
         self, cfg: Mapping[str, Any], model: nn.Module | None = None, enable_field: Sequence[str] | None = None
@@ -88,7 +92,10 @@ class Policy(nn.Module):
         self.update_count, self.max_env_step, self.configured, self.bound = 0, None, False, False
         self._model_fits = False
         self._seed_streams(torch.initial_seed())  # Outside a pipeline, the noise follows `set_pkg_seed`.
+        self.window = self.replay_window(self.settings)
         self.build()
+        # A view is made anew at each access, so its memory is kept here. The policy itself never reads it.
+        self.view_memories = {view.mode: Memory(self.state_size) for view in (CollectView, EvalView)}
         self.to(self.device)
         self._trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._rates = {name: getattr(self, optimiser).rate for name, optimiser in self.reported_rates.items()}
@@ -137,6 +144,11 @@ class Policy(nn.Module):
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
         """Return the keywords that the stock model needs for this algorithm."""
         return {}
+
+    @classmethod
+    def replay_window(cls, settings: Any) -> Window | None:
+        """Return the form of the sequences that the algorithm replays, or None if it takes single transitions."""
+        return None
 
     # Settings and spaces.
 
@@ -326,7 +338,7 @@ class Policy(nn.Module):
         return reward if self.reward_scaler is None else self.reward_scaler(reward)
 
     def reset(self, env_ids: Iterable[int] | None = None) -> None:
-        """Clear what the policy remembers of these envs' episodes. Policies without memory have nothing to clear."""
+        """Hear that these envs' episodes have ended. No stock policy needs to: a `Memory` holds recurrent state."""
 
     def train(self, mode: bool = True) -> Self:
         """Only the model has modes: target networks stay in evaluation mode."""

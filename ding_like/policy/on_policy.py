@@ -1,6 +1,5 @@
 """What the algorithms share that learn an actor and a critic of states from each collection, and then drop it."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -10,16 +9,11 @@ from torch import Tensor
 
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule
-from ding_like.envs.spaces import ActionLayout
 from ding_like.model import VAC
-from ding_like.policy.base import Policy
-from ding_like.policy.model_checks import require_gaussian, require_shape
+from ding_like.policy.actor_value import ActorValuePolicy, log_prob_and_entropy
 from ding_like.policy.normalisers import RunningMoments
-from ding_like.policy.optim import Adam, Scheduled
-from ding_like.rl_utils import bootstrap_discount, gae, gaussian_entropy, gaussian_log_prob, standardise
-from ding_like.rl_utils.distributions import categorical_sample
-from ding_like.rl_utils.masks import masked_logits
-from ding_like.rl_utils.td import select
+from ding_like.policy.optim import Adam
+from ding_like.rl_utils import bootstrap_discount, gae, standardise
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -43,12 +37,9 @@ class OnPolicyCollectConfig(schema.CollectConfig):
     gae_lambda: Fraction = 0.95
 
 
-class OnPolicy(Policy):
-    """An algorithm adds `optimizer`, `policy_loss` and `learn_from`. A model whose `forward` takes a `mode` is called
-    as `VAC` is.
-    """
+class OnPolicy(ActorValuePolicy):
+    """An algorithm adds `optimizer`, `policy_loss` and `learn_from`."""
 
-    default_model = "vac"
     on_policy = True
     recorded: tuple[str, ...] = ("action", "logit", "logp", "value")
     metrics: ClassVar[tuple[str, ...]] = (
@@ -56,10 +47,6 @@ class OnPolicy(Policy):
         *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
     )
     reported_rates: ClassVar = {"cur_lr": "optimizer"}
-    model_form = (
-        "forward(obs) must return (logit, value), as a tuple or a dict: value is [B], and logit is [B, A] for discrete "
-        "actions or (mu, sigma) for continuous ones."
-    )
 
     optimizer: Adam
 
@@ -71,77 +58,18 @@ class OnPolicy(Policy):
         """Run the updates of one collection, and return their metrics."""
         raise NotImplementedError
 
-    @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
-        return {} if actions is None else {"action_space": "discrete" if actions.discrete else "continuous"}
-
     def build(self) -> None:
-        learn = self.settings.learn
-        self.model_takes_mode = "mode" in inspect.signature(self.model.forward).parameters
+        super().build()
         # A critic that shares nothing with the actor would double the cost of each step.
         self.values_in_bulk = type(self.model) is VAC and self.model.critic_encoder is not None
         self.recorded = tuple(key for key in self.recorded if key != "value" or not self.values_in_bulk)
-        self.entropy_weight = Scheduled(learn.entropy_weight)
-        self.return_moments = RunningMoments() if learn.value_norm else None
+        self.return_moments = RunningMoments() if self.settings.learn.value_norm else None
 
-    def check_model(self, obs: Tree) -> None:
-        rows = len(tree_leaves(obs)[0])
-        logit, value = self._heads(obs, "compute_actor_critic")
-        if logit is not None and isinstance(logit, Tensor) != self.actions.discrete:
-            kind, form = ("discrete", "one tensor") if self.actions.discrete else ("continuous", "mu and sigma")
-            raise ValueError(
-                f"logit must be {form} for {kind} actions; policy.model.action_space must name the env's kind"
-            )
-        if isinstance(logit, dict):
-            require_gaussian(logit["mu"], logit["sigma"], rows, self.actions.size)
-        else:
-            require_shape("logit", logit, rows, self.actions.size)
-        require_shape("value", value, rows)
-
-    def _heads(self, obs: Tree, mode: str) -> tuple[Any, Any]:
-        output = self.model(obs, mode=mode) if self.model_takes_mode else self.model(obs)
-        if isinstance(output, Tensor):
-            raise ValueError("the model must return (logit, value), not one tensor")
-        logit, value = (output.get("logit"), output.get("value")) if isinstance(output, Mapping) else output
-        if logit is not None and not isinstance(logit, Tensor):
-            mu, sigma = (logit["mu"], logit["sigma"]) if isinstance(logit, Mapping) else logit
-            logit = {"mu": mu, "sigma": sigma.expand_as(mu)}
-        return logit, None if value is None else value.flatten()
-
-    def _outputs(self, obs: Tree, mode: str) -> tuple[Any, Any]:
-        """The heads for raw observations, with illegal actions ruled out."""
-        logit, value = self._heads(self.preprocess(obs), mode)
-        return masked_logits(logit, self.legal(obs)), value
-
-    def _in_returns(self, value: Tensor) -> Tensor:
-        """Take the critic's output to the scale of the returns."""
+    def in_returns(self, value: Tensor) -> Tensor:
         return value if self.return_moments is None else value * self.return_moments.scale()
-
-    def greedy(self, obs: Tree) -> dict[str, Any]:
-        logit, _ = self._outputs(obs, "compute_actor")
-        return {"action": logit.argmax(1) if self.actions.discrete else logit["mu"], "logit": logit}
-
-    def act(self, obs: Tree, noise: Tensor) -> dict[str, Any]:
-        mode = "compute_actor" if self.values_in_bulk else "compute_actor_critic"
-        logit, value = self._outputs(obs, mode)
-        if self.actions.discrete:
-            action = categorical_sample(logit, noise)
-            logp = select(logit.log_softmax(1), action)
-        else:
-            action = logit["mu"] + logit["sigma"] * noise
-            logp = gaussian_log_prob(action, logit["mu"], logit["sigma"])
-        output = {"action": action, "logit": logit, "logp": logp}
-        return output if self.values_in_bulk else output | {"value": self._in_returns(value)}
 
     def in_bulk(self, obs: Tree) -> dict[str, Any]:
         return self.run_eagerly("values", obs) if self.values_in_bulk else {}
-
-    def values(self, obs: Tree) -> dict[str, Tensor]:
-        return {"value": self._in_returns(self._heads(self.preprocess(obs), "compute_critic")[1])}
-
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
-        draw = self.act_noise.random if self.actions.discrete else self.act_noise.standard_normal
-        return (draw((rows, self.actions.size), np.float32),)
 
     def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         value = self.values(batch["obs"])["value"]
@@ -152,6 +80,9 @@ class OnPolicy(Policy):
         rows, next_value = torch.stack(tree_leaves(differs)).any(0).nonzero()[:, 0], value.roll(-1)
         if len(rows):
             next_value[rows] = self.values(tree_map(lambda leaf: leaf[rows], batch["next_obs"]))["value"]
+        return self.advantages_from(value, next_value, batch)
+
+    def advantages_from(self, value: Tensor, next_value: Tensor, batch: dict[str, Any]) -> dict[str, Tensor]:
         settings = self.settings
         discount = bootstrap_discount(batch["terminated"], settings.discount_factor, settings.learn.ignore_done)
         reward = self.scale_reward(batch["reward"])
@@ -161,7 +92,7 @@ class OnPolicy(Policy):
     def estimate_advantages(self, batch: Batch) -> dict[str, np.ndarray]:
         """Return `value` and `adv` for rows in time order, whose `traj_flag` marks the end of each run."""
         columns = {key: batch.arrays[key] for key in ("obs", "next_obs", "reward", "terminated")}
-        return self.run_eagerly("advantages", columns | {"traj_flag": _run_ends(batch.arrays)})
+        return self.run_eagerly("advantages", columns | {"traj_flag": run_ends(batch.arrays)})
 
     def prepare(self, batch: Batch) -> None:
         batch["traj_flag"] = batch.done.clone()
@@ -169,17 +100,21 @@ class OnPolicy(Policy):
         self.track_rewards(batch)
         batch.arrays.update(self.estimate_advantages(batch))
 
+    def training_outputs(self, batch: dict[str, Any]) -> tuple[Any, Any]:
+        """Return the logit and the value of each row of a minibatch."""
+        return self.outputs(batch["obs"], "compute_actor_critic")
+
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn = self.settings.learn
-        logit, value = self._outputs(batch["obs"], "compute_actor_critic")
-        logp, entropy = _log_prob_and_entropy(logit, batch["action"])
+        logit, value = self.training_outputs(batch)
+        logp, entropy = log_prob_and_entropy(logit, batch["action"])
         output = self.policy_loss(logp, batch["logp"], standardise(batch["adv"]) if learn.adv_norm else batch["adv"])
         entropy = entropy.mean()
         target = batch["return_"] if self.return_moments is None else batch["return_"] / self.return_moments.scale()
         value_loss = (value - target).square().mean()
         loss = output["policy_loss"] + learn.value_weight * value_loss - self.entropy_weight.value * entropy
         self.optimizer.step(loss)
-        value = self._in_returns(value.detach())
+        value = self.in_returns(value.detach())
         return {
             "total_loss": loss,
             **output,
@@ -202,18 +137,19 @@ class OnPolicy(Policy):
         self.track_observations(batch)
         return outputs
 
-    def minibatches(
-        self, batch: Batch, estimate: Mapping[str, Any], size: int, is_new: bool
-    ) -> Iterator[dict[str, Tree]]:
-        """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed.
-
-        `estimate` has `value` and `adv`. The returns of a collection that `is_new` move the critic's scale.
-        """
+    def training_columns(self, batch: Batch, estimate: Mapping[str, Any], is_new: bool) -> dict[str, Tree]:
+        """`estimate` has `value` and `adv`. The returns of a collection that `is_new` move the critic's scale."""
         columns = {key: batch.arrays[key] for key in ("obs", "action", "logp")}
         columns |= {"adv": estimate["adv"], "return_": estimate["value"] + estimate["adv"]}
         if is_new and self.return_moments is not None:
             self.return_moments.observe(torch.as_tensor(columns["return_"]))
-        rows = len(batch)
+        return columns
+
+    def minibatches(
+        self, batch: Batch, estimate: Mapping[str, Any], size: int, is_new: bool
+    ) -> Iterator[dict[str, Tree]]:
+        """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed."""
+        columns, rows = self.training_columns(batch, estimate, is_new), len(batch)
         size = min(size, rows)
         if any(isinstance(leaf, Tensor) for leaf in tree_leaves(columns)):  # The rollout stayed on the device.
             generator = torch.Generator(self.device).manual_seed(int(self.learn_noise.integers(2**63)))
@@ -227,18 +163,10 @@ class OnPolicy(Policy):
             yield tree_map(lambda column, start=start: column[start : start + size], shuffled)
 
 
-def _run_ends(arrays: dict[str, Any]) -> np.ndarray:
+def run_ends(arrays: dict[str, Any]) -> np.ndarray:
     """Rows may have been dropped or shuffled since `traj_flag` was set, and no sum may cross such a gap."""
     ends: np.ndarray = arrays["traj_flag"].astype(bool)
     for key, step in (("env_data_id", 0), ("episode_step", 1)):
         if key in arrays:
             ends[:-1] |= np.diff(arrays[key]) != step
     return ends
-
-
-def _log_prob_and_entropy(logit: Any, action: Tensor) -> tuple[Tensor, Tensor]:
-    if isinstance(logit, dict):
-        return gaussian_log_prob(action, logit["mu"], logit["sigma"]), gaussian_entropy(logit["sigma"])
-    log_probs = logit.log_softmax(1)
-    # The floor keeps an action that a user's model rules out with -inf from giving 0 * -inf.
-    return select(log_probs, action), -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(1)

@@ -18,13 +18,22 @@ def _zero_observations(policy: Any, rows: int) -> Tree:
     return obs | {MASK: np.ones_like(obs[MASK])} if policy.masked else obs
 
 
+def _steps_per_sample(policy: Any) -> int:
+    return policy.window.steps if policy.window else 1
+
+
 def rehearse(policy: Any, executor: Executor) -> None:
     """Act and learn once through `executor`, with the shapes of the real run. This spoils `policy`: pass a copy."""
-    rows, kwargs = policy.settings.learn.batch_size, {"eps": 1.0} if policy.epsilon_greedy else {}
+    rows, kwargs = (
+        policy.settings.learn.batch_size * _steps_per_sample(policy),
+        {"eps": 1.0} if policy.epsilon_greedy else {},
+    )
     obs, policy.executor = _zero_observations(policy, rows), Executor()
     output = policy.explore(obs, **kwargs)
     columns = dict.fromkeys(("reward", "discount", "priority_IS"), np.ones(rows, np.float32))
     columns |= dict.fromkeys(("terminated", "truncated"), np.zeros(rows, bool))
+    if policy.window:
+        columns |= dict.fromkeys(("valid", "in_loss"), np.ones(rows, bool))
     batch = Batch.wrap({"obs": obs, "next_obs": obs, **columns, **{key: output[key] for key in policy.recorded}})
     policy.prepare(batch)
     policy.executor = executor
@@ -34,7 +43,7 @@ def rehearse(policy: Any, executor: Executor) -> None:
 
 
 def multiplications_per_row(policy: Any) -> int:
-    """Return the multiplications in the dense and convolutional layers of the model, for one observation."""
+    """Return the multiplications in the dense and convolutional layers of the model, for one row or sequence."""
     counts: dict[nn.Module, int] = {}
 
     def count(layer: Any, _inputs: Any, output: torch.Tensor) -> None:
@@ -51,4 +60,4 @@ def multiplications_per_row(policy: Any) -> int:
     finally:
         for hook in hooks:
             hook.remove()
-    return sum(counts.values())
+    return sum(counts.values()) * _steps_per_sample(policy)

@@ -9,6 +9,7 @@ from torch import nn
 
 from ding_like.envs.spaces import space_from_dict
 from ding_like.policy.optim import move_target
+from ding_like.policy.sequences import cut_into_sequences, pad_sequences
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
 from ding_like.utils.state import load_module
@@ -28,6 +29,10 @@ class View:
         self.policy = policy
 
     def reset(self, data_id: Iterable[int] | None = None) -> None:
+        """Begin new episodes for these env ids, or for all, in this view alone."""
+        data_id = None if data_id is None else list(data_id)
+        if self.mode in self.policy.view_memories:
+            self.policy.view_memories[self.mode].clear(data_id)
         self.policy.reset(data_id)
 
     def get_attribute(self, name: str) -> Any:
@@ -76,7 +81,7 @@ class View:
 
     def _by_env(self, act: Any, data: Mapping[Any, Any]) -> dict[Any, dict[str, Any]]:
         self.policy.require_spaces()
-        output = act(self.policy.observations.stack(list(data.values())))
+        output = self.policy.view_memories[self.mode].step(act, self.policy.observations.stack([*data.values()]), data)
 
         def row(index: int) -> Tree:
             return tree_map(lambda column: torch.atleast_1d(torch.as_tensor(column[index])), output)
@@ -97,14 +102,15 @@ class CollectView(View):
 
     def forward(self, data: Mapping[Any, Any], **kwargs: Any) -> dict[Any, dict[str, Any]]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, exploring. Q-learning needs `eps`."""
-        return self._by_env(lambda obs: self.policy.explore(obs, **kwargs) | self.policy.in_bulk(obs), data)
+        policy = self.policy
+        return self._by_env(lambda obs, **state: policy.explore(obs, **state, **kwargs) | policy.in_bulk(obs), data)
 
     def process_transition(self, obs: Any, policy_output: Mapping[str, Any], timestep: Any) -> dict[str, Any]:
         """Return one transition, as buffers and `learn_mode.forward` accept them."""
         pair = tree_map(torch.from_numpy, self.policy.observations.stack([obs, timestep.obs]))
         truncated = bool(timestep.done and timestep.info.get("TimeLimit.truncated", False))
         return {
-            **policy_output,
+            **{key: value for key, value in policy_output.items() if key != "next_state"},
             "obs": tree_map(lambda leaf: leaf[0], pair),
             "next_obs": tree_map(lambda leaf: leaf[1], pair),
             "reward": torch.tensor([float(torch.as_tensor(timestep.reward))]),
@@ -113,10 +119,10 @@ class CollectView(View):
             "done": bool(timestep.done),
         }
 
-    def get_train_sample(self, transitions: Any) -> Batch:
+    def get_train_sample(self, transitions: Any) -> Batch | list[Batch]:
         """Return one env's transitions, given in time order, ready for a buffer or, with advantages, for PPO.
 
-        This also updates the normalisers, so pass each transition once.
+        This also updates the normalisers, so pass each transition once. R2D2 and IMPALA get a list of sequences.
         """
         self.policy.require_spaces()
         batch = Batch.of(transitions).copy()
@@ -128,16 +134,19 @@ class CollectView(View):
                 episodes = starts.cumsum() - 1
                 batch["env_data_id"] = episodes
                 batch["episode_step"] = np.arange(len(batch)) - np.flatnonzero(starts)[episodes]
-        return batch
+        if self.policy.window is None:
+            return batch
+        return cut_into_sequences(batch, self.policy.window.length) if len(batch) else []
 
 
 class LearnView(View):
     mode = "learn_mode"
 
     def forward(self, data: Any) -> Any:
-        """Learn from a batch or a list of transitions. Returns a dict of metrics, or for PPO a list of them."""
+        """Learn from a batch or a list of transitions or sequences. Returns metrics: a dict, or for PPO a list."""
         self.policy.require_spaces()
-        batch = Batch.of(data)
+        is_list_of_sequences = self.policy.window is not None and not isinstance(data, Batch | Mapping)
+        batch = pad_sequences(data, self.policy.window) if is_list_of_sequences else Batch.of(data)
         if not len(batch):
             raise PipelineError("learn_mode.forward was given no transitions. Collect some first.")
         return self.policy.learn(Batch.wrap(batch.arrays | {"action": self._checked(batch.arrays["action"])}))

@@ -10,6 +10,7 @@ from ding_like.rl_utils.distributions import (
 from ding_like.rl_utils.masks import best_action, masked_logits
 from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss, standardise
 from ding_like.rl_utils.returns import bootstrap_discount, gae
+from ding_like.rl_utils.sequences import nstep_returns, rescale_value, unscale_value, vtrace
 from ding_like.rl_utils.td import huber, select, td_error
 
 __all__ = [
@@ -23,10 +24,14 @@ __all__ = [
     "gaussian_log_prob",
     "huber",
     "masked_logits",
+    "nstep_returns",
     "project_distribution",
     "quantile_loss",
+    "rescale_value",
     "select",
     "squashed_gaussian_sample",
     "standardise",
     "td_error",
+    "unscale_value",
+    "vtrace",
 ]

@@ -21,12 +21,16 @@ def gae(value: Tensor, next_value: Tensor, reward: Tensor, discount: Tensor, cut
         cut: True where the next row does not continue this one: after termination, a time limit or a run's end.
     """
     require_same_shape(value=value, cut=cut)
-    advantage = td_error(value, reward, discount, next_value).detach()
-    carry = torch.where(cut, 0.0, gae_lambda * discount)
-    # The recursion a[t] += carry[t] * a[t + 1], as a scan that doubles its reach: log2(T) vector steps.
+    error = td_error(value, reward, discount, next_value).detach()
+    return discounted_sums(error, torch.where(cut, 0.0, gae_lambda * discount))
+
+
+def discounted_sums(terms: Tensor, carry: Tensor) -> Tensor:
+    """Apply `terms[t] += carry[t] * terms[t + 1]` from the last step to the first. This overwrites both arguments."""
+    # A scan that doubles its reach: log2(T) vector steps.
     reach = 1
-    while reach < len(advantage):
-        advantage[:-reach] += carry[:-reach] * advantage[reach:]
+    while reach < len(terms):
+        terms[:-reach] += carry[:-reach] * terms[reach:]
         carry[:-reach] = carry[:-reach] * carry[reach:]
         reach *= 2
-    return advantage
+    return terms

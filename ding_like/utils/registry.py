@@ -95,10 +95,13 @@ POLICY_REGISTRY = Registry(
     ddpg="ding_like.policy.ddpg:DDPGPolicy",
     discrete_sac="ding_like.policy.discrete_sac:DiscreteSACPolicy",
     dqn="ding_like.policy.dqn:DQNPolicy",
+    impala="ding_like.policy.impala:IMPALAPolicy",
     iqn="ding_like.policy.iqn:IQNPolicy",
     ppo="ding_like.policy.ppo:PPOPolicy",
     qrdqn="ding_like.policy.qrdqn:QRDQNPolicy",
+    r2d2="ding_like.policy.r2d2:R2D2Policy",
     rainbow="ding_like.policy.rainbow:RainbowDQNPolicy",
+    recurrent_ppo="ding_like.policy.recurrent_ppo:RecurrentPPOPolicy",
     sac="ding_like.policy.sac:SACPolicy",
     td3="ding_like.policy.td3:TD3Policy",
 )
@@ -109,6 +112,8 @@ MODEL_REGISTRY = Registry(
     rainbowdqn="ding_like.model.template.q_learning:RainbowDQN",
     qrdqn="ding_like.model.template.q_learning:QRDQN",
     iqn="ding_like.model.template.q_learning:IQN",
+    drqn="ding_like.model.template.recurrent:DRQN",
+    recurrent_vac="ding_like.model.template.recurrent:RecurrentVAC",
     vac="ding_like.model.template.vac:VAC",
     continuous_qac="ding_like.model.template.qac:ContinuousQAC",
     discrete_qac="ding_like.model.template.qac:DiscreteQAC",
@@ -116,10 +121,12 @@ MODEL_REGISTRY = Registry(
 ENV_REGISTRY = Registry(
     "env type",
     cartpole="dizoo.classic_control:CartPoleEnv",
+    hidden_velocity_cartpole="dizoo.classic_control:HiddenVelocityCartPoleEnv",
     pendulum="dizoo.classic_control:PendulumEnv",
     batched_cartpole="dizoo.classic_control:BatchedCartPole",
     batched_pendulum="dizoo.classic_control:BatchedPendulum",
     lunarlander="dizoo.box2d:LunarLanderEnv",
+    bitflip="dizoo.bitflip:BitFlipEnv",
 )
 # What `config` needs from `envs`, which it may not import.
 ENV_TOOLS = Registry("env tool", probe_spaces="ding_like.envs.factory:probe_spaces")

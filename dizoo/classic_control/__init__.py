@@ -3,6 +3,7 @@
 from dizoo.classic_control.batched_cartpole import BatchedCartPole
 from dizoo.classic_control.batched_pendulum import BatchedPendulum
 from dizoo.classic_control.cartpole_env import CartPoleEnv
+from dizoo.classic_control.hidden_velocity_cartpole import HiddenVelocityCartPoleEnv
 from dizoo.classic_control.pendulum_env import PendulumEnv
 
-__all__ = ["BatchedCartPole", "BatchedPendulum", "CartPoleEnv", "PendulumEnv"]
+__all__ = ["BatchedCartPole", "BatchedPendulum", "CartPoleEnv", "HiddenVelocityCartPoleEnv", "PendulumEnv"]

@@ -16,6 +16,7 @@ from ding_like.entry.pipeline import train
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper, VectorEnvManager
 from ding_like.envs.masks import warn_of_mask_in_vector_env, warn_of_unused_mask
 from ding_like.executor.compiled import CompiledExecutor
+from ding_like.policy.recurrent import RecurrentPolicy
 from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.entry.support import snapshot_of
@@ -39,6 +40,9 @@ SMALL = {
     "model.quantile_embedding_size": 8,
     "model.share_encoder": False,
     "discount_factor": 0.5,
+    "unroll_len": 4,
+    "learn_unroll_len": 3,
+    "burnin_step": 1,
     "random_collect_size": 64,
     "transition_with_policy_data": False,
     "learn.batch_size": 64,
@@ -54,6 +58,10 @@ def config(name, env, steps, rate, **kwargs):
     kind = POLICY_REGISTRY.get(name)
     keys = SchemaKeys(kind.Config, inspect.signature(MODEL_REGISTRY.get(kind.default_model)).parameters)
     settings = SMALL | {"collect.n_sample": 64 if kind.on_policy else 8}
+    if kind.replay_window(kind.Config()):
+        settings["collect.n_sample"] = 2  # Sequences of four steps.
+    if "logp" in kind.recorded:  # An actor that is corrected by probability ratios needs recent data.
+        settings["other.replay_buffer.replay_buffer_size"] = 256
     settings |= {".".join(key[1:]): rate for key in keys.schedules if key[-1].startswith("learning_rate")}
     settings |= {} if ("policy", "learn", "target_update_freq") in keys else {"learn.target_theta": 0.1}
     # A deterministic actor that outruns its critic sticks where tanh is flat.
@@ -127,7 +135,9 @@ def test_it_resumes_exactly(name, kind):
 def test_traced_equals_eager(name, executor, monkeypatch):
     kind = POLICY_REGISTRY.get(name)
     settings = config(name, ENVS[kind.action_kinds[0]], 128, {"start": 3e-4, "end": 1e-4, "decay": 2000})
-    assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16"], steps=400)
+    # A new cell's outputs are so small that rounding decides on which side of a ReLU's kink they fall.
+    smooth = ["policy.model.activation=tanh"] if issubclass(kind, RecurrentPolicy) else []
+    assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16", *smooth], steps=400)
 
 
 @pytest.mark.parametrize("executor", [CapturedOnCpu, pytest.param(CompiledExecutor, marks=pytest.mark.slow)])

@@ -12,6 +12,7 @@ from ding_like.data.buffer.meta import MetaTable
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.buffer.sampling import transitions, uniform_slots
+from ding_like.data.buffer.sequences import SequenceSampler, Window
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.tree import to_arrays
@@ -28,6 +29,7 @@ class Replay:
         self._ring, self._meta = Ring(self.size), MetaTable()
         self._priorities: PriorityExperienceReplay | None = None
         self._mirror: DeviceMirror | None = None
+        self._sequences: SequenceSampler | None = None
         self._rng = np.random.default_rng(0)  # For `sample`, which is not handed one. The first push seeds it.
 
     def __len__(self) -> int:
@@ -133,6 +135,40 @@ class Replay:
         rows["priority_IS"] = weights
         return Batch.wrap(rows)
 
+    def draw_sequences(
+        self,
+        size: int,
+        rng: np.random.Generator,
+        window: Window,
+        gamma: float = 0.99,
+        ignore_done: bool = False,
+        sliced: bool = False,
+    ) -> Batch:
+        """Return `size` sequences of `window.steps` rows, one after another. None leaves its episode.
+
+        Where the episode or the data has not begun or has ended, the nearest row repeats and `valid` is false.
+        `in_loss` marks the steps to learn from, which begin at `window.burn_in`; if this call or the buffer is
+        `sliced`, at a multiple of `window.length` in the episode. The other columns are those of a one-step `draw`.
+        """
+        ring = self._ring
+        if ring.filled == ring.holes:
+            raise ValueError("Cannot draw from an empty buffer. Push transitions first.")
+        if size < 1 or window.length < 1 or min(window) < 0:
+            raise ValueError(f"size and length must be 1 or more, and no part negative, but are {size} and {window}.")
+        if self._sequences is None or self._sequences.ring is not ring:
+            self._sequences = SequenceSampler(ring)
+        columns = ring.columns if self._mirror is None else self._mirror.columns_of(ring)
+        slots, weights = (
+            self._priorities.draw(size, rng) if self._priorities else (uniform_slots(ring, size, rng), None)
+        )
+        rows = self._sequences.around(slots, window, sliced or self.sliced, rng, columns)
+        rows["discount"] = np.full(size * window.steps, gamma, np.float32)
+        if not ignore_done and "terminated" in rows:
+            rows["discount"][rows["terminated"]] = 0.0
+        if weights is not None:
+            rows["priority_IS"] = weights.repeat(window.steps)
+        return Batch.wrap(rows)
+
     def update_priorities(self, index: Any, priority: Any) -> None:
         """Give the rows of a draw's `index` the absolute values of `priority`, skipping those that are gone."""
         if not self._priorities:
@@ -147,7 +183,7 @@ class Replay:
 
     def clear(self) -> None:
         """Drop every row and free the columns. The next push may bring other ones."""
-        self._ring, self._meta = Ring(self.size, self._ring.next_id), MetaTable()
+        self._ring, self._meta, self._sequences = Ring(self.size, self._ring.next_id), MetaTable(), None
         if self._priorities:
             self._priorities.reset(self.size)
 

@@ -12,6 +12,7 @@ from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.framework.middleware.tracking import track_later, track_now
+from ding_like.policy.memory import Memory
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.batch import Batch
@@ -34,8 +35,14 @@ class _Collector(Middleware):
         self.fused: FusedRollout | None = None
         self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
         self.warm_up, self.warm_up_noise = int(random_collect_size), random_stream(cfg.seed, "collector", "warm_up")
-        self.warms_up_at_random = not (self.policy.on_policy or cfg.policy.get("transition_with_policy_data"))
+        needs_own_actions = self.policy.on_policy or "logp" in self.policy.recorded
+        self.warms_up_at_random = not (needs_own_actions or cfg.policy.get("transition_with_policy_data"))
         self.n_sample, self.n_episode = cfg.policy.collect.n_sample, cfg.policy.collect.n_episode
+        if window := self.policy.window:
+            self.n_sample *= window.burn_in + window.length
+        self.memory: Memory | None = None
+        if self.policy.state_size:
+            self.memory, self.state = Memory(self.policy.state_size, range(self.env.env_num)), (*self.state, "memory")
         self.max_env_step, self.first_id = cfg.max_env_step or math.inf, 0
 
     def on_start(self, ctx: OnlineRLContext) -> None:
@@ -58,8 +65,8 @@ class _Collector(Middleware):
             return math.ceil(budget - ctx.env_step)
         return self.warm_up - ctx.env_step
 
-    def _random_actions(self, obs: Tree) -> dict[str, Any]:
-        return self.policy.act_at_random(obs, self.warm_up_noise)
+    def _random_actions(self, obs: Tree, **state: np.ndarray) -> dict[str, Any]:
+        return self.policy.act_at_random(obs, self.warm_up_noise, **state)
 
     def _collect(self, ctx: OnlineRLContext, transitions: int) -> Batch:
         policy, env = self.policy, self.env
@@ -73,6 +80,8 @@ class _Collector(Middleware):
             batch, endings, obs, output = self.fused.collect(env, steps, ctx.collect_kwargs)
         else:
             act = self._random_actions if at_random else functools.partial(policy.explore, **ctx.collect_kwargs)
+            if self.memory is not None:
+                act = self.memory.following(env, act)
             batch, endings, obs, output = roll_out(env, act, steps, policy.recorded, policy.reset)
         if not at_random:
             batch.arrays.update(policy.in_bulk(batch.arrays["obs"]))
@@ -101,7 +110,7 @@ class StepCollector(_Collector):
     """Gathers `policy.collect.n_sample` transitions in `ctx.trajectories`, env after env. Episodes go on across calls.
 
     The first call gathers `random_collect_size` instead, with uniform actions unless
-    `policy.transition_with_policy_data` is set.
+    `policy.transition_with_policy_data` is set. For an algorithm that replays sequences, `n_sample` counts those.
     """
 
     writes = ("trajectories", "trajectory_end_idx", *_COUNTERS)

@@ -7,6 +7,7 @@ from typing import Any
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.policy.checkpoint import acting_state
+from ding_like.policy.memory import with_memory
 from ding_like.rollout import evaluate
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
@@ -61,7 +62,8 @@ class interaction_evaluator(Middleware):
             ctx.stop_reason = ctx.stop_reason or "stop_value"
 
     def _evaluate(self, ctx: Any) -> None:
-        result = evaluate(self.env, self.act, self.episodes, self.step_cap, self.seed)
+        act = with_memory(self.policy, self.env, self.act)
+        result = evaluate(self.env, act, self.episodes, self.step_cap, self.seed)
         if result.cut and not self._has_warned:
             self._has_warned = True
             logging.getLogger("ding_like").warning(

@@ -17,6 +17,7 @@ from ding_like.framework.middleware.tracking import track_now
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
+from ding_like.utils.registry import POLICY_REGISTRY
 from ding_like.utils.streams import random_stream
 
 logger = logging.getLogger("ding_like")
@@ -80,6 +81,7 @@ class offpolicy_data_fetcher(Middleware):
     """Draws `ctx.train_data` (None while data is short), and in its second half stores the learner's priorities.
 
     `buffer_` may also be a list of `(buffer, fraction)`, drawn into one batch, or a dict, drawn into a dict of batches.
+    For an algorithm that replays sequences, `policy.learn.batch_size` counts those.
     """
 
     role = Role.LEARNER
@@ -107,6 +109,8 @@ class offpolicy_data_fetcher(Middleware):
             policy.discount_factor,
             policy.learn.ignore_done,
         )
+        self.window = POLICY_REGISTRY.resolve(policy.type).replay_window(policy) if policy.get("type") else None
+        self.sliced = bool(policy.get("other", {}).get("replay_buffer", {}).get("sliced"))
         self.noise, self.warns = random_stream(cfg.seed, "learner", "replay"), data_shortage_warning
         self._times_empty = 0
         self._prioritise()
@@ -156,6 +160,8 @@ class offpolicy_data_fetcher(Middleware):
         nstep = getattr(ctx, "nstep", self.nstep)
         parts = [
             buffer.draw(size, self.noise, nstep, self.gamma, self.ignore_done)
+            if self.window is None
+            else buffer.draw_sequences(size, self.noise, self.window, self.gamma, self.ignore_done, self.sliced)
             for buffer, size in zip(self.buffers, self.sizes, strict=True)
         ]
         if self.names is not None:
@@ -171,7 +177,11 @@ class offpolicy_data_fetcher(Middleware):
                 last = output[-1] if isinstance(output, list) else output
                 if len(last.get("priority", ())) != sum(self.sizes):
                     raise PipelineError("Prioritised replay needs a 'priority' for each drawn row in ctx.train_output.")
-                buffer.update_priorities(part.arrays["index"], np.asarray(last["priority"][start : start + size]))
+                index, priority = part.arrays["index"], np.asarray(last["priority"][start : start + size])
+                if self.window is not None:  # Each row that was learned from takes its sequence's priority.
+                    learned = part.arrays["in_loss"]
+                    index, priority = index[learned], priority.repeat(self.window.steps)[learned]
+                buffer.update_priorities(index, priority)
             start += size
 
     def __call__(self, ctx: OnlineRLContext) -> Iterator[None]:

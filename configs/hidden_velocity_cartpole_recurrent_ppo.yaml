@@ -1,0 +1,23 @@
+# With policy.model.lstm_type=null, this is the baseline without memory.
+max_env_step: 3e5
+env:
+  type: hidden_velocity_cartpole
+  collector_env_num: 16
+  evaluator_env_num: 20
+  n_evaluator_episode: 20
+  stop_value: 500
+policy:
+  type: recurrent_ppo
+  discount_factor: 0.98
+  unroll_len: 8
+  obs_norm: true
+  recompute_adv: false
+  model:
+    encoder_hidden_size_list: [32]
+  collect: {n_sample: 512, gae_lambda: 0.9}
+  learn:
+    epoch_per_collect: 6
+    batch_size: 256
+    learning_rate: {start: 3e-3, end: 0}
+  eval:
+    evaluator: {eval_freq: 360}

@@ -1,0 +1,99 @@
+"""Recurrent cells, and running a recurrent model along sequences.
+
+A recurrent model has a `state_size` and three methods: `encode(obs)`, `step(encoded, state)` and `decode(features)`.
+Only `step` runs once for each time step. A state is [B, state_size], and is zero when an episode begins.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from ding_like.model.encoder import Encoder
+from ding_like.model.layers import Activation, NormType, ObsShape, require_choice
+
+CellType = Literal["normal", "pytorch", "gru"] | None
+
+
+def unroll(
+    model: Any, obs: Any, state: Tensor | None, restart: Tensor | None = None, stored: Tensor | None = None
+) -> tuple[Tensor, Sequence[Tensor | None]]:
+    """Return the features [T * B, F] of observations [T * B, ...], time first, and the state after each step.
+
+    Args:
+        state: The first state, [B, S]; None for a model without memory.
+        restart, stored: Before a step where `restart` [T, B] is true, the state is replaced by `stored` [T, B, S].
+    """
+    encoded = model.encode(obs)
+    if state is None:
+        return encoded, [None]
+    features, states = [], []
+    for time, inputs in enumerate(encoded.unflatten(0, (-1, len(state))).unbind()):
+        if time and restart is not None and stored is not None:
+            state = torch.where(restart[time].unsqueeze(1), stored[time], state)
+        output, state = model.step(inputs, state)
+        features.append(output)
+        states.append(state)
+    return torch.cat(features) if len(features) > 1 else features[0], states
+
+
+class RecurrentEncoder(nn.Module):
+    """An encoder, then an LSTM or a GRU in plain operations, which any executor can trace.
+
+    Without a `cell`, a dense layer of the same width stands in its place.
+    """
+
+    def __init__(
+        self,
+        obs_shape: ObsShape,
+        widths: Sequence[int],
+        cell: CellType,
+        width: int | None,
+        activation: Activation,
+        norm_type: NormType,
+        res_link: bool = False,
+    ) -> None:
+        super().__init__()
+        require_choice("lstm_type", cell, "normal", "pytorch", "gru", None)
+        self.encoder = Encoder(obs_shape, widths, activation, norm_type)
+        self.width = width = width or self.encoder.output_size
+        gates, vectors = {None: (1, 0), "gru": (3, 1)}.get(cell, (4, 2))
+        self.is_gru, self.res_link, self.state_size = cell == "gru", res_link, vectors * width
+        self.from_input = nn.Linear(self.encoder.output_size, gates * width)
+        if cell is not None:
+            self.from_state = nn.Linear(width, gates * width, bias=self.is_gru)
+            with torch.no_grad():
+                for block in self.from_state.weight.chunk(gates):
+                    nn.init.orthogonal_(block)
+
+    def encode(self, obs: Any) -> Tensor:
+        features = self.encoder(obs)
+        projected = self.from_input(features)
+        if not self.state_size:
+            return projected.tanh() + features if self.res_link else projected.tanh()
+        return torch.cat([projected, features], 1) if self.res_link else projected
+
+    def step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        cell = self._gru if self.is_gru else self._lstm
+        if not self.res_link:
+            return cell(encoded, state)
+        projected, features = encoded.split([self.from_input.out_features, self.width], 1)
+        output, state = cell(projected, state)
+        return output + features, state
+
+    def _lstm(self, projected: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, content = state.chunk(2, 1)
+        gates, candidate = (projected + self.from_state(hidden)).split([3 * self.width, self.width], 1)
+        write, keep, read = gates.sigmoid().chunk(3, 1)
+        content = keep * content + write * candidate.tanh()
+        hidden = read * content.tanh()
+        return hidden, torch.cat([hidden, content], 1)
+
+    def _gru(self, projected: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        sizes = [2 * self.width, self.width]
+        (gates, candidate), (own_gates, own) = projected.split(sizes, 1), self.from_state(state).split(sizes, 1)
+        read, keep = (gates + own_gates).sigmoid().chunk(2, 1)
+        candidate = (candidate + read * own).tanh()
+        state = candidate + keep * (state - candidate)
+        return state, state

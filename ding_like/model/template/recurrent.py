@@ -1,0 +1,128 @@
+"""Networks with memory, in the form that `ding_like.model.recurrent` describes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ding_like.model.layers import Activation, Depth, NormType, ObsShape, Shape, Width, constructor_arguments
+from ding_like.model.recurrent import CellType, RecurrentEncoder, unroll
+from ding_like.model.template.q_learning import DQN
+from ding_like.model.template.vac import VAC
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.tree import tree_leaves, tree_map
+
+
+class DRQN(nn.Module):
+    """`DQN` with a recurrent layer between its encoder and its heads."""
+
+    def __init__(
+        self,
+        obs_shape: ObsShape,
+        action_shape: Shape,
+        encoder_hidden_size_list: Sequence[Width] = (128, 128, 64),
+        dueling: bool = True,
+        head_hidden_size: Width | None = None,
+        head_layer_num: Depth = 1,
+        lstm_type: CellType = "normal",
+        activation: Activation = "relu",
+        norm_type: NormType = None,
+        res_link: bool = False,
+        lstm_size: Width | None = None,
+    ) -> None:
+        super().__init__()
+        self.arguments = constructor_arguments(locals())
+        self.core = core = RecurrentEncoder(
+            obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type, res_link
+        )
+        if res_link and core.width != core.encoder.output_size:
+            raise ConfigError(
+                f"policy.model.res_link adds the encoder's {core.encoder.output_size} features to the recurrent "
+                f"layer's {core.width}. Leave policy.model.lstm_size out."
+            )
+        self.state_size = core.state_size
+        self.heads = DQN(core.width, action_shape, (), dueling, head_hidden_size, head_layer_num, activation, norm_type)
+
+    def encode(self, obs: Any) -> Tensor:
+        return self.core.encode(obs)
+
+    def step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return self.core.step(encoded, state)
+
+    def decode(self, features: Tensor) -> dict[str, Tensor]:
+        return self.heads(features)
+
+    def forward(
+        self, inputs: Mapping[str, Any], inference: bool = False, saved_state_timesteps: Sequence[int] | None = None
+    ) -> dict[str, Any]:
+        """From `obs` [T, B, ...], or [B, ...] in `inference`, and `prev_state` to `logit` and `next_state`.
+
+        `prev_state` is [B, S], a list of rows, or None; None stands for the start of an episode, also in a list.
+        `saved_state` holds the states after the given numbers of steps.
+        """
+        obs, first = inputs["obs"], tree_leaves(inputs["obs"])[0]
+        axes = first.shape[: 1 if inference else 2]
+        state, blank = inputs.get("prev_state"), torch.zeros(self.state_size, device=first.device)
+        if not isinstance(state, Tensor):
+            state = torch.stack([blank if row is None else row for row in state or [None] * axes[-1]])
+        flat = obs if inference else tree_map(lambda leaf: leaf.flatten(0, 1), obs)
+        features, states = unroll(self, flat, state if self.state_size else None)
+        output = {"logit": self.decode(features)["logit"].unflatten(0, axes), "next_state": states[-1]}
+        if saved_state_timesteps is None:
+            return output
+        return output | {"saved_state": [each for time, each in enumerate(states, 1) if time in saved_state_timesteps]}
+
+
+class RecurrentVAC(nn.Module):
+    """`VAC` with a recurrent layer after its encoder. Unless `share_encoder`, the critic has its own of both."""
+
+    def __init__(
+        self,
+        obs_shape: ObsShape,
+        action_shape: Shape,
+        action_space: Literal["discrete", "continuous"] = "discrete",
+        share_encoder: bool = True,
+        encoder_hidden_size_list: Sequence[Width] = (128, 128, 64),
+        actor_head_hidden_size: Width = 64,
+        actor_head_layer_num: Depth = 1,
+        critic_head_hidden_size: Width = 64,
+        critic_head_layer_num: Depth = 1,
+        activation: Activation = "relu",
+        norm_type: NormType = None,
+        sigma_type: Literal["independent", "conditioned", "fixed"] = "independent",
+        fixed_sigma_value: Annotated[float, Field(gt=0)] = 0.3,
+        bound_type: Literal["tanh"] | None = None,
+        lstm_type: CellType = "normal",
+        lstm_size: Width | None = None,
+    ) -> None:
+        super().__init__()
+        self.arguments = constructor_arguments(locals())
+
+        def make_core() -> RecurrentEncoder:
+            return RecurrentEncoder(obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type)
+
+        self.core, self.critic_core = make_core(), None if share_encoder else make_core()
+        self.state_size = self.core.state_size * (1 if share_encoder else 2)
+        for_heads = {name: value for name, value in self.arguments.items() if not name.startswith("lstm_")}
+        for_heads.update(obs_shape=self.core.width, encoder_hidden_size_list=())
+        self.heads = VAC(**for_heads)
+
+    def encode(self, obs: Any) -> Tensor:
+        if self.critic_core is None:
+            return self.core.encode(obs)
+        return torch.cat([self.core.encode(obs), self.critic_core.encode(obs)], 1)
+
+    def step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        if self.critic_core is None:
+            return self.core.step(encoded, state)
+        inputs, states = encoded.chunk(2, 1), state.chunk(2, 1)
+        actor, critic = self.core.step(inputs[0], states[0]), self.critic_core.step(inputs[1], states[1])
+        return torch.cat([actor[0], critic[0]], 1), torch.cat([actor[1], critic[1]], 1)
+
+    def decode(self, features: Tensor) -> dict[str, Any]:
+        if self.critic_core is None:
+            return self.heads(features)
+        actor, critic = features.chunk(2, 1)
+        return self.heads(actor, "compute_actor") | self.heads(critic, "compute_critic")

@@ -1,0 +1,122 @@
+"""An actor-critic that corrects replayed sequences with V-trace (Espeholt et al., 2018)."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ding_like.config import schema
+from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule, Whole
+from ding_like.data.buffer.sequences import Window
+from ding_like.envs.spaces import ActionLayout
+from ding_like.model import VAC
+from ding_like.policy.actor_value import ActorValuePolicy, log_prob_and_entropy
+from ding_like.policy.optim import Adam
+from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
+from ding_like.rl_utils import vtrace
+from ding_like.rl_utils.sequences import sequence_mean
+from ding_like.utils.batch import Batch
+from ding_like.utils.tree import tree_map
+
+
+class IMPALALearnConfig(schema.OffPolicyLearnConfig):
+    update_per_collect: Count = 4
+    batch_size: Count = 16
+    learning_rate: Positive | Schedule = 5e-4
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's mean squared error."""
+    entropy_weight: NonNegative | Schedule = 1e-4
+    lambda_: Fraction = 0.95
+    rho_clip_ratio: Positive = 1.0
+    """The largest probability ratio in the critic's TD errors."""
+    c_clip_ratio: Positive = 1.0
+    """The largest in the trace."""
+    rho_pg_clip_ratio: Positive = 1.0
+    """The largest in the actor's advantages."""
+    grad_clip_value: Positive | None = None
+    """The largest norm of the gradient."""
+
+
+class IMPALAReplayConfig(schema.Section):
+    replay_buffer_size: Count = 1000
+    """In transitions."""
+    sliced: bool = False
+    """Begin sequences only at multiples of their length."""
+
+
+class IMPALAOtherConfig(schema.Section):
+    replay_buffer: IMPALAReplayConfig = IMPALAReplayConfig()
+
+
+class IMPALAConfig(schema.PolicyConfig):
+    type: str | None = "impala"
+    unroll_len: Count = 32
+    """Steps in a sequence."""
+    random_collect_size: Whole = 0
+    """Env steps before the first update. The untrained policy takes them."""
+    learn: IMPALALearnConfig = IMPALALearnConfig()
+    collect: schema.CollectConfig = schema.CollectConfig(n_sample=16)
+    other: IMPALAOtherConfig = IMPALAOtherConfig()
+
+
+class IMPALAPolicy(ActorValuePolicy):
+    """Learns from sequences that slightly older policies collected, for discrete and continuous actions."""
+
+    Config = IMPALAConfig
+    metrics = ("total_loss", "policy_loss", "value_loss", "entropy_loss", "value_mean", "cur_lr")
+    reported_rates: ClassVar = {"cur_lr": "optimizer"}
+    window: Window
+
+    @classmethod
+    def replay_window(cls, settings: Any) -> Window:
+        return Window(settings.unroll_len)
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        # With no trust region, a free mean drifts past the bounds, where all actions are the same and none pulls back.
+        squashed = actions is not None and not actions.discrete and actions.bounded
+        return super().model_defaults(actions) | ({"bound_type": "tanh"} if squashed else {})
+
+    def build(self) -> None:
+        super().build()
+        learn = self.settings.learn
+        if isinstance(self.model, VAC):
+            self.model.initialise_orthogonally()
+        self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
+
+    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        learn, shape = self.settings.learn, batch["reward"].shape
+        logit, value = self.outputs(rows_of(batch["obs"]), "compute_actor_critic")
+        logp, entropy = log_prob_and_entropy(logit, rows_of(batch["action"]))
+        logp, entropy, value = logp.view(shape), entropy.view(shape), value.view(shape)
+        with torch.no_grad():
+            cut = last_steps(batch["valid"])
+            target, advantage = vtrace(
+                value,
+                torch.where(cut, self.values(batch["final_obs"])["value"], value.roll(-1, 0)),
+                self.scale_reward(batch["reward"]),
+                batch["discount"],
+                cut,
+                logp - batch["logp"],
+                lambda_=learn.lambda_,
+                rho_clip=learn.rho_clip_ratio,
+                c_clip=learn.c_clip_ratio,
+                rho_pg_clip=learn.rho_pg_clip_ratio,
+            )
+        terms = {
+            "policy_loss": -logp * advantage,
+            "value_loss": (value - target).square(),
+            "entropy_loss": entropy,
+            "value_mean": value.detach(),
+        }
+        means = {name: sequence_mean(term, batch["in_loss"]).mean() for name, term in terms.items()}
+        loss = means["policy_loss"] + learn.value_weight * means["value_loss"]
+        loss = loss - self.entropy_weight.value * means["entropy_loss"]
+        self.optimizer.step(loss)
+        return {"total_loss": loss, **means}
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        columns = sequence_columns(batch, self.window, self.settings, "logp")
+        # Padding repeats the last valid row, so this is where each sequence ends.
+        columns["final_obs"] = tree_map(lambda leaf: leaf[-1], columns.pop("next_obs"))
+        return self.run_update(columns)

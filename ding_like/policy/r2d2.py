@@ -1,0 +1,174 @@
+"""Recurrent Q-learning from replayed sequences (Kapturowski et al., 2019)."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ding_like.config import schema
+from ding_like.config.schema import Count, Fraction, Positive, Schedule, Whole
+from ding_like.data.buffer.sequences import Window
+from ding_like.model.recurrent import unroll
+from ding_like.policy.model_checks import require_shape
+from ding_like.policy.optim import Adam, frozen_copy, move_target
+from ding_like.policy.q_learning import QConfig, QLearnConfig, QOtherConfig
+from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
+from ding_like.policy.replay import weighted_mean
+from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
+from ding_like.rl_utils import best_action, nstep_returns, rescale_value, select, unscale_value
+from ding_like.rl_utils.masks import uniform_action
+from ding_like.rl_utils.sequences import mixed_priority, sequence_mean
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+
+class R2D2LearnConfig(QLearnConfig):
+    update_per_collect: Count = 1
+    learning_rate: Positive | Schedule = 1e-4
+    target_update_freq: Count | None = None
+    target_theta: Fraction = 0.001
+    value_rescale: bool = True
+    """Let the network predict returns after a square-root squashing."""
+    priority_eta: Fraction = 0.9
+    """The share of a sequence's largest TD error in its priority. The rest is their mean."""
+
+
+class R2D2ReplayConfig(schema.ReplayConfig):
+    sliced: bool = False
+    """Begin the learned steps only at multiples of their number."""
+
+
+class R2D2OtherConfig(QOtherConfig):
+    eps: schema.EpsConfig = schema.EpsConfig(end=0.05)
+    replay_buffer: R2D2ReplayConfig = R2D2ReplayConfig()
+
+
+class R2D2Config(QConfig):
+    type: str | None = "r2d2"
+    discount_factor: Fraction = 0.997
+    nstep: Count = 5
+    priority: bool = True
+    priority_IS_weight: bool = True
+    burnin_step: Whole = 20
+    """Steps that bring a stored state up to date, without a gradient."""
+    learn_unroll_len: Count = 80
+    """Steps of each sequence in the loss."""
+    learn: R2D2LearnConfig = R2D2LearnConfig()
+    collect: schema.CollectConfig = schema.CollectConfig(n_sample=32)
+    other: R2D2OtherConfig = R2D2OtherConfig()
+
+
+class R2D2Policy(RecurrentPolicy):
+    """Double n-step Q-learning along sequences, each begun from its stored state and a burn-in."""
+
+    Config = R2D2Config
+    default_model = "drqn"
+    action_kinds = ("discrete",)
+    epsilon_greedy = True
+    metrics = ("total_loss", "q_value", "target_q_value", "cur_lr")
+    reported_rates: ClassVar = {"cur_lr": "optimizer"}
+    model_form = RECURRENT_FORM + "action values [B, A], as a tensor or under the key 'logit'."
+    window: Window
+
+    @classmethod
+    def replay_window(cls, settings: Any) -> Window:
+        return Window(settings.learn_unroll_len, settings.burnin_step, settings.nstep - 1)
+
+    def build(self) -> None:
+        learn = self.settings.learn
+        self.adopt_state_size()
+        self.target_model = frozen_copy(self.model)
+        self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
+        if learn.target_update_freq and learn.target_theta != R2D2LearnConfig().target_theta:
+            logging.getLogger("ding_like").warning(
+                "policy.learn.target_theta has no effect until policy.learn.target_update_freq is null."
+            )
+
+    def check_model(self, obs: Tree) -> None:
+        q = _q_values(self.model, self.checked_features(obs))
+        require_shape("the action values", q, len(tree_leaves(obs)[0]), self.actions.size)
+
+    def greedy(self, obs: Tree, state: Tensor | None = None) -> dict[str, Tensor]:
+        features, output = self.advance(obs, state)
+        q = _q_values(self.model, features)
+        return {"action": best_action(q, self.legal(obs)), "logit": q, **output}
+
+    def act(self, obs: Tree, uniform: Tensor, eps: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
+        output, random_action = self.greedy(obs, state), uniform_action(uniform[1], self.actions.size, self.legal(obs))
+        return output | {"action": torch.where(uniform[0] < eps, random_action, output["action"])}
+
+    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        if eps is None:
+            raise PipelineError("R2D2Policy explores with `eps`. Put eps_greedy_handler(cfg) before the collector.")
+        return self.act_noise.random((2, rows)), np.array(eps, float)
+
+    def act_at_random(self, obs: Tree, rng: np.random.Generator, state: np.ndarray | None = None) -> dict[str, Any]:
+        """The network still runs, as these rows too need their states."""
+        return self.explore(obs, state, eps=1.0)
+
+    def _unrolled(self, model: Any, batch: dict[str, Any], seen: Tree) -> Tensor:
+        """Return the action values [T + 1, B, A] from the first learned step on. Only learned steps get a gradient."""
+        (length, burn_in, _), state = self.window, batch.get("state")
+        with torch.no_grad():
+            if burn_in and state is not None:
+                # Padding stands where the episode had not begun, and must leave the stored state as it is.
+                warmed, stored = batch["valid"][:burn_in], state.expand(burn_in, -1, -1)
+                obs = self.preprocess(rows_of(batch["obs"], 0, burn_in))
+                _, states = unroll(model, obs, state, ~warmed.roll(1, 0), stored)
+                state = torch.where(warmed[-1].unsqueeze(1), states[-1], state)  # type: ignore[arg-type]
+        features, states = unroll(model, self.preprocess(rows_of(seen, 0, length)), state)
+        with torch.no_grad():
+            later = _q_values(model, unroll(model, self.preprocess(rows_of(seen, length)), states[-1])[0])
+        return torch.cat([_q_values(model, features), later]).unflatten(0, (-1, batch["valid"].shape[1]))
+
+    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        learn, (length, burn_in, _) = self.settings.learn, self.window
+        steps = {key: batch[key][burn_in:] for key in ("action", "reward", "discount", "valid", "in_loss")}
+        # Going by `next_obs` puts the true final observation after an episode's last step.
+        seen = tree_map(lambda obs, later: torch.cat([obs[burn_in:], later]), batch["obs"], batch["next_obs"])
+        q, shape = self._unrolled(self.model, batch, seen), steps["reward"].shape
+        with torch.no_grad():
+            next_obs, next_q = rows_of(seen, 1), rows_of(self._unrolled(self.target_model, batch, seen), 1)
+            next_action = best_action(rows_of(q, 1) if learn.double else next_q, self.legal(next_obs))
+            next_value = select(next_q, next_action).view(shape)
+            discount = self.discount_of({"next_obs": next_obs, "discount": rows_of(steps["discount"])}).view(shape)
+            reward, cut = self.scale_reward(steps["reward"]), last_steps(steps["valid"])
+            next_value = unscale_value(next_value) if learn.value_rescale else next_value
+            target = nstep_returns(reward, discount, next_value, cut, self.settings.nstep)[:length]
+            target = rescale_value(target) if learn.value_rescale else target
+        value = select(rows_of(q, 0, length), rows_of(steps["action"], 0, length)).view(length, -1)
+        error, counted = target - value, steps["in_loss"][:length]
+        loss = weighted_mean(sequence_mean(error.square(), counted), batch)
+        self.optimizer.step(loss)
+        if learn.target_update_freq is None:
+            move_target(self.target_model, self.model, learn.target_theta)
+        return {
+            "total_loss": loss,
+            "q_value": sequence_mean(value.detach(), counted).mean(),
+            "target_q_value": sequence_mean(target, counted).mean(),
+            "priority": mixed_priority(error, counted, learn.priority_eta),
+        }
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        steps, burn_in = self.window.steps, self.window.burn_in
+        columns = sequence_columns(batch, self.window, self.settings)
+        columns["obs"] = tree_map(lambda leaf: leaf[: burn_in + 1], columns["obs"])
+        columns["next_obs"] = tree_map(lambda leaf: leaf[burn_in:], columns["next_obs"])
+        if self.state_size:
+            columns["state"] = self.stored_states(batch)[::steps]
+        if self.settings.priority_IS_weight:
+            columns["weight"] = batch.arrays.get("priority_IS", np.ones(len(batch), np.float32))[burn_in::steps]
+        output = self.run_update(columns)
+        period = self.settings.learn.target_update_freq
+        if period and self.update_count % period == 0:
+            move_target(self.target_model, self.model)
+        return output
+
+
+def _q_values(model: Any, features: Tensor) -> Any:
+    output = model.decode(features)
+    return output.get("logit") if isinstance(output, Mapping) else output

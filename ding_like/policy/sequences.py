@@ -1,0 +1,86 @@
+"""What the policies that replay sequences share. A batch of sequences holds them one after another, padded alike."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ding_like.data.buffer.sequences import Window
+from ding_like.rl_utils import bootstrap_discount
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.tree import Tree, tree_map
+
+_COLUMNS = ("obs", "next_obs", "action", "reward", "valid", "in_loss")
+
+
+def sequence_columns(batch: Batch, window: Window, settings: Any, *more: str) -> dict[str, Any]:
+    """Return the inputs of an update, [T, B, ...], with `discount` and the columns that `more` names."""
+    arrays, steps = batch.arrays, window.steps
+    if "in_loss" not in arrays or len(batch) % steps or not arrays["in_loss"][window.burn_in :: steps].all():
+        raise PipelineError(
+            f"{settings.type} learns from sequences of {steps} rows, which this batch does not hold. Pass a list of "
+            "sequences, or use OffPolicyLearner with the policy's own config, and neither drop nor reorder its rows."
+        )
+    if missing := [key for key in (*_COLUMNS, *more) if key not in arrays]:
+        raise PipelineError(f"{settings.type}'s data lacks {', '.join(missing)}. Collect with this policy.")
+    columns = {key: arrays[key] for key in (*_COLUMNS, *more)}
+    if "discount" in arrays:
+        columns["discount"] = arrays["discount"]
+    else:
+        ended = torch.from_numpy(arrays["terminated"])
+        columns["discount"] = bootstrap_discount(ended, settings.discount_factor, settings.learn.ignore_done).numpy()
+    return tree_map(lambda leaf: leaf.reshape(-1, steps, *leaf.shape[1:]).swapaxes(0, 1), columns)
+
+
+def rows_of(tree: Tree, start: int = 0, stop: int | None = None) -> Tree:
+    """Return some time steps of tensors [T, B, ...] as rows, [steps * B, ...]."""
+    return tree_map(lambda leaf: leaf[start:stop].flatten(0, 1), tree)
+
+
+def last_steps(valid: Tensor) -> Tensor:
+    """Mark the steps, [T, B], after which a sequence has no valid one."""
+    return ~torch.cat([valid[1:], torch.zeros_like(valid[:1])])
+
+
+def cut_into_sequences(batch: Batch, length: int) -> list[Batch]:
+    """Split rows in time order into sequences of at most `length` steps, none of which leaves its episode."""
+    starts = [0, *(np.flatnonzero(_breaks(batch)) + 1).tolist()]
+    runs = zip(starts, [*starts[1:], len(batch)], strict=True)
+    return [batch[first : min(first + length, stop)] for start, stop in runs for first in range(start, stop, length)]
+
+
+def pad_sequences(sequences: Iterable[Any], window: Window) -> Batch:
+    """Lay sequences out as a buffer draws them. The last `window.length` steps of each are in the loss."""
+    padded, longest = [], window.burn_in + window.length
+    for number, sequence in enumerate(map(_as_sequence, sequences)):
+        if not 1 <= len(sequence) <= longest or _breaks(sequence).any():
+            raise PipelineError(
+                f"Sequence {number} has {len(sequence)} rows, but needs 1 to {longest} successive steps of one "
+                "episode. collect_mode.get_train_sample cuts transitions into such sequences."
+            )
+        warming = max(0, len(sequence) - window.length)
+        place = np.arange(window.steps) - window.burn_in + warming
+        rows, valid = sequence[place.clip(0, len(sequence) - 1)], (place >= 0) & (place < len(sequence))
+        padded.append(Batch.wrap(rows.arrays | {"valid": valid, "in_loss": valid & (place >= warming)}))
+    return Batch.concatenate(padded)
+
+
+def _as_sequence(sequence: Any) -> Batch:
+    try:
+        return Batch.of(sequence)
+    except (TypeError, ValueError) as error:
+        raise PipelineError(
+            f"This policy learns from a list of sequences, each a batch or a list of transitions. {error}"
+        ) from error
+
+
+def _breaks(batch: Batch) -> np.ndarray:
+    """Mark each row but the last that the next one does not continue."""
+    breaks: np.ndarray = batch.done.numpy()[:-1].copy()
+    for key, step in (("env_data_id", 0), ("episode_step", 1)):
+        if key in batch:
+            breaks |= np.diff(batch.arrays[key]) != step
+    return breaks
