@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.batched_env import BatchedEnv
@@ -45,11 +46,20 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
+def every_layer(env: Any) -> list[Any]:
+    """Like `layers`, but going on into the env of a `BaseEnv`, and into the first one of a vector env."""
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        inner = env.env
+    elif isinstance(env, SyncVectorEnv):
+        inner = env.envs[0]
+    else:  # By DI-engine's habit, a BaseEnv keeps the env that it wraps there.
+        inner = getattr(env, "_env", None) if isinstance(env, BaseEnv) else None
+    return [env] if inner is None else [env, *every_layer(inner)]
+
+
 def episode_limit(env: Any) -> int | None:
     """Return the number of steps after which the env declares that it cuts an episode."""
-    stack = layers(env)
-    if isinstance(stack[-1], BaseEnv) and (inner := getattr(stack[-1], "_env", None)) is not None:
-        stack = layers(inner)  # By DI-engine's habit, a BaseEnv keeps the env that it wraps there.
+    stack = every_layer(env)
     limits = [getattr(layer, "_max_episode_steps", None) for layer in stack]
     limits.append(getattr(getattr(stack[-1], "spec", None), "max_episode_steps", None))
     return min((int(limit) for limit in limits if isinstance(limit, int | np.integer) and limit > 0), default=None)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 import gymnasium
@@ -10,6 +11,7 @@ from gymnasium import spaces
 
 from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
 from ding_like.envs.gymnasium_ids import find_spec, make_from_spec
+from ding_like.envs.masks import gives_mask_in_info
 from ding_like.envs.wrappers import EvalEpisodeReturnWrapper, wrap_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
@@ -34,7 +36,10 @@ class DingEnvWrapper(BaseEnv):
         if env is None:
             if not self._cfg.get("env_id"):
                 raise ConfigError("DingEnvWrapper needs an env, or a cfg with env_id.")
-            env = make_from_spec(find_spec(self._cfg.env_id), self._cfg.get("kwargs") or {})
+            build = partial(make_from_spec, find_spec(self._cfg.env_id), self._cfg.get("kwargs") or {})
+            if "mask_in_info" not in self._cfg and gives_mask_in_info(lambda: wrap_env(build(), self._cfg)):
+                self._cfg.mask_in_info = True
+            env = build()
         self._caller, self._episode, self._seed, self._dynamic_seed = caller, 0, None, True
         self._env = EvalEpisodeReturnWrapper(wrap_env(env, self._cfg))
         self._observation_space, self._action_space = self._env.observation_space, self._env.action_space

@@ -9,6 +9,8 @@ from easydict import EasyDict
 from ding_like.config.schema import ManagerConfig
 from ding_like.envs.base_env import BaseEnvTimestep
 from ding_like.envs.manager import EnvManager
+from ding_like.envs.parts import whole_episodes
+from ding_like.envs.slot import EnvStep
 from ding_like.utils.tree import tree_map, tree_value_class
 
 
@@ -28,6 +30,12 @@ class _RecordManager(EnvManager):
     @classmethod
     def default_config(cls) -> EasyDict:
         return EasyDict(ManagerConfig().model_dump(exclude={"type"}))
+
+    def advance(self, actions: np.ndarray, active: np.ndarray | None = None) -> EnvStep:
+        step = EnvManager.advance(self, actions, active)
+        if step.episodes:
+            step.episodes[:] = whole_episodes(step.episodes)
+        return step
 
     @property
     def ready_obs_id(self) -> list[int]:

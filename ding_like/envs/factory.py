@@ -17,6 +17,7 @@ from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManagerV2
 from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
+from ding_like.envs.masks import MaskInObservation, gives_mask_in_info
 from ding_like.envs.settings import read_settings
 from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
 from ding_like.envs.wrappers import wrap_env
@@ -28,7 +29,7 @@ from ding_like.utils.streams import isolated_randomness
 def make_env(env_cfg: Mapping[str, Any]) -> gymnasium.Env:
     """Return one env of the config. It has Gymnasium's API, whichever API the env's own class has."""
     source = _find_source(env_cfg)
-    return _build(source, _settings_for(source, env_cfg))
+    return _Builder(source)(_settings_for(source, env_cfg))
 
 
 def probe_spaces(env_cfg: Mapping[str, Any]) -> tuple[gymnasium.Space, gymnasium.Space]:
@@ -71,7 +72,8 @@ def _factories(env_cfg: Mapping[str, Any], role: str) -> list[Any]:
     source = _find_source(env_cfg)
     cfg = _settings_for(source, {"collector_env_num": 1, "evaluator_env_num": 1, **env_cfg})
     split = getattr(source, f"create_{role}_env_cfg", None)
-    return [partial(_build, source, own) for own in (split(cfg) if split else [cfg] * cfg[f"{role}_env_num"])]
+    build = _Builder(source)
+    return [partial(build, own) for own in (split(cfg) if split else [cfg] * cfg[f"{role}_env_num"])]
 
 
 def _find_source(env_cfg: Mapping[str, Any]) -> Any:
@@ -124,6 +126,22 @@ def _takes_cfg(source: Any, env_cfg: Mapping[str, Any]) -> bool:
 def _settings_for(source: Any, env_cfg: Mapping[str, Any]) -> Any:
     cfg = copy.deepcopy(dict(env_cfg))
     return ConfigTree({**cfg, **(cfg.get("kwargs") or {})}) if _takes_cfg(source, cfg) else cfg
+
+
+class _Builder:
+    """Builds a manager's envs. Before the first in each process, it looks for an action mask in a spare env's info."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self._masked: bool | None = None
+
+    def __call__(self, cfg: Mapping[str, Any]) -> gymnasium.Env:
+        build = partial(_build, self._source, cfg)
+        if "mask_in_info" in cfg:
+            return build()
+        if self._masked is None:
+            self._masked = gives_mask_in_info(build)
+        return MaskInObservation(build()) if self._masked else build()
 
 
 def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:

@@ -2,13 +2,15 @@
 
 import functools
 import logging
+from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
 
-from ding_like.envs.adapter import layers
-from ding_like.envs.base_env import BaseEnv
+from ding_like.envs.adapter import as_gymnasium_env, every_layer
+from ding_like.utils.streams import isolated_randomness
 
 MASK = "action_mask"
 
@@ -28,11 +30,16 @@ def with_mask_from_method(env: gymnasium.Env) -> gymnasium.Env:
 
 def mask_method(env: Any) -> Any:
     """Return the `action_masks` of the outermost layer that has one, or None."""
-    for layer in layers(env):
-        if callable(getattr(type(layer), "action_masks", None)):
-            return layer.action_masks
-    inner = getattr(layer, "_env", None) if isinstance(layer, BaseEnv) else None
-    return None if inner is None else mask_method(inner)
+    owners = (layer for layer in every_layer(env) if callable(getattr(type(layer), "action_masks", None)))
+    return next((layer.action_masks for layer in owners), None)
+
+
+def gives_mask_in_info(build: Callable[[], Any]) -> bool:
+    """Reset an env that is built and closed for the purpose, and say whether its info alone holds a mask."""
+    # The env that is built next meets the same fault, where it is reported with its index and its phase.
+    with isolated_randomness(0), suppress(Exception), closing(as_gymnasium_env(build())) as env:
+        return lacks_mask(env) and mask_method(env) is None and MASK in env.reset(seed=0)[1]
+    return False
 
 
 @functools.cache
@@ -46,7 +53,7 @@ def warn_of_mask_in_vector_env() -> None:
 
 @functools.cache
 def warn_of_unused_mask() -> None:
-    """An info shows only at a reset, when the spaces are long fixed; and a reset just to look would move the env on."""
+    """For an env that was handed over ready-made: its spaces are fixed by the time that a reset shows its info."""
     logging.getLogger("ding_like").warning(
         "The env's info has an %s, which the policy ignores. To keep to it, set env.mask_in_info=true; in a script, "
         "use DingEnvWrapper(env, {'mask_in_info': True}).",
@@ -75,5 +82,7 @@ class MaskInObservation(gymnasium.Wrapper):
         if ended:  # Nothing is chosen there, and many envs cannot say.
             return {"observation": obs, MASK: [0] * self._actions}
         if self._method is None and MASK not in info:
-            raise KeyError(f"the info lacks '{MASK}', which env.mask_in_info needs at every reset and step")
+            raise KeyError(
+                f"the info lacks '{MASK}'. Give it at every reset and step, or set env.mask_in_info=false to ignore it"
+            )
         return {"observation": obs, MASK: info[MASK] if self._method is None else self._method()}

@@ -4,10 +4,7 @@ import functools
 import logging
 from typing import Any
 
-import gymnasium
-from gymnasium.vector import SyncVectorEnv, VectorWrapper
-
-from ding_like.envs.base_env import BaseEnv
+from ding_like.envs.adapter import every_layer
 
 logger = logging.getLogger(__name__)
 
@@ -21,13 +18,8 @@ _ADVICE = {
 
 def normalisers_in(env: Any) -> list[str]:
     """Return the names of the normalising wrappers in a plain or a vector env."""
-    own = [kind.__name__ for kind in type(env).__mro__ if kind.__module__.startswith("gymnasium.wrappers.")]
-    found = [name for name in own if name in _ADVICE]
-    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        return found + normalisers_in(env.env)
-    if isinstance(env, SyncVectorEnv):
-        return normalisers_in(env.envs[0])
-    return normalisers_in(getattr(env, "_env", None)) if isinstance(env, BaseEnv) else found
+    kinds = [kind for layer in every_layer(env) for kind in type(layer).__mro__ if kind.__name__ in _ADVICE]
+    return [kind.__name__ for kind in kinds if kind.__module__.startswith("gymnasium.wrappers.")]
 
 
 @functools.cache  # Once, however many envs and managers a run has.

@@ -117,7 +117,7 @@ def test_probing_closes_the_env_and_draws_nothing():
     before = random.getstate(), np.random.get_state()
     assert probe_spaces({"env_id": f"{__name__}:noisy_env"}) == (Box(0, np.inf, (1,)), Discrete(2))
     np.testing.assert_equal((random.getstate(), np.random.get_state()), before)
-    assert [env.closes for env in built] == [1]
+    assert [env.closes for env in built] == [1, 1]  # The first is the one that is searched for a mask.
     with pytest.raises(EnvError, match="Env 0, in its constructor, raised ZeroDivisionError"):
         probe_spaces({"env_id": f"{TOYS}:FaultyEnv", "kwargs": {"at": "constructor"}})
 

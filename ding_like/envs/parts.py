@@ -1,0 +1,16 @@
+"""Episodes that an env cuts into parts for learning, such as a game into its lives, and that are reported whole."""
+
+from ding_like.envs.slot import Episode
+
+CONTINUES = "episode_continues"
+"""True in the last `info` of every part but the last."""
+WHOLE_LENGTH = "eval_episode_length"
+"""The steps of all parts, beside their return in `eval_episode_return`."""
+
+
+def whole_episodes(ended: list[Episode]) -> list[Episode]:
+    return [
+        episode._replace(length=int(episode.info[WHOLE_LENGTH])) if WHOLE_LENGTH in episode.info else episode
+        for episode in ended
+        if not episode.info.get(CONTINUES)
+    ]

@@ -1,0 +1,148 @@
+"""An Atari game as Mnih et al. (2015) show it to an agent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.envs.parts import CONTINUES, WHOLE_LENGTH
+from ding_like.utils.errors import ConfigError, did_you_mean
+from dizoo.atari.resize import AreaResize
+
+_IN_EVALUATION = {"clip_rewards": False, "end_on_life_loss": False}
+_STATE = ("_stack", "_screens", "_joystick", "_lives", "_score", "_steps", "_between_lives")
+
+
+class AtariEnv(gymnasium.Env):
+    """Shows the last `frame_stack` grey frames, each the maximum of the last two of `frame_skip` screens.
+
+    `clip_rewards` and `end_on_life_loss` are aids to learning: a config's evaluator goes without them, and the return
+    that is reported is always the score of a whole game. `max_episode_steps` limits a game too, not a life.
+    """
+
+    def __init__(
+        self,
+        game: str,
+        *,
+        noop_max: int = 30,
+        frame_skip: int = 4,
+        screen_size: int = 84,
+        frame_stack: int = 4,
+        clip_rewards: bool = True,
+        end_on_life_loss: bool = False,
+        fire_on_reset: bool = True,
+        repeat_action_probability: float = 0.0,
+        full_action_space: bool = False,
+        max_episode_steps: int | None = 27_000,
+    ) -> None:
+        _check_arguments(locals())
+        self._library = import_extra("ale_py", "atari", "AtariEnv")
+        self.ale = _load(self._library, game)
+        self._switched_on = self.ale.cloneState(include_rng=True)
+        self._actions = self.ale.getLegalActionSet() if full_action_space else self.ale.getMinimalActionSet()
+        self._noop_max, self._frame_skip, self._stickiness = noop_max, frame_skip, repeat_action_probability
+        self._clip_rewards, self._end_on_life_loss = clip_rewards, end_on_life_loss
+        self._fires = fire_on_reset and self._library.Action.FIRE in self.ale.getMinimalActionSet()
+        self._max_episode_steps = None if max_episode_steps == -1 else max_episode_steps
+        height, width = self.ale.getScreenDims()
+        self._resize = AreaResize(height, width, screen_size)
+        self._screens = np.zeros((2, height, width), np.uint8)
+        self._stack = np.zeros((frame_stack, screen_size, screen_size), np.uint8)
+        self._joystick, self._lives, self._score, self._steps, self._between_lives = 0, 0, 0.0, 0, False
+        self.observation_space = spaces.Box(0, 255, self._stack.shape, np.uint8)
+        self.action_space = spaces.Discrete(len(self._actions))
+
+    @staticmethod
+    def create_evaluator_env_cfg(cfg: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return [{**cfg, "kwargs": {**(cfg.get("kwargs") or {}), **_IN_EVALUATION}}] * cfg["evaluator_env_num"]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Begin a game or, straight after a step that lost a life and ended the episode, go on with the next life."""
+        super().reset(seed=seed)
+        if self._between_lives:
+            self._between_lives = False
+        else:
+            self._begin_game()
+        if self._fires:
+            self._play(self._library.Action.FIRE.value, self._frame_skip)
+        self._lives = self.ale.lives()
+        self._stack = np.repeat(self._frame(), len(self._stack), 0)
+        return self._stack.copy(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        reward = self._play(self._actions[action].value, self._frame_skip)
+        self._stack = np.concatenate([self._stack[1:], self._frame()])
+        self._steps += 1
+        lives, game_over = self.ale.lives(), self.ale.game_over()
+        out_of_time = self._steps == self._max_episode_steps
+        # Some games show no lives for a few frames before they are over.
+        life_lost, self._lives = self._end_on_life_loss and 0 < lives < self._lives, lives
+        self._between_lives = life_lost and not (game_over or out_of_time)
+        info: dict[str, Any] = {"lives": lives}
+        if game_over or life_lost or out_of_time:
+            info |= {"eval_episode_return": self._score, CONTINUES: self._between_lives, WHOLE_LENGTH: self._steps}
+        reward = float(np.sign(reward)) if self._clip_rewards else reward
+        return self._stack.copy(), reward, game_over or life_lost, out_of_time, info
+
+    def state_dict(self) -> dict[str, Any]:
+        emulator = self.ale.cloneState(include_rng=True).serialize()
+        own = {name: getattr(self, name) for name in _STATE}
+        return {**own, "_screens": self._screens.copy(), "emulator": emulator}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.ale.restoreState(self._library.ALEState(state["emulator"]))
+        vars(self).update({name: state[name] for name in _STATE}, _screens=state["_screens"].copy())
+
+    def _begin_game(self) -> None:
+        self.ale.restoreState(self._switched_on)  # Otherwise a game would depend on the one before it.
+        self.ale.reset_game()
+        self._joystick, self._score, self._steps = 0, 0.0, 0
+        self._screens[:] = self.ale.getScreenGrayscale()
+        if self._noop_max:
+            self._play(0, int(self.np_random.integers(1, self._noop_max + 1)))
+
+    def _play(self, joystick: int, frames: int) -> float:
+        """Hold the joystick for some frames, keep the last two screens, and return the points won."""
+        reward = 0.0
+        for left in reversed(range(frames)):
+            # The emulator has sticky actions too, but its saved state leaves out the action that would stick.
+            if not (self._stickiness and self.np_random.random() < self._stickiness):
+                self._joystick = joystick
+            if self.ale.game_over():
+                self._screens[0] = self._screens[1]
+                break
+            reward += self.ale.act(self._joystick)
+            if left < 2 or self.ale.game_over():
+                self._screens[0] = self._screens[1]
+                self.ale.getScreenGrayscale(self._screens[1])
+        self._score += reward
+        return reward
+
+    def _frame(self) -> np.ndarray:
+        return self._resize(np.maximum(self._screens[0], self._screens[1]))[None]
+
+
+def _load(ale_py: Any, game: str) -> Any:
+    if game not in (games := ale_py.roms.get_all_rom_ids()):
+        hint = did_you_mean(str(game).removeprefix("ALE/").partition("-")[0].lower(), games)
+        raise ConfigError(f"Unknown Atari game {game!r}. Name it as its ROM is, such as space_invaders.{hint}")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    ale = ale_py.ALEInterface()
+    ale.setInt("random_seed", 0)
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.loadROM(ale_py.roms.get_rom_path(game))
+    return ale
+
+
+def _check_arguments(given: Mapping[str, Any]) -> None:
+    for name, least in {"noop_max": 0, "frame_skip": 1, "screen_size": 1, "frame_stack": 1}.items():
+        if type(given[name]) is not int or given[name] < least:
+            raise ConfigError(f"env.kwargs.{name} is {given[name]!r}. Give a whole number of {least} or more.")
+    for name in ("clip_rewards", "end_on_life_loss", "fire_on_reset", "full_action_space"):
+        if not isinstance(given[name], bool):
+            raise ConfigError(f"env.kwargs.{name} is {given[name]!r}. Give true or false.")
+    if not (isinstance(sticky := given["repeat_action_probability"], int | float) and 0 <= sticky < 1):
+        raise ConfigError(f"env.kwargs.repeat_action_probability is {sticky!r}. Give a number from 0 to below 1.")
