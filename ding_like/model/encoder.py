@@ -8,9 +8,12 @@ from torch import Tensor, nn
 
 from ding_like.model.layers import MLP, Activation, NormType, ObsShape, make_activation, size_of
 
+_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Filters, kernel and stride.
+_LEAST_SIDE = 36
+
 
 class Encoder(nn.Module):
-    """Convolve each 3-D part of the observation, flatten the others, join them and apply dense layers."""
+    """Convolve each image in the observation, flatten the others, join them and apply dense layers."""
 
     def __init__(
         self,
@@ -39,21 +42,35 @@ class _Flatten(nn.Module):
 
 
 class _Convolve(nn.Module):
-    """The layers of Mnih et al. (2015), or one small layer for an image too small for them."""
+    """The layers of Mnih et al. (2015), or one small layer for an image too small for them.
+
+    The shape is that of a grey image, of one with channels first or last, or of a stack of the latter.
+    """
 
     def __init__(self, shape: Sequence[int], activation: Activation) -> None:
         super().__init__()
-        self.channels_last = shape[2] < shape[0]
-        channels, height, width = (shape[2], shape[0], shape[1]) if self.channels_last else shape
+        stack, image = (shape[0], shape[1:]) if len(shape) == 4 else (1, (1, *shape)[-3:])
+        self.channels_last = _has_channels_last(image)
+        channels, height, width = (image[2], image[0], image[1]) if self.channels_last else image
+        channels *= stack
+        self.planes = (channels, height, width)
         side = min(height, width)
         self.layers = nn.Sequential()
-        for filters, kernel, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if side >= 36 else [(16, min(3, side), 1)]:
+        for filters, kernel, stride in _LAYERS if side >= _LEAST_SIDE else [(16, min(3, side), 1)]:
             self.layers.extend([nn.Conv2d(channels, filters, kernel, stride), make_activation(activation)])
             channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
         self.output_size = channels * height * width
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.layers(obs.permute(0, 3, 1, 2) if self.channels_last else obs).flatten(1)
+        planes = obs.movedim(-1, -3) if self.channels_last else obs
+        return self.layers(planes.reshape(len(obs), *self.planes)).flatten(1)
+
+
+def _has_channels_last(shape: Sequence[int]) -> bool:
+    """Two equal sides are the picture's, as on a board of 8 x 8 x 111. Otherwise the channels are the shorter end."""
+    if shape[0] == shape[1] and shape[0] > 1:
+        return True
+    return shape[1] != shape[2] and shape[2] < shape[0]
 
 
 class _Join(nn.Module):
@@ -70,7 +87,7 @@ class _Join(nn.Module):
 def _features(shape: ObsShape, activation: Activation) -> _Flatten | _Convolve | _Join:
     if isinstance(shape, Mapping):
         return _Join(shape, activation)
-    if isinstance(shape, Sequence) and len(shape) == 3:
+    if isinstance(shape, Sequence) and (len(shape) in (3, 4) or (len(shape) == 2 and min(shape) >= _LEAST_SIDE)):
         return _Convolve(shape, activation)
     return _Flatten(size_of(shape))
 

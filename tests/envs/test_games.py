@@ -158,7 +158,7 @@ def test_a_missing_extra_names_itself(monkeypatch):
 def test_a_config_trains_and_resumes(name, extra, overrides, request):
     request.getfixturevalue(extra)
     short = ["env.kwargs.max_episode_steps=10", "env.collector_env_num=2", "env.evaluator_env_num=1"]
-    short += ["env.n_evaluator_episode=1", "runtime.executor=eager", "exp_name=run"]
+    short += ["env.n_evaluator_episode=1", "runtime.executor=eager", "runtime.threads=1", "exp_name=run"]
     succeed("train", name, *short, *overrides, "max_train_iter=2")
     first = result_of("run")["train_iter"]
     succeed("resume", "run", f"max_train_iter={first + 1}")
