@@ -50,8 +50,6 @@ def hindsight_conflicts(policy: Mapping[str, Any]) -> Iterator[str]:
         yield f"HER does not support policy.nstep={nstep}: the later steps aimed at another goal. Set it to 1."
     if policy.get("priority"):
         yield "HER does not support policy.priority: a row's error changes with its goal. Turn it off."
-    if policy["collect"].get("unroll_len", 1) > 1:
-        yield "HER does not support sequences. Use an algorithm that learns from single transitions."
 
 
 def stock_model(policy_class: Any, tree: dict[str, Any]) -> Any:

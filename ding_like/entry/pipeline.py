@@ -51,8 +51,12 @@ def train(cfg: Any) -> Policy:
 
 def _goal_env(cfg: Any, cleanup: ExitStack) -> Any:
     """Return an env of this process whose `compute_reward` HER may call, or None if it has none."""
-    with isolated_randomness():
-        return find_goal_env(cleanup.enter_context(closing(make_env(cfg.env))))
+    try:
+        with isolated_randomness():
+            env = make_env(cfg.env)
+    except ConfigError:  # The collector was built, so this is a batched or pooled env, which has no single copy.
+        return None
+    return find_goal_env(cleanup.enter_context(closing(env)))
 
 
 def _stock_stages(cfg: Any, policy: Policy, buffer: DequeBuffer | None, cleanup: ExitStack) -> list[Stage]:

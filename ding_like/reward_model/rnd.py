@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -58,6 +58,11 @@ class _Distiller(nn.Module):
         self.optimizer = Adam(self.model.parameters(), settings.learning_rate)
         self.register_buffer("mean_square", torch.zeros(()))
         self.to(device)
+
+    def train(self, mode: bool = True) -> Self:
+        """No layer here has modes, so none is told."""
+        self.__dict__["training"] = self.model.__dict__["training"] = mode
+        return self
 
     def observe(self, obs: Tree) -> None:
         encoded = self.preprocess(tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), obs))
@@ -180,8 +185,6 @@ class RndRewardModel:
         `next_obs` is [B * n, ...] and `weights` [B, n]. The result shares its other columns with `batch`.
         """
         settings, reward = self.settings, to_arrays(batch.arrays["reward"])
-        if reward.ndim != 1:
-            raise PipelineError("RndRewardModel does not support sequences. Use a policy that learns from transitions.")
         # A draw has one size for good, which a collection need not have.
         executor = self.executor if "index" in batch.arrays else Executor()
         bonus = executor.run(self.networks, "novelty", (self._checked(next_obs),), {}, False)["bonus"]

@@ -32,9 +32,11 @@ class her_data_enhancer(offpolicy_data_fetcher):
             )
         if not isinstance(buffer_, DequeBuffer):
             raise PipelineError(f"HER takes one DequeBuffer, but was given a {type(buffer_).__name__}.")
+        super().__init__(cfg, buffer_)
+        if self.window is not None:
+            raise ConfigError(f"HER does not support sequences, which {cfg.policy.type} learns from. Use dqn or sac.")
         for conflict in hindsight_conflicts(cfg.policy):
             raise ConfigError(conflict)
-        super().__init__(cfg, buffer_)
         settings, self.goals, self.checked = her_reward_model.settings, her_reward_model.goals, False
         if settings.episode_size and settings.sample_per_episode:
             self.sizes = [settings.episode_size * settings.sample_per_episode]

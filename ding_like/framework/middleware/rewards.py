@@ -37,7 +37,7 @@ def estimate_draw(reward_model: Any, ctx: OnlineRLContext, fetcher: Any, parts: 
     if not is_rnd or type(reward_model).estimate is not RndRewardModel.estimate:
         ctx.train_data = _estimated(reward_model, data)
         return
-    if nstep == 1:
+    if nstep == 1 or fetcher.window is not None:  # The rows of a sequence are single steps.
         window = data.arrays["next_obs"], np.ones((len(data), 1), np.float32)
     else:
         pairs = zip(fetcher.buffers, parts, strict=True)
@@ -100,10 +100,12 @@ class reward_estimator(Middleware):
     def __init__(self, cfg: Any, reward_model: Any) -> None:
         require_config(self, cfg)
         require_estimator(reward_model)
-        self.reward_model, self.on_policy = reward_model, POLICY_REGISTRY.resolve(cfg.policy.type).on_policy
+        algorithm = POLICY_REGISTRY.resolve(cfg.policy.type)
+        self.reward_model, self.on_policy = reward_model, algorithm.on_policy
         self.reads = ("trajectories|episodes",) if self.on_policy else ("train_data",)
         self.state = ("reward_model",) if hasattr(reward_model, "state_dict") else ()
-        if isinstance(reward_model, RndRewardModel) and cfg.policy.get("nstep", 1) > 1:
+        draws_windows = cfg.policy.get("nstep", 1) > 1 and algorithm.replay_window(cfg.policy) is None
+        if draws_windows and isinstance(reward_model, RndRewardModel):
             raise PipelineError(
                 f"policy.nstep is {cfg.policy.nstep}, and reward_estimator cannot see the steps inside a window. Use "
                 "OffPolicyLearner(cfg, policy.learn_mode, buffer_, reward_model=reward_model)."

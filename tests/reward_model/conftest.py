@@ -1,0 +1,1 @@
+from tests.framework.conftest import stopped_task  # noqa: F401
