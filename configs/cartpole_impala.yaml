@@ -7,8 +7,9 @@ env:
   stop_value: 500
 policy:
   type: impala
-  discount_factor: 0.98
+  discount_factor: 0.99
   unroll_len: 16
+  obs_norm: true
   reward_norm: true
   model:
     share_encoder: false
@@ -19,7 +20,7 @@ policy:
     update_per_collect: 2
     batch_size: 32
     learning_rate: {start: 2e-3, end: 0}
-    entropy_weight: 0.001
+    entropy_weight: 0.01
     grad_clip_value: 0.5
   eval:
     evaluator: {eval_freq: 200}

@@ -126,3 +126,18 @@ class DoorsWithMethod(Doors):
 
     def action_masks(self):
         return self.mask().astype(bool)
+
+
+class Recall(gymnasium.Env):
+    """Shows -1 or 1, then 0 twice. The third action pays 1 if it names that sign: guessing earns 0.5."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bit, self.time = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.bit - 1]), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([0]), float(self.time == 3 and action == self.bit), self.time == 3, False, {}

@@ -8,7 +8,9 @@ from ruamel.yaml import YAML
 from ding_like import model as models
 from ding_like.utils import POLICY_REGISTRY
 
-PAGE = (Path(__file__).parents[2] / "docs" / "policies.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+POLICIES = (DOCS / "policies.md").read_text(encoding="utf-8")
+PAGE = POLICIES + (DOCS / "recurrent.md").read_text(encoding="utf-8")
 
 
 def section(heading):
@@ -34,6 +36,9 @@ SECTIONS = {
     **dict.fromkeys(["sac", "discrete_sac"], (["Replay keys", "SAC"], [])),
     "ddpg": (["Replay keys", "DDPG"], []),
     "td3": (["Replay keys", "DDPG", "TD3"], []),
+    "r2d2": ([*Q, "R2D2"], ["learn.loss"]),
+    "recurrent_ppo": (["PPO", "Recurrent PPO"], []),
+    "impala": (["IMPALA"], []),
 }
 
 
@@ -53,5 +58,5 @@ def test_every_argument_of_a_stock_model_is_listed(model):
 
 def test_the_examples_run():
     namespace = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), namespace)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", POLICIES, re.DOTALL)), namespace)
     assert namespace["policy"].update_count == 4

@@ -69,6 +69,7 @@ class DRQN(nn.Module):
             state = torch.stack([blank if row is None else row for row in state or [None] * axes[-1]])
         flat = obs if inference else tree_map(lambda leaf: leaf.flatten(0, 1), obs)
         features, states = unroll(self, flat, state if self.state_size else None)
+        states = states if self.state_size else [state] * (1 if inference else axes[0])
         output = {"logit": self.decode(features)["logit"].unflatten(0, axes), "next_state": states[-1]}
         if saved_state_timesteps is None:
             return output
