@@ -49,7 +49,7 @@ def layers(env: Any) -> list[Any]:
 def every_layer(env: Any) -> list[Any]:
     """Like `layers`, but going on into the env of a `BaseEnv`, and into the first one of a vector env."""
     if isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        inner = env.env
+        inner: Any = env.env
     elif isinstance(env, SyncVectorEnv):
         inner = env.envs[0]
     else:  # By DI-engine's habit, a BaseEnv keeps the env that it wraps there.
