@@ -9,7 +9,7 @@ policy:
   discount_factor: 0.99
   nstep: 3
   burnin_step: 4
-  learn_unroll_len: 12
+  learn_unroll_len: 8
   obs_norm: true
   random_collect_size: 1000
   model:
