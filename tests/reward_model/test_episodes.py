@@ -73,3 +73,12 @@ def test_a_window_weighs_its_steps_as_the_reward_does():
     next_obs, weights = windows(buffer, np.array([0, 2, 1]), 3, 0.5)
     assert next_obs.reshape(3, 3).tolist() == [[0, 1, 2], [1, 2, 2], [100, 100, 100]]
     assert weights.tolist() == [[1, 0.5, 0.25], [1, 0.5, 0], [1, 0, 0]]
+
+
+def test_images_that_are_stored_once_come_back_whole():
+    frames = np.random.default_rng(0).integers(256, size=(9, 84, 84), dtype=np.uint8)
+    stacks = np.stack([frames[first : first + 4] for first in range(6)])
+    buffer = DequeBuffer(10)
+    buffer.push(Batch(obs=stacks[:-1], next_obs=stacks[1:], env_data_id=np.zeros(5, int), episode_step=np.arange(5)))
+    assert np.array_equal(windows(buffer, np.array([1]), 3, 0.5)[0], stacks[2:5])
+    assert np.array_equal(outcomes(HindsightSampler(buffer, "final"), 1, times=1), stacks[5:])
