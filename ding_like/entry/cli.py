@@ -1,8 +1,10 @@
 """The `ding-like` command. Heavy imports wait until a command needs them."""
 
 import contextlib
+import gc
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,20 @@ def _note_traceback(ctx: click.Context, _option: click.Parameter, wanted: bool) 
 _TRACEBACK = click.option(
     "--traceback", is_flag=True, expose_value=False, callback=_note_traceback, help="Show an error's traceback too."
 )
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Keep the garbage collector off torch's many lasting objects: its passes over them add half a second to a run."""
+    if "torch" in sys.modules or not gc.isenabled():  # Called from a program, whose collector is its own affair.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _Commands(click.Group):
@@ -63,7 +79,8 @@ def train(config: str, overrides: tuple[str, ...]) -> None:
     ding-like train cartpole_ppo
     ding-like train ppo env.env_id=Acrobot-v1 max_env_step=1e5 exp_name=runs/a
     """
-    from ding_like.config import load_config
+    with _importing():
+        from ding_like.config import load_config
 
     _run(load_config(config, overrides))
 
@@ -74,7 +91,8 @@ def train(config: str, overrides: tuple[str, ...]) -> None:
 @_TRACEBACK
 def resume(run: Path, overrides: tuple[str, ...]) -> None:
     """Continue RUN from its latest snapshot. To train a finished run further, raise max_env_step."""
-    from ding_like.entry.runs import config_to_resume
+    with _importing():
+        from ding_like.entry.runs import config_to_resume
 
     _run(config_to_resume(run, overrides))
 
@@ -110,7 +128,8 @@ def _run(cfg: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def evaluate(run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int, seed: int, as_json: bool) -> None:
     """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
-    from ding_like.entry.scoring import score
+    with _importing():
+        from ding_like.entry.scoring import score
 
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
         result = score(run_or_checkpoint, episodes, seed, overrides)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
+from operator import attrgetter
 from threading import get_ident
 from typing import Any
 
@@ -15,6 +16,7 @@ from ding_like.envs.spaces import ObservationError
 from ding_like.utils.tree import Tree, tree_map
 
 ResetParam = Mapping[int, Mapping[str, Any] | None]
+_LENGTH = attrgetter("length")
 
 
 class EnvManager(EnvRunner):
@@ -36,7 +38,8 @@ class EnvManager(EnvRunner):
     @property
     def observations(self) -> Tree:
         """The current observations, [N, ...]."""
-        self._require_open()
+        if self.closed:
+            self._require_open()
         return self._observations
 
     @property
@@ -47,7 +50,7 @@ class EnvManager(EnvRunner):
     @property
     def episode_steps(self) -> np.ndarray:
         """The steps taken in each env's current episode; int32 [N]."""
-        return np.array([slot.length for slot in self._slots], np.int32)
+        return np.fromiter(map(_LENGTH, self._slots), np.int32, self.env_num)
 
     def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
         """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env repeats one episode.
@@ -113,24 +116,26 @@ class EnvManager(EnvRunner):
         next_obs = layout.empty(count) if active is None else tree_map(np.ndarray.copy, self._observations)
         rewards, terminated, truncated = [0.0] * count, np.zeros(count, bool), np.zeros(count, bool)
         episodes: list[Episode] = []
-        shape, dtype = layout.plain_form
+        (shape, dtype), array, lowest = layout.plain_form, np.ndarray, -LARGEST_REWARD
         watch.thread = get_ident()
         try:  # Not `_guard`, which would cost as much as all the bookkeeping of two envs.
             for slot in slots:
                 index, log = slot.index, slot.log
-                slot.length += 1
-                if slot.length <= log.limit:
-                    log.record(actions[index])  # Before the step, which may change the action in place.
+                slot.length = length = slot.length + 1
+                action = actions[index]
+                if length <= log.limit:
+                    log.record(action)  # Before the step, which may change the action in place.
                 watch.call = slot, "step"
-                obs, reward, terminal, cut_off, info = slot.host.step(actions[index])
-                if type(obs) is np.ndarray and obs.dtype is dtype and obs.shape == shape:
+                obs, reward, terminal, cut_off, info = slot.host.step(action)
+                if type(obs) is array and obs.dtype is dtype and obs.shape == shape:
                     next_obs[index] = obs
                 else:
                     layout.write(next_obs, index, obs)
-                if type(reward) is np.float64:  # As most continuous envs give it.
-                    reward = float(reward)
-                if type(reward) is not float or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
-                    reward = as_number(reward, "reward")
+                if type(reward) is not float:
+                    # Most continuous envs give NumPy's type.
+                    reward = float(reward) if type(reward) is np.float64 else as_number(reward, "reward")
+                if not lowest <= reward <= LARGEST_REWARD:
+                    as_number(reward, "reward")  # Says what is wrong with it.
                 rewards[index] = reward
                 slot.return_ += reward
                 if terminal or cut_off:

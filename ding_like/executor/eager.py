@@ -1,5 +1,6 @@
 """The reference executor: it calls the method."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from ding_like.utils.tree import Tree, tree_map
+
+_ARRAYS = frozenset({np.ndarray})
 
 
 class Call(NamedTuple):
@@ -23,10 +26,18 @@ class Call(NamedTuple):
         return leaves_of(self.inputs)
 
     def on(self, owner: Any, tensors: list[Tree]) -> dict[str, Any]:
-        if owner.training != self.training or owner.model.training != self.training:
-            owner.train(self.training)
-        with torch.set_grad_enabled(self.training):
-            return getattr(owner, self.method)(*tensors, **self.constants)
+        return _call(owner, self.method, tensors, self.constants, self.training)
+
+
+def _call(owner: Any, method: str, tensors: list[Tree], constants: dict[str, Any], training: bool) -> dict[str, Any]:
+    if owner.training != training or owner.model.training != training:
+        owner.train(training)
+    before = torch.is_grad_enabled()
+    torch._C._set_grad_enabled(training)  # The context manager costs as much as a layer does.
+    try:
+        return getattr(owner, method)(*tensors, **constants)
+    finally:
+        torch._C._set_grad_enabled(before)
 
 
 class Executor:
@@ -46,16 +57,14 @@ class Executor:
         If every input is a tensor, the data lives on the device, and the outputs stay there as tensors.
         `constants` are keyword arguments that select a phase; a traced step is made for each combination.
         """
-        call, device = Call(method, inputs, constants, training), owner.device
-        on_cpu = device.type == "cpu"
-
-        def as_tensor(leaf: Any) -> Tensor:
-            return (
-                torch.from_numpy(leaf) if on_cpu and type(leaf) is np.ndarray else torch.as_tensor(leaf, device=device)
-            )
-
-        tensors = [tree_map(as_tensor, tree) for tree in inputs]
-        return tree_map(_on_device if stays_on_device(call.leaves) else _on_host, call.on(owner, tensors))
+        device, leaves = owner.device, leaves_of(inputs)
+        if device.type == "cpu" and _ARRAYS.issuperset(map(type, leaves)):
+            as_tensor, returned = torch.from_numpy, _on_host
+        else:
+            as_tensor = functools.partial(torch.as_tensor, device=device)
+            returned = _on_device if stays_on_device(leaves) else _on_host
+        tensors = [tree_map(as_tensor, tree) if isinstance(tree, dict) else as_tensor(tree) for tree in inputs]
+        return tree_map(returned, _call(owner, method, tensors, constants, training))
 
     def forget(self) -> None:
         """Drop whatever was derived from the owner, whose structure has changed."""
@@ -69,12 +78,13 @@ class Executor:
 
 def leaves_of(inputs: Iterable[Tree], names: list[str] | None = None) -> list[Any]:
     """Return the leaves of some trees. Their keys are added to `names`."""
-    leaves = []
+    leaves: list[Any] = []
     for tree in inputs:
         if not isinstance(tree, dict):
             leaves.append(tree)
             continue
-        leaves += leaves_of(tree.values(), names)
+        branches = tree.values()
+        leaves += branches if _ARRAYS.issuperset(map(type, branches)) else leaves_of(branches, names)
         if names is not None:
             names += tree
     return leaves

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ Step = Callable[[list[Any]], dict[str, Any]]
 # Each new shape costs a compilation, so a method whose batch size keeps changing runs its later shapes eagerly.
 _MAX_VARIANTS = 4
 _ACTS_BETWEEN_LOOKS, _CALLS_BETWEEN_THOROUGH_LOOKS = 31, 31 * 32
+_FORM = attrgetter("shape", "dtype")
 
 
 class TracingExecutor(Executor):
@@ -54,7 +56,7 @@ class TracingExecutor(Executor):
         if calls > self.eager_calls:
             names: list[str] = []
             leaves = leaves_of(inputs, names)
-            key = (method, *constants.items(), *names, *[(leaf.shape, leaf.dtype) for leaf in leaves])
+            key = (method, *constants.items(), *names, *map(_FORM, leaves))
             try:
                 prepared = self._steps[key]
             except KeyError:

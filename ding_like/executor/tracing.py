@@ -47,10 +47,9 @@ class Trace:
 
     def outputs_from(self, results: list[Any]) -> dict[str, Any]:
         """Return the method's outputs, given the graph's results as arrays or tensors."""
-        output = {
-            key: results[place] if type(place) is int else tree_map(results.__getitem__, place)
-            for key, place in self.outputs.items()
-        }
+        output = {}
+        for key, place in self.outputs.items():
+            output[key] = results[place] if type(place) is int else tree_map(results.__getitem__, place)
         if self.scalars:
             output.update(zip(self.scalars, results[-1].tolist(), strict=True))
         return output

@@ -35,7 +35,12 @@ class Context:
     def renew(self) -> Self:
         """Return the context of the next iteration."""
         fresh = type(self)()
-        vars(fresh).update(self.kept_values(), total_step=self.total_step + 1, _kept=self.kept_keys)
+        old, new = self.__dict__, fresh.__dict__
+        new["total_step"] = self.total_step + 1
+        new["_kept"] = kept = old.get("_kept", self._always_kept)
+        for key in kept:
+            if key in old and key != "total_step":
+                new[key] = old[key]
         return fresh
 
     def has_attr(self, key: str) -> bool:

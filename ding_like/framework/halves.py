@@ -16,9 +16,12 @@ _MADE_BY_FACTORIES = (FunctionType, functools.partial, Middleware)
 
 
 def first_half(fn: AnyMiddleware, ctx: Any, suspended: Suspended) -> None:
-    result = fn(ctx)
-    if result is None:
-        return
+    if (result := fn(ctx)) is not None:
+        suspend(fn, result, suspended)
+
+
+def suspend(fn: AnyMiddleware, result: Any, suspended: Suspended) -> None:
+    """Run a generator that `fn` returned up to its `yield`."""
     if isinstance(result, GeneratorType):
         if next(result, _DONE) is not _DONE:
             suspended.append(result)

@@ -313,7 +313,8 @@ class Task:
         ctx, suspended = self.ctx, self._thread.suspended
         self._ctx_is_used = True
         for fn in self._pipeline:
-            halves.first_half(fn, ctx, suspended)
+            if (result := fn(ctx)) is not None:
+                halves.suspend(fn, result, suspended)
         halves.second_halves(suspended)
         for hook in closing:
             hook(ctx)

@@ -3,10 +3,12 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.modules.module import _has_any_global_hook
 
 from ding_like.utils.errors import ConfigError, did_you_mean
 
@@ -21,6 +23,9 @@ _ACTIVATIONS = {
     kind.__name__.lower(): kind
     for kind in (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU, nn.SELU, nn.Sigmoid, nn.Softplus)
 }
+_PLAIN = frozenset({nn.Linear, nn.ReLU, nn.Tanh})
+_HOOKS = itemgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_WEIGHTS = itemgetter("weight", "bias")
 
 
 def size_of(shape: Shape) -> int:
@@ -86,6 +91,19 @@ class MLP(nn.Sequential):
             layers.append(linear(input_size, output_size))
         super().__init__(*layers)
         self.output_size = input_size if output_size is None else output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        """As `nn.Sequential`'s, but without a module's call for a plain layer: that costs more than a small product."""
+        watched = _has_any_global_hook()
+        for layer in self._modules.values():
+            kind, own = type(layer), layer.__dict__
+            if watched or kind not in _PLAIN or "forward" in own or any(_HOOKS(own)):
+                input = layer(input)  # type: ignore[misc]
+            elif kind is nn.Linear:
+                input = nn.functional.linear(input, *_WEIGHTS(own["_parameters"]))
+            else:
+                input = input.relu() if kind is nn.ReLU else input.tanh()
+        return input
 
     @property
     def last(self) -> nn.Linear:

@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -11,15 +12,18 @@ from torch import Tensor, nn
 
 from ding_like.config.schema import Schedule
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.members import buffer, submodule
 from ding_like.utils.modes import being_traced
 
 __all__ = ["Adam", "Scheduled", "frozen_copy", "move_target"]
+
+_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 class Scheduled(nn.Module):
     """A setting that is a constant or a schedule. Steps read `value`; the host prelude moves it."""
 
-    value: Tensor
+    value: Tensor = buffer()
 
     def __init__(self, setting: float | Schedule) -> None:
         super().__init__()
@@ -37,9 +41,10 @@ class Scheduled(nn.Module):
 class Adam(nn.Module):
     """Adam (Kingma and Ba, 2015) over the trainable ones of `parameters`, with the moments in two flat tensors."""
 
-    step_count: Tensor
-    first_moment: Tensor
-    second_moment: Tensor
+    rate: Scheduled = submodule()
+    step_count: Tensor = buffer()
+    first_moment: Tensor = buffer()
+    second_moment: Tensor = buffer()
 
     def __init__(
         self,
@@ -69,19 +74,23 @@ class Adam(nn.Module):
 
     def step(self, loss: Tensor) -> None:
         """Differentiate `loss` and update the parameters. No `.grad` is touched, and a frozen one stands still."""
-        active = [parameter for parameter in self.trained if parameter.requires_grad]
-        found = iter(torch.autograd.grad(loss, active, materialize_grads=True) if active else ())
-        grads = [next(found) if parameter.requires_grad else torch.zeros_like(parameter) for parameter in self.trained]
+        trained = self.trained
+        is_active = list(map(_REQUIRES_GRAD, trained))
+        active = list(compress(trained, is_active))
+        grads = _gradients(loss, active) if active else ()
+        if len(grads) < len(trained) or type(None) in map(type, grads):
+            found = dict(zip(active, grads, strict=True))
+            grads = [torch.zeros_like(each) if found.get(each) is None else found[each] for each in trained]
         with torch.no_grad():
             grad = torch._C._nn.flatten_dense_tensors(grads)
             self.step_count.add_(1)
             if being_traced() or not grad.is_cpu or grad.dtype != self.first_moment.dtype:
-                for parameter, part in zip(self.trained, self._change(grad).split(self.sizes), strict=True):
+                for parameter, part in zip(trained, self._change(grad).split(self.sizes), strict=True):
                     if parameter.requires_grad:
                         parameter.add_(part.view_as(parameter))
             elif active:
-                parts = torch._C._nn.unflatten_dense_tensors(self._change_in_one_kernel(grad), self.trained)
-                torch._foreach_add_(active, list(compress(parts, (each.requires_grad for each in self.trained))))
+                parts = torch._C._nn.unflatten_dense_tensors(self._change_in_one_kernel(grad), trained)
+                torch._foreach_add_(active, list(compress(parts, is_active)))
 
     def _change(self, grad: Tensor) -> Tensor:
         if self.max_grad_norm is not None:
@@ -114,6 +123,16 @@ class Adam(nn.Module):
             maximize=False,
         )
         return change
+
+
+def _gradients(loss: Tensor, parameters: list[Tensor]) -> Sequence[Any]:
+    """Return None for a parameter that the loss does not depend on."""
+    if loss.ndim or being_traced():
+        return torch.autograd.grad(loss, parameters, allow_unused=True)
+    # What that function ends in, after checks that take a tenth of a small network's update.
+    return torch.autograd.Variable._execution_engine.run_backward(
+        (loss,), (torch.ones_like(loss),), False, False, tuple(parameters), True, accumulate_grad=False
+    )
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:

@@ -18,6 +18,7 @@ from ding_like.policy.replay import replay_columns, weighted_mean
 from ding_like.rl_utils.masks import best_action, uniform_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
+from ding_like.utils.members import submodule
 from ding_like.utils.tree import Tree, tree_leaves
 
 
@@ -66,6 +67,9 @@ class QLearningPolicy(Policy):
     epsilon_greedy = True
     metrics = ("total_loss", "q_value", "target_q_value", "cur_lr")
     reported_rates: ClassVar = {"cur_lr": "optimizer"}
+
+    target_model: nn.Module = submodule()
+    optimizer: Adam = submodule()
 
     def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
         """Return each row's loss and its new priority, both [B]."""
@@ -151,4 +155,4 @@ class QLearningPolicy(Policy):
 
 def outputs_of(model: nn.Module, obs: Tree, noise: Tensor | None = None, index: int = 0) -> Mapping[str, Any]:
     output = model(obs) if noise is None else model(obs, noise=noise[index])
-    return output if isinstance(output, Mapping) else {"logit": output}
+    return output if type(output) is dict or isinstance(output, Mapping) else {"logit": output}

@@ -1,5 +1,8 @@
 """The modes that a step may run in."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -11,11 +14,16 @@ def being_traced() -> bool:
 
 def set_training(module: nn.Module, mode: bool) -> None:
     """`module.train(mode)` at a tenth of its cost, which eager DQN pays twice for each update."""
-    kind = type(module)
-    if kind.train is not nn.Module.train or kind.__setattr__ is not nn.Module.__setattr__:
-        module.train(mode)
-        return
-    module.__dict__["training"] = mode
-    for child in module._modules.values():
-        if child is not None:
-            set_training(child, mode)
+    parts: list[Any] = [module]
+    for part in parts:
+        if _has_plain_modes(type(part)):
+            attributes = part.__dict__
+            attributes["training"] = mode
+            parts += attributes["_modules"].values()
+        elif part is not None:
+            part.train(mode)
+
+
+@functools.cache
+def _has_plain_modes(kind: Any) -> bool:
+    return getattr(kind, "train", None) is nn.Module.train and kind.__setattr__ is nn.Module.__setattr__
