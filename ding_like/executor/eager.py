@@ -4,13 +4,10 @@ import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.utils.tree import Tree, tree_map
-
-_ARRAYS = frozenset({np.ndarray})
+from ding_like.utils.tree import Tree, are_arrays, tree_map
 
 
 class Call(NamedTuple):
@@ -58,7 +55,7 @@ class Executor:
         `constants` are keyword arguments that select a phase; a traced step is made for each combination.
         """
         device, leaves = owner.device, leaves_of(inputs)
-        if device.type == "cpu" and _ARRAYS.issuperset(map(type, leaves)):
+        if device.type == "cpu" and are_arrays(leaves):
             as_tensor, returned = torch.from_numpy, _on_host
         else:
             as_tensor = functools.partial(torch.as_tensor, device=device)
@@ -84,7 +81,7 @@ def leaves_of(inputs: Iterable[Tree], names: list[str] | None = None) -> list[An
             leaves.append(tree)
             continue
         branches = tree.values()
-        leaves += branches if _ARRAYS.issuperset(map(type, branches)) else leaves_of(branches, names)
+        leaves += branches if are_arrays(branches) else leaves_of(branches, names)
         if names is not None:
             names += tree
     return leaves

@@ -1,8 +1,6 @@
 """Noticing a change to what a trace has baked in: plain attributes, hooks, and which tensors the model holds."""
 
 from collections.abc import Iterable
-from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 _TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
-_TRAINED = attrgetter("requires_grad")
 
 
 def host_state(objects: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -56,13 +53,10 @@ class Watch:
         self._remember()
 
     def _remember(self) -> None:
-        self._empty = [table for table in self._tables if not table]
-        self._views = [table.values() for table in self._tables if table]
-        self._seen = self._glance()
+        self._copies, self._places = [table.copy() for table in self._tables], self._current_places()
 
-    def _glance(self) -> list[Any]:
-        tensors = self._tensors
-        return [*chain(*self._views), *map(Tensor.data_ptr, tensors), *map(_TRAINED, tensors), any(self._empty)]
+    def _current_places(self) -> list[Any]:
+        return [*map(Tensor.data_ptr, self._tensors), *[tensor.requires_grad for tensor in self._tensors]]
 
     def changed(self, thorough: bool) -> str | None:
         """Return the name of what has changed, if anything has.
@@ -70,7 +64,7 @@ class Watch:
         Assignments show in a few microseconds. Only a `thorough` look sees a list or an array changed in place.
         """
         try:
-            if not thorough and self._seen == self._glance():
+            if not thorough and self._tables == self._copies and self._places == self._current_places():
                 return None
         except (RuntimeError, ValueError):  # Comparing a tensor or an array with its replacement.
             pass

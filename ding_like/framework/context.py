@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from ding_like.utils.tree import to_tensors
+
 __all__ = ["Context", "OfflineRLContext", "OnlineRLContext"]
 
 
@@ -29,18 +31,19 @@ class Context:
         return vars(self).get("_kept", self._always_kept)
 
     def kept_values(self) -> dict[str, Any]:
-        values = vars(self)
-        return {key: values[key] for key in self.kept_keys if key in values}
+        return {key: getattr(self, key) for key in self.kept_keys if hasattr(self, key)}
 
     def renew(self) -> Self:
         """Return the context of the next iteration."""
         fresh = type(self)()
         old, new = self.__dict__, fresh.__dict__
-        new["total_step"] = self.total_step + 1
         new["_kept"] = kept = old.get("_kept", self._always_kept)
         for key in kept:
-            if key in old and key != "total_step":
+            if key in old:
                 new[key] = old[key]
+            elif hasattr(self, key):
+                new[key] = getattr(self, key)
+        fresh.total_step = self.total_step + 1
         return fresh
 
     def has_attr(self, key: str) -> bool:
@@ -68,6 +71,29 @@ class _RLContext(Context):
     wandb_url: str = ""
 
 
+class _AsTensors:
+    """A field that `defer_tensors` can fill with arrays. Few iterations read it, so they become tensors only then."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, ctx: Any, owner: type | None = None) -> Any:
+        if ctx is None or self.name not in (arrays := getattr(ctx, "_arrays", {})):
+            return None
+        return vars(ctx).setdefault(self.name, to_tensors(arrays[self.name]))
+
+
+def defer_tensors(ctx: Any, arrays: dict[str, Any]) -> None:
+    """Set `obs` and `action` from trees of arrays."""
+    values = ctx.__dict__
+    for name in arrays:
+        if type(ctx) is OnlineRLContext:
+            values.pop(name, None)
+        else:  # A user's class may have its own fields.
+            setattr(ctx, name, to_tensors(arrays[name]))
+    values["_arrays"] = arrays
+
+
 @dataclass
 class OnlineRLContext(_RLContext):
     """The context of a run that collects from envs."""
@@ -77,8 +103,8 @@ class OnlineRLContext(_RLContext):
     env_step: int = 0
     env_episode: int = 0
     collect_kwargs: dict[str, Any] = field(default_factory=dict)
-    obs: Any = None
-    action: Any = None
+    obs: Any = _AsTensors()
+    action: Any = _AsTensors()
     inference_output: Any = None
     trajectories: Any = None
     episodes: Any = None

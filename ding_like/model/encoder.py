@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.model.layers import MLP, Activation, NormType, ObsShape, make_activation, size_of
+from ding_like.utils.members import submodule
 
 _LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Filters, kernel and stride.
 _LEAST_SIDE = 36
@@ -14,6 +15,9 @@ _LEAST_SIDE = 36
 
 class Encoder(nn.Module):
     """Convolve each image in the observation, flatten the others, join them and apply dense layers."""
+
+    features: Any = submodule()
+    dense: MLP = submodule()
 
     def __init__(
         self,

@@ -27,6 +27,7 @@ from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.rl_utils.masks import uniform_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
+from ding_like.utils.members import submodule
 from ding_like.utils.modes import set_training
 from ding_like.utils.registry import MODEL_REGISTRY, import_module
 from ding_like.utils.stopwatch import SECONDS, clock
@@ -63,7 +64,8 @@ class Policy(nn.Module):
 
     max_env_step: int | None
     observations: ObservationLayout
-    preprocess: Preprocessor
+    model: nn.Module = submodule()
+    preprocess: Preprocessor = submodule()
     masked = False
     """Whether the observations carry an action mask."""
     acting_rows = 0

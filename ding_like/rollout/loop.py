@@ -48,8 +48,12 @@ def roll_out(
                 forget([episode.env])
         rows.append(row)
     SECONDS["envs"] += seconds
-    columns = tree_map(np.ndarray.copy, row) if steps == 1 else tree_map(_column, *rows)
-    return Rollout(Batch.wrap(columns), endings, obs, output)
+    if steps > 1:
+        return Rollout(Batch.wrap(tree_map(_column, *rows)), endings, obs, output)
+    for key in ("obs", "next_obs", *recorded):  # The manager and the context go on using these.
+        column = row[key]
+        row[key] = column.copy() if type(column) is np.ndarray else tree_map(np.ndarray.copy, column)
+    return Rollout(Batch.wrap(row), endings, obs, output)
 
 
 def _column(*steps: np.ndarray) -> np.ndarray:

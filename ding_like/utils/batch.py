@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ding_like.utils.errors import did_you_mean
-from ding_like.utils.tree import Tree, to_arrays, to_tensors, tree_leaves, tree_map
+from ding_like.utils.tree import Tree, are_arrays, to_arrays, to_tensors, tree_leaves, tree_map
 
 # A row holds these as one-element vectors, as in DI-engine; their columns are flat.
 _SCALAR_COLUMNS = frozenset(
@@ -113,10 +113,8 @@ class Batch(_Fields):
 
     def to_host(self) -> Self:
         """Make every column a NumPy array, in place."""
-        for column in self.arrays.values():
-            if type(column) is not np.ndarray:
-                self.arrays.update(to_arrays(self.arrays))
-                break
+        if not are_arrays(self.arrays.values()):
+            self.arrays.update(to_arrays(self.arrays))
         return self
 
     def keys(self) -> KeysView[str]:

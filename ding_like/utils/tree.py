@@ -2,13 +2,14 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 Tree = Any
+_ARRAY_TYPE = frozenset({np.ndarray})
 
 
 def tree_map(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
@@ -30,6 +31,11 @@ def tree_leaves(tree: Tree) -> list[Any]:
                 leaves.append(branch)
         return leaves
     return [tree]
+
+
+def are_arrays(values: Iterable[Any]) -> bool:
+    """Whether each is a plain NumPy array, and so neither a tensor nor a branch."""
+    return _ARRAY_TYPE.issuperset(map(type, values))
 
 
 def to_arrays(value: Any) -> Tree:

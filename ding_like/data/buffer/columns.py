@@ -80,11 +80,12 @@ def _check_leaf(column: np.ndarray, new: Any, count: int, name: str) -> None:
 
 def take(column: Tree, slots: np.ndarray) -> Tree:
     """Return a fresh, contiguous copy of some rows."""
-    if isinstance(column, dict):
-        return {
-            name: take(item, slots) if isinstance(item, dict) else item.take(slots, 0) for name, item in column.items()
-        }
-    return column.take(slots, 0)
+    if not isinstance(column, dict):
+        return column.take(slots, 0)
+    rows = {}
+    for name, item in column.items():
+        rows[name] = take(item, slots) if type(item) is dict else item.take(slots, 0)
+    return rows
 
 
 def stored_array(column: np.ndarray | ImageColumn) -> np.ndarray:

@@ -27,30 +27,32 @@ class Links:
         # From the (episode, step) that has yet to arrive, to the position of the row before it.
         self.waiting: dict[tuple[int, int], int] = {}
 
-    def add(self, rows: dict[str, Tree], start: int, count: int, in_runs: bool = False) -> None:
+    def add(self, rows: dict[str, Tree], start: int, count: int) -> None:
         """Link `count` new rows, at most `size`, whose positions begin at `start`."""
         size, successor, waiting, stop = self.size, self.successor, self.waiting, start + count
         episodes, steps, ended = _describe(rows, start, count)
         firsts: Iterable[int] = range(start, stop)
-        lasts = firsts
-        if in_runs:
-            # Link neighbours at once, so that the loop below sees each run of them as one row.
-            slots = np.arange(start, stop) % size
+        lasts, last_steps = firsts, steps
+        if count > FEW_ROWS:
+            # Link each episode's neighbours at once, so that the loop below sees a run of them as one row.
+            order = episodes.argsort(kind="stable")
+            episodes, steps, ended, positions = episodes[order], steps[order], ended[order], order + start
+            slots = positions % size
             successor[slots[:-1]] = slots[1:]
             breaks = (episodes[1:] != episodes[:-1]) | (np.diff(steps.astype(np.int64)) != 1) | (ended[:-1] != 0)
             tails = np.append(np.flatnonzero(breaks), count - 1)
             heads = np.append(0, tails[:-1] + 1)
-            episodes, steps, ended = episodes[heads], steps[heads], ended[tails]
-            firsts, lasts = (heads + start).tolist(), (tails + start).tolist()
+            episodes, steps, last_steps, ended = episodes[heads], steps[heads], steps[tails], ended[tails]
+            firsts, lasts = positions[heads].tolist(), positions[tails].tolist()
         oldest = max(stop - size, 0)
-        runs = zip(firsts, lasts, episodes.tolist(), steps.tolist(), ended.tolist(), strict=True)
-        for first, last, episode, step, is_end in runs:
+        runs = zip(firsts, lasts, episodes.tolist(), steps.tolist(), last_steps.tolist(), ended.tolist(), strict=True)
+        for first, last, episode, step, last_step, is_end in runs:
             successor[last % size] = last % size
             before = waiting.pop((episode, step), -1)
             if before >= oldest:
                 successor[before % size] = first % size
             if not is_end:
-                waiting[episode, step + 1 + last - first] = last
+                waiting[episode, last_step + 1] = last
         keep = min(size, max(_MAX_WAITING, count))
         if len(waiting) > 2 * keep:
             self.waiting = dict(heapq.nlargest(keep, waiting.items(), key=itemgetter(1)))

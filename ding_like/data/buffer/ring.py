@@ -1,14 +1,14 @@
 """The storage under every sampler: rows in a ring of columns, with ids and links."""
 
 import math
-from operator import itemgetter
+from collections.abc import Iterable
+from operator import attrgetter, itemgetter
 from typing import Any, Self
 
 import numpy as np
 
 from ding_like.data.buffer.columns import (
     IMAGE_ROWS_AT_ONCE,
-    Pairs,
     allocate,
     copy_rows,
     empty_like,
@@ -22,7 +22,8 @@ from ding_like.data.buffer.memory import reserve, warn_if_too_large
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 _BOOKKEEPING_BYTES = 10  # A link, a flag and a priority, for the estimate of a full buffer's size.
-_MOST_UNLINKED = 512
+_MOST_UNLINKED = 4096
+_FORM = attrgetter("dtype", "shape")
 
 
 class Ring:
@@ -39,7 +40,7 @@ class Ring:
         self._unlinked = 0
         self._rows_at_once = size
         self._weigh_at: float = math.inf  # The number of rows at which to see whether a full ring fits the machine.
-        self._flat_layout: list[tuple[str, np.dtype, tuple[int, ...]]] = []
+        self._flat_layout: list[Any] = []
 
     def __len__(self) -> int:
         return self.filled - self.holes
@@ -101,7 +102,7 @@ class Ring:
                 self.holes -= int(np.count_nonzero(self.deleted[span]))
                 self.deleted[span] = False
         if count > FEW_ROWS:
-            self.links.add(rows, self.pushed, count, in_runs=True)
+            self.links.add(rows, self.pushed, count)
         else:
             self._unlinked += count
         self.pushed += count
@@ -127,17 +128,17 @@ class Ring:
         warned = warn_if_too_large(self.size, self._column_bytes() // self.size + _BOOKKEEPING_BYTES)
         self._weigh_at = math.inf if warned or not images_in(self.columns) else max(2 * self.filled, SETTLED_ROWS)
 
-    def _pair_up(self, rows: dict[str, Tree], count: int) -> Pairs:
+    def _pair_up(self, rows: dict[str, Tree], count: int) -> Iterable[tuple[Any, np.ndarray]]:
         """Check rows against the columns. Flat rows laid out like the last ones need only one comparison."""
         try:
-            layout = [(name, new.dtype, new.shape) for name, new in rows.items()]
+            layout = [*rows, *map(_FORM, rows.values())]
         except AttributeError:
             return pair_up(self.columns, rows, count)
         if layout == self._flat_layout:
-            return list(zip(self.columns.values(), rows.values(), strict=True))
+            return zip(self.columns.values(), rows.values())  # noqa: B905 (their keys are equal)
         pairs = pair_up(self.columns, rows, count)
         # Under another type, it depends on the values whether they fit.
-        if [entry[:2] for entry in layout] == [(name, column.dtype) for name, column in self.columns.items()]:
+        if list(rows) == list(self.columns) and all(column.dtype == new.dtype for column, new in pairs):
             self._flat_layout = layout
         return pairs
 
@@ -181,7 +182,7 @@ class Ring:
         return (positions + start) % self.size
 
     def state_dict(self) -> dict[str, Any]:
-        waiting = [(*key, position) for key, position in self.links.waiting.items()]
+        waiting = sorted((*key, position) for key, position in self.links.waiting.items())
         return {
             "size": self.size,
             "first_id": self.first_id,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.context import OnlineRLContext, defer_tensors
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.framework.middleware.tracking import track_later, track_now
@@ -18,7 +18,7 @@ from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import random_stream
-from ding_like.utils.tree import Tree, to_tensors
+from ding_like.utils.tree import Tree
 
 _COUNTERS = ("env_step", "env_episode", "finished_episodes", "obs", "action", "inference_output")
 _IDS_PER_MANAGER = 2**40
@@ -86,7 +86,8 @@ class _Collector(Middleware):
         if not at_random:
             batch.arrays.update(policy.in_bulk(batch.arrays["obs"]))
         rows = len(batch.arrays["reward"])
-        batch.arrays["collect_train_iter"] = np.array([ctx.train_iter]).repeat(rows)
+        batch.arrays["collect_train_iter"] = train_iters = np.empty(rows, np.int64)
+        train_iters.fill(ctx.train_iter)
         if self.first_id:
             batch.arrays["env_data_id"] += self.first_id
         for made, episode in endings:
@@ -95,8 +96,8 @@ class _Collector(Middleware):
             )
         ctx.env_step += rows
         ctx.env_episode += len(endings)
-        ctx.obs, ctx.action, ctx.inference_output = to_tensors(obs), to_tensors(output["action"]), output
-        ctx.warming_up = ctx.env_step < self.warm_up
+        defer_tensors(ctx, {"obs": obs, "action": output["action"]})
+        ctx.inference_output, ctx.warming_up = output, ctx.env_step < self.warm_up
         return batch
 
     def on_iteration_end(self, ctx: OnlineRLContext) -> None:

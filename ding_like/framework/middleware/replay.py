@@ -1,6 +1,7 @@
 """Into the replay buffer, and out of it."""
 
 import logging
+import operator
 from collections.abc import Iterator, Mapping
 from numbers import Real
 from pathlib import Path
@@ -133,7 +134,7 @@ class offpolicy_data_fetcher(Middleware):
             )
 
     def _is_short(self) -> bool:
-        return any(len(buffer) < size for buffer, size in zip(self.buffers, self.sizes, strict=True))
+        return any(map(operator.lt, map(len, self.buffers), self.sizes))
 
     def _note_shortage(self, ctx: OnlineRLContext) -> None:
         self._times_empty += not all(map(len, self.buffers))

@@ -23,10 +23,14 @@ from ding_like.model.layers import (
 )
 from ding_like.model.noisy import NoisyMLP
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.members import submodule
 
 
 class _QNetwork(nn.Module):
     """An encoder and a head with `per_action` outputs for each action, plain or dueling (Wang et al., 2016)."""
+
+    encoder: Encoder = submodule()
+    head: Any = submodule()
 
     def __init__(self, arguments: Mapping[str, Any], per_action: int) -> None:
         super().__init__()

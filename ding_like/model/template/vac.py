@@ -22,12 +22,17 @@ from ding_like.model.layers import (
     require_choice,
     size_of,
 )
+from ding_like.utils.members import submodule
 
 _MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
 
 
 class VAC(nn.Module):
     """`forward(obs, mode)` gives `logit` ([B, A], or `{"mu", "sigma"}` if continuous), `value` ([B]), or both."""
+
+    encoder: nn.Module = submodule()
+    actor_head: MLP = submodule()
+    critic_head: MLP = submodule()
 
     def __init__(
         self,
