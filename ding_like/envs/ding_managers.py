@@ -70,7 +70,7 @@ class _RecordManager(EnvManager):
     def _env_action(self, action: Any) -> Any:
         space, value = self.action_layout.space, np.asarray(action)
         if not self.action_layout.discrete:
-            if value.size == self.action_layout.size:
+            if value.size == self.action_layout.entries:
                 return np.array(value, space.dtype, order="C").reshape(space.shape)
         elif value.size == 1 and value.dtype.kind in "iu" and 0 <= value.item() - int(space.start) < space.n:
             return value.item()

@@ -10,6 +10,7 @@ import gymnasium
 from gymnasium import spaces
 
 from ding_like.envs.adapter import as_gymnasium_env, every_layer
+from ding_like.envs.spaces import choice_counts
 from ding_like.utils.streams import isolated_randomness
 
 MASK = "action_mask"
@@ -17,10 +18,11 @@ MASK = "action_mask"
 
 def lacks_mask(env: gymnasium.Env) -> bool:
     """Whether the env's actions could be masked, but its observations carry no mask."""
-    space = env.observation_space
-    return isinstance(env.action_space, spaces.Discrete) and not (
-        isinstance(space, spaces.Dict) and MASK in space.spaces
-    )
+    return bool(choice_counts(env.action_space)) and not holds_mask(env.observation_space)
+
+
+def holds_mask(space: gymnasium.Space) -> bool:
+    return isinstance(space, spaces.Dict) and MASK in space.spaces
 
 
 def with_mask_from_method(env: gymnasium.Env) -> gymnasium.Env:
@@ -66,7 +68,7 @@ class MaskInObservation(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, method: Any = None) -> None:
         super().__init__(env)
-        self._method, self._actions = method, int(env.action_space.n)  # type: ignore[attr-defined]
+        self._method, self._actions = method, sum(choice_counts(env.action_space))
         parts = [("observation", env.observation_space), (MASK, spaces.MultiBinary(self._actions))]
         self.observation_space = spaces.Dict(parts)
 

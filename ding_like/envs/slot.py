@@ -73,7 +73,7 @@ class ActionLog:
             self._data = bytearray()
             self.record = self._data.extend
             self._dtype = layout.space.dtype
-        self.limit = ACTION_LOG_BYTES // (self._dtype.itemsize * (1 if layout.discrete else max(layout.size, 1)))
+        self.limit = ACTION_LOG_BYTES // (self._dtype.itemsize * max(layout.entries, 1))
 
     def clear(self) -> None:
         del self._data[:]

@@ -151,35 +151,58 @@ class ObservationLayout:
         return _find_non_finite(self.fields, tree)
 
 
+def choice_counts(space: Any) -> tuple[int, ...]:
+    """Return the number of choices in each entry of an action, or nothing if the space is not made of choices."""
+    if isinstance(space, spaces.MultiBinary):
+        return (2,) * math.prod(space.shape)
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(space.nvec.ravel().tolist())
+    return (int(space.n),) if isinstance(space, spaces.Discrete) else ()
+
+
 class ActionLayout:
     """Maps a policy's actions onto a space.
 
-    The policy's scale is int64 indices from 0, [B], for Discrete, and float32 in [-1, 1], [B, size], for Box.
-    `size` is the number of choices or of dimensions.
+    The policy's scale is int64 indices from 0 for Discrete, [B], and for MultiDiscrete and MultiBinary, [B, entries];
+    for Box it is float32 in [-1, 1], [B, entries]. `counts` has the choices of each entry, and is empty for Box.
+    `size` is the number of all choices, or of a Box's entries.
     """
 
     def __init__(self, space: Space) -> None:
         self.space: Any = as_gymnasium_space(space)
-        self.discrete = isinstance(self.space, spaces.Discrete)
-        if isinstance(self.space, spaces.Discrete):
-            self.size, self.bounded, self.start = int(self.space.n), True, int(self.space.start)
-            self._indices = frozenset(range(self.size))
-            return
-        if not isinstance(self.space, spaces.Box):
+        self.discrete, self.counts = isinstance(self.space, spaces.Discrete), choice_counts(self.space)
+        self.kind = "discrete" if self.discrete else "multi_discrete" if self.counts else "continuous"
+        if not (self.counts or isinstance(self.space, spaces.Box)):
             raise ConfigError(
                 f"The env has a {type(self.space).__name__} action space, which is not supported. "
-                "Wrap the env so that it takes Discrete or Box actions."
+                "Wrap the env so that it takes Discrete, Box, MultiDiscrete or MultiBinary actions."
             )
+        self.entries, self.size, self.bounded = math.prod(self.space.shape), sum(self.counts), True
+        if self.discrete:
+            self.start, self._indices = int(self.space.start), frozenset(range(self.size))
+            return
+        if self.counts:
+            self._map_indices()
+        else:
+            self._map_unit_box()
+        self._rounds = self.space.dtype.kind != "f"
+        # NumPy is quickest on operands of one dtype and shape, which these are for a single env.
+        self._as_rows = [x[None] for x in (self.radius, self.centre, self.low, self.high)]
+
+    def _map_indices(self) -> None:
+        self.radius = np.ones(self.entries)
+        self.low = self.centre = self.radius * np.ravel(getattr(self.space, "start", 0))
+        self.high = self.low + self.counts - 1
+
+    def _map_unit_box(self) -> None:
         box = self.space
         both = (box.bounded_below & box.bounded_above).reshape(-1)
-        self.size, self.bounded, self._rounds = math.prod(box.shape), bool(both.all()), box.dtype.kind != "f"
+        self.size, self.bounded = self.entries, bool(both.all())
         # A missing bound becomes the dtype's own, so that the last cast cannot overflow.
         largest = float(np.finfo(box.dtype).max) if box.dtype.kind == "f" else 2.0**62
         self.low, self.high = (x.astype(np.float64).reshape(-1).clip(-largest, largest) for x in (box.low, box.high))
         self.centre = np.where(both, self.low / 2 + self.high / 2, 0.0)
         self.radius = np.where(both, self.high / 2 - self.low / 2, 1.0)
-        # NumPy is quickest on operands of one dtype and shape, which these are for a single env.
-        self._as_rows = [x[None] for x in (self.radius, self.centre, self.low, self.high)]
 
     def checked(self, actions: Any) -> np.ndarray:
         """Return a batch of actions as an array, unless they are not on the policy's scale."""
@@ -189,8 +212,11 @@ class ActionLayout:
                 raise ValueError(f"Actions must be integers of shape [B], not {actions.dtype} {actions.shape}.")
             if not self._indices.issuperset(actions.tolist()):
                 raise ValueError(f"Actions must be indices from 0 to {self.size - 1}, not {actions.tolist()}.")
-        elif actions.shape[1:] != (self.size,):
-            raise ValueError(f"Actions must have shape [B, {self.size}], not {actions.shape}.")
+        elif actions.shape[1:] != (self.entries,):
+            raise ValueError(f"Actions must have shape [B, {self.entries}], not {actions.shape}.")
+        elif self.counts:
+            if actions.dtype.kind not in "iu" or ((actions < 0) | (actions >= self.counts)).any():
+                raise ValueError(f"Actions must be indices from 0 and below {self.counts}, not {actions.tolist()}.")
         elif 0 in np.isfinite(actions).tobytes():
             raise TrainingError(
                 "The policy chose a NaN or infinite action. Check the model, or lower the learning rate."
@@ -220,6 +246,8 @@ class ActionLayout:
         """Return `n` uniform actions on the policy's scale."""
         if self.discrete:
             return rng.integers(self.size, size=n, dtype=np.int64)
+        if self.counts:
+            return rng.integers(self.counts, size=(n, self.entries), dtype=np.int64)
         return rng.uniform(-1.0, 1.0, (n, self.size)).astype(np.float32)
 
 

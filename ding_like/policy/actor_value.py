@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ding_like.envs.spaces import ActionLayout
@@ -12,6 +13,7 @@ from ding_like.policy.base import Policy
 from ding_like.policy.model_checks import require_gaussian, require_shape
 from ding_like.policy.optim import Scheduled
 from ding_like.rl_utils import categorical_sample, gaussian_entropy, gaussian_log_prob, masked_logits, select
+from ding_like.rl_utils.distributions import split_choices
 from ding_like.utils.tree import Tree, tree_leaves
 
 
@@ -19,6 +21,7 @@ class ActorValuePolicy(Policy):
     """A model whose `forward` takes a `mode` is called as `VAC` is."""
 
     default_model = "vac"
+    action_kinds = ("discrete", "continuous", "multi_discrete")
     recorded: tuple[str, ...] = ("action", "logit", "logp")
     model_form = (
         "forward(obs) must return (logit, value), as a tuple or a dict: value is [B], and logit is [B, A] for discrete "
@@ -27,7 +30,7 @@ class ActorValuePolicy(Policy):
 
     @classmethod
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
-        return {} if actions is None else {"action_space": "discrete" if actions.discrete else "continuous"}
+        return {} if actions is None else {"action_space": "discrete" if actions.counts else "continuous"}
 
     def build(self) -> None:
         self.model_takes_mode = "mode" in inspect.signature(self.model.forward).parameters
@@ -37,8 +40,8 @@ class ActorValuePolicy(Policy):
         self.check_heads(*self._heads(obs, "compute_actor_critic"), len(tree_leaves(obs)[0]))
 
     def check_heads(self, logit: Any, value: Any, rows: int) -> None:
-        if logit is not None and isinstance(logit, Tensor) != self.actions.discrete:
-            kind, form = ("discrete", "one tensor") if self.actions.discrete else ("continuous", "mu and sigma")
+        if logit is not None and isinstance(logit, Tensor) != bool(self.actions.counts):
+            kind, form = ("discrete", "one tensor") if self.actions.counts else ("continuous", "mu and sigma")
             raise ValueError(
                 f"logit must be {form} for {kind} actions; policy.model.action_space must name the env's kind"
             )
@@ -63,17 +66,32 @@ class ActorValuePolicy(Policy):
     def values(self, obs: Tree) -> dict[str, Tensor]:
         return {"value": self.in_returns(self._heads(self.preprocess(obs), "compute_critic")[1])}
 
+    def _choices(self, values: Tensor, fill: float = -torch.inf) -> Tensor:
+        """Give each entry of a MultiDiscrete or MultiBinary action its own row: [B, entries, choices]."""
+        return values if self.actions.discrete else split_choices(values, self.actions.counts, fill)
+
     def most_likely(self, logit: Any) -> dict[str, Any]:
-        return {"action": logit.argmax(1) if self.actions.discrete else logit["mu"], "logit": logit}
+        return {"action": self._choices(logit).argmax(-1) if self.actions.counts else logit["mu"], "logit": logit}
 
     def sample(self, logit: Any, noise: Tensor) -> dict[str, Any]:
-        if self.actions.discrete:
-            action = categorical_sample(logit, noise)
-            logp = select(logit.log_softmax(1), action)
+        if self.actions.counts:
+            action = categorical_sample(self._choices(logit), self._choices(noise, 0.5))
         else:
             action = logit["mu"] + logit["sigma"] * noise
-            logp = gaussian_log_prob(action, logit["mu"], logit["sigma"])
-        return {"action": action, "logit": logit, "logp": logp}
+        return {"action": action, "logit": logit, "logp": self.log_prob(logit, action)}
+
+    def log_prob(self, logit: Any, action: Tensor) -> Tensor:
+        if not self.actions.counts:
+            return gaussian_log_prob(action, logit["mu"], logit["sigma"])
+        return _chosen(self._choices(logit).log_softmax(-1), action)
+
+    def log_prob_and_entropy(self, logit: Any, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Both are [B]. The entries of an action are independent, so theirs add up."""
+        if not self.actions.counts:
+            return self.log_prob(logit, action), gaussian_entropy(logit["sigma"])
+        log_probs = self._choices(logit).log_softmax(-1)
+        # The floor keeps a choice that is ruled out with -inf from giving 0 * -inf.
+        return _chosen(log_probs, action), -(log_probs.exp() * log_probs.clamp(min=-1e4)).flatten(1).sum(1)
 
     def greedy(self, obs: Tree) -> dict[str, Any]:
         return self.most_likely(self.outputs(obs, "compute_actor")[0])
@@ -85,7 +103,7 @@ class ActorValuePolicy(Policy):
         return self.sample(logit, noise) | {"value": self.in_returns(value)}
 
     def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
-        draw = self.act_noise.random if self.actions.discrete else self.act_noise.standard_normal
+        draw = self.act_noise.random if self.actions.counts else self.act_noise.standard_normal
         return (draw((rows, self.actions.size), np.float32),)
 
 
@@ -100,9 +118,7 @@ def split_heads(output: Any) -> tuple[Any, Any]:
     return logit, None if value is None else value.flatten()
 
 
-def log_prob_and_entropy(logit: Any, action: Tensor) -> tuple[Tensor, Tensor]:
-    if isinstance(logit, dict):
-        return gaussian_log_prob(action, logit["mu"], logit["sigma"]), gaussian_entropy(logit["sigma"])
-    log_probs = logit.log_softmax(1)
-    # The floor keeps an action that a user's model rules out with -inf from giving 0 * -inf.
-    return select(log_probs, action), -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(1)
+def _chosen(log_probs: Tensor, action: Tensor) -> Tensor:
+    if log_probs.ndim == 2:
+        return select(log_probs, action)
+    return select(log_probs.flatten(0, 1), action.flatten()).view(action.shape).sum(1)

@@ -15,14 +15,15 @@ from ding_like.config.validate import validate_policy
 from ding_like.data.buffer.sequences import Window
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
-from ding_like.model.layers import size_of, stock_arguments
+from ding_like.model.layers import stock_arguments
 from ding_like.policy.masks import MASK, has_mask, network_layout, require_a_legal_action
 from ding_like.policy.memory import Memory
 from ding_like.policy.model_checks import require_built, require_same_parameters, try_model
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Scheduled
-from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten, space_of_shape
+from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.rehearsal import rehearse
+from ding_like.policy.space_checks import checked_actions, fit_action_shape, spaces_of_shapes
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.rl_utils.masks import uniform_action
 from ding_like.utils.batch import Batch
@@ -104,7 +105,7 @@ class Policy(nn.Module):
         self._schedules = [
             part for part in self.modules() if isinstance(part, Scheduled) and isinstance(part.setting, Schedule)
         ]
-        if (assumed := self._spaces_of_shapes()) is not None:
+        if (assumed := spaces_of_shapes(self.model_config, self.action_kinds)) is not None:
             self._use_spaces(*assumed)
 
     # What an algorithm defines.
@@ -126,7 +127,7 @@ class Policy(nn.Module):
         if "eps" in kwargs and not self.epsilon_greedy:
             raise PipelineError(f"{type(self).__name__} explores without `eps`. Leave out eps_greedy_handler.")
         if self.masked:
-            require_a_legal_action(obs[MASK])
+            require_a_legal_action(obs[MASK], self.actions.counts)
         rows = len(tree_leaves(obs)[0] if isinstance(obs, dict) else obs)
         return self.run("act", obs, *self.act_inputs(rows, **kwargs))
 
@@ -168,33 +169,15 @@ class Policy(nn.Module):
         cls, model: dict[str, Any], observation_space: Any = None, action_space: Any = None
     ) -> dict[str, Any]:
         """Return `policy.model` with defaults and, given spaces, with shapes. Refuses spaces that do not fit."""
-        actions = None if action_space is None else cls._checked_actions(action_space)
+        actions = None if action_space is None else checked_actions(cls, action_space)
         stock = model.get("type", cls.default_model) == cls.default_model
         given = {key: value for key, value in model.items() if value is not None or key not in INTERFACE_KEYS}
         model = (cls.model_defaults(actions) if stock else {}) | given
         if actions is not None:
             layout = network_layout(ObservationLayout(observation_space), actions)
             must_flatten(layout, model.setdefault("obs_shape", encoded_obs_shape(layout)))
-            if size_of(model.setdefault("action_shape", actions.size)) != actions.size:
-                raise ConfigError(
-                    f"policy.model.action_shape is {model['action_shape']}, but the env's {action_space} needs "
-                    f"{actions.size}. Leave the key out to take the shape from the env."
-                )
+            fit_action_shape(model, actions)
         return model
-
-    @classmethod
-    def _checked_actions(cls, space: Any) -> ActionLayout:
-        actions = ActionLayout(space)
-        if ("discrete" if actions.discrete else "continuous") not in cls.action_kinds:
-            raise ConfigError(
-                f"{cls.__name__} needs {cls.action_kinds[0]} actions, but the env's action space is {space}. "
-                f"Use {'dqn or ppo' if actions.discrete else 'sac or ppo'} for it."
-            )
-        if cls.needs_bounded_actions and not actions.bounded:
-            raise ConfigError(
-                f"{cls.__name__} squashes its actions into bounds, but {space} has none. Give it finite bounds."
-            )
-        return actions
 
     def bind(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         """Fix the spaces that the policy acts in, or refuse them. Collectors and evaluators call this."""
@@ -225,16 +208,6 @@ class Policy(nn.Module):
         self.preprocess.drops_mask = self.masked
         self.observations, self.actions, self._model_fits = observations, actions, False
         self.executor.forget()
-
-    def _spaces_of_shapes(self) -> tuple[spaces.Space, spaces.Space] | None:
-        if not {"obs_shape", "action_shape"} <= self.model_config.keys():
-            return None
-        size, kind = (
-            size_of(self.model_config["action_shape"]),
-            self.model_config.get("action_space", self.action_kinds[0]),
-        )
-        actions: spaces.Space = spaces.Discrete(size) if kind == "discrete" else spaces.Box(-1, 1, (size,))
-        return space_of_shape(self.model_config["obs_shape"]), actions
 
     def require_spaces(self) -> None:
         """Refuse to go on without spaces, bound or assumed from the shapes, or with a model that does not fit them."""
@@ -297,7 +270,7 @@ class Policy(nn.Module):
     def exploit(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
         """Return deterministic actions. Always eager, so that a loaded checkpoint acts exactly as it was evaluated."""
         if self.masked:
-            require_a_legal_action(obs[MASK])
+            require_a_legal_action(obs[MASK], self.actions.counts)
         return self.run_eagerly("greedy", obs, **kwargs)
 
     def act_at_random(self, obs: Tree, rng: np.random.Generator) -> dict[str, Any]:
@@ -305,7 +278,7 @@ class Policy(nn.Module):
         rows = len(tree_leaves(obs)[0])
         if not self.masked:
             return {"action": self.actions.sample(rng, rows)}
-        require_a_legal_action(obs[MASK])
+        require_a_legal_action(obs[MASK], self.actions.counts)
         legal = torch.from_numpy(obs[MASK] != 0)
         return {"action": uniform_action(torch.from_numpy(rng.random(rows)), self.actions.size, legal).numpy()}
 

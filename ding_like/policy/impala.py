@@ -10,7 +10,7 @@ from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Sche
 from ding_like.data.buffer.sequences import Window
 from ding_like.envs.spaces import ActionLayout
 from ding_like.model import VAC
-from ding_like.policy.actor_value import ActorValuePolicy, log_prob_and_entropy
+from ding_like.policy.actor_value import ActorValuePolicy
 from ding_like.policy.optim import Adam
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils import vtrace
@@ -74,7 +74,7 @@ class IMPALAPolicy(ActorValuePolicy):
     @classmethod
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
         # With no trust region, a free mean drifts past the bounds, where all actions are the same and none pulls back.
-        squashed = actions is not None and not actions.discrete and actions.bounded
+        squashed = actions is not None and not actions.counts and actions.bounded
         return super().model_defaults(actions) | ({"bound_type": "tanh"} if squashed else {})
 
     def build(self) -> None:
@@ -87,7 +87,7 @@ class IMPALAPolicy(ActorValuePolicy):
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn, shape = self.settings.learn, batch["reward"].shape
         logit, value = self.outputs(rows_of(batch["obs"]), "compute_actor_critic")
-        logp, entropy = log_prob_and_entropy(logit, rows_of(batch["action"]))
+        logp, entropy = self.log_prob_and_entropy(logit, rows_of(batch["action"]))
         logp, entropy, value = logp.view(shape), entropy.view(shape), value.view(shape)
         with torch.no_grad():
             cut = last_steps(batch["valid"])

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.masks import MASK
+from ding_like.envs.masks import MASK, holds_mask
 from ding_like.envs.spaces import ActionLayout, ObservationLayout
 from ding_like.utils.errors import ConfigError, EnvError
 
 
 def has_mask(observations: ObservationLayout, actions: ActionLayout) -> bool:
     """Whether the observations carry a mask for these actions. Refuses one that does not fit them."""
-    space = observations.space
-    if not (actions.discrete and isinstance(space, spaces.Dict) and MASK in space.spaces):
+    space: Any = observations.space
+    if not (actions.counts and holds_mask(space)):
         return False
     if space[MASK].shape != (actions.size,):
         raise ConfigError(
@@ -36,8 +36,10 @@ def network_layout(observations: ObservationLayout, actions: ActionLayout) -> Ob
     return ObservationLayout(spaces.Dict(list(rest.items())) if isinstance(rest, dict) else rest)
 
 
-def require_a_legal_action(mask: np.ndarray) -> None:
-    if not (legal := mask.any(1)).all():
+def require_a_legal_action(mask: np.ndarray, counts: tuple[int, ...]) -> None:
+    """Each entry of an action, with its `counts` choices, needs one."""
+    legal = mask.any(1) if len(counts) == 1 else np.logical_or.reduceat(mask, np.cumsum((0, *counts[:-1])), 1).all(1)
+    if not legal.all():
         raise EnvError(
             f"The {MASK} of env {int(legal.argmin())} allows no action, though its episode goes on. "
             "End the episode there, or allow an action that passes."

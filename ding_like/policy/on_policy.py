@@ -10,7 +10,7 @@ from torch import Tensor
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule
 from ding_like.model import VAC
-from ding_like.policy.actor_value import ActorValuePolicy, log_prob_and_entropy
+from ding_like.policy.actor_value import ActorValuePolicy
 from ding_like.policy.normalisers import RunningMoments
 from ding_like.policy.optim import Adam
 from ding_like.rl_utils import bootstrap_discount, gae, standardise
@@ -107,7 +107,7 @@ class OnPolicy(ActorValuePolicy):
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn = self.settings.learn
         logit, value = self.training_outputs(batch)
-        logp, entropy = log_prob_and_entropy(logit, batch["action"])
+        logp, entropy = self.log_prob_and_entropy(logit, batch["action"])
         output = self.policy_loss(logp, batch["logp"], standardise(batch["adv"]) if learn.adv_norm else batch["adv"])
         entropy = entropy.mean()
         target = batch["return_"] if self.return_moments is None else batch["return_"] / self.return_moments.scale()

@@ -74,7 +74,7 @@ class RecurrentPolicy(Policy):
 
     def _ready_to_act(self, obs: Tree, rows: int, state: np.ndarray | None) -> tuple[np.ndarray, ...]:
         if self.masked:
-            require_a_legal_action(obs[MASK])
+            require_a_legal_action(obs[MASK], self.actions.counts)
         if not self.state_size:
             return ()
         if state is None:

@@ -156,6 +156,9 @@ class LearnView(View):
         actions = self.policy.actions
         if actions.discrete:
             fits, scale = bool(np.isin(action, range(actions.size)).all()), f"indices from 0 to {actions.size - 1}"
+        elif actions.counts:
+            rows, scale = action.reshape(len(action), actions.entries), f"indices from 0 and below {actions.counts}"
+            fits = bool(((rows >= 0) & (rows < actions.counts) & (rows % 1 == 0)).all())
         else:
             fits, scale = not self.policy.needs_bounded_actions or np.abs(action).max() <= 1, "from -1 to 1"
         if not fits:
@@ -165,7 +168,7 @@ class LearnView(View):
             )
         if actions.discrete:
             return action.astype(np.int64).reshape(len(action))
-        return action.astype(np.float32).reshape(len(action), actions.size)
+        return action.astype(np.int64 if actions.counts else np.float32).reshape(len(action), actions.entries)
 
     def monitor_vars(self) -> list[str]:
         return list(self.policy.metrics)

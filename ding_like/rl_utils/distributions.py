@@ -1,9 +1,11 @@
 """Action distributions, with the noise passed in so that a traced step draws nothing itself."""
 
 import math
+from collections.abc import Sequence
 
+import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from ding_like.rl_utils.shapes import require_same_shape
 
@@ -12,7 +14,15 @@ _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 def categorical_sample(logits: Tensor, uniform: Tensor) -> Tensor:
     """Return a draw from the softmax of `logits`, [B]: the largest, after Gumbel noise made from `uniform` [B, A]."""
-    return (logits - (-uniform.clamp(min=1e-10).log()).log()).argmax(1)
+    return (logits - (-uniform.clamp(min=1e-10).log()).log()).argmax(-1)
+
+
+def split_choices(values: Tensor, counts: Sequence[int], fill: float) -> Tensor:
+    """From the values of several choices side by side, [B, sum(counts)], to [B, len(counts), max(counts)]."""
+    if len(set(counts)) == 1:
+        return values.unflatten(1, (len(counts), -1))
+    parts = values.split(list(counts), 1)
+    return torch.stack([pad(part, (0, max(counts) - part.shape[1]), value=fill) for part in parts], 1)
 
 
 def gaussian_log_prob(action: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:

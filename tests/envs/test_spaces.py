@@ -68,8 +68,8 @@ def test_an_observation_that_does_not_fit_is_refused_by_field(space, value, mess
 def test_unsupported_spaces_are_refused_by_name_and_path():
     with pytest.raises(ConfigError, match=r"obs\.a\.1 has a Text space"):
         ObservationLayout(Dict(a=Tuple([Discrete(2), Text(5)])))
-    with pytest.raises(ConfigError, match="MultiDiscrete action space"):
-        ActionLayout(MultiDiscrete([2, 2]))
+    with pytest.raises(ConfigError, match="Tuple action space"):
+        ActionLayout(Tuple([Discrete(2), Discrete(2)]))
 
 
 def test_discrete_actions_get_their_start():

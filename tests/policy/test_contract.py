@@ -28,7 +28,11 @@ from tests.policy.tasks import Doors, DoorsWithMethod
 NAMES = list(POLICY_REGISTRY)
 BOTH = [(name, kind) for name in NAMES for kind in POLICY_REGISTRY.get(name).action_kinds]
 DISCRETE = [name for name, kind in BOTH if kind == "discrete"]
-ENVS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
+ENVS = {
+    "discrete": "CartPole-v1",
+    "continuous": "Pendulum-v1",
+    "multi_discrete": "tests.policy.switchboard:Switchboard",
+}
 SMALL = {
     "model.encoder_hidden_size_list": [32],
     "model.actor_head_hidden_size": 32,
@@ -82,9 +86,8 @@ def config(name, env, steps, rate, **kwargs):
 
 def learned(name, task, steps, *overrides, **kwargs):
     steps *= 3 if POLICY_REGISTRY.get(name).on_policy else 1
-    train(
-        load_config(config(name, f"tests.policy.tasks:{task}", steps, {"start": 0.01, "end": 0}, **kwargs), overrides)
-    )
+    env = f"tests.policy.{task}" if ":" in task else f"tests.policy.tasks:{task}"
+    train(load_config(config(name, env, steps, {"start": 0.01, "end": 0}, **kwargs), overrides))
     return ding_like.load_policy("run")
 
 
@@ -93,6 +96,9 @@ def test_it_finds_the_known_answer(name, kind):
     if kind == "discrete":
         act = learned(name, "Corridor", 1600, "policy.discount_factor=0.8")
         assert [act(cell) for cell in (1, 2, 3)] == [0, 0, 0]
+    elif kind == "multi_discrete":
+        act = learned(name, "switchboard:Switchboard", 2400)
+        assert [act(lamp).tolist() for lamp in (0, 1)] == [[[-1, 5], [3, 0]], [[1, 6], [0, 0]]]
     else:
         act = learned(name, "Aim", 4000, "policy.obs_norm=true")
         actions = np.array([act(np.array([1000 + x])) for x in (-0.75, 0, 0.75)])
@@ -151,6 +157,7 @@ def test_traced_equals_eager_with_a_mask(name, executor, monkeypatch):
 def test_it_refuses_spaces_that_do_not_fit(name):
     kind, vector = POLICY_REGISTRY.get(name), spaces.Box(-1, 1, (3,))
     unfit = {"discrete": spaces.Discrete(2), "continuous": spaces.Box(-1, 1, (1,)), "text": spaces.Text(3)}
+    unfit["multi_discrete"] = spaces.MultiDiscrete([2, 3])
     for label, actions in unfit.items():
         if label not in kind.action_kinds:
             with pytest.raises(ConfigError, match=type(actions).__name__):
@@ -175,7 +182,7 @@ def test_a_mask_may_come_from_the_info_or_a_method(task, kwargs, manager):
 def test_a_mask_in_the_info_is_not_ignored_in_silence(caplog):
     warn_of_unused_mask.cache_clear()
     with pytest.raises(EnvError, match="locked"):
-        learned("dqn", "Doors", 200, source="info")
+        learned("dqn", "Doors", 200, "env.mask_in_info=false", source="info")
     assert caplog.text.count("env.mask_in_info=true") == 1
 
 

@@ -80,7 +80,7 @@ def test_obs_norm_leaves_images_and_categories_alone():
         ("dqn", {"actions": BOX}, "needs discrete actions.*Use sac or ppo"),
         ("sac", {"actions": CHOICE}, "needs continuous actions.*Use dqn or ppo"),
         ("sac", {"actions": Box(np.float32([-1, -1]), np.float32([1, np.inf]))}, "Give it finite bounds"),
-        ("ppo", {"actions": MultiDiscrete([2, 2])}, "MultiDiscrete action space"),
+        ("dqn", {"actions": MultiDiscrete([2, 2])}, "needs discrete actions.*MultiDiscrete.*Use ppo"),
         ("ppo", {"observations": Dict(note=spaces.Text(5))}, "obs.note has a Text space"),
         ("dqn", {"arguments": {"obs_shape": 4}}, "obs_shape is 4, but the env's observations need 3"),
         ("dqn", {"arguments": {"action_shape": 3}}, "action_shape is 3.*needs 2"),

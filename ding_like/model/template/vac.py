@@ -66,6 +66,8 @@ class VAC(nn.Module):
         self.encoder = make_encoder() if encoder is None else encoder
         self.critic_encoder = None if share_encoder else make_encoder() if encoder is None else copy.deepcopy(encoder)
         features, actions = measure_features(self.encoder, obs_shape), size_of(action_shape)
+        if not self.continuous and isinstance(action_shape, Sequence):
+            actions = sum(action_shape)  # The logits of several choices, side by side.
         options: dict[str, Any] = {"activation": activation, "norm_type": norm_type}
         outputs = 2 * actions if self.sigma_type == "conditioned" else actions
         self.actor_head = MLP(features, [actor_head_hidden_size] * actor_head_layer_num, outputs, **options)

@@ -1,0 +1,54 @@
+"""Whether an env's actions fit an algorithm and a model's shapes, and which spaces those shapes stand for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ding_like.envs.spaces import ActionLayout
+from ding_like.model.layers import size_of
+from ding_like.policy.preprocessing import space_of_shape
+from ding_like.utils.errors import ConfigError
+
+_ALGORITHMS_FOR = {"discrete": "dqn or ppo", "continuous": "sac or ppo", "multi_discrete": "ppo"}
+
+
+def checked_actions(algorithm: Any, space: Any) -> ActionLayout:
+    actions = ActionLayout(space)
+    if actions.kind not in algorithm.action_kinds:
+        raise ConfigError(
+            f"{algorithm.__name__} needs {algorithm.action_kinds[0]} actions, but the env's action space is {space}. "
+            f"Use {_ALGORITHMS_FOR[actions.kind]} for it."
+        )
+    if algorithm.needs_bounded_actions and not actions.bounded:
+        raise ConfigError(
+            f"{algorithm.__name__} squashes its actions into bounds, but {space} has none. Give it finite bounds."
+        )
+    return actions
+
+
+def fit_action_shape(model: dict[str, Any], actions: ActionLayout) -> None:
+    """Put `action_shape` into a `policy.model` section, or refuse the one that is there."""
+    needed = list(actions.counts) if len(actions.counts) > 1 else actions.size
+    given = model.setdefault("action_shape", needed)
+    if np.ravel(given).tolist() != np.ravel(needed).tolist() if actions.counts else size_of(given) != needed:
+        raise ConfigError(
+            f"policy.model.action_shape is {given}, but the env's {actions.space} needs {needed}. "
+            "Leave the key out to take the shape from the env."
+        )
+
+
+def spaces_of_shapes(model: Mapping[str, Any], kinds: Sequence[str]) -> tuple[spaces.Space, spaces.Space] | None:
+    """Return spaces to stand in until a policy meets its env, if `model` has both shapes."""
+    if not {"obs_shape", "action_shape"} <= model.keys():
+        return None
+    shape = model["action_shape"]
+    actions: spaces.Space
+    if model.get("action_space", kinds[0]) != "discrete":
+        actions = spaces.Box(-1, 1, (size_of(shape),))
+    elif np.size(shape) > 1 and "multi_discrete" in kinds:
+        actions = spaces.MultiDiscrete(shape)
+    else:
+        actions = spaces.Discrete(size_of(shape))
+    return space_of_shape(model["obs_shape"]), actions
