@@ -25,7 +25,7 @@ _ACTIVATIONS = {
 }
 _PLAIN = frozenset({nn.Linear, nn.ReLU, nn.Tanh})
 _HOOKS = itemgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_WEIGHTS = itemgetter("weight", "bias")
+_WEIGHTS = frozenset({"weight", "bias"})
 
 
 def size_of(shape: Shape) -> int:
@@ -95,14 +95,17 @@ class MLP(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         """As `nn.Sequential`'s, but without a module's call for a plain layer: that costs more than a small product."""
         watched = _has_any_global_hook()
-        for layer in self._modules.values():
+        layers: Any = self._modules
+        for layer in layers.values():
             kind, own = type(layer), layer.__dict__
             if watched or kind not in _PLAIN or "forward" in own or any(_HOOKS(own)):
-                input = layer(input)  # type: ignore[misc]
-            elif kind is nn.Linear:
-                input = nn.functional.linear(input, *_WEIGHTS(own["_parameters"]))
-            else:
+                input = layer(input)
+            elif kind is not nn.Linear:
                 input = input.relu() if kind is nn.ReLU else input.tanh()
+            elif (weights := own["_parameters"]).keys() == _WEIGHTS:
+                input = nn.functional.linear(input, weights["weight"], weights["bias"])
+            else:
+                input = layer(input)
         return input
 
     @property

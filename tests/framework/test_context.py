@@ -1,9 +1,11 @@
 import dataclasses
 import math
 
+import numpy as np
 import pytest
 
 from ding_like.framework import Context, OfflineRLContext, OnlineRLContext
+from ding_like.framework.context import defer_tensors
 
 KEPT = {"train_iter": 0, "last_eval_iter": -1, "last_eval_value": -math.inf, "wandb_url": ""}
 FRESH = {"train_data": None, "train_output": None, "eval_value": -math.inf, "eval_output": {}, "info_for_logging": {}}
@@ -59,3 +61,14 @@ def test_a_subclass_keeps_its_own_fields_and_the_counters():
 def test_access_is_by_attribute_only():
     with pytest.raises(TypeError):
         OnlineRLContext()["env_step"]
+
+
+def test_deferred_tensors_can_be_read_replaced_and_kept():
+    ctx = OnlineRLContext(obs="stale")
+    defer_tensors(ctx, {"obs": np.float32([[1]]), "action": np.int64([2])})
+    ctx.keep("obs")
+    assert ctx.kept_values()["obs"].tolist() == [[1]] and ctx.obs is ctx.obs
+    defer_tensors(ctx, {"obs": np.float32([[3]]), "action": np.int64([4])})
+    ctx.action = "mine"
+    later = ctx.renew()
+    assert (later.obs.tolist(), ctx.action, later.action) == ([[3]], "mine", None)
