@@ -168,11 +168,13 @@ class ActionLayout:
     `size` is the number of all choices, or of a Box's entries.
     """
 
+    space: Any
+
     def __init__(self, space: Space) -> None:
-        self.space: Any = as_gymnasium_space(space)
-        self.discrete, self.counts = isinstance(self.space, spaces.Discrete), choice_counts(self.space)
+        self.space = space = as_gymnasium_space(space)
+        self.discrete, self.counts = isinstance(space, spaces.Discrete), choice_counts(self.space)
         self.kind = "discrete" if self.discrete else "multi_discrete" if self.counts else "continuous"
-        if not (self.counts or isinstance(self.space, spaces.Box)):
+        if not (self.counts or isinstance(space, spaces.Box)):
             raise ConfigError(
                 f"The env has a {type(self.space).__name__} action space, which is not supported. "
                 "Wrap the env so that it takes Discrete, Box, MultiDiscrete or MultiBinary actions."

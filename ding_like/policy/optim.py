@@ -82,7 +82,7 @@ class Adam(nn.Module):
             found = dict(zip(active, grads, strict=True))
             grads = [torch.zeros_like(each) if found.get(each) is None else found[each] for each in trained]
         with torch.no_grad():
-            grad = torch._C._nn.flatten_dense_tensors(grads)
+            grad = torch._C._nn.flatten_dense_tensors(list(grads))
             self.step_count.add_(1)
             if being_traced() or not grad.is_cpu or grad.dtype != self.first_moment.dtype:
                 for parameter, part in zip(trained, self._change(grad).split(self.sizes), strict=True):

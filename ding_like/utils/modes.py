@@ -16,7 +16,8 @@ def set_training(module: nn.Module, mode: bool) -> None:
     """`module.train(mode)` at a tenth of its cost, which eager DQN pays twice for each update."""
     parts: list[Any] = [module]
     for part in parts:
-        if _has_plain_modes(type(part)):
+        kind: type = type(part)
+        if _has_plain_modes(kind):
             attributes = part.__dict__
             attributes["training"] = mode
             parts += attributes["_modules"].values()
