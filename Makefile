@@ -28,6 +28,7 @@ bench: $(VENV)/.installed  ## Speed beside Stable-Baselines3, SBX and DI-engine.
 	set -e; for name in speed time_to_solve scaling subprocess_envs; do $(BIN)/python benchmarks/$$name.py; done
 
 results: $(VENV)/.installed-test  ## Returns of the tuned configs.
+	$(PIP) --editable ".[minatar,mujoco]"
 	$(BIN)/python benchmarks/learning.py
 
 $(VENV)/.installed: setup.py constraints.txt
@@ -41,5 +42,5 @@ $(VENV)/.installed-test: $(VENV)/.installed
 	touch $@
 
 $(VENV)/.installed-all: $(VENV)/.installed-test
-	$(PIP) --editable ".[atari,envpool]"
+	$(PIP) --editable ".[atari,envpool,minatar,mujoco]"
 	touch $@

@@ -15,7 +15,11 @@ from pathlib import Path
 
 TARGETS = {"cartpole_ppo": 500, "cartpole_dqn": 495, "acrobot_dqn": -82, "pendulum_sac": -160, "lunarlander_ppo": 250}
 TARGETS |= {f"cartpole_{name}": 475 for name in ("a2c", "c51", "discrete_sac", "iqn", "qrdqn", "rainbow")}
-TARGETS |= {"pendulum_ddpg": -165, "pendulum_td3": -165}
+TARGETS |= {f"cartpole_{name}": 475 for name in ("impala", "r2d2", "recurrent_ppo")}
+TARGETS |= {"hidden_velocity_cartpole_r2d2": 400, "hidden_velocity_cartpole_recurrent_ppo": 400}
+TARGETS |= {"pendulum_ddpg": -165, "pendulum_td3": -165, "bitflip_her": 0.9, "mountaincar_rnd": 0.8, "hopper_ppo": 2400}
+# These are judged beside one another, or are the baselines of those above.
+WITHOUT_TARGET = ("bitflip_dqn", "mountaincar_dqn", "minatar_breakout_dqn", "minatar_breakout_rainbow")
 
 
 def ding_like(*arguments: str) -> str:
@@ -33,6 +37,10 @@ def train_and_score(config: str, seed: int, overrides: list[str]) -> tuple[float
         return score["return_mean"], json.loads((run / "result.json").read_text())["env_step"]
 
 
+def shown(score: float) -> str:
+    return f"{score:,.{2 if abs(score) <= 1 else 1}f}"
+
+
 def seed_range(text: str) -> range:
     first, _, last = text.partition("-")
     return range(int(first), int(last or first) + 1)
@@ -40,7 +48,7 @@ def seed_range(text: str) -> range:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", default=list(TARGETS))
+    parser.add_argument("configs", nargs="*", default=[*TARGETS, *WITHOUT_TARGET])
     parser.add_argument("--seeds", default="0-4", help="a range, ends included")
     parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
@@ -54,9 +62,9 @@ def main() -> int:
         }
         for name, futures in runs.items():
             scores, steps = zip(*(future.result() for future in futures), strict=True)
-            median, each = statistics.median(scores), ", ".join(f"{score:.1f}" for score in scores)
+            median, each = statistics.median(scores), ", ".join(map(shown, scores))
             missed |= median < TARGETS.get(name, median)
-            print(f"| `{name}` | {max(steps):,} | {median:.1f} | {TARGETS.get(name, '')} | {each} |", flush=True)
+            print(f"| `{name}` | {max(steps):,} | {shown(median)} | {TARGETS.get(name, '')} | {each} |", flush=True)
     return int(missed)
 
 

@@ -1,4 +1,4 @@
-# The published settings (Haarnoja et al., 2018), with RL Baselines3 Zoo's warm-up. Needs ding_like[mujoco].
+# The published settings (Haarnoja et al., 2018), with RL Baselines3 Zoo's warm-up. Needs the mujoco extra.
 max_env_step: 1e5
 env:
   env_id: HalfCheetah-v5
