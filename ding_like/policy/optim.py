@@ -17,7 +17,7 @@ from ding_like.utils.modes import being_traced
 
 __all__ = ["Adam", "Scheduled", "frozen_copy", "move_target"]
 
-_REQUIRES_GRAD = attrgetter("requires_grad")
+_REQUIRES_GRAD, _DTYPE = attrgetter("requires_grad"), attrgetter("dtype")
 
 
 class Scheduled(nn.Module):
@@ -64,6 +64,7 @@ class Adam(nn.Module):
         self.register_buffer("step_count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("first_moment", torch.zeros(sum(self.sizes)))
         self.register_buffer("second_moment", torch.zeros(sum(self.sizes)))
+        self._moments: list[list[Tensor]] = []
 
     def __getattr__(self, name: str) -> Any:
         if name == "param_groups":
@@ -82,15 +83,14 @@ class Adam(nn.Module):
             found = dict(zip(active, grads, strict=True))
             grads = [torch.zeros_like(each) if found.get(each) is None else found[each] for each in trained]
         with torch.no_grad():
-            grad = torch._C._nn.flatten_dense_tensors(list(grads))
             self.step_count.add_(1)
-            if being_traced() or not grad.is_cpu or grad.dtype != self.first_moment.dtype:
-                for parameter, part in zip(trained, self._change(grad).split(self.sizes), strict=True):
-                    if parameter.requires_grad:
-                        parameter.add_(part.view_as(parameter))
-            elif active:
-                parts = torch._C._nn.unflatten_dense_tensors(self._change_in_one_kernel(grad), trained)
-                torch._foreach_add_(active, list(compress(parts, is_active)))
+            if not being_traced() and all(is_active) and self._fits_one_kernel():
+                self._step_in_one_kernel(grads)
+                return
+            change = self._change(torch._C._nn.flatten_dense_tensors(list(grads)))
+            for parameter, part in zip(trained, change.split(self.sizes), strict=True):
+                if parameter.requires_grad:
+                    parameter.add_(part.view_as(parameter))
 
     def _change(self, grad: Tensor) -> Tensor:
         if self.max_grad_norm is not None:
@@ -103,17 +103,24 @@ class Adam(nn.Module):
         deviation = (self.second_moment / second.float()).sqrt_().add_(self.eps)
         return self.first_moment * (-self.rate.value / first.float()) / deviation
 
-    def _change_in_one_kernel(self, grad: Tensor) -> Tensor:
-        """The same, as the step that torch's fused Adam takes from zero."""
+    def _fits_one_kernel(self) -> bool:
+        """The kernel walks plain memory, and takes the moments parameter by parameter."""
+        first, second = self.first_moment, self.second_moment
+        if not self._moments or self._moments[0][0].data_ptr() != first.data_ptr():  # New, or moved to a device.
+            self._moments = [torch._C._nn.unflatten_dense_tensors(flat, self.trained) for flat in (first, second)]
+        alike = {first.dtype}.issuperset(map(_DTYPE, self.trained))
+        return first.is_cpu and alike and all(map(Tensor.is_contiguous, self.trained))
+
+    def _step_in_one_kernel(self, grads: Sequence[Tensor]) -> None:
+        """The same, as torch's fused Adam does it."""
         if self.max_grad_norm is not None:
-            scale = self.max_grad_norm / (torch.linalg.vector_norm(grad).item() + 1e-6)
-            if not scale >= 1:
-                grad = grad * scale
-        change = torch.zeros_like(grad)
+            norm = torch.linalg.vector_norm(torch._C._nn.flatten_dense_tensors(list(grads))).item()
+            if not (scale := self.max_grad_norm / (norm + 1e-6)) >= 1:
+                grads = torch._foreach_mul(list(grads), scale)
         torch._fused_adam_(
-            *([change], [grad.contiguous()], [self.first_moment], [self.second_moment]),
+            *(self.trained, list(map(Tensor.contiguous, grads)), *self._moments),
             max_exp_avg_sqs=[],
-            state_steps=[self.step_count],
+            state_steps=[self.step_count] * len(grads),
             lr=self.rate.value.item(),
             beta1=self.betas[0],
             beta2=self.betas[1],
@@ -122,7 +129,9 @@ class Adam(nn.Module):
             amsgrad=False,
             maximize=False,
         )
-        return change
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_moments": []}
 
 
 def _gradients(loss: Tensor, parameters: list[Tensor]) -> Sequence[Any]:
