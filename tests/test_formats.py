@@ -15,7 +15,7 @@ RUNS = sorted((Path(__file__).parent / "fixtures").glob("run_v*"))
 
 
 def test_each_algorithm_has_a_stored_run():
-    assert {run.name for run in RUNS} >= {"run_v1_dqn", "run_v1_ppo", "run_v1_sac"}
+    assert {run.name for run in RUNS} >= {"run_v1_dqn", "run_v1_ppo", "run_v1_sac", "run_v2_images", "run_v2_r2d2"}
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)

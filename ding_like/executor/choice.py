@@ -12,10 +12,15 @@ from ding_like.executor.eager import Executor
 
 # Fewer calls of `act` and `update` than this take less time eagerly than a first compilation does.
 WORTH_COMPILING = 20_000
+# A recurrent update is compiled step by step, which for longer sequences takes many minutes.
+MOST_UNROLLED_STEPS = 32
 
 
-def choose_executor(cfg: Any, device: torch.device) -> Executor:
-    """Return the executor that `cfg.runtime.executor` asks for."""
+def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1, unrolled_steps: int = 1) -> Executor:
+    """Return the executor that `cfg.runtime.executor` asks for.
+
+    One of `n_sample` stands for `sample_steps` env steps, and a recurrent update loops over `unrolled_steps`.
+    """
     asked, fits = cfg.runtime.executor, CudaGraphExecutor if device.type == "cuda" else CompiledExecutor
     if asked not in ("auto", "eager", fits.name):
         logging.getLogger("ding_like").warning(
@@ -28,14 +33,16 @@ def choose_executor(cfg: Any, device: torch.device) -> Executor:
         return Executor()
     if asked == fits.name or fits is CudaGraphExecutor:  # Capturing takes next to no time.
         return fits()
-    calls = _expected_calls(cfg)
+    if unrolled_steps > MOST_UNROLLED_STEPS:
+        return Executor()
+    calls = _expected_calls(cfg, sample_steps)
     if calls == math.inf:
         return CompiledExecutor(eager_calls=WORTH_COMPILING)
     return CompiledExecutor() if calls >= WORTH_COMPILING else Executor()
 
 
-def _expected_calls(cfg: Any) -> float:
-    learn, samples = cfg.policy.learn, cfg.policy.collect.n_sample
+def _expected_calls(cfg: Any, sample_steps: int) -> float:
+    learn, samples = cfg.policy.learn, cfg.policy.collect.n_sample * sample_steps
     updates = learn.get("update_per_collect") or learn.get("epoch_per_collect", 1) * math.ceil(
         samples / learn.batch_size
     )

@@ -18,7 +18,7 @@ from ding_like.utils.errors import CheckpointError, DingError
 from ding_like.utils.storage import NewerFormatError, load_file, save_file
 from ding_like.utils.streams import global_random_state, set_global_random_state
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 holds every image of a buffer in full.
 
 
 def snapshot_files(run: Path) -> list[Path]:

@@ -126,6 +126,7 @@ ENV_REGISTRY = Registry(
     batched_cartpole="dizoo.classic_control:BatchedCartPole",
     batched_pendulum="dizoo.classic_control:BatchedPendulum",
     lunarlander="dizoo.box2d:LunarLanderEnv",
+    atari="dizoo.atari:AtariEnv",
     bitflip="dizoo.bitflip:BitFlipEnv",
 )
 # What `config` needs from `envs`, which it may not import.

@@ -12,6 +12,7 @@ from ding_like.config.shipped import shipped_configs
 from tests.entry.support import ROOT, files_of, python, refused, result_of, rows_of, succeed
 
 EXAMPLES = sorted(path.stem for path in (ROOT / "dizoo" / "examples").glob("[!_]*.py"))
+EXTRAS = {"lunarlander": "Box2D", "minatar": "minatar", "hopper": "mujoco", "halfcheetah": "mujoco"}
 SHORT = ("exp_name=run", "runtime.executor=eager", "env.n_evaluator_episode=1")
 
 
@@ -23,8 +24,11 @@ def run_example(name, *overrides, monkeypatch, updates=2):
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_trains(name):
-    if name.startswith("lunarlander"):
-        pytest.importorskip("Box2D")
+    game = name.partition("_")[0]
+    if game in EXTRAS:
+        pytest.importorskip(EXTRAS[game])
+    if game == "pong":
+        pytest.skip("Its first update is minutes away. tests/envs/test_games.py runs it scaled down.")
     succeed("train", name, *SHORT, "max_train_iter=2")
     assert result_of("run")["train_iter"] >= 2
 

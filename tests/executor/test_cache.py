@@ -15,6 +15,8 @@ from ding_like.executor import Executor, building, cache, choose_executor, resto
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.inductor_job import rational_tanh
 from ding_like.executor.recorder import NotCompilableError
+from ding_like.framework.middleware import trainer
+from ding_like.utils import POLICY_REGISTRY
 from tests.compiled_configs import CONFIGS
 from tests.executor.stand_ins import Regressor
 
@@ -51,6 +53,22 @@ def empty_cache(tmp_path, monkeypatch):
 def test_the_choice_follows_config_and_device(overrides, device, name, eager_calls):
     executor = choose_executor(load_config("dqn", ["env.env_id=CartPole-v1", *overrides]), torch.device(device))
     assert (executor.name, getattr(executor, "eager_calls", None)) == (name, eager_calls)
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "name"),
+    [
+        ("cartpole_r2d2", [], "compiled"),
+        ("cartpole_r2d2", ["policy.learn_unroll_len=40"], "eager"),
+        ("cartpole_recurrent_ppo", ["policy.unroll_len=40", "max_env_step=1e7"], "eager"),
+        ("cartpole_impala", ["policy.unroll_len=40", "max_env_step=1e7"], "compiled"),  # It has no loop over steps.
+    ],
+)
+def test_long_recurrent_updates_stay_eager(config, overrides, name):
+    cfg = load_config(config, overrides)
+    policy = POLICY_REGISTRY.get(cfg.policy.type)(cfg.policy)
+    trainer(cfg, policy.learn_mode)
+    assert policy.executor.name == name
 
 
 def test_a_resumed_run_keeps_its_executor(caplog):

@@ -38,7 +38,7 @@ def capturing(request, monkeypatch):
     """Makes runs capture their steps, and returns the overrides for that."""
     if request.param is CudaGraphExecutor:
         return ["policy.cuda=true"]
-    monkeypatch.setattr(arguments, "choose_executor", lambda cfg, device: CapturedOnCpu())
+    monkeypatch.setattr(arguments, "choose_executor", lambda *_: CapturedOnCpu())
     monkeypatch.setattr(choice, "CudaGraphExecutor", CapturedOnCpu)
     return []
 

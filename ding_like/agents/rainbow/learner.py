@@ -44,6 +44,10 @@ class _UsersOptimizer(nn.Module):
         super().__init__()
         self.optimizer, self.trained, self.max_norm = optimizer, trained, max_norm
         self.norms: list[float] = []
+        for group in optimizer.param_groups:
+            # Left to choose, torch loops over the parameters in Python on the CPU. The results are the same.
+            if group.get("foreach", False) is None and not (group.get("fused") or group.get("differentiable")):
+                group["foreach"] = True
 
     def step(self, loss: Tensor) -> None:
         if not math.isfinite(loss.item()):
@@ -51,8 +55,14 @@ class _UsersOptimizer(nn.Module):
         self.optimizer.zero_grad()
         loss.backward()
         if self.max_norm > 0:
-            self.norms[:] = [nn.utils.clip_grad_norm_(self.trained, self.max_norm).item()]
+            self._clip([parameter.grad for parameter in self.trained if parameter.grad is not None])
         self.optimizer.step()
+
+    def _clip(self, grads: list[Tensor]) -> None:
+        """What `clip_grad_norm_` does, in a fraction of its calls."""
+        self.norms[:] = [norm := torch.linalg.vector_norm(torch._C._nn.flatten_dense_tensors(grads)).item()]
+        if norm > self.max_norm:
+            torch._foreach_mul_(grads, self.max_norm / (norm + 1e-6))
 
 
 class Learner:

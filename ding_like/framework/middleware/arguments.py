@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
+from ding_like.data.buffer.sequences import Window
 from ding_like.envs.vector_manager import as_env_manager
-from ding_like.executor import choose_executor
+from ding_like.executor import Executor, choose_executor
 from ding_like.executor.threads import fastest_threads
 from ding_like.framework.experiment import Experiment
 from ding_like.policy.base import Policy
@@ -36,8 +37,14 @@ def policy_of(user: object, view: Any, mode: str, cfg: Any = None) -> Policy:
     if cfg is not None:
         require_config(user, cfg)
         if not policy.configured:
-            policy.configure(cfg.seed, choose_executor(cfg, policy.device), cfg.max_env_step)
+            policy.configure(cfg.seed, _executor_for(policy, cfg), cfg.max_env_step)
     return policy
+
+
+def _executor_for(policy: Policy, cfg: Any) -> Executor:
+    window = policy.window or Window(1)
+    unrolled = max(window.steps, getattr(policy.settings, "unroll_len", 1)) if policy.state_size else 1
+    return choose_executor(cfg, policy.device, window.burn_in + window.length, unrolled)
 
 
 def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> Any:
