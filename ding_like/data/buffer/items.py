@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ding_like.data.buffer.columns import take
+from ding_like.data.buffer.groups import cut_window, find_groups
 from ding_like.data.buffer.meta import MetaTable
 from ding_like.data.buffer.replay import Replay, refusing_damage, saved_ring
 from ding_like.utils.batch import Batch, Row
+from ding_like.utils.errors import ConfigError
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.tree import tree_value_class
 
@@ -31,7 +33,7 @@ class DequeBuffer(Replay):
     """A ring of the newest `size` transitions, stored as columns.
 
     Training uses `push`, `draw` and `update_priorities`. The methods that deal in items run at Python speed.
-    `sliced` is accepted for DI-engine's scripts; it concerns sequences, and has no bearing on single transitions.
+    `sliced` begins sequences at multiples of their length, and has no bearing on single transitions.
     """
 
     def push(self, data: Any, meta: Mapping[str, Any] | None = None) -> BufferedData | None:
@@ -57,12 +59,23 @@ class DequeBuffer(Replay):
         replace: bool = False,
         sample_range: slice | None = None,
         ignore_insufficient: bool = False,
-    ) -> list[BufferedData]:
+        groupby: str | None = None,
+        unroll_len: int | None = None,
+    ) -> list[Any]:
         """Return `size` random items, or those with the given `indices`, from the positions in `sample_range`.
 
         A prioritised buffer always draws with replacement. If there are too few items, this raises ValueError, or
         with `ignore_insufficient` returns those that there are.
+
+        With `groupby`, a key of `meta`, it draws `size` groups uniformly and returns a list of items for each: all of
+        the group, or `unroll_len` successive ones, for which shorter groups are passed over.
         """
+        if groupby is not None:
+            if indices is not None:
+                raise ValueError("groupby draws at random. Pass a size, not indices.")
+            return self._sample_groups(size, replace, sample_range, ignore_insufficient, groupby, unroll_len)
+        if unroll_len is not None:
+            raise ValueError("unroll_len cuts groups. Pass groupby too, such as groupby='env'.")
         among = None if sample_range is None else self._ring.slots_by_age(sample_range)
         if indices is not None:
             ids = _ids(indices)
@@ -89,6 +102,31 @@ class DequeBuffer(Replay):
             return self._items(*self._priorities.draw(size, self._rng, among))
         positions = self._rng.choice(available, size, replace)
         return self._items(self._ring.slots_by_age(positions) if among is None else among[positions])
+
+    def _sample_groups(
+        self, size: int | None, replace: bool, among: slice | None, lenient: bool, key: str, length: int | None
+    ) -> list[list[BufferedData]]:
+        if self._priorities:
+            raise ValueError("groupby draws without priorities. Call it on buffer.view().")
+        if size is None or size < 0 or (length is not None and length < 1):
+            raise ValueError(f"Pass a size of 0 or more, and an unroll_len of 1 or more, not {size} and {length}.")
+        groups = find_groups(self._ring, self._meta, self._ring.slots_by_age(among or slice(None)), key)
+        groups = [group for group in groups if len(group) >= (length or 1)]
+        if size > len(groups) and not (groups and replace):
+            if not lenient:
+                raise ValueError(
+                    f"Cannot sample {size} of {len(groups)} groups with meta['{key}'] and {length or 1} or more "
+                    "items. Push more, or pass ignore_insufficient=True."
+                )
+            size = len(groups)
+        drawn = [groups[place] for place in self._rng.choice(len(groups), size, replace)]
+        if length is not None:
+            drawn = [cut_window(group, length, self.sliced, self._rng) for group in drawn]
+        return [self._items(slots) for slots in drawn]
+
+    def view(self) -> "DequeBuffer":
+        """Return a buffer over the same rows that draws them uniformly, even if this one is prioritised."""
+        return _View(self)
 
     def update(self, index: Index, data: Any = None, meta: Mapping[str, Any] | None = None) -> bool:
         """Replace an item's data, its meta or both, and return whether it was still there."""
@@ -172,6 +210,24 @@ class DequeBuffer(Replay):
         self._ring, self._meta = ring, meta
         if self._priorities and not state["priorities"]:
             self._start_priorities(self._priorities)
+
+
+def _of_owner(name: str) -> Any:
+    return property(lambda view: getattr(view._owner, name))
+
+
+class _View(DequeBuffer):
+    """Reads its owner's rows, and leaves every change to the owner, whose priorities so stay in step."""
+
+    size, sliced, _ring, _meta, _rng = map(_of_owner, ("size", "sliced", "_ring", "_meta", "_rng"))
+    push, update, delete, clear, view = map(_of_owner, ("push", "update", "delete", "clear", "view"))
+    state_dict, load_state_dict, load_data = map(_of_owner, ("state_dict", "load_state_dict", "load_data"))
+
+    def __init__(self, owner: DequeBuffer) -> None:
+        self._owner, self._priorities, self._mirror, self._sequences = owner, None, None, None
+
+    def use(self, middleware: Any) -> NoReturn:
+        raise ConfigError("A view draws uniformly. Prioritise the buffer that it came from, and draw from that.")
 
 
 def _is_transition(data: Any) -> bool:
