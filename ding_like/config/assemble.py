@@ -21,7 +21,7 @@ from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_TOOLS
 
 
-def assemble(given: Given, overrides: Sequence[str], problems: Problems) -> ConfigTree:
+def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces: tuple[Any, ...] = ()) -> ConfigTree:
     """Return the compiled config, or raise one `ConfigError` with all its problems and those already in `problems`."""
     base = given.main
     _check_version(base.get("version"))
@@ -66,10 +66,9 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems) -> Conf
     if reward_model is not None and lookup(tree, ("policy", "other", "her"), None) is not None:
         problems.add("The config has both reward_model and policy.other.her, which do not combine. Set one to null.")
 
-    spaces: tuple[Any, ...] = ()
     if env is not None:
         env["import_names"] = own_imports(env["import_names"])
-        if env_class or (env["env_id"] is not None and env["type"] is None):
+        if not spaces and (env_class or (env["env_id"] is not None and env["type"] is None)):
             with problems.gather():
                 spaces = tuple(ENV_TOOLS.get("probe_spaces")(ConfigTree(copy_tree(env))))
     model = lookup(tree, ("policy", "model"), None) if policy is None else policy.model

@@ -8,12 +8,13 @@ from easydict import EasyDict
 
 from ding_like.config import di_engine
 from ding_like.config.assemble import assemble
-from ding_like.config.classes import name_for
+from ding_like.config.classes import find_policy, name_for
+from ding_like.config.di_engine_units import count_in_steps
 from ding_like.config.folder import claim_folder
 from ding_like.config.problems import Problems
 from ding_like.config.saving import save_config
 from ding_like.config.schema import RndConfig
-from ding_like.config.sources import Source, open_source
+from ding_like.config.sources import Given, Source, open_source
 from ding_like.config.tree import copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
@@ -27,7 +28,21 @@ def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
             `(main_config, create_config)`.
         overrides: Settings such as "policy.learn.batch_size=32", whose values are read as YAML.
     """
-    return compile_config(source, save_cfg=False, overrides=overrides)
+    return complete_config(open_source(source), overrides)
+
+
+def complete_config(given: Given, overrides: Iterable[str] = (), spaces: tuple[Any, ...] = ()) -> EasyDict:
+    """`load_config` of an open source. With the observation and action `spaces`, no env is built to find them."""
+    problems = Problems()
+    di_engine.gather_types(given.main, given.create, problems)
+    cfg = assemble(given, _listed(overrides), problems, spaces)
+    if given.create:
+        count_in_steps(cfg, given.create, find_policy(cfg).replay_window(cfg.policy))
+    return cfg
+
+
+def _listed(overrides: Iterable[str]) -> list[str]:
+    return [overrides] if isinstance(overrides, str) else list(overrides)
 
 
 def compile_config(
@@ -51,6 +66,8 @@ def compile_config(
     overrides: Iterable[str] = (),
 ) -> EasyDict:
     """Return what `load_config` would, after creating the run's folder and saving the config in it.
+
+    As in DI-engine's scripts, the buffer's size and the warm-up count steps even if the algorithm replays sequences.
 
     Args:
         env_manager, policy, env: Classes, in place of the types that the config names.
@@ -77,7 +94,7 @@ def compile_config(
         put(given.main, ("reward_model", "type"), "rnd")
     if seed is not None:
         given.main["seed"] = copy_tree(seed)
-    compiled = assemble(given, [overrides] if isinstance(overrides, str) else list(overrides), problems)
+    compiled = assemble(given, _listed(overrides), problems)
     if save_cfg and not compiled.runtime.resume:
         compiled.exp_name = claim_folder(compiled.exp_name, renew_dir)
         is_yaml = Path(save_path).suffix in (".yaml", ".yml")

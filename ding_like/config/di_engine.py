@@ -77,25 +77,45 @@ _IGNORED: dict[str, _Only | None] = {
     "policy.learn.learner.hook.log_show_after_iter": None,
     "policy.learn.learner.hook.save_ckpt_after_iter": None,
     "policy.learn.learner.hook.save_ckpt_after_run": None,
+    "policy.learn.learner.load_path": None,
     "policy.learn.learner.train_iterations": None,
     "policy.learn.learner.dataloader": None,
     "policy.learn.learner.log_policy": None,
     "policy.collect.unroll_len": _ONE_STEP,
+    "policy.collect.env_num": None,
     "policy.collect.collector_logit": None,
     "policy.collect.collector_env_num": None,
     "policy.collect.collector.get_train_sample": None,
     "policy.collect.collector.collect_print_freq": None,
     "policy.collect.collector.deepcopy_obs": None,
     "policy.collect.collector.transform_obs": None,
+    "policy.eval.env_num": None,
     "policy.eval.evaluator.render": None,
     "policy.eval.evaluator.figure_path": None,
     "policy.other.replay_buffer.type": _Only(("advanced", "deque", "naive", "episode")),
-    "policy.other.replay_buffer.max_use": _UNLIMITED,
+    "policy.other.replay_buffer.max_use": None,
     "policy.other.replay_buffer.max_staleness": _UNLIMITED,
     "policy.other.replay_buffer.sliced": _OFF,
     "policy.other.replay_buffer.deepcopy": None,
     "policy.other.replay_buffer.enable_track_used_data": None,
 }
+# Each algorithm is known by a key of its own, so that a user's subclass is read as its parent is.
+_R2D2, _IMPALA, _SAC = "policy.learn_unroll_len", "policy.learn.rho_clip_ratio", "policy.learn.target_entropy"
+_UNIFORM = _Only((False,), "Remove the key: IMPALA replays uniformly.")
+_IGNORED_BY: dict[str, dict[str, _Only | None]] = {
+    # Here as there, a sequence has burnin_step + learn_unroll_len steps, whatever these say.
+    _R2D2: dict.fromkeys(("policy.unroll_len", "policy.collect.unroll_len", "policy.collect.traj_len_inf")),
+    _IMPALA: {
+        **dict.fromkeys(f"policy.collect.{name}" for name in ("unroll_len", "discount_factor", "gae_lambda")),
+        **dict.fromkeys(f"policy.other.replay_buffer.{name}" for name in ("alpha", "beta", "anneal_step")),
+        "policy.priority": _UNIFORM,
+        "policy.priority_IS_weight": _UNIFORM,
+        "policy.learn.clip_value": None,  # Unless grad_clip_type turns clipping on.
+        "policy.learn.optim": _Only(("adam",), "Remove the key, and tune policy.learn.learning_rate for Adam."),
+    },
+    _SAC: {"policy.other.eps": None},
+}
+_IMPALA_CLIP = 0.5
 _EMPTY_SECTIONS = ("policy.learn.learner.hook", "policy.learn.learner", "policy.collect.collector", "policy.other")
 _HOMES = {
     "policy.learn.discount_factor": "policy.discount_factor",
@@ -211,6 +231,12 @@ def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep:
         homes["policy.noisy_net"] = "policy.model.noise"
     if ("policy", "learn", "grad_clip_value") in keys:
         homes["policy.learn.grad_norm"] = "policy.learn.grad_clip_value"
+    if _key(_R2D2) in keys:
+        homes["policy.learn.target_update_theta"] = "policy.learn.target_theta"
+    if _key(_IMPALA) in keys:
+        del homes["policy.collect.discount_factor"]
+        if lookup(layer, _key("policy.learn.grad_clip_type")) == "clip_norm":
+            homes["policy.learn.clip_value"] = "policy.learn.grad_clip_value"
     for spelling, home in homes.items():
         if _key(spelling) not in keys and (value := take(layer, _key(spelling))) is not ABSENT:
             with problems.gather():
@@ -223,7 +249,10 @@ def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep:
         rules["policy.on_policy"] = _Only((False,), "Remove the key: this algorithm learns from replay.")
     else:
         rules["policy.learn.epoch_per_collect"] = None  # A2C's configs have it, and pass over their data once.
-    dropped, kept = [], set(keep)
+    for sign, own_rules in _IGNORED_BY.items():
+        if _key(sign) in keys:
+            rules |= own_rules
+    dropped, kept = _drop_hard_target_copy(layer, keys), set(keep)
     for spelling, only in rules.items():
         key = _key(spelling)
         if key in keys or dotted(key[:-1]) in kept or (value := take(layer, key)) is ABSENT:
@@ -249,6 +278,15 @@ def _translate_gradient_clip(layer: dict[str, Any], keys: SchemaKeys) -> None:
             f"{dotted(kind_key)} is {show(kind)}, but gradients are clipped by their norm only. "
             "Use 'clip_norm', or null for no clipping."
         )
+    elif _key(_IMPALA) in keys and lookup(layer, value_key) is ABSENT:
+        put(layer, value_key, _IMPALA_CLIP)
+
+
+def _drop_hard_target_copy(layer: dict[str, Any], keys: SchemaKeys) -> list[str]:
+    """DI-engine's R2D2 moves its target softly whatever `target_update_freq` says. Its configs need `env_num`."""
+    spelling = "policy.learn.target_update_freq"
+    is_theirs = _key(_R2D2) in keys and lookup(layer, _key("policy.collect.env_num")) is not ABSENT
+    return [spelling] if is_theirs and take(layer, _key(spelling)) is not ABSENT else []
 
 
 def _translate_bonus_weight(layer: dict[str, Any]) -> None:

@@ -1,9 +1,13 @@
 """The pipeline of a config: the same middleware that a script would use."""
 
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from typing import Any
 
+from torch import nn
+
 from ding_like.data import DequeBuffer
+from ding_like.entry.env_setting import EnvSetting
 from ding_like.entry.runs import require_unused, undo_start
 from ding_like.entry.user_middleware import (
     Stage,
@@ -21,20 +25,34 @@ from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.reward_model.goals import find_goal_env
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import POLICY_REGISTRY
-from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.streams import derive_seed, isolated_randomness
 
 
-def train(cfg: Any) -> Policy:
+@dataclass(frozen=True)
+class OwnParts:
+    """What a caller gives beside the config, which then no longer describes the whole run."""
+
+    model: nn.Module | None = None
+    envs: EnvSetting | None = None
+    dynamic_seed: bool = True
+
+
+_NONE = OwnParts()
+
+
+def train(cfg: Any, own: OwnParts = _NONE) -> Policy:
     """Run a complete config in `cfg.exp_name`, which must be unused unless `cfg.runtime.resume` is set."""
     if not cfg.runtime.resume:
         require_unused(cfg.exp_name)
     with task.start(ctx=OnlineRLContext()), ExitStack() as cleanup:
         experiment = open_experiment(cfg)
-        experiment.require_config_pipeline()
-        policy: Policy = POLICY_REGISTRY.resolve(cfg.policy.type)(cfg.policy)
+        if own == _NONE:
+            experiment.require_config_pipeline()
+        policy_class = POLICY_REGISTRY.resolve(cfg.policy.type)
+        policy: Policy = policy_class(cfg.policy) if own.model is None else policy_class(cfg.policy, own.model)
         buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
         offered = {"cfg": cfg, "policy": policy, "buffer": buffer, "buffer_": buffer}
-        stages = add_user_middleware(_stock_stages(cfg, policy, buffer, cleanup), cfg.middleware, offered)
+        stages = add_user_middleware(_stock_stages(cfg, policy, buffer, own, cleanup), cfg.middleware, offered)
         warn_of_misplacement(stages)
         for stage in nest_in_learner(stages):
             task.use(stage.middleware)
@@ -49,20 +67,26 @@ def train(cfg: Any) -> Policy:
     return policy
 
 
-def _goal_env(cfg: Any, cleanup: ExitStack) -> Any:
+def _goal_env(cfg: Any, own: OwnParts, cleanup: ExitStack) -> Any:
     """Return an env of this process whose `compute_reward` HER may call, or None if it has none."""
     try:
         with isolated_randomness():
-            env = make_env(cfg.env)
+            env = make_env(cfg.env) if own.envs is None else own.envs.factories("collector")[0]()
     except ConfigError:  # The collector was built, so this is a batched or pooled env, which has no single copy.
         return None
     return find_goal_env(cleanup.enter_context(closing(env)))
 
 
-def _stock_stages(cfg: Any, policy: Policy, buffer: DequeBuffer | None, cleanup: ExitStack) -> list[Stage]:
+def _stock_stages(
+    cfg: Any, policy: Policy, buffer: DequeBuffer | None, own: OwnParts, cleanup: ExitStack
+) -> list[Stage]:
     def envs(role: str) -> Any:
+        create = create_env_manager if own.envs is None else own.envs.manager
         # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
-        return cleanup.enter_context(closing(create_env_manager(cfg.env, role)))
+        manager = cleanup.enter_context(closing(create(cfg.env, role)))
+        if role == "collector" and not own.dynamic_seed:
+            manager.seed(derive_seed(cfg.seed, role, "envs"), dynamic_seed=False)
+        return manager
 
     evaluator: Any = task.void()
     if cfg.env.n_evaluator_episode:
@@ -92,7 +116,7 @@ def _stock_stages(cfg: Any, policy: Policy, buffer: DequeBuffer | None, cleanup:
         if cfg.policy.other.get("her") is None:
             learner = stock.OffPolicyLearner(cfg, policy.learn_mode, buffer, rnd)
         else:
-            her = HerRewardModel(cfg.policy.other.her, env=_goal_env(cfg, cleanup))
+            her = HerRewardModel(cfg.policy.other.her, env=_goal_env(cfg, own, cleanup))
             learner = stock.HERLearner(cfg, policy.learn_mode, buffer, her)
         stages += [Stage("fetcher", learner.fetcher), Stage("learner", learner)]
     return [

@@ -6,6 +6,7 @@ from ding_like.envs.batched_manager import BatchedEnvManager
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManager, BaseEnvManagerV2
 from ding_like.envs.factory import create_env_manager, make_env
+from ding_like.envs.gymnasium_ids import register_aliases as _register_aliases
 from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
 from ding_like.envs.vector_manager import VectorEnvManager, as_env_manager
 from ding_like.envs.wrappers import EvalEpisodeReturnWrapper
@@ -25,3 +26,5 @@ __all__ = [
     "create_env_manager",
     "make_env",
 ]
+
+_register_aliases()

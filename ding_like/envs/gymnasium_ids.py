@@ -1,6 +1,7 @@
 """Builds envs from Gymnasium's registry, and explains what is wrong with an id or its arguments."""
 
 import copy
+import dataclasses
 import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +17,14 @@ from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import import_module
 
 _MAKE_KEYWORDS = ("max_episode_steps", "disable_env_checker")
+_ALIASES = {"LunarLander-v2": "LunarLander-v3", "LunarLanderContinuous-v2": "LunarLanderContinuous-v3"}
+
+
+def register_aliases() -> None:
+    """Let `gymnasium.make` take the retired ids that DI-engine's scripts give it. It warns that they are old."""
+    for old, new in _ALIASES.items():
+        if old not in gymnasium.registry and new in gymnasium.registry:
+            gymnasium.registry[old] = dataclasses.replace(gymnasium.registry[new], id=old)
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -32,7 +41,7 @@ def _registered_spec(env_id: str) -> EnvSpec:
         import_extra("ale_py", "atari", name)
     if name.startswith("MinAtar/") and not any(known.startswith("MinAtar/") for known in gymnasium.registry):
         import_extra("minatar.gym", "minatar", name).register_envs()
-    if name in gymnasium.registry:
+    if name in gymnasium.registry and name not in _ALIASES:  # A config is to name the env that it gets.
         return gymnasium.registry[name]
     stem, versioned, _ = name.partition("-v")
     if newest := _newest(stem):

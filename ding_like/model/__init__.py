@@ -1,8 +1,20 @@
 """Stock networks."""
 
 from ding_like.model.template.q_learning import C51DQN, DQN, IQN, QRDQN, RainbowDQN
-from ding_like.model.template.qac import ContinuousQAC, DiscreteQAC
+from ding_like.model.template.qac import QAC, ContinuousQAC, DiscreteQAC
 from ding_like.model.template.recurrent import DRQN, RecurrentVAC
 from ding_like.model.template.vac import VAC
 
-__all__ = ["C51DQN", "DQN", "DRQN", "IQN", "QRDQN", "VAC", "ContinuousQAC", "DiscreteQAC", "RainbowDQN", "RecurrentVAC"]
+__all__ = [
+    "C51DQN",
+    "DQN",
+    "DRQN",
+    "IQN",
+    "QAC",
+    "QRDQN",
+    "VAC",
+    "ContinuousQAC",
+    "DiscreteQAC",
+    "RainbowDQN",
+    "RecurrentVAC",
+]

@@ -3,6 +3,7 @@
 from ding_like.framework.middleware.advantage import gae_estimator
 from ding_like.framework.middleware.collector import EpisodeCollector, StepCollector
 from ding_like.framework.middleware.evaluator import interaction_evaluator
+from ding_like.framework.middleware.exchangers import ContextExchanger, ModelExchanger
 from ding_like.framework.middleware.exploration import eps_greedy_handler, eps_greedy_masker
 from ding_like.framework.middleware.hindsight import HERLearner, her_data_enhancer
 from ding_like.framework.middleware.learner import OffPolicyLearner, multistep_trainer, trainer
@@ -19,8 +20,10 @@ from ding_like.framework.middleware.termination import termination_checker
 
 __all__ = [
     "CkptSaver",
+    "ContextExchanger",
     "EpisodeCollector",
     "HERLearner",
+    "ModelExchanger",
     "OffPolicyLearner",
     "StepCollector",
     "buffer_saver",

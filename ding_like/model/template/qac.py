@@ -61,6 +61,10 @@ class ContinuousQAC(nn.Module):
         return {"logit": [mu, log_sigma.clamp(-20, 2).exp()]}
 
 
+QAC = ContinuousQAC
+"""The name under which older DI-engine scripts import it."""
+
+
 class DiscreteQAC(nn.Module):
     """`forward(obs, "compute_actor")` gives `logit`, [B, A]; `forward(obs, "compute_critic")` gives `q_value`, [B, A],
     or a list of two with `twin_critic`. The layers are those of `ContinuousQAC`.
