@@ -21,7 +21,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         sb3 = timed([sys.executable, str(HERE / "runners" / "baselines.py"), "sb3", "w3_gpu", "500", "0"], folder).facts
     ppo = run_ours("bench_w1", *PPO, *ON_GPU).facts
-    update = sac["profile"]["parts"]["updates"] / sac["train_iter"]
+    update = sac["profile"]["middleware"]["OffPolicyLearner"] / sac["train_iter"]  # With the draw, as is the peer's.
     print_table(
         ["Work", "Figure"],
         [

@@ -71,7 +71,8 @@ class BatchedEnvManager(ArrayManager):
             moving = None if active is None else step.array(active)
             carry, outcome = step(self.carry, step.array(actions), step.array(self.draw_noise(1)[0]), moving)
             next_obs, reward = self._checked(outcome["next_obs"], outcome["reward"])
-            terminated, truncated = to_numpy(outcome["terminated"]), to_numpy(outcome["truncated"])
+            # The env may return one array at every step, and a collector hands these flags on to middleware.
+            terminated, truncated = to_numpy(outcome["terminated"]).copy(), to_numpy(outcome["truncated"])
         self._steps += 1
         done = terminated | truncated
         if not (ended := done.nonzero()[0]).size:

@@ -87,7 +87,7 @@ class Adam(nn.Module):
             if not being_traced() and all(is_active) and self._fits_one_kernel():
                 self._step_in_one_kernel(grads)
                 return
-            change = self._change(torch._C._nn.flatten_dense_tensors(list(grads)))
+            change = self._change(torch._C._nn.flatten_dense_tensors(list(grads)).to(self.first_moment.dtype))
             for parameter, part in zip(trained, change.split(self.sizes), strict=True):
                 if parameter.requires_grad:
                     parameter.add_(part.view_as(parameter))
@@ -129,6 +129,8 @@ class Adam(nn.Module):
             amsgrad=False,
             maximize=False,
         )
+        # The kernel does not, and autograd would then differentiate an earlier loss through the new weights.
+        torch.autograd.graph.increment_version(self.trained)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_moments": []}

@@ -116,5 +116,10 @@ class FusedRollout(nn.Module):
         return Rollout(
             Batch.wrap(tree_map(lambda leaf: leaf.reshape(count * steps, *leaf.shape[2:]), columns)),
             [(time * count + index + 1, Episode(index, return_, length, {})) for time, index, return_, length in ended],
-            *(tree_map(lambda leaf: leaf[:, -1], tree) for tree in (rows["obs"], output)),
+            *(tree_map(_last_step, tree) for tree in (rows["obs"], output)),
         )
+
+
+def _last_step(leaf: Any) -> Any:
+    """Copy it, so that a write into `ctx.obs` or `ctx.action` does not reach the collected rows."""
+    return leaf[:, -1].clone() if isinstance(leaf, Tensor) else leaf[:, -1].copy()

@@ -19,6 +19,8 @@ from tests.compiled_configs import CONFIGS
 from tests.executor.stand_ins import CapturedOnCpu, Regressor, needs_gpu
 
 EXECUTORS = [CompiledExecutor, CapturedOnCpu, pytest.param(CudaGraphExecutor, marks=needs_gpu)]
+TRACING = [pytest.param(CompiledExecutor, marks=pytest.mark.slow), *EXECUTORS[1:]]
+"""The same, for the algorithms that `make test` does not compile."""
 
 
 def trained_with_batches(monkeypatch, config, overrides):

@@ -15,14 +15,12 @@ from ding_like.config.tree import put
 from ding_like.entry.pipeline import train
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper, VectorEnvManager
 from ding_like.envs.masks import warn_of_mask_in_vector_env, warn_of_unused_mask
-from ding_like.executor.compiled import CompiledExecutor
 from ding_like.policy.recurrent import RecurrentPolicy
 from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.entry.support import snapshot_of
 from tests.entry.test_exact_resume import differences
-from tests.executor.stand_ins import CapturedOnCpu
-from tests.executor.test_parity import assert_parity
+from tests.executor.test_parity import TRACING, assert_parity
 from tests.policy.tasks import Doors, DoorsWithMethod
 
 NAMES = list(POLICY_REGISTRY)
@@ -136,7 +134,7 @@ def test_it_resumes_exactly(name, kind):
     assert differences(*({key: each[key] for key in ("context", "state")} for each in (alone, resumed))) == []
 
 
-@pytest.mark.parametrize("executor", [CapturedOnCpu, pytest.param(CompiledExecutor, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("executor", TRACING)
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in ("dqn", "ppo", "sac")])
 def test_traced_equals_eager(name, executor, monkeypatch):
     kind = POLICY_REGISTRY.get(name)
@@ -146,7 +144,7 @@ def test_traced_equals_eager(name, executor, monkeypatch):
     assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16", *smooth], steps=400)
 
 
-@pytest.mark.parametrize("executor", [CapturedOnCpu, pytest.param(CompiledExecutor, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("executor", TRACING)
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_traced_equals_eager_with_a_mask(name, executor, monkeypatch):
     settings = config(name, "tests.policy.tasks:Doors", 128, 3e-4)

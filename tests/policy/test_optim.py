@@ -59,3 +59,19 @@ def test_a_soft_target_moves_its_weights_by_the_share_and_copies_statistics():
     move_target(target, source, 0.25)
     assert target.weight.item() == 0.75 * 1 + 0.25 * 5
     assert target.running_mean.item() == 3.0
+
+
+def test_a_loss_from_before_a_step_cannot_be_differentiated_after_it():
+    net, x = nn.Linear(2, 1), torch.ones(1, 2, requires_grad=True)
+    earlier = net(x).sum()
+    Adam(net.parameters(), 0.1).step(net(x).sum())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        torch.autograd.grad(earlier, x)
+
+
+@pytest.mark.parametrize("odd", [torch.ones(2, 2, dtype=torch.float64), torch.ones(2, 4)[:, ::2]])
+def test_a_parameter_of_another_type_or_layout_is_trained(odd):
+    weights = [nn.Parameter(torch.ones(3)), nn.Parameter(odd)]
+    Adam(weights, 0.25).step(sum(weight.sum() for weight in weights))
+    # Adam's first step is the learning rate, against the gradient's sign.
+    assert [weight.flatten().tolist() for weight in weights] == [pytest.approx([0.75] * n) for n in (3, 4)]

@@ -10,11 +10,9 @@ from gymnasium.vector import SyncVectorEnv
 
 from ding_like.envs import BatchedEnvManager, VectorEnvManager
 from ding_like.envs.spaces import ActionLayout
-from ding_like.executor.compiled import CompiledExecutor
 from ding_like.policy import PPOPolicy
 from ding_like.utils.errors import ConfigError, EnvError
-from tests.executor.stand_ins import CapturedOnCpu
-from tests.executor.test_parity import assert_parity
+from tests.executor.test_parity import TRACING, assert_parity
 from tests.policy.switchboard import Echo, Switchboard
 from tests.policy.test_contract import ENVS, config, learned
 
@@ -84,7 +82,7 @@ def test_another_action_shape_is_refused(shape):
         PPOPolicy.complete_model_config({"action_shape": shape}, spaces.Discrete(2), spaces.MultiDiscrete([2, 3]))
 
 
-@pytest.mark.parametrize("executor", [CapturedOnCpu, pytest.param(CompiledExecutor, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("executor", TRACING)
 def test_traced_equals_eager(executor, monkeypatch):
     settings = config("ppo", ENVS["multi_discrete"], 128, 3e-4)
     assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16"], steps=400)
