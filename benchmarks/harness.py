@@ -67,11 +67,11 @@ def timed(command: Sequence[str], folder: str, cores: int = 1, variables: Mappin
     return Run(seconds, usage.ru_maxrss / 1024, json.loads(last) if last.startswith("{") else {})
 
 
-def run_peer(peer: str, *arguments: object) -> Run:
-    # JAX keeps its compiled code between runs too.
-    variables = {"JAX_COMPILATION_CACHE_DIR": str(VENVS / "jax"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+def run_peer(peer: str, *arguments: object, cold: bool = False) -> Run:
     runner = [HERE / "runners" / "di_engine.py"] if peer == "di_engine" else [HERE / "runners" / "baselines.py", peer]
     with tempfile.TemporaryDirectory() as folder:
+        cache = Path(folder if cold else VENVS, "jax")  # JAX keeps its compiled code between runs too.
+        variables = {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
         return timed([peer_python(peer), *map(str, [*runner, *arguments])], folder, variables=variables)
 
 

@@ -24,9 +24,8 @@ def contenders(workload: str, peers: list[str]) -> dict[str, Callable[..., Run]]
         return run
 
     def peer(name: str) -> Callable[..., Run]:
-        return lambda seed: run_peer(
-            name, workload, STEPS[workload] // (DI_ENGINE_SHARE if name == "di_engine" else 1), seed
-        )
+        steps = STEPS[workload] // (DI_ENGINE_SHARE if name == "di_engine" else 1)
+        return lambda seed, cold=False: run_peer(name, workload, steps, seed, cold=cold)
 
     entries = {"ding_like": ours()}
     if workload == "w1":
@@ -60,7 +59,8 @@ def measure(workload: str, peers: list[str], repeats: int, cold: bool) -> tuple[
     ]
     profile = entries["ding_like"](0, "runtime.profile=true").facts["profile"]
     shares = [f"{profile['parts'].get(part, 0) / profile['seconds']:.0%}" for part in ("envs", "matrix products")]
-    return rows, [workload.upper(), f"{entries['ding_like'](0, cold=True).seconds:.0f}" if cold else "", *shares]
+    compiling = (entries.get(name) if cold else None for name in ("ding_like", NAMES["sbx"]))
+    return rows, [workload.upper(), *(f"{run(0, cold=True).seconds:.0f}" if run else "" for run in compiling), *shares]
 
 
 def main() -> None:
@@ -75,7 +75,8 @@ def main() -> None:
     header = ["Work", "Framework", "Env steps a second", "Times SB3", "Env steps", "Whole process, s", "Last returns"]
     print_table(header, [row for rows, _ in results for row in rows])
     print_table(
-        ["Work", "Whole process, cold, s", "Time in envs", "Time in matrix products"], [row for _, row in results]
+        ["Work", "Whole process, cold, s", "The same for SBX", "Time in envs", "Time in matrix products"],
+        [row for _, row in results],
     )
 
 

@@ -151,8 +151,11 @@ def list_names() -> None:
     from ding_like.utils.registry import POLICY_REGISTRY
 
     click.echo(f"Algorithms, for any env.env_id: {', '.join(POLICY_REGISTRY)}\n\nConfigs:")
+    rows: list[Any] = []
     for name, path in shipped_configs().items():
         cfg = read_file(path)[0]
-        click.echo(
-            f"  {name:<23}{cfg['policy']['type']:<14}{cfg['env']['env_id']:<16}{int(cfg['max_env_step']):>10,} steps"
-        )
+        env = cfg["env"].get("env_id") or cfg["env"]["type"]
+        rows.append((name, cfg["policy"]["type"], env, int(cfg["max_env_step"])))
+    widths = [max(len(row[column]) for row in rows) + 2 for column in range(3)]
+    for *names, steps in rows:
+        click.echo(f"  {''.join(map(str.ljust, names, widths))}{steps:>10,} steps")

@@ -117,8 +117,9 @@ class Adam(nn.Module):
             norm = torch.linalg.vector_norm(torch._C._nn.flatten_dense_tensors(list(grads))).item()
             if not (scale := self.max_grad_norm / (norm + 1e-6)) >= 1:
                 grads = torch._foreach_mul(list(grads), scale)
+        first, second = self._moments
         torch._fused_adam_(
-            *(self.trained, list(map(Tensor.contiguous, grads)), *self._moments),
+            *(self.trained, list(map(Tensor.contiguous, grads)), first, second),
             max_exp_avg_sqs=[],
             state_steps=[self.step_count] * len(grads),
             lr=self.rate.value.item(),
