@@ -195,6 +195,40 @@ def test_the_trainer_keeps_to_a_mask_and_flushes_an_episodes_tail():
     assert max(log["Environment/Discounted reward"]) == 1 + 0.5 * 0.5  # Backwards it would be 0.5 + 0.5 * 1.
 
 
+def test_the_trainer_keeps_to_a_mask_in_the_info():
+    taken, info = set(), {"action_mask": np.int8([0, 1])}
+
+    class MaskedInInfo(Forever):
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), info
+
+        def step(self, action):
+            taken.add(action)
+            return *super().step(action)[:4], info
+
+    config = trainers.basic.Config(episodes=1, max_environment_steps=30, epsilon=1)
+    trainers.basic.Trainer(scalar_agent(), config, MaskedInInfo).start()
+    assert taken == {1}
+
+
+def test_the_trainer_refuses_a_state_of_several_arrays():
+    def build():
+        space = spaces.Dict(a=Forever.observation_space)
+        return gymnasium.wrappers.TransformObservation(Forever(), lambda obs: {"a": obs}, space)
+
+    with pytest.raises(ValueError, match="FlattenObservation"):
+        trainers.basic.Trainer(scalar_agent(), trainers.basic.Config(), build).start()
+
+
+def test_importance_weights_reach_the_loss():
+    agent, log = scalar_agent(lambda: constant(0.0, 0.0), alpha=1, beta_start=1, batch_size=4), Log()
+    agent.set_logging_client(log)
+    agent.observe([[0], [0]], [0, 0], [2, 3], [True, True], [[0], [0]], [ALL, ALL], [1, 3])
+    agent.train_step()
+    # The first row once and the second three times: (1 * 4 + 3 * 9 / 3) / 4. Unweighted, it would be 7.75.
+    assert log["RainbowAgent/Loss"] == pytest.approx([3.25])
+
+
 def test_tensorboard_reads_what_the_client_logs():
     client = TensorBoardClient("logs/a")
     for value in (3, 4):

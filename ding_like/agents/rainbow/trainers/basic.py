@@ -13,8 +13,9 @@ from pydantic import Field
 from ding_like.agents.rainbow.agent import Agent
 from ding_like.agents.rainbow.config import Settings
 from ding_like.config.schema import Count, Fraction, Whole
+from ding_like.envs.adapter import as_gymnasium_env
 from ding_like.envs.manager import EnvManager
-from ding_like.envs.masks import MASK
+from ding_like.envs.masks import MASK, MaskInObservation, gives_mask_in_info
 from ding_like.policy.masks import has_mask, without_mask
 
 __all__ = ["Config", "Trainer"]
@@ -30,7 +31,7 @@ class Config(Settings):
 
 
 class Trainer:
-    """`environment` builds an env with Discrete actions, of any kind that the pipeline takes, masks included."""
+    """`environment` builds an env with Discrete actions, of any API, and with a mask in any form or none."""
 
     def __init__(self, agent: Agent, config: Config, environment: Callable[[], Any]) -> None:
         self._agent, self._config, self._environment = agent, config, environment
@@ -40,7 +41,7 @@ class Trainer:
         agent, seed = self._agent, int(torch.randint(2**62, ()))
         agent.discount_factor = agent.config.discount_factor**self._config.n_step
         rng = np.random.default_rng(seed)
-        with closing(EnvManager([self._environment])) as env:
+        with closing(EnvManager([self._build])) as env:
             env.seed(seed)
             env.launch()
             if not env.action_layout.discrete or env.action_layout.size != agent.config.action_space_size:
@@ -50,14 +51,18 @@ class Trainer:
             for _ in range(self._config.episodes):
                 self._play(env, rng)
 
+    def _build(self) -> Any:
+        masked, env = gives_mask_in_info(self._environment), as_gymnasium_env(self._environment())
+        return MaskInObservation(env) if masked else env
+
     def _play(self, env: EnvManager, rng: np.random.Generator) -> None:
         agent, config, gamma = self._agent, self._config, self._agent.config.discount_factor
         masked = has_mask(env.observation_layout, env.action_layout)
 
         def split(obs: Any) -> tuple[np.ndarray, np.ndarray]:
-            return (
-                (without_mask(obs)[0], obs[MASK][0] != 0) if masked else (obs[0], np.ones(env.action_layout.size, bool))
-            )
+            if isinstance(states := without_mask(obs) if masked else obs, dict):
+                raise ValueError("The agent's state is one array. Wrap the env in Gymnasium's FlattenObservation.")
+            return states[0], obs[MASK][0] != 0 if masked else np.ones(env.action_layout.size, bool)
 
         window: deque[tuple[np.ndarray, int, float]] = deque()
         state, mask = split(env.observations)
