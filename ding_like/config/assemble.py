@@ -85,6 +85,8 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces:
     if "exp_name" not in tree and given.name is not None:
         cfg["exp_name"] = f"runs/{given.name}_seed{run.seed}"
     di_engine.announce(dropped)
+    if given.create and stock_model(policy_class, preview):
+        di_engine.announce_conv_sizes(model)
     return ConfigTree(cfg)
 
 

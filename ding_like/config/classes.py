@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ding_like.config.di_engine import is_di_engine_module
+from ding_like.config.di_engine import import_cure, is_di_engine_module
 from ding_like.config.problems import show
 from ding_like.config.schema import PolicyConfig
 from ding_like.config.tree import Key, dotted, lookup
@@ -47,7 +47,7 @@ def _find(tree: dict[str, Any], section: Key, registry: Registry) -> Any:
         try:
             import_module(name)
         except ConfigError as error:
-            raise ConfigError(f"{section[0]}.import_names: {error}") from error
+            raise ConfigError(f"{section[0]}.import_names: {error}{import_cure(error.__cause__)}") from error
     key = (*section, "type")
     if (kind := lookup(tree, key, None)) is None:
         return None

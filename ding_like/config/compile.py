@@ -15,7 +15,7 @@ from ding_like.config.problems import Problems
 from ding_like.config.saving import save_config
 from ding_like.config.schema import RndConfig
 from ding_like.config.sources import Given, Source, open_source
-from ding_like.config.tree import copy_tree, lookup, put
+from ding_like.config.tree import ABSENT, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 
@@ -94,9 +94,13 @@ def compile_config(
         put(given.main, ("reward_model", "type"), "rnd")
     if seed is not None:
         given.main["seed"] = copy_tree(seed)
+    replay_path = lookup(given.main, ("env", "replay_path"))
     compiled = assemble(given, _listed(overrides), problems)
     if save_cfg and not compiled.runtime.resume:
         compiled.exp_name = claim_folder(compiled.exp_name, renew_dir)
         is_yaml = Path(save_path).suffix in (".yaml", ".yml")
         save_config(compiled, Path(compiled.exp_name, save_path if is_yaml else "config.yaml"))
+    if replay_path is not ABSENT:
+        # Scripts hand it to `enable_save_replay`. As an attribute only, it is never saved or taken for a setting.
+        compiled.env.__dict__.setdefault("replay_path", replay_path)
     return compiled

@@ -218,6 +218,16 @@ def is_di_engine_module(name: str) -> bool:
         return True
 
 
+def import_cure(error: BaseException | None) -> str:
+    """Return what to add to the message of an import that a user's file has kept from DI-engine."""
+    name = (error.name or "") if isinstance(error, ImportError) else ""
+    if name == "ding":
+        return ". Import from ding_like instead"
+    if name.partition(".")[0] == "ding_like":
+        return ". Not all of DI-engine's helpers are here: docs/migration.md lists what replaces them"
+    return ""
+
+
 def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep: Iterable[str] = ()) -> list[str]:
     """Rewrite one layer of a config in our spelling. Return the keys that were dropped because they do nothing.
 
@@ -319,6 +329,15 @@ def apply_lr_scheduler(tree: dict[str, Any], scheduler: LrScheduler) -> None:
         )
     decay = scheduler.epoch_num * collect["n_sample"]
     learn["learning_rate"] = {"type": "linear", "start": rate, "end": rate * scheduler.min_lr_lambda, "decay": decay}
+
+
+def announce_conv_sizes(model: dict[str, Any]) -> None:
+    shape, sizes = model.get("obs_shape"), model.get("encoder_hidden_size_list")
+    if isinstance(shape, list) and len(shape) == 3 and sizes and len(sizes) > 1 and model.get("encoder") is None:
+        logging.getLogger("ding_like").warning(
+            "policy.model.encoder_hidden_size_list gives only dense layers here, after fixed convolutions. In "
+            "DI-engine its first three entries count filters; to come closest, keep only the last."
+        )
 
 
 def announce(dropped: list[str]) -> None:

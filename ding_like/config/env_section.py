@@ -1,6 +1,7 @@
 """Validating the env section, which may hold the keys of a registered env class beside ours."""
 
 import difflib
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,9 @@ _NEAR_MISS = 0.88
 
 
 def class_defaults(env_class: Any) -> dict[str, Any]:
-    config = getattr(env_class, "config", None)
+    """Return what the class's `default_config()` gives, as in DI-engine, or else its dict `config`."""
+    has_method = isinstance(inspect.getattr_static(env_class, "default_config", None), classmethod | staticmethod)
+    config = env_class.default_config() if has_method else getattr(env_class, "config", None)
     return copy_tree(config, copy_objects=True) if isinstance(config, Mapping) else {}
 
 

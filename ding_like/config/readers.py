@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ding_like.config.di_engine import import_cure
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_LARGE, TOO_MANY
 from ding_like.config.problems import show
@@ -89,10 +90,8 @@ def _run(source: str, path: Path) -> dict[str, Any]:
         problem = str(error)
         if isinstance(error, SyntaxError) and not lines:
             lines, problem = [error.lineno or 1], error.msg
-        elif isinstance(error, ModuleNotFoundError) and error.name == "ding":
-            problem += ". Import from ding_like instead"
         place = f"{path}, line {lines[-1]}" if lines else str(path)
-        raise ConfigError(f"{place}: {type(error).__name__}: {problem}") from error
+        raise ConfigError(f"{place}: {type(error).__name__}: {problem}{import_cure(error)}") from error
     finally:
         sys.modules.pop(module.__name__, None)
         if folder in sys.path:

@@ -9,6 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_like.config.tree import ConfigTree
+from ding_like.utils.errors import ConfigError
+
+NO_VIDEO = (
+    "records no video. Remove the call of enable_save_replay, and wrap the env in Gymnasium's RecordVideo, which "
+    "needs render_mode='rgb_array'."
+)
 
 
 class BaseEnvTimestep(NamedTuple):
@@ -58,6 +64,10 @@ class BaseEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what the env holds."""
+
+    def enable_save_replay(self, replay_path: str | None = None) -> None:
+        """Record episodes in this folder from now on. Only a subclass knows how."""
+        raise ConfigError(f"{type(self).__name__} {NO_VIDEO}")
 
     def random_action(self) -> np.ndarray:
         return np.atleast_1d(self.action_space.sample())

@@ -1,16 +1,18 @@
 """DI-engine's manager API, with one record for each env, on top of the columnar one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from easydict import EasyDict
 
 from ding_like.config.schema import ManagerConfig
-from ding_like.envs.base_env import BaseEnvTimestep
+from ding_like.envs.base_env import NO_VIDEO, BaseEnvTimestep
 from ding_like.envs.manager import EnvManager
 from ding_like.envs.parts import whole_episodes
 from ding_like.envs.slot import EnvStep
+from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import tree_map, tree_value_class
 
 
@@ -45,6 +47,16 @@ class _RecordManager(EnvManager):
     @property
     def done(self) -> bool:
         return not self.ready_obs_id
+
+    def enable_save_replay(self, replay_path: str | Sequence[str] | None) -> None:
+        """Call each env's own `enable_save_replay` when it is built, with this folder or with its own from a list."""
+        paths = list(replay_path) if isinstance(replay_path, list | tuple) else [replay_path] * self.env_num
+        if len(paths) != self.env_num:
+            raise ValueError(f"Give one replay_path, or one for each of the {self.env_num} envs.")
+        if not self.closed:
+            raise ConfigError("The envs are running. Call enable_save_replay before launch(), or after close().")
+        self.close()  # The first env may have been built already, to read its spaces.
+        self._env_fn = [partial(_recording, build, path) for build, path in zip(self._env_fn, paths, strict=True)]
 
     def _sample_actions(self) -> dict[int, np.ndarray]:
         return {index: np.atleast_1d(self.action_space.sample()) for index in self.ready_obs_id}
@@ -110,6 +122,14 @@ class BaseEnvManagerV2(_RecordManager):
 
     def random_action(self) -> list[np.ndarray]:
         return list(self._sample_actions().values())
+
+
+def _recording(build: Callable[[], Any], replay_path: Any) -> Any:
+    env = build()
+    if not hasattr(env, "enable_save_replay"):
+        raise ConfigError(f"{type(env).__name__} {NO_VIDEO}")
+    env.enable_save_replay(replay_path)
+    return env
 
 
 def _take(observations: Any, rows: int | list[int]) -> Any:

@@ -9,6 +9,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from ding_like.config.env_section import class_defaults
+from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.config.tree import ConfigTree
 from ding_like.envs.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box
 from ding_like.envs.array_factory import batched_manager, is_batched, is_vector, pool_manager, vector_manager
@@ -125,7 +127,14 @@ def _takes_cfg(source: Any, env_cfg: Mapping[str, Any]) -> bool:
 
 def _settings_for(source: Any, env_cfg: Mapping[str, Any]) -> Any:
     cfg = copy.deepcopy(dict(env_cfg))
-    return ConfigTree({**cfg, **(cfg.get("kwargs") or {})}) if _takes_cfg(source, cfg) else cfg
+    if _takes_cfg(source, cfg):
+        return ConfigTree({**cfg, **(cfg.get("kwargs") or {})})
+    known = {*EnvConfig.model_fields, *WrapperConfig.model_fields, *class_defaults(source), "replay_path"}
+    if cfg.get("type") and (unread := [f"env.{key}" for key in cfg if key not in known]):
+        raise ConfigError(
+            f"The env type '{cfg['type']}' does not read {', '.join(unread)}. Its arguments go under env.kwargs."
+        )
+    return cfg
 
 
 class _Builder:

@@ -4,6 +4,7 @@ import sysconfig
 import traceback
 from typing import Any, NoReturn
 
+import gymnasium
 import numpy as np
 
 from ding_like.envs.spaces import ObservationError
@@ -65,7 +66,15 @@ def explain(error: BaseException) -> str:
     if isinstance(error, ObservationError):
         return f"returned an invalid observation: {error}."
     text = str(error).partition("Traceback (most recent call last)")[0].strip()
-    return f"raised {type(error).__name__}{': ' if text else ''}{text} ({location(error)})."
+    return f"raised {type(error).__name__}{': ' if text else ''}{text} ({location(error)}).{_old_gym_cure(error)}"
+
+
+def _old_gym_cure(error: BaseException) -> str:
+    """A ported env may keep Gym's API, but the Gymnasium env inside it has another."""
+    seeds = isinstance(error, AttributeError) and error.name == "seed" and isinstance(error.obj, gymnasium.Env)
+    if seeds or (isinstance(error, ValueError) and str(error).startswith("too many values to unpack (expected 4")):
+        return " If this drives a Gymnasium env as Gym's, build that one as DingEnvWrapper(gymnasium.make(...))."
+    return ""
 
 
 def location(error: BaseException) -> str:
