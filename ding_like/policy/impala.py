@@ -16,7 +16,6 @@ from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils import vtrace
 from ding_like.rl_utils.sequences import sequence_mean
 from ding_like.utils.batch import Batch
-from ding_like.utils.tree import tree_map
 
 
 class IMPALALearnConfig(schema.OffPolicyLearnConfig):
@@ -116,7 +115,4 @@ class IMPALAPolicy(ActorValuePolicy):
         return {"total_loss": loss, **means}
 
     def learn(self, batch: Batch) -> dict[str, Any]:
-        columns = sequence_columns(batch, self.window, self.settings, "logp")
-        # Padding repeats the last valid row, so this is where each sequence ends.
-        columns["final_obs"] = tree_map(lambda leaf: leaf[-1], columns.pop("next_obs"))
-        return self.run_update(columns)
+        return self.run_update(sequence_columns(batch, self.window, self.settings, "logp"))

@@ -128,8 +128,9 @@ class R2D2Policy(RecurrentPolicy):
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn, (length, burn_in, _) = self.settings.learn, self.window
         steps = {key: batch[key][burn_in:] for key in ("action", "reward", "discount", "valid", "in_loss")}
-        # Going by `next_obs` puts the true final observation after an episode's last step.
-        seen = tree_map(lambda obs, later: torch.cat([obs[burn_in:], later]), batch["obs"], batch["next_obs"])
+        seen = tree_map(
+            lambda obs, final: _with_final(obs[burn_in:], final, steps["valid"]), batch["obs"], batch["final_obs"]
+        )
         q, shape = self._unrolled(self.model, batch, seen), steps["reward"].shape
         with torch.no_grad():
             next_obs, next_q = rows_of(seen, 1), rows_of(self._unrolled(self.target_model, batch, seen), 1)
@@ -156,8 +157,6 @@ class R2D2Policy(RecurrentPolicy):
     def learn(self, batch: Batch) -> dict[str, Any]:
         steps, burn_in = self.window.steps, self.window.burn_in
         columns = sequence_columns(batch, self.window, self.settings)
-        columns["obs"] = tree_map(lambda leaf: leaf[: burn_in + 1], columns["obs"])
-        columns["next_obs"] = tree_map(lambda leaf: leaf[burn_in:], columns["next_obs"])
         if self.state_size:
             columns["state"] = self.stored_states(batch)[::steps]
         if self.settings.priority_IS_weight:
@@ -167,6 +166,12 @@ class R2D2Policy(RecurrentPolicy):
         if period and self.update_count % period == 0:
             move_target(self.target_model, self.model)
         return output
+
+
+def _with_final(obs: Tensor, final: Tensor, valid: Tensor) -> Tensor:
+    """Return [T + 1, B, ...], with each sequence's final observation from the end of its valid steps on."""
+    valid = valid.reshape(*valid.shape, *[1] * (obs.ndim - 2))
+    return torch.cat([torch.where(valid, obs, final), final.unsqueeze(0)])
 
 
 def _q_values(model: Any, features: Tensor) -> Any:

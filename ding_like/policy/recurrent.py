@@ -81,7 +81,7 @@ class RecurrentPolicy(Policy):
             return (np.zeros((rows, self.state_size), np.float32),)
         if state.shape != (rows, self.state_size):
             raise ValueError(f"state must have shape {(rows, self.state_size)}, but has {tuple(state.shape)}.")
-        return (np.asarray(state, np.float32),)
+        return (np.asarray(state, np.float32).copy(),)  # It returns as `prev_state`, and a caller may reuse its array.
 
     def stored_states(self, batch: Batch) -> Any:
         """Return the state from which each row was acted on."""

@@ -17,9 +17,12 @@ _COLUMNS = ("obs", "next_obs", "action", "reward", "valid", "in_loss")
 
 
 def sequence_columns(batch: Batch, window: Window, settings: Any, *more: str) -> dict[str, Any]:
-    """Return the inputs of an update, [T, B, ...], with `discount` and the columns that `more` names."""
+    """Return the inputs of an update, [T, B, ...], with `discount` and the columns that `more` names.
+
+    Of `next_obs` there is only `final_obs` [B, ...], which follows each sequence's last valid step.
+    """
     arrays, steps = batch.arrays, window.steps
-    if "in_loss" not in arrays or len(batch) % steps or not arrays["in_loss"][window.burn_in :: steps].all():
+    if not _holds_sequences(batch, window):
         raise PipelineError(
             f"{settings.type} learns from sequences of {steps} rows, which this batch does not hold. Pass a list of "
             "sequences, or use OffPolicyLearner with the policy's own config, and neither drop nor reorder its rows."
@@ -32,7 +35,22 @@ def sequence_columns(batch: Batch, window: Window, settings: Any, *more: str) ->
     else:
         ended = torch.from_numpy(arrays["terminated"])
         columns["discount"] = bootstrap_discount(ended, settings.discount_factor, settings.learn.ignore_done).numpy()
-    return tree_map(lambda leaf: leaf.reshape(-1, steps, *leaf.shape[1:]).swapaxes(0, 1), columns)
+    columns = tree_map(lambda leaf: leaf.reshape(-1, steps, *leaf.shape[1:]).swapaxes(0, 1), columns)
+    # Padding repeats the last valid row.
+    columns["final_obs"] = tree_map(lambda leaf: leaf[-1], columns.pop("next_obs"))
+    return columns
+
+
+def _holds_sequences(batch: Batch, window: Window) -> bool:
+    arrays, steps = batch.arrays, window.steps
+    if not {"in_loss", "valid"} <= arrays.keys() or len(batch) % steps:
+        return False
+    if "episode_step" in arrays:
+        # In long episodes nearly all rows are in the loss, so that column alone would let shuffled ones pass.
+        valid, jumps = arrays["valid"].reshape(-1, steps), np.diff(arrays["episode_step"].reshape(-1, steps)) != 1
+        if (jumps & valid[:, 1:] & valid[:, :-1]).any():
+            return False
+    return bool(arrays["in_loss"][window.burn_in :: steps].all())
 
 
 def rows_of(tree: Tree, start: int = 0, stop: int | None = None) -> Tree:

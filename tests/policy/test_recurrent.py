@@ -65,6 +65,29 @@ def test_r2d2_burns_in_from_the_stored_state_and_learns_nstep_targets(burn_in, e
     assert output["priority"] == pytest.approx([0.9 * 5 + 0.1 * (abs(first) + 5) / 2])
 
 
+def test_r2d2_learns_from_the_observations_as_a_middleware_left_them():
+    sequence = steps([1, 2])
+    sequence.arrays["obs"][1] = 5
+    # The states are 1, 6 and, with the final 3, 9: 1 + 0.5 + 0.25 * 18 - 1, and 1 + 0.5 * 18 - 6.
+    assert r2d2().learn_mode.forward([sequence])["total_loss"] == pytest.approx((5**2 + 4**2) / 2)
+
+
+def test_rows_that_were_reordered_within_a_long_episode_are_refused():
+    policy, buffer = r2d2(nstep=1, burnin_step=0), DequeBuffer(8, sliced=True)
+    buffer.push(steps(range(8), episode_step=np.arange(8), env_data_id=np.zeros(8, int)))
+    drawn = buffer.draw_sequences(3, np.random.default_rng(0), policy.window)
+    assert drawn.in_loss.all()
+    with pytest.raises(PipelineError, match="nor reorder"):
+        policy.learn(drawn[np.array([1, 0, 2, 3, 4, 5])])
+
+
+def test_the_stored_state_survives_a_caller_who_reuses_its_array():
+    state = np.float32([[2]])
+    output = r2d2().explore(np.float32([[1]]), state=state, eps=0)
+    state[:] = output["next_state"]
+    assert (output["prev_state"].item(), state.item()) == (2, 3)
+
+
 def test_r2d2s_gradient_stops_at_the_burn_in_and_weighs_each_sequence():
     policy, buffer = r2d2(), DequeBuffer(9, sliced=True)
     buffer.push(steps([1, 2, 3], episode_step=[1, 2, 3], env_data_id=[0, 0, 0]))
