@@ -126,6 +126,32 @@ def test_fetcher_and_trainer_together_equal_the_learner():
     assert set(priorities) != {1}
 
 
+@pytest.mark.parametrize("split", [True, False])
+def test_reordered_rows_are_refused_before_they_get_each_others_priorities(split):
+    def learn_in(order):
+        def select(ctx):
+            ctx.train_data = ctx.train_data[np.array(order)]
+
+        cfg, buffer = config("policy.priority=true"), filled(1)
+        view = policy_for(cfg).learn_mode
+        if split:
+            run(stock.offpolicy_data_fetcher(cfg, buffer), select, stock.trainer(cfg, view))
+        else:
+            run(stock.OffPolicyLearner(cfg, view, buffer).use(select))
+        return {item.meta["priority"] for item in buffer}
+
+    assert learn_in([0, 1, 2, 3]) != {1}
+    with pytest.raises(PipelineError, match="in their order"):
+        learn_in([3, 2, 1, 0])
+
+
+@pytest.mark.parametrize(("size", "warnings"), [(7, 1), (8, 0)])
+def test_a_collection_that_overflows_the_buffer_is_warned_of_once(size, warnings, caplog):
+    cfg = config("policy.collect.n_sample=8")
+    run(*collecting(cfg, policy_for(cfg), counters({}, {})), stock.data_pusher(cfg, DequeBuffer(size)), max_step=2)
+    assert caplog.text.count("8 transitions does not fit a buffer of 7") == len(caplog.records) == warnings
+
+
 def test_priorities_go_to_the_rows_that_were_drawn():
     def learn(ctx):
         ctx.train_output = {"priority": 10.0 + ctx.train_data.index}

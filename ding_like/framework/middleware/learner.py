@@ -140,7 +140,7 @@ class OffPolicyLearner(Middleware):
 
     def _update(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Any]) -> None:
         outputs.append(_learn(self.policy, ctx, self.log_freq))
-        self.fetcher.store_priorities(parts, outputs[-1])
+        self.fetcher.store_priorities(parts, ctx.train_data, outputs[-1])
 
     def _update_within_middleware(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Any]) -> None:
         suspended: halves.Suspended = []

@@ -54,10 +54,18 @@ class data_pusher(Middleware):
     state = ("buffer",)
 
     def __init__(self, cfg: Any, buffer_: DequeBuffer, group_by_env: bool | None = None) -> None:
-        self.buffer = _require_buffer(self, buffer_)
+        self.buffer, self._warned = _require_buffer(self, buffer_), False
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         batch = take_collected(self, ctx)
+        if len(batch) > self.buffer.size and not self._warned:
+            self._warned = True
+            logger.warning(
+                "A collection of %d transitions does not fit a buffer of %d, so its first envs or episodes are never "
+                "learned from. Raise policy.other.replay_buffer.replay_buffer_size.",
+                len(batch),
+                self.buffer.size,
+            )
         self.buffer.push(batch)
         track_now(ctx, batch)
 
@@ -171,13 +179,16 @@ class offpolicy_data_fetcher(Middleware):
             ctx.train_data = parts[0] if len(parts) == 1 else _join(parts)
         return parts
 
-    def store_priorities(self, parts: list[Batch], output: Any) -> None:
+    def store_priorities(self, parts: list[Batch], data: Any, output: Any) -> None:
+        """`data` is what the learner was given, and `output` what it returned."""
         start = 0
         for buffer, part, size in zip(self.buffers, parts, self.sizes, strict=True):
             if buffer.prioritised:
                 last = output[-1] if isinstance(output, list) else output
                 if len(last.get("priority", ())) != sum(self.sizes):
                     raise PipelineError("Prioritised replay needs a 'priority' for each drawn row in ctx.train_output.")
+                if data is not part:
+                    _require_drawn_order(parts, data)
                 index, priority = part.arrays["index"], np.asarray(last["priority"][start : start + size])
                 if self.window is not None:  # Each row that was learned from takes its sequence's priority.
                     learned = part.arrays["in_loss"]
@@ -189,7 +200,16 @@ class offpolicy_data_fetcher(Middleware):
         parts = self.fetch(ctx)
         yield
         if parts is not None and ctx.train_output:
-            self.store_priorities(parts, ctx.train_output)
+            self.store_priorities(parts, ctx.train_data, ctx.train_output)
+
+
+def _require_drawn_order(parts: list[Batch], data: Any) -> None:
+    drawn = np.concatenate([part.arrays["index"] for part in parts])
+    if isinstance(data, Batch) and not np.array_equal(data.arrays.get("index", drawn), drawn):
+        raise PipelineError(
+            "ctx.train_data no longer holds the drawn rows in their order, so priorities would go to the wrong ones. "
+            "Change only their values, and for a second fetcher and trainer use OffPolicyLearner."
+        )
 
 
 def _share_out(pairs: Any, size: int) -> tuple[list[Any], list[int]]:
