@@ -12,7 +12,8 @@ from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
-_WRONG_REWARDS_ALLOWED = 0.05  # Goals are stored as float32, which may move a row across a threshold.
+# Goals are stored as float32, which may move a row across a threshold; and an env may set a new one after a success.
+_EXCEPTIONS_ALLOWED = 0.05
 
 
 def find_goal_env(env: Any) -> Any:
@@ -108,7 +109,7 @@ class Goals:
         """Compare with the env's own rewards: two scales for one task would be learned without any error."""
         ours, theirs = self.reward(*self.split(rows["next_obs"])), rows["reward"]
         differs = ~np.isclose(ours, theirs, rtol=1e-3, atol=1e-4)
-        if differs.mean() <= _WRONG_REWARDS_ALLOWED:
+        if differs.mean() <= _EXCEPTIONS_ALLOWED:
             return
         found = f"The env paid {theirs[differs][0]:g} for a step that HER values at {ours[differs][0]:g}."
         if self.env is None:
@@ -120,3 +121,15 @@ class Goals:
         logging.getLogger("ding_like").warning(
             "%s Relabelled steps get only compute_reward, so put there whatever wrappers or middleware add.", found
         )
+
+    def check_goals_stay(self, rows: dict[str, Tree]) -> None:
+        """Sparse rewards fit any observation. But a goal that changes at each step is state, which HER would erase."""
+        before, after = (self.split(rows[key])[1] for key in ("obs", "next_obs"))
+        changing = (before != after).reshape(len(before), -1).any(1).mean()
+        if changing <= _EXCEPTIONS_ALLOWED:
+            return
+        place = DESIRED if isinstance(rows["obs"], dict) else "the second half of an observation"
+        found = f"HER replaces {place} with a fixed goal, but it changes in {changing:.0%} of the env's steps."
+        if self.env is None:
+            raise ConfigError(f"{found} Put the achieved goal first and the desired one second, or leave HER out.")
+        logging.getLogger("ding_like").warning("%s Keep there only what stays the same through an episode.", found)

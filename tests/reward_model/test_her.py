@@ -111,6 +111,17 @@ def test_rewards_that_the_rule_does_not_explain_are_reported(caplog):
         drawn(walk([0, 1], 9), env=gymnasium.wrappers.FlattenObservation(Reach()))
 
 
+def test_a_goal_that_changes_with_each_step_is_reported(caplog):
+    episode = walk([0, 1, 2], goal=9)
+    swapped = Batch(episode.arrays | {key: episode.arrays[key][:, [1, 0]] for key in ("obs", "next_obs")})
+    with pytest.raises(ConfigError, match=r"second half of an observation .* changes in 100%"):
+        drawn(swapped)
+    drawn(as_goal_dict(episode, [-1, -1]), env=Reach())
+    assert not caplog.text
+    drawn(as_goal_dict(swapped, [-1, -1]), env=Reach())
+    assert "replaces desired_goal" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [

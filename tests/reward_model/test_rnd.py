@@ -62,14 +62,16 @@ def test_the_loss_is_the_mean_squared_error_and_moves_the_unit():
         model.train()
 
 
-@pytest.mark.parametrize("buffers", [1, 2])
+@pytest.mark.parametrize("buffers", ["one", "list", "dict"])
 def test_an_n_step_row_gets_the_discounted_bonuses_of_its_whole_window(buffers):
     policy = {"type": "dqn", "nstep": 2, "discount_factor": 0.5, "model": {"obs_shape": 1, "action_shape": 2}}
     cfg, buffer = load_config({"policy": policy}), DequeBuffer(300)
     for _ in range(100):
         buffer.push(steps([1, 2, 3], reward=10))
-    source = buffer if buffers == 1 else [(buffer, 0.5), (buffer, 0.5)]
+    source = {"one": buffer, "list": [(buffer, 0.5), (buffer, 0.5)], "dict": {"a": buffer, "b": buffer}}[buffers]
     learner = stock.OffPolicyLearner(cfg, DQNPolicy(cfg.policy), source, by_hand(intrinsic_reward_weight=1))
+    if buffers == "dict":
+        learner.use(lambda ctx: setattr(ctx, "train_data", Batch.concatenate(list(ctx.train_data.values()))))
     batch = run(learner).train_data
     # Bonuses 0.5, 2 and 4.5: 10.5 + 0.5 * 12 = 16.5, then 12 + 0.5 * 14.5 = 19.25, and the last step alone.
     assert set(zip((batch.index % 3).tolist(), batch.reward.tolist(), strict=True)) == {

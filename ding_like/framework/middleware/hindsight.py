@@ -58,6 +58,7 @@ class her_data_enhancer(offpolicy_data_fetcher):
         if not self.checked:
             self.goals.require_fit(rows["obs"])
             self.goals.check_rewards(rows)
+            self.goals.check_goals_stay(rows)
             self.checked = True
         # The rows were drawn independently, so the first are as good as any.
         self.goals.relabel(rows, self.sampler.outcomes(rows["index"][: self.relabelled], self.noise))

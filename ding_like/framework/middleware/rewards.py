@@ -31,20 +31,23 @@ def _estimated(reward_model: Any, data: Any) -> Any:
 
 def estimate_draw(reward_model: Any, ctx: OnlineRLContext, fetcher: Any, parts: list[Batch]) -> None:
     """Put the model's rewards into the `ctx.train_data` that `fetcher` has just drawn as `parts`."""
-    data, nstep = ctx.train_data, getattr(ctx, "nstep", fetcher.nstep)
-    is_rnd = isinstance(reward_model, RndRewardModel) and isinstance(data, Batch)
-    # A subclass's own `estimate` is never passed over.
-    if not is_rnd or type(reward_model).estimate is not RndRewardModel.estimate:
-        ctx.train_data = _estimated(reward_model, data)
-        return
-    if nstep == 1 or fetcher.window is not None:  # The rows of a sequence are single steps.
-        window = data.arrays["next_obs"], np.ones((len(data), 1), np.float32)
-    else:
-        pairs = zip(fetcher.buffers, parts, strict=True)
-        window, *others = (windows(buffer, part.arrays["index"], nstep, fetcher.gamma) for buffer, part in pairs)
+    nstep, pairs = getattr(ctx, "nstep", fetcher.nstep), list(zip(fetcher.buffers, parts, strict=True))
+
+    def estimated(data: Batch, sources: list[tuple[Any, Batch]]) -> Any:
+        # A subclass's own `estimate` is never passed over.
+        if getattr(type(reward_model), "estimate", None) is not RndRewardModel.estimate:
+            return _estimated(reward_model, data)
+        if nstep == 1 or fetcher.window is not None:  # The rows of a sequence are single steps.
+            return reward_model.estimate_windows(data, data.arrays["next_obs"], np.ones((len(data), 1), np.float32))
+        window, *others = (windows(buffer, part.arrays["index"], nstep, fetcher.gamma) for buffer, part in sources)
         if others:
             window = tuple(tree_map(_join, *trees) for trees in zip(window, *others, strict=True))
-    ctx.train_data = reward_model.estimate_windows(data, *window)
+        return reward_model.estimate_windows(data, *window)
+
+    if fetcher.names is None:
+        ctx.train_data = estimated(ctx.train_data, pairs)
+    else:
+        ctx.train_data = {name: estimated(pair[1], [pair]) for name, pair in zip(fetcher.names, pairs, strict=True)}
 
 
 def _join(*leaves: np.ndarray) -> np.ndarray:
