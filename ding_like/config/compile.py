@@ -94,13 +94,14 @@ def compile_config(
         put(given.main, ("reward_model", "type"), "rnd")
     if seed is not None:
         given.main["seed"] = copy_tree(seed)
-    replay_path = lookup(given.main, ("env", "replay_path"))
+    for_scripts = {key: lookup(given.main, key) for key in (("env", "replay_path"), ("policy", "load_path"))}
     compiled = assemble(given, _listed(overrides), problems)
     if save_cfg and not compiled.runtime.resume:
         compiled.exp_name = claim_folder(compiled.exp_name, renew_dir)
         is_yaml = Path(save_path).suffix in (".yaml", ".yml")
         save_config(compiled, Path(compiled.exp_name, save_path if is_yaml else "config.yaml"))
-    if replay_path is not ABSENT:
-        # Scripts hand it to `enable_save_replay`. As an attribute only, it is never saved or taken for a setting.
-        compiled.env.__dict__.setdefault("replay_path", replay_path)
+    for (section, name), value in for_scripts.items():
+        if value is not ABSENT:
+            # Scripts read these themselves. As attributes only, they are never saved or taken for settings.
+            compiled[section].__dict__.setdefault(name, value)
     return compiled

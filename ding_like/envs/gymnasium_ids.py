@@ -69,10 +69,13 @@ def import_extra(module: str, extra: str, user: str) -> ModuleType:
         raise ConfigError(f'{user} needs an extra. Run: pip install "ding_like[{extra}]"') from error
 
 
+def _creator(spec: EnvSpec) -> Any:
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+
+
 def make_from_spec(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
-    entry_point: Any = spec.entry_point
     with _explained(spec, kwargs):
-        creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+        creator = _creator(spec)
         # Gymnasium keeps retired ids in its registry, with an entry point that only raises.
         if getattr(creator, "__module__", None) != "gymnasium.envs":
             check_kwargs(spec.id, creator, {**spec.kwargs, **kwargs}, also=_MAKE_KEYWORDS)
@@ -110,11 +113,15 @@ def make_for_class(cfg: Mapping[str, Any], default_id: str, own_keys: tuple[str,
     env_id = cfg.get("env_id")
     if not env_id or is_import_path(env_id):  # An import path here is that of the class itself.
         env_id = default_id
-    if "max_episode_steps" in cfg and "max_episode_steps" not in (cfg.get("kwargs") or {}):
-        raise ConfigError("Unknown key 'env.max_episode_steps'. Did you mean 'env.kwargs.max_episode_steps'?")
+    spec = find_spec(env_id)
+    with _explained(spec, {}):
+        keywords = ["max_episode_steps", *inspect.signature(_creator(spec)).parameters]
     skipped = (*own_keys, "env_id", "act_scale", "rew_clip", "mask_in_info", "env_wrapper")
     kwargs = {key: value for key, value in (cfg.get("kwargs") or {}).items() if key not in skipped}
-    return make_from_spec(find_spec(env_id), kwargs)
+    for key in keywords:
+        if key in cfg and key not in (*skipped, *kwargs, "kwargs"):
+            raise ConfigError(f"Unknown key 'env.{key}'. Did you mean 'env.kwargs.{key}'?")
+    return make_from_spec(spec, kwargs)
 
 
 def check_kwargs(name: str, creator: Callable[..., Any], kwargs: Mapping[str, Any], also: tuple[str, ...]) -> None:

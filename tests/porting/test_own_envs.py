@@ -125,3 +125,14 @@ def test_sizes_that_count_filters_in_di_engine_get_a_notice(sizes, noted, caplog
     create = {"env": {"type": f"{__name__}:Sized"}, "policy": {"type": "dqn"}}
     load_config(({"policy": {"model": {"encoder_hidden_size_list": sizes}}}, create))
     assert ("count filters" in caplog.text) == noted
+
+
+def test_a_script_can_read_its_load_path():
+    main, create = {"policy": {"load_path": "old.pth.tar"}}, {"env": {"type": "cartpole"}, "policy": {"type": "dqn"}}
+    cfg = compile_config(main, create_cfg=create)
+    assert cfg.policy.load_path == "old.pth.tar" and "load_path" not in cfg.policy
+
+
+def test_an_envs_keyword_beside_a_built_in_type_is_not_ignored():
+    with pytest.raises(ConfigError, match=r"Did you mean 'env\.kwargs\.g'"):
+        compile_config({"env": {"type": "pendulum", "g": 3.0}, "policy": {"type": "sac"}})
