@@ -8,20 +8,21 @@ env:
 policy:
   type: qrdqn
   discount_factor: 0.99
-  nstep: 3
   random_collect_size: 1000
   model:
     encoder_hidden_size_list: [64]
     num_quantiles: 16
+    dueling: true
   collect: {n_sample: 20}
   learn:
-    update_per_collect: 5
+    update_per_collect: 10
     batch_size: 64
     learning_rate: {start: 2e-3, end: 0}
+    kappa: 10
     grad_clip_value: 10
     target_update_freq: 50
   eval:
     evaluator: {eval_freq: 750}
   other:
     eps: {type: linear, start: 1.0, end: 0.04, decay: 8000}
-    replay_buffer: {replay_buffer_size: 100000}
+    replay_buffer: {replay_buffer_size: 50000}
