@@ -159,8 +159,8 @@ def test_a_change_after_tracing_takes_effect_at_the_next_update(change, caplog):
         update(executor, owner), owner.eval(), update(executor, owner)
         assert "Running eagerly" not in caplog.text
         change(owner.model)
-        results.append(([update(executor, owner)["loss"] for _ in range(3)], owner.model.bias.tolist()))
-    assert results[0] == results[1]
+        results.append([update(executor, owner)["loss"] for _ in range(3)] + owner.model.bias.tolist())
+    assert results[0] == pytest.approx(results[1], abs=1e-6)  # The traced updates before it round differently.
     assert "was changed after tracing" in caplog.text
 
 

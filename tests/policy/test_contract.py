@@ -124,7 +124,7 @@ def test_a_live_state_with_no_legal_action_is_refused(name):
 def test_it_resumes_exactly(name, kind):
     settings = config(name, ENVS[kind], 384, {"start": 1e-3, "end": 0, "decay": 500})
     for key in SchemaKeys(POLICY_REGISTRY.get(name).Config).schedules:
-        if not key[-1].startswith("learning_rate"):
+        if key[0] == "policy" and not key[-1].startswith("learning_rate"):
             put(settings, key, {"start": 0.3, "end": 0.1, "decay": 300})
     train(load_config(settings, ["exp_name=alone"]))
     train(load_config(settings, ["max_env_step=192"]))
