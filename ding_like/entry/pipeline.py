@@ -30,7 +30,7 @@ from ding_like.utils.streams import derive_seed, isolated_randomness
 
 @dataclass(frozen=True)
 class OwnParts:
-    """What a caller gives beside the config, which then no longer describes the whole run."""
+    """What a caller gives beside the config, which alone does not describe such a run."""
 
     model: nn.Module | None = None
     envs: EnvSetting | None = None
