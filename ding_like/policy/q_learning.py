@@ -87,10 +87,7 @@ class QLearningPolicy(Policy):
         self.noise_size = getattr(self.model, "noise_size", 0)
         self.target_model = frozen_copy(self.model)
         self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
-        if learn.target_update_freq and learn.target_theta != QLearnConfig().target_theta:
-            logging.getLogger("ding_like").warning(
-                "policy.learn.target_theta has no effect until policy.learn.target_update_freq is null."
-            )
+        warn_of_unused_theta(learn)
 
     def check_model(self, obs: Tree) -> None:
         rows = len(tree_leaves(obs)[0])
@@ -147,10 +144,21 @@ class QLearningPolicy(Policy):
     def learn(self, batch: Batch) -> dict[str, Any]:
         columns = replay_columns(batch, self.settings)
         output = self.run_update(columns, *self.draw_noise(self.learn_noise, 3, len(columns["reward"])))
-        period = self.settings.learn.target_update_freq
-        if period and self.update_count % period == 0:
-            move_target(self.target_model, self.model)
+        copy_target_if_due(self)
         return output
+
+
+def warn_of_unused_theta(learn: QLearnConfig) -> None:
+    if learn.target_update_freq and learn.target_theta != type(learn)().target_theta:
+        logging.getLogger("ding_like").warning(
+            "policy.learn.target_theta has no effect until policy.learn.target_update_freq is null."
+        )
+
+
+def copy_target_if_due(policy: Any) -> None:
+    period = policy.settings.learn.target_update_freq
+    if period and policy.update_count % period == 0:
+        move_target(policy.target_model, policy.model)
 
 
 def outputs_of(model: nn.Module, obs: Tree, noise: Tensor | None = None, index: int = 0) -> Mapping[str, Any]:

@@ -1,6 +1,5 @@
 """Recurrent Q-learning from replayed sequences (Kapturowski et al., 2019)."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -14,7 +13,7 @@ from ding_like.data.buffer.sequences import Window
 from ding_like.model.recurrent import unroll
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
-from ding_like.policy.q_learning import QConfig, QLearnConfig, QOtherConfig
+from ding_like.policy.q_learning import QConfig, QLearnConfig, QOtherConfig, copy_target_if_due, warn_of_unused_theta
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.policy.replay import weighted_mean
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
@@ -83,10 +82,7 @@ class R2D2Policy(RecurrentPolicy):
         self.adopt_state_size()
         self.target_model = frozen_copy(self.model)
         self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
-        if learn.target_update_freq and learn.target_theta != R2D2LearnConfig().target_theta:
-            logging.getLogger("ding_like").warning(
-                "policy.learn.target_theta has no effect until policy.learn.target_update_freq is null."
-            )
+        warn_of_unused_theta(learn)
 
     def check_model(self, obs: Tree) -> None:
         q = _q_values(self.model, self.checked_features(obs))
@@ -162,9 +158,7 @@ class R2D2Policy(RecurrentPolicy):
         if self.settings.priority_IS_weight:
             columns["weight"] = batch.arrays.get("priority_IS", np.ones(len(batch), np.float32))[burn_in::steps]
         output = self.run_update(columns)
-        period = self.settings.learn.target_update_freq
-        if period and self.update_count % period == 0:
-            move_target(self.target_model, self.model)
+        copy_target_if_due(self)
         return output
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ding_like.config.schema import RndConfig, Schedule
 from ding_like.config.validate import validate_part
 from ding_like.data import DequeBuffer
-from ding_like.envs.masks import MASK
+from ding_like.envs.masks import MASK, holds_mask
 from ding_like.envs.spaces import ObservationLayout
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import Encoder
@@ -111,7 +111,7 @@ class RndRewardModel:
         if observation_space is None and settings.obs_shape is None:
             raise ConfigError("RndRewardModel needs reward_model.obs_shape, or the argument observation_space.")
         space = space_of_shape(settings.obs_shape) if observation_space is None else observation_space
-        if isinstance(space, spaces.Dict) and MASK in space.spaces:
+        if holds_mask(space):
             space = without_mask(space)
             space = spaces.Dict(list(space.items())) if isinstance(space, dict) else space
         layout = ObservationLayout(space)

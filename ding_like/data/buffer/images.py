@@ -15,7 +15,7 @@ from ding_like.utils.tree import Tree, tree_leaves, tree_map
 FORMAT_VERSION = 1
 OBSERVATIONS = ("obs", "next_obs")
 SETTLED_ROWS = 8192
-"""From here on, the frames that began the first episodes no longer distort the number of frames a row."""
+"""The rows needed to measure the frames a row: with fewer, those that open the first episodes distort it."""
 
 # Below these, the ids and the look-ups cost more than the sharing saves.
 _LEAST_IMAGE_BYTES, _LEAST_FRAME_BYTES = 1024, 256
