@@ -1,7 +1,15 @@
 """Batches, random streams, registries and errors."""
 
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import CheckpointError, ConfigError, DingError, EnvError, PipelineError, TrainingError
+from ding_like.utils.errors import (
+    CheckpointError,
+    ConfigError,
+    DataError,
+    DingError,
+    EnvError,
+    PipelineError,
+    TrainingError,
+)
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.streams import random_stream, set_pkg_seed
 
@@ -12,6 +20,7 @@ __all__ = [
     "Batch",
     "CheckpointError",
     "ConfigError",
+    "DataError",
     "DingError",
     "EnvError",
     "PipelineError",

@@ -20,6 +20,10 @@ class EnvError(DingError, RuntimeError):
     """An env raised, hung, died or returned something invalid."""
 
 
+class DataError(DingError, ValueError):
+    """A dataset cannot be read, is invalid, or does not fit the env or the policy."""
+
+
 class TrainingError(DingError, RuntimeError):
     """An update gave a loss that is not finite."""
 
