@@ -1,5 +1,6 @@
-"""Replay: one ring buffer of columns, and the samplers over it."""
+"""Replay: one ring buffer of columns, the samplers over it, and datasets of logged transitions."""
 
 from ding_like.data.buffer import BufferedData, DequeBuffer
+from ding_like.data.datasets import Dataset, as_dataset
 
-__all__ = ["BufferedData", "DequeBuffer"]
+__all__ = ["BufferedData", "Dataset", "DequeBuffer", "as_dataset"]

@@ -1,0 +1,193 @@
+"""`Dataset`: logged transitions as read-only columns, episode after episode."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from ding_like.config.data_section import DataConfig
+from ding_like.data.buffer import DequeBuffer
+from ding_like.data.buffer.columns import take
+from ding_like.data.buffer.ring import Ring
+from ding_like.data.datasets.builder import build
+from ding_like.data.datasets.in_memory import memory_source
+from ding_like.data.datasets.inferred_spaces import value_range
+from ding_like.data.datasets.source import counted, named_leaves, printable, spans
+from ding_like.data.datasets.store import Store, read_only
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import ConfigError, DataError
+from ding_like.utils.tree import Tree, to_arrays, tree_map
+
+_MOST_RANGES = 1024  # A column with more entries, such as an image, gets one range for all.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dataset:
+    """Make one with `load_dataset`, `Dataset.from_columns` or `as_dataset`. It is also a map-style torch dataset."""
+
+    columns: dict[str, Tree]
+    """`obs`, `next_obs`, `action` (in the env's units), `reward`, `terminated`, `truncated`, `env_data_id` (the
+    episode, from 0) and `episode_step`. A flag is set on the last row of every episode, and on no other."""
+    observation_space: Space
+    action_space: Space
+    declares_spaces: bool
+    """Whether the spaces came with the data, rather than from its values or the settings."""
+    format: str
+    env_id: str | None
+    has_rewards: bool
+    """If false, `reward` is all zeros."""
+    has_terminal_obs: bool
+    """If false, the `next_obs` of a terminated row is only a stand-in: the row's own `obs`."""
+    episode_starts: np.ndarray
+    returns: np.ndarray
+    """Of each episode, with the reward of a last row that was left out for lack of a next observation."""
+    warnings: list[str]
+    """What was assumed, each with the setting that changes it."""
+    fingerprint: str
+    """A digest of every value in the columns."""
+    memory_mapped: bool
+    headers: dict[str, list[str]]
+    """For a CSV or Parquet log, the headers that were read as `obs`, `action` and so on."""
+
+    @classmethod
+    def from_columns(
+        cls, columns: Mapping[str, Any], observation_space: Space | None = None, action_space: Space | None = None
+    ) -> Self:
+        """Check and copy columns, of which only `obs` and `action` are required. Unknown ones are left out.
+
+        Rows are grouped by `env_data_id` and ordered by `episode_step`. Without ids, an episode ends at a flag, or
+        where `next_obs` is not the following `obs`. One that stops without a flag is marked as truncated.
+        """
+        return cls(**build(memory_source(columns, observation_space, action_space), DataConfig()))
+
+    def __len__(self) -> int:
+        return len(self.columns["reward"])
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        index = operator.index(index)
+        row = tree_map(lambda column: torch.from_numpy(np.array(column[index])), self.columns)
+        return row | {"done": row["terminated"] | row["truncated"]}
+
+    def __repr__(self) -> str:
+        sizes = f"{counted(len(self), 'transition')} in {counted(len(self.episode_starts), 'episode')}"
+        return f"Dataset({self.format}: {sizes})"
+
+    @property
+    def episode_lengths(self) -> np.ndarray:
+        return np.diff(self.episode_starts, append=len(self))
+
+    def take(self, indices: Any) -> Batch:
+        """Return copies of the rows at `indices`: integers, in an array, a tensor, a list or a range."""
+        rows = to_arrays(indices)
+        if rows.ndim != 1 or (rows.dtype.kind not in "iu" and rows.size):
+            raise ValueError(f"take needs a vector of row numbers, not {rows.dtype} of shape {rows.shape}.")
+        return Batch.wrap(take(self.columns, rows.astype(np.int64, copy=False)))
+
+    def split(self, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows to train on, and those of a random `share` of the episodes; both ascending.
+
+        Any share above 0 holds out at least one episode, and leaves at least one.
+        """
+        episodes = len(self.episode_starts)
+        if not 0 <= share < 1:
+            raise ConfigError(f"data.holdout should be at least 0 and below 1, but is {share!r}.")
+        if share and episodes < 2:
+            raise DataError("The data has one episode, so no whole episode can be held out. Set data.holdout=0.")
+        held = np.zeros(episodes, bool)
+        if share:
+            held[
+                np.random.default_rng(seed).permutation(episodes)[: np.clip(round(share * episodes), 1, episodes - 1)]
+            ] = 1
+        store = Store(self.memory_mapped)
+        return store.indices(self._rows_of(~held)), store.indices(self._rows_of(held))
+
+    def _rows_of(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
+        for span in spans(len(self)):
+            yield np.flatnonzero(chosen[self.columns["env_data_id"][span]]) + span.start
+
+    @cached_property
+    def _successor(self) -> np.ndarray:
+        terminated, truncated = self.columns["terminated"], self.columns["truncated"]
+        links = (np.arange(span.start, span.stop) + ~(terminated[span] | truncated[span]) for span in spans(len(self)))
+        like = np.zeros(0, np.int32 if len(self) < 2**31 else np.int64)
+        return read_only(Store(self.memory_mapped).collect(like, links).array)
+
+    def as_buffer(self) -> DequeBuffer:
+        """Return a full buffer over these very columns, to draw from. A row's slot and `index` are its number."""
+        buffer = _DatasetBuffer(len(self))
+        buffer._ring = Ring.view_of(
+            {
+                "size": len(self),
+                "first_id": 0,
+                "pushed": len(self),
+                "columns": dict(self.columns),
+                "successor": self._successor,
+                "deleted": np.zeros(len(self), bool),
+                "waiting": np.zeros((0, 3), np.int64),
+            }
+        )
+        return buffer
+
+    def info(self) -> dict[str, Any]:
+        """Return the facts about the data, ready for JSON. The returns are None without rewards."""
+        lengths, returns = self.episode_lengths, self.returns
+        last_rows = self.episode_starts + lengths - 1
+        terminated = int(np.count_nonzero(self.columns["terminated"][last_rows]))
+        statistics = {"mean": returns.mean(), "std": returns.std(), "min": returns.min(), "max": returns.max()}
+        described = {name: self.columns[name] for name in ("obs", "action", "reward")}
+        return {
+            "format": self.format,
+            "env_id": self.env_id,
+            "episodes": len(lengths),
+            "transitions": len(self),
+            "has_rewards": self.has_rewards,
+            **{f"return_{name}": float(value) if self.has_rewards else None for name, value in statistics.items()},
+            "length_mean": float(lengths.mean()),
+            "length_min": int(lengths.min()),
+            "length_max": int(lengths.max()),
+            "terminated": terminated,
+            "truncated": len(lengths) - terminated,
+            "observation_space": printable(" ".join(str(self.observation_space).split())),
+            "action_space": " ".join(str(self.action_space).split()),
+            "declares_spaces": self.declares_spaces,
+            "columns": {printable(name): _described(leaf) for name, leaf in named_leaves(described)},
+            "headers": {name: [printable(header) for header in headers] for name, headers in self.headers.items()},
+            "fingerprint": self.fingerprint,
+            "warnings": list(self.warnings),
+        }
+
+
+class _DatasetBuffer(DequeBuffer):
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise DataError("A dataset's buffer is read-only. To add to the data, push it into a DequeBuffer of your own.")
+
+    _append = update = load_data = load_state_dict = _refuse
+
+
+def _described(column: np.ndarray) -> dict[str, Any]:
+    low, high = value_range(column)
+    if low.size > _MOST_RANGES:
+        low, high = low.min(), high.max()
+    # Through text, a float32 keeps its short form.
+    low, high = (np.ravel(x).astype(str).astype(float) if x.dtype.kind == "f" else np.ravel(x) for x in (low, high))
+    return {"shape": list(column.shape[1:]), "dtype": str(column.dtype), "min": low.tolist(), "max": high.tolist()}
+
+
+def as_dataset(data: Any, observation_space: Space | None = None, action_space: Space | None = None) -> Dataset:
+    """Return a Dataset, Batch, mapping of columns, DequeBuffer, list of transitions or torch dataset as a Dataset."""
+    if not isinstance(data, Dataset):
+        return Dataset(**build(memory_source(data, observation_space, action_space), DataConfig()))
+    if observation_space is None and action_space is None:
+        return data
+    source = memory_source(
+        {name: column for name, column in data.columns.items() if name != "reward" or data.has_rewards},
+        data.observation_space if observation_space is None else observation_space,
+        data.action_space if action_space is None else action_space,
+    )
+    source.env_id, source.returns, source.has_terminal_obs = data.env_id, data.returns, data.has_terminal_obs
+    return Dataset(**build(source, DataConfig(memory_map=data.memory_mapped)))

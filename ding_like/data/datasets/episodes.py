@@ -1,0 +1,205 @@
+"""Where episodes end, and whether each end is the task's own or a time limit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ding_like.config.data_section import DataConfig
+from ding_like.data.datasets.source import CHUNK_ROWS, FLAGS, Source, counted, spans
+from ding_like.utils.errors import DataError
+from ding_like.utils.tree import Tree, tree_leaves
+
+_GAP = 1.5  # In usual steps, so that jitter in a column of times is no gap.
+
+
+@dataclass
+class Rows:
+    """Staged columns, seen in time order. A position counts rows in that order."""
+
+    columns: dict[str, Tree]
+    order: np.ndarray | None
+    count: int
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.order is None else self.order[positions]
+
+    def read(self, column: np.ndarray, span: slice) -> np.ndarray:
+        return column[span] if self.order is None else column.take(self.order[span], 0)
+
+
+@dataclass
+class Episodes:
+    """One entry for each episode. `stops` are the positions after their last rows."""
+
+    stops: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.stops, prepend=0)
+
+
+def find_episodes(rows: Rows, source: Source, settings: DataConfig) -> Episodes:
+    stops, limit, columns = _find_stops(rows, source), settings.max_episode_steps, rows.columns
+    if sum(flag in columns for flag in FLAGS) >= 2 or "truncated" in columns:
+        if limit is not None or settings.episode_end != "auto":
+            source.warnings.append(
+                "The data marks its own time limits, so data.episode_end and data.max_episode_steps have no effect."
+            )
+        return _as_flagged(rows, stops)
+    if limit is not None:
+        stops = _cut_at_limit(rows, source, stops, limit)
+    if "terminated" in columns:
+        terminated = _trust_terminated(rows, source, settings, stops)
+    else:
+        terminated = _explain_ends(rows, source, settings, stops)
+    return Episodes(stops, terminated, ~terminated)
+
+
+def _find_stops(rows: Rows, source: Source) -> np.ndarray:
+    columns, stops = rows.columns, []
+    steps = _Steps(rows, source) if "step" in columns else None
+    pairs = []
+    if "next_obs" in columns and "episode" not in columns:
+        pairs = list(zip(tree_leaves(columns["next_obs"]), tree_leaves(columns["obs"]), strict=True))
+    gaps, jumps, overruns = [], [], []
+    for span in spans(rows.count - 1, sum(after[0].nbytes for after, _ in pairs)):
+        following = slice(span.start + 1, span.stop + 1)
+        ends = np.zeros(span.stop - span.start, bool)
+        for flag in FLAGS:
+            if flag in columns:
+                ends |= rows.read(columns[flag], span)
+        if "episode" in columns:
+            changes = rows.read(columns["episode"], span) != rows.read(columns["episode"], following)
+            overruns.append(np.flatnonzero(ends & ~changes) + span.start)
+            ends |= changes
+        if steps is not None:
+            restarts, missing = steps.breaks(span, ends)
+            gaps.append(np.flatnonzero(missing) + following.start)
+            ends |= restarts | missing
+        for after, before in pairs:
+            differs = (rows.read(after, span) != rows.read(before, following)).reshape(len(ends), -1).any(1)
+            jumps.append(np.flatnonzero(differs & ~ends) + span.start)
+            ends |= differs
+        stops.append(np.flatnonzero(ends) + following.start)
+    for found, text in (
+        (gaps, "Steps are missing before {}, so the episode is split there. data.columns.step=[] would join it."),
+        (jumps, "The next observation of {} is not that of the following row, so the episode is cut there."),
+        (overruns, "The episode goes on after its end at {}, so the rows that follow count as a new one."),
+    ):
+        if len(places := np.concatenate([np.zeros(0, np.int64), *found])):
+            others = f" and {counted(len(places) - 1, 'other row')}" if len(places) > 1 else ""
+            source.warnings.append(text.format(source.place(int(rows.at(places[:1])[0])) + others))
+    return np.concatenate([*stops, [rows.count]])
+
+
+class _Steps:
+    """Reads a column of step counts or times."""
+
+    def __init__(self, rows: Rows, source: Source) -> None:
+        self.rows, self.source, self.column = rows, source, rows.columns["step"]
+        rises = np.diff(rows.read(self.column, slice(0, CHUNK_ROWS)))
+        rises = rises[rises > 0]
+        counts_steps = source.format == "memory" or not len(rises) or rises.min() == 1
+        self.stride, self.first = 1.0 if counts_steps else np.quantile(rises, 0.5, method="lower"), self.column.min()
+
+    def breaks(self, span: slice, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return masks of the rows, other than `ends`, after which the steps begin again, and after which they skip."""
+        steps = self.rows.read(self.column, slice(span.start, span.stop + 1))
+        rise = np.diff(steps)
+        restarts = (rise <= 0) & ~ends
+        disordered = restarts & (steps[1:] >= self.first + self.stride / 2)
+        if "next_obs" not in self.rows.columns and disordered.any():
+            index = int(disordered.argmax())
+            before, row = self.rows.at(np.arange(2) + span.start + index).tolist()
+            raise DataError(
+                f"The step at {self.source.cell('step', row)} is {steps[index + 1]:.15g}, after {steps[index]:.15g} "
+                f"at {self.source.place(before)}. Remove a repeated row, or name the column that tells episodes apart "
+                "in data.columns.episode."
+            )
+        return restarts, (rise > _GAP * self.stride) & ~ends
+
+
+def _flag(rows: Rows, name: str, stops: np.ndarray) -> np.ndarray:
+    return rows.columns[name][rows.at(stops - 1)] if name in rows.columns else np.zeros(len(stops), bool)
+
+
+def _as_flagged(rows: Rows, stops: np.ndarray) -> Episodes:
+    terminated, truncated, done = (_flag(rows, name, stops) for name in FLAGS)
+    if "terminated" not in rows.columns:
+        terminated = done & ~truncated
+    return Episodes(stops, terminated, truncated | ~terminated)
+
+
+def _cut_at_limit(rows: Rows, source: Source, stops: np.ndarray, limit: int) -> np.ndarray:
+    lengths = np.diff(stops, prepend=0)
+    if not len(long := np.flatnonzero(lengths > limit)):
+        return stops
+    if "episode" in rows.columns:
+        first = int(rows.at((stops - lengths)[long[:1]])[0])
+        raise DataError(
+            f"The episode that begins at {source.place(first)} has {lengths[long[0]]:,} steps, but "
+            f"data.max_episode_steps is {limit:,}. Raise that, or leave it out."
+        )
+    cuts = [np.arange(stops[index] - lengths[index] + limit, stops[index], limit) for index in long]
+    return np.sort(np.concatenate([stops, *cuts]))
+
+
+def _trust_terminated(rows: Rows, source: Source, settings: DataConfig, stops: np.ndarray) -> np.ndarray:
+    """There is a flag for the task's own end, and none for time limits."""
+    terminated, lengths = _flag(rows, "terminated", stops), np.diff(stops, prepend=0)
+    if settings.episode_end == "truncated":
+        return np.zeros_like(terminated)
+    if settings.max_episode_steps is not None:
+        return terminated & (lengths < settings.max_episode_steps)
+    at_longest = int(np.count_nonzero(terminated & (lengths == lengths.max())))
+    if not rows.columns.keys() & {"episode", "step", "next_obs"}:
+        source.warnings.append(
+            f"The data does not mark time limits, so an episode is taken to go on until it terminates; the longest "
+            f"has {counted(lengths.max(), 'step')}. If there was a limit, set data.max_episode_steps."
+        )
+    elif at_longest > 1 and lengths.max() > 1 and settings.episode_end == "auto":
+        source.warnings.append(
+            f"{at_longest:,} episodes are marked as terminated after {lengths.max():,} steps, and none is longer. "
+            f"If that is a time limit, set data.max_episode_steps={lengths.max()}."
+        )
+    return terminated
+
+
+def _explain_ends(rows: Rows, source: Source, settings: DataConfig, stops: np.ndarray) -> np.ndarray:
+    """There is at most `done`. An episode that stops without it, where others have it, is unfinished."""
+    lengths, limit, flagged = np.diff(stops, prepend=0), settings.max_episode_steps, "done" in rows.columns
+    ended = _flag(rows, "done", stops) if flagged else _ends_without_gap(rows, stops)
+    if settings.episode_end == "truncated" or not ended.any():
+        return np.zeros_like(ended)
+    if limit is not None or settings.episode_end == "terminated":
+        return ended & (lengths < (limit or np.inf))
+    cure = "Set data.episode_end to terminated or truncated, or data.max_episode_steps to tell them apart."
+    if not flagged:
+        if len(stops) == 1 and "episode" not in rows.columns:
+            source.warnings.append(
+                "Nothing marks episodes, so all rows are taken as one. If there are several, set data.columns.episode, "
+                "data.columns.done or data.max_episode_steps."
+            )
+        else:
+            source.warnings.append(f"The data does not say why episodes end, so all are taken as cut short. {cure}")
+        return np.zeros_like(ended)
+    longest = ended & (lengths == lengths.max())
+    terminated = ended & ~longest if np.count_nonzero(longest) > 1 and lengths.max() > 1 else ended
+    taken = [f"{counted(np.count_nonzero(terminated), 'end')} as the task's own"] if terminated.any() else []
+    if limited := int(np.count_nonzero(ended & ~terminated)):
+        taken.insert(0, f"{limited:,} ends after {lengths.max():,} steps as a time limit")
+    source.warnings.append(f"The data cannot tell an end from a time limit. Reading {', and '.join(taken)}. {cure}")
+    return terminated
+
+
+def _ends_without_gap(rows: Rows, stops: np.ndarray) -> np.ndarray:
+    """Return which episodes really end, rather than go on after rows that are missing."""
+    ended = np.ones(len(stops), bool)
+    if "step" in rows.columns:
+        last, following, columns = rows.at(stops[:-1] - 1), rows.at(stops[:-1]), rows.columns
+        ended[:-1] = columns["step"][following] <= columns["step"][last]
+        if "episode" in columns:
+            ended[:-1] |= columns["episode"][following] != columns["episode"][last]
+    return ended

@@ -1,0 +1,111 @@
+"""Sources over what a script already holds: columns, a buffer, or transitions one by one."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, islice
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from ding_like.data.buffer import DequeBuffer
+from ding_like.data.buffer.columns import take
+from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted, spans
+from ding_like.envs.spaces import as_gymnasium_space
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import DataError
+from ding_like.utils.tree import to_arrays, tree_leaves, tree_map
+
+_ROLES = {name: name for name in ("obs", "next_obs", "action", "reward", *FLAGS)}
+_ROLES |= {"env_data_id": "episode", "episode_step": "step"}
+_ROWS_AT_ONCE = 1024
+
+
+def memory_source(data: Any, observation_space: Space | None, action_space: Space | None) -> Source:
+    if isinstance(data, DequeBuffer):
+        chunks = _buffer_chunks(data)
+    elif isinstance(data, Batch | Mapping):
+        chunks = _column_chunks(data.to_host().arrays if isinstance(data, Batch) else data)
+    elif hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, str | bytes):
+        chunks = _transition_chunks(data[index] for index in range(len(data)))
+    else:
+        raise DataError(
+            f"A {type(data).__name__} is not a dataset. Give a Batch, a mapping of columns, a DequeBuffer, a list of "
+            "transitions or a map-style torch dataset; for a file, call load_dataset."
+        )
+    return Source(
+        "memory",
+        chunks,
+        names={role: name for name, role in _ROLES.items()},
+        observation_space=None if observation_space is None else as_gymnasium_space(observation_space),
+        action_space=None if action_space is None else as_gymnasium_space(action_space),
+        action_type="as_stored",
+    )
+
+
+def _known(fields: Any, where: str = "") -> Chunk:
+    for name in ("obs", "action"):
+        if name not in fields:
+            raise DataError(f"The data has no column '{name}'{where}, only {listed(fields.keys())}. Add it.")
+    chunk = {}
+    for name, value in fields.items():
+        if name in _ROLES:
+            try:
+                chunk[_ROLES[name]] = to_arrays(value)
+            except ValueError:
+                raise DataError(f"Column '{name}' is ragged{where}. Give all its entries one shape.") from None
+    return chunk
+
+
+def _column_chunks(columns: Mapping[str, Any]) -> Iterator[Chunk]:
+    arrays = _known(columns)
+    leaves = tree_leaves(arrays)
+    if len({leaf.shape[:1] for leaf in leaves}) != 1 or not leaves[0].ndim:
+        yield arrays  # For the builder to refuse.
+        return
+    for span in spans(len(leaves[0]), sum(leaf[:1].nbytes for leaf in leaves)):
+        yield tree_map(itemgetter(span), arrays)
+
+
+def _buffer_chunks(buffer: DequeBuffer) -> Iterator[Chunk]:
+    ring = buffer._ring
+    slots = ring.slots_by_age(slice(None))
+    for start in range(0, len(slots), _ROWS_AT_ONCE):
+        yield _known(take(ring.columns, slots[start : start + _ROWS_AT_ONCE]))
+
+
+def _transitions(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, list):  # An episode.
+            yield from _transitions(item)
+        elif hasattr(item, "items"):
+            yield item
+        else:
+            raise DataError(f"A transition is a mapping with 'obs' and 'action', not a {type(item).__name__}.")
+
+
+def _transition_chunks(items: Iterable[Any]) -> Iterator[Chunk]:
+    transitions = _transitions(items)
+    for start in count(0, _ROWS_AT_ONCE):
+        if not (some := list(islice(transitions, _ROWS_AT_ONCE))):
+            return
+        if all(isinstance(item, Batch) for item in some):
+            for batch in filter(len, some):
+                yield from _column_chunks(batch.to_host().arrays)
+        else:
+            yield _stacked([_known(item, f" in row {start + index}") for index, item in enumerate(some)], start)
+
+
+def _stacked(rows: list[Chunk], start: int) -> Chunk:
+    forms = [{name: leaf.shape if leaf.size != 1 else () for name, leaf in named_leaves(row)} for row in rows]
+    for index, form in enumerate(forms):
+        if form != forms[0]:
+            raise DataError(
+                f"Row {start + index} differs from row {start} in column {quoted(min(form.items() ^ forms[0].items())[0])}. "
+                "Give every row the same columns and shapes."
+            )
+    chunk = tree_map(lambda *leaves: np.stack([leaf.reshape(leaves[0].shape) for leaf in leaves]), *rows)
+    for name in ("obs", "next_obs"):  # As in a Batch's rows, one integer in a vector is a discrete observation.
+        if isinstance(column := chunk.get(name), np.ndarray) and column.dtype == np.int64 and column[0].shape == (1,):
+            chunk[name] = column[:, 0]
+    return chunk

@@ -1,0 +1,52 @@
+"""Putting rows episode after episode, in time order, with memory for one chunk and a count for each episode."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ding_like.data.datasets.source import CHUNK_ROWS, spans
+from ding_like.data.datasets.store import Store
+
+
+def time_order(episode: np.ndarray, step: np.ndarray | None, store: Store) -> np.ndarray | None:
+    """Return the rows in that order, or None if they are in it. Episodes are numbered as they first appear."""
+    if all(_is_ordered(episode, step, slice(span.start, span.stop + 1)) for span in spans(len(episode))):
+        return None
+    counts = np.zeros(int(episode.max()) + 1, np.int64)
+    for span in spans(len(episode)):
+        np.add.at(counts, episode[span], 1)
+    stops = counts.cumsum()
+    order = store.indices(np.zeros(span.stop - span.start, np.int64) for span in spans(len(episode)))
+    free = stops - counts
+    for span in spans(len(episode)):  # A counting sort.
+        rows = episode[span].argsort(kind="stable")
+        ids = episode[span][rows]
+        order[free[ids] + np.arange(len(ids)) - ids.searchsorted(ids)] = rows + span.start
+        np.add.at(free, ids, 1)
+    if step is not None:
+        for span in _whole_episodes(stops):
+            rows = order[span]
+            order[span] = rows[_by_step(episode[rows], step[rows])]
+    return order
+
+
+def _is_ordered(episode: np.ndarray, step: np.ndarray | None, span: slice) -> bool:
+    change = np.diff(episode[span])
+    return bool((change >= 0).all() and (step is None or (np.diff(step[span])[change == 0] > 0).all()))
+
+
+def _whole_episodes(stops: np.ndarray) -> Iterator[slice]:
+    start = 0
+    while start < stops[-1]:
+        stop = int(stops[min(stops.searchsorted(start + CHUNK_ROWS), len(stops) - 1)])
+        yield slice(start, stop)
+        start = stop
+
+
+def _by_step(episode: np.ndarray, step: np.ndarray) -> np.ndarray:
+    order = np.lexsort((step, episode))
+    repeats = (np.diff(episode) == 0) & (np.diff(step[order]) == 0)
+    if not repeats.any():
+        return order
+    # An id whose steps repeat stands for several episodes, as in logs that were joined. Only their order parts them.
+    return np.lexsort((np.where(np.isin(episode, episode[1:][repeats]), 0, step), episode))

@@ -1,0 +1,83 @@
+"""What a reader hands to the builder: rows in chunks, and what the file says about them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from gymnasium import Space
+
+from ding_like.utils.tree import Tree
+
+CHUNK_BYTES = 8 << 20
+CHUNK_ROWS = 1 << 16
+FLAGS = ("terminated", "truncated", "done")
+
+Chunk = dict[str, Tree]
+"""Some rows: `obs` and `action`, and whichever of `next_obs`, `reward`, `episode`, `step` and FLAGS there are."""
+
+
+def _row(index: int) -> str:
+    return f"row {index}"
+
+
+@dataclass
+class Source:
+    format: str
+    chunks: Iterable[Chunk]
+    place: Callable[[int], str] = _row
+    """From the count of rows before one, to where the user finds it."""
+    names: Mapping[str, str | list[str]] = field(default_factory=dict)
+    """The file's name for a column, or its header for each entry."""
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    action_type: Literal["discrete", "continuous", "as_stored", "unknown"] = "unknown"
+    """`as_stored` means that integers are choices and floats are amounts."""
+    env_id: str | None = None
+    returns: np.ndarray | None = None
+    has_terminal_obs: bool = True
+    warnings: list[str] = field(default_factory=list)
+
+    def cell(self, name: str, row: int, position: tuple[int, ...] = ()) -> str:
+        """Return where a value is. `name` is a column, or a dotted path into one."""
+        column, dot, path = name.partition(".")
+        own = self.names.get(column, column)
+        if isinstance(own, list):
+            return f"{self.place(row)}, column {quoted(own[position[0] if position else 0])}"
+        entry = f", entry {', '.join(map(str, position))}" if position else ""
+        return f"{self.place(row)}, column {quoted(own + dot + path)}{entry}"
+
+
+def spans(count: int, row_bytes: int = 1) -> Iterator[slice]:
+    """Cut `count` rows into chunks that are small in both rows and bytes."""
+    rows = min(CHUNK_ROWS, max(CHUNK_BYTES // max(row_bytes, 1), 1))
+    return (slice(start, min(start + rows, count)) for start in range(0, count, rows))
+
+
+def named_leaves(tree: Tree, name: str = "") -> Iterator[tuple[str, Tree]]:
+    """Yield each leaf with its dotted path."""
+    if not isinstance(tree, dict):
+        yield name, tree
+        return
+    for key, branch in tree.items():
+        yield from named_leaves(branch, f"{name}.{key}" if name else str(key))
+
+
+def printable(text: object) -> str:
+    """Return text from a file with whatever could steer a terminal escaped."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def quoted(text: object) -> str:
+    text = str(text)
+    return f"'{printable(text[:60])}{'...' if len(text) > 60 else ''}'"
+
+
+def listed(names: Iterable[object], most: int = 40) -> str:
+    shown = list(names)
+    more = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return (", ".join(map(quoted, shown[:most])) or "nothing") + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
