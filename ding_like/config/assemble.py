@@ -1,9 +1,12 @@
 """From a source's settings and the overrides to one complete, valid tree."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ding_like.config import di_engine
+from gymnasium.spaces import Discrete
+
+from ding_like.config import di_engine, offline
 from ding_like.config.classes import find_env, find_model, find_policy, own_imports
 from ding_like.config.env_section import check_env, class_defaults
 from ding_like.config.keys import SchemaKeys
@@ -18,12 +21,12 @@ from ding_like.config.sources import Given
 from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, merge, put
 from ding_like.config.validate import check_policy, stock_model
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.registry import ENV_TOOLS
+from ding_like.utils.registry import ENV_TOOLS, POLICY_REGISTRY
 
 
 def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces: tuple[Any, ...] = ()) -> ConfigTree:
     """Return the compiled config, or raise one `ConfigError` with all its problems and those already in `problems`."""
-    base = given.main
+    base, as_given, earlier = given.main, copy_tree(given.main), copy.deepcopy(problems)
     _check_version(base.get("version"))
     # The classes that the config names decide which keys it has, and so how the rest is read.
     preview = merge(base, _read_overrides(overrides, SchemaKeys(), problems))
@@ -55,23 +58,33 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces:
     tree = merge(defaults, merge(base, layer))
 
     top = {name: value for name, value in tree.items() if name not in ("env", "policy")}
-    run = validate_section(RunConfig, top, (), keys, problems)
+    offline.check_sections(top, policy_class, problems)
+    is_offline = getattr(policy_class, "offline", policy_class is None)  # Unknown, it may have any section.
+    run: Any = validate_section(offline.OfflineRunConfig if is_offline else RunConfig, top, (), keys, problems)
     env = check_env({} if tree.get("env") is None else tree["env"], declared, keys, problems)
     policy = check_policy(schema, tree, keys, problems) if policy_class else None
     reward_model = None if run is None else run.reward_model
+    budget = "max_train_iter" if is_offline else "max_env_step"
     for name, part in (("policy", policy), ("reward_model", reward_model)):
-        if part is not None and top.get("max_env_step") is None:
+        if part is not None and top.get(budget) is None:
             for key in _open_ended_schedules(part, (name,)):
-                problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or max_env_step.")
+                problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or {budget}.")
     if reward_model is not None and lookup(tree, ("policy", "other", "her"), None) is not None:
         problems.add("The config has both reward_model and policy.other.her, which do not combine. Set one to null.")
+    if reward_model is not None and is_offline and policy_class:
+        problems.add("reward_model rewards exploring, which an offline run cannot do. Set it to null.")
 
+    model = lookup(tree, ("policy", "model"), None) if policy is None else policy.model
     if env is not None:
         env["import_names"] = own_imports(env["import_names"])
-        if not spaces and (env_class or (env["env_id"] is not None and env["type"] is None)):
-            with problems.gather():
-                spaces = tuple(ENV_TOOLS.get("probe_spaces")(ConfigTree(copy_tree(env))))
-    model = lookup(tree, ("policy", "model"), None) if policy is None else policy.model
+        with problems.gather():
+            if not spaces and (env_class or (env["env_id"] is not None and env["type"] is None)):
+                spaces = _probe(env)
+            elif not spaces and is_offline and run is not None and policy is not None:
+                spaces = _offline_spaces(run, env, model)
+    other = spaces and isinstance(spaces[1], Discrete) and getattr(policy_class, "for_discrete_actions", None)
+    if other and lookup(tree, ("policy", "type")) == POLICY_REGISTRY.name_of(policy_class):
+        return assemble(given._replace(main=as_given), [*overrides, f"policy.type={other}"], earlier, spaces)
     if has_classes and isinstance(model, dict | None):
         with problems.gather():
             model = complete_model(model or {}, policy_class, model_class, spaces, keys)
@@ -82,12 +95,27 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces:
     cfg = copy_tree(run) | {"env": env, "policy": section}
     if reward_model is not None and reward_model.obs_shape is None:
         cfg["reward_model"]["obs_shape"] = copy_tree(lookup(model, ("obs_shape",), None), keep_tuples=False)
+    if is_offline:
+        cfg["data"]["path"] = offline.anchored(run.data.path)
     if "exp_name" not in tree and given.name is not None:
         cfg["exp_name"] = f"runs/{given.name}_seed{run.seed}"
     di_engine.announce(dropped)
     if given.create and stock_model(policy_class, preview):
         di_engine.announce_conv_sizes(model)
     return ConfigTree(cfg)
+
+
+def _probe(env: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(ENV_TOOLS.get("probe_spaces")(ConfigTree(copy_tree(env))))
+
+
+def _offline_spaces(run: offline.OfflineRunConfig, env: dict[str, Any], model: dict[str, Any]) -> tuple[Any, ...]:
+    """Without an env, they are the simulator's or the data's. A model that has its shapes needs neither opened."""
+    if model.get("obs_shape") is not None and model.get("action_shape") is not None:
+        return ()
+    if offline.names_an_env(simulator := copy_tree(run.simulator)):
+        return _probe(offline.simulator_section(env, simulator))
+    return offline.data_spaces(run.data)
 
 
 def _check_version(version: Any) -> None:

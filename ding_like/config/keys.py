@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from ding_like.config.schema import PolicyConfig, RunConfig, Schedule, WrapperConfig
+from ding_like.config.offline import OFFLINE_SECTIONS, OfflineRunConfig
+from ding_like.config.schema import PolicyConfig, Schedule, WrapperConfig
 from ding_like.config.tree import Key, dotted
 
 # Stable-Baselines3's names, and common short ones, with ours. The first that the algorithm has is offered.
@@ -41,6 +42,8 @@ _OTHER_NAMES = {
     "policy_kwargs": ("model",),
     "env_kwargs": ("kwargs",),
     "device": ("cuda",),
+    "dataset": ("data",),
+    "data_path": ("data",),
 }
 
 
@@ -48,7 +51,7 @@ class SchemaKeys:
     """The keys of a whole config whose policy section follows `policy_schema`. List positions are left out of keys."""
 
     def __init__(self, policy_schema: type[BaseModel] = PolicyConfig, model_keywords: Iterable[str] = ()) -> None:
-        fields = {key: kinds for key, kinds in _fields(RunConfig, ()) if key[0] != "policy" or len(key) == 1}
+        fields = {key: kinds for key, kinds in _fields(OfflineRunConfig, ()) if key[0] != "policy" or len(key) == 1}
         fields |= _fields(WrapperConfig, ("env",))
         fields |= _fields(policy_schema, ("policy",))
         self.all = [*fields, *(("policy", "model", name) for name in model_keywords)]
@@ -85,8 +88,9 @@ class SchemaKeys:
         return f" Choose from: {', '.join(siblings)}." if siblings else ""
 
     def _offered_for(self, key: Key) -> list[Key]:
-        """Leave out the keys inside lists, and the reward model's, which repeat the policy's, unless `key` is there."""
-        hidden = {"middleware", "reward_model"} - ({key[0]} & {"reward_model"})
+        """Leave out the keys inside lists, and those of the sections that repeat others', unless `key` is there."""
+        optional = {"reward_model", *OFFLINE_SECTIONS}
+        hidden = {"middleware", *(optional - {key[0]})}
         return [known for known in self.all if known[0] not in hidden or len(known) == 1]
 
 

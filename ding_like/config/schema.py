@@ -73,10 +73,10 @@ class Section(BaseModel):
 
 
 class Schedule(Section):
-    """A value that moves from `start` to `end` as env steps go by."""
+    """A value that moves from `start` to `end` as env steps go by, or in an offline run updates."""
 
-    type: Literal["linear", "exp"] = "linear"
-    """`linear` reaches `end` after `decay` env steps; `exp` has `decay` as its time constant."""
+    type: Literal["linear", "cosine", "exp"] = "linear"
+    """`linear` and `cosine` reach `end` after `decay` env steps; `exp` has `decay` as its time constant."""
     start: NonNegative
     end: NonNegative
     decay: Count | None = None
@@ -87,6 +87,8 @@ class Schedule(Section):
         if span is None:
             raise ValueError("A schedule needs its own `decay`, or `max_env_step` in the config.")
         left = math.exp(-env_step / span) if self.type == "exp" else max(0.0, 1 - env_step / span)
+        if self.type == "cosine":
+            left = 0.5 - 0.5 * math.cos(math.pi * left)
         return self.end + (self.start - self.end) * left
 
 
@@ -157,7 +159,7 @@ class EvalConfig(Section):
 class EpsConfig(Schedule):
     """The share of random actions."""
 
-    type: Literal["linear", "exp"] = "exp"
+    type: Literal["linear", "cosine", "exp"] = "exp"
     start: Fraction = 0.95
     end: Fraction = 0.1
     decay: Count | None = 10_000
@@ -298,6 +300,8 @@ class RunConfig(Section):
     seed: Annotated[Whole, Field(lt=2**63)] = 0
     max_env_step: Count | None = None
     max_train_iter: Count | None = None
+    init_from: str | None = None
+    """A run or a checkpoint whose networks and scalers a new run starts with. Its model replaces `policy.model`."""
     env: EnvConfig = EnvConfig()
     policy: PolicyConfig = PolicyConfig()
     reward_model: RndConfig | None = None

@@ -13,6 +13,19 @@ import click
 from ding_like import __version__
 
 _OVERRIDES = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+class _Count(click.IntRange):
+    """A whole number from 1, which may be written as 1e5, as in a config."""
+
+    def __init__(self) -> None:
+        super().__init__(min=1)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        with contextlib.suppress(ValueError):
+            value = int(float(value)) if float(value).is_integer() else value
+        return super().convert(value, param, ctx)
 
 
 def _note_traceback(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:
@@ -65,7 +78,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 @_TRACEBACK
 def main() -> None:
-    """Train, resume and evaluate reinforcement-learning agents."""
+    """Train, resume and evaluate reinforcement-learning agents, from an env or from logs."""
 
 
 @main.command()
@@ -78,6 +91,7 @@ def train(config: str, overrides: tuple[str, ...]) -> None:
     \b
     ding-like train cartpole_ppo
     ding-like train ppo env.env_id=Acrobot-v1 max_env_step=1e5 exp_name=runs/a
+    ding-like train iql data.path=log.csv
     """
     with _importing():
         from ding_like.config import load_config
@@ -90,7 +104,7 @@ def train(config: str, overrides: tuple[str, ...]) -> None:
 @_OVERRIDES
 @_TRACEBACK
 def resume(run: Path, overrides: tuple[str, ...]) -> None:
-    """Continue RUN from its latest snapshot. To train a finished run further, raise max_env_step."""
+    """Continue RUN from its latest snapshot. To train a finished run further, raise its budget."""
     with _importing():
         from ding_like.entry.runs import config_to_resume
 
@@ -114,9 +128,8 @@ def _run(cfg: Any) -> None:
         raise
     result = json.loads(Path(cfg.exp_name, "result.json").read_text())
     score = "" if result["eval_value"] is None else f", last evaluation {result['eval_value']:.4g}"
-    click.echo(
-        f"Stopped by {result['stop_reason']} at {result['env_step']:,} env steps{score}. The run is in {cfg.exp_name}"
-    )
+    count = f"{result['env_step']:,} env steps" if "env_step" in result else f"{result['train_iter']:,} updates"
+    click.echo(f"Stopped by {result['stop_reason']} at {count}{score}. The run is in {cfg.exp_name}")
 
 
 @main.command("eval")
@@ -125,7 +138,7 @@ def _run(cfg: Any) -> None:
 @_TRACEBACK
 @click.option("--episodes", type=click.IntRange(min=1), default=10, show_default=True, help="Episodes to play.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_JSON
 def evaluate(run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int, seed: int, as_json: bool) -> None:
     """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
     with _importing():
@@ -143,19 +156,62 @@ def evaluate(run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int,
     )
 
 
+@main.command()
+@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@_OVERRIDES
+@_TRACEBACK
+@click.option("--steps", type=_Count(), required=True, help="Transitions to record.")
+@click.option("--out", type=click.Path(path_type=Path), required=True, help="The dataset's new folder.")
+@click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The share of uniformly random actions.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
+def collect(
+    run_or_checkpoint: Path, overrides: tuple[str, ...], steps: int, out: Path, epsilon: float, seed: int
+) -> None:
+    """Play a checkpoint, or a run's best one, and write a Minari dataset. Settings under `env` may be overridden."""
+    with _importing():
+        from ding_like.entry.recording import record
+
+    dataset = record(run_or_checkpoint, steps, out, epsilon, seed, overrides)
+    click.echo(
+        f"Wrote {len(dataset):,} transitions in {len(dataset.returns):,} episodes, with a mean return of "
+        f"{dataset.returns.mean():.4g}, to {out}"
+    )
+
+
+@main.group()
+def data() -> None:
+    """Look at datasets."""
+
+
+@data.command()
+@click.argument("file")
+@_OVERRIDES
+@_TRACEBACK
+@_JSON
+def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Describe FILE as training would read it. Settings under `data` may be given."""
+    with _importing():
+        from ding_like.entry.data_info import describe, open_dataset
+
+    facts = open_dataset(file, overrides).info()
+    click.echo(json.dumps(facts) if as_json else describe(facts))
+
+
 @main.command("list")
 def list_names() -> None:
     """List the algorithms and the shipped configs."""
     from ding_like.config.readers import read_file
-    from ding_like.config.shipped import shipped_configs
-    from ding_like.utils.registry import POLICY_REGISTRY
+    from ding_like.config.shipped import default_configs, shipped_configs
 
-    click.echo(f"Algorithms, for any env.env_id: {', '.join(POLICY_REGISTRY)}\n\nConfigs:")
+    budgets = {name: read_file(path)[0].get("max_env_step") for name, path in default_configs().items()}
+    click.echo(f"Algorithms, for any env.env_id: {', '.join(name for name in budgets if budgets[name])}")
+    click.echo(f"Offline, for any data.path: {', '.join(name for name in budgets if not budgets[name])}\n\nConfigs:")
     rows: list[Any] = []
     for name, path in shipped_configs().items():
         cfg = read_file(path)[0]
         env = cfg["env"].get("env_id") or cfg["env"]["type"]
-        rows.append((name, cfg["policy"]["type"], env, int(cfg["max_env_step"])))
+        count, unit = (cfg["max_env_step"], "steps") if "max_env_step" in cfg else (cfg["max_train_iter"], "updates")
+        rows.append((name, cfg["policy"]["type"], env, f"{int(count):>10,} {unit}"))
     widths = [max(len(row[column]) for row in rows) + 2 for column in range(3)]
-    for *names, steps in rows:
-        click.echo(f"  {''.join(map(str.ljust, names, widths))}{steps:>10,} steps")
+    for *names, budget in rows:
+        click.echo(f"  {''.join(map(str.ljust, names, widths))}{budget}")

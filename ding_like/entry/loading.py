@@ -10,7 +10,7 @@ from torch import nn
 from ding_like.config.readers import read_file
 from ding_like.entry.runs import nearest_neighbour
 from ding_like.envs.masks import MASK
-from ding_like.envs.spaces import ActionLayout, UnitBox
+from ding_like.envs.spaces import ActionLayout, true_bounds
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
 from ding_like.policy.memory import Memory
@@ -24,7 +24,7 @@ class TrainedPolicy:
     def __init__(self, policy: Policy) -> None:
         policy.require_spaces()
         self.policy, space = policy, policy.actions.space
-        self._actions = ActionLayout(space.bounds if isinstance(space, UnitBox) else space)
+        self._actions = ActionLayout(true_bounds(space))
         self._memory = Memory(policy.state_size, [0])
 
     def reset(self) -> None:

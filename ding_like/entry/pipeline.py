@@ -2,12 +2,15 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import nn
 
+from ding_like.config.tree import ConfigTree
 from ding_like.data import DequeBuffer
 from ding_like.entry.env_setting import EnvSetting
+from ding_like.entry.offline import offline_stages, open_data
 from ding_like.entry.runs import require_unused, undo_start
 from ding_like.entry.user_middleware import (
     Stage,
@@ -16,8 +19,9 @@ from ding_like.entry.user_middleware import (
     nest_in_learner,
     warn_of_misplacement,
 )
+from ding_like.entry.warm_start import WarmStart
 from ding_like.envs import create_env_manager, make_env
-from ding_like.framework import OnlineRLContext, task
+from ding_like.framework import OfflineRLContext, OnlineRLContext, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.experiment import open_experiment
 from ding_like.policy import Policy
@@ -44,15 +48,24 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Policy:
     """Run a complete config in `cfg.exp_name`, which must be unused unless `cfg.runtime.resume` is set."""
     if not cfg.runtime.resume:
         require_unused(cfg.exp_name)
-    with task.start(ctx=OnlineRLContext()), ExitStack() as cleanup:
+    policy_class = POLICY_REGISTRY.resolve(cfg.policy.type)
+    dataset = open_data(cfg) if policy_class.offline else None
+    warm_start = WarmStart(cfg) if cfg.init_from and not cfg.runtime.resume else None
+    with task.start(ctx=OnlineRLContext() if dataset is None else OfflineRLContext()), ExitStack() as cleanup:
         experiment = open_experiment(cfg)
         if own == _NONE:
             experiment.require_config_pipeline()
-        policy_class = POLICY_REGISTRY.resolve(cfg.policy.type)
         policy: Policy = policy_class(cfg.policy) if own.model is None else policy_class(cfg.policy, own.model)
-        buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
+        buffer = None
+        if dataset is not None:
+            stages = offline_stages(cfg, policy, dataset, partial(_envs, cfg, own, cleanup))
+        else:
+            buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
+            stages = _stock_stages(cfg, policy, buffer, own, cleanup)
+        if warm_start is not None:
+            warm_start.load_into(policy)
         offered = {"cfg": cfg, "policy": policy, "buffer": buffer, "buffer_": buffer}
-        stages = add_user_middleware(_stock_stages(cfg, policy, buffer, own, cleanup), cfg.middleware, offered)
+        stages = add_user_middleware(stages, cfg.middleware, offered | ({"dataset": dataset} if dataset else {}))
         warn_of_misplacement(stages)
         for stage in nest_in_learner(stages):
             task.use(stage.middleware)
@@ -77,17 +90,19 @@ def _goal_env(cfg: Any, own: OwnParts, cleanup: ExitStack) -> Any:
     return find_goal_env(cleanup.enter_context(closing(env)))
 
 
+def _envs(cfg: Any, own: OwnParts, cleanup: ExitStack, role: str, section: Any = None) -> Any:
+    create = create_env_manager if own.envs is None or section else own.envs.manager
+    # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
+    manager = cleanup.enter_context(closing(create(ConfigTree(section) if section else cfg.env, role)))
+    if role == "collector" and not own.dynamic_seed:
+        manager.seed(derive_seed(cfg.seed, role, "envs"), dynamic_seed=False)
+    return manager
+
+
 def _stock_stages(
     cfg: Any, policy: Policy, buffer: DequeBuffer | None, own: OwnParts, cleanup: ExitStack
 ) -> list[Stage]:
-    def envs(role: str) -> Any:
-        create = create_env_manager if own.envs is None else own.envs.manager
-        # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
-        manager = cleanup.enter_context(closing(create(cfg.env, role)))
-        if role == "collector" and not own.dynamic_seed:
-            manager.seed(derive_seed(cfg.seed, role, "envs"), dynamic_seed=False)
-        return manager
-
+    envs = partial(_envs, cfg, own, cleanup)
     evaluator: Any = task.void()
     if cfg.env.n_evaluator_episode:
         evaluator = stock.interaction_evaluator(cfg, policy.eval_mode, envs("evaluator"))

@@ -4,9 +4,9 @@ import contextlib
 import json
 import logging
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -21,6 +21,7 @@ from ding_like.config.saving import refuse_markers
 from ding_like.config.tree import dotted, leaves, lookup, merge
 from ding_like.entry.loading import checkpoint_in, import_modules, run_config
 from ding_like.envs import create_env_manager
+from ding_like.envs.spaces import ActionLayout, true_bounds
 from ding_like.framework import snapshot
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
@@ -30,6 +31,7 @@ from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY
 from ding_like.utils.storage import load_file
 from ding_like.utils.streams import derive_seed
+from ding_like.utils.tree import Tree
 
 logger = logging.getLogger("ding_like")
 
@@ -38,29 +40,59 @@ _OPTIONS = {"seed": "--seed", "episodes": "--episodes", "env.n_evaluator_episode
 _IMPORTING_KEYS = ("env_id", "type", "import_names", "env_wrapper")
 
 
-def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Play `episodes` episodes that neither training nor its evaluations have seen."""
+class Player(NamedTuple):
+    """A trained policy, and the envs that it is to play."""
+
+    act: Callable[[Tree], dict[str, Any]]
+    env: Any
+    env_cfg: dict[str, Any]
+    policy: Policy
+    checkpoint: Path
+
+
+@contextlib.contextmanager
+def open_player(path: Path, most_envs: int, seed: int, overrides: Sequence[str]) -> Iterator[Player]:
+    """`seed` picks episodes that neither training nor its evaluations have seen."""
     checkpoint, given = checkpoint_in(path), _read_overrides(overrides)
     content, run = read_checkpoint(checkpoint), run_config(path)
     section = run["env"] if "env" in run else _without_code(content.get("env") or {}, given.get("env", {}))
-    env_cfg = _checked_env(section, given.get("env", {}))
+    torch.set_num_threads(lookup(run, ("runtime", "threads"), None) or 1)
+    policy = _policy(content, run.get("policy", {}), given.get("policy", {}))
+    env_cfg = _checked_env(section, given.get("env", {}), policy.offline)
     if not given.get("env", {}).keys() & {"env_id", "type"} and _begun_by_script(checkpoint.absolute().parent.parent):
         logger.warning(
             "A script built this run's envs, which may not be the one that its config names. Scoring on %s. If it "
             "trained on another, or inside wrappers, name a function that builds that: env.env_id=module:name",
             _env_name(env_cfg),
         )
-    env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], episodes)
-    torch.set_num_threads(lookup(run, ("runtime", "threads"), 1))
-    policy = _policy(content, run.get("policy", {}), given.get("policy", {}))
-    env = create_env_manager(env_cfg, "evaluator")
-    try:
+    env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], most_envs)
+    with contextlib.closing(create_env_manager(env_cfg, "evaluator")) as env:
         env.seed(derive_seed(seed, "scoring", "envs"))
+        yield Player(_acting_in(policy, env), env, env_cfg, policy, checkpoint)
+
+
+def _acting_in(policy: Policy, env: Any) -> Callable[[Tree], dict[str, Any]]:
+    """An offline policy may have taken its bounds from the data. Its actions then reach the env unchanged."""
+    act, theirs = with_memory(policy, env, policy.exploit), ActionLayout(true_bounds(env.action_space))
+    ours = ActionLayout(true_bounds(policy.actions.space)) if policy.offline and policy.bound else None
+    if ours is None or (ours.kind, ours.entries) != (theirs.kind, theirs.entries) or theirs.kind == "multi_discrete":
         policy.bind(env.observation_space, env.action_space)
-        act, step_cap = with_memory(policy, env, policy.exploit), env_cfg["max_eval_episode_steps"]
+        return act
+    fits = not ours.discrete or theirs.start <= ours.start <= theirs.start + theirs.size - ours.size
+    policy.bind(env.observation_space, policy.actions.space if fits else env.action_space)
+
+    def in_env(obs: Tree) -> dict[str, Any]:
+        action = ours.scale(act(obs)["action"])
+        return {"action": action - theirs.start if ours.discrete else theirs.unscale(action)}
+
+    return act if ours.space == theirs.space else in_env
+
+
+def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Play `episodes` episodes that neither training nor its evaluations have seen."""
+    with open_player(path, episodes, seed, overrides) as (act, env, env_cfg, _, checkpoint):
+        step_cap = env_cfg["max_eval_episode_steps"]
         result = evaluate(env, act, episodes, step_cap, derive_seed(seed, "scoring", "globals"))
-    finally:
-        env.close()
     returns = result.returns
     return {
         "return_mean": float(returns.mean()),
@@ -125,7 +157,7 @@ def _named_model(saved: Mapping[str, Any], given: Mapping[str, Any]) -> nn.Modul
     return kind(**check_keywords(kind, with_activations(keywords), "policy.model"))
 
 
-def _checked_env(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _checked_env(saved: dict[str, Any], given: dict[str, Any], offline: bool) -> dict[str, Any]:
     section = merge(saved, given)
     refuse_markers({"env": section})
     problems = Problems()
@@ -133,6 +165,11 @@ def _checked_env(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     problems.raise_any()
     assert checked is not None
     key = "type" if checked["type"] else "env_id"
+    if offline and not checked[key]:
+        raise ConfigError(
+            "The run learned from data, without an env. Name one with env.env_id=..., or estimate the policy's worth "
+            "from data with `ding-like ope RUN --data FILE`."
+        )
     if not checked[key] or checked[key].startswith("__main__:"):
         raise ConfigError(
             f"The run's script made its own envs, so name one: add env.{key}=module:Name, or a Gymnasium id as "

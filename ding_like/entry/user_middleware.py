@@ -95,8 +95,8 @@ def _build(entry: Mapping[str, Any], where: str, offered: Mapping[str, Any]) -> 
     for name, value in supplied.items():
         if value is None and parameters[name].default is inspect.Parameter.empty:
             raise ConfigError(
-                f"{where}: {entry['use']} needs `{name}`, which an on-policy algorithm does not have. Remove the "
-                "entry, or give the parameter a default."
+                f"{where}: {entry['use']} needs `{name}`, which an on-policy or offline algorithm does not have. "
+                "Remove the entry, or give the parameter a default."
             )
     context = _context_parameter(target, args | supplied)
     keywords = check_keywords(target, args, f"{where}.args", supplied=[*supplied, *filter(None, [context])]) | supplied
@@ -158,7 +158,7 @@ def _misplaced(stages: Sequence[Stage]) -> Iterator[tuple[Stage, set[str], str]]
     for stage in stages:
         written = _context_keys(stage.middleware, "STORE_ATTR").union(declared(stage.middleware, "writes"))
         present.append((present[-1] | written).difference(declared(stage.middleware, "clears")))
-    source = "fetcher" if _learners_rounds(stages) else "gae"
+    source = "gae" if any(stage.name == "gae" for stage in stages) else "fetcher"
     for place, stage in enumerate(stages):
         function = _function_of(stage.middleware)
         if function is None or str(function.__module__).startswith("ding_like."):

@@ -27,6 +27,11 @@ class UnitBox(spaces.Box):
         self.bounds = bounds
 
 
+def true_bounds(space: Space) -> Space:
+    """Return the space of the actions that the env inside any `act_scale` gets."""
+    return space.bounds if isinstance(space, UnitBox) else space
+
+
 class Field:
     """One leaf of an observation."""
 
@@ -235,6 +240,11 @@ class ActionLayout:
         if self._rounds:
             scaled = np.rint(scaled)
         return scaled.astype(self.space.dtype, order="C").reshape(len(actions), *self.space.shape)
+
+    def unscale(self, actions: np.ndarray) -> np.ndarray:
+        """Return a Box's actions on the policy's scale, [B, entries], unclipped."""
+        radius = np.where(self.radius > 0, self.radius, 1)
+        return ((actions.reshape(len(actions), -1) - self.centre) / radius).astype(np.float32)
 
     def to_env(self, actions: Any) -> list[Any]:
         """The same as a list, with Python's integers for Discrete."""

@@ -22,6 +22,8 @@ def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1, unrol
     One of `n_sample` stands for `sample_steps` env steps, and a recurrent update loops over `unrolled_steps`.
     """
     asked, fits = cfg.runtime.executor, CudaGraphExecutor if device.type == "cuda" else CompiledExecutor
+    if asked == "compiled" and fits is CudaGraphExecutor:
+        return CudaGraphExecutor(fused=True)
     if asked not in ("auto", "eager", fits.name):
         logging.getLogger("ding_like").warning(
             "Running eagerly, because the %s executor does not work on %s. See policy.cuda and runtime.executor.",
@@ -42,6 +44,8 @@ def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1, unrol
 
 
 def _expected_calls(cfg: Any, sample_steps: int) -> float:
+    if "data" in cfg:  # An offline run only updates.
+        return cfg.max_train_iter or math.inf
     learn, samples = cfg.policy.learn, cfg.policy.collect.n_sample * sample_steps
     updates = learn.get("update_per_collect") or learn.get("epoch_per_collect", 1) * math.ceil(
         samples / learn.batch_size

@@ -43,20 +43,43 @@ class CudaGraphExecutor(TracingExecutor):
     name = "cuda_graph"
     cuda = Cuda()
 
+    def __init__(self, fused: bool = False) -> None:
+        """With `fused`, Inductor first joins each step's kernels into fewer."""
+        super().__init__()
+        self.fused = fused
+
     def prepare(self, owner: Any, call: Call, is_new: bool) -> Callable[[nn.Module], Step]:
         # What is captured is the trace, which has refused host-side effects and needs no autograd.
-        return functools.partial(_CapturedStep, self.cuda, trace(owner, call), call)
+        traced = trace(owner, call)
+        graph = _fuse(traced) if self.fused else module_of(traced.source, traced.constants)
+        return functools.partial(_CapturedStep, self.cuda, graph, traced, call)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"fused": self.fused}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.fused = state.get("fused", False)
+
+
+def _fuse(traced: Trace) -> Callable[..., list[Tensor]]:
+    # Kernels chosen by timing them would round differently after a resume.
+    options: dict[str, Any] = {"deterministic": True}
+    return torch.compile(module_of(traced.source, traced.constants), fullgraph=True, dynamic=False, options=options)
 
 
 class _CapturedStep:
-    def __init__(self, cuda: Cuda, traced: Trace, call: Call, owner: nn.Module) -> None:
+    def __init__(
+        self, cuda: Cuda, graph: Callable[..., list[Tensor]], traced: Trace, call: Call, owner: nn.Module
+    ) -> None:
         self._cuda, self._traced, self._inputs = cuda, traced, traced.new_inputs()
         # The graph holds bare addresses, so these must live as long as it does.
         self._state = state = [tensor.detach() for tensor in traced.state_in(owner)]
         before = [tensor.clone() for tensor in state]
-        self._graph = graph = module_of(traced.source, traced.constants)
+        self._graph = graph
         try:
-            self._replay, self._results = cuda.capture(lambda: graph(*state, *self._inputs))
+            with torch.no_grad():
+                self._replay, self._results = cuda.capture(lambda: graph(*state, *self._inputs))
         except RuntimeError as error:
             raise NotCompilableError(f"{call.method} cannot be captured ({first_line(error)})") from error
         finally:

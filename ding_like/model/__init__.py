@@ -1,5 +1,6 @@
 """Stock networks."""
 
+from ding_like.model.template.planning import MOPPModel
 from ding_like.model.template.q_learning import C51DQN, DQN, IQN, QRDQN, RainbowDQN
 from ding_like.model.template.qac import QAC, ContinuousQAC, DiscreteQAC
 from ding_like.model.template.recurrent import DRQN, RecurrentVAC
@@ -15,6 +16,7 @@ __all__ = [
     "VAC",
     "ContinuousQAC",
     "DiscreteQAC",
+    "MOPPModel",
     "RainbowDQN",
     "RecurrentVAC",
 ]

@@ -8,6 +8,14 @@ from ding_like.policy.discrete_sac import DiscreteSACPolicy
 from ding_like.policy.dqn import DQNPolicy
 from ding_like.policy.impala import IMPALAPolicy
 from ding_like.policy.iqn import IQNPolicy
+from ding_like.policy.offline.bc import BCPolicy, DiscreteBCPolicy
+from ding_like.policy.offline.cql import CQLPolicy, DiscreteCQLPolicy
+from ding_like.policy.offline.dmil import DMILPolicy
+from ding_like.policy.offline.doge import DOGEPolicy
+from ding_like.policy.offline.h2o import H2OPolicy
+from ding_like.policy.offline.iql import IQLPolicy
+from ding_like.policy.offline.mopp import MOPPPolicy
+from ding_like.policy.offline.td3_bc import TD3BCPolicy
 from ding_like.policy.ppo import PPOPolicy
 from ding_like.policy.qrdqn import QRDQNPolicy
 from ding_like.policy.r2d2 import R2D2Policy
@@ -18,12 +26,21 @@ from ding_like.policy.td3 import TD3Policy
 
 __all__ = [
     "A2CPolicy",
+    "BCPolicy",
     "C51Policy",
+    "CQLPolicy",
     "DDPGPolicy",
+    "DMILPolicy",
+    "DOGEPolicy",
     "DQNPolicy",
+    "DiscreteBCPolicy",
+    "DiscreteCQLPolicy",
     "DiscreteSACPolicy",
+    "H2OPolicy",
     "IMPALAPolicy",
+    "IQLPolicy",
     "IQNPolicy",
+    "MOPPPolicy",
     "PPOPolicy",
     "Policy",
     "QRDQNPolicy",
@@ -31,5 +48,6 @@ __all__ = [
     "RainbowDQNPolicy",
     "RecurrentPPOPolicy",
     "SACPolicy",
+    "TD3BCPolicy",
     "TD3Policy",
 ]

@@ -1,6 +1,5 @@
 """What the algorithms with an actor and critics of action values share."""
 
-import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from ding_like.config.schema import Schedule
 from ding_like.policy.base import Policy
-from ding_like.policy.model_checks import parameters_behind
+from ding_like.policy.model_checks import parameters_behind, takes_mode
 from ding_like.policy.optim import Adam, frozen_copy
 from ding_like.policy.replay import weighted_mean
 from ding_like.rl_utils import td_error
@@ -20,7 +19,9 @@ from ding_like.utils.tree import Tree
 class ActorCriticPolicy(Policy):
     """The model has the submodules `actor` and `critic`. If its `forward` takes a `mode`, that is called instead."""
 
-    def build_optimizers(self, critic_rate: float | Schedule, actor_rate: float | Schedule) -> tuple[Adam, Adam]:
+    def build_optimizers(
+        self, critic_rate: float | Schedule, actor_rate: float | Schedule, weight_decay: float = 0.0
+    ) -> tuple[Adam, Adam]:
         """Create the target network, and return the critics' optimiser and the actor's."""
         actor, critic = getattr(self.model, "actor", None), getattr(self.model, "critic", None)
         if not isinstance(actor, nn.Module) or not isinstance(critic, nn.Module):
@@ -28,13 +29,15 @@ class ActorCriticPolicy(Policy):
                 f"{type(self).__name__}'s model needs the submodules `actor` and `critic`; "
                 f"{type(self.model).__name__} lacks them."
             )
-        self.model_takes_mode = "mode" in inspect.signature(self.model.forward).parameters
+        self.model_takes_mode = takes_mode(self.model)
         self.target_model = frozen_copy(self.model)
         # Whatever is not the actor's alone, such as a shared encoder, learns from the critics' loss.
         actor_only = set(actor.parameters()) - set(critic.parameters())
+        of_critics = [each for each in self.model.parameters() if each not in actor_only]
+        of_actor = [each for each in actor.parameters() if each in actor_only]
         return (
-            Adam([each for each in self.model.parameters() if each not in actor_only], critic_rate),
-            Adam([each for each in actor.parameters() if each in actor_only], actor_rate),
+            Adam(of_critics, critic_rate, weight_decay=weight_decay),
+            Adam(of_actor, actor_rate, weight_decay=weight_decay),
         )
 
     def actor_output(self, model: Any, obs: Tree, key: str) -> Any:
@@ -48,6 +51,9 @@ class ActorCriticPolicy(Policy):
             values = model.critic(obs) if action is None else model.critic(obs, action)
         values = [values] if isinstance(values, Tensor) else values
         return list(values) if action is None else [value.flatten() for value in values]
+
+    def lowest_q(self, model: Any, obs: Tree, action: Tensor) -> Tensor:
+        return torch.stack(self.q_values(model, obs, action)).amin(0)
 
     def check_ownership(self, actor: Iterable[Tensor], critic: Iterable[Tensor], actors_own: Sequence[Tensor]) -> None:
         """Refuse a parameter that the wrong loss, or none, would train. The outputs must carry gradients."""
@@ -63,11 +69,17 @@ class ActorCriticPolicy(Policy):
 
 
 def fit_critics(
-    optimizer: Adam, values: list[Tensor], reward: Tensor, next_value: Tensor, batch: dict[str, Any]
+    optimizer: Adam,
+    values: list[Tensor],
+    reward: Tensor,
+    next_value: Tensor,
+    batch: dict[str, Any],
+    penalty: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """Take a step on the sum of the critics' mean squared TD errors. A row's priority is their mean size."""
     errors = torch.stack([td_error(value, reward, batch["discount"], next_value) for value in values])
     loss = weighted_mean(errors.square().sum(0), batch)
+    loss = loss if penalty is None else loss + penalty
     optimizer.step(loss)
     priority = errors.detach().abs().mean(0)
     return {"critic_loss": loss, "td_error": priority.mean(), "priority": priority}

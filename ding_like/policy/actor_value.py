@@ -1,6 +1,5 @@
 """Acting with a stochastic actor beside a critic of states, as PPO, A2C and IMPALA do."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.base import Policy
-from ding_like.policy.model_checks import require_gaussian, require_shape
+from ding_like.policy.model_checks import require_gaussian, require_shape, takes_mode
 from ding_like.policy.optim import Scheduled
 from ding_like.rl_utils import categorical_sample, gaussian_entropy, gaussian_log_prob, masked_logits, select
 from ding_like.rl_utils.distributions import split_choices
@@ -33,7 +32,7 @@ class ActorValuePolicy(Policy):
         return {} if actions is None else {"action_space": "discrete" if actions.counts else "continuous"}
 
     def build(self) -> None:
-        self.model_takes_mode = "mode" in inspect.signature(self.model.forward).parameters
+        self.model_takes_mode = takes_mode(self.model)
         self.entropy_weight = Scheduled(self.settings.learn.entropy_weight)
 
     def check_model(self, obs: Tree) -> None:

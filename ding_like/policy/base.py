@@ -53,6 +53,7 @@ class Policy(nn.Module):
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     needs_bounded_actions: ClassVar[bool] = False
     on_policy: ClassVar[bool] = False
+    offline: ClassVar[bool] = False
     epsilon_greedy: ClassVar[bool] = False
     recorded: tuple[str, ...] = ("action",)
     """The outputs of `explore` that become columns of the collected data."""
@@ -90,6 +91,8 @@ class Policy(nn.Module):
             # A script may have built it with other shapes than the config's, or with a config that has none.
             self.model_config |= {key: arguments[key] for key in INTERFACE_KEYS if key in arguments}
         self.device = torch.device("cuda" if self.settings.cuda and torch.cuda.is_available() else "cpu")
+        if self.device.type == "cuda":
+            torch.backends.cudnn.deterministic = True  # Its quickest convolutions add in any order.
         self.reward_scaler = RewardScaler(self.settings.discount_factor) if self.settings.reward_norm else None
         self.executor = Executor()
         self.update_count, self.max_env_step, self.configured, self.bound = 0, None, False, False

@@ -111,23 +111,26 @@ class DDPGPolicy(ActorCriticPolicy):
     def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
         return (self.act_noise.standard_normal((rows, self.actions.size), np.float32),)
 
-    def update(self, batch: dict[str, Any], noise: Tensor | None = None, *, with_actor: bool) -> dict[str, Tensor]:
-        learn = self.settings.learn
-        obs, next_obs = self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"])
+    def update_critics(self, obs: Tree, batch: dict[str, Any], noise: Tensor | None) -> dict[str, Tensor]:
+        learn, next_obs = self.settings.learn, self.preprocess(batch["next_obs"])
         with torch.no_grad():
             next_action = self._action(self.target_model, next_obs)
             if noise is not None:
                 next_action = next_action + (learn.noise_sigma * noise).clamp(
                     learn.noise_range.min, learn.noise_range.max
                 )
-            next_value = torch.stack(self.q_values(self.target_model, next_obs, next_action.clamp(-1, 1))).amin(0)
+            next_value = self.lowest_q(self.target_model, next_obs, next_action.clamp(-1, 1))
         values, reward = self.q_values(self.model, obs, batch["action"]), self.scale_reward(batch["reward"])
-        output = fit_critics(self.optimizer_critic, values, reward, next_value, batch) | {"q_value": values[0].mean()}
+        return fit_critics(self.optimizer_critic, values, reward, next_value, batch) | {"q_value": values[0].mean()}
+
+    def update(self, batch: dict[str, Any], noise: Tensor | None = None, *, with_actor: bool) -> dict[str, Tensor]:
+        obs = self.preprocess(batch["obs"])
+        output = self.update_critics(obs, batch, noise)
         if not with_actor:
             return output | {"total_loss": output["critic_loss"]}
         actor_loss = -self.q_values(self.model, obs, self._action(self.model, obs))[0].mean()
         self.optimizer_actor.step(actor_loss)
-        move_target(self.target_model, self.model, learn.target_theta)
+        move_target(self.target_model, self.model, self.settings.learn.target_theta)
         return output | {"total_loss": output["critic_loss"] + actor_loss, "actor_loss": actor_loss}
 
     def learn(self, batch: Batch) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Refusing a model that would fail later, or would learn the wrong thing without failing."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +18,10 @@ def require_built(model: Any) -> None:
         raise ConfigError(f"The model must be an instance of torch.nn.Module, not {model!r}.")
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise ConfigError(f"{type(model).__name__} has lazy layers without weights. Call it once on a batch first.")
+
+
+def takes_mode(model: nn.Module) -> bool:
+    return "mode" in inspect.signature(model.forward).parameters
 
 
 def require_same_parameters(model: nn.Module, trained: Iterable[Tensor]) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule
 from ding_like.model import VAC
+from ding_like.model.moments import RunningMoments
 from ding_like.policy.actor_value import ActorValuePolicy
-from ding_like.policy.normalisers import RunningMoments
 from ding_like.policy.optim import Adam
 from ding_like.rl_utils import bootstrap_discount, gae, standardise
 from ding_like.utils.batch import Batch
@@ -93,6 +93,11 @@ class OnPolicy(ActorValuePolicy):
         """Return `value` and `adv` for rows in time order, whose `traj_flag` marks the end of each run."""
         columns = {key: batch.arrays[key] for key in ("obs", "next_obs", "reward", "terminated")}
         return self.run_eagerly("advantages", columns | {"traj_flag": run_ends(batch.arrays)})
+
+    def keep_on_device(self, batch: Batch) -> None:
+        """Under CUDA graphs, send a collection's observations once, and not with each minibatch of each epoch."""
+        if self.executor.name == "cuda_graph" and not self.state_size:
+            batch.arrays["obs"] = tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), batch.arrays["obs"])
 
     def prepare(self, batch: Batch) -> None:
         batch["traj_flag"] = batch.done.clone()

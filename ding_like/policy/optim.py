@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -54,8 +54,11 @@ class Adam(nn.Module):
         max_grad_norm: float | None = None,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
+        weight_decay: float = 0.0,
     ) -> None:
+        """`weight_decay` times each weight is added to its gradient, after clipping."""
         super().__init__()
+        self.weight_decay = weight_decay
         self.trained = [parameter for parameter in parameters if parameter.requires_grad]
         if not self.trained:
             raise ConfigError("The model has no trainable parameters. Assign its layers as attributes of the module.")
@@ -75,16 +78,18 @@ class Adam(nn.Module):
 
     def step(self, loss: Tensor) -> None:
         """Differentiate `loss` and update the parameters. No `.grad` is touched, and a frozen one stands still."""
+        active = list(filter(_REQUIRES_GRAD, self.trained))
+        self.descend(active, _gradients(loss, active) if active else ())
+
+    def descend(self, active: list[Tensor], grads: Sequence[Any]) -> None:
+        """Take a step, given the gradients of the parameters that are not frozen. None stands for zeros."""
         trained = self.trained
-        is_active = list(map(_REQUIRES_GRAD, trained))
-        active = list(compress(trained, is_active))
-        grads = _gradients(loss, active) if active else ()
         if len(grads) < len(trained) or type(None) in map(type, grads):
             found = dict(zip(active, grads, strict=True))
             grads = [torch.zeros_like(each) if found.get(each) is None else found[each] for each in trained]
         with torch.no_grad():
             self.step_count.add_(1)
-            if not being_traced() and all(is_active) and self._fits_one_kernel():
+            if not being_traced() and len(active) == len(trained) and self._fits_one_kernel():
                 self._step_in_one_kernel(grads)
                 return
             change = self._change(torch._C._nn.flatten_dense_tensors(list(grads)).to(self.first_moment.dtype))
@@ -95,6 +100,8 @@ class Adam(nn.Module):
     def _change(self, grad: Tensor) -> Tensor:
         if self.max_grad_norm is not None:
             grad = grad * (self.max_grad_norm / (torch.linalg.vector_norm(grad) + 1e-6)).clamp(max=1)
+        if self.weight_decay:
+            grad = grad + self.weight_decay * torch._C._nn.flatten_dense_tensors(self.trained)
         beta1, beta2 = self.betas
         self.first_moment.lerp_(grad, 1 - beta1)
         self.second_moment.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
@@ -125,7 +132,7 @@ class Adam(nn.Module):
             lr=self.rate.value.item(),
             beta1=self.betas[0],
             beta2=self.betas[1],
-            weight_decay=0.0,
+            weight_decay=self.weight_decay,
             eps=self.eps,
             amsgrad=False,
             maximize=False,
@@ -135,6 +142,14 @@ class Adam(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_moments": []}
+
+
+def step_together(loss: Tensor, *optimizers: Adam) -> None:
+    """Step several optimisers on one loss, with one backward pass."""
+    groups = [list(filter(_REQUIRES_GRAD, optimizer.trained)) for optimizer in optimizers]
+    grads = iter(_gradients(loss, [parameter for group in groups for parameter in group]))
+    for optimizer, group in zip(optimizers, groups, strict=True):
+        optimizer.descend(group, list(islice(grads, len(group))))
 
 
 def _gradients(loss: Tensor, parameters: list[Tensor]) -> Sequence[Any]:

@@ -22,8 +22,7 @@ from ding_like.utils.members import submodule
 from ding_like.utils.tree import Tree, tree_leaves
 
 
-class QLearnConfig(schema.OffPolicyLearnConfig):
-    update_per_collect: Count = 3
+class QTargetConfig(schema.Section):
     learning_rate: Positive | Schedule = 1e-3
     double: bool = True
     """Let the online network choose the next action, and the target network value it."""
@@ -32,6 +31,10 @@ class QLearnConfig(schema.OffPolicyLearnConfig):
     target_update_freq: Count | None = 100
     """Updates between copies to the target network; null moves it by `target_theta` at each update."""
     target_theta: Fraction = 0.005
+
+
+class QLearnConfig(QTargetConfig, schema.OffPolicyLearnConfig):
+    update_per_collect: Count = 3
 
 
 class QOtherConfig(schema.OffPolicyOtherConfig):
@@ -55,6 +58,8 @@ class Backup(NamedTuple):
     next_action: Tensor
     reward: Tensor
     discount: Tensor
+    legal: Tensor | None = None
+    """The actions that the observations allow, if they carry a mask."""
 
 
 class QLearningPolicy(Policy):
@@ -131,9 +136,8 @@ class QLearningPolicy(Policy):
             outputs_of(self.model, self.preprocess(batch["obs"]), noise),
             self.scale_reward(batch["reward"]),
         )
-        losses, priority = self.losses(
-            Backup(online, target, batch["action"], next_action, reward, self.discount_of(batch))
-        )
+        discount, legal = self.discount_of(batch), self.legal(batch["obs"])
+        losses, priority = self.losses(Backup(online, target, batch["action"], next_action, reward, discount, legal))
         loss = weighted_mean(losses, batch)
         self.optimizer.step(loss)
         if learn.target_update_freq is None:
@@ -148,7 +152,7 @@ class QLearningPolicy(Policy):
         return output
 
 
-def warn_of_unused_theta(learn: QLearnConfig) -> None:
+def warn_of_unused_theta(learn: QTargetConfig) -> None:
     if learn.target_update_freq and learn.target_theta != type(learn)().target_theta:
         logging.getLogger("ding_like").warning(
             "policy.learn.target_theta has no effect until policy.learn.target_update_freq is null."

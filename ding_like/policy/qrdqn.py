@@ -39,7 +39,10 @@ class QRDQNPolicy(QLearningPolicy):
         require_shape(self.fractions_key, output.get(self.fractions_key), rows, count)
 
     def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
-        quantiles, fractions = select(backup.online["q"], backup.action), backup.online[self.fractions_key]
-        following = select(backup.target["q"], backup.next_action)
-        loss = quantile_loss(quantiles, fractions, following, backup.reward, backup.discount, self.settings.learn.kappa)
-        return loss, loss.detach()
+        return quantile_losses(backup, self.settings.learn.kappa, self.fractions_key)
+
+
+def quantile_losses(backup: Backup, kappa: float, fractions_key: str = "tau") -> tuple[Tensor, Tensor]:
+    quantiles, following = select(backup.online["q"], backup.action), select(backup.target["q"], backup.next_action)
+    loss = quantile_loss(quantiles, backup.online[fractions_key], following, backup.reward, backup.discount, kappa)
+    return loss, loss.detach()

@@ -27,7 +27,7 @@ def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:
         columns["discount"] = bootstrap_discount(
             terminated, settings.discount_factor, settings.learn.ignore_done
         ).numpy()
-    if settings.priority_IS_weight:
+    if getattr(settings, "priority_IS_weight", False):
         columns["weight"] = arrays["priority_IS"] if "priority_IS" in arrays else np.ones(len(batch), np.float32)
     return columns
 

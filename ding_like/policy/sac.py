@@ -1,7 +1,6 @@
 """Soft actor-critic (Haarnoja et al., 2018), with a learned temperature."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,28 +10,30 @@ from torch import Tensor, nn
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, NonNegative, Number, Positive, Schedule, Whole
 from ding_like.envs.spaces import ActionLayout
-from ding_like.policy.actor_critic import ActorCriticPolicy, fit_critics
-from ding_like.policy.model_checks import require_gaussian, require_shape
+from ding_like.policy.actor_critic import fit_critics
+from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.optim import Adam, move_target
 from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils import squashed_gaussian_sample
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import Tree, tree_leaves
 
 
-class SACLearnConfig(schema.OffPolicyLearnConfig):
-    batch_size: Count = 256
+class SoftLearnConfig(schema.Section):
     learning_rate_q: Positive | Schedule = 3e-4
     learning_rate_policy: Positive | Schedule = 3e-4
     learning_rate_alpha: Positive | Schedule = 3e-4
-    target_theta: Fraction = 0.005
-    """The share by which the target critics move at each update."""
     alpha: NonNegative = 0.2
     """The weight of the entropy; its first value, with `auto_alpha`."""
     auto_alpha: bool = True
     target_entropy: Number | None = None
     """What `auto_alpha` aims for; minus the action size if left out."""
+
+
+class SACLearnConfig(SoftLearnConfig, schema.OffPolicyLearnConfig):
+    batch_size: Count = 256
+    target_theta: Fraction = 0.005
+    """The share by which the target critics move at each update."""
 
 
 class SACCollectConfig(schema.CollectConfig):
@@ -56,76 +57,45 @@ class SACConfig(schema.OffPolicyConfig):
     other: SACOtherConfig = SACOtherConfig()
 
 
-class SACPolicy(ActorCriticPolicy):
+class SACPolicy(GaussianActor):
     """Learns a squashed Gaussian actor."""
 
     Config: ClassVar[Any] = SACConfig
-    default_model = "continuous_qac"
-    action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
-    needs_bounded_actions = True
-    metrics = (
+    metrics: ClassVar[tuple[str, ...]] = (
         *("total_loss", "critic_loss", "policy_loss", "alpha", "entropy", "td_error", "target_q_value"),
         *("cur_lr_q", "cur_lr_p"),
     )
     reported_rates: ClassVar = {"cur_lr_q": "optimizer_q", "cur_lr_p": "optimizer_policy"}
-    model_form = (
-        "The submodule actor(obs) must return (mu, sigma), each [B, A], and critic(obs, action) a value [B] or a list "
-        "of them; the stock model needs action_space='reparameterization'."
-    )
 
     @classmethod
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
         return {"twin_critic": True, "action_space": "reparameterization"}
 
     def build(self) -> None:
+        self.build_soft()
+
+    def build_soft(self, weight_decay: float = 0.0) -> None:
         learn = self.settings.learn
         if learn.auto_alpha and learn.alpha == 0:
             raise ConfigError(
                 "policy.learn.alpha cannot be learned from 0. Raise it, or set policy.learn.auto_alpha=false."
             )
         self.optimizer_q, self.optimizer_policy = self.build_optimizers(
-            learn.learning_rate_q, learn.learning_rate_policy
+            learn.learning_rate_q, learn.learning_rate_policy, weight_decay
         )
         if learn.auto_alpha:
             self.log_alpha = nn.Parameter(torch.tensor(math.log(learn.alpha)))
             self.optimizer_alpha = Adam([self.log_alpha], learn.learning_rate_alpha)
 
-    def check_model(self, obs: Tree) -> None:
-        rows = len(tree_leaves(obs)[0])
-        mu, sigma = self._gaussian(obs)
-        require_gaussian(mu, sigma, rows, self.actions.size)
-        for value in self.q_values(self.model, obs, mu):
-            require_shape("each critic's value", value, rows)
-        with torch.enable_grad():
-            values = self.q_values(self.model, obs, mu.detach())
-            self.check_ownership(self._gaussian(obs), values, self.optimizer_policy.trained)
-
-    def _gaussian(self, obs: Tree) -> tuple[Tensor, Tensor]:
-        output = self.actor_output(self.model, obs, "logit")
-        if isinstance(output, Tensor):
-            raise ValueError("the actor returns one tensor")
-        mu, sigma = (output["mu"], output["sigma"]) if isinstance(output, Mapping) else output
-        return mu, sigma.expand_as(mu)
-
-    def greedy(self, obs: Tree) -> dict[str, Tensor]:
-        return {"action": self._gaussian(self.preprocess(obs))[0].tanh()}
-
-    def act(self, obs: Tree, noise: Tensor) -> dict[str, Tensor]:
-        mu, sigma = self._gaussian(self.preprocess(obs))
-        return {"action": (mu + sigma * noise).tanh()}
-
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
-        return (self.act_noise.standard_normal((rows, self.actions.size), np.float32),)
-
     def update(self, batch: dict[str, Any], noise: Tensor) -> dict[str, Tensor]:
         obs, next_obs, alpha = self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"]), self.temperature()
         with torch.no_grad():
-            next_action, next_logp = squashed_gaussian_sample(*self._gaussian(next_obs), noise[0])
-            next_q = torch.stack(self.q_values(self.target_model, next_obs, next_action)).amin(0)
+            next_action, next_logp = squashed_gaussian_sample(*self.gaussian(next_obs), noise[0])
+            next_q = self.lowest_q(self.target_model, next_obs, next_action)
         output = self.update_critics(self.q_values(self.model, obs, batch["action"]), next_q - alpha * next_logp, batch)
 
-        action, logp = squashed_gaussian_sample(*self._gaussian(obs), noise[1])
-        policy_loss = (alpha * logp - torch.stack(self.q_values(self.model, obs, action)).amin(0)).mean()
+        action, logp = squashed_gaussian_sample(*self.gaussian(obs), noise[1])
+        policy_loss = (alpha * logp - self.lowest_q(self.model, obs, action)).mean()
         self.optimizer_policy.step(policy_loss)
 
         output |= self.update_temperature(-logp.detach().mean(), -self.actions.size)

@@ -17,8 +17,8 @@ from ding_like.envs.masks import MASK, holds_mask
 from ding_like.envs.spaces import ObservationLayout
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import Encoder
+from ding_like.model.moments import RunningMoments
 from ding_like.policy.masks import without_mask
-from ding_like.policy.normalisers import RunningMoments
 from ding_like.policy.optim import Adam
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, space_of_shape
 from ding_like.utils.batch import Batch

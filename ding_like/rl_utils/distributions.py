@@ -28,7 +28,7 @@ def split_choices(values: Tensor, counts: Sequence[int], fill: float) -> Tensor:
 def gaussian_log_prob(action: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
     """Return the log-density of a diagonal Gaussian, [B], from arguments of shape [B, A]."""
     require_same_shape(action=action, mu=mu, sigma=sigma)
-    return (-0.5 * ((action - mu) / sigma).square() - sigma.log() - _LOG_SQRT_2PI).sum(-1)
+    return normal_log_density((action - mu) / sigma, sigma.log()).sum(-1)
 
 
 def gaussian_entropy(sigma: Tensor) -> Tensor:
@@ -40,6 +40,21 @@ def squashed_gaussian_sample(mu: Tensor, sigma: Tensor, noise: Tensor) -> tuple[
     """Return `tanh(mu + sigma * noise)`, [B, A], and its log-density, [B], for standard normal `noise`."""
     require_same_shape(mu=mu, sigma=sigma, noise=noise)
     raw = mu + sigma * noise
-    # log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1.
-    log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
-    return raw.tanh(), (-0.5 * noise.square() - sigma.log() - _LOG_SQRT_2PI - log_slope).sum(-1)
+    return raw.tanh(), (normal_log_density(noise, sigma.log()) - _log_tanh_slope(raw)).sum(-1)
+
+
+def squashed_gaussian_log_density(action: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
+    """Return the log-density of each entry of a given action in [-1, 1], [B, A]. It is finite on the bounds too."""
+    require_same_shape(action=action, mu=mu, sigma=sigma)
+    raw = action.clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+    return normal_log_density((raw - mu) / sigma, sigma.log()) - _log_tanh_slope(raw)
+
+
+def normal_log_density(standardised: Tensor, log_sigma: Tensor) -> Tensor:
+    """Return the log-density of each entry, given how many deviations it lies from the mean."""
+    return -0.5 * standardised.square() - log_sigma - _LOG_SQRT_2PI
+
+
+def _log_tanh_slope(raw: Tensor) -> Tensor:
+    """log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1."""
+    return 2 * (math.log(2) - raw - softplus(-2 * raw))

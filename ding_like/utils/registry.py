@@ -91,12 +91,21 @@ def _short_name(entry: Any) -> str:
 POLICY_REGISTRY = Registry(
     "algorithm",
     a2c="ding_like.policy.a2c:A2CPolicy",
+    bc="ding_like.policy.offline.bc:BCPolicy",
     c51="ding_like.policy.c51:C51Policy",
+    cql="ding_like.policy.offline.cql:CQLPolicy",
     ddpg="ding_like.policy.ddpg:DDPGPolicy",
+    discrete_bc="ding_like.policy.offline.bc:DiscreteBCPolicy",
+    discrete_cql="ding_like.policy.offline.cql:DiscreteCQLPolicy",
     discrete_sac="ding_like.policy.discrete_sac:DiscreteSACPolicy",
+    dmil="ding_like.policy.offline.dmil:DMILPolicy",
+    doge="ding_like.policy.offline.doge:DOGEPolicy",
     dqn="ding_like.policy.dqn:DQNPolicy",
+    h2o="ding_like.policy.offline.h2o:H2OPolicy",
     impala="ding_like.policy.impala:IMPALAPolicy",
+    iql="ding_like.policy.offline.iql:IQLPolicy",
     iqn="ding_like.policy.iqn:IQNPolicy",
+    mopp="ding_like.policy.offline.mopp:MOPPPolicy",
     ppo="ding_like.policy.ppo:PPOPolicy",
     qrdqn="ding_like.policy.qrdqn:QRDQNPolicy",
     r2d2="ding_like.policy.r2d2:R2D2Policy",
@@ -104,6 +113,7 @@ POLICY_REGISTRY = Registry(
     recurrent_ppo="ding_like.policy.recurrent_ppo:RecurrentPPOPolicy",
     sac="ding_like.policy.sac:SACPolicy",
     td3="ding_like.policy.td3:TD3Policy",
+    td3_bc="ding_like.policy.offline.td3_bc:TD3BCPolicy",
 )
 MODEL_REGISTRY = Registry(
     "model",
@@ -117,6 +127,7 @@ MODEL_REGISTRY = Registry(
     vac="ding_like.model.template.vac:VAC",
     continuous_qac="ding_like.model.template.qac:ContinuousQAC",
     discrete_qac="ding_like.model.template.qac:DiscreteQAC",
+    mopp="ding_like.model.template.planning:MOPPModel",
 )
 ENV_REGISTRY = Registry(
     "env type",
@@ -129,5 +140,9 @@ ENV_REGISTRY = Registry(
     atari="dizoo.atari:AtariEnv",
     bitflip="dizoo.bitflip:BitFlipEnv",
 )
-# What `config` needs from `envs`, which it may not import.
-ENV_TOOLS = Registry("env tool", probe_spaces="ding_like.envs.factory:probe_spaces")
+# What `config` needs from `envs` and `data`, which it may not import.
+ENV_TOOLS = Registry(
+    "env tool",
+    probe_spaces="ding_like.envs.factory:probe_spaces",
+    load_dataset="ding_like.data.datasets:load_dataset",
+)

@@ -18,6 +18,7 @@ from ding_like.agents.rainbow.replay import Replay
 from ding_like.data.buffer.sum_tree import SumTree
 from ding_like.policy import RainbowDQNPolicy
 from ding_like.utils import Batch
+from tests.executor.stand_ins import needs_gpu
 from tests.policy.support import assert_same_weights
 from tests.policy.tasks import Doors
 
@@ -235,3 +236,15 @@ def test_tensorboard_reads_what_the_client_logs():
         client.log("A/b", value)
     client.close()
     assert [(each.step, each.value) for each in EventAccumulator("logs/a").Reload().Scalars("A/b")] == [(0, 3), (1, 4)]
+
+
+@needs_gpu
+@pytest.mark.parametrize("replay_device", ["cpu", "cuda"])
+def test_an_agent_on_a_gpu_learns_and_answers_on_the_cpu(replay_device):
+    agent = scalar_agent(network_device="cuda", replay_device=replay_device)
+    for action in (0, 1):
+        agent.observe_single([1.0], action, float(action), True, [0.0], ALL, math.nan)
+    for _ in range(400):
+        agent.train_step()
+    values = agent.q_values_single([1.0], ALL)
+    assert values.is_cpu and values.tolist() == pytest.approx([0, 1], abs=0.05)

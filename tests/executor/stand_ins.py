@@ -8,6 +8,7 @@ from ding_like.executor.cuda_graph import Cuda, CudaGraphExecutor
 from ding_like.policy.optim import Adam
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 class CudaOnCpu(Cuda):

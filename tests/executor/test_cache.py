@@ -46,7 +46,7 @@ def empty_cache(tmp_path, monkeypatch):
         (["max_env_step=1000", "runtime.executor=compiled"], "cpu", "compiled", 0),
         (["max_env_step=1e6", "runtime.executor=eager"], "cpu", "eager", None),
         (["max_env_step=1000"], "cuda", "cuda_graph", 0),
-        (["runtime.executor=compiled"], "cuda", "eager", None),
+        (["runtime.executor=compiled"], "cuda", "cuda_graph", 0),
         (["runtime.executor=cuda_graph"], "cpu", "eager", None),
     ],
 )

@@ -177,3 +177,15 @@ def test_a_layer_replaced_after_building_is_refused():
     policy.model.head[-1] = torch.nn.Linear(32, 2)
     with pytest.raises(ConfigError, match=r"head\.2\.weight was added, replaced or unfrozen"):
         policy.run_update({})
+
+
+@needs_gpu
+def test_fused_kernels_resume_exactly():
+    def run(*overrides):
+        return train(load_config(CONFIGS["sac"], ["policy.cuda=true", "runtime.executor=compiled", *overrides]))
+
+    straight = run("exp_name=straight", "max_env_step=256")
+    run("exp_name=broken", "max_env_step=128")
+    resumed = run("exp_name=broken", "max_env_step=256", "runtime.resume=true", "runtime.executor=cuda_graph")
+    assert resumed.executor.fused and list(resumed.executor.is_compiled.values()) == [True, True]
+    assert all(map(torch.equal, straight.parameters(), resumed.parameters()))

@@ -4,7 +4,7 @@ import pytest
 
 from ding_like.data import DequeBuffer
 from ding_like.framework import middleware as stock
-from ding_like.policy.normalisers import RunningMoments
+from ding_like.model.moments import RunningMoments
 from ding_like.utils import Batch
 from tests.framework.support import Watch, collecting, config, counters, policy_for, run, train
 

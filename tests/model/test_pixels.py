@@ -11,6 +11,7 @@ from ding_like.entry.pipeline import train
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.model.encoder import Encoder
 from ding_like.utils.tree import tree_map
+from tests.executor.stand_ins import needs_gpu
 from tests.executor.test_parity import assert_parity
 
 SHAPES = {"first": (3, 10, 12), "last": (10, 12, 3), "bool": (10, 10, 4), "grey": (36, 36)}
@@ -100,3 +101,15 @@ def test_filters_slide_over_the_picture_and_not_over_its_channels(shape, to_plan
 )
 def test_compiled_steps_on_images_match_eager(monkeypatch, algorithm, form, stacked):
     assert_parity(monkeypatch, config(algorithm, form, stacked), CompiledExecutor)
+
+
+@needs_gpu
+@pytest.mark.parametrize("algorithm", POLICIES)
+def test_convolutions_on_a_gpu_resume_exactly(algorithm):
+    def weights(*overrides):
+        policy = train(load_config(config(algorithm, "grey", True), ["policy.cuda=true", *overrides]))
+        assert all(policy.executor.is_compiled.values())
+        return torch.nn.utils.parameters_to_vector(policy.parameters())
+
+    weights("exp_name=broken", "max_env_step=128")
+    assert torch.equal(weights("exp_name=broken", "runtime.resume=true"), weights("exp_name=straight"))

@@ -20,10 +20,11 @@ from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.entry.support import snapshot_of
 from tests.entry.test_exact_resume import differences
+from tests.executor.stand_ins import DEVICES
 from tests.executor.test_parity import TRACING, assert_parity
 from tests.policy.tasks import Doors, DoorsWithMethod
 
-NAMES = list(POLICY_REGISTRY)
+NAMES = [name for name in POLICY_REGISTRY if not POLICY_REGISTRY.get(name).offline]
 BOTH = [(name, kind) for name in NAMES for kind in POLICY_REGISTRY.get(name).action_kinds]
 DISCRETE = [name for name, kind in BOTH if kind == "discrete"]
 ENVS = {
@@ -120,9 +121,12 @@ def test_a_live_state_with_no_legal_action_is_refused(name):
         learned(name, "Doors", 200, trapped=True)
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("name", "kind"), BOTH)
-def test_it_resumes_exactly(name, kind):
+def test_it_resumes_exactly(name, kind, device):
     settings = config(name, ENVS[kind], 384, {"start": 1e-3, "end": 0, "decay": 500})
+    if device == "cuda":
+        settings["policy"]["cuda"], settings["runtime"]["executor"] = True, "cuda_graph"
     for key in SchemaKeys(POLICY_REGISTRY.get(name).Config).schedules:
         if key[0] == "policy" and not key[-1].startswith("learning_rate"):
             put(settings, key, {"start": 0.3, "end": 0.1, "decay": 300})

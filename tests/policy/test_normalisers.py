@@ -5,7 +5,8 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ding_like.policy.normalisers import RewardScaler, RunningMoments
+from ding_like.model.moments import RunningMoments
+from ding_like.policy.normalisers import RewardScaler
 from ding_like.utils import Batch
 from tests.policy.support import explore, make
 

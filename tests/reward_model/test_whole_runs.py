@@ -22,6 +22,7 @@ from ding_like.utils import set_pkg_seed
 from dizoo.bitflip import BitFlipEnv
 from tests.entry.support import TINY, TINY_PPO, result_of, rows_of, snapshot_of, succeed, write_config
 from tests.entry.test_exact_resume import assert_same_run
+from tests.executor.stand_ins import needs_gpu
 
 HER_MAIN = {
     "exp_name": "bits",
@@ -131,6 +132,7 @@ RUNS = {
 
 def resumes_exactly(name, executor):
     start = ("train", write_config(RUNS[name]), f"runtime.executor={executor}")
+    start += (f"policy.cuda={executor == 'cuda_graph'}",)
     succeed(*start, "exp_name=alone", "max_env_step=224")
     succeed(*start, "exp_name=stopped", "max_env_step=96")
     succeed("resume", "stopped", "max_env_step=224")
@@ -138,9 +140,10 @@ def resumes_exactly(name, executor):
     assert not result_of("stopped").get("inexact_resume") and not snapshot_of("stopped")["lost"]
 
 
+@pytest.mark.parametrize("executor", ["eager", pytest.param("cuda_graph", marks=needs_gpu)])
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_resumes_exactly(name):
-    resumes_exactly(name, "eager")
+def test_a_run_resumes_exactly(name, executor):
+    resumes_exactly(name, executor)
 
 
 @pytest.mark.slow

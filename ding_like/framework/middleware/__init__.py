@@ -5,9 +5,11 @@ from ding_like.framework.middleware.collector import EpisodeCollector, StepColle
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exchangers import ContextExchanger, ModelExchanger
 from ding_like.framework.middleware.exploration import eps_greedy_handler, eps_greedy_masker
+from ding_like.framework.middleware.generated import model_rollouts, simulator_rollouts
 from ding_like.framework.middleware.hindsight import HERLearner, her_data_enhancer
 from ding_like.framework.middleware.learner import OffPolicyLearner, multistep_trainer, trainer
-from ding_like.framework.middleware.logger import online_logger
+from ding_like.framework.middleware.logger import offline_logger, online_logger
+from ding_like.framework.middleware.offline import offline_data_fetcher, offline_data_saver
 from ding_like.framework.middleware.replay import (
     buffer_saver,
     data_pusher,
@@ -34,11 +36,16 @@ __all__ = [
     "gae_estimator",
     "her_data_enhancer",
     "interaction_evaluator",
+    "model_rollouts",
     "multistep_trainer",
     "nstep_reward_enhancer",
+    "offline_data_fetcher",
+    "offline_data_saver",
+    "offline_logger",
     "offpolicy_data_fetcher",
     "online_logger",
     "reward_estimator",
+    "simulator_rollouts",
     "termination_checker",
     "trainer",
 ]

@@ -35,6 +35,8 @@ class gae_estimator(Middleware):
             return
         batch.arrays["traj_flag"] = _run_ends(batch, ctx.trajectory_end_idx)
         self.policy.track_rewards(batch)
+        if self.buffer is None:
+            self.policy.keep_on_device(batch)
         batch.arrays.update(self.policy.estimate_advantages(batch))
         if self.buffer is None:
             ctx.train_data = batch

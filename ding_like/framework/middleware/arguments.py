@@ -37,7 +37,8 @@ def policy_of(user: object, view: Any, mode: str, cfg: Any = None) -> Policy:
     if cfg is not None:
         require_config(user, cfg)
         if not policy.configured:
-            policy.configure(cfg.seed, _executor_for(policy, cfg), cfg.max_env_step)
+            budget = cfg.max_train_iter if policy.offline else cfg.max_env_step
+            policy.configure(cfg.seed, _executor_for(policy, cfg), budget)
     return policy
 
 
@@ -63,11 +64,15 @@ def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> 
     except BaseException:
         env.close()
         raise
+    use_threads(cfg, policy)
+    return env
+
+
+def use_threads(cfg: Any, policy: Policy) -> None:
     if cfg.runtime.threads is None:
         work = multiplications_per_row(policy) * policy.settings.learn.batch_size if policy.device.type == "cpu" else 0
         cfg.runtime.threads = fastest_threads(work)
     torch.set_num_threads(cfg.runtime.threads)
-    return env
 
 
 def claim_env(user: Any, ctx: Any) -> int:

@@ -48,6 +48,7 @@ class _Collector(Middleware):
     def on_start(self, ctx: OnlineRLContext) -> None:
         # Every manager counts its episodes from 0, and a buffer joins the rows that share an id.
         rank = claim_env(self, ctx)
+        ctx._collected_spaces = self.env.observation_space, self.env.action_space
         self.first_id = rank * _IDS_PER_MANAGER
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None

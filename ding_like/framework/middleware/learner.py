@@ -16,7 +16,7 @@ from ding_like.framework.declarations import (
     require_interval,
     require_middleware,
 )
-from ding_like.framework.middleware.arguments import policy_of
+from ding_like.framework.middleware.arguments import policy_of, use_threads
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
 from ding_like.framework.middleware.rewards import estimate_draw, require_estimator, reward_trainer
 from ding_like.framework.middleware.tracking import track_now
@@ -65,6 +65,12 @@ class trainer(Middleware):
     def __init__(self, cfg: Any, policy: Any, log_freq: int = 100) -> None:
         self.policy = policy_of(self, policy, "learn_mode", cfg)
         self.log_freq = require_interval(self, "log_freq", log_freq)
+        if cfg is not None and self.policy.offline and hasattr(self.policy, "preprocess"):
+            use_threads(cfg, self.policy)  # There may be no env to connect.
+
+    def on_start(self, ctx: Any) -> None:
+        for fetcher in getattr(ctx, "_fetchers", ()):
+            fetcher.serve(self.policy)
 
     def __call__(self, ctx: Any) -> None:
         if ctx.train_data is not None and len(ctx.train_data):
@@ -81,7 +87,9 @@ class multistep_trainer(trainer):
 
 def _step_before_collection(ctx: Any, policy: Policy) -> int:
     """On-policy data is scheduled by where it began: else a falling rate would be zero for the last collection."""
-    return max(0, getattr(ctx, "env_step", 0) - (len(ctx.train_data) if policy.on_policy else 0))
+    if not hasattr(ctx, "env_step"):
+        return int(ctx.train_iter)
+    return max(0, ctx.env_step - (len(ctx.train_data) if policy.on_policy else 0))
 
 
 class OffPolicyLearner(Middleware):
@@ -98,6 +106,8 @@ class OffPolicyLearner(Middleware):
         self.policy = policy_of(self, policy, "learn_mode", cfg)
         if self.policy.on_policy:
             raise PipelineError(f"{type(self.policy).__name__} is on-policy. Use gae_estimator and multistep_trainer.")
+        if self.policy.offline:
+            raise PipelineError(f"{type(self.policy).__name__} is offline. Use offline_data_fetcher and trainer.")
         self.fetcher = offpolicy_data_fetcher(cfg, buffer_)
         self.rounds, self.reward_model = cfg.policy.learn.update_per_collect, reward_model
         self.log_freq = require_interval(self, "log_freq", log_freq)

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,12 @@ class online_logger(Middleware):
     It works at the end of the iteration, so it may stand anywhere, and sees what second halves write.
     """
 
-    reads = ("env_step",)
+    reads: Sequence[str] = ("env_step",)
+    counters: Sequence[str] = ("env_step", "train_iter")
     state = ("logged_iter", "recent_returns", "unplotted")
 
     def __init__(self, record_train_iter: bool = False, train_show_freq: int = 100) -> None:
-        self.experiment = current_experiment("online_logger")
+        self.experiment = current_experiment(type(self).__name__)
         self.record_train_iter, self.every = (
             record_train_iter,
             require_interval(self, "train_show_freq", train_show_freq),
@@ -38,10 +39,10 @@ class online_logger(Middleware):
         self.recent_returns: deque[float] = deque(maxlen=100)
         self.unplotted = 0
         """Episodes since TensorBoard last got a mean of the recent returns."""
-        self.display = ProgressDisplay(self.experiment.cfg.runtime.progress)
+        self.display = ProgressDisplay(self.experiment.cfg.runtime.progress, self.counters)
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        self.experiment = current_experiment("online_logger")  # The one that it was made in may be over.
+        self.experiment = current_experiment(type(self).__name__)  # The one that it was made in may be over.
         self._eval_iter_seen = ctx.last_eval_iter
         self.display.start(ctx)
 
@@ -54,17 +55,19 @@ class online_logger(Middleware):
         self._was_called = False
         # Rows stay in the order of their env steps, whether the evaluator stands before the collector or after it.
         evaluated = ctx.eval_value > -math.inf
-        evaluated_first = evaluated and ctx.eval_output.get("env_step", ctx.env_step) < ctx.env_step
+        evaluated_first = evaluated and self._steps(ctx, ctx.eval_output)[self.counters[0]] < getattr(
+            ctx, self.counters[0]
+        )
         if evaluated_first:
             self._log_evaluation(ctx)
-        for episode in ctx.finished_episodes:
+        for episode in getattr(ctx, "finished_episodes", ()):
             self.experiment.metrics.write_row("episode", episode)
             self.recent_returns.append(episode["episode_return"])
             self.unplotted += 1
         if is_due(ctx.train_iter, self.logged_iter, self.every):
             self._log_update(ctx)
         if ctx.info_for_logging:
-            self._log("info", "info/", ctx.env_step, ctx.train_iter, ctx.info_for_logging)
+            self._log("info", "info/", self._steps(ctx), ctx.info_for_logging)
         if evaluated and not evaluated_first:
             self._log_evaluation(ctx)
         self.display.update(ctx, self.recent_returns)
@@ -85,7 +88,7 @@ class online_logger(Middleware):
             self.logged_iter = ctx.train_iter
             values = last if isinstance(last, Mapping) else {"output": last}
             values = {key: value for key, value in values.items() if key != "priority"}
-            self._log("train", "basic/train_", ctx.env_step, ctx.train_iter, values)
+            self._log("train", "basic/train_", self._steps(ctx), values)
             self._plot_returns(ctx)
 
     def _log_evaluation(self, ctx: OnlineRLContext) -> None:
@@ -94,27 +97,38 @@ class online_logger(Middleware):
         for name in ("std", "min", "max"):
             if ctx.has_attr(f"eval_value_{name}"):
                 values[f"episode_return_{name}"] = getattr(ctx, f"eval_value_{name}")
-        steps = (ctx.eval_output.get(counter, getattr(ctx, counter)) for counter in ("env_step", "train_iter"))
-        self._log("eval", "basic/eval_", next(steps), next(steps), values)
+        self._log("eval", "basic/eval_", self._steps(ctx, ctx.eval_output), values)
+
+    def _steps(self, ctx: Any, earlier: Mapping[str, Any] | None = None) -> dict[str, int]:
+        return {counter: int((earlier or {}).get(counter, getattr(ctx, counter))) for counter in self.counters}
 
     def _plot_returns(self, ctx: OnlineRLContext) -> None:
         if self.unplotted:
             self.unplotted = 0
             mean = statistics.fmean(self.recent_returns)
-            self._plot(ctx.env_step, ctx.train_iter, {"basic/collect_episode_return_mean": mean})
+            self._plot(self._steps(ctx), {"basic/collect_episode_return_mean": mean})
 
-    def _log(self, kind: str, prefix: str, env_step: int, train_iter: int, values: Mapping[str, Any]) -> None:
+    def _log(self, kind: str, prefix: str, steps: dict[str, int], values: Mapping[str, Any]) -> None:
         row, plots = _split(values)
         row = {f"{name}_" if name in _ROW_KEYS else name: value for name, value in row.items()}
-        self.experiment.metrics.write_row(kind, {"env_step": int(env_step), "train_iter": int(train_iter)} | row)
-        self._plot(
-            env_step, train_iter, {prefix * (np.ndim(value) == 0) + name: value for name, value in plots.items()}
-        )
+        self.experiment.metrics.write_row(kind, steps | row)
+        self._plot(steps, {prefix * (np.ndim(value) == 0) + name: value for name, value in plots.items()})
 
-    def _plot(self, env_step: int, train_iter: int, values: Mapping[str, Any]) -> None:
-        clocks = {"-env_step": env_step, "-train_iter": train_iter} if self.record_train_iter else {"": env_step}
+    def _plot(self, steps: dict[str, int], values: Mapping[str, Any]) -> None:
+        clocks = (
+            {f"-{name}": step for name, step in steps.items()} if self.record_train_iter else {"": steps["env_step"]}
+        )
         for suffix, step in clocks.items():
-            self.experiment.metrics.write_summary(int(step), {tag + suffix: value for tag, value in values.items()})
+            self.experiment.metrics.write_summary(step, {tag + suffix: value for tag, value in values.items()})
+
+
+class offline_logger(online_logger):
+    """The same, against updates alone. Each TensorBoard tag ends in `-train_iter`."""
+
+    reads = counters = ("train_iter",)
+
+    def __init__(self, train_show_freq: int = 100) -> None:
+        super().__init__(True, train_show_freq)
 
 
 def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -12,15 +12,17 @@ from ding_like.utils.stopwatch import clock
 from ding_like.utils.streams import isolated_randomness
 
 _SECONDS_PER_REDRAW, _SECONDS_PER_LINE = 0.25, 5.0
+_UNITS = {"env_step": "step", "train_iter": "update"}
 
 
 class ProgressDisplay:
-    def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
+    def __init__(self, enabled: bool, counters: Sequence[str] = ("env_step", "train_iter")) -> None:
+        """The first of the context's `counters` is shown. Any of them may have a limit."""
+        self.enabled, self.counters = enabled, counters
         self._limits: Mapping[str, float] | None = None
         self._bar: Any = None
         self._due = math.inf
-        self._history: deque[tuple[float, int, int]] = deque()
+        self._history: deque[tuple[float, dict[str, int]]] = deque()
 
     def start(self, ctx: Any) -> None:
         if not self.enabled:
@@ -28,7 +30,7 @@ class ProgressDisplay:
         if sys.stdout is not None and sys.stdout.isatty():
             with isolated_randomness():  # Importing rich draws from `random`, and a terminal must not change the run.
                 self._bar = _start_bar()
-        self._limits, self._began = None, (clock(), ctx.env_step, ctx.train_iter)
+        self._limits, self._began = None, (clock(), self._counts(ctx))
         self._history = deque([self._began], maxlen=20 if self._bar else 2)
         self._due = 0.0 if self._bar else clock() + _SECONDS_PER_LINE
 
@@ -39,14 +41,11 @@ class ProgressDisplay:
         if self._due == math.inf or (now < self._due and not last):
             return
         self._due = now + (_SECONDS_PER_REDRAW if self._bar else _SECONDS_PER_LINE)
-        self._history.append((now, ctx.env_step, ctx.train_iter))
-        then, env_step, train_iter = self._began if last else self._history[0]
+        self._history.append((now, counts := self._counts(ctx)))
+        then, earlier = self._began if last else self._history[0]
         elapsed = max(now - then, 1e-9)
-        speeds = {
-            "env_step": (ctx.env_step - env_step) / elapsed,
-            "train_iter": (ctx.train_iter - train_iter) / elapsed,
-        }
-        parts = [f"step {ctx.env_step:,}", f"{speeds['env_step']:,.0f} steps/s"]
+        speeds, shown = {name: (count - earlier[name]) / elapsed for name, count in counts.items()}, self.counters[0]
+        parts = [f"{_UNITS[shown]} {counts[shown]:,}", f"{speeds[shown]:,.0f} {_UNITS[shown]}s/s"]
         if returns:
             parts.append(f"return {statistics.fmean(returns):.4g}")
         if ctx.last_eval_value > -math.inf:
@@ -64,6 +63,9 @@ class ProgressDisplay:
             self._bar.update(
                 0, description="  ".join(parts), completed=share, total=1 if limits else None, refresh=True
             )
+
+    def _counts(self, ctx: Any) -> dict[str, int]:
+        return {counter: getattr(ctx, counter) for counter in self.counters}
 
     def _print(self, line: str) -> None:
         try:

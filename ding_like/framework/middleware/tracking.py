@@ -7,8 +7,8 @@ from ding_like.utils.batch import Batch
 
 
 def track_later(ctx: Any, policy: Policy, collected: Any) -> None:
-    # An on-policy learner moves its normalisers itself, between its uses of them.
-    if not policy.on_policy and (policy.settings.obs_norm or policy.settings.reward_norm):
+    # An on-policy learner moves its normalisers itself, between its uses of them. An offline one's stay as fitted.
+    if not (policy.on_policy or policy.offline) and (policy.settings.obs_norm or policy.settings.reward_norm):
         ctx._untracked = policy, collected
 
 

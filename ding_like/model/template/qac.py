@@ -25,7 +25,8 @@ class ContinuousQAC(nn.Module):
     """`forward(obs, "compute_actor")` gives `action` (regression) or `logit=[mu, sigma]` (reparameterization);
     `forward({"obs", "action"}, "compute_critic")` gives `q_value`, [B], or a list of two with `twin_critic`.
 
-    Each head has `layer_num + 1` hidden layers.
+    Each head has `layer_num + 1` hidden layers, unless its `hidden_size_list` is given. `critic_num` replaces
+    `twin_critic`. log sigma is clamped to [-20, 2], or with `sigma_type="tanh"` squashed into [-5, 2].
     """
 
     def __init__(
@@ -41,13 +42,19 @@ class ContinuousQAC(nn.Module):
         activation: Activation = "relu",
         norm_type: NormType = None,
         encoder_hidden_size_list: Sequence[Width] | None = None,
+        actor_hidden_size_list: Sequence[Width] | None = None,
+        critic_hidden_size_list: Sequence[Width] | None = None,
+        critic_num: Depth | None = None,
+        sigma_type: Literal["clamp", "tanh"] = "clamp",
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
         require_choice("action_space", action_space, "regression", "reparameterization")
+        require_choice("sigma_type", sigma_type, "clamp", "tanh")
+        self.squashes_sigma = sigma_type == "tanh"
         self.stochastic, actions = action_space == "reparameterization", size_of(action_shape)
-        self.actor = _Network(self.arguments, "actor", 0, actions * (1 + self.stochastic))
-        self.critic = nn.ModuleList(_Network(self.arguments, "critic", actions, 1) for _ in range(1 + twin_critic))
+        self.actor = _network(self.arguments, "actor", 0, actions * (1 + self.stochastic))
+        self.critic = _critics(self.arguments, actions, 1)
 
     def forward(self, inputs: Any, mode: str) -> dict[str, Any]:
         if mode == "compute_critic":
@@ -58,7 +65,7 @@ class ContinuousQAC(nn.Module):
         if not self.stochastic:
             return {"action": self.actor(inputs).tanh()}
         mu, log_sigma = self.actor(inputs).chunk(2, 1)
-        return {"logit": [mu, log_sigma.clamp(-20, 2).exp()]}
+        return {"logit": [mu, squashed_sigma(log_sigma) if self.squashes_sigma else log_sigma.clamp(-20, 2).exp()]}
 
 
 QAC = ContinuousQAC
@@ -82,13 +89,14 @@ class DiscreteQAC(nn.Module):
         activation: Activation = "relu",
         norm_type: NormType = None,
         encoder_hidden_size_list: Sequence[Width] | None = None,
+        actor_hidden_size_list: Sequence[Width] | None = None,
+        critic_hidden_size_list: Sequence[Width] | None = None,
+        critic_num: Depth | None = None,
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
-        self.actor = _Network(self.arguments, "actor", 0, size_of(action_shape))
-        self.critic = nn.ModuleList(
-            _Network(self.arguments, "critic", 0, size_of(action_shape)) for _ in range(1 + twin_critic)
-        )
+        self.actor = _network(self.arguments, "actor", 0, size_of(action_shape))
+        self.critic = _critics(self.arguments, 0, size_of(action_shape))
 
     def forward(self, obs: Any, mode: str) -> dict[str, Any]:
         if mode == "compute_critic":
@@ -99,14 +107,40 @@ class DiscreteQAC(nn.Module):
         return {"logit": self.actor(obs)}
 
 
-class _Network(nn.Module):
-    def __init__(self, given: dict[str, Any], part: str, extra_inputs: int, outputs: int) -> None:
+class Network(nn.Module):
+    """From an observation, and optionally an action of `action_size` numbers, to `outputs` numbers."""
+
+    def __init__(
+        self,
+        obs_shape: ObsShape,
+        action_size: int,
+        widths: Sequence[int],
+        outputs: int,
+        encoder_widths: Sequence[int] = (),
+        **options: Any,
+    ) -> None:
         super().__init__()
-        options = {name: given[name] for name in ("activation", "norm_type")}
-        self.encoder = Encoder(given["obs_shape"], given["encoder_hidden_size_list"] or (), **options)
-        widths = [given[f"{part}_head_hidden_size"]] * (given[f"{part}_head_layer_num"] + 1)
-        self.head = MLP(self.encoder.output_size + extra_inputs, widths, outputs, **options)
+        self.encoder = Encoder(obs_shape, encoder_widths, **options)
+        self.head = MLP(self.encoder.output_size + action_size, widths, outputs, **options)
 
     def forward(self, obs: Any, action: Tensor | None = None) -> Tensor:
         features = self.encoder(obs)
         return self.head(features if action is None else torch.cat([features, action.reshape(len(features), -1)], 1))
+
+
+def squashed_sigma(output: Tensor) -> Tensor:
+    """Return a deviation whose logarithm lies in [-5, 2]. Unlike a clamp, this has a gradient everywhere."""
+    return (3.5 * (output.tanh() + 1) - 5).exp()
+
+
+def _network(given: dict[str, Any], part: str, action_size: int, outputs: int) -> Network:
+    widths = given[f"{part}_hidden_size_list"]
+    if widths is None:
+        widths = [given[f"{part}_head_hidden_size"]] * (given[f"{part}_head_layer_num"] + 1)
+    options = {name: given[name] for name in ("activation", "norm_type")}
+    return Network(given["obs_shape"], action_size, widths, outputs, given["encoder_hidden_size_list"] or (), **options)
+
+
+def _critics(given: dict[str, Any], action_size: int, outputs: int) -> nn.ModuleList:
+    count = 1 + given["twin_critic"] if given["critic_num"] is None else given["critic_num"]
+    return nn.ModuleList(_network(given, "critic", action_size, outputs) for _ in range(count))

@@ -1,0 +1,77 @@
+"""The sections that only an offline algorithm's config has."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from ding_like.config.data_section import DataConfig
+from ding_like.config.ope_section import OpeConfig
+from ding_like.config.problems import Problems
+from ding_like.config.schema import EnvConfig, ModuleNames, RunConfig, Section
+from ding_like.config.tree import copy_tree
+from ding_like.utils.registry import ENV_TOOLS, POLICY_REGISTRY
+
+
+class SimulatorConfig(Section):
+    """H2O's simulator. Without `env_id` or `type`, it is the env with these `kwargs` laid over its own."""
+
+    env_id: str | None = None
+    type: str | None = None
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    import_names: ModuleNames = Field(default_factory=list)
+
+
+class OfflineRunConfig(RunConfig):
+    data: DataConfig = DataConfig()
+    ope: OpeConfig = OpeConfig()
+    simulator: SimulatorConfig | None = None
+
+
+OFFLINE_SECTIONS = tuple(name for name in OfflineRunConfig.model_fields if name not in RunConfig.model_fields)
+
+
+def names_an_env(section: Mapping[str, Any] | None) -> bool:
+    return bool(section and (section["env_id"] or section["type"]))
+
+
+def simulator_section(env: Mapping[str, Any], simulator: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the complete env section of H2O's simulator."""
+    if simulator is None:
+        return copy_tree(env)
+    if not names_an_env(simulator):
+        return copy_tree(env) | {"kwargs": {**env["kwargs"], **simulator["kwargs"]}}
+    ours = {name: value for name, value in env.items() if name in EnvConfig.model_fields}
+    return copy_tree(ours) | copy_tree(simulator)
+
+
+def check_sections(top: dict[str, Any], policy_class: Any, problems: Problems) -> None:
+    """Refuse, and remove, the top-level keys that belong to the other kind of run."""
+    if policy_class is None:
+        return
+    if not getattr(policy_class, "offline", False):
+        if given := [name for name in OFFLINE_SECTIONS if top.pop(name, None) is not None]:
+            names = ", ".join(name for name in POLICY_REGISTRY if getattr(POLICY_REGISTRY.get(name), "offline", False))
+            problems.add(
+                f"The section '{given[0]}' is for the offline algorithms ({names}), but {policy_class.__name__} "
+                "learns from an env. Take one of those, and continue from its run with init_from=RUN."
+            )
+        return
+    if top.pop("max_env_step", None) is not None:
+        problems.add("An offline run takes no env steps, so max_env_step would never end it. Set max_train_iter.")
+    if top.get("simulator") is not None and not hasattr(policy_class, "simulator_actions"):
+        problems.add(f"Only h2o uses a simulator, not {policy_class.__name__}. To evaluate in it, name it under env.")
+
+
+def data_spaces(data: DataConfig) -> tuple[Any, ...]:
+    if data.path is None:
+        return ()
+    dataset = ENV_TOOLS.get("load_dataset")(**data.model_dump())
+    return dataset.observation_space, dataset.action_space
+
+
+def anchored(path: str | None) -> str | None:
+    """Return a file's absolute path, so that the run resumes from any folder. A Minari id stays as it is."""
+    full = path and os.path.expanduser(path)  # noqa: PTH111 (os.path does not raise for a name that is too long)
+    return os.path.abspath(full) if full and os.path.exists(full) else path  # noqa: PTH100, PTH110

@@ -1,0 +1,157 @@
+"""A dataset's rows in the form in which one policy takes them."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from ding_like.data.buffer.sampling import transitions
+from ding_like.data.datasets import Dataset
+from ding_like.data.datasets.source import named_leaves, spans
+from ding_like.envs.spaces import ActionLayout, Field, ObservationLayout, UnitBox
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import DataError
+from ding_like.utils.streams import derive_seed
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+_MOST_CLIPPED = 0.5
+"""With a larger share of the actions out of bounds, they are taken to be in other units."""
+
+
+def split_rows(dataset: Dataset, cfg: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows that a config's run trains on, and those that it holds out."""
+    return dataset.split(cfg.get("data", {}).get("holdout", 0.0), derive_seed(cfg.seed, "learner", "holdout"))
+
+
+class Feed:
+    """Gives observations as an env's are stored, and actions on the policy's scale. It refuses data that does not fit.
+
+    The spaces are the policy's, and by default the dataset's own.
+    """
+
+    def __init__(self, dataset: Dataset, observation_space: Space | None = None, action_space: Space | None = None):
+        self.dataset, self._ring = dataset, dataset.as_buffer()._ring
+        self._observations = ObservationLayout(
+            dataset.observation_space if observation_space is None else observation_space
+        )
+        self._actions = ActionLayout(
+            _logged_in(dataset, dataset.action_space if action_space is None else action_space)
+        )
+        self._row_bytes = sum(leaf[:1].nbytes for leaf in tree_leaves(dataset.columns))
+        self._check_observations()
+        self._check_actions()
+
+    def take(
+        self,
+        rows: np.ndarray,
+        nstep: int = 1,
+        gamma: float = 0.99,
+        ignore_done: bool = False,
+        next_action: bool = False,
+    ) -> Batch:
+        """Return copies of some rows, as a buffer's `draw` does.
+
+        `next_action` adds that column and `has_next_action`, which is false at an episode's last row.
+        """
+        rows, ring = np.asarray(rows, np.int64), self._ring
+        columns = transitions(ring, rows, nstep, gamma, ignore_done, ring.columns)
+        columns["action"] = self._on_policy_scale(columns["action"])
+        for name in ("obs", "next_obs"):
+            columns[name] = tree_map(_stored_as, self._observations.fields, columns[name])
+        if next_action:
+            following = ring.links.successor.take(rows)
+            columns["next_action"] = self._on_policy_scale(ring.columns["action"].take(following, 0))
+            columns["has_next_action"] = following != rows
+        return Batch.wrap(columns)
+
+    def chunks(self, rows: np.ndarray) -> Iterator[Batch]:
+        """Yield all of `rows`, in batches that fit into memory."""
+        return (self.take(rows[span]) for span in spans(len(rows), self._row_bytes))
+
+    def _on_policy_scale(self, action: np.ndarray) -> np.ndarray:
+        layout = self._actions
+        if layout.discrete:
+            return action.reshape(-1).astype(np.int64) - layout.start
+        return layout.unscale(action).clip(-1, 1) if layout.bounded else layout.unscale(action)
+
+    def _check_observations(self) -> None:
+        layout, columns = self._observations, self.dataset.columns
+        wanted, found = (dict(named_leaves(tree, "obs")) for tree in (layout.fields, columns["obs"]))
+        if wanted.keys() != found.keys() or any(
+            np.squeeze(found[name][0]).shape != np.empty(field.shape, bool).squeeze().shape
+            for name, field in wanted.items()
+        ):
+            shapes = ", ".join(f"{name} of shape {leaf.shape[1:]}" for name, leaf in found.items())
+            raise DataError(
+                f"The data has {shapes}, but the policy observes {layout.space}. Use the env that the data is from, "
+                "or choose the columns with data.columns.obs."
+            )
+        for side in ("obs", "next_obs"):
+            tree_map(self._check_integers, layout.fields, columns[side])
+
+    def _check_integers(self, field: Field, column: np.ndarray) -> None:
+        if field.dtype.kind == "f" or (column.dtype == field.dtype and not field.limits):
+            return
+        for span in spans(len(column), column[:1].nbytes):
+            values = column[span].reshape(-1, *field.shape)
+            wrong = _stored_as(field, values) != values
+            if field.limits:
+                wrong |= (values < field.limits[0]) | (values > field.limits[1])
+            if wrong.any():
+                raise DataError(
+                    f"Row {span.start + np.argwhere(wrong)[0][0]} of the data has {field.name} {values[wrong][0]:g}, "
+                    f"which is outside {field.space}. Use the env that the data is from."
+                )
+
+    def _check_actions(self) -> None:
+        layout, column = self._actions, self.dataset.columns["action"]
+        if layout.kind == "multi_discrete" or column[0].size != layout.entries:
+            raise DataError(
+                f"The data's actions are in {self.dataset.action_space}, but the policy acts in {layout.space}. Use "
+                "the env that the data is from, or choose the columns with data.columns.action."
+            )
+        outside = 0
+        for span in spans(len(column), column[:1].nbytes):
+            action = column[span].reshape(-1, layout.entries)
+            if layout.discrete:
+                self._check_choices(action[:, 0], span)
+            else:
+                slack = 1e-4 * layout.radius
+                outside += int(((action < layout.low - slack) | (action > layout.high + slack)).any(1).sum())
+        share = f"{outside:,} of the data's {len(column):,} actions lie outside {layout.space}"
+        if outside > _MOST_CLIPPED * len(column):
+            raise DataError(f"{share}. Log them in the env's own units, or use the env that the data is from.")
+        if outside:
+            logging.getLogger("ding_like").warning("%s. They are clipped, as the env would clip them.", share)
+
+    def _check_choices(self, action: np.ndarray, span: slice) -> None:
+        layout, index = self._actions, action - self._actions.start
+        wrong = (index % 1 != 0) | (index < 0) | (index >= layout.size)
+        if wrong.any():
+            raise DataError(
+                f"Row {span.start + wrong.argmax()} of the data has the action {action[wrong][0]:g}, which is outside "
+                f"{layout.space}. Use the env that the data is from."
+            )
+        obs = self.dataset.columns["obs"]
+        if isinstance(obs, dict) and np.shape(obs.get("action_mask"))[1:] == (layout.size,):
+            illegal = obs["action_mask"][span][np.arange(len(index)), index.astype(np.int64)] == 0
+            if illegal.any():
+                raise DataError(
+                    f"Row {span.start + illegal.argmax()} of the data has an action that its action_mask forbids. "
+                    "Log each mask with the observation before the action."
+                )
+
+
+def _logged_in(dataset: Dataset, space: Space) -> Space:
+    """Under `act_scale` an env takes actions in [-1, 1]. DI-engine logs those; other logs have the env's true ones."""
+    if not isinstance(space, UnitBox):
+        return space
+    if dataset.declares_spaces:
+        return space if dataset.action_space == space else space.bounds
+    return space if dataset.format in ("di_engine", "memory") else space.bounds
+
+
+def _stored_as(field: Field, leaf: np.ndarray) -> Tree:
+    return leaf.reshape(len(leaf), *field.shape).astype(field.dtype, copy=False)

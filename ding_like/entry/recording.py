@@ -1,0 +1,54 @@
+"""Recording a trained policy's steps, for `ding-like collect`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ding_like.data import datasets
+from ding_like.entry.scoring import open_player
+from ding_like.envs.spaces import ActionLayout, true_bounds
+from ding_like.policy.masks import MASK
+from ding_like.rollout import roll_out
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
+from ding_like.utils.tree import Tree
+
+_STEPS_AT_ONCE = 4096  # The loop holds an array for each step until it joins them.
+
+
+def record(
+    run: Path, steps: int, out: Path, epsilon: float, seed: int, overrides: Sequence[str] = ()
+) -> datasets.Dataset:
+    """Write `steps` transitions of one env as a Minari dataset. The last episode may be cut, and is then truncated."""
+    datasets.check_target(out)
+    rng = random_stream(seed, "recording", "actions")
+    with open_player(run, 1, seed, overrides) as player, isolated_randomness(derive_seed(seed, "recording", "globals")):
+        env, actions = player.env, ActionLayout(true_bounds(player.env.action_space))
+        if actions.kind == "multi_discrete":
+            raise ConfigError(f"A dataset holds Discrete or Box actions, but the env's are {actions.space}.")
+
+        def act(obs: Tree) -> dict[str, Any]:
+            output = player.act(obs)  # Even if it is not used, as a recurrent policy must see every step.
+            if rng.random() >= epsilon:
+                return output
+            if player.policy.masked:
+                return {"action": rng.choice(np.flatnonzero(obs[MASK][0]), 1)}
+            return {"action": actions.sample(rng, 1)}
+
+        env.launch()
+        spans = (min(_STEPS_AT_ONCE, steps - start) for start in range(0, steps, _STEPS_AT_ONCE))
+        rows = Batch.concatenate([roll_out(env, act, span, ("action",)).batch for span in spans])
+        rows.arrays["action"] = actions.scale(rows.arrays["action"])
+        dataset = datasets.as_dataset(rows, env.observation_space, actions.space)
+    datasets.write_minari(dataset, out, _env_spec(player.env_cfg), algorithm_name=str(player.policy.settings.type))
+    return dataset
+
+
+def _env_spec(env_cfg: dict[str, Any]) -> Any:
+    """Return what Minari rebuilds the env from, if Gymnasium's registry alone can do that."""
+    plain = not env_cfg["type"] and not env_cfg["kwargs"] and env_cfg.get("env_wrapper", "default") == "default"
+    return gymnasium.registry.get(env_cfg["env_id"]) if plain else None

@@ -1,0 +1,75 @@
+"""`init_from`: a new run that begins with another's networks and scalers."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from ding_like.config.activations import with_activations
+from ding_like.entry.loading import checkpoint_in
+from ding_like.envs.spaces import ObservationLayout, space_from_dict, true_bounds
+from ding_like.policy import Policy
+from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.policy.optim import move_target
+from ding_like.policy.preprocessing import encoding_of
+from ding_like.utils.errors import CheckpointError
+from ding_like.utils.registry import POLICY_REGISTRY
+from ding_like.utils.state import load_module
+
+_CONTINUED_BY = {
+    **dict.fromkeys(("bc", "cql", "dmil", "h2o", "iql"), "sac"),
+    **dict.fromkeys(("doge", "td3_bc"), "td3"),
+    "discrete_bc": "discrete_sac",
+    "discrete_cql": "dqn",
+}
+_SCALERS = ("preprocess", "reward_scaler", "return_moments")
+
+
+class WarmStart:
+    """Reads `cfg.init_from`, and writes its model's shape and its scalers' switches into `cfg`."""
+
+    def __init__(self, cfg: Any) -> None:
+        self.path = checkpoint_in(Path(cfg.init_from).expanduser())
+        self.content = content = read_checkpoint(self.path)
+        theirs, ours = dict(content["policy"]["model"]), cfg.policy.model
+        kind, default = theirs.pop("type"), getattr(POLICY_REGISTRY.resolve(cfg.policy.type), "default_model", None)
+        for key in ("obs_shape", "action_shape"):
+            if key in ours and key in theirs and ours[key] != theirs[key]:
+                self._refuse(f"its {key} is {theirs[key]}, not {ours[key]}. Use the env that its data is from.")
+        if ours.get("type", default) == default:  # A model of the user's own is built as the config says.
+            if kind != default or theirs.get("action_space") != ours.get("action_space"):
+                source = content["policy"]["type"]
+                self._refuse(
+                    f"the networks of {source} do not fit {cfg.policy.type}. Train {_CONTINUED_BY.get(source, source)}."
+                )
+            if theirs.get("critic_num") == 0 or ours.get("critic_num") == 0:  # Imitation has no critics.
+                theirs |= {key: ours.get(key, unset) for key, unset in (("critic_num", None), ("twin_critic", False))}
+            cfg.policy.model = with_activations(theirs)
+        cfg.policy.obs_norm, cfg.policy.reward_norm = (content["policy"][key] for key in ("obs_norm", "reward_norm"))
+
+    def _refuse(self, reason: str) -> None:
+        raise CheckpointError(f"Cannot start from {self.path}: {reason}")
+
+    def load_into(self, policy: Policy) -> None:
+        """Call this once the policy is bound to its spaces."""
+        content, weights, own = self.content, self.content["model"], policy.model.state_dict()
+        if spaces := content["spaces"]:
+            self._compare_spaces(policy, space_from_dict(spaces["observation"]), space_from_dict(spaces["action"]))
+        critics = [{key for key in side if key.startswith("critic.")} for side in (own, weights)]
+        if not all(critics):
+            weights = {key: weights[key] for key in weights.keys() - critics[1]} | {key: own[key] for key in critics[0]}
+        load_module(policy.model, weights, "model")
+        for name in _SCALERS:
+            if name in content and getattr(policy, name, None) is not None:
+                load_module(getattr(policy, name), content[name], name)
+        if hasattr(policy, "target_model"):
+            move_target(policy.get_submodule("target_model"), policy.model)
+
+    def _compare_spaces(self, policy: Policy, observations: Any, actions: Any) -> None:
+        if encoding_of(ObservationLayout(observations)) != encoding_of(policy.observations):
+            self._refuse(f"it observes {observations}, not {policy.observations.space}. Use an env like its own.")
+        if (theirs := true_bounds(actions)) != (ours := true_bounds(policy.actions.space)):
+            logging.getLogger("ding_like").warning(
+                "%s acts in %s, and is stretched to %s here. To keep its actions, train it with this env's bounds as "
+                "data.action_low and data.action_high.",
+                *(self.path, theirs, ours),
+            )

@@ -1,0 +1,127 @@
+"""Out of a dataset, and into one."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ding_like.data.datasets import as_dataset
+from ding_like.data.feed import Feed, split_rows
+from ding_like.envs.spaces import ActionLayout
+from ding_like.framework.context import OfflineRLContext, OnlineRLContext
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.arguments import require_config
+from ding_like.framework.middleware.replay import take_collected
+from ding_like.policy.base import Policy
+from ding_like.policy.offline.base import fit_scalers
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError, DataError, PipelineError
+from ding_like.utils.streams import isolated_randomness, random_stream
+
+
+class offline_data_fetcher(Middleware):
+    """Puts one shuffled batch into `ctx.train_data` in each iteration, epoch after epoch, without end.
+
+    The episodes that `data.holdout` keeps out are never drawn. The trainer's policy gets its actions on its own
+    scale, and has its scalers fitted to the other episodes before the first update.
+    """
+
+    role = Role.LEARNER
+    writes = ("train_data", "train_epoch", "trained_env_step")
+    state = ("position", "fingerprint")
+
+    def __init__(self, cfg: Any, dataset: Any, collate_fn: Callable[[Batch], Any] | None = None) -> None:
+        require_config(self, cfg)
+        self.dataset, self.collate_fn, self.seed = as_dataset(dataset), collate_fn, cfg.seed
+        self.rows, self.batch_size = split_rows(self.dataset, cfg)[0], cfg.policy.learn.batch_size
+        self._options = {
+            "nstep": cfg.policy.get("nstep", 1),
+            "gamma": cfg.policy.discount_factor,
+            "ignore_done": cfg.policy.learn.ignore_done,
+        }
+        self.position, self.fingerprint = 0, self._identity()
+        self._feed: Feed | None = None
+        self._order = -1, self.rows
+
+    def _identity(self) -> str:
+        return f"{self.dataset.fingerprint}/{len(self.rows)}"
+
+    def on_start(self, ctx: OfflineRLContext) -> None:
+        if self.fingerprint != self._identity():
+            raise CheckpointError(
+                "The run began on other data, or with another data.holdout. Put those back, or start a new run from "
+                "this one's weights with init_from=RUN."
+            )
+        if not ctx.has_attr("trained_env_step"):
+            raise PipelineError("offline_data_fetcher needs task.start(ctx=OfflineRLContext()).")
+        vars(ctx).setdefault("_fetchers", []).append(self)
+
+    def serve(self, policy: Policy) -> None:
+        """Fit data and policy to each other. The trainer calls this; so must a middleware that stands in for it."""
+        if not policy.bound:
+            with isolated_randomness():
+                policy.bind(self.dataset.observation_space, self.dataset.action_space)
+        if getattr(policy, "needs_rewards", True) and not self.dataset.has_rewards:
+            raise DataError(
+                f"{type(policy).__name__} learns from rewards, but the data has none. Name their column with "
+                "data.columns.reward, or imitate with bc."
+            )
+        self._feed = Feed(self.dataset, policy.observations.space, policy.actions.space)
+        self._options["next_action"] = getattr(policy, "needs_next_action", False)
+        fit_scalers(policy, self._feed.chunks(self.rows))
+
+    @property
+    def feed(self) -> Feed:
+        if self._feed is None:
+            self._feed = Feed(self.dataset)
+        return self._feed
+
+    def __call__(self, ctx: OfflineRLContext) -> None:
+        parts, end = [], self.position + self.batch_size
+        while self.position < end:
+            epoch, start = divmod(self.position, len(self.rows))
+            parts.append(self._shuffled(epoch)[start : start + end - self.position])
+            self.position += len(parts[-1])
+        batch = self.feed.take(np.concatenate(parts), **self._options)
+        ctx.train_data = batch if self.collate_fn is None else self.collate_fn(batch)
+        ctx.trained_env_step += self.batch_size
+        ctx.train_epoch = self.position // len(self.rows)
+
+    def _shuffled(self, epoch: int) -> np.ndarray:
+        if self._order[0] != epoch:
+            self._order = epoch, random_stream(self.seed, "learner", "epoch", epoch).permutation(self.rows)
+        return self._order[1]
+
+
+class offline_data_saver(Middleware):
+    """Takes each collection, and writes all of them as one dataset when the run ends. `X.pkl` becomes `X_demos.hdf5`.
+
+    The file holds the env's spaces, and the actions as the env got them.
+    """
+
+    role = Role.COLLECTOR
+    reads = ("trajectories|episodes",)
+    clears = ("trajectories", "episodes")
+    state = ("collected",)
+
+    def __init__(self, data_path: str | os.PathLike[str], data_type: str = "hdf5") -> None:
+        if data_type != "hdf5":
+            raise PipelineError(f"offline_data_saver writes no pickles. Give data_type='hdf5', not {data_type!r}.")
+        self.path = data_path
+        self.collected: list[Batch] = []
+        self._spaces: tuple[Any, ...] = ()
+
+    def on_start(self, ctx: OnlineRLContext) -> None:
+        self._spaces = getattr(ctx, "_collected_spaces", ())
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        self.collected.append(take_collected(self, ctx).to_host())
+
+    def on_finish(self, ctx: OnlineRLContext) -> None:
+        from ding_like.data import offline_data_save_type
+
+        rows = Batch.concatenate(self.collected)
+        if self._spaces:
+            rows.arrays["action"] = ActionLayout(self._spaces[1]).scale(rows.arrays["action"])
+        offline_data_save_type(as_dataset(rows, *self._spaces), self.path, "hdf5")

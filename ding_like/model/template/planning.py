@@ -1,0 +1,66 @@
+"""The networks that MOPP plans with."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ding_like.model.dynamics import GaussianDynamics
+from ding_like.model.layers import Activation, ObsShape, Shape, Width, constructor_arguments, size_of
+from ding_like.model.template.qac import Network, squashed_sigma
+from ding_like.utils.errors import ConfigError
+
+_RECENT_ROWS = 4096
+
+
+class MOPPModel(nn.Module):
+    """Ensembles of the logged behaviour (`actor`), of its action values (`critic`) and of the env (`dynamics`).
+
+    `uncertainties` holds the dynamics' disagreement on the latest training rows, and is -1 before there are any.
+    """
+
+    uncertainties: Tensor
+
+    def __init__(
+        self,
+        obs_shape: ObsShape,
+        action_shape: Shape,
+        actor_hidden_size_list: Sequence[Width] = (256, 256),
+        actor_num: Width = 3,
+        critic_hidden_size_list: Sequence[Width] = (256, 256),
+        critic_num: Width = 2,
+        dynamics_hidden_size_list: Sequence[Width] = (200, 200),
+        dynamics_num: Width = 3,
+        with_reward: bool = True,
+        activation: Activation = "relu",
+    ) -> None:
+        super().__init__()
+        self.arguments = constructor_arguments(locals())
+        if not isinstance(obs_shape, int):
+            raise ConfigError(f"MOPP predicts observations that are one vector, not of shape {obs_shape}. Use iql.")
+        actions = size_of(action_shape)
+        self.actor = nn.ModuleList(
+            Network(obs_shape, 0, actor_hidden_size_list, 2 * actions, activation=activation) for _ in range(actor_num)
+        )
+        self.critic = nn.ModuleList(
+            Network(obs_shape, actions, critic_hidden_size_list, 1, activation=activation) for _ in range(critic_num)
+        )
+        self.dynamics = GaussianDynamics(
+            obs_shape, actions, dynamics_num, dynamics_hidden_size_list, with_reward=with_reward
+        )
+        self.register_buffer("uncertainties", torch.full((_RECENT_ROWS,), -1.0))
+
+    def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each behaviour member's mean and deviation of the action, [K, B, A], for rows [B, S] or its own."""
+        outputs = [member(obs[index] if obs.ndim == 3 else obs) for index, member in enumerate(self.actor)]
+        mu, spread = torch.stack(outputs).chunk(2, -1)
+        return mu, squashed_sigma(spread)
+
+    def usual_uncertainty(self, share: float) -> Tensor:
+        """Return the disagreement that this share of the latest rows stay under."""
+        return (
+            torch.where(self.uncertainties < 0, torch.nan, self.uncertainties).nanquantile(share).nan_to_num(torch.inf)
+        )
+
+    def record(self, uncertainty: Tensor) -> None:
+        self.uncertainties.copy_(torch.cat([uncertainty.detach(), self.uncertainties])[:_RECENT_ROWS])

@@ -1,0 +1,156 @@
+"""What the offline algorithms share: their settings, scalers fitted to the data, and the units of actions."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from ding_like.config import schema
+from ding_like.config.schema import Count, Fraction, NonNegative, Schedule
+from ding_like.model.layers import size_of
+from ding_like.model.moments import RunningMoments
+from ding_like.model.template.qac import Network
+from ding_like.policy.base import Policy
+from ding_like.policy.optim import Adam, move_target
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import ConfigError, PipelineError
+from ding_like.utils.tree import Tree, tree_map
+
+WIDE: dict[str, Any] = {"actor_head_hidden_size": 256, "critic_head_hidden_size": 256}
+GAUSSIAN = WIDE | {"action_space": "reparameterization", "sigma_type": "tanh"}
+GENERATED = "generated"
+"""The column of a batch that holds as many rows from a simulator or a model."""
+
+
+class OfflineLearnConfig(schema.LearnConfig):
+    batch_size: Count = 256
+    train_epoch: Count | None = None
+    """Passes over the data, after which a run that is built from a config stops."""
+    weight_decay: NonNegative = 0.0
+    """The L2 term of each network's optimiser."""
+
+
+class ContinuousLearnConfig(OfflineLearnConfig):
+    action_units: Literal["unit", "env"] = "unit"
+    """Whether distances, noise and densities of actions are measured on the scale [-1, 1] or in the env's units."""
+
+
+class ValueLearnConfig(ContinuousLearnConfig):
+    target_theta: Fraction = 0.005
+    """The share by which the targets move."""
+    target_update_freq: Count = 1
+    """They move on one in so many of the occasions that the algorithm gives."""
+
+
+class OfflineConfig(schema.PolicyConfig):
+    obs_norm: bool = True
+    learn: OfflineLearnConfig = OfflineLearnConfig()
+
+
+class ValueConfig(OfflineConfig):
+    nstep: Count = 1
+    """Steps of logged reward in each target."""
+
+
+class OfflinePolicy(Policy):
+    """Learns from a dataset. Its schedules count updates."""
+
+    offline = True
+    needs_rewards: ClassVar[bool] = True
+    needs_next_action: ClassVar[bool] = False
+    """Whether batches must have the columns `next_action` and `has_next_action`."""
+    for_discrete_actions: ClassVar[str | None] = None
+    """The algorithm that a config takes in this one's place if the actions are discrete."""
+
+    centre: Tensor
+    radius: Tensor
+    unit: Tensor
+    """What 1 on the policy's scale measures in `learn.action_units`, [A]."""
+
+    def _use_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        super()._use_spaces(observation_space, action_space)
+        if self.actions.kind == "continuous":
+            centre, radius = self.actions.centre, self.actions.radius
+            unit = radius if self.settings.learn.action_units == "env" else np.ones_like(radius)
+            for name, value in {"centre": centre, "radius": radius, "unit": unit}.items():
+                self.register_buffer(name, torch.tensor(value).float().to(self.device), persistent=False)
+
+    def in_env_units(self, action: Tensor) -> Tensor:
+        return self.centre + self.radius * action
+
+    def adam(self, parameters: Iterable[Tensor], rate: float | Schedule) -> Adam:
+        return Adam(parameters, rate, weight_decay=self.settings.learn.weight_decay)
+
+    def sizes(self) -> tuple[Any, int]:
+        """Return `obs_shape` and the size of an action, for the networks that the policy builds beside the model."""
+        if not {"obs_shape", "action_shape"} <= self.model_config.keys():
+            raise ConfigError(f"{type(self).__name__} needs policy.model.obs_shape and action_shape. Set them.")
+        return self.model_config["obs_shape"], size_of(self.model_config["action_shape"])
+
+    def vector_sizes(self) -> tuple[int, int]:
+        obs_shape, actions = self.sizes()
+        if not isinstance(obs_shape, int):
+            raise ConfigError(f"{type(self).__name__} needs observations that are one vector, not {obs_shape}.")
+        return obs_shape, actions
+
+    def require_vectors(self) -> None:
+        """Refuse observations that a model of the env could neither predict nor perturb."""
+        space = self.observations.space
+        if not (isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"):
+            raise ConfigError(
+                f"{type(self).__name__} needs observations that are one vector of floats, but the space is {space}. "
+                "Use iql or bc for it."
+            )
+
+    def scalar_network(self, widths: list[int], takes_action: bool) -> nn.Module:
+        obs_shape, actions = self.sizes()
+        return Network(obs_shape, actions * takes_action, widths, 1)
+
+    def move_targets(self) -> None:
+        """For `update`. Where targets move less often, `learn` calls `move_targets_if_due` instead."""
+        if self.settings.learn.target_update_freq == 1:
+            move_target(self.get_submodule("target_model"), self.model, self.settings.learn.target_theta)
+
+    def move_targets_if_due(self, occasion: int) -> None:
+        learn = self.settings.learn
+        if learn.target_update_freq > 1 and occasion % learn.target_update_freq == 0:
+            move_target(self.get_submodule("target_model"), self.model, learn.target_theta)
+
+    def noise(self, *shape: int) -> np.ndarray:
+        """Draw standard normal noise for actions, [*shape, A]."""
+        return self.learn_noise.standard_normal((*shape, self.actions.size), np.float32)
+
+    def uniform_noise(self, *shape: int) -> np.ndarray:
+        return 2 * self.learn_noise.random((*shape, self.actions.size), np.float32) - 1
+
+    def generated_rows(self, batch: Batch, source: str) -> Batch:
+        if GENERATED not in batch:
+            raise PipelineError(
+                f"{type(self).__name__} also learns from generated rows. Put {source} between offline_data_fetcher "
+                "and the trainer."
+            )
+        return Batch.wrap(batch.arrays[GENERATED])
+
+
+def fit_scalers(policy: Policy, chunks: Iterable[Batch]) -> None:
+    """Fit to some training data those of a policy's scalers that have seen none."""
+    scalers = [part for part in policy.modules() if isinstance(part, RunningMoments)]
+    fitted = {part: tree_map(torch.clone, part.state_dict()) for part in scalers if part.count > 0}
+    if len(fitted) == len(scalers):
+        return
+    for chunk in chunks:
+        policy.track_observations(chunk)
+        policy.track_rewards(chunk)
+    for part in policy.preprocess.modules():
+        if isinstance(part, RunningMoments):  # As in TD3+BC, so that what barely varies in the data stays small.
+            part.var.copy_((part.var.sqrt() + 1e-3).square())
+    for part, state in fitted.items():
+        part.load_state_dict(state)
+
+
+def repeat_rows(obs: Tree, times: int) -> Tree:
+    """From [B, ...] to [times * B, ...], which `view(times, B)` takes apart."""
+    return tree_map(lambda leaf: leaf.expand(times, *leaf.shape).flatten(0, 1), obs)

@@ -1,0 +1,98 @@
+"""Conservative Q-learning (Kumar et al., 2020): values are pushed down everywhere but on the data."""
+
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from ding_like.config.schema import Count, NonNegative
+from ding_like.policy.actor_critic import fit_critics
+from ding_like.policy.dqn import scalar_losses
+from ding_like.policy.offline.base import OfflineLearnConfig, OfflinePolicy, ValueConfig, repeat_rows
+from ding_like.policy.offline.conservative import ConservativeLearnConfig, ConservativePolicy
+from ding_like.policy.q_learning import Backup, QLearningPolicy, QTargetConfig
+from ding_like.policy.qrdqn import quantile_losses
+from ding_like.policy.replay import replay_columns
+from ding_like.rl_utils.offline import conservative_gap, discrete_conservative_gap
+from ding_like.utils.batch import Batch
+
+
+class CQLLearnConfig(ConservativeLearnConfig):
+    num_actions: Count = 10
+    """Actions drawn for the penalty from each of the actor, the actor at the next state, and the whole box."""
+
+
+class CQLConfig(ValueConfig):
+    type: str | None = "cql"
+    obs_norm: bool = False
+    learn: CQLLearnConfig = CQLLearnConfig()
+
+
+class CQLPolicy(ConservativePolicy):
+    """SAC, whose critics also lower a soft maximum of their values to the value of the logged action."""
+
+    Config = CQLConfig
+    for_discrete_actions = "discrete_cql"
+
+    def update(self, batch: dict[str, Any], noise: Tensor, uniform: Tensor) -> dict[str, Tensor]:  # type: ignore[override]
+        """`noise` is [2 N + 2, B, A]: for the penalty, the next action and the actor. `uniform` is [N, B, A]."""
+        obs, next_obs, alpha = self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"]), self.temperature()
+        count, rows = uniform.shape[:2]
+        with torch.no_grad():
+            following = self.gaussian(next_obs)
+            if self.settings.learn.with_q_entropy:
+                next_action, next_logp = self.sample(*following, noise[-2])
+                next_value = self.lowest_q(self.target_model, next_obs, next_action) - alpha * next_logp
+            else:
+                next_value = self.lowest_q(self.target_model, next_obs, following[0].tanh())
+            here, there = self.sample(*self.gaussian(obs), noise[:count]), self.sample(*following, noise[count:-2])
+            log_density = torch.cat([here[1], there[1], -(2 * self.unit).log().sum().expand(count, rows)])
+            actions = torch.cat([batch["action"][None], here[0], there[0], uniform])
+        values = [
+            value.view(-1, rows)
+            for value in self.q_values(self.model, repeat_rows(obs, len(actions)), actions.flatten(0, 1))
+        ]
+        gaps = torch.stack([conservative_gap(value[1:], log_density, value[0]).mean() for value in values])
+        penalty, output = self.penalty(gaps)
+        reward = self.scale_reward(batch["reward"])
+        output |= fit_critics(self.optimizer_q, [value[0] for value in values], reward, next_value, batch, penalty)
+        output |= self.update_actor(obs, noise[-1], alpha)
+        total = output["critic_loss"] + output["policy_loss"]
+        return output | {"total_loss": total, "alpha": alpha, "target_q_value": next_value.mean()}
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        count, rows = self.settings.learn.num_actions, len(batch)
+        noise = self.noise(2 * count + 2, rows), self.uniform_noise(count, rows)
+        output = self.run_update(replay_columns(batch, self.settings), *noise)
+        self.move_targets_if_due(self.update_count - 1)
+        return output
+
+
+class DiscreteCQLLearnConfig(OfflineLearnConfig, QTargetConfig):
+    min_q_weight: NonNegative = 1.0
+    """The weight of the penalty."""
+    loss: Literal["mse", "huber"] = "mse"
+
+
+class DiscreteCQLConfig(ValueConfig):
+    type: str | None = "discrete_cql"
+    obs_norm: bool = False
+    learn: DiscreteCQLLearnConfig = DiscreteCQLLearnConfig()
+
+
+class DiscreteCQLPolicy(OfflinePolicy, QLearningPolicy):
+    """Double DQN with the exact penalty, or QR-DQN with it if the model gives quantiles."""
+
+    Config: ClassVar[Any] = DiscreteCQLConfig
+    default_model = "dqn"
+    model_form = "forward(obs) must return action values [B, A], as a tensor or under the key 'logit'."
+
+    def build(self) -> None:
+        super().build()
+        self.optimizer.weight_decay = self.settings.learn.weight_decay
+
+    def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
+        learn = self.settings.learn
+        loss, priority = quantile_losses(backup, 1.0) if "q" in backup.online else scalar_losses(backup, learn.loss)
+        gap = discrete_conservative_gap(backup.online["logit"], backup.action, backup.legal)
+        return loss + learn.min_q_weight * gap, priority

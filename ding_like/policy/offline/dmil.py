@@ -1,0 +1,147 @@
+"""Discriminator-guided model-based imitation (Zhang et al., 2022), for few demonstrations."""
+
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from ding_like.config.schema import Count, NonNegative, Positive, Schedule, Whole
+from ding_like.envs.spaces import ActionLayout
+from ding_like.model.dynamics import GaussianDynamics
+from ding_like.model.layers import MLP
+from ding_like.policy.gaussian import GaussianActor
+from ding_like.policy.model_checks import takes_mode
+from ding_like.policy.offline.base import GAUSSIAN, ContinuousLearnConfig, OfflineConfig, OfflinePolicy
+from ding_like.rl_utils.distributions import squashed_gaussian_log_density
+from ding_like.rl_utils.offline import imitation_weights
+from ding_like.utils.batch import Batch
+from ding_like.utils.tree import Tree
+
+_STEP = ("obs", "action", "next_obs")
+
+
+class DMILLearnConfig(ContinuousLearnConfig):
+    learning_rate_policy: Positive | Schedule = 3e-4
+    learning_rate_dynamics: Positive | Schedule = 1e-4
+    learning_rate_discriminator: Positive | Schedule = 1e-4
+    alpha1: NonNegative = 10.0
+    """The weight of the demonstrations in the actor's loss."""
+    alpha2: NonNegative = 10.0
+    """The same, in the dynamics' loss."""
+    train_f_steps: Whole = 1000
+    """The first updates, in which only the dynamics learn."""
+
+
+class DMILConfig(OfflineConfig):
+    type: str | None = "dmil"
+    dynamics_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012 (pydantic copies it)
+    discriminator_hidden_size_list: list[Count] = [512, 512]  # noqa: RUF012
+    rollout_freq: Count = 1000
+    """Updates between additions of generated rows."""
+    rollout_size: Count | None = None
+    """Rows in each; a tenth of the demonstrations' if left out."""
+    model_buffer_size: Count | None = None
+    """The generated rows that are kept; as many as the demonstrations have if left out."""
+    learn: DMILLearnConfig = DMILLearnConfig()
+
+
+class DMILPolicy(OfflinePolicy, GaussianActor):
+    """Clones the demonstrations and its own model's continuations of them, each weighted by a discriminator."""
+
+    Config = DMILConfig
+    needs_rewards = False
+    metrics = ("total_loss", "dynamics_loss", "discriminator_loss", "policy_loss")
+    model_form = "The submodule actor(obs) must return (mu, sigma), each [B, A]."
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        return GAUSSIAN | {"critic_num": 0}
+
+    def build(self) -> None:
+        settings, learn, (obs, actions) = self.settings, self.settings.learn, self.vector_sizes()
+        self.model_takes_mode = takes_mode(self.model)
+        self.dynamics = GaussianDynamics(
+            obs, actions, 1, settings.dynamics_hidden_size_list, with_reward=False, predicts_change=False
+        )
+        self.discriminator = MLP(2 * (obs + actions), settings.discriminator_hidden_size_list, 1)
+        self.optimizer_policy = self.adam(self.model.parameters(), learn.learning_rate_policy)
+        self.optimizer_dynamics = self.adam(self.dynamics.parameters(), learn.learning_rate_dynamics)
+        self.optimizer_discriminator = self.adam(self.discriminator.parameters(), learn.learning_rate_discriminator)
+        if min(learn.alpha1, learn.alpha2) < 10:
+            logging.getLogger("ding_like").warning(
+                "With alpha1 or alpha2 below 10, a demonstration can get a negative weight, and be unlearned."
+            )
+
+    def check_model(self, obs: Tree) -> None:
+        self.require_vectors()
+        self.check_actor(obs)
+
+    @property
+    def pretraining(self) -> bool:
+        return bool(self.update_count < self.settings.learn.train_f_steps)
+
+    def track_observations(self, batch: Batch) -> None:
+        super().track_observations(batch)
+        self.dynamics.observe(*(torch.as_tensor(batch.arrays[key]) for key in _STEP), torch.empty(0))  # type: ignore[call-arg]
+
+    def imagine(self, obs: Tensor, action: Tensor) -> dict[str, Tensor]:
+        """Return the step that follows each given one, by the means of the dynamics and the actor."""
+        second = self.dynamics(obs, action)[0][0]
+        second_action = self.greedy(second)["action"]
+        third = self.dynamics(second, second_action)[0][0]
+        return {"obs": second, "action": second_action, "next_obs": third, "next_action": self.greedy(third)["action"]}
+
+    def _log_policy(self, rows: dict[str, Tensor]) -> Tensor:
+        mu, sigma = self.gaussian(self.preprocess(rows["obs"]))
+        return squashed_gaussian_log_density(rows["action"], mu, sigma) - self.unit.log()
+
+    def _log_dynamics(self, rows: dict[str, Tensor]) -> Tensor:
+        return self.dynamics.log_density(rows["obs"], rows["action"], rows["next_obs"], torch.empty(0))[0]
+
+    def _judge(self, rows: dict[str, Tensor], log_policy: Tensor, log_dynamics: Tensor) -> tuple[Tensor, ...]:
+        """Return the logits that the demonstrations' rows, and the generated ones, are an expert's."""
+        inputs = self.preprocess(rows["obs"]), rows["action"], log_policy.detach(), log_dynamics.detach()
+        return self.discriminator(torch.cat(inputs, 1)).squeeze(1).chunk(2)
+
+    def update(self, expert: dict[str, Tensor], generated: dict[str, Tensor] | None = None) -> dict[str, Tensor]:
+        if generated is None:
+            loss = -self._log_dynamics(expert).sum(1).mean()
+            self.optimizer_dynamics.step(loss)
+            return {"total_loss": loss, "dynamics_loss": loss}
+        learn, rows = self.settings.learn, {key: torch.cat([expert[key], generated[key]]) for key in _STEP}
+        log_policy, log_dynamics = self._log_policy(rows), self._log_dynamics(rows)
+        of_expert, of_generated = self._judge(rows, log_policy, log_dynamics)
+        discriminator_loss = softplus(-of_expert).mean() + softplus(of_generated).mean()
+        self.optimizer_discriminator.step(discriminator_loss)
+
+        with torch.no_grad():
+            logits = self._judge(rows, log_policy, log_dynamics)
+        policy_loss = _weighted_nll(log_policy, logits, learn.alpha1)
+        self.optimizer_policy.step(policy_loss)
+
+        with torch.no_grad():
+            logits = self._judge(rows, self._log_policy(rows), log_dynamics)
+        dynamics_loss = _weighted_nll(log_dynamics, logits, learn.alpha2)
+        self.optimizer_dynamics.step(dynamics_loss)
+        losses = {"discriminator_loss": discriminator_loss, "policy_loss": policy_loss, "dynamics_loss": dynamics_loss}
+        return losses | {"total_loss": discriminator_loss + policy_loss + dynamics_loss}
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        parts = [batch] if self.pretraining else [batch, self.generated_rows(batch, "model_rollouts")]
+        return self.run_update(*({key: part.arrays[key] for key in _STEP} for part in parts))
+
+    def rows_to_generate(self, demonstrated: int, kept: int, capacity: int) -> int:
+        """Return how many rows to `imagine` before the next update, if a buffer of `capacity` has `kept` of them."""
+        if self.pretraining:
+            return 0
+        if kept < capacity:
+            return capacity - kept
+        is_due = self.update_count % self.settings.rollout_freq == 0
+        return (self.settings.rollout_size or max(1, demonstrated // 10)) if is_due else 0
+
+
+def _weighted_nll(log_density: Tensor, logits: tuple[Tensor, ...], alpha: float) -> Tensor:
+    weights = torch.cat(imitation_weights(logits[0].sigmoid(), logits[1].sigmoid(), alpha))
+    return -2 * (weights * log_density.sum(1)).mean()  # The sum of the two halves' means.

@@ -1,0 +1,195 @@
+"""H2O (Niu et al., 2022): real data, together with a simulator whose dynamics are wrong."""
+
+import math
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from ding_like.config.schema import Count, NonNegative, Number, Positive, Schedule
+from ding_like.model.layers import MLP
+from ding_like.model.moments import RunningMoments
+from ding_like.policy.actor_critic import fit_critics
+from ding_like.policy.offline.base import OfflineConfig, repeat_rows
+from ding_like.policy.offline.conservative import ConservativeLearnConfig, ConservativePolicy
+from ding_like.policy.optim import step_together
+from ding_like.policy.replay import replay_columns
+from ding_like.rl_utils import td_error
+from ding_like.rl_utils.offline import weighted_soft_maximum
+from ding_like.utils.batch import Batch
+from ding_like.utils.tree import Tree
+
+
+class H2OLearnConfig(ConservativeLearnConfig):
+    alpha: NonNegative = 1.0
+    alpha_multiplier: NonNegative = 1.0
+    """Scales the weight of the entropy."""
+    actor_update_freq: Count = 1
+    """Updates of the critics for each one of the actor, the temperature and the targets."""
+    min_q_weight: NonNegative = 0.01
+    lagrange_thresh: Number = 1.0
+    initial_lagrange: Positive = math.e
+    learning_rate_dsa: Positive | Schedule = 3e-4
+    learning_rate_dsas: Positive | Schedule = 3e-4
+    noise_std_discriminator: NonNegative = 0.1
+    """The noise on the discriminators' inputs while they learn."""
+    use_td_target_ratio: bool = True
+    """Weight each simulated row's TD error by how much likelier its step is in reality."""
+    clip_dynamics_ratio_min: NonNegative = 1e-5
+    clip_dynamics_ratio_max: Positive = 1.0
+    use_value_regularization: bool = True
+    """Push the values of simulated rows down to those of real ones."""
+    use_adaptive_weighting: bool = True
+    """Push hardest where the simulator is most wrong."""
+    adaptive_weighting_min: Positive = 1e-45
+    adaptive_weighting_max: Positive = 10.0
+    sampling_n_next_states: Count = 10
+    """The next states, around the simulated one, over which that wrongness is averaged."""
+    s_prime_std_ratio: NonNegative = 1.0
+    """Their spread, in deviations of the real observations."""
+    use_variant: bool = False
+    """Push down the weighted mean of the values in place of their soft maximum."""
+    cql_temp: Positive = 1.0
+    cql_clip_diff_min: Number = -1000.0
+    cql_clip_diff_max: Number = 1000.0
+
+    @model_validator(mode="after")
+    def _clips_rise(self) -> Self:
+        for name in ("clip_dynamics_ratio", "adaptive_weighting", "cql_clip_diff"):
+            if getattr(self, f"{name}_min") > getattr(self, f"{name}_max"):
+                raise ValueError(f"{name}_min is above {name}_max. Swap them")
+        return self
+
+
+class H2OConfig(OfflineConfig):
+    type: str | None = "h2o"
+    nstep: Literal[1] = 1
+    dsa_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012 (pydantic copies it)
+    dsas_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012
+    rollout_sim_freq: Count = 1000
+    """Updates between collections from the simulator."""
+    rollout_sim_num: Count = 1000
+    """Steps in each."""
+    max_traj_length: Count = 1000
+    """Steps after which a simulated episode is truncated."""
+    joint_noise_std: NonNegative = 0.0
+    """Noise on the action that the simulator executes. The clean one is stored."""
+    model_buffer_size: Count = 1_000_000
+    """The simulated rows that are kept."""
+    learn: H2OLearnConfig = H2OLearnConfig()
+
+
+class H2OPolicy(ConservativePolicy):
+    """Two discriminators measure where the simulator is wrong. There its rows count less, and their values less."""
+
+    Config = H2OConfig
+    metrics = (*ConservativePolicy.metrics, "discriminator_loss", "dynamics_ratio")
+
+    def build(self) -> None:
+        super().build()
+        settings, (obs, actions) = self.settings, self.vector_sizes()
+        self.dsa = MLP(obs + actions, settings.dsa_hidden_size_list, 2)
+        self.dsas = MLP(2 * obs + actions, settings.dsas_hidden_size_list, 2)
+        self.optimizer_dsa = self.adam(self.dsa.parameters(), settings.learn.learning_rate_dsa)
+        self.optimizer_dsas = self.adam(self.dsas.parameters(), settings.learn.learning_rate_dsas)
+        self.real_moments = RunningMoments([obs])
+
+    def check_model(self, obs: Tree) -> None:
+        self.require_vectors()
+        super().check_model(obs)
+
+    def track_observations(self, batch: Batch) -> None:
+        super().track_observations(batch)
+        self.real_moments.observe(torch.as_tensor(batch.arrays["obs"]))
+
+    def simulator_actions(self, action: np.ndarray) -> np.ndarray:
+        """Return what the simulator executes in place of some actions of `explore`."""
+        if not self.settings.joint_noise_std:
+            return action
+        noise = self.settings.joint_noise_std * self.act_noise.standard_normal(action.shape, np.float32)
+        return (action + noise / self.unit.numpy(force=True)).clip(-1, 1)
+
+    def log_sim_real_ratio(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+        """Return the log of how much likelier a step is in the simulator than in reality, [B]."""
+        with torch.no_grad():
+            logit = 2 * self.dsas(torch.cat([self.preprocess(obs), action, self.preprocess(next_obs)], 1)).tanh()
+        return logit[:, 1] - logit[:, 0]
+
+    def sim_divergence(self, obs: Tensor, action: Tensor, next_obs: Tensor, noise: Tensor) -> Tensor:
+        """Return that log-ratio averaged over noise [N, B, S] on the next observation, and clipped, in float64."""
+        learn, count = self.settings.learn, len(noise)
+        around = next_obs + learn.s_prime_std_ratio * self.real_moments.var.sqrt().float() * noise
+        ratios = self.log_sim_real_ratio(repeat_rows(obs, count), repeat_rows(action, count), around.flatten(0, 1))
+        return ratios.view(count, -1).mean(0).double().clamp(learn.adaptive_weighting_min, learn.adaptive_weighting_max)
+
+    def update_discriminators(self, both: dict[str, Tensor], noise: Tensor) -> Tensor:
+        """`both` has real rows and then as many simulated ones. `noise` is [2 B, 2 S + A]."""
+        obs, next_obs = self.preprocess(both["obs"]), self.preprocess(both["next_obs"])
+        obs_noise, action_noise, next_noise = (self.settings.learn.noise_std_discriminator * noise).split(
+            [obs.shape[1], self.actions.size, obs.shape[1]], 1
+        )
+        pair = torch.cat([obs + obs_noise, both["action"] + action_noise / self.unit], 1)
+        by_pair = 2 * self.dsa(pair).tanh()
+        by_step = by_pair + 2 * self.dsas(torch.cat([pair, next_obs + next_noise], 1)).tanh()
+        real, simulated = (by_pair.log_softmax(1) + by_step.log_softmax(1)).chunk(2)
+        loss = -(real[:, 0].mean() + simulated[:, 1].mean()) / 2
+        step_together(loss, self.optimizer_dsa, self.optimizer_dsas)
+        return loss
+
+    def _gap(self, real: Tensor, simulated: Tensor, log_weight: Tensor) -> Tensor:
+        learn = self.settings.learn
+        if learn.use_variant:
+            pushed = (log_weight.exp() * simulated).sum()
+        else:
+            pushed = weighted_soft_maximum(simulated, log_weight, learn.cql_temp)
+        return (pushed - real.mean()).clamp(learn.cql_clip_diff_min, learn.cql_clip_diff_max)
+
+    def update(  # type: ignore[override]
+        self, real: dict[str, Any], simulated: dict[str, Any], noise: dict[str, Tensor], *, with_actor: bool
+    ) -> dict[str, Tensor]:
+        learn, alpha = self.settings.learn, self.settings.learn.alpha_multiplier * self.temperature()
+        both, rows = {key: torch.cat([real[key], simulated[key]]) for key in real}, len(real["reward"])
+        obs, next_obs = self.preprocess(both["obs"]), self.preprocess(both["next_obs"])
+        step, reward = [simulated[key] for key in ("obs", "action", "next_obs")], self.scale_reward(both["reward"])
+        with torch.no_grad():
+            next_action, next_logp = self.sample(*self.gaussian(next_obs), noise["actions"][0])
+            next_value = self.lowest_q(self.target_model, next_obs, next_action)
+            next_value = next_value - alpha * next_logp if learn.with_q_entropy else next_value
+        ratio = torch.ones_like(simulated["reward"])
+        if learn.use_td_target_ratio:
+            ratio = (-self.log_sim_real_ratio(*step)).exp()
+            ratio = ratio.clamp(learn.clip_dynamics_ratio_min, learn.clip_dynamics_ratio_max)
+        values = torch.stack(self.q_values(self.model, obs, both["action"]))
+        errors = [
+            td_error(value, reward[rows:], simulated["discount"], next_value[rows:]) for value in values[:, rows:]
+        ]
+        extra = (ratio * torch.stack(errors).square()).mean(1).sum()
+        output = {"alpha": alpha, "dynamics_ratio": ratio.mean(), "target_q_value": next_value.mean()}
+        if learn.use_value_regularization:
+            weight = torch.ones_like(ratio)
+            if learn.use_adaptive_weighting:
+                weight = self.sim_divergence(*step, noise["around"])  # type: ignore[call-arg]
+            log_weight = (weight.log() - weight.sum().log()).float()
+            penalty, reported = self.penalty(torch.stack([self._gap(*value.chunk(2), log_weight) for value in values]))
+            extra, output = extra + penalty, output | reported
+        output |= fit_critics(self.optimizer_q, list(values[:, :rows]), reward[:rows], next_value[:rows], real, extra)
+        output["discriminator_loss"] = self.update_discriminators(both, noise["inputs"])
+        if with_actor:
+            output |= self.update_actor(obs, noise["actions"][1], alpha)
+        return output | {"total_loss": sum(value for name, value in output.items() if name.endswith("_loss"))}
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        learn, rows, (obs, actions) = self.settings.learn, len(batch), self.vector_sizes()
+        parts = batch, self.generated_rows(batch, "simulator_rollouts")
+        noise = {
+            "actions": self.noise(2, 2 * rows),
+            "around": self.learn_noise.standard_normal((learn.sampling_n_next_states, rows, obs), np.float32),
+            "inputs": self.learn_noise.standard_normal((2 * rows, 2 * obs + actions), np.float32),
+        }
+        occasion, wait = divmod(self.update_count, learn.actor_update_freq)
+        output = self.run_update(*(replay_columns(part, self.settings) for part in parts), noise, with_actor=not wait)
+        if not wait:
+            self.move_targets_if_due(occasion)
+        return output

@@ -1,0 +1,82 @@
+"""Implicit Q-learning (Kostrikov et al., 2022), which never values an action that the data lacks."""
+
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from ding_like.config.schema import Count, NonNegative, Number, Positive, Schedule
+from ding_like.envs.spaces import ActionLayout
+from ding_like.policy.actor_critic import fit_critics
+from ding_like.policy.gaussian import GaussianActor
+from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, ValueConfig, ValueLearnConfig
+from ding_like.policy.replay import replay_columns
+from ding_like.rl_utils.distributions import squashed_gaussian_log_density
+from ding_like.rl_utils.offline import advantage_weight, expectile_loss
+from ding_like.utils.batch import Batch
+
+
+class IQLLearnConfig(ValueLearnConfig):
+    learning_rate_value: Positive | Schedule = 3e-4
+    learning_rate_q: Positive | Schedule = 3e-4
+    learning_rate_policy: Positive | Schedule = 3e-4
+    expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.8
+    """How far a state's value leans from the mean of its logged actions (0.5) to the best of them (1)."""
+    temperature: NonNegative = 2.0
+    """Multiplies the advantage in the weight of a logged action. At 0 the actor clones them all."""
+
+
+class IQLConfig(ValueConfig):
+    type: str | None = "iql"
+    value_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012 (pydantic copies it)
+    learn: IQLLearnConfig = IQLLearnConfig()
+
+
+class IQLPolicy(OfflinePolicy, GaussianActor):
+    """Values states by an upper expectile of their logged actions, and clones those actions by their advantage."""
+
+    Config = IQLConfig
+    metrics = ("total_loss", "value_loss", "policy_loss", "critic_loss", "td_error", "value", "cur_lr_q", "cur_lr_p")
+    reported_rates: ClassVar = {"cur_lr_q": "optimizer_q", "cur_lr_p": "optimizer_policy"}
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        return GAUSSIAN | {"twin_critic": True}
+
+    def build(self) -> None:
+        learn = self.settings.learn
+        self.optimizer_q, self.optimizer_policy = self.build_optimizers(
+            learn.learning_rate_q, learn.learning_rate_policy, learn.weight_decay
+        )
+        self.value = self.scalar_network(self.settings.value_hidden_size_list, takes_action=False)
+        self.optimizer_value = self.adam(self.value.parameters(), learn.learning_rate_value)
+
+    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        learn, obs, action = self.settings.learn, self.preprocess(batch["obs"]), batch["action"]
+        with torch.no_grad():
+            q = self.lowest_q(self.target_model, obs, action)
+        value_loss = expectile_loss(self.value(obs).squeeze(1), q, learn.expectile).mean()
+        self.optimizer_value.step(value_loss)
+
+        with torch.no_grad():
+            value, next_value = (self.value(each).squeeze(1) for each in (obs, self.preprocess(batch["next_obs"])))
+        logp = (squashed_gaussian_log_density(action, *self.gaussian(obs)) - self.unit.log()).sum(1)
+        policy_loss = -(advantage_weight(q - value, learn.temperature) * logp).mean()
+        self.optimizer_policy.step(policy_loss)
+
+        values, reward = self.q_values(self.model, obs, action), self.scale_reward(batch["reward"])
+        output = fit_critics(self.optimizer_q, values, reward, next_value, batch)
+        self.move_targets()
+        total = value_loss + policy_loss + output["critic_loss"]
+        return output | {
+            "total_loss": total,
+            "value_loss": value_loss,
+            "policy_loss": policy_loss,
+            "value": value.mean(),
+        }
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        output = self.run_update(replay_columns(batch, self.settings))
+        self.move_targets_if_due(self.update_count - 1)
+        return output

@@ -1,0 +1,153 @@
+"""Model-based offline planning (Zhan et al., 2022), with diagonal Gaussians for the dynamics and the behaviour."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ding_like.config.schema import Positive, Schedule
+from ding_like.envs.learned import LearnedEnv, Prediction, StepFunction, disagreement
+from ding_like.model.template.planning import MOPPModel
+from ding_like.policy.actor_critic import fit_critics
+from ding_like.policy.offline.base import OfflineConfig, OfflinePolicy, ValueLearnConfig
+from ding_like.policy.offline.planner import Models, PlanConfig, Planner
+from ding_like.policy.optim import frozen_copy
+from ding_like.policy.replay import replay_columns
+from ding_like.rl_utils import gaussian_log_prob
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import ConfigError, PipelineError
+from ding_like.utils.tree import Tree
+
+
+class MOPPLearnConfig(ValueLearnConfig):
+    learning_rate_policy: Positive | Schedule = 3e-4
+    learning_rate_q: Positive | Schedule = 3e-4
+    learning_rate_dynamics: Positive | Schedule = 1e-3
+    train_dynamics: bool = True
+    """False keeps dynamics that were trained beforehand."""
+
+
+class MOPPConfig(OfflineConfig):
+    type: str | None = "mopp"
+    nstep: Literal[1] = 1
+    learn: MOPPLearnConfig = MOPPLearnConfig()
+    plan: PlanConfig = PlanConfig()
+
+
+class MOPPPolicy(OfflinePolicy):
+    """Learns the env, the logged behaviour and that behaviour's values, each by itself, and plans each action.
+
+    A script may set `done_fn` and `reward_fn`, as a `LearnedEnv` takes them. A checkpoint holds neither.
+    """
+
+    Config = MOPPConfig
+    default_model = "mopp"
+    action_kinds = ("continuous",)
+    needs_bounded_actions = True
+    needs_next_action = True
+    metrics = ("total_loss", "dynamics_loss", "policy_loss", "critic_loss", "td_error", "uncertainty", "cur_lr_q")
+    reported_rates: ClassVar = {"cur_lr_q": "optimizer_q"}
+
+    model: MOPPModel
+    done_fn: StepFunction | None = None
+    reward_fn: StepFunction | None = None
+
+    def build(self) -> None:
+        settings, learn, model = self.settings, self.settings.learn, self.model
+        if not isinstance(model, MOPPModel):
+            raise ConfigError(f"MOPP's model must be a MOPPModel or a subclass, not a {type(model).__name__}.")
+        if settings.reward_norm:
+            raise ConfigError("MOPP plans with the env's own rewards. Turn policy.reward_norm off, and tune kappa.")
+        members = max(len(model.actor), len(model.dynamics.members))
+        if learn.batch_size < members:
+            raise ConfigError(f"Each of {members} members needs its part of a batch. Raise policy.learn.batch_size.")
+        actions = self.vector_sizes()[1]
+        self.target_model, self.planner = frozen_copy(model), Planner(settings.plan, actions)
+        self.optimizer_policy = self.adam(model.actor.parameters(), learn.learning_rate_policy)
+        self.optimizer_q = self.adam(model.critic.parameters(), learn.learning_rate_q)
+        if learn.train_dynamics:
+            self.optimizer_dynamics = self.adam(model.dynamics.parameters(), learn.learning_rate_dynamics)
+        # Whether the episode has begun, the last action, and the plan.
+        self.state_size = 1 + (1 + settings.plan.pred_len) * actions
+
+    def check_model(self, obs: Tree) -> None:
+        self.require_vectors()
+        self._values(self.model, obs, self.model(obs)[0][0])
+
+    def track_observations(self, batch: Batch) -> None:
+        super().track_observations(batch)
+        obs, action, next_obs, reward = (
+            torch.as_tensor(batch.arrays[key], device=self.device) for key in ("obs", "action", "next_obs", "reward")
+        )
+        self.model.dynamics.observe(obs, self.in_env_units(action), next_obs, reward)
+
+    def _values(self, model: Any, obs: Tensor, action: Tensor) -> list[Tensor]:
+        return [critic(obs, action).squeeze(1) for critic in model.critic]
+
+    def threshold(self) -> Tensor | float:
+        plan = self.settings.plan
+        if plan.d_uncertainty_threshold is not None:
+            return float(plan.d_uncertainty_threshold)
+        return self.model.usual_uncertainty(plan.uncertainty_percentile / 100)
+
+    def _models(self) -> Models:
+        model, env = self.model, LearnedEnv(self.model.dynamics, self.done_fn, self.reward_fn)
+
+        def value(obs: Tensor, action: Tensor) -> Tensor:
+            return torch.stack(self._values(model, self.preprocess(obs), action)).amin(0)
+
+        def step(previous: Tensor, obs: Tensor, action: Tensor, choice: Tensor) -> Prediction:
+            member = (choice * len(model.dynamics.members)).long()
+            return env.step(self.in_env_units(previous), obs, self.in_env_units(action), member)
+
+        return Models(lambda obs: model(self.preprocess(obs)), value, step, self.threshold(), self.unit)
+
+    def greedy(self, obs: Tree, state: Tensor | None = None) -> dict[str, Tensor]:
+        """Without a `state`, each row begins an episode."""
+        models, rows = self._models(), len(obs)
+        state = obs.new_zeros(rows, self.state_size) if state is None else state
+        earlier = state[:, 1:].view(rows, -1, self.actions.size).transpose(0, 1)
+        usual = models.behaviour(obs)[0].mean(0).clamp(-1, 1)
+        actions = self.planner(models, obs, torch.where(state[:, :1] > 0, earlier[1:], usual), earlier[0])
+        following = torch.cat([actions, actions[-1:]]).transpose(0, 1).flatten(1)
+        return {"action": actions[0], "next_state": torch.cat([obs.new_ones(rows, 1), following], 1)}
+
+    def exploit(self, obs: Tree, state: np.ndarray | None = None) -> dict[str, Any]:  # type: ignore[override]
+        return self.run_eagerly("greedy", obs, *([] if state is None else [state]))
+
+    explore = exploit  # type: ignore[assignment]
+
+    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        model, action, output = self.model, batch["action"], {}
+        if self.settings.learn.train_dynamics:
+            loss = model.dynamics.loss(batch["obs"], self.in_env_units(action), batch["next_obs"], batch["reward"])
+            self.optimizer_dynamics.step(loss)
+            output["dynamics_loss"] = loss
+        obs, next_obs = self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"])
+        with torch.no_grad():
+            uncertainty = disagreement(model.dynamics(batch["obs"], self.in_env_units(action))[0])
+            model.record(uncertainty)
+            next_value = torch.stack(self._values(self.target_model, next_obs, batch["next_action"])).amin(0)
+
+        members = len(model.actor)
+        own_obs, own_action = (
+            each[: len(obs) - len(obs) % members].unflatten(0, (members, -1)) for each in (obs, action)
+        )
+        output["policy_loss"] = -gaussian_log_prob(own_action, *model(own_obs)).mean(1).sum()
+        self.optimizer_policy.step(output["policy_loss"])
+
+        output |= fit_critics(self.optimizer_q, self._values(model, obs, action), batch["reward"], next_value, batch)
+        self.move_targets()
+        total = sum(value for name, value in output.items() if name.endswith("_loss"))
+        return output | {"total_loss": total, "uncertainty": uncertainty.mean()}
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        if "next_action" not in batch:
+            raise PipelineError("MOPP's batches need the column next_action. Draw them with offline_data_fetcher.")
+        columns = replay_columns(batch, self.settings) | {"next_action": batch.arrays["next_action"]}
+        if "has_next_action" in batch:  # The last step before a time limit has no target.
+            columns["weight"] = (batch.arrays["has_next_action"] | (columns["discount"] == 0)).astype(np.float32)
+        output = self.run_update(columns)
+        self.move_targets_if_due(self.update_count - 1)
+        return output

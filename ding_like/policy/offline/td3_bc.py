@@ -1,0 +1,89 @@
+"""TD3+BC (Fujimoto and Gu, 2021): TD3, whose actor is also pulled to the logged action."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from ding_like.config.schema import Count, NonNegative, Positive, Schedule
+from ding_like.envs.spaces import ActionLayout
+from ding_like.policy.ddpg import DDPGCollectConfig, DDPGPolicy, NoiseRange
+from ding_like.policy.offline.base import WIDE, OfflinePolicy, ValueConfig, ValueLearnConfig
+from ding_like.policy.optim import Scheduled
+from ding_like.policy.replay import replay_columns
+from ding_like.rl_utils.offline import scale_free_value
+from ding_like.utils.batch import Batch
+from ding_like.utils.tree import Tree
+
+
+class TD3BCLearnConfig(ValueLearnConfig):
+    learning_rate_actor: Positive | Schedule = 3e-4
+    learning_rate_critic: Positive | Schedule = 3e-4
+    alpha: NonNegative = 2.5
+    """The weight of the critic's value, over its mean size, against staying near the data."""
+    actor_update_freq: Count = 2
+    """Updates of the critics for each one of the actor."""
+    noise_sigma: NonNegative = 0.2
+    """The deviation of the noise on the next action, on the scale [-1, 1]."""
+    noise_range: NoiseRange = NoiseRange()
+
+
+class TD3BCConfig(ValueConfig):
+    type: str | None = "td3_bc"
+    learn: TD3BCLearnConfig = TD3BCLearnConfig()
+    collect: DDPGCollectConfig = DDPGCollectConfig()
+
+
+class TD3BCPolicy(OfflinePolicy, DDPGPolicy):
+    """Climbs the first critic, scaled to a mean size of `alpha`, less the squared distance from the logged action."""
+
+    Config: ClassVar[Any] = TD3BCConfig
+    metrics = (*DDPGPolicy.metrics, "data_gap")
+
+    @classmethod
+    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+        return WIDE | {"action_space": "regression", "twin_critic": True}
+
+    def build(self) -> None:
+        learn = self.settings.learn
+        self.optimizer_critic, self.optimizer_actor = self.build_optimizers(
+            learn.learning_rate_critic, learn.learning_rate_actor, learn.weight_decay
+        )
+        self.exploring_sigma = Scheduled(self.settings.collect.noise_sigma)
+
+    def data_penalty(self, obs: Tree, action: Tensor, logged: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return what keeps the actor's actions near the logged ones, and its metrics."""
+        gap = (self.unit * (action - logged)).square().mean()
+        return gap, {"data_gap": gap}
+
+    def update_actor(self, obs: Tree, logged: Tensor) -> dict[str, Tensor]:
+        action = self.actor_output(self.model, obs, "action")
+        value = scale_free_value(self.q_values(self.model, obs, action)[0], self.settings.learn.alpha).mean()
+        penalty, output = self.data_penalty(obs, action, logged)
+        loss = penalty - value
+        self.optimizer_actor.step(loss)
+        self.move_targets()
+        return output | {"actor_loss": loss}
+
+    def update(  # type: ignore[override]
+        self, batch: dict[str, Any], noise: Tensor, *more_noise: Tensor, with_actor: bool
+    ) -> dict[str, Tensor]:
+        obs = self.preprocess(batch["obs"])
+        output = self.update_critics(obs, batch, noise) | self.before_actor(obs, batch["action"], *more_noise)
+        if with_actor:
+            output |= self.update_actor(obs, batch["action"])
+        return output | {"total_loss": sum(value for name, value in output.items() if name.endswith("_loss"))}
+
+    def before_actor(self, obs: Tree, logged: Tensor, *noise: Tensor) -> dict[str, Tensor]:
+        """Train whatever `data_penalty` needs, with the draws of `more_noise`."""
+        return {}
+
+    def more_noise(self, rows: int) -> tuple[Any, ...]:
+        return ()
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        occasion, wait = divmod(self.update_count, self.settings.learn.actor_update_freq)
+        noise = self.noise(len(batch)), *self.more_noise(len(batch))
+        output = self.run_update(replay_columns(batch, self.settings), *noise, with_actor=not wait)
+        if not wait:
+            self.move_targets_if_due(occasion)
+        return output
