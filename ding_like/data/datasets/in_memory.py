@@ -100,8 +100,9 @@ def _stacked(rows: list[Chunk], start: int) -> Chunk:
     forms = [{name: leaf.shape if leaf.size != 1 else () for name, leaf in named_leaves(row)} for row in rows]
     for index, form in enumerate(forms):
         if form != forms[0]:
+            name, _ = min(form.items() ^ forms[0].items())
             raise DataError(
-                f"Row {start + index} differs from row {start} in column {quoted(min(form.items() ^ forms[0].items())[0])}. "
+                f"Row {start + index} differs from row {start} in column {quoted(name)}. "
                 "Give every row the same columns and shapes."
             )
     chunk = tree_map(lambda *leaves: np.stack([leaf.reshape(leaves[0].shape) for leaf in leaves]), *rows)

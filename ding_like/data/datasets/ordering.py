@@ -38,7 +38,7 @@ def _is_ordered(episode: np.ndarray, step: np.ndarray | None, span: slice) -> bo
 def _whole_episodes(stops: np.ndarray) -> Iterator[slice]:
     start = 0
     while start < stops[-1]:
-        stop = int(stops[min(stops.searchsorted(start + CHUNK_ROWS), len(stops) - 1)])
+        stop = int(stops[min(int(stops.searchsorted(start + CHUNK_ROWS)), len(stops) - 1)])
         yield slice(start, stop)
         start = stop
 

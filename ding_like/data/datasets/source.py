@@ -54,13 +54,13 @@ def spans(count: int, row_bytes: int = 1) -> Iterator[slice]:
     return (slice(start, min(start + rows, count)) for start in range(0, count, rows))
 
 
-def named_leaves(tree: Tree, name: str = "") -> Iterator[tuple[str, Tree]]:
-    """Yield each leaf with its dotted path."""
+def named_leaves(tree: Tree, name: str = "", separator: str = ".") -> Iterator[tuple[str, Tree]]:
+    """Yield each leaf with its path."""
     if not isinstance(tree, dict):
         yield name, tree
         return
     for key, branch in tree.items():
-        yield from named_leaves(branch, f"{name}.{key}" if name else str(key))
+        yield from named_leaves(branch, f"{name}{separator}{key}" if name else str(key), separator)
 
 
 def printable(text: object) -> str:
@@ -79,5 +79,5 @@ def listed(names: Iterable[object], most: int = 40) -> str:
     return (", ".join(map(quoted, shown[:most])) or "nothing") + more
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -15,7 +15,8 @@ from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 def stage(source: Source, store: Store) -> dict[str, Tree]:
     """Return trees of spools with the source's rows, in its order. Episodes are numbered as they first appear."""
-    checker, spools = _Checker(source), {}
+    checker = _Checker(source)
+    spools: dict[str, Tree] = {}
     for raw in source.chunks:
         if not checker.count_rows(raw):
             continue
@@ -63,7 +64,9 @@ class _Checker:
         self._check_forms(raw)
         if self._fields is None:
             self._fields = _guess_fields(raw["obs"], "obs")
-        chunk = {name: self._observations(self._fields, raw[name], name) for name in ("obs", "next_obs") if name in raw}
+        chunk = {"obs": self._observations(self._fields, raw["obs"], "obs")}
+        if "next_obs" in raw:
+            chunk["next_obs"] = self._observations(self._fields, raw["next_obs"], "next_obs")
         chunk["action"] = self._actions(raw["action"])
         for name, dtype in (("reward", np.float32), ("step", np.float64), *((flag, bool) for flag in FLAGS)):
             if name in raw:

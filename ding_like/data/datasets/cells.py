@@ -1,0 +1,198 @@
+"""From Arrow columns, of text as spreadsheets write it or of Parquet's types, to NumPy."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ding_like.data.datasets.source import quoted
+from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.utils.errors import DataError
+
+Where = Callable[[int, int], str]
+"""From a row of the chunk, and an entry if the cell is a list, to the place in the file."""
+
+# As spreadsheets in several languages spell them.
+_TRUE = ("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+_FALSE = ("false", "f", "no", "n", "falsch", "faux", "falso", "onwaar")
+_FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+_SPACES = " '\u00a0\u202f\u2019"  # Which may also group thousands.
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+_EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_LAST_MARK = r"^[^a-zA-Z:]*[.,]\d+([eE][-+]?\d+)?\s*$"
+
+
+def as_numpy(column: Any) -> np.ndarray:
+    """Return numbers or flags without nulls. Arrow's own `to_numpy` imports pandas where that is installed."""
+    if column.type == "bool":
+        return as_numpy(column.cast("uint8")).view(bool)
+    return np.from_dlpack(column)
+
+
+def dense_rows(column: Any, where: Where, convert: Callable[[Any, Where], np.ndarray] | None = None) -> np.ndarray:
+    """Return a column of lists as [rows, entries]."""
+    lengths = as_numpy(column.value_lengths())
+    if len(ragged := np.flatnonzero(lengths != lengths[:1])):
+        raise DataError(
+            f"The list at {where(ragged[0], 0)} has {lengths[ragged[0]]} entries, but earlier ones have {lengths[0]}. "
+            "Give all as many."
+        )
+    width, flat = max(lengths[:1].sum(), 1), column.flatten()
+
+    def where_flat(index: int, _: int) -> str:
+        return where(*divmod(index, width))
+
+    _refuse_nulls(flat, where_flat)
+    return (convert(flat, where_flat) if convert else as_numpy(flat)).reshape(len(column), -1 if len(flat) else 0)
+
+
+def _refuse_nulls(column: Any, where: Where) -> None:
+    if column.null_count:
+        _refuse_empty(where(int(as_numpy(column.is_null()).argmax()), 0))
+
+
+def _refuse_empty(place: str) -> NoReturn:
+    raise DataError(f"The cell at {place} is empty. Fill it in, or remove its row.")
+
+
+class Cells:
+    """Converts the columns of one table. `decimal` is None until a number shows which mark the table uses."""
+
+    def __init__(self, decimal: str | None, usual_decimal: str | None = ".") -> None:
+        self._pa = import_extra("pyarrow", "offline", "Reading a table")
+        self._pc = import_extra("pyarrow.compute", "offline", "Reading a table")
+        self.decimal, self._usual_decimal, self._shown_by = decimal, usual_decimal, ""
+        self._episodes: dict[Any, int] = {}
+
+    def is_text(self, column: Any) -> bool:
+        return self._pa.types.is_string(column.type) or self._pa.types.is_large_string(column.type)
+
+    def find_decimal(self, columns: list[tuple[Any, Where]]) -> None:
+        """Settle the decimal mark, if these columns of text hold any."""
+        doubt = None
+        for column, where in columns if self.decimal is None else ():
+            _refuse_nulls(column, where)
+            marked, either = self._matches(column, _LAST_MARK), self._matches(column, _EITHER_MARK)
+            if len(rows := np.flatnonzero(marked & ~either & ~self._matches(column, r"\..*\.|,.*,"))):
+                text = _text(column, rows[0])
+                self.decimal = max(".,", key=text.rfind)
+                self._shown_by = f", as in {quoted(text)} at {where(rows[0], 0)}"
+                return
+            if either.any() and (doubt is None or "," not in doubt[0]):
+                row = int(either.argmax())
+                doubt = _text(column, row), where(row, 0)
+        if doubt is not None:
+            if self._usual_decimal is None or self._usual_decimal not in doubt[0]:
+                raise DataError(
+                    f"The cell at {doubt[1]} is {quoted(doubt[0])}, which may have a decimal mark or a thousands "
+                    "separator, and no other number tells. Set data.decimal to '.' or ','."
+                )
+            self.decimal = self._usual_decimal
+
+    def numbers(self, column: Any, where: Where) -> np.ndarray:
+        """Return [rows], or [rows, entries] for cells that are lists."""
+        pa = self._pa
+        _refuse_nulls(column, where)
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if self.is_text(column):
+            return self._parsed(column, where)
+        if hasattr(column, "value_lengths") and not pa.types.is_map(column.type):
+            return dense_rows(column, where, self.numbers)
+        if pa.types.is_temporal(column.type):
+            column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
+        elif pa.types.is_decimal(column.type):
+            column = column.cast(pa.float64())
+        if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == "bool"):
+            raise DataError(f"The cell at {where(0, 0)} has the type {quoted(column.type)}. Give a column of numbers.")
+        return as_numpy(column)
+
+    def flags(self, column: Any, where: Where) -> np.ndarray:
+        if not self.is_text(column):
+            return self.numbers(column, where)
+        distinct, which = self._distinct(column, where)
+        for position, text in enumerate(distinct):
+            if text.casefold() not in _FLAGS and not re.fullmatch(r"[01]([.,]0*)?", text):
+                raise DataError(
+                    f"The cell at {where(int((which == position).argmax()), 0)} is {quoted(text)}, which is neither "
+                    "true nor false. Write 1 or 0."
+                )
+        return np.array([_FLAGS.get(text.casefold(), text[0] == "1") for text in distinct])[which]
+
+    def episodes(self, column: Any, where: Where) -> np.ndarray:
+        """Return a number for each name."""
+        if self._pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if self._pa.types.is_floating(column.type) or self._pa.types.is_integer(column.type):
+            return self.numbers(column, where)
+        distinct, which = self._distinct(column, where)
+        return np.array([self._episodes.setdefault(name, len(self._episodes)) for name in distinct])[which]
+
+    def steps(self, column: Any, where: Where) -> np.ndarray:
+        """Return step counts, or times as seconds."""
+        if self.is_text(column) and re.match(r"\s*\d{4}-\d\d-\d\d", _text(column, 0)):
+            for zone in (None, "UTC"):
+                with suppress(self._pa.ArrowInvalid):
+                    times = self._pc.ascii_trim_whitespace(column).cast(self._pa.timestamp("ns", zone))
+                    return self.numbers(times, where) / 1e9
+        return self.numbers(column, where)
+
+    def _distinct(self, column: Any, where: Where) -> tuple[list[Any], np.ndarray]:
+        _refuse_nulls(column, where)
+        encoded = column.dictionary_encode()
+        distinct, which = encoded.dictionary, as_numpy(encoded.indices)
+        if not self.is_text(column):
+            return distinct.to_pylist(), which
+        texts = [data.decode(errors="surrogateescape").strip() for data in distinct.cast("large_binary").to_pylist()]
+        if "" in texts:
+            _refuse_empty(where(int((which == texts.index("")).argmax()), 0))
+        return texts, which
+
+    def _matches(self, column: Any, pattern: str) -> np.ndarray:
+        return as_numpy(self._pc.match_substring_regex(column, pattern))
+
+    def _parsed(self, column: Any, where: Where) -> np.ndarray:
+        pc = self._pc
+        if _text(column, 0).lstrip().startswith("["):  # As pandas writes a column of lists or arrays.
+            lists = pc.ascii_split_whitespace(
+                pc.ascii_trim_whitespace(pc.replace_substring_regex(column, r"[][,]", " "))
+            )
+            if len(rows := np.flatnonzero(~self._matches(column, r"\]\s*$"))):
+                raise DataError(f"The list at {where(rows[0], 0)} is not closed by ']'. Correct it.")
+            return dense_rows(lists, where, Cells(".").numbers)
+        with suppress(self._pa.ArrowInvalid):  # The quick way, for plain numbers.
+            if self.decimal != ",":
+                return as_numpy(column.cast("float64"))
+            if not as_numpy(pc.match_substring(column, ".")).any():
+                return as_numpy(pc.replace_substring(column, ",", ".").cast("float64"))
+        return self._parsed_with_care(column, where)
+
+    def _parsed_with_care(self, column: Any, where: Where) -> np.ndarray:
+        pc, mark = self._pc, self.decimal or "."
+        other = "," if mark == "." else "."
+        text = pc.replace_substring(
+            pc.replace_substring_regex(column, "^[\\s\u00a0]+|[\\s\u00a0]+$", ""), "\u2212", "-"
+        )
+        grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+([{mark}]\d*)?$")
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, f"[{other}{_SPACES}]", ""), text)
+        strays = as_numpy(pc.match_substring(text, other))
+        text = pc.replace_substring(text, mark, ".")
+        for digit, words in (("1", _TRUE), ("0", _FALSE)):
+            text = pc.replace_substring_regex(text, f"(?i)^({'|'.join(word for word in words if word[1:])})$", digit)
+        if not len(rows := np.flatnonzero(strays | ~self._matches(text, _NUMBER))):
+            return as_numpy(text.cast("float64"))
+        place, cell = where(rows[0], 0), _text(column, rows[0])
+        if not cell.strip():
+            _refuse_empty(place)
+        if strays[rows[0]] and re.fullmatch(r"[-+\d\s.,eE]+", cell):
+            raise DataError(
+                f"The cell at {place} is {quoted(cell)}, but the decimal mark is '{mark}'{self._shown_by}. "
+                "Use one mark throughout, and name it in data.decimal."
+            )
+        raise DataError(f"The cell at {place} is {quoted(cell)}, which is not a number. Correct it, or remove its row.")
+
+
+def _text(column: Any, row: int) -> str:
+    return (column.slice(row, 1).cast("large_binary")[0].as_py() or b"").decode(errors="replace")

@@ -1,0 +1,165 @@
+"""The HDF5 layouts of D4RL, d3rlpy and DI-engine."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ding_like.data.datasets.arrays import Allowance, EpisodeReader, flat_chunks, length_of, plain_env_id
+from ding_like.data.datasets.source import Chunk, Source, listed, quoted
+from ding_like.data.datasets.space_json import space_from_json
+from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.utils.errors import DataError
+from ding_like.utils.tree import Tree
+
+FILE_VERSION = 1
+"""Of what `offline_data_save_type` adds to DI-engine's layout."""
+OWN_ATTRIBUTE = "ding_like"
+_MOST_ENTRIES = 1024  # In one observation. Hard links can make a group contain itself.
+_MOST_DEPTH = 16
+_MOST_CHUNK_BYTES = 1 << 30
+
+
+class Hdf5File:
+    """Gives only arrays whose values lie in the file itself."""
+
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        self._h5py = import_extra("h5py", "offline", "Reading HDF5")
+        self.root = files.enter_context(self._h5py.File(path, "r", locking="best-effort"))
+        self._allowance = Allowance(path.stat().st_size)
+
+    def node(self, group: Any, name: str) -> Any:
+        where = quoted(f"{group.name}/{name}".lstrip("/"))
+        if not isinstance(group, self._h5py.Group) or "/" in name or (link := group.get(name, getlink=True)) is None:
+            others = f", only {listed(group)}" if isinstance(group, self._h5py.Group) else ""
+            raise DataError(f"There is no column {where}{others}. Add it.")
+        node = group[name] if isinstance(link, self._h5py.HardLink) else None
+        if node is None or (isinstance(node, self._h5py.Dataset) and (node.external or node.is_virtual)):
+            raise DataError(f"Column {where} is a link, or is stored in another file. Copy its values into this one.")
+        return node
+
+    def array(self, group: Any, name: str) -> Any:
+        node = self.node(group, name)
+        if not isinstance(node, self._h5py.Dataset) or node.shape is None:
+            raise DataError(f"Column {quoted(node.name[1:])} should be one array.")
+        self._allowance.claim(node.name[1:], node.shape, node.dtype.itemsize)
+        if math.prod(node.chunks or ()) * node.dtype.itemsize > _MOST_CHUNK_BYTES:
+            raise DataError(f"Column {quoted(node.name[1:])} has chunks of over 1 GiB. Store it in smaller ones.")
+        return node
+
+    def tree(self, group: Any, name: str) -> Tree:
+        seen = count()
+
+        def branch(group: Any, name: str, depth: int) -> Tree:
+            if next(seen) > _MOST_ENTRIES or depth > _MOST_DEPTH:
+                raise DataError(f"The observations have over {_MOST_ENTRIES} entries or {_MOST_DEPTH} levels.")
+            if isinstance(node := self.node(group, name), self._h5py.Group):
+                return {key: branch(node, key, depth + 1) for key in node}
+            return self.array(group, name)
+
+        return branch(group, name, 0)
+
+    def arrays(self, names: dict[str, str], optional: tuple[str, ...]) -> dict[str, Tree]:
+        """Return the root's arrays by their roles."""
+        present = set(self.root)
+        return {
+            role: (self.tree if role in ("obs", "next_obs") else self.array)(self.root, name)
+            for role, name in names.items()
+            if role not in optional or name in present
+        }
+
+
+def hdf5_source(file: Hdf5File) -> Source:
+    names = set(file.root)
+    if names >= {"num_episodes", "columns"}:
+        return _d3rlpy_episodes(file, names)
+    if "episode_terminals" in names:
+        return _d3rlpy_flat(file)
+    if names & {"observations", "actions"}:
+        return _d4rl(file)
+    if names & {"obs", "action"}:
+        return _di_engine(file)
+    raise DataError(
+        f"The HDF5 file holds {listed(sorted(names))}, which is no layout of Minari, D4RL, d3rlpy or DI-engine. "
+        "Name the arrays observations, actions, rewards, terminals and timeouts, as D4RL does."
+    )
+
+
+def _d4rl(file: Hdf5File) -> Source:
+    names = {"obs": "observations", "action": "actions", "reward": "rewards", "next_obs": "next_observations"}
+    names |= {"terminated": "terminals", "truncated": "timeouts"}
+    return Source("d4rl", flat_chunks(file.arrays(names, ("reward", "next_obs", "truncated"))), names=names)
+
+
+def _d3rlpy_flat(file: Hdf5File) -> Source:
+    names = {"obs": "observations", "action": "actions", "reward": "rewards"}
+    names |= {"terminated": "terminals", "done": "episode_terminals"}
+
+    def only_at_ends(chunk: Chunk) -> Chunk:
+        """Some files also set `terminals` on the row before the last."""
+        terminals, ends = chunk["terminated"], chunk["done"]
+        if terminals.size == ends.size:
+            chunk["terminated"] = np.where(ends.reshape(terminals.shape) != 0, terminals, 0)
+        return chunk
+
+    source = Source("d3rlpy", map(only_at_ends, flat_chunks(file.arrays(names, ()))), names=names)
+    if "discrete_action" in set(file.root):
+        source.action_type = "discrete" if file.array(file.root, "discrete_action")[()] else "continuous"
+    return source
+
+
+def _d3rlpy_episodes(file: Hdf5File, present: set[str]) -> Source:
+    names, reader, root = {"obs": "observations", "action": "actions", "reward": "rewards"}, EpisodeReader(), file.root
+
+    def chunks() -> Iterator[Chunk]:
+        for index in range(int(file.array(root, "num_episodes")[()])):
+            parts = takewhile(present.__contains__, (f"observations_{index}_{part}" for part in count()))
+            obs = {str(position): file.array(root, name) for position, name in enumerate(parts)}
+            arrays = {"obs": obs or file.array(root, f"observations_{index}")}
+            arrays |= {role: file.array(root, f"{names[role]}_{index}") for role in ("action", "reward")}
+            left, terminated = length_of("actions", arrays["action"]), file.array(root, f"terminated_{index}")[()]
+            for chunk in reader.chunks(f"episode {index}", arrays, names, final_obs=False):
+                flags = np.zeros((2, len(chunk["action"])), bool)
+                left -= flags.shape[1]
+                flags[0 if terminated else 1, -1] = not left
+                yield chunk | {"terminated": flags[0], "truncated": flags[1]}
+
+    return Source("d3rlpy", chunks(), reader.place, names)
+
+
+def _di_engine(file: Hdf5File) -> Source:
+    names = {name: name for name in ("obs", "action", "reward", "next_obs", "done")}
+    if OWN_ATTRIBUTE not in file.root.attrs:
+        names["truncated"] = "truncated"
+        arrays = file.arrays(names, ("reward", "next_obs", "truncated"))
+        return Source("di_engine", flat_chunks(arrays), names=names, action_type="as_stored")
+    facts = json.loads(file.root.attrs[OWN_ATTRIBUTE])
+    if facts["version"] > FILE_VERSION:
+        raise DataError(
+            f"The file has dataset format {facts['version']}; this release reads up to {FILE_VERSION}. "
+            "Upgrade ding_like."
+        )
+    names |= {"terminated": "terminated", "truncated": "truncated", "episode": "env_data_id"}
+    if not facts["has_rewards"]:
+        del names["reward"]
+    arrays = file.arrays(names | {"return": "episode_return"}, ())
+
+    def chunks() -> Iterator[Chunk]:
+        returns = [np.zeros(0)]
+        for chunk in flat_chunks(arrays):
+            yield {role: rows for role, rows in chunk.items() if role != "return"}
+            returns.append(chunk["return"][chunk["done"] != 0])
+        source.returns = np.concatenate(returns)
+
+    source = Source("di_engine", chunks(), names=names, action_type="as_stored", env_id=plain_env_id(facts["env_id"]))
+    source.has_terminal_obs = bool(facts["has_terminal_obs"])
+    if facts["observation_space"] is not None:
+        source.observation_space = space_from_json(facts["observation_space"], source.warnings)
+    if facts["action_space"] is not None:
+        source.action_space = space_from_json(facts["action_space"], source.warnings)
+    return source

@@ -1,0 +1,178 @@
+"""Reading Minari's folders, in HDF5, Arrow or Parquet storage, without Minari."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ding_like.data.datasets.arrays import EpisodeReader, plain_env_id
+from ding_like.data.datasets.cells import as_numpy, dense_rows
+from ding_like.data.datasets.hdf5 import Hdf5File
+from ding_like.data.datasets.source import Source, quoted
+from ding_like.data.datasets.space_json import space_from_json
+from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.utils.errors import ConfigError, DataError
+from ding_like.utils.tree import Tree
+
+MAIN_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
+NAMES = {
+    "obs": "observations",
+    "action": "actions",
+    "reward": "rewards",
+    "terminated": "terminations",
+    "truncated": "truncations",
+}
+Episodes = Iterator[tuple[int, dict[str, Tree]]]
+
+
+def minari_root() -> Path:
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+
+
+def data_folder(path: Path) -> Path | None:
+    """Return the folder with a Minari dataset's files, given that, its parent or the main file in it."""
+    if path.is_file():
+        return path.parent if path.name in (MAIN_FILE, METADATA_FILE) and _has_metadata(path.parent) else None
+    return next((each for each in (path / "data", path) if _has_metadata(each) or (each / MAIN_FILE).is_file()), None)
+
+
+def _has_metadata(folder: Path) -> bool:
+    return (folder / METADATA_FILE).is_file()
+
+
+def is_minari(file: Hdf5File) -> bool:
+    return any(re.fullmatch(r"episode_\d+", name) for name in file.root)
+
+
+def folder_source(folder: Path, files: ExitStack) -> Source:
+    if not _has_metadata(folder):
+        return file_source(Hdf5File(folder / MAIN_FILE, files))
+    metadata = json.loads((folder / METADATA_FILE).read_bytes())
+    match storage := metadata.get("data_format", "hdf5"):
+        case "hdf5":
+            return file_source(Hdf5File(folder / MAIN_FILE, files), metadata)
+        case "arrow" | "parquet":
+            source = _described_by(metadata)
+            return _reading(source, _arrow_episodes(folder, storage, metadata, source), metadata)
+    raise DataError(f"Minari's storage {quoted(storage)} is unknown. Use hdf5, arrow or parquet.")
+
+
+def file_source(file: Hdf5File, metadata: dict[str, Any] | None = None) -> Source:
+    """Early releases of Minari kept the metadata in the HDF5 file."""
+    metadata = dict(file.root.attrs) if metadata is None else metadata
+    source = _described_by(metadata)
+    return _reading(source, _hdf5_episodes(file, metadata, source), metadata)
+
+
+def _described_by(metadata: dict[str, Any]) -> Source:
+    source = Source("minari", (), names=NAMES | {"next_obs": "next observations"}, action_type="as_stored")
+    if "observation_space" in metadata:
+        source.observation_space = space_from_json(metadata["observation_space"], source.warnings)
+    if "action_space" in metadata:
+        source.action_space = space_from_json(metadata["action_space"], source.warnings)
+    if isinstance(source.action_space, spaces.Dict | spaces.Tuple):
+        raise DataError(f"The actions are a {type(source.action_space).__name__}. Join them into one array.")
+    # Only the id is taken: the rest of an env's spec names code to import.
+    env_id = json.loads(metadata["env_spec"])["id"] if metadata.get("env_spec") else metadata.get("env_id")
+    source.env_id, source.has_terminal_obs = plain_env_id(env_id), bool(metadata.get("has_terminal_obs", True))
+    return source
+
+
+def _reading(source: Source, episodes: Episodes, metadata: dict[str, Any]) -> Source:
+    reader, skipped = EpisodeReader(), () if metadata.get("has_rewards", True) else ("reward",)
+    source.place = reader.place
+    source.chunks = (
+        chunk
+        for index, arrays in episodes
+        for chunk in reader.chunks(
+            f"episode {index}", {role: arrays[role] for role in arrays if role not in skipped}, NAMES, final_obs=True
+        )
+    )
+    return source
+
+
+def _hdf5_episodes(file: Hdf5File, metadata: dict[str, Any], source: Source) -> Episodes:
+    def observations(group: Any, name: str, space: Space | None) -> Tree:
+        if isinstance(space, spaces.Dict):
+            return {key: observations(file.node(group, name), key, part) for key, part in space.spaces.items()}
+        if isinstance(space, spaces.Tuple):
+            node = file.node(group, name)
+            return {str(i): observations(node, f"_index_{i}", part) for i, part in enumerate(space.spaces)}
+        if space is None:
+            return file.tree(group, name)
+        array = file.array(group, name)
+        return _Jpegs(array, space) if _is_image(space) and array.ndim in (1, 2) else array
+
+    for index in range(int(metadata.get("total_episodes", len(file.root)))):
+        group = file.node(file.root, f"episode_{index}")
+        arrays = {role: file.array(group, name) for role, name in NAMES.items() if role != "obs"}
+        yield index, {"obs": observations(group, "observations", source.observation_space), **arrays}
+
+
+def _arrow_episodes(folder: Path, storage: str, metadata: dict[str, Any], source: Source) -> Episodes:
+    pa = import_extra("pyarrow", "offline", "Reading Minari's Arrow storage")
+    parquet = import_extra("pyarrow.parquet", "offline", "Reading Minari's Arrow storage")
+
+    def values(column: Any, space: Space | None, where: str) -> Tree:
+        if column.null_count:
+            row = as_numpy(column.is_null()).argmax()
+            raise DataError(f"Nothing is at row {row} of {where}. Correct the episode, or remove it.")
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+            return {str(key): values(column.field(str(key)), part, where) for key, part in parts}
+        if space is not None and pa.types.is_binary(column.type):
+            return _Jpegs(np.array(column.to_pylist(), object), space)
+        if not pa.types.is_nested(column.type):
+            return as_numpy(column)
+        rows = dense_rows(column, lambda row, _: f"row {row} of {where}")
+        return rows if space is None else rows.reshape(len(rows), *space.shape or ())
+
+    for index in range(metadata["total_episodes"]):
+        if not (path := folder / str(index) / f"part-0.{storage}").is_file():
+            raise DataError(f"Episode {index} is missing: there is no {path}. Copy the dataset again.")
+        with pa.OSFile(str(path)) as file:
+            table = pa.ipc.open_file(file).read_all() if storage == "arrow" else parquet.ParquetFile(file).read()
+        table.validate(full=True)
+        arrays = {}
+        for role, name in NAMES.items():
+            where = f"episode {index}, column '{name}'"
+            if name not in table.column_names:
+                raise DataError(f"Episode {index} has no column '{name}'. Add it.")
+            column = table[name].combine_chunks()
+            # All but the observations are padded with one row.
+            space = {"obs": source.observation_space, "action": source.action_space}.get(role)
+            arrays[role] = values(column if role == "obs" else column[:-1], space, where)
+        yield index, arrays
+
+
+def _is_image(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) >= 2 and space.dtype == np.uint8
+
+
+class _Jpegs:
+    """Frames as Minari compresses them by default, decoded when sliced."""
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, encoded: Any, space: Any) -> None:
+        try:
+            from PIL import Image
+        except ImportError as error:
+            raise ConfigError("The dataset's images are JPEG, which needs Pillow. Run: pip install pillow") from error
+        self._open, self._encoded, self.shape = Image.open, encoded, (len(encoded), *space.shape)
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        frames = []
+        for data in self._encoded[span]:
+            image = self._open(io.BytesIO(data), formats=["JPEG"])
+            if (size := (image.height, image.width)) != self.shape[1:3]:
+                raise DataError(f"An image has the size {size}, but its space has the shape {self.shape[1:]}.")
+            frames.append(np.asarray(image).reshape(self.shape[1:]))
+        return np.stack(frames)

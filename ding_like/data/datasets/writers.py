@@ -1,0 +1,207 @@
+"""Writing a dataset, whole or not at all: as a Minari folder, or in DI-engine's HDF5 layout."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.envs.registration import EnvSpec
+
+from ding_like.data.datasets.dataset import Dataset, as_dataset
+from ding_like.data.datasets.hdf5 import FILE_VERSION, OWN_ATTRIBUTE
+from ding_like.data.datasets.minari_layout import MAIN_FILE, METADATA_FILE, NAMES, minari_root
+from ding_like.data.datasets.source import named_leaves, quoted, spans
+from ding_like.data.datasets.space_json import space_to_json
+from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.utils.errors import ConfigError, DataError
+from ding_like.utils.tree import Tree
+
+_MINARI_VERSION = "0.5.0"  # Minari opens only the versions that it knows, so this names an early one.
+_HDF5_CHUNK_BYTES = 256 << 10
+
+
+def check_target(path: str | PathLike[str]) -> None:
+    """Raise what `write_minari` would for this folder, so that a caller can find out before it collects."""
+    import_extra("h5py", "offline", "Writing a dataset")
+    target = Path(path).expanduser().absolute()
+    try:
+        if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
+            raise DataError(f"{path} exists already, and is never overwritten. Choose another folder, or remove it.")
+        parent = next(folder for folder in target.parents if folder.exists())
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise DataError(f"Cannot write {path}: {parent} is not a folder that you may write to. Choose another.")
+
+
+def write_minari(dataset: Any, path: str | PathLike[str], env_spec: EnvSpec | None = None, **metadata: Any) -> Path:
+    """Write anything that `as_dataset` takes as the Minari dataset in the folder `path`, such as pendulum/expert-v0.
+
+    `metadata`, such as `algorithm_name` or `author`, goes into metadata.json. Images are stored exactly.
+    """
+    check_target(path)
+    dataset, target = as_dataset(dataset), Path(path).expanduser().resolve()
+    facts = _minari_facts(dataset, target, env_spec, metadata)
+    with _aside(target) as folder:
+        (folder / "data").mkdir(parents=True)
+        with _new_hdf5(folder / "data" / MAIN_FILE, dataset) as file:
+            for index, (start, length) in enumerate(zip(dataset.episode_starts, dataset.episode_lengths, strict=True)):
+                group = file.create_group(f"episode_{index}")
+                group.attrs.update({"id": index, "total_steps": length})
+                _write_episode(group, dataset, slice(start, start + length))
+        facts["dataset_size"] = round((folder / "data" / MAIN_FILE).stat().st_size / 1e6, 1)
+        (folder / "data" / METADATA_FILE).write_text(json.dumps(facts), encoding="utf-8")
+    return Path(path)
+
+
+def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, metadata: dict[str, Any]) -> dict[str, Any]:
+    facts = {
+        "total_episodes": len(dataset.episode_starts),
+        "total_steps": len(dataset),
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "observation_space": space_to_json(dataset.observation_space),
+        "action_space": space_to_json(dataset.action_space),
+        "minari_version": _MINARI_VERSION,
+        "env_id": dataset.env_id if env_spec is None else env_spec.id,
+        "has_rewards": dataset.has_rewards,
+        "has_terminal_obs": dataset.has_terminal_obs,
+    }
+    if clashes := sorted(facts.keys() & metadata.keys()):
+        raise DataError(f"The metadata '{clashes[0]}' follows from the data. Leave it out.")
+    root = minari_root().resolve()
+    name = re.sub(r"[^\w/-]", "_", target.relative_to(root).as_posix() if root in target.parents else target.name)
+    facts["dataset_id"] = name if re.search(r".-v\d+$", name) else f"{name}-v0"
+    if env_spec is not None:
+        with suppress(TypeError, ValueError):  # Of a spec that holds a class or an object, only the id is kept.
+            facts["env_spec"] = env_spec.to_json()
+    for key, value in metadata.items():
+        facts[key] = [value] if key in ("author", "author_email") and isinstance(value, str) else value
+        try:
+            json.dumps(value)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"The metadata '{key}' does not fit JSON ({error}). Give text or numbers.") from None
+    return facts
+
+
+def _write_episode(group: Any, dataset: Dataset, rows: slice) -> None:
+    def observations(name: str, space: Any, obs: Tree, next_obs: Tree) -> None:
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            prefix, parts = ("_index_", enumerate(space)) if isinstance(space, spaces.Tuple) else ("", space.items())
+            for key, part in parts:
+                observations(f"{name}/{prefix}{key}", part, obs[str(key)], next_obs[str(key)])
+            return
+        obs, next_obs = obs[rows], next_obs[rows]
+        stored = group.create_dataset(name, (len(obs) + 1, *space.shape), space.dtype)
+        for span in spans(len(obs), obs[0].nbytes):
+            following = obs[span.start + 1 : span.stop + 1]
+            if len(jumps := np.argwhere(following != next_obs[span][: len(following)])):
+                raise DataError(
+                    f"The next_obs of row {rows.start + span.start + jumps[0, 0]} is not the obs of the following "
+                    "row, which Minari's layout cannot hold. Mark the episode's end there, or use "
+                    "offline_data_save_type."
+                )
+            stored[span] = obs[span]
+        stored[len(obs)] = next_obs[-1]
+
+    columns, action_space = dataset.columns, dataset.action_space
+    observations("observations", dataset.observation_space, columns["obs"], columns["next_obs"])
+    action = columns["action"][rows].reshape(-1, *action_space.shape or ())
+    group.create_dataset("actions", data=action, dtype=action_space.dtype)
+    for role in ("reward", "terminated", "truncated"):
+        group.create_dataset(NAMES[role], data=columns[role][rows])
+
+
+def demos_path(path: Path) -> Path:
+    """Return DI-engine's name for the HDF5 file that a script calls `path`."""
+    return path if path.suffix in (".hdf5", ".h5") else path.with_name(f"{path.name.removesuffix('.pkl')}_demos.hdf5")
+
+
+def offline_data_save_type(
+    exp_data: Any,
+    expert_data_path: str | PathLike[str],
+    data_type: str = "hdf5",
+    *,
+    observation_space: Space | None = None,
+    action_space: Space | None = None,
+) -> Path:
+    """Write anything that `as_dataset` takes in DI-engine's layout, and return the file: X.pkl becomes X_demos.hdf5.
+
+    Actions are in the env's own units. Further entries let `load_dataset` give the same dataset back.
+    """
+    if data_type != "hdf5":
+        why = "writes a pickle, and opening one could run code" if data_type == "naive" else "is unknown"
+        raise ConfigError(f"data_type {data_type!r} {why}. Use data_type='hdf5'.")
+    if not (path := Path(expert_data_path).expanduser()).name:
+        raise ConfigError(f"expert_data_path should name a file, but is '{expert_data_path}'.")
+    dataset, target = as_dataset(exp_data, observation_space, action_space), demos_path(path)
+    facts: dict[str, Any] = {
+        "version": FILE_VERSION,
+        "env_id": dataset.env_id,
+        "has_rewards": dataset.has_rewards,
+        "has_terminal_obs": dataset.has_terminal_obs,
+    }
+    for name, given in (("observation_space", observation_space), ("action_space", action_space)):
+        facts[name] = space_to_json(getattr(dataset, name)) if dataset.declares_spaces or given is not None else None
+    columns = {name: column for name, column in dataset.columns.items() if name != "episode_step"}
+    columns["reward"] = columns["reward"][:, None]
+    with _aside(target) as partial, _new_hdf5(partial, dataset) as file:
+        file.attrs[OWN_ATTRIBUTE] = json.dumps(facts)
+        for name, column in named_leaves(columns, separator="/"):
+            stored = _compressed(file, name, column)
+            for span in spans(len(dataset), column[0].nbytes):
+                stored[span] = column[span]
+        # DI-engine indexes every array by row, so each row holds its episode's return.
+        done = _compressed(file, "done", columns["terminated"])
+        returns = _compressed(file, "episode_return", np.broadcast_to(0.0, len(dataset)))
+        for span in spans(len(dataset)):
+            done[span] = columns["terminated"][span] | columns["truncated"][span]
+            returns[span] = dataset.returns[columns["env_data_id"][span]]
+    return target
+
+
+def _compressed(file: Any, name: str, like: np.ndarray) -> Any:
+    chunks = (min(len(like), max(_HDF5_CHUNK_BYTES // like[0].nbytes, 1)), *like.shape[1:])
+    return file.create_dataset(
+        name, like.shape, like.dtype, chunks=chunks, compression="gzip", compression_opts=1, fletcher32=True
+    )
+
+
+def _new_hdf5(path: Path, dataset: Dataset) -> Any:
+    def check_keys(tree: Tree) -> None:
+        for key, branch in tree.items() if isinstance(tree, dict) else ():
+            if key in ("", ".") or "/" in key or "\0" in key:
+                raise DataError(f"HDF5 cannot name an observation's entry {quoted(key)}. Rename it.")
+            check_keys(branch)
+
+    check_keys(dataset.columns["obs"])
+    return import_extra("h5py", "offline", "Writing a dataset").File(path, "w", locking=False)
+
+
+@contextmanager
+def _aside(target: Path) -> Iterator[Path]:
+    """Yield a path beside `target` to make a file or a folder at, which is synced and then takes its place."""
+    partial = target.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        for path in (partial, *partial.rglob("*")):
+            if path.is_file():
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+        partial.replace(target)  # A folder replaces only an empty one.
+    except (OSError, RuntimeError) as error:  # h5py reports a full disk as either.
+        raise DataError(f"Cannot write {target}: {error}. Check the free space and the permissions.") from error
+    finally:
+        if partial.is_dir():
+            shutil.rmtree(partial)
+        elif partial.exists():
+            partial.unlink()
