@@ -1,0 +1,1 @@
+"""Off-policy evaluation: a policy's worth, estimated from logged data."""
