@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
-from ding_like.data.datasets import as_dataset
+from ding_like.data.datasets import Dataset, as_dataset, offline_data_save_type
 from ding_like.data.feed import Feed, split_rows
-from ding_like.envs.spaces import ActionLayout
+from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.envs.spaces import ActionLayout, true_bounds
 from ding_like.framework.context import OfflineRLContext, OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import require_config
@@ -97,7 +99,7 @@ class offline_data_fetcher(Middleware):
 class offline_data_saver(Middleware):
     """Takes each collection, and writes all of them as one dataset when the run ends. `X.pkl` becomes `X_demos.hdf5`.
 
-    The file holds the env's spaces, and the actions as the env got them.
+    The file holds the env's spaces, and the actions in its own units, also under `act_scale`.
     """
 
     role = Role.COLLECTOR
@@ -108,20 +110,33 @@ class offline_data_saver(Middleware):
     def __init__(self, data_path: str | os.PathLike[str], data_type: str = "hdf5") -> None:
         if data_type != "hdf5":
             raise PipelineError(f"offline_data_saver writes no pickles. Give data_type='hdf5', not {data_type!r}.")
+        require_savable()
         self.path = data_path
         self.collected: list[Batch] = []
         self._spaces: tuple[Any, ...] = ()
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         self._spaces = getattr(ctx, "_collected_spaces", ())
+        require_savable(*self._spaces[1:])
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.collected.append(take_collected(self, ctx).to_host())
 
     def on_finish(self, ctx: OnlineRLContext) -> None:
-        from ding_like.data import offline_data_save_type
+        if self.collected:
+            rows = Batch.concatenate(self.collected)
+            offline_data_save_type(collected_dataset(rows, *self._spaces) if self._spaces else rows, self.path)
 
-        rows = Batch.concatenate(self.collected)
-        if self._spaces:
-            rows.arrays["action"] = ActionLayout(self._spaces[1]).scale(rows.arrays["action"])
-        offline_data_save_type(as_dataset(rows, *self._spaces), self.path, "hdf5")
+
+def require_savable(action_space: Space | None = None) -> None:
+    """Refuse before collecting what would fail only in writing."""
+    import_extra("h5py", "offline", "Writing a dataset")
+    if action_space is not None and ActionLayout(action_space).kind == "multi_discrete":
+        raise DataError(f"A dataset holds Discrete or Box actions, but the env's are {action_space}. Wrap the env.")
+
+
+def collected_dataset(rows: Batch, observation_space: Space, action_space: Space) -> Dataset:
+    """Return collected rows with the env's true actions, which mean the same to a run with or without `act_scale`."""
+    actions = ActionLayout(true_bounds(action_space))
+    columns = rows.arrays | {"action": actions.scale(rows.arrays["action"])}
+    return as_dataset(Batch.wrap(columns), observation_space, actions.space)
