@@ -1,12 +1,12 @@
 """From a source's settings and the overrides to one complete, valid tree."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from gymnasium.spaces import Discrete
 
-from ding_like.config import di_engine, offline
+from ding_like.config import di_engine, di_engine_offline, offline
 from ding_like.config.classes import find_env, find_model, find_policy, own_imports
 from ding_like.config.env_section import check_env, class_defaults
 from ding_like.config.keys import SchemaKeys
@@ -18,23 +18,34 @@ from ding_like.config.saving import refuse_markers
 from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RndConfig, RunConfig, Schedule, Section
 from ding_like.config.sections import validate_section
 from ding_like.config.sources import Given
-from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, merge, put
-from ding_like.config.validate import check_policy, stock_model
+from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, merge, put, take
+from ding_like.config.validate import check_policy, stock_model, translate
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_TOOLS, POLICY_REGISTRY
 
 
-def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces: tuple[Any, ...] = ()) -> ConfigTree:
-    """Return the compiled config, or raise one `ConfigError` with all its problems and those already in `problems`."""
+def assemble(
+    given: Given, overrides: Sequence[str], problems: Problems, spaces: tuple[Any, ...] = (), read: Collection[Key] = ()
+) -> ConfigTree:
+    """Return the compiled config, or raise one `ConfigError` with all its problems and those already in `problems`.
+
+    Args:
+        read: DI-engine's keys that the caller makes use of, and that the notice therefore leaves out.
+    """
     base, as_given, earlier = given.main, copy_tree(given.main), copy.deepcopy(problems)
     _check_version(base.get("version"))
     # The classes that the config names decide which keys it has, and so how the rest is read.
     preview = merge(base, _read_overrides(overrides, SchemaKeys(), problems))
     refuse_markers(preview)
-    policy_class = model_class = env_class = None
+    is_theirs = di_engine_offline.is_their_form(preview, given.create)
+    says_discrete = lookup(preview, di_engine_offline.CONTINUOUS) is False
+    policy_class = model_class = env_class = implied = None
     has_classes = False
     with problems.gather():
         policy_class = find_policy(preview)
+        if implied := di_engine_offline.implied_model(preview, policy_class, is_theirs):
+            put(base, di_engine_offline.MODEL_TYPE, implied)
+            put(preview, di_engine_offline.MODEL_TYPE, implied)
         model_class = stock_model(policy_class, preview) or find_model(preview)
         has_classes = True
     if has_classes:
@@ -45,17 +56,23 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces:
     keys = SchemaKeys(schema, keyword_parameters(model_class)[0])
 
     # A user's own class may read any key of its section.
-    keep = [] if has_classes and stock_model(policy_class, preview) else ["policy.model"]
+    is_stock = has_classes and bool(implied or stock_model(policy_class, preview))
+    keep = [] if is_stock else ["policy.model"]
     keep += ["env"] if env_class and not getattr(env_class, "__module__", "").startswith("dizoo.") else []
     declared = class_defaults(env_class)
     defaults, layer = {"env": copy_tree(declared)}, _read_overrides(overrides, keys, problems)
     di_engine.gather_types(defaults, {}, problems)
     # Without the algorithm's schema there is no telling which of the policy's keys are DI-engine's.
     noted = problems if policy_class else Problems()
-    dropped = [name for part in (defaults, base, layer) for name in di_engine.translate(part, keys, noted, keep)]
+    if lookup(layer, di_engine_offline.DATA_TYPE, None):
+        take(base, di_engine_offline.DATA_TYPE)
+    dropped = [name for part in (defaults, base, layer) for name in translate(part, policy_class, keys, noted, keep)]
     with problems.gather():
         _open_schedules(base, layer, schema, keys)
     tree = merge(defaults, merge(base, layer))
+    if is_theirs and policy_class:
+        with problems.gather():
+            di_engine_offline.add_defaults(tree, policy_class, is_stock)
 
     top = {name: value for name, value in tree.items() if name not in ("env", "policy")}
     offline.check_sections(top, policy_class, problems)
@@ -82,9 +99,10 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces:
                 spaces = _probe(env)
             elif not spaces and is_offline and run is not None and policy is not None:
                 spaces = _offline_spaces(run, env, model)
-    other = spaces and isinstance(spaces[1], Discrete) and getattr(policy_class, "for_discrete_actions", None)
+    is_discrete = isinstance(spaces[1], Discrete) if spaces else says_discrete
+    other = is_discrete and getattr(policy_class, "for_discrete_actions", None)
     if other and lookup(tree, ("policy", "type")) == POLICY_REGISTRY.name_of(policy_class):
-        return assemble(given._replace(main=as_given), [*overrides, f"policy.type={other}"], earlier, spaces)
+        return assemble(given._replace(main=as_given), [*overrides, f"policy.type={other}"], earlier, spaces, read)
     if has_classes and isinstance(model, dict | None):
         with problems.gather():
             model = complete_model(model or {}, policy_class, model_class, spaces, keys)
@@ -99,8 +117,10 @@ def assemble(given: Given, overrides: Sequence[str], problems: Problems, spaces:
         cfg["data"]["path"] = offline.anchored(run.data.path)
     if "exp_name" not in tree and given.name is not None:
         cfg["exp_name"] = f"runs/{given.name}_seed{run.seed}"
-    di_engine.announce(dropped)
-    if given.create and stock_model(policy_class, preview):
+    di_engine.announce([name for name in dropped if di_engine.key_of(name) not in read])
+    if is_theirs:
+        di_engine_offline.announce_differences(policy_class)
+    if given.create and is_stock:
         di_engine.announce_conv_sizes(model)
     return ConfigTree(cfg)
 

@@ -1,6 +1,6 @@
 """The two ways to a complete config: `load_config`, and DI-engine's `compile_config`, which also makes the folder."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +9,18 @@ from easydict import EasyDict
 from ding_like.config import di_engine
 from ding_like.config.assemble import assemble
 from ding_like.config.classes import find_policy, name_for
+from ding_like.config.di_engine_offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
 from ding_like.config.di_engine_units import count_in_steps
 from ding_like.config.folder import claim_folder
 from ding_like.config.problems import Problems
 from ding_like.config.saving import save_config
 from ding_like.config.schema import RndConfig
 from ding_like.config.sources import Given, Source, open_source
-from ding_like.config.tree import ABSENT, copy_tree, lookup, put
+from ding_like.config.tree import ABSENT, Key, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
+
+_FOR_SCRIPTS = (("env", "replay_path"), ("policy", "load_path"), DATA_PATH, DATA_TYPE, *GENERATION_KEYS)
 
 
 def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
@@ -31,11 +34,13 @@ def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
     return complete_config(open_source(source), overrides)
 
 
-def complete_config(given: Given, overrides: Iterable[str] = (), spaces: tuple[Any, ...] = ()) -> EasyDict:
+def complete_config(
+    given: Given, overrides: Iterable[str] = (), spaces: tuple[Any, ...] = (), read: Collection[Key] = ()
+) -> EasyDict:
     """`load_config` of an open source. With the observation and action `spaces`, no env is built to find them."""
     problems = Problems()
     di_engine.gather_types(given.main, given.create, problems)
-    cfg = assemble(given, _listed(overrides), problems, spaces)
+    cfg = assemble(given, _listed(overrides), problems, spaces, read)
     if given.create:
         count_in_steps(cfg, given.create, find_policy(cfg).replay_window(cfg.policy))
     return cfg
@@ -94,14 +99,27 @@ def compile_config(
         put(given.main, ("reward_model", "type"), "rnd")
     if seed is not None:
         given.main["seed"] = copy_tree(seed)
-    for_scripts = {key: lookup(given.main, key) for key in (("env", "replay_path"), ("policy", "load_path"))}
-    compiled = assemble(given, _listed(overrides), problems)
+    for_scripts = {key: lookup(given.main, key) for key in _FOR_SCRIPTS}
+    names_its_model = lookup(given.main, MODEL_TYPE, None) is not None
+    compiled = assemble(given, _listed(overrides), problems, read=GENERATION_KEYS)
+    if not names_its_model:
+        _leave_out_implied_model(compiled)
+    if for_scripts[DATA_PATH] is not ABSENT and "data" in compiled:
+        for_scripts[DATA_PATH] = compiled.data.path
     if save_cfg and not compiled.runtime.resume:
         compiled.exp_name = claim_folder(compiled.exp_name, renew_dir)
         is_yaml = Path(save_path).suffix in (".yaml", ".yml")
         save_config(compiled, Path(compiled.exp_name, save_path if is_yaml else "config.yaml"))
-    for (section, name), value in for_scripts.items():
+    for key, value in for_scripts.items():
         if value is not ABSENT:
             # Scripts read these themselves. As attributes only, they are never saved or taken for settings.
-            compiled[section].__dict__.setdefault(name, value)
+            lookup(compiled, key[:-1]).__dict__.setdefault(key[-1], value)
     return compiled
+
+
+def _leave_out_implied_model(compiled: EasyDict) -> None:
+    """A script calls `QRDQN(**cfg.policy.model)`, which takes no `type`. The policy finds that again by itself."""
+    model = compiled.policy.model
+    keywords = {name: value for name, value in model.items() if name != "type"}
+    if "type" in model and model["type"] == implied_model({"policy": {"model": keywords}}, find_policy(compiled)):
+        compiled.policy.model = keywords

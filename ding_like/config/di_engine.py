@@ -6,7 +6,7 @@ A key that the policy's own schema or model has is never touched, so a user's al
 import importlib.util
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from ding_like.config.keys import SchemaKeys
@@ -16,26 +16,26 @@ from ding_like.config.tree import ABSENT, Key, dotted, lookup, put, take
 from ding_like.utils.errors import ConfigError, did_you_mean
 
 
-class _Only(NamedTuple):
+class Only(NamedTuple):
     """The values under which a key may be ignored without changing what is learned, and the cure for any other."""
 
     values: tuple[Any, ...]
     cure: str = "Remove the key."
 
 
-_OFF = _Only((False, None))
-_UNLIMITED = _Only((math.inf, "inf", None), "Remove the key; a smaller replay_buffer_size keeps the data fresher.")
+_OFF = Only((False, None))
+_UNLIMITED = Only((math.inf, "inf", None), "Remove the key; a smaller replay_buffer_size keeps the data fresher.")
 _RESUME = "Remove the key, and set runtime.resume=true to continue a run exactly."
-_ONE_STEP = _Only((1,), "Remove the key: this algorithm learns from single transitions.")
-_ONE_GPU = _Only((False,), "Remove the key, and set policy.cuda=true to train on one GPU.")
+_ONE_STEP = Only((1,), "Remove the key: this algorithm learns from single transitions.")
+_ONE_GPU = Only((False,), "Remove the key, and set policy.cuda=true to train on one GPU.")
 _NO_REPLAY = "Remove the key: this algorithm has no replay buffer."
-_NO_NOISE = _Only((False,), "Remove the key, and explore through policy.other.eps.")
+_NO_NOISE = Only((False,), "Remove the key, and explore through policy.other.eps.")
 
 # Accepted, and dropped with a notice. None means with any value.
-_IGNORED: dict[str, _Only | None] = {
+_IGNORED: dict[str, Only | None] = {
     "env.replay_path": None,
-    "env.manager.episode_num": _Only((math.inf, "inf", None), "Remove the key, and end the run with max_env_step."),
-    "env.manager.auto_reset": _Only((True,), "Remove the key: an env is always reset when its episode ends."),
+    "env.manager.episode_num": Only((math.inf, "inf", None), "Remove the key, and end the run with max_env_step."),
+    "env.manager.auto_reset": Only((True,), "Remove the key: an env is always reset when its episode ends."),
     "env.manager.max_retry": None,
     "env.manager.retry_type": None,
     "env.manager.retry_waiting_time": None,
@@ -46,7 +46,7 @@ _IGNORED: dict[str, _Only | None] = {
     "env.manager.wait_num": None,
     "env.manager.step_wait_timeout": None,
     "policy.on_policy": None,
-    "policy.action_space": _Only(("discrete", "continuous"), "Use an env with Discrete or Box actions."),
+    "policy.action_space": Only(("discrete", "continuous"), "Use an env with Discrete or Box actions."),
     "policy.load_path": None,
     "policy.command": None,
     "policy.transition_with_policy_data": None,
@@ -55,25 +55,25 @@ _IGNORED: dict[str, _Only | None] = {
     "policy.multi_gpu": _ONE_GPU,
     "policy.multi_agent": _OFF,
     "policy.noisy_net": _NO_NOISE,
-    "policy.reward_batch_norm": _Only((False,), "Remove the key, or set policy.reward_norm=true."),
-    "policy.priority": _Only((False,), _NO_REPLAY),
-    "policy.priority_IS_weight": _Only((False,), _NO_REPLAY),
-    "policy.random_collect_size": _Only((0,), _NO_REPLAY),
-    "policy.nstep": _Only((1,), _NO_REPLAY),
+    "policy.reward_batch_norm": Only((False,), "Remove the key, or set policy.reward_norm=true."),
+    "policy.priority": Only((False,), _NO_REPLAY),
+    "policy.priority_IS_weight": Only((False,), _NO_REPLAY),
+    "policy.random_collect_size": Only((0,), _NO_REPLAY),
+    "policy.nstep": Only((1,), _NO_REPLAY),
     "policy.nstep_return": _OFF,
     "policy.model.noise": _NO_NOISE,
     "policy.model.share_encoder": _OFF,
-    "policy.model.impala_cnn_encoder": _Only((False,), "Pass your own module as policy.model.encoder."),
+    "policy.model.impala_cnn_encoder": Only((False,), "Pass your own module as policy.model.encoder."),
     "policy.learn.multi_gpu": _ONE_GPU,
-    "policy.learn.nstep": _Only((1,), "Remove the key; algorithms with replay take policy.nstep."),
+    "policy.learn.nstep": Only((1,), "Remove the key; algorithms with replay take policy.nstep."),
     "policy.learn.nstep_return": _OFF,
-    "policy.learn.update_per_collect": _Only((1,), "Remove the key; PPO takes policy.learn.epoch_per_collect."),
-    "policy.learn.log_space": _Only((True,), "Remove the key: alpha is always learned through its logarithm."),
-    "policy.learn.init_w": _Only((3e-3,), "Remove the key, and pass your own model to choose its first weights."),
-    "policy.learn.reparameterization": _Only((True,)),
+    "policy.learn.update_per_collect": Only((1,), "Remove the key; PPO takes policy.learn.epoch_per_collect."),
+    "policy.learn.log_space": Only((True,), "Remove the key: alpha is always learned through its logarithm."),
+    "policy.learn.init_w": Only((3e-3,), "Remove the key, and pass your own model to choose its first weights."),
+    "policy.learn.reparameterization": Only((True,)),
     "policy.learn.value_network": _OFF,
-    "policy.learn.resume_training": _Only((False,), _RESUME),
-    "policy.learn.learner.hook.load_ckpt_before_run": _Only(("", None), _RESUME),
+    "policy.learn.resume_training": Only((False,), _RESUME),
+    "policy.learn.learner.hook.load_ckpt_before_run": Only(("", None), _RESUME),
     "policy.learn.learner.hook.log_show_after_iter": None,
     "policy.learn.learner.hook.save_ckpt_after_iter": None,
     "policy.learn.learner.hook.save_ckpt_after_run": None,
@@ -92,7 +92,7 @@ _IGNORED: dict[str, _Only | None] = {
     "policy.eval.env_num": None,
     "policy.eval.evaluator.render": None,
     "policy.eval.evaluator.figure_path": None,
-    "policy.other.replay_buffer.type": _Only(("advanced", "deque", "naive", "episode")),
+    "policy.other.replay_buffer.type": Only(("advanced", "deque", "naive", "episode")),
     "policy.other.replay_buffer.max_use": None,
     "policy.other.replay_buffer.max_staleness": _UNLIMITED,
     "policy.other.replay_buffer.sliced": _OFF,
@@ -101,8 +101,8 @@ _IGNORED: dict[str, _Only | None] = {
 }
 # Each algorithm is known by a key of its own, so that a user's subclass is read as its parent is.
 _R2D2, _IMPALA, _SAC = "policy.learn_unroll_len", "policy.learn.rho_clip_ratio", "policy.learn.target_entropy"
-_UNIFORM = _Only((False,), "Remove the key: IMPALA replays uniformly.")
-_IGNORED_BY: dict[str, dict[str, _Only | None]] = {
+_UNIFORM = Only((False,), "Remove the key: IMPALA replays uniformly.")
+_IGNORED_BY: dict[str, dict[str, Only | None]] = {
     # Here as there, a sequence has burnin_step + learn_unroll_len steps, whatever these say.
     _R2D2: dict.fromkeys(("policy.unroll_len", "policy.collect.unroll_len", "policy.collect.traj_len_inf")),
     _IMPALA: {
@@ -111,7 +111,7 @@ _IGNORED_BY: dict[str, dict[str, _Only | None]] = {
         "policy.priority": _UNIFORM,
         "policy.priority_IS_weight": _UNIFORM,
         "policy.learn.clip_value": None,  # Unless grad_clip_type turns clipping on.
-        "policy.learn.optim": _Only(("adam",), "Remove the key, and tune policy.learn.learning_rate for Adam."),
+        "policy.learn.optim": Only(("adam",), "Remove the key, and tune policy.learn.learning_rate for Adam."),
     },
     _SAC: {"policy.other.eps": None},
 }
@@ -148,11 +148,11 @@ class LrScheduler(Section):
     min_lr_lambda: Fraction
 
 
-def _key(text: str) -> Key:
+def key_of(text: str) -> Key:
     return tuple(text.split("."))
 
 
-def _settle(layer: dict[str, Any], home: Key, value: Any, origin: str) -> None:
+def settle(layer: dict[str, Any], home: Key, value: Any, origin: str) -> None:
     present = lookup(layer, home, None)
     if present is not None and present != value:
         raise ConfigError(f"{origin} is {show(value)}, but {dotted(home)} is {show(present)}. Keep only the second.")
@@ -187,14 +187,18 @@ def _adopt_create_section(layer: dict[str, Any], name: str, section: Any) -> Non
         raise ConfigError(f"Unknown key '{origin}'.{did_you_mean(name, [*_CREATE_HOMES, *_CREATE_TYPES])}")
     if not isinstance(section, dict):
         raise ConfigError(f"{origin} should be a dict with `type` and maybe `import_names`, but is {show(section)}.")
-    for key in section.keys() - {"type", "import_names"}:
+    for key in section.keys() - {
+        "type",
+        "import_names",
+        "cfg_type",
+    }:  # The last is a label in DI-engine's saved configs.
         raise ConfigError(f"Unknown key '{origin}.{key}'.{did_you_mean(key, ('type', 'import_names'))}")
     if name in ("policy", "env"):
         _add_imports(layer, name, section.get("import_names"))
     if (kind := section.get("type")) is None:
         return
     if name in _CREATE_HOMES:
-        _settle(layer, (*_CREATE_HOMES[name], "type"), kind, f"{origin}.type")
+        settle(layer, (*_CREATE_HOMES[name], "type"), kind, f"{origin}.type")
     elif kind not in _CREATE_TYPES[name]:
         raise ConfigError(f"{origin}.type is {show(kind)}, which is not offered. Remove that section.")
     elif (name, kind) == ("replay_buffer", "episode"):
@@ -228,7 +232,7 @@ def import_cure(error: BaseException | None) -> str:
     return ""
 
 
-def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep: Iterable[str] = ()) -> list[str]:
+def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep: Container[str] = ()) -> list[str]:
     """Rewrite one layer of a config in our spelling. Return the keys that were dropped because they do nothing.
 
     Args:
@@ -241,44 +245,52 @@ def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep:
         homes["policy.noisy_net"] = "policy.model.noise"
     if ("policy", "learn", "grad_clip_value") in keys:
         homes["policy.learn.grad_norm"] = "policy.learn.grad_clip_value"
-    if _key(_R2D2) in keys:
+    if key_of(_R2D2) in keys:
         homes["policy.learn.target_update_theta"] = "policy.learn.target_theta"
-    if _key(_IMPALA) in keys:
+    if key_of(_IMPALA) in keys:
         del homes["policy.collect.discount_factor"]
-        if lookup(layer, _key("policy.learn.grad_clip_type")) == "clip_norm":
+        if lookup(layer, key_of("policy.learn.grad_clip_type")) == "clip_norm":
             homes["policy.learn.clip_value"] = "policy.learn.grad_clip_value"
     for spelling, home in homes.items():
-        if _key(spelling) not in keys and (value := take(layer, _key(spelling))) is not ABSENT:
+        if key_of(spelling) not in keys and (value := take(layer, key_of(spelling))) is not ABSENT:
             with problems.gather():
-                _settle(layer, _key(home), value, spelling)
+                settle(layer, key_of(home), value, spelling)
     with problems.gather():
         _translate_gradient_clip(layer, keys)
     _translate_bonus_weight(layer)
     rules = dict(_IGNORED)
     if ("policy", "other", "replay_buffer") in keys:
-        rules["policy.on_policy"] = _Only((False,), "Remove the key: this algorithm learns from replay.")
+        rules["policy.on_policy"] = Only((False,), "Remove the key: this algorithm learns from replay.")
     else:
         rules["policy.learn.epoch_per_collect"] = None  # A2C's configs have it, and pass over their data once.
     for sign, own_rules in _IGNORED_BY.items():
-        if _key(sign) in keys:
+        if key_of(sign) in keys:
             rules |= own_rules
-    dropped, kept = _drop_hard_target_copy(layer, keys), set(keep)
-    for spelling, only in rules.items():
-        key = _key(spelling)
-        if key in keys or dotted(key[:-1]) in kept or (value := take(layer, key)) is ABSENT:
-            continue
-        if only is None or (isinstance(value, int | float | str | None) and value in only.values):
-            dropped.append(spelling)
-        else:
-            problems.add(f"{spelling} is {show(value)}, but only {show(only.values[0])} is supported. {only.cure}")
-    for key in map(_key, _EMPTY_SECTIONS):
+    dropped = _drop_hard_target_copy(layer, keys) + drop_ignored(layer, rules, keys, problems, keep)
+    for key in map(key_of, _EMPTY_SECTIONS):
         if key not in keys and lookup(layer, key) in ({}, None):
             take(layer, key)
     return dropped
 
 
+def drop_ignored(
+    layer: dict[str, Any], rules: Mapping[str, Only | None], keys: SchemaKeys, problems: Problems, keep: Container[str]
+) -> list[str]:
+    """Remove the keys that `rules` name. Return those whose values may be ignored; any other is a problem."""
+    dropped = []
+    for spelling, only in rules.items():
+        key = key_of(spelling)
+        if key in keys or dotted(key[:-1]) in keep or (value := take(layer, key)) is ABSENT:
+            continue
+        if only is None or (isinstance(value, int | float | str | None) and value in only.values):
+            dropped.append(spelling)
+        else:
+            problems.add(f"{spelling} is {show(value)}, but only {show(only.values[0])} is supported. {only.cure}")
+    return dropped
+
+
 def _translate_gradient_clip(layer: dict[str, Any], keys: SchemaKeys) -> None:
-    kind_key, value_key = _key("policy.learn.grad_clip_type"), _key("policy.learn.grad_clip_value")
+    kind_key, value_key = key_of("policy.learn.grad_clip_type"), key_of("policy.learn.grad_clip_value")
     if kind_key in keys or value_key not in keys or (kind := take(layer, kind_key)) is ABSENT:
         return
     if kind is None:
@@ -288,15 +300,15 @@ def _translate_gradient_clip(layer: dict[str, Any], keys: SchemaKeys) -> None:
             f"{dotted(kind_key)} is {show(kind)}, but gradients are clipped by their norm only. "
             "Use 'clip_norm', or null for no clipping."
         )
-    elif _key(_IMPALA) in keys and lookup(layer, value_key) is ABSENT:
+    elif key_of(_IMPALA) in keys and lookup(layer, value_key) is ABSENT:
         put(layer, value_key, _IMPALA_CLIP)
 
 
 def _drop_hard_target_copy(layer: dict[str, Any], keys: SchemaKeys) -> list[str]:
     """DI-engine's R2D2 moves its target softly whatever `target_update_freq` says. Its configs need `env_num`."""
     spelling = "policy.learn.target_update_freq"
-    is_theirs = _key(_R2D2) in keys and lookup(layer, _key("policy.collect.env_num")) is not ABSENT
-    return [spelling] if is_theirs and take(layer, _key(spelling)) is not ABSENT else []
+    is_theirs = key_of(_R2D2) in keys and lookup(layer, key_of("policy.collect.env_num")) is not ABSENT
+    return [spelling] if is_theirs and take(layer, key_of(spelling)) is not ABSENT else []
 
 
 def _translate_bonus_weight(layer: dict[str, Any]) -> None:
@@ -309,7 +321,7 @@ def _translate_bonus_weight(layer: dict[str, Any]) -> None:
 
 def take_lr_scheduler(tree: dict[str, Any], keys: SchemaKeys) -> Any:
     """Remove and return `lr_scheduler`, or None. It waits for the merge, as any layer may set what it scales."""
-    if LR_SCHEDULER in keys or _key("policy.learn.learning_rate") not in keys.schedules:
+    if LR_SCHEDULER in keys or key_of("policy.learn.learning_rate") not in keys.schedules:
         return None
     scheduler = take(tree, LR_SCHEDULER)
     return None if scheduler is ABSENT else scheduler

@@ -1,15 +1,15 @@
 """Validating the policy section, whose schema the algorithm chooses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
-from ding_like.config import di_engine
+from ding_like.config import di_engine, di_engine_offline
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.problems import Problems, show
 from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Section
 from ding_like.config.sections import S, validate_section
-from ding_like.config.tree import Key, copy_tree, dotted, lookup
+from ding_like.config.tree import Key, copy_tree, dotted, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY
 
@@ -22,15 +22,26 @@ def validate_policy(policy_class: Any, cfg: Mapping[str, Any] | PolicyConfig) ->
     if "policy" in tree["policy"]:
         raise ConfigError(f"{policy_class.__name__} was given the whole config. Give it cfg.policy.")
     di_engine.gather_types(tree, {}, problems)
+    if implied := di_engine_offline.implied_model(tree, policy_class):
+        put(tree, di_engine_offline.MODEL_TYPE, implied)
     stock = stock_model(policy_class, tree)
     keys = SchemaKeys(policy_class.Config, keyword_parameters(stock)[0] if stock else ())
-    dropped = di_engine.translate(tree, keys, problems, keep=() if stock else ["policy.model"])
+    dropped = translate(tree, policy_class, keys, problems, keep=() if stock else ["policy.model"])
     settings = check_policy(policy_class.Config, tree, keys, problems)
     problems.raise_any()
     assert settings is not None
-    # A policy knows no env, so what was translated into that section has no effect.
-    di_engine.announce(dropped + [f"env.{name} (in the policy section)" for name in tree.get("env", ())])
+    # A policy knows no env and no data, so what was translated into those sections has no effect.
+    moved = [f"{part}.{name} (in the policy section)" for part in ("env", "data") for name in tree.get(part, ())]
+    di_engine.announce(dropped + moved)
     return settings
+
+
+def translate(
+    layer: dict[str, Any], policy_class: Any, keys: SchemaKeys, problems: Problems, keep: Container[str]
+) -> list[str]:
+    """Rewrite one layer in our spelling, and return the keys that do nothing. `policy_class` may be None."""
+    dropped = di_engine_offline.translate(layer, policy_class, keys, problems, keep) if policy_class else []
+    return dropped + di_engine.translate(layer, keys, problems, keep)
 
 
 def validate_part(schema: type[S], cfg: Any, where: Key) -> S:

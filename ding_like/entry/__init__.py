@@ -4,16 +4,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ding_like.entry.serial import (
+        collect_demo_data,
         eval,
         serial_pipeline,
+        serial_pipeline_offline,
         serial_pipeline_onpolicy,
         serial_pipeline_reward_model_offpolicy,
         serial_pipeline_reward_model_onpolicy,
     )
 
 __all__ = [
+    "collect_demo_data",
     "eval",
     "serial_pipeline",
+    "serial_pipeline_offline",
     "serial_pipeline_onpolicy",
     "serial_pipeline_reward_model_offpolicy",
     "serial_pipeline_reward_model_onpolicy",
