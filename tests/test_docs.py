@@ -29,10 +29,13 @@ def name_of(page):
 def shrunk(words):
     """Return a training command with a small budget and no compiling. A key may be given only once."""
     limit = RESUMED_BUDGET if {"resume", "runtime.resume=true"} & set(words) else NEW_BUDGET
-    budgets = [word.partition("=")[2] for word in words if word.startswith("max_env_step=")]
+    key = "max_env_step="
+    if any(word.startswith("max_train_iter=") for word in words):  # An offline run.
+        key, limit = "max_train_iter=", limit // 20
+    budgets = [word.partition("=")[2] for word in words if word.startswith(key)]
     budget = min([limit, *(int(float(each)) for each in budgets if each != "null")])
-    kept = [word for word in words if not word.startswith(("max_env_step=", "runtime.executor="))]
-    return [*kept, f"max_env_step={budget}", "runtime.executor=eager"]
+    kept = [word for word in words if not word.startswith((key, "runtime.executor="))]
+    return [*kept, f"{key}{budget}", "runtime.executor=eager"]
 
 
 def python_arguments(words):

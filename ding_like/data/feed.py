@@ -135,7 +135,7 @@ class Feed:
                 f"{layout.space}. Use the env that the data is from."
             )
         obs = self.dataset.columns["obs"]
-        if isinstance(obs, dict) and np.shape(obs.get("action_mask"))[1:] == (layout.size,):
+        if isinstance(obs, dict) and np.shape(obs.get("action_mask", 0))[1:] == (layout.size,):
             illegal = obs["action_mask"][span][np.arange(len(index)), index.astype(np.int64)] == 0
             if illegal.any():
                 raise DataError(

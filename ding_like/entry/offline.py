@@ -28,7 +28,8 @@ def open_data(cfg: Any) -> Dataset:
 
 
 def offline_stages(cfg: Any, policy: Policy, dataset: Dataset, envs: Envs) -> list[Stage]:
-    fetcher, generators = stock.offline_data_fetcher(cfg, dataset), []
+    fetcher = stock.offline_data_fetcher(cfg, dataset)
+    generators: list[Any] = []
     if hasattr(policy, "simulator_actions"):
         generators.append(stock.simulator_rollouts(cfg, policy.collect_mode, envs("collector", _simulator(cfg))))
     elif hasattr(policy, "imagine"):

@@ -68,7 +68,15 @@ class DDPGPolicy(ActorCriticPolicy):
     default_model = "continuous_qac"
     action_kinds = ("continuous",)
     needs_bounded_actions = True
-    metrics = ("total_loss", "critic_loss", "actor_loss", "td_error", "q_value", "cur_lr_actor", "cur_lr_critic")
+    metrics: ClassVar[tuple[str, ...]] = (
+        "total_loss",
+        "critic_loss",
+        "actor_loss",
+        "td_error",
+        "q_value",
+        "cur_lr_actor",
+        "cur_lr_critic",
+    )
     reported_rates: ClassVar = {"cur_lr_actor": "optimizer_actor", "cur_lr_critic": "optimizer_critic"}
     model_form = (
         "The submodule actor(obs) must return actions [B, A] from -1 to 1, and critic(obs, action) a value [B] or a "

@@ -10,6 +10,7 @@ import pytest
 from ding_like.config import load_config
 from ding_like.config.shipped import shipped_configs
 from tests.entry.support import ROOT, files_of, python, refused, result_of, rows_of, succeed
+from tests.offline.logs import log_of
 
 EXAMPLES = sorted(path.stem for path in (ROOT / "dizoo" / "examples").glob("[!_]*.py"))
 EXTRAS = {"lunarlander": "Box2D", "minatar": "minatar", "hopper": "mujoco", "halfcheetah": "mujoco"}
@@ -29,7 +30,8 @@ def test_a_shipped_config_trains(name):
         pytest.importorskip(EXTRAS[game])
     if game == "pong":
         pytest.skip("Its first update is minutes away. tests/envs/test_games.py runs it scaled down.")
-    succeed("train", name, *SHORT, "max_train_iter=2")
+    data = [f"data.path={log_of(cfg.env, steps=64)}"] if "data" in (cfg := load_config(name)) else []
+    succeed("train", name, *SHORT, *data, "max_train_iter=2")
     assert result_of("run")["train_iter"] >= 2
 
 

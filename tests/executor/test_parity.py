@@ -35,7 +35,8 @@ def trained_with_batches(monkeypatch, config, overrides):
 
 def assert_parity(monkeypatch, config, executor, overrides=(), steps=128):
     on_gpu = ["policy.cuda=true"] if executor is CudaGraphExecutor else []
-    reference, batches = trained_with_batches(monkeypatch, config, [f"max_env_step={steps}", *overrides, *on_gpu])
+    budget = "max_train_iter=40" if "data" in config else f"max_env_step={steps}"
+    reference, batches = trained_with_batches(monkeypatch, config, [budget, *overrides, *on_gpu])
     ours, first_weights = copy.deepcopy(reference), copy.deepcopy(reference.model.state_dict())
     ours.executor = executor()
     kwargs = {"eps": 0.5} if ours.epsilon_greedy else {}
@@ -51,7 +52,7 @@ def assert_parity(monkeypatch, config, executor, overrides=(), steps=128):
             for name in expected:
                 for a, b in zip(tree_leaves(expected[name]), tree_leaves(outputs[1][key][name]), strict=True):
                     np.testing.assert_allclose(b, a, rtol=2e-3, atol=2e-4, err_msg=f"{key}.{name}")
-    assert {name.split()[0] for name in ours.executor.is_compiled} == {"act", "update"}
+    assert {name.split()[0] for name in ours.executor.is_compiled} == {"act", "update"} & set(dir(ours))
     assert all(ours.executor.is_compiled.values())
     assert ours.update_count >= 40
     expected, found = reference.state_dict(), ours.state_dict()

@@ -22,9 +22,10 @@ from tests.entry.support import snapshot_of
 from tests.entry.test_exact_resume import differences
 from tests.executor.stand_ins import DEVICES
 from tests.executor.test_parity import TRACING, assert_parity
+from tests.offline.logs import log_of
 from tests.policy.tasks import Doors, DoorsWithMethod
 
-NAMES = [name for name in POLICY_REGISTRY if not POLICY_REGISTRY.get(name).offline]
+NAMES = list(POLICY_REGISTRY)
 BOTH = [(name, kind) for name in NAMES for kind in POLICY_REGISTRY.get(name).action_kinds]
 DISCRETE = [name for name, kind in BOTH if kind == "discrete"]
 ENVS = {
@@ -42,7 +43,20 @@ SMALL = {
     "model.num_quantiles": 8,
     "model.quantile_embedding_size": 8,
     "model.share_encoder": False,
+    **{f"model.{part}_hidden_size_list": [32, 32] for part in ("actor", "critic", "dynamics")},
+    **{
+        f"{part}_hidden_size_list": [32, 32]
+        for part in ("value", "distance", "dsa", "dsas", "dynamics", "discriminator")
+    },
     "discount_factor": 0.5,
+    "rollout_freq": 7,
+    "rollout_sim_freq": 10,
+    "rollout_sim_num": 16,
+    "plan": {"pred_len": 1, "pop_size": 32, "noise_sigma": 0.5, "kappa": 5, "use_value_fn": False},
+    "learn.num_actions": 4,
+    "learn.train_d_steps": 31,
+    "learn.train_f_steps": 5,
+    "learn.temperature": 5,
     "unroll_len": 4,
     "learn_unroll_len": 3,
     "burnin_step": 1,
@@ -55,6 +69,11 @@ SMALL = {
     "other.eps": {"type": "linear", "start": 1, "end": 0.2, "decay": 800},
     "other.replay_buffer.replay_buffer_size": 5000,
 }
+
+
+def budget(name, steps):
+    """An offline run makes as many updates as an off-policy one would."""
+    return {"max_train_iter": steps // 8} if POLICY_REGISTRY.get(name).offline else {"max_env_step": steps}
 
 
 def config(name, env, steps, rate, **kwargs):
@@ -73,11 +92,13 @@ def config(name, env, steps, rate, **kwargs):
     for key, value in settings.items():
         if ("policy", *key.split(".")) in keys:
             put(policy, tuple(key.split(".")), value)
+    section = {"env_id": env, "kwargs": kwargs, "collector_env_num": 8, "n_evaluator_episode": 0}
     return {
         "exp_name": "run",
         "seed": int(os.environ.get("DING_TEST_SEED", "0")),
-        "max_env_step": steps,
-        "env": {"env_id": env, "kwargs": kwargs, "collector_env_num": 8, "n_evaluator_episode": 0},
+        **budget(name, steps),
+        **({"data": {"path": log_of(section, 0.5 if kind.needs_rewards else 0.05)}} if kind.offline else {}),
+        "env": section,
         "policy": policy,
         "runtime": {"executor": "eager", "progress": False},
     }
@@ -99,7 +120,8 @@ def test_it_finds_the_known_answer(name, kind):
         act = learned(name, "switchboard:Switchboard", 2400)
         assert [act(lamp).tolist() for lamp in (0, 1)] == [[[-1, 5], [3, 0]], [[1, 6], [0, 0]]]
     else:
-        act = learned(name, "Aim", 4000, "policy.obs_norm=true")
+        slower = ["policy.learn.train_d_steps=500"] if name == "doge" else []
+        act = learned(name, "Aim", 4000, "policy.obs_norm=true", *slower)
         actions = np.array([act(np.array([1000 + x])) for x in (-0.75, 0, 0.75)])
         assert actions == pytest.approx(np.array([[3.5, 0], [5, 0], [6.5, 0]]), abs=0.6)
 
@@ -111,11 +133,11 @@ def test_it_keeps_to_a_mask_and_learns_through_it(name):
     final = ding_like.load_policy("run/ckpt/final.pth.tar").policy.exploit(rooms)
     assert final["action"].tolist() == [1, 2]
     assert act({"observation": [0.0], "action_mask": [1, 0, 0]}) == 5
-    if act.policy.epsilon_greedy and act.policy.settings.nstep == 1:
+    if act.policy.epsilon_greedy and not act.policy.offline and act.policy.settings.nstep == 1:
         assert final["logit"][0, 1:] == pytest.approx([1 + 0.5 * 0.5, 0.5 * 0.5], abs=0.1)
 
 
-@pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.parametrize("name", [name for name in DISCRETE if not POLICY_REGISTRY.get(name).offline])
 def test_a_live_state_with_no_legal_action_is_refused(name):
     with pytest.raises(EnvError, match="allows no action"):
         learned(name, "Doors", 200, trapped=True)
@@ -131,7 +153,7 @@ def test_it_resumes_exactly(name, kind, device):
         if key[0] == "policy" and not key[-1].startswith("learning_rate"):
             put(settings, key, {"start": 0.3, "end": 0.1, "decay": 300})
     train(load_config(settings, ["exp_name=alone"]))
-    train(load_config(settings, ["max_env_step=192"]))
+    train(load_config(settings | budget(name, 192)))
     train(load_config(settings, ["runtime.resume=true"]))
     alone, resumed = snapshot_of("alone"), snapshot_of("run")
     assert alone["context"]["ctx.train_iter"] >= 6
@@ -144,8 +166,9 @@ def test_traced_equals_eager(name, executor, monkeypatch):
     kind = POLICY_REGISTRY.get(name)
     settings = config(name, ENVS[kind.action_kinds[0]], 128, {"start": 3e-4, "end": 1e-4, "decay": 2000})
     # A new cell's outputs are so small that rounding decides on which side of a ReLU's kink they fall.
-    smooth = ["policy.model.activation=tanh"] if issubclass(kind, RecurrentPolicy) else []
-    assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16", *smooth], steps=400)
+    own = ["policy.model.activation=tanh"] if issubclass(kind, RecurrentPolicy) else []
+    own += ["policy.learn.train_f_steps=0"] if name == "dmil" else []  # The batches are learned from twice.
+    assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16", *own], steps=400)
 
 
 @pytest.mark.parametrize("executor", TRACING)

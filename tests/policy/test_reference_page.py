@@ -10,7 +10,7 @@ from ding_like.utils import POLICY_REGISTRY
 
 DOCS = Path(__file__).parents[2] / "docs"
 POLICIES = (DOCS / "policies.md").read_text(encoding="utf-8")
-PAGE = POLICIES + (DOCS / "recurrent.md").read_text(encoding="utf-8")
+PAGE = POLICIES + "".join((DOCS / name).read_text(encoding="utf-8") for name in ("recurrent.md", "offline.md"))
 
 
 def section(heading):
@@ -26,6 +26,7 @@ def flatten(tree, prefix=""):
 
 
 Q, PPO_ONLY = ["Replay keys", "DQN"], ["epoch_per_collect", "clip_ratio", "target_kl", "ppo_param_init"]
+VALUE = ["Offline keys", "Value keys"]
 SECTIONS = {
     "dqn": (Q, []),
     "c51": (Q, ["learn.loss"]),
@@ -39,10 +40,20 @@ SECTIONS = {
     "r2d2": ([*Q, "R2D2"], ["learn.loss"]),
     "recurrent_ppo": (["PPO", "Recurrent PPO"], []),
     "impala": (["IMPALA"], []),
+    "bc": (["Offline keys", "BC"], []),
+    "discrete_bc": (["Offline keys", "BC"], ["learn.loss", "learn.action_units"]),
+    "discrete_cql": (["Offline keys", "Discrete CQL"], ["learn.action_units"]),
+    "dmil": (["Offline keys", "DMIL"], []),
+    "iql": ([*VALUE, "IQL"], []),
+    "td3_bc": ([*VALUE, "TD3+BC"], []),
+    "doge": ([*VALUE, "TD3+BC", "DOGE"], []),
+    "cql": ([*VALUE, "Conservative keys", "CQL"], []),
+    "h2o": ([*VALUE, "Conservative keys", "H2O"], []),
+    "mopp": ([*VALUE, "MOPP"], []),
 }
 
 
-@pytest.mark.parametrize("name", SECTIONS)
+@pytest.mark.parametrize("name", list(POLICY_REGISTRY))
 def test_every_key_is_listed_with_its_default(name):
     headings, lacks = SECTIONS[name]
     tables = "".join(map(section, ["Shared keys", *headings]))

@@ -151,6 +151,10 @@ def fit_scalers(policy: Policy, chunks: Iterable[Batch]) -> None:
         part.load_state_dict(state)
 
 
+def with_total_loss(output: dict[str, Tensor]) -> dict[str, Tensor]:
+    return output | {"total_loss": torch.stack([output[name] for name in output if name.endswith("_loss")]).sum()}
+
+
 def repeat_rows(obs: Tree, times: int) -> Tree:
     """From [B, ...] to [times * B, ...], which `view(times, B)` takes apart."""
     return tree_map(lambda leaf: leaf.expand(times, *leaf.shape).flatten(0, 1), obs)

@@ -8,7 +8,7 @@ from torch import Tensor
 from ding_like.config.schema import Count, NonNegative
 from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.dqn import scalar_losses
-from ding_like.policy.offline.base import OfflineLearnConfig, OfflinePolicy, ValueConfig, repeat_rows
+from ding_like.policy.offline.base import OfflineLearnConfig, OfflinePolicy, ValueConfig, repeat_rows, with_total_loss
 from ding_like.policy.offline.conservative import ConservativeLearnConfig, ConservativePolicy
 from ding_like.policy.q_learning import Backup, QLearningPolicy, QTargetConfig
 from ding_like.policy.qrdqn import quantile_losses
@@ -57,8 +57,7 @@ class CQLPolicy(ConservativePolicy):
         reward = self.scale_reward(batch["reward"])
         output |= fit_critics(self.optimizer_q, [value[0] for value in values], reward, next_value, batch, penalty)
         output |= self.update_actor(obs, noise[-1], alpha)
-        total = output["critic_loss"] + output["policy_loss"]
-        return output | {"total_loss": total, "alpha": alpha, "target_q_value": next_value.mean()}
+        return with_total_loss(output | {"alpha": alpha, "target_q_value": next_value.mean()})
 
     def learn(self, batch: Batch) -> dict[str, Any]:
         count, rows = self.settings.learn.num_actions, len(batch)

@@ -13,7 +13,7 @@ from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.model_checks import takes_mode
-from ding_like.policy.offline.base import GAUSSIAN, ContinuousLearnConfig, OfflineConfig, OfflinePolicy
+from ding_like.policy.offline.base import GAUSSIAN, ContinuousLearnConfig, OfflineConfig, OfflinePolicy, with_total_loss
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import imitation_weights
 from ding_like.utils.batch import Batch
@@ -125,8 +125,9 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
             logits = self._judge(rows, self._log_policy(rows), log_dynamics)
         dynamics_loss = _weighted_nll(log_dynamics, logits, learn.alpha2)
         self.optimizer_dynamics.step(dynamics_loss)
-        losses = {"discriminator_loss": discriminator_loss, "policy_loss": policy_loss, "dynamics_loss": dynamics_loss}
-        return losses | {"total_loss": discriminator_loss + policy_loss + dynamics_loss}
+        return with_total_loss(
+            {"discriminator_loss": discriminator_loss, "policy_loss": policy_loss, "dynamics_loss": dynamics_loss}
+        )
 
     def learn(self, batch: Batch) -> dict[str, Any]:
         parts = [batch] if self.pretraining else [batch, self.generated_rows(batch, "model_rollouts")]

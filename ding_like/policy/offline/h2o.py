@@ -12,7 +12,7 @@ from ding_like.config.schema import Count, NonNegative, Number, Positive, Schedu
 from ding_like.model.layers import MLP
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.actor_critic import fit_critics
-from ding_like.policy.offline.base import OfflineConfig, repeat_rows
+from ding_like.policy.offline.base import OfflineConfig, repeat_rows, with_total_loss
 from ding_like.policy.offline.conservative import ConservativeLearnConfig, ConservativePolicy
 from ding_like.policy.optim import step_together
 from ding_like.policy.replay import replay_columns
@@ -138,8 +138,8 @@ class H2OPolicy(ConservativePolicy):
         step_together(loss, self.optimizer_dsa, self.optimizer_dsas)
         return loss
 
-    def _gap(self, real: Tensor, simulated: Tensor, log_weight: Tensor) -> Tensor:
-        learn = self.settings.learn
+    def _gap(self, values: Tensor, log_weight: Tensor) -> Tensor:
+        learn, (real, simulated) = self.settings.learn, values.chunk(2)
         if learn.use_variant:
             pushed = (log_weight.exp() * simulated).sum()
         else:
@@ -172,13 +172,13 @@ class H2OPolicy(ConservativePolicy):
             if learn.use_adaptive_weighting:
                 weight = self.sim_divergence(*step, noise["around"])  # type: ignore[call-arg]
             log_weight = (weight.log() - weight.sum().log()).float()
-            penalty, reported = self.penalty(torch.stack([self._gap(*value.chunk(2), log_weight) for value in values]))
+            penalty, reported = self.penalty(torch.stack([self._gap(value, log_weight) for value in values]))
             extra, output = extra + penalty, output | reported
         output |= fit_critics(self.optimizer_q, list(values[:, :rows]), reward[:rows], next_value[:rows], real, extra)
         output["discriminator_loss"] = self.update_discriminators(both, noise["inputs"])
         if with_actor:
             output |= self.update_actor(obs, noise["actions"][1], alpha)
-        return output | {"total_loss": sum(value for name, value in output.items() if name.endswith("_loss"))}
+        return with_total_loss(output)
 
     def learn(self, batch: Batch) -> dict[str, Any]:
         learn, rows, (obs, actions) = self.settings.learn, len(batch), self.vector_sizes()

@@ -10,7 +10,7 @@ from ding_like.config.schema import Count, NonNegative, Number, Positive, Schedu
 from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.gaussian import GaussianActor
-from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, ValueConfig, ValueLearnConfig
+from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, ValueConfig, ValueLearnConfig, with_total_loss
 from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import advantage_weight, expectile_loss
@@ -68,13 +68,7 @@ class IQLPolicy(OfflinePolicy, GaussianActor):
         values, reward = self.q_values(self.model, obs, action), self.scale_reward(batch["reward"])
         output = fit_critics(self.optimizer_q, values, reward, next_value, batch)
         self.move_targets()
-        total = value_loss + policy_loss + output["critic_loss"]
-        return output | {
-            "total_loss": total,
-            "value_loss": value_loss,
-            "policy_loss": policy_loss,
-            "value": value.mean(),
-        }
+        return with_total_loss(output | {"value_loss": value_loss, "policy_loss": policy_loss, "value": value.mean()})
 
     def learn(self, batch: Batch) -> dict[str, Any]:
         output = self.run_update(replay_columns(batch, self.settings))

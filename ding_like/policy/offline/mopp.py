@@ -10,7 +10,7 @@ from ding_like.config.schema import Positive, Schedule
 from ding_like.envs.learned import LearnedEnv, Prediction, StepFunction, disagreement
 from ding_like.model.template.planning import MOPPModel
 from ding_like.policy.actor_critic import fit_critics
-from ding_like.policy.offline.base import OfflineConfig, OfflinePolicy, ValueLearnConfig
+from ding_like.policy.offline.base import OfflineConfig, OfflinePolicy, ValueLearnConfig, with_total_loss
 from ding_like.policy.offline.planner import Models, PlanConfig, Planner
 from ding_like.policy.optim import frozen_copy
 from ding_like.policy.replay import replay_columns
@@ -139,8 +139,7 @@ class MOPPPolicy(OfflinePolicy):
 
         output |= fit_critics(self.optimizer_q, self._values(model, obs, action), batch["reward"], next_value, batch)
         self.move_targets()
-        total = sum(value for name, value in output.items() if name.endswith("_loss"))
-        return output | {"total_loss": total, "uncertainty": uncertainty.mean()}
+        return with_total_loss(output | {"uncertainty": uncertainty.mean()})
 
     def learn(self, batch: Batch) -> dict[str, Any]:
         if "next_action" not in batch:

@@ -7,7 +7,7 @@ from torch import Tensor
 from ding_like.config.schema import Count, NonNegative, Positive, Schedule
 from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.ddpg import DDPGCollectConfig, DDPGPolicy, NoiseRange
-from ding_like.policy.offline.base import WIDE, OfflinePolicy, ValueConfig, ValueLearnConfig
+from ding_like.policy.offline.base import WIDE, OfflinePolicy, ValueConfig, ValueLearnConfig, with_total_loss
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils.offline import scale_free_value
@@ -30,14 +30,14 @@ class TD3BCLearnConfig(ValueLearnConfig):
 class TD3BCConfig(ValueConfig):
     type: str | None = "td3_bc"
     learn: TD3BCLearnConfig = TD3BCLearnConfig()
-    collect: DDPGCollectConfig = DDPGCollectConfig()
+    collect: DDPGCollectConfig = DDPGCollectConfig(n_sample=8)
 
 
 class TD3BCPolicy(OfflinePolicy, DDPGPolicy):
     """Climbs the first critic, scaled to a mean size of `alpha`, less the squared distance from the logged action."""
 
     Config: ClassVar[Any] = TD3BCConfig
-    metrics = (*DDPGPolicy.metrics, "data_gap")
+    metrics: ClassVar[tuple[str, ...]] = (*DDPGPolicy.metrics, "data_gap")
 
     @classmethod
     def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class TD3BCPolicy(OfflinePolicy, DDPGPolicy):
         output = self.update_critics(obs, batch, noise) | self.before_actor(obs, batch["action"], *more_noise)
         if with_actor:
             output |= self.update_actor(obs, batch["action"])
-        return output | {"total_loss": sum(value for name, value in output.items() if name.endswith("_loss"))}
+        return with_total_loss(output)
 
     def before_actor(self, obs: Tree, logged: Tensor, *noise: Tensor) -> dict[str, Tensor]:
         """Train whatever `data_penalty` needs, with the draws of `more_noise`."""

@@ -1,0 +1,19 @@
+# Tuned on 50,000 logged steps, of which 80% are random. Give data.path.
+max_train_iter: 1e4
+env:
+  env_id: Pendulum-v1
+  evaluator_env_num: 10
+  n_evaluator_episode: 20
+policy:
+  type: cql
+  discount_factor: 0.98
+  obs_norm: true
+  model: {actor_head_hidden_size: 64, critic_head_hidden_size: 64}
+  learn:
+    learning_rate_q: 3e-3
+    learning_rate_policy: 1e-3
+    target_theta: 0.03
+    min_q_weight: 0.5
+    num_actions: 2
+  eval:
+    evaluator: {eval_freq: 2000}
