@@ -1,6 +1,7 @@
 """From Arrow columns, of text as spreadsheets write it or of Parquet's types, to NumPy."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -54,7 +55,7 @@ def _refuse_nulls(column: Any, where: Where) -> None:
 
 
 def _refuse_empty(place: str) -> NoReturn:
-    raise DataError(f"The cell at {place} is empty. Fill it in, or remove its row.")
+    raise DataError(f"The cell at {place} is empty. Fill it in, or remove its episode.")
 
 
 class Cells:
@@ -145,7 +146,7 @@ class Cells:
         distinct, which = encoded.dictionary, as_numpy(encoded.indices)
         if not self.is_text(column):
             return distinct.to_pylist(), which
-        texts = [data.decode(errors="surrogateescape").strip() for data in distinct.cast("large_binary").to_pylist()]
+        texts = [_tidy(data) for data in distinct.cast("large_binary").to_pylist()]
         if "" in texts:
             _refuse_empty(where(int((which == texts.index("")).argmax()), 0))
         return texts, which
@@ -191,7 +192,13 @@ class Cells:
                 f"The cell at {place} is {quoted(cell)}, but the decimal mark is '{mark}'{self._shown_by}. "
                 "Use one mark throughout, and name it in data.decimal."
             )
-        raise DataError(f"The cell at {place} is {quoted(cell)}, which is not a number. Correct it, or remove its row.")
+        raise DataError(f"The cell at {place} is {quoted(cell)}, not a number. Correct it, or remove its episode.")
+
+
+def _tidy(data: bytes) -> str:
+    """Return one spelling for names that look alike, such as 7 and 7.0, or those that differ in their spaces."""
+    text = " ".join(unicodedata.normalize("NFC", data.decode(errors="surrogateescape")).split())
+    return whole[1] if (whole := re.fullmatch(r"(\d+)[.,]0{0,2}", text)) else text
 
 
 def _text(column: Any, row: int) -> str:

@@ -162,4 +162,7 @@ def _di_engine(file: Hdf5File) -> Source:
         source.observation_space = space_from_json(facts["observation_space"], source.warnings)
     if facts["action_space"] is not None:
         source.action_space = space_from_json(facts["action_space"], source.warnings)
+    else:
+        low, high = np.array(facts["action_range"], np.float32)
+        source.action_range = low, high
     return source

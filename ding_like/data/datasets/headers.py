@@ -14,7 +14,7 @@ _OBS = ("obs", "observations", "observation", "states", "state", "s")
 _USUAL = {
     "next_obs": tuple(form.format(name) for name in _OBS for form in ("next_{}", "{}_next", "next{}")),
     "obs": _OBS,
-    "action": ("actions", "action", "acts", "act", "a", "u"),
+    "action": ("actions", "action", "acts", "act", "a"),
     "reward": ("reward", "rewards", "rew", "rews", "r"),
     "terminated": ("terminated", "terminal", "terminals", "termination", "terminations", "is_terminal"),
     "truncated": ("truncated", "timeout", "timeouts", "truncation", "truncations", "timelimit_truncated"),
@@ -23,7 +23,7 @@ _USUAL = {
         *("episode", "episode_id", "episode_index", "episode_number", "eps_id", "ep", "env_data_id"),
         *("trajectory", "trajectory_id", "traj", "traj_id"),
     ),
-    "step": ("step", "episode_step", "timestep", "time_step", "step_id", "step_index", "frame_index", "t"),
+    "step": ("step", "episode_step", "timestep", "time_step", "step_id", "step_index", "frame_index"),
 }
 
 Mapping = dict[str, list[int]]
@@ -42,6 +42,8 @@ def map_headers(headers: list[str], given: ColumnsConfig) -> Mapping:
             free = {index: _plain(header) for index, header in enumerate(headers) if index not in taken}
             if role == "obs":
                 free = {index: name for index, name in free.items() if "next" not in name.split("_")}
+            if given.obs is not None:  # Among a plant's own names, "r" may be anything.
+                free = {index: name for index, name in free.items() if len(name) > 1}
             mapping[role] = _usual_vector(free, role) if role in VECTORS else _usual_scalar(free, role)
     for role in ("obs", "action"):
         if not mapping[role]:
@@ -69,10 +71,14 @@ def _number(name: str) -> int | None:
     return int(found[1]) if (found := re.search(r"(?<!\d)([0-9]{1,9})\W*$", name)) else None
 
 
+def _stem(name: str) -> str:
+    return _plain(name).rstrip("0123456789").rstrip("_")
+
+
 def _in_order(names: dict[int, str]) -> list[int]:
     """Numbered columns of one stem go by number, so that x_10 follows x_9; others keep the file's order."""
     numbers = {index: _number(name) for index, name in names.items()}
-    if None in numbers.values() or len({_plain(re.sub(r"\d+\W*$", "", name)) for name in names.values()}) > 1:
+    if None in numbers.values() or len(set(map(_stem, names.values()))) > 1:
         return list(names)
     return sorted(names, key=lambda index: numbers[index] or 0)
 
@@ -137,7 +143,8 @@ def _check(headers: list[str], mapping: Mapping, given: ColumnsConfig) -> None:
                 )
         if role not in VECTORS and len(names) > 1:
             raise DataError(f"The {role} could be any of {listed(names)}. Name one in data.columns.{role}.")
-        numbers = [number for name in names if (number := _number(name)) is not None]
+        usual = [name for name in names if _stem(name) in _USUAL[role]]
+        numbers = [number for name in usual if (number := _number(name)) is not None]
         if role in VECTORS and getattr(given, role) is None and len(set(numbers)) == len(names) > 0:
             expected = range(min(*numbers, 1), max(numbers))
             if (absent := next((number for number in expected if number not in numbers), None)) is not None:

@@ -52,6 +52,10 @@ def action_space_of(action: np.ndarray, source: Source, settings: DataConfig) ->
         if kind == "discrete":
             return declared
     seen = value_range(action)
+    if source.action_range is not None:
+        if any(bound.shape != seen[0].shape or not np.isfinite(bound).all() for bound in source.action_range):
+            raise DataError("The stored range of actions does not fit them. Write the file again.")
+        seen = np.minimum(seen[0], source.action_range[0]), np.maximum(seen[1], source.action_range[1])
     if declared is None and _is_discrete(action, seen, source, settings):
         return _choices(action, seen, source, settings)
     box = declared if declared is not None and not has_bounds else _box(seen, source, settings)

@@ -33,6 +33,8 @@ class Source:
     action_space: Space | None = None
     action_type: Literal["discrete", "continuous", "as_stored", "unknown"] = "unknown"
     """`as_stored` means that integers are choices and floats are amounts."""
+    action_range: tuple[np.ndarray, np.ndarray] | None = None
+    """Bounds that were only assumed when the file was written. They count as values seen."""
     env_id: str | None = None
     returns: np.ndarray | None = None
     has_terminal_obs: bool = True

@@ -28,7 +28,8 @@ from ding_like.utils.errors import DataError
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 HEADER_WITHIN_LINES = 100
 _HEAD_BYTES = 4 << 20
-_BLOCK_BYTES = 1 << 20  # Arrow reads many blocks ahead, so these are small.
+_BLOCK_BYTES = 1 << 19  # Arrow reads many blocks ahead, so these are small.
+_ROWS_IN_A_BLOCK = 64  # At least, however wide they are.
 
 
 class _Table:
@@ -108,7 +109,7 @@ def csv_source(path: Path, settings: DataConfig, files: ExitStack) -> Source:
         with path.open(encoding="utf-16", newline="") as text, copy.open("w", encoding="utf-8", newline="") as target:
             shutil.copyfileobj(text, target)
         return csv_source(copy, settings, files)
-    header = _find_header(head.decode("utf-8-sig", errors="replace"), settings)
+    header = _find_header(head, settings)
     lines = _Lines(header.line)
     source = Source("csv", (), lines.place)
     cells = Cells(settings.decimal, usual_decimal=None if header.delimiter == ";" else ".")
@@ -116,7 +117,7 @@ def csv_source(path: Path, settings: DataConfig, files: ExitStack) -> Source:
     return source
 
 
-def _find_header(head: str, settings: DataConfig) -> _Header:
+def _find_header(head: bytes, settings: DataConfig) -> _Header:
     """The header is the first row that has the columns needed, so titles and notes above it are passed over."""
     likeliest: tuple[tuple[int, int], DataError] | None = None
     readings = {delimiter: _first_rows(head, delimiter) for delimiter in settings.delimiter or ",;\t|"}
@@ -145,9 +146,10 @@ def _find_header(head: str, settings: DataConfig) -> _Header:
     raise DataError(f"{likeliest[1]} If another character separates the cells, set data.delimiter.")
 
 
-def _first_rows(head: str, delimiter: str) -> list[tuple[list[str], int]]:
+def _first_rows(head: bytes, delimiter: str) -> list[tuple[list[str], int]]:
     """Return rows, each with the lines of text up to its end."""
-    reader, rows = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=True), []
+    text = io.TextIOWrapper(io.BytesIO(head), "utf-8-sig", errors="replace", newline="")
+    reader, rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True), []
     with suppress(csv.Error):  # Under the wrong delimiter, a long line is one cell beyond the limit.
         for cells in islice(reader, HEADER_WITHIN_LINES + 10):
             rows.append((cells, reader.line_num))
@@ -182,7 +184,7 @@ def _csv_chunks(path: Path, header: _Header, table: _Table, lines: _Lines, files
     keys = [str(index) for index in range(len(header.names))]
     read = arrow_csv.ReadOptions(
         use_threads=False,
-        block_size=max(_BLOCK_BYTES, 64 * header.row_bytes),
+        block_size=max(_BLOCK_BYTES, _ROWS_IN_A_BLOCK * header.row_bytes),
         skip_rows=header.text_lines,
         column_names=keys,
     )
@@ -191,14 +193,11 @@ def _csv_chunks(path: Path, header: _Header, table: _Table, lines: _Lines, files
         delimiter=header.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
     )
     # Cells come as text, so that a bad one can be named.
-    convert = arrow_csv.ConvertOptions(
-        check_utf8=False,
-        column_types=dict.fromkeys(keys, pa.string()),
-        include_columns=[keys[index] for index in table.used],
-    )
+    convert = arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(keys, pa.string()))
+    pool = pa.system_memory_pool()  # Arrow's own pool keeps what it frees.
     try:
-        file = files.enter_context(pa.OSFile(str(path)))
-        for batch in arrow_csv.open_csv(file, read, parse, convert, memory_pool=pa.system_memory_pool()):
+        file = files.enter_context(pa.OSFile(str(path), memory_pool=pool))
+        for batch in arrow_csv.open_csv(file, read, parse, convert, memory_pool=pool):
             blank = np.ones(batch.num_rows, bool)
             for column in batch.columns:
                 if blank.any():
@@ -207,12 +206,13 @@ def _csv_chunks(path: Path, header: _Header, table: _Table, lines: _Lines, files
                 lines.dropped.extend((table.rows + dropped - np.arange(len(dropped))).tolist())
                 batch = batch.filter(pa.array(~blank))
             if batch.num_rows:
-                yield table.chunk(dict(zip(table.used, batch.columns, strict=True)))
+                yield table.chunk({index: batch.column(index) for index in table.used})
     except pa.ArrowInvalid as error:
         if ragged:
             raise _ragged_refusal(header, *ragged[0]) from None
         if table.rows or not any(words in str(error) for words in ("Empty CSV", "Could not skip")):
             raise
+    pool.release_unused()
 
 
 def _ragged_refusal(header: _Header, line: int, cells: int) -> DataError:

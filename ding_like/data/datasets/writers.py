@@ -21,6 +21,7 @@ from ding_like.data.datasets.minari_layout import MAIN_FILE, METADATA_FILE, NAME
 from ding_like.data.datasets.source import named_leaves, quoted, spans
 from ding_like.data.datasets.space_json import space_to_json
 from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.envs.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import Tree
 
@@ -151,6 +152,10 @@ def offline_data_save_type(
     }
     for name, given in (("observation_space", observation_space), ("action_space", action_space)):
         facts[name] = space_to_json(getattr(dataset, name)) if dataset.declares_spaces or given is not None else None
+    if facts["action_space"] is None:
+        layout = ActionLayout(dataset.action_space)
+        bounds = ([layout.start], [layout.start + layout.size - 1]) if layout.discrete else (layout.low, layout.high)
+        facts["action_range"] = np.array(bounds).tolist()
     columns = {name: column for name, column in dataset.columns.items() if name != "episode_step"}
     columns["reward"] = columns["reward"][:, None]
     with _aside(target) as partial, _new_hdf5(partial, dataset) as file:
