@@ -241,7 +241,7 @@ def _train(
 ) -> Policy:
     given = open_source(source)
     _require_kind(given, offline=False)
-    limits = {"max_train_iter": max_train_iter, "max_env_step": max_env_step}
+    limits: dict[str, Any] = {"max_train_iter": max_train_iter, "max_env_step": max_env_step}
     cfg, setting = _complete(given, env_setting, "collector", seed=seed, **limits)
     if with_reward_model and cfg.reward_model is None:
         raise ConfigError("The config has no section reward_model. Add it, or call serial_pipeline.")

@@ -17,8 +17,15 @@ EXTRAS = {"lunarlander": "Box2D", "minatar": "minatar", "hopper": "mujoco", "hal
 SHORT = ("exp_name=run", "runtime.executor=eager", "env.n_evaluator_episode=1")
 
 
+def data_for(example):
+    if example != "offline":
+        return ()
+    pytest.importorskip("h5py")
+    return (f"data.path={log_of({'env_id': 'Pendulum-v1'}, steps=256)}",)
+
+
 def run_example(name, *overrides, monkeypatch, updates=2):
-    monkeypatch.setattr(sys, "argv", [name, *SHORT, f"max_train_iter={updates}", *overrides])
+    monkeypatch.setattr(sys, "argv", [name, *SHORT, *data_for(name), f"max_train_iter={updates}", *overrides])
     # As `python -m` does, so that the script's classes are found in `__main__`.
     runpy.run_module(f"dizoo.examples.{name}", run_name="__main__", alter_sys=True)
 
@@ -46,11 +53,12 @@ def test_an_example_trains_and_resumes(name, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "config"), [("dqn", "cartpole_dqn"), ("ppo", "cartpole_ppo"), ("sac", "pendulum_sac")]
+    ("name", "config"),
+    [("dqn", "cartpole_dqn"), ("ppo", "cartpole_ppo"), ("sac", "pendulum_sac"), ("offline", "pendulum_iql")],
 )
 def test_an_example_is_the_same_run_as_the_command_line(name, config, monkeypatch):
     run_example(name, monkeypatch=monkeypatch)
-    succeed("train", config, *SHORT[1:], "max_train_iter=2", "exp_name=command")
+    succeed("train", config, *SHORT[1:], *data_for(name), "max_train_iter=2", "exp_name=command")
     assert rows_of("run", "train") and rows_of("run") == rows_of("command")
 
 

@@ -1,4 +1,4 @@
-"""Small configs in DI-engine's form and spellings, one for each online algorithm."""
+"""Small configs in DI-engine's form and spellings, one for each algorithm."""
 
 # ruff: noqa: C408 (configs are written as their users write them)
 
@@ -63,17 +63,30 @@ POLICIES = {
         other=dict(replay_buffer=dict(replay_buffer_size=100, max_use=16, sliced=True)),
     ),
 }
+LOGGED = dict(
+    random_collect_size=40,
+    learn=dict(train_epoch=3, batch_size=16, discount_factor=0.93),
+    collect=dict(data_type="hdf5", data_path="expert_demos.hdf5"),
+    other=dict(replay_buffer=dict(replay_buffer_size=900)),
+)
+HEADS = dict(twin_critic=True, actor_head_hidden_size=32, critic_head_hidden_size=32)
+OFFLINE = {
+    "cql": merge(LOGGED, dict(model=HEADS, learn=dict(min_q_weight=3.0, lagrange_thresh=-1.0), command=dict())),
+    "td3_bc": merge(LOGGED, dict(model=HEADS, learn=dict(noise=True, alpha=2.0), collect=dict(noise_sigma=0.1))),
+    "discrete_cql": merge(LOGGED, dict(model=dict(SMALL, num_quantiles=8), nstep=2, learn=dict(kappa=1.0))),
+    "bc": merge(LOGGED, dict(model=SMALL, continuous=False, learn=dict(learning_rate=2e-3))),
+}
 RND = dict(intrinsic_reward_type="add", intrinsic_reward_weight=0.5, batch_size=8, update_per_collect=2)
 
 
 def pair(algorithm, env=None, /, **changes):
     """Return `(main_config, create_config)`, with `changes` laid over the first."""
-    env = env or ("pendulum" if algorithm in ("ddpg", "td3", "sac") else "cartpole")
+    env = env or ("pendulum" if algorithm in ("ddpg", "td3", "sac", "cql", "td3_bc") else "cartpole")
     package, own_keys, shapes = ENVS[env]
     main = dict(
         exp_name="run",
         env=dict(own_keys, collector_env_num=2, evaluator_env_num=2, n_evaluator_episode=2),
-        policy=merge(POLICIES[algorithm], dict(model=shapes)),
+        policy=merge((POLICIES | OFFLINE)[algorithm], dict(model=shapes)),
     )
     create = dict(
         env=dict(type=env, import_names=[f"dizoo.{package}.envs.{env}_env"]),
