@@ -1,11 +1,58 @@
 """The config's `ope` section: how a run that has no env judges its policy."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from ding_like.config.schema import Section
+from pydantic import Field
+
+from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Section
+
+Share = Annotated[Positive, Field(le=1)]
+
+
+class FQEConfig(Section):
+    updates: Count | None = None
+    """If left out, ten for each step that the discount looks ahead: 4,590 at 0.99."""
+    target_period: Count | None = None
+    """Updates between two moves of the targets. If left out, few enough for the moves to span that horizon."""
+    target_rate: Share = 1.0
+    """The share by which the targets move."""
+    members: Count = 2
+    hidden_size_list: list[Count] = Field(default_factory=lambda: [64, 64])
+    batch_size: Count = 256
+    learning_rate: Positive = 3e-3
+    """At first. It falls to zero along a cosine."""
+    weight_decay: NonNegative = 0.0
+    max_rows: Count | None = None
+    """The size of the random sample that is learned from. If left out, 200,000, or 1,000 for a policy that plans."""
+
+
+class ModelBasedConfig(Section):
+    episode_steps: Count = 20
+    """The length of each rollout."""
+    eval_size: Count | None = None
+    """The number of rollouts. If left out, 256, or 32 for a policy that plans."""
+    done_fn: str | None = None
+    """As module:name, a function that says which steps end an episode. If left out, that is learned from the data."""
+    reward_fn: str | None = None
+    """As module:name, a function that replaces the learned reward."""
+    updates: Count | None = None
+    """Of the model. If left out, 2,000."""
+    members: Count = 3
+    hidden_size_list: list[Count] = Field(default_factory=lambda: [200, 200])
+    batch_size: Count = 256
+    """For each member."""
+    learning_rate: Positive = 1e-3
+    """At first. It falls to zero along a cosine."""
+    weight_decay: NonNegative = 0.0
+    max_rows: Count = 1_000_000
+    """The size of the random sample that is learned from."""
 
 
 class OpeConfig(Section):
     method: Literal["auto", "env", "fqe", "model_based", "holdout", "none"] = "auto"
     """What picks the best checkpoint. `auto` takes the env if there is one; else FQE if the data has rewards; else the
     error on held-out actions if `data.holdout` is set."""
+    discount: Fraction | None = None
+    """Of the estimates. If left out, `policy.discount_factor`."""
+    fqe: FQEConfig = FQEConfig()
+    model_based: ModelBasedConfig = ModelBasedConfig()

@@ -1,1 +1,7 @@
 """Off-policy evaluation: a policy's worth, estimated from logged data."""
+
+from ding_like.ope.estimate import Estimate
+from ding_like.ope.fitted import fqe
+from ding_like.ope.model_based import mb_ope
+
+__all__ = ["Estimate", "fqe", "mb_ope"]

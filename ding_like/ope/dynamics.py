@@ -38,12 +38,13 @@ class DynamicsLearner(Learner):
 
     def update(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """The rows [K * B, ...] are the members' own batches, one after another."""
-        model = self.model
-        loss = model.loss(*(batch[key] for key in _COLUMNS))
-        if "has_next_obs" in batch:  # Take back what the stand-ins added.
-            own = {key: column.unflatten(0, (len(model.members), -1)) for key, column in batch.items()}
-            log_density = model.log_density(*(own[key] for key in _COLUMNS))
-            loss = loss + len(model.members) * (log_density * ~self._known(own)).mean()
+        model, members = self.model, len(self.model.members)
+        if "has_next_obs" in batch:
+            own = {key: column.unflatten(0, (members, -1)) for key, column in batch.items()}
+            log_density = model.log_density(*(own[key] for key in _COLUMNS)) * self._known(own)
+            loss = members * (0.01 * (model.highest - model.lowest).mean() - log_density.mean())
+        else:
+            loss = model.loss(*(batch[key] for key in _COLUMNS))
         self.optimizer.step(loss)
         return {"total_loss": loss}
 

@@ -1,9 +1,9 @@
-"""Fitted Q evaluation (Le et al., 2019): regress a fixed policy's action values on their own backups."""
+"""The learners of fitted Q evaluation (Le et al., 2019): they regress a fixed policy's values on their own backups."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,6 @@ from ding_like.config.schema import Schedule
 from ding_like.model.moments import RunningMoments
 from ding_like.ope.learner import Learner
 from ding_like.policy.optim import Adam, frozen_copy, move_target
-
-_COLUMNS = ("obs", "action", "reward", "next_obs", "next_action", "terminated")
 
 
 class _Critics(nn.Module):
@@ -57,6 +55,7 @@ class FQELearner(Learner):
     Every `target_period` updates the targets move by the share `target_rate`.
     """
 
+    columns: ClassVar[tuple[str, ...]] = ("obs", "action", "reward", "next_obs", "terminated", "next_action")
     bounds: Tensor
     """The lowest and the highest reward that `observe` has seen, with 0 between them."""
 
@@ -76,71 +75,126 @@ class FQELearner(Learner):
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.discrete, self.discount = discrete, discount
+        self.discrete, self.action_size, self.discount = discrete, action_size, discount
         self.target_period, self.target_rate = target_period, target_rate
-        inputs, outputs = (obs_size, action_size) if discrete else (obs_size + action_size, 1)
-        self.model = _Critics(members, [inputs, *hidden_size_list, outputs], layer_norm)
-        self.target_model: Any = frozen_copy(self.model)
-        self.input_moments, self.reward_moments = RunningMoments([inputs]), RunningMoments()
+        self.model = self._networks(obs_size, lambda i, o: _Critics(members, [i, *hidden_size_list, o], layer_norm))
+        self.target_model: Any = frozen_copy(self.critics)
+        self.obs_moments, self.reward_moments = RunningMoments([obs_size]), RunningMoments()
+        self.action_moments = RunningMoments([action_size])
         self.register_buffer("bounds", torch.zeros(2))
         self.optimizer = Adam(self.model.parameters(), learning_rate, weight_decay=weight_decay)
 
+    def _networks(self, obs_size: int, make: Callable[[int, int], _Critics]) -> nn.Module:
+        return make(obs_size, self.action_size) if self.discrete else make(obs_size + self.action_size, 1)
+
+    @property
+    def critics(self) -> Any:
+        """The part of the model that has a target."""
+        return self.model
+
     def observe(self, batch: Mapping[str, Any]) -> None:
         """Take the scales of `obs`, `action` and `reward` from all of the data, in one call or several, at first."""
-        obs, action, reward = (torch.as_tensor(batch[key], device=self.device) for key in _COLUMNS[:3])
-        self.input_moments.observe(self._inputs(obs, action))
+        obs, action, reward = (torch.as_tensor(batch[key], device=self.device) for key in ("obs", "action", "reward"))
+        self.obs_moments.observe(obs)
+        if not self.discrete:
+            self.action_moments.observe(action)
         self.reward_moments.observe(reward)
         self.bounds.copy_(torch.stack(torch.cat([self.bounds, reward]).aminmax()))
-        for critics in (self.model, self.target_model):
-            critics.rescale(float(self.reward_moments.scale()))
+        self._rescale(float(self.reward_moments.scale()))
 
-    def _inputs(self, obs: Tensor, action: Tensor) -> Tensor:
-        return obs if self.discrete else torch.cat([obs, action], 1)
+    def _encoded(self, action: Tensor) -> Tensor:
+        if self.discrete:
+            return (action.unsqueeze(1) == torch.arange(self.action_size, device=action.device)).float()
+        return self.action_moments.standardise(action)
 
-    def _values(self, critics: nn.Module, obs: Tensor, action: Tensor) -> Tensor:
-        values = critics(self.input_moments.standardise(self._inputs(obs, action)))
-        if not self.discrete:
-            return values.squeeze(2)
-        return torch.where(action.unsqueeze(1) == torch.arange(values.shape[2], device=obs.device), values, 0.0).sum(2)
+    def _values(self, critics: nn.Module, obs: Tensor, action: Any) -> Tensor:
+        obs, action = self.obs_moments.standardise(obs), self._encoded(action)
+        return (critics(obs) * action).sum(2) if self.discrete else critics(torch.cat([obs, action], 1)).squeeze(2)
+
+    def _logged_values(self, batch: Mapping[str, Tensor]) -> Tensor:
+        return self._values(self.critics, batch["obs"], batch["action"])
 
     @torch.no_grad()
     def values(self, obs: Any, action: Any) -> Tensor:
         """Return each member's values, [K, B]."""
-        return self._values(self.model, *(torch.as_tensor(each, device=self.device) for each in (obs, action)))
+        return self._values(self.critics, *(torch.as_tensor(each, device=self.device) for each in (obs, action)))
 
     @torch.no_grad()
-    def backups(self, batch: Mapping[str, Tensor]) -> Tensor:
-        """Return what each member is regressed on, [K, B]."""
-        later = self._values(self.target_model, batch["next_obs"], batch["next_action"])
+    def backups(self, batch: Mapping[str, Any]) -> Tensor:
+        """Return what each member is regressed on, [K, B], for a batch of tensors."""
+        later = self._values(self.target_model, batch["next_obs"], batch.get("next_action"))
         if self.discount < 1:  # No policy is worth more than the best reward for ever. Extrapolation could be.
             low, high = self.bounds / (1 - self.discount)
             later = torch.where(self.reward_moments.count > 0, later.clamp(low, high), later)
         return batch["reward"] + self.discount * torch.where(batch["terminated"] != 0, 0.0, later)
 
+    @torch.no_grad()
+    def td_error(self, batch: Mapping[str, Tensor]) -> float:
+        """Return the root of the mean squared error."""
+        return float((self.backups(batch) - self._logged_values(batch)).square().mean().sqrt())
+
     def update(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        backups, values = self.backups(batch), self._values(self.model, batch["obs"], batch["action"])
-        errors = ((backups - values) / self.model.scale).square().mean(1)
+        backups, scale = self.backups(batch), self.critics.scale
+        errors = ((backups - self._logged_values(batch)) / scale).square().mean(1)
         loss = errors.sum()
         self.optimizer.step(loss)
         variance, mean = torch.var_mean(backups, correction=0)
         return {
             "total_loss": loss,
-            "td_error": self.model.scale * errors.detach().mean().sqrt(),
+            "td_error": scale * errors.detach().mean().sqrt(),
             "backup_mean": mean,
             "backup_std": variance.sqrt(),
         }
 
     def learn(self, batch: Mapping[str, Any]) -> dict[str, float]:
-        """Take one update. `td_error` is the root of the mean squared error."""
-        output = self.run_update({key: batch[key] for key in _COLUMNS})
+        """Take one update, and return its metrics."""
+        output = self.run_update({key: batch[key] for key in self.columns})
         if self.update_count % self.target_period == 0:
-            self._follow_scale(math.hypot(output["backup_std"], 0.1 * output["backup_mean"]))
-            move_target(self.target_model, self.model, self.target_rate)
+            # Values grow from one reward to a whole horizon of them. In a fixed unit, Adam would crawl or jitter.
+            if size := math.hypot(output["backup_std"], 0.1 * output["backup_mean"]):
+                self._rescale(math.sqrt(0.9 * float(self.critics.scale) ** 2 + 0.1 * size**2))
+            move_target(self.target_model, self.critics, self.target_rate)
         return output
 
-    def _follow_scale(self, size: float) -> None:
-        """Values grow from one reward to a whole horizon of them. In a fixed unit, Adam would crawl or jitter."""
-        if size > 0:
-            scale = math.sqrt(0.9 * float(self.model.scale) ** 2 + 0.1 * size**2)
-            self.model.rescale(scale)
-            self.target_model.rescale(scale)
+    def _rescale(self, scale: float) -> None:
+        self.critics.rescale(scale)
+        self.target_model.rescale(scale)
+
+
+class AnchoredFQELearner(FQELearner):
+    """Learns Q(s, a) as V(s) + (a - pi(s)) . g(s, a, pi(s)), with discrete actions one-hot.
+
+    A plain critic is backed up at actions that the data may lack, and over a long horizon it feeds on its own errors
+    there. Here a backup needs only V, at logged states. Batches hold `policy_action`, the policy's action at `obs`,
+    in place of `next_action`.
+    """
+
+    columns = (*FQELearner.columns[:-1], "policy_action")
+
+    def _networks(self, obs_size: int, make: Callable[[int, int], _Critics]) -> nn.Module:
+        slope = make(obs_size + 2 * self.action_size, self.action_size)
+        return nn.ModuleDict({"value": make(obs_size, 1), "slope": slope})
+
+    @property
+    def critics(self) -> Any:
+        return self.model["value"]
+
+    def _values(self, critics: nn.Module, obs: Tensor, action: Any = None) -> Tensor:
+        """Those of the policy's own actions."""
+        return critics(self.obs_moments.standardise(obs)).squeeze(2)
+
+    @torch.no_grad()
+    def state_values(self, obs: Any) -> Tensor:
+        """Return each member's V, [K, B]."""
+        return self._values(self.critics, torch.as_tensor(obs, device=self.device))
+
+    def _logged_values(self, batch: Mapping[str, Tensor]) -> Tensor:
+        obs = self.obs_moments.standardise(batch["obs"])
+        logged, own = self._encoded(batch["action"]), self._encoded(batch["policy_action"])
+        slope = self.model["slope"](torch.cat([obs, logged, own], 1))
+        return self.critics(obs).squeeze(2) + ((logged - own) * slope).sum(2)
+
+    def _rescale(self, scale: float) -> None:
+        super()._rescale(scale)
+        # One action matters more than one reward does, and far less than the whole future.
+        self.model["slope"].rescale(0.3 * math.sqrt(scale * float(self.reward_moments.scale())))

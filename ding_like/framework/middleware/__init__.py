@@ -10,6 +10,7 @@ from ding_like.framework.middleware.hindsight import HERLearner, her_data_enhanc
 from ding_like.framework.middleware.learner import OffPolicyLearner, multistep_trainer, trainer
 from ding_like.framework.middleware.logger import offline_logger, online_logger
 from ding_like.framework.middleware.offline import offline_data_fetcher, offline_data_saver
+from ding_like.framework.middleware.ope import fqe_evaluator, holdout_evaluator, model_based_evaluator
 from ding_like.framework.middleware.replay import (
     buffer_saver,
     data_pusher,
@@ -33,9 +34,12 @@ __all__ = [
     "eps_greedy_handler",
     "eps_greedy_masker",
     "final_ctx_saver",
+    "fqe_evaluator",
     "gae_estimator",
     "her_data_enhancer",
+    "holdout_evaluator",
     "interaction_evaluator",
+    "model_based_evaluator",
     "model_rollouts",
     "multistep_trainer",
     "nstep_reward_enhancer",

@@ -1,0 +1,155 @@
+"""Evaluators that need no env: they judge the policy by logged data."""
+
+import logging
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ding_like.config.ope_section import OpeConfig
+from ding_like.config.saving import to_plain
+from ding_like.data.datasets import as_dataset
+from ding_like.data.feed import split_rows
+from ding_like.envs.learned import StepFunction
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.experiment import Experiment
+from ding_like.framework.middleware.arguments import policy_of
+from ding_like.ope.estimate import Estimate, checked_settings
+from ding_like.ope.fitted import backups_needed, estimate_by_fqe
+from ding_like.ope.model_based import LearnedWorld, require_vectors, step_function
+from ding_like.ope.subject import Subject, refuse_recurrent, require_rewards, some_of
+from ding_like.policy.checkpoint import acting_state
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.interval import is_due
+from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
+
+_HELD_OUT_ROWS, _PLANNED_ROWS, _ROWS_AT_ONCE = 50_000, 500, 1024
+
+
+class _DataEvaluator(Middleware):
+    """Evaluates every `policy.eval.evaluator.eval_freq` updates, and at the end.
+
+    Not at the start: an untrained policy acts far from the data, where an overestimate could make it the best for
+    good. Each evaluation follows from the policy, the data and the run's seed, so there is nothing to resume.
+    """
+
+    role = Role.EVALUATOR
+    reads = ("train_iter", "last_eval_iter")
+    writes = ("eval_value", "eval_output", "last_eval_iter", "last_eval_value", "evaluated")
+
+    def __init__(self, cfg: Any, policy: Any, dataset: Any) -> None:
+        self.policy, self.dataset = policy_of(self, policy, "eval_mode", cfg), as_dataset(dataset)
+        refuse_recurrent(self.policy)
+        self.settings = checked_settings(OpeConfig, None, to_plain(cfg.get("ope") or {}))
+        given = self.settings.discount
+        self.discount = self.policy.settings.discount_factor if given is None else given
+        self.every, self.seed = cfg.policy.eval.evaluator.eval_freq, cfg.seed
+        self._subject: Subject | None = None
+        self._warnings: set[str] = set()
+
+    def judge(self, subject: Subject, budget: int) -> Estimate:
+        """`budget` is the number of the policy's updates between two evaluations, which should cost much less."""
+        raise NotImplementedError
+
+    def on_start(self, ctx: Any) -> None:
+        if self.policy.bound:  # Data that does not fit is refused before any training.
+            self._subject = Subject(self.policy, self.dataset)
+
+    def __call__(self, ctx: Any) -> None:
+        if is_due(ctx.train_iter, max(ctx.last_eval_iter, 0), self.every):
+            self._evaluate(ctx)
+
+    def on_finish(self, ctx: Any) -> None:
+        if ctx.train_iter > max(ctx.last_eval_iter, 0) and ctx.stop_reason != "interrupted":
+            self._evaluate(ctx)
+
+    def _evaluate(self, ctx: Any) -> None:
+        if self._subject is None or self._subject.policy is not self.policy:  # It copies a policy that is not bound.
+            self._subject = Subject(self.policy, self.dataset)
+        estimate = self.judge(self._subject, min(self.every, ctx.train_iter))
+        for warning in estimate.warnings:
+            if warning not in self._warnings:
+                self._warnings.add(warning)
+                logging.getLogger("ding_like").warning(warning)
+        ctx.eval_value = ctx.last_eval_value = estimate.value
+        ctx.last_eval_iter = ctx.train_iter
+        ctx.eval_output = {
+            "method": estimate.method,
+            "diagnostics": estimate.diagnostics,
+            "env_step": getattr(ctx, "env_step", 0),
+            "train_iter": ctx.train_iter,
+        }
+        if Experiment.current is not None:  # Not through the logger, which takes no more keys after the last iteration.
+            metrics, values = Experiment.current.metrics, estimate.diagnostics
+            metrics.write_row("ope", {"train_iter": ctx.train_iter, "method": estimate.method, **values})
+            metrics.write_summary(ctx.train_iter, {f"ope/{name}-train_iter": values[name] for name in values})
+        # The learner moves on before the saver runs, and the best checkpoint must be what was evaluated.
+        ctx.evaluated = self.policy, acting_state(self.policy)
+
+
+class fqe_evaluator(_DataEvaluator):
+    """Judges by fitted Q evaluation, with the settings of `ope.fqe`. The critics begin anew each time."""
+
+    def __init__(self, cfg: Any, policy: Any, dataset: Any) -> None:
+        super().__init__(cfg, policy, dataset)
+        require_rewards(self.dataset)
+        backups_needed(self.dataset, self.discount)
+
+    def judge(self, subject: Subject, budget: int) -> Estimate:
+        return estimate_by_fqe(subject, self.settings.fqe, self.discount, self.seed, budget)
+
+
+class model_based_evaluator(_DataEvaluator):
+    """Judges by rollouts in a model of the env, which is learned once, with the settings of `ope.model_based`."""
+
+    def __init__(
+        self,
+        cfg: Any,
+        policy: Any,
+        dataset: Any,
+        done_fn: StepFunction | None = None,
+        reward_fn: StepFunction | None = None,
+    ) -> None:
+        super().__init__(cfg, policy, dataset)
+        require_vectors(self.policy.observations.space if self.policy.bound else self.dataset.observation_space)
+        self.done_fn = step_function("done_fn", done_fn, self.settings.model_based, self.policy)
+        self.reward_fn = step_function("reward_fn", reward_fn, self.settings.model_based, self.policy)
+        if self.reward_fn is None:
+            require_rewards(self.dataset)
+        self._world: LearnedWorld | None = None
+
+    def judge(self, subject: Subject, budget: int) -> Estimate:
+        if self._world is None or self._world.budget != budget:
+            settings = self.settings.model_based
+            self._world = LearnedWorld(subject, settings, self.seed, None, self.done_fn, self.reward_fn, budget)
+        self._world.subject = subject
+        return self._world.estimate(self.discount)
+
+
+class holdout_evaluator(_DataEvaluator):
+    """Judges by minus the error of the deterministic action on the episodes that `data.holdout` keeps out.
+
+    That is the mean squared error on the scale [-1, 1], or the share of discrete actions that are wrong.
+    """
+
+    def __init__(self, cfg: Any, policy: Any, dataset: Any) -> None:
+        super().__init__(cfg, policy, dataset)
+        self.rows = split_rows(self.dataset, cfg)[1]
+        if not len(self.rows):
+            raise ConfigError("holdout_evaluator has no episodes to judge by. Keep some out with data.holdout=0.1.")
+
+    def judge(self, subject: Subject, budget: int) -> Estimate:
+        most = int(np.clip(budget / 5, 32, _PLANNED_ROWS)) if subject.plans else _HELD_OUT_ROWS
+        rows = self.rows[some_of(len(self.rows), most, random_stream(self.seed, "evaluator", "holdout"))]
+        policy: Any = subject.policy
+        means: Counter[str] = Counter()
+        with isolated_randomness(derive_seed(self.seed, "evaluator", "globals")):
+            for part in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
+                obs, logged = (batch := subject.feed.take(part).arrays)["obs"], batch["action"]
+                distance = subject.distance(subject.act(obs), logged)
+                errors = {"action_error": distance if subject.actions.discrete else distance**2}
+                if hasattr(policy, "errors"):
+                    errors |= policy.run_eagerly("errors", obs, logged)
+                means.update({name: value * len(part) / len(rows) for name, value in errors.items()})
+        return Estimate(-means["action_error"], "holdout", self.discount, dict(means), [])

@@ -1,0 +1,127 @@
+"""The estimate by fitted Q evaluation: which rows, how many updates, and what to warn of."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from ding_like.config.ope_section import FQEConfig
+from ding_like.config.schema import Schedule
+from ding_like.data.datasets import Dataset
+from ding_like.ope.estimate import Estimate, checked_settings, discount_for
+from ding_like.ope.fqe import AnchoredFQELearner
+from ding_like.ope.subject import Subject, require_rewards
+from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+_UPDATES_PER_BACKUP, _FEWEST_UPDATES, _MOST_UPDATES = 10, 2000, 50_000
+_AIMED_REST, _TOLERATED_REST = 0.01, 0.05
+"""The share of the discounted future that the backups do not reach."""
+_ROWS, _PLANNED_ROWS, _STARTS, _CHECKED_ROWS = 200_000, 1000, 10_000, 8192
+_MOST_NUMBERS = 2**25
+"""In a sample's encoded observations."""
+
+
+def fqe(policy: Any, dataset: Any, *, discount: float | None = None, seed: int = 0, **settings: Any) -> Estimate:
+    """Return the policy's mean discounted value at the first steps of the data's episodes, by fitted Q evaluation.
+
+    `policy` is a `Policy`, one of its views, what `load_policy` returns, or a callable from a batch of raw
+    observations to the env's actions. `discount` is by default the policy's, and `settings` are those of `ope.fqe`.
+    """
+    chosen, subject = checked_settings(FQEConfig, "fqe", settings), Subject(policy, dataset)
+    return estimate_by_fqe(subject, chosen, discount_for(subject, discount), seed).announced()
+
+
+def estimate_by_fqe(
+    subject: Subject, settings: FQEConfig, discount: float, seed: int, budget: float = math.inf
+) -> Estimate:
+    """A `budget` of updates lowers the settings that were left out."""
+    require_rewards(subject.dataset)
+    updates, period, warnings = _plan(settings, discount, backups_needed(subject.dataset, discount), budget)
+    rng = random_stream(seed, "evaluator", "fqe")
+    with isolated_randomness(derive_seed(seed, "evaluator", "fqe_globals")):
+        most_rows = settings.max_rows or (_ROWS if not subject.plans else int(np.clip(budget / 5, 32, _PLANNED_ROWS)))
+        data, starts = _sample(subject, most_rows, rng)
+        learner = AnchoredFQELearner(
+            data["obs"].shape[1],
+            subject.actions.size,
+            discrete=subject.actions.discrete,
+            hidden_size_list=settings.hidden_size_list,
+            members=settings.members,
+            learning_rate=Schedule(type="cosine", start=settings.learning_rate, end=0, decay=updates),
+            weight_decay=settings.weight_decay,
+            target_period=period,
+            target_rate=settings.target_rate,
+            discount=discount,
+            layer_norm=True,
+        )
+    rows = len(data["reward"])
+    learner.observe(data)
+    for _ in range(updates):
+        drawn = rng.integers(rows, size=settings.batch_size)
+        learner.learn({key: column.take(drawn, 0) for key, column in data.items()})
+
+    values = learner.state_values(starts).double().mean(1)
+    checked = rng.permutation(rows)[:_CHECKED_ROWS]
+    diagnostics = {
+        "spread": float(values.max() - values.min()),
+        "td_error": learner.td_error({key: torch.from_numpy(column[checked]) for key, column in data.items()}),
+        "action_distance": subject.distance(data["policy_action"], data["action"]),
+        "rows": rows,
+        "updates": updates,
+    }
+    if subject.sees_images:
+        warnings.append("FQE reads images as flat vectors, so its estimate is rough. Judge in an env if you can.")
+    if subject.plans and settings.max_rows is None and rows < len(subject.dataset):
+        warnings.append(
+            f"Planning is slow, so FQE learns from only {rows:,} rows, and its estimate is rough. Raise "
+            "ope.fqe.max_rows, or use the model-based estimate."
+        )
+    return Estimate(float(values.mean()), "fqe", discount, diagnostics, warnings)
+
+
+def backups_needed(dataset: Dataset, discount: float) -> int:
+    """Each backup adds one step of the future."""
+    if discount < 1:
+        return math.ceil(math.log(_AIMED_REST) / math.log(discount)) if discount else 1
+    if not dataset.columns["terminated"].any():
+        raise ConfigError("No episode of the data terminates, so undiscounted values have no limit. Set ope.discount.")
+    return int(dataset.episode_lengths.max())
+
+
+def _plan(settings: FQEConfig, discount: float, backups: int, budget: float) -> tuple[int, int, list[str]]:
+    """Return the number of updates, the target period, and a warning if they fall short of the horizon."""
+    moves = math.ceil(backups / settings.target_rate)
+    fewest = moves * (settings.target_period or 1)
+    usual = max(_UPDATES_PER_BACKUP * backups, _FEWEST_UPDATES)
+    updates = settings.updates or int(min(max(min(usual, budget), fewest), _MOST_UPDATES))
+    period = settings.target_period or max(1, min(updates // moves, 2 * _UPDATES_PER_BACKUP))
+    taken = updates // period * settings.target_rate
+    if (discount**taken <= _TOLERATED_REST) if discount < 1 else (taken >= backups):
+        return updates, period, []
+    warning = (
+        f"FQE's {updates:,} updates look only {taken:,.0f} steps ahead, but a discount of {discount:g} needs about "
+        f"{backups:,}, so the estimate lacks later rewards. Raise ope.fqe.updates to {fewest:,} or more, or lower "
+        "ope.discount."
+    )
+    return updates, period, [warning]
+
+
+def _sample(subject: Subject, most_rows: int, rng: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Return rows for the learner, and start states."""
+    layout = subject.observations
+    width = sum(int(np.prod(shape)) for shape in tree_leaves(encoded_obs_shape(layout)))
+    preprocess, most_rows = Preprocessor(layout, width), max(1, min(most_rows, _MOST_NUMBERS // width))
+
+    def encoded(obs: Tree) -> np.ndarray:
+        return preprocess(tree_map(torch.from_numpy, obs)).reshape(-1, width).numpy()
+
+    batch = subject.feed.take(subject.some_rows(most_rows, rng)).arrays
+    data = {key: batch[key] for key in ("action", "reward")} | {key: encoded(batch[key]) for key in ("obs", "next_obs")}
+    data["policy_action"] = subject.act(batch["obs"])
+    data["terminated"] = batch["terminated"] | ~subject.can_act(batch["next_obs"])
+    starts = subject.feed.take(subject.some_starts(min(_STARTS, _MOST_NUMBERS // width), rng)).arrays["obs"]
+    return data, encoded(starts)

@@ -1,0 +1,207 @@
+"""Model-based evaluation: roll the policy out in an env that was learned from the data."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from ding_like.config.ope_section import ModelBasedConfig
+from ding_like.config.schema import Schedule
+from ding_like.envs.learned import LearnedEnv, StepFunction
+from ding_like.model.dynamics import GaussianDynamics
+from ding_like.model.layers import MLP
+from ding_like.model.moments import RunningMoments
+from ding_like.ope.dynamics import DynamicsLearner
+from ding_like.ope.estimate import Estimate, checked_settings, discount_for
+from ding_like.ope.learner import Learner
+from ding_like.ope.subject import Subject, require_rewards
+from ding_like.policy.optim import Adam
+from ding_like.utils.errors import ConfigError, TrainingError
+from ding_like.utils.registry import import_object
+from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
+
+_UPDATES, _FEWEST_UPDATES = 2000, 50
+_ROLLOUTS, _PLANNED_ROLLOUTS = 256, 32
+_MOST_NUMBERS = 2**25
+"""In a sample's observations."""
+
+
+def mb_ope(
+    policy: Any,
+    dataset: Any,
+    *,
+    discount: float | None = None,
+    seed: int = 0,
+    dynamics: Any = None,
+    done_fn: StepFunction | str | None = None,
+    reward_fn: StepFunction | str | None = None,
+    **settings: Any,
+) -> Estimate:
+    """Return the policy's mean discounted reward over the first `episode_steps` steps, in a learned env.
+
+    `policy` and `discount` are as for `fqe`, and `settings` are those of `ope.model_based`. `dynamics` is a fitted
+    `GaussianDynamics` to use in place of a new one. The functions map tensors with rows of the previous action, the
+    observation, the action and the next observation, all in the env's units, to one value for each row.
+    """
+    chosen, subject = checked_settings(ModelBasedConfig, "model_based", settings), Subject(policy, dataset)
+    discount = discount_for(subject, discount)
+    return LearnedWorld(subject, chosen, seed, dynamics, done_fn, reward_fn).estimate(discount).announced()
+
+
+def require_vectors(space: Space) -> None:
+    if not (isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"):
+        raise ConfigError(
+            f"The model-based estimate needs observations that are one vector of floats, but the space is {space}. "
+            "Use FQE for it."
+        )
+
+
+class _Endings(Learner):
+    """The chance that a step terminates. It does not look at the next observation, which many logs lack there."""
+
+    def __init__(self, inputs: np.ndarray, share: float, learning_rate: Schedule) -> None:
+        super().__init__()
+        self.model, self.moments = MLP(inputs.shape[1], (64, 64), 1), RunningMoments(inputs.shape[1:])
+        self.moments.observe(torch.from_numpy(inputs))
+        nn.init.constant_(self.model.last.bias, math.log(share / (1 - share)))
+        self.optimizer = Adam(self.model.parameters(), learning_rate)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """From observations joined with actions to logits, [B]."""
+        return self.model(self.moments.standardise(inputs)).squeeze(1)
+
+    def update(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        loss = nn.functional.binary_cross_entropy_with_logits(self(batch["inputs"]), batch["terminated"].float())
+        self.optimizer.step(loss)
+        return {"total_loss": loss}
+
+
+class LearnedWorld:
+    """Learns the env once, and then judges the subject's policy as it is at each call of `estimate`.
+
+    A `budget` of updates lowers the settings that were left out.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        settings: ModelBasedConfig,
+        seed: int,
+        dynamics: Any = None,
+        done_fn: StepFunction | str | None = None,
+        reward_fn: StepFunction | str | None = None,
+        budget: float = math.inf,
+    ) -> None:
+        require_vectors(subject.observations.space)
+        self.subject, self.settings, self.seed, self.budget = subject, settings, seed, budget
+        done_fn = step_function("done_fn", done_fn, settings, subject.policy)
+        reward_fn = step_function("reward_fn", reward_fn, settings, subject.policy)
+        if reward_fn is None and dynamics is None:
+            require_rewards(subject.dataset)
+        self.updates = settings.updates or int(np.clip(budget, _FEWEST_UPDATES, _UPDATES))
+        self.errors: dict[str, float] = {}
+        self.endings: _Endings | None = None
+        learns_endings = done_fn is None and subject.dataset.columns["terminated"].any()
+        with isolated_randomness(derive_seed(seed, "evaluator", "model_globals")):
+            rng = random_stream(seed, "evaluator", "model")
+            data = self._sample(rng) if dynamics is None or learns_endings else {}
+            if dynamics is None:
+                dynamics = self._fit_dynamics(data, with_reward=reward_fn is None)
+            if learns_endings:
+                self.endings = self._fit_endings(data, rng)
+        self.env = LearnedEnv(dynamics, done_fn, reward_fn)
+
+    def _for_model(self, action: np.ndarray) -> np.ndarray:
+        """From the policy's scale to the env's units, or to one-hot rows."""
+        layout = self.subject.env_actions
+        if layout.discrete:
+            return (action[:, None] == np.arange(layout.size)).astype(np.float32)
+        return (layout.centre + layout.radius * action).astype(np.float32)
+
+    def _sample(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        subject = self.subject
+        most = max(2, min(self.settings.max_rows, _MOST_NUMBERS // subject.observations.fields.shape[0]))
+        batch = subject.feed.take(subject.some_rows(most, rng)).arrays
+        known = subject.dataset.has_terminal_obs | ~batch["terminated"]
+        return batch | {"action": self._for_model(batch["action"]), "has_next_obs": known}
+
+    def _falling(self, rate: float) -> Schedule:
+        return Schedule(type="cosine", start=rate, end=0, decay=self.updates)
+
+    def _fit_dynamics(self, data: Mapping[str, np.ndarray], with_reward: bool) -> GaussianDynamics:
+        settings, sizes = self.settings, (data["obs"].shape[1], data["action"].shape[1])
+        model = GaussianDynamics(*sizes, settings.members, settings.hidden_size_list, with_reward=with_reward)
+        learner = DynamicsLearner(model, self._falling(settings.learning_rate), settings.weight_decay)
+        seed = derive_seed(self.seed, "evaluator", "model_batches")
+        self.errors = learner.fit(data, self.updates, settings.batch_size, seed=seed)
+        return model
+
+    def _fit_endings(self, data: Mapping[str, np.ndarray], rng: np.random.Generator) -> _Endings:
+        inputs, terminated = np.concatenate([data["obs"], data["action"]], 1), data["terminated"]
+        endings = _Endings(inputs, (terminated.sum() + 0.5) / (len(inputs) + 1), self._falling(1e-2))
+        for _ in range(self.updates):
+            rows = rng.integers(len(inputs), size=self.settings.batch_size)
+            endings.run_update({"inputs": inputs[rows], "terminated": terminated[rows]})
+        return endings
+
+    def estimate(self, discount: float) -> Estimate:
+        subject, rng = self.subject, random_stream(self.seed, "evaluator", "rollouts")
+        usual = int(np.clip(self.budget / 100, 2, _PLANNED_ROLLOUTS)) if subject.plans else _ROLLOUTS
+        count = self.settings.eval_size or usual
+        with isolated_randomness(derive_seed(self.seed, "evaluator", "rollout_globals")), torch.no_grad():
+            starts = subject.some_starts(count, rng)
+            # Each start is used equally often, so that none weighs more by chance.
+            starts = np.tile(starts, count // len(starts))
+            returns, disagreement = self._roll_out(subject.feed.take(starts).arrays["obs"], discount, rng)
+            logged = subject.feed.take(subject.some_rows(4 * count, rng)).arrays
+            distance = subject.distance(subject.act(logged["obs"]), logged["action"])
+        diagnostics = {
+            "standard_error": float(returns.std() / math.sqrt(len(returns))),
+            **self.errors,
+            "rollout_disagreement": disagreement,
+            "action_distance": distance,
+            "episode_steps": self.settings.episode_steps,
+        }
+        return Estimate(float(returns.mean()), "model_based", discount, diagnostics, [])
+
+    def _roll_out(self, starts: np.ndarray, discount: float, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        """Return each rollout's discounted reward, and the members' mean disagreement on the steps that count."""
+        dynamics, obs = self.env.dynamics, torch.from_numpy(starts)
+        device = next(dynamics.parameters(), obs).device if isinstance(dynamics, nn.Module) else obs.device
+        returns, alive, doubt, steps = np.zeros(len(obs)), np.ones(len(obs)), 0.0, 0.0
+        previous, members = None, 0
+        for step in range(self.settings.episode_steps):
+            action = torch.from_numpy(self._for_model(self.subject.act(obs.numpy())))
+            previous = torch.zeros_like(action) if previous is None else previous
+            members = members or len(dynamics(obs.to(device), action.to(device))[0])
+            member = torch.from_numpy(rng.integers(members, size=len(obs)))
+            prediction = self.env.step(*(each.to(device) for each in (previous, obs, action, member)))
+            next_obs, reward, done, uncertainty = (each.cpu() for each in prediction)
+            returns += discount**step * alive * np.where(alive > 0, reward.numpy(), 0.0)
+            doubt, steps = doubt + float(alive @ uncertainty.numpy()), steps + alive.sum()
+            alive = alive * ~done.numpy()
+            if self.endings is not None:  # What is left of a rollout is its chance to have come this far.
+                alive = alive * (-self.endings(torch.cat([obs, action], 1))).sigmoid().numpy()
+            obs, previous = torch.where(torch.from_numpy(alive > 0)[:, None], next_obs, obs), action
+            if not (np.isfinite(returns).all() and obs.isfinite().all()):
+                raise TrainingError(
+                    f"Step {step + 1} in the learned env gave a NaN or infinite value. Check any reward_fn, or lower "
+                    "ope.model_based.episode_steps."
+                )
+            if not alive.any():
+                break
+        return returns, doubt / float(steps)
+
+
+def step_function(name: str, given: Any, settings: ModelBasedConfig, policy: Any) -> StepFunction | None:
+    """Return `done_fn` or `reward_fn`: as given, or from the settings, or the one that a planner uses."""
+    found = given or getattr(settings, name) or getattr(policy, name, None)
+    if isinstance(found, str) and ":" in found:
+        found = import_object(found)
+    if found is not None and not callable(found):
+        raise ConfigError(f"ope.model_based.{name} is {found!r}. Give a function, or its path as module:name.")
+    return found

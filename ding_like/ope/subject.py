@@ -1,0 +1,137 @@
+"""The policy under evaluation and the data, fitted to each other."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ding_like.data.datasets import Dataset, as_dataset
+from ding_like.data.feed import Feed
+from ding_like.envs.spaces import ActionLayout, ObservationLayout, true_bounds
+from ding_like.policy.base import Policy
+from ding_like.policy.masks import MASK, has_mask
+from ding_like.utils.errors import ConfigError, DataError
+from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
+
+_ROWS_AT_ONCE, _PLANS_AT_ONCE, _NUMBERS_AT_ONCE = 4096, 8, 2**22
+
+
+def plans(policy: Policy | None) -> bool:
+    """A planner's state is only its last plan, without which it can act too. Each of its actions is costly."""
+    return hasattr(policy, "planner")
+
+
+def refuse_recurrent(policy: Policy) -> None:
+    if policy.state_size and not plans(policy):
+        raise ConfigError(
+            f"{type(policy).__name__} is recurrent: its action depends on the episode so far, but estimates from data "
+            "ask it about single steps. Evaluate it in an env."
+        )
+
+
+def require_rewards(dataset: Dataset) -> None:
+    if not dataset.has_rewards:
+        raise DataError(
+            "A policy's worth is estimated from rewards, but the data has none. Name their column with "
+            "data.columns.reward."
+        )
+
+
+class Subject:
+    """Observations are raw, and actions on the policy's scale, both as `feed` gives them."""
+
+    def __init__(self, policy: Any, dataset: Any) -> None:
+        self.dataset = data = as_dataset(dataset)
+        inner = policy if isinstance(policy, Policy) else getattr(policy, "policy", None)
+        self.policy = inner if isinstance(inner, Policy) else None
+        spaces = data.observation_space, data.action_space
+        if self.policy is not None:
+            refuse_recurrent(self.policy)
+            if not self.policy.bound:
+                with isolated_randomness():
+                    self.policy = copy.deepcopy(self.policy)
+                    self.policy.bind(*spaces)
+            spaces = self.policy.observations.space, self.policy.actions.space
+        elif not callable(policy):
+            raise ConfigError(
+                f"A {type(policy).__name__} is not a policy. Pass what load_policy returns, or a function from a "
+                "batch of observations to actions."
+            )
+        self._function, self.plans, self.feed = policy, plans(self.policy), Feed(data, *spaces)
+        self.observations, self.actions = ObservationLayout(spaces[0]), ActionLayout(spaces[1])
+        self.env_actions = ActionLayout(true_bounds(self.actions.space))
+        self._masked = has_mask(self.observations, self.actions)
+
+    @property
+    def sees_images(self) -> bool:
+        return any(len(field.shape) > 1 and field.dtype == np.uint8 for field in tree_leaves(self.observations.fields))
+
+    def some_rows(self, most: int, rng: np.random.Generator) -> np.ndarray:
+        return some_of(len(self.dataset), most, rng)
+
+    def some_starts(self, most: int, rng: np.random.Generator) -> np.ndarray:
+        return self.dataset.episode_starts[some_of(len(self.dataset.episode_starts), most, rng)]
+
+    def can_act(self, obs: Tree) -> np.ndarray:
+        """Return for each row whether any action is legal."""
+        return obs[MASK].any(1) if self._masked else np.ones(len(tree_leaves(obs)[0]), bool)
+
+    def act(self, obs: Tree) -> np.ndarray:
+        """Return the deterministic actions for one or more rows, as the env would take them: clipped and rounded."""
+        leaves = tree_leaves(obs)
+        fitting = _NUMBERS_AT_ONCE // sum(leaf[0].size for leaf in leaves)
+        size = _PLANS_AT_ONCE if self.plans else max(1, min(fitting, _ROWS_AT_ONCE))
+        # Copies, as a user's function may write into its argument.
+        chunks = (
+            tree_map(lambda leaf, start=start: leaf[start : start + size].copy(), obs)
+            for start in range(0, len(leaves[0]), size)
+        )
+        if self.policy is None:
+            return np.concatenate([self._call_function(chunk) for chunk in chunks])
+        training = self.policy.training
+        try:
+            action = np.concatenate([self.policy.exploit(chunk)["action"] for chunk in chunks])
+        finally:
+            self.policy.train(training)
+        return action if self.actions.discrete else self.env_actions.unscale(self.env_actions.scale(action))
+
+    def _call_function(self, obs: Tree) -> np.ndarray:
+        layout, rows = self.actions, len(tree_leaves(obs)[0])
+        given = tree_map(torch.from_numpy, obs) if isinstance(self._function, nn.Module) else obs
+        with torch.no_grad():
+            action = to_arrays(self._function(given))
+        is_array = isinstance(action, np.ndarray) and action.dtype.kind in "biuf"
+        if not is_array or action.size != rows * layout.entries or action.shape[:1] != (rows,):
+            found = f"shape {action.shape}" if is_array else "no array of numbers"
+            raise ConfigError(
+                f"The policy returned {found} for {rows} observations. Return one action of {layout.space} for each."
+            )
+        action = action.reshape(rows, layout.entries)
+        if not np.isfinite(action).all():
+            raise ConfigError("The policy returned a NaN or infinite action. Return finite ones.")
+        if not layout.discrete:
+            # Bounds that are only the range of the logged actions limit no other policy.
+            return layout.unscale(action.clip(layout.low, layout.high) if self.dataset.declares_spaces else action)
+        index = action[:, 0].astype(np.float64) - layout.start
+        if (wrong := ~np.isin(index, range(layout.size))).any():
+            raise ConfigError(
+                f"The policy returned the action {action[wrong][0, 0]}, but the data's are in {layout.space}. Use data "
+                "that has tried it."
+            )
+        if self._masked and not obs[MASK][np.arange(rows), index.astype(np.int64)].all():
+            raise ConfigError(f"The policy returned an action that the {MASK} forbids. Choose among the legal ones.")
+        return index.astype(np.int64)
+
+    def distance(self, chosen: np.ndarray, logged: np.ndarray) -> float:
+        """Return the share of discrete actions that differ, or else the root mean squared difference."""
+        if self.actions.discrete:
+            return float(np.mean(chosen != logged))
+        return float(np.sqrt(np.mean(np.square(chosen - logged, dtype=np.float64))))
+
+
+def some_of(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Return all numbers below `count`, or a random `most` of them, ascending, which a memory map reads fastest."""
+    return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False, shuffle=False))
