@@ -16,6 +16,8 @@ from ding_like.utils.errors import DataError
 from ding_like.utils.streams import derive_seed
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
+logger = logging.getLogger("ding_like")
+
 _MOST_CLIPPED = 0.5
 """With a larger share of the actions out of bounds, they are taken to be in other units."""
 
@@ -124,7 +126,13 @@ class Feed:
         if outside > _MOST_CLIPPED * len(column):
             raise DataError(f"{share}. Log them in the env's own units, or use the env that the data is from.")
         if outside:
-            logging.getLogger("ding_like").warning("%s. They are clipped, as the env would clip them.", share)
+            logger.warning("%s. They are clipped, as the env would clip them.", share)
+        if not layout.discrete and _seems_act_scaled(self.dataset, layout):
+            logger.warning(
+                "The data's actions all lie in [-1, 1], but are taken to be in %s. If DI-engine collected them under "
+                "act_scale, set env.act_scale=true.",
+                layout.space,
+            )
 
     def _check_choices(self, action: np.ndarray, span: slice) -> None:
         layout, index = self._actions, action - self._actions.start
@@ -151,6 +159,14 @@ def _logged_in(dataset: Dataset, space: Space) -> Space:
     if dataset.declares_spaces:
         return space if dataset.action_space == space else space.bounds
     return space if dataset.format in ("di_engine", "memory") else space.bounds
+
+
+def _seems_act_scaled(dataset: Dataset, layout: ActionLayout) -> bool:
+    logged = ActionLayout(dataset.action_space)
+    if dataset.format != "di_engine" or dataset.declares_spaces or logged.discrete or logged.space == layout.space:
+        return False
+    is_unit = (layout.low == -1).all() and (layout.high == 1).all()
+    return not is_unit and bool((logged.low >= -1).all() and (logged.high <= 1).all())
 
 
 def _stored_as(field: Field, leaf: np.ndarray) -> Tree:

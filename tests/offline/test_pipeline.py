@@ -1,5 +1,6 @@
 """Offline runs as the command line and scripts make them."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -165,6 +166,7 @@ def test_a_run_does_not_resume_on_other_data():
         (["iql", "data.path=log.csv", "simulator.env_id=Pendulum-v1"], "Only h2o"),
         (["iql", "data.path=log.csv", "env.env_id=CartPole-v1"], "discrete_bc or discrete_cql"),
         (["h2o", "data.path=log.csv"], "simulator.env_id"),
+        (["cql", "data.path=log.csv", "policy.learn.with_lagrange=true"], "lagrange_thresh of 0 or more"),
         (["sac", "data.path=log.csv", "env.env_id=Pendulum-v1"], "init_from=RUN"),
         (["bc", "data.path=log.csv", "env.env_id=Pendulum-v1"], "the env's own units"),
         (["bc", "data.path=log.csv", "ope.method=env"], "env.env_id"),
@@ -265,3 +267,11 @@ def test_data_info_tells_what_training_would_read():
     text = succeed("data", "info", "log.csv", "data.action_type=continuous")
     assert all(part in text for part in ("episodes      5", "obs_2", "10 to 50", "Warning:"))
     assert "data.columns" in refused("data", "info", "log.csv", "policy.type=bc")
+
+
+def test_a_file_of_di_engines_that_may_hold_scaled_actions_gets_a_warning(caplog):
+    dataset = dataclasses.replace(counted(action=np.linspace(-1, 1, 20)[:, None]), format="di_engine")
+    true = spaces.Box(-2, 2, (1,))
+    assert Feed(dataset, action_space=UnitBox(true)).take(np.array([0])).action.item() == -1 and not caplog.text
+    assert Feed(dataset, action_space=true).take(np.array([0])).action.item() == -0.5
+    assert "env.act_scale=true" in caplog.text

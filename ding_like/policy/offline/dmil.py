@@ -1,7 +1,7 @@
 """Discriminator-guided model-based imitation (Zhang et al., 2022), for few demonstrations."""
 
 import logging
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -30,6 +30,8 @@ class DMILLearnConfig(ContinuousLearnConfig):
     """The weight of the demonstrations in the actor's loss."""
     alpha2: NonNegative = 10.0
     """The same, in the dynamics' loss."""
+    loss: Literal["nll", "mse"] = "nll"
+    """With `mse`, minus the deterministic action's squared error stands for the actor's log-likelihood."""
     train_f_steps: Whole = 1000
     """The first updates, in which only the dynamics learn."""
 
@@ -95,6 +97,8 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
 
     def _log_policy(self, rows: dict[str, Tensor]) -> Tensor:
         mu, sigma = self.gaussian(self.preprocess(rows["obs"]))
+        if self.settings.learn.loss == "mse":
+            return -(self.unit * (mu.tanh() - rows["action"])).square()
         return squashed_gaussian_log_density(rows["action"], mu, sigma) - self.unit.log()
 
     def _log_dynamics(self, rows: dict[str, Tensor]) -> Tensor:
