@@ -188,6 +188,13 @@ def test_our_file_gives_back_spaces_returns_and_all(tiny_chunks):
         assert again.has_terminal_obs == dataset.has_terminal_obs
 
 
+def test_a_space_too_long_for_a_small_attribute_is_kept():
+    frames = spaces.Box(0, 255, (84, 84, 4), np.uint8)
+    columns = {"obs": np.zeros((1, 84, 84, 4), np.uint8), "action": [2], "terminated": [True]}
+    file = offline_data_save_type(columns, "frames.hdf5", observation_space=frames, action_space=ACTIONS[0])
+    assert load_dataset(file).declares_spaces and load_dataset(file).observation_space == frames
+
+
 def test_the_stored_first_version_opens_and_a_later_one_is_refused():
     dataset = load_dataset(FIXTURE)
     assert dataset.columns["next_obs"]["x"].tolist() == [[1.5], [2.5], [8.5]]

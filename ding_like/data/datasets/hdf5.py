@@ -52,6 +52,12 @@ class Hdf5File:
             raise DataError(f"Column {quoted(node.name[1:])} has chunks of over 1 GiB. Store it in smaller ones.")
         return node
 
+    def attributes(self) -> dict[str, Any]:
+        """Return the root's text and numbers. The library may crash on reading a damaged type."""
+        attrs = self.root.attrs
+        types = {name: attrs.get_id(name).dtype for name in attrs}
+        return {name: attrs[name] for name, t in types.items() if t.kind in "biuf" or self._h5py.check_string_dtype(t)}
+
     def tree(self, group: Any, name: str) -> Tree:
         seen = count()
 
@@ -138,7 +144,7 @@ def _di_engine(file: Hdf5File) -> Source:
         names["truncated"] = "truncated"
         arrays = file.arrays(names, ("reward", "next_obs", "truncated"))
         return Source("di_engine", flat_chunks(arrays), names=names, action_type="as_stored")
-    facts = json.loads(file.root.attrs[OWN_ATTRIBUTE])
+    facts = json.loads(file.attributes()[OWN_ATTRIBUTE])
     if facts["version"] > FILE_VERSION:
         raise DataError(
             f"The file has dataset format {facts['version']}; this release reads up to {FILE_VERSION}. "

@@ -66,7 +66,7 @@ def folder_source(folder: Path, files: ExitStack) -> Source:
 
 def file_source(file: Hdf5File, metadata: dict[str, Any] | None = None) -> Source:
     """Early releases of Minari kept the metadata in the HDF5 file."""
-    metadata = dict(file.root.attrs) if metadata is None else metadata
+    metadata = file.attributes() if metadata is None else metadata
     source = _described_by(metadata)
     return _reading(source, _hdf5_episodes(file, metadata, source), metadata)
 

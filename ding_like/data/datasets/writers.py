@@ -159,7 +159,7 @@ def offline_data_save_type(
     columns = {name: column for name, column in dataset.columns.items() if name != "episode_step"}
     columns["reward"] = columns["reward"][:, None]
     with _aside(target) as partial, _new_hdf5(partial, dataset) as file:
-        file.attrs[OWN_ATTRIBUTE] = json.dumps(facts)
+        file.attrs[OWN_ATTRIBUTE] = np.bytes_(json.dumps(facts))  # Text of variable length would have no checksum.
         for name, column in named_leaves(columns, separator="/"):
             stored = _compressed(file, name, column)
             for span in spans(len(dataset), column[0].nbytes):
@@ -188,7 +188,8 @@ def _new_hdf5(path: Path, dataset: Dataset) -> Any:
             check_keys(branch)
 
     check_keys(dataset.columns["obs"])
-    return import_extra("h5py", "offline", "Writing a dataset").File(path, "w", locking=False)
+    # From 1.10 on, HDF5 keeps checksums of its own structures, so that damage cannot crash the library.
+    return import_extra("h5py", "offline", "Writing a dataset").File(path, "w", libver=("v110", "v110"), locking=False)
 
 
 @contextmanager
