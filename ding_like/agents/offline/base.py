@@ -1,0 +1,174 @@
+"""What every offline agent is: the order of its hooks, its step count and its metrics."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from easydict import EasyDict
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from ding_like.agents.offline.arguments import Spaces, as_device, count, fraction, new_seed, section
+from ding_like.agents.offline.optimizers import name_and_rate, torch_optimizer
+from ding_like.agents.offline.replay import ReplayBuffer, as_buffer
+from ding_like.policy.optim import move_target
+from ding_like.utils.errors import ConfigError, DataError
+
+
+class BaseAgentModule(nn.Module, ABC):
+    """Holds all of an agent's networks, so that one `state_dict` has them. `modules` is kept as `_net_modules`."""
+
+    def __init__(self, modules: Any) -> None:
+        super().__init__()
+        self._net_modules = modules
+        self._build_modules()
+
+    @abstractmethod
+    def _build_modules(self) -> None:
+        """Call the factories, and assign the networks as attributes."""
+
+
+class BaseAgent(ABC):
+    """Keeps each argument under its name with a leading underscore, and then calls the hooks in their order below.
+
+    Args:
+        env: Supplies the spaces. With None, they come from `train_data`.
+        model_params: For each role, `[widths]` or `[widths, count]`.
+        optimizers: For each role, `[name, learning rate]`.
+        train_data: The fixed data. An agent that only acts needs none.
+        weight_decays: The L2 term of each network's optimiser.
+        update_freq, update_rate: Targets move by that share, on one in so many of the algorithm's occasions.
+        empty_dataset: The buffer for generated transitions.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        model_params: Any,
+        optimizers: Any,
+        train_data: Any,
+        batch_size: int = 64,
+        weight_decays: float = 0.0,
+        update_freq: int = 1,
+        update_rate: float = 0.005,
+        discount: float = 0.99,
+        empty_dataset: ReplayBuffer | None = None,
+        device: Any = None,
+    ) -> None:
+        self._env, self._device, self._weight_decays = env, as_device(device), weight_decays
+        self._model_params = EasyDict(section("model_params", model_params))
+        self._optimizers = EasyDict(section("optimizers", optimizers))
+        self._batch_size, self._update_freq = count("batch_size", batch_size), count("update_freq", update_freq)
+        self._update_rate, self._discount = fraction("update_rate", update_rate), fraction("discount", discount)
+        self._train_data = None if train_data is None else as_buffer("train_data", train_data)
+        if not isinstance(empty_dataset, ReplayBuffer | None):
+            raise TypeError(f"empty_dataset must be a ReplayBuffer, not {type(empty_dataset).__name__}.")
+        if empty_dataset is not None and empty_dataset is self._train_data:
+            raise ConfigError("empty_dataset is train_data, which generated rows would overwrite. Give a new buffer.")
+        self._empty_dataset = empty_dataset
+        if env is None and self._train_data is None:
+            raise ConfigError("The agent has no source for its spaces. Give it an env, or train_data.")
+        self._use_spaces(self._data()._find_spaces() if env is None else Spaces.of(env))
+        for name, buffer in {"train_data": self._train_data, "empty_dataset": empty_dataset}.items():
+            if buffer is not None:
+                buffer._require_dims(name, self._s_dim, self._a_dim)
+        self._rng = np.random.default_rng(new_seed())
+        self._global_step = 0
+        self._train_info: dict[str, float] = {}
+        self._test_policies: dict[str, Any] = {}
+        self._modules = self._get_modules()
+        self._build_fns()
+        self._init_vars()
+        self._build_optimizers()
+        self._build_test_policies()
+
+    def _use_spaces(self, found: Spaces) -> None:
+        self._observation_space, self._action_space = found
+        self._s_dim, self._a_dim = found.dims
+        if isinstance(box := self._action_space, spaces.Box):
+            self._a_min, self._a_max = (torch.tensor(x, device=self._device).float() for x in (box.low, box.high))
+
+    # Hooks, in the order of their calls.
+
+    @abstractmethod
+    def _get_modules(self) -> Any:
+        """Return the networks' factories, which are kept as `_modules`."""
+
+    @abstractmethod
+    def _build_fns(self) -> None:
+        """Build the networks, as a `BaseAgentModule`."""
+
+    def _init_vars(self) -> None:  # noqa: B027 (it is optional)
+        """Create any other training state."""
+
+    @abstractmethod
+    def _build_optimizers(self) -> None: ...
+
+    @abstractmethod
+    def _build_test_policies(self) -> None:
+        """Set `_test_policies['main']`."""
+
+    def _get_train_batch(self) -> dict[str, Tensor]:
+        return self._draw(self._data(), self._batch_size)
+
+    @abstractmethod
+    def _optimize_step(self, batch: dict[str, Tensor]) -> Mapping[str, Any]:
+        """Update the networks, and return metrics."""
+
+    # For the hooks.
+
+    def _data(self) -> ReplayBuffer:
+        if self._train_data is None:
+            raise DataError("This agent has no train_data, and can only act. To train, build it with data.")
+        return self._train_data
+
+    def _draw(self, buffer: ReplayBuffer, size: int) -> dict[str, Tensor]:
+        """Draw with the agent's own stream, so that others who use the buffer do not change its run."""
+        batch = buffer._draw(size, self._rng)
+        return batch if buffer._device == self._device else {key: x.to(self._device) for key, x in batch.items()}
+
+    def _make_optimizer(self, role: str, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
+        name, rate = name_and_rate(f"optimizers.{role}", self._optimizers.get(role))
+        return torch_optimizer(name, parameters, float(rate), self._weight_decays)
+
+    def _update_target_fns(self, source: nn.Module, target: nn.Module) -> None:
+        """Call this once in a step for each pair. It does nothing unless `update_freq` divides `global_step`."""
+        if self._global_step % self._update_freq == 0:
+            move_target(target, source, self._update_rate)
+
+    # For users.
+
+    @property
+    def global_step(self) -> int:
+        return self._global_step
+
+    @property
+    def test_policies(self) -> dict[str, Callable[..., Any]]:
+        return self._test_policies
+
+    def train_step(self) -> None:
+        """Draw a batch, and update."""
+        for key, value in self._optimize_step(self._get_train_batch()).items():
+            if type(value) is float:
+                self._train_info[key] = value
+            elif (number := torch.as_tensor(value)).numel() == 1:
+                self._train_info[key] = float(number.item())
+        self._global_step += 1
+
+    def print_train_info(self) -> None:
+        metrics = "".join(f"; {key} {value:.4g}" for key, value in self._train_info.items())
+        logging.getLogger("ding_like").info("Step %d%s", self._global_step, metrics)
+
+    def write_train_summary(self, summary_writer: Any) -> None:
+        for key, value in self._train_info.items():
+            summary_writer.add_scalar(key, value, self._global_step)
+
+    @abstractmethod
+    def save(self, ckpt_name: Any) -> None:
+        """Write all training state to `ckpt_name + '.pth'`."""
+
+    @abstractmethod
+    def restore(self, ckpt_name: Any) -> None: ...

@@ -1,0 +1,53 @@
+"""Agents by name, and from a config."""
+
+from typing import Any
+
+from ding_like.agents.offline.arguments import count, section
+from ding_like.agents.offline.base import BaseAgent
+from ding_like.agents.offline.h2o import H2OAgent
+from ding_like.agents.offline.imitation import BCAgent, DMILAgent
+from ding_like.agents.offline.model_free import CQLAgent, DOGEAgent, IQLAgent, TD3BCAgent
+from ding_like.agents.offline.mopp import MOPPAgent
+from ding_like.agents.offline.replay import ReplayBuffer, as_buffer
+from ding_like.agents.offline.stock import read_agent
+from ding_like.utils.errors import ConfigError
+
+_AGENTS: dict[str, Any] = {
+    kind._name: kind for kind in (BCAgent, DMILAgent, MOPPAgent, TD3BCAgent, DOGEAgent, H2OAgent, IQLAgent, CQLAgent)
+}
+_FROM_TRAIN = ("batch_size", "weight_decays", "update_freq", "update_rate", "discount", "device")
+
+
+def get_agent(model_name: str) -> type[BaseAgent]:
+    if model_name not in _AGENTS:
+        raise KeyError(f"There is no agent {model_name!r}. Choose from: {', '.join(_AGENTS)}.")
+    return _AGENTS[model_name]
+
+
+def make_agent(config: Any, env: Any = None, data: Any = None, restore_agent: bool = False) -> BaseAgent:
+    """Build the agent that `config.model_config` describes. Its sections have key or attribute access.
+
+    Without `env`, the spaces come from the checkpoint when restoring, and else from `data`.
+    """
+    root = section("model_config", _required(section("config", config), "config", "model_config"))
+    model, train = section("model", _required(root, "model_config", "model")), section("train", root.get("train"))
+    name = _required(model, "model_config.model", "model_name")
+    kind: Any = get_agent(name)
+    arguments = {key: train[key] for key in _FROM_TRAIN if train.get(key) is not None}
+    arguments |= section("hyper_params", section(f"model.{name}", model.get(name)).get("hyper_params"))
+    if data is not None:
+        data, size = as_buffer("data", data), train.get("model_buffer_size")
+        capacity = data.capacity if size is None else count("train.model_buffer_size", size)
+        arguments["empty_dataset"] = ReplayBuffer(data.state_dim, data.action_dim, capacity)
+    if not restore_agent:
+        return kind(env=env, train_data=data, **arguments)
+    stem = _required(train, "model_config.train", "agent_ckpt_dir")
+    agent = kind(env=kind._env_for(read_agent(stem), env), train_data=data, **arguments)
+    agent.restore(stem)
+    return agent
+
+
+def _required(entries: dict[str, Any], where: str, key: str) -> Any:
+    if entries.get(key) is None:
+        raise ConfigError(f"{where}.{key} is missing. Set it.")
+    return entries[key]

@@ -1,0 +1,121 @@
+"""Fitted Q evaluation for a loop of your own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from ding_like.agents.offline.acting import Acting
+from ding_like.agents.offline.arguments import as_device, count, floats, fraction, like, new_seed, sizes, vectors
+from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
+from ding_like.agents.offline.replay import as_buffer
+from ding_like.agents.offline.stock import executor_for
+from ding_like.ope.fqe import FQELearner
+from ding_like.utils.errors import ConfigError
+
+_STATES_AT_ONCE = 256
+
+
+class FQE:
+    """Learns the action values of a fixed `policy`, which maps a tensor of states to the env's actions.
+
+    `model_params` is `(widths, count)`, and `optimizers` is `(name, learning rate)`.
+    """
+
+    def __init__(
+        self,
+        policy: Callable[[Tensor], Any],
+        state_dim: int,
+        action_dim: int,
+        train_data: Any,
+        model_params: Any = ([1024] * 4, 1),
+        optimizers: Any = ("adam", 1e-4),
+        batch_size: int = 256,
+        weight_decays: float = 0.0,
+        update_freq: int = 100,
+        update_rate: float = 1,
+        discount: float = 0.99,
+        device: Any = None,
+    ) -> None:
+        if not callable(policy):
+            raise TypeError(f"policy must be callable, as agent.test_policies['main'] is, not {type(policy).__name__}.")
+        self._policy, self._device, self._batch_size = policy, as_device(device), count("batch_size", batch_size)
+        self._data = data = as_buffer("train_data", train_data)
+        data._require_dims("train_data", state_dim, action_dim)
+        data._require_rewards(self)
+        actions = data._spaces and data._spaces.action_space
+        self._choices = actions if isinstance(actions, spaces.Discrete) else None
+        (widths, members), (name, rate) = (
+            sizes("model_params", model_params, 1),
+            name_and_rate("optimizers", optimizers),
+        )
+        if not 0 < float(rate) < np.inf or not 0 <= weight_decays < np.inf:
+            raise ConfigError(f"The rate must be above 0 and weight_decays at least 0, not {rate} and {weight_decays}.")
+        self._learner = learner = FQELearner(
+            state_dim,
+            action_dim if self._choices is None else int(self._choices.n),
+            discrete=self._choices is not None,
+            hidden_size_list=widths,
+            members=members,
+            learning_rate=float(rate),
+            weight_decay=weight_decays,
+            target_period=count("update_freq", update_freq),
+            target_rate=fraction("update_rate", update_rate),
+            discount=fraction("discount", discount),
+        ).to(self._device)
+        if name != "adam":
+            learner.optimizer = TorchOptimizer(name, learner.optimizer)
+        learner.executor = executor_for("auto", self._device, traceable=name == "adam")
+        self._rng, self._scaled = np.random.default_rng(new_seed()), False
+
+    @property
+    def global_step(self) -> int:
+        return self._learner.update_count
+
+    def train_step(self) -> None:
+        """Regress the values of one batch on their backups."""
+        if not self._scaled:
+            for chunk in self._data._chunks():
+                self._learner.observe(self._columns(chunk))
+                self._scaled = True
+        batch = self._data._draw(self._batch_size, self._rng)
+        self._learner.learn(self._columns(batch) | {"next_action": self._encoded(self._act(batch["s2"]))})
+
+    def get_q(self, s: Any, a: Any) -> Any:
+        """Return the critics' mean values, [B]: an array for arrays, and a tensor for tensors."""
+        states = vectors("s", s, self._data.state_dim)
+        return like(s, self._learner.values(states, self._encoded(self._actions("a", a, len(states)))).mean(0))
+
+    def estimate(self, start_states: Any = None) -> float:
+        """Return the policy's mean value at some states: by default, those that continue no row before them."""
+        if start_states is None:
+            rows = self._data._columns()
+            continues = (rows["s1"][1:] == rows["s2"][:-1]).all(1) & (rows["done"][:-1] == 0)
+            start_states = rows["s1"][np.append(True, ~continues)]
+        parts = torch.from_numpy(vectors("start_states", start_states, self._data.state_dim)).split(_STATES_AT_ONCE)
+        return float(torch.cat([self.get_q(part, self._act(part)) for part in parts]).double().mean())
+
+    def _act(self, states: Tensor) -> np.ndarray:
+        if isinstance(self._policy, Acting):
+            self._policy.reset()  # The rows continue no earlier ones.
+        with torch.no_grad():
+            return self._actions("the policy's actions", self._policy(states.to(self._device)), len(states))
+
+    def _actions(self, name: str, value: Any, length: int) -> np.ndarray:
+        given = floats(value)
+        actions = vectors(name, given[:, None] if given.ndim == 1 else given, self._data.action_dim)
+        if len(actions) != length:
+            raise ValueError(f"There are {length} states, but {len(actions)} rows in {name}.")
+        if (space := self._choices) is not None and not np.isin(actions, space.start + np.arange(space.n)).all():
+            raise ValueError(f"Not all of {name} are in {space}.")
+        return actions
+
+    def _encoded(self, actions: np.ndarray) -> np.ndarray:
+        return actions if self._choices is None else actions[:, 0].astype(np.int64) - int(self._choices.start)
+
+    def _columns(self, batch: dict[str, Tensor]) -> dict[str, np.ndarray]:
+        names = {"obs": "s1", "reward": "reward", "next_obs": "s2", "terminated": "done"}
+        return {new: floats(batch[old]) for new, old in names.items()} | {"action": self._encoded(floats(batch["a1"]))}

@@ -1,0 +1,158 @@
+"""The agents that learn values from the data alone."""
+
+import math
+from typing import Any
+
+from gymnasium import spaces
+from torch import Tensor
+
+from ding_like.agents.offline.arguments import count
+from ding_like.agents.offline.stock import ACTOR, CRITICS, TARGETS, Role, StockAgent
+from ding_like.policy.offline.cql import CQLPolicy, DiscreteCQLPolicy
+from ding_like.policy.offline.doge import DOGEPolicy
+from ding_like.policy.offline.iql import IQLPolicy
+from ding_like.policy.offline.td3_bc import TD3BCPolicy
+from ding_like.policy.optim import move_target
+from ding_like.utils.errors import ConfigError
+
+_TD3_ROLES = {
+    "q": CRITICS._replace(optimizer="optimizer_critic", rate_key="learn.learning_rate_critic"),
+    "p": ACTOR._replace(optimizer="optimizer_actor", rate_key="learn.learning_rate_actor"),
+}
+_TD3_KEYS = TARGETS | {
+    "policy_noise": "learn.noise_sigma",
+    "update_actor_freq": "learn.actor_update_freq",
+    "noise_clip": "learn.noise_range.max",
+    "alpha": "learn.alpha",
+}
+SOFT_ROLES = {
+    "q": CRITICS,
+    "p": ACTOR,
+    "alpha": Role("optimizer_alpha", "learn.learning_rate_alpha"),
+    "alpha_prime": Role("optimizer_lagrange", "learn.learning_rate_lagrange"),
+}
+
+
+class _TD3Agent(StockAgent):
+    def _settings(self) -> dict[str, Any]:
+        if not 0 <= (clip := self._arguments["noise_clip"]) < math.inf:
+            raise ConfigError(f"noise_clip should be finite and at least 0, but is {clip!r}.")
+        return super()._settings() | {"obs_norm": True, "learn.noise_range.min": -clip}
+
+
+class TD3BCAgent(_TD3Agent):
+    """TD3+BC (Fujimoto and Gu, 2021), on states that are standardised by the data's statistics."""
+
+    _name, _algorithm, _roles, _keys = "td3_bc", TD3BCPolicy, _TD3_ROLES, _TD3_KEYS
+
+    def __init__(
+        self,
+        policy_noise: float = 0.2,
+        update_actor_freq: int = 2,
+        noise_clip: float = 0.5,
+        alpha: float = 2.5,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(locals(), **kwargs)
+
+
+class DOGEAgent(_TD3Agent):
+    """DOGE (Li et al., 2023): TD3+BC with a learned distance from the data."""
+
+    _name, _algorithm = "doge", DOGEPolicy
+    _roles = _TD3_ROLES | {
+        "distance": Role(
+            "optimizer_distance",
+            "learn.learning_rate_distance",
+            "distance_hidden_size_list",
+            rate=1e-3,
+            widths=(256, 256, 256),
+        )
+    }
+    _keys = _TD3_KEYS | {"N": "learn.num_actions"}
+    _keys |= {name: f"learn.{name}" for name in ("initial_lambda", "lambda_lr", "train_d_steps")}
+
+    def __init__(
+        self,
+        policy_noise: float = 0.2,
+        update_actor_freq: int = 2,
+        noise_clip: float = 0.5,
+        alpha: float = 2.5,
+        N: int = 20,
+        initial_lambda: float = 5,
+        lambda_lr: float = 0.0003,
+        train_d_steps: int = 100000,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(locals(), **kwargs)
+
+
+class IQLAgent(StockAgent):
+    """Implicit Q-learning (Kostrikov et al., 2022). Over `cosine_decay_steps`, the actor's rate falls to 0."""
+
+    _name, _algorithm = "iql", IQLPolicy
+    _roles = {"q": CRITICS, "p": ACTOR} | {
+        "v": Role("optimizer_value", "learn.learning_rate_value", "value_hidden_size_list")
+    }
+    _keys = TARGETS | {"temperature": "learn.temperature", "expectile": "learn.expectile"}
+
+    def __init__(
+        self, temperature: float = 2.0, expectile: float = 0.8, *, cosine_decay_steps: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(locals(), **kwargs)
+
+    def _settings(self) -> dict[str, Any]:
+        settings, key = super()._settings(), ACTOR.rate_key
+        if (steps := self._arguments["cosine_decay_steps"]) is not None:
+            settings[key] = {"type": "cosine", "start": settings[key], "end": 0}
+            settings[key]["decay"] = count("cosine_decay_steps", steps)
+        return settings
+
+
+class CQLAgent(StockAgent):
+    """Conservative Q-learning (Kumar et al., 2020). Discrete actions get double DQN with the exact penalty."""
+
+    _name = "cql"
+    _algorithm: Any = CQLPolicy
+    _roles = {name: role._replace(rate=1e-4) for name, role in SOFT_ROLES.items()} | {"q": CRITICS}
+    _keys = TARGETS | {
+        "conservative_weight": "learn.min_q_weight",
+        "n_action_samples": "learn.num_actions",
+        "lagrange": "learn.with_lagrange",
+        "alpha_threshold": "learn.lagrange_thresh",
+        "soft_q_backup": "learn.with_q_entropy",
+    }
+
+    def __init__(
+        self,
+        conservative_weight: float = 5.0,
+        n_action_samples: int = 10,
+        lagrange: bool = False,
+        alpha_threshold: float = 10.0,
+        soft_q_backup: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(locals(), **kwargs)
+
+    def _get_modules(self) -> Any:
+        if isinstance(self._action_space, spaces.Discrete):
+            if self._arguments["lagrange"] or self._arguments["soft_q_backup"]:
+                raise ConfigError("lagrange and soft_q_backup are for continuous actions. Leave them out.")
+            self._algorithm = DiscreteCQLPolicy
+            self._roles = {"q": Role("optimizer", "learn.learning_rate", "model.encoder_hidden_size_list")}
+            self._keys = {"conservative_weight": "learn.min_q_weight"}
+        return super()._get_modules()
+
+    def _settings(self) -> dict[str, Any]:
+        if self._algorithm is CQLPolicy:
+            return super()._settings() | {"learn.alpha": 1.0}
+        # That policy moves its target in part at each update, or wholly at some. `_optimize_step` does the rest.
+        share = self._update_rate if self._update_freq == 1 else 0.0
+        targets = {"learn.target_update_freq": None, "learn.target_theta": share}
+        return super()._settings() | targets | {"model.dueling": False, "model.head_layer_num": 0}
+
+    def _optimize_step(self, batch: dict[str, Tensor]) -> dict[str, Any]:
+        metrics, policy, period = super()._optimize_step(batch), self._policy, self._update_freq
+        if self._algorithm is DiscreteCQLPolicy and period > 1 and policy.update_count % period == 0:
+            move_target(policy.target_model, policy.model, self._update_rate)
+        return metrics

@@ -1,0 +1,107 @@
+"""MOPP: planning in a learned env."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from ding_like.agents.offline.arguments import Spaces
+from ding_like.agents.offline.lea_env import LeaEnv
+from ding_like.agents.offline.stock import ACTOR, CRITICS, TARGETS, Role, StockAgent
+from ding_like.model.template.planning import MOPPModel
+from ding_like.policy.offline.mopp import MOPPPolicy
+from ding_like.policy.offline.planner import PlanConfig
+from ding_like.utils.errors import CheckpointError
+
+_FUNCTIONS = ("done_fn", "reward_fn")
+_DYNAMICS = Role(
+    "optimizer_dynamics",
+    "learn.learning_rate_dynamics",
+    "model.dynamics_hidden_size_list",
+    "model.dynamics_num",
+    rate=1e-3,
+    widths=(200, 200),
+    networks=3,
+)
+
+
+class MOPPAgent(StockAgent):
+    """Plans each action (Zhan et al., 2022). Call `test_policies['main'].reset()` when an episode begins.
+
+    `env` is a fitted `LeaEnv`, whose model the agent shares and does not train. With any other env, or none, the
+    agent learns a model of its own, in the role `f`.
+    """
+
+    _name, _algorithm = "mopp", MOPPPolicy
+    _roles = {"q": CRITICS} | {"p": ACTOR._replace(count_key="model.actor_num", networks=3)}
+    _keys = TARGETS | {name: f"plan.{name}" for name in PlanConfig.model_fields}
+
+    def __init__(
+        self,
+        pred_len: int = 4,
+        pop_size: int = 100,
+        kappa: float = 0.3,
+        noise_sigma: float = 0.25,
+        beta: float = 0.0,
+        n_action_samples: int = 10,
+        maxq: bool = True,
+        use_value_fn: bool = True,
+        d_uncertainty_threshold: float | None = None,
+        uncertainty_percentile: float = 85,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(locals(), **kwargs)
+
+    def _get_modules(self) -> Any:
+        self._learned = self._env if isinstance(self._env, LeaEnv) else None
+        if self._learned is None:
+            self._roles = self._roles | {"f": _DYNAMICS}
+        return super()._get_modules()
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"learn.train_dynamics": self._learned is None}
+
+    def _make_model(self, settings: dict[str, Any]) -> nn.Module:
+        model = MOPPModel(**settings)
+        if self._learned is not None:
+            model.dynamics = self._learned._dynamics
+        return model
+
+    def _fit_to_data(self) -> None:
+        if self._learned is not None and self._train_data is not None:
+            self._learned._require_fitted()
+        super()._fit_to_data()
+
+    def _before_acting(self) -> None:
+        if self._learned is not None:
+            self._learned._require_fitted()
+            # Past `Module.__setattr__`, which would make a user's network a part of the saved policy.
+            vars(self._policy).update({name: getattr(self._learned, name) for name in _FUNCTIONS})
+
+    def _own_state(self) -> dict[str, Any]:
+        shape = None if self._learned is None else self._learned._shape()
+        return {"learned_env": shape, "functions": [name for name in _FUNCTIONS if getattr(self._learned, name, None)]}
+
+    def _check_own_state(self, state: Mapping[str, Any]) -> None:
+        _require_functions(state, self._learned)
+
+    def _load_own_state(self, state: Mapping[str, Any]) -> None:
+        if self._learned is not None:
+            self._learned._learned_within(self._action_space)
+
+    def _knows_bounds(self) -> bool:
+        return super()._knows_bounds() if self._learned is None else self._learned._has_own_bounds
+
+    @classmethod
+    def _env_for(cls, content: Mapping[str, Any], env: Any) -> Any:
+        env = super()._env_for(content, env)
+        if isinstance(env, LeaEnv) or (shape := content["own"].get("learned_env")) is None:
+            return env
+        _require_functions(content["own"], None)
+        return LeaEnv._shaped_like(shape, Spaces.of(env))
+
+
+def _require_functions(state: Mapping[str, Any], env: LeaEnv | None) -> None:
+    for name in state["functions"]:
+        if getattr(env, name, None) is None:
+            raise CheckpointError(f"The agent planned with a {name}, which no file holds. Give a LeaEnv that has it.")

@@ -1,0 +1,49 @@
+"""Optimisers by name. `adam` is the policies' own; the others are torch's, in its place."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ding_like.policy.optim import Adam
+from ding_like.utils.errors import ConfigError
+
+_CLASSES = {
+    name.lower(): name
+    for name in ("Adadelta", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD", "NAdam", "RAdam", "RMSprop", "SGD")
+}
+
+
+def name_and_rate(where: str, value: Any) -> tuple[str, Any]:
+    if isinstance(value, str) or not isinstance(value, Sequence) or len(value) != 2:
+        raise ConfigError(f"{where} should be [name, learning rate], such as ['adam', 3e-4], but is {value!r}.")
+    if (name := str(value[0]).lower()) not in _CLASSES:
+        raise ConfigError(f"{where} names the unknown optimiser {value[0]!r}. Choose from: {', '.join(_CLASSES)}.")
+    return name, value[1]
+
+
+def torch_optimizer(name: str, parameters: Iterable[Tensor], rate: float, weight_decay: float) -> torch.optim.Optimizer:
+    return getattr(torch.optim, _CLASSES[name])(parameters, lr=rate, weight_decay=weight_decay)
+
+
+class TorchOptimizer(Adam):
+    """Takes over an Adam's parameters, rate and decay. Its state is on the host, so it cannot be traced."""
+
+    def __init__(self, name: str, replaced: Adam) -> None:
+        nn.Module.__init__(self)
+        self.trained, self.rate = replaced.trained, replaced.rate
+        self.inner = torch_optimizer(name, self.trained, self.rate.current, replaced.weight_decay)
+
+    def descend(self, active: list[Tensor], grads: Sequence[Any]) -> None:
+        for parameter, grad in zip(active, grads, strict=True):
+            parameter.grad = grad
+        self.inner.param_groups[0]["lr"] = self.rate.current
+        self.inner.step()
+        self.inner.zero_grad()
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self.inner.state_dict()["state"]
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.inner.load_state_dict(self.inner.state_dict() | {"state": state})

@@ -1,0 +1,318 @@
+"""An agent whose networks, optimisers and update are those of a pipeline's policy."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from easydict import EasyDict
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from ding_like.agents.offline.acting import Acting
+from ding_like.agents.offline.arguments import Spaces, floats, sizes
+from ding_like.agents.offline.base import BaseAgent, BaseAgentModule
+from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
+from ding_like.agents.offline.replay import ReplayBuffer
+from ding_like.config.tree import put
+from ding_like.envs.spaces import space_from_dict, space_to_dict
+from ding_like.executor import Executor, choose_executor
+from ding_like.policy.offline.base import GENERATED, fit_scalers
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError, ConfigError, DataError, did_you_mean
+from ding_like.utils.storage import load_file, save_file
+
+FORMAT_VERSION = 1
+TARGETS = {"update_rate": "learn.target_theta", "update_freq": "learn.target_update_freq"}
+_SHARED = {"batch_size": "learn.batch_size", "weight_decays": "learn.weight_decay", "discount": "discount_factor"}
+_COLUMNS = {"s1": "obs", "a1": "action", "s2": "next_obs", "a2": "next_action", "reward": "reward"}
+_MOST_CLIPPED = 0.5
+
+
+class Role(NamedTuple):
+    """Where a role of `model_params` and `optimizers` lives in a policy, and its defaults."""
+
+    optimizer: str
+    """The policy's attribute."""
+    rate_key: str
+    widths_key: str | None = None
+    count_key: str | None = None
+    rate: float = 3e-4
+    widths: tuple[int, ...] = (256, 256)
+    networks: int = 1
+
+
+ACTOR = Role("optimizer_policy", "learn.learning_rate_policy", "model.actor_hidden_size_list")
+CRITICS = Role("optimizer_q", "learn.learning_rate_q", "model.critic_hidden_size_list", "model.critic_num", networks=2)
+
+
+class _PolicyModule(BaseAgentModule):
+    def _build_modules(self) -> None:
+        self.policy = self._net_modules["policy"]()
+
+
+class StockAgent(BaseAgent):
+    """Translates arguments into a policy's settings, and batches into its columns and scale."""
+
+    _name: ClassVar[str]
+    _algorithm: Any
+    _roles: Mapping[str, Role]
+    _keys: Mapping[str, str]
+    """The policy's key for each argument that goes there unchanged."""
+
+    def __init__(
+        self,
+        own: Mapping[str, Any],
+        /,
+        env: Any = None,
+        model_params: Any = None,
+        optimizers: Any = None,
+        train_data: Any = None,
+        executor: str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        """`own` are the `locals()` of a subclass's constructor."""
+        self._arguments = {name: value for name, value in own.items() if name not in ("self", "kwargs", "__class__")}
+        self._executor, self._fitted = executor, False
+        super().__init__(env, model_params, optimizers, train_data, **kwargs)
+        self._fit_to_data()
+
+    # Building.
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the policy's settings, by dotted key."""
+        values = self._arguments | {name: getattr(self, f"_{name}") for name in (*_SHARED, *TARGETS)}
+        settings = {"obs_norm": False} | {key: values[name] for name, key in (_SHARED | dict(self._keys)).items()}
+        if isinstance(self._action_space, spaces.Box):
+            settings["learn.action_units"] = "env"
+        networks = [name for name, role in self._roles.items() if role.widths_key]
+        self._refuse_unknown("model_params", self._model_params, networks)
+        self._refuse_unknown("optimizers", self._optimizers, list(self._roles))
+        for name, role in self._roles.items():
+            settings[role.rate_key] = self._optimizer_of(name)[1]
+            if role.widths_key:
+                given = self._model_params.get(name, [role.widths])
+                settings[role.widths_key], number = sizes(f"model_params.{name}", given, role.networks)
+                if role.count_key:
+                    settings[role.count_key] = number
+                elif number != 1:
+                    raise ConfigError(f"{type(self).__name__} has one network '{name}' here. Leave out its count.")
+        return settings
+
+    def _refuse_unknown(self, argument: str, given: Mapping[str, Any], known: list[str]) -> None:
+        for name in given:
+            if name not in known:
+                raise ConfigError(
+                    f"{type(self).__name__}'s {argument} has no role '{name}'.{did_you_mean(name, known)}"
+                )
+
+    def _optimizer_of(self, role: str) -> tuple[str, Any]:
+        return name_and_rate(f"optimizers.{role}", self._optimizers.get(role, ("adam", self._roles[role].rate)))
+
+    def _make_model(self, settings: dict[str, Any]) -> nn.Module | None:
+        """Return the model for a `policy.model` section, or None to let the policy build it."""
+        return None
+
+    def _make_policy(self) -> Any:
+        cfg: dict[str, Any] = {}
+        for key, value in self._settings().items():
+            put(cfg, tuple(key.split(".")), value.item() if isinstance(value, np.generic) else value)
+        cfg["model"] = self._algorithm.complete_model_config(cfg["model"], self._observation_space, self._action_space)
+        try:
+            policy = self._algorithm(cfg, self._make_model(cfg["model"]))
+        except ConfigError as error:
+            raise ConfigError(self._in_own_words(str(error))) from None
+        policy.device = self._device
+        policy.to(self._device).bind(self._observation_space, self._action_space)
+        return policy
+
+    def _in_own_words(self, message: str) -> str:
+        names = {key: name for name, key in (_SHARED | dict(self._keys)).items()}
+        names |= {role.rate_key: f"optimizers.{name}" for name, role in self._roles.items()}
+        return re.sub(r"policy\.(\w+(?:\.\w+)*)", lambda found: names.get(found[1], found[0]), message)
+
+    def _get_modules(self) -> Any:
+        return EasyDict(policy=self._make_policy)
+
+    def _build_fns(self) -> None:
+        self._agent_module = _PolicyModule(self._modules)
+        self._policy: Any = self._agent_module.policy
+
+    def _build_optimizers(self) -> None:
+        policy, names = self._policy, {}
+        for role, (attribute, *_) in self._roles.items():
+            if hasattr(policy, attribute) and (name := self._optimizer_of(role)[0]) != "adam":
+                setattr(policy, attribute, TorchOptimizer(name, getattr(policy, attribute)))
+                names[role] = name
+        self._torch_optimizers = names
+        executor = executor_for(self._executor, self._device, traceable=not names)
+        policy.configure(int(self._rng.integers(2**62)), executor, None)
+
+    def _build_test_policies(self) -> None:
+        self._acting = self._test_policies["main"] = Acting(self._policy, self._before_acting)
+
+    def _before_acting(self) -> None:
+        pass
+
+    # Training.
+
+    def _fit_to_data(self) -> None:
+        """Check the data and fit the scalers, once there is any."""
+        if (data := self._train_data) is None or not data.size:
+            return
+        if self._policy.needs_rewards:
+            data._require_rewards(self)
+        self._check_actions(data._columns()["a1"])
+        fit_scalers(self._policy, map(self._on_policy_scale, data._chunks()))
+        self._fitted = True
+
+    def _check_actions(self, actions: np.ndarray) -> None:
+        layout = self._policy.actions
+        if layout.discrete:
+            if (wrong := ~np.isin(actions[:, 0], layout.start + np.arange(layout.size))).any():
+                raise DataError(
+                    f"Row {wrong.argmax()} of train_data has the action {actions[wrong.argmax(), 0]:g}, which is "
+                    f"outside {layout.space}. Use the env that the data is from."
+                )
+            return
+        slack = 1e-4 * layout.radius
+        outside = int(((actions < layout.low - slack) | (actions > layout.high + slack)).any(1).sum())
+        share = f"{outside:,} of train_data's {len(actions):,} actions lie outside {layout.space}"
+        if outside > _MOST_CLIPPED * len(actions):
+            raise DataError(f"{share}. Give them in the env's own units, or use the env that the data is from.")
+        if outside:
+            logging.getLogger("ding_like").warning("%s. They are clipped, as the env would clip them.", share)
+
+    def _on_policy_scale(self, batch: Mapping[str, Any]) -> Batch:
+        layout, rows = self._policy.actions, {new: floats(batch[old]) for old, new in _COLUMNS.items() if old in batch}
+        for key in {"action", "next_action"} & rows.keys():
+            if layout.discrete:
+                rows[key] = rows[key].reshape(-1).astype(np.int64) - layout.start
+            else:
+                rows[key] = layout.unscale(rows[key]).clip(-1, 1)
+        if "dsc" in batch:
+            rows["discount"] = np.float32(self._discount) * floats(batch["dsc"])
+        if "has_a2" in batch:
+            rows["has_next_action"] = floats(batch["has_a2"]) != 0
+        return Batch.wrap(rows)
+
+    def _generated(self) -> ReplayBuffer | None:
+        """Return the buffer from which an update also draws, after adding those that are due."""
+        return None
+
+    def _optimize_step(self, batch: dict[str, Tensor]) -> dict[str, Any]:
+        if not self._fitted:
+            self._fit_to_data()
+        policy, rows = self._policy, self._on_policy_scale(batch)
+        if (buffer := self._generated()) is not None:
+            rows.arrays[GENERATED] = self._on_policy_scale(buffer._draw(len(rows), self._rng)).arrays
+        policy.set_env_step(policy.update_count)
+        return {name: value for name, value in policy.learn(rows).items() if isinstance(value, float)}
+
+    # Saving.
+
+    def _own_state(self) -> dict[str, Any]:
+        """Return what a subclass saves beside its networks."""
+        return {}
+
+    def _check_own_state(self, state: Mapping[str, Any]) -> None:
+        """Refuse a state that does not fit, before anything is changed."""
+
+    def _load_own_state(self, state: Mapping[str, Any]) -> None:
+        pass
+
+    @classmethod
+    def _env_for(cls, content: Mapping[str, Any], env: Any) -> Any:
+        """Return the `env` of an agent that is to restore a checkpoint."""
+        return Spaces(*map(space_from_dict, content["spaces"])) if env is None else env
+
+    def save(self, ckpt_name: Any) -> None:
+        """Write all training state but `train_data` to `ckpt_name + '.pth'`."""
+        content = {
+            "agent": self._name,
+            "spaces": [space_to_dict(self._observation_space), space_to_dict(self._action_space)],
+            "module": self._agent_module.state_dict(),
+            "torch_optimizers": self._torch_optimizers,
+            "global_step": self._global_step,
+            "train_info": self._train_info,
+            "rng": self._rng,
+            # A subclass may draw with `sample_batch`.
+            "data_rng": None if self._train_data is None else self._train_data._rng,
+            "generated": None if self._empty_dataset is None else self._empty_dataset._state(),
+            "own": self._own_state(),
+        }
+        save_file(f"{ckpt_name}.pth", "agent", FORMAT_VERSION, content)
+
+    def restore(self, ckpt_name: Any) -> None:
+        """Continue from what `save` wrote. The agent must have been built with the same networks and optimisers."""
+        content, policy = read_agent(ckpt_name), self._policy
+        saved = Spaces(*map(space_from_dict, content["spaces"]))
+        if problem := self._difference_from(content, saved):
+            raise CheckpointError(f"{ckpt_name}.pth {problem}. Build the agent as it was built when it was saved.")
+        self._check_own_state(content["own"])
+        if saved.action_space != self._action_space:  # The weights mean actions within the bounds that they learned.
+            self._use_spaces(saved)
+            policy.bound = False
+            policy.bind(*saved)
+        extra = content["module"]["policy._extra_state"]
+        if extra["executor"]["name"] != policy.executor.name:  # Saved on another device, or by other choice.
+            extra["executor"] = policy.executor.state_dict()
+        self._agent_module.load_state_dict(content["module"])
+        self._global_step, self._train_info, self._rng = content["global_step"], content["train_info"], content["rng"]
+        if self._train_data is not None and content["data_rng"] is not None:
+            self._train_data._rng = content["data_rng"]
+        self._load_generated(content["generated"])
+        self._load_own_state(content["own"])
+        self._fitted = False  # The file may be from before there was data. Fitted scalers stay as they are.
+        self._acting.reset()
+
+    def _load_generated(self, state: dict[str, Any] | None) -> None:
+        if state is not None and state["pushed"]:
+            self._empty_dataset = self._empty_dataset or ReplayBuffer(self._s_dim, self._a_dim)
+            self._empty_dataset._load_state(state)
+        elif self._empty_dataset is not None:
+            self._empty_dataset._clear()
+
+    def _difference_from(self, content: Mapping[str, Any], saved: Spaces) -> str | None:
+        if content["agent"] != self._name:
+            return f"holds a {content['agent']} agent, not {self._name}"
+        if saved.dims != (self._s_dim, self._a_dim) or not self._allows(saved.action_space):
+            ours = f"{self._observation_space} and {self._action_space}"
+            return f"is for {saved.observation_space} and {saved.action_space}, not for {ours}"
+        if content["torch_optimizers"] != self._torch_optimizers:
+            return f"has other optimisers: {content['torch_optimizers'] or 'adam in each role'}"
+        theirs, mine = (
+            {key: list(getattr(value, "shape", ())) for key, value in state.items()}
+            for state in (content["module"], self._agent_module.state_dict())
+        )
+        for key in (*theirs, *mine):
+            if theirs.get(key) != mine.get(key):
+                return f"has {theirs.get(key, 'nothing')} as {key}, where this agent has {mine.get(key, 'nothing')}"
+        return None
+
+    def _allows(self, saved: Any) -> bool:
+        own = self._action_space
+        if not (isinstance(own, spaces.Box) and isinstance(saved, spaces.Box)):
+            return bool(own == saved)
+        return not self._knows_bounds() or bool((own.low <= saved.low).all() and (saved.high <= own.high).all())
+
+    def _knows_bounds(self) -> bool:
+        """Whether the bounds of actions were given, and not just taken from data."""
+        return self._env is not None
+
+
+def read_agent(ckpt_name: Any) -> dict[str, Any]:
+    return load_file(f"{ckpt_name}.pth", "agent", FORMAT_VERSION)
+
+
+def executor_for(asked: str, device: torch.device, traceable: bool) -> Executor:
+    """Return what a pipeline would choose for an offline run without a budget."""
+    if asked not in (choices := ("auto", "eager", "compiled", "cuda_graph")):
+        raise ConfigError(f"executor is {asked!r}. Choose from: {', '.join(choices)}.")
+    if not traceable and asked not in ("auto", "eager"):
+        raise ConfigError(f"executor={asked!r} needs 'adam' as every optimiser. Use that, or leave executor out.")
+    if not traceable or device.type not in ("cpu", "cuda"):
+        return Executor()
+    return choose_executor(EasyDict(runtime={"executor": asked}, data={}, max_train_iter=None), device)
