@@ -91,7 +91,8 @@ def dmil(folder: Path) -> Iterator[Row]:
 
     yield the_data(path := kept(FOLDER / "two_episodes_demos.hdf5", first_two))
     yield "pendulum_dmil", on("pendulum_dmil", path)
-    yield "pendulum_bc", on("pendulum_bc", path)
+    alike = "policy.learn.loss=mse", "policy.learn.batch_size=128", "max_train_iter=5000"
+    yield "pendulum_bc, with the same loss and budget", on("pendulum_bc", path, *alike)
 
 
 WORKS = {work.__name__: work for work in (imitation, mixed, h2o, dmil)}

@@ -9,7 +9,10 @@ policy:
   model: {actor_head_hidden_size: 64}
   dynamics_hidden_size_list: [64, 64]
   discriminator_hidden_size_list: [64, 64]
+  rollout_freq: 10
   learn:
+    loss: mse
+    train_f_steps: 500
     batch_size: 128
     learning_rate_policy: {start: 3e-3, end: 0}
     learning_rate_dynamics: 1e-3

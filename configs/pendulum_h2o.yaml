@@ -12,7 +12,11 @@ policy:
   model: {actor_head_hidden_size: 64, critic_head_hidden_size: 64}
   dsa_hidden_size_list: [64, 64]
   dsas_hidden_size_list: [64, 64]
+  rollout_sim_freq: 200
+  rollout_sim_num: 200
   learn:
+    noise_std_discriminator: 0.01  # The two gravities differ by less than the default's noise.
+    s_prime_std_ratio: 0.1
     batch_size: 128
     learning_rate_q: 3e-3
     learning_rate_policy: 1e-3

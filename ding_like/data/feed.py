@@ -55,13 +55,16 @@ class Feed:
     ) -> Batch:
         """Return copies of some rows, as a buffer's `draw` does.
 
-        `next_action` adds that column and `has_next_action`, which is false at an episode's last row.
+        `next_action` adds that column and `has_next_action`, which is false at an episode's last row. If
+        the data lacks the observations after terminal steps, `has_next_obs` is false on those.
         """
         rows, ring = np.asarray(rows, np.int64), self._ring
         columns = transitions(ring, rows, nstep, gamma, ignore_done, ring.columns)
         columns["action"] = self._on_policy_scale(columns["action"])
         for name in ("obs", "next_obs"):
             columns[name] = tree_map(_stored_as, self._observations.fields, columns[name])
+        if not self.dataset.has_terminal_obs:
+            columns["has_next_obs"] = ~columns["terminated"]
         if next_action:
             following = ring.links.successor.take(rows)
             columns["next_action"] = self._on_policy_scale(ring.columns["action"].take(following, 0))

@@ -50,18 +50,25 @@ class GaussianDynamics(nn.Module):
         scale = self.output_moments.deviation()
         return self._origin(obs) + (self.output_moments.mean.float() + scale * mean), log_sigma + scale.log()
 
-    def log_density(self, obs: Tensor, action: Tensor, next_obs: Tensor, reward: Tensor) -> Tensor:
-        """Return each member's log-density of each number of the outcome, [K, B, D]."""
+    def log_density(
+        self, obs: Tensor, action: Tensor, next_obs: Tensor, reward: Tensor, has_next_obs: Tensor | None = None
+    ) -> Tensor:
+        """Return each member's log-density of each number of the outcome, [K, B, D]; 0 for one that is not known."""
         mean, log_sigma = self(obs, action)
-        return normal_log_density((self._outcome(next_obs, reward) - mean) / log_sigma.exp(), log_sigma)
+        log_density = normal_log_density((self._outcome(next_obs, reward) - mean) / log_sigma.exp(), log_sigma)
+        return log_density if has_next_obs is None else log_density * self.known(has_next_obs)
 
-    def loss(self, obs: Tensor, action: Tensor, next_obs: Tensor, reward: Tensor) -> Tensor:
-        """Return the members' summed losses. Each learns from its own part of the rows [B, ...]."""
-        members = len(self.members)
-        if len(obs) < members:
-            raise ValueError(f"A batch of {len(obs)} rows is too small for {members} members. Raise the batch size.")
-        rows = len(obs) // members
-        parts = (each[: members * rows].unflatten(0, (members, rows)) for each in (obs, action, next_obs, reward))
+    def known(self, has_next_obs: Tensor) -> Tensor:
+        """Return which numbers of each row's outcome were logged, [..., D]. The reward always was."""
+        is_reward = torch.arange(self.obs_size + self.with_reward, device=has_next_obs.device) == self.obs_size
+        return is_reward | has_next_obs.unsqueeze(-1)
+
+    def loss(self, *columns: Tensor) -> Tensor:
+        """Return the members' summed losses on the arguments of `log_density`. Each has its own part of the rows."""
+        members, count = len(self.members), len(columns[0])
+        if count < members:
+            raise ValueError(f"A batch of {count} rows is too small for {members} members. Raise the batch size.")
+        parts = (each[: count - count % members].unflatten(0, (members, -1)) for each in columns)
         return members * (0.01 * (self.highest - self.lowest).mean() - self.log_density(*parts).mean())
 
     def _outcome(self, next_obs: Tensor, reward: Tensor) -> Tensor:

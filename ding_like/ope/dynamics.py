@@ -38,22 +38,9 @@ class DynamicsLearner(Learner):
 
     def update(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """The rows [K * B, ...] are the members' own batches, one after another."""
-        model, members = self.model, len(self.model.members)
-        if "has_next_obs" in batch:
-            own = {key: column.unflatten(0, (members, -1)) for key, column in batch.items()}
-            log_density = model.log_density(*(own[key] for key in _COLUMNS)) * self._known(own)
-            loss = members * (0.01 * (model.highest - model.lowest).mean() - log_density.mean())
-        else:
-            loss = model.loss(*(batch[key] for key in _COLUMNS))
+        loss = self.model.loss(*(batch[key] for key in (*_COLUMNS, "has_next_obs") if key in batch))
         self.optimizer.step(loss)
         return {"total_loss": loss}
-
-    def _known(self, batch: Mapping[str, Tensor]) -> Tensor:
-        """Return which numbers of each outcome were logged, [..., D]."""
-        is_reward = (
-            torch.arange(self.model.obs_size + self.model.with_reward, device=self.device) == self.model.obs_size
-        )
-        return is_reward | batch.get("has_next_obs", torch.ones_like(batch["reward"], dtype=torch.bool)).unsqueeze(-1)
 
     def fit(
         self, data: Mapping[str, Any], updates: int, batch_size: int = 256, holdout: float = 0.1, seed: int = 0
@@ -93,7 +80,7 @@ class DynamicsLearner(Learner):
         """
         model, means = self.model, self.model(batch["obs"], batch["action"])[0]
         outcome = torch.cat([batch["next_obs"], batch["reward"].unsqueeze(1)], 1)[:, : means.shape[2]]
-        known = self._known(batch)
+        known = model.known(batch.get("has_next_obs", torch.ones_like(batch["reward"], dtype=torch.bool)))
         squares = ((means - outcome).square().mean(0) * known).sum(0) / known.sum(0).clamp(min=1)
         errors = {
             "model_error": (squares / model.output_moments.deviation().square()).mean().sqrt(),

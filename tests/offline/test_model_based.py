@@ -184,3 +184,13 @@ def test_mopps_critics_value_the_logged_behaviour_and_skip_rows_without_a_next_a
     values = policy.model.critic[0](torch.zeros(2, 1), tensor([[0.5], [-0.5]])).flatten()
     assert values.tolist() == pytest.approx([4 / 3, 2 / 3], abs=0.03)
     assert policy.threshold() == policy.model.uncertainties.max() > 0
+
+
+@pytest.mark.parametrize("name", ["mopp", "dmil"])
+def test_a_stand_in_for_a_terminal_observation_teaches_the_dynamics_nothing(name):
+    losses = []
+    for stand_in in (0.0, 9.0):
+        batch = steps([0.0] * 3, next_obs=[1.0, 1.0, stand_in], next_action=column([0] * 3))
+        batch.has_next_obs = np.array([True, True, False])
+        losses.append(make(name).learn(batch)["dynamics_loss"])
+    assert losses[0] == losses[1]

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import ding_like
 from ding_like.config import load_config
-from ding_like.data import Dataset, load_dataset
+from ding_like.data import Dataset, create_dataset, load_dataset
 from ding_like.data.feed import Feed
 from ding_like.envs.spaces import UnitBox
 from ding_like.framework import OfflineRLContext, task
@@ -275,3 +275,30 @@ def test_a_file_of_di_engines_that_may_hold_scaled_actions_gets_a_warning(caplog
     assert Feed(dataset, action_space=UnitBox(true)).take(np.array([0])).action.item() == -1 and not caplog.text
     assert Feed(dataset, action_space=true).take(np.array([0])).action.item() == -0.5
     assert "env.act_scale=true" in caplog.text
+
+
+def test_ignore_done_needs_the_observations_after_terminal_steps():
+    dataset = Dataset.from_columns({"obs": [[0.0], [1.0]], "action": [[0.5], [0.2]], "terminated": [False, True]})
+    assert Feed(dataset).take(np.array([0, 1])).has_next_obs.tolist() == [True, False]
+    with pytest.raises(DataError, match="ignore_done"):
+        run_fetcher(dataset, "policy.learn.ignore_done=true")
+
+
+@pytest.mark.parametrize("env", [None, "Pendulum-v1"])
+def test_bounds_that_come_from_the_data_are_announced_unless_an_env_gives_them(env, caplog):
+    Path("log.csv").write_text(f"obs_0,obs_1,obs_2,action\n0,0,0,0.5\n0,0,0,-0.5\n0,0,{bool(env) + 1},0.1\n")
+    create_dataset({"data": {"path": "log.csv"}, "env": {"env_id": env}})
+    assert ("data.action_low" in caplog.text) == (env is None)
+
+
+def test_a_path_that_a_script_sets_after_compiling_is_the_one_that_is_read():
+    cfg = load_config("bc", write_log())
+    cfg.policy.collect.data_path = "other.csv"
+    with pytest.raises(DataError, match=r"other\.csv"):
+        create_dataset(cfg)
+
+
+def test_di_engines_n_step_files_are_refused():
+    with pytest.importorskip("h5py").File("steps.hdf5", "w") as file:
+        file.update(obs=np.ones((4, 1)), action=np.ones((4, 1)), reward=np.ones((4, 3)), done=np.zeros(4))
+    assert "Collect again with nstep=1" in refused("data", "info", "steps.hdf5")

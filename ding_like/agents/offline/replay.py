@@ -137,7 +137,7 @@ class ReplayBuffer:
         rows = {key: columns[key].take(slots, 0) for key in _ARGUMENTS}
         rows["dsc"] = 1 - rows["done"]
         if not self._has_next_actions:
-            rows["has_a2"] = columns["has_a2"].take(slots).astype(np.float32)
+            rows |= {key: columns[key].take(slots).astype(np.float32) for key in ("has_a2", "has_s2")}
         return {key: torch.as_tensor(column, device=self._device) for key, column in rows.items()}
 
     def _columns(self) -> dict[str, np.ndarray]:

@@ -194,8 +194,9 @@ class StockAgent(BaseAgent):
                 rows[key] = layout.unscale(rows[key]).clip(-1, 1)
         if "dsc" in batch:
             rows["discount"] = np.float32(self._discount) * floats(batch["dsc"])
-        if "has_a2" in batch:
-            rows["has_next_action"] = floats(batch["has_a2"]) != 0
+        for old, new in (("has_a2", "has_next_action"), ("has_s2", "has_next_obs")):
+            if old in batch:
+                rows[new] = floats(batch[old]) != 0
         return Batch.wrap(rows)
 
     def _generated(self) -> ReplayBuffer | None:

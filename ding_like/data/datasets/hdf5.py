@@ -143,6 +143,11 @@ def _di_engine(file: Hdf5File) -> Source:
     if OWN_ATTRIBUTE not in file.root.attrs:
         names["truncated"] = "truncated"
         arrays = file.arrays(names, ("reward", "next_obs", "truncated"))
+        if "reward" in arrays and (steps := math.prod(arrays["reward"].shape[1:])) > 1:
+            raise DataError(
+                f"Column 'reward' has {steps} values a row, as DI-engine collects with nstep={steps}, and then "
+                "next_obs lies as many steps ahead. Collect again with nstep=1."
+            )
         return Source("di_engine", flat_chunks(arrays), names=names, action_type="as_stored")
     facts = json.loads(file.attributes()[OWN_ATTRIBUTE])
     if facts["version"] > FILE_VERSION:

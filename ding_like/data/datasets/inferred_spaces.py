@@ -15,6 +15,8 @@ MOST_GUESSED_CHOICES = 32
 """Whole numbers in a file that has no types for them are taken as amounts beyond this many."""
 MOST_CHOICES = 1 << 16
 _LARGEST = float(np.finfo(np.float32).max)
+UNKNOWN_ACTIONS = "The data does not say which actions are possible"
+"""Begins the warnings that an env makes needless."""
 
 
 def value_range(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +132,7 @@ def _choices(action: np.ndarray, seen: tuple[np.ndarray, np.ndarray], source: So
         )
     if settings.action_high is None:
         source.warnings.append(
-            f"The data does not list the possible actions, so they are taken to be {_shown(low)} to {_shown(high)}. "
+            f"{UNKNOWN_ACTIONS}, so they are taken to be {_shown(low)} to {_shown(high)}. "
             "Set data.action_low and data.action_high if there are others."
         )
     start, count = low.astype(np.int64), (high - low + 1).astype(np.int64)
@@ -156,7 +158,7 @@ def _box(seen: tuple[np.ndarray, np.ndarray], source: Source, settings: DataConf
         )
     if declared is None and (settings.action_low is None or settings.action_high is None):
         source.warnings.append(
-            f"The data does not give the bounds of actions, so they are taken from its range: {_shown(low)} to "
+            f"{UNKNOWN_ACTIONS}, so they are taken from its range: {_shown(low)} to "
             f"{_shown(high)}. Set data.action_low and data.action_high to the true ones."
         )
     return spaces.Box(low, high)

@@ -14,6 +14,7 @@ from ding_like.data.datasets import minari_layout
 from ding_like.data.datasets.builder import build
 from ding_like.data.datasets.dataset import Dataset
 from ding_like.data.datasets.hdf5 import Hdf5File, hdf5_source
+from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS
 from ding_like.data.datasets.npz import npz_source, pickle_refusal, spreadsheet_refusal
 from ding_like.data.datasets.source import Chunk, Source, printable
 from ding_like.data.datasets.tables import UTF16_MARKS, csv_source, parquet_source
@@ -53,14 +54,16 @@ def load_dataset(path: str | PathLike[str], **settings: Any) -> Dataset:
 
 
 def create_dataset(cfg: Mapping[str, Any]) -> Dataset:
-    """Load the dataset of a whole config, from `data` or else `policy.collect.data_path`, and log its warnings."""
-    settings = dict(cfg.get("data") or {})
-    path = settings.pop("path", None) or lookup(dict(cfg), ("policy", "collect", "data_path"), None)
+    """Load the dataset of a whole config, from `policy.collect.data_path` or else `data`, and log its warnings."""
+    settings, env = dict(cfg.get("data") or {}), cfg.get("env") or {}
+    collect, path = lookup(dict(cfg), ("policy", "collect"), {}), settings.pop("path", None)
+    path = collect.get("data_path") or path  # Compiling removes that key, so there a script has set it since.
     dataset = load_dataset(path, **settings)
     if dataset.fingerprint not in _announced:
         _announced.add(dataset.fingerprint)
         for warning in dataset.warnings:
-            logger.warning(warning)
+            if not (warning.startswith(UNKNOWN_ACTIONS) and (env.get("env_id") or env.get("type"))):
+                logger.warning(warning)
     return dataset
 
 

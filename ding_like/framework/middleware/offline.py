@@ -42,6 +42,11 @@ class offline_data_fetcher(Middleware):
             "gamma": cfg.policy.discount_factor,
             "ignore_done": cfg.policy.learn.ignore_done,
         }
+        if self._options["ignore_done"] and not self.dataset.has_terminal_obs:
+            raise DataError(
+                "policy.learn.ignore_done bootstraps after terminal steps, but the data lacks the observations after "
+                "them. Turn it off, and if those ends are time limits, mark them as truncated."
+            )
         self.position, self.fingerprint = 0, self._identity()
         self._feed: Feed | None = None
         self._order = -1, self.rows

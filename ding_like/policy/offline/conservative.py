@@ -1,10 +1,9 @@
 """What CQL and H2O share: SAC's actor and temperature, and a penalty on the critics whose weight may be learned."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
-from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_like.config.schema import NonNegative, Number, Positive, Schedule
@@ -26,12 +25,6 @@ class ConservativeLearnConfig(ValueLearnConfig, SoftLearnConfig):
     lagrange_thresh: Number = -1.0
     initial_lagrange: Positive = 1.0
     learning_rate_lagrange: Positive | Schedule = 3e-4
-
-    @model_validator(mode="after")
-    def _threshold_can_be_met(self) -> Self:
-        if self.with_lagrange and self.lagrange_thresh < 0:
-            raise ValueError("with_lagrange needs a lagrange_thresh of 0 or more, such as 10. Set one")
-        return self
 
 
 class ConservativePolicy(OfflinePolicy, SACPolicy):

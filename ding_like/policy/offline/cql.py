@@ -1,8 +1,9 @@
 """Conservative Q-learning (Kumar et al., 2020): values are pushed down everywhere but on the data."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from ding_like.config.schema import Count, NonNegative
@@ -20,6 +21,12 @@ from ding_like.utils.batch import Batch
 class CQLLearnConfig(ConservativeLearnConfig):
     num_actions: Count = 10
     """Actions drawn for the penalty from each of the actor, the actor at the next state, and the whole box."""
+
+    @model_validator(mode="after")
+    def _threshold_can_be_met(self) -> Self:
+        if self.with_lagrange and self.lagrange_thresh < 0:
+            raise ValueError("with_lagrange needs a lagrange_thresh of 0 or more, such as 10. Set one")
+        return self
 
 
 class CQLConfig(ValueConfig):

@@ -3,6 +3,7 @@
 import logging
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -102,7 +103,8 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
         return squashed_gaussian_log_density(rows["action"], mu, sigma) - self.unit.log()
 
     def _log_dynamics(self, rows: dict[str, Tensor]) -> Tensor:
-        return self.dynamics.log_density(rows["obs"], rows["action"], rows["next_obs"], torch.empty(0))[0]
+        step = rows["obs"], rows["action"], rows["next_obs"]
+        return self.dynamics.log_density(*step, torch.empty(0), rows["has_next_obs"])[0]
 
     def _judge(self, rows: dict[str, Tensor], log_policy: Tensor, log_dynamics: Tensor) -> tuple[Tensor, ...]:
         """Return the logits that the demonstrations' rows, and the generated ones, are an expert's."""
@@ -114,7 +116,7 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
             loss = -self._log_dynamics(expert).sum(1).mean()
             self.optimizer_dynamics.step(loss)
             return {"total_loss": loss, "dynamics_loss": loss}
-        learn, rows = self.settings.learn, {key: torch.cat([expert[key], generated[key]]) for key in _STEP}
+        learn, rows = self.settings.learn, {key: torch.cat([expert[key], generated[key]]) for key in expert}
         log_policy, log_dynamics = self._log_policy(rows), self._log_dynamics(rows)
         of_expert, of_generated = self._judge(rows, log_policy, log_dynamics)
         discriminator_loss = softplus(-of_expert).mean() + softplus(of_generated).mean()
@@ -135,7 +137,8 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
 
     def learn(self, batch: Batch) -> dict[str, Any]:
         parts = [batch] if self.pretraining else [batch, self.generated_rows(batch, "model_rollouts")]
-        return self.run_update(*({key: part.arrays[key] for key in _STEP} for part in parts))
+        known = {"has_next_obs": np.ones(len(batch), bool)}
+        return self.run_update(*({key: (known | part.arrays)[key] for key in (*_STEP, *known)} for part in parts))
 
     def rows_to_generate(self, demonstrated: int, kept: int, capacity: int) -> int:
         """Return how many rows to `imagine` before the next update, if a buffer of `capacity` has `kept` of them."""

@@ -121,7 +121,8 @@ class MOPPPolicy(OfflinePolicy):
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         model, action, output = self.model, batch["action"], {}
         if self.settings.learn.train_dynamics:
-            loss = model.dynamics.loss(batch["obs"], self.in_env_units(action), batch["next_obs"], batch["reward"])
+            outcome = (batch[key] for key in ("next_obs", "reward", "has_next_obs") if key in batch)
+            loss = model.dynamics.loss(batch["obs"], self.in_env_units(action), *outcome)
             self.optimizer_dynamics.step(loss)
             output["dynamics_loss"] = loss
         obs, next_obs = self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"])
@@ -144,7 +145,8 @@ class MOPPPolicy(OfflinePolicy):
     def learn(self, batch: Batch) -> dict[str, Any]:
         if "next_action" not in batch:
             raise PipelineError("MOPP's batches need the column next_action. Draw them with offline_data_fetcher.")
-        columns = replay_columns(batch, self.settings) | {"next_action": batch.arrays["next_action"]}
+        columns = replay_columns(batch, self.settings)
+        columns |= {key: batch.arrays[key] for key in ("next_action", "has_next_obs") if key in batch}
         if "has_next_action" in batch:  # The last step before a time limit has no target.
             columns["weight"] = (batch.arrays["has_next_action"] | (columns["discount"] == 0)).astype(np.float32)
         output = self.run_update(columns)
