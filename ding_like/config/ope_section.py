@@ -19,7 +19,7 @@ class FQEConfig(Section):
     members: Count = 2
     hidden_size_list: list[Count] = Field(default_factory=lambda: [64, 64])
     batch_size: Count = 256
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 5e-3
     """At first. It falls to zero along a cosine."""
     weight_decay: NonNegative = 0.0
     max_rows: Count | None = None

@@ -18,6 +18,8 @@ from ding_like.utils.streams import derive_seed, isolated_randomness, random_str
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 _UPDATES_PER_BACKUP, _FEWEST_UPDATES, _MOST_UPDATES = 10, 2000, 50_000
+_UPDATES_TO_FOLLOW = 4
+"""With fewer for each backup, the critics fall behind their targets."""
 _AIMED_REST, _TOLERATED_REST = 0.01, 0.05
 """The share of the discounted future that the backups do not reach."""
 _ROWS, _PLANNED_ROWS, _STARTS, _CHECKED_ROWS = 200_000, 1000, 10_000, 8192
@@ -95,16 +97,16 @@ def backups_needed(dataset: Dataset, discount: float) -> int:
 def _plan(settings: FQEConfig, discount: float, backups: int, budget: float) -> tuple[int, int, list[str]]:
     """Return the number of updates, the target period, and a warning if they fall short of the horizon."""
     moves = math.ceil(backups / settings.target_rate)
-    fewest = moves * (settings.target_period or 1)
-    usual = max(_UPDATES_PER_BACKUP * backups, _FEWEST_UPDATES)
-    updates = settings.updates or int(min(max(min(usual, budget), fewest), _MOST_UPDATES))
-    period = settings.target_period or max(1, min(updates // moves, 2 * _UPDATES_PER_BACKUP))
-    taken = updates // period * settings.target_rate
+    enough = max(moves * (settings.target_period or 1), _UPDATES_TO_FOLLOW * backups)
+    usual = max(_UPDATES_PER_BACKUP * backups, _FEWEST_UPDATES, enough)
+    updates = settings.updates or int(min(usual, max(budget, backups), _MOST_UPDATES))
+    period = settings.target_period or max(1, min(updates // moves, _UPDATES_PER_BACKUP))
+    taken = min(updates // period * settings.target_rate, updates / _UPDATES_TO_FOLLOW)
     if (discount**taken <= _TOLERATED_REST) if discount < 1 else (taken >= backups):
         return updates, period, []
     warning = (
         f"FQE's {updates:,} updates look only {taken:,.0f} steps ahead, but a discount of {discount:g} needs about "
-        f"{backups:,}, so the estimate lacks later rewards. Raise ope.fqe.updates to {fewest:,} or more, or lower "
+        f"{backups:,}, so the estimate lacks later rewards. Raise ope.fqe.updates to {enough:,} or more, or lower "
         "ope.discount."
     )
     return updates, period, [warning]

@@ -47,6 +47,11 @@ class _Critics(nn.Module):
         self.scale.fill_(scale)
 
 
+def _size(mean: float, deviation: float) -> float:
+    """The unit in which to learn some values. Constant ones need one too."""
+    return math.hypot(deviation, 0.1 * mean)
+
+
 class FQELearner(Learner):
     """An ensemble of critics, each of which bootstraps from its own target. Values are in the rewards' units.
 
@@ -100,7 +105,10 @@ class FQELearner(Learner):
             self.action_moments.observe(action)
         self.reward_moments.observe(reward)
         self.bounds.copy_(torch.stack(torch.cat([self.bounds, reward]).aminmax()))
-        self._rescale(float(self.reward_moments.scale()))
+        self._rescale(self._reward_size())
+
+    def _reward_size(self) -> float:
+        return _size(float(self.reward_moments.mean), float(self.reward_moments.var.sqrt())) or 1.0
 
     def _encoded(self, action: Tensor) -> Tensor:
         if self.discrete:
@@ -151,7 +159,7 @@ class FQELearner(Learner):
         output = self.run_update({key: batch[key] for key in self.columns})
         if self.update_count % self.target_period == 0:
             # Values grow from one reward to a whole horizon of them. In a fixed unit, Adam would crawl or jitter.
-            if size := math.hypot(output["backup_std"], 0.1 * output["backup_mean"]):
+            if size := _size(output["backup_mean"], output["backup_std"]):
                 self._rescale(math.sqrt(0.9 * float(self.critics.scale) ** 2 + 0.1 * size**2))
             move_target(self.target_model, self.critics, self.target_rate)
         return output
@@ -170,6 +178,17 @@ class AnchoredFQELearner(FQELearner):
     """
 
     columns = (*FQELearner.columns[:-1], "policy_action")
+    ending_share = 0.0
+    """Of the logged steps, those that terminate."""
+
+    def observe(self, batch: Mapping[str, Any]) -> None:
+        """Give all of the data in one call."""
+        self.ending_share = float(batch["terminated"].mean())
+        super().observe(batch)
+
+    def _reward_size(self) -> float:
+        """Where episodes end, an action can lose even a constant reward."""
+        return max(super()._reward_size(), abs(float(self.reward_moments.mean)) if self.ending_share else 0.0)
 
     def _networks(self, obs_size: int, make: Callable[[int, int], _Critics]) -> nn.Module:
         slope = make(obs_size + 2 * self.action_size, self.action_size)
@@ -192,9 +211,14 @@ class AnchoredFQELearner(FQELearner):
         obs = self.obs_moments.standardise(batch["obs"])
         logged, own = self._encoded(batch["action"]), self._encoded(batch["policy_action"])
         slope = self.model["slope"](torch.cat([obs, logged, own], 1))
-        return self.critics(obs).squeeze(2) + ((logged - own) * slope).sum(2)
+        advantage = ((logged - own) * slope).sum(2)
+        # The batch's mean error teaches V alone. A slope that soaked it up would keep V from ever reaching its level.
+        level = advantage.mean(1, keepdim=True)
+        return self.critics(obs).squeeze(2) + advantage + (level.detach() - level)
 
     def _rescale(self, scale: float) -> None:
-        super()._rescale(scale)
+        # V must learn faster than the slope from the start, or the slope explains what belongs to the state.
+        reward, horizon = self._reward_size(), 1 / max(1 - self.discount * (1 - self.ending_share), 1e-4)
+        super()._rescale(scale := max(scale, reward * max(1, horizon / 4)))
         # One action matters more than one reward does, and far less than the whole future.
-        self.model["slope"].rescale(0.3 * math.sqrt(scale * float(self.reward_moments.scale())))
+        self.model["slope"].rescale(0.3 * math.sqrt(scale * reward))

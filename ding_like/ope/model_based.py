@@ -26,6 +26,7 @@ from ding_like.utils.streams import derive_seed, isolated_randomness, random_str
 
 _UPDATES, _FEWEST_UPDATES = 2000, 50
 _ROLLOUTS, _PLANNED_ROLLOUTS = 256, 32
+_TOLERATED_REST = 0.5
 _MOST_NUMBERS = 2**25
 """In a sample's observations."""
 
@@ -150,13 +151,13 @@ class LearnedWorld:
 
     def estimate(self, discount: float) -> Estimate:
         subject, rng = self.subject, random_stream(self.seed, "evaluator", "rollouts")
-        usual = int(np.clip(self.budget / 100, 2, _PLANNED_ROLLOUTS)) if subject.plans else _ROLLOUTS
+        usual = int(np.clip(self.budget / 300, 2, _PLANNED_ROLLOUTS)) if subject.plans else _ROLLOUTS
         count = self.settings.eval_size or usual
         with isolated_randomness(derive_seed(self.seed, "evaluator", "rollout_globals")), torch.no_grad():
             starts = subject.some_starts(count, rng)
             # Each start is used equally often, so that none weighs more by chance.
             starts = np.tile(starts, count // len(starts))
-            returns, disagreement = self._roll_out(subject.feed.take(starts).arrays["obs"], discount, rng)
+            returns, alive, disagreement = self._roll_out(subject.feed.take(starts).arrays["obs"], discount, rng)
             logged = subject.feed.take(subject.some_rows(4 * count, rng)).arrays
             distance = subject.distance(subject.act(logged["obs"]), logged["action"])
         diagnostics = {
@@ -166,10 +167,18 @@ class LearnedWorld:
             "action_distance": distance,
             "episode_steps": self.settings.episode_steps,
         }
-        return Estimate(float(returns.mean()), "model_based", discount, diagnostics, [])
+        warnings, rest = [], alive * discount**self.settings.episode_steps
+        if rest > _TOLERATED_REST:
+            warnings.append(
+                f"Rollouts of {self.settings.episode_steps} steps leave out {rest:.0%} of the discounted future, and "
+                "may misjudge a policy whose rewards come later. To look further, raise ope.model_based.episode_steps."
+            )
+        return Estimate(float(returns.mean()), "model_based", discount, diagnostics, warnings)
 
-    def _roll_out(self, starts: np.ndarray, discount: float, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-        """Return each rollout's discounted reward, and the members' mean disagreement on the steps that count."""
+    def _roll_out(
+        self, starts: np.ndarray, discount: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, float, float]:
+        """Return each rollout's discounted reward, the share that is still going, and the members' disagreement."""
         dynamics, obs = self.env.dynamics, torch.from_numpy(starts)
         device = next(dynamics.parameters(), obs).device if isinstance(dynamics, nn.Module) else obs.device
         returns, alive, doubt, steps = np.zeros(len(obs)), np.ones(len(obs)), 0.0, 0.0
@@ -194,7 +203,7 @@ class LearnedWorld:
                 )
             if not alive.any():
                 break
-        return returns, doubt / float(steps)
+        return returns, float(alive.mean()), doubt / float(steps)
 
 
 def step_function(name: str, given: Any, settings: ModelBasedConfig, policy: Any) -> StepFunction | None:

@@ -25,6 +25,7 @@ from ding_like.utils.interval import is_due
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
 
 _HELD_OUT_ROWS, _PLANNED_ROWS, _ROWS_AT_ONCE = 50_000, 500, 1024
+_FQE_UPDATES = 2500
 
 
 class _DataEvaluator(Middleware):
@@ -46,10 +47,10 @@ class _DataEvaluator(Middleware):
         self.discount = self.policy.settings.discount_factor if given is None else given
         self.every, self.seed = cfg.policy.eval.evaluator.eval_freq, cfg.seed
         self._subject: Subject | None = None
-        self._warnings: set[str] = set()
+        self._has_warned = False
 
     def judge(self, subject: Subject, budget: int) -> Estimate:
-        """`budget` is the number of the policy's updates between two evaluations, which should cost much less."""
+        """`budget` is twice the policy's updates between two evaluations. An estimator's own are far smaller."""
         raise NotImplementedError
 
     def on_start(self, ctx: Any) -> None:
@@ -67,10 +68,10 @@ class _DataEvaluator(Middleware):
     def _evaluate(self, ctx: Any) -> None:
         if self._subject is None or self._subject.policy is not self.policy:  # It copies a policy that is not bound.
             self._subject = Subject(self.policy, self.dataset)
-        estimate = self.judge(self._subject, min(self.every, ctx.train_iter))
-        for warning in estimate.warnings:
-            if warning not in self._warnings:
-                self._warnings.add(warning)
+        estimate = self.judge(self._subject, 2 * min(self.every, ctx.train_iter))
+        if estimate.warnings and not self._has_warned:
+            self._has_warned = True
+            for warning in estimate.warnings:
                 logging.getLogger("ding_like").warning(warning)
         ctx.eval_value = ctx.last_eval_value = estimate.value
         ctx.last_eval_iter = ctx.train_iter
@@ -97,7 +98,7 @@ class fqe_evaluator(_DataEvaluator):
         backups_needed(self.dataset, self.discount)
 
     def judge(self, subject: Subject, budget: int) -> Estimate:
-        return estimate_by_fqe(subject, self.settings.fqe, self.discount, self.seed, budget)
+        return estimate_by_fqe(subject, self.settings.fqe, self.discount, self.seed, min(budget, _FQE_UPDATES))
 
 
 class model_based_evaluator(_DataEvaluator):
@@ -140,7 +141,7 @@ class holdout_evaluator(_DataEvaluator):
             raise ConfigError("holdout_evaluator has no episodes to judge by. Keep some out with data.holdout=0.1.")
 
     def judge(self, subject: Subject, budget: int) -> Estimate:
-        most = int(np.clip(budget / 5, 32, _PLANNED_ROWS)) if subject.plans else _HELD_OUT_ROWS
+        most = int(np.clip(budget / 10, 32, _PLANNED_ROWS)) if subject.plans else _HELD_OUT_ROWS
         rows = self.rows[some_of(len(self.rows), most, random_stream(self.seed, "evaluator", "holdout"))]
         policy: Any = subject.policy
         means: Counter[str] = Counter()
