@@ -9,7 +9,7 @@ import torch
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.ope_section import OpeConfig
 from ding_like.config.overrides import parse_overrides
-from ding_like.config.tree import lookup, merge
+from ding_like.config.tree import merge
 from ding_like.entry.data_info import open_dataset
 from ding_like.entry.loading import checkpoint_in, load_policy, run_config
 from ding_like.ope import fqe, mb_ope
@@ -49,7 +49,7 @@ def estimate(
     if data is None:
         raise ConfigError(f"{path} names no data of its own. Give some with --data FILE.")
 
-    torch.set_num_threads(lookup(run, ("runtime", "threads"), None) or 1)
+    torch.set_num_threads(1)  # The networks are small, and a seed then gives one estimate on any number of cores.
     policy = load_policy(path).policy
     refuse_recurrent(policy)
     dataset = open_dataset(str(data), [each for each in overrides if each.lstrip().startswith("data")], saved)

@@ -62,9 +62,10 @@ def estimate_by_fqe(
         )
     rows = len(data["reward"])
     learner.observe(data)
-    for _ in range(updates):
-        drawn = rng.integers(rows, size=settings.batch_size)
-        learner.learn({key: column.take(drawn, 0) for key, column in data.items()})
+    with learner.own_threads(settings.batch_size):
+        for _ in range(updates):
+            drawn = rng.integers(rows, size=settings.batch_size)
+            learner.learn({key: column.take(drawn, 0) for key, column in data.items()})
 
     values = learner.state_values(starts).double().mean(1)
     checked = rng.permutation(rows)[:_CHECKED_ROWS]

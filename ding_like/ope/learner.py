@@ -1,13 +1,15 @@
 """What the estimators' learners share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
 from ding_like.executor import Executor
+from ding_like.executor.threads import fastest_threads
 from ding_like.policy.optim import Adam
 from ding_like.utils.errors import TrainingError
 
@@ -26,6 +28,17 @@ class Learner(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
+
+    @contextmanager
+    def own_threads(self, batch_size: int) -> Iterator[None]:
+        """The threads that suit a large policy slow these small updates down, on a busy machine many times over."""
+        before = torch.get_num_threads()
+        work = batch_size * sum(parameter.numel() for parameter in self.model.parameters())
+        torch.set_num_threads(min(before, fastest_threads(work)))
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
     def run_update(self, batch: Mapping[str, Any]) -> dict[str, float]:
         if isinstance(self.optimizer, Adam):

@@ -144,9 +144,10 @@ class LearnedWorld:
     def _fit_endings(self, data: Mapping[str, np.ndarray], rng: np.random.Generator) -> _Endings:
         inputs, terminated = np.concatenate([data["obs"], data["action"]], 1), data["terminated"]
         endings = _Endings(inputs, (terminated.sum() + 0.5) / (len(inputs) + 1), self._falling(1e-2))
-        for _ in range(self.updates):
-            rows = rng.integers(len(inputs), size=self.settings.batch_size)
-            endings.run_update({"inputs": inputs[rows], "terminated": terminated[rows]})
+        with endings.own_threads(self.settings.batch_size):
+            for _ in range(self.updates):
+                rows = rng.integers(len(inputs), size=self.settings.batch_size)
+                endings.run_update({"inputs": inputs[rows], "terminated": terminated[rows]})
         return endings
 
     def estimate(self, discount: float) -> Estimate:

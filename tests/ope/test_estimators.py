@@ -9,6 +9,7 @@ from ding_like.data import Dataset
 from ding_like.entry.loading import TrainedPolicy
 from ding_like.envs.spaces import UnitBox
 from ding_like.ope import fqe, mb_ope
+from ding_like.ope.learner import Learner
 from ding_like.utils import POLICY_REGISTRY, ConfigError, DataError
 from ding_like.utils.streams import global_random_state
 from tests.ope.logs import QUICK, always, corridor, paid_by_action
@@ -159,3 +160,14 @@ def test_a_learned_model_rates_policies_by_when_their_episodes_end():
     settings = QUICK | {"updates": 300, "discount": 0.8}
     assert mb_ope(always(6), corridor(), **settings).value == pytest.approx(2.44, rel=0.03)
     assert mb_ope(always(5), corridor(), **settings).value == pytest.approx((1 - 0.8**20) / 0.2, rel=0.03)
+
+
+def test_small_updates_take_one_thread_and_give_the_others_back(monkeypatch):
+    seen, run_update = [], Learner.run_update
+    monkeypatch.setattr(
+        Learner, "run_update", lambda *given: seen.append(torch.get_num_threads()) or run_update(*given)
+    )
+    torch.set_num_threads(2)
+    mb_ope(always(5), corridor(), episode_steps=1, **TINY)
+    fqe(always(5), corridor(), **TINY)
+    assert seen == [1] * 9 and torch.get_num_threads() == 2
