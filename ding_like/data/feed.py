@@ -1,7 +1,7 @@
 """A dataset's rows in the form in which one policy takes them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from gymnasium import Space
 
 from ding_like.data.buffer.sampling import transitions
 from ding_like.data.datasets import Dataset
-from ding_like.data.datasets.source import named_leaves, spans
+from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS
+from ding_like.data.datasets.source import listed, named_leaves, spans
 from ding_like.envs.spaces import ActionLayout, Field, ObservationLayout, UnitBox
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import DataError
@@ -27,13 +28,28 @@ def split_rows(dataset: Dataset, cfg: Any) -> tuple[np.ndarray, np.ndarray]:
     return dataset.split(cfg.get("data", {}).get("holdout", 0.0), derive_seed(cfg.seed, "learner", "holdout"))
 
 
+def origin_of(dataset: Dataset, gave_spaces: bool) -> dict[str, Any]:
+    """Return what a policy must remember of its data, so that other data is read alike."""
+    guessed = gave_spaces and any(warning.startswith(UNKNOWN_ACTIONS) for warning in dataset.warnings)
+    return {"bounds_guessed": guessed} | {role: dataset.headers.get(role, []) for role in ("obs", "action")}
+
+
 class Feed:
     """Gives observations as an env's are stored, and actions on the policy's scale. It refuses data that does not fit.
 
-    The spaces are the policy's, and by default the dataset's own.
+    The spaces are the policy's, and by default the dataset's own. `origin` is `origin_of` the data that the policy
+    learned from, if any.
     """
 
-    def __init__(self, dataset: Dataset, observation_space: Space | None = None, action_space: Space | None = None):
+    def __init__(
+        self,
+        dataset: Dataset,
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+        origin: Mapping[str, Any] | None = None,
+    ) -> None:
+        _check_order(dataset, origin or {})
+        self._clips = not (origin or {}).get("bounds_guessed")  # Such bounds limit the policy, not the env.
         self.dataset, self._ring = dataset, dataset.as_buffer()._ring
         self._observations = ObservationLayout(
             dataset.observation_space if observation_space is None else observation_space
@@ -79,7 +95,7 @@ class Feed:
         layout = self._actions
         if layout.discrete:
             return action.reshape(-1).astype(np.int64) - layout.start
-        return layout.unscale(action).clip(-1, 1) if layout.bounded else layout.unscale(action)
+        return layout.unscale(action).clip(-1, 1) if layout.bounded and self._clips else layout.unscale(action)
 
     def _check_observations(self) -> None:
         layout, columns = self._observations, self.dataset.columns
@@ -122,7 +138,7 @@ class Feed:
             action = column[span].reshape(-1, layout.entries)
             if layout.discrete:
                 self._check_choices(action[:, 0], span)
-            else:
+            elif self._clips:
                 slack = 1e-4 * layout.radius
                 outside += int(((action < layout.low - slack) | (action > layout.high + slack)).any(1).sum())
         share = f"{outside:,} of the data's {len(column):,} actions lie outside {layout.space}"
@@ -155,18 +171,28 @@ class Feed:
                 )
 
 
+def _check_order(dataset: Dataset, origin: Mapping[str, Any]) -> None:
+    for role in ("obs", "action"):
+        learned, found = ([name.casefold() for name in side.get(role, ())] for side in (origin, dataset.headers))
+        if learned != found and sorted(learned) == sorted(found):
+            raise DataError(
+                f"The policy learned its {role} in the order {listed(origin[role])}, but this data has "
+                f"{listed(dataset.headers[role])}. List them in the first order in data.columns.{role}."
+            )
+
+
 def _logged_in(dataset: Dataset, space: Space) -> Space:
-    """Under `act_scale` an env takes actions in [-1, 1]. DI-engine logs those; other logs have the env's true ones."""
+    """Under `act_scale` an env takes actions in [-1, 1]. A collector gives those; a log has the true ones."""
     if not isinstance(space, UnitBox):
         return space
     if dataset.declares_spaces:
         return space if dataset.action_space == space else space.bounds
-    return space if dataset.format in ("di_engine", "memory") else space.bounds
+    return space if dataset.from_collector else space.bounds
 
 
 def _seems_act_scaled(dataset: Dataset, layout: ActionLayout) -> bool:
     logged = ActionLayout(dataset.action_space)
-    if dataset.format != "di_engine" or dataset.declares_spaces or logged.discrete or logged.space == layout.space:
+    if not dataset.from_collector or dataset.declares_spaces or logged.discrete or logged.space == layout.space:
         return False
     is_unit = (layout.low == -1).all() and (layout.high == 1).all()
     return not is_unit and bool((logged.low >= -1).all() and (logged.high <= 1).all())

@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ding_like import data
 from ding_like.config.offline import names_an_env, simulator_section
-from ding_like.data.datasets import Dataset
+from ding_like.data import Dataset, create_dataset
 from ding_like.entry.user_middleware import Stage
 from ding_like.framework import middleware as stock
 from ding_like.framework import task
@@ -24,7 +23,7 @@ Envs = Callable[..., Any]
 def open_data(cfg: Any) -> Dataset:
     if cfg.data.path is None:
         raise ConfigError(f"{cfg.policy.type} learns from logged data. Name the file with data.path=FILE.")
-    return data.create_dataset(cfg)
+    return create_dataset(cfg)
 
 
 def offline_stages(cfg: Any, policy: Policy, dataset: Dataset, envs: Envs) -> list[Stage]:
@@ -35,10 +34,11 @@ def offline_stages(cfg: Any, policy: Policy, dataset: Dataset, envs: Envs) -> li
     elif hasattr(policy, "imagine"):
         generators.append(stock.model_rollouts(cfg, policy.collect_mode, fetcher))
     method = _evaluation_method(cfg, dataset)
-    if (method != "env" or not cfg.env.n_evaluator_episode) and not policy.bound:
-        spaces = envs("evaluator") if names_an_env(cfg.env) else dataset
+    if not names_an_env(cfg.env):
+        fetcher.bind(policy)
+    elif (method != "env" or not cfg.env.n_evaluator_episode) and not policy.bound:
         with isolated_randomness():
-            policy.bind(spaces.observation_space, spaces.action_space)
+            policy.bind((env := envs("evaluator")).observation_space, env.action_space)
     updates = cfg.max_train_iter or math.inf
     if epochs := cfg.policy.learn.get("train_epoch"):
         updates = min(updates, math.ceil(epochs * len(fetcher.rows) / fetcher.batch_size))

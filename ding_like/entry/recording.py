@@ -10,10 +10,10 @@ import numpy as np
 from ding_like.data import datasets
 from ding_like.entry.scoring import open_player
 from ding_like.envs.spaces import ActionLayout, true_bounds
+from ding_like.framework.middleware.offline import collected_dataset, require_savable
 from ding_like.policy.masks import MASK
 from ding_like.rollout import roll_out
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
 from ding_like.utils.tree import Tree
 
@@ -28,8 +28,7 @@ def record(
     rng = random_stream(seed, "recording", "actions")
     with open_player(run, 1, seed, overrides) as player, isolated_randomness(derive_seed(seed, "recording", "globals")):
         env, actions = player.env, ActionLayout(true_bounds(player.env.action_space))
-        if actions.kind == "multi_discrete":
-            raise ConfigError(f"A dataset holds Discrete or Box actions, but the env's are {actions.space}.")
+        require_savable(actions.space)
 
         def act(obs: Tree) -> dict[str, Any]:
             output = player.act(obs)  # Even if it is not used, as a recurrent policy must see every step.
@@ -42,8 +41,7 @@ def record(
         env.launch()
         spans = (min(_STEPS_AT_ONCE, steps - start) for start in range(0, steps, _STEPS_AT_ONCE))
         rows = Batch.concatenate([roll_out(env, act, span, ("action",)).batch for span in spans])
-        rows.arrays["action"] = actions.scale(rows.arrays["action"])
-        dataset = datasets.as_dataset(rows, env.observation_space, actions.space)
+        dataset = collected_dataset(rows, env.observation_space, env.action_space)
     datasets.write_minari(dataset, out, _env_spec(player.env_cfg), algorithm_name=str(player.policy.settings.type))
     return dataset
 

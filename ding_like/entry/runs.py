@@ -71,12 +71,13 @@ def check_changes(cfg: Any) -> None:
             f"The run began with {dotted(key)} {old}, and cannot resume with it {new}: its weights belong to that "
             "model. Leave the key as it was, or start a new run."
         )
-    if changed := [dotted(key) for key, _, _ in _changes(saved, now, ("env",)) if key[1] not in _SAME_SCORES]:
-        logger.warning(
-            "The env has changed (%s), so the best score so far was measured on another env. ckpt/eval.pth.tar is "
-            "replaced only by a score as high; ckpt/final.pth.tar will hold the latest policy.",
-            ", ".join(changed),
-        )
+    for section, judge in (("env", "env"), ("ope", "estimator")):
+        if changed := [dotted(key) for key, _, _ in _changes(saved, now, (section,)) if key[1] not in _SAME_SCORES]:
+            logger.warning(
+                "The %s has changed (%s), so the best score so far was measured on another %s. ckpt/eval.pth.tar is "
+                "replaced only by a score as high; ckpt/final.pth.tar will hold the latest policy.",
+                *(judge, ", ".join(changed), judge),
+            )
 
 
 def _changes(saved: dict[str, Any], now: dict[str, Any], key: Key) -> Iterator[tuple[Key, str, str]]:

@@ -21,11 +21,12 @@ from ding_like.config.saving import refuse_markers
 from ding_like.config.tree import dotted, leaves, lookup, merge
 from ding_like.entry.loading import checkpoint_in, import_modules, run_config
 from ding_like.envs import create_env_manager
-from ding_like.envs.spaces import ActionLayout, true_bounds
+from ding_like.envs.spaces import ActionLayout, ObservationLayout, true_bounds
 from ding_like.framework import snapshot
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
 from ding_like.policy.memory import with_memory
+from ding_like.policy.preprocessing import encoding_of
 from ding_like.rollout import evaluate
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY
@@ -79,7 +80,9 @@ def _acting_in(policy: Policy, env: Any) -> Callable[[Tree], dict[str, Any]]:
         policy.bind(env.observation_space, env.action_space)
         return act
     fits = not ours.discrete or theirs.start <= ours.start <= theirs.start + theirs.size - ours.size
-    policy.bind(env.observation_space, policy.actions.space if fits else env.action_space)
+    fits = fits and encoding_of(ObservationLayout(env.observation_space)) == encoding_of(policy.observations)
+    if not fits:
+        policy.bind(env.observation_space, env.action_space)  # Refuses it.
 
     def in_env(obs: Tree) -> dict[str, Any]:
         action = ours.scale(act(obs)["action"])

@@ -44,7 +44,14 @@ def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered:
                 followed.add(stages[place].name)
                 place += 1
         name = entry["name"] or entry["use"].rpartition(":")[2]
-        stages.insert(place, Stage(name, _build(entry, where, offered), follows))
+        stages.insert(place, Stage(name, built := _build(entry, where, offered), follows))
+        is_placed = entry["before"] or entry["after"]
+        if "dataset" in offered and not is_placed and "train_data" in _context_keys(built, "LOAD_ATTR"):
+            logging.getLogger("ding_like").warning(
+                "%s uses ctx.train_data after the learner, where a change to it does nothing. Give its entry "
+                "`after: fetcher`, or `after: learner` if it only reads.",
+                name,
+            )
     return stages
 
 

@@ -36,6 +36,8 @@ class WarmStart:
             if key in ours and key in theirs and ours[key] != theirs[key]:
                 self._refuse(f"its {key} is {theirs[key]}, not {ours[key]}. Use the env that its data is from.")
         if ours.get("type", default) == default:  # A model of the user's own is built as the config says.
+            if kind is None or ":" in kind:
+                self._refuse(f"it holds your own {content['model_class']}. Name it as policy.model.type=module:Class.")
             if kind != default or theirs.get("action_space") != ours.get("action_space"):
                 source = content["policy"]["type"]
                 self._refuse(
@@ -58,7 +60,8 @@ class WarmStart:
         if not all(critics):
             weights = {key: weights[key] for key in weights.keys() - critics[1]} | {key: own[key] for key in critics[0]}
         load_module(policy.model, weights, "model")
-        for name in _SCALERS:
+        policy.origin = content.get("origin", {})
+        for name in (*_SCALERS, *policy.companions):
             if name in content and getattr(policy, name, None) is not None:
                 load_module(getattr(policy, name), content[name], name)
         if hasattr(policy, "target_model"):

@@ -60,7 +60,11 @@ class Subject:
                 f"A {type(policy).__name__} is not a policy. Pass what load_policy returns, or a function from a "
                 "batch of observations to actions."
             )
-        self._function, self.plans, self.feed = policy, plans(self.policy), Feed(data, *spaces)
+        self._function, self.plans, self.feed = (
+            policy,
+            plans(self.policy),
+            Feed(data, *spaces, getattr(self.policy, "origin", None)),
+        )
         self.observations, self.actions = ObservationLayout(spaces[0]), ActionLayout(spaces[1])
         self.env_actions = ActionLayout(true_bounds(self.actions.space))
         self._masked = has_mask(self.observations, self.actions)

@@ -70,6 +70,10 @@ class Policy(nn.Module):
     preprocess: Preprocessor = submodule()
     masked = False
     """Whether the observations carry an action mask."""
+    origin: Mapping[str, Any] = {}
+    """What it remembers of the dataset that it learned from."""
+    companions: ClassVar[tuple[str, ...]] = ()
+    """The networks beside the model that a checkpoint keeps, for a run that starts from it."""
     acting_rows = 0
     """The batch size of `act`, once a collector has said it."""
     state_size = 0

@@ -13,7 +13,7 @@ from ding_like.utils.errors import ConfigError
 
 _ALGORITHMS_FOR = {"discrete": "dqn or ppo", "continuous": "sac or ppo", "multi_discrete": "ppo"}
 _OFFLINE_ALGORITHMS_FOR = {
-    "discrete": "discrete_bc or discrete_cql",
+    "discrete": "discrete_bc or discrete_cql (or, if a log's whole numbers are amounts, data.action_type=continuous)",
     "continuous": "bc or iql",
     "multi_discrete": "one Discrete space that counts all the combinations",
 }
@@ -24,7 +24,7 @@ def checked_actions(algorithm: Any, space: Any) -> ActionLayout:
     if actions.kind not in algorithm.action_kinds:
         others = _OFFLINE_ALGORITHMS_FOR if algorithm.offline else _ALGORITHMS_FOR
         raise ConfigError(
-            f"{algorithm.__name__} needs {algorithm.action_kinds[0]} actions, but the env's action space is {space}. "
+            f"{algorithm.__name__} needs {algorithm.action_kinds[0]} actions, but the action space is {space}. "
             f"Use {others[actions.kind]} for it."
         )
     if algorithm.needs_bounded_actions and not actions.bounded:

@@ -57,12 +57,14 @@ class View:
         return next((section for section in sections if name in type(section).model_fields), None)
 
     def _parts(self) -> dict[str, nn.Module]:
-        return {name: part for name, part in self.policy.named_children() if name in _ACTING_PARTS}
+        kept = (*_ACTING_PARTS, *self.policy.companions)
+        return {name: part for name, part in self.policy.named_children() if name in kept}
 
     def state_dict(self) -> dict[str, Any]:
         """Return the weights under `model`, with the spaces and normalisers, in types that `torch.load` accepts."""
         parts = {name: state for name, part in self._parts().items() if (state := part.state_dict())}
-        return pack({"spaces": self.policy.describe_spaces(), **parts})
+        origin = {"origin": dict(self.policy.origin)} if self.policy.origin else {}
+        return pack({"spaces": self.policy.describe_spaces(), **origin, **parts})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load what any view, or `CkptSaver`, saved."""
@@ -75,6 +77,7 @@ class View:
             )
         if ("preprocess" in state) != bool(hasattr(self.policy, "preprocess") and self.policy.preprocess.state_dict()):
             raise CheckpointError(f"These weights need policy.obs_norm={str('preprocess' in state).lower()}.")
+        self.policy.origin = state.get("origin", self.policy.origin) or {}
         for name, part in self._parts().items():
             if name in state:
                 load_module(part, state[name], name)

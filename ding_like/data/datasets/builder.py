@@ -46,6 +46,7 @@ def build(source: Source, settings: DataConfig) -> dict[str, Any]:
         "env_id": source.env_id,
         "has_rewards": has_rewards,
         "has_terminal_obs": (has_next_obs and source.has_terminal_obs) or not plan.terminated.any(),
+        "from_collector": source.from_collector,
         "episode_starts": read_only(plan.starts),
         "returns": read_only(returns),
         "warnings": source.warnings,

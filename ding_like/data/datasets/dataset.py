@@ -43,6 +43,8 @@ class Dataset:
     """If false, `reward` is all zeros."""
     has_terminal_obs: bool
     """If false, the `next_obs` of a terminated row is only a stand-in: the row's own `obs`."""
+    from_collector: bool
+    """Whether the rows are as a collector gave them, so that under `act_scale` the actions lie in [-1, 1]."""
     episode_starts: np.ndarray
     returns: np.ndarray
     """Of each episode, with the reward of a last row that was left out for lack of a next observation."""
@@ -190,4 +192,5 @@ def as_dataset(data: Any, observation_space: Space | None = None, action_space: 
         data.action_space if action_space is None else action_space,
     )
     source.env_id, source.returns, source.has_terminal_obs = data.env_id, data.returns, data.has_terminal_obs
+    source.from_collector = data.from_collector
     return Dataset(**build(source, DataConfig(memory_map=data.memory_mapped)))

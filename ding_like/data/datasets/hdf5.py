@@ -148,7 +148,7 @@ def _di_engine(file: Hdf5File) -> Source:
                 f"Column 'reward' has {steps} values a row, as DI-engine collects with nstep={steps}, and then "
                 "next_obs lies as many steps ahead. Collect again with nstep=1."
             )
-        return Source("di_engine", flat_chunks(arrays), names=names, action_type="as_stored")
+        return Source("di_engine", flat_chunks(arrays), names=names, action_type="as_stored", from_collector=True)
     facts = json.loads(file.attributes()[OWN_ATTRIBUTE])
     if facts["version"] > FILE_VERSION:
         raise DataError(
@@ -168,7 +168,7 @@ def _di_engine(file: Hdf5File) -> Source:
         source.returns = np.concatenate(returns)
 
     source = Source("di_engine", chunks(), names=names, action_type="as_stored", env_id=plain_env_id(facts["env_id"]))
-    source.has_terminal_obs = bool(facts["has_terminal_obs"])
+    source.has_terminal_obs, source.from_collector = bool(facts["has_terminal_obs"]), bool(facts.get("from_collector"))
     if facts["observation_space"] is not None:
         source.observation_space = space_from_json(facts["observation_space"], source.warnings)
     if facts["action_space"] is not None:

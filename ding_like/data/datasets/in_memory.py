@@ -40,6 +40,7 @@ def memory_source(data: Any, observation_space: Space | None, action_space: Spac
         observation_space=None if observation_space is None else as_gymnasium_space(observation_space),
         action_space=None if action_space is None else as_gymnasium_space(action_space),
         action_type="as_stored",
+        from_collector=not isinstance(data, Mapping),
     )
 
 

@@ -38,6 +38,7 @@ class Source:
     env_id: str | None = None
     returns: np.ndarray | None = None
     has_terminal_obs: bool = True
+    from_collector: bool = False
     warnings: list[str] = field(default_factory=list)
 
     def cell(self, name: str, row: int, position: tuple[int, ...] = ()) -> str:

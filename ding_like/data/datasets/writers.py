@@ -149,6 +149,7 @@ def offline_data_save_type(
         "env_id": dataset.env_id,
         "has_rewards": dataset.has_rewards,
         "has_terminal_obs": dataset.has_terminal_obs,
+        "from_collector": dataset.from_collector,
     }
     for name, given in (("observation_space", observation_space), ("action_space", action_space)):
         facts[name] = space_to_json(getattr(dataset, name)) if dataset.declares_spaces or given is not None else None

@@ -1,5 +1,6 @@
 """Out of a dataset, and into one."""
 
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,9 @@ import numpy as np
 from gymnasium import Space
 
 from ding_like.data.datasets import Dataset, as_dataset, offline_data_save_type
-from ding_like.data.feed import Feed, split_rows
+from ding_like.data.feed import Feed, origin_of, split_rows
 from ding_like.envs.gymnasium_ids import import_extra
-from ding_like.envs.spaces import ActionLayout, true_bounds
+from ding_like.envs.spaces import ActionLayout, space_to_dict, true_bounds
 from ding_like.framework.context import OfflineRLContext, OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import require_config
@@ -20,6 +21,25 @@ from ding_like.policy.offline.base import fit_scalers
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, DataError, PipelineError
 from ding_like.utils.streams import isolated_randomness, random_stream
+from ding_like.utils.tree import tree_map
+
+
+class _DataIdentity:
+    """Stands for the data in a snapshot, and refuses to be restored from another's."""
+
+    def __init__(self, dataset: Dataset, training_rows: int) -> None:
+        actions = tree_map(lambda value: np.asarray(value).tolist(), space_to_dict(dataset.action_space))
+        self.facts = {"fingerprint": dataset.fingerprint, "training_rows": training_rows, "actions": actions}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.facts
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state != self.facts:
+            raise CheckpointError(
+                "The run began on other data, or with another data.holdout or other bounds of actions. Put those "
+                "back, or start a new run, with init_from=RUN for this one's weights."
+            )
 
 
 class offline_data_fetcher(Middleware):
@@ -31,7 +51,7 @@ class offline_data_fetcher(Middleware):
 
     role = Role.LEARNER
     writes = ("train_data", "train_epoch", "trained_env_step")
-    state = ("position", "fingerprint")
+    state = ("identity", "position")
 
     def __init__(self, cfg: Any, dataset: Any, collate_fn: Callable[[Batch], Any] | None = None) -> None:
         require_config(self, cfg)
@@ -47,40 +67,44 @@ class offline_data_fetcher(Middleware):
                 "policy.learn.ignore_done bootstraps after terminal steps, but the data lacks the observations after "
                 "them. Turn it off, and if those ends are time limits, mark them as truncated."
             )
-        self.position, self.fingerprint = 0, self._identity()
+        self.position, self.identity = 0, _DataIdentity(self.dataset, len(self.rows))
         self._feed: Feed | None = None
+        self._gave_spaces = False
         self._order = -1, self.rows
 
-    def _identity(self) -> str:
-        return f"{self.dataset.fingerprint}/{len(self.rows)}"
-
     def on_start(self, ctx: OfflineRLContext) -> None:
-        if self.fingerprint != self._identity():
-            raise CheckpointError(
-                "The run began on other data, or with another data.holdout. Put those back, or start a new run from "
-                "this one's weights with init_from=RUN."
-            )
         if not ctx.has_attr("trained_env_step"):
             raise PipelineError("offline_data_fetcher needs task.start(ctx=OfflineRLContext()).")
         vars(ctx).setdefault("_fetchers", []).append(self)
 
-    def serve(self, policy: Policy) -> None:
-        """Fit data and policy to each other. The trainer calls this; so must a middleware that stands in for it."""
+    def bind(self, policy: Policy) -> None:
+        """Give the data's spaces to a policy that has met no env."""
         if not policy.bound:
             with isolated_randomness():
                 policy.bind(self.dataset.observation_space, self.dataset.action_space)
+            self._gave_spaces = True
+
+    def serve(self, policy: Policy) -> None:
+        """Fit data and policy to each other. The trainer calls this; so must a middleware that stands in for it."""
+        self.bind(policy)
         if getattr(policy, "needs_rewards", True) and not self.dataset.has_rewards:
             raise DataError(
                 f"{type(policy).__name__} learns from rewards, but the data has none. Name their column with "
                 "data.columns.reward, or imitate with bc."
             )
-        self._feed = Feed(self.dataset, policy.observations.space, policy.actions.space)
+        headers = {**policy.origin, "bounds_guessed": False}  # Training needs actions that the policy can take.
+        self._feed = Feed(self.dataset, policy.observations.space, policy.actions.space, headers)
+        policy.origin = origin_of(self.dataset, self._gave_spaces)
         self._options["next_action"] = getattr(policy, "needs_next_action", False)
         fit_scalers(policy, self._feed.chunks(self.rows))
 
     @property
     def feed(self) -> Feed:
         if self._feed is None:
+            logging.getLogger("ding_like").warning(
+                "No trainer takes offline_data_fetcher's batches, so their actions are scaled by the data's own range, "
+                "and no scaler is fitted. If your own middleware trains on them, call fetcher.serve(policy) first."
+            )
             self._feed = Feed(self.dataset)
         return self._feed
 

@@ -54,6 +54,7 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
     """Clones the demonstrations and its own model's continuations of them, each weighted by a discriminator."""
 
     Config = DMILConfig
+    companions = ("dynamics", "discriminator")
     needs_rewards = False
     metrics = ("total_loss", "dynamics_loss", "discriminator_loss", "policy_loss")
     model_form = "The submodule actor(obs) must return (mu, sigma), each [B, A]."

@@ -34,6 +34,7 @@ class DOGEPolicy(TD3BCPolicy):
     """Lets the actor go wherever it is, on average, no farther from the data than the logged actions are."""
 
     Config = DOGEConfig
+    companions = ("distance",)
     metrics = (*TD3BCPolicy.metrics, "distance_loss", "lambda")
 
     def build(self) -> None:
