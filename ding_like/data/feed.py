@@ -139,13 +139,8 @@ class Feed:
             if layout.discrete:
                 self._check_choices(action[:, 0], span)
             elif self._clips:
-                slack = 1e-4 * layout.radius
-                outside += int(((action < layout.low - slack) | (action > layout.high + slack)).any(1).sum())
-        share = f"{outside:,} of the data's {len(column):,} actions lie outside {layout.space}"
-        if outside > _MOST_CLIPPED * len(column):
-            raise DataError(f"{share}. Log them in the env's own units, or use the env that the data is from.")
-        if outside:
-            logger.warning("%s. They are clipped, as the env would clip them.", share)
+                outside += count_outside(action, layout)
+        judge_outside(outside, len(column), layout, "the data")
         if not layout.discrete and _seems_act_scaled(self.dataset, layout):
             logger.warning(
                 "The data's actions all lie in [-1, 1], but are taken to be in %s. If DI-engine collected them under "
@@ -169,6 +164,20 @@ class Feed:
                     f"Row {span.start + illegal.argmax()} of the data has an action that its action_mask forbids. "
                     "Log each mask with the observation before the action."
                 )
+
+
+def count_outside(actions: np.ndarray, layout: ActionLayout) -> int:
+    """Count the rows [N, A] that leave a Box by more than rounding would."""
+    slack = 1e-4 * layout.radius
+    return int(((actions < layout.low - slack) | (actions > layout.high + slack)).any(1).sum())
+
+
+def judge_outside(outside: int, rows: int, layout: ActionLayout, whose: str) -> None:
+    share = f"{outside:,} of {whose}'s {rows:,} actions lie outside {layout.space}"
+    if outside > _MOST_CLIPPED * rows:
+        raise DataError(f"{share}. Give them in the env's own units, or use the env that the data is from.")
+    if outside:
+        logger.warning("%s. They are clipped, as the env would clip them.", share)
 
 
 def _check_order(dataset: Dataset, origin: Mapping[str, Any]) -> None:

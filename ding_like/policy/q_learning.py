@@ -58,8 +58,8 @@ class Backup(NamedTuple):
     next_action: Tensor
     reward: Tensor
     discount: Tensor
-    legal: Tensor | None = None
-    """The actions that the observations allow, if they carry a mask."""
+    obs: Tree = None
+    """The raw observations, for their mask."""
 
 
 class QLearningPolicy(Policy):
@@ -136,8 +136,8 @@ class QLearningPolicy(Policy):
             outputs_of(self.model, self.preprocess(batch["obs"]), noise),
             self.scale_reward(batch["reward"]),
         )
-        discount, legal = self.discount_of(batch), self.legal(batch["obs"])
-        losses, priority = self.losses(Backup(online, target, batch["action"], next_action, reward, discount, legal))
+        backup = Backup(online, target, batch["action"], next_action, reward, self.discount_of(batch), batch["obs"])
+        losses, priority = self.losses(backup)
         loss = weighted_mean(losses, batch)
         self.optimizer.step(loss)
         if learn.target_update_freq is None:

@@ -1,6 +1,5 @@
 """An agent whose networks, optimisers and update are those of a pipeline's policy."""
 
-import logging
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -17,6 +16,7 @@ from ding_like.agents.offline.base import BaseAgent, BaseAgentModule
 from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.config.tree import put
+from ding_like.data.feed import count_outside, judge_outside
 from ding_like.envs.spaces import space_from_dict, space_to_dict
 from ding_like.executor import Executor, choose_executor
 from ding_like.policy.offline.base import GENERATED, fit_scalers
@@ -28,7 +28,6 @@ FORMAT_VERSION = 1
 TARGETS = {"update_rate": "learn.target_theta", "update_freq": "learn.target_update_freq"}
 _SHARED = {"batch_size": "learn.batch_size", "weight_decays": "learn.weight_decay", "discount": "discount_factor"}
 _COLUMNS = {"s1": "obs", "a1": "action", "s2": "next_obs", "a2": "next_action", "reward": "reward"}
-_MOST_CLIPPED = 0.5
 
 
 class Role(NamedTuple):
@@ -177,13 +176,7 @@ class StockAgent(BaseAgent):
                     f"outside {layout.space}. Use the env that the data is from."
                 )
             return
-        slack = 1e-4 * layout.radius
-        outside = int(((actions < layout.low - slack) | (actions > layout.high + slack)).any(1).sum())
-        share = f"{outside:,} of train_data's {len(actions):,} actions lie outside {layout.space}"
-        if outside > _MOST_CLIPPED * len(actions):
-            raise DataError(f"{share}. Give them in the env's own units, or use the env that the data is from.")
-        if outside:
-            logging.getLogger("ding_like").warning("%s. They are clipped, as the env would clip them.", share)
+        judge_outside(count_outside(actions, layout), len(actions), layout, "train_data")
 
     def _on_policy_scale(self, batch: Mapping[str, Any]) -> Batch:
         layout, rows = self._policy.actions, {new: floats(batch[old]) for old, new in _COLUMNS.items() if old in batch}

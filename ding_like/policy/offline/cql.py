@@ -100,5 +100,5 @@ class DiscreteCQLPolicy(OfflinePolicy, QLearningPolicy):
     def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
         learn = self.settings.learn
         loss, priority = quantile_losses(backup, 1.0) if "q" in backup.online else scalar_losses(backup, learn.loss)
-        gap = discrete_conservative_gap(backup.online["logit"], backup.action, backup.legal)
+        gap = discrete_conservative_gap(backup.online["logit"], backup.action, self.legal(backup.obs))
         return loss + learn.min_q_weight * gap, priority
