@@ -27,15 +27,15 @@ def name_of(page):
 
 
 def shrunk(words):
-    """Return a training command with a small budget and no compiling. A key may be given only once."""
+    """Return a training command with a small budget, one thread and no compiling. A key may be given only once."""
     limit = RESUMED_BUDGET if {"resume", "runtime.resume=true"} & set(words) else NEW_BUDGET
     key = "max_env_step="
     if any(word.startswith("max_train_iter=") for word in words):  # An offline run.
         key, limit = "max_train_iter=", limit // 20
     budgets = [word.partition("=")[2] for word in words if word.startswith(key)]
     budget = min([limit, *(int(float(each)) for each in budgets if each != "null")])
-    kept = [word for word in words if not word.startswith((key, "runtime.executor="))]
-    return [*kept, f"{key}{budget}", "runtime.executor=eager"]
+    kept = [word for word in words if not word.startswith((key, "runtime.executor=", "runtime.threads="))]
+    return [*kept, f"{key}{budget}", "runtime.executor=eager", "runtime.threads=1"]
 
 
 def python_arguments(words):

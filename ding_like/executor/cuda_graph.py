@@ -43,9 +43,9 @@ class CudaGraphExecutor(TracingExecutor):
     name = "cuda_graph"
     cuda = Cuda()
 
-    def __init__(self, fused: bool = False) -> None:
+    def __init__(self, eager_calls: int = 0, fused: bool = False) -> None:
         """With `fused`, Inductor first joins each step's kernels into fewer."""
-        super().__init__()
+        super().__init__(eager_calls)
         self.fused = fused
 
     def prepare(self, owner: Any, call: Call, is_new: bool) -> Callable[[nn.Module], Step]:

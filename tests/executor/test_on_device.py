@@ -1,5 +1,6 @@
 """Rollouts and replay that stay on the device, on the GPU's stand-in, and on a GPU where there is one."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ding_like.config import load_config
 from ding_like.data import DequeBuffer
 from ding_like.entry.pipeline import train
 from ding_like.envs import BatchedEnvManager, create_env_manager
-from ding_like.executor import choice
+from ding_like.executor import Executor, choice
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.cuda_graph import CudaGraphExecutor
 from ding_like.framework import OnlineRLContext, task
@@ -22,7 +23,7 @@ from ding_like.utils import POLICY_REGISTRY, Batch, ConfigError, EnvError, set_p
 from ding_like.utils.tree import to_arrays
 from dizoo.classic_control import BatchedCartPole, BatchedPendulum
 from tests.compiled_configs import CONFIGS
-from tests.executor.stand_ins import CapturedOnCpu, needs_gpu
+from tests.executor.stand_ins import CapturedOnCpu, Regressor, needs_gpu
 
 ENV_TYPES = {"dqn": "batched_cartpole", "ppo": "batched_cartpole", "sac": "batched_pendulum"}
 CAPTURING = [CapturedOnCpu, pytest.param(CudaGraphExecutor, marks=needs_gpu)]
@@ -177,6 +178,17 @@ def test_a_layer_replaced_after_building_is_refused():
     policy.model.head[-1] = torch.nn.Linear(32, 2)
     with pytest.raises(ConfigError, match=r"head\.2\.weight was added, replaced or unfrozen"):
         policy.run_update({})
+
+
+@pytest.mark.slow
+def test_fused_kernels_update_the_owner_as_eager_steps_do():
+    ours, executor = Regressor(torch.nn.Linear(3, 2)), CapturedOnCpu(fused=True)
+    reference, rows = copy.deepcopy(ours), (np.ones((4, 3), np.float32),)
+    for _ in range(3):
+        executor.run(ours, "update", rows, {}, training=True)
+        Executor().run(reference, "update", rows, {}, training=True)
+    assert list(executor.is_compiled.values()) == [True]
+    torch.testing.assert_close(ours.state_dict(), reference.state_dict())
 
 
 @needs_gpu

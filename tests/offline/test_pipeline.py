@@ -19,8 +19,14 @@ from tests.entry.support import refused, result_of, rows_of, snapshot_of, succee
 from tests.offline.logs import log_of
 
 PENDULUM = {"env_id": "Pendulum-v1", "collector_env_num": 2}
-TINY = ("exp_name=run", "max_train_iter=4", "policy.learn.batch_size=16", "ope.method=none")
-ONLINE = ("max_env_step=null", "max_train_iter=1", "env.n_evaluator_episode=1", "policy.random_collect_size=300")
+TINY = ("exp_name=run", "max_train_iter=4", "policy.learn.batch_size=16", "ope.method=none", "runtime.threads=1")
+ONLINE = (
+    "runtime.threads=1",
+    "max_env_step=null",
+    "max_train_iter=1",
+    "env.n_evaluator_episode=1",
+    "policy.random_collect_size=300",
+)
 
 
 def write_log(rewards=True):
