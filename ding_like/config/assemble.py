@@ -102,7 +102,8 @@ def assemble(
     is_discrete = isinstance(spaces[1], Discrete) if spaces else says_discrete
     other = is_discrete and getattr(policy_class, "for_discrete_actions", None)
     if other and lookup(tree, ("policy", "type")) == POLICY_REGISTRY.name_of(policy_class):
-        return assemble(given._replace(main=as_given), [*overrides, f"policy.type={other}"], earlier, spaces, read)
+        rest = [each for each in overrides if each.partition("=")[0].strip() != "policy.type"]
+        return assemble(given._replace(main=as_given), [*rest, f"policy.type={other}"], earlier, spaces, read)
     if has_classes and isinstance(model, dict | None):
         with problems.gather():
             model = complete_model(model or {}, policy_class, model_class, spaces, keys)

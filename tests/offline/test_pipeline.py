@@ -59,6 +59,10 @@ def test_discrete_actions_pick_the_discrete_form(name, env):
     assert json.loads(succeed("eval", "run", "env.env_id=CartPole-v1", "--json"))["return_mean"] > 5
 
 
+def test_so_they_do_for_an_algorithm_that_an_override_names():
+    assert load_config("iql", ["policy.type=cql", "env.env_id=CartPole-v1"]).policy.type == "discrete_cql"
+
+
 def test_train_epoch_ends_the_run():
     succeed("train", "bc", *write_log(), *TINY[::2], "ope.method=none", "policy.learn.train_epoch=2")
     assert result_of("run")["train_iter"] == 12  # Twice 95 rows, by 16.
