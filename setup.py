@@ -34,6 +34,7 @@ setup(
         "box2d": ["gymnasium[box2d]"],
         "atari": ["ale-py>=0.11"],
         "envpool": ["envpool>=1.2"],
+        "games": ["pettingzoo>=1.28", "pygame-ce>=2.5"],
         "minatar": ["minatar>=1.0.15"],
         "mujoco": ["gymnasium[mujoco]"],
         "offline": ["h5py>=3.11", "pyarrow>=17"],

@@ -90,13 +90,21 @@ def assemble(
         problems.add("The config has both reward_model and policy.other.her, which do not combine. Set one to null.")
     if reward_model is not None and is_offline and policy_class:
         problems.add("reward_model rewards exploring, which an offline run cannot do. Set it to null.")
+    if (
+        top.get("league") is not None
+        and policy_class
+        and (is_offline or lookup(tree, ("policy", "other", "her"), None))
+    ):
+        problems.add(
+            "A league takes neither an offline algorithm nor policy.other.her. Use one such as ppo or rainbow."
+        )
 
     model = lookup(tree, ("policy", "model"), None) if policy is None else policy.model
     if env is not None:
         env["import_names"] = own_imports(env["import_names"])
         with problems.gather():
             if not spaces and (env_class or (env["env_id"] is not None and env["type"] is None)):
-                spaces = _probe(env)
+                spaces = _probe(env, is_game=top.get("league") is not None)
             elif not spaces and is_offline and run is not None and policy is not None:
                 spaces = _offline_spaces(run, env, model)
     is_discrete = isinstance(spaces[1], Discrete) if spaces else says_discrete
@@ -126,8 +134,8 @@ def assemble(
     return ConfigTree(cfg)
 
 
-def _probe(env: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(ENV_TOOLS.get("probe_spaces")(ConfigTree(copy_tree(env))))
+def _probe(env: dict[str, Any], is_game: bool = False) -> tuple[Any, ...]:
+    return tuple(ENV_TOOLS.get("probe_game_spaces" if is_game else "probe_spaces")(ConfigTree(copy_tree(env))))
 
 
 def _offline_spaces(run: offline.OfflineRunConfig, env: dict[str, Any], model: dict[str, Any]) -> tuple[Any, ...]:

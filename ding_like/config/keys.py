@@ -89,7 +89,7 @@ class SchemaKeys:
 
     def _offered_for(self, key: Key) -> list[Key]:
         """Leave out the keys inside lists, and those of the sections that repeat others', unless `key` is there."""
-        optional = {"reward_model", *OFFLINE_SECTIONS}
+        optional = {"reward_model", "league", *OFFLINE_SECTIONS}
         hidden = {"middleware", *(optional - {key[0]})}
         return [known for known in self.all if known[0] not in hidden or len(known) == 1]
 

@@ -262,6 +262,27 @@ class OffPolicyConfig(PolicyConfig):
     other: OffPolicyOtherConfig = OffPolicyOtherConfig()
 
 
+class LeagueConfig(Section):
+    self_share: Fraction = 0.5
+    """The share of games in which the learner holds every seat, and learns from them all."""
+    opponents: Literal["latest", "uniform", "hardest"] = "uniform"
+    """Which snapshot an opponent is: the newest, any, or more often one that beats the learner."""
+    snapshot_freq: Count = 1000
+    """Updates between snapshots."""
+    max_snapshots: Annotated[Count, Field(ge=2, le=1000)] = 20
+    """Beyond this, the pool is thinned so that it spans the whole run evenly."""
+    scripted: ModuleNames = Field(default_factory=list)
+    """Further opponents: `random`, or import paths of functions from an observation to an action."""
+    scripted_share: Fraction = 0.2
+    """The share of opponents that are scripted, if there are any."""
+    evaluate_against: str = "random"
+    """The scripted player that evaluations are played against."""
+    teams: list[list[str]] | None = None
+    """The names of the seats that share a policy and a result. If left out, each seat is on its own."""
+    elo_k: Positive = 8.0
+    """The most that one game moves a rating."""
+
+
 class RuntimeConfig(Section):
     executor: Literal["auto", "eager", "compiled", "cuda_graph"] = "auto"
     threads: Count | None = None
@@ -306,5 +327,7 @@ class RunConfig(Section):
     policy: PolicyConfig = PolicyConfig()
     reward_model: RndConfig | None = None
     """A bonus for novelty."""
+    league: LeagueConfig | None = None
+    """Self-play. With this section, `env` names a game for several players."""
     runtime: RuntimeConfig = RuntimeConfig()
     middleware: list[MiddlewareEntry] = Field(default_factory=list)

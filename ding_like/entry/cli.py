@@ -78,7 +78,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 @_TRACEBACK
 def main() -> None:
-    """Train, resume and evaluate reinforcement-learning agents, from an env or from logs."""
+    """Train, resume and evaluate reinforcement-learning agents, from an env, from logs or by self-play."""
 
 
 @main.command()
@@ -195,6 +195,31 @@ def ope(
 
     with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
         result = estimate(run_or_checkpoint, file, method, seed, overrides)
+    click.echo(json.dumps(result) if as_json else describe(result))
+
+
+@main.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@_OVERRIDES
+@_TRACEBACK
+@click.option("--games", type=_Count(), default=100, show_default=True, help="Games to play, with the seats rotated.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the games.")
+@click.option("--random-moves", type=click.IntRange(min=0), default=0, help="Open each game with so many random steps.")
+@click.option(
+    "--sample", is_flag=True, help="Let stochastic policies draw their moves, in place of playing their best."
+)
+@_JSON
+def battle(first: str, second: str, overrides: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Play A against B. Each is a run, a checkpoint, `random`, or a scripted player as module:name.
+
+    The game is that of the first trained side. Settings under `env`, and league.teams, may be overridden.
+    """
+    with _importing():
+        from ding_like.entry.battle import describe, fight
+
+    with contextlib.redirect_stdout(sys.stderr):  # What a game prints must not spoil the JSON.
+        result = fight(first, second, overrides, **options)
     click.echo(json.dumps(result) if as_json else describe(result))
 
 

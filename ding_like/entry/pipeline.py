@@ -20,10 +20,11 @@ from ding_like.entry.user_middleware import (
     warn_of_misplacement,
 )
 from ding_like.entry.warm_start import WarmStart
-from ding_like.envs import create_env_manager, make_env
+from ding_like.envs import create_env_manager, create_game_manager, make_env
 from ding_like.framework import OfflineRLContext, OnlineRLContext, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.experiment import open_experiment
+from ding_like.league import League
 from ding_like.policy import Policy
 from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.reward_model.goals import find_goal_env
@@ -56,16 +57,18 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Policy:
         if own == _NONE:
             experiment.require_config_pipeline()
         policy: Policy = policy_class(cfg.policy) if own.model is None else policy_class(cfg.policy, own.model)
-        buffer = None
+        buffer = league = None
         if dataset is not None:
             stages = offline_stages(cfg, policy, dataset, partial(_envs, cfg, own, cleanup))
         else:
             buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
-            stages = _stock_stages(cfg, policy, buffer, own, cleanup)
+            league = League(cfg, policy.collect_mode) if cfg.get("league") else None
+            stages = _stock_stages(cfg, policy, buffer, league, own, cleanup)
         if warm_start is not None:
             warm_start.load_into(policy)
         offered = {"cfg": cfg, "policy": policy, "buffer": buffer, "buffer_": buffer}
-        stages = add_user_middleware(stages, cfg.middleware, offered | ({"dataset": dataset} if dataset else {}))
+        offered |= {name: part for name, part in (("dataset", dataset), ("league", league)) if part}
+        stages = add_user_middleware(stages, cfg.middleware, offered)
         warn_of_misplacement(stages)
         for stage in nest_in_learner(stages):
             task.use(stage.middleware)
@@ -91,6 +94,12 @@ def _goal_env(cfg: Any, own: OwnParts, cleanup: ExitStack) -> Any:
 
 
 def _envs(cfg: Any, own: OwnParts, cleanup: ExitStack, role: str, section: Any = None) -> Any:
+    if cfg.get("league"):
+        if own.envs is not None:
+            raise ConfigError(
+                "A league builds its games from the config. Name the game under env, without env_setting."
+            )
+        return cleanup.enter_context(closing(create_game_manager(cfg.env, role)))
     create = create_env_manager if own.envs is None or section else own.envs.manager
     # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
     manager = cleanup.enter_context(closing(create(ConfigTree(section) if section else cfg.env, role)))
@@ -100,18 +109,20 @@ def _envs(cfg: Any, own: OwnParts, cleanup: ExitStack, role: str, section: Any =
 
 
 def _stock_stages(
-    cfg: Any, policy: Policy, buffer: DequeBuffer | None, own: OwnParts, cleanup: ExitStack
+    cfg: Any, policy: Policy, buffer: DequeBuffer | None, league: League | None, own: OwnParts, cleanup: ExitStack
 ) -> list[Stage]:
     envs = partial(_envs, cfg, own, cleanup)
     evaluator: Any = task.void()
     if cfg.env.n_evaluator_episode:
-        evaluator = stock.interaction_evaluator(cfg, policy.eval_mode, envs("evaluator"))
+        judge = stock.battle_evaluator if league else stock.interaction_evaluator
+        evaluator = judge(cfg, policy.eval_mode, envs("evaluator"))
     stages = [Stage("evaluator", evaluator)]
     if policy.epsilon_greedy:
         stages.append(Stage("exploration", stock.eps_greedy_handler(cfg)))
-    collector = stock.EpisodeCollector if cfg.policy.collect.n_episode else stock.StepCollector
+    collector: Any = stock.EpisodeCollector if cfg.policy.collect.n_episode else stock.StepCollector
+    collector = stock.BattleCollector if league else collector
     warm_up = cfg.policy.get("random_collect_size", 0)
-    stages.append(Stage("collector", collector(cfg, policy.collect_mode, envs("collector"), warm_up)))
+    stages.append(Stage("collector", collector(cfg, league or policy.collect_mode, envs("collector"), warm_up)))
     rnd = None
     if cfg.get("reward_model") is not None:
         if cfg.reward_model.intrinsic_reward_type == "new" and not cfg.middleware:

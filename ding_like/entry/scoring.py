@@ -56,15 +56,17 @@ def open_player(path: Path, most_envs: int, seed: int, overrides: Sequence[str])
     """`seed` picks episodes that neither training nor its evaluations have seen."""
     checkpoint, given = checkpoint_in(path), _read_overrides(overrides)
     content, run = read_checkpoint(checkpoint), run_config(path)
-    section = run["env"] if "env" in run else _without_code(content.get("env") or {}, given.get("env", {}))
+    if content.get("league"):
+        raise ConfigError(f"This policy plays a game. Score it with: ding-like battle {shlex.quote(str(path))} random")
+    section = saved_env(content, run, given.get("env", {}))
     torch.set_num_threads(lookup(run, ("runtime", "threads"), None) or 1)
-    policy = _policy(content, run.get("policy", {}), given.get("policy", {}))
-    env_cfg = _checked_env(section, given.get("env", {}), policy.offline)
+    policy = trained_policy(content, run.get("policy", {}), given.get("policy", {}))
+    env_cfg = checked_env(section, given.get("env", {}), policy.offline)
     if not given.get("env", {}).keys() & {"env_id", "type"} and _begun_by_script(checkpoint.absolute().parent.parent):
         logger.warning(
             "A script built this run's envs, which may not be the one that its config names. Scoring on %s. If it "
             "trained on another, or inside wrappers, name a function that builds that: env.env_id=module:name",
-            _env_name(env_cfg),
+            env_name(env_cfg),
         )
     env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], most_envs)
     with contextlib.closing(create_env_manager(env_cfg, "evaluator")) as env:
@@ -104,12 +106,12 @@ def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = (
         "return_max": float(returns.max()),
         "episodes": len(returns),
         "cut_episodes": result.cut,
-        "env": _env_name(env_cfg),
+        "env": env_name(env_cfg),
         "checkpoint": str(checkpoint),
     }
 
 
-def _env_name(env_cfg: Mapping[str, Any]) -> str:
+def env_name(env_cfg: Mapping[str, Any]) -> str:
     name = env_cfg["type"] or env_cfg["env_id"]
     details = ({"env_id": env_cfg["env_id"]} if env_cfg["type"] and env_cfg["env_id"] else {}) | env_cfg["kwargs"]
     return f"{name}({', '.join(f'{key}={show(value)}' for key, value in details.items())})" if details else name
@@ -138,7 +140,7 @@ def _read_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     return given
 
 
-def _policy(content: Mapping[str, Any], saved: dict[str, Any], given: dict[str, Any]) -> Policy:
+def trained_policy(content: Mapping[str, Any], saved: dict[str, Any], given: dict[str, Any]) -> Policy:
     trusted = merge(saved, given)
     import_modules(trusted)
     model = _named_model(content["policy"]["model"], given["model"]) if "model" in given else None
@@ -160,7 +162,7 @@ def _named_model(saved: Mapping[str, Any], given: Mapping[str, Any]) -> nn.Modul
     return kind(**check_keywords(kind, with_activations(keywords), "policy.model"))
 
 
-def _checked_env(saved: dict[str, Any], given: dict[str, Any], offline: bool) -> dict[str, Any]:
+def checked_env(saved: dict[str, Any], given: dict[str, Any], offline: bool) -> dict[str, Any]:
     section = merge(saved, given)
     refuse_markers({"env": section})
     problems = Problems()
@@ -181,6 +183,10 @@ def _checked_env(saved: dict[str, Any], given: dict[str, Any], offline: bool) ->
     return checked
 
 
+def saved_env(content: Mapping[str, Any], run: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    return run["env"] if "env" in run else _without_code(content.get("env") or {}, given)
+
+
 def _without_code(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return a checkpoint's env section, unless building it would import a module that the user has not named."""
     importing = {key: value for key, value in saved.items() if _may_import(key, value)}
@@ -188,7 +194,7 @@ def _without_code(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
         spelt = (value if isinstance(value := saved[key], str) else json.dumps(value) for key in needed)
         cure = shlex.join(f"env.{key}={value}" for key, value in zip(needed, spelt, strict=True))
         raise CheckpointError(
-            "The checkpoint's env needs code that a checkpoint may not run. Evaluate the run's folder, or, if you "
+            "The checkpoint's env needs code that a checkpoint may not run. Name the run's folder, or, if you "
             f"trust it, add {cure}"
         )
     # Dropped, not merged: an override of one entry in a list does not vouch for the others.

@@ -6,6 +6,9 @@ from ding_like.envs.batched_manager import BatchedEnvManager
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManager, BaseEnvManagerV2
 from ding_like.envs.factory import create_env_manager, make_env
+from ding_like.envs.games.factory import create_game_manager
+from ding_like.envs.games.manager import GameManager
+from ding_like.envs.games.records import BattleEnvManager
 from ding_like.envs.gymnasium_ids import register_aliases as _register_aliases
 from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
 from ding_like.envs.vector_manager import VectorEnvManager, as_env_manager
@@ -18,12 +21,15 @@ __all__ = [
     "BaseEnvTimestep",
     "BatchedEnv",
     "BatchedEnvManager",
+    "BattleEnvManager",
     "DingEnvWrapper",
     "EvalEpisodeReturnWrapper",
+    "GameManager",
     "SubprocessEnvManagerV2",
     "VectorEnvManager",
     "as_env_manager",
     "create_env_manager",
+    "create_game_manager",
     "make_env",
 ]
 

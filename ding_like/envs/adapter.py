@@ -13,6 +13,7 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.spaces import UnitBox, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 
@@ -32,6 +33,8 @@ def as_gymnasium_env(env: Any) -> gymnasium.Env:
             f"{type(env).__name__} is a batched env, where one env is needed. Use BatchedEnvManager, or name its "
             "class in env.env_id and call create_env_manager."
         )
+    if hasattr(env, "possible_agents"):
+        raise ConfigError(f"{type(env).__name__} {FOR_SEVERAL_PLAYERS}")
     if isinstance(env, type) or not all(callable(getattr(env, name, None)) for name in ("reset", "step")):
         raise ConfigError(f"{env!r:.100} is not an env. Give an object with reset(), step() and the two spaces.")
     if not _is_ours_or_gymnasiums(env):

@@ -11,6 +11,10 @@ from ding_like.envs.spaces import ObservationError
 from ding_like.utils.errors import ConfigError, EnvError
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
+FOR_SEVERAL_PLAYERS = (
+    "is a game for several players. To train by self-play, give the config a league section, as with "
+    "league.opponents=uniform; in a script, use GameManager."
+)
 
 
 class Fault(Exception):

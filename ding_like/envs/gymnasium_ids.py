@@ -12,11 +12,13 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.minatar import repeatable
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import import_module
 
 _MAKE_KEYWORDS = ("max_episode_steps", "disable_env_checker")
+_PETTINGZOO_FAMILIES = ("classic/", "atari/", "butterfly/", "sisl/")
 _ALIASES = {"LunarLander-v2": "LunarLander-v3", "LunarLanderContinuous-v2": "LunarLanderContinuous-v3"}
 
 
@@ -48,6 +50,8 @@ def _registered_spec(env_id: str) -> EnvSpec:
         if not versioned:
             return newest
         raise ConfigError(f"The env '{name}' is retired or was never released. Use '{newest.id}'.")
+    if name.startswith(_PETTINGZOO_FAMILIES):
+        raise ConfigError(f"'{name}' {FOR_SEVERAL_PLAYERS}")
     raise ConfigError(
         f"Unknown env '{env_id}'.{did_you_mean(name, gymnasium.registry)} If a package registers it, add that to "
         "env.import_names; name your own class as module:Name."

@@ -51,7 +51,8 @@ def _expected_calls(cfg: Any, sample_steps: int) -> float:
         samples / learn.batch_size
     )
     collections = min((cfg.max_env_step or math.inf) / samples, (cfg.max_train_iter or math.inf) / updates)
-    return collections * (updates + math.ceil(samples / cfg.env.collector_env_num))
+    acts = 0 if cfg.get("league") else math.ceil(samples / cfg.env.collector_env_num)  # A league acts eagerly.
+    return collections * (updates + acts)
 
 
 def restore_executor(state: dict[str, Any], current: Executor) -> Executor:

@@ -11,7 +11,7 @@ from ding_like.framework.declarations import name_of
 from ding_like.utils.stopwatch import SECONDS, clock
 
 _ADVICE = {
-    "envs": "Try a batched env, or env.manager.type=subprocess if a step takes 100 us or more.",
+    "envs": "Try a batched env, or env.manager.type=subprocess if a step takes 100 us or more (not for games).",
     "acting": "Raise env.collector_env_num, so that each call of the network serves more envs.",
     "acting and envs": "Raise env.collector_env_num, so that each call serves more envs.",
     "updates": "Try fewer or smaller updates per env step, a smaller network, more runtime.threads, or a GPU.",

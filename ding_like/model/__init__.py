@@ -1,5 +1,6 @@
 """Stock networks."""
 
+from ding_like.model.template.board import BoardVAC
 from ding_like.model.template.planning import MOPPModel
 from ding_like.model.template.q_learning import C51DQN, DQN, IQN, QRDQN, RainbowDQN
 from ding_like.model.template.qac import QAC, ContinuousQAC, DiscreteQAC
@@ -14,6 +15,7 @@ __all__ = [
     "QAC",
     "QRDQN",
     "VAC",
+    "BoardVAC",
     "ContinuousQAC",
     "DiscreteQAC",
     "MOPPModel",

@@ -76,6 +76,8 @@ class Policy(nn.Module):
     """The networks beside the model that a checkpoint keeps, for a run that starts from it."""
     acting_rows = 0
     """The batch size of `act`, once a collector has said it."""
+    acts_eagerly = False
+    """Set by a collector whose batch size keeps changing, as each size would cost a compilation."""
     state_size = 0
     """The numbers that each env's `Memory` holds. If there are any, `explore` and `exploit` take them as `state`."""
 
@@ -249,7 +251,8 @@ class Policy(nn.Module):
     def run(self, method: str, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         """Run a method on trees of arrays through the executor. Scalar outputs return as floats, others as arrays."""
         training, start = method == "update", clock()
-        output = self.executor.run(self, method, inputs, constants, training)
+        executor = Executor() if self.acts_eagerly and not training else self.executor
+        output = executor.run(self, method, inputs, constants, training)
         SECONDS["updates" if training else "acting"] += clock() - start
         return output
 

@@ -125,6 +125,7 @@ MODEL_REGISTRY = Registry(
     drqn="ding_like.model.template.recurrent:DRQN",
     recurrent_vac="ding_like.model.template.recurrent:RecurrentVAC",
     vac="ding_like.model.template.vac:VAC",
+    board_vac="ding_like.model.template.board:BoardVAC",
     continuous_qac="ding_like.model.template.qac:ContinuousQAC",
     discrete_qac="ding_like.model.template.qac:DiscreteQAC",
     mopp="ding_like.model.template.planning:MOPPModel",
@@ -139,10 +140,14 @@ ENV_REGISTRY = Registry(
     lunarlander="dizoo.box2d:LunarLanderEnv",
     atari="dizoo.atari:AtariEnv",
     bitflip="dizoo.bitflip:BitFlipEnv",
+    matrix_game="dizoo.games:MatrixGame",
+    three_player_nim="dizoo.games:ThreePlayerNim",
 )
+SERIAL_COLLECTOR_REGISTRY = Registry("collector", sample_1v1="ding_like.league.serial:BattleSampleSerialCollector")
 # What `config` needs from `envs` and `data`, which it may not import.
 ENV_TOOLS = Registry(
     "env tool",
     probe_spaces="ding_like.envs.factory:probe_spaces",
+    probe_game_spaces="ding_like.envs.games.factory:probe_game_spaces",
     load_dataset="ding_like.data.datasets:load_dataset",
 )

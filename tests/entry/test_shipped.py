@@ -14,6 +14,7 @@ from tests.offline.logs import log_of
 
 EXAMPLES = sorted(path.stem for path in (ROOT / "dizoo" / "examples").glob("[!_]*.py"))
 EXTRAS = {"lunarlander": "Box2D", "minatar": "minatar", "hopper": "mujoco", "halfcheetah": "mujoco"}
+EXTRAS |= dict.fromkeys(("tictactoe", "connect", "matrix", "three"), "pettingzoo")
 SHORT = ("exp_name=run", "runtime.executor=eager", "env.n_evaluator_episode=1")
 
 

@@ -10,7 +10,9 @@ from ding_like.utils import POLICY_REGISTRY
 
 DOCS = Path(__file__).parents[2] / "docs"
 POLICIES = (DOCS / "policies.md").read_text(encoding="utf-8")
-PAGE = POLICIES + "".join((DOCS / name).read_text(encoding="utf-8") for name in ("recurrent.md", "offline.md"))
+PAGE = POLICIES + "".join(
+    (DOCS / name).read_text(encoding="utf-8") for name in ("recurrent.md", "offline.md", "selfplay.md")
+)
 
 
 def section(heading):

@@ -1,6 +1,7 @@
 """The stock middleware."""
 
 from ding_like.framework.middleware.advantage import gae_estimator
+from ding_like.framework.middleware.battle import BattleCollector, battle_evaluator, trajectories_of
 from ding_like.framework.middleware.collector import EpisodeCollector, StepCollector
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exchangers import ContextExchanger, ModelExchanger
@@ -22,6 +23,7 @@ from ding_like.framework.middleware.saver import CkptSaver, final_ctx_saver
 from ding_like.framework.middleware.termination import termination_checker
 
 __all__ = [
+    "BattleCollector",
     "CkptSaver",
     "ContextExchanger",
     "EpisodeCollector",
@@ -29,6 +31,7 @@ __all__ = [
     "ModelExchanger",
     "OffPolicyLearner",
     "StepCollector",
+    "battle_evaluator",
     "buffer_saver",
     "data_pusher",
     "eps_greedy_handler",
@@ -52,4 +55,5 @@ __all__ = [
     "simulator_rollouts",
     "termination_checker",
     "trainer",
+    "trajectories_of",
 ]

@@ -21,8 +21,13 @@ from ding_like.utils.streams import random_stream
 from ding_like.utils.tree import Tree
 
 _COUNTERS = ("env_step", "env_episode", "finished_episodes", "obs", "action", "inference_output")
-_IDS_PER_MANAGER = 2**40
+IDS_PER_MANAGER = 2**40
 logger = logging.getLogger("ding_like")
+
+
+def warms_up_at_random(policy: Any, cfg: Any) -> bool:
+    needs_own_actions = policy.on_policy or "logp" in policy.recorded
+    return not (needs_own_actions or cfg.policy.get("transition_with_policy_data"))
 
 
 class _Collector(Middleware):
@@ -35,8 +40,7 @@ class _Collector(Middleware):
         self.fused: FusedRollout | None = None
         self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
         self.warm_up, self.warm_up_noise = int(random_collect_size), random_stream(cfg.seed, "collector", "warm_up")
-        needs_own_actions = self.policy.on_policy or "logp" in self.policy.recorded
-        self.warms_up_at_random = not (needs_own_actions or cfg.policy.get("transition_with_policy_data"))
+        self.warms_up_at_random = warms_up_at_random(self.policy, cfg)
         self.n_sample, self.n_episode = cfg.policy.collect.n_sample, cfg.policy.collect.n_episode
         if window := self.policy.window:
             self.n_sample *= window.burn_in + window.length
@@ -49,7 +53,7 @@ class _Collector(Middleware):
         # Every manager counts its episodes from 0, and a buffer joins the rows that share an id.
         rank = claim_env(self, ctx)
         ctx._collected_spaces = self.env.observation_space, self.env.action_space
-        self.first_id = rank * _IDS_PER_MANAGER
+        self.first_id = rank * IDS_PER_MANAGER
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
         self.policy.acting_rows = 0 if self.fused else self.env.env_num

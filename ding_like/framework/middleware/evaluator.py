@@ -8,7 +8,7 @@ from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.policy.checkpoint import acting_state
 from ding_like.policy.memory import with_memory
-from ding_like.rollout import evaluate
+from ding_like.rollout import Evaluation, evaluate
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
 from ding_like.utils.streams import derive_seed
@@ -31,11 +31,14 @@ class interaction_evaluator(Middleware):
         if render:
             raise PipelineError("interaction_evaluator records no video. Wrap the env in Gymnasium's RecordVideo.")
         self.policy = policy_of(self, policy, "eval_mode", cfg)
-        self.env = connect_env(self, cfg, self.policy, env, "evaluator")
+        self.env = self._connect(cfg, env)
         self.act = functools.partial(self.policy.exploit, **kwargs)
         self.every, self.episodes = cfg.policy.eval.evaluator.eval_freq, cfg.env.n_evaluator_episode
         self.step_cap, self.stop_value = cfg.env.max_eval_episode_steps, cfg.env.stop_value
         self.seed, self._has_warned = derive_seed(cfg.seed, "evaluator", "globals"), False
+
+    def _connect(self, cfg: Any, env: Any) -> Any:
+        return connect_env(self, cfg, self.policy, env, "evaluator")
 
     def on_start(self, ctx: Any) -> None:
         claim_env(self, ctx)
@@ -61,9 +64,11 @@ class interaction_evaluator(Middleware):
         if ctx.last_eval_value >= self.stop_value and ctx.last_eval_iter > 0:
             ctx.stop_reason = ctx.stop_reason or "stop_value"
 
+    def _play(self) -> Evaluation:
+        return evaluate(self.env, with_memory(self.policy, self.env, self.act), self.episodes, self.step_cap, self.seed)
+
     def _evaluate(self, ctx: Any) -> None:
-        act = with_memory(self.policy, self.env, self.act)
-        result = evaluate(self.env, act, self.episodes, self.step_cap, self.seed)
+        result = self._play()
         if result.cut and not self._has_warned:
             self._has_warned = True
             logging.getLogger("ding_like").warning(

@@ -89,8 +89,10 @@ class CkptSaver(Middleware):
         self.best = facts["eval_value"]
 
     def _save(self, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
-        env = None if Experiment.current is None else to_plain(Experiment.current.cfg.env)
-        save_checkpoint(self.folder / f"{name}.pth.tar", self.policy, state, env=env, **facts)
+        cfg = {} if Experiment.current is None else Experiment.current.cfg
+        league = {"league": to_plain(cfg["league"])} if cfg.get("league") else {}
+        env = to_plain(cfg["env"]) if cfg else None
+        save_checkpoint(self.folder / f"{name}.pth.tar", self.policy, state, env=env, **league, **facts)
 
 
 def _in_this_run(path: Path) -> Path:

@@ -1,0 +1,1 @@
+"""Games for several players, in PettingZoo's two forms."""

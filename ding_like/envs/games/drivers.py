@@ -1,0 +1,164 @@
+"""One way to step a PettingZoo game, whether its players move in turn or at once."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+
+from ding_like.envs.faults import Fault
+from ding_like.envs.masks import MASK, holds_mask
+from ding_like.envs.spaces import ActionLayout, ObservationLayout, choice_counts
+from ding_like.utils.errors import ConfigError
+
+Event = tuple[int, Any, Any, bool, bool, Any]
+"""A seat that is to move or has just left: its index, its own view, its reward since it last moved, whether it
+terminated or was truncated, and its info."""
+
+# These guard against illegal moves and calls out of order, which no player here makes. They double a step's time.
+_GUARDS = frozenset({"OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper"})
+
+
+class Seat(NamedTuple):
+    name: str
+    observations: ObservationLayout
+    actions: ActionLayout
+    mask_in_info: bool
+    """Whether the mask has to be moved from the info into the observation."""
+
+    def joined(self, obs: Any, info: Mapping[str, Any], has_left: bool) -> dict[str, Any]:
+        if MASK not in info and not has_left:
+            raise Fault(f"gave {self.name} an info without '{MASK}'. Give it at every turn, or at none.")
+        return {"observation": obs, MASK: info[MASK] if MASK in info else [0] * self.actions.size}
+
+
+def is_game(thing: Any) -> bool:
+    return hasattr(thing, "possible_agents") and all(callable(getattr(thing, name, None)) for name in ("reset", "step"))
+
+
+class Driver:
+    """`movers` are the seats that must move next. The game is over when there are none."""
+
+    turn_based: bool
+
+    def __init__(self, game: Any) -> None:
+        self.game, self.agents = game, list(game.possible_agents)
+        self._seat_of = {agent: seat for seat, agent in enumerate(self.agents)}
+        self.movers: list[int] = []
+
+    def reset(self, seed: int | None) -> list[Event]:
+        raise NotImplementedError
+
+    def step(self, actions: list[Any]) -> list[Event]:
+        """Take one action for each of the `movers`."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        self.game.close()
+
+    def _seat(self, agent: Any) -> int:
+        if agent not in self._seat_of:
+            raise Fault(f"names the player {agent!r}, who is not among its possible_agents. List every player there.")
+        return self._seat_of[agent]
+
+
+class _InTurn(Driver):
+    turn_based = True
+
+    def reset(self, seed: int | None) -> list[Event]:
+        self.game.reset(seed=seed)
+        self._unpaid: set[int] = set()
+        return self._until_a_move()
+
+    def step(self, actions: list[Any]) -> list[Event]:
+        self._unpaid.add(self.movers[0])
+        self.game.step(actions[0])
+        return self._until_a_move()
+
+    def _until_a_move(self) -> list[Event]:
+        """Give each player that has left its last turn, on which it sees its reward."""
+        game, events = self.game, list[Event]()
+        while game.agents:
+            seat = self._seat(game.agent_selection)
+            obs, reward, terminated, truncated, info = game.last()
+            if events and any(seat == earlier[0] for earlier in events):
+                raise Fault(
+                    f"keeps {self.agents[seat]} after its last turn. For a player that has left, step(None) must call "
+                    "self._was_dead_step(action)."
+                )
+            events.append((seat, obs, reward, terminated, truncated, info))
+            self._unpaid.discard(seat)
+            if not (terminated or truncated):
+                self.movers = [seat]
+                return events
+            game.step(None)
+        if self._unpaid:
+            raise Fault(
+                f"ended without a last turn for {self.agents[min(self._unpaid)]}, who never saw its reward. Set every "
+                "player's entry in `terminations`, and leave it to _was_dead_step to remove them from `agents`."
+            )
+        self.movers = []
+        return events
+
+
+class _AtOnce(Driver):
+    turn_based = False
+
+    def reset(self, seed: int | None) -> list[Event]:
+        result = self.game.reset(seed=seed)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise Fault("must return (observations, infos) from reset, each a dict by player.")
+        (obs, infos), agents = result, self.agents
+        self.movers = sorted(map(self._seat, self.game.agents))
+        return [(seat, obs[agents[seat]], 0.0, False, False, infos.get(agents[seat], {})) for seat in self.movers]
+
+    def step(self, actions: list[Any]) -> list[Event]:
+        moved, agents = self.movers, self.agents
+        obs, rewards, terminations, truncations, infos = self.game.step(
+            {agents[seat]: action for seat, action in zip(moved, actions, strict=True)}
+        )
+        present, events, self.movers = self.game.agents, [], []
+        for seat, agent in enumerate(agents):
+            terminated, truncated = terminations.get(agent, False), truncations.get(agent, False)
+            if terminated or truncated or agent not in present:
+                if seat not in moved:
+                    if rewards.get(agent):
+                        raise Fault(
+                            f"paid {agent} though it is not playing, so no move could earn that. Keep it in the game "
+                            "until its last reward, with a mask that allows only passing."
+                        )
+                    continue
+                if not (terminated or truncated):
+                    raise Fault(f"removed {agent} from `agents`, but neither terminated nor truncated it.")
+            else:
+                self.movers.append(seat)
+            reward = rewards[agent] if seat in moved else rewards.get(agent, 0.0)
+            view = obs.get(agent) if terminated else obs[agent]
+            events.append((seat, view, reward, terminated, truncated, infos.get(agent, {})))
+        return events
+
+
+def drive(game: Any) -> Driver:
+    if not is_game(game):
+        raise ConfigError(
+            f"{type(game).__name__} is not a game for several players. Give a PettingZoo AECEnv or ParallelEnv with "
+            "possible_agents; for an env with one player, set league=null."
+        )
+    while type(game).__name__ in _GUARDS and type(game).__module__.startswith("pettingzoo."):
+        game = game.env
+    return _InTurn(game) if callable(getattr(game, "last", None)) else _AtOnce(game)
+
+
+def read_seats(build: Callable[[], Any]) -> tuple[list[Seat], bool]:
+    """Return the seats of a game that is built and closed for the purpose, and whether they move in turn."""
+    with closing(drive(build())) as driver:
+        if len(names := [str(agent) for agent in driver.agents]) < 2 or len(set(names)) < len(names):
+            raise ConfigError(f"The game's possible_agents are {driver.agents}. It needs two or more, all different.")
+        in_info = any(MASK in info for *_, info in driver.reset(0))
+        seats = []
+        for name, agent in zip(names, driver.agents, strict=True):
+            observed, actions = driver.game.observation_space(agent), ActionLayout(driver.game.action_space(agent))
+            if moves_mask := in_info and bool(choice_counts(actions.space)) and not holds_mask(observed):
+                observed = spaces.Dict([("observation", observed), (MASK, spaces.MultiBinary(actions.size))])
+            seats.append(Seat(name, ObservationLayout(observed), actions, moves_mask))
+        return seats, driver.turn_based

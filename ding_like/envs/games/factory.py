@@ -1,0 +1,55 @@
+"""Builds the games of a config."""
+
+import copy
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ding_like.config.schema import EnvConfig
+from ding_like.envs.games.manager import GameManager
+from ding_like.envs.gymnasium_ids import check_kwargs, import_extra
+from ding_like.envs.settings import read_settings
+from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
+
+
+def create_game_manager(env_cfg: Mapping[str, Any], role: str) -> GameManager:
+    """Return the games, not yet seeded or launched, for the role "collector" or "evaluator"."""
+    if role not in ("collector", "evaluator"):
+        raise ValueError(f"The role must be 'collector' or 'evaluator', not {role!r}.")
+    if (kind := read_settings(env_cfg.get("manager"))[0].type) != "base":
+        raise ConfigError(f"Games run in the training process, but env.manager.type is {kind}. Set it to base.")
+    if unread := [f"env.{key}" for key in env_cfg if key not in EnvConfig.model_fields]:
+        raise ConfigError(f"A game does not read {', '.join(unread)}. Its arguments go under env.kwargs.")
+    name, build = _find_game(env_cfg)
+    kwargs = dict(env_cfg.get("kwargs") or {})
+    check_kwargs(name, build, kwargs, also=())
+    return GameManager([lambda: build(**copy.deepcopy(kwargs))] * env_cfg.get(f"{role}_env_num", 1))
+
+
+def _find_game(env_cfg: Mapping[str, Any]) -> tuple[str, Callable[..., Any]]:
+    for module in env_cfg.get("import_names") or ():
+        import_module(module)
+    kind, env_id = env_cfg.get("type"), env_cfg.get("env_id")
+    if kind and env_id:
+        raise ConfigError(f"The config names two games: env.type={kind} and env.env_id={env_id}. Set one to null.")
+    if not (name := kind or env_id):
+        raise ConfigError("The config names no game. Set env.env_id to a PettingZoo id or to module:Name.")
+    zoo = import_extra("pettingzoo", "games", name)
+    if kind or ":" in name:
+        if not callable(source := ENV_REGISTRY.resolve(name) if kind else import_object(name)):
+            raise ConfigError(f"'{name}' is a {type(source).__name__}. Name a game's class, or what builds one.")
+        return name, source
+    for form, registry in (("parallel", zoo.parallel_registry), ("aec", zoo.aec_registry)):
+        if name in registry:
+            return name, partial(zoo.make, form, name)
+    raise ConfigError(
+        f"Unknown game '{name}'.{did_you_mean(name, zoo.aec_registry)} Name your own as module:Name; for an env with "
+        "one player, set league=null."
+    )
+
+
+def probe_game_spaces(env_cfg: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Return the spaces of the first seat."""
+    seat = create_game_manager(env_cfg, "collector").seats[0]
+    return seat.observations.space, seat.actions.space

@@ -1,0 +1,263 @@
+"""Steps many games as columns."""
+
+import contextlib
+import copy
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ding_like.envs.env_state import saves_itself
+from ding_like.envs.faults import LARGEST_REWARD, Fault, as_number, explain, not_running, raise_fault
+from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
+from ding_like.envs.slot import EnvStep, env_seeds, episode_seed
+from ding_like.envs.spaces import ObservationError
+from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+MOST_LOGGED_MOVES = 100_000
+"""A longer game cannot be replayed."""
+
+
+class GameResult(NamedTuple):
+    """A game that has ended: the `number`th at its table, from 0, with each seat's return."""
+
+    env: int
+    number: int
+    returns: list[float]
+    length: int
+    moves: list[list[Any]]
+
+
+@dataclass(slots=True)
+class _Progress:
+    """Of one table. A snapshot keeps it."""
+
+    seed: int
+    begun: int = 0
+    game_seed: int = 0
+    length: int = 0
+    returns: list[float] = field(default_factory=list)
+    moves: list[list[Any]] = field(default_factory=list)
+
+
+class GameManager:
+    """N PettingZoo games that step together, in this process, and begin anew as soon as they end.
+
+    Observations and actions are dicts by seat name, of trees [N, ...]; rewards, flags and `to_move` are [N, seats].
+    A seat gets its view, its reward since it last moved, and its flags on the step after which it is to move or has
+    left. At other times its view is stale. The manager never rewrites an array that it has handed out.
+    """
+
+    max_episode_steps = None
+    observations: dict[str, Tree]
+    to_move: np.ndarray
+
+    def __init__(self, env_fn: Sequence[Callable[[], Any]]) -> None:
+        if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
+            raise ConfigError("GameManager takes a list of functions, each of which builds one game.")
+        self._env_fn, self.env_num = list(env_fn), len(env_fn)
+        self._drivers: list[Driver] = []
+        self._tables = [_Progress(secrets.randbits(63)) for _ in env_fn]
+        self._doing, self._next_id, self.seeded = (0, "constructor"), 0, False
+        self.episode_ids = np.full(self.env_num, -1, np.int64)
+        self.inexact: list[str] = []
+        with isolated_randomness(0), self._guard():
+            self.seats, self.turn_based = read_seats(self._env_fn[0])
+
+    @property
+    def closed(self) -> bool:
+        return not self._drivers
+
+    @property
+    def episode_steps(self) -> np.ndarray:
+        return np.array([table.length for table in self._tables], np.int32)
+
+    def game_number(self, index: int) -> int:
+        return self._tables[index].begun - 1
+
+    def seed(self, seed: int | Sequence[int] | Mapping[int, int]) -> None:
+        """Seed the games that begin from now on."""
+        for index, value in env_seeds(seed, self.env_num).items():
+            self._tables[index].seed, self._tables[index].begun = value, 0
+        self.seeded = True
+
+    def launch(self) -> None:
+        if self.closed:
+            self.reset()
+
+    def reset(self) -> None:
+        """Begin new games at all tables."""
+        with self._guard():
+            for index in range(len(self._drivers), self.env_num):
+                self._doing = index, "constructor"
+                self._drivers.append(drive(self._env_fn[index]()))
+            empty = {seat.name: seat.observations.empty(self.env_num) for seat in self.seats}
+            self.observations = tree_map(np.zeros_like, empty)
+            self.to_move = np.zeros((self.env_num, len(self.seats)), bool)
+            self._begin(range(self.env_num))
+
+    def restart(self) -> None:
+        """Begin every table's sequence of games again from the first."""
+        for table in self._tables:
+            table.begun = 0
+        self.reset()
+
+    def close(self) -> None:
+        drivers, self._drivers = self._drivers, []
+        for driver in drivers:
+            driver.close()
+
+    def advance(self, actions: Mapping[str, np.ndarray], active: np.ndarray | None = None) -> EnvStep:
+        """Make the moves, on the policy's scale, of the seats that are to move, in the games that are `active`."""
+        if self.closed:
+            raise not_running(False)
+        chosen = [seat.actions.to_env(actions[seat.name]) for seat in self.seats]
+        views, to_move = tree_map(np.ndarray.copy, self.observations), self.to_move.copy()
+        reward = np.zeros(to_move.shape, np.float32)
+        terminated, truncated = np.zeros((2, *to_move.shape), bool)
+        ended: list[Any] = []
+        with self._guard():
+            for index in range(self.env_num) if active is None else np.flatnonzero(active).tolist():
+                driver, table, self._doing = self._drivers[index], self._tables[index], (index, "step")
+                moves = [chosen[seat][index] for seat in driver.movers]
+                for seat in driver.movers:
+                    to_move[index, seat] = False
+                table.length += 1
+                if table.length <= MOST_LOGGED_MOVES:  # A copy, as the game may change an action in place.
+                    table.moves.append([move if type(move) is int else move.copy() for move in moves])
+                for event in driver.step(moves):
+                    seat, _, _, is_terminal, is_cut, _ = event
+                    reward[index, seat] = self._take(index, event, views, to_move)
+                    if is_terminal or is_cut:
+                        terminated[index, seat], truncated[index, seat] = is_terminal, is_cut
+                if not driver.movers:
+                    ended.append(self._result(index))
+            self._refuse_non_finite(views, "step")
+            self.observations, self.to_move = views, to_move
+            if ended:
+                self._begin([result.env for result in ended])
+        return EnvStep(views, reward, terminated, truncated, ended)
+
+    def cut(self, index: int) -> GameResult:
+        """End a game as it stands, and begin the next."""
+        result = self._result(index)
+        with self._guard():
+            self._begin([index])
+        return result
+
+    def _result(self, index: int) -> GameResult:
+        table = self._tables[index]
+        return GameResult(index, table.begun - 1, table.returns, table.length, table.moves)
+
+    def _take(self, index: int, event: Event, views: dict[str, Tree], to_move: np.ndarray) -> float:
+        """Store what a seat is shown, and return its reward."""
+        number, obs, reward, terminated, truncated, info = event
+        seat = self.seats[number]
+        if not (terminated or truncated):
+            to_move[index, number] = True
+        if obs is not None or not terminated:  # Nothing is learned from a terminal view, and some games give none.
+            if seat.mask_in_info:
+                obs = seat.joined(obs, info, terminated or truncated)
+            try:
+                seat.observations.write(views[seat.name], index, obs)
+            except ObservationError as error:
+                raise ObservationError(f"for {seat.name}, {error}") from None
+        if type(reward) not in (int, float) or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
+            reward = as_number(reward, f"reward for {seat.name}")
+        self._tables[index].returns[number] += reward
+        return reward
+
+    def _begin(self, indices: Sequence[int]) -> None:
+        views, to_move = tree_map(np.ndarray.copy, self.observations), self.to_move.copy()
+        ids = self.episode_ids.copy()
+        for index in indices:
+            driver, table, self._doing = self._drivers[index], self._tables[index], (index, "reset")
+            table.game_seed, table.begun = episode_seed(table.seed, table.begun), table.begun + 1
+            table.length, table.returns, table.moves = 0, [0.0] * len(self.seats), []
+            to_move[index], ids[index], self._next_id = False, self._next_id, self._next_id + 1
+            for event in driver.reset(table.game_seed):
+                self._take(index, event, views, to_move)
+            if not driver.movers:
+                raise Fault("has no player to move. Set `agents`, and clear the terminations, in reset.")
+        self._refuse_non_finite(views, "reset")
+        self.observations, self.to_move, self.episode_ids = views, to_move, ids
+
+    def _refuse_non_finite(self, views: dict[str, Tree], phase: str) -> None:
+        for seat in self.seats:
+            if found := seat.observations.find_non_finite(views[seat.name]):
+                self._doing = found[0], phase
+                raise ObservationError(f"for {seat.name}, {found[1]}")
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            index, phase = self._doing
+            with contextlib.suppress(Exception):
+                self.close()
+            when = f"at move {self._tables[index].length}" if phase == "step" else f"in its {phase}"
+            raise_fault(error, f"Game {index}, {when},", phase, None)
+
+    def state_dict(self) -> dict[str, Any]:
+        self.launch()
+        games = (driver.game for driver in self._drivers)
+        return {
+            "tables": [asdict(table) for table in self._tables],
+            "own": [copy.deepcopy(game.state_dict()) if saves_itself(game) else None for game in games],
+            "observations": self.observations,
+            "to_move": self.to_move,
+            "episode_ids": self.episode_ids,
+            "next_id": self._next_id,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore each game from its own state, or else by replay. Failing both, begin anew and say so in `inexact`."""
+        self._require_fit(state)
+        with isolated_randomness():  # The global generators belong to the run, which may have restored them already.
+            self.launch()
+            self._tables = [_Progress(**copy.deepcopy(saved)) for saved in state["tables"]]
+            self.observations, self.to_move = tree_map(np.array, state["observations"]), np.array(state["to_move"])
+            self.episode_ids, self._next_id, self.seeded = np.array(state["episode_ids"]), state["next_id"], True
+            for index, own in enumerate(state["own"]):
+                if reason := self._restore(index, own):
+                    self.inexact.append(
+                        f"Game {index} was reset after {self._tables[index].length} moves, because {reason}. For an "
+                        "exact resume, draw from the seed of reset, or give it state_dict() and load_state_dict()."
+                    )
+                    self.cut(index)
+
+    def _require_fit(self, state: Mapping[str, Any]) -> None:
+        ours = {seat.name: seat.observations.empty(self.env_num) for seat in self.seats}
+        found, wanted = ([leaf.shape for leaf in tree_leaves(tree)] for tree in (state.get("observations"), ours))
+        if "tables" not in state or list(state["observations"]) != list(ours) or found != wanted:
+            raise CheckpointError(
+                f"The snapshot does not hold {self.env_num} games with these seats and observations. Resume with the "
+                "same game and env.collector_env_num, or start a new run."
+            )
+
+    def _restore(self, index: int, own: Any) -> str | None:
+        """Bring one game back, and return the reason if that failed."""
+        driver, table = self._drivers[index], self._tables[index]
+        if own is None and table.length > MOST_LOGGED_MOVES:
+            return f"only {MOST_LOGGED_MOVES:,} moves are kept for a replay"
+        saved, table.returns = table.returns, [0.0] * len(self.seats)
+        views, movers = tree_map(np.ndarray.copy, self.observations), np.flatnonzero(self.to_move[index]).tolist()
+        try:
+            events = driver.reset(table.game_seed)
+            if own is not None:
+                driver.game.load_state_dict(copy.deepcopy(own))
+                driver.movers, table.returns = movers, saved
+                return None
+            for moves in (*copy.deepcopy(table.moves), None):
+                for event in events:
+                    self._take(index, event, views, self.to_move.copy())
+                events = [] if moves is None else driver.step(moves)
+        except Exception as error:  # Once a game has strayed, the old moves may be illegal.
+            return f"in a replay it {explain(error).rstrip('.')}"
+        same = all(map(np.array_equal, tree_leaves(views), tree_leaves(self.observations)))
+        return None if same and (driver.movers, table.returns) == (movers, saved) else "a replay ended elsewhere"

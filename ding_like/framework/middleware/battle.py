@@ -1,0 +1,189 @@
+"""Collecting from games between several players, and evaluating in them."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ding_like.config.schema import LeagueConfig
+from ding_like.envs.games.manager import GameManager
+from ding_like.envs.slot import Episode
+from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.experiment import Experiment
+from ding_like.framework.middleware.arguments import claim_env, policy_of, require_config, use_threads
+from ding_like.framework.middleware.collector import IDS_PER_MANAGER, warms_up_at_random
+from ding_like.framework.middleware.evaluator import interaction_evaluator
+from ding_like.framework.middleware.tracking import track_later, track_now
+from ding_like.league.league import LEARNER, League
+from ding_like.league.match import play_match
+from ding_like.league.players import PolicyPlayer, as_player, kwargs_for, separate_noise
+from ding_like.league.recorder import Collection, Recorder
+from ding_like.league.referee import Referee
+from ding_like.league.seating import FixedSeating, Seating, read_teams
+from ding_like.policy.base import Policy
+from ding_like.rollout import Evaluation
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.storage import atomic_write
+from ding_like.utils.streams import derive_seed, random_stream
+
+
+def _require_games(user: object, env: Any, role: str) -> GameManager:
+    if not isinstance(env, GameManager):
+        raise PipelineError(
+            f"{type(user).__name__} takes a GameManager, but was given a {type(env).__name__}. Use "
+            f"create_game_manager(cfg.env, '{role}'), or GameManager([make_game])."
+        )
+    return env
+
+
+def _offer(ctx: Any, policy: Policy) -> None:
+    track_now(ctx)  # What another policy was offered, before this replaces it.
+    ctx.trajectories, ctx.trajectory_end_idx = ctx._battle_data[policy], []
+    track_later(ctx, policy, ctx.trajectories)
+
+
+class BattleCollector(Middleware):
+    """Plays games until each policy that records has its `collect.n_sample` transitions, or a few more.
+
+    `players` is a `League`, or has for each seat a policy's `collect_mode` (which records), its `eval_mode`, "random",
+    or a function from an observation to an action. `ctx.trajectories` is the first recording policy's data, from all
+    its seats; `trajectories_of` puts another's there. The first `random_collect_size` env steps are a warm-up.
+    """
+
+    role = Role.COLLECTOR
+    writes = ("trajectories", "trajectory_end_idx", "env_step", "env_episode", "finished_episodes", "battle")
+    state = ("policies", "env", "seating", "recorder", "warm_up_noise")
+
+    def __init__(
+        self, cfg: Any, players: League | Sequence[Any], env: GameManager, random_collect_size: int = 0
+    ) -> None:
+        require_config(self, cfg)
+        self.env = _require_games(self, env, "collector")
+        if not env.seeded:
+            env.seed(derive_seed(cfg.seed, "collector", "envs"))
+        self.league = players if isinstance(players, League) else None
+        if isinstance(players, League):
+            players.sit(env.seats)
+            self.seating: Seating = players
+        else:
+            self.seating = FixedSeating(players, env.seats, random_stream(cfg.seed, "collector", "players"))
+        self.acting = {number: each for number, each in self.seating.players.items() if isinstance(each, PolicyPlayer)}
+        self.learners = {number: player for number, player in self.acting.items() if player.records}
+        if not self.learners:
+            raise PipelineError("No player records, so there is nothing to collect. Seat a policy's collect_mode.")
+        self.policies = list(dict.fromkeys(player.policy for player in self.acting.values()))
+        self.policy = next(iter(self.learners.values())).policy
+        for policy in self.policies:
+            policy_of(self, policy, "collect_mode", cfg).acts_eagerly = True
+        separate_noise(self.policies)
+        use_threads(cfg, self.policy)
+        self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
+        self.wanted = {number: _transitions_wanted(player.policy) for number, player in self.learners.items()}
+        self.recorder = Recorder(Referee(env, self.seating), cfg.env.max_eval_episode_steps)
+        self.warm_up, self.warm_up_noise = int(random_collect_size), random_stream(cfg.seed, "collector", "warm_up")
+        self.at_random = [player for player in self.learners.values() if warms_up_at_random(player.policy, cfg)]
+
+    def on_start(self, ctx: OnlineRLContext) -> None:
+        self.first_id = claim_env(self, ctx) * IDS_PER_MANAGER
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        self.env.launch()
+        for player in self.acting.values():
+            player.policy.set_env_step(ctx.env_step)
+            player.kwargs = None if player.kwargs is None else kwargs_for(player.policy, ctx.collect_kwargs)
+        for player in self.at_random:
+            player.warm_up_noise = self.warm_up_noise if ctx.env_step < self.warm_up else None
+        if self.league is not None:
+            seated = set(self.recorder.referee.lineups.ravel().tolist())
+            if self.league.prepare(ctx.train_iter, self.acting[LEARNER].kwargs or {}, seated):
+                ctx.info_for_logging |= {"elo": self.league.elo, "pool_size": len(self.league.snapshots)}
+                self._write_table()
+        collection = self.recorder.collect(self.wanted, ctx.train_iter)
+        ctx._battle_data = {}
+        for number, batch in collection.batches.items():
+            player = self.learners[number]
+            if player.warm_up_noise is None:
+                batch.arrays.update(player.policy.in_bulk(batch.arrays["obs"]))
+            batch.arrays["env_data_id"] += self.first_id
+            ctx._battle_data[player.policy] = batch
+        self._count(ctx, collection)
+        _offer(ctx, self.policy)
+
+    def _count(self, ctx: OnlineRLContext, collection: Collection) -> None:
+        first = next(iter(self.learners))
+        for made, lineup, result in collection.endings:
+            if self.league is not None:
+                self.league.report(lineup, result.returns)
+            ours = [total for number, total in zip(lineup, result.returns, strict=True) if number == first]
+            facts = {"episode_return": sum(ours) / len(ours), "episode_length": result.length}
+            ctx.finished_episodes.append({"env_step": ctx.env_step + made, **facts})
+        ctx.env_step += collection.env_steps
+        ctx.env_episode += len(collection.endings)
+        ctx.warming_up = ctx.env_step < self.warm_up
+
+    def _write_table(self) -> None:
+        if self.league is not None and Experiment.current is not None:
+            with atomic_write(Experiment.current.folder / "league.json") as file:
+                file.write(json.dumps(self.league.table(), indent=1).encode() + b"\n")
+
+    def on_iteration_end(self, ctx: OnlineRLContext) -> None:
+        track_now(ctx)
+
+    def on_finish(self, ctx: OnlineRLContext) -> None:
+        self._write_table()
+
+    def on_close(self) -> None:
+        self.env.close()
+
+
+def _transitions_wanted(policy: Policy) -> int:
+    collect, window = policy.settings.collect, policy.window
+    if collect.n_episode is not None:
+        raise PipelineError("BattleCollector counts transitions. Set policy.collect.n_episode to null.")
+    return collect.n_sample * (window.burn_in + window.length if window else 1)
+
+
+class trajectories_of(Middleware):
+    """Puts the transitions of another policy of the `BattleCollector` in `ctx.trajectories`, for its learner."""
+
+    role = Role.COLLECTOR
+    reads = ("battle",)
+    writes = ("trajectories", "trajectory_end_idx")
+
+    def __init__(self, policy: Any) -> None:
+        self.policy = policy_of(self, policy, "collect_mode")
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        if self.policy not in ctx._battle_data:
+            raise PipelineError("trajectories_of was given a policy that records in no seat of the BattleCollector.")
+        _offer(ctx, self.policy)
+
+
+class battle_evaluator(interaction_evaluator):
+    """Evaluates as `interaction_evaluator` does, in games against `opponent`, with the seats rotated.
+
+    That is any side of `play_match`, and by default `league.evaluate_against`.
+    """
+
+    def __init__(self, cfg: Any, policy: Any, env: GameManager, opponent: Any = None) -> None:
+        super().__init__(cfg, policy, env)
+        league = LeagueConfig(**(cfg.get("league") or {}))
+        self.opponent, self.teams = league.evaluate_against if opponent is None else opponent, league.teams
+        read_teams(self.teams, env.seats)
+        as_player(self.opponent, "The opponent", random_stream(self.seed, "evaluator", "unused"))  # Refuses it early.
+
+    def _connect(self, cfg: Any, env: Any) -> Any:
+        for seat in _require_games(self, env, "evaluator").seats:
+            PolicyPlayer("The policy", self.policy, None).sit(seat)
+        use_threads(cfg, self.policy)
+        return env
+
+    def _play(self) -> Evaluation:
+        ours = PolicyPlayer("The policy", self.policy, None)
+        options = {"seed": self.seed, "teams": self.teams, "step_cap": self.step_cap}
+        match = play_match(ours, self.opponent, self.env, self.episodes, **options)
+        games = zip(
+            match.returns.tolist(), match.lengths.tolist(), match.seats.tolist(), match.scores.tolist(), strict=True
+        )
+        episodes = [Episode(0, total, length, {"seat": seat, "score": score}) for total, length, seat, score in games]
+        return Evaluation(episodes, match.cut_games)

@@ -1,0 +1,166 @@
+"""A learner, and the pool of opponents that it trains against."""
+
+import bisect
+import copy
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from ding_like.config.schema import LeagueConfig
+from ding_like.envs.games.drivers import Seat
+from ding_like.executor import Executor
+from ding_like.league.players import PolicyPlayer, as_player
+from ding_like.league.ratings import Standings, score_of
+from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
+from ding_like.policy.base import Policy
+from ding_like.policy.optim import Adam
+from ding_like.policy.views import CollectView
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.interval import is_due
+from ding_like.utils.streams import random_stream
+
+LEARNER = 0
+_LEAST_WEIGHT = 0.01
+"""Under `hardest`, so that a beaten opponent is still met, and forgetting shows."""
+
+
+class League(Seating):
+    """Seats a policy against itself, its frozen snapshots and scripted players, as `cfg.league` says.
+
+    Give it to a `BattleCollector` in place of the list of players.
+    """
+
+    def __init__(self, cfg: Any, policy: CollectView) -> None:
+        if not isinstance(policy, CollectView):
+            raise ConfigError(f"League takes policy.collect_mode, but was given a {type(policy).__name__}.")
+        self.settings, self.policy = LeagueConfig(**(cfg.get("league") or {})), policy.policy
+        self._rng = random_stream(cfg.seed, "collector", "league")
+        self.players = {LEARNER: PolicyPlayer("learner", self.policy, {}, records=True)}
+        self.standings = Standings("learner", self.settings.elo_k)
+        # Scripted players count down from the learner's number, and snapshots up.
+        self._scripted = list(range(-1, -1 - len(set(self.settings.scripted)), -1))
+        for number, name in zip(self._scripted, dict.fromkeys(self.settings.scripted), strict=True):
+            self.players[number] = as_player(name, name, self._rng)
+            self.standings.enter(name)
+        self._pool: list[int] = []
+        self._taken_at, self._rotation = 0, 0
+        self._cumulative: list[float] = []
+
+    @property
+    def elo(self) -> float:
+        """The learner's rating. That of the first snapshot stays at 1000."""
+        return self.standings.elo["learner"]
+
+    @property
+    def snapshots(self) -> dict[str, Any]:
+        """The frozen policies of the pool by name, oldest first."""
+        return {self.players[number].name: self.players[number].policy for number in self._pool}
+
+    def table(self) -> dict[str, Any]:
+        """Return `elo` by name, and `payoff[a][b]` as a's `wins`, `draws` and `losses` against b."""
+        payoff = {
+            name: {other: dict(zip(("wins", "draws", "losses"), counts, strict=True)) for other, counts in row.items()}
+            for name, row in self.standings.payoff.items()
+        }
+        return {"elo": dict(self.standings.elo), "payoff": payoff}
+
+    # What the collector calls.
+
+    def sit(self, seats: Sequence[Seat]) -> None:
+        self.teams = read_teams(self.settings.teams, seats)
+        self.players[LEARNER].sit(seats[0])
+        for seat in seats[1:]:
+            try:
+                self.players[LEARNER].sit(seat)
+            except ConfigError as error:
+                raise ConfigError(
+                    f"A league's one policy plays every seat, but {seat.name} has other spaces than {seats[0].name}. "
+                    "Pad them to match, or give a BattleCollector one policy for each seat."
+                ) from error
+
+    def prepare(self, train_iter: int, kwargs: Mapping[str, Any], seated: Collection[int]) -> bool:
+        """Before a collection, take a snapshot if one is due, and say so. It will go on exploring with `kwargs`.
+
+        `seated` are the players of the games under way, which are kept until those end.
+        """
+        if due := not self._pool or is_due(train_iter, self._taken_at, self.settings.snapshot_freq):
+            number, self._taken_at = max(self.players) + 1, train_iter
+            self.players[number] = PolicyPlayer(f"snapshot_{train_iter}", self._frozen_learner(), kwargs)
+            self.standings.enter_snapshot(self.players[number].name)
+            self._pool.append(number)
+        while len(self._pool) > self.settings.max_snapshots:
+            gaps = [after - before for before, after in zip(self._pool, self._pool[2:], strict=False)]
+            del self._pool[1 + gaps.index(min(gaps))]
+        for number in [each for each in self.players if each > LEARNER and each not in (*self._pool, *seated)]:
+            self.standings.remove(self.players.pop(number).name)
+        self._cumulative = list(itertools.accumulate(map(self._weight, self._pool)))
+        return due
+
+    def _frozen_learner(self) -> Policy:
+        """Without what only learning needs, which is three quarters of a policy's memory."""
+        replaced: dict[int, Any] = {id(self.policy.executor): Executor(), id(self.policy.act_noise): self._rng}
+        for name, part in self.policy.named_children():
+            if isinstance(part, Adam) or name == "target_model":
+                replaced[id(part)] = None
+        return copy.deepcopy(self.policy, replaced).requires_grad_(False)
+
+    def _weight(self, number: int) -> float:
+        if self.settings.opponents == "hardest":  # Prioritised fictitious self-play (Vinyals et al., 2019).
+            return _LEAST_WEIGHT + (1 - self.standings.recent[self.players[number].name]) ** 2
+        return float(self.settings.opponents == "uniform" or number == self._pool[-1])
+
+    def lineup(self, table: int, game: int) -> list[int]:
+        count = len(self.teams)
+        if count == 1 or self._rng.random() < self.settings.self_share:
+            return lineup_of(self.teams, [LEARNER] * count)
+        ours, self._rotation = self._rotation, (self._rotation + 1) % count
+        return lineup_of(self.teams, [LEARNER if team == ours else self._opponent() for team in range(count)])
+
+    def _opponent(self) -> int:
+        if self._scripted and self._rng.random() < self.settings.scripted_share:
+            return self._scripted[int(self._rng.random() * len(self._scripted))]
+        return self._pool[bisect.bisect_right(self._cumulative, self._rng.random() * self._cumulative[-1])]
+
+    def report(self, lineup: Sequence[int], returns: Sequence[float]) -> None:
+        """Rate a finished game: the learner's team against each other one, by their mean returns."""
+        if not any(lineup):
+            return
+        sides, totals = [lineup[team[0]] for team in self.teams], team_returns(self.teams, returns)
+        ours = totals[sides.index(LEARNER)]
+        for number, theirs in zip(sides, totals, strict=True):
+            if number != LEARNER:
+                self.standings.record(self.players[number].name, score_of(ours, theirs), number == self._pool[0])
+
+    def state_dict(self) -> dict[str, Any]:
+        frozen = {
+            number: {"name": player.name, "kwargs": player.kwargs, "policy": dict(player.policy.state_dict())}
+            for number, player in self.players.items()
+            if number > LEARNER and isinstance(player, PolicyPlayer)
+        }
+        return {
+            "frozen": frozen,
+            "pool": self._pool,
+            "members": self._members(),
+            "standings": self.standings.state_dict(),
+            "taken_at": self._taken_at,
+            "rotation": self._rotation,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def _members(self) -> dict[str, Any]:
+        return {"league.scripted": self.settings.scripted, "league.teams": self.settings.teams}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for key, now in self._members().items():
+            if state["members"][key] != now:
+                raise ConfigError(
+                    f"The run began with {key}={state['members'][key]}, and its games under way depend on that. "
+                    "Leave it as it was, or start a new run from this one with init_from=RUN."
+                )
+        self.players = {number: player for number, player in self.players.items() if number <= LEARNER}
+        for number, saved in state["frozen"].items():
+            self.players[number] = player = PolicyPlayer(saved["name"], self._frozen_learner(), saved["kwargs"])
+            player.policy.load_state_dict(saved["policy"])
+        self.standings.load_state_dict(copy.deepcopy(state["standings"]))
+        self._pool, self._taken_at, self._rotation = list(state["pool"]), state["taken_at"], state["rotation"]
+        self._rng.bit_generator.state = state["rng"]

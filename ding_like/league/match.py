@@ -1,0 +1,135 @@
+"""A number of games between two sides, with the seats rotated."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ding_like.envs.games.manager import GameManager, GameResult
+from ding_like.league.players import RandomPlayer, as_player
+from ding_like.league.ratings import score_of
+from ding_like.league.referee import Referee
+from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
+from ding_like.rollout import evaluate
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.streams import derive_seed, random_stream
+
+_A, _B, _CHANCE = 0, 1, 2
+_Z = 1.959964
+"""For 95% intervals."""
+
+
+@dataclass(frozen=True)
+class MatchResult:
+    """Each array has one entry for each game, seen from the first side."""
+
+    returns: np.ndarray
+    scores: np.ndarray
+    """1 if its return was the highest, 0.5 if it shared that, and else 0."""
+    seats: np.ndarray
+    """The name of its seat, or those of its team's joined by `+`."""
+    lengths: np.ndarray
+    distinct_games: int
+    cut_games: int
+
+    def summary(self) -> dict[str, Any]:
+        """Return the counts, means and 95% intervals, overall and under `by_seat`."""
+        by_seat = {name: self._figures(self.seats == name) for name in dict.fromkeys(self.seats.tolist())}
+        counts = {"distinct_games": self.distinct_games, "cut_games": self.cut_games}
+        return self._figures(np.ones(len(self.scores), bool)) | counts | {"by_seat": by_seat}
+
+    def _figures(self, rows: np.ndarray) -> dict[str, Any]:
+        scores, returns = self.scores[rows], self.returns[rows]
+        mean, count = float(returns.mean()), len(scores)
+        margin = _Z * float(returns.std(ddof=1)) / math.sqrt(count) if count > 1 else None
+        return {
+            "games": count,
+            **{name: int((scores == score).sum()) for name, score in (("wins", 1), ("draws", 0.5), ("losses", 0))},
+            "score": float(scores.mean()),
+            "score_interval": wilson_interval(float(scores.mean()), count),
+            "return_mean": mean,
+            "return_interval": None if margin is None else [mean - margin, mean + margin],
+        }
+
+
+def wilson_interval(share: float, count: int) -> list[float]:
+    """Draws narrow the true spread of a score, so with them this errs on the wide side."""
+    pull = _Z**2 / count
+    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return [min(1.0, max(0.0, (share + pull / 2 + sign * margin) / (1 + pull))) for sign in (-1, 1)]
+
+
+class _Rotation(Seating):
+    def __init__(self, players: Sequence[Any], games: GameManager, teams: list[list[int]]) -> None:
+        self.players, self._tables, self._teams = dict(enumerate(players)), games.env_num, teams
+
+    def place(self, table: int, game: int) -> int:
+        """Evaluation gives the tables the games in this order, so the first side has each team equally often."""
+        return game * self._tables + table
+
+    def lineup(self, table: int, game: int) -> list[int]:
+        count = len(self._teams)
+        return lineup_of(self._teams, [_A if team == self.place(table, game) % count else _B for team in range(count)])
+
+
+class _RandomOpenings(Referee):
+    random_moves = 0
+
+    def deciders(self) -> np.ndarray:
+        return np.where(self.games.episode_steps[:, None] < self.random_moves, _CHANCE, self.lineups)
+
+
+def play_match(
+    first: Any,
+    second: Any,
+    games: GameManager,
+    count: int,
+    *,
+    seed: int = 0,
+    teams: Sequence[Sequence[str]] | None = None,
+    random_moves: int = 0,
+    step_cap: int = 10_000,
+) -> MatchResult:
+    """Play `count` games. The first side takes each seat, or team, in turn, and the second holds all the others.
+
+    A side is a policy's view, what `load_policy` returns, "random", or a function of the observation or its import
+    path. The first `random_moves` steps of each game are random. A game is judged as it stands after `step_cap` steps.
+    """
+    if not isinstance(games, GameManager):
+        raise ConfigError(f"play_match takes a GameManager, but was given a {type(games).__name__}.")
+    if count < 1:
+        raise ConfigError(f"A match has one game or more, not {count}.")
+    rng, grouped = random_stream(seed, "evaluator", "opponents"), read_teams(teams, games.seats)
+    sides = [as_player(first, "The first side", rng), as_player(second, "The second side", rng)]
+    for side in sides:
+        for seat in games.seats:
+            side.sit(seat)
+    rotation = _Rotation([*sides, RandomPlayer(rng)], games, grouped)
+    referee = _RandomOpenings(games, rotation)
+    referee.random_moves = random_moves
+    games.seed(derive_seed(seed, "evaluator", "games"))
+    # A side that explores draws from the match's stream, so that a match leaves its training alone.
+    own_noise = {side.policy: side.policy.act_noise for side in sides if side.policy is not None}
+    try:
+        for policy in own_noise:
+            policy.act_noise = rng
+        played = evaluate(games, referee.act, count, step_cap, derive_seed(seed, "evaluator", "globals"))
+    finally:
+        for policy, noise in own_noise.items():
+            policy.act_noise = noise
+    results = sorted(played.episodes, key=lambda result: rotation.place(result.env, result.number))
+    return _judge(results, grouped, [seat.name for seat in games.seats], played.cut)
+
+
+def _judge(results: list[GameResult], teams: list[list[int]], names: list[str], cut: int) -> MatchResult:
+    returns, scores, seats, distinct = [], [], [], set()
+    for place, result in enumerate(results):
+        totals = team_returns(teams, result.returns)
+        returns.append(totals.pop(team := place % len(teams)))
+        scores.append(score_of(returns[-1], max(totals, default=returns[-1])))
+        seats.append("+".join(names[seat] for seat in teams[team]))
+        distinct.add(hash((team, repr(result.moves), *result.returns)))
+    lengths = np.array([result.length for result in results])
+    return MatchResult(np.array(returns), np.array(scores), np.array(seats), lengths, len(distinct), cut)

@@ -1,0 +1,3 @@
+import pytest
+
+pytest.importorskip("pettingzoo", reason="It needs the games extra.")
