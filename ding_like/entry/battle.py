@@ -17,13 +17,14 @@ from ding_like.config.tree import dotted, leaves, lookup
 from ding_like.entry.loading import checkpoint_in, run_config
 from ding_like.entry.scoring import checked_env, env_name, saved_env, trained_policy
 from ding_like.envs import create_game_manager
-from ding_like.league import play_match
+from ding_like.league import MatchResult, play_match
 from ding_like.league.players import PolicyPlayer
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
 
 _MOST_TABLES = 64
+logger = logging.getLogger("ding_like")
 
 
 class _Side(NamedTuple):
@@ -44,7 +45,7 @@ def fight(
 ) -> dict[str, Any]:
     """Play games that neither training nor its evaluations have seen, and return the first side's results."""
     given, sides = _read_overrides(overrides), [_open_side(name, sample) for name in (first, second)]
-    host = next((side for side in sides if side.content), sides[0])
+    host = next((side for side in sides if side.content.get("league")), _Side("", None))
     if not host.content and not given.get("env", {}).keys() & {"env_id", "type"}:
         raise ConfigError("Neither side was trained on a game, so name one: add env.env_id=classic/tictactoe-v3, say.")
     torch.set_num_threads(lookup(host.run, ("runtime", "threads"), None) or 1)
@@ -59,13 +60,26 @@ def fight(
         match = play_match(
             sides[0].player, sides[1].player, tables, games, seed=derive_seed(seed, "scoring", "battle"), **options
         )
-    if all(side.content for side in sides) and not (sample or random_moves) and match.distinct_games < games / 2:
-        logging.getLogger("ding_like").warning(
-            "Only %d of the %d games differ, as both sides always play their best, so the intervals are too narrow. "
-            "Vary the games with --random-moves 2 or --sample.",
+    _question(match, random_moves)
+    if league.teams is not None and len(league.teams) == 1:
+        logger.warning("All seats are one team, so %s never plays and every game is a draw. Read the return.", second)
+    return {"a": sides[0].name, "b": sides[1].name, "env": env_name(env_cfg), **match.summary()}
+
+
+def _question(match: MatchResult, random_moves: int) -> None:
+    """Say so if the figures do not measure the sides."""
+    games, by_chance = len(match.scores), int((match.lengths <= random_moves).sum())
+    if by_chance == games:
+        raise ConfigError(f"Every game ended within --random-moves {random_moves}, so neither side moved. Lower it.")
+    if by_chance:
+        logger.warning("%d of the %d games ended before either side moved. Lower --random-moves.", by_chance, games)
+    # Games that repeat by chance are still independent draws, so only the lack of any variety spoils an interval.
+    if match.distinct_games == len(set(match.seats)) < games / 2:
+        logger.warning(
+            "Only %d of the %d games differ, one for each seat, so the intervals mean nothing. Vary the games with "
+            "--random-moves 2, or with --sample if a side is a stochastic policy.",
             *(match.distinct_games, games),
         )
-    return {"a": sides[0].name, "b": sides[1].name, "env": env_name(env_cfg), **match.summary()}
 
 
 def _read_overrides(overrides: Sequence[str]) -> dict[str, Any]:

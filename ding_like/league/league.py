@@ -68,15 +68,11 @@ class League(Seating):
 
     def sit(self, seats: Sequence[Seat]) -> None:
         self.teams = read_teams(self.settings.teams, seats)
-        self.players[LEARNER].sit(seats[0])
-        for seat in seats[1:]:
-            try:
-                self.players[LEARNER].sit(seat)
-            except ConfigError as error:
-                raise ConfigError(
-                    f"A league's one policy plays every seat, but {seat.name} has other spaces than {seats[0].name}. "
-                    "Pad them to match, or give a BattleCollector one policy for each seat."
-                ) from error
+        self.players[LEARNER].sit_everywhere(seats)
+
+    def most_seats(self, number: int) -> int:
+        sizes = [len(team) for team in self.teams]
+        return sum(sizes) if self.settings.self_share else max(sizes)
 
     def prepare(self, train_iter: int, kwargs: Mapping[str, Any], seated: Collection[int]) -> bool:
         """Before a collection, take a snapshot if one is due, and say so. It will go on exploring with `kwargs`.

@@ -1,22 +1,23 @@
 """A number of games between two sides, with the seats rotated."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ding_like.envs.games.manager import GameManager, GameResult
-from ding_like.league.players import RandomPlayer, as_player
+from ding_like.league.players import PolicyPlayer, RandomPlayer, as_player
 from ding_like.league.ratings import score_of
 from ding_like.league.referee import Referee
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
 from ding_like.rollout import evaluate
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, random_stream
+from ding_like.utils.tree import Tree, tree_map
 
-_A, _B, _CHANCE = 0, 1, 2
+_A, _B = 0, 1
 _Z = 1.959964
 """For 95% intervals."""
 
@@ -75,10 +76,20 @@ class _Rotation(Seating):
 
 
 class _RandomOpenings(Referee):
-    random_moves = 0
+    """The sides are asked all the same, so that a recurrent one remembers the opening."""
 
-    def deciders(self) -> np.ndarray:
-        return np.where(self.games.episode_steps[:, None] < self.random_moves, _CHANCE, self.lineups)
+    def __init__(self, games: GameManager, seating: Seating, steps: int, chance: RandomPlayer) -> None:
+        super().__init__(games, seating)
+        self._steps, self._chance = steps, chance
+
+    def act(self, obs: Mapping[str, Tree]) -> dict[str, Any]:
+        output = super().act(obs)
+        opening = self.games.to_move & (self.games.episode_steps[:, None] < self._steps)
+        for seat, rows in zip(self.games.seats, opening.T, strict=True):
+            if rows.any():
+                view = tree_map(lambda leaf, rows=rows: leaf[rows], obs[seat.name])
+                output["action"][seat.name][rows] = self._chance.act(view, seat)["action"]
+        return output
 
 
 def play_match(
@@ -104,11 +115,11 @@ def play_match(
     rng, grouped = random_stream(seed, "evaluator", "opponents"), read_teams(teams, games.seats)
     sides = [as_player(first, "The first side", rng), as_player(second, "The second side", rng)]
     for side in sides:
-        for seat in games.seats:
-            side.sit(seat)
-    rotation = _Rotation([*sides, RandomPlayer(rng)], games, grouped)
-    referee = _RandomOpenings(games, rotation)
-    referee.random_moves = random_moves
+        if isinstance(side, PolicyPlayer) and side.kwargs == {} and side.policy.epsilon_greedy:
+            raise ConfigError(f"{side.name} explores with `eps`, which a match does not have. Give its eval_mode.")
+        side.sit_everywhere(games.seats)
+    rotation = _Rotation(sides, games, grouped)
+    referee = _RandomOpenings(games, rotation, random_moves, RandomPlayer(rng))
     games.seed(derive_seed(seed, "evaluator", "games"))
     # A side that explores draws from the match's stream, so that a match leaves its training alone.
     own_noise = {side.policy: side.policy.act_noise for side in sides if side.policy is not None}
@@ -130,6 +141,6 @@ def _judge(results: list[GameResult], teams: list[list[int]], names: list[str], 
         returns.append(totals.pop(team := place % len(teams)))
         scores.append(score_of(returns[-1], max(totals, default=returns[-1])))
         seats.append("+".join(names[seat] for seat in teams[team]))
-        distinct.add(hash((team, repr(result.moves), *result.returns)))
+        distinct.add(hash(repr((team, result.moves, result.returns))))
     lengths = np.array([result.length for result in results])
     return MatchResult(np.array(returns), np.array(scores), np.array(seats), lengths, len(distinct), cut)

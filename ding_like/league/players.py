@@ -1,10 +1,12 @@
 """Whatever may hold a seat: a policy, a function, or chance."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from ding_like.envs.faults import explain
 from ding_like.envs.games.drivers import Seat
@@ -14,7 +16,7 @@ from ding_like.policy.views import CollectView, EvalView
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import import_object
 from ding_like.utils.streams import isolated_randomness
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Tree, tree_leaves
 
 
 class Player:
@@ -26,6 +28,17 @@ class Player:
 
     def sit(self, seat: Seat) -> None:
         """Refuse a seat that does not fit."""
+
+    def sit_everywhere(self, seats: Sequence[Seat]) -> None:
+        self.sit(seats[0])
+        for seat in seats[1:]:
+            try:
+                self.sit(seat)
+            except ConfigError as error:
+                raise ConfigError(
+                    f"In a league or a match one policy plays every seat, but {seat.name} has other spaces than "
+                    f"{seats[0].name}. Pad them to match, or train one policy for each seat with a BattleCollector."
+                ) from error
 
     def act(self, obs: Tree, seat: Seat, **state: np.ndarray) -> dict[str, Any]:
         """Return `action`, on the policy's scale, for observations [B, ...]."""
@@ -98,39 +111,37 @@ class ScriptedPlayer(Player):
     """A function from one observation to the game's action. If it has a parameter `rng`, it is given the generator."""
 
     def __init__(self, name: str, choose: Callable[..., Any], rng: np.random.Generator) -> None:
-        self.name, self.choose = name, choose
-        self.keywords = {"rng": rng} if "rng" in inspect.signature(choose).parameters else {}
+        self.name, self.choose, self.keywords = name, choose, {}
+        with contextlib.suppress(ValueError):  # A compiled function may have no signature.
+            self.keywords = {"rng": rng} if "rng" in inspect.signature(choose).parameters else {}
 
     def act(self, obs: Tree, seat: Seat, **state: np.ndarray) -> dict[str, Any]:
         masks, moves = obs[MASK].copy() if has_mask(seat.observations, seat.actions) else None, []
         for row in range(len(tree_leaves(obs)[0])):
             try:
-                move = self.choose(tree_map(lambda leaf, row=row: leaf[row], obs), **self.keywords)
+                move = self.choose(_one_view(seat.observations.space, obs, row), **self.keywords)
             except Exception as error:
                 raise EnvError(f"The scripted player {self.name}, as {seat.name}, {explain(error)}") from error
             moves.append(self._checked(move, seat, None if masks is None else masks[row]))
         return {"action": np.stack(moves)}
 
     def _checked(self, move: Any, seat: Seat, mask: np.ndarray | None) -> np.ndarray:
-        actions, subject = seat.actions, f"The scripted player {self.name} chose {move!r:.80} as {seat.name}"
-        try:
-            values = np.asarray(move, np.float64).reshape(actions.entries)
-        except (TypeError, ValueError):
-            values = np.full(actions.entries, np.nan)
-        low, high = (
-            (actions.start, actions.start + actions.size - 1) if actions.discrete else (actions.low, actions.high)
-        )
-        slack = 0 if actions.counts else 1e-6 * (1 + np.abs(values))  # A Box's bounds are rounded to its dtype.
-        if not ((values >= low - slack) & (values <= high + slack)).all() or (actions.counts and (values % 1).any()):
-            raise EnvError(f"{subject}, which is not in {actions.space}.")
+        if objection := seat.objection(move, mask):
+            raise EnvError(f"The scripted player {self.name} chose {move!r:.80} as {seat.name}, {objection}")
+        actions, values = seat.actions, np.asarray(move, np.float64).ravel()
         if not actions.counts:
             return actions.unscale(values[None])[0]
-        indices = (values - low).astype(np.int64)
-        if mask is not None and not mask[indices + np.cumsum((0, *actions.counts[:-1]))].all():
-            raise EnvError(
-                f"{subject}, which is illegal there. Choose where obs['{MASK}'] is 1: it is {mask.tolist()}."
-            )
+        indices = (values - (actions.start if actions.discrete else actions.low)).astype(np.int64)
         return indices.reshape(()) if actions.discrete else indices
+
+
+def _one_view(space: spaces.Space, obs: Tree, row: int) -> Any:
+    """In the space's own form, as a tree stores a Tuple as a dict."""
+    if isinstance(space, spaces.Tuple):
+        return tuple(_one_view(part, obs[str(index)], row) for index, part in enumerate(space.spaces))
+    if isinstance(space, spaces.Dict):
+        return {key: _one_view(part, obs[key], row) for key, part in space.spaces.items()}
+    return obs[row]
 
 
 def as_player(given: Any, name: str, rng: np.random.Generator) -> Player:

@@ -1,5 +1,6 @@
 """Elo ratings, and the record of who beat whom."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,8 @@ def elo_update(first: float, second: float, score: float, k: float = 32.0) -> tu
 
 
 def score_of(ours: float, theirs: float) -> float:
-    return 1.0 if ours > theirs else 0.0 if ours < theirs else 0.5
+    """Equal returns may differ by rounding, as seats add their rewards in different orders."""
+    return 0.5 if math.isclose(ours, theirs, rel_tol=1e-12, abs_tol=1e-12) else float(ours > theirs)
 
 
 class Standings:

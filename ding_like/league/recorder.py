@@ -43,7 +43,6 @@ class Recorder:
         pieces: dict[int, list[Columns]] = {number: [] for number in wanted}
         endings, last_gain = list[Ending](), dict.fromkeys(wanted, 0)
         while short := [number for number in missing if missing[number] > 0]:
-            self.referee.seat_new_games()
             span = max(-(-missing[number] // self._most_moves(number)) for number in short)
             settled, ended = self._play(span, train_iter)
             endings += [ending._replace(made=steps * count + ending.made) for ending in ended]
@@ -60,9 +59,8 @@ class Recorder:
         return Collection({number: _in_order(parts) for number, parts in pieces.items()}, endings, steps * count)
 
     def _most_moves(self, number: int) -> int:
-        """In one step, as the games are seated now. A guess that is too high only costs another, shorter rollout."""
-        held = self.referee.lineups == number
-        return max(1, int(held.any(1).sum() if self.games.turn_based else held.sum()))
+        """In one step, in any line-up. A guess that is too high only costs another, shorter rollout."""
+        return self.games.env_num * (1 if self.games.turn_based else self.referee.seating.most_seats(number))
 
     def _play(self, steps: int, train_iter: int) -> tuple[dict[int, Columns], list[Ending]]:
         games, referee = self.games, self.referee

@@ -36,16 +36,12 @@ class Referee:
             self.turns[new], self.memory[new] = 0, 0
         self.game_ids = games.episode_ids
 
-    def deciders(self) -> np.ndarray:
-        """Return the player that chooses for each seat now, [N, seats]."""
-        return self.lineups
-
     def act(self, obs: Mapping[str, Tree]) -> dict[str, Any]:
         self.seat_new_games()
         to_move, waiting = self.games.to_move, dict[int, dict[int, list[int]]]()
         seats, tables = np.nonzero(to_move.T)
         for player, seat, table in zip(
-            self.deciders()[tables, seats].tolist(), seats.tolist(), tables.tolist(), strict=True
+            self.lineups[tables, seats].tolist(), seats.tolist(), tables.tolist(), strict=True
         ):
             waiting.setdefault(player, {}).setdefault(seat, []).append(table)
         actions = {name: idle.copy() for name, idle in self._idle.items()}

@@ -19,6 +19,10 @@ class Seating:
         """For the game of this number at this table."""
         raise NotImplementedError
 
+    def most_seats(self, number: int) -> int:
+        """Return the most seats of one game that this recording player may hold."""
+        raise NotImplementedError
+
 
 class FixedSeating(Seating):
     """The same players in every game. One that is given for several seats, as a policy's view may be, counts once."""
@@ -40,6 +44,9 @@ class FixedSeating(Seating):
 
     def lineup(self, table: int, game: int) -> Sequence[int]:
         return self._lineup
+
+    def most_seats(self, number: int) -> int:
+        return self._lineup.count(number)
 
     def state_dict(self) -> dict[str, Any]:
         return {"rng": self.rng.bit_generator.state}

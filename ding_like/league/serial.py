@@ -8,12 +8,15 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from easydict import EasyDict
 
+from ding_like.envs.games.manager import GameManager
 from ding_like.envs.manager import EnvManager
+from ding_like.envs.spaces import ObservationError
 from ding_like.league.players import seat_policy, separate_noise
 from ding_like.league.serial_log import BattleLog
 from ding_like.league.serial_player import SerialPlayer, as_tensors
@@ -97,6 +100,8 @@ class BattleSampleSerialCollector(ISerialCollector):
         """Adopt and launch a new manager, or reset the current one."""
         if isinstance(_env, EnvManager):
             raise ConfigError(f"{type(_env).__name__} steps envs with one player. Use BattleEnvManager(env_fn).")
+        if isinstance(_env, GameManager):
+            raise ConfigError("A GameManager is for the BattleCollector. Use BattleEnvManager(env_fn).")
         if _env is not None:
             self._env = _env
             _env.launch()
@@ -194,30 +199,39 @@ class BattleSampleSerialCollector(ISerialCollector):
             raise PipelineError("No policy records, so there is nothing to collect. Set collect_data on one to True.")
         if (size := self._players[0].n_sample if n_sample is None else n_sample) is None:
             raise PipelineError("No n_sample is known. Pass it to collect, or set the first policy's collect.n_sample.")
+        if not isinstance(size, Integral) or size < 1:
+            raise ConfigError(f"n_sample must be a whole number from 1, not {size!r}.")
         if size % self._env.env_num and not self._has_warned:
             self._has_warned = True
             logging.getLogger("ding_like").warning(
                 "n_sample (%d) is no multiple of the %d envs, so some steps are extra.", size, self._env.env_num
             )
-        return size
+        return int(size)
 
     def _actions(self, kwargs: Mapping[str, Any]) -> dict[Any, list[Any]]:
         ready = self._env.ready_obs
+        # Our policies read an observation only after the step, which may have changed it in place.
+        copies = self._cfg.deepcopy_obs or any(player.records and player.ours for player in self._players)
         for env_id, obs in ready.items():
             if env_id not in self._games:
                 self._games[env_id], self._begun = _Game(self._begun), self._begun + 1
-            self._games[env_id].obs = copy.deepcopy(obs) if self._cfg.deepcopy_obs else obs
+            self._games[env_id].obs = copy.deepcopy(obs) if copies else obs
         actions: dict[Any, list[Any]] = {env_id: [None] * len(self._players) for env_id in ready}
         for index, player in enumerate(self._players):
             own = {env_id: obs[index] for env_id, obs in ready.items() if obs[index] is not None}
             if self._cfg.transform_obs:
                 own = as_tensors(own, as_float=True)
-            for env_id, output in (player.forward(own, kwargs) if own else {}).items():
+            try:
+                outputs = player.forward(own, kwargs) if own else {}
+            except ObservationError as error:
+                raise ConfigError(f"Policy {index} does not fit what player {index} observes: {error}.") from None
+            for env_id, output in outputs.items():
                 self._games[env_id].outputs[index], actions[env_id][index] = output, player.env_action(output)
         return actions
 
     def _record(self, game: _Game, timestep: Any, train_iter: int, fragment_length: int, data: list[list[Any]]) -> None:
         obs, reward, done, info = timestep[:4]
+        obs = copy.deepcopy(obs) if self._cfg.deepcopy_obs else obs
         flags = np.broadcast_to(np.asarray(done, bool).reshape(-1), len(self._players)).tolist()
         for index, (player, has_left) in enumerate(zip(self._players, flags, strict=True)):
             if index in game.final_infos:

@@ -87,6 +87,10 @@ class MaskedByInfo(Lives):
     def infos(self, agents):
         return {agent: {"action_mask": np.eye(2, dtype=np.int8)[self.time % 2]} for agent in agents}
 
+    def step(self, actions):
+        assert set(actions.values()) == {self.time % 2}
+        return super().step(actions)
+
 
 class Uneven(Lives):
     """The second seat has other spaces."""

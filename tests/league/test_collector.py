@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ding_like.data import DequeBuffer, load_dataset
 from ding_like.envs import BaseEnvManagerV2, GameManager, create_game_manager
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as mw
+from ding_like.league import League
 from ding_like.utils import Batch, ConfigError, EnvError, PipelineError
 from tests.league.games import (
     Lives,
@@ -206,3 +208,63 @@ def test_a_seat_that_never_gets_a_turn_is_reported():
     games = GameManager([lambda: Scripted([(0, (0, 0), False)])])
     with pytest.raises(EnvError, match="Player 1 completed no move in 20 steps"):
         collect(started(cfg, ["random", policy.collect_mode], games))
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (1,)])
+def test_each_learners_normalisers_see_its_rows_once_and_as_they_are_pushed(order):
+    cfg = config("policy.reward_norm=true", "policy.learn.batch_size=2", kind="dqn", n_sample=6)
+    policies, seen = [policy_of(cfg), policy_of(cfg)], [[], []]
+    for policy, own in zip(policies, seen, strict=True):
+        policy.track_rewards = lambda batch, own=own: own.append(int(batch.reward.min()))
+
+    def bonus(ctx):
+        ctx.trajectories.arrays["reward"] += 100
+
+    with task.start(ctx=OnlineRLContext()):
+        task.use(mw.eps_greedy_handler(cfg))
+        task.use(
+            mw.BattleCollector(cfg, [each.collect_mode for each in policies], GameManager([lambda: Lives((3, 3))]))
+        )
+        for seat in order:
+            task.use(mw.trajectories_of(policies[seat]))
+            task.use(bonus)
+            task.use(mw.data_pusher(cfg, DequeBuffer(100)))
+        task.run(max_step=2)
+    assert seen == [[100 * (0 in order)] * 2, [101] * 2]
+
+
+@pytest.mark.parametrize("teams", ["null", "[[p0], [p1, p2]]"])
+@pytest.mark.parametrize("self_share", [0, 0.5])
+def test_a_league_collects_at_most_one_step_more_than_it_needs(self_share, teams):
+    cfg = config(f"league.self_share={self_share}", f"league.teams={teams}", n_sample=40)
+    collector = started(cfg, League(cfg, policy_of(cfg).collect_mode), GameManager([Lives]))
+    assert {len(collect(collector).trajectories) for _ in range(6)} <= {40, 41, 42}
+
+
+def test_each_seat_has_its_own_memory_which_begins_anew_with_each_game():
+    policy = policy_of(cfg := config(kind="recurrent_ppo", n_sample=3))
+    game = [(step % 2, (0, 0), False) for step in range(5)]
+    collector = started(cfg, [policy.collect_mode] * 2, GameManager([lambda: Scripted(game)] * 2))
+    columns, states = Batch.concatenate([collect(collector).trajectories for _ in range(6)]).arrays, {}
+    for number, view, stored in zip(columns["env_data_id"], columns["obs"], columns["prev_state"], strict=True):
+        np.testing.assert_allclose(stored[None], states.get(number, 0), atol=1e-6)
+        states[number] = policy.exploit(view[None], stored[None])["next_state"]
+    assert len(states) >= 8 and columns["prev_state"].any()
+
+
+def test_an_opponent_that_plays_its_best_needs_no_budget_for_its_schedules():
+    trained = policy_of(config("policy.learn.learning_rate={start: 0.1, end: 0}", "max_env_step=100"))
+    policy = policy_of(cfg := config())
+    ctx = collect(started(cfg, [policy.collect_mode, trained.eval_mode], GameManager([first_mover_wins])))
+    assert len(ctx.trajectories) == 4
+
+
+def test_a_saved_dataset_has_actions_in_the_games_units():
+    pytest.importorskip("h5py")
+    policy = policy_of(cfg := config("policy.model.action_space=continuous", actions=1))
+    with task.start(ctx=OnlineRLContext()):
+        task.use(mw.BattleCollector(cfg, ["random", policy.collect_mode], GameManager([Uneven])))
+        task.use(mw.offline_data_saver("games.hdf5"))
+        task.run(max_step=1)
+    columns = load_dataset("games.hdf5").columns
+    np.testing.assert_allclose(columns["reward"][:], 1 + 0.1 * columns["action"][:][:, 0], rtol=1e-6)

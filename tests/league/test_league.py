@@ -5,11 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 from ding_like.envs import GameManager
 from ding_like.league import League, elo_update, play_match
 from ding_like.league.match import wilson_interval
-from ding_like.utils import ConfigError
+from ding_like.utils import ConfigError, EnvError
 from tests.league.games import Lives, Scripted, Uneven, collect, config, first_mover_wins, policy_of, started
 
 
@@ -155,3 +156,47 @@ def test_wilsons_interval():
     # The roots of (0.8 - p)^2 = 1.96^2 p (1 - p) / 10. With no loss it still has a width: 10 / (10 + 1.96^2).
     assert wilson_interval(0.8, 10) == pytest.approx([0.4902, 0.9433], abs=1e-4)
     assert wilson_interval(1, 10) == pytest.approx([0.7225, 1], abs=1e-4)
+
+
+def test_a_cut_game_counts_what_the_waiting_seats_have_been_paid():
+    # Each move pays its mover 1. After four, the second seat has had no turn on which to see its last.
+    games = GameManager([lambda: Scripted([(step % 2, (1 - step % 2, step % 2), False) for step in range(50)])])
+    result = play_match("random", "random", games, 2, step_cap=4)
+    assert (result.returns.tolist(), result.scores.tolist()) == ([2, 2], [0.5, 0.5])
+
+
+def test_returns_that_differ_by_rounding_are_a_draw():
+    # One seat sees 0.1 + (0.2 + 0.3), and the other (0.1 + 0.2) + 0.3.
+    script = [(0, (0.1, 0.1), False), (0, (0.2, 0.2), False), (1, (0.3, 0.3), False)]
+    result = play_match("random", "random", GameManager([lambda: Scripted(script)]), 2)
+    assert result.returns[0] != result.returns[1] and result.scores.tolist() == [0.5, 0.5]
+
+
+def test_a_recurrent_side_remembers_a_random_opening():
+    policy, seen = policy_of(config(kind="recurrent_ppo")), []
+    exploit = policy.exploit
+    policy.exploit = lambda obs, state: seen.append((obs[0, 1], state.any())) or exploit(obs + 1, state)
+    play_match(policy.eval_mode, "random", GameManager([Lives]), 1, random_moves=2)
+    assert seen == [(0, False), (1, True), (2, True)]
+
+
+def test_a_scripted_player_gets_a_tuple_where_the_game_gives_one():
+    class Paired(Lives):
+        def observation_space(self, agent):
+            return spaces.Tuple([spaces.Discrete(9), spaces.Discrete(9)])
+
+        def observe(self, agent):
+            return 7, self.time
+
+    seen = []
+    play_match(lambda obs: seen.append(obs) or 0, "random", GameManager([lambda: Paired((2, 2))]), 1)
+    assert seen == [(7, 0), (7, 1)]
+
+
+def test_sides_that_cannot_play_a_match_are_refused():
+    with pytest.raises(ConfigError, match="The first side explores with `eps`"):
+        play_match(policy_of(config(kind="dqn")).collect_mode, "random", GameManager([Lives]), 1)
+    with pytest.raises(ConfigError, match="p1 has other spaces than p0"):
+        play_match(policy_of(config()).eval_mode, "random", GameManager([Uneven]), 1)
+    with pytest.raises(EnvError, match=r"max chose .* as p2, which is not in Discrete"):  # It has no signature.
+        play_match("random", max, GameManager([Lives]), 1)

@@ -49,6 +49,7 @@ def test_self_play_learns_every_seat(name):
 @pytest.mark.parametrize("name", ONLINE)
 def test_every_algorithm_resumes_exactly_with_its_pool(name):
     start = ("train", write_config(nim_config(name, 800)), "league.snapshot_freq=1", "env.n_evaluator_episode=3")
+    start += ("policy.obs_norm=true", "policy.reward_norm=true")
     succeed(*start, "exp_name=alone")
     succeed(*start, "exp_name=stopped", "max_env_step=500")
     stopped_at = result_of("stopped")["env_step"]
@@ -93,6 +94,35 @@ def test_battle_warns_when_two_policies_repeat_the_same_games(run, caplog):
     caplog.clear()
     assert battle(run, run, "--sample")["distinct_games"] > 90
     assert battle(run, run, "--random-moves", 2)["distinct_games"] > 50 and not caplog.text
+
+
+def first_legal(obs):
+    return obs["action_mask"].argmax()
+
+
+def test_battle_questions_figures_that_do_not_measure_the_sides(run, caplog):
+    def warning(*arguments):
+        caplog.clear()
+        battle(*arguments)
+        return caplog.text
+
+    assert "Only 2 of the 100 games differ" in warning(run, f"{__name__}:first_legal")
+    assert "games ended before either side moved" in warning(run, "random", "--random-moves", 6)
+    assert "neither side moved" in refused("battle", run, "random", "--random-moves", 9)
+    assert "random never plays" in warning(run, "random", "league.teams=[[player_1, player_2]]")
+    succeed("train", write_config(nim_config("ppo", 1)), "exp_name=nim")
+    assert not warning("nim", "nim", "--games", 400)  # It has under 200 games, but draws them independently.
+
+
+def test_battle_takes_the_game_from_the_side_that_has_one(run):
+    succeed("train", write_config(), "exp_name=pole")
+    assert "Neither side was trained on a game" in refused("battle", "pole", "random")
+    assert "pole/ckpt/eval.pth.tar does not fit the seat player_1" in refused("battle", "pole", run)
+
+
+def test_seats_with_different_spaces_get_the_leagues_cure():
+    settings = ("env.kwargs.payoff=[[1, 2, 3], [4, 5, 6]]", "env.n_evaluator_episode=2")
+    assert "column has other spaces than row" in refused("train", "matrix_game_selfplay", *settings)
 
 
 def test_battle_takes_a_game_and_teams():

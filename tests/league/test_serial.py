@@ -9,10 +9,10 @@ import torch
 from easydict import EasyDict
 
 from ding_like.data import DequeBuffer
-from ding_like.envs import BaseEnvManager, BaseEnvTimestep, BattleEnvManager
+from ding_like.envs import BaseEnvManager, BaseEnvTimestep, BattleEnvManager, GameManager
 from ding_like.league import SERIAL_COLLECTOR_REGISTRY, BattleSampleSerialCollector, ISerialCollector
-from ding_like.utils import Batch, ConfigError, PipelineError
-from tests.league.games import Lives, Uneven, config, first_mover_wins, policy_of
+from ding_like.utils import Batch, ConfigError, EnvError, PipelineError
+from tests.league.games import Lives, MaskedByInfo, Uneven, config, first_mover_wins, policy_of
 
 
 class Counting:
@@ -226,9 +226,74 @@ def test_our_policies_act_in_the_games_units_and_not_in_step():
         (lambda: BattleEnvManager([Uneven]), "Policy 1 does not fit the seat p1"),
         (lambda: BattleEnvManager([first_mover_wins]), "move in turn"),
         (lambda: BaseEnvManager([Counting]), "Use BattleEnvManager"),
+        (lambda: GameManager([Uneven]), "Use BattleEnvManager"),
+        (lambda: BattleEnvManager(Uneven), "takes a list of functions"),
+        (lambda: BattleEnvManager([]), "takes a list of functions"),
     ],
 )
 def test_what_does_not_fit_is_refused(manager, message):
     view = policy_of(config()).collect_mode
     with pytest.raises(ConfigError, match=message):
         BattleSampleSerialCollector({}, manager(), [view, view])
+
+
+def test_a_policy_that_does_not_fit_an_env_without_spaces_is_refused_by_name():
+    with pytest.raises(ConfigError, match=r"Policy 1 does not fit what player 1 observes: obs has shape \(1,\)"):
+        collector_of([Stub(), policy_of(config()).collect_mode]).collect(2)
+
+
+@pytest.mark.parametrize("size", [0, -2, 2.5])
+def test_a_size_that_is_no_count_is_refused(size):
+    with pytest.raises(ConfigError, match="n_sample must be a whole number"):
+        collector_of().collect(size)
+
+
+@pytest.mark.parametrize(("move", "fault"), [(-1, "not in"), (0.7, "not in"), (None, "not in"), (1, "illegal there")])
+def test_an_illegal_move_is_refused_by_name(move, fault):
+    scripted = Stub(forward=lambda obs: {env_id: {"action": move} for env_id in obs})
+    collector = BattleSampleSerialCollector({}, BattleEnvManager([lambda: MaskedByInfo((3, 3))]), [Stub(), scripted])
+    with pytest.raises(EnvError, match=f"was sent {move} by policy 1, as p1, which is {fault}"):
+        collector.collect(1)
+
+
+class InPlace(Lives):
+    """Each seat's view is one array, for all its games."""
+
+    def __init__(self):
+        super().__init__((3, 3))
+        self.views = {agent: np.zeros(2, np.float32) for agent in self.possible_agents}
+
+    def observe(self, agent):
+        self.views[agent][:] = super().observe(agent)
+        return self.views[agent]
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_views_that_the_game_rewrites_are_stored_as_they_were(ours):
+    stub = Stub(process_transition=lambda obs, _output, timestep: {"obs": obs, "next_obs": timestep.obs})
+    players = [policy_of(config()).collect_mode if ours else stub, Stub()]
+    collector = BattleSampleSerialCollector({"deepcopy_obs": not ours}, BattleEnvManager([InPlace]), players)
+    assert [(row["obs"][1], row["next_obs"][1]) for row in collector.collect(3)[0][0]] == [(0, 1), (1, 2), (2, 3)]
+
+
+class JoinsLate(Lives):
+    """The second seat plays the last two of four steps. A move pays 1."""
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["p0"], 0
+        return {"p0": self.observe("p0")}, {}
+
+    def step(self, actions):
+        self.time += 1
+        present = self.possible_agents[: 1 + (self.time >= 2)]
+        self.agents = present if self.time < 4 else []
+        views, ended = {agent: self.observe(agent) for agent in present}, dict.fromkeys(present, self.time == 4)
+        return views, dict.fromkeys(actions, 1), ended, {}, {}
+
+
+def test_a_player_that_joins_late_records_from_then_on():
+    manager = BattleEnvManager([lambda: JoinsLate((4, 4))])
+    _, infos = BattleSampleSerialCollector({}, manager, [Stub(), Stub(collect_data=False)]).collect(4)
+    assert [own[0]["eval_episode_return"] for own in infos] == [4, 2]
+    data, _ = BattleSampleSerialCollector({}, manager, [Stub(), Stub()]).collect(2)
+    assert [(row["obs"][1], row["done"]) for row in data[1]] == [(2, False), (3, True)]

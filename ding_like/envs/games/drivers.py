@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces
 
 from ding_like.envs.faults import Fault
@@ -31,6 +32,24 @@ class Seat(NamedTuple):
             raise Fault(f"gave {self.name} an info without '{MASK}'. Give it at every turn, or at none.")
         return {"observation": obs, MASK: info[MASK] if MASK in info else [0] * self.actions.size}
 
+    def objection(self, move: Any, mask: np.ndarray | None) -> str | None:
+        """Return what is wrong with a move in the game's units, if anything, as the end of a sentence."""
+        actions = self.actions
+        try:
+            values = np.asarray(move, np.float64).reshape(actions.entries)
+        except (TypeError, ValueError):
+            values = np.full(actions.entries, np.nan)
+        low, high = (
+            (actions.start, actions.start + actions.size - 1) if actions.discrete else (actions.low, actions.high)
+        )
+        slack = 0 if actions.counts else 1e-6 * (1 + np.abs(values))  # A Box's bounds are rounded to its dtype.
+        inside = np.isfinite(values) & (values >= low - slack) & (values <= high + slack)
+        if not inside.all() or (actions.counts and (values % 1).any()):
+            return f"which is not in {actions.space}."
+        if mask is not None and not mask[(values - low).astype(np.int64) + np.cumsum((0, *actions.counts[:-1]))].all():
+            return f"which is illegal there. Choose where obs['{MASK}'] is 1: it is {mask.tolist()}."
+        return None
+
 
 def is_game(thing: Any) -> bool:
     return hasattr(thing, "possible_agents") and all(callable(getattr(thing, name, None)) for name in ("reset", "step"))
@@ -53,6 +72,10 @@ class Driver:
         """Take one action for each of the `movers`."""
         raise NotImplementedError
 
+    def unseen_rewards(self) -> dict[int, Any]:
+        """Return, by seat, what was paid but no event has shown yet."""
+        return {}
+
     def close(self) -> None:
         self.game.close()
 
@@ -74,6 +97,11 @@ class _InTurn(Driver):
         self._unpaid.add(self.movers[0])
         self.game.step(actions[0])
         return self._until_a_move()
+
+    def unseen_rewards(self) -> dict[int, Any]:
+        gathered = getattr(self.game, "_cumulative_rewards", {})
+        waiting = {self._seat(agent) for agent in self.game.agents} - set(self.movers)
+        return {seat: gathered.get(self.agents[seat], 0) for seat in waiting}
 
     def _until_a_move(self) -> list[Event]:
         """Give each player that has left its last turn, on which it sees its reward."""

@@ -44,6 +44,11 @@ class _Progress:
     moves: list[list[Any]] = field(default_factory=list)
 
 
+def require_builders(user: object, env_fn: Any) -> None:
+    if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
+        raise ConfigError(f"{type(user).__name__} takes a list of functions, each of which builds one game.")
+
+
 class GameManager:
     """N PettingZoo games that step together, in this process, and begin anew as soon as they end.
 
@@ -57,8 +62,7 @@ class GameManager:
     to_move: np.ndarray
 
     def __init__(self, env_fn: Sequence[Callable[[], Any]]) -> None:
-        if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
-            raise ConfigError("GameManager takes a list of functions, each of which builds one game.")
+        require_builders(self, env_fn)
         self._env_fn, self.env_num = list(env_fn), len(env_fn)
         self._drivers: list[Driver] = []
         self._tables = [_Progress(secrets.randbits(63)) for _ in env_fn]
@@ -144,8 +148,10 @@ class GameManager:
 
     def cut(self, index: int) -> GameResult:
         """End a game as it stands, and begin the next."""
-        result = self._result(index)
+        result, self._doing = self._result(index), (index, "step")
         with self._guard():
+            for seat, reward in self._drivers[index].unseen_rewards().items():
+                result.returns[seat] += as_number(reward, f"reward for {self.seats[seat].name}")
             self._begin([index])
         return result
 
@@ -229,7 +235,8 @@ class GameManager:
                         f"Game {index} was reset after {self._tables[index].length} moves, because {reason}. For an "
                         "exact resume, draw from the seed of reset, or give it state_dict() and load_state_dict()."
                     )
-                    self.cut(index)
+                    with self._guard():
+                        self._begin([index])
 
     def _require_fit(self, state: Mapping[str, Any]) -> None:
         ours = {seat.name: seat.observations.empty(self.env_num) for seat in self.seats}

@@ -1,13 +1,16 @@
 """DI-engine's manager API for games whose players move at once."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ding_like.envs.base_env import BaseEnvTimestep
-from ding_like.envs.faults import not_running, raise_fault
+from ding_like.envs.faults import Fault, as_number, not_running, raise_fault
 from ding_like.envs.games.drivers import Event, Seat, drive, is_game, read_seats
+from ding_like.envs.games.manager import require_builders
+from ding_like.envs.masks import MASK, holds_mask
 from ding_like.envs.slot import env_seeds, episode_seed
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import isolated_randomness
@@ -21,6 +24,7 @@ class BattleEnvManager:
     """
 
     def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Any = None) -> None:
+        require_builders(self, env_fn)
         self._env_fn, self.env_num = list(env_fn), len(env_fn)
         self._envs: list[Any] = []
         self._seeds: dict[int, int] = {}
@@ -31,7 +35,7 @@ class BattleEnvManager:
 
     @property
     def ready_obs(self) -> dict[int, Any]:
-        """For each game, a list by player. That of a player who has left is None."""
+        """For each game, a list by player. That of a player who is not in the game now is None."""
         return dict(self._ready)
 
     def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
@@ -66,10 +70,14 @@ class BattleEnvManager:
             raise not_running(False)
         timesteps = {}
         for index, moves in actions.items():
-            timesteps[index] = timestep = BaseEnvTimestep(*self._call(index, "step", list(moves)))
+            timestep = BaseEnvTimestep(*self._call(index, "step", list(moves)))
             left = np.broadcast_to(timestep.done, len(timestep.obs))
-            playing = [None if gone else obs for obs, gone in zip(timestep.obs, left, strict=True)]
-            self._ready[index] = self._call(index, "reset") if left.all() else playing
+            if left.all():  # The reset may write into the arrays of the final observations.
+                timestep = timestep._replace(obs=copy.deepcopy(timestep.obs))
+                self._ready[index] = self._call(index, "reset")
+            else:
+                self._ready[index] = [None if gone else obs for obs, gone in zip(timestep.obs, left, strict=True)]
+            timesteps[index] = timestep
         return timesteps
 
     def _call(self, index: int, method: str, *arguments: Any) -> Any:
@@ -100,14 +108,20 @@ class _AsLists:
         self._begun += 1
         self._returns = [0.0] * len(self._seats)
         self._infos: list[dict[str, Any]] = [{} for _ in self._seats]
+        self._left: set[int] = set()
         return self._read(self._driver.reset(seed)).obs
 
     def step(self, actions: list[Any]) -> BaseEnvTimestep:
-        spaces = [seat.actions.space for seat in self._seats]
-        moves = [
-            np.array(actions[each], spaces[each].dtype).reshape(spaces[each].shape) for each in self._driver.movers
-        ]
-        return self._read(self._driver.step([move if move.ndim else move.item() for move in moves]))
+        return self._read(self._driver.step([self._move(each, actions[each]) for each in self._driver.movers]))
+
+    def _move(self, number: int, action: Any) -> Any:
+        seat = self._seats[number]
+        if seat.actions.counts:  # Beyond a Box's bounds, it is for the game to clip.
+            mask = np.asarray(self._views[number][MASK]) if holds_mask(seat.observations.space) else None
+            if objection := seat.objection(action, mask):
+                raise Fault(f"was sent {action!r:.80} by policy {number}, as {seat.name}, {objection}")
+        move = np.array(action, seat.actions.space.dtype).reshape(seat.actions.space.shape)
+        return move if move.ndim else move.item()
 
     def _read(self, events: list[Event]) -> BaseEnvTimestep:
         views: list[Any] = [None] * len(self._seats)
@@ -115,10 +129,14 @@ class _AsLists:
         for number, obs, reward, terminated, truncated, info in events:
             seat = self._seats[number]
             views[number] = seat.joined(obs, info, terminated or truncated) if seat.mask_in_info else obs
-            rewards[number] = reward
-            self._returns[number] += float(reward)
+            rewards[number] = paid = as_number(reward, f"reward for {seat.name}")
+            self._returns[number] += paid
+            if terminated or truncated:
+                self._left.add(number)
             self._infos[number] = dict(info) | {"TimeLimit.truncated": bool(truncated and not terminated)}
-        left = [number not in self._driver.movers for number in range(len(self._seats))]
+        self._views = views
+        # A player that has yet to join is not done.
+        left = [number in self._left or not self._driver.movers for number in range(len(self._seats))]
         infos: Any = [
             info | {"eval_episode_return": total} if gone else info
             for info, total, gone in zip(self._infos, self._returns, left, strict=True)

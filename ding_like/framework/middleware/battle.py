@@ -37,9 +37,19 @@ def _require_games(user: object, env: Any, role: str) -> GameManager:
 
 
 def _offer(ctx: Any, policy: Policy) -> None:
-    track_now(ctx)  # What another policy was offered, before this replaces it.
+    """A policy's normalisers see its rows once, as they are pushed, in whatever order the policies are offered."""
+    if (waiting := vars(ctx).pop("_untracked", None)) is not None:
+        ctx._battle_untracked[waiting[0]] = waiting[1] if ctx.trajectories is None else ctx.trajectories
     ctx.trajectories, ctx.trajectory_end_idx = ctx._battle_data[policy], []
-    track_later(ctx, policy, ctx.trajectories)
+    if ctx._battle_untracked.pop(policy, None) is not None:
+        track_later(ctx, policy, ctx.trajectories)
+
+
+def _track_the_rest(ctx: Any) -> None:
+    track_now(ctx)
+    for policy, batch in vars(ctx).pop("_battle_untracked", {}).items():
+        track_later(ctx, policy, batch)
+        track_now(ctx, batch)
 
 
 class BattleCollector(Middleware):
@@ -77,7 +87,8 @@ class BattleCollector(Middleware):
             policy_of(self, policy, "collect_mode", cfg).acts_eagerly = True
         separate_noise(self.policies)
         use_threads(cfg, self.policy)
-        self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
+        needs_eps = any(player.kwargs is not None and player.policy.epsilon_greedy for player in self.acting.values())
+        self.reads = ("collect_kwargs",) if needs_eps else ()
         self.wanted = {number: _transitions_wanted(player.policy) for number, player in self.learners.items()}
         self.recorder = Recorder(Referee(env, self.seating), cfg.env.max_eval_episode_steps)
         self.warm_up, self.warm_up_noise = int(random_collect_size), random_stream(cfg.seed, "collector", "warm_up")
@@ -85,12 +96,17 @@ class BattleCollector(Middleware):
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         self.first_id = claim_env(self, ctx) * IDS_PER_MANAGER
+        spaces = [(each.policy.observations.space, each.policy.actions.space) for each in self.learners.values()]
+        if spaces.count(spaces[0]) == len(spaces):  # A dataset needs them, to hold actions in the game's units.
+            ctx._collected_spaces = spaces[0]
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.env.launch()
+        _track_the_rest(ctx)  # What an earlier collector gathered, before this one replaces it.
         for player in self.acting.values():
-            player.policy.set_env_step(ctx.env_step)
-            player.kwargs = None if player.kwargs is None else kwargs_for(player.policy, ctx.collect_kwargs)
+            if player.kwargs is not None:  # One that plays its best may have schedules that this run cannot place.
+                player.policy.set_env_step(ctx.env_step)
+                player.kwargs = kwargs_for(player.policy, ctx.collect_kwargs)
         for player in self.at_random:
             player.warm_up_noise = self.warm_up_noise if ctx.env_step < self.warm_up else None
         if self.league is not None:
@@ -106,6 +122,7 @@ class BattleCollector(Middleware):
                 batch.arrays.update(player.policy.in_bulk(batch.arrays["obs"]))
             batch.arrays["env_data_id"] += self.first_id
             ctx._battle_data[player.policy] = batch
+        ctx._battle_untracked = dict(ctx._battle_data)
         self._count(ctx, collection)
         _offer(ctx, self.policy)
 
@@ -127,7 +144,7 @@ class BattleCollector(Middleware):
                 file.write(json.dumps(self.league.table(), indent=1).encode() + b"\n")
 
     def on_iteration_end(self, ctx: OnlineRLContext) -> None:
-        track_now(ctx)
+        _track_the_rest(ctx)
 
     def on_finish(self, ctx: OnlineRLContext) -> None:
         self._write_table()
@@ -173,8 +190,7 @@ class battle_evaluator(interaction_evaluator):
         as_player(self.opponent, "The opponent", random_stream(self.seed, "evaluator", "unused"))  # Refuses it early.
 
     def _connect(self, cfg: Any, env: Any) -> Any:
-        for seat in _require_games(self, env, "evaluator").seats:
-            PolicyPlayer("The policy", self.policy, None).sit(seat)
+        PolicyPlayer("The policy", self.policy, None).sit_everywhere(_require_games(self, env, "evaluator").seats)
         use_threads(cfg, self.policy)
         return env
 
