@@ -62,9 +62,10 @@ def estimate_by_fqe(
         )
     rows = len(data["reward"])
     learner.observe(data)
+    edges = learner.row_chances(data).cumsum()[:-1]
     with learner.own_threads(settings.batch_size):
         for _ in range(updates):
-            drawn = rng.integers(rows, size=settings.batch_size)
+            drawn = edges.searchsorted(rng.random(settings.batch_size), "right")
             learner.learn({key: column.take(drawn, 0) for key, column in data.items()})
 
     values = learner.state_values(starts).double().mean(1)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +13,9 @@ from ding_like.config.schema import Schedule
 from ding_like.model.moments import RunningMoments
 from ding_like.ope.learner import Learner
 from ding_like.policy.optim import Adam, frozen_copy, move_target
+
+_NEAR = 0.1
+"""The squared distance, in the logged actions' variances, that halves a row's chance."""
 
 
 class _Critics(nn.Module):
@@ -185,6 +189,18 @@ class AnchoredFQELearner(FQELearner):
         """Give all of the data in one call."""
         self.ending_share = float(batch["terminated"].mean())
         super().observe(batch)
+
+    def row_chances(self, data: Mapping[str, Any]) -> np.ndarray:
+        """Return how often to draw each row, [B], after `observe`. Continuous actions near the policy's are preferred.
+
+        The slope's error grows with the departure, and passes into V. A chance must not depend on the row's reward or
+        next observation, which would bias the values wherever those are random.
+        """
+        weights = np.ones(len(data["action"]))
+        if not self.discrete:
+            logged, own = (torch.as_tensor(data[key], device=self.device) for key in ("action", "policy_action"))
+            weights /= _NEAR + (self._encoded(logged) - self._encoded(own)).double().square().mean(1).cpu().numpy()
+        return weights / weights.sum()
 
     def _reward_size(self) -> float:
         """Where episodes end, an action can lose even a constant reward."""

@@ -9,6 +9,7 @@ from ding_like.data import Dataset
 from ding_like.entry.loading import TrainedPolicy
 from ding_like.envs.spaces import UnitBox
 from ding_like.ope import fqe, mb_ope
+from ding_like.ope.fqe import AnchoredFQELearner
 from ding_like.ope.learner import Learner
 from ding_like.utils import POLICY_REGISTRY, ConfigError, DataError
 from ding_like.utils.streams import global_random_state
@@ -40,6 +41,22 @@ def test_fqe_bootstraps_on_the_policys_action_and_through_time_limits():
     assert float(estimate) == pytest.approx(5, abs=0.15) and not estimate.warnings
     assert estimate.diagnostics["action_distance"] == pytest.approx((1 / 3 + 0.5**2) ** 0.5, abs=0.03)
     assert 0 < estimate.diagnostics["spread"] < 0.3 and estimate.diagnostics["td_error"] < 0.05
+
+
+def test_fqe_learns_mostly_from_actions_near_the_policys(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(AnchoredFQELearner, "learn", lambda _, batch: drawn.append(batch["action"]))
+    fqe(always(0.5), paid_by_action(), **QUICK)
+    # The density is 1 / (0.1 + 3 d^2), whose integral goes as atan(5.48 d). Even draws would give 0.25.
+    share = 2 * np.arctan(5.48 * 0.25) / (np.arctan(5.48 * 0.5) + np.arctan(5.48 * 1.5))
+    assert np.mean(np.abs(np.concatenate(drawn) - 0.5) < 0.25) == pytest.approx(share, abs=0.04)
+
+
+def test_fqe_finds_the_mean_of_skewed_random_rewards():
+    rng = np.random.default_rng(1)
+    data = paid_by_action(lambda action: action + 5 * (rng.random(len(action)) < 0.2), episodes=1000)
+    # (0.5 + 5 * 0.2) / (1 - 0.5). Preferring the rows that fit well would tend to 0.5 / (1 - 0.5).
+    assert fqe(always(0.5), data, discount=0.5, **QUICK).value == pytest.approx(3, abs=0.25)
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1e-4, 0), (1e3, -10)])

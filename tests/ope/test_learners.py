@@ -49,6 +49,16 @@ def test_the_anchored_value_is_the_states_plus_the_slope_times_the_departure():
     assert learner.learn(batch)["td_error"] == pytest.approx(0.5 * 20 - (1 + 4 * (0.75 - 0.25)))
 
 
+def test_rows_are_drawn_by_the_nearness_of_their_actions_alone():
+    learner, action = AnchoredFQELearner(1, 2), np.float32([[-2, 7], [2, 7]])
+    batch = rows(action=action, policy_action=np.float32([[2, 7], [2, 7]]), reward=np.float32([1, 50]))
+    learner.observe(batch)
+    # Row 0 is 2 deviations off in one entry of two: 1 / (0.1 + 4 / 2) against 1 / 0.1, or 1 to 21.
+    assert learner.row_chances(batch) == pytest.approx([1 / 22, 21 / 22], rel=1e-3)
+    discrete = rows(action=np.array([0, 1]), policy_action=np.array([1, 1]))
+    assert AnchoredFQELearner(1, 2, discrete=True).row_chances(discrete).tolist() == [0.5, 0.5]
+
+
 def test_a_backup_is_at_most_the_best_reward_for_ever():
     learner, batch = FQELearner(1, 1, discount=0.5), rows(reward=np.float32([1, 3]))
     learner.observe(batch)
