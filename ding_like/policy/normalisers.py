@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from ding_like.model.moments import RunningMoments
 from ding_like.utils.batch import Batch
 
+_MOST_OPEN = 4096  # Abandoned episodes look like paused ones, so only the newest are remembered.
+
 
 class RewardScaler(nn.Module):
     """Divides rewards by the deviation of the discounted return (Engstrom et al., 2020)."""
@@ -19,17 +21,18 @@ class RewardScaler(nn.Module):
         self.open_returns: dict[int, float] = {}
 
     def observe(self, batch: Batch) -> None:
-        """Take in one collection. Episodes absent from it are forgotten, which bounds the memory."""
-        earlier, self.open_returns = self.open_returns, {}
+        """Take in one collection. An episode may be absent from it, as a seat is that waits for its turn."""
         episodes = batch.arrays.get("env_data_id", np.zeros(len(batch), np.int64))
         returns = []
         ends = batch.arrays["terminated"] | batch.arrays.get("truncated", False)
         for episode, reward, done in zip(
             episodes.tolist(), batch.arrays["reward"].tolist(), ends.tolist(), strict=True
         ):
-            returns.append(reward + self.gamma * self.open_returns.pop(episode, earlier.pop(episode, 0.0)))
+            returns.append(reward + self.gamma * self.open_returns.pop(episode, 0.0))
             if not done:
                 self.open_returns[episode] = returns[-1]
+        if len(self.open_returns) > (kept := max(_MOST_OPEN, 8 * len(returns))):
+            self.open_returns = dict(list(self.open_returns.items())[-kept:])
         self.moments.observe(torch.tensor(returns, dtype=torch.float64))
 
     def forward(self, reward: Tensor) -> Tensor:

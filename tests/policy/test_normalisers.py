@@ -49,3 +49,16 @@ def test_nearly_constant_rewards_stay_small():
     scaler = RewardScaler(0.9)
     scaler.observe(Batch(reward=[5.0, 5.0001], done=[True, True]))
     assert scaler(torch.tensor(5.0)).item() == pytest.approx(10, rel=1e-3)
+
+
+def test_an_episode_that_sits_a_collection_out_keeps_its_return_but_not_for_ever():
+    def step_of(*episodes):
+        return Batch(reward=[1.0] * len(episodes), terminated=[False] * len(episodes), env_data_id=list(episodes))
+
+    scaler = RewardScaler(0.5)
+    for episode in (7, 8, 7):
+        scaler.observe(step_of(episode))
+    assert scaler.open_returns == {8: 1, 7: 1.5}
+    for first in range(100, 5100, 100):
+        scaler.observe(step_of(*range(first, first + 100)))
+    assert len(scaler.open_returns) == 4096 and 7 not in scaler.open_returns
