@@ -1,6 +1,7 @@
 """Collecting from games between several players, and evaluating in them."""
 
 import json
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ from ding_like.rollout import Evaluation
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.storage import atomic_write
 from ding_like.utils.streams import derive_seed, random_stream
+
+_SECONDS_PER_TABLE = 30
 
 
 def _require_games(user: object, env: Any, role: str) -> GameManager:
@@ -84,7 +87,7 @@ class BattleCollector(Middleware):
         self.policies = list(dict.fromkeys(player.policy for player in self.acting.values()))
         self.policy = next(iter(self.learners.values())).policy
         for policy in self.policies:
-            policy_of(self, policy, "collect_mode", cfg).acts_eagerly = True
+            policy_of(self, policy, "collect_mode", cfg).acts_eagerly = self.league is not None or env.turn_based
         separate_noise(self.policies)
         use_threads(cfg, self.policy)
         needs_eps = any(player.kwargs is not None and player.policy.epsilon_greedy for player in self.acting.values())
@@ -95,7 +98,7 @@ class BattleCollector(Middleware):
         self.at_random = [player for player in self.learners.values() if warms_up_at_random(player.policy, cfg)]
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        self.first_id = claim_env(self, ctx) * IDS_PER_MANAGER
+        self.first_id, self._table_due = claim_env(self, ctx) * IDS_PER_MANAGER, 0.0
         spaces = [(each.policy.observations.space, each.policy.actions.space) for each in self.learners.values()]
         if spaces.count(spaces[0]) == len(spaces):  # A dataset needs them, to hold actions in the game's units.
             ctx._collected_spaces = spaces[0]
@@ -113,7 +116,8 @@ class BattleCollector(Middleware):
             seated = set(self.recorder.referee.lineups.ravel().tolist())
             if self.league.prepare(ctx.train_iter, self.acting[LEARNER].kwargs or {}, seated):
                 ctx.info_for_logging |= {"elo": self.league.elo, "pool_size": len(self.league.snapshots)}
-                self._write_table()
+                if time.monotonic() >= self._table_due:  # It grows with the square of the pool.
+                    self._write_table()
         collection = self.recorder.collect(self.wanted, ctx.train_iter)
         ctx._battle_data = {}
         for number, batch in collection.batches.items():
@@ -139,6 +143,7 @@ class BattleCollector(Middleware):
         ctx.warming_up = ctx.env_step < self.warm_up
 
     def _write_table(self) -> None:
+        self._table_due = time.monotonic() + _SECONDS_PER_TABLE
         if self.league is not None and Experiment.current is not None:
             with atomic_write(Experiment.current.folder / "league.json") as file:
                 file.write(json.dumps(self.league.table(), indent=1).encode() + b"\n")
