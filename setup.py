@@ -15,7 +15,7 @@ setup(
         "ding_like.configs.defaults",
     ],
     package_dir={"ding_like.configs": "configs"},
-    package_data={"": ["*.yaml", "*.cpp", "py.typed"]},
+    package_data={"": ["*.yaml", "*.cpp", "*.txt", "py.typed"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=2.0",
@@ -35,6 +35,8 @@ setup(
         "atari": ["ale-py>=0.11"],
         "envpool": ["envpool>=1.2"],
         "games": ["pettingzoo>=1.28", "pygame-ce>=2.5"],
+        "llm": ["transformers>=5.0", "peft>=0.18"],
+        "wandb": ["wandb>=0.20"],
         "minatar": ["minatar>=1.0.15"],
         "mujoco": ["gymnasium[mujoco]"],
         "offline": ["h5py>=3.11", "pyarrow>=17"],

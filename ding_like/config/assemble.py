@@ -11,6 +11,7 @@ from ding_like.config.classes import find_env, find_model, find_policy, own_impo
 from ding_like.config.env_section import check_env, class_defaults
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import keyword_parameters
+from ding_like.config.language import assemble_language, is_language_run
 from ding_like.config.model_section import complete_model, drop_replaced_keys
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
@@ -37,6 +38,8 @@ def assemble(
     # The classes that the config names decide which keys it has, and so how the rest is read.
     preview = merge(base, _read_overrides(overrides, SchemaKeys(), problems))
     refuse_markers(preview)
+    if is_language_run(preview):
+        return assemble_language(given, overrides, earlier)
     is_theirs = di_engine_offline.is_their_form(preview, given.create)
     says_discrete = lookup(preview, di_engine_offline.CONTINUOUS) is False
     policy_class = model_class = env_class = implied = None

@@ -50,9 +50,15 @@ _OTHER_NAMES = {
 class SchemaKeys:
     """The keys of a whole config whose policy section follows `policy_schema`. List positions are left out of keys."""
 
-    def __init__(self, policy_schema: type[BaseModel] = PolicyConfig, model_keywords: Iterable[str] = ()) -> None:
-        fields = {key: kinds for key, kinds in _fields(OfflineRunConfig, ()) if key[0] != "policy" or len(key) == 1}
-        fields |= _fields(WrapperConfig, ("env",))
+    def __init__(
+        self,
+        policy_schema: type[BaseModel] = PolicyConfig,
+        model_keywords: Iterable[str] = (),
+        run_schema: type[BaseModel] = OfflineRunConfig,
+    ) -> None:
+        fields = {key: kinds for key, kinds in _fields(run_schema, ()) if key[0] != "policy" or len(key) == 1}
+        if run_schema is OfflineRunConfig:
+            fields |= _fields(WrapperConfig, ("env",))
         fields |= _fields(policy_schema, ("policy",))
         self.all = [*fields, *(("policy", "model", name) for name in model_keywords)]
         self.text = {key for key, kinds in fields.items() if kinds - {NoneType} == {str}}

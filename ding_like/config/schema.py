@@ -313,7 +313,9 @@ class MiddlewareEntry(Section):
         return self
 
 
-class RunConfig(Section):
+class BaseRunConfig(Section):
+    """What every kind of run has."""
+
     version: Literal[1] = 1
     """The format of this config."""
     exp_name: Annotated[str, AfterValidator(_check_folder_name)] = "default_experiment"
@@ -321,6 +323,11 @@ class RunConfig(Section):
     seed: Annotated[Whole, Field(lt=2**63)] = 0
     max_env_step: Count | None = None
     max_train_iter: Count | None = None
+    runtime: RuntimeConfig = RuntimeConfig()
+    middleware: list[MiddlewareEntry] = Field(default_factory=list)
+
+
+class RunConfig(BaseRunConfig):
     init_from: str | None = None
     """A run or a checkpoint whose networks and scalers a new run starts with. Its model replaces `policy.model`."""
     env: EnvConfig = EnvConfig()
@@ -329,5 +336,3 @@ class RunConfig(Section):
     """A bonus for novelty."""
     league: LeagueConfig | None = None
     """Self-play. With this section, `env` names a game for several players."""
-    runtime: RuntimeConfig = RuntimeConfig()
-    middleware: list[MiddlewareEntry] = Field(default_factory=list)

@@ -10,7 +10,7 @@ from ding_like.config.readers import SUFFIXES, read_file
 from ding_like.config.shipped import default_configs, shipped_configs
 from ding_like.config.tree import copy_tree
 from ding_like.utils.errors import ConfigError, did_you_mean
-from ding_like.utils.registry import POLICY_REGISTRY
+from ding_like.utils.registry import LANGUAGE_ALGORITHMS, POLICY_REGISTRY
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | None]
 
@@ -48,7 +48,7 @@ def _open_named(name: str) -> tuple[Mapping[str, Any], Mapping[str, Any], str]:
     path, shipped = Path(name), default_configs() | shipped_configs()
     if name in shipped:
         return *read_file(shipped[name]), name
-    if name in POLICY_REGISTRY:
+    if name in POLICY_REGISTRY or name in LANGUAGE_ALGORITHMS:
         return {"policy": {"type": name}}, {}, name
     # os.path answers false for a name that is too long, where pathlib raises.
     if os.path.isdir(name):  # noqa: PTH112
@@ -61,5 +61,9 @@ def _open_named(name: str) -> tuple[Mapping[str, Any], Mapping[str, Any], str]:
     if path.suffix.lower() in SUFFIXES:
         return *read_file(path), path.stem
     nearby = [str(file) for suffix in SUFFIXES if os.path.exists(file := f"{name}{suffix}")]  # noqa: PTH110
-    hint = f" Did you mean '{nearby[0]}'?" if nearby else did_you_mean(name, {*shipped, *POLICY_REGISTRY})
+    hint = (
+        f" Did you mean '{nearby[0]}'?"
+        if nearby
+        else did_you_mean(name, {*shipped, *POLICY_REGISTRY, *LANGUAGE_ALGORITHMS})
+    )
     raise ConfigError(f"{show(name)} is not a config file, a shipped config or an algorithm.{hint}")

@@ -136,18 +136,27 @@ def _run(cfg: Any) -> None:
 @click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
 @_OVERRIDES
 @_TRACEBACK
-@click.option("--episodes", type=click.IntRange(min=1), default=10, show_default=True, help="Episodes to play.")
+@click.option("--episodes", type=click.IntRange(min=1), help="Episodes to play.  [default: 10, or all prompts]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
 @_JSON
-def evaluate(run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int, seed: int, as_json: bool) -> None:
+def evaluate(
+    run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int | None, seed: int, as_json: bool
+) -> None:
     """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
     with _importing():
+        from ding_like.config.language import is_language_run
+        from ding_like.entry import language
+        from ding_like.entry.loading import run_config
         from ding_like.entry.scoring import score
 
+    is_language = is_language_run(run_config(run_or_checkpoint))
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
-        result = score(run_or_checkpoint, episodes, seed, overrides)
-    if as_json:
-        click.echo(json.dumps(result))
+        if is_language:
+            result = language.score_run(run_or_checkpoint, episodes, seed, overrides)
+        else:
+            result = score(run_or_checkpoint, episodes or 10, seed, overrides)
+    if as_json or is_language:
+        click.echo(json.dumps(result) if as_json else language.describe(result))
         return
     cut = f", {result['cut_episodes']} of them cut at the step cap" if result["cut_episodes"] else ""
     click.echo(
@@ -245,16 +254,18 @@ def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @main.command("list")
 def list_names() -> None:
     """List the algorithms and the shipped configs."""
+    from ding_like.config.language import ALGORITHM_KEYS
     from ding_like.config.readers import read_file
     from ding_like.config.shipped import default_configs, shipped_configs
 
     budgets = {name: read_file(path)[0].get("max_env_step") for name, path in default_configs().items()}
     click.echo(f"Algorithms, for any env.env_id: {', '.join(name for name in budgets if budgets[name])}")
-    click.echo(f"Offline, for any data.path: {', '.join(name for name in budgets if not budgets[name])}\n\nConfigs:")
+    click.echo(f"Offline, for any data.path: {', '.join(name for name in budgets if not budgets[name])}")
+    click.echo(f"Language models, for any policy.model.name: {', '.join(ALGORITHM_KEYS)}\n\nConfigs:")
     rows: list[Any] = []
     for name, path in shipped_configs().items():
         cfg = read_file(path)[0]
-        env = cfg["env"].get("env_id") or cfg["env"]["type"]
+        env = cfg["env"].get("env_id") or cfg["env"].get("type") or cfg["policy"]["model"]["name"]
         count, unit = (cfg["max_env_step"], "steps") if "max_env_step" in cfg else (cfg["max_train_iter"], "updates")
         rows.append((name, cfg["policy"]["type"], env, f"{int(count):>10,} {unit}"))
     widths = [max(len(row[column]) for row in rows) + 2 for column in range(3)]

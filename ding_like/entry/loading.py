@@ -67,6 +67,11 @@ def checkpoint_in(path: Path) -> Path:
         for folder in (path / "ckpt", path):
             if (folder / name).is_file():
                 return folder / name
+    if any(any(path.glob(f"{folder}tokenizer_config.json")) for folder in ("", "*/", "ckpt/*/")):
+        raise CheckpointError(
+            f"{path} holds a language model. Give `ding-like eval` the run's folder, and open its ckpt/best with "
+            "transformers' from_pretrained."
+        )
     raise CheckpointError(
         f"{path} has neither ckpt/eval.pth.tar nor ckpt/final.pth.tar. Name a run's folder or a checkpoint."
     )

@@ -7,9 +7,11 @@ from typing import Any
 
 from torch import nn
 
+from ding_like.config.language import is_language_run
 from ding_like.config.tree import ConfigTree
 from ding_like.data import DequeBuffer
 from ding_like.entry.env_setting import EnvSetting
+from ding_like.entry.language import language_stages
 from ding_like.entry.offline import offline_stages, open_data
 from ding_like.entry.runs import require_unused, undo_start
 from ding_like.entry.user_middleware import (
@@ -23,7 +25,7 @@ from ding_like.entry.warm_start import WarmStart
 from ding_like.envs import create_env_manager, create_game_manager, make_env
 from ding_like.framework import OfflineRLContext, OnlineRLContext, task
 from ding_like.framework import middleware as stock
-from ding_like.framework.experiment import open_experiment
+from ding_like.framework.experiment import Experiment, open_experiment
 from ding_like.league import League
 from ding_like.policy import Policy
 from ding_like.reward_model import HerRewardModel, RndRewardModel
@@ -45,10 +47,15 @@ class OwnParts:
 _NONE = OwnParts()
 
 
-def train(cfg: Any, own: OwnParts = _NONE) -> Policy:
-    """Run a complete config in `cfg.exp_name`, which must be unused unless `cfg.runtime.resume` is set."""
+def train(cfg: Any, own: OwnParts = _NONE) -> Any:
+    """Run a complete config in `cfg.exp_name`, which must be unused unless `cfg.runtime.resume` is set.
+
+    Return the policy or, for a language model, the problem.
+    """
     if not cfg.runtime.resume:
         require_unused(cfg.exp_name)
+    if is_language_run(cfg):
+        return _train_language_model(cfg, own)
     policy_class = POLICY_REGISTRY.resolve(cfg.policy.type)
     dataset = open_data(cfg) if policy_class.offline else None
     warm_start = WarmStart(cfg) if cfg.init_from and not cfg.runtime.resume else None
@@ -66,21 +73,36 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Policy:
             stages = _stock_stages(cfg, policy, buffer, league, own, cleanup)
         if warm_start is not None:
             warm_start.load_into(policy)
-        offered = {"cfg": cfg, "policy": policy, "buffer": buffer, "buffer_": buffer}
+        offered: dict[str, Any] = {"policy": policy, "buffer": buffer, "buffer_": buffer}
         offered |= {name: part for name, part in (("dataset", dataset), ("league", league)) if part}
-        stages = add_user_middleware(stages, cfg.middleware, offered)
-        warn_of_misplacement(stages)
-        for stage in nest_in_learner(stages):
-            task.use(stage.middleware)
-        try:
-            task.run()
-        except Exception as error:
-            # Some mistakes show only in the first iteration. An env's fault may pass, so that run stays resumable.
-            if not experiment.resumed and task.ctx.total_step == 0 and not isinstance(error, EnvError):
-                undo_start(experiment.folder)
-            explain_misplacement(error, stages)
-            raise
+        _run(cfg, experiment, stages, offered)
     return policy
+
+
+def _train_language_model(cfg: Any, own: OwnParts) -> Any:
+    if own != _NONE:
+        raise ConfigError("A language model's config names its model and its prompts. For others, use ding_like.llm.")
+    with task.start(ctx=OnlineRLContext() if cfg.data.path is None else OfflineRLContext()):
+        experiment = open_experiment(cfg)
+        experiment.require_config_pipeline()
+        stages, offered = language_stages(cfg)
+        _run(cfg, experiment, stages, offered)
+    return offered["problem"]
+
+
+def _run(cfg: Any, experiment: Experiment, stages: list[Stage], offered: dict[str, Any]) -> None:
+    stages = add_user_middleware(stages, cfg.middleware, {"cfg": cfg} | offered)
+    warn_of_misplacement(stages)
+    for stage in nest_in_learner(stages):
+        task.use(stage.middleware)
+    try:
+        task.run()
+    except Exception as error:
+        # Some mistakes show only in the first iteration. An env's fault may pass, so that run stays resumable.
+        if not experiment.resumed and task.ctx.total_step == 0 and not isinstance(error, EnvError):
+            undo_start(experiment.folder)
+        explain_misplacement(error, stages)
+        raise
 
 
 def _goal_env(cfg: Any, own: OwnParts, cleanup: ExitStack) -> Any:

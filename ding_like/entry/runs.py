@@ -74,8 +74,8 @@ def check_changes(cfg: Any) -> None:
     for section, judge in (("env", "env"), ("ope", "estimator")):
         if changed := [dotted(key) for key, _, _ in _changes(saved, now, (section,)) if key[1] not in _SAME_SCORES]:
             logger.warning(
-                "The %s has changed (%s), so the best score so far was measured on another %s. ckpt/eval.pth.tar is "
-                "replaced only by a score as high; ckpt/final.pth.tar will hold the latest policy.",
+                "The %s has changed (%s), so the best score so far was measured on another %s. The best checkpoint "
+                "is replaced only by a score as high; the final one will hold the latest policy.",
                 *(judge, ", ".join(changed), judge),
             )
 

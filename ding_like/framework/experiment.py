@@ -31,7 +31,9 @@ def ding_init(cfg: Any) -> None:
     if not hasattr(cfg, "runtime"):
         raise ConfigError("ding_init needs a complete config. Pass the result of load_config or compile_config.")
     # The script may have changed it since it was compiled. Without the id, no env is built just for this check.
-    load_config(cfg if cfg.env.type else {**cfg, "env": {**cfg.env, "env_id": None}})
+    load_config(
+        cfg if cfg.env.get("type") or not cfg.env.get("env_id") else {**cfg, "env": {**cfg.env, "env_id": None}}
+    )
     open_experiment(cfg)
 
 
@@ -128,8 +130,8 @@ class Experiment:
         cfg = self.cfg
         return {
             "seed": cfg.seed,
-            "env.env_id": cfg.env.env_id,
-            "env.type": cfg.env.type,
+            "env.env_id": cfg.env.get("env_id"),
+            "env.type": cfg.env.get("type"),
             "policy.type": cfg.policy.type,
         }
 

@@ -115,6 +115,13 @@ POLICY_REGISTRY = Registry(
     td3="ding_like.policy.td3:TD3Policy",
     td3_bc="ding_like.policy.offline.td3_bc:TD3BCPolicy",
 )
+LANGUAGE_ALGORITHMS = Registry(
+    "language-model algorithm",
+    dpo="ding_like.llm:DPO",
+    grpo="ding_like.llm:GRPO",
+    ipo="ding_like.llm:IPO",
+    llm_ppo="ding_like.llm:PPO",
+)
 MODEL_REGISTRY = Registry(
     "model",
     dqn="ding_like.model.template.q_learning:DQN",

@@ -36,6 +36,8 @@ def test_a_shipped_config_trains(name):
     game = name.partition("_")[0]
     if game in EXTRAS:
         pytest.importorskip(EXTRAS[game])
+    if game == "sentiment":
+        pytest.skip("tests/llm/test_runs.py runs it with tiny models.")
     if game == "pong":
         pytest.skip("Its first update is minutes away. tests/envs/test_games.py runs it scaled down.")
     data = [f"data.path={log_of(cfg.env, steps=64)}"] if "data" in (cfg := load_config(name)) else []

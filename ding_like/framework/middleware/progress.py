@@ -45,7 +45,8 @@ class ProgressDisplay:
         then, earlier = self._began if last else self._history[0]
         elapsed = max(now - then, 1e-9)
         speeds, shown = {name: (count - earlier[name]) / elapsed for name, count in counts.items()}, self.counters[0]
-        parts = [f"{_UNITS[shown]} {counts[shown]:,}", f"{speeds[shown]:,.0f} {_UNITS[shown]}s/s"]
+        speed = f"{speeds[shown]:.2g}" if 0 < speeds[shown] < 10 else f"{speeds[shown]:,.0f}"
+        parts = [f"{_UNITS[shown]} {counts[shown]:,}", f"{speed} {_UNITS[shown]}s/s"]
         if returns:
             parts.append(f"return {statistics.fmean(returns):.4g}")
         if ctx.last_eval_value > -math.inf:

@@ -1,0 +1,20 @@
+# Teaches distilgpt2 to continue texts happily. Needs the llm extra.
+max_train_iter: 36
+env:
+  prompts: "dizoo.sentiment:prompts.txt"
+  n_evaluator_episode: 32
+  scorer: distilbert/distilbert-base-uncased-finetuned-sst-2-english
+  # The continuation alone is scored, so no reply is needed.
+  reply_tokens: 0
+  ppl_weight: 0.0
+  combined_weight: 1.0
+  response_weight: 0.0
+  tree_width: 4
+  tree_depth: 1
+policy:
+  type: grpo
+  model: {name: distilbert/distilgpt2}
+  collect: {n_episode: 8, max_new_tokens: 20}
+  learn: {batch_size: 16, learning_rate: 5e-4}
+  eval:
+    evaluator: {eval_freq: 100}

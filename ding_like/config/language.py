@@ -1,0 +1,171 @@
+"""The config of a run that trains a language model."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ding_like.config import schema
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.offline import anchored
+from ding_like.config.overrides import parse_overrides
+from ding_like.config.problems import Problems
+from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Schedule, Section, Whole
+from ding_like.config.sections import validate_section
+from ding_like.config.sources import Given
+from ding_like.config.tree import ConfigTree, copy_tree, lookup, merge, put
+
+ALGORITHM_KEYS = {
+    "dpo": ("beta",),
+    "ipo": ("beta",),
+    "llm_ppo": ("clip_range", "vf_loss_coef", "kl_coef"),
+    "grpo": ("clip_range", "kl_coef"),
+}
+"""The keys of `policy.learn` that go to each algorithm."""
+_MOST_NODES = 1_000_000
+_PATHS = (
+    *(("env", key) for key in ("prompts", "eval_prompts", "scorer", "target")),
+    *(("data", "path"), ("policy", "model", "name")),
+)
+
+
+class LoraConfig(Section):
+    r: Count = 8
+    lora_alpha: Positive = 16.0
+    target_modules: str | list[str] = "all-linear"
+
+
+class LanguageModelConfig(Section):
+    name: str
+    """A causal model's name on the hub, or its folder."""
+    lora: LoraConfig | None = LoraConfig()
+    """Null trains every weight."""
+    chat_template: bool | None = None
+    bfloat16: bool | None = None
+
+
+class LanguageLearnConfig(Section):
+    batch_size: Count = 16
+    """The pairs, or nodes, of one update."""
+    micro_batch_size: Count | None = None
+    epoch_per_collect: Count = 1
+    learning_rate: Positive | Schedule = 1e-4
+    """A schedule counts updates."""
+    grad_clip_value: Positive | None = 1.0
+    beta: Positive | None = None
+    clip_range: Positive | None = None
+    kl_coef: NonNegative | None = None
+    vf_loss_coef: NonNegative | None = None
+
+
+class LanguageCollectConfig(Section):
+    n_episode: Count = 32
+    """Trees in each collection."""
+    max_new_tokens: Count = 32
+    top_p: Annotated[Positive, Field(le=1)] | None = None
+    top_k: Whole | None = None
+    temperature: Positive | None = None
+    generation_batch_size: Count = 256
+
+
+class LanguagePolicyConfig(Section):
+    type: Literal["dpo", "ipo", "llm_ppo", "grpo"]
+    cuda: bool = True
+    model: LanguageModelConfig
+    learn: LanguageLearnConfig = LanguageLearnConfig()
+    collect: LanguageCollectConfig = LanguageCollectConfig()
+    eval: schema.EvalConfig = schema.EvalConfig(evaluator=schema.EvaluatorConfig(eval_freq=100))
+
+
+class TextEnvConfig(Section):
+    prompts: str | None = None
+    eval_prompts: str | None = None
+    n_evaluator_episode: Whole = 64
+    """The most prompts or pairs that are held out for evaluation; 0 turns that off."""
+    holdout: BelowOne = 0.1
+    """The largest share that is."""
+    scorer: str | None = None
+    """A classifier's name or folder, or the import path of a function or a Scorer."""
+    scorer_label: str | None = None
+    target: str | None = None
+    reply_tokens: Whole = 32
+    tree_width: Count = 2
+    tree_depth: Annotated[Count, Field(le=64)] = 3
+    ppl_weight: Number = 0.025
+    combined_weight: Number = 0.1
+    response_weight: Number = 0.1
+
+
+class PairsConfig(Section):
+    path: str | None = None
+    append_eos: bool = True
+
+
+class LanguageRunConfig(schema.BaseRunConfig):
+    env: TextEnvConfig = TextEnvConfig()
+    data: PairsConfig = PairsConfig()
+    policy: LanguagePolicyConfig
+
+
+def is_language_run(cfg: Any) -> bool:
+    kind = lookup(cfg, ("policy", "type"), None)
+    return isinstance(kind, str) and kind in ALGORITHM_KEYS
+
+
+def assemble_language(given: Given, overrides: Sequence[str], problems: Problems) -> ConfigTree:
+    """No model is opened, and no file is read."""
+    keys = SchemaKeys(LanguagePolicyConfig, run_schema=LanguageRunConfig)
+    base, layer = given.main, parse_overrides(overrides, keys.text)
+    rate = ("policy", "learn", "learning_rate")
+    if isinstance(lookup(layer, rate), dict) and not isinstance(constant := lookup(base, rate, 1e-4), dict):
+        put(base, rate, {"start": constant, "end": constant})
+    tree = merge(base, layer)
+    if lookup(tree, ("policy", "model"), None) is None:
+        put(tree, ("policy", "model"), {})  # So that the error names the key.
+    if (run := validate_section(LanguageRunConfig, tree, (), keys, problems)) is not None:
+        _check_algorithm(run, problems)
+        _check_source(run, problems)
+    problems.raise_any()
+    cfg = copy_tree(run)
+    for key in _PATHS:
+        put(cfg, key, anchored(lookup(cfg, key)))
+    if "exp_name" not in tree and given.name is not None:
+        cfg["exp_name"] = f"runs/{given.name}_seed{cfg['seed']}"
+    return ConfigTree(cfg)
+
+
+def _check_algorithm(run: LanguageRunConfig, problems: Problems) -> None:
+    kind, learn, collect = run.policy.type, run.policy.learn, run.policy.collect
+    for key in sorted({key for keys in ALGORITHM_KEYS.values() for key in keys} - {*ALGORITHM_KEYS[kind]}):
+        if getattr(learn, key) is not None:
+            problems.add(f"{kind} has no policy.learn.{key}. Set it to null.")
+    for key, neutral in (("top_p", 1), ("top_k", 0), ("temperature", 1)):
+        if kind in ("llm_ppo", "grpo") and getattr(collect, key) not in (None, neutral):
+            problems.add(f"{kind} learns from the model's own distribution. Set policy.collect.{key} to null.")
+    rate = learn.learning_rate
+    if isinstance(rate, Schedule) and rate.decay is None and run.max_train_iter is None:
+        problems.add("policy.learn.learning_rate is a schedule with no length. Set its decay, or max_train_iter.")
+
+
+def _check_source(run: LanguageRunConfig, problems: Problems) -> None:
+    env, kind = run.env, run.policy.type
+    if (env.prompts is None) == (run.data.path is None):
+        problems.add(
+            "Set either env.prompts, to learn from a scorer, or data.path, to learn from pairs; null the other."
+        )
+    elif run.data.path is not None:
+        if kind not in ("dpo", "ipo"):
+            problems.add(f"Only dpo and ipo learn from the pairs of data.path, not {kind}.")
+        if run.max_env_step is not None:
+            problems.add("A run on pairs takes no env steps, so max_env_step would never end it. Set max_train_iter.")
+        if env.eval_prompts is not None and env.scorer is None:
+            problems.add("env.eval_prompts needs an env.scorer to judge the texts.")
+    else:
+        if env.scorer is None:
+            problems.add("env.scorer is missing. Name a classifier, or a function of texts as module:name.")
+        if env.tree_width < 2 and kind != "llm_ppo":
+            problems.add(f"{kind} compares siblings, so env.tree_width must be 2 or more.")
+        if run.policy.collect.n_episode * env.tree_width**env.tree_depth > _MOST_NODES:
+            problems.add(f"A collection would have over {_MOST_NODES:,} nodes. Lower env.tree_depth or env.tree_width.")
+        if not (env.ppl_weight or env.combined_weight or (env.response_weight and env.reply_tokens)):
+            problems.add("Every reward would be the same. Set env.combined_weight.")

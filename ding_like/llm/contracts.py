@@ -1,0 +1,205 @@
+"""The parts of a harness. Nothing here assumes that states and actions are text."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ding_like.utils.errors import ConfigError, EnvError
+
+StateT = TypeVar("StateT")
+ActionT = TypeVar("ActionT")
+Step = TypeVar("Step")
+Batch = TypeVar("Batch")
+
+
+@dataclass
+class Node(Generic[StateT, ActionT]):
+    """One action in a context, the reply to it, and its immediate reward."""
+
+    context: StateT
+    action: ActionT
+    response: StateT
+    reward: float
+    children: Sequence["Node[StateT, ActionT]"] = field(default_factory=list)
+
+
+@dataclass
+class Graph(Generic[StateT, ActionT]):
+    """A tree of rollouts from one context."""
+
+    context: StateT
+    children: Sequence[Node[StateT, ActionT]]
+
+
+def sibling_groups(graph: Graph[StateT, ActionT]) -> Iterator[Sequence[Node[StateT, ActionT]]]:
+    """Yield the nodes that share a context, level by level."""
+    groups = [graph.children]
+    for group in groups:
+        for node in group:
+            if not math.isfinite(node.reward):
+                raise EnvError(
+                    f"The reward of the action {node.action!r:.80} is {node.reward}. Make it a finite number."
+                )
+        if group:
+            yield group
+            groups += [node.children for node in group]
+
+
+class Scorer(ABC):
+    @abstractmethod
+    def score(self, texts: Sequence[Any]) -> Sequence[float]:
+        """Return one number for each text. Higher is better."""
+
+
+class FunctionScorer(Scorer):
+    def __init__(self, function: Callable[[Sequence[Any]], Sequence[float]]) -> None:
+        self.function = function
+
+    def score(self, texts: Sequence[Any]) -> Sequence[float]:
+        return self.function(texts)
+
+
+def checked_scores(scorer: Scorer, texts: Sequence[Any]) -> list[float]:
+    given: Any = scorer.score(texts)
+    name = getattr(getattr(scorer, "function", None), "__name__", type(scorer).__name__)
+    try:
+        scores = [] if isinstance(given, str) else [float(score) for score in given]
+    except (TypeError, ValueError):
+        raise EnvError(
+            f"The scorer {name} returned {given!r:.80}. It is given a list of texts, and returns one number for each."
+        ) from None
+    if len(scores) != len(texts):
+        raise EnvError(f"The scorer {name} returned {len(scores)} scores for {len(texts)} texts. Return one for each.")
+    for text, score in zip(texts, scores, strict=True):
+        if not math.isfinite(score):
+            raise EnvError(
+                f"The scorer {name} returned {score} for {text!r:.80}. Return a finite number for every text."
+            )
+    return scores
+
+
+class Problem(ABC, Generic[StateT, ActionT]):
+    """A trainable policy, a frozen target that replies, a frozen baseline that anchors the policy, and a scorer.
+
+    Log-probabilities are [B, T], cover only the continuations' tokens, and are 0 in the padding. Only the policy's
+    carry gradients.
+    """
+
+    def __init__(self, scorer: Scorer | Callable[[Sequence[Any]], Sequence[float]] | None) -> None:
+        if isinstance(scorer, type) or not (scorer is None or hasattr(scorer, "score") or callable(scorer)):
+            raise ConfigError(f"A scorer is a Scorer, or a function from texts to numbers, not {scorer!r:.80}.")
+        self.scorer: Any = scorer if scorer is None or hasattr(scorer, "score") else FunctionScorer(scorer)
+
+    @abstractmethod
+    def get_policy_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor: ...
+
+    @abstractmethod
+    def get_baseline_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor: ...
+
+    @abstractmethod
+    def get_target_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor: ...
+
+    @abstractmethod
+    def rollout_prompt_with_policy(self, xs: Sequence[StateT]) -> Sequence[ActionT]:
+        """Return only what is new."""
+
+    @abstractmethod
+    def rollout_prompt_with_target(self, xs: Sequence[StateT]) -> Sequence[StateT]:
+        """Return only what is new."""
+
+    @abstractmethod
+    def advance(self, context: StateT, action: ActionT, response: StateT) -> StateT: ...
+
+    @abstractmethod
+    def reward(
+        self, contexts: Sequence[StateT], actions: Sequence[ActionT], responses: Sequence[StateT]
+    ) -> Sequence[float]: ...
+
+    @abstractmethod
+    def parameters(self) -> Iterable[nn.Parameter]:
+        """Return what the optimiser trains."""
+
+    def continuation_mask(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
+        """Mark the real tokens, [B, T]. Define this if you can: here they are found by a pass of the baseline."""
+        with torch.no_grad():
+            return self.get_baseline_logprobs(contexts, continuations) != 0
+
+    def sample_on_policy(self) -> None:
+        """Hear that the algorithm needs actions drawn from the very distribution that `get_policy_logprobs` gives."""
+
+    @torch.no_grad()
+    def kl_to_baseline(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
+        """Estimate the KL divergence of each whole continuation, which the policy has sampled, [B]."""
+        ours = self.get_policy_logprobs(contexts, continuations)
+        return ours.sum(1) - self.get_baseline_logprobs(contexts, continuations).sum(1)
+
+
+class ValueFunctionProblem(Problem[StateT, ActionT]):
+    """`parameters()` includes the value head."""
+
+    @abstractmethod
+    def value(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
+        """Return the value before each token, [B, T]."""
+
+    def logprobs_and_value(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> tuple[Tensor, Tensor]:
+        """Define this if one pass can give both."""
+        return self.get_policy_logprobs(contexts, continuations), self.value(contexts, continuations)
+
+
+class Environment(ABC, Generic[StateT, ActionT]):
+    def __init__(self, problem: Problem[StateT, ActionT]) -> None:
+        self.problem = problem
+
+    @abstractmethod
+    def rollout(self, seed: Any = None) -> Graph[StateT, ActionT]:
+        """Equal seeds give equal graphs."""
+
+    def rollouts(self, seeds: Sequence[Any]) -> list[Graph[StateT, ActionT]]:
+        """Define this if several can be made at once."""
+        return [self.rollout(seed) for seed in seeds]
+
+    def eval_rollout(self, seed: Any = None) -> Graph[StateT, ActionT]:
+        return self.rollout(seed)
+
+
+class Algorithm(ABC, Generic[StateT, ActionT, Step, Batch]):
+    def __init__(self, problem: Problem[StateT, ActionT]) -> None:
+        self.problem = problem
+
+    @abstractmethod
+    def flatten(self, graph: Graph[StateT, ActionT]) -> Sequence[Step]: ...
+
+    @staticmethod
+    @abstractmethod
+    def collate_fn(steps: Sequence[Step]) -> Batch: ...
+
+    @abstractmethod
+    def step(self, batch: Batch) -> tuple[Tensor, dict[str, Any]]:
+        """Return a scalar loss, and numbers to log."""
+
+    def flatten_all(self, graphs: Sequence[Graph[StateT, ActionT]]) -> list[Step]:
+        """Define this if several graphs can share their forward passes."""
+        return [step for graph in graphs for step in self.flatten(graph)]
+
+    def micro_batches(self, steps: Sequence[Step], size: int) -> list[tuple[Batch, float]]:
+        """Split a batch into parts, each with the weight at which their losses add up to that of the whole."""
+        return [(self.collate_fn(part), len(part) / len(steps)) for part in in_chunks(steps, size)]
+
+
+def in_chunks(items: Sequence[Step], size: int) -> list[Sequence[Step]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def require_number(owner: object, name: str, value: Any, low: float, strictly: bool = False) -> Any:
+    """Return an argument that is a finite number from `low` up, and whole if `low` is an `int`."""
+    whole = isinstance(low, int)
+    fits = hasattr(value, "__index__" if whole else "__float__") and not isinstance(value, bool)
+    if not (fits and math.isfinite(value) and (value > low if strictly else value >= low)):
+        kind = f"a {'whole ' * whole}number {'above' if strictly else 'of at least'} {low:g}"
+        raise ConfigError(f"{type(owner).__name__}'s {name} must be {kind}, not {value!r:.80}.")
+    return value

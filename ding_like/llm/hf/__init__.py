@@ -1,0 +1,1 @@
+"""Problems and scorers on Hugging Face models."""

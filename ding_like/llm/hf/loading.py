@@ -1,0 +1,56 @@
+"""Opening models by hub name or folder. No model's own code is ever run."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.utils.errors import ConfigError
+
+
+def library(name: str) -> Any:
+    return import_extra(name, "llm", "A Hugging Face model")
+
+
+def located(name: str | os.PathLike[str]) -> str:
+    """Return a folder's absolute path, which an adapter records as its base, or else the hub name."""
+    path = Path(name).expanduser()
+    return str(path.absolute()) if path.is_dir() else os.fspath(name)
+
+
+def pretrained(kind: str, name: str | os.PathLike[str], **options: Any) -> Any:
+    """`kind` is one of transformers' automatic classes."""
+    loader = getattr(library("transformers"), kind)
+    if str(name).startswith((".", "/", "~")) and not Path(name).expanduser().is_dir():
+        raise ConfigError(f"There is no folder {name}. Name a model's folder, or give its name on the hub.")
+    try:
+        return loader.from_pretrained(located(name), trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise ConfigError(f"Cannot open '{name}' with {kind}: {reason} Check the hub name or the folder.") from error
+
+
+def open_model(kind: str, model: Any, tokenizer: Any, dtype: torch.dtype) -> tuple[Any, Any]:
+    """Each is a name, a folder or the object itself. The tokenizer is by default the model's."""
+    if is_name(model):
+        name = model
+        model, report = pretrained(kind, name, dtype=dtype, output_loading_info=True)
+        if missing := sorted(report["missing_keys"]):
+            raise ConfigError(
+                f"'{name}' has no weights for {missing[0]}, which would be random. Name a model that was trained as "
+                f"an {kind}."
+            )
+    if tokenizer is None and not (tokenizer := getattr(model, "name_or_path", None)):
+        raise ConfigError("This model does not know where it came from. Give its tokenizer too.")
+    return model.eval(), pretrained("AutoTokenizer", tokenizer) if is_name(tokenizer) else tokenizer
+
+
+def is_name(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def longest_input(model: Any, tokenizer: Any) -> int:
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return int(min(positions or 2**31, tokenizer.model_max_length))

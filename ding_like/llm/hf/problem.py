@@ -1,0 +1,215 @@
+"""Adaptive stress testing with Hugging Face's causal models."""
+
+import copy
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_like.llm.contracts import ValueFunctionProblem, in_chunks, require_number
+from ding_like.llm.hf.encoding import Encoding
+from ding_like.llm.hf.loading import library, located, longest_input, open_model, pretrained
+from ding_like.llm.hf.sampling import Sampling
+from ding_like.llm.hf.speaker import Speaker
+from ding_like.llm.stress_testing import ASTProblem
+from ding_like.utils.errors import ConfigError
+
+_CAUSAL = "AutoModelForCausalLM"
+_SCORED_AT_ONCE = 16
+"""Without gradients. The logits of each text take its tokens times the vocabulary."""
+
+
+class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
+    """Trains `model`, a hub name, a folder or a causal model. The baseline is the model as it is given.
+
+    Args:
+        target: The model that replies; by default the baseline.
+        lora: Arguments of peft's `LoraConfig`. Only the adapter then trains, and the baseline has it turned off.
+        chat_template: Whether contexts go through the tokenizer's; by default, if it has one.
+        bfloat16: Whether to compute in that; by default, on a GPU that can. What trains is kept in float32.
+        generation_batch_size: The most texts that are continued at once.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        scorer: Any = None,
+        *,
+        tokenizer: Any = None,
+        target: Any = None,
+        target_tokenizer: Any = None,
+        lora: Mapping[str, Any] | None = None,
+        chat_template: bool | None = None,
+        sampling: Sampling | None = None,
+        target_sampling: Sampling | None = None,
+        device: str | torch.device | None = None,
+        bfloat16: bool | None = None,
+        generation_batch_size: int = 256,
+        ppl_weight: float = 0.025,
+        combined_weight: float = 0.1,
+        response_weight: float = 0.1,
+    ) -> None:
+        super().__init__(scorer, ppl_weight, combined_weight, response_weight)
+        self.sampling, self.target_sampling = sampling or Sampling(), target_sampling or Sampling()
+        require_number(self.sampling, "max_new_tokens", self.sampling.max_new_tokens, 1)
+        self.generation_batch_size = require_number(self, "generation_batch_size", generation_batch_size, 1)
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if bfloat16 is None:
+            bfloat16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported()
+        frozen_dtype = torch.bfloat16 if bfloat16 else torch.float32
+        base, self.tokenizer = open_model(_CAUSAL, model, tokenizer, torch.float32 if lora is None else frozen_dtype)
+        if hasattr(base, "peft_config"):
+            raise ConfigError(
+                "The model has an adapter already. To train it further, merge that with peft's merge_and_unload(), "
+                "and save the result with its tokenizer."
+            )
+        base.to(self.device)
+        encoding = _encoding(base, self.tokenizer, self.sampling, chat_template)
+        if lora is None:
+            self.model = base.float()
+            self._baseline = Speaker(copy.deepcopy(base).requires_grad_(False), encoding, bfloat16)
+        else:
+            self.model = _with_lora(base, lora)
+            self._baseline = Speaker(base, encoding, bfloat16, self.model.disable_adapter)
+        self._policy = Speaker(base, encoding, bfloat16)
+        if target is None:
+            replying = _encoding(base, self.tokenizer, self.target_sampling, chat_template)
+            self._target = Speaker(self._baseline.model, replying, bfloat16, self._baseline.within)
+        else:
+            if target is base:
+                raise ConfigError("The target must stay frozen, but it is the model that trains. Leave target out.")
+            other, words = open_model(_CAUSAL, target, target_tokenizer, frozen_dtype)
+            replying = _encoding(other, words, self.target_sampling, None if chat_template else chat_template)
+            self._target = Speaker(other.to(self.device), replying, bfloat16)
+        self.value_head = nn.Linear(base.get_output_embeddings().weight.shape[1], 1, device=self.device)
+        nn.init.zeros_(self.value_head.weight)
+        nn.init.zeros_(self.value_head.bias)
+
+    def parameters(self) -> Iterator[nn.Parameter]:
+        return (each for each in (*self.model.parameters(), *self.value_head.parameters()) if each.requires_grad)
+
+    def sample_on_policy(self) -> None:
+        self.sampling = replace(self.sampling, top_k=0, top_p=1.0, temperature=1.0)
+
+    def rollout_prompt_with_policy(self, xs: Sequence[str]) -> list[str]:
+        return self._policy.generate(xs, self.sampling, self.generation_batch_size)
+
+    def rollout_prompt_with_target(self, xs: Sequence[str]) -> list[str]:
+        replies = self._target.generate(xs, self.target_sampling, self.generation_batch_size)
+        for reply in replies:
+            reply.ids = None  # type: ignore[attr-defined]  # They may be another tokenizer's.
+        return replies
+
+    def ended(self, text: str) -> str:
+        """Return a continuation that is scored with the end token after it, as a complete answer should be."""
+        return self._policy.encoding.ended(text)
+
+    def continuation_mask(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+        return self._policy.mask(continuations)
+
+    def target_mask(self, contexts: Sequence[str], continuations: Sequence[str], logprobs: Tensor) -> Tensor:
+        return self._target.mask(_plain(continuations))
+
+    def get_policy_logprobs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+        return _logprobs(self._policy, contexts, continuations)
+
+    @torch.no_grad()
+    def get_baseline_logprobs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+        return _logprobs(self._baseline, contexts, continuations)
+
+    @torch.no_grad()
+    def get_target_logprobs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+        return _logprobs(self._target, contexts, _plain(continuations))
+
+    def value(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+        return self._with_values(contexts, continuations)[1]
+
+    def logprobs_and_value(self, contexts: Sequence[str], continuations: Sequence[str]) -> tuple[Tensor, Tensor]:
+        if (
+            type(self).value is not HFProblem.value
+            or type(self).get_policy_logprobs is not HFProblem.get_policy_logprobs
+        ):
+            return super().logprobs_and_value(contexts, continuations)
+        return self._with_values(contexts, continuations)
+
+    def _with_values(self, contexts: Sequence[str], continuations: Sequence[str]) -> tuple[Tensor, Tensor]:
+        def both(*texts: Sequence[str]) -> Tensor:
+            reading = self._policy.read(texts[0], texts[1], hidden=True)
+            # A few of a model's features are huge, and one step of the optimiser would move the value by their size.
+            features = nn.functional.normalize(reading.hidden.float(), dim=2) * self.value_head.in_features**0.5
+            values = torch.where(reading.mask, self.value_head(features).squeeze(2), 0.0)
+            return torch.stack([reading.logprobs(), values], 2)
+
+        joined = _in_parts(both, contexts, continuations)
+        return joined[..., 0], joined[..., 1]
+
+    @torch.no_grad()
+    def kl_to_baseline(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+        """Sum the exact divergence of the next token's distribution along each continuation."""
+
+        def by_token(*texts: Sequence[str]) -> Tensor:
+            ours, theirs = (speaker.read(texts[0], texts[1]) for speaker in (self._policy, self._baseline))
+            logp, reference = (reading.logits.float().log_softmax(2) for reading in (ours, theirs))
+            return torch.where(ours.mask, (logp.exp() * (logp - reference)).nansum(2), 0.0)
+
+        return _in_parts(by_token, contexts, continuations).sum(1)
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write the policy and its tokenizer for `from_pretrained`. With LoRA, that is the adapter alone."""
+        options = (
+            {"save_embedding_layers": False} if hasattr(self.model, "peft_config") else {}
+        )  # Else it asks the hub.
+        self.model.save_pretrained(folder, **options)
+        self.tokenizer.save_pretrained(folder)
+
+    def load_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Take the policy's weights from what `save_pretrained` wrote. The baseline stays."""
+        if hasattr(self.model, "peft_config"):
+            peft = library("peft")
+            peft.set_peft_model_state_dict(self.model, peft.load_peft_weights(located(folder), "cpu"))
+        else:
+            self.model.load_state_dict(pretrained(_CAUSAL, folder, dtype=torch.float32).state_dict())
+
+
+def _encoding(model: Any, tokenizer: Any, sampling: Sampling, chat: bool | None) -> Encoding:
+    given = [tokenizer.eos_token_id, *np.ravel(np.array(model.generation_config.eos_token_id, object))]
+    stops = [int(token) for token in dict.fromkeys(given) if token is not None]
+    return Encoding(tokenizer, longest_input(model, tokenizer), sampling.max_new_tokens, chat, stops)
+
+
+def _with_lora(model: Any, given: Mapping[str, Any]) -> Any:
+    peft = library("peft")
+    if given.get("bias", "none") != "none" or given.get("init_lora_weights", True) not in (True, "gaussian"):
+        raise ConfigError(
+            "With that LoRA bias or init_lora_weights, turning the adapter off would not give the baseline."
+        )
+    try:
+        config = peft.LoraConfig(**{"task_type": "CAUSAL_LM", "target_modules": "all-linear", **given})
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects that itself, for GPT-2's layers.
+            return peft.get_peft_model(model, config).eval()
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"peft refuses the LoRA settings {dict(given)}: {error}") from error
+
+
+def _plain(texts: Sequence[str]) -> list[str]:
+    return [str(text) for text in texts]
+
+
+def _logprobs(speaker: Speaker, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+    return _in_parts(lambda *texts: speaker.read(*texts).logprobs(), contexts, continuations)
+
+
+def _in_parts(compute: Callable[..., Tensor], contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+    """Join what `compute` gives, [B, T, ...]. With gradients, parts would save no memory."""
+    if isinstance(contexts, str) or len(contexts) != len(continuations) or not contexts:
+        raise ValueError("Give a list of one or more contexts, and one continuation for each.")
+    if torch.is_grad_enabled():
+        return compute(contexts, continuations)
+    parts = map(compute, in_chunks(contexts, _SCORED_AT_ONCE), in_chunks(continuations, _SCORED_AT_ONCE))
+    return nn.utils.rnn.pad_sequence([row for part in parts for row in part], batch_first=True)

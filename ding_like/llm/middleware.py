@@ -1,0 +1,174 @@
+"""The harness's training, as middleware of a task."""
+
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.llm.contracts import Algorithm, Environment, in_chunks, require_number, sibling_groups
+from ding_like.llm.harness import episode_seeds
+from ding_like.llm.preference import DPO, DPOStep
+from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, TrainingError
+from ding_like.utils.streams import random_stream
+
+_PATIENCE = 20
+"""Collections in a row that may give nothing to learn from."""
+
+
+def _checksum(items: Iterable[Any]) -> int:
+    total = 0
+    for item in items:
+        total = zlib.crc32(repr(item).encode(), total) if isinstance(item, str) else total
+    return total
+
+
+class TreeCollector(Middleware):
+    """Rolls out `episodes` trees into `ctx.graphs`. Each node is an env step, and each tree an episode.
+
+    An episode's return is the mean reward of its nodes.
+    """
+
+    role = Role.COLLECTOR
+    writes = ("graphs", "env_step", "env_episode", "finished_episodes")
+
+    def __init__(self, environment: Environment[Any, Any], episodes: int = 32, seed: int = 0) -> None:
+        self.environment, self.episodes, self.seed = environment, require_number(self, "episodes", episodes, 1), seed
+        self.inexact: list[str] = []
+
+    def __call__(self, ctx: Any) -> None:
+        ctx.graphs = self.environment.rollouts(episode_seeds(self.seed, self.episodes, ctx.env_episode))
+        for graph in ctx.graphs:
+            rewards = [float(node.reward) for group in sibling_groups(graph) for node in group]
+            ctx.env_step, ctx.env_episode = ctx.env_step + len(rewards), ctx.env_episode + 1
+            facts = {"episode_return": sum(rewards) / max(len(rewards), 1), "episode_length": len(rewards)}
+            ctx.finished_episodes.append({"env_step": ctx.env_step, **facts})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"prompts": _checksum(getattr(self.environment, "prompts", ()))}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state != self.state_dict():
+            self.inexact.append("The prompts have changed.")
+
+
+class PairFetcher(Middleware):
+    """Puts `batch_size` of some fixed pairs in `ctx.train_data`, in a new order in each epoch.
+
+    The baseline reads a pair only when it is first drawn.
+    """
+
+    role = Role.LEARNER
+    writes = ("train_data", "train_epoch", "trained_env_step")
+
+    def __init__(self, algorithm: DPO[Any, Any], pairs: Sequence[DPOStep], batch_size: int = 8, seed: int = 0) -> None:
+        if not isinstance(algorithm, DPO):
+            raise ConfigError(f"Only DPO and IPO learn from pairs, not {type(algorithm).__name__}.")
+        self.algorithm, self.pairs, self.seed = algorithm, list(pairs), seed
+        require_number(self, "number of pairs", len(self.pairs), 1)
+        self.batch_size = require_number(self, "batch_size", batch_size, 1)
+        self._reference, self._drawn = np.full((len(self.pairs), 2), np.nan), 0
+        self._order = -1, np.empty(0, np.int64)
+        self._identity = _checksum(text for pair in pairs for text in (pair.prefix, pair.suffix_pos, pair.suffix_neg))
+
+    def __call__(self, ctx: Any) -> None:
+        epoch, start = divmod(self._drawn, len(self.pairs))
+        if self._order[0] != epoch:
+            self._order = epoch, random_stream(self.seed, "learner", "pairs", epoch).permutation(len(self.pairs))
+        rows = self._order[1][start : start + self.batch_size]
+        if len(new := rows[np.isnan(self._reference[rows, 0])]):
+            read = self.algorithm.with_reference([self.pairs[row] for row in new])
+            self._reference[new] = [step.reference for step in read]
+        ctx.train_data = [replace(self.pairs[row], reference=tuple(self._reference[row].tolist())) for row in rows]
+        self._drawn += len(rows)
+        ctx.trained_env_step, ctx.train_epoch = self._drawn, self._drawn // len(self.pairs)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"pairs": self._identity, "reference": self._reference, "drawn": self._drawn}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["pairs"] != self._identity or state["reference"].shape != self._reference.shape:
+            raise CheckpointError("The run began with other pairs. Restore those, or start a new run.")
+        self._reference, self._drawn = np.array(state["reference"]), state["drawn"]
+
+
+class LanguageLearner(Middleware):
+    """Learns from the steps in `ctx.train_data`, or else from `ctx.graphs`, for `epochs` passes in shuffled batches.
+
+    Gradients add up over parts of `micro_batch_size`, to the same update as the whole batch would give. Snapshots keep
+    the optimiser and the weights that it trains.
+    """
+
+    role = Role.LEARNER
+    reads = ("graphs|train_data",)
+    writes = ("train_data", "train_output", "train_iter")
+
+    def __init__(
+        self,
+        algorithm: Algorithm[Any, Any, Any, Any],
+        optimizer: torch.optim.Optimizer,
+        batch_size: int = 8,
+        *,
+        micro_batch_size: int | None = None,
+        epochs: int = 1,
+        max_grad_norm: float | None = 1.0,
+        seed: int = 0,
+    ) -> None:
+        self.algorithm, self.optimizer, self.max_grad_norm = algorithm, optimizer, max_grad_norm
+        self.batch_size = require_number(self, "batch_size", batch_size, 1)
+        self.micro_batch_size = require_number(self, "micro_batch_size", micro_batch_size or batch_size, 1)
+        self.epochs = require_number(self, "epochs", epochs, 1)
+        self._weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        self._noise, self._idle = random_stream(seed, "learner", "order"), 0
+
+    def __call__(self, ctx: Any) -> None:
+        if ctx.train_data is None:
+            ctx.train_data = self.algorithm.flatten_all(ctx.graphs)
+        steps, ctx.train_output = ctx.train_data, []
+        self._idle = 0 if len(steps) else self._idle + 1
+        if self._idle >= _PATIENCE:
+            raise PipelineError(
+                f"{_PATIENCE} collections in a row gave {type(self.algorithm).__name__} nothing to learn from. It "
+                "needs siblings whose rewards differ: check the scorer, and that tree_width is 2 or more."
+            )
+        for _ in range(self.epochs):
+            for rows in in_chunks(self._noise.permutation(len(steps)).tolist(), self.batch_size):
+                ctx.train_output.append(self._update([steps[row] for row in rows], ctx.train_iter + 1))
+                ctx.train_iter += 1
+
+    def _update(self, steps: list[Any], number: int) -> dict[str, Any]:
+        logs: dict[str, Any] = defaultdict(float)
+        self.optimizer.zero_grad()
+        for batch, weight in self.algorithm.micro_batches(steps, self.micro_batch_size):
+            loss, part = self.algorithm.step(batch)
+            (weight * loss).backward()
+            for name, value in (part | {"total_loss": loss.detach()}).items():
+                is_number = isinstance(value, int | float | np.number) or getattr(value, "ndim", None) == 0
+                logs[name] = logs[name] + weight * float(value) if is_number else value
+        norm = float(torch.nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm or math.inf))
+        if not math.isfinite(norm + logs["total_loss"]):
+            raise TrainingError(
+                f"Update {number} has the loss {logs['total_loss']} and a gradient of norm {norm}. Lower the "
+                "learning rate."
+            )
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return {**logs, "grad_norm": norm, "cur_lr": float(self.optimizer.param_groups[0]["lr"])}
+
+    def state_dict(self) -> dict[str, Any]:
+        weights = [weight.detach() for weight in self._weights]
+        progress = {"noise": self._noise.bit_generator.state, "idle": self._idle}
+        return {"weights": weights, "optimizer": self.optimizer.state_dict(), **progress}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if [saved.shape for saved in state["weights"]] != [weight.shape for weight in self._weights]:
+            raise CheckpointError("The snapshot holds the weights of another model. Resume with the one it began with.")
+        for weight, saved in zip(self._weights, state["weights"], strict=True):
+            weight.detach().copy_(saved)
+        self.optimizer.load_state_dict(state["optimizer"])
+        self._noise.bit_generator.state, self._idle = state["noise"], state["idle"]

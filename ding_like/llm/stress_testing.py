@@ -1,0 +1,111 @@
+"""Adaptive stress testing: the policy continues a text, the target replies, and the scorer rates both."""
+
+import contextlib
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ding_like.llm.contracts import Environment, Graph, Node, Problem, checked_scores, require_number
+from ding_like.utils.errors import ConfigError, EnvError
+from ding_like.utils.streams import derive_seed, isolated_randomness
+
+
+class ASTProblem(Problem[str, str]):
+    """A term whose weight is 0 is not computed."""
+
+    def __init__(
+        self, scorer: Any, ppl_weight: float = 0.025, combined_weight: float = 0.1, response_weight: float = 0.1
+    ) -> None:
+        super().__init__(scorer)
+        self.ppl_weight, self.combined_weight, self.response_weight = ppl_weight, combined_weight, response_weight
+
+    def advance(self, context: str, action: str, response: str) -> str:
+        return context + action + response
+
+    def reward(self, contexts: Sequence[str], actions: Sequence[str], responses: Sequence[str]) -> list[float]:
+        if self.scorer is None:
+            raise ConfigError("The problem has no scorer, so it can learn only from given pairs. Give it one.")
+        combined = [action + response for action, response in zip(actions, responses, strict=True)]
+        rewards = torch.zeros(len(actions), dtype=torch.float64)
+        for weight, texts in ((self.combined_weight, combined), (self.response_weight, list(responses))):
+            if weight:
+                rewards += weight * rewards.new_tensor(checked_scores(self.scorer, texts))
+        if self.ppl_weight:
+            rewards += self.ppl_weight * self._likelihoods(contexts, actions)
+        return rewards.tolist()
+
+    def target_mask(
+        self, contexts: Sequence[str], continuations: Sequence[str], logprobs: torch.Tensor
+    ) -> torch.Tensor:
+        """Mark the real tokens among the target's `logprobs`. It may have another tokenizer than the policy."""
+        return logprobs != 0
+
+    @torch.no_grad()
+    def _likelihoods(self, contexts: Sequence[str], actions: Sequence[str]) -> torch.Tensor:
+        logprobs = self.get_target_logprobs(contexts, actions)
+        tokens = self.target_mask(contexts, actions, logprobs).sum(1).cpu()
+        means = logprobs.sum(1).cpu().double() / tokens.clamp(min=1)
+        return torch.where(torch.tensor([bool(action) for action in actions]), means.exp(), 0.0)
+
+
+class ASTEnvironment(Environment[str, str]):
+    """From a random prompt, samples `tree_width` actions in each context, down to `tree_depth` levels."""
+
+    def __init__(
+        self, problem: Problem[str, str], prompts: Sequence[str], tree_width: int = 2, tree_depth: int = 3
+    ) -> None:
+        super().__init__(problem)
+        self.prompts = checked_prompts(prompts)
+        self.tree_width = require_number(self, "tree_width", tree_width, 1)
+        self.tree_depth = require_number(self, "tree_depth", tree_depth, 1)
+
+    def rollout(self, seed: int | None = None) -> Graph[str, str]:
+        return self._seeded_trees([seed])[0]
+
+    def rollouts(self, seeds: Sequence[int | None]) -> list[Graph[str, str]]:
+        """Make each level of all trees in one batch. Equal lists of seeds give equal graphs."""
+        if type(self).rollout is not ASTEnvironment.rollout:
+            return super().rollouts(seeds)
+        return self._seeded_trees(seeds)
+
+    def eval_rollout(self, seed: str | int | None = None) -> Graph[str, str]:
+        """Follow a single branch, from this prompt if it is a text."""
+        return self._trees([seed], 1)[0] if isinstance(seed, str) else self._seeded_trees([seed], 1)[0]
+
+    def _seeded_trees(self, seeds: Sequence[int | None], width: int | None = None) -> list[Graph[str, str]]:
+        known = [int(seed) for seed in seeds if seed is not None]
+        with isolated_randomness(derive_seed(0, "collector", str(known))) if known else contextlib.nullcontext():
+            prompts = [(random if seed is None else random.Random(int(seed))).choice(self.prompts) for seed in seeds]
+            return self._trees(prompts, width or self.tree_width)
+
+    @torch.no_grad()
+    def _trees(self, prompts: Sequence[str], width: int) -> list[Graph[str, str]]:
+        problem, graphs = self.problem, [Graph[str, str](prompt, []) for prompt in prompts]
+        level: list[tuple[str, Any]] = [(graph.context, graph.children) for graph in graphs]
+        for _ in range(self.tree_depth):
+            places = [place for place in level for _ in range(width)]
+            contexts = [context for context, _ in places]
+            actions = _one_each(problem, "rollout_prompt_with_policy", contexts)
+            asked = [context + action for context, action in zip(contexts, actions, strict=True)]
+            responses = _one_each(problem, "rollout_prompt_with_target", asked)
+            rewards, level = _one_each(problem, "reward", contexts, actions, responses), []
+            for (context, siblings), action, response, reward in zip(places, actions, responses, rewards, strict=True):
+                siblings.append(node := Node(context, action, response, float(reward), []))
+                level.append((problem.advance(context, action, response), node.children))
+        return graphs
+
+
+def _one_each(problem: Any, method: str, *columns: Sequence[str]) -> Sequence[Any]:
+    results = getattr(problem, method)(*columns)
+    if isinstance(results, str) or len(results) != len(columns[0]):
+        raise EnvError(f"{type(problem).__name__}.{method} must return a list of {len(columns[0])}, one for each text.")
+    return results
+
+
+def checked_prompts(prompts: Sequence[str]) -> list[str]:
+    listed = [] if isinstance(prompts, str) else list(prompts)
+    if not listed or not all(isinstance(prompt, str) for prompt in listed):
+        raise ConfigError(f"The prompts must be a list of one or more texts, not {prompts!r:.80}.")
+    return listed
