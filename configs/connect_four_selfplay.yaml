@@ -1,5 +1,5 @@
 # Needs the games extra. The evaluations' opponent is never trained against.
-max_env_step: 1.5e6
+max_env_step: 1e6
 env:
   env_id: classic/connect_four-v3
   collector_env_num: 256
