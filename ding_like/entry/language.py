@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,10 @@ def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
     algorithm = _algorithm(cfg)
     problem = algorithm.problem
     optimizer = torch.optim.Adam(problem.parameters(), fused=True)
-    if is_offline and cfg.data.append_eos:
-        for pair in (each for each in (*items, *held_out) if isinstance(each, llm.DPOStep)):
+    for pair in (each for each in (*items, *held_out) if isinstance(each, llm.DPOStep)):
+        if cfg.data.append_eos:
             pair.suffix_pos, pair.suffix_neg = problem.ended(pair.suffix_pos), problem.ended(pair.suffix_neg)
+        problem.side_by_side([pair.suffix_pos], [pair.suffix_neg])  # Refuses a long answer now, not hours into the run.
     evaluator: Any = task.void()
     if held_out and cfg.env.scorer:
         evaluator = llm.prompt_evaluator(problem, _prompts_of(held_out), every, cfg.seed)
@@ -150,4 +152,7 @@ def describe(result: dict[str, Any]) -> str:
         for key in ("score", "reward", "kl", "words", "distinct_bigrams")
     ]
     # As reprs, so that a generated escape code is shown and not obeyed.
-    return "\n".join(lines + [f"{each['prompt']!r} -> {each['continuation']!r}" for each in result["samples"][:3]])
+    lines += [f"{each['prompt']!r} -> {each['continuation']!r}" for each in result["samples"][:3]]
+    # A model writes any character, but the output may take few, as a pipe on Windows does.
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return "\n".join(lines).encode(encoding, "backslashreplace").decode(encoding)

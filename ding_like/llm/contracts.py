@@ -129,6 +129,10 @@ class Problem(ABC, Generic[StateT, ActionT]):
         with torch.no_grad():
             return self.get_baseline_logprobs(contexts, continuations) != 0
 
+    def side_by_side(self, first: Sequence[ActionT], second: Sequence[ActionT]) -> Sequence[ActionT]:
+        """Join two lists of actions, which will be compared row by row, each pair in one context."""
+        return [*first, *second]
+
     def sample_on_policy(self) -> None:
         """Hear that the algorithm needs actions drawn from the very distribution that `get_policy_logprobs` gives."""
 

@@ -74,7 +74,9 @@ class PairFetcher(Middleware):
         self.batch_size = require_number(self, "batch_size", batch_size, 1)
         self._reference, self._drawn = np.full((len(self.pairs), 2), np.nan), 0
         self._order = -1, np.empty(0, np.int64)
-        self._identity = _checksum(text for pair in pairs for text in (pair.prefix, pair.suffix_pos, pair.suffix_neg))
+        texts = (text for pair in self.pairs for text in (pair.prefix, pair.suffix_pos, pair.suffix_neg))
+        # The saved log-probabilities belong to the very tokens, with or without one at the end.
+        self._identity = _checksum(part for text in texts for part in (text, repr(getattr(text, "ids", None))))
 
     def __call__(self, ctx: Any) -> None:
         epoch, start = divmod(self._drawn, len(self.pairs))
@@ -93,7 +95,7 @@ class PairFetcher(Middleware):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state["pairs"] != self._identity or state["reference"].shape != self._reference.shape:
-            raise CheckpointError("The run began with other pairs. Restore those, or start a new run.")
+            raise CheckpointError("The run began with other pairs, or data.append_eos. Restore those, or start anew.")
         self._reference, self._drawn = np.array(state["reference"]), state["drawn"]
 
 
@@ -120,6 +122,8 @@ class LanguageLearner(Middleware):
         seed: int = 0,
     ) -> None:
         self.algorithm, self.optimizer, self.max_grad_norm = algorithm, optimizer, max_grad_norm
+        if max_grad_norm is not None:  # Clipping to a negative norm would reverse the gradient.
+            require_number(self, "max_grad_norm", max_grad_norm, 0.0, strictly=True)
         self.batch_size = require_number(self, "batch_size", batch_size, 1)
         self.micro_batch_size = require_number(self, "micro_batch_size", micro_batch_size or batch_size, 1)
         self.epochs = require_number(self, "epochs", epochs, 1)

@@ -1,7 +1,7 @@
 """DPO and IPO: learning from the best and the worst of each group of siblings."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Generic
 
 import numpy as np
@@ -19,7 +19,6 @@ from ding_like.llm.contracts import (
     sibling_groups,
 )
 from ding_like.rl_utils.preference import dpo_loss, ipo_loss
-from ding_like.utils.tree import to_arrays
 
 _PAIRS_AT_ONCE = 32
 
@@ -99,7 +98,7 @@ class DPO(Algorithm[StateT, ActionT, DPOStep[StateT, ActionT], DPOBatch[StateT, 
 
     def _of_both(self, logprobs_of: Any, batch: DPOBatch[StateT, ActionT]) -> Tensor:
         """Return [B, 2], the preferred suffix first."""
-        texts = [*batch.prefixes, *batch.prefixes], [*batch.suffix_pos, *batch.suffix_neg]
+        texts = [*batch.prefixes, *batch.prefixes], self.problem.side_by_side(batch.suffix_pos, batch.suffix_neg)
         return self._of_suffix(logprobs_of(*texts), *texts).view(2, -1).T
 
     def _of_suffix(self, logprobs: Tensor, prefixes: Sequence[StateT], suffixes: Sequence[ActionT]) -> Tensor:
@@ -116,6 +115,14 @@ class IPO(DPO[StateT, ActionT]):
 
 
 def _are_same(first: Any, second: Any) -> bool:
+    """An action may hold arrays, whose `==` gives no single answer."""
     if isinstance(first, np.ndarray | Tensor):
-        return np.array_equal(to_arrays(first), to_arrays(second))
+        first, second = (each.tolist() if isinstance(each, Tensor) else each for each in (first, second))
+        return np.array_equal(first, second)
+    if is_dataclass(first) and type(first) is type(second):
+        return all(_are_same(getattr(first, key.name), getattr(second, key.name)) for key in fields(first))
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(_are_same(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_are_same, first, second))
     return bool(first == second)

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -105,7 +105,7 @@ def _one_each(problem: Any, method: str, *columns: Sequence[str]) -> Sequence[An
 
 
 def checked_prompts(prompts: Sequence[str]) -> list[str]:
-    listed = [] if isinstance(prompts, str) else list(prompts)
+    listed = list(prompts) if isinstance(prompts, Iterable) and not isinstance(prompts, str) else []
     if not listed or not all(isinstance(prompt, str) for prompt in listed):
         raise ConfigError(f"The prompts must be a list of one or more texts, not {prompts!r:.80}.")
     return listed

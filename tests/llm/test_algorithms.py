@@ -181,3 +181,12 @@ def test_what_the_algorithms_refuse():
     step.suffix = "ab"
     with pytest.raises(PipelineError, match="other tokens"):
         algorithm.step(algorithm.collate_fn([step]))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"a": [x.numpy()]}, lambda x: Graph(x, ())])
+def test_actions_that_hold_arrays_are_compared_by_value(wrap):
+    def pairs(*actions):
+        nodes = [Node("x", wrap(torch.tensor(action)), "", reward) for reward, action in enumerate(actions)]
+        return DPO(Table()).flatten(Graph("x", nodes))
+
+    assert len(pairs([1, 2], [1, 3])) == 1 and not pairs([1, 2], [1, 2])

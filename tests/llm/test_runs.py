@@ -1,5 +1,6 @@
 """Whole runs that train a language model."""
 
+import io
 import json
 import signal
 from pathlib import Path
@@ -10,8 +11,9 @@ import torch
 from ding_like import llm
 from ding_like.config import load_config
 from ding_like.config.shipped import shipped_configs
+from ding_like.entry.language import describe
 from ding_like.framework import OnlineRLContext, task
-from ding_like.utils import PipelineError, TrainingError
+from ding_like.utils import ConfigError, PipelineError, TrainingError
 from tests.entry.support import command, refused, result_of, rows_of, snapshot_of, succeed, write_config
 from tests.entry.test_exact_resume import differences
 from tests.llm import tiny
@@ -98,6 +100,7 @@ def test_a_killed_run_resumes_exactly_in_a_new_process(config):
 def test_changed_data_is_noticed_on_resuming(config, caplog):
     succeed("train", config, "max_train_iter=1")
     succeed("train", config, *PAIRS, "max_train_iter=1", "exp_name=pairs")
+    assert "or data.append_eos" in refused("resume", "pairs", "data.append_eos=false")
     for name in ("prompts.txt", "pairs.jsonl"):
         Path(name).write_text(Path(name).read_text().replace("user", "assistant"))
     succeed("resume", "run")
@@ -204,3 +207,25 @@ def test_the_real_models():
     (loss := algorithm.step(algorithm.collate_fn(steps))[0]).backward()
     optimizer.step()
     assert algorithm.step(algorithm.collate_fn(steps))[0] < 0.65 and loss.item() == pytest.approx(0.693147, abs=1e-5)
+
+
+def test_an_answer_that_fills_the_model_is_refused_before_the_first_update(config):
+    with Path("pairs.jsonl").open("a") as file:
+        file.write("\n" + json.dumps({"prompt": "it it", "chosen": " a", "rejected": " bad" * 30}))
+    settings = ("env.holdout=0", "max_train_iter=1")
+    assert "has 31 tokens, but the model reads only 24" in refused("train", config, *PAIRS, *settings)
+    assert not Path("run/config.yaml").exists()
+
+
+def test_a_norm_that_would_reverse_the_gradient_and_a_path_for_prompts_are_refused():
+    with pytest.raises(ConfigError, match="max_grad_norm must be a number above 0, not -1"):
+        llm.LanguageLearner(llm.DPO(table := Table()), torch.optim.SGD(table.parameters()), max_grad_norm=-1)
+    with pytest.raises(ConfigError, match="must be a list of one or more texts"):
+        llm.ASTEnvironment(table, Path("prompts.txt"))
+
+
+def test_a_character_that_the_output_cannot_take_is_spelt_out(monkeypatch):
+    figures = dict.fromkeys(("score", "reward", "kl", "words", "distinct_bigrams"), 0)
+    samples = [{"prompt": "é", "continuation": "\u4e2d"}]
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert describe(figures | {"start": figures, "checkpoint": "best", "samples": samples}).endswith(r"'é' -> '\u4e2d'")

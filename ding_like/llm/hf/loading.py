@@ -27,9 +27,9 @@ def pretrained(kind: str, name: str | os.PathLike[str], **options: Any) -> Any:
         raise ConfigError(f"There is no folder {name}. Name a model's folder, or give its name on the hub.")
     try:
         return loader.from_pretrained(located(name), trust_remote_code=False, **options)
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise ConfigError(f"Cannot open '{name}' with {kind}: {reason} Check the hub name or the folder.") from error
+    except Exception as error:  # Each reader of a damaged file has an error class of its own.
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ConfigError(f"Cannot open '{name}' with {kind}: {reason}. Check the hub name or the folder.") from error
 
 
 def open_model(kind: str, model: Any, tokenizer: Any, dtype: torch.dtype) -> tuple[Any, Any]:
@@ -44,7 +44,15 @@ def open_model(kind: str, model: Any, tokenizer: Any, dtype: torch.dtype) -> tup
             )
     if tokenizer is None and not (tokenizer := getattr(model, "name_or_path", None)):
         raise ConfigError("This model does not know where it came from. Give its tokenizer too.")
-    return model.eval(), pretrained("AutoTokenizer", tokenizer) if is_name(tokenizer) else tokenizer
+    return model.eval(), _open_tokenizer(tokenizer) if is_name(tokenizer) else tokenizer
+
+
+def _open_tokenizer(name: str | os.PathLike[str]) -> Any:
+    tokenizer = pretrained("AutoTokenizer", name)
+    # Where it finds no files, transformers makes a tokenizer without words, to which all texts are alike.
+    if len(tokenizer) - len(set(tokenizer.all_special_ids)) < 2:
+        raise ConfigError(f"'{name}' has no tokenizer. Save the model's there, with tokenizer.save_pretrained.")
+    return tokenizer
 
 
 def is_name(given: Any) -> bool:
@@ -52,5 +60,6 @@ def is_name(given: Any) -> bool:
 
 
 def longest_input(model: Any, tokenizer: Any) -> int:
-    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    config = model.config.get_text_config()
+    positions = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
     return int(min(positions or 2**31, tokenizer.model_max_length))

@@ -16,12 +16,13 @@ from ding_like.llm.hf.encoding import Encoding
 from ding_like.llm.hf.loading import library, located, longest_input, open_model, pretrained
 from ding_like.llm.hf.sampling import Sampling
 from ding_like.llm.hf.speaker import Speaker
+from ding_like.llm.hf.utterance import Utterance
 from ding_like.llm.stress_testing import ASTProblem
 from ding_like.utils.errors import ConfigError
 
 _CAUSAL = "AutoModelForCausalLM"
-_SCORED_AT_ONCE = 16
-"""Without gradients. The logits of each text take its tokens times the vocabulary."""
+_REPLY = "The target's max_new_tokens (env.reply_tokens, or in target_sampling)"
+_LEAVES_THE_BASE = {"bias": ("none",), "init_lora_weights": (True, "gaussian"), "layer_replication": (None,)}
 
 
 class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
@@ -69,7 +70,7 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
                 "and save the result with its tokenizer."
             )
         base.to(self.device)
-        encoding = _encoding(base, self.tokenizer, self.sampling, chat_template)
+        encoding = _encoding(base, self.tokenizer, self.sampling, chat_template, "max_new_tokens")
         if lora is None:
             self.model = base.float()
             self._baseline = Speaker(copy.deepcopy(base).requires_grad_(False), encoding, bfloat16)
@@ -78,13 +79,13 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
             self._baseline = Speaker(base, encoding, bfloat16, self.model.disable_adapter)
         self._policy = Speaker(base, encoding, bfloat16)
         if target is None:
-            replying = _encoding(base, self.tokenizer, self.target_sampling, chat_template)
+            replying = _encoding(base, self.tokenizer, self.target_sampling, chat_template, _REPLY)
             self._target = Speaker(self._baseline.model, replying, bfloat16, self._baseline.within)
         else:
             if target is base:
                 raise ConfigError("The target must stay frozen, but it is the model that trains. Leave target out.")
             other, words = open_model(_CAUSAL, target, target_tokenizer, frozen_dtype)
-            replying = _encoding(other, words, self.target_sampling, None if chat_template else chat_template)
+            replying = _encoding(other, words, self.target_sampling, None if chat_template else chat_template, _REPLY)
             self._target = Speaker(other.to(self.device), replying, bfloat16)
         self.value_head = nn.Linear(base.get_output_embeddings().weight.shape[1], 1, device=self.device)
         nn.init.zeros_(self.value_head.weight)
@@ -109,11 +110,22 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
         """Return a continuation that is scored with the end token after it, as a complete answer should be."""
         return self._policy.encoding.ended(text)
 
+    def side_by_side(self, first: Sequence[str], second: Sequence[str]) -> Sequence[str]:
+        """Both of a pair take the room of the longer, so that a long context is cut alike for them."""
+        texts = [*first, *second]
+        rows = self._policy.encoding.continuations(texts)
+        rooms = [max(len(a), len(b)) for a, b in zip(rows[: len(first)], rows[len(first) :], strict=True)]
+        return [Utterance.of([text], ids, room) for text, ids, room in zip(texts, rows, 2 * rooms, strict=True)]
+
     def continuation_mask(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
         return self._policy.mask(continuations)
 
     def target_mask(self, contexts: Sequence[str], continuations: Sequence[str], logprobs: Tensor) -> Tensor:
-        return self._target.mask(_plain(continuations))
+        return self._target.mask(self._for_target(continuations))
+
+    def _for_target(self, texts: Sequence[str]) -> list[str]:
+        """The ids that were sampled may be another tokenizer's."""
+        return [self._target.encoding.defused(str(text)) if isinstance(text, Utterance) else text for text in texts]
 
     def get_policy_logprobs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
         return _logprobs(self._policy, contexts, continuations)
@@ -124,7 +136,7 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
 
     @torch.no_grad()
     def get_target_logprobs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
-        return _logprobs(self._target, contexts, _plain(continuations))
+        return _logprobs(self._target, contexts, self._for_target(continuations))
 
     def value(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
         return self._with_values(contexts, continuations)[1]
@@ -145,7 +157,7 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
             values = torch.where(reading.mask, self.value_head(features).squeeze(2), 0.0)
             return torch.stack([reading.logprobs(), values], 2)
 
-        joined = _in_parts(both, contexts, continuations)
+        joined = _in_parts(self._policy, both, contexts, continuations)
         return joined[..., 0], joined[..., 1]
 
     @torch.no_grad()
@@ -157,13 +169,12 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
             logp, reference = (reading.logits.float().log_softmax(2) for reading in (ours, theirs))
             return torch.where(ours.mask, (logp.exp() * (logp - reference)).nansum(2), 0.0)
 
-        return _in_parts(by_token, contexts, continuations).sum(1)
+        return _in_parts(self._policy, by_token, contexts, continuations).sum(1)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the policy and its tokenizer for `from_pretrained`. With LoRA, that is the adapter alone."""
-        options = (
-            {"save_embedding_layers": False} if hasattr(self.model, "peft_config") else {}
-        )  # Else it asks the hub.
+        # Left to decide on the embeddings, peft would ask the hub.
+        options = {"save_embedding_layers": False} if hasattr(self.model, "peft_config") else {}
         self.model.save_pretrained(folder, **options)
         self.tokenizer.save_pretrained(folder)
 
@@ -176,18 +187,20 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
             self.model.load_state_dict(pretrained(_CAUSAL, folder, dtype=torch.float32).state_dict())
 
 
-def _encoding(model: Any, tokenizer: Any, sampling: Sampling, chat: bool | None) -> Encoding:
+def _encoding(model: Any, tokenizer: Any, sampling: Sampling, chat: bool | None, setting: str) -> Encoding:
+    room, limit = sampling.max_new_tokens, longest_input(model, tokenizer)
+    if room >= limit:
+        raise ConfigError(f"{setting} is {room}, but the model reads only {limit} tokens in all. Lower it.")
     given = [tokenizer.eos_token_id, *np.ravel(np.array(model.generation_config.eos_token_id, object))]
     stops = [int(token) for token in dict.fromkeys(given) if token is not None]
-    return Encoding(tokenizer, longest_input(model, tokenizer), sampling.max_new_tokens, chat, stops)
+    return Encoding(tokenizer, len(model.get_input_embeddings().weight), limit, room, chat, stops)
 
 
 def _with_lora(model: Any, given: Mapping[str, Any]) -> Any:
     peft = library("peft")
-    if given.get("bias", "none") != "none" or given.get("init_lora_weights", True) not in (True, "gaussian"):
-        raise ConfigError(
-            "With that LoRA bias or init_lora_weights, turning the adapter off would not give the baseline."
-        )
+    for key, harmless in _LEAVES_THE_BASE.items():
+        if key in given and given[key] not in harmless:
+            raise ConfigError(f"With that LoRA {key}, turning the adapter off would not give the baseline.")
     try:
         config = peft.LoraConfig(**{"task_type": "CAUSAL_LM", "target_modules": "all-linear", **given})
         with warnings.catch_warnings():
@@ -197,19 +210,18 @@ def _with_lora(model: Any, given: Mapping[str, Any]) -> Any:
         raise ConfigError(f"peft refuses the LoRA settings {dict(given)}: {error}") from error
 
 
-def _plain(texts: Sequence[str]) -> list[str]:
-    return [str(text) for text in texts]
-
-
 def _logprobs(speaker: Speaker, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
-    return _in_parts(lambda *texts: speaker.read(*texts).logprobs(), contexts, continuations)
+    return _in_parts(speaker, lambda *texts: speaker.read(*texts).logprobs(), contexts, continuations)
 
 
-def _in_parts(compute: Callable[..., Tensor], contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
+def _in_parts(
+    speaker: Speaker, compute: Callable[..., Tensor], contexts: Sequence[str], continuations: Sequence[str]
+) -> Tensor:
     """Join what `compute` gives, [B, T, ...]. With gradients, parts would save no memory."""
     if isinstance(contexts, str) or len(contexts) != len(continuations) or not contexts:
         raise ValueError("Give a list of one or more contexts, and one continuation for each.")
     if torch.is_grad_enabled():
         return compute(contexts, continuations)
-    parts = map(compute, in_chunks(contexts, _SCORED_AT_ONCE), in_chunks(continuations, _SCORED_AT_ONCE))
+    rows = speaker.rows_at_once(contexts, continuations)
+    parts = map(compute, in_chunks(contexts, rows), in_chunks(continuations, rows))
     return nn.utils.rnn.pad_sequence([row for part in parts for row in part], batch_first=True)

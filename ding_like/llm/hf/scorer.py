@@ -57,4 +57,6 @@ class ClassifierScorer(Scorer):
         if not self.tokenizer.num_special_tokens_to_add():  # Then an empty text would have no token at all.
             texts = [text or " " for text in texts]
         options = {"padding": self._pads, "truncation": True, "max_length": self._limit, "split_special_tokens": True}
-        return self.tokenizer(texts, return_tensors="pt", **options).to(self.model.device)
+        # Padding on the left would shift the positions. XLNet alone needs it, as it reads the last place.
+        side = "left" if self.model.config.model_type == "xlnet" else "right"
+        return self.tokenizer(texts, return_tensors="pt", padding_side=side, **options).to(self.model.device)

@@ -12,11 +12,13 @@ class Utterance(str):
 
     turns: tuple[str, ...]
     ids: tuple[int, ...] | None = None
+    room: int = 0
+    """The tokens that its context must leave, if that is more than its own."""
 
     @classmethod
-    def of(cls, turns: Sequence[str], ids: Sequence[int] | None = None) -> Self:
+    def of(cls, turns: Sequence[str], ids: Sequence[int] | None = None, room: int = 0) -> Self:
         text = cls("".join(turns))
-        text.turns, text.ids = tuple(turns), None if ids is None else tuple(ids)
+        text.turns, text.ids, text.room = tuple(turns), None if ids is None else tuple(ids), room
         return text
 
     def __add__(self, other: Any) -> "Utterance":
