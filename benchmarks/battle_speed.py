@@ -1,7 +1,7 @@
 """Env steps a second of the battle middleware beside DI-engine's collector: `python benchmarks/battle_speed.py`.
 
 Two PPO policies of 64x64 play the matrix game in 8 envs, on one core. Each collection gives both 1,024 transitions with
-their advantages, as DI-engine's does. Nothing is learned.
+their advantages, as DI-engine's does. Nothing is learned, and the first collection is left out.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from harness import HERE, peer_python, print_machine, print_table, spread, timed
 ENVS, SAMPLES, SECONDS = 8, 1024, 5
 
 
-def our_speed() -> float:
+def our_speed(executor: str) -> float:
     from ding_like.config import load_config
     from ding_like.envs import create_game_manager
     from ding_like.framework import OnlineRLContext, task
@@ -24,7 +24,8 @@ def our_speed() -> float:
     from ding_like.policy import PPOPolicy
 
     policy = {"type": "ppo", "model": {"encoder_hidden_size_list": [64, 64]}, "collect": {"n_sample": SAMPLES}}
-    cfg = load_config({"env": {"type": "matrix_game", "collector_env_num": ENVS}, "league": {}, "policy": policy})
+    env = {"type": "matrix_game", "collector_env_num": ENVS}
+    cfg = load_config({"env": env, "league": {}, "policy": policy, "runtime": {"executor": executor}})
     policies, marks = [PPOPolicy(cfg.policy).collect_mode for _ in range(2)], []
 
     def mark(ctx):
@@ -44,21 +45,23 @@ def our_speed() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--ours", action="store_true", help="time our side once, in this process")
+    parser.add_argument("--ours", metavar="EXECUTOR", help="time our side once, in this process")
     options = parser.parse_args()
     if options.ours:
-        print(json.dumps({"speed": our_speed()}))
+        print(json.dumps({"speed": our_speed(options.ours)}))
         return
     print_machine()
     theirs = [peer_python("di_engine"), HERE / "runners" / "di_engine_battle.py", ENVS, SAMPLES, SECONDS]
-    commands = {"ding_like": [sys.executable, __file__, "--ours"], "DI-engine": list(map(str, theirs))}
+    commands = {executor: [sys.executable, __file__, "--ours", executor] for executor in ("compiled", "eager")}
+    commands["DI-engine"] = list(map(str, theirs))
     speeds: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(options.repeats):
         for name, command in commands.items():
             with tempfile.TemporaryDirectory() as folder:
                 speeds[name].append(timed(command, folder).facts["speed"])
-    ours, baseline = map(statistics.median, speeds.values())
-    print_table([*speeds, "Ratio"], [[*map(spread, speeds.values()), f"{ours / baseline:.1f}"]])
+    baseline = statistics.median(speeds["DI-engine"])
+    rows = ([name, spread(own), f"{statistics.median(own) / baseline:.1f}"] for name, own in speeds.items())
+    print_table(["Collector", "Env steps a second", "Times DI-engine"], rows)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # Teaches distilgpt2 to continue texts happily. Needs the llm extra.
-max_train_iter: 36
+max_train_iter: 24
 env:
   prompts: "dizoo.sentiment:prompts.txt"
   n_evaluator_episode: 32

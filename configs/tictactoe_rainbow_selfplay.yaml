@@ -1,5 +1,5 @@
-# Needs the games extra.
-max_env_step: 2e5
+# Without noisy layers and priorities, with which it learned this game more slowly. Needs the games extra.
+max_env_step: 4e5
 env:
   env_id: classic/tictactoe-v3
   collector_env_num: 64
@@ -10,13 +10,15 @@ league:
   snapshot_freq: 500
   max_snapshots: 8
   scripted: [random]
-  scripted_share: 0.5
+  scripted_share: 0.2
 policy:
   type: rainbow
   discount_factor: 1.0
   nstep: 1
+  priority: false
+  priority_IS_weight: false
   random_collect_size: 2000
-  model: {obs_shape: 18, encoder_hidden_size_list: [128, 64], v_min: -1, v_max: 1, n_atom: 11}
+  model: {obs_shape: 18, encoder_hidden_size_list: [128, 64], v_min: -1, v_max: 1, n_atom: 11, noise: false}
   collect: {n_sample: 64}
   learn: {batch_size: 128, update_per_collect: 2, learning_rate: {start: 2e-3, end: 0}, target_update_freq: 100}
   other:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from ding_like.data import DequeBuffer, load_dataset
 from ding_like.envs import BaseEnvManagerV2, GameManager, create_game_manager
+from ding_like.executor.compiled import CompiledExecutor
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as mw
 from ding_like.league import League
@@ -268,3 +269,11 @@ def test_a_saved_dataset_has_actions_in_the_games_units():
         task.run(max_step=1)
     columns = load_dataset("games.hdf5").columns
     np.testing.assert_allclose(columns["reward"][:], 1 + 0.1 * columns["action"][:][:, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("game", "traced"), [(lambda: Lives((2, 2)), True), (first_mover_wins, False)])
+def test_acting_goes_through_the_executor_only_where_its_batches_keep_their_size(game, traced):
+    collector = alone(game, 2)
+    collector.policy.executor = executor = CompiledExecutor(eager_calls=100)
+    collect(collector)
+    assert (executor.calls > 0) == traced
