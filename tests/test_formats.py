@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import ding_like
 from ding_like.entry.cli import main
+from tests.entry.support import rows_of, succeed
 
 RUNS = sorted((Path(__file__).parent / "fixtures").glob("run_v*"))
 
@@ -35,3 +36,13 @@ def test_a_stored_snapshot_goes_on_as_it_did(run):
     weights = ding_like.load_policy("run/ckpt/final.pth.tar").policy.model.state_dict()
     for name, values in expected["weights_after_resume"].items():
         np.testing.assert_allclose(weights[name], values, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(("name", "extra"), [("league_v2", "pettingzoo"), ("language_v2", "peft")])
+def test_a_stored_run_of_another_kind_goes_on_as_it_did(name, extra):
+    pytest.importorskip(extra)
+    shutil.copytree(Path(__file__).parent / "fixtures" / name, ".", dirs_exist_ok=True)
+    expected, config = json.loads(Path("expected.json").read_text()), Path("run/config.yaml")
+    config.write_text(config.read_text().replace("HERE", str(Path.cwd())))
+    succeed("resume", "run", f"max_env_step={expected['resume_to']}")
+    assert rows_of("run", expected["kind"])[-1] == pytest.approx(expected["row"], abs=1e-4)
