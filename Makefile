@@ -38,7 +38,7 @@ $(VENV)/.installed: setup.py constraints.txt
 	touch $@
 
 $(VENV)/.installed-test: $(VENV)/.installed
-	$(PIP) --editable ".[test,box2d,games,llm,offline,wandb]"
+	$(PIP) --editable ".[test,box2d,games,llm,offline,onnx,plot,ray,sweep,video,wandb]"
 	touch $@
 
 $(VENV)/.installed-all: $(VENV)/.installed-test

@@ -1,0 +1,52 @@
+"""`data info` and `list`."""
+
+import json
+from typing import Any
+
+import click
+
+from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, importing
+
+
+@click.group()
+def data() -> None:
+    """Look at datasets."""
+
+
+@data.command()
+@click.argument("file")
+@OVERRIDES
+@TRACEBACK
+@JSON
+def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Describe FILE as training would read it. Settings under `data` may be given."""
+    with importing():
+        from ding_like.entry.data_info import describe, open_dataset
+
+    facts = open_dataset(file, overrides).info()
+    click.echo(json.dumps(facts) if as_json else describe(facts))
+
+
+@click.command("list")
+def list_names() -> None:
+    """List the algorithms and the shipped configs."""
+    from ding_like.config.language import ALGORITHM_KEYS
+    from ding_like.config.readers import read_file
+    from ding_like.config.shipped import default_configs, shipped_configs
+
+    budgets = {name: read_file(path)[0].get("max_env_step") for name, path in default_configs().items()}
+    click.echo(f"Algorithms, for any env.env_id: {', '.join(name for name in budgets if budgets[name])}")
+    click.echo(f"Offline, for any data.path: {', '.join(name for name in budgets if not budgets[name])}")
+    click.echo(f"Language models, for any policy.model.name: {', '.join(ALGORITHM_KEYS)}\n\nConfigs:")
+    rows: list[Any] = []
+    for name, path in shipped_configs().items():
+        cfg = read_file(path)[0]
+        env = cfg["env"].get("env_id") or cfg["env"].get("type") or cfg["policy"]["model"]["name"]
+        count, unit = (cfg["max_env_step"], "steps") if "max_env_step" in cfg else (cfg["max_train_iter"], "updates")
+        rows.append((name, cfg["policy"]["type"], env, f"{int(count):>10,} {unit}"))
+    widths = [max(len(row[column]) for row in rows) + 2 for column in range(3)]
+    for *names, budget in rows:
+        click.echo(f"  {''.join(map(str.ljust, names, widths))}{budget}")
+
+
+COMMANDS = (data, list_names)

@@ -1,0 +1,114 @@
+"""The commands that play or judge a trained policy."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, Count, importing
+
+
+@click.command("eval")
+@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@OVERRIDES
+@TRACEBACK
+@click.option("--episodes", type=click.IntRange(min=1), help="Episodes to play.  [default: 10, or all prompts]")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
+@JSON
+def evaluate(
+    run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int | None, seed: int, as_json: bool
+) -> None:
+    """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
+    with importing():
+        from ding_like.config.language import is_language_run
+        from ding_like.entry import language
+        from ding_like.entry.loading import run_config
+        from ding_like.entry.scoring import score
+
+    is_language = is_language_run(run_config(run_or_checkpoint))
+    with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
+        if is_language:
+            result = language.score_run(run_or_checkpoint, episodes, seed, overrides)
+        else:
+            result = score(run_or_checkpoint, episodes or 10, seed, overrides)
+    if as_json or is_language:
+        click.echo(json.dumps(result) if as_json else language.describe(result))
+        return
+    cut = f", {result['cut_episodes']} of them cut at the step cap" if result["cut_episodes"] else ""
+    click.echo(
+        f"Return {result['return_mean']:.2f} +/- {result['return_std']:.2f} over {result['episodes']} episodes{cut} "
+        f"on {result['env']} ({result['checkpoint']})"
+    )
+
+
+@click.command()
+@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@OVERRIDES
+@TRACEBACK
+@click.option("--steps", type=Count(), required=True, help="Transitions to record.")
+@click.option("--out", type=click.Path(path_type=Path), required=True, help="The dataset's new folder.")
+@click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The share of uniformly random actions.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
+def collect(
+    run_or_checkpoint: Path, overrides: tuple[str, ...], steps: int, out: Path, epsilon: float, seed: int
+) -> None:
+    """Play a checkpoint, or a run's best one, and write a Minari dataset. Settings under `env` may be overridden."""
+    with importing():
+        from ding_like.entry.recording import record
+
+    dataset = record(run_or_checkpoint, steps, out, epsilon, seed, overrides)
+    click.echo(
+        f"Wrote {len(dataset):,} transitions in {len(dataset.returns):,} episodes, with a mean return of "
+        f"{dataset.returns.mean():.4g}, to {out}"
+    )
+
+
+@click.command()
+@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@OVERRIDES
+@TRACEBACK
+@click.option("--data", "file", metavar="FILE", help="The logged data.  [default: the run's own]")
+@click.option("--method", type=click.Choice(["fqe", "model_based"]), help="[default: the run's ope.method, or fqe]")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Seeds the estimator.")
+@JSON
+def ope(
+    run_or_checkpoint: Path, overrides: tuple[str, ...], file: str | None, method: str | None, seed: int, as_json: bool
+) -> None:
+    """Estimate a checkpoint, or a run's best one, from data. Settings under `data` and `ope` may be overridden."""
+    with importing():
+        from ding_like.entry.estimating import describe, estimate
+
+    with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
+        result = estimate(run_or_checkpoint, file, method, seed, overrides)
+    click.echo(json.dumps(result) if as_json else describe(result))
+
+
+@click.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@OVERRIDES
+@TRACEBACK
+@click.option("--games", type=Count(), default=100, show_default=True, help="Games to play, with the seats rotated.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the games.")
+@click.option("--random-moves", type=click.IntRange(min=0), default=0, help="Open each game with so many random steps.")
+@click.option(
+    "--sample", is_flag=True, help="Let stochastic policies draw their moves, in place of playing their best."
+)
+@JSON
+def battle(first: str, second: str, overrides: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Play A against B. Each is a run, a checkpoint, `random`, or a scripted player as module:name.
+
+    The game is that of the first trained side. Settings under `env`, and league.teams, may be overridden.
+    """
+    with importing():
+        from ding_like.entry.battle import describe, fight
+
+    with contextlib.redirect_stdout(sys.stderr):  # What a game prints must not spoil the JSON.
+        result = fight(first, second, overrides, **options)
+    click.echo(json.dumps(result) if as_json else describe(result))
+
+
+COMMANDS = (evaluate, collect, ope, battle)
