@@ -1,0 +1,44 @@
+"""`check` and `show`."""
+
+import contextlib
+import json
+import sys
+
+import click
+
+from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, Count, importing
+
+
+@click.command()
+@click.argument("env")
+@OVERRIDES
+@TRACEBACK
+@click.option("--steps", type=Count(), default=2500, show_default=True, help="Random steps in each of two envs.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0, min_open=True),
+    default=60,
+    show_default=True,
+    help="A slow env takes fewer steps, so as to be done in about this time.",
+)
+@JSON
+def check(env: str, overrides: tuple[str, ...], steps: int, seconds: float, as_json: bool) -> None:
+    """Try ENV, and name what would hurt learning. Exits with 1 if it has a fault.
+
+    ENV is a Gymnasium or PettingZoo id, module:name, a registered type, a config or a run.
+
+    \b
+    ding-like check my_env:Maze env.kwargs.size=8
+    ding-like check my_config.yaml
+    """
+    with importing():
+        from ding_like.entry.inspecting import check as checking
+
+    with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
+        report = checking.check(env, overrides, steps, seconds)
+    click.echo(json.dumps(report) if as_json else checking.describe(report))
+    if report["faults"]:
+        raise click.exceptions.Exit(1)
+
+
+COMMANDS = (check,)
