@@ -19,6 +19,7 @@ from ding_like.config.sources import Given, Source, open_source
 from ding_like.config.tree import ABSENT, Key, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
+from ding_like.utils.router import router
 
 _FOR_SCRIPTS = (("env", "replay_path"), ("policy", "load_path"), DATA_PATH, DATA_TYPE, *GENERATION_KEYS)
 
@@ -106,7 +107,8 @@ def compile_config(
         _leave_out_implied_model(compiled)
     if for_scripts[DATA_PATH] is not ABSENT and "data" in compiled:
         for_scripts[DATA_PATH] = compiled.data.path
-    if save_cfg and not compiled.runtime.resume:
+    router.adopt(compiled)
+    if save_cfg and not compiled.runtime.resume and not router.is_guest:
         compiled.exp_name = claim_folder(compiled.exp_name, renew_dir)
         is_yaml = Path(save_path).suffix in (".yaml", ".yml")
         save_config(compiled, Path(compiled.exp_name, save_path if is_yaml else "config.yaml"))

@@ -97,7 +97,10 @@ class SchemaKeys:
         """Leave out the keys inside lists, and those of the sections that repeat others', unless `key` is there."""
         optional = {"reward_model", "league", *OFFLINE_SECTIONS}
         hidden = {"middleware", *(optional - {key[0]})}
-        return [known for known in self.all if known[0] not in hidden or len(known) == 1]
+        known = (
+            each for each in self.all if each[:2] != ("runtime", "resources") or key[0] == "runtime" or len(each) == 2
+        )
+        return [each for each in known if each[0] not in hidden or len(each) == 1]
 
 
 def _likeness(typed: str, known: str) -> float:

@@ -2,17 +2,24 @@
 
 import math
 import os
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from ding_like.config.fields import (
+    Count,
+    Fraction,
+    ModuleNames,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    Whole,
+    refuse_bool,
+)
+from ding_like.config.runtime import RuntimeConfig
 
 FORMAT_VERSION = 1
-
-
-def _refuse_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("Input should be a number, not true or false")
-    return value
 
 
 def _refuse_nan(value: float) -> float:
@@ -27,49 +34,7 @@ def _check_folder_name(name: str) -> str:
     return os.path.expanduser(name)  # noqa: PTH111 (pathlib would also respell the rest of the name)
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _over(default: Any, value: Any) -> Any:
-    """Keep what a default section sets, such as `ReplayConfig(alpha=0.5)`, under a section that is given in part."""
-    if not isinstance(default, Section) or not isinstance(value, dict):
-        return value
-    preset = {name: getattr(default, name) for name in default.model_fields_set}
-    return preset | {name: _over(preset.get(name), item) for name, item in dict.items(value)}
-
-
-ModuleNames = Annotated[list[str], BeforeValidator(_listed)]
-Whole = Annotated[int, BeforeValidator(_refuse_bool), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_refuse_bool), Field(ge=1)]
-Number = Annotated[float, BeforeValidator(_refuse_bool), Field(allow_inf_nan=False)]
-NonNegative = Annotated[Number, Field(ge=0)]
-Positive = Annotated[Number, Field(gt=0)]
-Fraction = Annotated[Number, Field(ge=0, le=1)]
 BelowOne = Annotated[Number, Field(ge=0, lt=1)]
-
-
-class Section(BaseModel):
-    """A part of the config. Unknown keys are errors."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=(), defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_sections(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        filled = dict(given)
-        for name, field in cls.model_fields.items():
-            if name not in filled:
-                continue
-            is_container = isinstance(field.default, Section) or field.default_factory in (dict, list)
-            # YAML reads a heading with nothing under it as null.
-            if filled[name] is None and is_container and type(None) not in get_args(field.annotation):
-                del filled[name]
-            else:
-                filled[name] = _over(field.default, filled[name])
-        return filled
 
 
 class Schedule(Section):
@@ -120,7 +85,7 @@ class EnvConfig(Section):
     """Episodes in each evaluation; 0 turns evaluation off."""
     max_eval_episode_steps: Count = 10_000
     """Steps after which evaluation cuts an episode of an env that declares no time limit."""
-    stop_value: Annotated[float, BeforeValidator(_refuse_bool), AfterValidator(_refuse_nan)] = 1e10
+    stop_value: Annotated[float, BeforeValidator(refuse_bool), AfterValidator(_refuse_nan)] = 1e10
     """The mean evaluation return at which the run stops."""
     manager: ManagerConfig = ManagerConfig()
 
@@ -197,7 +162,7 @@ class RndConfig(Section):
     intrinsic_reward_weight: NonNegative | Schedule = 0.01
     learning_rate: Positive = 1e-3
     batch_size: Count = 64
-    hidden_size_list: Annotated[list[Count], Field(min_length=1)] = [64, 64, 128]
+    hidden_size_list: Annotated[list[Count], Field(min_length=1)] = [64, 64, 128]  # noqa: RUF012
     """The layers of both networks, of which the last is the output."""
     update_per_collect: Count = 100
     buffer_size: Count = 10_000
@@ -281,20 +246,6 @@ class LeagueConfig(Section):
     """The names of the seats that share a policy and a result. If left out, each seat is on its own."""
     elo_k: Positive = 8.0
     """The most that one game moves a rating."""
-
-
-class RuntimeConfig(Section):
-    executor: Literal["auto", "eager", "compiled", "cuda_graph"] = "auto"
-    threads: Count | None = None
-    """Threads that torch uses; as many as pay for the network's size if left out."""
-    profile: bool = False
-    """Print where the time went, at the end of the run."""
-    resume: bool = False
-    """Continue from the snapshot in `exp_name`."""
-    snapshot_seconds: NonNegative = 300.0
-    """Seconds between snapshots; 0 takes one after every iteration."""
-    progress: bool = True
-    """Show progress on standard output."""
 
 
 class MiddlewareEntry(Section):

@@ -13,6 +13,7 @@ from ding_like.data import DequeBuffer
 from ding_like.entry.env_setting import EnvSetting
 from ding_like.entry.language import language_stages
 from ding_like.entry.offline import offline_stages, open_data
+from ding_like.entry.on_ray import train_on_ray
 from ding_like.entry.runs import require_unused, undo_start
 from ding_like.entry.user_middleware import (
     Stage,
@@ -32,6 +33,7 @@ from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.reward_model.goals import find_goal_env
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import POLICY_REGISTRY
+from ding_like.utils.router import router
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
 
@@ -52,13 +54,17 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Any:
 
     Return the policy or, for a language model, the problem.
     """
-    if not cfg.runtime.resume:
+    router.adopt(cfg)
+    is_new = not cfg.runtime.resume and not router.is_guest
+    if is_new:
         require_unused(cfg.exp_name)
+    if not router.is_active and (cfg.runtime.collectors or cfg.runtime.learners > 1):
+        return train_on_ray(cfg, partial(train, own=own), own.model)
     if is_language_run(cfg):
         return _train_language_model(cfg, own)
     policy_class = POLICY_REGISTRY.resolve(cfg.policy.type)
     dataset = open_data(cfg) if policy_class.offline else None
-    warm_start = WarmStart(cfg) if cfg.init_from and not cfg.runtime.resume else None
+    warm_start = WarmStart(cfg) if cfg.init_from and is_new else None
     with task.start(ctx=OnlineRLContext() if dataset is None else OfflineRLContext()), ExitStack() as cleanup:
         experiment = open_experiment(cfg)
         if own == _NONE:
@@ -92,14 +98,16 @@ def _train_language_model(cfg: Any, own: OwnParts) -> Any:
 
 def _run(cfg: Any, experiment: Experiment, stages: list[Stage], offered: dict[str, Any]) -> None:
     stages = add_user_middleware(stages, cfg.middleware, {"cfg": cfg} | offered)
-    warn_of_misplacement(stages)
+    if not (is_guest := router.is_guest):
+        warn_of_misplacement(stages)
     for stage in nest_in_learner(stages):
         task.use(stage.middleware)
     try:
         task.run()
     except Exception as error:
         # Some mistakes show only in the first iteration. An env's fault may pass, so that run stays resumable.
-        if not experiment.resumed and task.ctx.total_step == 0 and not isinstance(error, EnvError):
+        is_ours = not experiment.resumed and not is_guest
+        if is_ours and task.ctx.total_step == 0 and not isinstance(error, EnvError):
             undo_start(experiment.folder)
         explain_misplacement(error, stages)
         raise

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import signal
 import threading
 import weakref
@@ -9,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ding_like.envs.faults import Hung
+from ding_like.utils.router import router
 
 # A real signal also ends a sleep or a blocking read. This one is seldom used, and harmless without a handler.
 _SIGNAL = getattr(signal, "SIGURG", None)
@@ -50,6 +52,9 @@ class Watchdog:
 
     def interrupt(self, call: object) -> None:
         if call is self._overdue:
+            if router.is_guest:
+                logger.error("A hung env cannot be interrupted, so its process ends, and the learner replaces it.")
+                os._exit(1)
             logger.error("A hung env cannot be interrupted. Set env.manager.type=subprocess, which can kill it.")
         self._overdue = call
         if _SIGNAL and self.thread == threading.main_thread().ident and signal.getsignal(_SIGNAL) is _raise_if_overdue:

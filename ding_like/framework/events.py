@@ -32,6 +32,10 @@ class Events:
 
     def emit(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._raise_listener_error()
+        self.receive(event, args, kwargs)
+
+    def receive(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """The same, for an event from another process, whose sender cannot be told of a listener's error."""
         with self._lock:
             listeners = self._listeners.pop(event, [])
             if lasting := [entry for entry in listeners if not entry[1]]:

@@ -17,6 +17,7 @@ from ding_like.framework.context import Context
 from ding_like.framework.metrics import MetricsLog
 from ding_like.framework.state import Originals, Undeclared
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
+from ding_like.utils.router import router
 from ding_like.utils.streams import set_pkg_seed
 
 logger = logging.getLogger("ding_like")
@@ -57,9 +58,15 @@ class Experiment:
     """Outlives its run, as a script may go on to use the same config in a task that only evaluates."""
 
     def __init__(self, cfg: Any) -> None:
-        self.cfg, self.resumed = cfg, bool(cfg.runtime.resume)
         self._asked_for = Path(cfg.exp_name).absolute()
-        if not self.resumed and holds_run(cfg.exp_name):
+        router.adopt(cfg)
+        if not router.is_active and (cfg.runtime.collectors or cfg.runtime.learners > 1):
+            raise ConfigError(
+                "runtime.collectors and runtime.learners start processes only under `ding-like train`. Start a script "
+                "with `ding-like launch SCRIPT --collectors N`."
+            )
+        self.cfg, self.resumed = cfg, bool(cfg.runtime.resume) and not router.is_guest
+        if not self.resumed and not router.is_guest and holds_run(cfg.exp_name):
             used, cfg.exp_name = cfg.exp_name, unused_folder(cfg.exp_name)
             logger.warning("%s already holds a run, so this one goes to %s.", used, cfg.exp_name)
         self.folder = Path(cfg.exp_name).absolute()
@@ -73,8 +80,14 @@ class Experiment:
         self._pending: dict[str, Any] | None = None
         self._lost: list[str] = []
         self._saved_at = time.monotonic()
+        self._lock: filelock.BaseFileLock | None = None
+        if not router.is_guest:  # Of a run's processes, only the leading learner uses the folder.
+            self._open_folder()
+        torch.set_num_threads(cfg.runtime.threads or 1)  # Until the network's size is known.
+
+    def _open_folder(self) -> None:
         if self.resumed and not self.folder.is_dir():
-            raise CheckpointError(f"Cannot resume {cfg.exp_name}: there is no such folder.")
+            raise CheckpointError(f"Cannot resume {self.cfg.exp_name}: there is no such folder.")
         self._lock = _lock_folder(self.folder)
         try:
             if self.resumed:
@@ -82,7 +95,6 @@ class Experiment:
         except BaseException:
             self._lock.release()
             raise
-        torch.set_num_threads(cfg.runtime.threads or 1)  # Until the network's size is known.
 
     @classmethod
     def close_current(cls) -> None:
@@ -91,7 +103,8 @@ class Experiment:
             try:
                 experiment.metrics.close()
             finally:
-                experiment._lock.release()
+                if experiment._lock is not None:
+                    experiment._lock.release()
 
     @property
     def inexact(self) -> list[str]:
@@ -107,6 +120,11 @@ class Experiment:
                 raise CheckpointError(
                     f"The run began with {key}={began_with}, and cannot resume with {now}. Start a new run."
                 )
+        if (before := self._pending.get("collectors", 0) > 0) != (self.cfg.runtime.collectors > 0):
+            raise CheckpointError(
+                f"The run began {'with' if before else 'without'} remote collectors, and must resume so; only their "
+                f"number may change. To go on from its weights, start a new run with init_from={self.cfg.exp_name}."
+            )
         if self.cfg.runtime.threads not in (None, self._pending["threads"]):
             logger.warning("The run keeps runtime.threads=%d, which it began with.", self._pending["threads"])
         self.cfg.runtime.threads = self._pending["threads"]
@@ -171,6 +189,7 @@ class Experiment:
                 logger.warning("A resume of this run will be inexact. %s", reason)
         content |= {"identity": self._identity(), "threads": torch.get_num_threads(), "inexact": self.inexact}
         content |= {"by_script": self._by_script, "logs": self.metrics.state_dict()}
+        content["collectors"] = self.cfg.runtime.collectors
         self._whole = snapshot.write_snapshot(self.folder, content, self._whole)
         self._saved_at = time.monotonic()
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 from ding_like.framework import halves
@@ -27,18 +27,10 @@ from ding_like.framework.order import check_order
 from ding_like.framework.profile import Profile
 from ding_like.framework.signals import DeferredSignals
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.router import Router, router
 from ding_like.utils.streams import isolated_randomness
 
 Lock = bool | AbstractContextManager[Any]
-
-
-@dataclass
-class Router:
-    """Where this task stands among several. In one process it is inactive."""
-
-    is_active: bool = False
-    node_id: int | None = None
-    labels: set[str] = field(default_factory=set)
 
 
 class _ThreadState(threading.local):
@@ -66,14 +58,14 @@ class Task:
 
     role = Role
 
-    def __init__(self) -> None:
-        self.router, self.running, self._in_run = Router(), False, False
+    def __init__(self, router: Router | None = None) -> None:
+        self.router, self.running, self._in_run = router or Router(), False, False
         self._clear(Context(), ())
 
     def _clear(self, ctx: Context, labels: Iterable[str]) -> None:
         self.ctx: Any = ctx
-        self.labels = {"standalone", *labels}
-        self.roles: set[Role] = set()
+        self.labels = {*self.router.task_labels, *labels}
+        self.roles = set(map(Role, self.router.roles))
         self._middleware: list[tuple[AnyMiddleware, Lock]] = []
         self._wrappers: list[Callable[[AnyMiddleware], AnyMiddleware]] = []
         self._pipeline: list[AnyMiddleware] = []
@@ -102,7 +94,7 @@ class Task:
             self.stop()  # A task that was never stopped must not share its run folder with this one.
         self._release()
         self._clear(Context() if ctx is None else ctx, [labels] if isinstance(labels, str) else labels or ())
-        self.running = True
+        self.running, self.router.events = True, self._events
         return self
 
     def stop(self) -> None:
@@ -132,6 +124,7 @@ class Task:
 
     def _release(self) -> None:
         with ExitStack() as cleanup:
+            cleanup.callback(self.router.leave)
             for member in self._members():
                 if isinstance(member, Middleware):
                     cleanup.callback(member.on_close)
@@ -264,7 +257,12 @@ class Task:
             self.finish = False
         # After a resume the count may be past the end of the last run, and those iterations belong to this one.
         self._end = end = min(self.ctx.total_step, math.inf if self._end is None else self._end) + max_step
-        check_order([fn for fn, _ in self._middleware], self.ctx)
+        if self.router.is_active:
+            self._middleware = self.router.link.arrange(self._middleware, self.ctx)
+            self._rebuild()
+            self.router.link.serve(self, self._pipeline, self._members())  # Only the leading learner comes back.
+        else:
+            check_order([fn for fn, _ in self._middleware], self.ctx)
         members, experiment = self._members(), Experiment.current
         hooked = [member for member in members if isinstance(member, Middleware)]
         closing: list[Callable[[Any], None]] = [
@@ -341,7 +339,10 @@ class Task:
     # Roles, labels and events.
 
     def add_role(self, role: Role | str) -> None:
-        self.roles.add(Role(role))
+        if self.router.is_active:
+            self.router.link.confirm_role(Role(role))
+        else:
+            self.roles.add(Role(role))
 
     def has_role(self, role: Role | str) -> bool:
         """True for every role while none was added."""
@@ -367,6 +368,8 @@ class Task:
             raise ValueError("Pass only_remote or only_local, not both.")
         if not only_remote:
             self._events.emit(event, args, kwargs)
+        if self.router.is_active and not only_local:
+            self.router.link.emit(event, args, kwargs)
 
     def wait_for(self, event: str, timeout: float = math.inf, ignore_timeout_exception: bool = True) -> Any:
         """Block until the event is next emitted, and return its `(args, kwargs)`."""
@@ -382,4 +385,4 @@ def _real_middleware(fns: Iterable[AnyMiddleware]) -> list[AnyMiddleware]:
     return [fn for fn in fns if not isinstance(fn, VoidMiddleware)]
 
 
-task = Task()
+task = Task(router)

@@ -1,7 +1,7 @@
 """What all algorithms share: settings, spaces, normalisers, random streams and the executor."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from ding_like.policy.optim import Scheduled
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, spaces_of_shapes
+from ding_like.policy.team import Team
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.rl_utils.masks import uniform_action
 from ding_like.utils.batch import Batch
@@ -55,6 +56,8 @@ class Policy(nn.Module):
     on_policy: ClassVar[bool] = False
     offline: ClassVar[bool] = False
     epsilon_greedy: ClassVar[bool] = False
+    splits_batches: ClassVar[bool] = True
+    """Whether several learners may each take some rows, or some sequences, of a batch."""
     recorded: tuple[str, ...] = ("action",)
     """The outputs of `explore` that become columns of the collected data."""
     metrics: ClassVar[tuple[str, ...]] = ("total_loss",)
@@ -80,6 +83,10 @@ class Policy(nn.Module):
     """Set by a collector whose batch size keeps changing, as each size would cost a compilation."""
     state_size = 0
     """The numbers that each env's `Memory` holds. If there are any, `explore` and `exploit` take them as `state`."""
+    learn_together: Callable[[Batch], Any] | None = None
+    """What a run with several learners calls in place of `learn`."""
+    team: Team | None = None
+    """Those learners, during such a call."""
 
     def __init__(
         self, cfg: Mapping[str, Any], model: nn.Module | None = None, enable_field: Sequence[str] | None = None
@@ -267,6 +274,8 @@ class Policy(nn.Module):
         if self.update_count % 256 == 0:
             require_same_parameters(self.model, self._trained)
         output = self.run("update", *inputs, **constants)
+        if self.team is not None:
+            output = self.team.join(output)
         self.__dict__["update_count"] += 1  # Module.__setattr__ takes microseconds.
         if not math.isfinite(output["total_loss"]):
             raise TrainingError(

@@ -109,11 +109,18 @@ class OnPolicy(ActorValuePolicy):
         """Return the logit and the value of each row of a minibatch."""
         return self.outputs(batch["obs"], "compute_actor_critic")
 
+    def _standardised(self, advantage: Tensor) -> Tensor:
+        if not self.settings.learn.adv_norm:
+            return advantage
+        if self.team is None:
+            return standardise(advantage)
+        return standardise(self.team.gather(advantage))[self.team.part]
+
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn = self.settings.learn
         logit, value = self.training_outputs(batch)
         logp, entropy = self.log_prob_and_entropy(logit, batch["action"])
-        output = self.policy_loss(logp, batch["logp"], standardise(batch["adv"]) if learn.adv_norm else batch["adv"])
+        output = self.policy_loss(logp, batch["logp"], self._standardised(batch["adv"]))
         entropy = entropy.mean()
         target = batch["return_"] if self.return_moments is None else batch["return_"] / self.return_moments.scale()
         value_loss = (value - target).square().mean()
@@ -164,8 +171,9 @@ class OnPolicy(ActorValuePolicy):
         else:
             order = np.resize(self.learn_noise.permutation(rows), rows + -rows % size)
             shuffled = tree_map(lambda column: column.take(order, 0), columns)
+        own = slice(0, size) if self.team is None else self.team.divide(size)
         for start in range(0, rows, size):
-            yield tree_map(lambda column, start=start: column[start : start + size], shuffled)
+            yield tree_map(lambda column, start=start: column[start + own.start : start + own.stop], shuffled)
 
 
 def run_ends(arrays: dict[str, Any]) -> np.ndarray:

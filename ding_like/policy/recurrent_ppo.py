@@ -30,6 +30,7 @@ class RecurrentPPOPolicy(RecurrentPolicy, PPOPolicy):
     """A stretch begins from its stored state, and so does any episode or env that begins within it. None is padded."""
 
     Config = RecurrentPPOConfig
+    splits_batches = False
     default_model = "recurrent_vac"
     model_form = RECURRENT_FORM + (
         "(logit, value), as a tuple or a dict: value is [B], and logit is [B, A] for discrete actions or (mu, sigma) "

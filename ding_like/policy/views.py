@@ -16,7 +16,7 @@ from ding_like.utils.state import load_module
 from ding_like.utils.storage import pack, unpack
 from ding_like.utils.tree import Tree, tree_map
 
-_ACTING_PARTS = ("model", "preprocess", "reward_scaler", "return_moments")
+ACTING_PARTS = ("model", "preprocess", "reward_scaler", "return_moments")
 _REPLAY_FLAGS = ("priority", "priority_IS_weight")
 
 
@@ -57,7 +57,7 @@ class View:
         return next((section for section in sections if name in type(section).model_fields), None)
 
     def _parts(self) -> dict[str, nn.Module]:
-        kept = (*_ACTING_PARTS, *self.policy.companions)
+        kept = (*ACTING_PARTS, *self.policy.companions)
         return {name: part for name, part in self.policy.named_children() if name in kept}
 
     def state_dict(self) -> dict[str, Any]:
@@ -152,7 +152,8 @@ class LearnView(View):
         batch = pad_sequences(data, self.policy.window) if is_list_of_sequences else Batch.of(data)
         if not len(batch):
             raise PipelineError("learn_mode.forward was given no transitions. Collect some first.")
-        return self.policy.learn(Batch.wrap(batch.arrays | {"action": self._checked(batch.arrays["action"])}))
+        checked = Batch.wrap(batch.arrays | {"action": self._checked(batch.arrays["action"])})
+        return (self.policy.learn_together or self.policy.learn)(checked)
 
     def _checked(self, action: np.ndarray) -> np.ndarray:
         """An env's actions, stored in place of the policy's, would give a finite loss and learn nonsense."""

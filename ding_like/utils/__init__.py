@@ -3,6 +3,7 @@
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import (
     CheckpointError,
+    ClusterError,
     ConfigError,
     DataError,
     DingError,
@@ -19,6 +20,7 @@ __all__ = [
     "POLICY_REGISTRY",
     "Batch",
     "CheckpointError",
+    "ClusterError",
     "ConfigError",
     "DataError",
     "DingError",

@@ -32,6 +32,14 @@ class CheckpointError(DingError, RuntimeError):
     """A checkpoint, snapshot or run folder cannot be written or opened."""
 
 
+class ClusterError(DingError, RuntimeError):
+    """Ray cannot be reached, or a process of the run keeps dying."""
+
+
+class TeamBrokenError(ClusterError):
+    """One of several learners has gone."""
+
+
 def did_you_mean(name: object, options: Iterable[str]) -> str:
     """Return a sentence, with a leading space, that offers the nearest option, or lists them if none is near."""
     known = sorted(options)

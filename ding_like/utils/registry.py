@@ -77,6 +77,10 @@ class Registry:
     def name_of(self, entry: type) -> str | None:
         return next((name for name in self if self.get(name) is entry), None)
 
+    def loaded(self, name: object) -> dict[str, Any]:
+        """Return the entry of this name if its class is at hand, for a process that may not have registered it."""
+        return {key: entry for key, entry in self._entries.items() if key == name and not isinstance(entry, str)}
+
     def __contains__(self, name: object) -> bool:
         return name in self._entries
 

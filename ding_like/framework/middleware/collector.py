@@ -17,7 +17,7 @@ from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.streams import random_stream
+from ding_like.utils.streams import derive_seed, random_stream
 from ding_like.utils.tree import Tree
 
 _COUNTERS = ("env_step", "env_episode", "finished_episodes", "obs", "action", "inference_output")
@@ -30,7 +30,7 @@ def warms_up_at_random(policy: Any, cfg: Any) -> bool:
     return not (needs_own_actions or cfg.policy.get("transition_with_policy_data"))
 
 
-class _Collector(Middleware):
+class BaseCollector(Middleware):
     role = Role.COLLECTOR
     state: Sequence[str] = ("policy", "env", "warm_up_noise")
 
@@ -48,6 +48,25 @@ class _Collector(Middleware):
         if self.policy.state_size:
             self.memory, self.state = Memory(self.policy.state_size, range(self.env.env_num)), (*self.state, "memory")
         self.max_env_step, self.first_id = cfg.max_env_step or math.inf, 0
+        self._seed, self._is_remote = cfg.seed, False
+
+    def work_among(self, rank: int, collectors: int) -> int:
+        """Become one of several remote collectors. Returns the rows of a collection, or 0 if they vary."""
+        self._is_remote = True
+        if self.policy.on_policy:  # Their collections are joined, so that the learner's batch keeps its size.
+            steps = math.ceil(self.n_sample / self.env.env_num)
+            self.n_sample = max(1, len(range(rank, steps, collectors))) * self.env.env_num
+            self.n_episode = self.n_episode and max(1, len(range(rank, self.n_episode, collectors)))
+        return 0
+
+    def reseed(self, stream: int) -> None:
+        """Begin new episodes, with randomness that no other collector of the run has had."""
+        self.warm_up_noise = random_stream(self._seed, "collector", "warm_up", stream)
+        self.policy.act_noise = random_stream(self._seed, "collector", "policy", stream)
+        if getattr(self.env, "_dynamic_seed", True):  # Else the script has chosen one episode for each env.
+            self.env.seed(derive_seed(self._seed, "collector", f"envs{self.first_id}", stream))
+        if not self.env.closed:
+            self.env.reset()
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         # Every manager counts its episodes from 0, and a buffer joins the rows that share an id.
@@ -112,7 +131,7 @@ class _Collector(Middleware):
         self.env.close()
 
 
-class StepCollector(_Collector):
+class StepCollector(BaseCollector):
     """Gathers `policy.collect.n_sample` transitions in `ctx.trajectories`, env after env. Episodes go on across calls.
 
     The first call gathers `random_collect_size` instead, with uniform actions unless
@@ -121,22 +140,28 @@ class StepCollector(_Collector):
 
     writes = ("trajectories", "trajectory_end_idx", *_COUNTERS)
 
+    def work_among(self, rank: int, collectors: int) -> int:
+        super().work_among(rank, collectors)
+        return math.ceil(self.n_sample / self.env.env_num) * self.env.env_num
+
     def __call__(self, ctx: OnlineRLContext) -> None:
-        batch = self._collect(ctx, self._warm_up_left(ctx) if ctx.env_step < self.warm_up else self.n_sample)
+        # Remote collectors share the warm-up, by doing it in collections of the usual size.
+        at_once = ctx.env_step < self.warm_up and not self._is_remote
+        batch = self._collect(ctx, self._warm_up_left(ctx) if at_once else self.n_sample)
         rows = len(batch.arrays["reward"])
         steps = rows // self.env.env_num
         ctx.trajectories, ctx.trajectory_end_idx = batch, list(range(steps - 1, rows, steps))
         track_later(ctx, self.policy, batch)
 
 
-class EpisodeCollector(_Collector):
+class EpisodeCollector(BaseCollector):
     """Gathers at least `policy.collect.n_episode` whole episodes in `ctx.episodes`, each a `Batch`.
 
     The first call goes on until `random_collect_size` steps are made. Unfinished episodes wait for a later call.
     """
 
     writes = ("episodes", *_COUNTERS)
-    state = (*_Collector.state, "unfinished")
+    state = (*BaseCollector.state, "unfinished")
 
     def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
         super().__init__(cfg, policy, env, random_collect_size)
@@ -147,7 +172,7 @@ class EpisodeCollector(_Collector):
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         pieces, wanted = list(self.unfinished), ctx.env_episode + self.n_episode
-        warm_up_until = ctx.env_step + self._warm_up_left(ctx)
+        warm_up_until = 0 if self._is_remote else ctx.env_step + self._warm_up_left(ctx)
         while ctx.env_episode < wanted or ctx.env_step < warm_up_until:
             pieces.append(self._collect(ctx, 1))
             if len(pieces) > self.patience:

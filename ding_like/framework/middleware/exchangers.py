@@ -1,23 +1,30 @@
-"""What passes data and weights between the processes of a run. One process has nothing to pass."""
+"""Asking for data and weights to pass between the processes of a run. `ding_like.distributed` carries them."""
 
-from typing import Any
+from torch import nn
 
 from ding_like.framework.declarations import VoidMiddleware
-from ding_like.framework.task import task
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.router import router
 
 
 def ContextExchanger(skip_n_iter: int = 1, storage_loader: None = None) -> VoidMiddleware:
-    """Return a placeholder that `task.use` drops: all middleware of a process share its context."""
-    return _in_one_process("ContextExchanger")
+    """Return a placeholder that `task.use` drops. On Ray the task always exchanges contexts, where the collector and
+    the evaluator stand, and `runtime.policy_lag` takes the place of `skip_n_iter`.
+    """
+    _refuse_loader("storage_loader", storage_loader)
+    return VoidMiddleware()
 
 
-def ModelExchanger(model: Any, model_loader: None = None) -> VoidMiddleware:
-    """Return a placeholder that `task.use` drops: the views of a policy share its model."""
-    return _in_one_process("ModelExchanger")
+def ModelExchanger(model: nn.Module, model_loader: None = None) -> VoidMiddleware:
+    """On Ray, let this module's weights follow the learner's. Those of the pipeline's policies do so unasked."""
+    _refuse_loader("model_loader", model_loader)
+    if not isinstance(model, nn.Module):
+        raise PipelineError(f"ModelExchanger takes a torch module, but was given a {type(model).__name__}.")
+    if router.is_active:
+        router.link.models.append(model)
+    return VoidMiddleware()
 
 
-def _in_one_process(name: str) -> VoidMiddleware:
-    if task.router.is_active:
-        raise PipelineError(f"{name} cannot reach other processes. Run the script in one.")
-    return task.void()
+def _refuse_loader(name: str, loader: object) -> None:
+    if loader is not None:
+        raise PipelineError(f"Ray's object store carries data and weights. Leave out {name}.")

@@ -37,7 +37,7 @@ def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
             "trainer, or give the buffers as a list of (buffer, fraction)."
         )
     track_now(ctx)
-    output = policy.learn(Batch.of(data))
+    output = (policy.learn_together or policy.learn)(Batch.of(data))
     updates = output if isinstance(output, list) else [output]
     before = ctx.train_iter
     ctx.train_iter += len(updates)

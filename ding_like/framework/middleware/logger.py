@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.declarations import Middleware, require_interval
+from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.experiment import current_experiment
 from ding_like.framework.middleware.progress import ProgressDisplay
 from ding_like.utils.interval import is_due
@@ -25,6 +25,7 @@ class online_logger(Middleware):
     It works at the end of the iteration, so it may stand anywhere, and sees what second halves write.
     """
 
+    role = Role.LEARNER
     reads: Sequence[str] = ("env_step",)
     counters: Sequence[str] = ("env_step", "train_iter")
     state = ("logged_iter", "recent_returns", "unplotted")
@@ -71,6 +72,10 @@ class online_logger(Middleware):
         if evaluated and not evaluated_first:
             self._log_evaluation(ctx)
         self.display.update(ctx, self.recent_returns)
+
+    def take_evaluation(self, ctx: OnlineRLContext) -> None:
+        """Log a result that a remote evaluator delivers between the last iteration and the final evaluation."""
+        self._log_evaluation(ctx)
 
     def on_finish(self, ctx: OnlineRLContext) -> None:
         if ctx.eval_value > -math.inf and ctx.last_eval_iter != self._eval_iter_seen:

@@ -131,7 +131,7 @@ class offline_data_saver(Middleware):
     The file holds the env's spaces, and the actions in its own units, also under `act_scale`.
     """
 
-    role = Role.COLLECTOR
+    role = Role.LEARNER
     reads = ("trajectories|episodes",)
     clears = ("trajectories", "episodes")
     state = ("collected",)

@@ -26,7 +26,7 @@ class CkptSaver(Middleware):
     updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works in its second half, so it may stand anywhere.
     """
 
-    role = Role.EVALUATOR
+    role = Role.LEARNER
     reads = ("train_iter",)
     state = ("policy", "best", "saved_at")
 
@@ -66,18 +66,19 @@ class CkptSaver(Middleware):
     def __call__(self, ctx: Any) -> Iterator[None]:
         yield
         if ctx.eval_value > -math.inf:
-            self._save_if_best(ctx)
+            self.take_evaluation(ctx)
         if self.train_freq and is_due(ctx.train_iter, self.saved_at, self.train_freq):
             self._save(f"iteration_{ctx.train_iter}", acting_state(self.policy), _counters(ctx))
             self.saved_at = ctx.train_iter
 
     def on_finish(self, ctx: Any) -> None:
         if ctx.eval_value > -math.inf:
-            self._save_if_best(ctx)
+            self.take_evaluation(ctx)
         if self.save_finish:
             self._save("final", acting_state(self.policy), _counters(ctx))
 
-    def _save_if_best(self, ctx: Any) -> None:
+    def take_evaluation(self, ctx: Any) -> None:
+        """Save what was evaluated, unless an earlier result was better."""
         if ctx.eval_value < self.best:
             return
         output, facts = ctx.eval_output, {"eval_value": float(ctx.eval_value)}
@@ -106,6 +107,7 @@ def _counters(ctx: Any) -> dict[str, Any]:
 class final_ctx_saver(Middleware):
     """Writes the counters, the latest evaluation and the reason for stopping to `<name>/result.json`."""
 
+    role = Role.LEARNER
     reads = ("train_iter",)
 
     def __init__(self, name: str | Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ding_like.framework.declarations import Middleware
+from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import Experiment
 from ding_like.utils.errors import PipelineError
 
@@ -11,6 +11,7 @@ from ding_like.utils.errors import PipelineError
 class termination_checker(Middleware):
     """Ends the run in the iteration that reaches a limit. With none given, it takes those of `ding_init`'s config."""
 
+    role = Role.LEARNER
     writes = ("stop_reason",)
 
     def __init__(self, max_env_step: float | None = None, max_train_iter: float | None = None) -> None:

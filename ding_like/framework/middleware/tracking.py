@@ -4,9 +4,12 @@ from typing import Any
 
 from ding_like.policy.base import Policy
 from ding_like.utils.batch import Batch
+from ding_like.utils.router import router
 
 
 def track_later(ctx: Any, policy: Policy, collected: Any) -> None:
+    if router.is_guest:  # A remote collector's normalisers are the learner's, which tracks the collection.
+        return
     # An on-policy learner moves its normalisers itself, between its uses of them. An offline one's stay as fitted.
     if not (policy.on_policy or policy.offline) and (policy.settings.obs_norm or policy.settings.reward_norm):
         ctx._untracked = policy, collected

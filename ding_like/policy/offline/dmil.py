@@ -54,6 +54,7 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
     """Clones the demonstrations and its own model's continuations of them, each weighted by a discriminator."""
 
     Config = DMILConfig
+    splits_batches = False
     companions = ("dynamics", "discriminator")
     needs_rewards = False
     metrics = ("total_loss", "dynamics_loss", "discriminator_loss", "policy_loss")

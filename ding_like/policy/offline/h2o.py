@@ -85,6 +85,7 @@ class H2OPolicy(ConservativePolicy):
     """Two discriminators measure where the simulator is wrong. There its rows count less, and their values less."""
 
     Config = H2OConfig
+    splits_batches = False
     companions = ("dsa", "dsas")
     metrics = (*ConservativePolicy.metrics, "discriminator_loss", "dynamics_ratio")
 

@@ -42,6 +42,7 @@ class MOPPPolicy(OfflinePolicy):
     """
 
     Config = MOPPConfig
+    splits_batches = False
     default_model = "mopp"
     action_kinds = ("continuous",)
     needs_bounded_actions = True

@@ -1,0 +1,137 @@
+"""Which keys of a context pass between the learner and its guests."""
+
+import logging
+import pickle
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from ding_like.framework.state.originals import PLAIN
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import CheckpointError
+from ding_like.utils.storage import pack
+
+COUNTERS = ("env_step", "env_episode")
+_LOCAL = frozenset({"total_step", "obs", "action", "inference_output", "train_data", "train_output"})
+_RESULTS = frozenset(
+    {"trajectories", "episodes", "trajectory_end_idx", "finished_episodes", "info_for_logging", "warming_up"}
+    | {"eval_value", "eval_value_min", "eval_value_max", "eval_value_std", "eval_output", "evaluated", "stop_reason"}
+)
+_warned: set[str] = set()
+
+
+def _public(ctx: Any) -> dict[str, Any]:
+    return {key: value for key, value in vars(ctx).items() if key[0] != "_" and key not in _LOCAL}
+
+
+def _is_data(value: Any) -> bool:
+    """Only what a snapshot can hold may cross, since one may be taken while it is on its way."""
+    try:
+        pack(value)
+    except CheckpointError:
+        return False
+    return True
+
+
+def for_guests(ctx: Any) -> dict[str, Any]:
+    """Return the learner's keys, apart from those that guests report to it."""
+    values = _public(ctx).items()
+    return {key: value for key, value in values if key not in _RESULTS and (type(value) in PLAIN or _is_data(value))}
+
+
+class Changes:
+    """Finds what the middleware of one iteration have written, also in place."""
+
+    def __init__(self, ctx: Any) -> None:
+        self._before = {key: (value, _fingerprint(value)) for key, value in _public(ctx).items()}
+
+    def of(self, ctx: Any) -> dict[str, Any]:
+        changed = {key: value for key, value in _public(ctx).items() if self._differs(key, value)}
+        if isinstance(info := changed.get("info_for_logging"), Mapping):  # The logger would write such a value as text.
+            changed["info_for_logging"] = {key: each if _is_data(each) else str(each) for key, each in info.items()}
+        for key in changed.keys() - _RESULTS:
+            if type(changed[key]) not in PLAIN and not _is_data(changed[key]):
+                _warn_once(key, changed.pop(key))
+        changed.pop("collect_kwargs", None)
+        return changed
+
+    def _differs(self, key: str, value: Any) -> bool:
+        if key not in self._before:
+            return True
+        old, fingerprint = self._before[key]
+        if type(value) in PLAIN:
+            return type(old) is not type(value) or old != value
+        return old is not value or fingerprint != _fingerprint(value)
+
+
+def _fingerprint(value: Any) -> bytes | None:
+    return pickle.dumps(value) if type(value) not in PLAIN and _is_data(value) else None
+
+
+def _warn_once(key: str, value: Any) -> None:
+    if key not in _warned:
+        _warned.add(key)
+        logging.getLogger("ding_like").warning(
+            "ctx.%s is a %s, so the learner does not get it. Only numbers, text, arrays and their containers cross.",
+            *(key, type(value).__name__),
+        )
+
+
+def joined(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the keys of several collectors as if one had collected it all, in their order."""
+    result: dict[str, Any] = {}
+    for key in dict.fromkeys(key for report in reports for key in report):
+        having = [report for report in reports if key in report]
+        values = [report[key] for report in having]
+        if key in COUNTERS:
+            result[key] = sum(values)
+        elif key == "info_for_logging":
+            names = dict.fromkeys(name for value in values for name in value)
+            result[key] = {name: _mean([value[name] for value in values if name in value]) for name in names}
+        elif len(values) == 1:
+            result[key] = values[0]
+        elif key == "trajectory_end_idx":
+            starts = np.cumsum([0, *map(_rows, having)]).tolist()
+            result[key] = [start + index for start, value in zip(starts, values, strict=False) for index in value]
+        else:
+            result[key] = _concatenated(values, list(map(_rows, having)))
+    return result
+
+
+def _rows(report: Mapping[str, Any]) -> int:
+    return len(report.get("trajectories") or ())
+
+
+def _mean(values: list[Any]) -> Any:
+    are_numbers = all(isinstance(value, Real) or getattr(value, "shape", None) == () for value in values)
+    return sum(map(float, values)) / len(values) if are_numbers and len(values) > 1 else values[0]
+
+
+def _concatenated(values: list[Any], rows: list[int]) -> Any:
+    """Join batches, lists, and arrays with an entry for each row. Of anything else, the first collector's stands."""
+    first = values[0]
+    if any(type(value) is not type(first) for value in values):
+        return first
+    if isinstance(first, Batch):
+        return Batch.concatenate(values)
+    if isinstance(first, list):
+        return [item for value in values for item in value]
+    if isinstance(first, np.ndarray | torch.Tensor) and [value.shape[:1] for value in values] == [(n,) for n in rows]:
+        return np.concatenate(values) if isinstance(first, np.ndarray) else torch.cat(values)
+    return first
+
+
+def apply(ctx: Any, keys: Mapping[str, Any]) -> None:
+    """Put a guest's keys into the learner's context. Its counters are increases."""
+    for key, value in keys.items():
+        if key in COUNTERS:
+            setattr(ctx, key, getattr(ctx, key) + value)
+        elif key == "info_for_logging":
+            ctx.info_for_logging.update(value)
+        elif key == "stop_reason":
+            ctx.stop_reason = ctx.stop_reason or value
+        else:
+            setattr(ctx, key, value)

@@ -1,0 +1,198 @@
+"""Several learners. The leading one runs the pipeline, and hands the others their parts of each batch.
+
+So there is one replay buffer, one set of normalisers and one snapshot, and the followers hold no state of their own.
+"""
+
+import contextlib
+import datetime
+import functools
+import itertools
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ray
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ding_like.distributed.failure import Lost
+from ding_like.distributed.plan import Layout
+from ding_like.distributed.remote import Remote, answer, fetch
+from ding_like.executor import Executor
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.policy.base import Policy
+from ding_like.policy.optim import Adam
+from ding_like.policy.team import Team, collective
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError, TeamBrokenError
+from ding_like.utils.streams import derive_seed, random_stream, set_pkg_seed
+
+_MEETING_SECONDS = 120
+# Followers wait in a collective while the leader collects. A death closes its sockets, and so is noticed at once.
+_PATIENCE = datetime.timedelta(days=30)
+
+
+class _LeadersTable(dist.Store):
+    """The group meets through Ray. torch's own store would listen on every address."""
+
+    def __init__(self, leader: Any) -> None:
+        super().__init__()
+        self._share = lambda *arguments: fetch(leader.share.remote(*arguments))
+
+    def set(self, key: str, value: Any) -> None:
+        self._share(key, value.encode() if isinstance(value, str) else bytes(value))
+
+    def add(self, key: str, value: int) -> int:
+        return int(self._share(key, None, value))
+
+    def check(self, keys: list[str]) -> bool:
+        return all(self._share(key) is not None for key in keys)
+
+    def wait(self, keys: list[str], timeout: Any = None) -> None:  # type: ignore[override]
+        deadline = time.monotonic() + _MEETING_SECONDS
+        while not self.check(keys):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"one has not joined within {_MEETING_SECONDS} s")
+            time.sleep(0.01)
+
+    def get(self, key: str) -> bytes:
+        self.wait([key])
+        return bytes(self._share(key))
+
+
+@contextlib.contextmanager
+def _group(leader: Any, rank: int, size: int, policies: Sequence[Policy]) -> Iterator[Team]:
+    if ray.util.get_node_ip_address().startswith("127."):
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
+    backend = "cpu:gloo,cuda:nccl" if any(policy.device.type == "cuda" for policy in policies) else "gloo"
+    store, hook = _LeadersTable(leader), sys.excepthook
+    collective(dist.init_process_group, backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
+    sys.excepthook = hook
+    for policy in policies:
+        policy.executor = Executor()  # A traced step cannot hold a collective.
+    try:
+        yield Team(rank, size)
+    finally:
+        dist.destroy_process_group()
+
+
+def _tensors(policy: Policy) -> dict[str, Tensor]:
+    return dict(itertools.chain(policy.named_parameters(), policy.named_buffers()))
+
+
+def _learn_part(policy: Policy, team: Team, batch: Batch, samples: int | None) -> Any:
+    members = [policy, *(module for module in policy.modules() if isinstance(module, Adam))]
+    if samples is not None:
+        team.divide(samples)
+    try:
+        for member in members:
+            member.team = team
+        return policy.learn(batch)
+    finally:
+        for member in members:
+            member.team = None
+
+
+class Followers(Middleware):
+    """Makes the policies learn with the further learners, for as long as the task runs."""
+
+    role = Role.LEARNER
+
+    def __init__(self, leader: Any, remotes: Sequence[Remote], policies: Sequence[Policy], seed: int) -> None:
+        self._leader, self._remotes, self._policies, self._seed = leader, remotes, policies, seed
+        self._known: list[dict[str, Tensor]] = [{} for _ in policies]
+        """What the followers have, so that only what has changed between two updates is sent."""
+        self._refs: list[Any] = []
+        self._cleanup = contextlib.ExitStack()
+
+    def __call__(self, ctx: Any) -> None:
+        pass
+
+    def on_start(self, ctx: Any) -> None:
+        if self._refs:
+            return
+        self._refs = [remote.ask("follow") for remote in self._remotes]
+        with self._explained():
+            self._team = self._cleanup.enter_context(_group(self._leader, 0, len(self._refs) + 1, self._policies))
+        for number, policy in enumerate(self._policies):
+            policy.learn_together = functools.partial(self._learn, number)
+            self._cleanup.callback(delattr, policy, "learn_together")
+
+    def on_close(self) -> None:
+        self._cleanup.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Raise a follower's own error, if that is why it has left."""
+        try:
+            yield
+        except TeamBrokenError:
+            for ref in ray.wait(self._refs, num_returns=len(self._refs), timeout=3)[0]:
+                with contextlib.suppress(Lost):
+                    answer(ref)
+            raise
+
+    def _learn(self, number: int, batch: Batch) -> Any:
+        policy, team, known = self._policies[number], self._team, self._known[number]
+        news = _changed(policy, known)
+        common = {"policy": number, "updates": policy.update_count, "seed": self._seed}
+        common["tensors"] = {name: tensor.cpu() for name, tensor in news.items()}
+        if policy.on_policy:  # All estimate and shuffle alike, and each takes its part of every minibatch.
+            team.part_of(min(len(batch), policy.settings.learn.batch_size), 0)
+            samples, parts = None, [batch.to_host()] * team.size
+            common["noise"] = policy.learn_noise.bit_generator.state
+        else:
+            steps = policy.window.steps if policy.window else 1
+            samples = len(batch) // steps
+            spans = (team.part_of(samples, rank) for rank in range(team.size))
+            parts = [batch[span.start * steps : span.stop * steps] for span in spans]
+        orders = [None, *(common | {"samples": samples, "arrays": part.arrays} for part in parts[1:])]
+        with self._explained():
+            collective(dist.scatter_object_list, [None], orders)
+            output = _learn_part(policy, team, parts[0], samples)
+        _require_shared_steps(policy, _changed(policy, known))
+        return output
+
+
+def _changed(policy: Policy, known: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors that differ from `known`, and bring that up to date."""
+    tensors = _tensors(policy).items()
+    news = {name: each.detach().clone() for name, each in tensors if name not in known or not each.equal(known[name])}
+    known |= news
+    return news
+
+
+def _require_shared_steps(policy: Policy, changed: dict[str, Tensor]) -> None:
+    shared = {id(each) for module in policy.modules() if isinstance(module, Adam) for each in module.trained}
+    for name, parameter in policy.named_parameters():
+        if name in changed and parameter.requires_grad and id(parameter) not in shared:
+            raise PipelineError(
+                f"{type(policy).__name__} trains {name} with an optimiser that does not average the learners' "
+                "gradients. Use ding_like.policy.optim.Adam, or remove runtime.learners."
+            )
+
+
+def follow(leader: Any, layout: Layout, node: int, policies: Sequence[Policy]) -> None:
+    """Learn from what the leader sends, until any learner leaves."""
+    rank = layout.followers.index(node) + 1
+    with contextlib.suppress(TeamBrokenError), _group(leader, rank, layout.placement.learners, policies) as team:
+        while True:
+            received: list[Any] = [None]
+            collective(dist.scatter_object_list, received, None)
+            order = received[0]
+            policy, occasion = policies[order["policy"]], f"update {order['updates']}"
+            own = _tensors(policy)
+            with torch.no_grad():
+                for name, tensor in order["tensors"].items():
+                    own[name].copy_(tensor)
+            # Derived anew each time, so that a resumed run draws the same.
+            set_pkg_seed(derive_seed(order["seed"], Role.LEARNER, f"globals of {occasion}", rank))
+            policy.update_count = order["updates"]
+            policy.learn_noise = random_stream(order["seed"], Role.LEARNER, occasion, rank)
+            if "noise" in order:
+                policy.learn_noise.bit_generator.state = order["noise"]
+            _learn_part(policy, team, Batch.wrap(order["arrays"]), order["samples"])

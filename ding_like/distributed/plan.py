@@ -1,0 +1,66 @@
+"""Which node of a run does what."""
+
+from dataclasses import dataclass
+
+from ding_like.config.runtime import Placement, Resources
+from ding_like.distributed.session import Site
+from ding_like.framework.declarations import Role
+
+LEADER, EVALUATOR, FIRST_COLLECTOR = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Node 0 is the leading learner and node 1 the evaluator. The collectors follow, and then any further learners."""
+
+    placement: Placement
+    evaluates: bool = True
+
+    @property
+    def collectors(self) -> range:
+        return range(FIRST_COLLECTOR, FIRST_COLLECTOR + self.placement.collectors)
+
+    @property
+    def followers(self) -> range:
+        return range(self.collectors.stop, self.collectors.stop + self.placement.learners - 1)
+
+    @property
+    def guests(self) -> list[int]:
+        """Without collectors, the leading learner evaluates too."""
+        evaluator = [EVALUATOR] if self.evaluates and self.collectors else []
+        return [*evaluator, *self.collectors, *self.followers]
+
+    def role(self, node: int) -> Role:
+        return Role.EVALUATOR if node == EVALUATOR else Role.COLLECTOR if node in self.collectors else Role.LEARNER
+
+    def roles(self, node: int) -> tuple[Role, ...]:
+        if (role := self.role(node)) != Role.LEARNER:
+            return (role,)
+        return (Role.LEARNER, Role.FETCHER) if self.collectors else tuple(Role)
+
+    def resources(self, node: int) -> Resources:
+        return getattr(self.placement.resources, self.role(node))
+
+    def name(self, node: int) -> str:
+        if node in self.collectors:
+            return f"collector {self.collectors.index(node)}"
+        return f"learner {self.followers.index(node) + 1}" if node in self.followers else f"the {self.role(node)}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a node needs to start."""
+
+    main: bytes
+    """A pickled function. It is opened only once the user's modules can be imported."""
+    layout: Layout
+    site: Site
+    version: str
+    learner_gpus: float
+    """What a learner gets that asks for no number."""
+    resumes: str | None = None
+    """The run's folder, once a learner has died."""
+
+    def gpus(self, node: int) -> float:
+        asked = self.layout.resources(node).gpus
+        return asked if asked is not None else self.learner_gpus * (self.layout.role(node) == Role.LEARNER)

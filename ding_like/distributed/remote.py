@@ -1,0 +1,86 @@
+"""Starting a node, and asking things of it."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ding_like.distributed.failure import Failure, Lost
+from ding_like.distributed.plan import LEADER, Plan
+from ding_like.utils.errors import ClusterError
+from ding_like.utils.registry import import_object
+
+MOST_DEATHS = 5
+"""In a row, with no finished work between them."""
+
+
+@functools.cache
+def _node_class() -> Any:
+    # Events and signals must not wait behind a collection.
+    return ray.remote(concurrency_groups={"side": 1})(import_object("ding_like.distributed.node:Node"))
+
+
+def start_node(plan: Plan, node: int, leader: Any = None) -> Any:
+    options: dict[str, Any] = {"num_cpus": plan.layout.resources(node).cpus, "num_gpus": plan.gpus(node)}
+    if node == LEADER:  # It writes the run's folder.
+        options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(plan.site.node, soft=False)
+    return _node_class().options(**options, allow_out_of_order_execution=False).remote(plan, node, leader)
+
+
+def fetch(ref: Any) -> Any:
+    """Return a call's result. Raises `Lost` if the actor, or the machine that held the result, is gone."""
+    try:
+        return ray.get(ref)
+    except ray.exceptions.RayTaskError:
+        raise
+    except ray.exceptions.RayError as error:
+        raise Lost(str(error)) from None
+
+
+def answer(ref: Any) -> Any:
+    """Return a guest's answer, or raise what ended its script."""
+    if isinstance(result := fetch(ref), Failure):
+        raise result.error()
+    return cloudpickle.loads(result)  # Unlike arrays that Ray hands out, these are ours to write to.
+
+
+class Remote:
+    """A guest, as the leading learner holds it. It dies with that learner."""
+
+    def __init__(self, plan: Plan, node: int, leader: Any) -> None:
+        self.name, self.node, self.deaths = plan.layout.name(node), node, 0
+        self._start = functools.partial(start_node, plan, node, leader)
+        self.actor = self._start()
+
+    def ask(self, what: str, weights: Any = None, **arguments: Any) -> Any:
+        """Return the reference for `answer`. A guest works through its requests in order."""
+        return self.actor.ask.remote(cloudpickle.dumps((what, arguments)), weights)
+
+    def replace(self, lost: Lost) -> None:
+        self.deaths += 1
+        if self.deaths >= MOST_DEATHS:
+            raise ClusterError(
+                f"{self.name.capitalize()} died {self.deaths} times in a row. Check that its env does not crash or "
+                f"hang, and that its machine has memory and the packages. Ray says: {lost}"
+            )
+        logging.getLogger("ding_like").warning("%s has died, and starts again.", self.name.capitalize())
+        self.kill()
+        self.actor = self._start()
+
+    def insist(self, ref: Any, again: Callable[[], Any]) -> Any:
+        """Return an answer. While the guest dies first, replace it and ask `again`."""
+        while True:
+            try:
+                return answer(ref)
+            except Lost as lost:
+                self.replace(lost)
+                ref = again()
+
+    def kill(self) -> None:
+        with contextlib.suppress(ray.exceptions.RayError, ValueError):
+            ray.kill(self.actor)

@@ -1,0 +1,86 @@
+"""Running a config, or a script, on Ray."""
+
+import runpy
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from torch import nn
+
+from ding_like.config.language import is_language_run
+from ding_like.config.overrides import parse_overrides
+from ding_like.config.runtime import Placement
+from ding_like.config.tree import Key, lookup
+from ding_like.config.validate import validate_part
+from ding_like.distributed.launcher import launch
+from ding_like.distributed.limits import check_algorithm, refuse_kind
+from ding_like.distributed.plan import Layout
+from ding_like.entry.warm_start import WarmStart
+from ding_like.policy import Policy
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
+from ding_like.utils.router import router
+
+_REGISTRIES = {
+    ("policy", "type"): POLICY_REGISTRY,
+    ("policy", "model", "type"): MODEL_REGISTRY,
+    ("env", "type"): ENV_REGISTRY,
+}
+
+
+def train_on_ray(cfg: Any, train: Callable[[Any], Policy], model: nn.Module | None) -> Policy:
+    """Call `train(cfg)` on every node, and return a copy of the learner's policy."""
+    if is_language_run(cfg) or cfg.get("league"):
+        raise refuse_kind("Self-play" if cfg.get("league") else "A language model")
+    kind = POLICY_REGISTRY.resolve(cfg.policy.type)
+    check_algorithm(kind, cfg.runtime)
+    if cfg.init_from and not cfg.runtime.resume:
+        WarmStart(cfg)  # It completes the config, and only the learner can read the checkpoint.
+    placement = Placement(**{key: cfg.runtime[key] for key in Placement.model_fields})
+    layout = Layout(placement, evaluates=bool(cfg.env.n_evaluator_episode or cfg.middleware))
+    classes = {key: registry.loaded(lookup(cfg, key, None)) for key, registry in _REGISTRIES.items()}
+    main = partial(_train_here, cfg, train, classes, gymnasium.registry.get(cfg.env.get("env_id")))
+    settings, state = launch(main, layout, wants_gpu=cfg.policy.cuda)
+    policy: Policy = kind(settings) if model is None else kind(settings, model)
+    policy.learn_mode.load_state_dict(state)
+    return policy
+
+
+def _train_here(cfg: Any, train: Callable[[Any], Policy], classes: dict[Key, dict[str, Any]], spec: Any) -> Any:
+    # A .py config, or the calling script, may have registered these. Neither runs here.
+    for key, entries in classes.items():
+        for name, entry in entries.items():
+            _REGISTRIES[key].register(name, force_overwrite=True)(entry)
+    if spec is not None:
+        gymnasium.registry.setdefault(spec.id, spec)
+    policy = train(cfg)
+    return cfg.policy, policy.learn_mode.state_dict()
+
+
+def placement_of(options: Mapping[str, Any], resources: Sequence[str]) -> Placement:
+    """Return what `launch`'s flags say, as the keys of `runtime` that have their names."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return validate_part(Placement, given | {"resources": parse_overrides(resources, ())}, ("runtime",))
+
+
+def launch_script(script: Path, arguments: Sequence[str], placement: Placement) -> None:
+    """Run a script as `__main__` on every node."""
+    if not placement.collectors and placement.learners == 1:
+        raise ConfigError("Give --collectors N or --learners N. For one process, run the script with python.")
+    script, here = script.resolve(), Path.cwd().resolve()
+    code = here if script.is_relative_to(here) else script.parent
+    launch(partial(_run_script, script, script.relative_to(code), list(arguments)), Layout(placement), code=code)
+
+
+def _run_script(script: Path, shipped: Path, arguments: list[str]) -> None:
+    path = script if router.link.plan.site.is_here() else shipped.absolute()
+    sys.argv = [str(path), *arguments]
+    sys.path.insert(0, str(path.parent))
+    try:
+        runpy.run_path(str(path), run_name="__main__")
+    except SystemExit as error:
+        if error.code:
+            raise
