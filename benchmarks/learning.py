@@ -13,6 +13,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ding_like.entry.experiments.seed_list import seed_range
+
 TARGETS = {"cartpole_ppo": 500, "cartpole_dqn": 495, "acrobot_dqn": -82, "pendulum_sac": -160, "lunarlander_ppo": 250}
 TARGETS |= {f"cartpole_{name}": 475 for name in ("a2c", "c51", "discrete_sac", "iqn", "qrdqn", "rainbow")}
 TARGETS |= {f"cartpole_{name}": 475 for name in ("impala", "r2d2", "recurrent_ppo")}
@@ -39,11 +41,6 @@ def train_and_score(config: str, seed: int, overrides: list[str]) -> tuple[float
 
 def shown(score: float) -> str:
     return f"{score:,.{2 if abs(score) <= 1 else 1}f}"
-
-
-def seed_range(text: str) -> range:
-    first, _, last = text.partition("-")
-    return range(int(first), int(last or first) + 1)
 
 
 def main() -> int:

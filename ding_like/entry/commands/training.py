@@ -6,37 +6,57 @@ from typing import Any
 
 import click
 
-from ding_like.entry.options import OVERRIDES, TRACEBACK, importing
+from ding_like.entry.experiments.seed_list import seed_range
+from ding_like.entry.options import OVERRIDES, TRACEBACK, Count, importing
+
+JOBS = click.option("--jobs", "at_once", type=Count(), metavar="N", help="Runs at a time; by default, as cores allow.")
 
 
 @click.command()
 @click.argument("config")
 @OVERRIDES
+@click.option("--seeds", type=seed_range, metavar="LIST", help="Train these side by side, as in 0-4 or 1,5,7.")
+@JOBS
 @TRACEBACK
-def train(config: str, overrides: tuple[str, ...]) -> None:
+def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_once: int | None) -> None:
     """Train from CONFIG: a file, a name from `ding-like list`, or an algorithm.
 
     \b
     ding-like train cartpole_ppo
     ding-like train ppo env.env_id=Acrobot-v1 max_env_step=1e5 exp_name=runs/a
     ding-like train iql data.path=log.csv
+    ding-like train cartpole_ppo --seeds 0-4
     """
+    if at_once and seeds is None:
+        raise click.UsageError("--jobs counts the seeds that train at a time. Add --seeds, or leave it out.")
     with importing():
         from ding_like.config import load_config
 
-    _run(load_config(config, overrides))
+    if seeds is None:
+        _run(load_config(config, overrides))
+    else:
+        from ding_like.entry.experiments.seeds import train_seeds
+
+        train_seeds(config, overrides, seeds, at_once)
 
 
 @click.command()
 @click.argument("run", type=click.Path(path_type=Path))
 @OVERRIDES
+@JOBS
 @TRACEBACK
-def resume(run: Path, overrides: tuple[str, ...]) -> None:
-    """Continue RUN from its latest snapshot. To train a finished run further, raise its budget."""
+def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
+    """Continue RUN, or every seed in it, from the latest snapshot. To train further, raise the budget."""
     with importing():
+        from ding_like.entry.experiments.seeds import PLAN, resume_seeds
         from ding_like.entry.runs import config_to_resume
 
-    _run(config_to_resume(run, overrides))
+    if (run / PLAN).is_file() and not (run / "config.yaml").exists():
+        resume_seeds(run, overrides, at_once)
+    elif at_once:
+        raise click.UsageError(f"--jobs is for a folder that `train --seeds` made, which {run} is not. Leave it out.")
+    else:
+        _run(config_to_resume(run, overrides))
 
 
 def _run(cfg: Any) -> None:

@@ -1,0 +1,94 @@
+"""`plot`, `compare` and `sweep`."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ding_like.entry.commands.training import JOBS
+from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, Count, importing
+
+_RUNS = click.argument("runs", nargs=-1, required=True, metavar="[NAME=]RUN...")
+_SCORE = click.option(
+    "--score",
+    type=click.Choice(["final", "best", "mean"]),
+    default="final",
+    show_default=True,
+    help="What stands for a run's curve: its last value, its best, or its mean over the budget.",
+)
+_METRIC_HELP = "What to read from metrics.jsonl, such as train.total_loss. The evaluations by default."
+
+
+def _curve_options(command: Callable[..., None]) -> Callable[..., None]:
+    axes = click.Choice(["env_step", "train_iter", "time"])
+    for option in (
+        click.option("--smooth", type=Count(), metavar="N", help="Average the last N rows: 100 episodes, or 1."),
+        click.option("--x", "axis", type=axes, help="The axis: env steps by default, or updates for offline runs."),
+        click.option("--metric", metavar="KIND.KEY", help=_METRIC_HELP),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_RUNS
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="A .png, .svg or .pdf.")
+@_curve_options
+@click.option("--title", help="The env's id by default.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@TRACEBACK
+def plot(runs: tuple[str, ...], out: Path, **options: Any) -> None:
+    """Draw learning curves, with a band over the seeds of each config. RUN is a run, or a folder of runs."""
+    with importing():
+        from ding_like.entry.experiments import plotting
+
+    plotting.plot(runs, out, **options)
+    click.echo(f"Wrote {out}")
+
+
+@click.command()
+@_RUNS
+@_SCORE
+@click.option("--at", type=Count(), metavar="X", help="Compare at this point of the axis, not at the runs' ends.")
+@_curve_options
+@JSON
+@TRACEBACK
+def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Print each config's interquartile mean over its seeds, with intervals, and the keys that differ."""
+    with importing():
+        from ding_like.entry.experiments import comparing
+
+    report = comparing.compare(runs, **options)
+    click.echo(json.dumps(report) if as_json else comparing.describe(report))
+
+
+@click.command()
+@click.argument("config")
+@click.argument("space", type=click.Path(path_type=Path))
+@OVERRIDES
+@click.option("--trials", type=Count(), default=20, metavar="N", show_default=True, help="In all, with earlier ones.")
+@JOBS
+@_SCORE
+@click.option("--metric", metavar="KIND.KEY", help=_METRIC_HELP)
+@click.option("--minimize", is_flag=True, help="Lower is better.")
+@click.option("--prune/--no-prune", default=True, help="Stop trials that lag behind the median. On by default.")
+@TRACEBACK
+def sweep(
+    config: str, space: Path, overrides: tuple[str, ...], metric: str | None, score: str, minimize: bool, **options: Any
+) -> None:
+    """Search SPACE for the best settings of CONFIG. The same command continues a sweep that was stopped.
+
+    \b
+    SPACE is a file of config keys, each with choices or a range:
+    policy.learn.batch_size: [64, 128, 256]
+    policy.learn.learning_rate: {low: 1e-4, high: 1e-2, log: true}
+    """
+    with importing():
+        from ding_like.entry.experiments import curves, sweeping
+
+    sweeping.sweep(config, space, overrides, sweeping.Goal(metric or curves.EVALUATION, score, minimize), **options)
+
+
+COMMANDS = (plot, compare, sweep)

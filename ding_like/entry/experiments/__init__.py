@@ -1,0 +1,1 @@
+"""Many runs at once: training them side by side, tuning, comparing and plotting."""

@@ -1,0 +1,166 @@
+"""One config trained with several seeds, each in its own folder inside the group's."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from ding_like.config import load_config, save_config
+from ding_like.config.folder import holds_run
+from ding_like.entry.experiments import jobs
+from ding_like.entry.experiments.records import differing_keys, result_of, settings_of
+from ding_like.entry.runs import require_unused, resume_command
+from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
+from ding_like.utils.storage import atomic_write
+
+PLAN, BASE = "seeds.json", "base.yaml"
+_VERSION = 1
+
+
+class _Plan(NamedTuple):
+    """What it takes to start the seeds that have not had their turn."""
+
+    seeds: list[int]
+    script: str | None
+    """A .py config, which may hold what YAML cannot. Any other is saved as `BASE`, safe from later edits."""
+    overrides: list[str]
+
+    def source(self, folder: Path) -> str:
+        return self.script or str(folder / BASE)
+
+    def save(self, folder: Path) -> None:
+        with atomic_write(folder / PLAN) as file:
+            file.write(json.dumps({"version": _VERSION, **self._asdict()}).encode() + b"\n")
+
+
+def _read_plan(folder: Path) -> _Plan:
+    try:
+        content = json.loads((folder / PLAN).read_bytes())
+        if content["version"] > _VERSION:
+            raise CheckpointError(f"{folder / PLAN} comes from a later release. Upgrade ding_like.")
+        return _Plan([int(seed) for seed in content["seeds"]], content["script"], list(content["overrides"]))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise CheckpointError(
+            f"Cannot read {folder / PLAN} ({error!r}). Resume each seed's folder by itself."
+        ) from error
+
+
+def default_name(config: str, cfg: Any) -> str | None:
+    """Return the config's name if `cfg.exp_name` was only derived from that."""
+    name = Path(config).stem
+    return name if cfg.exp_name == f"runs/{name}_seed{cfg.seed}" else None
+
+
+def is_script(config: str) -> bool:
+    return Path(config).suffix.lower() == ".py"
+
+
+def train_seeds(config: str, overrides: Sequence[str], seeds: Sequence[int], at_once: int | None) -> None:
+    if "seed" in map(jobs.key_of, overrides):
+        raise ConfigError("Both --seeds and seed=... are given. Keep one.")
+    cfg = load_config(config, overrides)
+    folder = Path(f"runs/{name}" if (name := default_name(config, cfg)) else cfg.exp_name)
+    if cfg.runtime.resume:
+        raise ConfigError(f"--seeds starts new runs. To continue these, run: {resume_command(str(folder))}")
+    require_unused(str(folder))
+    with jobs.locked(folder):
+        earlier = _seeds_to_keep(folder, cfg, seeds)
+        if is_script(config):
+            plan = _Plan([*earlier, *seeds], str(Path(config).absolute()), list(overrides))
+        else:
+            kept = _read_plan(folder).overrides if earlier else []  # Some earlier seeds may still be owed them.
+            plan = _Plan([*earlier, *seeds], None, kept)
+        plan.save(folder)
+        if plan.script is None:
+            save_config(cfg, folder / BASE)
+        _report(folder, seeds, _run(folder, plan, cfg, seeds, at_once))
+
+
+def _seeds_to_keep(folder: Path, cfg: Any, seeds: Sequence[int]) -> list[int]:
+    """Return the seeds that the folder already has, if the new ones may join them."""
+    if (folder / BASE).exists() and not (folder / PLAN).exists():
+        raise CheckpointError(f"The seeds would overwrite {folder / BASE}. Choose another folder with exp_name=...")
+    plan = _read_plan(folder) if (folder / PLAN).exists() else _Plan([], None, [])
+    for seed in seeds:
+        if seed in plan.seeds and holds_run(folder / f"seed{seed}"):
+            raise CheckpointError(
+                f"{folder} already holds seed {seed}. Continue it with `{resume_command(str(folder))}`, give other "
+                "seeds, or choose another folder with exp_name=..."
+            )
+        require_unused(str(folder / f"seed{seed}"))
+    if not any(holds_run(folder / f"seed{seed}") for seed in plan.seeds):
+        return []
+    if changed := differing_keys([settings_of(load_config(plan.source(folder), plan.overrides)), settings_of(cfg)]):
+        raise CheckpointError(
+            f"The seeds in {folder} have another {', '.join(changed[:5])}. Choose another folder with exp_name=..."
+        )
+    return [seed for seed in plan.seeds if seed not in seeds]
+
+
+def resume_seeds(folder: Path, overrides: Sequence[str], at_once: int | None) -> None:
+    if fixed := {"seed", "exp_name"} & set(map(jobs.key_of, overrides)):
+        raise ConfigError(f"Each of these runs keeps its own {min(fixed)}. Leave that key out.")
+    with jobs.locked(folder):
+        before = _read_plan(folder)
+        plan = before._replace(overrides=jobs.with_overrides(before.overrides, overrides))
+        cfg = load_config(plan.source(folder), plan.overrides)
+        seeds = [seed for seed in plan.seeds if plan.overrides or result_of(folder / f"seed{seed}") is None]
+        plan.save(folder)  # For the seeds whose turn does not come before the next interruption.
+        failures = _run(folder, plan, cfg, seeds, at_once)
+        if len(failures) == len(seeds):
+            before.save(folder)  # Overrides that every run refused must not return with the next resume.
+        _report(folder, plan.seeds, failures)
+
+
+def _command(folder: Path, plan: _Plan, seed: int, share: Sequence[str]) -> list[str]:
+    run = folder / f"seed{seed}"
+    resume = jobs.can_resume(run)
+    if resume and plan.script is None:
+        return ["resume", "--", str(run), *(each for each in plan.overrides if jobs.key_of(each) != "exp_name")]
+    overrides = jobs.with_overrides(plan.overrides, [f"seed={seed}", *(() if resume else share)])
+    return jobs.train_command(plan.source(folder), overrides, run, resume)
+
+
+def _run(folder: Path, plan: _Plan, cfg: Any, seeds: Sequence[int], at_once: int | None) -> dict[int, str]:
+    """Return the reason of each seed that failed."""
+    if not seeds:
+        return {}
+    size, share = jobs.share_cores(cfg, len(seeds), at_once)
+    jobs.say(f"Training {len(seeds)} seed{'s' * (len(seeds) > 1)} in {folder}, {size} at a time.")
+    if size < len(seeds) and not (cfg.max_env_step or cfg.max_train_iter or cfg.policy.learn.get("train_epoch")):
+        jobs.say("The config has no budget, so the later seeds start only if an earlier one stops by itself.")
+    waiting, width = list(seeds), len(str(max(seeds)))
+    seed_of: dict[jobs.Job, int] = {}
+    failures: dict[int, str] = {}
+    try:
+        with jobs.open_pool(size) as pool:
+            while pool.running or (waiting and not pool.interrupted):
+                while waiting and pool.has_room:
+                    seed = waiting.pop(0)
+                    try:
+                        seed_of[pool.start(_command(folder, plan, seed, share), folder / f"seed{seed}")] = seed
+                    except CheckpointError as error:
+                        failures[seed] = str(error)
+                ended = pool.wait()
+                for job in (*ended, *pool.running):
+                    for line in job.new_lines():
+                        # This process says both once, for all.
+                        if not (pool.interrupted and line.startswith(("Stopping after", "Interrupted. Continue"))):
+                            jobs.say(f"seed {seed_of[job]:<{width}} | {line}")
+                failures |= {seed_of[job]: job.failure() for job in ended if job.process.returncode}
+    except (KeyboardInterrupt, SystemExit):
+        click.echo(f"Interrupted. Continue with: {resume_command(str(folder))}", err=True)
+        raise
+    return failures
+
+
+def _report(folder: Path, seeds: Sequence[int], failures: dict[int, str]) -> None:
+    if failures:
+        lines = [f"- seed {seed}: {reason}" for seed, reason in sorted(failures.items())]
+        raise TrainingError(
+            "\n".join([f"{len(failures)} of {len(seeds)} seeds failed:", *lines])
+            + f"\nEach seed's folder has its {jobs.LOG}. To try these again: {resume_command(str(folder))}"
+        )
+    jobs.say(f"Every seed has finished. The runs are in {folder}")
