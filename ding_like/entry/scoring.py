@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -19,7 +20,9 @@ from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems, show
 from ding_like.config.saving import refuse_markers
 from ding_like.config.tree import dotted, leaves, lookup, merge
+from ding_like.entry.filming import FilmedEnvs
 from ding_like.entry.loading import checkpoint_in, import_modules, run_config
+from ding_like.entry.video_file import VideoFile
 from ding_like.envs import create_env_manager
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, true_bounds
 from ding_like.framework import snapshot
@@ -52,9 +55,11 @@ class Player(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_player(path: Path, most_envs: int, seed: int, overrides: Sequence[str]) -> Iterator[Player]:
+def open_player(
+    path: Path, most_envs: int, seed: int, overrides: Sequence[str], video: VideoFile | None = None
+) -> Iterator[Player]:
     """`seed` picks episodes that neither training nor its evaluations have seen."""
-    checkpoint, given = checkpoint_in(path), _read_overrides(overrides)
+    checkpoint, given = checkpoint_in(path), read_overrides(overrides)
     content, run = read_checkpoint(checkpoint), run_config(path)
     if content.get("league"):
         raise ConfigError(f"This policy plays a game. Score it with: ding-like battle {shlex.quote(str(path))} random")
@@ -69,7 +74,8 @@ def open_player(path: Path, most_envs: int, seed: int, overrides: Sequence[str])
             env_name(env_cfg),
         )
     env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], most_envs)
-    with contextlib.closing(create_env_manager(env_cfg, "evaluator")) as env:
+    env: Any = create_env_manager(env_cfg, "evaluator") if video is None else FilmedEnvs(env_cfg, video)
+    with contextlib.closing(env):
         env.seed(derive_seed(seed, "scoring", "envs"))
         yield Player(_acting_in(policy, env), env, env_cfg, policy, checkpoint)
 
@@ -93,12 +99,17 @@ def _acting_in(policy: Policy, env: Any) -> Callable[[Tree], dict[str, Any]]:
     return act if ours.space == theirs.space else in_env
 
 
-def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Play `episodes` episodes that neither training nor its evaluations have seen."""
-    with open_player(path, episodes, seed, overrides) as (act, env, env_cfg, _, checkpoint):
+def score(
+    path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = (), video: Path | None = None
+) -> dict[str, Any]:
+    """Play `episodes` episodes that neither training nor its evaluations have seen, and film them into `video`."""
+    with (
+        VideoFile(video) if video else contextlib.nullcontext() as film,
+        open_player(path, episodes, seed, overrides, film) as (act, env, env_cfg, _, checkpoint),
+    ):
         step_cap = env_cfg["max_eval_episode_steps"]
         result = evaluate(env, act, episodes, step_cap, derive_seed(seed, "scoring", "globals"))
-    returns = result.returns
+    returns = np.sort(result.returns)  # Filmed episodes end in another order, which would round differently.
     return {
         "return_mean": float(returns.mean()),
         "return_std": float(returns.std()),
@@ -108,7 +119,7 @@ def score(path: Path, episodes: int, seed: int = 0, overrides: Sequence[str] = (
         "cut_episodes": result.cut,
         "env": env_name(env_cfg),
         "checkpoint": str(checkpoint),
-    }
+    } | ({"video": str(video), "frames": film.frames} if film else {})
 
 
 def env_name(env_cfg: Mapping[str, Any]) -> str:
@@ -124,17 +135,17 @@ def _begun_by_script(run: Path) -> bool:
     return False
 
 
-def _read_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+def read_overrides(overrides: Sequence[str], command: str = "eval") -> dict[str, Any]:
     given = parse_overrides(overrides, SchemaKeys().text)
     for key, _ in leaves(given):
         name = dotted(key)
-        if name in _OPTIONS:
+        if name in _OPTIONS and command == "eval":
             raise ConfigError(f"eval does not take '{name}'. Use the option {_OPTIONS[name]}.")
         if name in ("env", "policy.model"):
             raise ConfigError(f"'{name}' is a section. Set a key in it, such as env.env_id or policy.model.type.")
         if not any(f"{name}.".startswith(f"{setting}.") for setting in _SETTINGS):
             raise ConfigError(
-                f"eval does not take '{name}': the checkpoint fixes the policy's settings."
+                f"{command} does not take '{name}': the checkpoint fixes the policy's settings."
                 f"{did_you_mean(name, ['env.env_id', 'env.kwargs', *_SETTINGS[1:]])}"
             )
     return given
@@ -149,12 +160,12 @@ def trained_policy(content: Mapping[str, Any], saved: dict[str, Any], given: dic
     except CheckpointError as error:
         if "model=" not in str(error):
             raise
-        raise CheckpointError(f"{error} With eval, name its class: policy.model.type=module:Class") from error
+        raise CheckpointError(f"{error} On the command line, name its class: policy.model.type=module:Class") from error
 
 
 def _named_model(saved: Mapping[str, Any], given: Mapping[str, Any]) -> nn.Module:
     if not isinstance(given.get("type"), str):
-        raise ConfigError("eval takes settings under policy.model only beside policy.model.type. Add that.")
+        raise ConfigError("Settings under policy.model count only beside policy.model.type. Add that.")
     kind = MODEL_REGISTRY.resolve(given["type"])
     if not callable(kind):
         raise ConfigError(f"policy.model.type is '{given['type']}', a {type(kind).__name__}. Name the model's class.")

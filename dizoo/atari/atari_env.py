@@ -54,6 +54,7 @@ class AtariEnv(gymnasium.Env):
         self._joystick, self._lives, self._score, self._steps, self._between_lives = 0, 0, 0.0, 0, False
         self.observation_space = spaces.Box(0, 255, self._stack.shape, np.uint8)
         self.action_space = spaces.Discrete(len(self._actions))
+        self.render_mode, self.metadata = "rgb_array", {"render_modes": ["rgb_array"], "render_fps": 60 / frame_skip}
 
     @staticmethod
     def create_evaluator_env_cfg(cfg: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -86,6 +87,10 @@ class AtariEnv(gymnasium.Env):
             info |= {"eval_episode_return": self._score, CONTINUES: self._between_lives, WHOLE_LENGTH: self._steps}
         reward = float(np.sign(reward)) if self._clip_rewards else reward
         return self._stack.copy(), reward, game_over or life_lost, out_of_time, info
+
+    def render(self) -> Any:
+        """Return the whole screen in colour."""
+        return self.ale.getScreenRGB()
 
     def state_dict(self) -> dict[str, Any]:
         emulator = self.ale.cloneState(include_rng=True).serialize()

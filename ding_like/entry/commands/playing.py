@@ -17,9 +17,15 @@ from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, Count, importing
 @TRACEBACK
 @click.option("--episodes", type=click.IntRange(min=1), help="Episodes to play.  [default: 10, or all prompts]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
+@click.option("--video", type=click.Path(path_type=Path), metavar="FILE", help="Film the episodes, as .mp4 or .gif.")
 @JSON
 def evaluate(
-    run_or_checkpoint: Path, overrides: tuple[str, ...], episodes: int | None, seed: int, as_json: bool
+    run_or_checkpoint: Path,
+    overrides: tuple[str, ...],
+    episodes: int | None,
+    seed: int,
+    video: Path | None,
+    as_json: bool,
 ) -> None:
     """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
     with importing():
@@ -29,11 +35,13 @@ def evaluate(
         from ding_like.entry.scoring import score
 
     is_language = is_language_run(run_config(run_or_checkpoint))
+    if is_language and video:
+        raise click.ClickException("A language model has no env to film. Leave out --video.")
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
         if is_language:
             result = language.score_run(run_or_checkpoint, episodes, seed, overrides)
         else:
-            result = score(run_or_checkpoint, episodes or 10, seed, overrides)
+            result = score(run_or_checkpoint, episodes or 10, seed, overrides, video)
     if as_json or is_language:
         click.echo(json.dumps(result) if as_json else language.describe(result))
         return
@@ -42,6 +50,8 @@ def evaluate(
         f"Return {result['return_mean']:.2f} +/- {result['return_std']:.2f} over {result['episodes']} episodes{cut} "
         f"on {result['env']} ({result['checkpoint']})"
     )
+    if video:
+        click.echo(f"Wrote {result['frames']:,} frames to {video}")
 
 
 @click.command()

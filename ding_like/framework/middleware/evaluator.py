@@ -29,7 +29,10 @@ class interaction_evaluator(Middleware):
 
     def __init__(self, cfg: Any, policy: Any, env: Any, render: bool = False, **kwargs: Any) -> None:
         if render:
-            raise PipelineError("interaction_evaluator records no video. Wrap the env in Gymnasium's RecordVideo.")
+            raise PipelineError(
+                "interaction_evaluator records no video. Film a checkpoint with `ding-like eval RUN --video FILE`, or "
+                "wrap the env in Gymnasium's RecordVideo."
+            )
         self.policy = policy_of(self, policy, "eval_mode", cfg)
         self.env = self._connect(cfg, env)
         self.act = functools.partial(self.policy.exploit, **kwargs)
