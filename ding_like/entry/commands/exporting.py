@@ -1,0 +1,29 @@
+"""The command that writes a trained policy for use elsewhere."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, importing
+
+
+@click.command("export")
+@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@OVERRIDES
+@TRACEBACK
+@click.option("--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="Ends in .onnx or .pt2.")
+@JSON
+def export_policy(run_or_checkpoint: Path, overrides: tuple[str, ...], out: Path, as_json: bool) -> None:
+    """Write a checkpoint, or a run's best one, as one file from raw observations to the env's actions."""
+    with importing():
+        from ding_like.entry.export import describe, export
+
+    with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
+        result = export(run_or_checkpoint, out, overrides)
+    click.echo(json.dumps(result) if as_json else describe(result))
+
+
+COMMANDS = (export_policy,)
