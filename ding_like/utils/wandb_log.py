@@ -28,14 +28,21 @@ class WandbLog:
         except wandb.errors.Error as error:
             _warn(f"it did not start ({error})")
 
-    def log(self, values: Mapping[str, Any]) -> None:
-        if self.run is not None:
-            self.run.log(dict(values))
+    def log(self, values: Mapping[str, Any], step: int | None = None) -> bool:
+        """Return whether wandb took the values. If its service has died, it gets no more."""
+        if self.run is None:
+            return False
+        try:
+            self.run.log(dict(values), step=step, commit=True)
+        except OSError as error:
+            self.run = None
+            _warn(f"its service stopped ({error})")
+        return self.run is not None
 
-    def finish(self) -> None:
+    def finish(self, failed: bool = False) -> None:
         run, self.run = self.run, None
         if run is not None:
-            run.finish()
+            run.finish(exit_code=int(failed))
 
 
 def _warn(reason: str) -> None:

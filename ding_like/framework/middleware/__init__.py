@@ -21,6 +21,7 @@ from ding_like.framework.middleware.replay import (
 from ding_like.framework.middleware.rewards import reward_estimator
 from ding_like.framework.middleware.saver import CkptSaver, final_ctx_saver
 from ding_like.framework.middleware.termination import termination_checker
+from ding_like.framework.middleware.wandb_rows import wandb_logger
 
 __all__ = [
     "BattleCollector",
@@ -56,4 +57,5 @@ __all__ = [
     "termination_checker",
     "trainer",
     "trajectories_of",
+    "wandb_logger",
 ]

@@ -1,0 +1,162 @@
+"""Sending a run's rows to Weights & Biases."""
+
+import inspect
+import json
+import logging
+import os
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from ding_like.config.saving import to_plain
+from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.experiment import current_experiment
+from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
+from ding_like.utils.storage import atomic_write
+from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.wandb_log import WandbLog
+
+logger = logging.getLogger("ding_like")
+
+FORMAT_VERSION = 1
+_CLOCKS = ("env_step", "train_iter", "time")
+_OURS = ("resume", "resume_from", "fork_from", "reinit")
+_SECONDS_BETWEEN_SENDS = 1.0
+
+
+class wandb_logger(Middleware):
+    """Sends the rows of `metrics.jsonl`, apart from the kinds in `skip`. `options` go to `wandb.init`.
+
+    A row's line number is its step there, so a resume sends none twice. The run's id is kept in `wandb.json` and not
+    in snapshots: a server cannot be cut back to one, and this way the logger may join a run at any resume.
+    """
+
+    role = Role.LEARNER
+    writes = ("wandb_url",)
+
+    def __init__(self, skip: Sequence[str] = (), **options: Any) -> None:
+        current_experiment(type(self).__name__)
+        known = set(inspect.signature(import_extra("wandb", "wandb", type(self).__name__).init).parameters)
+        for name in options:
+            if name in _OURS:
+                raise ConfigError(f"wandb_logger carries on its run by itself after a resume. Leave out '{name}'.")
+            if name not in known:
+                raise ConfigError(f"wandb.init does not take '{name}'.{did_you_mean(name, {'skip', *known})}")
+        self._skipped, self._options = {skip} if isinstance(skip, str) else set(skip), options
+        self._log: WandbLog | None = None
+        self._rows: IO[bytes] | None = None
+
+    def on_start(self, ctx: Any) -> None:
+        self._has_finished = False
+        if self._log is None:
+            with isolated_randomness():
+                self._open("env_step" if ctx.has_attr("env_step") else "train_iter")
+        if self._log is not None and (run := self._log.run) is not None and not run.disabled:
+            ctx.wandb_url = Path(run.dir).absolute().parent.as_uri() if run.offline else run.url
+
+    def __call__(self, ctx: Any) -> None:
+        if self._log is not None and time.monotonic() - self._sent_at >= _SECONDS_BETWEEN_SENDS:
+            self._send()
+
+    def on_finish(self, ctx: Any) -> None:
+        self._has_finished = True
+        self._send()
+
+    def on_close(self) -> None:
+        if self._log is None:
+            return
+        self._send()  # A logger that stands later wrote its last rows after `on_finish`.
+        log, rows, self._log, self._rows = self._log, self._rows, None, None
+        if rows is not None:
+            rows.close()
+        elif self._has_finished and log.run is not None:
+            logger.warning("wandb_logger found no rows to send. Add online_logger or offline_logger to the pipeline.")
+        log.finish(failed=not self._has_finished)
+
+    def _open(self, clock: str) -> None:
+        self._experiment = experiment = current_experiment(type(self).__name__)
+        self._record = experiment.folder / "wandb.json"
+        earlier = _read_record(self._record) if experiment.resumed else None
+        options = {"name": experiment.folder.name, "dir": os.environ.get("WANDB_DIR") or str(experiment.folder)}
+        options |= self._options
+        asked_id = options.get("id") or os.environ.get("WANDB_RUN_ID")
+        if earlier is not None and asked_id not in (None, earlier["id"]):
+            earlier = None
+        self._id = earlier["id"] if earlier else asked_id or uuid.uuid4().hex[:12]
+        settings = options.get("settings") or {}
+        self._log = WandbLog(
+            options
+            | {"id": self._id, "resume": "allow" if earlier else None, "reinit": "create_new"}
+            | {"config": _public_config(experiment.cfg) | dict(self._options.get("config") or {})}
+            # It would record every redrawing of the progress display.
+            | {"settings": {"console": "off", **settings} if isinstance(settings, Mapping) else settings}
+        )
+        self._line, self._sent, self._sent_at = 0, 0, time.monotonic()
+        if (run := self._log.run) is None or run.disabled:
+            self._log.finish()
+            return
+        if earlier:  # Only the server knows how much of a killed run reached it.
+            self._sent = earlier["rows"] if run.offline else run.step
+        run.define_metric(clock)
+        run.define_metric("*", step_metric=clock)
+        self._save_record()
+
+    def _send(self) -> None:
+        if self._log is None or self._log.run is None:
+            return
+        before = self._sent
+        self._experiment.metrics.flush()
+        with isolated_randomness():
+            for line in self._new_lines():
+                self._line += 1
+                if self._line <= self._sent:
+                    continue
+                row = json.loads(line)
+                if row["kind"] not in self._skipped and not self._log.log(_named(row), self._line - 1):
+                    break
+                self._sent = self._line
+        if self._sent > before:
+            self._save_record()
+        self._sent_at = time.monotonic()
+
+    def _new_lines(self) -> Iterator[bytes]:
+        if self._rows is None and (path := self._experiment.folder / "metrics.jsonl").exists():
+            self._rows = path.open("rb")
+        while self._rows is not None and (line := self._rows.readline()):
+            if not line.endswith(b"\n"):  # Another thread is still writing it.
+                self._rows.seek(-len(line), os.SEEK_CUR)
+                return
+            yield line
+
+    def _save_record(self) -> None:
+        with atomic_write(self._record) as file:
+            file.write(json.dumps({"version": FORMAT_VERSION, "id": self._id, "rows": self._sent}).encode())
+
+
+def _read_record(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+        if record["version"] > FORMAT_VERSION:
+            raise ValueError("it comes from a later release")
+        return {"id": str(record["id"]), "rows": int(record["rows"])}
+    except (ValueError, KeyError, TypeError) as error:
+        raise CheckpointError(
+            f"Cannot read {path} ({error}). Delete it to send the whole log to a new Weights & Biases run."
+        ) from error
+
+
+def _named(row: dict[str, Any]) -> dict[str, Any]:
+    kind = row.pop("kind")
+    return {key if key in _CLOCKS else f"{kind}/{key}": value for key, value in row.items() if value is not None}
+
+
+def _public_config(cfg: Any) -> dict[str, Any]:
+    """Leave out this logger's own entry, whose `settings` may hold a key."""
+    config: dict[str, Any] = to_plain(cfg)
+    entries = config.get("middleware", [])
+    return config | {"middleware": [entry for entry in entries if not entry["use"].endswith(":wandb_logger")]}
