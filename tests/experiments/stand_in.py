@@ -25,9 +25,8 @@ discount = float(given.get("policy.discount_factor", 0.99))
 config = {"exp_name": str(folder), "policy": {"discount_factor": discount}, "runtime": {"threads": 1}}
 (folder / "config.yaml").write_text(json.dumps(config))
 rows = [{"kind": "train", "env_step": 90, "loss": 1}]  # Ahead of the evaluations, as when those run apart.
-rows += [
-    {"kind": "eval", "env_step": x, "episode_return_mean": discount * x} for x in (0, 50, 100)[: 2 if order else 3]
-]
+steps = (0, 50) if order else (0, 50, 100)
+rows += [{"kind": "eval", "env_step": step, "episode_return_mean": discount * step} for step in steps]
 (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 print("at work", flush=True)
 if order == "interrupt":

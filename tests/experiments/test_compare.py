@@ -98,6 +98,14 @@ def test_groups_are_named_after_their_folders_or_as_asked():
     assert [each["name"] for each in configs] == ["x=1", "other", "fast"]
 
 
+def test_like_names_are_told_apart_and_keys_of_one_algorithm_are_only_counted():
+    write_group("old/a", [1, 2], policy={"type": "ppo", "clip": 1, "rate": 1})
+    write_run("new/a", {0: 0}, policy={"type": "dqn", "nstep": 3, "rate": 2})
+    *_, header, kind, rate, _, note = succeed("compare", "old", "new").splitlines()
+    assert (header.split(), kind.split()[0]) == (["config", "old/a", "new/a"], "policy.type")
+    assert rate.split() == ["policy.rate", "1", "2"] and note.endswith("--json lists: 2")
+
+
 def test_other_envs_and_repeated_seeds_are_warned_of(caplog):
     write_run("a", {0: 0}, env={"env_id": "A"})
     write_run("copy", {0: 0}, env={"env_id": "A"})

@@ -40,6 +40,7 @@ def test_bad_seed_lists(text, words):
         ([], 1, (1, [])),
         (["runtime.threads=3"], 20, (2, [])),
         (["env.manager.type=subprocess"], 20, (4, ["runtime.threads=1"])),  # Each has two env workers.
+        (["runtime.collectors=3"], 20, (2, ["runtime.threads=1"])),
         (["policy.cuda=true"], 20, (1, [])),
     ],
 )
@@ -86,6 +87,7 @@ def test_seeds_join_a_folder_only_if_they_are_new_and_of_its_config(config):
     assert "already holds seed 0" in refused("train", config, "--seeds", "0-1")
     assert "another max_env_step" in refused("train", config, "--seeds", "1", "max_env_step=5")
     assert "already holds a run" in refused("train", config, "--seeds", "1", "exp_name=run/seed0")
+    assert "holds seeds" in refused("train", config)
     assert "Keep one" in refused("train", config, "--seeds", "1", "seed=3")
     with jobs.locked(Path("run")):
         assert "Another process" in refused("resume", "run")

@@ -66,6 +66,8 @@ def _run(cfg: Any) -> None:
 
     if cfg.runtime.resume:
         check_changes(cfg)
+    elif Path(cfg.exp_name, "seeds.json").exists() or Path(cfg.exp_name, "study.db").exists():
+        raise click.ClickException(f"{cfg.exp_name} holds seeds or a sweep. Choose another folder with exp_name=...")
     else:
         warn_of_live_objects(cfg)
     try:

@@ -122,9 +122,15 @@ def describe(report: dict[str, Any]) -> str:
     lines = [printable(title), "", *_table(rows)]
     if any(1 < len(each["runs"]) < FEW_RUNS for each in configs):
         lines += ["", f"With fewer than {FEW_RUNS} runs, an interval is much too narrow."]
+    hidden = []
+    if "policy.type" in keys:  # Two algorithms have dozens of keys that the other lacks.
+        hidden = [key for key in keys if sum(each["settings"][key] is not None for each in configs) == 1]
+        keys = [key for key in keys if key not in hidden]
     if keys:
         cells = [["config", *keys]]
         cells += [[each["name"], *(setting_text(each["settings"][key]) for key in keys)] for each in configs]
         is_wide = len(configs) <= _MOST_COLUMNS or len(keys) > len(configs)
         lines += ["", *_table(list(zip(*cells, strict=True)) if is_wide else cells)]
+    if hidden:
+        lines += ["", f"Keys that only one config has, which --json lists: {len(hidden)}"]
     return "\n".join(lines)

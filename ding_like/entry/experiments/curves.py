@@ -59,7 +59,7 @@ class CurveReader:
 
     def __init__(self, folder: Path, measure: Measure) -> None:
         self.path, self.measure, self.damaged = folder / "metrics.jsonl", measure, 0
-        self._points: list[tuple[float, float]] = []
+        self._points: list[tuple[Any, Any]] = []
         self._offset = 0
 
     def read(self) -> Curve | None:

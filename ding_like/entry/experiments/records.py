@@ -106,9 +106,13 @@ def find_groups(arguments: Sequence[str]) -> list[Group]:
                 seen.add(folder.resolve())
                 _add(found, name, read_run(folder))
     groups: list[Group] = []
-    for group in found:
+    short = [_folder_name(group, found) for group in found]
+    for group, name in zip(found, short, strict=True):
+        if short.count(name) > 1:
+            above = group.runs[0].folder.resolve().parent
+            name = f"{above.parent.name if above.name == name else above.name}/{name}"
         is_named = group.name and [each.name for each in found].count(group.name) == 1
-        name = group.name if is_named else f"{group.name} {_folder_name(group, found)}".strip()
+        name = group.name if is_named else f"{group.name} {name}".strip()
         if name in (each.name for each in groups):
             name += f" #{len(groups) + 1}"
         if len({repr(run.seed) for run in group.runs}) < len(group.runs):

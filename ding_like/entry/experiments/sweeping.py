@@ -117,13 +117,16 @@ class _Search:
         self.cfg, self.goal, self.prune = cfg, goal, prune
         self.failures: list[str] = []
         """Since the last trial that did not fail."""
-        self.gave_up = False
         self._running: dict[jobs.Job, _Trial] = {}
+
+    @property
+    def gave_up(self) -> bool:
+        return len(self.failures) >= _MOST_FAILURES_IN_A_ROW
 
     def run(self, wanted: int, at_once: int | None) -> None:
         size, share = jobs.share_cores(self.cfg, wanted, at_once)
         left_behind, done = self.study.unfinished(), len(self.study.trials("COMPLETE", "PRUNED"))
-        jobs.say(f"Up to {wanted} trials in {self.folder}, {size} at a time.{f' {done} are done.' if done else ''}")
+        jobs.say(f"Sweeping in {self.folder}, {size} at a time. Trials done: {done} of {wanted}.")
         try:
             with jobs.open_pool(size) as pool:
                 while True:
@@ -180,22 +183,26 @@ class _Search:
                 job.stop()
 
     def _settle(self, trial: _Trial, job: jobs.Job, interrupted: bool) -> None:
-        number = trial.handle.number
         if result_of(trial.folder) is not None:
             self._complete(trial)
         elif trial.is_pruned:
             self.study.tell(trial.handle, "PRUNED")
             self.failures.clear()
-            jobs.say(f"trial {number}: pruned at {trial.rung / RUNGS:.0%} of its budget")
+            jobs.say(f"trial {trial.handle.number}: pruned at {trial.rung / RUNGS:.0%} of its budget")
         elif not interrupted:  # An interrupted one stays open in the study, and is continued.
-            self.study.tell(trial.handle, "FAIL")
-            self.failures.append(reason := job.failure())
-            self.gave_up = len(self.failures) >= _MOST_FAILURES_IN_A_ROW
-            jobs.say(f"trial {number}: failed: {reason}")
+            self._fail(trial, job.failure())
+
+    def _fail(self, trial: _Trial, reason: str) -> None:
+        self.study.tell(trial.handle, "FAIL")
+        self.failures.append(reason)
+        jobs.say(f"trial {trial.handle.number}: failed: {reason}")
 
     def _complete(self, trial: _Trial) -> None:
         if (curve := CurveReader(trial.folder, trial.reader.measure).read()) is None:
-            raise explain_absence([trial.folder], trial.reader.measure)
+            if self.study.best() is None:  # The metric is the likely fault, and the trial stays open for another.
+                raise explain_absence([trial.folder], trial.reader.measure)
+            self._fail(trial, f"it logged no {self.goal.metric}")
+            return
         value, best = self.goal.of(curve, max(curve.x[-1], trial.budget or 0)), self.study.best()
         if trial.budget is not None:
             self.study.report(trial.handle, self._rungs(trial, curve, RUNGS - 1))
@@ -205,7 +212,6 @@ class _Search:
             self._write_best(trial.folder)  # First, so that a kill between the two cannot leave it stale.
         self.study.tell(trial.handle, "COMPLETE", value)
         self.failures.clear()
-        self.gave_up = False
         jobs.say(f"trial {trial.handle.number}: scores {value:.4g}{', the best so far' * is_best}")
 
     def _write_best(self, run: Path) -> None:
