@@ -66,7 +66,7 @@ class DataConfig(Section):
     episode_end: Literal["auto", "terminated", "truncated"] = "auto"
     """What an episode's end means where the file does not say. Only `truncated` ends bootstrap."""
     max_episode_steps: Count | None = None
-    """The time limit under which the data was logged. Unexplained ends at this length are truncated."""
+    """The time limit, in steps, under which the data was logged. Unexplained ends at this length are truncated."""
     action_type: Literal["auto", "discrete", "continuous"] = "auto"
     """Whether actions that are whole numbers are choices or amounts."""
     action_low: Bound | None = None

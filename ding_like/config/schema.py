@@ -41,11 +41,13 @@ class Schedule(Section):
     """A value that moves from `start` to `end` as env steps go by, or in an offline run updates."""
 
     type: Literal["linear", "cosine", "exp"] = "linear"
-    """`linear` and `cosine` reach `end` after `decay` env steps; `exp` has `decay` as its time constant."""
+    """`linear` and `cosine` reach `end` at `decay`; `exp` has `decay` as its time constant."""
     start: NonNegative
+    """The first value."""
     end: NonNegative
+    """The last value."""
     decay: Count | None = None
-    """In env steps; the run's `max_env_step` if left out."""
+    """In env steps, or in updates if the run is offline or trains a language model. The run's budget if left out."""
 
     def at(self, env_step: int, max_env_step: int | None = None) -> float:
         span = self.decay or max_env_step
@@ -59,15 +61,16 @@ class Schedule(Section):
 
 class ManagerConfig(Section):
     type: Literal["base", "subprocess", "vector", "envpool"] = "base"
-    """Step the envs in this process, in worker processes, through gymnasium.make_vec, or in EnvPool."""
+    """Step the envs in this process (`base`), in workers (`subprocess`), through gymnasium.make_vec (`vector`), or in
+    EnvPool (`envpool`)."""
     workers: Count | None = None
     """The processes that share the envs under `subprocess`; the usable cores if left out. At most one for each env."""
     step_timeout: Positive | None = 300.0
     """Seconds after which a step counts as hung; null waits for ever."""
     reset_timeout: Positive | None = 300.0
-    """The same, for building or resetting an env."""
+    """Seconds to build, reset, save or restore an env; null waits for ever."""
     context: Literal["fork", "spawn", "forkserver"] | None = None
-    """How workers start; fork on Linux and spawn elsewhere if left out."""
+    """How workers start; `fork` on Linux and `spawn` elsewhere if left out."""
 
 
 class EnvConfig(Section):
@@ -80,7 +83,9 @@ class EnvConfig(Section):
     import_names: ModuleNames = Field(default_factory=list)
     """Modules to import first, because they register the env."""
     collector_env_num: Count = 1
+    """Envs that step together in a collector."""
     evaluator_env_num: Count = 1
+    """Envs that step together in an evaluation."""
     n_evaluator_episode: Whole = 4
     """Episodes in each evaluation; 0 turns evaluation off."""
     max_eval_episode_steps: Count = 10_000
@@ -88,26 +93,32 @@ class EnvConfig(Section):
     stop_value: Annotated[float, BeforeValidator(refuse_bool), AfterValidator(_refuse_nan)] = 1e10
     """The mean evaluation return at which the run stops."""
     manager: ManagerConfig = ManagerConfig()
+    """How the envs are stepped."""
 
 
 class WrapperConfig(Section):
     """What `DingEnvWrapper` reads from the env section. Each appears in a compiled config only if it was given."""
 
     act_scale: bool = False
+    """The env shows Box(-1, 1), which is mapped onto its bounds. Managers scale actions without it too."""
     rew_clip: bool = False
+    """Floor rewards at -10. Reported returns are not floored."""
     mask_in_info: bool = False
+    """Whether the info's `action_mask` restricts the actions. If left out, it does where there is one."""
     env_wrapper: Any = "default"
+    """`default`, or a list of wrappers from the inside out, each a callable or `{type, kwargs}`."""
 
 
 class LearnConfig(Section):
     batch_size: Count = 64
+    """Transitions in an update. R2D2 and IMPALA count sequences."""
     ignore_done: bool = False
     """Bootstrap after terminal steps too. Time limits always bootstrap."""
 
 
 class CollectConfig(Section):
     n_sample: Count = 8
-    """Transitions in each collection, rounded up to a whole number of steps of all envs."""
+    """Transitions in each collection, rounded up to whole steps of all envs. R2D2 and IMPALA count sequences."""
     n_episode: Count | None = None
     """Episodes in each collection. If set, whole episodes are collected and `n_sample` is not used."""
 
@@ -119,6 +130,7 @@ class EvaluatorConfig(Section):
 
 class EvalConfig(Section):
     evaluator: EvaluatorConfig = EvaluatorConfig()
+    """What scores the policy during a run."""
 
 
 class EpsConfig(Schedule):
@@ -126,13 +138,16 @@ class EpsConfig(Schedule):
 
     type: Literal["linear", "cosine", "exp"] = "exp"
     start: Fraction = 0.95
+    """The first share of random actions."""
     end: Fraction = 0.1
+    """The last share."""
     decay: Count | None = 10_000
+    """In env steps; the run's `max_env_step` if null."""
 
 
 class ReplayConfig(Section):
     replay_buffer_size: Count = 10_000
-    """In transitions."""
+    """The transitions that are kept."""
     alpha: NonNegative = 0.6
     """The exponent of priorities."""
     beta: Fraction = 0.4
@@ -143,38 +158,51 @@ class ReplayConfig(Section):
 
 class HerConfig(Section):
     her_strategy: Literal["final", "future", "episode"] = "future"
-    """The step whose outcome becomes the goal: the episode's last, any from the row's own on, or any at all."""
+    """The step whose outcome becomes the goal: the episode's `final` one, any from the row's own on (`future`), or any
+    of the `episode`."""
     her_replay_k: Count = 1
     """Relabelled rows for each that keeps its goal."""
     episode_size: Count | None = None
+    """Episodes in a batch, with `sample_per_episode`."""
     sample_per_episode: Count | None = None
-    """If both are set, their product is the size of a batch, in place of `learn.batch_size`."""
+    """Rows for each. If both are set, their product replaces `learn.batch_size`."""
     success_terminates: bool | None = None
     """Whether reaching a goal ends the episode. If left out, what the env's `compute_terminated` says, or else true."""
 
 
 class RndConfig(Section):
     type: Literal["rnd"] = "rnd"
+    """Random network distillation."""
     obs_shape: Count | list[Count] | dict[str, Any] | None = None
-    """The policy's, if left out."""
+    """The shape of an encoded observation; the policy's if left out."""
     intrinsic_reward_type: Literal["add", "new", "assign"] = "add"
-    """Add the weighted bonus to the reward, put the bonus in a column `intrinsic_reward`, or make it the reward."""
+    """`add` the weighted bonus to the reward, `assign` it as the reward, or put it in a `new` column,
+    `intrinsic_reward`."""
     intrinsic_reward_weight: NonNegative | Schedule = 0.01
+    """The weight of the bonus. An episode's end stops the bonus, so keep it near or below `1 - discount_factor` times a
+    terminal reward, or let it fall to 0."""
     learning_rate: Positive = 1e-3
+    """Adam's learning rate for the predictor."""
     batch_size: Count = 64
+    """Observations in an update of the predictor."""
     hidden_size_list: Annotated[list[Count], Field(min_length=1)] = [64, 64, 128]  # noqa: RUF012
-    """The layers of both networks, of which the last is the output."""
+    """The widths of both networks' layers, of which the last is the output."""
     update_per_collect: Count = 100
+    """Updates of the predictor after each collection."""
     buffer_size: Count = 10_000
     """The newest observations, from which the predictor's batches are drawn."""
     clear_buffer_per_iters: Count | None = None
-    """Collections after which those are forgotten."""
+    """Collections after which those observations are forgotten."""
     obs_norm: bool = True
+    """Standardise observations, and then clamp them."""
     obs_norm_clamp_min: Number = -1.0
+    """The lower clamp, in deviations. Nothing beyond a clamp looks new."""
     obs_norm_clamp_max: Number = 1.0
+    """The upper clamp, in deviations. A clamp past 10 acts as 10."""
     extrinsic_reward_norm: bool = True
     """Divide the env's reward by `extrinsic_reward_norm_max`."""
     extrinsic_reward_norm_max: Positive = 1.0
+    """The size of a large reward, in the env's units."""
 
     @model_validator(mode="after")
     def _has_room_between_clamps(self) -> Self:
@@ -185,57 +213,66 @@ class RndConfig(Section):
 
 class PolicyConfig(Section):
     type: str | None = None
-    """A name in POLICY_REGISTRY, or an import path."""
+    """The algorithm: a name in POLICY_REGISTRY, or a class as `module:Name`."""
     import_names: ModuleNames = Field(default_factory=list)
     """Modules to import first, because they register the policy or its model."""
     cuda: bool = False
     """Train on the GPU if there is one."""
     discount_factor: Fraction = 0.99
+    """Gamma: the worth of a reward one step later."""
     obs_norm: bool = False
     """Standardise observations with running statistics."""
     reward_norm: bool = False
     """Divide rewards by the running deviation of the discounted return."""
     model: dict[str, Any] = Field(default_factory=dict)
-    """The model's keyword arguments, and optionally `type`: a name in MODEL_REGISTRY, or an import path."""
+    """The network: its keyword arguments, and optionally its `type`."""
     learn: LearnConfig = LearnConfig()
+    """How the networks are updated."""
     collect: CollectConfig = CollectConfig()
+    """How data is collected."""
     eval: EvalConfig = EvalConfig()
+    """How the policy is evaluated."""
 
 
 class OffPolicyLearnConfig(LearnConfig):
     update_per_collect: Count = 1
+    """Updates after each collection."""
 
 
 class OffPolicyOtherConfig(Section):
     replay_buffer: ReplayConfig = ReplayConfig()
+    """The store of past transitions."""
     her: HerConfig | None = None
-    """Replay with goals chosen in hindsight."""
+    """Replay with goals chosen in hindsight. Not for R2D2."""
 
 
 class OffPolicyConfig(PolicyConfig):
     random_collect_size: Whole = 0
-    """Env steps with uniformly random actions before the first update."""
+    """Env steps before the first update."""
     transition_with_policy_data: bool = False
-    """Take those first steps with the untrained policy instead."""
+    """The untrained policy takes those first steps; if false, their actions are uniform."""
     nstep: Count = 1
-    """Steps of reward in each target."""
+    """Steps of reward in each target, without off-policy correction. SAC adds entropy only at the last state."""
     priority: bool = False
-    """Replay transitions in proportion to their TD error."""
+    """Draw transitions by their absolute TD error; with several critics, their mean; with distributions, by the
+    loss."""
     priority_IS_weight: bool = False
-    """Weight the loss to undo the bias of prioritised replay."""
+    """Weight the TD loss to undo the bias of that. Needs `priority`."""
     learn: OffPolicyLearnConfig = OffPolicyLearnConfig()
     other: OffPolicyOtherConfig = OffPolicyOtherConfig()
+    """Replay and exploration."""
 
 
 class LeagueConfig(Section):
     self_share: Fraction = 0.5
     """The share of games in which the learner holds every seat, and learns from them all."""
     opponents: Literal["latest", "uniform", "hardest"] = "uniform"
-    """Which snapshot an opponent is: the newest, any, or more often one that beats the learner."""
+    """Which snapshot an opponent is: the `latest`, any (`uniform`), or more often one that beats the learner
+    (`hardest`)."""
     snapshot_freq: Count = 1000
     """Updates between snapshots."""
     max_snapshots: Annotated[Count, Field(ge=2, le=1000)] = 20
-    """Beyond this, the pool is thinned so that it spans the whole run evenly."""
+    """Snapshots beyond which the pool is thinned, so that it spans the whole run evenly."""
     scripted: ModuleNames = Field(default_factory=list)
     """Further opponents: `random`, or import paths of functions from an observation to an action."""
     scripted_share: Fraction = 0.2
@@ -245,17 +282,21 @@ class LeagueConfig(Section):
     teams: list[list[str]] | None = None
     """The names of the seats that share a policy and a result. If left out, each seat is on its own."""
     elo_k: Positive = 8.0
-    """The most that one game moves a rating."""
+    """The most Elo points by which one game moves a rating."""
 
 
 class MiddlewareEntry(Section):
     use: str
-    """The import path of a middleware, or of a class or factory that gives one."""
+    """A middleware, or a class or factory that gives one, as `module:name`. The working directory is searched too."""
     args: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments, checked against the signature and its simple annotations."""
     name: str | None = None
-    """What later entries call this one; the last part of `use` if left out."""
+    """What later entries call this one; the part of `use` after the colon if left out."""
     after: str | None = None
+    """The stage or earlier entry that it follows; `learner` if it has no place. Entries with one place keep their
+    order."""
     before: str | None = None
+    """The stage or earlier entry that it precedes, in place of `after`."""
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
@@ -268,21 +309,28 @@ class BaseRunConfig(Section):
     """What every kind of run has."""
 
     version: Literal[1] = 1
-    """The format of this config."""
+    """The format of this config. A newer one is refused."""
     exp_name: Annotated[str, AfterValidator(_check_folder_name)] = "default_experiment"
-    """The run's folder."""
+    """The run's folder. For a file or a name, `runs/<name>_seed<seed>` if left out."""
     seed: Annotated[Whole, Field(lt=2**63)] = 0
+    """Every random stream derives from it."""
     max_env_step: Count | None = None
+    """Env steps after which the run ends. It finishes its iteration, so it may overshoot."""
     max_train_iter: Count | None = None
+    """Updates after which the run ends, likewise."""
     runtime: RuntimeConfig = RuntimeConfig()
+    """How and where the run executes."""
     middleware: list[MiddlewareEntry] = Field(default_factory=list)
+    """Your own middleware, which `ding-like train` puts into its pipeline."""
 
 
 class RunConfig(BaseRunConfig):
     init_from: str | None = None
     """A run or a checkpoint whose networks and scalers a new run starts with. Its model replaces `policy.model`."""
     env: EnvConfig = EnvConfig()
+    """The env. In an offline run it only evaluates."""
     policy: PolicyConfig = PolicyConfig()
+    """The algorithm and its networks."""
     reward_model: RndConfig | None = None
     """A bonus for novelty."""
     league: LeagueConfig | None = None

@@ -18,12 +18,15 @@ class A2CLearnConfig(OnPolicyLearnConfig):
     adv_norm: bool = False
     value_norm: bool = False
     betas: tuple[schema.BelowOne, schema.BelowOne] = (0.9, 0.999)
+    """Adam's decay rates."""
     eps: Positive = 1e-8
     """Adam's epsilon."""
 
 
 class A2CCollectConfig(OnPolicyCollectConfig):
     n_sample: Count = 64
+    """Transitions in each collection. Below twice `learn.batch_size` it is one update; later minibatches would be
+    off-policy."""
 
 
 class A2CConfig(schema.PolicyConfig):

@@ -20,7 +20,9 @@ from ding_like.utils.tree import Tree, tree_leaves
 
 class NoiseRange(schema.Section):
     min: Number = -0.5
+    """The lower limit, on the scale [-1, 1]."""
     max: Number = 0.5
+    """The upper limit, on the scale [-1, 1]."""
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
@@ -32,7 +34,9 @@ class NoiseRange(schema.Section):
 class DDPGLearnConfig(schema.OffPolicyLearnConfig):
     batch_size: Count = 256
     learning_rate_actor: Positive | Schedule = 1e-3
+    """Adam's learning rate for the actor."""
     learning_rate_critic: Positive | Schedule = 1e-3
+    """Adam's learning rate for the critics."""
     target_theta: Fraction = 0.005
     """The share by which the targets move at each update of the actor."""
     actor_update_freq: Count = 1
@@ -40,7 +44,9 @@ class DDPGLearnConfig(schema.OffPolicyLearnConfig):
     noise: bool = False
     """Smooth the targets with noise on the next action."""
     noise_sigma: NonNegative = 0.2
+    """The deviation of the noise on the next action, on the scale [-1, 1]."""
     noise_range: NoiseRange = NoiseRange()
+    """Where that noise is clipped."""
 
 
 class DDPGCollectConfig(schema.CollectConfig):

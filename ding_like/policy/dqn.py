@@ -10,6 +10,7 @@ from ding_like.rl_utils.td import huber, select, td_error
 
 class DQNLearnConfig(QLearnConfig):
     loss: Literal["mse", "huber"] = "mse"
+    """`mse` is the squared TD error; `huber` is half of it up to an error of 1, and linear beyond."""
 
 
 class DQNConfig(QConfig):

@@ -16,17 +16,19 @@ from ding_like.utils.errors import PipelineError
 
 class PPOLearnConfig(OnPolicyLearnConfig):
     epoch_per_collect: Count = 10
+    """Passes over each collection."""
     clip_ratio: Positive | Schedule = 0.2
+    """How far the probability ratio may pay, on either side of 1."""
     target_kl: Positive | None = None
-    """Leave a collection once a minibatch's KL from the collecting policy passes 1.5 times this."""
+    """Leave a collection after the first update whose `approx_kl`, in nats, is above 1.5 times this."""
     ppo_param_init: bool = True
-    """Give a new stock model orthogonal weights."""
+    """Give a new `VAC` orthogonal weights; never your own encoder, or loaded weights."""
 
 
 class PPOConfig(schema.PolicyConfig):
     type: str | None = "ppo"
     recompute_adv: bool = True
-    """Estimate the advantages again before each later epoch."""
+    """Estimate the advantages again before each later epoch. Turn it off if a middleware writes `adv`."""
     learn: PPOLearnConfig = PPOLearnConfig()
     collect: OnPolicyCollectConfig = OnPolicyCollectConfig()
 

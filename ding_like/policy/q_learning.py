@@ -24,13 +24,15 @@ from ding_like.utils.tree import Tree, tree_leaves
 
 class QTargetConfig(schema.Section):
     learning_rate: Positive | Schedule = 1e-3
+    """Adam's learning rate."""
     double: bool = True
     """Let the online network choose the next action, and the target network value it."""
     grad_clip_value: Positive | None = None
-    """The largest norm of the gradient."""
+    """The largest norm of the gradient; null for no limit."""
     target_update_freq: Count | None = 100
     """Updates between copies to the target network; null moves it by `target_theta` at each update."""
     target_theta: Fraction = 0.005
+    """The share by which the target moves at each update, if `target_update_freq` is null."""
 
 
 class QLearnConfig(QTargetConfig, schema.OffPolicyLearnConfig):
@@ -39,6 +41,7 @@ class QLearnConfig(QTargetConfig, schema.OffPolicyLearnConfig):
 
 class QOtherConfig(schema.OffPolicyOtherConfig):
     eps: schema.EpsConfig = schema.EpsConfig()
+    """The schedule of the share of random actions."""
 
 
 class QConfig(schema.OffPolicyConfig):

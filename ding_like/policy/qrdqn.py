@@ -14,7 +14,7 @@ from ding_like.rl_utils.td import select
 
 class QuantileLearnConfig(QLearnConfig):
     kappa: Positive = 1.0
-    """The error at which the loss turns from quadratic to linear."""
+    """The TD error at which the quantile loss turns from quadratic to linear."""
 
 
 class QRDQNConfig(QConfig):

@@ -51,6 +51,7 @@ class R2D2Config(QConfig):
     discount_factor: Fraction = 0.997
     nstep: Count = 5
     priority: bool = True
+    """Draw sequences by their TD errors."""
     priority_IS_weight: bool = True
     burnin_step: Whole = 20
     """Steps that bring a stored state up to date, without a gradient."""
@@ -58,6 +59,7 @@ class R2D2Config(QConfig):
     """Steps of each sequence in the loss."""
     learn: R2D2LearnConfig = R2D2LearnConfig()
     collect: schema.CollectConfig = schema.CollectConfig(n_sample=32)
+    """How data is collected. A sequence counts as `burnin_step + learn_unroll_len` env steps."""
     other: R2D2OtherConfig = R2D2OtherConfig()
 
 

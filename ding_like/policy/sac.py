@@ -21,13 +21,18 @@ from ding_like.utils.errors import ConfigError
 
 class SoftLearnConfig(schema.Section):
     learning_rate_q: Positive | Schedule = 3e-4
+    """Adam's learning rate for the critics."""
     learning_rate_policy: Positive | Schedule = 3e-4
+    """Adam's learning rate for the actor."""
     learning_rate_alpha: Positive | Schedule = 3e-4
+    """Adam's learning rate for the logarithm of the temperature."""
     alpha: NonNegative = 0.2
-    """The weight of the entropy; its first value, with `auto_alpha`."""
+    """The temperature, which weights the entropy; its first value, with `auto_alpha`."""
     auto_alpha: bool = True
+    """Raise the temperature while the entropy is below its target, and lower it above."""
     target_entropy: Number | None = None
-    """What `auto_alpha` aims for; minus the action size if left out."""
+    """In nats, for actions on the scale [-1, 1]. If left out, minus the action size; for discrete actions, half the
+    logarithm of the number of legal ones."""
 
 
 class SACLearnConfig(SoftLearnConfig, schema.OffPolicyLearnConfig):

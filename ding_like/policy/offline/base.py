@@ -47,6 +47,7 @@ class ValueLearnConfig(ContinuousLearnConfig):
 
 class OfflineConfig(schema.PolicyConfig):
     obs_norm: bool = True
+    """Standardise observations with the data's statistics."""
     learn: OfflineLearnConfig = OfflineLearnConfig()
 
 

@@ -49,8 +49,9 @@ class _Cloning(OfflinePolicy, ActorCriticPolicy):
 
 class BCLearnConfig(ContinuousLearnConfig):
     learning_rate: Positive | Schedule = 3e-4
+    """Adam's learning rate."""
     loss: Literal["nll", "mse"] = "nll"
-    """Raise the likelihood of the logged actions, or lower the squared error of the deterministic one."""
+    """Raise the likelihood of the logged actions (`nll`), or lower the deterministic action's squared error (`mse`)."""
 
 
 class BCConfig(OfflineConfig):
@@ -81,6 +82,7 @@ class BCPolicy(_Cloning, GaussianActor):
 
 class DiscreteBCLearnConfig(OfflineLearnConfig):
     learning_rate: Positive | Schedule = 3e-4
+    """Adam's learning rate."""
 
 
 class DiscreteBCConfig(OfflineConfig):

@@ -19,12 +19,15 @@ class ConservativeLearnConfig(ValueLearnConfig, SoftLearnConfig):
     with_q_entropy: bool = False
     """Put the entropy bonus into the critics' target."""
     min_q_weight: NonNegative = 1.0
-    """The weight of the penalty."""
+    """The weight of the penalty on values outside the data."""
     with_lagrange: bool = False
     """Learn a further factor of the penalty, which rises while the gap is above `lagrange_thresh`."""
     lagrange_thresh: Number = -1.0
+    """The gap in value above which that factor rises. For CQL it must then be 0 or more."""
     initial_lagrange: Positive = 1.0
+    """That factor's first value."""
     learning_rate_lagrange: Positive | Schedule = 3e-4
+    """Adam's learning rate for that factor."""
 
 
 class ConservativePolicy(OfflinePolicy, SACPolicy):

@@ -76,8 +76,9 @@ class CQLPolicy(ConservativePolicy):
 
 class DiscreteCQLLearnConfig(OfflineLearnConfig, QTargetConfig):
     min_q_weight: NonNegative = 1.0
-    """The weight of the penalty."""
+    """The weight of the penalty on values outside the data."""
     loss: Literal["mse", "huber"] = "mse"
+    """`mse` is the squared TD error; `huber` is half of it up to an error of 1, and linear beyond."""
 
 
 class DiscreteCQLConfig(ValueConfig):

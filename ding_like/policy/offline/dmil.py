@@ -25,12 +25,15 @@ _STEP = ("obs", "action", "next_obs")
 
 class DMILLearnConfig(ContinuousLearnConfig):
     learning_rate_policy: Positive | Schedule = 3e-4
+    """Adam's learning rate for the actor."""
     learning_rate_dynamics: Positive | Schedule = 1e-4
+    """Adam's learning rate for the dynamics."""
     learning_rate_discriminator: Positive | Schedule = 1e-4
+    """Adam's learning rate for the discriminator."""
     alpha1: NonNegative = 10.0
     """The weight of the demonstrations in the actor's loss."""
     alpha2: NonNegative = 10.0
-    """The same, in the dynamics' loss."""
+    """The weight of the demonstrations in the dynamics' loss."""
     loss: Literal["nll", "mse"] = "nll"
     """With `mse`, minus the deterministic action's squared error stands for the actor's log-likelihood."""
     train_f_steps: Whole = 1000
@@ -40,7 +43,9 @@ class DMILLearnConfig(ContinuousLearnConfig):
 class DMILConfig(OfflineConfig):
     type: str | None = "dmil"
     dynamics_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012 (pydantic copies it)
+    """The widths of the dynamics' hidden layers."""
     discriminator_hidden_size_list: list[Count] = [512, 512]  # noqa: RUF012
+    """The widths of the discriminator's hidden layers."""
     rollout_freq: Count = 1000
     """Updates between additions of generated rows."""
     rollout_size: Count | None = None

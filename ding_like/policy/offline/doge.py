@@ -15,6 +15,7 @@ _REACH = 1.5  # The distance is also fitted beyond the bounds, so that it rises 
 
 class DOGELearnConfig(TD3BCLearnConfig):
     learning_rate_distance: Positive | Schedule = 1e-3
+    """Adam's learning rate for the distance."""
     num_actions: Count = 20
     """Actions drawn for each row, to fit the distance."""
     train_d_steps: Whole = 100_000
@@ -22,11 +23,13 @@ class DOGELearnConfig(TD3BCLearnConfig):
     initial_lambda: Positive = 5.0
     """The first weight of the distance. It is kept between 1 and 100."""
     lambda_lr: NonNegative = 3e-4
+    """At each update of the actor, that weight is multiplied by 1 plus this times the actor's excess distance."""
 
 
 class DOGEConfig(TD3BCConfig):
     type: str | None = "doge"
     distance_hidden_size_list: list[Count] = [256, 256, 256]  # noqa: RUF012 (pydantic copies it)
+    """The widths of the hidden layers of the network that learns the distance from the data."""
     learn: DOGELearnConfig = DOGELearnConfig()
 
 

@@ -22,8 +22,11 @@ from ding_like.utils.tree import Tree
 
 class MOPPLearnConfig(ValueLearnConfig):
     learning_rate_policy: Positive | Schedule = 3e-4
+    """Adam's learning rate for the models of the logged behaviour."""
     learning_rate_q: Positive | Schedule = 3e-4
+    """Adam's learning rate for the critics."""
     learning_rate_dynamics: Positive | Schedule = 1e-3
+    """Adam's learning rate for the dynamics."""
     train_dynamics: bool = True
     """False keeps dynamics that were trained beforehand."""
 
@@ -31,8 +34,10 @@ class MOPPLearnConfig(ValueLearnConfig):
 class MOPPConfig(OfflineConfig):
     type: str | None = "mopp"
     nstep: Literal[1] = 1
+    """Steps of reward in each target."""
     learn: MOPPLearnConfig = MOPPLearnConfig()
     plan: PlanConfig = PlanConfig()
+    """How each action is planned."""
 
 
 class MOPPPolicy(OfflinePolicy):

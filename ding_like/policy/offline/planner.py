@@ -25,6 +25,7 @@ class PlanConfig(Section):
     beta: Fraction = 0.0
     """The share of the previous plan in each proposal."""
     n_action_samples: Count = 10
+    """Actions drawn for each proposal, with `maxq`."""
     maxq: bool = True
     """Propose the best of `n_action_samples` actions under the behaviour's values, and not just one."""
     use_value_fn: bool = True

@@ -17,7 +17,9 @@ from ding_like.utils.tree import Tree
 
 class TD3BCLearnConfig(ValueLearnConfig):
     learning_rate_actor: Positive | Schedule = 3e-4
+    """Adam's learning rate for the actor."""
     learning_rate_critic: Positive | Schedule = 3e-4
+    """Adam's learning rate for the critics."""
     alpha: NonNegative = 2.5
     """The weight of the critic's value, over its mean size, against staying near the data."""
     actor_update_freq: Count = 2
@@ -25,6 +27,7 @@ class TD3BCLearnConfig(ValueLearnConfig):
     noise_sigma: NonNegative = 0.2
     """The deviation of the noise on the next action, on the scale [-1, 1]."""
     noise_range: NoiseRange = NoiseRange()
+    """Where that noise is clipped."""
 
 
 class TD3BCConfig(ValueConfig):
