@@ -9,7 +9,7 @@ from torch import nn
 
 from ding_like.config.language import is_language_run
 from ding_like.config.tree import ConfigTree
-from ding_like.data import DequeBuffer
+from ding_like.data import Dataset, DequeBuffer
 from ding_like.entry.env_setting import EnvSetting
 from ding_like.entry.language import language_stages
 from ding_like.entry.offline import offline_stages, open_data
@@ -62,27 +62,34 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Any:
         return train_on_ray(cfg, partial(train, own=own), own.model)
     if is_language_run(cfg):
         return _train_language_model(cfg, own)
-    policy_class = POLICY_REGISTRY.resolve(cfg.policy.type)
-    dataset = open_data(cfg) if policy_class.offline else None
+    dataset = open_data(cfg) if POLICY_REGISTRY.resolve(cfg.policy.type).offline else None
     warm_start = WarmStart(cfg) if cfg.init_from and is_new else None
     with task.start(ctx=OnlineRLContext() if dataset is None else OfflineRLContext()), ExitStack() as cleanup:
         experiment = open_experiment(cfg)
         if own == _NONE:
             experiment.require_config_pipeline()
-        policy: Policy = policy_class(cfg.policy) if own.model is None else policy_class(cfg.policy, own.model)
-        buffer = league = None
-        if dataset is not None:
-            stages = offline_stages(cfg, policy, dataset, partial(_envs, cfg, own, cleanup))
-        else:
-            buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
-            league = League(cfg, policy.collect_mode) if cfg.get("league") else None
-            stages = _stock_stages(cfg, policy, buffer, league, own, cleanup)
+        stages, offered = build_stages(cfg, dataset, cleanup, own)
         if warm_start is not None:
-            warm_start.load_into(policy)
-        offered: dict[str, Any] = {"policy": policy, "buffer": buffer, "buffer_": buffer}
-        offered |= {name: part for name, part in (("dataset", dataset), ("league", league)) if part}
+            warm_start.load_into(offered["policy"])
         _run(cfg, experiment, stages, offered)
-    return policy
+    return offered["policy"]
+
+
+def build_stages(
+    cfg: Any, dataset: Dataset | None, cleanup: ExitStack, own: OwnParts = _NONE
+) -> tuple[list[Stage], dict[str, Any]]:
+    """Return the stock stages, and the parts that a config's own middleware may ask for. `cleanup` closes the envs."""
+    policy_class = POLICY_REGISTRY.resolve(cfg.policy.type)
+    policy: Policy = policy_class(cfg.policy) if own.model is None else policy_class(cfg.policy, own.model)
+    buffer = league = None
+    if dataset is not None:
+        stages = offline_stages(cfg, policy, dataset, partial(_envs, cfg, own, cleanup))
+    else:
+        buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
+        league = League(cfg, policy.collect_mode) if cfg.get("league") else None
+        stages = _stock_stages(cfg, policy, buffer, league, own, cleanup)
+    offered: dict[str, Any] = {"policy": policy, "buffer": buffer, "buffer_": buffer}
+    return stages, offered | {name: part for name, part in (("dataset", dataset), ("league", league)) if part}
 
 
 def _train_language_model(cfg: Any, own: OwnParts) -> Any:

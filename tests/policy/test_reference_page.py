@@ -1,18 +1,14 @@
-import inspect
 import re
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
-from ding_like import model as models
 from ding_like.utils import POLICY_REGISTRY
 
 DOCS = Path(__file__).parents[2] / "docs"
 POLICIES = (DOCS / "policies.md").read_text(encoding="utf-8")
-PAGE = POLICIES + "".join(
-    (DOCS / name).read_text(encoding="utf-8") for name in ("recurrent.md", "offline.md", "selfplay.md")
-)
+PAGE = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("recurrent.md", "offline.md"))
 
 
 def section(heading):
@@ -27,20 +23,10 @@ def flatten(tree, prefix=""):
             yield prefix + key, value
 
 
-Q, PPO_ONLY = ["Replay keys", "DQN"], ["epoch_per_collect", "clip_ratio", "target_kl", "ppo_param_init"]
 VALUE = ["Offline keys", "Value keys"]
 SECTIONS = {
-    "dqn": (Q, []),
-    "c51": (Q, ["learn.loss"]),
-    "rainbow": ([*Q, "Rainbow"], []),
-    **dict.fromkeys(["qrdqn", "iqn"], ([*Q, "QR-DQN and IQN"], ["learn.loss"])),
-    "ppo": (["PPO"], []),
-    "a2c": (["PPO", "A2C"], ["recompute_adv", *(f"learn.{key}" for key in PPO_ONLY)]),
-    **dict.fromkeys(["sac", "discrete_sac"], (["Replay keys", "SAC"], [])),
-    "ddpg": (["Replay keys", "DDPG"], []),
-    "td3": (["Replay keys", "DDPG", "TD3"], []),
-    "r2d2": ([*Q, "R2D2"], ["learn.loss"]),
-    "recurrent_ppo": (["PPO", "Recurrent PPO"], []),
+    "r2d2": (["R2D2"], []),
+    "recurrent_ppo": (["Recurrent PPO"], []),
     "impala": (["IMPALA"], []),
     "bc": (["Offline keys", "BC"], []),
     "discrete_bc": (["Offline keys", "BC"], ["learn.loss", "learn.action_units"]),
@@ -55,18 +41,13 @@ SECTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", list(POLICY_REGISTRY))
-def test_every_key_is_listed_with_its_default(name):
+@pytest.mark.parametrize("name", SECTIONS)
+def test_a_table_beside_the_generated_reference_has_the_true_defaults(name):
     headings, lacks = SECTIONS[name]
-    tables = "".join(map(section, ["Shared keys", *headings]))
-    rows = re.findall(r"^\| `([\w.]+)`(?: †)? \| `?(.*?)`? ?\|", tables, re.MULTILINE)
+    rows = re.findall(r"^\| `([\w.]+)`(?: †)? \| `?(.*?)`? ?\|", "".join(map(section, headings)), re.MULTILINE)
     listed = {key: YAML(typ="safe").load(default) for key, default in rows if key not in lacks}
-    assert listed == dict(flatten(POLICY_REGISTRY.get(name).Config().model_dump(mode="json"))) | {"type": None}
-
-
-@pytest.mark.parametrize("model", [getattr(models, name) for name in models.__all__])
-def test_every_argument_of_a_stock_model_is_listed(model):
-    assert [name for name in list(inspect.signature(model).parameters)[2:] if f"`{name}`" not in PAGE] == []
+    defaults = dict(flatten(POLICY_REGISTRY.get(name).Config().model_dump(mode="json")))
+    assert listed and listed == {key: defaults[key] for key in listed}
 
 
 def test_the_examples_run():

@@ -41,4 +41,31 @@ def check(env: str, overrides: tuple[str, ...], steps: int, seconds: float, as_j
         raise click.exceptions.Exit(1)
 
 
-COMMANDS = (check,)
+@click.command()
+@click.argument("config")
+@OVERRIDES
+@TRACEBACK
+def show(config: str, overrides: tuple[str, ...]) -> None:
+    """Print CONFIG in full, with each key's meaning, and then its pipeline. The output is itself a YAML config.
+
+    CONFIG is whatever `train` takes, or a run.
+
+    \b
+    ding-like show cartpole_ppo
+    ding-like show sac env.env_id=Pendulum-v1 > my_config.yaml
+    """
+    with importing():
+        from ding_like.config import load_config
+        from ding_like.entry.inspecting.annotated import annotated_config
+        from ding_like.entry.inspecting.sources import config_source
+        from ding_like.entry.inspecting.stages import describe_pipeline
+
+    with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the YAML.
+        cfg = load_config(config_source(config), overrides)
+    click.echo(annotated_config(cfg))  # First, as it helps with mending a pipeline that is refused.
+    with contextlib.redirect_stdout(sys.stderr):
+        pipeline = describe_pipeline(cfg)
+    click.echo(f"\n{pipeline}")
+
+
+COMMANDS = (check, show)

@@ -1,6 +1,5 @@
 """`check`: tries an env as training would, and names what would hurt."""
 
-import os
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from ding_like.entry.inspecting.findings import Finding
 from ding_like.entry.inspecting.player import ENV_NUM, Side, playing
 from ding_like.entry.inspecting.repeating import ResumeTrial, check_seeding
 from ding_like.entry.inspecting.reuse import check_plain_env
+from ding_like.entry.inspecting.sources import config_source
 from ding_like.entry.inspecting.survey import Survey
 from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.manager import EnvManager
@@ -104,10 +104,9 @@ def _stopped_by(error: EnvError) -> Finding:
 
 def _config_of(name: str, overrides: Sequence[str]) -> Any:
     named = {*shipped_configs(), *default_configs(), *LANGUAGE_ALGORITHMS}
-    if name in named or (":" not in name and Path(name).suffix.lower() in SUFFIXES):
-        cfg = load_config(name, overrides)
-    elif os.path.isfile(saved := Path(name, "config.yaml")):  # noqa: PTH113 (pathlib raises for a very long name)
-        cfg = load_config(saved, overrides)
+    source = config_source(name)
+    if source in named or Path(source).suffix.lower() in SUFFIXES:
+        cfg = load_config(source, overrides)
     else:
         cfg = _config_around(name, overrides, named)
     if is_language_run(cfg):

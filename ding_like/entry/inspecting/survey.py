@@ -156,7 +156,7 @@ class Survey:
                 f"None is declared, and an episode was still running after {self._running:,} steps. Without an end, "
                 "no return is logged and the start is seen only once."
             )
-            return Finding("time limit", "warning", message, cure)
+            return Finding("time limit", "warning", message, f"{cure} If it does end later, raise --steps.")
         message = f"None is declared, but random play ended its episodes within {longest:,} steps."
         return Finding("time limit", "ok", f"{message} Add one if a policy could go on for ever.")
 

@@ -1,0 +1,75 @@
+"""What the arguments of the stock models mean. They are the keys of `policy.model`, which no schema describes."""
+
+from typing import Any
+
+from ding_like.config.keywords import keyword_parameters
+
+COMMON = {
+    "type": "A name in MODEL_REGISTRY, or a class as `module:Name`. The algorithm's own model if left out.",
+    "obs_shape": "The shape of an encoded observation; from the env or the data if left out.",
+    "action_shape": "The number of choices, or of an action's entries; from the env or the data if left out.",
+}
+
+_STOCK = {
+    "activation": "`relu`, `tanh`, `elu`, `gelu`, `silu`, `mish`, `leakyrelu`, `selu`, `sigmoid`, `softplus`, null, or "
+    "a module, which may be text such as `nn.LeakyReLU(0.2)`.",
+    "norm_type": "`LN` or `BN`, after each dense hidden layer.",
+    "encoder_hidden_size_list": "The widths of the encoder's dense layers.",
+    "dueling": "Separate heads for the value and the centred advantages.",
+    "head_hidden_size": "The width of each head's hidden layers; null takes the encoder's.",
+    "head_layer_num": "The number of hidden layers in each head.",
+    "dropout": "The dropout rate.",
+    "init_bias": "The first bias of the action values.",
+    "noise": "Noisy layers in the heads.",
+    "v_min": "The lowest atom, as a discounted return. Returns below it are clipped.",
+    "v_max": "The highest atom, as a discounted return. Returns above it are clipped.",
+    "n_atom": "The number of atoms.",
+    "distributional": "If false, the model gives plain values.",
+    "num_quantiles": "The fractions in each pass.",
+    "quantile_embedding_size": "The cosines that encode each fraction.",
+    "lstm_type": "`normal` or `pytorch` for an LSTM, `gru`, or null for a dense layer. `norm_type` does not reach in.",
+    "lstm_size": "The recurrent layer's width; null takes the encoder's.",
+    "res_link": "Add the encoder's output to the recurrent layer's.",
+    "action_space": "`discrete` or `continuous`. A config takes it from the env.",
+    "share_encoder": "If false, the critic has its own encoder, and its own recurrent layer if there is one.",
+    "encoder": "Your own module in place of the encoder, giving [B, features].",
+    "actor_head_hidden_size": "The width of the actor's hidden layers.",
+    "actor_head_layer_num": "The number of the actor's hidden layers after the encoder.",
+    "critic_head_hidden_size": "The width of a critic's hidden layers.",
+    "critic_head_layer_num": "The number of the critic's hidden layers after the encoder.",
+    "sigma_type": "The actions' deviation: `independent` of the state, `conditioned` on it, or `fixed`.",
+    "fixed_sigma_value": "The deviation under `sigma_type: fixed`, on the scale [-1, 1].",
+    "bound_type": "`tanh` squashes the actions' mean.",
+    "twin_critic": "Two critics. SAC and TD3 set it.",
+    "actor_hidden_size_list": "The widths of an actor's hidden layers.",
+    "critic_hidden_size_list": "The widths of a critic's hidden layers.",
+    "dynamics_hidden_size_list": "The widths of the hidden layers in each model of the env.",
+    "actor_num": "The models of the logged behaviour.",
+    "critic_num": "The number of critics.",
+    "dynamics_num": "The models of the env.",
+    "with_reward": "Learn the reward too. It may be false beside a `reward_fn`.",
+    "moves": "What an action names: `cells`, counted along the rows, or `columns`. Anything else takes a dense layer.",
+    "channels": "The filters of each layer.",
+    "kernel_sizes": "One odd size for each layer.",
+}
+
+_QAC = {
+    "action_space": "`reparameterization`, which SAC sets, gives a Gaussian actor; `regression`, which DDPG and TD3 "
+    "set, a deterministic one.",
+    "encoder_hidden_size_list": "The widths of dense layers before each head, none of them shared.",
+    "actor_head_layer_num": "The actor has one hidden layer more than this.",
+    "critic_head_layer_num": "Each critic has one hidden layer more than this.",
+    "actor_hidden_size_list": "The widths of the actor's hidden layers, in place of the head's size and number.",
+    "critic_hidden_size_list": "The widths of a critic's hidden layers, in place of the head's size and number.",
+    "critic_num": "The number of critics, in place of `twin_critic`.",
+    "sigma_type": "`clamp` keeps log sigma in [-20, 2]; `tanh` squashes it into [-5, 2].",
+}
+
+
+def model_meanings(model: Any) -> dict[str, str]:
+    """Return the meanings of a model's arguments but the shapes. They are empty for a model of the user's own."""
+    stock = [base for base in getattr(model, "__mro__", ()) if base.__module__.startswith("ding_like.model.")]
+    known = _STOCK | (_QAC if any(base.__name__.endswith("QAC") for base in stock) else {})
+    inherited = keyword_parameters(stock[0])[0] if stock else {}
+    names = (name for name in keyword_parameters(model)[0] if name not in COMMON)
+    return {name: known.get(name, "") if name in inherited else "" for name in names}
