@@ -39,10 +39,17 @@ class WandbLog:
             _warn(f"its service stopped ({error})")
         return self.run is not None
 
-    def finish(self, failed: bool = False) -> None:
+    def finish(self, failed: bool = False) -> bool:
+        """Return whether wandb now has all that was logged."""
         run, self.run = self.run, None
-        if run is not None:
+        if run is None:
+            return False
+        try:
             run.finish(exit_code=int(failed))
+        except OSError as error:
+            _warn(f"its service stopped ({error})")
+            return False
+        return True
 
 
 def _warn(reason: str) -> None:

@@ -131,7 +131,7 @@ class Server:
     """Stands in for an online run, of which the server has only the first two rows."""
 
     offline = disabled = False
-    url, step = "the address", 2
+    url, dir, step = "the address", "files", 2
 
     def __init__(self, fails_at=None):
         self.steps, self.fails_at = [], fails_at
@@ -159,6 +159,16 @@ def test_online_it_goes_on_from_what_the_server_has_and_outlives_its_service(
     assert server.steps == steps and (ctx.wandb_url, ctx.train_iter) == ("the address", 5)
     assert [(options["id"], options["resume"]) for options in asked] == [(asked[0]["id"], r) for r in (None, "allow")]
     assert caplog.text.count("its service stopped") == (fails_at is not None)
+
+
+def test_offline_rows_count_as_sent_only_once_wandb_has_closed_its_file(wandb, monkeypatch):
+    servers = [Server(fails_at=2), server := Server()]
+    monkeypatch.setattr(wandb, "init", lambda **options: servers.pop(0))
+    monkeypatch.setattr(Server, "offline", True)
+    parts = stock.wandb_logger, lambda: stock.offline_logger(1)
+    script(*parts)
+    script(*parts, steps=4, overrides=["runtime.resume=true"])
+    assert server.steps == [0, 1, 2, 3] and json.loads(Path("run/wandb.json").read_text())["rows"] == 4
 
 
 def test_bad_input_names_its_cure(monkeypatch):

@@ -30,8 +30,8 @@ _SECONDS_BETWEEN_SENDS = 1.0
 class wandb_logger(Middleware):
     """Sends the rows of `metrics.jsonl`, apart from the kinds in `skip`. `options` go to `wandb.init`.
 
-    A row's line number is its step there, so a resume sends none twice. The run's id is kept in `wandb.json` and not
-    in snapshots: a server cannot be cut back to one, and this way the logger may join a run at any resume.
+    A row's line number is its step there, so a resume knows where to go on. The run's id is kept in `wandb.json`
+    and not in snapshots: a server cannot be cut back to one, and this way the logger may join a run at any resume.
     """
 
     role = Role.LEARNER
@@ -74,19 +74,20 @@ class wandb_logger(Middleware):
             rows.close()
         elif self._has_finished and log.run is not None:
             logger.warning("wandb_logger found no rows to send. Add online_logger or offline_logger to the pipeline.")
-        log.finish(failed=not self._has_finished)
+        if log.finish(failed=not self._has_finished):
+            self._save_record()  # No sooner: wandb holds rows back in memory, and a kill loses those.
 
     def _open(self, clock: str) -> None:
         self._experiment = experiment = current_experiment(type(self).__name__)
         self._record = experiment.folder / "wandb.json"
         earlier = _read_record(self._record) if experiment.resumed else None
-        options = {"name": experiment.folder.name, "dir": os.environ.get("WANDB_DIR") or str(experiment.folder)}
-        options |= self._options
+        home = os.environ.get("WANDB_DIR") or str(experiment.folder)
+        options: dict[str, Any] = {"name": experiment.folder.name, "dir": home, **self._options}
         asked_id = options.get("id") or os.environ.get("WANDB_RUN_ID")
         if earlier is not None and asked_id not in (None, earlier["id"]):
             earlier = None
         self._id = earlier["id"] if earlier else asked_id or uuid.uuid4().hex[:12]
-        settings = options.get("settings") or {}
+        settings: Any = options.get("settings") or {}
         self._log = WandbLog(
             options
             | {"id": self._id, "resume": "allow" if earlier else None, "reinit": "create_new"}
@@ -107,7 +108,6 @@ class wandb_logger(Middleware):
     def _send(self) -> None:
         if self._log is None or self._log.run is None:
             return
-        before = self._sent
         self._experiment.metrics.flush()
         with isolated_randomness():
             for line in self._new_lines():
@@ -118,8 +118,6 @@ class wandb_logger(Middleware):
                 if row["kind"] not in self._skipped and not self._log.log(_named(row), self._line - 1):
                     break
                 self._sent = self._line
-        if self._sent > before:
-            self._save_record()
         self._sent_at = time.monotonic()
 
     def _new_lines(self) -> Iterator[bytes]:
