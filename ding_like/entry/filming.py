@@ -1,8 +1,10 @@
 """Filming the episodes of `ding-like eval --video`."""
 
+import ctypes.util
 import inspect
 import logging
 import os
+import sys
 from contextlib import closing
 from typing import Any
 
@@ -19,6 +21,7 @@ from ding_like.utils.streams import isolated_randomness
 
 _USUAL_FPS = 30
 _CURE = "Let the env's render() return an RGB array [H, W, 3], or leave out --video."
+_MUJOCO_CURE = "For MuJoCo, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, and install that system library."
 
 Shot = tuple[np.ndarray, float] | EnvError
 
@@ -110,6 +113,8 @@ class _Camera(gymnasium.Wrapper):
         name, render = type(self._innermost).__name__, getattr(type(self._innermost), "render", None)
         if render is None or (render is gymnasium.Env.render and not _draws(self._outermost)):
             return EnvError(f"{name} cannot be filmed: it has no render(). {_CURE}")
+        if hasattr(self._innermost, "mujoco_renderer") and not _find_opengl():
+            return EnvError(f"{name} cannot be filmed: there is no screen. {_MUJOCO_CURE}")
         try:
             is_old = "mode" in inspect.signature(render).parameters
             drawn = self._innermost.render(mode="rgb_array") if is_old else self._outermost.render()
@@ -131,12 +136,19 @@ def _draws(env: Any) -> bool:
     return any(not type(layer).render.__module__.startswith(passive) for layer in every_layer(env))
 
 
+def _find_opengl() -> bool:
+    """Choose MuJoCo's backend, and say whether it can draw. Without a screen, the default aborts the process."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        return True
+    if "MUJOCO_GL" not in os.environ and ctypes.util.find_library("EGL"):
+        os.environ["MUJOCO_GL"] = "egl"
+    return os.environ.get("MUJOCO_GL") in ("egl", "osmesa")
+
+
 def _cure(error: Exception) -> str:
     if isinstance(error, gymnasium.error.DependencyNotInstalled):
         return 'Run: pip install "ding_like[video]"'
-    if "GL" in str(error):
-        return "Without a screen, MuJoCo needs MUJOCO_GL=egl or MUJOCO_GL=osmesa, and that system library."
-    return _CURE
+    return _MUJOCO_CURE if "GL" in str(error) else _CURE
 
 
 def _as_rgb(drawn: Any) -> np.ndarray | None:

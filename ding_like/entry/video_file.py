@@ -46,7 +46,7 @@ class VideoFile:
     def write(self, frame: np.ndarray, fps: float) -> None:
         """Add RGB bytes, [H, W, 3]. The first frame fixes the size and the rate."""
         if self._process is None:
-            self._shape, self._process = frame.shape, self._start(*frame.shape[:2], fps)
+            self._shape, self._process = frame.shape, self._start(frame.shape[0], frame.shape[1], fps)
         if frame.shape != self._shape:
             raise EnvError(f"The env's frames change from {self._shape} to {frame.shape}. Let render() keep one size.")
         assert self._process.stdin is not None

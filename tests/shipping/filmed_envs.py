@@ -45,6 +45,12 @@ class Old(Blind):
         return np.full((2, 4), self.steps / 5) if mode == "rgb_array" else None
 
 
+class Physics(Bar):
+    """Passes for a MuJoCo env."""
+
+    mujoco_renderer = None
+
+
 class Holder(BaseEnv):
     def __init__(self, cfg):
         self._env = Bar("rgb_array")

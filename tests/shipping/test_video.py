@@ -1,6 +1,7 @@
 """`ding-like eval --video`."""
 
 import json
+import os
 import sys
 import tracemalloc
 from pathlib import Path
@@ -82,6 +83,17 @@ def test_an_env_that_cannot_be_filmed_leaves_the_old_file(run, env, reason):
     Path("out/a.mp4").write_text("old")
     assert reason in refused("eval", run, *env, "--video", "out/a.mp4")
     assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems always have a screen.")
+def test_mujoco_is_not_asked_to_draw_where_that_would_abort_the_process(run, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: None)
+    assert "MUJOCO_GL=egl" in refused("eval", run, f"{ENVS}:Physics", "--video", "a.mp4")
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: f"lib{name}.so")
+    succeed("eval", run, f"{ENVS}:Physics", "--video", "a.mp4")
+    assert os.environ.pop("MUJOCO_GL") == "egl"
 
 
 def test_bad_requests_are_refused_before_the_run_is_opened(monkeypatch):

@@ -57,7 +57,7 @@ def _random_observations(policy: Policy, rng: np.random.Generator, rows: int) ->
     def draw(field: Any) -> np.ndarray:
         shape = (rows, *field.shape)
         if field.limits:
-            return rng.integers(*field.limits, shape, endpoint=True).astype(field.dtype)
+            return rng.integers(field.limits[0], field.limits[1], shape, endpoint=True).astype(field.dtype)
         low, high = (bound.astype(np.float64) for bound in (field.space.low, field.space.high))
         narrow = high / 2 - low / 2 < 1e6  # Envs write the largest float where they mean no bound.
         spread = rng.uniform(np.where(narrow, low, 0), np.where(narrow, high, 0), shape)

@@ -1,5 +1,6 @@
 """The file formats: each turns a traced program into bytes, and those bytes back into a function."""
 
+import importlib
 import io
 import json
 import os
@@ -53,18 +54,20 @@ class Onnx:
         return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
+def _operators() -> Any:
+    return getattr(importlib.import_module("onnxscript"), f"opset{_OPSET}")
+
+
 def _stable_sort(values: Any, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:
     """torch cannot translate this, which MOPP's planner uses. ONNX's TopK keeps equal values in their order."""
-    from onnxscript import opset20 as op
-
+    op = _operators()
     axis = dim % len(values.shape)
     return op.TopK(values, op.Shape(values, start=axis, end=axis + 1), axis=axis, largest=descending, sorted=True)
 
 
 def _repeat_interleave(values: Any, repeats: Any, dim: int | None = None, output_size: Any = None) -> Any:
     """The planner uses this too, and onnxscript 0.7 repeats along the wrong axis if the count is the batch size."""
-    from onnxscript import opset20 as op
-
+    op = _operators()
     values, axis = (op.Reshape(values, [-1]), 0) if dim is None else (values, dim % len(values.shape))
     before, after = op.Shape(values, end=axis), op.Shape(values, start=axis + 1)
     count = op.Constant(value_ints=[repeats]) if isinstance(repeats, int) else op.Reshape(repeats, [-1])
