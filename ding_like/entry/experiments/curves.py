@@ -50,7 +50,7 @@ class Measure(NamedTuple):
         return self.smooth or (_EPISODES_AVERAGED if self.metric.startswith("episode.") else 1)
 
     def describe(self) -> str:
-        name = {EVALUATION: "evaluation", EPISODES: "training return"}.get(self.metric, self.metric)
+        name = {EVALUATION: "evaluation score", EPISODES: "training return"}.get(self.metric, self.metric)
         return name if self.window == 1 else f"{name} (mean of the last {self.window})"
 
 

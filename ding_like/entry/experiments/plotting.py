@@ -30,6 +30,8 @@ _STYLE = {
     "grid.alpha": 0.25,
     "legend.frameon": False,
 }
+_VAGUE = (".start", ".end", ".decay", ".type", ".path", ".name")
+"""Keys that mean nothing without their section."""
 _DASHES = ("-", "--", "-.", ":")
 _COLOURS, _MOST_POINTS, _RESAMPLES, _KEYS_IN_LEGEND, _LEGEND_WIDTH = 10, 300, 2000, 2, 80
 
@@ -122,7 +124,7 @@ def draw(measure: Measure, groups: Sequence[tuple[Group, Curves]], title: str | 
 
 def _labels(groups: Sequence[tuple[Group, Curves]]) -> list[str]:
     keys, labels = differing_keys([group.settings for group, _ in groups]), []
-    short = [key.rpartition(".")[2] for key in keys]
+    short = [".".join(key.split(".")[-2 if key.endswith(_VAGUE) else -1 :]) for key in keys]
     names = dict(zip(keys, short if len(set(short)) == len(keys) else keys, strict=True))
     for group, curves in groups:
         facts = [f"{names[key]}={setting_text(group.settings.get(key))}" for key in keys]
