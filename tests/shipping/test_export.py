@@ -188,6 +188,7 @@ def test_a_users_model_is_named_and_may_take_the_len_of_its_batch():
     assert_acts_as_live(source, "policy.pt2", VECTOR, OWN, model=Own())
 
 
+@pytest.mark.slow
 def test_stable_sorts_and_repeats_by_the_batch_size_reach_onnx():
     source = checkpoint("dqn", VECTOR, CHOICE, Own())
     assert_acts_as_live(source, "policy.onnx", VECTOR, OWN, "policy.model.habit=rank", model=Own(habit="rank"))
@@ -198,7 +199,7 @@ def test_stable_sorts_and_repeats_by_the_batch_size_reach_onnx():
     [
         ("branch", "policy.pt2", "DQNPolicy with Own cannot be traced"),
         ("count", "policy.pt2", "acts differently on"),
-        ("bessel", "policy.onnx", "Export to a .pt2 file"),
+        pytest.param("bessel", "policy.onnx", "Export to a .pt2 file", marks=pytest.mark.slow),
     ],
 )
 def test_a_model_that_cannot_be_exported_leaves_the_old_file(habit, file, reason):
