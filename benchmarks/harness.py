@@ -16,7 +16,7 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 VENVS = Path(os.environ.get("DING_LIKE_BENCH_VENVS") or HERE.parent / "build" / "peers")
 PEERS = {"sb3": "stable-baselines3==2.9.2", "sbx": "sbx-rl==0.28.0", "di_engine": "DI-engine==0.5.3"}
-PEERS |= {"d3rlpy": "d3rlpy==2.8.1", "trl": "trl==1.20.0"}
+PEERS |= {"d3rlpy": "d3rlpy==2.8.1", "trl": "trl==1.20.0", "rllib": "ray[rllib]==2.61.0"}
 WARM_SHARE = 0.2
 """The first part of a run, which steady speed leaves out."""
 

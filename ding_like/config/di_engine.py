@@ -27,7 +27,7 @@ _OFF = Only((False, None))
 _UNLIMITED = Only((math.inf, "inf", None), "Remove the key; a smaller replay_buffer_size keeps the data fresher.")
 _RESUME = "Remove the key, and set runtime.resume=true to continue a run exactly."
 _ONE_STEP = Only((1,), "Remove the key: this algorithm learns from single transitions.")
-_ONE_GPU = Only((False,), "Remove the key, and set policy.cuda=true to train on one GPU.")
+_ONE_GPU = Only((False,), "Remove the key. Set policy.cuda=true for one GPU, and runtime.learners too for several.")
 _NO_REPLAY = "Remove the key: this algorithm has no replay buffer."
 _NO_NOISE = Only((False,), "Remove the key, and explore through policy.other.eps.")
 

@@ -1,8 +1,8 @@
 """The section `runtime`: how and where a run executes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ding_like.config.fields import Count, ModuleNames, NonNegative, Section, Whole
 
@@ -36,6 +36,12 @@ class Placement(Section):
     """What each role asks of Ray."""
     ship: ModuleNames = Field(default_factory=list)
     """Glob patterns of files that a cluster needs from the working folder, besides code and configs."""
+
+    @model_validator(mode="after")
+    def _has_work_for_a_cluster(self) -> Self:
+        if self.address is not None and not self.collectors and self.learners == 1:
+            raise ValueError("it has an address, but only one process. Set runtime.collectors or runtime.learners")
+        return self
 
 
 class RuntimeConfig(Placement):

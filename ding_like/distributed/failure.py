@@ -9,6 +9,9 @@ import cloudpickle
 
 from ding_like.utils.errors import DingError
 
+MOST_DEATHS = 5
+"""In a row, with no finished work between them."""
+
 
 class RemoteTraceback(Exception):
     """The cause of an error that was raised in another process: where it happened there."""

@@ -51,7 +51,7 @@ class Leader(Link):
 
     def adopt(self, cfg: Any) -> None:
         if self._is_over:
-            cfg.runtime.update(collectors=0, learners=1)
+            cfg.runtime.update(collectors=0, learners=1, address=None)
             return
         super().adopt(cfg)
         if self.plan.resumes is not None:

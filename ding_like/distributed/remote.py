@@ -10,13 +10,10 @@ import cloudpickle
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ding_like.distributed.failure import Failure, Lost
+from ding_like.distributed.failure import MOST_DEATHS, Failure, Lost
 from ding_like.distributed.plan import LEADER, Plan
 from ding_like.utils.errors import ClusterError
 from ding_like.utils.registry import import_object
-
-MOST_DEATHS = 5
-"""In a row, with no finished work between them."""
 
 
 @functools.cache

@@ -59,7 +59,7 @@ def session(
     A private one offers `cpus`, however many the machine has. A cluster gets the code in the folder `code`.
     """
     with contextlib.ExitStack() as stack:
-        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+        if sys.modules.get("ray") is None or not sys.modules["ray"].is_initialized():
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dl-", ignore_cleanup_errors=True)))
             stack.callback(_private.clear)
             stack.callback(_shut_down)
@@ -128,7 +128,7 @@ def _ray(on_loopback: bool) -> Iterator[Any]:
 
 
 def _shut_down() -> None:
-    if "ray" in sys.modules:
+    if sys.modules.get("ray") is not None:
         sys.modules["ray"].shutdown(wait_for_processes=True)
 
 

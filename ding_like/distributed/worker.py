@@ -27,13 +27,8 @@ class Worker:
     def __init__(
         self, task: Any, pipeline: list[Any], members: list[Any], weights: Weights, layout: Layout, node: int
     ) -> None:
-        self.task, self.pipeline, self.members, self.weights, self.role = (
-            task,
-            pipeline,
-            members,
-            weights,
-            layout.role(node),
-        )
+        self.task, self.pipeline, self.members = task, pipeline, members
+        self.weights, self.role = weights, layout.role(node)
         self.hooked = [member for member in members if isinstance(member, Middleware)]
         self.collectors = [member for member in members if isinstance(member, BaseCollector)]
         place = node - layout.collectors.start, len(layout.collectors)

@@ -1,5 +1,5 @@
 """Loops that train an agent on an env."""
 
-from ding_like.agents.rainbow.trainers import basic
+from ding_like.agents.rainbow.trainers import basic, seed
 
-__all__ = ["basic"]
+__all__ = ["basic", "seed"]

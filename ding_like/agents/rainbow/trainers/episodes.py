@@ -1,0 +1,86 @@
+"""What both trainers do with an env: explore it, and turn its steps into n-step rows."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from ding_like.agents.rainbow.config import AgentConfig, Settings
+from ding_like.config.schema import Count, Fraction
+from ding_like.envs.adapter import as_gymnasium_env
+from ding_like.envs.manager import EnvManager
+from ding_like.envs.masks import MASK, MaskInObservation, gives_mask_in_info
+from ding_like.policy.masks import has_mask, without_mask
+
+Row = tuple[np.ndarray, int, float, bool, np.ndarray, np.ndarray]
+"""State, action, n-step reward, terminal, next state and next mask."""
+
+
+class EpisodeConfig(Settings):
+    max_environment_steps: Annotated[int, Field(ge=-1)] = -1
+    """Steps after which an episode is cut, as by a time limit; none if not positive."""
+    n_step: Count = 3
+    epsilon: Fraction = 0.1
+
+
+@contextmanager
+def opened(environment: Callable[[], Any], agent: AgentConfig, seed: int) -> Iterator[EnvManager]:
+    def build() -> Any:
+        masked, env = gives_mask_in_info(environment), as_gymnasium_env(environment())
+        return MaskInObservation(env) if masked else env
+
+    with closing(EnvManager([build])) as env:
+        env.seed(seed)
+        env.launch()
+        if not env.action_layout.discrete or env.action_layout.size != agent.action_space_size:
+            raise ValueError(f"The agent has {agent.action_space_size} actions, but the env {env.action_space}.")
+        yield env
+
+
+def play(
+    env: EnvManager,
+    config: EpisodeConfig,
+    gamma: float,
+    rng: np.random.Generator,
+    values: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    after_step: Callable[[list[Row]], None],
+) -> dict[str, float]:
+    """Play an episode, and return its figures by the names that they are logged under.
+
+    `values(state, mask)` is asked at every step, and `after_step` gets the rows that the step has completed.
+    """
+    masked = has_mask(env.observation_layout, env.action_layout)
+
+    def split(obs: Any) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(states := without_mask(obs) if masked else obs, dict):
+            raise ValueError("The agent's state is one array. Wrap the env in Gymnasium's FlattenObservation.")
+        return states[0], obs[MASK][0] != 0 if masked else np.ones(env.action_layout.size, bool)
+
+    window: deque[tuple[np.ndarray, int, float]] = deque()
+    state, mask = split(env.observations)
+    start_value, total, discounted, steps = 0.0, 0.0, 0.0, 0
+    while True:
+        if not mask.any():
+            raise ValueError("The env's mask allows no action, though its episode goes on. True means legal.")
+        q = values(state, mask)
+        start_value = start_value if steps else float(q.max())
+        action = int(rng.choice(np.flatnonzero(mask)) if rng.random() < config.epsilon else q.argmax())
+        step = env.advance(np.array([action]))
+        reward, terminal = float(step.reward[0]), bool(step.terminated[0])
+        window.append((state, action, reward))
+        state, mask = split(step.next_obs)
+        total, discounted, steps = total + reward, discounted + gamma**steps * reward, steps + 1
+        rows: list[Row] = []
+        # A window that a time limit leaves short is dropped: all rows share one discount.
+        while window and (terminal or len(window) == config.n_step):
+            gain = sum(gamma**age * each[2] for age, each in enumerate(window))
+            rows.append((*window.popleft()[:2], gain, terminal, state, mask))
+        after_step(rows)
+        if step.episodes or steps == config.max_environment_steps:
+            break
+    if not step.episodes:
+        env.cut(0)
+    return {"Environment/Reward": total, "Environment/Discounted reward": discounted, "Value/Start value": start_value}
