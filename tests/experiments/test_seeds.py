@@ -151,3 +151,25 @@ def test_ctrl_c_or_a_killed_parent_saves_every_seed_and_leaves_no_process(send, 
         assert [result_of(f"run/seed{seed}")["env_step"] for seed in range(3)] == [budget] * 3
         succeed("train", write_config(max_env_step=budget, runtime={"executor": "eager"}, exp_name="alone", seed=1))
         assert rows_of("run/seed1") == rows_of("alone")
+
+
+@pytest.mark.slow
+def test_a_second_ctrl_c_ends_a_hung_seed_and_its_env_workers_and_a_python_config_resumes():
+    Path("hung.py").write_text(
+        "import pathlib, time\n\n"
+        "def hang(ctx):\n"
+        "    if not pathlib.Path('hangs').exists():\n"
+        "        pathlib.Path('hangs').touch()\n"
+        "        time.sleep(500)\n"
+    )
+    Path("mine.py").write_text(f"main_config = {TINY | {'middleware': [{'use': 'hung:hang'}]}}")
+    settings = "env.manager.type=subprocess", "runtime.executor=eager"
+    process, children = started("train", "mine.py", "--seeds", "4", *settings, until=["hangs"])
+    os.killpg(process.pid, signal.SIGINT)
+    time.sleep(1)
+    assert process.poll() is None and len(children) > 1
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(60) == 130
+    wait_until_gone(children)
+    succeed("resume", "run")
+    assert result_of("run/seed4")["env_step"] == 64 and load_config("run/seed4/config.yaml").seed == 4
