@@ -40,7 +40,7 @@ setup(
         "ray": ["ray>=2.61"],
         "plot": ["matplotlib>=3.8"],
         "sweep": ["optuna>=4.0"],
-        "video": ["imageio>=2.35", "imageio-ffmpeg>=0.5", "pygame-ce>=2.5"],
+        "video": ["imageio-ffmpeg>=0.5", "pygame-ce>=2.5"],
         "onnx": ["onnx>=1.17", "onnxscript>=0.5", "onnxruntime>=1.20"],
         "minatar": ["minatar>=1.0.15"],
         "mujoco": ["gymnasium[mujoco]"],

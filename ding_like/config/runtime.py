@@ -46,6 +46,7 @@ class Placement(Section):
 
 class RuntimeConfig(Placement):
     executor: Literal["auto", "eager", "compiled", "cuda_graph"] = "auto"
+    """How acting and updates run. `auto` chooses from the config and the machine."""
     threads: Count | None = None
     """Threads that torch uses; as many as pay for the network's size if left out."""
     profile: bool = False

@@ -57,7 +57,7 @@ def refuse_markers(tree: dict[str, Any]) -> None:
     problems.raise_any()
 
 
-class _Representer(SafeRepresenter):
+class Representer(SafeRepresenter):
     def represent_text(self, text: str) -> Any:
         # ruamel would leave `no` and `None` bare, and our reader takes those for values.
         is_word = re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII) and text not in WORDS
@@ -68,8 +68,8 @@ class _Representer(SafeRepresenter):
         return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_flat)
 
 
-_Representer.add_representer(str, _Representer.represent_text)
-_Representer.add_representer(list, _Representer.represent_items)
+Representer.add_representer(str, Representer.represent_text)
+Representer.add_representer(list, Representer.represent_items)
 
 
 def save_config(cfg: Mapping[str, Any], path: str | Path) -> None:
@@ -77,7 +77,7 @@ def save_config(cfg: Mapping[str, Any], path: str | Path) -> None:
     if Path(path).suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"Configs are saved as YAML, so end the name {path} with .yaml.")
     yaml = YAML(typ="safe", pure=True)
-    yaml.Representer = _Representer
+    yaml.Representer = Representer
     yaml.default_flow_style, yaml.width = False, 2**30
     yaml.representer.sort_base_mapping_type_on_output = False
     plain, text = to_plain(cfg), io.BytesIO()

@@ -51,7 +51,7 @@ class _LeadersTable(dist.Store):
     def check(self, keys: list[str]) -> bool:
         return all(self._share(key) is not None for key in keys)
 
-    def wait(self, keys: list[str], timeout: Any = None) -> None:  # type: ignore[override]
+    def wait(self, keys: list[str], timeout: Any = None) -> None:
         deadline = time.monotonic() + _MEETING_SECONDS
         while not self.check(keys):
             if time.monotonic() > deadline:
@@ -85,7 +85,7 @@ def _tensors(policy: Policy) -> dict[str, Tensor]:
 
 
 def _learn_part(policy: Policy, team: Team, batch: Batch, samples: int | None) -> Any:
-    members = [policy, *(module for module in policy.modules() if isinstance(module, Adam))]
+    members: list[Any] = [policy, *(module for module in policy.modules() if isinstance(module, Adam))]
     if samples is not None:
         team.divide(samples)
     try:
@@ -139,7 +139,7 @@ class Followers(Middleware):
     def _learn(self, number: int, batch: Batch) -> Any:
         policy, team, known = self._policies[number], self._team, self._known[number]
         news = _changed(policy, known)
-        common = {"policy": number, "updates": policy.update_count, "seed": self._seed}
+        common: dict[str, Any] = {"policy": number, "updates": policy.update_count, "seed": self._seed}
         common["tensors"] = {name: tensor.cpu() for name, tensor in news.items()}
         if policy.on_policy:  # All estimate and shuffle alike, and each takes its part of every minibatch.
             team.part_of(min(len(batch), policy.settings.learn.batch_size), 0)

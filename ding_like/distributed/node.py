@@ -54,7 +54,7 @@ class Node:
 
     def lead(self) -> None:
         """Not part of `__init__`, after which Ray prints a line for its own use."""
-        sys.stdout, sys.stderr = _Relay("stdout", self._news), _Relay("stderr", self._news)  # type: ignore[assignment]
+        sys.stdout, sys.stderr = _Relay("stdout", self._news), _Relay("stderr", self._news)
         threading.Thread(target=self._lead, name="main", daemon=True).start()
 
     def __repr__(self) -> str:

@@ -19,7 +19,8 @@ from ding_like.utils.registry import import_object
 @functools.cache
 def _node_class() -> Any:
     # Events and signals must not wait behind a collection.
-    return ray.remote(concurrency_groups={"side": 1})(import_object("ding_like.distributed.node:Node"))
+    options: dict[str, Any] = {"concurrency_groups": {"side": 1}}
+    return ray.remote(**options)(import_object("ding_like.distributed.node:Node"))
 
 
 def start_node(plan: Plan, node: int, leader: Any = None) -> Any:

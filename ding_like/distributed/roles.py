@@ -45,5 +45,6 @@ def _declared_role(middleware: Any) -> Role | None:
 def _steers_collection(middleware: Any) -> bool:
     """Such a one stands after the evaluator, where it would do nothing."""
     function = middleware.func if isinstance(middleware, functools.partial) else middleware
-    code = getattr(inspect.unwrap(function if inspect.isroutine(function) else function.__call__), "__code__", None)
+    routine: Any = function if inspect.isroutine(function) else type(function).__call__
+    code = getattr(inspect.unwrap(routine), "__code__", None)
     return "collect_kwargs" in (*declared(middleware, "writes"), *getattr(code, "co_names", ()))

@@ -5,13 +5,12 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import ding_like
 from ding_like.config.folder import holds_run
 from ding_like.utils.errors import ConfigError
 
 MOST_BYTES, MOST_FILES = 100 * 2**20, 10_000
 _SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".json")
-_OURS = [Path(ding_like.__file__).resolve().parent.with_name(name) for name in ("ding_like", "dizoo")]
+_OURS = [Path(__file__).resolve().parents[2] / name for name in ("ding_like", "dizoo")]
 
 
 def stage(folder: Path, patterns: Sequence[str], target: Path) -> Path:

@@ -24,7 +24,7 @@ from ding_like.utils.registry import LANGUAGE_ALGORITHMS, import_object
 from ding_like.utils.streams import derive_seed, random_stream
 
 
-class _RateSchedule(Middleware):
+class RateSchedule(Middleware):
     """Also for a constant rate, so that one given on resuming replaces the snapshot's."""
 
     def __init__(self, cfg: Any, optimizer: torch.optim.Optimizer) -> None:
@@ -63,7 +63,7 @@ def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
         Stage("evaluator", evaluator),
         Stage("saver", llm.PretrainedSaver(problem, cfg.exp_name)),
         source,
-        Stage("schedule", _RateSchedule(cfg, optimizer)),
+        Stage("schedule", RateSchedule(cfg, optimizer)),
         Stage("learner", learner),
         Stage("termination", stock.termination_checker(cfg.max_env_step, cfg.max_train_iter)),
         Stage("logger", (stock.offline_logger if is_offline else stock.online_logger)(train_show_freq=1)),

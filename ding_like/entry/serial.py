@@ -171,7 +171,7 @@ def eval(
         load_path: Otherwise, a checkpoint or a run's folder; by default, the config's `load_path`.
     """
     if replay_path:
-        raise ConfigError("eval records no video. Leave replay_path out, and wrap the env in Gymnasium's RecordVideo.")
+        raise ConfigError("eval records no video. Leave replay_path out, and use `ding-like eval RUN --video FILE`.")
     given = open_source(input_cfg)
     if state_dict is None:
         if (path := load_path or _first_of(given, _LOAD_PATHS)) is None:

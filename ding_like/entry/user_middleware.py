@@ -46,7 +46,7 @@ def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered:
         name = entry["name"] or entry["use"].rpartition(":")[2]
         stages.insert(place, Stage(name, built := _build(entry, where, offered), follows))
         is_placed = entry["before"] or entry["after"]
-        if "dataset" in offered and not is_placed and "train_data" in _context_keys(built, "LOAD_ATTR"):
+        if "dataset" in offered and not is_placed and "train_data" in context_keys(built, "LOAD_ATTR"):
             logging.getLogger("ding_like").warning(
                 "%s uses ctx.train_data after the learner, where a change to it does nothing. Give its entry "
                 "`after: fetcher`, or `after: learner` if it only reads.",
@@ -163,7 +163,7 @@ def _misplaced(stages: Sequence[Stage]) -> Iterator[tuple[Stage, set[str], str]]
     """Yield each stage whose code reads data that nothing provides there, with those keys and the cure."""
     present: list[set[str]] = [set()]
     for stage in stages:
-        written = _context_keys(stage.middleware, "STORE_ATTR").union(declared(stage.middleware, "writes"))
+        written = context_keys(stage.middleware, "STORE_ATTR").union(declared(stage.middleware, "writes"))
         present.append((present[-1] | written).difference(declared(stage.middleware, "clears")))
     source = "gae" if any(stage.name == "gae" for stage in stages) else "fetcher"
     for place, stage in enumerate(stages):
@@ -174,7 +174,7 @@ def _misplaced(stages: Sequence[Stage]) -> Iterator[tuple[Stage, set[str], str]]
         if inspect.isgeneratorfunction(function):
             there |= present[-1]  # Its second half sees what the later stages leave.
         for group, writer in ((_COLLECTED, "collector"), ({"train_data"}, source)):
-            used = _context_keys(stage.middleware, "LOAD_ATTR") & group
+            used = context_keys(stage.middleware, "LOAD_ATTR") & group
             if not used or used & there:
                 continue
             if any(used & keys for keys in present):
@@ -194,7 +194,7 @@ def _function_of(middleware: Any) -> Any:
     return function if hasattr(function, "__code__") else None
 
 
-def _context_keys(middleware: Any, operation: str) -> set[str]:
+def context_keys(middleware: Any, operation: str) -> set[str]:
     """Return the attributes of the context that a middleware's own code loads or stores."""
     if (function := _function_of(middleware)) is None:
         return set()

@@ -27,7 +27,7 @@ def test_every_key_has_a_meaning():
     schemas = [OfflineRunConfig, LanguageRunConfig, schema.WrapperConfig, schema.Schedule]
     schemas += [POLICY_REGISTRY.get(name).Config for name in ALGORITHMS]
     bare = {key for each in schemas for key, row in rows_of(each).items() if not row.meaning}
-    assert bare - {"runtime.executor"} == set(), "Put a docstring under each of these fields, with its unit."
+    assert bare == set(), "Put a docstring under each of these fields, with its unit."
 
 
 @pytest.mark.parametrize("name", models.__all__)

@@ -13,7 +13,7 @@ from ding_like.config.classes import find_model, find_policy
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.language import LanguageRunConfig, is_language_run
 from ding_like.config.offline import OfflineRunConfig
-from ding_like.config.saving import _Representer, to_plain
+from ding_like.config.saving import Representer, to_plain
 from ding_like.config.schema import WrapperConfig
 from ding_like.config.tree import Key
 from ding_like.config.validate import stock_model
@@ -27,7 +27,7 @@ _MODEL = ("policy", "model")
 def inline(value: Any) -> str:
     """Return a value as YAML on one line, spelt as `save_config` spells it."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, True, 2**30
+    yaml.Representer, yaml.default_flow_style, yaml.width = Representer, True, 2**30
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump({"_": to_plain(value)}, text)
     return text.getvalue().strip().removeprefix("{_: ").removesuffix("}")

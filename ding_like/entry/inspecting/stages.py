@@ -12,13 +12,13 @@ from ding_like.config.tree import ConfigTree, copy_tree
 from ding_like.distributed.roles import assign_roles, own_role
 from ding_like.entry.inspecting.annotated import WIDTH
 from ding_like.entry.inspecting.stand_ins import unopened_run, with_some_data, with_some_env, with_some_simulator
-from ding_like.entry.language import _RateSchedule
+from ding_like.entry.language import RateSchedule
 from ding_like.entry.offline import open_data
 from ding_like.entry.pipeline import build_stages
 from ding_like.entry.user_middleware import (
     Stage,
-    _context_keys,
     add_user_middleware,
+    context_keys,
     nest_in_learner,
     warn_of_misplacement,
 )
@@ -79,7 +79,7 @@ def _language_stages(cfg: Any) -> list[Stage]:
         Stage("evaluator", evaluator if env.n_evaluator_episode and (env.holdout or env.eval_prompts) else task.void()),
         Stage("saver", llm.PretrainedSaver),
         Stage("fetcher", llm.PairFetcher) if on_pairs else Stage("collector", llm.TreeCollector),
-        Stage("schedule", _RateSchedule),
+        Stage("schedule", RateSchedule),
         Stage("learner", llm.LanguageLearner),
         Stage("termination", stock.termination_checker(cfg.max_env_step, cfg.max_train_iter)),
         Stage("logger", stock.offline_logger if on_pairs else stock.online_logger),
@@ -124,6 +124,6 @@ def _uses(middleware: Any) -> dict[str, Sequence[str]]:
     if any(uses.values()):
         return uses
     for what, operation in (("reads", "LOAD_ATTR"), ("writes", "STORE_ATTR")):
-        if keys := sorted(key for key in _context_keys(middleware, operation) if not key.startswith("_")):
+        if keys := sorted(key for key in context_keys(middleware, operation) if not key.startswith("_")):
             uses[what] = [*keys[:-1], f"{keys[-1]} (not declared, but seen in its code)"]
     return uses

@@ -87,7 +87,7 @@ class model_rollouts(_Generator):
 
     def __init__(self, cfg: Any, policy: Any, fetcher: Any) -> None:
         super().__init__(cfg, policy, "imagine", "DMIL")
-        if not hasattr(fetcher, "feed"):
+        if not hasattr(type(fetcher), "feed"):
             raise PipelineError(f"model_rollouts takes the offline_data_fetcher, not a {type(fetcher).__name__}.")
         self._fetcher = fetcher
         self.buffer = DequeBuffer(self.policy.settings.model_buffer_size or len(fetcher.rows))
