@@ -10,6 +10,8 @@ from ding_like import __version__
 from ding_like.entry import commands
 from ding_like.entry.options import TRACEBACK
 
+_TAKE_SETTINGS = ("train", "resume", "sweep", "show")
+
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
@@ -18,7 +20,7 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             raise SystemExit(130) from None
         except click.NoSuchOption as error:
-            if "--traceback" in (error.possibilities or ()) or ctx.invoked_subcommand not in ("train", "resume"):
+            if "--traceback" in (error.possibilities or ()) or ctx.invoked_subcommand not in _TAKE_SETTINGS:
                 raise
             setting = f"{error.option_name.lstrip('-').replace('-', '_')}=VALUE"
             message = f"No such option: {error.option_name}. Settings take no dashes, as in {setting}."
