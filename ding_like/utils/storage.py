@@ -18,6 +18,8 @@ from ding_like.utils.errors import CheckpointError
 
 _TAG = "__packed__"
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+_FOLDER_BIT = 0x10  # Of a zip entry's attributes.
+_SPARE_BYTES = 16 << 20  # Older files may hold an expanded tensor, which is larger than what is stored of it.
 
 
 class NewerFormatError(CheckpointError):
@@ -29,7 +31,9 @@ def pack(value: Any, where: str = "value") -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, torch.Tensor):
-        return value.detach().cpu()
+        tensor = value.detach().cpu()
+        is_expanded = _is_dense(tensor) and tensor.nbytes > tensor.untyped_storage().nbytes()
+        return tensor.contiguous() if is_expanded else tensor
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         array = np.require(value, requirements=["C", "W", "E"])
@@ -141,7 +145,16 @@ def atomic_write(path: str | Path) -> Iterator[IO[bytes]]:
             finally:
                 os.close(folder)
     except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError.
-        raise CheckpointError(f"Cannot write {path}: {error}. Check the free space and the permissions.") from error
+        raise write_failure(path, error) from error
+
+
+def write_failure(path: str | Path, error: BaseException) -> CheckpointError:
+    """Return the error for a failed write, in the system's words where a library has wrapped them in its own."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, OSError):
+        cause = cause.__context__
+    reason = error if cause is None else cause.strerror or cause
+    return CheckpointError(f"Cannot write {path}: {reason}. Check the free space and the permissions.")
 
 
 def save_file(path: str | Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
@@ -165,6 +178,7 @@ def load_file(path: str | Path, kind: str, version: int, mmap: bool = False) -> 
             raise NewerFormatError(
                 f"{path} has {kind} format {content['version']}; this release reads up to {version}. Upgrade ding_like."
             )
+        _verify_sizes(content, Path(path).stat().st_size)
         return unpack(content)
     except CheckpointError:
         raise
@@ -173,13 +187,36 @@ def load_file(path: str | Path, kind: str, version: int, mmap: bool = False) -> 
             f"{path} is refused: it holds Python objects, and opening those could run code."
         ) from error
     except Exception as error:
-        raise CheckpointError(f"{path} is damaged, or is not a ding_like {kind} ({error}).") from error
+        raise CheckpointError(f"{path} is damaged, or is not a ding_like {kind} ({str(error)[:300]}).") from error
 
 
 def _verify_checksums(path: str | Path) -> None:
     """torch writes a CRC-32 for each record of its zip files, but never checks it."""
     with zipfile.ZipFile(path) as archive:
-        if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
+        entries = archive.infolist()
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
             raise ValueError("it is compressed")
+        # No checksum covers the index, and torch leaves a record that is marked as a folder unread.
+        if any(entry.external_attr & _FOLDER_BIT or entry.file_size != entry.compress_size for entry in entries):
+            raise ValueError("its index contradicts its records")
+        if sum(entry.file_size for entry in entries) > Path(path).stat().st_size:
+            raise ValueError("its index claims more than the file holds")
         if damaged := archive.testzip():
             raise ValueError(f"wrong checksum in {damaged}")
+
+
+def _verify_sizes(content: Any, file_bytes: int) -> None:
+    """A few bytes can describe a huge tensor, or a list that holds another many times over."""
+    waiting, room = [content], file_bytes
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict | list | tuple):
+            if (room := room - len(value)) < 0:
+                raise ValueError("it claims more values than the file holds")
+            waiting.extend(value.values() if isinstance(value, dict) else value)
+        elif _is_dense(value) and value.nbytes > file_bytes + _SPARE_BYTES:
+            raise ValueError(f"a tensor claims the shape {tuple(value.shape)}, which the file cannot hold")
+
+
+def _is_dense(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided
