@@ -3,8 +3,9 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,19 +25,39 @@ class Allowance:
 
     def __init__(self, file_bytes: int) -> None:
         self.file_bytes, self._left = file_bytes, MOST_EXPANSION * file_bytes + _ALWAYS_ALLOWED
+        self._unwritten_left = file_bytes + _ALWAYS_ALLOWED
 
-    def claim(self, name: str, shape: tuple[int, ...], itemsize: int) -> None:
-        self._left -= math.prod(shape) * itemsize
-        if self._left < 0:
+    def claim_unwritten(self, name: str, shape: tuple[int, ...], nbytes: int) -> None:
+        """HDF5 makes up the values that were never written, so those take no room in the file at all."""
+        self._unwritten_left -= nbytes
+        self._refuse_if_spent(name, shape)
+
+    def _refuse_if_spent(self, name: str, shape: tuple[int, ...]) -> None:
+        if min(self._left, self._unwritten_left) < 0:
             raise DataError(
                 f"Array {quoted(name)} claims the shape {shape}, which a file of {self.file_bytes:,} bytes cannot "
                 "hold. The file is damaged, or the array was never filled. Write it again."
             )
+
+    def claim(self, name: str, shape: tuple[int, ...], itemsize: int) -> None:
+        self._left -= math.prod(shape) * itemsize
+        self._refuse_if_spent(name, shape)
         if math.prod(shape[1:]) * itemsize > MOST_ROW_BYTES:
             raise DataError(
                 f"Array {quoted(name)} has the shape {shape}, with over {MOST_ROW_BYTES >> 20} MiB in a row. "
                 "Store it with one row for each step."
             )
+
+
+def claim_parquet(path: Path, metadata: Any, names: Container[str]) -> int:
+    """Return how many values the named columns of a Parquet file hold, counting each entry of a list."""
+    allowance, total = Allowance(path.stat().st_size), 0
+    for index in range(metadata.num_columns):
+        if (name := metadata.schema.column(index).path) in names or name.partition(".")[0] in names:
+            count = sum(metadata.row_group(group).column(index).num_values for group in range(metadata.num_row_groups))
+            allowance.claim(name, (count,), 1)
+            total += count
+    return total
 
 
 def row_bytes(arrays: Tree) -> int:

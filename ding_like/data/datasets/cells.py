@@ -22,6 +22,7 @@ _FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 _SPACES = " '\u00a0\u202f\u2019"  # Which may also group thousands.
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_MARK = re.compile(b"[.,]")
 _LAST_MARK = r"^[^a-zA-Z:]*[.,]\d+([eE][-+]?\d+)?\s*$"
 
 
@@ -75,6 +76,8 @@ class Cells:
         doubt = None
         for column, where in columns if self.decimal is None else ():
             _refuse_nulls(column, where)
+            if not _MARK.search(column.buffers()[2] or b""):  # Far quicker than Arrow's patterns, in a wide table.
+                continue
             marked, either = self._matches(column, _LAST_MARK), self._matches(column, _EITHER_MARK)
             if len(rows := np.flatnonzero(marked & ~either & ~self._matches(column, r"\..*\.|,.*,"))):
                 text = _text(column, rows[0])

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import count, takewhile
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.data.datasets.arrays import Allowance, EpisodeReader, flat_chunks, length_of, plain_env_id
+from ding_like.data.datasets.isolation import isolated
 from ding_like.data.datasets.source import Chunk, Source, listed, quoted
 from ding_like.data.datasets.space_json import space_from_json
 from ding_like.envs.gymnasium_ids import import_extra
@@ -23,13 +24,24 @@ OWN_ATTRIBUTE = "ding_like"
 _MOST_ENTRIES = 1024  # In one observation. Hard links can make a group contain itself.
 _MOST_DEPTH = 16
 _MOST_CHUNK_BYTES = 1 << 30
+_SMALL_BYTES = 1 << 16  # Such arrays come by the thousand, and asking how much of each was written takes time.
+
+
+def _import_h5py() -> Any:
+    return import_extra("h5py", "offline", "Reading HDF5")
+
+
+def open_hdf5(path: Path, files: ExitStack, layout: Callable[["Hdf5File"], Source]) -> Source:
+    """Return the source that `layout` finds in the file. Only a child process lets the library see it."""
+    _import_h5py()  # Here, or else each child would import it anew.
+    return isolated(lambda own: layout(Hdf5File(path, own)), path.stat().st_size, files)
 
 
 class Hdf5File:
     """Gives only arrays whose values lie in the file itself."""
 
     def __init__(self, path: Path, files: ExitStack) -> None:
-        self._h5py = import_extra("h5py", "offline", "Reading HDF5")
+        self._h5py = _import_h5py()
         self.root = files.enter_context(self._h5py.File(path, "r", locking="best-effort"))
         self._allowance = Allowance(path.stat().st_size)
 
@@ -50,6 +62,10 @@ class Hdf5File:
         self._allowance.claim(node.name[1:], node.shape, node.dtype.itemsize)
         if math.prod(node.chunks or ()) * node.dtype.itemsize > _MOST_CHUNK_BYTES:
             raise DataError(f"Column {quoted(node.name[1:])} has chunks of over 1 GiB. Store it in smaller ones.")
+        if (claimed := math.prod(node.shape) * node.dtype.itemsize) > _SMALL_BYTES:
+            chunk_bytes = math.prod(node.chunks or ()) * node.dtype.itemsize
+            written = node.id.get_num_chunks() * chunk_bytes if node.chunks else node.id.get_storage_size()
+            self._allowance.claim_unwritten(node.name[1:], node.shape, max(claimed - written, 0))
         return node
 
     def attributes(self) -> dict[str, Any]:

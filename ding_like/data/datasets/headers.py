@@ -25,6 +25,7 @@ _USUAL = {
     ),
     "step": ("step", "episode_step", "timestep", "time_step", "step_id", "step_index", "frame_index"),
 }
+_BEGINNINGS = tuple(name for names in _USUAL.values() for name in names)
 
 Mapping = dict[str, list[int]]
 """From a role to the positions of its columns."""
@@ -36,10 +37,11 @@ class MissingColumn(DataError):
 
 def map_headers(headers: list[str], given: ColumnsConfig) -> Mapping:
     mapping = {role: _named(headers, role, names) for role, names in given if names is not None}
+    usual = {index: name for index, name in enumerate(map(_plain, headers)) if name.startswith(_BEGINNINGS)}
     for role in _USUAL:
         if role not in mapping:
             taken = {index for indices in mapping.values() for index in indices}
-            free = {index: _plain(header) for index, header in enumerate(headers) if index not in taken}
+            free = {index: name for index, name in usual.items() if index not in taken}
             if role == "obs":
                 free = {index: name for index, name in free.items() if "next" not in name.split("_")}
             if given.obs is not None:  # Among a plant's own names, "r" may be anything.
@@ -84,7 +86,7 @@ def _in_order(names: dict[int, str]) -> list[int]:
 
 
 def _named(headers: list[str], role: str, names: list[str]) -> list[int]:
-    indices: list[int] = []
+    indices: dict[int, None] = {}
     for name in names:
         numbered = [(index, header) for index, header in enumerate(headers) if header]
         found = (
@@ -98,8 +100,8 @@ def _named(headers: list[str], role: str, names: list[str]) -> list[int]:
                 f"data.columns.{role} names {quoted(name)}, but the headers are {listed(filter(None, headers))}."
                 + (hint if hint.startswith(" Did") else " Name one of those.")
             )
-        indices += [index for index in _in_order(found) if index not in indices]
-    return indices
+        indices |= dict.fromkeys(_in_order(found))
+    return list(indices)
 
 
 def _usual_scalar(free: dict[int, str], role: str) -> list[int]:
@@ -111,8 +113,9 @@ def _usual_scalar(free: dict[int, str], role: str) -> list[int]:
 
 def _usual_vector(free: dict[int, str], role: str) -> list[int]:
     for stem in _USUAL[role]:
-        numbered = {index: name for index, name in free.items() if re.fullmatch(rf"{stem}(_?[0-9]+)?", name)}
-        worded = {index: name for index, name in free.items() if name.startswith(f"{stem}_") and len(stem) > 2}
+        near, pattern = [each for each in free.items() if each[1].startswith(stem)], re.compile(rf"{stem}(_?[0-9]+)?")
+        numbered = {index: name for index, name in near if pattern.fullmatch(name)}
+        worded = {index: name for index, name in near if name.startswith(f"{stem}_") and len(stem) > 2}
         # Beside a plain action, a column such as action_prob is no part of it.
         if found := (numbered or worded) if role == "action" else dict(sorted((numbered | worded).items())):
             return _in_order(found)
@@ -144,8 +147,8 @@ def _check(headers: list[str], mapping: Mapping, given: ColumnsConfig) -> None:
         if role not in VECTORS and len(names) > 1:
             raise DataError(f"The {role} could be any of {listed(names)}. Name one in data.columns.{role}.")
         usual = [name for name in names if _stem(name) in _USUAL[role]]
-        numbers = [number for name in usual if (number := _number(name)) is not None]
-        if role in VECTORS and getattr(given, role) is None and len(set(numbers)) == len(names) > 0:
+        numbers = {number for name in usual if (number := _number(name)) is not None}
+        if role in VECTORS and getattr(given, role) is None and len(numbers) == len(names) > 0:
             expected = range(min(*numbers, 1), max(numbers))
             if (absent := next((number for number in expected if number not in numbers), None)) is not None:
                 raise DataError(

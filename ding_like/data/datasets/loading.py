@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,13 @@ from ding_like.config.validate import validate_part
 from ding_like.data.datasets import minari_layout
 from ding_like.data.datasets.builder import build
 from ding_like.data.datasets.dataset import Dataset
-from ding_like.data.datasets.hdf5 import Hdf5File, hdf5_source
+from ding_like.data.datasets.hdf5 import Hdf5File, hdf5_source, open_hdf5
 from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS
 from ding_like.data.datasets.npz import npz_source, pickle_refusal, spreadsheet_refusal
-from ding_like.data.datasets.source import Chunk, Source, printable
+from ding_like.data.datasets.source import Chunk, Source, printable, refusing_damage
 from ding_like.data.datasets.tables import UTF16_MARKS, csv_source, parquet_source
 from ding_like.data.datasets.writers import demos_path
-from ding_like.utils.errors import ConfigError, DataError, DingError
+from ding_like.utils.errors import ConfigError, DataError
 
 logger = logging.getLogger("ding_like")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -41,7 +41,7 @@ def load_dataset(path: str | PathLike[str], **settings: Any) -> Dataset:
     if not config.path:
         raise ConfigError("data.path is missing. Set it to a file, a Minari dataset's folder or its id.")
     try:
-        with _refusing_damage():
+        with refusing_damage():
             found = _locate(config.path)
             key = (_stamps(found), config.model_dump_json(exclude={"path", "holdout"}))
         if key not in _last:
@@ -95,7 +95,7 @@ def _stamps(path: Path) -> tuple[Any, ...]:
 
 def _read(path: Path, settings: DataConfig) -> Dataset:
     with ExitStack() as files:
-        with _refusing_damage():
+        with refusing_damage():
             source = _open(path, settings, files)
         if source.format not in ("csv", "parquet") and settings.columns != ColumnsConfig():
             source.warnings.append(f"data.columns is for CSV and Parquet logs, and has no effect on {source.format}.")
@@ -109,8 +109,7 @@ def _open(path: Path, settings: DataConfig, files: ExitStack) -> Source:
     with path.open("rb") as file:
         head = file.read(4096)
     if any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048)):  # A user's block may come first.
-        hdf5 = Hdf5File(path, files)
-        return minari_layout.file_source(hdf5) if minari_layout.is_minari(hdf5) else hdf5_source(hdf5)
+        return open_hdf5(path, files, _any_layout)
     if head.startswith(b"PK\x03\x04"):
         return npz_source(path, files)
     if head.startswith(b"PAR1\x15"):
@@ -126,20 +125,10 @@ def _open(path: Path, settings: DataConfig, files: ExitStack) -> Source:
     return csv_source(path, settings, files)
 
 
+def _any_layout(file: Hdf5File) -> Source:
+    return minari_layout.file_source(file) if minari_layout.is_minari(file) else hdf5_source(file)
+
+
 def _guarded(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    with _refusing_damage():
+    with refusing_damage():
         yield from chunks
-
-
-@contextmanager
-def _refusing_damage() -> Iterator[None]:
-    """The libraries raise errors of every type for a damaged file."""
-    try:
-        yield
-    except DingError:
-        raise
-    except PermissionError as error:
-        raise DataError(f"Cannot read it ({error.strerror}). Check the permissions.") from error
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"[:300]
-        raise DataError(f"The data is cut off or damaged ({cause}). Copy or write it again.") from error

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ding_like.data.datasets.arrays import EpisodeReader, plain_env_id
+from ding_like.data.datasets.arrays import EpisodeReader, claim_parquet, plain_env_id
 from ding_like.data.datasets.cells import as_numpy, dense_rows
-from ding_like.data.datasets.hdf5 import Hdf5File
+from ding_like.data.datasets.hdf5 import Hdf5File, open_hdf5
 from ding_like.data.datasets.source import Source, quoted
 from ding_like.data.datasets.space_json import space_from_json
 from ding_like.envs.gymnasium_ids import import_extra
@@ -53,11 +53,11 @@ def is_minari(file: Hdf5File) -> bool:
 
 def folder_source(folder: Path, files: ExitStack) -> Source:
     if not _has_metadata(folder):
-        return file_source(Hdf5File(folder / MAIN_FILE, files))
+        return open_hdf5(folder / MAIN_FILE, files, file_source)
     metadata = json.loads((folder / METADATA_FILE).read_bytes())
     match storage := metadata.get("data_format", "hdf5"):
         case "hdf5":
-            return file_source(Hdf5File(folder / MAIN_FILE, files), metadata)
+            return open_hdf5(folder / MAIN_FILE, files, lambda file: file_source(file, metadata))
         case "arrow" | "parquet":
             source = _described_by(metadata)
             return _reading(source, _arrow_episodes(folder, storage, metadata, source), metadata)
@@ -138,7 +138,12 @@ def _arrow_episodes(folder: Path, storage: str, metadata: dict[str, Any], source
         if not (path := folder / str(index) / f"part-0.{storage}").is_file():
             raise DataError(f"Episode {index} is missing: there is no {path}. Copy the dataset again.")
         with pa.OSFile(str(path)) as file:
-            table = pa.ipc.open_file(file).read_all() if storage == "arrow" else parquet.ParquetFile(file).read()
+            if storage == "arrow":
+                table = pa.ipc.open_file(file).read_all()
+            else:
+                reader = parquet.ParquetFile(file)
+                claim_parquet(path, reader.metadata, reader.schema_arrow.names)
+                table = reader.read()
         table.validate(full=True)
         arrays = {}
         for role, name in NAMES.items():

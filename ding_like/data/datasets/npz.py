@@ -1,5 +1,6 @@
 """The npz layouts of imitation and Stable Baselines."""
 
+import io
 import math
 import zipfile
 from collections.abc import Iterator
@@ -13,19 +14,27 @@ from ding_like.data.datasets.arrays import Allowance, flat_chunks, length_of, ro
 from ding_like.data.datasets.source import Chunk, Source, listed, quoted, spans
 from ding_like.utils.errors import DataError
 
+_MOST_HEADER_BYTES = 1 << 14
+
 
 class _Member:
     """An array in the archive, read from front to back. A slice may begin with the last row of the one before."""
 
     def __init__(self, archive: zipfile.ZipFile, name: str, allowance: Allowance, files: ExitStack) -> None:
-        self._file = files.enter_context(archive.open(f"{name}.npy"))
-        read_header = npy.read_array_header_1_0 if npy.read_magic(self._file)[0] == 1 else npy.read_array_header_2_0
-        self.shape, by_column, self.dtype = read_header(self._file)
+        entry = archive.getinfo(f"{name}.npy")
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others unpack without a bound.
+            raise DataError(f"Array '{name}' is not compressed as NumPy does it. Save it with np.savez_compressed.")
+        with archive.open(entry) as file:  # NumPy would read as long a header as the file claims.
+            head = io.BytesIO(file.read(_MOST_HEADER_BYTES))
+        read_header = npy.read_array_header_1_0 if npy.read_magic(head)[0] == 1 else npy.read_array_header_2_0
+        self.shape, by_column, self.dtype = read_header(head)
+        self._file = files.enter_context(archive.open(entry))
+        self._file.read(head.tell())  # A seek would turn the checksum off.
         if self.dtype.kind not in "biuf":
             held = "Python objects, and opening those could run code" if self.dtype.hasobject else "no plain numbers"
             raise DataError(f"Array '{name}' holds {held}. Save it as one array of numbers.")
         allowance.claim(name, self.shape, self.dtype.itemsize)
-        stored = archive.getinfo(f"{name}.npy").file_size - self._file.tell()
+        stored = entry.file_size - head.tell()
         if stored != math.prod(self.shape) * self.dtype.itemsize:
             raise DataError(
                 f"Array '{name}' claims the shape {self.shape}, but has {stored // max(row_bytes(self), 1):,} rows. "

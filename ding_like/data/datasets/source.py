@@ -1,12 +1,14 @@
 """What a reader hands to the builder: rows in chunks, and what the file says about them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from gymnasium import Space
 
+from ding_like.utils.errors import DataError, DingError
 from ding_like.utils.tree import Tree
 
 CHUNK_BYTES = 8 << 20
@@ -84,3 +86,17 @@ def listed(names: Iterable[object], most: int = 40) -> str:
 
 def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@contextmanager
+def refusing_damage() -> Iterator[None]:
+    """The libraries raise errors of every type for a damaged file."""
+    try:
+        yield
+    except DingError:
+        raise
+    except PermissionError as error:
+        raise DataError(f"Cannot read it ({error.strerror}). Check the permissions.") from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"[:300]
+        raise DataError(f"The data is cut off or damaged ({cause}). Copy or write it again.") from error

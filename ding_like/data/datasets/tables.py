@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.config.data_section import DataConfig
-from ding_like.data.datasets.arrays import Allowance
+from ding_like.data.datasets.arrays import claim_parquet
 from ding_like.data.datasets.cells import Cells, Where, as_numpy
 from ding_like.data.datasets.headers import VECTORS, Mapping, MissingColumn, map_headers, unused_warning
 from ding_like.data.datasets.source import CHUNK_BYTES, CHUNK_ROWS, FLAGS, Chunk, Source, quoted
@@ -27,6 +27,8 @@ from ding_like.utils.errors import DataError
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 HEADER_WITHIN_LINES = 100
+MOST_CSV_COLUMNS = 1 << 15  # Each costs time and memory, even with no row under it.
+_MOST_HEADER_CELLS = 200_000  # That are tried as headers, all lines together.
 _HEAD_BYTES = 4 << 20
 _BLOCK_BYTES = 1 << 19  # Arrow reads many blocks ahead, so these are small.
 _ROWS_IN_A_BLOCK = 64  # At least, however wide they are.
@@ -74,10 +76,11 @@ def parquet_source(path: Path, settings: DataConfig, files: ExitStack) -> Source
     parquet = import_extra("pyarrow.parquet", "offline", "Reading Parquet")
     file = files.enter_context(parquet.ParquetFile(path, buffer_size=_BLOCK_BYTES, pre_buffer=False))
     headers, rows = file.schema_arrow.names, file.metadata.num_rows
-    Allowance(path.stat().st_size).claim("rows", (rows,), 1)
     source = Source("parquet", ())
     table = _Table(source, headers, map_headers(headers, settings.columns), Cells(settings.decimal))
+    values = claim_parquet(path, file.metadata, {headers[index] for index in table.used})
     stored = sum(file.metadata.row_group(index).total_byte_size for index in range(file.num_row_groups))
+    stored = max(stored, 8 * values)  # Repeated values take next to no room until they are read.
     batch_size = int(np.clip(CHUNK_BYTES * rows // max(stored, 1), 1, CHUNK_ROWS))
 
     def chunks() -> Iterator[Chunk]:
@@ -121,12 +124,19 @@ def _find_header(head: bytes, settings: DataConfig) -> _Header:
     """The header is the first row that has the columns needed, so titles and notes above it are passed over."""
     likeliest: tuple[tuple[int, int], DataError] | None = None
     readings = {delimiter: _first_rows(head, delimiter) for delimiter in settings.delimiter or ",;\t|"}
+    tried = 0
     for line in range(HEADER_WITHIN_LINES):
         for delimiter, rows in readings.items():
             names = [name.strip() for name in rows[line][0]] if line < len(rows) else []
-            if not any(names):
+            if not any(names) or tried > _MOST_HEADER_CELLS:
                 continue
+            tried += len(names)
             below = next((cells for cells, _ in rows[line + 1 :] if any(map(str.strip, cells))), names)
+            if (width := max(len(names), len(below))) > MOST_CSV_COLUMNS:
+                raise DataError(
+                    f"The table has {width:,} columns, and a CSV may have {MOST_CSV_COLUMNS:,}. Write each "
+                    "observation as one cell, such as [1, 2, 3], or use Parquet."
+                )
             try:
                 mapping = map_headers(names, settings.columns)
             except MissingColumn as error:
