@@ -1,16 +1,31 @@
 """A run's logs: `metrics.jsonl` and TensorBoard events, which a resume cuts back to its snapshot."""
 
+import functools
 import json
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar, cast
 
 import numpy as np
 
+from ding_like.utils.storage import write_failure
+
 _EVENT_FILES = "events.out.tfevents.*"
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _naming_the_disk(method: _Method) -> _Method:
+    @functools.wraps(method)
+    def guarded(log: "MetricsLog", *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(log, *args, **kwargs)
+        except OSError as error:
+            raise write_failure(f"the logs in {log.folder}", error) from error
+
+    return cast(_Method, guarded)
 
 
 class MetricsLog:
@@ -22,6 +37,7 @@ class MetricsLog:
         self._events: IO[bytes] | None = None
         self._started = self._flushed = time.monotonic()
 
+    @_naming_the_disk
     def write_row(self, kind: str, values: Mapping[str, Any]) -> None:
         """Append a line to `metrics.jsonl`. `time` is the seconds that the run has spent, over all its resumes."""
         now = time.monotonic()
@@ -33,6 +49,7 @@ class MetricsLog:
         self._rows.write(json.dumps(row).encode() + b"\n")
         self.flush_if_due()
 
+    @_naming_the_disk
     def write_summary(self, step: int, values: Mapping[str, float | np.ndarray]) -> None:
         """Add a TensorBoard event: a scalar for each number, and a histogram for each array."""
         from tensorboard.compat.proto.event_pb2 import Event  # Slow to import.
@@ -63,6 +80,7 @@ class MetricsLog:
         if time.monotonic() - self._flushed > 1:
             self.flush()
 
+    @_naming_the_disk
     def flush(self, sync: bool = False) -> None:
         self._flushed = time.monotonic()
         for file in filter(None, (self._rows, self._events)):
@@ -70,6 +88,7 @@ class MetricsLog:
             if sync:
                 os.fsync(file.fileno())
 
+    @_naming_the_disk
     def close(self) -> None:
         files, self._rows, self._events = (self._rows, self._events), None, None
         for file in filter(None, files):

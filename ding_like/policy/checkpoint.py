@@ -1,7 +1,8 @@
 """Checkpoints: what acting needs, in one small file."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -91,10 +92,26 @@ def rebuild_policy(content: Mapping[str, Any], model: nn.Module | None, trusted:
                     f"The checkpoint holds the weights of your own {content['model_class']}, which it cannot rebuild "
                     "alone. Pass an instance: load_policy(path, model=...)."
                 )
-            model = model_class(**with_activations(keywords))
+            with _no_larger_than(content["model"]):
+                model = model_class(**with_activations(keywords))
         policy: Policy = kind(settings | {"model": _interface(keywords)}, model=model)
         View(policy).load_state_dict(content)
     return policy
+
+
+@contextmanager
+def _no_larger_than(weights: Mapping[str, Any]) -> Iterator[None]:
+    """Stop building a model that outgrows its saved weights. A parameter takes memory only once it is filled."""
+    room = 2 * sum(weight.numel() for weight in weights.values() if hasattr(weight, "numel")) + 10**7
+
+    def count(_module: nn.Module, _name: str, weight: nn.Parameter | None) -> None:
+        nonlocal room
+        room -= 0 if weight is None or nn.parameter.is_lazy(weight) else weight.numel()
+        if room < 0:
+            raise CheckpointError("The checkpoint describes a far larger model than its weights. Use another copy.")
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
 
 
 def _find_class(registry: Any, saved: str | None, trusted: str | None) -> Any:
