@@ -46,8 +46,11 @@ class RemoteCollectors(Middleware):
     role = Role.LEARNER
     writes = ("trajectories", "episodes", "trajectory_end_idx", "finished_episodes", *crossing.COUNTERS)
 
-    def __init__(self, remotes: Sequence[Remote], weights: Weights, runtime: RuntimeConfig, rows: int) -> None:
-        """`rows` is the expected size of a collection."""
+    def __init__(
+        self, remotes: Sequence[Remote], weights: Weights, runtime: RuntimeConfig, rows: int, actor: int
+    ) -> None:
+        """`rows` is the expected size of a collection, and `actor` the number of the policy that gathers it."""
+        self._actor = weights.policies[actor] if weights.policies else None
         self.seats, self.weights, self.rows = [_Seat(remote) for remote in remotes], weights, rows
         self.joins, self.is_free = any(policy.on_policy for policy in weights.policies), runtime.free_running
         self.depth = 1 + (int(not self.joins) if runtime.policy_lag is None else runtime.policy_lag)
@@ -63,7 +66,7 @@ class RemoteCollectors(Middleware):
     def on_start(self, ctx: Any) -> None:
         self._begin()
         ctx.stop_reason, self._stop_reason = ctx.stop_reason or self._stop_reason, None
-        if self.weights.policies and (policy := self.weights.policies[0]).bound:
+        if (policy := self._actor) is not None and policy.bound:
             ctx._collected_spaces = policy.observations.space, policy.actions.space
 
     def __call__(self, ctx: Any) -> Iterator[None]:
@@ -78,8 +81,8 @@ class RemoteCollectors(Middleware):
             self.rows = keys.get("env_step", 0)
             step += self.rows
         crossing.apply(ctx, crossing.joined([report["keys"] for report in reports]))
-        if self.weights.policies and (ctx.trajectories is not None or ctx.episodes is not None):
-            track_later(ctx, self.weights.policies[0], ctx.episodes if ctx.trajectories is None else ctx.trajectories)
+        if self._actor is not None and (ctx.trajectories is not None or ctx.episodes is not None):
+            track_later(ctx, self._actor, ctx.episodes if ctx.trajectories is None else ctx.trajectories)
         lag = ctx.train_iter - min(report["train_iter"] for report in reports)
         yield
         output = ctx.train_output

@@ -2,7 +2,7 @@
 
 import logging
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -15,6 +15,7 @@ from ding_like.utils.errors import CheckpointError
 from ding_like.utils.storage import pack
 
 COUNTERS = ("env_step", "env_episode")
+KEPT = "_to_keep"
 _LOCAL = frozenset({"total_step", "obs", "action", "inference_output", "train_data", "train_output"})
 _RESULTS = frozenset(
     {"trajectories", "episodes", "trajectory_end_idx", "finished_episodes", "info_for_logging", "warming_up"}
@@ -40,6 +41,13 @@ def for_guests(ctx: Any) -> dict[str, Any]:
     """Return the learner's keys, apart from those that guests report to it."""
     values = _public(ctx).items()
     return {key: value for key, value in values if key not in _RESULTS and (type(value) in PLAIN or _is_data(value))}
+
+
+def to_keep(ctx: Any, keys: Iterable[str]) -> dict[str, Any]:
+    """Return those of a guest's kept keys that the learner is to keep too, with values in case it has none."""
+    values = _public(ctx)
+    kept = ctx.kept_keys.intersection(keys, values).difference(_RESULTS, COUNTERS)
+    return {key: values[key] for key in sorted(kept) if _is_data(values[key])}
 
 
 class Changes:
@@ -91,6 +99,8 @@ def joined(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         elif key == "info_for_logging":
             names = dict.fromkeys(name for value in values for name in value)
             result[key] = {name: _mean([value[name] for value in values if name in value]) for name in names}
+        elif key == KEPT:
+            result[key] = {name: each for value in reversed(values) for name, each in value.items()}
         elif len(values) == 1:
             result[key] = values[0]
         elif key == "trajectory_end_idx":
@@ -131,6 +141,10 @@ def apply(ctx: Any, keys: Mapping[str, Any]) -> None:
             setattr(ctx, key, getattr(ctx, key) + value)
         elif key == "info_for_logging":
             ctx.info_for_logging.update(value)
+        elif key == KEPT:
+            ctx.keep(*value)
+            for name in value.keys() - vars(ctx).keys():
+                setattr(ctx, name, value[name])
         elif key == "stop_reason":
             ctx.stop_reason = ctx.stop_reason or value
         else:

@@ -1,22 +1,38 @@
 """Any node but the leading learner: it runs its role's middleware when it is asked to."""
 
+import io
 import math
 import queue
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from ding_like.distributed.failure import Failure
 from ding_like.distributed.learners import follow
 from ding_like.distributed.link import Link, Used
 from ding_like.distributed.plan import Plan
-from ding_like.distributed.roles import assign_roles
+from ding_like.distributed.roles import assign_roles, guesses_of
 from ding_like.distributed.worker import Worker
 from ding_like.framework.declarations import Role
+from ding_like.utils.router import router
 
 
 class Dismissed(BaseException):
     """Ends a guest's script at `task.run()`, so that what follows it runs once, on the learner."""
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # Unpickled empty arrays all lie at one address, and torch refuses to save them as different types.
+        if type(value) is np.ndarray and not value.size:
+            return np.empty, (value.shape, value.dtype)
+        return super().reducer_override(value)
+
+
+def pickled(reply: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(reply)
+    return file.getvalue()
 
 
 class Guest(Link):
@@ -33,13 +49,16 @@ class Guest(Link):
             cfg.runtime.threads = max(1, math.floor(self.plan.layout.resources(self.node).cpus))
 
     def arrange(self, used: Used, ctx: Any) -> Used:
-        # A further learner only computes gradients, so the learner's middleware runs once too.
-        roles = [] if self._role == Role.LEARNER else assign_roles([fn for fn, _ in used])
-        own = [entry for entry, role in zip(used, roles, strict=False) if role == self._role]
+        pipeline, own = [fn for fn, _ in used], []
+        if self._role != Role.LEARNER:  # A further learner only computes gradients, so each middleware runs once.
+            roles = assign_roles(pipeline)
+            own = [entry for entry, role in zip(used, roles, strict=True) if role == self._role]
+            self.guesses = guesses_of(pipeline, roles)
         self.survey(used, own)
         return own
 
     def serve(self, task: Any, pipeline: list[Any], members: list[Any]) -> None:
+        members = [*members, *self.savers()]
         worker, version = Worker(task, pipeline, members, self.weights, self.plan.layout, self.node), None
         while True:
             request, weights = self._requests.get()
@@ -52,7 +71,9 @@ class Guest(Link):
             if weights is not None and weights[0] != version:
                 version = weights[0]
                 self.weights.load(weights[1])
-            self._answers.put(cloudpickle.dumps(getattr(worker, what)(**arguments)))
+            reply = getattr(worker, what)(**arguments)
+            router.events.raise_listener_error()  # Nobody would see what is raised only as this task stops.
+            self._answers.put(pickled(reply | {"guesses": self.guesses} if what == "hello" else reply))
 
     def ask(self, request: bytes, weights: Any) -> bytes | Failure:
         """Called on Ray's thread."""

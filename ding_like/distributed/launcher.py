@@ -91,15 +91,18 @@ class _Driver:
         from ding_like.distributed.remote import fetch
 
         leader.lead.remote()
-        news, is_told = leader.news.remote(0.1), False
+        news, told, has_started = leader.news.remote(0.1), None, False
         while True:
-            if self.signals.received and not is_told:
-                told, _ = ray.wait([leader.interrupt.remote(self.signals.received)], timeout=10)
-                if not (is_told := bool(told and fetch(told[0]))):
-                    return None
+            if self.signals.received and not has_started:
+                return None
+            if self.signals.received and told is None:
+                told = leader.interrupt.remote(self.signals.received)
+            # With no time limit: a long call may hold the leader's interpreter, and it still has to save.
+            if told is not None and ray.wait([told], timeout=0)[0] and not fetch(told):
+                return None
             if not ray.wait([news], timeout=0.2)[0]:
                 continue
-            items, news = fetch(news), leader.news.remote(0.1)
+            items, news, has_started = fetch(news), leader.news.remote(0.1), True
             for kind, item in items:
                 if kind == "result":
                     return _opened(item)

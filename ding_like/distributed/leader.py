@@ -14,16 +14,16 @@ from ding_like.distributed.limits import check_algorithm, refuse_kind
 from ding_like.distributed.link import Link, Used
 from ding_like.distributed.plan import EVALUATOR, LEADER, Plan
 from ding_like.distributed.remote import Remote
-from ding_like.distributed.roles import assign_roles, own_role
-from ding_like.envs.spaces import space_from_dict
+from ding_like.distributed.roles import PLACES, assign_roles, guesses_of, own_role, require_each_to_run
+from ding_like.distributed.weights import bind_like
 from ding_like.framework.declarations import Middleware, Role, name_of
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.middleware.battle import BattleCollector
+from ding_like.framework.middleware.collector import BaseCollector
 from ding_like.framework.order import check_order
 from ding_like.utils.errors import PipelineError
 
-_PLACES = {Role.LEARNER: "the learner", Role.COLLECTOR: "each collector", Role.EVALUATOR: "the evaluator"}
 _SECONDS_TO_CLOSE = 10
 
 
@@ -48,12 +48,15 @@ class Leader(Link):
         self.guests = {node: Remote(plan, node, actor) for node in plan.layout.guests}
         self.folder: str | None = None
         self.is_running = self._is_over = False
+        self._cfg: Any = None
+        """The latest config, for a script that does without `ding_init`."""
 
     def adopt(self, cfg: Any) -> None:
         if self._is_over:
             cfg.runtime.update(collectors=0, learners=1, address=None)
             return
         super().adopt(cfg)
+        self._cfg = cfg
         if self.plan.resumes is not None:
             cfg.exp_name, cfg.runtime.resume = self.plan.resumes, True
 
@@ -69,7 +72,8 @@ class Leader(Link):
         roles = assign_roles(pipeline) if layout.collectors else [Role.LEARNER] * len(used)
         own = [entry for entry, role in zip(used, roles, strict=True) if role == Role.LEARNER]
         self.survey(used, own)
-        cfg = None if Experiment.current is None else Experiment.current.cfg
+        self.guesses = guesses_of(pipeline, roles)
+        cfg = self._cfg if Experiment.current is None else Experiment.current.cfg
         runtime = RuntimeConfig(**(cfg.runtime if cfg else layout.placement.model_dump()))
         self._check(pipeline, roles, ctx, runtime)
         exchangers = self._exchangers(cfg, runtime, with_inner_middleware(fn for fn, _ in own))
@@ -85,7 +89,7 @@ class Leader(Link):
         if layout.followers:
             remotes, seed = [self.guests[node] for node in layout.followers], cfg.seed if cfg else torch.initial_seed()
             arranged.insert(0, (Followers(self._actor, remotes, self.weights.policies, seed), False))
-        return [*arranged, (_Presence(self), False)]
+        return [*arranged, *((member, False) for member in (*self.savers(), _Presence(self)))]
 
     def _check(self, pipeline: Sequence[Any], roles: Sequence[Role], ctx: Any, runtime: RuntimeConfig) -> None:
         if any(isinstance(member, BattleCollector) for member in with_inner_middleware(pipeline)):
@@ -99,6 +103,7 @@ class Leader(Link):
             check_algorithm(type(policy), runtime)
         if runtime.collectors and not ctx.has_attr("env_step"):
             raise PipelineError("Remote collectors need task.start(ctx=OnlineRLContext()).")
+        _require_one_exchange(pipeline, roles)
         is_whole = not runtime.collectors or Role.COLLECTOR in roles
         check_order(pipeline if is_whole else [lambda ctx: None, *pipeline], ctx)
 
@@ -109,6 +114,8 @@ class Leader(Link):
             node: guest.insist(refs[node], lambda guest=guest: guest.ask("hello"))  # type: ignore[misc]
             for node, guest in self.guests.items()
         }
+        others = [(layout.role(node), hello["guesses"]) for node, hello in hellos.items()]
+        require_each_to_run([(Role.LEARNER, self.guesses), *others])
         for node, hello in hellos.items():
             if hello["middleware"] or layout.role(node) != Role.EVALUATOR:
                 self._agree_with(node, hello)
@@ -118,8 +125,8 @@ class Leader(Link):
                 self.guests[EVALUATOR], self.weights, every, runtime.free_running, members
             )
         if layout.collectors:
-            remotes, rows = [self.guests[node] for node in layout.collectors], hellos[layout.collectors[0]]["rows"]
-            exchangers[Role.COLLECTOR] = RemoteCollectors(remotes, self.weights, runtime, rows)
+            remotes, hello = [self.guests[node] for node in layout.collectors], hellos[layout.collectors[0]]
+            exchangers[Role.COLLECTOR] = RemoteCollectors(remotes, self.weights, runtime, hello["rows"], hello["actor"])
         return exchangers
 
     def _agree_with(self, node: int, hello: dict[str, Any]) -> None:
@@ -132,8 +139,7 @@ class Leader(Link):
                 "Give every node the whole pipeline: the task drops what belongs to another role."
             )
         for policy, spaces in zip(policies, hello["spaces"], strict=False):
-            if spaces is not None and not policy.bound:
-                policy.bind(space_from_dict(spaces["observation"]), space_from_dict(spaces["action"]))
+            bind_like(policy, spaces)
 
     def serve(self, task: Any, pipeline: list[Any], members: list[Any]) -> None:
         pass
@@ -160,9 +166,23 @@ class Leader(Link):
         return super().close()
 
 
+def _require_one_exchange(pipeline: Sequence[Any], roles: Sequence[Role]) -> None:
+    places = [
+        place
+        for place, fn in enumerate(pipeline)
+        if roles[place] == Role.COLLECTOR
+        and any(isinstance(each, BaseCollector) for each in with_inner_middleware([fn]))
+    ]
+    if places and Role.LEARNER in roles[places[0] : places[-1]]:
+        raise PipelineError(
+            "The learner's middleware stands between two collectors, but an iteration brings it only one collection. "
+            "Run this pipeline in one process, or keep one of them with the learner: collector.role = Role.LEARNER."
+        )
+
+
 def _say_roles(pipeline: Sequence[Any], roles: Sequence[Role]) -> None:
     guessed = [
-        f"{name_of(fn)} runs in {_PLACES[role]}" for fn, role in zip(pipeline, roles, strict=True) if not own_role(fn)
+        f"{name_of(fn)} runs in {PLACES[role]}" for fn, role in zip(pipeline, roles, strict=True) if not own_role(fn)
     ]
     if guessed:
         print(f"With no role of their own: {'; '.join(guessed)}.", flush=True)

@@ -21,6 +21,7 @@ from torch import Tensor
 from ding_like.distributed.failure import Lost
 from ding_like.distributed.plan import Layout
 from ding_like.distributed.remote import Remote, answer, fetch
+from ding_like.distributed.weights import bind_like
 from ding_like.executor import Executor
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.policy.base import Policy
@@ -138,9 +139,8 @@ class Followers(Middleware):
 
     def _learn(self, number: int, batch: Batch) -> Any:
         policy, team, known = self._policies[number], self._team, self._known[number]
-        news = _changed(policy, known)
         common: dict[str, Any] = {"policy": number, "updates": policy.update_count, "seed": self._seed}
-        common["tensors"] = {name: tensor.cpu() for name, tensor in news.items()}
+        common |= news_of(policy, known)
         if policy.on_policy:  # All estimate and shuffle alike, and each takes its part of every minibatch.
             team.part_of(min(len(batch), policy.settings.learn.batch_size), 0)
             samples, parts = None, [batch.to_host()] * team.size
@@ -156,6 +156,25 @@ class Followers(Middleware):
             output = _learn_part(policy, team, parts[0], samples)
         _require_shared_steps(policy, _changed(policy, known))
         return output
+
+
+def news_of(policy: Policy, known: dict[str, Tensor]) -> dict[str, Any]:
+    """Return what `catch_up` needs: the leader's middleware may have bound, changed or frozen the policy."""
+    return {
+        "spaces": None if known else policy.describe_spaces(),
+        "tensors": {name: tensor.cpu() for name, tensor in _changed(policy, known).items()},
+        "trained": [parameter.requires_grad for parameter in policy.parameters()],
+    }
+
+
+@torch.no_grad()
+def catch_up(policy: Policy, news: dict[str, Any]) -> None:
+    bind_like(policy, news["spaces"])
+    own = _tensors(policy)
+    for name, tensor in news["tensors"].items():
+        own[name].copy_(tensor)
+    for parameter, is_trained in zip(policy.parameters(), news["trained"], strict=True):
+        parameter.requires_grad_(is_trained)
 
 
 def _changed(policy: Policy, known: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -185,10 +204,7 @@ def follow(leader: Any, layout: Layout, node: int, policies: Sequence[Policy]) -
             collective(dist.scatter_object_list, received, None)
             order = received[0]
             policy, occasion = policies[order["policy"]], f"update {order['updates']}"
-            own = _tensors(policy)
-            with torch.no_grad():
-                for name, tensor in order["tensors"].items():
-                    own[name].copy_(tensor)
+            catch_up(policy, order)
             # Derived anew each time, so that a resumed run draws the same.
             set_pkg_seed(derive_seed(order["seed"], Role.LEARNER, f"globals of {occasion}", rank))
             policy.update_count = order["updates"]

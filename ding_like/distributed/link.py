@@ -7,6 +7,7 @@ import cloudpickle
 from torch import nn
 
 from ding_like.distributed.plan import Plan
+from ding_like.distributed.roles import Guesses
 from ding_like.distributed.weights import Weights
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.members import with_inner_middleware
@@ -18,6 +19,18 @@ Used = list[tuple[Any, Any]]
 """Middleware as a task holds it, each with its lock."""
 
 
+class ExchangedModules(Middleware):
+    """Puts what `ModelExchanger` was given into snapshots."""
+
+    state = ("modules",)
+
+    def __init__(self, modules: list[nn.Module]) -> None:
+        self.modules = modules
+
+    def __call__(self, ctx: Any) -> None:
+        pass
+
+
 class Link:
     def __init__(self, plan: Plan, node: int) -> None:
         self.plan, self.node = plan, node
@@ -26,6 +39,7 @@ class Link:
         self.weights = Weights([], [])
         self._absent: list[Middleware] = []
         self.is_arranged = False
+        self.guesses: Guesses = {}
 
     def adopt(self, cfg: Any) -> None:
         cfg.runtime.update(self.plan.layout.placement.model_dump())
@@ -46,6 +60,12 @@ class Link:
         self.weights = Weights(list(dict.fromkeys(each for each in policies if isinstance(each, Policy))), self.models)
         absent = (member for member in members if not any(member is other for other in kept))
         self._absent, self.is_arranged = [member for member in absent if isinstance(member, Middleware)], True
+
+    def savers(self) -> list[Middleware]:
+        """Return what saves the exchanged modules that no policy does."""
+        saved = {module for policy in self.weights.policies for module in policy.modules()}
+        others = [model for model in self.models if model not in saved]
+        return [ExchangedModules(others)] if others else []
 
     def close(self) -> bool:
         """Return whether there was a run to end."""

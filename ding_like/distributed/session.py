@@ -60,7 +60,7 @@ def session(
     """
     with contextlib.ExitStack() as stack:
         if sys.modules.get("ray") is None or not sys.modules["ray"].is_initialized():
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dl-", ignore_cleanup_errors=True)))
+            scratch = Path(stack.enter_context(scratch_folder()))
             stack.callback(_private.clear)
             stack.callback(_shut_down)
             if address is None:
@@ -68,6 +68,12 @@ def session(
             else:
                 _join(address, stage(code or Path.cwd(), ship, scratch / "code"))
         yield Site(_this_node(), str(Path.cwd()), _import_path(), _private[0] if _private else {}, bool(_private))
+
+
+def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    """Ray puts sockets 76 bytes below the parent folder, and a socket's path may have only 103."""
+    is_too_deep = len(os.fsencode(tempfile.gettempdir())) > 27 and os.access("/tmp", os.W_OK)
+    return tempfile.TemporaryDirectory(prefix="dl-", dir="/tmp" if is_too_deep else None, ignore_cleanup_errors=True)
 
 
 def _this_node() -> str:

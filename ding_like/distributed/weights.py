@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_like.envs.spaces import space_from_dict
 from ding_like.policy.base import Policy
 from ding_like.policy.views import ACTING_PARTS
 from ding_like.utils.errors import PipelineError
@@ -23,7 +24,7 @@ class Weights:
     def _parts(self) -> Iterator[tuple[str, nn.Module]]:
         for number, policy in enumerate(self.policies):
             for name, part in policy.named_children():
-                if name in ACTING_PARTS:
+                if name in (*ACTING_PARTS, *policy.companions):
                     yield f"{name} of policy {number}", part
         for number, model in enumerate(self.models):
             yield f"model {number} of ModelExchanger", model
@@ -48,6 +49,12 @@ class Weights:
             else:
                 load_module(part, state, name)
         self._fits = True
+
+
+def bind_like(policy: Policy, spaces: Mapping[str, Any] | None) -> None:
+    """Give a policy that has met no env the spaces that its copy in another process describes."""
+    if spaces is not None and not policy.bound:
+        policy.bind(space_from_dict(spaces["observation"]), space_from_dict(spaces["action"]))
 
 
 def _is_weight(key: str) -> bool:

@@ -1,23 +1,26 @@
 """The requests that a collector or the evaluator answers."""
 
+import logging
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 
-from ding_like.distributed.crossing import COUNTERS, Changes
+from ding_like.distributed.crossing import COUNTERS, KEPT, Changes, to_keep
 from ding_like.distributed.plan import Layout
+from ding_like.distributed.roles import held_by
 from ding_like.distributed.weights import Weights, is_learners_own
 from ding_like.framework import snapshot
 from ding_like.framework.declarations import Middleware, declared
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.middleware.collector import IDS_PER_MANAGER, BaseCollector
+from ding_like.framework.middleware.collector import IDS_PER_MANAGER, BaseCollector, reseed_env
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.state import Originals, Undeclared
 from ding_like.policy.base import Policy
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.streams import derive_seed, isolated_randomness, set_pkg_seed
+from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream, set_pkg_seed
 
 IDS_PER_STREAM = 16 * IDS_PER_MANAGER
 _AS_LEARNER = "Give the middleware that does so `role = Role.LEARNER`."
@@ -39,12 +42,14 @@ class Worker:
         """Numbers the collectors that the run has had. Each draws its own randomness and episode ids."""
         self.own_keys: set[str] = set()
         """Kept keys that this guest's middleware write, so that the learner's values do not replace them."""
+        self._watched: list[torch.Tensor] = [each for policy in weights.policies for each in policy.model.parameters()]
 
     def hello(self) -> dict[str, Any]:
         periods = [member.every for member in self.members if isinstance(member, interaction_evaluator)]
         return {
             "middleware": len(self.pipeline),
             "rows": self.rows,
+            "actor": self.weights.policies.index(self.collectors[-1].policy) if self.collectors else 0,
             "period": min(periods, default=None),
             "spaces": [policy.describe_spaces() for policy in self.weights.policies],
             "models": len(self.weights.models),
@@ -65,14 +70,24 @@ class Worker:
             for member in self.hooked:
                 member.on_start(ctx)
         if stream:  # Stream 0 is that of a run in one process.
-            self.stream = stream
-            seed = torch.initial_seed() if experiment is None else experiment.cfg.seed
-            set_pkg_seed(derive_seed(seed, self.role, "globals", stream))
-            for collector in self.collectors:
-                collector.reseed(stream)
+            self._reseed(torch.initial_seed() if experiment is None else experiment.cfg.seed, stream)
         self.undeclared.watch(self.members)
         reason, self.task.finish = ctx.stop_reason, False
         return {"inexact": inexact, "stop_reason": reason}
+
+    def _reseed(self, seed: int, stream: int) -> None:
+        self.stream = stream
+        set_pkg_seed(derive_seed(seed, self.role, "globals", stream))
+        for policy in self.weights.policies:
+            policy.act_noise = random_stream(seed, self.role, "policy", stream)
+        for collector in self.collectors:
+            collector.reseed(stream)
+        # A user's own collector may hold observations already, so its envs are not reset.
+        held = {id(value): value for member in self.members for value in held_by(member)}
+        stock = {id(collector.env) for collector in self.collectors}
+        managers = (value for key, value in held.items() if key not in stock and hasattr(value, "seeded"))
+        for number, manager in enumerate(managers):
+            reseed_env(manager, derive_seed(seed, self.role, f"own envs{number}", stream))
 
     def capture(self, strict: bool = False) -> dict[str, Any]:
         content = snapshot.capture(self.task.ctx, self.members, self.originals, strict)
@@ -120,7 +135,7 @@ class Worker:
         with isolated_randomness():
             for member in sorted(self.hooked, key=lambda member: "eval_value" not in declared(member, "writes")):
                 member.on_finish(ctx)
-        changed, iterations = self._report(changes), ctx.total_step
+        changed, iterations = self._report(changes, keys), ctx.total_step
         self.task.ctx.total_step = iterations
         return {"keys": changed, "saved": self.capture() if captures else None}
 
@@ -133,6 +148,7 @@ class Worker:
     def _iterate(self, keys: dict[str, Any]) -> dict[str, Any]:
         ctx = self._given(keys)
         changes, updates = Changes(ctx), [policy.update_count for policy in self.weights.policies]
+        norms = self._norms()
         for middleware in self.pipeline:
             self.task.forward(middleware)
         self.task.backward()
@@ -140,18 +156,29 @@ class Worker:
             member.on_iteration_end(ctx)
         if self.task.finish:
             ctx.stop_reason = ctx.stop_reason or "finish"
-        changed = self._report(changes)
+        changed = self._report(changes, keys)
         if "train_iter" in changed or updates != [policy.update_count for policy in self.weights.policies]:
             raise PipelineError(
                 f"A middleware trains here, where the learner's weights replace its work. {_AS_LEARNER}"
             )
+        if not np.array_equal(norms, self._norms(), equal_nan=True):  # No error: it may be noise for exploring.
+            self._watched = []
+            logging.getLogger("ding_like").warning(
+                "A middleware changes the model in the %s, and the learner never sees that. %s", self.role, _AS_LEARNER
+            )
         return changed
 
-    def _report(self, changes: Changes) -> dict[str, Any]:
+    @torch.no_grad()
+    def _norms(self) -> list[float]:
+        return torch.stack(torch._foreach_norm(self._watched)).tolist() if self._watched else []
+
+    def _report(self, changes: Changes, given: dict[str, Any]) -> dict[str, Any]:
         """Return what has changed, and go on to a new context."""
         ctx = self.task.ctx
         changed = changes.of(ctx)
         self.own_keys |= (changed.keys() & ctx.kept_keys).difference(COUNTERS)
+        if kept := to_keep(ctx, changed.keys() | ctx.kept_keys.difference(given)):
+            changed[KEPT] = kept
         policy, state = changed.pop("evaluated", (None, None))
         if policy in self.weights.policies:
             changed["evaluated"] = self.weights.policies.index(policy), state

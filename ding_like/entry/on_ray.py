@@ -15,10 +15,12 @@ from ding_like.config.overrides import parse_overrides
 from ding_like.config.runtime import Placement
 from ding_like.config.tree import Key, lookup
 from ding_like.config.validate import validate_part
+from ding_like.distributed.crossing import for_guests
 from ding_like.distributed.launcher import launch
 from ding_like.distributed.limits import check_algorithm, refuse_kind
 from ding_like.distributed.plan import Layout
 from ding_like.entry.warm_start import WarmStart
+from ding_like.framework import OfflineRLContext, OnlineRLContext, task
 from ding_like.policy import Policy
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
@@ -43,7 +45,9 @@ def train_on_ray(cfg: Any, train: Callable[[Any], Policy], model: nn.Module | No
     layout = Layout(placement, evaluates=bool(cfg.env.n_evaluator_episode or cfg.middleware))
     classes = {key: registry.loaded(lookup(cfg, key, None)) for key, registry in _REGISTRIES.items()}
     main = partial(_train_here, cfg, train, classes, gymnasium.registry.get(cfg.env.get("env_id")))
-    settings, state = launch(main, layout, wants_gpu=cfg.policy.cuda)
+    settings, state, keys = launch(main, layout, wants_gpu=cfg.policy.cuda)
+    with task.start(ctx=OfflineRLContext() if kind.offline else OnlineRLContext()):
+        vars(task.ctx).update(keys)  # Callers read the counters there, as after a run in one process.
     policy: Policy = kind(settings) if model is None else kind(settings, model)
     policy.learn_mode.load_state_dict(state)
     return policy
@@ -57,7 +61,7 @@ def _train_here(cfg: Any, train: Callable[[Any], Policy], classes: dict[Key, dic
     if spec is not None:
         gymnasium.registry.setdefault(spec.id, spec)
     policy = train(cfg)
-    return cfg.policy, policy.learn_mode.state_dict()
+    return cfg.policy, policy.learn_mode.state_dict(), for_guests(task.ctx) | {"stop_reason": task.ctx.stop_reason}
 
 
 def placement_of(options: Mapping[str, Any], resources: Sequence[str]) -> Placement:

@@ -31,7 +31,7 @@ class Events:
                     listeners[:] = [entry for entry in listeners if fn is not None and entry[0] != fn]
 
     def emit(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._raise_listener_error()
+        self.raise_listener_error()
         self.receive(event, args, kwargs)
 
     def receive(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -66,7 +66,7 @@ class Events:
                 for waiter in waiters:
                     waiter.put(None)
         self._thread.shutdown(wait=not threading.current_thread().name.startswith("ding_like-events"))
-        self._raise_listener_error()
+        self.raise_listener_error()
 
     def _deliver(self, fn: Listener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:
@@ -75,6 +75,6 @@ class Events:
             if not self._errors:
                 self._errors.append(error)
 
-    def _raise_listener_error(self) -> None:
+    def raise_listener_error(self) -> None:
         if self._errors:
             raise self._errors.pop()

@@ -168,6 +168,8 @@ class Experiment:
             self._write(first)
             return
         fresh = snapshot.restore(content, ctx, members, self._originals)
+        if (before := content.get("learners", 1)) != self.cfg.runtime.learners:
+            fresh.append(f"It had {before} learners, and now has {self.cfg.runtime.learners}.")
         for reason in fresh:
             logger.warning("This resume is inexact. %s", reason)
         self._inexact = content["inexact"] + fresh
@@ -189,7 +191,7 @@ class Experiment:
                 logger.warning("A resume of this run will be inexact. %s", reason)
         content |= {"identity": self._identity(), "threads": torch.get_num_threads(), "inexact": self.inexact}
         content |= {"by_script": self._by_script, "logs": self.metrics.state_dict()}
-        content["collectors"] = self.cfg.runtime.collectors
+        content |= {"collectors": self.cfg.runtime.collectors, "learners": self.cfg.runtime.learners}
         self._whole = snapshot.write_snapshot(self.folder, content, self._whole)
         self._saved_at = time.monotonic()
 

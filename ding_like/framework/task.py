@@ -234,7 +234,7 @@ class Task:
     def run(self, max_step: int = int(1e12)) -> None:
         """Iterate until `finish` is set, or for `max_step` iterations, counting those before a resume."""
         self._refuse_inside_run("run")
-        if not self._middleware:
+        if not self._middleware and not self.router.is_guest:
             return
         self._in_run = True
         try:

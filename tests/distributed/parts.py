@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
 
+from ding_like.entry import serial_pipeline_offline
 from ding_like.framework import Middleware, Role, task
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils import Batch
@@ -119,3 +120,13 @@ class KillFollower(Middleware):
         if ctx.train_iter == 10 and not Path("killed").exists():
             Path("killed").touch()
             task.router.link.guests[3].kill()
+
+
+def clone_offline(learners):
+    rng = np.random.default_rng(0)
+    obs, actions = rng.normal(5, 3, (40, 3)), rng.uniform(2, 10, (40, 1))
+    np.savez("data.npz", obs=obs, actions=actions, rewards=actions[:, 0], episode_starts=np.arange(40) % 10 == 0)
+    config = {"exp_name": f"run{learners}", "data": {"path": "data.npz"}, "ope": {"method": "none"}}
+    config |= {"policy": {"type": "bc", "learn": {"batch_size": 8}}, "runtime": {"learners": learners}}
+    policy, stopped = serial_pipeline_offline(config, max_train_iter=5)
+    return {"weights": dict(policy.model.state_dict()), "stopped": stopped, "train_iter": task.ctx.train_iter}

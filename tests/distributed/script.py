@@ -35,7 +35,13 @@ class Teach(Middleware):
         ctx.level += 1
         teacher.bias.data.fill_(ctx.level)
         ctx.info_for_logging["who"] = str(ctx.who.tolist())
+        ctx.info_for_logging["grade"] = getattr(ctx, "grade", "none")
         task.emit("taught", ctx.level, only_remote=True)
+
+
+def grade(ctx):
+    ctx.keep("grade")
+    ctx.grade = "passed"
 
 
 def undeclared_trainer(ctx):
@@ -55,6 +61,7 @@ with task.start(ctx=OnlineRLContext()):
     task.on("taught", lambda level: Path(f"taught{task.router.node_id}").write_text(str(level)))
     if variation != "guarded" or task.has_role(Role.EVALUATOR):
         task.use(mw.interaction_evaluator(cfg, policy.eval_mode, create_env_manager(cfg.env, "evaluator")))
+        task.use(grade)
     if variation != "guarded" or task.has_role(Role.COLLECTOR):
         envs = create_env_manager(cfg.env, "collector")
         envs.seed(7)  # The same on every node.

@@ -98,8 +98,11 @@ def test_a_killed_driver_leaves_no_process_and_its_run_resumes_exactly():
     config = write_config(DQN, middleware=[LEDGER])
     process = start(*COMMAND, "train", config, *ENDLESS, "runtime.snapshot_seconds=0.5")
     family = family_once(process, lambda: any(int(path.stem) > 2 for path in snapshot_files(Path("run"))))
+    actors = [member for member in family if "ray::Node" in " ".join(member.cmdline())]
     process.kill()
-    assert_gone(family, seconds=60)
+    assert len(actors) == 4
+    assert_gone(actors, seconds=30)
+    assert_gone(family, seconds=150)  # Two of Ray's helpers try for a minute to report the death.
     process.communicate()
 
     budget = f"max_env_step={snapshot_of('run')['context']['ctx.env_step'] + 800}"

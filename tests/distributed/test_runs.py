@@ -82,6 +82,9 @@ def check_script_run():
     for number, row in enumerate(rows_of("run", "info")):
         assert row["who"] == str([2] * 8 + [3] * 8) and row["node"] == 2.5
         assert (row["visits"], row["level"], row["bias"]) == (number + 1, number, number)
+    # The evaluator keeps this key, and its first result is taken after three updates.
+    assert [row["grade"] for row in rows_of("run", "info")] == ["none"] * 3 + ["passed"] * 5
+    assert "inexact_resume" not in result_of("run")
     (after,) = map(json.loads, Path("after.jsonl").read_text().splitlines())
     assert not after["is_active"]
     assert {(node, *labels) for node, labels in after["heard"]} == {
@@ -177,6 +180,13 @@ def test_learners_and_collectors_together_outlive_a_learner(lab):
     output = lab.succeed(*train, "exp_name=run", f"middleware=[{{use: '{parts.__name__}:KillFollower'}}]")
     assert "A learner has died" in output
     assert_same_policy("calm", "run")
+
+
+@slow
+def test_an_offline_entry_function_takes_learners(lab):
+    one, two = (lab.call(parts.clone_offline, learners) for learners in (1, 2))
+    torch.testing.assert_close(two, one, rtol=1e-3, atol=2e-5)
+    assert two["stopped"] and two["train_iter"] == 5
 
 
 def test_the_seed_trainer_learns_masked_values_within_its_cap(lab):

@@ -17,6 +17,7 @@ from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.router import router
 from ding_like.utils.streams import derive_seed, random_stream
 from ding_like.utils.tree import Tree
 
@@ -30,12 +31,18 @@ def warms_up_at_random(policy: Any, cfg: Any) -> bool:
     return not (needs_own_actions or cfg.policy.get("transition_with_policy_data"))
 
 
+def reseed_env(env: Any, seed: int) -> None:
+    if getattr(env, "_dynamic_seed", True):  # Else the script has chosen one episode for each env.
+        env.seed(seed)
+
+
 class BaseCollector(Middleware):
     role = Role.COLLECTOR
     state: Sequence[str] = ("policy", "env", "warm_up_noise")
 
     def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
         self.policy = policy_of(self, policy, "collect_mode", cfg)
+        router.adopt(cfg)  # A script need not call ding_init.
         self.env = connect_env(self, cfg, self.policy, env, "collector")
         self.fused: FusedRollout | None = None
         self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
@@ -62,9 +69,7 @@ class BaseCollector(Middleware):
     def reseed(self, stream: int) -> None:
         """Begin new episodes, with randomness that no other collector of the run has had."""
         self.warm_up_noise = random_stream(self._seed, "collector", "warm_up", stream)
-        self.policy.act_noise = random_stream(self._seed, "collector", "policy", stream)
-        if getattr(self.env, "_dynamic_seed", True):  # Else the script has chosen one episode for each env.
-            self.env.seed(derive_seed(self._seed, "collector", f"envs{self.first_id}", stream))
+        reseed_env(self.env, derive_seed(self._seed, "collector", f"envs{self.first_id}", stream))
         if not self.env.closed:
             self.env.reset()
 

@@ -1,0 +1,256 @@
+"""Several nodes of a run in this one process, with no Ray between them."""
+
+import contextlib
+import tempfile
+import threading
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import cloudpickle
+import numpy as np
+import pytest
+import torch
+
+from ding_like.config import load_config
+from ding_like.config.runtime import Placement
+from ding_like.data import DequeBuffer
+from ding_like.distributed import crossing, leader, learners, remote, session
+from ding_like.distributed.guest import Dismissed, Guest, pickled
+from ding_like.distributed.launcher import _Driver
+from ding_like.distributed.plan import Layout
+from ding_like.distributed.roles import assign_roles, guesses_of, require_each_to_run
+from ding_like.distributed.weights import Weights
+from ding_like.distributed.worker import Worker
+from ding_like.envs import create_env_manager
+from ding_like.framework import Middleware, OnlineRLContext, Role, task
+from ding_like.framework import middleware as mw
+from ding_like.framework.task import Task
+from ding_like.policy import DQNPolicy, PPOPolicy
+from ding_like.reward_model import RndRewardModel
+from ding_like.utils import PipelineError, set_pkg_seed
+from ding_like.utils.router import router
+from ding_like.utils.storage import save_file
+from tests.distributed.test_without_ray import having, plain
+from tests.entry.support import TINY, TINY_PPO
+
+LAYOUT = Layout(Placement(collectors=2))
+
+
+def collector_node(build, stream=0, others=()):
+    """`build(cfg, policy, envs)` gives the node's middleware."""
+    set_pkg_seed(0)
+    cfg = load_config(TINY_PPO)
+    policy, envs = PPOPolicy(cfg.policy), create_env_manager(cfg.env, "collector")
+    envs.seed(7)
+    pipeline, own_task = build(cfg, policy, envs), Task().start(ctx=OnlineRLContext())
+    worker = Worker(own_task, pipeline, pipeline, Weights([*others, policy], []), LAYOUT, 2 + stream)
+    worker.begin(None, stream, None)
+    return worker
+
+
+def stock(*after):
+    return lambda cfg, policy, envs: [mw.StepCollector(cfg, policy.collect_mode, envs), *after]
+
+
+def exchange(worker, ctx):
+    crossing.apply(ctx, crossing.joined([worker.collect(crossing.for_guests(ctx))["keys"]]))
+
+
+@contextlib.contextmanager
+def as_node(link, node):
+    router.join(link, node, LAYOUT.roles(node))
+    try:
+        yield
+    finally:
+        router.__init__()
+        task.start().stop()
+
+
+def test_a_users_own_collectors_do_not_play_alike():
+    def build(cfg, policy, envs):
+        policy.bind(envs.observation_space, envs.action_space)
+
+        def collect(ctx):
+            envs.launch()
+            ctx.start, ctx.noise = envs.observations.copy(), policy.act_inputs(2)[0]
+
+        return [collect]
+
+    first, second = (collector_node(build, stream).collect({})["keys"] for stream in (0, 1))
+    assert (first["start"] != second["start"]).all() and (first["noise"] != second["noise"]).all()
+
+
+def test_a_state_with_empty_arrays_can_be_saved_after_it_has_crossed():
+    state = {"reward": np.zeros(0, np.float32), "ids": np.zeros((0, 2), np.int64)}
+    save_file("state.pt", "snapshot", 1, arrived := cloudpickle.loads(pickled(state)))
+    np.testing.assert_array_equal(arrived["ids"], state["ids"], strict=True)
+
+
+def test_a_key_that_a_collector_keeps_stays_with_the_learner_too():
+    class Best(Middleware):
+        def on_start(self, ctx):
+            ctx.level = 1
+            ctx.keep("level")
+
+        def __call__(self, ctx):
+            ctx.keep("best")
+            ctx.best, ctx.seen = 3, ctx.level
+
+    worker, ctx = collector_node(stock(Best())), OnlineRLContext()
+    for level in (1, 2, 3):
+        exchange(worker, ctx)
+        assert (ctx.best, ctx.seen) == (3, level)
+        ctx.level += 1
+        ctx = ctx.renew()
+
+
+def test_a_change_to_the_model_in_a_collector_is_reported_once(caplog):
+    def shrink(ctx):
+        if ctx.total_step:
+            next(worker.weights.policies[0].parameters()).data.mul_(0.9)
+
+    worker = collector_node(stock(shrink))
+    for warnings in (0, 1, 1):
+        exchange(worker, OnlineRLContext())
+        assert caplog.text.count("changes the model in the collector") == warnings
+
+
+def test_a_collector_names_the_policy_whose_normalisers_its_data_moves():
+    assert collector_node(stock(), others=[PPOPolicy(load_config(TINY_PPO).policy)]).hello()["actor"] == 1
+
+
+def test_a_middleware_that_needs_what_only_the_learner_has_runs_there():
+    cfg, buffer = load_config(TINY, ["reward_model={}"]), DequeBuffer(10)
+    rnd, evaluator, collector = RndRewardModel(cfg.reward_model), having(Role.EVALUATOR), having(Role.COLLECTOR)
+    learner = [mw.trainer(cfg, rnd), mw.data_pusher(cfg, buffer)]
+
+    def report(ctx):
+        yield
+        print(ctx.train_output)
+
+    needy = [report, lambda ctx: ctx.eval_value, lambda ctx: len(buffer), partial(lambda ctx, model: None, model=rnd)]
+    for middleware in needy:
+        assert assign_roles([collector, plain, middleware, plain, *learner])[1:4] == ["collector", "learner", "learner"]
+    assert assign_roles([collector, evaluator, needy[1], lambda ctx: ctx.trajectories])[2:] == ["evaluator", "learner"]
+    report.role = Role.COLLECTOR
+    assert assign_roles([collector, report]) == ["collector", "collector"]
+
+
+def test_nodes_that_disagree_on_a_middlewares_role_are_noticed(caplog):
+    collector, learner = having(Role.COLLECTOR), having(Role.LEARNER)
+
+    def compare(on_learner, on_collector):
+        nodes = (Role.LEARNER, on_learner), (Role.COLLECTOR, on_collector)
+        require_each_to_run([(role, guesses_of(pipeline, assign_roles(pipeline))) for role, pipeline in nodes])
+
+    compare(*[[collector, plain, learner, plain]] * 2)
+    compare([learner], [collector, plain])
+    assert not caplog.text
+    compare([plain, learner], [collector, plain])
+    assert "runs in each collector and the learner" in caplog.text
+    for pipelines in ([[collector, plain, learner], [collector]], [[learner], [plain, collector]]):
+        with pytest.raises(PipelineError, match=r"plain \(line \d+\) would run nowhere"):
+            compare(*pipelines)
+
+
+class Silent:
+    """A guest that only says hello."""
+
+    def __init__(self, *_):
+        pass
+
+    def ask(self, what):
+        return {"middleware": 1, "rows": 16, "actor": 0, "period": 1, "spaces": [None], "models": 0, "guesses": {}}
+
+    def insist(self, ref, again):
+        return ref
+
+
+def arranged_by_leader(monkeypatch, build, overrides=()):
+    monkeypatch.setattr(leader, "Remote", Silent)
+    link = leader.Leader(SimpleNamespace(layout=LAYOUT, resumes=None), None)
+    with as_node(link, 0):
+        cfg = load_config(TINY, overrides)
+        policy, buffer = DQNPolicy(cfg.policy), DequeBuffer(100)
+
+        def stages():
+            envs = create_env_manager(cfg.env, "collector")
+            return [mw.StepCollector(cfg, policy.collect_mode, envs), mw.data_pusher(cfg, buffer)]
+
+        return link.arrange([(fn, False) for fn in (mw.eps_greedy_handler(cfg), *build(stages))], OnlineRLContext())
+
+
+def test_a_script_without_ding_init_still_sets_its_rounds(monkeypatch):
+    arranged = arranged_by_leader(
+        monkeypatch, lambda make: make(), ["runtime.free_running=true", "runtime.policy_lag=3"]
+    )
+    (collectors,) = (fn for fn, _ in arranged if isinstance(fn, leader.RemoteCollectors))
+    assert collectors.is_free and collectors.depth == 4
+
+
+def test_two_collections_in_one_iteration_are_refused(monkeypatch):
+    with pytest.raises(PipelineError, match="between two collectors"):
+        arranged_by_leader(monkeypatch, lambda make: make() + make())
+
+
+def test_a_guest_with_no_middleware_answers_and_shows_its_listeners_error():
+    link, failed = Guest(SimpleNamespace(layout=LAYOUT), 1, None), threading.Event()
+    for what in ("hello", "close"):
+        link._requests.put((cloudpickle.dumps((what, {})), None))
+    with as_node(link, 1):
+        with pytest.raises(Dismissed), task.start():
+            task.run()
+        assert cloudpickle.loads(link._answers.get_nowait())["middleware"] == 0
+
+        link._requests.put((cloudpickle.dumps(("hello", {})), None))
+        with pytest.raises(ZeroDivisionError), task.start():
+            task.on("news", lambda: 1 / 0)
+            task.on("news", failed.set)
+            link.hear(link.pack_event("news", (), {}), 0)
+            failed.wait()
+            task.run()
+
+
+def test_a_follower_gets_the_leaders_spaces_and_frozen_layers():
+    cfg = load_config(TINY_PPO, ["policy.obs_norm=true"])
+    ours, theirs, known = PPOPolicy(cfg.policy), PPOPolicy(cfg.policy), {}
+    envs = create_env_manager(cfg.env, "collector")
+    ours.bind(envs.observation_space, envs.action_space)
+    for is_trained in (False, True):
+        next(ours.parameters()).requires_grad_(is_trained)
+        learners.catch_up(theirs, learners.news_of(ours, known))
+        assert theirs.bound and next(theirs.parameters()).requires_grad == is_trained
+        torch.testing.assert_close(theirs.model.state_dict(), ours.model.state_dict())
+
+
+def test_companions_travel_with_the_weights():
+    ours, theirs = (PPOPolicy(load_config(TINY_PPO).policy) for _ in range(2))
+    for policy in (ours, theirs):
+        policy.companions, policy.encoder = ("encoder",), torch.nn.Linear(2, 2)
+    Weights([theirs], []).load(Weights([ours], []).export())
+    np.testing.assert_array_equal(theirs.encoder.weight.data, ours.encoder.weight.data)
+
+
+def test_an_interrupt_waits_for_a_busy_learner_to_save(monkeypatch):
+    signals, polls = SimpleNamespace(received=None), []
+
+    def fetch(ref):
+        signals.received = 2
+        return ref != "news" or ([("result", cloudpickle.dumps("saved"))] if len(polls) > 20 else [])
+
+    def wait(refs, timeout):
+        polls.append(refs)
+        return (refs, []) if refs == ["news"] else ([], refs)
+
+    monkeypatch.setattr(remote, "fetch", fetch)
+    monkeypatch.setattr(remote.ray, "wait", wait)
+    calls = {name: SimpleNamespace(remote=lambda *_, name=name: name) for name in ("lead", "news", "interrupt")}
+    assert _Driver(None, signals)._follow(SimpleNamespace(**calls)) == "saved"
+
+
+def test_rays_sockets_fit_however_deep_the_temporary_folder(monkeypatch):
+    (deep := Path("a" * 40).absolute()).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
+    with session.scratch_folder() as scratch:
+        assert len(f"{scratch}/session_2026-01-01_00-00-00_000000_4194304/sockets/plasma_store") <= 103
