@@ -145,6 +145,21 @@ def test_episodes_and_env_workers_and_another_number_of_collectors(lab):
 
 
 @slow
+def test_a_run_that_finished_mid_round_goes_on_exactly_with_memory_and_rnd_on_a_batched_env(lab):
+    policy = {"type": "r2d2", "burnin_step": 2, "learn_unroll_len": 6, "nstep": 2, "random_collect_size": 32}
+    policy |= {"collect": {"n_sample": 2}, "learn": {"update_per_collect": 1, "batch_size": 4}}
+    policy["other"] = {"eps": {"decay": 200}}
+    env = {"type": "batched_cartpole", "collector_env_num": 2, "n_evaluator_episode": 0}
+    train = ["train", write_config(DQN, policy=policy, env=env, reward_model={}, middleware=[LEDGER]), *SCALED]
+    lab.succeed(*train, "exp_name=calm")
+    lab.succeed(*train, "max_env_step=112")
+    lab.succeed("resume", "run", "max_env_step=320")
+    assert_same_policy("calm", "run")
+    assert rows_of("run") == rows_of("calm") and result_of("run") == result_of("calm")
+    assert_counted_once("run")
+
+
+@slow
 def test_a_python_config_brings_what_it_registers(lab):
     Path("mine.py").write_text(
         "import gymnasium\nfrom gymnasium.envs.classic_control import CartPoleEnv\n"
