@@ -65,6 +65,8 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Any:
     dataset = open_data(cfg) if POLICY_REGISTRY.resolve(cfg.policy.type).offline else None
     warm_start = WarmStart(cfg) if cfg.init_from and is_new else None
     with task.start(ctx=OnlineRLContext() if dataset is None else OfflineRLContext()), ExitStack() as cleanup:
+        if is_new:  # Again, as reading the data may have taken long enough for another run to begin.
+            require_unused(cfg.exp_name)
         experiment = open_experiment(cfg)
         if own == _NONE:
             experiment.require_config_pipeline()

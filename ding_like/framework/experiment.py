@@ -92,6 +92,8 @@ class Experiment:
         try:
             if self.resumed:
                 self._open_snapshot()
+            elif holds_run(self.folder):  # It began while this one waited for the lock.
+                raise CheckpointError(f"Another process has just run in {self.folder}. Choose another exp_name.")
         except BaseException:
             self._lock.release()
             raise
