@@ -176,7 +176,9 @@ def test_a_stored_run_goes_on_as_it_did(lab):
     expected = json.loads(Path("run/expected.json").read_text())
     lab.succeed("resume", "run", f"max_env_step={expected['resume_to']}")
     for name, value in parts.final_state("run").items():
-        torch.testing.assert_close(value, torch.tensor(expected["weights_after_resume"][name]), rtol=0, atol=1e-5)
+        torch.testing.assert_close(
+            value, torch.tensor(expected["weights_after_resume"][name], dtype=value.dtype), rtol=0, atol=1e-5
+        )
 
 
 def test_three_learners_equal_one_on_the_joined_batch(lab):
