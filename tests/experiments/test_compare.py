@@ -120,3 +120,10 @@ def test_mistakes_are_named():
     assert "Did you mean 'runs/first'?" in refused("compare", "runs/frist")
     assert "empty holds no run" in refused("compare", "empty")
     assert "Did you mean 'train.total_loss'?" in refused("compare", "runs", "--metric", "total_loss")
+
+
+def test_without_a_budget_on_the_axis_a_mean_spans_the_longest_run_of_all():
+    write_run("fast", {0: 0, 20: 10}, stop_reason="stop_value", rate=1, max_env_step=100)
+    write_run("slow", {0: 0, 100: 10}, stop_reason="stop_value", rate=2, max_env_step=100)
+    # Each over its own time, both would score 5. The fast one has 2 s at a mean of 5, and 8 s at 10.
+    assert scores("fast", "slow", "--score", "mean", "--x", "time") == [9, 5]

@@ -33,12 +33,12 @@ def test_users_text_stays_text():
     assert {r"_first (note=$\bad{$, 2 runs)", r"b (note=<b>&\x07)", "$5 or $6 <script>", "Seconds"} <= texts
 
 
-def test_a_file_is_replaced_only_when_asked():
+def test_a_file_is_replaced_only_when_asked_and_few_runs_are_warned_of(caplog):
     write_group("a", [1, 2])
     Path("out.png").write_text("mine")
     assert "--force" in refused("plot", "a", "--out", "out.png") and Path("out.png").read_text() == "mine"
     succeed("plot", "a", "--out", "out.png", "--force")
-    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("out.png").read_bytes().startswith(b"\x89PNG") and "too narrow" in caplog.text
     assert ".png, .svg" in refused("plot", "a", "--out", "out.jpg")
 
 

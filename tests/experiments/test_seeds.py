@@ -86,6 +86,7 @@ def test_seeds_join_a_folder_only_if_they_are_new_and_of_its_config(config):
     succeed("train", config, "--seeds", "0")
     assert "already holds seed 0" in refused("train", config, "--seeds", "0-1")
     assert "another max_env_step" in refused("train", config, "--seeds", "1", "max_env_step=5")
+    assert "another max_env_step" in refused("train", config, "--seeds", "0", "max_env_step=5")
     assert "already holds a run" in refused("train", config, "--seeds", "1", "exp_name=run/seed0")
     assert "holds seeds" in refused("train", config)
     assert "Keep one" in refused("train", config, "--seeds", "1", "seed=3")
@@ -93,6 +94,31 @@ def test_seeds_join_a_folder_only_if_they_are_new_and_of_its_config(config):
         assert "Another process" in refused("resume", "run")
     succeed("train", config, "--seeds", "1")
     assert json.loads(Path("run/seeds.json").read_text())["seeds"] == [0, 1] and len(calls()) == 2
+
+
+def test_overrides_that_every_seed_has_are_not_given_again(config):
+    succeed("train", config, "--seeds", "0")
+    succeed("resume", "run", "max_env_step=99")
+    assert "Every seed has finished" in succeed("resume", "run") and len(calls()) == 2
+    assert "another max_env_step" in refused("train", config, "--seeds", "1")
+    succeed("train", config, "--seeds", "1", "max_env_step=99")
+
+
+def test_waiting_seeds_are_neither_forgotten_nor_given_what_the_others_would_refuse(config):
+    Path("orders.json").write_text('{"seed0": "interrupt"}')
+    assert invoke("train", config, "--seeds", "0-1", "--jobs", 1).exit_code == 143
+    Path("orders.json").unlink()
+    for change in ("policy.model.encoder_hidden_size_list=[4]", "env.env_id=CartPole-v0", "runtime.collectors=2"):
+        assert f"cannot resume with another {jobs.key_of(change)}" in refused("resume", "run", change)
+    assert len(calls()) == 1 and json.loads(Path("run/seeds.json").read_text())["overrides"] == []
+    assert "still unfinished: 0, 1. Continue with" in succeed("train", config, "--seeds", "2")
+
+
+def test_a_command_for_one_run_names_a_seed(config):
+    succeed("train", config, "--seeds", "3-4")
+    more = {"export": ["--out", "a.pt2"], "collect": ["--steps", 1, "--out", "data"], "battle": ["random"]}
+    for name in ("eval", "ope", "show", "check", *more):
+        assert "Name one of its runs: the first is run/seed3" in refused(name, "run", *more.get(name, ()))
 
 
 def test_the_default_folder_has_the_configs_name(config):

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -64,6 +65,19 @@ def test_a_sweep_in_which_nothing_starts_gives_up_and_frees_its_folder(monkeypat
     Path("orders.json").write_text(json.dumps({f"trial_{number:03d}": "fail" for number in range(20)}))
     assert "The last 5 trials failed" in refused(*command("{low: 0.1, high: 0.9}"))
     assert len(calls()) == 5 and not Path("run/study.db").exists()
+
+
+def test_other_commands_point_into_a_sweep_and_its_study_outlives_the_trials_folders(monkeypatch):
+    use_stand_in(monkeypatch)
+    sweep = command([0.1, 0.9, 0.5])
+    assert "ding-like train run/best.yaml --seeds 1-5 exp_name=run_best\n" in succeed(*sweep)
+    assert "the best is run/trial_001" in refused("eval", "run")
+    assert "repeat its `ding-like sweep`" in refused("resume", "run")
+    assert "holds a sweep" in refused("train", "tiny.json", "--seeds", "0")
+    for folder in Path("run").glob("trial_*"):
+        shutil.rmtree(folder)
+    succeed(*sweep)
+    assert [each.value for each in trials()] == [10, 90, 50]
 
 
 def test_mistakes_are_refused_before_anything_is_written():

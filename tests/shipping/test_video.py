@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from ding_like.entry.video_file import VideoFile
+from ding_like.policy.memory import Memory
 from ding_like.utils.errors import ConfigError
-from tests.entry.support import ROOT, refused, succeed, write_config
+from tests.entry.support import ROOT, TINY, refused, succeed, write_config
 
 ffmpeg = pytest.importorskip("imageio_ffmpeg")
 ENVS = "env.env_id=tests.shipping.filmed_envs"
@@ -44,6 +45,15 @@ def test_each_episode_is_shown_whole_and_scores_as_without_a_video(run, file, ma
     episodes = lengths[steps == 0]
     # From the reset to the last step, and never mixed with the other env's.
     assert len(episodes) == 5 and steps.tolist() == [step for length in episodes for step in range(length + 1)]
+
+
+def test_a_recurrent_policy_remembers_nothing_of_waiting_for_its_turn(monkeypatch):
+    succeed("train", write_config(TINY | {"policy": {"type": "r2d2"}}), "env.n_evaluator_episode=0", "max_env_step=1")
+    states, step = [], Memory.step
+    monkeypatch.setattr(Memory, "step", lambda self, *given: states.append(self.state.copy()) or step(self, *given))
+    scored("run", f"{ENVS}:Bar", "env.evaluator_env_num=2", "--episodes", 2, "--video", "a.gif")
+    # The first env plays at least two steps, and the second then begins with an empty memory.
+    assert states[1][0].any() and not states[2][1].any() and states[-1][1].any()
 
 
 def test_an_old_envs_small_grey_floats_are_enlarged(run):

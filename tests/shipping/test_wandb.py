@@ -25,7 +25,7 @@ def wandb(tmp_path_factory):
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(folder / name))
-        for name in ("WANDB_API_KEY", "WANDB_DIR", "WANDB_RUN_ID", "WANDB_IDENTITY_TOKEN_FILE"):
+        for name in ("WANDB_API_KEY", "WANDB_DIR", "WANDB_RUN_ID", "WANDB_RUN_GROUP", "WANDB_IDENTITY_TOKEN_FILE"):
             patch.delenv(name, raising=False)
         module = pytest.importorskip("wandb")
         yield module
@@ -169,6 +169,18 @@ def test_offline_rows_count_as_sent_only_once_wandb_has_closed_its_file(wandb, m
     script(*parts)
     script(*parts, steps=4, overrides=["runtime.resume=true"])
     assert server.steps == [0, 1, 2, 3] and json.loads(Path("run/wandb.json").read_text())["rows"] == 4
+
+
+def test_seeds_are_grouped_and_never_share_an_id(wandb, monkeypatch):
+    asked = []
+    monkeypatch.setattr(wandb, "init", lambda **options: asked.append(options) or Server())
+    monkeypatch.setenv("WANDB_RUN_ID", "mine")
+    Path("ppo").mkdir()
+    Path("ppo/seeds.json").touch()
+    for seed in (0, 1):
+        script(stock.wandb_logger, overrides=[f"exp_name=ppo/seed{seed}"])
+    found = [(options["group"], options["name"], options["id"]) for options in asked]
+    assert found == [("ppo", "ppo/seed0", "mine-seed0"), ("ppo", "ppo/seed1", "mine-seed1")]
 
 
 def test_bad_input_names_its_cure(monkeypatch):

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import click
 
+from ding_like.entry.commands.playing import RUN_OR_CHECKPOINT
 from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, importing
 
 
 @click.command("export")
-@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@RUN_OR_CHECKPOINT
 @OVERRIDES
 @TRACEBACK
 @click.option("--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="Ends in .onnx or .pt2.")

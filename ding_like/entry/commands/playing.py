@@ -11,8 +11,19 @@ import click
 from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, Count, importing
 
 
+def _one_run(_ctx: click.Context, _argument: click.Parameter, given: Any) -> Any:
+    with importing():
+        from ding_like.entry.experiments.folders import require_one_run
+
+    require_one_run(Path(given))
+    return given
+
+
+RUN_OR_CHECKPOINT = click.argument("run_or_checkpoint", type=click.Path(path_type=Path), callback=_one_run)
+
+
 @click.command("eval")
-@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@RUN_OR_CHECKPOINT
 @OVERRIDES
 @TRACEBACK
 @click.option("--episodes", type=click.IntRange(min=1), help="Episodes to play.  [default: 10, or all prompts]")
@@ -55,7 +66,7 @@ def evaluate(
 
 
 @click.command()
-@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@RUN_OR_CHECKPOINT
 @OVERRIDES
 @TRACEBACK
 @click.option("--steps", type=Count(), required=True, help="Transitions to record.")
@@ -77,7 +88,7 @@ def collect(
 
 
 @click.command()
-@click.argument("run_or_checkpoint", type=click.Path(path_type=Path))
+@RUN_OR_CHECKPOINT
 @OVERRIDES
 @TRACEBACK
 @click.option("--data", "file", metavar="FILE", help="The logged data.  [default: the run's own]")
@@ -97,8 +108,8 @@ def ope(
 
 
 @click.command()
-@click.argument("first", metavar="A")
-@click.argument("second", metavar="B")
+@click.argument("first", metavar="A", callback=_one_run)
+@click.argument("second", metavar="B", callback=_one_run)
 @OVERRIDES
 @TRACEBACK
 @click.option("--games", type=Count(), default=100, show_default=True, help="Games to play, with the seats rotated.")

@@ -48,11 +48,15 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
 def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
     """Continue RUN, or every seed in it, from the latest snapshot. To train further, raise the budget."""
     with importing():
-        from ding_like.entry.experiments.seeds import PLAN, resume_seeds
+        from ding_like.entry.experiments.folders import holds
+        from ding_like.entry.experiments.seeds import resume_seeds
         from ding_like.entry.runs import config_to_resume
 
-    if (run / PLAN).is_file() and not (run / "config.yaml").exists():
+    kind = None if (run / "config.yaml").exists() else holds(run)
+    if kind == "seeds":
         resume_seeds(run, overrides, at_once)
+    elif kind:
+        raise click.ClickException(f"{run} holds a sweep. To continue it, repeat its `ding-like sweep` command.")
     elif at_once:
         raise click.UsageError(f"--jobs is for a folder that `train --seeds` made, which {run} is not. Leave it out.")
     else:
@@ -61,13 +65,14 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
 
 def _run(cfg: Any) -> None:
     from ding_like.entry import pipeline
+    from ding_like.entry.experiments.folders import holds
     from ding_like.entry.runs import check_changes, resume_command, warn_of_live_objects
     from ding_like.framework.snapshot import snapshot_files
 
     if cfg.runtime.resume:
         check_changes(cfg)
-    elif Path(cfg.exp_name, "seeds.json").exists() or Path(cfg.exp_name, "study.db").exists():
-        raise click.ClickException(f"{cfg.exp_name} holds seeds or a sweep. Choose another folder with exp_name=...")
+    elif kind := holds(cfg.exp_name):
+        raise click.ClickException(f"{cfg.exp_name} holds {kind}. Choose another folder with exp_name=...")
     else:
         warn_of_live_objects(cfg)
     try:

@@ -32,8 +32,9 @@ def compare(
     keys = differing_keys([group.settings for group, _ in groups])
     if unlike := [key for key in keys if key.startswith(_TASK)]:
         logger.warning("These configs differ in %s, so their scores may not be on one scale.", ", ".join(unlike))
+    longest = max(curve.x[-1] for _, curves in groups for _, curve in curves)
     scores = [
-        np.array([curve.score(score, at or _end(group, measure.axis, curves, score)) for _, curve in curves])
+        np.array([curve.score(score, at or _end(group, measure.axis, curves, longest)) for _, curve in curves])
         for group, curves in groups
     ]
     configs = []
@@ -72,10 +73,9 @@ def _reaching(curves: Curves, at: float | None, unit: str) -> Curves:
     return kept
 
 
-def _end(group: Group, axis: str, curves: Curves, score: str) -> float:
-    """A mean spans the budget, or a run that solves its task early would score lower for it."""
-    last = max(curve.x[-1] for _, curve in curves)
-    return float(max(last, group.settings.get(f"max_{axis}", 0)) if score == "mean" else last)
+def _end(group: Group, axis: str, curves: Curves, longest: float) -> float:
+    """A mean spans the budget on this axis, or else the longest run of all, so that solving a task early counts."""
+    return float(max(group.settings.get(f"max_{axis}", longest), *(curve.x[-1] for _, curve in curves)))
 
 
 def _count(value: float) -> str:

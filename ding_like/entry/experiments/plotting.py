@@ -12,7 +12,7 @@ import numpy as np
 
 from ding_like.entry.experiments.comparing import printable, setting_text
 from ding_like.entry.experiments.curves import AXES, Curves, Measure, read_curves
-from ding_like.entry.experiments.intervals import interval, iqm, resampled_iqm
+from ding_like.entry.experiments.intervals import FEW_RUNS, interval, iqm, resampled_iqm
 from ding_like.entry.experiments.records import Group, differing_keys, find_groups
 from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import ConfigError
@@ -74,6 +74,8 @@ def plot(
         raise ConfigError(f"{out} exists. Choose another name, or replace it with --force.")
     style = import_extra("matplotlib.style", "plot", "plot")
     measure, groups = read_curves(find_groups(arguments), metric, axis, smooth)
+    if any(1 < len(curves) < FEW_RUNS for _, curves in groups):
+        logging.getLogger("ding_like").warning("With fewer than %d runs, a band is much too narrow.", FEW_RUNS)
     picture = io.BytesIO()
     # From the defaults, as a matplotlibrc may send all text through TeX.
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:

@@ -10,13 +10,14 @@ import click
 from ding_like.config import load_config, save_config
 from ding_like.config.folder import holds_run
 from ding_like.entry.experiments import jobs
-from ding_like.entry.experiments.records import differing_keys, result_of, settings_of
+from ding_like.entry.experiments.folders import BASE, PLAN, STUDY
+from ding_like.entry.experiments.records import differing_keys, read_run, result_of, settings_of
 from ding_like.entry.runs import require_unused, resume_command
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
 from ding_like.utils.storage import atomic_write
 
-PLAN, BASE = "seeds.json", "base.yaml"
 _VERSION = 1
+_FIXED_AT_START = ("policy.type.", "policy.model.", "env.type.", "env.env_id.")
 
 
 class _Plan(NamedTuple):
@@ -75,28 +76,48 @@ def train_seeds(config: str, overrides: Sequence[str], seeds: Sequence[int], at_
         plan.save(folder)
         if plan.script is None:
             save_config(cfg, folder / BASE)
-        _report(folder, seeds, _run(folder, plan, cfg, seeds, at_once))
+        _report(folder, plan, seeds, _run(folder, plan, cfg, seeds, at_once))
 
 
 def _seeds_to_keep(folder: Path, cfg: Any, seeds: Sequence[int]) -> list[int]:
     """Return the seeds that the folder already has, if the new ones may join them."""
+    if (folder / STUDY).exists():
+        raise CheckpointError(f"{folder} holds a sweep. Choose another folder with exp_name=...")
     if (folder / BASE).exists() and not (folder / PLAN).exists():
         raise CheckpointError(f"The seeds would overwrite {folder / BASE}. Choose another folder with exp_name=...")
     plan = _read_plan(folder) if (folder / PLAN).exists() else _Plan([], None, [])
+    begun = _begun(folder, plan)
+    # First, as resuming is no cure if the folder is another config's.
+    if begun and (
+        changed := differing_keys([settings_of(load_config(plan.source(folder), plan.overrides)), settings_of(cfg)])
+    ):
+        raise CheckpointError(
+            f"The seeds in {folder} have another {', '.join(changed[:5])}. Choose another folder with exp_name=..."
+        )
     for seed in seeds:
-        if seed in plan.seeds and holds_run(folder / f"seed{seed}"):
+        if seed in begun:
             raise CheckpointError(
                 f"{folder} already holds seed {seed}. Continue it with `{resume_command(str(folder))}`, give other "
                 "seeds, or choose another folder with exp_name=..."
             )
         require_unused(str(folder / f"seed{seed}"))
-    if not any(holds_run(folder / f"seed{seed}") for seed in plan.seeds):
-        return []
-    if changed := differing_keys([settings_of(load_config(plan.source(folder), plan.overrides)), settings_of(cfg)]):
-        raise CheckpointError(
-            f"The seeds in {folder} have another {', '.join(changed[:5])}. Choose another folder with exp_name=..."
-        )
-    return [seed for seed in plan.seeds if seed not in seeds]
+    return [seed for seed in plan.seeds if seed not in seeds] if begun else []
+
+
+def _begun(folder: Path, plan: _Plan) -> list[int]:
+    return [seed for seed in plan.seeds if holds_run(folder / f"seed{seed}")]
+
+
+def _require_all_to_follow(run: Path, cfg: Any, overrides: Sequence[str]) -> None:
+    """A seed that has begun would refuse these changes, while one that is waiting would start with them."""
+    saved, now, given = read_run(run).settings, settings_of(cfg), tuple(f"{jobs.key_of(each)}." for each in overrides)
+    for key in differing_keys([saved, now]):
+        is_fixed = f"{key}.".startswith(_FIXED_AT_START)
+        is_fixed |= key == "runtime.collectors" and bool(saved.get(key)) != bool(now[key])
+        if is_fixed and f"{key}.".startswith(given):
+            raise CheckpointError(
+                f"{run} has begun, and cannot resume with another {key}. Leave that key out, or train new seeds."
+            )
 
 
 def resume_seeds(folder: Path, overrides: Sequence[str], at_once: int | None) -> None:
@@ -106,12 +127,18 @@ def resume_seeds(folder: Path, overrides: Sequence[str], at_once: int | None) ->
         before = _read_plan(folder)
         plan = before._replace(overrides=jobs.with_overrides(before.overrides, overrides))
         cfg = load_config(plan.source(folder), plan.overrides)
+        if overrides and (begun := _begun(folder, plan)):
+            _require_all_to_follow(folder / f"seed{begun[0]}", cfg, overrides)
         seeds = [seed for seed in plan.seeds if plan.overrides or result_of(folder / f"seed{seed}") is None]
         plan.save(folder)  # For the seeds whose turn does not come before the next interruption.
         failures = _run(folder, plan, cfg, seeds, at_once)
         if len(failures) == len(seeds):
             before.save(folder)  # Overrides that every run refused must not return with the next resume.
-        _report(folder, plan.seeds, failures)
+        elif not failures and plan.overrides and plan.script is None:
+            # Every seed has them now. Given again, they would undo what a seed was since resumed with by itself.
+            save_config(cfg, folder / BASE)
+            plan._replace(overrides=[]).save(folder)
+        _report(folder, plan, plan.seeds, failures)
 
 
 def _command(folder: Path, plan: _Plan, seed: int, share: Sequence[str]) -> list[str]:
@@ -156,11 +183,14 @@ def _run(folder: Path, plan: _Plan, cfg: Any, seeds: Sequence[int], at_once: int
     return failures
 
 
-def _report(folder: Path, seeds: Sequence[int], failures: dict[int, str]) -> None:
+def _report(folder: Path, plan: _Plan, seeds: Sequence[int], failures: dict[int, str]) -> None:
     if failures:
         lines = [f"- seed {seed}: {reason}" for seed, reason in sorted(failures.items())]
         raise TrainingError(
             "\n".join([f"{len(failures)} of {len(seeds)} seeds failed:", *lines])
             + f"\nEach seed's folder has its {jobs.LOG}. To try these again: {resume_command(str(folder))}"
         )
-    jobs.say(f"Every seed has finished. The runs are in {folder}")
+    if left := [str(seed) for seed in plan.seeds if result_of(folder / f"seed{seed}") is None]:
+        jobs.say(f"Seeds that are still unfinished: {', '.join(left)}. Continue with: {resume_command(str(folder))}")
+    else:
+        jobs.say(f"Every seed has finished. The runs are in {folder}")

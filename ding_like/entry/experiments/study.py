@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ding_like.entry.experiments.folders import STUDY
 from ding_like.entry.experiments.records import Settings, differing_keys
 from ding_like.entry.experiments.space import Space, grid_of, suggest
 from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.streams import derive_seed
 
-FILE, NAME = "study.db", "sweep"
+NAME = "sweep"
 RUNGS = 10
 """Trials evaluate at different steps, so they are compared at each tenth of the budget."""
 _FIRST_RUNG, _TRIALS_BEFORE_PRUNING, _RANDOM_TRIALS = 3, 5, 10
@@ -97,7 +98,7 @@ def open_study(folder: Path, space: Space, seed: int, minimize: bool) -> Iterato
 
     verbosity, storage = optuna.logging.get_verbosity(), None
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    path = (folder / FILE).absolute()
+    path = (folder / STUDY).absolute()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)

@@ -14,13 +14,13 @@ from ding_like.config.readers import read_file
 from ding_like.config.sources import open_source
 from ding_like.entry.experiments import jobs
 from ding_like.entry.experiments.curves import EVALUATION, Curve, CurveReader, Measure, explain_absence
+from ding_like.entry.experiments.folders import BASE, BEST, PLAN, STUDY
 from ding_like.entry.experiments.records import Settings, result_of, settings_of
-from ding_like.entry.experiments.seeds import BASE, PLAN, default_name, is_script
+from ding_like.entry.experiments.seeds import default_name, is_script
 from ding_like.entry.experiments.space import fit_space, overrides_of, read_space, suggest
-from ding_like.entry.experiments.study import FILE, RUNGS, Study, library, open_study
+from ding_like.entry.experiments.study import RUNGS, Study, library, open_study
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
 
-BEST = "best.yaml"
 _MOST_FAILURES_IN_A_ROW = 5
 
 
@@ -80,9 +80,9 @@ def sweep(
             search = _Search(study, folder, source, overrides, cfg, goal, prune)
             search.run(trials, at_once)
             search.summarise()
-            has_best, is_empty = study.best() is not None, not any(map(holds_run, folder.glob("trial_*")))
-        if is_empty:  # The corrected command may use the folder.
-            for name in (FILE, BASE):
+            has_best = study.best() is not None
+        if not has_best and not any(map(holds_run, folder.glob("trial_*"))):  # The corrected command may use it.
+            for name in (STUDY, BASE):
                 (folder / name).unlink(missing_ok=True)
     if search.gave_up or not has_best:
         raise TrainingError(
@@ -103,7 +103,7 @@ def _require_a_score(cfg: Any, goal: Goal) -> None:
 
 def _require_free(folder: Path) -> None:
     taken = [name for name in (BASE, BEST, PLAN, "config.yaml") if (folder / name).exists()]
-    if not (folder / FILE).exists() and (taken or any(map(holds_run, [folder, *folder.glob("trial_*")]))):
+    if not (folder / STUDY).exists() and (taken or any(map(holds_run, [folder, *folder.glob("trial_*")]))):
         raise CheckpointError(
             f"{folder} holds {taken[0] if taken else 'a run'}, but no sweep. Choose another folder with exp_name=..."
         )
@@ -228,7 +228,9 @@ class _Search:
         complete, pruned, failed = (len(self.study.trials(state)) for state in ("COMPLETE", "PRUNED", "FAIL"))
         jobs.say(f"Trials: {complete} complete, {pruned} pruned, {failed} failed.")
         jobs.say(f"The best is trial {best.number}, which scores {best.value:.4g} with {_words(best.params)}")
-        jobs.say(f"Its config is {shlex.quote(str(self.folder / BEST))}. Confirm it on other seeds with train --seeds.")
+        config, runs = (shlex.quote(str(path)) for path in (self.folder / BEST, f"{self.folder}_best"))
+        seeds = f"{self.cfg.seed + 1}-{self.cfg.seed + 5}"
+        jobs.say(f"Confirm it on other seeds with: ding-like train {config} --seeds {seeds} exp_name={runs}")
 
 
 def _words(point: dict[str, Any]) -> str:

@@ -24,6 +24,7 @@ logger = logging.getLogger("ding_like")
 FORMAT_VERSION = 1
 _CLOCKS = ("env_step", "train_iter", "time")
 _OURS = ("resume", "resume_from", "fork_from", "reinit")
+_SEEDS_OR_SWEEP = ("seeds.json", "study.db")
 _SECONDS_BETWEEN_SENDS = 1.0
 
 
@@ -82,8 +83,13 @@ class wandb_logger(Middleware):
         self._record = experiment.folder / "wandb.json"
         earlier = _read_record(self._record) if experiment.resumed else None
         home = os.environ.get("WANDB_DIR") or str(experiment.folder)
-        options: dict[str, Any] = {"name": experiment.folder.name, "dir": home, **self._options}
+        name, above = experiment.folder.name, experiment.folder.parent
+        options: dict[str, Any] = {"name": name, "dir": home, **self._options}
         asked_id = options.get("id") or os.environ.get("WANDB_RUN_ID")
+        if any((above / mark).is_file() for mark in _SEEDS_OR_SWEEP):  # These runs all have the same options.
+            options["name"] = f"{self._options.get('name') or above.name}/{name}"
+            options.setdefault("group", os.environ.get("WANDB_RUN_GROUP") or above.name)
+            asked_id = asked_id and f"{asked_id}-{name}"
         if earlier is not None and asked_id not in (None, earlier["id"]):
             earlier = None
         self._id = earlier["id"] if earlier else asked_id or uuid.uuid4().hex[:12]
