@@ -7,10 +7,8 @@ import numpy as np
 
 from ding_like.policy import Policy
 from ding_like.policy.memory import Memory
-from ding_like.rollout import roll_out
+from ding_like.rollout.loop import roll_out, spans
 from ding_like.utils.batch import Batch
-
-_STEPS_AT_ONCE = 4096  # The loop holds an array for each step until it joins them.
 
 
 def demonstrate(policy: Policy, env: Any, count: int) -> Batch:
@@ -21,8 +19,7 @@ def demonstrate(policy: Policy, env: Any, count: int) -> Batch:
     if policy.state_size:
         act = Memory(policy.state_size, range(env.env_num)).following(env, act)
     steps, rest = divmod(count, env.env_num)
-    spans = [min(_STEPS_AT_ONCE, steps - start) for start in range(0, steps, _STEPS_AT_ONCE)]
-    pieces = [roll_out(env, act, span, ("action",), policy.reset).batch for span in spans]
+    pieces = [roll_out(env, act, span, ("action",), policy.reset).batch for span in spans(steps)]
     if rest:
         pieces.append(roll_out(env, act, 1, ("action",), policy.reset).batch[np.arange(rest)])
     return Batch.concatenate(pieces)

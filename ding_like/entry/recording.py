@@ -8,23 +8,22 @@ import gymnasium
 import numpy as np
 
 from ding_like.data import datasets
+from ding_like.data.datasets.writers import check_target
 from ding_like.entry.scoring import open_player
 from ding_like.envs.spaces import ActionLayout, true_bounds
 from ding_like.framework.middleware.offline import collected_dataset, require_savable
 from ding_like.policy.masks import MASK
-from ding_like.rollout import roll_out
+from ding_like.rollout.loop import roll_out, spans
 from ding_like.utils.batch import Batch
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
 from ding_like.utils.tree import Tree
-
-_STEPS_AT_ONCE = 4096  # The loop holds an array for each step until it joins them.
 
 
 def record(
     run: Path, steps: int, out: Path, epsilon: float, seed: int, overrides: Sequence[str] = ()
 ) -> datasets.Dataset:
     """Write `steps` transitions of one env as a Minari dataset. The last episode may be cut, and is then truncated."""
-    datasets.check_target(out)
+    check_target(out)
     rng = random_stream(seed, "recording", "actions")
     with open_player(run, 1, seed, overrides) as player, isolated_randomness(derive_seed(seed, "recording", "globals")):
         env, actions = player.env, ActionLayout(true_bounds(player.env.action_space))
@@ -39,8 +38,7 @@ def record(
             return {"action": actions.sample(rng, 1)}
 
         env.launch()
-        spans = (min(_STEPS_AT_ONCE, steps - start) for start in range(0, steps, _STEPS_AT_ONCE))
-        rows = Batch.concatenate([roll_out(env, act, span, ("action",)).batch for span in spans])
+        rows = Batch.concatenate([roll_out(env, act, span, ("action",)).batch for span in spans(steps)])
         dataset = collected_dataset(rows, env.observation_space, env.action_space)
     datasets.write_minari(dataset, out, _env_spec(player.env_cfg), algorithm_name=str(player.policy.settings.type))
     return dataset

@@ -14,11 +14,12 @@ from ding_like.config.tree import copy_tree
 from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.batched_manager import BatchedEnvManager
 from ding_like.envs.faults import raise_fault
-from ding_like.envs.gymnasium_ids import check_kwargs, import_extra, make_vector_from_spec
+from ding_like.envs.gymnasium_ids import check_kwargs, make_vector_from_spec
 from ding_like.envs.settings import read_settings
 from ding_like.envs.slot import episode_seed
 from ding_like.envs.vector_manager import VectorEnvManager
 from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import isolated_randomness
 
 

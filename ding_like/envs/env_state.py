@@ -14,6 +14,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from ding_like.envs.adapter import GymAdapter, layers
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
+from ding_like.utils.state import has_state_dict
 
 # What a wrapper holds about its own construction, or about Gymnasium's checks.
 _NOT_STATE = frozenset({"env", "_saved_kwargs", "_cached_spec", "_metadata", "_max_episode_steps", "_previous_data"})
@@ -25,7 +26,7 @@ def save_layers(env: gymnasium.Env) -> dict[str, Any]:
     saved, whole = [], True
     for layer in _stateful_layers(env):
         state: dict[str, Any] = {}
-        if saves_itself(layer):
+        if has_state_dict(layer):
             state["own"] = layer.state_dict()
             if type(generator := getattr(layer, "_np_random", None)) is np.random.Generator:
                 state["np_random"] = generator.bit_generator.state  # Inherited, and so easy to forget.
@@ -62,11 +63,6 @@ def _stateful_layers(env: gymnasium.Env) -> list[Any]:
     if isinstance(stack[-1], DingEnvWrapper):  # A subclass's own state does not cover the time limit inside it.
         stack += layers(stack[-1]._env)
     return [layer for layer in stack if not isinstance(layer, GymAdapter)]
-
-
-def saves_itself(layer: Any) -> bool:
-    # Ask the class: an old Gym wrapper forwards attributes, and would pass the inner env's state off as its own.
-    return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
 
 
 def _is_state(name: str, value: Any) -> bool:

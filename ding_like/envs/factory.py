@@ -20,7 +20,7 @@ from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManagerV2
 from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
 from ding_like.envs.masks import MaskInObservation, gives_mask_in_info
-from ding_like.envs.settings import read_settings
+from ding_like.envs.settings import check_role, read_settings
 from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
 from ding_like.envs.wrappers import wrap_env
 from ding_like.utils.errors import ConfigError
@@ -49,8 +49,7 @@ def probe_spaces(env_cfg: Mapping[str, Any]) -> tuple[gymnasium.Space, gymnasium
 
 def create_env_manager(env_cfg: Mapping[str, Any], role: str) -> BaseEnvManagerV2 | ArrayManager:
     """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator"."""
-    if role not in ("collector", "evaluator"):
-        raise ValueError(f"The role must be 'collector' or 'evaluator', not {role!r}.")
+    check_role(role)
     if whole := _array_manager(env_cfg, role, env_cfg.get(f"{role}_env_num", 1)):
         return whole
     settings, _ = read_settings(env_cfg.get("manager"))

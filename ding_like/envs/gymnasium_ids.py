@@ -2,11 +2,9 @@
 
 import copy
 import dataclasses
-import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -15,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.minatar import repeatable
 from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.extras import import_extra, missing_extra
 from ding_like.utils.registry import import_module
 
 _MAKE_KEYWORDS = ("max_episode_steps", "disable_env_checker")
@@ -66,13 +65,6 @@ def is_import_path(env_id: str) -> bool:
     return hasattr(import_module(module), member) or all(spec.name != member for spec in gymnasium.registry.values())
 
 
-def import_extra(module: str, extra: str, user: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ConfigError(f'{user} needs an extra. Run: pip install "ding_like[{extra}]"') from error
-
-
 def _creator(spec: EnvSpec) -> Any:
     return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
@@ -100,7 +92,7 @@ def _explained(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Iterator[None]:
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         for extra in ("box2d", "mujoco"):
             if f".{extra}." in str(entry_point):
-                raise ConfigError(f'{spec.id} needs an extra. Run: pip install "ding_like[{extra}]"') from error
+                raise missing_extra(extra, spec.id) from error
         newest = _newest(spec.id.partition("-v")[0])
         if newest and newest.id != spec.id:
             raise ConfigError(f"The env '{spec.id}' is retired. Use '{newest.id}'.") from error

@@ -43,3 +43,8 @@ def read_settings(cfg: Mapping[str, Any] | None) -> tuple[ManagerConfig, float]:
     except ValidationError as error:
         first = error.errors()[0]
         raise ConfigError(f"env.manager.{first['loc'][0]} is {first['input']!r}: {first['msg']}.") from None
+
+
+def check_role(role: str) -> None:
+    if role not in ("collector", "evaluator"):
+        raise ValueError(f"The role must be 'collector' or 'evaluator', not {role!r}.")

@@ -27,6 +27,10 @@ class UnitBox(spaces.Box):
         self.bounds = bounds
 
 
+def is_float_vector(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
+
+
 def true_bounds(space: Space) -> Space:
     """Return the space of the actions that the env inside any `act_scale` gets."""
     return space.bounds if isinstance(space, UnitBox) else space

@@ -15,6 +15,7 @@ from ding_like.envs.shared import Columns, create_file
 from ding_like.envs.slot import EnvStep, Slot
 from ding_like.envs.worker_link import WorkerLink
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.machine import usable_cores
 from ding_like.utils.tree import Tree, tree_map
 
 
@@ -81,7 +82,7 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
         self._close_local()
 
     def _open(self) -> None:
-        count = min(self._settings.workers or _usable_cores(), self.env_num)
+        count = min(self._settings.workers or usable_cores(), self.env_num)
         self._file = create_file(count)
         self._shares = [share.tolist() for share in np.array_split(np.arange(self.env_num), count)]
         try:
@@ -176,10 +177,6 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
                 self._watch.call = self._slots[link.progress[0]], phase
                 raise
         return results
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _stop(workers: list[WorkerLink]) -> None:

@@ -10,13 +10,14 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from ding_like.envs.adapter import episode_limit
 from ding_like.envs.batch_checks import RowFault, checked_observations, checked_rewards, column, same_arrays
-from ding_like.envs.env_state import layer_names, load_layers, save_layers, saves_itself
+from ding_like.envs.env_state import layer_names, load_layers, save_layers
 from ding_like.envs.faults import Fault, explain
 from ding_like.envs.masks import MASK, mask_method, warn_of_mask_in_vector_env
 from ding_like.envs.normalising import normalisers_in, warn_of_normaliser
 from ding_like.envs.spaces import ActionLayout, ObservationError, ObservationLayout
 from ding_like.envs.vector_shims import MaskedCartPole, with_masked_cartpole
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.state import has_state_dict
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 NO_PARTIAL_RESET = (
@@ -115,7 +116,7 @@ class VectorDriver:
 
     def save(self) -> Any:
         """Return the env's own state, or None unless that is all there is."""
-        if saves_itself(self.env):
+        if has_state_dict(self.env):
             return copy.deepcopy(self.env.state_dict())
         if type(self.env) is SyncVectorEnv:
             states = [save_layers(env) for env in self.env.envs]
@@ -123,7 +124,7 @@ class VectorDriver:
         return None
 
     def load(self, state: Any) -> None:
-        if saves_itself(self.env):
+        if has_state_dict(self.env):
             self.env.load_state_dict(copy.deepcopy(state))
         else:
             for env, saved in zip(self.env.envs, state, strict=True):

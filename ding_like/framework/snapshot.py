@@ -13,8 +13,9 @@ import torch
 
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import declared, name_of
-from ding_like.framework.state import Decoder, Encoder, Originals, has_state_dict
+from ding_like.framework.state import Decoder, Encoder, Originals
 from ding_like.utils.errors import CheckpointError, DingError
+from ding_like.utils.state import has_state_dict
 from ding_like.utils.storage import NewerFormatError, load_file, save_file
 from ding_like.utils.streams import global_random_state, set_global_random_state
 

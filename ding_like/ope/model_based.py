@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Space, spaces
+from gymnasium import Space
 from torch import Tensor, nn
 
 from ding_like.config.ope_section import ModelBasedConfig
 from ding_like.config.schema import Schedule
 from ding_like.envs.learned import LearnedEnv, StepFunction
+from ding_like.envs.spaces import is_float_vector
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
 from ding_like.model.moments import RunningMoments
@@ -54,7 +55,7 @@ def mb_ope(
 
 
 def require_vectors(space: Space) -> None:
-    if not (isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"):
+    if not is_float_vector(space):
         raise ConfigError(
             f"The model-based estimate needs observations that are one vector of floats, but the space is {space}. "
             "Use FQE for it."

@@ -11,6 +11,8 @@ from ding_like.utils.errors import PipelineError
 from ding_like.utils.stopwatch import SECONDS
 from ding_like.utils.tree import Tree, tree_map
 
+_STEPS_AT_ONCE = 4096
+
 
 class Rollout(NamedTuple):
     batch: Batch
@@ -62,3 +64,8 @@ def _column(*steps: np.ndarray) -> np.ndarray:
         raise PipelineError("The policy's explore returned the same array twice. Return a new one at each call.")
     count, *shape = steps[0].shape
     return np.concatenate(steps).reshape(len(steps), count, *shape).swapaxes(0, 1).reshape(count * len(steps), *shape)
+
+
+def spans(steps: int) -> list[int]:
+    """Split a long rollout into calls of `roll_out`, which holds an array for each step until it joins them."""
+    return [min(_STEPS_AT_ONCE, steps - start) for start in range(0, steps, _STEPS_AT_ONCE)]

@@ -33,3 +33,8 @@ def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
             "Use the network and settings that it was saved with."
         )
     module.load_state_dict(state)
+
+
+def has_state_dict(value: object) -> bool:
+    # Ask the class: an old Gym wrapper forwards attributes, and would pass the inner env's state off as its own.
+    return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")

@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.envs.parts import CONTINUES, WHOLE_LENGTH
 from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.extras import import_extra
 from dizoo.atari.resize import AreaResize
 
 _IN_EVALUATION = {"clip_rewards": False, "end_on_life_loss": False}

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.extras import import_extra
 
 ParallelEnv: Any = import_extra("pettingzoo", "games", "dizoo.games").ParallelEnv
 

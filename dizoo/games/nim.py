@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.gymnasium_ids import import_extra
+from ding_like.utils.extras import import_extra
 
 AECEnv: Any = import_extra("pettingzoo", "games", "dizoo.games").AECEnv
 _MOST_TAKEN, _SMALLEST_PILE, _LARGEST_PILE = 3, 8, 15

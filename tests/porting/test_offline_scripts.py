@@ -16,7 +16,7 @@ from gymnasium import spaces
 from ding_like import entry
 from ding_like.config import compile_config, load_config
 from ding_like.data import create_dataset, load_dataset
-from ding_like.entry import collect_demo_data, demonstrations, serial_pipeline, serial_pipeline_offline
+from ding_like.entry import collect_demo_data, serial_pipeline, serial_pipeline_offline
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper
 from ding_like.framework import ding_init, task
 from ding_like.framework.context import OfflineRLContext, OnlineRLContext
@@ -159,7 +159,7 @@ def demos(algorithm, count=50, seed=0, path="expert.pkl", **changes):
 @pytest.mark.parametrize("count", [1, 7, 23, 24.0])
 @pytest.mark.parametrize("algorithm", ["sac", "ppo", "r2d2"])
 def test_exactly_so_many_transitions_are_collected(algorithm, count, monkeypatch):
-    monkeypatch.setattr(demonstrations, "_STEPS_AT_ONCE", 3)
+    monkeypatch.setattr("ding_like.rollout.loop._STEPS_AT_ONCE", 3)
     _, dataset = demos(algorithm, count, env=dict(collector_env_num=3))
     assert len(dataset) == count
     assert algorithm != "sac" or len(dataset.returns) == min(count, 3)  # No piece begins a new episode.

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ding_like.data.datasets.source import quoted
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import DataError
+from ding_like.utils.extras import import_extra
 
 Where = Callable[[int, int], str]
 """From a row of the chunk, and an entry if the cell is a list, to the place in the file."""

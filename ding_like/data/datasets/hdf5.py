@@ -14,8 +14,8 @@ from ding_like.data.datasets.arrays import Allowance, EpisodeReader, flat_chunks
 from ding_like.data.datasets.isolation import isolated
 from ding_like.data.datasets.source import Chunk, Source, listed, quoted
 from ding_like.data.datasets.space_json import space_from_json
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import DataError
+from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import Tree
 
 FILE_VERSION = 1

@@ -17,8 +17,8 @@ from ding_like.data.datasets.cells import as_numpy, dense_rows
 from ding_like.data.datasets.hdf5 import Hdf5File, open_hdf5
 from ding_like.data.datasets.source import Source, quoted
 from ding_like.data.datasets.space_json import space_from_json
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import ConfigError, DataError
+from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import Tree
 
 MAIN_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"

@@ -22,8 +22,8 @@ from ding_like.data.datasets.arrays import claim_parquet
 from ding_like.data.datasets.cells import Cells, Where, as_numpy
 from ding_like.data.datasets.headers import VECTORS, Mapping, MissingColumn, map_headers, unused_warning
 from ding_like.data.datasets.source import CHUNK_BYTES, CHUNK_ROWS, FLAGS, Chunk, Source, quoted
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import DataError
+from ding_like.utils.extras import import_extra
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 HEADER_WITHIN_LINES = 100

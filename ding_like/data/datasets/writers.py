@@ -20,9 +20,9 @@ from ding_like.data.datasets.hdf5 import FILE_VERSION, OWN_ATTRIBUTE
 from ding_like.data.datasets.minari_layout import MAIN_FILE, METADATA_FILE, NAMES, minari_root
 from ding_like.data.datasets.source import named_leaves, quoted, spans
 from ding_like.data.datasets.space_json import space_to_json
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.envs.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError, DataError
+from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import Tree
 
 _MINARI_VERSION = "0.5.0"  # Minari opens only the versions that it knows, so this names an early one.

@@ -7,16 +7,16 @@ from typing import Any
 
 from ding_like.config.schema import EnvConfig
 from ding_like.envs.games.manager import GameManager
-from ding_like.envs.gymnasium_ids import check_kwargs, import_extra
-from ding_like.envs.settings import read_settings
+from ding_like.envs.gymnasium_ids import check_kwargs
+from ding_like.envs.settings import check_role, read_settings
 from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.extras import import_extra
 from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
 
 
 def create_game_manager(env_cfg: Mapping[str, Any], role: str) -> GameManager:
     """Return the games, not yet seeded or launched, for the role "collector" or "evaluator"."""
-    if role not in ("collector", "evaluator"):
-        raise ValueError(f"The role must be 'collector' or 'evaluator', not {role!r}.")
+    check_role(role)
     if (kind := read_settings(env_cfg.get("manager"))[0].type) != "base":
         raise ConfigError(f"Games run in the training process, but env.manager.type is {kind}. Set it to base.")
     if unread := [f"env.{key}" for key in env_cfg if key not in EnvConfig.model_fields]:

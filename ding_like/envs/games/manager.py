@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_like.envs.env_state import saves_itself
 from ding_like.envs.faults import LARGEST_REWARD, Fault, as_number, explain, not_running, raise_fault
 from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
 from ding_like.envs.slot import EnvStep, env_seeds, episode_seed
 from ding_like.envs.spaces import ObservationError
 from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.state import has_state_dict
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -214,7 +214,7 @@ class GameManager:
         games = (driver.game for driver in self._drivers)
         return {
             "tables": [asdict(table) for table in self._tables],
-            "own": [copy.deepcopy(game.state_dict()) if saves_itself(game) else None for game in games],
+            "own": [copy.deepcopy(game.state_dict()) if has_state_dict(game) else None for game in games],
             "observations": self.observations,
             "to_move": self.to_move,
             "episode_ids": self.episode_ids,

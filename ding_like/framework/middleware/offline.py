@@ -10,7 +10,6 @@ from gymnasium import Space
 
 from ding_like.data.datasets import Dataset, as_dataset, offline_data_save_type
 from ding_like.data.feed import Feed, origin_of, split_rows
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.envs.spaces import ActionLayout, space_to_dict, true_bounds
 from ding_like.framework.context import OfflineRLContext, OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
@@ -20,6 +19,7 @@ from ding_like.policy.base import Policy
 from ding_like.policy.offline.base import fit_scalers
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, DataError, PipelineError
+from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import isolated_randomness, random_stream
 from ding_like.utils.tree import tree_map
 

@@ -1,8 +1,6 @@
-"""Between the live state of middleware and contexts, and the plain data that a snapshot file holds."""
+"""Between the live state of middleware and contexts, and the plain data that a snapshot file holds. Internal."""
 
-from ding_like.framework.state.decoder import Decoder
-from ding_like.framework.state.encoder import Encoder
-from ding_like.framework.state.originals import Originals, has_state_dict
-from ding_like.framework.state.undeclared import Undeclared
-
-__all__ = ["Decoder", "Encoder", "Originals", "Undeclared", "has_state_dict"]
+from ding_like.framework.state.decoder import Decoder as Decoder
+from ding_like.framework.state.encoder import Encoder as Encoder
+from ding_like.framework.state.originals import Originals as Originals
+from ding_like.framework.state.undeclared import Undeclared as Undeclared

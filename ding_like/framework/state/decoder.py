@@ -11,10 +11,10 @@ import torch
 from easydict import EasyDict
 
 from ding_like.framework.state.optimisers import optimisers_in
-from ding_like.framework.state.originals import PLAIN, TAG, Originals, has_state_dict
+from ding_like.framework.state.originals import PLAIN, TAG, Originals
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
-from ding_like.utils.state import load_module
+from ding_like.utils.state import has_state_dict, load_module
 from ding_like.utils.tree import tree_value_class
 
 _ANOTHER_SCRIPT = "Resume with the script or the middleware that began the run."

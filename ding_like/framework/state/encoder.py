@@ -20,12 +20,12 @@ from ding_like.framework.state.originals import (
     Originals,
     attributes_of,
     class_name,
-    has_state_dict,
     is_named_tuple,
     is_record,
 )
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
+from ding_like.utils.state import has_state_dict
 from ding_like.utils.storage import is_plain_key, pack
 from ding_like.utils.tree import tree_value_class
 

@@ -15,14 +15,12 @@ from typing import Any
 import numpy as np
 from easydict import EasyDict
 
+from ding_like.utils.state import has_state_dict
+
 TAG = "__state__"
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 MAPPINGS = (dict, OrderedDict, Counter, defaultdict, EasyDict)
 _STANDARD = (*MAPPINGS, *PLAIN, list, tuple, set, frozenset, deque, SimpleNamespace, np.float32, np.float64, np.int64)
-
-
-def has_state_dict(value: Any) -> bool:
-    return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
 
 
 def is_named_tuple(kind: type) -> bool:

@@ -27,8 +27,9 @@ from ding_like.framework.context import Context
 from ding_like.framework.declarations import declared, name_of
 from ding_like.framework.members import variables_of
 from ding_like.framework.state.optimisers import is_optimiser, optimisers_in
-from ding_like.framework.state.originals import PLAIN, Originals, has_state_dict
+from ding_like.framework.state.originals import PLAIN, Originals
 from ding_like.utils.batch import Batch
+from ding_like.utils.state import has_state_dict
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.extras import import_extra
 
 
 def library(name: str) -> Any:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, NonNegative, Schedule
+from ding_like.envs.spaces import is_float_vector
 from ding_like.model.layers import size_of
 from ding_like.model.moments import RunningMoments
 from ding_like.model.template.qac import Network
@@ -100,7 +101,7 @@ class OfflinePolicy(Policy):
     def require_vectors(self) -> None:
         """Refuse observations that a model of the env could neither predict nor perturb."""
         space = self.observations.space
-        if not (isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"):
+        if not is_float_vector(space):
             raise ConfigError(
                 f"{type(self).__name__} needs observations that are one vector of floats, but the space is {space}. "
                 "Use iql or bc for it."
