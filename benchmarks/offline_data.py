@@ -17,7 +17,8 @@ from ding_like.entry.pipeline import train
 from ding_like.envs import BatchedEnvManager
 from ding_like.policy.memory import with_memory
 from ding_like.rollout import evaluate, roll_out
-from ding_like.utils import Batch, random_stream
+from ding_like.utils import Batch
+from ding_like.utils.streams import random_stream
 from dizoo.classic_control import BatchedCartPole, BatchedPendulum
 
 FOLDER = Path(os.environ.get("DING_LIKE_BENCH_DATA") or HERE.parent / "build" / "offline")

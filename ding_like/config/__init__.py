@@ -3,28 +3,5 @@
 from ding_like.config.compile import compile_config, load_config
 from ding_like.config.readers import read_config
 from ding_like.config.saving import save_config
-from ding_like.config.schema import (
-    CollectConfig,
-    LearnConfig,
-    OffPolicyConfig,
-    OffPolicyLearnConfig,
-    OffPolicyOtherConfig,
-    PolicyConfig,
-    Schedule,
-    Section,
-)
 
-__all__ = [
-    "CollectConfig",
-    "LearnConfig",
-    "OffPolicyConfig",
-    "OffPolicyLearnConfig",
-    "OffPolicyOtherConfig",
-    "PolicyConfig",
-    "Schedule",
-    "Section",
-    "compile_config",
-    "load_config",
-    "read_config",
-    "save_config",
-]
+__all__ = ["compile_config", "load_config", "read_config", "save_config"]

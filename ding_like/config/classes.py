@@ -21,7 +21,7 @@ def find_policy(tree: dict[str, Any]) -> Any:
     if not (isinstance(schema, type) and issubclass(schema, PolicyConfig)):
         raise ConfigError(
             f"policy.type is {show(tree['policy']['type'])}, which is not a policy. Subclass ding_like.policy.Policy, "
-            "with a `Config` that extends ding_like.config.PolicyConfig."
+            "with a `Config` that extends ding_like.config.schema.PolicyConfig."
         )
     return policy_class
 

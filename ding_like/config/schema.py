@@ -19,6 +19,19 @@ from ding_like.config.fields import (
 )
 from ding_like.config.runtime import RuntimeConfig
 
+__all__ = [
+    "CollectConfig",
+    "Count",
+    "Fraction",
+    "LearnConfig",
+    "OffPolicyConfig",
+    "OffPolicyLearnConfig",
+    "PolicyConfig",
+    "Positive",
+    "Schedule",
+    "Section",
+]
+
 FORMAT_VERSION = 1
 
 

@@ -20,7 +20,7 @@ from ding_like.llm.contracts import (
     require_number,
     sibling_groups,
 )
-from ding_like.rl_utils import clipped_surrogate_loss, standardise
+from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss, standardise
 from ding_like.rl_utils.preference import kl_estimate, penalised_returns
 from ding_like.utils.errors import ConfigError, PipelineError
 

@@ -13,8 +13,7 @@ from ding_like.model import VAC
 from ding_like.policy.actor_value import ActorValuePolicy
 from ding_like.policy.optim import Adam
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
-from ding_like.rl_utils import vtrace
-from ding_like.rl_utils.sequences import sequence_mean
+from ding_like.rl_utils.sequences import sequence_mean, vtrace
 from ding_like.utils.batch import Batch
 
 

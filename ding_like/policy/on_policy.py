@@ -13,7 +13,8 @@ from ding_like.model import VAC
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.actor_value import ActorValuePolicy
 from ding_like.policy.optim import Adam
-from ding_like.rl_utils import bootstrap_discount, gae, standardise
+from ding_like.rl_utils.policy_gradient import standardise
+from ding_like.rl_utils.returns import bootstrap_discount, gae
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map

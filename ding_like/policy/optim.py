@@ -16,7 +16,7 @@ from ding_like.utils.errors import ConfigError
 from ding_like.utils.members import buffer, submodule
 from ding_like.utils.modes import being_traced
 
-__all__ = ["Adam", "Scheduled", "frozen_copy", "move_target"]
+__all__ = ["Adam", "frozen_copy", "move_target"]
 
 _REQUIRES_GRAD, _DTYPE = attrgetter("requires_grad"), attrgetter("dtype")
 

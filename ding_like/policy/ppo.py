@@ -9,7 +9,7 @@ from ding_like.config.schema import Count, Positive, Schedule
 from ding_like.model import VAC
 from ding_like.policy.on_policy import OnPolicy, OnPolicyCollectConfig, OnPolicyLearnConfig
 from ding_like.policy.optim import Adam, Scheduled
-from ding_like.rl_utils import clipped_surrogate_loss
+from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 

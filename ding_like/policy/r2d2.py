@@ -17,9 +17,9 @@ from ding_like.policy.q_learning import QConfig, QLearnConfig, QOtherConfig, cop
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.policy.replay import weighted_mean
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
-from ding_like.rl_utils import best_action, nstep_returns, rescale_value, select, unscale_value
+from ding_like.rl_utils import best_action, select
 from ding_like.rl_utils.masks import uniform_action
-from ding_like.rl_utils.sequences import mixed_priority, sequence_mean
+from ding_like.rl_utils.sequences import mixed_priority, nstep_returns, rescale_value, sequence_mean, unscale_value
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map

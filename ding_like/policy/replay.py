@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ding_like.rl_utils import bootstrap_discount
+from ding_like.rl_utils.returns import bootstrap_discount
 from ding_like.rl_utils.shapes import require_same_shape
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError

@@ -14,7 +14,7 @@ from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.optim import Adam, move_target
 from ding_like.policy.replay import replay_columns
-from ding_like.rl_utils import squashed_gaussian_sample
+from ding_like.rl_utils.distributions import squashed_gaussian_sample
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
 

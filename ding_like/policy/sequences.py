@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ding_like.data.buffer.sequences import Window
-from ding_like.rl_utils import bootstrap_discount
+from ding_like.rl_utils.returns import bootstrap_discount
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import Tree, tree_map

@@ -12,7 +12,7 @@ from ding_like.utils.errors import (
     TrainingError,
 )
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
-from ding_like.utils.streams import random_stream, set_pkg_seed
+from ding_like.utils.streams import set_pkg_seed
 
 __all__ = [
     "ENV_REGISTRY",
@@ -27,6 +27,5 @@ __all__ = [
     "EnvError",
     "PipelineError",
     "TrainingError",
-    "random_stream",
     "set_pkg_seed",
 ]

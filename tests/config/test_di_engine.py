@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from ding_like.config import Schedule, compile_config, load_config, read_config
+from ding_like.config import compile_config, load_config, read_config
+from ding_like.config.schema import Schedule
 from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from tests.config.helpers import minimal, refusal
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ding_like.config import OffPolicyConfig, OffPolicyOtherConfig, load_config
-from ding_like.config.schema import ReplayConfig
+from ding_like.config import load_config
+from ding_like.config.schema import OffPolicyConfig, OffPolicyOtherConfig, ReplayConfig
 from ding_like.config.validate import validate_policy
 from ding_like.policy.dqn import DQNPolicy
 from ding_like.policy.ppo import PPOPolicy

@@ -10,7 +10,8 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 from ding_like.data import Dataset, load_dataset, offline_data_save_type, write_minari
-from ding_like.data.datasets import check_target, writers
+from ding_like.data.datasets import writers
+from ding_like.data.datasets.writers import check_target
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import tree_map
 from tests.datasets import support

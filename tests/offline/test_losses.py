@@ -4,10 +4,9 @@ import pytest
 import torch
 from torch import tensor
 
-from ding_like.config import Schedule
+from ding_like.config.schema import Schedule
 from ding_like.policy.optim import Adam, step_together
-from ding_like.rl_utils import squashed_gaussian_sample
-from ding_like.rl_utils.distributions import squashed_gaussian_log_density
+from ding_like.rl_utils.distributions import squashed_gaussian_log_density, squashed_gaussian_sample
 from ding_like.rl_utils.offline import (
     advantage_weight,
     conservative_gap,

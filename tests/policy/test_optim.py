@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from ding_like.config import Schedule
+from ding_like.config.schema import Schedule
 from ding_like.policy.optim import Adam, Scheduled, frozen_copy, move_target
 from tests.policy.support import assert_same_weights
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from ding_like.rl_utils import categorical_loss, project_distribution, quantile_loss
+from ding_like.rl_utils.distributional import categorical_loss, project_distribution, quantile_loss
 
 ATOMS = tensor([-1.0, 0.0, 1.0])
 

@@ -5,7 +5,7 @@ import torch
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from ding_like.rl_utils import gaussian_entropy, gaussian_log_prob, squashed_gaussian_sample
+from ding_like.rl_utils.distributions import gaussian_entropy, gaussian_log_prob, squashed_gaussian_sample
 
 LOG_2PI = math.log(2 * math.pi)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import tensor
 
-from ding_like.rl_utils import clipped_surrogate_loss, standardise
+from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss, standardise
 
 
 def test_the_surrogate_clips_only_changes_that_would_pay():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from ding_like.rl_utils import gae
+from ding_like.rl_utils.returns import gae
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ding_like.rl_utils import gae, nstep_returns, rescale_value, unscale_value, vtrace
-from ding_like.rl_utils.sequences import mixed_priority, sequence_mean
+from ding_like.rl_utils.returns import gae
+from ding_like.rl_utils.sequences import (
+    mixed_priority,
+    nstep_returns,
+    rescale_value,
+    sequence_mean,
+    unscale_value,
+    vtrace,
+)
 
 
 def column(*values):

@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch import tensor
 
-from ding_like.rl_utils import best_action, bootstrap_discount, huber, select, td_error
+from ding_like.rl_utils import best_action, huber, select, td_error
+from ding_like.rl_utils.returns import bootstrap_discount
 
 
 def q_learning_error(q, action, reward, discount, next_target, next_online=None):

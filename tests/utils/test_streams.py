@@ -6,9 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ding_like.utils import random_stream, set_pkg_seed
+from ding_like.utils import set_pkg_seed
 from ding_like.utils.storage import pack, unpack
-from ding_like.utils.streams import derive_seed, global_random_state, isolated_randomness, set_global_random_state
+from ding_like.utils.streams import (
+    derive_seed,
+    global_random_state,
+    isolated_randomness,
+    random_stream,
+    set_global_random_state,
+)
 
 
 def global_draws():

@@ -2,14 +2,6 @@
 
 from ding_like.data.datasets.dataset import Dataset, as_dataset
 from ding_like.data.datasets.loading import create_dataset, load_dataset
-from ding_like.data.datasets.writers import check_target, offline_data_save_type, write_minari
+from ding_like.data.datasets.writers import offline_data_save_type, write_minari
 
-__all__ = [
-    "Dataset",
-    "as_dataset",
-    "check_target",
-    "create_dataset",
-    "load_dataset",
-    "offline_data_save_type",
-    "write_minari",
-]
+__all__ = ["Dataset", "as_dataset", "create_dataset", "load_dataset", "offline_data_save_type", "write_minari"]

@@ -11,7 +11,7 @@ from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, ValueLearnConfig
 from ding_like.policy.optim import Adam
 from ding_like.policy.sac import SACPolicy, SoftLearnConfig
-from ding_like.rl_utils import squashed_gaussian_sample
+from ding_like.rl_utils.distributions import squashed_gaussian_sample
 from ding_like.utils.tree import Tree
 
 

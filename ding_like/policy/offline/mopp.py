@@ -14,7 +14,7 @@ from ding_like.policy.offline.base import OfflineConfig, OfflinePolicy, ValueLea
 from ding_like.policy.offline.planner import Models, PlanConfig, Planner
 from ding_like.policy.optim import frozen_copy
 from ding_like.policy.replay import replay_columns
-from ding_like.rl_utils import gaussian_log_prob
+from ding_like.rl_utils.distributions import gaussian_log_prob
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.tree import Tree
