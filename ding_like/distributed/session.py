@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.distributed.shipping import stage
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import ClusterError, ConfigError
+from ding_like.utils.extras import import_extra
 
 ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """Without the second, Ray listens on the routable address, which it finds through a public DNS server."""

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import ConfigError, EnvError
+from ding_like.utils.extras import import_extra
 
 _LEAST_SIDE = 200
 _FILTERS = {

@@ -88,7 +88,7 @@ class Experiment:
     def _open_folder(self) -> None:
         if self.resumed and not self.folder.is_dir():
             raise CheckpointError(f"Cannot resume {self.cfg.exp_name}: there is no such folder.")
-        self._lock = _lock_folder(self.folder)
+        self._lock = lock_folder(self.folder, seconds=3)  # The workers of a killed run hold it for a moment.
         try:
             if self.resumed:
                 self._open_snapshot()
@@ -198,11 +198,11 @@ class Experiment:
         self._saved_at = time.monotonic()
 
 
-def _lock_folder(folder: Path) -> filelock.BaseFileLock:
+def lock_folder(folder: Path, seconds: float) -> filelock.BaseFileLock:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / ".lock", thread_local=False)
-        lock.acquire(timeout=3)  # The workers of a killed run hold it for a moment.
+        lock.acquire(timeout=seconds)
     except filelock.Timeout:
         raise CheckpointError(f"Another process is running in {folder}. Stop it, or choose another exp_name.") from None
     except OSError as error:

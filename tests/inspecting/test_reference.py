@@ -12,10 +12,17 @@ from ding_like.config.offline import OfflineRunConfig
 from ding_like.entry.inspecting.model_keys import model_meanings
 from ding_like.entry.inspecting.reference import COMMAND, page, rows_of
 from ding_like.utils import POLICY_REGISTRY
-from tests.policy.test_reference_page import flatten
 
 PAGE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text(encoding="utf-8")
 ALGORITHMS = list(POLICY_REGISTRY)
+
+
+def flatten(tree, prefix=""):
+    for key, value in tree.items():
+        if isinstance(value, dict) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def test_the_page_is_up_to_date():

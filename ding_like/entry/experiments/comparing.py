@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.data.datasets.source import printable
 from ding_like.entry.experiments.curves import AXES, Curves, read_curves
 from ding_like.entry.experiments.intervals import FEW_RUNS, interval, iqm, resampled_iqm
 from ding_like.entry.experiments.records import Group, differing_keys, find_groups
@@ -93,11 +94,6 @@ def _span(ends: Sequence[float] | None, sign: str = "") -> str:
 def setting_text(value: Any) -> str:
     text = "-" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL // 2 - 3]}...{text[-_WIDEST_CELL // 2 :]}"
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey and XML forbids."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:

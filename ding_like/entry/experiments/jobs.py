@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-import filelock
 
 from ding_like.config.language import is_language_run
 from ding_like.config.tree import lookup
 from ding_like.entry.runs import undo_start
+from ding_like.framework.experiment import lock_folder
 from ding_like.framework.signals import DeferredSignals
 from ding_like.framework.snapshot import snapshot_files
 from ding_like.utils.errors import CheckpointError
@@ -60,13 +60,7 @@ def say(line: str) -> None:
 @contextmanager
 def locked(folder: Path, seconds: float = 0) -> Iterator[None]:
     """Hold the lock that a run also takes on its folder."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (lock := filelock.FileLock(folder / ".lock")).acquire(timeout=seconds)
-    except filelock.Timeout:
-        raise CheckpointError(f"Another process is running in {folder}. Stop it, or choose another exp_name.") from None
-    except OSError as error:
-        raise CheckpointError(f"Cannot use {folder} as a folder: {error}. Choose another exp_name.") from error
+    lock = lock_folder(folder, seconds)
     try:
         yield
     finally:

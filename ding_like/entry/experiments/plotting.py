@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_like.entry.experiments.comparing import printable, setting_text
+from ding_like.data.datasets.source import printable
+from ding_like.entry.experiments.comparing import setting_text
 from ding_like.entry.experiments.curves import AXES, Curves, Measure, read_curves
 from ding_like.entry.experiments.intervals import FEW_RUNS, interval, iqm, resampled_iqm
 from ding_like.entry.experiments.records import Group, differing_keys, find_groups
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.extras import import_extra
 from ding_like.utils.storage import atomic_write
 
 # Without dates, the same runs give the same bytes.

@@ -10,8 +10,8 @@ from typing import Any
 from ding_like.entry.experiments.folders import STUDY
 from ding_like.entry.experiments.records import Settings, differing_keys
 from ding_like.entry.experiments.space import Space, grid_of, suggest
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import CheckpointError
+from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import derive_seed
 
 NAME = "sweep"

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ding_like.entry.export.graph import Arrays, Interface, refusing
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import tree_map
 
 _OPSET = 20

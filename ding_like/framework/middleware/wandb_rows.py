@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from ding_like.config.saving import to_plain
-from ding_like.envs.gymnasium_ids import import_extra
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import current_experiment
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
+from ding_like.utils.extras import import_extra
 from ding_like.utils.storage import atomic_write
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.wandb_log import WandbLog
