@@ -12,7 +12,7 @@ import ray
 from ding_like.config.runtime import RuntimeConfig
 from ding_like.distributed import crossing
 from ding_like.distributed.failure import Lost
-from ding_like.distributed.remote import Remote, answer
+from ding_like.distributed.remote import Remote, answer, published
 from ding_like.distributed.weights import Weights
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import Experiment
@@ -118,7 +118,7 @@ class RemoteCollectors(Middleware):
 
     def _publish(self, ctx: Any) -> None:
         self._version += 1
-        self._published = ray.put((self._version, self.weights.export()))
+        self._published = published(self._version, self.weights.export())
         self._keys = crossing.for_guests(ctx)
 
     def _fill(self, ctx: Any) -> None:

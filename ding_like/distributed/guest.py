@@ -68,6 +68,7 @@ class Guest(Link):
             if what == "follow":
                 follow(self._leader, self.plan.layout, self.node, self.weights.policies)
                 raise Dismissed
+            weights = cloudpickle.loads(weights) if isinstance(weights, bytes) else weights
             if weights is not None and weights[0] != version:
                 version = weights[0]
                 self.weights.load(weights[1])

@@ -12,8 +12,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ding_like.distributed.failure import MOST_DEATHS, Failure, Lost
 from ding_like.distributed.plan import LEADER, Plan
+from ding_like.distributed.weights import Shipment
 from ding_like.utils.errors import ClusterError
 from ding_like.utils.registry import import_object
+
+_MOST_INLINE = 80_000  # Ray itself stores arguments from 100 kB on.
 
 
 @functools.cache
@@ -45,6 +48,12 @@ def answer(ref: Any) -> Any:
     if isinstance(result := fetch(ref), Failure):
         raise result.error()
     return cloudpickle.loads(result)  # Unlike arrays that Ray hands out, these are ours to write to.
+
+
+def published(version: int, shipment: Shipment) -> Any:
+    """Return weights as `Remote.ask` takes them. Small ones go with each call, sparing a trip to the object store."""
+    size = sum(getattr(value, "nbytes", 0) for state in shipment.values() for value in state.values())
+    return cloudpickle.dumps((version, shipment)) if size < _MOST_INLINE else ray.put((version, shipment))
 
 
 class Remote:
