@@ -45,7 +45,9 @@ def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1, unrol
 
 def _expected_calls(cfg: Any, sample_steps: int) -> float:
     if "data" in cfg:  # An offline run only updates.
-        return cfg.max_train_iter or math.inf
+        most = cfg.max_train_iter or math.inf
+        # The epochs may end it long before that, after a count that depends on the data.
+        return math.inf if most >= WORTH_COMPILING and cfg.policy.learn.get("train_epoch") else most
     learn, samples = cfg.policy.learn, cfg.policy.collect.n_sample * sample_steps
     updates = learn.get("update_per_collect") or learn.get("epoch_per_collect", 1) * math.ceil(
         samples / learn.batch_size

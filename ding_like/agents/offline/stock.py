@@ -309,4 +309,5 @@ def executor_for(asked: str, device: torch.device, traceable: bool) -> Executor:
         raise ConfigError(f"executor={asked!r} needs 'adam' as every optimiser. Use that, or leave executor out.")
     if not traceable or device.type not in ("cpu", "cuda"):
         return Executor()
-    return choose_executor(EasyDict(runtime={"executor": asked}, data={}, max_train_iter=None), device)
+    open_ended = EasyDict(runtime={"executor": asked}, data={}, policy={"learn": {}}, max_train_iter=None)
+    return choose_executor(open_ended, device)
