@@ -20,6 +20,7 @@ BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml|yml|toml))\n")
 SKIPPED_MODULES = ("pip", "venv", "build", "pytest", "benchmarks")
 NEW_BUDGET, RESUMED_BUDGET = 1200, 1500
+SLOW_PAGES = ("ope", "selfplay", "export", *(f"tutorials/{name}" for name in ("llm", "logs", "config", "game", "env")))
 
 
 def name_of(page):
@@ -101,7 +102,13 @@ def broken_links(page):
     return broken
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page.read_text(encoding="utf-8"))], ids=name_of)
+def pages_with_snippets():
+    slow = {ROOT / "docs" / f"{name}.md" for name in SLOW_PAGES}
+    with_snippets = (page for page in PAGES if script_of(page.read_text(encoding="utf-8")))
+    return [pytest.param(page, marks=pytest.mark.slow) if page in slow else page for page in with_snippets]
+
+
+@pytest.mark.parametrize("page", pages_with_snippets(), ids=name_of)
 def test_a_pages_snippets_run(page):
     done = run_page(page.read_text(encoding="utf-8"))
     assert done.returncode == 0, done.stdout + done.stderr

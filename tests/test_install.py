@@ -22,7 +22,7 @@ def run(*command, **options):
     return done
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_trains(tmp_path, origin):
     source = tmp_path / "source"
     for folder in ("ding_like", "dizoo", "configs"):

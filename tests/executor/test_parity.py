@@ -104,6 +104,7 @@ class OwnNetwork(nn.Module):
         return x + self.offset
 
 
+@pytest.mark.slow
 def test_a_users_own_network_is_compiled():
     torch.manual_seed(0)
     reference = Regressor(OwnNetwork())

@@ -23,13 +23,13 @@ def test_a_full_disk_under_the_logs_is_named():
 
 
 def test_a_run_that_began_and_ended_while_we_waited_for_the_lock_is_left_alone(monkeypatch):
-    def lock_late(folder):
-        lock = lock_folder(folder)
+    def lock_late(folder, seconds):
+        lock = lock_folder(folder, seconds)
         (folder / "result.json").write_text("theirs")
         return lock
 
-    lock_folder = experiment._lock_folder
-    monkeypatch.setattr(experiment, "_lock_folder", lock_late)
+    lock_folder = experiment.lock_folder
+    monkeypatch.setattr(experiment, "lock_folder", lock_late)
     assert "Another process" in refused("train", write_config())
     assert Path("run/result.json").read_text() == "theirs"
 
