@@ -198,6 +198,10 @@ class Experiment:
         self._saved_at = time.monotonic()
 
 
+def in_this_run(path: Path) -> Path:
+    return path if Experiment.current is None else Experiment.current.redirect(path)
+
+
 def lock_folder(folder: Path, seconds: float) -> filelock.BaseFileLock:
     try:
         folder.mkdir(parents=True, exist_ok=True)

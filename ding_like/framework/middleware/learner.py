@@ -69,7 +69,9 @@ class trainer(Middleware):
             use_threads(cfg, self.policy)  # There may be no env to connect.
 
     def on_start(self, ctx: Any) -> None:
-        for fetcher in getattr(ctx, "_fetchers", ()):
+        # Its data comes from the fetchers since the trainer before it, or else is that trainer's too.
+        ctx._served = vars(ctx).pop("_fetchers", None) or getattr(ctx, "_served", ())
+        for fetcher in ctx._served:
             fetcher.serve(self.policy)
 
     def __call__(self, ctx: Any) -> None:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ding_like.data.feed import Feed, origin_of, split_rows
 from ding_like.envs.spaces import ActionLayout, space_to_dict, true_bounds
 from ding_like.framework.context import OfflineRLContext, OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.experiment import in_this_run
 from ding_like.framework.middleware.arguments import require_config
 from ding_like.framework.middleware.replay import take_collected
 from ding_like.policy.base import Policy
@@ -140,11 +142,12 @@ class offline_data_saver(Middleware):
         if data_type != "hdf5":
             raise PipelineError(f"offline_data_saver writes no pickles. Give data_type='hdf5', not {data_type!r}.")
         require_savable()
-        self.path = data_path
+        self.path = Path(data_path).expanduser().absolute()
         self.collected: list[Batch] = []
         self._spaces: tuple[Any, ...] = ()
 
     def on_start(self, ctx: OnlineRLContext) -> None:
+        self.path = in_this_run(self.path)
         self._spaces = getattr(ctx, "_collected_spaces", ())
         require_savable(*self._spaces[1:])
 

@@ -12,7 +12,7 @@ from typing import Any
 from ding_like.config.folder import unused_folder
 from ding_like.config.saving import to_plain
 from ding_like.framework.declarations import Middleware, Role, require_interval
-from ding_like.framework.experiment import Experiment
+from ding_like.framework.experiment import Experiment, in_this_run
 from ding_like.framework.metrics import finite_or_none
 from ding_like.policy.base import Policy
 from ding_like.policy.checkpoint import acting_state, read_checkpoint, save_checkpoint
@@ -42,7 +42,7 @@ class CkptSaver(Middleware):
         self._has_started = False
 
     def on_start(self, ctx: Any) -> None:
-        self.folder = _in_this_run(self.folder)
+        self.folder = in_this_run(self.folder)
         experiment, is_first, self._has_started = Experiment.current, not self._has_started, True
         if experiment is not None and experiment.resumed:
             # The file may be newer, and better, than the snapshot knows.
@@ -96,10 +96,6 @@ class CkptSaver(Middleware):
         save_checkpoint(self.folder / f"{name}.pth.tar", self.policy, state, env=env, **league, **facts)
 
 
-def _in_this_run(path: Path) -> Path:
-    return path if Experiment.current is None else Experiment.current.redirect(path)
-
-
 def _counters(ctx: Any) -> dict[str, Any]:
     return {"env_step": int(getattr(ctx, "env_step", 0)), "train_iter": int(ctx.train_iter)}
 
@@ -118,7 +114,7 @@ class final_ctx_saver(Middleware):
         self._last_step = ctx.total_step
 
     def on_start(self, ctx: Any) -> None:
-        self.path = _in_this_run(self.path)
+        self.path = in_this_run(self.path)
         self._last_step = max(ctx.total_step - 1, 0)  # For a finished run that is resumed, and stops at once.
         if Experiment.current is not None and Experiment.current.resumed:
             self.path.unlink(missing_ok=True)  # A resumed run has no result until it stops again.
