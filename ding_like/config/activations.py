@@ -31,8 +31,8 @@ def with_activations(keywords: dict[str, Any]) -> dict[str, Any]:
 def _revived(value: Any, where: str) -> Any:
     if type(value) is dict:
         return {name: _revived(item, f"{where}.{name}") for name, item in value.items()}
-    if type(value) is list:
-        return [_revived(item, f"{where}.{index}") for index, item in enumerate(value)]
+    if type(value) in (list, tuple):
+        return type(value)(_revived(item, f"{where}.{index}") for index, item in enumerate(value))
     if not isinstance(value, str) or "(" not in value or (kind := _CALLS.get(value.partition("(")[0])) is None:
         return value
     try:

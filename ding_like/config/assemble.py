@@ -9,11 +9,12 @@ from gymnasium.spaces import Discrete
 from ding_like.config import di_engine, di_engine_offline, offline
 from ding_like.config.classes import find_env, find_model, find_policy, own_imports
 from ding_like.config.env_section import check_env, class_defaults
+from ding_like.config.folder import default_folder
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.language import assemble_language, is_language_run
 from ding_like.config.model_section import complete_model, drop_replaced_keys
-from ding_like.config.overrides import parse_overrides
+from ding_like.config.overrides import open_schedules, override_key, parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.saving import refuse_markers
 from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RndConfig, RunConfig, Schedule, Section
@@ -71,7 +72,8 @@ def assemble(
         take(base, di_engine_offline.DATA_TYPE)
     dropped = [name for part in (defaults, base, layer) for name in translate(part, policy_class, keys, noted, keep)]
     with problems.gather():
-        _open_schedules(base, layer, schema, keys)
+        stock = {"policy": copy_tree(schema.model_construct()), "reward_model": copy_tree(RndConfig())}
+        open_schedules(base, layer, stock, keys.schedules)
     tree = merge(defaults, merge(base, layer))
     if is_theirs and policy_class:
         with problems.gather():
@@ -113,7 +115,7 @@ def assemble(
     is_discrete = isinstance(spaces[1], Discrete) if spaces else says_discrete
     other = is_discrete and getattr(policy_class, "for_discrete_actions", None)
     if other and lookup(tree, ("policy", "type")) == POLICY_REGISTRY.name_of(policy_class):
-        rest = [each for each in overrides if each.partition("=")[0].strip() != "policy.type"]
+        rest = [each for each in overrides if override_key(each) != "policy.type"]
         return assemble(given._replace(main=as_given), [*rest, f"policy.type={other}"], earlier, spaces, read)
     if has_classes and isinstance(model, dict | None):
         with problems.gather():
@@ -128,7 +130,7 @@ def assemble(
     if is_offline:
         cfg["data"]["path"] = offline.anchored(run.data.path)
     if "exp_name" not in tree and given.name is not None:
-        cfg["exp_name"] = f"runs/{given.name}_seed{run.seed}"
+        cfg["exp_name"] = default_folder(given.name, run.seed)
     di_engine.announce([name for name in dropped if di_engine.key_of(name) not in read])
     if is_theirs:
         di_engine_offline.announce_differences(policy_class)
@@ -161,15 +163,6 @@ def _read_overrides(overrides: Sequence[str], keys: SchemaKeys, problems: Proble
     layer = parse_overrides(overrides, keys.text)
     di_engine.gather_types(layer, {}, problems)
     return layer
-
-
-def _open_schedules(base: dict[str, Any], layer: dict[str, Any], schema: type[Section], keys: SchemaKeys) -> None:
-    """Let `rate.end=0` reach into a constant rate: that is a schedule which starts and ends at the same value."""
-    defaults = {"policy": copy_tree(schema.model_construct()), "reward_model": copy_tree(RndConfig())}
-    for key in keys.schedules:
-        constant = lookup(base, key, lookup(defaults, key))
-        if isinstance(lookup(layer, key), dict) and isinstance(constant, int | float):
-            put(base, key, {"start": constant, "end": constant})
 
 
 def _open_ended_schedules(section: Section, where: Key) -> Iterator[Key]:

@@ -12,6 +12,8 @@ from ding_like.config.classes import find_policy, name_for
 from ding_like.config.di_engine_offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
 from ding_like.config.di_engine_units import count_in_steps
 from ding_like.config.folder import claim_folder
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.saving import save_config
 from ding_like.config.schema import RndConfig
@@ -22,6 +24,7 @@ from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
 
 _FOR_SCRIPTS = (("env", "replay_path"), ("policy", "load_path"), DATA_PATH, DATA_TYPE, *GENERATION_KEYS)
+_SCRIPTS_PATHS = [key for key in _FOR_SCRIPTS if key[-1].endswith("_path")]
 
 
 def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
@@ -102,7 +105,10 @@ def compile_config(
         given.main["seed"] = copy_tree(seed)
     for_scripts = {key: lookup(given.main, key) for key in _FOR_SCRIPTS}
     names_its_model = lookup(given.main, MODEL_TYPE, None) is not None
-    compiled = assemble(given, _listed(overrides), problems, read=GENERATION_KEYS)
+    overrides = _listed(overrides)
+    compiled = assemble(given, overrides, problems, read=GENERATION_KEYS)
+    layer = parse_overrides(overrides, {*SchemaKeys().text, *_SCRIPTS_PATHS})
+    for_scripts = {key: lookup(layer, key, value) for key, value in for_scripts.items()}
     if not names_its_model:
         _leave_out_implied_model(compiled)
     if for_scripts[DATA_PATH] is not ABSENT and "data" in compiled:

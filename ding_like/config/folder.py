@@ -10,6 +10,11 @@ from ding_like.utils.errors import ConfigError
 _RUN_FILES = ("metrics.jsonl", "result.json", "ckpt", "snapshot")
 
 
+def default_folder(name: str, seed: int) -> str:
+    """Return the `exp_name` of a config called `name` that sets none."""
+    return f"runs/{name}_seed{seed}"
+
+
 def holds_run(folder: str | Path) -> bool:
     """Whether a run has started in `folder`. A config alone is no run."""
     return any(os.path.lexists(Path(folder, name)) for name in _RUN_FILES)

@@ -6,14 +6,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from ding_like.config import schema
+from ding_like.config.folder import default_folder
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.offline import anchored
-from ding_like.config.overrides import parse_overrides
+from ding_like.config.overrides import open_schedules, parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Schedule, Section, Whole
 from ding_like.config.sections import validate_section
 from ding_like.config.sources import Given
-from ding_like.config.tree import ConfigTree, copy_tree, lookup, merge, put
+from ding_like.config.tree import ConfigTree, copy_tree, dotted, lookup, merge, put
 
 ALGORITHM_KEYS = {
     "dpo": ("beta",),
@@ -151,13 +152,19 @@ def is_language_run(cfg: Any) -> bool:
     return isinstance(kind, str) and kind in ALGORITHM_KEYS
 
 
+def changed_split(saved: Any, now: Any) -> str | None:
+    """Return a key by which a run's config `now` would hold out other prompts than its `saved` one did."""
+    if not is_language_run(now) or lookup(now, ("env", "eval_prompts"), None) is not None:
+        return None
+    keys = (("env", name) for name in ("eval_prompts", "holdout", "n_evaluator_episode"))
+    return next((dotted(key) for key in keys if lookup(saved, key) != lookup(now, key)), None)
+
+
 def assemble_language(given: Given, overrides: Sequence[str], problems: Problems) -> ConfigTree:
     """No model is opened, and no file is read."""
     keys = SchemaKeys(LanguagePolicyConfig, run_schema=LanguageRunConfig)
     base, layer = given.main, parse_overrides(overrides, keys.text)
-    rate = ("policy", "learn", "learning_rate")
-    if isinstance(lookup(layer, rate), dict) and not isinstance(constant := lookup(base, rate, 1e-4), dict):
-        put(base, rate, {"start": constant, "end": constant})
+    open_schedules(base, layer, {"policy": {"learn": copy_tree(LanguageLearnConfig())}}, keys.schedules)
     tree = merge(base, layer)
     if lookup(tree, ("policy", "model"), None) is None:
         put(tree, ("policy", "model"), {})  # So that the error names the key.
@@ -169,7 +176,7 @@ def assemble_language(given: Given, overrides: Sequence[str], problems: Problems
     for key in _PATHS:
         put(cfg, key, anchored(lookup(cfg, key)))
     if "exp_name" not in tree and given.name is not None:
-        cfg["exp_name"] = f"runs/{given.name}_seed{cfg['seed']}"
+        cfg["exp_name"] = default_folder(given.name, cfg["seed"])
     return ConfigTree(cfg)
 
 

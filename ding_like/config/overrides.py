@@ -5,8 +5,8 @@ from typing import Any
 
 from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE
 from ding_like.config.problems import Problems, show
-from ding_like.config.tree import Key, dotted
-from ding_like.config.yaml_text import parse_scalar, parse_yaml
+from ding_like.config.tree import Key, dotted, lookup, put
+from ding_like.config.yaml_text import TUPLE_TAG, parse_scalar, parse_yaml
 from ding_like.utils.errors import ConfigError
 
 
@@ -24,6 +24,18 @@ def parse_overrides(overrides: Iterable[str], text_keys: Container[Key]) -> dict
     return tree
 
 
+def override_key(override: str) -> str:
+    return override.partition("=")[0].strip()
+
+
+def open_schedules(base: dict[str, Any], layer: dict[str, Any], defaults: dict[str, Any], keys: Iterable[Key]) -> None:
+    """Let `rate.end=0` reach into a constant rate: that is a schedule which starts and ends at the same value."""
+    for key in keys:
+        constant = lookup(base, key, lookup(defaults, key))
+        if isinstance(lookup(layer, key), dict) and isinstance(constant, int | float):
+            put(base, key, {"start": constant, "end": constant})
+
+
 def _parse(override: str, text_keys: Container[Key]) -> tuple[Key, Any]:
     origin = f"The override {show(override)}"
     name, equals, text = override.partition("=") if isinstance(override, str) else ("", "", "")
@@ -38,7 +50,7 @@ def _parse(override: str, text_keys: Container[Key]) -> tuple[Key, Any]:
     is_quoted = text[0] in "'\"" and text[-1] == text[0]
     if place in text_keys and not is_quoted:
         return key, None if text in ("null", "None") else text
-    if text[0] in "[{'\"":
+    if text[0] in "[{'\"" or text.startswith(TUPLE_TAG):
         return key, "" if text in ("''", '""') else parse_yaml(text, origin, text_keys, place)
     return key, parse_scalar(text)
 

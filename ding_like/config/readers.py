@@ -14,10 +14,12 @@ from typing import Any
 from ding_like.config.di_engine import import_cure
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_LARGE, TOO_MANY
+from ding_like.config.neighbours import importing_from
 from ding_like.config.problems import show
 from ding_like.config.tree import ConfigTree, Key, dotted
 from ding_like.config.yaml_text import parse_yaml
 from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.registry import CONFIG_MODULE
 
 SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".py")
 # tomllib takes time and memory in the square of a dotted key's length, so such a key must not reach it.
@@ -77,26 +79,32 @@ def read_config(path: str | Path) -> tuple[Any, Any]:
 
 
 def _run(source: str, path: Path) -> dict[str, Any]:
-    module = ModuleType("_ding_like_config_file")
+    module = ModuleType(CONFIG_MODULE)
     module.__file__ = filename = str(path.absolute())
     # As when the file is run as a script: it may import its neighbours, and dataclasses look up their module.
-    folder = str(path.absolute().parent)
-    sys.path.insert(0, folder)
-    sys.modules[module.__name__] = module
-    try:
-        exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
-        problem = str(error)
-        if isinstance(error, SyntaxError) and not lines:
-            lines, problem = [error.lineno or 1], error.msg
-        place = f"{path}, line {lines[-1]}" if lines else str(path)
-        raise ConfigError(f"{place}: {type(error).__name__}: {problem}{import_cure(error)}") from error
-    finally:
-        sys.modules.pop(module.__name__, None)
-        if folder in sys.path:
-            sys.path.remove(folder)
+    with importing_from(path.absolute().parent) as taken:
+        sys.modules[module.__name__] = module
+        try:
+            exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
+        except (Exception, SystemExit) as error:
+            raise ConfigError(_describe(error, path, taken)) from error
+        finally:
+            sys.modules.pop(module.__name__, None)
     return vars(module)
+
+
+def _describe(error: BaseException, path: Path, taken: Mapping[str, Path]) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines, problem = [frame.lineno for frame in frames if frame.filename == str(path.absolute())], str(error)
+    if isinstance(error, SyntaxError) and not lines:
+        lines, problem = [error.lineno or 1], error.msg
+    place = f"{path}, line {lines[-1]}" if lines else str(path)
+    if isinstance(error, ModuleNotFoundError) and (name := (error.name or "").partition(".")[0]) in taken:
+        return (
+            f"{place}: this imports its neighbour '{name}', but an earlier config has imported {taken[name]} under "
+            "that name. Rename one of the two, or load each config in a process of its own."
+        )
+    return f"{place}: {type(error).__name__}: {problem}{import_cure(error)}"
 
 
 def _read_text(path: Path) -> str:

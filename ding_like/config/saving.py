@@ -2,6 +2,7 @@
 
 import enum
 import io
+import json
 import logging
 import re
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from ding_like.config.activations import activation_text
 from ding_like.config.limits import MAX_BYTES, MAX_VALUES, TOO_LARGE, TOO_MANY
 from ding_like.config.problems import Problems
 from ding_like.config.tree import copy_tree, dotted, leaves
-from ding_like.config.yaml_text import WORDS
+from ding_like.config.yaml_text import TUPLE_TAG, WORDS
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.storage import atomic_write
 
@@ -24,7 +25,7 @@ _SCALARS = (type(None), bool, int, float, str)
 
 
 def to_plain(cfg: Any) -> Any:
-    """Return dicts, lists and scalars. A stock activation becomes text, and any other live object a marker."""
+    """Return dicts, lists, tuples and scalars. A stock activation becomes text, and any other live object a marker."""
     return _plain(copy_tree(cfg))
 
 
@@ -34,7 +35,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict) and all(type(name) in _SCALARS for name in value):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return type(value)(map(_plain, value))
     if isinstance(value, enum.Enum) and isinstance(value, int | str):
         return value.value
     return activation_text(value) or f"{_LIVE}{getattr(value, '__qualname__', type(value).__qualname__)}>"
@@ -57,39 +58,55 @@ def refuse_markers(tree: dict[str, Any]) -> None:
     problems.raise_any()
 
 
-class Representer(SafeRepresenter):
+class _Representer(SafeRepresenter):
     def represent_text(self, text: str) -> Any:
         # ruamel would leave `no` and `None` bare, and our reader takes those for values.
         is_word = re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII) and text not in WORDS
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_word else '"')
 
-    def represent_items(self, items: list[Any]) -> Any:
+    def represent_items(self, items: list[Any] | tuple[Any, ...]) -> Any:
         is_flat = all(type(item) in _SCALARS for item in items)
-        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_flat)
+        tag = TUPLE_TAG if isinstance(items, tuple) else "tag:yaml.org,2002:seq"
+        return self.represent_sequence(tag, items, flow_style=is_flat)
 
 
-Representer.add_representer(str, Representer.represent_text)
-Representer.add_representer(list, Representer.represent_items)
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(list, _Representer.represent_items)
+_Representer.add_representer(tuple, _Representer.represent_items)
+
+
+def _dump(plain: Any, on_one_line: bool) -> bytes:
+    yaml, text = YAML(typ="safe", pure=True), io.BytesIO()
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, on_one_line, 2**30
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(plain, text)
+    return text.getvalue()
+
+
+def inline(value: Any) -> str:
+    """Return a value as YAML on one line, spelt as `save_config` spells it."""
+    return _dump({"_": to_plain(value)}, on_one_line=True).decode().strip().removeprefix("{_: ").removesuffix("}")
+
+
+def override_text(value: Any, allow_nan: bool = True) -> str:
+    """Return plain data as an override's value: JSON, unless that would turn a tuple into a list."""
+    as_json, as_yaml = json.dumps(value, ensure_ascii=False, allow_nan=allow_nan), inline(value)
+    return as_yaml if TUPLE_TAG in as_yaml else as_json
 
 
 def save_config(cfg: Mapping[str, Any], path: str | Path) -> None:
     """Write `cfg` as YAML, whole or not at all."""
     if Path(path).suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"Configs are saved as YAML, so end the name {path} with .yaml.")
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Representer = Representer
-    yaml.default_flow_style, yaml.width = False, 2**30
-    yaml.representer.sort_base_mapping_type_on_output = False
-    plain, text = to_plain(cfg), io.BytesIO()
-    yaml.dump(plain, text)
-    if text.tell() > MAX_BYTES or _count(plain) > MAX_VALUES:
-        reason = TOO_LARGE if text.tell() > MAX_BYTES else TOO_MANY
+    text = _dump(plain := to_plain(cfg), on_one_line=False)
+    if len(text) > MAX_BYTES or _count(plain) > MAX_VALUES:
+        reason = TOO_LARGE if len(text) > MAX_BYTES else TOO_MANY
         logging.getLogger("ding_like").warning("%s is saved, but cannot be loaded: it %s.", path, reason)
     with atomic_write(path) as file:
-        file.write(text.getvalue())
+        file.write(text)
 
 
 def _count(value: Any) -> int:
     if isinstance(value, dict):
         return 1 + len(value) + sum(map(_count, value.values()))
-    return 1 + sum(map(_count, value)) if isinstance(value, list) else 1
+    return 1 + sum(map(_count, value)) if isinstance(value, list | tuple) else 1

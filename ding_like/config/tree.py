@@ -120,7 +120,7 @@ def merge(base: Any, layer: Any, where: Key = ()) -> Any:
             raise ConfigError(
                 f"There is no {dotted((*where, min(beyond)))}: the list has {len(base)} entries, counted from 0."
             )
-        return list(merge(items, layer, where).values())
+        return (tuple if isinstance(base, tuple) else list)(merge(items, layer, where).values())
     if not isinstance(base, dict):
         return layer
     merged = dict(base)

@@ -1,4 +1,4 @@
-"""YAML text as plain data: within the limits, without tags that build objects, and with no key given twice."""
+"""YAML text as plain data: within the limits, with no tag of an object but `!tuple`, and with no key given twice."""
 
 import warnings
 from collections.abc import Container
@@ -17,6 +17,7 @@ from ding_like.config.tree import Key, dotted
 from ding_like.utils.errors import ConfigError
 
 _CORE = "tag:yaml.org,2002:"
+TUPLE_TAG = "!tuple"
 # YAML 1.2 reads these as text, so `is_slippery: no` or `seed: None` would reach an env as a true value.
 WORDS: dict[str, bool | None] = {"None": None} | {
     spelling: meaning
@@ -76,6 +77,10 @@ class _Builder:
             return self._mapping(node, where)
         if isinstance(node, SequenceNode) and kind == "seq":
             return [self.build(item, where) for item in node.value]
+        if str(node.tag) == TUPLE_TAG:
+            if not isinstance(node, SequenceNode):
+                raise _refusal(f"{TUPLE_TAG} takes a list, as in {TUPLE_TAG} [3, 0]", node)
+            return tuple(self.build(item, where) for item in node.value)
         if isinstance(node, ScalarNode):
             if where in self.text_keys and kind in ("str", "int", "float", "bool"):
                 return None if node.value == "None" and not node.style else node.value
@@ -89,7 +94,8 @@ class _Builder:
             return node.value
         if not isinstance(node, ScalarNode) or kind not in ("int", "float", "bool", "null"):
             tag = str(node.tag).replace(_CORE, "!!")
-            raise _refusal(f"the tag {show(tag)} is refused. A config holds plain values only: remove the tag", node)
+            cure = f"write {TUPLE_TAG}" if tag == "!!python/tuple" else "remove the tag"
+            raise _refusal(f"the tag {show(tag)} is refused. A config holds plain values only: {cure}", node)
         try:
             return self.yaml.constructor.construct_object(node)
         except (ValueError, LookupError):

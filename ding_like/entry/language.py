@@ -11,8 +11,9 @@ import torch
 
 from ding_like import llm
 from ding_like.config import load_config
-from ding_like.config.language import ALGORITHM_KEYS
+from ding_like.config.language import ALGORITHM_KEYS, changed_split
 from ding_like.config.schema import Schedule
+from ding_like.entry.loading import run_config
 from ding_like.entry.user_middleware import Stage
 from ding_like.framework import middleware as stock
 from ding_like.framework import task
@@ -134,6 +135,11 @@ def score_run(run: Path, episodes: int | None, seed: int, overrides: Sequence[st
         if not override.strip().startswith(("env.", "policy.collect.", "policy.cuda", "runtime.threads")):
             raise ConfigError(f"eval takes settings under env and policy.collect for this run, not '{override}'.")
     cfg = load_config(run / "config.yaml", overrides)
+    if key := changed_split(run_config(run), cfg):
+        raise ConfigError(
+            f"With another {key}, eval could score prompts that the run learned from. For fewer of the held-out ones, "
+            "give --episodes; for others, env.eval_prompts=FILE."
+        )
     if (folder := next((path for name in ("best", "final") if (path := run / "ckpt" / name).is_dir()), None)) is None:
         raise CheckpointError(f"{run} has neither ckpt/best nor ckpt/final. Resume it first.")
     prompts = llm.read_prompts(cfg.env.eval_prompts) if cfg.env.eval_prompts else _prompts_of(_split(cfg)[1])

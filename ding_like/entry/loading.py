@@ -85,5 +85,5 @@ def run_config(path: Path) -> dict[str, Any]:
 def import_modules(policy_section: Mapping[str, Any]) -> None:
     """Import what registers the policy or its model. The section must come from the user or from a config."""
     names = policy_section.get("import_names") or []
-    for name in names if isinstance(names, list) else [names]:
+    for name in names if isinstance(names, list | tuple) else [names]:
         import_module(str(name))

@@ -9,6 +9,8 @@ from typing import Any
 
 from ding_like.config import load_config
 from ding_like.config.folder import holds_run
+from ding_like.config.language import changed_split
+from ding_like.config.overrides import override_key
 from ding_like.config.problems import show
 from ding_like.config.readers import read_file
 from ding_like.config.saving import markers, to_plain
@@ -20,6 +22,11 @@ logger = logging.getLogger("ding_like")
 
 # Our other keys under `env` leave a score's meaning alone, or are refused when the snapshot is opened.
 _SAME_SCORES = EnvConfig.model_fields.keys() - {"kwargs", "max_eval_episode_steps"}
+_JUDGES = (
+    (("env",), "env", "on"),
+    (("ope",), "estimator", "on"),
+    (("league", "evaluate_against"), "opponent", "against"),
+)
 
 
 def resume_command(folder: str) -> str:
@@ -52,7 +59,7 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
         raise CheckpointError(f"Cannot resume {run}: there is no such folder.{nearest_neighbour(run)}")
     if not (run / "config.yaml").is_file():
         raise CheckpointError(f"Cannot resume {run}: it has no config.yaml. Name a run's folder, its exp_name.")
-    if any(override.partition("=")[0].strip() == "exp_name" for override in overrides):
+    if "exp_name" in map(override_key, overrides):
         raise CheckpointError("A run resumes in its own folder. To branch off, copy the folder and resume the copy.")
     cfg = load_config(run / "config.yaml", overrides)
     cfg.exp_name, cfg.runtime.resume = str(run), True
@@ -60,7 +67,7 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
 
 
 def check_changes(cfg: Any) -> None:
-    """Before a resume, refuse another model, and warn of another env."""
+    """Before a resume, refuse another model or other held-out prompts, and warn if scores change their meaning."""
     if not (path := Path(cfg.exp_name, "config.yaml")).is_file() or not holds_run(cfg.exp_name):
         return
     saved, now = dict(read_file(path)[0]), to_plain(cfg)
@@ -71,12 +78,18 @@ def check_changes(cfg: Any) -> None:
             f"The run began with {dotted(key)} {old}, and cannot resume with it {new}: its weights belong to that "
             "model. Leave the key as it was, or start a new run."
         )
-    for section, judge in (("env", "env"), ("ope", "estimator")):
-        if changed := [dotted(key) for key, _, _ in _changes(saved, now, (section,)) if key[1] not in _SAME_SCORES]:
+    if split := changed_split(saved, now):
+        raise CheckpointError(
+            f"The run cannot resume with another {split}: that would mix the prompts that it learns from with those "
+            "that score it. Leave the key as it was, or give env.eval_prompts=FILE."
+        )
+    for section, judge, measured in _JUDGES:
+        keys = [key for key, _, _ in _changes(saved, now, section)]
+        if changed := [dotted(key) for key in keys if key[0] != "env" or key[1] not in _SAME_SCORES]:
             logger.warning(
-                "The %s has changed (%s), so the best score so far was measured on another %s. The best checkpoint "
+                "The %s has changed (%s), so the best score so far was measured %s another %s. The best checkpoint "
                 "is replaced only by a score as high; the final one will hold the latest policy.",
-                *(judge, ", ".join(changed), judge),
+                *(judge, ", ".join(changed), measured, judge),
             )
 
 

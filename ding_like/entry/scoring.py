@@ -1,7 +1,6 @@
 """Scoring a trained policy on fresh episodes, for `ding-like eval`."""
 
 import contextlib
-import json
 import logging
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import check_keywords
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems, show
-from ding_like.config.saving import refuse_markers
+from ding_like.config.saving import override_text, refuse_markers
 from ding_like.config.tree import dotted, leaves, lookup, merge
 from ding_like.entry.filming import FilmedEnvs
 from ding_like.entry.loading import checkpoint_in, import_modules, run_config
@@ -202,7 +201,7 @@ def _without_code(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
     """Return a checkpoint's env section, unless building it would import a module that the user has not named."""
     importing = {key: value for key, value in saved.items() if _may_import(key, value)}
     if needed := [key for key in importing if key not in given]:
-        spelt = (value if isinstance(value := saved[key], str) else json.dumps(value) for key in needed)
+        spelt = (value if isinstance(value := saved[key], str) else override_text(value) for key in needed)
         cure = shlex.join(f"env.{key}={value}" for key, value in zip(needed, spelt, strict=True))
         raise CheckpointError(
             "The checkpoint's env needs code that a checkpoint may not run. Name the run's folder, or, if you "

@@ -25,6 +25,7 @@ from ding_like.entry.demonstrations import demonstrate
 from ding_like.entry.env_setting import EnvSetting
 from ding_like.entry.loading import checkpoint_in
 from ding_like.entry.runs import check_changes
+from ding_like.entry.warm_start import recall_warm_start
 from ding_like.envs import create_env_manager
 from ding_like.executor import Executor
 from ding_like.framework import OnlineRLContext, task
@@ -254,6 +255,7 @@ def _train(
 
 def _run(cfg: Any, own: pipeline.OwnParts) -> Policy:
     if cfg.runtime.resume:
+        recall_warm_start(cfg)
         check_changes(cfg)
     else:
         cfg.exp_name = claim_folder(cfg.exp_name, renew=True)

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.config.activations import with_activations
-from ding_like.entry.loading import checkpoint_in
+from ding_like.config.tree import copy_tree, lookup
+from ding_like.config.validate import stock_model
+from ding_like.entry.loading import checkpoint_in, run_config
 from ding_like.envs.spaces import ObservationLayout, space_from_dict, true_bounds
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
@@ -22,6 +24,23 @@ _CONTINUED_BY = {
     "discrete_cql": "dqn",
 }
 _SCALERS = ("preprocess", "reward_scaler", "return_moments")
+_SWITCHES = ("obs_norm", "reward_norm")
+
+
+def recall_warm_start(cfg: Any) -> None:
+    """For a resume from the run's first config, write into `cfg` what `WarmStart` did when the run began.
+
+    That is read from the run's own config, as the checkpoint may since have changed or gone.
+    """
+    if not (cfg.runtime.resume and cfg.get("init_from")):
+        return
+    saved = run_config(Path(cfg.exp_name))
+    if not saved.get("init_from") or lookup(saved, ("policy", "type")) != cfg.policy.type:
+        return
+    kind = POLICY_REGISTRY.resolve(cfg.policy.type)
+    if stock_model(kind, cfg) and stock_model(kind, saved):
+        cfg.policy.model = with_activations(saved["policy"]["model"])
+    cfg.policy.update({key: saved["policy"][key] for key in _SWITCHES})
 
 
 class WarmStart:
@@ -30,7 +49,7 @@ class WarmStart:
     def __init__(self, cfg: Any) -> None:
         self.path = checkpoint_in(Path(cfg.init_from).expanduser())
         self.content = content = read_checkpoint(self.path)
-        theirs, ours = dict(content["policy"]["model"]), cfg.policy.model
+        theirs, ours = copy_tree(content["policy"]["model"], keep_tuples=False), cfg.policy.model
         kind, default = theirs.pop("type"), getattr(POLICY_REGISTRY.resolve(cfg.policy.type), "default_model", None)
         for key in ("obs_shape", "action_shape"):
             if key in ours and key in theirs and ours[key] != theirs[key]:
@@ -46,7 +65,7 @@ class WarmStart:
             if theirs.get("critic_num") == 0 or ours.get("critic_num") == 0:  # Imitation has no critics.
                 theirs |= {key: ours.get(key, unset) for key, unset in (("critic_num", None), ("twin_critic", False))}
             cfg.policy.model = with_activations(theirs)
-        cfg.policy.obs_norm, cfg.policy.reward_norm = (content["policy"][key] for key in ("obs_norm", "reward_norm"))
+        cfg.policy.update({key: content["policy"][key] for key in _SWITCHES})
 
     def _refuse(self, reason: str) -> None:
         raise CheckpointError(f"Cannot start from {self.path}: {reason}")

@@ -25,7 +25,7 @@ class DataError(DingError, ValueError):
 
 
 class TrainingError(DingError, RuntimeError):
-    """An update gave a loss that is not finite."""
+    """Training gave a value that is not finite, or some of a group's seeds or a sweep's trials failed."""
 
 
 class CheckpointError(DingError, RuntimeError):

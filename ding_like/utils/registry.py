@@ -11,6 +11,10 @@ from ding_like.utils.errors import ConfigError, did_you_mean
 
 T = TypeVar("T")
 
+CONFIG_MODULE = "_ding_like_config_file"
+"""The name under which a .py config runs."""
+_RUN_AS_A_FILE = {"__main__", "__mp_main__", CONFIG_MODULE}
+
 
 def import_module(name: str) -> ModuleType:
     """Import a module, looking in the working directory too: a console script leaves it off the path."""
@@ -48,11 +52,11 @@ class Registry:
     def __init__(self, kind: str, **import_paths: str) -> None:
         self.kind = kind
         self._entries: dict[str, Any] = dict(import_paths)
+        self._stock = frozenset(import_paths)
 
     def register(self, name: str, force_overwrite: bool = False) -> Callable[[T], T]:
         def add(entry: T) -> T:
-            # Running a file again, as a script and then as a module, registers the same class twice.
-            if name in self and not force_overwrite and _short_name(self._entries[name]) != _short_name(entry):
+            if name in self and not force_overwrite and not self._is_defined_again(name, entry):
                 raise ConfigError(
                     f"The {self.kind} name '{name}' is taken. Pick another, or pass force_overwrite=True."
                 )
@@ -60,6 +64,18 @@ class Registry:
             return entry
 
         return add
+
+    def _is_defined_again(self, name: str, entry: Any) -> bool:
+        """A notebook's cell may run twice, and a file may run as a script or a config and then as a module."""
+        known, module = self._entries[name], getattr(entry, "__module__", None)
+        if (qualname := getattr(entry, "__qualname__", None)) is None:
+            return entry is known
+        if isinstance(known, str):  # Its path may name the package that exports the class.
+            home, _, member = known.partition(":")
+            return qualname == member and f"{module}.".startswith(f"{home}.")
+        modules = {module, getattr(known, "__module__", None)}
+        may_be_one_file = name not in self._stock and bool(modules & _RUN_AS_A_FILE)
+        return qualname == getattr(known, "__qualname__", None) and (len(modules) == 1 or may_be_one_file)
 
     def get(self, name: str) -> Any:
         """Return a registered class. This never imports a module that `name` chooses."""
@@ -86,10 +102,6 @@ class Registry:
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._entries))
-
-
-def _short_name(entry: Any) -> str:
-    return entry.partition(":")[2] if isinstance(entry, str) else entry.__qualname__
 
 
 POLICY_REGISTRY = Registry(

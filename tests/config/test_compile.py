@@ -157,3 +157,12 @@ def test_classes_stand_in_for_types():
         assert POLICY_REGISTRY.resolve(compile_config(RUN, policy=own).policy.type) is own
     with pytest.raises(ConfigError, match=r"policy=PPOPolicy, but policy\.type is 'dqn'"):
         compile_config(RUN, policy=PPOPolicy)
+
+
+def test_overrides_reach_the_keys_that_scripts_read():
+    source = minimal(load_path="old", collect={"save_path": "old", "model_path": "kept"})
+    overrides = ["policy.load_path=new", "policy.collect={save_path: 007, collect_count: 5}", "env.replay_path=video"]
+    cfg = compile_config(source, overrides=iter(overrides), save_cfg=False)
+    assert (cfg.policy.load_path, cfg.env.replay_path) == ("new", "video") and "load_path" not in cfg.policy
+    collect = cfg.policy.collect
+    assert (collect.save_path, collect.collect_count, collect.model_path) == ("007", 5, "kept")

@@ -156,3 +156,17 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(suffix, position, j
     path = write(f"c.{suffix}", sample[:position] + "".join(junk).encode() + raw + sample[position:])
     with contextlib.suppress(ConfigError):
         assert load_config(path).policy.type == "dqn"
+
+
+@pytest.mark.parametrize("module", ["common", "shared.common"])
+def test_a_python_config_never_gets_another_folders_neighbour(module, request):
+    request.addfinalizer(lambda: [sys.modules.pop(name, None) for name in ("shared", module)])
+    source = "main_config = dict(seed=SEED, policy=dict(type='dqn', import_names=NAMES))"
+    for folder, seed in (("a", 1), ("b", 2)):
+        write(f"{folder}/{module.replace('.', '/')}.py", f"SEED = {seed}")
+        write(f"{folder}/c.py", f"from {module} import SEED\nNAMES = [{module!r}]\n{source}")
+    assert load_config("a/c.py").seed == 1
+    message = refusal("b/c.py")
+    assert "b/c.py, line 1: this imports its neighbour" in message and "common.py under that name" in message
+    assert load_config(write("b/alone.py", f"SEED, NAMES = 3, []\n{source}")).seed == 3
+    assert load_config("b/../a/c.py").seed == 1

@@ -10,10 +10,12 @@ from torch import nn
 from ding_like.config import load_config, save_config
 from ding_like.config.limits import MAX_VALUES
 from ding_like.config.readers import read_file
-from ding_like.config.saving import to_plain
+from ding_like.config.saving import inline, to_plain
+from ding_like.config.shipped import default_configs, shipped_configs
 from ding_like.model.layers import make_activation
 from ding_like.utils import CheckpointError, ConfigError
-from tests.config.helpers import minimal, refusal
+from ding_like.utils.registry import LANGUAGE_ALGORITHMS
+from tests.config.helpers import minimal, refusal, write
 
 
 def test_a_saved_config_loads_back_equal():
@@ -32,7 +34,12 @@ def test_a_config_of_format_1_still_opens():
 
 TEXT = st.text(max_size=12) | st.sampled_from(["no", "None", "null", "1e5", "<<", "=", "a: b", "2024-01-31", "\x85 "])
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT
-DATA = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(SCALARS, inner, max_size=3))
+DATA = st.recursive(
+    SCALARS,
+    lambda inner: (
+        (items := st.lists(inner, max_size=3)) | items.map(tuple) | st.dictionaries(SCALARS, inner, max_size=3)
+    ),
+)
 
 
 @given(DATA)
@@ -44,7 +51,7 @@ def test_any_plain_data_reads_back_the_same(data):
 
 def test_to_plain_gives_python_data():
     plain = to_plain({"a": (np.float32(0.5), np.bool_(True), {np.int64(1): Path("x/y")})})
-    assert repr(plain) == "{'a': [0.5, True, {1: 'x/y'}]}"
+    assert repr(plain) == "{'a': (0.5, True, {1: 'x/y'})}"
 
 
 @pytest.mark.parametrize("kind", [nn.Tanh, nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Softplus])
@@ -90,3 +97,21 @@ def test_a_file_that_could_not_be_loaded_is_not_saved_silently(caplog):
         save_config({}, "c.json")
     save_config({"prices": [1] * MAX_VALUES}, "c.yaml")
     assert "cannot be loaded" in caplog.text
+
+
+def test_a_users_tuples_are_kept_and_no_others_are_written():
+    source = minimal(model={"encoder_hidden_size_list": (8,)}) | {"middleware": [{"use": "m:f", "args": {"at": ()}}]}
+    save_config(load_config(source | {"env": {"kwargs": {"goal": (3, 0), "walls": [1]}}}), "c.yaml")
+    text, cfg = Path("c.yaml").read_text(), load_config("c.yaml")
+    assert "goal: !tuple [3, 0]\n" in text and text.count("!") == 2
+    assert (cfg.env.kwargs, cfg.middleware[0].args) == ({"goal": (3, 0), "walls": [1]}, {"at": ()})
+    assert load_config("c.yaml", ["env.kwargs.goal.1=4"]).env.kwargs.goal == (3, 4)
+    assert load_config("c.yaml", ["env.kwargs.goal=!tuple [1,[2]]"]).env.kwargs.goal == (1, [2])
+    assert "!tuple takes a list" in refusal(write("c.yaml", "seed: !tuple 3"))
+    assert "write !tuple" in refusal(write("c.yaml", "seed: !!python/tuple [3]"))
+
+
+def test_no_default_is_written_with_a_tag():
+    for name in [*default_configs(), *(name for name in shipped_configs() if name.startswith(("cartpole", "bitflip")))]:
+        overrides = ["policy.model.name=m", "env.prompts=p", "env.scorer=s"] * (name in LANGUAGE_ALGORITHMS)
+        assert "!tuple" not in inline(load_config(name, overrides)), name

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 
 from ding_like.config import load_config
 from ding_like.framework.snapshot import snapshot_files
-from tests.entry.support import TINY, files_of, refused, result_of, rows_of, succeed, write_config
+from tests.entry.support import TINY, TINY_PPO, files_of, refused, result_of, rows_of, succeed, write_config
 
 
 @pytest.fixture
@@ -132,3 +133,39 @@ def test_another_live_object_is_warned_of_at_the_start_and_the_advice_works(capl
     assert "policy.model.activation is a live object (PReLU)" in caplog.text
     assert "runtime.resume=true" in refused("resume", "run")
     assert "at 96 env steps" in succeed("train", "live.py", "runtime.resume=true", "max_env_step=96")
+
+
+def test_a_tuple_reaches_the_env_of_every_later_command(caplog):
+    env = {"env_id": "my_envs:make_paid_for_tuple", "kwargs": {"goal": (3, 0)}}
+    Path("goal.py").write_text(f"main_config = {TINY | {'env': env}!r}")
+    succeed("train", "goal.py")
+    succeed("resume", "run", "max_env_step=96")
+    succeed("train", "goal.py", "runtime.resume=true", "max_env_step=128")
+    assert {row["episode_return"] for row in rows_of("run", "episode")} == {5} and "has changed" not in caplog.text
+    for source in (["run"], ["run/ckpt/final.pth.tar", f"env.env_id={env['env_id']}"]):
+        assert json.loads(succeed("eval", *source, "--json"))["return_mean"] == 5
+    Path("shown.yaml").write_text(succeed("show", "run"))
+    assert load_config("shown.yaml").env.kwargs.goal == (3, 0)
+
+
+def test_the_command_that_began_from_another_run_continues_it():
+    succeed("train", write_config(), "exp_name=first", "policy.obs_norm=true", "policy.model.activation=nn.ELU(0.5)")
+    start = ("train", "tiny.json", "init_from=first", "policy.model.encoder_hidden_size_list=[4]")
+    succeed(*start)
+    began_with = load_config("run/config.yaml").policy
+    shutil.rmtree("first")
+    assert "at 96 env steps" in succeed(*start, "runtime.resume=true", "max_env_step=96")
+    policy = load_config("run/config.yaml").policy
+    assert policy.obs_norm and policy.model.encoder_hidden_size_list == [8] and repr(policy) == repr(began_with)
+    assert "!tuple" not in Path("run/config.yaml").read_text()
+    assert "start a new run" in refused("resume", "run", "policy.model.activation=tanh")
+
+
+def test_another_opponent_warns_that_the_best_score_is_against_the_old_one(caplog):
+    Path("first_move.py").write_text("def play(obs):\n    return 0\n")
+    game = {"type": "matrix_game", "n_evaluator_episode": 2}
+    succeed("train", write_config(TINY_PPO, env=game, league={}, max_env_step=16))
+    succeed("resume", "run", "league.elo_k=4")
+    assert "has changed" not in caplog.text
+    succeed("resume", "run", "league.evaluate_against=first_move:play")
+    assert "(league.evaluate_against), so the best score so far was measured against another opponent" in caplog.text

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from ding_like.config import load_config
+from ding_like.config.overrides import override_key
 from ding_like.entry.experiments import jobs
 from ding_like.entry.experiments.seed_list import seed_range
 from tests.entry.support import ROOT, TINY, invoke, refused, result_of, rows_of, succeed, write_config
@@ -109,7 +110,7 @@ def test_waiting_seeds_are_neither_forgotten_nor_given_what_the_others_would_ref
     assert invoke("train", config, "--seeds", "0-1", "--jobs", 1).exit_code == 143
     Path("orders.json").unlink()
     for change in ("policy.model.encoder_hidden_size_list=[4]", "env.env_id=CartPole-v0", "runtime.collectors=2"):
-        assert f"cannot resume with another {jobs.key_of(change)}" in refused("resume", "run", change)
+        assert f"cannot resume with another {override_key(change)}" in refused("resume", "run", change)
     assert len(calls()) == 1 and json.loads(Path("run/seeds.json").read_text())["overrides"] == []
     assert "still unfinished: 0, 1. Continue with" in succeed("train", config, "--seeds", "2")
 

@@ -67,3 +67,9 @@ def test_a_small_space_has_a_grid():
 def test_a_bad_space_is_refused_with_its_cause(text, words):
     with pytest.raises(ConfigError, match=words):
         fitted(text)
+
+
+def test_a_choice_may_be_a_tuple():
+    space = fitted("middleware: [[{use: 'm:f', args: {at: !tuple [3, 0]}}], [{use: 'm:f', args: {at: [3, 0]}}]]")
+    loaded = (load_config(TINY_PPO, overrides_of({"middleware": choice})) for choice in space["middleware"])
+    assert [cfg.middleware[0].args.at for cfg in loaded] == [(3, 0), [3, 0]]

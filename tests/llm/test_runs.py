@@ -229,3 +229,20 @@ def test_a_character_that_the_output_cannot_take_is_spelt_out(monkeypatch):
     samples = [{"prompt": "é", "continuation": "\u4e2d"}]
     monkeypatch.setattr("sys.stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
     assert describe(figures | {"start": figures, "checkpoint": "best", "samples": samples}).endswith(r"'é' -> '\u4e2d'")
+
+
+def test_the_held_out_prompts_stay_those_that_the_run_began_with(config):
+    succeed("train", config, "max_train_iter=1")
+    for name in ("eval", "resume"):
+        for key, value in (("env.holdout", 0.9), ("env.n_evaluator_episode", 99)):
+            assert f"another {key}" in refused(name, "run", f"{key}={value}")
+    assert "on 4 prompts" in succeed("eval", "run", "env.holdout=0.2")
+    assert "on 20 prompts" in succeed("eval", "run", "env.holdout=0.9", "env.eval_prompts=prompts.txt")
+    succeed("resume", "run", "env.eval_prompts=prompts.txt")  # From here on it learns from every prompt.
+    assert "another env.eval_prompts" in refused("eval", "run", "env.eval_prompts=null")
+
+
+def test_an_override_opens_the_default_rate_into_a_schedule():
+    source = {"env": {"prompts": "p", "scorer": "s"}, "policy": {"type": "dpo", "model": {"name": "m"}}}
+    rate = load_config(source, ["policy.learn.learning_rate={end: 0, decay: 9}"]).policy.learn.learning_rate
+    assert (rate.start, rate.end) == (1e-4, 0)

@@ -61,3 +61,27 @@ def test_a_taken_name_needs_force_unless_the_class_is_defined_again():
         registry.register("mine")(Fraction)
     registry.register("mine", force_overwrite=True)(Fraction)
     assert registry.get("mine") is Fraction
+
+
+def defined_in(module, name="Env"):
+    return type(name, (), {"__module__": module})
+
+
+@pytest.mark.parametrize("script", ["__main__", "__mp_main__", "_ding_like_config_file"])
+def test_a_class_of_the_same_name_is_the_same_only_if_its_file_may_be(script):
+    registry = Registry("thing")
+    for module in (script, "maze", script, "maze"):
+        latest = registry.register("mine")(defined_in(module))
+    with pytest.raises(ConfigError, match="'mine' is taken"):
+        registry.register("mine")(defined_in("grid"))
+    assert registry.get("mine") is latest
+
+
+@pytest.mark.parametrize("module", ["__main__", "mine"])
+def test_a_namesake_does_not_replace_a_stock_class(module):
+    registry = Registry("number", fraction="fractions:Fraction")
+    for _ in ("as a path", "as a class"):
+        with pytest.raises(ConfigError, match="'fraction' is taken"):
+            registry.register("fraction")(defined_in(module, "Fraction"))
+        assert registry.get("fraction") is Fraction
+    Registry("number", fraction="fractions:Fraction").register("fraction")(Fraction)

@@ -31,9 +31,11 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
         raise click.UsageError("--jobs counts the seeds that train at a time. Add --seeds, or leave it out.")
     with importing():
         from ding_like.config import load_config
+        from ding_like.entry.warm_start import recall_warm_start
 
     if seeds is None:
-        _run(load_config(config, overrides))
+        recall_warm_start(cfg := load_config(config, overrides))
+        _run(cfg)
     else:
         from ding_like.entry.experiments.seeds import train_seeds
 

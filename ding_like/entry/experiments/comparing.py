@@ -1,12 +1,12 @@
 """Configs side by side: their scores over seeds, and the settings in which they differ."""
 
-import json
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ding_like.config.saving import override_text
 from ding_like.data.datasets.source import printable
 from ding_like.entry.experiments.curves import AXES, Curves, read_curves
 from ding_like.entry.experiments.intervals import FEW_RUNS, interval, iqm, resampled_iqm
@@ -92,7 +92,7 @@ def _span(ends: Sequence[float] | None, sign: str = "") -> str:
 
 
 def setting_text(value: Any) -> str:
-    text = "-" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = "-" if value is None else value if isinstance(value, str) else override_text(value)
     return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL // 2 - 3]}...{text[-_WIDEST_CELL // 2 :]}"
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from ding_like.config.language import is_language_run
+from ding_like.config.overrides import override_key
 from ding_like.config.tree import lookup
 from ding_like.entry.runs import undo_start
 from ding_like.framework.experiment import lock_folder
@@ -42,14 +43,14 @@ def share_cores(cfg: Any, runs: int, jobs: int | None) -> tuple[int, list[str]]:
     return jobs, [f"runtime.threads={max(1, cores // jobs) if is_language else 1}"]
 
 
-def key_of(override: str) -> str:
-    return override.partition("=")[0].strip()
+def has_budget(cfg: Any) -> bool:
+    return bool(cfg.max_env_step or cfg.max_train_iter or cfg.policy.learn.get("train_epoch"))
 
 
 def with_overrides(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
     """Return both, without those of `earlier` that `later` replaces: a command takes each key only once."""
-    replaced = tuple(f"{key_of(each)}." for each in later)
-    return [*(each for each in earlier if not f"{key_of(each)}.".startswith(replaced)), *later]
+    replaced = tuple(f"{override_key(each)}." for each in later)
+    return [*(each for each in earlier if not f"{override_key(each)}.".startswith(replaced)), *later]
 
 
 def say(line: str) -> None:

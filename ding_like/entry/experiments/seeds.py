@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import click
 
 from ding_like.config import load_config, save_config
-from ding_like.config.folder import holds_run
+from ding_like.config.folder import default_folder, holds_run
+from ding_like.config.overrides import override_key
 from ding_like.entry.experiments import jobs
 from ding_like.entry.experiments.folders import BASE, PLAN, STUDY
 from ding_like.entry.experiments.records import differing_keys, read_run, result_of, settings_of
@@ -51,7 +52,7 @@ def _read_plan(folder: Path) -> _Plan:
 def default_name(config: str, cfg: Any) -> str | None:
     """Return the config's name if `cfg.exp_name` was only derived from that."""
     name = Path(config).stem
-    return name if cfg.exp_name == f"runs/{name}_seed{cfg.seed}" else None
+    return name if cfg.exp_name == default_folder(name, cfg.seed) else None
 
 
 def is_script(config: str) -> bool:
@@ -59,7 +60,7 @@ def is_script(config: str) -> bool:
 
 
 def train_seeds(config: str, overrides: Sequence[str], seeds: Sequence[int], at_once: int | None) -> None:
-    if "seed" in map(jobs.key_of, overrides):
+    if "seed" in map(override_key, overrides):
         raise ConfigError("Both --seeds and seed=... are given. Keep one.")
     cfg = load_config(config, overrides)
     folder = Path(f"runs/{name}" if (name := default_name(config, cfg)) else cfg.exp_name)
@@ -110,7 +111,7 @@ def _begun(folder: Path, plan: _Plan) -> list[int]:
 
 def _require_all_to_follow(run: Path, cfg: Any, overrides: Sequence[str]) -> None:
     """A seed that has begun would refuse these changes, while one that is waiting would start with them."""
-    saved, now, given = read_run(run).settings, settings_of(cfg), tuple(f"{jobs.key_of(each)}." for each in overrides)
+    saved, now, given = read_run(run).settings, settings_of(cfg), tuple(f"{override_key(each)}." for each in overrides)
     for key in differing_keys([saved, now]):
         is_fixed = f"{key}.".startswith(_FIXED_AT_START)
         is_fixed |= key == "runtime.collectors" and bool(saved.get(key)) != bool(now[key])
@@ -121,7 +122,7 @@ def _require_all_to_follow(run: Path, cfg: Any, overrides: Sequence[str]) -> Non
 
 
 def resume_seeds(folder: Path, overrides: Sequence[str], at_once: int | None) -> None:
-    if fixed := {"seed", "exp_name"} & set(map(jobs.key_of, overrides)):
+    if fixed := {"seed", "exp_name"} & set(map(override_key, overrides)):
         raise ConfigError(f"Each of these runs keeps its own {min(fixed)}. Leave that key out.")
     with jobs.locked(folder):
         before = _read_plan(folder)
@@ -145,7 +146,7 @@ def _command(folder: Path, plan: _Plan, seed: int, share: Sequence[str]) -> list
     run = folder / f"seed{seed}"
     resume = jobs.can_resume(run)
     if resume and plan.script is None:
-        return ["resume", "--", str(run), *(each for each in plan.overrides if jobs.key_of(each) != "exp_name")]
+        return ["resume", "--", str(run), *(each for each in plan.overrides if override_key(each) != "exp_name")]
     overrides = jobs.with_overrides(plan.overrides, [f"seed={seed}", *(() if resume else share)])
     return jobs.train_command(plan.source(folder), overrides, run, resume)
 
@@ -156,7 +157,7 @@ def _run(folder: Path, plan: _Plan, cfg: Any, seeds: Sequence[int], at_once: int
         return {}
     size, share = jobs.share_cores(cfg, len(seeds), at_once)
     jobs.say(f"Training {len(seeds)} seed{'s' * (len(seeds) > 1)} in {folder}, {size} at a time.")
-    if size < len(seeds) and not (cfg.max_env_step or cfg.max_train_iter or cfg.policy.learn.get("train_epoch")):
+    if size < len(seeds) and not jobs.has_budget(cfg):
         jobs.say("The config has no budget, so the later seeds start only if an earlier one stops by itself.")
     waiting, width = list(seeds), len(str(max(seeds)))
     seed_of: dict[jobs.Job, int] = {}

@@ -1,6 +1,5 @@
 """The settings that a sweep varies: a file of config keys, each with a list of choices or a range."""
 
-import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from pydantic import ValidationError, model_validator
 
 from ding_like.config.problems import Problems, show
 from ding_like.config.readers import read_file
+from ding_like.config.saving import override_text
 from ding_like.config.schema import Number, Positive, Section
 from ding_like.config.tree import Key, dotted
 from ding_like.entry.experiments.records import Settings
@@ -94,7 +94,7 @@ def _choices(key: str, given: Any) -> list[str]:
     if not isinstance(given, list) or not given:
         raise ConfigError(f"{key} is {show(given)}. {_FORMS} A fixed value goes on the command line.")
     try:
-        choices = [json.dumps(choice, ensure_ascii=False, allow_nan=False) for choice in given]
+        choices = [override_text(choice, allow_nan=False) for choice in given]
     except ValueError:
         raise ConfigError(f"{key} has a choice that is not finite. Use a large number, or null.") from None
     if len(set(choices)) < len(choices):

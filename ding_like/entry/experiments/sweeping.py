@@ -10,6 +10,7 @@ import click
 
 from ding_like.config import load_config, save_config
 from ding_like.config.folder import holds_run
+from ding_like.config.overrides import override_key
 from ding_like.config.readers import read_file
 from ding_like.config.sources import open_source
 from ding_like.entry.experiments import jobs
@@ -56,7 +57,7 @@ def sweep(
 ) -> None:
     library()
     space = read_space(space_file)
-    if both := [key for key in map(jobs.key_of, overrides) if key in space]:
+    if both := [key for key in map(override_key, overrides) if key in space]:
         raise ConfigError(f"{both[0]} is both in {space_file} and on the command line. Keep one.")
     cfg = load_config(config, overrides)
 
@@ -92,7 +93,7 @@ def sweep(
 
 
 def _require_a_score(cfg: Any, goal: Goal) -> None:
-    if not (cfg.max_env_step or cfg.max_train_iter or cfg.policy.learn.get("train_epoch")):
+    if not jobs.has_budget(cfg):
         raise ConfigError("A trial needs an end. Set max_env_step, or for a run on logged data max_train_iter.")
     if goal.metric == EVALUATION and not cfg.env.n_evaluator_episode and "ope" not in cfg:
         raise ConfigError(

@@ -1,21 +1,19 @@
 """A complete config as YAML, with each key's meaning as a comment."""
 
 import inspect
-import io
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
-from ruamel.yaml import YAML
 
 from ding_like.config.classes import find_model, find_policy
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.language import LanguageRunConfig, is_language_run
 from ding_like.config.offline import OfflineRunConfig
-from ding_like.config.saving import Representer, to_plain
+from ding_like.config.saving import inline, to_plain
 from ding_like.config.schema import WrapperConfig
-from ding_like.config.tree import Key
+from ding_like.config.tree import Key, copy_tree
 from ding_like.config.validate import stock_model
 from ding_like.entry.inspecting.meanings import Setting, settings_of
 from ding_like.entry.inspecting.model_keys import COMMON, model_meanings
@@ -24,13 +22,9 @@ WIDTH, _COLUMN = 120, 40
 _MODEL = ("policy", "model")
 
 
-def inline(value: Any) -> str:
-    """Return a value as YAML on one line, spelt as `save_config` spells it."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_flow_style, yaml.width = Representer, True, 2**30
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump({"_": to_plain(value)}, text)
-    return text.getvalue().strip().removeprefix("{_: ").removesuffix("}")
+def default_text(default: Any) -> str:
+    """A field's or a model's default is a tuple only so that it cannot change. A loaded config has a list there."""
+    return inline(copy_tree(default, keep_tuples=False))
 
 
 def annotated_config(cfg: Any) -> str:
@@ -84,7 +78,8 @@ class _Writer:
         """These are comments: as keys they would make another config, with which a run would refuse to resume."""
         for name, parameter in keyword_parameters(self.model)[0].items():
             if name not in given and parameter.default is not inspect.Parameter.empty:
-                yield from _commented(f"    # {name}: {inline(parameter.default)}", self.found[_MODEL][name].meaning)
+                line = f"    # {name}: {default_text(parameter.default)}"
+                yield from _commented(line, self.found[_MODEL][name].meaning)
 
 
 def _comment(setting: Setting) -> str:

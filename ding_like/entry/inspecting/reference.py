@@ -10,7 +10,7 @@ from ding_like.config import schema
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.language import ALGORITHM_KEYS, LanguageRunConfig
 from ding_like.config.offline import OfflineRunConfig
-from ding_like.entry.inspecting.annotated import inline
+from ding_like.entry.inspecting.annotated import default_text
 from ding_like.entry.inspecting.meanings import settings_of
 from ding_like.entry.inspecting.model_keys import COMMON, model_meanings
 from ding_like.policy.offline.base import OfflineConfig
@@ -47,7 +47,7 @@ def rows_of(section: type[BaseModel], preset: BaseModel | None = None, prefix: s
         field = section.model_fields[name]
         default = field.get_default(call_default_factory=True) if preset is None else getattr(preset, name)
         has_own = isinstance(default, BaseModel)
-        text = "" if has_own or (preset is None and field.is_required()) else f"`{inline(default)}`"
+        text = "" if has_own or (preset is None and field.is_required()) else f"`{default_text(default)}`"
         rows[prefix + name] = Row(text, setting.takes, setting.meaning)
         if setting.section and setting.section is not schema.Schedule:
             rows |= rows_of(setting.section, default if has_own else None, f"{prefix}{name}.")
@@ -57,7 +57,7 @@ def rows_of(section: type[BaseModel], preset: BaseModel | None = None, prefix: s
 def _model_rows(model: type) -> Table:
     defaults = {name: each.default for name, each in keyword_parameters(model)[0].items()}
     return {
-        name: Row("" if defaults[name] is inspect.Parameter.empty else f"`{inline(defaults[name])}`", "", meaning)
+        name: Row("" if defaults[name] is inspect.Parameter.empty else f"`{default_text(defaults[name])}`", "", meaning)
         for name, meaning in model_meanings(model).items()
     }
 

@@ -100,3 +100,7 @@ class Nested(Steady):
     def step(self, action):
         obs, *rest = super().step(action)
         return {"steps": obs, "side": 1}, *rest
+
+
+def make_paid_for_tuple(goal):
+    return Steady(pay=float(goal == (3, 0)))
