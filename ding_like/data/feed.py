@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from ding_like.data.buffer.sampling import transitions
 from ding_like.data.datasets import Dataset
-from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS
+from ding_like.data.datasets.inferred_spaces import value_range
 from ding_like.data.datasets.source import listed, named_leaves, spans
 from ding_like.envs.spaces import ActionLayout, Field, ObservationLayout, UnitBox
 from ding_like.utils.batch import Batch
@@ -30,7 +30,7 @@ def split_rows(dataset: Dataset, cfg: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def origin_of(dataset: Dataset, gave_spaces: bool) -> dict[str, Any]:
     """Return what a policy must remember of its data, so that other data is read alike."""
-    guessed = gave_spaces and any(warning.startswith(UNKNOWN_ACTIONS) for warning in dataset.warnings)
+    guessed = gave_spaces and dataset.guesses_actions
     return {"bounds_guessed": guessed} | {role: dataset.headers.get(role, []) for role in ("obs", "action")}
 
 
@@ -141,11 +141,15 @@ class Feed:
             elif self._clips:
                 outside += count_outside(action, layout)
         judge_outside(outside, len(column), layout, "the data")
-        if not layout.discrete and _seems_act_scaled(self.dataset, layout):
+        if _seems_on_policy_scale(self.dataset, layout, outside):
             logger.warning(
-                "The data's actions all lie in [-1, 1], but are taken to be in %s. If DI-engine collected them under "
-                "act_scale, set env.act_scale=true.",
+                "The data's actions all lie in [-1, 1], as a collector's do, but are taken to be in %s. If they are "
+                "on the policy's scale, %s.",
                 layout.space,
+                "save them with offline_data_saver, which converts them; or declare Box(-1, 1) as their action_space, "
+                "and set env.act_scale=true"
+                if self.dataset.declares_spaces and self.dataset.action_space == layout.space
+                else "train with their env and env.act_scale=true",
             )
 
     def _check_choices(self, action: np.ndarray, span: slice) -> None:
@@ -199,12 +203,16 @@ def _logged_in(dataset: Dataset, space: Space) -> Space:
     return space if dataset.from_collector else space.bounds
 
 
-def _seems_act_scaled(dataset: Dataset, layout: ActionLayout) -> bool:
-    logged = ActionLayout(dataset.action_space)
-    if not dataset.from_collector or dataset.declares_spaces or logged.discrete or logged.space == layout.space:
+def _seems_on_policy_scale(dataset: Dataset, layout: ActionLayout, outside: int) -> bool:
+    """Whether a collector's actions fit [-1, 1] better than `layout`, which `outside` of them leave."""
+    if not dataset.from_collector or layout.discrete or not layout.bounded:
         return False
-    is_unit = (layout.low == -1).all() and (layout.high == 1).all()
-    return not is_unit and bool((logged.low >= -1).all() and (logged.high <= 1).all())
+    if dataset.guesses_actions and dataset.action_space == layout.space:
+        return False
+    if not outside and (layout.low >= -1).all() and (layout.high <= 1).all():
+        return False
+    low, high = value_range(dataset.columns["action"])
+    return bool((low >= -1).all() and (high <= 1).all())
 
 
 def _stored_as(field: Field, leaf: np.ndarray) -> Tree:

@@ -9,10 +9,10 @@ import torch
 from ding_like.envs.array_manager import ArrayManager
 from ding_like.envs.batch_checks import RowFault, checked_observations, checked_rewards, same_arrays, to_numpy
 from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.batched_step import BatchedStep, Carry, Outcome
-from ding_like.envs.faults import Fault
+from ding_like.envs.batched_step import BatchedStep, Carry, Lost, Outcome
+from ding_like.envs.faults import Fault, explain
 from ding_like.envs.slot import EnvStep, Episode
-from ding_like.envs.spaces import as_gymnasium_space
+from ding_like.envs.spaces import ObservationError, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -70,7 +70,7 @@ class BatchedEnvManager(ArrayManager):
         with self._guard("step"), torch.no_grad():
             moving = None if active is None else step.array(active)
             carry, outcome = step(self.carry, step.array(actions), step.array(self.draw_noise(1)[0]), moving)
-            next_obs, reward = self._checked(outcome["next_obs"], outcome["reward"])
+            next_obs, reward = self._checked(outcome["next_obs"], outcome["reward"], outcome.get("lost", {}))
             # The env may return one array at every step, and a collector hands these flags on to middleware.
             terminated, truncated = to_numpy(outcome["terminated"]).copy(), to_numpy(outcome["truncated"])
         self._steps += 1
@@ -106,20 +106,30 @@ class BatchedEnvManager(ArrayManager):
         return Ledger(ids[:-1], lengths - 1, time, env, to_numpy(outcomes["return"])[time, env], lengths[time, env])
 
     def _check_many(self, outcomes: Outcome, lengths: np.ndarray) -> None:
-        next_obs, rewards = outcomes["next_obs"], outcomes["reward"]
+        next_obs, rewards, lost = outcomes["next_obs"], outcomes["reward"], outcomes.get("lost", {})
         # Asking the device for a verdict spares copying the observations to the host.
         ranged = any(field.limits for field in tree_leaves(self.observation_layout.fields))
-        if not ranged and all(_is_finite(leaf) for leaf in (*tree_leaves(next_obs), rewards)):
+        suspect = ranged or any(values.any() for values in lost.values())
+        if not suspect and all(_is_finite(leaf) for leaf in (*tree_leaves(next_obs), rewards)):
             return
         for time in range(len(lengths)):
             try:
-                self._checked(tree_map(lambda leaf, time=time: leaf[time], next_obs), rewards[time])
+                obs = tree_map(lambda leaf, time=time: leaf[time], next_obs)
+                self._checked(obs, rewards[time], {name: values[time] for name, values in lost.items()})
             except RowFault:
                 self._steps, self._lengths = self._steps + time, lengths[time] - 1
                 raise
 
-    def _checked(self, obs: Tree, reward: Any) -> tuple[Tree, np.ndarray]:
+    def _checked(self, obs: Tree, reward: Any, lost: Lost) -> tuple[Tree, np.ndarray]:
+        self._refuse_lost(lost)
         return checked_observations(self.observation_layout, obs, self.env_num), checked_rewards(reward, self.env_num)
+
+    def _refuse_lost(self, lost: Lost) -> None:
+        for name, values in lost.items():
+            if rows := to_numpy(values).nonzero()[0].tolist():
+                dtype = next(field.dtype for field in tree_leaves(self.observation_layout.fields) if field.name == name)
+                problem = f"{name} holds {int(values[rows[0]])}, which its space's {dtype} cannot store"
+                raise RowFault(rows[0], explain(ObservationError(problem)))
 
     def _adopt(self, carry: Carry) -> None:
         self._observations = checked_observations(self.observation_layout, carry["obs"], self.env_num)
@@ -154,8 +164,11 @@ class BatchedEnvManager(ArrayManager):
     def _begin_episodes(self, mask: np.ndarray) -> None:
         step = self.pure_step
         noise = step.array(self.draw_noise(1)[0])
+        lost: Lost = {}
         with torch.no_grad():
-            self._adopt(step.initial(noise) if mask.all() else step.reset(self.carry, step.array(mask), noise))
+            carry = step.initial(noise, lost) if mask.all() else step.reset(self.carry, step.array(mask), noise, lost)
+        self._refuse_lost(lost)
+        self._adopt(carry)
 
     def _return_of(self, index: int) -> float:
         return float(self.carry["return"][index])

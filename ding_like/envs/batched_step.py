@@ -14,7 +14,10 @@ from ding_like.utils.tree import Tree, tree_map
 Carry = dict[str, Tree]
 """All that passes from step to step: `state`, `obs`, and the current episodes' `length` and `return`, each [N, ...]."""
 Outcome = dict[str, Tree]
-"""`next_obs`, `reward`, `terminated`, `truncated`, and the episodes' `length` and `return` before any reset."""
+"""`next_obs`, `reward`, `terminated`, `truncated`, and the episodes' `length` and `return` before any reset.
+If the env's observations come in a wider integer type than their space's, also `lost`."""
+Lost = dict[str, Any]
+"""From the name of each such field to a value of each env, [N], that the space's type cannot store, or else 0."""
 
 
 class BatchedStep:
@@ -50,7 +53,8 @@ class BatchedStep:
         if active is not None:
             state, length = self._select(active, state, carry["state"]), xp.where(active, length, carry["length"])
             reward, terminated, truncated = xp.where(active, reward, 0.0), terminated & active, truncated & active
-        moved = {"state": state, "obs": self._observe(state, count), "length": length}
+        lost: Lost = {}
+        moved = {"state": state, "obs": self._observe(state, count, lost), "length": length}
         moved["return"] = carry["return"] + reward
         outcome = {
             "next_obs": moved["obs"],
@@ -60,26 +64,27 @@ class BatchedStep:
             "length": length,
             "return": moved["return"],
         }
-        return self.reset(moved, terminated | truncated, noise), outcome
+        carry = self.reset(moved, terminated | truncated, noise, lost)
+        return carry, outcome | {"lost": lost} if lost else outcome
 
-    def initial(self, noise: Any) -> Carry:
-        """Return the carry of N new episodes."""
+    def initial(self, noise: Any, lost: Lost | None = None) -> Carry:
+        """Return the carry of N new episodes, and fill in `lost`."""
         count, state = noise.shape[0], self.env.initial_state(noise[:, self.env.step_noise_size :])
         tree_map(lambda leaf: self._shaped(leaf, (count, *getattr(leaf, "shape", ())[1:]), "state"), state)
         return {
             "state": state,
-            "obs": self._observe(state, count),
+            "obs": self._observe(state, count, lost),
             "length": self.array(np.zeros(count, np.int32)),
             "return": self.array(np.zeros(count), self._wide),
         }
 
-    def reset(self, carry: Carry, mask: Any, noise: Any) -> Carry:
-        """Return the carry with new episodes where `mask` [N] is true."""
+    def reset(self, carry: Carry, mask: Any, noise: Any, lost: Lost | None = None) -> Carry:
+        """Return the carry with new episodes where `mask` [N] is true, and fill in `lost`."""
         fresh = self.env.initial_state(noise[:, self.env.step_noise_size :])
         state = self._select(mask, fresh, carry["state"])
         return {
             "state": state,
-            "obs": self._observe(state, noise.shape[0]),
+            "obs": self._observe(state, noise.shape[0], lost),
             "length": self._xp.where(mask, 0, carry["length"]),
             "return": self._xp.where(mask, 0.0, carry["return"]),
         }
@@ -101,15 +106,15 @@ class BatchedStep:
             scaled = scaled.round()
         return self._cast(scaled, self._action_dtype).reshape(action.shape[0], *layout.space.shape)
 
-    def _observe(self, state: Tree, count: int) -> Tree:
-        return self._fit(self.env.observe(state), self._obs_like, count, "obs")
+    def _observe(self, state: Tree, count: int, lost: Lost | None) -> Tree:
+        return self._fit(self.env.observe(state), self._obs_like, count, "obs", lost)
 
     def _select(self, mask: Any, chosen: Tree, other: Tree) -> Tree:
         if isinstance(other, dict):
             return {key: self._select(mask, chosen[key], branch) for key, branch in other.items()}
         return self._xp.where(mask.reshape(-1, *[1] * (other.ndim - 1)), chosen, other)
 
-    def _fit(self, value: Any, like: Tree, count: int, name: str) -> Tree:
+    def _fit(self, value: Any, like: Tree, count: int, name: str, lost: Lost | None = None) -> Tree:
         """Return `value` with the keys and dtypes of `like`. A wrong shape would otherwise broadcast unnoticed."""
         if isinstance(like, dict):
             if isinstance(value, tuple):
@@ -117,13 +122,28 @@ class BatchedStep:
             if not isinstance(value, Mapping) or value.keys() != like.keys():
                 given = f"the entries {list(value)}" if isinstance(value, Mapping) else "no entries"
                 raise Fault(f"returned an invalid {name}: it has {given}, but must have {list(like)}.")
-            return {key: self._fit(value[key], branch, count, f"{name}.{key}") for key, branch in like.items()}
+            return {key: self._fit(value[key], branch, count, f"{name}.{key}", lost) for key, branch in like.items()}
         self._shaped(value, (count, *like.shape[1:]), name)
         if value.dtype == like.dtype:
             return value
         if self._is_float(value) and not self._is_float(like):
             raise Fault(f"returned an invalid {name}: it is {value.dtype}, which {like.dtype} cannot store.")
+        if lost is not None and not self._is_float(like):
+            self._note_lost(value, like.dtype, name, lost)
         return self._cast(value, like.dtype)
+
+    def _note_lost(self, value: Any, dtype: Any, name: str, lost: Lost) -> None:
+        """A cast wraps around in silence, and only the host may look at values, so it gets those that did not fit."""
+        xp, (low, high), (least, most) = self._xp, self._range(dtype), self._range(value.dtype)
+        if low <= least and most <= high:
+            return
+        rows = self._cast(value, xp.int64).reshape(value.shape[0], -1)
+        lowest, highest = xp.amin(rows, 1), xp.amax(rows, 1)
+        found = xp.where(lowest < low, lowest, xp.where(highest > min(high, 2**63 - 1), highest, 0))
+        lost[name] = xp.where(lost[name] != 0, lost[name], found) if name in lost else found
+
+    def _range(self, dtype: Any) -> tuple[int, int]:
+        return (0, 1) if dtype == self._xp.bool else (self._xp.iinfo(dtype).min, self._xp.iinfo(dtype).max)
 
     def _shaped(self, value: Any, shape: tuple[int, ...], name: str) -> Any:
         if not isinstance(value, torch.Tensor if self._torch else np.ndarray):

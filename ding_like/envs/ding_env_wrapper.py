@@ -12,7 +12,7 @@ from gymnasium import spaces
 from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
 from ding_like.envs.gymnasium_ids import find_spec, make_from_spec
 from ding_like.envs.masks import gives_mask_in_info
-from ding_like.envs.wrappers import EvalEpisodeReturnWrapper, wrap_env
+from ding_like.envs.wrappers import EvalEpisodeReturnWrapper, with_time_limit, wrap_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
 
@@ -21,7 +21,7 @@ class DingEnvWrapper(BaseEnv):
     """Adapts `env`, or else the env that `cfg.env_id` and `cfg.kwargs` name.
 
     `cfg` may also hold `act_scale`, `rew_clip`, `mask_in_info` and `env_wrapper`. `seed_api` and `is_gymnasium`
-    change nothing, because the env's own behaviour shows which API it has.
+    change nothing, because the env's own behaviour shows which API it has. Nor does `caller`.
     """
 
     def __init__(
@@ -40,14 +40,14 @@ class DingEnvWrapper(BaseEnv):
             if "mask_in_info" not in self._cfg and gives_mask_in_info(lambda: wrap_env(build(), self._cfg)):
                 self._cfg.mask_in_info = True
             env = build()
-        self._caller, self._episode, self._seed, self._dynamic_seed = caller, 0, None, True
-        self._env = EvalEpisodeReturnWrapper(wrap_env(env, self._cfg))
+        self._episode, self._seed, self._dynamic_seed = 0, None, True
+        self._env = EvalEpisodeReturnWrapper(wrap_env(with_time_limit(env, self._cfg), self._cfg))
         self._observation_space, self._action_space = self._env.observation_space, self._env.action_space
 
     @property
     def _gymnasium_env(self) -> gymnasium.Env | None:
         """The env that a manager may drive directly, which is quicker, unless a subclass has a say in its steps."""
-        hooks = ("reset", "step", "seed", "close", "state_dict")
+        hooks = ("reset", "step", "seed", "close", "state_dict", "action_masks")
         same = all(getattr(type(self), name, None) is getattr(DingEnvWrapper, name, None) for name in hooks)
         spaces_kept = all(
             getattr(self, name) is getattr(self._env, name) for name in ("observation_space", "action_space")
@@ -79,9 +79,7 @@ class DingEnvWrapper(BaseEnv):
 
     def clone(self, caller: str = "collector") -> Self:
         """Return an independent env with the same settings. Reset it first: a copy may lose the current episode."""
-        twin = copy.deepcopy(self)
-        twin._caller = caller
-        return twin
+        return copy.deepcopy(self)
 
 
 def _own_copy(obs: Any) -> Any:

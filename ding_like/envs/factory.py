@@ -22,7 +22,7 @@ from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path
 from ding_like.envs.masks import MaskInObservation, gives_mask_in_info
 from ding_like.envs.settings import check_role, read_settings
 from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
-from ding_like.envs.wrappers import wrap_env
+from ding_like.envs.wrappers import with_time_limit, wrap_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
 from ding_like.utils.streams import isolated_randomness
@@ -173,9 +173,9 @@ def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
         ) from None
     given = source(cfg=cfg) if source.__init__ is DingEnvWrapper.__init__ else source(cfg)
     env = as_gymnasium_env(given)
-    if isinstance(given, DingEnvWrapper):  # It has applied the config's wrappers itself.
-        return env
+    if isinstance(given, DingEnvWrapper):  # It has applied the wrappers, and the limit if it was handed the config.
+        return with_time_limit(env, cfg)
     if isinstance(env, BaseEnvAdapter) and cfg.get("act_scale"):  # So has a BaseEnv its own scaling.
         env.action_space = unit_box(env.action_space)
         cfg = {**cfg, "act_scale": False}
-    return wrap_env(env, cfg)
+    return wrap_env(with_time_limit(env, cfg), cfg)

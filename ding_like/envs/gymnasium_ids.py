@@ -120,11 +120,17 @@ def make_for_class(cfg: Mapping[str, Any], default_id: str, own_keys: tuple[str,
     return make_from_spec(spec, kwargs)
 
 
-def check_kwargs(name: str, creator: Callable[..., Any], kwargs: Mapping[str, Any], also: tuple[str, ...]) -> None:
-    """Refuse arguments that `creator` does not take, apart from those in `also`, and name any that it lacks."""
+def given_limit(kwargs: Mapping[str, Any]) -> int | None:
+    """Return the time limit that `env.kwargs` sets, if any."""
     limit = kwargs.get("max_episode_steps")
     if limit is not None and (type(limit) is not int or not (limit > 0 or limit == -1)):
         raise ConfigError(f"env.kwargs.max_episode_steps is {limit!r}. Give a whole number above 0, or -1 for none.")
+    return None if limit == -1 else limit
+
+
+def check_kwargs(name: str, creator: Callable[..., Any], kwargs: Mapping[str, Any], also: tuple[str, ...]) -> None:
+    """Refuse arguments that `creator` does not take, apart from those in `also`, and name any that it lacks."""
+    given_limit(kwargs)
     try:
         parameters = inspect.signature(creator).parameters.values()
     except (TypeError, ValueError):  # Extension modules may hide their signatures.

@@ -9,7 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.adapter import as_gymnasium_env, unit_box
+from ding_like.envs.adapter import as_gymnasium_env, episode_limit, unit_box
+from ding_like.envs.gymnasium_ids import given_limit
 from ding_like.envs.masks import MaskInObservation, lacks_mask
 from ding_like.envs.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError, did_you_mean
@@ -58,6 +59,14 @@ class FloorReward(gymnasium.RewardWrapper):
 
     def reward(self, reward: Any) -> Any:
         return np.maximum(reward, REWARD_FLOOR)  # Unlike `max`, this lets a NaN through to be reported.
+
+
+def with_time_limit(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
+    """Cut the episodes of a ready-made env at `kwargs.max_episode_steps`, unless it declares that it ends by then."""
+    env, limit = as_gymnasium_env(env), given_limit(cfg.get("kwargs") or {})
+    if limit is None or (episode_limit(env) or np.inf) <= limit:
+        return env
+    return gymnasium.wrappers.TimeLimit(env, limit)
 
 
 def wrap_env(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:

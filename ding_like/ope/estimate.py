@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.ope_section import OpeConfig
@@ -33,11 +33,12 @@ class Estimate:
     def __float__(self) -> float:
         return self.value
 
-    def announced(self) -> Self:
-        """Log the warnings."""
-        for warning in self.warnings:
-            logging.getLogger("ding_like").warning(warning)
-        return self
+
+def announced(estimate: Estimate) -> Estimate:
+    """Log the warnings."""
+    for warning in estimate.warnings:
+        logging.getLogger("ding_like").warning(warning)
+    return estimate
 
 
 def checked_settings(schema: type[S], section: str | None, given: Mapping[str, Any]) -> S:

@@ -9,7 +9,7 @@ import torch
 from ding_like.config.ope_section import FQEConfig
 from ding_like.config.schema import Schedule
 from ding_like.data.datasets import Dataset
-from ding_like.ope.estimate import Estimate, checked_settings, discount_for
+from ding_like.ope.estimate import Estimate, announced, checked_settings, discount_for
 from ding_like.ope.fqe import AnchoredFQELearner
 from ding_like.ope.subject import Subject, require_rewards
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape
@@ -34,7 +34,7 @@ def fqe(policy: Any, dataset: Any, *, discount: float | None = None, seed: int =
     observations to the env's actions. `discount` is by default the policy's, and `settings` are those of `ope.fqe`.
     """
     chosen, subject = checked_settings(FQEConfig, "fqe", settings), Subject(policy, dataset)
-    return estimate_by_fqe(subject, chosen, discount_for(subject, discount), seed).announced()
+    return announced(estimate_by_fqe(subject, chosen, discount_for(subject, discount), seed))
 
 
 def estimate_by_fqe(

@@ -17,7 +17,7 @@ from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
 from ding_like.model.moments import RunningMoments
 from ding_like.ope.dynamics import DynamicsLearner
-from ding_like.ope.estimate import Estimate, checked_settings, discount_for
+from ding_like.ope.estimate import Estimate, announced, checked_settings, discount_for
 from ding_like.ope.learner import Learner
 from ding_like.ope.subject import Subject, require_rewards
 from ding_like.policy.optim import Adam
@@ -51,7 +51,7 @@ def mb_ope(
     """
     chosen, subject = checked_settings(ModelBasedConfig, "model_based", settings), Subject(policy, dataset)
     discount = discount_for(subject, discount)
-    return LearnedWorld(subject, chosen, seed, dynamics, done_fn, reward_fn).estimate(discount).announced()
+    return announced(LearnedWorld(subject, chosen, seed, dynamics, done_fn, reward_fn).estimate(discount))
 
 
 def require_vectors(space: Space) -> None:

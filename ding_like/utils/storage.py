@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import shutil
 import zipfile
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
@@ -124,26 +125,42 @@ def unpack(value: Any) -> Any:
 
 
 @contextmanager
+def replacing(path: Path, aside: Path) -> Iterator[Path]:
+    """Yield `aside`, a path beside `path`, to make a file or a folder at. That is synced, and then takes its place.
+
+    After any failure, `path` holds either its old content or all of the new. A folder replaces only an empty one.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield aside
+        for each in (*aside.rglob("*"), aside) if aside.is_dir() else (aside,):
+            _sync(each)
+        aside.replace(path)
+    finally:
+        if aside.is_dir():
+            shutil.rmtree(aside)
+        else:
+            aside.unlink(missing_ok=True)
+    _sync(path.parent)  # The new name is the folder's content.
+
+
+def _sync(path: Path) -> None:
+    # Windows cannot open a folder, and syncs only a file that is open for writing.
+    if os.name == "posix" or path.is_file():
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
 def atomic_write(path: str | Path) -> Iterator[IO[bytes]]:
     """Write aside, sync, then rename: after any failure, `path` holds either its old content or all of the new."""
     path = Path(path)
-    aside = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with aside.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            aside.replace(path)
-        finally:
-            aside.unlink(missing_ok=True)
-        if os.name == "posix":
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        with replacing(path, path.with_name(f".{path.name}.partial")) as aside, aside.open("wb") as file:
+            yield file
     except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError.
         raise write_failure(path, error) from error
 

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ding_like.data import DequeBuffer
+from ding_like.data import DequeBuffer, as_dataset
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.utils import ConfigError
 from tests.data.support import episode, filled
@@ -73,3 +73,17 @@ def test_a_view_shares_the_rows_and_draws_without_priorities():
     buffer.clear()
     buffer.push(episode([9]))
     assert rewards([list(view)]) == [(9,)]
+
+
+def test_loaded_episodes_stay_apart_from_those_of_later_runs():
+    buffer = filled(9, episode([3, 4], first_step=3), episode([7], env=1))
+    for rewards_of_run, first_step in (([10, 11, 12], 0), ([20], 5)):  # Each would continue the other's episode 0.
+        buffer.save_data("buffer.pt")
+        buffer = DequeBuffer(9)
+        buffer.load_data("buffer.pt")
+        buffer.push(episode(rewards_of_run, first_step=first_step))
+    assert sorted(rewards(buffer.sample(4, groupby="env"))) == [(3, 4), (7,), (10, 11, 12), (20,)]
+    assert as_dataset(buffer).returns.tolist() == [7, 7, 33, 20]
+    resumed = DequeBuffer(9)
+    resumed.load_state_dict(buffer.state_dict())
+    assert [int(item.data.env_data_id) for item in resumed] == [-3, -3, -2, -1, -1, -1, 0]

@@ -234,3 +234,41 @@ def test_a_config_that_does_not_fit_is_refused(extra, words):
 def test_a_batched_env_is_not_one_env():
     with pytest.raises(ConfigError, match="Use BatchedEnvManager"):
         make_env({"env_id": COUNTER})
+
+
+class Bytes(BatchedCounter):
+    """Observes int64 for a space of bytes: 255, but `value` in env 1 when its count is `at`."""
+
+    observation_space = Box(0, 255, (2,), np.uint8)
+
+    def __init__(self, backend, value, at):
+        super().__init__(backend, length=9)
+        self.value, self.at = value, at
+
+    def observe(self, state):
+        count = state["count"]
+        odd = (count == self.at) & (self.xp.arange(len(count)) == 1)
+        return self.xp.stack([count, self.xp.where(odd, self.value, 255)], 1)
+
+
+def traced_step(manager):
+    example = manager.carry, torch.zeros(2, dtype=torch.int64), torch.zeros(2, manager.pure_step.noise_size)
+    return make_fx(lambda *args: manager.pure_step(*args))(*tree_map(torch.clone, dict(enumerate(example))).values())
+
+
+@pytest.mark.parametrize("value", [300, -1])
+@pytest.mark.parametrize("how", ["numpy", "torch", "traced"])
+def test_an_integer_that_the_space_cannot_store_is_refused(how, value):
+    manager = launched(Bytes("numpy" if how == "numpy" else "torch", value, at=3))
+    with pytest.raises(EnvError, match=rf"Env 1, at step 3 .*obs holds {value}, which its space's uint8 cannot"):
+        run_on_device(manager, traced_step(manager), np.zeros((5, 2), np.int64)) if how == "traced" else play(
+            manager, 5
+        )
+
+
+@backends
+def test_wide_integers_are_checked_at_launch_and_kept_if_they_fit(backend):
+    with pytest.raises(EnvError, match=r"Env 1, .*obs holds 256"):
+        launched(Bytes(backend, 256, at=0))
+    seen = play(launched(Bytes(backend, 0, at=3)), 3)[-1][-1].next_obs
+    assert seen.dtype == np.uint8 and seen.tolist() == [[3, 255], [3, 0]]

@@ -292,3 +292,31 @@ def test_gymnasiums_normalisers_are_warned_of_once(cfg, caplog):
         manager.launch()
         manager.close()
     assert caplog.text.count("set policy.obs_norm=true") == caplog.text.count("set policy.reward_norm=true") == 1
+
+
+class Costly(DingEnvWrapper):
+    def __init__(self, cfg):
+        super().__init__(gymnasium.wrappers.TransformReward(CounterEnv(9), lambda _: -50.0), cfg)
+
+
+class Secretive(DingEnvWrapper):
+    def __init__(self, cfg):
+        super().__init__(CounterEnv(9))
+
+
+@pytest.mark.parametrize("name", [f"{TOYS}:DingCounterEnv", f"{__name__}:Costly", f"{__name__}:Secretive"])
+@pytest.mark.parametrize(("limit", "length"), [(3, 3), (20, 9), (-1, 9)])
+def test_the_time_limit_cuts_a_class_that_takes_cfg(name, limit, length):
+    manager = create_env_manager({"env_id": name, "length": 9, "kwargs": {"max_episode_steps": limit}}, "collector")
+    manager.seed(0)
+    manager.launch()
+    last = play(manager, length)[-1][-1]
+    assert (last.episodes[0].length, last.truncated[0], last.terminated[0]) == (length, length < 9, length == 9)
+    assert manager.max_episode_steps == (limit if limit > 0 else None)
+
+
+def test_an_episode_that_the_limit_cuts_reports_its_unclipped_return():
+    env = make_env({"env_id": f"{__name__}:Costly", "rew_clip": True, "kwargs": {"max_episode_steps": 1}})
+    env.reset()
+    _, reward, _, truncated, info = env.step(env.action_space.sample())
+    assert (reward, truncated, info["eval_episode_return"]) == (-10, True, -50)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from ding_like.envs import DingEnvWrapper, create_env_manager, make_env
+from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper, create_env_manager, make_env
 from ding_like.envs.adapter import as_gymnasium_env, episode_limit
 from ding_like.envs.factory import probe_spaces
 
@@ -75,3 +75,13 @@ def test_a_time_limit_counts_outside_a_base_env_as_well_as_inside():
 
     env = as_gymnasium_env(Own(gymnasium.make("CartPole-v1")))
     assert [episode_limit(gymnasium.wrappers.TimeLimit(env, limit)) for limit in (7, 900)] == [7, 500]
+
+
+def test_a_wrapper_subclass_that_adds_only_action_masks_is_asked():
+    class Own(DingEnvWrapper):
+        def action_masks(self):
+            return [0, 1, 0]
+
+    envs = BaseEnvManagerV2([lambda: Own(Gates(masked=False))])
+    envs.launch()
+    assert envs.observations["action_mask"].tolist() == [[0, 1, 0]]

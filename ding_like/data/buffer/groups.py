@@ -30,6 +30,14 @@ def find_groups(ring: Ring, meta: MetaTable, slots: np.ndarray, key: str) -> lis
     return np.split(slots[order], np.flatnonzero(np.diff(labels[order])) + 1) if len(slots) else []
 
 
+def negative_ids(episodes: np.ndarray) -> np.ndarray:
+    """Renumber a column of episode ids, in their order, to end at -1. A run counts its own from 0."""
+    distinct, ranks = np.unique(episodes, return_inverse=True)
+    return (
+        (ranks - len(distinct)).reshape(episodes.shape).astype(episodes.dtype if episodes.dtype.kind == "f" else "i8")
+    )
+
+
 def cut_window(group: np.ndarray, length: int, sliced: bool, rng: np.random.Generator) -> np.ndarray:
     """Return `length` successive entries. If `sliced`, they begin at a multiple of it, or else end the group."""
     last = len(group) - length

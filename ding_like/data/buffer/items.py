@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ding_like.data.buffer.columns import take
-from ding_like.data.buffer.groups import cut_window, find_groups
+from ding_like.data.buffer.groups import cut_window, find_groups, negative_ids
 from ding_like.data.buffer.meta import MetaTable
 from ding_like.data.buffer.replay import Replay, refusing_damage, saved_ring
 from ding_like.utils.batch import Batch, Row
@@ -193,11 +193,13 @@ class DequeBuffer(Replay):
     def load_data(self, file_name: str | Path) -> None:
         """Replace the content by the newest rows of a file that fit, with their links, meta and priorities.
 
-        Rows pushed later never continue the file's episodes, since another run reuses their `env_data_id`.
+        Another run reuses the file's `env_data_id`, so those become negative: later rows never join their episodes.
         """
         state = load_file(file_name, "buffer", FILE_VERSION, mmap=True)
         with refusing_damage(str(file_name)):
             saved = saved_ring(state)
+            if isinstance(episodes := saved.columns.get("env_data_id"), np.ndarray):
+                saved.columns["env_data_id"] = negative_ids(episodes)
             slots = saved.slots_by_age(slice(-self.size, None))
             ids = saved.ids_of(slots)
             # Ids are never reused. Where that allows it, the rows keep theirs.

@@ -200,7 +200,7 @@ class Ring:
         ring = cls(state["size"], state["first_id"])
         ring.pushed, ring.filled = state["pushed"], min(state["pushed"], state["size"])
         ring.columns, ring.links.successor, ring.deleted = state["columns"], state["successor"], state["deleted"]
-        if state.get("images"):  # The first format had every image in full.
+        if state.get("images"):  # Absent in version 1, whose columns hold every image in full.
             ring.columns = view_images(ring.columns, state["images"])
         ring.links.waiting = {(episode, step): position for episode, step, position in state["waiting"].tolist()}
         ring.holes = int(np.count_nonzero(ring.deleted))

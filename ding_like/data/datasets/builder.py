@@ -34,6 +34,7 @@ def build(source: Source, settings: DataConfig) -> dict[str, Any]:
     observation_space = source.observation_space
     if observation_space is None:
         observation_space = observation_space_of(columns["obs"], columns["next_obs"])
+    has_spaces = source.observation_space is not None and source.action_space is not None
     returns = plan.returns if source.returns is None else source.returns
     if returns.shape != plan.starts.shape or not np.isfinite(returns).all():
         raise DataError(f"The stored returns do not fit the {counted(len(plan.starts), 'episode')}. Write it again.")
@@ -41,7 +42,7 @@ def build(source: Source, settings: DataConfig) -> dict[str, Any]:
         "columns": columns,
         "observation_space": observation_space,
         "action_space": action_space,
-        "declares_spaces": source.observation_space is not None and source.action_space is not None,
+        "declares_spaces": source.declares_spaces and has_spaces,
         "format": source.format,
         "env_id": source.env_id,
         "has_rewards": has_rewards,

@@ -16,7 +16,7 @@ from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.datasets.builder import build
 from ding_like.data.datasets.in_memory import memory_source
-from ding_like.data.datasets.inferred_spaces import value_range
+from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS, value_range
 from ding_like.data.datasets.source import counted, named_leaves, printable, spans
 from ding_like.data.datasets.store import Store, read_only
 from ding_like.utils.batch import Batch
@@ -44,7 +44,7 @@ class Dataset:
     has_terminal_obs: bool
     """If false, the `next_obs` of a terminated row is only a stand-in: the row's own `obs`."""
     from_collector: bool
-    """Whether the rows are as a collector gave them, so that under `act_scale` the actions lie in [-1, 1]."""
+    """Whether the rows are as a collector gave them, so that Box actions may be on the policy's scale, [-1, 1]."""
     episode_starts: np.ndarray
     returns: np.ndarray
     """Of each episode, with the reward of a last row that was left out for lack of a next observation."""
@@ -82,6 +82,11 @@ class Dataset:
     @property
     def episode_lengths(self) -> np.ndarray:
         return np.diff(self.episode_starts, append=len(self))
+
+    @property
+    def guesses_actions(self) -> bool:
+        """Whether `action_space` comes from the values, as neither the data nor the settings gave it."""
+        return any(warning.startswith(UNKNOWN_ACTIONS) for warning in self.warnings)
 
     def take(self, indices: Any) -> Batch:
         """Return copies of the rows at `indices`: integers, in an array, a tensor, a list or a range."""

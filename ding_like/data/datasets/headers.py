@@ -26,6 +26,7 @@ _USUAL = {
     "step": ("step", "episode_step", "timestep", "time_step", "step_id", "step_index", "frame_index"),
 }
 _BEGINNINGS = tuple(name for names in _USUAL.values() for name in names)
+_OBS_STEM = re.compile(rf"^({'|'.join(sorted((*_USUAL['next_obs'], *_OBS), key=len, reverse=True))})(_|(?=[0-9])|$)")
 
 Mapping = dict[str, list[int]]
 """From a role to the positions of its columns."""
@@ -123,12 +124,27 @@ def _usual_vector(free: dict[int, str], role: str) -> list[int]:
 
 
 def _paired(headers: list[str], obs: list[int], usual: list[int], mapping: Mapping) -> list[int]:
-    """Return the columns named like those of `obs` with the word "next", in that order; failing that, `usual`."""
+    """Return the columns named like those of `obs` with the word "next", in that order; failing that, `usual` in it."""
     taken = {index for role, indices in mapping.items() if role != "next_obs" for index in indices}
     words = {index: _plain(header).split("_") for index, header in enumerate(headers) if index not in taken}
     marked = {"_".join(word for word in each if word != "next"): at for at, each in words.items() if "next" in each}
     paired = [marked[name] for index in obs if (name := _plain(headers[index])) in marked]
-    return paired if len(paired) == len(obs) else usual
+    return paired if len(paired) == len(obs) else _by_ending(headers, obs, usual)
+
+
+def _by_ending(headers: list[str], obs: list[int], usual: list[int]) -> list[int]:
+    """Order `usual` like `obs` by what follows the stems, so that next_state_1 goes with obs_1."""
+    if len(usual) != len(obs) or len(obs) == 1:  # `_check` refuses another number of columns.
+        return usual
+    wanted, found = ([_OBS_STEM.sub("", _plain(headers[index])) for index in side] for side in (obs, usual))
+    if set(wanted) != set(found) or len(set(found)) < len(found):
+        raise DataError(
+            f"The names do not say which of {listed(headers[index] for index in usual)} follows which of "
+            f"{listed(headers[index] for index in obs)}. List them in the order of the obs in data.columns.next_obs, "
+            "or give [] to do without."
+        )
+    columns = dict(zip(found, usual, strict=True))
+    return [columns[ending] for ending in wanted]
 
 
 def _check(headers: list[str], mapping: Mapping, given: ColumnsConfig) -> None:

@@ -75,13 +75,18 @@ def _described_by(metadata: dict[str, Any]) -> Source:
     source = Source("minari", (), names=NAMES | {"next_obs": "next observations"}, action_type="as_stored")
     if "observation_space" in metadata:
         source.observation_space = space_from_json(metadata["observation_space"], source.warnings)
-    if "action_space" in metadata:
+    if "action_range" in metadata:  # `write_minari` adds this if the action space is only a guess.
+        low, high = np.array(metadata["action_range"], np.float32)
+        source.action_range = low, high
+    elif "action_space" in metadata:
         source.action_space = space_from_json(metadata["action_space"], source.warnings)
     if isinstance(source.action_space, spaces.Dict | spaces.Tuple):
         raise DataError(f"The actions are a {type(source.action_space).__name__}. Join them into one array.")
     # Only the id is taken: the rest of an env's spec names code to import.
     env_id = json.loads(metadata["env_spec"])["id"] if metadata.get("env_spec") else metadata.get("env_id")
     source.env_id, source.has_terminal_obs = plain_env_id(env_id), bool(metadata.get("has_terminal_obs", True))
+    source.declares_spaces = bool(metadata.get("declares_spaces", True))
+    source.from_collector = bool(metadata.get("from_collector"))
     return source
 
 

@@ -33,6 +33,8 @@ class Source:
     """The file's name for a column, or its header for each entry."""
     observation_space: Space | None = None
     action_space: Space | None = None
+    declares_spaces: bool = True
+    """False if the spaces are stored only because the format must have them."""
     action_type: Literal["discrete", "continuous", "as_stored", "unknown"] = "unknown"
     """`as_stored` means that integers are choices and floats are amounts."""
     action_range: tuple[np.ndarray, np.ndarray] | None = None

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +22,7 @@ from ding_like.data.datasets.space_json import space_to_json
 from ding_like.envs.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
+from ding_like.utils.storage import replacing
 from ding_like.utils.tree import Tree
 
 _MINARI_VERSION = "0.5.0"  # Minari opens only the versions that it knows, so this names an early one.
@@ -75,8 +75,12 @@ def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, meta
         "env_id": dataset.env_id if env_spec is None else env_spec.id,
         "has_rewards": dataset.has_rewards,
         "has_terminal_obs": dataset.has_terminal_obs,
+        "declares_spaces": dataset.declares_spaces,
+        "from_collector": dataset.from_collector,
     }
-    if clashes := sorted(facts.keys() & metadata.keys()):
+    if dataset.guesses_actions:  # Minari needs a space all the same.
+        facts["action_range"] = _action_range(dataset)
+    if clashes := sorted({*facts, "action_range"} & metadata.keys()):
         raise DataError(f"The metadata '{clashes[0]}' follows from the data. Leave it out.")
     root = minari_root().resolve()
     name = re.sub(r"[^\w/-]", "_", target.relative_to(root).as_posix() if root in target.parents else target.name)
@@ -91,6 +95,13 @@ def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, meta
         except (TypeError, ValueError) as error:
             raise DataError(f"The metadata '{key}' does not fit JSON ({error}). Give text or numbers.") from None
     return facts
+
+
+def _action_range(dataset: Dataset) -> list[list[float]]:
+    """Return the lowest and the highest value of each entry of an action."""
+    layout = ActionLayout(dataset.action_space)
+    bounds = ([layout.start], [layout.start + layout.size - 1]) if layout.discrete else (layout.low, layout.high)
+    return np.array(bounds).tolist()
 
 
 def _write_episode(group: Any, dataset: Dataset, rows: slice) -> None:
@@ -136,7 +147,8 @@ def offline_data_save_type(
 ) -> Path:
     """Write anything that `as_dataset` takes in DI-engine's layout, and return the file: X.pkl becomes X_demos.hdf5.
 
-    Actions are in the env's own units. Further entries let `load_dataset` give the same dataset back.
+    Actions are written as they are, and an `action_space` says that they are in its units. A collector's are in
+    [-1, 1], which `offline_data_saver` converts. Further entries let `load_dataset` give the same dataset back.
     """
     if data_type != "hdf5":
         why = "writes a pickle, and opening one could run code" if data_type == "naive" else "is unknown"
@@ -154,9 +166,7 @@ def offline_data_save_type(
     for name, given in (("observation_space", observation_space), ("action_space", action_space)):
         facts[name] = space_to_json(getattr(dataset, name)) if dataset.declares_spaces or given is not None else None
     if facts["action_space"] is None:
-        layout = ActionLayout(dataset.action_space)
-        bounds = ([layout.start], [layout.start + layout.size - 1]) if layout.discrete else (layout.low, layout.high)
-        facts["action_range"] = np.array(bounds).tolist()
+        facts["action_range"] = _action_range(dataset)
     columns = {name: column for name, column in dataset.columns.items() if name != "episode_step"}
     columns["reward"] = columns["reward"][:, None]
     with _aside(target) as partial, _new_hdf5(partial, dataset) as file:
@@ -195,20 +205,9 @@ def _new_hdf5(path: Path, dataset: Dataset) -> Any:
 
 @contextmanager
 def _aside(target: Path) -> Iterator[Path]:
-    """Yield a path beside `target` to make a file or a folder at, which is synced and then takes its place."""
-    partial = target.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+    """Yield where to make the file or folder that becomes `target`. The name is unique, as writers may race."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        for path in (partial, *partial.rglob("*")):
-            if path.is_file():
-                with path.open("r+b") as file:
-                    os.fsync(file.fileno())
-        partial.replace(target)  # A folder replaces only an empty one.
+        with replacing(target, target.with_name(f".{uuid.uuid4().hex[:12]}.partial")) as aside:
+            yield aside
     except (OSError, RuntimeError) as error:  # h5py reports a full disk as either.
         raise DataError(f"Cannot write {target}: {error}. Check the free space and the permissions.") from error
-    finally:
-        if partial.is_dir():
-            shutil.rmtree(partial)
-        elif partial.exists():
-            partial.unlink()

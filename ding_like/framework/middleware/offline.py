@@ -171,4 +171,5 @@ def collected_dataset(rows: Batch, observation_space: Space, action_space: Space
     """Return collected rows with the env's true actions, which mean the same to a run with or without `act_scale`."""
     actions = ActionLayout(true_bounds(action_space))
     columns = rows.arrays | {"action": actions.scale(rows.arrays["action"])}
-    return as_dataset(Batch.wrap(columns), observation_space, actions.space)
+    # As a Batch, they would count as a collector's own rows.
+    return Dataset.from_columns(columns, observation_space, actions.space)
