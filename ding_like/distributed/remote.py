@@ -60,7 +60,7 @@ class Remote:
     """A guest, as the leading learner holds it. It dies with that learner."""
 
     def __init__(self, plan: Plan, node: int, leader: Any) -> None:
-        self.name, self.node, self.deaths = plan.layout.name(node), node, 0
+        self.name, self.deaths = plan.layout.name(node), 0
         self._start = functools.partial(start_node, plan, node, leader)
         self.actor = self._start()
 

@@ -12,8 +12,9 @@ from ding_like.distributed.plan import Layout
 from ding_like.distributed.roles import held_by
 from ding_like.distributed.weights import Weights, is_learners_own
 from ding_like.framework import snapshot
-from ding_like.framework.declarations import Middleware, declared
+from ding_like.framework.declarations import Middleware
 from ding_like.framework.experiment import Experiment
+from ding_like.framework.members import finish_all
 from ding_like.framework.middleware.collector import IDS_PER_MANAGER, BaseCollector, reseed_env
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.state import Originals, Undeclared
@@ -132,9 +133,7 @@ class Worker:
     def finish(self, keys: dict[str, Any], stop_reason: str, captures: bool = False) -> dict[str, Any]:
         ctx = self._given(keys)
         ctx.stop_reason, changes = stop_reason, Changes(ctx)
-        with isolated_randomness():
-            for member in sorted(self.hooked, key=lambda member: "eval_value" not in declared(member, "writes")):
-                member.on_finish(ctx)
+        finish_all(self.hooked, ctx)
         changed, iterations = self._report(changes, keys), ctx.total_step
         self.task.ctx.total_step = iterations
         return {"keys": changed, "saved": self.capture() if captures else None}

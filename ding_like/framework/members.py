@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from ding_like.framework.declarations import Group, Middleware
+from ding_like.framework.declarations import Group, Middleware, declared
+from ding_like.utils.streams import isolated_randomness
 
 
 def with_inner_middleware(pipeline: Iterable[Any]) -> list[Any]:
@@ -65,3 +66,10 @@ def variables_of(fn: FunctionType) -> dict[str, Any]:
 
 def _contents(value: Any) -> Iterable[Any]:
     return value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+
+
+def finish_all(hooked: Iterable[Middleware], ctx: Any) -> None:
+    """Evaluators go first, so that savers and loggers see the last result wherever they stand."""
+    with isolated_randomness():
+        for member in sorted(hooked, key=lambda member: "eval_value" not in declared(member, "writes")):
+            member.on_finish(ctx)

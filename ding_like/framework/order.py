@@ -24,6 +24,8 @@ _STOCK_KEYS = {each.name for kind in (OnlineRLContext, OfflineRLContext) for eac
 def check_order(pipeline: Sequence[Any], ctx: Context) -> None:
     """Follow the declared `reads`, `writes` and `clears`. A middleware that declares nothing may write anything."""
     members = list(_flatten(pipeline))
+    _refuse_second_evaluator([member for member, _ in members])
+    _refuse_lost_collection([member for member, _ in members])
     given = ctx.kept_keys | (vars(ctx).keys() - _STOCK_KEYS) | {"total_step", "stop_reason", "info_for_logging"}
     available, cleared_by, anything = set(given), dict[str, str](), False
     for position, (member, siblings) in enumerate(members):
@@ -50,12 +52,41 @@ def check_order(pipeline: Sequence[Any], ctx: Context) -> None:
             is_misplaced = later and not any(need in declared(other, "reads") for other in rest)
             if not anything or is_misplaced or cleared_by.keys() & keys:
                 raise PipelineError(_explain(name, keys, later, cleared_by, available))
-        if not any(declared(member, what) for what in ("reads", "writes", "clears")):
+        if _declares_nothing(member):
             anything, cleared_by = True, {}
         available.update(declared(member, "writes"))
         cleared_by = {key: by for key, by in cleared_by.items() if key not in available}
         cleared_by |= {key: name for key in declared(member, "clears") if key in available}
         available.difference_update(declared(member, "clears"))
+
+
+def _declares_nothing(member: Any) -> bool:
+    return not any(declared(member, what) for what in ("reads", "writes", "clears"))
+
+
+def _refuse_second_evaluator(members: Sequence[Any]) -> None:
+    evaluators = [member for member in members if "last_eval_iter" in declared(member, "writes")]
+    clocked = [member for member in evaluators if getattr(member, "episodes", None) != 0]
+    if len(clocked) > 1:
+        raise PipelineError(
+            f"{name_of(clocked[0])} and {name_of(clocked[1])} share ctx.last_eval_iter and ctx.eval_value, so one "
+            "would hide the other. Keep one, and put a further score into ctx.info_for_logging."
+        )
+
+
+def _refuse_lost_collection(members: Sequence[Any]) -> None:
+    untaken: dict[str, str] = {}
+    for member in members:
+        used = {key for need in declared(member, "reads") + declared(member, "clears") for key in need.split("|")}
+        untaken = {} if _declares_nothing(member) else {key: by for key, by in untaken.items() if key not in used}
+        if "env_step" in (writes := declared(member, "writes")):
+            for key in {"trajectories", "episodes"}.intersection(writes):
+                if key in untaken:
+                    raise PipelineError(
+                        f"{name_of(member)} would replace the '{key}' of the {untaken[key]} before it, which nothing "
+                        "has taken. Put a data_pusher, or a learner, after each collector."
+                    )
+                untaken[key] = name_of(member)
 
 
 def _flatten(pipeline: Sequence[Any], siblings: Sequence[Any] = ()) -> Iterator[tuple[Any, Sequence[Any]]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ding_like.framework import halves
 from ding_like.framework.context import Context
@@ -17,12 +17,11 @@ from ding_like.framework.declarations import (
     Middleware,
     Role,
     VoidMiddleware,
-    declared,
     require_middleware,
 )
 from ding_like.framework.events import Events, Listener
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.members import with_inner_middleware
+from ding_like.framework.members import finish_all, with_inner_middleware
 from ding_like.framework.order import check_order
 from ding_like.framework.profile import Profile
 from ding_like.framework.signals import DeferredSignals
@@ -57,10 +56,16 @@ class Task:
     """Register middleware with `use` inside `with task.start(...)`, then call `run`."""
 
     role = Role
+    _in_progress: ClassVar[list["Task"]] = []
 
     def __init__(self, router: Router | None = None) -> None:
-        self.router, self.running, self._in_run = router or Router(), False, False
+        self.router, self.running = router or Router(), False
         self._clear(Context(), ())
+
+    @property
+    def _experiment(self) -> Experiment | None:
+        """The run's folder and snapshots belong to the outermost task, not to one inside its middleware."""
+        return Experiment.current if self._in_progress[:1] in ([], [self]) else None
 
     def _clear(self, ctx: Context, labels: Iterable[str]) -> None:
         self.ctx: Any = ctx
@@ -90,7 +95,7 @@ class Task:
         if ctx is not None and not isinstance(ctx, Context):
             raise PipelineError(f"ctx must be a context, such as OnlineRLContext(), not {ctx!r}.")
         self._refuse_inside_run("start")
-        if Experiment.current is not None and Experiment.current.has_begun:
+        if self._experiment is not None and self._experiment.has_begun:
             self.stop()  # A task that was never stopped must not share its run folder with this one.
         self._release()
         self._clear(Context() if ctx is None else ctx, [labels] if isinstance(labels, str) else labels or ())
@@ -102,11 +107,12 @@ class Task:
 
         Called during `run`, it only sets `finish`, as the rest of the iteration still needs the envs.
         """
-        if self._in_run:
+        if self in self._in_progress:
             self.finish = True
             return
         with ExitStack() as cleanup:
-            cleanup.callback(Experiment.close_current)
+            if self._experiment is not None:
+                cleanup.callback(Experiment.close_current)
             self._release()
 
     def _stop_after(self, error: BaseException) -> None:
@@ -117,7 +123,7 @@ class Task:
             error.add_note(f"Closing the task then raised {type(later).__name__}: {later}")
 
     def _refuse_inside_run(self, method: str) -> None:
-        if self._in_run:
+        if self in self._in_progress:
             raise PipelineError(
                 f"task.{method}() was called during task.run(). Give the inner pipeline its own Task()."
             )
@@ -236,19 +242,20 @@ class Task:
         self._refuse_inside_run("run")
         if not self._middleware and not self.router.is_guest:
             return
-        self._in_run = True
+        self._in_progress.append(self)
         try:
             with DeferredSignals() as signals:
                 self._run(max_step, signals)
         except BaseException as raised:
-            error = halves.deliver(raised, self._thread.suspended)
-            self._in_run = False
+            try:
+                error = halves.deliver(raised, self._thread.suspended)
+            finally:
+                self._in_progress.remove(self)
             self._stop_after(error)
             if error is raised:
                 raise
             raise error  # noqa: B904 (a generator raised it, and chose its cause)
-        finally:
-            self._in_run = False
+        self._in_progress.remove(self)
 
     def _run(self, max_step: int, signals: DeferredSignals) -> None:
         if self._ctx_is_used:
@@ -263,7 +270,7 @@ class Task:
             self.router.link.serve(self, self._pipeline, self._members())  # Only the leading learner comes back.
         else:
             check_order([fn for fn, _ in self._middleware], self.ctx)
-        members, experiment = self._members(), Experiment.current
+        members, experiment = self._members(), self._experiment
         hooked = [member for member in members if isinstance(member, Middleware)]
         closing: list[Callable[[Any], None]] = [
             member.on_iteration_end
@@ -298,10 +305,7 @@ class Task:
         if self.ctx.stop_reason is None:
             at_end = self.ctx.total_step + self._ctx_is_used >= end
             self.ctx.stop_reason = "max_step" if at_end else "finish" if self._finish else "interrupted"
-        # Evaluators go first, so that savers and loggers see the last result wherever they stand.
-        with isolated_randomness():
-            for member in sorted(hooked, key=lambda member: "eval_value" not in declared(member, "writes")):
-                member.on_finish(self.ctx)
+        finish_all(hooked, self.ctx)
         if experiment is not None:
             experiment.save(self.ctx.renew() if self._ctx_is_used else self.ctx, members)
             if self._profile is not None:

@@ -101,3 +101,20 @@ def test_data_in_place_of_a_declaration_is_refused(data):
     ding_init(config())
     with pytest.raises(PipelineError, match=r"Mine\.state is a .*tuple of names"):
         run(declaring("Mine", state=data))
+
+
+def test_a_collection_that_the_next_would_replace_is_refused():
+    with pytest.raises(PipelineError, match="would replace the 'trajectories'"):
+        run(*pipeline("eps collect collect push learn"))
+    buffer = DequeBuffer(100)
+    assert run(*pipeline("eps collect push collect push learn", buffer=buffer)).env_step == len(buffer) == 8
+
+
+def test_a_second_evaluator_is_refused_unless_one_is_off():
+    def evaluator(*overrides):
+        cfg = config(*overrides)
+        return stock.interaction_evaluator(cfg, policy_for(cfg).eval_mode, counters({"length": 3}))
+
+    with pytest.raises(PipelineError, match="one would hide the other"):
+        run(evaluator(), evaluator())
+    assert run(evaluator("env.n_evaluator_episode=0"), evaluator()).eval_value == 3

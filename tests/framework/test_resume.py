@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ding_like.framework import task
+from ding_like.framework import Task, task
 from ding_like.utils.storage import pack
 from tests.framework.support import Watch, config, crash_at, events, result, rows, train, weights
 
@@ -98,3 +98,15 @@ def test_resuming_a_finished_run_changes_nothing():
     second, _ = train(config("max_env_step=12", RESUME))
     assert (result(), rows()) == before
     assert weights(first) == weights(second)
+
+
+def test_a_task_inside_a_middleware_leaves_the_runs_folder_and_snapshots_alone():
+    def inner(ctx):
+        with Task().start() as own:
+            own.use(lambda ctx: None).run(max_step=1)
+
+    unbroken, _ = train(config("exp_name=unbroken", "max_env_step=24"))
+    with pytest.raises(ZeroDivisionError):
+        train(config("max_env_step=24", "runtime.snapshot_seconds=0"), inner, crash_at(3))
+    resumed, _ = train(config("max_env_step=24", RESUME), inner, crash_at(0))
+    assert weights(resumed) == weights(unbroken)

@@ -206,3 +206,18 @@ def test_a_separate_critic_still_values_each_collected_row():
     policy, watch = PPOPolicy(cfg.policy), Watch(lambda ctx: ctx.trajectories)
     run(stock.StepCollector(cfg, policy.collect_mode, create_env_manager(cfg.env, "collector")), watch, max_step=1)
     torch.testing.assert_close(watch.seen[0].value, policy.model(watch.seen[0].obs)["value"])
+
+
+def test_a_second_collector_plays_other_episodes_unless_the_script_seeded_it():
+    def first_observations(seed):
+        cfg, pipeline, watch = config(env_id="CartPole-v1"), [], Watch(lambda ctx: ctx.trajectories.obs[0].tolist())
+        for _ in range(2):
+            envs = create_env_manager(cfg.env, "collector")
+            if seed is not None:
+                envs.seed(seed)
+            pipeline += [*collecting(cfg, policy_for(cfg), envs), lambda ctx: watch(ctx)]
+        run(*pipeline)
+        return watch.seen
+
+    unseeded, seeded = first_observations(None), first_observations(3)
+    assert unseeded[0] != unseeded[1] and seeded[0] == seeded[1]

@@ -3,10 +3,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from ding_like.data import load_dataset
 from ding_like.framework import OfflineRLContext, OnlineRLContext, ding_init, task
 from ding_like.framework import middleware as stock
 from ding_like.utils import PipelineError
-from tests.framework.support import Watch, config, counters, crash_at, policy_for, result, run
+from tests.framework.support import Watch, collecting, config, counters, crash_at, policy_for, result, run
 
 
 def checkpoint(name):
@@ -155,3 +156,20 @@ def test_a_second_run_of_one_task_keeps_its_own_checkpoints():
         task.use(stamping(policy)).use(stock.CkptSaver(policy, "run")).run(1)
         task.run(1)
     assert [path.name for path in Path("run").iterdir()] == ["ckpt"]
+
+
+def test_only_the_policy_that_was_evaluated_gets_a_best_checkpoint():
+    cfg = config()
+    scored, other = policy_for(cfg), policy_for(cfg)
+    evaluator = stock.interaction_evaluator(cfg, scored.eval_mode, counters())
+    run(evaluator, stock.CkptSaver(scored, "scored"), stock.CkptSaver(other, "other"))
+    assert [str(path) for path in Path().glob("*/ckpt/eval.pth.tar")] == ["scored/ckpt/eval.pth.tar"]
+
+
+def test_a_second_run_of_a_script_saves_its_dataset_in_its_own_folder():
+    pytest.importorskip("h5py")
+    for iterations in (1, 2):
+        ding_init(cfg := config())
+        saver = stock.offline_data_saver("run/expert.hdf5")
+        run(*collecting(cfg, policy_for(cfg), counters({"length": 4})), saver, max_step=iterations)
+    assert [len(load_dataset(Path(folder, "expert.hdf5"))) for folder in ("run", cfg.exp_name)] == [4, 8]

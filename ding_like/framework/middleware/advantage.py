@@ -10,6 +10,7 @@ from ding_like.framework.middleware.arguments import policy_of
 from ding_like.framework.middleware.replay import take_collected
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.gaps import mark_gaps
 
 
 class gae_estimator(Middleware):
@@ -51,7 +52,7 @@ def _run_ends(batch: Batch, end_indices: list[int]) -> np.ndarray:
     ends[-1] = True
     if "env_data_id" in arrays and "episode_step" in arrays:
         # Unlike the indices, these stay right when a middleware drops rows.
-        ends[:-1] |= (np.diff(arrays["env_data_id"]) != 0) | (np.diff(arrays["episode_step"]) != 1)
+        mark_gaps(ends[:-1], arrays)
     else:
         ends[end_indices] = True
     return ends

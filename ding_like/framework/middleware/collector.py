@@ -43,6 +43,7 @@ class BaseCollector(Middleware):
     def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
         self.policy = policy_of(self, policy, "collect_mode", cfg)
         router.adopt(cfg)  # A script need not call ding_init.
+        self._is_seeded_by_script = getattr(env, "seeded", False)
         self.env = connect_env(self, cfg, self.policy, env, "collector")
         self.fused: FusedRollout | None = None
         self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
@@ -68,7 +69,7 @@ class BaseCollector(Middleware):
 
     def reseed(self, stream: int) -> None:
         """Begin new episodes, with randomness that no other collector of the run has had."""
-        self.warm_up_noise = random_stream(self._seed, "collector", "warm_up", stream)
+        self.warm_up_noise = random_stream(self._seed, "collector", f"warm_up{self.first_id or ''}", stream)
         reseed_env(self.env, derive_seed(self._seed, "collector", f"envs{self.first_id}", stream))
         if not self.env.closed:
             self.env.reset()
@@ -78,6 +79,8 @@ class BaseCollector(Middleware):
         rank = claim_env(self, ctx)
         ctx._collected_spaces = self.env.observation_space, self.env.action_space
         self.first_id = rank * IDS_PER_MANAGER
+        if rank and self.env.closed and not self._is_seeded_by_script:
+            self.reseed(0)  # Else it would repeat the first collector's episodes.
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
         self.policy.acting_rows = 0 if self.fused else self.env.env_num
@@ -139,8 +142,8 @@ class BaseCollector(Middleware):
 class StepCollector(BaseCollector):
     """Gathers `policy.collect.n_sample` transitions in `ctx.trajectories`, env after env. Episodes go on across calls.
 
-    The first call gathers `random_collect_size` instead, with uniform actions unless
-    `policy.transition_with_policy_data` is set. For an algorithm that replays sequences, `n_sample` counts those.
+    The first call gathers `random_collect_size` instead, with uniform actions unless the policy records their
+    probabilities or `policy.transition_with_policy_data` is set. Where sequences are replayed, `n_sample` counts those.
     """
 
     writes = ("trajectories", "trajectory_end_idx", *_COUNTERS)

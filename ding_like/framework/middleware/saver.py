@@ -78,11 +78,11 @@ class CkptSaver(Middleware):
             self._save("final", acting_state(self.policy), _counters(ctx))
 
     def take_evaluation(self, ctx: Any) -> None:
-        """Save what was evaluated, unless an earlier result was better."""
-        if ctx.eval_value < self.best:
+        """Save what was evaluated, unless that is another policy or an earlier result was better."""
+        policy, state = getattr(ctx, "evaluated", (None, {}))
+        if ctx.eval_value < self.best or policy not in (None, self.policy):
             return
         output, facts = ctx.eval_output, {"eval_value": float(ctx.eval_value)}
-        policy, state = getattr(ctx, "evaluated", (None, {}))
         if policy is self.policy:
             self._save("eval", state, facts | {key: output[key] for key in ("env_step", "train_iter")})
         else:
