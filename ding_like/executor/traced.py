@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ding_like.executor.eager import Call, Executor, leaves_of
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.tracing import copy_of, first_line
-from ding_like.executor.watch import Watch
+from ding_like.executor.watch import Watch, policy_in
 from ding_like.utils.stopwatch import compiling
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -79,7 +79,9 @@ class TracingExecutor(Executor):
         name = " ".join(map(str, key))
         earlier = self.is_compiled.get(name)
         if earlier is None and sum(known.startswith(f"{call.method} ") for known in self.is_compiled) >= _MAX_VARIANTS:
-            self._explain(f"Running further shapes of {call.method} eagerly, because its batch size keeps changing.")
+            self._explain(
+                f"Running further shapes of {call.method} eagerly, because its batch size or phase keeps changing."
+            )
             return None
         step = None
         if earlier is not False:
@@ -87,7 +89,7 @@ class TracingExecutor(Executor):
                 tie = self.prepare(owner, call, is_new=earlier is None)
                 if earlier is None:
                     _compare_with_eager(tie, owner, call)
-                step = tie(owner), Watch(owner)
+                step = tie(owner), Watch(owner, _attributes_read(owner, call))
             except NotCompilableError as reason:
                 inexact = f" It ran {self.name} before, so this resume is inexact." if earlier else ""
                 self._explain(f"Running eagerly, because {reason}.{inexact}")
@@ -116,6 +118,22 @@ class TracingExecutor(Executor):
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a policy must not drive the original's tensors."""
         return vars(self) | {"_steps": {}}
+
+
+def _attributes_read(owner: nn.Module, call: Call) -> set[str]:
+    """Return the names that the step looks up on its policy. Others, such as counters, may change freely."""
+    names: set[str] = set()
+    scratch = copy_of(owner)
+    policy = policy_in(scratch)
+
+    def noting(self: Any, name: str) -> Any:
+        names.add(name)
+        return object.__getattribute__(self, name)
+
+    policy.__class__ = type(type(policy).__name__, (type(policy),), {"__getattribute__": noting})
+    with isolated_randomness():
+        Executor().run(scratch, *call)
+    return names - {"training"}
 
 
 def _compare_with_eager(tie: Callable[[nn.Module], Step], owner: nn.Module, call: Call) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 _TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+_VALUES = (bool, int, float, str, np.generic, np.ndarray, Tensor, list, tuple)
 
 
 def host_state(objects: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -40,23 +41,34 @@ def _summary(value: Any, by_content: bool, depth: int = 0) -> Any:
     return id(value)
 
 
-class Watch:
-    """Watches an owner's model, and the objects that its `baked_in()` names, if it has that."""
+def policy_in(owner: Any) -> Any:
+    return owner._modules.get("policy", owner)  # A fused rollout holds one.
 
-    def __init__(self, owner: Any) -> None:
+
+class Watch:
+    """Watches an owner's model, its policy's values among `read`, and the objects that its `baked_in()` names."""
+
+    def __init__(self, owner: Any, read: Iterable[str]) -> None:
+        self._own = own = vars(policy_in(owner))
+        self._read = sorted(name for name in read if isinstance(own.get(name), _VALUES))
         others = owner.baked_in().items() if hasattr(owner, "baked_in") else ()
         self._objects = [*owner.model.named_modules(prefix="model"), *others]
         self._tensors = [*owner.model.parameters(), *owner.model.buffers()]
         self._tables = [vars(holder) for _, holder in self._objects]
         self._tables += [getattr(module, name) for module in owner.model.modules() for name in _TABLES]
-        self._state = host_state(self._objects)
+        self._state = self._current_state()
         self._remember()
+
+    def _current_state(self) -> dict[str, Any]:
+        own = {f"policy.{name}": _summary(self._own.get(name), by_content=True) for name in self._read}
+        return host_state(self._objects) | own
 
     def _remember(self) -> None:
         self._copies, self._places = [table.copy() for table in self._tables], self._current_places()
 
     def _current_places(self) -> list[Any]:
-        return [*map(Tensor.data_ptr, self._tensors), *[tensor.requires_grad for tensor in self._tensors]]
+        trains = [tensor.requires_grad for tensor in self._tensors]
+        return [*map(Tensor.data_ptr, self._tensors), *trains, *map(self._own.get, self._read)]
 
     def changed(self, thorough: bool) -> str | None:
         """Return the name of what has changed, if anything has.
@@ -68,6 +80,6 @@ class Watch:
                 return None
         except (RuntimeError, ValueError):  # Comparing a tensor or an array with its replacement.
             pass
-        now = host_state(self._objects)
+        now = self._current_state()
         self._remember()  # The difference may be harmless, such as a switch between training and evaluation.
         return next((name for name in (*now, *self._state) if self._state.get(name) != now.get(name)), None)

@@ -133,7 +133,7 @@ def test_ever_new_shapes_stop_being_prepared(caplog):
     for rows in range(1, 9):
         assert update(executor, owner, np.ones((rows, 2), np.float32))["prediction"].shape == (rows, 3)
     assert len(executor.is_compiled) == 4
-    assert caplog.text.count("batch size keeps changing") == 1
+    assert caplog.text.count("batch size or phase keeps changing") == 1
 
 
 def assign_weights(model):
@@ -162,6 +162,23 @@ def test_a_change_after_tracing_takes_effect_at_the_next_update(change, caplog):
         results.append([update(executor, owner)["loss"] for _ in range(3)] + owner.model.bias.tolist())
     assert results[0] == pytest.approx(results[1], abs=1e-6)  # The traced updates before it round differently.
     assert "was changed after tracing" in caplog.text
+
+
+class Annealed(Regressor):
+    def update(self, x, scale=1.0):
+        return super().update(x, self.beta)
+
+
+def test_a_number_that_the_step_reads_from_its_policy_is_watched_and_no_other(caplog):
+    first, losses = Annealed(nn.Linear(2, 3)), []
+    for executor in (Executor(), CapturedOnCpu()):
+        owner = copy.deepcopy(first)
+        for owner.beta, owner.unread in ((1.0, 0), (1.0, 1), (1.0, 2)):
+            update(executor, owner)
+        assert "Running eagerly" not in caplog.text
+        owner.beta = 9.0
+        losses.append(update(executor, owner)["loss"])
+    assert losses[0] == pytest.approx(losses[1]) and "policy.beta was changed" in caplog.text
 
 
 def test_a_list_changed_in_place_is_noticed_in_time():
