@@ -13,6 +13,7 @@ from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.policy.optim import move_target
 from ding_like.policy.preprocessing import encoding_of
+from ding_like.policy.views import warn_of_dropped_scales
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.registry import POLICY_REGISTRY
 from ding_like.utils.state import load_module
@@ -83,6 +84,7 @@ class WarmStart:
         for name in (*_SCALERS, *policy.companions):
             if name in content and getattr(policy, name, None) is not None:
                 load_module(getattr(policy, name), content[name], name)
+        warn_of_dropped_scales(policy, content)
         if hasattr(policy, "target_model"):
             move_target(policy.get_submodule("target_model"), policy.model)
 

@@ -173,7 +173,11 @@ class PPO(_Clipped[StateT, ActionT]):
             [penalised_returns(*each, self.kl_coef) for each in zip(batch.rewards, ratios, strict=True)]
         )
         assert batch.old_values is not None
-        return returns, standardise(returns - batch.old_values) if batch.advantages is None else batch.advantages
+        if batch.advantages is not None:
+            return returns, batch.advantages
+        gains = returns - batch.old_values
+        # One action's tokens share its reward, which centring would take away.
+        return returns, standardise(gains) if sum(map(bool, batch.lengths)) > 1 else gains
 
     def micro_batches(
         self, steps: Sequence[TokenStep[StateT, ActionT]], size: int

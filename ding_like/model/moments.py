@@ -20,6 +20,8 @@ class RunningMoments(nn.Module):
         self.register_buffer("var", torch.ones(tuple(shape), dtype=torch.float64))
 
     def observe(self, rows: Tensor) -> None:
+        if not len(rows):
+            return
         rows = rows.to(self.mean).reshape(len(rows), *self.mean.shape)
         var, mean = torch.var_mean(rows, 0, correction=0)
         share, gap = len(rows) / self.count.add_(len(rows)), mean - self.mean

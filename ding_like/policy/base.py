@@ -26,6 +26,7 @@ from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, spaces_of_shapes
 from ding_like.policy.team import Team
 from ding_like.policy.views import CollectView, EvalView, LearnView
+from ding_like.rl_utils.distributions import split_choices
 from ding_like.rl_utils.masks import uniform_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
@@ -299,6 +300,9 @@ class Policy(nn.Module):
             return {"action": self.actions.sample(rng, rows)}
         require_a_legal_action(obs[MASK], self.actions.counts)
         legal = torch.from_numpy(obs[MASK] != 0)
+        if not self.actions.discrete:
+            scores = torch.from_numpy(rng.random(legal.shape)).masked_fill(~legal, -1)
+            return {"action": split_choices(scores, self.actions.counts, -1).argmax(-1).numpy()}
         return {"action": uniform_action(torch.from_numpy(rng.random(rows)), self.actions.size, legal).numpy()}
 
     def legal(self, obs: Tree) -> Tensor | None:

@@ -17,6 +17,7 @@ from ding_like.rl_utils.policy_gradient import standardise
 from ding_like.rl_utils.returns import bootstrap_discount, gae
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.gaps import mark_gaps
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 
@@ -183,7 +184,5 @@ class OnPolicy(ActorValuePolicy):
 def run_ends(arrays: dict[str, Any]) -> np.ndarray:
     """Rows may have been dropped or shuffled since `traj_flag` was set, and no sum may cross such a gap."""
     ends: np.ndarray = arrays["traj_flag"].astype(bool)
-    for key, step in (("env_data_id", 0), ("episode_step", 1)):
-        if key in arrays:
-            ends[:-1] |= np.diff(arrays[key]) != step
+    mark_gaps(ends[:-1], arrays)
     return ends

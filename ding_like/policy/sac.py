@@ -31,8 +31,8 @@ class SoftLearnConfig(schema.Section):
     auto_alpha: bool = True
     """Raise the temperature while the entropy is below its target, and lower it above."""
     target_entropy: Number | None = None
-    """In nats, for actions on the scale [-1, 1]. If left out, minus the action size; for discrete actions, half the
-    logarithm of the number of legal ones."""
+    """In nats, for actions on the scale [-1, 1], or offline in `learn.action_units`. If left out, minus the action
+    size; for discrete actions, half the logarithm of the number of legal ones."""
 
 
 class SACLearnConfig(SoftLearnConfig, schema.OffPolicyLearnConfig):

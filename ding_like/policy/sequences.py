@@ -11,6 +11,7 @@ from ding_like.data.buffer.sequences import Window
 from ding_like.rl_utils.returns import bootstrap_discount
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.gaps import mark_gaps
 from ding_like.utils.tree import Tree, tree_map
 
 _COLUMNS = ("obs", "next_obs", "action", "reward", "valid", "in_loss")
@@ -98,7 +99,5 @@ def _as_sequence(sequence: Any) -> Batch:
 def _breaks(batch: Batch) -> np.ndarray:
     """Mark each row but the last that the next one does not continue."""
     breaks: np.ndarray = batch.done.numpy()[:-1].copy()
-    for key, step in (("env_data_id", 0), ("episode_step", 1)):
-        if key in batch:
-            breaks |= np.diff(batch.arrays[key]) != step
+    mark_gaps(breaks, batch.arrays)
     return breaks

@@ -1,5 +1,6 @@
 """The three views of a policy, in DI-engine's form: per-env dicts of tensors in and out."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -190,6 +191,7 @@ class LearnView(View):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
+        warn_of_dropped_scales(self.policy, state)
         for name, parameter in self.policy.named_parameters(recurse=False):
             if name in state:
                 parameter.detach().copy_(state[name])
@@ -198,3 +200,12 @@ class LearnView(View):
             self.policy.learn_noise.bit_generator.state = state["progress"]["noise"]
         if "target_model" in self._parts() and "target_model" not in state:
             move_target(self.policy.target_model, self.policy.model)
+
+
+def warn_of_dropped_scales(policy: Any, state: Mapping[str, Any]) -> None:
+    for name, key in (("reward_scaler", "policy.reward_norm"), ("return_moments", "policy.learn.value_norm")):
+        if name in state and getattr(policy, name, None) is None:
+            logging.getLogger("ding_like").warning(
+                "These weights were trained with %s, which this policy lacks, so its values start on another scale.",
+                key,
+            )

@@ -305,3 +305,11 @@ def test_a_buffer_that_is_filled_later_still_scales_the_states():
     buffer.add_transitions(**given)
     expected = (given["state"] - given["state"].mean(0)) / (given["state"].std(0) + 1e-3)
     np.testing.assert_allclose(train(agent, 1)._policy.preprocess(torch.tensor(given["state"])), expected, atol=1e-5)
+
+
+def test_the_scalers_see_rows_that_come_between_construction_and_training():
+    given, buffer = columns(), ReplayBuffer(3, 2, 200)
+    buffer.add_transitions(**{key: column[:1] for key, column in given.items()})
+    agent = make("td3_bc", train_data=buffer)
+    buffer.add_transitions(**{key: column[1:] for key, column in given.items()})
+    assert_same(train(agent, 1)._policy.preprocess, train(make("td3_bc"), 1)._policy.preprocess)

@@ -116,6 +116,14 @@ def test_ppo_clips_the_ratio_to_the_sampling_policy(clip_range, has_gradient):
     assert bool(problem.logits.grad.any()) == has_gradient
 
 
+def test_ppo_keeps_the_reward_of_a_lone_action():
+    algorithm = PPO(problem := Table(), kl_coef=0)
+    loss, logs = algorithm.step(algorithm.collate_fn(algorithm.flatten(siblings(("ab", 2)))))
+    loss.backward()
+    assert logs["training/policy_loss"] == pytest.approx(-2)
+    assert problem.logits.grad[0].tolist() == pytest.approx([-2 / 3, 1 / 3, 1 / 3])
+
+
 def test_grpo_takes_siblings_as_its_group():
     algorithm = GRPO(problem := Table(), kl_coef=0.5)
     assert algorithm.flatten(siblings(("a", 2), ("b", 2))) == []

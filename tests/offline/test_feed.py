@@ -133,3 +133,14 @@ def test_batches_that_no_trainer_takes_get_a_warning(caplog):
     with task.start(ctx=OfflineRLContext()):
         task.use(offline_data_fetcher(load_config("bc"), counted())).run(2)
     assert caplog.text.count("fetcher.serve(policy)") == 1
+
+
+def test_each_trainer_is_fitted_to_the_fetcher_before_it():
+    cfg = load_config("bc", ["policy.model.obs_shape=1", "policy.model.action_shape=1", "runtime.executor=eager"])
+    first, second, third = (POLICY_REGISTRY.get("bc")(cfg.policy) for _ in range(3))
+    with task.start(ctx=OfflineRLContext()):
+        task.use(offline_data_fetcher(cfg, counted())).use(trainer(cfg, first.learn_mode))
+        task.use(offline_data_fetcher(cfg, counted(episodes=8))).use(trainer(cfg, second.learn_mode))
+        task.use(trainer(cfg, third.learn_mode)).run(1)
+    means = {first: 9.5, second: 19.5, third: 19.5}
+    assert [each.preprocess(torch.tensor([[mean]])).item() for each, mean in means.items()] == [0, 0, 0]

@@ -62,3 +62,10 @@ def test_an_episode_that_sits_a_collection_out_keeps_its_return_but_not_for_ever
     for first in range(100, 5100, 100):
         scaler.observe(step_of(*range(first, first + 100)))
     assert len(scaler.open_returns) == 4096 and 7 not in scaler.open_returns
+
+
+def test_no_rows_leave_the_moments_as_they_are():
+    moments = RunningMoments()
+    for rows in ([], [1.0, 3.0], []):
+        moments.observe(torch.tensor(rows))
+    assert (moments.count, moments.mean, moments.var) == (2, 2, 1)

@@ -86,3 +86,12 @@ def test_another_action_shape_is_refused(shape):
 def test_traced_equals_eager(executor, monkeypatch):
     settings = config("ppo", ENVS["multi_discrete"], 128, 3e-4)
     assert_parity(monkeypatch, settings, executor, ["policy.learn.batch_size=16"], steps=400)
+
+
+def test_random_actions_keep_to_the_mask_of_each_entry():
+    policy = PPOPolicy({"model": {"obs_shape": 1, "action_shape": [2, 3]}})
+    seen = spaces.Dict(observation=spaces.Box(0, 1, (1,)), action_mask=spaces.MultiBinary(5))
+    policy.bind(seen, spaces.MultiDiscrete([2, 3]))
+    obs = {"observation": np.zeros((50, 1), np.float32), "action_mask": np.tile([0, 1, 1, 0, 1], (50, 1))}
+    action = policy.act_at_random(obs, np.random.default_rng(0))["action"]
+    assert set(map(tuple, action.tolist())) == {(1, 0), (1, 2)}

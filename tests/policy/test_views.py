@@ -178,3 +178,12 @@ def test_the_noise_of_a_manual_loop_follows_the_global_seed():
 def test_cuda_falls_back_to_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert make("dqn", cuda=True).learn_mode.get_attribute("device").type == "cpu"
+
+
+def test_learning_on_without_the_scale_of_the_weights_gets_a_warning(caplog):
+    state = trained("ppo").learn_mode.state_dict()
+    make("ppo", obs_norm=True).eval_mode.load_state_dict(state)
+    make("ppo", obs_norm=True, reward_norm=True).learn_mode.load_state_dict(state)
+    assert not caplog.text
+    make("ppo", obs_norm=True).learn_mode.load_state_dict(state)
+    assert "trained with policy.reward_norm" in caplog.text

@@ -7,6 +7,7 @@ from torch import nn
 
 from ding_like.agents.offline.arguments import Spaces
 from ding_like.agents.offline.lea_env import LeaEnv
+from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.agents.offline.stock import ACTOR, CRITICS, TARGETS, Role, StockAgent
 from ding_like.model.template.planning import MOPPModel
 from ding_like.policy.offline.mopp import MOPPPolicy
@@ -67,10 +68,10 @@ class MOPPAgent(StockAgent):
             model.dynamics = self._learned._dynamics
         return model
 
-    def _fit_to_data(self) -> None:
+    def _check_data(self) -> ReplayBuffer | None:
         if self._learned is not None and self._train_data is not None:
             self._learned._require_fitted()
-        super()._fit_to_data()
+        return super()._check_data()
 
     def _before_acting(self) -> None:
         if self._learned is not None:

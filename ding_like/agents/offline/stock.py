@@ -76,7 +76,7 @@ class StockAgent(BaseAgent):
         self._arguments = {name: value for name, value in own.items() if name not in ("self", "kwargs", "__class__")}
         self._executor, self._fitted = executor, False
         super().__init__(env, model_params, optimizers, train_data, **kwargs)
-        self._fit_to_data()
+        self._check_data()
 
     # Building.
 
@@ -157,15 +157,20 @@ class StockAgent(BaseAgent):
 
     # Training.
 
-    def _fit_to_data(self) -> None:
-        """Check the data and fit the scalers, once there is any."""
+    def _check_data(self) -> ReplayBuffer | None:
+        """Return the data, if there is any yet."""
         if (data := self._train_data) is None or not data.size:
-            return
+            return None
         if self._policy.needs_rewards:
             data._require_rewards(self)
         self._check_actions(data._columns()["a1"])
-        fit_scalers(self._policy, map(self._on_policy_scale, data._chunks()))
-        self._fitted = True
+        return data
+
+    def _fit_to_data(self) -> None:
+        """Not in the constructor, as the buffer may be filled after it."""
+        if (data := self._check_data()) is not None:
+            fit_scalers(self._policy, map(self._on_policy_scale, data._chunks()))
+            self._fitted = True
 
     def _check_actions(self, actions: np.ndarray) -> None:
         layout = self._policy.actions
