@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,14 +44,23 @@ def test_it_holds_what_a_list_would(capacity, pushes):
         assert set(buffer.sample_batch(400)["s1"][:, 0].tolist()) == set(slots)
 
 
+ADD_ONE_ROW = """
+from ding_like.agents.offline import ReplayBuffer
+
+def resident_bytes():
+    return 4096 * int(open("/proc/self/statm").read().split()[1])
+
+before, buffer = resident_bytes(), ReplayBuffer(50, 5)  # 900 MB when full.
+buffer.add([1] * 50, [1] * 5, [1] * 50, [1] * 5, 1, False)
+print(buffer.capacity, resident_bytes() - before)
+"""
+
+
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="It reads Linux's count of resident pages.")
 def test_it_takes_memory_only_as_rows_arrive():
-    def resident_bytes():
-        return 4096 * int(Path("/proc/self/statm").read_text().split()[1])
-
-    before, buffer = resident_bytes(), ReplayBuffer(50, 5)  # 900 MB when full.
-    buffer.add(np.ones(50), np.ones(5), np.ones(50), np.ones(5), 1, False)
-    assert buffer.capacity == 2_000_000 and resident_bytes() - before < 50e6
+    # In a new process, as the allocator may reuse and clear what earlier tests have freed.
+    capacity, added = map(int, subprocess.check_output([sys.executable, "-c", ADD_ONE_ROW]).split())
+    assert capacity == 2_000_000 and added < 50e6
 
 
 @pytest.mark.parametrize(
