@@ -13,7 +13,7 @@ from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.policy.optim import move_target
 from ding_like.policy.preprocessing import encoding_of
-from ding_like.policy.views import warn_of_dropped_scales
+from ding_like.policy.views import ACTING_PARTS, warn_of_dropped_scales
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.registry import POLICY_REGISTRY
 from ding_like.utils.state import load_module
@@ -24,7 +24,7 @@ _CONTINUED_BY = {
     "discrete_bc": "discrete_sac",
     "discrete_cql": "dqn",
 }
-_SCALERS = ("preprocess", "reward_scaler", "return_moments")
+_SCALERS = tuple(name for name in ACTING_PARTS if name != "model")
 _SWITCHES = ("obs_norm", "reward_norm")
 
 

@@ -24,8 +24,9 @@ _STOCK_KEYS = {each.name for kind in (OnlineRLContext, OfflineRLContext) for eac
 def check_order(pipeline: Sequence[Any], ctx: Context) -> None:
     """Follow the declared `reads`, `writes` and `clears`. A middleware that declares nothing may write anything."""
     members = list(_flatten(pipeline))
-    _refuse_second_evaluator([member for member, _ in members])
-    _refuse_lost_collection([member for member, _ in members])
+    in_order = [member for member, _ in members]
+    _refuse_second_evaluator(in_order)
+    _refuse_lost_collection(in_order)
     given = ctx.kept_keys | (vars(ctx).keys() - _STOCK_KEYS) | {"total_step", "stop_reason", "info_for_logging"}
     available, cleared_by, anything = set(given), dict[str, str](), False
     for position, (member, siblings) in enumerate(members):
@@ -44,7 +45,7 @@ def check_order(pipeline: Sequence[Any], ctx: Context) -> None:
             own = need not in _STOCK_KEYS and need in declared(member, "writes")
             if available.intersection(keys) or own:
                 continue
-            rest = [other for other, _ in members[position + 1 :]]
+            rest = in_order[position + 1 :]
             later = [other for other in rest if set(keys) & set(declared(other, "writes"))]
             if later and _has_second_half(member):
                 continue

@@ -38,22 +38,25 @@ class BCAgent(StockAgent):
             self._algorithm = DiscreteBCPolicy
         return super()._get_modules()
 
+    def _rows_to_hold_out(self, size: int) -> int:
+        held = round(self._test_data_ratio * size)
+        if held == size or (self._test_freq and not held):
+            raise ConfigError(
+                f"test_data_ratio={self._test_data_ratio:g} holds out {held} of {size} rows. Let both parts have some."
+            )
+        return held
+
     def _check_data(self) -> ReplayBuffer | None:
         data = super()._check_data()
         if data is not None and self._test_data_ratio and not len(self._held_out):
-            held = round(self._test_data_ratio * data.size)
-            if held == data.size or (self._test_freq and not held):
-                raise ConfigError(
-                    f"test_data_ratio={self._test_data_ratio:g} holds out {held} of {data.size} rows. Let both parts "
-                    "have some."
-                )
+            self._rows_to_hold_out(data.size)
         return data
 
     def _fit_to_data(self) -> None:
         super()._fit_to_data()
         if self._fitted and self._test_data_ratio and not len(self._held_out):
             size = self._data().size
-            self._held_out = self._rng.permutation(size)[size - round(self._test_data_ratio * size) :]
+            self._held_out = self._rng.permutation(size)[size - self._rows_to_hold_out(size) :]
 
     def _get_train_batch(self) -> dict[str, Tensor]:
         if not self._fitted:
