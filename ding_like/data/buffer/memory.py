@@ -3,15 +3,14 @@
 import logging
 import math
 import mmap
-import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.machine import machine_memory
 
 logger = logging.getLogger("ding_like")
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names Linux's flag only from 3.13 on.
@@ -37,17 +36,7 @@ def warn_if_too_large(size: int, row_bytes: int) -> bool:
     if too_large := size * row_bytes > (memory := machine_memory()):
         logger.warning(
             f"A full replay buffer of {size:,} transitions takes {size * row_bytes / 1e9:,.1f} GB, but this machine "
-            f"has {memory / 1e9:,.1f} GB, enough for {int(memory) // row_bytes:,} at most. If the run collects that "
+            f"has {memory / 1e9:,.1f} GB, enough for {memory // row_bytes:,} at most. If the run collects that "
             "many, lower policy.other.replay_buffer.replay_buffer_size."
         )
     return too_large
-
-
-def machine_memory() -> float:
-    """Return the bytes of the machine or of its container, whichever is less; infinity if neither is known."""
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(ValueError, OSError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits)
