@@ -9,6 +9,7 @@ import click
 from ding_like import __version__
 from ding_like.entry import commands
 from ding_like.entry.options import TRACEBACK
+from ding_like.paths import anchoring
 
 _TAKE_SETTINGS = ("train", "resume", "sweep", "show")
 
@@ -16,7 +17,8 @@ _TAKE_SETTINGS = ("train", "resume", "sweep", "show")
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with anchoring():
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             raise SystemExit(130) from None
         except click.NoSuchOption as error:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,7 +16,8 @@ from ding_like.framework import snapshot
 from ding_like.framework.context import Context
 from ding_like.framework.metrics import MetricsLog
 from ding_like.framework.state import Originals, Undeclared
-from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
+from ding_like.paths import anchored
+from ding_like.utils.errors import CheckpointError, ConfigError, DingError, PipelineError
 from ding_like.utils.router import router
 from ding_like.utils.streams import set_pkg_seed
 
@@ -198,8 +199,25 @@ class Experiment:
         self._saved_at = time.monotonic()
 
 
-def in_this_run(path: Path) -> Path:
-    return path if Experiment.current is None else Experiment.current.redirect(path)
+def in_this_run(path: str | Path) -> Path:
+    """Return where `path` is at present: a path in the run's folder goes wherever that folder does.
+
+    The folder may be moved at any time, so keep the path that was given, and ask again at each use.
+    """
+    return anchored(path) if Experiment.current is None else Experiment.current.redirect(anchored(path))
+
+
+def write_in_run(path: str | Path, write: Callable[[Path], object]) -> None:
+    """Call `write` with the present place of `path`, and again if the run's folder went elsewhere meanwhile."""
+    while True:
+        place = in_this_run(path)
+        try:
+            write(place)
+        except (OSError, DingError):
+            if in_this_run(path) == place:
+                raise
+        if in_this_run(path) == place:
+            return
 
 
 def lock_folder(folder: Path, seconds: float) -> filelock.BaseFileLock:

@@ -124,6 +124,14 @@ def unpack(value: Any) -> Any:
     raise CheckpointError(f"The file holds a value of the unknown kind {value[_TAG]!r}.")
 
 
+def refuse_existing(path: str | os.PathLike[str], force: bool) -> None:
+    """Refuse to write over what is at `path`, which the user named. Call it before the work, not after."""
+    if not force and os.path.lexists(path):
+        raise CheckpointError(
+            f"{path} already exists. Choose another name, or replace it with --force (in Python, force=True)."
+        )
+
+
 @contextmanager
 def replacing(path: Path, aside: Path) -> Iterator[Path]:
     """Yield `aside`, a path beside `path`, to make a file or a folder at. That is synced, and then takes its place.
