@@ -7,6 +7,7 @@ from typing import Any
 from gymnasium.spaces import Discrete
 
 from ding_like.config import di_engine, di_engine_offline, offline
+from ding_like.config.choices import Choices, attach_choices, keys_in
 from ding_like.config.classes import find_env, find_model, find_policy, own_imports
 from ding_like.config.env_section import check_env, class_defaults
 from ding_like.config.folder import default_folder
@@ -71,6 +72,7 @@ def assemble(
     if lookup(layer, di_engine_offline.DATA_TYPE, None):
         take(base, di_engine_offline.DATA_TYPE)
     dropped = [name for part in (defaults, base, layer) for name in translate(part, policy_class, keys, noted, keep)]
+    before = given.choices or Choices({}, set(keys_in(base)), is_di_engines=bool(given.create) or is_theirs)
     with problems.gather():
         stock = {"policy": copy_tree(schema.model_construct()), "reward_model": copy_tree(RndConfig())}
         open_schedules(base, layer, stock, keys.schedules)
@@ -136,7 +138,9 @@ def assemble(
         di_engine_offline.announce_differences(policy_class)
     if given.create and is_stock:
         di_engine.announce_conv_sizes(model)
-    return ConfigTree(cfg)
+    complete, overridden = ConfigTree(cfg), before.overridden | set(keys_in(layer))
+    attach_choices(complete, Choices(copy_tree(complete), before.written, overridden, before.is_di_engines, spaces))
+    return complete
 
 
 def _probe(env: dict[str, Any], is_game: bool = False) -> tuple[Any, ...]:

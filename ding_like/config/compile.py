@@ -8,6 +8,7 @@ from easydict import EasyDict
 
 from ding_like.config import di_engine
 from ding_like.config.assemble import assemble
+from ding_like.config.choices import fill_in
 from ding_like.config.classes import find_policy, name_for
 from ding_like.config.di_engine_offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
 from ding_like.config.di_engine_units import count_in_steps
@@ -130,4 +131,4 @@ def _leave_out_implied_model(compiled: EasyDict) -> None:
     model = compiled.policy.model
     keywords = {name: value for name, value in model.items() if name != "type"}
     if "type" in model and model["type"] == implied_model({"policy": {"model": keywords}}, find_policy(compiled)):
-        compiled.policy.model = keywords
+        fill_in(compiled, ("policy", "model"), keywords)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ding_like.config.choices import Choices, inherited_choices
 from ding_like.config.problems import show
 from ding_like.config.readers import SUFFIXES, read_file
 from ding_like.config.shipped import default_configs, shipped_configs
@@ -22,15 +23,19 @@ class Given(NamedTuple):
     create: dict[str, Any]
     name: str | None
     """What a run is called if the settings do not say."""
+    choices: Choices | None = None
+    """The user's part in them, unless they are all the user's."""
 
 
 def open_source(source: Source, create_config: Mapping[str, Any] | None = None) -> Given:
     """Read `source`. A `create_config` replaces the one that comes with it."""
-    name = None
+    name, choices = None, inherited_choices(source)
     main: Any
     create: Any
     if isinstance(source, str | os.PathLike):
         main, create, name = _open_named(os.fspath(source))
+        if name == os.fspath(source):  # Not a file, but a shipped config or an algorithm.
+            choices = Choices({})
     elif isinstance(source, list | tuple) and len(source) == 2:
         main, create = source
     else:
@@ -41,7 +46,7 @@ def open_source(source: Source, create_config: Mapping[str, Any] | None = None) 
             "A config is a path, a shipped name, an algorithm's name, a dict, or the pair of dicts "
             f"(main_config, create_config), not {show(create if isinstance(main, Mapping) else main)}."
         )
-    return Given(copy_tree(main, copy_objects=True), copy_tree(create or {}), name)
+    return Given(copy_tree(main, copy_objects=True), copy_tree(create or {}), name, choices)
 
 
 def _open_named(name: str) -> tuple[Mapping[str, Any], Mapping[str, Any], str]:
