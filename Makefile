@@ -2,20 +2,28 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+TEST_EXTRAS := test,box2d,games,llm,offline,onnx,plot,ray,sweep,video,wandb
+MORE_EXTRAS := atari,envpool,minatar,mujoco
 # Each test file stays on one worker, so that its fixtures are built once.
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test test-all lint bench results
+.PHONY: run test test-all test-lowest lint bench results
 
 run: $(VENV)/.installed  ## Train CartPole into a new folder under runs/, and score it.
 	run=runs/cartpole_ppo_$$(date +%y%m%d_%H%M%S) && \
 	$(BIN)/ding-like train cartpole_ppo exp_name=$$run && $(BIN)/ding-like eval $$run
 
 test: $(VENV)/.installed-test
-	$(PYTEST) -m "not slow"
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 test-all: $(VENV)/.installed-all lint
-	$(PYTEST)
+	$(BIN)/python $(PYTEST)
+
+test-lowest: $(VENV)/.installed  ## All tests, on the lowest versions that setup.py allows.
+	$(PIP) uv
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable ".[$(TEST_EXTRAS),$(MORE_EXTRAS)]"
+	$(VENV)/lowest/bin/python $(PYTEST)
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
@@ -38,9 +46,9 @@ $(VENV)/.installed: setup.py constraints.txt
 	touch $@
 
 $(VENV)/.installed-test: $(VENV)/.installed
-	$(PIP) --editable ".[test,box2d,games,llm,offline,onnx,plot,ray,sweep,video,wandb]"
+	$(PIP) --editable ".[$(TEST_EXTRAS)]"
 	touch $@
 
 $(VENV)/.installed-all: $(VENV)/.installed-test
-	$(PIP) --editable ".[atari,envpool,minatar,mujoco]"
+	$(PIP) --editable ".[$(MORE_EXTRAS)]"
 	touch $@
