@@ -28,6 +28,7 @@ from ding_like.framework.signals import DeferredSignals
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.router import Router, router
 from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.terminal import forgiving_output
 
 Lock = bool | AbstractContextManager[Any]
 
@@ -102,6 +103,7 @@ class Task:
         self.running, self.router.events = True, self._events
         return self
 
+    @forgiving_output()
     def stop(self) -> None:
         """Close the envs, flush the logs and release the run folder. `ctx` stays readable.
 
@@ -237,6 +239,7 @@ class Task:
 
     # Running.
 
+    @forgiving_output()
     def run(self, max_step: int = int(1e12)) -> None:
         """Iterate until `finish` is set, or for `max_step` iterations, counting those before a resume."""
         self._refuse_inside_run("run")

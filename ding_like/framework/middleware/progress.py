@@ -58,7 +58,7 @@ class ProgressDisplay:
         if seconds and not last:
             parts.append(f"{datetime.timedelta(seconds=round(min(max(min(seconds), 0), 1e9)))} left")
         if self._bar is None:
-            self._print("  ".join(parts))
+            print("  ".join(parts), flush=True)
         else:
             share = max((getattr(ctx, counter) / limit for counter, limit in limits.items()), default=0)
             self._bar.update(
@@ -67,12 +67,6 @@ class ProgressDisplay:
 
     def _counts(self, ctx: Any) -> dict[str, int]:
         return {counter: getattr(ctx, counter) for counter in self.counters}
-
-    def _print(self, line: str) -> None:
-        try:
-            print(line, flush=True)
-        except BrokenPipeError:  # A reader that went away, such as `head`, must not end the training.
-            self._due = math.inf
 
     def close(self) -> None:
         bar, self._bar, self._due = self._bar, None, math.inf
