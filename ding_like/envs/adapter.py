@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
-from gymnasium.vector import SyncVectorEnv, VectorWrapper
+from gymnasium.vector import SyncVectorEnv
 
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.batched_env import BatchedEnv
@@ -49,11 +49,19 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
+def wrapped_by(layer: Any) -> Any:
+    """Return what is inside a wrapper of Gymnasium's, or of a library with the same habits; else None."""
+    if not any("wrapper" in kind.__name__.lower() for kind in type(layer).__mro__):
+        return None
+    held = getattr(layer, "__dict__", {})
+    return held.get("env", held.get("aec_env"))
+
+
 def every_layer(env: Any) -> list[Any]:
     """Like `layers`, but going on into the env of a `BaseEnv`, and into the first one of a vector env."""
-    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        inner: Any = env.env
-    elif isinstance(env, SyncVectorEnv):
+    if (inner := wrapped_by(env)) is not None:
+        return [env, *every_layer(inner)]
+    if isinstance(env, SyncVectorEnv):
         inner = env.envs[0]
     else:  # By DI-engine's habit, a BaseEnv keeps the env that it wraps there.
         inner = getattr(env, "_env", None) if isinstance(env, BaseEnv) else None

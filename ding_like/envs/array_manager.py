@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 
 from ding_like.envs.batch_checks import RowFault
+from ding_like.envs.description import describe_env
 from ding_like.envs.faults import Hung, explain, not_running, raise_fault
 from ding_like.envs.manager import ResetParam
 from ding_like.envs.resume import check_fit, saved_spaces
@@ -43,6 +44,8 @@ class ArrayManager(ABC):
         self.reward_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
         self.inexact: list[str] = []
         """Why `load_state_dict` had to reset the envs, if it did."""
+        self.arguments: Mapping[str, Any] = {}
+        """What a config built the env with, for its description."""
         self._watch = make_watchdog(read_settings(cfg)[0])
         self._seeds = [secrets.randbits(63) for _ in range(env_num)]
         self._dynamic_seed, self._failed = True, False
@@ -50,6 +53,11 @@ class ArrayManager(ABC):
         self._episode_ids = np.full(env_num, -1, np.int64)
         self._lengths = np.zeros(env_num, np.int32)
         self._next_id = self._steps = 0
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The env's class, id, arguments and wrappers, in plain data."""
+        return describe_env(self._stack(), self.max_episode_steps, self.arguments)
 
     @cached_property
     def observation_layout(self) -> ObservationLayout:
@@ -173,6 +181,10 @@ class ArrayManager(ABC):
         finally:
             self._watch.call = None
             self._watch.stop()
+
+    @abstractmethod
+    def _stack(self) -> list[Any]:
+        """Return the env's layers, from the outside in."""
 
     @abstractmethod
     def _open(self) -> None:

@@ -135,6 +135,9 @@ class BatchedEnvManager(ArrayManager):
         self._observations = checked_observations(self.observation_layout, carry["obs"], self.env_num)
         self.carry, self._lengths = carry, to_numpy(carry["length"])
 
+    def _stack(self) -> list[Any]:
+        return [self.env]
+
     def _open(self) -> None:
         """Take one step twice on the side. An env that is not pure would resume, pause and compile wrongly."""
         step, noise = self.pure_step, self._first_noise

@@ -9,7 +9,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from ding_like.envs.adapter import as_gymnasium_env
 from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
+from ding_like.envs.description import OWN
 from ding_like.envs.gymnasium_ids import find_spec, make_from_spec
 from ding_like.envs.masks import gives_mask_in_info
 from ding_like.envs.wrappers import EvalEpisodeReturnWrapper, with_time_limit, wrap_env
@@ -40,6 +42,9 @@ class DingEnvWrapper(BaseEnv):
             if "mask_in_info" not in self._cfg and gives_mask_in_info(lambda: wrap_env(build(), self._cfg)):
                 self._cfg.mask_in_info = True
             env = build()
+        if type(self) is not DingEnvWrapper:  # The wrappers that a subclass brings are part of its env.
+            env = as_gymnasium_env(env)
+            vars(env)[OWN] = True
         self._episode, self._seed, self._dynamic_seed = 0, None, True
         self._env = EvalEpisodeReturnWrapper(wrap_env(with_time_limit(env, self._cfg), self._cfg))
         self._observation_space, self._action_space = self._env.observation_space, self._env.action_space

@@ -13,11 +13,12 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from ding_like.envs.adapter import GymAdapter, layers
+from ding_like.envs.description import NOTES
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.utils.state import has_state_dict
 
 # What a wrapper holds about its own construction, or about Gymnasium's checks.
-_NOT_STATE = frozenset({"env", "_saved_kwargs", "_cached_spec", "_metadata", "_max_episode_steps", "_previous_data"})
+_NOT_STATE = {"env", "_saved_kwargs", "_cached_spec", "_metadata", "_max_episode_steps", "_previous_data", *NOTES}
 _PLAIN = (type(None), bool, int, float, str, bytes, np.random.Generator, np.random.RandomState, random.Random)
 
 

@@ -16,6 +16,7 @@ from ding_like.envs.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box
 from ding_like.envs.array_factory import batched_manager, is_batched, is_vector, pool_manager, vector_manager
 from ding_like.envs.array_manager import ArrayManager
 from ding_like.envs.base_env import BaseEnv
+from ding_like.envs.description import ENV_ARGUMENTS
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManagerV2
 from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
@@ -51,6 +52,7 @@ def create_env_manager(env_cfg: Mapping[str, Any], role: str) -> BaseEnvManagerV
     """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator"."""
     check_role(role)
     if whole := _array_manager(env_cfg, role, env_cfg.get(f"{role}_env_num", 1)):
+        whole.arguments = env_cfg.get("kwargs") or {}
         return whole
     settings, _ = read_settings(env_cfg.get("manager"))
     manager = SubprocessEnvManagerV2 if settings.type == "subprocess" else BaseEnvManagerV2
@@ -163,6 +165,7 @@ def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
         own_limit = "max_episode_steps" not in kwargs or "max_episode_steps" in inspect.signature(source).parameters
         limit = None if own_limit else kwargs.pop("max_episode_steps")
         env = as_gymnasium_env(source(**kwargs))
+        vars(env)[ENV_ARGUMENTS] = kwargs
         return wrap_env(gymnasium.wrappers.TimeLimit(env, limit) if limit and limit > 0 else env, cfg)
     try:
         inspect.signature(source).bind(cfg)
@@ -173,6 +176,8 @@ def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
         ) from None
     given = source(cfg=cfg) if source.__init__ is DingEnvWrapper.__init__ else source(cfg)
     env = as_gymnasium_env(given)
+    if not isinstance(given, DingEnvWrapper):
+        vars(env)[ENV_ARGUMENTS] = {"cfg": cfg}
     if isinstance(given, DingEnvWrapper):  # It has applied the wrappers, and the limit if it was handed the config.
         return with_time_limit(env, cfg)
     if isinstance(env, BaseEnvAdapter) and cfg.get("act_scale"):  # So has a BaseEnv its own scaling.

@@ -8,7 +8,8 @@ import gymnasium
 import numpy as np
 import torch
 
-from ding_like.envs.adapter import as_gymnasium_env, episode_limit
+from ding_like.envs.adapter import as_gymnasium_env, episode_limit, every_layer
+from ding_like.envs.description import describe_env
 from ding_like.envs.env_state import layer_names, load_layers, save_layers
 from ding_like.envs.masks import MASK, lacks_mask, warn_of_unused_mask, with_mask_from_method
 from ding_like.envs.normalising import normalisers_in
@@ -23,6 +24,7 @@ class Description(NamedTuple):
     max_episode_steps: int | None
     layers: list[str]
     normalisers: list[str]
+    plain: dict[str, Any]
 
 
 class Host(Protocol):
@@ -60,6 +62,7 @@ class LocalHost:
             episode_limit(self.env),
             layer_names(self.env),
             normalisers_in(self.env),
+            describe_env(every_layer(self.env), episode_limit(self.env)),
         )
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> Any:

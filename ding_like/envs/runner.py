@@ -64,6 +64,11 @@ class EnvRunner:
         return self._describe().max_episode_steps
 
     @property
+    def description(self) -> dict[str, Any]:
+        """The first env's class, id, arguments and wrappers as it was built, in plain data."""
+        return self._describe().plain
+
+    @property
     def env_ref(self) -> Any:
         """An env from the first factory, to read attributes from. Do not step it."""
         if self._env_ref is None:

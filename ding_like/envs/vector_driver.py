@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from ding_like.envs.adapter import episode_limit
+from ding_like.envs.adapter import episode_limit, every_layer
 from ding_like.envs.batch_checks import RowFault, checked_observations, checked_rewards, column, same_arrays
 from ding_like.envs.env_state import layer_names, load_layers, save_layers
 from ding_like.envs.faults import Fault, explain
@@ -18,6 +19,7 @@ from ding_like.envs.spaces import ActionLayout, ObservationError, ObservationLay
 from ding_like.envs.vector_shims import MaskedCartPole, with_masked_cartpole
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.state import has_state_dict
+from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 NO_PARTIAL_RESET = (
@@ -49,6 +51,11 @@ class VectorDriver:
             warn_of_normaliser(name)
         self.env: Any = with_masked_cartpole(env)
         self._base: Any = self.env.unwrapped
+        self.stack = every_layer(self.env)
+        """The layers from the outside in, down to the first env."""
+        if isinstance(self._base, AsyncVectorEnv):  # Its workers cannot be seen into, so a spare env stands for them.
+            with isolated_randomness(0), closing(self._base.env_fns[0]()) as spare:
+                self.stack += every_layer(spare)
         makers = {ancestor.__module__.partition(".")[0] for ancestor in type(self._base).__mro__}
         self.is_pool, self._native = "envpool" in makers, bool(makers & {"envpool", "ale_py"})
         if self._native and getattr(self._base, "is_async", getattr(self._base, "batch_size", 0) != self.count):

@@ -133,9 +133,11 @@ class VectorEnvManager(ArrayManager):
                 "%s does not honour reset_mask, so %d copies of size 1 run in its place, which is slower.",
                 *(type(driver.given).__name__, self.env_num),
             )
+            stack = driver.stack
             self._close()
             parts = [lambda: SoleEnv(self._make(seed, 1))] * self.env_num
             self._built = VectorDriver(SyncVectorEnv(parts, copy=False, autoreset_mode=AutoresetMode.DISABLED))
+            self._built.stack = stack
 
     def _check_count(self, driver: VectorDriver, count: int) -> None:
         if driver.count != count:
@@ -168,10 +170,13 @@ class VectorEnvManager(ArrayManager):
         if self._driver.seeds_each:
             self._journal.keep(int(self._lengths.max()))
 
+    def _stack(self) -> list[Any]:
+        return self._driver.stack
+
     def _open(self) -> None:
         driver = self._driver
         self._journal = Journal(self.action_layout, self.env_num, whole_run=not driver.seeds_each)
-        _ = self.observation_layout, self.max_episode_steps  # These outlive the env.
+        _ = self.observation_layout, self.description  # These outlive the env.
 
     def _close(self) -> None:
         driver, self._built = self._built, None

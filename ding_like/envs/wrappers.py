@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_like.envs.adapter import as_gymnasium_env, episode_limit, unit_box
+from ding_like.envs.description import WRAPPER_ARGUMENTS
 from ding_like.envs.gymnasium_ids import given_limit
 from ding_like.envs.masks import MaskInObservation, lacks_mask
 from ding_like.envs.spaces import ActionLayout
@@ -81,6 +82,8 @@ def wrap_env(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
         raise ConfigError(f"env_wrapper must be 'default' or a list of wrappers, not {entries!r}.")
     for entry in entries:
         env = as_gymnasium_env(_find_wrapper(entry)(env))
+        if isinstance(entry, Mapping):
+            vars(env).setdefault(WRAPPER_ARGUMENTS, {}).update(entry.get("kwargs") or {})
     if cfg.get("mask_in_info") and lacks_mask(env):
         env = MaskInObservation(env)
     if cfg.get("act_scale") and isinstance(env.action_space, spaces.Box):

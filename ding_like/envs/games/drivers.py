@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from ding_like.envs.adapter import every_layer
+from ding_like.envs.description import describe_env
 from ding_like.envs.faults import Fault
 from ding_like.envs.masks import MASK, holds_mask
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, choice_counts
@@ -177,9 +179,11 @@ def drive(game: Any) -> Driver:
     return _InTurn(game) if callable(getattr(game, "last", None)) else _AtOnce(game)
 
 
-def read_seats(build: Callable[[], Any]) -> tuple[list[Seat], bool]:
-    """Return the seats of a game that is built and closed for the purpose, and whether they move in turn."""
+def read_seats(build: Callable[[], Any]) -> tuple[list[Seat], bool, dict[str, Any]]:
+    """Return the seats of a game that is built and closed for the purpose, whether they move in turn, and its
+    description."""
     with closing(drive(build())) as driver:
+        description = describe_env(every_layer(driver.game), None)
         if len(names := [str(agent) for agent in driver.agents]) < 2 or len(set(names)) < len(names):
             raise ConfigError(f"The game's possible_agents are {driver.agents}. It needs two or more, all different.")
         in_info = any(MASK in info for *_, info in driver.reset(0))
@@ -189,4 +193,4 @@ def read_seats(build: Callable[[], Any]) -> tuple[list[Seat], bool]:
             if moves_mask := in_info and bool(choice_counts(actions.space)) and not holds_mask(observed):
                 observed = spaces.Dict([("observation", observed), (MASK, spaces.MultiBinary(actions.size))])
             seats.append(Seat(name, ObservationLayout(observed), actions, moves_mask))
-        return seats, driver.turn_based
+        return seats, driver.turn_based, description

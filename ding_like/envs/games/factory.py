@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ding_like.config.schema import EnvConfig
+from ding_like.envs.description import plain_arguments
 from ding_like.envs.games.manager import GameManager
 from ding_like.envs.gymnasium_ids import check_kwargs
 from ding_like.envs.settings import check_role, read_settings
@@ -24,7 +25,9 @@ def create_game_manager(env_cfg: Mapping[str, Any], role: str) -> GameManager:
     name, build = _find_game(env_cfg)
     kwargs = dict(env_cfg.get("kwargs") or {})
     check_kwargs(name, build, kwargs, also=())
-    return GameManager([lambda: build(**copy.deepcopy(kwargs))] * env_cfg.get(f"{role}_env_num", 1))
+    games = GameManager([lambda: build(**copy.deepcopy(kwargs))] * env_cfg.get(f"{role}_env_num", 1))
+    games.description["kwargs"] |= plain_arguments(kwargs)
+    return games
 
 
 def _find_game(env_cfg: Mapping[str, Any]) -> tuple[str, Callable[..., Any]]:

@@ -70,7 +70,7 @@ class GameManager:
         self.episode_ids = np.full(self.env_num, -1, np.int64)
         self.inexact: list[str] = []
         with isolated_randomness(0), self._guard():
-            self.seats, self.turn_based = read_seats(self._env_fn[0])
+            self.seats, self.turn_based, self.description = read_seats(self._env_fn[0])
 
     @property
     def closed(self) -> bool:

@@ -59,7 +59,7 @@ class BattleEnvManager:
             return env
         if self.seats is None:
             with isolated_randomness(0):
-                seats, turn_based = read_seats(build)
+                seats, turn_based, _ = read_seats(build)
             if turn_based:
                 raise ConfigError("This game's players move in turn. Use GameManager, with the BattleCollector.")
             self.seats = seats
