@@ -1,6 +1,5 @@
 """Stacks of dense layers, and the types of the models' arguments."""
 
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
@@ -10,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.modules.module import _has_any_global_hook
 
+from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError, did_you_mean
 
 Shape = int | Sequence[int]
@@ -53,7 +53,7 @@ def make_activation(activation: Activation) -> nn.Module:
     if activation is None:
         return nn.Identity()
     if isinstance(activation, nn.Module):
-        return copy.deepcopy(activation)
+        return copy_model(activation)
     if not isinstance(activation, str):
         return activation()
     if activation.lower() not in _ACTIVATIONS:

@@ -1,6 +1,5 @@
 """Optimiser, scheduled values and target networks, with all their state in tensors so that a step can be traced."""
 
-import copy
 import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from ding_like.config.schema import Schedule
 from ding_like.policy.team import Team
+from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.members import buffer, submodule
 from ding_like.utils.modes import being_traced
@@ -167,7 +167,7 @@ def _gradients(loss: Tensor, parameters: list[Tensor]) -> Sequence[Any]:
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:
-    return copy.deepcopy(model).requires_grad_(False).eval()
+    return copy_model(model).requires_grad_(False).eval()
 
 
 @torch.no_grad()

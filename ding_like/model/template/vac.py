@@ -1,6 +1,5 @@
 """An actor with a critic of state values."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -22,6 +21,7 @@ from ding_like.model.layers import (
     require_choice,
     size_of,
 )
+from ding_like.utils.copying import copy_model
 from ding_like.utils.members import submodule
 
 _MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
@@ -64,7 +64,7 @@ class VAC(nn.Module):
             return Encoder(obs_shape, encoder_hidden_size_list, activation, norm_type)
 
         self.encoder = make_encoder() if encoder is None else encoder
-        self.critic_encoder = None if share_encoder else make_encoder() if encoder is None else copy.deepcopy(encoder)
+        self.critic_encoder = None if share_encoder else make_encoder() if encoder is None else copy_model(encoder)
         features, actions = measure_features(self.encoder, obs_shape), size_of(action_shape)
         if not self.continuous and isinstance(action_shape, Sequence):
             actions = sum(action_shape)  # The logits of several choices, side by side.
