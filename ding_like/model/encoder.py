@@ -104,8 +104,10 @@ def measure_features(encoder: nn.Module, obs_shape: ObsShape) -> int:
             return {name: zeros(part) for name, part in shape.items()}
         return torch.zeros(2, *(shape if isinstance(shape, Sequence) else [shape]))
 
-    training = encoder.training
+    modes = {layer: layer.training for layer in encoder.modules()}
     with torch.no_grad():
         width = encoder.eval()(zeros(obs_shape)).shape[-1]
-    encoder.train(training)
+    encoder.train(modes[encoder])
+    for layer, training in modes.items():  # A part that came in evaluation mode is meant to stay in it.
+        layer.training = training
     return int(width)

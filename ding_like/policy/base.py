@@ -16,11 +16,13 @@ from ding_like.data.buffer.sequences import Window
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.layers import stock_arguments
+from ding_like.model.moments import RunningMoments
 from ding_like.policy.masks import MASK, has_mask, network_layout, require_a_legal_action
 from ding_like.policy.memory import Memory
 from ding_like.policy.model_checks import require_built, require_same_parameters, try_model
+from ding_like.policy.modes import Modes
 from ding_like.policy.normalisers import RewardScaler
-from ding_like.policy.optim import Scheduled
+from ding_like.policy.optim import Adam, Scheduled
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, spaces_of_shapes
@@ -31,13 +33,13 @@ from ding_like.rl_utils.masks import uniform_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
 from ding_like.utils.members import submodule
-from ding_like.utils.modes import set_training
 from ding_like.utils.registry import MODEL_REGISTRY, import_module
 from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.streams import random_stream
 from ding_like.utils.tree import Tree, tree_leaves
 
 _VIEWS = ("learn", "collect", "eval")
+_WITHOUT_MODES = (Adam, Preprocessor, RewardScaler, RunningMoments, Scheduled)
 INTERFACE_KEYS = ("obs_shape", "action_shape", "action_space")
 """The keys of `policy.model` that the policy itself reads."""
 
@@ -76,6 +78,8 @@ class Policy(nn.Module):
     """Whether the observations carry an action mask."""
     origin: Mapping[str, Any] = {}
     """What it remembers of the dataset that it learned from."""
+    envs: Mapping[str, Any] = {}
+    """By role, the description of the env that it was connected to."""
     companions: ClassVar[tuple[str, ...]] = ()
     """The networks beside the model that a checkpoint keeps, for a run that starts from it."""
     acting_rows = 0
@@ -118,6 +122,8 @@ class Policy(nn.Module):
         self.view_memories = {view.mode: Memory(self.state_size) for view in (CollectView, EvalView)}
         self.to(self.device)
         self._trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        others = [part for part in self.children() if part is not self.model and not isinstance(part, _WITHOUT_MODES)]
+        self._modes = Modes(self.model, others)
         self._rates = {name: getattr(self, optimiser).rate for name, optimiser in self.reported_rates.items()}
         self._schedules = [
             part for part in self.modules() if isinstance(part, Scheduled) and isinstance(part.setting, Schedule)
@@ -274,6 +280,7 @@ class Policy(nn.Module):
     def run_update(self, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         if self.update_count % 256 == 0:
             require_same_parameters(self.model, self._trained)
+        self._modes.refresh()
         output = self.run("update", *inputs, **constants)
         if self.team is not None:
             output = self.team.join(output)
@@ -339,9 +346,9 @@ class Policy(nn.Module):
         """Hear that these envs' episodes have ended. No stock policy needs to: a `Memory` holds recurrent state."""
 
     def train(self, mode: bool = True) -> Self:
-        """Only the model has modes: target networks stay in evaluation mode."""
+        """Target networks, and the frozen parts of the others, stay in evaluation mode."""
         self.__dict__["training"] = mode
-        set_training(self.model, mode)
+        self._modes.set(mode)
         return self
 
     # Views and state.
