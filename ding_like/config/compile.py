@@ -12,11 +12,10 @@ from ding_like.config.choices import fill_in
 from ding_like.config.classes import find_policy, name_for
 from ding_like.config.di_engine_offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
 from ding_like.config.di_engine_units import count_in_steps
-from ding_like.config.folder import claim_folder
+from ding_like.config.folder import CONFIG, keeping_paths, prepare_folder
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
-from ding_like.config.saving import save_config
 from ding_like.config.schema import RndConfig
 from ding_like.config.sources import Given, Source, open_source
 from ding_like.config.tree import ABSENT, Key, copy_tree, lookup, put
@@ -28,6 +27,7 @@ _FOR_SCRIPTS = (("env", "replay_path"), ("policy", "load_path"), DATA_PATH, DATA
 _SCRIPTS_PATHS = [key for key in _FOR_SCRIPTS if key[-1].endswith("_path")]
 
 
+@keeping_paths
 def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
     """Return the complete, validated config. Nothing is written, and nothing is shared with `source`.
 
@@ -39,6 +39,7 @@ def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
     return complete_config(open_source(source), overrides)
 
 
+@keeping_paths
 def complete_config(
     given: Given, overrides: Iterable[str] = (), spaces: tuple[Any, ...] = (), read: Collection[Key] = ()
 ) -> EasyDict:
@@ -55,6 +56,7 @@ def _listed(overrides: Iterable[str]) -> list[str]:
     return [overrides] if isinstance(overrides, str) else list(overrides)
 
 
+@keeping_paths
 def compile_config(
     cfg: Source,
     env_manager: type | None = None,
@@ -116,9 +118,7 @@ def compile_config(
         for_scripts[DATA_PATH] = compiled.data.path
     router.adopt(compiled)
     if save_cfg and not compiled.runtime.resume and not router.is_guest:
-        compiled.exp_name = claim_folder(compiled.exp_name, renew_dir)
-        is_yaml = Path(save_path).suffix in (".yaml", ".yml")
-        save_config(compiled, Path(compiled.exp_name, save_path if is_yaml else "config.yaml"))
+        prepare_folder(compiled, renew_dir, save_path if Path(save_path).suffix in (".yaml", ".yml") else CONFIG)
     for key, value in for_scripts.items():
         if value is not ABSENT:
             # Scripts read these themselves. As attributes only, they are never saved or taken for settings.

@@ -1,13 +1,41 @@
-"""Choosing a run's folder without overwriting an earlier run."""
+"""Choosing a run's folder, and writing its config, without overwriting what is not the run's own."""
 
+import functools
 import itertools
+import logging
 import os
+import re
+import shlex
 import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, Literal, ParamSpec, TypeVar
 
+from ding_like.config.choices import fill_in
+from ding_like.config.readers import read_file
+from ding_like.config.saving import config_text, save_config
+from ding_like.paths import anchored, anchoring
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.storage import write_failure
 
-_RUN_FILES = ("metrics.jsonl", "result.json", "ckpt", "snapshot")
+logger = logging.getLogger("ding_like")
+
+CONFIG, LOCK = "config.yaml", ".lock"
+GROUP_MARKS = ("seeds.json", "study.db")
+"""What shows that a folder is that of several seeds, or of a sweep."""
+REPORTS = ("league.json", "profile.json", "wandb.json")
+"""Files that only some runs write."""
+PROGRESS = ("metrics.jsonl", "result.json", "ckpt")
+
+Starter = Literal["script", "config"]
+# A config has this first line until its run's first snapshot is whole. It is what lets a new start replace the file.
+_NOT_BEGUN: dict[Starter, str] = {
+    "script": "# The script's run has not begun. Another start in this folder replaces this file.\n",
+    "config": "# The run has not begun. Another start in this folder replaces this file.\n",
+}
+
+_Arguments = ParamSpec("_Arguments")
+_Config = TypeVar("_Config", bound=dict[str, Any])
 
 
 def default_folder(name: str, seed: int) -> str:
@@ -15,26 +43,119 @@ def default_folder(name: str, seed: int) -> str:
     return f"runs/{name}_seed{seed}"
 
 
+def keeping_paths(load: Callable[_Arguments, _Config]) -> Callable[_Arguments, _Config]:
+    """Decorate a loader of configs: their paths mean the same though an env or a module changes directory in it."""
+
+    @functools.wraps(load)
+    def keep(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Config:
+        with anchoring():
+            before, cfg = Path.cwd(), load(*args, **kwargs)
+            for key in ("exp_name", "init_from") if Path.cwd() != before else ():
+                if cfg.get(key):
+                    fill_in(cfg, (key,), str(anchored(cfg[key])))
+        return cfg
+
+    return keep
+
+
 def holds_run(folder: str | Path) -> bool:
-    """Whether a run has started in `folder`. A config alone is no run."""
-    return any(os.path.lexists(Path(folder, name)) for name in _RUN_FILES)
+    """Whether a run has begun in `folder`. A config alone is no run, and nor is a first snapshot that was cut off."""
+    folder = anchored(folder)
+    if any(os.path.lexists(folder / name) for name in PROGRESS):
+        return True
+    # os.path answers false for a name that is too long, where pathlib raises.
+    if os.path.isdir(snapshots := folder / "snapshot"):  # noqa: PTH112
+        return any(path.suffix != ".partial" for path in snapshots.iterdir())
+    return os.path.lexists(snapshots)
+
+
+def file_in_the_way(folder: str | Path) -> str | None:
+    """Return the name of someone else's file that a new run in `folder` could overwrite."""
+    folder = anchored(folder)
+    if os.path.lexists(folder / CONFIG) and not _is_left_by_a_start(folder / CONFIG):
+        return CONFIG
+    return next((name for name in REPORTS if os.path.lexists(folder / name)), None)
+
+
+def starter_of(path: Path) -> Starter | None:
+    """Return what wrote the config at `path`, if its run had yet to begin."""
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            first = file.readline(200)
+    except OSError:
+        return None
+    return next((starter for starter, line in _NOT_BEGUN.items() if line == first), None)
+
+
+def _is_left_by_a_start(path: Path) -> bool:
+    return starter_of(path) is not None and is_as_saved(path)
+
+
+def is_as_saved(path: Path) -> bool:
+    """Whether the file has no comment or layout that someone gave it."""
+    starter = starter_of(path)
+    try:
+        return path.read_bytes() == (_NOT_BEGUN[starter] if starter else "").encode() + config_text(read_file(path)[0])
+    except (OSError, ConfigError):
+        return False
+
+
+def save_own_config(cfg: Mapping[str, Any], path: Path, starter: Starter | None = None) -> None:
+    """Write a config that is ours to keep up to date. `starter` marks it as that of a run which has yet to begin."""
+    if os.path.lexists(path) and not is_as_saved(path):
+        logger.warning("%s was edited, so that version is kept as %s.", path, set_aside(path).name)
+    save_config(cfg, path, _NOT_BEGUN[starter] if starter else "")
+
+
+def set_aside(path: Path) -> Path:
+    """Rename a file after the time, and return its new path."""
+    names = (path.with_stem(stem) for stem in _stamped(path.stem))
+    try:
+        return path.rename(next(name for name in names if not os.path.lexists(name)))
+    except OSError as error:
+        raise write_failure(path, error) from error
+
+
+def start_if_never_begun(cfg: Any) -> None:
+    """Turn a resume into a start if the run was killed before its first snapshot, as nothing is lost by that."""
+    folder = anchored(cfg.exp_name)
+    if not cfg.runtime.resume or holds_run(folder) or file_in_the_way(folder):
+        return
+    if os.path.lexists(folder / LOCK) or os.path.lexists(folder / CONFIG):
+        logger.warning("The run in %s stopped before its first snapshot, so it starts from the beginning.", folder)
+        cfg.runtime.resume = False
+
+
+def resume_command(folder: str | Path) -> str:
+    return f"ding-like resume {shell_word(folder)}"
+
+
+def shell_word(path: str | Path) -> str:
+    """Quote a path for the shell, spelling out the bytes of a name that is not UTF-8."""
+    parts = re.split("([\udc80-\udcff])", str(path))
+    return "".join(
+        f"$'\\{os.fsencode(part)[0]:o}'" if index % 2 else shlex.quote(part) for index, part in enumerate(parts) if part
+    )
 
 
 def unused_folder(exp_name: str | Path) -> str:
     """Create and return a new folder beside `exp_name`, named after it and the time."""
     folder = Path(exp_name)
     if folder.name in ("", ".."):
-        folder = folder.resolve()
-    stamped = f"{folder}_{time.strftime('%y%m%d_%H%M%S')}"
-    names = itertools.chain([stamped], (f"{stamped}_{number}" for number in itertools.count(2)))
+        folder = anchored(folder).resolve()
     # Creating the folder is the test, so two processes never get the same one.
-    return next(name for name in names if _create(Path(name)))
+    return next(name for name in _stamped(str(folder)) if _create(name))
+
+
+def _stamped(name: str) -> Iterator[str]:
+    stamped = f"{name}_{time.strftime('%y%m%d_%H%M%S')}"
+    return itertools.chain([stamped], (f"{stamped}_{number}" for number in itertools.count(2)))
 
 
 def claim_folder(exp_name: str, renew: bool) -> str:
     """Create and return the folder for a new run: `exp_name`, or with `renew` a fresh one if that is in use."""
-    folder = Path(exp_name)
-    if _create(folder):
+    folder = anchored(exp_name)
+    if _create(exp_name):
         return exp_name
     if not folder.is_dir():
         raise ConfigError(f"exp_name '{exp_name}' is a file, but should be the run's folder. Pick another name.")
@@ -47,12 +168,30 @@ def claim_folder(exp_name: str, renew: bool) -> str:
     return exp_name
 
 
-def _create(folder: Path) -> bool:
+def prepare_folder(cfg: Any, renew: bool, name: str) -> Path:
+    """Claim a folder for a script's run, save `cfg` in it under `name`, and return that file."""
+    cfg.exp_name = claim_folder(cfg.exp_name, renew)
+    path = anchored(cfg.exp_name) / name
+    if os.path.lexists(path) and not _is_left_by_a_start(path):
+        raise ConfigError(f"Saving the config would overwrite {path}. Rename that file, or pick another exp_name.")
+    save_own_config(cfg, path, "script")
+    # As an attribute only, it is never saved or taken for a setting.
+    vars(cfg)["_prepared"] = cfg.exp_name, anchored(os.curdir)
+    return path
+
+
+def home_of(cfg: Any) -> Path:
+    """Return the directory that `cfg.exp_name` starts from: an env may have left it since the folder was prepared."""
+    name, home = getattr(cfg, "_prepared", (None, None))
+    return home if name == cfg.exp_name else anchored(os.curdir)
+
+
+def _create(folder: str) -> bool:
     """Return false if the name is taken."""
     try:
-        folder.mkdir(parents=True)
+        anchored(folder).mkdir(parents=True)
     except OSError as error:
-        if os.path.lexists(folder):
+        if os.path.lexists(anchored(folder)):
             return False
         raise ConfigError(f"Cannot create the folder '{folder}': {error.strerror}. Pick another exp_name.") from error
     return True

@@ -94,11 +94,15 @@ def override_text(value: Any, allow_nan: bool = True) -> str:
     return as_yaml if TUPLE_TAG in as_yaml else as_json
 
 
-def save_config(cfg: Mapping[str, Any], path: str | Path) -> None:
-    """Write `cfg` as YAML, whole or not at all."""
+def config_text(cfg: Mapping[str, Any]) -> bytes:
+    return _dump(to_plain(cfg), on_one_line=False)
+
+
+def save_config(cfg: Mapping[str, Any], path: str | Path, heading: str = "") -> None:
+    """Write `cfg` as YAML, whole or not at all, below the comment lines `heading`."""
     if Path(path).suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"Configs are saved as YAML, so end the name {path} with .yaml.")
-    text = _dump(plain := to_plain(cfg), on_one_line=False)
+    text = heading.encode() + _dump(plain := to_plain(cfg), on_one_line=False)
     if len(text) > MAX_BYTES or _count(plain) > MAX_VALUES:
         reason = TOO_LARGE if len(text) > MAX_BYTES else TOO_MANY
         logging.getLogger("ding_like").warning("%s is saved, but cannot be loaded: it %s.", path, reason)

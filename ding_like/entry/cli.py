@@ -1,7 +1,9 @@
 """The `ding-like` command."""
 
 import importlib
+import io
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -16,6 +18,8 @@ _TAKE_SETTINGS = ("train", "resume", "sweep", "show")
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # As on stderr, so that any file's name can be printed.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with anchoring():
                 return super().invoke(ctx)

@@ -1,22 +1,34 @@
 """Run folders as the command line meets them: unused, to be resumed, or given up."""
 
 import logging
-import shlex
-import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ding_like.config import load_config
-from ding_like.config.folder import holds_run
+from ding_like.config.folder import (
+    CONFIG,
+    LOCK,
+    PROGRESS,
+    REPORTS,
+    file_in_the_way,
+    holds_run,
+    is_as_saved,
+    resume_command,
+    starter_of,
+)
 from ding_like.config.language import changed_split
 from ding_like.config.overrides import override_key
 from ding_like.config.problems import show
 from ding_like.config.readers import read_file
+from ding_like.config.run_files import nearest_neighbour
 from ding_like.config.saving import markers, to_plain
 from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import ABSENT, Key, dotted, lookup
-from ding_like.utils.errors import CheckpointError, did_you_mean
+from ding_like.framework.snapshot import snapshot_files
+from ding_like.paths import anchored, from_here
+from ding_like.utils.errors import CheckpointError
 
 logger = logging.getLogger("ding_like")
 
@@ -29,46 +41,51 @@ _JUDGES = (
 )
 
 
-def resume_command(folder: str) -> str:
-    return f"ding-like resume {shlex.quote(folder)}"
-
-
 def require_unused(folder: str) -> None:
     if holds_run(folder):
         raise CheckpointError(
             f"{folder} already holds a run. Continue it with `{resume_command(folder)}`, or choose another folder "
             "with exp_name=..."
         )
-    if Path(folder, "config.yaml").exists():
+    if name := file_in_the_way(folder):
         raise CheckpointError(
-            f"A run in {folder} would overwrite the config.yaml there. Rename that file, or choose another folder "
+            f"A run in {folder} would overwrite the {name} there. Rename that file, or choose another folder "
             "with exp_name=..."
         )
 
 
 def undo_start(folder: Path) -> None:
     """Free the folder of a new run that has recorded nothing, so that the corrected command may use it."""
-    if any((folder / name).exists() for name in ("metrics.jsonl", "ckpt", "result.json")):
+    if any((folder / name).exists() for name in PROGRESS):
         return
-    shutil.rmtree(folder / "snapshot", ignore_errors=True)
-    (folder / "config.yaml").unlink(missing_ok=True)
+    # `require_unused` found none of these, so the run wrote them.
+    for path in (*snapshot_files(folder), *(folder / name for name in REPORTS)):
+        path.unlink(missing_ok=True)
+    with suppress(OSError):  # It holds something else.
+        (folder / "snapshot").rmdir()
+    if is_as_saved(folder / CONFIG):
+        (folder / CONFIG).unlink()
 
 
 def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
     if not run.exists():
         raise CheckpointError(f"Cannot resume {run}: there is no such folder.{nearest_neighbour(run)}")
-    if not (run / "config.yaml").is_file():
+    if not (run / CONFIG).is_file():
+        if (run / LOCK).exists() and not holds_run(run):
+            raise CheckpointError(f"Cannot resume {run}: the run has saved nothing. Repeat the command that began it.")
         raise CheckpointError(f"Cannot resume {run}: it has no config.yaml. Name a run's folder, its exp_name.")
     if "exp_name" in map(override_key, overrides):
         raise CheckpointError("A run resumes in its own folder. To branch off, copy the folder and resume the copy.")
-    cfg = load_config(run / "config.yaml", overrides)
-    cfg.exp_name, cfg.runtime.resume = str(run), True
+    if starter_of(run / CONFIG) == "script" and not holds_run(run):
+        raise CheckpointError(f"Cannot resume {run}: its script stopped before the first snapshot. Run that again.")
+    cfg = load_config(run / CONFIG, overrides)
+    cfg.exp_name, cfg.runtime.resume = from_here(run), True
     return cfg
 
 
 def check_changes(cfg: Any) -> None:
     """Before a resume, refuse another model or other held-out prompts, and warn if scores change their meaning."""
-    if not (path := Path(cfg.exp_name, "config.yaml")).is_file() or not holds_run(cfg.exp_name):
+    if not (path := anchored(cfg.exp_name) / CONFIG).is_file() or not holds_run(cfg.exp_name):
         return
     saved, now = dict(read_file(path)[0]), to_plain(cfg)
     if any(lookup(saved, key) != lookup(now, key) for key in (("policy", "type"), ("env", "type"), ("env", "env_id"))):
@@ -116,9 +133,3 @@ def warn_of_live_objects(cfg: Any) -> None:
             key,
             name,
         )
-
-
-def nearest_neighbour(path: Path) -> str:
-    """Return a sentence that offers a run or a checkpoint in place of `path`, which does not exist."""
-    beside = [each for each in path.parent.glob("*") if each.name.endswith(".pth.tar") or holds_run(each)]
-    return did_you_mean(path, map(str, beside))

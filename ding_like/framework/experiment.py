@@ -1,42 +1,58 @@
 """The run folder: its config, logs and snapshots."""
 
 import logging
+import math
+import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-import filelock
 import torch
 
 from ding_like.config import load_config
-from ding_like.config.folder import holds_run, unused_folder
-from ding_like.config.saving import save_config
+from ding_like.config.folder import (
+    CONFIG,
+    REPORTS,
+    Starter,
+    file_in_the_way,
+    holds_run,
+    home_of,
+    save_own_config,
+    start_if_never_begun,
+    unused_folder,
+)
+from ding_like.config.saving import config_text
 from ding_like.framework import snapshot
 from ding_like.framework.context import Context
-from ding_like.framework.metrics import MetricsLog
+from ding_like.framework.run_folder import RunFolder, spellings
 from ding_like.framework.state import Originals, Undeclared
-from ding_like.paths import anchored
+from ding_like.paths import anchored, anchoring, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, DingError, PipelineError
 from ding_like.utils.router import router
 from ding_like.utils.streams import set_pkg_seed
 
 logger = logging.getLogger("ding_like")
 
+_SECONDS_BETWEEN_CHECKS = 1.0
+
 
 def ding_init(cfg: Any) -> None:
     """Seed the process, and turn on logs and snapshots in `cfg.exp_name` until the task stops.
 
     With `cfg.runtime.resume`, the next `task.run()` continues from the folder's snapshot. Without it, a folder that
-    holds a run is left alone, and `cfg.exp_name` becomes a new, time-stamped one.
+    holds a run, or a `config.yaml` of your own, is left alone, and `cfg.exp_name` becomes a new, time-stamped one.
     """
     if not hasattr(cfg, "runtime"):
         raise ConfigError("ding_init needs a complete config. Pass the result of load_config or compile_config.")
-    # The script may have changed it since it was compiled. Without the id, no env is built just for this check.
-    load_config(
-        cfg if cfg.env.get("type") or not cfg.env.get("env_id") else {**cfg, "env": {**cfg.env, "env_id": None}}
-    )
-    open_experiment(cfg)
+    Experiment.close_current()
+    with anchoring(home_of(cfg)):
+        # The script may have changed it since it was compiled. Without the id, no env is built just for this check.
+        load_config(
+            cfg if cfg.env.get("type") or not cfg.env.get("env_id") else {**cfg, "env": {**cfg.env, "env_id": None}}
+        )
+        open_experiment(cfg)
 
 
 def open_experiment(cfg: Any) -> "Experiment":
@@ -59,55 +75,70 @@ class Experiment:
     """Outlives its run, as a script may go on to use the same config in a task that only evaluates."""
 
     def __init__(self, cfg: Any) -> None:
-        self._asked_for = Path(cfg.exp_name).absolute()
+        self._asked_for = spellings(anchored(cfg.exp_name))
         router.adopt(cfg)
         if not router.is_active and (cfg.runtime.collectors or cfg.runtime.learners > 1):
             raise ConfigError(
                 "runtime.collectors and runtime.learners start processes only under `ding-like train`. Start a script "
                 "with `ding-like launch SCRIPT --collectors N`."
             )
+        if not router.is_guest:
+            start_if_never_begun(cfg)
+            if not cfg.runtime.resume and (obstacle := _obstacle(cfg)):
+                used, cfg.exp_name = cfg.exp_name, unused_folder(cfg.exp_name)
+                logger.warning("%s already holds %s, so this run goes to %s.", used, obstacle, cfg.exp_name)
         self.cfg, self.resumed = cfg, bool(cfg.runtime.resume) and not router.is_guest
-        if not self.resumed and not router.is_guest and holds_run(cfg.exp_name):
-            used, cfg.exp_name = cfg.exp_name, unused_folder(cfg.exp_name)
-            logger.warning("%s already holds a run, so this one goes to %s.", used, cfg.exp_name)
-        self.folder = Path(cfg.exp_name).absolute()
-        self.metrics = MetricsLog(self.folder)
+        self._name = self._spelt = cfg.exp_name
+        self._place = RunFolder(anchored(cfg.exp_name), self._note_move)
+        self.metrics = self._place.metrics
         self.has_begun, self._originals = False, Originals()
         self.undeclared = Undeclared(self._originals)
         self._inexact: list[str] = []
         self._policies: list[Any] = []
         self._by_script = True
-        self._whole: Path | None = None
+        self._whole: str | None = None
+        """The name of the newest snapshot that is known to be sound."""
         self._pending: dict[str, Any] | None = None
         self._lost: list[str] = []
-        self._saved_at = time.monotonic()
-        self._lock: filelock.BaseFileLock | None = None
-        if not router.is_guest:  # Of a run's processes, only the leading learner uses the folder.
-            self._open_folder()
+        self.ending: Any = None
+        self._saved_at = self._checked_at = time.monotonic()
+        with ExitStack() as cleanup:
+            cleanup.enter_context(anchoring())
+            cleanup.callback(self._place.close)
+            if not router.is_guest:  # Of a run's processes, only the leading learner uses the folder.
+                self._open_folder()
+            self._cleanup = cleanup.pop_all()
+        self._spell_out_name()
         torch.set_num_threads(cfg.runtime.threads or 1)  # Until the network's size is known.
+
+    @property
+    def folder(self) -> Path:
+        """Where the run's folder is at present. Someone may move it, so ask again at each use."""
+        return Path(self._place)
 
     def _open_folder(self) -> None:
         if self.resumed and not self.folder.is_dir():
             raise CheckpointError(f"Cannot resume {self.cfg.exp_name}: there is no such folder.")
-        self._lock = lock_folder(self.folder, seconds=3)  # The workers of a killed run hold it for a moment.
-        try:
-            if self.resumed:
-                self._open_snapshot()
-            elif holds_run(self.folder):  # It began while this one waited for the lock.
-                raise CheckpointError(f"Another process has just run in {self.folder}. Choose another exp_name.")
-        except BaseException:
-            self._lock.release()
-            raise
+        self._place.lock()
+        if self.resumed:
+            self._open_snapshot()
+        elif holds_run(self.folder):  # It began while this one waited for the lock.
+            raise CheckpointError(f"Another process has just run in {self.folder}. Choose another exp_name.")
+
+    def _note_move(self, folder: Path) -> None:
+        self.cfg.exp_name = self._name = self._spelt = str(folder)
+
+    def _spell_out_name(self) -> None:
+        """Scripts build paths from `cfg.exp_name`, so it must name the folder from wherever the process is."""
+        if self.cfg.exp_name == self._spelt:
+            self.cfg.exp_name = self._spelt = from_here(self._name)
 
     @classmethod
     def close_current(cls) -> None:
         experiment, cls.current = cls.current, None
         if experiment is not None:
-            try:
-                experiment.metrics.close()
-            finally:
-                if experiment._lock is not None:
-                    experiment._lock.release()
+            with experiment._cleanup:
+                experiment._spell_out_name()
 
     @property
     def inexact(self) -> list[str]:
@@ -117,7 +148,8 @@ class Experiment:
         return list(dict.fromkeys(self._inexact + reasons))
 
     def _open_snapshot(self) -> None:
-        self._whole, self._pending = snapshot.read_snapshot(self.folder)
+        whole, self._pending = snapshot.read_snapshot(self.folder)
+        self._whole = whole.name
         for key, began_with in self._pending["identity"].items():
             if (now := self._identity()[key]) != began_with:
                 raise CheckpointError(
@@ -142,9 +174,11 @@ class Experiment:
         self._by_script = False
 
     def redirect(self, path: Path) -> Path:
-        """Move a path in the folder that this run asked for into the one that it got, sparing the earlier run."""
-        if path.is_relative_to(self._asked_for):
-            return self.folder / path.relative_to(self._asked_for)
+        """Move a path in a folder that this run asked for, or once had, into the one that it has."""
+        plain = Path(os.path.normpath(path))
+        for name in (*reversed(self._place.names), *self._asked_for):
+            if plain.is_relative_to(name):
+                return self.folder / plain.relative_to(name)
         return path
 
     def _identity(self) -> dict[str, Any]:
@@ -156,37 +190,53 @@ class Experiment:
             "policy.type": cfg.policy.type,
         }
 
-    def _save_config(self) -> None:
-        save_config({**self.cfg, "runtime": {**self.cfg.runtime, "resume": False}}, self.folder / "config.yaml")
+    def _save_config(self, starter: Starter | None = None) -> None:
+        settings = {**self.cfg, "exp_name": self._name, "runtime": {**self.cfg.runtime, "resume": False}}
+        write_in_run(self.folder / CONFIG, lambda path: save_own_config(settings, path, starter))
 
     def begin(self, ctx: Context, members: Sequence[Any]) -> None:
         """Restore the snapshot that is being resumed, or take the first one."""
         content, self._pending = self._pending, None
         is_first, self.has_begun = not self.has_begun, True
+        self._spell_out_name()
         self._originals.survey(snapshot.live_state(ctx, members))
         self._policies = [getattr(member, "policy", None) for member in members]
         if content is None:
             first = snapshot.capture(ctx, members, self._originals, strict=is_first)
-            self._save_config()  # Only now, so that a run that is refused leaves its folder free.
-            self._write(first)
+            if is_first:  # A snapshot is of no use without its config.
+                self._save_config("script" if self._by_script else "config")
+            self.store(self._with_run(first))
+            self._save_config()
             return
         fresh = snapshot.restore(content, ctx, members, self._originals)
         if (before := content.get("learners", 1)) != self.cfg.runtime.learners:
             fresh.append(f"It had {before} learners, and now has {self.cfg.runtime.learners}.")
         for reason in fresh:
             logger.warning("This resume is inexact. %s", reason)
-        self._inexact = content["inexact"] + fresh
+        self._inexact, self.ending = content["inexact"] + fresh, content.get("ending")
         self.metrics.load_state_dict(content["logs"])
         self._save_config()  # Only now: overrides that were refused must not spoil the run's config.
 
-    def save_if_due(self, ctx: Context, members: Sequence[Any]) -> None:
-        if time.monotonic() - self._saved_at >= self.cfg.runtime.snapshot_seconds:
+    def save_if_due(self, ctx: Context, members: Sequence[Any]) -> bool:
+        """Return whether it took a snapshot."""
+        now = time.monotonic()
+        if now - self._checked_at > _SECONDS_BETWEEN_CHECKS:
+            self._checked_at = now
+            self._spell_out_name()
+            if not (self.folder / "snapshot").is_dir():  # It was deleted, so the training is only in memory.
+                self._saved_at = -math.inf
+        if is_due := now - self._saved_at >= self.cfg.runtime.snapshot_seconds:
             self.save(ctx, members)
+        return bool(is_due)
 
     def save(self, ctx: Context, members: Sequence[Any]) -> None:
-        self._write(snapshot.capture(ctx, members, self._originals, strict=False))
+        self.store(self.capture(ctx, members))
 
-    def _write(self, content: dict[str, Any]) -> None:
+    def capture(self, ctx: Context, members: Sequence[Any]) -> dict[str, Any]:
+        """Return a snapshot's content, without writing it."""
+        return self._with_run(snapshot.capture(ctx, members, self._originals, strict=False))
+
+    def _with_run(self, content: dict[str, Any]) -> dict[str, Any]:
         content["lost"] += self.undeclared.changes()
         for reason in content["lost"]:
             if reason not in self._lost:
@@ -194,9 +244,28 @@ class Experiment:
                 logger.warning("A resume of this run will be inexact. %s", reason)
         content |= {"identity": self._identity(), "threads": torch.get_num_threads(), "inexact": self.inexact}
         content |= {"by_script": self._by_script, "logs": self.metrics.state_dict()}
-        content |= {"collectors": self.cfg.runtime.collectors, "learners": self.cfg.runtime.learners}
-        self._whole = snapshot.write_snapshot(self.folder, content, self._whole)
+        return content | {"collectors": self.cfg.runtime.collectors, "learners": self.cfg.runtime.learners}
+
+    def store(self, content: dict[str, Any]) -> None:
+        write_in_run(self.folder, lambda folder: self._write_into(folder, content))
         self._saved_at = time.monotonic()
+
+    def _write_into(self, folder: Path, content: dict[str, Any]) -> None:
+        if not (folder / CONFIG).exists():
+            self._save_config()
+        whole = None if self._whole is None else folder / "snapshot" / self._whole
+        self._whole = snapshot.write_snapshot(folder, content, whole).name
+
+
+def _obstacle(cfg: Any) -> str | None:
+    """Return what a new run would overwrite in the folder that it asks for."""
+    if holds_run(cfg.exp_name):
+        return "a run"
+    name = file_in_the_way(cfg.exp_name)
+    with suppress(OSError):  # A script may have saved this very config there.
+        if name == CONFIG and (anchored(cfg.exp_name) / name).read_bytes() == config_text(cfg):
+            name = next((each for each in REPORTS if (anchored(cfg.exp_name) / each).exists()), None)
+    return name and f"a {name} that no run wrote"
 
 
 def in_this_run(path: str | Path) -> Path:
@@ -218,15 +287,3 @@ def write_in_run(path: str | Path, write: Callable[[Path], object]) -> None:
                 raise
         if in_this_run(path) == place:
             return
-
-
-def lock_folder(folder: Path, seconds: float) -> filelock.BaseFileLock:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / ".lock", thread_local=False)
-        lock.acquire(timeout=seconds)
-    except filelock.Timeout:
-        raise CheckpointError(f"Another process is running in {folder}. Stop it, or choose another exp_name.") from None
-    except OSError as error:
-        raise CheckpointError(f"Cannot use {folder} as a run folder: {error}. Choose another exp_name.") from error
-    return lock

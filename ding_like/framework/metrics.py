@@ -2,8 +2,11 @@
 
 import functools
 import json
+import logging
 import math
 import os
+import re
+import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,9 +14,13 @@ from typing import IO, Any, TypeVar, cast
 
 import numpy as np
 
-from ding_like.utils.storage import write_failure
+from ding_like.config.folder import set_aside
+from ding_like.framework.folder_lock import is_same_file
+from ding_like.utils.storage import atomic_write, sync_to_disk, write_failure
 
-_EVENT_FILES = "events.out.tfevents.*"
+logger = logging.getLogger("ding_like")
+
+_ROWS, _EVENTS = "metrics.jsonl", "events.out.tfevents"
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -29,13 +36,22 @@ def _naming_the_disk(method: _Method) -> _Method:
 
 
 class MetricsLog:
-    """Writes on the caller's thread, so that a position in the files is a point in the run."""
+    """Writes on the caller's thread, so that a position in the files is a point in the run.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._rows: IO[bytes] | None = None
-        self._events: IO[bytes] | None = None
+    `folder` is asked for its path at each use, so it may be one that moves.
+    """
+
+    def __init__(self, folder: os.PathLike[str]) -> None:
+        self._folder = folder
+        self._open: dict[str, IO[bytes]] = {}
+        self._events = ""
+        self._stamp = int(time.time())
+        """In the name of each event file of this run, and so of no other writer's."""
         self._started = self._flushed = time.monotonic()
+
+    @property
+    def folder(self) -> Path:
+        return Path(self._folder)
 
     @_naming_the_disk
     def write_row(self, kind: str, values: Mapping[str, Any]) -> None:
@@ -44,9 +60,9 @@ class MetricsLog:
         row = {"kind": kind, "time": round(now - self._started, 3)} | {
             key: finite_or_none(values[key]) for key in values
         }
-        if self._rows is None:
-            self._rows = (self.folder / "metrics.jsonl").open("ab")
-        self._rows.write(json.dumps(row).encode() + b"\n")
+        if _ROWS not in self._open:
+            self._open[_ROWS] = (self.folder / _ROWS).open("a+b")
+        self._open[_ROWS].write(json.dumps(row).encode() + b"\n")
         self.flush_if_due()
 
     @_naming_the_disk
@@ -64,17 +80,18 @@ class MetricsLog:
                 totals = {"num": finite.size, "sum": finite.sum(), "sum_squares": np.square(finite).sum()}
                 buckets = {"min": finite.min(), "max": finite.max(), "bucket_limit": edges[1:], "bucket": counts}
                 event.summary.value.add(tag=tag, histo=totals | buckets)
-        if self._events is None:
+        if self._events not in self._open:
             # TensorBoard reads a folder's files in the order of their names.
-            number = len(list(self.folder.glob(_EVENT_FILES)))
-            self._events = (self.folder / f"events.out.tfevents.{int(time.time())}.{number:04d}").open("wb")
+            numbers = [int(path.suffix[1:]) for path in self._event_files(self._stamp)]
+            self._events = f"{_EVENTS}.{self._stamp}.{max(numbers, default=-1) + 1:04d}"
+            self._open[self._events] = (self.folder / self._events).open("a+b")
             self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
         self._write_event(event)
 
     def _write_event(self, event: Any) -> None:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        RecordWriter(self._events).write(event.SerializeToString())
+        RecordWriter(self._open[self._events]).write(event.SerializeToString())
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._flushed > 1:
@@ -83,36 +100,103 @@ class MetricsLog:
     @_naming_the_disk
     def flush(self, sync: bool = False) -> None:
         self._flushed = time.monotonic()
-        for file in filter(None, (self._rows, self._events)):
+        for file in self._open.values():
             file.flush()
             if sync:
-                os.fsync(file.fileno())
+                sync_to_disk(file.fileno())
 
     @_naming_the_disk
     def close(self) -> None:
-        files, self._rows, self._events = (self._rows, self._events), None, None
-        for file in filter(None, files):
+        files, self._open = self._open, {}
+        for file in files.values():
             file.close()
 
-    def _paths(self) -> list[Path]:
-        return [*self.folder.glob("metrics.jsonl"), *self.folder.glob(_EVENT_FILES)]
+    def is_in(self, folder: Path) -> bool:
+        """Whether `folder` has a file that this log is writing to."""
+        return any(is_same_file(folder / name, os.fstat(file.fileno())) for name, file in self._open.items())
+
+    @_naming_the_disk
+    def put_back(self) -> None:
+        """Write anew each log that was deleted or replaced under us. Its content lasts as long as it is open."""
+        folder = self.folder
+        for name, file in list(self._open.items()):
+            if is_same_file(path := folder / name, os.fstat(file.fileno())):
+                continue
+            if os.path.lexists(path):
+                logger.warning(
+                    "%s was replaced during the run. That version is kept as %s.", path, set_aside(path).name
+                )
+            with atomic_write(path) as copy:
+                file.seek(0)
+                shutil.copyfileobj(file, copy)
+            self._open[name] = path.open("a+b")
+            file.close()
+
+    def _event_files(self, stamp: int | None) -> list[Path]:
+        """Return those with the stamp, or with any. A user's SummaryWriter puts a host where we have a number."""
+        ours = re.compile(rf"{re.escape(_EVENTS)}\.{stamp or '[0-9]+'}\.[0-9]{{4,5}}")
+        return [path for path in self.folder.glob(f"{_EVENTS}.*") if ours.fullmatch(path.name)]
 
     def state_dict(self) -> dict[str, Any]:
+        self.put_back()
         self.flush(sync=True)
+        paths = [*self.folder.glob(_ROWS), *self._event_files(self._stamp)]
         return {
             "seconds": time.monotonic() - self._started,
-            "sizes": {path.name: path.stat().st_size for path in self._paths()},
+            "stamp": self._stamp,
+            "sizes": {path.name: path.stat().st_size for path in paths},
         }
 
+    @_naming_the_disk
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Drop what was logged after the snapshot: the run is about to do it again."""
         self.close()
-        self._started = time.monotonic() - state["seconds"]
-        for path in self._paths():
-            if path.name not in state["sizes"]:
+        self._started, self._stamp = time.monotonic() - state["seconds"], state.get("stamp", self._stamp)
+        sizes = state["sizes"]
+        _cut_rows(self.folder / _ROWS, sizes.get(_ROWS, 0), state["seconds"])
+        for path in self._event_files(state.get("stamp")):  # Snapshots of versions 1 and 2 have none.
+            if path.name not in sizes:
                 path.unlink()
-            elif path.stat().st_size > state["sizes"][path.name]:
-                os.truncate(path, state["sizes"][path.name])
+            elif path.stat().st_size > sizes[path.name]:
+                os.truncate(path, sizes[path.name])
+
+
+def _cut_rows(path: Path, size: int, seconds: float) -> None:
+    """Leave the whole rows from the run's first `seconds`, which took `size` bytes when they were written."""
+    if not path.exists():
+        if size:
+            logger.warning("%s is missing, so the log begins anew from here. Training is not affected.", path)
+        return
+    if not size:
+        path.unlink()
+        return
+    with path.open("rb") as file:
+        file.seek(size - 1)
+        # A row's time is rounded, and the last row of a killed run may be cut off.
+        is_intact = file.read(1) == b"\n" and (_time_of(file.readline()) or math.inf) > seconds - 0.001
+    if is_intact:
+        if path.stat().st_size > size:
+            os.truncate(path, size)
+        return
+    found = path.read_bytes()
+    times = ((line, _time_of(line)) for line in found.decode(json.detect_encoding(found), "replace").split("\n"))
+    rows = [line.rstrip() for line, at in times if at is not None and at <= round(seconds, 3)]
+    kept = "".join(f"{row}\n" for row in rows).encode()
+    is_only_cut = found.startswith(kept) and b"\n" not in found[len(kept) :]
+    copy = "" if is_only_cut else f" The file as it was found is {set_aside(path).name}."
+    with atomic_write(path) as file:
+        file.write(kept)
+    logger.warning(
+        "%s was cut or edited since the snapshot. The log goes on after its %d whole rows. Training is not affected.%s",
+        *(path, len(rows), copy),
+    )
+
+
+def _time_of(line: bytes | str) -> float | None:
+    try:
+        return float(json.loads(line)["time"])
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def finite_or_none(value: Any) -> Any:

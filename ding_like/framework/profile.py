@@ -9,6 +9,7 @@ from typing import Any
 from ding_like.executor.cache import matmul_seconds
 from ding_like.framework.declarations import name_of
 from ding_like.utils.stopwatch import SECONDS, clock
+from ding_like.utils.storage import atomic_write
 
 _ADVICE = {
     "envs": "Try a batched env, or env.manager.type=subprocess if a step takes 100 us or more (not for games).",
@@ -83,4 +84,5 @@ class Profile:
         lines.append(f"The run is bound by {bound}, at {causes[bound] / total:.0%} of its time. {advice}".rstrip())
         print("\n".join(lines), flush=True)
         content = {"seconds": total, "middleware": middleware, "parts": parts, "bound_by": bound}
-        (folder / "profile.json").write_text(json.dumps(content, indent=2) + "\n")
+        with atomic_write(folder / "profile.json") as file:
+            file.write(json.dumps(content, indent=2).encode() + b"\n")

@@ -1,12 +1,14 @@
 """Names for classes, resolved at first use so that a lower layer can name what a higher one defines."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError, did_you_mean
 
 T = TypeVar("T")
@@ -18,14 +20,15 @@ _RUN_AS_A_FILE = {"__main__", "__mp_main__", CONFIG_MODULE}
 
 def import_module(name: str) -> ModuleType:
     """Import a module, looking in the working directory too: a console script leaves it off the path."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    for here in (anchored(os.curdir), Path.cwd()):  # They differ once an env or a module has changed directory.
+        if str(here) not in sys.path:
+            sys.path.append(str(here))
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            hint = did_you_mean(name, (file.stem for file in Path.cwd().glob("*.py")))
+            hint = did_you_mean(name, (file.stem for file in anchored(os.curdir).glob("*.py")))
             raise ConfigError(
                 f"There is no module '{name}'. Run from the folder that holds it, or install it.{hint}"
             ) from error

@@ -1,9 +1,11 @@
 """Versioned files that are written whole or not at all, and opened without running code."""
 
+import errno
 import os
 import pickle
 import random
 import shutil
+import sys
 import zipfile
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
@@ -14,6 +16,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
+from ding_like.paths import utf8_name
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
 
@@ -157,9 +160,22 @@ def _sync(path: Path) -> None:
     if os.name == "posix" or path.is_file():
         descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
         try:
-            os.fsync(descriptor)
+            sync_to_disk(descriptor)
         finally:
             os.close(descriptor)
+
+
+def sync_to_disk(descriptor: int) -> None:
+    """Return once what was written to the file would outlast a power cut."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # Network disks offer only fsync.
+                raise
 
 
 @contextmanager
@@ -195,8 +211,9 @@ def load_file(path: str | Path, kind: str, version: int, mmap: bool = False) -> 
         raise CheckpointError(f"There is no {kind} file at {path}.")
     try:
         _verify_checksums(path)
-        with torch.serialization.safe_globals([bytes]):  # Pickle writes the key b"" as a call of `bytes`.
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        # Pickle writes the key b"" as a call of `bytes`.
+        with torch.serialization.safe_globals([bytes]), utf8_name(path) as name:
+            content = torch.load(name, map_location="cpu", weights_only=True, mmap=mmap)
         if not isinstance(content, dict) or content.get("format") != f"ding_like.{kind}":
             raise CheckpointError(f"{path} is not a ding_like {kind}.")
         if content["version"] > version:

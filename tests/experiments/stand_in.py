@@ -12,7 +12,7 @@ from pathlib import Path
 
 command, _, source, *overrides = sys.argv[1:]
 given = dict(each.split("=", 1) for each in overrides)
-folder = Path(source if command == "resume" else given["exp_name"].strip("'"))
+folder = Path(source if command == "resume" else given["exp_name"].strip('"'))
 with Path("calls.jsonl").open("a") as calls:
     calls.write(json.dumps(given | {"command": command, "source": source, "folder": folder.name}) + "\n")
 order = json.loads(Path("orders.json").read_text()).get(folder.name) if Path("orders.json").exists() else None

@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import filelock
 import psutil
 import pytest
 
@@ -91,7 +92,7 @@ def test_seeds_join_a_folder_only_if_they_are_new_and_of_its_config(config):
     assert "already holds a run" in refused("train", config, "--seeds", "1", "exp_name=run/seed0")
     assert "holds seeds" in refused("train", config)
     assert "Keep one" in refused("train", config, "--seeds", "1", "seed=3")
-    with jobs.locked(Path("run")):
+    with filelock.FileLock("run/.lock"):
         assert "Another process" in refused("resume", "run")
     succeed("train", config, "--seeds", "1")
     assert json.loads(Path("run/seeds.json").read_text())["seeds"] == [0, 1] and len(calls()) == 2

@@ -6,7 +6,7 @@ import bad_file_cases
 import pytest
 
 import ding_like
-from ding_like.framework import experiment
+from ding_like.framework import run_folder
 from ding_like.framework.metrics import MetricsLog
 from ding_like.utils import CheckpointError
 from tests.entry.support import refused, write_config
@@ -28,8 +28,8 @@ def test_a_run_that_began_and_ended_while_we_waited_for_the_lock_is_left_alone(m
         (folder / "result.json").write_text("theirs")
         return lock
 
-    lock_folder = experiment.lock_folder
-    monkeypatch.setattr(experiment, "lock_folder", lock_late)
+    lock_folder = run_folder.FolderLock
+    monkeypatch.setattr(run_folder, "FolderLock", lock_late)
     assert "Another process" in refused("train", write_config())
     assert Path("run/result.json").read_text() == "theirs"
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ding_like.entry.commands.training import JOBS
-from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, Count, importing
+from ding_like.entry.options import FORCE, JSON, OVERRIDES, TRACEBACK, Count, importing
 
 _RUNS = click.argument("runs", nargs=-1, required=True, metavar="[NAME=]RUN...")
 _SCORE = click.option(
@@ -37,7 +37,7 @@ def _curve_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="A .png, .svg or .pdf.")
 @_curve_options
 @click.option("--title", help="The env's id by default.")
-@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@FORCE
 @TRACEBACK
 def plot(runs: tuple[str, ...], out: Path, **options: Any) -> None:
     """Draw learning curves, with a band over the seeds of each config. RUN is a run, or a folder of runs."""
@@ -87,8 +87,11 @@ def sweep(
     """
     with importing():
         from ding_like.entry.experiments import curves, sweeping
+        from ding_like.utils.terminal import forgiving_output
 
-    sweeping.sweep(config, space, overrides, sweeping.Goal(metric or curves.EVALUATION, score, minimize), **options)
+    goal = sweeping.Goal(metric or curves.EVALUATION, score, minimize)
+    with forgiving_output():
+        sweeping.sweep(config, space, overrides, goal, **options)
 
 
 COMMANDS = (plot, compare, sweep)

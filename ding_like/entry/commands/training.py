@@ -8,6 +8,7 @@ import click
 
 from ding_like.entry.experiments.seed_list import seed_range
 from ding_like.entry.options import OVERRIDES, TRACEBACK, Count, importing
+from ding_like.paths import anchored
 
 JOBS = click.option("--jobs", "at_once", type=Count(), metavar="N", help="Runs at a time; by default, as cores allow.")
 
@@ -32,14 +33,16 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
     with importing():
         from ding_like.config import load_config
         from ding_like.entry.warm_start import recall_warm_start
+        from ding_like.utils.terminal import forgiving_output
 
-    if seeds is None:
-        recall_warm_start(cfg := load_config(config, overrides))
-        _run(cfg)
-    else:
-        from ding_like.entry.experiments.seeds import train_seeds
+    with forgiving_output():
+        if seeds is None:
+            recall_warm_start(cfg := load_config(config, overrides))
+            _run(cfg)
+        else:
+            from ding_like.entry.experiments.seeds import train_seeds
 
-        train_seeds(config, overrides, seeds, at_once)
+            train_seeds(config, overrides, seeds, at_once)
 
 
 @click.command()
@@ -53,24 +56,29 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
         from ding_like.entry.experiments.folders import holds
         from ding_like.entry.experiments.seeds import resume_seeds
         from ding_like.entry.runs import config_to_resume
+        from ding_like.utils.terminal import forgiving_output
 
     kind = None if (run / "config.yaml").exists() else holds(run)
     if kind == "seeds":
-        resume_seeds(run, overrides, at_once)
+        with forgiving_output():
+            resume_seeds(run, overrides, at_once)
     elif kind:
         raise click.ClickException(f"{run} holds a sweep. To continue it, repeat its `ding-like sweep` command.")
     elif at_once:
         raise click.UsageError(f"--jobs is for a folder that `train --seeds` made, which {run} is not. Leave it out.")
     else:
-        _run(config_to_resume(run, overrides))
+        with forgiving_output():
+            _run(config_to_resume(run, overrides))
 
 
 def _run(cfg: Any) -> None:
+    from ding_like.config.folder import resume_command, start_if_never_begun
     from ding_like.entry import pipeline
     from ding_like.entry.experiments.folders import holds
-    from ding_like.entry.runs import check_changes, resume_command, warn_of_live_objects
+    from ding_like.entry.runs import check_changes, warn_of_live_objects
     from ding_like.framework.snapshot import snapshot_files
 
+    start_if_never_begun(cfg)
     if cfg.runtime.resume:
         check_changes(cfg)
     elif kind := holds(cfg.exp_name):
@@ -80,10 +88,10 @@ def _run(cfg: Any) -> None:
     try:
         pipeline.train(cfg)
     except (KeyboardInterrupt, SystemExit):
-        if snapshot_files(Path(cfg.exp_name)):
+        if snapshot_files(anchored(cfg.exp_name)):
             click.echo(f"Interrupted. Continue with: {resume_command(cfg.exp_name)}", err=True)
         raise
-    result = json.loads(Path(cfg.exp_name, "result.json").read_text())
+    result = json.loads((anchored(cfg.exp_name) / "result.json").read_bytes())
     score = "" if result["eval_value"] is None else f", last evaluation {result['eval_value']:.4g}"
     count = f"{result['env_step']:,} env steps" if "env_step" in result else f"{result['train_iter']:,} updates"
     click.echo(f"Stopped by {result['stop_reason']} at {count}{score}. The run is in {cfg.exp_name}")

@@ -1,15 +1,15 @@
 """Folders that hold several runs, which a command for one run is easily given."""
 
 import os
-import shlex
 from pathlib import Path
 
-from ding_like.config.folder import holds_run
+from ding_like.config.folder import GROUP_MARKS, holds_run, shell_word
 from ding_like.config.readers import read_file
 from ding_like.entry.experiments.records import differing_keys, read_run, result_of, settings_of
 from ding_like.utils.errors import CheckpointError
 
-PLAN, STUDY, BASE, BEST = "seeds.json", "study.db", "base.yaml", "best.yaml"
+PLAN, STUDY = GROUP_MARKS
+BASE, BEST = "base.yaml", "best.yaml"
 
 
 def holds(folder: str | Path) -> str | None:
@@ -27,7 +27,7 @@ def require_one_run(path: Path) -> None:
     if not runs:
         raise CheckpointError(f"{path} holds {kind}, but no run. Wait until one has begun, or name another folder.")
     best = _best_trial(path, runs)
-    example = f"the best is {shlex.quote(str(best))}" if best else f"the first is {shlex.quote(str(runs[0]))}"
+    example = f"the best is {shell_word(best)}" if best else f"the first is {shell_word(runs[0])}"
     raise CheckpointError(f"{path} holds {kind}. Name one of its runs: {example}")
 
 

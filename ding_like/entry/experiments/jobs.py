@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,21 @@ import click
 
 from ding_like.config.language import is_language_run
 from ding_like.config.overrides import override_key
+from ding_like.config.saving import inline
 from ding_like.config.tree import lookup
-from ding_like.entry.runs import undo_start
-from ding_like.framework.experiment import lock_folder
+from ding_like.framework.folder_lock import FolderLock
 from ding_like.framework.signals import DeferredSignals
 from ding_like.framework.snapshot import snapshot_files
-from ding_like.utils.errors import CheckpointError
+from ding_like.paths import anchored, from_here
+from ding_like.utils.errors import CheckpointError, DingError
 from ding_like.utils.machine import usable_cores
 
 LOG = "output.log"
 WORKER = (sys.executable, "-P", "-u", "-m", "ding_like.entry.experiments.worker")
 _SECONDS_PER_POLL, _SECONDS_TO_SAVE = 0.1, 60.0
+
+Guard = Callable[[], None]
+"""Raises if the folder of the seeds or the sweep has left its place, as its name may be another's by now."""
 
 
 def share_cores(cfg: Any, runs: int, jobs: int | None) -> tuple[int, list[str]]:
@@ -53,32 +57,46 @@ def with_overrides(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
     return [*(each for each in earlier if not f"{override_key(each)}.".startswith(replaced)), *later]
 
 
-def say(line: str) -> None:
-    with suppress(BrokenPipeError):  # A reader that went away, such as `head`, must not end the training.
-        click.echo(line)
+class _MovedError(Exception):
+    """The folder of the seeds or the sweep has left its place."""
 
 
-@contextmanager
-def locked(folder: Path, seconds: float = 0) -> Iterator[None]:
-    """Hold the lock that a run also takes on its folder."""
-    lock = lock_folder(folder, seconds)
+def in_folder(folder: Path, work: Callable[[Path, Guard], None], again: Callable[[Path, Guard], None]) -> None:
+    """Call `work` with the folder locked. If that is moved, the runs save, and `again` continues in its new place."""
+    lock = FolderLock(anchored(folder), seconds=0)
+
+    def guard() -> None:
+        if not lock.is_in(place):
+            raise _MovedError
+
     try:
-        yield
+        while True:
+            place = anchored(folder)
+            try:
+                return work(Path(from_here(folder)), guard)
+            except (_MovedError, DingError, OSError):
+                if lock.is_in(place):
+                    raise
+            if (found := lock.find()) is None:
+                raise CheckpointError(
+                    f"{folder} is gone, so no more runs start. Those that were under way have saved themselves in "
+                    f"folders named {folder}_*, where `ding-like resume` continues them."
+                )
+            click.echo(f"{folder} was moved. The runs go on in {found}")
+            folder, work = found, again
     finally:
         lock.release()
 
 
 def can_resume(folder: Path) -> bool:
-    """Whether the run has a snapshot. If it was killed before its first, its folder is freed for a new start."""
-    with locked(folder, _SECONDS_TO_SAVE):  # The child of a killed command may still be saving.
-        if not (found := bool(snapshot_files(folder))):
-            undo_start(folder)
-    return found
+    """Whether the run has a snapshot."""
+    FolderLock(folder, _SECONDS_TO_SAVE).release()  # The child of a killed command may still be saving.
+    return bool(snapshot_files(folder))
 
 
 def train_command(source: str, overrides: Sequence[str], folder: Path, resume: bool) -> list[str]:
-    # In quotes, as an override would lose spaces at the ends of the name.
-    name = "'" + str(folder).replace("'", "''") + "'"
+    # As YAML, since a bare override would lose spaces at the ends of the name.
+    name = inline(str(folder))
     return ["train", "--", source, *with_overrides(overrides, [f"exp_name={name}", f"runtime.resume={resume}"])]
 
 
@@ -86,15 +104,20 @@ class Job:
     """One `ding-like` command, whose output goes to a file in its run's folder."""
 
     def __init__(self, arguments: Sequence[str], folder: Path) -> None:
-        self.folder, self.last_line = folder, ""
+        self.last_line = ""
         if (context := click.get_current_context(silent=True)) and context.meta.get("traceback"):
             arguments = ["--traceback", *arguments]
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONIOENCODING": "utf-8:replace"}
         try:
             with (folder / LOG).open("ab") as log:
-                self._read = log.tell()
+                self._log, self._read = folder / LOG, log.tell()
                 self.process = subprocess.Popen(
-                    [*WORKER, *arguments], stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables
+                    [*WORKER, *arguments],
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    env=variables,
+                    cwd=anchored(os.curdir),
                 )
         except OSError as error:
             raise CheckpointError(f"Cannot start the run in {folder}: {error}. Check the space and memory.") from error
@@ -106,7 +129,7 @@ class Job:
 
     def new_lines(self) -> list[str]:
         text = b""
-        with suppress(OSError), (self.folder / LOG).open("rb") as log:
+        with suppress(OSError), self._log.open("rb") as log:
             log.seek(self._read)
             text = log.read()
         if self.process.returncode is None:

@@ -17,7 +17,7 @@ from ding_like.entry.experiments.intervals import FEW_RUNS, interval, iqm, resam
 from ding_like.entry.experiments.records import Group, differing_keys, find_groups
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.storage import atomic_write
+from ding_like.utils.storage import atomic_write, refuse_existing
 
 # Without dates, the same runs give the same bytes.
 _METADATA: dict[str, dict[str, None]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
@@ -71,8 +71,7 @@ def plot(
 ) -> None:
     if (suffix := out.suffix.lower()) not in _METADATA:
         raise ConfigError(f"Cannot tell the format of {out}. End its name with one of {', '.join(_METADATA)}.")
-    if out.exists() and not force:
-        raise ConfigError(f"{out} exists. Choose another name, or replace it with --force.")
+    refuse_existing(out, force)
     style = import_extra("matplotlib.style", "plot", "plot")
     measure, groups = read_curves(find_groups(arguments), metric, axis, smooth)
     if any(1 < len(curves) < FEW_RUNS for _, curves in groups):

@@ -2,18 +2,20 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
-from ding_like.config import load_config, save_config
-from ding_like.config.folder import default_folder, holds_run
+from ding_like.config import load_config
+from ding_like.config.folder import default_folder, holds_run, resume_command, save_own_config
 from ding_like.config.overrides import override_key
 from ding_like.entry.experiments import jobs
 from ding_like.entry.experiments.folders import BASE, PLAN, STUDY
 from ding_like.entry.experiments.records import differing_keys, read_run, result_of, settings_of
-from ding_like.entry.runs import require_unused, resume_command
+from ding_like.entry.runs import require_unused
+from ding_like.paths import anchored, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
 from ding_like.utils.storage import atomic_write
 
@@ -30,7 +32,7 @@ class _Plan(NamedTuple):
     overrides: list[str]
 
     def source(self, folder: Path) -> str:
-        return self.script or str(folder / BASE)
+        return self.script or from_here(folder / BASE)
 
     def save(self, folder: Path) -> None:
         with atomic_write(folder / PLAN) as file:
@@ -52,7 +54,7 @@ def _read_plan(folder: Path) -> _Plan:
 def default_name(config: str, cfg: Any) -> str | None:
     """Return the config's name if `cfg.exp_name` was only derived from that."""
     name = Path(config).stem
-    return name if cfg.exp_name == default_folder(name, cfg.seed) else None
+    return name if anchored(cfg.exp_name) == anchored(default_folder(name, cfg.seed)) else None
 
 
 def is_script(config: str) -> bool:
@@ -63,21 +65,24 @@ def train_seeds(config: str, overrides: Sequence[str], seeds: Sequence[int], at_
     if "seed" in map(override_key, overrides):
         raise ConfigError("Both --seeds and seed=... are given. Keep one.")
     cfg = load_config(config, overrides)
-    folder = Path(f"runs/{name}" if (name := default_name(config, cfg)) else cfg.exp_name)
+    folder = Path(from_here(f"runs/{name}" if (name := default_name(config, cfg)) else cfg.exp_name))
     if cfg.runtime.resume:
         raise ConfigError(f"--seeds starts new runs. To continue these, run: {resume_command(str(folder))}")
     require_unused(str(folder))
-    with jobs.locked(folder):
+
+    def start(folder: Path, guard: jobs.Guard) -> None:
         earlier = _seeds_to_keep(folder, cfg, seeds)
         if is_script(config):
-            plan = _Plan([*earlier, *seeds], str(Path(config).absolute()), list(overrides))
+            plan = _Plan([*earlier, *seeds], str(anchored(config)), list(overrides))
         else:
             kept = _read_plan(folder).overrides if earlier else []  # Some earlier seeds may still be owed them.
             plan = _Plan([*earlier, *seeds], None, kept)
         plan.save(folder)
         if plan.script is None:
-            save_config(cfg, folder / BASE)
-        _report(folder, plan, seeds, _run(folder, plan, cfg, seeds, at_once))
+            save_own_config(cfg, folder / BASE)
+        _report(folder, plan, seeds, _run(folder, guard, plan, cfg, seeds, at_once))
+
+    jobs.in_folder(folder, start, again=partial(_resume, overrides=(), at_once=at_once))
 
 
 def _seeds_to_keep(folder: Path, cfg: Any, seeds: Sequence[int]) -> list[int]:
@@ -124,22 +129,27 @@ def _require_all_to_follow(run: Path, cfg: Any, overrides: Sequence[str]) -> Non
 def resume_seeds(folder: Path, overrides: Sequence[str], at_once: int | None) -> None:
     if fixed := {"seed", "exp_name"} & set(map(override_key, overrides)):
         raise ConfigError(f"Each of these runs keeps its own {min(fixed)}. Leave that key out.")
-    with jobs.locked(folder):
-        before = _read_plan(folder)
-        plan = before._replace(overrides=jobs.with_overrides(before.overrides, overrides))
-        cfg = load_config(plan.source(folder), plan.overrides)
-        if overrides and (begun := _begun(folder, plan)):
-            _require_all_to_follow(folder / f"seed{begun[0]}", cfg, overrides)
-        seeds = [seed for seed in plan.seeds if plan.overrides or result_of(folder / f"seed{seed}") is None]
-        plan.save(folder)  # For the seeds whose turn does not come before the next interruption.
-        failures = _run(folder, plan, cfg, seeds, at_once)
-        if len(failures) == len(seeds):
-            before.save(folder)  # Overrides that every run refused must not return with the next resume.
-        elif not failures and plan.overrides and plan.script is None:
-            # Every seed has them now. Given again, they would undo what a seed was since resumed with by itself.
-            save_config(cfg, folder / BASE)
-            plan._replace(overrides=[]).save(folder)
-        _report(folder, plan, plan.seeds, failures)
+    resume = partial(_resume, overrides=overrides, at_once=at_once)
+    jobs.in_folder(folder, resume, again=resume)
+
+
+def _resume(folder: Path, guard: jobs.Guard, overrides: Sequence[str], at_once: int | None) -> None:
+    before = _read_plan(folder)
+    plan = before._replace(overrides=jobs.with_overrides(before.overrides, overrides))
+    cfg = load_config(plan.source(folder), plan.overrides)
+    folder = Path(from_here(folder))  # The env may just have changed directory.
+    if overrides and (begun := _begun(folder, plan)):
+        _require_all_to_follow(folder / f"seed{begun[0]}", cfg, overrides)
+    seeds = [seed for seed in plan.seeds if plan.overrides or result_of(folder / f"seed{seed}") is None]
+    plan.save(folder)  # For the seeds whose turn does not come before the next interruption.
+    failures = _run(folder, guard, plan, cfg, seeds, at_once)
+    if len(failures) == len(seeds):
+        before.save(folder)  # Overrides that every run refused must not return with the next resume.
+    elif not failures and plan.overrides and plan.script is None:
+        # Every seed has them now. Given again, they would undo what a seed was since resumed with by itself.
+        save_own_config(cfg, folder / BASE)
+        plan._replace(overrides=[]).save(folder)
+    _report(folder, plan, plan.seeds, failures)
 
 
 def _command(folder: Path, plan: _Plan, seed: int, share: Sequence[str]) -> list[str]:
@@ -151,14 +161,16 @@ def _command(folder: Path, plan: _Plan, seed: int, share: Sequence[str]) -> list
     return jobs.train_command(plan.source(folder), overrides, run, resume)
 
 
-def _run(folder: Path, plan: _Plan, cfg: Any, seeds: Sequence[int], at_once: int | None) -> dict[int, str]:
+def _run(
+    folder: Path, guard: jobs.Guard, plan: _Plan, cfg: Any, seeds: Sequence[int], at_once: int | None
+) -> dict[int, str]:
     """Return the reason of each seed that failed."""
     if not seeds:
         return {}
     size, share = jobs.share_cores(cfg, len(seeds), at_once)
-    jobs.say(f"Training {len(seeds)} seed{'s' * (len(seeds) > 1)} in {folder}, {size} at a time.")
+    click.echo(f"Training {len(seeds)} seed{'s' * (len(seeds) > 1)} in {folder}, {size} at a time.")
     if size < len(seeds) and not jobs.has_budget(cfg):
-        jobs.say("The config has no budget, so the later seeds start only if an earlier one stops by itself.")
+        click.echo("The config has no budget, so the later seeds start only if an earlier one stops by itself.")
     waiting, width = list(seeds), len(str(max(seeds)))
     seed_of: dict[jobs.Job, int] = {}
     failures: dict[int, str] = {}
@@ -166,17 +178,19 @@ def _run(folder: Path, plan: _Plan, cfg: Any, seeds: Sequence[int], at_once: int
         with jobs.open_pool(size) as pool:
             while pool.running or (waiting and not pool.interrupted):
                 while waiting and pool.has_room:
+                    guard()
                     seed = waiting.pop(0)
                     try:
                         seed_of[pool.start(_command(folder, plan, seed, share), folder / f"seed{seed}")] = seed
                     except CheckpointError as error:
                         failures[seed] = str(error)
                 ended = pool.wait()
+                guard()
                 for job in (*ended, *pool.running):
                     for line in job.new_lines():
                         # This process says both once, for all.
                         if not (pool.interrupted and line.startswith(("Stopping after", "Interrupted. Continue"))):
-                            jobs.say(f"seed {seed_of[job]:<{width}} | {line}")
+                            click.echo(f"seed {seed_of[job]:<{width}} | {line}")
                 failures |= {seed_of[job]: job.failure() for job in ended if job.process.returncode}
     except (KeyboardInterrupt, SystemExit):
         click.echo(f"Interrupted. Continue with: {resume_command(str(folder))}", err=True)
@@ -192,6 +206,6 @@ def _report(folder: Path, plan: _Plan, seeds: Sequence[int], failures: dict[int,
             + f"\nEach seed's folder has its {jobs.LOG}. To try these again: {resume_command(str(folder))}"
         )
     if left := [str(seed) for seed in plan.seeds if result_of(folder / f"seed{seed}") is None]:
-        jobs.say(f"Seeds that are still unfinished: {', '.join(left)}. Continue with: {resume_command(str(folder))}")
+        click.echo(f"Seeds that are still unfinished: {', '.join(left)}. Continue with: {resume_command(str(folder))}")
     else:
-        jobs.say(f"Every seed has finished. The runs are in {folder}")
+        click.echo(f"Every seed has finished. The runs are in {folder}")

@@ -1,15 +1,17 @@
 """A sweep's Optuna study, kept in SQLite so that the same command continues it."""
 
 import itertools
+import sqlite3
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from ding_like.entry.experiments.folders import STUDY
 from ding_like.entry.experiments.records import Settings, differing_keys
 from ding_like.entry.experiments.space import Space, grid_of, suggest
+from ding_like.paths import utf8_name
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import derive_seed
@@ -54,6 +56,16 @@ class Study:
             )
         self._study.set_user_attr("identity", identity)
 
+    @property
+    def best_digest(self) -> str | None:
+        """The checksum of `best.yaml` as the sweep wrote it."""
+        digest: str | None = self._study.user_attrs.get("best_digest")
+        return digest
+
+    @best_digest.setter
+    def best_digest(self, digest: str) -> None:
+        self._study.set_user_attr("best_digest", digest)
+
     def unfinished(self) -> list[Any]:
         """Return the trials that an interruption or a kill left behind."""
         study_id = self._storage.get_study_id_from_name(NAME)
@@ -90,6 +102,24 @@ class Study:
         self._study.tell(trial, value, self._optuna.trial.TrialState[state])
 
 
+def _require_ours(path: Path) -> None:
+    """Optuna would add its tables to any database, and the name is a common one for people's own studies."""
+    if not path.exists():
+        return
+    with closing(sqlite3.connect(path)) as database:
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        is_ours = not tables or "studies" in tables
+        if {"studies", "trials", "study_user_attributes"} <= tables:
+            names = {name for (name,) in database.execute("SELECT study_name FROM studies")}
+            keys = {key for (key,) in database.execute("SELECT key FROM study_user_attributes")}
+            # Without our mark it may yet be ours, from a command that was killed as it began.
+            is_ours = "identity" in keys or (
+                names <= {NAME} and not database.execute("SELECT 1 FROM trials").fetchone()
+            )
+    if not is_ours:
+        raise CheckpointError(f"{path} is not a sweep's. Choose another folder with exp_name=...")
+
+
 @contextmanager
 def open_study(folder: Path, space: Space, seed: int, minimize: bool) -> Iterator[Study]:
     optuna = library()
@@ -100,12 +130,15 @@ def open_study(folder: Path, space: Space, seed: int, minimize: bool) -> Iterato
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     path = (folder / STUDY).absolute()
     try:
-        with warnings.catch_warnings():
+        _require_ours(path)
+        with warnings.catch_warnings(), utf8_name(path.parent) as place:
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             warnings.filterwarnings("ignore", "The reported value is ignored")
-            storage = optuna.storages.RDBStorage(URL.create("sqlite", database=str(path)).render_as_string())
+            storage = optuna.storages.RDBStorage(
+                URL.create("sqlite", database=str(Path(place, STUDY))).render_as_string()
+            )
             yield Study(storage, space, seed, minimize)
-    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+    except (sqlite3.Error, SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
         cause = getattr(error, "orig", None) or error.__cause__ or error
         raise CheckpointError(f"Cannot use {path}: {cause}. Check the free space, or choose another folder.") from error
     finally:

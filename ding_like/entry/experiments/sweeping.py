@@ -1,6 +1,6 @@
 """A sweep: each trial is an ordinary run in a child process, which is followed through its log."""
 
-import shlex
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import click
 
-from ding_like.config import load_config, save_config
-from ding_like.config.folder import holds_run
+from ding_like.config import load_config
+from ding_like.config.folder import holds_run, save_own_config, set_aside, shell_word
 from ding_like.config.overrides import override_key
 from ding_like.config.readers import read_file
+from ding_like.config.saving import config_text
 from ding_like.config.sources import open_source
 from ding_like.entry.experiments import jobs
 from ding_like.entry.experiments.curves import EVALUATION, Curve, CurveReader, Measure, explain_absence
@@ -20,6 +21,7 @@ from ding_like.entry.experiments.records import Settings, result_of, settings_of
 from ding_like.entry.experiments.seeds import default_name, is_script
 from ding_like.entry.experiments.space import fit_space, overrides_of, read_space, suggest
 from ding_like.entry.experiments.study import RUNGS, Study, library, open_study
+from ding_like.paths import anchored, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
 
 _MOST_FAILURES_IN_A_ROW = 5
@@ -59,37 +61,44 @@ def sweep(
     space = read_space(space_file)
     if both := [key for key in map(override_key, overrides) if key in space]:
         raise ConfigError(f"{both[0]} is both in {space_file} and on the command line. Keep one.")
-    cfg = load_config(config, overrides)
+    given = open_source(config)
+    is_file = given.choices is None  # A shipped config goes by its name, or its values would count as the user's own.
+    source = str(anchored(config)) if is_file else config
+    cfg = load_config(source, overrides)
 
     def settings_with(more: Sequence[str]) -> Settings:
-        _require_a_score(trial := load_config(config, [*overrides, *more]), goal)
+        _require_a_score(trial := load_config(source, [*overrides, *more]), goal)
         return settings_of(trial)
 
     if not {"max_env_step", "max_train_iter", "policy.learn.train_epoch"} & space.keys():
         _require_a_score(cfg, goal)
     space = fit_space(space, settings_with, space_file)
-    folder = Path(f"runs/{name}_sweep" if (name := default_name(config, cfg)) else cfg.exp_name)
+    folder = Path(from_here(f"runs/{name}_sweep" if (name := default_name(config, cfg)) else cfg.exp_name))
     _require_free(folder)
     identity = settings_of(cfg) | {"seed": cfg.seed} | {f"--{name}": value for name, value in goal._asdict().items()}
     identity |= {f"space for {key}": list(each) for key, each in space.items()}
-    with jobs.locked(folder):
+    is_copied = is_file and not is_script(config)  # Later edits of the file must not reach the later trials.
+
+    def search_in(folder: Path, guard: jobs.Guard) -> None:
         with open_study(folder, space, cfg.seed, goal.minimize) as study:
             study.require_same({key: repr(value) for key, value in identity.items()}, folder)
-            if not is_script(config):  # Later edits of the file must not reach the later trials.
-                save_config(open_source(config).main, folder / BASE)
-            source = config if is_script(config) else str(folder / BASE)
-            search = _Search(study, folder, source, overrides, cfg, goal, prune)
-            search.run(trials, at_once)
+            if is_copied:
+                save_own_config(given.main, folder / BASE)
+            search = _Search(study, folder, str(folder / BASE) if is_copied else source, overrides, cfg, goal, prune)
+            search.run(trials, at_once, guard)
             search.summarise()
             has_best = study.best() is not None
         if not has_best and not any(map(holds_run, folder.glob("trial_*"))):  # The corrected command may use it.
-            for name in (STUDY, BASE):
-                (folder / name).unlink(missing_ok=True)
-    if search.gave_up or not has_best:
-        raise TrainingError(
-            f"The last {len(search.failures)} trials failed, so the sweep stops. The latest: {search.failures[-1]}\n"
-            f"Each trial's folder has its {jobs.LOG}."
-        )
+            (folder / STUDY).unlink()
+            if is_copied:
+                (folder / BASE).unlink(missing_ok=True)
+        if search.gave_up or not has_best:
+            raise TrainingError(
+                f"The last {len(search.failures)} trials failed, so the sweep stops. The latest: "
+                f"{search.failures[-1]}\nEach trial's folder has its {jobs.LOG}."
+            )
+
+    jobs.in_folder(folder, search_in, again=search_in)
 
 
 def _require_a_score(cfg: Any, goal: Goal) -> None:
@@ -124,22 +133,25 @@ class _Search:
     def gave_up(self) -> bool:
         return len(self.failures) >= _MOST_FAILURES_IN_A_ROW
 
-    def run(self, wanted: int, at_once: int | None) -> None:
+    def run(self, wanted: int, at_once: int | None, guard: jobs.Guard) -> None:
         size, share = jobs.share_cores(self.cfg, wanted, at_once)
         left_behind, done = self.study.unfinished(), len(self.study.trials("COMPLETE", "PRUNED"))
-        jobs.say(f"Sweeping in {self.folder}, {size} at a time. Trials done: {done} of {wanted}.")
+        click.echo(f"Sweeping in {self.folder}, {size} at a time. Trials done: {done} of {wanted}.")
         try:
             with jobs.open_pool(size) as pool:
                 while True:
                     while pool.has_room and not self.gave_up:
+                        guard()
                         if (handle := left_behind.pop(0) if left_behind else self.study.ask(wanted)) is None:
                             break
                         self._start(handle, pool, share)
                     if not pool.running:
                         return
                     while not (ended := pool.wait()):
+                        guard()
                         for job in pool.running:
                             self._follow(job, self._running[job])
+                    guard()
                     for job in ended:
                         self._settle(self._running.pop(job), job, pool.interrupted)
         except (KeyboardInterrupt, SystemExit):
@@ -153,7 +165,7 @@ class _Search:
         point, folder = suggest(self.study.space, handle), self._folder_of(handle.number)
         if (twin := self.study.twin_of(handle)) is not None and not folder.exists():
             self.study.tell(handle, "COMPLETE", twin.value)
-            jobs.say(f"trial {handle.number}: the same as trial {twin.number}")
+            click.echo(f"trial {handle.number}: the same as trial {twin.number}")
             return
         limits = {axis: point.get(f"max_{axis}", self.cfg[f"max_{axis}"]) for axis in ("env_step", "train_iter")}
         budgets = {axis: int(float(limit)) for axis, limit in limits.items() if limit not in (None, "null")}
@@ -165,7 +177,7 @@ class _Search:
             return
         overrides = jobs.with_overrides([*self.overrides, *overrides_of(point)], () if resume else share)
         self._running[pool.start(jobs.train_command(self.source, overrides, folder, resume), folder)] = trial
-        jobs.say(f"trial {handle.number}: {'continues' if resume else 'starts'} with {_words(point)}")
+        click.echo(f"trial {handle.number}: {'continues' if resume else 'starts'} with {_words(point)}")
 
     def _rungs(self, trial: _Trial, curve: Curve, count: int) -> list[float]:
         assert trial.budget is not None
@@ -189,14 +201,14 @@ class _Search:
         elif trial.is_pruned:
             self.study.tell(trial.handle, "PRUNED")
             self.failures.clear()
-            jobs.say(f"trial {trial.handle.number}: pruned at {trial.rung / RUNGS:.0%} of its budget")
+            click.echo(f"trial {trial.handle.number}: pruned at {trial.rung / RUNGS:.0%} of its budget")
         elif not interrupted:  # An interrupted one stays open in the study, and is continued.
             self._fail(trial, job.failure())
 
     def _fail(self, trial: _Trial, reason: str) -> None:
         self.study.tell(trial.handle, "FAIL")
         self.failures.append(reason)
-        jobs.say(f"trial {trial.handle.number}: failed: {reason}")
+        click.echo(f"trial {trial.handle.number}: failed: {reason}")
 
     def _complete(self, trial: _Trial) -> None:
         if (curve := CurveReader(trial.folder, trial.reader.measure).read()) is None:
@@ -213,13 +225,18 @@ class _Search:
             self._write_best(trial.folder)  # First, so that a kill between the two cannot leave it stale.
         self.study.tell(trial.handle, "COMPLETE", value)
         self.failures.clear()
-        jobs.say(f"trial {trial.handle.number}: scores {value:.4g}{', the best so far' * is_best}")
+        click.echo(f"trial {trial.handle.number}: scores {value:.4g}{', the best so far' * is_best}")
 
     def _write_best(self, run: Path) -> None:
         """Without the trial's folder and its share of the cores, so that `train` takes the file as it is."""
         saved = {key: value for key, value in read_file(run / "config.yaml")[0].items() if key != "exp_name"}
         saved["runtime"]["threads"] = self.cfg.runtime.threads
-        save_config(saved, self.folder / BEST)
+        path = self.folder / BEST
+        # It is there to be trained from, so people change its values too.
+        if path.exists() and self.study.best_digest not in (None, _digest(path.read_bytes())):
+            click.echo(f"{path} was edited, so that version is kept as {set_aside(path).name}.")
+        save_own_config(saved, path)
+        self.study.best_digest = _digest(config_text(saved))
 
     def summarise(self) -> None:
         if (best := self.study.best()) is None:
@@ -227,11 +244,15 @@ class _Search:
         if not (self.folder / BEST).exists():
             self._write_best(self._folder_of(best.number))
         complete, pruned, failed = (len(self.study.trials(state)) for state in ("COMPLETE", "PRUNED", "FAIL"))
-        jobs.say(f"Trials: {complete} complete, {pruned} pruned, {failed} failed.")
-        jobs.say(f"The best is trial {best.number}, which scores {best.value:.4g} with {_words(best.params)}")
-        config, runs = (shlex.quote(str(path)) for path in (self.folder / BEST, f"{self.folder}_best"))
+        click.echo(f"Trials: {complete} complete, {pruned} pruned, {failed} failed.")
+        click.echo(f"The best is trial {best.number}, which scores {best.value:.4g} with {_words(best.params)}")
+        config, runs = (shell_word(path) for path in (self.folder / BEST, f"{self.folder}_best"))
         seeds = f"{self.cfg.seed + 1}-{self.cfg.seed + 5}"
-        jobs.say(f"Confirm it on other seeds with: ding-like train {config} --seeds {seeds} exp_name={runs}")
+        click.echo(f"Confirm it on other seeds with: ding-like train {config} --seeds {seeds} exp_name={runs}")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _words(point: dict[str, Any]) -> str:

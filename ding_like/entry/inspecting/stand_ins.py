@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,16 +16,19 @@ from ding_like.data import Dataset
 from ding_like.envs.factory import probe_spaces
 from ding_like.envs.spaces import ActionLayout, ObservationLayout
 from ding_like.framework.experiment import Experiment
+from ding_like.framework.run_folder import RunFolder
+from ding_like.paths import anchored
 from ding_like.utils.tree import tree_map
 
 _ROWS, _EPISODE = 64, 4
 
 
 class _Unopened(Experiment):
-    """What middleware read of a run while they are built. It has no folder, lock or log."""
+    """What middleware read of a run while they are built. It creates and locks nothing."""
 
     def __init__(self, cfg: Any) -> None:
-        self.cfg, self.resumed, self.has_begun, self.folder = cfg, False, False, Path(cfg.exp_name).absolute()
+        self.cfg, self.resumed, self.has_begun = cfg, False, False
+        self._asked_for, self._place = [], RunFolder(anchored(cfg.exp_name), self._note_move)
 
 
 @contextmanager
