@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ding_like.config.schema import BelowOne, Count, Number, Section
+from ding_like.config.schema import BelowOne, Count, Number, Positive, Section
 
 _LARGEST_BOUND = float(np.finfo(np.float32).max)
 
@@ -64,9 +64,17 @@ class DataConfig(Section):
     columns: ColumnsConfig = ColumnsConfig()
     """Which columns of a CSV or Parquet log hold what."""
     episode_end: Literal["auto", "terminated", "truncated"] = "auto"
-    """What an episode's end means where the file does not say. Only `truncated` ends bootstrap."""
+    """What an episode's end means where the file does not say, or pays on rows that would be left out. Only
+    `truncated` ends bootstrap."""
     max_episode_steps: Count | None = None
     """The time limit, in steps, under which the data was logged. Unexplained ends at this length are truncated."""
+    max_gap: Positive | None = None
+    """The longest rise of `columns.step` that is still one step, in seconds for times. A longer one splits the
+    episode. If left out, it follows from the usual rise and its jitter."""
+    round_to_float32: bool = False
+    """Accept readings so large that float32 erases their changes from row to row, such as a Unix time."""
+    action_units: Literal["auto", "env", "unit"] = "auto"
+    """Whether actions are in the env's units, or on the policy's scale, [-1, 1], where the file does not say."""
     action_type: Literal["auto", "discrete", "continuous"] = "auto"
     """Whether actions that are whole numbers are choices or amounts."""
     action_low: Bound | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from ding_like import paths
 from ding_like.config.data_section import DataConfig
 from ding_like.config.ope_section import OpeConfig
 from ding_like.config.problems import Problems
@@ -80,5 +81,5 @@ def data_spaces(data: DataConfig) -> tuple[Any, ...]:
 
 def anchored(path: str | None) -> str | None:
     """Return a file's absolute path, so that the run resumes from any folder. A Minari id stays as it is."""
-    full = path and os.path.expanduser(path)  # noqa: PTH111 (os.path does not raise for a name that is too long)
-    return os.path.abspath(full) if full and os.path.exists(full) else path  # noqa: PTH100, PTH110
+    # os.path does not raise for a name that is too long.
+    return os.path.normpath(full) if path and os.path.exists(full := paths.anchored(path)) else path  # noqa: PTH110

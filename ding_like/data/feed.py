@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from ding_like.data.buffer.sampling import transitions
 from ding_like.data.datasets import Dataset
@@ -140,17 +140,14 @@ class Feed:
                 self._check_choices(action[:, 0], span)
             elif self._clips:
                 outside += count_outside(action, layout)
-        judge_outside(outside, len(column), layout, "the data")
         if _seems_on_policy_scale(self.dataset, layout, outside):
-            logger.warning(
-                "The data's actions all lie in [-1, 1], as a collector's do, but are taken to be in %s. If they are "
-                "on the policy's scale, %s.",
-                layout.space,
-                "save them with offline_data_saver, which converts them; or declare Box(-1, 1) as their action_space, "
-                "and set env.act_scale=true"
-                if self.dataset.declares_spaces and self.dataset.action_space == layout.space
-                else "train with their env and env.act_scale=true",
+            raise DataError(
+                f"The data's actions all lie in [-1, 1], as a collector stores them, but the policy acts in "
+                f"{layout.space}. Set data.action_units=unit if they are on the policy's scale, or "
+                "data.action_units=env if they are in the env's units. In Python, load_dataset and as_dataset take "
+                "action_units."
             )
+        judge_outside(outside, len(column), layout, "the data")
 
     def _check_choices(self, action: np.ndarray, span: slice) -> None:
         layout, index = self._actions, action - self._actions.start
@@ -196,6 +193,8 @@ def _check_order(dataset: Dataset, origin: Mapping[str, Any]) -> None:
 
 def _logged_in(dataset: Dataset, space: Space) -> Space:
     """Under `act_scale` an env takes actions in [-1, 1]. A collector gives those; a log has the true ones."""
+    if dataset.unit_actions and space is not dataset.action_space:
+        return _policy_scale_of(space)
     if not isinstance(space, UnitBox):
         return space
     if dataset.declares_spaces:
@@ -203,9 +202,19 @@ def _logged_in(dataset: Dataset, space: Space) -> Space:
     return space if dataset.from_collector else space.bounds
 
 
+def _policy_scale_of(space: Space) -> Space:
+    layout = ActionLayout(space)
+    if layout.discrete:
+        return spaces.Discrete(layout.size)
+    if layout.counts:
+        return space
+    bounded = (layout.space.bounded_below & layout.space.bounded_above).ravel()
+    return spaces.Box(np.where(bounded, -1, layout.low), np.where(bounded, 1, layout.high), dtype=np.float64)
+
+
 def _seems_on_policy_scale(dataset: Dataset, layout: ActionLayout, outside: int) -> bool:
     """Whether a collector's actions fit [-1, 1] better than `layout`, which `outside` of them leave."""
-    if not dataset.from_collector or layout.discrete or not layout.bounded:
+    if not dataset.from_collector or dataset.unit_actions or layout.discrete or not layout.bounded:
         return False
     if dataset.guesses_actions and dataset.action_space == layout.space:
         return False

@@ -12,6 +12,7 @@ from ding_like.data.datasets.writers import check_target
 from ding_like.entry.scoring import open_player
 from ding_like.envs.spaces import ActionLayout, true_bounds
 from ding_like.framework.middleware.offline import collected_dataset, require_savable
+from ding_like.paths import anchored
 from ding_like.policy.masks import MASK
 from ding_like.rollout.loop import roll_out, spans
 from ding_like.utils.batch import Batch
@@ -20,10 +21,10 @@ from ding_like.utils.tree import Tree
 
 
 def record(
-    run: Path, steps: int, out: Path, epsilon: float, seed: int, overrides: Sequence[str] = ()
+    run: Path, steps: int, out: Path, epsilon: float, seed: int, overrides: Sequence[str] = (), force: bool = False
 ) -> datasets.Dataset:
     """Write `steps` transitions of one env as a Minari dataset. The last episode may be cut, and is then truncated."""
-    check_target(out)
+    check_target(out := anchored(out), force)
     rng = random_stream(seed, "recording", "actions")
     with open_player(run, 1, seed, overrides) as player, isolated_randomness(derive_seed(seed, "recording", "globals")):
         env, actions = player.env, ActionLayout(true_bounds(player.env.action_space))
@@ -40,7 +41,8 @@ def record(
         env.launch()
         rows = Batch.concatenate([roll_out(env, act, span, ("action",)).batch for span in spans(steps)])
         dataset = collected_dataset(rows, env.observation_space, env.action_space)
-    datasets.write_minari(dataset, out, _env_spec(player.env_cfg), algorithm_name=str(player.policy.settings.type))
+    algorithm = str(player.policy.settings.type)
+    datasets.write_minari(dataset, out, _env_spec(player.env_cfg), force=force, algorithm_name=algorithm)
     return dataset
 
 

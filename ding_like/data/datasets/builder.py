@@ -8,9 +8,12 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ding_like.config.data_section import DataConfig
-from ding_like.data.datasets.episodes import Episodes, Rows, find_episodes
+from ding_like.data.datasets.action_units import convert_actions
+from ding_like.data.datasets.episodes import Episodes, find_episodes
 from ding_like.data.datasets.inferred_spaces import action_space_of, observation_space_of
+from ding_like.data.datasets.local_time import steady_times
 from ding_like.data.datasets.ordering import time_order
+from ding_like.data.datasets.rows import Rows
 from ding_like.data.datasets.source import Source, counted, named_leaves, spans
 from ding_like.data.datasets.staging import stage
 from ding_like.data.datasets.store import Spool, Store, read_only
@@ -21,7 +24,8 @@ from ding_like.utils.tree import Tree, tree_map
 def build(source: Source, settings: DataConfig) -> dict[str, Any]:
     """Return the fields of a `Dataset`."""
     store = Store(settings.memory_map)
-    staged = stage(source, store)
+    convert_actions(source, settings)
+    staged = stage(source, store, settings.round_to_float32)
     action_space = action_space_of(staged["action"].array, source, settings)
     has_rewards, has_next_obs = "reward" in staged, "next_obs" in staged
     if not has_rewards:
@@ -48,12 +52,16 @@ def build(source: Source, settings: DataConfig) -> dict[str, Any]:
         "has_rewards": has_rewards,
         "has_terminal_obs": (has_next_obs and source.has_terminal_obs) or not plan.terminated.any(),
         "from_collector": source.from_collector,
+        "unit_actions": source.unit_actions,
+        "drops_rewards": source.drops_rewards,
+        "is_one_log": source.is_one_log,
+        "last_rows": None if has_next_obs else tree_map(read_only, plan.last_rows),
         "episode_starts": read_only(plan.starts),
         "returns": read_only(returns),
         "warnings": source.warnings,
         "fingerprint": _fingerprint(spools),
         "memory_mapped": store.mapped,
-        "headers": {name: list(own) for name, own in source.names.items() if isinstance(own, list)},
+        "headers": source.headers | {name: list(own) for name, own in source.names.items() if isinstance(own, list)},
     }
 
 
@@ -62,6 +70,8 @@ class _Plan:
 
     def __init__(self, columns: dict[str, Tree], source: Source, settings: DataConfig, store: Store) -> None:
         self.store = store
+        if source.clock == "local":
+            columns["step"] = steady_times(columns["step"], columns.get("episode"), source)
         self.order = time_order(columns["episode"], columns.get("step"), store) if "episode" in columns else None
         rows = Rows(columns, self.order, len(columns["action"]))
         episodes = find_episodes(rows, source, settings)
@@ -80,6 +90,7 @@ class _Plan:
         self.lengths, self.count = lengths[kept], int(lengths.sum())
         self.starts = self.lengths.cumsum() - self.lengths
         self.firsts, self.lasts = (episodes.stops - episodes.lengths)[kept], episodes.stops[kept] - 1
+        self.last_rows = {name: columns[name][rows.at(self.lasts)] for name in ("action", "reward") if name in columns}
         self.moves_nothing = self.order is None and self.count == rows.count
 
     def _walk(self, row_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

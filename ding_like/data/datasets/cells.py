@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -24,6 +24,9 @@ _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
 _MARK = re.compile(b"[.,]")
 _LAST_MARK = r"^[^a-zA-Z:]*[.,]\d+([eE][-+]?\d+)?\s*$"
+_COMMA_IN_DIGITS = r"\d,\d"
+_OTHER_SEPARATOR = r"[\d.](\s*;\s*|\s+)[-+\d.]"
+_TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def as_numpy(column: Any) -> np.ndarray:
@@ -66,6 +69,7 @@ class Cells:
         self._pa = import_extra("pyarrow", "offline", "Reading a table")
         self._pc = import_extra("pyarrow.compute", "offline", "Reading a table")
         self.decimal, self._usual_decimal, self._shown_by = decimal, usual_decimal, ""
+        self.clock: Literal["local", "zoned"] | None = None
         self._episodes: dict[Any, int] = {}
 
     def is_text(self, column: Any) -> bool:
@@ -139,9 +143,12 @@ class Cells:
         if self.is_text(column) and re.match(r"\s*\d{4}-\d\d-\d\d", _text(column, 0)):
             for zone in (None, "UTC"):
                 with suppress(self._pa.ArrowInvalid):
-                    times = self._pc.ascii_trim_whitespace(column).cast(self._pa.timestamp("ns", zone))
-                    return self.numbers(times, where) / 1e9
-        return self.numbers(column, where)
+                    column = self._pc.ascii_trim_whitespace(column).cast(self._pa.timestamp("ns", zone))
+                    break
+        if not self._pa.types.is_timestamp(column.type):
+            return self.numbers(column, where)
+        self.clock = "zoned" if column.type.tz else "local"
+        return self.numbers(column, where) / _TICKS_A_SECOND[column.type.unit]
 
     def _distinct(self, column: Any, where: Where) -> tuple[list[Any], np.ndarray]:
         _refuse_nulls(column, where)
@@ -160,18 +167,42 @@ class Cells:
     def _parsed(self, column: Any, where: Where) -> np.ndarray:
         pc = self._pc
         if _text(column, 0).lstrip().startswith("["):  # As pandas writes a column of lists or arrays.
-            lists = pc.ascii_split_whitespace(
-                pc.ascii_trim_whitespace(pc.replace_substring_regex(column, r"[][,]", " "))
-            )
-            if len(rows := np.flatnonzero(~self._matches(column, r"\]\s*$"))):
-                raise DataError(f"The list at {where(rows[0], 0)} is not closed by ']'. Correct it.")
-            return dense_rows(lists, where, Cells(".").numbers)
+            return self._vectors(column, where)
         with suppress(self._pa.ArrowInvalid):  # The quick way, for plain numbers.
             if self.decimal != ",":
                 return as_numpy(column.cast("float64"))
             if not as_numpy(pc.match_substring(column, ".")).any():
                 return as_numpy(pc.replace_substring(column, ",", ".").cast("float64"))
         return self._parsed_with_care(column, where)
+
+    def _vectors(self, column: Any, where: Where) -> np.ndarray:
+        if len(rows := np.flatnonzero(~self._matches(column, r"\]\s*$"))):
+            raise DataError(f"The list at {where(rows[0], 0)} is not closed by ']'. Correct it.")
+        has_marks = self._commas_are_marks(column, where)
+        pc, separators = self._pc, r"[][;]|,(\s|[][])" if has_marks else r"[][;,]"
+        lists = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(pc.replace_substring_regex(column, separators, " ")))
+        # Python writes a list with points, whatever mark the other cells have.
+        return dense_rows(lists, where, self._marked_numbers if has_marks else Cells(".").numbers)
+
+    def _marked_numbers(self, column: Any, where: Where) -> np.ndarray:
+        self.find_decimal([(column, where)])
+        return self.numbers(column, where)
+
+    def _commas_are_marks(self, column: Any, where: Where) -> bool:
+        """Whether a comma between two digits of a list belongs to a number, rather than parts two."""
+        if not (tight := self._matches(column, _COMMA_IN_DIGITS)).any():
+            return False
+        if self._matches(column, _OTHER_SEPARATOR).any():
+            return True
+        if self._matches(column, r"\d,\s+[-+\d.]").any():
+            return not self._matches(column, r"\.\d*,\d*\.").any()
+        if (self.decimal or self._usual_decimal) == "." or self._matches(column, r"\.").any():
+            return False
+        row = int(tight.argmax())
+        raise DataError(
+            f"The list at {where(row, 0)} is {quoted(_text(column, row))}, whose commas may be decimal marks or part "
+            "the numbers. Put a space between the numbers, or set data.decimal='.' if the file has no decimal commas."
+        )
 
     def _parsed_with_care(self, column: Any, where: Where) -> np.ndarray:
         pc, mark = self._pc, self.decimal or "."

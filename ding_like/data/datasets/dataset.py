@@ -2,19 +2,21 @@
 
 import operator
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from ding_like.config.data_section import DataConfig
+from ding_like.config.validate import validate_part
 from ding_like.data.buffer import DequeBuffer
 from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.datasets.builder import build
+from ding_like.data.datasets.facts import facts_of, take_facts
 from ding_like.data.datasets.in_memory import memory_source
 from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS, value_range
 from ding_like.data.datasets.source import counted, named_leaves, printable, spans
@@ -44,7 +46,15 @@ class Dataset:
     has_terminal_obs: bool
     """If false, the `next_obs` of a terminated row is only a stand-in: the row's own `obs`."""
     from_collector: bool
-    """Whether the rows are as a collector gave them, so that Box actions may be on the policy's scale, [-1, 1]."""
+    """Whether the rows may be a collector's, whose Box actions are on the policy's scale, [-1, 1]."""
+    unit_actions: bool
+    """Whether the actions are known to be on that scale, as nothing gave the env's bounds to convert them with."""
+    drops_rewards: bool
+    """Whether rewards that matter lie on rows that were left out, so that nothing may learn from the rest."""
+    is_one_log: bool
+    """Whether the rows are one episode, but for gaps."""
+    last_rows: dict[str, np.ndarray] | None
+    """For data without next observations, the `action` and `reward` of each episode's last row, even if left out."""
     episode_starts: np.ndarray
     returns: np.ndarray
     """Of each episode, with the reward of a last row that was left out for lack of a next observation."""
@@ -58,14 +68,19 @@ class Dataset:
 
     @classmethod
     def from_columns(
-        cls, columns: Mapping[str, Any], observation_space: Space | None = None, action_space: Space | None = None
+        cls,
+        columns: Mapping[str, Any],
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+        **settings: Any,
     ) -> Self:
         """Check and copy columns, of which only `obs` and `action` are required. Unknown ones are left out.
 
         Rows are grouped by `env_data_id` and ordered by `episode_step`. Without ids, an episode ends at a flag, or
         where `next_obs` is not the following `obs`. One that stops without a flag is marked as truncated.
+        `settings` are keys of the config's `data` section.
         """
-        return cls(**build(memory_source(columns, observation_space, action_space), DataConfig()))
+        return cls(**build(memory_source(columns, observation_space, action_space), _checked(settings)))
 
     def __len__(self) -> int:
         return len(self.columns["reward"])
@@ -87,6 +102,24 @@ class Dataset:
     def guesses_actions(self) -> bool:
         """Whether `action_space` comes from the values, as neither the data nor the settings gave it."""
         return any(warning.startswith(UNKNOWN_ACTIONS) for warning in self.warnings)
+
+    def require_kept_rewards(self) -> None:
+        """For whatever learns from the rewards."""
+        if self.drops_rewards:
+            raise DataError(
+                "The data pays on the last rows of its episodes, but those are truncated and have no next observation, "
+                "so their rewards would never be learned. If the task ends there, read the log with "
+                "data.episode_end=terminated. Otherwise add the final observations, or, if other rows pay too, do "
+                "without these with data.episode_end=truncated."
+            )
+
+    def require_env_units(self) -> None:
+        """For whatever takes its actions' bounds from the data, having no env."""
+        if self.unit_actions and self.guesses_actions and isinstance(self.action_space, spaces.Box):
+            raise DataError(
+                "The actions are a collector's, on the scale [-1, 1], and nothing gives the env's bounds. Set "
+                "data.action_low and data.action_high, or env.env_id. In Python, as_dataset takes the action_space."
+            )
 
     def take(self, indices: Any) -> Batch:
         """Return copies of the rows at `indices`: integers, in an array, a tensor, a list or a range."""
@@ -185,17 +218,28 @@ def _described(column: np.ndarray) -> dict[str, Any]:
     return {"shape": list(column.shape[1:]), "dtype": str(column.dtype), "min": low.tolist(), "max": high.tolist()}
 
 
-def as_dataset(data: Any, observation_space: Space | None = None, action_space: Space | None = None) -> Dataset:
-    """Return a Dataset, Batch, mapping of columns, DequeBuffer, list of transitions or torch dataset as a Dataset."""
+def as_dataset(
+    data: Any, observation_space: Space | None = None, action_space: Space | None = None, **settings: Any
+) -> Dataset:
+    """Return a Dataset, Batch, mapping of columns, DequeBuffer, list of transitions or torch dataset as a Dataset.
+
+    A collector's actions are converted to the units of `action_space`, or of the env that filled a buffer. `settings`
+    are keys of the config's `data` section.
+    """
     if not isinstance(data, Dataset):
-        return Dataset(**build(memory_source(data, observation_space, action_space), DataConfig()))
-    if observation_space is None and action_space is None:
+        return Dataset(**build(memory_source(data, observation_space, action_space), _checked(settings)))
+    if observation_space is None and action_space is None and not settings:
         return data
     source = memory_source(
         {name: column for name, column in data.columns.items() if name != "reward" or data.has_rewards},
         data.observation_space if observation_space is None else observation_space,
-        data.action_space if action_space is None else action_space,
+        data.action_space if action_space is None and not data.guesses_actions else action_space,
     )
-    source.env_id, source.returns, source.has_terminal_obs = data.env_id, data.returns, data.has_terminal_obs
-    source.from_collector = data.from_collector
-    return Dataset(**build(source, DataConfig(memory_map=data.memory_mapped)))
+    source.env_id, source.returns = data.env_id, data.returns
+    take_facts(source, facts_of(data))
+    again = Dataset(**build(source, _checked({"memory_map": data.memory_mapped} | settings)))
+    return replace(again, last_rows=data.last_rows) if again.unit_actions == data.unit_actions else again
+
+
+def _checked(settings: Mapping[str, Any]) -> DataConfig:
+    return validate_part(DataConfig, settings, ("data",))

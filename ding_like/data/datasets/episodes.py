@@ -5,26 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ding_like.config.data_section import DataConfig
-from ding_like.data.datasets.source import CHUNK_ROWS, FLAGS, Source, counted, spans
+from ding_like.data.datasets.last_rewards import LastRewards
+from ding_like.data.datasets.rows import Rows
+from ding_like.data.datasets.source import FLAGS, Source, counted, spans
+from ding_like.data.datasets.steps import Steps
 from ding_like.utils.errors import DataError
-from ding_like.utils.tree import Tree, tree_leaves
-
-_GAP = 1.5  # In usual steps, so that jitter in a column of times is no gap.
-
-
-@dataclass
-class Rows:
-    """Staged columns, seen in time order. A position counts rows in that order."""
-
-    columns: dict[str, Tree]
-    order: np.ndarray | None
-    count: int
-
-    def at(self, positions: np.ndarray) -> np.ndarray:
-        return positions if self.order is None else self.order[positions]
-
-    def read(self, column: np.ndarray, span: slice) -> np.ndarray:
-        return column[span] if self.order is None else column.take(self.order[span], 0)
+from ding_like.utils.tree import tree_leaves
 
 
 @dataclass
@@ -41,25 +27,63 @@ class Episodes:
 
 
 def find_episodes(rows: Rows, source: Source, settings: DataConfig) -> Episodes:
-    stops, limit, columns = _find_stops(rows, source), settings.max_episode_steps, rows.columns
-    if sum(flag in columns for flag in FLAGS) >= 2 or "truncated" in columns:
-        if limit is not None or settings.episode_end != "auto":
-            source.warnings.append(
-                "The data marks its own time limits, so data.episode_end and data.max_episode_steps have no effect."
-            )
-        return _as_flagged(rows, stops)
-    if limit is not None:
+    stops, limit, columns = _find_stops(rows, source, settings), settings.max_episode_steps, rows.columns
+    marks_limits = sum(flag in columns for flag in FLAGS) >= 2 or "truncated" in columns
+    if limit is not None and not marks_limits:
         stops = _cut_at_limit(rows, source, stops, limit)
-    if "terminated" in columns:
-        terminated = _trust_terminated(rows, source, settings, stops)
+    if marks_limits:
+        episodes = _as_flagged(rows, stops)
     else:
-        terminated = _explain_ends(rows, source, settings, stops)
-    return Episodes(stops, terminated, ~terminated)
+        terminated = (_trust_terminated if "terminated" in columns else _explain_ends)(rows, source, settings, stops)
+        episodes = Episodes(stops, terminated, ~terminated)
+    flagged = np.any([_flag(rows, name, stops) for name in FLAGS], 0)
+    at_gaps = ~(_ends_without_gap(rows, stops) | flagged | (episodes.lengths == limit))
+    source.is_one_log |= bool(at_gaps[:-1].all())
+    is_guess = not marks_limits and "terminated" not in columns and limit is None
+    are_paid = "reward" in columns and _keep_paid_ends(rows, source, settings, episodes, at_gaps, is_guess)
+    if marks_limits and not are_paid and (limit is not None or settings.episode_end != "auto"):
+        source.warnings.append(
+            "The data marks its own time limits, so data.episode_end and data.max_episode_steps have no effect."
+        )
+    return episodes
 
 
-def _find_stops(rows: Rows, source: Source) -> np.ndarray:
+def _keep_paid_ends(
+    rows: Rows, source: Source, settings: DataConfig, episodes: Episodes, at_gaps: np.ndarray, is_guess: bool
+) -> bool:
+    """Let `episode_end` decide on episodes that are taken as cut short and yet pay at the end. Return if any do."""
+    is_left_out = "next_obs" not in rows.columns
+    if episodes.terminated.all() or not (is_left_out or (is_guess and settings.episode_end == "auto")):
+        return False
+    rewards, paid = LastRewards(rows, episodes.stops), np.zeros_like(at_gaps)
+    for group in (~episodes.terminated & at_gaps, ~episodes.terminated & ~at_gaps):
+        paid |= group & rewards.stand_out(group)
+    if not paid.any():
+        return False
+    first = source.place(int(rows.at(episodes.stops[paid][:1] - 1)[0]))
+    fact = f"The last rows of {counted(np.count_nonzero(paid), 'episode')}, from {first} on, pay unlike the other rows"
+    if settings.episode_end == "terminated":
+        episodes.terminated, episodes.truncated = episodes.terminated | paid, episodes.truncated & ~paid
+        source.warnings.append(f"{fact}, so data.episode_end=terminated holds for them too.")
+    elif settings.episode_end == "auto" and is_guess:
+        raise DataError(
+            f"{fact}, and the data does not say whether the task ends there. If it does, set "
+            "data.episode_end=terminated. If those are time limits, set data.episode_end=truncated"
+            f"{', which leaves those rows and their rewards out' if is_left_out else ''}."
+        )
+    else:
+        leaves_nothing = not rewards.usual and not episodes.terminated.any()
+        source.drops_rewards = settings.episode_end == "auto" or leaves_nothing
+        source.warnings.append(
+            f"{fact}, but are left out, as they are truncated and have no next observation. To learn from them, set "
+            "data.episode_end=terminated."
+        )
+    return True
+
+
+def _find_stops(rows: Rows, source: Source, settings: DataConfig) -> np.ndarray:
     columns, stops = rows.columns, []
-    steps = _Steps(rows, source) if "step" in columns else None
+    steps = Steps(rows, source, settings.max_gap) if "step" in columns else None
     pairs = []
     if "next_obs" in columns and "episode" not in columns:
         pairs = list(zip(tree_leaves(columns["next_obs"]), tree_leaves(columns["obs"]), strict=True))
@@ -83,8 +107,10 @@ def _find_stops(rows: Rows, source: Source) -> np.ndarray:
             jumps.append(np.flatnonzero(differs & ~ends) + span.start)
             ends |= differs
         stops.append(np.flatnonzero(ends) + following.start)
+    if steps is not None and gaps:
+        steps.refuse_shredding(np.concatenate(gaps))
     for found, text in (
-        (gaps, "Steps are missing before {}, so the episode is split there. data.columns.step=[] would join it."),
+        (gaps, "Steps are missing before {}, so the episode is split there. A larger data.max_gap would join it."),
         (jumps, "The next observation of {} is not that of the following row, so the episode is cut there."),
         (overruns, "The episode goes on after its end at {}, so the rows that follow count as a new one."),
     ):
@@ -92,33 +118,6 @@ def _find_stops(rows: Rows, source: Source) -> np.ndarray:
             others = f" and {counted(len(places) - 1, 'other row')}" if len(places) > 1 else ""
             source.warnings.append(text.format(source.place(int(rows.at(places[:1])[0])) + others))
     return np.concatenate([*stops, [rows.count]])
-
-
-class _Steps:
-    """Reads a column of step counts or times."""
-
-    def __init__(self, rows: Rows, source: Source) -> None:
-        self.rows, self.source, self.column = rows, source, rows.columns["step"]
-        rises = np.diff(rows.read(self.column, slice(0, CHUNK_ROWS)))
-        rises = rises[rises > 0]
-        counts_steps = source.format == "memory" or not len(rises) or rises.min() == 1
-        self.stride, self.first = 1.0 if counts_steps else np.quantile(rises, 0.5, method="lower"), self.column.min()
-
-    def breaks(self, span: slice, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return masks of the rows, other than `ends`, after which the steps begin again, and after which they skip."""
-        steps = self.rows.read(self.column, slice(span.start, span.stop + 1))
-        rise = np.diff(steps)
-        restarts = (rise <= 0) & ~ends
-        disordered = restarts & (steps[1:] >= self.first + self.stride / 2)
-        if "next_obs" not in self.rows.columns and disordered.any():
-            index = int(disordered.argmax())
-            before, row = self.rows.at(np.arange(2) + span.start + index).tolist()
-            raise DataError(
-                f"The step at {self.source.cell('step', row)} is {steps[index + 1]:.15g}, after {steps[index]:.15g} "
-                f"at {self.source.place(before)}. Remove a repeated row, or name the column that tells episodes apart "
-                "in data.columns.episode."
-            )
-        return restarts, (rise > _GAP * self.stride) & ~ends
 
 
 def _flag(rows: Rows, name: str, stops: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.data.datasets.arrays import Allowance, EpisodeReader, flat_chunks, length_of, plain_env_id
+from ding_like.data.datasets.facts import check_version, take_facts
 from ding_like.data.datasets.isolation import isolated
 from ding_like.data.datasets.source import Chunk, Source, listed, quoted
 from ding_like.data.datasets.space_json import space_from_json
@@ -18,8 +19,6 @@ from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import Tree
 
-FILE_VERSION = 1
-"""Of what `offline_data_save_type` adds to DI-engine's layout."""
 OWN_ATTRIBUTE = "ding_like"
 _MOST_ENTRIES = 1024  # In one observation. Hard links can make a group contain itself.
 _MOST_DEPTH = 16
@@ -166,11 +165,7 @@ def _di_engine(file: Hdf5File) -> Source:
             )
         return Source("di_engine", flat_chunks(arrays), names=names, action_type="as_stored", from_collector=True)
     facts = json.loads(file.attributes()[OWN_ATTRIBUTE])
-    if facts["version"] > FILE_VERSION:
-        raise DataError(
-            f"The file has dataset format {facts['version']}; this release reads up to {FILE_VERSION}. "
-            "Upgrade ding_like."
-        )
+    check_version(facts["version"])
     names |= {"terminated": "terminated", "truncated": "truncated", "episode": "env_data_id"}
     if not facts["has_rewards"]:
         del names["reward"]
@@ -184,7 +179,7 @@ def _di_engine(file: Hdf5File) -> Source:
         source.returns = np.concatenate(returns)
 
     source = Source("di_engine", chunks(), names=names, action_type="as_stored", env_id=plain_env_id(facts["env_id"]))
-    source.has_terminal_obs, source.from_collector = bool(facts["has_terminal_obs"]), bool(facts.get("from_collector"))
+    take_facts(source, facts)
     if facts["observation_space"] is not None:
         source.observation_space = space_from_json(facts["observation_space"], source.warnings)
     if facts["action_space"] is not None:

@@ -11,37 +11,63 @@ from gymnasium import Space
 from ding_like.data.buffer import DequeBuffer
 from ding_like.data.buffer.columns import take
 from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted, spans
-from ding_like.envs.spaces import as_gymnasium_space
+from ding_like.envs.spaces import as_gymnasium_space, choice_counts
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import DataError
 from ding_like.utils.tree import to_arrays, tree_leaves, tree_map
 
 _ROLES = {name: name for name in ("obs", "next_obs", "action", "reward", *FLAGS)}
 _ROLES |= {"env_data_id": "episode", "episode_step": "step"}
+_STAMPS = ("collect_train_iter", "logp")
 _ROWS_AT_ONCE = 1024
 
 
 def memory_source(data: Any, observation_space: Space | None, action_space: Space | None) -> Source:
-    if isinstance(data, DequeBuffer):
-        chunks = _buffer_chunks(data)
-    elif isinstance(data, Batch | Mapping):
-        chunks = _column_chunks(data.to_host().arrays if isinstance(data, Batch) else data)
-    elif hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, str | bytes):
-        chunks = _transition_chunks(data[index] for index in range(len(data)))
-    else:
-        raise DataError(
-            f"A {type(data).__name__} is not a dataset. Give a Batch, a mapping of columns, a DequeBuffer, a list of "
-            "transitions or a map-style torch dataset; for a file, call load_dataset."
-        )
+    collected_in = getattr(data, "spaces", None) if isinstance(data, DequeBuffer) else None
+    if collected_in:
+        observation_space = collected_in[0] if observation_space is None else observation_space
+        # A script may pass the Box(-1, 1) that `act_scale` shows, and the buffer knows the true bounds.
+        action_space = collected_in[1] if action_space in (None, collected_in[1]) else action_space
+    action_space = None if action_space is None else as_gymnasium_space(action_space)
+    from_collector = not isinstance(data, Mapping)
     return Source(
         "memory",
-        chunks,
+        ({role: rows for role, rows in chunk.items() if role not in _STAMPS} for chunk in _chunks(data)),
         names={role: name for name, role in _ROLES.items()},
         observation_space=None if observation_space is None else as_gymnasium_space(observation_space),
-        action_space=None if action_space is None else as_gymnasium_space(action_space),
+        action_space=action_space,
         action_type="as_stored",
-        from_collector=not isinstance(data, Mapping),
+        from_collector=from_collector,
+        unit_actions=from_collector and _are_as_collected(_chunks(data), action_space),
     )
+
+
+def _chunks(data: Any) -> Iterator[Chunk]:
+    if isinstance(data, DequeBuffer):
+        return _buffer_chunks(data)
+    if isinstance(data, Batch | Mapping):
+        return _column_chunks(data.to_host().arrays if isinstance(data, Batch) else data)
+    if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, str | bytes):
+        return _transition_chunks(data[index] for index in range(len(data)))
+    raise DataError(
+        f"A {type(data).__name__} is not a dataset. Give a Batch, a mapping of columns, a DequeBuffer, a list of "
+        "transitions or a map-style torch dataset; for a file, call load_dataset."
+    )
+
+
+def _are_as_collected(chunks: Iterable[Chunk], action_space: Space | None) -> bool:
+    """Whether the rows have the columns that only our collectors give, and a script has not converted the actions."""
+    choices = np.array(choice_counts(action_space))
+    for chunk in chunks:
+        action = chunk["action"]
+        if not {"collect_train_iter", "step"} <= chunk.keys() or not isinstance(action, np.ndarray):
+            return False
+        if len(choices):
+            if action.size and (action.min() < 0 or action.max() >= choices.max()):
+                return False
+        elif action.dtype.kind == "f" and "logp" not in chunk and (np.abs(action) > 1).any():
+            return False  # An action that has a density is stored unclipped.
+    return True
 
 
 def _known(fields: Any, where: str = "") -> Chunk:
@@ -50,9 +76,9 @@ def _known(fields: Any, where: str = "") -> Chunk:
             raise DataError(f"The data has no column '{name}'{where}, only {listed(fields.keys())}. Add it.")
     chunk = {}
     for name, value in fields.items():
-        if name in _ROLES:
+        if name in _ROLES or name in _STAMPS:
             try:
-                chunk[_ROLES[name]] = to_arrays(value)
+                chunk[_ROLES.get(name, name)] = to_arrays(value)
             except ValueError:
                 raise DataError(f"Column '{name}' is ragged{where}. Give all its entries one shape.") from None
     return chunk

@@ -98,7 +98,7 @@ def _is_discrete(action: np.ndarray, seen: tuple[np.ndarray, np.ndarray], source
     return discrete
 
 
-def _bounds(settings: DataConfig, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def given_bounds(settings: DataConfig, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the bounds of the settings, with `low` or `high` for one that is left out."""
     bounds = []
     for name, default in (("action_low", low), ("action_high", high)):
@@ -112,7 +112,7 @@ def _bounds(settings: DataConfig, low: np.ndarray, high: np.ndarray) -> tuple[np
 
 
 def _choices(action: np.ndarray, seen: tuple[np.ndarray, np.ndarray], source: Source, settings: DataConfig) -> Space:
-    low, high = _bounds(settings, np.minimum(seen[0], 0), seen[1])
+    low, high = given_bounds(settings, np.minimum(seen[0], 0), seen[1])
     if (low % 1).any() or (high % 1).any():
         raise ConfigError(
             "The actions are discrete, so data.action_low and data.action_high should be whole numbers. "
@@ -146,9 +146,9 @@ def _box(seen: tuple[np.ndarray, np.ndarray], source: Source, settings: DataConf
     if declared is None:
         low, high = _rounded(seen[0], ROUND_FLOOR), _rounded(seen[1], ROUND_CEILING)
         margin = np.where(low < high, 0, np.maximum(np.abs(low), 1))  # A constant entry needs some room too.
-        low, high = _bounds(settings, (low - margin).clip(-_LARGEST), (high + margin).clip(None, _LARGEST))
+        low, high = given_bounds(settings, (low - margin).clip(-_LARGEST), (high + margin).clip(None, _LARGEST))
     else:
-        low, high = _bounds(settings, declared.low, declared.high)
+        low, high = given_bounds(settings, declared.low, declared.high)
     shape = low.shape if declared is None else declared.shape
     low, high = low.astype(np.float32).reshape(shape), high.astype(np.float32).reshape(shape)
     if (low >= high).any():

@@ -19,6 +19,7 @@ from ding_like.data.datasets.npz import npz_source, pickle_refusal, spreadsheet_
 from ding_like.data.datasets.source import Chunk, Source, printable, refusing_damage
 from ding_like.data.datasets.tables import UTF16_MARKS, csv_source, parquet_source
 from ding_like.data.datasets.writers import demos_path
+from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError, DataError
 
 logger = logging.getLogger("ding_like")
@@ -69,10 +70,10 @@ def create_dataset(cfg: Mapping[str, Any]) -> Dataset:
 
 def _locate(name: str) -> Path:
     """Return a file, or the folder that holds a Minari dataset's files."""
-    path, root = Path(name).expanduser(), minari_layout.minari_root()
+    path, root = anchored(name), minari_layout.minari_root()
     if path.suffix == ".pkl" and demos_path(path).is_file():
         return demos_path(path)
-    for each in (path, root / path):
+    for each in (path, root / name):
         if folder := minari_layout.data_folder(each):
             return folder
         if path.is_file():
@@ -83,7 +84,8 @@ def _locate(name: str) -> Path:
         raise DataError("This is not a plain file. Save the data to one first.")
     if path.name and demos_path(path).is_file():
         return demos_path(path)
-    hint = "Check the path" if path.suffix or path.is_absolute() else f"To fetch one, run: minari download {name}"
+    is_path = path.suffix or name.startswith("~") or Path(name).is_absolute()
+    hint = "Check the path" if is_path else f"To fetch one, run: minari download {name}"
     raise DataError(f"There is no such file, and no Minari dataset of that id under {root}. {hint}")
 
 

@@ -14,6 +14,7 @@ from gymnasium import Space, spaces
 
 from ding_like.data.datasets.arrays import EpisodeReader, claim_parquet, plain_env_id
 from ding_like.data.datasets.cells import as_numpy, dense_rows
+from ding_like.data.datasets.facts import check_version, take_facts
 from ding_like.data.datasets.hdf5 import Hdf5File, open_hdf5
 from ding_like.data.datasets.source import Source, quoted
 from ding_like.data.datasets.space_json import space_from_json
@@ -29,6 +30,8 @@ NAMES = {
     "terminated": "terminations",
     "truncated": "truncations",
 }
+_STAND_INS = {"reward": "has_rewards", "next_obs": "has_final_obs"}
+"""What the layout demands, with the key by which `write_minari` says that the data lacked it."""
 Episodes = Iterator[tuple[int, dict[str, Tree]]]
 
 
@@ -72,6 +75,7 @@ def file_source(file: Hdf5File, metadata: dict[str, Any] | None = None) -> Sourc
 
 
 def _described_by(metadata: dict[str, Any]) -> Source:
+    check_version(metadata.get("ding_like_format", 1))
     source = Source("minari", (), names=NAMES | {"next_obs": "next observations"}, action_type="as_stored")
     if "observation_space" in metadata:
         source.observation_space = space_from_json(metadata["observation_space"], source.warnings)
@@ -84,21 +88,23 @@ def _described_by(metadata: dict[str, Any]) -> Source:
         raise DataError(f"The actions are a {type(source.action_space).__name__}. Join them into one array.")
     # Only the id is taken: the rest of an env's spec names code to import.
     env_id = json.loads(metadata["env_spec"])["id"] if metadata.get("env_spec") else metadata.get("env_id")
-    source.env_id, source.has_terminal_obs = plain_env_id(env_id), bool(metadata.get("has_terminal_obs", True))
-    source.declares_spaces = bool(metadata.get("declares_spaces", True))
-    source.from_collector = bool(metadata.get("from_collector"))
+    source.env_id, source.declares_spaces = plain_env_id(env_id), bool(metadata.get("declares_spaces", True))
+    take_facts(source, metadata)
+    if "episode_returns" in metadata:
+        source.returns = np.array(metadata["episode_returns"], np.float64)
     return source
 
 
 def _reading(source: Source, episodes: Episodes, metadata: dict[str, Any]) -> Source:
-    reader, skipped = EpisodeReader(), () if metadata.get("has_rewards", True) else ("reward",)
+    reader = EpisodeReader()
+    stand_ins = {role for role, key in _STAND_INS.items() if not metadata.get(key, True)}
+    if "next_obs" in stand_ins:  # The rows are those of the log, so what their ends mean is decided afresh.
+        source.drops_rewards = False
     source.place = reader.place
     source.chunks = (
-        chunk
+        {role: rows for role, rows in chunk.items() if role not in stand_ins}
         for index, arrays in episodes
-        for chunk in reader.chunks(
-            f"episode {index}", {role: arrays[role] for role in arrays if role not in skipped}, NAMES, final_obs=True
-        )
+        for chunk in reader.chunks(f"episode {index}", arrays, NAMES, final_obs=True)
     )
     return source
 

@@ -45,8 +45,22 @@ def _whole_episodes(stops: np.ndarray) -> Iterator[slice]:
 
 def _by_step(episode: np.ndarray, step: np.ndarray) -> np.ndarray:
     order = np.lexsort((step, episode))
-    repeats = (np.diff(episode) == 0) & (np.diff(step[order]) == 0)
-    if not repeats.any():
+    within = np.diff(episode) == 0
+    repeats = within & (np.diff(step[order]) == 0)
+    unsortable = np.concatenate([episode[1:][repeats], _overlapping(episode, step, order, within)])
+    if not len(unsortable):
         return order
     # An id whose steps repeat stands for several episodes, as in logs that were joined. Only their order parts them.
-    return np.lexsort((np.where(np.isin(episode, episode[1:][repeats]), 0, step), episode))
+    return np.lexsort((np.where(np.isin(episode, unsortable), 0, step), episode))
+
+
+def _overlapping(episode: np.ndarray, step: np.ndarray, order: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """Return the ids whose times go back once or twice over rows that are there, so that sorting would mix the two."""
+    ids, rises = episode[1:] - episode[0], np.diff(step[order])
+
+    def count(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(ids, within & rows)
+
+    backs, mixed = count(np.diff(step) < 0), count(np.diff(order) != 1)
+    # A row or a block that is only out of place parts three pairs, and counts that fill each other's gaps are sound.
+    return episode[0] + np.flatnonzero((backs <= 2) & (mixed > 3 * backs) & (count(rises != 1) > 0))

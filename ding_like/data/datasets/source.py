@@ -43,6 +43,13 @@ class Source:
     returns: np.ndarray | None = None
     has_terminal_obs: bool = True
     from_collector: bool = False
+    unit_actions: bool = False
+    drops_rewards: bool = False
+    is_one_log: bool = False
+    headers: dict[str, list[str]] = field(default_factory=dict)
+    """Of the table that the rows first came from, if they have since been written in another format."""
+    clock: Literal["local", "zoned"] | None = None
+    """The kind of times that `step` holds, in seconds from 1970, if it holds times."""
     warnings: list[str] = field(default_factory=list)
 
     def cell(self, name: str, row: int, position: tuple[int, ...] = ()) -> str:
@@ -53,6 +60,9 @@ class Source:
             return f"{self.place(row)}, column {quoted(own[position[0] if position else 0])}"
         entry = f", entry {', '.join(map(str, position))}" if position else ""
         return f"{self.place(row)}, column {quoted(own + dot + path)}{entry}"
+
+    def step_text(self, step: float) -> str:
+        return str(np.datetime64(round(step * 1000), "ms")).removesuffix(".000") if self.clock else f"{step:.15g}"
 
 
 def spans(count: int, row_bytes: int = 1) -> Iterator[slice]:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from gymnasium import spaces
 
+from ding_like.data.datasets.rounding import Rounding, may_round
 from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted
 from ding_like.data.datasets.store import Store
 from ding_like.envs.spaces import ActionLayout, Field, ObservationLayout
@@ -13,20 +14,54 @@ from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 
-def stage(source: Source, store: Store) -> dict[str, Tree]:
+def stage(source: Source, store: Store, may_lose_changes: bool) -> dict[str, Tree]:
     """Return trees of spools with the source's rows, in its order. Episodes are numbered as they first appear."""
-    checker = _Checker(source)
+    checker, changes = _Checker(source), _Changes(source)
     spools: dict[str, Tree] = {}
     for raw in source.chunks:
         if not checker.count_rows(raw):
             continue
         chunk = checker.converted(raw)
+        if not may_lose_changes:
+            changes.see(raw, chunk, checker.start - len(chunk["action"]))
         spools = spools or tree_map(store.spool, chunk)
         store.make_room(sum(leaf.nbytes for leaf in tree_leaves(chunk)))
         tree_map(lambda spool, rows: spool.append(rows), spools, chunk)
     if not spools:
         raise DataError("The data has no rows. Give at least one episode.")
+    changes.refuse_losses()
     return spools
+
+
+class _Changes:
+    """Watches what float32 does to the observations, actions and rewards."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._columns: dict[str, tuple[Rounding, tuple[int, ...]]] = {}
+
+    def see(self, raw: Chunk, chunk: Chunk, start: int) -> None:
+        watched = {name: raw[name] for name in ("obs", "action", "reward") if name in raw}
+        if not (large := [each for each in named_leaves(watched) if may_round(each[1])]) or len(chunk["action"]) < 2:
+            return
+        keys = [chunk[name] for name in ("step", "episode") if name in chunk and "episode" in chunk]
+        order = np.lexsort(keys) if keys else np.arange(len(chunk["action"]))
+        for name, values in large:
+            if name not in self._columns:
+                self._columns[name] = Rounding(values[0].size), values.shape[1:]
+            self._columns[name][0].see(values[order[:-1]], values[order[1:]], start + order[1:])
+
+    def refuse_losses(self) -> None:
+        for name, (rounding, shape) in self._columns.items():
+            for entry, row, loss in rounding.losses():
+                place = self.source.cell(
+                    name, row, tuple(map(int, np.unravel_index(entry, shape or (1,))))[: len(shape)]
+                )
+                raise DataError(
+                    f"The value at {place} {loss}, so the networks would not see its changes. Subtract a fixed base "
+                    "from it, here and wherever the policy acts, or leave it out. If those changes do not matter, set "
+                    "data.round_to_float32=true."
+                )
 
 
 class _Checker:

@@ -10,8 +10,8 @@ from weakref import WeakSet, finalize
 
 import numpy as np
 
-from ding_like.data.buffer.memory import machine_memory
 from ding_like.utils.errors import DataError
+from ding_like.utils.machine import machine_memory
 
 MEMORY_SHARE = 1 / 8
 """Of the rows as read. Adding `next_obs` may double them, and for a while both forms exist."""

@@ -68,6 +68,7 @@ class _Table:
                 ]
             # Whole numbers in a table need not be choices, so their type is not passed on.
             chunk[role] = np.column_stack(values).astype(np.float64, copy=False) if role in VECTORS else values[0]
+        self.source.clock = cells.clock
         self.rows += len(chunk["action"])
         return chunk
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,27 +16,35 @@ from gymnasium import Space, spaces
 from gymnasium.envs.registration import EnvSpec
 
 from ding_like.data.datasets.dataset import Dataset, as_dataset
-from ding_like.data.datasets.hdf5 import FILE_VERSION, OWN_ATTRIBUTE
+from ding_like.data.datasets.facts import FILE_VERSION, facts_of
+from ding_like.data.datasets.hdf5 import OWN_ATTRIBUTE
 from ding_like.data.datasets.minari_layout import MAIN_FILE, METADATA_FILE, NAMES, minari_root
 from ding_like.data.datasets.source import named_leaves, quoted, spans
 from ding_like.data.datasets.space_json import space_to_json
 from ding_like.envs.spaces import ActionLayout
+from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.storage import replacing
+from ding_like.utils.storage import refuse_existing, replacing
 from ding_like.utils.tree import Tree
 
 _MINARI_VERSION = "0.5.0"  # Minari opens only the versions that it knows, so this names an early one.
 _HDF5_CHUNK_BYTES = 256 << 10
 
 
-def check_target(path: str | PathLike[str]) -> None:
+def check_target(path: str | PathLike[str], force: bool = False) -> None:
     """Raise what `write_minari` would for this folder, so that a caller can find out before it collects."""
     import_extra("h5py", "offline", "Writing a dataset")
-    target = Path(path).expanduser().absolute()
+    target = anchored(path)
     try:
-        if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
-            raise DataError(f"{path} exists already, and is never overwritten. Choose another folder, or remove it.")
+        if _holds_a_dataset(target):
+            if not force:
+                raise DataError(
+                    f"{path} exists already. Choose another folder, or replace its dataset with --force (in Python, "
+                    "force=True)."
+                )
+        elif os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
+            raise DataError(f"{path} exists already, and is no Minari dataset to replace. Choose another folder.")
         parent = next(folder for folder in target.parents if folder.exists())
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
@@ -43,30 +52,56 @@ def check_target(path: str | PathLike[str]) -> None:
         raise DataError(f"Cannot write {path}: {parent} is not a folder that you may write to. Choose another.")
 
 
-def write_minari(dataset: Any, path: str | PathLike[str], env_spec: EnvSpec | None = None, **metadata: Any) -> Path:
+def _holds_a_dataset(folder: Path) -> bool:
+    return (folder / "data" / METADATA_FILE).is_file()
+
+
+def write_minari(
+    dataset: Any, path: str | PathLike[str], env_spec: EnvSpec | None = None, *, force: bool = False, **metadata: Any
+) -> Path:
     """Write anything that `as_dataset` takes as the Minari dataset in the folder `path`, such as pendulum/expert-v0.
 
-    `metadata`, such as `algorithm_name` or `author`, goes into metadata.json. Images are stored exactly.
+    `metadata`, such as `algorithm_name` or `author`, goes into metadata.json. Images are stored exactly. `force`
+    replaces a dataset that is there, and leaves the folder's other files.
     """
-    check_target(path)
-    dataset, target = as_dataset(dataset), Path(path).expanduser().resolve()
+    check_target(path, force)
+    target, dataset = anchored(path).resolve(), as_dataset(dataset)
     facts = _minari_facts(dataset, target, env_spec, metadata)
-    with _aside(target) as folder:
-        (folder / "data").mkdir(parents=True)
-        with _new_hdf5(folder / "data" / MAIN_FILE, dataset) as file:
+    with _new_data_folder(target, force) as folder:
+        with _new_hdf5(folder / MAIN_FILE, dataset) as file:
             for index, (start, length) in enumerate(zip(dataset.episode_starts, dataset.episode_lengths, strict=True)):
-                group = file.create_group(f"episode_{index}")
-                group.attrs.update({"id": index, "total_steps": length})
-                _write_episode(group, dataset, slice(start, start + length))
-        facts["dataset_size"] = round((folder / "data" / MAIN_FILE).stat().st_size / 1e6, 1)
-        (folder / "data" / METADATA_FILE).write_text(json.dumps(facts), encoding="utf-8")
+                _write_episode(file.create_group(f"episode_{index}"), dataset, index, slice(start, start + length))
+        facts["dataset_size"] = round((folder / MAIN_FILE).stat().st_size / 1e6, 1)
+        (folder / METADATA_FILE).write_text(json.dumps(facts), encoding="utf-8")
     return Path(path)
 
 
+@contextmanager
+def _new_data_folder(target: Path, force: bool) -> Iterator[Path]:
+    if not (force and _holds_a_dataset(target)):
+        with _aside(target) as folder:
+            (folder / "data").mkdir(parents=True)
+            yield folder / "data"
+        return
+    data, old = target / "data", target / f".{uuid.uuid4().hex[:12]}.replaced"
+    try:
+        with _aside(data) as folder:
+            folder.mkdir()
+            yield folder
+            data.rename(old)  # A folder can take the place only of an empty one.
+    finally:
+        if old.exists() and not data.exists():
+            old.rename(data)
+    shutil.rmtree(old, ignore_errors=True)
+
+
 def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, metadata: dict[str, Any]) -> dict[str, Any]:
+    episodes, columns = len(dataset.episode_starts), dataset.columns
+    left_out = 0 if dataset.last_rows is None else episodes - int(np.count_nonzero(columns["terminated"]))
     facts = {
-        "total_episodes": len(dataset.episode_starts),
-        "total_steps": len(dataset),
+        "ding_like_format": FILE_VERSION,
+        "total_episodes": episodes,
+        "total_steps": len(dataset) + left_out,
         "data_format": "hdf5",
         "jpeg_encoding": False,
         "observation_space": space_to_json(dataset.observation_space),
@@ -74,10 +109,12 @@ def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, meta
         "minari_version": _MINARI_VERSION,
         "env_id": dataset.env_id if env_spec is None else env_spec.id,
         "has_rewards": dataset.has_rewards,
-        "has_terminal_obs": dataset.has_terminal_obs,
+        "has_final_obs": dataset.last_rows is None,
         "declares_spaces": dataset.declares_spaces,
-        "from_collector": dataset.from_collector,
+        **facts_of(dataset),
     }
+    if dataset.last_rows is None:  # They may count rows that an earlier file left out.
+        facts["episode_returns"] = dataset.returns.tolist()
     if dataset.guesses_actions:  # Minari needs a space all the same.
         facts["action_range"] = _action_range(dataset)
     if clashes := sorted({*facts, "action_range"} & metadata.keys()):
@@ -104,7 +141,17 @@ def _action_range(dataset: Dataset) -> list[list[float]]:
     return np.array(bounds).tolist()
 
 
-def _write_episode(group: Any, dataset: Dataset, rows: slice) -> None:
+def _write_episode(group: Any, dataset: Dataset, index: int, rows: slice) -> None:
+    """A last row that was left out is written too. Its own observation stands in for the final one."""
+    columns, action_space = dataset.columns, dataset.action_space
+    steps = {role: columns[role][rows] for role in ("action", "reward", "terminated", "truncated")}
+    if dataset.last_rows is not None and not steps["terminated"][-1]:
+        last = {"reward": 0, "terminated": False, "truncated": True}
+        last |= {role: column[index] for role, column in dataset.last_rows.items()}
+        steps["truncated"] = np.zeros_like(steps["truncated"])
+        steps = {role: np.append(column, np.array(last[role], column.dtype)) for role, column in steps.items()}
+    count = len(steps["reward"])
+
     def observations(name: str, space: Any, obs: Tree, next_obs: Tree) -> None:
         if isinstance(space, spaces.Dict | spaces.Tuple):
             prefix, parts = ("_index_", enumerate(space)) if isinstance(space, spaces.Tuple) else ("", space.items())
@@ -112,7 +159,7 @@ def _write_episode(group: Any, dataset: Dataset, rows: slice) -> None:
                 observations(f"{name}/{prefix}{key}", part, obs[str(key)], next_obs[str(key)])
             return
         obs, next_obs = obs[rows], next_obs[rows]
-        stored = group.create_dataset(name, (len(obs) + 1, *space.shape), space.dtype)
+        stored = group.create_dataset(name, (count + 1, *space.shape), space.dtype)
         for span in spans(len(obs), obs[0].nbytes):
             following = obs[span.start + 1 : span.stop + 1]
             if len(jumps := np.argwhere(following != next_obs[span][: len(following)])):
@@ -122,14 +169,14 @@ def _write_episode(group: Any, dataset: Dataset, rows: slice) -> None:
                     "offline_data_save_type."
                 )
             stored[span] = obs[span]
-        stored[len(obs)] = next_obs[-1]
+        stored[len(obs) :] = next_obs[-1]
 
-    columns, action_space = dataset.columns, dataset.action_space
+    group.attrs.update({"id": index, "total_steps": count})
     observations("observations", dataset.observation_space, columns["obs"], columns["next_obs"])
-    action = columns["action"][rows].reshape(-1, *action_space.shape or ())
+    action = steps.pop("action").reshape(-1, *action_space.shape or ())
     group.create_dataset("actions", data=action, dtype=action_space.dtype)
-    for role in ("reward", "terminated", "truncated"):
-        group.create_dataset(NAMES[role], data=columns[role][rows])
+    for role, column in steps.items():
+        group.create_dataset(NAMES[role], data=column)
 
 
 def demos_path(path: Path) -> Path:
@@ -144,27 +191,29 @@ def offline_data_save_type(
     *,
     observation_space: Space | None = None,
     action_space: Space | None = None,
+    force: bool = False,
 ) -> Path:
     """Write anything that `as_dataset` takes in DI-engine's layout, and return the file: X.pkl becomes X_demos.hdf5.
 
-    Actions are written as they are, and an `action_space` says that they are in its units. A collector's are in
-    [-1, 1], which `offline_data_saver` converts. Further entries let `load_dataset` give the same dataset back.
+    A collector's actions are converted to the env's units, as by `as_dataset`. Further entries let `load_dataset` give
+    the same dataset back. Only `force` replaces a file.
     """
     if data_type != "hdf5":
         why = "writes a pickle, and opening one could run code" if data_type == "naive" else "is unknown"
         raise ConfigError(f"data_type {data_type!r} {why}. Use data_type='hdf5'.")
-    if not (path := Path(expert_data_path).expanduser()).name:
+    if not Path(expert_data_path).name:
         raise ConfigError(f"expert_data_path should name a file, but is '{expert_data_path}'.")
-    dataset, target = as_dataset(exp_data, observation_space, action_space), demos_path(path)
+    refuse_existing(target := demos_path(anchored(expert_data_path)), force)
+    dataset = as_dataset(exp_data, observation_space, action_space)
+    declares_obs = dataset.declares_spaces or observation_space is not None
     facts: dict[str, Any] = {
         "version": FILE_VERSION,
         "env_id": dataset.env_id,
         "has_rewards": dataset.has_rewards,
-        "has_terminal_obs": dataset.has_terminal_obs,
-        "from_collector": dataset.from_collector,
+        "observation_space": space_to_json(dataset.observation_space) if declares_obs else None,
+        "action_space": None if dataset.guesses_actions else space_to_json(dataset.action_space),
+        **facts_of(dataset),
     }
-    for name, given in (("observation_space", observation_space), ("action_space", action_space)):
-        facts[name] = space_to_json(getattr(dataset, name)) if dataset.declares_spaces or given is not None else None
     if facts["action_space"] is None:
         facts["action_range"] = _action_range(dataset)
     columns = {name: column for name, column in dataset.columns.items() if name != "episode_step"}
@@ -181,7 +230,8 @@ def offline_data_save_type(
         for span in spans(len(dataset)):
             done[span] = columns["terminated"][span] | columns["truncated"][span]
             returns[span] = dataset.returns[columns["env_data_id"][span]]
-    return target
+    given = demos_path(Path(expert_data_path))
+    return given if given.absolute() == target else target
 
 
 def _compressed(file: Any, name: str, like: np.ndarray) -> Any:

@@ -2,28 +2,35 @@
 
 import logging
 import os
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
-from ding_like.data.datasets import Dataset, as_dataset, offline_data_save_type
+from ding_like.data.datasets import Dataset, as_dataset, load_dataset, offline_data_save_type
+from ding_like.data.datasets.writers import demos_path
 from ding_like.data.feed import Feed, origin_of, split_rows
 from ding_like.envs.spaces import ActionLayout, space_to_dict, true_bounds
 from ding_like.framework.context import OfflineRLContext, OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.experiment import in_this_run
+from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.middleware.arguments import require_config
 from ding_like.framework.middleware.replay import take_collected
+from ding_like.paths import anchored
 from ding_like.policy.base import Policy
 from ding_like.policy.offline.base import fit_scalers
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, DataError, PipelineError
 from ding_like.utils.extras import import_extra
+from ding_like.utils.storage import refuse_existing
 from ding_like.utils.streams import isolated_randomness, random_stream
 from ding_like.utils.tree import tree_map
+
+logger = logging.getLogger("ding_like")
 
 
 class _DataIdentity:
@@ -82,6 +89,7 @@ class offline_data_fetcher(Middleware):
     def bind(self, policy: Policy) -> None:
         """Give the data's spaces to a policy that has met no env."""
         if not policy.bound:
+            self.dataset.require_env_units()
             with isolated_randomness():
                 policy.bind(self.dataset.observation_space, self.dataset.action_space)
             self._gave_spaces = True
@@ -94,6 +102,8 @@ class offline_data_fetcher(Middleware):
                 f"{type(policy).__name__} learns from rewards, but the data has none. Name their column with "
                 "data.columns.reward, or imitate with bc."
             )
+        if getattr(policy, "needs_rewards", True):
+            self.dataset.require_kept_rewards()
         headers = {**policy.origin, "bounds_guessed": False}  # Training needs actions that the policy can take.
         self._feed = Feed(self.dataset, policy.observations.space, policy.actions.space, headers)
         policy.origin = origin_of(self.dataset, self._gave_spaces)
@@ -103,7 +113,7 @@ class offline_data_fetcher(Middleware):
     @property
     def feed(self) -> Feed:
         if self._feed is None:
-            logging.getLogger("ding_like").warning(
+            logger.warning(
                 "No trainer takes offline_data_fetcher's batches, so their actions are scaled by the data's own range, "
                 "and no scaler is fitted. If your own middleware trains on them, call fetcher.serve(policy) first."
             )
@@ -130,7 +140,8 @@ class offline_data_fetcher(Middleware):
 class offline_data_saver(Middleware):
     """Takes each collection, and writes all of them as one dataset when the run ends. `X.pkl` becomes `X_demos.hdf5`.
 
-    The file holds the env's spaces, and the actions in its own units, also under `act_scale`.
+    The file holds the env's spaces, and the actions in its own units, also under `act_scale`. Only `force`
+    replaces a file that another run wrote.
     """
 
     role = Role.LEARNER
@@ -138,26 +149,46 @@ class offline_data_saver(Middleware):
     clears = ("trajectories", "episodes")
     state = ("collected",)
 
-    def __init__(self, data_path: str | os.PathLike[str], data_type: str = "hdf5") -> None:
+    def __init__(self, data_path: str | os.PathLike[str], data_type: str = "hdf5", force: bool = False) -> None:
         if data_type != "hdf5":
             raise PipelineError(f"offline_data_saver writes no pickles. Give data_type='hdf5', not {data_type!r}.")
         require_savable()
-        self.path = Path(data_path).expanduser().absolute()
+        self.path, self.force = demos_path(anchored(data_path)), force
         self.collected: list[Batch] = []
         self._spaces: tuple[Any, ...] = ()
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        self.path = in_this_run(self.path)
         self._spaces = getattr(ctx, "_collected_spaces", ())
         require_savable(*self._spaces[1:])
+        refuse_existing(path := in_this_run(self.path), self._may_replace(path))
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.collected.append(take_collected(self, ctx).to_host())
 
     def on_finish(self, ctx: OnlineRLContext) -> None:
         if self.collected:
-            rows = Batch.concatenate(self.collected)
-            offline_data_save_type(collected_dataset(rows, *self._spaces) if self._spaces else rows, self.path)
+            write_in_run(self.path, self._write)
+
+    def _write(self, path: Path) -> None:
+        if not self._may_replace(path):  # A refusal at this point would cost the run's data.
+            taken, path = path, path.with_stem(f"{path.stem}_{uuid.uuid4().hex[:8]}")
+            logger.warning("%s appeared while the run collected, so its data goes to %s.", taken, path)
+        offline_data_save_type(self._dataset(self.collected), path, force=True)
+
+    def _dataset(self, collections: list[Batch]) -> Dataset:
+        rows = Batch.concatenate(collections)
+        return collected_dataset(rows, *self._spaces) if self._spaces else as_dataset(rows)
+
+    def _may_replace(self, path: Path) -> bool:
+        """A resumed run finds the file that it wrote when it stopped, which holds its first collections."""
+        if self.force or not os.path.lexists(path):
+            return True
+        with suppress(DataError):
+            if self.collected:
+                found = load_dataset(path)
+                count = int(np.searchsorted(np.cumsum(list(map(len, self.collected))), len(found))) + 1
+                return self._dataset(self.collected[:count]).fingerprint == found.fingerprint
+        return False
 
 
 def require_savable(action_space: Space | None = None) -> None:

@@ -1,0 +1,39 @@
+"""Whether episodes pay something special on their last row, as a batch pays its yield or a game its result."""
+
+import math
+
+import numpy as np
+
+from ding_like.data.datasets.rows import Rows
+from ding_like.data.datasets.source import spans
+
+_TIMES_THE_USUAL, _STANDARD_ERRORS = 2, 5
+
+
+class LastRewards:
+    """Compares how far the reward jumps into each last row with how far it jumps between the other rows."""
+
+    def __init__(self, rows: Rows, stops: np.ndarray) -> None:
+        reward = rows.columns["reward"]
+        count, level, total, squares = 0, 0.0, 0.0, 0.0
+        for span in spans(rows.count - 1):
+            values = rows.read(reward, slice(span.start, span.stop + 1)).astype(np.float64)
+            positions = np.arange(span.start, span.stop)
+            inner = stops[stops.searchsorted(positions, "right")] - positions > 2
+            jumps = np.abs(np.diff(values))[inner]
+            count, level = count + len(jumps), level + values[1:][inner].sum()
+            total, squares = total + jumps.sum(), squares + np.square(jumps).sum()
+        self.usual = total / max(count, 1)
+        self._deviation = math.sqrt(max(squares / max(count, 1) - self.usual**2, 0))
+        self._has_two_rows = np.diff(stops, prepend=0) > 1
+        last, before = (reward[rows.at((stops - back).clip(0))].astype(np.float64) for back in (1, 2))
+        self._jumps = np.abs(last - before)
+        if count:  # A fall back to the ordinary level is nothing special.
+            self._jumps = np.minimum(self._jumps, np.abs(last - level / count))
+
+    def stand_out(self, episodes: np.ndarray) -> bool:
+        """Whether those of a mask jump by far more, and by more than chance would."""
+        if not len(jumps := self._jumps[episodes & self._has_two_rows]):
+            return False
+        by_chance = self.usual + _STANDARD_ERRORS * self._deviation / math.sqrt(len(jumps))
+        return bool(jumps.mean() > max(_TIMES_THE_USUAL * self.usual, by_chance))
