@@ -181,6 +181,9 @@ class HerConfig(Section):
     """Rows for each. If both are set, their product replaces `learn.batch_size`."""
     success_terminates: bool | None = None
     """Whether reaching a goal ends the episode. If left out, what the env's `compute_terminated` says, or else true."""
+    extra_reward: Literal["keep", "drop"] | None = None
+    """What becomes of pay beyond that of the goal, such as a cost of acting: `keep` adds it under any goal, and `drop`
+    takes it from every row. If left out, only occasional pay away from the goal is kept, and any other is refused."""
 
 
 class RndConfig(Section):

@@ -20,6 +20,8 @@ from ding_like.model.layers import (
     size_of,
 )
 
+_NEAR_ONE = 1 - 1e-6
+
 
 class ContinuousQAC(nn.Module):
     """`forward(obs, "compute_actor")` gives `action` (regression) or `logit=[mu, sigma]` (reparameterization);
@@ -27,6 +29,8 @@ class ContinuousQAC(nn.Module):
 
     Each head has `layer_num + 1` hidden layers, unless its `hidden_size_list` is given. `critic_num` replaces
     `twin_critic`. log sigma is clamped to [-20, 2], or with `sigma_type="tanh"` squashed into [-5, 2].
+    With `learned_range`, the actor also learns which part of [-1, 1] it uses; `init_from` sets that to keep an actor's
+    actions under wider bounds.
     """
 
     def __init__(
@@ -46,6 +50,7 @@ class ContinuousQAC(nn.Module):
         critic_hidden_size_list: Sequence[Width] | None = None,
         critic_num: Depth | None = None,
         sigma_type: Literal["clamp", "tanh"] = "clamp",
+        learned_range: bool = False,
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
@@ -55,6 +60,9 @@ class ContinuousQAC(nn.Module):
         self.stochastic, actions = action_space == "reparameterization", size_of(action_shape)
         self.actor = _network(self.arguments, "actor", 0, actions * (1 + self.stochastic))
         self.critic = _critics(self.arguments, actions, 1)
+        self.learned_range = learned_range
+        if learned_range:
+            self.actor.register_parameter("range", nn.Parameter(torch.tensor([[-1.0], [1.0]]).repeat(1, actions)))
 
     def forward(self, inputs: Any, mode: str) -> dict[str, Any]:
         if mode == "compute_critic":
@@ -63,9 +71,30 @@ class ContinuousQAC(nn.Module):
         if mode != "compute_actor":
             raise ValueError(f"ContinuousQAC's mode is compute_actor or compute_critic, not '{mode}'.")
         if not self.stochastic:
-            return {"action": self.actor(inputs).tanh()}
+            action = self.actor(inputs).tanh()
+            return {"action": self._in_range(action)[0] if self.learned_range else action}
         mu, log_sigma = self.actor(inputs).chunk(2, 1)
-        return {"logit": [mu, squashed_sigma(log_sigma) if self.squashes_sigma else log_sigma.clamp(-20, 2).exp()]}
+        sigma = squashed_sigma(log_sigma) if self.squashes_sigma else log_sigma.clamp(-20, 2).exp()
+        if self.learned_range:
+            action, radius = self._in_range(mu.tanh())
+            mu, sigma = action.clamp(-_NEAR_ONE, _NEAR_ONE).atanh(), sigma * radius.abs().clamp(min=1e-6)
+        return {"logit": [mu, sigma]}
+
+    def _in_range(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        low, high = self.actor.get_parameter("range").clamp(-1, 1)
+        radius = (high - low) / 2
+        return (low + high) / 2 + radius * action, radius
+
+    @torch.no_grad()
+    def move_actions(self, scale: Tensor, shift: Tensor) -> None:
+        """Let `scale * action + shift`, each [A], stand for what `action` did, to the actor and to the critics."""
+        ends = self.actor.get_parameter("range")
+        ends.copy_(ends.clamp(-1, 1) * scale + shift)
+        for critic in self.critic:
+            first: Any = critic.get_submodule("head.0")
+            of_action = first.weight[:, -len(scale) :]
+            of_action.mul_(torch.where(scale > 0, 1 / scale, 0))  # An action that never varied has taught nothing.
+            first.bias.sub_(of_action @ shift)
 
 
 QAC = ContinuousQAC
