@@ -20,6 +20,7 @@ from ding_like.config.problems import Problems
 from ding_like.config.saving import refuse_markers
 from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RndConfig, RunConfig, Schedule, Section
 from ding_like.config.sections import validate_section
+from ding_like.config.sizes import refuse_endless, require_room_for_weights
 from ding_like.config.sources import Given
 from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, merge, put, take
 from ding_like.config.validate import check_policy, stock_model, translate
@@ -41,7 +42,8 @@ def assemble(
     preview = merge(base, _read_overrides(overrides, SchemaKeys(), problems))
     refuse_markers(preview)
     if is_language_run(preview):
-        return assemble_language(given, overrides, earlier)
+        refuse_endless(language := assemble_language(given, overrides, earlier))
+        return language
     is_theirs = di_engine_offline.is_their_form(preview, given.create)
     says_discrete = lookup(preview, di_engine_offline.CONTINUOUS) is False
     policy_class = model_class = env_class = implied = None
@@ -110,6 +112,7 @@ def assemble(
     if env is not None:
         env["import_names"] = own_imports(env["import_names"])
         with problems.gather():
+            refuse_endless({"env": env})  # Before any env is built.
             if not spaces and (env_class or (env["env_id"] is not None and env["type"] is None)):
                 spaces = _probe(env, is_game=top.get("league") is not None)
             elif not spaces and is_offline and run is not None and policy is not None:
@@ -133,6 +136,8 @@ def assemble(
         cfg["data"]["path"] = offline.anchored(run.data.path)
     if "exp_name" not in tree and given.name is not None:
         cfg["exp_name"] = default_folder(given.name, run.seed)
+    refuse_endless(cfg)
+    require_room_for_weights(cfg)
     di_engine.announce([name for name in dropped if di_engine.key_of(name) not in read])
     if is_theirs:
         di_engine_offline.announce_differences(policy_class)

@@ -21,12 +21,15 @@ class Choices:
     """The observation and action spaces, if the config names an env or data."""
     warm_start: str | None = None
     """The `init_from` whose settings the config has taken over."""
+    taken: set[Key] = field(default_factory=set)
+    """The settings that this has changed."""
     saved_as: str | None = None
     """The file that `compile_config` wrote."""
     builds_pipeline: bool = False
     """Whether the pipeline is the config's, and not a script's."""
-    started_with: dict[Key, Any] = field(default_factory=dict)
-    """The settings that `ding_init` acted on."""
+    first_seed: int | None = None
+    """The seed when the run was prepared."""
+    announced: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

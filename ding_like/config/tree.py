@@ -1,7 +1,8 @@
 """Nested settings: copying, merging, and the EasyDict that scripts get."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
 
@@ -17,12 +18,19 @@ Key = tuple[Any, ...]
 
 ABSENT: Any = object()
 _DICT_MEMBERS = frozenset(dir(EasyDict))
+_FIXED: dict[tuple[int, Any], Key] = {}
+"""The settings of the run under way, by their section's id and their name."""
 
 
 class ConfigTree(EasyDict):
     """An EasyDict whose methods survive keys such as `items`. Such a key is reached as `tree["items"]` only."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if (id(self), key) in _FIXED and value != self.get(key):
+            raise ConfigError(
+                f"cfg.{dotted(_FIXED[id(self), key])} cannot change during task.run(): the run has read it, and would "
+                "not notice. Give it as a schedule, resume with the new value, or change a copy of cfg."
+            )
         if type(value) is dict:
             value = ConfigTree(value)
         if key in _DICT_MEMBERS:
@@ -31,6 +39,23 @@ class ConfigTree(EasyDict):
             super().__setitem__(key, value)
 
     __setattr__ = __setitem__
+
+
+@contextmanager
+def fixed(cfg: ConfigTree, keys: Iterable[Key]) -> Iterator[None]:
+    """Within the block, refuse a change to these settings or to any under them."""
+    sections, places, waiting = [], {}, [key for key in keys if lookup(cfg, key) is not ABSENT]
+    for key in waiting:
+        sections.append(lookup(cfg, key[:-1]))  # Kept alive, so that no other object gets the id.
+        places[id(sections[-1]), key[-1]] = key
+        if isinstance(value := lookup(cfg, key), dict):
+            waiting += [(*key, name) for name in value]
+    _FIXED.update(places)
+    try:
+        yield
+    finally:
+        for place in places:
+            _FIXED.pop(place, None)
 
 
 def dotted(key: Key) -> str:

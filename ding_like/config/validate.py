@@ -9,7 +9,7 @@ from ding_like.config.keywords import keyword_parameters
 from ding_like.config.problems import Problems, show
 from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Section
 from ding_like.config.sections import S, validate_section
-from ding_like.config.tree import Key, copy_tree, dotted, lookup, put
+from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY
 
@@ -48,6 +48,8 @@ def validate_part(schema: type[S], cfg: Any, where: Key) -> S:
     """Return the section that a script passes by itself, such as `cfg.reward_model`, as `schema`."""
     if cfg is None:
         raise ConfigError(f"The config has no section {dotted(where)}. Add it; an empty one takes the defaults.")
+    if isinstance(cfg, ConfigTree):
+        vars(cfg)["_was_read"] = True  # So the task knows that the script has a use for the section.
     problems = Problems()
     settings = validate_section(schema, copy_tree(cfg, where=where), where, SchemaKeys(OffPolicyConfig), problems)
     problems.raise_any()

@@ -40,14 +40,15 @@ class BaseCollector(Middleware):
     role = Role.COLLECTOR
     state: Sequence[str] = ("policy", "env", "warm_up_noise")
 
-    def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
+    def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int | None = None) -> None:
         self.policy = policy_of(self, policy, "collect_mode", cfg)
         router.adopt(cfg)  # A script need not call ding_init.
         self._is_seeded_by_script = getattr(env, "seeded", False)
         self.env = connect_env(self, cfg, self.policy, env, "collector")
         self.fused: FusedRollout | None = None
         self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
-        self.warm_up, self.warm_up_noise = int(random_collect_size), random_stream(cfg.seed, "collector", "warm_up")
+        self.warm_up, self.has_own_warm_up = int(random_collect_size or 0), random_collect_size is not None
+        self.warm_up_noise = random_stream(cfg.seed, "collector", "warm_up")
         self.warms_up_at_random = warms_up_at_random(self.policy, cfg)
         self.n_sample, self.n_episode = cfg.policy.collect.n_sample, cfg.policy.collect.n_episode
         if window := self.policy.window:
@@ -144,6 +145,7 @@ class StepCollector(BaseCollector):
 
     The first call gathers `random_collect_size` instead, with uniform actions unless the policy records their
     probabilities or `policy.transition_with_policy_data` is set. Where sequences are replayed, `n_sample` counts those.
+    Without that argument, a task that learns passes on the `policy.random_collect_size` that the user has set.
     """
 
     writes = ("trajectories", "trajectory_end_idx", *_COUNTERS)
@@ -171,7 +173,7 @@ class EpisodeCollector(BaseCollector):
     writes = ("episodes", *_COUNTERS)
     state = (*BaseCollector.state, "unfinished")
 
-    def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int = 0) -> None:
+    def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int | None = None) -> None:
         super().__init__(cfg, policy, env, random_collect_size)
         if self.n_episode is None:
             raise ConfigError("EpisodeCollector needs policy.collect.n_episode. Set it, or use StepCollector.")
