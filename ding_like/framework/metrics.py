@@ -154,6 +154,8 @@ class MetricsLog:
         self._started, self._stamp = time.monotonic() - state["seconds"], state.get("stamp", self._stamp)
         sizes = state["sizes"]
         _cut_rows(self.folder / _ROWS, sizes.get(_ROWS, 0), state["seconds"])
+        if (self.folder / _ROWS).exists():  # Now, as only an open log can be put back.
+            self._open[_ROWS] = (self.folder / _ROWS).open("a+b")
         for path in self._event_files(state.get("stamp")):  # Snapshots of versions 1 and 2 have none.
             if path.name not in sizes:
                 path.unlink()
@@ -170,11 +172,7 @@ def _cut_rows(path: Path, size: int, seconds: float) -> None:
     if not size:
         path.unlink()
         return
-    with path.open("rb") as file:
-        file.seek(size - 1)
-        # A row's time is rounded, and the last row of a killed run may be cut off.
-        is_intact = file.read(1) == b"\n" and (_time_of(file.readline()) or math.inf) > seconds - 0.001
-    if is_intact:
+    if _reaches(path, size, seconds):
         if path.stat().st_size > size:
             os.truncate(path, size)
         return
@@ -190,6 +188,18 @@ def _cut_rows(path: Path, size: int, seconds: float) -> None:
         "%s was cut or edited since the snapshot. The log goes on after its %d whole rows. Training is not affected.%s",
         *(path, len(rows), copy),
     )
+
+
+def _reaches(path: Path, size: int, seconds: float) -> bool:
+    """Whether the log's first `size` bytes end with the last row from its first `seconds`."""
+    with path.open("rb") as file:
+        file.seek(start := max(size - 4096, 0))
+        before, after = file.read(size - start), file.readline()
+    if len(before) < size - start or not before.endswith(b"\n"):
+        return False
+    # Times are rounded. A row that is longer than what was read, or that a kill cut off, tells nothing.
+    last, following = _time_of(before.splitlines()[-1]), _time_of(after)
+    return (last or 0) <= seconds + 0.001 and (following or math.inf) >= seconds - 0.001
 
 
 def _time_of(line: bytes | str) -> float | None:
