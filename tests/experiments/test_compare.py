@@ -106,12 +106,18 @@ def test_like_names_are_told_apart_and_keys_of_one_algorithm_are_only_counted():
     assert rate.split() == ["policy.rate", "1", "2"] and note.endswith("--json lists: 2")
 
 
-def test_other_envs_and_repeated_seeds_are_warned_of(caplog):
+def test_a_repeated_seed_does_not_count_as_another_run():
+    write_run("runs/a", {0: 0, 100: 1}, seed=0, stop_reason=None)
+    write_run("runs/a_again", {0: 0, 100: 4}, seed=0)
+    write_run("runs/b", {0: 0, 100: 8}, seed=1)
+    assert [[run["score"] for run in each["runs"]] for each in compared("runs")["configs"]] == [[4, 8], [1]]
+
+
+def test_other_envs_are_warned_of(caplog):
     write_run("a", {0: 0}, env={"env_id": "A"})
-    write_run("copy", {0: 0}, env={"env_id": "A"})
     write_run("b", {0: 0}, env={"env_id": "B"})
     succeed("compare", ".")
-    assert "share a seed" in caplog.text and "differ in env.env_id" in caplog.text
+    assert "differ in env.env_id" in caplog.text
 
 
 def test_mistakes_are_named():

@@ -1,7 +1,6 @@
 """Finding run folders, reading their settings, and grouping those that differ only in the seed."""
 
 import json
-import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +11,6 @@ from ding_like.config.readers import read_file
 from ding_like.config.saving import to_plain
 from ding_like.config.tree import Key, dotted
 from ding_like.utils.errors import DataError, did_you_mean
-
-logger = logging.getLogger("ding_like")
 
 Settings = dict[str, Any]
 """A config's values by their dotted keys."""
@@ -115,10 +112,6 @@ def find_groups(arguments: Sequence[str]) -> list[Group]:
         name = group.name if is_named else f"{group.name} {name}".strip()
         if name in (each.name for each in groups):
             name += f" #{len(groups) + 1}"
-        if len({repr(run.seed) for run in group.runs}) < len(group.runs):
-            logger.warning(
-                "Some runs of %s share a seed. They are not independent, so its interval is too narrow.", name
-            )
         groups.append(group._replace(name=name))
     return groups
 
@@ -134,10 +127,16 @@ def _name_and_folder(argument: str) -> tuple[str, Path]:
 
 
 def _add(groups: list[Group], name: str, run: Run) -> None:
+    """A repeat of a seed goes to another group: counted as independent, it would narrow the interval."""
     for group in groups:
-        if group.name == name and not differing_keys([group.settings, run.settings]):
+        if group.name != name or differing_keys([group.settings, run.settings]):
+            continue
+        twin = next((place for place, each in enumerate(group.runs) if each.seed == run.seed), None)
+        if twin is None:
             group.runs.append(run)
             return
+        if group.runs[twin].stop_reason is None and run.stop_reason is not None:  # The earlier try was given up.
+            group.runs[twin], run = run, group.runs[twin]
     groups.append(Group(name, [run]))
 
 
