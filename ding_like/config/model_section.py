@@ -1,6 +1,7 @@
 """Checking `policy.model` against the model's constructor, and completing it from the env's spaces."""
 
 import contextlib
+import logging
 from typing import Any
 
 from ding_like.config.activations import with_activations
@@ -8,9 +9,11 @@ from ding_like.config.classes import find_model
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import check_keywords, keyword_parameters
 from ding_like.config.problems import Problems, show
+from ding_like.config.readers import read_file
 from ding_like.config.sections import unknown_key
 from ding_like.config.tree import copy_tree, lookup
 from ding_like.config.validate import stock_model
+from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError
 
 _SHAPES = ("obs_shape", "action_shape")
@@ -59,6 +62,11 @@ def complete_model(
     problems.raise_any()
 
     complete = policy_class.complete_model_config(kind | shapes | keywords, *spaces)
+    is_stock = getattr(model_class, "__module__", "").startswith("ding_like.model.") and "convolve" in parameters
+    # Only where the shape would mislead: a script may hand this section to a model of its own.
+    if is_stock and spaces and not isinstance(complete["obs_shape"], int):
+        convolve = policy_class.convolve_in(*spaces)
+        complete = complete if convolve is True else {"convolve": convolve} | complete
     if not takes_any and (refused := [name for name in _SHAPES if name in complete and name not in parameters]):
         raise ConfigError(
             f"policy.model.type is {show(model.get('type'))}, which does not take {' or '.join(refused)}. "
@@ -66,6 +74,16 @@ def complete_model(
         )
     check_keywords(model_class, keywords, "policy.model", supplied=[*_SHAPES, *complete])
     return copy_tree(complete, keep_tuples=False)
+
+
+def keep_saved_encoder(cfg: Any) -> None:
+    """Before a resume, take `policy.model.convolve` out of a config whose run began without it."""
+    model, path = lookup(cfg, ("policy", "model"), {}), anchored(cfg["exp_name"]) / "config.yaml"
+    if model.get("convolve", True) is True or not path.is_file():
+        return
+    if lookup(read_file(path)[0], ("policy", "model", "convolve"), True) is True:
+        model.pop("convolve")
+        logging.getLogger("ding_like").warning("The run keeps policy.model.convolve=true, which it began with.")
 
 
 def _sizes(shape: Any, where: str, nested: bool = False) -> Any:

@@ -6,15 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ding_like.model.layers import MLP, Activation, NormType, ObsShape, make_activation, size_of
+from ding_like.model.layers import MLP, Activation, Convolve, NormType, ObsShape, make_activation, size_of
+from ding_like.utils.errors import ConfigError
 from ding_like.utils.members import submodule
 
 _LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Filters, kernel and stride.
-_LEAST_SIDE = 36
+_LEAST_SIDE, _TOTAL_STRIDE = 36, 8  # What one output of those layers sees, and how far it is from the next.
 
 
 class Encoder(nn.Module):
-    """Convolve each image in the observation, flatten the others, join them and apply dense layers."""
+    """Convolve each image in the observation, flatten the others, join them and apply dense layers.
+
+    The shape alone decides what is an image, unless `convolve` is false, for all or in a dict for some entries.
+    """
 
     features: Any = submodule()
     dense: MLP = submodule()
@@ -26,9 +30,10 @@ class Encoder(nn.Module):
         activation: Activation = "relu",
         norm_type: NormType = None,
         dropout: float | None = None,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__()
-        self.features = _features(obs_shape, activation)
+        self.features = _features(obs_shape, activation, convolve)
         self.dense = MLP(self.features.output_size, widths, activation=activation, norm_type=norm_type, dropout=dropout)
         self.output_size = self.dense.output_size
 
@@ -48,8 +53,12 @@ class _Flatten(nn.Module):
 class _Convolve(nn.Module):
     """The layers of Mnih et al. (2015), or one small layer for an image too small for them.
 
-    The shape is that of a grey image, of one with channels first or last, or of a stack of the latter.
+    The shape is that of a grey image, of one with channels first or last, or of a stack of the latter. The strides
+    would leave out up to 7 last rows and columns, so an image that they do not fit is shrunk by that many.
     """
+
+    whole: Tensor
+    later_buffers: tuple[str, ...] = ()
 
     def __init__(self, shape: Sequence[int], activation: Activation) -> None:
         super().__init__()
@@ -59,6 +68,14 @@ class _Convolve(nn.Module):
         channels *= stack
         self.planes = (channels, height, width)
         side = min(height, width)
+        height, width = (
+            size - (size - _LEAST_SIDE) % _TOTAL_STRIDE * (side >= _LEAST_SIDE) for size in (height, width)
+        )
+        self.covered = (height, width)
+        if self.covered != self.planes[1:]:
+            # False for weights that were saved without it, which have learned from the cropped image.
+            self.register_buffer("whole", torch.tensor(True))
+            self.later_buffers = ("whole",)
         self.layers = nn.Sequential()
         for filters, kernel, stride in _LAYERS if side >= _LEAST_SIDE else [(16, min(3, side), 1)]:
             self.layers.extend([nn.Conv2d(channels, filters, kernel, stride), make_activation(activation)])
@@ -67,7 +84,16 @@ class _Convolve(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         planes = obs.movedim(-1, -3) if self.channels_last else obs
-        return self.layers(planes.reshape(len(obs), *self.planes)).flatten(1)
+        planes = planes.reshape(len(obs), *self.planes)
+        if self.later_buffers:
+            shrunk = nn.functional.interpolate(planes, self.covered, mode="bilinear", align_corners=True)
+            planes = torch.where(self.whole, shrunk, planes[..., : self.covered[0], : self.covered[1]])
+        return self.layers(planes).flatten(1)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if self.later_buffers and f"{prefix}layers.0.weight" in state:
+            state.setdefault(f"{prefix}whole", torch.tensor(False))
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def _has_channels_last(shape: Sequence[int]) -> bool:
@@ -78,9 +104,10 @@ def _has_channels_last(shape: Sequence[int]) -> bool:
 
 
 class _Join(nn.Module):
-    def __init__(self, shapes: Mapping[str, Any], activation: Activation) -> None:
+    def __init__(self, shapes: Mapping[str, Any], activation: Activation, convolve: Convolve) -> None:
         super().__init__()
-        parts = [_features(shape, activation) for shape in shapes.values()]
+        choices = convolve if isinstance(convolve, Mapping) else dict.fromkeys(shapes, convolve)
+        parts = [_features(shape, activation, choices.get(name, True)) for name, shape in shapes.items()]
         self.names, self.parts = list(shapes), nn.ModuleList(parts)
         self.output_size: int = sum(part.output_size for part in parts)
 
@@ -88,12 +115,27 @@ class _Join(nn.Module):
         return torch.cat([part(obs[name]) for name, part in zip(self.names, self.parts, strict=True)], 1)
 
 
-def _features(shape: ObsShape, activation: Activation) -> _Flatten | _Convolve | _Join:
+def _features(shape: ObsShape, activation: Activation, convolve: Convolve) -> _Flatten | _Convolve | _Join:
+    names = list(shape) if isinstance(shape, Mapping) else []
+    if isinstance(convolve, Mapping) and (unknown := [name for name in convolve if name not in names]):
+        raise ConfigError(f"policy.model.convolve names {unknown}, but the observation's entries are {names}.")
     if isinstance(shape, Mapping):
-        return _Join(shape, activation)
-    if isinstance(shape, Sequence) and (len(shape) in (3, 4) or (len(shape) == 2 and min(shape) >= _LEAST_SIDE)):
+        return _Join(shape, activation, convolve)
+    if convolve and isinstance(shape, Sequence) and _looks_like_image(shape):
         return _Convolve(shape, activation)
     return _Flatten(size_of(shape))
+
+
+def _looks_like_image(shape: Sequence[int]) -> bool:
+    return len(shape) in (3, 4) or (len(shape) == 2 and min(shape) >= _LEAST_SIDE)
+
+
+def convolve_for(leaves: Any) -> Convolve:
+    """Return `convolve` for a tree of spaces. Floats in two axes are a table, such as a window of readings."""
+    if isinstance(leaves, Mapping):
+        choices = {name: convolve_for(part) for name, part in leaves.items()}
+        return {name: choice for name, choice in choices.items() if choice is not True} or True
+    return not (leaves.dtype.kind == "f" and len(leaves.shape) == 2 and _looks_like_image(leaves.shape))
 
 
 def measure_features(encoder: nn.Module, obs_shape: ObsShape) -> int:

@@ -14,6 +14,7 @@ from ding_like.utils.errors import ConfigError, did_you_mean
 
 Shape = int | Sequence[int]
 ObsShape = int | Sequence[int] | Mapping[str, Any]
+Convolve = bool | Mapping[str, Any]
 Width = Annotated[int, Field(ge=1)]
 Depth = Annotated[int, Field(ge=0)]
 Activation = str | nn.Module | type[nn.Module] | None

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.model.encoder import Encoder
-from ding_like.model.layers import Activation, NormType, ObsShape, require_choice
+from ding_like.model.layers import Activation, Convolve, NormType, ObsShape, require_choice
 
 CellType = Literal["normal", "pytorch", "gru"] | None
 
@@ -53,10 +53,11 @@ class RecurrentEncoder(nn.Module):
         activation: Activation,
         norm_type: NormType,
         res_link: bool = False,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__()
         require_choice("lstm_type", cell, "normal", "pytorch", "gru", None)
-        self.encoder = Encoder(obs_shape, widths, activation, norm_type)
+        self.encoder = Encoder(obs_shape, widths, activation, norm_type, convolve=convolve)
         self.width = width = width or self.encoder.output_size
         gates, vectors = {None: (1, 0), "gru": (3, 1)}.get(cell, (4, 2))
         self.is_gru, self.res_link, self.state_size = cell == "gru", res_link, vectors * width

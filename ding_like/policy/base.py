@@ -15,7 +15,8 @@ from ding_like.config.validate import validate_policy
 from ding_like.data.buffer.sequences import Window
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
-from ding_like.model.layers import stock_arguments
+from ding_like.model.encoder import convolve_for
+from ding_like.model.layers import Convolve, stock_arguments
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.masks import MASK, has_mask, network_layout, require_a_legal_action
 from ding_like.policy.memory import Memory
@@ -201,6 +202,11 @@ class Policy(nn.Module):
             must_flatten(layout, model.setdefault("obs_shape", encoded_obs_shape(layout)))
             fit_action_shape(model, actions)
         return model
+
+    @classmethod
+    def convolve_in(cls, observation_space: spaces.Space, action_space: spaces.Space) -> Convolve:
+        """Return the stock model's `convolve` for these spaces."""
+        return convolve_for(network_layout(ObservationLayout(observation_space), ActionLayout(action_space)).leaves)
 
     def bind(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         """Fix the spaces that the policy acts in, or refuse them. Collectors and evaluators call this."""

@@ -1,6 +1,5 @@
 """Random network distillation (Burda et al., 2019)."""
 
-import logging
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -16,7 +15,8 @@ from ding_like.data import DequeBuffer
 from ding_like.envs.masks import MASK, holds_mask
 from ding_like.envs.spaces import ObservationLayout
 from ding_like.executor import Executor, restore_executor
-from ding_like.model.encoder import Encoder
+from ding_like.model.encoder import Encoder, convolve_for
+from ding_like.model.layers import Convolve
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.masks import without_mask
 from ding_like.policy.optim import Adam
@@ -29,11 +29,10 @@ from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
 
 MAX_BONUS = 5.0
 _SCALE_RATE = 0.01  # The unit of the bonus follows the last hundred updates or so.
-_PATIENCE = 100  # Estimates without any training before that is taken for a mistake.
 
 
-def _network(obs_shape: Any, widths: list[int]) -> nn.Module:
-    encoder = Encoder(obs_shape, widths[:-1])
+def _network(obs_shape: Any, widths: list[int], convolve: Convolve) -> nn.Module:
+    encoder = Encoder(obs_shape, widths[:-1], convolve=convolve)
     network = nn.Sequential(encoder, nn.Linear(encoder.output_size, widths[-1]))
     for layer in network.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
@@ -47,14 +46,17 @@ class _Distiller(nn.Module):
 
     mean_square: Tensor
 
-    def __init__(self, settings: RndConfig, layout: ObservationLayout, device: torch.device) -> None:
+    def __init__(
+        self, settings: RndConfig, layout: ObservationLayout, device: torch.device, convolve: Convolve
+    ) -> None:
         super().__init__()
         shape = encoded_obs_shape(layout) if settings.obs_shape is None else settings.obs_shape
         self.settings, self.device, self.preprocess = settings, device, Preprocessor(layout, shape)
         example = self.preprocess(tree_map(lambda leaf: torch.from_numpy(np.zeros_like(leaf)), layout.empty(1)))
         self.moments = nn.ModuleList(RunningMoments(leaf.shape[1:]) for leaf in tree_leaves(example))
-        self.model = _network(shape, settings.hidden_size_list)
-        self.target = _network(shape, settings.hidden_size_list).requires_grad_(False)
+        self.convolve = self.preprocess.flatten or convolve
+        self.model = _network(shape, settings.hidden_size_list, self.convolve)
+        self.target = _network(shape, settings.hidden_size_list, self.convolve).requires_grad_(False)
         self.optimizer = Adam(self.model.parameters(), settings.learning_rate)
         self.register_buffer("mean_square", torch.zeros(()))
         self.to(device)
@@ -114,13 +116,14 @@ class RndRewardModel:
         if holds_mask(space):
             space = without_mask(space)
             space = spaces.Dict(list(space.items())) if isinstance(space, dict) else space
-        layout = ObservationLayout(space)
+        self._layout = layout = ObservationLayout(space)
+        convolve = observation_space is None or convolve_for(layout.leaves)
         self._sizes = tree_map(_row_size, layout.empty(0))
         # Outside the global streams, so that a policy starts from the same weights with and without RND.
         seed = torch.initial_seed()
         with isolated_randomness(derive_seed(seed, "learner", "rnd_weights")):
             try:
-                self.networks = _Distiller(settings, layout, torch.device(device))
+                self.networks = _Distiller(settings, layout, torch.device(device), convolve)
             except ConfigError as error:
                 raise ConfigError(str(error).replace("policy.model.", "reward_model.")) from None
         self.seen, self.noise = DequeBuffer(settings.buffer_size), random_stream(seed, "learner", "rnd")
@@ -189,11 +192,6 @@ class RndRewardModel:
         executor = self.executor if "index" in batch.arrays else Executor()
         bonus = executor.run(self.networks, "novelty", (self._checked(next_obs),), {}, False)["bonus"]
         self.estimates += 1
-        if self.estimates == _PATIENCE and not self.trainings:
-            logging.getLogger("ding_like").warning(
-                "RndRewardModel was never trained, so its bonus is noise. Put trainer(cfg, reward_model) after the "
-                "collector."
-            )
         self._report(self.estimates, rnd_bonus_mean=float(bonus.sum()) / len(bonus), rnd_bonus_max=float(bonus.max()))
         bonus = (bonus.reshape(weights.shape) * weights).sum(1)
         if settings.intrinsic_reward_type == "assign":
@@ -213,6 +211,7 @@ class RndRewardModel:
     def state_dict(self) -> dict[str, Any]:
         return {
             "networks": dict(self.networks.state_dict()),
+            "convolve": self.networks.convolve,
             "seen": self.seen.state_dict(),
             "noise": self.noise.bit_generator.state,
             "executor": self.executor.state_dict(),
@@ -222,6 +221,10 @@ class RndRewardModel:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if (size := state["seen"]["ring"]["size"]) != self.seen.size:
             raise CheckpointError(f"The saved RND model has reward_model.buffer_size={size}. Set that to resume.")
+        if (convolve := state.get("convolve", True)) != self.networks.convolve:  # The weights decide the layers.
+            with isolated_randomness():
+                self.networks = _Distiller(self.settings, self._layout, self.networks.device, convolve)
+            self.executor.forget()
         load_module(self.networks, state["networks"], "RND model")
         self.seen.load_state_dict(state["seen"])
         self.noise.bit_generator.state = state["noise"]

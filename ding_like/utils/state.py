@@ -9,20 +9,19 @@ from ding_like.utils.errors import CheckpointError
 
 
 def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
-    """Load `state` whole, or refuse it before anything changes. A module's `fixed_buffers` must be as saved."""
-    ours = module.state_dict()
-    faults = [f"{key} is not in the saved state" for key in ours if key not in state]
+    """Load `state` whole, or refuse it before anything changes.
+
+    A module's `fixed_buffers` must be as saved. Its `later_buffers` are those that it can load without.
+    """
+    ours, later = module.state_dict(), _declared(module, "later_buffers")
+    faults = [f"{key} is not in the saved state" for key in ours if key not in state and key not in later]
     faults += [f"{key} is only in the saved state" for key in state if key not in ours]
     faults += [
         f"{key} was saved with shape {tuple(state[key].shape)}, but has {tuple(value.shape)} here"
         for key, value in ours.items()
         if hasattr(value, "shape") and hasattr(state.get(key), "shape") and state[key].shape != value.shape
     ]
-    fixed = [
-        f"{prefix}.{name}".lstrip(".")
-        for prefix, part in module.named_modules()
-        for name in getattr(part, "fixed_buffers", ())
-    ]
+    fixed = _declared(module, "fixed_buffers")
     faults = faults or [
         f"{key} has other values here" for key in fixed if not ours[key].cpu().allclose(state[key].cpu())
     ]
@@ -33,6 +32,11 @@ def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
             "Use the network and settings that it was saved with."
         )
     module.load_state_dict(state)
+
+
+def _declared(module: nn.Module, kind: str) -> list[str]:
+    parts = module.named_modules(remove_duplicate=False)
+    return [f"{prefix}.{name}".lstrip(".") for prefix, part in parts for name in getattr(part, kind, ())]
 
 
 def has_state_dict(value: object) -> bool:

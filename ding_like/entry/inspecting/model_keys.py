@@ -15,6 +15,8 @@ _STOCK = {
     "a module, which may be text such as `nn.LeakyReLU(0.2)`.",
     "norm_type": "`LN` or `BN`, after each dense hidden layer.",
     "encoder_hidden_size_list": "The widths of the encoder's dense layers.",
+    "convolve": "False flattens an observation that has the shape of an image; a mapping says so for the entries of a "
+    "Dict. A config sets it to false for floats in two axes.",
     "dueling": "Separate heads for the value and the centred advantages.",
     "head_hidden_size": "The width of each head's hidden layers; null takes the encoder's.",
     "head_layer_num": "The number of hidden layers in each head.",

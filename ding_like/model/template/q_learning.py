@@ -12,6 +12,7 @@ from ding_like.model.encoder import Encoder
 from ding_like.model.layers import (
     MLP,
     Activation,
+    Convolve,
     Depth,
     NormType,
     ObsShape,
@@ -36,7 +37,9 @@ class _QNetwork(nn.Module):
         super().__init__()
         self.arguments = given = constructor_arguments(arguments)
         options: dict[str, Any] = {name: given.get(name) for name in ("activation", "norm_type", "dropout")}
-        self.encoder = Encoder(given["obs_shape"], given["encoder_hidden_size_list"], **options)
+        self.encoder = Encoder(
+            given["obs_shape"], given["encoder_hidden_size_list"], convolve=given["convolve"], **options
+        )
         features, self.per_action = self.encoder.output_size, per_action
 
         def head(outputs: int) -> MLP:
@@ -75,6 +78,7 @@ class DQN(_QNetwork):
         dropout: Annotated[float, Field(ge=0, lt=1)] | None = None,
         init_bias: float | None = None,
         noise: bool = False,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__(locals(), 1)
         if init_bias is not None:
@@ -123,6 +127,7 @@ class C51DQN(_Categorical):
         n_atom: Width = 51,
         dueling: bool = False,
         noise: bool = False,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__(locals())
 
@@ -145,6 +150,7 @@ class RainbowDQN(_Categorical):
         dueling: bool = True,
         noise: bool = True,
         distributional: bool = True,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__(locals(), distributional)
 
@@ -170,6 +176,7 @@ class QRDQN(_QNetwork):
         norm_type: NormType = None,
         dueling: bool = False,
         noise: bool = False,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__(locals(), num_quantiles)
         self.register_buffer("tau", _midpoints(num_quantiles), persistent=False)
@@ -199,6 +206,7 @@ class IQN(_QNetwork):
         activation: Activation = "relu",
         norm_type: NormType = None,
         dueling: bool = False,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__(locals(), 1)
         self.num_quantiles = num_quantiles

@@ -10,6 +10,7 @@ from ding_like.model.encoder import Encoder
 from ding_like.model.layers import (
     MLP,
     Activation,
+    Convolve,
     Depth,
     NormType,
     ObsShape,
@@ -51,6 +52,7 @@ class ContinuousQAC(nn.Module):
         critic_num: Depth | None = None,
         sigma_type: Literal["clamp", "tanh"] = "clamp",
         learned_range: bool = False,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
@@ -121,6 +123,7 @@ class DiscreteQAC(nn.Module):
         actor_hidden_size_list: Sequence[Width] | None = None,
         critic_hidden_size_list: Sequence[Width] | None = None,
         critic_num: Depth | None = None,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
@@ -146,10 +149,11 @@ class Network(nn.Module):
         widths: Sequence[int],
         outputs: int,
         encoder_widths: Sequence[int] = (),
+        convolve: Convolve = True,
         **options: Any,
     ) -> None:
         super().__init__()
-        self.encoder = Encoder(obs_shape, encoder_widths, **options)
+        self.encoder = Encoder(obs_shape, encoder_widths, convolve=convolve, **options)
         self.head = MLP(self.encoder.output_size + action_size, widths, outputs, **options)
 
     def forward(self, obs: Any, action: Tensor | None = None) -> Tensor:
@@ -166,7 +170,7 @@ def _network(given: dict[str, Any], part: str, action_size: int, outputs: int) -
     widths = given[f"{part}_hidden_size_list"]
     if widths is None:
         widths = [given[f"{part}_head_hidden_size"]] * (given[f"{part}_head_layer_num"] + 1)
-    options = {name: given[name] for name in ("activation", "norm_type")}
+    options = {name: given[name] for name in ("activation", "norm_type", "convolve")}
     return Network(given["obs_shape"], action_size, widths, outputs, given["encoder_hidden_size_list"] or (), **options)
 
 

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_like.model.layers import Activation, Depth, NormType, ObsShape, Shape, Width, constructor_arguments
+from ding_like.model.layers import Activation, Convolve, Depth, NormType, ObsShape, Shape, Width, constructor_arguments
 from ding_like.model.recurrent import CellType, RecurrentEncoder, unroll
 from ding_like.model.template.q_learning import DQN
 from ding_like.model.template.vac import VAC
@@ -31,11 +31,12 @@ class DRQN(nn.Module):
         norm_type: NormType = None,
         res_link: bool = False,
         lstm_size: Width | None = None,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
         self.core = core = RecurrentEncoder(
-            obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type, res_link
+            obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type, res_link, convolve
         )
         if res_link and core.width != core.encoder.output_size:
             raise ConfigError(
@@ -97,17 +98,20 @@ class RecurrentVAC(nn.Module):
         bound_type: Literal["tanh"] | None = None,
         lstm_type: CellType = "normal",
         lstm_size: Width | None = None,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
 
         def make_core() -> RecurrentEncoder:
-            return RecurrentEncoder(obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type)
+            return RecurrentEncoder(
+                obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type, convolve=convolve
+            )
 
         self.core, self.critic_core = make_core(), None if share_encoder else make_core()
         self.state_size = self.core.state_size * (1 if share_encoder else 2)
         for_heads = {name: value for name, value in self.arguments.items() if not name.startswith("lstm_")}
-        for_heads.update(obs_shape=self.core.width, encoder_hidden_size_list=())
+        for_heads.update(obs_shape=self.core.width, encoder_hidden_size_list=(), convolve=True)
         self.heads = VAC(**for_heads)
 
     def encode(self, obs: Any) -> Tensor:

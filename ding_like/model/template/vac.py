@@ -12,6 +12,7 @@ from ding_like.model.encoder import Encoder, measure_features
 from ding_like.model.layers import (
     MLP,
     Activation,
+    Convolve,
     Depth,
     NormType,
     ObsShape,
@@ -51,6 +52,7 @@ class VAC(nn.Module):
         fixed_sigma_value: Annotated[float, Field(gt=0)] = 0.3,
         bound_type: Literal["tanh"] | None = None,
         encoder: nn.Module | None = None,
+        convolve: Convolve = True,
     ) -> None:
         super().__init__()
         self.arguments = constructor_arguments(locals())
@@ -61,7 +63,7 @@ class VAC(nn.Module):
         self.sigma_type = sigma_type if self.continuous else None
 
         def make_encoder() -> nn.Module:
-            return Encoder(obs_shape, encoder_hidden_size_list, activation, norm_type)
+            return Encoder(obs_shape, encoder_hidden_size_list, activation, norm_type, convolve=convolve)
 
         self.encoder = make_encoder() if encoder is None else encoder
         self.critic_encoder = None if share_encoder else make_encoder() if encoder is None else copy_model(encoder)
