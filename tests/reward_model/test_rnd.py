@@ -139,11 +139,12 @@ def test_wrong_settings_are_named():
     assert compile_config(TINY, reward_model=RndRewardModel, save_cfg=False).reward_model.obs_shape == 4
 
 
-def test_a_model_that_nothing_trains_is_reported(caplog):
-    model = by_hand()
-    for _ in range(100):
-        model.estimate(steps([1]))
-    assert "never trained" in caplog.text
+def test_a_model_that_nothing_trains_is_refused():
+    def collect(ctx):
+        ctx.trajectories = steps([1])
+
+    with pytest.raises(PipelineError, match="never trained"):
+        run(collect, stock.reward_estimator(load_config(TINY_PPO), by_hand()), max_step=101)
 
 
 def test_the_trainer_follows_the_weights_schedule_and_clears_the_data():

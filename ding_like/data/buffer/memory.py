@@ -32,6 +32,15 @@ def reserve(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     )
 
 
+def require_room(rows: int, row_bytes: int) -> None:
+    if rows * row_bytes > (memory := machine_memory()):
+        raise ConfigError(
+            f"This run will hold {rows:,} transitions in replay, which take {rows * row_bytes / 1e9:,.1f} GB, but this "
+            f"machine has {memory / 1e9:,.1f} GB. Lower policy.other.replay_buffer.replay_buffer_size to well under "
+            f"{memory // row_bytes:,}."
+        )
+
+
 def warn_if_too_large(size: int, row_bytes: int) -> bool:
     if too_large := size * row_bytes > (memory := machine_memory()):
         logger.warning(

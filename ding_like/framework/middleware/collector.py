@@ -11,7 +11,7 @@ import numpy as np
 from ding_like.framework.context import OnlineRLContext, defer_tensors
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
-from ding_like.framework.middleware.tracking import track_later, track_now
+from ding_like.framework.middleware.tracking import set_aside, track_later, track_now
 from ding_like.policy.memory import Memory
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
@@ -103,7 +103,7 @@ class BaseCollector(Middleware):
 
     def _collect(self, ctx: OnlineRLContext, transitions: int) -> Batch:
         policy, env = self.policy, self.env
-        track_now(ctx)  # What an earlier collector gathered, before this one replaces it.
+        set_aside(ctx)
         if env.closed:
             env.launch()
         policy.set_env_step(ctx.env_step)  # Exploring may follow a schedule too.

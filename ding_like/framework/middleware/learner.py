@@ -19,7 +19,7 @@ from ding_like.framework.declarations import (
 from ding_like.framework.middleware.arguments import policy_of, use_threads
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
 from ding_like.framework.middleware.rewards import estimate_draw, require_estimator, reward_trainer
-from ding_like.framework.middleware.tracking import track_now
+from ding_like.framework.middleware.tracking import track_draw, track_now
 from ding_like.policy.base import Policy
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
@@ -37,7 +37,8 @@ def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
             "trainer, or give the buffers as a list of (buffer, fraction)."
         )
     track_now(ctx)
-    output = (policy.learn_together or policy.learn)(Batch.of(data))
+    track_draw(ctx, policy, batch := Batch.of(data))
+    output = (policy.learn_together or policy.learn)(batch)
     updates = output if isinstance(output, list) else [output]
     before = ctx.train_iter
     ctx.train_iter += len(updates)

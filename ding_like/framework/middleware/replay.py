@@ -1,20 +1,24 @@
 """Into the replay buffer, and out of it."""
 
 import logging
+import math
 import operator
 from collections.abc import Iterator, Mapping
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ding_like.config.folder import set_aside
 from ding_like.data import DequeBuffer
+from ding_like.data.buffer.memory import require_room
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role, require_interval
+from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.middleware.arguments import require_config
-from ding_like.framework.middleware.tracking import track_now
+from ding_like.framework.middleware.tracking import note_draw, track_now
+from ding_like.paths import anchored
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
@@ -55,19 +59,38 @@ class data_pusher(Middleware):
 
     def __init__(self, cfg: Any, buffer_: DequeBuffer, group_by_env: bool | None = None) -> None:
         self.buffer, self._warned = _require_buffer(self, buffer_), False
+        self._weigh_at = 1  # What images take shows only as they arrive, so the buffer is weighed at each doubling.
 
     def __call__(self, ctx: OnlineRLContext) -> None:
+        ends = ctx.trajectory_end_idx if ctx.trajectories is not None else []
         batch = take_collected(self, ctx)
-        if len(batch) > self.buffer.size and not self._warned:
+        if (overflows := len(batch) > self.buffer.size) and not self._warned:
             self._warned = True
             logger.warning(
-                "A collection of %d transitions does not fit a buffer of %d, so its first envs or episodes are never "
+                "A collection of %d transitions does not fit a buffer of %d, so its oldest steps are never "
                 "learned from. Raise policy.other.replay_buffer.replay_buffer_size.",
                 len(batch),
                 self.buffer.size,
             )
-        self.buffer.push(batch)
+        self.buffer.push(_newest(batch, ends, self.buffer.size) if overflows else batch)
         track_now(ctx, batch)
+        if len(self.buffer) >= self._weigh_at:
+            self._weigh_at = 2 * len(self.buffer)
+            self._require_room(ctx)
+
+    def _require_room(self, ctx: OnlineRLContext) -> None:
+        limits = getattr(ctx, "_limits", {})
+        steps, updates = (limits.get(counter, math.inf) for counter in ("env_step", "train_iter"))
+        if steps < math.inf and updates == math.inf:  # Only then is it known how many rows will come.
+            rows = min(self.buffer.size, len(self.buffer) + int(steps) - ctx.env_step)
+            require_room(rows, self.buffer.nbytes // self.buffer.size)
+
+
+def _newest(batch: Batch, ends: list[int], count: int) -> Batch:
+    """A collection lies env after env, so its last rows would leave the first envs out."""
+    rows, last = np.arange(len(batch)), np.array([*ends, len(batch) - 1])
+    age = last[np.searchsorted(np.maximum.accumulate(last), rows)] - rows
+    return batch[np.sort(np.argsort(age, kind="stable")[:count])]
 
 
 class nstep_reward_enhancer(Middleware):
@@ -121,7 +144,7 @@ class offpolicy_data_fetcher(Middleware):
         self.window = POLICY_REGISTRY.resolve(policy.type).replay_window(policy) if policy.get("type") else None
         self.sliced = bool(policy.get("other", {}).get("replay_buffer", {}).get("sliced"))
         self.noise, self.warns = random_stream(cfg.seed, "learner", "replay"), data_shortage_warning
-        self._times_empty = 0
+        self._times_empty, self._scales_rewards = 0, bool(policy.get("reward_norm"))
         self._prioritise()
 
     @property
@@ -173,6 +196,8 @@ class offpolicy_data_fetcher(Middleware):
             else buffer.draw_sequences(size, self.noise, self.window, self.gamma, self.ignore_done, self.sliced)
             for buffer, size in zip(self.buffers, self.sizes, strict=True)
         ]
+        if self._scales_rewards:
+            note_draw(ctx, parts)
         if self.names is not None:
             ctx.train_data = dict(zip(self.names, parts, strict=True))
         else:
@@ -238,11 +263,16 @@ class buffer_saver(Middleware):
     state = ("saved_at",)
 
     def __init__(self, cfg: Any, buffer_: DequeBuffer, every_envstep: int = 1000, replace: bool = False) -> None:
-        self.cfg, self.buffer = cfg, _require_buffer(self, buffer_)
+        self.buffer, self.folder = _require_buffer(self, buffer_), anchored(cfg.exp_name) / "replaybuffer"
+        self._cfg, self._written = cfg, set[str]()
         self.every, self.replace, self.saved_at = require_interval(self, "every_envstep", every_envstep), replace, 0
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         if is_due(ctx.env_step, self.saved_at, self.every):
             name = "data_latest.pt" if self.replace else f"data_envstep_{ctx.env_step}.pt"
-            self.buffer.save_data(Path(self.cfg.exp_name, "replaybuffer", name))
+            path = in_this_run(self.folder / name)
+            if name not in self._written and not self._cfg.get("runtime", {}).get("resume") and path.exists():
+                logger.warning("%s is not from this run, so it is kept as %s.", path, set_aside(path).name)
+            write_in_run(self.folder / name, self.buffer.save_data)
+            self._written.add(name)
             self.saved_at = ctx.env_step

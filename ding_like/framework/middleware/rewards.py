@@ -10,11 +10,14 @@ from ding_like.executor import choose_executor
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import require_config
+from ding_like.framework.middleware.tracking import note_draw
 from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.registry import POLICY_REGISTRY
 from ding_like.utils.tree import tree_map
+
+_PATIENCE = 100  # Iterations without any training of RND before that is taken for a mistake.
 
 
 def require_estimator(reward_model: Any) -> None:
@@ -24,6 +27,14 @@ def require_estimator(reward_model: Any) -> None:
         raise PipelineError(f"A reward model needs estimate(batch), which {type(reward_model).__name__} lacks.")
 
 
+def _require_training(reward_model: Any, ctx: OnlineRLContext) -> None:
+    if ctx.total_step >= _PATIENCE and isinstance(reward_model, RndRewardModel) and not reward_model.trainings:
+        raise PipelineError(
+            "RndRewardModel is never trained, so its bonus is noise. Put trainer(cfg, reward_model) after the "
+            "collector."
+        )
+
+
 def _estimated(reward_model: Any, data: Any) -> Any:
     changed = reward_model.estimate(data)
     return data if changed is None else changed
@@ -31,6 +42,7 @@ def _estimated(reward_model: Any, data: Any) -> Any:
 
 def estimate_draw(reward_model: Any, ctx: OnlineRLContext, fetcher: Any, parts: list[Batch]) -> None:
     """Put the model's rewards into the `ctx.train_data` that `fetcher` has just drawn as `parts`."""
+    _require_training(reward_model, ctx)
     nstep, pairs = getattr(ctx, "nstep", fetcher.nstep), list(zip(fetcher.buffers, parts, strict=True))
 
     def estimated(data: Batch, sources: list[tuple[Any, Batch]]) -> Any:
@@ -116,7 +128,10 @@ class reward_estimator(Middleware):
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         model, drawn = self.reward_model, ctx.train_data
+        _require_training(model, ctx)
         if not self.on_policy:
+            if isinstance(drawn, Batch) and "_drawn_rewards" not in vars(ctx):  # The script drew it itself.
+                note_draw(ctx, [drawn])
             if isinstance(drawn, dict):
                 ctx.train_data = {name: _estimated(model, part) for name, part in drawn.items()}
             elif drawn is not None:
