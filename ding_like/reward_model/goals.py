@@ -1,10 +1,9 @@
 """Where observations hold their goals, and what reaching one pays."""
 
-import logging
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import RewardWrapper, spaces
 
 from ding_like.envs.adapter import layers
 from ding_like.envs.masks import MASK
@@ -12,16 +11,26 @@ from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
-# Goals are stored as float32, which may move a row across a threshold; and an env may set a new one after a success.
-_EXCEPTIONS_ALLOWED = 0.05
+_OCCASIONAL = 0.05  # Of the rows.
 
 
 def find_goal_env(env: Any) -> Any:
-    """Return the outermost layer of an env that has `compute_reward`, or None."""
-    stack = layers(env)
+    """Return `env` if it has a say in what a goal pays, and else None."""
+    rule, wrappers = _reward_layers(env)
+    return env if rule is not None or wrappers else None
+
+
+def _reward_layers(env: Any) -> tuple[Any, list[RewardWrapper]]:
+    """Return the outermost layer with `compute_reward`, or None, and the reward wrappers around it, inside out."""
+    stack, wrappers = layers(env), []
     if (inner := getattr(stack[-1], "_env", None)) is not None:  # Where a BaseEnv keeps the env that it wraps.
         stack += layers(inner)
-    return next((layer for layer in stack if callable(getattr(layer, "compute_reward", None))), None)
+    for layer in stack:
+        if callable(getattr(layer, "compute_reward", None)):
+            return layer, wrappers[::-1]
+        if isinstance(layer, RewardWrapper):
+            wrappers.append(layer)
+    return None, wrappers[::-1]
 
 
 def _is_goal_dict(space: Any) -> bool:
@@ -31,11 +40,13 @@ def _is_goal_dict(space: Any) -> bool:
 class Goals:
     """An observation, [B, ...], is a dict with `achieved_goal` and `desired_goal`, or a vector whose halves are those.
 
-    The reward is that of `env.compute_reward`; without an env, 1 where the two are equal and 0 elsewhere.
+    The reward is that of `env.compute_reward`, or without that 1 where the two are equal and 0 elsewhere. The env's
+    reward wrappers then apply.
     """
 
-    def __init__(self, env: Any, success_terminates: bool | None) -> None:
-        self.env, self.success_terminates = env, success_terminates
+    def __init__(self, env: Any, success_terminates: bool | None, extra_reward: str | None) -> None:
+        self.env, self.wrappers = _reward_layers(env)
+        self.success_terminates, self.extra_reward = success_terminates, extra_reward
 
     def require_fit(self, obs: Tree) -> None:
         """Refuse observations in which no goal can be replaced."""
@@ -81,6 +92,22 @@ class Goals:
             raise ConfigError(f"The env's compute_reward gave shape {reward.shape} for {rows} goals. {cure}")
         return reward.reshape(rows)
 
+    def wrapped(self, reward: np.ndarray) -> np.ndarray:
+        """Return what the env's reward wrappers make of these rewards."""
+        if not self.wrappers:
+            return reward
+        distinct, places = np.unique(reward, return_inverse=True)
+        values = distinct.tolist()
+        for wrapper in self.wrappers:
+            try:
+                values = [float(wrapper.reward(value)) for value in values]
+            except (AttributeError, KeyError, IndexError, TypeError) as error:
+                raise ConfigError(
+                    f"HER calls {type(wrapper).__name__}.reward on an env that is never stepped, where it raised "
+                    f"{type(error).__name__}: {error}. Pay what depends on the state in a plain Wrapper's step."
+                ) from error
+        return np.array(values, np.float32)[places]
+
     def _is_success(self, reward: np.ndarray, goal: np.ndarray) -> np.ndarray:
         """A success pays as much as standing right on the goal."""
         return reward >= (1 if self.env is None else self.reward(goal, goal))
@@ -96,7 +123,7 @@ class Goals:
         goal = self.split(outcomes)[0]
         count = len(goal)
         achieved, desired = (part[:count] for part in self.split(rows["next_obs"]))
-        rows["reward"][:count] = reward = self.reward(achieved, goal)
+        rows["reward"][:count] = self.wrapped(reward := self.reward(achieved, goal))
         if self.ends_on_success(goal[0]):
             terminated = rows["terminated"][:count]
             if terminated.any():
@@ -105,31 +132,60 @@ class Goals:
             terminated |= self._is_success(reward, goal)
         desired[:] = self.split(rows["obs"])[1][:count] = goal
 
-    def check_rewards(self, rows: dict[str, Tree]) -> None:
-        """Compare with the env's own rewards: two scales for one task would be learned without any error."""
-        ours, theirs = self.reward(*self.split(rows["next_obs"])), rows["reward"]
-        differs = ~np.isclose(ours, theirs, rtol=1e-3, atol=1e-4)
-        if differs.mean() <= _EXCEPTIONS_ALLOWED:
-            return
-        found = f"The env paid {theirs[differs][0]:g} for a step that HER values at {ours[differs][0]:g}."
-        if self.env is None:
-            raise ConfigError(
-                f"{found} By default it pays 1 where an observation's halves are equal, and 0 elsewhere. For any other "
-                "rule give the env compute_reward(achieved_goal, desired_goal, info), and in a script pass one such "
-                "env: HerRewardModel(cfg, env=...)."
-            )
-        logging.getLogger("ding_like").warning(
-            "%s Relabelled steps get only compute_reward, so put there whatever wrappers or middleware add.", found
+    def extra_rewards(self, rows: dict[str, Tree], is_first: bool) -> np.ndarray:
+        """Return what each row was paid beyond its goal's reward. Refuse pay that may depend on the goal.
+
+        Two scales for one task would be learned without any error. Occasional pay away from the goal, as for a crash,
+        is the only kind that is safe to take for the same under any goal.
+        """
+        (achieved, desired), theirs = self.split(rows["next_obs"]), rows["reward"]
+        ours = self.wrapped(reward := self.reward(achieved, desired))
+        if np.array_equal(ours, theirs):
+            return np.zeros_like(theirs)
+        differs = ~_are_close(ours, theirs)
+        if differs.any():
+            # An env may set a new goal in the step that reaches the old one.
+            for goal in (desired, self.split(rows["obs"])[1]):
+                for place in _roundings(achieved, goal):
+                    differs &= ~_are_close(self.wrapped(self.reward(place, goal)), theirs)
+        if self.extra_reward is None and differs.any():
+            is_usual = is_first and differs.mean() > _OCCASIONAL
+            if (unclear := differs & (is_usual | self._is_success(reward, desired))).any():
+                self._refuse_pay(theirs[unclear][0], ours[unclear][0])
+        return np.where(differs, theirs - ours, 0)
+
+    def _refuse_pay(self, theirs: float, ours: float) -> None:
+        rule = "1 where an observation's halves are equal, and 0 elsewhere" if self.env is None else "compute_reward"
+        raise ConfigError(
+            f"The env paid {theirs:g} for a step that HER values at {ours:g}, so relabelled steps would be on another "
+            f"scale. HER pays {rule}, through the env's RewardWrappers. Put all pay that depends on the goal into the "
+            "env's compute_reward(achieved_goal, desired_goal, info), and in a script pass one env with its wrappers: "
+            "HerRewardModel(cfg, env=...). Or set policy.other.her.extra_reward: 'keep' adds the difference under any "
+            "goal, as suits a cost of acting, and 'drop' learns from HER's rewards alone."
         )
 
     def check_goals_stay(self, rows: dict[str, Tree]) -> None:
         """Sparse rewards fit any observation. But a goal that changes at each step is state, which HER would erase."""
         before, after = (self.split(rows[key])[1] for key in ("obs", "next_obs"))
         changing = (before != after).reshape(len(before), -1).any(1).mean()
-        if changing <= _EXCEPTIONS_ALLOWED:
-            return
-        place = DESIRED if isinstance(rows["obs"], dict) else "the second half of an observation"
-        found = f"HER replaces {place} with a fixed goal, but it changes in {changing:.0%} of the env's steps."
-        if self.env is None:
-            raise ConfigError(f"{found} Put the achieved goal first and the desired one second, or leave HER out.")
-        logging.getLogger("ding_like").warning("%s Keep there only what stays the same through an episode.", found)
+        # An env that names its goals may well set new ones often.
+        if changing > (_OCCASIONAL if self.env is None else 0.5):
+            is_dict = isinstance(rows["obs"], dict)
+            place = DESIRED if is_dict else "the second half of an observation"
+            cure = "Keep only the goal there" if is_dict else "Put the achieved goal first and the desired one second"
+            raise ConfigError(
+                f"HER replaces {place} with a fixed goal, but it changes in {changing:.0%} of the env's steps. "
+                f"{cure}, or leave HER out."
+            )
+
+
+def _are_close(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return np.isclose(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+def _roundings(achieved: np.ndarray, goal: np.ndarray) -> list[np.ndarray]:
+    """Goals are stored as float32, which may have moved a row across a threshold."""
+    if achieved.dtype.kind != "f":
+        return [achieved]
+    towards = np.sign(goal - achieved) * 4 * np.spacing(np.maximum(np.abs(achieved), np.abs(goal)))
+    return [achieved, achieved + towards, achieved - towards]

@@ -19,19 +19,20 @@ class HerRewardModel:
     Args:
         cfg: `cfg.policy.other.her`.
         cuda: Changes nothing: rows are relabelled where the buffer is, on the host.
-        env: An env with `compute_reward(achieved_goal, desired_goal, info)` over batches. It is never stepped.
-            Without one, an observation's halves are state and goal, and equality pays 1.
+        env: An env with `compute_reward(achieved_goal, desired_goal, info)` over batches, inside the reward wrappers
+            that the collector has. It is never stepped. Without one, an observation's halves are state and goal,
+            and equality pays 1.
     """
 
     def __init__(self, cfg: Mapping[str, Any], cuda: bool = False, *, env: Any = None) -> None:
         self.settings = validate_part(HerConfig, cfg, ("policy", "other", "her"))
         self.episode_size, self.sample_per_episode = self.settings.episode_size, self.settings.sample_per_episode
-        if env is not None and (env := find_goal_env(given := env)) is None:
+        if env is not None and find_goal_env(env) is None:
             raise ConfigError(
-                f"{type(given).__name__} has no compute_reward(achieved_goal, desired_goal, info). Pass one env that "
+                f"{type(env).__name__} has no compute_reward(achieved_goal, desired_goal, info). Pass one env that "
                 "has, not a manager, or leave `env` out."
             )
-        self.goals = Goals(env, self.settings.success_terminates)
+        self.goals = Goals(env, self.settings.success_terminates, self.settings.extra_reward)
 
     def estimate(
         self,
@@ -77,6 +78,8 @@ class HerRewardModel:
             if self.goals.ends_on_success(to_arrays(goal)):
                 crashed = bool(row.terminated) and pay(achieved, desired) < pay(desired, desired)
                 row.terminated = crashed or reward >= pay(goal, goal)
+            if given_pay is None:
+                reward = self.goals.wrapped(np.array([reward])).item()
             row.obs, row.next_obs, row.reward = merge(split(row.obs)[0], goal), merge(next_state, goal), reward
 
 

@@ -102,24 +102,21 @@ def test_a_reward_rule_that_cannot_serve_is_refused(env, words):
         drawn(as_goal_dict(walk([0, 1], 9), [-1]), env=env)
 
 
-def test_rewards_that_the_rule_does_not_explain_are_reported(caplog):
+def test_rewards_that_the_rule_does_not_explain_are_refused():
     with pytest.raises(ConfigError, match="paid -1 for a step that HER values at 0"):
         drawn(walk([0, 1], 9, paid=-1))
-    drawn(as_goal_dict(walk([0, 1], 9), [-3]), env=Reach())
-    assert "paid -3 for a step that HER values at -1" in caplog.text
     with pytest.raises(ConfigError, match="flattened"):
         drawn(walk([0, 1], 9), env=gymnasium.wrappers.FlattenObservation(Reach()))
 
 
-def test_a_goal_that_changes_with_each_step_is_reported(caplog):
+def test_a_goal_that_changes_with_each_step_is_refused():
     episode = walk([0, 1, 2], goal=9)
     swapped = Batch(episode.arrays | {key: episode.arrays[key][:, [1, 0]] for key in ("obs", "next_obs")})
     with pytest.raises(ConfigError, match=r"second half of an observation .* changes in 100%"):
         drawn(swapped)
     drawn(as_goal_dict(episode, [-1, -1]), env=Reach())
-    assert not caplog.text
-    drawn(as_goal_dict(swapped, [-1, -1]), env=Reach())
-    assert "replaces desired_goal" in caplog.text
+    with pytest.raises(ConfigError, match="replaces desired_goal"):
+        drawn(as_goal_dict(swapped, [-1, -1]), env=Reach())
 
 
 @pytest.mark.parametrize(

@@ -57,11 +57,15 @@ class her_data_enhancer(offpolicy_data_fetcher):
         rows = parts[0].arrays
         if not self.checked:
             self.goals.require_fit(rows["obs"])
-            self.goals.check_rewards(rows)
             self.goals.check_goals_stay(rows)
-            self.checked = True
+        extra = self.goals.extra_rewards(rows, is_first=not self.checked)
+        self.checked, count = True, self.relabelled
         # The rows were drawn independently, so the first are as good as any.
-        self.goals.relabel(rows, self.sampler.outcomes(rows["index"][: self.relabelled], self.noise))
+        self.goals.relabel(rows, self.sampler.outcomes(rows["index"][:count], self.noise))
+        if self.goals.extra_reward == "drop":
+            rows["reward"][count:] -= extra[count:]
+        else:
+            rows["reward"][:count] += extra[:count]
         if not self.ignore_done:
             rows["discount"] = ~rows["terminated"] * np.float32(self.gamma)
         return parts
