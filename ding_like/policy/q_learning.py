@@ -1,6 +1,5 @@
 """What the Q-learning algorithms share: epsilon-greedy acting, a target network, and the choice of the next action."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -95,7 +94,6 @@ class QLearningPolicy(Policy):
         self.noise_size = getattr(self.model, "noise_size", 0)
         self.target_model = frozen_copy(self.model)
         self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
-        warn_of_unused_theta(learn)
 
     def check_model(self, obs: Tree) -> None:
         rows = len(tree_leaves(obs)[0])
@@ -153,13 +151,6 @@ class QLearningPolicy(Policy):
         output = self.run_update(columns, *self.draw_noise(self.learn_noise, 3, len(columns["reward"])))
         copy_target_if_due(self)
         return output
-
-
-def warn_of_unused_theta(learn: QTargetConfig) -> None:
-    if learn.target_update_freq and learn.target_theta != type(learn)().target_theta:
-        logging.getLogger("ding_like").warning(
-            "policy.learn.target_theta has no effect until policy.learn.target_update_freq is null."
-        )
 
 
 def copy_target_if_due(policy: Any) -> None:

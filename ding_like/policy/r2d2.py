@@ -13,7 +13,7 @@ from ding_like.data.buffer.sequences import Window
 from ding_like.model.recurrent import unroll
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
-from ding_like.policy.q_learning import QConfig, QLearnConfig, QOtherConfig, copy_target_if_due, warn_of_unused_theta
+from ding_like.policy.q_learning import QConfig, QLearnConfig, QOtherConfig, copy_target_if_due
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.policy.replay import weighted_mean
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
@@ -84,7 +84,6 @@ class R2D2Policy(RecurrentPolicy):
         self.adopt_state_size()
         self.target_model = frozen_copy(self.model)
         self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
-        warn_of_unused_theta(learn)
 
     def check_model(self, obs: Tree) -> None:
         q = _q_values(self.model, self.checked_features(obs))
