@@ -177,10 +177,10 @@ def _cut_rows(path: Path, size: int, seconds: float) -> None:
             os.truncate(path, size)
         return
     found = path.read_bytes()
-    times = ((line, _time_of(line)) for line in found.decode(json.detect_encoding(found), "replace").split("\n"))
+    times = ((line, _time_of(line)) for line in found.decode(json.detect_encoding(found), "replace").splitlines())
     rows = [line.rstrip() for line, at in times if at is not None and at <= round(seconds, 3)]
     kept = "".join(f"{row}\n" for row in rows).encode()
-    is_only_cut = found.startswith(kept) and b"\n" not in found[len(kept) :]
+    is_only_cut = kept.startswith(found[: found.rfind(b"}") + 1]) and b"\n" not in found[len(kept) :]
     copy = "" if is_only_cut else f" The file as it was found is {set_aside(path).name}."
     with atomic_write(path) as file:
         file.write(kept)
