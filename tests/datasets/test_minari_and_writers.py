@@ -167,7 +167,7 @@ def test_a_failed_write_leaves_what_was_there(monkeypatch):
 
     monkeypatch.setattr(writers.os, "fsync", full_disk)
     with pytest.raises(DataError, match="free space"):
-        offline_data_save_type(columns_of(episodes_of(seed=1)), file)
+        offline_data_save_type(columns_of(episodes_of(seed=1)), file, force=True)
     assert list(Path("out").iterdir()) == [file]
     assert_columns(load_dataset(file), columns)
 
@@ -184,7 +184,7 @@ def test_di_engines_layout_has_its_names_and_one_row_a_step_in_every_array():
 def test_our_file_gives_back_spaces_returns_and_all(tiny_chunks):
     support.write_d4rl(episodes_of(), "d4rl.hdf5")
     for dataset in (load_dataset("d4rl.hdf5"), Dataset.from_columns(nested_episode(ACTIONS[1])[1], NESTED, ACTIONS[1])):
-        again = load_dataset(offline_data_save_type(dataset, "ours.hdf5"))
+        again = load_dataset(offline_data_save_type(dataset, "ours.hdf5", force=True))
         assert again.info() | {"format": dataset.format} == dataset.info()
         assert again.has_terminal_obs == dataset.has_terminal_obs
 
@@ -205,5 +205,5 @@ def test_the_stored_first_version_opens_and_a_later_one_is_refused():
     assert dataset.fingerprint == "667a6f2cd2b741be"  # Runs hold it, and refuse to resume if it changes.
     Path("later.hdf5").write_bytes(FIXTURE.read_bytes())
     with h5py.File("later.hdf5", "a") as file:
-        file.attrs["ding_like"] = '{"version": 2}'
+        file.attrs["ding_like"] = '{"version": 3}'
     assert "Upgrade ding_like" in refusal("later.hdf5")

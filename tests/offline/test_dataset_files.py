@@ -33,12 +33,15 @@ def highest(dataset, space):
 
 @writers
 @pytest.mark.parametrize("space", [TRUE, UnitBox(TRUE)])
-def test_a_collectors_rows_under_the_envs_spaces_get_a_warning(write, space, caplog):
-    dataset = load_dataset(write(as_dataset(amounts(0.9), SEEN, TRUE), "rows"))
-    assert highest(dataset, space) == 0.45 and "offline_data_saver" in caplog.text
+def test_rows_that_may_be_on_either_scale_need_the_setting(write, space):
+    path = write(as_dataset(amounts(0.9), SEEN, TRUE), "rows")
+    with pytest.raises(DataError, match=r"data\.action_units"):
+        highest(load_dataset(path), space)
+    assert highest(load_dataset(path, action_units="env"), space) == 0.45
+    assert highest(load_dataset(path, action_units="unit"), space) == 0.9
 
 
-def test_the_cures_of_that_warning_work(caplog):
+def test_rows_whose_scale_is_known_need_no_setting(caplog):
     assert highest(as_dataset(amounts(0.9), SEEN, UNIT), UnitBox(TRUE)) == 0.9
     # In the env's units these are 0.8, so they still lie in [-1, 1].
     converted = load_dataset(offline_data_save_type(collected_dataset(amounts(0.4), SEEN, TRUE), "rows"))

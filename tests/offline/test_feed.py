@@ -101,12 +101,12 @@ def test_an_action_that_the_logged_mask_forbids_is_refused():
         Feed(dataset, action_space=spaces.Discrete(2))
 
 
-def test_a_file_of_di_engines_that_may_hold_scaled_actions_gets_a_warning(caplog):
+def test_a_file_of_di_engines_that_may_hold_scaled_actions_is_refused(caplog):
     dataset = dataclasses.replace(counted(action=np.linspace(-1, 1, 20)[:, None]), from_collector=True)
     true = spaces.Box(-2, 2, (1,))
     assert Feed(dataset, action_space=UnitBox(true)).take(np.array([0])).action.item() == -1 and not caplog.text
-    assert Feed(dataset, action_space=true).take(np.array([0])).action.item() == -0.5
-    assert "env.act_scale=true" in caplog.text
+    with pytest.raises(DataError, match=r"data\.action_units=unit"):
+        Feed(dataset, action_space=true)
 
 
 def test_ignore_done_needs_the_observations_after_terminal_steps():

@@ -180,7 +180,7 @@ def test_td3_demonstrates_with_its_exploring_noise_in_true_torques():
 
 
 def test_the_seed_decides_the_demonstrations():
-    first, again, other = (demos("sac", seed=seed)[1].fingerprint for seed in (3, 3, 4))
+    first, again, other = (demos("sac", 50, seed, f"{n}.pkl")[1].fingerprint for n, seed in enumerate((3, 3, 4)))
     assert first == again != other
 
 

@@ -18,6 +18,7 @@ from ding_like.data.datasets.facts import check_version, take_facts
 from ding_like.data.datasets.hdf5 import Hdf5File, open_hdf5
 from ding_like.data.datasets.source import Source, quoted
 from ding_like.data.datasets.space_json import space_from_json
+from ding_like.paths import utf8_name
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import Tree
@@ -148,7 +149,7 @@ def _arrow_episodes(folder: Path, storage: str, metadata: dict[str, Any], source
     for index in range(metadata["total_episodes"]):
         if not (path := folder / str(index) / f"part-0.{storage}").is_file():
             raise DataError(f"Episode {index} is missing: there is no {path}. Copy the dataset again.")
-        with pa.OSFile(str(path)) as file:
+        with utf8_name(path) as own_name, pa.OSFile(own_name) as file:
             if storage == "arrow":
                 table = pa.ipc.open_file(file).read_all()
             else:

@@ -7,6 +7,8 @@ import numpy as np
 from ding_like.data.datasets.source import CHUNK_ROWS, spans
 from ding_like.data.datasets.store import Store
 
+_ORDERED_BY_NO_CHANCE = 20  # Rows. Fewer may be nearly in order though they were shuffled.
+
 
 def time_order(episode: np.ndarray, step: np.ndarray | None, store: Store) -> np.ndarray | None:
     """Return the rows in that order, or None if they are in it. Episodes are numbered as they first appear."""
@@ -63,4 +65,5 @@ def _overlapping(episode: np.ndarray, step: np.ndarray, order: np.ndarray, withi
 
     backs, mixed = count(np.diff(step) < 0), count(np.diff(order) != 1)
     # A row or a block that is only out of place parts three pairs, and counts that fill each other's gaps are sound.
-    return episode[0] + np.flatnonzero((backs <= 2) & (mixed > 3 * backs) & (count(rises != 1) > 0))
+    overlaps = (backs <= 2) & (mixed > 3 * backs) & (count(rises != 1) > 0)
+    return episode[0] + np.flatnonzero(overlaps & (count(within) >= _ORDERED_BY_NO_CHANCE))

@@ -22,6 +22,7 @@ from ding_like.data.datasets.arrays import claim_parquet
 from ding_like.data.datasets.cells import Cells, Where, as_numpy
 from ding_like.data.datasets.headers import VECTORS, Mapping, MissingColumn, map_headers, unused_warning
 from ding_like.data.datasets.source import CHUNK_BYTES, CHUNK_ROWS, FLAGS, Chunk, Source, quoted
+from ding_like.paths import utf8_name
 from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
 
@@ -75,7 +76,8 @@ class _Table:
 
 def parquet_source(path: Path, settings: DataConfig, files: ExitStack) -> Source:
     parquet = import_extra("pyarrow.parquet", "offline", "Reading Parquet")
-    file = files.enter_context(parquet.ParquetFile(path, buffer_size=_BLOCK_BYTES, pre_buffer=False))
+    name = files.enter_context(utf8_name(path))
+    file = files.enter_context(parquet.ParquetFile(name, buffer_size=_BLOCK_BYTES, pre_buffer=False))
     headers, rows = file.schema_arrow.names, file.metadata.num_rows
     source = Source("parquet", ())
     table = _Table(source, headers, map_headers(headers, settings.columns), Cells(settings.decimal))
@@ -207,7 +209,7 @@ def _csv_chunks(path: Path, header: _Header, table: _Table, lines: _Lines, files
     convert = arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(keys, pa.string()))
     pool = pa.system_memory_pool()  # Arrow's own pool keeps what it frees.
     try:
-        file = files.enter_context(pa.OSFile(str(path), memory_pool=pool))
+        file = files.enter_context(pa.OSFile(files.enter_context(utf8_name(path)), memory_pool=pool))
         for batch in arrow_csv.open_csv(file, read, parse, convert, memory_pool=pool):
             blank = np.ones(batch.num_rows, bool)
             for column in batch.columns:
