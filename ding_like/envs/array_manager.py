@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 from ding_like.envs.batch_checks import RowFault
-from ding_like.envs.description import describe_env
+from ding_like.envs.description import Described, Portrait, describe_env
 from ding_like.envs.faults import Hung, explain, not_running, raise_fault
 from ding_like.envs.manager import ResetParam
 from ding_like.envs.resume import check_fit, saved_spaces
@@ -28,7 +28,7 @@ from ding_like.utils.tree import Tree, tree_map
 logger = logging.getLogger(__name__)
 
 
-class ArrayManager(ABC):
+class ArrayManager(Described, ABC):
     """`EnvManager`'s columnar API, with no Python loop over the envs. Arrays that it hands out are only to be read."""
 
     kind: str
@@ -44,9 +44,8 @@ class ArrayManager(ABC):
         self.reward_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
         self.inexact: list[str] = []
         """Why `load_state_dict` had to reset the envs, if it did."""
-        self.arguments: Mapping[str, Any] = {}
-        """What a config built the env with, for its description."""
-        self._watch = make_watchdog(read_settings(cfg)[0])
+        self.settings = read_settings(cfg)[0]
+        self._watch = make_watchdog(self.settings)
         self._seeds = [secrets.randbits(63) for _ in range(env_num)]
         self._dynamic_seed, self._failed = True, False
         self._observations: Tree = None
@@ -55,9 +54,8 @@ class ArrayManager(ABC):
         self._next_id = self._steps = 0
 
     @cached_property
-    def description(self) -> dict[str, Any]:
-        """The env's class, id, arguments and wrappers, in plain data."""
-        return describe_env(self._stack(), self.max_episode_steps, self.arguments)
+    def _portrait(self) -> Portrait:  # type: ignore[override]
+        return describe_env(self._stack(), self.max_episode_steps, (self.section or {}).get("kwargs"))
 
     @cached_property
     def observation_layout(self) -> ObservationLayout:

@@ -11,9 +11,10 @@ import hashlib
 import inspect
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -22,7 +23,9 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.envs.adapter import GymAdapter, wrapped_by
 from ding_like.envs.base_env import BaseEnv
-from ding_like.envs.effects import changed_by
+from ding_like.envs.effects import REWARDS, changed_by
+from ding_like.envs.spaces import as_gymnasium_space
+from ding_like.utils.errors import ConfigError
 
 ENV_ARGUMENTS, WRAPPER_ARGUMENTS, OWN = NOTES = ("_env_arguments", "_wrapper_arguments", "_is_part_of_env")
 """Attributes in which the code that builds a layer notes what the layer itself does not tell."""
@@ -49,9 +52,33 @@ _SECTION_KEYS = {*EnvConfig.model_fields, *WrapperConfig.model_fields, "replay_p
 _LONGEST = 64
 
 
-def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any = None) -> dict[str, Any]:
+class Portrait(NamedTuple):
+    plain: dict[str, Any]
+    raw_spaces: tuple[Any, Any] | None
+
+
+class Described:
+    """What every manager tells of its env. All of it can be read before the launch."""
+
+    section: Any = None
+    """The `env` section that the manager was built from, or None if a script built it."""
+    _portrait: Portrait
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The first env's class, id, arguments and wrappers as it was built, in plain data."""
+        return self._portrait.plain
+
+    @property
+    def raw_spaces(self) -> tuple[Any, Any] | None:
+        """The observation and action spaces inside all wrappers that change either and are not the env's own."""
+        return self._portrait.raw_spaces
+
+
+def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any = None) -> Portrait:
     """Describe the layers of an env, given from the outside in. `arguments` are the ones that it was built with."""
     wrappers: list[dict[str, Any]] = []
+    inside = []
     given, noted, own = dict(arguments or {}), dict[str, Any](), False
     for layer in stack:
         notes = getattr(layer, "__dict__", {})
@@ -66,6 +93,7 @@ def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any
         elif wrappers or not _is_among(layer, _RECORDERS):  # Only beneath a wrapper does it change the return.
             kwargs = plain_arguments(_arguments_of(layer) | notes.get("_saved_kwargs", {}) | noted)
             wrappers.append({"type": _path(type(layer)), "kwargs": kwargs, "changes": changed_by(layer), "own": own})
+            inside.append(wrapped_by(layer))
         noted = {}
     spec = getattr(layer, "spec", None)
     name = getattr(spec, "id", None)
@@ -73,13 +101,24 @@ def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any
     kwargs = _arguments_of(layer) | dict(getattr(spec, "kwargs", None) or {}) | given
     if isinstance(layer, BaseEnv) or isinstance(kwargs.get("cfg"), Mapping):
         kwargs = _own_keys(kwargs.pop("cfg", None) or getattr(layer, "_cfg", None)) | kwargs
-    return {
+    plain: dict[str, Any] = {
         "env": _path(type(layer)),
         "id": name if isinstance(name, str) else None,
         "kwargs": plain_arguments(kwargs),
         "max_episode_steps": max_episode_steps and int(max_episode_steps),
         "wrappers": [each | {"own": each["own"] or each["type"] in brought} for each in reversed(wrappers)],
     }
+    pairs = zip(plain["wrappers"], reversed(inside), strict=True)
+    raw = next((env for each, env in pairs if {*each["changes"]} - {REWARDS} and not each["own"]), None)
+    return Portrait(plain, None if raw is None else _spaces_of(raw))
+
+
+def _spaces_of(env: Any) -> tuple[Any, Any] | None:
+    prefix = "single_" if isinstance(env, gymnasium.vector.VectorEnv) else ""
+    with suppress(ConfigError):  # A game's spaces are functions of the seat.
+        observed, acted = (getattr(env, f"{prefix}{name}_space", None) for name in ("observation", "action"))
+        return as_gymnasium_space(observed), as_gymnasium_space(acted)
+    return None
 
 
 def _is_among(layer: Any, names: Mapping[str, set[str]]) -> bool:
@@ -89,7 +128,9 @@ def _is_among(layer: Any, names: Mapping[str, set[str]]) -> bool:
 def _arguments_of(layer: Any) -> dict[str, Any]:
     """Return the attributes that are named like parameters of the constructor, where most classes keep those."""
     constructor, held = inspect.getattr_static(type(layer), "__init__"), getattr(layer, "__dict__", {})
-    names = list(inspect.signature(constructor).parameters) if inspect.isfunction(constructor) else []
+    parameters = inspect.signature(constructor).parameters.values() if inspect.isfunction(constructor) else ()
+    # Where None is the default, the constructor may have drawn the value.
+    names = [each.name for each in parameters if each.default is not None or each.name == "cfg"]
     return {name: held[key] for name in names for key in (f"_{name}", name) if key in held}
 
 

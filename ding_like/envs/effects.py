@@ -28,7 +28,7 @@ _GYMNASIUMS = {
 
 def changed_by(wrapper: Any) -> list[str]:
     """Return those of `EVERYTHING` that the wrapper is not known to pass on as they are."""
-    changed = {part for kind in type(wrapper).__mro__ for part in _changed_by_class(kind)}
+    changed = {part for kind in type(wrapper).__mro__ for part in changed_by_class(kind)}
     for part, name in ((OBSERVATIONS, "observation_space"), (ACTIONS, "action_space")):
         if not callable(space := getattr(wrapper, name, None)) and space != getattr(wrapped_by(wrapper), name, None):
             changed.add(part)
@@ -36,7 +36,7 @@ def changed_by(wrapper: Any) -> list[str]:
 
 
 @functools.cache
-def _changed_by_class(kind: type) -> frozenset[str]:
+def changed_by_class(kind: type) -> frozenset[str]:
     own = vars(kind)
     if kind.__module__.startswith(("gymnasium.", "gym.", "pettingzoo.")):
         if kind.__name__.startswith("Base"):  # PettingZoo's, which only delegate.

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from ding_like.config.env_section import class_defaults
 from ding_like.config.schema import EnvConfig, WrapperConfig
-from ding_like.config.tree import ConfigTree
+from ding_like.config.tree import ConfigTree, copy_tree
 from ding_like.envs.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box
 from ding_like.envs.array_factory import batched_manager, is_batched, is_vector, pool_manager, vector_manager
 from ding_like.envs.array_manager import ArrayManager
@@ -51,12 +51,11 @@ def probe_spaces(env_cfg: Mapping[str, Any]) -> tuple[gymnasium.Space, gymnasium
 def create_env_manager(env_cfg: Mapping[str, Any], role: str) -> BaseEnvManagerV2 | ArrayManager:
     """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator"."""
     check_role(role)
-    if whole := _array_manager(env_cfg, role, env_cfg.get(f"{role}_env_num", 1)):
-        whole.arguments = env_cfg.get("kwargs") or {}
-        return whole
-    settings, _ = read_settings(env_cfg.get("manager"))
-    manager = SubprocessEnvManagerV2 if settings.type == "subprocess" else BaseEnvManagerV2
-    return manager(_factories(env_cfg, role), env_cfg.get("manager"))
+    kind = SubprocessEnvManagerV2 if read_settings(env_cfg.get("manager"))[0].type == "subprocess" else BaseEnvManagerV2
+    whole = _array_manager(env_cfg, role, env_cfg.get(f"{role}_env_num", 1))
+    manager = whole or kind(_factories(env_cfg, role), env_cfg.get("manager"))
+    manager.section = copy_tree(env_cfg)
+    return manager
 
 
 def _array_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayManager | None:

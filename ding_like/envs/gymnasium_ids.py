@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
 from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.minatar import repeatable
@@ -44,9 +44,8 @@ def _registered_spec(env_id: str) -> EnvSpec:
         import_extra("minatar.gym", "minatar", name).register_envs()
     if name in gymnasium.registry and name not in _ALIASES:  # A config is to name the env that it gets.
         return gymnasium.registry[name]
-    stem, versioned, _ = name.partition("-v")
-    if newest := _newest(stem):
-        if not versioned:
+    if newest := _newest(name):
+        if parse_env_id(name)[2] is None:
             return newest
         raise ConfigError(f"The env '{name}' is retired or was never released. Use '{newest.id}'.")
     if name.startswith(_PETTINGZOO_FAMILIES):
@@ -93,7 +92,7 @@ def _explained(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Iterator[None]:
         for extra in ("box2d", "mujoco"):
             if f".{extra}." in str(entry_point):
                 raise missing_extra(extra, spec.id) from error
-        newest = _newest(spec.id.partition("-v")[0])
+        newest = _newest(spec.id)
         if newest and newest.id != spec.id:
             raise ConfigError(f"The env '{spec.id}' is retired. Use '{newest.id}'.") from error
         raise ConfigError(f"{spec.id} needs a package that is missing: {error}") from error
@@ -149,6 +148,10 @@ def check_kwargs(name: str, creator: Callable[..., Any], kwargs: Mapping[str, An
             raise ConfigError(f"{name} needs the argument '{parameter.name}'. Set env.kwargs.{parameter.name}.{note}")
 
 
-def _newest(stem: str) -> EnvSpec | None:
-    versions = [spec for name, spec in gymnasium.registry.items() if name.partition("-v")[0] == stem]
+def _newest(env_id: str) -> EnvSpec | None:
+    try:
+        stem = parse_env_id(env_id)[:2]
+    except gymnasium.error.Error:  # It is no id at all.
+        return None
+    versions = [spec for spec in gymnasium.registry.values() if (spec.namespace, spec.name) == stem]
     return max(versions, key=lambda spec: spec.version or 0, default=None)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ding_like.envs.adapter import as_gymnasium_env, episode_limit, every_layer
-from ding_like.envs.description import describe_env
+from ding_like.envs.description import Portrait, describe_env
 from ding_like.envs.env_state import layer_names, load_layers, save_layers
 from ding_like.envs.masks import MASK, lacks_mask, warn_of_unused_mask, with_mask_from_method
 from ding_like.envs.normalising import normalisers_in
@@ -24,7 +24,7 @@ class Description(NamedTuple):
     max_episode_steps: int | None
     layers: list[str]
     normalisers: list[str]
-    plain: dict[str, Any]
+    portrait: Portrait
 
 
 class Host(Protocol):

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import gymnasium
 
 from ding_like.config.schema import ManagerConfig
+from ding_like.envs.description import Described, Portrait
 from ding_like.envs.faults import Fault, Hung, explain, not_running, raise_fault
 from ding_like.envs.host import Description, LocalHost
 from ding_like.envs.normalising import warn_of_normaliser
@@ -28,14 +29,14 @@ def make_watchdog(settings: ManagerConfig) -> Watchdog:
     return Watchdog({**slow, "step": settings.step_timeout, "close": CLOSE_SECONDS})
 
 
-class EnvRunner:
+class EnvRunner(Described):
     """Owns one env for each factory, in this process. A subclass may put them elsewhere."""
 
     def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, Any] | None = None) -> None:
         if not isinstance(env_fn, Sequence) or not env_fn or not all(callable(fn) for fn in env_fn):
             raise ConfigError("env_fn must be a list of one or more callables, such as [lambda: gymnasium.make(name)].")
         self._env_fn = list(env_fn)
-        self._settings, self._episode_num = read_settings(cfg)
+        self.settings, self._episode_num = read_settings(cfg)
         self.env_num = len(env_fn)
         self.closed = True
         self._slots = [Slot(index) for index in range(self.env_num)]
@@ -44,7 +45,7 @@ class EnvRunner:
         self._layers: list[list[str]] = []
         self._env_ref: Any = None
         self._failed = False
-        self._watch = make_watchdog(self._settings)
+        self._watch = make_watchdog(self.settings)
 
     @property
     def observation_space(self) -> gymnasium.Space:
@@ -64,9 +65,8 @@ class EnvRunner:
         return self._describe().max_episode_steps
 
     @property
-    def description(self) -> dict[str, Any]:
-        """The first env's class, id, arguments and wrappers as it was built, in plain data."""
-        return self._describe().plain
+    def _portrait(self) -> Portrait:  # type: ignore[override]
+        return self._describe().portrait
 
     @property
     def env_ref(self) -> Any:

@@ -82,7 +82,7 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
         self._close_local()
 
     def _open(self) -> None:
-        count = min(self._settings.workers or usable_cores(), self.env_num)
+        count = min(self.settings.workers or usable_cores(), self.env_num)
         self._file = create_file(count)
         self._shares = [share.tolist() for share in np.array_split(np.arange(self.env_num), count)]
         try:
@@ -99,7 +99,7 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
         for rank, share in enumerate(self._shares):
             self._watch.call = self._slots[share[0]], "constructor"
             env_fns = {index: self._env_fn[index] for index in share}
-            self._workers.append(WorkerLink(env_fns, rank, self._file, self._settings))
+            self._workers.append(WorkerLink(env_fns, rank, self._file, self.settings))
         for link in self._workers:
             self._watch.call = self._slots[link.indices[0]], "constructor"
             link.build({index: self._slots[index].seed for index in link.indices})

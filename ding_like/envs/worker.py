@@ -22,8 +22,9 @@ from ding_like.envs.shared import EMPTY_FRAME, Columns, frame, progress_cell, re
 from ding_like.envs.spaces import ActionLayout, ObservationLayout
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, global_random_state, set_global_random_state, set_pkg_seed
+from ding_like.utils.terminal import forgiving_output
 
-IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+IGNORED_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 _PR_SET_PDEATHSIG = 1
 
 
@@ -105,6 +106,7 @@ class _Service:
                 print(f"Env {index}, in close, {explain(error)}", file=sys.stderr)
 
 
+@forgiving_output()
 def serve(
     channel: socket.socket, env_fns: Mapping[int, Callable[[], Any]], rank: int, parent: int, tie_to_parent: bool
 ) -> None:

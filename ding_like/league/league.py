@@ -15,6 +15,7 @@ from ding_like.league.seating import Seating, lineup_of, read_teams, team_return
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Adam
 from ding_like.policy.views import CollectView
+from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.interval import is_due
 from ding_like.utils.streams import random_stream
@@ -98,7 +99,7 @@ class League(Seating):
         for name, part in self.policy.named_children():
             if isinstance(part, Adam) or name == "target_model":
                 replaced[id(part)] = None
-        return copy.deepcopy(self.policy, replaced).requires_grad_(False)
+        return copy_model(self.policy, replaced).requires_grad_(False)
 
     def _weight(self, number: int) -> float:
         if self.settings.opponents == "hardest":  # Prioritised fictitious self-play (Vinyals et al., 2019).

@@ -125,7 +125,7 @@ def _config_around(name: str, overrides: Sequence[str], configs: set[str]) -> An
         if FOR_SEVERAL_PLAYERS in str(error):
             return load_config(source | {"league": {}}, overrides)
         hint = did_you_mean(name, {*configs, *ENV_REGISTRY})
-        if f"Unknown env '{name}'" in str(error) and "-v" not in name and name.islower() and hint.endswith("?"):
+        if f"Unknown env '{name}'" in str(error) and re.fullmatch(r"[a-z_\d]+", name) and hint.endswith("?"):
             raise ConfigError(f"'{name}' is neither an env nor a config.{hint}") from error
         raise
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_like.envs.adapter import every_layer
-from ding_like.envs.description import describe_env
+from ding_like.envs.description import Portrait, describe_env
 from ding_like.envs.faults import Fault
 from ding_like.envs.masks import MASK, holds_mask
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, choice_counts
@@ -179,7 +179,7 @@ def drive(game: Any) -> Driver:
     return _InTurn(game) if callable(getattr(game, "last", None)) else _AtOnce(game)
 
 
-def read_seats(build: Callable[[], Any]) -> tuple[list[Seat], bool, dict[str, Any]]:
+def read_seats(build: Callable[[], Any]) -> tuple[list[Seat], bool, Portrait]:
     """Return the seats of a game that is built and closed for the purpose, whether they move in turn, and its
     description."""
     with closing(drive(build())) as driver:

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from ding_like.config.schema import EnvConfig
+from ding_like.config.tree import copy_tree
 from ding_like.envs.description import plain_arguments
 from ding_like.envs.games.manager import GameManager
 from ding_like.envs.gymnasium_ids import check_kwargs
-from ding_like.envs.settings import check_role, read_settings
+from ding_like.envs.settings import check_role
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
 from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
@@ -18,14 +19,14 @@ from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
 def create_game_manager(env_cfg: Mapping[str, Any], role: str) -> GameManager:
     """Return the games, not yet seeded or launched, for the role "collector" or "evaluator"."""
     check_role(role)
-    if (kind := read_settings(env_cfg.get("manager"))[0].type) != "base":
-        raise ConfigError(f"Games run in the training process, but env.manager.type is {kind}. Set it to base.")
     if unread := [f"env.{key}" for key in env_cfg if key not in EnvConfig.model_fields]:
         raise ConfigError(f"A game does not read {', '.join(unread)}. Its arguments go under env.kwargs.")
     name, build = _find_game(env_cfg)
     kwargs = dict(env_cfg.get("kwargs") or {})
     check_kwargs(name, build, kwargs, also=())
-    games = GameManager([lambda: build(**copy.deepcopy(kwargs))] * env_cfg.get(f"{role}_env_num", 1))
+    env_fn = [lambda: build(**copy.deepcopy(kwargs))] * env_cfg.get(f"{role}_env_num", 1)
+    games = GameManager(env_fn, env_cfg.get("manager"))
+    games.section = copy_tree(env_cfg)
     games.description["kwargs"] |= plain_arguments(kwargs)
     return games
 

@@ -2,17 +2,23 @@
 
 import contextlib
 import copy
+import logging
 import secrets
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_like.envs.faults import LARGEST_REWARD, Fault, as_number, explain, not_running, raise_fault
+from ding_like.envs.description import Described
+from ding_like.envs.faults import LARGEST_REWARD, Fault, Hung, as_number, explain, not_running, raise_fault
 from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
+from ding_like.envs.runner import make_watchdog
+from ding_like.envs.settings import read_settings
 from ding_like.envs.slot import EnvStep, env_seeds, episode_seed
 from ding_like.envs.spaces import ObservationError
+from ding_like.envs.watchdog import Watchdog
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.state import has_state_dict
 from ding_like.utils.streams import isolated_randomness
@@ -20,6 +26,7 @@ from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 MOST_LOGGED_MOVES = 100_000
 """A longer game cannot be replayed."""
+logger = logging.getLogger(__name__)
 
 
 class GameResult(NamedTuple):
@@ -49,7 +56,20 @@ def require_builders(user: object, env_fn: Any) -> None:
         raise ConfigError(f"{type(user).__name__} takes a list of functions, each of which builds one game.")
 
 
-class GameManager:
+def close_games(games: Sequence[Any], watch: Watchdog) -> None:
+    watch.thread = threading.get_ident()
+    for index, game in enumerate(games):
+        try:
+            watch.call = index, "close"
+            game.close()
+        except (Exception, Hung) as error:  # The others must still close, and an earlier error matters more.
+            logger.warning("Game %d, in close, %s", index, "hung." if type(error) is Hung else explain(error))
+        finally:
+            watch.call = None
+    watch.stop()
+
+
+class GameManager(Described):
     """N PettingZoo games that step together, in this process, and begin anew as soon as they end.
 
     Observations and actions are dicts by seat name, of trees [N, ...]; rewards, flags and `to_move` are [N, seats].
@@ -61,16 +81,22 @@ class GameManager:
     observations: dict[str, Tree]
     to_move: np.ndarray
 
-    def __init__(self, env_fn: Sequence[Callable[[], Any]]) -> None:
+    def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, Any] | None = None) -> None:
         require_builders(self, env_fn)
+        self.settings = read_settings(cfg)[0]
+        if (kind := self.settings.type) != "base":
+            raise ConfigError(f"Games run in the training process, but env.manager.type is {kind}. Set it to base.")
+        self._watch = make_watchdog(self.settings)
         self._env_fn, self.env_num = list(env_fn), len(env_fn)
         self._drivers: list[Driver] = []
         self._tables = [_Progress(secrets.randbits(63)) for _ in env_fn]
-        self._doing, self._next_id, self.seeded = (0, "constructor"), 0, False
+        self._next_id, self.seeded = 0, False
         self.episode_ids = np.full(self.env_num, -1, np.int64)
         self.inexact: list[str] = []
         with isolated_randomness(0), self._guard():
-            self.seats, self.turn_based, self.description = read_seats(self._env_fn[0])
+            self._watch.call = 0, "constructor"
+            self.seats, self.turn_based, self._portrait = read_seats(self._env_fn[0])
+        self._watch.stop()
 
     @property
     def closed(self) -> bool:
@@ -97,7 +123,7 @@ class GameManager:
         """Begin new games at all tables."""
         with self._guard():
             for index in range(len(self._drivers), self.env_num):
-                self._doing = index, "constructor"
+                self._watch.call = index, "constructor"
                 self._drivers.append(drive(self._env_fn[index]()))
             empty = {seat.name: seat.observations.empty(self.env_num) for seat in self.seats}
             self.observations = tree_map(np.zeros_like, empty)
@@ -112,8 +138,7 @@ class GameManager:
 
     def close(self) -> None:
         drivers, self._drivers = self._drivers, []
-        for driver in drivers:
-            driver.close()
+        close_games(drivers, self._watch)
 
     def advance(self, actions: Mapping[str, np.ndarray], active: np.ndarray | None = None) -> EnvStep:
         """Make the moves, on the policy's scale, of the seats that are to move, in the games that are `active`."""
@@ -126,7 +151,7 @@ class GameManager:
         ended: list[Any] = []
         with self._guard():
             for index in range(self.env_num) if active is None else np.flatnonzero(active).tolist():
-                driver, table, self._doing = self._drivers[index], self._tables[index], (index, "step")
+                driver, table, self._watch.call = self._drivers[index], self._tables[index], (index, "step")
                 moves = [chosen[seat][index] for seat in driver.movers]
                 for seat in driver.movers:
                     to_move[index, seat] = False
@@ -148,8 +173,9 @@ class GameManager:
 
     def cut(self, index: int) -> GameResult:
         """End a game as it stands, and begin the next."""
-        result, self._doing = self._result(index), (index, "step")
+        result = self._result(index)
         with self._guard():
+            self._watch.call = index, "step"
             for seat, reward in self._drivers[index].unseen_rewards().items():
                 result.returns[seat] += as_number(reward, f"reward for {self.seats[seat].name}")
             self._begin([index])
@@ -181,7 +207,7 @@ class GameManager:
         views, to_move = tree_map(np.ndarray.copy, self.observations), self.to_move.copy()
         ids = self.episode_ids.copy()
         for index in indices:
-            driver, table, self._doing = self._drivers[index], self._tables[index], (index, "reset")
+            driver, table, self._watch.call = self._drivers[index], self._tables[index], (index, "reset")
             table.game_seed, table.begun = episode_seed(table.seed, table.begun), table.begun + 1
             table.length, table.returns, table.moves = 0, [0.0] * len(self.seats), []
             to_move[index], ids[index], self._next_id = False, self._next_id, self._next_id + 1
@@ -195,26 +221,38 @@ class GameManager:
     def _refuse_non_finite(self, views: dict[str, Tree], phase: str) -> None:
         for seat in self.seats:
             if found := seat.observations.find_non_finite(views[seat.name]):
-                self._doing = found[0], phase
+                self._watch.call = found[0], phase
                 raise ObservationError(f"for {seat.name}, {found[1]}")
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
+        """Blame whatever the block raises, and a hang, on the call that `self._watch.call` names."""
+        watch = self._watch
+        watch.start()
+        watch.thread = threading.get_ident()
         try:
             yield
-        except Exception as error:
-            index, phase = self._doing
-            with contextlib.suppress(Exception):
-                self.close()
+        except (Exception, Hung) as error:
+            call, watch.call = watch.call, None
+            self.close()
+            if call is None:
+                raise
+            index, phase = call
             when = f"at move {self._tables[index].length}" if phase == "step" else f"in its {phase}"
-            raise_fault(error, f"Game {index}, {when},", phase, None)
+            raise_fault(error, f"Game {index}, {when},", phase, watch.timeouts[phase])
+        finally:
+            watch.call = None
 
     def state_dict(self) -> dict[str, Any]:
         self.launch()
-        games = (driver.game for driver in self._drivers)
+        own = []
+        with self._guard():
+            for index, driver in enumerate(self._drivers):
+                self._watch.call = index, "state_dict"
+                own.append(copy.deepcopy(driver.game.state_dict()) if has_state_dict(driver.game) else None)
         return {
             "tables": [asdict(table) for table in self._tables],
-            "own": [copy.deepcopy(game.state_dict()) if has_state_dict(game) else None for game in games],
+            "own": own,
             "observations": self.observations,
             "to_move": self.to_move,
             "episode_ids": self.episode_ids,
@@ -230,12 +268,13 @@ class GameManager:
             self.observations, self.to_move = tree_map(np.array, state["observations"]), np.array(state["to_move"])
             self.episode_ids, self._next_id, self.seeded = np.array(state["episode_ids"]), state["next_id"], True
             for index, own in enumerate(state["own"]):
-                if reason := self._restore(index, own):
-                    self.inexact.append(
-                        f"Game {index} was reset after {self._tables[index].length} moves, because {reason}. For an "
-                        "exact resume, draw from the seed of reset, or give it state_dict() and load_state_dict()."
-                    )
-                    with self._guard():
+                with self._guard():
+                    if reason := self._restore(index, own):
+                        self.inexact.append(
+                            f"Game {index} was reset after {self._tables[index].length} moves, because {reason}. For "
+                            "an exact resume, draw from the seed of reset, or give it state_dict() and "
+                            "load_state_dict()."
+                        )
                         self._begin([index])
 
     def _require_fit(self, state: Mapping[str, Any]) -> None:
@@ -255,6 +294,7 @@ class GameManager:
         saved, table.returns = table.returns, [0.0] * len(self.seats)
         views, movers = tree_map(np.ndarray.copy, self.observations), np.flatnonzero(self.to_move[index]).tolist()
         try:
+            self._watch.call = index, "reset"
             events = driver.reset(table.game_seed)
             if own is not None:
                 driver.game.load_state_dict(copy.deepcopy(own))
@@ -263,6 +303,7 @@ class GameManager:
             for moves in (*copy.deepcopy(table.moves), None):
                 for event in events:
                     self._take(index, event, views, self.to_move.copy())
+                self._watch.call = index, "step"
                 events = [] if moves is None else driver.step(moves)
         except Exception as error:  # Once a game has strayed, the old moves may be illegal.
             return f"in a replay it {explain(error).rstrip('.')}"

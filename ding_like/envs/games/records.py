@@ -1,16 +1,19 @@
 """DI-engine's manager API for games whose players move at once."""
 
 import copy
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ding_like.envs.base_env import BaseEnvTimestep
-from ding_like.envs.faults import Fault, as_number, not_running, raise_fault
+from ding_like.envs.faults import Fault, Hung, as_number, not_running, raise_fault
 from ding_like.envs.games.drivers import Event, Seat, drive, is_game, read_seats
-from ding_like.envs.games.manager import require_builders
+from ding_like.envs.games.manager import close_games, require_builders
 from ding_like.envs.masks import MASK, holds_mask
+from ding_like.envs.runner import make_watchdog
+from ding_like.envs.settings import read_settings
 from ding_like.envs.slot import env_seeds, episode_seed
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import isolated_randomness
@@ -26,6 +29,8 @@ class BattleEnvManager:
     def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Any = None) -> None:
         require_builders(self, env_fn)
         self._env_fn, self.env_num = list(env_fn), len(env_fn)
+        self.settings = read_settings(cfg)[0]
+        self._watch = make_watchdog(self.settings)
         self._envs: list[Any] = []
         self._seeds: dict[int, int] = {}
         self._dynamic_seed = True
@@ -47,12 +52,14 @@ class BattleEnvManager:
             self.reset()
 
     def reset(self) -> None:
-        self._envs = self._envs or [self._build(build) for build in self._env_fn]
+        self._envs = self._envs or [
+            self._call(index, "constructor", self._build, build) for index, build in enumerate(self._env_fn)
+        ]
         for index, env in enumerate(self._envs):
             if index in self._seeds:
                 seed = self._seeds.pop(index)
                 env.seed(seed) if self._dynamic_seed else env.seed(seed, False)
-            self._ready[index] = self._call(index, "reset")
+            self._ready[index] = self._call(index, "reset", env.reset)
 
     def _build(self, build: Callable[[], Any]) -> Any:
         if not is_game(env := build()):
@@ -70,26 +77,30 @@ class BattleEnvManager:
             raise not_running(False)
         timesteps = {}
         for index, moves in actions.items():
-            timestep = BaseEnvTimestep(*self._call(index, "step", list(moves)))
+            timestep = BaseEnvTimestep(*self._call(index, "step", self._envs[index].step, list(moves)))
             left = np.broadcast_to(timestep.done, len(timestep.obs))
             if left.all():  # The reset may write into the arrays of the final observations.
                 timestep = timestep._replace(obs=copy.deepcopy(timestep.obs))
-                self._ready[index] = self._call(index, "reset")
+                self._ready[index] = self._call(index, "reset", self._envs[index].reset)
             else:
                 self._ready[index] = [None if gone else obs for obs, gone in zip(timestep.obs, left, strict=True)]
             timesteps[index] = timestep
         return timesteps
 
-    def _call(self, index: int, method: str, *arguments: Any) -> Any:
+    def _call(self, index: int, phase: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        watch = self._watch
+        watch.start()
         try:
-            return getattr(self._envs[index], method)(*arguments)
-        except Exception as error:
-            raise_fault(error, f"Game {index}, in {method},", method, None)
+            watch.thread, watch.call = threading.get_ident(), (index, phase)
+            return function(*arguments)
+        except (Exception, Hung) as error:
+            raise_fault(error, f"Game {index}, in {phase},", phase, watch.timeouts[phase])
+        finally:
+            watch.call = None
 
     def close(self) -> None:
         envs, self._envs, self._ready = self._envs, [], {}
-        for env in envs:
-            env.close()
+        close_games(envs, self._watch)
 
 
 class _AsLists:
