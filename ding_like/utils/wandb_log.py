@@ -1,13 +1,10 @@
 """Logging to Weights & Biases, whose absence must not end a run."""
 
-import contextlib
 import importlib
 import logging
-import netrc
 import os
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 
 class WandbLog:
@@ -15,16 +12,18 @@ class WandbLog:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.run: Any = None
+        # wandb sends these reports even offline, and reads the switch before its mode can be known.
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         try:
             wandb = importlib.import_module("wandb")
         except ImportError:
             _warn('the package is missing. Run: pip install "ding_like[wandb]"')
             return
-        if wandb.run is None and not _may_start(options):
-            _warn("there is no API key. Run `wandb login`, or set WANDB_MODE=offline")
-            return
         try:
-            self.run = wandb.init(**options)
+            if wandb.run is not None or _may_start(wandb, options):
+                self.run = wandb.init(**options)
+            else:
+                _warn("there is no API key. Run `wandb login`, or set WANDB_MODE=offline")
         except wandb.errors.Error as error:
             _warn(f"it did not start ({error})")
 
@@ -56,17 +55,11 @@ def _warn(reason: str) -> None:
     logging.getLogger("ding_like").warning("Nothing goes to Weights & Biases, because %s.", reason)
 
 
-def _may_start(options: Mapping[str, Any]) -> bool:
+def _may_start(wandb: Any, options: Mapping[str, Any]) -> bool:
     """Without a key, `wandb.init` would wait at a prompt."""
-
-    def setting(name: str) -> Any:
-        settings = options.get("settings")
-        own = settings.get(name) if isinstance(settings, Mapping) else getattr(settings, name, None)
-        return options.get(name) or own or os.environ.get(f"WANDB_{name.upper()}")
-
-    if setting("mode") in ("offline", "dryrun", "disabled") or setting("api_key") or setting("identity_token_file"):
+    given = options.get("settings") or {}
+    own = given if isinstance(given, Mapping) else given.model_dump(exclude_unset=True)
+    if (options.get("mode") or own.get("mode") or wandb.setup().settings.mode) not in ("online", "run", "shared"):
         return True
-    host = urlsplit(setting("base_url") or "https://api.wandb.ai").netloc
-    with contextlib.suppress(OSError, netrc.NetrcParseError):
-        return host in netrc.netrc(os.environ.get("NETRC")).hosts
-    return False
+    has_own_account = any(own.get(name) for name in ("api_key", "identity_token_file", "base_url"))
+    return has_own_account or bool(wandb.login(prompt=False, verify=False))
