@@ -1,16 +1,19 @@
-"""Choosing the files that go to a cluster: code and configs, but no runs, data or virtual environments."""
+"""Choosing the files that go to a cluster: code and configs, but no runs, data, environments or what git ignores."""
 
+import logging
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ding_like.config.folder import holds_run
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.extras import import_extra
 
 MOST_BYTES, MOST_FILES = 100 * 2**20, 10_000
 _SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".json")
 _OURS = [Path(__file__).resolve().parents[2] / name for name in ("ding_like", "dizoo")]
+_MOST_NAMED = 5
 
 
 def stage(folder: Path, patterns: Sequence[str], target: Path) -> Path:
@@ -18,9 +21,8 @@ def stage(folder: Path, patterns: Sequence[str], target: Path) -> Path:
     chosen: dict[Path, int] = {}
     total = 0
     for path in _files(folder, patterns):
-        if path not in chosen:
-            chosen[path] = path.stat().st_size
-            total += chosen[path]
+        chosen[path] = path.stat().st_size
+        total += chosen[path]
         if total > MOST_BYTES or len(chosen) > MOST_FILES:
             raise ConfigError(
                 f"{folder} holds more than {MOST_BYTES >> 20} MB or {MOST_FILES:,} files to ship; the largest is "
@@ -35,20 +37,57 @@ def stage(folder: Path, patterns: Sequence[str], target: Path) -> Path:
 
 
 def _files(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
-    for pattern in patterns:
-        is_inside = pattern.strip(".") and not Path(pattern).is_absolute() and ".." not in Path(pattern).parts
-        found = [path for match in (folder.glob(pattern) if is_inside else ()) for path in (match, *match.rglob("*"))]
-        if not (files := [path for path in found if path.is_file()]):
-            raise ConfigError(f"runtime.ship has '{pattern}', which matches no file inside {folder}.")
-        yield from files
+    named = dict.fromkeys(path for pattern in patterns for path in _matches(folder, pattern))
+    yield from named
+    is_ignored, ignored = _gits_rules(folder), list[Path]()
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if _may_hold_code(Path(parent, name))]
-        paths = (Path(parent, name) for name in names if name.endswith(_SUFFIXES) and not name.startswith("."))
-        yield from filter(Path.is_file, paths)
+        code = [Path(parent, name) for name in names if name.endswith(_SUFFIXES) and not name.startswith(".")]
+        paths = [*filter(Path.is_file, code), *filter(_may_hold_code, (Path(parent, name) for name in folders))]
+        folders.clear()
+        for path in sorted(set(paths).difference(named)):
+            if is_ignored(path):
+                ignored.append(path)
+            elif path.is_dir():
+                folders.append(path.name)
+            else:
+                yield path
+    if ignored:
+        shown = ", ".join(str(path.relative_to(folder)) for path in ignored[:_MOST_NAMED])
+        more = f" and {len(ignored) - _MOST_NAMED} more" if len(ignored) > _MOST_NAMED else ""
+        logging.getLogger("ding_like").warning(
+            "Git ignores %s%s, so the cluster gets only what runtime.ship names of them.", shown, more
+        )
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    """As in a shell, a hidden file such as `.env` matches only a pattern that spells its dot."""
+    is_inside = pattern.strip(".") and not Path(pattern).is_absolute() and ".." not in Path(pattern).parts
+    found = [path for match in (folder.glob(pattern) if is_inside else ()) for path in (match, *match.rglob("*"))]
+    dots = _hidden_parts(Path(pattern))
+    if files := [path for path in found if path.is_file() and _hidden_parts(path.relative_to(folder)) <= dots]:
+        return files
+    raise ConfigError(f"runtime.ship has '{pattern}', which matches no file inside {folder}.")
+
+
+def _hidden_parts(path: Path) -> int:
+    return sum(part.startswith(".") for part in path.parts)
+
+
+def _gits_rules(folder: Path) -> Callable[[Path], bool]:
+    """Return whether git ignores a path in `folder`. A `.gitignore` counts outside a repository too."""
+    ignore, config = (import_extra(f"dulwich.{name}", "ray", "A run on a cluster") for name in ("ignore", "config"))
+    here = folder.resolve()
+    top = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+    users = Path(ignore.default_user_ignore_filter_path(config.StackedConfig.default())).expanduser()
+    lists = [ignore.IgnoreFilter.from_path(path) for path in (users, top / ".git/info/exclude") if path.is_file()]
+    rules = ignore.IgnoreFilterManager(str(top), lists, ignorecase=False)
+    within = here.relative_to(top)
+    return lambda path: bool(rules.is_ignored((within / path.relative_to(folder)).as_posix() + "/" * path.is_dir()))
 
 
 def _may_hold_code(folder: Path) -> bool:
     is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
     is_package = (folder / "__init__.py").exists()
     is_run = holds_run(folder) and not is_package
-    return not (folder.name.startswith(".") or is_environment or is_run or folder.resolve() in _OURS)
+    is_generated = folder.name == "__pycache__" or folder.name.endswith(".egg-info")
+    return not (folder.name.startswith(".") or is_environment or is_run or is_generated or folder.resolve() in _OURS)

@@ -1,5 +1,6 @@
 """Running a config, or a script, on Ray."""
 
+import glob
 import runpy
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -76,7 +77,9 @@ def launch_script(script: Path, arguments: Sequence[str], placement: Placement) 
         raise ConfigError("Give --collectors N or --learners N. For one process, run the script with python.")
     script, here = script.resolve(), Path.cwd().resolve()
     code = here if script.is_relative_to(here) else script.parent
-    launch(partial(_run_script, script, script.relative_to(code), list(arguments)), Layout(placement), code=code)
+    shipped = script.relative_to(code)
+    placement = placement.model_copy(update={"ship": [*placement.ship, glob.escape(shipped.as_posix())]})
+    launch(partial(_run_script, script, shipped, list(arguments)), Layout(placement), code=code)
 
 
 def _run_script(script: Path, shipped: Path, arguments: list[str]) -> None:
