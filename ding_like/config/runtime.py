@@ -36,6 +36,8 @@ class Placement(Section):
     """What each role asks of Ray."""
     ship: ModuleNames = Field(default_factory=list)
     """Glob patterns of files that a cluster needs from the working folder, besides code and configs."""
+    start_timeout: Annotated[NonNegative, Field(gt=0)] = 300.0
+    """Seconds that a process may wait for room on the cluster, before the run ends with an error."""
 
     @model_validator(mode="after")
     def _has_work_for_a_cluster(self) -> Self:

@@ -12,7 +12,7 @@ import ray
 from ding_like.config.runtime import RuntimeConfig
 from ding_like.distributed import crossing
 from ding_like.distributed.failure import Lost
-from ding_like.distributed.remote import Remote, answer, published
+from ding_like.distributed.remote import Remote, published
 from ding_like.distributed.weights import Weights
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import Experiment
@@ -111,7 +111,11 @@ class RemoteCollectors(Middleware):
             return waiting[:1]
         oldest = [seat.ordered[0] for seat in seats]
         while True:
-            index = oldest.index(ray.wait(oldest)[0][0])
+            for seat in seats:
+                seat.remote.start.is_over()
+            if not (ready := ray.wait(oldest, timeout=1)[0]):
+                continue
+            index = oldest.index(ready[0])
             if self._receive(seats[index]):
                 return [seats[index]]
             oldest[index] = seats[index].ordered[0]  # The others go on while its successor starts.
@@ -146,7 +150,7 @@ class RemoteCollectors(Middleware):
     def _receive(self, seat: _Seat) -> bool:
         """Wait for a seat's oldest order. Returns false if its collector died, after ordering again from a new one."""
         try:
-            seat.arrived.append(answer(seat.ordered[0]))
+            seat.arrived.append(seat.remote.answer(seat.ordered[0]))
         except Lost as lost:
             seat.remote.replace(lost)
             self._begin_anew(seat)

@@ -43,11 +43,14 @@ class RemoteEvaluator(Middleware):
 
     def __call__(self, ctx: Any) -> None:
         due = is_due(ctx.train_iter, self.asked_at, self.every)
-        if self.order is not None and (ray.wait([self._ref], timeout=0)[0] if self.is_free else due):
+        if self.order is not None and (self._is_ready() if self.is_free else due):
             self._take(ctx)
         if due and self.order is None and ctx.stop_reason is None:
             self.asked_at = ctx.train_iter
             self._ask(ctx, "evaluate")
+
+    def _is_ready(self) -> bool:
+        return self.remote.start.is_over() and bool(ray.wait([self._ref], timeout=0)[0])
 
     def on_finish(self, ctx: Any) -> None:
         if ctx.stop_reason == "interrupted":  # The snapshot keeps the open order.

@@ -54,7 +54,7 @@ def _check_room(plan: Plan, here: dict[str, float], everywhere: dict[str, float]
             shortage = f"The run asks for {needed:g} {kind}s, but Ray has {everywhere.get(kind, 0):g}."
             if plan.site.is_private:
                 raise ConfigError(f"{shortage} Lower the {key} under runtime.resources.")
-            logger.warning("%s It waits for more machines; or lower the %s under runtime.resources.", shortage, key)
+            logger.warning("%s It waits up to %g s for more machines.", shortage, plan.layout.placement.start_timeout)
 
 
 class _Driver:
@@ -65,12 +65,16 @@ class _Driver:
     def run(self) -> Any:
         import ray
 
-        from ding_like.distributed.remote import start_node
+        from ding_like.distributed.remote import Start, start_node
 
         resumed_from: list[Path] = []
         while True:
             leader = start_node(self.plan, LEADER)
             try:
+                start = Start(self.plan, LEADER, leader)
+                while not start.is_over(seconds=0.2):
+                    if self.signals.received:
+                        return None
                 return self._follow(leader)
             except (Lost, TeamBrokenError) as lost:
                 if self.signals.received:
@@ -115,7 +119,7 @@ class _Driver:
 def _show(text: str, stream: Any) -> None:
     try:
         print(text, end="", file=stream, flush=True)
-    except BrokenPipeError:  # A reader that went away, such as `head`, must not end the training.
+    except OSError:  # A terminal or a reader that went away must not end the training.
         return
 
 

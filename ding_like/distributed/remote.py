@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from ding_like.distributed.weights import Shipment
 from ding_like.utils.errors import ClusterError
 from ding_like.utils.registry import import_object
 
+_SECONDS_UNTIL_NOTICE = 30
 _MOST_INLINE = 80_000  # Ray itself stores arguments from 100 kB on.
 
 
@@ -31,6 +33,32 @@ def start_node(plan: Plan, node: int, leader: Any = None) -> Any:
     if node == LEADER:  # It writes the run's folder.
         options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(plan.site.node, soft=False)
     return _node_class().options(**options, allow_out_of_order_execution=False).remote(plan, node, leader)
+
+
+class Start:
+    """A node's start. By itself, Ray would wait for room without end."""
+
+    def __init__(self, plan: Plan, node: int, actor: Any) -> None:
+        self._plan, self._node, self._ready = plan, node, actor.__ray_ready__.remote()
+        self._began, self._is_noticed = time.monotonic(), False
+
+    def is_over(self, seconds: float = 0) -> bool:
+        """Wait that long for the node to start or die. Raises once it has had `runtime.start_timeout`."""
+        if self._ready is None or ray.wait([self._ready], timeout=seconds)[0]:
+            self._ready = None
+            return True
+        layout, waited = self._plan.layout, time.monotonic() - self._began
+        name, limit = layout.name(self._node).capitalize(), layout.placement.start_timeout
+        if waited > limit:
+            raise ClusterError(
+                f"{name} found no machine with {layout.resources(self._node).cpus:g} CPUs and "
+                f"{self._plan.gpus(self._node):g} GPUs free in {limit:g} s. Add a machine, ask for less under "
+                "runtime.resources or runtime.collectors, or raise runtime.start_timeout."
+            )
+        if waited > _SECONDS_UNTIL_NOTICE and not self._is_noticed:
+            self._is_noticed = True
+            logging.getLogger("ding_like").warning("%s waits for a machine, for at most %g s.", name, limit)
+        return False
 
 
 def fetch(ref: Any) -> Any:
@@ -61,12 +89,21 @@ class Remote:
 
     def __init__(self, plan: Plan, node: int, leader: Any) -> None:
         self.name, self.deaths = plan.layout.name(node), 0
-        self._start = functools.partial(start_node, plan, node, leader)
-        self.actor = self._start()
+        self._plan, self._node, self._leader = plan, node, leader
+        self._start()
+
+    def _start(self) -> None:
+        self.actor = start_node(self._plan, self._node, self._leader)
+        self.start = Start(self._plan, self._node, self.actor)
 
     def ask(self, what: str, weights: Any = None, **arguments: Any) -> Any:
         """Return the reference for `answer`. A guest works through its requests in order."""
         return self.actor.ask.remote(cloudpickle.dumps((what, arguments)), weights)
+
+    def answer(self, ref: Any) -> Any:
+        while not self.start.is_over(seconds=1):
+            pass
+        return answer(ref)
 
     def replace(self, lost: Lost) -> None:
         self.deaths += 1
@@ -77,13 +114,13 @@ class Remote:
             )
         logging.getLogger("ding_like").warning("%s has died, and starts again.", self.name.capitalize())
         self.kill()
-        self.actor = self._start()
+        self._start()
 
     def insist(self, ref: Any, again: Callable[[], Any]) -> Any:
         """Return an answer. While the guest dies first, replace it and ask `again`."""
         while True:
             try:
-                return answer(ref)
+                return self.answer(ref)
             except Lost as lost:
                 self.replace(lost)
                 ref = again()

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any
@@ -61,9 +60,10 @@ def require_each_to_run(nodes: Sequence[tuple[Role, Guesses]]) -> None:
                 "on the nodes of that role, or on all."
             )
         if not any(runs_in <= guesses.get(name, set()) for _, guesses in nodes):
-            logging.getLogger("ding_like").warning(
-                "%s runs in %s, as their pipelines differ. Should it run only once? %s",
-                *(name, " and ".join(PLACES[role] for role in sorted(runs_in)), _SET_ROLE),
+            places = " and ".join(PLACES[role] for role in sorted(runs_in))
+            raise PipelineError(
+                f"{name} would run in {places}, as their pipelines differ, and so could change the same data twice. "
+                f"{_SET_ROLE} To run it in several, give it each node's own role."
             )
 
 

@@ -21,6 +21,7 @@ from ding_like.utils.extras import import_extra
 ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """Without the second, Ray listens on the routable address, which it finds through a public DNS server."""
 _QUIET = {"RAY_DEDUP_LOGS": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_HOME = ("HOME", "USERPROFILE")  # Windows reads the second.
 _TOKEN = secrets.token_hex(32)  # Ray reads its token once in a process.
 
 
@@ -87,7 +88,8 @@ def _import_path() -> tuple[str, ...]:
 def _start_private(scratch: Path, cpus: float) -> None:
     # Ray asks cloud metadata addresses where it is, unless this file is in the home folder.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
-    changes = ON_LOOPBACK | _QUIET | {"HOME": str(scratch), "PYTHONPATH": os.pathsep.join(_import_path())}
+    borrowed = dict.fromkeys(_HOME, str(scratch)) | {"PYTHONPATH": os.pathsep.join(_import_path())}
+    changes = ON_LOOPBACK | _QUIET | borrowed
     # By default Ray lowers its actors' priority, and any other program would starve the run.
     changes |= {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN), "RAY_worker_niceness": "0"}
     with _variables(changes) as earlier, _ray(on_loopback=True) as ray:
@@ -98,7 +100,7 @@ def _start_private(scratch: Path, cpus: float) -> None:
             logging_level=logging.ERROR,
             _temp_dir=str(scratch),
         )
-    _private.append({name: earlier[name] for name in ("HOME", "PYTHONPATH")})
+    _private.append({name: earlier[name] for name in borrowed})
 
 
 def _join(address: str, code: Path) -> None:

@@ -1,6 +1,5 @@
 """The requests that a collector or the evaluator answers."""
 
-import logging
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,10 +8,10 @@ import torch
 
 from ding_like.distributed.crossing import COUNTERS, KEPT, Changes, to_keep
 from ding_like.distributed.plan import Layout
-from ding_like.distributed.roles import held_by
+from ding_like.distributed.roles import held_by, own_role
 from ding_like.distributed.weights import Weights, is_learners_own
 from ding_like.framework import snapshot
-from ding_like.framework.declarations import Middleware
+from ding_like.framework.declarations import Middleware, name_of
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.members import finish_all
 from ding_like.framework.middleware.collector import IDS_PER_MANAGER, BaseCollector, reseed_env
@@ -43,7 +42,10 @@ class Worker:
         """Numbers the collectors that the run has had. Each draws its own randomness and episode ids."""
         self.own_keys: set[str] = set()
         """Kept keys that this guest's middleware write, so that the learner's values do not replace them."""
-        self._watched: list[torch.Tensor] = [each for policy in weights.policies for each in policy.model.parameters()]
+        self._guessed = [name_of(middleware) for middleware in pipeline if own_role(middleware) is None]
+        """These may be here by mistake. One that declares this role may change the model, as noise for exploring."""
+        parameters = [each for policy in weights.policies for each in policy.model.parameters()]
+        self._watched = parameters if self._guessed else []
 
     def hello(self) -> dict[str, Any]:
         periods = [member.every for member in self.members if isinstance(member, interaction_evaluator)]
@@ -160,10 +162,10 @@ class Worker:
             raise PipelineError(
                 f"A middleware trains here, where the learner's weights replace its work. {_AS_LEARNER}"
             )
-        if not np.array_equal(norms, self._norms(), equal_nan=True):  # No error: it may be noise for exploring.
-            self._watched = []
-            logging.getLogger("ding_like").warning(
-                "A middleware changes the model in the %s, and the learner never sees that. %s", self.role, _AS_LEARNER
+        if not np.array_equal(norms, self._norms(), equal_nan=True):
+            raise PipelineError(
+                f"A middleware changes the model here, and the learner would never see that. {_AS_LEARNER} If the "
+                f"change is meant to stay here, give `role = Role.{self.role.name}` to {', '.join(self._guessed)}."
             )
         return changed
 

@@ -14,6 +14,7 @@ from ding_like.entry import serial_pipeline_offline
 from ding_like.framework import Middleware, Role, task
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils import Batch
+from tests.distributed.lab import command_line
 from tests.entry.support import TINY
 
 DQN = TINY | {"max_env_step": 320, "runtime": {"collectors": 2, "progress": False}}
@@ -120,6 +121,37 @@ class KillFollower(Middleware):
         if ctx.train_iter == 10 and not Path("killed").exists():
             Path("killed").touch()
             task.router.link.guests[3].kill()
+
+
+def occupy(cpus):
+    """Return another job's actor, once it holds these CPUs."""
+    import ray
+
+    job = ray.remote(num_cpus=cpus)(type("Job", (), {})).remote()
+    ray.get(job.__ray_ready__.remote())
+    return job
+
+
+class LoseMachine(Middleware):
+    """Kills the collector, and leaves no CPU for another."""
+
+    role = Role.LEARNER
+
+    def __call__(self, ctx):
+        if ctx.train_iter == 5 and not hasattr(link := task.router.link, "other_job"):
+            link.guests[2].kill()
+            link.other_job = occupy(4)
+            vars(link.plan.layout.placement)["start_timeout"] = 1  # The first start needed longer.
+
+
+def train_in_full_cluster(*arguments):
+    import ray
+
+    job = occupy(5)
+    try:
+        return command_line("train", *arguments)
+    finally:
+        ray.kill(job)
 
 
 def clone_offline(learners):

@@ -1,6 +1,8 @@
 """Several nodes of a run in this one process, with no Ray between them."""
 
 import contextlib
+import ntpath
+import os
 import tempfile
 import threading
 from functools import partial
@@ -105,15 +107,22 @@ def test_a_key_that_a_collector_keeps_stays_with_the_learner_too():
         ctx = ctx.renew()
 
 
-def test_a_change_to_the_model_in_a_collector_is_reported_once(caplog):
+def test_a_change_to_the_model_in_a_collector_is_refused_unless_its_role_says_so():
     def shrink(ctx):
         if ctx.total_step:
             next(worker.weights.policies[0].parameters()).data.mul_(0.9)
 
     worker = collector_node(stock(shrink))
-    for warnings in (0, 1, 1):
+    exchange(worker, OnlineRLContext())
+    with pytest.raises(PipelineError, match=r"learner would never see that.*Role.COLLECTOR` to .*shrink"):
         exchange(worker, OnlineRLContext())
-        assert caplog.text.count("changes the model in the collector") == warnings
+
+    shrink.role = Role.COLLECTOR
+    worker = collector_node(stock(shrink))
+    before = next(worker.weights.policies[0].parameters()).clone()
+    for _ in range(3):
+        exchange(worker, OnlineRLContext())
+    torch.testing.assert_close(next(worker.weights.policies[0].parameters()), 0.81 * before)
 
 
 def test_a_collector_names_the_policy_whose_normalisers_its_data_moves():
@@ -137,7 +146,7 @@ def test_a_middleware_that_needs_what_only_the_learner_has_runs_there():
     assert assign_roles([collector, report]) == ["collector", "collector"]
 
 
-def test_nodes_that_disagree_on_a_middlewares_role_are_noticed(caplog):
+def test_nodes_that_disagree_on_a_middlewares_role_are_refused():
     collector, learner = having(Role.COLLECTOR), having(Role.LEARNER)
 
     def compare(on_learner, on_collector):
@@ -146,9 +155,8 @@ def test_nodes_that_disagree_on_a_middlewares_role_are_noticed(caplog):
 
     compare(*[[collector, plain, learner, plain]] * 2)
     compare([learner], [collector, plain])
-    assert not caplog.text
-    compare([plain, learner], [collector, plain])
-    assert "runs in each collector and the learner" in caplog.text
+    with pytest.raises(PipelineError, match="would run in each collector and the learner"):
+        compare([plain, learner], [collector, plain])
     for pipelines in ([[collector, plain, learner], [collector]], [[learner], [plain, collector]]):
         with pytest.raises(PipelineError, match=r"plain \(line \d+\) would run nowhere"):
             compare(*pipelines)
@@ -254,3 +262,13 @@ def test_rays_sockets_fit_however_deep_the_temporary_folder(monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(deep))
     with session.scratch_folder() as scratch:
         assert len(f"{scratch}/session_2026-01-01_00-00-00_000000_4194304/sockets/plasma_store") <= 103
+
+
+def test_a_private_ray_finds_its_guard_in_a_windows_home_too(monkeypatch, tmp_path):
+    homes = []
+    monkeypatch.setenv("USERPROFILE", "mine")
+    monkeypatch.setattr(session, "_private", [])
+    monkeypatch.setattr(remote.ray, "init", lambda **_: homes.append(ntpath.expanduser("~")))
+    session._start_private(tmp_path, cpus=1)
+    assert Path(homes[0], "ray_bootstrap_config.yaml").is_file()
+    assert os.environ["USERPROFILE"] == session._private[0]["USERPROFILE"] == "mine"

@@ -112,6 +112,22 @@ def test_a_collector_that_always_dies_ends_the_run(lab):
 
 
 @slow
+@pytest.mark.parametrize("is_free", [False, True])
+def test_a_replacement_that_finds_no_room_ends_the_run_which_then_resumes(lab, is_free):
+    settings = ["runtime.collectors=1", f"runtime.free_running={is_free}", NO_EVALUATOR]
+    output = lab.fail("train", write_config(DQN, middleware=[entry("LoseMachine")]), *settings)
+    assert "Collector 0 found no machine with 1 CPUs and 0 GPUs free in 1 s" in output
+    lab.succeed("resume", "run")
+    assert result_of("run")["env_step"] == 320
+
+
+@slow
+def test_a_learner_that_finds_no_room_says_so(lab):
+    status, output = lab.call(parts.train_in_full_cluster, write_config(DQN), "runtime.start_timeout=1")
+    assert status != 0 and "The learner found no machine" in output and "raise runtime.start_timeout" in output
+
+
+@slow
 def test_a_collector_whose_env_hangs_is_replaced(lab):
     settings = [f"env.env_id={parts.__name__}:HangsOnce", "env.manager.step_timeout=2", NO_EVALUATOR]
     assert "Collector 0 has died" in lab.succeed("train", write_config(DQN), *settings)

@@ -15,6 +15,7 @@ from ding_like.entry.options import TRACEBACK, importing
 @click.option("--address", help="The Ray cluster, as host:port or auto.  [default: a private one on this machine]")
 @click.option("--resources", multiple=True, metavar="ROLE.KEY=N", help="As in collector.cpus=2 or learner.gpus=1.")
 @click.option("--ship", multiple=True, metavar="GLOB", help="Files for the cluster, besides code and configs.")
+@click.option("--start-timeout", type=float, help="Seconds to wait for room on the cluster.  [default: 300]")
 @TRACEBACK
 def launch(script: Path, arguments: tuple[str, ...], resources: tuple[str, ...], **options: object) -> None:
     """Run SCRIPT's pipeline on Ray, with a learner, an evaluator and collectors. The script gets the ARGUMENTs.
