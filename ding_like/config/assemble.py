@@ -14,7 +14,7 @@ from ding_like.config.folder import default_folder
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.language import assemble_language, is_language_run
-from ding_like.config.model_section import complete_model, drop_replaced_keys
+from ding_like.config.model_section import complete_model, drop_replaced_keys, keep_saved_encoder
 from ding_like.config.overrides import open_schedules, override_key, parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.saving import refuse_markers
@@ -136,6 +136,8 @@ def assemble(
         cfg["data"]["path"] = offline.anchored(run.data.path)
     if "exp_name" not in tree and given.name is not None:
         cfg["exp_name"] = default_folder(given.name, run.seed)
+    if run.runtime.resume:
+        keep_saved_encoder(cfg)
     refuse_endless(cfg)
     require_room_for_weights(cfg)
     di_engine.announce([name for name in dropped if di_engine.key_of(name) not in read])

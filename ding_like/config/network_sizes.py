@@ -53,7 +53,9 @@ def _model_layers(model: dict[str, Any], features: int) -> Iterator[Layer]:
         return value if type(value := model.get(name)) is int else default
 
     def after(name: str, outputs: int, count: int = 1) -> Layer:
-        return Layer((*_MODEL, name) if outputs >= last.outputs else last.key, last.outputs, outputs, count)
+        return Layer(
+            (*_MODEL, name) if size(name) and outputs >= last.outputs else last.key, last.outputs, outputs, count
+        )
 
     last = Layer((*_MODEL, "obs_shape"), 0, features)
     for layer in _stack((*_MODEL, "encoder_hidden_size_list"), features, model.get("encoder_hidden_size_list")):
@@ -72,7 +74,7 @@ def _model_layers(model: dict[str, Any], features: int) -> Iterator[Layer]:
             yield (head := after(f"{part}head_hidden_size", size(f"{part}head_hidden_size", last.outputs), members))
             key = (*_MODEL, f"{part}head_layer_num") if depth > head.outputs else head.key
             yield Layer(key, head.outputs, head.outputs, (depth - 1) * members)
-    for name in ("n_atom", "num_quantiles"):
+    for name in () if "quantile_embedding_size" in model else ("n_atom", "num_quantiles"):
         yield after(name, size(name) * size("action_shape", 1))
     if isinstance(kernels := model.get("kernel_sizes"), list | tuple) and size("channels"):
         for side in kernels:

@@ -118,6 +118,8 @@ class WrapperConfig(Section):
     """Floor rewards at -10. Reported returns are not floored."""
     mask_in_info: bool = False
     """Whether the info's `action_mask` restricts the actions. If left out, it does where there is one."""
+    use_mask: bool = True
+    """False ignores an action mask that is not the `action_mask` entry of the observation."""
     env_wrapper: Any = "default"
     """`default`, or a list of wrappers from the inside out, each a callable or `{type, kwargs}`."""
 
@@ -266,7 +268,7 @@ class OffPolicyConfig(PolicyConfig):
     random_collect_size: Whole = 0
     """Env steps before the first update."""
     transition_with_policy_data: bool = False
-    """The untrained policy takes those first steps; if false, their actions are uniform."""
+    """The policy takes those first steps; if false, their actions are uniform. `init_from` turns it on."""
     nstep: Count = 1
     """Steps of reward in each target, without off-policy correction. SAC adds entropy only at the last state."""
     priority: bool = False
@@ -342,7 +344,7 @@ class BaseRunConfig(Section):
 
 class RunConfig(BaseRunConfig):
     init_from: str | None = None
-    """A run or a checkpoint whose networks and scalers a new run starts with. Its model replaces `policy.model`."""
+    """A run or a checkpoint whose networks and scalers a new run starts with, and the settings that go with them."""
     env: EnvConfig = EnvConfig()
     """The env. In an offline run it only evaluates."""
     policy: PolicyConfig = PolicyConfig()

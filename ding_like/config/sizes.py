@@ -97,9 +97,7 @@ def naming_the_size(cfg: Mapping[str, Any]) -> Iterator[None]:
         needs = sorted(_needs(cfg), key=lambda need: -need.bytes)
         keys = list(dict.fromkeys(dotted(need.key) for need in needs))[:2]
         reason = str(error).partition("\n")[0][-160:] or type(error).__name__
-        raise ConfigError(
-            f"Memory ran out ({reason}). The settings that take most are {' and '.join(keys)}."
-        ) from error
+        raise ConfigError(f"Memory ran out ({reason}). Most of it goes to {' and '.join(keys)}.") from error
 
 
 def _require_room(cfg: Mapping[str, Any], needs: list[Need]) -> None:
@@ -123,9 +121,8 @@ def _needs(cfg: Mapping[str, Any]) -> Iterator[Need]:
     yield Need(key, "one collection", collected * row)
 
     # A GPU holds what a pass computes, and says at once if it cannot.
-    widths = (
-        0 if cfg["policy"]["cuda"] else sum(each.outputs * each.count for each in layers if each.key[0] == "policy")
-    )
+    on_host = [] if cfg["policy"]["cuda"] else [layer for layer in layers if layer.key[:2] == ("policy", "model")]
+    widths = sum(layer.outputs * layer.count for layer in on_host)
     for key, rows in _batches(cfg, getattr(policy_class, "on_policy", False), collected):
         yield Need(key, "one batch", rows * (row + 4 * (numbers + widths)))
     key, windows = _product(cfg, "policy.learn.batch_size", "policy.nstep")
