@@ -49,8 +49,9 @@ def keeping_paths(load: Callable[_Arguments, _Config]) -> Callable[_Arguments, _
     @functools.wraps(load)
     def keep(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Config:
         with anchoring():
-            before, cfg = Path.cwd(), load(*args, **kwargs)
-            for key in ("exp_name", "init_from") if Path.cwd() != before else ():
+            # Not by name, as an env may work in a temporary directory and delete it.
+            before, cfg = Path().stat(), load(*args, **kwargs)
+            for key in () if os.path.samestat(Path().stat(), before) else ("exp_name", "init_from"):
                 if cfg.get(key):
                     fill_in(cfg, (key,), str(anchored(cfg[key])))
         return cfg

@@ -19,6 +19,7 @@ from ding_like.config.folder import (
     starter_of,
 )
 from ding_like.config.language import changed_split
+from ding_like.config.model_section import keep_saved_encoder
 from ding_like.config.overrides import override_key
 from ding_like.config.problems import show
 from ding_like.config.readers import read_file
@@ -80,6 +81,7 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
         raise CheckpointError(f"Cannot resume {run}: its script stopped before the first snapshot. Run that again.")
     cfg = load_config(run / CONFIG, overrides)
     cfg.exp_name, cfg.runtime.resume = from_here(run), True
+    keep_saved_encoder(cfg)
     return cfg
 
 

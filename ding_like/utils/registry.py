@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -20,9 +21,10 @@ _RUN_AS_A_FILE = {"__main__", "__mp_main__", CONFIG_MODULE}
 
 def import_module(name: str) -> ModuleType:
     """Import a module, looking in the working directory too: a console script leaves it off the path."""
-    for here in (anchored(os.curdir), Path.cwd()):  # They differ once an env or a module has changed directory.
-        if str(here) not in sys.path:
-            sys.path.append(str(here))
+    places = [anchored(os.curdir)]
+    with suppress(OSError):  # An env or a module may have changed directory, even to one that it has since deleted.
+        places.append(Path.cwd())
+    sys.path += [place for place in dict.fromkeys(map(str, places)) if place not in sys.path]
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)
