@@ -42,6 +42,8 @@ class Encoder(nn.Module):
 
 
 class _Flatten(nn.Module):
+    hint_if_saved_with_weights = "It convolves an observation that is flattened here. Set policy.model.convolve=true."
+
     def __init__(self, size: int) -> None:
         super().__init__()
         self.output_size = size

@@ -27,9 +27,14 @@ def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
     ]
     if faults:
         more = f" (and {len(faults) - 2} more)" if len(faults) > 2 else ""
+        hints = (
+            part.hint_if_saved_with_weights
+            for prefix, part in module.named_modules()
+            if hasattr(part, "hint_if_saved_with_weights") and any(key.startswith(f"{prefix}.") for key in state)
+        )
         raise CheckpointError(
             f"The saved {what} does not fit: {'; '.join(faults[-2:])}{more}. "
-            "Use the network and settings that it was saved with."
+            + next(hints, "Use the network and settings that it was saved with.")
         )
     module.load_state_dict(state)
 

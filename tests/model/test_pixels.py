@@ -15,6 +15,7 @@ from tests.executor.stand_ins import needs_gpu
 from tests.executor.test_parity import assert_parity
 
 SHAPES = {"first": (3, 10, 12), "last": (10, 12, 3), "bool": (10, 10, 4), "grey": (36, 36)}
+UNEVEN = {"uneven": (39, 42, 1)}
 
 
 class Lamp(gymnasium.Env):
@@ -23,7 +24,7 @@ class Lamp(gymnasium.Env):
     def __init__(self, form, continuous=False):
         self.in_dict = form == "dict"
         dtype, high = (bool, 1) if form == "bool" else (np.uint8, 255)
-        self.image = spaces.Box(0, high, SHAPES.get(form, (20, 20, 3)), dtype)
+        self.image = spaces.Box(0, high, (SHAPES | UNEVEN).get(form, (20, 20, 3)), dtype)
         self.observation_space = (
             spaces.Dict(image=self.image, clock=spaces.Box(0, 1, (2,))) if self.in_dict else self.image
         )
@@ -97,7 +98,8 @@ def test_filters_slide_over_the_picture_and_not_over_its_channels(shape, to_plan
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("algorithm", "form", "stacked"), [("dqn", "bool", False), ("ppo", "dict", True), ("sac", "first", False)]
+    ("algorithm", "form", "stacked"),
+    [("dqn", "bool", False), ("ppo", "dict", True), ("sac", "first", False), ("dqn", "uneven", False)],
 )
 def test_compiled_steps_on_images_match_eager(monkeypatch, algorithm, form, stacked):
     assert_parity(monkeypatch, config(algorithm, form, stacked), CompiledExecutor)
