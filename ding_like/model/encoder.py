@@ -75,8 +75,8 @@ class _Convolve(nn.Module):
         )
         self.covered = (height, width)
         if self.covered != self.planes[1:]:
-            # False for weights that were saved without it, which have learned from the cropped image.
-            self.register_buffer("whole", torch.tensor(True))
+            # Zero for weights that were saved without it, which have learned from the cropped image.
+            self.register_buffer("whole", torch.ones(()))
             self.later_buffers = ("whole",)
         self.layers = nn.Sequential()
         for filters, kernel, stride in _LAYERS if side >= _LEAST_SIDE else [(16, min(3, side), 1)]:
@@ -89,12 +89,12 @@ class _Convolve(nn.Module):
         planes = planes.reshape(len(obs), *self.planes)
         if self.later_buffers:
             shrunk = nn.functional.interpolate(planes, self.covered, mode="bilinear", align_corners=True)
-            planes = torch.where(self.whole, shrunk, planes[..., : self.covered[0], : self.covered[1]])
+            planes = torch.where(self.whole > 0, shrunk, planes[..., : self.covered[0], : self.covered[1]])
         return self.layers(planes).flatten(1)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if self.later_buffers and f"{prefix}layers.0.weight" in state:
-            state.setdefault(f"{prefix}whole", torch.tensor(False))
+            state.setdefault(f"{prefix}whole", torch.zeros(()))
         super()._load_from_state_dict(state, prefix, *rest)
 
 
