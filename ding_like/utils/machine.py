@@ -19,9 +19,11 @@ def usable_cores() -> int:
 
 
 def machine_memory() -> int:
-    """Return the bytes of the machine or of its container, whichever is less."""
-    limits = [*_limits("memory", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+    """Return the bytes of the machine, of its container or of `ulimit -v`, whichever is least."""
+    limits = [limit for name in ("memory.max", "memory.limit_in_bytes") for (limit,) in _limits("memory", name)]
+    if psutil.LINUX and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        limits.append(limit)
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:

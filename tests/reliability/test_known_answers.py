@@ -54,7 +54,7 @@ def test_the_base_requirements_have_no_upper_bound_and_a_run_needs_no_extra():
     requirements = re.findall(r'"(.+?)"', base)
     assert len(requirements) > 5 and all(re.fullmatch(r"[\w.-]+>=[\d.]+", each) for each in requirements)
     extras = "h5py pyarrow Box2D mujoco ale_py envpool minatar pettingzoo pygame transformers peft wandb ray"
-    extras += " matplotlib optuna imageio onnx onnxscript onnxruntime minari psutil"
+    extras += " matplotlib optuna imageio onnx onnxscript onnxruntime minari dulwich pandas"
     program = f"import sys; sys.modules.update(dict.fromkeys({extras.split()})); from ding_like.entry.cli import main"
     done = python("-c", f"{program}; main()", "train", write_config(), "runtime.progress=false")
     assert done.stderr == "" and "Stopped by max_env_step" in done.stdout

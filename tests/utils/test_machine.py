@@ -57,3 +57,9 @@ def test_a_scheduled_job_is_bound_by_the_tightest_group_above_it_and_by_no_other
         "jobs/8/memory.max": GB,
     }
     assert cgroups(files) == (8, 8 * GB)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="Only Linux enforces this limit")
+def test_a_limit_on_the_address_space_counts(cgroups, monkeypatch):
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda self, kind: {psutil.RLIMIT_AS: (3 * GB, -1)}[kind])
+    assert cgroups({}) == (64, 3 * GB)
