@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.distributed.shipping import stage
+from ding_like.paths import anchored
 from ding_like.utils.errors import ClusterError, ConfigError
 from ding_like.utils.extras import import_extra
 
@@ -67,8 +68,10 @@ def session(
             if address is None:
                 _start_private(scratch, cpus)
             else:
-                _join(address, stage(code or Path.cwd(), ship, scratch / "code"))
-        yield Site(_this_node(), str(Path.cwd()), _import_path(), _private[0] if _private else {}, bool(_private))
+                _join(address, stage(code or anchored(os.curdir), ship, scratch / "code"))
+        yield Site(
+            _this_node(), str(anchored(os.curdir)), _import_path(), _private[0] if _private else {}, bool(_private)
+        )
 
 
 def scratch_folder() -> "tempfile.TemporaryDirectory[str]":

@@ -46,7 +46,7 @@ def train_on_ray(cfg: Any, train: Callable[[Any], Policy], model: nn.Module | No
     layout = Layout(placement, evaluates=bool(cfg.env.n_evaluator_episode or cfg.middleware))
     classes = {key: registry.loaded(lookup(cfg, key, None)) for key, registry in _REGISTRIES.items()}
     main = partial(_train_here, cfg, train, classes, gymnasium.registry.get(cfg.env.get("env_id")))
-    settings, state, keys = launch(main, layout, wants_gpu=cfg.policy.cuda)
+    cfg.exp_name, settings, state, keys = launch(main, layout, wants_gpu=cfg.policy.cuda)
     with task.start(ctx=OfflineRLContext() if kind.offline else OnlineRLContext()):
         vars(task.ctx).update(keys)  # Callers read the counters there, as after a run in one process.
     policy: Policy = kind(settings) if model is None else kind(settings, model)
@@ -62,7 +62,8 @@ def _train_here(cfg: Any, train: Callable[[Any], Policy], classes: dict[Key, dic
     if spec is not None:
         gymnasium.registry.setdefault(spec.id, spec)
     policy = train(cfg)
-    return cfg.policy, policy.learn_mode.state_dict(), for_guests(task.ctx) | {"stop_reason": task.ctx.stop_reason}
+    keys = for_guests(task.ctx) | {"stop_reason": task.ctx.stop_reason}
+    return cfg.exp_name, cfg.policy, policy.learn_mode.state_dict(), keys  # The folder may have moved meanwhile.
 
 
 def placement_of(options: Mapping[str, Any], resources: Sequence[str]) -> Placement:

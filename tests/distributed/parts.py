@@ -140,7 +140,7 @@ class LoseMachine(Middleware):
     def __call__(self, ctx):
         if ctx.train_iter == 5 and not hasattr(link := task.router.link, "other_job"):
             link.guests[2].kill()
-            link.other_job = occupy(4)
+            link.other_job = occupy(3)  # The learner and the evaluator have the other two.
             vars(link.plan.layout.placement)["start_timeout"] = 1  # The first start needed longer.
 
 

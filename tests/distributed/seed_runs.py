@@ -4,11 +4,14 @@ import os
 import traceback
 from pathlib import Path
 
+import ray
 import torch
 from torch import nn
 
 from ding_like.agents.rainbow import Agent, AgentConfig, Factory, trainers
 from ding_like.utils import EnvError
+from ding_like.utils.errors import ClusterError
+from tests.distributed.parts import occupy
 from tests.policy.tasks import Doors
 
 
@@ -53,6 +56,16 @@ def learn_doors():
         "discount": agent.discount_factor,
         "rows": agent.buffer_size(),
     }
+
+
+def crowded():
+    job = occupy(5)
+    try:
+        trainers.seed.Trainer(new_agent(), trainers.seed.Config(start_timeout=1), Doors).start(60)
+    except ClusterError as error:
+        return str(error)
+    finally:
+        ray.kill(job)
 
 
 def fail():

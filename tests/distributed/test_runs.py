@@ -235,3 +235,8 @@ def test_the_seed_trainer_learns_masked_values_within_its_cap(lab):
 def test_the_seed_trainer_shows_an_envs_error_and_outlives_an_actor(lab):
     assert "In an actor" in (text := lab.call(seed_runs.fail)) and 'raise OSError("The rig is down.")' in text
     assert lab.call(seed_runs.outlive) > 0
+
+
+@slow
+def test_the_seed_trainer_does_not_wait_for_room_without_end(lab):
+    assert "2 of 2 processes found no room on the cluster in 1 s" in lab.call(seed_runs.crowded)

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from ding_like.config.saving import to_plain
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.experiment import current_experiment
+from ding_like.framework.experiment import current_experiment, write_in_run
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
 from ding_like.utils.storage import atomic_write
@@ -22,6 +22,7 @@ from ding_like.utils.wandb_log import WandbLog
 logger = logging.getLogger("ding_like")
 
 FORMAT_VERSION = 1
+_RECORD = "wandb.json"
 _CLOCKS = ("env_step", "train_iter", "time")
 _OURS = ("resume", "resume_from", "fork_from", "reinit")
 _SEEDS_OR_SWEEP = ("seeds.json", "study.db")
@@ -80,8 +81,7 @@ class wandb_logger(Middleware):
 
     def _open(self, clock: str) -> None:
         self._experiment = experiment = current_experiment(type(self).__name__)
-        self._record = experiment.folder / "wandb.json"
-        earlier = _read_record(self._record) if experiment.resumed else None
+        earlier = _read_record(experiment.folder / _RECORD) if experiment.resumed else None
         home = os.environ.get("WANDB_DIR") or str(experiment.folder)
         name, above = experiment.folder.name, experiment.folder.parent
         options: dict[str, Any] = {"name": name, "dir": home, **self._options}
@@ -136,8 +136,11 @@ class wandb_logger(Middleware):
             yield line
 
     def _save_record(self) -> None:
-        with atomic_write(self._record) as file:
-            file.write(json.dumps({"version": FORMAT_VERSION, "id": self._id, "rows": self._sent}).encode())
+        def write(path: Path) -> None:
+            with atomic_write(path) as file:
+                file.write(json.dumps({"version": FORMAT_VERSION, "id": self._id, "rows": self._sent}).encode())
+
+        write_in_run(self._experiment.folder / _RECORD, write)
 
 
 def _read_record(path: Path) -> dict[str, Any] | None:

@@ -17,6 +17,7 @@ from ding_like.distributed.failure import Failure
 from ding_like.distributed.remote import answer, fetch
 from ding_like.distributed.session import Site
 from ding_like.distributed.weights import Shipment, Weights
+from ding_like.utils.errors import ClusterError
 from ding_like.utils.streams import derive_seed, set_pkg_seed
 
 _MOST_WAITING = 10_000
@@ -124,6 +125,12 @@ class Crew:
 
     def start(self, seed: int) -> None:
         agent, config, count = self._agent, self._config, len(self._servers)
+        ready = [actor.__ray_ready__.remote() for actor in (*self._servers, *self._actors)]
+        if waiting := ray.wait(ready, num_returns=len(ready), timeout=config.start_timeout)[1]:
+            raise ClusterError(
+                f"{len(waiting)} of {len(ready)} processes found no room on the cluster in {config.start_timeout:g} s. "
+                "Add a machine, lower actor_processes or inference_servers, or raise start_timeout."
+            )
         parts = cloudpickle.dumps((agent.config, agent.model_factory, config))
         shares = [len(range(rank, self._clients, count)) for rank in range(count)]
         seeds = [derive_seed(seed, "collector", "server", rank) for rank in range(count)]

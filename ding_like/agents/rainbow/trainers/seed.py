@@ -39,6 +39,8 @@ class Config(EpisodeConfig):
     """Updates a second, at most; no cap if not positive."""
     address: str | None = None
     """The Ray cluster to join; a private one on this machine if left out."""
+    start_timeout: Positive = 300.0
+    """Seconds that the processes may wait for room on the cluster."""
 
 
 class Trainer:
