@@ -1,0 +1,227 @@
+"""What a pipeline's parts were built with, as keys of the config."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ding_like.config.choices import choices_of, differing_keys, is_edited, is_same, keys_in, reading_of
+from ding_like.config.di_engine import key_of
+from ding_like.config.keywords import keyword_parameters
+from ding_like.config.saving import markers, to_plain
+from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, lookup, put
+from ding_like.config.validate import validate_policy
+from ding_like.data import DequeBuffer
+from ding_like.framework import middleware as stock
+from ding_like.framework.declarations import Role, name_of
+from ding_like.framework.middleware.collector import BaseCollector
+from ding_like.framework.settings.parts import Parts
+from ding_like.league import League
+from ding_like.model.layers import stock_arguments
+from ding_like.policy import Policy
+from ding_like.reward_model import HerRewardModel, RndRewardModel
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
+
+_FETCHERS = (stock.offpolicy_data_fetcher, stock.offline_data_fetcher)
+_MODEL, _REPLAY = key_of("policy.model"), key_of("policy.other.replay_buffer")
+EVALUATION_KEYS = ("env.n_evaluator_episode", "env.max_eval_episode_steps", "env.stop_value")
+_READ_BY: dict[tuple[type, ...] | Role, tuple[str, ...]] = {
+    Role.EVALUATOR: ("policy.eval", "ope", *EVALUATION_KEYS),
+    (BaseCollector,): ("policy.collect.n_sample", "policy.collect.n_episode", "policy.transition_with_policy_data"),
+    (stock.eps_greedy_handler,): ("policy.other.eps",),
+    (stock.OffPolicyLearner,): ("policy.learn.update_per_collect",),
+    _FETCHERS: (
+        *("policy.learn.batch_size", "policy.nstep", "policy.discount_factor", "policy.learn.ignore_done"),
+        *("policy.priority", "data"),
+    ),
+    (stock.nstep_reward_enhancer,): ("policy.nstep",),
+}
+MODELS: dict[Key, tuple[str, type[Any]]] = {
+    ("reward_model",): ("reward_model", RndRewardModel),
+    ("league",): ("league", League),
+    key_of("policy.other.her"): ("her", HerRewardModel),
+}
+"""The optional sections, each with the attribute in which middleware keep what is built from it, and its class."""
+_PRIORITY_KEYS = {"alpha": "alpha", "beta": "first_beta", "anneal_step": "anneal_draws"}
+
+
+class Record:
+    """The settings in which a run differs from its config."""
+
+    def __init__(self, cfg: Any) -> None:
+        self.cfg = cfg
+        self.facts: dict[Key, Any] = {}
+
+    def tree(self) -> dict[str, Any]:
+        """Return the config as it runs."""
+        tree = copy_tree(self.cfg)
+        for key, value in self.facts.items():
+            put(tree, key, copy_tree(value))
+        return tree
+
+    def note(self, key: Key, value: Any) -> None:
+        """Record what the script has decided in the config's place."""
+        if is_same(copy_tree(lookup(self.cfg, key)), value):
+            self.facts.pop(key, None)
+        else:
+            self.facts[key] = value
+
+    def compare(self, where: Key, seen: Sequence[Any], reader: str, now: Any = ABSENT) -> None:
+        """Record the settings under `where` as a part has them, or refuse an edit that came too late for it.
+
+        `seen` has what each part of one kind was built with. One is enough, as a script may vary the config for others.
+        """
+        now = copy_tree(lookup(self.cfg, where)) if now is ABSENT else now
+        for key in differing_keys(now, seen[0], where) if seen else ():
+            inner = key[len(where) :]
+            if not any(is_same(lookup(now, inner), lookup(each, inner)) for each in seen):
+                self.refuse_if_late(key, reader)
+                if (value := lookup(seen[0], inner)) is not ABSENT:
+                    self.note(key, value)
+
+    def refuse_if_late(self, key: Key, reader: str) -> None:
+        if is_edited(self.cfg, key):
+            raise ConfigError(
+                f"cfg.{dotted(key)} was changed after {reader} was built, which still has the old value. Change it "
+                "before that; a schedule varies a rate during the run."
+            )
+        if any(key[: len(taken)] == taken for taken in choices_of(self.cfg).taken):
+            raise ConfigError(
+                f"init_from sets {dotted(key)}, but {reader} was built with another value. Set init_from, then call "
+                "ding_init(cfg), and build it from cfg after that."
+            )
+
+
+def record_parts(record: Record, parts: Parts) -> None:
+    if parts.trained:
+        _record_policy(record, parts)
+    _record_readers(record, parts)
+    if not choices_of(record.cfg).builds_pipeline:
+        _record_own_choices(record, parts)
+
+
+def _record_policy(record: Record, parts: Parts) -> None:
+    cfg = record.cfg
+    policy = min(parts.trained, key=lambda each: len([*differing_keys(copy_tree(cfg.policy), _settings_of(each))]))
+    kind, theirs = type(policy), _settings_of(policy)
+    name = POLICY_REGISTRY.name_of(kind)
+    if name and cfg.policy.type and POLICY_REGISTRY.resolve(cfg.policy.type) is not kind:
+        record.refuse_if_late(("policy", "type"), kind.__name__)
+        record.note(("policy",), theirs | {"type": name, "model": copy_tree(policy.model_config), "import_names": []})
+    else:
+        # An edit may be in DI-engine's spelling, or leave out what the schema fills in.
+        settings = validate_policy(kind, cfg.policy) if is_edited(cfg, ("policy",)) else None
+        now = _without_names(copy_tree(cfg.policy if settings is None else settings))
+        for key in _left_to_middleware(policy, parts):
+            if (value := lookup(now, key)) is not ABSENT:
+                put(theirs, key, value)
+        record.compare(("policy",), [theirs], kind.__name__, now)
+        if settings is not None and is_same(now, theirs) and not is_same(now, _settings_of(policy)):
+            policy.settings = settings.model_copy(update={"model": policy.settings.model})  # For its checkpoints.
+    _record_model(record, policy)
+
+
+def _settings_of(policy: Policy) -> dict[str, Any]:
+    return _without_names(copy_tree(policy.settings, keep_tuples=False))
+
+
+def _without_names(section: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in section.items() if name not in ("type", "import_names", "model")}
+
+
+def _left_to_middleware(policy: Policy, parts: Parts) -> Iterator[Key]:
+    """Yield the keys under `policy` that the policy itself never reads."""
+    names = ["eval", "other", "priority", "random_collect_size", "transition_with_policy_data"]
+    names += ["learn.update_per_collect", *([] if policy.on_policy else ["learn.batch_size"])]
+    names += [] if policy.window else ["nstep"]
+    names += [] if parts.of(stock.BattleCollector) else ["collect.n_sample", "collect.n_episode"]
+    return map(key_of, names)
+
+
+def _record_model(record: Record, policy: Policy) -> None:
+    """The arguments of a user's own class are known only if the policy has built it."""
+    model, section = policy.model, to_plain(record.cfg.policy.model)
+    if (arguments := stock_arguments(model)) is None:
+        built = section if policy.model_was_given else to_plain(policy.settings.model)
+    else:
+        defaults = to_plain({name: each.default for name, each in keyword_parameters(type(model))[0].items()})
+        arguments = to_plain(arguments)
+        built = {name: value for name, value in arguments.items() if name in section or value != defaults[name]}
+        built |= {name: section.get(name, ABSENT) for name, value in built.items() if markers({name: value})}
+        name = MODEL_REGISTRY.name_of(type(model))
+        if "type" in section or (name != policy.default_model and policy.model_was_given):
+            built["type"] = name if policy.model_was_given else section["type"]
+    built = copy_tree({name: value for name, value in built.items() if value is not ABSENT}, keep_tuples=False)
+    if differing := list(differing_keys(section, built, _MODEL)):
+        for key in differing:
+            record.refuse_if_late(key, type(model).__name__)
+        record.facts[_MODEL] = built
+
+
+def _record_readers(record: Record, parts: Parts) -> None:
+    for kind, names in _READ_BY.items():
+        readers = parts.in_role(kind) if isinstance(kind, Role) else parts.of(*kind)
+        _compare_readings(record, readers, names)
+    for member in parts.members:  # One run has one seed.
+        _compare_readings(record, [member] if is_edited(record.cfg, ("seed",)) else [], ["seed"])
+    _compare_readings(record, parts.members, ["runtime.executor"])
+    for key, (attribute, model_class) in MODELS.items():
+        seen = [copy_tree(each.settings) for each in parts.holding(attribute, model_class)]
+        if seen and lookup(record.cfg, key, None) is None:
+            record.note(key, seen[0])
+        else:
+            record.compare(key, seen, model_class.__name__)
+
+
+def _compare_readings(record: Record, readers: Iterable[Any], names: Iterable[str]) -> None:
+    readings = [(member, reading) for member in readers if (reading := reading_of(member))]
+    for key in map(key_of, names if readings else ()):
+        if lookup(record.cfg, key) is not ABSENT:
+            record.compare(key, [lookup(reading.settings, key) for _, reading in readings], name_of(readings[0][0]))
+
+
+def _record_own_choices(record: Record, parts: Parts) -> None:
+    """Record what a script gives its parts as arguments."""
+    cfg = record.cfg
+    if "random_collect_size" in cfg.policy and (collectors := parts.of(BaseCollector, stock.BattleCollector)):
+        record.note(key_of("policy.random_collect_size"), max(each.warm_up for each in collectors))
+    pushed = parts.of(stock.data_pusher)
+    if pushed and lookup(cfg, _REPLAY) is not ABSENT and parts.of(stock.offpolicy_data_fetcher):
+        _record_buffer(record, pushed[0].buffer)
+    trainers = [member for member in parts.pipeline if isinstance(member, stock.trainer)]
+    if trainers and "update_per_collect" in cfg.policy.learn and not parts.of(stock.OffPolicyLearner):
+        updates = sum(each.policy is trainers[0].policy for each in trainers)
+        record.note(key_of("policy.learn.update_per_collect"), updates)
+    if parts.of(stock.eps_greedy_masker) and "eps" in cfg.policy.get("other", {}):
+        for end in ("start", "end"):
+            record.note(key_of(f"policy.other.eps.{end}"), 0.0)
+    if parts.trained and not parts.in_role(Role.EVALUATOR):
+        record.note(key_of("env.n_evaluator_episode"), 0)
+    if "ope" in cfg and cfg.ope.method != "auto":
+        methods = [name for name in ("fqe", "model_based", "holdout") if parts.of(getattr(stock, f"{name}_evaluator"))]
+        methods += ["env"] if parts.of(stock.interaction_evaluator) else []
+        if cfg.ope.method not in methods:
+            record.note(("ope", "method"), next(iter(methods), "none"))
+
+
+def _record_buffer(record: Record, buffer: DequeBuffer) -> None:
+    policy = record.cfg.policy
+    if buffer.size >= policy.learn.batch_size:  # Else it is one of several that share a batch.
+        record.note((*_REPLAY, "replay_buffer_size"), buffer.size)
+    if buffer.prioritised and "priority" in policy and lookup(policy, ("other", "her"), None) is None:
+        record.note(("policy", "priority"), True)
+        for name, attribute in _PRIORITY_KEYS.items():
+            record.note((*_REPLAY, name), getattr(buffer._priorities, attribute))
+        if not buffer.weighted:
+            record.note(("policy", "priority_IS_weight"), False)
+
+
+def record_budget(record: Record, key: Key, limit: float | None, span: int | None) -> None:
+    """Record the limit that ends the run. `span` is the one that its schedules without a length were given."""
+    whole = None if limit is None or limit == math.inf else max(1, math.ceil(limit))
+    record.note(key, whole)
+    if span is not None and span != whole:
+        sections: Mapping[str, Any] = {name: record.cfg.get(name) for name in ("policy", "reward_model")}
+        for each in keys_in(sections):
+            if each[-1] == "decay" and lookup(sections, each) is None and "start" in lookup(sections, each[:-1]):
+                record.note(each, span)

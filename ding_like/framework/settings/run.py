@@ -1,0 +1,173 @@
+"""The two moments at which a run is held to its config: before anything is built, and when the task starts."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ding_like.config.choices import choices_of, differing_keys, is_meant_for_us, is_same, reading_of
+from ding_like.config.di_engine import key_of
+from ding_like.config.folder import save_own_config
+from ding_like.config.idle import refuse_idle_keys
+from ding_like.config.language import is_language_run
+from ding_like.config.problems import show
+from ding_like.config.readers import read_file
+from ding_like.config.run_files import run_config
+from ding_like.config.saving import inline, markers, to_plain
+from ding_like.config.sizes import require_room_to_train
+from ding_like.config.tree import ABSENT, ConfigTree, Key, dotted, fixed, lookup
+from ding_like.framework.declarations import Role
+from ding_like.framework.experiment import Experiment
+from ding_like.framework.middleware import offline_data_fetcher
+from ding_like.framework.settings.env_record import record_envs
+from ding_like.framework.settings.parts import Parts
+from ding_like.framework.settings.record import EVALUATION_KEYS, Record, record_parts
+from ding_like.framework.settings.unused import missing_budget, pass_on_warm_up, settle_unused
+from ding_like.framework.settings.warm_start import adopt_warm_start
+from ding_like.framework.settings.warm_weights import load_warm_start
+from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.router import router
+
+_READ_ONCE = (
+    *("seed", "max_env_step", "max_train_iter", "init_from", "policy", "reward_model", "league", "ope", "data"),
+    *EVALUATION_KEYS,
+)
+_AT_THE_START = (
+    *("init_from", "policy.model", "policy.random_collect_size", "policy.transition_with_policy_data"),
+    *(f"policy.learn.{name}" for name in ("ppo_param_init", "initial_lagrange", "initial_lambda")),
+)
+
+
+def prepare_config(cfg: Any) -> None:
+    """Complete the config of a run that is about to be built, or refuse its sizes."""
+    if not is_language_run(cfg):
+        adopt_warm_start(cfg)
+        require_room_to_train(cfg)
+    choices_of(cfg).first_seed = cfg.seed
+
+
+@contextmanager
+def following_config(task: Any, pipeline: Sequence[Any], experiment: Experiment | None) -> Iterator[None]:
+    """Apply or refuse what is left of the config, and have the run's folder record the rest as it runs."""
+    parts = Parts(pipeline)
+    readings = filter(None, map(reading_of, parts.members))
+    cfg = experiment.cfg if experiment is not None else next((each.cfg for each in readings), None)
+    if not isinstance(cfg, ConfigTree):
+        yield
+        return
+    if not is_language_run(cfg):
+        _settle(task, cfg, parts, experiment)
+    with fixed(cfg, map(key_of, _READ_ONCE)):
+        yield
+
+
+def _settle(task: Any, cfg: Any, parts: Parts, experiment: Experiment | None) -> None:
+    choices, record = choices_of(cfg), Record(cfg)
+    resumed = experiment is not None and experiment.resumed
+    saved = run_config(experiment.folder) if experiment is not None and resumed else None
+
+    def is_new(key: Key) -> bool:
+        """A run that has begun with a setting goes on with it."""
+        return saved is None or not is_same(lookup(saved, key), to_plain(lookup(cfg, key)))
+
+    if experiment is not None and not experiment.has_begun and not router.is_guest:
+        _refuse_late_start(cfg, experiment)
+    if not router.is_guest:
+        adopt_warm_start(cfg)
+    if parts.trained and not choices.builds_pipeline:
+        pass_on_warm_up(cfg, parts)
+    record_parts(record, parts)
+    if not choices.builds_pipeline:
+        if not router.is_active:  # There, only the process of each role builds its envs.
+            record_envs(record, parts)
+        settle_unused(record, parts, experiment is not None, is_new)
+        for budget in missing_budget(record, parts) if parts.trained else ():
+            task.use(budget)
+    if parts.trained:
+        refuse_idle_keys(cfg, record.tree(), bool(parts.in_role(Role.COLLECTOR)), is_new)
+    if saved is not None:
+        _refuse_new_beginning(record, saved)
+    elif cfg.get("init_from") and not cfg.runtime.resume and not router.is_guest:
+        _warm_start(cfg, parts)
+
+    if experiment is not None:
+        experiment.as_it_runs = partial(_as_it_runs, record, parts)
+    elif choices.saved_as is not None and parts.trained and Path(choices.saved_as).is_file():
+        _save_if_changed(_as_it_runs(record, parts), Path(choices.saved_as))
+    if parts.trained and not router.is_guest and not resumed:
+        _announce(record)
+
+
+def _refuse_late_start(cfg: Any, experiment: Experiment) -> None:
+    is_reseeded = torch.initial_seed() == cfg.seed
+    late = {
+        "runtime.resume": bool(cfg.runtime.resume) != experiment.resumed,
+        "seed": choices_of(cfg).first_seed not in (None, cfg.seed) and not is_reseeded,
+    }
+    for name in filter(late.get, late):
+        raise ConfigError(f"cfg.{name} was changed after ding_init(cfg), which has acted on it. Change it before that.")
+
+
+def _warm_start(cfg: Any, parts: Parts) -> None:
+    if not parts.policies:
+        raise ConfigError(
+            "init_from is set, but no middleware of this script has a policy. Add CkptSaver(policy, ...)."
+        )
+    for policy in parts.policies:
+        if policy.update_count == 0:  # Else this is a later stage of the script.
+            for fetcher in parts.of(offline_data_fetcher):
+                fetcher.bind(policy)
+            policy.require_spaces()
+            load_warm_start(cfg, policy)
+
+
+def _refuse_new_beginning(record: Record, saved: dict[str, Any]) -> None:
+    """Refuse a change to a setting that has done its work."""
+    asked, ran = to_plain(record.cfg), to_plain(record.tree())
+    if not asked.get("init_from"):  # The command that continues a run need not repeat it.
+        record.note(("init_from",), saved.get("init_from"))
+        asked["init_from"] = saved.get("init_from")
+    names = [*_AT_THE_START, *(["policy.learn.alpha"] if lookup(asked, key_of("policy.learn.auto_alpha"), 0) else [])]
+    for where in map(key_of, names):
+        for key in differing_keys(lookup(saved, where), lookup(ran, where), where):
+            old, new = lookup(saved, key), lookup(ran, key)
+            if ABSENT in (old, new) or is_same(old, lookup(asked, key)) or markers({"old": old}):
+                continue
+            is_model = key[:2] == ("policy", "model")
+            reason = "its weights belong to a model of that shape" if is_model else "that counts only at the start"
+            raise CheckpointError(
+                f"The run began with {dotted(key)} at {show(old)}, and cannot resume with {show(new)}: {reason}. "
+                "Leave the key as it was, or start a new run."
+            )
+
+
+def _as_it_runs(record: Record, parts: Parts) -> dict[str, Any]:
+    """The executor is known only now: a resumed run keeps its own, and one that cannot work gives way to eager."""
+    tree = record.tree()
+    runtime = tree["runtime"]
+    for policy in parts.trained[:1]:
+        is_fused = (runtime["executor"], policy.executor.name) == ("compiled", "cuda_graph")
+        if policy.configured and runtime["executor"] != "auto" and not is_fused:
+            runtime["executor"] = policy.executor.name
+    return tree
+
+
+def _save_if_changed(tree: dict[str, Any], path: Path) -> None:
+    if not is_same(to_plain(tree), dict(read_file(path)[0])):
+        save_own_config(tree, path, "script")
+
+
+def _announce(record: Record) -> None:
+    """Name the user's own settings that the script has replaced."""
+    tree, choices = record.tree(), choices_of(record.cfg)
+    keys = [key for key in differing_keys(to_plain(record.cfg), to_plain(tree)) if is_meant_for_us(record.cfg, key)]
+    texts = {f"{dotted(key)}={inline(lookup(tree, key, None))}" for key in keys if key[-1] != "decay"}
+    if texts - choices.announced:
+        logging.getLogger("ding_like").warning(
+            "The script's own parts decide in the config's place: it runs with %s.", ", ".join(sorted(texts))
+        )
+    choices.announced |= texts
