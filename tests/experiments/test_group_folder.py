@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from ding_like.config import load_config
 from ding_like.config.readers import read_file
 from ding_like.entry.experiments import jobs
+from ding_like.framework.settings.warm_start import adopt_warm_start
 from tests.entry.support import TINY, command, refused, result_of, succeed, write_config
 from tests.experiments.support import calls, use_stand_in, write_group
 
@@ -59,6 +61,15 @@ def test_no_run_starts_once_the_folder_is_deleted(two_runs, monkeypatch):
     during_the_run(monkeypatch, names[0], lambda: shutil.rmtree("run"))
     assert "run is gone" in refused(*arguments)
     assert len(calls()) == 1 and not any(Path("run").iterdir())
+
+
+@pytest.mark.parametrize(("overrides", "discount"), [([], 0.5), (["policy.discount_factor=0.8"], 0.8)])
+def test_seeds_start_warm_as_one_run_does(monkeypatch, overrides, discount):
+    use_stand_in(monkeypatch)
+    succeed("train", config := write_config(max_env_step=16), "exp_name=first", "policy.discount_factor=0.5")
+    succeed("train", config, "--seeds", "0", "init_from=first", *overrides)
+    adopt_warm_start(cfg := load_config(calls()[0]["source"], ["seed=0"]))
+    assert cfg.policy.discount_factor == discount
 
 
 def test_a_users_config_in_a_runs_folder_is_not_deleted(monkeypatch):

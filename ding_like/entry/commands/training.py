@@ -32,12 +32,12 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
         raise click.UsageError("--jobs counts the seeds that train at a time. Add --seeds, or leave it out.")
     with importing():
         from ding_like.config import load_config
-        from ding_like.entry.warm_start import recall_warm_start
+        from ding_like.framework.settings.warm_start import adopt_warm_start
         from ding_like.utils.terminal import forgiving_output
 
     with forgiving_output():
         if seeds is None:
-            recall_warm_start(cfg := load_config(config, overrides))
+            adopt_warm_start(cfg := load_config(config, overrides))
             _run(cfg)
         else:
             from ding_like.entry.experiments.seeds import train_seeds

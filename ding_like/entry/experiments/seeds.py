@@ -15,6 +15,7 @@ from ding_like.entry.experiments import jobs
 from ding_like.entry.experiments.folders import BASE, PLAN, STUDY
 from ding_like.entry.experiments.records import differing_keys, read_run, result_of, settings_of
 from ding_like.entry.runs import require_unused
+from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
 from ding_like.utils.storage import atomic_write
@@ -69,6 +70,8 @@ def train_seeds(config: str, overrides: Sequence[str], seeds: Sequence[int], at_
     if cfg.runtime.resume:
         raise ConfigError(f"--seeds starts new runs. To continue these, run: {resume_command(str(folder))}")
     require_unused(str(folder))
+    if not is_script(config):  # `BASE` spells out every key, so it cannot say which were left to the warm start.
+        adopt_warm_start(cfg)
 
     def start(folder: Path, guard: jobs.Guard) -> None:
         earlier = _seeds_to_keep(folder, cfg, seeds)
