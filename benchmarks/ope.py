@@ -7,6 +7,7 @@ settings under `ope`.
 
 import argparse
 import statistics
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,12 +44,13 @@ def by_model(checkpoints: list[Path], data: Dataset, settings: OpeConfig, seed: 
     return values
 
 
-def by_whole_rollouts(checkpoints: list[Path], data: Dataset, settings: OpeConfig, seed: int) -> list[float]:
-    longer = settings.model_based.model_copy(update={"episode_steps": 200})
-    return by_model(checkpoints, data, settings.model_copy(update={"model_based": longer}), seed)
+def by_rollouts(steps: int, checkpoints: list[Path], data: Dataset, settings: OpeConfig, seed: int) -> list[float]:
+    chosen = settings.model_based.model_copy(update={"episode_steps": steps})
+    return by_model(checkpoints, data, settings.model_copy(update={"model_based": chosen}), seed)
 
 
-METHODS = {"fqe": by_fqe, "model_based": by_model, "model_based_200_steps": by_whole_rollouts}
+METHODS = {"fqe": by_fqe, "model_based": by_model}
+METHODS |= {f"model_based_{steps}_steps": partial(by_rollouts, steps) for steps in (20, 200)}
 
 
 def rank_correlation(first: list[float], second: list[float]) -> float:

@@ -31,8 +31,9 @@ class FQEConfig(Section):
 
 
 class ModelBasedConfig(Section):
-    episode_steps: Count = 20
-    """Steps in each rollout. Rewards after them do not count."""
+    episode_steps: Count | None = None
+    """Steps in each rollout. Rewards after them do not count. If left out, those that hold 95% of the discounted
+    future, from 20 to 1,000: 299 at 0.99. It is 20 for a policy that plans."""
     eval_size: Count | None = None
     """The number of rollouts. If left out, 256, or 32 for a policy that plans."""
     done_fn: str | None = None

@@ -19,6 +19,7 @@ from ding_like.utils.errors import ConfigError
 
 _ESTIMATORS: dict[str, Any] = {"fqe": fqe, "model_based": mb_ope}
 _MEANINGS = {
+    "starts": "states that it averages over: where episodes begin, or any in a continuous log",
     "spread": "from the lowest critic's estimate to the highest",
     "td_error": "of the critics, in units of reward",
     "standard_error": "of the mean over the rollouts",
@@ -67,11 +68,17 @@ def estimate(
 
 
 def describe(result: Mapping[str, Any]) -> str:
-    span = f"over the first {result['episode_steps']} steps" if "episode_steps" in result else "from the first step"
+    span = f"over the first {result['episode_steps']} steps" if "episode_steps" in result else "from a start"
     lines = [
         f"Estimate {result['estimate']:.5g} by {result['method']} on {result['data']} ({result['checkpoint']})",
         f"This is a discounted value (discount {result['discount']:g}) {span}, not an episode's return.",
     ]
     shown = [name for name in _MEANINGS if name in result]
     width = max(map(len, shown))
-    return "\n".join(lines + [f"  {name:<{width}}  {result[name]:<9.3g} {_MEANINGS[name]}" for name in shown])
+    return "\n".join(
+        lines
+        + [
+            f"  {name:<{width}}  {result[name]:<9{'d' if name == 'starts' else '.3g'}} {_MEANINGS[name]}"
+            for name in shown
+        ]
+    )

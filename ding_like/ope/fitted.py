@@ -30,6 +30,8 @@ _MOST_NUMBERS = 2**25
 def fqe(policy: Any, dataset: Any, *, discount: float | None = None, seed: int = 0, **settings: Any) -> Estimate:
     """Return the policy's mean discounted value at the first steps of the data's episodes, by fitted Q evaluation.
 
+    In a continuous log, every row counts as a first step.
+
     `policy` is a `Policy`, one of its views, what `load_policy` returns, or a callable from a batch of raw
     observations to the env's actions. `discount` is by default the policy's, and `settings` are those of `ope.fqe`.
     """
@@ -46,7 +48,7 @@ def estimate_by_fqe(
     rng = random_stream(seed, "evaluator", "fqe")
     with isolated_randomness(derive_seed(seed, "evaluator", "fqe_globals")):
         most_rows = settings.max_rows or (_ROWS if not subject.plans else int(np.clip(budget / 5, 32, _PLANNED_ROWS)))
-        data, starts = _sample(subject, most_rows, rng)
+        data, starts = _sample(subject, most_rows, discount, rng)
         learner = AnchoredFQELearner(
             data["obs"].shape[1],
             subject.actions.size,
@@ -74,6 +76,7 @@ def estimate_by_fqe(
         "spread": float(values.max() - values.min()),
         "td_error": learner.td_error({key: torch.from_numpy(column[checked]) for key, column in data.items()}),
         "action_distance": subject.distance(data["policy_action"], data["action"]),
+        "starts": len(starts),
         "rows": rows,
         "updates": updates,
     }
@@ -85,6 +88,10 @@ def estimate_by_fqe(
             "ope.fqe.max_rows, or use the model-based estimate."
         )
     return Estimate(float(values.mean()), "fqe", discount, diagnostics, warnings)
+
+
+def updates_needed(dataset: Dataset, discount: float) -> int:
+    return _UPDATES_TO_FOLLOW * backups_needed(dataset, discount)
 
 
 def backups_needed(dataset: Dataset, discount: float) -> int:
@@ -114,7 +121,9 @@ def _plan(settings: FQEConfig, discount: float, backups: int, budget: float) -> 
     return updates, period, [warning]
 
 
-def _sample(subject: Subject, most_rows: int, rng: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _sample(
+    subject: Subject, most_rows: int, discount: float, rng: np.random.Generator
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Return rows for the learner, and start states."""
     layout = subject.observations
     width = sum(int(np.prod(shape)) for shape in tree_leaves(encoded_obs_shape(layout)))
@@ -127,5 +136,5 @@ def _sample(subject: Subject, most_rows: int, rng: np.random.Generator) -> tuple
     data = {key: batch[key] for key in ("action", "reward")} | {key: encoded(batch[key]) for key in ("obs", "next_obs")}
     data["policy_action"] = subject.act(batch["obs"])
     data["terminated"] = batch["terminated"] | ~subject.can_act(batch["next_obs"])
-    starts = subject.feed.take(subject.some_starts(min(_STARTS, _MOST_NUMBERS // width), rng)).arrays["obs"]
+    starts = subject.feed.take(subject.some_starts(min(_STARTS, _MOST_NUMBERS // width), rng, discount)).arrays["obs"]
     return data, encoded(starts)

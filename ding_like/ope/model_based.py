@@ -27,7 +27,8 @@ from ding_like.utils.streams import derive_seed, isolated_randomness, random_str
 
 _UPDATES, _FEWEST_UPDATES = 2000, 50
 _ROLLOUTS, _PLANNED_ROLLOUTS = 256, 32
-_TOLERATED_REST = 0.5
+_AIMED_REST, _TOLERATED_REST = 0.05, 0.5
+_FEWEST_STEPS, _MOST_STEPS = 20, 1000
 _MOST_NUMBERS = 2**25
 """In a sample's observations."""
 
@@ -155,11 +156,12 @@ class LearnedWorld:
         subject, rng = self.subject, random_stream(self.seed, "evaluator", "rollouts")
         usual = int(np.clip(self.budget / 300, 2, _PLANNED_ROLLOUTS)) if subject.plans else _ROLLOUTS
         count = self.settings.eval_size or usual
+        steps = self.settings.episode_steps or (_FEWEST_STEPS if subject.plans else _usual_steps(discount))
         with isolated_randomness(derive_seed(self.seed, "evaluator", "rollout_globals")), torch.no_grad():
-            starts = subject.some_starts(count, rng)
+            starts = subject.some_starts(count, rng, discount)
             # Each start is used equally often, so that none weighs more by chance.
-            starts = np.tile(starts, count // len(starts))
-            returns, alive, disagreement = self._roll_out(subject.feed.take(starts).arrays["obs"], discount, rng)
+            obs = subject.feed.take(np.tile(starts, count // len(starts))).arrays["obs"]
+            returns, alive, disagreement = self._roll_out(obs, steps, discount, rng)
             logged = subject.feed.take(subject.some_rows(4 * count, rng)).arrays
             distance = subject.distance(subject.act(logged["obs"]), logged["action"])
         diagnostics = {
@@ -167,25 +169,26 @@ class LearnedWorld:
             **self.errors,
             "rollout_disagreement": disagreement,
             "action_distance": distance,
-            "episode_steps": self.settings.episode_steps,
+            "starts": len(starts),
+            "episode_steps": steps,
         }
-        warnings, rest = [], alive * discount**self.settings.episode_steps
+        warnings, rest = [], alive * discount**steps
         if rest > _TOLERATED_REST:
             warnings.append(
-                f"Rollouts of {self.settings.episode_steps} steps leave out {rest:.0%} of the discounted future, and "
+                f"Rollouts of {steps} steps leave out {rest:.0%} of the discounted future, and "
                 "may misjudge a policy whose rewards come later. To look further, raise ope.model_based.episode_steps."
             )
         return Estimate(float(returns.mean()), "model_based", discount, diagnostics, warnings)
 
     def _roll_out(
-        self, starts: np.ndarray, discount: float, rng: np.random.Generator
+        self, starts: np.ndarray, length: int, discount: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, float, float]:
         """Return each rollout's discounted reward, the share that is still going, and the members' disagreement."""
         dynamics, obs = self.env.dynamics, torch.from_numpy(starts)
         device = next(dynamics.parameters(), obs).device if isinstance(dynamics, nn.Module) else obs.device
         returns, alive, doubt, steps = np.zeros(len(obs)), np.ones(len(obs)), 0.0, 0.0
         previous, members = None, 0
-        for step in range(self.settings.episode_steps):
+        for step in range(length):
             action = torch.from_numpy(self._for_model(self.subject.act(obs.numpy())))
             previous = torch.zeros_like(action) if previous is None else previous
             members = members or len(dynamics(obs.to(device), action.to(device))[0])
@@ -206,6 +209,10 @@ class LearnedWorld:
             if not alive.any():
                 break
         return returns, float(alive.mean()), doubt / float(steps)
+
+
+def _usual_steps(discount: float) -> int:
+    return next((steps for steps in range(_FEWEST_STEPS, _MOST_STEPS) if discount**steps <= _AIMED_REST), _MOST_STEPS)
 
 
 def step_function(name: str, given: Any, settings: ModelBasedConfig, policy: Any) -> StepFunction | None:

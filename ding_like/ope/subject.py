@@ -1,6 +1,5 @@
 """The policy under evaluation and the data, fitted to each other."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ from torch import nn
 from ding_like.data.datasets import Dataset, as_dataset
 from ding_like.data.feed import Feed
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, true_bounds
+from ding_like.ope.starts import is_continuous
 from ding_like.policy.base import Policy
 from ding_like.policy.masks import MASK, has_mask
+from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
@@ -38,6 +39,7 @@ def require_rewards(dataset: Dataset) -> None:
             "A policy's worth is estimated from rewards, but the data has none. Name their column with "
             "data.columns.reward."
         )
+    dataset.require_kept_rewards()
 
 
 class Subject:
@@ -48,11 +50,13 @@ class Subject:
         inner = policy if isinstance(policy, Policy) else getattr(policy, "policy", None)
         self.policy = inner if isinstance(inner, Policy) else None
         spaces = data.observation_space, data.action_space
+        if self.policy is None or not self.policy.bound:
+            data.require_env_units()
         if self.policy is not None:
             refuse_recurrent(self.policy)
             if not self.policy.bound:
                 with isolated_randomness():
-                    self.policy = copy.deepcopy(self.policy)
+                    self.policy = copy_model(self.policy)
                     self.policy.bind(*spaces)
             spaces = self.policy.observations.space, self.policy.actions.space
         elif not callable(policy):
@@ -76,8 +80,12 @@ class Subject:
     def some_rows(self, most: int, rng: np.random.Generator) -> np.ndarray:
         return some_of(len(self.dataset), most, rng)
 
-    def some_starts(self, most: int, rng: np.random.Generator) -> np.ndarray:
-        return self.dataset.episode_starts[some_of(len(self.dataset.episode_starts), most, rng)]
+    def some_starts(self, most: int, rng: np.random.Generator, discount: float) -> np.ndarray:
+        """Return first rows of episodes, or any rows of a continuous log."""
+        data = self.dataset
+        if is_continuous(data.episode_lengths, data.columns["terminated"].any(), discount, data.is_one_log):
+            return self.some_rows(most, rng)
+        return data.episode_starts[some_of(len(data.episode_starts), most, rng)]
 
     def can_act(self, obs: Tree) -> np.ndarray:
         """Return for each row whether any action is legal."""

@@ -153,8 +153,10 @@ def from_zero():
     return Dataset.from_columns(columns, spaces.Box(0, 99, (1,)), spaces.Box(-2, 6, (1,)))
 
 
-def test_rollouts_sum_twenty_discounted_rewards_or_those_until_done():
-    estimate = mb_ope(always(0.0), from_zero(), dynamics=Stub())
+def test_rollouts_sum_discounted_rewards_over_the_horizon_or_until_done():
+    whole = mb_ope(always(0.0), from_zero(), dynamics=Stub())
+    assert whole.value == pytest.approx((1 - 0.99**299) / 0.01) and not whole.warnings
+    estimate = mb_ope(always(0.0), from_zero(), dynamics=Stub(), episode_steps=20)
     assert estimate.value == pytest.approx(18.209, abs=1e-3)  # (1 - 0.99 ** 20) / 0.01
     assert "leave out 82%" in estimate.warnings[0]
     ended = mb_ope(always(0.0), from_zero(), dynamics=Stub(), done_fn=lambda _, obs, action, after: after[:, 0] == 3)

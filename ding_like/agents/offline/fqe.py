@@ -14,9 +14,11 @@ from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
 from ding_like.agents.offline.replay import as_buffer
 from ding_like.agents.offline.stock import executor_for
 from ding_like.ope.fqe import FQELearner
+from ding_like.ope.starts import is_continuous
+from ding_like.ope.subject import some_of
 from ding_like.utils.errors import ConfigError
 
-_STATES_AT_ONCE = 256
+_STATES_AT_ONCE, _MOST_STARTS = 256, 10_000
 
 
 class FQE:
@@ -90,11 +92,18 @@ class FQE:
         return like(s, self._learner.values(states, self._encoded(self._actions("a", a, len(states)))).mean(0))
 
     def estimate(self, start_states: Any = None) -> float:
-        """Return the policy's mean value at some states: by default, those that continue no row before them."""
+        """Return the policy's mean value at some states: by default, those that continue no row before them.
+
+        In a continuous log, the default is any of its states.
+        """
         if start_states is None:
             rows = self._data._columns()
             continues = (rows["s1"][1:] == rows["s2"][:-1]).all(1) & (rows["done"][:-1] == 0)
-            start_states = rows["s1"][np.append(True, ~continues)]
+            starts, total = np.flatnonzero(np.append(True, ~continues)), len(rows["s1"])
+            is_one_log = len(starts) == 1 or self._data._is_one_log
+            if is_continuous(np.diff(starts, append=total), rows["done"].any(), self._learner.discount, is_one_log):
+                starts = some_of(total, _MOST_STARTS, np.random.default_rng(0))
+            start_states = rows["s1"][starts]
         parts = torch.from_numpy(vectors("start_states", start_states, self._data.state_dim)).split(_STATES_AT_ONCE)
         return float(torch.cat([self.get_q(part, self._act(part)) for part in parts]).double().mean())
 

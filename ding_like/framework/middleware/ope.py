@@ -16,7 +16,7 @@ from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.arguments import policy_of
 from ding_like.ope.estimate import Estimate, checked_settings
-from ding_like.ope.fitted import backups_needed, estimate_by_fqe
+from ding_like.ope.fitted import estimate_by_fqe, updates_needed
 from ding_like.ope.model_based import LearnedWorld, require_vectors, step_function
 from ding_like.ope.subject import Subject, refuse_recurrent, require_rewards, some_of
 from ding_like.policy.checkpoint import acting_state
@@ -95,10 +95,10 @@ class fqe_evaluator(_DataEvaluator):
     def __init__(self, cfg: Any, policy: Any, dataset: Any) -> None:
         super().__init__(cfg, policy, dataset)
         require_rewards(self.dataset)
-        backups_needed(self.dataset, self.discount)
+        self._most_updates = max(_FQE_UPDATES, updates_needed(self.dataset, self.discount))
 
     def judge(self, subject: Subject, budget: int) -> Estimate:
-        return estimate_by_fqe(subject, self.settings.fqe, self.discount, self.seed, min(budget, _FQE_UPDATES))
+        return estimate_by_fqe(subject, self.settings.fqe, self.discount, self.seed, min(budget, self._most_updates))
 
 
 class model_based_evaluator(_DataEvaluator):
