@@ -85,6 +85,10 @@ def as_device(device: Any) -> torch.device:
     return chosen
 
 
+def unrounded(value: Any) -> np.ndarray:
+    return np.asarray(value.numpy(force=True) if isinstance(value, Tensor) else value)
+
+
 def floats(value: Any) -> np.ndarray:
     return np.asarray(value.numpy(force=True) if isinstance(value, Tensor) else value, np.float32)
 

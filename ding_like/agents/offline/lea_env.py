@@ -11,12 +11,14 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from ding_like.agents.offline.arguments import Spaces, as_device, count, like, new_seed, section, vectors
+from ding_like.agents.offline.files import refuse_foreign
 from ding_like.agents.offline.replay import as_buffer
 from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Section
 from ding_like.envs.learned import LearnedEnv, StepFunction
 from ding_like.envs.spaces import space_from_dict, space_to_dict
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.ope.dynamics import DynamicsLearner
+from ding_like.paths import anchored
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, did_you_mean
 from ding_like.utils.storage import load_file, save_file
 
@@ -52,6 +54,7 @@ class LeaEnv:
 
     def __init__(self, config: Any, done_fn: StepFunction | None = None, reward_fn: StepFunction | None = None) -> None:
         self._settings = settings = _checked(section("config", config))
+        self._path = None if settings.ckpt_path is None else anchored(settings.ckpt_path)
         self.done_fn, self.reward_fn = done_fn or settings.done_fn, reward_fn or settings.reward_fn
         self.observation_space = spaces.Box(-np.inf, np.inf, (settings.state_dim,), np.float32)
         self.action_space = _action_box(settings)
@@ -62,9 +65,14 @@ class LeaEnv:
         self._split_seed, self._rng = new_seed(), np.random.default_rng(new_seed())
         self._current: tuple[Tensor, Tensor] | None = None
 
-    def fit(self, data: Any, steps: int) -> dict[str, float]:
-        """Train for some more updates, save to `ckpt_path` if there is one, and return the errors on held-out rows."""
+    def fit(self, data: Any, steps: int, force: bool = False) -> dict[str, float]:
+        """Train for some more updates, save to `ckpt_path` if there is one, and return the errors on held-out rows.
+
+        It replaces an earlier fit's file, and any other only with `force`.
+        """
         settings, buffer = self._settings, as_buffer("data", data)
+        if self._path is not None:
+            refuse_foreign(self._path, "learned_env", FORMAT_VERSION, {}, force)
         buffer._require_dims("data", settings.state_dim, settings.action_dim)
         if settings.with_reward:
             buffer._require_rewards(self)
@@ -76,15 +84,15 @@ class LeaEnv:
         rows, learner = {new: columns[old] for new, old in _COLUMNS.items()}, self._learner
         learner.to(learner.device)  # An agent may have moved the model.
         errors = learner.fit(rows, steps, settings.batch_size, settings.test_data_ratio, self._split_seed)
-        if settings.ckpt_path is not None:
+        if self._path is not None:
             content = {"shape": self._shape(), "action_space": space_to_dict(self.action_space)}
             content |= {"learner": learner.state_dict(), "split": {"seed": self._split_seed}}
-            save_file(settings.ckpt_path, "learned_env", FORMAT_VERSION, content)
+            save_file(self._path, "learned_env", FORMAT_VERSION, content)
         return errors
 
     def load(self) -> None:
         """Restore what `fit` saved."""
-        if (path := self._settings.ckpt_path) is None:
+        if (path := self._path) is None:
             raise ConfigError("The config has no ckpt_path to load from. Set it.")
         content = load_file(path, "learned_env", FORMAT_VERSION)
         for key, value in self._shape().items():

@@ -9,9 +9,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ding_like.agents.offline.arguments import Spaces, as_device, count, floats, new_seed
+from ding_like.agents.offline.arguments import Spaces, as_device, count, floats, new_seed, unrounded
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.datasets import Dataset
+from ding_like.data.datasets.dataset import DROPPED_REWARDS
+from ding_like.data.datasets.rounding import Rounding, may_round
 from ding_like.utils.errors import DataError
 
 _ARGUMENTS = {"s1": "state", "a1": "action", "s2": "next_state", "a2": "next_action"}
@@ -31,11 +33,14 @@ class ReplayBuffer:
         self._rng = np.random.default_rng(new_seed())
         self._spaces: Spaces | None = None
         self._has_rewards = self._has_next_actions = True
+        self._drops_rewards = self._is_one_log = False
+        self._rounding = Rounding(state_dim)
 
     @classmethod
     def from_dataset(cls, dataset: Dataset, device: Any = "cpu") -> Self:
         """Copy a dataset, with its spaces. An episode's last row repeats its action as `a2`, and `has_a2` is 0."""
         known = Spaces.of(dataset)
+        dataset.require_env_units()
         buffer, columns = cls(*known.dims, len(dataset), device), dataset.columns
         for start in range(0, len(dataset), _ROWS_AT_ONCE):
             rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(dataset)))
@@ -46,6 +51,7 @@ class ReplayBuffer:
             flags = {"has_a2": goes_on, "has_s2": ~terminated | dataset.has_terminal_obs}
             buffer._append(buffer._checked(given) | flags)
         buffer._spaces, buffer._has_rewards, buffer._has_next_actions = known, dataset.has_rewards, False
+        buffer._drops_rewards, buffer._is_one_log = dataset.drops_rewards, dataset.is_one_log
         return buffer
 
     @property
@@ -68,7 +74,7 @@ class ReplayBuffer:
     ) -> None:
         """Store one transition."""
         given = state, action, next_state, next_action, reward, done, cost
-        self.add_transitions(*(None if value is None else floats(value).reshape(1, -1) for value in given))
+        self.add_transitions(*(None if value is None else unrounded(value).reshape(1, -1) for value in given))
 
     def add_transitions(
         self,
@@ -83,6 +89,8 @@ class ReplayBuffer:
         """Store rows, as `add` would one by one. If any is invalid, none is stored."""
         given = dict(zip(_ARGUMENTS, (state, action, next_state, next_action, reward, done, cost), strict=True))
         rows = self._checked(given)
+        if may_round(before := unrounded(state)):
+            self._rounding.see(before, unrounded(next_state), np.arange(len(rows["s1"])))
         self._append(rows | dict.fromkeys(("has_a2", "has_s2"), np.ones(len(rows["s1"]), bool)))
         self._has_rewards &= reward is not None
 
@@ -143,11 +151,20 @@ class ReplayBuffer:
     def _columns(self) -> dict[str, np.ndarray]:
         """Return views of all rows."""
         self._require_rows()
+        self._refuse_rounding()
         return {key: column[: self.size] for key, column in self._ring.columns.items()}
 
     def _chunks(self) -> Iterator[dict[str, Tensor]]:
+        self._refuse_rounding()
         for start in range(0, self.size, _ROWS_AT_ONCE):
             yield self._take(np.arange(start, min(start + _ROWS_AT_ONCE, self.size)))
+
+    def _refuse_rounding(self) -> None:
+        for entry, _, loss in self._rounding.losses():
+            raise DataError(
+                f"Entry {entry} of the states {loss}, so the networks would not see its changes. Subtract a fixed base "
+                "from it, here and wherever the agent acts. If those changes do not matter, add the states as float32."
+            )
 
     def _require_dims(self, name: str, state_dim: int, action_dim: int) -> None:
         if (self.state_dim, self.action_dim) != (state_dim, action_dim):
@@ -159,6 +176,8 @@ class ReplayBuffer:
     def _require_rewards(self, learner: object) -> None:
         if not self._has_rewards:
             raise DataError(f"{type(learner).__name__} learns from rewards, but the data lacks them. Add them.")
+        if self._drops_rewards:
+            raise DataError(DROPPED_REWARDS)
 
     def _find_spaces(self) -> Spaces:
         """Return the dataset's spaces, or else those that the pipeline would take from these values."""

@@ -13,12 +13,14 @@ from torch import Tensor, nn
 from ding_like.agents.offline.acting import Acting
 from ding_like.agents.offline.arguments import Spaces, floats, sizes
 from ding_like.agents.offline.base import BaseAgent, BaseAgentModule
+from ding_like.agents.offline.files import refuse_foreign
 from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.config.tree import put
 from ding_like.data.feed import count_outside, judge_outside
 from ding_like.envs.spaces import space_from_dict, space_to_dict
 from ding_like.executor import Executor, choose_executor
+from ding_like.paths import anchored
 from ding_like.policy.offline.base import GENERATED, fit_scalers
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, DataError, did_you_mean
@@ -227,8 +229,13 @@ class StockAgent(BaseAgent):
         """Return the `env` of an agent that is to restore a checkpoint."""
         return Spaces(*map(space_from_dict, content["spaces"])) if env is None else env
 
-    def save(self, ckpt_name: Any) -> None:
-        """Write all training state but `train_data` to `ckpt_name + '.pth'`."""
+    def save(self, ckpt_name: Any, force: bool = False) -> None:
+        """Write all training state but `train_data` to `ckpt_name + '.pth'`.
+
+        It replaces an earlier save of the same algorithm, and any other file only with `force`.
+        """
+        path = anchored(f"{ckpt_name}.pth")
+        refuse_foreign(path, "agent", FORMAT_VERSION, {"agent": self._name}, force)
         content = {
             "agent": self._name,
             "spaces": [space_to_dict(self._observation_space), space_to_dict(self._action_space)],
@@ -242,7 +249,7 @@ class StockAgent(BaseAgent):
             "generated": None if self._empty_dataset is None else self._empty_dataset._state(),
             "own": self._own_state(),
         }
-        save_file(f"{ckpt_name}.pth", "agent", FORMAT_VERSION, content)
+        save_file(path, "agent", FORMAT_VERSION, content)
 
     def restore(self, ckpt_name: Any) -> None:
         """Continue from what `save` wrote. The agent must have been built with the same networks and optimisers."""
@@ -303,7 +310,7 @@ class StockAgent(BaseAgent):
 
 
 def read_agent(ckpt_name: Any) -> dict[str, Any]:
-    return load_file(f"{ckpt_name}.pth", "agent", FORMAT_VERSION)
+    return load_file(anchored(f"{ckpt_name}.pth"), "agent", FORMAT_VERSION)
 
 
 def executor_for(asked: str, device: torch.device, traceable: bool) -> Executor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ding_like.config import schema
 from ding_like.config.schema import Count, Fraction, NonNegative, Schedule
 from ding_like.envs.spaces import is_float_vector
-from ding_like.model.layers import size_of
+from ding_like.model.layers import size_of, stock_arguments
 from ding_like.model.moments import RunningMoments
 from ding_like.model.template.qac import Network
 from ding_like.policy.base import Policy
@@ -109,7 +109,8 @@ class OfflinePolicy(Policy):
 
     def scalar_network(self, widths: list[int], takes_action: bool) -> nn.Module:
         obs_shape, actions = self.sizes()
-        return Network(obs_shape, actions * takes_action, widths, 1)
+        convolve = (stock_arguments(self.model) or {}).get("convolve", True)
+        return Network(obs_shape, actions * takes_action, widths, 1, convolve=convolve)
 
     def move_targets(self) -> None:
         """For `update`. Where targets move less often, `learn` calls `move_targets_if_due` instead."""
