@@ -87,7 +87,7 @@ def h2o(_folder: Path) -> Iterator[Row]:
 def dmil(folder: Path) -> Iterator[Row]:
     def first_two(path: Path) -> None:
         whole = load_dataset(folder / "stable-baselines/expert_pendulum.npz")
-        offline_data_save_type(Dataset.from_columns(whole.take(range(whole.episode_starts[2]))), path)
+        offline_data_save_type(Dataset.from_columns(whole.take(range(whole.episode_starts[2])).arrays), path)
 
     yield the_data(path := kept(FOLDER / "two_episodes_demos.hdf5", first_two))
     yield "pendulum_dmil", on("pendulum_dmil", path)

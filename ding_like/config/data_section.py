@@ -85,6 +85,8 @@ class DataConfig(Section):
     """What separates the cells of a CSV. Comma, semicolon, tab and | are recognised."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a CSV whose numbers do not show it."""
+    time_format: str | None = None
+    """How `columns.step` spells its times, in strptime's codes, if the dates do not show it: `%d/%m/%Y %H:%M`."""
     memory_map: bool | None = None
     """Keep the columns in temporary files. If left out, for data beyond an eighth of the machine's memory."""
     holdout: BelowOne = 0.0

@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from ding_like.data.datasets.source import quoted
+from ding_like.data.datasets.times import Times
 from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
 
@@ -21,9 +22,9 @@ _FALSE = ("false", "f", "no", "n", "falsch", "faux", "falso", "onwaar")
 _FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 _SPACES = " '\u00a0\u202f\u2019"  # Which may also group thousands.
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-_EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}-?\s*$"
 _MARK = re.compile(b"[.,]")
-_LAST_MARK = r"^[^a-zA-Z:]*[.,]\d+([eE][-+]?\d+)?\s*$"
+_LAST_MARK = r"^[^a-zA-Z:]*[.,]\d+([eE][-+]?\d+)?-?\s*$"
 _COMMA_IN_DIGITS = r"\d,\d"
 _OTHER_SEPARATOR = r"[\d.](\s*;\s*|\s+)[-+\d.]"
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -65,15 +66,19 @@ def _refuse_empty(place: str) -> NoReturn:
 class Cells:
     """Converts the columns of one table. `decimal` is None until a number shows which mark the table uses."""
 
-    def __init__(self, decimal: str | None, usual_decimal: str | None = ".") -> None:
+    def __init__(self, decimal: str | None, usual_decimal: str | None = ".", time_format: str | None = None) -> None:
         self._pa = import_extra("pyarrow", "offline", "Reading a table")
         self._pc = import_extra("pyarrow.compute", "offline", "Reading a table")
         self.decimal, self._usual_decimal, self._shown_by = decimal, usual_decimal, ""
         self.clock: Literal["local", "zoned"] | None = None
+        self._times = Times(time_format)
         self._episodes: dict[Any, int] = {}
 
     def is_text(self, column: Any) -> bool:
         return self._pa.types.is_string(column.type) or self._pa.types.is_large_string(column.type)
+
+    def holds_times(self, column: Any) -> bool:
+        return self.is_text(column) and self._times.takes(_text(column, 0))
 
     def find_decimal(self, columns: list[tuple[Any, Where]]) -> None:
         """Settle the decimal mark, if these columns of text hold any."""
@@ -140,11 +145,11 @@ class Cells:
 
     def steps(self, column: Any, where: Where) -> np.ndarray:
         """Return step counts, or times as seconds."""
-        if self.is_text(column) and re.match(r"\s*\d{4}-\d\d-\d\d", _text(column, 0)):
-            for zone in (None, "UTC"):
-                with suppress(self._pa.ArrowInvalid):
-                    column = self._pc.ascii_trim_whitespace(column).cast(self._pa.timestamp("ns", zone))
-                    break
+        _refuse_nulls(column, where)
+        if self._pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if self.holds_times(column):
+            column = self._times.parsed(column, lambda row: where(row, 0))
         if not self._pa.types.is_timestamp(column.type):
             return self.numbers(column, where)
         self.clock = "zoned" if column.type.tz else "local"
@@ -210,6 +215,7 @@ class Cells:
         text = pc.replace_substring(
             pc.replace_substring_regex(column, "^[\\s\u00a0]+|[\\s\u00a0]+$", ""), "\u2212", "-"
         )
+        text = pc.replace_substring_regex(text, r"^(\d.*)-$", r"-\1")  # As SAP writes it.
         grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+([{mark}]\d*)?$")
         text = pc.if_else(grouped, pc.replace_substring_regex(text, f"[{other}{_SPACES}]", ""), text)
         strays = as_numpy(pc.match_substring(text, other))

@@ -25,6 +25,11 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import Tree, to_arrays, tree_map
 
+DROPPED_REWARDS = (
+    "The data pays on the last rows of its episodes, but those are truncated and have no next observation, so their "
+    "rewards would never be learned. If the task ends there, read the log with data.episode_end=terminated. Otherwise "
+    "add the final observations, or, if other rows pay too, do without these with data.episode_end=truncated."
+)
 _MOST_RANGES = 1024  # A column with more entries, such as an image, gets one range for all.
 
 
@@ -80,7 +85,7 @@ class Dataset:
         where `next_obs` is not the following `obs`. One that stops without a flag is marked as truncated.
         `settings` are keys of the config's `data` section.
         """
-        return cls(**build(memory_source(columns, observation_space, action_space), _checked(settings)))
+        return cls(**_fields(columns, observation_space, action_space, settings))
 
     def __len__(self) -> int:
         return len(self.columns["reward"])
@@ -106,12 +111,7 @@ class Dataset:
     def require_kept_rewards(self) -> None:
         """For whatever learns from the rewards."""
         if self.drops_rewards:
-            raise DataError(
-                "The data pays on the last rows of its episodes, but those are truncated and have no next observation, "
-                "so their rewards would never be learned. If the task ends there, read the log with "
-                "data.episode_end=terminated. Otherwise add the final observations, or, if other rows pay too, do "
-                "without these with data.episode_end=truncated."
-            )
+            raise DataError(DROPPED_REWARDS)
 
     def require_env_units(self) -> None:
         """For whatever takes its actions' bounds from the data, having no env."""
@@ -227,18 +227,26 @@ def as_dataset(
     are keys of the config's `data` section.
     """
     if not isinstance(data, Dataset):
-        return Dataset(**build(memory_source(data, observation_space, action_space), _checked(settings)))
+        return Dataset(**_fields(data, observation_space, action_space, settings))
     if observation_space is None and action_space is None and not settings:
         return data
     source = memory_source(
         {name: column for name, column in data.columns.items() if name != "reward" or data.has_rewards},
         data.observation_space if observation_space is None else observation_space,
         data.action_space if action_space is None and not data.guesses_actions else action_space,
+        "auto",
     )
     source.env_id, source.returns = data.env_id, data.returns
     take_facts(source, facts_of(data))
     again = Dataset(**build(source, _checked({"memory_map": data.memory_mapped} | settings)))
     return replace(again, last_rows=data.last_rows) if again.unit_actions == data.unit_actions else again
+
+
+def _fields(
+    data: Any, observation_space: Space | None, action_space: Space | None, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    checked = _checked(settings)
+    return build(memory_source(data, observation_space, action_space, checked.action_units), checked)
 
 
 def _checked(settings: Mapping[str, Any]) -> DataConfig:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 
 from ding_like.data.buffer import DequeBuffer
 from ding_like.data.buffer.columns import take
 from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted, spans
-from ding_like.envs.spaces import as_gymnasium_space, choice_counts
+from ding_like.envs.spaces import as_gymnasium_space, choice_counts, true_bounds
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import DataError
 from ding_like.utils.tree import to_arrays, tree_leaves, tree_map
@@ -22,7 +23,7 @@ _STAMPS = ("collect_train_iter", "logp")
 _ROWS_AT_ONCE = 1024
 
 
-def memory_source(data: Any, observation_space: Space | None, action_space: Space | None) -> Source:
+def memory_source(data: Any, observation_space: Space | None, action_space: Space | None, action_units: str) -> Source:
     collected_in = getattr(data, "spaces", None) if isinstance(data, DequeBuffer) else None
     if collected_in:
         observation_space = collected_in[0] if observation_space is None else observation_space
@@ -38,7 +39,7 @@ def memory_source(data: Any, observation_space: Space | None, action_space: Spac
         action_space=action_space,
         action_type="as_stored",
         from_collector=from_collector,
-        unit_actions=from_collector and _are_as_collected(_chunks(data), action_space),
+        unit_actions=from_collector and action_units == "auto" and _are_as_collected(_chunks(data), action_space),
     )
 
 
@@ -57,7 +58,10 @@ def _chunks(data: Any) -> Iterator[Chunk]:
 
 def _are_as_collected(chunks: Iterable[Chunk], action_space: Space | None) -> bool:
     """Whether the rows have the columns that only our collectors give, and a script has not converted the actions."""
-    choices = np.array(choice_counts(action_space))
+    choices, box = np.array(choice_counts(action_space)), None if action_space is None else true_bounds(action_space)
+    # A script's conversion to such bounds would leave no trace but that all actions fit them.
+    fit_narrow_bounds = isinstance(box, Box) and _is_within(box.low, -1, 1) and _is_within(box.high, -1, 1)
+    fit_narrow_bounds &= isinstance(box, Box) and bool((box.high - box.low < 2).any())
     for chunk in chunks:
         action = chunk["action"]
         if not {"collect_train_iter", "step"} <= chunk.keys() or not isinstance(action, np.ndarray):
@@ -67,7 +71,18 @@ def _are_as_collected(chunks: Iterable[Chunk], action_space: Space | None) -> bo
                 return False
         elif action.dtype.kind == "f" and "logp" not in chunk and (np.abs(action) > 1).any():
             return False  # An action that has a density is stored unclipped.
+        elif fit_narrow_bounds and isinstance(box, Box):
+            fit_narrow_bounds = _is_within(action, box.low.min(), box.high.max())
+    if fit_narrow_bounds:
+        raise DataError(
+            f"A collector's actions are on the scale [-1, 1], but these all lie in {box}, as if they were converted. "
+            "Pass as_dataset(rows, observation_space, action_space, action_units='env') if they were, or 'unit' if not."
+        )
     return True
+
+
+def _is_within(values: np.ndarray, low: float, high: float) -> bool:
+    return bool(((low <= values) & (values <= high)).all())
 
 
 def _known(fields: Any, where: str = "") -> Chunk:

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 import shutil
 import tempfile
 from array import array
@@ -30,6 +31,7 @@ UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 HEADER_WITHIN_LINES = 100
 MOST_CSV_COLUMNS = 1 << 15  # Each costs time and memory, even with no row under it.
 _MOST_HEADER_CELLS = 200_000  # That are tried as headers, all lines together.
+_LIKE_A_VALUE = re.compile(r"(?i)[-+\u2212\[\s.,]*(\d(?!/[a-z])|nan$|inf|true$|false$)")
 _HEAD_BYTES = 4 << 20
 _BLOCK_BYTES = 1 << 19  # Arrow reads many blocks ahead, so these are small.
 _ROWS_IN_A_BLOCK = 64  # At least, however wide they are.
@@ -56,7 +58,8 @@ class _Table:
             role: [(columns[index], partial(self._where, index)) for index in indices]
             for role, indices in self.mapping.items()
         }
-        numeric = [each for role in found if role not in (*FLAGS, "episode") for each in found[role]]
+        others = (*FLAGS, "episode", *("step" for column, _ in found.get("step", ()) if cells.holds_times(column)))
+        numeric = [each for role in found if role not in others for each in found[role]]
         cells.find_decimal([each for each in numeric if cells.is_text(each[0])])
         convert = {"episode": cells.episodes, "step": cells.steps} | dict.fromkeys(FLAGS, cells.flags)
         for role, parts in found.items():
@@ -80,7 +83,9 @@ def parquet_source(path: Path, settings: DataConfig, files: ExitStack) -> Source
     file = files.enter_context(parquet.ParquetFile(name, buffer_size=_BLOCK_BYTES, pre_buffer=False))
     headers, rows = file.schema_arrow.names, file.metadata.num_rows
     source = Source("parquet", ())
-    table = _Table(source, headers, map_headers(headers, settings.columns), Cells(settings.decimal))
+    table = _Table(
+        source, headers, map_headers(headers, settings.columns), Cells(settings.decimal, ".", settings.time_format)
+    )
     values = claim_parquet(path, file.metadata, {headers[index] for index in table.used})
     stored = sum(file.metadata.row_group(index).total_byte_size for index in range(file.num_row_groups))
     stored = max(stored, 8 * values)  # Repeated values take next to no room until they are read.
@@ -118,7 +123,7 @@ def csv_source(path: Path, settings: DataConfig, files: ExitStack) -> Source:
     header = _find_header(head, settings)
     lines = _Lines(header.line)
     source = Source("csv", (), lines.place)
-    cells = Cells(settings.decimal, usual_decimal=None if header.delimiter == ";" else ".")
+    cells = Cells(settings.decimal, None if header.delimiter == ";" else ".", settings.time_format)
     source.chunks = _csv_chunks(path, header, _Table(source, header.names, header.mapping, cells), lines, files)
     return source
 
@@ -151,12 +156,22 @@ def _find_header(head: bytes, settings: DataConfig) -> _Header:
             # Some programs end the header, or only the other rows, with a delimiter.
             if not any(names[len(below) :]) and not any(map(str.strip, below[len(names) :])):
                 names = (names + [""] * len(below))[: len(below)]
+            line += _holds_units(rows[line + 1 : line + 3], mapping)
             return _Header(names, mapping, delimiter, line + 1, rows[line][1], sum(map(len, below)) + len(below))
     if likeliest is None:
         raise DataError("The file has no rows. Give a CSV with a header and one row for each step.")
     if likeliest[0][0]:
         raise likeliest[1]
     raise DataError(f"{likeliest[1]} If another character separates the cells, set data.delimiter.")
+
+
+def _holds_units(rows: list[tuple[list[str], int]], mapping: Mapping) -> bool:
+    """Whether the first of two rows has words, such as kW or m3/h, wherever the second has its numbers."""
+    indices = [index for role in (*VECTORS, "reward") for index in mapping.get(role, ())]
+    if len(rows) < 2 or min(len(cells) for cells, _ in rows) <= max(indices):
+        return False
+    first, second = ([cells[index].strip() for index in indices] for cells, _ in rows)
+    return any(first) and not any(map(_LIKE_A_VALUE.match, first)) and all(map(_LIKE_A_VALUE.match, second))
 
 
 def _first_rows(head: bytes, delimiter: str) -> list[tuple[list[str], int]]:
