@@ -70,9 +70,8 @@ class _Convolve(nn.Module):
         channels *= stack
         self.planes = (channels, height, width)
         side = min(height, width)
-        height, width = (
-            size - (size - _LEAST_SIDE) % _TOTAL_STRIDE * (side >= _LEAST_SIDE) for size in (height, width)
-        )
+        if side >= _LEAST_SIDE:
+            height, width = (size - (size - _LEAST_SIDE) % _TOTAL_STRIDE for size in (height, width))
         self.covered = (height, width)
         if self.covered != self.planes[1:]:
             # Zero for weights that were saved without it, which have learned from the cropped image.

@@ -22,7 +22,8 @@ def find_goal_env(env: Any) -> Any:
 
 def _reward_layers(env: Any) -> tuple[Any, list[RewardWrapper]]:
     """Return the outermost layer with `compute_reward`, or None, and the reward wrappers around it, inside out."""
-    stack, wrappers = layers(env), []
+    stack = layers(env)
+    wrappers: list[RewardWrapper] = []
     if (inner := getattr(stack[-1], "_env", None)) is not None:  # Where a BaseEnv keeps the env that it wraps.
         stack += layers(inner)
     for layer in stack:

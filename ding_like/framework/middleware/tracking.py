@@ -3,6 +3,7 @@
 Each collected row counts once. Rewards that are changed after the draw, as RND's and HER's are, count at the update.
 """
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.router import router
 from ding_like.utils.tree import to_arrays
 
+_Collection = tuple[Policy, Batch]
 _NAME = np.dtype([("env_data_id", np.int64), ("episode_step", np.int64)])
 
 
@@ -32,28 +34,28 @@ def set_aside(ctx: Any) -> None:
 
 def track_now(ctx: Any, pushed: Batch | None = None) -> None:
     """Track the waiting collections that were `pushed`, or, for a script's own pushing, all as they now stand."""
-    own = ctx.__dict__
-    waiting, earlier = own.pop("_untracked", None), own.pop("_set_aside", [])
-    if waiting is not None and not earlier:
-        _track(ctx, waiting[0], _as_it_stands(ctx, waiting[1]) if pushed is None else pushed)
-        return
+    waiting, collections = ctx.__dict__.pop("_untracked", None), ctx.__dict__.pop("_set_aside", [])
+    batch = _as_it_stands(ctx, waiting[1]) if pushed is None and waiting is not None else pushed
+    if batch is not None and (waiting is not None or collections):
+        collections = _track_merged(ctx, batch, collections, waiting)
+    if pushed is None:
+        for policy, rows in collections:
+            _track(ctx, policy, rows)
+    elif collections:
+        ctx._set_aside = collections
+
+
+def _track_merged(ctx: Any, batch: Batch, earlier: list[_Collection], latest: Any) -> list[_Collection]:
+    """Track `batch` for the policies whose collections it holds, and return the other collections."""
     if not earlier:
-        return
-    collections, batch = earlier, pushed
-    if waiting is not None:
-        collections = [*earlier, (waiting[0], Batch.of(waiting[1]))]
-        batch = _as_it_stands(ctx, waiting[1]) if pushed is None else pushed
-    merged = [False] * len(collections) if batch is None else _merged_into(batch, [rows for _, rows in collections])
-    if waiting is not None and not any(merged):
-        merged[-1] = True
-    for policy in dict.fromkeys(policy for (policy, _), is_in in zip(collections, merged, strict=True) if is_in):
-        _track(ctx, policy, Batch.of(batch))
-    rest = [each for each, is_in in zip(collections, merged, strict=True) if not is_in]
-    if pushed is not None:
-        own["_set_aside"] = rest
-        return
-    for policy, rows in rest:
-        _track(ctx, policy, rows)
+        _track(ctx, latest[0], batch)
+        return []
+    collections = earlier if latest is None else [*earlier, (latest[0], Batch.of(latest[1]))]
+    merged = _merged_into(batch, [rows for _, rows in collections])
+    merged[-1] |= latest is not None and not any(merged)
+    for policy in dict.fromkeys(policy for policy, _ in compress(collections, merged)):
+        _track(ctx, policy, batch)
+    return [each for each, is_in in zip(collections, merged, strict=True) if not is_in]
 
 
 def _as_it_stands(ctx: Any, collected: Any) -> Batch:
