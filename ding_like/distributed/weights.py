@@ -1,5 +1,6 @@
 """What acting needs, as arrays that Ray's object store can share: the networks and the normalisers."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,20 @@ from torch import Tensor, nn
 
 from ding_like.envs.spaces import space_from_dict
 from ding_like.policy.base import Policy
-from ding_like.policy.views import ACTING_PARTS
+from ding_like.policy.parts import (
+    ACTING_PARTS,
+    NUMERIC,
+    attributes,
+    is_all_stock,
+    is_stock,
+    other_weights,
+    own_attributes,
+    put,
+)
+from ding_like.policy.probing import read_in_acting
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.state import load_module
+from ding_like.utils.storage import pack, unpack
 
 Shipment = dict[str, dict[str, Any]]
 
@@ -20,6 +32,8 @@ class Weights:
     def __init__(self, policies: Sequence[Policy], models: Sequence[nn.Module]) -> None:
         self.policies, self.models = policies, models
         self._fits = False
+        self._reads = {policy: _read_in_exploring(policy) for policy in policies}
+        self._received = self._others()
 
     def _parts(self) -> Iterator[tuple[str, nn.Module]]:
         for number, policy in enumerate(self.policies):
@@ -29,6 +43,16 @@ class Weights:
         for number, model in enumerate(self.models):
             yield f"model {number} of ModelExchanger", model
 
+    def _others(self) -> Shipment:
+        """Return a copy of what policies of the user's own act with beside those parts."""
+        return {
+            f"others of policy {number}": copy.deepcopy(
+                pack(other_weights(policy, reads) | attributes(policy, reads)[0])
+            )
+            for number, policy in enumerate(self.policies)
+            if (reads := self._reads[policy])
+        }
+
     def export(self) -> Shipment:
         """Return a copy. A module that is there twice is stored once, as pickling keeps identity."""
         parts = dict(self._parts())
@@ -36,7 +60,7 @@ class Weights:
             part: {key: _as_array(value) if _is_weight(key) else value for key, value in part.state_dict().items()}
             for part in dict.fromkeys(parts.values())
         }
-        return {name: states[part] for name, part in parts.items()}
+        return {name: states[part] for name, part in parts.items()} | self._others()
 
     def load(self, shipment: Shipment) -> None:
         """Write into the modules in place, as compiled steps hold their tensors."""
@@ -49,6 +73,30 @@ class Weights:
             else:
                 load_module(part, state, name)
         self._fits = True
+        for number, policy in enumerate(self.policies):
+            name = f"others of policy {number}"
+            sent, before = shipment.get(name, {}), self._received.get(name, {})
+            # What the learner leaves alone may be this process's own state, such as that of exploring noise.
+            put(policy, unpack({key: value for key, value in sent.items() if not _equal(value, before.get(key))}))
+            self._received[name] = sent
+
+
+def _read_in_exploring(policy: Policy) -> set[str]:
+    """Exploring may change a policy, so it is not tried: any network or number of the user's own may be read."""
+    if is_all_stock(policy):
+        return set()
+    numbers = {name for name, value in own_attributes(policy).items() if isinstance(value, NUMERIC)}
+    return read_in_acting(policy) | numbers | (set() if is_stock(type(policy)) else set(policy._modules))
+
+
+def _equal(first: Any, second: Any) -> bool:
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(_equal(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(_equal, first, second))
+    return torch.equal(first, second) if isinstance(first, Tensor) else bool(first == second)
 
 
 def bind_like(policy: Policy, spaces: Mapping[str, Any] | None) -> None:

@@ -8,8 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.extras import import_extra
+from ding_like.utils.storage import refuse_existing
 
 _LEAST_SIDE = 200
 _FILTERS = {
@@ -25,19 +27,20 @@ _CODECS = {
 
 
 class VideoFile:
-    """Use it in a `with` block. `path` is replaced only if the block ends well."""
+    """Use it in a `with` block. `path` is written only if the block ends well."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.frames, self._kind = path, 0, path.suffix.lower()
-        if self._kind not in _FILTERS or path.is_dir():
+    def __init__(self, path: Path, force: bool = False) -> None:
+        self.path, self.frames, self._kind, self._force = anchored(path), 0, path.suffix.lower(), force
+        if self._kind not in _FILTERS or self.path.is_dir():
             raise ConfigError(f"Cannot write a video to {path}. Name a file that ends in .mp4 or .gif.")
+        refuse_existing(self.path, force)
         self._ffmpeg = import_extra("imageio_ffmpeg", "video", "--video").get_ffmpeg_exe()
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._aside = tempfile.TemporaryDirectory(".partial", ".", self.path.absolute().parent)
+            self._aside = tempfile.TemporaryDirectory(".partial", ".", self.path.parent)
         except OSError as error:
             raise self._unwritable(error) from error
         self._draft, self._log = Path(self._aside.name, f"video{self._kind}"), Path(self._aside.name, "log")
@@ -66,6 +69,7 @@ class VideoFile:
             if kind is None and failure:
                 raise self._unwritable(failure)
             if kind is None:
+                refuse_existing(self.path, self._force)  # Filming takes long enough for another to have come.
                 self._draft.replace(self.path)
 
     def _start(self, height: int, width: int, fps: float) -> subprocess.Popen[bytes]:

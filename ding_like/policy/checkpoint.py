@@ -12,18 +12,21 @@ from ding_like.config.activations import with_activations
 from ding_like.config.saving import markers, to_plain
 from ding_like.model.layers import stock_arguments
 from ding_like.policy.base import INTERFACE_KEYS, Policy
+from ding_like.policy.parts import is_all_stock
+from ding_like.policy.probing import differing_outputs, sample_outputs
 from ding_like.policy.views import View
-from ding_like.utils.errors import CheckpointError
+from ding_like.utils.errors import CheckpointError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.streams import isolated_randomness
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def acting_state(policy: Policy) -> dict[str, Any]:
-    """Return a copy of the weights, normalisers and spaces, which later updates leave alone."""
-    return copy.deepcopy(View(policy).state_dict())
+    """Return a copy of all that acting uses, which later updates leave alone."""
+    sample = {} if is_all_stock(policy) else {"sample": sample_outputs(policy)}
+    return copy.deepcopy(View(policy).state_dict()) | sample
 
 
 def save_checkpoint(path: Path, policy: Policy, state: Mapping[str, Any], **facts: Any) -> None:
@@ -31,7 +34,7 @@ def save_checkpoint(path: Path, policy: Policy, state: Mapping[str, Any], **fact
     settings = policy.cfg | {"model": _model_recipe(policy), "import_names": []}
     settings["type"] = POLICY_REGISTRY.name_of(type(policy)) or _import_path(policy)
     recipe = {"policy": to_plain(settings), "model_class": type(policy.model).__name__}
-    save_file(path, "checkpoint", FORMAT_VERSION, {**state, **recipe, **facts})
+    save_file(path, "checkpoint", FORMAT_VERSION, {**state, **recipe, "envs": policy.envs, **facts})
 
 
 def _import_path(instance: object) -> str:
@@ -70,8 +73,13 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return load_file(path, "checkpoint", FORMAT_VERSION)
 
 
-def rebuild_policy(content: Mapping[str, Any], model: nn.Module | None, trusted: Mapping[str, Any]) -> Policy:
-    """Return the policy of a checkpoint, on the CPU.
+def rebuild_policy(
+    content: Mapping[str, Any],
+    model: nn.Module | None,
+    trusted: Mapping[str, Any],
+    functions: Mapping[str, Any] | None = None,
+) -> Policy:
+    """Return the policy of a checkpoint, on the CPU, with `functions` as its attributes.
 
     A checkpoint chooses only among registered classes. Import paths count only in `trusted`, a `policy` section
     that comes from the user or from a config.
@@ -95,7 +103,17 @@ def rebuild_policy(content: Mapping[str, Any], model: nn.Module | None, trusted:
             with _no_larger_than(content["model"]):
                 model = model_class(**with_activations(keywords))
         policy: Policy = kind(settings | {"model": _interface(keywords)}, model=model)
+        for name, function in (functions or {}).items():
+            if name not in (needed := content.get("functions", ())) and not hasattr(policy, name):
+                raise CheckpointError(f"{kind.__name__} acts with no function '{name}'.{did_you_mean(name, needed)}")
+            setattr(policy, name, function)
         View(policy).load_state_dict(content)
+    if content.get("sample") and (outputs := differing_outputs(policy, content["sample"])):
+        raise CheckpointError(
+            f"The rebuilt {kind.__name__} with {type(policy.model).__name__} gives another {outputs[0]} than the one "
+            "that was saved, so something that it acts with differs: its code, an argument of the model, a function, a "
+            "hook, or a global. Restore that, and pass what a script had changed as model= or functions=."
+        )
     return policy
 
 

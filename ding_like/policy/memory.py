@@ -1,6 +1,6 @@
 """The recurrent state of some envs. Whoever steps the envs owns one, so that a policy itself remembers nothing."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ class Memory:
     def __init__(self, state_size: int, ids: Iterable[Hashable] = ()) -> None:
         self._rows = {env_id: row for row, env_id in enumerate(ids)}
         self.state = np.zeros((len(self._rows), state_size), np.float32)
+        self._handed: dict[int, Any] = {}
 
     def step(self, act: Act, obs: Tree, ids: Iterable[Hashable] | None = None) -> dict[str, Any]:
         """Act on the observations of these ids, or of all in their order, and keep their next states."""
@@ -31,6 +32,17 @@ class Memory:
         """Begin new episodes for these ids, or for all."""
         rows: Any = slice(None) if ids is None else self._rows_of(ids)
         self.state[rows] = 0
+
+    def hand_out(self, outputs: Mapping[Any, Mapping[str, Any]]) -> None:
+        """Note which id gets which output, as whoever ends an episode later may name only that."""
+        if self.state.shape[1]:
+            self._handed.update(
+                zip(self._rows_of(outputs), (each["next_state"] for each in outputs.values()), strict=True)
+            )
+
+    def clear_behind(self, output: Mapping[str, Any]) -> None:
+        """Begin a new episode for the id whose latest output this is, if any."""
+        self.state[[row for row, state in self._handed.items() if state is output.get("next_state")]] = 0
 
     def following(self, env: Any, act: Act) -> Act:
         """Return `act` for all envs of a manager. A state is cleared however its env came to be reset."""

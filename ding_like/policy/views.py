@@ -9,7 +9,18 @@ import torch
 from torch import nn
 
 from ding_like.envs.spaces import space_from_dict
+from ding_like.policy.columns import Columns
 from ding_like.policy.optim import move_target
+from ding_like.policy.parts import (
+    ACTING_PARTS,
+    attributes,
+    is_all_stock,
+    load_other_weights,
+    other_weights,
+    put,
+    root_of,
+)
+from ding_like.policy.probing import probe, read_in_acting
 from ding_like.policy.sequences import cut_into_sequences, pad_sequences
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
@@ -17,7 +28,6 @@ from ding_like.utils.state import load_module
 from ding_like.utils.storage import pack, unpack
 from ding_like.utils.tree import Tree, tree_map
 
-ACTING_PARTS = ("model", "preprocess", "reward_scaler", "return_moments")
 _REPLAY_FLAGS = ("priority", "priority_IS_weight")
 
 
@@ -62,10 +72,13 @@ class View:
         return {name: part for name, part in self.policy.named_children() if name in kept}
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the weights under `model`, with the spaces and normalisers, in types that `torch.load` accepts."""
-        parts = {name: state for name, part in self._parts().items() if (state := part.state_dict())}
-        origin = {"origin": dict(self.policy.origin)} if self.policy.origin else {}
-        return pack({"spaces": self.policy.describe_spaces(), **origin, **parts})
+        """Return the weights under `model`, with all else that acting uses, in types that `torch.load` accepts."""
+        policy, reads = self.policy, read_in_acting(self.policy)
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        state |= {"origin": dict(policy.origin), "others": other_weights(policy, reads)}
+        state["needed"] = [key for key in state["others"] if root_of(key) in reads]
+        state["attributes"], state["functions"] = attributes(policy, reads)
+        return pack({"spaces": policy.describe_spaces()} | {name: part for name, part in state.items() if part})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load what any view, or `CkptSaver`, saved."""
@@ -82,15 +95,48 @@ class View:
         for name, part in self._parts().items():
             if name in state:
                 load_module(part, state[name], name)
+        load_other_weights(self.policy, state.get("others", {}))
+        if "spaces" in state and not isinstance(self, LearnView):  # Bare weights, or a start, claim to be no more.
+            _complete_for_acting(self.policy, state)
 
     def _by_env(self, act: Any, data: Mapping[Any, Any]) -> dict[Any, dict[str, Any]]:
         self.policy.require_spaces()
-        output = self.policy.view_memories[self.mode].step(act, self.policy.observations.stack([*data.values()]), data)
+        memory = self.policy.view_memories[self.mode]
+        output = memory.step(act, self._stacked(data.values()), data)
 
         def row(index: int) -> Tree:
             return tree_map(lambda column: torch.atleast_1d(torch.as_tensor(column[index])), output)
 
-        return {env_id: row(index) for index, env_id in enumerate(data)}
+        rows = {env_id: row(index) for index, env_id in enumerate(data)}
+        memory.hand_out(rows)
+        return rows
+
+    def _stacked(self, observations: Iterable[Any]) -> Tree:
+        return self.policy.observations.stack(list(map(Columns.of(self.policy).ordered, observations)))
+
+
+def _complete_for_acting(policy: Any, state: Mapping[str, Any]) -> None:
+    """Load the rest of what acting used. Refuse a policy that would act with a part as it was first built."""
+    saved, name = state.get("others", {}), type(policy).__name__
+    put(policy, {key: saved[key] for key in state.get("needed", ())} | state.get("attributes", {}))
+    if absent := [path for path in state.get("functions", ()) if vars(policy).get(path) is None]:
+        raise CheckpointError(
+            f"{name} acted with {', '.join(absent)}, which no file can hold. Set that on the policy first, or pass "
+            f"it: load_policy(path, functions={{'{absent[0]}': ...}})."
+        )
+    if is_all_stock(policy):
+        return
+    reads = probe(policy).reads
+    unloaded = {root_of(key) for key in other_weights(policy, reads) if key not in saved} & reads
+    # The state of `learn_mode` has each network and parameter under its own name.
+    by_name = {key: state[key] for key in unloaded & state.keys()} if "progress" in state else {}
+    put(policy, by_name)
+    if missing := sorted(unloaded - by_name.keys()):
+        raise CheckpointError(
+            f"{name} acts with {', '.join(missing)}, which the saved state lacks. `ding-like resume RUN`, or the run's "
+            "script with runtime.resume=true, writes ckpt/final.pth.tar anew, with every part. If a part is a constant "
+            "buffer, register it with persistent=False."
+        )
 
 
 class EvalView(View):
@@ -110,8 +156,10 @@ class CollectView(View):
         return self._by_env(lambda obs, **state: policy.explore(obs, **state, **kwargs) | policy.in_bulk(obs), data)
 
     def process_transition(self, obs: Any, policy_output: Mapping[str, Any], timestep: Any) -> dict[str, Any]:
-        """Return one transition, as buffers and `learn_mode.forward` accept them."""
-        pair = tree_map(torch.from_numpy, self.policy.observations.stack([obs, timestep.obs]))
+        """Return one transition, as buffers and `learn_mode.forward` accept them. A last one clears the memory."""
+        pair = tree_map(torch.from_numpy, self._stacked([obs, timestep.obs]))
+        if timestep.done:
+            self.policy.view_memories[self.mode].clear_behind(policy_output)
         truncated = bool(timestep.done and timestep.info.get("TimeLimit.truncated", False))
         return {
             **{key: value for key, value in policy_output.items() if key != "next_state"},

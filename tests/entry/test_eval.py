@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ding_like.config.schema import EnvConfig, ManagerConfig, WrapperConfig
-from ding_like.entry.scoring import _IMPORTING_KEYS
+from ding_like.entry.saved_env import _IMPORTING_KEYS
 from dizoo.examples import dqn
 from tests.entry.support import TINY, files_of, invoke, refused, succeed, write_config
 
@@ -158,16 +158,11 @@ def test_every_env_key_is_known_to_import_code_or_not_to():
     assert set(ManagerConfig.model_fields) == {"type", "workers", "step_timeout", "reset_timeout", "context"}
 
 
-def test_a_scripts_run_is_scored_with_a_warning_until_its_env_is_named(run, monkeypatch, caplog):
+def test_a_script_that_builds_the_configs_env_is_scored_on_it(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["dqn.py", "exp_name=scripted", "max_env_step=20", "runtime.executor=eager"])
     dqn.main()
-    score("run")
-    score("scripted", "env.env_id=CartPole-v1")
-    assert "A script built" not in caplog.text
     for path in ("scripted", "scripted/ckpt/final.pth.tar"):
-        caplog.clear()
         assert score(path)["env"] == "CartPole-v1"
-        assert "A script built this run's envs" in caplog.text and "Scoring on CartPole-v1" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -152,14 +152,19 @@ def test_other_spaces(observations, actions):
     assert_acts_as_live(source, "policy.onnx", observations)
 
 
-def test_a_trained_run_is_described_and_its_wrappers_are_warned_of(caplog):
+def test_a_trained_run_is_described_and_the_file_says_which_env_it_faces():
     succeed("train", write_config(), "env.env_wrapper=[TimeAwareObservation]")
-    lines = succeed("export", "run", "--out", "new/policy.pt2").splitlines()
-    assert lines[0].endswith("from run/ckpt/eval.pth.tar") and "leaves out the wrappers" in caplog.text
+    lines = succeed("export", "run", "--out", "new/policy.pt2", "--faces", "wrapped").splitlines()
+    assert lines[0].endswith("from run/ckpt/eval.pth.tar")
     assert lines[1:3] == ["  input   obs: float32 [batch, 5]", "  output  action: int64 [batch]"]
     facts = {"ding_like.json": ""}
     torch.export.load("new/policy.pt2", extra_files=facts)
-    assert json.loads(facts["ding_like.json"]) == {"format": "ding_like.policy", "version": "1", "algorithm": "dqn"}
+    assert json.loads(facts["ding_like.json"]) == {
+        "format": "ding_like.policy",
+        "version": "1",
+        "algorithm": "dqn",
+        "faces": "wrapped",
+    }
 
 
 class Own(nn.Module):
@@ -190,7 +195,7 @@ def test_a_users_model_is_named_and_may_take_the_len_of_its_batch():
 
 @pytest.mark.slow
 def test_stable_sorts_and_repeats_by_the_batch_size_reach_onnx():
-    source = checkpoint("dqn", VECTOR, CHOICE, Own())
+    source = checkpoint("dqn", VECTOR, CHOICE, Own(habit="rank"))
     assert_acts_as_live(source, "policy.onnx", VECTOR, OWN, "policy.model.habit=rank", model=Own(habit="rank"))
 
 
@@ -203,9 +208,9 @@ def test_stable_sorts_and_repeats_by_the_batch_size_reach_onnx():
     ],
 )
 def test_a_model_that_cannot_be_exported_leaves_the_old_file(habit, file, reason):
-    source = checkpoint("dqn", VECTOR, CHOICE, Own())
+    source = checkpoint("dqn", VECTOR, CHOICE, Own(habit=habit))
     Path(file).write_text("old")
-    message = refused("export", source, "--out", file, OWN, f"policy.model.habit={habit}")
+    message = refused("export", source, "--out", file, "--force", OWN, f"policy.model.habit={habit}")
     assert reason in message and len(message.splitlines()) == 1
     assert Path(file).read_text() == "old" and files() == {file, source}
 

@@ -91,7 +91,7 @@ def test_cartpole_needs_no_screen(run, env, monkeypatch):
 def test_an_env_that_cannot_be_filmed_leaves_the_old_file(run, env, reason):
     Path("out").mkdir()
     Path("out/a.mp4").write_text("old")
-    assert reason in refused("eval", run, *env, "--video", "out/a.mp4")
+    assert reason in refused("eval", run, *env, "--video", "out/a.mp4", "--force")
     assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from ding_like.entry.commands.playing import RUN_OR_CHECKPOINT
-from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, importing
+from ding_like.entry.options import FORCE, JSON, OVERRIDES, TRACEBACK, importing
 
 
 @click.command("export")
@@ -16,14 +16,22 @@ from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, importing
 @OVERRIDES
 @TRACEBACK
 @click.option("--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="Ends in .onnx or .pt2.")
+@click.option(
+    "--faces",
+    type=click.Choice(["raw", "wrapped"]),
+    help="If the run's wrappers change observations or actions: whether the file acts in the env without or with them.",
+)
+@FORCE
 @JSON
-def export_policy(run_or_checkpoint: Path, overrides: tuple[str, ...], out: Path, as_json: bool) -> None:
-    """Write a checkpoint, or a run's best one, as one file from raw observations to the env's actions."""
+def export_policy(
+    run_or_checkpoint: Path, overrides: tuple[str, ...], out: Path, faces: str | None, force: bool, as_json: bool
+) -> None:
+    """Write a checkpoint, or a run's best one, as one file from observations to the env's actions."""
     with importing():
         from ding_like.entry.export import describe, export
 
     with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
-        result = export(run_or_checkpoint, out, overrides)
+        result = export(run_or_checkpoint, out, overrides, faces, force)
     click.echo(json.dumps(result) if as_json else describe(result))
 
 

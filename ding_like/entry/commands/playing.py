@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, Count, importing
+from ding_like.entry.options import FORCE, JSON, OVERRIDES, TRACEBACK, Count, importing
 
 
 def _one_run(_ctx: click.Context, _argument: click.Parameter, given: Any) -> Any:
@@ -29,6 +29,7 @@ RUN_OR_CHECKPOINT = click.argument("run_or_checkpoint", type=click.Path(path_typ
 @click.option("--episodes", type=click.IntRange(min=1), help="Episodes to play.  [default: 10, or all prompts]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
 @click.option("--video", type=click.Path(path_type=Path), metavar="FILE", help="Film the episodes, as .mp4 or .gif.")
+@FORCE
 @JSON
 def evaluate(
     run_or_checkpoint: Path,
@@ -36,13 +37,14 @@ def evaluate(
     episodes: int | None,
     seed: int,
     video: Path | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
     with importing():
         from ding_like.config.language import is_language_run
+        from ding_like.config.run_files import run_config
         from ding_like.entry import language
-        from ding_like.entry.loading import run_config
         from ding_like.entry.scoring import score
 
     is_language = is_language_run(run_config(run_or_checkpoint))
@@ -52,7 +54,7 @@ def evaluate(
         if is_language:
             result = language.score_run(run_or_checkpoint, episodes, seed, overrides)
         else:
-            result = score(run_or_checkpoint, episodes or 10, seed, overrides, video)
+            result = score(run_or_checkpoint, episodes or 10, seed, overrides, video, force)
     if as_json or is_language:
         click.echo(json.dumps(result) if as_json else language.describe(result))
         return

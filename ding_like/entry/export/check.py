@@ -1,14 +1,16 @@
 """Comparing an exported file with the policy that it came from."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from ding_like.entry.export.graph import Arrays, Interface, refusing
-from ding_like.policy import Policy
-from ding_like.policy.masks import MASK, without_mask
+from ding_like.envs.effects import OBSERVATIONS
+from ding_like.envs.masks import MASK, holds_mask
+from ding_like.envs.spaces import ActionLayout
+from ding_like.policy.probing import random_observations, random_values
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_map
 
@@ -20,17 +22,18 @@ _TIES = 0.01
 
 def check(run: Callable[[Arrays], Arrays], interface: Interface) -> dict[str, int]:
     """Refuse a file that does not act as the policy on random observations, along episodes of a few steps."""
-    policy, rng, differing = interface.policy, np.random.default_rng(0), 0
+    policy, rng, differing = interface.policy, np.random.RandomState(0), 0
     # A Box's action is compared on the policy's scale, so that wide bounds do not magnify the rounding.
-    unit = 0.0 if interface.actions.counts else interface.actions.radius
+    actions = ActionLayout(interface.action_space)
+    unit = 0.0 if actions.counts else actions.radius
     for rows in _BATCHES:
         state = np.zeros((rows, policy.state_size), np.float32)
         for _ in range(_STEPS):
-            obs = _random_observations(policy, rng, rows)
-            live = policy.exploit(obs, **({"state": state} if policy.state_size else {}))
+            obs, seen = _observations(interface, rng, rows)
+            live = policy.exploit(seen, **({"state": state} if policy.state_size else {}))
             with refusing(f"The exported policy fails on a batch of {rows}", "Let the model take any batch size."):
                 output = run(interface.inputs(obs, state))
-            same = _rows_agree(output["action"], interface.actions.scale(live["action"]), unit)
+            same = _rows_agree(output["action"], _in_env(interface, live["action"]), unit)
             if policy.state_size:
                 state = live["next_state"]
                 same &= _rows_agree(output["next_state"], state, 1.0)
@@ -44,6 +47,36 @@ def check(run: Callable[[Arrays], Arrays], interface: Interface) -> dict[str, in
     return {"checked_rows": total, "differing_rows": differing}
 
 
+def _observations(interface: Interface, rng: np.random.RandomState, rows: int) -> tuple[Tree, Tree]:
+    """Return what the file is given, and what the policy sees of that through the wrappers themselves."""
+    policy, wrappers, layout = interface.policy, interface.wrappers, interface.observations
+    seen = random_observations(policy, rng, rows)
+    if wrappers is None or not any(OBSERVATIONS in part.changes for part in wrappers.parts):
+        return seen, seen
+    obs = tree_map(lambda field: random_values(field, rng, rows), layout.fields)
+    if policy.masked and holds_mask(layout.space):
+        obs[MASK] = seen[MASK]
+    singles = (_row_of(layout.space, obs, row) for row in range(rows))
+    return obs, policy.observations.stack([interface.past_the_mask(wrappers.observation, each) for each in singles])
+
+
+def _row_of(space: spaces.Space, obs: Tree, row: int) -> Any:
+    if isinstance(space, spaces.Tuple):
+        return tuple(_row_of(part, obs[str(index)], row) for index, part in enumerate(space))
+    return (
+        {key: _row_of(part, obs[key], row) for key, part in space.items()}
+        if isinstance(space, spaces.Dict)
+        else obs[row]
+    )
+
+
+def _in_env(interface: Interface, actions: np.ndarray) -> np.ndarray:
+    if (wrappers := interface.wrappers) is None:
+        return interface.actions.scale(actions)
+    space = interface.action_space
+    return np.array([*map(wrappers.action, interface.actions.to_env(actions))], space.dtype).reshape(-1, *space.shape)
+
+
 def _rows_agree(ours: np.ndarray, theirs: np.ndarray, unit: Any) -> np.ndarray:
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return np.zeros(len(theirs), bool)
@@ -51,29 +84,3 @@ def _rows_agree(ours: np.ndarray, theirs: np.ndarray, unit: Any) -> np.ndarray:
     if theirs.dtype.kind != "f":
         return (ours == theirs).all(1)
     return (abs(ours - theirs) <= _TOLERANCE * (unit + abs(theirs))).all(1)
-
-
-def _random_observations(policy: Policy, rng: np.random.Generator, rows: int) -> Tree:
-    def draw(field: Any) -> np.ndarray:
-        shape = (rows, *field.shape)
-        if field.limits:
-            return rng.integers(field.limits[0], field.limits[1], shape, endpoint=True).astype(field.dtype)
-        low, high = (bound.astype(np.float64) for bound in (field.space.low, field.space.high))
-        narrow = high / 2 - low / 2 < 1e6  # Envs write the largest float where they mean no bound.
-        spread = rng.uniform(np.where(narrow, low, 0), np.where(narrow, high, 0), shape)
-        values = np.where(narrow, spread, rng.normal(size=shape).clip(low, high))
-        return (values if field.dtype.kind == "f" else values.round()).astype(field.dtype)
-
-    def as_trained(leaf: Any, raw: np.ndarray) -> None:
-        """Far from its statistics a normaliser clips every row to the same values, which would hide a fault."""
-        if leaf.moments is not None and raw.dtype.kind == "f":
-            mean, deviation = leaf.moments.mean.numpy(), leaf.moments.deviation().numpy()
-            raw[...] = rng.normal(mean, deviation, (rows, *mean.shape)).reshape(raw.shape)
-
-    obs = tree_map(draw, policy.observations.fields)
-    tree_map(as_trained, policy.preprocess.tree, without_mask(obs) if policy.masked else obs)
-    if policy.masked:
-        obs[MASK][...] = rng.random(obs[MASK].shape) < 0.5
-        for start, stop in itertools.pairwise(np.cumsum([0, *policy.actions.counts])):
-            obs[MASK][np.arange(rows), rng.integers(start, stop, rows)] = 1
-    return obs

@@ -11,9 +11,13 @@ from unittest import mock
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
-from ding_like.envs.spaces import ActionLayout, true_bounds
+from ding_like.entry.export.wrappers import in_torch
+from ding_like.entry.lifting import LiftedWrappers
+from ding_like.envs.masks import holds_mask
+from ding_like.envs.spaces import ActionLayout, ObservationLayout, true_bounds
 from ding_like.policy import Policy
 from ding_like.policy.masks import MASK, without_mask
 from ding_like.utils.errors import ConfigError
@@ -25,13 +29,20 @@ Arrays = dict[str, np.ndarray]
 class Interface:
     """The names of a file's inputs and outputs, and how they map onto the policy's own."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, wrappers: LiftedWrappers | None = None) -> None:
         policy.require_spaces()
-        self.policy, self.actions = policy, ActionLayout(true_bounds(policy.actions.space))
-        fields = policy.observations.fields
+        self.policy, self.wrappers, self.actions = policy, wrappers, ActionLayout(true_bounds(policy.actions.space))
+        self.action_space: Any = wrappers.raw_actions if wrappers else self.actions.space
+        self.mask_is_apart = bool(wrappers and policy.masked and not holds_mask(wrappers.observation_space))
+        """Whether the mask joins the observation only outside the wrappers."""
+        self.observations = (
+            ObservationLayout(self._with_mask(wrappers.raw_observations)) if wrappers else policy.observations
+        )
+        self.columns = [] if wrappers else list(policy.origin.get("obs") or ())
+        fields = self.observations.fields
         self.names = tree_map(lambda field: field.name, fields)
         """The input that holds each leaf of the observation."""
-        if policy.masked:
+        if policy.masked and holds_mask(self.observations.space):
             if without_mask(fields) is fields.get("observation"):  # The env itself may know nothing of this entry.
                 inner = self.names["observation"]
                 self.names["observation"] = tree_map(lambda name: "obs" + name.removeprefix("obs.observation"), inner)
@@ -40,12 +51,20 @@ class Interface:
             raise ConfigError(f"Two of the file's inputs would share a name: {names}. Take the dots out of the keys.")
         self.outputs = ["action", "next_state"] if policy.state_size else ["action"]
 
+    def _with_mask(self, space: spaces.Space) -> spaces.Space:
+        ours: Any = self.policy.observations.space
+        return spaces.Dict([("observation", space), (MASK, ours[MASK])]) if self.mask_is_apart else space
+
+    def past_the_mask(self, function: Callable[[Tree], Tree], obs: Tree) -> Tree:
+        """Apply a function to the part of an observation that the wrappers see."""
+        return obs | {"observation": function(obs["observation"])} if self.mask_is_apart else function(obs)
+
     def inputs(self, obs: Tree, state: np.ndarray) -> Arrays:
         named = dict(zip(tree_leaves(self.names), tree_leaves(obs), strict=True))
         return named | {"state": state} if self.policy.state_size else named
 
     def blank(self, rows: int) -> Arrays:
-        obs = tree_map(np.zeros_like, self.policy.observations.empty(rows))
+        obs = tree_map(np.zeros_like, self.observations.empty(rows))
         return self.inputs(obs, np.zeros((rows, self.policy.state_size), np.float32))
 
     def describe(self) -> dict[str, Any]:
@@ -53,8 +72,9 @@ class Interface:
             return {"dtype": str(like.dtype), "shape": ["batch", *map(int, shape)]}
 
         inputs = {name: port(array, array.shape[1:]) for name, array in self.blank(1).items()}
-        outputs = {"action": port(self.actions.space, self.actions.space.shape), "next_state": inputs.get("state")}
-        return {"inputs": inputs, "outputs": {name: outputs[name] for name in self.outputs}}
+        outputs = {"action": port(self.action_space, self.action_space.shape), "next_state": inputs.get("state")}
+        columns = {"columns": self.columns} if self.columns else {}
+        return {"inputs": inputs, "outputs": {name: outputs[name] for name in self.outputs}, **columns}
 
 
 class _Actor(nn.Module):
@@ -63,6 +83,7 @@ class _Actor(nn.Module):
     def __init__(self, interface: Interface) -> None:
         super().__init__()
         self.interface, self.to_env = interface, _scaling(interface.actions)
+        self.on_obs, self.on_action = in_torch(interface.wrappers)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         interface, (first, *others) = self.interface, inputs.values()
@@ -70,8 +91,10 @@ class _Actor(nn.Module):
             torch._check(other.shape[0] == first.shape[0])
         obs, state = tree_map(inputs.__getitem__, interface.names), [inputs["state"]] if "state" in inputs else []
         with _symbolic_len():
-            output = interface.policy.greedy(obs, *state)
-        return {name: output[name] for name in interface.outputs} | {"action": self.to_env(output["action"])}
+            output = interface.policy.greedy(interface.past_the_mask(self.on_obs, obs), *state)
+        return {name: output[name] for name in interface.outputs} | {
+            "action": self.on_action(self.to_env(output["action"]))
+        }
 
 
 def _scaling(actions: ActionLayout) -> Callable[[Tensor], Tensor]:
@@ -108,12 +131,13 @@ def trace(interface: Interface) -> torch.export.ExportedProgram:
     # torch takes a size of 0 or 1 for a constant.
     example = {name: torch.from_numpy(array) for name, array in interface.blank(3).items()}
     batch = {name: {0: torch.export.Dim.DYNAMIC} for name in example}
+    actor = _Actor(interface)
     with refusing(
         f"{type(policy).__name__} with {type(policy.model).__name__} cannot be traced",
         "Acting must be plain torch for any batch size, without NumPy, .item() or a branch on a tensor. "
         "ding_like.load_policy runs any model.",
     ):
-        program = torch.export.export(_Actor(interface), (example,), dynamic_shapes=(batch,), strict=False)
+        program = torch.export.export(actor, (example,), dynamic_shapes=(batch,), strict=False)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It holds this machine's paths.
     return program

@@ -1,10 +1,14 @@
 """Checking and connecting what the stock middleware are given."""
 
+import contextlib
 from typing import Any
 
 import torch
 
+from ding_like.config.choices import note_reader
+from ding_like.config.saving import to_plain
 from ding_like.data.buffer.sequences import Window
+from ding_like.envs.spaces import space_to_dict
 from ding_like.envs.vector_manager import as_env_manager
 from ding_like.executor import Executor, choose_executor
 from ding_like.executor.threads import fastest_threads
@@ -12,7 +16,7 @@ from ding_like.framework.experiment import Experiment
 from ding_like.policy.base import Policy
 from ding_like.policy.rehearsal import multiplications_per_row
 from ding_like.policy.views import View
-from ding_like.utils.errors import PipelineError
+from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
 
@@ -26,6 +30,7 @@ def require_config(user: object, cfg: Any) -> None:
             "runtime.resume is true, but only ding_init takes and restores snapshots. Call ding_init(cfg) before "
             f"building {type(user).__name__}; a run that began without it cannot be resumed."
         )
+    note_reader(user, cfg)
 
 
 def policy_of(user: object, view: Any, mode: str, cfg: Any = None) -> Policy:
@@ -61,11 +66,23 @@ def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> 
             env.seed(derive_seed(cfg.seed, role, "envs"))
         with isolated_randomness():
             policy.bind(env.observation_space, env.action_space)
+            if role == "evaluator" or not policy.offline:  # A simulator is not the env that the data is from.
+                note_env(policy, env, role)
     except BaseException:
         env.close()
         raise
     use_threads(cfg, policy)
     return env
+
+
+def note_env(policy: Policy, env: Any, role: str) -> None:
+    """Let the policy's checkpoints tell which env this was, to whoever deploys or scores them."""
+    section, raw_spaces = env.section, None
+    if raw := env.raw_spaces:
+        with contextlib.suppress(ConfigError):  # Wrappers are there to make such a space one that we take.
+            raw_spaces = [space_to_dict(space) for space in raw]
+    record = {"description": env.description, "section": section and to_plain(section), "raw_spaces": raw_spaces}
+    policy.envs = {**policy.envs, role: record}
 
 
 def use_threads(cfg: Any, policy: Policy) -> None:

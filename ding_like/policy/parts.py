@@ -1,0 +1,148 @@
+"""What a policy acts with beside its model and normalisers: a user's own layers, buffers, numbers and tables."""
+
+import dis
+import functools
+import inspect
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_like.policy.optim import Adam, Scheduled
+from ding_like.utils.errors import CheckpointError
+from ding_like.utils.state import has_state_dict
+from ding_like.utils.storage import pack
+
+ACTING_PARTS = ("model", "preprocess", "reward_scaler", "return_moments")
+NUMERIC = (int, float, np.number, np.ndarray, Tensor)
+_EXTRA_STATE = "_extra_state"
+
+
+def is_stock(kind: type) -> bool:
+    return kind.__module__.startswith(("ding_like.", "torch."))
+
+
+def is_all_stock(policy: Any) -> bool:
+    """Whether no code of the user's can have a say in how the policy acts."""
+    plain = (is_stock(type(part)) and not (part._forward_hooks or part._forward_pre_hooks) for part in policy.modules())
+    return all(plain) and not own_attributes(policy).keys() - {"update_count"}
+
+
+def own_attributes(policy: Any) -> dict[str, Any]:
+    """Return the plain attributes that a policy does not derive from its settings and spaces."""
+    stock = _stock_names(type(policy))
+    return {name: value for name, value in vars(policy).items() if name not in stock}
+
+
+@functools.cache
+def _stock_names(kind: type) -> frozenset[str]:
+    """Return the attributes that our own classes assign."""
+    names = set(vars(nn.Module()))
+    for base in (each for each in kind.__mro__ if each.__module__.startswith("ding_like.")):
+        for method in filter(inspect.isfunction, vars(base).values()):
+            names |= {each.argval for each in dis.get_instructions(method) if each.opname == "STORE_ATTR"}
+    from_outside = {"acting_rows", "acts_eagerly", "envs", "learn_together", "origin", "team"}
+    return frozenset(names - {"update_count"} | from_outside)
+
+
+def other_weights(policy: Any, reads: Collection[str]) -> dict[str, Any]:
+    """Return the rest of `policy.state_dict()`, without optimisers, and without the targets not named in `reads`."""
+    named = {name: part for name, part in policy.named_children() if name in (*ACTING_PARTS, *policy.companions)}
+    known = {id(tensor) for part in named.values() for tensor in (*part.parameters(), *part.buffers())}
+    optimisers = [path for path, part in policy.named_modules(remove_duplicate=False) if isinstance(part, Adam)]
+    skipped = tuple(f"{path}." for path in (*named, *optimisers))
+    return {
+        key: value.detach() if isinstance(value, Tensor) else value
+        for key, value in policy.state_dict(keep_vars=True).items()
+        if key != _EXTRA_STATE and not key.startswith(skipped) and id(value) not in known
+        if not key.startswith("target") or root_of(key) in reads
+    }
+
+
+def root_of(path: str) -> str:
+    return path.partition(".")[0]
+
+
+def attributes(policy: Any, reads: Collection[str]) -> tuple[dict[str, Any], list[str]]:
+    """Return what no `state_dict` has of the attributes in `reads`, and the names of those that no file can hold."""
+    saved, unsaved = {}, []
+    for path, value in _plain_attributes(policy, reads):
+        try:
+            pack(state := _state_of(value))
+            saved[path] = state
+        except CheckpointError:
+            unsaved.append(path)
+    return saved, unsaved
+
+
+def _plain_attributes(policy: Any, reads: Collection[str]) -> Iterator[tuple[str, Any]]:
+    for name, value in own_attributes(policy).items():
+        if name in reads and not isinstance(value, str | torch.device | None):  # Text may name a device.
+            yield name, value
+    for path, part in policy.named_modules():
+        if root_of(path) not in reads:
+            continue
+        if isinstance(part, Scheduled):
+            yield from ((f"{path}.{name}", getattr(part, name)) for name in ("current", "value"))
+        elif not is_stock(type(part)):
+            yield from ((f"{path}.{name}", value) for name, value in vars(part).items() if _is_learnable(value))
+
+
+def _is_learnable(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(isinstance(item, nn.Module) for item in value) and all(map(has_state_dict, value))
+    return isinstance(value, NUMERIC) and not isinstance(value, bool)
+
+
+def _state_of(value: Any) -> Any:
+    if has_state_dict(value) and not isinstance(value, type):
+        return value.state_dict()
+    if isinstance(value, dict):
+        return {key: _state_of(item) for key, item in value.items()}
+    return type(value)(map(_state_of, value)) if type(value) in (list, tuple) else value
+
+
+def load_other_weights(policy: Any, weights: Mapping[str, Any]) -> None:
+    """Load those of `other_weights` that the policy has. Another algorithm's may be among them."""
+    own = other_weights(policy, {root_of(key) for key in weights})
+    put(policy, {key: value for key, value in weights.items() if key in own})
+
+
+@torch.no_grad()
+def put(policy: Any, values: Mapping[str, Any]) -> None:
+    """Give the policy these weights or attributes. Tensors are written in place, as compiled steps hold them."""
+    for path, saved in values.items():
+        parent, _, name = path.rpartition(".")
+        try:
+            owner = policy.get_submodule(parent)
+            if name == _EXTRA_STATE:
+                owner.set_extra_state(saved)
+            elif (value := _restored(now := getattr(owner, name, None), saved, policy.device)) is not now:
+                setattr(owner, name, value)
+        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+            raise CheckpointError(
+                f"The saved {path} does not fit {type(policy).__name__}: {str(error).rstrip('.')}. Use the class and "
+                "settings that it was saved with."
+            ) from error
+
+
+def _restored(now: Any, saved: Any, device: torch.device) -> Any:
+    if has_state_dict(now):
+        now.load_state_dict(saved)
+        return now
+    if isinstance(saved, Tensor):
+        if isinstance(now, Tensor) and now.shape == saved.shape and 0 not in now.stride():
+            return now.copy_(saved)
+        if isinstance(now, nn.Parameter):
+            raise ValueError(f"it was saved with shape {tuple(saved.shape)}, but has {tuple(now.shape)} here")
+        return saved.to(now.device if isinstance(now, Tensor) else device, copy=True)
+    if isinstance(now, dict) and isinstance(saved, dict):  # Filled in place, so a defaultdict stays one.
+        items = {key: _restored(now.get(key), item, device) for key, item in saved.items()}
+        now.clear()
+        now.update(items)
+        return now
+    if type(saved) in (list, tuple) and type(now) is type(saved) and len(now) == len(saved):
+        return type(saved)(_restored(*pair, device) for pair in zip(now, saved, strict=True))
+    return saved.copy() if isinstance(saved, np.ndarray) else saved
