@@ -68,14 +68,10 @@ def _without_code(content: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
     if needed := [key for key in importing if key not in given]:
         spelt = (value if isinstance(value := saved[key], str) else override_text(value) for key in needed)
         cure = shlex.join(f"env.{key}={value}" for key, value in zip(needed, spelt, strict=True))
-        if record and not _built_from(record, saved):
-            raise CheckpointError(
-                "A script built the checkpoint's env, which may not be the one that its config names. Name the run's "
-                f"folder, or a function that builds that env as env.env_id=module:name. For the config's, add {cure}"
-            )
+        doubt = "A script may have trained the policy in another env than its config names. "
         raise CheckpointError(
-            "The checkpoint's env needs code that a checkpoint may not run. Name the run's folder, or, if you "
-            f"trust it, add {cure}"
+            f"{doubt if record and not _built_from(record, saved) else ''}The checkpoint's env needs code that a "
+            f"checkpoint may not run. Name the run's folder, or, if you trust it, add {cure}"
         )
     # Dropped, not merged: an override of one entry in a list does not vouch for the others.
     return {key: value for key, value in saved.items() if key not in importing}

@@ -30,7 +30,8 @@ class VideoFile:
     """Use it in a `with` block. `path` is written only if the block ends well."""
 
     def __init__(self, path: Path, force: bool = False) -> None:
-        self.path, self.frames, self._kind, self._force = anchored(path), 0, path.suffix.lower(), force
+        self.path, self._given, self._force = anchored(path), path, force
+        self.frames, self._kind = 0, path.suffix.lower()
         if self._kind not in _FILTERS or self.path.is_dir():
             raise ConfigError(f"Cannot write a video to {path}. Name a file that ends in .mp4 or .gif.")
         refuse_existing(self.path, force)
@@ -89,4 +90,4 @@ class VideoFile:
         return f"ffmpeg ended with status {status} {said}".strip() if status else ""
 
     def _unwritable(self, reason: object) -> ConfigError:
-        return ConfigError(f"Cannot write {self.path}: {reason}. Check the free space and the permissions.")
+        return ConfigError(f"Cannot write {self._given}: {reason}. Check the free space and the permissions.")

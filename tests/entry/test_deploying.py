@@ -45,22 +45,22 @@ def script(env=(), build=None, name="ppo"):
     return shutil.copy("run/ckpt/final.pth.tar", "copy.pth.tar")
 
 
-def rewards(act, env):
+def speeds(act, env):
     found = []
     for seed in range(2):
         obs, _ = env.reset(seed=seed)
         act.reset()
         for _ in range(6):
-            obs, reward, *_ = env.step(act(obs))
-            found.append(reward)
+            obs = env.step(act(obs))[0]
+            found.append(env.unwrapped.state[1])
     return found
 
 
 def assert_both_faces_agree(source, wrapped):
-    with pytest.raises(ConfigError, match='faces="wrapped" for .* faces="raw" for'):
+    with pytest.raises(ConfigError, match=r'faces="wrapped" for .* faces="raw" for'):
         ding_like.load_policy(source)
-    behind = rewards(ding_like.load_policy(source, faces="wrapped"), wrapped)
-    assert rewards(ding_like.load_policy(source, faces="raw"), gymnasium.make("Pendulum-v1")) == pytest.approx(behind)
+    behind = speeds(ding_like.load_policy(source, faces="wrapped"), wrapped)
+    assert speeds(ding_like.load_policy(source, faces="raw"), gymnasium.make("Pendulum-v1")) == pytest.approx(behind)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,8 @@ def panel():
     return gw.ClipAction(gw.RescaleAction(gw.RescaleObservation(env, -1.0, 1.0), 0.0, 1.0))
 
 
-@pytest.mark.parametrize("file", ["a.pt2", pytest.param("a.onnx", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("file", ["a.pt2", "a.onnx"])
+@pytest.mark.slow
 def test_an_export_holds_the_wrappers_if_it_faces_the_raw_env(file):
     source = script(build=panel)
     assert "--faces raw" in refused("export", source, "--out", file) and not Path(file).exists()
@@ -191,7 +192,7 @@ class Sized(gymnasium.Env):
 def test_eval_does_not_guess_the_arguments_of_a_class_that_a_script_built():
     script({"env_id": f"{__name__}:Sized"}, lambda: Sized(5))
     assert "no telling what it gave as size" in refused("eval", "run")
-    assert "A script built the checkpoint's env" in refused("eval", "copy.pth.tar")
+    assert "may have trained the policy in another env" in refused("eval", "copy.pth.tar")
 
 
 def test_eval_refuses_a_script_of_format_1_until_the_env_is_named():

@@ -74,15 +74,16 @@ def evaluate(
 @click.option("--steps", type=Count(), required=True, help="Transitions to record.")
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="The dataset's new folder.")
 @click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The share of uniformly random actions.")
+@FORCE
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
 def collect(
-    run_or_checkpoint: Path, overrides: tuple[str, ...], steps: int, out: Path, epsilon: float, seed: int
+    run_or_checkpoint: Path, overrides: tuple[str, ...], steps: int, out: Path, epsilon: float, force: bool, seed: int
 ) -> None:
     """Play a checkpoint, or a run's best one, and write a Minari dataset. Settings under `env` may be overridden."""
     with importing():
         from ding_like.entry.recording import record
 
-    dataset = record(run_or_checkpoint, steps, out, epsilon, seed, overrides)
+    dataset = record(run_or_checkpoint, steps, out, epsilon, seed, overrides, force)
     click.echo(
         f"Wrote {len(dataset):,} transitions in {len(dataset.returns):,} episodes, with a mean return of "
         f"{dataset.returns.mean():.4g}, to {out}"
