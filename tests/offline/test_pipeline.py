@@ -43,7 +43,8 @@ def write_log(rewards=True):
 @pytest.mark.parametrize("name", ["bc", "cql", "dmil", "doge", "iql", "mopp", "td3_bc"])
 def test_with_no_env_the_spaces_come_from_the_data_and_the_run_resumes_from_anywhere(name, monkeypatch):
     assert "at 4 updates" in succeed("train", name, *write_log(), *TINY)
-    action = ding_like.load_policy("run")(np.zeros(3))
+    (act := ding_like.load_policy("run")).reset()
+    action = act(np.zeros(3))
     assert action.shape == (1,) and 10 <= action[0] <= 50
     monkeypatch.chdir("run/ckpt")
     succeed("resume", "..", "max_train_iter=6")
