@@ -101,7 +101,9 @@ class FQE:
             continues = (rows["s1"][1:] == rows["s2"][:-1]).all(1) & (rows["done"][:-1] == 0)
             starts, total = np.flatnonzero(np.append(True, ~continues)), len(rows["s1"])
             is_one_log = len(starts) == 1 or self._data._is_one_log
-            if is_continuous(np.diff(starts, append=total), rows["done"].any(), self._learner.discount, is_one_log):
+            if is_continuous(
+                np.diff(starts, append=total), bool(rows["done"].any()), self._learner.discount, is_one_log
+            ):
                 starts = some_of(total, _MOST_STARTS, np.random.default_rng(0))
             start_states = rows["s1"][starts]
         parts = torch.from_numpy(vectors("start_states", start_states, self._data.state_dim)).split(_STATES_AT_ONCE)
