@@ -104,7 +104,8 @@ def _rebuilt(content: Mapping[str, Any], run: Mapping[str, Any]) -> gymnasium.En
     trained = _changing(description)
 
     def around_stub(wrappers: list[Any]) -> gymnasium.Env:
-        return _around(Stub(*map(space_from_dict, spaces), description["max_episode_steps"]), wrappers)
+        observations, actions = map(space_from_dict, spaces)
+        return _around(Stub(observations, actions, description["max_episode_steps"]), wrappers)
 
     if all(map(_is_plain, trained)):
         return around_stub([_as_entry(each) for each in trained])
@@ -159,7 +160,7 @@ def _stub_like_config(content: Mapping[str, Any], run: Mapping[str, Any]) -> Stu
 
 
 def _around(stub: Stub, entries: list[Any]) -> gymnasium.Env:
-    env = gymnasium.wrappers.TimeLimit(stub, stub.limit) if stub.limit else stub
+    env: gymnasium.Env = gymnasium.wrappers.TimeLimit(stub, stub.limit) if stub.limit else stub
     for entry in entries:
         try:
             env = wrap_env(env, {"env_wrapper": [entry]})

@@ -32,8 +32,8 @@ def is_all_stock(policy: Any) -> bool:
 
 def own_attributes(policy: Any) -> dict[str, Any]:
     """Return the plain attributes that a policy does not derive from its settings and spaces."""
-    stock = _stock_names(type(policy))
-    return {name: value for name, value in vars(policy).items() if name not in stock}
+    kind: type = type(policy)
+    return {name: value for name, value in vars(policy).items() if name not in _stock_names(kind)}
 
 
 @functools.cache

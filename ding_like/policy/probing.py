@@ -28,8 +28,8 @@ class Probe(NamedTuple):
 def probe(policy: Any, seed: int = 0) -> Probe:
     """Act deterministically, and leave the policy as it was. `seed` is for a policy that draws all the same."""
     reads: set[str] = set()
-    kind = _watching(type(policy))
-    stand_in = object.__new__(kind)
+    kind: type = type(policy)
+    stand_in: Any = object.__new__(_watching(kind))
     object.__getattribute__(stand_in, "__dict__").update(
         vars(policy), act_noise=np.random.default_rng(seed), _attributes_read=reads
     )
@@ -42,8 +42,11 @@ def probe(policy: Any, seed: int = 0) -> Probe:
     finally:
         for held, earlier in before:
             held.update(earlier)
-    rows = {key: value for key, value in output.items() if np.shape(value)[:1] == (_ROWS,)}
-    return Probe(reads, {key: np.reshape(value, (_ROWS, -1))[:, :_ROWS].astype(float) for key, value in rows.items()})
+    arrays = {
+        key: value for key, value in output.items() if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    }
+    rows = {key: value.reshape(_ROWS, -1) for key, value in arrays.items() if value.shape[:1] == (_ROWS,)}
+    return Probe(reads, {key: value[:, :_ROWS] for key, value in rows.items()})
 
 
 def read_in_acting(policy: Any) -> set[str]:
@@ -66,7 +69,9 @@ def _watching(kind: Any) -> type:
 def sample_outputs(policy: Any) -> dict[str, np.ndarray]:
     """Return what a faithful copy must give too: nothing, where the outputs are left to chance."""
     first, second = probe(policy, 0).outputs, probe(policy, 1).outputs
-    return {key: value for key, value in first.items() if np.array_equal(value, second.get(key, ()))}
+    repeated = {key: value for key, value in first.items() if np.array_equal(value, second.get(key, ()))}
+    # A GPU's coarser rounding may turn a close choice in every row.
+    return {key: value for key, value in repeated.items() if value.dtype.kind == "f" or policy.device.type == "cpu"}
 
 
 def differing_outputs(policy: Any, sample: Mapping[str, np.ndarray]) -> list[str]:
@@ -76,6 +81,7 @@ def differing_outputs(policy: Any, sample: Mapping[str, np.ndarray]) -> list[str
     def differs(now: np.ndarray | None, then: np.ndarray) -> bool:
         if now is None or now.shape != then.shape:
             return True
+        then = then.astype(float)
         scale = np.abs(then[np.isfinite(then)]).max(initial=1e-3)
         return bool((~np.isclose(now, then, 0, _TOLERANCE * scale)).any(1).mean() > _TIES)
 

@@ -74,7 +74,7 @@ class View:
     def state_dict(self) -> dict[str, Any]:
         """Return the weights under `model`, with all else that acting uses, in types that `torch.load` accepts."""
         policy, reads = self.policy, read_in_acting(self.policy)
-        state = {name: part.state_dict() for name, part in self._parts().items()}
+        state: dict[str, Any] = {name: part.state_dict() for name, part in self._parts().items()}
         state |= {"origin": dict(policy.origin), "others": other_weights(policy, reads)}
         state["needed"] = [key for key in state["others"] if root_of(key) in reads]
         state["attributes"], state["functions"] = attributes(policy, reads)
