@@ -26,6 +26,8 @@ class Replay:
         if not (is_number and size >= 1 and size % 1 == 0):
             raise ConfigError(f"replay_buffer_size must be a whole number of transitions, 1 or more, not {size!r}.")
         self.size, self.sliced = int(size), sliced
+        self.spaces: tuple[Any, Any] | None = None
+        """Those of the env whose collector fills it, by which a dataset gets its actions in that env's units."""
         self._ring, self._meta = Ring(self.size), MetaTable()
         self._priorities: PriorityExperienceReplay | None = None
         self._mirror: DeviceMirror | None = None

@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 1024
 
 
 def memory_source(data: Any, observation_space: Space | None, action_space: Space | None, action_units: str) -> Source:
-    collected_in = getattr(data, "spaces", None) if isinstance(data, DequeBuffer) else None
+    collected_in = data.spaces if isinstance(data, DequeBuffer) else None
     if collected_in:
         observation_space = collected_in[0] if observation_space is None else observation_space
         # A script may pass the Box(-1, 1) that `act_scale` shows, and the buffer knows the true bounds.

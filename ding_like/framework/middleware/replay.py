@@ -61,6 +61,9 @@ class data_pusher(Middleware):
         self.buffer, self._warned = _require_buffer(self, buffer_), False
         self._weigh_at = 1  # What images take shows only as they arrive, so the buffer is weighed at each doubling.
 
+    def on_start(self, ctx: OnlineRLContext) -> None:
+        self.buffer.spaces = getattr(ctx, "_collected_spaces", self.buffer.spaces)
+
     def __call__(self, ctx: OnlineRLContext) -> None:
         ends = ctx.trajectory_end_idx if ctx.trajectories is not None else []
         batch = take_collected(self, ctx)
