@@ -9,12 +9,15 @@ import torch
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.ope_section import OpeConfig
 from ding_like.config.overrides import parse_overrides
+from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.config.tree import merge
 from ding_like.entry.data_info import open_dataset
-from ding_like.entry.loading import checkpoint_in, load_policy, run_config
+from ding_like.entry.faces import changing_wrappers
+from ding_like.entry.scoring import trained_policy
 from ding_like.ope import fqe, mb_ope
 from ding_like.ope.estimate import checked_settings
 from ding_like.ope.subject import refuse_recurrent
+from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import ConfigError
 
 _ESTIMATORS: dict[str, Any] = {"fqe": fqe, "model_based": mb_ope}
@@ -31,7 +34,12 @@ _MEANINGS = {
 
 
 def estimate(
-    path: Path, data: str | None = None, method: str | None = None, seed: int = 0, overrides: Sequence[str] = ()
+    path: Path,
+    data: str | None = None,
+    method: str | None = None,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+    faces: str | None = None,
 ) -> dict[str, Any]:
     """Return the estimate for a checkpoint, or a run's best one, with its diagnostics, ready for JSON."""
     checkpoint, run, given = checkpoint_in(path), run_config(path), parse_overrides(overrides, SchemaKeys().text)
@@ -51,7 +59,14 @@ def estimate(
         raise ConfigError(f"{path} names no data of its own. Give some with --data FILE.")
 
     torch.set_num_threads(1)  # The networks are small, and a seed then gives one estimate on any number of cores.
-    policy = load_policy(path).policy
+    content = read_checkpoint(checkpoint)
+    if faces != "wrapped" and (wrappers := changing_wrappers(content, run)):
+        raise ConfigError(
+            f"The policy learned behind {', '.join(wrappers)}, which can change observations or actions, so it can be "
+            "judged only by data from behind them too, as `ding-like collect` writes it. If this is such data, pass "
+            "--faces wrapped."
+        )
+    policy = trained_policy(content, run.get("policy", {}), {})
     refuse_recurrent(policy)
     dataset = open_dataset(str(data), [each for each in overrides if each.lstrip().startswith("data")], saved)
     own = getattr(settings, method).model_dump()
@@ -73,12 +88,6 @@ def describe(result: Mapping[str, Any]) -> str:
         f"Estimate {result['estimate']:.5g} by {result['method']} on {result['data']} ({result['checkpoint']})",
         f"This is a discounted value (discount {result['discount']:g}) {span}, not an episode's return.",
     ]
-    shown = [name for name in _MEANINGS if name in result]
+    shown = {name: f"{result[name]:{',' if name == 'starts' else '.3g'}}" for name in _MEANINGS if name in result}
     width = max(map(len, shown))
-    return "\n".join(
-        lines
-        + [
-            f"  {name:<{width}}  {result[name]:<9{'d' if name == 'starts' else '.3g'}} {_MEANINGS[name]}"
-            for name in shown
-        ]
-    )
+    return "\n".join(lines + [f"  {name:<{width}}  {value:<9} {_MEANINGS[name]}" for name, value in shown.items()])

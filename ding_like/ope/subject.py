@@ -46,6 +46,11 @@ class Subject:
     """Observations are raw, and actions on the policy's scale, both as `feed` gives them."""
 
     def __init__(self, policy: Any, dataset: Any) -> None:
+        if getattr(policy, "wrappers", None):
+            raise ConfigError(
+                "The policy applies its run's wrappers, which cannot replay logged rows. Load it with faces='wrapped', "
+                "and give data from behind the same wrappers, as `ding-like collect` writes it."
+            )
         self.dataset = data = as_dataset(dataset)
         inner = policy if isinstance(policy, Policy) else getattr(policy, "policy", None)
         self.policy = inner if isinstance(inner, Policy) else None

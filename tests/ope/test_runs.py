@@ -11,8 +11,10 @@ from ding_like import load_policy
 from ding_like.config import load_config
 from ding_like.data import load_dataset, offline_data_save_type
 from ding_like.data.feed import split_rows
+from ding_like.entry.recording import record
 from ding_like.ope import fqe
 from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.utils.errors import ConfigError
 from tests.entry.support import refused, result_of, rows_of, succeed, write_config
 from tests.ope.logs import corridor, paid_by_action
 
@@ -131,3 +133,15 @@ def test_the_command_judges_an_online_runs_checkpoint():
         "ope.fqe.updates=0": "ope.fqe.updates",
     }.items():
         assert message in refused("ope", "run", "--data", "random-v0", setting)
+
+
+def test_a_policy_behind_wrappers_needs_data_from_behind_them():
+    wrapper = "env.env_wrapper=[{type: RescaleAction, kwargs: {min_action: -1, max_action: 1}}]"
+    succeed(
+        "train", "sac", "env.env_id=Pendulum-v1", wrapper, "max_env_step=8", "exp_name=run", "env.n_evaluator_episode=0"
+    )
+    data = record(Path("run"), 10, Path("rows"), 0.5, 0)
+    assert "--faces wrapped" in refused("ope", "run", "--data", "rows")
+    assert ope("run", "--data", "rows", "--faces", "wrapped", *BRIEF)["starts"] == 10
+    with pytest.raises(ConfigError, match="faces='wrapped'"):
+        fqe(load_policy("run", faces="raw"), data)

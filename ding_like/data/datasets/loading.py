@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ding_like.config.choices import note_reader
 from ding_like.config.data_section import ColumnsConfig, DataConfig
 from ding_like.config.tree import lookup
 from ding_like.config.validate import validate_part
@@ -65,6 +66,8 @@ def create_dataset(cfg: Mapping[str, Any]) -> Dataset:
         for warning in dataset.warnings:
             if not (warning.startswith(UNKNOWN_ACTIONS) and (env.get("env_id") or env.get("type"))):
                 logger.warning(warning)
+    if "runtime" in cfg:
+        note_reader(dataset, cfg)
     return dataset
 
 

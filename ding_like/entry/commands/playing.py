@@ -97,16 +97,23 @@ def collect(
 @click.option("--data", "file", metavar="FILE", help="The logged data.  [default: the run's own]")
 @click.option("--method", type=click.Choice(["fqe", "model_based"]), help="[default: the run's ope.method, or fqe]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Seeds the estimator.")
+@click.option("--faces", type=click.Choice(["wrapped"]), help="Say that the data is from behind the run's wrappers.")
 @JSON
 def ope(
-    run_or_checkpoint: Path, overrides: tuple[str, ...], file: str | None, method: str | None, seed: int, as_json: bool
+    run_or_checkpoint: Path,
+    overrides: tuple[str, ...],
+    file: str | None,
+    method: str | None,
+    seed: int,
+    faces: str | None,
+    as_json: bool,
 ) -> None:
     """Estimate a checkpoint, or a run's best one, from data. Settings under `data` and `ope` may be overridden."""
     with importing():
         from ding_like.entry.estimating import describe, estimate
 
     with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
-        result = estimate(run_or_checkpoint, file, method, seed, overrides)
+        result = estimate(run_or_checkpoint, file, method, seed, overrides, faces)
     click.echo(json.dumps(result) if as_json else describe(result))
 
 

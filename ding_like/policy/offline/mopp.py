@@ -43,7 +43,8 @@ class MOPPConfig(OfflineConfig):
 class MOPPPolicy(OfflinePolicy):
     """Learns the env, the logged behaviour and that behaviour's values, each by itself, and plans each action.
 
-    A script may set `done_fn` and `reward_fn`, as a `LearnedEnv` takes them. A checkpoint holds neither.
+    A script may set `done_fn` and `reward_fn`, as a `LearnedEnv` takes them. `load_policy` needs them again, in
+    `functions`.
     """
 
     Config = MOPPConfig
