@@ -68,6 +68,13 @@ def every_layer(env: Any) -> list[Any]:
     return [env] if inner is None else [env, *every_layer(inner)]
 
 
+def simulator_of(env: Any) -> Any:
+    """Return the object that holds the episode: the innermost layer, or the env that this keeps as `env`."""
+    inner = every_layer(env)[-1]
+    held = (getattr(inner, "__dict__", {}).get(name) for name in ("env", "_env"))
+    return next((simulator_of(each) for each in held if isinstance(each, gymnasium.Env) and each is not env), inner)
+
+
 def episode_limit(env: Any) -> int | None:
     """Return the number of steps after which the env declares that it cuts an episode."""
     stack = every_layer(env)

@@ -22,6 +22,8 @@ from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import isolated_randomness
 
+_DEFAULTS = (("env_wrapper", "default"), ("use_mask", True))
+
 
 def is_batched(source: Any) -> bool:
     return isinstance(source, type) and issubclass(source, BatchedEnv)
@@ -45,7 +47,7 @@ def batched_manager(source: type, env_cfg: Mapping[str, Any], count: int) -> Bat
         raise_fault(error, "The batched env, in its constructor,", "constructor", None)
     if sets_limit:
         env.max_episode_steps = limit if limit != -1 else None
-    return BatchedEnvManager(env, count, env_cfg.get("manager"))
+    return BatchedEnvManager(env, count, *_manager_keys(env_cfg))
 
 
 def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnvManager:
@@ -53,7 +55,7 @@ def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: in
     if isinstance(source, EnvSpec):
         if role == "evaluator" and str(source.vector_entry_point).startswith("ale_py.") and _is_native(kwargs):
             kwargs.setdefault("reward_clipping", False)  # Scores are reported as the game gives them.
-        return VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, env_cfg.get("manager"))
+        return VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *_manager_keys(env_cfg))
     name, parameters = getattr(source, "__name__", str(source)), _parameters(source)
     if "num_envs" not in parameters:
         raise ConfigError(
@@ -67,7 +69,7 @@ def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: in
         given = {key: value for key, value in (("num_envs", num_envs), ("seed", seed)) if key in supplied}
         return source(**given | copy.deepcopy(kwargs))
 
-    return VectorEnvManager(build, count, env_cfg.get("manager"))
+    return VectorEnvManager(build, count, *_manager_keys(env_cfg))
 
 
 def pool_manager(env_cfg: Mapping[str, Any], count: int) -> VectorEnvManager:
@@ -92,7 +94,11 @@ def pool_manager(env_cfg: Mapping[str, Any], count: int) -> VectorEnvManager:
             _ = pool.observation_space, pool.action_space
         return pool
 
-    return VectorEnvManager(build, count, env_cfg.get("manager"))
+    return VectorEnvManager(build, count, *_manager_keys(env_cfg))
+
+
+def _manager_keys(env_cfg: Mapping[str, Any]) -> tuple[Any, bool]:
+    return env_cfg.get("manager"), env_cfg.get("use_mask", True) and env_cfg.get("mask_in_info", True)
 
 
 def _read_kwargs(env_cfg: Mapping[str, Any], subject: str, manager_types: tuple[str, ...]) -> dict[str, Any]:
@@ -100,7 +106,7 @@ def _read_kwargs(env_cfg: Mapping[str, Any], subject: str, manager_types: tuple[
     if (kind := read_settings(env_cfg.get("manager"))[0].type) not in manager_types:
         raise ConfigError(f"{subject} does not run under env.manager.type={kind}. Set that to {manager_types[-1]}.")
     for key, value in env_cfg.items():
-        if key not in EnvConfig.model_fields and value and (key, value) != ("env_wrapper", "default"):
+        if key not in EnvConfig.model_fields and value and (key, value) not in _DEFAULTS:
             raise ConfigError(f"{subject} does not read env.{key}. Remove it; the env's arguments go in env.kwargs.")
     kwargs = copy_tree(env_cfg.get("kwargs") or {}, copy_objects=True)
     if "num_envs" in kwargs:

@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 
 from ding_like.envs.batch_checks import RowFault
+from ding_like.envs.bounds import LiteralBox
 from ding_like.envs.description import Described, Portrait, describe_env
 from ding_like.envs.faults import Hung, explain, not_running, raise_fault
 from ding_like.envs.manager import ResetParam
@@ -80,6 +81,15 @@ class ArrayManager(Described, ABC):
     def episode_steps(self) -> np.ndarray:
         """The steps taken in each env's current episode; int32 [N]."""
         return self._lengths
+
+    def adopt_bounds(self, space: gymnasium.Space) -> None:
+        """Scale actions as a stored policy with this action space expects."""
+        if isinstance(space, LiteralBox) and space == self.action_space:
+            self.action_layout = ActionLayout(space)
+
+    def held_envs(self) -> list[Any]:
+        """Return the objects whose episodes this manager steps, building them if need be."""
+        return []
 
     def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
         """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env's episodes start alike."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.envs.faults import Fault, as_number, explain
-from ding_like.envs.spaces import Field, ObservationError, ObservationLayout
+from ding_like.envs.spaces import MASK, Field, ObservationError, ObservationLayout
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 
@@ -56,6 +56,8 @@ def same_arrays(first: Tree, second: Tree) -> bool:
 
 def _copy(fields: Tree, raw: Any, count: int, name: str) -> Tree:
     if type(fields) is Field:
+        if type(raw) is tuple and name == f"obs.{MASK}":
+            raw = np.concatenate([to_numpy(part) for part in raw], 1)
         return _copy_leaf(fields, to_numpy(raw), count)
     if isinstance(raw, tuple | list):
         raw = {str(position): part for position, part in enumerate(raw)}

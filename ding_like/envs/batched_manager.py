@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ding_like.envs.array_manager import ArrayManager
+from ding_like.envs.array_masks import with_batched_mask
 from ding_like.envs.batch_checks import RowFault, checked_observations, checked_rewards, same_arrays, to_numpy
 from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.batched_step import BatchedStep, Carry, Lost, Outcome
@@ -37,10 +38,13 @@ class BatchedEnvManager(ArrayManager):
 
     kind = "batched"
 
-    def __init__(self, env: BatchedEnv, env_num: int, cfg: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, env: BatchedEnv, env_num: int, cfg: Mapping[str, Any] | None = None, use_mask: bool = True
+    ) -> None:
         super().__init__(env_num, cfg)
         _check_members(env)
-        self.env = self.env_ref = env
+        self.env_ref = env
+        self.env = env = with_batched_mask(env) if use_mask else env
         self.observation_space = as_gymnasium_space(env.observation_space)
         self.action_space = as_gymnasium_space(env.action_space)
         self.max_episode_steps = env.max_episode_steps
@@ -51,11 +55,15 @@ class BatchedEnvManager(ArrayManager):
     def to(self, device: torch.device | str) -> Self:
         """Move a torch env's state, and call the env's own `to(device)` if it has one. A NumPy env stays put."""
         if self.env.backend == "torch":
-            if callable(move := getattr(self.env, "to", None)):
+            if callable(move := getattr(self.env_ref, "to", None)):
                 move(device)
-            self.pure_step = BatchedStep(self.env, device)
+            self.pure_step = BatchedStep(self.env, device, self.action_layout)
             self.carry = tree_map(lambda leaf: leaf.to(device), self.carry)
         return self
+
+    def adopt_bounds(self, space: Any) -> None:
+        super().adopt_bounds(space)
+        self.pure_step = BatchedStep(self.env, self.pure_step.device, self.action_layout)
 
     def draw_noise(self, steps: int) -> np.ndarray:
         """Return the noise of the next steps, float32 [steps, N, noise_size]. One call gives what many would."""
@@ -136,7 +144,7 @@ class BatchedEnvManager(ArrayManager):
         self.carry, self._lengths = carry, to_numpy(carry["length"])
 
     def _stack(self) -> list[Any]:
-        return [self.env]
+        return [self.env_ref]
 
     def _open(self) -> None:
         """Take one step twice on the side. An env that is not pure would resume, pause and compile wrongly."""

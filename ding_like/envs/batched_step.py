@@ -8,7 +8,7 @@ import torch
 
 from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.faults import Fault
-from ding_like.envs.spaces import ActionLayout, ObservationLayout
+from ding_like.envs.spaces import MASK, ActionLayout, ObservationLayout
 from ding_like.utils.tree import Tree, tree_map
 
 Carry = dict[str, Tree]
@@ -27,14 +27,16 @@ class BatchedStep:
     `noise` is [N, noise_size]: the columns for the transition, then those for a reset.
     """
 
-    def __init__(self, env: BatchedEnv, device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self, env: BatchedEnv, device: torch.device | str = "cpu", actions: ActionLayout | None = None
+    ) -> None:
         self.env, self.device = env, torch.device(device)
         self.noise_size = env.step_noise_size + env.reset_noise_size
         self._torch = env.backend == "torch"
         self._xp: Any = torch if self._torch else np
         self._wide = self._xp.float32 if self.device.type == "mps" else self._xp.float64  # MPS has no float64.
         self._obs_like = tree_map(self.array, ObservationLayout(env.observation_space).empty(0))
-        self._actions = layout = ActionLayout(env.action_space)
+        self._actions = layout = actions or ActionLayout(env.action_space)
         if not layout.discrete:
             self._action_dtype = self.array(np.empty(0, layout.space.dtype)).dtype
             self._scale = [self.array(x, self._wide) for x in (layout.radius, layout.centre, layout.low, layout.high)]
@@ -123,6 +125,8 @@ class BatchedStep:
                 given = f"the entries {list(value)}" if isinstance(value, Mapping) else "no entries"
                 raise Fault(f"returned an invalid {name}: it has {given}, but must have {list(like)}.")
             return {key: self._fit(value[key], branch, count, f"{name}.{key}", lost) for key, branch in like.items()}
+        if type(value) is tuple and name == f"obs.{MASK}":
+            value = self._xp.concatenate(value, 1)
         self._shaped(value, (count, *like.shape[1:]), name)
         if value.dtype == like.dtype:
             return value

@@ -24,6 +24,7 @@ from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.envs.adapter import GymAdapter, wrapped_by
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.effects import REWARDS, changed_by
+from ding_like.envs.hazards import hazards_in
 from ding_like.envs.spaces import as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 
@@ -43,6 +44,7 @@ _PLUMBING = {
     "ding_like": {
         *("GymAdapter", "BaseEnvAdapter", "DingEnvWrapper", "EvalEpisodeReturnWrapper", "ScaleAction"),
         *("MaskInObservation", "MaskedCartPole", "ForgetLastAction", "SoleEnv", "_Camera", "_Spy"),
+        *("RawReturn", "RawReturns"),
     },
 }
 _RECORDERS = {"gymnasium": {"RecordEpisodeStatistics"}, "stable_baselines3": {"Monitor"}}
@@ -55,6 +57,7 @@ _LONGEST = 64
 class Portrait(NamedTuple):
     plain: dict[str, Any]
     raw_spaces: tuple[Any, Any] | None
+    hazards: list[str]
 
 
 class Described:
@@ -73,6 +76,11 @@ class Described:
     def raw_spaces(self) -> tuple[Any, Any] | None:
         """The observation and action spaces inside all wrappers that change either and are not the env's own."""
         return self._portrait.raw_spaces
+
+    @property
+    def hazards(self) -> list[str]:
+        """Why a new run must not train on this env, if there are reasons."""
+        return self._portrait.hazards
 
 
 def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any = None) -> Portrait:
@@ -110,7 +118,7 @@ def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any
     }
     pairs = zip(plain["wrappers"], reversed(inside), strict=True)
     raw = next((env for each, env in pairs if {*each["changes"]} - {REWARDS} and not each["own"]), None)
-    return Portrait(plain, None if raw is None else _spaces_of(raw))
+    return Portrait(plain, None if raw is None else _spaces_of(raw), hazards_in(stack))
 
 
 def _spaces_of(env: Any) -> tuple[Any, Any] | None:

@@ -13,7 +13,7 @@ from ding_like.envs.adapter import as_gymnasium_env
 from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
 from ding_like.envs.description import OWN
 from ding_like.envs.gymnasium_ids import find_spec, make_from_spec
-from ding_like.envs.masks import gives_mask_in_info
+from ding_like.envs.masks import ATTRIBUTES, gives_mask_in_info
 from ding_like.envs.wrappers import EvalEpisodeReturnWrapper, with_time_limit, wrap_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
@@ -22,8 +22,8 @@ from ding_like.utils.streams import derive_seed
 class DingEnvWrapper(BaseEnv):
     """Adapts `env`, or else the env that `cfg.env_id` and `cfg.kwargs` name.
 
-    `cfg` may also hold `act_scale`, `rew_clip`, `mask_in_info` and `env_wrapper`. `seed_api` and `is_gymnasium`
-    change nothing, because the env's own behaviour shows which API it has. Nor does `caller`.
+    `cfg` may also hold `act_scale`, `rew_clip`, `use_mask`, `mask_in_info` and `env_wrapper`. `seed_api` and
+    `is_gymnasium` change nothing, because the env's own behaviour shows which API it has. Nor does `caller`.
     """
 
     def __init__(
@@ -39,7 +39,11 @@ class DingEnvWrapper(BaseEnv):
             if not self._cfg.get("env_id"):
                 raise ConfigError("DingEnvWrapper needs an env, or a cfg with env_id.")
             build = partial(make_from_spec, find_spec(self._cfg.env_id), self._cfg.get("kwargs") or {})
-            if "mask_in_info" not in self._cfg and gives_mask_in_info(lambda: wrap_env(build(), self._cfg)):
+            if (
+                self._cfg.get("use_mask", True)
+                and "mask_in_info" not in self._cfg
+                and gives_mask_in_info(lambda: wrap_env(build(), self._cfg))
+            ):
                 self._cfg.mask_in_info = True
             env = build()
         if type(self) is not DingEnvWrapper:  # The wrappers that a subclass brings are part of its env.
@@ -52,12 +56,12 @@ class DingEnvWrapper(BaseEnv):
     @property
     def _gymnasium_env(self) -> gymnasium.Env | None:
         """The env that a manager may drive directly, which is quicker, unless a subclass has a say in its steps."""
-        hooks = ("reset", "step", "seed", "close", "state_dict", "action_masks")
+        hooks = ("reset", "step", "seed", "close", "state_dict", *ATTRIBUTES)
         same = all(getattr(type(self), name, None) is getattr(DingEnvWrapper, name, None) for name in hooks)
         spaces_kept = all(
             getattr(self, name) is getattr(self._env, name) for name in ("observation_space", "action_space")
         )
-        return self._env if same and spaces_kept else None
+        return self._env if same and spaces_kept and vars(self).keys().isdisjoint(ATTRIBUTES) else None
 
     def seed(self, seed: int, dynamic_seed: bool = True) -> None:
         super().seed(int(seed), dynamic_seed)

@@ -11,6 +11,7 @@ from ding_like.config.schema import ManagerConfig
 from ding_like.envs.base_env import NO_VIDEO, BaseEnvTimestep
 from ding_like.envs.manager import EnvManager
 from ding_like.envs.parts import whole_episodes
+from ding_like.envs.returns import UNDECIDED
 from ding_like.envs.slot import EnvStep
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import tree_map, tree_value_class
@@ -71,6 +72,7 @@ class _RecordManager(EnvManager):
         step = self._step(listed, active, infos)
         for episode in step.episodes:
             self._slots[episode.env].finished += 1
+            infos[episode.env].pop(UNDECIDED, None)
             infos[episode.env]["eval_episode_return"] = episode.return_
             infos[episode.env]["TimeLimit.truncated"] = not step.terminated[episode.env]
         done = (step.terminated | step.truncated).tolist()

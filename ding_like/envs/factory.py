@@ -20,7 +20,7 @@ from ding_like.envs.description import ENV_ARGUMENTS
 from ding_like.envs.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.ding_managers import BaseEnvManagerV2
 from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
-from ding_like.envs.masks import MaskInObservation, gives_mask_in_info
+from ding_like.envs.masks import MASK_KEYS, SPARE, MaskInObservation, source_in_spare
 from ding_like.envs.settings import check_role, read_settings
 from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
 from ding_like.envs.wrappers import with_time_limit, wrap_env
@@ -142,15 +142,16 @@ class _Builder:
 
     def __init__(self, source: Any) -> None:
         self._source = source
-        self._masked: bool | None = None
+        self._note: dict[str, Any] = {}
 
     def __call__(self, cfg: Mapping[str, Any]) -> gymnasium.Env:
         build = partial(_build, self._source, cfg)
-        if "mask_in_info" in cfg:
+        if "mask_in_info" in cfg or not cfg.get("use_mask", True):
             return build()
-        if self._masked is None:
-            self._masked = gives_mask_in_info(build)
-        return MaskInObservation(build()) if self._masked else build()
+        self._note = self._note or {SPARE: source_in_spare(build)}
+        env, found = build(), self._note[SPARE]
+        vars(env).setdefault(MASK_KEYS, {}).update(self._note)
+        return MaskInObservation(env) if found and found.place == "info" else env
 
 
 def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:

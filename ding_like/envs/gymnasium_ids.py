@@ -111,7 +111,7 @@ def make_for_class(cfg: Mapping[str, Any], default_id: str, own_keys: tuple[str,
     spec = find_spec(env_id)
     with _explained(spec, {}):
         keywords = ["max_episode_steps", *inspect.signature(_creator(spec)).parameters]
-    skipped = (*own_keys, "env_id", "act_scale", "rew_clip", "mask_in_info", "env_wrapper")
+    skipped = (*own_keys, "env_id", "act_scale", "rew_clip", "use_mask", "mask_in_info", "env_wrapper")
     kwargs = {key: value for key, value in (cfg.get("kwargs") or {}).items() if key not in skipped}
     for key in keywords:
         if key in cfg and key not in (*skipped, *kwargs, "kwargs"):

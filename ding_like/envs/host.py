@@ -8,11 +8,12 @@ import gymnasium
 import numpy as np
 import torch
 
-from ding_like.envs.adapter import as_gymnasium_env, episode_limit, every_layer
+from ding_like.envs.adapter import as_gymnasium_env, episode_limit, every_layer, simulator_of
 from ding_like.envs.description import Portrait, describe_env
-from ding_like.envs.env_state import layer_names, load_layers, save_layers
-from ding_like.envs.masks import MASK, lacks_mask, warn_of_unused_mask, with_mask_from_method
-from ding_like.envs.normalising import normalisers_in
+from ding_like.envs.env_state import Keeper, Loaded, stateful_layers
+from ding_like.envs.faults import Fault
+from ding_like.envs.masks import LATE_MASK, MASK, UNSEEN_MASK, MaskInObservation, lacks_mask, look_for_mask, mask_keys
+from ding_like.envs.returns import Tally, record_raw_returns
 from ding_like.envs.spaces import as_gymnasium_space
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
@@ -23,7 +24,6 @@ class Description(NamedTuple):
     reward_space: gymnasium.Space
     max_episode_steps: int | None
     layers: list[str]
-    normalisers: list[str]
     portrait: Portrait
 
 
@@ -31,8 +31,11 @@ class Host(Protocol):
     def describe(self) -> Description: ...
     def reset(self, seed: int, options: dict[str, Any] | None) -> Any: ...
     def step(self, action: Any, /) -> tuple[Any, Any, Any, Any, Any]: ...
+    def went_on(self) -> bool: ...
+    def running_return(self) -> float | None: ...
     def save(self) -> dict[str, Any]: ...
-    def load(self, state: Mapping[str, Any]) -> None: ...
+    def rewind(self, state: Mapping[str, Any], replay_passed: bool, /) -> bool: ...
+    def load(self, state: Mapping[str, Any], /) -> Loaded: ...
 
 
 class LocalHost:
@@ -43,9 +46,20 @@ class LocalHost:
         with isolated_randomness(derive_seed(seed, "env", "constructor")):
             before = _global_draws()
             self.given = env_fn()
-            self.env = with_mask_from_method(as_gymnasium_env(self.given))
+            self.env = env = as_gymnasium_env(self.given)
             self.depends_on_seed = _global_draws() != before
-        self.step = self.env.step
+            record_raw_returns(env)
+            self._portrait = describe_env(every_layer(env), episode_limit(env))
+            source = look_for_mask(env)
+        if source and source.place == "late":
+            self._portrait.hazards.append(LATE_MASK)
+        elif source:
+            self.env = MaskInObservation(env, source)
+        self._keeper = Keeper(stateful_layers(self.env), self._portrait.plain)
+        self.rewind, self.load = self._keeper.rewind, self._keeper.load
+        self._ignores_mask = not all(mask_keys(env).get(key, True) for key in ("use_mask", "mask_in_info"))
+        self.step, self.simulator, tally = self.env.step, simulator_of(self.env), Tally(self.env)
+        self.finish, self.went_on, self.running_return = tally.finish, tally.went_on, tally.running_return
         self.seed_spaces(seed)
 
     def seed_spaces(self, seed: int) -> None:
@@ -60,22 +74,19 @@ class LocalHost:
             self.env.action_space,
             gymnasium.spaces.Box(-np.inf, np.inf, (1,)) if rewards is None else as_gymnasium_space(rewards),
             episode_limit(self.env),
-            layer_names(self.env),
-            normalisers_in(self.env),
-            describe_env(every_layer(self.env), episode_limit(self.env)),
+            self._keeper.names,
+            self._portrait,
         )
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> Any:
+        self._keeper.mark()
         obs, info = self.env.reset(seed=seed, options=options)
-        if info and MASK in info and lacks_mask(self.env):
-            warn_of_unused_mask()
+        if info and MASK in info and lacks_mask(self.env) and not self._ignores_mask:
+            raise Fault(UNSEEN_MASK)
         return obs
 
     def save(self) -> dict[str, Any]:
-        return save_layers(self.env)
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        load_layers(self.env, state)
+        return self._keeper.save() | {"recorded": self.running_return()}
 
     def close(self) -> None:
         self.env.close()

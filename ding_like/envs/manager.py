@@ -10,6 +10,7 @@ import numpy as np
 
 from ding_like.envs import resume
 from ding_like.envs.faults import LARGEST_REWARD, as_number
+from ding_like.envs.returns import CONTINUES, UNDECIDED
 from ding_like.envs.runner import EnvRunner
 from ding_like.envs.slot import EnvStep, Episode, Slot, check_index, env_seeds
 from ding_like.envs.spaces import ObservationError
@@ -29,7 +30,7 @@ class EnvManager(EnvRunner):
         super().__init__(env_fn, cfg)
         self.seeded = False
         self.inexact: list[str] = []
-        """A sentence for each env that `load_state_dict` had to reset."""
+        """A sentence for each env that `load_state_dict` could not bring back whole."""
         self._dynamic_seed = True
         self._observations: Tree = None
         self._episode_ids = np.full(self.env_num, -1, np.int64)
@@ -94,7 +95,10 @@ class EnvManager(EnvRunner):
         """End an env's episode now, and reset it."""
         self._require_open()
         slot = self._slot(index)
-        episode = Episode(slot.index, slot.return_, slot.length, {})
+        with self._guard():
+            self._watch.call = slot, "step"
+            recorded = slot.host.running_return()
+        episode = Episode(slot.index, slot.return_ if recorded is None else recorded, slot.length, {})
         self._reset([slot])
         return episode
 
@@ -140,7 +144,7 @@ class EnvManager(EnvRunner):
                 slot.return_ += reward
                 if terminal or cut_off:
                     terminated[index], truncated[index] = bool(terminal), bool(cut_off)
-                    episodes.append(slot.ended(info))
+                    episodes.append(slot.ended(slot.host.finish(info, terminal)))  # type: ignore[attr-defined]
                 if infos is not None:
                     infos[index] = dict(info or {})
             self._finish_step(next_obs, episodes)
@@ -160,6 +164,10 @@ class EnvManager(EnvRunner):
         self._observations = next_obs
         if episodes:
             self._begin_episodes([self._slots[episode.env] for episode in episodes])
+            for episode in episodes:
+                if episode.info.pop(UNDECIDED, False):
+                    self._watch.call = self._slots[episode.env], "reset"
+                    episode.info[CONTINUES] = self._slots[episode.env].host.went_on()
         self._watch.call = None
 
     def _reset(self, slots: Sequence[Slot]) -> None:

@@ -1,11 +1,7 @@
 """Episodes that an env cuts into parts for learning, such as a game into its lives, and that are reported whole."""
 
+from ding_like.envs.returns import CONTINUES, WHOLE_LENGTH
 from ding_like.envs.slot import Episode
-
-CONTINUES = "episode_continues"
-"""True in the last `info` of every part but the last."""
-WHOLE_LENGTH = "eval_episode_length"
-"""The steps of all parts, beside their return in `eval_episode_return`."""
 
 
 def whole_episodes(ended: list[Episode]) -> list[Episode]:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ding_like.envs.env_state import LOST_CURE, same_layers
 from ding_like.envs.faults import Lost, as_number, explain
+from ding_like.envs.masks import holds_mask
 from ding_like.envs.slot import ACTION_LOG_BYTES, Slot
 from ding_like.envs.spaces import space_from_dict, space_to_dict
 from ding_like.utils.errors import CheckpointError
@@ -47,6 +49,7 @@ def load(manager: "EnvManager", state: Mapping[str, Any]) -> None:
     with isolated_randomness():
         ids_used = manager._next_id
         manager.launch()
+        refuse_new_hazards(manager, state["envs"][0]["state"]["names"], manager._layers[0])
         manager._observations = tree_map(
             lambda _, leaf: np.array(leaf), manager.observation_layout.leaves, state["observations"]
         )
@@ -72,6 +75,12 @@ def saved_spaces(manager: Any) -> dict[str, Any]:
     return {name: space_to_dict(getattr(manager, name)) for name in _SPACES}
 
 
+def refuse_new_hazards(manager: Any, saved_layers: list[str], layers: list[str]) -> None:
+    """A run may go on under the wrappers that it began with, but not take up one that a new run would refuse."""
+    if manager.hazards and not same_layers(saved_layers, layers):
+        raise CheckpointError(manager.hazards[0])
+
+
 def check_fit(manager: Any, state: Mapping[str, Any], kind: str = "single") -> None:
     """Refuse a snapshot of another kind of manager, another number of envs or other spaces."""
     if (saved_kind := state.get("kind", "single")) != kind:
@@ -85,7 +94,12 @@ def check_fit(manager: Any, state: Mapping[str, Any], kind: str = "single") -> N
             "Resume with the same number, or start a new run."
         )
     for name in _SPACES:
-        if (saved := space_from_dict(state[name])) != getattr(manager, name):
+        if (saved := space_from_dict(state[name])) != (ours := getattr(manager, name)):
+            if name == "observation_space" and holds_mask(ours) and not holds_mask(saved):
+                raise CheckpointError(
+                    "The run began without the env's action mask, and cannot take it up. Set env.use_mask=false; in a "
+                    "script, use DingEnvWrapper(env, {'use_mask': False}), or use_mask=False for a manager that has it."
+                )
             raise CheckpointError(
                 f"The snapshot's {name} is {saved}, but the env's is {getattr(manager, name)}. "
                 "Resume with the same env, or start a new run."
@@ -96,17 +110,20 @@ def _restore(manager: "EnvManager", slot: Slot, saved: Mapping[str, Any]) -> str
     """Bring one env back, and return the reason if that failed."""
     state = saved["state"]
     actions = None if saved["actions"] is None else slot.log.load(saved["actions"])
-    same_layers = state["names"] == manager._layers[slot.index]
-    reason = None if state["whole"] and same_layers else _replay(manager, slot, actions)
-    if same_layers:  # Also after a replay, which cannot rebuild what wrappers have kept from earlier episodes.
+    recorded, reason = state.get("recorded"), None
+    if not (state["whole"] and same_layers(state["names"], manager._layers[slot.index])):
+        reason = _replay(manager, slot, actions, recorded)
         manager._watch.call = slot, "load_state_dict"
-        slot.host.load(state)
-    elif not reason and any("own" in layer or layer.get("moments") for layer in state["layers"]):
-        reason = f"it was saved as {' around '.join(state['names'])}, and is now built differently"
-    return reason
+        if actions is not None and slot.host.rewind(state, reason is None):
+            reason = _replay(manager, slot, actions, recorded)
+    manager._watch.call = slot, "load_state_dict"
+    why_reset, lost = slot.host.load(state)  # Also after a replay that failed, so that a curriculum goes on.
+    if lost:
+        manager.inexact.append(f"Env {slot.index} {lost}. {LOST_CURE}")
+    return why_reset or reason
 
 
-def _replay(manager: "EnvManager", slot: Slot, actions: list[Any] | None) -> str | None:
+def _replay(manager: "EnvManager", slot: Slot, actions: list[Any] | None, recorded: float | None) -> str | None:
     if actions is None:
         return f"the episode's actions took more than the {ACTION_LOG_BYTES // 2**20} MiB kept for a replay"
     return_ = 0.0
@@ -127,4 +144,7 @@ def _replay(manager: "EnvManager", slot: Slot, actions: list[Any] | None) -> str
     for new, old in zip(tree_leaves(replayed), tree_leaves(manager._observations), strict=True):
         if not np.array_equal(new[0], old[slot.index]):
             return "a replay of its seed and actions led to another observation"
-    return None if return_ == slot.return_ else "a replay of its seed and actions paid other rewards"
+    # A wrapper that normalises rewards has not got its statistics back yet, but a recorder beneath it can tell.
+    if return_ == slot.return_ or (recorded is not None and slot.host.running_return() == recorded):
+        return None
+    return "a replay of its seed and actions paid other rewards"

@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 import gymnasium
 
 from ding_like.config.schema import ManagerConfig
+from ding_like.envs.bounds import LiteralBox
 from ding_like.envs.description import Described, Portrait
 from ding_like.envs.faults import Fault, Hung, explain, not_running, raise_fault
+from ding_like.envs.hazards import warn_of_hazard
 from ding_like.envs.host import Description, LocalHost
-from ding_like.envs.normalising import warn_of_normaliser
 from ding_like.envs.settings import read_settings
 from ding_like.envs.slot import ActionLog, Slot
 from ding_like.envs.spaces import ActionLayout, ObservationLayout
@@ -83,6 +84,18 @@ class EnvRunner(Described):
     def action_layout(self) -> ActionLayout:
         return ActionLayout(self.action_space)
 
+    def adopt_bounds(self, space: gymnasium.Space) -> None:
+        """Scale actions as a stored policy with this action space expects."""
+        if isinstance(space, LiteralBox) and space == self.action_space:
+            self.action_layout = ActionLayout(space)
+
+    def held_envs(self) -> list[Any]:
+        """Return the objects that this process steps, building them if need be."""
+        with self._guard():
+            for slot in self._slots[len(self._built) :]:
+                self._build(slot)
+        return [host.simulator for _, host in self._built]
+
     def close(self) -> None:
         """Close the envs. This may be called at any time, and more than once."""
         self.closed = True
@@ -104,7 +117,7 @@ class EnvRunner(Described):
         self._watch.call = slot, "constructor"
         host = LocalHost(self._env_fn[slot.index], slot.seed)
         for other, other_host in self._built:
-            if other_host.env.unwrapped is host.env.unwrapped:
+            if other_host.simulator is host.simulator:
                 raise Fault(f"is the same object as env {other.index}. Each factory must build a new env.")
         self._built.append((slot, host))
         if slot.index == 0:
@@ -135,8 +148,8 @@ class EnvRunner(Described):
             limits = [description.max_episode_steps or 0 for description in described]
             self._description = described[0]._replace(max_episode_steps=max(limits) if all(limits) else None)
             self._layers = [description.layers for description in described]
-            for name in described[0].normalisers:
-                warn_of_normaliser(name)
+            for sentence in self.hazards:
+                warn_of_hazard(sentence)
             _ = self.observation_layout  # Refuses an unsupported space.
             for slot in self._slots:
                 slot.log = ActionLog(self.action_layout)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_like.envs.faults import as_number
 from ding_like.envs.host import Host
+from ding_like.envs.returns import reported_return
 from ding_like.envs.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
@@ -124,8 +124,7 @@ class Slot:
     def ended(self, info: Mapping[str, Any] | None) -> Episode:
         """Return the record of the episode, whose last step gave `info`."""
         info = dict(info or {})
-        return_ = as_number(info.get("eval_episode_return", self.return_), "eval_episode_return")
-        return Episode(self.index, return_, self.length, info)
+        return Episode(self.index, reported_return(info, self.return_), self.length, info)
 
     def where(self, phase: str) -> str:
         """The start of a sentence about a fault."""

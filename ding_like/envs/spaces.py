@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from ding_like.envs.bounds import literally, real_bounds
 from ding_like.utils.errors import ConfigError, TrainingError
 from ding_like.utils.tree import Tree, tree_map
 
+MASK = "action_mask"
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -24,7 +26,7 @@ class UnitBox(spaces.Box):
 
     def __init__(self, bounds: Space) -> None:
         super().__init__(-1.0, 1.0, bounds.shape, np.float32)
-        self.bounds = bounds
+        self.bounds = literally(bounds)
 
 
 def is_float_vector(space: spaces.Space) -> bool:
@@ -34,6 +36,19 @@ def is_float_vector(space: spaces.Space) -> bool:
 def true_bounds(space: Space) -> Space:
     """Return the space of the actions that the env inside any `act_scale` gets."""
     return space.bounds if isinstance(space, UnitBox) else space
+
+
+def side_by_side(mask: Any) -> Any:
+    """Return a mask as one row. Gymnasium has a tuple for a MultiDiscrete space, with an array for each entry."""
+    if isinstance(mask, tuple | list) and len(mask) and np.iterable(mask[0]):
+        return np.concatenate([np.ravel(side_by_side(part)) for part in mask])
+    return mask.ravel() if isinstance(mask, np.ndarray) and mask.ndim > 1 else mask
+
+
+def _with_flat_mask(space: Space) -> Space:
+    if not (isinstance(space, spaces.Dict) and isinstance(mask := space.spaces.get(MASK), spaces.Tuple)):
+        return space
+    return spaces.Dict([*{**space.spaces, MASK: spaces.MultiBinary(spaces.flatdim(mask))}.items()])
 
 
 class Field:
@@ -58,6 +73,8 @@ class Field:
         if type(raw) is int and not self.shape and self.limits and self.limits[0] <= raw <= self.limits[1]:
             return raw
         try:
+            if type(raw) is not np.ndarray and self.name == f"obs.{MASK}" and len(self.shape) == 1:
+                raw = side_by_side(raw)
             value = np.asarray(raw.detach().cpu() if hasattr(raw, "detach") else raw)
         except (TypeError, ValueError):
             value = np.asarray(None)
@@ -127,7 +144,7 @@ class ObservationLayout:
     """
 
     def __init__(self, space: Space) -> None:
-        self.space = as_gymnasium_space(space)
+        self.space = _with_flat_mask(as_gymnasium_space(space))
         self.fields = _fields(self.space, "obs")
         self.leaves: Tree = tree_map(lambda field: field.space, self.fields)
         self._only = self.fields if type(self.fields) is Field else None
@@ -207,7 +224,7 @@ class ActionLayout:
 
     def _map_unit_box(self) -> None:
         box = self.space
-        both = (box.bounded_below & box.bounded_above).reshape(-1)
+        both = np.logical_and(*real_bounds(box)).reshape(-1)
         self.size, self.bounded = self.entries, bool(both.all())
         # A missing bound becomes the dtype's own, so that the last cast cannot overflow.
         largest = float(np.finfo(box.dtype).max) if box.dtype.kind == "f" else 2.0**62
@@ -274,8 +291,8 @@ def space_to_dict(space: Space) -> dict[str, Any]:
         case UnitBox():
             return {"type": "UnitBox", "bounds": space_to_dict(space.bounds)}
         case spaces.Box():
-            # An integer Box holds its dtype's limits in place of infinities, so the flags cannot be derived.
-            bounded = {"bounded_below": np.array(space.bounded_below), "bounded_above": np.array(space.bounded_above)}
+            # The flags say which bounds actions are scaled by, which the numbers alone do not.
+            bounded = dict(zip(("bounded_below", "bounded_above"), map(np.array, real_bounds(space)), strict=True))
             return {"type": "Box", "low": np.array(space.low), "high": np.array(space.high), **bounded}
         case spaces.Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
@@ -298,7 +315,7 @@ def space_from_dict(data: Mapping[str, Any]) -> Space:
         case "Box":
             box = spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
             box.bounded_below, box.bounded_above = data["bounded_below"], data["bounded_above"]
-            return box
+            return literally(box)
         case "Discrete":
             dtype = {} if data["dtype"] == "int64" else {"dtype": data["dtype"]}  # Older releases lack the argument.
             return spaces.Discrete(data["n"], start=data["start"], **dtype)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.envs.ding_managers import BaseEnvManagerV2
+from ding_like.envs.env_state import Loaded
 from ding_like.envs.host import Description
 from ding_like.envs.runner import CLOSE_SECONDS
 from ding_like.envs.shared import Columns, create_file
@@ -20,7 +21,7 @@ from ding_like.utils.tree import Tree, tree_map
 
 
 class RemoteHost:
-    """One env of a worker, for the calls that are made env by env: those of snapshots."""
+    """One env of a worker, for the calls that are made env by env: the rare ones."""
 
     def __init__(self, link: WorkerLink, index: int, description: Description) -> None:
         self._link, self._index, self._description = link, index, description
@@ -39,11 +40,20 @@ class RemoteHost:
         self._call("step", False)
         return self._observation(), columns.reward[index], columns.terminated[index], columns.truncated[index], None
 
+    def went_on(self) -> bool:
+        return self._call("went_on")
+
+    def running_return(self) -> float | None:
+        return self._call("running_return")
+
     def save(self) -> dict[str, Any]:
         return self._call("save")
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._call("load", state)
+    def rewind(self, state: Mapping[str, Any], replay_passed: bool) -> bool:
+        return self._call("rewind", state, replay_passed)
+
+    def load(self, state: Mapping[str, Any]) -> Loaded:
+        return self._call("load", state)
 
     def _observation(self) -> Tree:
         return tree_map(lambda leaf: leaf[self._index].copy(), self.columns.obs)
@@ -73,6 +83,9 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
         for slot in self._slots:
             if hasattr(slot, "host"):
                 del slot.host
+
+    def held_envs(self) -> list[Any]:
+        return []  # A worker steps its own copy.
 
     def _probe(self) -> None:
         """Build an env here and close it, which is far cheaper than a worker."""

@@ -1,25 +1,23 @@
 """Gives vector envs of any autoreset mode and any maker one behaviour: an env that ends is reset at once."""
 
-import copy
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.wrappers.vector import RecordEpisodeStatistics
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers.vector import NormalizeReward, RecordEpisodeStatistics
 
-from ding_like.envs.adapter import episode_limit, every_layer
+from ding_like.envs.adapter import episode_limit, simulator_of
+from ding_like.envs.array_masks import VectorMask
 from ding_like.envs.batch_checks import RowFault, checked_observations, checked_rewards, column, same_arrays
-from ding_like.envs.env_state import layer_names, load_layers, save_layers
+from ding_like.envs.description import describe_env
 from ding_like.envs.faults import Fault, explain
-from ding_like.envs.masks import MASK, mask_method, warn_of_mask_in_vector_env
-from ding_like.envs.normalising import normalisers_in, warn_of_normaliser
+from ding_like.envs.masks import MASK, masked_space
 from ding_like.envs.spaces import ActionLayout, ObservationError, ObservationLayout
+from ding_like.envs.vector_returns import VectorTally
 from ding_like.envs.vector_shims import MaskedCartPole, with_masked_cartpole
+from ding_like.envs.vector_state import VectorState, vector_layers
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.state import has_state_dict
-from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 NO_PARTIAL_RESET = (
@@ -27,6 +25,10 @@ NO_PARTIAL_RESET = (
     "reset(options={'reset_mask': mask}), or give VectorEnvManager a factory that takes num_envs. "
     "In place of Gymnasium's vector NormalizeObservation, use policy.obs_norm."
 )
+_COUNTS = {
+    RecordEpisodeStatistics: ("episode_returns", "episode_lengths", "episode_start_times"),
+    NormalizeReward: ("accumulated_reward",),
+}
 
 
 class VectorStep(NamedTuple):
@@ -43,24 +45,28 @@ class VectorStep(NamedTuple):
 class VectorDriver:
     """Drives one vector env. Under NEXT_STEP a masked reset forestalls the env's own, so no dummy step is taken."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, use_mask: bool = True) -> None:
         if not isinstance(env, VectorEnv):
             raise ConfigError(f"{env!r:.100} is not a vector env. Give a gymnasium.vector.VectorEnv.")
         self.given, self.count = env, int(env.num_envs)
-        for name in normalisers_in(env):
-            warn_of_normaliser(name)
         self.env: Any = with_masked_cartpole(env)
         self._base: Any = self.env.unwrapped
-        self.stack = every_layer(self.env)
+        self.tally = VectorTally(self.env)
+        self.stack = self.tally.stack
         """The layers from the outside in, down to the first env."""
-        if isinstance(self._base, AsyncVectorEnv):  # Its workers cannot be seen into, so a spare env stands for them.
-            with isolated_randomness(0), closing(self._base.env_fns[0]()) as spare:
-                self.stack += every_layer(spare)
+        self.simulators = [simulator_of(each) for each in _members(self._base)]
+        if len({*map(id, self.simulators)}) < len(self.simulators):
+            raise ConfigError("The vector env holds the same object twice. Each factory must build a new env.")
         makers = {ancestor.__module__.partition(".")[0] for ancestor in type(self._base).__mro__}
         self.is_pool, self._native = "envpool" in makers, bool(makers & {"envpool", "ale_py"})
         if self._native and getattr(self._base, "is_async", getattr(self._base, "batch_size", 0) != self.count):
             raise ConfigError("The vector env steps only batch_size of its envs at a time. Leave batch_size out.")
-        self.observation_layout = ObservationLayout(env.single_observation_space)
+        self._mask, space = VectorMask(self.env, self.stack, use_mask), env.single_observation_space
+        self.has_late_mask = self._mask.source is not None and self._mask.source.place == "late"
+        self._joins = self._mask.source is not None and not self.has_late_mask
+        self.observation_layout = ObservationLayout(
+            masked_space(space, env.single_action_space) if self._joins else space
+        )
         self.action_layout = ActionLayout(env.single_action_space)
         self.max_episode_steps = self._find_limit()
         if type(env) is SyncVectorEnv and env.autoreset_mode is AutoresetMode.SAME_STEP:
@@ -68,8 +74,11 @@ class VectorDriver:
             env.autoreset_mode = AutoresetMode.DISABLED
         self.resets_itself = self._find_mode() is AutoresetMode.SAME_STEP
         self._holds_envs = isinstance(self._base, SyncVectorEnv | AsyncVectorEnv)
-        self._known_base = self._holds_envs or self._native or isinstance(_stack(self.env)[-2:][0], MaskedCartPole)
+        self._known_base = (
+            self._holds_envs or self._native or isinstance(vector_layers(self.env)[-2:][0], MaskedCartPole)
+        )
         self._trusted = self._known_base and (self.env is self._base or isinstance(self.env, MaskedCartPole))
+        self.state = VectorState(self.env, describe_env(self.stack, self.max_episode_steps).plain)
         self.obs: Tree = None
         """The observations that the envs are at."""
         self.resets_some = True
@@ -80,13 +89,15 @@ class VectorDriver:
     def step(self, actions: np.ndarray) -> VectorStep:
         """Step with a batch on the env's scale. If an env ends, call `reset_ended` before the next step."""
         raw, reward, terminated, truncated, info = self.env.step(actions)
+        if self._joins:  # Nothing is chosen after the end, and many envs cannot say.
+            raw = self._joined(raw, info, (column(terminated, self.count, "terminated") == 0) | self.resets_itself)
         next_obs = self.obs = checked_observations(self.observation_layout, raw, self.count)
         checked_rewards(reward, self.count)
         terminated = column(terminated, self.count, "terminated").astype(bool)
         truncated = column(truncated, self.count, "truncated").astype(bool)
         done = terminated | truncated
         if self.resets_itself and done.any():
-            next_obs = self._with_final_observations(done, info)
+            next_obs = self._with_final_observations(done, terminated, info)
         reward = column(reward, self.count, "reward").astype(np.float64)
         return VectorStep(next_obs, reward, terminated, truncated, done, info)
 
@@ -96,9 +107,9 @@ class VectorDriver:
 
     def reset_all(self, seed: Any) -> None:
         raw, info = self.env.reset(seed=None if self.is_pool else seed)
-        has_method = any(map(mask_method, [self._base, *getattr(self._base, "envs", ())[:1]]))
-        if (has_method or (isinstance(info, dict) and MASK in info)) and not (isinstance(raw, dict) and MASK in raw):
-            warn_of_mask_in_vector_env()
+        self._mask.refuse_unseen(info)
+        if self._joins:
+            raw = self._joined(raw, info, np.ones(self.count, bool))
         self.obs = checked_observations(self.observation_layout, raw, self.count)
 
     def reset_some(self, mask: np.ndarray, seeds: Sequence[int | None] | None) -> None:
@@ -107,56 +118,47 @@ class VectorDriver:
             return
         if not self.resets_some:
             raise Fault(NO_PARTIAL_RESET)
-        raw = self._masked_reset(mask, seeds)
+        raw, info = self._masked_reset(mask, seeds)
         if self._native and len(tree_leaves(raw)[0]) != self.count:  # EnvPool returns only the rows that it reset.
             raw = tree_map(lambda leaf: leaf[mask.cumsum() - 1], raw)
+        if self._joins:
+            raw = self._joined(raw, info, mask)
+            raw[MASK][~mask] = self.obs[MASK][~mask]
         obs = checked_observations(self.observation_layout, raw, self.count)
         self.obs = with_rows(self.obs, mask, obs)
         if not (self._trusted or self.is_pool or same_arrays(self.obs, obs)):
             raise Fault(NO_PARTIAL_RESET)
 
-    def info_of(self, info: Any, index: int) -> dict[str, Any]:
+    def info_of(self, info: Any, index: int, terminated: bool) -> dict[str, Any]:
         """Return the `info` of an env whose episode has just ended."""
         row = dict(info[index]) if isinstance(info, list) else _info_row(info or {}, index)
         row.pop("final_obs", None)
-        return row.get("final_info", row)
-
-    def save(self) -> Any:
-        """Return the env's own state, or None unless that is all there is."""
-        if has_state_dict(self.env):
-            return copy.deepcopy(self.env.state_dict())
-        if type(self.env) is SyncVectorEnv:
-            states = [save_layers(env) for env in self.env.envs]
-            return states if all(state["whole"] for state in states) else None
-        return None
-
-    def load(self, state: Any) -> None:
-        if has_state_dict(self.env):
-            self.env.load_state_dict(copy.deepcopy(state))
-        else:
-            for env, saved in zip(self.env.envs, state, strict=True):
-                load_layers(env, saved)
-
-    def names(self) -> list[str]:
-        """The classes that make up the env. A state fits only the same ones."""
-        inner = layer_names(self._base.envs[0]) if isinstance(self._base, SyncVectorEnv) else []
-        return [type(layer).__name__ for layer in _stack(self.env)] + inner
+        if "final_info" in row:  # The rest is from the reset, but for what a vector wrapper has recorded.
+            row = {key: part for key, part in row.items() if isinstance(part, dict) and "r" in part} | row["final_info"]
+        return self.tally.finish(index, row, terminated, is_reset=self.resets_itself)
 
     def close(self, abruptly: bool) -> None:
         # A worker that hangs would hold up a polite close for ever.
         self.env.close(**{"terminate": True} if abruptly and isinstance(self._base, AsyncVectorEnv) else {})
 
     def _masked_reset(self, mask: np.ndarray, seeds: Sequence[int | None] | None) -> Any:
-        # The env beneath RecordEpisodeStatistics pops the mask, so that wrapper clears the counts of all envs.
-        recorders = [layer for layer in _stack(self.env) if isinstance(layer, RecordEpisodeStatistics)]
-        names = ("episode_returns", "episode_lengths", "episode_start_times")
-        counts = [(layer, name, getattr(layer, name).copy()) for layer in recorders for name in names]
-        raw = self.env.reset(seed=seeds, options={"reset_mask": mask.copy()})[0]
+        # These wrappers clear the counts of all envs, as the env beneath them pops the mask.
+        counts = [
+            (layer, name, getattr(layer, name).copy())
+            for layer in vector_layers(self.env)
+            for kind, names in _COUNTS.items()
+            if isinstance(layer, kind)
+            for name in names
+        ]
+        result = self.env.reset(seed=seeds, options={"reset_mask": mask.copy()})
         for layer, name, before in counts:
             getattr(layer, name)[~mask] = before[~mask]
-        return raw
+        return result
 
-    def _with_final_observations(self, done: np.ndarray, info: Any) -> Tree:
+    def _joined(self, raw: Any, info: Any, rows: np.ndarray) -> dict[str, Any]:
+        return {"observation": raw, MASK: self._mask.read(raw, info, rows)}
+
+    def _with_final_observations(self, done: np.ndarray, terminated: np.ndarray, info: Any) -> Tree:
         next_obs, layout = tree_map(np.copy, self.obs), self.observation_layout
         for index in done.nonzero()[0].tolist():
             entries = info[index] if isinstance(info, list) else info
@@ -165,8 +167,12 @@ class VectorDriver:
                     "gave no info['final_obs'], though its autoreset mode is SAME_STEP. Give it, or set "
                     "metadata['autoreset_mode'] to the mode that the env really has."
                 )
+            final = _row(final, index) if entries is info else final
+            if self._joins:
+                last = (_info_row(info, index) if entries is info else entries).get("final_info", {})
+                final = {"observation": final, MASK: self._mask.final(final, last, index, terminated[index])}
             try:
-                layout.write(next_obs, index, _row(final, index) if entries is info else final)
+                layout.write(next_obs, index, final)
             except ObservationError as error:
                 raise RowFault(index, explain(error)) from None
         if found := layout.find_non_finite(next_obs):
@@ -216,8 +222,8 @@ def with_rows(tree: Tree, mask: np.ndarray, other: Tree) -> Tree:
     return tree_map(lambda old, new: np.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new, old), tree, other)
 
 
-def _stack(env: Any) -> list[Any]:
-    return [env, *_stack(env.env)] if isinstance(env, VectorWrapper) else [env]
+def _members(base: Any) -> list[Any]:
+    return base.envs if isinstance(base, SyncVectorEnv) else [base]
 
 
 def _row(batch: Any, index: int) -> Any:

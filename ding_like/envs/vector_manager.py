@@ -11,7 +11,13 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from ding_like.envs.array_manager import ArrayManager
 from ding_like.envs.batch_checks import same_arrays
-from ding_like.envs.faults import as_number, explain
+from ding_like.envs.env_state import LOST_CURE, same_layers
+from ding_like.envs.faults import explain
+from ding_like.envs.hazards import warn_of_hazard
+from ding_like.envs.masks import LATE_MASK
+from ding_like.envs.parts import whole_episodes
+from ding_like.envs.resume import refuse_new_hazards
+from ding_like.envs.returns import reported_return
 from ding_like.envs.slot import EnvStep, Episode, episode_seed
 from ding_like.envs.vector_driver import VectorDriver, VectorStep, with_rows
 from ding_like.envs.vector_replay import Journal, replay
@@ -36,13 +42,15 @@ class VectorEnvManager(ArrayManager):
         env: VectorEnv | Callable[..., VectorEnv],
         env_num: int | None = None,
         cfg: Mapping[str, Any] | None = None,
+        use_mask: bool = True,
     ) -> None:
+        self._use_mask = use_mask
         self._factory = env if callable(env) and not isinstance(env, VectorEnv) else None
         self._sized = env_num is not None
         self._takes_seed = self._factory is not None and "seed" in inspect.signature(self._factory).parameters
         self._built: VectorDriver | None = None
         if self._factory is None or env_num is None:
-            self._built = VectorDriver(env) if self._factory is None else self._make(0, None)
+            self._built = VectorDriver(env, use_mask) if self._factory is None else self._make(0, None)
             env_num = self._built.count if env_num is None else env_num
         super().__init__(env_num, cfg)
         if self._built:
@@ -69,6 +77,13 @@ class VectorEnvManager(ArrayManager):
         """The vector env, to read attributes from. Do not step it."""
         return self._driver.given
 
+    @property
+    def hazards(self) -> list[str]:
+        return super().hazards + [LATE_MASK] * self._driver.has_late_mask
+
+    def held_envs(self) -> list[Any]:
+        return self._driver.simulators
+
     def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
         if dynamic_seed is False and not self._driver.seeds_each:
             raise ConfigError("This vector env cannot seed each episode. Leave out dynamic_seed=False.")
@@ -90,7 +105,8 @@ class VectorEnvManager(ArrayManager):
             shown = step if active is None else self._hide(step, active)
             self._returns += shown.reward
             ended = shown.done.nonzero()[0].tolist()
-            episodes = [self._episode(index, driver.info_of(step.info, index)) for index in ended]
+            infos = {index: driver.info_of(step.info, index, step.terminated[index]) for index in ended}
+            episodes = whole_episodes([self._episode(index, info) for index, info in infos.items()])
         self._steps, self._run_steps = self._steps + 1, self._run_steps + (self._run_steps >= 0)
         self._lengths = self._lengths + (1 if active is None else active)
         if step.done.any():
@@ -118,7 +134,7 @@ class VectorEnvManager(ArrayManager):
         with isolated_randomness(seed):
             env = self._factory(**arguments)
             try:
-                return VectorDriver(env)
+                return VectorDriver(env, self._use_mask)
             except BaseException:
                 if isinstance(env, VectorEnv):
                     env.close()
@@ -144,8 +160,7 @@ class VectorEnvManager(ArrayManager):
             raise ConfigError(f"The vector env holds {driver.count} envs, not {count}. Build it with that num_envs.")
 
     def _episode(self, index: int, info: dict[str, Any]) -> Episode:
-        return_ = as_number(info.get("eval_episode_return", self._returns[index]), "eval_episode_return")
-        return Episode(index, return_, int(self._lengths[index]) + 1, info)
+        return Episode(index, reported_return(info, self._returns[index]), int(self._lengths[index]) + 1, info)
 
     def _hide(self, step: VectorStep, active: np.ndarray) -> VectorStep:
         self._strayed |= ~active
@@ -175,8 +190,11 @@ class VectorEnvManager(ArrayManager):
 
     def _open(self) -> None:
         driver = self._driver
+        driver.state.description["kwargs"] = self.description["kwargs"]  # With those of the config.
         self._journal = Journal(self.action_layout, self.env_num, whole_run=not driver.seeds_each)
         _ = self.observation_layout, self.description  # These outlive the env.
+        for sentence in self.hazards:
+            warn_of_hazard(sentence)
 
     def _close(self) -> None:
         driver, self._built = self._built, None
@@ -206,15 +224,16 @@ class VectorEnvManager(ArrayManager):
         self._driver.reset_all(seeds or self._run_seed)
 
     def _return_of(self, index: int) -> float:
-        return float(self._returns[index])
+        recorded = self._driver.tally.running_return(index)
+        return float(self._returns[index]) if recorded is None else recorded
 
     def _save(self) -> dict[str, Any]:
         driver = self._driver
-        own, needed = driver.save(), int(self._lengths.max()) if driver.seeds_each else self._run_steps
+        kept, needed = driver.state.save(), int(self._lengths.max()) if driver.seeds_each else self._run_steps
         return {
-            "names": driver.names(),
-            "env": own,
-            "actions": self._journal.last(needed) if needed >= 0 and own is None else None,
+            "names": driver.state.names,
+            "kept": kept,
+            "actions": self._journal.last(needed) if needed >= 0 and not kept["whole"] else None,
             "returns": self._returns.copy(),
             "strayed": self._strayed.copy(),
             "counters": [list(self._episodes), list(self._episode_seeds), self._full_resets],
@@ -225,13 +244,21 @@ class VectorEnvManager(ArrayManager):
         self._returns, self._strayed = np.array(state["returns"]), np.array(state["strayed"])
         episodes, seeds, self._full_resets = state["counters"]
         self._episodes, self._episode_seeds = list(episodes), list(seeds)
-        if state["env"] is not None and state["names"] == self._driver.names():
-            self._driver.load(state["env"])
-            self._driver.obs = self._observations
+        ours = self._driver.state
+        refuse_new_hazards(self, state["names"], ours.names)
+        kept = state["kept"] if "kept" in state else ours.from_older(state["env"])
+        if kept["whole"] and same_layers(state["names"], ours.names):
+            self._driver.obs, reason = self._observations, None
             self._journal.keep(0)
-            reason = None
+        elif kept["whole"]:
+            reason = f"it was saved as {' around '.join(state['names'])}, and is now built differently"
         else:
             reason = self._replay(state)
+        self._watch.call = self, "load_state_dict"
+        why_reset, lost = ours.load(kept)
+        reason = why_reset or reason
+        if lost:
+            self.inexact.append(f"The vector env {lost}. {LOST_CURE}")
         self._run_seed, self._run_steps = state["run"]
         return reason and (
             f"The vector env was reset, because {reason}. "
@@ -239,8 +266,6 @@ class VectorEnvManager(ArrayManager):
         )
 
     def _replay(self, state: Mapping[str, Any]) -> str | None:
-        if state["env"] is not None:
-            return f"it was saved as {' around '.join(state['names'])}, and is now built differently"
         if state["actions"] is None:
             return "the actions that a replay needs were too many to keep, or an episode was cut"
         seeds = self._episode_seeds if self._driver.seeds_each else None

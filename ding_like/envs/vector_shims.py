@@ -55,7 +55,7 @@ class SoleEnv(gymnasium.Env):
 
     def step(self, action: Any) -> Any:
         step = self._driver.step(np.asarray(action)[None])
-        info = self._driver.info_of(step.info, 0) if step.done[0] else {}
+        info = self._driver.info_of(step.info, 0, step.terminated[0]) if step.done[0] else {}
         return _first_row(step.next_obs), step.reward[0], step.terminated[0], step.truncated[0], info
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from ding_like.envs.env_state import Loaded
 from ding_like.envs.faults import LARGEST_REWARD, Fault, as_number, explain
 from ding_like.envs.global_streams import GlobalStreams
 from ding_like.envs.host import Description, LocalHost
@@ -55,7 +56,7 @@ class _Service:
     def build(self, index: int, pickled_fn: bytes | None, seed: int) -> Description:
         host = LocalHost(pickle.loads(pickled_fn) if pickled_fn else self._env_fns[index], seed)
         for other, other_host in self._hosts.items():
-            if other_host.env.unwrapped is host.env.unwrapped:
+            if other_host.simulator is host.simulator:
                 raise Fault(f"is the same object as env {other}. Each factory must build a new env.")
         self._hosts[index], self._streams[index] = host, GlobalStreams()
         return host.describe()
@@ -84,18 +85,30 @@ class _Service:
             reward = as_number(reward, "reward")
         columns.reward[index] = reward
         columns.terminated[index], columns.truncated[index] = bool(terminated), bool(truncated)
-        return _sendable(info or {}) if terminated or truncated or every_info else None
+        if terminated or truncated:
+            return _sendable(self._hosts[index].finish(info, terminated) or {})
+        return _sendable(info or {}) if every_info else None
+
+    def went_on(self, index: int) -> bool:
+        return self._hosts[index].went_on()
+
+    def running_return(self, index: int) -> float | None:
+        return self._hosts[index].running_return()
 
     def save(self, index: int) -> dict[str, Any]:
         self._streams[index].use()
         return {**self._hosts[index].save(), "globals": global_random_state()}
 
-    def load(self, index: int, state: Mapping[str, Any]) -> None:
+    def rewind(self, index: int, state: Mapping[str, Any], replay_passed: bool) -> bool:
+        return self._hosts[index].rewind(state, replay_passed)
+
+    def load(self, index: int, state: Mapping[str, Any]) -> Loaded:
         self._streams[index].use()
-        self._hosts[index].load(state)
+        loaded = self._hosts[index].load(state)
         if "globals" in state:
             set_global_random_state(state["globals"])
         self._streams[index].settle()
+        return loaded
 
     def close(self) -> None:
         for index, host in self._hosts.items():

@@ -1,6 +1,7 @@
-"""Wrappers behind the config keys `env_wrapper`, `mask_in_info`, `act_scale` and `rew_clip`."""
+"""Wrappers behind the config keys `env_wrapper`, `use_mask`, `mask_in_info`, `act_scale` and `rew_clip`."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -9,10 +10,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.adapter import as_gymnasium_env, episode_limit, unit_box
+from ding_like.envs.adapter import as_gymnasium_env, episode_limit, layers, unit_box
+from ding_like.envs.bounds import literally
 from ding_like.envs.description import WRAPPER_ARGUMENTS
 from ding_like.envs.gymnasium_ids import given_limit
-from ding_like.envs.masks import MaskInObservation, lacks_mask
+from ding_like.envs.masks import MASK_KEYS, MaskInObservation, lacks_mask
+from ding_like.envs.returns import RETURN, is_recorder, reported_return, running_return
 from ding_like.envs.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import import_object
@@ -22,7 +25,7 @@ _PRESETS = ("default", "mujoco_default")  # Both only add the return to `info`.
 
 
 class EvalEpisodeReturnWrapper(gymnasium.Wrapper):
-    """Adds the sum of an episode's rewards to its last `info` as `eval_episode_return`, unless the env gives one."""
+    """Adds an episode's return to its last `info` as `eval_episode_return`, unless the env gives one."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(as_gymnasium_env(env))
@@ -36,8 +39,15 @@ class EvalEpisodeReturnWrapper(gymnasium.Wrapper):
         obs, reward, terminated, truncated, info = self.env.step(action)
         self._return += reward if type(reward) is float else np.asarray(reward, np.float64).item()
         if terminated or truncated:
-            info = {"eval_episode_return": self._return, **info}
+            info = {RETURN: self._whole_return(info), **info}
         return obs, reward, terminated, truncated, info
+
+    def _whole_return(self, info: dict[str, Any]) -> float:
+        recorder = next(filter(is_recorder, reversed(layers(self.env))), None)
+        if recorder is not None and (total := running_return(recorder)) is not None:
+            info = {"episode": {"r": total}, **info}
+        # A sum that is not finite is for the manager to report, at the step that spoiled it.
+        return reported_return(info, self._return) if math.isfinite(self._return) else self._return
 
 
 class ScaleAction(gymnasium.ActionWrapper):
@@ -45,7 +55,7 @@ class ScaleAction(gymnasium.ActionWrapper):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        layout = ActionLayout(env.action_space)
+        layout = ActionLayout(literally(env.action_space))
         if not layout.bounded:
             raise ConfigError(f"act_scale needs finite bounds, but actions are {layout.space}. Give the env bounds.")
         self.action_space = unit_box(env.action_space)
@@ -84,7 +94,9 @@ def wrap_env(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
         env = as_gymnasium_env(_find_wrapper(entry)(env))
         if isinstance(entry, Mapping):
             vars(env).setdefault(WRAPPER_ARGUMENTS, {}).update(entry.get("kwargs") or {})
-    if cfg.get("mask_in_info") and lacks_mask(env):
+    if given := {key: cfg[key] for key in ("use_mask", "mask_in_info") if key in cfg}:
+        vars(env)[MASK_KEYS] = given
+    if cfg.get("mask_in_info") and cfg.get("use_mask", True) and lacks_mask(env):
         env = MaskInObservation(env)
     if cfg.get("act_scale") and isinstance(env.action_space, spaces.Box):
         env = ScaleAction(env)

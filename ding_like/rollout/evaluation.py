@@ -30,14 +30,18 @@ def evaluate(env: Any, act: Callable[[Tree], dict[str, Any]], episodes: int, ste
     `step_cap` applies to envs that declare no time limit; `seed` is for those that draw from the global generators.
     """
     left = (episodes + np.arange(env.env_num)[::-1]) // env.env_num
-    result = Evaluation()
+    result, unreported = Evaluation(), np.zeros(env.env_num, np.int64)
     with isolated_randomness(seed):
         env.restart()
         cap = env.max_episode_steps or step_cap
         while (active := left > 0).any():
             result.output = act(env.observations)
             ended = list(env.advance(result.output["action"], active).episodes)
-            for index in np.flatnonzero(env.episode_steps >= cap):
+            unreported += active
+            unreported[[episode.env for episode in ended]] = 0
+            # An episode that comes in parts, such as lives, may never reach the cap in any one of them.
+            for index in np.flatnonzero((env.episode_steps >= cap) | (unreported >= max(cap, step_cap))):
+                unreported[index] = 0
                 ended.append(env.cut(int(index)))
                 result.cut += 1
             for episode in ended:

@@ -18,7 +18,6 @@ from ding_like.envs import (
     make_env,
 )
 from ding_like.envs.factory import probe_spaces
-from ding_like.envs.normalising import warn_of_normaliser
 from ding_like.utils import ConfigError, EnvError
 from dizoo.box2d import LunarLanderEnv
 from dizoo.classic_control import CartPoleEnv, PendulumEnv
@@ -265,33 +264,6 @@ def test_di_engines_lazy_template_runs_and_repeats(build, kind, lazy):
     assert any(step.episodes for *_, step in play(first, 30))
     env = make_env({"env_id": f"{__name__}:{lazy.__name__}"})
     assert len({env.reset()[0][0] for _ in range(4)}) > 1  # The seed before the first reset fixes no episode.
-
-
-def normalised():
-    return gymnasium.wrappers.NormalizeReward(gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")))
-
-
-def normalised_vector(num_envs):
-    envs = gymnasium.make_vec("CartPole-v1", num_envs, "sync", wrappers=[gymnasium.wrappers.NormalizeObservation])
-    return gymnasium.wrappers.vector.NormalizeReward(envs)
-
-
-@pytest.mark.parametrize(
-    "cfg",
-    [
-        {"env_id": f"{__name__}:normalised"},
-        {"env_id": f"{__name__}:normalised", "manager": {"type": "subprocess"}},
-        {"env_id": f"{__name__}:normalised_vector"},
-        {"type": "cartpole", "env_wrapper": ["NormalizeObservation", "NormalizeReward"]},
-    ],
-)
-def test_gymnasiums_normalisers_are_warned_of_once(cfg, caplog):
-    warn_of_normaliser.cache_clear()
-    for role in ("collector", "evaluator"):
-        manager = create_env_manager(cfg | {"collector_env_num": 2}, role)
-        manager.launch()
-        manager.close()
-    assert caplog.text.count("set policy.obs_norm=true") == caplog.text.count("set policy.reward_norm=true") == 1
 
 
 class Costly(DingEnvWrapper):

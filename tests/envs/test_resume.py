@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
-from gymnasium.wrappers import FrameStackObservation, NormalizeObservation, NormalizeReward, TimeLimit
+from gymnasium.wrappers import FrameStackObservation, NormalizeObservation, NormalizeReward, TimeLimit, TransformReward
 
 from ding_like.envs import DingEnvWrapper, SubprocessEnvManagerV2, make_env
 from ding_like.utils import CheckpointError
@@ -44,6 +44,7 @@ EXACT = {
     "own_state_ding": lambda: DingEnvWrapper(TimeLimit(SavingWalkEnv(), 20)),
     "own_state_stacked": lambda: FrameStackObservation(NormalizeReward(TimeLimit(SavingWalkEnv(), 20)), 3),
     "own_state_normalised": lambda: NormalizeObservation(TimeLimit(SavingWalkEnv(), 20)),
+    "normalised_rewards": lambda: NormalizeReward(TimeLimit(WalkEnv(), 4)),
     "opaque": lambda: Opaque(TimeLimit(WalkEnv(), 20)),
 }
 
@@ -93,7 +94,7 @@ def test_loading_leaves_the_global_generators_alone(build):
     [
         (partial(WalkEnv, "entropy"), "another observation"),
         (lambda: Opaque(TimeLimit(SavingWalkEnv(), 4)), "another observation"),
-        (lambda: NormalizeReward(TimeLimit(WalkEnv(), 4)), "other rewards"),
+        (lambda: TransformReward(WalkEnv(), lambda _: np.random.default_rng().random()), "other rewards"),
     ],
 )
 def test_an_env_that_cannot_be_restored_starts_a_new_episode_and_says_so(build, kind, env, reason):

@@ -1,5 +1,6 @@
 """A sound env, and variants of it with one flaw each."""
 
+import itertools
 import time
 
 import gymnasium
@@ -140,7 +141,7 @@ class Unbounded(Walk):
 
 
 class Curriculum(Walk):
-    """Pays by the count of its episodes, which a replay of one episode cannot bring back."""
+    """Pays by the count of its episodes."""
 
     episodes = 0
 
@@ -152,11 +153,14 @@ class Curriculum(Walk):
         return float(self.episodes)
 
 
-class LateCurriculum(Curriculum):
-    """The count shows only in an episode's last step, so a replay seems to succeed."""
+class CountsInAnIterator(Walk):
+    def __init__(self):
+        super().__init__()
+        self.levels = itertools.count()
 
-    def reward(self):
-        return super().reward() * (self.time == 12)
+    def reset(self, seed=None, options=None):
+        next(self.levels)
+        return super().reset(seed=seed)
 
 
 class SavedCurriculum(Curriculum):

@@ -48,10 +48,8 @@ def test_a_sound_env_passes_every_check_and_nothing_is_written():
         ([":Walk", "env.kwargs={scale: 1e4, bound: 1e4}"], "scale", "warning", "obs[1] ran", "policy.obs_norm"),
         ([":Walk", "env.kwargs.scale=1e-5"], "scale", "warning", "obs[1] ran", "policy.obs_norm"),
         ([":Walk", "env.kwargs.pay=-5e4"], "scale", "warning", "mean size is 5e+04", "policy.reward_norm"),
-        ([":SavedCurriculum", "env.env_wrapper=[NormalizeReward]"], "scale", "warning", "Normalize", "reward_norm"),
-        ([":Curriculum"], "resume", "warning", "paid other rewards", "state_dict()"),
-        # The snapshot follows step 40, the fourth of its episode, whose last step is 8 later.
-        ([":LateCurriculum"], "resume", "fault", "at step 8 after it", "state_dict()"),
+        ([":SavedCurriculum", "env.env_wrapper=[NormalizeObservation]"], "scale", "fault", "Normalize", "obs_norm"),
+        ([":CountsInAnIterator"], "resume", "warning", "CountsInAnIterator.levels", "state_dict()"),
         ([":HalfSavedCurriculum"], "resume", "fault", "at step 1 after it", "all that changes"),
         ([":Unsavable"], "resume", "fault", "generator", "plain data"),
     ],

@@ -6,15 +6,13 @@ import os
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import SyncVectorEnv
 
 import ding_like
 from ding_like.config import load_config
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.tree import put
 from ding_like.entry.pipeline import train
-from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper, VectorEnvManager
-from ding_like.envs.masks import warn_of_mask_in_vector_env, warn_of_unused_mask
+from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper
 from ding_like.policy.recurrent import RecurrentPolicy
 from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, EnvError
@@ -23,7 +21,7 @@ from tests.entry.test_exact_resume import differences
 from tests.executor.stand_ins import DEVICES
 from tests.executor.test_parity import TRACING, assert_parity
 from tests.offline.logs import log_of
-from tests.policy.tasks import Doors, DoorsWithMethod
+from tests.policy.tasks import DoorsWithMethod
 
 NAMES = list(POLICY_REGISTRY)
 BOTH = [(name, kind) for name in NAMES for kind in POLICY_REGISTRY.get(name).action_kinds]
@@ -204,18 +202,9 @@ def test_a_mask_may_come_from_the_info_or_a_method(task, kwargs, manager):
         act([0.0])
 
 
-def test_a_mask_in_the_info_is_not_ignored_in_silence(caplog):
-    warn_of_unused_mask.cache_clear()
+def test_a_mask_in_the_info_is_ignored_when_asked():
     with pytest.raises(EnvError, match="locked"):
         learned("dqn", "Doors", 200, "env.mask_in_info=false", source="info")
-    assert caplog.text.count("env.mask_in_info=true") == 1
-
-
-@pytest.mark.parametrize("build", [lambda: Doors("info"), DoorsWithMethod])
-def test_nor_is_one_in_a_vector_env(build, caplog):
-    warn_of_mask_in_vector_env.cache_clear()
-    VectorEnvManager(SyncVectorEnv([build] * 2)).launch()
-    assert "outside its observations" in caplog.text
 
 
 def test_a_mask_method_is_found_inside_a_subclass_of_the_wrapper():

@@ -19,6 +19,7 @@ from ding_like.entry.inspecting.sources import config_source
 from ding_like.entry.inspecting.survey import Survey
 from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.manager import EnvManager
+from ding_like.envs.masks import LATE_MASK
 from ding_like.utils.errors import ConfigError, EnvError, did_you_mean
 from ding_like.utils.registry import ENV_REGISTRY, LANGUAGE_ALGORITHMS
 
@@ -62,6 +63,7 @@ def _trials(cfg: Any, survey: Survey, report: dict[str, Any], steps: int, second
         yield from (Finding(kind, "ok", message) for kind, message in _PASSED.items())
         yield from survey.bounds()
         yield from _unbounded_actions(player.sides)
+        yield from map(_hazard, player.envs.hazards)
         yield survey.time_limit(player)
         if not cfg.policy.obs_norm:
             yield from survey.observation_scale()
@@ -88,6 +90,11 @@ def _unbounded_actions(sides: Sequence[Side]) -> Iterator[Finding]:
     for space in [side.actions.space for side in sides if not side.actions.bounded][:1]:
         message = f"The actions, {space}, lack a bound. They are not scaled, and SAC, DDPG and TD3 refuse them."
         yield Finding("spaces", "warning", message, "Give the Box the bounds within which actions make sense.")
+
+
+def _hazard(text: str) -> Finding:
+    message, _, cure = text.rpartition(". ")
+    return Finding("spaces" if text == LATE_MASK else "scale", "fault", f"{message}. Training refuses it.", cure)
 
 
 def _stopped_by(error: EnvError) -> Finding:

@@ -1,4 +1,4 @@
-"""What the managers hide: arrays that an env rewrites, and the wrappers around it."""
+"""What the managers hide: arrays that an env rewrites."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,13 +12,11 @@ from ding_like.entry.inspecting.player import Player
 from ding_like.envs import BaseEnvManagerV2, make_env
 from ding_like.envs.adapter import layers
 from ding_like.envs.batch_checks import same_arrays
-from ding_like.envs.normalising import normalisers_in
 from ding_like.envs.spaces import ObservationLayout
 from ding_like.utils.streams import isolated_randomness
 
 _KEEPERS = (FrameStackObservation, DelayObservation)
 _COPY = "Return a new array each time, as with self.state.copy()."
-_IN_PLACE_OF = {"NormalizeObservation": "policy.obs_norm", "NormalizeReward": "policy.reward_norm"}
 
 
 class _Spy(gymnasium.Wrapper):
@@ -71,6 +69,3 @@ def check_plain_env(cfg: Any, steps: int) -> Iterator[Finding]:
             "loop that keeps one will see it change."
         )
         yield Finding("arrays", "warning", message, _COPY)
-    for name in normalisers_in(spies[-1]):
-        message = f"Gymnasium's {name} keeps statistics for each env, which no checkpoint holds."
-        yield Finding("scale", "warning", message, f"Remove the wrapper, and set {_IN_PLACE_OF[name]}=true.")

@@ -5,13 +5,23 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
-from ding_like.envs.adapter import every_layer
+from ding_like.envs.adapter import every_layer, simulator_of
 from ding_like.envs.description import Portrait, describe_env
 from ding_like.envs.faults import Fault
-from ding_like.envs.masks import MASK, holds_mask
-from ding_like.envs.spaces import ActionLayout, ObservationLayout, choice_counts
+from ding_like.envs.masks import (
+    MASK,
+    MaskSource,
+    flat_mask,
+    holds_mask,
+    key_in,
+    masked_space,
+    owner_of,
+    read_attribute,
+    source_in_layers,
+    source_in_space,
+)
+from ding_like.envs.spaces import ActionLayout, ObservationLayout
 from ding_like.utils.errors import ConfigError
 
 Event = tuple[int, Any, Any, bool, bool, Any]
@@ -26,13 +36,22 @@ class Seat(NamedTuple):
     name: str
     observations: ObservationLayout
     actions: ActionLayout
-    mask_in_info: bool
-    """Whether the mask has to be moved from the info into the observation."""
+    mask: MaskSource | None
+    """Where the mask is, if it has to be moved into the observation."""
 
-    def joined(self, obs: Any, info: Mapping[str, Any], has_left: bool) -> dict[str, Any]:
-        if MASK not in info and not has_left:
-            raise Fault(f"gave {self.name} an info without '{MASK}'. Give it at every turn, or at none.")
-        return {"observation": obs, MASK: info[MASK] if MASK in info else [0] * self.actions.size}
+    def joined(self, obs: Any, info: Mapping[str, Any], has_left: bool, game: "Driver", number: int) -> dict[str, Any]:
+        assert self.mask is not None
+        place, name = self.mask
+        holder = info if place == "info" else obs if place == "observation" else None
+        if holder is not None and name in holder:
+            mask = holder[name]
+        elif has_left:
+            mask = [0] * self.actions.size
+        elif place == "attribute":
+            mask = game.mask_of(number, name)
+        else:
+            raise Fault(f"gave {self.name} an info without '{name}'. Give it at every turn, or at none.")
+        return {"observation": obs, MASK: mask if self.actions.discrete else flat_mask(mask, self.actions.space)}
 
     def objection(self, move: Any, mask: np.ndarray | None) -> str | None:
         """Return what is wrong with a move in the game's units, if anything, as the end of a sentence."""
@@ -64,8 +83,10 @@ class Driver:
 
     def __init__(self, game: Any) -> None:
         self.game, self.agents = game, list(game.possible_agents)
+        self.simulator = simulator_of(game)
         self._seat_of = {agent: seat for seat, agent in enumerate(self.agents)}
         self.movers: list[int] = []
+        self._mask_owner: tuple[Any, bool] | None = None
 
     def reset(self, seed: int | None) -> list[Event]:
         raise NotImplementedError
@@ -77,6 +98,17 @@ class Driver:
     def unseen_rewards(self) -> dict[int, Any]:
         """Return, by seat, what was paid but no event has shown yet."""
         return {}
+
+    def mask_of(self, seat: int, name: str) -> Any:
+        """Ask a method or an attribute of the game, which may be by player."""
+        agent = self.agents[seat]
+        if self._mask_owner is None:
+            stack = every_layer(self.game)
+            by_player = owner_of(stack, name, (agent,))
+            self._mask_owner = (by_player or owner_of(stack, name))[0], bool(by_player)
+        layer, takes_player = self._mask_owner
+        mask = read_attribute(layer, name, *[agent] * takes_player)
+        return mask[agent] if isinstance(mask, Mapping) else mask
 
     def close(self) -> None:
         self.game.close()
@@ -179,18 +211,22 @@ def drive(game: Any) -> Driver:
     return _InTurn(game) if callable(getattr(game, "last", None)) else _AtOnce(game)
 
 
-def read_seats(build: Callable[[], Any]) -> tuple[list[Seat], bool, Portrait]:
+def read_seats(build: Callable[[], Any], use_mask: bool = True) -> tuple[list[Seat], bool, Portrait]:
     """Return the seats of a game that is built and closed for the purpose, whether they move in turn, and its
     description."""
     with closing(drive(build())) as driver:
         description = describe_env(every_layer(driver.game), None)
         if len(names := [str(agent) for agent in driver.agents]) < 2 or len(set(names)) < len(names):
             raise ConfigError(f"The game's possible_agents are {driver.agents}. It needs two or more, all different.")
-        in_info = any(MASK in info for *_, info in driver.reset(0))
+        infos, stack = [info for *_, info in driver.reset(0)], every_layer(driver.game)
+        method = source_in_layers(stack, (driver.agents[0],)) or source_in_layers(stack)
         seats = []
         for name, agent in zip(names, driver.agents, strict=True):
             observed, actions = driver.game.observation_space(agent), ActionLayout(driver.game.action_space(agent))
-            if moves_mask := in_info and bool(choice_counts(actions.space)) and not holds_mask(observed):
-                observed = spaces.Dict([("observation", observed), (MASK, spaces.MultiBinary(actions.size))])
-            seats.append(Seat(name, ObservationLayout(observed), actions, moves_mask))
+            source = None
+            if use_mask and actions.counts and not holds_mask(observed):
+                key = next(filter(None, (key_in(info, actions.space) for info in infos)), None)
+                source = MaskSource("info", key) if key else method or source_in_space(observed, actions.space)
+            layout = ObservationLayout(masked_space(observed, actions.space) if source else observed)
+            seats.append(Seat(name, layout, actions, source))
         return seats, driver.turn_based, description

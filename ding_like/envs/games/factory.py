@@ -19,13 +19,13 @@ from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
 def create_game_manager(env_cfg: Mapping[str, Any], role: str) -> GameManager:
     """Return the games, not yet seeded or launched, for the role "collector" or "evaluator"."""
     check_role(role)
-    if unread := [f"env.{key}" for key in env_cfg if key not in EnvConfig.model_fields]:
+    if unread := [f"env.{key}" for key in env_cfg if key not in (*EnvConfig.model_fields, "use_mask")]:
         raise ConfigError(f"A game does not read {', '.join(unread)}. Its arguments go under env.kwargs.")
     name, build = _find_game(env_cfg)
     kwargs = dict(env_cfg.get("kwargs") or {})
     check_kwargs(name, build, kwargs, also=())
     env_fn = [lambda: build(**copy.deepcopy(kwargs))] * env_cfg.get(f"{role}_env_num", 1)
-    games = GameManager(env_fn, env_cfg.get("manager"))
+    games = GameManager(env_fn, env_cfg.get("manager"), env_cfg.get("use_mask", True))
     games.section = copy_tree(env_cfg)
     games.description["kwargs"] |= plain_arguments(kwargs)
     return games

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_like.envs.adapter import every_layer
+from ding_like.envs.bounds import LiteralBox
 from ding_like.envs.description import Described
+from ding_like.envs.env_state import LOST_CURE, Keeper, only_own_state
 from ding_like.envs.faults import LARGEST_REWARD, Fault, Hung, as_number, explain, not_running, raise_fault
 from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
 from ding_like.envs.runner import make_watchdog
 from ding_like.envs.settings import read_settings
 from ding_like.envs.slot import EnvStep, env_seeds, episode_seed
-from ding_like.envs.spaces import ObservationError
+from ding_like.envs.spaces import ActionLayout, ObservationError
 from ding_like.envs.watchdog import Watchdog
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.state import has_state_dict
@@ -81,7 +84,9 @@ class GameManager(Described):
     observations: dict[str, Tree]
     to_move: np.ndarray
 
-    def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, Any] | None = None, use_mask: bool = True
+    ) -> None:
         require_builders(self, env_fn)
         self.settings = read_settings(cfg)[0]
         if (kind := self.settings.type) != "base":
@@ -89,13 +94,15 @@ class GameManager(Described):
         self._watch = make_watchdog(self.settings)
         self._env_fn, self.env_num = list(env_fn), len(env_fn)
         self._drivers: list[Driver] = []
+        self._built: list[Driver] = []  # Until the launch.
+        self._keepers: list[Keeper] = []
         self._tables = [_Progress(secrets.randbits(63)) for _ in env_fn]
         self._next_id, self.seeded = 0, False
         self.episode_ids = np.full(self.env_num, -1, np.int64)
         self.inexact: list[str] = []
         with isolated_randomness(0), self._guard():
             self._watch.call = 0, "constructor"
-            self.seats, self.turn_based, self._portrait = read_seats(self._env_fn[0])
+            self.seats, self.turn_based, self._portrait = read_seats(self._env_fn[0], use_mask)
         self._watch.stop()
 
     @property
@@ -122,13 +129,34 @@ class GameManager(Described):
     def reset(self) -> None:
         """Begin new games at all tables."""
         with self._guard():
-            for index in range(len(self._drivers), self.env_num):
-                self._watch.call = index, "constructor"
-                self._drivers.append(drive(self._env_fn[index]()))
+            self._drivers, self._built = self._drivers or self._build(), []
             empty = {seat.name: seat.observations.empty(self.env_num) for seat in self.seats}
             self.observations = tree_map(np.zeros_like, empty)
             self.to_move = np.zeros((self.env_num, len(self.seats)), bool)
             self._begin(range(self.env_num))
+
+    def held_envs(self) -> list[Any]:
+        """Return the games, building them if need be."""
+        with self._guard():
+            return [driver.simulator for driver in self._drivers or self._build()]
+
+    def adopt_bounds(self, space: Any) -> None:
+        """Scale actions as a stored policy with this action space expects."""
+        for number, seat in enumerate(self.seats):
+            if isinstance(space, LiteralBox) and space == seat.actions.space:
+                self.seats[number] = seat._replace(actions=ActionLayout(space))
+
+    def _build(self) -> list[Driver]:
+        for index in range(len(self._built), self.env_num):
+            self._watch.call = index, "constructor"
+            driver = drive(self._env_fn[index]())
+            for other, built in enumerate(self._built):
+                if built.simulator is driver.simulator:
+                    raise Fault(f"is the same object as game {other}. Each factory must build a new game.")
+            self._built.append(driver)
+            stack = [driver.game] if has_state_dict(driver.game) else every_layer(driver.game)
+            self._keepers[index:] = [Keeper(stack, self.description)]
+        return self._built
 
     def restart(self) -> None:
         """Begin every table's sequence of games again from the first."""
@@ -137,7 +165,7 @@ class GameManager(Described):
         self.reset()
 
     def close(self) -> None:
-        drivers, self._drivers = self._drivers, []
+        drivers, self._drivers, self._built = self._drivers or self._built, [], []
         close_games(drivers, self._watch)
 
     def advance(self, actions: Mapping[str, np.ndarray], active: np.ndarray | None = None) -> EnvStep:
@@ -192,8 +220,8 @@ class GameManager(Described):
         if not (terminated or truncated):
             to_move[index, number] = True
         if obs is not None or not terminated:  # Nothing is learned from a terminal view, and some games give none.
-            if seat.mask_in_info:
-                obs = seat.joined(obs, info, terminated or truncated)
+            if seat.mask:
+                obs = seat.joined(obs, info, terminated or truncated, self._drivers[index], number)
             try:
                 seat.observations.write(views[seat.name], index, obs)
             except ObservationError as error:
@@ -211,6 +239,7 @@ class GameManager(Described):
             table.game_seed, table.begun = episode_seed(table.seed, table.begun), table.begun + 1
             table.length, table.returns, table.moves = 0, [0.0] * len(self.seats), []
             to_move[index], ids[index], self._next_id = False, self._next_id, self._next_id + 1
+            self._keepers[index].mark()
             for event in driver.reset(table.game_seed):
                 self._take(index, event, views, to_move)
             if not driver.movers:
@@ -245,14 +274,14 @@ class GameManager(Described):
 
     def state_dict(self) -> dict[str, Any]:
         self.launch()
-        own = []
+        kept = []
         with self._guard():
-            for index, driver in enumerate(self._drivers):
+            for index, keeper in enumerate(self._keepers):
                 self._watch.call = index, "state_dict"
-                own.append(copy.deepcopy(driver.game.state_dict()) if has_state_dict(driver.game) else None)
+                kept.append(keeper.save())
         return {
             "tables": [asdict(table) for table in self._tables],
-            "own": own,
+            "kept": kept,
             "observations": self.observations,
             "to_move": self.to_move,
             "episode_ids": self.episode_ids,
@@ -267,9 +296,9 @@ class GameManager(Described):
             self._tables = [_Progress(**copy.deepcopy(saved)) for saved in state["tables"]]
             self.observations, self.to_move = tree_map(np.array, state["observations"]), np.array(state["to_move"])
             self.episode_ids, self._next_id, self.seeded = np.array(state["episode_ids"]), state["next_id"], True
-            for index, own in enumerate(state["own"]):
+            for index in range(self.env_num):
                 with self._guard():
-                    if reason := self._restore(index, own):
+                    if reason := self._restore(index, self._kept_in(state, index)):
                         self.inexact.append(
                             f"Game {index} was reset after {self._tables[index].length} moves, because {reason}. For "
                             "an exact resume, draw from the seed of reset, or give it state_dict() and "
@@ -286,20 +315,40 @@ class GameManager(Described):
                 "same game and env.collector_env_num, or start a new run."
             )
 
-    def _restore(self, index: int, own: Any) -> str | None:
+    def _kept_in(self, state: Mapping[str, Any], index: int) -> Mapping[str, Any]:
+        if "kept" in state:
+            return state["kept"][index]
+        if (own := state["own"][index]) is not None:  # An older snapshot.
+            return only_own_state(self._drivers[index].game, own)
+        names = self._keepers[index].names
+        return {"names": names, "layers": [{} for _ in names], "whole": False}
+
+    def _restore(self, index: int, kept: Mapping[str, Any]) -> str | None:
         """Bring one game back, and return the reason if that failed."""
+        keeper, reason = self._keepers[index], None
+        if kept["whole"]:
+            self._watch.call = index, "reset"
+            self._drivers[index].reset(self._tables[index].game_seed)
+            self._drivers[index].movers = np.flatnonzero(self.to_move[index]).tolist()
+        else:
+            reason = self._replay(index)
+            if keeper.rewind(kept, reason is None):
+                reason = self._replay(index)
+        self._watch.call = index, "load_state_dict"
+        why_reset, lost = keeper.load(kept)
+        if lost:
+            self.inexact.append(f"Game {index} {lost}. {LOST_CURE}")
+        return why_reset or reason
+
+    def _replay(self, index: int) -> str | None:
         driver, table = self._drivers[index], self._tables[index]
-        if own is None and table.length > MOST_LOGGED_MOVES:
+        if table.length > MOST_LOGGED_MOVES:
             return f"only {MOST_LOGGED_MOVES:,} moves are kept for a replay"
         saved, table.returns = table.returns, [0.0] * len(self.seats)
         views, movers = tree_map(np.ndarray.copy, self.observations), np.flatnonzero(self.to_move[index]).tolist()
         try:
             self._watch.call = index, "reset"
             events = driver.reset(table.game_seed)
-            if own is not None:
-                driver.game.load_state_dict(copy.deepcopy(own))
-                driver.movers, table.returns = movers, saved
-                return None
             for moves in (*copy.deepcopy(table.moves), None):
                 for event in events:
                     self._take(index, event, views, self.to_move.copy())
@@ -307,5 +356,7 @@ class GameManager(Described):
                 events = [] if moves is None else driver.step(moves)
         except Exception as error:  # Once a game has strayed, the old moves may be illegal.
             return f"in a replay it {explain(error).rstrip('.')}"
+        finally:
+            replayed, table.returns = table.returns, saved
         same = all(map(np.array_equal, tree_leaves(views), tree_leaves(self.observations)))
-        return None if same and (driver.movers, table.returns) == (movers, saved) else "a replay ended elsewhere"
+        return None if same and (driver.movers, replayed) == (movers, saved) else "a replay ended elsewhere"

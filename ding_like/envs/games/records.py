@@ -139,7 +139,7 @@ class _AsLists:
         rewards = np.zeros((len(self._seats), 1), np.float32)
         for number, obs, reward, terminated, truncated, info in events:
             seat = self._seats[number]
-            views[number] = seat.joined(obs, info, terminated or truncated) if seat.mask_in_info else obs
+            views[number] = seat.joined(obs, info, terminated or truncated, self._driver, number) if seat.mask else obs
             rewards[number] = paid = as_number(reward, f"reward for {seat.name}")
             self._returns[number] += paid
             if terminated or truncated:
