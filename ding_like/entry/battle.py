@@ -11,14 +11,17 @@ import torch
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
+from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.config.schema import LeagueConfig
 from ding_like.config.sections import validate_section
 from ding_like.config.tree import dotted, leaves, lookup
-from ding_like.entry.loading import checkpoint_in, run_config
-from ding_like.entry.scoring import checked_env, env_name, saved_env, trained_policy
+from ding_like.entry.saved_env import checked_env, env_name, require_trained_env, saved_env
+from ding_like.entry.scoring import trained_policy
+from ding_like.entry.stored_masks import keep_unmasked
 from ding_like.envs import create_game_manager
 from ding_like.league import MatchResult, play_match
 from ding_like.league.players import PolicyPlayer
+from ding_like.paths import anchored
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
@@ -49,7 +52,9 @@ def fight(
     if not host.content and not given.get("env", {}).keys() & {"env_id", "type"}:
         raise ConfigError("Neither side was trained on a game, so name one: add env.env_id=classic/tictactoe-v3, say.")
     torch.set_num_threads(lookup(host.run, ("runtime", "threads"), None) or 1)
-    env_cfg = checked_env(saved_env(host.content, host.run, given.get("env", {})), given.get("env", {}), offline=False)
+    env_keys = given.get("env", {})
+    env_cfg = checked_env(saved := saved_env(host.content, host.run, env_keys), env_keys, offline=False)
+    keep_unmasked(env_cfg, host.content)
     problems = Problems()
     section = {"teams": lookup(host.content, ("league", "teams"), None)} | given.get("league", {})
     league: Any = validate_section(LeagueConfig, section, ("league",), SchemaKeys(), problems)
@@ -57,6 +62,7 @@ def fight(
     options = {"teams": league.teams, "random_moves": random_moves, "step_cap": env_cfg["max_eval_episode_steps"]}
     env_cfg["evaluator_env_num"] = min(games, _MOST_TABLES)
     with contextlib.closing(create_game_manager(env_cfg, "evaluator")) as tables:
+        require_trained_env(host.content, anchored(host.name), saved, env_keys, lambda role: tables.description)
         match = play_match(
             sides[0].player, sides[1].player, tables, games, seed=derive_seed(seed, "scoring", "battle"), **options
         )
@@ -93,7 +99,7 @@ def _read_overrides(overrides: Sequence[str]) -> dict[str, Any]:
 
 def _open_side(name: str, sample: bool) -> _Side:
     path = Path(name).expanduser()
-    if name == "random" or (":" in name and not path.exists()):
+    if name == "random" or (":" in name and not anchored(path).exists()):
         return _Side(name, name)
     checkpoint, run = checkpoint_in(path), run_config(path)
     content = read_checkpoint(checkpoint)

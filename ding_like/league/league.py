@@ -14,6 +14,7 @@ from ding_like.league.ratings import Standings, score_of
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Adam
+from ding_like.policy.probing import read_in_acting
 from ding_like.policy.views import CollectView
 from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
@@ -97,7 +98,7 @@ class League(Seating):
         """Without what only learning needs, which is three quarters of a policy's memory."""
         replaced: dict[int, Any] = {id(self.policy.executor): Executor(), id(self.policy.act_noise): self._rng}
         for name, part in self.policy.named_children():
-            if isinstance(part, Adam) or name == "target_model":
+            if isinstance(part, Adam) or (name == "target_model" and name not in read_in_acting(self.policy)):
                 replaced[id(part)] = None
         return copy_model(self.policy, replaced).requires_grad_(False)
 

@@ -118,6 +118,8 @@ def play_match(
         if isinstance(side, PolicyPlayer) and side.kwargs == {} and side.policy.epsilon_greedy:
             raise ConfigError(f"{side.name} explores with `eps`, which a match does not have. Give its eval_mode.")
         side.sit_everywhere(games.seats)
+        if side.policy is not None:
+            games.adopt_bounds(side.policy.actions.space)
     rotation = _Rotation(sides, games, grouped)
     referee = _RandomOpenings(games, rotation, random_moves, RandomPlayer(rng))
     games.seed(derive_seed(seed, "evaluator", "games"))

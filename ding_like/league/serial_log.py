@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.framework.experiment import in_this_run
+from ding_like.paths import anchored
 from ding_like.utils.errors import EnvError
 
 
 class BattleLog:
     def __init__(self, exp_name: str, name: str, writer: Any, every: int) -> None:
-        self._folder, self._name, self._every = Path(exp_name, "log", name).absolute(), name, every
+        self._folder, self._name, self._every = anchored(Path(exp_name, "log", name)), name, every
         self._writer, self._owns_writer = writer, writer is None
         self._needs_flush = True
         self.clear()
@@ -36,13 +38,16 @@ class BattleLog:
         self._returns, self._steps, self._seconds, self._reported_at = [], 0, 0.0, train_iter
         text = f"train_iter {train_iter}: " + ", ".join(f"{key} {value:.6g}" for key, value in figures.items())
         logging.getLogger("ding_like").info("%s at %s", self._name, text)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / f"{self._name}_logger.txt").open("a", encoding="utf-8") as file:
+        folder = in_this_run(self._folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / f"{self._name}_logger.txt").open("a", encoding="utf-8") as file:
             file.write(text + "\n")
+        if self._owns_writer and self._writer is not None and self._writer.log_dir != str(folder):
+            self.close()  # The run's folder has moved.
         if self._writer is None:
             from torch.utils.tensorboard import SummaryWriter  # Slow to import.
 
-            self._writer = SummaryWriter(str(self._folder))
+            self._writer = SummaryWriter(str(folder))
         self._needs_flush = True
         for key, value in figures.items():
             self._writer.add_scalar(f"{self._name}_iter/{key}", value, train_iter)

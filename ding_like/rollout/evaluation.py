@@ -30,18 +30,21 @@ def evaluate(env: Any, act: Callable[[Tree], dict[str, Any]], episodes: int, ste
     `step_cap` applies to envs that declare no time limit; `seed` is for those that draw from the global generators.
     """
     left = (episodes + np.arange(env.env_num)[::-1]) // env.env_num
-    result, unreported = Evaluation(), np.zeros(env.env_num, np.int64)
+    result, in_earlier_parts = Evaluation(), np.zeros(env.env_num, np.int64)
     with isolated_randomness(seed):
         env.restart()
         cap = env.max_episode_steps or step_cap
         while (active := left > 0).any():
             result.output = act(env.observations)
+            ids, steps = env.episode_ids, env.episode_steps
             ended = list(env.advance(result.output["action"], active).episodes)
-            unreported += active
-            unreported[[episode.env for episode in ended]] = 0
-            # An episode that comes in parts, such as lives, may never reach the cap in any one of them.
-            for index in np.flatnonzero((env.episode_steps >= cap) | (unreported >= max(cap, step_cap))):
-                unreported[index] = 0
+            over = env.episode_steps >= cap
+            if env.episode_ids is not ids:  # An episode in parts, such as lives, may reach the cap in none of them.
+                in_earlier_parts += (env.episode_ids != ids) * (steps + 1)
+                in_earlier_parts[[episode.env for episode in ended]] = 0
+                over |= in_earlier_parts >= max(cap, step_cap)
+            for index in np.flatnonzero(over):
+                in_earlier_parts[index] = 0
                 ended.append(env.cut(int(index)))
                 result.cut += 1
             for episode in ended:

@@ -106,7 +106,8 @@ def learned(name, task, steps, *overrides, **kwargs):
     steps *= 3 if POLICY_REGISTRY.get(name).on_policy else 1
     env = f"tests.policy.{task}" if ":" in task else f"tests.policy.tasks:{task}"
     train(load_config(config(name, env, steps, {"start": 0.01, "end": 0}, **kwargs), overrides))
-    return ding_like.load_policy("run")
+    (act := ding_like.load_policy("run")).reset()
+    return act
 
 
 @pytest.mark.parametrize(("name", "kind"), BOTH)

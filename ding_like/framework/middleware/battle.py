@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ding_like.config.schema import LeagueConfig
@@ -10,8 +11,8 @@ from ding_like.envs.games.manager import GameManager
 from ding_like.envs.slot import Episode
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.experiment import Experiment
-from ding_like.framework.middleware.arguments import claim_env, policy_of, require_config, use_threads
+from ding_like.framework.experiment import Experiment, write_in_run
+from ding_like.framework.middleware.arguments import claim_env, note_env, policy_of, require_config, use_threads
 from ding_like.framework.middleware.collector import IDS_PER_MANAGER, warms_up_at_random
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.tracking import track_later, track_now
@@ -88,6 +89,8 @@ class BattleCollector(Middleware):
         self.policy = next(iter(self.learners.values())).policy
         for policy in self.policies:
             policy_of(self, policy, "collect_mode", cfg).acts_eagerly = self.league is not None or env.turn_based
+        for player in self.learners.values():
+            note_env(player.policy, env, "collector")
         separate_noise(self.policies)
         use_threads(cfg, self.policy)
         needs_eps = any(player.kwargs is not None and player.policy.epsilon_greedy for player in self.acting.values())
@@ -145,8 +148,13 @@ class BattleCollector(Middleware):
     def _write_table(self) -> None:
         self._table_due = time.monotonic() + _SECONDS_PER_TABLE
         if self.league is not None and Experiment.current is not None:
-            with atomic_write(Experiment.current.folder / "league.json") as file:
-                file.write(json.dumps(self.league.table(), indent=1).encode() + b"\n")
+            text = json.dumps(self.league.table(), indent=1).encode() + b"\n"
+
+            def write(path: Path) -> None:
+                with atomic_write(path) as file:
+                    file.write(text)
+
+            write_in_run(Experiment.current.folder / "league.json", write)
 
     def on_iteration_end(self, ctx: OnlineRLContext) -> None:
         _track_the_rest(ctx)
@@ -196,6 +204,7 @@ class battle_evaluator(interaction_evaluator):
 
     def _connect(self, cfg: Any, env: Any) -> Any:
         PolicyPlayer("The policy", self.policy, None).sit_everywhere(_require_games(self, env, "evaluator").seats)
+        note_env(self.policy, env, "evaluator")
         use_threads(cfg, self.policy)
         return env
 
