@@ -113,7 +113,8 @@ def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, meta
         "declares_spaces": dataset.declares_spaces,
         **facts_of(dataset),
     }
-    if dataset.last_rows is None:  # They may count rows that an earlier file left out.
+    sums = np.add.reduceat(columns["reward"], dataset.episode_starts, dtype=np.float64)
+    if dataset.last_rows is None and not np.allclose(sums, dataset.returns):  # An earlier file left rows out.
         facts["episode_returns"] = dataset.returns.tolist()
     if dataset.guesses_actions:  # Minari needs a space all the same.
         facts["action_range"] = _action_range(dataset)
