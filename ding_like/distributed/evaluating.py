@@ -1,8 +1,6 @@
 """The learner's side of the evaluator."""
 
 import copy
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import ray
@@ -23,9 +21,10 @@ class RemoteEvaluator(Middleware):
     role = Role.LEARNER
     writes = ("eval_value", "eval_output", "last_eval_iter", "last_eval_value", "evaluated", "stop_reason")
 
-    def __init__(self, remote: Remote, weights: Weights, every: int, is_free: bool, members: Sequence[Any]) -> None:
+    def __init__(self, remote: Remote, weights: Weights, every: int, is_free: bool, has_listeners: bool) -> None:
         self.remote, self.weights, self.every, self.is_free = remote, weights, every, is_free
-        self._takers = [member.take_evaluation for member in members if hasattr(member, "take_evaluation")]
+        self.has_listeners = has_listeners
+        """Whether the user's middleware take part in evaluations there."""
         self.asked_at = -1
         self.saved: dict[str, Any] | None = None
         """The evaluator's state before the open order."""
@@ -52,13 +51,14 @@ class RemoteEvaluator(Middleware):
     def _is_ready(self) -> bool:
         return self.remote.start.is_over() and bool(ray.wait([self._ref], timeout=0)[0])
 
+    def catch_up(self, ctx: Any) -> None:
+        """Take the open order's result before the last evaluation. After an interrupt, the snapshot keeps the order."""
+        if self.order is not None and ctx.stop_reason != "interrupted":
+            self._take(ctx)
+
     def on_finish(self, ctx: Any) -> None:
-        if ctx.stop_reason == "interrupted":  # The snapshot keeps the open order.
+        if ctx.stop_reason == "interrupted":
             return
-        if self.order is not None and "eval_value" in self._take(ctx):
-            for take in self._takers:
-                take(ctx)
-            ctx.eval_value = -math.inf
         self._ask(ctx, "finish", stop_reason=ctx.stop_reason)
         self._take(ctx)
 

@@ -38,7 +38,7 @@ class _Presence(Middleware):
 
     def on_start(self, ctx: Any) -> None:
         self._link.is_running = True
-        self._link.folder = None if Experiment.current is None else str(Experiment.current.cfg.exp_name)
+        self._link.experiment = Experiment.current
 
 
 class Leader(Link):
@@ -46,10 +46,15 @@ class Leader(Link):
         super().__init__(plan, LEADER)
         self._actor = actor
         self.guests = {node: Remote(plan, node, actor) for node in plan.layout.guests}
-        self.folder: str | None = None
+        self.experiment: Experiment | None = None
         self.is_running = self._is_over = False
         self._cfg: Any = None
         """The latest config, for a script that does without `ding_init`."""
+
+    @property
+    def folder(self) -> str | None:
+        """The run's folder at present: a run follows one that is moved."""
+        return None if self.experiment is None else str(self.experiment.cfg.exp_name)
 
     def adopt(self, cfg: Any) -> None:
         if self._is_over:
@@ -76,7 +81,7 @@ class Leader(Link):
         cfg = self._cfg if Experiment.current is None else Experiment.current.cfg
         runtime = RuntimeConfig(**(cfg.runtime if cfg else layout.placement.model_dump()))
         self._check(pipeline, roles, ctx, runtime)
-        exchangers = self._exchangers(cfg, runtime, with_inner_middleware(fn for fn, _ in own))
+        exchangers = self._exchangers(cfg, runtime)
         if layout.collectors and runtime.progress:
             _say_roles(pipeline, roles)
         # A script that builds only its node's middleware leaves no place for them, so they go first.
@@ -107,7 +112,7 @@ class Leader(Link):
         is_whole = not runtime.collectors or Role.COLLECTOR in roles
         check_order(pipeline if is_whole else [lambda ctx: None, *pipeline], ctx)
 
-    def _exchangers(self, cfg: Any, runtime: RuntimeConfig, members: Sequence[Any]) -> dict[Role, Middleware]:
+    def _exchangers(self, cfg: Any, runtime: RuntimeConfig) -> dict[Role, Middleware]:
         layout, exchangers = self.plan.layout, dict[Role, Middleware]()
         refs = {node: guest.ask("hello") for node, guest in self.guests.items()}
         hellos = {
@@ -122,7 +127,7 @@ class Leader(Link):
         if hellos.get(EVALUATOR, {}).get("middleware"):
             every = hellos[EVALUATOR]["period"] or (cfg.policy.eval.evaluator.eval_freq if cfg else 1)
             exchangers[Role.EVALUATOR] = RemoteEvaluator(
-                self.guests[EVALUATOR], self.weights, every, runtime.free_running, members
+                self.guests[EVALUATOR], self.weights, every, runtime.free_running, hellos[EVALUATOR]["listens"]
             )
         if layout.collectors:
             remotes, hello = [self.guests[node] for node in layout.collectors], hellos[layout.collectors[0]]
@@ -138,8 +143,9 @@ class Leader(Link):
                 f"The learner's middleware hold {len(policies)} policies, and those of {name} {len(hello['spaces'])}. "
                 "Give every node the whole pipeline: the task drops what belongs to another role."
             )
-        for policy, spaces in zip(policies, hello["spaces"], strict=False):
+        for policy, spaces, envs in zip(policies, hello["spaces"], hello["envs"], strict=False):
             bind_like(policy, spaces)
+            policy.envs = {**envs, **policy.envs}
 
     def serve(self, task: Any, pipeline: list[Any], members: list[Any]) -> None:
         pass

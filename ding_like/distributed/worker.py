@@ -13,7 +13,6 @@ from ding_like.distributed.weights import Weights, is_learners_own
 from ding_like.framework import snapshot
 from ding_like.framework.declarations import Middleware, name_of
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.members import finish_all
 from ding_like.framework.middleware.collector import IDS_PER_MANAGER, BaseCollector, reseed_env
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.state import Originals, Undeclared
@@ -54,7 +53,9 @@ class Worker:
             "rows": self.rows,
             "actor": self.weights.policies.index(self.collectors[-1].policy) if self.collectors else 0,
             "period": min(periods, default=None),
+            "listens": self.task.ending(self.members).has_listeners,
             "spaces": [policy.describe_spaces() for policy in self.weights.policies],
+            "envs": [policy.envs for policy in self.weights.policies],
             "models": len(self.weights.models),
         }
 
@@ -135,7 +136,7 @@ class Worker:
     def finish(self, keys: dict[str, Any], stop_reason: str, captures: bool = False) -> dict[str, Any]:
         ctx = self._given(keys)
         ctx.stop_reason, changes = stop_reason, Changes(ctx)
-        finish_all(self.hooked, ctx)
+        self.task.ending(self.members).finish(ctx)
         changed, iterations = self._report(changes, keys), ctx.total_step
         self.task.ctx.total_step = iterations
         return {"keys": changed, "saved": self.capture() if captures else None}

@@ -15,6 +15,7 @@ from ding_like.config.keywords import check_keywords, keyword_parameters
 from ding_like.config.tree import copy_tree
 from ding_like.framework.declarations import declared, name_of
 from ding_like.framework.middleware import OffPolicyLearner
+from ding_like.framework.state.twins import ENTRY_NAME
 from ding_like.utils.errors import ConfigError, DingError, PipelineError, did_you_mean
 from ding_like.utils.registry import import_object
 
@@ -45,6 +46,8 @@ def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered:
                 place += 1
         name = entry["name"] or entry["use"].rpartition(":")[2]
         stages.insert(place, Stage(name, built := _build(entry, where, offered), follows))
+        if entry["name"] and hasattr(built, "__dict__") and not inspect.isroutine(built):
+            vars(built)[ENTRY_NAME] = name  # By this a resume tells two entries of one class apart.
         is_placed = entry["before"] or entry["after"]
         if "dataset" in offered and not is_placed and "train_data" in context_keys(built, "LOAD_ATTR"):
             logging.getLogger("ding_like").warning(

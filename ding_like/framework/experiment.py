@@ -23,6 +23,8 @@ from ding_like.config.folder import (
     start_if_never_begun,
     unused_folder,
 )
+from ding_like.config.model_section import keep_saved_encoder
+from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.config.saving import config_text
 from ding_like.framework import snapshot
 from ding_like.framework.context import Context
@@ -52,6 +54,7 @@ def ding_init(cfg: Any) -> None:
         load_config(
             cfg if cfg.env.get("type") or not cfg.env.get("env_id") else {**cfg, "env": {**cfg.env, "env_id": None}}
         )
+        RUN_TOOLS.get("prepare_config")(cfg)
         open_experiment(cfg)
 
 
@@ -88,6 +91,8 @@ class Experiment:
                 used, cfg.exp_name = cfg.exp_name, unused_folder(cfg.exp_name)
                 logger.warning("%s already holds %s, so this run goes to %s.", used, obstacle, cfg.exp_name)
         self.cfg, self.resumed = cfg, bool(cfg.runtime.resume) and not router.is_guest
+        self.as_it_runs: Callable[[], Any] = lambda: cfg
+        """Gives the config with what a script has decided in its place."""
         self._name = self._spelt = cfg.exp_name
         self._place = RunFolder(anchored(cfg.exp_name), self._note_move)
         self.metrics = self._place.metrics
@@ -150,6 +155,7 @@ class Experiment:
     def _open_snapshot(self) -> None:
         whole, self._pending = snapshot.read_snapshot(self.folder)
         self._whole = whole.name
+        keep_saved_encoder(self.cfg)
         for key, began_with in self._pending["identity"].items():
             if (now := self._identity()[key]) != began_with:
                 raise CheckpointError(
@@ -191,7 +197,8 @@ class Experiment:
         }
 
     def _save_config(self, starter: Starter | None = None) -> None:
-        settings = {**self.cfg, "exp_name": self._name, "runtime": {**self.cfg.runtime, "resume": False}}
+        ran = self.as_it_runs()
+        settings = {**ran, "exp_name": self._name, "runtime": {**ran["runtime"], "resume": False}}
         write_in_run(self.folder / CONFIG, lambda path: save_own_config(settings, path, starter))
 
     def begin(self, ctx: Context, members: Sequence[Any]) -> None:

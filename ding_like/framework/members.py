@@ -1,15 +1,14 @@
 """Finding the middleware that a pipeline runs indirectly, so that they too get their hooks and snapshots."""
 
-import contextlib
-import dis
 import functools
 import inspect
 from collections.abc import Iterable
-from types import FunctionType
 from typing import Any
 
-from ding_like.framework.declarations import Group, Middleware, declared
-from ding_like.utils.streams import isolated_randomness
+from torch import nn
+
+from ding_like.framework.declarations import Group, Middleware
+from ding_like.framework.user_code import variables_of
 
 
 def with_inner_middleware(pipeline: Iterable[Any]) -> list[Any]:
@@ -48,28 +47,10 @@ def _held_by(middleware: Any) -> list[Any]:
     ]
 
 
-def variables_of(fn: FunctionType) -> dict[str, Any]:
-    """Return by name what outlives a call: the defaults, the closure, and the globals that the code reads."""
-    defaults, codes = fn.__defaults__ or (), [fn.__code__]
-    positional = fn.__code__.co_varnames[: fn.__code__.co_argcount]
-    values = dict(zip(positional[len(positional) - len(defaults) :], defaults, strict=False))
-    values |= fn.__kwdefaults__ or {}
-    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The variable is not assigned yet.
-            values[name] = cell.cell_contents
-    for code in codes:
-        codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
-        names = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-        values |= {name: fn.__globals__[name] for name in names if name in fn.__globals__}
-    return values
-
-
 def _contents(value: Any) -> Iterable[Any]:
     return value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
 
 
-def finish_all(hooked: Iterable[Middleware], ctx: Any) -> None:
-    """Evaluators go first, so that savers and loggers see the last result wherever they stand."""
-    with isolated_randomness():
-        for member in sorted(hooked, key=lambda member: "eval_value" not in declared(member, "writes")):
-            member.on_finish(ctx)
+def policies_of(members: Iterable[Any]) -> list[nn.Module]:
+    policies = (getattr(member, "policy", None) for member in members)
+    return list({id(policy): policy for policy in policies if isinstance(policy, nn.Module)}.values())

@@ -26,6 +26,7 @@ class DeferredSignals:
 
     def __init__(self) -> None:
         self._own: int | None = None
+        self.was_repeated = False
         self._is_inner, self._leaving = False, ExitStack()
 
     @property
@@ -60,6 +61,7 @@ class DeferredSignals:
         if earlier is not None and number == _HANG_UP:
             return
         if earlier not in (None, _HANG_UP):
+            self.was_repeated = True
             raise exception_for(number)
         self._own = number
         # print() is not safe here: the signal may have arrived inside it.

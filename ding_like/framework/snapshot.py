@@ -13,29 +13,32 @@ import torch
 
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import declared, name_of
+from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.state import Decoder, Encoder, Originals
+from ding_like.framework.state.twins import Traits, pair_up, traits_of
+from ding_like.framework.user_code import is_stock
 from ding_like.utils.errors import CheckpointError, DingError
 from ding_like.utils.state import has_state_dict
 from ding_like.utils.storage import NewerFormatError, load_file, save_file
 from ding_like.utils.streams import global_random_state, set_global_random_state
 
-FORMAT_VERSION = 2  # Version 1 holds every image of a buffer in full.
+FORMAT_VERSION = 3  # Version 2 lacks `twins` and `ending`, and version 1 holds every image of a buffer in full.
 
 
 def snapshot_files(run: Path) -> list[Path]:
-    """Return a run's snapshots, oldest first."""
-    files = (path for path in (run / "snapshot").glob("*.pt") if re.fullmatch("[0-9]+", path.stem))
+    """Return a run's snapshots, oldest first. The leading zero tells them from a user's copy, named after a date."""
+    files = (path for path in (run / "snapshot").glob("*.pt") if re.fullmatch("0[0-9]{7,}", path.stem))
     return sorted(files, key=lambda path: int(path.stem))
 
 
 def write_snapshot(run: Path, content: dict[str, Any], whole: Path | None) -> Path:
     """Add a snapshot, and keep beside it only `whole`, the newest one that is known to be sound."""
     earlier = snapshot_files(run)
-    path = run / "snapshot" / f"{int(earlier[-1].stem) + 1 if earlier else 0:08d}.pt"
+    path = run / "snapshot" / f"0{int(earlier[-1].stem) + 1 if earlier else 0:07d}.pt"
     save_file(path, "snapshot", FORMAT_VERSION, content)
     for old in earlier:
         if old != whole:
-            old.unlink()
+            old.unlink(missing_ok=True)
     return path
 
 
@@ -67,7 +70,7 @@ def live_state(ctx: Context, members: Sequence[Any]) -> dict[str, Any]:
 
 def capture(ctx: Context, members: Sequence[Any], originals: Originals, strict: bool) -> dict[str, Any]:
     """Return the state of a run. What cannot be saved is an error if `strict`, and is listed under `lost` if not."""
-    encoder, lost = Encoder(originals), []
+    encoder, lost, members = Encoder(originals), [], _in_saved_order(members, originals)
     parts: dict[str, dict[str, Any]] = {"state": {}, "context": {}}
     for where, value in live_state(ctx, members).items():
         try:
@@ -81,6 +84,7 @@ def capture(ctx: Context, members: Sequence[Any], originals: Originals, strict: 
         "kept_keys": sorted(ctx.kept_keys),
         **parts,
         "slots": [where for where, *_ in _slots(members)],
+        "twins": {name: _traits(twins, members, originals) for name, twins in _twins(members).items()},
         "random": global_random_state(),
         "versions": _versions(),
         "lost": lost,
@@ -89,6 +93,8 @@ def capture(ctx: Context, members: Sequence[Any], originals: Originals, strict: 
 
 def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any], originals: Originals) -> list[str]:
     """Put a snapshot back. Returns the reasons, if any, why the run may differ from an unbroken one."""
+    doubts = _match_twins(content.get("twins", {}), ctx, members, originals)
+    members = _in_saved_order(members, originals)
     owners = {where: (member, name) for where, member, name in _slots(members)}
     if differing := sorted(owners.keys() ^ set(content["slots"])):
         raise CheckpointError(
@@ -119,7 +125,52 @@ def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any], origi
         for name, version in content["versions"].items()
         if versions[name] != version
     ]
-    return [*content["lost"], *decoder.inexact, *upgrades]
+    return [*content["lost"], *doubts, *decoder.inexact, *upgrades]
+
+
+def _twins(members: Sequence[Any]) -> dict[str, list[Any]]:
+    """Return the middleware with state that share their name with another."""
+    groups: dict[str, list[Any]] = {}
+    for member in members:
+        if declared(member, "state") or has_state_dict(member):
+            groups.setdefault(name_of(member), []).append(member)
+    return {name: group for name, group in groups.items() if len(group) > 1}
+
+
+def _traits(twins: Sequence[Any], members: Sequence[Any], originals: Originals) -> list[Traits]:
+    """Return how each was built. That of its holder counts too, as two holders may have parts that are alike."""
+    for twin in twins:
+        if id(twin) not in originals.traits:
+            originals.traits[id(twin)] = traits = traits_of(twin)
+            holders = (each for each in members if each is not twin and not is_stock(each))
+            for holder in holders:
+                if any(inner is twin for inner in with_inner_middleware([holder])):
+                    traits |= {f"holder.{key}": value for key, value in traits_of(holder).items()}
+                    break
+    return [originals.traits[id(twin)] for twin in twins]
+
+
+def _match_twins(saved: dict[str, Any], ctx: Context, members: Sequence[Any], originals: Originals) -> list[str]:
+    """Note which twin each saved one is. Returns a sentence for each class whose twins cannot be told apart."""
+    doubts = []
+    for name, twins in _twins(members).items():
+        if len(saved.get(name, ())) == len(twins):
+            chosen, is_certain = pair_up(saved[name], _traits(twins, members, originals))
+            originals.order |= {id(twin): id(twins[place]) for twin, place in zip(twins, chosen, strict=True)}
+            if not is_certain:
+                doubts.append(
+                    f"What told the {name} middleware apart has changed, so they get their states in the order in "
+                    "which they stand. Give each a `name`."
+                )
+    if any(place != twin for place, twin in originals.order.items()):
+        originals.forget()
+        originals.survey(live_state(ctx, _in_saved_order(members, originals)))
+    return doubts
+
+
+def _in_saved_order(members: Sequence[Any], originals: Originals) -> list[Any]:
+    by_id = {id(member): member for member in members}
+    return [by_id[originals.order.get(id(member), id(member))] for member in members]
 
 
 def _slots(members: Sequence[Any]) -> Iterator[tuple[str, Any, str | None]]:

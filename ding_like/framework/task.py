@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.framework import halves
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import (
@@ -19,11 +20,14 @@ from ding_like.framework.declarations import (
     VoidMiddleware,
     require_middleware,
 )
+from ding_like.framework.ending import Ending
 from ding_like.framework.events import Events, Listener
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.members import finish_all, with_inner_middleware
+from ding_like.framework.listeners import noting_collection, places_in
+from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.order import check_order
 from ding_like.framework.profile import Profile
+from ding_like.framework.rescue import Rescue
 from ding_like.framework.signals import DeferredSignals
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.router import Router, router
@@ -179,7 +183,7 @@ class Task:
         self._pipeline = [self._runnable(fn, lock) for fn, lock in self._middleware]
 
     def _runnable(self, fn: AnyMiddleware, lock: Lock) -> AnyMiddleware:
-        runnable = halves.decorated(fn, self._wrappers)
+        runnable = noting_collection(fn, halves.decorated(fn, self._wrappers))
         if self._profile is not None:
             runnable = self._around_halves(runnable, self._profile.stage(fn))
         return self._locked(runnable, lock)
@@ -247,7 +251,7 @@ class Task:
             return
         self._in_progress.append(self)
         try:
-            with DeferredSignals() as signals:
+            with self._following_config(), DeferredSignals() as signals:
                 self._run(max_step, signals)
         except BaseException as raised:
             try:
@@ -259,6 +263,11 @@ class Task:
                 raise
             raise error  # noqa: B904 (a generator raised it, and chose its cause)
         self._in_progress.remove(self)
+
+    def _following_config(self) -> AbstractContextManager[Any]:
+        if self._in_progress != [self]:  # The config is the outermost task's.
+            return nullcontext()
+        return RUN_TOOLS.get("following_config")(self, [fn for fn, _ in self._middleware], self._experiment)
 
     def _run(self, max_step: int, signals: DeferredSignals) -> None:
         if self._ctx_is_used:
@@ -274,6 +283,26 @@ class Task:
         else:
             check_order([fn for fn, _ in self._middleware], self.ctx)
         members, experiment = self._members(), self._experiment
+        closing = self._begin(members, experiment)
+        rescue = Rescue(experiment, members, holds_copies=not self.router.is_active)
+        try:
+            while self.ctx.stop_reason is None and self.ctx.total_step < end:
+                if self.ctx.total_step + 1 >= end:
+                    self._finish = True  # Early, so that the middleware of the last iteration can see it.
+                self._iterate(closing)
+                if self.finish or signals.received:
+                    break
+                self.renew()
+                rescue.between_iterations(self.ctx)
+            rescue.release()
+            self._conclude(end, members, experiment)
+        except BaseException as error:
+            if not signals.was_repeated:
+                rescue.after(error, self.ctx)
+            raise
+
+    def _begin(self, members: list[Any], experiment: Experiment | None) -> list[Callable[[Any], None]]:
+        """Restore or take a snapshot, and call the `on_start` hooks. Returns the hooks that end each iteration."""
         hooked = [member for member in members if isinstance(member, Middleware)]
         closing: list[Callable[[Any], None]] = [
             member.on_iteration_end
@@ -283,6 +312,10 @@ class Task:
         if experiment is not None:
             experiment.begin(self.ctx, members)
         # An unbroken run calls no hooks at this point, so what they draw must not count.
+        with isolated_randomness():
+            for member in hooked:  # Before any evaluator stops the run on a score that has lost its meaning.
+                if hasattr(member, "review_best"):
+                    member.review_best(self.ctx, members)
         with isolated_randomness() if self.ctx.total_step else nullcontext():
             for member in hooked:
                 member.on_start(self.ctx)
@@ -292,27 +325,22 @@ class Task:
             self._profile = Profile()
             self._rebuild()
             closing = [self._profile.timed_hook(hook) for hook in closing]
+        return closing
 
-        while self.ctx.stop_reason is None and self.ctx.total_step < end:
-            if self.ctx.total_step + 1 >= end:
-                self._finish = True  # Early, so that the middleware of the last iteration can see it.
-            self._iterate(closing)
-            if self.finish or signals.received:
-                break
-            self.renew()
-            if experiment is not None:
-                experiment.save_if_due(self.ctx, members)
+    def _conclude(self, end: float, members: list[Any], experiment: Experiment | None) -> None:
         if self._profile is not None:
             self._profile.stop()
-
         if self.ctx.stop_reason is None:
             at_end = self.ctx.total_step + self._ctx_is_used >= end
             self.ctx.stop_reason = "max_step" if at_end else "finish" if self._finish else "interrupted"
-        finish_all(hooked, self.ctx)
-        if experiment is not None:
-            experiment.save(self.ctx.renew() if self._ctx_is_used else self.ctx, members)
-            if self._profile is not None:
-                self._profile.report(experiment.folder, members)
+        self.ending(members).finish_and_save(self.ctx, experiment, self._ctx_is_used, self.ctx.total_step > end)
+        if experiment is not None and self._profile is not None:
+            self._profile.report(experiment.folder, members)
+
+    def ending(self, members: list[Any]) -> Ending:
+        """Internal: the end of a run, also for a process that serves a remote learner."""
+        pipeline = [(fn, run) for (fn, _), run in zip(self._middleware, self._pipeline, strict=True)]
+        return Ending(places_in(pipeline), members, self._thread.suspended)
 
     def _iterate(self, closing: Iterable[Callable[[Any], None]]) -> None:
         ctx, suspended = self.ctx, self._thread.suspended

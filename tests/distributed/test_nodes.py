@@ -169,7 +169,8 @@ class Silent:
         pass
 
     def ask(self, what):
-        return {"middleware": 1, "rows": 16, "actor": 0, "period": 1, "spaces": [None], "models": 0, "guesses": {}}
+        counts = {"middleware": 1, "rows": 16, "actor": 0, "period": 1, "models": 0}
+        return counts | {"spaces": [None], "envs": [{}], "listens": False, "guesses": {}}
 
     def insist(self, ref, again):
         return ref

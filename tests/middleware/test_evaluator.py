@@ -51,7 +51,7 @@ def test_it_runs_first_then_by_updates_and_at_the_end_but_never_twice_for_one_co
     watch = Watch(lambda ctx: ctx.train_iter if ctx.eval_value == 3 else None)
     strides = updating(0, 0, 7, 7, 0, 7, 2)
     ctx = run(evaluator(counters(), "policy.eval.evaluator.eval_freq=10"), watch, strides, max_step=7)
-    assert watch.seen == [0, None, None, None, 14, None, 21]
+    assert watch.seen == [0, None, None, None, 14, None, 21, 23]
     assert ctx.last_eval_iter == 23
 
 

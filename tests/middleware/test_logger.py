@@ -137,7 +137,9 @@ def test_logged_tensors_and_their_graphs_are_let_go():
 
 
 @pytest.mark.parametrize("episodes", [5_000, pytest.param(100_000, marks=pytest.mark.slow)])
-def test_memory_is_flat_over_one_step_episodes(episodes):
+def test_memory_is_flat_over_one_step_episodes(episodes, monkeypatch):
+    monkeypatch.setattr("ding_like.framework.rescue.SECONDS_BETWEEN_COPIES", 1e9)  # One is held from then on.
+
     def measure(ctx):
         if ctx.env_step in (1000, episodes):
             gc.collect()

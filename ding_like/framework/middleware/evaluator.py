@@ -6,6 +6,7 @@ from typing import Any
 
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
+from ding_like.framework.state import require_finite
 from ding_like.policy.checkpoint import acting_state
 from ding_like.policy.memory import with_memory
 from ding_like.rollout import Evaluation, evaluate
@@ -71,6 +72,7 @@ class interaction_evaluator(Middleware):
         return evaluate(self.env, with_memory(self.policy, self.env, self.act), self.episodes, self.step_cap, self.seed)
 
     def _evaluate(self, ctx: Any) -> None:
+        require_finite(self.policy, type(self.policy).__name__)  # An argmax would make actions even of NaN.
         result = self._play()
         if result.cut and not self._has_warned:
             self._has_warned = True

@@ -37,6 +37,7 @@ class online_logger(Middleware):
             require_interval(self, "train_show_freq", train_show_freq),
         )
         self.logged_iter, self._eval_iter_seen, self._was_called = -1, -1, False
+        self._has_iterated, self._info_seen, self._logged_before = False, None, dict[str, Any]()
         self.recent_returns: deque[float] = deque(maxlen=100)
         self.unplotted = 0
         """Episodes since TensorBoard last got a mean of the recent returns."""
@@ -44,7 +45,8 @@ class online_logger(Middleware):
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         self.experiment = current_experiment(type(self).__name__)  # The one that it was made in may be over.
-        self._eval_iter_seen = ctx.last_eval_iter
+        self._eval_iter_seen, self._has_iterated = ctx.last_eval_iter, False
+        self._logged_before = self.experiment.ending or {}
         self.display.start(ctx)
 
     def __call__(self, ctx: OnlineRLContext) -> None:
@@ -53,7 +55,7 @@ class online_logger(Middleware):
     def on_iteration_end(self, ctx: OnlineRLContext) -> None:
         if not self._was_called:  # A middleware that holds this one chose to skip it.
             return
-        self._was_called = False
+        self._was_called, self._has_iterated = False, True
         # Rows stay in the order of their env steps, whether the evaluator stands before the collector or after it.
         evaluated = ctx.eval_value > -math.inf
         evaluated_first = evaluated and self._steps(ctx, ctx.eval_output)[self.counters[0]] < getattr(
@@ -68,7 +70,7 @@ class online_logger(Middleware):
         if is_due(ctx.train_iter, self.logged_iter, self.every):
             self._log_update(ctx)
         if ctx.info_for_logging:
-            self._log("info", "info/", self._steps(ctx), ctx.info_for_logging)
+            self._log_info(ctx)
         if evaluated and not evaluated_first:
             self._log_evaluation(ctx)
         self.display.update(ctx, self.recent_returns)
@@ -77,10 +79,20 @@ class online_logger(Middleware):
         """Log a result that a remote evaluator delivers between the last iteration and the final evaluation."""
         self._log_evaluation(ctx)
 
+    def take_info(self, ctx: OnlineRLContext) -> None:
+        """Log what middleware and hooks have added since the last iteration."""
+        if ctx.info_for_logging and ctx.info_for_logging is not self._info_seen and self._is_the_end(ctx):
+            self._log_info(ctx)
+
+    def _is_the_end(self, ctx: OnlineRLContext) -> bool:
+        """An unbroken run logs nothing where this one was interrupted, and a finished run has logged its end."""
+        return ctx.stop_reason != "interrupted" and (self._has_iterated or ctx.eval_value > -math.inf)
+
     def on_finish(self, ctx: OnlineRLContext) -> None:
         if ctx.eval_value > -math.inf and ctx.last_eval_iter != self._eval_iter_seen:
             self._log_evaluation(ctx)
-        self._plot_returns(ctx)
+        if self._is_the_end(ctx):
+            self._plot_returns(ctx)
         self.display.update(ctx, self.recent_returns, last=True)
         self.display.close()
 
@@ -96,8 +108,16 @@ class online_logger(Middleware):
             self._log("train", "basic/train_", self._steps(ctx), values)
             self._plot_returns(ctx)
 
+    def _log_info(self, ctx: Any) -> None:
+        self._info_seen = ctx.info_for_logging
+        self._log("info", "info/", self._steps(ctx), ctx.info_for_logging)
+
     def _log_evaluation(self, ctx: OnlineRLContext) -> None:
         self._eval_iter_seen = ctx.last_eval_iter
+        if self._logged_before:  # A run that is given a larger budget may repeat what it ended with.
+            at, score = self._logged_before["last_eval_iter"], self._logged_before["last_eval_value"]
+            if 0 <= ctx.last_eval_iter < at or (ctx.last_eval_iter, ctx.eval_value) == (at, score):
+                return
         values = {"episode_return_mean": ctx.eval_value}
         for name in ("std", "min", "max"):
             if ctx.has_attr(f"eval_value_{name}"):

@@ -1,29 +1,41 @@
 """Checkpoints and the final result."""
 
 import contextlib
+import itertools
 import json
 import logging
 import math
+import re
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ding_like.config.folder import unused_folder
+from ding_like.config.folder import set_aside, unused_folder
 from ding_like.config.saving import to_plain
 from ding_like.framework.declarations import Middleware, Role, require_interval
-from ding_like.framework.experiment import Experiment, in_this_run
+from ding_like.framework.experiment import Experiment, in_this_run, write_in_run
 from ding_like.framework.metrics import finite_or_none
+from ding_like.framework.rescue import Pacer
+from ding_like.framework.state.finite import Weights, is_finite, require_finite
+from ding_like.framework.yardstick import differences, yardstick_in, yardstick_of
+from ding_like.paths import anchored
 from ding_like.policy.base import Policy
 from ding_like.policy.checkpoint import acting_state, read_checkpoint, save_checkpoint
 from ding_like.utils.errors import CheckpointError, PipelineError
 from ding_like.utils.interval import is_due
 from ding_like.utils.storage import atomic_write
 
+logger = logging.getLogger("ding_like")
+
+_OUR_CHECKPOINTS = re.compile(r"(eval|final|iteration_\d+|eval_until_[\d_]+)\.pth\.tar")
+
 
 class CkptSaver(Middleware):
     """Writes `eval.pth.tar` (the best evaluation; the later of equals), `final.pth.tar`, and every `train_freq`
-    updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works in its second half, so it may stand anywhere.
+    updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works after the other middleware, so it may stand
+    anywhere. After an error, `final.pth.tar` is the last policy that was finite.
     """
 
     role = Role.LEARNER
@@ -37,63 +49,125 @@ class CkptSaver(Middleware):
             raise PipelineError(f"CkptSaver takes the whole policy, but was given a {type(policy).__name__}.")
         self.policy, self.save_finish = policy, save_finish
         self.train_freq = require_interval(self, "train_freq", train_freq) if train_freq else None
-        self.folder = (Path(save_dir) if Path(save_dir).name == "ckpt" else Path(save_dir, "ckpt")).absolute()
+        self.folder = anchored(save_dir if Path(save_dir).name == "ckpt" else Path(save_dir, "ckpt"))
         self.best, self.saved_at = -math.inf, 0
-        self._has_started = False
+        self._has_started = self._has_hooks = self._was_called = False
+        self._yardstick: dict[str, Any] = {}
+        self._taken: object = None
+        self._pacer = Pacer()
+        self._last_good: tuple[Weights, dict[str, Any]] | None = None
+
+    def review_best(self, ctx: Any, members: Sequence[Any]) -> None:
+        """On a resume, take the score to beat from the file, unless that was measured in another way."""
+        experiment = Experiment.current
+        self._yardstick = yardstick_of({} if experiment is None else experiment.cfg, members)
+        if experiment is None or not experiment.resumed or self._has_started:
+            return
+        self.best, path = -math.inf, in_this_run(self.folder / "eval.pth.tar")
+        if (saved := _read(path)) is None:
+            return
+        if not (changed := differences(saved.get("yardstick") or yardstick_in(saved), self._yardstick)):
+            self.best = saved.get("eval_value", -math.inf)  # The file may be newer, and better, than the snapshot.
+            return
+        endings = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
+        names = (path.with_name(f"eval_until_{ctx.train_iter}{ending}.pth.tar") for ending in endings)
+        aside = path.rename(next(name for name in names if not name.exists()))
+        ctx.last_eval_iter, ctx.last_eval_value, experiment.ending = -1, -math.inf, None
+        logger.warning(
+            "After a change of %s, the best checkpoint is judged afresh. The best until then is in %s.",
+            *(" and ".join(changed), aside),
+        )
 
     def on_start(self, ctx: Any) -> None:
-        self.folder = in_this_run(self.folder)
-        experiment, is_first, self._has_started = Experiment.current, not self._has_started, True
-        if experiment is not None and experiment.resumed:
-            # The file may be newer, and better, than the snapshot knows.
-            with contextlib.suppress(CheckpointError):
-                self.best = max(self.best, read_checkpoint(self.folder / "eval.pth.tar")["eval_value"])
-        elif is_first and (experiment is None or not self.folder.is_relative_to(experiment.folder)):
-            self._set_earlier_aside()
+        if not self._has_started and _may_hold_another_runs(self.folder):
+            self._set_earlier_aside(in_this_run(self.folder))
+        self._has_started = self._has_hooks = True
 
-    def _set_earlier_aside(self) -> None:
+    def _set_earlier_aside(self, folder: Path) -> None:
         """The earlier files move, not ours: a script goes on to load its own from the path that it gave."""
-        if earlier := [
-            path for name in ("eval", "final", "iteration_*") for path in self.folder.glob(f"{name}.pth.tar")
-        ]:
-            aside = Path(unused_folder(self.folder))
+        if earlier := [path for path in folder.glob("*.pth.tar") if _OUR_CHECKPOINTS.fullmatch(path.name)]:
+            aside = Path(unused_folder(folder))
             for path in earlier:
                 shutil.move(path, aside / path.name)
-            logging.getLogger("ding_like").warning(
-                "%s held an earlier run's checkpoints. They are now in %s.", self.folder, aside
-            )
+            logger.warning("%s held an earlier run's checkpoints. They are now in %s.", folder, aside)
 
     def __call__(self, ctx: Any) -> Iterator[None]:
         yield
-        if ctx.eval_value > -math.inf:
+        self._was_called = True
+        if not self._has_hooks and ctx.eval_value > -math.inf:  # An iteration by hand.
             self.take_evaluation(ctx)
         if self.train_freq and is_due(ctx.train_iter, self.saved_at, self.train_freq):
-            self._save(f"iteration_{ctx.train_iter}", acting_state(self.policy), _counters(ctx))
+            self._save_present(f"iteration_{ctx.train_iter}", _counters(ctx))
             self.saved_at = ctx.train_iter
 
+    def on_iteration_end(self, ctx: Any) -> None:
+        # Only here is the score certain: any second half may still change it.
+        if ctx.eval_value > -math.inf and self._was_called:
+            self.take_evaluation(ctx)
+        self._was_called = False
+        if time.monotonic() >= self._pacer.due:
+            with self._pacer:
+                require_finite(self.policy, type(self.policy).__name__)
+                self._last_good = Weights(self.policy), _counters(ctx)
+
     def on_finish(self, ctx: Any) -> None:
-        if ctx.eval_value > -math.inf:
+        self._has_hooks = False
+        if ctx.eval_value > -math.inf and ctx.eval_output is not self._taken:
             self.take_evaluation(ctx)
         if self.save_finish:
-            self._save("final", acting_state(self.policy), _counters(ctx))
+            self._save_present("final", _counters(ctx))
+
+    def save_after_error(self, ctx: Any) -> None:
+        """Write `final.pth.tar`, unless nothing was learned or the run had got further before a resume."""
+        if not self.save_finish or not ctx.total_step:
+            return
+        if is_finite(self.policy):
+            self._last_good = Weights(self.policy), _counters(ctx)
+        if self._last_good is None:
+            return
+        weights, facts = self._last_good
+        earlier = _read(in_this_run(self.folder / "final.pth.tar")) or {}
+        if facts["train_iter"] > earlier.get("train_iter", 0):
+            with weights.in_place():
+                self._save_present("final", facts)
 
     def take_evaluation(self, ctx: Any) -> None:
         """Save what was evaluated, unless that is another policy or an earlier result was better."""
         policy, state = getattr(ctx, "evaluated", (None, {}))
-        if ctx.eval_value < self.best or policy not in (None, self.policy):
+        self._taken = output = ctx.eval_output
+        is_beaten = ctx.eval_value < self.best and in_this_run(self.folder / "eval.pth.tar").exists()
+        if is_beaten or policy not in (None, self.policy):
             return
-        output, facts = ctx.eval_output, {"eval_value": float(ctx.eval_value)}
+        facts: dict[str, Any] = {"eval_value": float(ctx.eval_value), "yardstick": self._yardstick}
         if policy is self.policy:
             self._save("eval", state, facts | {key: output[key] for key in ("env_step", "train_iter")})
         else:
-            self._save("eval", acting_state(self.policy), facts | _counters(ctx))
+            self._save_present("eval", facts | _counters(ctx))
         self.best = facts["eval_value"]
+
+    def _save_present(self, name: str, facts: dict[str, Any]) -> None:
+        require_finite(self.policy, type(self.policy).__name__)
+        self._save(name, acting_state(self.policy), facts)
 
     def _save(self, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
         cfg = {} if Experiment.current is None else Experiment.current.cfg
-        league = {"league": to_plain(cfg["league"])} if cfg.get("league") else {}
-        env = to_plain(cfg["env"]) if cfg else None
-        save_checkpoint(self.folder / f"{name}.pth.tar", self.policy, state, env=env, **league, **facts)
+        sections = {"league": to_plain(cfg["league"])} if cfg.get("league") else {}
+        sections["env"] = to_plain(cfg["env"]) if cfg else None
+        write_in_run(
+            self.folder / f"{name}.pth.tar", lambda path: save_checkpoint(path, self.policy, state, **sections, **facts)
+        )
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(CheckpointError):
+        return read_checkpoint(path)
+    return None
+
+
+def _may_hold_another_runs(path: Path) -> bool:
+    """A new run's own folder was unused, and a resumed run finds its own files anywhere."""
+    experiment = Experiment.current
+    return experiment is None or not (experiment.resumed or in_this_run(path).is_relative_to(experiment.folder))
 
 
 def _counters(ctx: Any) -> dict[str, Any]:
@@ -107,25 +181,39 @@ class final_ctx_saver(Middleware):
     reads = ("train_iter",)
 
     def __init__(self, name: str | Path) -> None:
-        self.path = Path(name, "result.json").absolute()
-        self._last_step = 0
+        self.path = anchored(Path(name, "result.json"))
+        self._last_step, self._has_started = 0, False
+        self._latest: tuple[int, float] | None = None
+        """The update of the latest evaluation, and its score as the middleware left it."""
 
     def __call__(self, ctx: Any) -> None:
         self._last_step = ctx.total_step
 
     def on_start(self, ctx: Any) -> None:
-        self.path = in_this_run(self.path)
         self._last_step = max(ctx.total_step - 1, 0)  # For a finished run that is resumed, and stops at once.
+        path = in_this_run(self.path)
         if Experiment.current is not None and Experiment.current.resumed:
-            self.path.unlink(missing_ok=True)  # A resumed run has no result until it stops again.
+            path.unlink(missing_ok=True)  # A resumed run has no result until it stops again.
+        elif not self._has_started and _may_hold_another_runs(path) and path.exists():
+            logger.warning("%s was not written by this run. It is now %s.", path, set_aside(path))
+        self._has_started = True
+
+    def on_iteration_end(self, ctx: Any) -> None:
+        if ctx.eval_value > -math.inf:
+            self._latest = ctx.last_eval_iter, ctx.eval_value
 
     def on_finish(self, ctx: Any) -> None:
         counters = ("train_iter", "last_eval_iter", "env_step", "env_episode", "trained_env_step")
         result: dict[str, Any] = {"total_step": self._last_step}
         result |= {key: int(getattr(ctx, key)) for key in counters if ctx.has_attr(key)}
-        latest = ctx.eval_value if ctx.eval_value > -math.inf else ctx.last_eval_value
-        result |= {"eval_value": finite_or_none(float(latest)), "stop_reason": str(ctx.stop_reason)}
+        self.on_iteration_end(ctx)
+        score = self._latest[1] if self._latest and self._latest[0] == ctx.last_eval_iter else ctx.last_eval_value
+        result |= {"eval_value": finite_or_none(float(score)), "stop_reason": str(ctx.stop_reason)}
         if Experiment.current is not None and Experiment.current.inexact:
             result["inexact_resume"] = Experiment.current.inexact
-        with atomic_write(self.path) as file:
-            file.write(json.dumps(result, indent=2).encode() + b"\n")
+        write_in_run(self.path, lambda path: _write_json(path, result))
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(content, indent=2).encode() + b"\n")

@@ -2,5 +2,6 @@
 
 from ding_like.framework.state.decoder import Decoder as Decoder
 from ding_like.framework.state.encoder import Encoder as Encoder
+from ding_like.framework.state.finite import require_finite as require_finite
 from ding_like.framework.state.originals import Originals as Originals
 from ding_like.framework.state.undeclared import Undeclared as Undeclared

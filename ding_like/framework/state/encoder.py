@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ding_like.framework.state.finite import require_finite
 from ding_like.framework.state.optimisers import optimisers_in
 from ding_like.framework.state.originals import (
     MAPPINGS,
@@ -134,6 +135,7 @@ class Encoder:
         self._homes_taken.add(home)
         state, gradients, optimisers = value.state_dict(), {}, {}
         if isinstance(value, torch.nn.Module):
+            require_finite(value, where.removesuffix(".state_dict"))
             state = dict(state)
             gradients = {name: each.grad for name, each in value.named_parameters() if each.grad is not None}
             optimisers = optimisers_in(value)

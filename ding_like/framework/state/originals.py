@@ -46,6 +46,10 @@ class Originals:
         self.at: dict[str, Any] = {}
         """Each object by its home: the path by which it was first reached."""
         self._homes: dict[int, str] = {}
+        self.traits: dict[int, dict[str, int]] = {}
+        """How each middleware that has a twin was built, by its id."""
+        self.order: dict[int, int] = {}
+        """Where twins have changed places since the snapshot: by the id of each, that of the one who stood there."""
         self._classes = {class_name(kind): kind for kind in _STANDARD}
 
     def survey(self, values: Mapping[str, Any]) -> None:
@@ -54,6 +58,10 @@ class Originals:
             if where not in self.at:
                 self._visit(value, where)
                 self.at[where] = value
+
+    def forget(self) -> None:
+        self.at.clear()
+        self._homes.clear()
 
     def home_of(self, value: Any) -> str | None:
         return self._homes.get(id(value))

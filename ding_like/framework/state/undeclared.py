@@ -9,13 +9,12 @@ import inspect
 import itertools
 import pickle
 import random
-import sys
-import sysconfig
+import warnings
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
-from types import SimpleNamespace
+from types import GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,15 +24,15 @@ from torch import nn
 from ding_like.data import DequeBuffer
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import declared, name_of
-from ding_like.framework.members import variables_of
 from ding_like.framework.state.optimisers import is_optimiser, optimisers_in
 from ding_like.framework.state.originals import PLAIN, Originals
+from ding_like.framework.user_code import UserCode, is_stock, is_users, variables_of
 from ding_like.utils.batch import Batch
 from ding_like.utils.state import has_state_dict
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 _PICKLED = (np.generic, np.random.Generator, np.random.RandomState, random.Random)
+_NUMERIC = (np.ndarray, torch.Tensor, *_PICKLED)
 
 
 class Undeclared:
@@ -44,6 +43,10 @@ class Undeclared:
         self._first: dict[int, tuple[str, Any, dict[str, int]]] = {}
         self._covered: dict[int, Any] = {}
         """What is saved, or watched under a name of its own."""
+        self._used: set[str] = set()
+        """The names that the user's code uses, which are all that matters of a module."""
+        self._saved_by_hand: set[str] = set()
+        """The names that a user's `state_dict` uses."""
 
     def watch(self, members: Sequence[Any]) -> None:
         """Note how these members, and the networks that are saved, stand now, unless they were noted before."""
@@ -55,10 +58,25 @@ class Undeclared:
                 parts = *network.modules(), *network.parameters(), *network.buffers(), *optimisers_in(network).values()
                 self._covered |= {id(part): part for part in parts}
                 named = network.named_modules(prefix=home.removesuffix(".state_dict"))
-                owners += [(name, module) for name, module in named if _is_users(type(module))]
+                owners += [(name, module) for name, module in named if is_users(type(module))]
+        owners += [behind for _, owner in owners for behind in self._behind(owner)]
         for name, owner in owners:
             if id(owner) not in self._first:
                 self._first[id(owner)] = name, owner, self._checksums(owner)
+
+    def _behind(self, owner: Any) -> list[tuple[str, Any]]:
+        """Return the methods and helpers that an owner may run, and the classes and modules that they use."""
+        methods = {name for kind in type(owner).__mro__ if not is_stock(kind) for name in vars(kind)}
+        code = UserCode(owner, {"__call__", *(name for name in methods if not name.startswith("__"))})
+        self._used |= code.names
+        self._saved_by_hand |= UserCode(owner, ("state_dict", "get_extra_state")).names
+        holders = code.holders.values()
+        kinds = [base for each in holders for base in (each if isinstance(each, type) else type(each)).__mro__]
+        return [
+            *((function.__qualname__, function) for function in code.functions),
+            *((kind.__name__, kind) for kind in kinds if code.is_own(kind) and not issubclass(kind, Enum)),
+            *((module.__name__, module) for module in holders if isinstance(module, ModuleType)),
+        ]
 
     def changes(self) -> list[str]:
         reasons = []
@@ -67,6 +85,9 @@ class Undeclared:
             if changed := [key for key in first | now if first.get(key) != now.get(key)]:
                 if inspect.isfunction(owner) or isinstance(owner, functools.partial):
                     what, cure = f"{', '.join(changed)} (in {name})", "Use ctx.keep, or a class with `state`"
+                elif isinstance(owner, type | ModuleType):
+                    what = ", ".join(f"{name}.{key}" for key in changed)
+                    cure = "Keep it in an instance's attribute that `state` lists"
                 else:
                     what = ", ".join(f"{name}.{key}" for key in changed)
                     methods = "get_extra_state" if isinstance(owner, nn.Module) else "state_dict"
@@ -75,7 +96,13 @@ class Undeclared:
         return list(dict.fromkeys(reasons))
 
     def _checksums(self, owner: Any) -> dict[str, int]:
-        return {name: self._checksum(value) for name, value in _unsaved_variables(owner).items()}
+        if isinstance(owner, type | ModuleType):
+            variables = {name: value for name, value in vars(owner).items() if name in self._used and name[:2] != "__"}
+        else:
+            variables = dict(_unsaved_variables(owner))
+        is_shared = isinstance(owner, type | ModuleType) or inspect.isfunction(owner)
+        left_out = self._saved_by_hand if is_shared else ()
+        return {name: self._checksum(value) for name, value in variables.items() if name not in left_out}
 
     def _checksum(self, root: Any) -> int:
         total, waiting, met = 0, [root], dict[int, Any]()
@@ -97,12 +124,14 @@ def _unsaved_variables(owner: Any) -> Mapping[str, Any]:
     if isinstance(owner, functools.partial):
         return {f"argument {number}": value for number, value in enumerate(owner.args)} | owner.keywords
     if inspect.isfunction(owner):
-        return {} if _is_stock(owner) else variables_of(owner)
+        return {} if is_stock(owner) else variables_of(owner) | vars(owner)
     if inspect.isroutine(owner) or _saves_itself(owner):
         return {}
     left_out = {*declared(owner, "state"), *_stock_names(type(owner))}
     if isinstance(owner, nn.Module):
-        left_out |= _MODULE_INTERNALS
+        # Weight normalisation and pruning compute an attribute anew before each call.
+        hooks = owner._forward_pre_hooks.values()
+        left_out |= _MODULE_INTERNALS | {getattr(hook, key, "") for hook in hooks for key in ("name", "_tensor_name")}
     return {name: value for name, value in _attributes(owner).items() if name not in left_out}
 
 
@@ -115,7 +144,7 @@ def _saves_itself(owner: Any) -> bool:
 
 def _stock_names(kind: type) -> Iterator[str]:
     """Yield the names that our own base classes use. They declare what matters of those."""
-    for base in filter(_is_stock, kind.__mro__):
+    for base in filter(is_stock, kind.__mro__):
         for method in filter(inspect.isfunction, vars(base).values()):
             yield from method.__code__.co_names
 
@@ -141,6 +170,12 @@ def _open(value: Any) -> tuple[Any, list[Any]]:
         return pickle.dumps(value), []
     if isinstance(value, Enum | itertools.count):
         return repr(value).encode(), []
+    if isinstance(value, GeneratorType):
+        frame = value.gi_frame
+        return b"", [] if frame is None else [frame.f_lasti, dict(frame.f_locals)]
+    if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
+        with warnings.catch_warnings(action="ignore"):  # From Python 3.12, itertools warns of being pickled.
+            return b"", list(value.__reduce__()[1:])
     if isinstance(value, torch.Generator):
         return b"", [value.get_state()]
     if isinstance(value, nn.Module):
@@ -149,20 +184,13 @@ def _open(value: Any) -> tuple[Any, list[Any]]:
         return b"", [value.state_dict()]
     if isinstance(value, Batch):
         return b"", [value.arrays]
-    if _is_stock(type(value)) or isinstance(value, Context | type):
+    if is_stock(type(value)) or isinstance(value, Context | type | ModuleType):
         return b"", []
     if isinstance(value, dict):
         return b"", [*dict.keys(value), *dict.values(value)]
     if isinstance(value, list | tuple | set | frozenset | deque):
         return b"", list(value)
-    return b"", [_attributes(value)] if isinstance(value, SimpleNamespace) or _is_users(type(value)) else []
-
-
-def _is_stock(definition: Any) -> bool:
-    return str(definition.__module__).startswith("ding_like.")
-
-
-def _is_users(kind: type) -> bool:
-    if kind.__module__.partition(".")[0] in sys.stdlib_module_names - {"__main__"} or _is_stock(kind):
-        return False
-    return not (getattr(sys.modules.get(kind.__module__), "__file__", None) or "").startswith(_LIBRARIES)
+    if isinstance(value, SimpleNamespace) or is_users(type(value)):
+        return b"", [_attributes(value)]
+    # Of a library's object, only what is surely data: a scaler's statistics, or the generator of a space.
+    return b"", [part for part in _attributes(value).values() if isinstance(part, _NUMERIC)]

@@ -1,0 +1,86 @@
+"""What a run keeps when an error ends it."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from ding_like.framework.declarations import Middleware
+from ding_like.framework.experiment import Experiment
+from ding_like.framework.snapshot import snapshot_files
+from ding_like.utils.storage import pack, unpack
+
+SECONDS_BETWEEN_COPIES = 5.0
+_MOST_BYTES = 128 << 20
+
+
+class Pacer:
+    """Spaces a recurring job so that it takes at most half a percent of the time."""
+
+    def __init__(self, least_seconds: float = 0.0) -> None:
+        self._least, self.due = least_seconds, time.monotonic() + least_seconds
+
+    def __enter__(self) -> None:
+        self._began = time.monotonic()
+
+    def __exit__(self, *_: Any) -> None:
+        now = time.monotonic()
+        self.due = now + max(self._least, 200 * (now - self._began))
+
+
+class Rescue:
+    """Holds a recent snapshot in memory, and writes it after an error.
+
+    The state at the error itself is of no use: the iteration is half done, and a failed env cannot be saved.
+    """
+
+    def __init__(self, experiment: Experiment | None, members: Sequence[Any], holds_copies: bool) -> None:
+        self._experiment, self._members = experiment, members
+        self._pacer, self._held = Pacer(SECONDS_BETWEEN_COPIES), dict[str, Any]()
+        files = [] if experiment is None else snapshot_files(experiment.folder)
+        if not (holds_copies and files and files[-1].stat().st_size < _MOST_BYTES):
+            self._pacer.due = math.inf
+
+    def between_iterations(self, ctx: Any) -> None:
+        """Take the snapshot that is due, on disk or in memory."""
+        if self._experiment is None:
+            return
+        if self._experiment.save_if_due(ctx, self._members):
+            self._held = {}
+        elif time.monotonic() >= self._pacer.due:
+            with self._pacer:
+                packed = pack(self._experiment.capture(ctx, self._members))
+                if fits := _bytes_in(packed) < _MOST_BYTES:
+                    self._held = copy.deepcopy(packed)
+            if not fits:  # A large buffer would take twice its memory.
+                self._pacer.due = math.inf
+
+    def release(self) -> None:
+        self._held = {}
+
+    def after(self, error: BaseException, ctx: Any) -> None:
+        """Write the snapshot, and have the savers keep their policies, without hiding the error."""
+        savers = (member for member in self._members if isinstance(member, Middleware))
+        steps: list[Callable[[], object]] = [
+            partial(saver.save_after_error, ctx) for saver in savers if hasattr(saver, "save_after_error")
+        ]
+        if self._experiment is not None and self._held:
+            steps.append(partial(self._experiment.store, unpack(self._held)))
+        for step in steps:
+            try:
+                step()
+            except Exception as later:
+                error.add_note(f"Saving the run then raised {type(later).__name__}: {later}")
+
+
+def _bytes_in(value: Any) -> int:
+    """Count whole storages, which is what a deep copy takes."""
+    if isinstance(value, torch.Tensor):
+        return value.untyped_storage().nbytes() if value.layout == torch.strided else 0
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_bytes_in, value.values() if isinstance(value, dict) else value))
+    return 8
