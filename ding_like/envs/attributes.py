@@ -32,6 +32,7 @@ SCALARS = (type(None), bool, int, float, str, bytes)
 # What a layer holds about its own construction, or about Gymnasium's checks.
 _NOT_STATE = {"_saved_kwargs", "_cached_spec", "_metadata", "_max_episode_steps", "_previous_data", MASK_KEYS, *NOTES}
 _FIXED = (type, partial, ModuleType, np.ufunc, np.dtype, gymnasium.Space, EasyDict, ConfigTree)
+_COMPUTE_ONLY = {"numpy", "torch", "gymnasium", "math", "random", "time", "collections", "copy", "ding_like"}
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # An env may hold a whole dataset, which every snapshot would otherwise read.
 _MOST_ENTRIES, _MOST_ITEMS, _MOST_VALUES = 2**20, 2000, 50_000
@@ -57,6 +58,21 @@ def shared_variables(kind: type) -> dict[str, Any]:
                     if name in scope and _is_state(name, scope[name]) and not callable(scope[name]):
                         shared[name] = scope[name]
     return shared
+
+
+def reaches_outside(layer: Any, inner: Any) -> bool:
+    """Whether the layer holds an object, or uses a library, that may keep things for it out of our sight."""
+    package, held = package_of(type(layer)), attributes_of(layer, inner)
+    if held.keys() - checksums(held, package).keys() - {"spec"}:
+        return True
+    methods = [each for each in methods_of(type(layer)) if _is_users(each.__module__, package)]
+    used = (each.__globals__.get(name) for each in methods for name in each.__code__.co_names)
+    homes = {each.__name__ if inspect.ismodule(each) else each.__module__ for each in used if _is_code(each)}
+    return bool({str(home).partition(".")[0] for home in homes - {type(layer).__module__}} - _COMPUTE_ONLY)
+
+
+def _is_code(value: Any) -> bool:
+    return inspect.ismodule(value) or (callable(value) and hasattr(value, "__module__"))
 
 
 def package_of(kind: type) -> str:

@@ -25,6 +25,7 @@ from ding_like.envs.attributes import (
     is_open,
     is_plain,
     package_of,
+    reaches_outside,
     refill,
     shared_variables,
 )
@@ -190,7 +191,8 @@ class _Layer:
         """An id or a path that the env got from a call means nothing in another process."""
         ways = assignments_in(type(self.layer)).get(name, set())
         is_given = "call" in ways and "arithmetic" not in ways and name != "_np_random_seed"
-        return is_given and not self._is_wrapper and type(value) in (int, str, list)
+        is_given = is_given and not self._is_wrapper and type(value) in (int, str, list)
+        return is_given and reaches_outside(self.layer, self._inner)
 
 
 def _has_moved(state: Mapping[str, Any], name: str) -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ding_like.config.schema import PolicyConfig, Schedule
 from ding_like.config.validate import validate_policy
 from ding_like.data.buffer.sequences import Window
+from ding_like.envs.bounds import LiteralBox, literally
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import convolve_for
@@ -217,6 +218,8 @@ class Policy(nn.Module):
                     f"The policy acts in {self.observations.space} and {self.actions.space}, but this env has "
                     f"{observation_space} and {action_space}. Use an env with the same spaces."
                 )
+            if isinstance(action_space, LiteralBox):  # Loaded weights expect these bounds as they stand.
+                self.actions = ActionLayout(action_space)
             return
         self.model_config = self.complete_model_config(self.model_config, observation_space, action_space)
         self._use_spaces(observation_space, action_space)
@@ -387,9 +390,12 @@ class Policy(nn.Module):
             "act_noise": self.act_noise.bit_generator.state,
             "learn_noise": self.learn_noise.bit_generator.state,
             "executor": self.executor.state_dict(),
+            "literal_bounds": hasattr(self, "actions") and isinstance(self.actions.space, LiteralBox),
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        if state.get("literal_bounds", True) and hasattr(self, "actions"):  # Older snapshots took every bound so.
+            self.actions = ActionLayout(literally(self.actions.space))
         self.update_count = state["update_count"]
         self.act_noise.bit_generator.state = state["act_noise"]
         self.learn_noise.bit_generator.state = state["learn_noise"]

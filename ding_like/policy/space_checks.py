@@ -29,7 +29,8 @@ def checked_actions(algorithm: Any, space: Any) -> ActionLayout:
         )
     if algorithm.needs_bounded_actions and not actions.bounded:
         raise ConfigError(
-            f"{algorithm.__name__} squashes its actions into bounds, but {space} has none. Give it finite bounds."
+            f"{algorithm.__name__} squashes its actions into bounds, but {space} has none, or only numbers that "
+            "stand for infinity. Give it finite bounds, within which actions make sense."
         )
     return actions
 
