@@ -152,7 +152,7 @@ def _stub_like_config(content: Mapping[str, Any], run: Mapping[str, Any]) -> Stu
     named = [entry["type"] if isinstance(entry, Mapping) else entry for entry in _entries(content, run)]
     if live := [name for name in named if markers({"name": name})]:
         raise ConfigError(f"Its {_short(live[0])} was a live object, which no file holds.")
-    plain = {"env_wrapper": [], "act_scale": False, "mask_in_info": False}
+    plain = {"env_wrapper": [], "act_scale": False, "use_mask": False}
     if "env" not in run and (own := [name for name in named if ":" in name]):
         raise ConfigError(f"Its {own[0]} is code that a checkpoint may not run. Name the run's folder.")
     with contextlib.closing(make_env(saved_env(content, run, plain) | plain)) as env:

@@ -10,7 +10,7 @@ from torch import nn
 from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.entry.faces import Faces, wrappers_to_apply
 from ding_like.entry.lifting import LiftedWrappers
-from ding_like.envs.masks import MASK
+from ding_like.envs.masks import MASK, flat_mask
 from ding_like.envs.spaces import ActionLayout, true_bounds
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
@@ -51,7 +51,7 @@ class TrainedPolicy:
         if action_mask is not None:
             if not self.policy.masked:
                 raise ValueError("The policy was trained without an action mask. Leave action_mask out.")
-            obs = {"observation": obs, MASK: action_mask}
+            obs = {"observation": obs, MASK: flat_mask(action_mask, self.policy.actions.space)}
         elif self.policy.masked and not (hasattr(obs, "keys") and MASK in obs):
             raise ValueError("The policy was trained with an action mask. Pass the env's as action_mask=...")
         batch = self.policy.observations.stack([obs if self.wrappers else self._columns.ordered(obs)])

@@ -19,6 +19,7 @@ from ding_like.config.tree import dotted, leaves, lookup, merge
 from ding_like.entry.filming import FilmedEnvs
 from ding_like.entry.loading import import_modules
 from ding_like.entry.saved_env import checked_env, env_name, require_trained_env, saved_env
+from ding_like.entry.stored_masks import keep_unmasked
 from ding_like.entry.video_file import VideoFile
 from ding_like.envs import create_env_manager
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, true_bounds
@@ -62,6 +63,7 @@ def open_player(
     torch.set_num_threads(lookup(run, ("runtime", "threads"), None) or 1)
     policy = trained_policy(content, run.get("policy", {}), given.get("policy", {}))
     env_cfg = checked_env(section, given.get("env", {}), policy.offline)
+    keep_unmasked(env_cfg, content)
     env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], most_envs)
     env: Any = create_env_manager(env_cfg, "evaluator") if video is None else FilmedEnvs(env_cfg, video)
     with contextlib.closing(env):
@@ -74,7 +76,9 @@ def open_player(
 
         require_trained_env(content, place, section, given.get("env", {}), describe)
         env.seed(derive_seed(seed, "scoring", "envs"))
-        yield Player(_acting_in(policy, env), env, env_cfg, policy, checkpoint)
+        act = _acting_in(policy, env)
+        env.adopt_bounds(policy.actions.space)
+        yield Player(act, env, env_cfg, policy, checkpoint)
 
 
 def _acting_in(policy: Policy, env: Any) -> Callable[[Tree], dict[str, Any]]:

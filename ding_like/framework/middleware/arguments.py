@@ -8,6 +8,7 @@ import torch
 from ding_like.config.choices import note_reader
 from ding_like.config.saving import to_plain
 from ding_like.data.buffer.sequences import Window
+from ding_like.envs.admission import admit_to_new_run, refuse_shared_envs
 from ding_like.envs.spaces import space_to_dict
 from ding_like.envs.vector_manager import as_env_manager
 from ding_like.executor import Executor, choose_executor
@@ -64,6 +65,8 @@ def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> 
     try:
         if not env.seeded:
             env.seed(derive_seed(cfg.seed, role, "envs"))
+        if not cfg.runtime.resume:
+            admit_to_new_run(env)
         with isolated_randomness():
             policy.bind(env.observation_space, env.action_space)
             if role == "evaluator" or not policy.offline:  # A simulator is not the env that the data is from.
@@ -100,4 +103,8 @@ def claim_env(user: Any, ctx: Any) -> int:
             "The collector and the evaluator share one env manager, so evaluation would restart the training "
             "episodes. Give each its own."
         )
+    managers = vars(ctx).setdefault("_env_managers", [])
+    managers.append(user.env)
+    refuse_shared_envs(managers)
+    user.env.adopt_bounds(user.policy.actions.space)
     return [env for env, role in roles.items() if role == user.role].index(id(user.env))
