@@ -25,21 +25,13 @@ from ding_like.config.problems import show
 from ding_like.config.readers import read_file
 from ding_like.config.run_files import nearest_neighbour
 from ding_like.config.saving import markers, to_plain
-from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import ABSENT, Key, dotted, lookup
+from ding_like.entry.stored_masks import keep_run_unmasked
 from ding_like.framework.snapshot import snapshot_files
 from ding_like.paths import anchored, from_here
 from ding_like.utils.errors import CheckpointError
 
 logger = logging.getLogger("ding_like")
-
-# Our other keys under `env` leave a score's meaning alone, or are refused when the snapshot is opened.
-_SAME_SCORES = EnvConfig.model_fields.keys() - {"kwargs", "max_eval_episode_steps"}
-_JUDGES = (
-    (("env",), "env", "on"),
-    (("ope",), "estimator", "on"),
-    (("league", "evaluate_against"), "opponent", "against"),
-)
 
 
 def require_unused(folder: str) -> None:
@@ -82,11 +74,12 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
     cfg = load_config(run / CONFIG, overrides)
     cfg.exp_name, cfg.runtime.resume = from_here(run), True
     keep_saved_encoder(cfg)
+    keep_run_unmasked(cfg)
     return cfg
 
 
 def check_changes(cfg: Any) -> None:
-    """Before a resume, refuse another model or other held-out prompts, and warn if scores change their meaning."""
+    """Before a resume, refuse another model or other held-out prompts."""
     if not (path := anchored(cfg.exp_name) / CONFIG).is_file() or not holds_run(cfg.exp_name):
         return
     saved, now = dict(read_file(path)[0]), to_plain(cfg)
@@ -102,14 +95,6 @@ def check_changes(cfg: Any) -> None:
             f"The run cannot resume with another {split}: that would mix the prompts that it learns from with those "
             "that score it. Leave the key as it was, or give env.eval_prompts=FILE."
         )
-    for section, judge, measured in _JUDGES:
-        keys = [key for key, _, _ in _changes(saved, now, section)]
-        if changed := [dotted(key) for key in keys if key[0] != "env" or key[1] not in _SAME_SCORES]:
-            logger.warning(
-                "The %s has changed (%s), so the best score so far was measured %s another %s. The best checkpoint "
-                "is replaced only by a score as high; the final one will hold the latest policy.",
-                *(judge, ", ".join(changed), measured, judge),
-            )
 
 
 def _changes(saved: dict[str, Any], now: dict[str, Any], key: Key) -> Iterator[tuple[Key, str, str]]:

@@ -104,12 +104,12 @@ def test_train_with_runtime_resume_refuses_another_model_too(run):
     )
 
 
-def test_changed_env_arguments_warn_that_the_best_score_is_of_another_env(caplog):
+def test_changed_env_arguments_have_the_best_judged_afresh(caplog):
     succeed("train", write_config(), "env.env_id=my_envs:Steady")
     succeed("resume", "run", "env.n_evaluator_episode=3", "env.manager.step_timeout=9")
-    assert "another env" not in caplog.text
+    assert "afresh" not in caplog.text
     succeed("resume", "run", "env.kwargs.pay=0.5", "max_env_step=96")
-    assert "(env.kwargs.pay), so the best score so far was measured on another env" in caplog.text
+    assert "After a change of the env, the best checkpoint is judged afresh" in caplog.text
 
 
 def write_python_config(activation):
@@ -141,7 +141,7 @@ def test_a_tuple_reaches_the_env_of_every_later_command(caplog):
     succeed("train", "goal.py")
     succeed("resume", "run", "max_env_step=96")
     succeed("train", "goal.py", "runtime.resume=true", "max_env_step=128")
-    assert {row["episode_return"] for row in rows_of("run", "episode")} == {5} and "has changed" not in caplog.text
+    assert {row["episode_return"] for row in rows_of("run", "episode")} == {5} and "afresh" not in caplog.text
     for source in (["run"], ["run/ckpt/final.pth.tar", f"env.env_id={env['env_id']}"]):
         assert json.loads(succeed("eval", *source, "--json"))["return_mean"] == 5
     Path("shown.yaml").write_text(succeed("show", "run"))
@@ -161,11 +161,11 @@ def test_the_command_that_began_from_another_run_continues_it():
     assert "start a new run" in refused("resume", "run", "policy.model.activation=tanh")
 
 
-def test_another_opponent_warns_that_the_best_score_is_against_the_old_one(caplog):
+def test_another_opponent_has_the_best_judged_afresh(caplog):
     Path("first_move.py").write_text("def play(obs):\n    return 0\n")
     game = {"type": "matrix_game", "n_evaluator_episode": 2}
     succeed("train", write_config(TINY_PPO, env=game, league={}, max_env_step=16))
     succeed("resume", "run", "league.elo_k=4")
-    assert "has changed" not in caplog.text
+    assert "afresh" not in caplog.text
     succeed("resume", "run", "league.evaluate_against=first_move:play")
-    assert "(league.evaluate_against), so the best score so far was measured against another opponent" in caplog.text
+    assert "league.evaluate_against, the best checkpoint is judged afresh" in caplog.text
