@@ -8,7 +8,7 @@ from easydict import EasyDict
 
 from ding_like.config import di_engine
 from ding_like.config.assemble import assemble
-from ding_like.config.choices import fill_in
+from ding_like.config.choices import choices_of, fill_in
 from ding_like.config.classes import find_policy, name_for
 from ding_like.config.di_engine_offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
 from ding_like.config.di_engine_units import count_in_steps
@@ -16,6 +16,7 @@ from ding_like.config.folder import CONFIG, keeping_paths, prepare_folder
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
+from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.config.schema import RndConfig
 from ding_like.config.sources import Given, Source, open_source
 from ding_like.config.tree import ABSENT, Key, copy_tree, lookup, put
@@ -49,6 +50,7 @@ def complete_config(
     cfg = assemble(given, _listed(overrides), problems, spaces, read)
     if given.create:
         count_in_steps(cfg, given.create, find_policy(cfg).replay_window(cfg.policy))
+        choices_of(cfg).loaded = copy_tree(cfg)  # That was no edit of the user's.
     return cfg
 
 
@@ -117,8 +119,10 @@ def compile_config(
     if for_scripts[DATA_PATH] is not ABSENT and "data" in compiled:
         for_scripts[DATA_PATH] = compiled.data.path
     router.adopt(compiled)
+    RUN_TOOLS.get("prepare_config")(compiled)
     if save_cfg and not compiled.runtime.resume and not router.is_guest:
-        prepare_folder(compiled, renew_dir, save_path if Path(save_path).suffix in (".yaml", ".yml") else CONFIG)
+        name = save_path if Path(save_path).suffix in (".yaml", ".yml") else CONFIG
+        choices_of(compiled).saved_as = str(prepare_folder(compiled, renew_dir, name))
     for key, value in for_scripts.items():
         if value is not ABSENT:
             # Scripts read these themselves. As attributes only, they are never saved or taken for settings.

@@ -50,6 +50,9 @@ _SWITCHES = (
     Switch(f"{_HER}.sample_per_episode", bool, "set too", _HER, ("episode_size",)),
     _at(f"{_MODEL}.sigma_type", "fixed", _MODEL, "fixed_sigma_value"),
     _at(f"{_MODEL}.critic_num", None, _MODEL, "twin_critic"),
+    _at(f"{_MODEL}.distributional", False, _LEARN, "loss"),
+    _at("policy.plan.d_uncertainty_threshold", None, "policy.plan", "uncertainty_percentile"),
+    _at(f"{_HER}.episode_size", None, _LEARN, "batch_size"),
     _on(f"{_MODEL}.distributional", _MODEL, "v_min", "v_max", "n_atom"),
     *(
         _at(f"{_MODEL}.{part}_hidden_size_list", None, _MODEL, f"{part}_head_hidden_size", f"{part}_head_layer_num")

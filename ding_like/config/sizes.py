@@ -30,6 +30,9 @@ _MOST = {
     "policy.collect.n_episode": 10**6,
     "policy.learn.update_per_collect": 10**6,
     "policy.learn.epoch_per_collect": 10**4,
+    "policy.collect.max_new_tokens": 10**6,
+    "env.reply_tokens": 10**6,
+    "policy.model.lora.r": 10**5,
     "policy.plan.pred_len": 10**4,
     "policy.rollout_sim_num": 10**7,
     "policy.rollout_size": 10**8,
@@ -41,7 +44,7 @@ _MOST = {
     **{f"policy.model.{part}head_layer_num": 1000 for part in ("", "actor_", "critic_")},
 }
 _MOST_SINGLE_ENVS = 100_000
-_LONG_COLLECTION = 10**6
+_LONG_COLLECTION, _MANY_EPISODES = 10**6, 10**4
 _COPIES_IN_TRAINING = 6  # The weights, their gradients, Adam's two moments, and a snapshot or a target with its copy.
 _BYTES_OF_AN_ENV, _BYTES_OF_A_WORKER = 4096, 5 * 10**6
 _BYTES_BESIDE_OBSERVATIONS = 30
@@ -59,14 +62,11 @@ def refuse_endless(tree: Mapping[str, Any]) -> None:
     """Refuse the counts that no machine gets through. `tree` may be a part of a config."""
     problems = Problems()
     for name, most in _MOST.items():
-        if (count := _count(tree, name)) > most:
-            problems.add(f"{name} is {count:,}, which no machine would get through. Lower it to {most:,} or less.")
-    for name in ("env.collector_env_num", "env.evaluator_env_num"):
-        if _MOST_SINGLE_ENVS < (count := _count(tree, name)) <= _MOST[name] and not _steps_as_one(tree["env"]):
-            problems.add(
-                f"{name} is {count:,}, but each of these envs is built and stepped by itself. Lower it to "
-                f"{_MOST_SINGLE_ENVS:,} or less, or use a batched env."
-            )
+        count, cure = _count(tree, name), ""
+        if name.endswith("_env_num") and count > _MOST_SINGLE_ENVS and not _steps_as_one(tree["env"]):
+            most, cure = _MOST_SINGLE_ENVS, ", or use a batched env"
+        if count > most:
+            problems.add(f"{name} is {count:,}, which no machine would get through. Give {most:,} or less{cure}.")
     problems.raise_any()
 
 
@@ -79,10 +79,11 @@ def require_room_to_train(cfg: Mapping[str, Any]) -> None:
     """The replay buffer is left to itself, as only it knows what a row takes."""
     _require_room(cfg, list(_needs(cfg)))
     key, rows = _collection(cfg)
-    if cfg["max_env_step"] and rows > max(_LONG_COLLECTION, 10 * cfg["max_env_step"]):
+    long = _MANY_EPISODES if key[-1] == "n_episode" else _LONG_COLLECTION
+    if cfg["max_env_step"] and rows > max(long, 10 * cfg["max_env_step"]):
         raise ConfigError(
-            f"With {dotted(key)} at {lookup(cfg, key):,}, one collection takes {rows:,} env steps, far beyond "
-            f"max_env_step ({cfg['max_env_step']:,}). Lower the first, or raise the second."
+            f"With {dotted(key)} at {lookup(cfg, key):,}, one collection takes {rows:,} env steps or more, "
+            f"far beyond max_env_step ({cfg['max_env_step']:,}). Lower the first, or raise the second."
         )
 
 

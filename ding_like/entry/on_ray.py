@@ -20,7 +20,6 @@ from ding_like.distributed.crossing import for_guests
 from ding_like.distributed.launcher import launch
 from ding_like.distributed.limits import check_algorithm, refuse_kind
 from ding_like.distributed.plan import Layout
-from ding_like.entry.warm_start import WarmStart
 from ding_like.framework import OfflineRLContext, OnlineRLContext, task
 from ding_like.policy import Policy
 from ding_like.utils.errors import ConfigError
@@ -40,8 +39,6 @@ def train_on_ray(cfg: Any, train: Callable[[Any], Policy], model: nn.Module | No
         raise refuse_kind("Self-play" if cfg.get("league") else "A language model")
     kind = POLICY_REGISTRY.resolve(cfg.policy.type)
     check_algorithm(kind, cfg.runtime)
-    if cfg.init_from and not cfg.runtime.resume:
-        WarmStart(cfg)  # It completes the config, and only the learner can read the checkpoint.
     placement = Placement(**{key: cfg.runtime[key] for key in Placement.model_fields})
     layout = Layout(placement, evaluates=bool(cfg.env.n_evaluator_episode or cfg.middleware))
     classes = {key: registry.loaded(lookup(cfg, key, None)) for key, registry in _REGISTRIES.items()}

@@ -7,7 +7,9 @@ from typing import Any
 
 from torch import nn
 
+from ding_like.config.choices import choices_of
 from ding_like.config.language import is_language_run
+from ding_like.config.sizes import naming_the_size, require_room_to_train
 from ding_like.config.tree import ConfigTree
 from ding_like.data import Dataset, DequeBuffer
 from ding_like.entry.env_setting import EnvSetting
@@ -22,11 +24,11 @@ from ding_like.entry.user_middleware import (
     nest_in_learner,
     warn_of_misplacement,
 )
-from ding_like.entry.warm_start import WarmStart
 from ding_like.envs import create_env_manager, create_game_manager, make_env
 from ding_like.framework import OfflineRLContext, OnlineRLContext, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.experiment import Experiment, open_experiment
+from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.league import League
 from ding_like.policy import Policy
 from ding_like.reward_model import HerRewardModel, RndRewardModel
@@ -35,6 +37,7 @@ from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import POLICY_REGISTRY
 from ding_like.utils.router import router
 from ding_like.utils.streams import derive_seed, isolated_randomness
+from ding_like.utils.terminal import forgiving_output
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,15 @@ class OwnParts:
 _NONE = OwnParts()
 
 
+@forgiving_output()
 def train(cfg: Any, own: OwnParts = _NONE) -> Any:
     """Run a complete config in `cfg.exp_name`, which must be unused unless `cfg.runtime.resume` is set.
 
     Return the policy or, for a language model, the problem.
     """
     router.adopt(cfg)
+    choices_of(cfg).builds_pipeline = True
+    adopt_warm_start(cfg)
     is_new = not cfg.runtime.resume and not router.is_guest
     if is_new:
         require_unused(cfg.exp_name)
@@ -63,17 +69,15 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Any:
     if is_language_run(cfg):
         return _train_language_model(cfg, own)
     dataset = open_data(cfg) if POLICY_REGISTRY.resolve(cfg.policy.type).offline else None
-    warm_start = WarmStart(cfg) if cfg.init_from and is_new else None
     with task.start(ctx=OnlineRLContext() if dataset is None else OfflineRLContext()), ExitStack() as cleanup:
         if is_new:  # Again, as reading the data may have taken long enough for another run to begin.
             require_unused(cfg.exp_name)
         experiment = open_experiment(cfg)
         if own == _NONE:
             experiment.require_config_pipeline()
-        stages, offered = build_stages(cfg, dataset, cleanup, own)
-        if warm_start is not None:
-            warm_start.load_into(offered["policy"])
-        _run(cfg, experiment, stages, offered)
+        with naming_the_size(cfg):
+            stages, offered = build_stages(cfg, dataset, cleanup, own)
+            _run(cfg, experiment, stages, offered)
     return offered["policy"]
 
 
@@ -81,6 +85,7 @@ def build_stages(
     cfg: Any, dataset: Dataset | None, cleanup: ExitStack, own: OwnParts = _NONE
 ) -> tuple[list[Stage], dict[str, Any]]:
     """Return the stock stages, and the parts that a config's own middleware may ask for. `cleanup` closes the envs."""
+    require_room_to_train(cfg)
     policy_class = POLICY_REGISTRY.resolve(cfg.policy.type)
     policy: Policy = policy_class(cfg.policy) if own.model is None else policy_class(cfg.policy, own.model)
     buffer = league = None

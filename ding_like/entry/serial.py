@@ -15,28 +15,32 @@ from ding_like.config import di_engine
 from ding_like.config.classes import find_policy
 from ding_like.config.compile import complete_config
 from ding_like.config.di_engine_offline import GENERATION_KEYS, LOAD_HOOK, SAVE_PATHS, WEIGHT_PATHS
-from ding_like.config.folder import claim_folder
+from ding_like.config.folder import claim_folder, start_if_never_begun
 from ding_like.config.problems import Problems, show
+from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.config.sources import Given, Source, open_source
-from ding_like.config.tree import Key, copy_tree, lookup, take
+from ding_like.config.tree import ConfigTree, Key, copy_tree, lookup, take
 from ding_like.data import offline_data_save_type
+from ding_like.data.datasets.writers import demos_path
 from ding_like.entry import pipeline
 from ding_like.entry.demonstrations import demonstrate
 from ding_like.entry.env_setting import EnvSetting
-from ding_like.entry.loading import checkpoint_in
 from ding_like.entry.runs import check_changes
-from ding_like.entry.warm_start import recall_warm_start
 from ding_like.envs import create_env_manager
 from ding_like.executor import Executor
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework.middleware import interaction_evaluator
 from ding_like.framework.middleware.arguments import connect_env
 from ding_like.framework.middleware.offline import collected_dataset, require_savable
+from ding_like.framework.settings.warm_start import adopt_warm_start
+from ding_like.paths import anchored, anchoring
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import POLICY_REGISTRY
+from ding_like.utils.storage import refuse_existing
 from ding_like.utils.streams import derive_seed, isolated_randomness
+from ding_like.utils.terminal import forgiving_output
 
 logger = logging.getLogger("ding_like")
 
@@ -91,6 +95,7 @@ def serial_pipeline_reward_model_offpolicy(
 serial_pipeline_reward_model_onpolicy = serial_pipeline_reward_model_offpolicy
 
 
+@anchoring()
 def serial_pipeline_offline(
     input_cfg: Source,
     seed: int | None = None,
@@ -110,6 +115,8 @@ def serial_pipeline_offline(
     return policy, bool(is_solved or ctx.train_iter >= (cfg.max_train_iter or math.inf))
 
 
+@anchoring()
+@forgiving_output()
 def collect_demo_data(
     input_cfg: Source,
     seed: int | None,
@@ -119,6 +126,8 @@ def collect_demo_data(
     model: nn.Module | None = None,
     state_dict: Mapping[str, Any] | None = None,
     state_dict_path: str | os.PathLike[str] | None = None,
+    *,
+    force: bool = False,
 ) -> Path:
     """Write `collect_count` single steps of the exploring policy as HDF5, and return the file. Q-learning has eps 0.
 
@@ -126,6 +135,7 @@ def collect_demo_data(
         expert_data_path: By default, the config's `policy.collect.save_path`. `X.pkl` becomes `X_demos.hdf5`.
         state_dict: What a view's `state_dict()` returned, or a checkpoint's content.
         state_dict_path: Otherwise, a checkpoint or a run's folder; by default, the one that the config names.
+        force: Replace the file if it exists.
     """
     is_number = isinstance(collect_count, numbers.Real) and not isinstance(collect_count, bool)
     if not (is_number and collect_count >= 1 and collect_count % 1 == 0):
@@ -133,12 +143,13 @@ def collect_demo_data(
     given = open_source(input_cfg)
     if (path := expert_data_path or _first_of(given, SAVE_PATHS)) is None:
         raise ConfigError("collect_demo_data needs a file. Pass expert_data_path, or set policy.collect.save_path.")
+    refuse_existing(demos_path(anchored(path)), force)
     if state_dict is None:
         if (weights := state_dict_path or _first_of(given, (*WEIGHT_PATHS, *_LOAD_PATHS))) is None:
             raise ConfigError(
                 "collect_demo_data needs weights. Pass state_dict_path, a checkpoint or a run's folder, or state_dict."
             )
-        state_dict = read_checkpoint(checkpoint_in(Path(weights).expanduser()))
+        state_dict = read_checkpoint(checkpoint_in(anchored(weights)))
     cfg, setting = _complete_for_acting(given, env_setting, "collector", seed)
     with (
         isolated_randomness(derive_seed(cfg.seed, "collector", "globals")),
@@ -151,11 +162,13 @@ def collect_demo_data(
         spaces = env.observation_space, env.action_space
         require_savable(spaces[1])
         rows = demonstrate(policy, env, int(collect_count))
-    written = offline_data_save_type(collected_dataset(rows, *spaces), path)
+    written = offline_data_save_type(collected_dataset(rows, *spaces), path, force=force)
     print(f"Wrote {len(rows):,} transitions to {written}")
     return written
 
 
+@anchoring()
+@forgiving_output()
 def eval(
     input_cfg: Source,
     seed: int | None = None,
@@ -177,7 +190,7 @@ def eval(
     if state_dict is None:
         if (path := load_path or _first_of(given, _LOAD_PATHS)) is None:
             raise ConfigError("eval needs weights. Pass load_path, a checkpoint or a run's folder, or state_dict.")
-        state_dict = read_checkpoint(checkpoint_in(Path(path).expanduser()))
+        state_dict = read_checkpoint(checkpoint_in(anchored(path)))
     cfg, setting = _complete_for_acting(given, env_setting, "evaluator", seed)
     if not cfg.env.n_evaluator_episode:
         raise ConfigError("env.n_evaluator_episode is 0, so eval has nothing to play. Raise it.")
@@ -229,6 +242,7 @@ def _require_kind(given: Given, offline: bool) -> None:
         )
 
 
+@anchoring()
 def _train(
     source: Source,
     seed: int | None,
@@ -254,9 +268,13 @@ def _train(
 
 
 def _run(cfg: Any, own: pipeline.OwnParts) -> Policy:
+    start_if_never_begun(cfg)
     if cfg.runtime.resume:
-        recall_warm_start(cfg)
-        check_changes(cfg)
+        adopt_warm_start(cfg)
+        checked = ConfigTree(copy_tree(cfg))
+        if own.model is not None:  # The run has recorded that model's arguments, and compares them itself.
+            checked.policy.model = lookup(run_config(anchored(cfg.exp_name)), ("policy", "model"), cfg.policy.model)
+        check_changes(checked)
     else:
         cfg.exp_name = claim_folder(cfg.exp_name, renew=True)
     return pipeline.train(cfg, own)

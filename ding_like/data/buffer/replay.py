@@ -38,6 +38,10 @@ class Replay:
         return len(self._ring)
 
     @property
+    def priorities(self) -> PriorityExperienceReplay | None:
+        return self._priorities
+
+    @property
     def prioritised(self) -> bool:
         return self._priorities is not None
 

@@ -37,6 +37,7 @@ class her_data_enhancer(offpolicy_data_fetcher):
             raise ConfigError(f"HER does not support sequences, which {cfg.policy.type} learns from. Use dqn or sac.")
         for conflict in hindsight_conflicts(cfg.policy):
             raise ConfigError(conflict)
+        self.her = her_reward_model
         settings, self.goals, self.checked = her_reward_model.settings, her_reward_model.goals, False
         if settings.episode_size and settings.sample_per_episode:
             self.sizes = [settings.episode_size * settings.sample_per_episode]

@@ -1,5 +1,6 @@
 """The parts of a pipeline that settings are meant for."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -27,6 +28,12 @@ class Parts:
     def holding(self, name: str, kind: type[T]) -> list[T]:
         """Return the distinct objects of this kind that the middleware keep as the attribute `name`."""
         return _held(self.members, name, kind)
+
+
+def comes_from(member: Any, path: str) -> bool:
+    """Whether a middleware is of the class or function that `path` names, or was defined inside that function."""
+    function = member.func if isinstance(member, functools.partial) else member
+    return f"{getattr(function, '__qualname__', type(function).__qualname__)}.".startswith(f"{path.split(':')[-1]}.")
 
 
 def _attributes(member: Any) -> dict[str, Any]:

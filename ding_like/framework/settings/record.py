@@ -32,7 +32,7 @@ _READ_BY: dict[tuple[type, ...] | Role, tuple[str, ...]] = {
     (stock.OffPolicyLearner,): ("policy.learn.update_per_collect",),
     _FETCHERS: (
         *("policy.learn.batch_size", "policy.nstep", "policy.discount_factor", "policy.learn.ignore_done"),
-        *("policy.priority", "data"),
+        *("policy.priority", "data.holdout"),
     ),
     (stock.nstep_reward_enhancer,): ("policy.nstep",),
 }
@@ -162,6 +162,8 @@ def _record_readers(record: Record, parts: Parts) -> None:
     for kind, names in _READ_BY.items():
         readers = parts.in_role(kind) if isinstance(kind, Role) else parts.of(*kind)
         _compare_readings(record, readers, names)
+    read = [f"data.{name}" for name in record.cfg.get("data", ()) if name != "holdout"]
+    _compare_readings(record, [each.dataset for each in parts.of(stock.offline_data_fetcher)], read)
     for member in parts.members:  # One run has one seed.
         _compare_readings(record, [member] if is_edited(record.cfg, ("seed",)) else [], ["seed"])
     _compare_readings(record, parts.members, ["runtime.executor"])
@@ -211,7 +213,7 @@ def _record_buffer(record: Record, buffer: DequeBuffer) -> None:
     if buffer.prioritised and "priority" in policy and lookup(policy, ("other", "her"), None) is None:
         record.note(("policy", "priority"), True)
         for name, attribute in _PRIORITY_KEYS.items():
-            record.note((*_REPLAY, name), getattr(buffer._priorities, attribute))
+            record.note((*_REPLAY, name), getattr(buffer.priorities, attribute))
         if not buffer.weighted:
             record.note(("policy", "priority_IS_weight"), False)
 

@@ -20,11 +20,11 @@ from ding_like.config.run_files import run_config
 from ding_like.config.saving import inline, markers, to_plain
 from ding_like.config.sizes import require_room_to_train
 from ding_like.config.tree import ABSENT, ConfigTree, Key, dotted, fixed, lookup
-from ding_like.framework.declarations import Role
+from ding_like.framework.declarations import Role, declared
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware import offline_data_fetcher
 from ding_like.framework.settings.env_record import record_envs
-from ding_like.framework.settings.parts import Parts
+from ding_like.framework.settings.parts import Parts, comes_from
 from ding_like.framework.settings.record import EVALUATION_KEYS, Record, record_parts
 from ding_like.framework.settings.unused import missing_budget, pass_on_warm_up, settle_unused
 from ding_like.framework.settings.warm_start import adopt_warm_start
@@ -91,6 +91,7 @@ def _settle(task: Any, cfg: Any, parts: Parts, experiment: Experiment | None) ->
         refuse_idle_keys(cfg, record.tree(), bool(parts.in_role(Role.COLLECTOR)), is_new)
     if saved is not None:
         _refuse_new_beginning(record, saved)
+        _refuse_restored_arguments(cfg, saved, parts)
     elif cfg.get("init_from") and not cfg.runtime.resume and not router.is_guest:
         _warm_start(cfg, parts)
 
@@ -105,6 +106,7 @@ def _settle(task: Any, cfg: Any, parts: Parts, experiment: Experiment | None) ->
 def _refuse_late_start(cfg: Any, experiment: Experiment) -> None:
     is_reseeded = torch.initial_seed() == cfg.seed
     late = {
+        "exp_name": cfg.exp_name != experiment._spelt,
         "runtime.resume": bool(cfg.runtime.resume) != experiment.resumed,
         "seed": choices_of(cfg).first_seed not in (None, cfg.seed) and not is_reseeded,
     }
@@ -145,10 +147,23 @@ def _refuse_new_beginning(record: Record, saved: dict[str, Any]) -> None:
             )
 
 
+def _refuse_restored_arguments(cfg: Any, saved: dict[str, Any], parts: Parts) -> None:
+    """Refuse a new argument for a listed middleware, if the snapshot would put the old value back."""
+    for number, (old, new) in enumerate(zip(saved.get("middleware", ()), to_plain(cfg.middleware), strict=False)):
+        members = [member for member in parts.members if comes_from(member, new["use"])]
+        for name, *_ in differing_keys(old["args"], new["args"]) if old["use"] == new["use"] else ():
+            if any(name in declared(member, "state") for member in members):
+                raise CheckpointError(
+                    f"middleware.{number}.args.{name} has changed, but {new['use']} keeps `{name}` in its `state`, "
+                    "which the snapshot restores. Leave the key as it was, or start a new run."
+                )
+
+
 def _as_it_runs(record: Record, parts: Parts) -> dict[str, Any]:
     """The executor is known only now: a resumed run keeps its own, and one that cannot work gives way to eager."""
     tree = record.tree()
     runtime = tree["runtime"]
+    runtime["threads"] = runtime["threads"] and torch.get_num_threads()
     for policy in parts.trained[:1]:
         is_fused = (runtime["executor"], policy.executor.name) == ("compiled", "cuda_graph")
         if policy.configured and runtime["executor"] != "auto" and not is_fused:

@@ -10,9 +10,8 @@ from ding_like.config.di_engine import key_of
 from ding_like.config.runtime import RuntimeConfig
 from ding_like.config.tree import Key, dotted, lookup
 from ding_like.framework import middleware as stock
-from ding_like.framework.declarations import Group
 from ding_like.framework.middleware.collector import BaseCollector
-from ding_like.framework.settings.parts import Parts
+from ding_like.framework.settings.parts import Parts, comes_from
 from ding_like.framework.settings.record import MODELS, Record, record_budget
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.router import router
@@ -70,7 +69,8 @@ def settle_unused(record: Record, parts: Parts, has_folder: bool, is_new: Callab
 
 
 def _unused(cfg: Any, parts: Parts, has_folder: bool) -> Iterator[tuple[Key, Any, str]]:
-    if absent := [entry["use"] for entry in cfg.middleware if not _is_among(entry["use"], parts.members)]:
+    paths = [entry["use"] for entry in cfg.middleware]
+    if absent := [path for path in paths if not any(comes_from(member, path) for member in parts.members)]:
         present = [entry for entry in cfg.middleware if entry["use"] not in absent]
         yield ("middleware",), present, f"Only `ding-like train` builds that list: give {absent[0]} to task.use"
     for key, (attribute, model_class) in MODELS.items():
@@ -87,11 +87,3 @@ def _unused(cfg: Any, parts: Parts, has_folder: bool) -> Iterator[tuple[Key, Any
     for name in () if router.is_active else ("collectors", "learners"):
         if cfg.runtime[name] != getattr(defaults, name):
             yield ("runtime", name), getattr(defaults, name), f"Start it with `ding-like launch SCRIPT --{name} N`"
-
-
-def _is_among(path: str, members: list[Any]) -> bool:
-    """Whether a member is the class or function that `path` names, or was defined inside that function."""
-    name = path.rpartition(":")[2]
-    functions = (getattr(member, "func", member) for member in members if not isinstance(member, Group))
-    names = (getattr(each, "__qualname__", type(each).__qualname__) for each in functions)
-    return any(each == name or each.startswith(f"{name}.") for each in names)

@@ -11,6 +11,7 @@ from ding_like.config.choices import choices_of, fill_in, is_chosen, is_overridd
 from ding_like.config.di_engine import key_of
 from ding_like.config.di_engine_offline import implied_model
 from ding_like.config.folder import start_if_never_begun
+from ding_like.config.keywords import keyword_parameters
 from ding_like.config.offline import names_an_env
 from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.config.saving import inline, to_plain
@@ -19,7 +20,7 @@ from ding_like.envs.spaces import ActionLayout, space_from_dict, true_bounds
 from ding_like.paths import anchored
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import CheckpointError
-from ding_like.utils.registry import POLICY_REGISTRY
+from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
 
 _CONTINUED_BY = {
@@ -132,7 +133,7 @@ def _taken_from(source: Source, cfg: Any) -> dict[Key, Any]:
     keys = [key for key in keys if _is_open(cfg, key, saved)] + [_OBS_NORM, *_companions_sizes(cfg)]
     wanted = {key: lookup(saved, key) for key in keys if lookup(saved, key) is not ABSENT}
 
-    if _is_open(cfg, _OWN_ACTIONS, saved) and cfg.policy.random_collect_size:
+    if _is_open(cfg, _OWN_ACTIONS, saved):
         wanted[_OWN_ACTIONS] = True
     for key in _EXPLORING:
         if _is_open(cfg, (*key, "start"), saved):
@@ -143,7 +144,11 @@ def _taken_from(source: Source, cfg: Any) -> dict[Key, Any]:
         if key in cfg.policy.model and not is_same(ours := cfg.policy.model[key], source.model.get(key, ours)):
             source.refuse(f"its {key} is {source.model[key]}, not {ours}. Use the env that its data is from.")
     if _stock_model(cfg) and ":" not in (source.model["type"] or ":"):  # A user's own is built as it always is.
-        wanted[_MODEL] = _model_section(source, cfg, actions)
+        section = _model_section(source, cfg, actions)
+        parameters = keyword_parameters(MODEL_REGISTRY.resolve(source.model["type"]))[0]
+        defaults = {name: each.default for name, each in parameters.items()}
+        if not is_same(to_plain(defaults | section), to_plain(defaults | cfg.policy.model)):
+            wanted[_MODEL] = section
     return wanted | bounds
 
 

@@ -12,11 +12,13 @@ from ding_like.model import ContinuousQAC
 from ding_like.model.moments import RunningMoments
 from ding_like.policy import Policy
 from ding_like.policy.optim import move_target
+from ding_like.policy.parts import ACTING_PARTS, load_other_weights
 from ding_like.policy.preprocessing import encoding_of
-from ding_like.policy.views import ACTING_PARTS, warn_of_dropped_scales
+from ding_like.policy.views import warn_of_dropped_scales
 from ding_like.utils.state import load_module
 
 _SCALERS = tuple(name for name in ACTING_PARTS if name != "model")
+_FIRST_VALUES = {"log_alpha": "alpha", "log_lagrange": "initial_lagrange", "multiplier": "initial_lambda"}
 _WEIGHT_OF_STATISTICS = 10**6
 """In steps. Those of a small log would else give way during the warm-up, and change the actions without an update."""
 _WITHOUT_ACTIONS = ("value",)
@@ -56,6 +58,12 @@ def load_warm_start(cfg: Any, policy: Policy) -> None:
     for part in () if policy.offline else policy.preprocess.modules():
         if isinstance(part, RunningMoments) and part.count > 0:
             part.count.clamp_(min=_WEIGHT_OF_STATISTICS)
+    others = dict(content.get("others", {}))
+    for name, setting in _FIRST_VALUES.items():
+        key = ("policy", "learn", setting)
+        if is_chosen(cfg, key) and cfg.policy.learn.get(setting) != content["policy"]["learn"].get(setting):
+            others.pop(name, None)
+    load_other_weights(policy, others)
     warn_of_dropped_scales(policy, content)
     if hasattr(policy, "target_model"):
         move_target(policy.get_submodule("target_model"), model)
