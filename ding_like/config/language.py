@@ -1,16 +1,19 @@
 """The config of a run that trains a language model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ding_like import paths
 from ding_like.config import schema
 from ding_like.config.folder import default_folder
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.offline import anchored
 from ding_like.config.overrides import open_schedules, parse_overrides
 from ding_like.config.problems import Problems
+from ding_like.config.readers import read_file
 from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Schedule, Section, Whole
 from ding_like.config.sections import validate_section
 from ding_like.config.sources import Given
@@ -23,6 +26,15 @@ ALGORITHM_KEYS = {
     "grpo": ("clip_range", "kl_coef"),
 }
 """The keys of `policy.learn` that go to each algorithm."""
+_REWARD_DEFAULTS = {
+    "tree_width": (4, 2),
+    "tree_depth": (1, 3),
+    "combined_weight": (1.0, 0.1),
+    "reply_tokens": (0, 32),
+    "ppl_weight": (0.0, 0.025),
+    "response_weight": (0.0, 0.1),
+}
+"""Of keys under `env`: where the scorer's verdict is the reward, and in a stress test."""
 _MOST_NODES = 1_000_000
 _PATHS = (
     *(("env", key) for key in ("prompts", "eval_prompts", "scorer", "target")),
@@ -115,20 +127,26 @@ class TextEnvConfig(Section):
     """A classifier's name or folder, or the import path of a function or a Scorer."""
     scorer_label: str | None = None
     """The classifier's label that counts as the score."""
+    scorer_reads: Literal["text", "pair", "chat"] | None = None
+    """What the classifier is given: the answer alone, the prompt and the answer as two texts, or both under its chat
+    template. If left out, `text` for one with several labels, and `chat` for a reward model with a template."""
+    tree_width: Count | None = None
+    """Texts that the policy writes after each context; 4 if left out, or 2 in a stress test."""
+    tree_depth: Annotated[Count, Field(le=64)] | None = None
+    """Turns in a tree; 1 if left out, or 3 in a stress test."""
+    combined_weight: Number | None = None
+    """The reward's weight for the score of the policy's text, with any reply; 1 if left out, or 0.1 in a stress
+    test."""
     target: str | None = None
-    """The model that replies; the baseline if left out."""
-    reply_tokens: Whole = 32
-    """The most tokens in a reply; 0 means no replies."""
-    tree_width: Count = 2
-    """Texts that the policy writes after each context."""
-    tree_depth: Annotated[Count, Field(le=64)] = 3
-    """Turns in a tree."""
-    ppl_weight: Number = 0.025
-    """The reward's weight for the geometric mean of the target's probabilities of the policy's tokens."""
-    combined_weight: Number = 0.1
-    """The reward's weight for the score of the policy's text with its reply."""
-    response_weight: Number = 0.1
-    """The reward's weight for the score of the reply alone."""
+    """The model that replies in a stress test; the baseline if left out. Naming one asks for a stress test."""
+    reply_tokens: Whole | None = None
+    """The most tokens in a reply. Above 0, it asks for a stress test, in which it is 32 if left out."""
+    ppl_weight: Number | None = None
+    """The reward's weight for the geometric mean of the target's probabilities of the policy's tokens. Unless 0, it
+    asks for a stress test, in which it is 0.025 if left out."""
+    response_weight: Number | None = None
+    """The reward's weight for the score of the reply alone. Unless 0, it asks for a stress test, in which it is 0.1 if
+    left out."""
 
 
 class PairsConfig(Section):
@@ -136,6 +154,9 @@ class PairsConfig(Section):
     """For DPO and IPO, a file of fixed pairs, in place of `env.prompts`."""
     append_eos: bool = True
     """Score each answer with the end token after it."""
+    ignore_keys: list[str] = Field(default_factory=list)
+    """Keys of the files of pairs or prompts whose text the model is not to see; "*" stands for all but `prompt`,
+    `chosen` and `rejected`."""
 
 
 class LanguageRunConfig(schema.BaseRunConfig):
@@ -161,23 +182,51 @@ def changed_split(saved: Any, now: Any) -> str | None:
 
 
 def assemble_language(given: Given, overrides: Sequence[str], problems: Problems) -> ConfigTree:
-    """No model is opened, and no file is read."""
+    """No model is opened, and no data is read."""
     keys = SchemaKeys(LanguagePolicyConfig, run_schema=LanguageRunConfig)
     base, layer = given.main, parse_overrides(overrides, keys.text)
     open_schedules(base, layer, {"policy": {"learn": copy_tree(LanguageLearnConfig())}}, keys.schedules)
     tree = merge(base, layer)
     if lookup(tree, ("policy", "model"), None) is None:
         put(tree, ("policy", "model"), {})  # So that the error names the key.
-    if (run := validate_section(LanguageRunConfig, tree, (), keys, problems)) is not None:
+    run = validate_section(LanguageRunConfig, tree, (), keys, problems)
+    if run is not None:
+        cfg = ConfigTree(copy_tree(run))
+        for key in _PATHS:
+            put(cfg, key, anchored(lookup(cfg, key)))
+        if "exp_name" not in tree and given.name is not None:
+            cfg.exp_name = default_folder(given.name, cfg.seed)
+        _fill_reward(cfg)
         _check_algorithm(run, problems)
-        _check_source(run, problems)
+        _check_source(cfg, problems)
     problems.raise_any()
-    cfg = copy_tree(run)
-    for key in _PATHS:
-        put(cfg, key, anchored(lookup(cfg, key)))
-    if "exp_name" not in tree and given.name is not None:
-        cfg["exp_name"] = default_folder(given.name, cfg["seed"])
-    return ConfigTree(cfg)
+    return cfg
+
+
+def saved_config(run: str | Path) -> dict[str, Any]:
+    path = paths.anchored(run) / "config.yaml"
+    return dict(read_file(path)[0]) if path.is_file() else {}
+
+
+def _fill_reward(cfg: Any) -> None:
+    """What a resume leaves out stays as the run had it, whatever the default."""
+    env, saved = cfg.env, saved_config(cfg.exp_name) if cfg.runtime.resume else {}
+    is_stress_test = any(env[key] for key in ("target", "reply_tokens", "ppl_weight", "response_weight"))
+    for key, defaults in _REWARD_DEFAULTS.items():
+        if env[key] is None:
+            env[key] = lookup(saved, ("env", key), defaults[is_stress_test])
+
+
+def keep_stored_reading(cfg: Any, saved: Any) -> None:
+    """A run whose config.yaml lacks these keys read no key beside the prompt, and gave its scorer the answer alone."""
+    if lookup(saved, ("data", "ignore_keys"), None) is None:
+        cfg.data.ignore_keys = cfg.data.ignore_keys or ["*"]
+        if cfg.env.scorer == lookup(saved, ("env", "scorer")) and is_classifier(cfg.env.scorer):
+            cfg.env.scorer_reads = cfg.env.scorer_reads or "text"
+
+
+def is_classifier(scorer: str | None) -> bool:
+    return scorer is not None and (":" not in scorer or paths.anchored(scorer).exists())
 
 
 def _check_algorithm(run: LanguageRunConfig, problems: Problems) -> None:
@@ -193,7 +242,7 @@ def _check_algorithm(run: LanguageRunConfig, problems: Problems) -> None:
         problems.add("policy.learn.learning_rate is a schedule with no length. Set its decay, or max_train_iter.")
 
 
-def _check_source(run: LanguageRunConfig, problems: Problems) -> None:
+def _check_source(run: Any, problems: Problems) -> None:
     env, kind = run.env, run.policy.type
     if (env.prompts is None) == (run.data.path is None):
         problems.add(

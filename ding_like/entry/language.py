@@ -1,9 +1,11 @@
 """The pipeline of a config that trains a language model, and the scoring of its runs."""
 
 import inspect
-import math
+import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +13,36 @@ import torch
 
 from ding_like import llm
 from ding_like.config import load_config
-from ding_like.config.language import ALGORITHM_KEYS, changed_split
+from ding_like.config.language import ALGORITHM_KEYS, changed_split, is_classifier, keep_stored_reading, saved_config
+from ding_like.config.overrides import override_key
 from ding_like.config.schema import Schedule
-from ding_like.entry.loading import run_config
+from ding_like.config.tree import lookup
+from ding_like.entry.language_split import (
+    RECORD,
+    Split,
+    SplitSaver,
+    prompts_of,
+    read_items,
+    require_same_file,
+    without_learned,
+)
 from ding_like.entry.user_middleware import Stage
 from ding_like.framework import middleware as stock
 from ding_like.framework import task
 from ding_like.framework.declarations import Middleware
+from ding_like.framework.experiment import in_this_run
 from ding_like.llm.hf.loading import library
+from ding_like.llm.middleware import checksum
+from ding_like.paths import anchored
 from ding_like.utils.errors import CheckpointError, ConfigError, DataError
 from ding_like.utils.machine import usable_cores
 from ding_like.utils.registry import LANGUAGE_ALGORITHMS, import_object
-from ding_like.utils.streams import derive_seed, random_stream
+from ding_like.utils.streams import derive_seed
+
+logger = logging.getLogger("ding_like")
+
+_NOTHING_TO_SCORE = "eval needs a scorer and prompts. Give env.scorer=... and env.eval_prompts=FILE."
+_SAMPLING = ("max_new_tokens", "top_p", "top_k", "temperature")
 
 
 class RateSchedule(Middleware):
@@ -40,19 +60,35 @@ class RateSchedule(Middleware):
 def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
     """Return the stages, and the parts that a config's own middleware may ask for."""
     learn, every, is_offline = cfg.policy.learn, cfg.policy.eval.evaluator.eval_freq, cfg.data.path is not None
-    items, held_out = _split(cfg)  # Before any model is fetched.
+    run = in_this_run(cfg.exp_name)
+    if saved := saved_config(run) if cfg.runtime.resume else {}:
+        keep_stored_reading(cfg, saved)
+    elif (run / RECORD).exists():
+        raise CheckpointError(f"The run would overwrite {run / RECORD}. Move that file, or choose another exp_name.")
+    items, recorded = read_items(cfg), Split.of_run(run)  # Before any model is fetched.
+    split = recorded or Split.drawn(items, cfg.env)
+    items, held_out = split.divide(items, cfg.env)
+    prompts = split.held_out
+    if path := cfg.env.eval_prompts:
+        prompts = without_learned(split, llm.read_prompts(path, cfg.data.ignore_keys), path)
+        prompts = prompts[: cfg.env.n_evaluator_episode]
     algorithm = _algorithm(cfg)
     problem = algorithm.problem
+    if not saved:
+        _refuse_idle_settings(cfg, problem)
+    elif held_out and recorded is None:
+        require_same_file(run, cfg, items, problem)
+    _prepare([*items, *held_out, *prompts], problem, cfg.data.append_eos)
     optimizer = torch.optim.Adam(problem.parameters(), fused=True)
-    for pair in (each for each in (*items, *held_out) if isinstance(each, llm.DPOStep)):
-        if cfg.data.append_eos:
-            pair.suffix_pos, pair.suffix_neg = problem.ended(pair.suffix_pos), problem.ended(pair.suffix_neg)
-        problem.side_by_side([pair.suffix_pos], [pair.suffix_neg])  # Refuses a long answer now, not hours into the run.
-    evaluator: Any = task.void()
-    if held_out and cfg.env.scorer:
-        evaluator = llm.prompt_evaluator(problem, _prompts_of(held_out), every, cfg.seed)
+    evaluator: Any = None
+    if prompts and cfg.env.scorer:
+        evaluator = llm.prompt_evaluator(problem, prompts, every, cfg.seed)
     elif held_out:
         evaluator = llm.pair_evaluator(algorithm, held_out, every)
+    judged_on = checksum(prompts)
+    has_changed = saved and (_measure(saved) != _measure(cfg) or (recorded and recorded.judged_on != judged_on))
+    rejudge = partial(_score_of_saved, problem, evaluator) if has_changed and evaluator else None
+    split.judged_on = judged_on
     if is_offline:
         source = Stage("fetcher", llm.PairFetcher(algorithm, items, learn.batch_size, cfg.seed))
     else:
@@ -61,11 +97,12 @@ def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
     options = {"micro_batch_size": learn.micro_batch_size, "max_grad_norm": learn.grad_clip_value, "seed": cfg.seed}
     learner = llm.LanguageLearner(algorithm, optimizer, learn.batch_size, epochs=learn.epoch_per_collect, **options)
     stages = [
-        Stage("evaluator", evaluator),
-        Stage("saver", llm.PretrainedSaver(problem, cfg.exp_name)),
+        Stage("evaluator", evaluator or task.void()),
+        Stage("saver", llm.PretrainedSaver(problem, cfg.exp_name, rejudge)),
         source,
         Stage("schedule", RateSchedule(cfg, optimizer)),
         Stage("learner", learner),
+        Stage("split", SplitSaver(split, cfg.exp_name)),
         Stage("termination", stock.termination_checker(cfg.max_env_step, cfg.max_train_iter)),
         Stage("logger", (stock.offline_logger if is_offline else stock.online_logger)(train_show_freq=1)),
         Stage("result", stock.final_ctx_saver(cfg.exp_name)),
@@ -73,25 +110,47 @@ def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
     return stages, {"problem": problem, "algorithm": algorithm, "optimizer": optimizer}
 
 
-def _prompts_of(items: Sequence[Any]) -> list[str]:
-    return [getattr(item, "prefix", item) for item in items]
+def _prepare(items: Sequence[Any], problem: llm.HFProblem, append_eos: bool) -> None:
+    """Give each answer its final form, and refuse a text that cannot be read now, not hours into the run."""
+    encoding = problem.encoding
+    if encoding.format and encoding.chat:
+        for prompt in prompts_of(items):
+            encoding.format.require_open(prompt)
+    for pair in (each for each in items if isinstance(each, llm.DPOStep)):
+        answers = [encoding.answer(text, pair.prefix) for text in (pair.suffix_pos, pair.suffix_neg)]
+        pair.suffix_pos, pair.suffix_neg = map(problem.ended, answers) if append_eos else answers
+        problem.side_by_side([pair.suffix_pos], [pair.suffix_neg])
 
 
-def _split(cfg: Any) -> tuple[list[Any], list[Any]]:
-    """Return the prompts or pairs to learn from, and those held out. No prompt is on both sides."""
+def _refuse_idle_settings(cfg: Any, problem: llm.HFProblem) -> None:
     env = cfg.env
-    items: list[Any] = llm.read_prompts(env.prompts) if cfg.data.path is None else llm.read_pairs(cfg.data.path)
-    if env.eval_prompts is not None:
-        return items, llm.read_prompts(env.eval_prompts)[: env.n_evaluator_episode]
-    prompts = list(dict.fromkeys(_prompts_of(items)))
-    count = min(env.n_evaluator_episode, math.ceil(env.holdout * len(prompts)))
-    if count >= len(prompts):
-        raise DataError("Holding a prompt out would leave none to learn from. Add some, or set env.holdout=0.")
-    chosen = {prompts[row] for row in random_stream(0, "evaluator", "holdout").permutation(len(prompts))[:count]}
-    sides: tuple[list[Any], list[Any]] = [], []
-    for item, prompt in zip(items, _prompts_of(items), strict=True):
-        sides[prompt in chosen].append(item)
-    return sides
+    for key in ("scorer_label", "scorer_reads"):
+        if env[key] is not None and not is_classifier(env.scorer):
+            raise ConfigError(f"env.{key} is for a classifier, and env.scorer names none. Set it to null.")
+    if env.target and not (env.reply_tokens or env.ppl_weight):
+        raise ConfigError("env.target would neither reply nor rate a text. Set env.reply_tokens, or leave it out.")
+    if env.prompts and env.tree_depth > 1 and not env.reply_tokens and problem.encoding.chat:
+        raise ConfigError(
+            "Without replies, a chat's later turns would answer nothing. Set env.reply_tokens, or env.tree_depth=1."
+        )
+
+
+def _measure(cfg: Any) -> list[Any]:
+    """Return the settings that an evaluation's figure depends on."""
+    if lookup(cfg, ("env", "scorer")) is None:
+        return [lookup(cfg, ("policy", "learn", "beta"))]
+    names = ("eval_prompts", "scorer", "scorer_label", "scorer_reads", "target", "reply_tokens")
+    keys = [("env", name) for name in (*names, "ppl_weight", "combined_weight", "response_weight")]
+    return [lookup(cfg, key, None) for key in (*keys, *(("policy", "collect", name) for name in _SAMPLING))]
+
+
+def _score_of_saved(problem: llm.HFProblem, evaluator: Any, folder: Path) -> float:
+    current = [weight.detach().to("cpu", copy=True) for weight in problem.parameters()]
+    problem.load_pretrained(folder)
+    score, _ = evaluator.measure()
+    for weight, value in zip(problem.parameters(), current, strict=True):
+        weight.detach().copy_(value)
+    return score
 
 
 def _algorithm(cfg: Any) -> Any:
@@ -104,7 +163,7 @@ def _algorithm(cfg: Any) -> Any:
         model.name,
         _scorer(env, device),
         target=env.target,
-        sampling=llm.Sampling(**_given(collect, ("max_new_tokens", "top_p", "top_k", "temperature"))),
+        sampling=llm.Sampling(**_given(collect, _SAMPLING)),
         target_sampling=llm.Sampling(env.reply_tokens),
         device=device,
         generation_batch_size=collect.generation_batch_size,
@@ -123,10 +182,16 @@ def _given(section: Any, keys: Sequence[str]) -> dict[str, Any]:
 def _scorer(env: Any, device: str) -> Any:
     if env.scorer is None:
         return None
-    if ":" not in env.scorer or Path(env.scorer).exists():
-        return llm.ClassifierScorer(env.scorer, env.scorer_label, device=device)
-    found = import_object(env.scorer)
-    return found() if inspect.isclass(found) else found
+    if not is_classifier(env.scorer):
+        found = import_object(env.scorer)
+        return found() if inspect.isclass(found) else found
+    scorer = llm.ClassifierScorer(env.scorer, env.scorer_label, reads=env.scorer_reads, device=device)
+    if env.scorer_reads is None and scorer.reads == "text" and scorer.model.config.num_labels == 1:
+        raise ConfigError(
+            f"The scorer {env.scorer} has one output and no chat template, and does not say what it rates. Set "
+            "env.scorer_reads=pair if that is an answer to a prompt, as for a reward model, or env.scorer_reads=text."
+        )
+    return scorer
 
 
 def score_run(run: Path, episodes: int | None, seed: int, overrides: Sequence[str]) -> dict[str, Any]:
@@ -134,21 +199,52 @@ def score_run(run: Path, episodes: int | None, seed: int, overrides: Sequence[st
     for override in overrides:
         if not override.strip().startswith(("env.", "policy.collect.", "policy.cuda", "runtime.threads")):
             raise ConfigError(f"eval takes settings under env and policy.collect for this run, not '{override}'.")
-    cfg = load_config(run / "config.yaml", overrides)
-    if key := changed_split(run_config(run), cfg):
+    run = anchored(shown := run)
+    cfg, saved = load_config(run / "config.yaml", overrides), saved_config(run)
+    keep_stored_reading(cfg, saved)
+    if key := changed_split(saved, cfg):
         raise ConfigError(
             f"With another {key}, eval could score prompts that the run learned from. For fewer of the held-out ones, "
             "give --episodes; for others, env.eval_prompts=FILE."
         )
     if (folder := next((path for name in ("best", "final") if (path := run / "ckpt" / name).is_dir()), None)) is None:
         raise CheckpointError(f"{run} has neither ckpt/best nor ckpt/final. Resume it first.")
-    prompts = llm.read_prompts(cfg.env.eval_prompts) if cfg.env.eval_prompts else _prompts_of(_split(cfg)[1])
-    if not (prompts and cfg.env.scorer):
-        raise ConfigError("eval needs a scorer and prompts. Give env.scorer=... and env.eval_prompts=FILE.")
-    problem, prompts, seed = _algorithm(cfg).problem, prompts[:episodes], derive_seed(seed, "scoring", "texts")
+    if not cfg.env.scorer:
+        raise ConfigError(_NOTHING_TO_SCORE)
+    is_named = "env.eval_prompts" in map(override_key, overrides) or cfg.env.eval_prompts == cfg.env.prompts
+    problem = _algorithm(cfg).problem
+    prompts, seed = _prompts_to_score(run, cfg, problem, is_named)[:episodes], derive_seed(seed, "scoring", "texts")
     start = llm.evaluate_prompts(problem, prompts, seed)
     problem.load_pretrained(folder)
-    return llm.evaluate_prompts(problem, prompts, seed) | {"start": start, "checkpoint": str(folder)}
+    return llm.evaluate_prompts(problem, prompts, seed) | {
+        "start": start,
+        "checkpoint": str(shown / "ckpt" / folder.name),
+    }
+
+
+def _prompts_to_score(run: Path, cfg: Any, problem: llm.HFProblem, is_named: bool) -> list[str]:
+    """Return those that the run did not learn from, or all of a file that `is_named` for this very purpose."""
+    path, split = cfg.env.eval_prompts, Split.of_run(run)
+    prompts = llm.read_prompts(path, cfg.data.ignore_keys) if path else []
+    if path and is_named:
+        if split and (learned := len(prompts) - len(split.unseen(prompts))):
+            logger.warning("The run learned from %d of the %d prompts of %s.", learned, len(prompts), path)
+        return prompts
+    if split is None and path:
+        split = Split()
+        with suppress(DataError):  # The file that it learned from may be gone, and is not what is scored.
+            split.divide(read_items(cfg), cfg.env)
+    elif split is None:
+        split = Split.drawn(items := read_items(cfg), cfg.env)
+        if split.held_out:
+            require_same_file(run, cfg, split.divide(items, cfg.env)[0], problem)
+    if path and not split.unseen(prompts):
+        raise ConfigError(
+            f"The run learned from every prompt of {path}. Give the file to score as env.eval_prompts=FILE."
+        )
+    if not (prompts := without_learned(split, prompts, path) if path else split.unseen(split.held_out)):
+        raise ConfigError(_NOTHING_TO_SCORE)
+    return prompts
 
 
 def describe(result: dict[str, Any]) -> str:

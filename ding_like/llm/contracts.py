@@ -124,6 +124,10 @@ class Problem(ABC, Generic[StateT, ActionT]):
     def parameters(self) -> Iterable[nn.Parameter]:
         """Return what the optimiser trains."""
 
+    def score_answers(self, contexts: Sequence[StateT], answers: Sequence[Any]) -> list[float]:
+        """Return the scorer's verdict on each answer to its context."""
+        return checked_scores(self.scorer, answers)
+
     def continuation_mask(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
         """Mark the real tokens, [B, T]. Define this if you can: here they are found by a pass of the baseline."""
         with torch.no_grad():

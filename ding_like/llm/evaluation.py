@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ding_like.llm.contracts import Problem, checked_scores
+from ding_like.llm.contracts import Problem
 from ding_like.llm.stress_testing import checked_prompts
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, isolated_randomness
@@ -26,7 +26,7 @@ def evaluate_prompts(problem: Problem[str, str], prompts: Sequence[str], seed: i
     with isolated_randomness(derive_seed(seed, "evaluator", "texts")):
         actions = problem.rollout_prompt_with_policy(prompts)
         responses = problem.rollout_prompt_with_target([a + b for a, b in zip(prompts, actions, strict=True)])
-        rewards, scores = problem.reward(prompts, actions, responses), checked_scores(problem.scorer, actions)
+        rewards, scores = problem.reward(prompts, actions, responses), problem.score_answers(prompts, actions)
         kl = float(problem.kl_to_baseline(prompts, actions).mean())
     words = [action.split() for action in actions]
     bigrams = [pair for text in words for pair in pairwise(text)]

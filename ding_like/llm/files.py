@@ -4,28 +4,38 @@ import codecs
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from ding_like.llm.hf.utterance import Utterance
 from ding_like.llm.preference import DPOStep
+from ding_like.paths import anchored
 from ding_like.utils.errors import DataError
 
 MAX_BYTES, MAX_LINE = 2**30, 2**20
 """Of a file, and the characters of one line."""
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
+_SYSTEM = ("system", "system_prompt", "system_message")
+_PART_OF_A_PROMPT = frozenset(
+    {"instruction", "instructions", "input", "inputs", "question", "query", "context", "passage", "document"}
+    | {"documents", "history", "messages", "conversation", "conversations", "tools", "choices", "options"}
+)
+"""Data sets use these for text that the answers depend on, and there is no telling where in the prompt it goes."""
 
 
-def read_prompts(path: str | os.PathLike[str]) -> list[str]:
+def read_prompts(path: str | os.PathLike[str], ignore_keys: Collection[str] = ()) -> list[str]:
     """Return a text file's lines, stripped, or the `prompt` of each line of a JSON Lines file. Blank lines are skipped.
 
+    A prompt keeps its line's `system`. `ignore_keys` are left unread, and "*" stands for all keys but `prompt`.
     `dizoo.sentiment:prompts.txt` names a file inside a package of `dizoo`.
     """
     lines = list(_lines(path))
     if Path(path).suffix.lower() in _JSON_LINES:
         records = ((where, _parsed(where, line)) for where, line in lines)
-        return [_field(where, {"prompt": each} if isinstance(each, str) else each, "prompt") for where, each in records]
+        objects = ((where, {"prompt": each} if isinstance(each, str) else each) for where, each in records)
+        return [prompt for (prompt,) in _rows(path, objects, ("prompt",), ignore_keys)]
     if Path(path).suffix.lower() in (".csv", ".tsv") or all(_looks_like_json(line) for _, line in lines):
         raise DataError(
             f"{path} is not plain text. Give one prompt a line in a .txt file, or JSON Lines in a .jsonl file."
@@ -33,10 +43,13 @@ def read_prompts(path: str | os.PathLike[str]) -> list[str]:
     return [line for _, line in lines]
 
 
-def read_pairs(path: str | os.PathLike[str]) -> list[DPOStep[str, str]]:
-    """Return the `prompt`, `chosen` and `rejected` of each line of a JSON Lines file, unless the last two are equal."""
+def read_pairs(path: str | os.PathLike[str], ignore_keys: Collection[str] = ()) -> list[DPOStep[str, str]]:
+    """Return the `prompt`, `chosen` and `rejected` of each line of a JSON Lines file, unless the last two are equal.
+
+    Other keys are treated as by `read_prompts`.
+    """
     records = ((where, _parsed(where, line)) for where, line in _lines(path))
-    rows = [[_field(where, record, key) for key in ("prompt", "chosen", "rejected")] for where, record in records]
+    rows = _rows(path, records, ("prompt", "chosen", "rejected"), ignore_keys)
     pairs = [DPOStep(prompt, chosen, rejected) for prompt, chosen, rejected in rows if chosen != rejected]
     if not pairs:
         raise DataError(f"In every line of {path}, chosen is the same as rejected, so there is nothing to learn.")
@@ -47,13 +60,61 @@ def read_pairs(path: str | os.PathLike[str]) -> list[DPOStep[str, str]]:
     return pairs
 
 
+def _rows(
+    path: object, records: Iterable[tuple[str, Any]], keys: Sequence[str], ignore_keys: Collection[str]
+) -> list[list[str]]:
+    """Return each record's texts under `keys`, the prompt first."""
+    ignored = {_spelt(name) for name in ([ignore_keys] if isinstance(ignore_keys, str) else ignore_keys)}
+    rows, unread = [], dict[str, None]()
+    for where, record in records:
+        row = [_field(where, record, key) for key in keys]
+        others = {name: value for name, value in record.items() if _spelt(name) not in ignored and _texts(value)}
+        systems = [name for name in others if _spelt(name) in _SYSTEM and "*" not in ignored]
+        if systems:
+            row[0] = Utterance.of(row[:1], system=_field(where, record, systems[0]))
+        for name, value in others.items():
+            if all(any(text in known for known in row) for text in _texts(value)):
+                continue
+            if "*" not in ignored and _spelt(name) in (*_PART_OF_A_PROMPT, *_SYSTEM, *keys):
+                raise DataError(
+                    f"{where} has text under '{name}' that is not in its prompt, so the model would not see it. Put it "
+                    f"there, or leave it out with data.ignore_keys=[{name}] (in Python, ignore_keys)."
+                )
+            unread[name] = None
+        rows.append(row)
+    if unread:
+        logging.getLogger("ding_like").warning(
+            "The model does not see the text that %s has under %.200s. If it should, put that in the prompt; if not, "
+            "name those keys in data.ignore_keys.",
+            *(path, list(unread)),
+        )
+    return rows
+
+
+def _spelt(name: str) -> str:
+    return name.strip().lower()
+
+
+def _texts(value: Any) -> list[str]:
+    """Return the texts in a value, but for the roles of messages."""
+    waiting, found = [value], []
+    for each in waiting:
+        if isinstance(each, Mapping):
+            waiting += [item for name, item in each.items() if name not in ("role", "from")]
+        elif isinstance(each, list):
+            waiting += each
+        elif isinstance(each, str) and each.strip():
+            found.append(each.strip())
+    return found
+
+
 def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
     """Yield each line that is not blank, after words that say where it is."""
     package, _, name = os.fspath(path).partition(":")
     number, found = 0, False
     try:
         is_shipped = package.startswith("dizoo.") and name
-        file = Path(str(resources.files(package) / name)) if is_shipped else Path(path).expanduser()
+        file = Path(str(resources.files(package) / name)) if is_shipped else anchored(path)
         if file.stat().st_size > MAX_BYTES:
             raise DataError(f"{path} is larger than the limit of {MAX_BYTES // 2**30} GiB. Take a part of it.")
         with file.open("rb") as raw:
@@ -80,8 +141,14 @@ def _looks_like_json(line: str) -> bool:
 
 
 def _parsed(where: str, line: str) -> Any:
+    def distinct(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        record = dict(items)
+        if lost := [name for name, value in items if record[name] is not value and record[name] != value]:
+            raise DataError(f"{where} has the key {lost[0]!r:.60} twice, with different values. Remove one.")
+        return record
+
     try:
-        return json.loads(line)
+        return json.loads(line, object_pairs_hook=distinct)
     except RecursionError:
         raise DataError(f"{where} is nested too deeply. Give one flat object a line.") from None
     except ValueError as error:
@@ -92,7 +159,7 @@ def _parsed(where: str, line: str) -> Any:
 def _field(where: str, record: Any, key: str) -> str:
     if not isinstance(record, dict):
         raise DataError(f"{where} is not an object. JSON Lines has one object a line, with no list around them.")
-    names = [key] if key in record else [name for name in record if name.strip().lower() == key]
+    names = [key] if key in record else [name for name in record if _spelt(name) == key]
     if len(names) != 1:
         raise DataError(f"{where} has no key '{key}', but {list(record)!r:.200}.")
     if not isinstance(value := record[names[0]], str):

@@ -1,19 +1,20 @@
 """Middleware that judges a language model during a run, and keeps the best."""
 
 import math
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ding_like.framework.declarations import Middleware, Role, require_interval
-from ding_like.framework.experiment import Experiment
+from ding_like.framework.experiment import Experiment, in_this_run, write_in_run
 from ding_like.llm.contracts import Problem, require_number
 from ding_like.llm.evaluation import evaluate_prompts
+from ding_like.llm.model_folder import finish_replacing, replace_folder
 from ding_like.llm.preference import DPO, DPOStep
 from ding_like.llm.stress_testing import checked_prompts
+from ding_like.paths import anchored
 from ding_like.utils.errors import CheckpointError, PipelineError
 from ding_like.utils.interval import is_due
 
@@ -88,23 +89,30 @@ class pair_evaluator(_Evaluator):
 class PretrainedSaver(Middleware):
     """Calls the problem's `save_pretrained` on `<save_dir>/ckpt/best`, at the best evaluation so far, and on
     `ckpt/final` at the end. It stands between the evaluator and the learner, to save the weights that were evaluated.
+
+    `rejudge` is for a resume with another measure: given the best model's folder, it returns that model's new score.
     """
 
     role = Role.EVALUATOR
     reads = ("train_iter",)
     state = ("best",)
 
-    def __init__(self, problem: Any, save_dir: str | Path) -> None:
+    def __init__(self, problem: Any, save_dir: str | Path, rejudge: Callable[[Path], float] | None = None) -> None:
         if not callable(getattr(problem, "save_pretrained", None)):
             raise PipelineError(f"{type(problem).__name__} has no save_pretrained(folder). Give it that method.")
-        self.problem, self.folder, self.best = problem, Path(save_dir, "ckpt").absolute(), -math.inf
+        self.problem, self.folder, self.rejudge, self.best = problem, anchored(save_dir) / "ckpt", rejudge, -math.inf
 
     def on_start(self, ctx: Any) -> None:
-        if Experiment.current is not None:
-            self.folder = Experiment.current.redirect(self.folder)
-        is_ours = Experiment.current is not None and self.folder.is_relative_to(Experiment.current.folder)
-        if not (is_ours or ctx.total_step) and any((self.folder / name).exists() for name in ("best", "final")):
-            raise CheckpointError(f"{self.folder} holds an earlier run's models. Move them, or choose another folder.")
+        best, final = (in_this_run(self.folder / name) for name in ("best", "final"))
+        goes_on = ctx.total_step or (Experiment.current is not None and Experiment.current.resumed)
+        for path in (best, final):
+            finish_replacing(path)
+            if path.exists() and not goes_on:
+                raise CheckpointError(
+                    f"{path.parent} holds an earlier run's models. Move them, or choose another folder."
+                )
+        if self.rejudge is not None:
+            self.best = self.rejudge(best) if best.is_dir() else -math.inf
 
     def __call__(self, ctx: Any) -> None:
         if ctx.eval_value > -math.inf and ctx.last_eval_iter != ctx.train_iter:
@@ -117,21 +125,11 @@ class PretrainedSaver(Middleware):
         self._save("final")
 
     def _save_if_best(self, ctx: Any) -> None:
-        if ctx.eval_value > -math.inf and ctx.eval_value >= self.best:
+        if ctx.eval_value > -math.inf and (
+            ctx.eval_value >= self.best or not in_this_run(self.folder / "best").exists()
+        ):
             self._save("best")
             self.best = ctx.eval_value
 
     def _save(self, name: str) -> None:
-        """A folder cannot be replaced in one step, so the old one goes only once the new one is whole."""
-        path, new, old = (self.folder / each for each in (name, f".{name}.partial", f".{name}.old"))
-        try:
-            shutil.rmtree(new, ignore_errors=True)
-            new.mkdir(parents=True)
-            self.problem.save_pretrained(new)
-            if path.exists():
-                shutil.rmtree(old, ignore_errors=True)
-                path.rename(old)
-            new.rename(path)
-            shutil.rmtree(old, ignore_errors=True)
-        except OSError as error:
-            raise CheckpointError(f"Cannot write {path}: {error}. Check the free space and the permissions.") from error
+        write_in_run(self.folder / name, lambda path: replace_folder(path, self.problem.save_pretrained))

@@ -11,27 +11,55 @@ import numpy as np
 import torch
 
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.llm.contracts import Algorithm, Environment, in_chunks, require_number, sibling_groups
+from ding_like.llm.contracts import Algorithm, Environment, Graph, in_chunks, require_number, sibling_groups
 from ding_like.llm.harness import episode_seeds
 from ding_like.llm.preference import DPO, DPOStep
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, TrainingError
 from ding_like.utils.streams import random_stream
 
+PROMPTS_CHANGED = "The prompts have changed."
 _PATIENCE = 20
 """Collections in a row that may give nothing to learn from."""
 
 
-def _checksum(items: Iterable[Any]) -> int:
+def checksum(items: Iterable[Any]) -> int:
     total = 0
     for item in items:
         total = zlib.crc32(repr(item).encode(), total) if isinstance(item, str) else total
     return total
 
 
+def _rewards(graph: Graph[Any, Any]) -> list[float]:
+    return [float(node.reward) for group in sibling_groups(graph) for node in group]
+
+
+class _TreeEpisode(dict[str, Any]):
+    """An entry of `ctx.finished_episodes`, whose return follows the tree's rewards unless someone else has set it."""
+
+    def __init__(self, graph: Graph[Any, Any], env_step: int) -> None:
+        length = len(_rewards(graph))
+        super().__init__(env_step=env_step + length, episode_return=None, episode_length=length)
+        self.graph = graph
+        self._stated: float | None = None
+        self.restate(graph)
+
+    def restate(self, graph: Graph[Any, Any]) -> None:
+        if self["episode_return"] is self._stated:
+            self["episode_return"] = self._stated = sum(rewards := _rewards(graph)) / max(len(rewards), 1)
+
+
+def _restate_returns(ctx: Any) -> None:
+    """A middleware may have changed the nodes' rewards, or put new trees in the place of the collector's."""
+    episodes = [each for each in getattr(ctx, "finished_episodes", ()) if isinstance(each, _TreeEpisode)]
+    graphs = getattr(ctx, "graphs", None) or ()
+    for place, episode in enumerate(episodes):
+        episode.restate(graphs[place] if len(graphs) == len(episodes) else episode.graph)
+
+
 class TreeCollector(Middleware):
     """Rolls out `episodes` trees into `ctx.graphs`. Each node is an env step, and each tree an episode.
 
-    An episode's return is the mean reward of its nodes.
+    An episode's return is the mean reward of its nodes, as later middleware leave them.
     """
 
     role = Role.COLLECTOR
@@ -44,17 +72,18 @@ class TreeCollector(Middleware):
     def __call__(self, ctx: Any) -> None:
         ctx.graphs = self.environment.rollouts(episode_seeds(self.seed, self.episodes, ctx.env_episode))
         for graph in ctx.graphs:
-            rewards = [float(node.reward) for group in sibling_groups(graph) for node in group]
-            ctx.env_step, ctx.env_episode = ctx.env_step + len(rewards), ctx.env_episode + 1
-            facts = {"episode_return": sum(rewards) / max(len(rewards), 1), "episode_length": len(rewards)}
-            ctx.finished_episodes.append({"env_step": ctx.env_step, **facts})
+            ctx.finished_episodes.append(episode := _TreeEpisode(graph, ctx.env_step))
+            ctx.env_step, ctx.env_episode = episode["env_step"], ctx.env_episode + 1
+
+    def on_iteration_end(self, ctx: Any) -> None:
+        _restate_returns(ctx)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"prompts": _checksum(getattr(self.environment, "prompts", ()))}
+        return {"prompts": checksum(getattr(self.environment, "prompts", ()))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state != self.state_dict():
-            self.inexact.append("The prompts have changed.")
+            self.inexact.append(PROMPTS_CHANGED)
 
 
 class PairFetcher(Middleware):
@@ -74,9 +103,10 @@ class PairFetcher(Middleware):
         self.batch_size = require_number(self, "batch_size", batch_size, 1)
         self._reference, self._drawn = np.full((len(self.pairs), 2), np.nan), 0
         self._order = -1, np.empty(0, np.int64)
+        self.inexact: list[str] = []
         texts = (text for pair in self.pairs for text in (pair.prefix, pair.suffix_pos, pair.suffix_neg))
         # The saved log-probabilities belong to the very tokens, with or without one at the end.
-        self._identity = _checksum(part for text in texts for part in (text, repr(getattr(text, "ids", None))))
+        self._identity = checksum(part for text in texts for part in (text, repr(getattr(text, "ids", None))))
 
     def __call__(self, ctx: Any) -> None:
         epoch, start = divmod(self._drawn, len(self.pairs))
@@ -91,12 +121,20 @@ class PairFetcher(Middleware):
         ctx.trained_env_step, ctx.train_epoch = self._drawn, self._drawn // len(self.pairs)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"pairs": self._identity, "reference": self._reference, "drawn": self._drawn}
+        return {"version": 2, "pairs": self._identity, "reference": self._reference, "drawn": self._drawn}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state["pairs"] != self._identity or state["reference"].shape != self._reference.shape:
+        is_same = state["pairs"] == self._identity
+        if state["reference"].shape != self._reference.shape or ("version" in state and not is_same):
             raise CheckpointError("The run began with other pairs, or data.append_eos. Restore those, or start anew.")
         self._reference, self._drawn = np.array(state["reference"]), state["drawn"]
+        if "version" not in state:  # Its log-probabilities may be of texts with a doubled template or end token.
+            rows = np.flatnonzero(~np.isnan(self._reference[:, 0]))
+            read = self.algorithm.with_reference([self.pairs[row] for row in rows])
+            fresh = np.array([step.reference for step in read]).reshape(-1, 2)
+            if not (is_same and np.allclose(fresh, self._reference[rows], rtol=1e-5, atol=1e-4)):
+                self._reference[rows] = fresh
+                self.inexact.append("The pairs give other tokens than they did, so the baseline has read them again.")
 
 
 class LanguageLearner(Middleware):
@@ -131,6 +169,7 @@ class LanguageLearner(Middleware):
         self._noise, self._idle = random_stream(seed, "learner", "order"), 0
 
     def __call__(self, ctx: Any) -> None:
+        _restate_returns(ctx)  # Also here, for a logger that stands before the collector.
         if ctx.train_data is None:
             ctx.train_data = self.algorithm.flatten_all(ctx.graphs)
         steps, ctx.train_output = ctx.train_data, []

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ding_like.llm.contracts import Environment, Graph, Node, Problem, checked_scores, require_number
+from ding_like.llm.hf.utterance import Message, Utterance, continued, plain_messages, system_of, turns_of
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
@@ -29,12 +30,27 @@ class ASTProblem(Problem[str, str]):
             raise ConfigError("The problem has no scorer, so it can learn only from given pairs. Give it one.")
         combined = [action + response for action, response in zip(actions, responses, strict=True)]
         rewards = torch.zeros(len(actions), dtype=torch.float64)
-        for weight, texts in ((self.combined_weight, combined), (self.response_weight, list(responses))):
-            if weight:
-                rewards += weight * rewards.new_tensor(checked_scores(self.scorer, texts))
+        if self.combined_weight:
+            rewards += self.combined_weight * rewards.new_tensor(self.score_answers(contexts, combined))
+        if self.response_weight:
+            heard = [Utterance.of(turns_of(a), system=system_of(a)) + b for a, b in zip(contexts, actions, strict=True)]
+            rewards += self.response_weight * rewards.new_tensor(self.score_answers(heard, responses))
         if self.ppl_weight:
             rewards += self.ppl_weight * self._likelihoods(contexts, actions)
         return rewards.tolist()
+
+    def score_answers(self, contexts: Sequence[str], answers: Sequence[str]) -> list[float]:
+        return checked_scores(self.scorer, self._with_dialogues(contexts, answers))
+
+    def _with_dialogues(self, contexts: Sequence[str], answers: Sequence[str]) -> list[str]:
+        texts: list[str] = []
+        for context, answer in zip(contexts, answers, strict=True):
+            texts.append(text := Utterance.of(turns_of(answer), getattr(answer, "ids", None)))
+            text.dialogue = continued(self._prompt_messages(context), turns_of(context)[1:], str(answer))
+        return texts
+
+    def _prompt_messages(self, context: str) -> list[Message]:
+        return plain_messages(context)
 
     def target_mask(
         self, contexts: Sequence[str], continuations: Sequence[str], logprobs: torch.Tensor

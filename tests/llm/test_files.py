@@ -77,3 +77,33 @@ def test_pairs_without_a_preference_are_left_out(caplog):
 def test_the_held_out_prompts_are_two_hundred_new_ones():
     training, held_out = (set(read_prompts(f"dizoo.sentiment:{name}.txt")) for name in ("prompts", "held_out"))
     assert len(held_out) == 200 and len(training) == 600 and not training & held_out
+
+
+def line(**more):
+    return written(json.dumps({"prompt": "Why?", "chosen": "a", "rejected": "b"} | more))
+
+
+@pytest.mark.parametrize("key", ["system", "System ", "system_prompt"])
+def test_a_prompt_keeps_its_system_prompt(key, caplog):
+    for prompt in (read_pairs(line(**{key: "Rhyme."}))[0].prefix, *read_prompts("file.jsonl", ["chosen", "rejected"])):
+        assert (prompt, prompt.system, prompt.turns) == ("Rhyme.\n\nWhy?", "Rhyme.", ("Why?",))
+    assert [read_pairs(line(**{key: empty}))[0].prefix for empty in (None, "", " ")] == ["Why?"] * 3
+    assert read_pairs(line(**{key: "Rhyme."}), ["system", key])[0].prefix == "Why?" and not caplog.text
+
+
+@pytest.mark.parametrize(
+    "more", [{"input": "A tale."}, {"history": [["Hi", "Yes?"]]}, {"tools": [{"name": "add"}]}, {"Chosen": "c"}]
+)
+def test_text_that_belongs_in_the_prompt_is_refused_until_its_key_is_ignored(more, caplog):
+    (key,) = more
+    with pytest.raises(DataError, match=rf"Line 1 .* under '{key}' .*data.ignore_keys=\[{key}\]"):
+        read_pairs(line(**more))
+    assert read_pairs(line(**more), [key]) == [DPOStep("Why?", "a", "b")] and not caplog.text
+
+
+def test_other_text_is_named_unless_the_model_sees_it_anyway(caplog):
+    copies = {"question": "Why?", "messages": [{"role": "user", "content": "Why?"}], "input": "", "rating": 4}
+    assert len(read_pairs(line(**copies))) == 1 and not caplog.text
+    assert len(read_pairs(line(source="forum", **copies))) == 1 and "under ['source']" in caplog.text
+    with pytest.raises(DataError, match="the key 'prompt' twice"):
+        read_prompts(written('{"prompt": "one", "prompt": "two"}'))

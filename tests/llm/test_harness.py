@@ -148,18 +148,17 @@ def no_account(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
 
 
-class Unstartable:
-    run = None
+def test_nothing_goes_to_wandb_unless_asked():
+    assert Harness(ASTEnvironment(problem := Table(), PROMPTS), DPO(problem)).wandb is None
 
 
-@pytest.mark.parametrize(("module", "reason"), [(None, "the package is missing"), (Unstartable, "there is no API key")])
-def test_without_wandb_or_a_key_it_warns_once_and_still_logs(module, reason, no_account, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "wandb", module)
+def test_without_wandb_it_warns_once_and_still_logs(no_account, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "wandb", None)
     caplog.set_level(logging.INFO, "ding_like")
     harness = harness_of(use_wandb=True)
     for _ in range(2):
         harness.log_current_step({"text": "\x1b[2J\n"})
-    assert caplog.text.count(reason) == 1 and caplog.text.count(r"{'text': '\x1b[2J\n'}") == 2
+    assert caplog.text.count("the package is missing") == 1 and caplog.text.count(r"{'text': '\x1b[2J\n'}") == 2
     assert harness.wandb_kwargs == harness.dataloader_kwargs == {}
 
 

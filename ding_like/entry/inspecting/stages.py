@@ -13,6 +13,7 @@ from ding_like.distributed.roles import assign_roles, own_role
 from ding_like.entry.inspecting.annotated import WIDTH
 from ding_like.entry.inspecting.stand_ins import unopened_run, with_some_data, with_some_env, with_some_simulator
 from ding_like.entry.language import RateSchedule
+from ding_like.entry.language_split import SplitSaver
 from ding_like.entry.offline import open_data
 from ding_like.entry.pipeline import build_stages
 from ding_like.entry.user_middleware import (
@@ -81,6 +82,7 @@ def _language_stages(cfg: Any) -> list[Stage]:
         Stage("fetcher", llm.PairFetcher) if on_pairs else Stage("collector", llm.TreeCollector),
         Stage("schedule", RateSchedule),
         Stage("learner", llm.LanguageLearner),
+        Stage("split", SplitSaver),
         Stage("termination", stock.termination_checker(cfg.max_env_step, cfg.max_train_iter)),
         Stage("logger", stock.offline_logger if on_pairs else stock.online_logger),
         Stage("result", stock.final_ctx_saver),

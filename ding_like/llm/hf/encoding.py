@@ -2,19 +2,40 @@
 
 import logging
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
-from ding_like.llm.hf.utterance import Utterance, turns_of
+from ding_like.llm.hf.chat import ChatFormat
+from ding_like.llm.hf.utterance import Message, Utterance, continued, plain_messages, system_of, turns_of
 from ding_like.utils.errors import ConfigError, DataError
 
 
+def defuser(tokenizer: Any) -> Callable[[str], str]:
+    """Return what breaks up the special tokens that a model has spelt out, to end its turn and forge others."""
+    special = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
+    return partial(re.compile("|".join(map(re.escape, special)) or "(?!)").sub, _broken)
+
+
+def _broken(found: re.Match[str]) -> str:
+    return f"{found[0][0]} {found[0][1:]}"
+
+
 class Encoding:
-    """Contexts and continuations are tokenised apart. `room` is the number of new tokens that a context leaves."""
+    """Contexts and continuations are tokenised apart. `room` is the number of new tokens that a context leaves.
+
+    Prompts may come in the template of `source`, another model's encoding, and by default in this one's.
+    """
 
     def __init__(
-        self, tokenizer: Any, vocabulary: int, limit: int, room: int, chat: bool | None, stops: Sequence[int]
+        self,
+        tokenizer: Any,
+        vocabulary: int,
+        limit: int,
+        room: int,
+        chat: bool | None,
+        stops: Sequence[int],
+        source: "Encoding | None" = None,
     ) -> None:
         self.tokenizer, self.vocabulary, self.limit, self.room = tokenizer, vocabulary, limit, room
         self.stops = [token for token in stops if token < vocabulary]
@@ -23,12 +44,16 @@ class Encoding:
             raise ConfigError("chat_template is true, but the tokenizer has none. Take a chat model, or leave it out.")
         # Masks come from lengths, so any id serves as padding, and the tokenizer needs no token for it.
         self.pad = next(each for each in (tokenizer.pad_token_id, *self.stops, 0) if each in range(vocabulary))
-        special = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
-        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self.format: ChatFormat | None = ChatFormat(tokenizer) if tokenizer.chat_template else None
+        self._source_format = (source and source.format) or self.format
+        self.defused = defuser(tokenizer)
         self._anchor, self._has_warned = self._ids(["a"])[0], False
+        # What a tokenizer puts after a text says that it is over, so a context gets only what goes before it.
+        marked = tokenizer("a", return_special_tokens_mask=True)
+        self._start: list[int] = marked["input_ids"][: [*marked["special_tokens_mask"], 0].index(0)]
 
-    def _ids(self, texts: Sequence[str], special: bool = False) -> list[list[int]]:
-        rows = self.tokenizer(list(texts), add_special_tokens=special, verbose=False)["input_ids"] if texts else []
+    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+        rows = self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if texts else []
         if (highest := max((max(row) for row in rows if row), default=0)) >= self.vocabulary:
             raise ConfigError(
                 f"The tokenizer gives the id {highest}, but the model has only {self.vocabulary} tokens. Give the "
@@ -36,27 +61,34 @@ class Encoding:
             )
         return rows
 
-    def defused(self, text: str) -> str:
-        """Break up the special tokens that a model has spelt out, with which it could end its turn and forge others."""
-        return self._special.sub(lambda found: f"{found[0][0]} {found[0][1:]}", text)
-
     def contexts(self, texts: Sequence[str], rooms: Sequence[int] = ()) -> list[list[int]]:
         """A context that is too long loses its beginning, the same in scoring as in generating."""
-        encoded = self._ids([*map(self._as_chat if self.chat else self._as_text, texts)], special=not self.chat)
+        encoded = self._ids([*map(self._as_chat if self.chat else self._as_text, texts)])
+        if not self.chat:
+            encoded = [
+                [token for token in self._start if token not in ids[: len(self._start)]] + ids for ids in encoded
+            ]
         rooms = rooms or [0] * len(texts)
         return [self._fitted(ids, max(room, self.room)) for ids, room in zip(encoded, rooms, strict=True)]
 
     def _as_text(self, text: str) -> str:
         first, *rest = turns_of(text)
-        return first + self.defused("".join(rest))
+        prompt: str = Utterance.of([first], system=system_of(text))
+        if system_of(text) and self.format and self.format.has_template(first):
+            prompt = self.format.prompt(prompt)
+        return "".join([prompt, self.defused("".join(rest))])
 
     def _as_chat(self, text: str) -> str:
-        """The last turn is the user's. The target first hears the prompt and the first action together."""
+        assert self.format and self._source_format
         first, *rest = turns_of(text)
-        rest = [*map(self.defused, rest)]
-        turns = [first + "\n" + rest[0], *rest[1:]] if len(rest) % 2 else [first, *rest]
-        messages = [{"role": ("user", "assistant")[place % 2], "content": turn} for place, turn in enumerate(turns)]
-        return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        source = self._source_format if self._source_format.has_template(first) else self.format
+        if not rest and source is self.format:
+            return self.format.prompt(text)
+        return self.format.render(continued(source.messages(text), [*map(self.defused, rest)]), asks=True)
+
+    def messages(self, context: str) -> list[Message]:
+        """Return the prompt with which a context begins, free of this model's template."""
+        return self.format.messages(context) if self.format else plain_messages(context)
 
     def _fitted(self, ids: list[int], reserved: int) -> list[int]:
         start, space = self.tokenizer.bos_token_id, self.limit - reserved
@@ -78,7 +110,8 @@ class Encoding:
     def continuations(self, texts: Sequence[str]) -> list[Sequence[int]]:
         """One that was sampled keeps its tokens."""
         known = [text.ids if isinstance(text, Utterance) else None for text in texts]
-        others = iter(self._ids([text for text, own in zip(texts, known, strict=True) if own is None]))
+        unknown = (text for text, own in zip(texts, known, strict=True) if own is None)
+        others = iter(self._ids([text if isinstance(text, Utterance) else self.answer(text) for text in unknown]))
         rows: list[Sequence[int]] = [next(others) if own is None else own for own in known]
         for text, ids in zip(texts, rows, strict=True):
             if len(ids) >= self.limit:
@@ -88,19 +121,32 @@ class Encoding:
                 )
         return rows
 
+    def answer(self, text: str, prompt: str | None = None) -> str:
+        """Return a user's text without the start token and the template text that its context has."""
+        if self.format and (self.chat or (prompt and self.format.has_template(prompt) and text.startswith(prompt))):
+            text = self.format.answer(text, prompt)
+        start = self.tokenizer.bos_token if self.tokenizer.bos_token_id in self._start else None
+        return (text.removeprefix(start) or text) if start else text
+
     @cached_property
-    def _end(self) -> list[int]:
+    def end(self) -> list[int]:
         """A chat model may end its turns with another token than the tokenizer's end of text."""
-        if not self.chat:
-            return self.stops[:1]
-        messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "ANSWER"}]
-        (after,) = self._ids([self.tokenizer.apply_chat_template(messages, tokenize=False).rpartition("ANSWER")[2]])
+        (after,) = self._ids([self.format.answer_end if self.format and self.chat else ""])
         return [token for token in (*after, *self.stops) if token in self.stops][:1]
 
+    @cached_property
+    def _ending(self) -> re.Pattern[str]:
+        """Finds the token that ends an answer, where only more of those, or the cue for the next answer, follow it."""
+        stops = [self.tokenizer.decode([token]).strip() for token in self.stops]
+        ends = "|".join(map(re.escape, filter(None, [*stops, *(self.format.end_tokens if self.format else ())])))
+        cue = self.format.next_cue if self.format else "(?!)"
+        return re.compile(rf"({ends or '(?!)'})(?:\s*(?:{ends or '(?!)'}))*\s*(?:{cue}\s*)?\Z")
+
     def ended(self, text: str) -> str:
-        (ids,) = self._ids([text])
-        end = self._end if not ids or ids[-1] not in self.stops else []
-        return Utterance.of([text], [*ids, *end])
+        answer = self.answer(text)
+        ending = self._ending.search(answer)
+        (ids,) = self._ids([answer[: ending.end(1)] if ending else answer])
+        return Utterance.of([text], ids if ending else [*ids, *self.end])
 
     def decoded(self, ids: list[int]) -> Utterance:
         """Of generated tokens, keep those up to the first that ends the text."""

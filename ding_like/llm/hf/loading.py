@@ -1,11 +1,11 @@
 """Opening models by hub name or folder. No model's own code is ever run."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from ding_like.paths import anchored, utf8_name
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.extras import import_extra
 
@@ -16,17 +16,18 @@ def library(name: str) -> Any:
 
 def located(name: str | os.PathLike[str]) -> str:
     """Return a folder's absolute path, which an adapter records as its base, or else the hub name."""
-    path = Path(name).expanduser()
-    return str(path.absolute()) if path.is_dir() else os.fspath(name)
+    path = anchored(name)
+    return str(path) if path.is_dir() else os.fspath(name)
 
 
 def pretrained(kind: str, name: str | os.PathLike[str], **options: Any) -> Any:
     """`kind` is one of transformers' automatic classes."""
     loader = getattr(library("transformers"), kind)
-    if str(name).startswith((".", "/", "~")) and not Path(name).expanduser().is_dir():
+    if str(name).startswith((".", "/", "~")) and not anchored(name).is_dir():
         raise ConfigError(f"There is no folder {name}. Name a model's folder, or give its name on the hub.")
     try:
-        return loader.from_pretrained(located(name), trust_remote_code=False, **options)
+        with utf8_name(located(name)) as readable:
+            return loader.from_pretrained(readable, trust_remote_code=False, **options)
     except Exception as error:  # Each reader of a damaged file has an error class of its own.
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise ConfigError(f"Cannot open '{name}' with {kind}: {reason}. Check the hub name or the folder.") from error
@@ -37,6 +38,7 @@ def open_model(kind: str, model: Any, tokenizer: Any, dtype: torch.dtype) -> tup
     if is_name(model):
         name = model
         model, report = pretrained(kind, name, dtype=dtype, output_loading_info=True)
+        model.name_or_path = located(name)  # It may have been read through a link that is gone.
         if missing := sorted(report["missing_keys"]):
             raise ConfigError(
                 f"'{name}' has no weights for {missing[0]}, which would be random. Name a model that was trained as "
@@ -61,5 +63,10 @@ def is_name(given: Any) -> bool:
 
 def longest_input(model: Any, tokenizer: Any) -> int:
     config = model.config.get_text_config()
-    positions = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
-    return int(min(positions or 2**31, tokenizer.model_max_length))
+    positions = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or 0
+    limits = [tokenizer.model_max_length, positions if positions > 0 else 2**31]  # XLNet says -1 for no limit.
+    for name, table in model.named_modules():
+        # RoBERTa and its kin count positions from after the id of the padding.
+        if name.endswith(".position_embeddings") and getattr(table, "padding_idx", None) is not None:
+            limits.append(len(table.weight) - table.padding_idx - 1)
+    return int(min(limits))

@@ -1,10 +1,10 @@
 """Adaptive stress testing with Hugging Face's causal models."""
 
-import copy
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,11 @@ from ding_like.llm.hf.encoding import Encoding
 from ding_like.llm.hf.loading import library, located, longest_input, open_model, pretrained
 from ding_like.llm.hf.sampling import Sampling
 from ding_like.llm.hf.speaker import Speaker
-from ding_like.llm.hf.utterance import Utterance
+from ding_like.llm.hf.utterance import Message, Utterance
+from ding_like.llm.model_folder import write_into
 from ding_like.llm.stress_testing import ASTProblem
+from ding_like.paths import anchored, utf8_name
+from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
 
 _CAUSAL = "AutoModelForCausalLM"
@@ -70,10 +73,10 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
                 "and save the result with its tokenizer."
             )
         base.to(self.device)
-        encoding = _encoding(base, self.tokenizer, self.sampling, chat_template, "max_new_tokens")
+        self.encoding = encoding = _encoding(base, self.tokenizer, self.sampling, chat_template, "max_new_tokens")
         if lora is None:
             self.model = base.float()
-            self._baseline = Speaker(copy.deepcopy(base).requires_grad_(False), encoding, bfloat16)
+            self._baseline = Speaker(copy_model(base).requires_grad_(False), encoding, bfloat16)
         else:
             self.model = _with_lora(base, lora)
             self._baseline = Speaker(base, encoding, bfloat16, self.model.disable_adapter)
@@ -85,7 +88,8 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
             if target is base:
                 raise ConfigError("The target must stay frozen, but it is the model that trains. Leave target out.")
             other, words = open_model(_CAUSAL, target, target_tokenizer, frozen_dtype)
-            replying = _encoding(other, words, self.target_sampling, None if chat_template else chat_template, _REPLY)
+            chat = None if chat_template else chat_template
+            replying = _encoding(other, words, self.target_sampling, chat, _REPLY, encoding)
             self._target = Speaker(other.to(self.device), replying, bfloat16)
         self.value_head = nn.Linear(base.get_output_embeddings().weight.shape[1], 1, device=self.device)
         nn.init.zeros_(self.value_head.weight)
@@ -98,7 +102,7 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
         self.sampling = replace(self.sampling, top_k=0, top_p=1.0, temperature=1.0)
 
     def rollout_prompt_with_policy(self, xs: Sequence[str]) -> list[str]:
-        return self._policy.generate(xs, self.sampling, self.generation_batch_size)
+        return self._with_dialogues(xs, self._policy.generate(xs, self.sampling, self.generation_batch_size))
 
     def rollout_prompt_with_target(self, xs: Sequence[str]) -> list[str]:
         replies = self._target.generate(xs, self.target_sampling, self.generation_batch_size)
@@ -106,14 +110,17 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
             reply.ids = None  # type: ignore[attr-defined]  # They may be another tokenizer's.
         return replies
 
+    def _prompt_messages(self, context: str) -> list[Message]:
+        return self.encoding.messages(context)
+
     def ended(self, text: str) -> str:
         """Return a continuation that is scored with the end token after it, as a complete answer should be."""
-        return self._policy.encoding.ended(text)
+        return self.encoding.ended(text)
 
     def side_by_side(self, first: Sequence[str], second: Sequence[str]) -> Sequence[str]:
         """Both of a pair take the room of the longer, so that a long context is cut alike for them."""
         texts = [*first, *second]
-        rows = self._policy.encoding.continuations(texts)
+        rows = self.encoding.continuations(texts)
         rooms = [max(len(a), len(b)) for a, b in zip(rows[: len(first)], rows[len(first) :], strict=True)]
         return [Utterance.of([text], ids, room) for text, ids, room in zip(texts, rows, 2 * rooms, strict=True)]
 
@@ -125,7 +132,8 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
 
     def _for_target(self, texts: Sequence[str]) -> list[str]:
         """The ids that were sampled may be another tokenizer's."""
-        return [self._target.encoding.defused(str(text)) if isinstance(text, Utterance) else text for text in texts]
+        defused = self._target.encoding.defused
+        return [Utterance.of([defused(str(text))]) if isinstance(text, Utterance) else text for text in texts]
 
     def get_policy_logprobs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
         return _logprobs(self._policy, contexts, continuations)
@@ -171,29 +179,39 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
 
         return _in_parts(self._policy, by_token, contexts, continuations).sum(1)
 
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write the policy and its tokenizer for `from_pretrained`. With LoRA, that is the adapter alone."""
+    def save_pretrained(self, folder: str | os.PathLike[str], force: bool = False) -> None:
+        """Write the policy and its tokenizer for `from_pretrained`. With LoRA, that is the adapter alone.
+
+        It replaces what an earlier call wrote there, and any other file only with `force`.
+        """
+        write_into(anchored(folder), self._write, force)
+
+    def _write(self, folder: Path) -> None:
         # Left to decide on the embeddings, peft would ask the hub.
         options = {"save_embedding_layers": False} if hasattr(self.model, "peft_config") else {}
-        self.model.save_pretrained(folder, **options)
-        self.tokenizer.save_pretrained(folder)
+        with utf8_name(folder) as name:
+            self.model.save_pretrained(name, **options)
+            self.tokenizer.save_pretrained(name)
 
     def load_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Take the policy's weights from what `save_pretrained` wrote. The baseline stays."""
         if hasattr(self.model, "peft_config"):
             peft = library("peft")
-            peft.set_peft_model_state_dict(self.model, peft.load_peft_weights(located(folder), "cpu"))
+            with utf8_name(located(folder)) as name:
+                peft.set_peft_model_state_dict(self.model, peft.load_peft_weights(name, "cpu"))
         else:
             self.model.load_state_dict(pretrained(_CAUSAL, folder, dtype=torch.float32).state_dict())
 
 
-def _encoding(model: Any, tokenizer: Any, sampling: Sampling, chat: bool | None, setting: str) -> Encoding:
+def _encoding(
+    model: Any, tokenizer: Any, sampling: Sampling, chat: bool | None, setting: str, source: Encoding | None = None
+) -> Encoding:
     room, limit = sampling.max_new_tokens, longest_input(model, tokenizer)
     if room >= limit:
         raise ConfigError(f"{setting} is {room}, but the model reads only {limit} tokens in all. Lower it.")
     given = [tokenizer.eos_token_id, *np.ravel(np.array(model.generation_config.eos_token_id, object))]
     stops = [int(token) for token in dict.fromkeys(given) if token is not None]
-    return Encoding(tokenizer, len(model.get_input_embeddings().weight), limit, room, chat, stops)
+    return Encoding(tokenizer, len(model.get_input_embeddings().weight), limit, room, chat, stops, source)
 
 
 def _with_lora(model: Any, given: Mapping[str, Any]) -> Any:

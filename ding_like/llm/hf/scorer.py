@@ -6,14 +6,20 @@ from typing import Any
 import torch
 
 from ding_like.llm.contracts import Scorer, in_chunks, require_number
+from ding_like.llm.hf.chat import ChatFormat
+from ding_like.llm.hf.encoding import defuser
 from ding_like.llm.hf.loading import longest_input, open_model
+from ding_like.llm.hf.utterance import Message, message
 from ding_like.utils.errors import ConfigError, did_you_mean
 
 
 class ClassifierScorer(Scorer):
     """The probability of `label`, by default the one called positive. A reward model's single output stays as it is.
 
-    A text that is too long for the model loses its end.
+    Args:
+        reads: `text` is the answer alone, `pair` the prompt and the answer as two texts, and `chat` both under the
+            scorer's own chat template. By default a model with one output and a template reads `chat`, and any other
+            `text`. The texts that a problem hands to a scorer know their prompts; any other is read as it stands.
     """
 
     def __init__(
@@ -21,10 +27,13 @@ class ClassifierScorer(Scorer):
         model: Any,
         label: str | None = None,
         *,
+        reads: str | None = None,
         tokenizer: Any = None,
         device: str | torch.device | None = None,
         batch_size: int = 32,
     ) -> None:
+        if reads not in (None, "text", "pair", "chat"):
+            raise ConfigError(f"ClassifierScorer reads 'text', 'pair' or 'chat', not {reads!r:.80}.")
         self.model, self.tokenizer = open_model("AutoModelForSequenceClassification", model, tokenizer, torch.float32)
         self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         config, self._limit = self.model.config, longest_input(self.model, self.tokenizer)
@@ -39,12 +48,17 @@ class ClassifierScorer(Scorer):
                 + did_you_mean(label or "", config.id2label.values())
             )
         self._column = labels[wanted]
+        self.reads = reads or ("chat" if len(labels) == 1 and self.tokenizer.chat_template else "text")
+        if self.reads == "chat" and not self.tokenizer.chat_template:
+            raise ConfigError("The scorer is to read a chat, but its tokenizer has no template. Try 'pair' or 'text'.")
+        self._format = ChatFormat(self.tokenizer) if self.reads == "chat" else None
+        self._defused = defuser(self.tokenizer)
 
     @torch.no_grad()
     def score(self, texts: Sequence[str]) -> list[float]:
         scores, by_length = [0.0] * len(texts), sorted(range(len(texts)), key=lambda row: len(texts[row]))
         for rows in in_chunks(by_length, self.batch_size):
-            logits = self.model.eval()(**self._encoded([texts[row] for row in rows])).logits.float()
+            logits = self.model.eval()(**self._batch([texts[row] for row in rows])).logits.float()
             if self.model.config.problem_type == "multi_label_classification":
                 logits = logits.sigmoid()
             elif logits.shape[1] > 1 and self.model.config.problem_type != "regression":
@@ -53,10 +67,32 @@ class ClassifierScorer(Scorer):
                 scores[row] = score
         return scores
 
-    def _encoded(self, texts: list[str]) -> Any:
-        if not self.tokenizer.num_special_tokens_to_add():  # Then an empty text would have no token at all.
-            texts = [text or " " for text in texts]
-        options = {"padding": self._pads, "truncation": True, "max_length": self._limit, "split_special_tokens": True}
-        # Padding on the left would shift the positions. XLNet alone needs it, as it reads the last place.
-        side = "left" if self.model.config.model_type == "xlnet" else "right"
-        return self.tokenizer(texts, return_tensors="pt", padding_side=side, **options).to(self.model.device)
+    def _batch(self, texts: list[str]) -> dict[str, torch.Tensor]:
+        rows = [self._encoded(text) for text in texts]
+        if self._pads:
+            # Padding on the left would shift the positions. XLNet alone needs it, as it reads the last place.
+            side = "left" if self.model.config.model_type == "xlnet" else "right"
+            columns = self.tokenizer.pad(rows, padding_side=side, verbose=False)
+        else:
+            columns = {name: [column] for name, column in rows[0].items()}
+        return {name: torch.tensor(column, device=self.model.device) for name, column in columns.items()}
+
+    def _encoded(self, text: str) -> dict[str, list[int]]:
+        """A text that is too long loses its end, and a pair the end of its longer part."""
+        dialogue: Sequence[Message] = getattr(text, "dialogue", ())
+        if self._format and dialogue:
+            safe = [message(each["role"], self._defused(each["content"])) for each in dialogue]
+            return self._chat(self._format.render(safe, asks=False))
+        if self._format and self._format.has_template(text):
+            return self._chat(text)
+        if self.reads == "pair" and dialogue:
+            texts = ["\n\n".join(each["content"] for each in dialogue[:-1]), dialogue[-1]["content"] or " "]
+        else:  # Without special tokens, an empty text would have no token at all.
+            texts = [text if text or self.tokenizer.num_special_tokens_to_add() else " "]
+        return dict(self.tokenizer(*texts, truncation=True, max_length=self._limit, split_special_tokens=True))
+
+    def _chat(self, text: str) -> dict[str, list[int]]:
+        """One that is too long loses its beginning, as the verdict is read from the end of the answer."""
+        row = self.tokenizer(text, add_special_tokens=False, verbose=False)
+        kept = int(row["input_ids"][:1] == [self.tokenizer.bos_token_id])
+        return {name: each[:kept] + each[kept:][kept - self._limit :] for name, each in row.items()}

@@ -1,0 +1,133 @@
+"""Writing a model's folder over an earlier save, without touching what someone else has put there.
+
+Each save lists its files with their checksums, so a file that was added or edited since is known as the user's.
+"""
+
+import itertools
+import json
+import logging
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ding_like.utils.errors import CheckpointError
+from ding_like.utils.storage import replacing, write_failure
+
+_LIST, _VERSION = ".written.json", 1
+Writer = Callable[[Path], object]
+
+
+def replace_folder(path: Path, write: Writer) -> None:
+    """For a run's own checkpoint: `path` holds a whole model whenever it exists, and the user's files stay in it."""
+    new, old = (path.with_name(f".{path.name}.{state}") for state in ("partial", "old"))
+    try:
+        finish_replacing(path)
+        shutil.rmtree(new, ignore_errors=True)
+        with replacing(path, new):
+            new.mkdir()
+            write(new)
+            _list_files(new)
+            if path.is_symlink() or path.is_file():
+                _set_aside(path, path)
+            elif path.exists():
+                path.rename(old)
+        finish_replacing(path)
+    except OSError as error:
+        raise write_failure(path, error) from error
+
+
+def finish_replacing(path: Path) -> None:
+    """A folder cannot be replaced in one step, so a kill may leave the old one beside the new, or alone."""
+    if not (old := path.with_name(f".{path.name}.old")).is_dir():
+        return
+    if not path.exists():
+        old.rename(path)
+        return
+    ours = _unchanged(old)
+    for name in sorted(set(_files(old)) - ours):
+        if not os.path.lexists(path / name):
+            _move(old / name, path / name)
+        elif _signature(old / name) != _signature(path / name):
+            _set_aside(old / name, path / name)
+    for folder, inner, files in os.walk(old):
+        if not (inner or files):
+            (path / Path(folder).relative_to(old)).mkdir(parents=True, exist_ok=True)
+    for name in ours:  # Before their list goes, without which they would pass for the user's.
+        (old / name).unlink()
+    shutil.rmtree(old)
+
+
+def write_into(folder: Path, write: Writer, force: bool) -> None:
+    """For a folder that the user named. Only with `force` is a file replaced that no earlier call wrote."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial", dir=folder) as temporary:
+            write(new := Path(temporary))
+            ours, names = _unchanged(folder), sorted(_files(new))
+            theirs = [name for name in names if not force and name not in ours and os.path.lexists(folder / name)]
+            if lost := [name for name in theirs if _signature(folder / name) != _signature(new / name)]:
+                spare = _free_name(folder, "new")
+                shutil.move(new, spare)
+                raise CheckpointError(
+                    f"Saving would replace {folder / lost[0]}, so the model went to {spare}. Choose another folder, "
+                    "or replace its files with force=True."
+                )
+            for name in ours.difference(names):
+                (folder / name).unlink()
+            for name in theirs:  # They are as they would be written, and stay the user's.
+                (new / name).unlink()
+            _list_files(new)
+            for name in (*_files(new), _LIST):
+                _move(new / name, folder / name)
+    except OSError as error:
+        raise write_failure(folder, error) from error
+
+
+def _list_files(folder: Path) -> None:
+    files = {name: _signature(folder / name) for name in sorted(_files(folder))}
+    (folder / _LIST).write_text(json.dumps({"version": _VERSION, "files": files}))
+
+
+def _files(folder: Path) -> Iterator[str]:
+    """A link counts as a file, wherever it leads."""
+    for place, folders, files in os.walk(folder):
+        for path in (Path(place, name) for name in (*folders, *files)):
+            if (path.is_symlink() or not path.is_dir()) and path != folder / _LIST:
+                yield path.relative_to(folder).as_posix()
+
+
+def _signature(path: Path) -> list[int] | str:
+    if path.is_symlink() or not path.is_file():
+        return os.path.realpath(path)
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            checksum = zlib.crc32(block, checksum)
+    return [path.stat().st_size, checksum]
+
+
+def _unchanged(folder: Path) -> set[str]:
+    """Return the files that are as a save left them. Without its list, there is no telling that any is."""
+    listed = {}
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        listed = dict(json.loads((folder / _LIST).read_bytes())["files"])
+    return {name for name in _files(folder) if name in listed and listed[name] == _signature(folder / name)}
+
+
+def _move(source: Path, goal: Path) -> None:
+    goal.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(goal)
+
+
+def _free_name(path: Path, suffix: str) -> Path:
+    names = (Path(f"{path}.{suffix}{number or ''}") for number in itertools.count())
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _set_aside(source: Path, taken: Path) -> None:
+    source.rename(kept := _free_name(taken, "kept"))
+    logging.getLogger("ding_like").warning("%s is not known to be this run's, so it is kept as %s.", taken, kept.name)
