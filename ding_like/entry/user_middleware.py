@@ -46,7 +46,7 @@ def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered:
                 place += 1
         name = entry["name"] or entry["use"].rpartition(":")[2]
         stages.insert(place, Stage(name, built := _build(entry, where, offered), follows))
-        if entry["name"] and hasattr(built, "__dict__") and not inspect.isroutine(built):
+        if entry["name"] and isinstance(getattr(built, "__dict__", None), dict) and not inspect.isroutine(built):
             vars(built)[ENTRY_NAME] = name  # By this a resume tells two entries of one class apart.
         is_placed = entry["before"] or entry["after"]
         if "dataset" in offered and not is_placed and "train_data" in context_keys(built, "LOAD_ATTR"):

@@ -95,7 +95,7 @@ class Ending:
 
     def _call_hooks(self, ctx: Any, but: Sequence[Any]) -> None:
         with isolated_randomness():
-            for member in self._hooked:
+            for member in sorted(self._hooked, key=lambda member: not is_evaluator(member)):
                 if not any(member is each for each in but):
                     member.on_finish(ctx)
 

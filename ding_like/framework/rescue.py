@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -41,6 +42,8 @@ class Rescue:
     def __init__(self, experiment: Experiment | None, members: Sequence[Any], holds_copies: bool) -> None:
         self._experiment, self._members = experiment, members
         self._pacer, self._held = Pacer(SECONDS_BETWEEN_COPIES), dict[str, Any]()
+        self._after: list[Path] = []
+        """The snapshots on disk when the copy was made."""
         files = [] if experiment is None else snapshot_files(experiment.folder)
         if not (holds_copies and files and files[-1].stat().st_size < _MOST_BYTES):
             self._pacer.due = math.inf
@@ -49,32 +52,30 @@ class Rescue:
         """Take the snapshot that is due, on disk or in memory."""
         if self._experiment is None:
             return
-        if self._experiment.save_if_due(ctx, self._members):
-            self._held = {}
-        elif time.monotonic() >= self._pacer.due:
+        if not self._experiment.save_if_due(ctx, self._members) and time.monotonic() >= self._pacer.due:
             with self._pacer:
                 packed = pack(self._experiment.capture(ctx, self._members))
                 if fits := _bytes_in(packed) < _MOST_BYTES:
-                    self._held = copy.deepcopy(packed)
+                    self._held, self._after = copy.deepcopy(packed), snapshot_files(self._experiment.folder)
             if not fits:  # A large buffer would take twice its memory.
                 self._pacer.due = math.inf
 
-    def release(self) -> None:
-        self._held = {}
-
-    def after(self, error: BaseException, ctx: Any) -> None:
-        """Write the snapshot, and have the savers keep their policies, without hiding the error."""
-        savers = (member for member in self._members if isinstance(member, Middleware))
-        steps: list[Callable[[], object]] = [
-            partial(saver.save_after_error, ctx) for saver in savers if hasattr(saver, "save_after_error")
-        ]
-        if self._experiment is not None and self._held:
-            steps.append(partial(self._experiment.store, unpack(self._held)))
+    def after(self, error: BaseException, ctx: Any, in_haste: bool) -> None:
+        """Write the snapshot and, unless `in_haste`, have the savers keep their policies. The error is never hidden."""
+        savers = (each for each in self._members if isinstance(each, Middleware) and hasattr(each, "save_after_error"))
+        steps: list[Callable[[], object]] = [] if in_haste else [partial(each.save_after_error, ctx) for each in savers]
+        steps.append(self._store)
         for step in steps:
             try:
                 step()
             except Exception as later:
                 error.add_note(f"Saving the run then raised {type(later).__name__}: {later}")
+
+    def _store(self) -> None:
+        if self._experiment is not None and self._held:
+            on_disk = {path.name for path in snapshot_files(self._experiment.folder)}
+            if on_disk <= {path.name for path in self._after}:  # Else a later one is there.
+                self._experiment.store(unpack(self._held))
 
 
 def _bytes_in(value: Any) -> int:

@@ -67,7 +67,7 @@ class DeferredSignals:
         # print() is not safe here: the signal may have arrived inside it.
         if sys.__stderr__ is not None:  # Else descriptor 2 was closed at the start, and may be one of the run's files.
             with suppress(OSError):
-                os.write(2, b"\nStopping after this iteration. Interrupt again to stop at once, without saving.\n")
+                os.write(2, b"\nStopping after this iteration. Interrupt again to stop at once.\n")
 
 
 def exception_for(number: int) -> BaseException:

@@ -23,6 +23,8 @@ from ding_like.utils.storage import NewerFormatError, load_file, save_file
 from ding_like.utils.streams import global_random_state, set_global_random_state
 
 FORMAT_VERSION = 3  # Version 2 lacks `twins` and `ending`, and version 1 holds every image of a buffer in full.
+_OPTIONAL = ".carryover"
+"""State by this name may come and go between a snapshot and its resume, as an evaluator may."""
 
 
 def snapshot_files(run: Path) -> list[Path]:
@@ -74,7 +76,8 @@ def capture(ctx: Context, members: Sequence[Any], originals: Originals, strict: 
     parts: dict[str, dict[str, Any]] = {"state": {}, "context": {}}
     for where, value in live_state(ctx, members).items():
         try:
-            parts["context" if where.startswith("ctx.") else "state"][where] = encoder.encode_whole(value, where)
+            node = (Encoder(originals) if where.endswith(_OPTIONAL) else encoder).encode_whole(value, where)
+            parts["context" if where.startswith("ctx.") else "state"][where] = node
         except CheckpointError as error:
             if strict:
                 raise
@@ -96,7 +99,7 @@ def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any], origi
     doubts = _match_twins(content.get("twins", {}), ctx, members, originals)
     members = _in_saved_order(members, originals)
     owners = {where: (member, name) for where, member, name in _slots(members)}
-    if differing := sorted(owners.keys() ^ set(content["slots"])):
+    if differing := sorted(where for where in owners.keys() ^ set(content["slots"]) if not where.endswith(_OPTIONAL)):
         raise CheckpointError(
             f"The snapshot comes from another pipeline: only one of the two has {', '.join(differing)}. "
             "Resume with the script or the middleware that began the run."
@@ -104,9 +107,11 @@ def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any], origi
     owners |= {where: (ctx, where.removeprefix("ctx.")) for where in content["context"]}
     decoder = Decoder(originals)
     for where, saved in (content["state"] | content["context"]).items():
+        if where not in owners:
+            continue
         owner, name = owners[where]
         try:
-            value = decoder.decode(saved)
+            value = (decoder.apart() if where.endswith(_OPTIONAL) else decoder).decode(saved)
             if name and not (hasattr(owner, name) and getattr(owner, name) is value):
                 setattr(owner, name, value)
         except DingError:

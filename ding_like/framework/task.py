@@ -294,11 +294,9 @@ class Task:
                     break
                 self.renew()
                 rescue.between_iterations(self.ctx)
-            rescue.release()
             self._conclude(end, members, experiment)
         except BaseException as error:
-            if not signals.was_repeated:
-                rescue.after(error, self.ctx)
+            rescue.after(error, self.ctx, in_haste=signals.was_repeated)
             raise
 
     def _begin(self, members: list[Any], experiment: Experiment | None) -> list[Callable[[Any], None]]:

@@ -78,6 +78,29 @@ def test_an_env_that_fails_in_the_last_evaluation_costs_no_training(monkeypatch)
     assert (checkpoint("final")["env_step"], iterations_saved()) == (24, 6)
 
 
+def test_the_copy_never_replaces_a_later_snapshot(copies_always):
+    class Upload(Middleware):
+        def __call__(self, ctx):
+            pass
+
+        def on_finish(self, ctx):
+            raise OSError("offline")
+
+    with pytest.raises(OSError, match="offline"):
+        train(config("max_env_step=12"), Upload())
+    assert iterations_saved() == 3
+
+
+def test_a_second_interrupt_writes_only_the_copy(copies_always):
+    def stop(ctx):
+        for _ in range(2 * (ctx.total_step == 2)):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(config(), stop)
+    assert (iterations_saved(), Path("run/ckpt/final.pth.tar").exists()) == (2, False)
+
+
 def test_a_failure_to_save_does_not_hide_the_error(copies_always):
     def block(ctx):
         Path("run/ckpt/final.pth.tar/in_the_way").mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,8 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from ding_like.framework import Middleware, ding_init
 from ding_like.framework import middleware as stock
-from tests.framework.support import config, result, run
+from tests.envs.toy_envs import CounterEnv
+from tests.framework.support import config, result, rows, run, train
 
 
 def go(middleware, max_step, *overrides):
@@ -145,3 +146,31 @@ def test_a_global_that_a_state_dict_saves_is_not_reported():
 
     go([Saves()], 2)
     assert resume([Saves()], 3) == ""
+
+
+class Lengthening(CounterEnv):
+    def reset(self, **keywords):
+        self.length += 1
+        return super().reset(**keywords)
+
+    def state_dict(self):
+        return {"length": self.length, "count": self.count}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+@pytest.mark.parametrize(("every", "scores"), [(1, 5), (3, 3)])
+def test_an_evaluators_env_goes_on_from_its_state(every, scores):
+    def lengthening(steps, *overrides):
+        settings = f"max_env_step={steps}", f"policy.eval.evaluator.eval_freq={every}"
+        return config(*settings, *overrides, env_id=f"{__name__}:Lengthening")
+
+    train(lengthening(16, "exp_name=unbroken"))
+    train(lengthening(8))
+    train(lengthening(16, "runtime.resume=true"))
+    ours, theirs = (
+        {row["train_iter"]: row["episode_return_mean"] for row in rows("eval", name)} for name in ("run", "unbroken")
+    )
+    assert ours.items() >= theirs.items()
+    assert len(set(theirs.values())) == scores

@@ -62,6 +62,13 @@ def test_a_change_to_the_middleware_that_scores_is_a_change_of_measure():
     assert checkpoint()["eval_value"] < 0
 
 
+def test_evaluation_may_be_turned_off_and_on_again_at_a_resume():
+    succeed("train", write_config())
+    succeed("resume", "run", "max_env_step=96", "env.n_evaluator_episode=0")
+    succeed("resume", "run", "max_env_step=128", "env.n_evaluator_episode=1")
+    assert result()["last_eval_iter"] == result()["train_iter"] > 0
+
+
 def test_a_best_checkpoint_that_was_deleted_is_written_again():
     def spoil(ctx):
         Path("run/ckpt/eval.pth.tar").unlink(missing_ok=True)

@@ -1,10 +1,14 @@
 """The evaluator: plays the deterministic policy on envs of its own."""
 
+import copy
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
+from ding_like.envs.carryover import Carryover
 from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.framework.state import require_finite
 from ding_like.policy.checkpoint import acting_state
@@ -13,6 +17,16 @@ from ding_like.rollout import Evaluation, evaluate
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
 from ding_like.utils.streams import derive_seed
+
+
+class _Carryover(Carryover):
+    """Can keep an evaluation out of the next snapshot."""
+
+    earlier: dict[str, Any] | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        earlier, self.earlier = self.earlier, None
+        return earlier or super().state_dict()
 
 
 class interaction_evaluator(Middleware):
@@ -27,6 +41,7 @@ class interaction_evaluator(Middleware):
         *("eval_value", "eval_value_min", "eval_value_max", "eval_value_std", "eval_output"),
         *("last_eval_iter", "last_eval_value", "evaluated", "stop_reason"),
     )
+    state: Sequence[str] = ("carryover",)
 
     def __init__(self, cfg: Any, policy: Any, env: Any, render: bool = False, **kwargs: Any) -> None:
         if render:
@@ -36,6 +51,7 @@ class interaction_evaluator(Middleware):
             )
         self.policy = policy_of(self, policy, "eval_mode", cfg)
         self.env = self._connect(cfg, env)
+        self.carryover = _Carryover(self.env)
         self.act = functools.partial(self.policy.exploit, **kwargs)
         self.every, self.episodes = cfg.policy.eval.evaluator.eval_freq, cfg.env.n_evaluator_episode
         self.step_cap, self.stop_value = cfg.env.max_eval_episode_steps, cfg.env.stop_value
@@ -46,6 +62,7 @@ class interaction_evaluator(Middleware):
 
     def on_start(self, ctx: Any) -> None:
         claim_env(self, ctx)
+        self.carryover.earlier = None
         self._stop_if_solved(ctx)
 
     def __call__(self, ctx: Any) -> None:
@@ -59,6 +76,8 @@ class interaction_evaluator(Middleware):
             and ctx.train_iter > ctx.last_eval_iter
             and ctx.stop_reason not in ("interrupted", "stop_value")
         ):
+            if Experiment.current is not None and not is_due(ctx.train_iter, ctx.last_eval_iter, self.every):
+                self.carryover.earlier = copy.deepcopy(self.carryover.state_dict())  # A longer run plays none here.
             self._evaluate(ctx)
 
     def on_close(self) -> None:

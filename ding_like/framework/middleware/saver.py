@@ -91,9 +91,12 @@ class CkptSaver(Middleware):
                 shutil.move(path, aside / path.name)
             logger.warning("%s held an earlier run's checkpoints. They are now in %s.", folder, aside)
 
-    def __call__(self, ctx: Any) -> Iterator[None]:
-        yield
+    def __call__(self, ctx: Any) -> Iterator[None] | None:
         self._was_called = True
+        return self._second_half(ctx) if self.train_freq or not self._has_hooks else None
+
+    def _second_half(self, ctx: Any) -> Iterator[None]:
+        yield
         if not self._has_hooks and ctx.eval_value > -math.inf:  # An iteration by hand.
             self.take_evaluation(ctx)
         if self.train_freq and is_due(ctx.train_iter, self.saved_at, self.train_freq):

@@ -88,6 +88,12 @@ class Decoder:
                 return self._load(self._meet(self._original(node["home"])), node)
         raise CheckpointError(f"The snapshot holds a value of the unknown kind {node[TAG]!r}. Upgrade ding_like.")
 
+    def apart(self) -> "Decoder":
+        """Return a decoder for a value that had an encoder of its own. It adds its reasons to ours."""
+        decoder = Decoder(self.originals)
+        decoder.inexact = self.inexact
+        return decoder
+
     def _meet(self, value: Any) -> Any:
         self._met.append(value)
         return value
