@@ -49,16 +49,18 @@ def _words(value: Any) -> Iterator[tuple[bool, str]]:
 
 @functools.cache
 def assignments_in(kind: type) -> dict[str, set[str]]:
-    """For each attribute that a method other than `__init__` sets: by "arithmetic", by a mere "call", or "other"."""
+    """For each attribute that a method other than `__init__` sets, the ways: by "arithmetic", which "accumulates" if it
+    reads the attribute too, by a mere "call", or "other"."""
     found: dict[str, set[str]] = {}
     for method in methods_of(kind):
-        since: list[str] = []
+        since: list[dis.Instruction] = []
         for step in dis.get_instructions(method) if method.__name__ != "__init__" else ():
-            since.append(step.opname)
             if step.opname == "STORE_ATTR":
-                computes = any(name == "BINARY_OP" for name in since)
-                calls = any(name.startswith("CALL") for name in since)
-                found.setdefault(step.argval, set()).add("arithmetic" if computes else "call" if calls else "other")
-            if step.opname.startswith(("STORE_", "POP_")):
-                since = []
+                ways = found.setdefault(step.argval, set())
+                if any(each.opname == "BINARY_OP" for each in since):
+                    reads_it = any((each.opname, each.argval) == ("LOAD_ATTR", step.argval) for each in since)
+                    ways |= {"arithmetic", "accumulates"} if reads_it else {"arithmetic"}
+                else:
+                    ways.add("call" if any(each.opname.startswith("CALL") for each in since) else "other")
+            since = [] if step.opname.startswith(("STORE_", "POP_")) else [*since, step]
     return found

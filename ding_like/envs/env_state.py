@@ -142,7 +142,11 @@ class _Layer:
         if "np_random" in state:
             self.layer.np_random.bit_generator.state = state["np_random"]
         if "own" in state:
-            return self._load_own(state["own"], settings), []
+            overwritten, ways = self._load_own(state["own"], settings), assignments_in(type(self.layer))
+            # The author has chosen what to save, so only a count that is left out is worth a word.
+            counts = [name for name, value in self._attributes().items() if isinstance(value, int | np.integer)]
+            left_out = [name for name in self.differing(state, settings) if "accumulates" in ways.get(name, ())]
+            return overwritten, [name for name in left_out if name in counts]
         wanted = [*state.get("plain", ()), *state.get("moments", ())]
         for name in wanted if self._is_wrapper else self.differing(state, settings):
             if name not in settings:

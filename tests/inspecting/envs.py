@@ -176,6 +176,17 @@ class HalfSavedCurriculum(SavedCurriculum):
         return {"time": self.time}
 
 
+class HalfSavedHistory(HalfSavedCurriculum):
+    history = ()
+
+    def reset(self, seed=None, options=None):
+        self.history = (*self.history, seed)
+        return Walk.reset(self, seed=seed)
+
+    def reward(self):
+        return float(len(self.history))
+
+
 class Unsavable(SavedCurriculum):
     def state_dict(self):
         return super().state_dict() | {"rows": (row for row in ())}

@@ -1,0 +1,50 @@
+"""Runs that the first release made on envs which are read differently today. The figures are that release's."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import ding_like
+from ding_like.entry.cli import main
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "user_envs_v2", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def score(source):
+    return json.loads(run("eval", source, "--json", "--episodes", "1").splitlines()[-1])["return_mean"]
+
+
+def returns(folder):
+    rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    return [row["episode_return"] for row in rows if row["kind"] == "episode"]
+
+
+def test_a_policy_that_learned_under_huge_bounds_keeps_them():
+    assert abs(ding_like.load_policy("vast")(np.float32([1]))[0]) > 1e15
+    assert score("vast") == pytest.approx(, rel=1e-3)
+    run("resume", "vast", "max_env_step=16")
+    run("resume", "vast", "max_env_step=24")  # From a snapshot of today's.
+    assert returns("vast") == pytest.approx([-0.534866, 1.714906, 0.279755, -2.104534], rel=1e-3)
+    assert score("vast/ckpt/final.pth.tar") == pytest.approx(0.014176, rel=1e-2)
+
+
+def test_a_run_with_a_normaliser_and_an_unused_mask_goes_on_and_takes_new_arguments():
+    assert score("gated") == 5
+    run("resume", "gated", "max_env_step=24", "env.env_wrapper.0.kwargs.scale=3")
+    assert returns("gated") == [5, 15, 15, 15]
+    assert score("gated/ckpt/final.pth.tar") == 15
