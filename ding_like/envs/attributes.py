@@ -10,6 +10,7 @@ import sysconfig
 import zlib
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import cache, partial
 from types import ModuleType, SimpleNamespace
@@ -116,6 +117,12 @@ def _checksum(root: Any, package: str) -> int:
 
 def _opened(value: Any, package: str) -> tuple[bytes, list[Any]] | None:
     """Return a value's own bytes, and the values in it."""
+    with suppress(Exception):  # An unreadable value must cost neither the env nor a snapshot.
+        return None if isinstance(value, np.memmap) else _open(value, package)
+    return None
+
+
+def _open(value: Any, package: str) -> tuple[bytes, list[Any]] | None:
     if isinstance(value, (*SCALARS, np.generic, Enum, itertools.count)):
         return repr(value).encode(errors="replace"), []
     if isinstance(value, torch.Tensor):

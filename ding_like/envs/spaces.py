@@ -57,6 +57,7 @@ class Field:
     def __init__(self, space: Any, name: str) -> None:
         self.space, self.name, self.shape = space, name, tuple(space.shape)
         self.dtype = np.dtype(np.float32 if space.dtype.kind == "f" else space.dtype)
+        self._is_mask = name == f"obs.{MASK}" and len(self.shape) == 1
         self.limits: tuple[Any, Any] | None = None
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             start = np.asarray(space.start, np.int64)
@@ -73,7 +74,7 @@ class Field:
         if type(raw) is int and not self.shape and self.limits and self.limits[0] <= raw <= self.limits[1]:
             return raw
         try:
-            if type(raw) is not np.ndarray and self.name == f"obs.{MASK}" and len(self.shape) == 1:
+            if self._is_mask and type(raw) is not np.ndarray:
                 raw = side_by_side(raw)
             value = np.asarray(raw.detach().cpu() if hasattr(raw, "detach") else raw)
         except (TypeError, ValueError):

@@ -36,15 +36,15 @@ def returns(folder):
 
 def test_a_policy_that_learned_under_huge_bounds_keeps_them():
     assert abs(ding_like.load_policy("vast")(np.float32([1]))[0]) > 1e15
-    assert score("vast") == pytest.approx(, rel=1e-3)
+    assert score("vast") == pytest.approx(0.007064, rel=1e-3)
     run("resume", "vast", "max_env_step=16")
     run("resume", "vast", "max_env_step=24")  # From a snapshot of today's.
     assert returns("vast") == pytest.approx([-0.534866, 1.714906, 0.279755, -2.104534], rel=1e-3)
-    assert score("vast/ckpt/final.pth.tar") == pytest.approx(0.014176, rel=1e-2)
+    assert score("vast") == pytest.approx(0.014176, rel=1e-2)
 
 
 def test_a_run_with_a_normaliser_and_an_unused_mask_goes_on_and_takes_new_arguments():
     assert score("gated") == 5
     run("resume", "gated", "max_env_step=24", "env.env_wrapper.0.kwargs.scale=3")
     assert returns("gated") == [5, 15, 15, 15]
-    assert score("gated/ckpt/final.pth.tar") == 15
+    assert score("gated") == 15

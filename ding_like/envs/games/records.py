@@ -1,6 +1,7 @@
 """DI-engine's manager API for games whose players move at once."""
 
 import copy
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -29,7 +30,9 @@ class BattleEnvManager:
     def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Any = None) -> None:
         require_builders(self, env_fn)
         self._env_fn, self.env_num = list(env_fn), len(env_fn)
-        self.settings = read_settings(cfg)[0]
+        self.settings, episode_num = read_settings(cfg)
+        if episode_num != math.inf:
+            raise ConfigError("Games begin anew for as long as they are stepped. Remove env.manager.episode_num.")
         self._watch = make_watchdog(self.settings)
         self._envs: list[Any] = []
         self._seeds: dict[int, int] = {}
