@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ding_like.config.offline import names_an_env
 from ding_like.envs.factory import probe_spaces
 from ding_like.envs.games.factory import probe_game_spaces
 from ding_like.envs.masks import holds_mask
@@ -15,7 +16,7 @@ from ding_like.utils.errors import CheckpointError
 def keep_unmasked(env_cfg: Any, content: Mapping[str, Any]) -> None:
     """Set `use_mask` to false in an env section, if it would give a mask that the checkpoint's policy has never had."""
     # A checkpoint that records its envs was trained with whatever mask there is.
-    if "envs" in content or "use_mask" in env_cfg or not content.get("spaces") or content.get("origin"):
+    if "envs" in content or "use_mask" in env_cfg or not content.get("spaces") or not names_an_env(env_cfg):
         return
     observed, actions = (space_from_dict(content["spaces"][name]) for name in ("observation", "action"))
     if choice_counts(actions) and not holds_mask(observed):

@@ -16,7 +16,7 @@ class LiteralBox(spaces.Box):
 
 def stands_for_infinity(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """Return where the lower and the upper bounds are finite, but too large to be any quantity's."""
-    limits = (*_INTEGER_LIMITS, *([np.finfo(np.float16).max] if box.dtype == np.float16 else []))
+    limits = (*_INTEGER_LIMITS, *([float(np.finfo(np.float16).max)] if box.dtype == np.float16 else []))
     sides = (-box.low.astype(np.float64), box.bounded_below), (box.high.astype(np.float64), box.bounded_above)
     below, above = (finite & ((reach >= _HUGE) | np.isin(reach, limits)) for reach, finite in sides)
     return below, above

@@ -109,7 +109,7 @@ class _Layer:
         if "initial" not in state:  # An older snapshot. What only the constructor sets cannot have changed in the run.
             fixed = {name: each for name, each in state.get("plain", {}).items() if type(each) in SCALARS}
             saved = checksums(fixed, self._package).items()
-            later = assignments_in(type(self.layer))
+            later = assignments_in(self.layer.__class__)
             return [name for name, each in saved if self._initial.get(name, each) != each and name not in later]
         names = [name for name, each in state["initial"].items() if self._initial.get(name, each) != each]
         if has_other_arguments:
@@ -142,7 +142,7 @@ class _Layer:
         if "np_random" in state:
             self.layer.np_random.bit_generator.state = state["np_random"]
         if "own" in state:
-            overwritten, ways = self._load_own(state["own"], settings), assignments_in(type(self.layer))
+            overwritten, ways = self._load_own(state["own"], settings), assignments_in(self.layer.__class__)
             # The author has chosen what to save, so only a count that is left out is worth a word.
             counts = [name for name, value in self._attributes().items() if isinstance(value, int | np.integer)]
             left_out = [name for name in self.differing(state, settings) if "accumulates" in ways.get(name, ())]
@@ -193,7 +193,7 @@ class _Layer:
 
     def _may_be_a_handle(self, name: str, value: Any) -> bool:
         """An id or a path that the env got from a call means nothing in another process."""
-        ways = assignments_in(type(self.layer)).get(name, set())
+        ways = assignments_in(self.layer.__class__).get(name, set())
         is_given = "call" in ways and "arithmetic" not in ways and name != "_np_random_seed"
         is_given = is_given and not self._is_wrapper and type(value) in (int, str, list)
         return is_given and reaches_outside(self.layer, self._inner)

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -77,8 +78,10 @@ def source_in_space(observed: gymnasium.Space, actions: gymnasium.Space) -> Mask
     """Find an entry of the observation, under another of the keys, that holds a flag for each choice."""
     for key in KEYS[1:] if isinstance(observed, spaces.Dict) else ():
         part: Any = observed.spaces.get(key)  # type: ignore[attr-defined]
-        flags = part.spaces if isinstance(part, spaces.Tuple) else [part]
-        if all(map(_holds_flags, flags)) and sum(np.prod(each.shape) for each in flags) == sum(choice_counts(actions)):
+        flags: Any = part.spaces if isinstance(part, spaces.Tuple) else [part]
+        if all(map(_holds_flags, flags)) and sum(math.prod(each.shape) for each in flags) == sum(
+            choice_counts(actions)
+        ):
             return MaskSource("observation", key)
     return None
 
@@ -116,7 +119,7 @@ def read_attribute(layer: Any, name: str, *arguments: Any) -> Any:
 def mentions_mask(stack: Sequence[Any], keys: Sequence[str] = KEYS) -> bool:
     """Whether the layers' code names one of these keys, or an attribute for a mask that it has yet to set."""
     for layer in stack:
-        kind = type(layer)
+        kind = layer.__class__
         unset = (name for name in ATTRIBUTES if not callable(getattr(kind, name, None)))
         if not texts_in(kind).isdisjoint(keys) or any(name in names_in(kind) or hasattr(kind, name) for name in unset):
             return True
@@ -148,7 +151,7 @@ def _source_in_info(env: gymnasium.Env, info: Mapping[str, Any]) -> MaskSource |
     """`info` is that of a reset."""
     if key := key_in(info, env.action_space):
         return MaskSource("info", key)
-    if any(not texts_in(type(layer)).isdisjoint(KEYS[:2]) for layer in every_layer(env)):
+    if any(not texts_in(layer.__class__).isdisjoint(KEYS[:2]) for layer in every_layer(env)):
         with suppress(Exception):  # The action may be illegal.
             (actions := copy.deepcopy(env.action_space)).seed(0)
             if not env.step(actions.sample())[4].keys().isdisjoint(KEYS[:2]):

@@ -45,7 +45,7 @@ def _record(info: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:
 def is_recorder(layer: Any) -> bool:
     return (
         isinstance(layer, RawReturn)
-        or {"episode", "r"} <= texts_in(type(layer))
+        or {"episode", "r"} <= texts_in(layer.__class__)
         or "_stats_key" in getattr(layer, "__dict__", ())
     )
 

@@ -14,6 +14,7 @@ from ding_like.config.schema import PolicyConfig, Schedule
 from ding_like.config.validate import validate_policy
 from ding_like.data.buffer.sequences import Window
 from ding_like.envs.bounds import LiteralBox, literally
+from ding_like.envs.masks import holds_mask
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import convolve_for
@@ -72,6 +73,7 @@ class Policy(nn.Module):
     model_form: ClassVar[str] = ""
     """What a user's model must look like, as a sentence for errors."""
 
+    actions: ActionLayout
     max_env_step: int | None
     observations: ObservationLayout
     model: nn.Module = submodule()
@@ -214,9 +216,10 @@ class Policy(nn.Module):
         if self.bound:
             theirs = encoding_of(ObservationLayout(observation_space)), ActionLayout(action_space).space
             if theirs != (encoding_of(self.observations), self.actions.space):
+                unmask = ", or set env.use_mask=false" * (holds_mask(observation_space) and not self.masked)
                 raise ConfigError(
                     f"The policy acts in {self.observations.space} and {self.actions.space}, but this env has "
-                    f"{observation_space} and {action_space}. Use an env with the same spaces."
+                    f"{observation_space} and {action_space}. Use an env with the same spaces{unmask}."
                 )
             if isinstance(action_space, LiteralBox):  # Loaded weights expect these bounds as they stand.
                 self.actions = ActionLayout(action_space)
