@@ -1,7 +1,6 @@
 """The config of a run that trains a language model."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -13,7 +12,7 @@ from ding_like.config.keys import SchemaKeys
 from ding_like.config.offline import anchored
 from ding_like.config.overrides import open_schedules, parse_overrides
 from ding_like.config.problems import Problems
-from ding_like.config.readers import read_file
+from ding_like.config.run_files import run_config
 from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Schedule, Section, Whole
 from ding_like.config.sections import validate_section
 from ding_like.config.sources import Given
@@ -203,14 +202,9 @@ def assemble_language(given: Given, overrides: Sequence[str], problems: Problems
     return cfg
 
 
-def saved_config(run: str | Path) -> dict[str, Any]:
-    path = paths.anchored(run) / "config.yaml"
-    return dict(read_file(path)[0]) if path.is_file() else {}
-
-
 def _fill_reward(cfg: Any) -> None:
     """What a resume leaves out stays as the run had it, whatever the default."""
-    env, saved = cfg.env, saved_config(cfg.exp_name) if cfg.runtime.resume else {}
+    env, saved = cfg.env, run_config(paths.anchored(cfg.exp_name)) if cfg.runtime.resume else {}
     is_stress_test = any(env[key] for key in ("target", "reply_tokens", "ppl_weight", "response_weight"))
     for key, defaults in _REWARD_DEFAULTS.items():
         if env[key] is None:

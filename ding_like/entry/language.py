@@ -13,8 +13,10 @@ import torch
 
 from ding_like import llm
 from ding_like.config import load_config
-from ding_like.config.language import ALGORITHM_KEYS, changed_split, is_classifier, keep_stored_reading, saved_config
+from ding_like.config.language import ALGORITHM_KEYS, changed_split, is_classifier, keep_stored_reading
 from ding_like.config.overrides import override_key
+from ding_like.config.run_files import run_config
+from ding_like.config.saving import to_plain
 from ding_like.config.schema import Schedule
 from ding_like.config.tree import lookup
 from ding_like.entry.language_split import (
@@ -61,7 +63,7 @@ def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
     """Return the stages, and the parts that a config's own middleware may ask for."""
     learn, every, is_offline = cfg.policy.learn, cfg.policy.eval.evaluator.eval_freq, cfg.data.path is not None
     run = in_this_run(cfg.exp_name)
-    if saved := saved_config(run) if cfg.runtime.resume else {}:
+    if saved := run_config(run) if cfg.runtime.resume else {}:
         keep_stored_reading(cfg, saved)
     elif (run / RECORD).exists():
         raise CheckpointError(f"The run would overwrite {run / RECORD}. Move that file, or choose another exp_name.")
@@ -86,7 +88,9 @@ def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
     elif held_out:
         evaluator = llm.pair_evaluator(algorithm, held_out, every)
     judged_on = checksum(prompts)
-    has_changed = saved and (_measure(saved) != _measure(cfg) or (recorded and recorded.judged_on != judged_on))
+    has_changed = saved and (
+        _measure(saved) != _measure(to_plain(cfg)) or (recorded and recorded.judged_on != judged_on)
+    )
     rejudge = partial(_score_of_saved, problem, evaluator) if has_changed and evaluator else None
     split.judged_on = judged_on
     if is_offline:
@@ -138,19 +142,15 @@ def _refuse_idle_settings(cfg: Any, problem: llm.HFProblem) -> None:
 def _measure(cfg: Any) -> list[Any]:
     """Return the settings that an evaluation's figure depends on."""
     if lookup(cfg, ("env", "scorer")) is None:
-        return [lookup(cfg, ("policy", "learn", "beta"))]
+        return [lookup(cfg, key) for key in (("middleware",), ("policy", "learn", "beta"))]
     names = ("eval_prompts", "scorer", "scorer_label", "scorer_reads", "target", "reply_tokens")
-    keys = [("env", name) for name in (*names, "ppl_weight", "combined_weight", "response_weight")]
+    keys = [("middleware",), *(("env", name) for name in (*names, "ppl_weight", "combined_weight", "response_weight"))]
     return [lookup(cfg, key, None) for key in (*keys, *(("policy", "collect", name) for name in _SAMPLING))]
 
 
 def _score_of_saved(problem: llm.HFProblem, evaluator: Any, folder: Path) -> float:
-    current = [weight.detach().to("cpu", copy=True) for weight in problem.parameters()]
     problem.load_pretrained(folder)
-    score, _ = evaluator.measure()
-    for weight, value in zip(problem.parameters(), current, strict=True):
-        weight.detach().copy_(value)
-    return score
+    return evaluator.measure()[0]
 
 
 def _algorithm(cfg: Any) -> Any:
@@ -200,7 +200,7 @@ def score_run(run: Path, episodes: int | None, seed: int, overrides: Sequence[st
         if not override.strip().startswith(("env.", "policy.collect.", "policy.cuda", "runtime.threads")):
             raise ConfigError(f"eval takes settings under env and policy.collect for this run, not '{override}'.")
     run = anchored(shown := run)
-    cfg, saved = load_config(run / "config.yaml", overrides), saved_config(run)
+    cfg, saved = load_config(run / "config.yaml", overrides), run_config(run)
     keep_stored_reading(cfg, saved)
     if key := changed_split(saved, cfg):
         raise ConfigError(

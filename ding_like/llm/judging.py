@@ -1,7 +1,9 @@
 """Middleware that judges a language model during a run, and keeps the best."""
 
+import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,14 @@ import torch
 
 from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.experiment import Experiment, in_this_run, write_in_run
+from ding_like.framework.listeners import places_in
 from ding_like.llm.contracts import Problem, require_number
 from ding_like.llm.evaluation import evaluate_prompts
-from ding_like.llm.model_folder import finish_replacing, replace_folder
+from ding_like.llm.model_folder import finish_replacing, free_name, replace_folder, saved_at
 from ding_like.llm.preference import DPO, DPOStep
 from ding_like.llm.stress_testing import checked_prompts
 from ding_like.paths import anchored
-from ding_like.utils.errors import CheckpointError, PipelineError
+from ding_like.utils.errors import CheckpointError, PipelineError, TrainingError
 from ding_like.utils.interval import is_due
 
 _LOGGED_SAMPLES, _PAIRS_AT_ONCE = 4, 16
@@ -88,9 +91,11 @@ class pair_evaluator(_Evaluator):
 
 class PretrainedSaver(Middleware):
     """Calls the problem's `save_pretrained` on `<save_dir>/ckpt/best`, at the best evaluation so far, and on
-    `ckpt/final` at the end. It stands between the evaluator and the learner, to save the weights that were evaluated.
+    `ckpt/final` at the end or after an error. It stands between the evaluator and the learner, to save the weights that
+    were evaluated.
 
-    `rejudge` is for a resume with another measure: given the best model's folder, it returns that model's new score.
+    `rejudge` is for a resume with another measure: given the best model's folder, it returns that model's new score,
+    and may load it into the problem for that.
     """
 
     role = Role.EVALUATOR
@@ -101,35 +106,93 @@ class PretrainedSaver(Middleware):
         if not callable(getattr(problem, "save_pretrained", None)):
             raise PipelineError(f"{type(problem).__name__} has no save_pretrained(folder). Give it that method.")
         self.problem, self.folder, self.rejudge, self.best = problem, anchored(save_dir) / "ckpt", rejudge, -math.inf
+        self._is_rescored = False
+        self._evaluated: list[torch.Tensor] | None = None
+
+    def review_best(self, ctx: Any, members: Sequence[Any]) -> None:
+        """Called before `on_start`, with the whole pipeline."""
+        self._is_rescored = any(place.rescores for place in places_in([(member, member) for member in members]))
+        finish_replacing(best := in_this_run(self.folder / "best"))
+        if self.rejudge is None or not best.is_dir():
+            return
+        if self._is_rescored:  # Only an iteration gives a score that the user's middleware has seen.
+            aside = best.rename(free_name(best, "before"))
+            self.best, ctx.last_eval_iter = -math.inf, -1
+            logging.getLogger("ding_like").warning("The best model is judged afresh. The last one is in %s.", aside)
+        else:
+            with _restoring(self.problem):
+                self.best = self.rejudge(best)
+        if Experiment.current is not None:  # After a kill, nothing would tell that the measure had changed.
+            Experiment.current.save(ctx, members)
 
     def on_start(self, ctx: Any) -> None:
-        best, final = (in_this_run(self.folder / name) for name in ("best", "final"))
         goes_on = ctx.total_step or (Experiment.current is not None and Experiment.current.resumed)
-        for path in (best, final):
+        for path in (in_this_run(self.folder / name) for name in ("best", "final")):
             finish_replacing(path)
             if path.exists() and not goes_on:
                 raise CheckpointError(
                     f"{path.parent} holds an earlier run's models. Move them, or choose another folder."
                 )
-        if self.rejudge is not None:
-            self.best = self.rejudge(best) if best.is_dir() else -math.inf
 
     def __call__(self, ctx: Any) -> None:
-        if ctx.eval_value > -math.inf and ctx.last_eval_iter != ctx.train_iter:
+        if ctx.eval_value == -math.inf:
+            return
+        if ctx.last_eval_iter != ctx.train_iter:
             raise PipelineError("The model has changed since it was evaluated. Put PretrainedSaver before the learner.")
-        self._save_if_best(ctx)
+        if self._is_rescored:  # The score is certain only at the end of the iteration, after more updates.
+            self._evaluated = _copy_weights(self.problem)
+        else:
+            self._save_if_best(ctx)
+
+    def on_iteration_end(self, ctx: Any) -> None:
+        evaluated, self._evaluated = self._evaluated, None
+        if evaluated is not None:
+            with _restoring(self.problem):
+                _put_weights(self.problem, evaluated)
+                self._save_if_best(ctx)
 
     def on_finish(self, ctx: Any) -> None:
         if ctx.last_eval_iter == ctx.train_iter:
             self._save_if_best(ctx)
-        self._save("final")
+        self._save("final", ctx.train_iter)
+
+    def save_after_error(self, ctx: Any) -> None:
+        """Write `final`, unless nothing was learned, the weights diverged, or the run got further before a resume."""
+        if ctx.total_step and ctx.train_iter > saved_at(in_this_run(self.folder / "final")) and self._is_finite():
+            self._save("final", ctx.train_iter)
 
     def _save_if_best(self, ctx: Any) -> None:
-        if ctx.eval_value > -math.inf and (
-            ctx.eval_value >= self.best or not in_this_run(self.folder / "best").exists()
-        ):
-            self._save("best")
+        is_beaten = ctx.eval_value < self.best and in_this_run(self.folder / "best").exists()
+        if ctx.eval_value > -math.inf and not is_beaten:
+            self._save("best", ctx.last_eval_iter)
             self.best = ctx.eval_value
 
-    def _save(self, name: str) -> None:
-        write_in_run(self.folder / name, lambda path: replace_folder(path, self.problem.save_pretrained))
+    def _is_finite(self) -> bool:
+        return all(weight.isfinite().all() for weight in _weights(self.problem))
+
+    def _save(self, name: str, train_iter: int) -> None:
+        if not self._is_finite():
+            raise TrainingError("The model's weights are not finite, so they are not saved. Lower the learning rate.")
+        write_in_run(self.folder / name, lambda path: replace_folder(path, self.problem.save_pretrained, train_iter))
+
+
+def _weights(problem: Any) -> list[torch.Tensor]:
+    return [weight.detach() for weight in getattr(problem, "parameters", tuple)()]
+
+
+def _copy_weights(problem: Any) -> list[torch.Tensor]:
+    return [weight.to("cpu", copy=True) for weight in _weights(problem)]
+
+
+def _put_weights(problem: Any, values: Sequence[torch.Tensor]) -> None:
+    for weight, value in zip(_weights(problem), values, strict=True):
+        weight.copy_(value)
+
+
+@contextmanager
+def _restoring(problem: Any) -> Iterator[None]:
+    present = _copy_weights(problem)
+    try:
+        yield
+    finally:
+        _put_weights(problem, present)

@@ -21,7 +21,7 @@ _LIST, _VERSION = ".written.json", 1
 Writer = Callable[[Path], object]
 
 
-def replace_folder(path: Path, write: Writer) -> None:
+def replace_folder(path: Path, write: Writer, train_iter: int = 0) -> None:
     """For a run's own checkpoint: `path` holds a whole model whenever it exists, and the user's files stay in it."""
     new, old = (path.with_name(f".{path.name}.{state}") for state in ("partial", "old"))
     try:
@@ -30,7 +30,7 @@ def replace_folder(path: Path, write: Writer) -> None:
         with replacing(path, new):
             new.mkdir()
             write(new)
-            _list_files(new)
+            _list_files(new, train_iter)
             if path.is_symlink() or path.is_file():
                 _set_aside(path, path)
             elif path.exists():
@@ -70,7 +70,7 @@ def write_into(folder: Path, write: Writer, force: bool) -> None:
             ours, names = _unchanged(folder), sorted(_files(new))
             theirs = [name for name in names if not force and name not in ours and os.path.lexists(folder / name)]
             if lost := [name for name in theirs if _signature(folder / name) != _signature(new / name)]:
-                spare = _free_name(folder, "new")
+                spare = free_name(folder, "new")
                 shutil.move(new, spare)
                 raise CheckpointError(
                     f"Saving would replace {folder / lost[0]}, so the model went to {spare}. Choose another folder, "
@@ -87,9 +87,16 @@ def write_into(folder: Path, write: Writer, force: bool) -> None:
         raise write_failure(folder, error) from error
 
 
-def _list_files(folder: Path) -> None:
+def _list_files(folder: Path, train_iter: int = 0) -> None:
     files = {name: _signature(folder / name) for name in sorted(_files(folder))}
-    (folder / _LIST).write_text(json.dumps({"version": _VERSION, "files": files}))
+    (folder / _LIST).write_text(json.dumps({"version": _VERSION, "train_iter": train_iter, "files": files}))
+
+
+def saved_at(folder: Path) -> int:
+    """Return the number of updates behind a run's checkpoint, or 0 if there is none or it does not say."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return int(json.loads((folder / _LIST).read_bytes())["train_iter"])
+    return 0
 
 
 def _files(folder: Path) -> Iterator[str]:
@@ -123,11 +130,11 @@ def _move(source: Path, goal: Path) -> None:
     source.replace(goal)
 
 
-def _free_name(path: Path, suffix: str) -> Path:
+def free_name(path: Path, suffix: str) -> Path:
     names = (Path(f"{path}.{suffix}{number or ''}") for number in itertools.count())
     return next(name for name in names if not os.path.lexists(name))
 
 
 def _set_aside(source: Path, taken: Path) -> None:
-    source.rename(kept := _free_name(taken, "kept"))
+    source.rename(kept := free_name(taken, "kept"))
     logging.getLogger("ding_like").warning("%s is not known to be this run's, so it is kept as %s.", taken, kept.name)

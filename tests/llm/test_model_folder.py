@@ -1,16 +1,19 @@
 """Saving a model where there are files already."""
 
+import math
 import os
 import sys
 from pathlib import Path
 
 import pytest
 
-from ding_like.llm import HFProblem
+from ding_like.llm import HFProblem, PretrainedSaver, prompt_evaluator
 from ding_like.llm.model_folder import finish_replacing, replace_folder
 from ding_like.utils import CheckpointError
 from tests.llm import tiny
+from tests.llm.table import Table
 from tests.llm.test_hf import SHORT, disturb, problem_of
+from tests.llm.test_runs import run_task
 
 
 def writing(**files):
@@ -77,3 +80,35 @@ def test_a_folders_name_need_not_be_utf8(lora):
     problem.save_pretrained(folder / "out")
     fresh.load_pretrained(folder / "out")
     assert fresh.kl_to_baseline(["it"], [" a"]) == problem.kl_to_baseline(["it"], [" a"]) > 0
+
+
+class Counter(Table):
+    """Its one weight that matters is the number of updates."""
+
+    def save_pretrained(self, folder):
+        writing(updates=f"{self.values[0]:g}")(folder)
+
+    def learn(self, ctx):
+        ctx.train_iter += 1
+        self.values.detach().add_(1)
+
+
+def test_the_best_model_goes_by_the_score_that_a_later_middleware_sets():
+    def rescore(ctx):
+        ctx.eval_value = -abs(ctx.eval_output["train_iter"] - 1)
+
+    judge = prompt_evaluator(problem := Counter(), ["x"], every=1)
+    run_task(judge, PretrainedSaver(problem, "out"), problem.learn, rescore, steps=3)
+    assert content("out/ckpt") == {"best/updates": "1", "final/updates": "3"}
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(1, {"final/updates": "2"}), (math.nan, {})])
+def test_an_error_leaves_the_latest_model_unless_it_has_diverged(factor, expected):
+    def fail(ctx):
+        if ctx.train_iter == 2:
+            problem.values.detach().mul_(factor)
+            raise ValueError("The scorer is down.")
+
+    with pytest.raises(ValueError, match="scorer is down"):
+        run_task(PretrainedSaver(problem := Counter(), "out"), problem.learn, fail)
+    assert content("out/ckpt") == expected

@@ -122,6 +122,20 @@ def test_the_best_model_is_judged_afresh_by_another_scorer(prompts):
     assert snapshot_of("run")["state"]["PretrainedSaver.best"] < -4
 
 
+def lower(ctx):
+    ctx.eval_value -= 100
+
+
+@pytest.mark.slow
+def test_a_best_model_that_a_middleware_scored_is_set_aside_only_when_the_measure_changes(prompts):
+    succeed(*TRAIN, f"middleware=[{{use: '{__name__}:lower'}}]")
+    succeed("resume", "run", "max_train_iter=2")
+    assert {path.name for path in Path("run/ckpt").iterdir()} == {"best", "final"}
+    succeed("resume", "run", f"env.scorer={__name__}:badness", "max_train_iter=3")
+    assert {path.name for path in Path("run/ckpt").iterdir()} == {"best", "best.before", "final"}
+    assert snapshot_of("run")["state"]["PretrainedSaver.best"] < -104
+
+
 @pytest.mark.slow
 def test_a_reward_model_that_does_not_say_what_it_reads_and_idle_settings_are_refused(prompts):
     tiny.saved("judge", auto="AutoModelForSequenceClassification", id2label={0: "reward"})

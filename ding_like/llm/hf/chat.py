@@ -127,7 +127,7 @@ class ChatFormat:
     def _turns(self, text: str) -> list[Message]:
         """Return the messages of a text that begins as the template does, and none for any other text."""
         system = self._system.match(text) if self._system else None
-        if system and (system[1].strip() or self._closed.search(text)):
+        if system and (system[1].strip() or self._closed.search(text, system.end())):
             messages, place = [message("system", system[2].strip())], system.end()
         elif user := self._user.match(text):
             messages, place = [], user.end()
