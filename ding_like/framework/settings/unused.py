@@ -14,6 +14,7 @@ from ding_like.framework.middleware.collector import BaseCollector
 from ding_like.framework.settings.parts import Parts, comes_from
 from ding_like.framework.settings.record import MODELS, Record, record_budget
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import import_object
 from ding_like.utils.router import router
 
 logger = logging.getLogger("ding_like")
@@ -70,7 +71,7 @@ def settle_unused(record: Record, parts: Parts, has_folder: bool, is_new: Callab
 
 def _unused(cfg: Any, parts: Parts, has_folder: bool) -> Iterator[tuple[Key, Any, str]]:
     paths = [entry["use"] for entry in cfg.middleware]
-    if absent := [path for path in paths if not any(comes_from(member, path) for member in parts.members)]:
+    if absent := [path for path in paths if not _is_used(path, parts.members)]:
         present = [entry for entry in cfg.middleware if entry["use"] not in absent]
         yield ("middleware",), present, f"Only `ding-like train` builds that list: give {absent[0]} to task.use"
     for key, (attribute, model_class) in MODELS.items():
@@ -87,3 +88,10 @@ def _unused(cfg: Any, parts: Parts, has_folder: bool) -> Iterator[tuple[Key, Any
     for name in () if router.is_active else ("collectors", "learners"):
         if cfg.runtime[name] != getattr(defaults, name):
             yield ("runtime", name), getattr(defaults, name), f"Start it with `ding-like launch SCRIPT --{name} N`"
+
+
+def _is_used(path: str, members: list[Any]) -> bool:
+    if any(comes_from(member, path) for member in members):
+        return True
+    named = import_object(path)  # It may be an instance.
+    return any(member is named for member in members)
