@@ -184,7 +184,7 @@ def prepare_folder(cfg: Any, renew: bool, name: str) -> Path:
 def home_of(cfg: Any) -> Path:
     """Return the directory that `cfg.exp_name` starts from: an env may have left it since the folder was prepared."""
     name, home = getattr(cfg, "_prepared", (None, None))
-    return home if name == cfg.exp_name else anchored(os.curdir)
+    return home if home and name == cfg.exp_name else anchored(os.curdir)
 
 
 def _create(folder: str) -> bool:
