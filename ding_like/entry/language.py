@@ -197,8 +197,8 @@ def _scorer(env: Any, device: str) -> Any:
 def score_run(run: Path, episodes: int | None, seed: int, overrides: Sequence[str]) -> dict[str, Any]:
     """Evaluate the model that the run began with, and its best one, on the same prompts."""
     for override in overrides:
-        if not override.strip().startswith(("env.", "policy.collect.", "policy.cuda", "runtime.threads")):
-            raise ConfigError(f"eval takes settings under env and policy.collect for this run, not '{override}'.")
+        if not override.strip().startswith(("env.", "data.", "policy.collect.", "policy.cuda", "runtime.threads")):
+            raise ConfigError(f"eval takes settings under env, data and policy.collect for this run, not '{override}'.")
     run = anchored(shown := run)
     cfg, saved = load_config(run / "config.yaml", overrides), run_config(run)
     keep_stored_reading(cfg, saved)

@@ -124,7 +124,9 @@ def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
                 if len(line.rstrip("\n")) > MAX_LINE:
                     raise DataError(f"Line {number} of {path} is longer than the limit of {MAX_LINE:,} characters.")
                 if "\0" in line:
-                    raise UnicodeError
+                    raise DataError(
+                        f"Line {number} of {path} has a NUL character. Save it as UTF-8 text without those."
+                    )
                 if line := line.strip().lstrip("\ufeff"):  # Files that were joined each bring their own mark.
                     found = True
                     yield f"Line {number} of {path}", line
@@ -153,7 +155,8 @@ def _parsed(where: str, line: str) -> Any:
         raise DataError(f"{where} is nested too deeply. Give one flat object a line.") from None
     except ValueError as error:
         reason = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        raise DataError(f"{where} is not JSON ({reason}). JSON Lines has one whole object a line.") from None
+        cure = ", with no list around them" * line.startswith("[")
+        raise DataError(f"{where} is not JSON ({reason}). JSON Lines has one whole object a line{cure}.") from None
 
 
 def _field(where: str, record: Any, key: str) -> str:
@@ -163,7 +166,8 @@ def _field(where: str, record: Any, key: str) -> str:
     if len(names) != 1:
         raise DataError(f"{where} has no key '{key}', but {list(record)!r:.200}.")
     if not isinstance(value := record[names[0]], str):
-        cure = "Give the text of the message." if isinstance(value, list) else "Put it in quotes."
+        cures = {list: "Give the text of the message.", type(None): "Fill it in, or remove the line."}
+        cure = cures.get(type(value), "Put it in quotes.")
         raise DataError(f"{where} has {value!r:.60} as its '{key}', which is not text. {cure}")
     try:
         value.encode()
