@@ -18,11 +18,11 @@ class Layer(NamedTuple):
     key: Key
     inputs: int
     outputs: int
-    count: int = 1
+    copies: int = 1
 
     @property
     def weights(self) -> int:
-        return self.inputs * self.outputs * self.count
+        return self.inputs * self.outputs * self.copies
 
 
 def numbers_in(shape: Any) -> int:
@@ -52,7 +52,7 @@ def _model_layers(model: dict[str, Any], features: int) -> Iterator[Layer]:
     def size(name: str, default: int = 0) -> int:
         return value if type(value := model.get(name)) is int else default
 
-    def after(name: str, outputs: int, count: int = 1) -> Layer:
+    def after(name: str, outputs: int, copies: int = 1) -> Layer:
         return Layer(
             (*_MODEL, name) if size(name) and outputs >= last.outputs else last.key, last.outputs, outputs, count
         )
@@ -62,7 +62,7 @@ def _model_layers(model: dict[str, Any], features: int) -> Iterator[Layer]:
         yield (last := layer)
     if "lstm_size" in model:
         yield (last := after("lstm_size", size("lstm_size", last.outputs)))
-        yield last._replace(inputs=last.outputs, count=3)
+        yield last._replace(inputs=last.outputs, copies=3)
     if size("quantile_embedding_size"):
         yield after("quantile_embedding_size", size("quantile_embedding_size"))
     for part in ("", "actor_", "critic_", "dynamics_"):

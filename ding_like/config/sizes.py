@@ -123,7 +123,7 @@ def _needs(cfg: Mapping[str, Any]) -> Iterator[Need]:
 
     # A GPU holds what a pass computes, and says at once if it cannot.
     on_host = [] if cfg["policy"]["cuda"] else [layer for layer in layers if layer.key[:2] == ("policy", "model")]
-    widths = sum(layer.outputs * layer.count for layer in on_host)
+    widths = sum(layer.outputs * layer.copies for layer in on_host)
     for key, rows in _batches(cfg, getattr(policy_class, "on_policy", False), collected):
         yield Need(key, "one batch", rows * (row + 4 * (numbers + widths)))
     key, windows = _product(cfg, "policy.learn.batch_size", "policy.nstep")

@@ -49,7 +49,7 @@ def validate_part(schema: type[S], cfg: Any, where: Key) -> S:
     if cfg is None:
         raise ConfigError(f"The config has no section {dotted(where)}. Add it; an empty one takes the defaults.")
     if isinstance(cfg, ConfigTree):
-        vars(cfg)["_was_read"] = True  # So the task knows that the script has a use for the section.
+        cfg.__dict__["_was_read"] = True  # So the task knows that the script has a use for the section.
     problems = Problems()
     settings = validate_section(schema, copy_tree(cfg, where=where), where, SchemaKeys(OffPolicyConfig), problems)
     problems.raise_any()

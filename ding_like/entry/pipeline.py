@@ -68,6 +68,7 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Any:
         return train_on_ray(cfg, partial(train, own=own), own.model)
     if is_language_run(cfg):
         return _train_language_model(cfg, own)
+    require_room_to_train(cfg)  # Before any data is read.
     dataset = open_data(cfg) if POLICY_REGISTRY.resolve(cfg.policy.type).offline else None
     with task.start(ctx=OnlineRLContext() if dataset is None else OfflineRLContext()), ExitStack() as cleanup:
         if is_new:  # Again, as reading the data may have taken long enough for another run to begin.

@@ -77,7 +77,7 @@ def _record_own_env(record: Record, described: dict[str, Any]) -> None:
             _refuse_if_overridden(record, ("env", "kwargs", name))
         record.note(("env", "kwargs"), copy_tree(_arguments(spec, described) | kept))
     added = [wrapper for wrapper in described["wrappers"] if not wrapper["own"]]
-    unused = {"rew_clip": False} if env.get("rew_clip") and not described["wrappers"] else {}
+    unused: dict[str, Any] = {"rew_clip": False} if env.get("rew_clip") and not described["wrappers"] else {}
     if isinstance(env.get("env_wrapper"), list) and not added and spec is not None:
         unused["env_wrapper"] = []
     for name, value in unused.items():

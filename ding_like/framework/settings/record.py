@@ -21,6 +21,7 @@ from ding_like.policy import Policy
 from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from ding_like.utils.router import router
 
 _FETCHERS = (stock.offpolicy_data_fetcher, stock.offline_data_fetcher)
 _MODEL, _REPLAY = key_of("policy.model"), key_of("policy.other.replay_buffer")
@@ -197,6 +198,8 @@ def _record_own_choices(record: Record, parts: Parts) -> None:
     if parts.of(stock.eps_greedy_masker) and "eps" in cfg.policy.get("other", {}):
         for end in ("start", "end"):
             record.note(key_of(f"policy.other.eps.{end}"), 0.0)
+    if router.is_active:  # A script may give each process only its own role's middleware.
+        return
     if parts.trained and not parts.in_role(Role.EVALUATOR):
         record.note(key_of("env.n_evaluator_episode"), 0)
     if "ope" in cfg and cfg.ope.method != "auto":

@@ -78,7 +78,7 @@ def _settle(task: Any, cfg: Any, parts: Parts, experiment: Experiment | None) ->
         _refuse_late_start(cfg, experiment)
     if not router.is_guest:
         adopt_warm_start(cfg)
-    if parts.trained and not choices.builds_pipeline:
+    if (parts.trained or router.is_guest) and not choices.builds_pipeline:
         pass_on_warm_up(cfg, parts)
     record_parts(record, parts)
     if not choices.builds_pipeline:

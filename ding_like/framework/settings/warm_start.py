@@ -65,7 +65,7 @@ def same_actions(one: ActionLayout, other: ActionLayout) -> bool:
         return one.discrete == other.discrete and (one.start, one.size) == (other.start, other.size)
     with np.errstate(over="ignore"):  # One side may have held its bounds as float32.
         ends = [np.stack([side.low, side.high]).astype(np.float32) for side in (one, other)]
-    return bool(np.array_equal(*ends))
+    return bool(np.array_equal(ends[0], ends[1]))
 
 
 def adopt_warm_start(cfg: Any) -> None:
@@ -140,9 +140,9 @@ def _taken_from(source: Source, cfg: Any) -> dict[Key, Any]:
             wanted[(*key, "start")] = min(lookup(cfg, key).start, lookup(cfg, key).end)
 
     bounds, actions = _actions_here(source, cfg)
-    for key in ("obs_shape", "action_shape"):
-        if key in cfg.policy.model and not is_same(ours := cfg.policy.model[key], source.model.get(key, ours)):
-            source.refuse(f"its {key} is {source.model[key]}, not {ours}. Use the env that its data is from.")
+    for name in ("obs_shape", "action_shape"):
+        if name in cfg.policy.model and not is_same(ours := cfg.policy.model[name], source.model.get(name, ours)):
+            source.refuse(f"its {name} is {source.model[name]}, not {ours}. Use the env that its data is from.")
     if _stock_model(cfg) and ":" not in (source.model["type"] or ":"):  # A user's own is built as it always is.
         section = _model_section(source, cfg, actions)
         parameters = keyword_parameters(MODEL_REGISTRY.resolve(source.model["type"]))[0]
@@ -165,8 +165,9 @@ def _actions_here(source: Source, cfg: Any) -> tuple[dict[Key, Any], ActionLayou
         return {}, None
     ours, theirs = ActionLayout(true_bounds(spaces[1])), source.actions
     from_data = "data" in cfg and not names_an_env(cfg.env) and not names_an_env(cfg.simulator)
-    is_box = theirs is not None and not theirs.counts and not ours.counts and theirs.size == ours.size
-    if not (from_data and is_box) or same_actions(ours, theirs) or any(lookup(cfg, key) is not None for key in _BOUNDS):
+    if theirs is None or theirs.counts or ours.counts or theirs.size != ours.size:
+        return {}, ours
+    if not from_data or same_actions(ours, theirs) or any(lookup(cfg, key) is not None for key in _BOUNDS):
         return {}, ours
     low, high = np.minimum(ours.low, theirs.low), np.maximum(ours.high, theirs.high)
     ours.low, ours.high = low, high
