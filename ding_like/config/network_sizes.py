@@ -53,9 +53,8 @@ def _model_layers(model: dict[str, Any], features: int) -> Iterator[Layer]:
         return value if type(value := model.get(name)) is int else default
 
     def after(name: str, outputs: int, copies: int = 1) -> Layer:
-        return Layer(
-            (*_MODEL, name) if size(name) and outputs >= last.outputs else last.key, last.outputs, outputs, count
-        )
+        key = (*_MODEL, name) if size(name) and outputs >= last.outputs else last.key
+        return Layer(key, last.outputs, outputs, copies)
 
     last = Layer((*_MODEL, "obs_shape"), 0, features)
     for layer in _stack((*_MODEL, "encoder_hidden_size_list"), features, model.get("encoder_hidden_size_list")):
