@@ -13,6 +13,7 @@ from torch import nn
 
 from ding_like.config.keywords import check_keywords, keyword_parameters
 from ding_like.config.tree import copy_tree
+from ding_like.entry.spent_batch import SpentBatch
 from ding_like.framework.declarations import declared, name_of
 from ding_like.framework.middleware import OffPolicyLearner
 from ding_like.framework.state.twins import ENTRY_NAME
@@ -30,6 +31,10 @@ class Stage(NamedTuple):
     """The stage that this one was put after."""
 
 
+class _Unplaced(Stage):
+    """An entry that names no place, and so stands after the learner."""
+
+
 def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered: Mapping[str, Any]) -> list[Stage]:
     """Return the stages with the entries placed among them. Entries that name one place keep their order."""
     stages = list(stock)
@@ -45,16 +50,10 @@ def add_user_middleware(stock: Sequence[Stage], entries: Sequence[Any], offered:
                 followed.add(stages[place].name)
                 place += 1
         name = entry["name"] or entry["use"].rpartition(":")[2]
-        stages.insert(place, Stage(name, built := _build(entry, where, offered), follows))
+        built = _build(entry, where, offered)
+        stages.insert(place, (Stage if entry["before"] or entry["after"] else _Unplaced)(name, built, follows))
         if entry["name"] and isinstance(getattr(built, "__dict__", None), dict) and not inspect.isroutine(built):
             vars(built)[ENTRY_NAME] = name  # By this a resume tells two entries of one class apart.
-        is_placed = entry["before"] or entry["after"]
-        if "dataset" in offered and not is_placed and "train_data" in context_keys(built, "LOAD_ATTR"):
-            logging.getLogger("ding_like").warning(
-                "%s uses ctx.train_data after the learner, where a change to it does nothing. Give its entry "
-                "`after: fetcher`, or `after: learner` if it only reads.",
-                name,
-            )
     return stages
 
 
@@ -72,7 +71,20 @@ def nest_in_learner(stages: Sequence[Stage]) -> list[Stage]:
     rounds = _learners_rounds(stages)
     for place in rounds[1:]:
         stages[rounds.stop].middleware.use(stages[place].middleware)
-    return [stage for place, stage in enumerate(stages) if place not in rounds]
+    outer = (stage for place, stage in enumerate(stages) if place not in rounds)
+    return [each for stage in outer for each in _with_checks(stage, _source_of_batches(stages))]
+
+
+def _with_checks(stage: Stage, source: str) -> list[Stage]:
+    if not isinstance(stage, _Unplaced) or "train_data" not in context_keys(stage.middleware, "LOAD_ATTR"):
+        return [stage]
+    spent = SpentBatch(stage.name, source)
+    return [Stage("", spent), stage, Stage("", spent.check)]
+
+
+def _source_of_batches(stages: Sequence[Stage]) -> str:
+    names = [stage.name for stage in stages]
+    return next(name for name in ("gae", "fetcher", "collector") if name in names)
 
 
 def _find(stages: Sequence[Stage], anchor: str, who: str) -> int:
@@ -139,11 +151,13 @@ def _context_parameter(target: Any, given: Mapping[str, Any]) -> str | None:
 
 
 def warn_of_misplacement(stages: Sequence[Stage]) -> None:
-    """Warn of code that reads data where it is always None. If it checks for that, it would silently do nothing."""
+    """Refuse code that reads data which is always None at the default place. At a chosen one, that may be meant."""
     for stage, keys, cure in _misplaced(stages):
-        logging.getLogger("ding_like").warning(
-            "%s uses ctx.%s, which is always None where it stands. %s", stage.name, max(keys), cure
-        )
+        message = f"{stage.name} uses ctx.{max(keys)}, which is always None where it stands. {cure}"
+        is_declared = declared(stage.middleware, "reads")  # Then the task refuses it, in its own words.
+        if isinstance(stage, _Unplaced) and not is_declared and keys - _only_asked_about(stage.middleware):
+            raise PipelineError(f"{message} To keep it where it is, write `after: learner`.")
+        logging.getLogger("ding_like").warning(message)
 
 
 def explain_misplacement(error: Exception, stages: Sequence[Stage]) -> None:
@@ -168,7 +182,7 @@ def _misplaced(stages: Sequence[Stage]) -> Iterator[tuple[Stage, set[str], str]]
     for stage in stages:
         written = context_keys(stage.middleware, "STORE_ATTR").union(declared(stage.middleware, "writes"))
         present.append((present[-1] | written).difference(declared(stage.middleware, "clears")))
-    source = "gae" if any(stage.name == "gae" for stage in stages) else "fetcher"
+    source = _source_of_batches(stages)
     for place, stage in enumerate(stages):
         function = _function_of(stage.middleware)
         if function is None or str(function.__module__).startswith("ding_like."):
@@ -209,6 +223,13 @@ def context_keys(middleware: Any, operation: str) -> set[str]:
         for load, step in itertools.pairwise(steps)
         if step.opname == operation and _variable(load) in context
     }
+
+
+def _only_asked_about(middleware: Any) -> set[str]:
+    """Return the attributes of which the code takes nothing but the value of `is None` or `is not None`."""
+    steps = list(dis.get_instructions(_function_of(middleware)))
+    loads = [(step.argval, place) for place, step in enumerate(steps[:-2]) if step.opname == "LOAD_ATTR"]
+    return {name for name, _ in loads} - {name for name, place in loads if steps[place + 2].opname != "IS_OP"}
 
 
 def _variable(step: dis.Instruction) -> str | None:

@@ -16,7 +16,7 @@ _SHARED = frozenset({"stop_reason", "info_for_logging", "trajectories", "episode
 _COLLECTIONS = ("trajectories", "episodes")
 
 
-@dataclass
+@dataclass(eq=False)
 class Place:
     """A middleware in the pipeline, with what it does about an evaluation."""
 

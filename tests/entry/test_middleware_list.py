@@ -162,7 +162,7 @@ def test_a_later_bug_leaves_a_run_that_resumes():
 @pytest.mark.parametrize(
     ("config", "name", "place", "advice"),
     [
-        (TINY, "guarded_bonus", {}, "`after: collector`"),
+        (TINY, "guarded_bonus", {"after": "learner"}, "`after: collector`"),
         (TINY, "GuardedNetwork", {"before": "collector"}, "`after: collector`"),
         (TINY, "guarded_bonus", {"after": "fetcher"}, "`after: collector`"),
         (TINY, "guarded_episodes", {"after": "collector"}, "policy.collect.n_episode"),
@@ -179,6 +179,20 @@ def test_an_entry_that_would_always_find_none_is_warned_of(config, name, place, 
     output = invoke("train", write_config(config, middleware=[entry(name, **place)])).output + caplog.text
     assert (f"{name} uses ctx." in output) == bool(advice)
     assert (advice or "") in output and result_of("run")["env_step"] == 64
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "advice"),
+    [(TINY, "guarded_bonus", "collector"), (TINY, "Rescale", "fetcher"), (TINY_PPO, "Rescale", "gae")],
+)
+def test_an_entry_that_would_do_nothing_at_the_default_place_is_refused(config, name, advice):
+    assert f"`after: {advice}`" in refused("train", write_config(config, middleware=[entry(name)]))
+    succeed("train", write_config(config, middleware=[entry(name, after=advice)]))
+
+
+def test_an_entry_may_read_the_batch_at_the_default_place():
+    succeed("train", write_config(middleware=[entry("batch_afterwards")]))
+    assert {row["rows"] for row in rows_of("run", "info")} == {8}
 
 
 def test_entries_after_the_fetcher_run_for_each_batch_and_resume():

@@ -243,7 +243,7 @@ def add_bonus(ctx):
     ctx.train_data.reward += 1
 
 
-@pytest.mark.parametrize("place", ["", ", after: fetcher"])
-def test_a_middleware_that_changes_the_batch_too_late_gets_a_warning(place, caplog):
-    succeed("train", "iql", *write_log(), *TINY, f"middleware=[{{use: '{__name__}:add_bonus'{place}}}]")
-    assert ("after: fetcher" in caplog.text) == (not place)
+def test_a_middleware_that_changes_the_batch_too_late_is_refused():
+    command, use = ("train", "iql", *write_log(), *TINY), f"use: '{__name__}:add_bonus'"
+    assert "`after: fetcher`" in refused(*command, f"middleware=[{{{use}}}]")
+    succeed(*command, f"middleware=[{{{use}, after: fetcher}}]")

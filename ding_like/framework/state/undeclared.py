@@ -12,7 +12,7 @@ import random
 import warnings
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from enum import Enum
 from types import GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
@@ -102,22 +102,24 @@ class Undeclared:
             variables = dict(_unsaved_variables(owner))
         is_shared = isinstance(owner, type | ModuleType) or inspect.isfunction(owner)
         left_out = self._saved_by_hand if is_shared else ()
-        return {name: self._checksum(value) for name, value in variables.items() if name not in left_out}
+        return {name: checksum(value, self._covered) for name, value in variables.items() if name not in left_out}
 
-    def _checksum(self, root: Any) -> int:
-        total, waiting, met = 0, [root], dict[int, Any]()
-        while waiting:
-            value = waiting.pop()
-            if type(value) in PLAIN:
-                total = zlib.crc32(pickle.dumps(value), total)
-            elif id(value) not in self._covered and id(value) not in met:
-                met[id(value)] = value  # Holding the value keeps its id from being used again.
-                total = zlib.crc32(type(value).__name__.encode(), total)
-                with contextlib.suppress(Exception):  # An unreadable value must not cost the run its snapshot.
-                    content, parts = _open(value)
-                    total = zlib.crc32(content, total)
-                    waiting += parts
-        return total
+
+def checksum(root: Any, covered: Container[int] = ()) -> int:
+    """Return a checksum of a value and all that it holds, apart from the objects whose ids are `covered`."""
+    total, waiting, met = 0, [root], dict[int, Any]()
+    while waiting:
+        value = waiting.pop()
+        if type(value) in PLAIN:
+            total = zlib.crc32(pickle.dumps(value), total)
+        elif id(value) not in covered and id(value) not in met:
+            met[id(value)] = value  # Holding the value keeps its id from being used again.
+            total = zlib.crc32(type(value).__name__.encode(), total)
+            with contextlib.suppress(Exception):  # An unreadable value must not cost the run its snapshot.
+                content, parts = _open(value)
+                total = zlib.crc32(content, total)
+                waiting += parts
+    return total
 
 
 def _unsaved_variables(owner: Any) -> Mapping[str, Any]:
