@@ -16,10 +16,7 @@ from ding_like.utils.streams import isolated_randomness
 
 logger = logging.getLogger("ding_like")
 
-_SPENT = {
-    **dict.fromkeys(("trajectories", "episodes", "train_data"), lambda: None),
-    **dict.fromkeys(("finished_episodes", "trajectory_end_idx"), list),
-}
+_DATA, _LISTS = ("trajectories", "episodes", "train_data"), ("finished_episodes", "trajectory_end_idx")
 
 
 class Ending:
@@ -175,8 +172,8 @@ def _noting_failure(place: Place, failed: list[Place]) -> Iterator[None]:
 @contextmanager
 def _without_data(ctx: Any) -> Iterator[None]:
     """Hide what the last iteration gathered, so that nothing counts it twice."""
-    spent = {key: getattr(ctx, key) for key in _SPENT if ctx.has_attr(key)}
-    vars(ctx).update({key: _SPENT[key]() for key in spent})
+    spent = {key: getattr(ctx, key) for key in (*_DATA, *_LISTS) if ctx.has_attr(key)}
+    vars(ctx).update({key: [] if key in _LISTS else None for key in spent})
     try:
         yield
     finally:
