@@ -16,7 +16,7 @@ from ding_like.config.readers import read_file
 from ding_like.config.saving import config_text, save_config
 from ding_like.paths import anchored, anchoring
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.storage import write_failure
+from ding_like.utils.storage import atomic_write, write_failure
 
 logger = logging.getLogger("ding_like")
 
@@ -106,6 +106,14 @@ def save_own_config(cfg: Mapping[str, Any], path: Path, starter: Starter | None 
     if os.path.lexists(path) and not is_as_saved(path):
         logger.warning("%s was edited, so that version is kept as %s.", path, set_aside(path).name)
     save_config(cfg, path, _NOT_BEGUN[starter] if starter else "")
+
+
+def mark_as_begun(path: Path) -> None:
+    """Take the starter's line out of a config. Writing it anew would cost more than a short run does."""
+    if starter_of(path) is not None:
+        text = path.read_bytes().partition(b"\n")[2]
+        with atomic_write(path) as file:
+            file.write(text)
 
 
 def set_aside(path: Path) -> Path:

@@ -19,6 +19,7 @@ from ding_like.config.folder import (
     file_in_the_way,
     holds_run,
     home_of,
+    mark_as_begun,
     save_own_config,
     start_if_never_begun,
     unused_folder,
@@ -210,10 +211,10 @@ class Experiment:
         self._policies = [getattr(member, "policy", None) for member in members]
         if content is None:
             first = snapshot.capture(ctx, members, self._originals, strict=is_first)
-            if is_first:  # A snapshot is of no use without its config.
-                self._save_config("script" if self._by_script else "config")
+            starter: Starter = "script" if self._by_script else "config"
+            self._save_config(starter if is_first else None)  # A snapshot is of no use without its config.
             self.store(self._with_run(first))
-            self._save_config()
+            write_in_run(self.folder / CONFIG, mark_as_begun)
             return
         fresh = snapshot.restore(content, ctx, members, self._originals)
         if (before := content.get("learners", 1)) != self.cfg.runtime.learners:

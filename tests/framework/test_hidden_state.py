@@ -160,6 +160,7 @@ class Lengthening(CounterEnv):
         vars(self).update(state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("every", "scores"), [(1, 5), (3, 3)])
 def test_an_evaluators_env_goes_on_from_its_state(every, scores):
     def lengthening(steps, *overrides):

@@ -56,12 +56,14 @@ def charge(ctx, fee):
         ctx.eval_value -= fee
 
 
+@pytest.mark.slow
 def test_a_change_to_the_middleware_that_scores_is_a_change_of_measure():
     succeed("train", write_config(middleware=[{"use": f"{__name__}:charge", "args": {"fee": 0}}]))
     succeed("resume", "run", "middleware.0.args.fee=1000")
     assert checkpoint()["eval_value"] < 0
 
 
+@pytest.mark.slow
 def test_evaluation_may_be_turned_off_and_on_again_at_a_resume():
     succeed("train", write_config())
     succeed("resume", "run", "max_env_step=96", "env.n_evaluator_episode=0")
