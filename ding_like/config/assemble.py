@@ -22,6 +22,7 @@ from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RndConfig, Run
 from ding_like.config.sections import validate_section
 from ding_like.config.sizes import refuse_endless, require_room_for_weights
 from ding_like.config.sources import Given
+from ding_like.config.stored_data import reading_of_run
 from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, merge, put, take
 from ding_like.config.validate import check_policy, stock_model, translate
 from ding_like.utils.errors import ConfigError
@@ -108,6 +109,11 @@ def assemble(
             "A league takes neither an offline algorithm nor policy.other.her. Use one such as ppo or rainbow."
         )
 
+    if run is not None and "exp_name" not in tree and given.name is not None:
+        run = run.model_copy(update={"exp_name": default_folder(given.name, run.seed)})
+    if run is not None and is_offline and run.runtime.resume:  # Before the data is opened for its spaces.
+        data = run.data.model_copy(update=reading_of_run(run.exp_name, run.data.model_dump()))
+        run = run.model_copy(update={"data": data})
     model = lookup(tree, ("policy", "model"), None) if policy is None else policy.model
     if env is not None:
         env["import_names"] = own_imports(env["import_names"])
@@ -134,8 +140,6 @@ def assemble(
         cfg["reward_model"]["obs_shape"] = copy_tree(lookup(model, ("obs_shape",), None), keep_tuples=False)
     if is_offline:
         cfg["data"]["path"] = offline.anchored(run.data.path)
-    if "exp_name" not in tree and given.name is not None:
-        cfg["exp_name"] = default_folder(given.name, run.seed)
     if run.runtime.resume:
         keep_saved_encoder(cfg)
     refuse_endless(cfg)

@@ -89,6 +89,8 @@ class DataConfig(Section):
     """How `columns.step` spells its times, in strptime's codes, if the dates do not show it: `%d/%m/%Y %H:%M`."""
     memory_map: bool | None = None
     """Keep the columns in temporary files. If left out, for data beyond an eighth of the machine's memory."""
+    reader_version: Literal[1, 2] = 2
+    """The rules that read the data. A resume sets 1 for a run that began under those, if 2 would read it otherwise."""
     holdout: BelowOne = 0.0
     """The share of whole episodes that is kept out of training."""
 

@@ -5,9 +5,11 @@ from typing import Any
 
 from ding_like.config.data_section import DataConfig
 from ding_like.config.keys import SchemaKeys
+from ding_like.config.offline import anchored
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.sections import validate_section
+from ding_like.config.stored_data import saved_reading
 from ding_like.config.tree import merge
 from ding_like.data import datasets
 from ding_like.utils.errors import ConfigError
@@ -15,17 +17,20 @@ from ding_like.utils.errors import ConfigError
 _MOST_ENTRIES = 40
 
 
-def open_dataset(path: str, overrides: Sequence[str], saved: Mapping[str, Any] | None = None) -> datasets.Dataset:
-    """Read `path` with the `data.` settings of `overrides`, which are laid over those `saved` in a run's config."""
-    keys, problems = SchemaKeys(), Problems()
+def open_dataset(path: str, overrides: Sequence[str], run: Mapping[str, Any] | None = None) -> datasets.Dataset:
+    """Read `path` with the `data.` settings of `overrides`, which are laid over those in a `run`'s saved config."""
+    keys, problems, run = SchemaKeys(), Problems(), dict(run or {})
+    saved = {name: value for name, value in (run.get("data") or {}).items() if name != "reader_version"}
     given = parse_overrides(overrides, keys.text)
     for name in given.keys() - {"data"}:
         raise ConfigError(f"'{name}' does not say how to read a dataset. Give settings such as data.columns.action=u.")
-    section = merge({"data": dict(saved or {})}, merge(given, {"data": {"path": path}}))["data"]
+    section = merge({"data": saved}, merge(given, {"data": {"path": path}}))["data"]
     settings = validate_section(DataConfig, section, ("data",), keys, problems)
     problems.raise_any()
     assert settings is not None
-    return datasets.load_dataset(**settings.model_dump())
+    data = settings.model_dump()
+    is_own = anchored(path) == anchored(saved.get("path")) and "reader_version" not in given.get("data", {})
+    return datasets.load_dataset(**data | (saved_reading(run, data) if is_own else {}))
 
 
 def describe(facts: Mapping[str, Any]) -> str:

@@ -53,8 +53,7 @@ def estimate(
     if asked not in ("auto", *_ESTIMATORS):
         raise ConfigError(f"ope.method={asked} gives no estimate from data. Use --method fqe or --method model_based.")
     method = method or (settings.method if settings.method in _ESTIMATORS else "fqe")
-    saved = run.get("data") or {}
-    data = data or given.get("data", {}).get("path") or saved.get("path")
+    data = data or given.get("data", {}).get("path") or (run.get("data") or {}).get("path")
     if data is None:
         raise ConfigError(f"{path} names no data of its own. Give some with --data FILE.")
 
@@ -68,7 +67,7 @@ def estimate(
         )
     policy = trained_policy(content, run.get("policy", {}), {})
     refuse_recurrent(policy)
-    dataset = open_dataset(str(data), [each for each in overrides if each.lstrip().startswith("data")], saved)
+    dataset = open_dataset(str(data), [each for each in overrides if each.lstrip().startswith("data")], run)
     own = getattr(settings, method).model_dump()
     result = _ESTIMATORS[method](policy, dataset, discount=settings.discount, seed=seed, **own)
     return {

@@ -25,6 +25,7 @@ from ding_like.config.problems import show
 from ding_like.config.readers import read_file
 from ding_like.config.run_files import nearest_neighbour
 from ding_like.config.saving import markers, to_plain
+from ding_like.config.stored_data import keep_saved_reading
 from ding_like.config.tree import ABSENT, Key, dotted, lookup
 from ding_like.entry.stored_masks import keep_run_unmasked
 from ding_like.framework.snapshot import snapshot_files
@@ -74,6 +75,7 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
     cfg = load_config(run / CONFIG, overrides)
     cfg.exp_name, cfg.runtime.resume = from_here(run), True
     keep_saved_encoder(cfg)
+    keep_saved_reading(cfg)
     keep_run_unmasked(cfg)
     return cfg
 

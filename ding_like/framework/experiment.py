@@ -27,6 +27,7 @@ from ding_like.config.folder import (
 from ding_like.config.model_section import keep_saved_encoder
 from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.config.saving import config_text
+from ding_like.config.stored_data import keep_saved_reading
 from ding_like.framework import snapshot
 from ding_like.framework.context import Context
 from ding_like.framework.run_folder import RunFolder, spellings
@@ -157,6 +158,7 @@ class Experiment:
         whole, self._pending = snapshot.read_snapshot(self.folder)
         self._whole = whole.name
         keep_saved_encoder(self.cfg)
+        keep_saved_reading(self.cfg)
         for key, began_with in self._pending["identity"].items():
             if (now := self._identity()[key]) != began_with:
                 raise CheckpointError(

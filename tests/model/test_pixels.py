@@ -83,10 +83,10 @@ def test_each_model_learns_from_each_layout(algorithm, form, stacked):
     [
         ((4, 84, 84), lambda obs: obs),
         ((32, 6, 6), lambda obs: obs),
-        ((210, 160, 3), lambda obs: obs.permute(0, 3, 1, 2)),
+        ((212, 164, 3), lambda obs: obs.permute(0, 3, 1, 2)),
         ((10, 10, 10), lambda obs: obs.permute(0, 3, 1, 2)),
         ((8, 8, 111), lambda obs: obs.permute(0, 3, 1, 2)),
-        ((40, 50), lambda obs: obs[:, None]),
+        ((44, 52), lambda obs: obs[:, None]),
         ((2, 3, 9, 7), lambda obs: torch.cat([obs[:, 0], obs[:, 1]], 1)),
         ((2, 9, 7, 3), lambda obs: torch.cat([obs[:, 0], obs[:, 1]], 3).permute(0, 3, 1, 2)),
     ],

@@ -25,7 +25,7 @@ def build(source: Source, settings: DataConfig) -> dict[str, Any]:
     """Return the fields of a `Dataset`."""
     store = Store(settings.memory_map)
     convert_actions(source, settings)
-    staged = stage(source, store, settings.round_to_float32)
+    staged = stage(source, store, settings.round_to_float32 or settings.reader_version == 1)
     action_space = action_space_of(staged["action"].array, source, settings)
     has_rewards, has_next_obs = "reward" in staged, "next_obs" in staged
     if not has_rewards:
@@ -70,9 +70,11 @@ class _Plan:
 
     def __init__(self, columns: dict[str, Tree], source: Source, settings: DataConfig, store: Store) -> None:
         self.store = store
-        if source.clock == "local":
+        minds_clocks = settings.reader_version > 1
+        if source.clock == "local" and minds_clocks:
             columns["step"] = steady_times(columns["step"], columns.get("episode"), source)
-        self.order = time_order(columns["episode"], columns.get("step"), store) if "episode" in columns else None
+        episode = columns.get("episode")
+        self.order = None if episode is None else time_order(episode, columns.get("step"), store, minds_clocks)
         rows = Rows(columns, self.order, len(columns["action"]))
         episodes = find_episodes(rows, source, settings)
         # Without a next observation, a row that should bootstrap has nothing to bootstrap from.

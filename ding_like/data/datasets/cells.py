@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
+from ding_like.config.data_section import DataConfig
 from ding_like.data.datasets.source import quoted
 from ding_like.data.datasets.times import Times
 from ding_like.utils.errors import DataError
@@ -66,12 +67,13 @@ def _refuse_empty(place: str) -> NoReturn:
 class Cells:
     """Converts the columns of one table. `decimal` is None until a number shows which mark the table uses."""
 
-    def __init__(self, decimal: str | None, usual_decimal: str | None = ".", time_format: str | None = None) -> None:
+    def __init__(self, settings: DataConfig, usual_decimal: str | None = ".") -> None:
         self._pa = import_extra("pyarrow", "offline", "Reading a table")
         self._pc = import_extra("pyarrow.compute", "offline", "Reading a table")
-        self.decimal, self._usual_decimal, self._shown_by = decimal, usual_decimal, ""
+        self.decimal, self._usual_decimal, self._shown_by = settings.decimal, usual_decimal, ""
+        self._lists_have_marks = settings.reader_version > 1
         self.clock: Literal["local", "zoned"] | None = None
-        self._times = Times(time_format)
+        self._times = Times(settings.time_format)
         self._episodes: dict[Any, int] = {}
 
     def is_text(self, column: Any) -> bool:
@@ -183,11 +185,11 @@ class Cells:
     def _vectors(self, column: Any, where: Where) -> np.ndarray:
         if len(rows := np.flatnonzero(~self._matches(column, r"\]\s*$"))):
             raise DataError(f"The list at {where(rows[0], 0)} is not closed by ']'. Correct it.")
-        has_marks = self._commas_are_marks(column, where)
+        has_marks = self._lists_have_marks and self._commas_are_marks(column, where)
         pc, separators = self._pc, r"[][;]|,(\s|[][])" if has_marks else r"[][;,]"
         lists = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(pc.replace_substring_regex(column, separators, " ")))
         # Python writes a list with points, whatever mark the other cells have.
-        return dense_rows(lists, where, self._marked_numbers if has_marks else Cells(".").numbers)
+        return dense_rows(lists, where, self._marked_numbers if has_marks else Cells(DataConfig(decimal=".")).numbers)
 
     def _marked_numbers(self, column: Any, where: Where) -> np.ndarray:
         self.find_decimal([(column, where)])

@@ -40,7 +40,8 @@ def find_episodes(rows: Rows, source: Source, settings: DataConfig) -> Episodes:
     at_gaps = ~(_ends_without_gap(rows, stops) | flagged | (episodes.lengths == limit))
     source.is_one_log |= bool(at_gaps[:-1].all())
     is_guess = not marks_limits and "terminated" not in columns and limit is None
-    are_paid = "reward" in columns and _keep_paid_ends(rows, source, settings, episodes, at_gaps, is_guess)
+    may_be_paid = "reward" in columns and settings.reader_version > 1
+    are_paid = may_be_paid and _keep_paid_ends(rows, source, settings, episodes, at_gaps, is_guess)
     if marks_limits and not are_paid and (limit is not None or settings.episode_end != "auto"):
         source.warnings.append(
             "The data marks its own time limits, so data.episode_end and data.max_episode_steps have no effect."
@@ -83,7 +84,7 @@ def _keep_paid_ends(
 
 def _find_stops(rows: Rows, source: Source, settings: DataConfig) -> np.ndarray:
     columns, stops = rows.columns, []
-    steps = Steps(rows, source, settings.max_gap) if "step" in columns else None
+    steps = Steps(rows, source, settings) if "step" in columns else None
     pairs = []
     if "next_obs" in columns and "episode" not in columns:
         pairs = list(zip(tree_leaves(columns["next_obs"]), tree_leaves(columns["obs"]), strict=True))

@@ -1,5 +1,6 @@
 """The spaces of data that declares none: from the settings, or else from the values."""
 
+import itertools
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
@@ -144,7 +145,9 @@ def _choices(action: np.ndarray, seen: tuple[np.ndarray, np.ndarray], source: So
 def _box(seen: tuple[np.ndarray, np.ndarray], source: Source, settings: DataConfig) -> spaces.Box:
     declared: Any = source.action_space
     if declared is None:
-        low, high = _rounded(seen[0], ROUND_FLOOR), _rounded(seen[1], ROUND_CEILING)
+        low, high = seen
+        if source.action_range is None or settings.reader_version == 1:  # A stored guess is rounded already.
+            low, high = np.array([_rounded_out(*ends, settings) for ends in zip(*seen, strict=True)]).T
         margin = np.where(low < high, 0, np.maximum(np.abs(low), 1))  # A constant entry needs some room too.
         low, high = given_bounds(settings, (low - margin).clip(-_LARGEST), (high + margin).clip(None, _LARGEST))
     else:
@@ -164,10 +167,14 @@ def _box(seen: tuple[np.ndarray, np.ndarray], source: Source, settings: DataConf
     return spaces.Box(low, high)
 
 
-def _rounded(values: np.ndarray, direction: str) -> np.ndarray:
-    """Round to two significant digits. Going through text keeps the float32 nearest to 0.4 from becoming 0.41."""
-    context = Context(prec=2, rounding=direction)
-    return np.array([float(context.plus(Decimal(str(value)))) for value in values])
+def _rounded_out(low: np.generic, high: np.generic, settings: DataConfig) -> tuple[float, float]:
+    """Round a range outward to two significant digits, or to as many as keep it within twice its width."""
+    ends = Decimal(str(low)), Decimal(str(high))  # Through text, the float32 nearest to 0.4 does not become 0.41.
+    for digits in itertools.count(2):
+        below, above = Context(digits, ROUND_FLOOR).plus(ends[0]), Context(digits, ROUND_CEILING).plus(ends[1])
+        if low == high or above - below <= 2 * (ends[1] - ends[0]) or settings.reader_version == 1:
+            break
+    return float(below), float(above)
 
 
 def _shown(values: np.ndarray) -> str:

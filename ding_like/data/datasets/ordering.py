@@ -10,7 +10,7 @@ from ding_like.data.datasets.store import Store
 _ORDERED_BY_NO_CHANCE = 20  # Rows. Fewer may be nearly in order though they were shuffled.
 
 
-def time_order(episode: np.ndarray, step: np.ndarray | None, store: Store) -> np.ndarray | None:
+def time_order(episode: np.ndarray, step: np.ndarray | None, store: Store, minds_clocks: bool) -> np.ndarray | None:
     """Return the rows in that order, or None if they are in it. Episodes are numbered as they first appear."""
     if all(_is_ordered(episode, step, slice(span.start, span.stop + 1)) for span in spans(len(episode))):
         return None
@@ -28,7 +28,7 @@ def time_order(episode: np.ndarray, step: np.ndarray | None, store: Store) -> np
     if step is not None:
         for span in _whole_episodes(stops):
             rows = order[span]
-            order[span] = rows[_by_step(episode[rows], step[rows])]
+            order[span] = rows[_by_step(episode[rows], step[rows], minds_clocks)]
     return order
 
 
@@ -45,11 +45,13 @@ def _whole_episodes(stops: np.ndarray) -> Iterator[slice]:
         start = stop
 
 
-def _by_step(episode: np.ndarray, step: np.ndarray) -> np.ndarray:
+def _by_step(episode: np.ndarray, step: np.ndarray, minds_clocks: bool) -> np.ndarray:
     order = np.lexsort((step, episode))
     within = np.diff(episode) == 0
     repeats = within & (np.diff(step[order]) == 0)
-    unsortable = np.concatenate([episode[1:][repeats], _overlapping(episode, step, order, within)])
+    unsortable = episode[1:][repeats]
+    if minds_clocks:
+        unsortable = np.concatenate([unsortable, _overlapping(episode, step, order, within)])
     if not len(unsortable):
         return order
     # An id whose steps repeat stands for several episodes, as in logs that were joined. Only their order parts them.

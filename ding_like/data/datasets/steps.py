@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ding_like.config.data_section import DataConfig
 from ding_like.data.datasets.rows import Rows
 from ding_like.data.datasets.source import CHUNK_ROWS, Source
 from ding_like.utils.errors import DataError
@@ -14,10 +15,13 @@ _GAPS_IN_A_ROW, _MOST_GAPS = 10, 1 / 3
 class Steps:
     """A rise of more than `longest` is a gap. Unless `max_gap` gives that, it follows from the first rows."""
 
-    def __init__(self, rows: Rows, source: Source, max_gap: float | None) -> None:
-        self.rows, self.source, self.column, self.guesses = rows, source, rows.columns["step"], max_gap is None
+    def __init__(self, rows: Rows, source: Source, settings: DataConfig) -> None:
+        self.rows, self.source, self.column, max_gap = rows, source, rows.columns["step"], settings.max_gap
         self.first, sample = self.column.min(), slice(0, CHUNK_ROWS)
         rises = np.diff(rows.read(self.column, sample))
+        if settings.reader_version == 1 and not max_gap:
+            max_gap = _GAP * _first_readers_stride(rises[rises > 0], source)
+        self.guesses = max_gap is None
         if "episode" in rows.columns:
             rises = rises[np.diff(rows.read(rows.columns["episode"], sample)) == 0]
         rises = rises[rises > 0]
@@ -64,6 +68,11 @@ class Steps:
                 f"{len(gaps):,} times over {self.longest:g}{unit}. Set data.max_gap to the longest interval that is "
                 "still one step."
             )
+
+
+def _first_readers_stride(rises: np.ndarray, source: Source) -> float:
+    in_ticks = source.format == "parquet" and source.clock is not None
+    return 1.0 if not len(rises) or (rises.min() == 1 and not in_ticks) else _median(rises)
 
 
 def _median(values: np.ndarray) -> float:

@@ -83,9 +83,7 @@ def parquet_source(path: Path, settings: DataConfig, files: ExitStack) -> Source
     file = files.enter_context(parquet.ParquetFile(name, buffer_size=_BLOCK_BYTES, pre_buffer=False))
     headers, rows = file.schema_arrow.names, file.metadata.num_rows
     source = Source("parquet", ())
-    table = _Table(
-        source, headers, map_headers(headers, settings.columns), Cells(settings.decimal, ".", settings.time_format)
-    )
+    table = _Table(source, headers, map_headers(headers, settings.columns), Cells(settings))
     values = claim_parquet(path, file.metadata, {headers[index] for index in table.used})
     stored = sum(file.metadata.row_group(index).total_byte_size for index in range(file.num_row_groups))
     stored = max(stored, 8 * values)  # Repeated values take next to no room until they are read.
@@ -123,7 +121,7 @@ def csv_source(path: Path, settings: DataConfig, files: ExitStack) -> Source:
     header = _find_header(head, settings)
     lines = _Lines(header.line)
     source = Source("csv", (), lines.place)
-    cells = Cells(settings.decimal, None if header.delimiter == ";" else ".", settings.time_format)
+    cells = Cells(settings, None if header.delimiter == ";" else ".")
     source.chunks = _csv_chunks(path, header, _Table(source, header.names, header.mapping, cells), lines, files)
     return source
 

@@ -46,8 +46,8 @@ class _DataIdentity:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state != self.facts:
             raise CheckpointError(
-                "The run began on other data, or with another data.holdout or other bounds of actions. Put those "
-                "back, or start a new run, with init_from=RUN for this one's weights."
+                "The run began on other data, or with another data.holdout, data.reader_version or other bounds of "
+                "actions. Put those back, or start a new run, with init_from=RUN for this one's weights."
             )
 
 

@@ -1,0 +1,63 @@
+"""A stored run goes on reading its data as it did when it began."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from gymnasium.spaces import Box
+
+from ding_like.config.readers import read_file
+from ding_like.config.tree import lookup
+from ding_like.paths import anchored
+from ding_like.utils.errors import DingError
+from ding_like.utils.registry import ENV_TOOLS
+
+logger = logging.getLogger("ding_like")
+
+
+def keep_saved_reading(cfg: Any) -> None:
+    """Before a resume, give the `data` section the settings of `saved_reading`."""
+    if "data" in cfg:
+        cfg["data"].update(reading_of_run(cfg["exp_name"], cfg["data"]))
+
+
+def reading_of_run(folder: str, data: Mapping[str, Any]) -> dict[str, Any]:
+    path = anchored(folder) / "config.yaml"
+    return saved_reading(dict(read_file(path)[0]), data) if path.is_file() else {}
+
+
+def saved_reading(saved: dict[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings to lay over `data`, so that it gives the rows on which the run of `saved` has trained."""
+    if not (own := saved.get("data")) or not data.get("path"):
+        return {}
+    kept = {"action_units": own.get("action_units", "auto")} if data.get("action_units", "auto") == "auto" else {}
+    if own.get("reader_version", 1) != 1 or data.get("reader_version") == 1:
+        return kept
+    try:
+        first = _load({**data, "reader_version": 1})
+    except DingError:  # Whatever opens the data next reports this.
+        return kept
+    could_be_unit = first.from_collector and isinstance(first.action_space, Box)
+    if could_be_unit and kept and (first.declares_spaces or not lookup(saved, ("env", "act_scale"), False)):
+        kept["action_units"] = "env"
+    if difference := _difference(first, data):
+        logger.warning("The run keeps data.reader_version=1, which it began with. %s", difference)
+        kept["reader_version"] = 1
+    return kept
+
+
+def _load(data: Mapping[str, Any]) -> Any:
+    return ENV_TOOLS.get("load_dataset")(**data)
+
+
+def _difference(first: Any, data: Mapping[str, Any]) -> str | None:
+    try:
+        latest = _load(data)
+        latest.require_kept_rewards()
+    except DingError as error:
+        return f"A new run would stop at this: {error}"
+    if latest.action_space != first.action_space:
+        return f"A new run would act in {latest.action_space}, not in {first.action_space}."
+    if latest.fingerprint != first.fingerprint:
+        return "That misreads the steps or the vectors of its log, so a new run would learn from other transitions."
+    return None
