@@ -3,12 +3,12 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ding_like.config.folder import holds_run
+from ding_like.distributed.ignoring import GitRules
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.extras import import_extra
 
 MOST_BYTES, MOST_FILES = 100 * 2**20, 10_000
 _SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".json")
@@ -39,13 +39,13 @@ def stage(folder: Path, patterns: Sequence[str], target: Path) -> Path:
 def _files(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
     named = dict.fromkeys(path for pattern in patterns for path in _matches(folder, pattern))
     yield from named
-    is_ignored, ignored = _gits_rules(folder), list[Path]()
+    rules, ignored = GitRules(folder), list[Path]()
     for parent, folders, names in os.walk(folder):
         code = [Path(parent, name) for name in names if name.endswith(_SUFFIXES) and not name.startswith(".")]
         paths = [*filter(Path.is_file, code), *filter(_may_hold_code, (Path(parent, name) for name in folders))]
         folders.clear()
         for path in sorted(set(paths).difference(named)):
-            if is_ignored(path):
+            if rules.ignores(path):
                 ignored.append(path)
             elif path.is_dir():
                 folders.append(path.name)
@@ -71,18 +71,6 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 
 def _hidden_parts(path: Path) -> int:
     return sum(part.startswith(".") for part in path.parts)
-
-
-def _gits_rules(folder: Path) -> Callable[[Path], bool]:
-    """Return whether git ignores a path in `folder`. A `.gitignore` counts outside a repository too."""
-    ignore, config = (import_extra(f"dulwich.{name}", "ray", "A run on a cluster") for name in ("ignore", "config"))
-    here = folder.resolve()
-    top = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
-    users = Path(ignore.default_user_ignore_filter_path(config.StackedConfig.default())).expanduser()
-    lists = [ignore.IgnoreFilter.from_path(path) for path in (users, top / ".git/info/exclude") if path.is_file()]
-    rules = ignore.IgnoreFilterManager(str(top), lists, ignorecase=False)
-    within = here.relative_to(top)
-    return lambda path: bool(rules.is_ignored((within / path.relative_to(folder)).as_posix() + "/" * path.is_dir()))
 
 
 def _may_hold_code(folder: Path) -> bool:

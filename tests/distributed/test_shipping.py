@@ -52,6 +52,37 @@ def test_a_star_matches_no_hidden_file():
     assert shipped("code", ".env", "robots/.*") == {".env", "robots/.token"}
 
 
+@pytest.mark.parametrize("hiding", ["scratch/", "/scratch/*", "*"])
+def test_a_working_folder_that_is_itself_ignored_ships_its_code_but_no_secrets(hiding):
+    write({f"repo/scratch/job/{name}": "" for name in ("train.py", "envs/maze.py", "key.json", "token.yaml")})
+    write({"repo/.git/HEAD": "", "repo/.gitignore": f"key.json\n{hiding}", "repo/scratch/job/.gitignore": "token.*"})
+    assert shipped("repo/scratch/job") == {"train.py", "envs/maze.py"}
+
+
+def test_a_link_to_an_ignored_file_stays_here():
+    write({"code/.gitignore": "private/", "code/private/key.json": "", "common/base.yaml": ""})
+    Path("code/key.json").symlink_to("private/key.json")
+    Path("code/base.yaml").symlink_to("../common/base.yaml")
+    assert shipped("code") == {"base.yaml"}
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git makes the repositories, and is not installed")
+def test_tracked_files_worktrees_and_inner_repositories_are_as_git_has_them():
+    def git(command):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+        subprocess.run(["git", *identity, *command.split()], cwd="repo", check=True, capture_output=True)
+
+    write({"repo/.gitignore": "env/", "repo/env/maze.py": "", "repo/env/loose.py": "", "repo/never": "b.json"})
+    for command in ("init", "add -f .gitignore env/maze.py", "commit -m first", "worktree add ../tree"):
+        git(command)
+    git(f"config core.excludesFile {Path('repo/never').absolute()}")
+    git("init --separate-git-dir ../store inner")  # As a submodule has it.
+    write({"repo/.git/info/exclude": "a.json", "store/info/exclude": "c.json"})
+    write(dict.fromkeys(("tree/a.json", "tree/b.json", "repo/b.json", "repo/inner/c.json", "repo/inner/env/d.py"), ""))
+    assert shipped("tree") == {"env/maze.py"}
+    assert shipped("repo") == {"env/maze.py", "inner/env/d.py"}
+
+
 RULES = st.lists(
     st.sampled_from(["*.json", "!a.json", "/a.json", "x", "x/", "x/*", "!x/a.json", "**/y", "x/**/b.py", "!*.py", "*"]),
     max_size=4,
