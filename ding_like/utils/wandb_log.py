@@ -3,8 +3,12 @@
 import importlib
 import logging
 import os
+import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
+
+from ding_like.paths import utf8_name
 
 
 class WandbLog:
@@ -12,6 +16,7 @@ class WandbLog:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.run: Any = None
+        self._links = ExitStack()
         # wandb sends these reports even offline, and reads the switch before its mode can be known.
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         try:
@@ -19,13 +24,20 @@ class WandbLog:
         except ImportError:
             _warn('the package is missing. Run: pip install "ding_like[wandb]"')
             return
+        if options.get("dir"):
+            options = {**options, "dir": self._links.enter_context(utf8_name(options["dir"]))}
+        arguments, sys.argv = sys.argv, _in_utf8(sys.argv)  # wandb records them.
         try:
             if wandb.run is not None or _may_start(wandb, options):
-                self.run = wandb.init(**options)
+                self.run = wandb.init(**_in_utf8(dict(options)))
             else:
                 _warn("there is no API key. Run `wandb login`, or set WANDB_MODE=offline")
         except wandb.errors.Error as error:
             _warn(f"it did not start ({error})")
+        except UnicodeEncodeError as error:
+            _warn(f"it takes only names in UTF-8, and {error.object!r} is not. Rename that")
+        finally:
+            sys.argv = arguments
 
     def log(self, values: Mapping[str, Any], step: int | None = None) -> bool:
         """Return whether wandb took the values. If its service has died, it gets no more."""
@@ -48,7 +60,18 @@ class WandbLog:
         except OSError as error:
             _warn(f"its service stopped ({error})")
             return False
+        finally:
+            self._links.close()
         return True
+
+
+def _in_utf8(value: Any) -> Any:
+    """wandb takes no text with the bytes of a file name that is not UTF-8."""
+    if type(value) is dict:
+        return {key: _in_utf8(each) for key, each in value.items()}
+    if type(value) is list:
+        return [*map(_in_utf8, value)]
+    return value.encode(errors="backslashreplace").decode() if type(value) is str else value
 
 
 def _warn(reason: str) -> None:

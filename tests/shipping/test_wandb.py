@@ -1,6 +1,7 @@
 """`wandb_logger`, in wandb's offline mode."""
 
 import json
+import os
 import struct
 import sys
 from pathlib import Path
@@ -75,6 +76,15 @@ def test_a_resumed_run_sends_every_row_once_to_the_same_run():
     assert (config["max_env_step"], config["policy"]["type"], config["middleware"]) == (128, "dqn", [])
     assert {(metric.glob_name, metric.step_metric) for metric in records("metric")} >= {("*", "env_step")}
     assert [record.exit_code for record in records("exit")] == [0, 0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_a_run_folders_name_need_not_be_utf8(monkeypatch):
+    name = os.fsdecode(b"caf\xe9")
+    monkeypatch.setattr(sys, "argv", ["ding-like", f"exp_name={name}"])
+    succeed("train", write_config(middleware=[ENTRY]), f"exp_name={name}")
+    Path(name).rename("run")
+    assert history() == list(enumerate(rows_of("run"))) != []
 
 
 def crash(ctx):

@@ -57,7 +57,7 @@ class wandb_logger(Middleware):
             with isolated_randomness():
                 self._open("env_step" if ctx.has_attr("env_step") else "train_iter")
         if self._log is not None and (run := self._log.run) is not None and not run.disabled:
-            ctx.wandb_url = Path(run.dir).absolute().parent.as_uri() if run.offline else run.url
+            ctx.wandb_url = Path(run.dir).resolve().parent.as_uri() if run.offline else run.url
 
     def __call__(self, ctx: Any) -> None:
         if self._log is not None and time.monotonic() - self._sent_at >= _SECONDS_BETWEEN_SENDS:
