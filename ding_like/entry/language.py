@@ -70,10 +70,11 @@ def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
     items, recorded = read_items(cfg), Split.of_run(run)  # Before any model is fetched.
     split = recorded or Split.drawn(items, cfg.env)
     items, held_out = split.divide(items, cfg.env)
-    prompts = split.held_out
+    prompts = listed = split.held_out
     if path := cfg.env.eval_prompts:
-        prompts = without_learned(split, llm.read_prompts(path, cfg.data.ignore_keys), path)
-        prompts = prompts[: cfg.env.n_evaluator_episode]
+        listed = llm.read_prompts(path, cfg.data.ignore_keys)
+        prompts = without_learned(split, listed, path)[: cfg.env.n_evaluator_episode]
+        listed = listed[: cfg.env.n_evaluator_episode]
     algorithm = _algorithm(cfg)
     problem = algorithm.problem
     if not saved:
@@ -88,9 +89,9 @@ def language_stages(cfg: Any) -> tuple[list[Stage], dict[str, Any]]:
     elif held_out:
         evaluator = llm.pair_evaluator(algorithm, held_out, every)
     judged_on = checksum(prompts)
-    has_changed = saved and (
-        _measure(saved) != _measure(to_plain(cfg)) or (recorded and recorded.judged_on != judged_on)
-    )
+    # A run without a record was judged on the prompts that it learned from, too.
+    judged_before = recorded.judged_on if recorded else checksum(listed)
+    has_changed = saved and (_measure(saved) != _measure(to_plain(cfg)) or judged_before != judged_on)
     rejudge = partial(_score_of_saved, problem, evaluator) if has_changed and evaluator else None
     split.judged_on = judged_on
     if is_offline:

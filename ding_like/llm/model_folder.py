@@ -17,7 +17,7 @@ from pathlib import Path
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.storage import replacing, write_failure
 
-_LIST, _VERSION = ".written.json", 1
+_LIST, _VERSION, _CARD = ".written.json", 1, "README.md"
 Writer = Callable[[Path], object]
 
 
@@ -61,25 +61,35 @@ def finish_replacing(path: Path) -> None:
     shutil.rmtree(old)
 
 
-def write_into(folder: Path, write: Writer, force: bool) -> None:
-    """For a folder that the user named. Only with `force` is a file replaced that no earlier call wrote."""
+def write_into(folder: Path, write: Writer, force: bool, holds_base: bool = False) -> None:
+    """For a folder that the user named. Only with `force` is a file replaced that no earlier call wrote.
+
+    The rest of an earlier save goes, as it could be loaded in place of this one, unless the folder `holds_base`.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial", dir=folder) as temporary:
             write(new := Path(temporary))
-            ours, names = _unchanged(folder), sorted(_files(new))
+            ours = _unchanged(folder)
+            if not force and _CARD not in ours and os.path.lexists(folder / _CARD):
+                (new / _CARD).unlink(missing_ok=True)  # peft's blank model card is no reason to disturb a real one.
+            names = sorted(_files(new))
             theirs = [name for name in names if not force and name not in ours and os.path.lexists(folder / name)]
-            if lost := [name for name in theirs if _signature(folder / name) != _signature(new / name)]:
+            differing = [name for name in theirs if _signature(folder / name) != _signature(new / name)]
+            if lost := [name for name in differing if name not in _listed(folder)]:
                 spare = free_name(folder, "new")
                 shutil.move(new, spare)
                 raise CheckpointError(
                     f"Saving would replace {folder / lost[0]}, so the model went to {spare}. Choose another folder, "
                     "or replace its files with force=True."
                 )
-            for name in ours.difference(names):
+            for name in () if holds_base else ours.difference(names):
                 (folder / name).unlink()
-            for name in theirs:  # They are as they would be written, and stay the user's.
-                (new / name).unlink()
+            for name in theirs:
+                if name in differing:  # Written over since the last save, as by the script's own tokenizer.
+                    _set_aside(folder / name, folder / name)
+                else:  # It is as it would be written, and stays the user's.
+                    (new / name).unlink()
             _list_files(new)
             for name in (*_files(new), _LIST):
                 _move(new / name, folder / name)
@@ -117,11 +127,15 @@ def _signature(path: Path) -> list[int] | str:
     return [path.stat().st_size, checksum]
 
 
+def _listed(folder: Path) -> dict[str, object]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return dict(json.loads((folder / _LIST).read_bytes())["files"])
+    return {}
+
+
 def _unchanged(folder: Path) -> set[str]:
     """Return the files that are as a save left them. Without its list, there is no telling that any is."""
-    listed = {}
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        listed = dict(json.loads((folder / _LIST).read_bytes())["files"])
+    listed = _listed(folder)
     return {name for name in _files(folder) if name in listed and listed[name] == _signature(folder / name)}
 
 

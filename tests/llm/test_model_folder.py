@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ding_like.llm import HFProblem, PretrainedSaver, prompt_evaluator
-from ding_like.llm.model_folder import finish_replacing, replace_folder
+from ding_like.llm.model_folder import finish_replacing, replace_folder, write_into
 from ding_like.utils import CheckpointError
 from tests.llm import tiny
 from tests.llm.table import Table
@@ -69,6 +69,24 @@ def test_save_pretrained_replaces_its_own_files_and_others_only_by_force():
     disturb(problem)
     problem.save_pretrained("base")
     assert weights.read_bytes() != forced
+
+
+def test_an_adapter_saved_into_its_bases_folder_leaves_the_base():
+    problem_of().save_pretrained("out")
+    before = Path("out/model.safetensors").read_bytes()
+    adapted = HFProblem("out", lora={"r": 1}, device="cpu", **SHORT)
+    for _ in range(2):
+        adapted.save_pretrained("out")
+    assert Path("out/model.safetensors").read_bytes() == before and Path("out/adapter_config.json").exists()
+
+
+def test_a_script_may_write_its_own_tokenizer_and_model_card_between_saves():
+    Path("out").mkdir()
+    writing(**{"README.md": "mine"})(out := Path("out"))
+    write_into(out, writing(weights="1", words="ours", shard="1", **{"README.md": "blank"}), force=False)
+    writing(words="theirs")(out)
+    write_into(out, writing(weights="2", words="ours", **{"README.md": "blank"}), force=False)
+    assert content(out) == {"weights": "2", "words": "ours", "words.kept": "theirs", "README.md": "mine"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")

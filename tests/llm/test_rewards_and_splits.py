@@ -122,6 +122,16 @@ def test_the_best_model_is_judged_afresh_by_another_scorer(prompts):
     assert snapshot_of("run")["state"]["PretrainedSaver.best"] < -4
 
 
+@pytest.mark.slow
+def test_a_best_model_that_learned_prompts_chose_is_judged_afresh(prompts, monkeypatch):
+    Path("test.txt").write_text(f"{PROMPTS[0]}\ngood a")
+    succeed(*TRAIN, "env.eval_prompts=test.txt")
+    Path("run/prompt_split.json").unlink()
+    monkeypatch.setattr("ding_like.entry.language._score_of_saved", lambda *_: 99.0)
+    succeed("resume", "run", "max_train_iter=2")
+    assert snapshot_of("run")["state"]["PretrainedSaver.best"] == 99
+
+
 def lower(ctx):
     ctx.eval_value -= 100
 

@@ -121,6 +121,22 @@ def test_plain_text_has_one_start_token_and_no_end_token_before_its_answer(aroun
     assert answer(coder, f"{start}So.</s> \n") == answer(coder, "So.") == "So.</s>"
 
 
+def test_a_prompt_keeps_a_typed_end_token_unless_its_tokenizer_closes_every_text_with_that():
+    closing = encoding(around="<s> $A </s>")
+    assert {context(closing, text) for text in ("<s>Hi</s>", "Hi</s>", "Hi</s></s>\n")} == {"<s>Hi"}
+    assert context(closing, "Hi</s>" + Utterance.of([" you"])) == "<s>Hi you"
+    assert closing.messages("<s>Hi</s>") == [{"role": "user", "content": "Hi"}]  # As a reward model gets it.
+    assert context(closing, "Hi</s>Yes") == "<s>Hi</s>Yes"
+    assert context(encoding(around="<s> $A"), "Hi</s>") == "<s>Hi</s>"
+
+
+def test_a_templated_prompt_with_text_in_front_is_not_templated_again():
+    coder = encoding("marks")
+    with pytest.raises(DataError, match=r"'Be brief\.' before its first turn"):
+        context(coder, "Be brief." + chat(coder, "Why?"))
+    assert context(coder, "What is <go>user?") == chat(coder, "What is <go>user?")
+
+
 @every_template
 def test_the_system_prompt_is_read_once(name):
     coder = encoding(name)

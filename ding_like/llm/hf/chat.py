@@ -47,6 +47,8 @@ class ChatFormat:
         self._is_asked = re.compile(self._any(self._asking) + r"\s*\Z")
         self._finished = re.compile(self._any(turn_end) + r"\s*\Z")
         self._user = re.compile(self._opening(head, user_start))
+        is_marked = not self._added.isdisjoint(self._pieces(user_start))  # Words alone may be the user's own.
+        self._stray_user = re.compile(self._any(user_start * is_marked))
         self._system: re.Pattern[str] | None = None
         if around := self._gaps("system", "user", asks=True):
             # The second form is for a template that writes more, such as a date, at the start of the system's turn.
@@ -157,7 +159,13 @@ class ChatFormat:
         return [message("system", system), *messages] if system else messages
 
     def require_open(self, context: str) -> None:
-        if self.messages(context)[-1]["role"] == "assistant" and self._finished.search(text := turns_of(context)[0]):
+        text = turns_of(context)[0]
+        if self._is_asked.search(text) and (turn := self._stray_user.search(text)) and not self._turns(text):
+            raise DataError(
+                f"A prompt has been through the chat template, but has {text[: turn.start()]!r:.60} before its first "
+                "turn. Remove that, or have prompts read as they stand with policy.model.chat_template=false."
+            )
+        if self.messages(context)[-1]["role"] == "assistant" and self._finished.search(text):
             raise DataError(
                 f"The prompt that ends in {text[-60:]!r} closes the assistant's turn, so nothing is left to answer. "
                 "End it with the user's turn."

@@ -50,7 +50,10 @@ class Encoding:
         self._anchor, self._has_warned = self._ids(["a"])[0], False
         # What a tokenizer puts after a text says that it is over, so a context gets only what goes before it.
         marked = tokenizer("a", return_special_tokens_mask=True)
-        self._start: list[int] = marked["input_ids"][: [*marked["special_tokens_mask"], 0].index(0)]
+        ids, is_special = marked["input_ids"], marked["special_tokens_mask"]
+        self._start: list[int] = ids[: [*is_special, 0].index(0)]
+        after = tokenizer.convert_ids_to_tokens(ids[len(ids) - [*is_special[::-1], 0].index(0) :])
+        self._typed_end = re.compile(rf"(?:(?:{'|'.join(map(re.escape, after)) or '(?!)'})\s*)+\Z")
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
         rows = self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if texts else []
@@ -73,7 +76,7 @@ class Encoding:
 
     def _as_text(self, text: str) -> str:
         first, *rest = turns_of(text)
-        prompt: str = Utterance.of([first], system=system_of(text))
+        prompt: str = Utterance.of([self._typed_end.sub("", first)], system=system_of(text))
         if system_of(text) and self.format and self.format.has_template(first):
             prompt = self.format.prompt(prompt)
         return "".join([prompt, self.defused("".join(rest))])
@@ -88,7 +91,10 @@ class Encoding:
 
     def messages(self, context: str) -> list[Message]:
         """Return the prompt with which a context begins, free of this model's template."""
-        return self.format.messages(context) if self.format else plain_messages(context)
+        if self.format:
+            return self.format.messages(context)
+        bare = self.answer(self._typed_end.sub("", turns_of(context)[0]))  # Without its start and end tokens.
+        return plain_messages(Utterance.of([bare], system=system_of(context)))
 
     def _fitted(self, ids: list[int], reserved: int) -> list[int]:
         start, space = self.tokenizer.bos_token_id, self.limit - reserved

@@ -184,7 +184,8 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
 
         It replaces what an earlier call wrote there, and any other file only with `force`.
         """
-        write_into(anchored(folder), self._write, force)
+        path, base = anchored(folder), self.model.name_or_path if hasattr(self.model, "peft_config") else ""
+        write_into(path, self._write, force, holds_base=bool(base) and anchored(base).resolve() == path.resolve())
 
     def _write(self, folder: Path) -> None:
         # Left to decide on the embeddings, peft would ask the hub.
