@@ -46,6 +46,17 @@ def test_ends_that_pay_are_never_guessed_to_be_time_limits(reward, marks):
     assert learned.sum() == pytest.approx(reward.sum(), abs=1e-4)
 
 
+def test_a_cost_that_grows_ever_faster_is_no_pay_at_the_end():
+    rows = np.arange(1000)
+    assert len(load_dataset(log(reward=-((rows % 50) ** 3.0), episode=rows // 50))) == 980
+
+
+def test_a_log_with_the_newest_row_first_is_read_forwards():
+    times = [(datetime(2024, 6, 1) - timedelta(minutes=row)).isoformat() for row in range(5)]
+    columns = load_dataset(log(step=times)).columns
+    assert columns["obs"].ravel().tolist() == [4, 3, 2, 1] and columns["next_obs"].ravel().tolist() == [3, 2, 1, 0]
+
+
 @pytest.mark.parametrize("reward", [NOISE, ROWS % 10, 1.0 * (NOISE > 1), 5.0 * (ROWS % 10 == 8), np.ones(120)])
 def test_last_rows_like_any_other_need_no_setting(reward):
     dataset = load_dataset(log(reward=reward, done=LAST))

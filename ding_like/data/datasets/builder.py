@@ -12,7 +12,7 @@ from ding_like.data.datasets.action_units import convert_actions
 from ding_like.data.datasets.episodes import Episodes, find_episodes
 from ding_like.data.datasets.inferred_spaces import action_space_of, observation_space_of
 from ding_like.data.datasets.local_time import steady_times
-from ding_like.data.datasets.ordering import time_order
+from ding_like.data.datasets.ordering import oldest_first, time_order
 from ding_like.data.datasets.rows import Rows
 from ding_like.data.datasets.source import Source, counted, named_leaves, spans
 from ding_like.data.datasets.staging import stage
@@ -73,8 +73,11 @@ class _Plan:
         minds_clocks = settings.reader_version > 1
         if source.clock == "local" and minds_clocks:
             columns["step"] = steady_times(columns["step"], columns.get("episode"), source)
-        episode = columns.get("episode")
-        self.order = None if episode is None else time_order(episode, columns.get("step"), store, minds_clocks)
+        self.order = None
+        if "episode" in columns:
+            self.order = time_order(columns["episode"], columns.get("step"), store, minds_clocks)
+        elif source.clock and minds_clocks:
+            self.order = oldest_first(columns["step"], store)
         rows = Rows(columns, self.order, len(columns["action"]))
         episodes = find_episodes(rows, source, settings)
         # Without a next observation, a row that should bootstrap has nothing to bootstrap from.

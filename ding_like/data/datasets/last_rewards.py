@@ -8,6 +8,7 @@ from ding_like.data.datasets.rows import Rows
 from ding_like.data.datasets.source import spans
 
 _TIMES_THE_USUAL, _STANDARD_ERRORS = 2, 5
+_TIMES_THE_PREVIOUS = 1.5  # A reward that changes ever faster, as the cost of a drift does, is not paid at the end.
 
 
 class LastRewards:
@@ -25,15 +26,19 @@ class LastRewards:
             total, squares = total + jumps.sum(), squares + np.square(jumps).sum()
         self.usual = total / max(count, 1)
         self._deviation = math.sqrt(max(squares / max(count, 1) - self.usual**2, 0))
-        self._has_two_rows = np.diff(stops, prepend=0) > 1
-        last, before = (reward[rows.at((stops - back).clip(0))].astype(np.float64) for back in (1, 2))
+        lengths = np.diff(stops, prepend=0)
+        self._has_two_rows = lengths > 1
+        last, before, third = (reward[rows.at((stops - back).clip(0))].astype(np.float64) for back in (1, 2, 3))
         self._jumps = np.abs(last - before)
+        self._previous = np.where(lengths > 2, (np.sign(last - before) * (before - third)).clip(0), 0)
         if count:  # A fall back to the ordinary level is nothing special.
             self._jumps = np.minimum(self._jumps, np.abs(last - level / count))
 
     def stand_out(self, episodes: np.ndarray) -> bool:
         """Whether those of a mask jump by far more, and by more than chance would."""
-        if not len(jumps := self._jumps[episodes & self._has_two_rows]):
+        episodes = episodes & self._has_two_rows
+        if not len(jumps := self._jumps[episodes]):
             return False
         by_chance = self.usual + _STANDARD_ERRORS * self._deviation / math.sqrt(len(jumps))
-        return bool(jumps.mean() > max(_TIMES_THE_USUAL * self.usual, by_chance))
+        by_trend = _TIMES_THE_PREVIOUS * self._previous[episodes].mean()
+        return bool(jumps.mean() > max(_TIMES_THE_USUAL * self.usual, by_chance, by_trend))

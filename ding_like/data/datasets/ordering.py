@@ -32,6 +32,14 @@ def time_order(episode: np.ndarray, step: np.ndarray | None, store: Store, minds
     return order
 
 
+def oldest_first(times: np.ndarray, store: Store) -> np.ndarray | None:
+    """Return the rows of a log that lists the newest first, as historians export them, or None for any other."""
+    count = len(times)
+    if not all((np.diff(times[span.start : span.stop + 1]) < 0).all() for span in spans(count)):
+        return None
+    return store.indices(count - 1 - np.arange(span.start, span.stop) for span in spans(count))
+
+
 def _is_ordered(episode: np.ndarray, step: np.ndarray | None, span: slice) -> bool:
     change = np.diff(episode[span])
     return bool((change >= 0).all() and (step is None or (np.diff(step[span])[change == 0] > 0).all()))
