@@ -28,6 +28,11 @@ def as_gymnasium_env(env: Any) -> gymnasium.Env:
             f"{type(env).__name__} is a vector env, where one env is needed. Use VectorEnvManager, or let the factory "
             "that env.env_id names take num_envs, and leave that out of env.kwargs."
         )
+    if any(kind.__name__ == "VecEnv" for kind in type(env).__mro__):
+        raise ConfigError(
+            f"{type(env).__name__} is a VecEnv of Stable-Baselines3. Give the function that builds one of its envs, "
+            "and set env.collector_env_num. In place of VecNormalize, set policy.obs_norm and policy.reward_norm."
+        )
     if isinstance(env, BatchedEnv):
         raise ConfigError(
             f"{type(env).__name__} is a batched env, where one env is needed. Use BatchedEnvManager, or name its "

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ding_like.envs.bounds import literally, stands_for_infinity
+from ding_like.envs.hazards import warn_of_hazard
 from ding_like.utils.errors import ConfigError, PipelineError
 
 
@@ -18,6 +19,16 @@ def admit_to_new_run(manager: Any) -> None:
             "The bounds of the actions, %s, are taken to stand for infinity. If they are real, set env.act_scale=true.",
             space,
         )
+
+
+def bounds_as_begun(manager: Any) -> Any:
+    """Return the action space of a stored run that squashes its actions, and so took even huge bounds as real."""
+    if (space := literally(manager.action_space)) is not manager.action_space:
+        warn_of_hazard(
+            f"The run goes on scaling its actions onto {space}, though such bounds stand for infinity. Give the env "
+            "its real bounds, and start a new run."
+        )
+    return space
 
 
 def refuse_shared_envs(managers: Sequence[Any]) -> None:

@@ -23,6 +23,7 @@ from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import isolated_randomness
 
 _DEFAULTS = (("env_wrapper", "default"), ("use_mask", True))
+_AIDS = ("episodic_life", "reward_clip", "reward_clipping")
 
 
 def is_batched(source: Any) -> bool:
@@ -54,7 +55,7 @@ def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: in
     kwargs = _read_kwargs(env_cfg, "A vector env", ("base", "vector"))
     if isinstance(source, EnvSpec):
         if role == "evaluator" and str(source.vector_entry_point).startswith("ale_py.") and _is_native(kwargs):
-            kwargs.setdefault("reward_clipping", False)  # Scores are reported as the game gives them.
+            kwargs = {"reward_clipping": False} | _for_scoring(kwargs)
         return VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *_manager_keys(env_cfg))
     name, parameters = getattr(source, "__name__", str(source)), _parameters(source)
     if "num_envs" not in parameters:
@@ -72,7 +73,7 @@ def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: in
     return VectorEnvManager(build, count, *_manager_keys(env_cfg))
 
 
-def pool_manager(env_cfg: Mapping[str, Any], count: int) -> VectorEnvManager:
+def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnvManager:
     kwargs = _read_kwargs(env_cfg, "EnvPool", ("envpool",))
     envpool, task = import_extra("envpool", "envpool", "env.manager.type=envpool"), env_cfg.get("env_id")
     if env_cfg.get("type") or not task:
@@ -81,6 +82,8 @@ def pool_manager(env_cfg: Mapping[str, Any], count: int) -> VectorEnvManager:
         raise ConfigError(f"EnvPool has no task '{task}'.{did_you_mean(task, tasks)}")
     if "seed" in kwargs:
         raise ConfigError("EnvPool's seed derives from the run's. Remove env.kwargs.seed, and set seed.")
+    if role == "evaluator":
+        kwargs = _for_scoring(kwargs)
 
     def build(num_envs: int, seed: int) -> Any:
         try:
@@ -95,6 +98,11 @@ def pool_manager(env_cfg: Mapping[str, Any], count: int) -> VectorEnvManager:
         return pool
 
     return VectorEnvManager(build, count, *_manager_keys(env_cfg))
+
+
+def _for_scoring(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn off ALE's and EnvPool's aids to learning: a score is that of a whole game, as the game gives it."""
+    return {key: False if key in _AIDS else value for key, value in kwargs.items()}
 
 
 def _manager_keys(env_cfg: Mapping[str, Any]) -> tuple[Any, bool]:

@@ -41,24 +41,43 @@ _MOST_ENTRIES, _MOST_ITEMS, _MOST_VALUES = 2**20, 2000, 50_000
 
 def attributes_of(layer: Any, inner: Any = None) -> dict[str, Any]:
     """Return what may be state, which the `inner` layer is not."""
-    held = getattr(layer, "__dict__", {}).items()
+    slots = {name: getattr(layer, name) for name in _slots_of(type(layer)) if hasattr(layer, name)}
+    held = (getattr(layer, "__dict__", {}) | slots).items()
     return {name: value for name, value in held if _is_state(name, value) and (value is not inner or inner is None)}
+
+
+@cache
+def _slots_of(kind: type) -> list[str]:
+    own = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    return [name for members in own for name, each in members.items() if inspect.ismemberdescriptor(each)]
+
+
+def set_attributes(target: Any, values: Mapping[str, Any]) -> None:
+    """Undo `attributes_of`, past any `__setattr__`."""
+    for name, value in values.items():
+        if name in _slots_of(type(target)):
+            object.__setattr__(target, name, value)
+        else:
+            vars(target)[name] = value
 
 
 def _is_state(name: str, value: Any) -> bool:
     return name not in _NOT_STATE and not inspect.isroutine(value) and not isinstance(value, _FIXED)
 
 
-def shared_variables(kind: type) -> dict[str, Any]:
-    """Return the globals and the class attributes that a running env of this class uses."""
-    shared = {}
-    for method in methods_of(kind):
-        if method.__name__ not in ("__init__", "close", "render") and _is_users(method.__module__, package_of(kind)):
-            for name in method.__code__.co_names:
-                for scope in (method.__globals__, *map(vars, kind.__mro__)):
-                    if name in scope and _is_state(name, scope[name]) and not callable(scope[name]):
-                        shared[name] = scope[name]
-    return shared
+def shared_variables(layer: Any, with_methods: bool) -> dict[str, Any]:
+    """Return the globals, class attributes and enclosed variables that a layer's functions use while it runs."""
+    kind, shared = type(layer), dict[str, Any]()
+    given = filter(inspect.isfunction, getattr(layer, "__dict__", {}).values())
+    for each in (*given, *(methods_of(kind) if with_methods else ())):
+        if each.__name__ not in ("__init__", "close", "render") and _is_users(str(each.__module__), package_of(kind)):
+            for scope in (each.__globals__, *map(vars, kind.__mro__)):
+                shared |= {name: scope[name] for name in each.__code__.co_names if name in scope}
+            for name, cell in zip(each.__code__.co_freevars, each.__closure__ or (), strict=True):
+                with suppress(ValueError):  # It has no value yet.
+                    shared[name] = cell.cell_contents
+    values = {name: value for name, value in shared.items() if not isinstance(value, gymnasium.Env)}
+    return {name: value for name, value in values.items() if _is_state(name, value) and not callable(value)}
 
 
 def reaches_outside(layer: Any, inner: Any) -> bool:
@@ -92,7 +111,8 @@ def is_open(value: Any, package: str) -> bool:
     """Whether `value` is an object whose attributes are all that there is to it."""
     if type(value) in (RunningMeanStd, SimpleNamespace):
         return True
-    is_object = hasattr(value, "__dict__") and not isinstance(value, dict | list | tuple | Enum | torch.nn.Module)
+    is_object = hasattr(value, "__dict__") or bool(_slots_of(type(value)))
+    is_object = is_object and not isinstance(value, dict | list | tuple | Enum | torch.nn.Module)
     return is_object and _is_users(type(value).__module__, package)
 
 
@@ -130,6 +150,8 @@ def _open(value: Any, package: str) -> tuple[bytes, list[Any]] | None:
     if isinstance(value, np.ndarray):
         sample = value.flat[:: value.size // (_MOST_ITEMS if value.dtype.hasobject else _MOST_ENTRIES) + 1]
         return (b"", list(sample)) if value.dtype.hasobject else (repr(value.shape).encode() + sample.tobytes(), [])
+    if package_of(type(value)) == "pandas":
+        return b"%d" % len(value), [value.iloc[:: len(value) // _MOST_ITEMS + 1].to_numpy()]
     if isinstance(value, np.random.Generator):
         return b"", [value.bit_generator.state]
     if isinstance(value, np.random.RandomState):

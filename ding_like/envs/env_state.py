@@ -27,6 +27,7 @@ from ding_like.envs.attributes import (
     package_of,
     reaches_outside,
     refill,
+    set_attributes,
     shared_variables,
 )
 from ding_like.envs.code_words import assignments_in
@@ -74,7 +75,7 @@ class _Layer:
         return attributes_of(self.layer, self._inner) if is_watched else {}
 
     def _shared(self) -> dict[str, int]:
-        return checksums(shared_variables(type(self.layer)), self._package) if self.is_users else {}
+        return {} if self.saves_itself else checksums(shared_variables(self.layer, self.is_users), self._package)
 
     def steady_checksums(self) -> dict[str, int]:
         held = {name: value for name, value in self._attributes().items() if not _is_clock(value)}
@@ -153,11 +154,11 @@ class _Layer:
                 self._put(state, name, {})
         self.before_reset |= state.get("before", {})
         displaced = [name for name in settings if "initial" in state and _has_moved(state, name)]
+        lost = [name for name, each in self._shared().items() if state.get("shared", {}).get(name, each) != each]
         if not self.is_users:
-            return displaced, []
+            return displaced, lost
         now = self.steady_checksums() if self._first_replay else {}
-        lost = [name for name, each in self._first_replay.items() if now.get(name) != each and name not in wanted]
-        lost += [name for name, each in self._shared().items() if state.get("shared", {}).get(name, each) != each]
+        lost += [name for name, each in self._first_replay.items() if now.get(name) != each and name not in wanted]
         self._first_replay = {}
         return displaced, [*self.differing(state, settings), *state.get("iterators", ()), *lost]
 
@@ -177,7 +178,7 @@ class _Layer:
         if name in state["moments"] and name not in earlier:
             contents = copy.deepcopy(state["moments"][name])
             if is_open(target, self._package):
-                vars(target).update(contents)
+                set_attributes(target, contents)
                 return True
             return refill(target, contents)
         if name not in earlier and name not in state["plain"]:

@@ -62,7 +62,7 @@ def _array_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayMa
     """Return the manager if one object holds all of the config's envs."""
     kind = read_settings(env_cfg.get("manager"))[0].type
     if kind == "envpool":
-        return pool_manager(env_cfg, count)
+        return pool_manager(env_cfg, role, count)
     source = _find_source(env_cfg)
     if is_batched(source):
         return batched_manager(source, env_cfg, count)

@@ -18,9 +18,10 @@ from ding_like.envs.spaces import MASK as MASK
 from ding_like.envs.spaces import choice_counts, side_by_side
 from ding_like.utils.streams import isolated_randomness
 
-KEYS = (MASK, "action_masks", "mask")
+_CLEAR_KEYS = (MASK, "action_masks", "legal_action_mask", "legal_actions_mask")
+KEYS = (*_CLEAR_KEYS, "mask")
 """Of an info or an observation. The last may mean other things, so it counts only if it fits the actions."""
-ATTRIBUTES = ("action_masks", MASK, "get_action_mask", "valid_action_mask")
+ATTRIBUTES = ("action_masks", MASK, *_CLEAR_KEYS[2:], "get_action_mask", "get_action_masks", "valid_action_mask")
 MASK_KEYS = "_mask_keys"
 """The attribute of a layer that notes the config's `use_mask` and `mask_in_info`."""
 SPARE = "found_in_a_spare_env"
@@ -151,10 +152,10 @@ def _source_in_info(env: gymnasium.Env, info: Mapping[str, Any]) -> MaskSource |
     """`info` is that of a reset."""
     if key := key_in(info, env.action_space):
         return MaskSource("info", key)
-    if any(not texts_in(layer.__class__).isdisjoint(KEYS[:2]) for layer in every_layer(env)):
+    if any(not texts_in(layer.__class__).isdisjoint(_CLEAR_KEYS) for layer in every_layer(env)):
         with suppress(Exception):  # The action may be illegal.
             (actions := copy.deepcopy(env.action_space)).seed(0)
-            if not env.step(actions.sample())[4].keys().isdisjoint(KEYS[:2]):
+            if not env.step(actions.sample())[4].keys().isdisjoint(_CLEAR_KEYS):
                 return MaskSource("late")
     return None
 

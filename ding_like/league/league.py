@@ -14,6 +14,7 @@ from ding_like.league.ratings import Standings, score_of
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Adam
+from ding_like.policy.parts import attributes, is_all_stock, own_attributes, put
 from ding_like.policy.probing import read_in_acting
 from ding_like.policy.views import CollectView
 from ding_like.utils.copying import copy_model
@@ -131,7 +132,12 @@ class League(Seating):
 
     def state_dict(self) -> dict[str, Any]:
         frozen = {
-            number: {"name": player.name, "kwargs": player.kwargs, "policy": dict(player.policy.state_dict())}
+            number: {
+                "name": player.name,
+                "kwargs": player.kwargs,
+                "policy": dict(player.policy.state_dict()),
+                "attributes": _plain_state(player.policy),
+            }
             for number, player in self.players.items()
             if number > LEARNER and isinstance(player, PolicyPlayer)
         }
@@ -159,6 +165,12 @@ class League(Seating):
         for number, saved in state["frozen"].items():
             self.players[number] = player = PolicyPlayer(saved["name"], self._frozen_learner(), saved["kwargs"])
             player.policy.load_state_dict(saved["policy"])
+            put(player.policy, saved.get("attributes", {}))
         self.standings.load_state_dict(copy.deepcopy(state["standings"]))
         self._pool, self._taken_at, self._rotation = list(state["pool"]), state["taken_at"], state["rotation"]
         self._rng.bit_generator.state = state["rng"]
+
+
+def _plain_state(policy: Policy) -> dict[str, Any]:
+    """Return the numbers and tables that a frozen policy has outside its `state_dict`, and the learner has moved on."""
+    return {} if is_all_stock(policy) else attributes(policy, {*own_attributes(policy), *policy._modules})[0]

@@ -28,7 +28,7 @@ from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Adam, Scheduled
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.rehearsal import rehearse
-from ding_like.policy.space_checks import checked_actions, fit_action_shape, spaces_of_shapes
+from ding_like.policy.space_checks import checked_actions, fit_action_shape, require_bounds, spaces_of_shapes
 from ding_like.policy.team import Team
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.rl_utils.distributions import split_choices
@@ -225,6 +225,7 @@ class Policy(nn.Module):
                 self.actions = ActionLayout(action_space)
             return
         self.model_config = self.complete_model_config(self.model_config, observation_space, action_space)
+        require_bounds(type(self), action_space)
         self._use_spaces(observation_space, action_space)
         self.require_spaces()
         self.bound = True

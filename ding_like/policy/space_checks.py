@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ding_like.envs.bounds import literally
 from ding_like.envs.spaces import ActionLayout
 from ding_like.model.layers import size_of
 from ding_like.policy.preprocessing import space_of_shape
@@ -27,12 +28,16 @@ def checked_actions(algorithm: Any, space: Any) -> ActionLayout:
             f"{algorithm.__name__} needs {algorithm.action_kinds[0]} actions, but the action space is {space}. "
             f"Use {others[actions.kind]} for it."
         )
-    if algorithm.needs_bounded_actions and not actions.bounded:
+    require_bounds(algorithm, literally(actions.space))  # A stored run may have taken any bound as it stands.
+    return actions
+
+
+def require_bounds(algorithm: Any, space: Any) -> None:
+    if algorithm.needs_bounded_actions and not ActionLayout(space).bounded:
         raise ConfigError(
             f"{algorithm.__name__} squashes its actions into bounds, but {space} has none, or only numbers that "
             "stand for infinity. Give it finite bounds, within which actions make sense."
         )
-    return actions
 
 
 def fit_action_shape(model: dict[str, Any], actions: ActionLayout) -> None:

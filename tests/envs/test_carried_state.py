@@ -4,6 +4,7 @@ import itertools
 import time
 from collections import Counter
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 
 import gymnasium
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
-from gymnasium.wrappers import NormalizeObservation, RecordEpisodeStatistics
+from gymnasium.wrappers import NormalizeObservation, RecordEpisodeStatistics, TransformReward
 
 from ding_like.envs import BaseEnvManagerV2, GameManager, SubprocessEnvManagerV2, VectorEnvManager, make_env
 from ding_like.envs.carryover import Carryover
@@ -69,6 +70,47 @@ class Nested(Stairs):
         self.history.append(1)
         self.seen["reset"] += 1
         return self.schedule.stage + len(self.history) + self.seen["reset"]
+
+
+@dataclass(slots=True)
+class Stage:
+    number: int = 0
+
+
+class Slotted(Stairs):
+    def __init__(self):
+        super().__init__()
+        self.stage = Stage()
+
+    def level(self):
+        self.stage.number += 1
+        return self.stage.number
+
+
+class Ledger(Stairs):
+    def __init__(self):
+        super().__init__()
+        self.table = pytest.importorskip("pandas").DataFrame({"visits": [0], "name": ["hall"]})
+
+    def level(self):
+        self.table.loc[0, "visits"] += 1
+        return self.table.loc[0, "visits"]
+
+
+def with_a_late_bonus():
+    steps = 0
+
+    def pay(reward):
+        nonlocal steps
+        steps += 1
+        return reward + (steps > 16)
+
+    return TransformReward(Stairs(), pay)
+
+
+def with_a_fixed_bonus(bonus=2):
+    env = Counts()
+    return TransformReward(env, lambda reward: reward + bonus * env.time)
 
 
 class Cycles(Stairs):
@@ -133,7 +175,8 @@ def pay_of(played):
     ("build", "manager"),
     [
         *itertools.product([Stairs, lambda: RecordEpisodeStatistics(Stairs())], MANAGERS),
-        *itertools.product([Counts, Nested], ["plain", "workers", "sync"]),
+        *itertools.product([Counts, Nested, Slotted], ["plain", "workers", "sync"]),
+        (with_a_fixed_bonus, "plain"),
         (Shows, "plain"),
         (Shows, "workers"),
     ],
@@ -150,6 +193,8 @@ def test_it_goes_on_exactly(build, manager):
         (Cycles, "plain", "Cycles.levels"),
         (OnTheClass, "plain", "OnTheClass.resets"),
         (HoldsAHandle, "plain", "HoldsAHandle.body"),
+        (Ledger, "plain", "Ledger.table"),
+        (with_a_late_bonus, "plain", "TransformReward.steps"),
         (Counts, "async", "Counts.episodes"),
     ],
 )

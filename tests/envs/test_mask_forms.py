@@ -56,6 +56,11 @@ class ShortKey(Turnstile):
         return np.float32([self.time]), {"mask": np.concatenate(self.legal()) > 0}
 
 
+class LongKey(Turnstile):
+    def show(self):
+        return np.float32([self.time]), {"legal_action_mask": np.concatenate(self.legal())}
+
+
 class Attribute(Turnstile):
     def show(self):
         self.action_mask = np.concatenate(self.legal())
@@ -90,7 +95,7 @@ def on_a_wrapper(steps=3):
     return env
 
 
-FORMS = [TupleInInfo, ShortKey, Attribute, InObservation, TupleInObservation, on_the_instance, on_a_wrapper]
+FORMS = [TupleInInfo, ShortKey, LongKey, Attribute, InObservation, TupleInObservation, on_the_instance, on_a_wrapper]
 MANAGERS = {
     "plain": lambda form: BaseEnvManagerV2([form, partial(form, 2)]),
     "ding": lambda form: BaseEnvManagerV2([lambda: DingEnvWrapper(form())]),

@@ -43,6 +43,15 @@ def test_a_policy_that_learned_under_huge_bounds_keeps_them():
     assert score("vast") == pytest.approx(0.014176, rel=1e-2)
 
 
+def test_sac_goes_on_under_the_huge_bounds_that_a_new_run_is_refused():
+    run("resume", "squashed", "max_env_step=16")
+    run("resume", "squashed", "max_env_step=24")
+    assert returns("squashed") == pytest.approx([0.755694, -2.181031, -0.562251, -0.516468], rel=1e-3)
+    assert abs(ding_like.load_policy("squashed/ckpt/final.pth.tar")(np.float32([1]))[0]) > 1e15
+    refused = CliRunner().invoke(main, ["train", "squashed/config.yaml", "exp_name=new"])
+    assert "stand for infinity" in refused.output and not Path("new/config.yaml").exists()
+
+
 def test_a_run_with_a_normaliser_and_an_unused_mask_goes_on_and_takes_new_arguments():
     assert score("gated") == 5
     run("resume", "gated", "max_env_step=24", "env.env_wrapper.0.kwargs.scale=3")

@@ -252,4 +252,5 @@ def test_ale_gives_the_same_real_rows_in_both_its_modes_and_resumes(manage):
     twin = reloaded(manage, manager, cfg())
     np.testing.assert_equal([step[:4] for *_, step in play(twin, 40)], [step[:4] for *_, step in play(manager, 40)])
     assert twin.inexact == []
-    assert manage(cfg(count=1), launch=False, role="evaluator").env_ref.spec.kwargs["reward_clipping"] is False
+    scored = manage(cfg(count=1), launch=False, role="evaluator").env_ref.spec.kwargs
+    assert scored["reward_clipping"] is False and scored["episodic_life"] is False

@@ -200,3 +200,13 @@ def test_sides_that_cannot_play_a_match_are_refused():
         play_match(policy_of(config()).eval_mode, "random", GameManager([Uneven]), 1)
     with pytest.raises(EnvError, match=r"max chose .* as p2, which is not in Discrete"):  # It has no signature.
         play_match("random", max, GameManager([Lives]), 1)
+
+
+def test_a_restored_snapshot_keeps_the_plain_attributes_that_it_was_frozen_with():
+    league, restored = league_of(snapshots=0), league_of(snapshots=0)
+    for train_iter, temperature in enumerate([2.0, 0.5]):
+        league.policy.temperature = temperature
+        league.prepare(train_iter, {}, ())
+    restored.policy.temperature = 0.1
+    restored.load_state_dict(league.state_dict())
+    assert [frozen.temperature for frozen in restored.snapshots.values()] == [2.0, 0.5]

@@ -8,7 +8,7 @@ import torch
 from ding_like.config.choices import note_reader
 from ding_like.config.saving import to_plain
 from ding_like.data.buffer.sequences import Window
-from ding_like.envs.admission import admit_to_new_run, refuse_shared_envs
+from ding_like.envs.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
 from ding_like.envs.spaces import space_to_dict
 from ding_like.envs.vector_manager import as_env_manager
 from ding_like.executor import Executor, choose_executor
@@ -68,7 +68,8 @@ def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> 
         if not cfg.runtime.resume:
             admit_to_new_run(env)
         with isolated_randomness():
-            policy.bind(env.observation_space, env.action_space)
+            squashed_before = cfg.runtime.resume and policy.needs_bounded_actions
+            policy.bind(env.observation_space, bounds_as_begun(env) if squashed_before else env.action_space)
             if role == "evaluator" or not policy.offline:  # A simulator is not the env that the data is from.
                 note_env(policy, env, role)
     except BaseException:

@@ -11,6 +11,7 @@ from pydantic import Field
 from ding_like.agents.rainbow.config import AgentConfig, Settings
 from ding_like.config.schema import Count, Fraction
 from ding_like.envs.adapter import as_gymnasium_env
+from ding_like.envs.admission import admit_to_new_run
 from ding_like.envs.manager import EnvManager
 from ding_like.envs.masks import MASK, MaskInObservation, gives_mask_in_info
 from ding_like.policy.masks import has_mask, without_mask
@@ -34,6 +35,7 @@ def opened(environment: Callable[[], Any], agent: AgentConfig, seed: int) -> Ite
 
     with closing(EnvManager([build])) as env:
         env.seed(seed)
+        admit_to_new_run(env)
         env.launch()
         if not env.action_layout.discrete or env.action_layout.size != agent.action_space_size:
             raise ValueError(f"The agent has {agent.action_space_size} actions, but the env {env.action_space}.")
@@ -61,7 +63,7 @@ def play(
 
     window: deque[tuple[np.ndarray, int, float]] = deque()
     state, mask = split(env.observations)
-    start_value, total, discounted, steps = 0.0, 0.0, 0.0, 0
+    start_value, discounted, steps = 0.0, 0.0, 0
     while True:
         if not mask.any():
             raise ValueError("The env's mask allows no action, though its episode goes on. True means legal.")
@@ -72,7 +74,7 @@ def play(
         reward, terminal = float(step.reward[0]), bool(step.terminated[0])
         window.append((state, action, reward))
         state, mask = split(step.next_obs)
-        total, discounted, steps = total + reward, discounted + gamma**steps * reward, steps + 1
+        discounted, steps = discounted + gamma**steps * reward, steps + 1
         rows: list[Row] = []
         # A window that a time limit leaves short is dropped: all rows share one discount.
         while window and (terminal or len(window) == config.n_step):
@@ -81,6 +83,8 @@ def play(
         after_step(rows)
         if step.episodes or steps == config.max_environment_steps:
             break
-    if not step.episodes:
-        env.cut(0)
+        if terminal or step.truncated[0]:  # Only a part has ended, such as a life, and the env has been reset.
+            state, mask = split(env.observations)
+            window.clear()
+    total = (step.episodes[0] if step.episodes else env.cut(0)).return_
     return {"Environment/Reward": total, "Environment/Discounted reward": discounted, "Value/Start value": start_value}
