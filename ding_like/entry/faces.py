@@ -65,7 +65,7 @@ def changing_wrappers(content: Mapping[str, Any], run: Mapping[str, Any]) -> lis
     """Return the names of the run's wrappers that may change observations or actions, from the inside out."""
     if record := env_record(content)[1]:
         return [_short(each["type"]) for each in _changing(record["description"])]
-    names = (entry["type"] if isinstance(entry, Mapping) else str(entry) for entry in _entries(content, run))
+    names = map(_name, _entries(content, run))
     return [_short(name) for name in names if _may_change(name, is_trusted="env" in run)]
 
 
@@ -77,6 +77,10 @@ def _entries(content: Mapping[str, Any], run: Mapping[str, Any]) -> list[Any]:
     section = run.get("env") or content.get("env") or {}
     entries = (section.get("kwargs") or {}).get("env_wrapper", section.get("env_wrapper"))
     return list(entries) if isinstance(entries, list | tuple) else []
+
+
+def _name(entry: Any) -> str:
+    return entry["type"] if isinstance(entry, Mapping) else str(entry)
 
 
 def _short(name: str) -> str:
@@ -110,10 +114,13 @@ def _rebuilt(content: Mapping[str, Any], run: Mapping[str, Any]) -> gymnasium.En
     if all(map(_is_plain, trained)):
         return around_stub([_as_entry(each) for each in trained])
     if entries and "env" in run and not markers({"entries": entries}):
-        env = around_stub(entries)
-        if _identities(_changing(describe_env(every_layer(env), None).plain)) == _identities(trained):
+        # The others stay unbuilt, as a recorder may empty its file.
+        known = {_short(each["type"]) for each in trained}
+        env = around_stub([each for each in entries if _short(name := _name(each)) in known or _may_change(name, True)])
+        if (built := _identities(_changing(describe_env(every_layer(env), None).plain))) == _identities(trained):
             return env
-    name = _short(next(each["type"] for each in trained if not _is_plain(each)))
+        trained = [each for each in trained if _identities([each])[0] not in built] or trained
+    name = _short(next((each for each in trained if not _is_plain(each)), trained[0])["type"])
     raise ConfigError(
         f"Its {name} is or takes code of your own, or data that is not kept. That is rebuilt only from a run's folder "
         "whose env.env_wrapper names each wrapper as it was trained with."
@@ -149,7 +156,7 @@ def _as_entry(wrapper: Mapping[str, Any]) -> dict[str, Any]:
 
 def _stub_like_config(content: Mapping[str, Any], run: Mapping[str, Any]) -> Stub:
     """Without a record of the raw spaces, the env is built once to tell them."""
-    named = [entry["type"] if isinstance(entry, Mapping) else entry for entry in _entries(content, run)]
+    named = [*map(_name, _entries(content, run))]
     if live := [name for name in named if markers({"name": name})]:
         raise ConfigError(f"Its {_short(live[0])} was a live object, which no file holds.")
     plain = {"env_wrapper": [], "act_scale": False, "use_mask": False}
@@ -165,7 +172,7 @@ def _around(stub: Stub, entries: list[Any]) -> gymnasium.Env:
         try:
             env = wrap_env(env, {"env_wrapper": [entry]})
         except Exception as error:
-            name = _short(entry["type"] if isinstance(entry, Mapping) else entry)
+            name = _short(_name(entry))
             raise ConfigError(
                 f"Its {name} cannot be built without the env ({type(error).__name__}: {error})."
             ) from error

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import data_equivalence
 
 from ding_like.envs.adapter import GymAdapter, layers
@@ -38,6 +39,7 @@ class Stub(gymnasium.Env):
 
     def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, limit: int | None = None):
         self.observation_space, self.action_space, self.limit = observation_space, action_space, limit
+        self.spec = EnvSpec("Stub", max_episode_steps=limit)  # Where wrappers look for the time limit.
         self.obs: Any = None
         self.reward, self.actions = 0.0, list[Any]()
 

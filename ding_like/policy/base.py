@@ -26,6 +26,7 @@ from ding_like.policy.model_checks import require_built, require_same_parameters
 from ding_like.policy.modes import Modes
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Adam, Scheduled
+from ding_like.policy.parts import own_attributes
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, require_bounds, spaces_of_shapes
@@ -387,6 +388,10 @@ class Policy(nn.Module):
         if not self.bound:
             return None
         return {"observation": space_to_dict(self.observations.space), "action": space_to_dict(self.actions.space)}
+
+    def unsaved_attributes(self) -> dict[str, Any]:
+        """Return what a subclass keeps outside `state_dict`. A resume reports those that have changed."""
+        return {name: value for name, value in own_attributes(self).items() if name != "update_count"}
 
     def get_extra_state(self) -> dict[str, Any]:
         return {

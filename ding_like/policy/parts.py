@@ -79,7 +79,7 @@ def attributes(policy: Any, reads: Collection[str]) -> tuple[dict[str, Any], lis
 
 def _plain_attributes(policy: Any, reads: Collection[str]) -> Iterator[tuple[str, Any]]:
     for name, value in own_attributes(policy).items():
-        if name in reads and not isinstance(value, str | torch.device | None):  # Text may name a device.
+        if name in reads and value is not None and not _is_device(value):
             yield name, value
     for path, part in policy.named_modules():
         if root_of(path) not in reads:
@@ -88,6 +88,11 @@ def _plain_attributes(policy: Any, reads: Collection[str]) -> Iterator[tuple[str
             yield from ((f"{path}.{name}", getattr(part, name)) for name in ("current", "value"))
         elif not is_stock(type(part)):
             yield from ((f"{path}.{name}", value) for name, value in vars(part).items() if _is_learnable(value))
+
+
+def _is_device(value: Any) -> bool:
+    """The policy may be loaded on another."""
+    return isinstance(value, str | torch.device) and str(value).partition(":")[0] in ("cpu", "cuda", "mps", "xpu")
 
 
 def _is_learnable(value: Any) -> bool:

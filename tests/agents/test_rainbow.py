@@ -17,7 +17,8 @@ from ding_like.agents.rainbow.learner import AsModel
 from ding_like.agents.rainbow.replay import Replay
 from ding_like.data.buffer.sum_tree import SumTree
 from ding_like.policy import RainbowDQNPolicy
-from ding_like.utils import Batch
+from ding_like.utils import Batch, ConfigError
+from tests.envs.test_true_returns import Lives, clipped, recorded
 from tests.executor.stand_ins import needs_gpu
 from tests.policy.support import assert_same_weights
 from tests.policy.tasks import Doors
@@ -210,6 +211,15 @@ def test_the_trainer_keeps_to_a_mask_in_the_info():
     config = trainers.basic.Config(episodes=1, max_environment_steps=30, epsilon=1)
     trainers.basic.Trainer(scalar_agent(), config, MaskedInInfo).start()
     assert taken == {1}
+
+
+def test_the_trainer_logs_a_whole_games_true_score_and_refuses_a_normaliser():
+    agent, log, config = scalar_agent(), Log(), trainers.basic.Config(episodes=2)
+    agent.set_logging_client(log)
+    trainers.basic.Trainer(agent, config, lambda: clipped(Lives(recorded()))).start()
+    assert log["Environment/Reward"] == [42, 42]
+    with pytest.raises(ConfigError, match="NormalizeObservation"):
+        trainers.basic.Trainer(agent, config, lambda: gymnasium.wrappers.NormalizeObservation(recorded())).start()
 
 
 def test_the_trainer_refuses_a_state_of_several_arrays():

@@ -67,6 +67,7 @@ def assert_both_faces_agree(source, wrapped):
     ("source", "wrappers"),
     [
         ("copy.pth.tar", [RESCALED]),
+        ("run", ["my_wrappers:Countdown"]),
         ("copy.pth.tar", [UNIT, "TimeAwareObservation", "ClipAction", STACKED, "FlattenObservation"]),
         ("run", ["my_wrappers:Halved", "my_wrappers:Costly", "my_wrappers:Nudged", "my_wrappers:negated", RESCALED]),
     ],
@@ -74,6 +75,13 @@ def assert_both_faces_agree(source, wrapped):
 def test_a_policy_acts_alike_on_either_side_of_its_wrappers(source, wrappers):
     script({"env_wrapper": wrappers})
     assert_both_faces_agree(source, make_env({"env_id": "Pendulum-v1", "env_wrapper": wrappers}))
+
+
+def test_facing_the_raw_env_builds_no_wrapper_that_it_does_not_need():
+    script({"env_wrapper": ["my_wrappers:Diary", "my_wrappers:Halved"]})
+    Path("diary.txt").write_text("training")
+    ding_like.load_policy("run", faces="raw")
+    assert Path("diary.txt").read_text() == "training"
 
 
 def test_a_scripts_wrappers_count_too():
@@ -163,16 +171,19 @@ def pendulum(**kwargs):
 
 
 @pytest.mark.parametrize(
-    ("build", "words"),
+    ("build", "words", "recorded"),
     [
-        (lambda: pendulum(g=3.0), "kwargs {'g': 3.0}"),
-        (lambda: pendulum(max_episode_steps=7), "max_episode_steps 7"),
-        (lambda: gw.ClipReward(pendulum(), -1, 0), "wrappers [ClipReward("),
+        (lambda: pendulum(g=3.0), "kwargs {'g': 3.0}", "Pendulum-v1(g=3"),
+        (lambda: pendulum(max_episode_steps=7), "max_episode_steps 7", "Pendulum-v1(max_episode_steps=7)"),
+        (lambda: gw.ClipReward(pendulum(), -1, 0), "wrappers [ClipReward(", None),
     ],
 )
-def test_eval_refuses_the_configs_env_if_a_script_built_another(build, words):
+def test_eval_refuses_the_configs_env_if_a_script_built_another(build, words, recorded):
     for source in (script(build=build), "run"):
-        assert words in (message := refused("eval", source)) and "env.env_id=Pendulum-v1" in message
+        if recorded and source == "run":  # Its config.yaml names the script's env.
+            assert recorded in succeed("eval", source, "--episodes", 1)
+        else:
+            assert words in (message := refused("eval", source)) and "env.env_id=Pendulum-v1" in message
     assert "on Pendulum-v1" in succeed("eval", source, "env.env_id=Pendulum-v1", "--episodes", 1)
 
 

@@ -164,3 +164,11 @@ def test_a_hung_game_is_interrupted(game):
     with closing(BattleEnvManager([Asleep], timeouts)) as games, pytest.raises(EnvError, match="hung"):
         games.launch()
         games.step({0: [0, 0]})
+
+
+def test_a_vec_env_of_stable_baselines3_is_refused_with_what_to_give():
+    class VecEnv:
+        reset = step = print
+
+    with pytest.raises(ConfigError, match="function that builds one of its envs"):
+        BaseEnvManagerV2([type("DummyVecEnv", (VecEnv,), {})]).launch()

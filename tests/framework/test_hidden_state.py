@@ -1,6 +1,7 @@
 """Middleware of one class keep their own states, and state in globals, classes and iterators is reported."""
 
 import itertools
+import re
 import sys
 import types
 
@@ -12,6 +13,7 @@ from ding_like.framework import Middleware, ding_init
 from ding_like.framework import middleware as stock
 from tests.envs.toy_envs import CounterEnv
 from tests.framework.support import config, result, rows, run, train
+from tests.policy.own_policies import CFG, Layer, Numbers
 
 
 def go(middleware, max_step, *overrides):
@@ -175,3 +177,18 @@ def test_an_evaluators_env_goes_on_from_its_state(every, scores):
     )
     assert ours.items() >= theirs.items()
     assert len(set(theirs.values())) == scores
+
+
+@pytest.mark.parametrize(("kind", "lost"), [(Numbers, {"warmth", "table"}), (Layer, set())])
+def test_a_policys_plain_attributes_are_reported_if_they_change(kind, lost):
+    class Drift(Middleware):
+        state = ("policy",)
+
+        def __init__(self):
+            self.policy = kind(CFG)
+
+        def __call__(self, ctx):
+            self.policy.drift()
+
+    go([Drift()], 1)
+    assert set(re.findall(r"policy\.(\w+)", resume([Drift()], 2))) == lost

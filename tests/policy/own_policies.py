@@ -81,6 +81,18 @@ class Numbers(Shifted):
         self.set_env_step(5)
 
 
+class Phased(Shifted):
+    def build(self):
+        super().build()
+        self.phase = "early"
+
+    def shift(self, obs):
+        return self.phase == "late"
+
+    def drift(self):
+        self.phase = "late"
+
+
 class Unregistered(Shifted):
     def build(self):
         super().build()
@@ -93,4 +105,4 @@ class Unregistered(Shifted):
         self.members[1].bias.data += 1
 
 
-DRIFTING = (Layer, Tensors, Target, Numbers, Unregistered)
+DRIFTING = (Layer, Tensors, Target, Numbers, Phased, Unregistered)

@@ -129,6 +129,8 @@ def _unsaved_variables(owner: Any) -> Mapping[str, Any]:
         return {} if is_stock(owner) else variables_of(owner) | vars(owner)
     if inspect.isroutine(owner) or _saves_itself(owner):
         return {}
+    if hasattr(type(owner), "unsaved_attributes"):  # A policy, which tells the user's from ours.
+        return owner.unsaved_attributes()
     left_out = {*declared(owner, "state"), *_stock_names(type(owner))}
     if isinstance(owner, nn.Module):
         # Weight normalisation and pruning compute an attribute anew before each call.
@@ -141,7 +143,8 @@ def _saves_itself(owner: Any) -> bool:
     """Whether its author chose what to save."""
     if not isinstance(owner, nn.Module):
         return has_state_dict(owner)
-    return any(getattr(type(owner), name) is not getattr(nn.Module, name) for name in ("state_dict", "get_extra_state"))
+    own = (getattr(type(owner), name) for name in ("state_dict", "get_extra_state"))
+    return any(each not in vars(nn.Module).values() and not is_stock(each) for each in own)
 
 
 def _stock_names(kind: type) -> Iterator[str]:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 
@@ -47,3 +49,18 @@ class Costly(gymnasium.Wrapper):
 
 def negated(env):
     return gymnasium.wrappers.TransformObservation(env, lambda obs: -obs, env.observation_space)
+
+
+class Countdown(gymnasium.ObservationWrapper):
+    def __init__(self, env, steps=1):
+        super().__init__(env)
+        self.steps = env.spec.max_episode_steps if env.spec else steps
+
+    def observation(self, obs):
+        return obs * self.steps / 400
+
+
+class Diary(gymnasium.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        Path("diary.txt").write_text("")

@@ -14,6 +14,7 @@ from ding_like.envs.adapter import as_gymnasium_env
 from ding_like.envs.admission import admit_to_new_run
 from ding_like.envs.manager import EnvManager
 from ding_like.envs.masks import MASK, MaskInObservation, gives_mask_in_info
+from ding_like.envs.returns import CONTINUES
 from ding_like.policy.masks import has_mask, without_mask
 
 Row = tuple[np.ndarray, int, float, bool, np.ndarray, np.ndarray]
@@ -81,10 +82,11 @@ def play(
             gain = sum(gamma**age * each[2] for age, each in enumerate(window))
             rows.append((*window.popleft()[:2], gain, terminal, state, mask))
         after_step(rows)
-        if step.episodes or steps == config.max_environment_steps:
+        ended = [each for each in step.episodes if not each.info.get(CONTINUES)]
+        if ended or steps == config.max_environment_steps:
             break
-        if terminal or step.truncated[0]:  # Only a part has ended, such as a life, and the env has been reset.
+        if step.episodes:  # Only a part has ended, such as a life, and the env has been reset.
             state, mask = split(env.observations)
             window.clear()
-    total = (step.episodes[0] if step.episodes else env.cut(0)).return_
+    total = (ended[0] if ended else env.cut(0)).return_
     return {"Environment/Reward": total, "Environment/Discounted reward": discounted, "Value/Start value": start_value}
