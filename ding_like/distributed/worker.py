@@ -44,7 +44,7 @@ class Worker:
         self._guessed = [name_of(middleware) for middleware in pipeline if own_role(middleware) is None]
         """These may be here by mistake. One that declares this role may change the model, as noise for exploring."""
         parameters = [each for policy in weights.policies for each in policy.model.parameters()]
-        self._watched = parameters if self._guessed else []
+        self._watched: list[torch.Tensor] = [*parameters] if self._guessed else []
 
     def hello(self) -> dict[str, Any]:
         periods = [member.every for member in self.members if isinstance(member, interaction_evaluator)]

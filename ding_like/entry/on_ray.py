@@ -22,9 +22,11 @@ from ding_like.distributed.limits import check_algorithm, refuse_kind
 from ding_like.distributed.plan import Layout
 from ding_like.framework import OfflineRLContext, OnlineRLContext, task
 from ding_like.policy import Policy
+from ding_like.policy.parts import put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
+from ding_like.utils.storage import unpack
 
 _REGISTRIES = {
     ("policy", "type"): POLICY_REGISTRY,
@@ -48,6 +50,7 @@ def train_on_ray(cfg: Any, train: Callable[[Any], Policy], model: nn.Module | No
         vars(task.ctx).update(keys)  # Callers read the counters there, as after a run in one process.
     policy: Policy = kind(settings) if model is None else kind(settings, model)
     policy.learn_mode.load_state_dict(state)
+    put(policy, unpack(state).get("attributes", {}))
     return policy
 
 

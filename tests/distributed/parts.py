@@ -89,6 +89,11 @@ def dawdle(ctx, node, seconds):
         time.sleep(seconds)
 
 
+def report_cost(ctx):
+    if ctx.eval_value > -np.inf:
+        ctx.info_for_logging["cost"] = -ctx.eval_value
+
+
 def divide_by_zero(ctx):
     ctx.quotient = 1 / (ctx.env_step < 100)
 

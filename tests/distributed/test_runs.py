@@ -21,7 +21,8 @@ slow = pytest.mark.slow
 
 @pytest.mark.parametrize("config", [TINY_PPO, pytest.param(parts.TINY, marks=slow)], ids=["ppo", "dqn"])
 def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
-    train = ["train", write_config(config, max_env_step=160, middleware=[entry("Drift")]), *SCALED, OFTEN]
+    middleware = [entry("Drift"), entry("report_cost", "evaluator")]
+    train = ["train", write_config(config, max_env_step=160, middleware=middleware), *SCALED, OFTEN]
     succeed(*train, "exp_name=alone")
     output = lab.succeed(*train, "runtime.collectors=1", "runtime.policy_lag=0")
     assert "Drift runs in each collector" in output
@@ -29,6 +30,9 @@ def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
     assert result_of("run") == result_of("alone")
     assert rows_of("run", "episode") == rows_of("alone", "episode")
     assert rows_of("run", "eval") == rows_of("alone", "eval") and len(rows_of("run", "eval")) == 4
+    assert [-row["cost"] for row in rows_of("run", "info")] == [
+        r["episode_return_mean"] for r in rows_of("run", "eval")
+    ]
     best = [parts.read_checkpoint(Path(run, "ckpt/eval.pth.tar")) for run in ("alone", "run")]
     torch.testing.assert_close(best[0]["model"], best[1]["model"], rtol=0, atol=0)
 
