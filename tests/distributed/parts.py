@@ -143,7 +143,9 @@ class LoseMachine(Middleware):
     role = Role.LEARNER
 
     def __call__(self, ctx):
-        if ctx.train_iter == 5 and not hasattr(link := task.router.link, "other_job"):
+        if ctx.train_iter == 5 and not Path("lost").exists():
+            Path("lost").touch()
+            link = task.router.link
             link.guests[2].kill()
             link.other_job = occupy(3)  # The learner and the evaluator have the other two.
             vars(link.plan.layout.placement)["start_timeout"] = 1  # The first start needed longer.
