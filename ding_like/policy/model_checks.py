@@ -46,6 +46,7 @@ def try_model(policy: Any) -> None:
     try:
         with torch.no_grad(), isolated_randomness():
             policy.check_model(obs)
+            policy._modes.find_parts_without_grad(lambda: policy.check_model(obs))
     except ConfigError:
         raise
     except Exception as error:

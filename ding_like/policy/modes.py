@@ -1,20 +1,23 @@
 """Which of a policy's layers go into training mode for an update."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 
+import torch
 from torch import nn
 
 from ding_like.utils.modes import set_training
 
 _REQUIRES_GRAD = attrgetter("requires_grad")
+_DEPEND_ON_MODE = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd)
 
 
 class Modes:
     """Switches networks between training and evaluation, but for their frozen parts, which stay in evaluation mode.
 
-    A part is frozen if none of its weights is trainable, or if it came in evaluation mode inside a network that did
-    not. A whole model in evaluation mode says nothing about its parts: that is how acting leaves it.
+    A part is frozen if none of its weights is trainable, if the model runs it under `no_grad`, or if it came in
+    evaluation mode inside a network that did not. A whole model in evaluation mode says nothing about its parts: that
+    is how acting leaves it.
     """
 
     def __init__(self, model: nn.Module, others: Sequence[nn.Module]) -> None:
@@ -40,12 +43,37 @@ class Modes:
         if not is_first:
             self.set(True)
 
+    def find_parts_without_grad(self, run_model: Callable[[], None]) -> None:
+        """Freeze the parts for which the model itself turns gradients off. It must be in evaluation mode."""
+        if not any(isinstance(layer, _DEPEND_ON_MODE) for layer in self._model.modules()):
+            return
+        learns: dict[int, bool] = {}
+
+        def note(layer: nn.Module, _inputs: object) -> None:
+            learns[id(layer)] = learns.get(id(layer), False) or _gets_gradients()
+
+        with nn.modules.module.register_module_forward_pre_hook(note), torch.enable_grad():
+            run_model()
+        ran = [layer for layer in self._model.modules() if id(layer) in learns]
+        # A model that runs wholly without gradients does so only because of its mode.
+        if any(learns[id(layer)] and list(layer.parameters(recurse=False)) for layer in ran):
+            for layer in ran:
+                if not any(learns.get(id(inner)) for inner in layer.modules()):
+                    vars(layer)["_kept_in_eval"] = True
+            self._trainable = None
+            self.refresh()
+
     def set(self, training: bool) -> None:
         for network in self._networks:
             set_training(network, training)
         if training:
             for layer in self._frozen:
                 layer.training = False
+
+
+def _gets_gradients() -> bool:
+    """Gradient checkpointing turns them off too, until its second pass. Unlike `no_grad`, it stops forward mode."""
+    return torch.is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def _learns_in_training_mode(model: nn.Module) -> bool:

@@ -1,7 +1,9 @@
 """Frozen parts of a model keep their statistics and drop nothing, while the others train."""
 
 import pytest
+import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from ding_like.model import VAC
 from ding_like.policy import DQNPolicy
@@ -54,6 +56,31 @@ def test_a_frozen_backbone_is_left_alone(name, freezing):
     copies = [part for part in policy.modules() if isinstance(part, nn.Sequential) and len(part) == 3]
     copies = [part for part in copies if isinstance(part[2], nn.Dropout)]
     assert len(copies) == (1 if name == "ppo" else 2) and not any(map(has_moved, copies))
+
+
+class Calling(nn.Module):
+    def __init__(self, part, call):
+        super().__init__()
+        self.first, self.part, self.call = nn.Linear(3, 3), part, call
+
+    def forward(self, obs):
+        return self.call(self.part, self.first(obs)) + self.first(obs)
+
+
+@pytest.mark.parametrize("name", ["dqn", "ppo", "sac"])
+def test_a_backbone_that_is_called_under_no_grad_is_left_alone(name):
+    model, ordinary = model_with(name, Calling(backbone := block(), torch.no_grad()(lambda part, obs: part(obs))))
+    learn(make(name, model))
+    assert ordinary.running_mean.any() and not has_moved(backbone)
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_gradient_checkpointing_freezes_nothing(reentrant):
+    calling = Calling(backbone := block(), lambda part, obs: checkpoint(part, obs, use_reentrant=reentrant))
+    policy = make("dqn", model_with("dqn", calling)[0])
+    collected(policy)
+    assert policy.train() and backbone[1].training
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, nn.Sequential])
