@@ -50,7 +50,7 @@ def places_in(pipeline: Sequence[tuple[Any, AnyMiddleware]]) -> list[Place]:
         writes = code.stored.union(*(declared(each, "writes") for each in inner))
         listens = not is_stock(middleware) or bool(code.functions)
         listens &= not results.isdisjoint(_keys_of(middleware, code))
-        trains = not _PROGRESS.isdisjoint(writes) or "backward" in code.names
+        trains = not _PROGRESS.isdisjoint(writes) or {"backward", "step"} <= code.names
         if listens and not trains:
             results |= writes - _SHARED
         rescores = listens and "eval_value" in code.stored
@@ -72,7 +72,8 @@ def _keys_of(middleware: Any, code: UserCode) -> set[str]:
     """What our own base classes declare is not the user's interest."""
     has_stock_base = any(is_stock(base) and base is not Middleware for base in type(middleware).__mro__)
     reads = () if has_stock_base else declared(middleware, "reads")
-    return code.names.union(*(need.split("|") for need in reads))
+    stems = tuple(name for name in code.names if name.endswith("_") and "eval" in name)  # As in f"eval_value_{kind}".
+    return code.names.union({key for key in _RESULTS if key.startswith(stems)}, *(need.split("|") for need in reads))
 
 
 def _repeats_in_hook(middleware: Any, call: UserCode) -> bool:

@@ -5,15 +5,17 @@ import dis
 import functools
 import inspect
 import itertools
+import operator
 import sys
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from ding_like.framework.declarations import Group, Middleware
 
 _NEVER_THE_USERS = (sys.stdlib_module_names - {"__main__"}) | {"ding_like", "torch", "numpy"}
 _MOST_FUNCTIONS = 500  # A middleware may live in a large package.
+_MOST_ITEMS = 100  # A longer container holds data, and only its callables are of interest.
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 
 
@@ -29,7 +31,7 @@ class UserCode:
         """The user's objects, classes and modules whose attributes those functions may reach."""
         self.called: dict[int, Middleware] = {}
         self.names: set[str] = set()
-        """Attributes, globals and constant strings."""
+        """Attributes, globals, and the strings in the code or in what it holds."""
         self.stored: set[str] = set()
         """Attributes that are assigned on a parameter, such as the context."""
         self._used_whole: set[str] = set()
@@ -55,12 +57,18 @@ class UserCode:
             self._meet(attributes[name], is_called)
         for kind in (holder if isinstance(holder, type) else type(holder)).__mro__:
             if name in vars(kind):
-                self._meet(vars(kind)[name], is_called, holder)
+                value = vars(kind)[name]
+                is_slot = isinstance(value, MemberDescriptorType) and not isinstance(holder, type)
+                self._meet(getattr(holder, name, None) if is_slot else value, is_called, holder)
 
     def _meet(self, value: Any, is_called: bool, owner: Any = None, depth: int = 2) -> None:
-        if isinstance(value, dict | list | tuple):
-            items = dict.values(value) if isinstance(value, dict) else value
-            for item in filter(callable, items) if depth else ():
+        if isinstance(value, str):
+            self.names.update(_strings([value]))
+        elif isinstance(value, operator.attrgetter):
+            self._meet(value.__reduce__()[1], is_called)
+        elif isinstance(value, dict | list | tuple | set | frozenset):
+            items = itertools.chain(dict.keys(value), dict.values(value)) if isinstance(value, dict) else value
+            for item in (filter(callable, items) if len(value) > _MOST_ITEMS else items) if depth else ():
                 self._meet(item, is_called, depth=depth - 1)
         elif isinstance(value, functools.partial):
             self._meet(value.func, is_called)
@@ -95,6 +103,7 @@ class UserCode:
         self.functions.append(function)
         parameters, used_whole = function.__code__.co_varnames[: function.__code__.co_argcount], set[str]()
         itself = parameters[0] if owner is not None and parameters else "self"
+        contexts = ("ctx",) if "ctx" in parameters else (*parameters, "ctx")
         for code in _with_inner(function.__code__):
             self.names.update(code.co_names, _strings(code.co_consts))
             steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
@@ -104,7 +113,7 @@ class UserCode:
                 # `x.a += 1` copies x, and then loads a.
                 is_updated = following.opname == "COPY" and steps[place + 2].opname == "LOAD_ATTR"
                 if is_updated or following.opname == "STORE_ATTR":
-                    if name in (*parameters, "ctx") and name != itself:
+                    if name in contexts and name != itself:
                         self.stored.add(steps[place + 1 + is_updated].argval)
                 elif following.opname not in _ATTRIBUTE_LOADS:
                     used_whole.add(name)

@@ -1,6 +1,9 @@
 """The evaluation after the last iteration reaches the user's middleware, and leaves no trace in a resumed run."""
 
+import dataclasses
 import math
+import operator
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -66,6 +69,44 @@ class InAHook(Middleware):
         note(ctx)
 
 
+@dataclasses.dataclass(slots=True)
+class ByAHeldName:
+    keys: object
+
+    def __call__(self, ctx):
+        found = self.keys(ctx) if callable(self.keys) else all(getattr(ctx, key) for key in self.keys)
+        if found:
+            ctx.info_for_logging["kpi"] = ctx.train_iter // 3 * 3
+
+
+def by_a_built_name(ctx):
+    if all(hasattr(ctx, f"eval_value_{kind}") for kind in ("min", "max")):
+        ctx.info_for_logging["kpi"] = ctx.train_iter // 3 * 3
+
+
+class ThroughCallbacks:
+    def __init__(self, *callbacks):
+        self.callbacks = callbacks
+
+    def __call__(self, ctx):
+        for callback in self.callbacks:
+            callback.judge(ctx)
+
+
+def with_a_gradient(ctx):
+    torch.ones(1, requires_grad=True).backward()
+    note(ctx)
+
+
+def with_a_record(ctx):
+    fill(SimpleNamespace(), ctx)
+
+
+def fill(record, ctx):
+    record.env_step = ctx.env_step
+    note(ctx)
+
+
 def derive(ctx):
     ctx.judged_at = ctx.eval_output.get("train_iter")
 
@@ -80,6 +121,8 @@ def from_a_derived_key(ctx):
     [
         *([each] for each in (note, through_a_helper, in_a_second_half, by_name, beside_the_collection)),
         *([each] for each in (InAMethod(), InAMethod().judge, InAHook(), task.serial(lambda ctx: None, note))),
+        *([ByAHeldName(keys)] for keys in (["eval_output"], {"eval_output": 1}, operator.attrgetter("eval_output"))),
+        *([each] for each in (by_a_built_name, ThroughCallbacks(InAMethod()), with_a_gradient, with_a_record)),
         [derive, from_a_derived_key],
     ],
 )
