@@ -21,8 +21,10 @@ class Choices:
     """The observation and action spaces, if the config names an env or data."""
     warm_start: str | None = None
     """The `init_from` whose settings the config has taken over."""
-    taken: set[Key] = field(default_factory=set)
-    """The settings that this has changed."""
+    taken: dict[Key, Any] = field(default_factory=dict)
+    """The settings that this has changed, as they were before."""
+    loaded_start: str | None = None
+    """The `init_from` whose weights a task has loaded."""
     saved_as: str | None = None
     """The file that `compile_config` wrote."""
     builds_pipeline: bool = False

@@ -108,6 +108,7 @@ class Policy(nn.Module):
             raise ConfigError(f"enable_field has {sorted(unknown)}; choose among {', '.join(_VIEWS)}.")
         self.model_config = self.complete_model_config(dict(self.settings.model))
         self.model_was_given = model is not None
+        self._check_start = getattr(cfg, "_check_start", None)  # Left there by a config with `init_from`.
         self.model = self._make_model() if model is None else model
         require_built(self.model)
         if model is not None and (arguments := stock_arguments(model)):
@@ -294,6 +295,8 @@ class Policy(nn.Module):
     def run_update(self, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         if self.update_count % 256 == 0:
             require_same_parameters(self.model, self._trained)
+            if self._check_start is not None and self.update_count == 0:
+                self._check_start(self)
         self._modes.refresh()
         output = self.run("update", *inputs, **constants)
         if self.team is not None:

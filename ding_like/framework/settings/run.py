@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ding_like.config.choices import choices_of, differing_keys, is_meant_for_us, is_same, reading_of
+from ding_like.config.choices import choices_of, differing_keys, is_meant_for_us, is_overridden, is_same, reading_of
 from ding_like.config.di_engine import key_of
 from ding_like.config.folder import save_own_config
 from ding_like.config.idle import refuse_idle_keys
@@ -27,8 +27,12 @@ from ding_like.framework.settings.env_record import record_envs
 from ding_like.framework.settings.parts import Parts, comes_from
 from ding_like.framework.settings.record import EVALUATION_KEYS, Record, record_parts
 from ding_like.framework.settings.unused import missing_budget, pass_on_warm_up, settle_unused
-from ding_like.framework.settings.warm_start import adopt_warm_start
+from ding_like.framework.settings.warm_start import Source, adopt_warm_start
 from ding_like.framework.settings.warm_weights import load_warm_start
+from ding_like.framework.task import Task
+from ding_like.framework.user_code import is_stock
+from ding_like.policy import Policy
+from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.router import router
 
@@ -47,6 +51,8 @@ def prepare_config(cfg: Any) -> None:
     if not is_language_run(cfg):
         adopt_warm_start(cfg)
         require_room_to_train(cfg)
+        is_due = cfg.get("init_from") and not cfg.runtime.resume and not router.is_guest
+        vars(cfg.policy)["_check_start"] = partial(_require_warm_weights, Source(cfg).path) if is_due else None
     choices_of(cfg).first_seed = cfg.seed
 
 
@@ -115,6 +121,13 @@ def _refuse_late_start(cfg: Any, experiment: Experiment) -> None:
 
 
 def _warm_start(cfg: Any, parts: Parts) -> None:
+    choices = choices_of(cfg)
+    has_data = parts.in_role(Role.COLLECTOR) or parts.of(offline_data_fetcher)
+    may_train = parts.trained or (has_data and not all(map(is_stock, parts.members)))
+    # A script that only plays a policy shares the config of the one that trained it, and has loaded the result.
+    if not may_train and (choices.loaded_start == cfg.init_from or not is_overridden(cfg, ("init_from",))):
+        return
+    choices.loaded_start = cfg.init_from
     if not parts.policies:
         raise ConfigError(
             "init_from is set, but no middleware of this script has a policy. Add CkptSaver(policy, ...)."
@@ -127,12 +140,22 @@ def _warm_start(cfg: Any, parts: Parts) -> None:
             load_warm_start(cfg, policy)
 
 
+def _require_warm_weights(path: Path, policy: Policy) -> None:
+    """Refuse the first update of a script's own loop, unless the script has loaded what `task.run()` would have."""
+    if Task._in_progress:
+        return
+    saved = read_checkpoint(path)["model"]
+    matrices = ((name, each) for name, each in policy.model.named_parameters() if name in saved and each.ndim > 1)
+    if not any(torch.equal(each.detach().cpu(), saved[name]) for name, each in matrices):
+        raise ConfigError(
+            "init_from is set, but only task.run() loads its weights. Before a loop of your own, call "
+            f"policy.learn_mode.load_state_dict(torch.load({str(path)!r})), or leave the key out."
+        )
+
+
 def _refuse_new_beginning(record: Record, saved: dict[str, Any]) -> None:
     """Refuse a change to a setting that has done its work."""
     asked, ran = to_plain(record.cfg), to_plain(record.tree())
-    if not asked.get("init_from"):  # The command that continues a run need not repeat it.
-        record.note(("init_from",), saved.get("init_from"))
-        asked["init_from"] = saved.get("init_from")
     names = [*_AT_THE_START, *(["policy.learn.alpha"] if lookup(asked, key_of("policy.learn.auto_alpha"), 0) else [])]
     for where in map(key_of, names):
         for key in differing_keys(lookup(saved, where), lookup(ran, where), where):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ding_like.config.activations import with_activations
-from ding_like.config.choices import choices_of, fill_in, is_chosen, is_overridden, is_same
+from ding_like.config.choices import choices_of, fill_in, is_chosen, is_edited, is_overridden, is_same
 from ding_like.config.di_engine import key_of
 from ding_like.config.di_engine_offline import implied_model
 from ding_like.config.folder import start_if_never_begun
@@ -74,15 +74,23 @@ def adopt_warm_start(cfg: Any) -> None:
     A resumed run takes it from its own config, as the checkpoint may since have changed or gone.
     """
     choices = choices_of(cfg)
-    if not cfg.get("init_from") or choices.warm_start == cfg.init_from:
+    if cfg.runtime.resume and not cfg.get("init_from"):  # The command that continues a run need not repeat it.
+        cfg.init_from = run_config(anchored(cfg.exp_name)).get("init_from")
+    if choices.warm_start == cfg.get("init_from"):
+        return
+    for key, before in choices.taken.items():  # A script may use one config for several runs.
+        if not is_edited(cfg, key):
+            fill_in(cfg, key, before)
+    choices.warm_start, choices.taken = None, {}
+    if not cfg.get("init_from"):
         return
     if not router.is_guest:
         start_if_never_begun(cfg)
     wanted = _recalled(cfg) if cfg.runtime.resume else _taken_from(Source(cfg), cfg)
     changes = {key: value for key, value in wanted.items() if not is_same(to_plain(lookup(cfg, key)), to_plain(value))}
+    choices.warm_start, choices.taken = cfg.init_from, {key: copy_tree(lookup(cfg, key, None)) for key in changes}
     for key, value in changes.items():
         fill_in(cfg, key, with_activations(value) if key == _MODEL else value)
-    choices.warm_start, choices.taken = cfg.init_from, set(changes)
     if changes and not cfg.runtime.resume:
         texts = ["its model" if key == _MODEL else f"{dotted(key)}={inline(value)}" for key, value in changes.items()]
         logging.getLogger("ding_like").warning("To go on from %s, this run takes %s.", cfg.init_from, ", ".join(texts))
