@@ -70,7 +70,8 @@ class Cells:
     def __init__(self, settings: DataConfig, usual_decimal: str | None = ".") -> None:
         self._pa = import_extra("pyarrow", "offline", "Reading a table")
         self._pc = import_extra("pyarrow.compute", "offline", "Reading a table")
-        self.decimal, self._usual_decimal, self._shown_by = settings.decimal, usual_decimal, ""
+        self.decimal: str | None = settings.decimal
+        self._usual_decimal, self._shown_by = usual_decimal, ""
         self._lists_have_marks = settings.reader_version > 1
         self.clock: Literal["local", "zoned"] | None = None
         self._times = Times(settings.time_format)
