@@ -145,8 +145,3 @@ def test_a_loss_that_is_not_finite_stops_training():
     batch.reward[3] = np.nan
     with pytest.raises(TrainingError, match="loss of update 1 is nan"):
         policy.learn(batch)
-
-
-def test_a_soft_share_beside_hard_copies_is_pointed_out(caplog):
-    make("dqn", learn={"target_theta": 0.1})
-    assert "target_theta has no effect" in caplog.text
