@@ -46,5 +46,5 @@ def logged(env_section, at_random, steps=1024):
 
 def log_of(env_section, at_random=1.0, steps=1024):
     """The same, as a file in the working directory."""
-    offline_data_save_type(logged(env_section, at_random, steps), "log.pkl")
+    offline_data_save_type(logged(env_section, at_random, steps), "log.pkl", force=True)
     return str(Path("log_demos.hdf5").absolute())

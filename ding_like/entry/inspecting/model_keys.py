@@ -65,6 +65,7 @@ _QAC = {
     "critic_hidden_size_list": "The widths of a critic's hidden layers, in place of the head's size and number.",
     "critic_num": "The number of critics, in place of `twin_critic`.",
     "sigma_type": "`clamp` keeps log sigma in [-20, 2]; `tanh` squashes it into [-5, 2].",
+    "learned_range": "The actor learns which part of [-1, 1] it uses. `init_from` sets it under wider bounds.",
 }
 
 
