@@ -14,7 +14,7 @@ from ding_like.envs.adapter import as_gymnasium_env
 from ding_like.envs.admission import admit_to_new_run
 from ding_like.envs.manager import EnvManager
 from ding_like.envs.masks import MASK, MaskInObservation, gives_mask_in_info
-from ding_like.envs.returns import CONTINUES
+from ding_like.envs.parts import whole_episodes
 from ding_like.policy.masks import has_mask, without_mask
 
 Row = tuple[np.ndarray, int, float, bool, np.ndarray, np.ndarray]
@@ -82,7 +82,7 @@ def play(
             gain = sum(gamma**age * each[2] for age, each in enumerate(window))
             rows.append((*window.popleft()[:2], gain, terminal, state, mask))
         after_step(rows)
-        ended = [each for each in step.episodes if not each.info.get(CONTINUES)]
+        ended = whole_episodes(step.episodes)
         if ended or steps == config.max_environment_steps:
             break
         if step.episodes:  # Only a part has ended, such as a life, and the env has been reset.
