@@ -41,21 +41,20 @@ _MOST_ENTRIES, _MOST_ITEMS, _MOST_VALUES = 2**20, 2000, 50_000
 
 def attributes_of(layer: Any, inner: Any = None) -> dict[str, Any]:
     """Return what may be state, which the `inner` layer is not."""
-    slots = {name: getattr(layer, name) for name in _slots_of(type(layer)) if hasattr(layer, name)}
+    slots = {name: getattr(layer, name) for name in _slots_of(layer) if hasattr(layer, name)}
     held = (getattr(layer, "__dict__", {}) | slots).items()
     return {name: value for name, value in held if _is_state(name, value) and (value is not inner or inner is None)}
 
 
-@cache
-def _slots_of(kind: type) -> list[str]:
-    own = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+def _slots_of(value: Any) -> list[str]:
+    own = (vars(base) for base in type(value).__mro__ if "__slots__" in vars(base))
     return [name for members in own for name, each in members.items() if inspect.ismemberdescriptor(each)]
 
 
 def set_attributes(target: Any, values: Mapping[str, Any]) -> None:
     """Undo `attributes_of`, past any `__setattr__`."""
     for name, value in values.items():
-        if name in _slots_of(type(target)):
+        if name in _slots_of(target):
             object.__setattr__(target, name, value)
         else:
             vars(target)[name] = value
@@ -111,7 +110,7 @@ def is_open(value: Any, package: str) -> bool:
     """Whether `value` is an object whose attributes are all that there is to it."""
     if type(value) in (RunningMeanStd, SimpleNamespace):
         return True
-    is_object = hasattr(value, "__dict__") or bool(_slots_of(type(value)))
+    is_object = hasattr(value, "__dict__") or bool(_slots_of(value))
     is_object = is_object and not isinstance(value, dict | list | tuple | Enum | torch.nn.Module)
     return is_object and _is_users(type(value).__module__, package)
 

@@ -83,6 +83,7 @@ def config(name, env, steps, rate, **kwargs):
     if "logp" in kind.recorded:  # An actor that is corrected by probability ratios needs recent data.
         settings["other.replay_buffer.replay_buffer_size"] = 256
     settings |= {".".join(key[1:]): rate for key in keys.schedules if key[-1].startswith("learning_rate")}
+    settings.pop("learn.learning_rate_lagrange", None)  # It is refused without `with_lagrange`.
     settings |= {} if ("policy", "learn", "target_update_freq") in keys else {"learn.target_theta": 0.1}
     # A deterministic actor that outruns its critic sticks where tanh is flat.
     settings["learn.learning_rate_actor"] = 1e-3
@@ -149,7 +150,8 @@ def test_it_resumes_exactly(name, kind, device):
     if device == "cuda":
         settings["policy"]["cuda"], settings["runtime"]["executor"] = True, "cuda_graph"
     for key in SchemaKeys(POLICY_REGISTRY.get(name).Config).schedules:
-        if key[0] == "policy" and not key[-1].startswith("learning_rate"):
+        is_idle = key[:2] == ("policy", "collect") and POLICY_REGISTRY.get(name).offline
+        if key[0] == "policy" and not key[-1].startswith("learning_rate") and not is_idle:
             put(settings, key, {"start": 0.3, "end": 0.1, "decay": 300})
     train(load_config(settings, ["exp_name=alone"]))
     train(load_config(settings | budget(name, 192)))
