@@ -90,7 +90,7 @@ def _explained(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Iterator[None]:
         yield
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         for extra in ("box2d", "mujoco"):
-            if f".{extra}." in str(entry_point):
+            if f".{extra}." in str(entry_point) and "mujoco_py" not in str(error):  # Gymnasium 1.1's retired ids.
                 raise missing_extra(extra, spec.id) from error
         newest = _newest(spec.id)
         if newest and newest.id != spec.id:
