@@ -62,7 +62,7 @@ class _Layer:
         self._is_wrapper = isinstance(layer, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
         self.is_users = self._package not in _REPEATABLE and not self.saves_itself and hasattr(layer, "__dict__")
         held = self._attributes()
-        self._born = {name: id(value) for name, value in held.items()}
+        self._born = {name: id(value) for name, value in held.items() if type(value) not in SCALARS}
         settings = {
             name: value for name, value in held.items() if not _is_clock(value) and type(value) not in GENERATORS
         }

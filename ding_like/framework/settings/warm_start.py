@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,7 +20,7 @@ from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, lookup
 from ding_like.envs.spaces import ActionLayout, space_from_dict, true_bounds
 from ding_like.paths import anchored
 from ding_like.policy.checkpoint import read_checkpoint
-from ding_like.utils.errors import CheckpointError
+from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
 
@@ -75,7 +76,9 @@ def adopt_warm_start(cfg: Any) -> None:
     """
     choices = choices_of(cfg)
     if cfg.runtime.resume and not cfg.get("init_from"):  # The command that continues a run need not repeat it.
-        cfg.init_from = run_config(anchored(cfg.exp_name)).get("init_from")
+        with suppress(ConfigError):  # A script resumes also if its saved config is too large to load.
+            if began_from := run_config(anchored(cfg.exp_name)).get("init_from"):
+                cfg.init_from = began_from
     if choices.warm_start == cfg.get("init_from"):
         return
     for key, before in choices.taken.items():  # A script may use one config for several runs.
