@@ -20,7 +20,19 @@ BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml|yml|toml))\n")
 SKIPPED_MODULES = ("pip", "venv", "build", "pytest", "benchmarks")
 NEW_BUDGET, RESUMED_BUDGET = 1200, 1500
-SLOW_PAGES = ("ope", "selfplay", "export", *(f"tutorials/{name}" for name in ("llm", "logs", "config", "game", "env")))
+SLOW_PAGES = [
+    "ope",
+    "selfplay",
+    "export",
+    "cli",
+    "recurrent",
+    "rewards",
+    "resume",
+    "experiments",
+    "rainbow",
+    "executors",
+]
+SLOW_PAGES += [f"tutorials/{name}" for name in ("llm", "logs", "config", "game", "env", "algorithm")]
 
 
 def name_of(page):

@@ -57,6 +57,7 @@ def test_rounds_repeat_however_slow_a_collector_and_across_the_death_of_learner_
     assert rows_of("run", "train")[0]["policy_lag"] == 0
 
 
+@slow
 def test_a_dead_collector_is_replaced_and_no_step_counts_twice(lab):
     config = write_config(DQN, middleware=[entry("Crash", nodes=[3], env_step=100), LEDGER])
     output = lab.succeed("train", config, "runtime.snapshot_seconds=0", "max_env_step=1700", NO_EVALUATOR)
@@ -97,6 +98,7 @@ def check_script_run():
     assert {path.name: path.read_text() for path in Path().glob("taught*")} == {f"taught{n}": "8" for n in (1, 2, 3)}
 
 
+@slow
 def test_an_actors_exception_shows_its_own_traceback(lab):
     output = lab.fail("train", write_config(DQN, middleware=[entry("divide_by_zero")]), "runtime.collectors=1")
     assert "in collector 0" in output and "ctx.quotient = 1 / (ctx.env_step < 100)" in output
@@ -226,6 +228,7 @@ def test_an_offline_entry_function_takes_learners(lab):
     assert two["stopped"] and two["train_iter"] == 5
 
 
+@slow
 def test_the_seed_trainer_learns_masked_values_within_its_cap(lab):
     result = lab.call(seed_runs.learn_doors)
     assert result["actions"] == [1, 2]

@@ -99,6 +99,7 @@ def test_a_resumed_run_has_the_same_bits(algorithm, executor, way):
         assert {step.split()[0]: compiled for step, compiled in state["steps"].items()} == {"act": True, "update": True}
 
 
+@pytest.mark.slow
 def test_with_envs_in_worker_processes():
     stop_and_resume("dqn", "SIGINT", "runtime.executor=eager", "env.manager.type=subprocess")
 

@@ -59,6 +59,7 @@ def test_every_algorithm_resumes_exactly_with_its_pool(name):
     assert Path("alone/league.json").read_text() == Path("stopped/league.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_killed_run_on_a_board_game_resumes_exactly_in_a_new_process():
     Path("my_middleware.py").write_text((Path(__file__).parents[1] / "entry/user_files/my_middleware.py").read_text())
     start = ("train", "connect_four_selfplay", "max_env_step=640", "runtime.executor=eager", "runtime.threads=1")

@@ -34,6 +34,7 @@ def test_without_a_key_it_starts_only_offline(wandb, caplog):
         assert WandbLog(options).run == "run"
 
 
+@pytest.mark.slow
 def test_a_key_from_wandb_login_is_found(wandb):
     Path("NETRC").write_text(f"machine 127.0.0.1:9 login user password {'0' * 40}\n")
     assert WandbLog({}).run == "run"
