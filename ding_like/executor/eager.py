@@ -1,9 +1,10 @@
 """The reference executor: it calls the method."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,13 @@ class Call(NamedTuple):
 
     def on(self, owner: Any, tensors: list[Tree]) -> dict[str, Any]:
         return _call(owner, self.method, tensors, self.constants, self.training)
+
+
+class Rows(NamedTuple):
+    """An input of `Executor.scan` that gives step `t` the rows `table[index[t]]`, without gathering them beforehand."""
+
+    table: Any
+    index: Any
 
 
 def _call(owner: Any, method: str, tensors: list[Tree], constants: dict[str, Any], training: bool) -> dict[str, Any]:
@@ -63,6 +71,33 @@ class Executor:
         tensors = [tree_map(as_tensor, tree) if isinstance(tree, dict) else as_tensor(tree) for tree in inputs]
         return tree_map(returned, _call(owner, method, tensors, constants, training))
 
+    def scan(
+        self,
+        owner: Any,
+        method: str,
+        inputs: tuple[Tree, ...],
+        constants: dict[str, Any],
+        training: bool,
+        carry: Tree | None = None,
+        limits: Mapping[str, float] | None = None,
+    ) -> dict[str, Any]:
+        """Run the method once for each step of the inputs, whose leaves are [T, ...] or `Rows`, as `run` would.
+
+        Returns each output stacked, [T, ...]. If there is a `carry`, the method takes it first and returns the next
+        as `carry`, of which only the last is returned. The loop ends after the first step at which a scalar output
+        is NaN or above its entry in `limits`.
+        """
+        outputs = []
+        for step in range(steps_in(inputs)):
+            own = tuple(tree_map(functools.partial(at_step, step), tree) for tree in inputs)
+            outputs.append(self.run(owner, method, own if carry is None else (carry, *own), constants, training))
+            if carry is not None:
+                carry = outputs[-1].pop("carry")
+            if limits and not all(outputs[-1][name] <= limit for name, limit in limits.items()):
+                break
+        stacked = tree_map(_stack, *outputs)
+        return stacked if carry is None else stacked | {"carry": carry}
+
     def forget(self) -> None:
         """Drop whatever was derived from the owner, whose structure has changed."""
 
@@ -85,6 +120,21 @@ def leaves_of(inputs: Iterable[Tree], names: list[str] | None = None) -> list[An
         if names is not None:
             names += tree
     return leaves
+
+
+def steps_in(inputs: tuple[Tree, ...]) -> int:
+    steps = {len(leaf.index if isinstance(leaf, Rows) else leaf) for leaf in leaves_of(inputs)}
+    if len(steps) != 1 or 0 in steps:
+        raise ValueError(f"The inputs of a scan need one number of steps, above 0, but have {sorted(steps)}.")
+    return steps.pop()
+
+
+def at_step(step: int, leaf: Any) -> Any:
+    return leaf.table[leaf.index[step]] if isinstance(leaf, Rows) else leaf[step, ...]
+
+
+def _stack(*steps: Any) -> Any:
+    return torch.stack(steps) if isinstance(steps[0], Tensor) else np.array(steps)
 
 
 def stays_on_device(leaves: list[Any]) -> bool:
