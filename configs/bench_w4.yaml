@@ -1,0 +1,21 @@
+# Speed workload W4: 1 env, one update of 100 per step, 64x64, a learned temperature, no evaluation.
+max_env_step: 20000
+env:
+  env_id: Pendulum-v1
+  collector_env_num: 1
+  n_evaluator_episode: 0
+policy:
+  type: sac
+  random_collect_size: 256
+  transition_with_policy_data: false
+  model: {actor_head_hidden_size: 64, critic_head_hidden_size: 64}
+  collect: {n_sample: 1}
+  learn:
+    update_per_collect: 1
+    batch_size: 100
+    learning_rate_q: 1e-3
+    learning_rate_policy: 1e-3
+    learning_rate_alpha: 1e-3
+    alpha: 1.0
+    auto_alpha: true
+runtime: {executor: compiled, threads: 1}
