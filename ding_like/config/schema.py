@@ -1,4 +1,4 @@
-"""The config tree. Each policy extends `PolicyConfig` in its own file."""
+"""The config tree. Each algorithm extends `PolicyConfig`: ours do so in `algorithms/`."""
 
 import math
 import os

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ding_like.config.algorithms.sac import DiscreteSACConfig
 from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import move_target
 from ding_like.policy.replay import replay_columns
-from ding_like.policy.sac import SACConfig, SACPolicy
+from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributions import categorical_sample
 from ding_like.rl_utils.masks import masked_logits
 from ding_like.rl_utils.td import select
@@ -20,10 +21,6 @@ from ding_like.utils.tree import Tree, tree_leaves
 
 # The paper's 0.98 of the most possible keeps the actor next to uniform, and drives the temperature up for ever.
 _SHARE_OF_MOST_ENTROPY = 0.5
-
-
-class DiscreteSACConfig(SACConfig):
-    type: str | None = "discrete_sac"
 
 
 class DiscreteSACPolicy(SACPolicy):

@@ -1,21 +1,10 @@
 """Deep Q-learning (Mnih et al., 2015), with double targets, n-step returns and prioritised replay."""
 
-from typing import Literal
-
 from torch import Tensor
 
-from ding_like.policy.q_learning import Backup, QConfig, QLearnConfig, QLearningPolicy
+from ding_like.config.algorithms.dqn import DQNConfig
+from ding_like.policy.q_learning import Backup, QLearningPolicy
 from ding_like.rl_utils.td import huber, select, td_error
-
-
-class DQNLearnConfig(QLearnConfig):
-    loss: Literal["mse", "huber"] = "mse"
-    """`mse` is the squared TD error; `huber` is half of it up to an error of 1, and linear beyond."""
-
-
-class DQNConfig(QConfig):
-    type: str | None = "dqn"
-    learn: DQNLearnConfig = DQNLearnConfig()
 
 
 class DQNPolicy(QLearningPolicy):

@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ding_like.policy.qrdqn import QRDQNConfig, QRDQNPolicy
-
-
-class IQNConfig(QRDQNConfig):
-    type: str | None = "iqn"
+from ding_like.config.algorithms.distributional import IQNConfig
+from ding_like.policy.qrdqn import QRDQNPolicy
 
 
 class IQNPolicy(QRDQNPolicy):

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.config import schema
-from ding_like.config.schema import Count, Fraction, NonNegative, Positive, Schedule
 from ding_like.model import VAC
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.actor_value import ActorValuePolicy
@@ -19,27 +17,6 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.gaps import mark_gaps
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
-
-
-class OnPolicyLearnConfig(schema.LearnConfig):
-    learning_rate: Positive | Schedule = 3e-4
-    """Adam's learning rate."""
-    value_weight: NonNegative = 0.5
-    """The weight of the critic's mean squared error, which is neither halved nor clipped."""
-    entropy_weight: NonNegative | Schedule = 0.0
-    """The weight of the entropy bonus."""
-    adv_norm: bool = True
-    """Standardise the advantages of each minibatch."""
-    value_norm: bool = True
-    """Let the critic predict returns divided by their running deviation."""
-    grad_clip_value: Positive | None = 0.5
-    """The largest norm of the gradient; null for no limit."""
-
-
-class OnPolicyCollectConfig(schema.CollectConfig):
-    n_sample: Count = 2048
-    gae_lambda: Fraction = 0.95
-    """GAE's lambda: 0 trusts the critic after one step, and 1 only at the collection's end."""
 
 
 class OnPolicy(ActorValuePolicy):

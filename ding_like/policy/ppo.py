@@ -4,33 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-from ding_like.config import schema
-from ding_like.config.schema import Count, Positive, Schedule
+from ding_like.config.algorithms.ppo import PPOConfig
 from ding_like.model import VAC
-from ding_like.policy.on_policy import OnPolicy, OnPolicyCollectConfig, OnPolicyLearnConfig
+from ding_like.policy.on_policy import OnPolicy
 from ding_like.policy.optim import Adam, Scheduled
 from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
-
-
-class PPOLearnConfig(OnPolicyLearnConfig):
-    epoch_per_collect: Count = 10
-    """Passes over each collection."""
-    clip_ratio: Positive | Schedule = 0.2
-    """How far the probability ratio may pay, on either side of 1."""
-    target_kl: Positive | None = None
-    """Leave a collection after the first update whose `approx_kl`, in nats, is above 1.5 times this."""
-    ppo_param_init: bool = True
-    """Give a new `VAC` orthogonal weights; never your own encoder, or loaded weights."""
-
-
-class PPOConfig(schema.PolicyConfig):
-    type: str | None = "ppo"
-    recompute_adv: bool = True
-    """Estimate the advantages again before each later epoch. Turn it off if a middleware writes `adv`."""
-    learn: PPOLearnConfig = PPOLearnConfig()
-    collect: OnPolicyCollectConfig = OnPolicyCollectConfig()
 
 
 class PPOPolicy(OnPolicy):

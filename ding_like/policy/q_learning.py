@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_like.config import schema
-from ding_like.config.schema import Count, Fraction, Positive, Schedule
 from ding_like.model.noisy import NoisyLinear
 from ding_like.policy.base import Policy
 from ding_like.policy.model_checks import require_shape
@@ -19,34 +17,6 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.members import submodule
 from ding_like.utils.tree import Tree, tree_leaves
-
-
-class QTargetConfig(schema.Section):
-    learning_rate: Positive | Schedule = 1e-3
-    """Adam's learning rate."""
-    double: bool = True
-    """Let the online network choose the next action, and the target network value it."""
-    grad_clip_value: Positive | None = None
-    """The largest norm of the gradient; null for no limit."""
-    target_update_freq: Count | None = 100
-    """Updates between copies to the target network; null moves it by `target_theta` at each update."""
-    target_theta: Fraction = 0.005
-    """The share by which the target moves at each update, if `target_update_freq` is null."""
-
-
-class QLearnConfig(QTargetConfig, schema.OffPolicyLearnConfig):
-    update_per_collect: Count = 3
-
-
-class QOtherConfig(schema.OffPolicyOtherConfig):
-    eps: schema.EpsConfig = schema.EpsConfig()
-    """The schedule of the share of random actions."""
-
-
-class QConfig(schema.OffPolicyConfig):
-    discount_factor: Fraction = 0.97
-    learn: QLearnConfig = QLearnConfig()
-    other: QOtherConfig = QOtherConfig()
 
 
 class Backup(NamedTuple):

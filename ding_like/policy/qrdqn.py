@@ -5,21 +5,11 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ding_like.config.schema import Positive
+from ding_like.config.algorithms.distributional import QRDQNConfig
 from ding_like.policy.model_checks import require_shape
-from ding_like.policy.q_learning import Backup, QConfig, QLearnConfig, QLearningPolicy
+from ding_like.policy.q_learning import Backup, QLearningPolicy
 from ding_like.rl_utils.distributional import quantile_loss
 from ding_like.rl_utils.td import select
-
-
-class QuantileLearnConfig(QLearnConfig):
-    kappa: Positive = 1.0
-    """The TD error at which the quantile loss turns from quadratic to linear."""
-
-
-class QRDQNConfig(QConfig):
-    type: str | None = "qrdqn"
-    learn: QuantileLearnConfig = QuantileLearnConfig()
 
 
 class QRDQNPolicy(QLearningPolicy):

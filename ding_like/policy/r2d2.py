@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.config import schema
-from ding_like.config.schema import Count, Fraction, Positive, Schedule, Whole
+from ding_like.config.algorithms.r2d2 import R2D2Config
 from ding_like.data.buffer.sequences import Window
 from ding_like.model.recurrent import unroll
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
-from ding_like.policy.q_learning import QConfig, QLearnConfig, QOtherConfig, copy_target_if_due
+from ding_like.policy.q_learning import copy_target_if_due
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.policy.replay import weighted_mean
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
@@ -23,44 +22,6 @@ from ding_like.rl_utils.sequences import mixed_priority, nstep_returns, rescale_
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
-
-
-class R2D2LearnConfig(QLearnConfig):
-    update_per_collect: Count = 1
-    learning_rate: Positive | Schedule = 1e-4
-    target_update_freq: Count | None = None
-    target_theta: Fraction = 0.001
-    value_rescale: bool = True
-    """Let the network predict returns after a square-root squashing."""
-    priority_eta: Fraction = 0.9
-    """The share of a sequence's largest TD error in its priority. The rest is their mean."""
-
-
-class R2D2ReplayConfig(schema.ReplayConfig):
-    sliced: bool = False
-    """Begin the learned steps only at multiples of their number."""
-
-
-class R2D2OtherConfig(QOtherConfig):
-    eps: schema.EpsConfig = schema.EpsConfig(end=0.05)
-    replay_buffer: R2D2ReplayConfig = R2D2ReplayConfig()
-
-
-class R2D2Config(QConfig):
-    type: str | None = "r2d2"
-    discount_factor: Fraction = 0.997
-    nstep: Count = 5
-    priority: bool = True
-    """Draw sequences by their TD errors."""
-    priority_IS_weight: bool = True
-    burnin_step: Whole = 20
-    """Steps that bring a stored state up to date, without a gradient."""
-    learn_unroll_len: Count = 80
-    """Steps of each sequence in the loss."""
-    learn: R2D2LearnConfig = R2D2LearnConfig()
-    collect: schema.CollectConfig = schema.CollectConfig(n_sample=32)
-    """How data is collected. A sequence counts as `burnin_step + learn_unroll_len` env steps."""
-    other: R2D2OtherConfig = R2D2OtherConfig()
 
 
 class R2D2Policy(RecurrentPolicy):

@@ -5,31 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ding_like.config import schema
-from ding_like.config.schema import Count, Fraction
+from ding_like.config.algorithms.distributional import RainbowConfig
 from ding_like.policy.c51 import C51Policy
-from ding_like.policy.dqn import DQNLearnConfig, scalar_losses
-from ding_like.policy.q_learning import Backup, QConfig, QOtherConfig
-
-
-class RainbowLearnConfig(DQNLearnConfig):
-    update_per_collect: Count = 1
-    batch_size: Count = 32
-
-
-class RainbowOtherConfig(QOtherConfig):
-    eps: schema.EpsConfig = schema.EpsConfig(start=0.05, end=0.05, decay=100_000)
-    replay_buffer: schema.ReplayConfig = schema.ReplayConfig(replay_buffer_size=100_000)
-
-
-class RainbowConfig(QConfig):
-    type: str | None = "rainbow"
-    discount_factor: Fraction = 0.99
-    nstep: Count = 3
-    priority: bool = True
-    priority_IS_weight: bool = True
-    learn: RainbowLearnConfig = RainbowLearnConfig()
-    other: RainbowOtherConfig = RainbowOtherConfig()
+from ding_like.policy.dqn import scalar_losses
+from ding_like.policy.q_learning import Backup
 
 
 class RainbowDQNPolicy(C51Policy):

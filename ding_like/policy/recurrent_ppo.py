@@ -7,23 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.config.schema import Count
+from ding_like.config.algorithms.ppo import RecurrentPPOConfig
 from ding_like.model import RecurrentVAC
 from ding_like.model.recurrent import unroll
 from ding_like.policy.actor_value import split_heads
 from ding_like.policy.on_policy import run_ends
-from ding_like.policy.ppo import PPOConfig, PPOPolicy
+from ding_like.policy.ppo import PPOPolicy
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.rl_utils import masked_logits
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
-
-
-class RecurrentPPOConfig(PPOConfig):
-    type: str | None = "recurrent_ppo"
-    unroll_len: Count = 16
-    """Successive rows that a minibatch keeps together, and so the furthest that a gradient reaches back."""
 
 
 class RecurrentPPOPolicy(RecurrentPolicy, PPOPolicy):

@@ -2,20 +2,10 @@
 
 from typing import Any
 
-from ding_like.config.schema import Count
+from ding_like.config.algorithms.ddpg import TD3Config
 from ding_like.envs.spaces import ActionLayout
-from ding_like.policy.ddpg import DDPGConfig, DDPGLearnConfig, DDPGPolicy
+from ding_like.policy.ddpg import DDPGPolicy
 from ding_like.utils.tree import Tree
-
-
-class TD3LearnConfig(DDPGLearnConfig):
-    actor_update_freq: Count = 2
-    noise: bool = True
-
-
-class TD3Config(DDPGConfig):
-    type: str | None = "td3"
-    learn: TD3LearnConfig = TD3LearnConfig()
 
 
 class TD3Policy(DDPGPolicy):

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ding_like.config import load_config
+from ding_like.config.algorithms.ppo import PPOConfig
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.tree import dotted
-from ding_like.policy.ppo import PPOConfig
 from ding_like.utils import ConfigError
 from tests.config.helpers import minimal, refusal
 

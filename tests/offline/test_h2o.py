@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import tensor
 
-from ding_like.policy.offline.h2o import H2OLearnConfig
+from ding_like.config.algorithms.h2o import H2OLearnConfig
 from ding_like.utils import PipelineError
 from tests.offline.support import Formula, Level, falling, make, steps, with_critic
 

@@ -8,9 +8,10 @@ import pytest
 import torch
 from torch import tensor
 
+from ding_like.config.algorithms.mopp import PlanConfig
 from ding_like.envs.learned import LearnedEnv, Prediction
 from ding_like.model.dynamics import GaussianDynamics
-from ding_like.policy.offline.planner import Models, PlanConfig, Planner
+from ding_like.policy.offline.planner import Models, Planner
 from ding_like.policy.optim import Adam
 from ding_like.utils import ConfigError
 from tests.offline.support import Formula, Level, column, falling, make, steps, train, with_critic

@@ -9,9 +9,9 @@ from ding_like.agents.offline.arguments import Spaces
 from ding_like.agents.offline.lea_env import LeaEnv
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.agents.offline.stock import ACTOR, CRITICS, TARGETS, Role, StockAgent
+from ding_like.config.algorithms.mopp import PlanConfig
 from ding_like.model.template.planning import MOPPModel
 from ding_like.policy.offline.mopp import MOPPPolicy
-from ding_like.policy.offline.planner import PlanConfig
 from ding_like.utils.errors import CheckpointError
 
 _FUNCTIONS = ("done_fn", "reward_fn")

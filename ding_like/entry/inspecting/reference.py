@@ -7,13 +7,13 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ding_like.config import schema
+from ding_like.config.algorithms.offline import OfflineConfig
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.language import ALGORITHM_KEYS, LanguageRunConfig
 from ding_like.config.offline import OfflineRunConfig
 from ding_like.entry.inspecting.annotated import default_text
 from ding_like.entry.inspecting.meanings import settings_of
 from ding_like.entry.inspecting.model_keys import COMMON, model_meanings
-from ding_like.policy.offline.base import OfflineConfig
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY, Registry
 
 COMMAND = "python -m ding_like.entry.inspecting.reference > docs/reference.md"

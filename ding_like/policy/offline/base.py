@@ -1,15 +1,14 @@
 """What the offline algorithms share: their settings, scalers fitted to the data, and the units of actions."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from ding_like.config import schema
-from ding_like.config.schema import Count, Fraction, NonNegative, Schedule
+from ding_like.config.schema import Schedule
 from ding_like.envs.spaces import is_float_vector
 from ding_like.model.layers import size_of, stock_arguments
 from ding_like.model.moments import RunningMoments
@@ -24,37 +23,6 @@ WIDE: dict[str, Any] = {"actor_head_hidden_size": 256, "critic_head_hidden_size"
 GAUSSIAN = WIDE | {"action_space": "reparameterization", "sigma_type": "tanh"}
 GENERATED = "generated"
 """The column of a batch that holds as many rows from a simulator or a model."""
-
-
-class OfflineLearnConfig(schema.LearnConfig):
-    batch_size: Count = 256
-    train_epoch: Count | None = None
-    """Passes over the data, after which a run that is built from a config stops."""
-    weight_decay: NonNegative = 0.0
-    """The L2 term of each network's optimiser."""
-
-
-class ContinuousLearnConfig(OfflineLearnConfig):
-    action_units: Literal["unit", "env"] = "unit"
-    """Whether distances, noise and densities of actions are measured on the scale [-1, 1] or in the env's units."""
-
-
-class ValueLearnConfig(ContinuousLearnConfig):
-    target_theta: Fraction = 0.005
-    """The share by which the targets move."""
-    target_update_freq: Count = 1
-    """They move on one in so many of the occasions that the algorithm gives."""
-
-
-class OfflineConfig(schema.PolicyConfig):
-    obs_norm: bool = True
-    """Standardise observations with the data's statistics."""
-    learn: OfflineLearnConfig = OfflineLearnConfig()
-
-
-class ValueConfig(OfflineConfig):
-    nstep: Count = 1
-    """Steps of logged reward in each target."""
 
 
 class OfflinePolicy(Policy):

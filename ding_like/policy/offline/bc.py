@@ -1,23 +1,17 @@
 """Behaviour cloning: the logged actions are labels."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.config.schema import Positive, Schedule
+from ding_like.config.algorithms.bc import BCConfig, DiscreteBCConfig
 from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import ActorCriticPolicy
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.model_checks import require_shape, takes_mode
-from ding_like.policy.offline.base import (
-    GAUSSIAN,
-    ContinuousLearnConfig,
-    OfflineConfig,
-    OfflineLearnConfig,
-    OfflinePolicy,
-)
+from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
 from ding_like.rl_utils import categorical_sample, masked_logits, select
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.utils.batch import Batch
@@ -47,18 +41,6 @@ class _Cloning(OfflinePolicy, ActorCriticPolicy):
         return self.run_update({key: batch.arrays[key] for key in ("obs", "action")})
 
 
-class BCLearnConfig(ContinuousLearnConfig):
-    learning_rate: Positive | Schedule = 3e-4
-    """Adam's learning rate."""
-    loss: Literal["nll", "mse"] = "nll"
-    """Raise the likelihood of the logged actions (`nll`), or lower the deterministic action's squared error (`mse`)."""
-
-
-class BCConfig(OfflineConfig):
-    type: str | None = "bc"
-    learn: BCLearnConfig = BCLearnConfig()
-
-
 class BCPolicy(_Cloning, GaussianActor):
     """Fits a squashed Gaussian to the logged actions."""
 
@@ -78,16 +60,6 @@ class BCPolicy(_Cloning, GaussianActor):
         mu, sigma = self.gaussian(self.preprocess(obs))
         log_density = squashed_gaussian_log_density(action, mu, sigma) - self.unit.log()
         return {"nll": -log_density.sum(1).mean(), "mse": (self.unit * (mu.tanh() - action)).square().mean()}
-
-
-class DiscreteBCLearnConfig(OfflineLearnConfig):
-    learning_rate: Positive | Schedule = 3e-4
-    """Adam's learning rate."""
-
-
-class DiscreteBCConfig(OfflineConfig):
-    type: str | None = "discrete_bc"
-    learn: DiscreteBCLearnConfig = DiscreteBCLearnConfig()
 
 
 class DiscreteBCPolicy(_Cloning):

@@ -6,28 +6,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ding_like.config.schema import NonNegative, Number, Positive, Schedule
 from ding_like.envs.spaces import ActionLayout
-from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, ValueLearnConfig
+from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
 from ding_like.policy.optim import Adam
-from ding_like.policy.sac import SACPolicy, SoftLearnConfig
+from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributions import squashed_gaussian_sample
 from ding_like.utils.tree import Tree
-
-
-class ConservativeLearnConfig(ValueLearnConfig, SoftLearnConfig):
-    with_q_entropy: bool = False
-    """Put the entropy bonus into the critics' target."""
-    min_q_weight: NonNegative = 1.0
-    """The weight of the penalty on values outside the data."""
-    with_lagrange: bool = False
-    """Learn a further factor of the penalty, which rises while the gap is above `lagrange_thresh`."""
-    lagrange_thresh: Number = -1.0
-    """The gap in value above which that factor rises. For CQL it must then be 0 or more."""
-    initial_lagrange: Positive = 1.0
-    """That factor's first value."""
-    learning_rate_lagrange: Positive | Schedule = 3e-4
-    """Adam's learning rate for that factor."""
 
 
 class ConservativePolicy(OfflinePolicy, SACPolicy):

@@ -1,38 +1,20 @@
 """Conservative Q-learning (Kumar et al., 2020): values are pushed down everywhere but on the data."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar
 
 import torch
-from pydantic import model_validator
 from torch import Tensor
 
-from ding_like.config.schema import Count, NonNegative
+from ding_like.config.algorithms.cql import CQLConfig, DiscreteCQLConfig
 from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.dqn import scalar_losses
-from ding_like.policy.offline.base import OfflineLearnConfig, OfflinePolicy, ValueConfig, repeat_rows, with_total_loss
-from ding_like.policy.offline.conservative import ConservativeLearnConfig, ConservativePolicy
-from ding_like.policy.q_learning import Backup, QLearningPolicy, QTargetConfig
+from ding_like.policy.offline.base import OfflinePolicy, repeat_rows, with_total_loss
+from ding_like.policy.offline.conservative import ConservativePolicy
+from ding_like.policy.q_learning import Backup, QLearningPolicy
 from ding_like.policy.qrdqn import quantile_losses
 from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils.offline import conservative_gap, discrete_conservative_gap
 from ding_like.utils.batch import Batch
-
-
-class CQLLearnConfig(ConservativeLearnConfig):
-    num_actions: Count = 10
-    """Actions drawn for the penalty from each of the actor, the actor at the next state, and the whole box."""
-
-    @model_validator(mode="after")
-    def _threshold_can_be_met(self) -> Self:
-        if self.with_lagrange and self.lagrange_thresh < 0:
-            raise ValueError("with_lagrange needs a lagrange_thresh of 0 or more, such as 10. Set one")
-        return self
-
-
-class CQLConfig(ValueConfig):
-    type: str | None = "cql"
-    obs_norm: bool = False
-    learn: CQLLearnConfig = CQLLearnConfig()
 
 
 class CQLPolicy(ConservativePolicy):
@@ -72,19 +54,6 @@ class CQLPolicy(ConservativePolicy):
         output = self.run_update(replay_columns(batch, self.settings), *noise)
         self.move_targets_if_due(self.update_count - 1)
         return output
-
-
-class DiscreteCQLLearnConfig(OfflineLearnConfig, QTargetConfig):
-    min_q_weight: NonNegative = 1.0
-    """The weight of the penalty on values outside the data."""
-    loss: Literal["mse", "huber"] = "mse"
-    """`mse` is the squared TD error; `huber` is half of it up to an error of 1, and linear beyond."""
-
-
-class DiscreteCQLConfig(ValueConfig):
-    type: str | None = "discrete_cql"
-    obs_norm: bool = False
-    learn: DiscreteCQLLearnConfig = DiscreteCQLLearnConfig()
 
 
 class DiscreteCQLPolicy(OfflinePolicy, QLearningPolicy):

@@ -1,58 +1,26 @@
 """Discriminator-guided model-based imitation (Zhang et al., 2022), for few demonstrations."""
 
 import logging
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ding_like.config.schema import Count, NonNegative, Positive, Schedule, Whole
+from ding_like.config.algorithms.dmil import DMILConfig
 from ding_like.envs.spaces import ActionLayout
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.model_checks import takes_mode
-from ding_like.policy.offline.base import GAUSSIAN, ContinuousLearnConfig, OfflineConfig, OfflinePolicy, with_total_loss
+from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, with_total_loss
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import imitation_weights
 from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Tree
 
 _STEP = ("obs", "action", "next_obs")
-
-
-class DMILLearnConfig(ContinuousLearnConfig):
-    learning_rate_policy: Positive | Schedule = 3e-4
-    """Adam's learning rate for the actor."""
-    learning_rate_dynamics: Positive | Schedule = 1e-4
-    """Adam's learning rate for the dynamics."""
-    learning_rate_discriminator: Positive | Schedule = 1e-4
-    """Adam's learning rate for the discriminator."""
-    alpha1: NonNegative = 10.0
-    """The weight of the demonstrations in the actor's loss."""
-    alpha2: NonNegative = 10.0
-    """The weight of the demonstrations in the dynamics' loss."""
-    loss: Literal["nll", "mse"] = "nll"
-    """With `mse`, minus the deterministic action's squared error stands for the actor's log-likelihood."""
-    train_f_steps: Whole = 1000
-    """The first updates, in which only the dynamics learn."""
-
-
-class DMILConfig(OfflineConfig):
-    type: str | None = "dmil"
-    dynamics_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012 (pydantic copies it)
-    """The widths of the dynamics' hidden layers."""
-    discriminator_hidden_size_list: list[Count] = [512, 512]  # noqa: RUF012
-    """The widths of the discriminator's hidden layers."""
-    rollout_freq: Count = 1000
-    """Updates between additions of generated rows."""
-    rollout_size: Count | None = None
-    """Rows in each; a tenth of the demonstrations' if left out."""
-    model_buffer_size: Count | None = None
-    """The generated rows that are kept; as many as the demonstrations have if left out."""
-    learn: DMILLearnConfig = DMILLearnConfig()
 
 
 class DMILPolicy(OfflinePolicy, GaussianActor):

@@ -5,32 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ding_like.config.schema import Count, NonNegative, Positive, Schedule, Whole
+from ding_like.config.algorithms.td3_bc import DOGEConfig
 from ding_like.policy.offline.base import repeat_rows
-from ding_like.policy.offline.td3_bc import TD3BCConfig, TD3BCLearnConfig, TD3BCPolicy
+from ding_like.policy.offline.td3_bc import TD3BCPolicy
 from ding_like.utils.tree import Tree
 
 _REACH = 1.5  # The distance is also fitted beyond the bounds, so that it rises towards them.
-
-
-class DOGELearnConfig(TD3BCLearnConfig):
-    learning_rate_distance: Positive | Schedule = 1e-3
-    """Adam's learning rate for the distance."""
-    num_actions: Count = 20
-    """Actions drawn for each row, to fit the distance."""
-    train_d_steps: Whole = 100_000
-    """Updates after which the distance is fixed."""
-    initial_lambda: Positive = 5.0
-    """The first weight of the distance. It is kept between 1 and 100."""
-    lambda_lr: NonNegative = 3e-4
-    """At each update of the actor, that weight is multiplied by 1 plus this times the actor's excess distance."""
-
-
-class DOGEConfig(TD3BCConfig):
-    type: str | None = "doge"
-    distance_hidden_size_list: list[Count] = [256, 256, 256]  # noqa: RUF012 (pydantic copies it)
-    """The widths of the hidden layers of the network that learns the distance from the data."""
-    learn: DOGELearnConfig = DOGELearnConfig()
 
 
 class DOGEPolicy(TD3BCPolicy):

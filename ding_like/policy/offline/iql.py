@@ -1,40 +1,19 @@
 """Implicit Q-learning (Kostrikov et al., 2022), which never values an action that the data lacks."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from ding_like.config.schema import Count, NonNegative, Number, Positive, Schedule
+from ding_like.config.algorithms.iql import IQLConfig
 from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.gaussian import GaussianActor
-from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, ValueConfig, ValueLearnConfig, with_total_loss
+from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, with_total_loss
 from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import advantage_weight, expectile_loss
 from ding_like.utils.batch import Batch
-
-
-class IQLLearnConfig(ValueLearnConfig):
-    learning_rate_value: Positive | Schedule = 3e-4
-    """Adam's learning rate for the network that values states."""
-    learning_rate_q: Positive | Schedule = 3e-4
-    """Adam's learning rate for the critics."""
-    learning_rate_policy: Positive | Schedule = 3e-4
-    """Adam's learning rate for the actor."""
-    expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.8
-    """How far a state's value leans from the mean of its logged actions (0.5) to the best of them (1)."""
-    temperature: NonNegative = 2.0
-    """Multiplies the advantage in the weight of a logged action. At 0 the actor clones them all."""
-
-
-class IQLConfig(ValueConfig):
-    type: str | None = "iql"
-    value_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012 (pydantic copies it)
-    """The widths of the hidden layers of the network that values states."""
-    learn: IQLLearnConfig = IQLLearnConfig()
 
 
 class IQLPolicy(OfflinePolicy, GaussianActor):

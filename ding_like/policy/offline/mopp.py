@@ -1,43 +1,23 @@
 """Model-based offline planning (Zhan et al., 2022), with diagonal Gaussians for the dynamics and the behaviour."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.config.schema import Positive, Schedule
+from ding_like.config.algorithms.mopp import MOPPConfig
 from ding_like.envs.learned import LearnedEnv, Prediction, StepFunction, disagreement
 from ding_like.model.template.planning import MOPPModel
 from ding_like.policy.actor_critic import fit_critics
-from ding_like.policy.offline.base import OfflineConfig, OfflinePolicy, ValueLearnConfig, with_total_loss
-from ding_like.policy.offline.planner import Models, PlanConfig, Planner
+from ding_like.policy.offline.base import OfflinePolicy, with_total_loss
+from ding_like.policy.offline.planner import Models, Planner
 from ding_like.policy.optim import frozen_copy
 from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils.distributions import gaussian_log_prob
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.tree import Tree
-
-
-class MOPPLearnConfig(ValueLearnConfig):
-    learning_rate_policy: Positive | Schedule = 3e-4
-    """Adam's learning rate for the models of the logged behaviour."""
-    learning_rate_q: Positive | Schedule = 3e-4
-    """Adam's learning rate for the critics."""
-    learning_rate_dynamics: Positive | Schedule = 1e-3
-    """Adam's learning rate for the dynamics."""
-    train_dynamics: bool = True
-    """False keeps dynamics that were trained beforehand."""
-
-
-class MOPPConfig(OfflineConfig):
-    type: str | None = "mopp"
-    nstep: Literal[1] = 1
-    """Steps of reward in each target."""
-    learn: MOPPLearnConfig = MOPPLearnConfig()
-    plan: PlanConfig = PlanConfig()
-    """How each action is planned."""
 
 
 class MOPPPolicy(OfflinePolicy):

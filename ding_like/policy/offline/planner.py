@@ -1,39 +1,15 @@
 """MOPP's planning: roll out proposals of the logged behaviour in a learned env, and average the trusted ones."""
 
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from ding_like.config.schema import Count, Fraction, NonNegative, Number, Positive, Section
+from ding_like.config.algorithms.mopp import PlanConfig
 from ding_like.envs.learned import Prediction
 from ding_like.policy.offline.base import repeat_rows
-
-
-class PlanConfig(Section):
-    pred_len: Count = 4
-    """Steps in each rollout."""
-    pop_size: Count = 100
-    """Rollouts for each action."""
-    kappa: NonNegative = 0.3
-    """Multiplies the returns before the softmax that weights the rollouts."""
-    noise_sigma: NonNegative = 0.25
-    """The largest deviation of a proposed action's entries."""
-    beta: Fraction = 0.0
-    """The share of the previous plan in each proposal."""
-    n_action_samples: Count = 10
-    """Actions drawn for each proposal, with `maxq`."""
-    maxq: bool = True
-    """Propose the best of `n_action_samples` actions under the behaviour's values, and not just one."""
-    use_value_fn: bool = True
-    """Add the behaviour's value at the end of a rollout."""
-    d_uncertainty_threshold: Positive | None = None
-    """The disagreement of the dynamics from which a rollout is dropped."""
-    uncertainty_percentile: Annotated[Number, Field(ge=0, le=100)] = 85.0
-    """If that is left out, it is this percentile of the disagreement on the data."""
 
 
 class Models(NamedTuple):

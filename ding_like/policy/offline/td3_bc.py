@@ -4,36 +4,15 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ding_like.config.schema import Count, NonNegative, Positive, Schedule
+from ding_like.config.algorithms.td3_bc import TD3BCConfig
 from ding_like.envs.spaces import ActionLayout
-from ding_like.policy.ddpg import DDPGCollectConfig, DDPGPolicy, NoiseRange
-from ding_like.policy.offline.base import WIDE, OfflinePolicy, ValueConfig, ValueLearnConfig, with_total_loss
+from ding_like.policy.ddpg import DDPGPolicy
+from ding_like.policy.offline.base import WIDE, OfflinePolicy, with_total_loss
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils.offline import scale_free_value
 from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Tree
-
-
-class TD3BCLearnConfig(ValueLearnConfig):
-    learning_rate_actor: Positive | Schedule = 3e-4
-    """Adam's learning rate for the actor."""
-    learning_rate_critic: Positive | Schedule = 3e-4
-    """Adam's learning rate for the critics."""
-    alpha: NonNegative = 2.5
-    """The weight of the critic's value, over its mean size, against staying near the data."""
-    actor_update_freq: Count = 2
-    """Updates of the critics for each one of the actor."""
-    noise_sigma: NonNegative = 0.2
-    """The deviation of the noise on the next action, on the scale [-1, 1]."""
-    noise_range: NoiseRange = NoiseRange()
-    """Where that noise is clipped."""
-
-
-class TD3BCConfig(ValueConfig):
-    type: str | None = "td3_bc"
-    learn: TD3BCLearnConfig = TD3BCLearnConfig()
-    collect: DDPGCollectConfig = DDPGCollectConfig(n_sample=8)
 
 
 class TD3BCPolicy(OfflinePolicy, DDPGPolicy):

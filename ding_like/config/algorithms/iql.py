@@ -1,0 +1,29 @@
+"""The settings of IQL."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ding_like.config.algorithms.offline import ValueConfig, ValueLearnConfig
+from ding_like.config.fields import Count, NonNegative, Number, Positive
+from ding_like.config.schema import Schedule
+
+
+class IQLLearnConfig(ValueLearnConfig):
+    learning_rate_value: Positive | Schedule = 3e-4
+    """Adam's learning rate for the network that values states."""
+    learning_rate_q: Positive | Schedule = 3e-4
+    """Adam's learning rate for the critics."""
+    learning_rate_policy: Positive | Schedule = 3e-4
+    """Adam's learning rate for the actor."""
+    expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.8
+    """How far a state's value leans from the mean of its logged actions (0.5) to the best of them (1)."""
+    temperature: NonNegative = 2.0
+    """Multiplies the advantage in the weight of a logged action. At 0 the actor clones them all."""
+
+
+class IQLConfig(ValueConfig):
+    type: str | None = "iql"
+    value_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012 (pydantic copies it)
+    """The widths of the hidden layers of the network that values states."""
+    learn: IQLLearnConfig = IQLLearnConfig()

@@ -1,0 +1,52 @@
+"""The settings of MOPP."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ding_like.config.algorithms.offline import OfflineConfig, ValueLearnConfig
+from ding_like.config.fields import Count, Fraction, NonNegative, Number, Positive, Section
+from ding_like.config.schema import Schedule
+
+
+class PlanConfig(Section):
+    pred_len: Count = 4
+    """Steps in each rollout."""
+    pop_size: Count = 100
+    """Rollouts for each action."""
+    kappa: NonNegative = 0.3
+    """Multiplies the returns before the softmax that weights the rollouts."""
+    noise_sigma: NonNegative = 0.25
+    """The largest deviation of a proposed action's entries."""
+    beta: Fraction = 0.0
+    """The share of the previous plan in each proposal."""
+    n_action_samples: Count = 10
+    """Actions drawn for each proposal, with `maxq`."""
+    maxq: bool = True
+    """Propose the best of `n_action_samples` actions under the behaviour's values, and not just one."""
+    use_value_fn: bool = True
+    """Add the behaviour's value at the end of a rollout."""
+    d_uncertainty_threshold: Positive | None = None
+    """The disagreement of the dynamics from which a rollout is dropped."""
+    uncertainty_percentile: Annotated[Number, Field(ge=0, le=100)] = 85.0
+    """If that is left out, it is this percentile of the disagreement on the data."""
+
+
+class MOPPLearnConfig(ValueLearnConfig):
+    learning_rate_policy: Positive | Schedule = 3e-4
+    """Adam's learning rate for the models of the logged behaviour."""
+    learning_rate_q: Positive | Schedule = 3e-4
+    """Adam's learning rate for the critics."""
+    learning_rate_dynamics: Positive | Schedule = 1e-3
+    """Adam's learning rate for the dynamics."""
+    train_dynamics: bool = True
+    """False keeps dynamics that were trained beforehand."""
+
+
+class MOPPConfig(OfflineConfig):
+    type: str | None = "mopp"
+    nstep: Literal[1] = 1
+    """Steps of reward in each target."""
+    learn: MOPPLearnConfig = MOPPLearnConfig()
+    plan: PlanConfig = PlanConfig()
+    """How each action is planned."""

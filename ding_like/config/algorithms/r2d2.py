@@ -1,0 +1,44 @@
+"""The settings of R2D2."""
+
+from ding_like.config import schema
+from ding_like.config.algorithms.q_learning import QConfig, QLearnConfig, QOtherConfig
+from ding_like.config.fields import Count, Fraction, Positive, Whole
+from ding_like.config.schema import Schedule
+
+
+class R2D2LearnConfig(QLearnConfig):
+    update_per_collect: Count = 1
+    learning_rate: Positive | Schedule = 1e-4
+    target_update_freq: Count | None = None
+    target_theta: Fraction = 0.001
+    value_rescale: bool = True
+    """Let the network predict returns after a square-root squashing."""
+    priority_eta: Fraction = 0.9
+    """The share of a sequence's largest TD error in its priority. The rest is their mean."""
+
+
+class R2D2ReplayConfig(schema.ReplayConfig):
+    sliced: bool = False
+    """Begin the learned steps only at multiples of their number."""
+
+
+class R2D2OtherConfig(QOtherConfig):
+    eps: schema.EpsConfig = schema.EpsConfig(end=0.05)
+    replay_buffer: R2D2ReplayConfig = R2D2ReplayConfig()
+
+
+class R2D2Config(QConfig):
+    type: str | None = "r2d2"
+    discount_factor: Fraction = 0.997
+    nstep: Count = 5
+    priority: bool = True
+    """Draw sequences by their TD errors."""
+    priority_IS_weight: bool = True
+    burnin_step: Whole = 20
+    """Steps that bring a stored state up to date, without a gradient."""
+    learn_unroll_len: Count = 80
+    """Steps of each sequence in the loss."""
+    learn: R2D2LearnConfig = R2D2LearnConfig()
+    collect: schema.CollectConfig = schema.CollectConfig(n_sample=32)
+    """How data is collected. A sequence counts as `burnin_step + learn_unroll_len` env steps."""
+    other: R2D2OtherConfig = R2D2OtherConfig()

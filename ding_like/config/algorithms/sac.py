@@ -1,0 +1,52 @@
+"""The settings of SAC, for continuous and for discrete actions."""
+
+from ding_like.config import schema
+from ding_like.config.fields import Count, Fraction, NonNegative, Number, Positive, Whole
+from ding_like.config.schema import Schedule
+
+
+class SoftLearnConfig(schema.Section):
+    learning_rate_q: Positive | Schedule = 3e-4
+    """Adam's learning rate for the critics."""
+    learning_rate_policy: Positive | Schedule = 3e-4
+    """Adam's learning rate for the actor."""
+    learning_rate_alpha: Positive | Schedule = 3e-4
+    """Adam's learning rate for the logarithm of the temperature."""
+    alpha: NonNegative = 0.2
+    """The temperature, which weights the entropy; its first value, with `auto_alpha`."""
+    auto_alpha: bool = True
+    """Raise the temperature while the entropy is below its target, and lower it above."""
+    target_entropy: Number | None = None
+    """In nats, for actions on the scale [-1, 1], or offline in `learn.action_units`. If left out, minus the action
+    size; for discrete actions, half the logarithm of the number of legal ones."""
+
+
+class SACLearnConfig(SoftLearnConfig, schema.OffPolicyLearnConfig):
+    batch_size: Count = 256
+    target_theta: Fraction = 0.005
+    """The share by which the target critics move at each update."""
+
+
+class SACCollectConfig(schema.CollectConfig):
+    n_sample: Count = 1
+
+
+class SACReplayConfig(schema.ReplayConfig):
+    replay_buffer_size: Count = 1_000_000
+
+
+class SACOtherConfig(schema.OffPolicyOtherConfig):
+    replay_buffer: SACReplayConfig = SACReplayConfig()
+
+
+class SACConfig(schema.OffPolicyConfig):
+    type: str | None = "sac"
+    random_collect_size: Whole = 10_000
+    transition_with_policy_data: bool = True
+    learn: SACLearnConfig = SACLearnConfig()
+    collect: SACCollectConfig = SACCollectConfig()
+    other: SACOtherConfig = SACOtherConfig()
+
+
+class DiscreteSACConfig(SACConfig):
+    type: str | None = "discrete_sac"

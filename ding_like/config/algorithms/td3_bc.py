@@ -1,0 +1,47 @@
+"""The settings of TD3+BC and DOGE."""
+
+from ding_like.config.algorithms.ddpg import DDPGCollectConfig, NoiseRange
+from ding_like.config.algorithms.offline import ValueConfig, ValueLearnConfig
+from ding_like.config.fields import Count, NonNegative, Positive, Whole
+from ding_like.config.schema import Schedule
+
+
+class TD3BCLearnConfig(ValueLearnConfig):
+    learning_rate_actor: Positive | Schedule = 3e-4
+    """Adam's learning rate for the actor."""
+    learning_rate_critic: Positive | Schedule = 3e-4
+    """Adam's learning rate for the critics."""
+    alpha: NonNegative = 2.5
+    """The weight of the critic's value, over its mean size, against staying near the data."""
+    actor_update_freq: Count = 2
+    """Updates of the critics for each one of the actor."""
+    noise_sigma: NonNegative = 0.2
+    """The deviation of the noise on the next action, on the scale [-1, 1]."""
+    noise_range: NoiseRange = NoiseRange()
+    """Where that noise is clipped."""
+
+
+class TD3BCConfig(ValueConfig):
+    type: str | None = "td3_bc"
+    learn: TD3BCLearnConfig = TD3BCLearnConfig()
+    collect: DDPGCollectConfig = DDPGCollectConfig(n_sample=8)
+
+
+class DOGELearnConfig(TD3BCLearnConfig):
+    learning_rate_distance: Positive | Schedule = 1e-3
+    """Adam's learning rate for the distance."""
+    num_actions: Count = 20
+    """Actions drawn for each row, to fit the distance."""
+    train_d_steps: Whole = 100_000
+    """Updates after which the distance is fixed."""
+    initial_lambda: Positive = 5.0
+    """The first weight of the distance. It is kept between 1 and 100."""
+    lambda_lr: NonNegative = 3e-4
+    """At each update of the actor, that weight is multiplied by 1 plus this times the actor's excess distance."""
+
+
+class DOGEConfig(TD3BCConfig):
+    type: str | None = "doge"
+    distance_hidden_size_list: list[Count] = [256, 256, 256]  # noqa: RUF012 (pydantic copies it)
+    """The widths of the hidden layers of the network that learns the distance from the data."""
+    learn: DOGELearnConfig = DOGELearnConfig()
