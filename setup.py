@@ -15,7 +15,7 @@ setup(
         "ding_like.configs.defaults",
     ],
     package_dir={"ding_like.configs": "configs"},
-    package_data={"": ["*.yaml", "*.cpp", "*.txt", "py.typed"]},
+    package_data={"": ["*.yaml", "*.cpp", "*.c", "*.h", "*.txt", "py.typed"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=2.0",
@@ -38,6 +38,7 @@ setup(
             "gymnasium[box2d]; python_version >= '3.14'",
             "pygame-ce>=2.5.2",
         ],
+        "compiler": ["ziglang>=0.13"],
         "atari": ["ale-py>=0.12.1"],
         "envpool": ["envpool>=1.2.2"],
         "games": ["pettingzoo>=1.28", "pygame-ce>=2.5.2"],

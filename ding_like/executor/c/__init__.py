@@ -1,0 +1,1 @@
+"""A small compiler from a traced step to plain C."""

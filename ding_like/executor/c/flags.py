@@ -1,0 +1,55 @@
+"""What to tell each compiler for each machine."""
+
+import functools
+import platform
+import sys
+from typing import NamedTuple
+
+import torch
+
+# No product is joined with a sum unless the source asks for it, so the vectoriser cannot change a bit.
+_ARITHMETIC = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-fwrapv")
+_PLAIN = ("-w", "-g0", "-fno-stack-protector", "-shared")
+_OPTIMISE = {"gcc": ("-O2", "-ftree-vectorize", "-fvect-cost-model=dynamic")}
+_AVX2 = ("-mavx2", "-mfma")
+# NEON needs no flag: every aarch64 processor has it.
+_VECTORS = {
+    "AVX2": _AVX2,
+    "AVX512": (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512"),
+}
+_ZIG_SYSTEMS = {"linux": "linux-gnu", "darwin": "macos", "win32": "windows-gnu"}
+
+
+class Target(NamedTuple):
+    """All that a library depends on. Machines that agree in this can share a cache."""
+
+    system: str
+    """As in `sys.platform`."""
+    processor: str
+    """Such as "x86_64" or "aarch64"."""
+    vectors: str = ""
+    """"AVX2", "AVX512", or empty for what every such processor has."""
+
+
+@functools.cache
+def this_machine() -> Target:
+    processor, vectors = platform.machine().lower(), torch.backends.cpu.get_cpu_capability()
+    processor = {"amd64": "x86_64", "arm64": "aarch64"}.get(processor, processor)
+    return Target(sys.platform, processor, vectors if vectors in _VECTORS else "")
+
+
+def flags_for(family: str, target: Target) -> list[str]:
+    """`family` is "gcc", "clang", "zig", or empty for flags that suit both of the first two."""
+    flags = [*_OPTIMISE.get(family, ("-O2",)), *_ARITHMETIC, *_PLAIN]
+    if family == "zig":  # Left alone, it would use every instruction of the processor that it runs on.
+        flags += ["-target", f"{target.processor}-{_ZIG_SYSTEMS.get(target.system, 'native')}", "-mcpu=baseline", "-s"]
+    return [*flags, *_VECTORS.get(target.vectors, ()), *_linking(family, target.system)]
+
+
+def _linking(family: str, system: str) -> list[str]:
+    if system == "win32":  # A DLL must name the library of each function that it calls.
+        return []
+    if system == "darwin":
+        return ["-fPIC"]
+    # The process has the C and maths libraries already, so their development files need not be installed.
+    return ["-fPIC", "-nostdlib"]
