@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ding_like.executor.cache import matmul_seconds
+from ding_like.executor.c import products
 from ding_like.framework.declarations import name_of
 from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.storage import atomic_write
@@ -43,7 +43,8 @@ class Profile:
     def __init__(self) -> None:
         self._stages: dict[int, Stage] = {}
         self._names: Counter[str] = Counter()
-        self._began, self._before = clock(), SECONDS | {"matrix products": matmul_seconds()}
+        self._began, self._before = clock(), dict(SECONDS)
+        products.TIMER.start()
 
     def stage(self, middleware: object) -> Stage:
         if id(middleware) not in self._stages:
@@ -63,7 +64,7 @@ class Profile:
         return run
 
     def stop(self) -> None:
-        self._total, self._after = clock() - self._began, SECONDS | {"matrix products": matmul_seconds()}
+        self._total, self._after = clock() - self._began, SECONDS | {"matrix products": products.TIMER.stop()}
 
     def report(self, folder: Path, members: Sequence[Any]) -> None:
         """Print the profile, and write it to `profile.json`."""
