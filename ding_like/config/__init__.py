@@ -1,7 +1,14 @@
 """One config tree: reading it, validating it and saving it."""
 
-from ding_like.config.compile import compile_config, load_config
-from ding_like.config.readers import read_config
-from ding_like.config.saving import save_config
+from typing import TYPE_CHECKING
+
+from ding_like.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ding_like.config.compile import compile_config, load_config
+    from ding_like.config.readers import read_config
+    from ding_like.config.saving import save_config
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["compile_config", "load_config", "read_config", "save_config"]

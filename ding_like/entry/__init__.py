@@ -1,6 +1,8 @@
 """The command line, and the pipelines that it and DI-engine's entry functions build from a config."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ding_like.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ding_like.entry.serial import (
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
         serial_pipeline_reward_model_offpolicy,
         serial_pipeline_reward_model_onpolicy,
     )
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
     "collect_demo_data",
@@ -22,12 +26,3 @@ __all__ = [
     "serial_pipeline_reward_model_offpolicy",
     "serial_pipeline_reward_model_onpolicy",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # Lazy, so that `ding-like --help` does not wait for torch.
-    if name in __all__:
-        from ding_like.entry import serial
-
-        return getattr(serial, name)
-    raise AttributeError(f"module 'ding_like.entry' has no attribute '{name}'")

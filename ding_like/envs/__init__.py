@@ -1,18 +1,25 @@
 """Envs of any API, and managers that step many of them together."""
 
-from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
-from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.batched_manager import BatchedEnvManager
-from ding_like.envs.ding_env_wrapper import DingEnvWrapper
-from ding_like.envs.ding_managers import BaseEnvManager, BaseEnvManagerV2
-from ding_like.envs.factory import create_env_manager, make_env
-from ding_like.envs.games.factory import create_game_manager
-from ding_like.envs.games.manager import GameManager
-from ding_like.envs.games.records import BattleEnvManager
+from typing import TYPE_CHECKING
+
 from ding_like.envs.gymnasium_ids import register_aliases as _register_aliases
-from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
-from ding_like.envs.vector_manager import VectorEnvManager, as_env_manager
-from ding_like.envs.wrappers import EvalEpisodeReturnWrapper
+from ding_like.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
+    from ding_like.envs.batched_env import BatchedEnv
+    from ding_like.envs.batched_manager import BatchedEnvManager
+    from ding_like.envs.ding_env_wrapper import DingEnvWrapper
+    from ding_like.envs.ding_managers import BaseEnvManager, BaseEnvManagerV2
+    from ding_like.envs.factory import create_env_manager, make_env
+    from ding_like.envs.games.factory import create_game_manager
+    from ding_like.envs.games.manager import GameManager
+    from ding_like.envs.games.records import BattleEnvManager
+    from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
+    from ding_like.envs.vector_manager import VectorEnvManager, as_env_manager
+    from ding_like.envs.wrappers import EvalEpisodeReturnWrapper
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
     "BaseEnv",

@@ -1,9 +1,16 @@
 """Gymnasium's classic control tasks under DI-engine's names, and as batched envs."""
 
-from dizoo.classic_control.batched_cartpole import BatchedCartPole
-from dizoo.classic_control.batched_pendulum import BatchedPendulum
-from dizoo.classic_control.cartpole_env import CartPoleEnv
-from dizoo.classic_control.hidden_velocity_cartpole import HiddenVelocityCartPoleEnv
-from dizoo.classic_control.pendulum_env import PendulumEnv
+from typing import TYPE_CHECKING
+
+from ding_like.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from dizoo.classic_control.batched_cartpole import BatchedCartPole
+    from dizoo.classic_control.batched_pendulum import BatchedPendulum
+    from dizoo.classic_control.cartpole_env import CartPoleEnv
+    from dizoo.classic_control.hidden_velocity_cartpole import HiddenVelocityCartPoleEnv
+    from dizoo.classic_control.pendulum_env import PendulumEnv
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["BatchedCartPole", "BatchedPendulum", "CartPoleEnv", "HiddenVelocityCartPoleEnv", "PendulumEnv"]

@@ -1,27 +1,34 @@
 """The stock middleware."""
 
-from ding_like.framework.middleware.advantage import gae_estimator
-from ding_like.framework.middleware.battle import BattleCollector, battle_evaluator, trajectories_of
-from ding_like.framework.middleware.collector import EpisodeCollector, StepCollector
-from ding_like.framework.middleware.evaluator import interaction_evaluator
-from ding_like.framework.middleware.exchangers import ContextExchanger, ModelExchanger
-from ding_like.framework.middleware.exploration import eps_greedy_handler, eps_greedy_masker
-from ding_like.framework.middleware.generated import model_rollouts, simulator_rollouts
-from ding_like.framework.middleware.hindsight import HERLearner, her_data_enhancer
-from ding_like.framework.middleware.learner import OffPolicyLearner, multistep_trainer, trainer
-from ding_like.framework.middleware.logger import offline_logger, online_logger
-from ding_like.framework.middleware.offline import offline_data_fetcher, offline_data_saver
-from ding_like.framework.middleware.ope import fqe_evaluator, holdout_evaluator, model_based_evaluator
-from ding_like.framework.middleware.replay import (
-    buffer_saver,
-    data_pusher,
-    nstep_reward_enhancer,
-    offpolicy_data_fetcher,
-)
-from ding_like.framework.middleware.rewards import reward_estimator
-from ding_like.framework.middleware.saver import CkptSaver, final_ctx_saver
-from ding_like.framework.middleware.termination import termination_checker
-from ding_like.framework.middleware.wandb_rows import wandb_logger
+from typing import TYPE_CHECKING
+
+from ding_like.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ding_like.framework.middleware.advantage import gae_estimator
+    from ding_like.framework.middleware.battle import BattleCollector, battle_evaluator, trajectories_of
+    from ding_like.framework.middleware.collector import EpisodeCollector, StepCollector
+    from ding_like.framework.middleware.evaluator import interaction_evaluator
+    from ding_like.framework.middleware.exchangers import ContextExchanger, ModelExchanger
+    from ding_like.framework.middleware.exploration import eps_greedy_handler, eps_greedy_masker
+    from ding_like.framework.middleware.generated import model_rollouts, simulator_rollouts
+    from ding_like.framework.middleware.hindsight import HERLearner, her_data_enhancer
+    from ding_like.framework.middleware.learner import OffPolicyLearner, multistep_trainer, trainer
+    from ding_like.framework.middleware.logger import offline_logger, online_logger
+    from ding_like.framework.middleware.offline import offline_data_fetcher, offline_data_saver
+    from ding_like.framework.middleware.ope import fqe_evaluator, holdout_evaluator, model_based_evaluator
+    from ding_like.framework.middleware.replay import (
+        buffer_saver,
+        data_pusher,
+        nstep_reward_enhancer,
+        offpolicy_data_fetcher,
+    )
+    from ding_like.framework.middleware.rewards import reward_estimator
+    from ding_like.framework.middleware.saver import CkptSaver, final_ctx_saver
+    from ding_like.framework.middleware.termination import termination_checker
+    from ding_like.framework.middleware.wandb_rows import wandb_logger
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
     "BattleCollector",
