@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from ding_like.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from dizoo.classic_control.batched_acrobot import BatchedAcrobot
     from dizoo.classic_control.batched_cartpole import BatchedCartPole
+    from dizoo.classic_control.batched_mountain_car import BatchedMountainCar
     from dizoo.classic_control.batched_pendulum import BatchedPendulum
     from dizoo.classic_control.cartpole_env import CartPoleEnv
     from dizoo.classic_control.hidden_velocity_cartpole import HiddenVelocityCartPoleEnv
@@ -13,4 +15,12 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["BatchedCartPole", "BatchedPendulum", "CartPoleEnv", "HiddenVelocityCartPoleEnv", "PendulumEnv"]
+__all__ = [
+    "BatchedAcrobot",
+    "BatchedCartPole",
+    "BatchedMountainCar",
+    "BatchedPendulum",
+    "CartPoleEnv",
+    "HiddenVelocityCartPoleEnv",
+    "PendulumEnv",
+]

@@ -11,7 +11,7 @@ from ding_like.envs.spaces import ActionLayout
 from ding_like.utils import CheckpointError, ConfigError, EnvError
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.tree import tree_map
-from dizoo.classic_control import BatchedCartPole, BatchedPendulum
+from dizoo.classic_control import BatchedAcrobot, BatchedCartPole, BatchedMountainCar, BatchedPendulum
 from tests.envs.test_manager import play
 from tests.envs.toy_batches import BatchedCounter
 from tests.envs.toy_envs import CounterEnv
@@ -128,7 +128,7 @@ def test_a_traced_step_with_one_draw_of_noise_and_one_commit_equals_advancing(en
     np.testing.assert_equal(play(traced, 20), play(stepped, 20))
 
 
-@pytest.mark.parametrize("env", [BatchedCartPole(), BatchedPendulum()])
+@pytest.mark.parametrize("env", [BatchedCartPole(), BatchedPendulum(), BatchedAcrobot(), BatchedMountainCar()])
 def test_the_step_follows_the_device_and_reads_no_values(env):
     manager = launched(env).to("meta")  # Tensors there have shapes but no values.
     action = manager.pure_step.array(manager.action_layout.sample(np.random.default_rng(0), 2))
@@ -136,36 +136,86 @@ def test_the_step_follows_the_device_and_reads_no_values(env):
     assert {leaf.device.type for leaf in (*carry.values(), *outcome.values())} == {"meta"}
 
 
-@pytest.mark.parametrize(("kind", "name"), [("batched_cartpole", "CartPole-v1"), ("batched_pendulum", "Pendulum-v1")])
-def test_dizoo_follows_gymnasium_step_for_step(kind, name):
+# For each type: Gymnasium's id, how env 0 acts to reach the edges of the rules, and whether its states show it did.
+CLASSICS = {
+    # It keeps its pole up and leans, so that it runs off the track.
+    "batched_cartpole": ("CartPole-v1", lambda s: s[2] + 0.3 * s[3] > 0.05, lambda low, high: high[0] > 2.4),
+    "batched_pendulum": ("Pendulum-v1", lambda s: np.sign(s[1]), lambda low, high: max(-low[2], high[2]) == 8),
+    "batched_acrobot": ("Acrobot-v1", lambda s: 2 * (s[3] > 0), lambda low, high: low[0] < 0 and low[2] < -0.99),
+    # It hits the wall on its way to the flag.
+    "batched_mountain_car": (
+        "MountainCar-v0",
+        lambda s: 2 * (s[1] > 0),
+        lambda low, high: low[0] < -1.19 < 0.5 < high[0],
+    ),
+}
+
+
+def step_in_gymnasium(env, state, action):
+    env.reset()
+    env.unwrapped.state = state
+    return env.step(action)[:3]
+
+
+@pytest.mark.parametrize("kind", CLASSICS)
+def test_dizoo_follows_gymnasium_step_for_step(kind):
     manager = create_env_manager({"type": kind, "collector_env_num": 4}, "collector")
     manager.seed(0)
     manager.launch()
+    name, drive, reached_the_edges = CLASSICS[kind]
     theirs = gymnasium.make(name)
     assert probe_spaces({"type": kind}) == (theirs.observation_space, theirs.action_space)
     assert manager.max_episode_steps == theirs.spec.max_episode_steps
-    rng, ends, widest = np.random.default_rng(0), 0, 0
+    rng, ends, seen = np.random.default_rng(0), 0, []
     for _ in range(400):
         states, actions = manager.carry["state"].double().numpy(), manager.action_layout.sample(rng, 4)
-        if kind == "batched_cartpole":  # Env 0 keeps its pole up and leans, so that it runs off the track.
-            actions[0] = states[0, 2] + 0.3 * states[0, 3] > 0.05
-        else:  # Env 0 spins up to the speed limit.
-            actions[0] = np.sign(states[0, 1])
+        actions[0] = drive(states[0])
         step = manager.advance(actions)
         for index, action in enumerate(manager.action_layout.to_env(actions)):
-            theirs.reset()
-            theirs.unwrapped.state = states[index]
-            obs, reward, terminated, *_ = theirs.step(action)
+            obs, reward, terminated = step_in_gymnasium(theirs, states[index], action)
             np.testing.assert_allclose([*step.next_obs[index], step.reward[index]], [*obs, reward], atol=1e-5)
             assert step.terminated[index] == terminated
-        ends, widest = ends + len(step.episodes), np.maximum(widest, np.abs(step.next_obs[0]))
-    assert ends >= 8 and (widest[0] > 2.4 if kind == "batched_cartpole" else widest[2] == 8)
+        ends += len(step.episodes)
+        seen.append(step.next_obs[0])
+    assert ends >= 3 and reached_the_edges(np.min(seen, 0), np.max(seen, 0))
 
 
-@pytest.mark.parametrize(("env", "reach"), [(BatchedCartPole(), [0.05] * 4), (BatchedPendulum(), [np.pi, 1])])
-def test_dizoo_starts_span_gymnasiums_ranges(env, reach):
+@pytest.mark.parametrize(
+    ("env", "name", "kwargs", "reach"),
+    [
+        (BatchedAcrobot, "Acrobot-v1", {}, ([-np.pi, -np.pi, -12.5, -20], [np.pi, np.pi, 12.5, 20])),
+        (BatchedMountainCar, "MountainCar-v0", {"goal_velocity": 0.03}, ([-1.2, -0.07], [0.6, 0.07])),
+    ],
+)
+def test_dizoo_follows_gymnasium_from_any_state_and_clips_as_it_does(env, name, kwargs, reach):
+    rng, ours, theirs = np.random.default_rng(0), env(**kwargs), gymnasium.make(name, **kwargs)
+    states, actions = rng.uniform(*reach, (300, len(reach[0]))).astype(np.float32), rng.integers(3, size=300)
+    states, actions = torch.from_numpy(states), torch.from_numpy(actions)
+    moved, rewards, terminated = ours.transition(states, actions, None)
+    steps = [step_in_gymnasium(theirs, *pair) for pair in zip(states.double().numpy(), actions.tolist(), strict=True)]
+    obs, their_rewards, their_ends = map(np.array, zip(*steps, strict=True))
+    np.testing.assert_allclose(ours.observe(moved), obs, atol=1e-3 * obs.std())
+    assert (rewards.tolist(), terminated.tolist()) == (their_rewards.tolist(), their_ends.tolist())
+    assert their_ends.any() and (np.abs(obs[:, -1]) == theirs.observation_space.high[-1]).any()
+
+
+@pytest.mark.parametrize(
+    ("env", "low", "high"),
+    [
+        (BatchedCartPole(), [-0.05] * 4, [0.05] * 4),
+        (BatchedPendulum(), [-np.pi, -1], [np.pi, 1]),
+        (BatchedAcrobot(), [-0.1] * 4, [0.1] * 4),
+        (BatchedMountainCar(), [-0.6, 0], [-0.4, 0]),
+    ],
+)
+def test_dizoo_starts_span_gymnasiums_ranges(env, low, high):
     states = launched(env, 2000).carry["state"].numpy()
-    np.testing.assert_allclose([states.max(0), -states.min(0)], [reach, reach], rtol=0.01)
+    np.testing.assert_allclose([states.min(0), states.max(0)], [low, high], rtol=0.01)
+
+
+def test_a_gymnasium_id_means_gymnasiums_own_env():
+    for name, *_ in CLASSICS.values():
+        assert not isinstance(create_env_manager({"env_id": name}, "collector"), BatchedEnvManager)
 
 
 def spoiled(change):
