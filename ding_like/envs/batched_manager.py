@@ -13,7 +13,7 @@ from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.batched_step import BatchedStep, Carry, Lost, Outcome
 from ding_like.envs.faults import Fault, explain
 from ding_like.envs.slot import EnvStep, Episode
-from ding_like.envs.spaces import ObservationError, as_gymnasium_space
+from ding_like.envs.spaces import Field, ObservationError, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -96,7 +96,7 @@ class BatchedEnvManager(ArrayManager):
     def commit(self, carry: Carry, outcomes: Outcome) -> Ledger:
         """Account for T steps, with every env active, that the caller took with `pure_step`.
 
-        `carry` is the last one, and is copied. `outcomes` are stacked, [T, N, ...], on any device.
+        `carry` is the last one, and is copied. `outcomes` are stacked, [T, N, ...]. Either holds arrays or tensors.
         """
         self._require_open()
         lengths = to_numpy(outcomes["length"])
@@ -104,7 +104,9 @@ class BatchedEnvManager(ArrayManager):
             self._check_many(outcomes, lengths)
         self._steps += len(lengths)
         with self._guard("reset"):
-            self._adopt(tree_map(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else leaf.copy(), carry))
+            self._adopt(
+                tree_map(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else self.pure_step.array(leaf), carry)
+            )
         time, env = to_numpy(outcomes["terminated"] | outcomes["truncated"]).nonzero()
         # Later episodes have higher ids, so a running maximum spreads each id over its episode.
         ids = np.full((len(lengths) + 1, self.env_num), -1, np.int64)
@@ -116,9 +118,8 @@ class BatchedEnvManager(ArrayManager):
     def _check_many(self, outcomes: Outcome, lengths: np.ndarray) -> None:
         next_obs, rewards, lost = outcomes["next_obs"], outcomes["reward"], outcomes.get("lost", {})
         # Asking the device for a verdict spares copying the observations to the host.
-        ranged = any(field.limits for field in tree_leaves(self.observation_layout.fields))
-        suspect = ranged or any(values.any() for values in lost.values())
-        if not suspect and all(_is_finite(leaf) for leaf in (*tree_leaves(next_obs), rewards)):
+        fit = all(tree_leaves(tree_map(_fits, self.observation_layout.fields, next_obs)))
+        if fit and _is_finite(rewards) and not any(values.any() for values in lost.values()):
             return
         for time in range(len(lengths)):
             try:
@@ -209,6 +210,14 @@ def _check_members(env: BatchedEnv) -> None:
         value = getattr(env, member)
         if not (isinstance(value, int | np.integer) and value >= least) and not (value is None and least):
             raise ConfigError(f"{name}.{member} is {value!r}. Give a whole number from {least} up.")
+
+
+def _fits(field: Field, values: Any) -> bool:
+    """Whether a field's observations [T, N, ...] are finite, or within its limits."""
+    if not field.limits:
+        return field.dtype.kind != "f" or _is_finite(values)
+    low, high = (values.new_tensor(each) if torch.is_tensor(values) else each for each in field.limits)
+    return bool(((values >= low) & (values <= high)).all())
 
 
 def _is_finite(leaf: Any) -> bool:

@@ -1,32 +1,37 @@
-"""The rollout of a tensor env, with the policy and the env traced together: no Python runs between their steps."""
+"""Rollouts of a tensor env, with the policy and the env traced as one step: no Python runs between the steps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_like.envs.batched_manager import BatchedEnvManager
+from ding_like.envs.batched_manager import BatchedEnvManager, Ledger
 from ding_like.envs.slot import Episode
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.tracing import first_line
 from ding_like.policy.base import Policy
+from ding_like.policy.masks import MASK, require_a_legal_action
+from ding_like.policy.memory import Memory
+from ding_like.policy.recurrent import RecurrentPolicy
+from ding_like.rollout.evaluation import Evaluation
 from ding_like.rollout.loop import Rollout
 from ding_like.utils.batch import Batch
 from ding_like.utils.stopwatch import SECONDS, clock
+from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, to_arrays, to_device, tree_map
 
-# Compiling takes time in proportion to the steps in a graph; capturing takes next to none.
-_STEPS_PER_CALL = {"compiled": 4, "cuda_graph": 128}
+# An evaluation cannot know its length beforehand, so it takes at most this many steps too many.
+_EVALUATED_AT_ONCE = 64
 
 
-def can_fuse(policy: Policy, env: Any) -> bool:
-    """Whether the executor traces, the env can be traced, and `explore` is no more than `act` on `act_inputs`."""
+def can_fuse(policy: Policy, env: Any, method: str = "explore") -> bool:
+    """Whether the executor traces, the env can be traced, and `method` adds nothing to `act` or to `greedy`."""
     kind = type(policy)
-    plain = kind.explore is Policy.explore and kind.reset is Policy.reset and not policy.masked
+    stock = getattr(kind, method) is getattr(RecurrentPolicy if isinstance(policy, RecurrentPolicy) else Policy, method)
     traceable = isinstance(env, BatchedEnvManager) and env.env.backend == "torch"
-    return plain and traceable and policy.executor.name in _STEPS_PER_CALL
+    return stock and kind.reset is Policy.reset and traceable and policy.executor.name != "eager"
 
 
 class _EnvStepError(Exception):
@@ -34,7 +39,11 @@ class _EnvStepError(Exception):
 
 
 class FusedRollout(nn.Module):
-    """Gives what `roll_out` gives. Under CUDA graphs an on-policy rollout stays on the device, but for its flags."""
+    """Gives what `roll_out` and `evaluate` give, through `Executor.scan`.
+
+    The carry holds the manager's own as `env`, a recurrent policy's `memory`, and in an evaluation the episodes that
+    each env has `left`. Under CUDA graphs an on-policy rollout stays on the device, but for its flags.
+    """
 
     def __init__(self, policy: Policy, env: BatchedEnvManager, rank: int = 0) -> None:
         super().__init__()
@@ -61,65 +70,129 @@ class FusedRollout(nn.Module):
         self.policy.train(mode)
         return self
 
-    def rehearse(self, executor: Any) -> None:
-        self.policy.rehearse(executor)
+    # The traced steps. `rank` gives each manager's env a trace of its own.
 
     def roll(self, carry: Tree, env_noise: Tensor, *act_inputs: Tensor, rank: int) -> dict[str, Tree]:
-        """Take a step for each row of `env_noise` and `act_inputs`, [T, ...]. The recorded rows are [N, T, ...].
+        """Take one exploring step."""
+        step, states = self._step(self.policy.act, carry, env_noise, act_inputs)
+        if states:
+            step["output"]["prev_state"] = states[0]
+        return step
 
-        `rank` gives each collector's env a trace of its own.
-        """
-        rows = []
-        for time, noise in enumerate(env_noise):
-            obs = carry["obs"]
-            output = self.policy.act(obs, *[each[time] for each in act_inputs])
-            carry, outcome = self.env_step(carry, output["action"], noise)
-            rows.append({"obs": obs, "output": output, "outcome": outcome})
-        return {"carry": carry, "rows": tree_map(lambda *leaves: torch.stack(leaves, 1), *rows)}
+    def play(self, carry: Tree, env_noise: Tensor, *, rank: int) -> dict[str, Tree]:
+        """Take one greedy step in the envs that have episodes left."""
+        active = carry["left"] > 0
+        step, _ = self._step(self.policy.greedy, carry, env_noise, (), active)
+        step["carry"]["left"] = carry["left"] - (step["outcome"]["terminated"] | step["outcome"]["truncated"]).long()
+        return step
 
-    def collect(self, env: BatchedEnvManager, steps: int, kwargs: Mapping[str, Any]) -> Rollout:
+    def _step(
+        self, act: Callable[..., Tree], carry: Tree, noise: Tensor, inputs: Sequence[Tensor], active: Any = None
+    ) -> tuple[dict[str, Tree], list[Tensor]]:
+        """Return the step's record with the next carry, and the recurrent state that it acted on, if any."""
+        env, actions = carry["env"], self.policy.actions
+        states = [torch.where(env["length"][:, None] == 0, 0.0, carry["memory"])] if "memory" in carry else []
+        output = dict(act(env["obs"], *inputs, *states))
+        action = output["action"]
+        if self.policy.masked and actions.discrete:
+            action = action.clamp(max=actions.size - 1)  # An empty mask is refused only after the env has stepped.
+        moved, outcome = self.env_step(env, action, noise, active)
+        following = {"env": moved, "memory": output["next_state"]} if states else {"env": moved}
+        return {"carry": following, "obs": env["obs"], "output": output, "outcome": outcome}, states
+
+    # Their loops.
+
+    def collect(
+        self, env: BatchedEnvManager, steps: int, kwargs: Mapping[str, Any], memory: Memory | None = None
+    ) -> Rollout:
         policy, count = self.policy, env.env_num
         drawn = [policy.act_inputs(count, **kwargs) for _ in range(steps)]
-        inputs: list[Any] = [env.draw_noise(steps), *map(np.array, zip(*drawn, strict=True))]
+        inputs = [env.draw_noise(steps), *map(np.array, zip(*drawn, strict=True))]
         on_device = policy.on_policy and policy.executor.name == "cuda_graph"
-        if on_device:
-            inputs = [to_device(each, self.device) for each in inputs]
-        carry, pieces = env.carry if on_device else to_arrays(env.carry), []
-        span = next(size for size in range(_STEPS_PER_CALL[policy.executor.name], 0, -1) if steps % size == 0)
-        began = clock()
-        for start in range(0, steps, span):
-            arguments = (carry, *[each[start : start + span] for each in inputs])
-            try:
-                result = policy.executor.run(self, "roll", arguments, {"rank": self.rank}, training=False)
-            except _EnvStepError as error:
-                env.fail(error.__cause__ or error, "step")
-            carry = result["carry"]
-            pieces.append(result["rows"])
-        SECONDS["acting and envs"] += clock() - began
-        join: Any = torch.cat if on_device else np.concatenate
-        rows = tree_map(lambda *leaves: join(leaves, 1), *pieces)
-        outcome, output = rows["outcome"], rows["output"]
-        ledger = env.commit(
-            tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), carry),
-            tree_map(lambda leaf: leaf.swapaxes(0, 1), outcome),
-        )
-        columns = {
-            "obs": rows["obs"],
-            "env_data_id": ledger.episode_ids.T.copy(),
-            "episode_step": ledger.episode_steps.T.copy(),
-        }
+        carry, rows = self._scan(env, "roll", {} if memory is None else {"memory": memory.state}, inputs, on_device)
+        ledger, outcome, output = self._commit(env, carry, rows), rows["outcome"], rows["output"]
+        if memory is not None:
+            memory.state[:] = to_arrays(carry["memory"])
+        columns = {"obs": rows["obs"], "env_data_id": ledger.episode_ids, "episode_step": ledger.episode_steps}
         columns |= {key: output[key] for key in policy.recorded} | {key: outcome[key] for key in ("next_obs", "reward")}
         columns |= {key: to_arrays(outcome[key]) for key in ("terminated", "truncated")}
-        ended = zip(
-            ledger.time.tolist(), ledger.env.tolist(), ledger.return_.tolist(), ledger.length.tolist(), strict=True
-        )
+        made = (ledger.time * count + ledger.env + 1).tolist()
         return Rollout(
-            Batch.wrap(tree_map(lambda leaf: leaf.reshape(count * steps, *leaf.shape[2:]), columns)),
-            [(time * count + index + 1, Episode(index, return_, length, {})) for time, index, return_, length in ended],
+            Batch.wrap(_env_after_env(columns, steps, count)),
+            list(zip(made, _episodes(ledger), strict=True)),
             *(tree_map(_last_step, tree) for tree in (rows["obs"], output)),
         )
+
+    def evaluate(self, env: BatchedEnvManager, episodes: int, step_cap: int, seed: int) -> Evaluation:
+        left, result = (episodes + np.arange(env.env_num)[::-1]) // env.env_num, Evaluation()
+        size = self.policy.state_size
+        own = {"memory": np.zeros((env.env_num, size), np.float32)} if size else {}
+        with isolated_randomness(seed):
+            env.restart()
+            while left.any():
+                # Only the host cuts an episode, so a scan ends where the first reaches the cap.
+                room = _EVALUATED_AT_ONCE if env.max_episode_steps else step_cap - int(env.episode_steps.max())
+                noise = env.draw_noise(min(room, _EVALUATED_AT_ONCE))
+                carry, rows = self._scan(env, "play", own | {"left": left}, [noise], on_device=False)
+                own, left = {key: carry[key] for key in own}, carry["left"]
+                rows = rows if left.any() else _up_to_the_last_ending(rows)
+                result.episodes += _episodes(self._commit(env, carry, rows))
+                result.output = tree_map(_last_step, rows["output"])
+                for index in np.flatnonzero(env.episode_steps >= (env.max_episode_steps or step_cap)).tolist():
+                    result.episodes.append(env.cut(index))
+                    result.cut += 1
+                    left[index] -= 1
+        return result
+
+    def _scan(
+        self, env: BatchedEnvManager, method: str, own: Tree, inputs: list[Any], on_device: bool
+    ) -> tuple[Tree, Tree]:
+        """Return the last carry, and the steps' records, [T, N, ...]."""
+        if on_device:
+            own, *inputs = (tree_map(lambda leaf: to_device(leaf, self.device), each) for each in (own, *inputs))
+        carry, began = {"env": env.carry if on_device else tree_map(to_arrays, env.carry), **own}, clock()
+        try:
+            rows = self.policy.executor.scan(self, method, tuple(inputs), {"rank": self.rank}, False, carry)
+        except _EnvStepError as error:
+            env.fail(error.__cause__ or error, "step")
+        SECONDS["acting and envs"] += clock() - began
+        return rows.pop("carry"), rows
+
+    def _commit(self, env: BatchedEnvManager, carry: Tree, rows: Tree) -> Ledger:
+        if self.policy.masked:
+            _require_legal_actions(to_arrays(rows["obs"][MASK]), self.policy.actions.counts)
+        return env.commit(carry["env"], rows["outcome"])
+
+
+def _require_legal_actions(masks: np.ndarray, counts: tuple[int, ...]) -> None:
+    """Refuse the first of the masks [T, N, A] that leaves an env no action."""
+    is_legal = np.logical_or.reduceat(masks, np.cumsum((0, *counts[:-1])), 2)
+    if not is_legal.all():
+        require_a_legal_action(masks[is_legal.all((1, 2)).argmin()], counts)
+
+
+def _up_to_the_last_ending(rows: Tree) -> Tree:
+    last = (rows["outcome"]["terminated"] | rows["outcome"]["truncated"]).nonzero()[0][-1]
+    return tree_map(lambda leaf: leaf[: last + 1], rows)
+
+
+def _episodes(ledger: Ledger) -> list[Episode]:
+    ended = zip(ledger.env.tolist(), ledger.return_.tolist(), ledger.length.tolist(), strict=True)
+    return [Episode(index, return_, length, {}) for index, return_, length in ended]
+
+
+def _env_after_env(columns: Tree, steps: int, count: int) -> Tree:
+    """Copy columns [T, N, ...] into [N * T, ...]."""
+    order = np.arange(steps * count).reshape(steps, count).T.ravel()
+
+    def reordered(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return leaf.swapaxes(0, 1).flatten(0, 1)
+        return leaf.reshape(steps * count, *leaf.shape[2:]).take(order, 0)  # On short rows this beats a transpose.
+
+    return tree_map(reordered, columns)
 
 
 def _last_step(leaf: Any) -> Any:
     """Copy it, so that a write into `ctx.obs` or `ctx.action` does not reach the collected rows."""
-    return leaf[:, -1].clone() if isinstance(leaf, Tensor) else leaf[:, -1].copy()
+    return leaf[-1].clone() if isinstance(leaf, Tensor) else leaf[-1].copy()
