@@ -1,11 +1,11 @@
-"""Writing down the ATen operations that some code runs, as the source of a function.
+"""Writing down the ATen operations that some code runs, as a list and as the source of a function.
 
 `make_fx` does the same, but its imports would nearly double the start-up of a run whose steps are cached.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +19,44 @@ class NotCompilableError(Exception):
     """The step must run eagerly. The message completes "because ..."."""
 
 
-class Recorder(TorchDispatchMode):
+class Operation(NamedTuple):
+    """A call of an ATen operation. Its tensors keep the shapes that they had, but their values may have moved on."""
+
+    func: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any
+
+
+class OperationLog(TorchDispatchMode):
+    """Lists the operations that run within it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.operations: list[Operation] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Wrapping the mode for Dynamo is what would import it.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A tensor literal is one constant for all calls, so each call works on a copy.
+        func, kwargs = aten.clone.default if func is aten.lift_fresh.default else func, kwargs or {}
+        result = func(*args, **kwargs)
+        if not func.is_view:
+            named = {name: _aliases(value) for name, value in kwargs.items()}
+            self.operations.append(Operation(func, _aliases(args), named, _aliases(result)))
+        return result
+
+
+def _aliases(value: Any) -> Any:
+    """A later `squeeze_` or `t_` must not change what was written down."""
+    if isinstance(value, Tensor):
+        return value.detach()
+    return type(value)(map(_aliases, value)) if type(value) in (list, tuple) else value
+
+
+class Recorder(OperationLog):
     """Knows tensors by identity. Any that is neither an argument nor a result of an operation is a constant."""
 
     def __init__(self, arguments: Sequence[Tensor], foreign: Sequence[Tensor]) -> None:
@@ -33,16 +70,11 @@ class Recorder(TorchDispatchMode):
         self._alive: list[Tensor] = []  # A tensor that was freed would hand its id to another.
         self.argument_names = [self._name(tensor) for tensor in arguments]
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Wrapping the mode for Dynamo is what would import it.
-
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         _refuse_data_dependence(func, args)
         spelt = [*map(self._spell, args), *(f"{key}={self._spell(value)}" for key, value in kwargs.items())]
-        result = func(*args, **kwargs)
-        # A tensor literal is one constant for all calls, so each call works on a copy.
+        result = super().__torch_dispatch__(func, types, args, kwargs)
         operation = aten.clone.default if func is aten.lift_fresh.default else func
         self._lines.append(f"{self._target(result)} = torch.ops.{operation}({', '.join(spelt)})")
         return result

@@ -52,6 +52,13 @@ class TracingExecutor(Executor):
     def run(
         self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
     ) -> dict[str, Any]:
+        step, leaves = self.step_for(owner, method, inputs, constants, training)
+        return super().run(owner, method, inputs, constants, training) if step is None else step(leaves)
+
+    def step_for(
+        self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
+    ) -> tuple[Step | None, list[Any]]:
+        """Count a call. Return the step that is right for it now and the inputs' leaves, or None to run eagerly."""
         self.calls = calls = self.calls + 1
         if calls > self.eager_calls:
             names: list[str] = []
@@ -66,14 +73,14 @@ class TracingExecutor(Executor):
                 step, watch = prepared
                 unwatched = method == "act" and calls % _ACTS_BETWEEN_LOOKS
                 if unwatched or not (changed := watch.changed(thorough=calls % _CALLS_BETWEEN_THOROUGH_LOOKS == 0)):
-                    return step(leaves)
+                    return step, leaves
                 logger.warning(
                     "Running eagerly from here on, because %s was changed after tracing. To stay fast, write into "
                     "parameters and registered buffers in place.",
                     changed,
                 )
                 self.eager_calls = sys.maxsize
-        return super().run(owner, method, inputs, constants, training)
+        return None, []
 
     def _first_call(self, owner: Any, key: tuple[Any, ...], call: Call) -> tuple[Step, Watch] | None:
         name = " ".join(map(str, key))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ding_like.executor.eager import Call, leaves_of, stays_on_device
-from ding_like.executor.recorder import NotCompilableError, Recorder
+from ding_like.executor.recorder import NotCompilableError, Operation, Recorder
 from ding_like.executor.watch import host_state
 from ding_like.utils.streams import global_random_state, isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -37,6 +37,8 @@ class Trace:
     """The scalar outputs, which the graph's last result holds as one vector."""
     on_device: bool
     """Whether the inputs were tensors, so that the outputs stay tensors."""
+    operations: list[Operation]
+    """What the source does, apart from taking views, on the tensors of `arguments` and `results`."""
 
     def state_in(self, owner: nn.Module) -> list[Tensor]:
         state = state_of(owner)
@@ -104,7 +106,8 @@ def trace(owner: Any, call: Call) -> Trace:
     used = [index for index in range(len(state)) if names[index] in recorder.used]
     source = recorder.source([*(names[index] for index in used), *names[len(state) :]], results)
     arguments = [*(state[index].detach() for index in used), *leaves]
-    return Trace(source, recorder.constants, arguments, used, results, outputs, scalars, stays_on_device(call.leaves))
+    on_device = stays_on_device(call.leaves)
+    return Trace(source, recorder.constants, arguments, used, results, outputs, scalars, on_device, recorder.operations)
 
 
 def _refuse_what_copies_lose(owner: nn.Module) -> None:
