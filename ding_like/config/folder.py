@@ -16,7 +16,7 @@ from ding_like.config.readers import read_file
 from ding_like.config.saving import config_text, save_config
 from ding_like.paths import anchored, anchoring
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.storage import atomic_write, write_failure
+from ding_like.utils.files import atomic_write, write_failure
 
 logger = logging.getLogger("ding_like")
 

@@ -18,7 +18,7 @@ from ding_like.config.problems import Problems
 from ding_like.config.tree import copy_tree, dotted, leaves
 from ding_like.config.yaml_text import TUPLE_TAG, WORDS
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.storage import atomic_write
+from ding_like.utils.files import atomic_write
 
 _LIVE = "<live object: "
 _SCALARS = (type(None), bool, int, float, str)

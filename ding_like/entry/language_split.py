@@ -19,7 +19,7 @@ from ding_like.llm.hf.utterance import Utterance, system_of, turns_of
 from ding_like.llm.middleware import PROMPTS_CHANGED, checksum
 from ding_like.paths import anchored
 from ding_like.utils.errors import CheckpointError, DataError
-from ding_like.utils.storage import atomic_write
+from ding_like.utils.files import atomic_write
 from ding_like.utils.streams import random_stream
 
 RECORD, _FORMAT, _VERSION = "prompt_split.json", "ding_like.prompt_split", 1

@@ -37,8 +37,8 @@ from ding_like.paths import anchored, anchoring
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.files import refuse_existing
 from ding_like.utils.registry import POLICY_REGISTRY
-from ding_like.utils.storage import refuse_existing
 from ding_like.utils.streams import derive_seed, isolated_randomness
 from ding_like.utils.terminal import forgiving_output
 

@@ -11,7 +11,7 @@ import numpy as np
 from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.storage import refuse_existing
+from ding_like.utils.files import refuse_existing
 
 _LEAST_SIDE = 200
 _FILTERS = {

@@ -16,7 +16,7 @@ import numpy as np
 
 from ding_like.config.folder import set_aside
 from ding_like.framework.folder_lock import is_same_file
-from ding_like.utils.storage import atomic_write, sync_to_disk, write_failure
+from ding_like.utils.files import atomic_write, sync_to_disk, write_failure
 
 logger = logging.getLogger("ding_like")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from ding_like.executor.c import products
 from ding_like.framework.declarations import name_of
+from ding_like.utils.files import atomic_write
 from ding_like.utils.stopwatch import SECONDS, clock
-from ding_like.utils.storage import atomic_write
 
 _ADVICE = {
     "envs": "Try a batched env, or env.manager.type=subprocess if a step takes 100 us or more (not for games).",

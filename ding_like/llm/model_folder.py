@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ding_like.utils.errors import CheckpointError
-from ding_like.utils.storage import replacing, write_failure
+from ding_like.utils.files import replacing, write_failure
 
 _LIST, _VERSION, _CARD = ".written.json", 1, "README.md"
 Writer = Callable[[Path], object]

@@ -12,7 +12,7 @@ from ding_like.framework import ding_init, experiment, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.folder_lock import FolderLock
 from ding_like.paths import anchored, anchoring
-from ding_like.utils import storage
+from ding_like.utils import files
 from tests.entry.support import TINY, files_of, refused, result_of, rows_of, succeed, write_config
 from tests.framework import support
 
@@ -61,14 +61,14 @@ def test_a_run_follows_its_folder():
 
 
 def test_a_folder_may_move_with_its_parent_and_in_the_middle_of_a_save(monkeypatch):
-    sync = storage._sync
+    sync = files._sync
 
     def move_and_sync(path):
         if path.name == ".00000001.pt.partial" and Path("runs").exists():
             Path("runs").rename("old")
         sync(path)
 
-    monkeypatch.setattr(storage, "_sync", move_and_sync)
+    monkeypatch.setattr(files, "_sync", move_and_sync)
     train(name="runs/a")
     assert not Path("runs").exists() and not list(Path("old").rglob("*.partial"))
     require_whole("old/a")
@@ -106,7 +106,7 @@ def test_a_moved_run_keeps_others_out():
     ding_init(cfg := load_config(TINY))
     Path("run").rename("moved")
     assert experiment.in_this_run("run/x") == Path("moved/x").absolute() == Path(cfg.exp_name, "x")
-    with pytest.raises(storage.CheckpointError, match="Another process"):
+    with pytest.raises(files.CheckpointError, match="Another process"):
         FolderLock(Path("moved"), 0)
 
 

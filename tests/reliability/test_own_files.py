@@ -17,7 +17,7 @@ from ding_like.config.folder import shell_word
 from ding_like.entry.runs import undo_start
 from ding_like.framework import ding_init, task
 from ding_like.framework.metrics import MetricsLog
-from ding_like.utils import ConfigError, storage
+from ding_like.utils import ConfigError, files
 from tests.entry.support import TINY, files_of, refused, rows_of, succeed, write_config
 from tests.framework import support
 
@@ -107,7 +107,7 @@ def test_a_failed_start_takes_back_only_its_own_files():
 
 def folders_as_kills_leave_them(monkeypatch, start):
     """Copy the folder at each sync up to the first row: with a file written aside, and with it renamed."""
-    copies, sync = [], storage._sync
+    copies, sync = [], files._sync
 
     def copy_and_sync(path):
         if not Path("run/metrics.jsonl").exists() and not Path("run/ckpt").exists():
@@ -115,7 +115,7 @@ def folders_as_kills_leave_them(monkeypatch, start):
         sync(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "_sync", copy_and_sync)
+        patch.setattr(files, "_sync", copy_and_sync)
         start()
     return copies
 
@@ -214,8 +214,8 @@ def test_on_macos_the_drives_cache_is_flushed_too(monkeypatch, failure, is_fatal
         patch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
         patch.setattr(fcntl, "fcntl", control)
         try:
-            with storage.atomic_write("file") as file:
+            with files.atomic_write("file") as file:
                 file.write(b"content")
-        except storage.CheckpointError:
+        except files.CheckpointError:
             pass
     assert (asked, Path("file").exists()) == (([51], False) if is_fatal else ([51, 51], True))

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from ding_like.utils import Batch, CheckpointError
-from ding_like.utils.storage import atomic_write, load_file, pack, save_file, unpack
+from ding_like.utils.files import atomic_write
+from ding_like.utils.storage import load_file, pack, save_file, unpack
 from tests.data.support import assert_same
 
 

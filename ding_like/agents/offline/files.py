@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.utils.errors import CheckpointError
-from ding_like.utils.storage import load_file, refuse_existing
+from ding_like.utils.files import refuse_existing
+from ding_like.utils.storage import load_file
 
 
 def refuse_foreign(path: Path, kind: str, version: int, marks: Mapping[str, Any], force: bool) -> None:

@@ -25,7 +25,7 @@ from ding_like.envs.spaces import ActionLayout
 from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.storage import refuse_existing, replacing
+from ding_like.utils.files import refuse_existing, replacing
 from ding_like.utils.tree import Tree
 
 _MINARI_VERSION = "0.5.0"  # Minari opens only the versions that it knows, so this names an early one.

@@ -17,7 +17,7 @@ from ding_like.entry.experiments.intervals import FEW_RUNS, interval, iqm, resam
 from ding_like.entry.experiments.records import Group, differing_keys, find_groups
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.storage import atomic_write, refuse_existing
+from ding_like.utils.files import atomic_write, refuse_existing
 
 # Without dates, the same runs give the same bytes.
 _METADATA: dict[str, dict[str, None]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}

@@ -18,7 +18,7 @@ from ding_like.entry.runs import require_unused
 from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
-from ding_like.utils.storage import atomic_write
+from ding_like.utils.files import atomic_write
 
 _VERSION = 1
 _FIXED_AT_START = ("policy.type.", "policy.model.", "env.type.", "env.env_id.")

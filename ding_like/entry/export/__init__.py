@@ -17,7 +17,7 @@ from ding_like.entry.scoring import read_overrides, trained_policy
 from ding_like.paths import anchored
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.storage import atomic_write, refuse_existing
+from ding_like.utils.files import atomic_write, refuse_existing
 
 FORMAT_VERSION = 1
 

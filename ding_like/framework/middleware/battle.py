@@ -25,7 +25,7 @@ from ding_like.league.seating import FixedSeating, Seating, read_teams
 from ding_like.policy.base import Policy
 from ding_like.rollout import Evaluation
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.storage import atomic_write
+from ding_like.utils.files import atomic_write
 from ding_like.utils.streams import derive_seed, random_stream
 
 _SECONDS_PER_TABLE = 30

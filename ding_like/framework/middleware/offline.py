@@ -26,7 +26,7 @@ from ding_like.policy.offline.base import fit_scalers
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, DataError, PipelineError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.storage import refuse_existing
+from ding_like.utils.files import refuse_existing
 from ding_like.utils.streams import isolated_randomness, random_stream
 from ding_like.utils.tree import tree_map
 

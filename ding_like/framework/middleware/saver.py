@@ -24,8 +24,8 @@ from ding_like.paths import anchored
 from ding_like.policy.base import Policy
 from ding_like.policy.checkpoint import acting_state, read_checkpoint, save_checkpoint
 from ding_like.utils.errors import CheckpointError, PipelineError
+from ding_like.utils.files import atomic_write
 from ding_like.utils.interval import is_due
-from ding_like.utils.storage import atomic_write
 
 logger = logging.getLogger("ding_like")
 

@@ -15,7 +15,7 @@ from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import current_experiment, write_in_run
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
-from ding_like.utils.storage import atomic_write
+from ding_like.utils.files import atomic_write
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.wandb_log import WandbLog
 
