@@ -1,18 +1,23 @@
 """The executor that captures each step as a CUDA graph, and launches all its kernels with one call."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_like.executor.eager import Call
+from ding_like.executor.eager import Call, Rows, at_step, leaves_of, stays_on_device, steps_in
 from ding_like.executor.recorder import NotCompilableError, module_of
 from ding_like.executor.traced import Step, TracingExecutor
 from ding_like.executor.tracing import Trace, first_line, trace
+from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
+
+Work = Callable[..., list[Tensor]]
 
 _WARM_UP_RUNS = 3
+_MOST_STEPS_IN_A_GRAPH = 128
 
 
 class Cuda:
@@ -54,6 +59,26 @@ class CudaGraphExecutor(TracingExecutor):
         graph = _fuse(traced) if self.fused else module_of(traced.source, traced.constants)
         return functools.partial(_CapturedStep, self.cuda, graph, traced, call)
 
+    def scan(
+        self,
+        owner: Any,
+        method: str,
+        inputs: tuple[Tree, ...],
+        constants: dict[str, Any],
+        training: bool,
+        carry: Tree | None = None,
+        limits: Mapping[str, float] | None = None,
+    ) -> dict[str, Any]:
+        """A loop with a carry, such as a rollout, is captured many steps at a time. A graph cannot stop at a limit."""
+        leaves = leaves_of(inputs)
+        if isinstance(carry, dict) and not limits and not any(isinstance(leaf, Rows) for leaf in leaves):
+            steps_in(inputs)
+            first = (tree_map(functools.partial(at_step, 0), tree) for tree in inputs)
+            step, _ = self.step_for(owner, method, (carry, *first), constants, training)
+            if isinstance(step, _CapturedStep):
+                return step.scan(carry, leaves)
+        return super().scan(owner, method, inputs, constants, training, carry, limits)
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"fused": self.fused}
 
@@ -62,44 +87,92 @@ class CudaGraphExecutor(TracingExecutor):
         self.fused = state.get("fused", False)
 
 
-def _fuse(traced: Trace) -> Callable[..., list[Tensor]]:
+def _fuse(traced: Trace) -> Work:
     # Kernels chosen by timing them would round differently after a resume.
     options: dict[str, Any] = {"deterministic": True}
     return torch.compile(module_of(traced.source, traced.constants), fullgraph=True, dynamic=False, options=options)
 
 
-class _CapturedStep:
+class _Capture:
+    """One CUDA graph of `work`, which takes tensors like `leaves`, may update `state`, and returns a list."""
+
     def __init__(
-        self, cuda: Cuda, graph: Callable[..., list[Tensor]], traced: Trace, call: Call, owner: nn.Module
+        self, cuda: Cuda, work: Work, state: list[Tensor], leaves: list[Any], device: torch.device, method: str
     ) -> None:
-        self._cuda, self._traced, self._inputs = cuda, traced, traced.new_inputs()
-        # The graph holds bare addresses, so these must live as long as it does.
-        self._state = state = [tensor.detach() for tensor in traced.state_in(owner)]
+        # The graph holds bare addresses, so the tensors of `work` must live as long as it does.
+        self._cuda, self._work, self._on_device = cuda, work, stays_on_device(leaves)
+        self._inputs = [_fixed_copy(leaf, device) for leaf in leaves]
         before = [tensor.clone() for tensor in state]
-        self._graph = graph
         try:
             with torch.no_grad():
-                self._replay, self._results = cuda.capture(lambda: graph(*state, *self._inputs))
+                self._replay, self._results = cuda.capture(lambda: work(*self._inputs))
         except RuntimeError as error:
-            raise NotCompilableError(f"{call.method} cannot be captured ({first_line(error)})") from error
+            raise NotCompilableError(f"{method} cannot be captured ({first_line(error)})") from error
         finally:
             for tensor, earlier in zip(state, before, strict=True):  # Undo the warm-up's updates.
                 tensor.copy_(earlier)
         self._staged = [
             None if isinstance(leaf, Tensor) else cuda.pinned_like(tensor)
-            for leaf, tensor in zip(call.leaves, self._inputs, strict=True)
+            for leaf, tensor in zip(leaves, self._inputs, strict=True)
         ]
-        self._returned = [] if traced.on_device else [cuda.pinned_like(result) for result in self._results]
+        self._returned = [] if self._on_device else [cuda.pinned_like(result) for result in self._results]
 
-    def __call__(self, leaves: list[Any]) -> dict[str, Any]:
+    def __call__(self, leaves: list[Any]) -> list[Any]:
+        """Return copies of the results: tensors if every leaf is one, and else arrays."""
         for tensor, staged, leaf in zip(self._inputs, self._staged, leaves, strict=True):
             if staged is not None:
                 staged.numpy()[...] = leaf
             tensor.copy_(leaf if staged is None else staged, non_blocking=True)
         self._replay()
-        if self._traced.on_device:
-            return self._traced.outputs_from([result.clone() for result in self._results])
+        if self._on_device:
+            return [result.clone() for result in self._results]
         for returned, result in zip(self._returned, self._results, strict=True):
             returned.copy_(result, non_blocking=True)
         self._cuda.wait()  # After this, the staged inputs may be written again too.
-        return self._traced.outputs_from([returned.numpy().copy() for returned in self._returned])
+        return [returned.numpy().copy() for returned in self._returned]
+
+
+class _CapturedStep:
+    def __init__(self, cuda: Cuda, graph: Work, traced: Trace, call: Call, owner: Any) -> None:
+        state = [tensor.detach() for tensor in traced.state_in(owner)]
+        self._traced, self._work = traced, functools.partial(graph, *state)
+        self._capture = functools.partial(_Capture, cuda, state=state, device=owner.device, method=call.method)
+        self._once = self._capture(self._work, leaves=call.leaves)
+        self._loops: dict[int, _Capture] = {}
+
+    def __call__(self, leaves: list[Any]) -> dict[str, Any]:
+        return self._traced.outputs_from(self._once(leaves))
+
+    def scan(self, carry: Tree, leaves: list[Any]) -> dict[str, Any]:
+        """Take a step for each row of the leaves. Graphs of 1, 2, 4 or more steps add up to any number of them."""
+        traced, start, pieces = self._traced, 0, []
+        places = tree_leaves(tree_map(lambda _, place: place, carry, traced.outputs["carry"]))
+        carried = tree_leaves(carry)
+        while left := len(leaves[0]) - start:
+            span = min(_MOST_STEPS_IN_A_GRAPH, 1 << left.bit_length() - 1)
+            given = [*carried, *(leaf[start : start + span] for leaf in leaves)]
+            if span not in self._loops:
+                self._loops[span] = self._capture(functools.partial(_unrolled, self._work, places), leaves=given)
+            pieces.append(self._loops[span](given))
+            carried, start = [pieces[-1][place] for place in places], start + span
+        join: Any = torch.cat if traced.on_device else np.concatenate
+        results = [
+            parts[-1] if place in places or len(parts) == 1 else join(parts)
+            for place, parts in enumerate(zip(*pieces, strict=True))
+        ]
+        scalars = to_arrays(results[-1]).T.astype(float) if traced.scalars else ()
+        return tree_map(results.__getitem__, traced.outputs) | dict(zip(traced.scalars, scalars, strict=True))
+
+
+def _unrolled(work: Work, places: list[int], *tensors: Tensor) -> list[Tensor]:
+    """Return each result of `work` stacked, but only the last of those at `places`, which are its next first inputs."""
+    carried, steps = tensors[: len(places)], []
+    for inputs in zip(*tensors[len(places) :], strict=True):
+        steps.append(work(*carried, *inputs))
+        carried = tuple(steps[-1][place] for place in places)
+    return [each[-1] if place in places else torch.stack(each) for place, each in enumerate(zip(*steps, strict=True))]
+
+
+def _fixed_copy(leaf: Any, device: torch.device) -> Tensor:
+    tensor = leaf.detach() if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
+    return tensor.to(device).clone(memory_format=torch.contiguous_format)

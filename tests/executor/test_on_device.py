@@ -82,6 +82,33 @@ def test_a_fused_rollout_records_what_the_plain_loop_does(algorithm, executor):
     np.testing.assert_allclose(to_arrays(ours.last_obs), plain.last_obs, atol=1e-4)
 
 
+class Summing(Regressor):
+    def add(self, carry, x):
+        output = self.update(x + carry["sum"].tanh())
+        return output | {"carry": {"count": carry["count"] + 1, "sum": carry["sum"] + x}}
+
+
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
+def test_a_captured_scan_launches_a_few_graphs_and_gives_what_the_eager_loop_does(convert, monkeypatch):
+    ours, executor, launches = Summing(torch.nn.Linear(3, 2)), CapturedOnCpu(), []
+    reference, capture = copy.deepcopy(ours), executor.cuda.capture
+
+    def counting(work):
+        replay, results = capture(work)
+        return lambda: (launches.append(len(results[0])), replay()), results
+
+    monkeypatch.setattr(executor.cuda, "capture", counting)
+    rng = np.random.default_rng(0)
+    carry = {"sum": convert(np.ones((4, 3), np.float32)), "count": convert(np.zeros(2, np.int64))}
+    for steps, spans in [(1, None), (133, [128, 4, 1]), (4, [4])]:
+        launches.clear()
+        rows = (convert(rng.standard_normal((steps, 4, 3), np.float32)),)
+        found = executor.scan(ours, "add", rows, {}, True, carry)
+        torch.testing.assert_close(found, Executor().scan(reference, "add", rows, {}, True, carry), atol=1e-5, rtol=0)
+        assert spans in (None, launches) and found["carry"]["count"].tolist() == [steps] * 2
+    torch.testing.assert_close(ours.state_dict(), reference.state_dict())
+
+
 def test_ppo_learns_from_rollouts_that_stay_on_the_device(capturing):
     settings = ["env.collector_env_num=64", "policy.collect.n_sample=512", "policy.learn.batch_size=100"]
     rates = ["policy.learn.learning_rate=3e-3", "policy.eval.evaluator.eval_freq=1e4", "env.n_evaluator_episode=4"]
