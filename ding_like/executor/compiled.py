@@ -1,20 +1,21 @@
-"""The executor that compiles each step ahead of time with Inductor."""
+"""The executor that compiles each step to C. The compiler is the package `c`."""
 
-import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from ding_like.executor import building, cache
-from ding_like.executor.eager import Call, Executor
+from ding_like.executor.c.lowering import lower
+from ding_like.executor.c.program import Bound, Program
+from ding_like.executor.c.scan import NativeScan
+from ding_like.executor.c.toolchain import require_compiler
+from ding_like.executor.eager import Call, at_step, leaves_of, steps_in
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.traced import Step, TracingExecutor
-from ding_like.executor.tracing import Trace, copy_of, trace
-from ding_like.utils.streams import isolated_randomness
-from ding_like.utils.tree import Tree
+from ding_like.executor.tracing import Trace, first_line, trace
+from ding_like.utils.tree import Tree, tree_map
 
 
 class CompiledExecutor(TracingExecutor):
@@ -23,62 +24,72 @@ class CompiledExecutor(TracingExecutor):
     def prepare(self, owner: Any, call: Call, is_new: bool) -> Callable[[nn.Module], Step]:
         if owner.device.type != "cpu":
             raise NotCompilableError("the compiled executor works on the CPU only")
-        # Asked even when the step is cached, so that the cache's state never decides how a new run rounds.
-        if is_new and building.find_compiler() is None:
-            raise NotCompilableError("no C++ compiler was found; install g++, or name yours in CXX, for a faster run")
+        require_compiler()
         traced = trace(owner, call)
-        if not building.is_built(traced):
-            others = {method: other for method, other in _steps_to_come(owner).items() if method != call.method}
-            building.build({call.method: traced} | others)
-        return functools.partial(_CompiledStep, cache.load_step(cache.step_entry(traced)), traced)
+        try:
+            graph = lower(traced.operations, traced.arguments, traced.results)
+        except (RuntimeError, TypeError, IndexError) as error:  # Decompositions run torch on the model's tensors.
+            raise NotCompilableError(f"it cannot be lowered to C ({first_line(error)})") from error
+        traced.operations.clear()  # They hold every tensor that the step made.
+        return functools.partial(CompiledStep, Program(graph), traced)
+
+    def scan(
+        self,
+        owner: Any,
+        method: str,
+        inputs: tuple[Tree, ...],
+        constants: dict[str, Any],
+        training: bool,
+        carry: Tree | None = None,
+        limits: Mapping[str, float] | None = None,
+    ) -> dict[str, Any]:
+        steps, first = steps_in(inputs), tuple(tree_map(functools.partial(at_step, 0), tree) for tree in inputs)
+        step, _ = self.step_for(owner, method, first if carry is None else (carry, *first), constants, training)
+        self.calls -= 1
+        if not isinstance(step, CompiledStep) or step.traced.on_device:
+            return super().scan(owner, method, inputs, constants, training, carry, limits)
+        output, done = step.scan(steps, leaves_of(inputs), carry, limits)
+        self.calls += done
+        return output
 
 
-class _CompiledStep:
-    """Inputs and results pass through fixed tensors: copying an array costs a fraction of making a tensor."""
+class CompiledStep:
+    """Inputs and results pass through fixed arrays: copying one costs a fraction of making a tensor."""
 
-    def __init__(self, loader: Any, traced: Trace, owner: nn.Module) -> None:
-        self._run, self._traced = loader.run, traced
-        inputs, results = traced.new_inputs(), [result.clone() for result in traced.results]
-        self._arguments = [*(tensor.detach() for tensor in traced.state_in(owner)), *inputs, *results]
-        self._inputs: list[Any] = inputs if traced.on_device else [tensor.numpy() for tensor in inputs]
-        self._results: list[Any] = results if traced.on_device else [tensor.numpy() for tensor in results]
+    def __init__(self, program: Program, traced: Trace, owner: nn.Module) -> None:
+        self.traced, inputs = traced, traced.new_inputs()
+        self.run = Bound(program, [*traced.state_in(owner), *inputs])
+        """Computes `results` from `inputs`, for a caller that fills and reads those itself."""
+        self.inputs: list[Any] = inputs if traced.on_device else [tensor.numpy() for tensor in inputs]
+        self.results: list[Any] = self.run.results if traced.on_device else [each.numpy() for each in self.run.results]
         self._copy: Any = Tensor.clone if traced.on_device else np.ndarray.copy
 
     def __call__(self, leaves: list[Any]) -> dict[str, Any]:
-        for buffer, leaf in zip(self._inputs, leaves, strict=True):
+        for buffer, leaf in zip(self.inputs, leaves, strict=True):
             buffer[...] = leaf
-        self._run(self._arguments)
-        return self._traced.outputs_from(list(map(self._copy, self._results)))
+        self.run()
+        return self.traced.outputs_from(list(map(self._copy, self.results)))
 
+    @functools.cached_property
+    def _loop(self) -> NativeScan:
+        return NativeScan(self.run, self.inputs, self.results)
 
-class _RehearsalOverError(Exception):
-    pass
-
-
-class _Rehearsal(Executor):
-    """Runs eagerly, and traces the first call of each method on the way."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.traces: dict[str, Trace] = {}
-
-    def run(
-        self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
-    ) -> dict[str, Any]:
-        if method in self.traces:
-            raise _RehearsalOverError
-        self.traces[method] = trace(owner, Call(method, inputs, constants, training))
-        return super().run(owner, method, inputs, constants, training)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Executor, ()
-
-
-def _steps_to_come(owner: Any) -> dict[str, Trace]:
-    """Return the unbuilt steps that `owner.rehearse(executor)` runs, to compile them beside the one needed now."""
-    twin: Any = copy_of(owner)
-    rehearsal = _Rehearsal()
-    # Only a guess is lost by an error here; a real one comes again, and is reported, when the step is needed.
-    with contextlib.suppress(Exception), isolated_randomness():
-        twin.rehearse(rehearsal)
-    return {method: traced for method, traced in rehearsal.traces.items() if not building.is_built(traced)}
+    def scan(
+        self, steps: int, leaves: list[Any], carry: Tree | None, limits: Mapping[str, float] | None
+    ) -> tuple[dict[str, Any], int]:
+        """Return what `Executor.scan` does, and how many steps ran."""
+        places, scalars, carried = self.traced.outputs, self.traced.scalars, []
+        if carry is not None:  # The method may return its keys in another order.
+            carried = leaves_of([tree_map(lambda _, place: place, carry, places["carry"])])
+            for buffer, leaf, place in zip(self.inputs, leaves_of([carry]), carried, strict=False):
+                if (buffer.shape, buffer.dtype) != (self.results[place].shape, self.results[place].dtype):
+                    raise ValueError("A scan's carry must keep its shapes and types from step to step.")
+                buffer[...] = leaf
+        bounds = np.array([limits.get(name, np.nan) for name in scalars]) if limits else None
+        stacked, done = self._loop(steps, leaves, carried, bounds)
+        for place in carried:
+            stacked[place] = self.results[place].copy()
+        output = tree_map(stacked.__getitem__, places)
+        if scalars:
+            output.update(zip(scalars, stacked[-1].T.astype(np.float64), strict=True))
+        return output, done

@@ -49,6 +49,10 @@ class Executor:
     """Runs a module's method on trees of arrays. The method returns a dict of tensors, which may be nested."""
 
     name = "eager"
+    traces = False
+    """Whether each new shape of the inputs costs a trace."""
+    on_device = False
+    """Whether data had better stay on the device, as tensors."""
 
     def __init__(self) -> None:
         self.inexact: list[str] = []

@@ -1,0 +1,79 @@
+"""Running a compiled step many times in one native call."""
+
+import ctypes
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ding_like.executor.c.program import Bound, driver
+from ding_like.executor.eager import Rows
+
+# Python answers signals between calls.
+_SECONDS_PER_CALL = 0.1
+
+
+class NativeScan:
+    """Loops over a step, whose inputs and results are the given arrays. The carry's inputs come first."""
+
+    def __init__(self, step: Bound, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
+        self._step, self._table, self._results = step, _address(step.table), results
+        self._inputs_at = [(_address(array), array.nbytes) for array in inputs]
+        self._results_at = [_address(array) for array in results]
+        self._steps_per_call, self._run_scan = 1, driver()["run_scan"]
+        self._run_scan.restype, self._run_scan.argtypes = ctypes.c_int64, [ctypes.c_void_p, *[ctypes.c_int64] * 2]
+
+    def __call__(
+        self, steps: int, leaves: Sequence[Any], carried: Sequence[int], limits: np.ndarray | None
+    ) -> tuple[list[Any], int]:
+        """Return each result at the steps that ran, and their number.
+
+        The results at the places in `carried` feed the first inputs, and come back as None. `leaves` feed the other
+        inputs. `limits` has an entry, or NaN, for each scalar in the last result.
+        """
+        alive: list[np.ndarray] = []
+        moves: list[int] = []  # These and `scan` are the structures of driver.c.
+        for (to, size), leaf in zip(self._inputs_at[len(carried) :], leaves, strict=True):
+            alive.append(source := _with_dense_rows(leaf.table if isinstance(leaf, Rows) else leaf))
+            moves += to, 0, _address(source), source.strides[0]
+            if isinstance(leaf, Rows):
+                alive.append(index := np.ascontiguousarray(leaf.index, np.int64))
+                rows = index.size // steps
+                moves += size // max(rows, 1), _address(index), rows, len(source)
+            else:
+                moves += size, 0, 0, 0
+        outputs = [
+            None if place in carried else np.empty((steps, *result.shape), result.dtype)
+            for place, result in enumerate(self._results)
+        ]
+        for output, result, start in zip(outputs, self._results, self._results_at, strict=True):
+            if output is not None:
+                moves += _address(output), result.nbytes, start, 0, result.nbytes, 0, 0, 0
+        for (to, size), place in zip(self._inputs_at, carried, strict=False):
+            moves += to, 0, self._results_at[place], 0, size, 0, 0, 0
+        alive.append(all_moves := np.array(moves, np.int64))
+        checks = (0, 0, 0) if limits is None else (len(limits), self._results_at[-1], _address(limits))
+        scan = np.array([self._table, len(leaves), len(outputs), _address(all_moves), *checks], np.int64)
+        done = self._run(_address(scan), steps)
+        return [None if output is None else output[:done] for output in outputs], done
+
+    def _run(self, scan: int, steps: int) -> int:
+        first = 0
+        while first < steps:
+            end, began = min(steps, first + self._steps_per_call), perf_counter()
+            if stopped := self._run_scan(scan, first, end):
+                if stopped < 0:
+                    self._step.raise_failure()
+                return stopped
+            self._steps_per_call = 1 + int((end - first) * _SECONDS_PER_CALL / (perf_counter() - began + 1e-6))
+            first = end
+        return steps
+
+
+def _address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def _with_dense_rows(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.c_contiguous or array[:1].flags.c_contiguous else np.ascontiguousarray(array)
