@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
-from operator import attrgetter
 from threading import get_ident
 from typing import Any
 
@@ -17,7 +16,6 @@ from ding_like.envs.spaces import ObservationError
 from ding_like.utils.tree import Tree, tree_map
 
 ResetParam = Mapping[int, Mapping[str, Any] | None]
-_LENGTH = attrgetter("length")
 
 
 class EnvManager(EnvRunner):
@@ -51,7 +49,7 @@ class EnvManager(EnvRunner):
     @property
     def episode_steps(self) -> np.ndarray:
         """The steps taken in each env's current episode; int32 [N]."""
-        return np.fromiter(map(_LENGTH, self._slots), np.int32, self.env_num)
+        return np.array([slot.length for slot in self._slots], np.int32)
 
     def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
         """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env repeats one episode.
@@ -117,7 +115,7 @@ class EnvManager(EnvRunner):
         """Step with actions on the envs' scale, and put every `info` into `infos` if that is given."""
         slots = self._moving_slots(actions, active)
         count, layout, watch = self.env_num, self.observation_layout, self._watch
-        next_obs = layout.empty(count) if active is None else tree_map(np.ndarray.copy, self._observations)
+        next_obs = layout.empty(count) if len(slots) == count else tree_map(np.ndarray.copy, self._observations)
         rewards, terminated, truncated = [0.0] * count, np.zeros(count, bool), np.zeros(count, bool)
         episodes: list[Episode] = []
         (shape, dtype), array, lowest = layout.plain_form, np.ndarray, -LARGEST_REWARD
@@ -157,7 +155,7 @@ class EnvManager(EnvRunner):
             self._require_open()
         if len(actions) != self.env_num or (active is not None and len(active) != self.env_num):
             raise ValueError(f"Give one action, and one `active` flag if any, for each of the {self.env_num} envs.")
-        return self._slots if active is None else list(compress(self._slots, active))
+        return self._slots if active is None else list(compress(self._slots, np.asarray(active).tolist()))
 
     def _finish_step(self, next_obs: Tree, episodes: list[Episode]) -> None:
         self._refuse_non_finite(next_obs, "step")

@@ -15,6 +15,7 @@ from ding_like.utils.tree import Tree, tree_map
 MASK = "action_mask"
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_FEW_NUMBERS = 8
 
 
 class ObservationError(ValueError):
@@ -150,6 +151,7 @@ class ObservationLayout:
         self.leaves: Tree = tree_map(lambda field: field.space, self.fields)
         self._only = self.fields if type(self.fields) is Field else None
         only = self._only
+        self._is_one_float_array = only is not None and only.safe_dtypes is _FLOATS
         self.plain_form = (only.shape, only.dtype) if only and only.safe_dtypes else (None, None)
         """The shape and dtype of an array that needs no check before it is stored, if there are such."""
 
@@ -175,6 +177,8 @@ class ObservationLayout:
 
     def find_non_finite(self, tree: Tree) -> tuple[int, str] | None:
         """Return a row of a tree [B, ...] that holds NaN or inf, and a phrase that names the field; else None."""
+        if self._is_one_float_array and 0 not in np.isfinite(tree).tobytes():
+            return None
         return _find_non_finite(self.fields, tree)
 
 
@@ -217,6 +221,8 @@ class ActionLayout:
         self._rounds = self.space.dtype.kind != "f"
         # NumPy is quickest on operands of one dtype and shape, which these are for a single env.
         self._as_rows = [x[None] for x in (self.radius, self.centre, self.low, self.high)]
+        is_short_vector = is_float_vector(self.space) and self.entries <= _FEW_NUMBERS
+        self._as_numbers = np.concatenate(self._as_rows).T.tolist() if is_short_vector else None
 
     def _map_indices(self) -> None:
         self.radius = np.ones(self.entries)
@@ -273,8 +279,25 @@ class ActionLayout:
         if self.discrete:
             indices = self.checked(actions).tolist()
             return [index + self.start for index in indices] if self.start else indices
+        if self._as_numbers and type(actions) is np.ndarray and actions.size <= _FEW_NUMBERS:
+            return self._scale_few(actions, self._as_numbers)
         rows = self.scale(actions)
         return [rows[index, ...] for index in range(len(rows))]
+
+    def _scale_few(self, actions: np.ndarray, entries: list[list[float]]) -> list[np.ndarray]:
+        """`scale` in Python's floats, which round alike. NumPy takes longer just to begin its six operations."""
+        if actions.shape[1:] != (self.entries,):
+            self.checked(actions)
+        rows = actions.tolist()
+        for row in rows:
+            for place, (radius, centre, low, high) in enumerate(entries):
+                value = row[place] * radius + centre
+                if not low <= value <= high:
+                    if not math.isfinite(value):
+                        self.checked(actions)
+                    value = low if value < low else high
+                row[place] = value
+        return [np.array(row, self.space.dtype) for row in rows]
 
     def sample(self, rng: np.random.Generator, n: int) -> np.ndarray:
         """Return `n` uniform actions on the policy's scale."""

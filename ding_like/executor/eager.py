@@ -1,7 +1,7 @@
 """The reference executor: it calls the method."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +74,10 @@ class Executor:
             returned = _on_device if stays_on_device(leaves) else _on_host
         tensors = [tree_map(as_tensor, tree) if isinstance(tree, dict) else as_tensor(tree) for tree in inputs]
         return tree_map(returned, _call(owner, method, tensors, constants, training))
+
+    def hold(self, owner: Any, method: str) -> Callable[[tuple[Tree, ...]], dict[str, Any]]:
+        """Return `run` for one stretch of acting, such as a rollout, whose inputs keep their shapes and dtypes."""
+        return lambda inputs: self.run(owner, method, inputs, {}, False)
 
     def scan(
         self,

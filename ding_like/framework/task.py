@@ -315,8 +315,7 @@ class Task:
                 if hasattr(member, "review_best"):
                     member.review_best(self.ctx, members)
         with isolated_randomness() if self.ctx.total_step else nullcontext():
-            for member in hooked:
-                member.on_start(self.ctx)
+            self._start_members(hooked)
         if experiment is not None:
             experiment.undeclared.watch(members)  # Only now, as a resume repeats what the hooks have set up.
         if experiment is not None and experiment.cfg.runtime.profile:
@@ -324,6 +323,18 @@ class Task:
             self._rebuild()
             closing = [self._profile.timed_hook(hook) for hook in closing]
         return closing
+
+    def _start_members(self, hooked: list[Middleware]) -> None:
+        """Call the `on_start` hooks. They may read the pipeline's order, unless wrappers or Ray stand in between."""
+        is_plain = not (self._wrappers or self.router.is_active)
+        plan = {"_stages": [fn for fn, _ in self._middleware if is_plain], "_last_step": (self._end or 0) - 1}
+        vars(self.ctx).update(plan)
+        try:
+            for member in hooked:
+                member.on_start(self.ctx)
+        finally:
+            for key in plan:
+                del vars(self.ctx)[key]
 
     def _conclude(self, end: float, members: list[Any], experiment: Experiment | None) -> None:
         if self._profile is not None:

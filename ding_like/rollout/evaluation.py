@@ -9,6 +9,9 @@ import numpy as np
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree
 
+WORTH_COMPILING = 4000
+"""Fewer calls of `greedy` than this take less time eagerly than compiling it does."""
+
 
 @dataclass
 class Evaluation:
@@ -23,6 +26,11 @@ class Evaluation:
         return np.array([episode.return_ for episode in self.episodes])
 
 
+def is_worth_compiling(env: Any, episodes: int, earlier_calls: int = 0) -> bool:
+    """Whether to play these episodes with a compiled `greedy`, going by their time limit and by earlier evaluations."""
+    return earlier_calls + -(-episodes // env.env_num) * (env.max_episode_steps or 0) >= WORTH_COMPILING
+
+
 def evaluate(env: Any, act: Callable[[Tree], dict[str, Any]], episodes: int, step_cap: int, seed: int) -> Evaluation:
     """Play exactly `episodes` episodes, the same ones at each call, leaving the global generators as they were.
 
@@ -35,12 +43,15 @@ def evaluate(env: Any, act: Callable[[Tree], dict[str, Any]], episodes: int, ste
         env.restart()
         cap = env.max_episode_steps or step_cap
         while (active := left > 0).any():
-            result.output = act(env.observations)
-            ids, steps = env.episode_ids, env.episode_steps
-            ended = list(env.advance(result.output["action"], active).episodes)
+            ids, steps, taken = env.episode_ids, env.episode_steps, 0
+            room, ended = max(cap - int(steps.max()), 1), []
+            while taken < room and not ended and env.episode_ids is ids:  # Nothing below can change until then.
+                result.output = act(env.observations)
+                ended += env.advance(result.output["action"], active).episodes
+                taken += 1
             over = env.episode_steps >= cap
             if env.episode_ids is not ids:  # An episode in parts, such as lives, may reach the cap in none of them.
-                in_earlier_parts += (env.episode_ids != ids) * (steps + 1)
+                in_earlier_parts += (env.episode_ids != ids) * (steps + taken)
                 in_earlier_parts[[episode.env for episode in ended]] = 0
                 over |= in_earlier_parts >= max(cap, step_cap)
             for index in np.flatnonzero(over):

@@ -133,3 +133,17 @@ def test_spaces_of_the_old_gym_package_are_converted():
     assert list(space.keys()) == ["z", "a"]
     with pytest.raises(ConfigError, match="Graph"):
         as_gymnasium_space(old("Graph"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_few_actions_are_scaled_to_the_same_bits_as_many(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        low = rng.normal(0, 10, entries := int(rng.integers(1, 5)))
+        high = np.where(rng.random(entries) < 0.2, np.inf, low + rng.exponential(5, entries))
+        layout = ActionLayout(Box(low.astype(dtype), high.astype(dtype), dtype=dtype))
+        actions = rng.normal(size=(2, entries)).astype(np.float32)
+        assert np.array(layout.to_env(actions)).tobytes() == layout.scale(actions).tobytes()
+        actions[1, -1] = rng.choice([np.nan, np.inf, -np.inf])
+        with pytest.raises(TrainingError, match="NaN or infinite"):
+            layout.to_env(actions)

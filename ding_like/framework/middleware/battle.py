@@ -208,7 +208,7 @@ class battle_evaluator(interaction_evaluator):
         use_threads(cfg, self.policy)
         return env
 
-    def _play(self) -> Evaluation:
+    def _play(self, compiled: bool) -> Evaluation:
         ours = PolicyPlayer("The policy", self.policy, None)
         options = {"seed": self.seed, "teams": self.teams, "step_cap": self.step_cap}
         match = play_match(ours, self.opponent, self.env, self.episodes, **options)

@@ -1,6 +1,6 @@
 """Collectors: they step the envs with the exploring policy."""
 
-import functools
+import itertools
 import logging
 import math
 from collections.abc import Sequence
@@ -10,9 +10,12 @@ import numpy as np
 
 from ding_like.framework.context import OnlineRLContext, defer_tensors
 from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.advantage import gae_estimator
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.framework.middleware.tracking import set_aside, track_later, track_now
+from ding_like.policy.acting import exploring
 from ding_like.policy.memory import Memory
+from ding_like.policy.parts import is_stock
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.batch import Batch
@@ -57,7 +60,7 @@ class BaseCollector(Middleware):
         if self.policy.state_size:
             self.memory, self.state = Memory(self.policy.state_size, range(self.env.env_num)), (*self.state, "memory")
         self.max_env_step, self.first_id = cfg.max_env_step or math.inf, 0
-        self._seed, self._is_remote = cfg.seed, False
+        self._seed, self._is_remote, self._adds_columns = cfg.seed, False, True
 
     def work_among(self, rank: int, collectors: int) -> int:
         """Become one of several remote collectors. Returns the rows of a collection, or 0 if they vary."""
@@ -85,6 +88,13 @@ class BaseCollector(Middleware):
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
         self.policy.acting_rows = 0 if self.fused else self.env.env_num
+        self._adds_columns = not self._is_valued_next(getattr(ctx, "_stages", ()))
+
+    def _is_valued_next(self, stages: Sequence[Any]) -> bool:
+        """Whether the very next middleware replaces the values of `in_bulk`, so that none can have seen them."""
+        following = [after for stage, after in itertools.pairwise(stages) if stage is self]
+        is_estimator = [type(each) is gae_estimator and each.policy is self.policy for each in following]
+        return is_stock(type(self)) and is_stock(type(self.policy)) and is_estimator == [True]
 
     def _warm_up_left(self, ctx: OnlineRLContext) -> int:
         """Return the steps of warm-up that remain and fit into the run's budget."""
@@ -110,13 +120,13 @@ class BaseCollector(Middleware):
         at_random = ctx.env_step < self.warm_up and self.warms_up_at_random
         steps = -(-transitions // env.env_num)
         if self.fused is not None and not at_random:
-            batch, endings, obs, output = self.fused.collect(env, steps, ctx.collect_kwargs)
+            batch, endings, obs, output = self.fused.collect(env, steps, ctx.collect_kwargs, self.memory)
         else:
-            act = self._random_actions if at_random else functools.partial(policy.explore, **ctx.collect_kwargs)
+            act = self._random_actions if at_random else exploring(policy, steps, env.env_num, ctx.collect_kwargs)
             if self.memory is not None:
                 act = self.memory.following(env, act)
             batch, endings, obs, output = roll_out(env, act, steps, policy.recorded, policy.reset)
-        if not at_random:
+        if self._adds_columns and not at_random:
             batch.arrays.update(policy.in_bulk(batch.arrays["obs"]))
         rows = len(batch.arrays["reward"])
         batch.arrays["collect_train_iter"] = train_iters = np.empty(rows, np.int64)

@@ -3,7 +3,7 @@
 import copy
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ding_like.envs.carryover import Carryover
@@ -11,9 +11,12 @@ from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.framework.state import require_finite
+from ding_like.policy.acting import exploiting
 from ding_like.policy.checkpoint import acting_state
 from ding_like.policy.memory import with_memory
 from ding_like.rollout import Evaluation, evaluate
+from ding_like.rollout.evaluation import is_worth_compiling
+from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
 from ding_like.utils.streams import derive_seed
@@ -23,10 +26,16 @@ class _Carryover(Carryover):
     """Can keep an evaluation out of the next snapshot."""
 
     earlier: dict[str, Any] | None = None
+    calls = 0
+    """About how often the policy has acted in all evaluations. It decides which executor plays the next."""
 
     def state_dict(self) -> dict[str, Any]:
         earlier, self.earlier = self.earlier, None
-        return earlier or super().state_dict()
+        return earlier or super().state_dict() | {"calls": self.calls}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.calls = state.get("calls", 0)
 
 
 class interaction_evaluator(Middleware):
@@ -52,7 +61,8 @@ class interaction_evaluator(Middleware):
         self.policy = policy_of(self, policy, "eval_mode", cfg)
         self.env = self._connect(cfg, env)
         self.carryover = _Carryover(self.env)
-        self.act = functools.partial(self.policy.exploit, **kwargs)
+        self.kwargs = kwargs
+        self.fused: FusedRollout | None = None
         self.every, self.episodes = cfg.policy.eval.evaluator.eval_freq, cfg.env.n_evaluator_episode
         self.step_cap, self.stop_value = cfg.env.max_eval_episode_steps, cfg.env.stop_value
         self.seed, self._has_warned = derive_seed(cfg.seed, "evaluator", "globals"), False
@@ -61,7 +71,9 @@ class interaction_evaluator(Middleware):
         return connect_env(self, cfg, self.policy, env, "evaluator")
 
     def on_start(self, ctx: Any) -> None:
-        claim_env(self, ctx)
+        rank = claim_env(self, ctx)
+        fuses = not self.kwargs and can_fuse(self.policy, self.env, "exploit")
+        self.fused = FusedRollout(self.policy, self.env, rank) if fuses else None
         self.carryover.earlier = None
         self._stop_if_solved(ctx)
 
@@ -87,12 +99,17 @@ class interaction_evaluator(Middleware):
         if ctx.last_eval_value >= self.stop_value and ctx.last_eval_iter > 0:
             ctx.stop_reason = ctx.stop_reason or "stop_value"
 
-    def _play(self) -> Evaluation:
-        return evaluate(self.env, with_memory(self.policy, self.env, self.act), self.episodes, self.step_cap, self.seed)
+    def _play(self, compiled: bool) -> Evaluation:
+        policy, env = self.policy, self.env
+        if compiled and self.fused is not None:
+            return self.fused.evaluate(env, self.episodes, self.step_cap, self.seed)
+        act = exploiting(policy, self.kwargs) if compiled else functools.partial(policy.exploit, **self.kwargs)
+        return evaluate(env, with_memory(policy, env, act), self.episodes, self.step_cap, self.seed)
 
     def _evaluate(self, ctx: Any) -> None:
         require_finite(self.policy, type(self.policy).__name__)  # An argmax would make actions even of NaN.
-        result = self._play()
+        result = self._play(is_worth_compiling(self.env, self.episodes, self.carryover.calls))
+        self.carryover.calls += sum(episode.length for episode in result.episodes) // self.env.env_num
         if result.cut and not self._has_warned:
             self._has_warned = True
             logging.getLogger("ding_like").warning(

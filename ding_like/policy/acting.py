@@ -1,0 +1,80 @@
+"""`explore` and `exploit` for many steps in a row, with all that the steps share done once."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ding_like.policy.base import Policy
+from ding_like.policy.masks import MASK, require_a_legal_action
+from ding_like.policy.memory import Act
+from ding_like.policy.recurrent import RecurrentPolicy
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.stopwatch import SECONDS, clock
+from ding_like.utils.tree import Tree
+
+
+def is_plain(policy: Policy, method: str) -> bool:
+    """Whether `explore` does no more than run `act`, or `exploit` no more than run `greedy`."""
+    function = getattr(getattr(policy, method), "__func__", None)
+    return function is getattr(Policy, method) or function is getattr(RecurrentPolicy, method)
+
+
+def has_stock_noise(policy: Policy) -> bool:
+    """Whether `act_inputs` is ours, and so depends on nothing that happens during a rollout."""
+    return getattr(policy.act_inputs, "__module__", "").startswith("ding_like.")
+
+
+def act_inputs_ahead(policy: Policy, steps: int, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
+    """Return what `steps` calls of `act_inputs` would, stacked to [T, ...], and leave the stream where they would."""
+    first = _act_inputs(policy, rows, **kwargs)
+    if steps > 1 and has_stock_noise(policy) and sum(each.ndim > 0 for each in first) == 1:
+        # It makes one draw of so many numbers a row, and a generator fills any shape in the same order.
+        rest = policy.act_inputs(rows * (steps - 1), **kwargs)
+        return tuple(
+            np.concatenate([one[None], more.reshape(-1, *one.shape)]) if one.ndim else np.full(steps, one)
+            for one, more in zip(first, rest, strict=True)
+        )
+    # Copies, as a user's `act_inputs` may fill one array again and again.
+    drawn = [list(map(np.array, first))]
+    drawn += (list(map(np.array, policy.act_inputs(rows, **kwargs))) for _ in range(steps - 1))
+    return tuple(map(np.array, zip(*drawn, strict=True)))
+
+
+def _act_inputs(policy: Policy, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
+    if "eps" in kwargs and not policy.epsilon_greedy:
+        raise PipelineError(f"{type(policy).__name__} explores without `eps`. Leave out eps_greedy_handler.")
+    return policy.act_inputs(rows, **kwargs)
+
+
+def exploring(policy: Policy, steps: int, rows: int, kwargs: Mapping[str, Any]) -> Act:
+    """Return `explore` for exactly `steps` calls on batches of `rows`."""
+    if steps == 1 or policy.acts_eagerly or not (is_plain(policy, "explore") and has_stock_noise(policy)):
+        return functools.partial(policy.explore, **kwargs)
+    return _acting(policy, "act", zip(*act_inputs_ahead(policy, steps, rows, **kwargs), strict=True))
+
+
+def exploiting(policy: Policy, kwargs: Mapping[str, Any]) -> Act:
+    """Return `exploit` for batches of one size, run by the policy's executor. It agrees with `exploit` to rounding."""
+    if kwargs or not is_plain(policy, "exploit"):
+        return functools.partial(policy.exploit, **kwargs)
+    return _acting(policy, "greedy", itertools.repeat(()))
+
+
+def _acting(policy: Policy, method: str, inputs: Iterator[tuple[np.ndarray, ...]]) -> Act:
+    step: Callable[[tuple[Tree, ...]], dict[str, Any]] = policy.executor.hold(policy, method)
+    masked, counts = policy.masked, policy.actions.counts
+
+    def act(obs: Tree, state: np.ndarray | None = None) -> dict[str, Any]:
+        if masked:
+            require_a_legal_action(obs[MASK], counts)
+        start = clock()
+        output = step((obs, *next(inputs)) if state is None else (obs, *next(inputs), state))
+        SECONDS["acting"] += clock() - start
+        if state is not None and method == "act":
+            output["prev_state"] = state
+        return output
+
+    return act

@@ -1,0 +1,94 @@
+"""Acting for many steps in a row gives what single calls give."""
+
+import copy
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from ding_like.policy import DQNPolicy
+from ding_like.policy.acting import act_inputs_ahead, exploiting, exploring
+from ding_like.policy.memory import Memory
+from ding_like.policy.probing import random_observations
+from ding_like.utils import POLICY_REGISTRY
+from ding_like.utils.errors import EnvError, PipelineError
+from tests.policy.support import BOX, VECTOR, make
+
+MASKED = spaces.Dict({"observation": VECTOR, "action_mask": spaces.MultiBinary(3)})
+ACTIONS = {"discrete": spaces.Discrete(3), "continuous": BOX, "multi_discrete": spaces.MultiDiscrete([2, 3])}
+ONLINE = [
+    (name, kind)
+    for name in POLICY_REGISTRY
+    if not POLICY_REGISTRY.get(name).offline
+    for kind in POLICY_REGISTRY.get(name).action_kinds
+]
+
+
+def bound(name, kind):
+    algorithm, observations = POLICY_REGISTRY.get(name), MASKED if kind == "discrete" else VECTOR
+    policy = algorithm({"model": algorithm.complete_model_config({}, observations, ACTIONS[kind])})
+    policy.bind(observations, ACTIONS[kind])
+    return policy, {"eps": 0.5} if policy.epsilon_greedy else {}
+
+
+@pytest.mark.parametrize(("name", "kind"), ONLINE)
+def test_a_rollouts_actions_and_stream_are_those_of_single_calls(name, kind):
+    policy, kwargs = bound(name, kind)
+    twin, rng = copy.deepcopy(policy), np.random.RandomState(0)
+    for steps, rows in ((4, 3), (1, 5), (2, 1)):  # Odd counts leave half of a 64-bit draw in the generator.
+        act, memories = exploring(policy, steps, rows, kwargs), [Memory(policy.state_size, range(rows)) for _ in "ab"]
+        for _ in range(steps):
+            obs = random_observations(policy, rng, rows)
+            expected = memories[0].step(lambda obs, **state: twin.explore(obs, **state, **kwargs), obs)
+            np.testing.assert_equal(memories[1].step(act, obs), expected)
+        assert policy.act_noise.bit_generator.state == twin.act_noise.bit_generator.state
+    np.testing.assert_equal(memories[1].step(exploiting(policy, {}), obs), memories[0].step(twin.exploit, obs))
+
+
+class Annealing(DQNPolicy):
+    """Its inputs come from one array, and depend on the episodes that have ended."""
+
+    def build(self):
+        super().build()
+        self.ended, self.calls, self.uniform = 0, [], np.zeros((2, 1))
+
+    def act_inputs(self, rows, eps):
+        self.calls.append(self.ended)
+        return self.act_noise.random(out=self.uniform), np.array(eps)
+
+
+def annealing():
+    policy = Annealing({"model": {"obs_shape": 3, "action_shape": 2}})
+    policy.bind(VECTOR, spaces.Discrete(2))
+    return policy
+
+
+def test_a_users_act_inputs_is_called_at_each_step():
+    policy = annealing()
+    act = exploring(policy, 3, 1, {"eps": 0.5})
+    for policy.ended in range(3):
+        act(np.zeros((1, 3), np.float32))
+    assert policy.calls == [0, 1, 2]
+
+
+def test_a_users_inputs_may_be_drawn_ahead_into_one_array():
+    policy = annealing()
+    expected = copy.deepcopy(policy.act_noise).random((3, 2, 1))
+    np.testing.assert_equal(act_inputs_ahead(policy, 3, 1, eps=0.5), (expected, [0.5] * 3))
+
+
+def test_a_users_explore_and_exploit_run():
+    policy = make("ppo")
+    policy.explore = policy.exploit = lambda obs: "theirs"
+    assert exploring(policy, 4, 1, {})(None) == exploiting(policy, {})(None) == "theirs"
+
+
+def test_the_checks_of_explore_stay():
+    with pytest.raises(PipelineError, match="explores without `eps`"):
+        exploring(make("ppo"), 4, 1, {"eps": 0.1})
+    policy, _ = bound("ppo", "discrete")
+    obs = random_observations(policy, np.random.RandomState(0), 2)
+    obs["action_mask"][1] = 0
+    for act in (exploring(policy, 4, 2, {}), exploiting(policy, {})):
+        with pytest.raises(EnvError, match="env 1 allows no action"):
+            act(obs)
