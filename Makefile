@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TEST_EXTRAS := test,box2d,games,llm,offline,onnx,plot,ray,sweep,video,wandb
-MORE_EXTRAS := atari,envpool,minatar,mujoco
+MORE_EXTRAS := atari,compiler,envpool,minatar,mujoco
 # Each test file stays on one worker, so that its fixtures are built once.
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 

@@ -1,148 +1,215 @@
+"""The cache only saves time: in whatever state it is, a run gets the right code."""
+
+import ctypes
+import errno
+import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
-import sys
+import time
 from pathlib import Path
 
-import numpy as np
+import psutil
 import pytest
-import torch
-from torch import nn
 
-from ding_like.config import load_config
-from ding_like.entry.pipeline import train
-from ding_like.executor import Executor, building, cache, choose_executor, restore_executor
-from ding_like.executor.compiled import CompiledExecutor
-from ding_like.executor.inductor_job import rational_tanh
-from ding_like.executor.recorder import NotCompilableError
-from ding_like.framework.middleware import trainer
-from ding_like.utils import POLICY_REGISTRY
-from tests.compiled_configs import CONFIGS
-from tests.executor.stand_ins import Regressor
+from ding_like.executor.c import cache, toolchain
+from ding_like.executor.c.flags import this_machine
+from tests.executor.compilers import REAL, needs_compiler, returning
 
-X = np.ones((4, 2), np.float32)
+pytestmark = [needs_compiler, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 
-def first_update():
-    executor, owner = CompiledExecutor(), Regressor(nn.Linear(2, 3))
-    executor.run(owner, "update", (X,), {}, True)
-    assert owner.optimizer.step_count == 1
-    return all(executor.is_compiled.values())
+@pytest.fixture(autouse=True)
+def with_cc(machine):
+    machine.install("cc")
 
 
-@pytest.fixture
-def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("DING_LIKE_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+def in_another_run(machine, before=lambda: None):
+    def run():
+        os.setsid()
+        before()
+        assert machine.start(7) == 7
+
+    child = multiprocessing.get_context("fork").Process(target=run)
+    child.start()
+    return child
+
+
+def status_of(child):
+    child.join(120)
+    return child.exitcode
+
+
+def on_the_step(action):
+    """A compiler that does something first, when it is given the step."""
+    return f"if grep -q number step.c; then {action}; fi\n{REAL}"
+
+
+def test_a_warm_start_runs_no_program(machine, monkeypatch):
+    assert machine.start(3) == 3 and machine.start(4) == 4
+    assert machine.cache.stat().st_mode & 0o777 == 0o700
+    monkeypatch.setattr(subprocess, "Popen", None)
+    assert machine.start(3) == 3
+    assert not list(machine.temporary.iterdir())
+
+
+def test_its_place_follows_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    for variable, place in [("DING_LIKE_CACHE", "cache"), ("XDG_CACHE_HOME", "xdg/ding_like")]:
+        assert cache.folder() == tmp_path / place
+        monkeypatch.delenv(variable)
+    assert cache.folder() == tmp_path / "home/.cache/ding_like"
+
+
+def test_another_compiler_or_processor_gets_entries_of_its_own(machine, monkeypatch):
+    machine.start()
+    assert machine.calls() == ["cc", "cc"]  # To see that it works, and for the step.
+    machine.install("cc", f"# A newer one.\n{REAL}")
+    machine.start()
+    assert machine.calls() == ["cc", "cc"]
+    monkeypatch.setattr(toolchain, "this_machine", lambda: this_machine()._replace(processor="another"))
+    machine.start()
+    assert machine.calls() == ["cc", "cc"]
 
 
 @pytest.mark.parametrize(
-    ("overrides", "device", "name", "eager_calls"),
-    [
-        (["max_env_step=1000"], "cpu", "eager", None),
-        (["max_env_step=1e6"], "cpu", "compiled", 0),
-        (["max_env_step=1e6", "max_train_iter=10"], "cpu", "eager", None),
-        (["max_env_step=null"], "cpu", "compiled", 20_000),
-        (["max_env_step=1000", "runtime.executor=compiled"], "cpu", "compiled", 0),
-        (["max_env_step=1e6", "runtime.executor=eager"], "cpu", "eager", None),
-        (["max_env_step=1000"], "cuda", "cuda_graph", 0),
-        (["runtime.executor=compiled"], "cuda", "cuda_graph", 0),
-        (["runtime.executor=cuda_graph"], "cpu", "eager", None),
-    ],
+    "damage",
+    [lambda old: b"", lambda old: old[:-1], lambda old: old[:999] + bytes([old[999] ^ 1]) + old[1000:]],
+    ids=["emptied", "cut", "one-bit"],
 )
-def test_the_choice_follows_config_and_device(overrides, device, name, eager_calls):
-    executor = choose_executor(load_config("dqn", ["env.env_id=CartPole-v1", *overrides]), torch.device(device))
-    assert (executor.name, getattr(executor, "eager_calls", None)) == (name, eager_calls)
+def test_damaged_entries_are_compiled_again(machine, damage):
+    machine.start()
+    for entry in machine.cache.glob("*.bin"):
+        entry.write_bytes(damage(entry.read_bytes()))
+    machine.calls()
+    assert machine.start() == 1 and machine.start() == 1
+    assert machine.calls() == ["cc", "cc"]
 
 
-@pytest.mark.parametrize(
-    ("config", "overrides", "name"),
-    [
-        ("cartpole_r2d2", [], "compiled"),
-        ("cartpole_r2d2", ["policy.learn_unroll_len=40"], "eager"),
-        ("cartpole_recurrent_ppo", ["policy.unroll_len=40", "max_env_step=1e7"], "eager"),
-        ("cartpole_impala", ["policy.unroll_len=40", "max_env_step=1e7"], "compiled"),  # It has no loop over steps.
-    ],
-)
-def test_long_recurrent_updates_stay_eager(config, overrides, name):
-    cfg = load_config(config, overrides)
-    policy = POLICY_REGISTRY.get(cfg.policy.type)(cfg.policy)
-    trainer(cfg, policy.learn_mode)
-    assert policy.executor.name == name
+def test_a_running_step_outlives_the_cache(machine):
+    library = toolchain.load(returning(5))
+    for entry in machine.cache.glob("*.bin"):
+        entry.write_bytes(b"")
+    shutil.rmtree(machine.cache)
+    assert library.number() == 5 and toolchain.load(returning(6)).number() == 6
 
 
-def test_a_resumed_run_keeps_its_executor(caplog):
-    assert restore_executor(Executor().state_dict(), CompiledExecutor()).name == "eager"
-    assert restore_executor(CompiledExecutor().state_dict(), Executor()).name == "compiled"
-    assert "keeps the compiled executor" in caplog.text
-
-
-def test_without_a_compiler_the_run_goes_on_and_says_so(monkeypatch, caplog):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    assert not first_update()
+@pytest.mark.parametrize("fault", ["open to all", "another's"])
+def test_code_that_others_could_have_put_there_is_not_loaded(machine, monkeypatch, caplog, fault):
+    machine.start()
+    before = {path: path.stat().st_mtime_ns for path in machine.cache.iterdir()}
+    if fault == "open to all":
+        machine.cache.chmod(0o777)
+    else:
+        monkeypatch.setattr(os, "getuid", lambda: machine.cache.stat().st_uid + 1)
+    machine.calls()
+    assert machine.start() == 1 and machine.calls() == ["cc", "cc"]
+    assert {path: path.stat().st_mtime_ns for path in machine.cache.iterdir()} == before
     assert caplog.messages == [
-        "Running eagerly, because no C++ compiler was found; install g++, or name yours in CXX, for a faster run."
+        f"Compiled steps are not kept, because other users can write to the cache {machine.cache}. "
+        "Set DING_LIKE_CACHE to a private folder."
     ]
 
 
-def test_a_failing_compiler_leaves_its_output_and_no_entry(empty_cache, monkeypatch, caplog):
-    monkeypatch.setenv("CXX", shutil.which("false"))
-    monkeypatch.setattr(sys, "executable", shutil.which("false"))
-    assert not first_update()
-    assert Path(caplog.messages[0].partition("its output is in ")[2].rstrip(".")).is_file()
-    assert {path.suffix for path in empty_cache.iterdir()} <= {".log", ".lock"}
+def test_a_cache_that_cannot_be_made_costs_only_time(machine, caplog):
+    machine.cache.write_text("a file")
+    assert machine.start() == 1
+    assert len(caplog.messages) == 1 and "cannot be made" in caplog.text
 
 
-def test_a_cache_that_others_can_write_is_not_used(empty_cache, caplog):
-    empty_cache.mkdir()
-    empty_cache.chmod(0o777)
-    assert not first_update()
-    assert "other users can write" in caplog.text
+def test_a_full_cache_is_still_read(machine, monkeypatch, caplog):
+    machine.start(1)
+    machine.calls()
+    write = Path.write_bytes
+
+    def over_quota(path, content):
+        if machine.cache in path.parents:
+            write(path, content[:100])
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+        return write(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", over_quota)
+    assert machine.start(1) == 1 and machine.calls() == []
+    assert machine.start(2) == 2 and "cannot be written (Disk quota exceeded)" in caplog.text
+    assert len(list(machine.cache.glob("*.bin"))) == 2 and all(path.is_file() for path in machine.cache.iterdir())
 
 
-@pytest.mark.slow
-def test_concurrent_runs_compile_once_and_damaged_entries_are_rebuilt(empty_cache, monkeypatch, tmp_path):
-    log, compiler = tmp_path / "calls", tmp_path / "logging-g++"
-    compiler.write_text(f'#!/bin/sh\necho "$@" >> {log}\nexec g++ "$@"\n')
-    compiler.chmod(0o755)
-    monkeypatch.setenv("CXX", str(compiler))
-    script = "from tests.executor.test_cache import first_update; assert first_update()"
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+@pytest.mark.parametrize("place", ["cache", "temporary"])
+def test_either_folder_may_be_mounted_noexec(machine, monkeypatch, place):
+    load = ctypes.CDLL
 
-    def run_at_once(count):
-        runs = [subprocess.Popen([sys.executable, "-c", script], env=variables) for _ in range(count)]
-        assert [run.wait() for run in runs] == [0] * count
-        return sum("kernel.cpp" in line for line in log.read_text().splitlines())
+    def refusing(path):
+        if getattr(machine, place) in Path(path).parents:
+            raise OSError("failed to map segment from shared object")
+        return load(path)
 
-    assert run_at_once(2) == 1
-    assert run_at_once(1) == 1
-    for entry in [*empty_cache.glob("*.pt2"), *empty_cache.glob("*.zip")]:
-        data = bytearray(entry.read_bytes())
-        data[len(data) // 2] ^= 1
-        entry.write_bytes(data)
-        assert not cache.is_whole(entry)
-    assert run_at_once(1) == 2
-    assert not [path for path in empty_cache.iterdir() if path.is_dir()]
+    monkeypatch.setattr(ctypes, "CDLL", refusing)
+    assert machine.start() == 1
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "ppo", "sac"])
-def test_act_and_update_are_compiled_side_by_side(algorithm, empty_cache, monkeypatch):
-    builds = []
-
-    def note(traces):
-        builds.append({name: traced.digest() for name, traced in traces.items()})
-        raise NotCompilableError("this test builds nothing")
-
-    monkeypatch.setattr(building, "build", note)
-    train(load_config(CONFIGS[algorithm], ["runtime.executor=compiled", "max_env_step=64"]))
-    # The second build is asked for by the real call, so equal digests show that the first guessed it right.
-    assert len(builds) == 2 and builds[0] == builds[1] and builds[0].keys() == {"act", "update"}
+def test_concurrent_runs_compile_once(machine):
+    machine.install("cc", on_the_step("sleep 0.3"))
+    assert [status_of(run) for run in [in_another_run(machine) for _ in range(3)]] == [0, 0, 0]
+    assert machine.calls() == ["cc", "cc"]
 
 
-def test_rational_tanh_is_as_accurate_as_it_says():
-    x = torch.cat(
-        [torch.linspace(-12, 12, 200_001), torch.logspace(-30, 30, 2001), torch.tensor([torch.inf, -torch.inf])]
-    )
-    torch.testing.assert_close(rational_tanh(x).double(), x.double().tanh(), rtol=4e-7, atol=0)
-    assert rational_tanh(x).abs().max() <= 1
-    assert rational_tanh(torch.tensor(torch.nan)).isnan()
+def test_a_suspended_run_does_not_hold_up_the_others(machine, monkeypatch):
+    monkeypatch.setattr(cache, "_LONGEST_WAIT", 0.1)
+    assert cache.fetch("0" * 32, lambda: cache.fetch("0" * 32, lambda: b"code")) == b"code"
+
+
+def test_a_run_killed_while_compiling_leaves_nothing_in_the_way(machine, tmp_path, monkeypatch):
+    machine.install("cc", on_the_step(f"mkdir {tmp_path}/once && echo half > step.out && kill -KILL $PPID && exit"))
+    assert status_of(in_another_run(machine)) == -signal.SIGKILL
+    monkeypatch.setattr(cache, "_LONGEST_WAIT", -1)  # For ever, if the lock were still held.
+    assert machine.start(7) == 7
+
+
+def test_a_first_ctrl_c_does_not_reach_the_compiler(machine, tmp_path):
+    machine.install("cc", on_the_step("kill -s INT -- -$PPID"))  # As the terminal does, to the run's whole group.
+    run = in_another_run(machine, lambda: signal.signal(signal.SIGINT, lambda *_: (tmp_path / "asked").touch()))
+    assert status_of(run) == 0 and (tmp_path / "asked").exists()
+    assert machine.calls() == ["cc", "cc"]
+
+
+def test_a_second_ctrl_c_ends_the_compiler_and_is_no_failure(machine, tmp_path):
+    machine.install("cc", on_the_step(f"sleep 500 & echo $! > {tmp_path}/pid; sleep 0.2; kill -INT $PPID; wait"))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            machine.start()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    with pytest.raises(psutil.NoSuchProcess):
+        helper = psutil.Process(int((tmp_path / "pid").read_text()))
+        for _ in range(1000):
+            if helper.status() == psutil.STATUS_ZOMBIE:
+                raise psutil.NoSuchProcess(helper.pid)
+            time.sleep(0.01)
+    assert not list(machine.cache.glob("*.log")) and not list(machine.temporary.iterdir())
+
+
+def test_a_signal_to_the_whole_job_is_no_failure(machine, tmp_path):
+    machine.install("cc", on_the_step(f"mkdir {tmp_path}/once && kill -TERM $$"))
+    assert machine.start() == 1 and machine.calls() == ["cc", "cc", "cc"]
+
+
+def test_it_keeps_what_was_used_last_and_only_deletes_its_own(machine, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_FILES", 6)
+    machine.cache.mkdir()
+    notes, abandoned, in_use = (machine.cache / name for name in ("notes.bin", f"{'a' * 32}.x", f"{'a' * 32}.y"))
+    notes.touch()
+    abandoned.mkdir()
+    in_use.mkdir()
+    os.utime(abandoned, (0, 0))
+    built = []
+    for number in range(20):
+        for name in ("favourite", number):
+            cache.fetch(cache.key_of(name), lambda name=name: built.append(name) or b"code")
+        for path in {*machine.cache.iterdir()}:  # A minute passes.
+            os.utime(path, (path.stat().st_mtime - 60,) * 2)
+    assert built == ["favourite", *range(20)]
+    assert len({*machine.cache.iterdir()} - {notes, in_use}) == 6
+    assert notes.exists() and in_use.exists() and not abandoned.exists()

@@ -20,16 +20,15 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def fetch(key: str, build: Callable[[Path], bytes]) -> bytes:
-    """Return the entry, which `build` makes in an empty private folder if it is missing or damaged."""
+def fetch(key: str, build: Callable[[], bytes]) -> bytes:
+    """Return the entry, from `build` if it is missing or damaged."""
     entry = path_of(f"{key}.bin")
     if content := _read(entry):
         return content
     with _lock(key):
         if content := _read(entry):
             return content
-        with scratch(folder()) as work:
-            content = build(work)
+        content = build()
         write(entry, hashlib.sha256(content).digest() + content)
     return content
 
@@ -55,17 +54,10 @@ def folder() -> Path | None:
 
 
 @contextlib.contextmanager
-def scratch(parent: Path | None) -> Iterator[Path]:
-    """Yield a private folder in `parent`, or else among the system's temporary files."""
-    make = functools.partial(tempfile.mkdtemp, prefix=f"{key_of()}.")
-    try:
-        work = make(dir=parent)
-    except OSError:
-        work = make()
-    try:
+def scratch(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a private folder, by default among the system's temporary files."""
+    with tempfile.TemporaryDirectory(prefix=f"{key_of()}.", dir=parent, ignore_cleanup_errors=True) as work:
         yield Path(work)
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
 
 
 def write(file: Path | None, content: bytes) -> bool:
@@ -84,15 +76,13 @@ def write(file: Path | None, content: bytes) -> bool:
 
 
 def _read(entry: Path | None) -> bytes | None:
-    try:
-        stored = entry.read_bytes() if entry else b""
-    except OSError:
-        return None
-    if entry is None or stored[:32] != hashlib.sha256(stored[32:]).digest():
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(entry)  # Pruning goes by the last use.
-    return stored[32:]
+    stored = b""
+    if entry is not None:
+        with contextlib.suppress(OSError):
+            stored = entry.read_bytes()
+            os.utime(entry)  # Pruning goes by the last use.
+    checksum, content = stored[:32], stored[32:]
+    return content if checksum == hashlib.sha256(content).digest() else None
 
 
 @contextlib.contextmanager

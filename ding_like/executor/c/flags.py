@@ -18,6 +18,15 @@ _VECTORS = {
     "AVX512": (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512"),
 }
 _ZIG_SYSTEMS = {"linux": "linux-gnu", "darwin": "macos", "win32": "windows-gnu"}
+# A DLL needs an entry point. And Windows grows a stack a page at a time, so a function with a large frame first calls
+# a helper, with the size in rax, to touch each page.
+_WINDOWS_RUNTIME = r"""
+int DllMainCRTStartup(void *library, unsigned reason, void *reserved) { return 1; }
+#ifdef __x86_64__
+__asm__(".text\n.globl ___chkstk_ms\n___chkstk_ms: push %rax\npush %rcx\nmov %rsp, %rcx\n"
+        "1: sub $4096, %rcx\ntest %rcx, (%rcx)\nsub $4096, %rax\nja 1b\npop %rcx\npop %rax\nret");
+#endif
+"""
 
 
 class Target(NamedTuple):
@@ -46,10 +55,16 @@ def flags_for(family: str, target: Target) -> list[str]:
     return [*flags, *_VECTORS.get(target.vectors, ()), *_linking(family, target.system)]
 
 
+def runtime_for(family: str, target: Target) -> str:
+    """Return C text that stands in for what `flags_for` leaves out of the link."""
+    return _WINDOWS_RUNTIME if (family, target.system) == ("zig", "win32") else ""
+
+
 def _linking(family: str, system: str) -> list[str]:
+    """Zig would first build its own runtime libraries, which takes from seconds to minutes."""
     if system == "win32":  # A DLL must name the library of each function that it calls.
-        return []
-    if system == "darwin":
+        return ["-nostdlib", "-lucrtbase"] if family == "zig" else []
+    if system == "darwin" and family != "zig":  # Apple's linker insists on libSystem, which zig always adds.
         return ["-fPIC"]
     # The process has the C and maths libraries already, so their development files need not be installed.
     return ["-fPIC", "-nostdlib"]

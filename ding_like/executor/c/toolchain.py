@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ding_like.executor.c import cache
-from ding_like.executor.c.flags import Target, flags_for, this_machine
+from ding_like.executor.c.flags import Target, flags_for, runtime_for, this_machine
 from ding_like.executor.recorder import NotCompilableError
 
 _NAMES = ("cc", "gcc", "clang")
@@ -66,18 +66,17 @@ def load(source: str) -> ctypes.CDLL:
     return _load(require_compiler(), source)
 
 
-def build(compiler: Compiler, source: str, target: Target, work: Path) -> bytes:
-    """Return the bytes of a shared library, made in the folder `work`."""
-    (work / "step.c").write_text(source, encoding="utf-8")
+def build(compiler: Compiler, source: str, target: Target) -> bytes:
+    """Return the bytes of a shared library."""
     command = [*compiler.command, "step.c", "-o", "step.out", *flags_for(compiler.family, target)]
-    # Zig's caches hold native code too, and would grow with every step.
-    private = dict.fromkeys(("TMPDIR", "ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"), str(work))
-    status, output = _run(command, work, private)
-    if status < 0:  # A scheduler sends its signal to every process of a job, which is no fault of the compiler's.
-        status, output = _run(command, work, private)
-    if status:
-        raise subprocess.CalledProcessError(status, command, output)
-    return (work / "step.out").read_bytes()
+    with cache.scratch() as work:
+        (work / "step.c").write_text(source + runtime_for(compiler.family, target), encoding="utf-8")
+        status, output = _run(command, work)
+        if status < 0:  # A scheduler sends its signal to every process of a job, which is no fault of the compiler's.
+            status, output = _run(command, work)
+        if status or not (work / "step.out").exists():
+            raise subprocess.CalledProcessError(status, command, output)
+        return (work / "step.out").read_bytes()
 
 
 def installed(command: list[str]) -> Compiler | None:
@@ -113,7 +112,7 @@ def _first_working(named: str, search_path: str | None) -> Compiler:
 
 
 def _has_failed(compiler: Compiler) -> bool:
-    return (log := _log_of(compiler, _PROBE)) is not None and log.exists()
+    return (log := _log_of(compiler, _PROBE)) is not None and os.access(log, os.F_OK)
 
 
 def _words(named: str) -> list[str]:
@@ -134,7 +133,9 @@ def _log_of(compiler: Compiler, source: str) -> Path | None:
 @functools.cache
 def _load(compiler: Compiler, source: str) -> ctypes.CDLL:
     try:
-        return _open(cache.fetch(_key(compiler, source), functools.partial(build, compiler, source, this_machine())))
+        return open_library(
+            cache.fetch(_key(compiler, source), functools.partial(build, compiler, source, this_machine()))
+        )
     except subprocess.CalledProcessError as failure:
         log, output = _log_of(compiler, source), failure.output.decode(errors="replace")
         kept = cache.write(log, f"{shlex.join(failure.cmd)}\n{output}\n{source}".encode())
@@ -144,7 +145,7 @@ def _load(compiler: Compiler, source: str) -> ctypes.CDLL:
         raise NotCompilableError(f"{compiler.command[0]} made no library that loads: {error}") from error
 
 
-def _open(library: bytes) -> ctypes.CDLL:
+def open_library(library: bytes) -> ctypes.CDLL:
     """Load a private copy, which nothing that later happens to the cache can harm."""
 
     def open_in(parent: Path | None) -> ctypes.CDLL:
@@ -153,12 +154,14 @@ def _open(library: bytes) -> ctypes.CDLL:
             return ctypes.CDLL(str(file))
 
     try:
-        return open_in(cache.folder())
-    except OSError:  # The cache's disk may be full, or mounted noexec.
         return open_in(None)
+    except OSError:  # The temporary folder may be mounted noexec.
+        return open_in(cache.folder())
 
 
-def _run(command: list[str], work: Path, variables: dict[str, str]) -> tuple[int, bytes]:
+def _run(command: list[str], work: Path) -> tuple[int, bytes]:
+    # Zig's caches hold native code too, and would grow with every step.
+    variables = dict.fromkeys(("TMPDIR", "ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"), str(work))
     # In a group of its own: a first Ctrl-C asks for a snapshot, and must not turn into a failed compilation.
     options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     if sys.platform == "win32":
