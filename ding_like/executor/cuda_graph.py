@@ -46,6 +46,7 @@ class Cuda:
 
 class CudaGraphExecutor(TracingExecutor):
     name = "cuda_graph"
+    on_device = True
     cuda = Cuda()
 
     def __init__(self, eager_calls: int = 0, fused: bool = False) -> None:

@@ -31,6 +31,8 @@ _FORM = attrgetter("shape", "dtype")
 class TracingExecutor(Executor):
     """Prepares each step at its first call, after `eager_calls` calls in all, and runs it eagerly if that fails."""
 
+    traces = True
+
     def __init__(self, eager_calls: int = 0) -> None:
         super().__init__()
         self.eager_calls, self.calls = eager_calls, 0

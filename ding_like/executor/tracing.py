@@ -89,7 +89,7 @@ def trace(owner: Any, call: Call) -> Trace:
     with isolated_randomness():
         attributes, random_state = _attributes_of(scratch, owner), _random_digest()
         try:
-            with recorder, _RefuseHostReads():
+            with recorder, RefuseHostReads():
                 results, outputs, scalars = _flatten(call.on(scratch, tensors))
         except NotCompilableError:
             raise
@@ -134,7 +134,7 @@ def _flatten(outputs: dict[str, Any]) -> tuple[list[Tensor], Tree, list[str]]:
     return results, tree_map(lambda _: next(places), arrays), list(scalars)
 
 
-class _RefuseHostReads(TorchFunctionMode):
+class RefuseHostReads(TorchFunctionMode):
     """A value that Python reads while tracing would stay a constant for ever."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from ding_like.envs.batched_manager import BatchedEnvManager, Ledger
 from ding_like.envs.slot import Episode
+from ding_like.executor import Executor
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.tracing import first_line
+from ding_like.policy.acting import act_inputs_ahead, is_plain
 from ding_like.policy.base import Policy
 from ding_like.policy.masks import MASK, require_a_legal_action
 from ding_like.policy.memory import Memory
-from ding_like.policy.recurrent import RecurrentPolicy
 from ding_like.rollout.evaluation import Evaluation
 from ding_like.rollout.loop import Rollout
 from ding_like.utils.batch import Batch
@@ -28,10 +29,8 @@ _EVALUATED_AT_ONCE = 64
 
 def can_fuse(policy: Policy, env: Any, method: str = "explore") -> bool:
     """Whether the executor traces, the env can be traced, and `method` adds nothing to `act` or to `greedy`."""
-    kind = type(policy)
-    stock = getattr(kind, method) is getattr(RecurrentPolicy if isinstance(policy, RecurrentPolicy) else Policy, method)
     traceable = isinstance(env, BatchedEnvManager) and env.env.backend == "torch"
-    return stock and kind.reset is Policy.reset and traceable and policy.executor.name != "eager"
+    return traceable and policy.executor.traces and is_plain(policy, method) and type(policy).reset is Policy.reset
 
 
 class _EnvStepError(Exception):
@@ -106,9 +105,8 @@ class FusedRollout(nn.Module):
         self, env: BatchedEnvManager, steps: int, kwargs: Mapping[str, Any], memory: Memory | None = None
     ) -> Rollout:
         policy, count = self.policy, env.env_num
-        drawn = [policy.act_inputs(count, **kwargs) for _ in range(steps)]
-        inputs = [env.draw_noise(steps), *map(np.array, zip(*drawn, strict=True))]
-        on_device = policy.on_policy and policy.executor.name == "cuda_graph"
+        inputs = [env.draw_noise(steps), *act_inputs_ahead(policy, steps, count, **kwargs)]
+        on_device = policy.on_policy and policy.executor.on_device
         carry, rows = self._scan(env, "roll", {} if memory is None else {"memory": memory.state}, inputs, on_device)
         ledger, outcome, output = self._commit(env, carry, rows), rows["outcome"], rows["output"]
         if memory is not None:
@@ -151,8 +149,13 @@ class FusedRollout(nn.Module):
         if on_device:
             own, *inputs = (tree_map(lambda leaf: to_device(leaf, self.device), each) for each in (own, *inputs))
         carry, began = {"env": env.carry if on_device else tree_map(to_arrays, env.carry), **own}, clock()
+        arguments = self, method, tuple(inputs), {"rank": self.rank}, False, carry
         try:
-            rows = self.policy.executor.scan(self, method, tuple(inputs), {"rank": self.rank}, False, carry)
+            try:
+                rows = self.policy.executor.scan(*arguments)
+            except IndexError:  # Native code cannot say whose index it was, but the same steps in torch can.
+                Executor().scan(*arguments)
+                raise
         except _EnvStepError as error:
             env.fail(error.__cause__ or error, "step")
         SECONDS["acting and envs"] += clock() - began

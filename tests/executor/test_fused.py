@@ -109,6 +109,18 @@ def test_a_mask_that_allows_nothing_is_refused(executor):
         FusedRollout(policy, env).collect(env, 30, {"eps": 1.0})
 
 
+def test_an_index_out_of_range_in_compiled_code_is_blamed_on_the_env():
+    class Short(Ring):
+        def transition(self, state, action, noise):
+            moved, reward, terminated = super().transition(state, action, noise)
+            return moved, reward + torch.zeros(9).gather(0, state["age"]), terminated
+
+    policy, env = connected("dqn", Short(chance=0), CompiledExecutor)
+    with pytest.raises(EnvError, match=r"batched env.*index 9 is out of bounds"):
+        FusedRollout(policy, env).collect(env, 12, {"eps": 1.0})
+    assert list(policy.executor.is_compiled.values()) == [True]
+
+
 def test_a_policy_that_adds_to_acting_is_not_fused():
     policy, env = connected("dqn", Ring(), CapturedOnCpu)
     assert can_fuse(policy, env) and can_fuse(policy, env, "exploit")
