@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from ding_like.executor.c import toolchain
+from ding_like.executor.c.flags import this_machine
 
 PRELUDE = Path(__file__).with_name("prelude.h").read_text(encoding="utf-8")
 SOURCE = PRELUDE + Path(__file__).with_name("matmul.c").read_text(encoding="utf-8")
@@ -19,7 +20,11 @@ def library() -> ctypes.CDLL:
 
 def is_ours(m: int, n: int, k: int) -> bool:
     """Return whether to use `matmul`, and not torch's BLAS, for a float32 product of m x k and k x n."""
-    return sorted((m, n, k))[1] <= 512
+    machine = this_machine()
+    if machine.system == "linux" and machine.vectors:  # Ours is ahead until the matrices outgrow the caches.
+        return sorted((m, n, k))[1] <= 512
+    # Elsewhere it has one thread or is not tuned, so it takes only what costs little more than a call of torch.
+    return m * n * k < 1 << 22
 
 
 class Timer:
