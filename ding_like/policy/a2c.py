@@ -33,4 +33,4 @@ class A2CPolicy(OnPolicy):
     def learn_from(self, batch: Batch) -> list[dict[str, Any]]:
         # The rows left over widen the minibatches. One more, filled up with repeats, would be a second pass.
         size = math.ceil(len(batch) / max(1, len(batch) // self.settings.learn.batch_size))
-        return [self.run_update(minibatch) for minibatch in self.minibatches(batch, batch.arrays, size, is_new=True)]
+        return self.learn_for(1, batch, self.training_columns(batch, batch.arrays, is_new=True), size)

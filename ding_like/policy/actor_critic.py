@@ -7,16 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.config.schema import Schedule
-from ding_like.policy.base import Policy
 from ding_like.policy.model_checks import parameters_behind, takes_mode
 from ding_like.policy.optim import Adam, frozen_copy
-from ding_like.policy.replay import weighted_mean
+from ding_like.policy.replay import ReplayPolicy, weighted_mean
 from ding_like.rl_utils import td_error
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree
 
 
-class ActorCriticPolicy(Policy):
+class ActorCriticPolicy(ReplayPolicy):
     """The model has the submodules `actor` and `critic`. If its `forward` takes a `mode`, that is called instead."""
 
     def build_optimizers(

@@ -1,7 +1,6 @@
 """What all algorithms share: settings, spaces, normalisers, random streams and the executor."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,7 +21,7 @@ from ding_like.model.layers import Convolve, stock_arguments
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.masks import MASK, has_mask, network_layout, require_a_legal_action
 from ding_like.policy.memory import Memory
-from ding_like.policy.model_checks import require_built, require_same_parameters, try_model
+from ding_like.policy.model_checks import require_built, try_model
 from ding_like.policy.modes import Modes
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Adam, Scheduled
@@ -30,12 +29,12 @@ from ding_like.policy.parts import own_attributes
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, require_bounds, spaces_of_shapes
-from ding_like.policy.team import Team
+from ding_like.policy.updating import Updating
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.rl_utils.distributions import split_choices
 from ding_like.rl_utils.masks import uniform_action
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import ConfigError, PipelineError, TrainingError
+from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.members import submodule
 from ding_like.utils.registry import MODEL_REGISTRY, import_module
 from ding_like.utils.stopwatch import SECONDS, clock
@@ -48,7 +47,7 @@ INTERFACE_KEYS = ("obs_shape", "action_shape", "action_space")
 """The keys of `policy.model` that the policy itself reads."""
 
 
-class Policy(nn.Module):
+class Policy(Updating):
     """An algorithm. It knows no env, buffer, context or logger.
 
     `act`, `greedy` and `update` are plain torch, with fixed shapes, no `.item()` and no branching on tensors, so that
@@ -93,10 +92,6 @@ class Policy(nn.Module):
     """Set by a collector whose batch size keeps changing, as each size would cost a compilation."""
     state_size = 0
     """The numbers that each env's `Memory` holds. If there are any, `explore` and `exploit` take them as `state`."""
-    learn_together: Callable[[Batch], Any] | None = None
-    """What a run with several learners calls in place of `learn`."""
-    team: Team | None = None
-    """Those learners, during such a call."""
 
     def __init__(
         self, cfg: Mapping[str, Any], model: nn.Module | None = None, enable_field: Sequence[str] | None = None
@@ -291,25 +286,6 @@ class Policy(nn.Module):
     def run_eagerly(self, method: str, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         """The same, for a method that is too rare, or whose batch size varies too much, to be worth compiling."""
         return Executor().run(self, method, inputs, constants, training=False)
-
-    def run_update(self, *inputs: Tree, **constants: Any) -> dict[str, Any]:
-        if self.update_count % 256 == 0:
-            require_same_parameters(self.model, self._trained)
-            if self._check_start is not None and self.update_count == 0:
-                self._check_start(self)
-        self._modes.refresh()
-        output = self.run("update", *inputs, **constants)
-        if self.team is not None:
-            output = self.team.join(output)
-        self.__dict__["update_count"] += 1  # Module.__setattr__ takes microseconds.
-        if not math.isfinite(output["total_loss"]):
-            raise TrainingError(
-                f"The loss of update {self.update_count} is {output['total_loss']}. Check what your middleware writes "
-                "into the data; otherwise lower the learning rate, or set policy.obs_norm and policy.reward_norm."
-            )
-        for name, rate in self._rates.items():
-            output[name] = rate.current
-        return output
 
     def exploit(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
         """Return deterministic actions. Always eager, so that a loaded checkpoint acts exactly as it was evaluated."""

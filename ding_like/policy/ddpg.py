@@ -11,8 +11,7 @@ from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import ActorCriticPolicy, fit_critics
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Scheduled, move_target
-from ding_like.policy.replay import replay_columns
-from ding_like.utils.batch import Batch
+from ding_like.policy.replay import Prelude
 from ding_like.utils.tree import Tree, tree_leaves
 
 
@@ -96,8 +95,7 @@ class DDPGPolicy(ActorCriticPolicy):
         move_target(self.target_model, self.model, self.settings.learn.target_theta)
         return output | {"total_loss": output["critic_loss"] + actor_loss, "actor_loss": actor_loss}
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        learn, shape = self.settings.learn, (len(batch), self.actions.size)
-        noise = [self.learn_noise.standard_normal(shape, np.float32)] if learn.noise else []
-        with_actor = (self.update_count + 1) % learn.actor_update_freq == 0
-        return self.run_update(replay_columns(batch, self.settings), *noise, with_actor=with_actor)
+    def prelude(self, done: int, rows: int) -> Prelude:
+        learn = self.settings.learn
+        noise = (self.learn_noise.standard_normal((rows, self.actions.size), np.float32),) if learn.noise else ()
+        return Prelude(noise, {"with_actor": (done + 1) % learn.actor_update_freq == 0})

@@ -11,12 +11,11 @@ from ding_like.config.algorithms.sac import DiscreteSACConfig
 from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import move_target
-from ding_like.policy.replay import replay_columns
+from ding_like.policy.replay import Prelude
 from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributions import categorical_sample
 from ding_like.rl_utils.masks import masked_logits
 from ding_like.rl_utils.td import select
-from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Tree, tree_leaves
 
 # The paper's 0.98 of the most possible keeps the actor next to uniform, and drives the temperature up for ever.
@@ -77,5 +76,5 @@ class DiscreteSACPolicy(SACPolicy):
         move_target(self.target_model, self.model, learn.target_theta)
         return output | {"total_loss": output["critic_loss"] + policy_loss, "policy_loss": policy_loss, "alpha": alpha}
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        return self.run_update(replay_columns(batch, self.settings))
+    def prelude(self, done: int, rows: int) -> Prelude:
+        return Prelude()

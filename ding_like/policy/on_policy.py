@@ -1,21 +1,23 @@
 """What the algorithms share that learn an actor and a critic of states from each collection, and then drop it."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ding_like.executor.eager import Executor, Rows
 from ding_like.model import VAC
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.actor_value import ActorValuePolicy
+from ding_like.policy.advantages import filled_up, final_rows, leads_elsewhere, run_ends, traced_size
 from ding_like.policy.optim import Adam
 from ding_like.rl_utils.policy_gradient import standardise
 from ding_like.rl_utils.returns import bootstrap_discount, gae
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.gaps import mark_gaps
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 
@@ -54,31 +56,38 @@ class OnPolicy(ActorValuePolicy):
         return self.run_eagerly("values", obs) if self.values_in_bulk else {}
 
     def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        value = self.values(batch["obs"])["value"]
-        # Most rows lead to the next row's observation, whose value is known.
-        differs = tree_map(
-            lambda a, b: (a.roll(-1, 0) != b).reshape(len(a), -1).any(1), batch["obs"], batch["next_obs"]
-        )
-        rows, next_value = torch.stack(tree_leaves(differs)).any(0).nonzero()[:, 0], value.roll(-1)
-        if len(rows):
-            next_value[rows] = self.values(tree_map(lambda leaf: leaf[rows], batch["next_obs"]))["value"]
-        return self.advantages_from(value, next_value, batch)
-
-    def advantages_from(self, value: Tensor, next_value: Tensor, batch: dict[str, Any]) -> dict[str, Tensor]:
-        settings = self.settings
+        value, final_value = self.values_and_final_values(batch)
+        next_value, settings = torch.cat([value, final_value])[batch["successor"]], self.settings
         discount = bootstrap_discount(batch["terminated"], settings.discount_factor, settings.learn.ignore_done)
         reward = self.scale_reward(batch["reward"])
         adv = gae(value, next_value, reward, discount, batch["traj_flag"], settings.collect.gae_lambda)
         return {"value": value, "adv": adv}
 
+    def values_and_final_values(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        return self.values(batch["obs"])["value"], self.values(batch["final_obs"])["value"]
+
+    def valued_columns(self, batch: Batch) -> tuple[dict[str, Tree], np.ndarray]:
+        """Return `traj_flag` and what the critic reads, and mark the rows whose next value is not the next row's."""
+        arrays = batch.arrays
+        return {"obs": arrays["obs"], "traj_flag": run_ends(arrays)}, leads_elsewhere(arrays["obs"], arrays["next_obs"])
+
     def estimate_advantages(self, batch: Batch) -> dict[str, np.ndarray]:
         """Return `value` and `adv` for rows in time order, whose `traj_flag` marks the end of each run."""
-        columns = {key: batch.arrays[key] for key in ("obs", "next_obs", "reward", "terminated")}
-        return self.run_eagerly("advantages", columns | {"traj_flag": run_ends(batch.arrays)})
+        rows = len(batch)
+        size = traced_size(rows, self.settings.collect.n_sample) if self.executor.traces else None
+        whole = filled_up(batch, size) if size and size > rows else batch
+        (columns, is_final), arrays = self.valued_columns(whole), whole.arrays
+        if size and not self.settings.learn.ignore_done:  # So that short episodes do not change the shapes.
+            is_final = is_final & ~arrays["terminated"]
+        final, successor = final_rows(is_final, fixed=bool(size))
+        columns |= {"final_obs": tree_map(lambda leaf: leaf[final], arrays["next_obs"]), "final_rows": final}
+        columns |= {"successor": successor, "reward": arrays["reward"], "terminated": arrays["terminated"]}
+        output = (self.executor if size else Executor()).run(self, "advantages", (columns,), {}, False)
+        return {name: column[:rows] for name, column in output.items()}
 
     def keep_on_device(self, batch: Batch) -> None:
-        """Under CUDA graphs, send a collection's observations once, and not with each minibatch of each epoch."""
-        if self.executor.name == "cuda_graph" and not self.state_size:
+        """Send a collection's observations to the device once, and not with each minibatch of each epoch."""
+        if self.executor.on_device and not self.state_size:
             batch.arrays["obs"] = tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), batch.arrays["obs"])
 
     def prepare(self, batch: Batch) -> None:
@@ -139,27 +148,34 @@ class OnPolicy(ActorValuePolicy):
             self.return_moments.observe(torch.as_tensor(columns["return_"]))
         return columns
 
-    def minibatches(
-        self, batch: Batch, estimate: Mapping[str, Any], size: int, is_new: bool
-    ) -> Iterator[dict[str, Tree]]:
-        """Shuffle, and fill the last minibatch up from the first: no row is lost, and the shape stays fixed."""
-        columns, rows = self.training_columns(batch, estimate, is_new), len(batch)
+    def learn_for(
+        self, epochs: int, batch: Batch, columns: dict[str, Tree], size: int, limits: Mapping[str, float] | None = None
+    ) -> list[dict[str, Any]]:
+        """Pass over `training_columns` in minibatches of `size`, in one call, until a metric is above its limit."""
+        stream = self.learn_noise.bit_generator.state if limits and epochs > 1 else None
+        orders = [self.shuffled(batch, columns, size) for _ in range(epochs)]
+        order = torch.cat(orders) if isinstance(orders[0], Tensor) else np.concatenate(orders)
+        outputs = list(self.run_updates((self.minibatches(batch, columns, order),), {}, limits))
+        if stream is not None and (begun := math.ceil(len(outputs) / len(orders[0]))) < epochs:
+            self.learn_noise.bit_generator.state = stream  # Only the epochs that began have drawn.
+            for _ in range(begun):
+                self.shuffled(batch, columns, size)
+        return outputs
+
+    def shuffled(self, batch: Batch, columns: dict[str, Tree], size: int) -> Any:
+        """Draw an epoch, [minibatches, size]. The last is filled up from the first, so that the shape stays fixed."""
+        rows = len(batch)
         size = min(size, rows)
         if any(isinstance(leaf, Tensor) for leaf in tree_leaves(columns)):  # The rollout stayed on the device.
             generator = torch.Generator(self.device).manual_seed(int(self.learn_noise.integers(2**63)))
             on_device = torch.randperm(rows, generator=generator, device=self.device)
-            on_device = torch.cat([on_device, on_device[: -rows % size]])
-            shuffled = tree_map(lambda column: torch.as_tensor(column, device=self.device)[on_device], columns)
-        else:
-            order = np.resize(self.learn_noise.permutation(rows), rows + -rows % size)
-            shuffled = tree_map(lambda column: column.take(order, 0), columns)
-        own = slice(0, size) if self.team is None else self.team.divide(size)
-        for start in range(0, rows, size):
-            yield tree_map(lambda column, start=start: column[start + own.start : start + own.stop], shuffled)
+            return torch.cat([on_device, on_device[: -rows % size]]).view(-1, size)
+        order = self.learn_noise.permutation(rows)
+        return np.concatenate([order, order[: -rows % size]]).reshape(-1, size)
 
-
-def run_ends(arrays: dict[str, Any]) -> np.ndarray:
-    """Rows may have been dropped or shuffled since `traj_flag` was set, and no sum may cross such a gap."""
-    ends: np.ndarray = arrays["traj_flag"].astype(bool)
-    mark_gaps(ends[:-1], arrays)
-    return ends
+    def minibatches(self, batch: Batch, columns: dict[str, Tree], order: Any) -> dict[str, Tree]:
+        """Return the inputs of the updates, one for each row of `order`."""
+        if isinstance(order, Tensor):
+            columns = tree_map(lambda column: torch.as_tensor(column, device=self.device), columns)
+        own = order if self.team is None else order[:, self.team.divide(order.shape[1])]
+        return tree_map(lambda column: Rows(column, own), columns)

@@ -8,6 +8,7 @@ from ding_like.config.algorithms.ppo import PPOConfig
 from ding_like.model import VAC
 from ding_like.policy.on_policy import OnPolicy
 from ding_like.policy.optim import Adam, Scheduled
+from ding_like.policy.updating import exceeds
 from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
@@ -39,12 +40,13 @@ class PPOPolicy(OnPolicy):
                 "PPO's data lacks traj_flag, so its advantages cannot be estimated again. To keep your own through all "
                 "epochs, set policy.recompute_adv=false."
             )
-        learn, outputs, estimate = self.settings.learn, [], batch.arrays
-        for epoch in range(learn.epoch_per_collect):
-            if epoch and self.settings.recompute_adv:
-                estimate = self.estimate_advantages(batch)
-            for minibatch in self.minibatches(batch, estimate, learn.batch_size, is_new=epoch == 0):
-                outputs.append(self.run_update(minibatch))
-                if learn.target_kl is not None and outputs[-1]["approx_kl"] > 1.5 * learn.target_kl:
-                    return outputs
+        learn, outputs = self.settings.learn, []
+        limits = {} if learn.target_kl is None else {"approx_kl": 1.5 * learn.target_kl}
+        epochs_at_once = 1 if self.settings.recompute_adv else learn.epoch_per_collect
+        for epoch in range(0, learn.epoch_per_collect, epochs_at_once):
+            estimate = self.estimate_advantages(batch) if epoch else batch.arrays
+            columns = self.training_columns(batch, estimate, is_new=epoch == 0)
+            outputs += self.learn_for(epochs_at_once, batch, columns, learn.batch_size, limits)
+            if exceeds(outputs[-1], limits):
+                break
         return outputs

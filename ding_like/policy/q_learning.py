@@ -8,12 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.model.noisy import NoisyLinear
-from ding_like.policy.base import Policy
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
-from ding_like.policy.replay import replay_columns, weighted_mean
+from ding_like.policy.replay import Prelude, ReplayPolicy, weighted_mean
 from ding_like.rl_utils.masks import best_action, uniform_action
-from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.members import submodule
 from ding_like.utils.tree import Tree, tree_leaves
@@ -34,7 +32,7 @@ class Backup(NamedTuple):
     """The raw observations, for their mask."""
 
 
-class QLearningPolicy(Policy):
+class QLearningPolicy(ReplayPolicy):
     """Acts epsilon-greedily on the model's action values, and learns from replay. An algorithm adds `losses`.
 
     A model with a `noise_size` is called as `model(obs, noise=...)` in exploring and learning, but not in evaluation.
@@ -116,17 +114,14 @@ class QLearningPolicy(Policy):
         q, next_q = online["logit"].detach(), target["logit"]
         return {"total_loss": loss, "q_value": q.mean(), "target_q_value": next_q.mean(), "priority": priority}
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        columns = replay_columns(batch, self.settings)
-        output = self.run_update(columns, *self.draw_noise(self.learn_noise, 3, len(columns["reward"])))
-        copy_target_if_due(self)
-        return output
+    def prelude(self, done: int, rows: int) -> Prelude:
+        return Prelude(self.draw_noise(self.learn_noise, 3, rows), {}, 1 if copies_target(self, done + 1) else None)
 
 
-def copy_target_if_due(policy: Any) -> None:
+def copies_target(policy: Any, update: int) -> bool:
+    """Whether the target network becomes a copy after this update, counted from 1."""
     period = policy.settings.learn.target_update_freq
-    if period and policy.update_count % period == 0:
-        move_target(policy.target_model, policy.model)
+    return bool(period) and update % period == 0
 
 
 def outputs_of(model: nn.Module, obs: Tree, noise: Tensor | None = None, index: int = 0) -> Mapping[str, Any]:

@@ -12,7 +12,7 @@ from ding_like.data.buffer.sequences import Window
 from ding_like.model.recurrent import unroll
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
-from ding_like.policy.q_learning import copy_target_if_due
+from ding_like.policy.q_learning import copies_target
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.policy.replay import weighted_mean
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
@@ -120,7 +120,8 @@ class R2D2Policy(RecurrentPolicy):
         if self.settings.priority_IS_weight:
             columns["weight"] = batch.arrays.get("priority_IS", np.ones(len(batch), np.float32))[burn_in::steps]
         output = self.run_update(columns)
-        copy_target_if_due(self)
+        if copies_target(self, self.update_count):
+            move_target(self.target_model, self.model)
         return output
 
 

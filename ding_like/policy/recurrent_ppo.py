@@ -1,6 +1,5 @@
 """PPO with memory: gradients pass along short stretches of each collection."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,11 @@ import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.ppo import RecurrentPPOConfig
+from ding_like.executor.eager import Rows
 from ding_like.model import RecurrentVAC
 from ding_like.model.recurrent import unroll
 from ding_like.policy.actor_value import split_heads
-from ding_like.policy.on_policy import run_ends
+from ding_like.policy.advantages import run_ends
 from ding_like.policy.ppo import PPOPolicy
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.rl_utils import masked_logits
@@ -66,44 +66,41 @@ class RecurrentPPOPolicy(RecurrentPolicy, PPOPolicy):
         steps = min(self.settings.unroll_len, len(batch))
         return np.resize(np.arange(len(batch)), (-(-len(batch) // steps), steps)).T
 
-    def _gather(self, batch: Batch, columns: dict[str, Tree], rows: np.ndarray, ends: np.ndarray) -> dict[str, Tree]:
-        gathered = tree_map(lambda column: column[rows.ravel()], columns)
-        if not self.state_size:
-            return gathered
-        return gathered | {"stored": self.stored_states(batch)[rows], "restart": ends[rows - 1]}
+    def valued_columns(self, batch: Batch) -> tuple[dict[str, Tree], np.ndarray]:
+        rows, ends = self._stretches(batch), _ends(batch)
+        columns = {"obs": tree_map(lambda column: column[rows.ravel()], batch.arrays["obs"]), "traj_flag": ends}
+        if self.state_size:
+            columns |= {"stored": self.stored_states(batch)[rows], "restart": ends[rows - 1]}
+        return columns, ends
 
-    def estimate_advantages(self, batch: Batch) -> dict[str, np.ndarray]:
-        arrays, rows, ends = batch.arrays, self._stretches(batch), _ends(batch)
-        columns = self._gather(batch, {"obs": arrays["obs"]}, rows, ends) | {"traj_flag": ends}
-        columns |= {key: arrays[key] for key in ("reward", "terminated")}
-        columns["final_obs"] = tree_map(lambda leaf: leaf[ends], arrays["next_obs"])
-        return self.run_eagerly("advantages", columns, steps=len(rows))
-
-    def advantages(self, batch: dict[str, Any], steps: int = 1) -> dict[str, Tensor]:
-        ends = batch["traj_flag"]
+    def values_and_final_values(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        rows = len(batch["traj_flag"])
 
         def in_order(time_first: Tensor) -> Tensor:
-            return time_first.unflatten(0, (steps, -1)).transpose(0, 1).flatten(0, 1)[: len(ends)]
+            steps = min(self.settings.unroll_len, rows)
+            return time_first.unflatten(0, (steps, -1)).transpose(0, 1).flatten(0, 1)[:rows]
 
         def value_of(features: Tensor) -> Tensor:
             return self.in_returns(split_heads(self.model.decode(features))[1])
 
         features, states = self._unrolled(batch)
-        value = in_order(value_of(features))
         # A final observation is valued with the memory of the episode that it ends.
-        final_state = in_order(torch.cat(states))[ends] if self.state_size else None
-        next_value = value.roll(-1)
-        next_value[ends] = value_of(self.advance(batch["final_obs"], final_state)[0])
-        return self.advantages_from(value, next_value, batch)
+        final_state = in_order(torch.cat(states))[batch["final_rows"]] if self.state_size else None
+        return in_order(value_of(features)), value_of(self.advance(batch["final_obs"], final_state)[0])
 
-    def minibatches(
-        self, batch: Batch, estimate: Mapping[str, Any], size: int, is_new: bool
-    ) -> Iterator[dict[str, Tree]]:
-        columns, rows, ends = self.training_columns(batch, estimate, is_new), self._stretches(batch), _ends(batch)
+    def shuffled(self, batch: Batch, columns: dict[str, Tree], size: int) -> np.ndarray:
+        """Return row numbers [minibatches, T, stretches]."""
+        rows = self._stretches(batch)
         steps, count = rows.shape
         width = min(count, max(1, size // steps))
-        for chosen in np.resize(self.learn_noise.permutation(count), (-(-count // width), width)):
-            yield self._gather(batch, columns, rows[:, chosen], ends)
+        return rows[:, np.resize(self.learn_noise.permutation(count), (-(-count // width), width))].swapaxes(0, 1)
+
+    def minibatches(self, batch: Batch, columns: dict[str, Tree], order: np.ndarray) -> dict[str, Tree]:
+        rows, ends = order.reshape(len(order), -1), _ends(batch)
+        inputs = tree_map(lambda column: Rows(column, rows), columns)
+        if not self.state_size:
+            return inputs
+        return inputs | {"stored": Rows(self.stored_states(batch), order), "restart": ends[order - 1]}
 
 
 def _ends(batch: Batch) -> np.ndarray:

@@ -1,20 +1,99 @@
 """What the policies that learn from replay share."""
 
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ding_like.executor.eager import Rows
+from ding_like.policy.base import Policy
+from ding_like.policy.optim import move_target
 from ding_like.rl_utils.returns import bootstrap_discount
 from ding_like.rl_utils.shapes import require_same_shape
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.tree import tree_map
+
+
+class Prelude(NamedTuple):
+    """What the host decides for one update."""
+
+    noise: tuple[np.ndarray, ...] = ()
+    """The arguments of `update` after the batch."""
+    phase: Mapping[str, bool] = {}
+    """Its keywords."""
+    target_share: float | None = None
+    """How far the host then moves `target_model`, if at all."""
+
+
+class ReplayPolicy(Policy):
+    """Takes one update from each batch. As its preludes depend on no result, many updates can run in one call."""
+
+    def update_columns(self, batch: Batch) -> dict[str, Any]:
+        """Return the first argument of `update`. Each row of it depends on that row of the batch alone."""
+        return replay_columns(batch, self.settings)
+
+    def prelude(self, done: int, rows: int) -> Prelude:
+        """Draw the noise and pick the phase of the update that follows `done` others."""
+        return Prelude()
+
+    def learn(self, batch: Batch) -> dict[str, Any]:
+        columns = self.update_columns(batch)
+        noise, phase, target_share = self.prelude(self.update_count, len(columns["action"]))
+        output = self.run_update(columns, *noise, **phase)
+        if target_share is not None:
+            self.move_target_by(target_share)
+        return output
+
+    @property
+    def can_loop(self) -> bool:
+        return type(self).learn is _STOCK_LEARN and super().can_loop
+
+    def learn_each(self, batches: Batch, steps: int, rows: int) -> Iterator[dict[str, Any]]:
+        """Do what `learn` would for `steps` batches of `rows`, given one after another, and yield each one's metrics.
+
+        Observations may be `Rows`. A call of the executor ends only where the phase changes or the host moves a target.
+        """
+        columns, first = self.update_columns(batches), 0
+        preludes = [self.prelude(self.update_count + step, rows) for step in range(steps)]
+        for end, (noise, phase, target_share) in enumerate(preludes, 1):
+            goes_on = end < steps and (preludes[end].phase, len(preludes[end].noise)) == (phase, len(noise))
+            if goes_on and target_share is None:
+                continue
+            noises = map(np.array, zip(*(each.noise for each in preludes[first:end]), strict=True))
+            yield from self.run_updates((_steps_of(columns, first, end, rows), *noises), dict(phase))
+            if target_share is not None:
+                self.move_target_by(target_share)
+            first = end
+
+    def move_target_by(self, share: float) -> None:
+        move_target(self.get_submodule("target_model"), self.model, share)
+
+
+_STOCK_LEARN = ReplayPolicy.learn
+
+
+def can_learn_each(policy: Policy) -> bool:
+    return isinstance(policy, ReplayPolicy) and policy.can_loop
+
+
+def _steps_of(columns: dict[str, Any], first: int, end: int, rows: int) -> dict[str, Any]:
+    """From batches one after another to some of them, [T, B, ...]."""
+
+    def split(leaf: Any) -> Any:
+        if isinstance(leaf, Rows):
+            return Rows(leaf.table, split(leaf.index))
+        return leaf[first * rows : end * rows].reshape(end - first, rows, *leaf.shape[1:])
+
+    return tree_map(split, columns)
 
 
 def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:
     """Return the inputs of a TD update. Rows that come from no sampler are taken as single steps."""
     arrays = batch.arrays
-    columns = {key: arrays[key] for key in ("obs", "action", "reward", "next_obs")}
+    reward = arrays["reward"]
+    columns = {"obs": arrays["obs"], "action": arrays["action"], "reward": reward, "next_obs": arrays["next_obs"]}
     if "discount" in arrays:
         columns["discount"] = arrays["discount"]
     elif settings.nstep > 1:
@@ -27,8 +106,8 @@ def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:
         columns["discount"] = bootstrap_discount(
             terminated, settings.discount_factor, settings.learn.ignore_done
         ).numpy()
-    if getattr(settings, "priority_IS_weight", False):
-        columns["weight"] = arrays["priority_IS"] if "priority_IS" in arrays else np.ones(len(batch), np.float32)
+    if vars(settings).get("priority_IS_weight"):  # Pydantic takes a microsecond to find an attribute missing.
+        columns["weight"] = arrays["priority_IS"] if "priority_IS" in arrays else np.ones(len(reward), np.float32)
     return columns
 
 

@@ -14,9 +14,8 @@ from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.optim import Adam, move_target
-from ding_like.policy.replay import replay_columns
+from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.distributions import squashed_gaussian_sample
-from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
 
 
@@ -80,6 +79,5 @@ class SACPolicy(GaussianActor):
         output = fit_critics(self.optimizer_q, values, self.scale_reward(batch["reward"]), next_value, batch)
         return output | {"target_q_value": next_value.mean()}
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        noise = self.learn_noise.standard_normal((2, len(batch), self.actions.size), np.float32)
-        return self.run_update(replay_columns(batch, self.settings), noise)
+    def prelude(self, done: int, rows: int) -> Prelude:
+        return Prelude((self.learn_noise.standard_normal((2, rows, self.actions.size), np.float32),))

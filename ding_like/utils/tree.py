@@ -33,6 +33,12 @@ def tree_leaves(tree: Tree) -> list[Any]:
     return [tree]
 
 
+def unstack(columns: dict[str, Tree]) -> list[dict[str, Tree]]:
+    """Split leaves [T, ...] into a tree for each step. The entries of flat leaves become Python numbers."""
+    steps = (unstack(x) if isinstance(x, dict) else x.tolist() if x.ndim == 1 else x for x in columns.values())
+    return [dict(zip(columns, step, strict=True)) for step in zip(*steps, strict=True)]
+
+
 def are_arrays(values: Iterable[Any]) -> bool:
     """Whether each is a plain NumPy array, and so neither a tensor nor a branch."""
     return _ARRAY_TYPE.issuperset(map(type, values))

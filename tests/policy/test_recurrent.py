@@ -10,6 +10,7 @@ from torch import nn
 
 from ding_like.data import DequeBuffer
 from ding_like.envs import BaseEnvTimestep, create_env_manager
+from ding_like.executor.eager import at_step
 from ding_like.framework import middleware as stock
 from ding_like.policy import IMPALAPolicy, R2D2Policy, RecurrentPPOPolicy
 from ding_like.utils import Batch
@@ -169,6 +170,13 @@ def test_only_the_env_that_ends_is_cleared_and_evaluation_disturbs_none(kind, wa
     assert watch.seen == [STATES, [*STATES[:6], 15, 21, 28, 36, 45, 55]]
 
 
+def only_minibatch(policy, batch, size):
+    columns = policy.training_columns(batch, batch.arrays, is_new=False)
+    order = policy.shuffled(batch, columns, size)
+    assert len(order) == 1
+    return {key: at_step(0, leaf) for key, leaf in policy.minibatches(batch, columns, order).items()}
+
+
 def test_recurrent_ppo_trains_and_bootstraps_with_each_episodes_own_memory():
     cfg, policy = pipeline("recurrent_ppo", "policy.discount_factor=0.5", "policy.collect.gae_lambda=0")
     env = counters({"length": 3, "ending": "truncated"}, {"length": 99})
@@ -177,7 +185,7 @@ def test_recurrent_ppo_trains_and_bootstraps_with_each_episodes_own_memory():
     assert batch.value.tolist() == values
     assert batch.adv.tolist() == [1 + 0.5 * after - now for now, after in zip(values, next_values, strict=True)]
     batch.arrays["prev_state"][[1, 2, 5, 7, 9, 10, 11]] = 99  # Within a stretch of 4, the state is computed anew.
-    (minibatch,) = policy.minibatches(batch, batch.arrays, 12, is_new=False)
+    minibatch = only_minibatch(policy, batch, 12)
     _, value = policy.training_outputs({key: torch.as_tensor(column) for key, column in minibatch.items()})
     assert sorted(value.view(4, 3).T.tolist()) == sorted([values[:4], values[4:8], values[8:]])
 
@@ -189,7 +197,7 @@ def test_recurrent_ppos_first_ratio_is_one_also_in_mid_episode(overrides):
     policy = policy_for(cfg)
     collector = collecting(cfg, policy, create_env_manager(cfg.env, "collector"))
     batch = run(*collector, stock.gae_estimator(cfg, policy.collect_mode), max_step=2).train_data
-    (minibatch,) = policy.minibatches(batch, batch.arrays, 45, is_new=False)
+    minibatch = only_minibatch(policy, batch, 45)
     assert set(minibatch["logp"]) == set(batch.arrays["logp"])
     assert abs(policy.learn(batch)[0]["approx_kl"]) < 1e-7
 

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 
 from ding_like.data.buffer.device import DeviceMirror
+from ding_like.data.buffer.images import OBSERVATIONS, images_in
 from ding_like.data.buffer.meta import MetaTable
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.data.buffer.ring import Ring
-from ding_like.data.buffer.sampling import transitions, uniform_slots
+from ding_like.data.buffer.sampling import InPlace, successive_draws, transitions, uniform_slots
 from ding_like.data.buffer.sequences import SequenceSampler, Window
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError
-from ding_like.utils.tree import to_arrays
+from ding_like.utils.tree import to_arrays, tree_map
 
 
 class Replay:
@@ -141,6 +142,28 @@ class Replay:
         rows["priority_IS"] = weights
         return Batch.wrap(rows)
 
+    @property
+    def draws_ahead(self) -> bool:
+        """Whether `draw_many` can stand for calls of `draw`: none depends on an update, and the rows lie plainly."""
+        is_plain = self._priorities is None and self._mirror is None and not images_in(self._ring.columns)
+        return is_plain and getattr(self.draw, "__func__", None) is _STOCK_DRAW
+
+    def draw_many(
+        self, draws: int, size: int, rng: np.random.Generator, nstep: int, gamma: float, ignore_done: bool
+    ) -> tuple[Batch, Batch]:
+        """Return what an update reads of so many calls of `draw`, one after another, and the last of them in full.
+
+        The observations of the first are `Rows`, which are good until the next push.
+        """
+        ring = self._ring
+        slots, columns = successive_draws(ring, draws, size, rng), ring.columns
+        read = {name: tree_map(InPlace, columns[name]) for name in OBSERVATIONS if name in columns}
+        read |= {name: columns[name] for name in ("action", "reward", "terminated") if name in columns}
+        return (
+            Batch.wrap(transitions(ring, slots, nstep, gamma, ignore_done, read)),
+            Batch.wrap(transitions(ring, slots[-size:], nstep, gamma, ignore_done, columns)),
+        )
+
     def draw_sequences(
         self,
         size: int,
@@ -222,6 +245,9 @@ class Replay:
             if self._priorities:
                 self._priorities.restore(state["priorities"], self.size)
         self._ring, self._meta, self._rng = ring, meta, rng
+
+
+_STOCK_DRAW = Replay.draw
 
 
 def saved_ring(state: Mapping[str, Any]) -> Ring:

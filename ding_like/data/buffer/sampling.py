@@ -1,9 +1,12 @@
 """From a ring to training batches: uniform choice, and n-step windows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.ring import Ring
+from ding_like.executor.eager import Rows
 from ding_like.utils.tree import Tree
 
 _FROM_LAST_ROW = frozenset({"next_obs", "terminated", "truncated"})
@@ -17,6 +20,22 @@ def uniform_slots(ring: Ring, count: int, rng: np.random.Generator) -> np.ndarra
     while ring.holes and (again := np.flatnonzero(ring.deleted[slots])).size:
         slots[again] = rng.integers(ring.filled, size=again.size)
     return slots
+
+
+def successive_draws(ring: Ring, draws: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the slots of so many calls of `uniform_slots`, one after another."""
+    if not ring.holes:
+        return uniform_slots(ring, draws * size, rng)
+    return np.concatenate([uniform_slots(ring, size, rng) for _ in range(draws)])
+
+
+class InPlace(NamedTuple):
+    """A column for `transitions` that gives `Rows`, for a native loop to gather."""
+
+    table: np.ndarray
+
+    def take(self, slots: np.ndarray, axis: int) -> Rows:
+        return Rows(self.table, slots)
 
 
 def transitions(

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from ding_like.framework import halves
@@ -21,11 +21,13 @@ from ding_like.framework.middleware.replay import offpolicy_data_fetcher
 from ding_like.framework.middleware.rewards import estimate_draw, require_estimator, reward_trainer
 from ding_like.framework.middleware.tracking import track_draw, track_now
 from ding_like.policy.base import Policy
+from ding_like.policy.replay import can_learn_each
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
 
 logger = logging.getLogger("ding_like")
+MOST_UPDATES_AT_ONCE = 1024  # Their noise and their metrics are held at the same time.
 
 
 def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
@@ -45,6 +47,14 @@ def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
     if is_due(ctx.train_iter, before, log_freq):
         logger.info("Update %d: loss %.4g", ctx.train_iter, updates[-1].get("total_loss", math.nan))
     return output
+
+
+def _counted(updates: Iterator[dict[str, Any]], ctx: Any, log_freq: int) -> Iterator[dict[str, Any]]:
+    for output in updates:
+        ctx.train_iter += 1
+        if ctx.train_iter % log_freq == 0:
+            logger.info("Update %d: loss %.4g", ctx.train_iter, output["total_loss"])
+        yield output
 
 
 class trainer(Middleware):
@@ -106,7 +116,7 @@ class OffPolicyLearner(Middleware):
     state: Sequence[str] = ("policy",)
 
     def __init__(self, cfg: Any, policy: Any, buffer_: Any, reward_model: Any = None, log_freq: int = 100) -> None:
-        self.policy = policy_of(self, policy, "learn_mode", cfg)
+        self.policy: Any = policy_of(self, policy, "learn_mode", cfg)
         if self.policy.on_policy:
             raise PipelineError(f"{type(self.policy).__name__} is on-policy. Use gae_estimator and multistep_trainer.")
         if self.policy.offline:
@@ -132,7 +142,7 @@ class OffPolicyLearner(Middleware):
         return self.fetcher.reads
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        if self.policy.executor.name == "cuda_graph":
+        if self.policy.executor.on_device:
             for buffer in self.fetcher.buffers:
                 buffer.mirror_on(self.policy.device)
 
@@ -140,6 +150,13 @@ class OffPolicyLearner(Middleware):
         self.policy.set_env_step(ctx.env_step)
         outputs: list[Any] = []
         ctx.train_output = outputs
+        if self.rounds > 1 and self._can_loop(ctx):
+            track_now(ctx)
+            for first in range(0, self.rounds, MOST_UPDATES_AT_ONCE):
+                steps = min(self.rounds - first, MOST_UPDATES_AT_ONCE)
+                updates = self.policy.learn_each(self.fetcher.fetch_many(ctx, steps), steps, self.fetcher.sizes[0])
+                outputs += _counted(updates, ctx, self.log_freq)
+            return
         for _ in range(self.rounds):
             parts = self.fetcher.fetch(ctx)
             if parts is None:
@@ -150,6 +167,13 @@ class OffPolicyLearner(Middleware):
                 self._update_within_middleware(ctx, parts, outputs)
             else:
                 self._update(ctx, parts, outputs)
+
+    def _can_loop(self, ctx: OnlineRLContext) -> bool:
+        """Whether nothing has to see or change a batch between its draw and its update."""
+        policy = self.policy
+        if self.per_batch or self.reward_model is not None or not can_learn_each(policy):
+            return False
+        return not (policy.reward_scaler and policy.reward_scaler.follows_draws) and self.fetcher.draws_ahead(ctx)
 
     def _update(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Any]) -> None:
         outputs.append(_learn(self.policy, ctx, self.log_freq))

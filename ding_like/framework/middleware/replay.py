@@ -207,6 +207,20 @@ class offpolicy_data_fetcher(Middleware):
             ctx.train_data = parts[0] if len(parts) == 1 else _join(parts)
         return parts
 
+    def draws_ahead(self, ctx: OnlineRLContext) -> bool:
+        """Whether `fetch_many` can stand for calls of `fetch`."""
+        is_one_batch = len(self.buffers) == 1 and self.names is None and self.window is None
+        is_ready = not (getattr(ctx, "warming_up", False) or self._is_short())
+        return is_one_batch and is_ready and self.buffers[0].draws_ahead
+
+    def fetch_many(self, ctx: OnlineRLContext, draws: int) -> Batch:
+        """Return so many batches, one after another, and set `ctx.train_data` to the last."""
+        options = getattr(ctx, "nstep", self.nstep), self.gamma, self.ignore_done
+        batches, ctx.train_data = self.buffers[0].draw_many(draws, self.sizes[0], self.noise, *options)
+        if self._scales_rewards:
+            note_draw(ctx, [ctx.train_data])
+        return batches
+
     def store_priorities(self, parts: list[Batch], data: Any, output: Any) -> None:
         """`data` is what the learner was given, and `output` what it returned."""
         start = 0

@@ -15,6 +15,7 @@ from ding_like.model.moments import RunningMoments
 from ding_like.model.template.qac import Network
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Adam, move_target
+from ding_like.policy.replay import ReplayPolicy
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.tree import Tree, tree_map
@@ -25,7 +26,7 @@ GENERATED = "generated"
 """The column of a batch that holds as many rows from a simulator or a model."""
 
 
-class OfflinePolicy(Policy):
+class OfflinePolicy(ReplayPolicy):
     """Learns from a dataset. Its schedules count updates."""
 
     offline = True
@@ -81,14 +82,13 @@ class OfflinePolicy(Policy):
         return Network(obs_shape, actions * takes_action, widths, 1, convolve=convolve)
 
     def move_targets(self) -> None:
-        """For `update`. Where targets move less often, `learn` calls `move_targets_if_due` instead."""
+        """For `update`. Where targets move less often, the host moves them by `target_share`."""
         if self.settings.learn.target_update_freq == 1:
             move_target(self.get_submodule("target_model"), self.model, self.settings.learn.target_theta)
 
-    def move_targets_if_due(self, occasion: int) -> None:
+    def target_share(self, occasion: int) -> float | None:
         learn = self.settings.learn
-        if learn.target_update_freq > 1 and occasion % learn.target_update_freq == 0:
-            move_target(self.get_submodule("target_model"), self.model, learn.target_theta)
+        return learn.target_theta if learn.target_update_freq > 1 and occasion % learn.target_update_freq == 0 else None
 
     def noise(self, *shape: int) -> np.ndarray:
         """Draw standard normal noise for actions, [*shape, A]."""

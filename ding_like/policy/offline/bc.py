@@ -37,8 +37,8 @@ class _Cloning(OfflinePolicy, ActorCriticPolicy):
         self.optimizer.step(loss)
         return {"total_loss": loss} | errors
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        return self.run_update({key: batch.arrays[key] for key in ("obs", "action")})
+    def update_columns(self, batch: Batch) -> dict[str, Any]:
+        return {key: batch.arrays[key] for key in ("obs", "action")}
 
 
 class BCPolicy(_Cloning, GaussianActor):

@@ -12,9 +12,8 @@ from ding_like.policy.offline.base import OfflinePolicy, repeat_rows, with_total
 from ding_like.policy.offline.conservative import ConservativePolicy
 from ding_like.policy.q_learning import Backup, QLearningPolicy
 from ding_like.policy.qrdqn import quantile_losses
-from ding_like.policy.replay import replay_columns
+from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.offline import conservative_gap, discrete_conservative_gap
-from ding_like.utils.batch import Batch
 
 
 class CQLPolicy(ConservativePolicy):
@@ -48,12 +47,10 @@ class CQLPolicy(ConservativePolicy):
         output |= self.update_actor(obs, noise[-1], alpha)
         return with_total_loss(output | {"alpha": alpha, "target_q_value": next_value.mean()})
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        count, rows = self.settings.learn.num_actions, len(batch)
+    def prelude(self, done: int, rows: int) -> Prelude:
+        count = self.settings.learn.num_actions
         noise = self.noise(2 * count + 2, rows), self.uniform_noise(count, rows)
-        output = self.run_update(replay_columns(batch, self.settings), *noise)
-        self.move_targets_if_due(self.update_count - 1)
-        return output
+        return Prelude(noise, target_share=self.target_share(done))
 
 
 class DiscreteCQLPolicy(OfflinePolicy, QLearningPolicy):

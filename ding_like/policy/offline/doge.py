@@ -28,9 +28,9 @@ class DOGEPolicy(TD3BCPolicy):
         # In float32, a step of lambda_lr times a small gap would round to nothing.
         self.multiplier = torch.nn.Parameter(torch.tensor(learn.initial_lambda, dtype=torch.float64), False)
 
-    def more_noise(self, rows: int) -> tuple[Any, ...]:
+    def more_noise(self, done: int, rows: int) -> tuple[Any, ...]:
         learn = self.settings.learn
-        return (self.uniform_noise(learn.num_actions, rows),) if self.update_count < learn.train_d_steps else ()
+        return (self.uniform_noise(learn.num_actions, rows),) if done < learn.train_d_steps else ()
 
     def before_actor(self, obs: Tree, logged: Tensor, *noise: Tensor) -> dict[str, Tensor]:
         if not noise:

@@ -131,6 +131,6 @@ class H2OPolicy(ConservativePolicy):
         }
         occasion, wait = divmod(self.update_count, learn.actor_update_freq)
         output = self.run_update(*(replay_columns(part, self.settings) for part in parts), noise, with_actor=not wait)
-        if not wait:
-            self.move_targets_if_due(occasion)
+        if not wait and (share := self.target_share(occasion)) is not None:
+            self.move_target_by(share)
         return output

@@ -10,10 +10,9 @@ from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, with_total_loss
-from ding_like.policy.replay import replay_columns
+from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import advantage_weight, expectile_loss
-from ding_like.utils.batch import Batch
 
 
 class IQLPolicy(OfflinePolicy, GaussianActor):
@@ -54,7 +53,5 @@ class IQLPolicy(OfflinePolicy, GaussianActor):
         self.move_targets()
         return with_total_loss(output | {"value_loss": value_loss, "policy_loss": policy_loss, "value": value.mean()})
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        output = self.run_update(replay_columns(batch, self.settings))
-        self.move_targets_if_due(self.update_count - 1)
-        return output
+    def prelude(self, done: int, rows: int) -> Prelude:
+        return Prelude(target_share=self.target_share(done))

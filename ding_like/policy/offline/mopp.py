@@ -13,7 +13,7 @@ from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.offline.base import OfflinePolicy, with_total_loss
 from ding_like.policy.offline.planner import Models, Planner
 from ding_like.policy.optim import frozen_copy
-from ding_like.policy.replay import replay_columns
+from ding_like.policy.replay import Prelude, replay_columns
 from ding_like.rl_utils.distributions import gaussian_log_prob
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
@@ -129,13 +129,14 @@ class MOPPPolicy(OfflinePolicy):
         self.move_targets()
         return with_total_loss(output | {"uncertainty": uncertainty.mean()})
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
+    def update_columns(self, batch: Batch) -> dict[str, Any]:
         if "next_action" not in batch:
             raise PipelineError("MOPP's batches need the column next_action. Draw them with offline_data_fetcher.")
         columns = replay_columns(batch, self.settings)
         columns |= {key: batch.arrays[key] for key in ("next_action", "has_next_obs") if key in batch}
         if "has_next_action" in batch:  # The last step before a time limit has no target.
             columns["weight"] = (batch.arrays["has_next_action"] | (columns["discount"] == 0)).astype(np.float32)
-        output = self.run_update(columns)
-        self.move_targets_if_due(self.update_count - 1)
-        return output
+        return columns
+
+    def prelude(self, done: int, rows: int) -> Prelude:
+        return Prelude(target_share=self.target_share(done))

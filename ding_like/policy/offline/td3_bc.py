@@ -9,9 +9,8 @@ from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.ddpg import DDPGPolicy
 from ding_like.policy.offline.base import WIDE, OfflinePolicy, with_total_loss
 from ding_like.policy.optim import Scheduled
-from ding_like.policy.replay import replay_columns
+from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.offline import scale_free_value
-from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Tree
 
 
@@ -59,13 +58,10 @@ class TD3BCPolicy(OfflinePolicy, DDPGPolicy):
         """Train whatever `data_penalty` needs, with the draws of `more_noise`."""
         return {}
 
-    def more_noise(self, rows: int) -> tuple[Any, ...]:
+    def more_noise(self, done: int, rows: int) -> tuple[Any, ...]:
         return ()
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        occasion, wait = divmod(self.update_count, self.settings.learn.actor_update_freq)
-        noise = self.noise(len(batch)), *self.more_noise(len(batch))
-        output = self.run_update(replay_columns(batch, self.settings), *noise, with_actor=not wait)
-        if not wait:
-            self.move_targets_if_due(occasion)
-        return output
+    def prelude(self, done: int, rows: int) -> Prelude:
+        occasion, wait = divmod(done, self.settings.learn.actor_update_freq)
+        noise = self.noise(rows), *self.more_noise(done, rows)
+        return Prelude(noise, {"with_actor": not wait}, None if wait else self.target_share(occasion))
