@@ -97,6 +97,12 @@ def test_a_run_is_the_same_as_with_one_update_a_call(monkeypatch, name):
     assert_loops_change_nothing(monkeypatch, name, *ONLINE[name])
 
 
+@pytest.mark.parametrize("name", ["dqn", "td3", "ppo", pytest.param("recurrent_ppo", marks=pytest.mark.slow)])
+def test_so_is_a_compiled_run(monkeypatch, caplog, name):
+    assert_loops_change_nothing(monkeypatch, name, *ONLINE[name], "runtime.executor=compiled")
+    assert "eagerly" not in caplog.text
+
+
 def test_target_kl_ends_the_one_call_and_later_epochs_draw_nothing(monkeypatch):
     overrides = *ONLINE["ppo"], "policy.learn.target_kl=1e-3"
     lengths = assert_loops_change_nothing(monkeypatch, "ppo", *overrides)
@@ -117,9 +123,8 @@ def test_a_call_ends_only_where_the_target_is_copied_and_each_due_line_is_logged
     with caplog.at_level(logging.INFO, "ding_like"):
         pipelines.run(*stages, learner, max_step=3)
     assert lengths == [6, 2, 4, 4, 2]
-    assert [line.split(":")[0] for line in caplog.messages if "loss" in line] == [
-        f"Update {count}" for count in (4, 8, 12, 16)
-    ]
+    lines = [line.split(":")[0] for line in caplog.messages if "loss" in line]
+    assert lines == [f"Update {count}" for count in (4, 8, 12, 16)]
 
 
 def test_a_users_subclass_sees_each_update_with_its_count():
