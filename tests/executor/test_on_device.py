@@ -113,7 +113,11 @@ def test_ppo_learns_from_rollouts_that_stay_on_the_device(capturing):
     settings = ["env.collector_env_num=64", "policy.collect.n_sample=512", "policy.learn.batch_size=100"]
     rates = ["policy.learn.learning_rate=3e-3", "policy.eval.evaluator.eval_freq=1e4", "env.n_evaluator_episode=4"]
     policy = train(batched("ppo", "exp_name=run", "max_env_step=2e4", *settings, *rates, *capturing))
-    assert sorted(name.split()[0] for name, ran in policy.executor.is_compiled.items() if ran) == ["roll", "update"]
+    assert sorted(name.split()[0] for name, ran in policy.executor.is_compiled.items() if ran) == [
+        "advantages",
+        "roll",
+        "update",
+    ]
     assert json.loads(Path("run/result.json").read_text())["eval_value"] > 100  # Random actions get 22.
 
 
@@ -122,7 +126,7 @@ def test_a_captured_run_resumes_exactly(algorithm, capturing):
     straight = train(batched(algorithm, "exp_name=straight", "max_env_step=256", *capturing))
     train(batched(algorithm, "exp_name=broken", "max_env_step=128", *capturing))
     resumed = train(batched(algorithm, "exp_name=broken", "max_env_step=256", "runtime.resume=true", *capturing))
-    assert list(resumed.executor.is_compiled.values()) == [True, True]
+    assert list(resumed.executor.is_compiled.values()) == [True] * (2 + resumed.on_policy)
     for key, value in straight.state_dict().items():
         assert not isinstance(value, torch.Tensor) or torch.equal(value, resumed.state_dict()[key]), key
 
