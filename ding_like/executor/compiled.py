@@ -85,7 +85,7 @@ class CompiledStep:
                 if (buffer.shape, buffer.dtype) != (self.results[place].shape, self.results[place].dtype):
                     raise ValueError("A scan's carry must keep its shapes and types from step to step.")
                 buffer[...] = leaf
-        bounds = np.array([limits.get(name, np.nan) for name in scalars]) if limits else None
+        bounds = np.array([limits.get(name, np.nan) for name in scalars], np.float64) if limits else None
         stacked, done = self._loop(steps, leaves, carried, bounds)
         for place in carried:
             stacked[place] = self.results[place].copy()
