@@ -107,7 +107,8 @@ class FusedRollout(nn.Module):
         policy, count = self.policy, env.env_num
         inputs = [env.draw_noise(steps), *act_inputs_ahead(policy, steps, count, **kwargs)]
         on_device = policy.on_policy and policy.executor.on_device
-        carry, rows = self._scan(env, "roll", {} if memory is None else {"memory": memory.state}, inputs, on_device)
+        own = {} if memory is None else {"memory": memory.state}
+        carry, rows = self._scan(policy.executor, env, "roll", own, inputs, on_device)
         ledger, outcome, output = self._commit(env, carry, rows), rows["outcome"], rows["output"]
         if memory is not None:
             memory.state[:] = to_arrays(carry["memory"])
@@ -121,9 +122,12 @@ class FusedRollout(nn.Module):
             *(tree_map(_last_step, tree) for tree in (rows["obs"], output)),
         )
 
-    def evaluate(self, env: BatchedEnvManager, episodes: int, step_cap: int, seed: int) -> Evaluation:
+    def evaluate(
+        self, env: BatchedEnvManager, episodes: int, step_cap: int, seed: int, executor: Executor | None = None
+    ) -> Evaluation:
+        """`executor` takes the place of the policy's, in which these steps would count."""
         left, result = (episodes + np.arange(env.env_num)[::-1]) // env.env_num, Evaluation()
-        size = self.policy.state_size
+        size, executor = self.policy.state_size, executor or self.policy.executor
         own = {"memory": np.zeros((env.env_num, size), np.float32)} if size else {}
         with isolated_randomness(seed):
             env.restart()
@@ -131,7 +135,7 @@ class FusedRollout(nn.Module):
                 # Only the host cuts an episode, so a scan ends where the first reaches the cap.
                 room = _EVALUATED_AT_ONCE if env.max_episode_steps else step_cap - int(env.episode_steps.max())
                 noise = env.draw_noise(min(room, _EVALUATED_AT_ONCE))
-                carry, rows = self._scan(env, "play", own | {"left": left}, [noise], on_device=False)
+                carry, rows = self._scan(executor, env, "play", own | {"left": left}, [noise], on_device=False)
                 own, left = {key: carry[key] for key in own}, carry["left"]
                 rows = rows if left.any() else _up_to_the_last_ending(rows)
                 result.episodes += _episodes(self._commit(env, carry, rows))
@@ -143,7 +147,7 @@ class FusedRollout(nn.Module):
         return result
 
     def _scan(
-        self, env: BatchedEnvManager, method: str, own: Tree, inputs: list[Any], on_device: bool
+        self, executor: Executor, env: BatchedEnvManager, method: str, own: Tree, inputs: list[Any], on_device: bool
     ) -> tuple[Tree, Tree]:
         """Return the last carry, and the steps' records, [T, N, ...]."""
         if on_device:
@@ -152,7 +156,7 @@ class FusedRollout(nn.Module):
         arguments = self, method, tuple(inputs), {"rank": self.rank}, False, carry
         try:
             try:
-                rows = self.policy.executor.scan(*arguments)
+                rows = executor.scan(*arguments)
             except IndexError:  # Native code cannot say whose index it was, but the same steps in torch can.
                 Executor().scan(*arguments)
                 raise
