@@ -7,3 +7,8 @@ def is_due(now: int, last: int, every: int) -> bool:
     Counters move in strides, so a remainder test would miss most multiples and a difference test would drift.
     """
     return now // every > last // every
+
+
+def next_due(last: int, every: int) -> int:
+    """Return the first count at which `is_due` holds."""
+    return (last // every + 1) * every
