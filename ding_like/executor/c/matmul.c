@@ -118,13 +118,16 @@ INLINE void tiles(const Product *product, i64 from, i64 to, const int rows, cons
     Vector sums[6][STRIP / LANES];
     const f32 *start = p.start.data + i * p.start.row, *left = p.left.data + i * p.left.row, *right = p.right.data;
     f32 *out = p.out.data + i * p.out.row;
+    /* Written as plain copies, the first and last loops make clang call memcpy and keep the sums in memory. */
     UNROLLED for (int r = 0; r < rows; r++, start += p.start.row)
-      UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = ((const Vector *)start)[v];
+      UNROLLED for (int v = 0; v < STRIP / LANES; v++)
+        if (v < vectors) sums[r][v] = ((const Vector *)start)[v];
     for (i64 k = p.k; k; k--, left += p.left.column, right += p.right.row)
       UNROLLED for (int r = 0; r < rows; r++)
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += left[r * p.left.row] * ((const Vector *)right)[v];
     UNROLLED for (int r = 0; r < rows; r++, out += p.out.row)
-      UNROLLED for (int v = 0; v < vectors; v++) ((Vector *)out)[v] = sums[r][v];
+      UNROLLED for (int v = 0; v < STRIP / LANES; v++)
+        if (v < vectors) ((Vector *)out)[v] = sums[r][v];
   }
 }
 
