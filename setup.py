@@ -15,7 +15,7 @@ setup(
         "ding_like.configs.defaults",
     ],
     package_dir={"ding_like.configs": "configs"},
-    package_data={"": ["*.yaml", "*.cpp", "*.c", "*.h", "*.txt", "py.typed"]},
+    package_data={"": ["*.yaml", "*.c", "*.h", "*.txt", "py.typed"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=2.0",

@@ -11,16 +11,11 @@ from ding_like.executor.cuda_graph import CudaGraphExecutor
 from ding_like.executor.eager import Executor
 
 # Fewer calls of `act` and `update` than this take less time eagerly than a first compilation does.
-WORTH_COMPILING = 20_000
-# A recurrent update is compiled step by step, which for longer sequences takes many minutes.
-MOST_UNROLLED_STEPS = 32
+WORTH_COMPILING = 1000
 
 
-def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1, unrolled_steps: int = 1) -> Executor:
-    """Return the executor that `cfg.runtime.executor` asks for.
-
-    One of `n_sample` stands for `sample_steps` env steps, and a recurrent update loops over `unrolled_steps`.
-    """
+def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1) -> Executor:
+    """Return the executor that `cfg.runtime.executor` asks for. One of `n_sample` is `sample_steps` env steps."""
     asked, fits = cfg.runtime.executor, CudaGraphExecutor if device.type == "cuda" else CompiledExecutor
     if asked == "compiled" and fits is CudaGraphExecutor:
         return CudaGraphExecutor(fused=True)
@@ -35,10 +30,8 @@ def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1, unrol
         return Executor()
     if asked == fits.name or fits is CudaGraphExecutor:  # Capturing takes next to no time.
         return fits()
-    if unrolled_steps > MOST_UNROLLED_STEPS:
-        return Executor()
     calls = _expected_calls(cfg, sample_steps)
-    if calls == math.inf:
+    if calls == math.inf:  # It may be a script that stops after a few iterations.
         return CompiledExecutor(eager_calls=WORTH_COMPILING)
     return CompiledExecutor() if calls >= WORTH_COMPILING else Executor()
 
@@ -53,8 +46,7 @@ def _expected_calls(cfg: Any, sample_steps: int) -> float:
         samples / learn.batch_size
     )
     collections = min((cfg.max_env_step or math.inf) / samples, (cfg.max_train_iter or math.inf) / updates)
-    acts = 0 if cfg.get("league") else math.ceil(samples / cfg.env.collector_env_num)  # A league acts eagerly.
-    return collections * (updates + acts)
+    return collections * (updates + math.ceil(samples / cfg.env.collector_env_num))
 
 
 def restore_executor(state: dict[str, Any], current: Executor) -> Executor:

@@ -7,24 +7,29 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from ding_like.executor.c import toolchain
 from ding_like.executor.c.lowering import lower
 from ding_like.executor.c.program import Bound, Program
 from ding_like.executor.c.scan import NativeScan
-from ding_like.executor.c.toolchain import require_compiler
 from ding_like.executor.eager import Call, at_step, leaves_of, steps_in
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.traced import Step, TracingExecutor
 from ding_like.executor.tracing import Trace, first_line, trace
 from ding_like.utils.tree import Tree, tree_map
 
+_INDUCTOR = "Inductor"
+"""What compiled the steps of a state without a version."""
+
 
 class CompiledExecutor(TracingExecutor):
     name = "compiled"
+    built_with: str | None = None
+    """The compiler and the kind of processor that the run has used so far."""
 
     def prepare(self, owner: Any, call: Call, is_new: bool) -> Callable[[nn.Module], Step]:
         if owner.device.type != "cpu":
             raise NotCompilableError("the compiled executor works on the CPU only")
-        require_compiler()
+        self._note_compiler()
         traced = trace(owner, call)
         try:
             graph = lower(traced.operations, traced.arguments, traced.results)
@@ -51,6 +56,29 @@ class CompiledExecutor(TracingExecutor):
         output, done = step.scan(steps, leaves_of(inputs), carry, limits)
         self.calls += done
         return output
+
+    def _note_compiler(self) -> None:
+        if self.built_with == _INDUCTOR:  # Whether or not there is a C compiler.
+            self._round_differently("an earlier release, which compiled with Inductor")
+        now = toolchain.describe()
+        if self.built_with not in (None, now):
+            self._round_differently(f"{self.built_with}, and this is {now}")
+        self.built_with = now
+
+    def _round_differently(self, origin: str) -> None:
+        self.built_with = None
+        self.inexact.append(reason := f"It began with {origin}. Compiled steps may round differently.")
+        self._explain(f"This resume is inexact. {reason}")
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"version": 2, "built_with": self.built_with}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "version" not in state:  # Its compiled steps count as new, so that their C is compared with eager.
+            eager_steps = {name: False for name, is_compiled in state["steps"].items() if not is_compiled}
+            state = state | {"steps": eager_steps, "built_with": _INDUCTOR}
+        super().load_state_dict(state)
+        self.built_with = state["built_with"]
 
 
 class CompiledStep:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from ding_like.executor.building import find_compiler
+from ding_like.executor.c.toolchain import find_compiler
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.storage import pack
 from tests.compiled_configs import CONFIGS
@@ -91,7 +91,7 @@ def stop_and_resume(algorithm, way, *overrides):
 )
 def test_a_resumed_run_has_the_same_bits(algorithm, executor, way):
     if executor == "compiled" and find_compiler() is None:
-        pytest.skip("There is no C++ compiler.")
+        pytest.skip("There is no C compiler.")
     stop_and_resume(algorithm, way, f"runtime.executor={executor}")
     (state,) = entries_named("executor", snapshot_of("stopped")["state"])
     assert state["name"] == executor

@@ -12,7 +12,7 @@ from ding_like.config import compile_config, load_config
 from ding_like.data import DequeBuffer
 from ding_like.entry.pipeline import train
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper
-from ding_like.executor.building import find_compiler
+from ding_like.executor.c.toolchain import find_compiler
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as stock
 from ding_like.model import DQN
@@ -147,7 +147,7 @@ def test_a_run_resumes_exactly(name, executor):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(find_compiler() is None, reason="needs a C++ compiler")
+@pytest.mark.skipif(find_compiler() is None, reason="needs a C compiler")
 def test_compiled_rnd_equals_eager_and_resumes_exactly(caplog):
     def weights(executor):
         cfg = load_config(RUNS["rnd_dqn"], [f"exp_name={executor}", f"runtime.executor={executor}"])

@@ -61,6 +61,12 @@ def require_compiler() -> Compiler:
     return _first_working(os.environ.get("CC", "").strip(), os.environ.get("PATH"))
 
 
+def describe() -> str:
+    """Name all that decides how compiled code rounds here. Raises NotCompilableError."""
+    _, processor, vectors = this_machine()
+    return f"{require_compiler().version} for {processor} {vectors}".rstrip()
+
+
 def load(source: str) -> ctypes.CDLL:
     """Return `source`, which includes no header, compiled for this machine. Raises NotCompilableError."""
     return _load(require_compiler(), source)

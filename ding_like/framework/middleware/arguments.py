@@ -50,8 +50,7 @@ def policy_of(user: object, view: Any, mode: str, cfg: Any = None) -> Policy:
 
 def _executor_for(policy: Policy, cfg: Any) -> Executor:
     window = policy.window or Window(1)
-    unrolled = max(window.steps, getattr(policy.settings, "unroll_len", 1)) if policy.state_size else 1
-    return choose_executor(cfg, policy.device, window.burn_in + window.length, unrolled)
+    return choose_executor(cfg, policy.device, window.burn_in + window.length)
 
 
 def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> Any:
