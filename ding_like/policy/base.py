@@ -27,7 +27,6 @@ from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Adam, Scheduled
 from ding_like.policy.parts import own_attributes
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
-from ding_like.policy.rehearsal import rehearse
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, require_bounds, spaces_of_shapes
 from ding_like.policy.updating import Updating
 from ding_like.policy.views import CollectView, EvalView, LearnView
@@ -86,8 +85,6 @@ class Policy(Updating):
     """By role, the description of the env that it was connected to."""
     companions: ClassVar[tuple[str, ...]] = ()
     """The networks beside the model that a checkpoint keeps, for a run that starts from it."""
-    acting_rows = 0
-    """The batch size of `act`, once a collector has said it."""
     acts_eagerly = False
     """Set by a collector whose batch size keeps changing, as each size would cost a compilation."""
     state_size = 0
@@ -279,9 +276,6 @@ class Policy(Updating):
         output = executor.run(self, method, inputs, constants, training)
         SECONDS["updates" if training else "acting"] += clock() - start
         return output
-
-    def rehearse(self, executor: Executor) -> None:
-        rehearse(self, executor)
 
     def run_eagerly(self, method: str, *inputs: Tree, **constants: Any) -> dict[str, Any]:
         """The same, for a method that is too rare, or whose batch size varies too much, to be worth compiling."""
