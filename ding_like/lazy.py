@@ -30,3 +30,9 @@ def lazy_exports(package: str) -> tuple[Callable[[str], Any], Callable[[], list[
         return value
 
     return find, lambda: sorted({*vars(module), *module.__all__})
+
+
+def if_imported(module: str, name: str) -> type:
+    """Return a class for `isinstance`, without importing it: until something else has, it can have no instances."""
+    kind: type = getattr(sys.modules.get(module), name, None) or type(name, (), {})
+    return kind

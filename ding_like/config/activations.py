@@ -1,21 +1,26 @@
 """torch's stock activations as text, so that a file can hold them with their arguments."""
 
 import ast
+import functools
 from typing import Any
-
-from torch import nn
 
 from ding_like.config.problems import show
 from ding_like.utils.errors import ConfigError
 
-_KINDS = (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU, nn.SELU, nn.Sigmoid, nn.Softplus)
-_CALLS = {f"nn.{kind.__name__}": kind for kind in _KINDS}
+_KINDS = ("ReLU", "Tanh", "ELU", "GELU", "SiLU", "Mish", "LeakyReLU", "SELU", "Sigmoid", "Softplus")
 _NO_EFFECT = ("inplace", "training")
+
+
+@functools.cache
+def _calls() -> dict[str, type]:
+    from torch import nn
+
+    return {f"nn.{name}": getattr(nn, name) for name in _KINDS}
 
 
 def activation_text(value: Any) -> str | None:
     """Return "elu", or with other arguments than the defaults "nn.ELU(alpha=0.5)". Any other object gives None."""
-    for call, kind in _CALLS.items():
+    for call, kind in _calls().items():
         if value is kind or (type(value) is kind and _options(value) == _options(kind())):
             return kind.__name__.lower()
         if type(value) is kind and _fits(options := _options(value), kind):
@@ -33,7 +38,7 @@ def _revived(value: Any, where: str) -> Any:
         return {name: _revived(item, f"{where}.{name}") for name, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_revived(item, f"{where}.{index}") for index, item in enumerate(value))
-    if not isinstance(value, str) or "(" not in value or (kind := _CALLS.get(value.partition("(")[0])) is None:
+    if not isinstance(value, str) or "(" not in value or (kind := _calls().get(value.partition("(")[0])) is None:
         return value
     try:
         call: Any = ast.parse(value, mode="eval").body  # Parsed, never run: the text may come from a checkpoint.
@@ -46,11 +51,11 @@ def _revived(value: Any, where: str) -> Any:
     raise ConfigError(f"{where} is {show(value)}. Give the activation's own arguments, as in nn.LeakyReLU(0.2).")
 
 
-def _options(activation: nn.Module) -> dict[str, Any]:
+def _options(activation: object) -> dict[str, Any]:
     return {name: value for name, value in vars(activation).items() if name[0] != "_" and name not in _NO_EFFECT}
 
 
-def _fits(options: dict[str, Any], kind: type[nn.Module]) -> bool:
+def _fits(options: dict[str, Any], kind: type) -> bool:
     """Whether `options` are those of `kind`, with text where it takes text and finite numbers elsewhere."""
     defaults = _options(kind())
     return options.keys() == defaults.keys() and all(

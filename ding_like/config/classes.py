@@ -1,5 +1,6 @@
 """Finding the policy, model and env classes that a config names."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ding_like.config.di_engine import import_cure, is_di_engine_module
@@ -9,9 +10,12 @@ from ding_like.config.tree import Key, dotted, lookup
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY, Registry, import_module
 
+Resolve = Callable[[Registry, str], Any]
+"""`Registry.resolve`, or `resolve_outline`."""
 
-def find_policy(tree: dict[str, Any]) -> Any:
-    policy_class = _find(tree, ("policy",), POLICY_REGISTRY)
+
+def find_policy(tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
+    policy_class = _find(tree, ("policy",), POLICY_REGISTRY, resolve)
     if policy_class is None:
         raise ConfigError(
             f"policy.type is missing. Under policy, or in create_config.policy, set type to one of "
@@ -26,19 +30,19 @@ def find_policy(tree: dict[str, Any]) -> Any:
     return policy_class
 
 
-def find_model(tree: dict[str, Any]) -> Any:
-    return _find(tree, ("policy", "model"), MODEL_REGISTRY)
+def find_model(tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
+    return _find(tree, ("policy", "model"), MODEL_REGISTRY, resolve)
 
 
-def find_env(tree: dict[str, Any]) -> Any:
-    return _find(tree, ("env",), ENV_REGISTRY)
+def find_env(tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
+    return _find(tree, ("env",), ENV_REGISTRY, resolve)
 
 
 def own_imports(names: list[str]) -> list[str]:
     return [name for name in dict.fromkeys(names) if not is_di_engine_module(name)]
 
 
-def _find(tree: dict[str, Any], section: Key, registry: Registry) -> Any:
+def _find(tree: dict[str, Any], section: Key, registry: Registry, resolve: Resolve) -> Any:
     """Import the section's modules, and return the class that its `type` names, or None if it has no type."""
     given = lookup(tree, (section[0], "import_names"), None)
     # The schema refuses whatever is not a name.
@@ -61,7 +65,7 @@ def _find(tree: dict[str, Any], section: Key, registry: Registry) -> Any:
             f"{section[0]}.import_names."
         )
     try:
-        found = registry.resolve(kind)
+        found = resolve(registry, kind)
     except ConfigError as error:
         raise ConfigError(f"{dotted(key)}: {error}") from error
     if not callable(found):

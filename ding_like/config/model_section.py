@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 from ding_like.config.activations import with_activations
-from ding_like.config.classes import find_model
+from ding_like.config.classes import Resolve, find_model
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import check_keywords, keyword_parameters
 from ding_like.config.problems import Problems, show
@@ -19,14 +19,14 @@ from ding_like.utils.errors import ConfigError
 _SHAPES = ("obs_shape", "action_shape")
 
 
-def drop_replaced_keys(source: dict[str, Any], policy_class: Any, model_class: Any) -> None:
+def drop_replaced_keys(source: dict[str, Any], policy_class: Any, model_class: Any, resolve: Resolve) -> None:
     """Remove from `source` the keywords of its own model, if the overrides chose `model_class` in place of that."""
     section = lookup(source, ("policy", "model"), None)
     if not isinstance(section, dict):
         return
     replaced = None
     with contextlib.suppress(ConfigError):  # The override may be there because this class is gone.
-        replaced = stock_model(policy_class, source) or find_model(source)
+        replaced = stock_model(policy_class, source, resolve) or find_model(source, resolve)
     if replaced is None or replaced is model_class:
         return
     theirs, had_any = keyword_parameters(replaced)
@@ -37,6 +37,14 @@ def drop_replaced_keys(source: dict[str, Any], policy_class: Any, model_class: A
         inherited = (extends or name == "action_space") and (takes_any or name in ours)
         if (had_any or name in theirs) and not inherited:
             del section[name]
+
+
+def check_model_keys(model: dict[str, Any], model_class: Any, keys: SchemaKeys, problems: Problems) -> None:
+    parameters, takes_any = keyword_parameters(model_class)
+    own = " For a model of your own, set policy.model.type to its import path." if model.get("type") is None else ""
+    for name in model:
+        if not takes_any and name not in ("type", *_SHAPES, *parameters):
+            problems.add(unknown_key(("policy", "model", name), keys) + own)
 
 
 def complete_model(
@@ -54,9 +62,7 @@ def complete_model(
                 shapes[name] = None if value is None and name == "obs_shape" else _sizes(value, f"policy.model.{name}")
         elif name != "type" and (takes_any or name in parameters):
             keywords[name] = value
-        elif name != "type":
-            own = "" if kind else " For a model of your own, set policy.model.type to its import path."
-            problems.add(unknown_key(("policy", "model", name), keys) + own)
+    check_model_keys(model, model_class, keys, problems)
     with problems.gather():
         keywords = check_keywords(model_class, with_activations(keywords), "policy.model", supplied=parameters)
     problems.raise_any()

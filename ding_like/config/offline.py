@@ -9,6 +9,7 @@ from pydantic import Field
 from ding_like import paths
 from ding_like.config.data_section import DataConfig
 from ding_like.config.ope_section import OpeConfig
+from ding_like.config.outlines import resolve_outline
 from ding_like.config.problems import Problems
 from ding_like.config.schema import EnvConfig, ModuleNames, RunConfig, Section
 from ding_like.config.tree import copy_tree
@@ -60,7 +61,8 @@ def check_sections(top: dict[str, Any], policy_class: Any, problems: Problems) -
         return
     if not getattr(policy_class, "offline", False):
         if given := [name for name in OFFLINE_SECTIONS if top.pop(name, None) is not None]:
-            names = ", ".join(name for name in POLICY_REGISTRY if getattr(POLICY_REGISTRY.get(name), "offline", False))
+            algorithms = {name: resolve_outline(POLICY_REGISTRY, name) for name in POLICY_REGISTRY}
+            names = ", ".join(name for name, each in algorithms.items() if getattr(each, "offline", False))
             problems.add(
                 f"The section '{given[0]}' is for the offline algorithms ({names}), but {policy_class.__name__} "
                 "learns from an env. Take one of those, and continue from its run with init_from=RUN."

@@ -33,6 +33,11 @@ class Problems:
             parts = error.parts if isinstance(error, _SeveralProblems) else (str(error),)
             self._messages.extend(prefix + part for part in parts)
 
+    def keep_shared(self, other: "Problems") -> None:
+        """Drop the messages whose first sentence, which names the fault, `other` does not have too."""
+        faults = {message.partition(". ")[0] for message in other._messages}
+        self._messages = [message for message in self._messages if message.partition(". ")[0] in faults]
+
     def raise_any(self) -> None:
         messages = tuple(dict.fromkeys(self._messages))
         if len(messages) == 1:

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import torch
-
 from ding_like.config.choices import keys_in
 from ding_like.config.classes import find_env, find_policy
 from ding_like.config.di_engine import key_of
@@ -93,6 +91,8 @@ def naming_the_size(cfg: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
+        import torch
+
         if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
             raise
         needs = sorted(_needs(cfg), key=lambda need: -need.bytes)

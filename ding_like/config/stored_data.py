@@ -4,8 +4,6 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from gymnasium.spaces import Box
-
 from ding_like.config.readers import read_file
 from ding_like.config.tree import lookup
 from ding_like.paths import anchored
@@ -37,6 +35,8 @@ def saved_reading(saved: dict[str, Any], data: Mapping[str, Any]) -> dict[str, A
         first = _load({**data, "reader_version": 1})
     except DingError:  # Whatever opens the data next reports this.
         return kept
+    from gymnasium.spaces import Box
+
     could_be_unit = first.from_collector and isinstance(first.action_space, Box)
     if could_be_unit and kept and (first.declares_spaces or not lookup(saved, ("env", "act_scale"), False)):
         kept["action_units"] = "env"

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from ding_like.config import di_engine, di_engine_offline
+from ding_like.config.classes import Resolve
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.keywords import keyword_parameters
 from ding_like.config.problems import Problems, show
@@ -11,7 +12,7 @@ from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Section
 from ding_like.config.sections import S, validate_section
 from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, put
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.registry import MODEL_REGISTRY
+from ding_like.utils.registry import MODEL_REGISTRY, Registry
 
 
 def validate_policy(policy_class: Any, cfg: Mapping[str, Any] | PolicyConfig) -> PolicyConfig:
@@ -65,12 +66,12 @@ def hindsight_conflicts(policy: Mapping[str, Any]) -> Iterator[str]:
         yield "HER does not support policy.priority: a row's error changes with its goal. Turn it off."
 
 
-def stock_model(policy_class: Any, tree: dict[str, Any]) -> Any:
+def stock_model(policy_class: Any, tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
     """Return the policy's default model class, or None if it has none or the config names another."""
     default = getattr(policy_class, "default_model", None)
     if default is None or lookup(tree, ("policy", "model", "type"), None) not in (None, default):
         return None
-    return MODEL_REGISTRY.resolve(default)
+    return resolve(MODEL_REGISTRY, default)
 
 
 def check_policy(

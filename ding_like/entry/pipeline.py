@@ -3,19 +3,16 @@
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from ding_like import data, reward_model
+from ding_like import league as leagues
 from ding_like.config.choices import choices_of
 from ding_like.config.language import is_language_run
 from ding_like.config.sizes import naming_the_size, require_room_to_train
 from ding_like.config.tree import ConfigTree
-from ding_like.data import Dataset, DequeBuffer
-from ding_like.entry.env_setting import EnvSetting
-from ding_like.entry.language import language_stages
-from ding_like.entry.offline import offline_stages, open_data
-from ding_like.entry.on_ray import train_on_ray
 from ding_like.entry.runs import require_unused, undo_start
 from ding_like.entry.user_middleware import (
     Stage,
@@ -24,20 +21,21 @@ from ding_like.entry.user_middleware import (
     nest_in_learner,
     warn_of_misplacement,
 )
-from ding_like.envs import create_env_manager, create_game_manager, make_env
+from ding_like.envs import create_env_manager, make_env
 from ding_like.framework import OfflineRLContext, OnlineRLContext, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.experiment import Experiment, open_experiment
 from ding_like.framework.settings.warm_start import adopt_warm_start
-from ding_like.league import League
 from ding_like.policy import Policy
-from ding_like.reward_model import HerRewardModel, RndRewardModel
-from ding_like.reward_model.goals import find_goal_env
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import POLICY_REGISTRY
 from ding_like.utils.router import router
 from ding_like.utils.streams import derive_seed, isolated_randomness
 from ding_like.utils.terminal import forgiving_output
+
+# What only some runs need is imported where they need it.
+if TYPE_CHECKING:
+    from ding_like.entry.env_setting import EnvSetting
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class OwnParts:
     """What a caller gives beside the config, which alone does not describe such a run."""
 
     model: nn.Module | None = None
-    envs: EnvSetting | None = None
+    envs: "EnvSetting | None" = None
     dynamic_seed: bool = True
 
 
@@ -65,11 +63,17 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Any:
     if is_new:
         require_unused(cfg.exp_name)
     if not router.is_active and (cfg.runtime.collectors or cfg.runtime.learners > 1):
+        from ding_like.entry.on_ray import train_on_ray
+
         return train_on_ray(cfg, partial(train, own=own), own.model)
     if is_language_run(cfg):
         return _train_language_model(cfg, own)
     require_room_to_train(cfg)  # Before any data is read.
-    dataset = open_data(cfg) if POLICY_REGISTRY.resolve(cfg.policy.type).offline else None
+    dataset = None
+    if POLICY_REGISTRY.resolve(cfg.policy.type).offline:
+        from ding_like.entry.offline import open_data
+
+        dataset = open_data(cfg)
     with task.start(ctx=OnlineRLContext() if dataset is None else OfflineRLContext()), ExitStack() as cleanup:
         if is_new:  # Again, as reading the data may have taken long enough for another run to begin.
             require_unused(cfg.exp_name)
@@ -83,7 +87,7 @@ def train(cfg: Any, own: OwnParts = _NONE) -> Any:
 
 
 def build_stages(
-    cfg: Any, dataset: Dataset | None, cleanup: ExitStack, own: OwnParts = _NONE
+    cfg: Any, dataset: "data.Dataset | None", cleanup: ExitStack, own: OwnParts = _NONE
 ) -> tuple[list[Stage], dict[str, Any]]:
     """Return the stock stages, and the parts that a config's own middleware may ask for. `cleanup` closes the envs."""
     require_room_to_train(cfg)
@@ -91,16 +95,20 @@ def build_stages(
     policy: Policy = policy_class(cfg.policy) if own.model is None else policy_class(cfg.policy, own.model)
     buffer = league = None
     if dataset is not None:
+        from ding_like.entry.offline import offline_stages
+
         stages = offline_stages(cfg, policy, dataset, partial(_envs, cfg, own, cleanup))
     else:
-        buffer = None if policy.on_policy else DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
-        league = League(cfg, policy.collect_mode) if cfg.get("league") else None
+        buffer = None if policy.on_policy else data.DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
+        league = leagues.League(cfg, policy.collect_mode) if cfg.get("league") else None
         stages = _stock_stages(cfg, policy, buffer, league, own, cleanup)
     offered: dict[str, Any] = {"policy": policy, "buffer": buffer, "buffer_": buffer}
     return stages, offered | {name: part for name, part in (("dataset", dataset), ("league", league)) if part}
 
 
 def _train_language_model(cfg: Any, own: OwnParts) -> Any:
+    from ding_like.entry.language import language_stages
+
     if own != _NONE:
         raise ConfigError("A language model's config names its model and its prompts. For others, use ding_like.llm.")
     with task.start(ctx=OnlineRLContext() if cfg.data.path is None else OfflineRLContext()):
@@ -130,6 +138,8 @@ def _run(cfg: Any, experiment: Experiment, stages: list[Stage], offered: dict[st
 
 def _goal_env(cfg: Any, own: OwnParts, cleanup: ExitStack) -> Any:
     """Return an env of this process whose `compute_reward` HER may call, or None if it has none."""
+    from ding_like.reward_model.goals import find_goal_env
+
     try:
         with isolated_randomness():
             env = make_env(cfg.env) if own.envs is None else own.envs.factories("collector")[0]()
@@ -144,6 +154,8 @@ def _envs(cfg: Any, own: OwnParts, cleanup: ExitStack, role: str, section: Any =
             raise ConfigError(
                 "A league builds its games from the config. Name the game under env, without env_setting."
             )
+        from ding_like.envs import create_game_manager
+
         return cleanup.enter_context(closing(create_game_manager(cfg.env, role)))
     create = create_env_manager if own.envs is None or section else own.envs.manager
     # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
@@ -154,7 +166,12 @@ def _envs(cfg: Any, own: OwnParts, cleanup: ExitStack, role: str, section: Any =
 
 
 def _stock_stages(
-    cfg: Any, policy: Policy, buffer: DequeBuffer | None, league: League | None, own: OwnParts, cleanup: ExitStack
+    cfg: Any,
+    policy: Policy,
+    buffer: "data.DequeBuffer | None",
+    league: "leagues.League | None",
+    own: OwnParts,
+    cleanup: ExitStack,
 ) -> list[Stage]:
     envs = partial(_envs, cfg, own, cleanup)
     evaluator: Any = task.void()
@@ -175,7 +192,9 @@ def _stock_stages(
                 "reward_model.intrinsic_reward_type is 'new', but no algorithm reads the column intrinsic_reward. "
                 "Use 'add', or add a middleware that reads it."
             )
-        rnd = RndRewardModel(cfg.reward_model, str(policy.device), observation_space=policy.observations.space)
+        rnd = reward_model.RndRewardModel(
+            cfg.reward_model, str(policy.device), observation_space=policy.observations.space
+        )
         if buffer is None:  # A collection is judged before the predictor has learned it.
             stages.append(Stage("reward_estimator", stock.reward_estimator(cfg, rnd)))
         stages.append(Stage("reward_trainer", stock.trainer(cfg, rnd)))
@@ -187,7 +206,7 @@ def _stock_stages(
         if cfg.policy.other.get("her") is None:
             learner = stock.OffPolicyLearner(cfg, policy.learn_mode, buffer, rnd)
         else:
-            her = HerRewardModel(cfg.policy.other.her, env=_goal_env(cfg, own, cleanup))
+            her = reward_model.HerRewardModel(cfg.policy.other.her, env=_goal_env(cfg, own, cleanup))
             learner = stock.HERLearner(cfg, policy.learn_mode, buffer, her)
         stages += [Stage("fetcher", learner.fetcher), Stage("learner", learner)]
     return [

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ding_like.config.offline import names_an_env
-from ding_like.envs.factory import probe_spaces
-from ding_like.envs.games.factory import probe_game_spaces
 from ding_like.envs.masks import holds_mask
 from ding_like.envs.spaces import choice_counts, space_from_dict
 from ding_like.paths import anchored
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.errors import CheckpointError
+from ding_like.utils.registry import ENV_TOOLS
 
 
 def keep_unmasked(env_cfg: Any, content: Mapping[str, Any]) -> None:
@@ -20,7 +19,7 @@ def keep_unmasked(env_cfg: Any, content: Mapping[str, Any]) -> None:
         return
     observed, actions = (space_from_dict(content["spaces"][name]) for name in ("observation", "action"))
     if choice_counts(actions) and not holds_mask(observed):
-        probe = probe_game_spaces if content.get("league") else probe_spaces
+        probe = ENV_TOOLS.get("probe_game_spaces" if content.get("league") else "probe_spaces")
         if holds_mask(probe(env_cfg)[0]):
             env_cfg["use_mask"] = False
 

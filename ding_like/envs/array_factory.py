@@ -9,15 +9,15 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
+from ding_like import envs
 from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import copy_tree
+from ding_like.envs.array_manager import ArrayManager
 from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.batched_manager import BatchedEnvManager
 from ding_like.envs.faults import raise_fault
 from ding_like.envs.gymnasium_ids import check_kwargs, make_vector_from_spec
 from ding_like.envs.settings import read_settings
 from ding_like.envs.slot import episode_seed
-from ding_like.envs.vector_manager import VectorEnvManager
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import isolated_randomness
@@ -35,7 +35,7 @@ def is_vector(source: Any, env_cfg: Mapping[str, Any]) -> bool:
     return "num_envs" in _parameters(source) and "num_envs" not in (env_cfg.get("kwargs") or {})
 
 
-def batched_manager(source: type, env_cfg: Mapping[str, Any], count: int) -> BatchedEnvManager:
+def batched_manager(source: type, env_cfg: Mapping[str, Any], count: int) -> ArrayManager:
     kwargs = _read_kwargs(env_cfg, "A batched env", ("base",))
     check_kwargs(source.__name__, source, kwargs, also=("max_episode_steps",))
     sets_limit = "max_episode_steps" in kwargs and "max_episode_steps" not in _parameters(source)
@@ -48,15 +48,15 @@ def batched_manager(source: type, env_cfg: Mapping[str, Any], count: int) -> Bat
         raise_fault(error, "The batched env, in its constructor,", "constructor", None)
     if sets_limit:
         env.max_episode_steps = limit if limit != -1 else None
-    return BatchedEnvManager(env, count, *_manager_keys(env_cfg))
+    return envs.BatchedEnvManager(env, count, *_manager_keys(env_cfg))
 
 
-def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnvManager:
+def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayManager:
     kwargs = _read_kwargs(env_cfg, "A vector env", ("base", "vector"))
     if isinstance(source, EnvSpec):
         if role == "evaluator" and str(source.vector_entry_point).startswith("ale_py.") and _is_native(kwargs):
             kwargs = {"reward_clipping": False} | _for_scoring(kwargs)
-        return VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *_manager_keys(env_cfg))
+        return envs.VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *_manager_keys(env_cfg))
     name, parameters = getattr(source, "__name__", str(source)), _parameters(source)
     if "num_envs" not in parameters:
         raise ConfigError(
@@ -70,10 +70,10 @@ def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: in
         given = {key: value for key, value in (("num_envs", num_envs), ("seed", seed)) if key in supplied}
         return source(**given | copy.deepcopy(kwargs))
 
-    return VectorEnvManager(build, count, *_manager_keys(env_cfg))
+    return envs.VectorEnvManager(build, count, *_manager_keys(env_cfg))
 
 
-def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnvManager:
+def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayManager:
     kwargs = _read_kwargs(env_cfg, "EnvPool", ("envpool",))
     envpool, task = import_extra("envpool", "envpool", "env.manager.type=envpool"), env_cfg.get("env_id")
     if env_cfg.get("type") or not task:
@@ -97,7 +97,7 @@ def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnv
             _ = pool.observation_space, pool.action_space
         return pool
 
-    return VectorEnvManager(build, count, *_manager_keys(env_cfg))
+    return envs.VectorEnvManager(build, count, *_manager_keys(env_cfg))
 
 
 def _for_scoring(kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from ding_like import envs
 from ding_like.config.env_section import class_defaults
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.config.tree import ConfigTree, copy_tree
@@ -22,7 +23,6 @@ from ding_like.envs.ding_managers import BaseEnvManagerV2
 from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
 from ding_like.envs.masks import MASK_KEYS, SPARE, MaskInObservation, source_in_spare
 from ding_like.envs.settings import check_role, read_settings
-from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
 from ding_like.envs.wrappers import with_time_limit, wrap_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
@@ -51,7 +51,8 @@ def probe_spaces(env_cfg: Mapping[str, Any]) -> tuple[gymnasium.Space, gymnasium
 def create_env_manager(env_cfg: Mapping[str, Any], role: str) -> BaseEnvManagerV2 | ArrayManager:
     """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator"."""
     check_role(role)
-    kind = SubprocessEnvManagerV2 if read_settings(env_cfg.get("manager"))[0].type == "subprocess" else BaseEnvManagerV2
+    in_workers = read_settings(env_cfg.get("manager"))[0].type == "subprocess"
+    kind = envs.SubprocessEnvManagerV2 if in_workers else BaseEnvManagerV2
     whole = _array_manager(env_cfg, role, env_cfg.get(f"{role}_env_num", 1))
     manager = whole or kind(_factories(env_cfg, role), env_cfg.get("manager"))
     manager.section = copy_tree(env_cfg)

@@ -16,6 +16,7 @@ import numpy as np
 
 from ding_like.config.folder import set_aside
 from ding_like.framework.folder_lock import is_same_file
+from ding_like.framework.tfrecord import framed
 from ding_like.utils.files import atomic_write, sync_to_disk, write_failure
 
 logger = logging.getLogger("ding_like")
@@ -89,9 +90,7 @@ class MetricsLog:
         self._write_event(event)
 
     def _write_event(self, event: Any) -> None:
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        RecordWriter(self._open[self._events]).write(event.SerializeToString())
+        self._open[self._events].write(framed(event.SerializeToString()))
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._flushed > 1:

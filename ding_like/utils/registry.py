@@ -96,7 +96,15 @@ class Registry:
         return import_object(name) if ":" in name else self.get(name)
 
     def name_of(self, entry: type) -> str | None:
-        return next((name for name in self if self.get(name) is entry), None)
+        # A path that ends in another name cannot be this class, and need not be imported to see that.
+        ending = f":{getattr(entry, '__name__', '')}"
+        names = (name for name in self if (self.pending_path(name) or ending).endswith(ending))
+        return next((name for name in names if self.get(name) is entry), None)
+
+    def pending_path(self, name: str) -> str | None:
+        """Return the import path behind a name, if its module has yet to be imported."""
+        path = self._entries.get(name)
+        return path if isinstance(path, str) and path.partition(":")[0] not in sys.modules else None
 
     def loaded(self, name: object) -> dict[str, Any]:
         """Return the entry of this name if its class is at hand, for a process that may not have registered it."""

@@ -86,6 +86,9 @@ def sweep(
     policy.learn.learning_rate: {low: 1e-4, high: 1e-2, log: true}
     """
     with importing():
+        from ding_like.entry.starting import check_early
+
+        check_early(config, overrides)
         from ding_like.entry.experiments import curves, sweeping
         from ding_like.utils.terminal import forgiving_output
 

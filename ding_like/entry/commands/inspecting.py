@@ -55,13 +55,14 @@ def show(config: str, overrides: tuple[str, ...]) -> None:
     ding-like show sac env.env_id=Pendulum-v1 > my_config.yaml
     """
     with importing():
-        from ding_like.config import load_config
-        from ding_like.entry.inspecting.annotated import annotated_config
         from ding_like.entry.inspecting.sources import config_source
-        from ding_like.entry.inspecting.stages import describe_pipeline
+        from ding_like.entry.starting import load_checked
 
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the YAML.
-        cfg = load_config(config_source(config), overrides)
+        cfg = load_checked(config_source(config), overrides)
+    from ding_like.entry.inspecting.annotated import annotated_config
+    from ding_like.entry.inspecting.stages import describe_pipeline
+
     click.echo(annotated_config(cfg))  # First, as it helps with mending a pipeline that is refused.
     with contextlib.redirect_stdout(sys.stderr):
         pipeline = describe_pipeline(cfg)

@@ -30,20 +30,19 @@ def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @click.command("list")
 def list_names() -> None:
     """List the algorithms and the shipped configs."""
-    from ding_like.config.language import ALGORITHM_KEYS
-    from ding_like.config.readers import read_file
-    from ding_like.config.shipped import default_configs, shipped_configs
+    from ding_like.config.shipped import default_configs, shipped_configs, summary_of
+    from ding_like.utils.registry import LANGUAGE_ALGORITHMS
 
-    budgets = {name: read_file(path)[0].get("max_env_step") for name, path in default_configs().items()}
+    budgets = {name: summary_of(path).get("max_env_step") for name, path in default_configs().items()}
     click.echo(f"Algorithms, for any env.env_id: {', '.join(name for name in budgets if budgets[name])}")
     click.echo(f"Offline, for any data.path: {', '.join(name for name in budgets if not budgets[name])}")
-    click.echo(f"Language models, for any policy.model.name: {', '.join(ALGORITHM_KEYS)}\n\nConfigs:")
+    click.echo(f"Language models, for any policy.model.name: {', '.join(LANGUAGE_ALGORITHMS)}\n\nConfigs:")
     rows: list[Any] = []
     for name, path in shipped_configs().items():
-        cfg = read_file(path)[0]
-        env = cfg["env"].get("env_id") or cfg["env"].get("type") or cfg["policy"]["model"]["name"]
+        cfg = summary_of(path)
+        env = cfg.get("env.env_id") or cfg.get("env.type") or cfg["policy.model.name"]
         count, unit = (cfg["max_env_step"], "steps") if "max_env_step" in cfg else (cfg["max_train_iter"], "updates")
-        rows.append((name, cfg["policy"]["type"], env, f"{int(count):>10,} {unit}"))
+        rows.append((name, cfg["policy.type"], env, f"{int(float(count)):>10,} {unit}"))
     widths = [max(len(row[column]) for row in rows) + 2 for column in range(3)]
     for *names, budget in rows:
         click.echo(f"  {''.join(map(str.ljust, names, widths))}{budget}")

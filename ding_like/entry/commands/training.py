@@ -31,16 +31,20 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
     if at_once and seeds is None:
         raise click.UsageError("--jobs counts the seeds that train at a time. Add --seeds, or leave it out.")
     with importing():
-        from ding_like.config import load_config
-        from ding_like.framework.settings.warm_start import adopt_warm_start
+        from ding_like.entry.starting import check_early, load_checked
         from ding_like.utils.terminal import forgiving_output
 
     with forgiving_output():
         if seeds is None:
-            adopt_warm_start(cfg := load_config(config, overrides))
+            cfg = load_checked(config, overrides)
+            from ding_like.framework.settings.warm_start import adopt_warm_start
+
+            adopt_warm_start(cfg)
             _run(cfg)
         else:
-            from ding_like.entry.experiments.seeds import train_seeds
+            with importing():
+                check_early(config, overrides)
+                from ding_like.entry.experiments.seeds import train_seeds
 
             train_seeds(config, overrides, seeds, at_once)
 
@@ -53,13 +57,18 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
 def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
     """Continue RUN, or every seed in it, from the latest snapshot. To train further, raise the budget."""
     with importing():
+        from ding_like.entry.starting import check_early
+
+        if overrides and (run / "config.yaml").is_file():
+            check_early(run / "config.yaml", overrides)
         from ding_like.entry.experiments.folders import holds
-        from ding_like.entry.experiments.seeds import resume_seeds
         from ding_like.entry.runs import config_to_resume
         from ding_like.utils.terminal import forgiving_output
 
     kind = None if (run / "config.yaml").exists() else holds(run)
     if kind == "seeds":
+        from ding_like.entry.experiments.seeds import resume_seeds
+
         with forgiving_output():
             resume_seeds(run, overrides, at_once)
     elif kind:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from ding_like.framework.declarations import Role
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.middleware import CkptSaver, OffPolicyLearner, trainer
+from ding_like.lazy import if_imported
 from ding_like.policy import Policy
 
 T = TypeVar("T")
@@ -28,6 +29,10 @@ class Parts:
     def holding(self, name: str, kind: type[T]) -> list[T]:
         """Return the distinct objects of this kind that the middleware keep as the attribute `name`."""
         return _held(self.members, name, kind)
+
+
+def offline_fetcher() -> type:
+    return if_imported("ding_like.framework.middleware.offline", "offline_data_fetcher")
 
 
 def comes_from(member: Any, path: str) -> bool:

@@ -14,8 +14,8 @@ from ding_like.data import DequeBuffer
 from ding_like.framework import middleware as stock
 from ding_like.framework.declarations import Role, name_of
 from ding_like.framework.middleware.collector import BaseCollector
-from ding_like.framework.settings.parts import Parts
-from ding_like.league import League
+from ding_like.framework.settings.parts import Parts, offline_fetcher
+from ding_like.lazy import if_imported
 from ding_like.model.layers import stock_arguments
 from ding_like.policy import Policy
 from ding_like.reward_model import HerRewardModel, RndRewardModel
@@ -23,27 +23,36 @@ from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
 
-_FETCHERS = (stock.offpolicy_data_fetcher, stock.offline_data_fetcher)
 _MODEL, _REPLAY = key_of("policy.model"), key_of("policy.other.replay_buffer")
 EVALUATION_KEYS = ("env.n_evaluator_episode", "env.max_eval_episode_steps", "env.stop_value")
-_READ_BY: dict[tuple[type, ...] | Role, tuple[str, ...]] = {
-    Role.EVALUATOR: ("policy.eval", "ope", *EVALUATION_KEYS),
-    (BaseCollector,): ("policy.collect.n_sample", "policy.collect.n_episode", "policy.transition_with_policy_data"),
-    (stock.eps_greedy_handler,): ("policy.other.eps",),
-    (stock.OffPolicyLearner,): ("policy.learn.update_per_collect",),
-    _FETCHERS: (
-        *("policy.learn.batch_size", "policy.nstep", "policy.discount_factor", "policy.learn.ignore_done"),
-        *("policy.priority", "data.holdout"),
-    ),
-    (stock.nstep_reward_enhancer,): ("policy.nstep",),
-}
-MODELS: dict[Key, tuple[str, type[Any]]] = {
-    ("reward_model",): ("reward_model", RndRewardModel),
-    ("league",): ("league", League),
-    key_of("policy.other.her"): ("her", HerRewardModel),
-}
-"""The optional sections, each with the attribute in which middleware keep what is built from it, and its class."""
 _PRIORITY_KEYS = {"alpha": "alpha", "beta": "first_beta", "anneal_step": "anneal_draws"}
+
+
+def _keys_by_reader() -> dict[tuple[type, ...] | Role, tuple[str, ...]]:
+    return {
+        Role.EVALUATOR: ("policy.eval", "ope", *EVALUATION_KEYS),
+        (BaseCollector,): ("policy.collect.n_sample", "policy.collect.n_episode", "policy.transition_with_policy_data"),
+        (stock.eps_greedy_handler,): ("policy.other.eps",),
+        (stock.OffPolicyLearner,): ("policy.learn.update_per_collect",),
+        (stock.offpolicy_data_fetcher, offline_fetcher()): (
+            *("policy.learn.batch_size", "policy.nstep", "policy.discount_factor", "policy.learn.ignore_done"),
+            *("policy.priority", "data.holdout"),
+        ),
+        (stock.nstep_reward_enhancer,): ("policy.nstep",),
+    }
+
+
+def optional_models() -> dict[Key, tuple[str, type[Any]]]:
+    """Return the optional sections, each with the attribute in which middleware keep what it builds, and its class."""
+    return {
+        ("reward_model",): ("reward_model", RndRewardModel),
+        ("league",): ("league", if_imported("ding_like.league.league", "League")),
+        key_of("policy.other.her"): ("her", HerRewardModel),
+    }
+
+
+def _battle_collector() -> type:
+    return if_imported("ding_like.framework.middleware.battle", "BattleCollector")
 
 
 class Record:
@@ -135,7 +144,7 @@ def _left_to_middleware(policy: Policy, parts: Parts) -> Iterator[Key]:
     names = ["eval", "other", "priority", "random_collect_size", "transition_with_policy_data"]
     names += ["learn.update_per_collect", *([] if policy.on_policy else ["learn.batch_size"])]
     names += [] if policy.window else ["nstep"]
-    names += [] if parts.of(stock.BattleCollector) else ["collect.n_sample", "collect.n_episode"]
+    names += [] if parts.of(_battle_collector()) else ["collect.n_sample", "collect.n_episode"]
     return map(key_of, names)
 
 
@@ -160,15 +169,15 @@ def _record_model(record: Record, policy: Policy) -> None:
 
 
 def _record_readers(record: Record, parts: Parts) -> None:
-    for kind, names in _READ_BY.items():
+    for kind, names in _keys_by_reader().items():
         readers = parts.in_role(kind) if isinstance(kind, Role) else parts.of(*kind)
         _compare_readings(record, readers, names)
     read = [f"data.{name}" for name in record.cfg.get("data", ()) if name != "holdout"]
-    _compare_readings(record, [each.dataset for each in parts.of(stock.offline_data_fetcher)], read)
+    _compare_readings(record, [each.dataset for each in parts.of(offline_fetcher())], read)
     for member in parts.members:  # One run has one seed.
         _compare_readings(record, [member] if is_edited(record.cfg, ("seed",)) else [], ["seed"])
     _compare_readings(record, parts.members, ["runtime.executor"])
-    for key, (attribute, model_class) in MODELS.items():
+    for key, (attribute, model_class) in optional_models().items():
         seen = [copy_tree(each.settings) for each in parts.holding(attribute, model_class)]
         if seen and lookup(record.cfg, key, None) is None:
             record.note(key, seen[0])
@@ -186,7 +195,7 @@ def _compare_readings(record: Record, readers: Iterable[Any], names: Iterable[st
 def _record_own_choices(record: Record, parts: Parts) -> None:
     """Record what a script gives its parts as arguments."""
     cfg = record.cfg
-    if "random_collect_size" in cfg.policy and (collectors := parts.of(BaseCollector, stock.BattleCollector)):
+    if "random_collect_size" in cfg.policy and (collectors := parts.of(BaseCollector, _battle_collector())):
         record.note(key_of("policy.random_collect_size"), max(each.warm_up for each in collectors))
     pushed = parts.of(stock.data_pusher)
     if pushed and lookup(cfg, _REPLAY) is not ABSENT and parts.of(stock.offpolicy_data_fetcher):

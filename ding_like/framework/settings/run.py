@@ -22,9 +22,8 @@ from ding_like.config.sizes import require_room_to_train
 from ding_like.config.tree import ABSENT, ConfigTree, Key, dotted, fixed, lookup
 from ding_like.framework.declarations import Role, declared
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.middleware import offline_data_fetcher
 from ding_like.framework.settings.env_record import record_envs
-from ding_like.framework.settings.parts import Parts, comes_from
+from ding_like.framework.settings.parts import Parts, comes_from, offline_fetcher
 from ding_like.framework.settings.record import EVALUATION_KEYS, Record, record_parts
 from ding_like.framework.settings.unused import missing_budget, pass_on_warm_up, settle_unused
 from ding_like.framework.settings.warm_start import Source, adopt_warm_start
@@ -122,7 +121,7 @@ def _refuse_late_start(cfg: Any, experiment: Experiment) -> None:
 
 def _warm_start(cfg: Any, parts: Parts) -> None:
     choices = choices_of(cfg)
-    has_data = parts.in_role(Role.COLLECTOR) or parts.of(offline_data_fetcher)
+    has_data = parts.in_role(Role.COLLECTOR) or parts.of(offline_fetcher())
     may_train = parts.trained or (has_data and not all(map(is_stock, parts.members)))
     # A script that only plays a policy shares the config of the one that trained it, and has loaded the result.
     if not may_train and (choices.loaded_start == cfg.init_from or not is_overridden(cfg, ("init_from",))):
@@ -134,7 +133,7 @@ def _warm_start(cfg: Any, parts: Parts) -> None:
         )
     for policy in parts.policies:
         if policy.update_count == 0:  # Else this is a later stage of the script.
-            for fetcher in parts.of(offline_data_fetcher):
+            for fetcher in parts.of(offline_fetcher()):
                 fetcher.bind(policy)
             policy.require_spaces()
             load_warm_start(cfg, policy)

@@ -11,8 +11,8 @@ from ding_like.config.runtime import RuntimeConfig
 from ding_like.config.tree import Key, dotted, lookup
 from ding_like.framework import middleware as stock
 from ding_like.framework.middleware.collector import BaseCollector
-from ding_like.framework.settings.parts import Parts, comes_from
-from ding_like.framework.settings.record import MODELS, Record, record_budget
+from ding_like.framework.settings.parts import Parts, comes_from, offline_fetcher
+from ding_like.framework.settings.record import Record, optional_models, record_budget
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import import_object
 from ding_like.utils.router import router
@@ -44,7 +44,7 @@ def missing_budget(record: Record, parts: Parts) -> list[config_budget]:
         span = next((each.settings.get(key[0]) for each in readings), asked)
         record_budget(record, key, limit, span if offline == (counter == "train_iter") else None)
     if epochs := lookup(cfg, _EPOCHS, None):
-        if is_meant_for_us(cfg, _EPOCHS) and (fetchers := parts.of(stock.offline_data_fetcher)):
+        if is_meant_for_us(cfg, _EPOCHS) and (fetchers := parts.of(offline_fetcher())):
             updates = math.ceil(epochs * len(fetchers[0].rows) / fetchers[0].batch_size)
             if all(updates < each.limits.get("train_iter", math.inf) for each in checkers):
                 missing["max_train_iter"] = min(updates, missing.get("max_train_iter", updates))
@@ -74,7 +74,7 @@ def _unused(cfg: Any, parts: Parts, has_folder: bool) -> Iterator[tuple[Key, Any
     if absent := [path for path in paths if not _is_used(path, parts.members)]:
         present = [entry for entry in cfg.middleware if entry["use"] not in absent]
         yield ("middleware",), present, f"Only `ding-like train` builds that list: give {absent[0]} to task.use"
-    for key, (attribute, model_class) in MODELS.items():
+    for key, (attribute, model_class) in optional_models().items():
         is_held = any(each is not None for each in parts.holding(attribute, object))
         # A function of the user's may call a model that was built from the section.
         if (section := lookup(cfg, key, None)) is not None and not is_held and not vars(section).get("_was_read"):

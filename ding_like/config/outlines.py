@@ -1,0 +1,79 @@
+"""What checking a config needs to know of a stock policy, model or env, without importing it and so torch.
+
+An outline has those attributes of its class that `config` reads. Tests hold each against its class.
+"""
+
+import ast
+import functools
+import importlib
+import inspect
+from pathlib import Path
+from typing import Any
+
+from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY, Registry
+
+_OFFLINE = {"offline": True}
+_ALGORITHMS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    # The Config within `algorithms`, the default model, and any further attributes.
+    "a2c": ("a2c:A2CConfig", "vac", {}),
+    "bc": ("bc:BCConfig", "continuous_qac", _OFFLINE | {"for_discrete_actions": "discrete_bc"}),
+    "c51": ("distributional:C51Config", "c51dqn", {}),
+    "cql": ("cql:CQLConfig", "continuous_qac", _OFFLINE | {"for_discrete_actions": "discrete_cql"}),
+    "ddpg": ("ddpg:DDPGConfig", "continuous_qac", {}),
+    "discrete_bc": ("bc:DiscreteBCConfig", "discrete_qac", _OFFLINE),
+    "discrete_cql": ("cql:DiscreteCQLConfig", "dqn", _OFFLINE),
+    "discrete_sac": ("sac:DiscreteSACConfig", "discrete_qac", {}),
+    "dmil": ("dmil:DMILConfig", "continuous_qac", _OFFLINE),
+    "doge": ("td3_bc:DOGEConfig", "continuous_qac", _OFFLINE),
+    "dqn": ("dqn:DQNConfig", "dqn", {}),
+    "h2o": ("h2o:H2OConfig", "continuous_qac", _OFFLINE | {"simulator_actions": ...}),
+    "impala": ("impala:IMPALAConfig", "vac", {}),
+    "iql": ("iql:IQLConfig", "continuous_qac", _OFFLINE),
+    "iqn": ("distributional:IQNConfig", "iqn", {}),
+    "mopp": ("mopp:MOPPConfig", "mopp", _OFFLINE),
+    "ppo": ("ppo:PPOConfig", "vac", {}),
+    "qrdqn": ("distributional:QRDQNConfig", "qrdqn", {}),
+    "r2d2": ("r2d2:R2D2Config", "drqn", {}),
+    "rainbow": ("distributional:RainbowConfig", "rainbowdqn", {}),
+    "recurrent_ppo": ("ppo:RecurrentPPOConfig", "recurrent_vac", {}),
+    "sac": ("sac:SACConfig", "continuous_qac", {}),
+    "td3": ("ddpg:TD3Config", "continuous_qac", {}),
+    "td3_bc": ("td3_bc:TD3BCConfig", "continuous_qac", _OFFLINE),
+}
+_ENV_DEFAULTS = {"bitflip": {"n_bits": 15}}
+
+
+def resolve_outline(registry: Registry, name: str) -> Any:
+    """`Registry.resolve`, but with an outline in place of a stock class that has yet to be imported."""
+    if path := registry.pending_path(name):
+        if registry is POLICY_REGISTRY and name in _ALGORITHMS:
+            return policy_outline(name, path)
+        if registry is MODEL_REGISTRY:
+            return model_outline(path)
+        if registry is ENV_REGISTRY:
+            return env_outline(name, path)
+    return registry.resolve(name)
+
+
+def policy_outline(name: str, path: str) -> type:
+    settings, model, more = _ALGORITHMS[name]
+    module, _, member = settings.partition(":")
+    schema = getattr(importlib.import_module(f"ding_like.config.algorithms.{module}"), member)
+    return type(path.partition(":")[2], (), {"Config": schema, "default_model": model, **more})
+
+
+def env_outline(name: str, path: str) -> type:
+    module, _, member = path.partition(":")
+    return type(member, (), {"__module__": module, "config": _ENV_DEFAULTS.get(name)})
+
+
+@functools.cache
+def model_outline(path: str) -> type:
+    """Return a class with the keywords of the model's constructor, as its source gives them."""
+    module, _, name = path.partition(":")
+    source = Path(__file__).parents[2].joinpath(*module.split(".")).with_suffix(".py").read_bytes()
+    model = next(node for node in ast.parse(source).body if isinstance(node, ast.ClassDef) and node.name == name)
+    init = next(node for node in model.body if isinstance(node, ast.FunctionDef) and node.name == "__init__")
+    keywords = [each.arg for each in (*init.args.args[1:], *init.args.kwonlyargs)]
+    signature = inspect.Signature([inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in keywords])
+    return type(name, (), {"__signature__": signature})
