@@ -13,7 +13,8 @@ env:
   tree_depth: 1
 policy:
   type: grpo
-  model: {name: distilbert/distilgpt2}
+  model:
+    name: distilbert/distilgpt2
   collect: {n_episode: 8, max_new_tokens: 20}
   learn: {batch_size: 16, learning_rate: 5e-4}
   eval:

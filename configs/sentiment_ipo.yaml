@@ -13,7 +13,8 @@ env:
   tree_depth: 1
 policy:
   type: ipo
-  model: {name: distilbert/distilgpt2}
+  model:
+    name: distilbert/distilgpt2
   collect: {n_episode: 16, max_new_tokens: 20}
   learn: {batch_size: 8, learning_rate: {start: 7e-4, end: 0}, beta: 1.0}
   eval:

@@ -13,7 +13,8 @@ env:
   tree_depth: 1
 policy:
   type: llm_ppo
-  model: {name: distilbert/distilgpt2}
+  model:
+    name: distilbert/distilgpt2
   collect: {n_episode: 32, max_new_tokens: 20}
   learn: {batch_size: 16, learning_rate: 5e-4, kl_coef: 0.02, vf_loss_coef: 0.1, clip_range: 0.2}
   eval:

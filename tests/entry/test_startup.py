@@ -153,7 +153,7 @@ def test_the_early_check_leaves_to_the_action_space_what_only_that_decides():
 def test_a_summary_has_what_the_reader_finds():
     for path in (default_configs() | shipped_configs()).values():
         summary, cfg = summary_of(path), read_file(path)[0]
-        for key in ("max_env_step", "max_train_iter", "env.env_id", "env.type", "policy.type"):
+        for key in ("max_env_step", "max_train_iter", "env.env_id", "env.type", "policy.type", "policy.model.name"):
             text = summary.get(key)
             assert (float(text) if text and "max" in key else text) == lookup(cfg, tuple(key.split(".")), None), path
 
