@@ -31,9 +31,9 @@ lint: $(VENV)/.installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed  ## Speed beside Stable-Baselines3, SBX and DI-engine. Run nothing else meanwhile.
+bench: $(VENV)/.installed  ## Speed beside Stable-Baselines3, SBX, Rejax, RLtools and DI-engine. Run nothing else meanwhile.
 	$(PIP) --editable ".[bench]"
-	set -e; for name in speed time_to_solve scaling subprocess_envs; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in speed time_to_solve executors startup scaling subprocess_envs; do $(BIN)/python benchmarks/$$name.py; done
 
 results: $(VENV)/.installed-test  ## Returns of the tuned configs.
 	$(PIP) --editable ".[minatar,mujoco]"

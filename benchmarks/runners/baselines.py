@@ -56,7 +56,8 @@ def build(library, workload, steps, seed):
             policy_kwargs={"net_arch": [64, 64]},
             **common,
         )
-    return algorithms.SAC(env=make_vec_env("Pendulum-v1", 1), batch_size=256, learning_starts=256, **common)
+    size = {"batch_size": 100, "policy_kwargs": {"net_arch": [64, 64]}} if workload == "w4" else {"batch_size": 256}
+    return algorithms.SAC(env=make_vec_env("Pendulum-v1", 1), learning_starts=256, **size, **common)
 
 
 def solve(steps, seed):
@@ -95,7 +96,7 @@ def measure(library, workload, steps, seed):
     model, stopwatch = build(library, workload, steps, seed), Stopwatch(steps)
     model.learn(steps, callback=stopwatch)
     speed = (model.num_timesteps - stopwatch.mark[1]) / (time.perf_counter() - stopwatch.mark[0])
-    returns = [episode["r"] for episode in model.ep_info_buffer][-(5 if workload == "w3" else 100) :]
+    returns = [episode["r"] for episode in model.ep_info_buffer][-(5 if workload in ("w3", "w4") else 100) :]
     return {"speed": speed, "return": statistics.fmean(returns), "env_step": model.num_timesteps}
 
 

@@ -69,15 +69,15 @@ class Profile:
     def report(self, folder: Path, members: Sequence[Any]) -> None:
         """Print the profile, and write it to `profile.json`."""
         total, now = self._total, self._after
-        executors = (getattr(getattr(member, "policy", None), "executor", None) for member in members)
-        is_eager = any(executor is not None and executor.name == "eager" for executor in executors)
+        held = (getattr(getattr(member, "policy", None), "executor", None) for member in members)
+        executors = sorted({executor.name for executor in held if executor is not None})
         parts = {name: spent for name in now if (spent := now[name] - self._before.get(name, 0)) > 0}
         compiling = parts.pop("compiling", 0)
         middleware = {stage.name: stage.seconds for stage in self._stages.values()}
         causes = {stage.name: stage.own_seconds for stage in self._stages.values()} | parts | {"matrix products": 0}
         bound = max(causes, key=causes.__getitem__)
         advice = _ADVICE.get(bound, "")
-        if is_eager and bound in ("acting", "acting and envs", "updates"):
+        if "eager" in executors and bound in ("acting", "acting and envs", "updates"):
             advice = "The steps run eagerly: try another runtime.executor."
         lines = [f"Profile of {total:.2f} s, besides {compiling:.1f} s of tracing and compiling."]
         for heading, times in (("By middleware:", middleware), ("Within those:", parts)):
@@ -85,5 +85,6 @@ class Profile:
         lines.append(f"The run is bound by {bound}, at {causes[bound] / total:.0%} of its time. {advice}".rstrip())
         print("\n".join(lines), flush=True)
         content = {"seconds": total, "middleware": middleware, "parts": parts, "bound_by": bound}
+        content |= {"compiling": compiling, "executors": executors}
         with atomic_write(folder / "profile.json") as file:
             file.write(json.dumps(content, indent=2).encode() + b"\n")

@@ -36,6 +36,7 @@ def test_the_profile_names_what_bounds_the_run(capsys, override, bound, middlewa
     assert all(name in printed for name in ("StepCollector", "gae_estimator", "multistep_trainer", "online_logger"))
     assert profile["middleware"][middleware] >= 1.2  # 64 steps of 0.02 s, or 2 iterations of 0.6 s.
     assert sum(profile["middleware"].values()) == pytest.approx(profile["seconds"], rel=0.05)
+    assert (profile["executors"], profile["compiling"]) == (["eager"], 0)
 
 
 def test_threads_follow_the_networks_size_and_a_resumed_run_keeps_them(monkeypatch):
