@@ -79,7 +79,9 @@ def test_the_same_for_many_more_numbers(name, before):
 
 @pytest.mark.parametrize("name", ["tanh", "erf", "sin", "cos"])
 def test_a_bounded_function_keeps_its_bounds(name):
-    assert np.abs(run(name, np.linspace(-12, 12, 200_000, dtype=np.float32))).max() == 1
+    where_tanh_levels_off = np.arange(*np.array([7.25, 8.25], np.float32).view(np.int32), dtype=np.int32)
+    x = np.concatenate([np.linspace(-12, 12, 200_000, dtype=np.float32), where_tanh_levels_off.view(np.float32)])
+    assert np.abs(run(name, x)).max() == 1
 
 
 def test_values_that_must_be_exact():

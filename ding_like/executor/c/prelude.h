@@ -140,11 +140,12 @@ INLINE f32 log1p_f32(f32 x) {
 
 /* A minimax fit of tanh(x) / x by a ratio of polynomials in x * x. In small networks tanh can outweigh the products. */
 INLINE f32 tanh_f32(f32 x) {
-  const f32 y = within(x, 8.0f), z = y * y;
+  const f32 z = x * x;
   f32 above = mad_f32(z, 1.529364944e-08f, 2.193990255e-05f), below = mad_f32(z, 8.548155254e-07f, 3.415793533e-04f);
   above = mad_f32(z, mad_f32(z, mad_f32(z, above, 3.574358189e-03f), 0.1344683248f), 1.0f);
   below = mad_f32(z, mad_f32(z, mad_f32(z, below, 2.617497253e-02f), 0.467801618f), 1.0f);
-  return within(x * above / below, 1.0f);
+  const f32 ratio = x * above / below; /* It first passes 1 where z is 63.6. */
+  return z > 62.0f ? with_sign_of(1.0f, x) : ratio;
 }
 
 /* Minimax fits: of erf(x) / x - 1 in x * x below 1, and of log(1 - erf(x)) in x - 1 from there to 4. */
