@@ -23,12 +23,17 @@ from ding_like.entry.stored_masks import keep_unmasked
 from ding_like.entry.video_file import VideoFile
 from ding_like.envs import create_env_manager
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, true_bounds
+from ding_like.executor import Executor
+from ding_like.executor.c.toolchain import find_compiler
+from ding_like.executor.compiled import CompiledExecutor
 from ding_like.paths import anchored
 from ding_like.policy import Policy
+from ding_like.policy.acting import exploiting
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
 from ding_like.policy.memory import with_memory
 from ding_like.policy.preprocessing import encoding_of
 from ding_like.rollout import evaluate
+from ding_like.rollout.evaluation import is_worth_compiling
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY, import_object
 from ding_like.utils.streams import derive_seed
@@ -51,7 +56,7 @@ class Player(NamedTuple):
 
 @contextlib.contextmanager
 def open_player(
-    path: Path, most_envs: int, seed: int, overrides: Sequence[str], video: VideoFile | None = None
+    path: Path, episodes: int, seed: int, overrides: Sequence[str], video: VideoFile | None = None
 ) -> Iterator[Player]:
     """`seed` picks episodes that neither training nor its evaluations have seen."""
     checkpoint, given = checkpoint_in(path), read_overrides(overrides)
@@ -64,7 +69,7 @@ def open_player(
     policy = trained_policy(content, run.get("policy", {}), given.get("policy", {}))
     env_cfg = checked_env(section, given.get("env", {}), policy.offline)
     keep_unmasked(env_cfg, content)
-    env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], most_envs)
+    env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], episodes)
     env: Any = create_env_manager(env_cfg, "evaluator") if video is None else FilmedEnvs(env_cfg, video)
     with contextlib.closing(env):
 
@@ -76,22 +81,29 @@ def open_player(
 
         require_trained_env(content, place, section, given.get("env", {}), describe)
         env.seed(derive_seed(seed, "scoring", "envs"))
-        act = _acting_in(policy, env)
+        act = _acting_in(policy, env, _executor_for(run, env, episodes))
         env.adopt_bounds(policy.actions.space)
         yield Player(act, env, env_cfg, policy, checkpoint)
 
 
-def _acting_in(policy: Policy, env: Any) -> Callable[[Tree], dict[str, Any]]:
+def _executor_for(run: Mapping[str, Any], env: Any, episodes: int) -> Executor | None:
+    """Compile where that pays and can be done, unless the run was told not to."""
+    wanted = lookup(run, ("runtime", "executor"), None) != "eager" and is_worth_compiling(env, episodes)
+    return CompiledExecutor() if wanted and find_compiler() else None
+
+
+def _acting_in(policy: Policy, env: Any, executor: Executor | None) -> Callable[[Tree], dict[str, Any]]:
     """An offline policy may have taken its bounds from the data. Its actions then reach the env unchanged."""
-    act, theirs = with_memory(policy, env, policy.exploit), ActionLayout(true_bounds(env.action_space))
+    theirs = ActionLayout(true_bounds(env.action_space))
     ours = ActionLayout(true_bounds(policy.actions.space)) if policy.offline and policy.bound else None
     if ours is None or (ours.kind, ours.entries) != (theirs.kind, theirs.entries) or theirs.kind == "multi_discrete":
         policy.bind(env.observation_space, env.action_space)
-        return act
+        return with_memory(policy, env, exploiting(policy, executor, {}))
     fits = not ours.discrete or theirs.start <= ours.start <= theirs.start + theirs.size - ours.size
     fits = fits and encoding_of(ObservationLayout(env.observation_space)) == encoding_of(policy.observations)
     if not fits:
         policy.bind(env.observation_space, env.action_space)  # Refuses it.
+    act = with_memory(policy, env, exploiting(policy, executor, {}))
 
     def in_env(obs: Tree) -> dict[str, Any]:
         action = ours.scale(act(obs)["action"])

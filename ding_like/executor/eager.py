@@ -106,6 +106,10 @@ class Executor:
         stacked = tree_map(_stack, *outputs)
         return stacked if carry is None else stacked | {"carry": carry}
 
+    def another(self) -> "Executor":
+        """Return a new executor of this kind, for steps that must not count as this one's or have another owner."""
+        return type(self)()
+
     def forget(self) -> None:
         """Drop whatever was derived from the owner, whose structure has changed."""
 

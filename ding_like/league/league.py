@@ -12,6 +12,7 @@ from ding_like.executor import Executor
 from ding_like.league.players import PolicyPlayer, as_player
 from ding_like.league.ratings import Standings, score_of
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
+from ding_like.league.stand_in import StandIn
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Adam
 from ding_like.policy.parts import attributes, is_all_stock, own_attributes, put
@@ -48,6 +49,7 @@ class League(Seating):
         self._pool: list[int] = []
         self._taken_at, self._rotation = 0, 0
         self._cumulative: list[float] = []
+        self._stand_in: StandIn | None = None
 
     @property
     def elo(self) -> float:
@@ -93,7 +95,19 @@ class League(Seating):
         for number in [each for each in self.players if each > LEARNER and each not in (*self._pool, *seated)]:
             self.standings.remove(self.players.pop(number).name)
         self._cumulative = list(itertools.accumulate(map(self._weight, self._pool)))
+        if due or self._stand_in is None:
+            self._share_stand_in()
         return due
+
+    def _share_stand_in(self) -> None:
+        executor = self.policy.executor
+        if not executor.traces:
+            return
+        frozen = [each for number, each in self.players.items() if number > LEARNER and isinstance(each, PolicyPlayer)]
+        self._stand_in = self._stand_in or StandIn(frozen[0].policy, executor.another())
+        self._stand_in.keep([player.policy for player in frozen])
+        for player in frozen:
+            player.padding = self._stand_in
 
     def _frozen_learner(self) -> Policy:
         """Without what only learning needs, which is three quarters of a policy's memory."""
@@ -168,7 +182,7 @@ class League(Seating):
             put(player.policy, saved.get("attributes", {}))
         self.standings.load_state_dict(copy.deepcopy(state["standings"]))
         self._pool, self._taken_at, self._rotation = list(state["pool"]), state["taken_at"], state["rotation"]
-        self._rng.bit_generator.state = state["rng"]
+        self._rng.bit_generator.state, self._stand_in = state["rng"], None
 
 
 def _plain_state(policy: Policy) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from ding_like.envs.faults import explain
 from ding_like.envs.games.drivers import Seat
+from ding_like.league.padding import Padding
 from ding_like.policy.base import Policy
 from ding_like.policy.masks import MASK, has_mask, require_a_legal_action
 from ding_like.policy.views import CollectView, EvalView
@@ -44,6 +45,10 @@ class Player:
         """Return `action`, on the policy's scale, for observations [B, ...]."""
         raise NotImplementedError
 
+    def act_within(self, obs: Tree, seat: Seat, rows: int, most_rows: int, **state: np.ndarray) -> dict[str, Any]:
+        """The same, for a batch of `rows` in games that never ask for more than `most_rows`."""
+        return self.act(obs, seat, **state)
+
 
 class PolicyPlayer(Player):
     """It explores with `kwargs`, or plays its best if those are None."""
@@ -55,6 +60,8 @@ class PolicyPlayer(Player):
         self.kwargs = None if kwargs is None else dict(kwargs)
         self.warm_up_noise: np.random.Generator | None = None
         """While this is set, it draws its moves from it."""
+        self.padding: Padding | None = None
+        """If there is one, it compiles the moves."""
 
     def sit(self, seat: Seat) -> None:
         seat_policy(self.policy, self.name, seat)
@@ -65,6 +72,12 @@ class PolicyPlayer(Player):
         if self.kwargs is None:
             return self.policy.exploit(obs, **state)
         return self.policy.explore(obs, **state, **self.kwargs)
+
+    def act_within(self, obs: Tree, seat: Seat, rows: int, most_rows: int, **state: np.ndarray) -> dict[str, Any]:
+        output = None
+        if self.padding is not None and self.warm_up_noise is None:
+            output = self.padding.move(self.policy, obs, rows, most_rows, self.kwargs, **state)
+        return output or self.act(obs, seat, **state)
 
 
 def seat_policy(policy: Policy, name: str, seat: Seat) -> None:

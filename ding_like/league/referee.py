@@ -22,7 +22,7 @@ class Referee:
         self.lineups, self.turns = np.zeros(shape, np.int64), np.zeros(shape, np.int32)
         self.memory = np.zeros((*shape, max(player.state_size for player in seating.players.values())), np.float32)
         self.moves: dict[int, list[dict[str, Tree]]] = {}
-        self.time = 0
+        self.time, self._most_rows = 0, shape[0] * (1 if games.turn_based else shape[1])
         self._idle = {seat.name: seat.actions.sample(np.random.default_rng(0), shape[0]) for seat in games.seats}
 
     def seat_new_games(self) -> None:
@@ -69,7 +69,7 @@ class Referee:
         seats = np.repeat(list(places), [len(rows) for rows in places.values()])
         state = {"state": self.memory[tables, seats, : player.state_size]} if player.state_size else {}
         try:
-            output = player.act(view, parts[0][0], **state)
+            output = player.act_within(view, parts[0][0], len(tables), self._most_rows, **state)
         except EnvError as error:
             if "allows no action" not in str(error):
                 raise

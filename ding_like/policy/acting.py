@@ -2,11 +2,12 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from ding_like.executor import Executor
 from ding_like.policy.base import Policy
 from ding_like.policy.masks import MASK, require_a_legal_action
 from ding_like.policy.memory import Act
@@ -51,20 +52,29 @@ def _act_inputs(policy: Policy, rows: int, **kwargs: Any) -> tuple[np.ndarray, .
 
 def exploring(policy: Policy, steps: int, rows: int, kwargs: Mapping[str, Any]) -> Act:
     """Return `explore` for exactly `steps` calls on batches of `rows`."""
-    if steps == 1 or policy.acts_eagerly or not (is_plain(policy, "explore") and has_stock_noise(policy)):
+    if steps == 1 or not (is_plain(policy, "explore") and has_stock_noise(policy)):
         return functools.partial(policy.explore, **kwargs)
-    return _acting(policy, "act", zip(*act_inputs_ahead(policy, steps, rows, **kwargs), strict=True))
+    inputs = act_inputs_ahead(policy, steps, rows, **kwargs)
+    return _acting(policy, policy.executor, "act", zip(*inputs, strict=True))
 
 
-def exploiting(policy: Policy, kwargs: Mapping[str, Any]) -> Act:
-    """Return `exploit` for batches of one size, run by the policy's executor. It agrees with `exploit` to rounding."""
-    if kwargs or not is_plain(policy, "exploit"):
+def exploiting(policy: Policy, executor: Executor | None, kwargs: Mapping[str, Any]) -> Act:
+    """Return `exploit` for batches of one size. Given an executor that compiles, it agrees with that to rounding."""
+    if executor is None or kwargs or not is_plain(policy, "exploit"):
         return functools.partial(policy.exploit, **kwargs)
-    return _acting(policy, "greedy", itertools.repeat(()))
+    return _acting(policy, executor, "greedy", itertools.repeat(()))
 
 
-def _acting(policy: Policy, method: str, inputs: Iterator[tuple[np.ndarray, ...]]) -> Act:
-    step: Callable[[tuple[Tree, ...]], dict[str, Any]] = policy.executor.hold(policy, method)
+def traced_move(
+    policy: Policy, executor: Executor, rows: int, kwargs: Mapping[str, Any] | None, obs: Tree, **state: np.ndarray
+) -> dict[str, Any]:
+    """Explore once with `kwargs`, or exploit if those are None. The method must be plain."""
+    method, inputs = ("greedy", ()) if kwargs is None else ("act", _act_inputs(policy, rows, **kwargs))
+    return _acting(policy, executor, method, iter([inputs]))(obs, **state)
+
+
+def _acting(policy: Policy, executor: Executor, method: str, inputs: Iterator[tuple[np.ndarray, ...]]) -> Act:
+    step = executor.hold(policy, method)
     masked, counts = policy.masked, policy.actions.counts
 
     def act(obs: Tree, state: np.ndarray | None = None) -> dict[str, Any]:

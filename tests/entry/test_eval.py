@@ -8,6 +8,7 @@ import torch
 
 from ding_like.config.schema import EnvConfig, ManagerConfig, WrapperConfig
 from ding_like.entry.saved_env import _IMPORTING_KEYS
+from ding_like.executor.compiled import CompiledExecutor
 from dizoo.examples import dqn
 from tests.entry.support import TINY, files_of, invoke, refused, succeed, write_config
 
@@ -180,3 +181,13 @@ def test_vector_and_batched_envs_play_just_the_episodes_asked_for(run, overrides
     assert result["episodes"] == 7 and result["return_min"] >= 8  # No pole falls sooner.
     if "env.kwargs.vectorization_mode=sync" in overrides:
         assert result["return_mean"] == score("run", "env.evaluator_env_num=3", "--episodes", 7)["return_mean"]
+
+
+def test_many_episodes_are_played_compiled_if_there_is_a_compiler_and_score_the_same(monkeypatch):
+    succeed("train", write_config(), "runtime.executor=auto")
+    traced, prepare = [], CompiledExecutor.prepare
+    monkeypatch.setattr(CompiledExecutor, "prepare", lambda *given, **more: traced.append(1) or prepare(*given, **more))
+    compiled = score("run", "--episodes", 8)  # Each may take 500 steps.
+    assert traced == [1]
+    monkeypatch.setattr("ding_like.entry.scoring.find_compiler", lambda: None)
+    assert score("run", "--episodes", 8) == compiled and traced == [1]

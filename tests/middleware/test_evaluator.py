@@ -3,6 +3,7 @@ import pytest
 
 from ding_like.envs import BaseEnvManagerV2
 from ding_like.framework import middleware as stock
+from ding_like.rollout import evaluation
 from ding_like.utils import PipelineError
 from tests.envs.toy_envs import CounterEnv
 from tests.framework.support import Watch, collecting, config, counters, policy_for, result, rows, run, train, weights
@@ -96,3 +97,33 @@ def test_evaluation_does_not_disturb_training_even_on_an_env_that_uses_global_ra
     off, scores = outcome("off", *walk, "env.n_evaluator_episode=0", env_id="tests.envs.toy_envs:WalkEnv")
     assert on == off
     assert (scores, result("off")["eval_value"]) == ([], None)
+
+
+def test_a_compiled_evaluation_scores_as_an_eager_one_and_leaves_training_alone(monkeypatch):
+    def scored(name, worth_compiling):
+        monkeypatch.setattr(evaluation, "WORTH_COMPILING", worth_compiling)
+        settings = (
+            f"exp_name={name}",
+            "runtime.executor=compiled",
+            "max_env_step=24",
+            "env.kwargs.max_episode_steps=9",
+        )
+        policy, _ = train(config(*settings, "policy.eval.evaluator.eval_freq=2", kind="ppo", env_id="Pendulum-v1"))
+        return weights(policy), policy.executor.state_dict(), [row["episode_return_mean"] for row in rows("eval", name)]
+
+    played, play = [], stock.interaction_evaluator._play
+    monkeypatch.setattr(
+        stock.interaction_evaluator, "_play", lambda self, executor: played.append(executor) or play(self, executor)
+    )
+    *eager, expected = scored("eager", 10**6)
+    assert played == [None] * 4
+    *compiled, found = scored("compiled", 27)  # The third evaluation reaches it.
+    assert played[4:6] == [None] * 2 and list(played[6].state_dict()["steps"].values()) == [True]
+    assert compiled == eager and found == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_resumed_evaluator_knows_how_much_it_has_played():
+    first, second = evaluator(counters({"length": 5})), evaluator(counters({"length": 5}))
+    run(first)
+    second.carryover.load_state_dict(first.carryover.state_dict())
+    assert second.carryover.calls == 5

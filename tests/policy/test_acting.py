@@ -42,7 +42,9 @@ def test_a_rollouts_actions_and_stream_are_those_of_single_calls(name, kind):
             expected = memories[0].step(lambda obs, **state: twin.explore(obs, **state, **kwargs), obs)
             np.testing.assert_equal(memories[1].step(act, obs), expected)
         assert policy.act_noise.bit_generator.state == twin.act_noise.bit_generator.state
-    np.testing.assert_equal(memories[1].step(exploiting(policy, {}), obs), memories[0].step(twin.exploit, obs))
+    np.testing.assert_equal(
+        memories[1].step(exploiting(policy, policy.executor, {}), obs), memories[0].step(twin.exploit, obs)
+    )
 
 
 class Annealing(DQNPolicy):
@@ -80,7 +82,7 @@ def test_a_users_inputs_may_be_drawn_ahead_into_one_array():
 def test_a_users_explore_and_exploit_run():
     policy = make("ppo")
     policy.explore = policy.exploit = lambda obs: "theirs"
-    assert exploring(policy, 4, 1, {})(None) == exploiting(policy, {})(None) == "theirs"
+    assert exploring(policy, 4, 1, {})(None) == exploiting(policy, policy.executor, {})(None) == "theirs"
 
 
 def test_the_checks_of_explore_stay():
@@ -89,6 +91,6 @@ def test_the_checks_of_explore_stay():
     policy, _ = bound("ppo", "discrete")
     obs = random_observations(policy, np.random.RandomState(0), 2)
     obs["action_mask"][1] = 0
-    for act in (exploring(policy, 4, 2, {}), exploiting(policy, {})):
+    for act in (exploring(policy, 4, 2, {}), exploiting(policy, policy.executor, {})):
         with pytest.raises(EnvError, match="env 1 allows no action"):
             act(obs)

@@ -9,6 +9,7 @@ from typing import Any
 from ding_like.config.schema import LeagueConfig
 from ding_like.envs.games.manager import GameManager
 from ding_like.envs.slot import Episode
+from ding_like.executor import Executor
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import Experiment, write_in_run
@@ -18,6 +19,7 @@ from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.tracking import track_later, track_now
 from ding_like.league.league import LEARNER, League
 from ding_like.league.match import play_match
+from ding_like.league.padding import Padding
 from ding_like.league.players import PolicyPlayer, as_player, kwargs_for, separate_noise
 from ding_like.league.recorder import Collection, Recorder
 from ding_like.league.referee import Referee
@@ -105,6 +107,9 @@ class BattleCollector(Middleware):
         spaces = [(each.policy.observations.space, each.policy.actions.space) for each in self.learners.values()]
         if spaces.count(spaces[0]) == len(spaces):  # A dataset needs them, to hold actions in the game's units.
             ctx._collected_spaces = spaces[0]
+        for player in self.acting.values():  # Only now is the executor certain: a resumed run keeps its own.
+            if player.policy.acts_eagerly or player.kwargs is None:
+                player.padding = Padding(player.policy, player.policy.executor)
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.env.launch()
@@ -208,8 +213,9 @@ class battle_evaluator(interaction_evaluator):
         use_threads(cfg, self.policy)
         return env
 
-    def _play(self, compiled: bool) -> Evaluation:
+    def _play(self, executor: Executor | None) -> Evaluation:
         ours = PolicyPlayer("The policy", self.policy, None)
+        ours.padding = None if executor is None else Padding(self.policy, executor)
         options = {"seed": self.seed, "teams": self.teams, "step_cap": self.step_cap}
         match = play_match(ours, self.opponent, self.env, self.episodes, **options)
         games = zip(

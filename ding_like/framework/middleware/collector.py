@@ -87,7 +87,6 @@ class BaseCollector(Middleware):
             self.reseed(0)  # Else it would repeat the first collector's episodes.
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
-        self.policy.acting_rows = 0 if self.fused else self.env.env_num
         self._adds_columns = not self._is_valued_next(getattr(ctx, "_stages", ()))
 
     def _is_valued_next(self, stages: Sequence[Any]) -> bool:

@@ -1,12 +1,13 @@
 """The evaluator: plays the deterministic policy on envs of its own."""
 
 import copy
-import functools
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ding_like.envs.carryover import Carryover
+from ding_like.executor import Executor
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
@@ -18,7 +19,7 @@ from ding_like.rollout import Evaluation, evaluate
 from ding_like.rollout.evaluation import is_worth_compiling
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.interval import is_due
+from ding_like.utils.interval import is_due, next_due
 from ding_like.utils.streams import derive_seed
 
 
@@ -63,6 +64,7 @@ class interaction_evaluator(Middleware):
         self.carryover = _Carryover(self.env)
         self.kwargs = kwargs
         self.fused: FusedRollout | None = None
+        self.executor = Executor()
         self.every, self.episodes = cfg.policy.eval.evaluator.eval_freq, cfg.env.n_evaluator_episode
         self.step_cap, self.stop_value = cfg.env.max_eval_episode_steps, cfg.env.stop_value
         self.seed, self._has_warned = derive_seed(cfg.seed, "evaluator", "globals"), False
@@ -72,6 +74,7 @@ class interaction_evaluator(Middleware):
 
     def on_start(self, ctx: Any) -> None:
         rank = claim_env(self, ctx)
+        self.executor = self.policy.executor.another()  # Training must not depend on how much was evaluated.
         fuses = not self.kwargs and can_fuse(self.policy, self.env, "exploit")
         self.fused = FusedRollout(self.policy, self.env, rank) if fuses else None
         self.carryover.earlier = None
@@ -81,6 +84,10 @@ class interaction_evaluator(Middleware):
         if self.episodes and is_due(ctx.train_iter, ctx.last_eval_iter, self.every):
             self._evaluate(ctx)
             self._stop_if_solved(ctx)
+
+    def quiet_until(self, ctx: Any) -> float:
+        """Return the `train_iter` up to which iterations may run as one; see `strides`."""
+        return next_due(ctx.last_eval_iter, self.every) if self.episodes else math.inf
 
     def on_finish(self, ctx: Any) -> None:
         if (
@@ -99,16 +106,18 @@ class interaction_evaluator(Middleware):
         if ctx.last_eval_value >= self.stop_value and ctx.last_eval_iter > 0:
             ctx.stop_reason = ctx.stop_reason or "stop_value"
 
-    def _play(self, compiled: bool) -> Evaluation:
+    def _play(self, executor: Executor | None) -> Evaluation:
+        """Play the episodes, eagerly unless there is an `executor`."""
         policy, env = self.policy, self.env
-        if compiled and self.fused is not None:
-            return self.fused.evaluate(env, self.episodes, self.step_cap, self.seed)
-        act = exploiting(policy, self.kwargs) if compiled else functools.partial(policy.exploit, **self.kwargs)
-        return evaluate(env, with_memory(policy, env, act), self.episodes, self.step_cap, self.seed)
+        if executor is not None and self.fused is not None:
+            return self.fused.evaluate(env, self.episodes, self.step_cap, self.seed, executor)
+        act = with_memory(policy, env, exploiting(policy, executor, self.kwargs))
+        return evaluate(env, act, self.episodes, self.step_cap, self.seed)
 
     def _evaluate(self, ctx: Any) -> None:
         require_finite(self.policy, type(self.policy).__name__)  # An argmax would make actions even of NaN.
-        result = self._play(is_worth_compiling(self.env, self.episodes, self.carryover.calls))
+        compiles = is_worth_compiling(self.env, self.episodes, self.carryover.calls)
+        result = self._play(self.executor if compiles else None)
         self.carryover.calls += sum(episode.length for episode in result.episodes) // self.env.env_num
         if result.cut and not self._has_warned:
             self._has_warned = True

@@ -13,7 +13,7 @@ from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.experiment import current_experiment
 from ding_like.framework.middleware.progress import ProgressDisplay
-from ding_like.utils.interval import is_due
+from ding_like.utils.interval import is_due, next_due
 
 _HISTOGRAM = "[histogram]"
 _ROW_KEYS = ("kind", "time", "env_step", "train_iter")
@@ -74,6 +74,10 @@ class online_logger(Middleware):
         if evaluated and not evaluated_first:
             self._log_evaluation(ctx)
         self.display.update(ctx, self.recent_returns)
+
+    def quiet_until(self, ctx: Any) -> float:
+        """Return the `train_iter` up to which iterations may run as one; see `strides`."""
+        return next_due(self.logged_iter, self.every)
 
     def take_evaluation(self, ctx: OnlineRLContext) -> None:
         """Log a result that a remote evaluator delivers between the last iteration and the final evaluation."""

@@ -1,5 +1,6 @@
 """Stopping at a budget."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,10 @@ class termination_checker(Middleware):
         self._check(ctx)
         yield
         self._check(ctx)
+
+    def quiet_until(self, ctx: Any) -> float:
+        """Return the `train_iter` up to which iterations may run as one; see `strides`."""
+        return self.limits.get("train_iter", math.inf) - 1  # The last update keeps an iteration of its own.
 
     def _check(self, ctx: Any) -> None:
         for counter, limit in self.limits.items():

@@ -1,0 +1,111 @@
+"""One compiled policy that acts for all of a league's frozen opponents, so that none of them costs a trace."""
+
+from collections.abc import Collection
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_like.executor import Executor
+from ding_like.league.padding import Padding
+from ding_like.policy.base import Policy
+from ding_like.policy.optim import Scheduled
+from ding_like.policy.parts import is_stock, own_attributes
+from ding_like.utils.copying import copy_model
+
+_TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+_OPAQUE = (FunctionType, ModuleType, partial, type)
+"""What their `vars` show is not what they do."""
+
+
+class StandIn(Padding):
+    """A copy of the first opponent. Before each move it takes the weights of the one that it acts for.
+
+    An opponent that differs from the first in more than its weights, such as in an annealed attribute, acts eagerly.
+    """
+
+    def __init__(self, first: Policy, executor: Executor) -> None:
+        super().__init__(copy_model(first, {id(first.act_noise): first.act_noise}).eval(), executor)
+        self._tensors = _tensors_of(self.policy)
+        self._known: dict[Policy, _Opponent] = {}
+
+    def keep(self, players: Collection[Policy]) -> None:
+        """Let go of all other opponents."""
+        self._known = {player: self._known[player] for player in players if player in self._known}
+
+    def stands_for(self, player: Policy) -> bool:
+        opponent = self._known.get(player)
+        if opponent is None or opponent.has_changed():
+            opponent = self._known[player] = _Opponent(player.eval(), self.policy)
+        if opponent.is_alike:
+            for ours, theirs in zip(self._tensors, opponent.tensors, strict=True):
+                ours.copy_(theirs)
+            vars(self.policy).update(update_count=player.update_count, act_noise=player.act_noise)
+        return opponent.is_alike
+
+
+class _Opponent:
+    """Whether a frozen policy is like the stand-in, for as long as nothing is assigned to it."""
+
+    def __init__(self, policy: Policy, stand_in: Policy) -> None:
+        self.tensors, self.is_alike = _tensors_of(policy), _same_but_for_weights(stand_in, policy)
+        self._tables = [table for part in policy.modules() for table in (vars(part), *map(vars(part).get, _TABLES))]
+        self._copies = [table.copy() for table in self._tables]
+
+    def has_changed(self) -> bool:
+        try:
+            return self._tables != self._copies
+        except (RuntimeError, ValueError):  # Comparing a tensor or an array with its replacement.
+            return True
+
+
+def _tensors_of(policy: nn.Module) -> list[Tensor]:
+    return [*policy.parameters(), *policy.buffers()]
+
+
+def _same_but_for_weights(ours: Policy, theirs: Policy) -> bool:
+    parts, tensors = ([list(find(each)) for each in (ours, theirs)] for find in (nn.Module.modules, _tensors_of))
+    kinds = [[type(part) for part in each] for each in parts]
+    forms = [[(tensor.shape, tensor.dtype) for tensor in each] for each in tensors]
+    if kinds[0] != kinds[1] or forms[0] != forms[1]:
+        return False
+    paired = {id(a): b for each in (parts, tensors) for a, b in zip(*each, strict=True)}
+    return all(_alike(_settings_of(a, ours), _settings_of(b, theirs), paired) for a, b in zip(*parts, strict=True))
+
+
+def _settings_of(part: nn.Module, policy: Policy) -> dict[str, Any]:
+    """Return the attributes of one of a policy's modules that acting may depend on."""
+    if part is policy:
+        own = {name: value for name, value in own_attributes(policy).items() if name != "update_count"}
+        return own | {name: vars(policy)[name] for name in _TABLES}
+    if isinstance(part, Scheduled) and is_stock(type(policy)):  # Our own steps read only its buffer.
+        return {}
+    return vars(part)
+
+
+def _alike(ours: Any, theirs: Any, paired: dict[int, Any]) -> bool:
+    """`paired` has, by id, what stands for each of our objects in the other policy."""
+    if id(ours) in paired:
+        return paired[id(ours)] is theirs
+    if ours is theirs or type(ours) is not type(theirs):
+        return ours is theirs
+    if isinstance(ours, Tensor):
+        return torch.equal(ours, theirs)
+    if isinstance(ours, np.ndarray):
+        return np.array_equal(ours, theirs)
+    if isinstance(ours, dict):
+        return list(ours) == list(theirs) and all(_alike(ours[key], theirs[key], paired) for key in ours)
+    if isinstance(ours, list | tuple):
+        return len(ours) == len(theirs) and all(_alike(a, b, paired) for a, b in zip(ours, theirs, strict=True))
+    if isinstance(ours, MethodType):
+        return ours.__func__ is theirs.__func__ and _alike(ours.__self__, theirs.__self__, paired)
+    if type(ours).__eq__ is object.__eq__ and hasattr(ours, "__dict__") and not isinstance(ours, _OPAQUE):
+        paired[id(ours)] = theirs  # This also ends a cycle.
+        return _alike(vars(ours), vars(theirs), paired)
+    try:
+        return bool(ours == theirs)
+    except (RuntimeError, ValueError):  # It holds tensors or arrays.
+        return False
