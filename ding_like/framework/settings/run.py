@@ -27,7 +27,6 @@ from ding_like.framework.settings.parts import Parts, comes_from, offline_fetche
 from ding_like.framework.settings.record import EVALUATION_KEYS, Record, record_parts
 from ding_like.framework.settings.unused import missing_budget, pass_on_warm_up, settle_unused
 from ding_like.framework.settings.warm_start import Source, adopt_warm_start
-from ding_like.framework.settings.warm_weights import load_warm_start
 from ding_like.framework.task import Task
 from ding_like.framework.user_code import is_stock
 from ding_like.policy import Policy
@@ -131,6 +130,8 @@ def _warm_start(cfg: Any, parts: Parts) -> None:
         raise ConfigError(
             "init_from is set, but no middleware of this script has a policy. Add CkptSaver(policy, ...)."
         )
+    from ding_like.framework.settings.warm_weights import load_warm_start  # It imports SAC's networks.
+
     for policy in parts.policies:
         if policy.update_count == 0:  # Else this is a later stage of the script.
             for fetcher in parts.of(offline_fetcher()):

@@ -8,7 +8,7 @@ import torch
 from ding_like.config.choices import is_chosen
 from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_from_dict, true_bounds
 from ding_like.framework.settings.warm_start import SUPPORT, Source, same_actions
-from ding_like.lazy import if_imported
+from ding_like.model import ContinuousQAC
 from ding_like.model.moments import RunningMoments
 from ding_like.policy import Policy
 from ding_like.policy.optim import move_target
@@ -41,12 +41,12 @@ def load_warm_start(cfg: Any, policy: Policy) -> None:
     critics = [{key for key in side if key.startswith("critic.")} for side in (own, weights)]
     fresh = {} if all(critics) else {key: own[key].clone() for key in critics[0]}  # Imitation has no critics.
     weights = {key: value for key, value in weights.items() if all(critics) or key not in critics[1]} | fresh
-    if isinstance(model, if_imported("ding_like.model.template.qac", "ContinuousQAC")) and model.learned_range:
+    if isinstance(model, ContinuousQAC) and model.learned_range:
         weights.setdefault("actor.range", own["actor.range"].new_tensor([[-1], [1]]).expand_as(own["actor.range"]))
     if "support" in own and any(is_chosen(cfg, ("policy", "model", key)) for key in SUPPORT):
         weights["support"] = own["support"]
     load_module(model, weights, "model")
-    if move is not None and isinstance(model, if_imported("ding_like.model.template.qac", "ContinuousQAC")):
+    if move is not None and isinstance(model, ContinuousQAC):
         model.move_actions(*torch.tensor(np.stack(move), dtype=torch.float32, device=policy.device))
         model.load_state_dict(fresh, strict=False)
 
@@ -74,10 +74,7 @@ def _move_of_actions(source: Source, policy: Policy) -> tuple[np.ndarray, np.nda
     theirs, ours = source.actions, ActionLayout(true_bounds(policy.actions.space))
     if theirs is None or same_actions(theirs, ours):
         return None
-    can_move = (
-        isinstance(policy.model, if_imported("ding_like.model.template.qac", "ContinuousQAC"))
-        and policy.model.learned_range
-    )
+    can_move = isinstance(policy.model, ContinuousQAC) and policy.model.learned_range
     can_move = can_move and not any(name in source.content for name in {*policy.companions} - {*_WITHOUT_ACTIONS})
     if can_move and theirs.size == ours.size:
         slack = 1e-6 * ours.radius
