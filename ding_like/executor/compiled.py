@@ -30,7 +30,7 @@ class CompiledExecutor(TracingExecutor):
         if owner.device.type != "cpu":
             raise NotCompilableError("the compiled executor works on the CPU only")
         self._note_compiler()
-        traced = trace(owner, call)
+        traced = trace(owner, call, for_c=True)
         try:
             graph = lower(traced.operations, traced.arguments, traced.results)
         except (RuntimeError, TypeError, IndexError) as error:  # Decompositions run torch on the model's tensors.

@@ -148,21 +148,23 @@ def _attributes_read(owner: nn.Module, call: Call) -> set[str]:
 def _compare_with_eager(tie: Callable[[nn.Module], Step], owner: nn.Module, call: Call) -> None:
     ours, reference = copy_of(owner), copy_of(owner)
     with isolated_randomness():
-        expected = Executor().run(reference, *call)
+        expected, generator = Executor().run(reference, *call), torch.get_rng_state()
     try:
-        output = tie(ours)(call.leaves)
+        with isolated_randomness():
+            output, draws_alike = tie(ours)(call.leaves), torch.equal(torch.get_rng_state(), generator)
     except NotCompilableError:
         raise
     except Exception as error:
         raise NotCompilableError(f"the traced {call.method} failed ({first_line(error)})") from error
     pairs = tree_leaves(tree_map(lambda *pair: pair, expected, output))
     pairs += zip(reference.buffers(), ours.buffers(), strict=True)
-    agree = all(_is_near(torch.as_tensor(a), torch.as_tensor(b), 1e-3, 1e-5) for a, b in pairs)
+    agree = draws_alike and all(_is_near(torch.as_tensor(a), torch.as_tensor(b), 1e-3, 1e-5) for a, b in pairs)
     # Adam turns rounding noise in a gradient near zero into a whole step, so weights are compared in bulk.
     before, wanted, found = (
         torch.cat([p.detach().flatten() for p in each.parameters()]) for each in (owner, reference, ours)
     )
-    if not agree or not _is_near(wanted - before, found - before, 0.1, 1e-7):
+    moved, differs = (wanted - before).abs() > 0, (found - wanted).abs() > 0.1 * (wanted - before).abs() + 1e-7
+    if not agree or differs.sum() > 0.25 * moved.sum():
         raise NotCompilableError(f"the traced {call.method} does not give the same results as the eager one")
 
 

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import pickle
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ding_like.executor.eager import Call, leaves_of, stays_on_device
+from ding_like.executor.loops import LoopRecorder
 from ding_like.executor.recorder import NotCompilableError, Operation, Recorder
+from ding_like.executor.substitutes import plain_torch
 from ding_like.executor.watch import host_state
 from ding_like.utils.streams import global_random_state, isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -75,8 +78,11 @@ def copy_of(owner: nn.Module) -> nn.Module:
         raise NotCompilableError(f"the model cannot be copied ({first_line(error)})") from error
 
 
-def trace(owner: Any, call: Call) -> Trace:
-    """Tracing runs the step, so it works on a copy of `owner`."""
+def trace(owner: Any, call: Call, for_c: bool = False) -> Trace:
+    """Tracing runs the step, so it works on a copy of `owner`.
+
+    A trace `for_c` may draw from torch's generator, and only its `operations` are complete: they hold loops.
+    """
 
     def fresh(leaf: Any) -> Tensor:
         tensor = leaf.detach() if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
@@ -85,18 +91,19 @@ def trace(owner: Any, call: Call) -> Trace:
     _refuse_what_copies_lose(owner)
     scratch, tensors = copy_of(owner).train(call.training), [tree_map(fresh, tree) for tree in call.inputs]
     state, leaves = state_of(scratch), leaves_of(tuple(tensors))
-    recorder = Recorder([*state, *leaves], foreign=state_of(owner))
+    recorder = (LoopRecorder if for_c else Recorder)([*state, *leaves], foreign=state_of(owner))
     with isolated_randomness():
-        attributes, random_state = _attributes_of(scratch, owner), _random_digest()
+        attributes, random_state = _attributes_of(scratch, owner), _random_digest(not for_c)
         try:
-            with recorder, RefuseHostReads():
+            with recorder, RefuseHostReads(), plain_torch() if for_c else nullcontext():
                 results, outputs, scalars = _flatten(call.on(scratch, tensors))
         except NotCompilableError:
             raise
         except Exception as error:
             raise NotCompilableError(f"it cannot be traced ({first_line(error)})") from error
-        if _random_digest() != random_state:
-            raise NotCompilableError("the model draws random numbers, as dropout does")
+        if _random_digest(not for_c) != random_state:
+            source = "from Python or NumPy; use torch's, such as torch.randn" if for_c else "as dropout does"
+            raise NotCompilableError(f"the model draws random numbers, {source}")
     if changed := [name for name, value in _attributes_of(scratch, owner).items() if attributes.get(name) != value]:
         raise NotCompilableError(
             f"the model changes its attribute {changed[0]}; update a registered buffer in place instead"
@@ -155,9 +162,10 @@ def _attributes_of(scratch: nn.Module, owner: nn.Module) -> dict[str, Any]:
     return host_state(scratch.named_modules()) | host_state(owner.named_modules(prefix="original"))
 
 
-def _random_digest() -> bytes:
+def _random_digest(with_torch: bool) -> bytes:
     state = global_random_state()
-    return pickle.dumps((state["python"], state["numpy"], [each.numpy() for each in (state["torch"], *state["cuda"])]))
+    of_torch = [each.numpy() for each in (state["torch"], *state["cuda"]) if with_torch]
+    return pickle.dumps((state["python"], state["numpy"], of_torch))
 
 
 def first_line(error: BaseException) -> str:

@@ -12,30 +12,32 @@ from torch import Tensor, nn
 
 from ding_like.model.encoder import Encoder
 from ding_like.model.layers import Activation, Convolve, NormType, ObsShape, require_choice
+from ding_like.utils.loops import loop_over
 
 CellType = Literal["normal", "pytorch", "gru"] | None
 
 
 def unroll(
     model: Any, obs: Any, state: Tensor | None, restart: Tensor | None = None, stored: Tensor | None = None
-) -> tuple[Tensor, Sequence[Tensor | None]]:
-    """Return the features [T * B, F] of observations [T * B, ...], time first, and the state after each step.
+) -> tuple[Tensor, Any]:
+    """Return the features [T * B, F] of observations [T * B, ...], time first, and the states [T, B, S] after each.
 
     Args:
         state: The first state, [B, S]; None for a model without memory.
-        restart, stored: Before a step where `restart` [T, B] is true, the state is replaced by `stored` [T, B, S].
+        restart, stored: Before a later step where `restart` [T, B] is true, the state becomes `stored` [T, B, S].
     """
     encoded = model.encode(obs)
     if state is None:
         return encoded, [None]
-    features, states = [], []
-    for time, inputs in enumerate(encoded.unflatten(0, (-1, len(state))).unbind()):
-        if time and restart is not None and stored is not None:
-            state = torch.where(restart[time].unsqueeze(1), stored[time], state)
-        output, state = model.step(inputs, state)
-        features.append(output)
-        states.append(state)
-    return torch.cat(features) if len(features) > 1 else features[0], states
+    steps = encoded.unflatten(0, (-1, len(state)))
+    if restart is None or stored is None:
+        return loop_over(model.step, [steps], state)
+
+    def step(inputs: Tensor, restarts: Tensor, replacement: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return model.step(inputs, torch.where(restarts, replacement, state))
+
+    restart = torch.cat([torch.zeros_like(restart[:1]), restart[1:]])
+    return loop_over(step, [steps, restart.unsqueeze(2), stored], state)
 
 
 class RecurrentEncoder(nn.Module):

@@ -77,7 +77,7 @@ class R2D2Policy(RecurrentPolicy):
                 warmed, stored = batch["valid"][:burn_in], state.expand(burn_in, -1, -1)
                 obs = self.preprocess(rows_of(batch["obs"], 0, burn_in))
                 _, states = unroll(model, obs, state, ~warmed.roll(1, 0), stored)
-                state = torch.where(warmed[-1].unsqueeze(1), states[-1], state)  # type: ignore[arg-type]
+                state = torch.where(warmed[-1].unsqueeze(1), states[-1], state)
         features, states = unroll(model, self.preprocess(rows_of(seen, 0, length)), state)
         with torch.no_grad():
             later = _q_values(model, unroll(model, self.preprocess(rows_of(seen, length)), states[-1])[0])

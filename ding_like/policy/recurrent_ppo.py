@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.ppo import RecurrentPPOConfig
@@ -85,7 +84,7 @@ class RecurrentPPOPolicy(RecurrentPolicy, PPOPolicy):
 
         features, states = self._unrolled(batch)
         # A final observation is valued with the memory of the episode that it ends.
-        final_state = in_order(torch.cat(states))[batch["final_rows"]] if self.state_size else None
+        final_state = in_order(states.flatten(0, 1))[batch["final_rows"]] if self.state_size else None
         return in_order(value_of(features)), value_of(self.advance(batch["final_obs"], final_state)[0])
 
     def shuffled(self, batch: Batch, columns: dict[str, Tree], size: int) -> np.ndarray:

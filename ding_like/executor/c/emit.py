@@ -6,12 +6,13 @@ data, so the text stays the same when a setting changes.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
 from ding_like.executor.c.fusion import Kernel, Loop, split
-from ding_like.executor.c.ir import C_TYPES, Assign, Buffer, Lookup, Operand, Product, TorchCall, View, constant
+from ding_like.executor.c.ir import C_TYPES, Assign, Buffer, Lookup, Operand, Product, Repeat, TorchCall, View, constant
 
 Address = tuple[Buffer, int]
 """A buffer, and a byte within it."""
@@ -33,18 +34,21 @@ class NativeCall(NamedTuple):
 class Code(NamedTuple):
     source: str
     """It follows prelude.h. The function `matmul` is not in it, but in matmul.c."""
-    calls: list[NativeCall | TorchCall]
+    calls: list[NativeCall | TorchCall | Repeat]
 
 
 def emit(kernels: Sequence[Kernel]) -> Code:
     names: dict[str, str] = {}
-    calls: list[NativeCall | TorchCall] = []
-    for kernel in kernels:
+
+    def call_of(kernel: Kernel) -> NativeCall | TorchCall | Repeat:
         if isinstance(kernel, Loop):
             writer = _LoopWriter(kernel)
-            calls.append(NativeCall(names.setdefault(writer.text, f"loop{len(names)}"), [*writer.addresses]))
-        else:
-            calls.append(_product_call(kernel) if isinstance(kernel, Product) else kernel)
+            return NativeCall(names.setdefault(writer.text, f"loop{len(names)}"), [*writer.addresses])
+        if isinstance(kernel, Repeat):
+            return replace(kernel, body=list(map(call_of, kernel.body)))
+        return _product_call(kernel) if isinstance(kernel, Product) else kernel
+
+    calls = list(map(call_of, kernels))
     return Code("\n".join(text.replace("NAME", name) for text, name in names.items()), calls)
 
 

@@ -5,9 +5,9 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ding_like.executor.c.ir import Assign, Buffer, Lookup, Product, Statement, TorchCall, View
+from ding_like.executor.c.ir import Assign, Buffer, Lookup, Product, Repeat, Statement, TorchCall, View
 
 # These keep a loop quick to compile, and let the steps of a recurrent network share their loops.
 _MOST_ASSIGNMENTS = 48
@@ -30,7 +30,7 @@ class Loop:
         return [view for each in self.body for view in each.writes() if view.buffer not in self.unstored]
 
 
-Kernel = Loop | Product | TorchCall
+Kernel = Loop | Product | TorchCall | Repeat
 
 
 def fuse(statements: Sequence[Statement]) -> list[Kernel]:
@@ -41,7 +41,9 @@ def fuse(statements: Sequence[Statement]) -> list[Kernel]:
     for statement in statements:
         reads, writes = statement.reads(), statement.writes()
         place = len(kernels)
-        if isinstance(statement, Assign):
+        if isinstance(statement, Repeat):
+            statement = replace(statement, body=fuse(statement.body))
+        elif isinstance(statement, Assign):
             pairs = [(view, written) for view in (*reads, *writes)] + [(view, read) for view in writes]
             latest = max(_latest_overlap(view, seen[view.buffer]) for view, seen in pairs)
             recent = range(max(latest + 1, place - _LOOPS_TO_SEARCH), place)

@@ -1,4 +1,4 @@
-"""What a step is made of between lowering and C: three kinds of operation, on views of buffers."""
+"""What a step is made of between lowering and C: four kinds of operation, on views of buffers."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -163,8 +163,9 @@ class TorchCall:
     mutated: list[View]
 
     @property
-    def is_random(self) -> bool:
-        return torch.Tag.nondeterministic_seeded in self.func.tags
+    def has_effect(self) -> bool:
+        """Whether it matters even if nobody reads its results: a draw moves the generator, and a check may raise."""
+        return torch.Tag.nondeterministic_seeded in self.func.tags or not self.func._schema.returns
 
     def reads(self) -> list[View]:
         return list(views_in(list(self.arguments.values())))
@@ -176,7 +177,35 @@ class TorchCall:
         return TorchCall(self.func, *map_views(change, (self.arguments, self.results, self.mutated)))
 
 
-Statement = Assign | Product | TorchCall
+@dataclass
+class Repeat:
+    """Runs `body` for each of `steps`, as a recurrent network does."""
+
+    steps: range
+    body: list[Any]
+    """Statements, which each later stage replaces as it does those outside. Its temporaries last for one step."""
+    links: dict[Buffer, View]
+    """The body's external buffers. At step t, each begins where row t of its view does."""
+    written: frozenset[Buffer]
+    """Those of them that the body writes to."""
+
+    def reads(self) -> list[View]:
+        return list(self.links.values())
+
+    def writes(self) -> list[View]:
+        return [view for buffer, view in self.links.items() if buffer in self.written]
+
+    def with_views(self, change: Callable[[View], View]) -> "Repeat":
+        return replace(self, links=map_views(change, self.links))
+
+
+Statement = Assign | Product | TorchCall | Repeat
+
+
+def flattened(statements: Sequence[Any]) -> Iterator[Any]:
+    """Yield each, and the body of a `Repeat` between two mentions of that, as its links live throughout."""
+    for each in statements:
+        yield from (each, *each.body, each) if isinstance(each, Repeat) else (each,)
 
 
 def views_in(value: Any) -> Iterator[View]:

@@ -2,7 +2,7 @@
 
 import functools
 import string
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from ding_like.executor.c.ir import (
     Lookup,
     Operand,
     Product,
+    Repeat,
     Statement,
     TorchCall,
     View,
@@ -26,13 +27,16 @@ from ding_like.executor.c.ir import (
     temporary,
     views_in,
 )
-from ding_like.executor.recorder import NotCompilableError, Operation, OperationLog
+from ding_like.executor.loops import Repetition
+from ding_like.executor.recorder import NotCompilableError, Operation, OperationLog, tensors_in
 
 Arguments = dict[str, Any]
 
 _UNINITIALISED = frozenset({"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"})
 # The arguments that a row of the table need not name. Any other that it leaves out makes the operation a torch call.
-_NOT_VALUES = frozenset({"self", "size", "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"})
+_NOT_VALUES = frozenset(
+    {"self", "size", "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "self_is_result"}
+)
 _MASKS = frozenset({"condition", "mask"})
 # Their schemas do not say that they write to these.
 _UNDECLARED_WRITES = {"native_batch_norm": ("running_mean", "running_var")}
@@ -83,12 +87,14 @@ class _Lowering:
 
     def add(self, operation: Operation) -> None:
         func, result = operation.func, operation.result
+        if isinstance(func, Repetition):
+            return self._repeat(func)
         name, arguments = _name_of(func), _by_name(operation)
-        inputs, outputs = list(_tensors_in(list(arguments.values()))), list(_tensors_in(result))
+        inputs, outputs = list(tensors_in(list(arguments.values()))), list(tensors_in(result))
         for tensor in inputs:
-            if (storage := tensor.untyped_storage()) not in self._buffers:
-                self._buffers[storage] = constant(torch.empty(0, dtype=torch.uint8).set_(storage).clone())
-        fresh = [tensor for tensor in outputs if tensor.untyped_storage() not in self._buffers]
+            self._adopt(tensor)
+        given = {tensor.untyped_storage() for tensor in inputs}
+        fresh = [tensor for tensor in outputs if tensor.untyped_storage() not in given]
         places = [self.place(tensor) for tensor in outputs]
         is_view = torch.Tag.inplace_view in func.tags or (outputs and not fresh and not func._schema.is_mutable)
         if is_view or name in _UNINITIALISED or (places and not any(view.count for view in places)):
@@ -100,6 +106,22 @@ class _Lowering:
             if values.dtype in C_TYPES:
                 return self.assign(places[0], "{0}", [places[0]._replace(buffer=constant(values))])
         self._call_torch(operation, arguments, fresh)
+
+    def _adopt(self, tensor: Tensor) -> None:
+        """Memory that is read, though nothing made it, is a constant."""
+        if (storage := tensor.untyped_storage()) not in self._buffers:
+            self._buffers[storage] = constant(torch.empty(0, dtype=torch.uint8).set_(storage).clone())
+
+    def _repeat(self, repetition: Repetition) -> None:
+        shared = repetition.shared()
+        body = lower(repetition.operations, [inner for inner, _ in shared], [])
+        written = frozenset(view.buffer for statement in body.statements for view in statement.writes())
+        links = {}
+        for view, (inner, outer) in zip(body.arguments, shared, strict=True):
+            if view.buffer not in written or inner.untyped_storage() not in repetition.stacks:
+                self._adopt(outer)
+            links[view.buffer] = self.place(outer)
+        self.statements.append(Repeat(repetition.steps, body.statements, links, written))
 
     def _native(self, operation: Operation, name: str, arguments: Arguments) -> bool:
         result = operation.result
@@ -164,7 +186,7 @@ class _Lowering:
             return False
         dtype = _computing_type(result, [values[each] for each in names if each not in _MASKS], in_place)
         table = tables.FLOAT if dtype.is_floating_point else tables.BOOLEAN if dtype == torch.bool else tables.INTEGER
-        if key not in table:
+        if key not in table or (key in tables.DIVISIONS and not _is_divisor(values["other"], dtype)):
             return False
         code = table[key].format(t="{t}", **{each: f"{{{place}}}" for place, each in enumerate(names)})
         self.assign(self.place(result), code, [self._operand(values[each]) for each in names], dtype)
@@ -285,13 +307,9 @@ def _computing_type(result: Tensor, values: list[Any], in_place: bool) -> torch.
     return functools.reduce(torch.promote_types, wider, result.dtype)
 
 
+def _is_divisor(value: Any, dtype: torch.dtype) -> bool:
+    return type(value) is int and 0 < value <= torch.iinfo(dtype).max
+
+
 def _listed(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
-
-
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors_in(item)

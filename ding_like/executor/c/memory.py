@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ding_like.executor.c.fusion import Kernel
-from ding_like.executor.c.ir import Buffer
+from ding_like.executor.c.ir import Buffer, flattened
 
 ALIGNMENT = 64
 
@@ -19,7 +19,7 @@ class Arena(NamedTuple):
 def plan(kernels: Sequence[Kernel]) -> Arena:
     uses = [
         list(dict.fromkeys(view.buffer for view in (*kernel.reads(), *kernel.writes()) if view.buffer.is_temporary))
-        for kernel in kernels
+        for kernel in flattened(kernels)
     ]
     last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
     free: dict[int, list[int]] = defaultdict(list)

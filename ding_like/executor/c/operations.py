@@ -54,6 +54,8 @@ FLOAT = ELEMENTWISE | {
     **{name: f"{name}_{{t}}({{self}})" for name in ("floor", "ceil", "trunc")},
     "abs": "fabs_{t}({self})",
     "round": "rint_{t}({self})",
+    "atanh": "(log1p_{t}({self}) - log1p_{t}(-{self})) / 2",
+    "xlogy": "({self} == 0) & ({other} == {other}) ? 0 : {self} * log_{t}({other})",
     "atan2": "atan2_{t}({self}, {other})",
     "pow": "pow_{t}({self}, {exponent})",
     "fmod": "fmod_{t}({self}, {other})",
@@ -68,6 +70,17 @@ FLOAT = ELEMENTWISE | {
     "sigmoid_backward": "{grad_output} * (1 - {output}) * {output}",
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
     "leaky_relu": "{self} > 0 ? {self} : {self} * {negative_slope}",
+    "leaky_relu_backward": "{self} > 0 ? {grad_output} : {grad_output} * {negative_slope}",
+    "elu": "{self} > 0 ? {self} * {scale} : expm1_{t}({self} * {input_scale}) * {alpha} * {scale}",
+    "celu": "{self} > 0 ? {self} : expm1_{t}({self} / {alpha}) * {alpha}",
+    "elu_backward": "{grad_output} * ({self_or_result} > 0 ? {scale} : {input_scale} * ({is_result} != 0"
+    " ? {self_or_result} + {alpha} * {scale} : {alpha} * {scale} * exp_{t}({self_or_result} * {input_scale})))",
+    "silu_backward": "{grad_output} / (1 + exp_{t}(-{self})) * (1 + {self} * (1 - 1 / (1 + exp_{t}(-{self}))))",
+    "hardtanh_backward": "({self} > {min_val}) & ({self} < {max_val}) ? {grad_output} : 0",
+    "hardsigmoid": "({self} < -3 ? 0 : {self} > 3 ? 6 : {self} + 3) / 6",
+    "hardsigmoid_backward": "({self} > -3) & ({self} < 3) ? {grad_output} / 6 : 0",
+    "hardswish": "{self} * ({self} < -3 ? 0 : {self} > 3 ? 6 : {self} + 3) / 6",
+    "hardswish_backward": "{self} <= -3 ? 0 : {self} >= 3 ? {grad_output} : {grad_output} * (2 * {self} + 3) / 6",
     "silu": "{self} / (1 + exp_{t}(-{self}))",
     "softplus": "{self} * {beta} > {threshold} ? {self} : log1p_{t}(exp_{t}({self} * {beta})) / {beta}",
     "softplus_backward": "{self} * {beta} > {threshold} ? {grad_output}"
@@ -80,7 +93,12 @@ INTEGER = ELEMENTWISE | {
     "bitwise_and": "{self} & {other}",
     "bitwise_or": "{self} | {other}",
     "bitwise_xor": "{self} ^ {other}",
+    "floor_divide": "{self} / {other} - ({self} % {other} < 0)",
+    "remainder": "{self} % {other} + ({self} % {other} < 0 ? {other} : 0)",
 }
+
+DIVISIONS = frozenset({"floor_divide", "remainder"})
+"""These rows hold only for a positive constant. Torch takes other divisors, and raises for zero."""
 
 BOOLEAN = INTEGER | {"bitwise_not": "!{self}"}
 

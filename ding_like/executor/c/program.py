@@ -14,7 +14,7 @@ from torch import Tensor
 from ding_like.executor.c import products, toolchain
 from ding_like.executor.c.emit import Address, NativeCall, emit
 from ding_like.executor.c.fusion import fuse
-from ding_like.executor.c.ir import Buffer, Graph, TorchCall, View, map_views
+from ding_like.executor.c.ir import Buffer, Graph, Repeat, TorchCall, View, flattened, map_views
 from ding_like.executor.c.memory import plan
 from ding_like.executor.c.simplify import simplify
 from ding_like.executor.recorder import NotCompilableError
@@ -36,7 +36,7 @@ class Program:
         self.arena, self.code = plan(kernels), emit(kernels)
         self.source = products.PRELUDE + self.code.source
         library = toolchain.load(self.source)
-        names = {call.function for call in self.code.calls if isinstance(call, NativeCall)}
+        names = {call.function for call in flattened(self.code.calls) if isinstance(call, NativeCall)}
         self.functions = {
             name: _start_of((products.library() if name == "matmul" else library)[name]) for name in names
         }
@@ -84,7 +84,22 @@ class Bound:
         storage, start = self._home(address[0])
         return storage.data_ptr() + start + address[1]
 
-    def _row(self, call: NativeCall | TorchCall) -> list[Any]:
+    def _step_of(self, repeat: Repeat, step: int) -> list[Any]:
+        for buffer, view in repeat.links.items():
+            storage, start = self._home(view.buffer)
+            self._homes[buffer] = storage, start + view.narrow(0, step, 1).start
+        return [word for call in repeat.body for word in self._row(call)]
+
+    def _repeated(self, repeat: Repeat) -> list[Any]:
+        if any(isinstance(call, TorchCall) for call in repeat.body):
+            return [word for step in repeat.steps for word in self._step_of(repeat, step)]
+        # From step to step, each address moves on by the same amount.
+        first, second = (np.array(self._step_of(repeat, step), np.int64) for step in repeat.steps[:2])
+        return (first + np.arange(len(repeat.steps))[:, None] * (second - first)).ravel().tolist()
+
+    def _row(self, call: NativeCall | TorchCall | Repeat) -> list[Any]:
+        if isinstance(call, Repeat):
+            return self._repeated(call)
         if isinstance(call, NativeCall):
             return [self.program.functions[call.function], len(call.addresses), *map(self._address, call.addresses)]
         arguments, places = map_views(self._tensor, (call.arguments, call.results))

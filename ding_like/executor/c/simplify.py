@@ -1,22 +1,23 @@
 """Dropping statements whose results nobody reads, and copies that need not be made."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
-from ding_like.executor.c.ir import Assign, Buffer, Statement, TorchCall, View
+from ding_like.executor.c.ir import Assign, Buffer, Repeat, Statement, TorchCall, View, flattened
 
 
 def simplify(statements: list[Statement]) -> list[Statement]:
+    statements = [replace(each, body=simplify(each.body)) if isinstance(each, Repeat) else each for each in statements]
     return without_copies(without_dead_work(statements))
 
 
 def without_dead_work(statements: list[Statement]) -> list[Statement]:
-    """A draw stays even so, as it moves the generator."""
     needed: list[Statement] = []
     read: set[Buffer] = set()
     for statement in reversed(statements):
-        draws = isinstance(statement, TorchCall) and statement.is_random
-        if draws or any(view.buffer.external or view.buffer in read for view in statement.writes()):
+        has_effect = any(isinstance(each, TorchCall) and each.has_effect for each in flattened([statement]))
+        if has_effect or any(view.buffer.external or view.buffer in read for view in statement.writes()):
             needed.append(statement)
             read.update(view.buffer for view in statement.reads())
     return needed[::-1]
