@@ -19,6 +19,7 @@ from ding_like.utils.modes import being_traced
 __all__ = ["Adam", "frozen_copy", "move_target"]
 
 _REQUIRES_GRAD, _DTYPE = attrgetter("requires_grad"), attrgetter("dtype")
+_NEGLIGIBLE = 1e-36
 
 
 class Scheduled(nn.Module):
@@ -109,10 +110,14 @@ class Adam(nn.Module):
         beta1, beta2 = self.betas
         self.first_moment.lerp_(grad, 1 - beta1)
         self.second_moment.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
-        # 1 - beta ** t. Inductor computes an `exp` once, but would repeat a power for every weight.
+        if grad.is_cpu:  # The moments of a dead unit would decay into denormals and stay, which slows a processor.
+            for moment in (self.first_moment, self.second_moment):
+                moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
+        # 1 - beta ** t. On a GPU, Inductor computes an `exp` once, but would repeat a power for every weight.
         first, second = (1 - (self.step_count.double() * math.log(beta or 1e-30)).exp() for beta in self.betas)
-        deviation = (self.second_moment / second.float()).sqrt_().add_(self.eps)
-        return self.first_moment * (-self.rate.value / first.float()) / deviation
+        # The corrections go into the rate and eps, which spares a division for each weight.
+        rate, eps = (self.rate.value * second.sqrt() / first).float(), (self.eps * second.sqrt()).float()
+        return self.first_moment * -rate / self.second_moment.sqrt().add_(eps)
 
     def _fits_one_kernel(self) -> bool:
         """The kernel walks plain memory, and takes the moments parameter by parameter."""

@@ -75,3 +75,14 @@ def test_a_parameter_of_another_type_or_layout_is_trained(odd):
     Adam(weights, 0.25).step(sum(weight.sum() for weight in weights))
     # Adam's first step is the learning rate, against the gradient's sign.
     assert [weight.flatten().tolist() for weight in weights] == [pytest.approx([0.75] * n) for n in (3, 4)]
+
+
+def test_the_traced_moments_of_a_dead_unit_reach_zero_without_being_denormal(monkeypatch):
+    monkeypatch.setattr("ding_like.policy.optim.being_traced", lambda: True)
+    weight = nn.Parameter(torch.ones(1))
+    optimizer = Adam([weight], 0.1, betas=(0.6, 0.6))
+    for step in range(220):
+        optimizer.descend([weight], [torch.full((1,), float(step == 0))])
+        for moment in (optimizer.first_moment, optimizer.second_moment):
+            assert not 0 < moment < torch.finfo(torch.float32).tiny
+    assert optimizer.first_moment == optimizer.second_moment == 0
