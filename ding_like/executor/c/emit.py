@@ -56,7 +56,8 @@ def _product_call(product: Product) -> NativeCall:
     views = (product.left, product.right, product.bias, product.target)
     strides = [stride for view in views for stride in (view.strides if view else (0, 0, 0))]
     sizes = constant(torch.tensor([*product.target.shape, product.left.shape[2], *strides]))
-    return NativeCall("matmul", [(sizes, 0), *((view.buffer, view.start) if view else None for view in views)])
+    addresses = [(view.buffer, view.start) if view else None for view in (*views, product.gate)]
+    return NativeCall("matmul", [(sizes, 0), *addresses])
 
 
 class _LoopWriter:

@@ -141,15 +141,17 @@ class Product:
     left: View
     right: View
     bias: View | None
+    gate: View | None = None
+    """Where this is 0 or less, the target is 0. It has the target's strides, and for a ReLU it is the target."""
 
     def reads(self) -> list[View]:
-        return list(views_in((self.left, self.right, self.bias)))
+        return list(views_in((self.left, self.right, self.bias, None if self.gate == self.target else self.gate)))
 
     def writes(self) -> list[View]:
         return [self.target]
 
     def with_views(self, change: Callable[[View], View]) -> "Product":
-        return Product(*map_views(change, (self.target, self.left, self.right, self.bias)))
+        return Product(*map_views(change, (self.target, self.left, self.right, self.bias, self.gate)))
 
 
 @dataclass

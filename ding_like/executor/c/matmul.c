@@ -48,10 +48,11 @@ typedef struct {
   i64 row, column; /* Strides. */
 } Matrix;
 
-/* out = start + left @ right, of m x k and k x n. */
+/* out = start + left @ right, of m x k and k x n, but 0 where the gate is 0 or less. */
 typedef struct {
   Matrix left, right, start, out;
   i64 m, n, k;
+  const f32 *gate; /* With the strides of out. It is NULL, or out itself for a ReLU, or the ReLU's result for its gradient. */
 } Product;
 
 #define AT(matrix, i, j) ((matrix).data + (i) * (matrix).row + (j) * (matrix).column)
@@ -62,6 +63,7 @@ INLINE Matrix transposed(Matrix x) { return (Matrix){x.data, x.column, x.row}; }
 INLINE i64 least(i64 x, i64 y) { return x < y ? x : y; }
 INLINE Quad quad_of(Vector x, int q) { return ((union { Vector whole; Quad quads[LANES / 4]; }){x}).quads[q]; }
 INLINE Quad load_quad(const f32 *x, i64 stride) { return (Quad){x[0], x[stride], x[2 * stride], x[3 * stride]}; }
+INLINE Vector gated(Vector x, Vector gate) { return (Vector)((Lanes)x & ~(gate <= 0)); }
 
 /* Shuffles within each quad: lanes h and h + 1 of x and y, either alternating or side by side. */
 #define PICK(q, a, b, c, d) q + a, q + b, q + c, q + d
@@ -125,6 +127,12 @@ INLINE void tiles(const Product *product, i64 from, i64 to, const int rows, cons
     for (i64 k = p.k; k; k--, left += p.left.column, right += p.right.row)
       UNROLLED for (int r = 0; r < rows; r++)
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += left[r * p.left.row] * ((const Vector *)right)[v];
+    if (p.gate == p.out.data)
+      UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = gated(sums[r][v], sums[r][v]);
+    else if (p.gate)
+      UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = gated(sums[r][v], ((const Vector *)(p.gate + (i + r) * p.out.row))[v]);
     UNROLLED for (int r = 0; r < rows; r++, out += p.out.row)
       UNROLLED for (int v = 0; v < STRIP / LANES; v++)
         if (v < vectors) ((Vector *)out)[v] = sums[r][v];
@@ -144,6 +152,14 @@ APART void strip_kernel(const Product *p) { tiles(p, 0, p->m, 1, STRIP / LANES);
 APART void panel_kernel(const Product *p) { all_tiles(p, VECTORS); }
 APART void vector_kernel(const Product *p) { all_tiles(p, 1); }
 
+/* For results that were not gated in their registers. */
+APART void apply_gate(const Product *product) {
+  const Product p = *product;
+  for (i64 i = 0; i < p.m; i++)
+    for (i64 j = 0, at = i * p.out.row; j < p.n; j++, at += p.out.column)
+      p.out.data[at] = from_bits(bits_of(p.out.data[at]) & -(u32)!(p.gate[at] <= 0));
+}
+
 /* Runs a kernel whose start or out does not have whole rows, through a small block. */
 APART void run_ragged(Kernel *kernel, const Product *product) {
   enum { HEIGHT = 24 };
@@ -161,6 +177,7 @@ APART void run_ragged(Kernel *kernel, const Product *product) {
       for (i64 j = quads; j < p.n; j++) out[j * p.out.column] = start[j * p.start.column] + sums[j];
     }
   }
+  if (p.gate) apply_gate(product);
 }
 
 /* Columns `from` to `to`, with vectors along the rows of right and out. */
@@ -173,6 +190,7 @@ APART void by_tiles(const Product *p, i64 from, i64 to) {
       Product part = {p->left, p->right, k ? p->out : p->start, p->out, p->m, least(width, to - j), least(DEPTH, p->k - k)};
       part.left.data = AT(p->left, 0, k), part.right.data = AT(p->right, k, j);
       part.start.data = AT(part.start, 0, j), part.out.data = AT(p->out, 0, j);
+      if (p->gate && k + DEPTH >= p->k) part.gate = p->gate + j * p->out.column;
       if (part.start.data == zeros) part.start.column = 1;
       if (part.right.column != 1 || part.n < width || (!thin && p->m >= 32 && part.k * part.right.row > CROWDED)) {
         pack(&part, panel);
@@ -214,6 +232,7 @@ APART void by_dots(Product *p) {
   }
   for (i64 i = 0; i + 1 < p->m; i += 2) dots(p, i, 2);
   if (p->m % 2) dots(p, p->m - 1, 1);
+  if (p->gate) apply_gate(p);
 }
 
 /* Large products borrow torch's threads, if its OpenMP library is in the process. */
@@ -245,7 +264,7 @@ INLINE int is_narrow(const Product *p) {
 
 INLINE void multiply(Product p) {
   if (p.m > p.n && is_narrow(&p))
-    p = (Product){transposed(p.right), transposed(p.left), transposed(p.start), transposed(p.out), p.n, p.m, p.k};
+    p = (Product){transposed(p.right), transposed(p.left), transposed(p.start), transposed(p.out), p.n, p.m, p.k, p.gate};
   const int along_k = p.right.row == 1 && p.k >= LANES && (p.left.column == 1 || p.k <= DOT_DEPTH);
   if (along_k && p.m <= FEW_ROWS && p.n >= 4) by_dots(&p);
   else if (!by_threads(&p)) by_tiles(&p, 0, p.n);
@@ -266,7 +285,7 @@ EXPORT i64 ticks(void) {
 }
 
 /* out = bias + left @ right. a[0] holds batch, m, n and k, then the batch, row and column strides of a[1] to a[4]:
- * left, right, bias (or NULL) and out, which overlaps none of the others. */
+ * left, right, bias (or NULL) and out, which overlaps none of the others. a[5] is the gate. */
 EXPORT int matmul(void *const *a) {
   const i64 *sizes = a[0], began = matmul_timing ? ticks() : 0;
   for (i64 b = 0; b < sizes[0]; b++) {
@@ -275,7 +294,8 @@ EXPORT int matmul(void *const *a) {
       const i64 *strides = sizes + 4 + 3 * i;
       x[i] = a[1 + i] ? (Matrix){(f32 *)a[1 + i] + b * strides[0], strides[1], strides[2]} : (Matrix){zeros, 0, 0};
     }
-    multiply((Product){x[0], x[1], x[2], x[3], sizes[1], sizes[2], sizes[3]});
+    const f32 *gate = a[5] ? (f32 *)a[5] + b * sizes[13] : 0;
+    multiply((Product){x[0], x[1], x[2], x[3], sizes[1], sizes[2], sizes[3], gate});
   }
   if (began) matmul_ticks += ticks() - began;
   return 0;

@@ -14,6 +14,7 @@ from torch import Tensor
 from ding_like.executor.c import products, toolchain
 from ding_like.executor.c.emit import Address, NativeCall, emit
 from ding_like.executor.c.fusion import fuse
+from ding_like.executor.c.gating import gate_products
 from ding_like.executor.c.ir import Buffer, Graph, Repeat, TorchCall, View, flattened, map_views
 from ding_like.executor.c.memory import plan
 from ding_like.executor.c.simplify import simplify
@@ -31,7 +32,7 @@ class Program:
     """A graph as native code. It holds no arguments, so it serves an owner and its copies alike."""
 
     def __init__(self, graph: Graph) -> None:
-        kernels = fuse(simplify(graph.statements))
+        kernels = fuse(gate_products(simplify(graph.statements)))
         self.arguments, self.results = graph.arguments, graph.results
         self.arena, self.code = plan(kernels), emit(kernels)
         self.source = products.PRELUDE + self.code.source

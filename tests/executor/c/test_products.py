@@ -16,11 +16,11 @@ pytestmark = pytest.mark.skipif(toolchain.find_compiler() is None, reason="needs
 SIZES = [1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 25, 31, 32, 33, 63, 64, 65, 100, 129, 257, 300, 1030]
 
 
-def multiply(left, right, bias, out, library=None):
+def multiply(left, right, bias, out, library=None, gate=None):
     strides = [stride // 4 for each in (left, right, out if bias is None else bias, out) for stride in each.strides]
     sizes = np.array([*out.shape, left.shape[2], *strides], np.int64)
-    addresses = [None if each is None else each.ctypes.data for each in (sizes, left, right, bias, out)]
-    assert (library or products.library()).matmul((ctypes.c_void_p * 5)(*addresses)) == 0
+    addresses = [None if each is None else each.ctypes.data for each in (sizes, left, right, bias, out, gate)]
+    assert (library or products.library()).matmul((ctypes.c_void_p * 6)(*addresses)) == 0
     return out
 
 
@@ -62,8 +62,12 @@ def check_random_products(library, count):
                 each[tuple(rng.integers(each.shape))] = rng.choice([np.nan, np.inf, -np.inf])
         with np.errstate(invalid="ignore"):
             wanted = (left[..., None] * right[:, None]).sum(2) + (0 if bias is None else bias)
+        gate = [None, out, as_strided(fenced(memory.size, at_end=True), out.shape, out.strides)][rng.integers(3)]
+        if gate is not None:
+            gate[:] = rng.choice([-1, 0, 1, np.nan], out.shape)
+            wanted[(wanted if gate is out else gate) <= 0] = 0
         case = f"{m} x {n} x {k}, strides {left.strides} {right.strides} {out.strides}"
-        assert np.array_equal(multiply(left, right, bias, out, library), wanted, equal_nan=True), case
+        assert np.array_equal(multiply(left, right, bias, out, library, gate), wanted, equal_nan=True), case
         out[:] = np.nan
         assert np.isnan(memory).all(), f"{case}: a gap was written"
 
