@@ -16,6 +16,7 @@ from ding_like.envs.spaces import ObservationError
 from ding_like.utils.tree import Tree, tree_map
 
 ResetParam = Mapping[int, Mapping[str, Any] | None]
+_REWARD, _LENGTH = np.dtype(np.float32), np.dtype(np.int32)
 
 
 class EnvManager(EnvRunner):
@@ -32,7 +33,7 @@ class EnvManager(EnvRunner):
         self._dynamic_seed = True
         self._observations: Tree = None
         self._episode_ids = np.full(self.env_num, -1, np.int64)
-        self._next_id = 0
+        self._next_id, self._no_flags = 0, np.zeros(self.env_num, bool)
 
     @property
     def observations(self) -> Tree:
@@ -49,7 +50,7 @@ class EnvManager(EnvRunner):
     @property
     def episode_steps(self) -> np.ndarray:
         """The steps taken in each env's current episode; int32 [N]."""
-        return np.array([slot.length for slot in self._slots], np.int32)
+        return np.array([slot.length for slot in self._slots], _LENGTH)
 
     def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
         """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env repeats one episode.
@@ -116,7 +117,7 @@ class EnvManager(EnvRunner):
         slots = self._moving_slots(actions, active)
         count, layout, watch = self.env_num, self.observation_layout, self._watch
         next_obs = layout.empty(count) if len(slots) == count else tree_map(np.ndarray.copy, self._observations)
-        rewards, terminated, truncated = [0.0] * count, np.zeros(count, bool), np.zeros(count, bool)
+        rewards, terminated, truncated = [0.0] * count, self._no_flags.copy(), self._no_flags.copy()
         episodes: list[Episode] = []
         (shape, dtype), array, lowest = layout.plain_form, np.ndarray, -LARGEST_REWARD
         watch.thread = get_ident()
@@ -148,7 +149,7 @@ class EnvManager(EnvRunner):
             self._finish_step(next_obs, episodes)
         except BaseException as error:
             self._fail(error)
-        return EnvStep(next_obs, np.array(rewards, np.float32), terminated, truncated, episodes)
+        return EnvStep(next_obs, np.array(rewards, _REWARD), terminated, truncated, episodes)
 
     def _moving_slots(self, actions: list[Any], active: np.ndarray | None) -> list[Slot]:
         if self.closed:

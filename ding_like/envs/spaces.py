@@ -1,6 +1,7 @@
 """How observations are stored, and how a policy's actions reach an env."""
 
 import math
+import sys
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +16,10 @@ from ding_like.utils.tree import Tree, tree_map
 MASK = "action_mask"
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_FEW_NUMBERS = 8
+_INDEX = np.dtype(np.int64)
+_FEW_NUMBERS, _FEW_OBSERVED = 8, 512
+_SIGN_AND_EXPONENT = slice(3 if sys.byteorder == "little" else 0, None, 4)
+"""The byte of each float32 that has its sign and the top seven bits of its exponent."""
 
 
 class ObservationError(ValueError):
@@ -151,7 +155,6 @@ class ObservationLayout:
         self.leaves: Tree = tree_map(lambda field: field.space, self.fields)
         self._only = self.fields if type(self.fields) is Field else None
         only = self._only
-        self._is_one_float_array = only is not None and only.safe_dtypes is _FLOATS
         self.plain_form = (only.shape, only.dtype) if only and only.safe_dtypes else (None, None)
         """The shape and dtype of an array that needs no check before it is stored, if there are such."""
 
@@ -177,8 +180,11 @@ class ObservationLayout:
 
     def find_non_finite(self, tree: Tree) -> tuple[int, str] | None:
         """Return a row of a tree [B, ...] that holds NaN or inf, and a phrase that names the field; else None."""
-        if self._is_one_float_array and 0 not in np.isfinite(tree).tobytes():
-            return None
+        if self._only and tree.size <= _FEW_OBSERVED and tree.dtype is _FLOATS[0]:
+            # NaN and inf have an exponent of all ones, and looking for that is quicker than starting `isfinite`.
+            exponents = tree.tobytes()[_SIGN_AND_EXPONENT]
+            if 0x7F not in exponents and 0xFF not in exponents:
+                return None
         return _find_non_finite(self.fields, tree)
 
 
@@ -277,7 +283,9 @@ class ActionLayout:
     def to_env(self, actions: Any) -> list[Any]:
         """The same as a list, with Python's integers for Discrete."""
         if self.discrete:
-            indices = self.checked(actions).tolist()
+            is_usual = type(actions) is np.ndarray and actions.dtype is _INDEX and actions.ndim == 1
+            if not (is_usual and self._indices.issuperset(indices := actions.tolist())):
+                indices = self.checked(actions).tolist()
             return [index + self.start for index in indices] if self.start else indices
         if self._as_numbers and type(actions) is np.ndarray and actions.size <= _FEW_NUMBERS:
             return self._scale_few(actions, self._as_numbers)

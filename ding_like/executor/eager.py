@@ -76,7 +76,7 @@ class Executor:
         return tree_map(returned, _call(owner, method, tensors, constants, training))
 
     def hold(self, owner: Any, method: str) -> Callable[[tuple[Tree, ...]], dict[str, Any]]:
-        """Return `run` for one stretch of acting, such as a rollout, whose inputs keep their shapes and dtypes."""
+        """Return `run` for acting again and again, on inputs that keep their shapes and dtypes."""
         return lambda inputs: self.run(owner, method, inputs, {}, False)
 
     def scan(

@@ -30,7 +30,7 @@ def has_stock_noise(policy: Policy) -> bool:
 
 def act_inputs_ahead(policy: Policy, steps: int, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
     """Return what `steps` calls of `act_inputs` would, stacked to [T, ...], and leave the stream where they would."""
-    first = _act_inputs(policy, rows, **kwargs)
+    first = _act_inputs(policy, rows, kwargs)
     if steps > 1 and has_stock_noise(policy) and sum(each.ndim > 0 for each in first) == 1:
         # It makes one draw of so many numbers a row, and a generator fills any shape in the same order.
         rest = policy.act_inputs(rows * (steps - 1), **kwargs)
@@ -44,47 +44,70 @@ def act_inputs_ahead(policy: Policy, steps: int, rows: int, **kwargs: Any) -> tu
     return tuple(map(np.array, zip(*drawn, strict=True)))
 
 
-def _act_inputs(policy: Policy, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
+def _act_inputs(policy: Policy, rows: int, kwargs: Mapping[str, Any]) -> tuple[np.ndarray, ...]:
     if "eps" in kwargs and not policy.epsilon_greedy:
         raise PipelineError(f"{type(policy).__name__} explores without `eps`. Leave out eps_greedy_handler.")
     return policy.act_inputs(rows, **kwargs)
 
 
-def exploring(policy: Policy, steps: int, rows: int, kwargs: Mapping[str, Any]) -> Act:
-    """Return `explore` for exactly `steps` calls on batches of `rows`."""
-    if steps == 1 or not (is_plain(policy, "explore") and has_stock_noise(policy)):
-        return functools.partial(policy.explore, **kwargs)
-    inputs = act_inputs_ahead(policy, steps, rows, **kwargs)
-    return _acting(policy, policy.executor, "act", zip(*inputs, strict=True))
+class Explorer:
+    """Gives a collector `explore` for each of its rollouts, whose batches all have `rows`."""
+
+    def __init__(self, policy: Policy, rows: int) -> None:
+        self._policy, self._rows = policy, rows
+        self._made_for: tuple[Any, ...] = ()
+        self._held: _HeldStep | None = None
+
+    def begin(self, steps: int, kwargs: Mapping[str, Any]) -> Act:
+        """Return `explore` for exactly `steps` calls."""
+        policy = self._policy
+        if self._made_for != (parts := (policy.executor, policy.explore, policy.act_inputs)):
+            is_ours = is_plain(policy, "explore") and has_stock_noise(policy) and not policy.acts_eagerly
+            self._made_for, self._held = parts, _HeldStep(policy, policy.executor, "act") if is_ours else None
+        if (held := self._held) is None:
+            return functools.partial(policy.explore, **kwargs)
+        if steps == 1:
+            held.inputs = iter([_act_inputs(policy, self._rows, kwargs)])
+        else:
+            held.inputs = zip(*act_inputs_ahead(policy, steps, self._rows, **kwargs), strict=True)
+        return held.act
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy must not drive the original's policy."""
+        return vars(self) | {"_made_for": (), "_held": None}
 
 
 def exploiting(policy: Policy, executor: Executor | None, kwargs: Mapping[str, Any]) -> Act:
     """Return `exploit` for batches of one size. Given an executor that compiles, it agrees with that to rounding."""
     if executor is None or kwargs or not is_plain(policy, "exploit"):
         return functools.partial(policy.exploit, **kwargs)
-    return _acting(policy, executor, "greedy", itertools.repeat(()))
+    return _HeldStep(policy, executor, "greedy").act
 
 
 def traced_move(
     policy: Policy, executor: Executor, rows: int, kwargs: Mapping[str, Any] | None, obs: Tree, **state: np.ndarray
 ) -> dict[str, Any]:
     """Explore once with `kwargs`, or exploit if those are None. The method must be plain."""
-    method, inputs = ("greedy", ()) if kwargs is None else ("act", _act_inputs(policy, rows, **kwargs))
-    return _acting(policy, executor, method, iter([inputs]))(obs, **state)
+    held = _HeldStep(policy, executor, "greedy" if kwargs is None else "act")
+    if kwargs is not None:
+        held.inputs = iter([_act_inputs(policy, rows, kwargs)])
+    return held.act(obs, **state)
 
 
-def _acting(policy: Policy, executor: Executor, method: str, inputs: Iterator[tuple[np.ndarray, ...]]) -> Act:
-    step = executor.hold(policy, method)
-    masked, counts = policy.masked, policy.actions.counts
+class _HeldStep:
+    """What a plain `explore` or `exploit` does, for batches of one size. `inputs` yields each call's `act_inputs`."""
 
-    def act(obs: Tree, state: np.ndarray | None = None) -> dict[str, Any]:
-        if masked:
-            require_a_legal_action(obs[MASK], counts)
-        start = clock()
-        output = step((obs, *next(inputs)) if state is None else (obs, *next(inputs), state))
+    def __init__(self, policy: Policy, executor: Executor, method: str) -> None:
+        self._run, self._explores = executor.hold(policy, method), method == "act"
+        self._counts = policy.actions.counts if policy.masked else None
+        self.inputs: Iterator[tuple[np.ndarray, ...]] = itertools.repeat(())
+
+    def act(self, obs: Tree, state: np.ndarray | None = None) -> dict[str, Any]:
+        if self._counts:
+            require_a_legal_action(obs[MASK], self._counts)
+        inputs, start = (obs, *next(self.inputs)), clock()
+        output = self._run(inputs if state is None else (*inputs, state))
         SECONDS["acting"] += clock() - start
-        if state is not None and method == "act":
+        if state is not None and self._explores:
             output["prev_state"] = state
         return output
-
-    return act

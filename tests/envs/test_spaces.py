@@ -147,3 +147,15 @@ def test_a_few_actions_are_scaled_to_the_same_bits_as_many(dtype):
         actions[1, -1] = rng.choice([np.nan, np.inf, -np.inf])
         with pytest.raises(TrainingError, match="NaN or infinite"):
             layout.to_env(actions)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 300])
+def test_just_the_values_that_are_not_finite_are_found_among_any_bits(rows):
+    layout, rng = ObservationLayout(Box(-np.inf, np.inf, (3,))), np.random.default_rng(rows)
+    largest = np.finfo(np.float32).max
+    for _ in range(200):
+        obs = rng.integers(2**32, size=(rows, 3), dtype=np.uint32).view(np.float32)
+        obs[rng.integers(rows), rng.integers(3)] = rng.choice([np.nan, -np.nan, np.inf, -np.inf, largest, -largest, 0])
+        bad_rows = np.flatnonzero(~np.isfinite(obs).all(1)).tolist()
+        found = layout.find_non_finite(obs)
+        assert (found and found[0]) == (bad_rows[0] if bad_rows else None)

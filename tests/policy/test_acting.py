@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from ding_like.executor import Executor
 from ding_like.policy import DQNPolicy
-from ding_like.policy.acting import act_inputs_ahead, exploiting, exploring
+from ding_like.policy.acting import Explorer, act_inputs_ahead, exploiting
 from ding_like.policy.memory import Memory
 from ding_like.policy.probing import random_observations
 from ding_like.utils import POLICY_REGISTRY
@@ -36,7 +37,10 @@ def test_a_rollouts_actions_and_stream_are_those_of_single_calls(name, kind):
     policy, kwargs = bound(name, kind)
     twin, rng = copy.deepcopy(policy), np.random.RandomState(0)
     for steps, rows in ((4, 3), (1, 5), (2, 1)):  # Odd counts leave half of a 64-bit draw in the generator.
-        act, memories = exploring(policy, steps, rows, kwargs), [Memory(policy.state_size, range(rows)) for _ in "ab"]
+        act, memories = (
+            Explorer(policy, rows).begin(steps, kwargs),
+            [Memory(policy.state_size, range(rows)) for _ in "ab"],
+        )
         for _ in range(steps):
             obs = random_observations(policy, rng, rows)
             expected = memories[0].step(lambda obs, **state: twin.explore(obs, **state, **kwargs), obs)
@@ -67,7 +71,7 @@ def annealing():
 
 def test_a_users_act_inputs_is_called_at_each_step():
     policy = annealing()
-    act = exploring(policy, 3, 1, {"eps": 0.5})
+    act = Explorer(policy, 1).begin(3, {"eps": 0.5})
     for policy.ended in range(3):
         act(np.zeros((1, 3), np.float32))
     assert policy.calls == [0, 1, 2]
@@ -82,15 +86,26 @@ def test_a_users_inputs_may_be_drawn_ahead_into_one_array():
 def test_a_users_explore_and_exploit_run():
     policy = make("ppo")
     policy.explore = policy.exploit = lambda obs: "theirs"
-    assert exploring(policy, 4, 1, {})(None) == exploiting(policy, policy.executor, {})(None) == "theirs"
+    assert Explorer(policy, 1).begin(4, {})(None) == exploiting(policy, policy.executor, {})(None) == "theirs"
 
 
 def test_the_checks_of_explore_stay():
     with pytest.raises(PipelineError, match="explores without `eps`"):
-        exploring(make("ppo"), 4, 1, {"eps": 0.1})
+        Explorer(make("ppo"), 1).begin(4, {"eps": 0.1})
     policy, _ = bound("ppo", "discrete")
     obs = random_observations(policy, np.random.RandomState(0), 2)
     obs["action_mask"][1] = 0
-    for act in (exploring(policy, 4, 2, {}), exploiting(policy, policy.executor, {})):
+    for act in (Explorer(policy, 2).begin(4, {}), exploiting(policy, policy.executor, {})):
         with pytest.raises(EnvError, match="env 1 allows no action"):
             act(obs)
+
+
+def test_an_explorer_follows_a_policy_that_gets_another_explore_or_executor():
+    policy, obs = make("ppo"), np.zeros((1, 3), np.float32)
+    explorer = Explorer(policy, 1)
+    assert "logp" in explorer.begin(1, {})(obs)
+    policy.executor = Executor()
+    policy.executor.run = lambda *_: {"action": "new executor"}
+    assert explorer.begin(1, {})(obs) == {"action": "new executor"}
+    policy.explore = lambda obs: "theirs"
+    assert explorer.begin(1, {})(obs) == "theirs"

@@ -13,7 +13,7 @@ from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.advantage import gae_estimator
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.framework.middleware.tracking import set_aside, track_later, track_now
-from ding_like.policy.acting import exploring
+from ding_like.policy.acting import Explorer
 from ding_like.policy.memory import Memory
 from ding_like.policy.parts import is_stock
 from ding_like.rollout import roll_out
@@ -49,6 +49,7 @@ class BaseCollector(Middleware):
         self._is_seeded_by_script = getattr(env, "seeded", False)
         self.env = connect_env(self, cfg, self.policy, env, "collector")
         self.fused: FusedRollout | None = None
+        self._explorer = Explorer(self.policy, self.env.env_num)
         self.reads = ("collect_kwargs",) if self.policy.epsilon_greedy else ()
         self.warm_up, self.has_own_warm_up = int(random_collect_size or 0), random_collect_size is not None
         self.warm_up_noise = random_stream(cfg.seed, "collector", "warm_up")
@@ -121,7 +122,7 @@ class BaseCollector(Middleware):
         if self.fused is not None and not at_random:
             batch, endings, obs, output = self.fused.collect(env, steps, ctx.collect_kwargs, self.memory)
         else:
-            act = self._random_actions if at_random else exploring(policy, steps, env.env_num, ctx.collect_kwargs)
+            act = self._random_actions if at_random else self._explorer.begin(steps, ctx.collect_kwargs)
             if self.memory is not None:
                 act = self.memory.following(env, act)
             batch, endings, obs, output = roll_out(env, act, steps, policy.recorded, policy.reset)

@@ -141,7 +141,7 @@ class online_logger(Middleware):
         row, plots = _split(values)
         row = {f"{name}_" if name in _ROW_KEYS else name: value for name, value in row.items()}
         self.experiment.metrics.write_row(kind, steps | row)
-        self._plot(steps, {prefix * (np.ndim(value) == 0) + name: value for name, value in plots.items()})
+        self._plot(steps, {prefix * (type(value) is not np.ndarray) + name: value for name, value in plots.items()})
 
     def _plot(self, steps: dict[str, int], values: Mapping[str, Any]) -> None:
         clocks = (
@@ -167,6 +167,9 @@ def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     for key, value in values.items():
         name = str(key)
         if value is None:
+            continue
+        if type(value) is float and not name.startswith(_HISTOGRAM):
+            row[name] = plots[name] = value
             continue
         if isinstance(value, Mapping):
             inner_row, inner_plots = _split({f"{name}/{part}": item for part, item in value.items()})
