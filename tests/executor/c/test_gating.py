@@ -15,7 +15,7 @@ def gate_changes_in_between(x, y):
 
 
 def place_is_in_use(x, y):
-    place = y.exp()
+    place = y * 2
     product = x @ x
     before = place.sum(0)
     return torch.clamp_min(place.copy_(product.relu()), -1) + before
