@@ -63,10 +63,9 @@ class DynamicsLearner(Learner):
                 rows = self._tensors(columns, trained[start : start + _ROWS_AT_ONCE])
                 self.model.observe(*(rows[key] for key in _COLUMNS))
         rng = np.random.default_rng([seed, 1 + self.update_count])
+        size = len(self.model.members) * batch_size
         with self.own_threads(batch_size):
-            for _ in range(updates):
-                drawn = trained[rng.integers(len(trained), size=len(self.model.members) * batch_size)]
-                self.run_update({key: column.take(drawn, 0) for key, column in columns.items()})
+            self.run_updates(columns, updates, lambda steps: trained[rng.integers(len(trained), size=(steps, size))])
         return self.errors(self._tensors(columns, held[: 4 * _ROWS_AT_ONCE])) if len(held) else {}
 
     def _tensors(self, columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, Tensor]:

@@ -40,7 +40,7 @@ def fqe(policy: Any, dataset: Any, *, discount: float | None = None, seed: int =
 
 
 def estimate_by_fqe(
-    subject: Subject, settings: FQEConfig, discount: float, seed: int, budget: float = math.inf
+    subject: Subject, settings: FQEConfig, discount: float, seed: int, budget: float = math.inf, eagerly: bool = False
 ) -> Estimate:
     """A `budget` of updates lowers the settings that were left out."""
     require_rewards(subject.dataset)
@@ -65,10 +65,10 @@ def estimate_by_fqe(
     rows = len(data["reward"])
     learner.observe(data)
     edges = learner.row_chances(data).cumsum()[:-1]
+    if not eagerly:
+        learner.compile_for(updates)
     with learner.own_threads(settings.batch_size):
-        for _ in range(updates):
-            drawn = edges.searchsorted(rng.random(settings.batch_size), "right")
-            learner.learn({key: column.take(drawn, 0) for key, column in data.items()})
+        learner.fit(data, updates, lambda steps: edges.searchsorted(rng.random((steps, settings.batch_size)), "right"))
 
     values = learner.state_values(starts).double().mean(1)
     checked = rng.permutation(rows)[:_CHECKED_ROWS]

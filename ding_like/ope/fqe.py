@@ -13,6 +13,7 @@ from ding_like.config.schema import Schedule
 from ding_like.model.moments import RunningMoments
 from ding_like.ope.learner import Learner
 from ding_like.policy.optim import Adam, frozen_copy, move_target
+from ding_like.utils.interval import next_due
 
 _NEAR = 0.1
 """The squared distance, in the logged actions' variances, that halves a row's chance."""
@@ -161,12 +162,22 @@ class FQELearner(Learner):
     def learn(self, batch: Mapping[str, Any]) -> dict[str, float]:
         """Take one update, and return its metrics."""
         output = self.run_update({key: batch[key] for key in self.columns})
+        self._move_targets_if_due(output)
+        return output
+
+    def fit(self, data: Mapping[str, np.ndarray], updates: int, draw: Callable[[int], np.ndarray]) -> None:
+        """Do what so many calls of `learn` would. `draw(T)` gives the rows of T batches, [T, B]."""
+        columns, end = {key: data[key] for key in self.columns}, self.update_count + updates
+        while self.update_count < end:
+            until = min(end, next_due(self.update_count, self.target_period))
+            self._move_targets_if_due(self.run_updates(columns, until - self.update_count, draw))
+
+    def _move_targets_if_due(self, output: Mapping[str, float]) -> None:
         if self.update_count % self.target_period == 0:
             # Values grow from one reward to a whole horizon of them. In a fixed unit, Adam would crawl or jitter.
             if size := _size(output["backup_mean"], output["backup_std"]):
                 self._rescale(math.sqrt(0.9 * float(self.critics.scale) ** 2 + 0.1 * size**2))
             move_target(self.target_model, self.critics, self.target_rate)
-        return output
 
     def _rescale(self, scale: float) -> None:
         self.critics.rescale(scale)

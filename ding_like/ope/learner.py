@@ -1,17 +1,28 @@
 """What the estimators' learners share."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ding_like.config.schema import Schedule
 from ding_like.executor import Executor
+from ding_like.executor.c.toolchain import find_compiler
+from ding_like.executor.compiled import CompiledExecutor
+from ding_like.executor.eager import Rows
 from ding_like.executor.threads import fastest_threads
 from ding_like.policy.optim import Adam
+from ding_like.policy.parts import is_stock
+from ding_like.policy.updating import FINITE_LOSS
 from ding_like.utils.errors import TrainingError
+from ding_like.utils.tree import unstack
+
+_WORTH_COMPILING = 1000  # Fewer updates take less time eagerly than compiling does.
+_UPDATES_AT_ONCE = 100
 
 
 class Learner(nn.Module):
@@ -29,6 +40,13 @@ class Learner(nn.Module):
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
+    def compile_for(self, updates: int) -> None:
+        """Take the executor that is quicker for so many updates."""
+        if updates < _WORTH_COMPILING or self.device.type != "cpu" or find_compiler() is None:
+            self.executor = Executor()
+        elif not self.executor.traces:
+            self.executor = CompiledExecutor()
+
     @contextmanager
     def own_threads(self, batch_size: int) -> Iterator[None]:
         """The threads that suit a large policy slow these small updates down, on a busy machine many times over."""
@@ -43,7 +61,38 @@ class Learner(nn.Module):
     def run_update(self, batch: Mapping[str, Any]) -> dict[str, float]:
         if isinstance(self.optimizer, Adam):
             self.optimizer.rate.move_to(self.update_count, None)
-        output = self.executor.run(self, "update", (dict(batch),), {}, True)
+        return self._counted(self.executor.run(self, "update", (dict(batch),), {}, True))
+
+    def run_updates(
+        self, data: Mapping[str, np.ndarray], updates: int, draw: Callable[[int], np.ndarray]
+    ) -> dict[str, float]:
+        """Do what so many calls of `run_update` would, and return the last metrics. `draw(T)` gives rows, [T, B]."""
+        output: dict[str, float] = {}
+        for first in range(0, updates, _UPDATES_AT_ONCE):
+            index = draw(min(updates - first, _UPDATES_AT_ONCE))
+            if not (isinstance(self.optimizer, Adam) and is_stock(type(self))):
+                *_, output = (self.run_update({key: column[rows] for key, column in data.items()}) for rows in index)
+                continue
+            inputs = {key: Rows(column, index) for key, column in data.items()}, self._rates(len(index))
+            outputs = self.executor.scan(self, "update_at", inputs, {}, True, limits=FINITE_LOSS)
+            *_, output = map(self._counted, unstack(outputs))
+            self.optimizer.rate.move_to(self.update_count - 1, None)
+        return output
+
+    def _rates(self, updates: int) -> np.ndarray:
+        rate, counts = self.optimizer.rate, range(self.update_count, self.update_count + updates)
+        if isinstance(rate.setting, Schedule):
+            return np.array([rate.setting.at(count, None) for count in counts], np.float32)
+        return np.full(updates, rate.value.item(), np.float32)
+
+    def update(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def update_at(self, batch: dict[str, Tensor], rate: Tensor) -> dict[str, Tensor]:
+        self.optimizer.rate.value.copy_(rate)
+        return self.update(batch)
+
+    def _counted(self, output: dict[str, float]) -> dict[str, float]:
         self.__dict__["update_count"] += 1  # Module.__setattr__ takes microseconds.
         if not math.isfinite(output["total_loss"]):
             raise TrainingError(

@@ -98,6 +98,7 @@ class LearnedWorld:
         done_fn: StepFunction | str | None = None,
         reward_fn: StepFunction | str | None = None,
         budget: float = math.inf,
+        eagerly: bool = False,
     ) -> None:
         require_vectors(subject.observations.space)
         self.subject, self.settings, self.seed, self.budget = subject, settings, seed, budget
@@ -106,6 +107,7 @@ class LearnedWorld:
         if reward_fn is None and dynamics is None:
             require_rewards(subject.dataset)
         self.updates = settings.updates or int(np.clip(budget, _FEWEST_UPDATES, _UPDATES))
+        self.eagerly = eagerly
         self.errors: dict[str, float] = {}
         self.endings: _Endings | None = None
         learns_endings = done_fn is None and subject.dataset.columns["terminated"].any()
@@ -139,6 +141,8 @@ class LearnedWorld:
         settings, sizes = self.settings, (data["obs"].shape[1], data["action"].shape[1])
         model = GaussianDynamics(*sizes, settings.members, settings.hidden_size_list, with_reward=with_reward)
         learner = DynamicsLearner(model, self._falling(settings.learning_rate), settings.weight_decay)
+        if not self.eagerly:
+            learner.compile_for(self.updates)
         seed = derive_seed(self.seed, "evaluator", "model_batches")
         self.errors = learner.fit(data, self.updates, settings.batch_size, seed=seed)
         return model
@@ -146,10 +150,11 @@ class LearnedWorld:
     def _fit_endings(self, data: Mapping[str, np.ndarray], rng: np.random.Generator) -> _Endings:
         inputs, terminated = np.concatenate([data["obs"], data["action"]], 1), data["terminated"]
         endings = _Endings(inputs, (terminated.sum() + 0.5) / (len(inputs) + 1), self._falling(1e-2))
-        with endings.own_threads(self.settings.batch_size):
-            for _ in range(self.updates):
-                rows = rng.integers(len(inputs), size=self.settings.batch_size)
-                endings.run_update({"inputs": inputs[rows], "terminated": terminated[rows]})
+        if not self.eagerly:
+            endings.compile_for(self.updates)
+        columns, size = {"inputs": inputs, "terminated": terminated}, self.settings.batch_size
+        with endings.own_threads(size):
+            endings.run_updates(columns, self.updates, lambda steps: rng.integers(len(inputs), size=(steps, size)))
         return endings
 
     def estimate(self, discount: float) -> Estimate:

@@ -50,17 +50,20 @@ class ReplayPolicy(Policy):
     def can_loop(self) -> bool:
         return type(self).learn is _STOCK_LEARN and super().can_loop
 
-    def learn_each(self, batches: Batch, steps: int, rows: int) -> Iterator[dict[str, Any]]:
+    def learn_each(self, batches: Batch, steps: int, rows: int, clock: int | None = None) -> Iterator[dict[str, Any]]:
         """Do what `learn` would for `steps` batches of `rows`, given one after another, and yield each one's metrics.
 
-        Observations may be `Rows`. A call of the executor ends only where the phase changes or the host moves a target.
+        Observations may be `Rows`. With a `clock`, schedules stand there for the first update, and count updates.
+        A call of the executor ends only where the phase changes, or the host moves a target or a schedule.
         """
-        columns, first = self.update_columns(batches), 0
+        columns, first, is_scheduled = self.update_columns(batches), 0, clock is not None and bool(self._schedules)
         preludes = [self.prelude(self.update_count + step, rows) for step in range(steps)]
         for end, (noise, phase, target_share) in enumerate(preludes, 1):
             goes_on = end < steps and (preludes[end].phase, len(preludes[end].noise)) == (phase, len(noise))
-            if goes_on and target_share is None:
+            if goes_on and target_share is None and not is_scheduled:
                 continue
+            if clock is not None:
+                self.set_env_step(clock + first)
             noises = map(np.array, zip(*(each.noise for each in preludes[first:end]), strict=True))
             yield from self.run_updates((_steps_of(columns, first, end, rows), *noises), dict(phase))
             if target_share is not None:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from ding_like.data import Dataset
 from ding_like.entry.loading import TrainedPolicy
 from ding_like.envs.spaces import UnitBox
+from ding_like.executor import Executor
 from ding_like.ope import fqe, mb_ope
 from ding_like.ope.fqe import AnchoredFQELearner
 from ding_like.ope.learner import Learner
@@ -45,7 +46,7 @@ def test_fqe_bootstraps_on_the_policys_action_and_through_time_limits():
 
 def test_fqe_learns_mostly_from_actions_near_the_policys(monkeypatch):
     drawn = []
-    monkeypatch.setattr(AnchoredFQELearner, "learn", lambda _, batch: drawn.append(batch["action"]))
+    monkeypatch.setattr(AnchoredFQELearner, "fit", lambda _, data, n, draw: drawn.extend(data["action"][draw(n)]))
     fqe(always(0.5), paid_by_action(), **QUICK)
     # The density is 1 / (0.1 + 3 d^2), whose integral goes as atan(5.48 d). Even draws would give 0.25.
     share = 2 * np.arctan(5.48 * 0.25) / (np.arctan(5.48 * 0.5) + np.arctan(5.48 * 1.5))
@@ -182,10 +183,13 @@ def test_a_learned_model_rates_policies_by_when_their_episodes_end():
 
 
 def test_small_updates_take_one_thread_and_give_the_others_back(monkeypatch):
-    seen, run_update = [], Learner.run_update
-    monkeypatch.setattr(
-        Learner, "run_update", lambda *given: seen.append(torch.get_num_threads()) or run_update(*given)
-    )
+    seen, run = [], Executor.run
+
+    def noting(self, owner, *others):
+        seen.extend([torch.get_num_threads()] * isinstance(owner, Learner))
+        return run(self, owner, *others)
+
+    monkeypatch.setattr(Executor, "run", noting)
     torch.set_num_threads(2)
     mb_ope(always(5), corridor(), episode_steps=1, **TINY)
     fqe(always(5), corridor(), **TINY)

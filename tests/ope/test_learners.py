@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from ding_like.config.schema import Schedule
 from ding_like.executor import Executor
+from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.eager import Call
 from ding_like.executor.tracing import trace
 from ding_like.model.dynamics import GaussianDynamics
@@ -106,6 +108,23 @@ def test_an_update_can_be_traced_and_a_loaded_learner_goes_on_alike(index):
         getattr(learner, method)(batch)
     twin.load_state_dict(copy.deepcopy(learner.state_dict()))
     assert [getattr(twin, method)(batch) for _ in range(3)] == [getattr(learner, method)(batch) for _ in range(3)]
+
+
+@pytest.mark.parametrize("executor", [Executor, CompiledExecutor])
+def test_a_fit_is_the_same_as_one_update_a_call(executor):
+    torch.manual_seed(0)
+    rng, rate = np.random.default_rng(0), Schedule(type="cosine", start=0.01, end=0, decay=11)
+    looped = FQELearner(1, 1, hidden_size_list=[4], learning_rate=rate, target_period=4)
+    data = {key: rng.normal(size=(9, 1)).astype(np.float32) for key in ("obs", "action", "next_obs", "next_action")}
+    data |= {"reward": rng.normal(size=9).astype(np.float32), "terminated": rng.random(9) < 0.3}
+    single, index = copy.deepcopy(looped), rng.integers(9, size=(11, 5))
+    looped.executor, single.executor, batches = executor(), executor(), iter(index)
+    for updates in (3, 8):
+        looped.fit(data, updates, lambda steps: np.array([next(batches) for _ in range(steps)]))
+    for each in index:
+        single.learn({key: column[each] for key, column in data.items()})
+    torch.testing.assert_close(looped.state_dict(), single.state_dict(), rtol=0, atol=0)
+    assert looped.optimizer.rate.current == single.optimizer.rate.current
 
 
 def linear_steps(count=500):

@@ -151,7 +151,15 @@ class BaseAgent(ABC):
 
     def train_step(self) -> None:
         """Draw a batch, and update."""
-        for key, value in self._optimize_step(self._get_train_batch()).items():
+        self._note(self._optimize_step(self._get_train_batch()))
+
+    def train_steps(self, steps: int) -> None:
+        """Do what so many calls of `train_step` would; a stock agent does it in few native calls."""
+        for _ in range(count("steps", steps, 0)):
+            self.train_step()
+
+    def _note(self, metrics: Mapping[str, Any]) -> None:
+        for key, value in metrics.items():
             if type(value) is float:
                 self._train_info[key] = value
             elif (number := torch.as_tensor(value)).numel() == 1:

@@ -1,5 +1,6 @@
 """The agents that need no rewards."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,16 +59,19 @@ class BCAgent(StockAgent):
             size = self._data().size
             self._held_out = self._rng.permutation(size)[size - self._rows_to_hold_out(size) :]
 
-    def _get_train_batch(self) -> dict[str, Tensor]:
+    def _get_train_batches(self, steps: int) -> dict[str, Tensor]:
         if not self._fitted:
             self._fit_to_data()
         if not len(self._held_out):
-            return super()._get_train_batch()
+            return super()._get_train_batches(steps)
         data = self._data()
         if len(self._trained_on) + len(self._held_out) != data.size:  # Rows that come later are trained on.
             self._trained_on = np.setdiff1d(np.arange(data.size), self._held_out)
-        batch = data.get_batch_indices(self._rng.choice(self._trained_on, self._batch_size))
+        batch = data.get_batch_indices(self._rng.choice(self._trained_on, steps * self._batch_size))
         return {key: column.to(self._device) for key, column in batch.items()}
+
+    def _plain_steps(self) -> float:
+        return min(super()._plain_steps(), -self._global_step % self._test_freq if self._test_freq else math.inf)
 
     def _optimize_step(self, batch: dict[str, Tensor]) -> dict[str, Any]:
         metrics = super()._optimize_step(batch)

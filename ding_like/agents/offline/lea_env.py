@@ -83,6 +83,7 @@ class LeaEnv:
             self.action_space = box
         rows, learner = {new: columns[old] for new, old in _COLUMNS.items()}, self._learner
         learner.to(learner.device)  # An agent may have moved the model.
+        learner.compile_for(steps)
         errors = learner.fit(rows, steps, settings.batch_size, settings.test_data_ratio, self._split_seed)
         if self._path is not None:
             content = {"shape": self._shape(), "action_space": space_to_dict(self.action_space)}

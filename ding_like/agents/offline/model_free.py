@@ -151,6 +151,11 @@ class CQLAgent(StockAgent):
         targets = {"learn.target_update_freq": None, "learn.target_theta": share}
         return super()._settings() | targets | {"model.dueling": False, "model.head_layer_num": 0}
 
+    def _plain_steps(self) -> float:
+        if self._algorithm is CQLPolicy or self._update_freq == 1:
+            return super()._plain_steps()
+        return min(super()._plain_steps(), -(self._policy.update_count + 1) % self._update_freq)
+
     def _optimize_step(self, batch: dict[str, Tensor]) -> dict[str, Any]:
         metrics, policy, period = super()._optimize_step(batch), self._policy, self._update_freq
         if self._algorithm is DiscreteCQLPolicy and period > 1 and policy.update_count % period == 0:

@@ -1,5 +1,6 @@
 """An agent whose networks, optimisers and update are those of a pipeline's policy."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -11,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ding_like.agents.offline.acting import Acting
-from ding_like.agents.offline.arguments import Spaces, floats, sizes
+from ding_like.agents.offline.arguments import Spaces, count, floats, sizes
 from ding_like.agents.offline.base import BaseAgent, BaseAgentModule
 from ding_like.agents.offline.files import refuse_foreign
 from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
@@ -22,11 +23,15 @@ from ding_like.envs.spaces import space_from_dict, space_to_dict
 from ding_like.executor import Executor, choose_executor
 from ding_like.paths import anchored
 from ding_like.policy.offline.base import GENERATED, fit_scalers
+from ding_like.policy.parts import is_stock
+from ding_like.policy.replay import can_learn_each
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, DataError, did_you_mean
 from ding_like.utils.storage import load_file, save_file
 
 FORMAT_VERSION = 1
+_STEPS_AT_ONCE = 64
+_HOOKS = frozenset({"train_step", "_get_train_batch", "_optimize_step"})
 TARGETS = {"update_rate": "learn.target_theta", "update_freq": "learn.target_update_freq"}
 _SHARED = {"batch_size": "learn.batch_size", "weight_decays": "learn.weight_decay", "discount": "discount_factor"}
 _COLUMNS = {"s1": "obs", "a1": "action", "s2": "next_obs", "a2": "next_action", "reward": "reward"}
@@ -210,7 +215,30 @@ class StockAgent(BaseAgent):
         if (buffer := self._generated()) is not None:
             rows.arrays[GENERATED] = self._on_policy_scale(buffer._draw(len(rows), self._rng)).arrays
         policy.set_env_step(policy.update_count)
-        return {name: value for name, value in policy.learn(rows).items() if isinstance(value, float)}
+        return _numbers(policy.learn(rows))
+
+    def _plain_steps(self) -> float:
+        """Return how many of the coming steps need no more than `_get_train_batch` and `learn`."""
+        is_ours = is_stock(type(self)) and _HOOKS.isdisjoint(vars(self))
+        return math.inf if is_ours and self._fitted and can_learn_each(self._policy) else 0
+
+    def train_steps(self, steps: int) -> None:
+        policy, end = self._policy, self._global_step + count("steps", steps, 0)
+        while self._global_step < end:
+            steps = int(min(end - self._global_step, _STEPS_AT_ONCE, self._plain_steps()))
+            if steps < 2:
+                self.train_step()
+                continue
+            batches = self._on_policy_scale(self._get_train_batches(steps))
+            for output in policy.learn_each(batches, steps, self._batch_size, clock=policy.update_count):
+                self._note(_numbers(output))
+
+    def _get_train_batch(self) -> dict[str, Tensor]:
+        return self._get_train_batches(1)
+
+    def _get_train_batches(self, steps: int) -> dict[str, Tensor]:
+        """Return the batches of so many steps, one after another."""
+        return self._draw(self._data(), steps * self._batch_size)
 
     # Saving.
 
@@ -307,6 +335,10 @@ class StockAgent(BaseAgent):
     def _knows_bounds(self) -> bool:
         """Whether the bounds of actions were given, and not just taken from data."""
         return self._env is not None
+
+
+def _numbers(output: Mapping[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in output.items() if isinstance(value, float)}
 
 
 def read_agent(ckpt_name: Any) -> dict[str, Any]:

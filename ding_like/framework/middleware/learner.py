@@ -86,9 +86,18 @@ class trainer(Middleware):
             fetcher.serve(self.policy)
 
     def __call__(self, ctx: Any) -> None:
-        if ctx.train_data is not None and len(ctx.train_data):
+        if (batches := vars(ctx).pop("_batches", 1)) > 1:  # See `strides`.
+            self._learn_each(ctx, ctx.train_data, batches)
+        elif ctx.train_data is not None and len(ctx.train_data):
             self.policy.set_env_step(_step_before_collection(ctx, self.policy))
             ctx.train_output = _learn(self.policy, ctx, self.log_freq)
+
+    def _learn_each(self, ctx: Any, data: Batch, batches: int) -> None:
+        policy: Any = self.policy
+        rows = len(data) // batches
+        updates = policy.learn_each(data, batches, rows, clock=ctx.train_iter)
+        *_, ctx.train_output = _counted(updates, ctx, self.log_freq)
+        ctx.train_data = data[-rows:]
 
 
 class multistep_trainer(trainer):

@@ -20,6 +20,7 @@ from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.middleware.arguments import require_config
 from ding_like.framework.middleware.replay import take_collected
+from ding_like.framework.middleware.strides import Strides
 from ding_like.paths import anchored
 from ding_like.policy.base import Policy
 from ding_like.policy.offline.base import fit_scalers
@@ -28,9 +29,10 @@ from ding_like.utils.errors import CheckpointError, DataError, PipelineError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.files import refuse_existing
 from ding_like.utils.streams import isolated_randomness, random_stream
-from ding_like.utils.tree import tree_map
+from ding_like.utils.tree import tree_leaves, tree_map
 
 logger = logging.getLogger("ding_like")
+_MOST_BYTES = 2**23  # Of the batches that are taken at once.
 
 
 class _DataIdentity:
@@ -78,6 +80,7 @@ class offline_data_fetcher(Middleware):
             )
         self.position, self.identity = 0, _DataIdentity(self.dataset, len(self.rows))
         self._feed: Feed | None = None
+        self._strides: Strides | None = None
         self._gave_spaces = False
         self._order = -1, self.rows
 
@@ -85,6 +88,8 @@ class offline_data_fetcher(Middleware):
         if not ctx.has_attr("trained_env_step"):
             raise PipelineError("offline_data_fetcher needs task.start(ctx=OfflineRLContext()).")
         vars(ctx).setdefault("_fetchers", []).append(self)
+        fitting = _MOST_BYTES // (self.batch_size * sum(leaf[:1].nbytes for leaf in tree_leaves(self.dataset.columns)))
+        self._strides = Strides.of(self, ctx, fitting) if self.collate_fn is None else None
 
     def bind(self, policy: Policy) -> None:
         """Give the data's spaces to a policy that has met no env."""
@@ -121,14 +126,15 @@ class offline_data_fetcher(Middleware):
         return self._feed
 
     def __call__(self, ctx: OfflineRLContext) -> None:
-        parts, end = [], self.position + self.batch_size
+        ctx._batches = batches = 1 if self._strides is None else self._strides.take(ctx)
+        parts, end = [], self.position + batches * self.batch_size
         while self.position < end:
             epoch, start = divmod(self.position, len(self.rows))
             parts.append(self._shuffled(epoch)[start : start + end - self.position])
             self.position += len(parts[-1])
         batch = self.feed.take(np.concatenate(parts), **self._options)
         ctx.train_data = batch if self.collate_fn is None else self.collate_fn(batch)
-        ctx.trained_env_step += self.batch_size
+        ctx.trained_env_step += batches * self.batch_size
         ctx.train_epoch = self.position // len(self.rows)
 
     def _shuffled(self, epoch: int) -> np.ndarray:

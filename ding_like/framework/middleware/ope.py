@@ -21,7 +21,7 @@ from ding_like.ope.model_based import LearnedWorld, require_vectors, step_functi
 from ding_like.ope.subject import Subject, refuse_recurrent, require_rewards, some_of
 from ding_like.policy.checkpoint import acting_state
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.interval import is_due
+from ding_like.utils.interval import is_due, next_due
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
 
 _HELD_OUT_ROWS, _PLANNED_ROWS, _ROWS_AT_ONCE = 50_000, 500, 1024
@@ -47,7 +47,7 @@ class _DataEvaluator(Middleware):
         self.discount = self.policy.settings.discount_factor if given is None else given
         self.every, self.seed = cfg.policy.eval.evaluator.eval_freq, cfg.seed
         self._subject: Subject | None = None
-        self._has_warned = False
+        self._has_warned, self._eagerly = False, cfg.get("runtime", {}).get("executor") == "eager"
 
     def judge(self, subject: Subject, budget: int) -> Estimate:
         """`budget` is twice the policy's updates between two evaluations. An estimator's own are far smaller."""
@@ -60,6 +60,9 @@ class _DataEvaluator(Middleware):
     def __call__(self, ctx: Any) -> None:
         if is_due(ctx.train_iter, max(ctx.last_eval_iter, 0), self.every):
             self._evaluate(ctx)
+
+    def quiet_until(self, ctx: Any) -> float:
+        return next_due(max(ctx.last_eval_iter, 0), self.every)
 
     def on_finish(self, ctx: Any) -> None:
         if ctx.train_iter > max(ctx.last_eval_iter, 0) and ctx.stop_reason != "interrupted":
@@ -98,7 +101,8 @@ class fqe_evaluator(_DataEvaluator):
         self._most_updates = max(_FQE_UPDATES, updates_needed(self.dataset, self.discount))
 
     def judge(self, subject: Subject, budget: int) -> Estimate:
-        return estimate_by_fqe(subject, self.settings.fqe, self.discount, self.seed, min(budget, self._most_updates))
+        budget = min(budget, self._most_updates)
+        return estimate_by_fqe(subject, self.settings.fqe, self.discount, self.seed, budget, self._eagerly)
 
 
 class model_based_evaluator(_DataEvaluator):
@@ -122,8 +126,8 @@ class model_based_evaluator(_DataEvaluator):
 
     def judge(self, subject: Subject, budget: int) -> Estimate:
         if self._world is None or self._world.budget != budget:
-            settings = self.settings.model_based
-            self._world = LearnedWorld(subject, settings, self.seed, None, self.done_fn, self.reward_fn, budget)
+            settings, functions = self.settings.model_based, (self.done_fn, self.reward_fn)
+            self._world = LearnedWorld(subject, settings, self.seed, None, *functions, budget, self._eagerly)
         self._world.subject = subject
         return self._world.estimate(self.discount)
 

@@ -25,7 +25,7 @@ from ding_like.policy.base import Policy
 from ding_like.policy.checkpoint import acting_state, read_checkpoint, save_checkpoint
 from ding_like.utils.errors import CheckpointError, PipelineError
 from ding_like.utils.files import atomic_write
-from ding_like.utils.interval import is_due
+from ding_like.utils.interval import is_due, next_due
 
 logger = logging.getLogger("ding_like")
 
@@ -94,6 +94,9 @@ class CkptSaver(Middleware):
     def __call__(self, ctx: Any) -> Iterator[None] | None:
         self._was_called = True
         return self._second_half(ctx) if self.train_freq or not self._has_hooks else None
+
+    def quiet_until(self, ctx: Any) -> float:
+        return next_due(self.saved_at, self.train_freq) if self.train_freq else math.inf
 
     def _second_half(self, ctx: Any) -> Iterator[None]:
         yield
@@ -191,6 +194,9 @@ class final_ctx_saver(Middleware):
 
     def __call__(self, ctx: Any) -> None:
         self._last_step = ctx.total_step
+
+    def quiet_until(self, ctx: Any) -> float:
+        return math.inf
 
     def on_start(self, ctx: Any) -> None:
         self._last_step = max(ctx.total_step - 1, 0)  # For a finished run that is resumed, and stops at once.
