@@ -1,5 +1,6 @@
 """The buffer as training sees it: batches in, batches out, and a state that resumes exactly."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -11,6 +12,7 @@ from ding_like.data.buffer.device import DeviceMirror
 from ding_like.data.buffer.images import OBSERVATIONS, images_in
 from ding_like.data.buffer.meta import MetaTable
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
+from ding_like.data.buffer.native import NativeDraws
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.buffer.sampling import InPlace, successive_draws, transitions, uniform_slots
 from ding_like.data.buffer.sequences import SequenceSampler, Window
@@ -21,6 +23,8 @@ from ding_like.utils.tree import to_arrays, tree_map
 
 class Replay:
     """The column half of `DequeBuffer`."""
+
+    _native: NativeDraws | None = None
 
     def __init__(self, size: int, sliced: bool = False) -> None:
         is_number = isinstance(size, int | float | np.integer) and not isinstance(size, bool)
@@ -36,7 +40,8 @@ class Replay:
         self._rng = np.random.default_rng(0)  # For `sample`, which is not handed one. The first push seeds it.
 
     def __len__(self) -> int:
-        return len(self._ring)
+        ring = self._ring
+        return ring.filled - ring.holes
 
     @property
     def priorities(self) -> PriorityExperienceReplay | None:
@@ -74,6 +79,10 @@ class Replay:
     def mirror_on(self, device: torch.device) -> None:
         """Keep a copy of the observations on `device`, from which `draw` gives them as tensors."""
         self._mirror = DeviceMirror(device)
+
+    def draw_natively(self) -> None:
+        """Let `draw` use compiled code where that is quicker. The batches are the same."""
+        self._native = NativeDraws()
 
     def _start_priorities(self, priorities: PriorityExperienceReplay) -> None:
         priorities.reset(self.size)
@@ -134,6 +143,9 @@ class Replay:
             raise ValueError("Cannot draw from an empty buffer. Push transitions first.")
         if size < 1 or nstep < 1:
             raise ValueError(f"size and nstep must be 1 or more, not {size} and {nstep}.")
+        native = None if self._priorities or self._mirror or ring.holes else self._native
+        if native is not None and (plan := native[weakref.ref(ring), size, rng, nstep, gamma, ignore_done]):
+            return Batch.wrap(plan.draw(ring))
         columns = ring.columns if self._mirror is None else self._mirror.columns_of(ring)
         if not self._priorities:
             return Batch.wrap(transitions(ring, uniform_slots(ring, size, rng), nstep, gamma, ignore_done, columns))

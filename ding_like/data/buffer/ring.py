@@ -47,12 +47,13 @@ class Ring:
 
     @property
     def links(self) -> Links:
-        if self._unlinked:
-            self._link_the_rest()
+        self.link()
         return self._links
 
-    def _link_the_rest(self) -> None:
+    def link(self) -> None:
         """Small pushes are linked late, many at once: one-step replay never reads a link."""
+        if not self._unlinked:
+            return
         count, self._unlinked = self._unlinked, 0
         start = self.pushed - count
         first = start % self.size
@@ -86,7 +87,7 @@ class Ring:
         if count > self._rows_at_once:
             return self._append_in_parts(rows, count)
         if self._unlinked and self._unlinked + count > min(size, _MOST_UNLINKED):
-            self._link_the_rest()  # Before these rows can be overwritten.
+            self.link()  # Before these rows can be overwritten.
         start = self.pushed % size
         if start + count <= size:
             spans = [span := slice(start, start + count)]

@@ -9,7 +9,7 @@ from ding_like.data.buffer.ring import Ring
 from ding_like.executor.eager import Rows
 from ding_like.utils.tree import Tree
 
-_FROM_LAST_ROW = frozenset({"next_obs", "terminated", "truncated"})
+FROM_LAST_ROW = frozenset({"next_obs", "terminated", "truncated"})
 
 
 def uniform_slots(ring: Ring, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -52,7 +52,7 @@ def transitions(
     else:
         last, reward = _follow(ring, slots, nstep, gamma, discount)
         rows = {
-            name: reward if name == "reward" else take(column, last if name in _FROM_LAST_ROW else slots)
+            name: reward if name == "reward" else take(column, last if name in FROM_LAST_ROW else slots)
             for name, column in columns.items()
         }
     if not ignore_done and "terminated" in rows:

@@ -32,14 +32,9 @@ MOST_UPDATES_AT_ONCE = 1024  # Their noise and their metrics are held at the sam
 
 def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
     """Learn from `ctx.train_data`, and count the updates."""
-    data = ctx.train_data
-    if isinstance(data, dict) and any(isinstance(part, Batch) for part in data.values()):
-        raise PipelineError(
-            "ctx.train_data is a dict of batches, but a policy learns from one. Join them in a middleware before the "
-            "trainer, or give the buffers as a list of (buffer, fraction)."
-        )
+    batch = ctx.train_data if type(ctx.train_data) is Batch else _as_batch(ctx.train_data)
     track_now(ctx)
-    track_draw(ctx, policy, batch := Batch.of(data))
+    track_draw(ctx, policy, batch)
     output = (policy.learn_together or policy.learn)(batch)
     updates = output if isinstance(output, list) else [output]
     before = ctx.train_iter
@@ -47,6 +42,15 @@ def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
     if is_due(ctx.train_iter, before, log_freq):
         logger.info("Update %d: loss %.4g", ctx.train_iter, updates[-1].get("total_loss", math.nan))
     return output
+
+
+def _as_batch(data: Any) -> Batch:
+    if isinstance(data, dict) and any(isinstance(part, Batch) for part in data.values()):
+        raise PipelineError(
+            "ctx.train_data is a dict of batches, but a policy learns from one. Join them in a middleware before the "
+            "trainer, or give the buffers as a list of (buffer, fraction)."
+        )
+    return Batch.of(data)
 
 
 def _counted(updates: Iterator[dict[str, Any]], ctx: Any, log_freq: int) -> Iterator[dict[str, Any]]:
@@ -151,9 +155,11 @@ class OffPolicyLearner(Middleware):
         return self.fetcher.reads
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        if self.policy.executor.on_device:
-            for buffer in self.fetcher.buffers:
+        for buffer in self.fetcher.buffers:
+            if self.policy.executor.on_device:
                 buffer.mirror_on(self.policy.device)
+            elif self.policy.executor.traces:
+                buffer.draw_natively()
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.policy.set_env_step(ctx.env_step)

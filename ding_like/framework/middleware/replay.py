@@ -65,9 +65,17 @@ class data_pusher(Middleware):
         self.buffer.spaces = getattr(ctx, "_collected_spaces", self.buffer.spaces)
 
     def __call__(self, ctx: OnlineRLContext) -> None:
-        ends = ctx.trajectory_end_idx if ctx.trajectories is not None else []
+        buffer, in_steps = self.buffer, ctx.trajectories is not None
         batch = take_collected(self, ctx)
-        if (overflows := len(batch) > self.buffer.size) and not self._warned:
+        fits = len(batch) <= buffer.size
+        buffer.push(batch if fits else self._cut(batch, ctx.trajectory_end_idx if in_steps else []))
+        track_now(ctx, batch)
+        if len(buffer) >= self._weigh_at:
+            self._weigh_at = 2 * len(buffer)
+            self._require_room(ctx)
+
+    def _cut(self, batch: Batch, ends: list[int]) -> Batch:
+        if not self._warned:
             self._warned = True
             logger.warning(
                 "A collection of %d transitions does not fit a buffer of %d, so its oldest steps are never "
@@ -75,11 +83,7 @@ class data_pusher(Middleware):
                 len(batch),
                 self.buffer.size,
             )
-        self.buffer.push(_newest(batch, ends, self.buffer.size) if overflows else batch)
-        track_now(ctx, batch)
-        if len(self.buffer) >= self._weigh_at:
-            self._weigh_at = 2 * len(self.buffer)
-            self._require_room(ctx)
+        return _newest(batch, ends, self.buffer.size)
 
     def _require_room(self, ctx: OnlineRLContext) -> None:
         limits = getattr(ctx, "_limits", {})
@@ -168,6 +172,8 @@ class offpolicy_data_fetcher(Middleware):
             )
 
     def _is_short(self) -> bool:
+        if len(self.buffers) == 1:
+            return len(self.buffers[0]) < self.sizes[0]
         return any(map(operator.lt, map(len, self.buffers), self.sizes))
 
     def _note_shortage(self, ctx: OnlineRLContext) -> None:
@@ -192,13 +198,14 @@ class offpolicy_data_fetcher(Middleware):
         if getattr(ctx, "warming_up", False) or self._is_short():
             self._note_shortage(ctx)
             return None
-        nstep = getattr(ctx, "nstep", self.nstep)
-        parts = [
-            buffer.draw(size, self.noise, nstep, self.gamma, self.ignore_done)
-            if self.window is None
-            else buffer.draw_sequences(size, self.noise, self.window, self.gamma, self.ignore_done, self.sliced)
-            for buffer, size in zip(self.buffers, self.sizes, strict=True)
-        ]
+        nstep, parts = getattr(ctx, "nstep", self.nstep), []
+        for place, buffer in enumerate(self.buffers):
+            size, noise = self.sizes[place], self.noise
+            parts.append(
+                buffer.draw(size, noise, nstep, self.gamma, self.ignore_done)
+                if self.window is None
+                else buffer.draw_sequences(size, noise, self.window, self.gamma, self.ignore_done, self.sliced)
+            )
         if self._scales_rewards:
             note_draw(ctx, parts)
         if self.names is not None:
@@ -223,9 +230,9 @@ class offpolicy_data_fetcher(Middleware):
 
     def store_priorities(self, parts: list[Batch], data: Any, output: Any) -> None:
         """`data` is what the learner was given, and `output` what it returned."""
-        start = 0
-        for buffer, part, size in zip(self.buffers, parts, self.sizes, strict=True):
+        for place, buffer in enumerate(self.buffers):
             if buffer.prioritised:
+                part, start, size = parts[place], sum(self.sizes[:place]), self.sizes[place]
                 last = output[-1] if isinstance(output, list) else output
                 if len(last.get("priority", ())) != sum(self.sizes):
                     raise PipelineError("Prioritised replay needs a 'priority' for each drawn row in ctx.train_output.")
@@ -236,7 +243,6 @@ class offpolicy_data_fetcher(Middleware):
                     learned = part.arrays["in_loss"]
                     index, priority = index[learned], priority.repeat(self.window.steps)[learned]
                 buffer.update_priorities(index, priority)
-            start += size
 
     def __call__(self, ctx: OnlineRLContext) -> Iterator[None]:
         parts = self.fetch(ctx)
