@@ -23,7 +23,7 @@ _FOLDS = {
     "max": "({1} > {0}) | ({1} != {1}) ? {1} : {0}",
     "min": "({1} < {0}) | ({1} != {1}) ? {1} : {0}",
 }
-_VECTOR = 8
+_VECTOR, _LONG = 8, 1024
 
 
 class NativeCall(NamedTuple):
@@ -154,8 +154,11 @@ class _LoopWriter:
         if not heads:
             return self.body
         size, innermost = self.dims[-1]
-        lanes = 1 if size < 2 * _VECTOR else _VECTOR if size < 1024 else 4 * _VECTOR
-        clear, start, body, finish = [], [], list(self.body), []
+        lanes = 1 if size < 2 * _VECTOR else _VECTOR if size < _LONG else 4 * _VECTOR
+        counter = f"i{len(heads) - 1}"
+        # A plain loop is vectorised more surely and compiled sooner, so a sum of few terms is made after it.
+        afterwards = _VECTOR <= size < _LONG
+        clear, start, body, adding, finish = [], [], list(self.body), [], []
         for number, (target, fold, value) in enumerate(self.folds):
             cell, join, neutral = self._cell(target), _FOLDS[fold].format, _neutral(fold, target.dtype)
             kept = [head for head, (_, dim) in zip(heads, self.dims, strict=True) if target.strides[dim]]
@@ -169,10 +172,17 @@ class _LoopWriter:
             part, total = f"r{number}[lane]", f"r{number}[0]"
             start.append(f"{C_TYPES[target.dtype]} r{number}[{lanes}];")
             start.append(f"for (int lane = 0; lane < {lanes}; lane++) {part} = {neutral};")
-            body.append(f"{part} = {join(part, value)};")
+            if afterwards:
+                start.append(f"{C_TYPES[target.dtype]} terms{number}[{size}];")
+                body.append(f"terms{number}[{counter}] = {value};")
+                value = f"terms{number}[{counter}]"
+            adding.append(f"{part} = {join(part, value)};")
             finish.append(f"for (int lane = 1; lane < {lanes}; lane++) {total} = {join(total, part)};")
             finish.append(f"{cell} = {join(cell, total) if revisited else total};")
-        inner = _in_lanes(f"i{len(heads) - 1}", size, lanes, body) if start else _block(heads[-1], body)
+        if adding and not afterwards:
+            inner = _in_lanes(counter, size, lanes, [*body, *adding])
+        else:
+            inner = [*_block(heads[-1], body), *(_in_lanes(counter, size, lanes, adding) if adding else [])]
         lines = [*start, *inner, *finish]
         return [*clear, *(_block(" ".join(heads[:-1]), lines) if heads[:-1] else lines)]
 

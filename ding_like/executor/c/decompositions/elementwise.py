@@ -25,6 +25,12 @@ def power(x: Any, exponent: Any) -> Any:
     return simpler[exponent](x) if exponent in simpler else NotImplemented  # type: ignore[index,operator]
 
 
+@decomposes("lerp")
+def lerp(x: Tensor, end: Tensor, weight: Any) -> Any:
+    """The table's row works from both ends and picks one. For a small number, as in Adam, the near end is known."""
+    return NotImplemented if isinstance(weight, Tensor) or not abs(weight) < 0.5 else x + weight * (end - x)
+
+
 @decomposes("remainder")
 def remainder(x: Any, other: Any) -> Any:
     if not isinstance(x, Tensor) or not x.is_floating_point():
