@@ -97,7 +97,8 @@ def run_peer(peer: str, *arguments: object, cache: Path | None = None) -> Run:
     command = [peer_python(peer), *map(str, [HERE / "runners" / script, *first, *arguments])]
     (cache := cache or VENVS / peer / "cache").mkdir(parents=True, exist_ok=True)
     variables = {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    variables |= {"JAX_PLATFORMS": "cpu"} | ({"TMPDIR": str(cache)} if peer == "rltools" else {})
+    variables |= {"JAX_PLATFORMS": "cpu", "ENABLE_ORBAX_PROMETHEUS_TELEMETRY": "false"}
+    variables |= {"TMPDIR": str(cache)} if peer == "rltools" else {}
     with tempfile.TemporaryDirectory() as folder:
         return timed(command, folder, variables=variables)
 
