@@ -88,7 +88,7 @@ def test_train_imports_only_what_it_uses(tmp_path):
     [(status, output)], modules = in_a_new_process(tmp_path, "train cartpole_ppo max_env_step=500 exp_name=run")
     assert status == 0, output
     libraries = r"sympy|torch\._dynamo|torch\._inductor|tensorboard\.summary|treevalue|rich|ray|cloudpickle|pandas"
-    other_runs = r"agents|distributed|league\.\w+|llm|ope|data\.datasets|envs\.(games|subprocess_manager)"
+    other_runs = r"agents|distributed|league\.\w+|llm|ope|data\.datasets|envs\.(games|(subprocess|vector)_manager)"
     assert matching(modules, rf"{libraries}|ding_like\.({other_runs})|dizoo") == []
     assert matching(modules, r"ding_like\.policy\.(offline|dqn|sac|a2c|r2d2)") == []
     assert matching(modules, r"ding_like\.(model\.template|config\.algorithms)\.(?!vac|ppo|on_policy)\w+") == []

@@ -4,13 +4,14 @@ import contextlib
 from typing import Any
 
 import torch
+from gymnasium.vector import VectorEnv
 
+from ding_like import envs
 from ding_like.config.choices import note_reader
 from ding_like.config.saving import to_plain
 from ding_like.data.buffer.sequences import Window
 from ding_like.envs.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
 from ding_like.envs.spaces import space_to_dict
-from ding_like.envs.vector_manager import as_env_manager
 from ding_like.executor import Executor, choose_executor
 from ding_like.executor.threads import fastest_threads
 from ding_like.framework.experiment import Experiment
@@ -55,7 +56,7 @@ def _executor_for(policy: Policy, cfg: Any) -> Executor:
 
 def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> Any:
     """Return the manager, seeded unless the script has done that. Refuse it if its spaces do not fit the policy."""
-    env = as_env_manager(env)
+    env = envs.VectorEnvManager(env) if isinstance(env, VectorEnv) else env
     if not hasattr(env, "advance"):
         raise PipelineError(
             f"{type(user).__name__} takes an env manager, but was given a {type(env).__name__}. "
