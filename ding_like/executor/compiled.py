@@ -1,11 +1,11 @@
 """The executor that compiles each step to C. The compiler is the package `c`."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from ding_like.executor.c import toolchain
 from ding_like.executor.c.lowering import lower
@@ -13,8 +13,8 @@ from ding_like.executor.c.program import Bound, Program
 from ding_like.executor.c.scan import NativeScan
 from ding_like.executor.eager import Call, at_step, leaves_of, steps_in
 from ding_like.executor.recorder import NotCompilableError
-from ding_like.executor.traced import Step, TracingExecutor
-from ding_like.executor.tracing import Trace, first_line, trace
+from ding_like.executor.traced import TracingExecutor
+from ding_like.executor.tracing import Step, Trace, first_line, trace
 from ding_like.utils.tree import Tree, tree_map
 
 _INDUCTOR = "Inductor"
@@ -26,17 +26,19 @@ class CompiledExecutor(TracingExecutor):
     built_with: str | None = None
     """The compiler and the kind of processor that the run has used so far."""
 
-    def prepare(self, owner: Any, call: Call, is_new: bool) -> Callable[[nn.Module], Step]:
+    def trace(self, owner: Any, call: Call) -> Trace:
+        return trace(owner, call, for_c=True)
+
+    def prepare(self, owner: Any, call: Call, traced: Trace) -> Step:
         if owner.device.type != "cpu":
             raise NotCompilableError("the compiled executor works on the CPU only")
         self._note_compiler()
-        traced = trace(owner, call, for_c=True)
         try:
             graph = lower(traced.operations, traced.arguments, traced.results)
         except (RuntimeError, TypeError, IndexError) as error:  # Decompositions run torch on the model's tensors.
             raise NotCompilableError(f"it cannot be lowered to C ({first_line(error)})") from error
         traced.operations.clear()  # They hold every tensor that the step made.
-        return functools.partial(CompiledStep, Program(graph), traced)
+        return CompiledStep(Program(graph), traced)
 
     def scan(
         self,
@@ -49,13 +51,10 @@ class CompiledExecutor(TracingExecutor):
         limits: Mapping[str, float] | None = None,
     ) -> dict[str, Any]:
         steps, first = steps_in(inputs), tuple(tree_map(functools.partial(at_step, 0), tree) for tree in inputs)
-        step, _ = self.step_for(owner, method, first if carry is None else (carry, *first), constants, training)
-        self.calls -= 1
+        step = self.step_for(owner, method, first if carry is None else (carry, *first), constants, training, steps)
         if not isinstance(step, CompiledStep) or step.traced.on_device:
             return super().scan(owner, method, inputs, constants, training, carry, limits)
-        output, done = step.scan(steps, leaves_of(inputs), carry, limits)
-        self.calls += done
-        return output
+        return step.scan(steps, leaves_of(inputs), carry, limits)[0]
 
     def _note_compiler(self) -> None:
         if self.built_with == _INDUCTOR:  # Whether or not there is a C compiler.
@@ -68,7 +67,7 @@ class CompiledExecutor(TracingExecutor):
     def _round_differently(self, origin: str) -> None:
         self.built_with = None
         self.inexact.append(reason := f"It began with {origin}. Compiled steps may round differently.")
-        self._explain(f"This resume is inexact. {reason}")
+        self.explain(f"This resume is inexact. {reason}")
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"version": 2, "built_with": self.built_with}
@@ -84,9 +83,9 @@ class CompiledExecutor(TracingExecutor):
 class CompiledStep:
     """Inputs and results pass through fixed arrays: copying one costs a fraction of making a tensor."""
 
-    def __init__(self, program: Program, traced: Trace, owner: nn.Module) -> None:
-        self.traced, inputs = traced, traced.new_inputs()
-        self.run = Bound(program, [*traced.state_in(owner), *inputs])
+    def __init__(self, program: Program, traced: Trace) -> None:
+        self.traced, inputs = traced, [tensor.clone() for tensor in traced.inputs]
+        self.run = Bound(program, [*traced.state, *inputs])
         """Computes `results` from `inputs`, for a caller that fills and reads those itself."""
         self.inputs: list[Any] = inputs if traced.on_device else [tensor.numpy() for tensor in inputs]
         self.results: list[Any] = self.run.results if traced.on_device else [each.numpy() for each in self.run.results]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ding_like.executor.eager import Call, Rows, at_step, leaves_of, stays_on_device, steps_in
 from ding_like.executor.recorder import NotCompilableError, module_of
-from ding_like.executor.traced import Step, TracingExecutor
-from ding_like.executor.tracing import Trace, first_line, trace
+from ding_like.executor.traced import TracingExecutor
+from ding_like.executor.tracing import Step, Trace, first_line
 from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
 
 Work = Callable[..., list[Tensor]]
@@ -54,11 +54,10 @@ class CudaGraphExecutor(TracingExecutor):
         super().__init__(eager_calls)
         self.fused = fused
 
-    def prepare(self, owner: Any, call: Call, is_new: bool) -> Callable[[nn.Module], Step]:
+    def prepare(self, owner: Any, call: Call, traced: Trace) -> Step:
         # What is captured is the trace, which has refused host-side effects and needs no autograd.
-        traced = trace(owner, call)
         graph = _fuse(traced) if self.fused else module_of(traced.source, traced.constants)
-        return functools.partial(_CapturedStep, self.cuda, graph, traced, call)
+        return _CapturedStep(self.cuda, graph, traced, call, owner)
 
     def scan(
         self,
@@ -73,9 +72,9 @@ class CudaGraphExecutor(TracingExecutor):
         """A loop with a carry, such as a rollout, is captured many steps at a time. A graph cannot stop at a limit."""
         leaves = leaves_of(inputs)
         if isinstance(carry, dict) and not limits and not any(isinstance(leaf, Rows) for leaf in leaves):
-            steps_in(inputs)
+            steps = steps_in(inputs)
             first = (tree_map(functools.partial(at_step, 0), tree) for tree in inputs)
-            step, _ = self.step_for(owner, method, (carry, *first), constants, training)
+            step = self.step_for(owner, method, (carry, *first), constants, training, steps)
             if isinstance(step, _CapturedStep):
                 return step.scan(carry, leaves)
         return super().scan(owner, method, inputs, constants, training, carry, limits)
@@ -135,7 +134,7 @@ class _Capture:
 
 class _CapturedStep:
     def __init__(self, cuda: Cuda, graph: Work, traced: Trace, call: Call, owner: Any) -> None:
-        state = [tensor.detach() for tensor in traced.state_in(owner)]
+        state = [tensor.detach() for tensor in traced.state]
         self._traced, self._work = traced, functools.partial(graph, *state)
         self._capture = functools.partial(_Capture, cuda, state=state, device=owner.device, method=call.method)
         self._once = self._capture(self._work, leaves=call.leaves)

@@ -23,9 +23,6 @@ class Call(NamedTuple):
     def leaves(self) -> list[Any]:
         return leaves_of(self.inputs)
 
-    def on(self, owner: Any, tensors: list[Tree]) -> dict[str, Any]:
-        return _call(owner, self.method, tensors, self.constants, self.training)
-
 
 class Rows(NamedTuple):
     """An input of `Executor.scan` that gives step `t` the rows `table[index[t]]`, without gathering them beforehand."""
@@ -34,9 +31,13 @@ class Rows(NamedTuple):
     index: Any
 
 
-def _call(owner: Any, method: str, tensors: list[Tree], constants: dict[str, Any], training: bool) -> dict[str, Any]:
+def set_mode(owner: Any, training: bool) -> None:
     if owner.training != training or owner.model.training != training:
         owner.train(training)
+
+
+def _call(owner: Any, method: str, tensors: list[Tree], constants: dict[str, Any], training: bool) -> dict[str, Any]:
+    set_mode(owner, training)
     before = torch.is_grad_enabled()
     torch._C._set_grad_enabled(training)  # The context manager costs as much as a layer does.
     try:

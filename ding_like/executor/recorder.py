@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -67,16 +67,16 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 class Recorder(OperationLog):
     """Knows tensors by identity. Any that is neither an argument nor a result of an operation is a constant."""
 
-    def __init__(self, arguments: Sequence[Tensor], foreign: Sequence[Tensor]) -> None:
-        """`foreign` tensors change between calls, yet are no arguments: meeting one is an error."""
+    def __init__(self, arguments: Sequence[Tensor], later_arguments: Callable[[], Iterable[Tensor]] = tuple) -> None:
+        """`later_arguments` returns those that have come to light while recording."""
         super().__init__()
-        self._foreign = {tensor.untyped_storage().data_ptr() for tensor in foreign if tensor.numel()}
+        self._later_arguments = later_arguments
         self.constants: dict[str, Tensor] = {}
         self.used: set[str] = set()
         self._lines: list[str] = []
         self._names: dict[int, str] = {}
         self._alive: list[Tensor] = []  # A tensor that was freed would hand its id to another.
-        self.argument_names = [self._name(tensor) for tensor in arguments]
+        self.arguments = {self._name(tensor): tensor for tensor in arguments}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -116,9 +116,10 @@ class Recorder(OperationLog):
 
     def _adopt(self, tensor: Tensor) -> str:
         """Name a tensor that no recorded operation made. One that shares memory with a known one is no constant."""
+        self.arguments |= {self._name(each): each for each in self._later_arguments() if id(each) not in self._names}
+        if id(tensor) in self._names:
+            return self._names[id(tensor)]
         memory = tensor.untyped_storage().data_ptr()
-        if memory in self._foreign:
-            raise NotCompilableError("the model reaches its layers through a closure or a global; use a method instead")
         sharing = [known for known in self._alive if memory and known.untyped_storage().data_ptr() == memory]
         if twins := [known for known in sharing if known.is_set_to(tensor) and known.dtype == tensor.dtype]:
             name = self._names[id(twins[-1])]

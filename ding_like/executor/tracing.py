@@ -1,8 +1,7 @@
 """Trace a method, with its backward pass and optimiser, into one graph whose inputs include all state."""
 
-import copy
 import hashlib
-import pickle
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -12,26 +11,32 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ding_like.executor.eager import Call, leaves_of, stays_on_device
+from ding_like.executor.eager import Call, leaves_of, set_mode, stays_on_device
+from ding_like.executor.guard.roles import is_library
+from ding_like.executor.guard.trace_guard import TraceGuard
 from ding_like.executor.loops import LoopRecorder
 from ding_like.executor.recorder import NotCompilableError, Operation, Recorder
 from ding_like.executor.substitutes import plain_torch
-from ding_like.executor.watch import host_state
+from ding_like.executor.trial import Trial
 from ding_like.utils.streams import global_random_state, isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
+Step = Callable[[list[Any]], dict[str, Any]]
+"""Takes the leaves of the inputs, updates its owner's tensors in place, and returns the outputs."""
+
 _READS_ON_HOST = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"})
+_LARGEST_SETTING = 64
 
 
 @dataclass
 class Trace:
     source: str
     constants: dict[str, Tensor]
-    """The tensors that the step uses, but that are neither parameters nor buffers."""
-    arguments: list[Tensor]
-    """Examples of the graph's arguments: the state that it uses, then the leaves of the inputs."""
-    state_indices: list[int]
-    """Where that state stands in `state_of(owner)`."""
+    """The tensors that the step makes from Python's or NumPy's values."""
+    state: list[Tensor]
+    """The graph's first arguments: the very parameters, buffers and other lasting tensors that it uses."""
+    inputs: list[Tensor]
+    """Examples of the others, which are the leaves of the inputs."""
     results: list[Tensor]
     """Examples of the graph's results."""
     outputs: Tree
@@ -42,13 +47,15 @@ class Trace:
     """Whether the inputs were tensors, so that the outputs stay tensors."""
     operations: list[Operation]
     """What the source does, apart from taking views, on the tensors of `arguments` and `results`."""
+    guard: TraceGuard
+    depends_on_mode: bool
+    """Whether `train` and `eval` may change what the step does."""
+    settings: list[Tensor]
+    """The small ones of `state` that are neither parameters nor buffers. Users assign these as they do numbers."""
 
-    def state_in(self, owner: nn.Module) -> list[Tensor]:
-        state = state_of(owner)
-        return [state[index] for index in self.state_indices]
-
-    def new_inputs(self) -> list[Tensor]:
-        return [tensor.clone() for tensor in self.arguments[len(self.state_indices) :]]
+    @property
+    def arguments(self) -> list[Tensor]:
+        return [*(tensor.detach() for tensor in self.state), *self.inputs]
 
     def outputs_from(self, results: list[Any]) -> dict[str, Any]:
         """Return the method's outputs, given the graph's results as arrays or tensors."""
@@ -60,74 +67,87 @@ class Trace:
         return output
 
     def digest(self) -> str:
-        digest = hashlib.sha256(self.source.encode())
-        digest.update(repr([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in self.arguments]).encode())
-        for constant in self.constants.values():
-            digest.update(repr((constant.shape, constant.dtype, constant.tolist())).encode())
-        return digest.hexdigest()
+        """Name the trace, so that a resumed run knows it again."""
+        forms = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in (*self.state, *self.inputs)]
+        digest = hashlib.sha256(f"{self.source} {forms} {self.guard.numbers()}".encode())
+        for tensor in (*self.constants.values(), *self.settings):
+            digest.update(tensor.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes())
+        return digest.hexdigest()[:16]
 
 
 def state_of(owner: nn.Module) -> list[Tensor]:
     return [*owner.parameters(), *owner.buffers()]
 
 
-def copy_of(owner: nn.Module) -> nn.Module:
-    try:
-        return copy.deepcopy(owner)
-    except Exception as error:
-        raise NotCompilableError(f"the model cannot be copied ({first_line(error)})") from error
-
-
 def trace(owner: Any, call: Call, for_c: bool = False) -> Trace:
-    """Tracing runs the step, so it works on a copy of `owner`.
+    """Run the step on `owner` itself, and leave that as it was, but for caches that the step fills at its first call.
 
+    A change to a Python value was such a cache if a second run changes none, and has the same results.
     A trace `for_c` may draw from torch's generator, and only its `operations` are complete: they hold loops.
     """
+    set_mode(owner, call.training)
+    trials: list[Trial] = []
+    try:
+        for _ in range(2):
+            trials.append(trial := Trial(owner, call, state_of(owner)))
+            traced = _record(trial, owner, call, for_c)
+            if trial.guard.holds() and (trial is trials[0] or trial.did_the_same_as(trials[0])):
+                return traced
+        changed = next((check.name for each in reversed(trials) for check in each.guard.broken()), "a Python value")
+        raise NotCompilableError(f"the model changes {changed}; update a tensor in place instead")
+    except BaseException:
+        for trial in reversed(trials):
+            trial.undo()
+        raise
 
+
+def _record(trial: Trial, owner: Any, call: Call, for_c: bool) -> Trace:
     def fresh(leaf: Any) -> Tensor:
         tensor = leaf.detach() if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
         return tensor.to(owner.device).clone(memory_format=torch.contiguous_format)
 
-    _refuse_what_copies_lose(owner)
-    scratch, tensors = copy_of(owner).train(call.training), [tree_map(fresh, tree) for tree in call.inputs]
-    state, leaves = state_of(scratch), leaves_of(tuple(tensors))
-    recorder = (LoopRecorder if for_c else Recorder)([*state, *leaves], foreign=state_of(owner))
-    with isolated_randomness():
-        attributes, random_state = _attributes_of(scratch, owner), _random_digest(not for_c)
-        try:
+    tensors = [tree_map(fresh, tree) for tree in call.inputs]
+    leaves = leaves_of(tuple(tensors))
+    recorder = (LoopRecorder if for_c else Recorder)(leaves, trial.tensors_on_device)
+    try:
+        with isolated_randomness(), trial.keeping_tensors():
+            generators = _generators()
             with recorder, RefuseHostReads(), plain_torch() if for_c else nullcontext():
-                results, outputs, scalars = _flatten(call.on(scratch, tensors))
-        except NotCompilableError:
-            raise
-        except Exception as error:
-            raise NotCompilableError(f"it cannot be traced ({first_line(error)})") from error
-        if _random_digest(not for_c) != random_state:
-            source = "from Python or NumPy; use torch's, such as torch.randn" if for_c else "as dropout does"
-            raise NotCompilableError(f"the model draws random numbers, {source}")
-    if changed := [name for name, value in _attributes_of(scratch, owner).items() if attributes.get(name) != value]:
-        raise NotCompilableError(
-            f"the model changes its attribute {changed[0]}; update a registered buffer in place instead"
-        )
-    # Each argument costs time at every call, and `act` needs no optimiser or target.
-    names = recorder.argument_names
-    used = [index for index in range(len(state)) if names[index] in recorder.used]
-    source = recorder.source([*(names[index] for index in used), *names[len(state) :]], results)
-    arguments = [*(state[index].detach() for index in used), *leaves]
-    on_device = stays_on_device(call.leaves)
-    return Trace(source, recorder.constants, arguments, used, results, outputs, scalars, on_device, recorder.operations)
+                trial.results, outputs, scalars = _flatten(trial.run(tensors))
+            for name in recorder.used.intersection(list(recorder.arguments)[len(leaves) :]):
+                trial.reads.meet(recorder.arguments[name], "a tensor")  # Native code may have reached it.
+            if not for_c and not all(map(torch.equal, generators, _generators())):
+                raise NotCompilableError("the model draws random numbers, as dropout does")
+    except NotCompilableError:
+        raise
+    except Exception as error:
+        raise NotCompilableError(f"it cannot be traced ({first_line(error)})") from error
+    names = list(recorder.arguments)
+    used = {name: recorder.arguments[name] for name in names[len(leaves) :] if name in recorder.used}
+    registered = set(map(id, state_of(owner)))
+    return Trace(
+        source=recorder.source([*used, *names[: len(leaves)]], trial.results),
+        constants=recorder.constants,
+        state=list(used.values()),
+        inputs=leaves,
+        results=trial.results,
+        outputs=outputs,
+        scalars=scalars,
+        on_device=stays_on_device(call.leaves),
+        operations=recorder.operations,
+        guard=trial.guard,
+        depends_on_mode=trial.guard.reads("training") or any(map(_has_own_modes, owner.modules())),
+        settings=[each for each in used.values() if id(each) not in registered and each.numel() <= _LARGEST_SETTING],
+    )
 
 
-def _refuse_what_copies_lose(owner: nn.Module) -> None:
-    """A copy of the owner has no gradient hooks, and there a view of a weight would pass for a constant."""
-    if any(parameter._backward_hooks for parameter in owner.parameters()):
-        raise NotCompilableError("a parameter of the model has a gradient hook")
-    memories = {tensor.untyped_storage().data_ptr() for tensor in state_of(owner) if tensor.numel()}
-    for module in owner.modules():
-        for name, value in vars(module).items():
-            if type(value) is Tensor and value.untyped_storage().data_ptr() in memories:
-                raise NotCompilableError(
-                    f"the model's {name} is a view of one of its tensors; take the view in forward"
-                )
+def _has_own_modes(module: nn.Module) -> bool:
+    return not is_library(getattr(module.train, "__module__", None))
+
+
+def _generators() -> list[Tensor]:
+    state = global_random_state()
+    return [state["torch"], *state["cuda"]]
 
 
 def _flatten(outputs: dict[str, Any]) -> tuple[list[Tensor], Tree, list[str]]:
@@ -155,17 +175,6 @@ class RefuseHostReads(TorchFunctionMode):
 def _lists_tensors(values: Any) -> bool:
     lists = [value for value in values if isinstance(value, list | tuple)]
     return any(any(isinstance(item, Tensor) for item in each) or _lists_tensors(each) for each in lists)
-
-
-def _attributes_of(scratch: nn.Module, owner: nn.Module) -> dict[str, Any]:
-    """A closure in the copy still refers to the original, so either may change."""
-    return host_state(scratch.named_modules()) | host_state(owner.named_modules(prefix="original"))
-
-
-def _random_digest(with_torch: bool) -> bytes:
-    state = global_random_state()
-    of_torch = [each.numpy() for each in (state["torch"], *state["cuda"]) if with_torch]
-    return pickle.dumps((state["python"], state["numpy"], of_torch))
 
 
 def first_line(error: BaseException) -> str:

@@ -57,8 +57,7 @@ class FusedRollout(nn.Module):
             except Exception as error:
                 raise _EnvStepError(first_line(error)) from error
 
-        # As functions, these are shared by the copies that tracing makes. The env is pure, so that is safe.
-        self.env_step, self.baked_in = env_step, lambda: {"env": env.env}
+        self.env_step = env_step
 
     @property
     def model(self) -> nn.Module:

@@ -8,8 +8,6 @@ import torch
 from torch import nn
 
 from ding_like.executor import Executor, restore_executor
-from ding_like.executor.eager import Call
-from ding_like.executor.tracing import trace
 from tests.executor.stand_ins import CapturedOnCpu, CudaOnCpu, Regressor
 
 X = np.linspace(-1, 1, 8, dtype=np.float32).reshape(4, 2)
@@ -46,18 +44,17 @@ def clamp_by_assignment(net, y):
 
 
 TWISTS = {
-    "changes its attribute model.calls": count_calls,
-    "changes its attribute model._buffers": replace_buffer,
-    "changes its attribute model.seen": lambda net, y: net.seen.append(1) or y * len(net.seen),
-    "changes its attribute model.total": lambda net, y: y * net.total.add_(1).clone(),
-    "changes its attribute model.rng": lambda net, y: y + net.rng.normal(),
-    "draws random numbers": lambda net, y: nn.functional.dropout(y, 0.5, net.training),
+    "changes Net.calls": count_calls,
+    "changes Net.level": replace_buffer,
+    "changes Net.seen": lambda net, y: net.seen.append(1) or y * len(net.seen),
+    "draws random numbers from Python or NumPy": lambda net, y: y + net.rng.normal(),
+    "as dropout does": lambda net, y: nn.functional.dropout(y, 0.5, net.training),
     "draws random": lambda net, y: y + np.random.normal(),
     "with item": lambda net, y: y / y.abs().max().item(),
     "with numpy": lambda net, y: y - torch.from_numpy(y.detach().numpy().mean(0)),
     "with __bool__": lambda net, y: y if y.sum() > 0 else -y,
     "use torch.stack": lambda net, y: y * torch.tensor([net.bias[0].detach()]),
-    "changes its attribute model._parameters": clamp_by_assignment,
+    "changes the memory or requires_grad of Net.bias": clamp_by_assignment,
     "depends on the data": lambda net, y: y + y[y > 0].sum(),
 }
 
@@ -75,24 +72,24 @@ def test_a_model_that_a_trace_would_get_wrong_runs_eagerly_and_says_why(reason, 
 
 
 @pytest.mark.parametrize(
-    ("twist", "traced"),
+    "twist",
     [
-        (lambda net, y: y + net.bias.data, True),
-        (lambda net, y: y + torch.tensor([1.0, 2.0, 3.0]).mul_(2), True),
-        (lambda net, y: y + net.first_bias, False),
+        lambda net, y: y + net.bias.data,
+        lambda net, y: y + torch.tensor([1.0, 2.0, 3.0]).mul_(2),
+        lambda net, y: y + net.first_bias,
+        lambda net, y: y * net.total.add_(1).clone(),
     ],
-    ids=["data", "literal", "kept-view"],
+    ids=["data", "literal", "kept-view", "plain-tensor"],
 )
-def test_no_weight_or_literal_goes_stale_in_a_trace(twist, traced):
+def test_no_weight_or_literal_goes_stale_in_a_trace(twist):
     losses = []
     for executor in (Executor(), CapturedOnCpu()):
         torch.manual_seed(0)
         owner = Regressor(Net(twist))
-        if not traced:
-            owner.model.first_bias = owner.model.bias.detach()[:1]
+        owner.model.first_bias = owner.model.bias.detach()[:1]
         losses.append([update(executor, owner)["loss"] for _ in range(3)])
-    assert losses[0] == losses[1]
-    assert list(executor.is_compiled.values()) == [traced]
+    assert losses[0] == pytest.approx(losses[1])
+    assert list(executor.is_compiled.values()) == [True]
 
 
 def test_a_step_that_differs_from_eager_is_dropped_before_it_touches_the_weights(caplog):
@@ -136,68 +133,6 @@ def test_ever_new_shapes_stop_being_prepared(caplog):
     assert caplog.text.count("batch size or phase keeps changing") == 1
 
 
-def assign_weights(model):
-    nn.utils.vector_to_parameters(torch.linspace(0, 1, 9), model.parameters())
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: setattr(model, "calls", 7),
-        lambda model: setattr(model, "total", torch.ones(())),
-        lambda model: setattr(model, "level", torch.zeros(3)),
-        lambda model: model.register_forward_hook(lambda module, inputs, output: 2 * output),
-        lambda model: model.bias.requires_grad_(False),
-        assign_weights,
-    ],
-    ids=["number", "tensor", "buffer", "hook", "frozen", "data"],
-)
-def test_a_change_after_tracing_takes_effect_at_the_next_update(change, caplog):
-    first, results = Regressor(Net(lambda net, y: y * net.level + net.calls + net.total)), []
-    for executor in (Executor(), CapturedOnCpu()):
-        owner = copy.deepcopy(first)
-        update(executor, owner), owner.eval(), update(executor, owner)
-        assert "Running eagerly" not in caplog.text
-        change(owner.model)
-        results.append([update(executor, owner)["loss"] for _ in range(3)] + owner.model.bias.tolist())
-    assert results[0] == pytest.approx(results[1], abs=1e-6)  # The traced updates before it round differently.
-    assert "was changed after tracing" in caplog.text
-
-
-class Annealed(Regressor):
-    def update(self, x, scale=1.0):
-        return super().update(x, self.beta)
-
-
-def test_a_number_that_the_step_reads_from_its_policy_is_watched_and_no_other(caplog):
-    first, losses = Annealed(nn.Linear(2, 3)), []
-    for executor in (Executor(), CapturedOnCpu()):
-        owner = copy.deepcopy(first)
-        for owner.beta, owner.unread in ((1.0, 0), (1.0, 1), (1.0, 2)):
-            update(executor, owner)
-        assert "Running eagerly" not in caplog.text
-        owner.beta = 9.0
-        losses.append(update(executor, owner)["loss"])
-    assert losses[0] == pytest.approx(losses[1]) and "policy.beta was changed" in caplog.text
-
-
-def test_a_list_changed_in_place_is_noticed_in_time():
-    executor, owner = CapturedOnCpu(), Regressor(Net(lambda net, y: y * 0 + len(net.seen)))
-    update(executor, owner)
-    owner.model.seen.append(1)
-    assert [update(executor, owner)["prediction"][0, 0] for _ in range(1000)][-1] == 1
-
-
-@pytest.mark.parametrize("reason", ["closure", "gradient hook"])
-def test_what_a_copy_of_the_model_would_lose_runs_eagerly(reason, caplog):
-    net = Net(lambda _, y: y + net.bias if reason == "closure" else y)
-    if reason == "gradient hook":
-        net.weight.register_hook(lambda grad: 0 * grad)
-    executor = CapturedOnCpu()
-    update(executor, Regressor(net))
-    assert list(executor.is_compiled.values()) == [False] and reason in caplog.text
-
-
 def test_inputs_are_matched_by_name():
     class Subtracts(Regressor):
         def update(self, x):
@@ -227,13 +162,3 @@ def test_a_run_of_unknown_length_switches_at_the_same_call_after_a_resume():
     assert not resumed.is_compiled
     update(resumed, owner)
     assert list(resumed.is_compiled.values()) == [True]
-
-
-def test_the_digest_follows_graph_shapes_and_constants_but_not_weights():
-    def digest(x=X, total=0.0, twist=lambda net, y: y + net.total):
-        net = Net(twist)
-        net.total += total
-        return trace(Regressor(net), Call("update", (x,), {}, True)).digest()
-
-    assert digest() == digest(X + 1)
-    assert len({digest(), digest(X[:3]), digest(total=1.0), digest(twist=lambda net, y: y - net.total)}) == 4

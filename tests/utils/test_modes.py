@@ -21,6 +21,6 @@ def test_setting_the_mode_reaches_every_layer_and_respects_overrides():
 
 
 def test_only_a_recorded_step_is_being_traced():
-    with Recorder([torch.ones(1)], foreign=[]):
+    with Recorder([torch.ones(1)]):
         assert being_traced()
     assert not being_traced()

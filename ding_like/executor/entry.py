@@ -1,0 +1,127 @@
+"""The way into one method with one set of shapes: through a step whose guard holds, a new trace, or eagerly."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ding_like.executor.allowance import Allowance
+from ding_like.executor.comparison import compare_with_eager
+from ding_like.executor.eager import Call, Executor, set_mode
+from ding_like.executor.guard.trace_guard import TraceGuard
+from ding_like.executor.recorder import NotCompilableError
+from ding_like.executor.tracing import Step
+from ding_like.utils.stopwatch import compiling
+from ding_like.utils.tree import tree_map
+
+if TYPE_CHECKING:
+    from ding_like.executor.traced import TracingExecutor
+
+_MOST_VARIANTS = 8
+_NEVER: Callable[[], bool] = bool
+
+
+class _Variant(NamedTuple):
+    guard: TraceGuard
+    step: Step
+
+
+class Entry:
+    """Takes the leaves of the inputs, and returns the outputs. It may be held for as long as the shapes stay."""
+
+    def __init__(self, executor: "TracingExecutor", owner: Any, call: Call, name: str, allowance: Allowance) -> None:
+        self.executor, self.owner, self.name, self.allowance = executor, owner, name, allowance
+        self._call = call._replace(inputs=tuple(tree_map(lambda _: None, tree) for tree in call.inputs))
+        self._variants: list[_Variant | None] = [None] * len(allowance.digests)
+        """One for each of those digests. After a resume they are traced again as they come up."""
+        self._latest: _Variant | None = None
+        self._holds, self._step = _NEVER, self._eagerly
+        self._may_have_missed_a_trace = bool(allowance.digests)
+
+    def __call__(self, leaves: list[Any]) -> dict[str, Any]:
+        if self.executor.switches_modes:
+            set_mode(self.owner, self._call.training)
+        if self._holds():
+            self.allowance.calls += 1
+            return self._step(leaves)
+        return (self.ready(leaves) or self._eagerly)(leaves)
+
+    def ready(self, leaves: list[Any], calls: int = 1) -> Step | None:
+        """Return the step that is right at this moment, and count its calls. None means that it must run eagerly."""
+        executor, allowance = self.executor, self.allowance
+        if allowance.calls < allowance.eager_until or executor.calls < executor.eager_calls:
+            return None
+        if executor.switches_modes:
+            set_mode(self.owner, self._call.training)
+        if not self._holds():
+            found = next((each for each in self._variants if each and each.guard.holds()), None)
+            if found is None:
+                with compiling():
+                    found = self._new_variant(self._call_with(leaves))
+            executor.is_compiled[self.name] = found is not None
+            if found is None:
+                self._holds = _NEVER
+                return None
+            self._latest, self._holds, self._step = found, found.guard.holds, found.step
+        allowance.calls += calls
+        return self._step
+
+    def _eagerly(self, leaves: list[Any]) -> dict[str, Any]:
+        if self.executor.calls >= self.executor.eager_calls:
+            self.allowance.calls += 1
+        else:
+            self.executor.calls += 1
+        return Executor.run(self.executor, self.owner, *self._call_with(leaves))
+
+    def _call_with(self, leaves: list[Any]) -> Call:
+        method, form, constants, training = self._call
+        take = iter(leaves).__next__
+        return Call(method, tuple([tree_map(lambda _: take(), tree) for tree in form]), constants, training)
+
+    def _new_variant(self, call: Call) -> _Variant | None:
+        executor, allowance, variants = self.executor, self.allowance, self._variants
+        if all(variants) and not allowance.has_credit:
+            return self._pause_for_changes()
+        try:
+            traced = executor.trace(self.owner, call)
+        except NotCompilableError as reason:
+            allowance.pause()  # The cause may pass, as a switch for debugging does.
+            return self._explain(reason)
+        executor.switches_modes |= traced.depends_on_mode
+        digest, places = traced.digest(), range(len(variants))
+        place = next((each for each in places if allowance.digests[each] == digest and not variants[each]), None)
+        if place is None and not allowance.has_credit:
+            return self._pause_for_changes()
+        try:
+            variant = _Variant(traced.guard, executor.prepare(self.owner, call, traced))
+            if digest not in allowance.digests:
+                compare_with_eager(variant.step, traced, self.owner, call)
+        except NotCompilableError as reason:
+            allowance.eager_until = sys.maxsize
+            return self._explain(reason)
+        if place is not None:
+            variants[place] = variant
+            return variant
+        self._may_have_missed_a_trace &= digest in allowance.digests and not allowance.is_paid_off
+        allowance.pay()
+        allowance.digests = [*allowance.digests, digest][-_MOST_VARIANTS:]
+        self._variants = [*variants, variant][-_MOST_VARIANTS:]
+        return variant
+
+    def _pause_for_changes(self) -> Any:
+        self.allowance.pause()
+        broken = next(self._latest.guard.broken(), None) if self._latest else None
+        self.executor.explain(
+            f"Running {self._call.method} eagerly while {broken.name if broken else 'a value that it reads'} keeps "
+            "changing. To stay fast, keep such a value in a tensor, and write into that in place."
+        )
+        # Only the process that held an object can tell that an equal one has replaced it.
+        if self._may_have_missed_a_trace and len(set(self.allowance.digests)) < len(self.allowance.digests):
+            self.executor.inexact.append(f"{self._call.method} may have turned eager at another call")
+
+    def _explain(self, reason: NotCompilableError) -> Any:
+        executor = self.executor
+        was_traced = executor.is_compiled.get(self.name) and self._latest is None
+        inexact = f" It ran {executor.name} before, so this resume is inexact." if was_traced else ""
+        executor.explain(f"Running eagerly, because {reason}.{inexact}")
+        if was_traced:
+            executor.inexact.append(f"{self._call.method} ran {executor.name} before, but now runs eagerly")
