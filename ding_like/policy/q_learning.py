@@ -95,6 +95,14 @@ class QLearningPolicy(ReplayPolicy):
         return self.act_noise.random((2, rows)), np.array(eps, float), *self.draw_noise(self.act_noise, 1, rows)
 
     def update(self, batch: dict[str, Any], noise: Tensor | None = None) -> dict[str, Tensor]:
+        output, learn = self.td_loss(batch, noise), self.settings.learn
+        self.optimizer.step(output["total_loss"])
+        if learn.target_update_freq is None:
+            move_target(self.target_model, self.model, learn.target_theta)
+        return output
+
+    def td_loss(self, batch: dict[str, Any], noise: Tensor | None = None) -> dict[str, Tensor]:
+        """Return a batch's `total_loss`, with the other metrics and each row's `priority`."""
         learn = self.settings.learn
         with torch.no_grad():
             next_obs = self.preprocess(batch["next_obs"])
@@ -108,9 +116,6 @@ class QLearningPolicy(ReplayPolicy):
         backup = Backup(online, target, batch["action"], next_action, reward, self.discount_of(batch), batch["obs"])
         losses, priority = self.losses(backup)
         loss = weighted_mean(losses, batch)
-        self.optimizer.step(loss)
-        if learn.target_update_freq is None:
-            move_target(self.target_model, self.model, learn.target_theta)
         q, next_q = online["logit"].detach(), target["logit"]
         return {"total_loss": loss, "q_value": q.mean(), "target_q_value": next_q.mean(), "priority": priority}
 

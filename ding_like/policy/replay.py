@@ -1,5 +1,6 @@
 """What the policies that learn from replay share."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from ding_like.executor.eager import Rows
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import move_target
+from ding_like.policy.updating import FEWEST_IN_SCAN
 from ding_like.rl_utils.returns import bootstrap_discount
 from ding_like.rl_utils.shapes import require_same_shape
 from ding_like.utils.batch import Batch
@@ -64,8 +66,14 @@ class ReplayPolicy(Policy):
                 continue
             if clock is not None:
                 self.set_env_step(clock + first)
-            noises = map(np.array, zip(*(each.noise for each in preludes[first:end]), strict=True))
-            yield from self.run_updates((_steps_of(columns, first, end, rows), *noises), dict(phase))
+            if end - first < FEWEST_IN_SCAN:  # As `run_updates` would, but without stacking them first.
+                for step in range(first, end):
+                    batch = tree_map(functools.partial(_rows_of, slice(step * rows, (step + 1) * rows)), columns)
+                    yield self.run_update(batch, *preludes[step].noise, **phase)
+            else:
+                batch = tree_map(functools.partial(_stacked, slice(first * rows, end * rows), rows), columns)
+                noises = map(np.array, zip(*(each.noise for each in preludes[first:end]), strict=True))
+                yield from self.run_updates((batch, *noises), dict(phase))
             if target_share is not None:
                 self.move_target_by(target_share)
             first = end
@@ -81,15 +89,15 @@ def can_learn_each(policy: Policy) -> bool:
     return isinstance(policy, ReplayPolicy) and policy.can_loop
 
 
-def _steps_of(columns: dict[str, Any], first: int, end: int, rows: int) -> dict[str, Any]:
+def _rows_of(span: slice, leaf: Any) -> Any:
+    return leaf.table.take(leaf.index[span], 0) if isinstance(leaf, Rows) else leaf[span]
+
+
+def _stacked(span: slice, rows: int, leaf: Any) -> Any:
     """From batches one after another to some of them, [T, B, ...]."""
-
-    def split(leaf: Any) -> Any:
-        if isinstance(leaf, Rows):
-            return Rows(leaf.table, split(leaf.index))
-        return leaf[first * rows : end * rows].reshape(end - first, rows, *leaf.shape[1:])
-
-    return tree_map(split, columns)
+    if isinstance(leaf, Rows):
+        return Rows(leaf.table, leaf.index[span].reshape(-1, rows))
+    return leaf[span].reshape(-1, rows, *leaf.shape[1:])
 
 
 def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:

@@ -22,6 +22,8 @@ from ding_like.utils.tree import Tree, tree_map, unstack
 
 FINITE_LOSS = {"total_loss": sys.float_info.max}
 """The `limits` that end a scan at a loss of NaN or infinity."""
+FEWEST_IN_SCAN = 6
+"""Setting a scan up takes as long as starting so many updates one by one."""
 _UPDATES_BETWEEN_CHECKS = 256
 _STEPS_OF_LEARNING = frozenset({"learn", "run_update", "update"})
 
@@ -63,7 +65,7 @@ class Updating(nn.Module):
         It stops after an update with a metric above its entry in `limits`. Take all that it yields.
         """
         steps, limits = steps_in(inputs), limits or {}
-        if not self.can_loop:
+        if steps < FEWEST_IN_SCAN or not self.can_loop:
             for step in range(steps):
                 own = (tree_map(functools.partial(at_step, step), tree) for tree in inputs)
                 yield (output := self.run_update(*own, **constants))

@@ -162,6 +162,44 @@ def test_the_front_and_the_pipelines_policy_reach_the_same_weights(distributiona
     assert_same_weights(agent.model_instance, model.network, atol=1e-4)
 
 
+def test_compiled_updates_are_the_eager_ones_in_either_mode_and_under_a_scheduler():
+    def trained(executor):
+        def optimizer(parameters):
+            made.append(torch.optim.SGD(parameters, lr=0.1, weight_decay=0.1))
+            return made[0]
+
+        made, log, rng = [], Log(), np.random.default_rng(0)
+        agent = scalar_agent(WithSpare, optimizer, executor=executor, gradient_norm=0.5, target_update_steps=2)
+        agent.set_logging_client(log)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(made[0], 0.5)
+        states = rng.normal(size=(8, 1))
+        agent.observe(states, np.arange(8) % 2, np.arange(8), np.zeros(8), -states, np.ones((8, 2)), math.nan)
+        for step in range(5):
+            agent.model_instance.train(step != 2)
+            agent.train_step()
+            scheduler.step()
+            assert agent.model_instance.training == (step != 2)
+        return agent, log
+
+    (eager, expected), (compiled, log) = trained("eager"), trained("compiled")
+    assert list(compiled._training[0].executor.is_compiled.values()) == [True, True]
+    assert_same_weights(eager.model_instance, compiled.model_instance)
+    assert log == {name: pytest.approx(values, rel=1e-4) for name, values in expected.items()}
+    assert compiled.model_instance.spare.item() == 1 != compiled.model_instance.gain.item()
+
+
+class WithSpare(nn.Module):
+    """Depends on its mode. The loss reaches one of its scalars, and not the other."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(1, 2)
+        self.gain, self.spare = nn.Parameter(torch.ones(())), nn.Parameter(torch.ones(()))
+
+    def forward(self, states):
+        return self.gain * self.layer(states) + self.training
+
+
 class Forever(gymnasium.Env):
     observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 

@@ -10,11 +10,12 @@ import torch
 
 from ding_like.config import load_config
 from ding_like.data import DequeBuffer
+from ding_like.data.buffer import native
 from ding_like.entry.pipeline import train
 from ding_like.executor import Executor
 from ding_like.executor.eager import Rows
 from ding_like.framework import middleware as stock
-from ding_like.policy import DQNPolicy
+from ding_like.policy import DQNPolicy, updating
 from ding_like.policy.advantages import final_rows
 from ding_like.policy.updating import Updating
 from ding_like.utils import POLICY_REGISTRY, Batch
@@ -26,8 +27,8 @@ from tests.framework import support as pipelines
 from tests.policy.support import collected, make
 from tests.policy.test_contract import ENVS, config
 
-ROUNDS = "policy.learn.update_per_collect=7"
-COPIES = "policy.learn.target_update_freq=3"
+ROUNDS = "policy.learn.update_per_collect=9"
+COPIES = "policy.learn.target_update_freq=7"
 ONLINE = {
     "dqn": (ROUNDS, COPIES, "policy.nstep=3", "policy.reward_norm=true", "policy.obs_norm=true"),
     "c51": (ROUNDS, "policy.learn.target_update_freq=null"),
@@ -35,25 +36,19 @@ ONLINE = {
     "iqn": (ROUNDS, COPIES),
     "rainbow": (ROUNDS, "policy.priority=false", "policy.priority_IS_weight=false"),
     "ddpg": (ROUNDS,),
-    "td3": (ROUNDS, "policy.learn.actor_update_freq=3"),
+    "td3": (ROUNDS, "policy.learn.actor_update_freq=7"),
     "sac": (ROUNDS, "policy.other.replay_buffer.replay_buffer_size=70"),
     "discrete_sac": (ROUNDS,),
-    "a2c": ("policy.learn.batch_size=20",),
+    "a2c": ("policy.learn.batch_size=10",),
     "ppo": ("policy.learn.batch_size=24", "policy.recompute_adv=false"),
-    "recurrent_ppo": ("policy.learn.batch_size=24", "policy.learn.epoch_per_collect=2"),
+    "recurrent_ppo": ("policy.learn.batch_size=12", "policy.learn.epoch_per_collect=2"),
 }
 
 
 def counting_scans(patch):
     """Return a list that gets the number of updates in each scan."""
-    lengths, run_updates = [], Updating.run_updates
-
-    def counted(self, *arguments):
-        outputs = list(run_updates(self, *arguments))
-        lengths.extend([len(outputs)] * self.can_loop)
-        return iter(outputs)
-
-    patch.setattr(Updating, "run_updates", counted)
+    lengths, unstack = [], updating.unstack
+    patch.setattr(updating, "unstack", lambda outputs: lengths.append(len(outputs["total_loss"])) or unstack(outputs))
     return lengths
 
 
@@ -64,7 +59,7 @@ def one_update_a_call(patch):
 def seen_in_run(name, folder, *overrides):
     """Return the last snapshot of a run, and what a middleware after the learner saw in each iteration."""
     kind, seen = POLICY_REGISTRY.get(name), []
-    source = config(name, ENVS[kind.action_kinds[0]], 128 if kind.on_policy else 88, {"start": 0.01, "end": 0})
+    source = config(name, ENVS[kind.action_kinds[0]], 128 if kind.on_policy else 72, {"start": 0.01, "end": 0})
     learner = stock.multistep_trainer if kind.on_policy else stock.OffPolicyLearner
     learn = learner.__call__
 
@@ -81,9 +76,10 @@ def seen_in_run(name, folder, *overrides):
 def assert_loops_change_nothing(monkeypatch, name, *overrides):
     lengths = counting_scans(monkeypatch)
     snapshot, seen = seen_in_run(name, "looped", *overrides)
-    assert max(lengths) > 1 and sum(lengths) == seen[-1][0]
+    scanned = list(lengths)
     one_update_a_call(monkeypatch)
     expected_snapshot, expected = seen_in_run(name, "single", *overrides)
+    assert max(scanned) > 1 and lengths == scanned
     np.testing.assert_equal(seen, expected)
     assert [list(map(type, each[1][-1].values())) for each in seen] == [
         list(map(type, each[1][-1].values())) for each in expected
@@ -97,10 +93,21 @@ def test_a_run_is_the_same_as_with_one_update_a_call(monkeypatch, name):
     assert_loops_change_nothing(monkeypatch, name, *ONLINE[name])
 
 
-@pytest.mark.parametrize("name", ["dqn", "td3", "ppo", pytest.param("recurrent_ppo", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["dqn", "ppo", *(pytest.param(name, marks=pytest.mark.slow) for name in ("td3", "recurrent_ppo"))]
+)
 def test_so_is_a_compiled_run(monkeypatch, caplog, name):
     assert_loops_change_nothing(monkeypatch, name, *ONLINE[name], "runtime.executor=compiled")
     assert "eagerly" not in caplog.text
+
+
+def test_a_compiled_loop_gathers_from_the_ring_itself_and_resumes_exactly(monkeypatch):
+    monkeypatch.setattr(native, "_MOST_BYTES", 0)  # As for large observations.
+    overrides = *ONLINE["dqn"], "runtime.executor=compiled", "policy.learn.learning_rate=0.01"
+    seen_in_run("dqn", "broken", *overrides, "max_env_step=64")
+    resumed, _ = seen_in_run("dqn", "broken", *overrides, "runtime.resume=true")
+    assert_loops_change_nothing(monkeypatch, "dqn", *overrides)
+    assert not differences(resumed, snapshot_of("single") | {"logs": None})
 
 
 def test_target_kl_ends_the_one_call_and_later_epochs_draw_nothing(monkeypatch):
@@ -119,12 +126,12 @@ def replaying(policy_class=DQNPolicy, rounds=6, *overrides):
 
 def test_a_call_ends_only_where_the_target_is_copied_and_each_due_line_is_logged(monkeypatch, caplog):
     lengths = counting_scans(monkeypatch)
-    _, _, stages, learner = replaying(DQNPolicy, 6, "policy.learn.target_update_freq=8")
+    _, _, stages, learner = replaying(DQNPolicy, 14, "policy.learn.target_update_freq=20")
     with caplog.at_level(logging.INFO, "ding_like"):
-        pipelines.run(*stages, learner, max_step=3)
-    assert lengths == [6, 2, 4, 4, 2]
+        pipelines.run(*stages, learner, max_step=2)
+    assert lengths == [14, 6, 8]
     lines = [line.split(":")[0] for line in caplog.messages if "loss" in line]
-    assert lines == [f"Update {count}" for count in (4, 8, 12, 16)]
+    assert lines == [f"Update {count}" for count in range(4, 29, 4)]
 
 
 def test_a_users_subclass_sees_each_update_with_its_count():
@@ -151,8 +158,8 @@ def test_a_learn_that_was_put_on_the_policy_is_still_called():
 def test_a_loss_that_is_not_finite_ends_the_loop_at_its_update(bad):
     policy = make("dqn")
     batch = collected(policy)
-    batch.arrays["reward"][7] = bad
-    updates = policy.learn_each(batch, 4, 3)
+    batch.arrays["reward"][5] = bad
+    updates = policy.learn_each(batch, 6, 2)
     assert math.isfinite(next(updates)["total_loss"] + next(updates)["total_loss"])
     with pytest.raises(TrainingError, match="The loss of update 3 is"):
         next(updates)

@@ -12,7 +12,7 @@ from ding_like.agents.rainbow.config import AgentConfig
 from ding_like.agents.rainbow.learner import AsModel, Learner
 from ding_like.agents.rainbow.logging_client import LoggingClient
 from ding_like.agents.rainbow.replay import Replay
-from ding_like.utils.tree import tree_map
+from ding_like.utils.tree import are_arrays, tree_map
 
 
 class Agent:
@@ -140,7 +140,8 @@ class Agent:
             raise RuntimeError("The replay buffer is empty. Call observe first.")
         slots, rows = replay.draw(self._settings.batch_size, self._settings.beta_at(learner.steps))
         rows["discount"] = np.float32(self.discount_factor) * ~rows.pop("terminated")
-        batch = tree_map(lambda column: torch.as_tensor(column, device=self._device), rows)
+        on_host = self._device.type == "cpu" and are_arrays(rows.values())
+        batch = rows if on_host else tree_map(lambda column: torch.as_tensor(column, device=self._device), rows)
         batch["obs"] = {"observation": batch["obs"]}
         batch["next_obs"] = {"observation": batch["next_obs"], "action_mask": batch.pop("next_mask")}
         output = learner.update(batch)

@@ -1,6 +1,6 @@
 """The agent's settings."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -37,6 +37,7 @@ class AgentConfig(Settings):
     beta_t_end: Whole = 10_000
     network_device: Any = "cpu"
     replay_device: Any = "cpu"
+    executor: Literal["auto", "eager", "compiled"] = "auto"
 
     def beta_at(self, step: int) -> float:
         if step >= self.beta_t_end:

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
 from ding_like.agents.rainbow.config import AgentConfig
+from ding_like.executor.choice import WORTH_COMPILING
+from ding_like.executor.compiled import CompiledExecutor
+from ding_like.executor.eager import Executor
 from ding_like.policy.optim import frozen_copy, move_target
 from ding_like.policy.rainbow import RainbowDQNPolicy
+from ding_like.utils.tree import to_arrays
 
 
 class AsModel(nn.Module):
@@ -39,34 +43,31 @@ class AsModel(nn.Module):
         )
 
 
-class _UsersOptimizer(nn.Module):
-    def __init__(self, optimizer: torch.optim.Optimizer, trained: list[nn.Parameter], max_norm: float) -> None:
+class _Gradients(nn.Module):
+    """The half of an update that an executor can trace. The other half is the user's optimiser."""
+
+    def __init__(self, policy: RainbowDQNPolicy, trained: list[nn.Parameter]) -> None:
         super().__init__()
-        self.optimizer, self.trained, self.max_norm = optimizer, trained, max_norm
-        self.norms: list[float] = []
-        for group in optimizer.param_groups:
-            # Left to choose, torch loops over the parameters in Python on the CPU. The results are the same.
-            if group.get("foreach", False) is None and not (group.get("fused") or group.get("differentiable")):
-                group["foreach"] = True
+        self.policy, self.trained, self.device = policy, trained, policy.device
 
-    def step(self, loss: Tensor) -> None:
-        if not math.isfinite(loss.item()):
-            raise RuntimeError(f"The loss is {loss.item()}. Lower the learning rate, or scale states and rewards.")
-        self.optimizer.zero_grad()
-        loss.backward()
-        if self.max_norm > 0:
-            self._clip([parameter.grad for parameter in self.trained if parameter.grad is not None])
-        self.optimizer.step()
+    @property
+    def model(self) -> nn.Module:
+        return self.policy.model
 
-    def _clip(self, grads: list[Tensor]) -> None:
-        """What `clip_grad_norm_` does, in a fraction of its calls."""
-        self.norms[:] = [norm := torch.linalg.vector_norm(torch._C._nn.flatten_dense_tensors(grads)).item()]
-        if norm > self.max_norm:
-            torch._foreach_mul_(grads, self.max_norm / (norm + 1e-6))
+    def train(self, mode: bool = True) -> Self:
+        return self  # The network's mode is its user's.
+
+    def update(self, batch: dict[str, Any], in_training_mode: bool) -> dict[str, Any]:
+        """Return the loss, each row's error, and the gradients that exist, by their place. Each mode has its trace."""
+        output = self.policy.td_loss(batch)
+        active = {str(place): parameter for place, parameter in enumerate(self.trained) if parameter.requires_grad}
+        grads = torch.autograd.grad(output["total_loss"], list(active.values()), allow_unused=True)
+        found = {place: torch.atleast_1d(grad) for place, grad in zip(active, grads, strict=True) if grad is not None}
+        return {"loss": output["total_loss"], "error": output["priority"], "grads": found}
 
 
 class Learner:
-    """Runs the policy's `update` directly, which leaves the network's mode to its user."""
+    """Takes the gradients of the policy's loss through an executor, and hands them to the user's optimiser."""
 
     def __init__(
         self, config: AgentConfig, model: AsModel, network: Callable[[], nn.Module], optimizer: Callable[..., Any]
@@ -84,20 +85,42 @@ class Learner:
         policy.device = torch.device(config.network_device)
         policy.to(policy.device)
         move_target(policy.target_model, model)
-        trained = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
-        self._optimizer = _UsersOptimizer(optimizer(trained), trained, config.gradient_norm)
-        policy.optimizer = self._optimizer  # type: ignore[assignment]
-        self._period, self.steps = config.target_update_steps, 0
+        del policy.optimizer
+        self._trained = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
+        self._optimizer, self._max_norm = optimizer(self._trained), config.gradient_norm
+        for group in self._optimizer.param_groups:
+            # Left to choose, torch loops over the parameters in Python on the CPU. The results are the same.
+            if group.get("foreach", False) is None and not (group.get("fused") or group.get("differentiable")):
+                group["foreach"] = True
+        self._gradients, self.executor = _Gradients(policy, self._trained), _executor_for(config, policy.device)
+        self._network, self._period, self.steps = model.network, config.target_update_steps, 0
 
     def update(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """Learn from tensors. Return `loss`, each row's `error`, and `norms`: the gradient's, if clipping."""
-        with torch.enable_grad():
-            output = self.policy.update(batch)
+        """Learn from arrays or tensors. Return `loss`, each row's `error`, and `norms`: the gradient's, if clipping."""
+        mode = {"in_training_mode": self._network.training}
+        output = self.executor.run(self._gradients, "update", (batch,), mode, True)
+        if not math.isfinite(output["loss"]):
+            raise RuntimeError(f"The loss is {output['loss']}. Lower the learning rate, or scale states and rewards.")
+        grads = {int(place): torch.as_tensor(grad) for place, grad in output["grads"].items()}
+        norms = [self._clip(list(grads.values()))] if self._max_norm > 0 else []
+        for place, parameter in enumerate(self._trained):
+            grad = grads.get(place)
+            parameter.grad = grad if grad is None or parameter.ndim else grad[0]
+        self._optimizer.step()
         self.steps += 1
         if self.steps % self._period == 0:
-            move_target(self.policy.target_model, self.policy.model)
-        return {
-            "loss": output["total_loss"].item(),
-            "error": output["priority"].numpy(force=True),
-            "norms": self._optimizer.norms,
-        }
+            self.policy.move_target_by(1)
+        return {"loss": output["loss"], "error": to_arrays(output["error"]), "norms": norms}
+
+    def _clip(self, grads: list[Tensor]) -> float:
+        """What `clip_grad_norm_` does, in a fraction of its calls."""
+        norm: float = torch.linalg.vector_norm(torch._C._nn.flatten_dense_tensors(grads)).item()
+        if norm > self._max_norm:
+            torch._foreach_mul_(grads, self._max_norm / (norm + 1e-6))
+        return norm
+
+
+def _executor_for(config: AgentConfig, device: torch.device) -> Executor:
+    if config.executor == "eager" or device.type != "cpu":
+        return Executor()
+    return CompiledExecutor(eager_calls=WORTH_COMPILING if config.executor == "auto" else 0)

@@ -35,11 +35,11 @@ class NativeDraws(dict[tuple[Any, ...], "_Plan | None"]):
             del self[stale]
         if len(self) >= _MOST_PLANS:  # Whoever changes the arguments at each draw would pay for a plan each time.
             return None
-        ring, (rows, rng) = key[0](), key[1:3]
+        ring, (rows, rng, *_) = key[0](), key[1]
         leaves = tree_leaves(ring.columns)
         is_plain = "reward" in ring.columns and are_arrays(leaves) and type(rng) is np.random.Generator
         fits = is_plain and ring.size < 2**31 and rows * sum(leaf[0].nbytes for leaf in leaves) <= _MOST_BYTES
-        self[key] = plan = _Plan(ring, *key[1:]) if fits and _routine() else None
+        self[key] = plan = _Plan(ring, *key[1]) if fits and _routine() else None
         return plan
 
     def __reduce__(self) -> tuple[Any, ...]:

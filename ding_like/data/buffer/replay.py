@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -143,9 +144,8 @@ class Replay:
             raise ValueError("Cannot draw from an empty buffer. Push transitions first.")
         if size < 1 or nstep < 1:
             raise ValueError(f"size and nstep must be 1 or more, not {size} and {nstep}.")
-        native = None if self._priorities or self._mirror or ring.holes else self._native
-        if native is not None and (plan := native[weakref.ref(ring), size, rng, nstep, gamma, ignore_done]):
-            return Batch.wrap(plan.draw(ring))
+        if rows := self._native_draw(size, rng, nstep, gamma, ignore_done):
+            return Batch.wrap(rows)
         columns = ring.columns if self._mirror is None else self._mirror.columns_of(ring)
         if not self._priorities:
             return Batch.wrap(transitions(ring, uniform_slots(ring, size, rng), nstep, gamma, ignore_done, columns))
@@ -153,6 +153,13 @@ class Replay:
         rows = transitions(ring, slots, nstep, gamma, ignore_done, columns)
         rows["priority_IS"] = weights
         return Batch.wrap(rows)
+
+    def _native_draw(self, *arguments: Any) -> dict[str, Any] | None:
+        ring = self._ring
+        if self._native is None or self._priorities or self._mirror or ring.holes:
+            return None
+        plan = self._native[weakref.ref(ring), arguments]
+        return plan and plan.draw(ring)
 
     @property
     def draws_ahead(self) -> bool:
@@ -165,8 +172,10 @@ class Replay:
     ) -> tuple[Batch, Batch]:
         """Return what an update reads of so many calls of `draw`, one after another, and the last of them in full.
 
-        The observations of the first are `Rows`, which are good until the next push.
+        The observations of the first may be `Rows`, which are good until the next push.
         """
+        if rows := self._native_draw(draws * size, rng, nstep, gamma, ignore_done):
+            return Batch.wrap(rows), Batch.wrap(tree_map(itemgetter(slice(-size, None)), rows))
         ring = self._ring
         slots, columns = successive_draws(ring, draws, size, rng), ring.columns
         read = {name: tree_map(InPlace, columns[name]) for name in OBSERVATIONS if name in columns}

@@ -27,6 +27,7 @@ from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
 
 logger = logging.getLogger("ding_like")
+_FEWEST_DRAWN_AHEAD = 4  # Fewer rounds are quicker one by one.
 MOST_UPDATES_AT_ONCE = 1024  # Their noise and their metrics are held at the same time.
 
 
@@ -165,7 +166,7 @@ class OffPolicyLearner(Middleware):
         self.policy.set_env_step(ctx.env_step)
         outputs: list[Any] = []
         ctx.train_output = outputs
-        if self.rounds > 1 and self._can_loop(ctx):
+        if self.rounds >= _FEWEST_DRAWN_AHEAD and self._can_loop(ctx):
             track_now(ctx)
             for first in range(0, self.rounds, MOST_UPDATES_AT_ONCE):
                 steps = min(self.rounds - first, MOST_UPDATES_AT_ONCE)
