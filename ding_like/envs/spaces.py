@@ -16,7 +16,7 @@ from ding_like.utils.tree import Tree, tree_map
 MASK = "action_mask"
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_INDEX = np.dtype(np.int64)
+_INDEX, _BITS = np.dtype(np.int64), frozenset({0, 1})
 _FEW_NUMBERS, _FEW_OBSERVED = 8, 512
 _SIGN_AND_EXPONENT = slice(3 if sys.byteorder == "little" else 0, None, 4)
 """The byte of each float32 that has its sign and the top seven bits of its exponent."""
@@ -70,13 +70,19 @@ class Field:
             self.dtype, self.limits = np.dtype(np.int64), (start.tolist(), (start + count - 1).tolist())
         elif isinstance(space, spaces.MultiBinary):
             self.limits = (0, 1)
+        self._is_few_bits = (
+            isinstance(space, spaces.MultiBinary) and len(self.shape) == 1 and space.shape[0] <= _FEW_OBSERVED
+        )
         # Arrays of these types need no look at their values before they are copied.
         self.safe_dtypes = _FLOATS if self.dtype.kind == "f" else () if self.limits else (self.dtype,)
 
     def checked(self, raw: Any) -> Any:
-        if type(raw) is np.ndarray and raw.shape == self.shape and raw.dtype in self.safe_dtypes:
-            return raw
-        if type(raw) is int and not self.shape and self.limits and self.limits[0] <= raw <= self.limits[1]:
+        if type(raw) is np.ndarray and raw.shape == self.shape:
+            if raw.dtype in self.safe_dtypes:
+                return raw
+            if self._is_few_bits and raw.dtype.kind in "biuf" and _BITS.issuperset(raw.tolist()):
+                return raw
+        if type(raw) in (int, np.int64) and not self.shape and self.limits and self.limits[0] <= raw <= self.limits[1]:
             return raw
         try:
             if self._is_mask and type(raw) is not np.ndarray:
@@ -116,26 +122,36 @@ def _fields(space: Space, name: str) -> Tree:
 
 
 def _write(fields: Tree, tree: Tree, index: Any, raw: Any, name: str) -> None:
-    if type(fields) is Field:
-        tree[index] = fields.checked(raw)
-        return
-    if isinstance(raw, tuple | list | np.ndarray) and np.iterable(raw):
-        raw = {str(position): part for position, part in enumerate(raw)}
-    elif not hasattr(raw, "items"):
-        raise ObservationError(f"{name} is a {type(raw).__name__}, but its space has the entries {list(fields)}")
-    elif type(raw) is not dict:
-        raw = dict(raw.items())
+    if type(raw) is not dict:
+        if isinstance(raw, tuple | list | np.ndarray) and np.iterable(raw):
+            raw = {str(position): part for position, part in enumerate(raw)}
+        elif hasattr(raw, "items"):
+            raw = dict(raw.items())
+        else:
+            raise ObservationError(f"{name} is a {type(raw).__name__}, but its space has the entries {list(fields)}")
     if raw.keys() != fields.keys():
         raise ObservationError(f"{name} has the entries {list(raw)}, but its space has {list(fields)}")
     for key, branch in fields.items():
-        _write(branch, tree[key], index, raw[key], f"{name}.{key}")
+        if type(branch) is Field:
+            tree[key][index] = branch.checked(raw[key])
+        else:
+            _write(branch, tree[key], index, raw[key], f"{name}.{key}")
 
 
 def _find_non_finite(fields: Tree, tree: Tree) -> tuple[int, str] | None:
     if type(fields) is not Field:
-        return next(filter(None, (_find_non_finite(branch, tree[key]) for key, branch in fields.items())), None)
-    # On small arrays, searching the bytes takes a third of the time of `.all()`.
-    if fields.safe_dtypes is not _FLOATS or 0 not in np.isfinite(tree).tobytes():
+        for key, branch in fields.items():
+            if found := _find_non_finite(branch, tree[key]):
+                return found
+        return None
+    if fields.safe_dtypes is not _FLOATS:
+        return None
+    if tree.dtype is _FLOATS[0] and tree.size <= _FEW_OBSERVED:
+        # NaN and inf have an exponent of all ones, and looking for that is quicker than starting `isfinite`.
+        exponents = tree.tobytes()[_SIGN_AND_EXPONENT]
+        if 0x7F not in exponents and 0xFF not in exponents:
+            return None
+    if np.isfinite(tree).all():
         return None
     place = tuple(np.argwhere(~np.isfinite(tree))[0].tolist())
     return place[0], f"{fields.name} holds {'NaN' if np.isnan(tree[place]) else 'inf'}"
@@ -180,11 +196,6 @@ class ObservationLayout:
 
     def find_non_finite(self, tree: Tree) -> tuple[int, str] | None:
         """Return a row of a tree [B, ...] that holds NaN or inf, and a phrase that names the field; else None."""
-        if self._only and tree.size <= _FEW_OBSERVED and tree.dtype is _FLOATS[0]:
-            # NaN and inf have an exponent of all ones, and looking for that is quicker than starting `isfinite`.
-            exponents = tree.tobytes()[_SIGN_AND_EXPONENT]
-            if 0x7F not in exponents and 0xFF not in exponents:
-                return None
         return _find_non_finite(self.fields, tree)
 
 

@@ -12,7 +12,7 @@ from ding_like.executor import Executor
 from ding_like.league.players import PolicyPlayer, as_player
 from ding_like.league.ratings import Standings, score_of
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
-from ding_like.league.stand_in import StandIn
+from ding_like.league.stand_in import StandIn, can_stand_in
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Adam
 from ding_like.policy.parts import attributes, is_all_stock, own_attributes, put
@@ -95,17 +95,17 @@ class League(Seating):
         for number in [each for each in self.players if each > LEARNER and each not in (*self._pool, *seated)]:
             self.standings.remove(self.players.pop(number).name)
         self._cumulative = list(itertools.accumulate(map(self._weight, self._pool)))
-        if due or self._stand_in is None:
+        if self.policy.executor.traces:
             self._share_stand_in()
         return due
 
     def _share_stand_in(self) -> None:
-        executor = self.policy.executor
-        if not executor.traces:
-            return
         frozen = [each for number, each in self.players.items() if number > LEARNER and isinstance(each, PolicyPlayer)]
-        self._stand_in = self._stand_in or StandIn(frozen[0].policy, executor.another())
-        self._stand_in.keep([player.policy for player in frozen])
+        if self._stand_in is None:
+            if not can_stand_in(frozen[0].policy):
+                return
+            self._stand_in = StandIn(frozen[0].policy, self.policy.executor.another())
+        self._stand_in.refresh([player.policy for player in frozen])
         for player in frozen:
             player.padding = self._stand_in
 

@@ -1,15 +1,49 @@
 """Asks the players for their moves, in one call for each policy at each step."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from ding_like.envs.games.drivers import Seat
 from ding_like.envs.games.manager import GameManager
 from ding_like.league.players import Player
 from ding_like.league.seating import Seating
 from ding_like.utils.errors import EnvError
 from ding_like.utils.tree import Tree, tree_map
+
+
+class _Bench:
+    """Seats whose views and actions have the same form, and so can stand in one array, seat after seat."""
+
+    views: Tree
+    actions: np.ndarray
+
+    def __init__(self, seats: Sequence[Seat], own: list[int], tables: int) -> None:
+        self.seats, self._tables = [seats[number] for number in own], tables
+        self._idle = np.concatenate([seat.actions.sample(np.random.default_rng(0), tables) for seat in self.seats])
+        self.row_of = np.zeros(len(seats) * tables, np.int64)
+        """For each of its places, the row in those arrays."""
+        self.row_of.reshape(-1, tables)[own] = np.arange(len(own) * tables).reshape(-1, tables)
+
+    def begin(self, obs: Mapping[str, Tree]) -> dict[str, np.ndarray]:
+        """Take a step's views. Return each seat's part of `actions`, which is yet to be filled."""
+        self.views, self.actions = join([obs[seat.name] for seat in self.seats]), self._idle.copy()
+        parts = self.actions.reshape(-1, self._tables, *self.actions.shape[1:])
+        return {seat.name: part for seat, part in zip(self.seats, parts, strict=True)}
+
+
+def _benches_for(seats: Sequence[Seat], tables: int) -> list[_Bench]:
+    """Return the bench of each seat."""
+    forms = [
+        (tree_map(attrgetter("shape", "dtype"), seat.observations.fields), seat.actions.kind, seat.actions.entries)
+        for seat in seats
+    ]
+    firsts = [forms.index(form) for form in forms]
+    benches = {first: _Bench(seats, np.flatnonzero(np.equal(firsts, first)).tolist(), tables) for first in set(firsts)}
+    return [benches[first] for first in firsts]
 
 
 class Referee:
@@ -23,7 +57,7 @@ class Referee:
         self.memory = np.zeros((*shape, max(player.state_size for player in seating.players.values())), np.float32)
         self.moves: dict[int, list[dict[str, Tree]]] = {}
         self.time, self._most_rows = 0, shape[0] * (1 if games.turn_based else shape[1])
-        self._idle = {seat.name: seat.actions.sample(np.random.default_rng(0), shape[0]) for seat in games.seats}
+        self._benches = _benches_for(games.seats, games.env_num)
 
     def seat_new_games(self) -> None:
         games = self.games
@@ -38,51 +72,47 @@ class Referee:
 
     def act(self, obs: Mapping[str, Tree]) -> dict[str, Any]:
         self.seat_new_games()
-        to_move, waiting = self.games.to_move, dict[int, dict[int, list[int]]]()
-        seats, tables = np.nonzero(to_move.T)
-        for player, seat, table in zip(
-            self.lineups[tables, seats].tolist(), seats.tolist(), tables.tolist(), strict=True
-        ):
-            waiting.setdefault(player, {}).setdefault(seat, []).append(table)
-        actions = {name: idle.copy() for name, idle in self._idle.items()}
-        for number, places in waiting.items():
+        to_move, count = self.games.to_move, self.games.env_num
+        actions: dict[str, np.ndarray] = {}
+        for bench in dict.fromkeys(self._benches):
+            actions |= bench.begin(obs)
+        # A place is a seat at a table, numbered seat after seat.
+        places, waiting = np.flatnonzero(to_move.T), defaultdict[int, list[int]](list)
+        for number, place in zip(self.lineups.T.ravel()[places].tolist(), places.tolist(), strict=True):
+            waiting[number].append(place)
+        for number, own in waiting.items():
             player = self.seating.players[number]
-            for together in [places] if player.policy is not None else ({seat: places[seat]} for seat in places):
-                self._ask(number, player, together, obs, actions)
+            if player.policy is not None and len(self._benches[0].seats) == len(self._benches):
+                self._ask(number, player, np.array(own))
+                continue
+            shared = [self._benches[place // count] if player.policy is not None else place // count for place in own]
+            for part in dict.fromkeys(shared):
+                self._ask(number, player, np.array(own)[[each == part for each in shared]])
         self.turns += to_move
         self.time += 1
         return {"action": actions, "lineup": self.lineups.copy(), "to_move": to_move}
 
-    def _ask(
-        self,
-        number: int,
-        player: Player,
-        places: dict[int, list[int]],
-        obs: Mapping[str, Tree],
-        actions: dict[str, Any],
-    ) -> None:
-        """`places` has, for each seat, the tables at which the player is to move in it."""
-        parts = [(self.games.seats[seat], np.array(tables)) for seat, tables in places.items()]
-        views = [tree_map(lambda leaf, rows=rows: leaf.take(rows, 0), obs[seat.name]) for seat, rows in parts]
-        view = views[0] if len(views) == 1 else join(views)
-        tables = parts[0][1] if len(parts) == 1 else np.concatenate([rows for _, rows in parts])
-        seats = np.repeat(list(places), [len(rows) for rows in places.values()])
+    def _ask(self, number: int, player: Player, places: np.ndarray) -> None:
+        """The places are on one bench and, unless the player is a policy, in one seat."""
+        seats, tables = np.divmod(places, self.games.env_num)
+        first = seats.item(0)
+        bench = self._benches[first]
+        rows = bench.row_of[places]
+        view = tree_map(lambda leaf: leaf.take(rows, 0), bench.views)
         state = {"state": self.memory[tables, seats, : player.state_size]} if player.state_size else {}
         try:
-            output = player.act_within(view, parts[0][0], len(tables), self._most_rows, **state)
+            output = player.act_within(view, self.games.seats[first], len(rows), self._most_rows, **state)
         except EnvError as error:
             if "allows no action" not in str(error):
                 raise
+            names = " or ".join(self.games.seats[seat].name for seat in np.unique(seats))
             raise EnvError(
-                f"{' or '.join(seat.name for seat, _ in parts)} is to move, but its action mask allows nothing. End "
-                "the game there, skip its turn, or allow a move that passes."
+                f"{names} is to move, but its action mask allows nothing. End the game there, skip its turn, or allow "
+                "a move that passes."
             ) from None
         if state:
             self.memory[tables, seats, : player.state_size] = output["next_state"]
-        start = 0
-        for seat, rows in parts:
-            actions[seat.name][rows] = output["action"][start : start + len(rows)]
-            start += len(rows)
+        bench.actions[rows] = output["action"]
         if player.records and player.policy is not None:
             move = {"obs": view, "table": tables, "seat": seats, "time": np.full(len(tables), self.time)}
             move["env_data_id"] = self.game_ids[tables] * len(self.games.seats) + seats

@@ -29,37 +29,58 @@ class StandIn(Padding):
 
     def __init__(self, first: Policy, executor: Executor) -> None:
         super().__init__(copy_model(first, {id(first.act_noise): first.act_noise}).eval(), executor)
-        self._tensors = _tensors_of(self.policy)
+        self._arrays = _arrays_of(self.policy)
         self._known: dict[Policy, _Opponent] = {}
+        self._looked_at: set[Policy] = set()
+        self._loaded: Policy | None = None
 
-    def keep(self, players: Collection[Policy]) -> None:
-        """Let go of all other opponents."""
+    def refresh(self, players: Collection[Policy]) -> None:
+        """Call this before each collection, as middleware may have changed these opponents. It lets go of others."""
         self._known = {player: self._known[player] for player in players if player in self._known}
+        self._looked_at, self._loaded = set(), None
 
     def stands_for(self, player: Policy) -> bool:
-        opponent = self._known.get(player)
-        if opponent is None or opponent.has_changed():
-            opponent = self._known[player] = _Opponent(player.eval(), self.policy)
-        if opponent.is_alike:
-            for ours, theirs in zip(self._tensors, opponent.tensors, strict=True):
-                ours.copy_(theirs)
-            vars(self.policy).update(update_count=player.update_count, act_noise=player.act_noise)
-        return opponent.is_alike
+        if player is self._loaded:
+            return True
+        if player not in self._looked_at:
+            self._looked_at.add(player)
+            if player not in self._known or self._known[player].has_changed():
+                self._known[player] = _Opponent(player.eval(), self.policy)
+        if (arrays := self._known[player].arrays) is None:
+            return False
+        for ours, theirs in zip(self._arrays, arrays, strict=True):
+            ours[...] = theirs
+        vars(self.policy).update(update_count=player.update_count, act_noise=player.act_noise)
+        self._loaded = player
+        return True
 
 
 class _Opponent:
-    """Whether a frozen policy is like the stand-in, for as long as nothing is assigned to it."""
+    """`arrays` are a frozen policy's weights, if it is otherwise like the stand-in."""
 
     def __init__(self, policy: Policy, stand_in: Policy) -> None:
-        self.tensors, self.is_alike = _tensors_of(policy), _same_but_for_weights(stand_in, policy)
+        self.arrays = _arrays_of(policy) if _same_but_for_weights(stand_in, policy) else None
         self._tables = [table for part in policy.modules() for table in (vars(part), *map(vars(part).get, _TABLES))]
-        self._copies = [table.copy() for table in self._tables]
+        self._copies, self._tensors = [table.copy() for table in self._tables], _tensors_of(policy)
+        self._places = list(map(Tensor.data_ptr, self._tensors))
 
     def has_changed(self) -> bool:
         try:
-            return self._tables != self._copies
+            return self._tables != self._copies or self._places != list(map(Tensor.data_ptr, self._tensors))
         except (RuntimeError, ValueError):  # Comparing a tensor or an array with its replacement.
             return True
+
+
+def can_stand_in(policy: Policy) -> bool:
+    """Whether NumPy can copy its tensors, which takes a third of torch's time."""
+    return all(
+        tensor.is_cpu and tensor.layout == torch.strided and tensor.dtype != torch.bfloat16
+        for tensor in _tensors_of(policy)
+    )
+
+
+def _arrays_of(policy: nn.Module) -> list[np.ndarray]:
+    return [tensor.detach().numpy() for tensor in _tensors_of(policy)]
 
 
 def _tensors_of(policy: nn.Module) -> list[Tensor]:

@@ -9,6 +9,9 @@ from ding_like.envs.masks import MASK, holds_mask
 from ding_like.envs.spaces import ActionLayout, ObservationLayout
 from ding_like.utils.errors import ConfigError, EnvError
 
+_FEW_CHOICES = 256
+"""Python goes through so many sooner than NumPy starts two reductions."""
+
 
 def has_mask(observations: ObservationLayout, actions: ActionLayout) -> bool:
     """Whether the observations carry a mask for these actions. Refuses one that does not fit them."""
@@ -38,6 +41,8 @@ def network_layout(observations: ObservationLayout, actions: ActionLayout) -> Ob
 
 def require_a_legal_action(mask: np.ndarray, counts: tuple[int, ...]) -> None:
     """Each entry of an action, with its `counts` choices, needs one."""
+    if len(counts) == 1 and mask.size <= _FEW_CHOICES and all(map(any, mask.tolist())):
+        return
     legal = mask.any(1) if len(counts) == 1 else np.logical_or.reduceat(mask, np.cumsum((0, *counts[:-1])), 1).all(1)
     if not legal.all():
         raise EnvError(

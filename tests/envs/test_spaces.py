@@ -159,3 +159,12 @@ def test_just_the_values_that_are_not_finite_are_found_among_any_bits(rows):
         bad_rows = np.flatnonzero(~np.isfinite(obs).all(1)).tolist()
         found = layout.find_non_finite(obs)
         assert (found and found[0]) == (bad_rows[0] if bad_rows else None)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float32])
+def test_bits_of_any_type_are_stored_and_other_values_refused(dtype):
+    layout = ObservationLayout(Dict({"action_mask": MultiBinary(3)}))
+    assert layout.stack([{"action_mask": np.array([1, 0, 1], dtype)}])["action_mask"].tolist() == [[1, 0, 1]]
+    for wrong in {bool: [], np.float32: [0.5, np.nan, 2]}.get(dtype, [2, -1]):
+        with pytest.raises(ValueError, match=r"obs\.action_mask holds"):
+            layout.stack([{"action_mask": np.array([1, wrong, 1], dtype)}])

@@ -90,9 +90,11 @@ def test_a_stand_in_acts_only_for_opponents_that_differ_in_their_weights_alone(c
     stand_in, other = StandIn(first, Counting()), copy.deepcopy(first)
     for player in (first, other, other):
         perturb(other)
+        stand_in.refresh([first, other])
         found = stand_in.move(player, obs, 3, 3, None)
         np.testing.assert_equal(found, player.exploit(obs))
     CHANGES[change](other.model)
+    stand_in.refresh([first, other])
     assert stand_in.move(other, obs, 3, 3, None) is None and stand_in.move(first, obs, 3, 3, None) is not None
 
 
