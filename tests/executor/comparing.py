@@ -44,6 +44,7 @@ class Comparison:
         self.torch_calls, self.executors, self.counts, self.calls, self.busy = set(), [], {}, calls, False
         self.graphs = []
         monkeypatch.setattr(compiled, "lower", self._lower)
+        monkeypatch.setattr(CompiledExecutor, "hold", Executor.hold)  # So that acting goes through `run`.
         for name in ("run", "scan"):
             monkeypatch.setattr(CompiledExecutor, name, self._comparing(name, getattr(CompiledExecutor, name)))
 

@@ -120,7 +120,7 @@ def rearrangement(rng, x, y):
     dim, shift = rng.randrange(x.ndim or 1), rng.randint(-2, 3)
 
     def index(x, y):
-        return cast(y, torch.int64) % x.shape[dim]
+        return torch.atleast_1d(cast(y, torch.int64) % x.shape[dim])  # Python would read a single number.
 
     return rng.choice(
         [
@@ -137,7 +137,7 @@ def rearrangement(rng, x, y):
             lambda x, y: x[(slice(None),) * dim + (index(x, y),)],
             lambda x, y: x.scatter(dim, index(x, y), shift % 2),
             lambda x, y: x.scatter_add(dim, index(x, y), x),
-            lambda x, y: x.index_put((cast(y, torch.int64) % len(x),), x[0], accumulate=True),
+            lambda x, y: x.index_put((cast(y, torch.int64).flatten() % len(x),), x[0], accumulate=True),
         ]
     )
 

@@ -194,7 +194,7 @@ class _Lowering:
 
     def _reduce(self, fold: str, result: Tensor, arguments: Arguments) -> bool:
         source, target, dim = self.place(arguments["self"]), self.place(result), arguments.get("dim")
-        if not source.count:
+        if not source.count or (fold == "sum" and result.dtype == torch.bool):
             return False
         rank = len(source.shape)
         dims = {each % max(rank, 1) for each in ([dim] if isinstance(dim, int) else dim or range(rank))}
@@ -237,6 +237,7 @@ class _Lowering:
     def _scatter(self, result: Tensor, arguments: Arguments, fold: str | None = None) -> bool:
         if (lookup := self._lookup(result, arguments)) is None or "reduce" in arguments:
             return False
+        fold = "max" if fold and result.dtype == torch.bool else fold  # True + True is True.
         target, source = lookup.table, self._operand(arguments.get("src", arguments.get("value")))
         if isinstance(source, View):  # It may be larger than the index.
             source = self._apart_from(target, source._replace(shape=lookup.index.shape).broadcast(lookup.index.shape))
