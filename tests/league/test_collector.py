@@ -276,4 +276,4 @@ def test_acting_goes_through_the_executor_only_where_its_batches_keep_their_size
     collector = alone(game, 2)
     collector.policy.executor = executor = CompiledExecutor(eager_calls=100)
     collect(collector)
-    assert any(executor.is_compiled.values()) == traced
+    assert (executor.calls > 0) == traced
