@@ -30,13 +30,14 @@ enum { LANES = 4, VECTORS = 2 };
 #endif
 
 enum {
-  PANEL = VECTORS * LANES,  /* The columns of a tile. */
-  STRIP = 8 * LANES,        /* Those of a tile of one row, which needs this many sums to keep the processor busy. */
-  DEPTH = 256,              /* A panel this deep stays in the inner caches. */
-  CROWDED = 8192,           /* Rows spread over more floats fall into few sets of the cache, and push one another out. */
-  FEW_ROWS = 6,             /* Up to here, dot products cost less than transposing the right side. */
-  DOT_DEPTH = 1024,         /* The longest row that is copied for them. */
-  SHARED_WORK = 1 << 22,    /* With fewer multiplications, waking threads costs more than it saves. */
+  PANEL = VECTORS * LANES,        /* The columns of a tile. */
+  STRIP = 8 * LANES,              /* Those of a tile of one row, which needs eight sums to keep the processor busy. */
+  DEPTH = PANEL > 16 ? 256 : 512, /* A panel this deep stays in the inner caches. */
+  CROWDED = 8192,                 /* Rows spread over more floats fall into few sets of the cache, and evict others. */
+  SHALLOW = 128,                  /* The depth for a wide left side that is transposed, whose lines do the same. */
+  FEW_ROWS = 6,                   /* Up to here, dot products cost less than transposing the right side. */
+  DOT_DEPTH = 1024,               /* The longest row that is copied for them. */
+  SHARED_WORK = 1 << 22,          /* With fewer multiplications, waking threads costs more than it saves. */
 };
 
 typedef f32 Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -52,7 +53,7 @@ typedef struct {
 typedef struct {
   Matrix left, right, start, out;
   i64 m, n, k;
-  const f32 *gate; /* With the strides of out. It is NULL, or out itself for a ReLU, or the ReLU's result for its gradient. */
+  const f32 *gate; /* With the strides of out. NULL, or out itself for a ReLU, or for its gradient its result. */
 } Product;
 
 #define AT(matrix, i, j) ((matrix).data + (i) * (matrix).row + (j) * (matrix).column)
@@ -99,7 +100,8 @@ APART void pack(const Product *p, f32 *panel) {
   const i64 depth = p->k, width = p->n, quads = width / 4 * 4;
   if (x.column == 1 && width == PANEL) {
     for (i64 k = 0; k < depth; k++)
-      UNROLLED for (int j = 0; j < PANEL; j += LANES) *(Vector *)(panel + k * PANEL + j) = *(Vector *)(x.data + k * x.row + j);
+      UNROLLED for (int j = 0; j < PANEL; j += LANES)
+        *(Vector *)(panel + k * PANEL + j) = *(Vector *)(x.data + k * x.row + j);
     return;
   }
   const i64 turned = x.row == 1 ? depth / LANES * LANES : 0;
@@ -132,7 +134,8 @@ INLINE void tiles(const Product *product, i64 from, i64 to, const int rows, cons
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = gated(sums[r][v], sums[r][v]);
     else if (p.gate)
       UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = gated(sums[r][v], ((const Vector *)(p.gate + (i + r) * p.out.row))[v]);
+        UNROLLED for (int v = 0; v < vectors; v++)
+          sums[r][v] = gated(sums[r][v], ((const Vector *)(p.gate + (i + r) * p.out.row))[v]);
     UNROLLED for (int r = 0; r < rows; r++, out += p.out.row)
       UNROLLED for (int v = 0; v < STRIP / LANES; v++)
         if (v < vectors) ((Vector *)out)[v] = sums[r][v];
@@ -184,14 +187,16 @@ APART void run_ragged(Kernel *kernel, const Product *product) {
 APART void by_tiles(const Product *p, i64 from, i64 to) {
   f32 panel[DEPTH * PANEL] __attribute__((aligned(64)));
   const int thin = (p->m < 4 || p->k < 3) && p->right.column == 1;
-  for (i64 k = 0; k < p->k; k += DEPTH)
+  const i64 depth = !thin && p->left.column >= 256 ? SHALLOW : DEPTH;
+  for (i64 k = 0; k < p->k; k += depth)
     for (i64 j = from, width; j < to; j += width) {
       width = thin && to - j >= STRIP ? STRIP : to - j > PANEL - LANES ? PANEL : LANES;
-      Product part = {p->left, p->right, k ? p->out : p->start, p->out, p->m, least(width, to - j), least(DEPTH, p->k - k)};
+      Product part = {p->left, p->right, k ? p->out : p->start, p->out, p->m};
+      part.n = least(width, to - j), part.k = least(depth, p->k - k);
       part.left.data = AT(p->left, 0, k), part.right.data = AT(p->right, k, j);
       part.start.data = AT(part.start, 0, j), part.out.data = AT(p->out, 0, j);
-      if (p->gate && k + DEPTH >= p->k) part.gate = p->gate + j * p->out.column;
-      if (part.start.data == zeros) part.start.column = 1;
+      if (p->gate && k + depth >= p->k) part.gate = p->gate + j * p->out.column;
+      if (part.start.data == zeros) part.start.column = 1; /* No bias: a whole row of zeros. */
       if (part.right.column != 1 || part.n < width || (!thin && p->m >= 32 && part.k * part.right.row > CROWDED)) {
         pack(&part, panel);
         part.right = (Matrix){panel, PANEL, 1};
@@ -235,25 +240,50 @@ APART void by_dots(Product *p) {
   if (p->gate) apply_gate(p);
 }
 
+/* The processor's clock. */
+EXPORT i64 ticks(void) {
+  i64 now = 0;
+#if defined(__x86_64__)
+  now = __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+  __asm__ volatile("mrs %0, cntvct_el0" : "=r"(now));
+#endif
+  return now;
+}
+
 /* Large products borrow torch's threads, if its OpenMP library is in the process. */
 #if defined(__ELF__)
 __attribute__((weak)) void GOMP_parallel(void (*)(void *), void *, unsigned threads, unsigned flags);
 __attribute__((weak)) int omp_get_thread_num(void), omp_get_num_threads(void);
 
-static void own_share(void *product) {
-  const Product *p = product;
-  const i64 threads = omp_get_num_threads(), share = ((p->n - 1) / PANEL / threads + 1) * PANEL;
-  const i64 from = omp_get_thread_num() * share;
-  by_tiles(p, from, least(from + share, p->n));
+typedef struct {
+  const Product *product;
+  i64 ticks_alone; /* What one thread would have taken, judging by the first. */
+} Shared;
+
+static void own_share(void *data) {
+  Shared *shared = data;
+  const i64 n = shared->product->n, threads = omp_get_num_threads(), share = ((n - 1) / PANEL / threads + 1) * PANEL;
+  const i64 from = omp_get_thread_num() * share, began = ticks();
+  by_tiles(shared->product, from, least(from + share, n));
+  if (from == 0) shared->ticks_alone = (ticks() - began) * threads;
 }
 
-static int by_threads(Product *p) {
+/* On a busy machine, waiting for a thread that has no core takes many times as long as the product. After such a wait
+ * we work alone for a while, which changes no result. */
+static int by_threads(const Product *p) {
+  static volatile i64 alone_until;
   if (!GOMP_parallel || p->m * p->n * p->k < SHARED_WORK) return 0;
-  GOMP_parallel(own_share, p, 0, 0);
+  const i64 began = ticks();
+  if (began < alone_until) return 0;
+  Shared shared = {p, 0};
+  GOMP_parallel(own_share, &shared, 0, 0);
+  const i64 taken = ticks() - began;
+  if (taken > 4 * shared.ticks_alone) alone_until = began + 32 * least(taken, 256 * shared.ticks_alone);
   return 1;
 }
 #else
-static int by_threads(Product *p) { return 0; }
+static int by_threads(const Product *p) { return 0; }
 #endif
 
 /* Whether vectors along the rows of the result would be so empty that it is better made transposed. */
@@ -264,7 +294,8 @@ INLINE int is_narrow(const Product *p) {
 
 INLINE void multiply(Product p) {
   if (p.m > p.n && is_narrow(&p))
-    p = (Product){transposed(p.right), transposed(p.left), transposed(p.start), transposed(p.out), p.n, p.m, p.k, p.gate};
+    p = (Product){transposed(p.right), transposed(p.left), transposed(p.start), transposed(p.out),
+                  p.n, p.m, p.k, p.gate};
   const int along_k = p.right.row == 1 && p.k >= LANES && (p.left.column == 1 || p.k <= DOT_DEPTH);
   if (along_k && p.m <= FEW_ROWS && p.n >= 4) by_dots(&p);
   else if (!by_threads(&p)) by_tiles(&p, 0, p.n);
@@ -273,16 +304,6 @@ INLINE void multiply(Product p) {
 /* For the profile: while `matmul_timing` is set, the ticks of all products add up. */
 EXPORT int matmul_timing = 0;
 EXPORT i64 matmul_ticks = 0;
-
-EXPORT i64 ticks(void) {
-  i64 now = 0;
-#if defined(__x86_64__)
-  now = __builtin_ia32_rdtsc();
-#elif defined(__aarch64__)
-  __asm__ volatile("mrs %0, cntvct_el0" : "=r"(now));
-#endif
-  return now;
-}
 
 /* out = bias + left @ right. a[0] holds batch, m, n and k, then the batch, row and column strides of a[1] to a[4]:
  * left, right, bias (or NULL) and out, which overlaps none of the others. a[5] is the gate. */

@@ -13,7 +13,8 @@ from ding_like.executor.c.flags import Target
 
 pytestmark = pytest.mark.skipif(toolchain.find_compiler() is None, reason="needs a C compiler")
 
-SIZES = [1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 25, 31, 32, 33, 63, 64, 65, 100, 129, 257, 300, 1030]
+NO_AVX = "#undef __AVX512F__\n#undef __AVX__\n"
+SIZES = [1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 25, 31, 32, 33, 63, 64, 65, 100, 129, 257, 300, 520, 1030]
 
 
 def multiply(left, right, bias, out, library=None, gate=None):
@@ -78,10 +79,17 @@ def test_any_sizes_and_strides_give_the_product_and_touch_no_other_memory():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "before", ["#define __AVX512F__ 1\n", "#undef __AVX512F__\n#undef __AVX__\n"], ids=["16 lanes", "4 lanes"]
+    "before",
+    ["#define __AVX512F__ 1\n", NO_AVX, NO_AVX + "#define __aarch64__ 1\n"],
+    ids=["AVX-512", "SSE2", "NEON"],
 )
-def test_the_same_with_other_vector_widths(before):
+def test_the_same_with_the_tiles_of_other_processors(before):
     check_random_products(toolchain.load(before + products.SOURCE), 2000)
+
+
+@pytest.fixture(scope="module")
+def built():
+    return toolchain.build(toolchain.require_compiler(), products.SOURCE, products.this_machine())
 
 
 def random_operands(m, n, k):
@@ -91,14 +99,17 @@ def random_operands(m, n, k):
 
 
 @pytest.mark.parametrize("sizes", [(130, 203, 300), (2000, 9, 300), (7, 2500, 300)])
-def test_the_bits_depend_on_neither_threads_nor_addresses(sizes):
+def test_the_bits_depend_on_neither_threads_nor_addresses(sizes, built, tmp_path):
     left, right, bias = random_operands(*sizes)
     first = multiply(left, right, bias, np.empty_like(bias))
     np.testing.assert_allclose(first, bias + left.astype(float) @ right, atol=2e-4)
     for threads in (2, 3):
         torch.set_num_threads(threads)
         moved = fenced(bias.size + threads, at_end=False)[threads:].reshape(bias.shape)
-        np.testing.assert_array_equal(multiply(left.copy(), right, bias, moved), first)
+        # A copy of the library that has never waited for a thread, and so is sure to use them.
+        (file := tmp_path / f"{threads}.dll").write_bytes(built)
+        library = ctypes.CDLL(str(file))
+        np.testing.assert_array_equal(multiply(left.copy(), right, bias, moved, library), first)
 
 
 def test_products_are_timed_only_on_request():
