@@ -19,7 +19,8 @@ def project_distribution(next_probs: Tensor, reward: Tensor, discount: Tensor, s
     moved = (reward.unsqueeze(1) + discount.unsqueeze(1) * support).clamp(support[0], support[-1])
     place = (moved - support[0]) * ((len(support) - 1) / (support[-1] - support[0]))
     # Each moved atom is shared between its two neighbours by distance; one that lands on an atom stays whole.
-    share = (1 - (place.unsqueeze(2) - torch.arange(len(support), device=place.device)).abs()).clamp(min=0)
+    atoms = torch.arange(len(support), dtype=place.dtype, device=place.device)
+    share = (1 - (place.unsqueeze(2) - atoms).abs()).clamp(min=0)
     return (next_probs.unsqueeze(2) * share).sum(1)
 
 
