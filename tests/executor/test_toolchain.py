@@ -51,7 +51,7 @@ def test_a_warm_cache_is_no_substitute_for_a_compiler(machine):
     program = Path(machine.install("cc"))
     machine.start()
     program.unlink()
-    with pytest.raises(NotCompilableError, match=r"^no C compiler was found; .*pip install 'ding_like\[compiler\]'$"):
+    with pytest.raises(NotCompilableError, match=r'^no C compiler was found; .*pip install "ding_like\[compiler\]"$'):
         machine.start()
 
 

@@ -18,7 +18,7 @@ from ding_like.executor.c.flags import Target, flags_for, runtime_for, this_mach
 from ding_like.executor.recorder import NotCompilableError
 
 _NAMES = ("cc", "gcc", "clang")
-_INSTALL = "install gcc or clang, or run: pip install 'ding_like[compiler]'"
+_INSTALL = 'install gcc or clang, or get one with pip install "ding_like[compiler]"'
 # It needs what steps need, vector types and the maths library, and tells us who compiled it.
 _PROBE = """
 #ifdef _WIN32
