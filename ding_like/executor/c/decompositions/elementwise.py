@@ -11,6 +11,8 @@ from ding_like.executor.c.decompositions.common import decomposes
 
 @decomposes("clamp")
 def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if max is not None:  # Else a negative `min` could wrap around in an integer that `max` makes a float.
+        x = x.to(torch.result_type(x, max))
     x = x if min is None else x.clamp_min(min)
     return x if max is None else x.clamp_max(max)
 
