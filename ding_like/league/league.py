@@ -9,6 +9,7 @@ from typing import Any
 from ding_like.config.schema import LeagueConfig
 from ding_like.envs.games.drivers import Seat
 from ding_like.executor import Executor
+from ding_like.executor.spare import SpareExecutor
 from ding_like.league.players import PolicyPlayer, as_player
 from ding_like.league.ratings import Standings, score_of
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
@@ -50,6 +51,7 @@ class League(Seating):
         self._taken_at, self._rotation = 0, 0
         self._cumulative: list[float] = []
         self._stand_in: StandIn | None = None
+        self._spare = SpareExecutor()
 
     @property
     def elo(self) -> float:
@@ -104,7 +106,7 @@ class League(Seating):
         if self._stand_in is None:
             if not can_stand_in(frozen[0].policy):
                 return
-            self._stand_in = StandIn(frozen[0].policy, self.policy.executor.another())
+            self._stand_in = StandIn(frozen[0].policy, self._spare.like(self.policy.executor))
         self._stand_in.refresh([player.policy for player in frozen])
         for player in frozen:
             player.padding = self._stand_in
@@ -163,6 +165,7 @@ class League(Seating):
             "taken_at": self._taken_at,
             "rotation": self._rotation,
             "rng": self._rng.bit_generator.state,
+            "executor": self._spare.state_dict(),
         }
 
     def _members(self) -> dict[str, Any]:
@@ -183,6 +186,7 @@ class League(Seating):
         self.standings.load_state_dict(copy.deepcopy(state["standings"]))
         self._pool, self._taken_at, self._rotation = list(state["pool"]), state["taken_at"], state["rotation"]
         self._rng.bit_generator.state, self._stand_in = state["rng"], None
+        self._spare.load_state_dict(state.get("executor"))
 
 
 def _plain_state(policy: Policy) -> dict[str, Any]:

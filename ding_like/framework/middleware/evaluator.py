@@ -8,6 +8,7 @@ from typing import Any
 
 from ding_like.envs.carryover import Carryover
 from ding_like.executor import Executor
+from ding_like.executor.spare import SpareExecutor
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
@@ -24,19 +25,24 @@ from ding_like.utils.streams import derive_seed
 
 
 class _Carryover(Carryover):
-    """Can keep an evaluation out of the next snapshot."""
+    """What one evaluation leaves to the next. It can keep an evaluation out of the next snapshot."""
 
-    earlier: dict[str, Any] | None = None
-    calls = 0
-    """About how often the policy has acted in all evaluations. It decides which executor plays the next."""
+    def __init__(self, manager: Any) -> None:
+        super().__init__(manager)
+        self.earlier: dict[str, Any] | None = None
+        self.calls = 0
+        """About how often the policy has acted in all evaluations. It decides whether the next is compiled."""
+        self.executor = SpareExecutor()
+        """Not the policy's own, as training must not depend on how much was evaluated."""
 
     def state_dict(self) -> dict[str, Any]:
         earlier, self.earlier = self.earlier, None
-        return earlier or super().state_dict() | {"calls": self.calls}
+        return earlier or super().state_dict() | {"calls": self.calls, "executor": self.executor.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.calls = state.get("calls", 0)
+        self.executor.load_state_dict(state.get("executor"))
 
 
 class interaction_evaluator(Middleware):
@@ -64,7 +70,6 @@ class interaction_evaluator(Middleware):
         self.carryover = _Carryover(self.env)
         self.kwargs = kwargs
         self.fused: FusedRollout | None = None
-        self.executor = Executor()
         self.every, self.episodes = cfg.policy.eval.evaluator.eval_freq, cfg.env.n_evaluator_episode
         self.step_cap, self.stop_value = cfg.env.max_eval_episode_steps, cfg.env.stop_value
         self.seed, self._has_warned = derive_seed(cfg.seed, "evaluator", "globals"), False
@@ -74,7 +79,6 @@ class interaction_evaluator(Middleware):
 
     def on_start(self, ctx: Any) -> None:
         rank = claim_env(self, ctx)
-        self.executor = self.policy.executor.another()  # Training must not depend on how much was evaluated.
         fuses = not self.kwargs and can_fuse(self.policy, self.env, "exploit")
         self.fused = FusedRollout(self.policy, self.env, rank) if fuses else None
         self.carryover.earlier = None
@@ -117,7 +121,7 @@ class interaction_evaluator(Middleware):
     def _evaluate(self, ctx: Any) -> None:
         require_finite(self.policy, type(self.policy).__name__)  # An argmax would make actions even of NaN.
         compiles = is_worth_compiling(self.env, self.episodes, self.carryover.calls)
-        result = self._play(self.executor if compiles else None)
+        result = self._play(self.carryover.executor.like(self.policy.executor) if compiles else None)
         self.carryover.calls += sum(episode.length for episode in result.episodes) // self.env.env_num
         if result.cut and not self._has_warned:
             self._has_warned = True
