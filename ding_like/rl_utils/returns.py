@@ -26,11 +26,12 @@ def gae(value: Tensor, next_value: Tensor, reward: Tensor, discount: Tensor, cut
 
 
 def discounted_sums(terms: Tensor, carry: Tensor) -> Tensor:
-    """Apply `terms[t] += carry[t] * terms[t + 1]` from the last step to the first. This overwrites both arguments."""
-    # A scan that doubles its reach: log2(T) vector steps.
-    reach = 1
-    while reach < len(terms):
-        terms[:-reach] += carry[:-reach] * terms[reach:]
-        carry[:-reach] = carry[:-reach] * carry[reach:]
+    """Return `terms` after `terms[t] += carry[t] * terms[t + 1]`, from the last step to the first."""
+    # A scan that doubles its reach: log2(T) vector steps. The zeros give them one length, so they compile as one loop.
+    steps, reach = len(terms), 1
+    terms, carry = (torch.cat([each, torch.zeros_like(each)]) for each in (terms, carry))
+    while reach < steps:
+        terms[:steps] += carry[:steps] * terms[reach : reach + steps]
+        carry[:steps] = carry[:steps] * carry[reach : reach + steps]
         reach *= 2
-    return terms
+    return terms[:steps]
