@@ -1,7 +1,7 @@
 """`Agent.train_step` beside the eager pipeline's Rainbow update: `python benchmarks/rainbow_agent.py`.
 
 Both draw 32 prioritised rows, update three noisy layers (64x64, 51 atoms, double Q, a clipped gradient) and store the
-new priorities. The agent has torch's Adam with its defaults. They take turns, on one thread.
+new priorities. The agent has torch's Adam with its defaults, and compiles. They take turns, on one thread.
 """
 
 import statistics
@@ -21,10 +21,11 @@ ROWS, TURNS, UPDATES = 10_000, 31, 50
 
 
 def agents_update(rows):
-    config = AgentConfig(state_shape=(4,), action_space_size=2)
+    config = AgentConfig(state_shape=(4,), action_space_size=2, executor="compiled")
     agent = Agent(config, Factory(networks.CartPole, True, 51), Factory(torch.optim.Adam, lr=1e-3))
     columns = [rows[key] for key in ("obs", "action", "reward", "terminated", "next_obs")]
     agent.observe(*columns, np.ones((ROWS, 2), bool), float("nan"))
+    agent.train_step()
     return agent.train_step
 
 

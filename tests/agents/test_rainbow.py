@@ -162,6 +162,7 @@ def test_the_front_and_the_pipelines_policy_reach_the_same_weights(distributiona
     assert_same_weights(agent.model_instance, model.network, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_compiled_updates_are_the_eager_ones_in_either_mode_and_under_a_scheduler():
     def trained(executor):
         def optimizer(parameters):

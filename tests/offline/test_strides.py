@@ -28,6 +28,8 @@ CASES = {
     "mopp": (0.01, SELDOM),
     "td3_bc": (0.01, SELDOM),
 }
+QUICK = ("bc", "td3_bc")
+"""`tests/agents/test_loops.py` compares every algorithm's loop, more cheaply."""
 
 
 @pytest.fixture
@@ -56,7 +58,9 @@ def assert_strides_change_nothing(monkeypatch, name, rate, *overrides):
     assert not differences(strode, outcome(name, rate, "stepped", *overrides))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in CASES]
+)
 def test_each_algorithm_learns_the_same(monkeypatch, taken, name):
     assert_strides_change_nothing(monkeypatch, name, CASES[name][0], *CASES[name][1])
     assert taken == [1, 10, 1]

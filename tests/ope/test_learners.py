@@ -124,6 +124,7 @@ def test_a_fit_is_the_same_as_one_update_a_call(executor):
     for each in index:
         single.learn({key: column[each] for key, column in data.items()})
     torch.testing.assert_close(looped.state_dict(), single.state_dict(), rtol=0, atol=0)
+    assert not looped.executor.traces or list(looped.executor.is_compiled.values()) == [True]
     assert looped.optimizer.rate.current == single.optimizer.rate.current
 
 

@@ -101,6 +101,7 @@ def test_so_is_a_compiled_run(monkeypatch, caplog, name):
     assert "eagerly" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_compiled_loop_gathers_from_the_ring_itself_and_resumes_exactly(monkeypatch):
     monkeypatch.setattr(native, "_MOST_BYTES", 0)  # As for large observations.
     overrides = *ONLINE["dqn"], "runtime.executor=compiled", "policy.learn.learning_rate=0.01"

@@ -88,11 +88,8 @@ class Learner:
         del policy.optimizer
         self._trained = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
         self._optimizer, self._max_norm = optimizer(self._trained), config.gradient_norm
-        for group in self._optimizer.param_groups:
-            # Left to choose, torch loops over the parameters in Python on the CPU. The results are the same.
-            if group.get("foreach", False) is None and not (group.get("fused") or group.get("differentiable")):
-                group["foreach"] = True
         self._gradients, self.executor = _Gradients(policy, self._trained), _executor_for(config, policy.device)
+        _quicken(self._optimizer, may_round_differently=self.executor.traces)
         self._network, self._period, self.steps = model.network, config.target_update_steps, 0
 
     def update(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -118,6 +115,16 @@ class Learner:
         if norm > self._max_norm:
             torch._foreach_mul_(grads, self._max_norm / (norm + 1e-6))
         return norm
+
+
+def _quicken(optimizer: torch.optim.Optimizer, may_round_differently: bool) -> None:
+    """Left to choose, torch loops over the parameters in Python on the CPU."""
+    fuses = may_round_differently and type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
+    for group in optimizer.param_groups:
+        if group.get("foreach", False) is None and not (group.get("fused") or group.get("differentiable")):
+            # The fused kernel walks plain memory.
+            is_plain = all(each.is_floating_point() and each.is_contiguous() for each in group["params"])
+            group["fused" if fuses and is_plain and group["fused"] is None else "foreach"] = True
 
 
 def _executor_for(config: AgentConfig, device: torch.device) -> Executor:
