@@ -38,7 +38,7 @@ setup(
             "gymnasium[box2d]; python_version >= '3.14'",
             "pygame-ce>=2.5.2",
         ],
-        "compiler": ["ziglang>=0.13"],
+        "compiler": ["ziglang>=0.17"],
         "atari": ["ale-py>=0.12.1"],
         "envpool": ["envpool>=1.2.2"],
         "games": ["pettingzoo>=1.28", "pygame-ce>=2.5.2"],

@@ -10,7 +10,7 @@ from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.cuda_graph import CudaGraphExecutor
 from ding_like.executor.eager import Executor
 
-# Fewer calls of `act` and `update` than this take less time eagerly than a first compilation does.
+# This many eager calls of `act` and `update` take about a second: more than tracing does, and less than compiling.
 WORTH_COMPILING = 1000
 
 
