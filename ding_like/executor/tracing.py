@@ -91,7 +91,7 @@ def trace(owner: Any, call: Call, for_c: bool = False) -> Trace:
         for _ in range(2):
             trials.append(trial := Trial(owner, call, state_of(owner)))
             traced = _record(trial, owner, call, for_c)
-            if trial.guard.holds() and (trial is trials[0] or trial.did_the_same_as(trials[0])):
+            if trial.guard.all_hold() and (trial is trials[0] or trial.did_the_same_as(trials[0])):
                 return traced
         changed = next((check.name for each in reversed(trials) for check in each.guard.broken()), "a Python value")
         raise NotCompilableError(f"the model changes {changed}; update a tensor in place instead")

@@ -15,6 +15,12 @@ from ding_like.executor.guard.trace_guard import TraceGuard
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.utils.tree import Tree
 
+_SETTINGS = {
+    "torch's default dtype": torch.get_default_dtype,
+    "autocast": torch._C._is_any_autocast_enabled,
+    "inference mode": torch.is_inference_mode_enabled,
+}
+
 
 class Trial:
     """One run of a step. `undo` takes back its changes to Python objects."""
@@ -57,9 +63,9 @@ class Trial:
         if moved:
             name = reads.name_of(moved[0]) if reads.is_lasting(moved[0]) else "a tensor"
             raise NotCompilableError(f"the model changes the memory or requires_grad of {name}; write into it in place")
-        dtype = checks.Setting("torch's default dtype", torch.get_default_dtype, value=torch.get_default_dtype())
+        settings = [checks.Setting(name, read, value=read()) for name, read in _SETTINGS.items()]
         tensors = [checks.Tensors("the memory or requires_grad of a tensor", reads.tensors)] if reads.tensors else []
-        self.guard = TraceGuard([*reads.checks.values(), dtype, *tensors])
+        self.guard = TraceGuard([*reads.checks.values(), *settings, *tensors])
 
     def _note_tensors_elsewhere(self) -> None:
         """A step on a GPU takes the values of the host's tensors as constants."""

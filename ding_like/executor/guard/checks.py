@@ -51,9 +51,11 @@ def _may_be_rebuilt(value: Any) -> bool:
     return is_record or kind in (list, tuple, dict, np.ndarray) or issubclass(kind, _PLAIN_VALUES)
 
 
-def _is(expression: str, value: Any, refer: Refer) -> str:
-    test = f"{expression} is {refer(value)}"
-    return f"({test} or {refer(same)}({expression}, {refer(value)}))" if _may_be_rebuilt(value) else test
+def _may_be_copied(value: Any) -> bool:
+    """Whether something that stands for it could go on to change."""
+    if type(value) is tuple:
+        return any(map(_may_be_copied, value))
+    return _may_be_rebuilt(value) and not issubclass(type(value), _PLAIN_VALUES)
 
 
 @dataclasses.dataclass(eq=False)
@@ -64,8 +66,20 @@ class Check:
     key: Any = None
     value: Any = None
 
+    @property
+    def takes_copies(self) -> bool:
+        """Whether an equal list, dict or the like may replace the value. Private ones, as torch's, are not rebuilt."""
+        key = getattr(self.key, "__name__", self.key)
+        return not (type(key) is str and key.startswith("_")) and _may_be_copied(self.value)
+
     def source(self, refer: Refer) -> str:
         raise NotImplementedError
+
+    def _is(self, expression: str, value: Any, refer: Refer) -> str:
+        test = f"{expression} is {refer(value)}"
+        if _may_be_rebuilt(value) and (self.takes_copies or not _may_be_copied(value)):
+            return f"({test} or {refer(same)}({expression}, {refer(value)}))"
+        return test
 
     def restore(self) -> None:
         """Undo a change that the traced step has made."""
@@ -77,8 +91,8 @@ class Entry(Check):
     def source(self, refer: Refer) -> str:
         holder, key = refer(self.holder), refer(self.key)
         if type(self.holder) not in (dict, OrderedDict):  # Its own methods may do anything.
-            return _is(f"dict.get({holder}, {key}, {refer(MISSING)})", self.value, refer)
-        return f"{key} not in {holder}" if self.value is MISSING else _is(f"{holder}[{key}]", self.value, refer)
+            return self._is(f"dict.get({holder}, {key}, {refer(MISSING)})", self.value, refer)
+        return f"{key} not in {holder}" if self.value is MISSING else self._is(f"{holder}[{key}]", self.value, refer)
 
     def restore(self) -> None:
         base = native_base(type(self.holder))
@@ -109,7 +123,7 @@ class Item(Check):
     """A list has this value at this index. Whatever changes the list has let it escape, so `Contents` undoes that."""
 
     def source(self, refer: Refer) -> str:
-        return _is(f"{refer(self.holder)}[{self.key}]", self.value, refer)
+        return self._is(f"{refer(self.holder)}[{self.key}]", self.value, refer)
 
 
 class Field(Check):
@@ -121,12 +135,7 @@ class Field(Check):
         expression = f"{refer(self.key.__get__)}({refer(self.holder)})"
         if getattr(type(self.holder), self.key.__name__, None) is self.key:
             expression = f"{refer(self.holder)}.{self.key.__name__}"
-        # An object whose attributes have moved to an equal dict would go on to change that one.
-        return f"{expression} is {refer(self.value)}" if self.is_dict else _is(expression, self.value, refer)
-
-    @property
-    def is_dict(self) -> bool:
-        return bool(self.key.__name__ == "__dict__")
+        return self._is(expression, self.value, refer)
 
     def restore(self) -> None:
         if self.value is MISSING:
@@ -160,6 +169,10 @@ class Length(Check):
 class Contents(Check):
     """A container holds the same, in the same order. The value is a copy of it, of its native type."""
 
+    @property
+    def takes_copies(self) -> bool:
+        return any(map(_may_be_copied, items_of(self.value)))
+
     def source(self, refer: Refer) -> str:
         holder, then, base = refer(self.holder), self.value, type(self.value)
         if isinstance(then, np.ndarray):
@@ -173,7 +186,7 @@ class Contents(Check):
             return f"{refer(same_items)}({refer(items_of)}({holder}), {refer(items_of(then))})"
         keys = list(then) if isinstance(then, dict) else range(len(then))
         outline = f"[*{holder}] == {refer(keys)}" if isinstance(then, dict) else f"len({holder}) == {len(then)}"
-        return " and ".join([outline, *(_is(f"{holder}[{refer(key)}]", then[key], refer) for key in keys)])
+        return " and ".join([outline, *(self._is(f"{holder}[{refer(key)}]", then[key], refer) for key in keys)])
 
     def restore(self) -> None:
         base = type(self.value)

@@ -1,13 +1,17 @@
 """A trace's checks, as one function."""
 
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ding_like.executor.guard.checks import Check, Contents
+from ding_like.executor.guard.words import Snapshot, words_of
+
+# A word that has changed at most of this many rechecks in a row, and those came often, is no use as a shortcut.
+_RECHECKS, _OFTEN = 8, 16
 
 
 class TraceGuard:
@@ -17,7 +21,18 @@ class TraceGuard:
         self.checks = checks
         self._names: dict[str, Any] = {}
         self._sources = [check.source(self._refer) for check in checks]
-        self.holds = self._function_of(self._sources)
+        self.all_hold = self._function_of(self._sources)
+        """The same as `holds`, without its shortcut."""
+        self._snapshot: Snapshot | None = None
+        self._is_untouched: Callable[[], bool] = bool
+        self._others_hold: Callable[[], bool] = bool
+        self._restless: set[int] = set()
+        self._changes: list[list[int]] = []
+        self._calls = 0
+
+    def holds(self) -> bool:
+        self._calls += 1
+        return self._others_hold() if self._is_untouched() else self._recheck()
 
     def broken(self) -> Iterator[Check]:
         """Yield the checks that fail. It takes milliseconds."""
@@ -33,13 +48,48 @@ class TraceGuard:
         found = (_numbers_in(check.value, is_read=type(check) is Contents) for check in self.checks)
         return repr([each for each in found if each is not None])
 
+    def _recheck(self) -> bool:
+        """Words are read before the checks run, so that no change by another thread falls between the two."""
+        if self._snapshot is not None and (written := self._snapshot.dicts_written()) is not None:
+            if not self.all_hold():
+                return False
+            self._snapshot.accept()
+            if not self._finds_restless(written):
+                return True
+        return self.all_hold() and self._take_snapshot()
+
+    def _finds_restless(self, written: list[int]) -> bool:
+        """Such as the dict of a policy, which holds its count of updates beside what the step reads."""
+        self._changes.append(written)
+        if len(self._changes) < _RECHECKS:
+            return False
+        counts = Counter(word for words in self._changes for word in words if self._calls < _RECHECKS * _OFTEN)
+        restless = {word for word, count in counts.items() if count > _RECHECKS // 2}
+        self._restless |= restless
+        self._changes, self._calls = [], 0
+        return bool(restless)
+
+    def _take_snapshot(self) -> bool:
+        watched, others = [], []
+        for check, source in zip(self.checks, self._sources, strict=True):
+            if (words := words_of(check)) is None or not self._restless.isdisjoint(words.versions):
+                others.append(source)
+            else:
+                watched.append(words)
+        snapshot = Snapshot(watched)
+        if not self.all_hold():
+            return False
+        self._others_hold, self._snapshot = self._function_of(others), snapshot
+        self._is_untouched = snapshot.is_untouched
+        return True
+
     def _refer(self, value: Any) -> str:
         self._names[name := f"_{id(value):x}"] = value
         return name
 
     def _function_of(self, sources: Sequence[str]) -> Callable[[], bool]:
         """Straight-line code takes a fraction of the time of a loop over the checks."""
-        test = " and ".join(sources) or "True"
+        test = " and ".join(dict.fromkeys(sources)) or "True"
         exec(f"def holds():\n try: return {test}\n except Exception: return False", self._names)
         return self._names.pop("holds")  # type: ignore[no-any-return]
 
