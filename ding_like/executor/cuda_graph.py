@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ding_like.executor.eager import Call, Rows, at_step, leaves_of, stays_on_device, steps_in
-from ding_like.executor.recorder import NotCompilableError, module_of
+from ding_like.executor.recorder import NotCompilableError, function_of
 from ding_like.executor.traced import TracingExecutor
 from ding_like.executor.tracing import Step, Trace, first_line
 from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
@@ -56,7 +56,7 @@ class CudaGraphExecutor(TracingExecutor):
 
     def prepare(self, owner: Any, call: Call, traced: Trace) -> Step:
         # What is captured is the trace, which has refused host-side effects and needs no autograd.
-        graph = _fuse(traced) if self.fused else module_of(traced.source, traced.constants)
+        graph = _fuse(traced) if self.fused else function_of(traced.source, traced.constants)
         return _CapturedStep(self.cuda, graph, traced, call, owner)
 
     def scan(
@@ -90,7 +90,7 @@ class CudaGraphExecutor(TracingExecutor):
 def _fuse(traced: Trace) -> Work:
     # Kernels chosen by timing them would round differently after a resume.
     options: dict[str, Any] = {"deterministic": True}
-    return torch.compile(module_of(traced.source, traced.constants), fullgraph=True, dynamic=False, options=options)
+    return torch.compile(function_of(traced.source, traced.constants), fullgraph=True, dynamic=False, options=options)
 
 
 class _Capture:

@@ -144,11 +144,11 @@ def _refuse_data_dependence(func: Any, args: Any) -> None:
         raise NotCompilableError(f"a shape in the model depends on the data, at {func}")
 
 
-def module_of(source: str, constants: dict[str, Tensor]) -> torch.nn.Module:
-    """Return a module whose `forward` is a recorder's source."""
+def function_of(source: str, constants: dict[str, Tensor]) -> Callable[..., list[Tensor]]:
+    """Return a recorder's source as a function. Calling its module instead would run the global hooks again."""
     names: dict[str, Any] = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}
     exec(source, names)
     module = type("Step", (torch.nn.Module,), {"forward": names["forward"]})()
     for name, constant in constants.items():
         module.register_buffer(name, constant)
-    return module
+    return module.forward  # type: ignore[no-any-return]
