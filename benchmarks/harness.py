@@ -136,7 +136,8 @@ def run_ours(
         run.facts = json.loads((logs / "result.json").read_text())
         if (logs / "profile.json").exists():
             run.facts["profile"] = json.loads((logs / "profile.json").read_text())
-    (first_step, first_time), (last_step, last_time) = updates[int(WARM_SHARE * len(updates))], updates[-1]
+    warm = max(int(WARM_SHARE * len(updates)), len(updates) > 2)  # A step may still be compiled after the first row.
+    (first_step, first_time), (last_step, last_time) = updates[warm], updates[-1]
     run.facts["speed"] = (last_step - first_step) / max(last_time - first_time, 1e-3)
     run.facts["training_seconds"] = last_time - updates[0][1]
     run.facts["return"] = statistics.fmean(returns[-5:] if config in ("bench_w3", "bench_w4") else returns[-100:])
