@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from ding_like.executor.c.ir import Assign, Buffer, Product, Statement, View
+from ding_like.executor.c.ir import Assign, Buffer, Operand, Product, Statement, View
 from ding_like.executor.c.operations import FLOAT
 
 _RELU = FLOAT["relu"].format(self="{0}")
@@ -41,6 +41,7 @@ def _target_and_gate(statement: Statement, made: View) -> tuple[View, View] | No
     """If the statement gates all of `made`, element for element, return those two views in the shape of `made`."""
     if not isinstance(statement, Assign) or statement.fold or statement.dtype != torch.float32:
         return None
+    gate: Operand
     if statement.code == _RELU:
         target, gate, value = statement.target, statement.target, statement.operands[0]
     elif statement.code == _GRADIENT and statement.operands[1] == 0 and statement.operands[0] != statement.target:
