@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ding_like.envs.array_manager import ArrayManager
 from ding_like.envs.array_masks import with_batched_mask
@@ -49,8 +50,20 @@ class BatchedEnvManager(ArrayManager):
         self.action_space = as_gymnasium_space(env.action_space)
         self.max_episode_steps = env.max_episode_steps
         self.pure_step = BatchedStep(env)
-        self.carry: Carry = {}
+        self._carry: Carry = {}
         self._rewind()
+
+    @property
+    def carry(self) -> Carry:
+        """In the env's backend. A compiled loop leaves arrays here, which become tensors only once that is needed."""
+        if self.env.backend == "torch" and isinstance(self._carry.get("length"), np.ndarray):
+            self._carry = tree_map(self.pure_step.array, self._carry)
+        return self._carry
+
+    @property
+    def host_carry(self) -> Carry:
+        """The same as arrays, which are only to be read."""
+        return self._carry if isinstance(self._carry["length"], np.ndarray) else tree_map(to_numpy, self._carry)
 
     def to(self, device: torch.device | str) -> Self:
         """Move a torch env's state, and call the env's own `to(device)` if it has one. A NumPy env stays put."""
@@ -58,7 +71,7 @@ class BatchedEnvManager(ArrayManager):
             if callable(move := getattr(self.env_ref, "to", None)):
                 move(device)
             self.pure_step = BatchedStep(self.env, device, self.action_layout)
-            self.carry = tree_map(lambda leaf: leaf.to(device), self.carry)
+            self._carry = tree_map(lambda leaf: leaf.to(device), self.carry)
         return self
 
     def adopt_bounds(self, space: Any) -> None:
@@ -84,7 +97,7 @@ class BatchedEnvManager(ArrayManager):
         self._steps += 1
         done = terminated | truncated
         if not (ended := done.nonzero()[0]).size:
-            self.carry, self._observations, self._lengths = carry, next_obs, to_numpy(carry["length"])
+            self._carry, self._observations, self._lengths = carry, next_obs, to_numpy(carry["length"])
             return EnvStep(next_obs, reward, terminated, truncated, [])
         with self._guard("reset"):
             self._adopt(carry)
@@ -104,12 +117,10 @@ class BatchedEnvManager(ArrayManager):
             self._check_many(outcomes, lengths)
         self._steps += len(lengths)
         with self._guard("reset"):
-            self._adopt(
-                tree_map(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else self.pure_step.array(leaf), carry)
-            )
+            self._adopt(tree_map(np.ndarray.copy if isinstance(carry["length"], np.ndarray) else Tensor.clone, carry))
         time, env = to_numpy(outcomes["terminated"] | outcomes["truncated"]).nonzero()
         # Later episodes have higher ids, so a running maximum spreads each id over its episode.
-        ids = np.full((len(lengths) + 1, self.env_num), -1, np.int64)
+        ids = np.zeros((len(lengths) + 1, self.env_num), np.int64)
         ids[0], ids[time + 1, env] = self._episode_ids, np.arange(self._next_id, self._next_id + len(env))
         np.maximum.accumulate(ids, axis=0, out=ids)
         self._episode_ids, self._next_id = ids[-1].copy(), self._next_id + len(env)
@@ -142,7 +153,7 @@ class BatchedEnvManager(ArrayManager):
 
     def _adopt(self, carry: Carry) -> None:
         self._observations = checked_observations(self.observation_layout, carry["obs"], self.env_num)
-        self.carry, self._lengths = carry, to_numpy(carry["length"])
+        self._carry, self._lengths = carry, to_numpy(carry["length"])
 
     def _stack(self) -> list[Any]:
         return [self.env_ref]
@@ -167,7 +178,7 @@ class BatchedEnvManager(ArrayManager):
                     )
 
     def _close(self) -> None:
-        self.carry = {}
+        self._carry = {}
 
     def _rewind(self) -> None:
         seed, shape = self._joint_seed("noise"), (self.env_num, self.pure_step.noise_size)
@@ -221,7 +232,7 @@ def _fits(field: Field, values: Any) -> bool:
 
 
 def _is_finite(leaf: Any) -> bool:
-    return bool(leaf.isfinite().all() if torch.is_tensor(leaf) else np.isfinite(leaf).all())
+    return 0 not in np.isfinite(leaf).tobytes() if isinstance(leaf, np.ndarray) else bool(leaf.isfinite().all())
 
 
 def _host_copy(tree: Tree) -> Tree:

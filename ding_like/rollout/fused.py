@@ -1,5 +1,6 @@
 """Rollouts of a tensor env, with the policy and the env traced as one step: no Python runs between the steps."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -151,7 +152,7 @@ class FusedRollout(nn.Module):
         """Return the last carry, and the steps' records, [T, N, ...]."""
         if on_device:
             own, *inputs = (tree_map(lambda leaf: to_device(leaf, self.device), each) for each in (own, *inputs))
-        carry, began = {"env": env.carry if on_device else tree_map(to_arrays, env.carry), **own}, clock()
+        carry, began = {"env": env.carry if on_device else env.host_carry, **own}, clock()
         arguments = self, method, tuple(inputs), {"rank": self.rank}, False, carry
         try:
             try:
@@ -189,16 +190,21 @@ def _episodes(ledger: Ledger) -> list[Episode]:
 
 def _env_after_env(columns: Tree, steps: int, count: int) -> Tree:
     """Copy columns [T, N, ...] into [N * T, ...]."""
-    order = np.arange(steps * count).reshape(steps, count).T.ravel()
+    order = _env_order(steps, count)
 
     def reordered(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
+        if not isinstance(leaf, np.ndarray):
             return leaf.swapaxes(0, 1).flatten(0, 1)
         return leaf.reshape(steps * count, *leaf.shape[2:]).take(order, 0)  # On short rows this beats a transpose.
 
     return tree_map(reordered, columns)
 
 
+@functools.lru_cache(4)
+def _env_order(steps: int, count: int) -> np.ndarray:
+    return np.arange(steps * count).reshape(steps, count).T.ravel()
+
+
 def _last_step(leaf: Any) -> Any:
     """Copy it, so that a write into `ctx.obs` or `ctx.action` does not reach the collected rows."""
-    return leaf[-1].clone() if isinstance(leaf, Tensor) else leaf[-1].copy()
+    return leaf[-1].copy() if isinstance(leaf, np.ndarray) else leaf[-1].clone()
