@@ -42,9 +42,14 @@ _MASKS = frozenset({"condition", "mask"})
 _UNDECLARED_WRITES = {"native_batch_norm": ("running_mean", "running_var")}
 
 
-def lower(operations: Sequence[Operation], arguments: Sequence[Tensor], results: Sequence[Tensor]) -> Graph:
-    """Return the statements that compute `results` from `arguments`. Any other tensor that is read is a constant."""
-    lowering = _Lowering()
+def lower(
+    operations: Sequence[Operation], arguments: Sequence[Tensor], results: Sequence[Tensor], whole: Container[str] = ()
+) -> Graph:
+    """Return the statements that compute `results` from `arguments`. Any other tensor that is read is a constant.
+
+    The operations named in `whole` are not decomposed.
+    """
+    lowering = _Lowering(whole)
     given = [lowering.place(tensor) for tensor in arguments]
     with torch.no_grad():
         for operation in operations:
@@ -72,7 +77,8 @@ class _DryLog(OperationLog):
 
 
 class _Lowering:
-    def __init__(self) -> None:
+    def __init__(self, whole: Container[str]) -> None:
+        self._whole = whole
         self.statements: list[Statement] = []
         self._buffers: dict[torch.UntypedStorage, Buffer] = {}
 
@@ -114,7 +120,7 @@ class _Lowering:
 
     def _repeat(self, repetition: Repetition) -> None:
         shared = repetition.shared()
-        body = lower(repetition.operations, [inner for inner, _ in shared], [])
+        body = lower(repetition.operations, [inner for inner, _ in shared], [], self._whole)
         written = frozenset(view.buffer for statement in body.statements for view in statement.writes())
         links = {}
         for view, (inner, outer) in zip(body.arguments, shared, strict=True):
@@ -125,7 +131,7 @@ class _Lowering:
 
     def _native(self, operation: Operation, name: str, arguments: Arguments) -> bool:
         result = operation.result
-        if name in DECOMPOSITIONS and self._decompose(operation, DECOMPOSITIONS[name]):
+        if name in DECOMPOSITIONS and name not in self._whole and self._decompose(operation, DECOMPOSITIONS[name]):
             return True
         if not isinstance(result, Tensor):
             return False
