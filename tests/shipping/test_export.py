@@ -18,6 +18,7 @@ from ding_like.policy.checkpoint import acting_state, save_checkpoint
 from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import ROOT, refused, succeed, write_config
 from tests.policy.support import perturb
+from tests.shipping.c_programs import compiled
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -55,7 +56,9 @@ def files():
     return {path.name for path in Path().iterdir()}
 
 
-def opened(file):
+def opened(file, result):
+    if file.endswith(".c"):
+        return compiled(file, result)
     if file.endswith(".pt2"):
         module = torch.export.load(file).module()
         return lambda inputs: {
@@ -82,7 +85,7 @@ def entry(obs, name):
 def assert_acts_as_live(source, file, space, *overrides, model=None, rows=12, steps=3):
     """Play `rows` episodes at once in the file, which carries its own state, and one by one in `load_policy`."""
     result = json.loads(succeed("export", source, "--out", file, "--json", *overrides))
-    run, live, ports = opened(file), ding_like.load_policy(source, model), dict(result["inputs"])
+    run, live, ports = opened(file, result), ding_like.load_policy(source, model), dict(result["inputs"])
     space.seed(1)
     episodes, expected = [[space.sample() for _ in range(steps)] for _ in range(rows)], []
     for episode in episodes:
@@ -91,7 +94,7 @@ def assert_acts_as_live(source, file, space, *overrides, model=None, rows=12, st
             obs["action_mask"][-1] |= not obs["action_mask"][-2:].any()
             obs["action_mask"][0] |= not obs["action_mask"][:2].any()
         expected.append([live(obs) for obs in episode])
-    state = {"state": np.zeros((rows, ports.pop("state")["shape"][1]), np.float32)} if "state" in ports else {}
+    state = {"state": np.zeros((rows, ports.pop("state")["shape"][-1]), np.float32)} if "state" in ports else {}
     for step, wanted in enumerate(np.array(expected).swapaxes(0, 1)):
         inputs = {name: np.array([entry(e[step], name) for e in episodes], ports[name]["dtype"]) for name in ports}
         output = run(inputs | state)
@@ -130,7 +133,7 @@ def test_every_algorithm(name):
     observations, actions = (MASKED, CHOICE) if name in DISCRETE else (VECTOR, LOPSIDED)
     more = {"plan": {"pop_size": 10, "pred_len": 2, "n_action_samples": 3}} if name == "mopp" else {}
     source = checkpoint(name, observations, actions, **more)
-    for file in ("policy.pt2", "policy.onnx"):
+    for file in ("policy.c", "policy.pt2", "policy.onnx"):
         assert_acts_as_live(source, file, observations)
 
 
@@ -149,7 +152,8 @@ def test_every_algorithm(name):
 )
 def test_other_spaces(observations, actions):
     source = checkpoint("ppo", observations, actions, sizes={"encoder_hidden_size_list": [8]})
-    assert_acts_as_live(source, "policy.onnx", observations)
+    for file in ("policy.c", "policy.onnx"):
+        assert_acts_as_live(source, file, observations)
 
 
 def test_a_trained_run_is_described_and_the_file_says_which_env_it_faces():
@@ -217,7 +221,7 @@ def test_a_model_that_cannot_be_exported_leaves_the_old_file(habit, file, reason
 
 def test_bad_requests_name_their_cure(monkeypatch):
     source = checkpoint("dqn", VECTOR, CHOICE)
-    assert "ends in .onnx, or in .pt2" in refused("export", source, "--out", "policy.pt")
+    assert "ends in .c, in .onnx, or in .pt2" in refused("export", source, "--out", "policy.pt")
     assert "builds no env" in refused("export", source, "--out", "a.pt2", "env.env_id=CartPole-v1")
     assert "export does not take 'seed'" in refused("export", source, "--out", "a.pt2", "seed=1")
     assert "from_pretrained" in refused("export", ROOT / "tests/fixtures/language_v2/run", "--out", "a.pt2")

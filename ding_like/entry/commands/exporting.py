@@ -15,7 +15,9 @@ from ding_like.entry.options import FORCE, JSON, OVERRIDES, TRACEBACK, importing
 @RUN_OR_CHECKPOINT
 @OVERRIDES
 @TRACEBACK
-@click.option("--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="Ends in .onnx or .pt2.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="Ends in .c, .onnx or .pt2."
+)
 @click.option(
     "--faces",
     type=click.Choice(["raw", "wrapped"]),

@@ -47,6 +47,13 @@ def check(run: Callable[[Arrays], Arrays], interface: Interface) -> dict[str, in
     return {"checked_rows": total, "differing_rows": differing}
 
 
+def random_inputs(interface: Interface) -> Arrays:
+    """Return a file's inputs for the first step of one episode."""
+    obs, _ = _observations(interface, np.random.RandomState(0), 1)
+    blank, drawn = interface.blank(1), interface.inputs(obs, np.zeros((1, interface.policy.state_size)))
+    return {name: drawn[name].astype(like.dtype) for name, like in blank.items()}
+
+
 def _observations(interface: Interface, rng: np.random.RandomState, rows: int) -> tuple[Tree, Tree]:
     """Return what the file is given, and what the policy sees of that through the wrappers themselves."""
     policy, wrappers, layout = interface.policy, interface.wrappers, interface.observations

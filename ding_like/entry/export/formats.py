@@ -1,4 +1,4 @@
-"""The file formats: each turns a traced program into bytes, and those bytes back into a function."""
+"""The file formats: each turns a policy into the bytes of its files, and those bytes back into a function."""
 
 import importlib
 import io
@@ -6,11 +6,12 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from ding_like.entry.export.graph import Arrays, Interface, refusing
+from ding_like.entry.export.c.format import C
+from ding_like.entry.export.graph import Arrays, Interface, refusing, trace
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import tree_map
@@ -18,15 +19,36 @@ from ding_like.utils.tree import tree_map
 _OPSET = 20
 
 
-class Onnx:
+class Format(Protocol):
+    paths: list[Path]
+    """The file that the user named, and any that goes with it."""
+
+    def serialise(self, interface: Interface, facts: dict[str, str]) -> list[bytes]: ...
+
+    def load(self, files: list[bytes]) -> Callable[[Arrays], Arrays]: ...
+
+    def describe(self, interface: Interface) -> dict[str, Any]: ...
+
+
+class _OneFile:
+    def __init__(self, out: Path) -> None:
+        self.paths = [out]
+
+    def describe(self, interface: Interface) -> dict[str, Any]:
+        return interface.describe()
+
+
+class Onnx(_OneFile):
     _CURE = "Export to a .pt2 file, which takes any torch operation."
 
-    def __init__(self) -> None:
+    def __init__(self, out: Path) -> None:
+        super().__init__(out)
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read at the import.
         self._runtime = import_extra("onnxruntime", "onnx", "Exporting to ONNX")
         import_extra("onnxscript", "onnx", "Exporting to ONNX")
 
-    def serialise(self, program: torch.export.ExportedProgram, interface: Interface, facts: dict[str, str]) -> bytes:
+    def serialise(self, interface: Interface, facts: dict[str, str]) -> list[bytes]:
+        program = trace(interface)
         with refusing("The policy cannot be written as ONNX", self._CURE):
             converted: Any = torch.onnx.export(
                 program,
@@ -43,13 +65,13 @@ class Onnx:
             converted.model.metadata_props.update(facts)
             for node in converted.model.graph.all_nodes():
                 node.metadata_props.clear()  # Notes for debugging, larger than a small network.
-            return converted.model_proto.SerializeToString()
+            return [converted.model_proto.SerializeToString()]
 
-    def load(self, data: bytes) -> Callable[[Arrays], Arrays]:
+    def load(self, files: list[bytes]) -> Callable[[Arrays], Arrays]:
         options = self._runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         with refusing("onnxruntime cannot run the policy", self._CURE):
-            session = self._runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+            session = self._runtime.InferenceSession(files[0], options, providers=["CPUExecutionProvider"])
         names = [port.name for port in session.get_outputs()]
         return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
@@ -77,22 +99,28 @@ def _repeat_interleave(values: Any, repeats: Any, dim: int | None = None, output
     return op.Reshape(spread, op.Concat(before, op.Constant(value_ints=[-1]), after, axis=0))
 
 
-class Pt2:
+class Pt2(_OneFile):
     _CURE = "ding_like.load_policy runs any model."
 
-    def serialise(self, program: torch.export.ExportedProgram, interface: Interface, facts: dict[str, str]) -> bytes:
+    def serialise(self, interface: Interface, facts: dict[str, str]) -> list[bytes]:
+        program = trace(interface)
         file = io.BytesIO()
         with refusing("torch.export cannot save the policy", self._CURE):
             torch.export.save(program, file, extra_files={"ding_like.json": json.dumps(facts)})
-        return file.getvalue()
+        return [file.getvalue()]
 
-    def load(self, data: bytes) -> Callable[[Arrays], Arrays]:
+    def load(self, files: list[bytes]) -> Callable[[Arrays], Arrays]:
         with refusing("torch.export cannot load the policy", self._CURE):
-            module = torch.export.load(io.BytesIO(data)).module()
+            module = torch.export.load(io.BytesIO(files[0])).module()
         return lambda inputs: tree_map(lambda out: out.numpy(force=True), module(tree_map(torch.tensor, inputs)))
 
 
-def format_of(out: Path) -> Onnx | Pt2:
-    if out.suffix not in (".onnx", ".pt2") or out.is_dir():
-        raise ConfigError(f"Cannot export to {out}. Name a file that ends in .onnx, or in .pt2 for torch.export.")
-    return Onnx() if out.suffix == ".onnx" else Pt2()
+_FORMATS: dict[str, Callable[[Path], Format]] = {".onnx": Onnx, ".pt2": Pt2, ".c": C}
+
+
+def format_of(out: Path) -> Format:
+    if out.suffix not in _FORMATS or out.is_dir():
+        raise ConfigError(
+            f"Cannot export to {out}. Name a file that ends in .c, in .onnx, or in .pt2 for torch.export."
+        )
+    return _FORMATS[out.suffix](out)

@@ -67,9 +67,9 @@ class Interface:
         obs = tree_map(np.zeros_like, self.observations.empty(rows))
         return self.inputs(obs, np.zeros((rows, self.policy.state_size), np.float32))
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, batched: bool = True) -> dict[str, Any]:
         def port(like: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-            return {"dtype": str(like.dtype), "shape": ["batch", *map(int, shape)]}
+            return {"dtype": str(like.dtype), "shape": [*["batch"] * batched, *map(int, shape)]}
 
         inputs = {name: port(array, array.shape[1:]) for name, array in self.blank(1).items()}
         outputs = {"action": port(self.action_space, self.action_space.shape), "next_state": inputs.get("state")}
@@ -77,7 +77,7 @@ class Interface:
         return {"inputs": inputs, "outputs": {name: outputs[name] for name in self.outputs}, **columns}
 
 
-class _Actor(nn.Module):
+class Actor(nn.Module):
     """The policy is no submodule, so the file gets only the tensors that acting reads: no critic or optimiser."""
 
     def __init__(self, interface: Interface) -> None:
@@ -131,16 +131,20 @@ def trace(interface: Interface) -> torch.export.ExportedProgram:
     # torch takes a size of 0 or 1 for a constant.
     example = {name: torch.from_numpy(array) for name, array in interface.blank(3).items()}
     batch = {name: {0: torch.export.Dim.DYNAMIC} for name in example}
-    actor = _Actor(interface)
-    with refusing(
-        f"{type(policy).__name__} with {type(policy.model).__name__} cannot be traced",
-        "Acting must be plain torch for any batch size, without NumPy, .item() or a branch on a tensor. "
-        "ding_like.load_policy runs any model.",
-    ):
+    actor = Actor(interface)
+    with refusing_to_trace(policy):
         program = torch.export.export(actor, (example,), dynamic_shapes=(batch,), strict=False)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It holds this machine's paths.
     return program
+
+
+def refusing_to_trace(policy: Policy) -> contextlib.AbstractContextManager[None]:
+    return refusing(
+        f"{type(policy).__name__} with {type(policy.model).__name__} cannot be traced",
+        "Acting must be plain torch for any batch size, without NumPy, .item() or a branch on a tensor. "
+        "ding_like.load_policy runs any model.",
+    )
 
 
 @contextlib.contextmanager

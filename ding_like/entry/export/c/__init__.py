@@ -1,0 +1,1 @@
+"""A policy as one C99 file and its header, for `ding-like export --out policy.c`."""
