@@ -9,6 +9,7 @@ from ding_like.executor.c.ir import Product, Repeat
 from ding_like.executor.c.simplify import simplify
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.model.recurrent import RecurrentEncoder, unroll
+from ding_like.utils.loops import loop_over
 from tests.executor.comparing import Comparison
 from tests.executor.stand_ins import Regressor
 
@@ -73,7 +74,7 @@ def loops_in(statements):
     return [each for each in statements if isinstance(each, Repeat)]
 
 
-@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("torch" in name)) for name in STEPS])
 def test_a_users_step_is_one_loop_forward_and_one_backward(monkeypatch, name):
     torch.manual_seed(0)
     loops = loops_in(train(monkeypatch, Cell(STEPS[name]), 6))
@@ -89,13 +90,12 @@ def test_the_work_of_compiling_does_not_grow_with_the_sequence(monkeypatch):
 
 
 def test_a_step_that_uses_a_value_computed_before_it_is_unrolled(monkeypatch):
-    class Scaled(Unrolled):
+    class Scaled(Regressor):
         def update(self, obs, stored, restart):
-            with nn.utils.parametrize.cached():
-                _ = self.model.mix.weight
-                return super().update(obs, stored, restart)
+            weight, inputs = self.model.mix.weight.tanh(), self.model.encode(obs)
+            features, _ = loop_over(lambda x, state: twice((x + state @ weight).tanh()), [inputs], stored[0])
+            self.optimizer.step(loss := features.square().mean())
+            return {"loss": loss}
 
     torch.manual_seed(0)
-    model = Cell(STEPS["weight_used_twice"])
-    nn.utils.parametrize.register_parametrization(model.mix, "weight", nn.Tanh())
-    assert loops_in(train(monkeypatch, model, 4, Scaled)) == []
+    assert loops_in(train(monkeypatch, Cell(None), 4, Scaled)) == []

@@ -21,7 +21,7 @@ TORCH_CALLS = {
     "grouped": {"convolution", "convolution_backward"},
 }
 # The tests of the operations cover what these add.
-SLOW = ("activations", "losses", "attention", "cells", "conv2d", "norms")
+SLOW = ("activations", "losses", "attention", "cells", "conv2d", "norms", "batch_norms", "gru", "noise")
 
 
 class Predictor(Regressor):

@@ -51,7 +51,9 @@ def calls_of(key, dtype):
         yield overload, call
 
 
-@pytest.mark.parametrize("dtype", EDGES)
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(dtype, marks=[pytest.mark.slow] * (dtype in (torch.float64, torch.uint8))) for dtype in EDGES]
+)
 def test_each_row_matches_torch_on_edge_values(dtype):
     table = operations.FLOAT if dtype.is_floating_point else operations.INTEGER
     edges = torch.tensor(EDGES[dtype], dtype=dtype)

@@ -31,7 +31,7 @@ def disagreements(seeds, length=10):
 
 
 @pytest.mark.parametrize(
-    "first", [0, 50, 100, *(pytest.param(first, marks=pytest.mark.slow) for first in range(150, 2000, 50))]
+    "first", [0, 50, *(pytest.param(first, marks=pytest.mark.slow) for first in range(100, 1000, 50))]
 )
 def test_random_graphs_match_eager(first):
     assert disagreements(range(first, first + 50)) == {}

@@ -37,7 +37,7 @@ class _Windows:
         """Return each window's elements, [B, *counts, *kernel, C]."""
         margins = [0, 0, *(each for size in self.padding[::-1] for each in (size, size))]
         x = x.movedim(1, -1)
-        return self._view(functional.pad(x, margins, value=margin) if any(margins) else x)
+        return self._view(functional.pad(x, margins, value=margin) if any(margins) else x.contiguous())
 
     def added_up(self, elements: Tensor) -> Tensor:
         """The reverse: return the images in which each pixel is the sum of its elements in all windows."""
