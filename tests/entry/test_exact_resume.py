@@ -100,6 +100,13 @@ def test_a_resumed_run_has_the_same_bits(algorithm, executor, way):
 
 
 @pytest.mark.slow
+def test_with_compiled_dropout():
+    stop_and_resume("dqn", "SIGKILL", "runtime.executor=compiled", "policy.model.dropout=0.2")
+    (state,) = entries_named("executor", snapshot_of("stopped")["state"])
+    assert state["steps"] and all(state["steps"].values())
+
+
+@pytest.mark.slow
 def test_with_envs_in_worker_processes():
     stop_and_resume("dqn", "SIGINT", "runtime.executor=eager", "env.manager.type=subprocess")
 

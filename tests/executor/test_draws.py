@@ -1,14 +1,11 @@
 """What a compiled network draws follows the run's seed, and nothing but training moves it."""
 
-import pytest
 import torch
 from torch import nn
 
 from ding_like.config import load_config
 from ding_like.entry.pipeline import train
 from tests.compiled_configs import CONFIGS
-from tests.entry.support import entries_named, snapshot_of
-from tests.entry.test_exact_resume import stop_and_resume
 
 
 class Noisy(nn.Module):
@@ -39,10 +36,3 @@ def test_neither_resuming_nor_tracing_again_nor_evaluating_changes_the_draws():
     assert torch.equal(weights("evaluated", "policy.eval.evaluator.eval_freq=4"), alone)
     # Eager makes the same draws in the same order. Others would move the weights by a hundred times this.
     torch.testing.assert_close(weights("eager", executor="eager"), alone, rtol=0, atol=2e-5)
-
-
-@pytest.mark.slow
-def test_a_killed_run_with_dropout_resumes_with_the_same_bits():
-    stop_and_resume("dqn", "SIGKILL", "runtime.executor=compiled", "policy.model.dropout=0.2")
-    (state,) = entries_named("executor", snapshot_of("stopped")["state"])
-    assert state["steps"] and all(state["steps"].values())

@@ -52,7 +52,8 @@ def calls_of(key, dtype):
 
 
 @pytest.mark.parametrize(
-    "dtype", [pytest.param(dtype, marks=[pytest.mark.slow] * (dtype in (torch.float64, torch.uint8))) for dtype in EDGES]
+    "dtype",
+    [pytest.param(dtype, marks=[pytest.mark.slow] * (dtype in (torch.float64, torch.uint8))) for dtype in EDGES],
 )
 def test_each_row_matches_torch_on_edge_values(dtype):
     table = operations.FLOAT if dtype.is_floating_point else operations.INTEGER
