@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from ding_like.executor.c.toolchain import find_compiler
+
 ROOT = Path(__file__).resolve().parents[1]
 PIP = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
 
@@ -47,7 +49,8 @@ def test_an_installed_copy_trains(tmp_path, origin):
 
     imported = run(python, "-W", "error", "-c", "import ding_like.framework.middleware, dizoo; print(dizoo.__file__)")
     assert imported.stdout.startswith(str(packages)) and not imported.stderr
-    assert (packages / "ding_like/executor/matmul.cpp").is_file()
     assert (packages / "ding_like/configs/defaults/ppo.yaml").is_file()
-    run(tmp_path / "venv/bin/ding-like", "train", "cartpole_ppo", "max_env_step=500")
+    settings = ("max_env_step=500", "runtime.executor=compiled")  # Which needs the package's C files.
+    trained = run(tmp_path / "venv/bin/ding-like", "train", "cartpole_ppo", *settings)
+    assert "eagerly" not in trained.stderr or find_compiler() is None
     assert json.loads(Path("runs/cartpole_ppo_seed0/result.json").read_text())["env_step"] == 500
