@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from types import FunctionType, GeneratorType
 from typing import Any
 
@@ -13,6 +14,21 @@ from ding_like.utils.errors import PipelineError
 Suspended = list[Generator[Any, None, Any]]
 _DONE = object()
 _MADE_BY_FACTORIES = (FunctionType, functools.partial, Middleware)
+
+
+@dataclass
+class SecondHalf:
+    """What `task.wrap(fn)(ctx)` returns: calling it runs the second half now."""
+
+    own: Suspended
+    pending: Suspended
+
+    def __call__(self) -> None:
+        while self.own:
+            generator = self.own.pop()
+            if generator in self.pending:
+                self.pending.remove(generator)
+            second_halves([generator])
 
 
 def first_half(fn: AnyMiddleware, ctx: Any, suspended: Suspended) -> None:

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from ding_like.config.run_tools import RUN_TOOLS
@@ -40,21 +39,6 @@ Lock = bool | AbstractContextManager[Any]
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.suspended: halves.Suspended = []
-
-
-@dataclass
-class _SecondHalf:
-    """What `task.wrap(fn)(ctx)` returns: calling it runs the second half now."""
-
-    own: halves.Suspended
-    pending: halves.Suspended
-
-    def __call__(self) -> None:
-        while self.own:
-            generator = self.own.pop()
-            if generator in self.pending:
-                self.pending.remove(generator)
-            halves.second_halves([generator])
 
 
 class Task:
@@ -206,7 +190,7 @@ class Task:
             pending = self._thread.suspended
             earlier = len(pending)
             self.forward(runnable, ctx)
-            return _SecondHalf(pending[earlier:], pending)
+            return halves.SecondHalf(pending[earlier:], pending)
 
         return Group([fn], forward)
 

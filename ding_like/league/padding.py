@@ -20,8 +20,9 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 class Padding:
     """Fills a policy's batches up to one of two sizes, since each size costs a compilation."""
 
-    def __init__(self, policy: Policy, executor: Executor) -> None:
-        self.policy, self.executor = policy, executor
+    def __init__(self, policy: Policy, executor: Executor | None = None) -> None:
+        """Without an `executor` it takes the policy's."""
+        self.policy, self._executor = policy, executor
         # A convolution uses each weight many times, and gains little from compiling.
         convolves = any(isinstance(part, _CONVOLUTIONS) for part in policy.model.modules())
         self._work_a_row = np.inf if convolves else sum(weight.numel() for weight in policy.model.parameters())
@@ -36,12 +37,13 @@ class Padding:
         """Explore with `kwargs`, or exploit if those are None. Return None if the player had better act eagerly."""
         size = _FEW_ROWS if rows <= _FEW_ROWS < most_rows // 2 else most_rows
         # Copying a weight, as a stand-in does, takes about as long as using it on a few rows.
-        if not self.executor.traces or (size - rows + _FEW_ROWS) * self._work_a_row > _MOST_WASTE:
+        executor = self._executor or self.policy.executor
+        if not executor.traces or (size - rows + _FEW_ROWS) * self._work_a_row > _MOST_WASTE:
             return None
         plain = is_plain(player, "exploit") if kwargs is None else is_plain(player, "explore")
         if not (plain and (kwargs is None or has_stock_noise(player)) and self.stands_for(player)):
             return None
         filled = np.arange(size)  # The last row is repeated, which keeps every mask legal.
         padded = tree_map(lambda leaf: leaf.take(filled, 0, mode="clip"), {"obs": obs, **state})
-        output = traced_move(self.policy, self.executor, size, kwargs, **padded)
+        output = traced_move(self.policy, executor, size, kwargs, **padded)
         return tree_map(lambda leaf: leaf[:rows] if type(leaf) is np.ndarray else leaf, output)

@@ -86,7 +86,7 @@ class Policy(Updating):
     companions: ClassVar[tuple[str, ...]] = ()
     """The networks beside the model that a checkpoint keeps, for a run that starts from it."""
     acts_eagerly = False
-    """Set by a collector whose batch size keeps changing, as each size would cost a compilation."""
+    """Set by a collector whose batch size keeps changing, as each size would cost a compilation. It may pad instead."""
     state_size = 0
     """The numbers that each env's `Memory` holds. If there are any, `explore` and `exploit` take them as `state`."""
 
@@ -282,7 +282,7 @@ class Policy(Updating):
         return Executor().run(self, method, inputs, constants, training=False)
 
     def exploit(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
-        """Return deterministic actions. Always eager, so that a loaded checkpoint acts exactly as it was evaluated."""
+        """Return deterministic actions. Always eager, so that a loaded checkpoint acts at once, with no compiler."""
         if self.masked:
             require_a_legal_action(obs[MASK], self.actions.counts)
         return self.run_eagerly("greedy", obs, **kwargs)

@@ -271,9 +271,14 @@ def test_a_saved_dataset_has_actions_in_the_games_units():
     np.testing.assert_allclose(columns["reward"][:], 1 + 0.1 * columns["action"][:][:, 0], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("game", "traced"), [(lambda: Lives((2, 2)), True), (first_mover_wins, False)])
-def test_acting_goes_through_the_executor_only_where_its_batches_keep_their_size(game, traced):
+@pytest.mark.parametrize(
+    ("game", "own_explore", "traced"),
+    [(lambda: Lives((2, 2)), True, True), (first_mover_wins, False, True), (first_mover_wins, True, False)],
+)
+def test_acting_goes_through_the_executor_where_its_batches_keep_their_size_or_can_be_padded(game, own_explore, traced):
     collector = alone(game, 2)
+    if own_explore:
+        collector.policy.explore = lambda obs, explore=collector.policy.explore: explore(obs)
     collector.policy.executor = executor = CompiledExecutor(eager_calls=100)
     collect(collector)
     assert (executor.calls > 0) == traced

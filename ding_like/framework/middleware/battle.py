@@ -91,6 +91,9 @@ class BattleCollector(Middleware):
         self.policy = next(iter(self.learners.values())).policy
         for policy in self.policies:
             policy_of(self, policy, "collect_mode", cfg).acts_eagerly = self.league is not None or env.turn_based
+        for player in self.acting.values():
+            if player.policy.acts_eagerly or player.kwargs is None:  # Else `explore` is compiled as it stands.
+                player.padding = Padding(player.policy)
         for player in self.learners.values():
             note_env(player.policy, env, "collector")
         separate_noise(self.policies)
@@ -107,9 +110,6 @@ class BattleCollector(Middleware):
         spaces = [(each.policy.observations.space, each.policy.actions.space) for each in self.learners.values()]
         if spaces.count(spaces[0]) == len(spaces):  # A dataset needs them, to hold actions in the game's units.
             ctx._collected_spaces = spaces[0]
-        for player in self.acting.values():  # Only now is the executor certain: a resumed run keeps its own.
-            if player.policy.acts_eagerly or player.kwargs is None:
-                player.padding = Padding(player.policy, player.policy.executor)
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.env.launch()
