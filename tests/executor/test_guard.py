@@ -18,6 +18,7 @@ import threading
 import time
 import types
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pydantic
@@ -164,6 +165,7 @@ def after_an_error(record):
 ROUTES = {
     "getattr": lambda self: getattr(self.record, "GAIN".lower()),
     "formatted name": lambda self: getattr(self.record, f"ga{self.ending}"),
+    "unseen name": lambda self: getattr(self.record, "".join(["ga", self.ending])),
     "vars": lambda self: vars(self.record)["gain"],
     "all of vars": lambda self: sum(vars(self.record).values()),
     "attrgetter": lambda self: operator.attrgetter("record.gain")(self),
@@ -214,7 +216,11 @@ CONTAINERS = {
     "removed entry": (lambda: {"a": 0}, lambda it: 1 + ("a" in it), dict.clear),
     "all entries": (lambda: {"a": 1.0}, lambda it: sum(it.values()), set_item("b", 3.0)),
     "merged entries": (dict, lambda it: 1 + sum({**it}.values()), lambda it: it.update({"a": 3})),
-    "order": (lambda: collections.OrderedDict(a=1, b=2), lambda it: [*it.values()][0], lambda it: it.move_to_end("a")),
+    "order": (
+        lambda: collections.OrderedDict(a=1, b=2),
+        lambda it: next(iter(it.values())),
+        lambda it: it.move_to_end("a"),
+    ),
     "default dict": (lambda: collections.defaultdict(lambda: 2, a=1), lambda it: it["a"], dict.clear),
     "chain": (lambda: collections.ChainMap({}, {"a": 1}), lambda it: it["a"], set_item("a", 3)),
     "item": (lambda: [1.0, 2.0], lambda it: it[0], set_item(0, 3.0)),
@@ -449,8 +455,8 @@ def test_a_side_effect_happens_once_at_each_call(reason, caplog):
 VARIABLE = contextvars.ContextVar("gain", default=1)
 UNGUARDED = {
     "calls time": lambda _: time.time() > 0,
-    "calls open": lambda _: len(open(__file__).name),  # noqa: SIM115
-    "calls stat": lambda _: os.path.exists(__file__),
+    "calls open": lambda _: len(Path(__file__).read_bytes()),
+    "calls stat": lambda _: Path(__file__).stat().st_size,
     "draws random": lambda _: random.random(),
     "draws random numbers": lambda _: np.random.default_rng().random(),
     "a ContextVar": lambda _: VARIABLE.get(),
@@ -459,7 +465,6 @@ UNGUARDED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("reason", UNGUARDED)
 def test_a_read_that_cannot_be_guarded_stays_eager(reason, caplog):
     owner = Owner(UNGUARDED[reason])

@@ -75,6 +75,17 @@ class Attributes:
                 return found
         return self._bind(reads.in_classes(kind.__mro__, name), holder, kind)
 
+    def get_any(self, holder: Any) -> bool:
+        """Note all of an instance's attributes, for a lookup by an unseen name. Return whether it is an instance."""
+        kind = type(holder)
+        if kind is Unseen or role_of(kind) is not Role.OBJECT or issubclass(kind, type | types.ModuleType):
+            return False
+        own = [name for base in kind.__mro__ if not roles.is_library(base.__module__) for name in vars(base)]
+        for name in ("__dict__", *(name for name in own if not name.startswith(("__", "_abc_")))):
+            self.reads.escape(self.get_plainly(holder, name))
+        self.reads.escape(holder)
+        return True
+
     def special(self, holder: Any, name: str) -> Any:
         return self.reads.in_classes(type(holder).__mro__, name)
 
@@ -163,7 +174,7 @@ class Attributes:
         role, is_lasting = role_of(kind), reads.is_lasting(instance)
         if role is Role.TENSOR and not is_lasting:
             return FRESH
-        if role is Role.CONTAINER and name != "__dict__":  # An array's shape, or a view of it.
+        if role is Role.CONTAINER and name not in ("__dict__", "__class__"):  # An array's shape, or a view of it.
             reads.escape(instance)
             return UNKNOWN
         if is_lasting and role is not Role.CONSTANT and name != "__class__" and not issubclass(kind, type):

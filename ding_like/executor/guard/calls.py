@@ -68,8 +68,8 @@ class Calls:
             return FRESH
         if function is len and count == 1:
             return self.size(first)
-        if function in (str, int) and count == 1 and type(first) in (int, bool):
-            return function(first)
+        if function in (str, int) and count == 1 and are_scalars([first]):
+            return attempt(function, first)
         if function is type and count == 1:
             return UNKNOWN if type(first) is Unseen else type(first)
         if function is super:
@@ -81,6 +81,8 @@ class Calls:
             return attributes.get(first, "__dict__")
         if function in (getattr, hasattr) and type(name) is str:
             return self._get_or_default(first, name, arguments[2:], wants_value=function is getattr)
+        if function in (getattr, hasattr) and attributes.get_any(first):
+            return self.lose(arguments[2:])
         if function in (setattr, delattr) and type(name) is str:
             attributes.prepare_write(first, name)
             return self.lose(arguments[2:])

@@ -15,6 +15,8 @@ from torch import Tensor
 from ding_like.executor.guard.roles import native_base
 
 MISSING: Any = type("Missing", (), {"__slots__": ()})()
+NATIVE_GUARDS: Any = torch._C._dynamo.guards  # type: ignore[attr-defined]
+"""Compiled into torch, and no part of the Python package of Dynamo, which takes seconds to import."""
 Refer = Callable[[Any], str]
 """Gives the name by which an expression may refer to an object."""
 
@@ -236,9 +238,7 @@ class Tensors(Check):
     """
 
     def source(self, refer: Refer) -> str:
-        # Native, and no part of the Python package of Dynamo, which takes seconds to import.
-        forms: Any = torch._C._dynamo.guards.TensorGuards  # type: ignore[attr-defined]
-        check = forms(*self.holder, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        check = NATIVE_GUARDS.TensorGuards(*self.holder, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
         places = [f"{refer(tensor.data_ptr)}() == {tensor.data_ptr()}" for tensor in self.holder]
         return " and ".join([f"{refer(check)}(*{refer(tuple(self.holder))})", *places])
 

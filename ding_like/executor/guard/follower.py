@@ -291,7 +291,8 @@ class _Frame:
     def _compute(self, operands: list[Any]) -> None:
         self.calls.lose(operands)
         self.attributes.expose([each for each in operands if type(each) is types.SimpleNamespace], set())
-        self.push(FRESH if any(each is FRESH or role_of(type(each)) is Role.TENSOR for each in operands) else UNKNOWN)
+        is_fresh = all(each is FRESH or role_of(type(each)) in (Role.TENSOR, Role.CONSTANT) for each in operands)
+        self.push(FRESH if is_fresh else UNKNOWN)
 
     @_rule("FORMAT_VALUE FORMAT_SIMPLE BUILD_STRING")
     def _format(self, instruction: dis.Instruction) -> None:

@@ -5,6 +5,7 @@ import collections
 import enum
 import functools
 import operator
+import os
 import sys
 import threading
 import types
@@ -55,13 +56,14 @@ _PURE = frozenset(
     | {"array", "statistics", "numpy", "torch", "pydantic_core"}
 )
 _IMPURE = frozenset({"print", "input", "open", "eval", "exec", "breakpoint", "locals", "fromfile", "from_file"})
+_IMPURE |= {"start_new_thread", "start_joinable_thread"}
 # But for iterators and `_STATEFUL`, instances of these packages' other types are dtypes, functions and the like.
 _PACKAGES_OF_CONSTANTS = {"numpy", "torch", "re", "decimal", "typing", "functools", "collections", "pydantic_core"}
 _STATEFUL = frozenset({"Generator", "ScriptModule", "ScriptMethod", "ScriptObject", "StorageBase", "Future"})
 _LIBRARIES = frozenset({"ding_like", "numpy", "torch", *sys.stdlib_module_names})
 _NOT_FOLLOWED = frozenset(
     {"abc", "typing", "torch.overrides", "torch._ops", "torch.autograd", "torch.autograd.graph"}
-    | {"torch.autograd.grad_mode", "torch.utils._python_dispatch"}
+    | {"torch.autograd.grad_mode", "torch.utils._python_dispatch", "torch.utils.hooks"}
 )
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -110,7 +112,9 @@ def role_of(kind: type) -> Role:
 def is_pure(native: Any) -> bool:
     """Whether a native function or class gives the same for the same arguments, and changes nothing but those."""
     module = str(native.__module__)
-    return _package(module) in _PURE and "numpy.random" not in module and native.__name__ not in _IMPURE
+    return native is os.fspath or (
+        _package(module) in _PURE and "numpy.random" not in module and native.__name__ not in _IMPURE
+    )
 
 
 def _package(module: str) -> str:

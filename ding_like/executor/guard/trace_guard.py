@@ -10,7 +10,7 @@ import numpy as np
 from ding_like.executor.guard.checks import Check, Contents
 from ding_like.executor.guard.words import Snapshot, words_of
 
-# A word that has changed at most of this many rechecks in a row, and those came often, is no use as a shortcut.
+# A dict's version is no use as a shortcut if it changed before most of so many rechecks, at one call in so many.
 _RECHECKS, _OFTEN = 8, 16
 
 
@@ -63,8 +63,8 @@ class TraceGuard:
         self._changes.append(written)
         if len(self._changes) < _RECHECKS:
             return False
-        counts = Counter(word for words in self._changes for word in words if self._calls < _RECHECKS * _OFTEN)
-        restless = {word for word, count in counts.items() if count > _RECHECKS // 2}
+        counts = Counter(each for written in self._changes for each in written if self._calls < _RECHECKS * _OFTEN)
+        restless = {each for each, count in counts.items() if count > _RECHECKS // 2}
         self._restless |= restless
         self._changes, self._calls = [], 0
         return bool(restless)
@@ -72,7 +72,7 @@ class TraceGuard:
     def _take_snapshot(self) -> bool:
         watched, others = [], []
         for check, source in zip(self.checks, self._sources, strict=True):
-            if (words := words_of(check)) is None or not self._restless.isdisjoint(words.versions):
+            if (words := words_of(check)) is None or not self._restless.isdisjoint(map(id, words.dicts)):
                 others.append(source)
             else:
                 watched.append(words)

@@ -23,6 +23,8 @@ from ding_like.executor.guard.checks import MISSING, Check
 
 _IS_USUAL = sys.implementation.name == "cpython" and sys.maxsize > 2**32 and object.__basicsize__ == 16
 _IS_USUAL &= not sysconfig.get_config_var("Py_GIL_DISABLED")
+_DICTS_HAVE_VERSIONS = sys.version_info < (3, 14)
+"""As PEP 509 gave them. In later Pythons torch counts the writes, which takes a call for each dict."""
 _TYPE, _LENGTH, _DICT_VERSION, _LIST_ITEMS = 1, 2, 3, 3
 _STORAGE, _AUTOGRAD, _END_OF_TENSOR, _DATA, _END_OF_AUTOGRAD, _MOST_INLINE_AXES = 2, 3, 22, 2, 20, 5
 
@@ -35,32 +37,50 @@ class Words(NamedTuple):
     """Within objects that the guard keeps alive."""
     outer: Sequence[int] = ()
     """Within memory that those point to, which may be read only while the inner ones are unchanged."""
-    versions: Sequence[int] = ()
-    """Of dicts. Each write changes a dict's version (PEP 509)."""
+    dicts: Sequence[dict[Any, Any]] = ()
+    """Each write changes a dict's version."""
     kept: Sequence[Any] = ()
-    """What must stay alive for these to be read."""
+    """What must stay alive for the words to be read."""
 
 
 class Snapshot:
     def __init__(self, watched: Sequence[Words]) -> None:
-        inner, outer, versions = (sorted({word for words in watched for word in words[part]}) for part in range(3))
-        self._watched, self._version_count = watched, len(versions)
-        self._inner, self._outer = np.array(versions + inner, np.intp), np.array(outer, np.intp)
-        self._inner_seen, self._outer_seen = _read(self._inner).tobytes(), _read(self._outer).tobytes()
+        self._watched, self._dicts = (
+            watched,
+            list({id(each): each for words in watched for each in words.dicts}.values()),
+        )
+        versions = [_at(id(each)) + _DICT_VERSION for each in self._dicts] if _DICTS_HAVE_VERSIONS else []
+        self._inner = np.array([*versions, *sorted({word for words in watched for word in words.inner})], np.intp)
+        self._outer = np.array(sorted({word for words in watched for word in words.outer}), np.intp)
+        self._inner_seen, self._outer_seen = self._read_inner().tobytes(), _read(self._outer).tobytes()
 
     def is_untouched(self) -> bool:
-        return _read(self._inner).tobytes() == self._inner_seen and _read(self._outer).tobytes() == self._outer_seen
+        inner = _read(self._inner) if _DICTS_HAVE_VERSIONS else self._read_inner()
+        same: bool = inner.tobytes() == self._inner_seen and _read(self._outer).tobytes() == self._outer_seen
+        return same
 
     def dicts_written(self) -> list[int] | None:
-        """Return the versions that have changed, which `accept` then takes as seen. None says that more has."""
-        self._latest = _read(self._inner)
-        changed = np.flatnonzero(self._latest != np.frombuffer(self._inner_seen, np.uint64))
-        if changed.max(initial=0) >= self._version_count or _read(self._outer).tobytes() != self._outer_seen:
+        """Return the ids of those, whose versions `accept` then takes as seen. None says that more has changed."""
+        self._latest = self._read_inner()
+        changed = np.flatnonzero(self._latest != np.frombuffer(self._inner_seen, np.uint64)).tolist()
+        if max(changed, default=0) >= len(self._dicts) or _read(self._outer).tobytes() != self._outer_seen:
             return None
-        return self._inner[changed].tolist()  # type: ignore[no-any-return]
+        written = [self._dicts[index] for index in changed]
+        return list(map(id, written)) if all(map(_shows_writes, written)) else None
 
     def accept(self) -> None:
         self._inner_seen = self._latest.tobytes()
+
+    def _read_inner(self) -> Any:
+        if _DICTS_HAVE_VERSIONS:
+            return _read(self._inner)
+        versions = np.fromiter(map(checks.NATIVE_GUARDS.dict_version, self._dicts), np.uint64, len(self._dicts))
+        return np.concatenate((versions, _read(self._inner)))
+
+
+def _shows_writes(holder: dict[Any, Any]) -> bool:
+    """Torch's count misses an `update` of an empty dict."""
+    return _DICTS_HAVE_VERSIONS or isinstance(holder, OrderedDict) or dict.__len__(holder) > 0
 
 
 def words_of(check: Check) -> Words | None:
@@ -79,8 +99,8 @@ def words_of(check: Check) -> Words | None:
         indices = [check.key % len(holder)] if kind is checks.Item and holder else indices
         return Words([start + _LENGTH, start + _LIST_ITEMS], [items + index for index in indices])
     has_own_order = isinstance(holder, OrderedDict) and kind is checks.Contents and len(check.value) > 1
-    if isinstance(holder, dict) and not has_own_order and sys.version_info < (3, 14):  # That has dropped the version.
-        return Words(versions=[_at(id(holder)) + _DICT_VERSION])
+    if isinstance(holder, dict) and not has_own_order and _shows_writes(holder):
+        return Words(dicts=[holder])
     return None
 
 
