@@ -159,7 +159,7 @@ class Replay:
         if self._native is None or self._priorities or self._mirror or ring.holes:
             return None
         plan = self._native[weakref.ref(ring), arguments]
-        return plan and plan.draw(ring)
+        return None if plan is None else plan.draw(ring)
 
     @property
     def draws_ahead(self) -> bool:
