@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import partial
+from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,6 +18,7 @@ from ding_like.policy.parts import is_stock, own_attributes
 from ding_like.utils.copying import copy_model
 
 _TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+_TABLES_OF = attrgetter(*_TABLES)
 _OPAQUE = (FunctionType, ModuleType, partial, type)
 """What their `vars` show is not what they do."""
 
@@ -60,7 +62,7 @@ class _Opponent:
 
     def __init__(self, policy: Policy, stand_in: Policy) -> None:
         self.arrays = _arrays_of(policy) if _same_but_for_weights(stand_in, policy) else None
-        self._tables = [table for part in policy.modules() for table in (vars(part), *map(vars(part).get, _TABLES))]
+        self._tables = [table for part in policy.modules() for table in (vars(part), *_TABLES_OF(part))]
         self._copies, self._tensors = [table.copy() for table in self._tables], _tensors_of(policy)
         self._places = list(map(Tensor.data_ptr, self._tensors))
 
@@ -88,12 +90,12 @@ def _tensors_of(policy: nn.Module) -> list[Tensor]:
 
 
 def _same_but_for_weights(ours: Policy, theirs: Policy) -> bool:
-    parts, tensors = ([list(find(each)) for each in (ours, theirs)] for find in (nn.Module.modules, _tensors_of))
+    parts, tensors = [list(ours.modules()), list(theirs.modules())], [_tensors_of(ours), _tensors_of(theirs)]
     kinds = [[type(part) for part in each] for each in parts]
     forms = [[(tensor.shape, tensor.dtype) for tensor in each] for each in tensors]
     if kinds[0] != kinds[1] or forms[0] != forms[1]:
         return False
-    paired = {id(a): b for each in (parts, tensors) for a, b in zip(*each, strict=True)}
+    paired = {id(a): b for a, b in (*zip(*parts, strict=True), *zip(*tensors, strict=True))}
     return all(_alike(_settings_of(a, ours), _settings_of(b, theirs), paired) for a, b in zip(*parts, strict=True))
 
 

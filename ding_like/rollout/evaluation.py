@@ -44,7 +44,7 @@ def evaluate(env: Any, act: Callable[[Tree], dict[str, Any]], episodes: int, ste
         cap = env.max_episode_steps or step_cap
         while (active := left > 0).any():
             ids, steps, taken = env.episode_ids, env.episode_steps, 0
-            room, ended = max(cap - int(steps.max()), 1), []
+            room, ended = max(cap - int(steps.max()), 1), list[Any]()
             while taken < room and not ended and env.episode_ids is ids:  # Nothing below can change until then.
                 result.output = act(env.observations)
                 ended += env.advance(result.output["action"], active).episodes
