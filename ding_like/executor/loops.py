@@ -4,7 +4,7 @@ The step runs once, on tensors of its own. Whatever must outlive a step, such as
 pass needs, has a stack [T, ...] outside the loop, and at step t that tensor's memory is row t of its stack.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -104,13 +104,13 @@ class _Loop:
                 (self.next_state, carried.clone() if of_state is None else carried + of_state),
             ]
             of_state, *grads = _gradients(ends, [self.state, *self.inputs, *weights])
-            carried.zero_() if of_state is None else carried.copy_(of_state)
+            carried.copy_(torch.zeros_like(carried) if of_state is None else of_state)
         self._share_forward_values(back)
         of_inputs, of_weights = grads[: len(self.inputs)], grads[len(self.inputs) :]
         stacked = [None if grad is None else self._at_each_step(back, grad) for grad in of_inputs]
         totals = [None if grad is None else self._total(back, grad) for grad in of_weights]
         self.recorder.operations.append(Operation(back, (), {}, None))
-        return [carried, *stacked, *(total and total() for total in totals)]
+        return [carried, *stacked, *(None if total is None else total() for total in totals)]
 
     def _share_forward_values(self, back: Repetition) -> None:
         varying = self.ahead.made() | self.ahead.stacks.keys()
@@ -120,7 +120,7 @@ class _Loop:
                     self._at_each_step(self.ahead, tensor)
                     back.stacks[memory] = self.ahead.stacks[memory]
 
-    def _total(self, back: Repetition, grad: Tensor) -> Any:
+    def _total(self, back: Repetition, grad: Tensor) -> Callable[[], Tensor]:
         """Return a function that gives, after the loop, the sum of a gradient over all steps."""
         if (product := _product_behind(grad, back.operations)) is None:
             total = torch.zeros_like(grad)

@@ -69,9 +69,12 @@ def _layers(
 ) -> tuple[Tensor, Tensor]:
     """Return the outputs and last states of `torch.lstm` or `torch.gru`, whose arguments these are."""
     inputs = inputs.transpose(0, 1) if batch_first else inputs
-    each, last_states = 4 if has_biases else 2, []  # type: int, list[Tensor]
+    each = 4 if has_biases else 2
+    last_states: list[Tensor] = []
     for layer in range(layers):
-        inputs, outputs = functional.dropout(inputs, dropout, training) if layer else inputs, []
+        if layer:
+            inputs = functional.dropout(inputs, dropout, training)
+        outputs = []
         for backwards in (False, True)[: 1 + bidirectional]:
             place = len(last_states)
             own = weights[each * place : each * (place + 1)]

@@ -91,5 +91,11 @@ def entries_named(key, tree):
             yield from entries_named(key, branch)
 
 
+def executor_of(run):
+    """The policy's, in the latest snapshot. An evaluator has its own."""
+    (extra,) = entries_named("_extra_state", snapshot_of(run)["state"])
+    return extra["executor"]
+
+
 def files_of(run):
     return {path: path.read_bytes() for path in Path(run).rglob("*") if path.is_file()}

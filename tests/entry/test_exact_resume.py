@@ -11,7 +11,17 @@ from ding_like.executor.c.toolchain import find_compiler
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils.storage import pack
 from tests.compiled_configs import CONFIGS
-from tests.entry.support import command, entries_named, python, result_of, rows_of, snapshot_of, succeed, write_config
+from tests.entry.support import (
+    command,
+    entries_named,
+    executor_of,
+    python,
+    result_of,
+    rows_of,
+    snapshot_of,
+    succeed,
+    write_config,
+)
 
 STOP_AT = 224
 STATUS = {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -signal.SIGKILL}
@@ -93,7 +103,7 @@ def test_a_resumed_run_has_the_same_bits(algorithm, executor, way):
     if executor == "compiled" and find_compiler() is None:
         pytest.skip("There is no C compiler.")
     stop_and_resume(algorithm, way, f"runtime.executor={executor}")
-    (state,) = entries_named("executor", snapshot_of("stopped")["state"])
+    state = executor_of("stopped")
     assert state["name"] == executor
     if executor == "compiled":
         assert {step.split()[0]: compiled for step, compiled in state["steps"].items()} == {"act": True, "update": True}
@@ -102,7 +112,7 @@ def test_a_resumed_run_has_the_same_bits(algorithm, executor, way):
 @pytest.mark.slow
 def test_with_compiled_dropout():
     stop_and_resume("dqn", "SIGKILL", "runtime.executor=compiled", "policy.model.dropout=0.2")
-    (state,) = entries_named("executor", snapshot_of("stopped")["state"])
+    state = executor_of("stopped")
     assert state["steps"] and all(state["steps"].values())
 
 

@@ -131,6 +131,8 @@ def noise(x):
 
 DRAWING = {
     "dropout": lambda: side_by_side(nn.Dropout(0.3), nn.Dropout(0.5, inplace=True), nn.AlphaDropout(0.2)),
+    "between_layers": lambda: on_steps(lambda x, lstm: lstm(x)[0], nn.LSTM(4, 3, 2, dropout=0.3, batch_first=True)),
+    "stock_transformer": lambda: on_steps(lambda x, layer: layer(x), nn.TransformerEncoderLayer(4, 2, 8)),
     "noise": lambda: dense(Applied(noise)),
     "samples": lambda: dense(Applied(samples)),
 }

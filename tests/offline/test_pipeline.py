@@ -15,7 +15,7 @@ from ding_like.config import load_config
 from ding_like.data import create_dataset, load_dataset
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils import DataError
-from tests.entry.support import entries_named, refused, result_of, rows_of, snapshot_of, succeed
+from tests.entry.support import executor_of, refused, result_of, rows_of, snapshot_of, succeed
 from tests.offline.logs import log_of
 
 PENDULUM = {"env_id": "Pendulum-v1", "collector_env_num": 2}
@@ -67,7 +67,7 @@ def test_so_they_do_for_an_algorithm_that_an_override_names():
 def test_train_epoch_ends_the_run():
     succeed("train", "bc", *write_log(), *TINY[::2], "ope.method=none", "policy.learn.train_epoch=2")
     assert result_of("run")["train_iter"] == 12  # Twice 95 rows, by 16.
-    (executor,) = entries_named("executor", snapshot_of("run")["state"])
+    executor = executor_of("run")
     assert not any(executor["steps"].values())  # The default max_train_iter alone would be worth compiling.
 
 

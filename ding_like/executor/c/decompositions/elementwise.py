@@ -21,10 +21,10 @@ def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 def power(x: Any, exponent: Any) -> Any:
     if not isinstance(x, Tensor) or isinstance(exponent, Tensor) or torch.result_type(x, exponent) != x.dtype:
         return NotImplemented
-    simpler = {1: torch.clone, 2: lambda x: x * x, 3: lambda x: x * x * x}
+    simpler: dict[float, Any] = {1: torch.clone, 2: lambda x: x * x, 3: lambda x: x * x * x}
     if x.is_floating_point():
         simpler |= {0.5: torch.sqrt, -0.5: torch.rsqrt, -1: torch.reciprocal, -2: lambda x: 1 / (x * x)}
-    return simpler[exponent](x) if exponent in simpler else NotImplemented  # type: ignore[index,operator]
+    return simpler[exponent](x) if exponent in simpler else NotImplemented
 
 
 @decomposes("lerp")

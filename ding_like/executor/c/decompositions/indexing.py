@@ -30,7 +30,7 @@ class _Indexed(NamedTuple):
 
     sources: list[int]
     places: list[int]
-    index: Tensor
+    joined: Tensor
 
     @property
     def dim(self) -> int:
@@ -60,7 +60,7 @@ def _indexed(x: Tensor, indices: Sequence[Tensor | None]) -> _Indexed | None:
 @decomposes("index")
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Any:
     found = _indexed(x, indices)
-    return NotImplemented if found is None else index_select(found.table(x), found.dim, found.index)
+    return NotImplemented if found is None else index_select(found.table(x), found.dim, found.joined)
 
 
 @decomposes("index_put")
@@ -68,10 +68,10 @@ def index_put(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: boo
     if len(indices) == 1 and indices[0].dtype == torch.bool and values.numel() == 1 and not accumulate:
         mask = indices[0]
         return torch.where(mask.view(*mask.shape, *[1] * (x.ndim - mask.ndim)), values.view(()), x)
-    if (found := _indexed(x, indices)) is None or not found.index.numel():
+    if (found := _indexed(x, indices)) is None or not found.joined.numel():
         return NotImplemented
     table, dim = found.table(x), found.dim
-    index, shape = _spread(found.index, table, dim), (*table.shape[:dim], *found.index.shape, *table.shape[dim + 1 :])
+    index, shape = _spread(found.joined, table, dim), (*table.shape[:dim], *found.joined.shape, *table.shape[dim + 1 :])
     values = values.reshape(values.shape[max(0, values.ndim - len(shape)) :]).expand(shape).reshape(index.shape)
     written = table.scatter_add(dim, index, values) if accumulate else table.scatter(dim, index, values)
     return written.unflatten(dim, [x.shape[each] for each in found.sources]).movedim(found.places, found.sources)

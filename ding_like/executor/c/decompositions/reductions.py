@@ -1,7 +1,7 @@
 """Reductions, and the softmax."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ding_like.executor.c.decompositions.common import along, decomposes
 
-Dims = Sequence[int] | int | None
+Dims = list[int] | int | None
 
 
 def _dims(x: Tensor, dim: Dims) -> list[int]:
