@@ -14,6 +14,8 @@ from ding_like.utils.tree import Tree, tree_map
 _FEW_ROWS = 16
 # An eager call's overhead is worth about this many multiplications, so more for padding would be a loss.
 _MOST_WASTE = 3_000_000
+_ROW_OVERHEAD = 2000
+"""What drawing a row's noise, copying it and choosing its action are worth."""
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -25,7 +27,8 @@ class Padding:
         self.policy, self._executor = policy, executor
         # A convolution uses each weight many times, and gains little from compiling.
         convolves = any(isinstance(part, _CONVOLUTIONS) for part in policy.model.modules())
-        self._work_a_row = np.inf if convolves else sum(weight.numel() for weight in policy.model.parameters())
+        weights = sum(weight.numel() for weight in policy.model.parameters())
+        self._work_a_row = np.inf if convolves else weights + _ROW_OVERHEAD
 
     def stands_for(self, player: Policy) -> bool:
         """Get ready to act as `player` would, and say whether that can be done."""
