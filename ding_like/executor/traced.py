@@ -62,7 +62,7 @@ class TracingExecutor(Executor):
             nonlocal entry, known
             if known is not self._entries:  # The first call, or the first since `forget`.
                 entry, known = self.entry(owner, method, inputs, {}, False)[0], self._entries
-            return entry(leaves_of(inputs))  # type: ignore[no-any-return]
+            return entry(leaves_of(inputs))
 
         return run
 

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,9 +12,12 @@ from torch import nn
 
 from ding_like.executor import Executor, restore_executor, traced
 from ding_like.executor.compiled import CompiledExecutor
+from ding_like.executor.eager import Call
 from ding_like.policy import DQNPolicy
+from ding_like.rollout.fused import FusedRollout
 from ding_like.utils.batch import Batch
 from tests.executor.stand_ins import CapturedOnCpu, Regressor
+from tests.executor.test_fused import Ring, connected
 from tests.executor.test_guard import Counting, Owner
 
 X = np.linspace(-1, 1, 8, dtype=np.float32).reshape(4, 2)
@@ -186,3 +190,58 @@ def test_a_policy_follows_its_target_network_and_the_modes_of_its_layers():
         policy.executor = executor
         results.append([[change(policy), policy.learn(batch)["total_loss"]][1] for change in changes])
     assert results[1] == pytest.approx(results[0], rel=1e-2) and all(executor.is_compiled.values())
+
+
+def test_a_step_may_read_the_settings_of_its_policy():
+    class Sharpened(DQNPolicy):
+        def act(self, obs, *noise):
+            return super().act(obs * self.cfg.discount_factor, *noise)
+
+    policy = Sharpened({}, model=nn.Linear(2, 2))
+    policy.bind(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))
+    expected, policy.executor = policy.explore(X, eps=0.0)["logit"], CapturedOnCpu()
+    np.testing.assert_allclose(policy.explore(X, eps=0.0)["logit"], expected)
+    assert list(policy.executor.is_compiled.values()) == [True]
+
+
+def test_a_rollout_follows_its_batched_env():
+    policy, env = connected("dqn", ring := Ring(chance=0.0), CapturedOnCpu)
+    fused, ended = FusedRollout(policy, env), []
+    for ring.chance in (0.0, 1.0, 0.0):
+        ended.append(len(fused.collect(env, 2, {"eps": 1.0}).endings))
+    assert ended == [0, 6, 0] and all(policy.executor.is_compiled.values())
+
+
+def test_a_guard_skips_its_checks_while_nothing_that_they_rest_on_is_written():
+    owner = Owner(lambda self: self.gain, nn.Linear(2, 2))
+    owner.gain = 1.0
+    guard = owner.executor.trace(owner, Call("act", (X,), {}, False)).guard
+    guard.all_hold = full = mock.Mock(wraps=guard.all_hold)
+    for calls in (20, 100):
+        full.reset_mock()
+        for owner.steps in range(calls):  # Beside `gain`, which is soon checked by itself.
+            owner.model.bias.data.add_(1)
+            assert guard.holds()
+    assert full.call_count == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_order_of_changes_gives_the_eager_results(seed, monkeypatch):
+    monkeypatch.setattr(traced, "_ACTS_FOR_A_TRACE", 1)
+    rng = np.random.default_rng(seed)
+    owner = Owner(lambda self: sum(self.items) * self.table.get("gain", 1) * self.scale, nn.Sequential(Scaled(2, 2)))
+    owner.items, owner.table, owner.scale = [1.0], {}, torch.ones(2)
+    changes = [
+        lambda n: setattr(owner, "items", list(owner.items)),
+        lambda n: operator.setitem(owner.items, slice(1, None), [0.5] * n),
+        lambda n: setattr(owner, "table", dict(owner.table)),
+        lambda n: owner.table.update({"gain": n}) if n else owner.table.clear(),
+        lambda n: owner.scale.numpy().fill(n + 1),
+        lambda n: setattr(owner.scale, "data", owner.scale + 1),
+        lambda n: setattr(owner.model[0], "gain", n) if n else vars(owner.model[0]).pop("gain", None),
+        lambda n: owner.model.train(n > 1),
+    ]
+    for _ in range(40):
+        changes[rng.integers(len(changes))](int(rng.integers(3)))
+        for owner.steps in range(3):
+            assert owner.traced() == owner.eager() and owner.is_traced()

@@ -199,9 +199,7 @@ class _Frame:
         code, variables, names = self.frame.f_code, self.frame.f_locals, instruction.argval
         for name in names if isinstance(names, tuple) else [names]:
             is_cell = instruction.opname != "LOAD_DEREF" and name in (*code.co_cellvars, *code.co_freevars)
-            if name not in variables or is_cell:
-                self.calls.lose([variables.get(name)] if instruction.opname.startswith("LOAD_FAST") else [])
-            self.push(UNKNOWN if is_cell else variables.get(name, UNKNOWN))
+            self.push(UNKNOWN if is_cell else variables.get(name, UNKNOWN))  # A cell goes into a new closure.
 
     @_rule("STORE_FAST_LOAD_FAST")
     def _store_and_load(self, instruction: dis.Instruction) -> None:
