@@ -120,7 +120,7 @@ def _product(target: View, left: View, right: View, bias: View | None) -> list[S
 def _product_call(call: TorchCall, alpha: float = 1, beta: float = 1, **views: View) -> Sequence[Statement]:
     """One in float64, or one so large that the compiler leaves it to torch."""
     (*bias, left, right), (target,) = views.values(), call.writes()
-    return _product(target, left, right, *bias or [None]) if alpha == beta == 1 and left.count else [call]
+    return _product(target, left, right, bias[0] if bias else None) if alpha == beta == 1 and left.count else [call]
 
 
 def _windows(

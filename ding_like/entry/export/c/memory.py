@@ -46,16 +46,16 @@ class Memory:
 
     def _add_tables(self, storage: torch.UntypedStorage, views: list[View], prefix: str) -> None:
         """Only what is read gets in: the same storage may hold a critic's weights too."""
-        dtype, spans = views[0].dtype, []
+        dtype = views[0].dtype
+        values = torch.empty(0, dtype=dtype).set_(storage).numpy()
+        spans: list[tuple[int, int]] = []
         for low, high in sorted(view.extent for view in views):
             if spans and low < spans[-1][1]:
                 low, high = spans[-1][0], max(high, spans.pop()[1])
             spans.append((low, high))
         for low, high in spans:
             name, first = f"{prefix}_table{len(self.tables)}", low // dtype.itemsize
-            self.tables[name] = (
-                torch.empty(0, dtype=dtype).set_(storage, first, ((high - low) // dtype.itemsize,)).numpy()
-            )
+            self.tables[name] = values[first : high // dtype.itemsize]
             self._homes[views[0].buffer].append((first, name))
 
     def _plan_scratch(self, uses: list[list[View]]) -> None:
