@@ -140,7 +140,7 @@ def panel():
     return gw.ClipAction(gw.RescaleAction(gw.RescaleObservation(env, -1.0, 1.0), 0.0, 1.0))
 
 
-@pytest.mark.parametrize("file", ["a.pt2", "a.onnx"])
+@pytest.mark.parametrize("file", ["a.pt2", "a.onnx", "a.c"])
 @pytest.mark.slow
 def test_an_export_holds_the_wrappers_if_it_faces_the_raw_env(file):
     source = script(build=panel)

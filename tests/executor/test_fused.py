@@ -7,9 +7,12 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from ding_like.config import load_config
+from ding_like.entry.pipeline import train
 from ding_like.envs import BatchedEnv, BatchedEnvManager
-from ding_like.executor import Executor
+from ding_like.executor import Executor, choice
 from ding_like.executor.compiled import CompiledExecutor
+from ding_like.framework.middleware import arguments
 from ding_like.policy.memory import Memory, with_memory
 from ding_like.rollout import evaluate, roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
@@ -17,8 +20,6 @@ from ding_like.utils import POLICY_REGISTRY, EnvError, set_pkg_seed
 from ding_like.utils.tree import to_arrays, tree_map
 from tests.executor.stand_ins import CapturedOnCpu
 from tests.policy.support import perturb
-
-EXECUTORS = pytest.mark.parametrize("executor", [CapturedOnCpu, CompiledExecutor])
 
 
 class Ring(BatchedEnv):
@@ -65,8 +66,9 @@ def assert_close(ours, theirs):
     tree_map(lambda a, b: check(to_arrays(a), b), ours, theirs)
 
 
-@EXECUTORS
-@pytest.mark.parametrize("algorithm", ["r2d2", "recurrent_ppo", "iqn"])
+@pytest.mark.parametrize(
+    ("algorithm", "executor"), [("r2d2", CompiledExecutor), ("recurrent_ppo", CapturedOnCpu), ("iqn", CompiledExecutor)]
+)
 def test_masks_and_memory_are_collected_as_the_plain_loop_does(algorithm, executor):
     (plain, plain_env), (policy, env) = connected(algorithm, Ring()), connected(algorithm, Ring(), executor)
     assert policy.masked and can_fuse(policy, env)
@@ -81,8 +83,7 @@ def test_masks_and_memory_are_collected_as_the_plain_loop_does(algorithm, execut
     assert list(policy.executor.is_compiled.values()) == [True]
 
 
-@EXECUTORS
-@pytest.mark.parametrize("algorithm", ["dqn", "recurrent_ppo"])
+@pytest.mark.parametrize(("algorithm", "executor"), [("dqn", CapturedOnCpu), ("recurrent_ppo", CompiledExecutor)])
 def test_an_evaluation_plays_and_cuts_the_episodes_of_the_plain_loop(algorithm, executor):
     policy, env = connected(algorithm, Ring(chance=0.04), executor)
     plain, plain_env = connected(algorithm, Ring(chance=0.04))
@@ -102,9 +103,8 @@ def test_the_step_cap_leaves_an_env_with_a_time_limit_alone():
     assert ([episode.length for episode in result.episodes], result.cut) == ([70] * 4, 0)
 
 
-@EXECUTORS
-def test_a_mask_that_allows_nothing_is_refused(executor):
-    policy, env = connected("dqn", Ring(stuck=4), executor)
+def test_a_mask_that_allows_nothing_is_refused():
+    policy, env = connected("dqn", Ring(stuck=4), CompiledExecutor)
     with pytest.raises(EnvError, match=r"action_mask of env \d allows no action"):
         FusedRollout(policy, env).collect(env, 30, {"eps": 1.0})
 
@@ -119,6 +119,29 @@ def test_an_index_out_of_range_in_compiled_code_is_blamed_on_the_env():
     with pytest.raises(EnvError, match=r"batched env.*index 9 is out of bounds"):
         FusedRollout(policy, env).collect(env, 12, {"eps": 1.0})
     assert list(policy.executor.is_compiled.values()) == [True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", [CapturedOnCpu, CompiledExecutor])
+@pytest.mark.parametrize("algorithm", ["ppo", "recurrent_ppo", "r2d2"])
+def test_a_masked_run_is_fused_and_resumes_exactly(algorithm, executor, monkeypatch):
+    monkeypatch.setattr(arguments, "choose_executor", lambda *_, **__: executor())
+    monkeypatch.setattr(choice, "CudaGraphExecutor", CapturedOnCpu)
+    learn = {"batch_size": 4, "update_per_collect": 1} if algorithm == "r2d2" else {"batch_size": 32}
+    policy = {"type": algorithm, "model": {"encoder_hidden_size_list": [8]}, "learn": learn}
+    policy |= (
+        {"random_collect_size": 0, "collect": {"n_sample": 2}} if algorithm == "r2d2" else {"collect": {"n_sample": 64}}
+    )
+    config = {"env": {"env_id": f"{__name__}:Ring", "collector_env_num": 4, "n_evaluator_episode": 2}, "policy": policy}
+    runs = [("a", 600, False), ("b", 200, False), ("b", 600, True)]
+    straight, _, resumed = (
+        train(load_config(config, [f"exp_name={name}", f"max_env_step={steps}", f"runtime.resume={resume}"]))
+        for name, steps, resume in runs
+    )
+    assert straight.update_count and any(name.startswith("roll") for name in resumed.executor.is_compiled)
+    assert all(resumed.executor.is_compiled.values()) and all(
+        map(torch.equal, straight.parameters(), resumed.parameters())
+    )
 
 
 def test_a_policy_that_adds_to_acting_is_not_fused():

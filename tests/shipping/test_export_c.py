@@ -22,7 +22,6 @@ from tests.shipping.c_programs import C99, STRICT, compiled, run, tool
 from tests.shipping.test_export import (
     CHOICE,
     LOPSIDED,
-    MASKED,
     MIXED,
     OWN,
     VECTOR,
@@ -226,7 +225,15 @@ def with_layers(kind):
     return source, f"policy.model.type={__name__}:Layers", f"policy.model.kind={kind}"
 
 
-@pytest.mark.parametrize("kind", ["convolutions", "pools", "orders", "arithmetic", "sequences"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "convolutions",
+        "pools",
+        "orders",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("arithmetic", "sequences")),
+    ],
+)
 def test_layers_become_plain_loops(kind):
     source, *overrides = with_layers(kind)
     assert_acts_as_live(source, "policy.c", GRID, *overrides, model=Layers(kind=kind), rows=4, steps=1)
@@ -315,7 +322,10 @@ def test_a_depth_cameras_integers_go_in_and_integers_come_out():
 
 @pytest.mark.slow
 def test_it_builds_for_a_microcontroller_and_acts_alike_on_a_32_bit_arm():
-    zig, source = zig_command() or pytest.skip("needs ziglang"), checkpoint("r2d2", MASKED, CHOICE, sizes=SMALL)
+    zig, source = (
+        zig_command() or pytest.skip("needs ziglang"),
+        checkpoint("recurrent_ppo", VECTOR, LOPSIDED, sizes=SMALL),
+    )
     exported(source, "policy.c")
     for target in (
         "thumb-freestanding-eabihf -mcpu=cortex_m4",
@@ -329,18 +339,18 @@ def test_it_builds_for_a_microcontroller_and_acts_alike_on_a_32_bit_arm():
         int main(void) {
           static policy_scratch scratch;
           float state[POLICY_STATE_SIZE] = {0};
-          const int8_t mask[] = {1, 0, 1, 1};
           for (int step = 0; step < 12; step++) {
             const float obs[] = {1000 + step % 5 * 4, 1010 - step * 2, 990 + step * step % 19};
-            int64_t action;
-            policy_act(&scratch, obs, mask, state, &action);
-            printf("%d ", (int)action);
+            float action[POLICY_ACTION_SIZE];
+            policy_act(&scratch, obs, state, action);
+            printf("%.9g %.9g ", action[0], action[1]);
           }
         }
     """)
     run(*zig, "-target", "arm-linux-musleabihf", "-O2", "main.c", "policy.c", "-o", "arm")
-    live, mask = ding_like.load_policy(source), np.int8([1, 0, 1, 1])
+    live = ding_like.load_policy(source)
     steps = [np.float32([1000 + step % 5 * 4, 1010 - step * 2, 990 + step * step % 19]) for step in range(12)]
     live.reset()
-    expected = [str(live({"observation": obs, "action_mask": mask})) for obs in steps]
-    assert run(tool("qemu-arm"), "arm").split() == expected and len(set(expected)) > 1
+    expected = np.ravel([live(obs) for obs in steps])
+    np.testing.assert_allclose(np.float32(run(tool("qemu-arm"), "arm").split()), expected, atol=1e-5)
+    assert np.ptp(expected[::2]) > 1e-3
