@@ -180,6 +180,10 @@ class _Frame:
     def _drop(self, _instruction: dis.Instruction) -> None:
         self.pop(1)
 
+    @_rule("STORE_FAST_STORE_FAST")
+    def _drop_two(self, _instruction: dis.Instruction) -> None:
+        self.pop(2)
+
     @_rule("PUSH_NULL")
     def _null(self, _instruction: dis.Instruction) -> None:
         self.push(_NULL)

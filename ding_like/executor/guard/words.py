@@ -23,7 +23,7 @@ from ding_like.executor.guard.checks import MISSING, Check
 
 _IS_USUAL = sys.implementation.name == "cpython" and sys.maxsize > 2**32 and object.__basicsize__ == 16
 _IS_USUAL &= not sysconfig.get_config_var("Py_GIL_DISABLED")
-_DICTS_HAVE_VERSIONS = sys.version_info < (3, 14)
+_DICTS_HAVE_VERSIONS = sys.version_info < (3, 13)
 """As PEP 509 gave them. In later Pythons torch counts the writes, which takes a call for each dict."""
 _TYPE, _LENGTH, _DICT_VERSION, _LIST_ITEMS = 1, 2, 3, 3
 _STORAGE, _AUTOGRAD, _END_OF_TENSOR, _DATA, _END_OF_AUTOGRAD, _MOST_INLINE_AXES = 2, 3, 22, 2, 20, 5
@@ -79,8 +79,21 @@ class Snapshot:
 
 
 def _shows_writes(holder: dict[Any, Any]) -> bool:
-    """Torch's count misses an `update` of an empty dict."""
-    return _DICTS_HAVE_VERSIONS or isinstance(holder, OrderedDict) or dict.__len__(holder) > 0
+    """Torch's count misses an `update` of an empty dict, whose own check is quicker anyway."""
+    return _DICTS_HAVE_VERSIONS or dict.__len__(holder) > 0
+
+
+@functools.cache
+def _versions_work() -> bool:
+    """An assignment to an attribute may bypass the dict, and does so in other ways once Python has seen it often."""
+    sample: Any = type("Sample", (), {})()
+    sample.count = -1
+    for count in range(40):
+        snapshot = Snapshot([Words(dicts=[vars(sample)])])
+        sample.count = count
+        if snapshot.is_untouched():
+            return False
+    return True
 
 
 def words_of(check: Check) -> Words | None:
@@ -99,7 +112,7 @@ def words_of(check: Check) -> Words | None:
         indices = [check.key % len(holder)] if kind is checks.Item and holder else indices
         return Words([start + _LENGTH, start + _LIST_ITEMS], [items + index for index in indices])
     has_own_order = isinstance(holder, OrderedDict) and kind is checks.Contents and len(check.value) > 1
-    if isinstance(holder, dict) and not has_own_order and _shows_writes(holder):
+    if isinstance(holder, dict) and not has_own_order and _shows_writes(holder) and _versions_work():
         return Words(dicts=[holder])
     return None
 
