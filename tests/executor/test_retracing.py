@@ -245,3 +245,15 @@ def test_any_order_of_changes_gives_the_eager_results(seed, monkeypatch):
         changes[rng.integers(len(changes))](int(rng.integers(3)))
         for owner.steps in range(3):
             assert owner.traced() == owner.eager() and owner.is_traced()
+
+
+def test_compiled_code_reads_and_writes_plain_tensors_in_place():
+    owner = Owner(lambda self: self.count.add_(1) * self.columns[1] + self.model.first_bias, nn.Linear(2, 2))
+    table = torch.ones(2, 2)
+    owner.count, owner.columns, owner.model.first_bias = torch.zeros(()), table.unbind(1), owner.model.bias.detach()[:1]
+    owner.executor = CompiledExecutor()
+    owner.traced()
+    table.numpy()[:, 1], owner.model.bias.data[0] = (3, 4), 0.5
+    expected = owner.model(torch.tensor([[1.0, 2.0]])).detach() * torch.tensor([6.5, 8.5])
+    torch.testing.assert_close(torch.tensor(owner.traced()), expected)
+    assert owner.count == 2 and owner.is_traced()

@@ -112,7 +112,7 @@ def role_of(kind: type) -> Role:
 def is_pure(native: Any) -> bool:
     """Whether a native function or class gives the same for the same arguments, and changes nothing but those."""
     module = str(native.__module__)
-    return native is os.fspath or (
+    return native in (os.fspath, sys.intern) or (
         _package(module) in _PURE and "numpy.random" not in module and native.__name__ not in _IMPURE
     )
 
