@@ -22,7 +22,7 @@ TORCH_CALLS = {
 }
 # The tests of the operations cover what these add.
 SLOW = ("activations", "losses", "attention", "cells", "conv2d", "norms", "batch_norms", "gru", "noise")
-SLOW += ("between_layers", "stock_transformer")
+SLOW += ("between_layers", "stock_transformer", "samples")
 
 
 class Predictor(Regressor):

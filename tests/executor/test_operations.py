@@ -95,6 +95,7 @@ def updating(x):
 # Functions of floats [4, 5, 6] and of indices [4, 5] below 4.
 ON_ANY_VALUES = {
     "clamp": lambda x, i: (x.clamp(-1, 0.5), x.clamp(x[0], x[1]), x.clamp(max=0), functional.hardtanh(x)),
+    "lerp": lambda x, i: (x.lerp(x.flip(0), 0.1), x.lerp(x.flip(0), 0.9)),
     "powers": lambda x, i: [x**power for power in (1, 2, 3, -1, -2)],
     "division": lambda x, i: (x % 0.75, x.detach() // 0.7, x.detach() // x[0].detach(), i // 3, -i % 3, -i // 3),
     "nan_to_num": lambda x, i: (x.nan_to_num(), x.nan_to_num(1, 2, 3), i.div(2, rounding_mode="floor")),

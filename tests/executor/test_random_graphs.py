@@ -30,8 +30,6 @@ def disagreements(seeds, length=10):
     return wrong
 
 
-@pytest.mark.parametrize(
-    "first", [0, 50, *(pytest.param(first, marks=pytest.mark.slow) for first in range(100, 1000, 50))]
-)
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(50, 1000, 50))])
 def test_random_graphs_match_eager(first):
     assert disagreements(range(first, first + 50)) == {}
