@@ -141,6 +141,13 @@ def test_an_attribute_of_a_nested_object(holder):
     assert_follows(owner, lambda: setattr(owner.cfg.inner, "gain", 3.0))
 
 
+@pytest.mark.parametrize("holder", ["namespace", "easydict", "Validated"])
+def test_an_attribute_that_was_missing(holder):
+    owner = Owner(lambda self: getattr(self.cfg, "later", 1.0) + ("later" in vars(type(self.cfg))))
+    owner.cfg = HOLDERS[holder]()
+    assert_follows(owner, lambda: vars(owner.cfg).update(later=3.0))
+
+
 def through_arguments(*arguments, **keywords):
     return [*arguments, *keywords.values()][0].gain
 

@@ -108,6 +108,7 @@ class Calls:
 
     def _method(self, holder: Any, name: str, arguments: Sequence[Any]) -> Any:
         """Return the result of a native method, or MISSING where its operands are to escape."""
+        holder = _behind_proxy(holder)
         kind, key = type(holder), arguments[0] if arguments else MISSING
         if kind is str and are_scalars(arguments) and name in ("lower", "upper", "strip", "format", "replace"):
             return attempt(getattr(holder, name), *arguments)
@@ -138,12 +139,10 @@ class Calls:
 
     def item(self, holder: Any, key: Any) -> Any:
         """Return `holder[key]`."""
-        kind = type(holder)
+        kind = type(holder := _behind_proxy(holder))
         if kind is Unseen or role_of(kind) is Role.TENSOR:
             self.lose([key])
             return UNKNOWN if holder is UNKNOWN else FRESH
-        if kind is types.MappingProxyType:
-            return self.item(gc.get_referents(holder)[0], key)
         if type(method := self.attributes.special(holder, "__getitem__")) is types.FunctionType:
             return self.attributes.result_of(method, holder, key)
         if issubclass(kind, dict) and _is_key(key) and (value := self._entry(holder, key)) is not MISSING:
@@ -157,7 +156,7 @@ class Calls:
         return UNKNOWN
 
     def contains(self, holder: Any, key: Any) -> Unseen:
-        if type(holder) is not Unseen:
+        if type(holder := _behind_proxy(holder)) is not Unseen:
             if type(self.attributes.special(holder, "__contains__")) is types.FunctionType:
                 return FRESH
             if issubclass(type(holder), dict) and _is_key(key):
@@ -190,6 +189,11 @@ class Calls:
         is_table = last in ("__dict__", "_modules", "_parameters", "_buffers")
         name = f"{stem}.{key}" if is_table else f"{name}[{key!r}]"
         return self.reads.presence(holder, key, name) if presence_only else self.reads.entry(holder, key, name)
+
+
+def _behind_proxy(holder: Any) -> Any:
+    """A class's `__dict__` is such a proxy."""
+    return gc.get_referents(holder)[0] if type(holder) is types.MappingProxyType else holder
 
 
 def _is_key(key: Any) -> bool:
