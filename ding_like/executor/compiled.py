@@ -1,7 +1,8 @@
 """The executor that compiles each step to C. The compiler is the package `c`."""
 
+import bisect
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ from torch import Tensor
 from ding_like.executor.c import toolchain
 from ding_like.executor.c.lowering import lower
 from ding_like.executor.c.program import Bound, Program
-from ding_like.executor.c.scan import NativeScan
-from ding_like.executor.eager import Call, at_step, leaves_of, steps_in
+from ding_like.executor.c.scan import NativeScan, Plan, run_turns
+from ding_like.executor.eager import Call, Phase, Schedules, inputs_at, leaves_of, steps_in, turns_of
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.traced import TracingExecutor
 from ding_like.executor.tracing import Step, Trace, first_line, trace
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import Tree, tree_map, unstack
 
 _INDUCTOR = "Inductor"
 """What compiled the steps of a state without a version."""
@@ -50,11 +51,33 @@ class CompiledExecutor(TracingExecutor):
         carry: Tree | None = None,
         limits: Mapping[str, float] | None = None,
     ) -> dict[str, Any]:
-        steps, first = steps_in(inputs), tuple(tree_map(functools.partial(at_step, 0), tree) for tree in inputs)
+        steps, first = steps_in(inputs), inputs_at(0, inputs)
         step = self.step_for(owner, method, first if carry is None else (carry, *first), constants, training, steps)
         if not isinstance(step, CompiledStep) or step.traced.on_device:
             return super().scan(owner, method, inputs, constants, training, carry, limits)
         return step.scan(steps, leaves_of(inputs), carry, limits)[0]
+
+    def scan_phases(
+        self, owner: Any, method: str, phases: Sequence[Phase], schedules: Schedules, limits: Mapping[str, float]
+    ) -> list[dict[str, Any]]:
+        entries, steps = [], []
+        for _, inputs, constants in phases:
+            entry, leaves = self.entry(owner, method, inputs_at(0, inputs), constants, True)
+            step = entry.ready(leaves, calls=0)  # If a later phase is not ready, `run` counts the calls of all.
+            if not isinstance(step, CompiledStep) or step.traced.on_device:
+                return super().scan_phases(owner, method, phases, schedules, limits)
+            entries.append(entry)
+            steps.append(step)
+        for entry, phase in zip(entries, phases, strict=True):
+            entry.allowance.calls += len(phase.steps)
+        plans = [step.plan(phase, schedules, limits) for step, phase in zip(steps, phases, strict=True)]
+        turns = turns_of(phases)
+        done = run_turns([step.loop for step in steps], plans, turns)
+        outputs = [
+            unstack(step.named([each[: bisect.bisect_left(phase.steps, done)] for each in plan.outputs]))
+            for step, plan, phase in zip(steps, plans, phases, strict=True)
+        ]
+        return [outputs[which][turn] for which, turn in turns[:done]]
 
     def _note_compiler(self) -> None:
         if self.built_with == _INDUCTOR:  # Whether or not there is a C compiler.
@@ -98,25 +121,36 @@ class CompiledStep:
         return self.traced.outputs_from(list(map(self._copy, self.results)))
 
     @functools.cached_property
-    def _loop(self) -> NativeScan:
+    def loop(self) -> NativeScan:
         return NativeScan(self.run, self.inputs, self.results)
 
     def scan(
         self, steps: int, leaves: list[Any], carry: Tree | None, limits: Mapping[str, float] | None
     ) -> tuple[dict[str, Any], int]:
         """Return what `Executor.scan` does, and how many steps ran."""
-        places, scalars, carried = self.traced.outputs, self.traced.scalars, []
+        carried = []
         if carry is not None:  # The method may return its keys in another order.
-            carried = leaves_of([tree_map(lambda _, place: place, carry, places["carry"])])
+            carried = leaves_of([tree_map(lambda _, place: place, carry, self.traced.outputs["carry"])])
             for buffer, leaf, place in zip(self.inputs, leaves_of([carry]), carried, strict=False):
                 if (buffer.shape, buffer.dtype) != (self.results[place].shape, self.results[place].dtype):
                     raise ValueError("A scan's carry must keep its shapes and types from step to step.")
                 buffer[...] = leaf
-        bounds = np.array([limits.get(name, np.nan) for name in scalars], np.float64) if limits else None
-        stacked, done = self._loop(steps, leaves, carried, bounds)
+        stacked, done = self.loop(steps, leaves, carried, self._bounds(limits))
         for place in carried:
             stacked[place] = self.results[place].copy()
-        output = tree_map(stacked.__getitem__, places)
-        if scalars:
-            output.update(zip(scalars, stacked[-1].T.astype(np.float64), strict=True))
-        return output, done
+        return self.named(stacked), done
+
+    def plan(self, phase: Phase, schedules: Schedules, limits: Mapping[str, float]) -> Plan:
+        arrays = [(tensor.numpy(), values) for tensor, values in schedules]
+        writes = [(array, np.array(values, array.dtype)[phase.steps]) for array, values in arrays]
+        return self.loop.plan(len(phase.steps), leaves_of(phase.inputs), (), self._bounds(limits), writes)
+
+    def named(self, stacked: list[Any]) -> dict[str, Any]:
+        """From the results of a loop to the method's outputs, [T, ...]."""
+        output = tree_map(stacked.__getitem__, self.traced.outputs)
+        if self.traced.scalars:
+            output.update(zip(self.traced.scalars, stacked[-1].T.astype(np.float64), strict=True))
+        return output
+
+    def _bounds(self, limits: Mapping[str, float] | None) -> np.ndarray | None:
+        return np.array([limits.get(name, np.nan) for name in self.traced.scalars], np.float64) if limits else None

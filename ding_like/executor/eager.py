@@ -1,7 +1,7 @@
 """The reference executor: it calls the method."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,20 @@ class Rows(NamedTuple):
 
     table: Any
     index: Any
+
+
+class Phase(NamedTuple):
+    """The steps of `Executor.scan_phases` that share their constants and shapes."""
+
+    steps: list[int]
+    """Their places in the whole loop, rising."""
+    inputs: tuple[Tree, ...]
+    """As for a scan of these steps alone."""
+    constants: dict[str, Any]
+
+
+Schedules = Sequence[tuple[Tensor, Sequence[float]]]
+"""Scalar tensors, each with the value that it is given before each step of a loop."""
 
 
 def set_mode(owner: Any, training: bool) -> None:
@@ -98,14 +112,28 @@ class Executor:
         """
         outputs = []
         for step in range(steps_in(inputs)):
-            own = tuple(tree_map(functools.partial(at_step, step), tree) for tree in inputs)
+            own = inputs_at(step, inputs)
             outputs.append(self.run(owner, method, own if carry is None else (carry, *own), constants, training))
             if carry is not None:
                 carry = outputs[-1].pop("carry")
-            if limits and not all(outputs[-1][name] <= limit for name, limit in limits.items()):
+            if limits and exceeds(outputs[-1], limits):
                 break
         stacked = tree_map(_stack, *outputs)
         return stacked if carry is None else stacked | {"carry": carry}
+
+    def scan_phases(
+        self, owner: Any, method: str, phases: Sequence[Phase], schedules: Schedules, limits: Mapping[str, float]
+    ) -> list[dict[str, Any]]:
+        """Train through steps whose phases take turns, and return the outputs of each. `limits` are as in `scan`."""
+        outputs = []
+        for step, (which, turn) in enumerate(turns_of(phases)):
+            for tensor, values in schedules:
+                tensor.fill_(values[step])
+            _, inputs, constants = phases[which]
+            outputs.append(self.run(owner, method, inputs_at(turn, inputs), constants, True))
+            if exceeds(outputs[-1], limits):
+                break
+        return outputs
 
     def another(self) -> "Executor":
         """Return a new executor of this kind, for steps that must not count as this one's or have another owner."""
@@ -144,6 +172,20 @@ def steps_in(inputs: tuple[Tree, ...]) -> int:
 
 def at_step(step: int, leaf: Any) -> Any:
     return leaf.table[leaf.index[step]] if isinstance(leaf, Rows) else leaf[step, ...]
+
+
+def inputs_at(step: int, inputs: tuple[Tree, ...]) -> tuple[Tree, ...]:
+    return tuple(tree_map(functools.partial(at_step, step), tree) for tree in inputs)
+
+
+def turns_of(phases: Sequence[Phase]) -> list[tuple[int, int]]:
+    """Return for each step the number of its phase, and its place among that phase's steps."""
+    turns = {step: (which, turn) for which, phase in enumerate(phases) for turn, step in enumerate(phase.steps)}
+    return [turns[step] for step in range(len(turns))]
+
+
+def exceeds(output: Mapping[str, Any], limits: Mapping[str, float]) -> bool:
+    return not all(output[name] <= limit for name, limit in limits.items())
 
 
 def _stack(*steps: Any) -> Any:

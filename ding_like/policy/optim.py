@@ -34,9 +34,12 @@ class Scheduled(nn.Module):
         # Not saved: it follows from the config and the step count, so a rate overridden on resuming takes effect.
         self.register_buffer("value", torch.tensor(float(self.current)), persistent=False)
 
+    def at(self, env_step: int, max_env_step: int | None) -> float:
+        return self.setting.at(env_step, max_env_step) if isinstance(self.setting, Schedule) else self.setting
+
     def move_to(self, env_step: int, max_env_step: int | None) -> None:
         if isinstance(self.setting, Schedule):
-            self.current = self.setting.at(env_step, max_env_step)
+            self.current = self.at(env_step, max_env_step)
             self.value.fill_(self.current)
 
 

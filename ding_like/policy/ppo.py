@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor
 
 from ding_like.config.algorithms.ppo import PPOConfig
+from ding_like.executor.eager import exceeds
 from ding_like.model import VAC
 from ding_like.policy.on_policy import OnPolicy
 from ding_like.policy.optim import Adam, Scheduled
-from ding_like.policy.updating import exceeds
 from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ding_like.executor.eager import Rows
+from ding_like.executor.eager import Phase, Rows
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import move_target
-from ding_like.policy.updating import FEWEST_IN_SCAN
+from ding_like.policy.updating import FEWEST_IN_SCAN, FINITE_LOSS
 from ding_like.rl_utils.returns import bootstrap_discount
 from ding_like.rl_utils.shapes import require_same_shape
+from ding_like.utils import stopwatch
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import tree_map
@@ -56,27 +57,40 @@ class ReplayPolicy(Policy):
         """Do what `learn` would for `steps` batches of `rows`, given one after another, and yield each one's metrics.
 
         Observations may be `Rows`. With a `clock`, schedules stand there for the first update, and count updates.
-        A call of the executor ends only where the phase changes, or the host moves a target or a schedule.
+        A call of the executor ends only where the host moves a target.
         """
-        columns, first, is_scheduled = self.update_columns(batches), 0, clock is not None and bool(self._schedules)
+        columns, first = self.update_columns(batches), 0
         preludes = [self.prelude(self.update_count + step, rows) for step in range(steps)]
-        for end, (noise, phase, target_share) in enumerate(preludes, 1):
-            goes_on = end < steps and (preludes[end].phase, len(preludes[end].noise)) == (phase, len(noise))
-            if goes_on and target_share is None and not is_scheduled:
+        for end, (_, _, target_share) in enumerate(preludes, 1):
+            if end < steps and target_share is None:
                 continue
-            if clock is not None:
-                self.set_env_step(clock + first)
-            if end - first < FEWEST_IN_SCAN:  # As `run_updates` would, but without stacking them first.
+            groups: dict[Any, list[int]] = {}
+            for step, (noise, phase, _) in enumerate(preludes[first:end]):
+                groups.setdefault((len(noise), *phase.items()), []).append(step)
+            if end - first < FEWEST_IN_SCAN * len(groups):
                 for step in range(first, end):
+                    if clock is not None:
+                        self.set_env_step(clock + step)
                     batch = tree_map(functools.partial(_rows_of, slice(step * rows, (step + 1) * rows)), columns)
-                    yield self.run_update(batch, *preludes[step].noise, **phase)
+                    yield self.run_update(batch, *preludes[step].noise, **preludes[step].phase)
             else:
-                batch = tree_map(functools.partial(_stacked, slice(first * rows, end * rows), rows), columns)
-                noises = map(np.array, zip(*(each.noise for each in preludes[first:end]), strict=True))
-                yield from self.run_updates((batch, *noises), dict(phase))
+                phases = [_phase(columns, rows, preludes, first, group) for group in groups.values()]
+                yield from self._run_phases(phases, end - first, None if clock is None else clock + first)
             if target_share is not None:
                 self.move_target_by(target_share)
             first = end
+
+    def _run_phases(self, phases: list[Phase], steps: int, clock: int | None) -> Iterator[dict[str, Any]]:
+        self._before_updates(steps)
+        clocks = range(0) if clock is None else range(clock, clock + steps)
+        moving = {each: [each.at(now, self.max_env_step) for now in clocks] for each in self._schedules if clocks}
+        schedules, start = [(each.value, values) for each, values in moving.items()], stopwatch.clock()
+        outputs = self.executor.scan_phases(self, "update", phases, schedules, FINITE_LOSS)
+        stopwatch.SECONDS["updates"] += stopwatch.clock() - start
+        for step, output in enumerate(outputs):
+            for schedule, values in moving.items():
+                schedule.current = values[step]
+            yield self._counted(output)
 
     def move_target_by(self, share: float) -> None:
         move_target(self.get_submodule("target_model"), self.model, share)
@@ -93,11 +107,19 @@ def _rows_of(span: slice, leaf: Any) -> Any:
     return leaf.table.take(leaf.index[span], 0) if isinstance(leaf, Rows) else leaf[span]
 
 
-def _stacked(span: slice, rows: int, leaf: Any) -> Any:
-    """From batches one after another to some of them, [T, B, ...]."""
-    if isinstance(leaf, Rows):
-        return Rows(leaf.table, leaf.index[span].reshape(-1, rows))
-    return leaf[span].reshape(-1, rows, *leaf.shape[1:])
+def _phase(columns: dict[str, Any], rows: int, preludes: list[Prelude], first: int, steps: list[int]) -> Phase:
+    """Gather the inputs of some steps of a loop that begins at the batch `first`."""
+    chosen = np.array(steps) + first
+
+    def stacked(leaf: Any) -> Any:
+        if isinstance(leaf, Rows):
+            return Rows(leaf.table, stacked(leaf.index))
+        batches = leaf[: len(preludes) * rows].reshape(len(preludes), rows, *leaf.shape[1:])
+        is_one_span = steps[-1] - steps[0] < len(steps)  # A slice copies nothing.
+        return batches[chosen[0] : chosen[-1] + 1] if is_one_span else batches[chosen]
+
+    noises = map(np.array, zip(*(preludes[step].noise for step in chosen), strict=True))
+    return Phase(steps, (tree_map(stacked, columns), *noises), dict(preludes[chosen[0]].phase))
 
 
 def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Running a policy's `update`, once or many times in one call, with the checks and the count that go with it."""
 
-import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ding_like.executor import Executor
-from ding_like.executor.eager import at_step, steps_in
+from ding_like.executor.eager import exceeds, inputs_at, steps_in
 from ding_like.policy.model_checks import require_same_parameters
 from ding_like.policy.modes import Modes
 from ding_like.policy.optim import Scheduled
@@ -18,7 +17,7 @@ from ding_like.policy.team import Team
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import TrainingError
 from ding_like.utils.stopwatch import SECONDS, clock
-from ding_like.utils.tree import Tree, tree_map, unstack
+from ding_like.utils.tree import Tree, unstack
 
 FINITE_LOSS = {"total_loss": sys.float_info.max}
 """The `limits` that end a scan at a loss of NaN or infinity."""
@@ -67,8 +66,7 @@ class Updating(nn.Module):
         steps, limits = steps_in(inputs), limits or {}
         if steps < FEWEST_IN_SCAN or not self.can_loop:
             for step in range(steps):
-                own = (tree_map(functools.partial(at_step, step), tree) for tree in inputs)
-                yield (output := self.run_update(*own, **constants))
+                yield (output := self.run_update(*inputs_at(step, inputs), **constants))
                 if exceeds(output, limits):
                     break
             return
@@ -95,7 +93,3 @@ class Updating(nn.Module):
         for name, rate in self._rates.items():
             output[name] = rate.current
         return output
-
-
-def exceeds(output: Mapping[str, Any], limits: Mapping[str, float]) -> bool:
-    return not all(output[name] <= limit for name, limit in limits.items())

@@ -7,6 +7,7 @@ import pytest
 from ding_like.config import load_config
 from ding_like.data import create_dataset
 from ding_like.entry.pipeline import train
+from ding_like.executor import compiled
 from ding_like.framework import OfflineRLContext, ding_init, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.middleware import strides
@@ -66,11 +67,13 @@ def test_each_algorithm_learns_the_same(monkeypatch, taken, name):
     assert taken == [1, 10, 1]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["iql", "td3_bc"])
-def test_so_does_a_compiled_run(monkeypatch, taken, name):
-    assert_strides_change_nothing(monkeypatch, name, CASES[name][0], *CASES[name][1], "runtime.executor=compiled")
-    assert taken == [1, 10, 1]
+@pytest.mark.parametrize("name", ["td3_bc", *(pytest.param(name, marks=pytest.mark.slow) for name in ("iql", "doge"))])
+def test_so_does_a_compiled_run_with_phases_and_schedules_in_one_call(monkeypatch, taken, name):
+    done, run_turns = [], compiled.run_turns
+    monkeypatch.setattr(compiled, "run_turns", lambda *given: done.append(run_turns(*given)) or done[-1])
+    more = ["policy.learn.target_update_freq=1", *["policy.learn.train_d_steps=9"] * (name == "doge")]
+    assert_strides_change_nothing(monkeypatch, name, FALLING, "max_train_iter=30", "runtime.executor=compiled", *more)
+    assert taken == [1, 28, 1] and done == [28]
 
 
 def test_logs_evaluations_and_the_stop_fall_on_the_same_updates(monkeypatch, taken):

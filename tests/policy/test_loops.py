@@ -17,6 +17,7 @@ from ding_like.executor.eager import Rows
 from ding_like.framework import middleware as stock
 from ding_like.policy import DQNPolicy, updating
 from ding_like.policy.advantages import final_rows
+from ding_like.policy.replay import ReplayPolicy
 from ding_like.policy.updating import Updating
 from ding_like.utils import POLICY_REGISTRY, Batch
 from ding_like.utils.errors import TrainingError
@@ -36,7 +37,7 @@ ONLINE = {
     "iqn": (ROUNDS, COPIES),
     "rainbow": (ROUNDS, "policy.priority=false", "policy.priority_IS_weight=false"),
     "ddpg": (ROUNDS,),
-    "td3": (ROUNDS, "policy.learn.actor_update_freq=7"),
+    "td3": ("policy.learn.update_per_collect=13",),
     "sac": (ROUNDS, "policy.other.replay_buffer.replay_buffer_size=70"),
     "discrete_sac": (ROUNDS,),
     "a2c": ("policy.learn.batch_size=10",),
@@ -49,6 +50,8 @@ def counting_scans(patch):
     """Return a list that gets the number of updates in each scan."""
     lengths, unstack = [], updating.unstack
     patch.setattr(updating, "unstack", lambda outputs: lengths.append(len(outputs["total_loss"])) or unstack(outputs))
+    run_phases = ReplayPolicy._run_phases
+    patch.setattr(ReplayPolicy, "_run_phases", lambda *given: lengths.append(given[2]) or run_phases(*given))
     return lengths
 
 

@@ -72,3 +72,18 @@ EXPORT i64 run_scan(const Scan *scan, i64 first, i64 end) {
   }
   return 0;
 }
+
+/* One step of a loop in which several scans take turns. */
+typedef struct {
+  const Scan *scan;
+  i64 step;
+} Turn;
+
+/* As `run_scan`, but a failure gives minus the number of the turn, counted from 1. */
+EXPORT i64 run_turns(const Turn *turns, i64 first, i64 end) {
+  for (i64 at = first; at < end; at++) {
+    i64 stopped = run_scan(turns[at].scan, turns[at].step, turns[at].step + 1);
+    if (stopped) return stopped < 0 ? -(at + 1) : at + 1;
+  }
+  return 0;
+}

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from ding_like.executor.eager import Rows
 _SECONDS_PER_CALL = 0.1
 
 
+class Plan(NamedTuple):
+    """A `Scan` of driver.c, the arrays that it fills, and the others that it points into."""
+
+    scan: np.ndarray
+    outputs: list[Any]
+    alive: list[np.ndarray]
+
+
 class NativeScan:
     """Loops over a step, whose inputs and results are the given arrays. The carry's inputs come first."""
 
@@ -21,8 +29,7 @@ class NativeScan:
         self._step, self._table, self._results = step, _address(step.table), results
         self._inputs_at = [(_address(array), array.nbytes) for array in inputs]
         self._results_at = [_address(array) for array in results]
-        self._steps_per_call, self._run_scan = 1, driver()["run_scan"]
-        self._run_scan.restype, self._run_scan.argtypes = ctypes.c_int64, [ctypes.c_void_p, *[ctypes.c_int64] * 2]
+        self._run_scan, self._run_turns = _Paced("run_scan"), _Paced("run_turns")
 
     def __call__(
         self, steps: int, leaves: Sequence[Any], carried: Sequence[int], limits: np.ndarray | None
@@ -32,9 +39,25 @@ class NativeScan:
         The results at the places in `carried` feed the first inputs, and come back as None. `leaves` feed the other
         inputs. `limits` has an entry, or NaN, for each scalar in the last result.
         """
-        alive: list[np.ndarray] = []
+        plan = self.plan(steps, leaves, carried, limits)
+        if (done := self._run_scan(plan.scan, steps)) < 0:
+            self._step.raise_failure()
+        return [None if output is None else output[:done] for output in plan.outputs], done
+
+    def plan(
+        self,
+        steps: int,
+        leaves: Sequence[Any],
+        carried: Sequence[int],
+        limits: np.ndarray | None,
+        writes: Sequence[tuple[np.ndarray, np.ndarray]] = (),
+    ) -> Plan:
+        """Each of `writes` is an array, and the contents that it gets before each step."""
+        alive: list[np.ndarray] = [] if limits is None else [limits]
         moves: list[int] = []  # These and `scan` are the structures of driver.c.
-        for (to, size), leaf in zip(self._inputs_at[len(carried) :], leaves, strict=True):
+        targets = [*self._inputs_at[len(carried) :], *((_address(array), array.nbytes) for array, _ in writes)]
+        leaves = [*leaves, *(contents for _, contents in writes)]
+        for (to, size), leaf in zip(targets, leaves, strict=True):
             alive.append(source := _with_dense_rows(leaf.table if isinstance(leaf, Rows) else leaf))
             moves += to, 0, _address(source), source.strides[0]
             if isinstance(leaf, Rows):
@@ -55,16 +78,31 @@ class NativeScan:
         alive.append(all_moves := np.array(moves, np.int64))
         checks = (0, 0, 0) if limits is None else (len(limits), self._results_at[-1], _address(limits))
         scan = np.array([self._table, len(leaves), len(outputs), _address(all_moves), *checks], np.int64)
-        done = self._run(_address(scan), steps)
-        return [None if output is None else output[:done] for output in outputs], done
+        return Plan(scan, outputs, alive)
 
-    def _run(self, scan: int, steps: int) -> int:
-        first = 0
+
+def run_turns(loops: Sequence[NativeScan], plans: Sequence[Plan], turns: Sequence[tuple[int, int]]) -> int:
+    """Run one step of one plan for each pair of their numbers in `turns`, and return how many ran."""
+    scans = [_address(plan.scan) for plan in plans]
+    table = np.array([(scans[which], step) for which, step in turns], np.int64)
+    if (done := loops[0]._run_turns(table, len(turns))) < 0:
+        loops[turns[-done - 1][0]]._step.raise_failure()
+    return done
+
+
+class _Paced:
+    """A loop of driver.c, run in pieces of about `_SECONDS_PER_CALL`."""
+
+    def __init__(self, name: str) -> None:
+        self._steps_per_call, self._loop = 1, driver()[name]
+        self._loop.restype, self._loop.argtypes = ctypes.c_int64, [ctypes.c_void_p, *[ctypes.c_int64] * 2]
+
+    def __call__(self, table: np.ndarray, steps: int) -> int:
+        """Return how many steps ran, or a negative number if one failed."""
+        first, address = 0, _address(table)
         while first < steps:
             end, began = min(steps, first + self._steps_per_call), perf_counter()
-            if stopped := self._run_scan(scan, first, end):
-                if stopped < 0:
-                    self._step.raise_failure()
+            if stopped := self._loop(address, first, end):
                 return stopped
             self._steps_per_call = 1 + int((end - first) * _SECONDS_PER_CALL / (perf_counter() - began + 1e-6))
             first = end

@@ -1,6 +1,7 @@
 """A scan, eager or native, against the loop that it stands for."""
 
 import copy
+import functools
 import signal
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import nn
 
 from ding_like.executor import Executor, Rows
 from ding_like.executor.compiled import CompiledExecutor
+from ding_like.executor.eager import Phase
 from tests.executor.stand_ins import Regressor
 
 both = pytest.mark.parametrize("kind", [Executor, CompiledExecutor])
@@ -76,6 +78,49 @@ def test_a_native_loop_of_updates_gives_the_bits_of_single_calls():
     assert output["loss"].tolist() == losses
     assert all(map(torch.equal, looped.state_dict().values(), single.state_dict().values()))
     assert scanner.state_dict() == executor.state_dict()
+
+
+class Alternating(Summer):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(()))
+        self.register_buffer("rate", torch.zeros(()))
+
+    def move(self, x, *, doubles):
+        if doubles:
+            return {"total": self.total.mul_(2).clone(), "picked": torch.arange(3.0).gather(0, x).sum()}
+        return {"total": self.total.add_(self.rate * x.sum()).clone()}
+
+
+def alternated(executor, owner, limit, picks=(2, 1)):
+    adding = Phase([0, 2, 3], (np.array([[1], [2], [3]], np.float32),), {"doubles": False})
+    doubling = Phase([1, 4], (np.array(picks)[:, None],), {"doubles": True})
+    return executor.scan_phases(owner, "move", [adding, doubling], [(owner.rate, [1, 2, 3, 4, 5])], {"total": limit})
+
+
+@both
+@pytest.mark.parametrize(("limit", "steps"), [(99, 5), (7, 3), (0, 1)])
+def test_phases_take_turns_under_a_schedule_until_a_limit(kind, limit, steps):
+    executor, owner = kind(), Alternating()
+    # 1 * 1, doubled, plus 3 * 2, plus 4 * 3, doubled.
+    expected = [{"total": 1}, {"total": 2, "picked": 2}, {"total": 8}, {"total": 20}, {"total": 40, "picked": 1}]
+    assert alternated(executor, owner, limit) == expected[:steps]
+    assert (owner.rate, owner.total) == (steps, expected[steps - 1]["total"])
+    assert kind is Executor or list(executor.is_compiled.values()) == [True, True]
+
+
+def test_a_failure_in_a_later_phase_is_raised():
+    with pytest.raises(IndexError):
+        alternated(CompiledExecutor(), Alternating(), 99, picks=(2, 3))
+
+
+def test_phases_that_begin_eagerly_are_counted_as_single_calls():
+    looped, single = CompiledExecutor(eager_calls=2), CompiledExecutor(eager_calls=2)
+    single.scan_phases = functools.partial(Executor.scan_phases, single)
+    for executor in (looped, single):
+        owner = Alternating()
+        assert [alternated(executor, owner, 999)[-1]["total"] for _ in range(2)] == [40, 200]
+    assert looped.state_dict() == single.state_dict()
 
 
 class Endless(Summer):
