@@ -1,5 +1,6 @@
 """Middleware of one class keep their own states, and state in globals, classes and iterators is reported."""
 
+import functools
 import itertools
 import re
 import sys
@@ -132,6 +133,19 @@ def test_state_that_a_method_hides_is_reported(call, named, monkeypatch):
     kind = type("Mine", (Hides,), {"__call__": call, "__module__": __name__})
     go([kind()], 2)
     assert resume([kind()], 3).startswith(f"{named} changed during the run")
+
+
+PLANT = {"leak": 0}
+
+
+def curriculum(ctx, step=1):
+    PLANT["leak"] += step
+
+
+@pytest.mark.parametrize("middleware", [curriculum, functools.partial(curriculum, step=2)])
+def test_a_global_that_a_plain_function_changes_is_reported(middleware):
+    go([middleware], 2)
+    assert resume([middleware], 3).startswith("PLANT (in curriculum) changed during the run")
 
 
 def test_a_global_that_a_state_dict_saves_is_not_reported():

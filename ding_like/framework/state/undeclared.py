@@ -69,7 +69,8 @@ class Undeclared:
         methods = {name for kind in type(owner).__mro__ if not is_stock(kind) for name in vars(kind)}
         code = UserCode(owner, {"__call__", *(name for name in methods if not name.startswith("__"))})
         self._used |= code.names
-        self._saved_by_hand |= UserCode(owner, ("state_dict", "get_extra_state")).names
+        if savers := [name for name in ("state_dict", "get_extra_state") if hasattr(owner, name)]:
+            self._saved_by_hand |= UserCode(owner, savers).names  # Of a plain function, these would be all its names.
         holders = code.holders.values()
         kinds = [base for each in holders for base in (each if isinstance(each, type) else type(each)).__mro__]
         return [
