@@ -281,7 +281,7 @@ def test_the_header_is_not_overwritten_and_bad_requests_name_their_cure(monkeypa
     assert Path("policy.h").read_text() == "mine"
     Path("other.h").mkdir()
     assert "other.h is a folder" in refused("export", source, "--out", "other.c", "--force")
-    for name in ('a"b.c', "a??=.c", "math.c"):
+    for name in ('a"b.c', "a??=.c", "math.c", "signal.c", "Stdio.c"):
         assert "Choose a name such as policy.c" in refused("export", source, "--out", name)
     monkeypatch.setenv("CC", "no-such-compiler")
     assert "checked before it is written, but CC=no-such-compiler" in refused("export", source, "--out", "a.c")
@@ -313,6 +313,26 @@ def test_the_program_of_the_docs_builds_and_prints_the_policys_action():
     build, start = re.search(r"```bash\ncc (.*)\n(.*)\n```", page).groups()
     run(tool("cc"), *build.split())
     assert int(run(start)) == ding_like.load_policy(source)(np.float32([0.01, -0.2, 0.03, 0.3]))
+
+
+def test_a_failed_sensor_is_reported_and_leaves_the_action_and_the_state():
+    exported(checkpoint("recurrent_ppo", VECTOR, LOPSIDED, sizes=SMALL), "policy.c")
+    Path("main.c").write_text("""
+        #include <math.h>
+        #include <stdio.h>
+        #include "policy.h"
+        int main(void) {
+          static policy_scratch scratch;
+          const float readings[] = {NAN, INFINITY, -INFINITY, -1000};
+          for (int i = 0; i < 4; i++) {
+            float obs[] = {1000, 1000, readings[i]}, state[POLICY_STATE_SIZE] = {7}, action[POLICY_ACTION_SIZE] = {77};
+            int failed = policy_act(&scratch, obs, state, action);
+            printf("%d%d%d ", failed, state[0] == 7, action[0] == 77);
+          }
+        }
+    """)
+    run(tool("gcc"), *C99, "-O2", "main.c", "policy.c", "-lm")
+    assert run("./a.out").split() == ["111", "111", "111", "000"]
 
 
 def test_a_depth_cameras_integers_go_in_and_integers_come_out():

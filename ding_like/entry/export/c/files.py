@@ -99,7 +99,9 @@ class Files:
         words = set(re.findall(r"\w+", "\n".join(steps)))
         unused = [f"(void){name};" for name in ("scratch", *(port.argument for port in ports)) if name not in words]
         tables = [line for name, values in memory.tables.items() for line in _table(name, values)]
-        self.definitions = "\n".join([*tables, *block(self._signature(), [*unused, *steps])])
+        read = [port for port in ports if port.is_input and port.dtype.kind == "f" and port.argument in words]
+        checks = [line for port in read for line in self._refusing_non_finite(port)]
+        self.definitions = "\n".join([*tables, *block(self._signature(), [*unused, *checks, *steps, "return 0;"])])
         self.functions = _declarations("\n".join(steps))
         self.checksum = f"0x{zlib.crc32(self.definitions.encode()):08x}u"
 
@@ -143,6 +145,7 @@ class Files:
                 *_comment(
                     [
                         "Writes the action for one observation. Give raw values: any normalising happens inside.",
+                        "Returns 0. If an input holds NaN or infinity it returns 1, and writes nothing.",
                         "The arrays must not overlap. Calls that run at the same time each need their own scratch.",
                     ]
                 ),
@@ -171,6 +174,11 @@ class Files:
     def _size(self, port: Port) -> str:
         return f"{self.macro}_{port.argument.upper()}_SIZE"
 
+    def _refusing_non_finite(self, port: Port) -> list[str]:
+        """A failed sensor must neither drive an actuator nor spoil the recurrent state."""
+        value = f"{port.argument}[i]"
+        return block(f"for (int32_t i = 0; i < {self._size(port)}; i++)", [f"if (!({value} * 0 >= 0)) return 1;"])
+
     def _described(self, port: Port) -> list[str]:
         role = "Input" if port.is_input else "Output" if port.name == "action" else "Input and output"
         name = port.argument if port.argument == port.name else f"{port.argument}, for {quoted(port.name)}"
@@ -185,7 +193,7 @@ class Files:
             f"{'const ' * port.is_input}{_type_of(port.dtype)} {port.argument}[{self._size(port)}]"
             for port in self.ports
         ]
-        return f"void {self.prefix}_act(\n    " + ",\n    ".join([f"{self.prefix}_scratch *scratch", *arrays]) + ")"
+        return f"int {self.prefix}_act(\n    " + ",\n    ".join([f"{self.prefix}_scratch *scratch", *arrays]) + ")"
 
 
 def _type_of(dtype: np.dtype) -> str:

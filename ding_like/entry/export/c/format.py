@@ -24,7 +24,10 @@ from ding_like.executor.tracing import RefuseHostReads
 from ding_like.utils.errors import ConfigError
 
 # A header of the same name would hide the C library's from the files that include it.
-_TAKEN_NAMES = ("math", "stdint")
+_TAKEN_NAMES = re.compile(
+    "assert|complex|ctype|errno|features|fenv|float|inttypes|iso646|limits|locale|math|setjmp|signal|strings?|tgmath|"
+    "threads|time|uchar|unistd|wchar|wctype|std(align|arg|atomic|bool|def|int|io|lib|noreturn)"
+)
 # The compiler's own <stdint.h> then serves, on a machine that lacks the C library's headers.
 _FREESTANDING = "#undef __STDC_HOSTED__\n#define __STDC_HOSTED__ 0\n"
 
@@ -32,8 +35,10 @@ _FREESTANDING = "#undef __STDC_HOSTED__\n#define __STDC_HOSTED__ 0\n"
 class C:
     def __init__(self, out: Path) -> None:
         # C has no way to escape a character in an #include.
-        if not re.fullmatch(r"[\w .+=,@()-]+", out.stem) or out.stem.lower() in _TAKEN_NAMES:
+        if not re.fullmatch(r"[\w .+=,@()-]+", out.stem):
             raise ConfigError(f"C cannot include a header named {out.stem + '.h'!r}. Choose a name such as policy.c.")
+        if _TAKEN_NAMES.fullmatch(out.stem.lower()):
+            raise ConfigError(f"{out.stem}.h would hide the C library's header. Choose a name such as policy.c.")
         try:
             self._compiler = toolchain.require_compiler()
         except NotCompilableError as reason:
@@ -56,7 +61,7 @@ class C:
 
     def load(self, files: list[bytes]) -> Callable[[Arrays], Arrays]:
         act = self._library(*files)[f"{self._prefix}_act"]
-        act.restype, act.argtypes = None, [ctypes.c_void_p] * (1 + len(self._ports))
+        act.restype, act.argtypes = ctypes.c_int, [ctypes.c_void_p] * (1 + len(self._ports))
         scratch = np.full(self._files.sizes["scratch_bytes"] // 8 + 1, -1, np.int64)  # As floats, these are NaN.
 
         def run(inputs: Arrays) -> Arrays:

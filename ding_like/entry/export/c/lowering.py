@@ -237,6 +237,6 @@ _RULES: dict[str, Callable[..., Sequence[Statement]]] = {
     "sort": _sort,
     "topk": _top,
     **dict.fromkeys(("_to_copy", "clone"), _conversion),
-    "_assert_async": lambda *_, **__: [],  # The file does not check its inputs.
+    "_assert_async": lambda *_, **__: [],  # The file checks only that its inputs are finite.
 }
 """The compiler's own convolutions and pools copy out every window, which a controller has no memory for."""
