@@ -1,6 +1,6 @@
 """One compiled policy that acts for all of a league's frozen opponents, so that none of them costs a trace."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType
@@ -19,6 +19,7 @@ from ding_like.utils.copying import copy_model
 
 _TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
 _TABLES_OF = attrgetter(*_TABLES)
+_TORCHS_OWN, _ABSENT = frozenset(vars(nn.Module())), object()
 _OPAQUE = (FunctionType, ModuleType, partial, type)
 """What their `vars` show is not what they do."""
 
@@ -61,12 +62,23 @@ class _Opponent:
     """`arrays` are a frozen policy's weights, if it is otherwise like the stand-in."""
 
     def __init__(self, policy: Policy, stand_in: Policy) -> None:
-        self.arrays = _arrays_of(policy) if _same_but_for_weights(stand_in, policy) else None
+        self._paired = _pair_up(stand_in, policy)
+        settings = [] if self._paired is None else list(_settings_in_pairs(stand_in, policy))
+        is_alike = self._paired is not None and all(self._compare([each[1:] for each in settings]))
+        self.arrays = _arrays_of(policy) if is_alike else None
+        self._mutable = [(ours, theirs) for name, ours, theirs in settings if _may_change_in_place(name, theirs)]
+        self._verdicts = self._compare(self._mutable)
         self._tables = [table for part in policy.modules() for table in (vars(part), *_TABLES_OF(part))]
         self._copies, self._tensors = [table.copy() for table in self._tables], _tensors_of(policy)
         self._places = list(map(Tensor.data_ptr, self._tensors))
 
+    def _compare(self, pairs: list[tuple[Any, Any]]) -> list[bool]:
+        paired = dict(self._paired or {})
+        return [_alike(ours, theirs, paired) for ours, theirs in pairs]
+
     def has_changed(self) -> bool:
+        if self._mutable and self._compare(self._mutable) != self._verdicts:
+            return True
         try:
             return self._tables != self._copies or self._places != list(map(Tensor.data_ptr, self._tensors))
         except (RuntimeError, ValueError):  # Comparing a tensor or an array with its replacement.
@@ -89,14 +101,27 @@ def _tensors_of(policy: nn.Module) -> list[Tensor]:
     return [*policy.parameters(), *policy.buffers()]
 
 
-def _same_but_for_weights(ours: Policy, theirs: Policy) -> bool:
+def _pair_up(ours: Policy, theirs: Policy) -> dict[int, Any] | None:
+    """Return their modules and tensors by the ids of ours, or None if they differ in type or shape."""
     parts, tensors = [list(ours.modules()), list(theirs.modules())], [_tensors_of(ours), _tensors_of(theirs)]
     kinds = [[type(part) for part in each] for each in parts]
     forms = [[(tensor.shape, tensor.dtype) for tensor in each] for each in tensors]
     if kinds[0] != kinds[1] or forms[0] != forms[1]:
-        return False
-    paired = {id(a): b for a, b in (*zip(*parts, strict=True), *zip(*tensors, strict=True))}
-    return all(_alike(_settings_of(a, ours), _settings_of(b, theirs), paired) for a, b in zip(*parts, strict=True))
+        return None
+    return {id(a): b for a, b in (*zip(*parts, strict=True), *zip(*tensors, strict=True))}
+
+
+def _settings_in_pairs(ours: Policy, theirs: Policy) -> Iterator[tuple[str, Any, Any]]:
+    for our_part, their_part in zip(ours.modules(), theirs.modules(), strict=True):
+        a, b = _settings_of(our_part, ours), _settings_of(their_part, theirs)
+        yield from ((name, a.get(name, _ABSENT), b.get(name, _ABSENT)) for name in a | b)
+
+
+def _may_change_in_place(name: str, value: Any) -> bool:
+    """Torch's own tables are compared with copies, which is quicker. But a hook may have state."""
+    if name in _TORCHS_OWN:
+        return name.endswith("hooks") and bool(value)
+    return not isinstance(value, int | float | str | None)
 
 
 def _settings_of(part: nn.Module, policy: Policy) -> dict[str, Any]:

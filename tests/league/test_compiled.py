@@ -1,6 +1,7 @@
 """Compiled moves: padded batches, and one stand-in for all frozen opponents."""
 
 import copy
+from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -64,13 +65,13 @@ class Tempered(Net):
     def __init__(self):
         super().__init__(None)
         self.temperature, self.scales, self.shift = 1.0, [np.ones(2)], torch.zeros(2)
-        self.layers, self.squash = [self.layer], nn.LeakyReLU()
+        self.layers, self.squash, self.cfg = [self.layer], nn.LeakyReLU(), Namespace(gain=1.0)
 
     def forward(self, obs):
         output = self.squash(self.layers[0](obs))
         return {
             "logit": output[:, :2] * float(self.scales[0][0]) / self.temperature + self.shift,
-            "value": output[:, 2],
+            "value": output[:, 2] * self.cfg.gain,
         }
 
 
@@ -78,6 +79,10 @@ CHANGES = {
     "number": lambda model: setattr(model, "temperature", 2.0),
     "array": lambda model: setattr(model, "scales", [np.full(2, 2.0)]),
     "tensor": lambda model: setattr(model, "shift", torch.ones(2)),
+    "list in place": lambda model: model.scales.insert(0, np.full(2, 2.0)),
+    "array in place": lambda model: model.scales[0].fill(2),
+    "tensor in place": lambda model: model.shift.add_(1),
+    "config in place": lambda model: setattr(model.cfg, "gain", 2.0),
     "setting of a layer": lambda model: setattr(model.squash, "negative_slope", 0.5),
     "layer": lambda model: setattr(model, "squash", nn.Tanh()),
     "hook": lambda model: model.layer.register_forward_hook(lambda *given: given[2] * 2),
