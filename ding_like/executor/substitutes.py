@@ -1,6 +1,7 @@
 """Other spellings, while tracing, of torch's functions that read tensors in Python or hide a loop in one operation."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from ding_like.executor.assertions import assume
 from ding_like.utils.loops import loop_over
 
 
@@ -35,6 +37,11 @@ def _is_all_true(valid: Tensor) -> bool:
     """`torch.distributions` raises unless this holds. The step makes that check at each call."""
     torch._assert_async(valid.all(), "A distribution of torch.distributions was given a value that it does not allow.")
     return True
+
+
+def _truth(condition: Tensor) -> Any:
+    assumed = assume(condition, sys._getframe(2))  # Past `__torch_function__`.
+    return NotImplemented if assumed is None else assumed
 
 
 def _one_hot(input: Tensor, num_classes: int = -1) -> Any:
@@ -118,6 +125,7 @@ def _gru(inputs: Tensor, states: Tensor, *rest: Any) -> Any:
 
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch._is_all_true: _is_all_true,
+    Tensor.__bool__: _truth,
     functional.one_hot: _one_hot,
     torch.lstm: _lstm,
     torch.gru: _gru,

@@ -1,9 +1,11 @@
 """Trace a method, with its backward pass and optimiser, into one graph whose inputs include all state."""
 
 import hashlib
+import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,8 @@ Step = Callable[[list[Any]], dict[str, Any]]
 """Takes the leaves of the inputs, updates its owner's tensors in place, and returns the outputs."""
 
 _READS_ON_HOST = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"})
+_READS_ON_HOST |= {"__dlpack__", "__complex__"}
+_MAKE_TENSORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 _LARGEST_SETTING = 64
 
 
@@ -118,10 +122,9 @@ def _record(trial: Trial, owner: Any, call: Call, for_c: bool) -> Trace:
                 trial.reads.meet(recorder.arguments[name], "a tensor")  # Native code may have reached it.
             if not for_c and not all(map(torch.equal, generators, _generators())):
                 raise NotCompilableError("the model draws random numbers, as dropout does")
-    except NotCompilableError:
-        raise
     except Exception as error:
-        raise NotCompilableError(f"it cannot be traced ({first_line(error)})") from error
+        reason = error if isinstance(error, NotCompilableError) else f"it cannot be traced ({first_line(error)})"
+        raise NotCompilableError(f"{reason}{_users_line(error)}") from error
     names = list(recorder.arguments)
     used = {name: recorder.arguments[name] for name in names[len(leaves) :] if name in recorder.used}
     registered = set(map(id, state_of(owner)))
@@ -139,6 +142,17 @@ def _record(trial: Trial, owner: Any, call: Call, for_c: bool) -> Trace:
         depends_on_mode=trial.guard.reads("training") or any(map(_has_own_modes, owner.modules())),
         settings=[each for each in used.values() if id(each) not in registered and each.numel() <= _LARGEST_SETTING],
     )
+
+
+def _users_line(error: BaseException) -> str:
+    """Point at the innermost line of the user's that led to it, or to the refusal that it reports."""
+    frames = [
+        each for raised in (error, error.__context__) if raised for each in traceback.walk_tb(raised.__traceback__)
+    ]
+    for frame, line in reversed(frames):
+        if not is_library(frame.f_globals.get("__name__")):
+            return f" ({Path(frame.f_code.co_filename).name}:{line})"
+    return ""
 
 
 def _has_own_modes(module: nn.Module) -> bool:
@@ -165,11 +179,19 @@ class RefuseHostReads(TorchFunctionMode):
     """A value that Python reads while tracing would stay a constant for ever."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", None) in _READS_ON_HOST:
-            raise NotCompilableError(f"the model reads a tensor in Python, with {func.__name__}")
-        if getattr(func, "__name__", None) in ("tensor", "as_tensor", "new_tensor") and _lists_tensors(args):
+        name, kwargs = getattr(func, "__name__", None), kwargs or {}
+        if name in _READS_ON_HOST:
+            raise NotCompilableError(f"the model reads a tensor in Python, with {name}")
+        if _lists_tensors(_made_into_tensors(name, args, kwargs)):
             raise NotCompilableError("the model reads tensors in Python, to list them in a new one; use torch.stack")
-        return func(*args, **(kwargs or {}))
+        return func(*args, **kwargs)
+
+
+def _made_into_tensors(name: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Return the arguments whose numbers torch copies out with no operation that a trace would see."""
+    if name in ("__getitem__", "__setitem__"):
+        return args[1] if isinstance(args[1], tuple) else args[1:2]
+    return (*args, *kwargs.values()) if name in _MAKE_TENSORS else ()
 
 
 def _lists_tensors(values: Any) -> bool:

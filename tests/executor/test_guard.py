@@ -393,6 +393,38 @@ def test_a_replaced_function_of_torch(monkeypatch):
     assert_follows(owner, lambda: monkeypatch.setattr(nn.functional, "relu", lambda x, inplace: -x))
 
 
+TENSOR_PATCHES = {
+    "tanh": lambda x: x.tanh(),
+    "sigmoid": lambda x: (x + 1).sigmoid(),
+    "cos": lambda x: next(iter([x])).cos(),
+    "__sub__": lambda x: x - 1,
+    "added": lambda x: (x + 1).added(),
+}
+
+
+@pytest.mark.parametrize("name", TENSOR_PATCHES)
+def test_a_replaced_method_of_tensors(name, request):
+    owner = Owner(lambda self: TENSOR_PATCHES[name](self.held))
+    owner.held, torch.Tensor.added = torch.full((2,), 2.0), lambda x: x
+    for each in {"added", name}:
+        request.addfinalizer(functools.partial(delattr, torch.Tensor, each))
+    assert_follows(owner, lambda: setattr(torch.Tensor, name, lambda x, *_: x.neg()))
+
+
+@pytest.mark.parametrize("place", ["list", "slot"])
+def test_a_new_number_at_the_address_of_an_equal_copy(place):
+    def write(text):
+        for each in ("0", text):  # The first frees the number that was there, and the second takes its memory.
+            owner.held[0] = float(each) if place == "list" else 1.0
+            owner.slots.gain = float(each) if place == "slot" else 1.0
+
+    owner = Owner(lambda self: self.held[0] * self.slots.gain)
+    owner.held, owner.slots = [1.0], Slotted()
+    owner.slots.later = owner.slots.gain  # The traced number stays in the object, in another slot.
+    owner.traced(), write("1")
+    assert_follows(owner, lambda: write("3"))
+
+
 def test_what_the_step_does_not_read_changes_freely():
     def read(self):
         helper = lambda table: table["gain"]  # noqa: E731
@@ -468,6 +500,7 @@ UNGUARDED = {
     "draws random numbers": lambda _: np.random.default_rng().random(),
     "a ContextVar": lambda _: VARIABLE.get(),
     "name that cannot be followed": lambda self: functools.reduce(getattr, ["model", "training"], self),
+    "a void": lambda self: float(self.row["gain"]),
     "too large to watch": lambda self: self.large[0],
 }
 
@@ -475,7 +508,7 @@ UNGUARDED = {
 @pytest.mark.parametrize("reason", UNGUARDED)
 def test_a_read_that_cannot_be_guarded_stays_eager(reason, caplog):
     owner = Owner(UNGUARDED[reason])
-    owner.large = np.zeros(200_000)
+    owner.large, owner.row = np.zeros(200_000), np.ones(1, [("gain", float)])[0]
     owner.traced(), owner.traced()
     (message,) = caplog.messages
     assert reason in message and not owner.is_traced()

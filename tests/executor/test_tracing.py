@@ -54,6 +54,9 @@ TWISTS = {
     "with numpy": lambda net, y: y - torch.from_numpy(y.detach().numpy().mean(0)),
     "with __bool__": lambda net, y: y if y.sum() > 0 else -y,
     "use torch.stack": lambda net, y: y * torch.tensor([net.bias[0].detach()]),
+    "to list them": lambda net, y: y[:, [y[0].argmax(), y[1].argmin(), 0]],
+    "in a new one": lambda net, y: y * torch.asarray(obj=[net.bias[0].detach()]),
+    "with __dlpack__": lambda net, y: y * float(np.from_dlpack(y.detach())[0, 0]),
     "changes the memory or requires_grad of Net.bias": clamp_by_assignment,
     "depends on the data": lambda net, y: y + y[y > 0].sum(),
 }

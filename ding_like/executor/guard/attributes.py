@@ -35,7 +35,7 @@ class Attributes:
         """Return `holder.name`, which may be MISSING or `Unseen`."""
         kind = type(holder)
         if kind is Unseen:
-            if holder is FRESH:
+            if self._of_any_tensor(name) is FRESH and holder is FRESH:
                 return FRESH
             self.search(name)
             return UNKNOWN
@@ -59,7 +59,7 @@ class Attributes:
         reads, kind = self.reads, type(holder)
         role, inherited = role_of(kind), _peek(kind, name)
         if role is Role.TENSOR and inherited is not MISSING and name != "grad" and name in _TENSOR_NAMES:
-            return FRESH
+            return self._of_any_tensor(name)
         if role is Role.OPAQUE or kind is types.MethodType:
             reads.escape(holder)
             return UNKNOWN
@@ -74,6 +74,14 @@ class Attributes:
                     reads.in_classes([base for base in kind.__mro__ if not roles.is_library(base.__module__)], name)
                 return found
         return self._bind(reads.in_classes(kind.__mro__, name), holder, kind)
+
+    def _of_any_tensor(self, name: str) -> Unseen:
+        """Note what the class `Tensor` has under a name, since programs add and replace its methods."""
+        found = self.reads.in_classes([Tensor], name)
+        if found is MISSING or (name in _TENSOR_NAMES and roles.is_library(getattr(found, "__module__", "torch"))):
+            return FRESH
+        self.reads.escape(found)
+        return UNKNOWN
 
     def get_any(self, holder: Any) -> bool:
         """Note all of an instance's attributes, for a lookup by an unseen name. Return whether it is an instance."""

@@ -22,7 +22,7 @@ Refer = Callable[[Any], str]
 
 _PLAIN_VALUES = (int, float, complex, str, bytes, np.generic, range, torch.device, types.MethodType)
 _BUFFERS = (np.ndarray, bytearray, array.array)
-_MOST_SPELT_OUT = 8
+_MOST_SPELT_OUT = 64
 
 
 def same(now: Any, then: Any) -> bool:

@@ -24,6 +24,7 @@ _NULL = Unseen()
 """What Python puts beside a function that is no method."""
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "%": operator.mod, "//": operator.floordiv}
 _APART = {"importlib", "_frozen_importlib", "warnings", "_py_warnings", "torch._library.simple_registry"}
+_APART |= {"ding_like.executor.assertions"}
 _RULES: dict[str, Callable[["_Frame", dis.Instruction], None]] = {}
 
 
@@ -33,6 +34,7 @@ def follow(reads: Reads, owner: Any, method: str, arguments: Sequence[Any], keyw
     attributes = follower.calls.attributes
     for root in (owner, *keywords.values()):
         reads.meet(root, type(root).__name__)
+    reads.operators()
     if type(found := attributes.get(owner, method)) is not types.MethodType:
         reads.escape(found)
     gc.disable()  # It would run the finalisers of unrelated objects within the step.

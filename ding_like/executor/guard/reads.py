@@ -24,6 +24,10 @@ from ding_like.executor.guard.roles import Role, role_of
 _MOST_ITEMS, _MOST_BYTES = 10_000, 2**20
 _CELL, _GRAD, _HOOKS = types.CellType.cell_contents, Tensor.grad, Tensor._backward_hooks
 _SCALARS = frozenset({types.NoneType, bool, int, float, str})
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_UNPAIRED = ("neg", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge", "getitem", "setitem", "len", "iter")
+_OPERATORS = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r", "i")]
+_OPERATORS += [f"__{name}__" for name in _UNPAIRED]
 BY_NAME = (getattr, hasattr, setattr, delattr, vars, globals)
 """The follower must see the arguments of these."""
 
@@ -139,6 +143,11 @@ class Reads:
 
     def length(self, container: Any) -> None:
         self.note(checks.Length(self.name_of(container), container, value=len(container)))
+
+    def operators(self) -> None:
+        """Those of tensors are called with no lookup in sight."""
+        for name in _OPERATORS:
+            self.in_classes([Tensor], name)
 
     def gradients(self) -> None:
         """`backward` adds to those of all parameters."""

@@ -59,7 +59,7 @@ _IMPURE = frozenset({"print", "input", "open", "eval", "exec", "breakpoint", "lo
 _IMPURE |= {"start_new_thread", "start_joinable_thread"}
 # But for iterators and `_STATEFUL`, instances of these packages' other types are dtypes, functions and the like.
 _PACKAGES_OF_CONSTANTS = {"numpy", "torch", "re", "decimal", "typing", "functools", "collections", "pydantic_core"}
-_STATEFUL = frozenset({"Generator", "ScriptModule", "ScriptMethod", "ScriptObject", "StorageBase", "Future"})
+_STATEFUL = frozenset({"Generator", "ScriptModule", "ScriptMethod", "ScriptObject", "StorageBase", "Future", "void"})
 _LIBRARIES = frozenset({"ding_like", "numpy", "torch", *sys.stdlib_module_names})
 _NOT_FOLLOWED = frozenset(
     {"abc", "typing", "torch.overrides", "torch._ops", "torch.autograd", "torch.autograd.graph"}

@@ -3,6 +3,8 @@
 A step has hundreds of checks of 40 ns each, but their words can be compared at once, in about 1 ns each. A changed
 word proves nothing, and only sends the guard through its checks. The layouts are those of CPython and torch, so each is
 tried out on a sample first; a check whose layout is not as expected gets no words, and runs before every call.
+
+No word may be read once it is freed. So a list has none: another thread could move its items at any moment.
 """
 
 import ctypes
@@ -22,10 +24,10 @@ from ding_like.executor.guard import checks
 from ding_like.executor.guard.checks import MISSING, Check
 
 _IS_USUAL = sys.implementation.name == "cpython" and sys.maxsize > 2**32 and object.__basicsize__ == 16
-_IS_USUAL &= not sysconfig.get_config_var("Py_GIL_DISABLED")
+_IS_USUAL &= sys.version_info < (3, 15) and not sysconfig.get_config_var("Py_GIL_DISABLED")
 _DICTS_HAVE_VERSIONS = sys.version_info < (3, 13)
 """As PEP 509 gave them. In later Pythons torch counts the writes, which takes a call for each dict."""
-_TYPE, _LENGTH, _DICT_VERSION, _LIST_ITEMS = 1, 2, 3, 3
+_TYPE, _DICT_VERSION = 1, 3
 _STORAGE, _AUTOGRAD, _END_OF_TENSOR, _DATA, _END_OF_AUTOGRAD, _MOST_INLINE_AXES = 2, 3, 22, 2, 20, 5
 
 _read: Any = np.frombuffer((ctypes.c_uint64 * (2**54 if _IS_USUAL else 0)).from_address(8), np.uint64).__getitem__
@@ -37,33 +39,38 @@ class Words(NamedTuple):
     """Within objects that the guard keeps alive."""
     outer: Sequence[int] = ()
     """Within memory that those point to, which may be read only while the inner ones are unchanged."""
+    outermost: Sequence[int] = ()
+    """The same again, while the outer ones are unchanged too."""
     dicts: Sequence[dict[Any, Any]] = ()
     """Each write changes a dict's version."""
     kept: Sequence[Any] = ()
-    """What must stay alive for the words to be read."""
+    """What the words point to. If it were freed, something else could take its address and pass for it."""
 
 
 class Snapshot:
     def __init__(self, watched: Sequence[Words]) -> None:
-        self._watched, self._dicts = (
-            watched,
-            list({id(each): each for words in watched for each in words.dicts}.values()),
-        )
+        self._watched = watched
+        self._dicts = list({id(each): each for words in watched for each in words.dicts}.values())
         versions = [_at(id(each)) + _DICT_VERSION for each in self._dicts] if _DICTS_HAVE_VERSIONS else []
         self._inner = np.array([*versions, *sorted({word for words in watched for word in words.inner})], np.intp)
         self._outer = np.array(sorted({word for words in watched for word in words.outer}), np.intp)
+        self._outermost = np.array(sorted({word for words in watched for word in words.outermost}), np.intp)
         self._inner_seen, self._outer_seen = self._read_inner().tobytes(), _read(self._outer).tobytes()
+        self._outermost_seen = _read(self._outermost).tobytes()
 
     def is_untouched(self) -> bool:
         inner = _read(self._inner) if _DICTS_HAVE_VERSIONS else self._read_inner()
-        same: bool = inner.tobytes() == self._inner_seen and _read(self._outer).tobytes() == self._outer_seen
-        return same
+        return bool(inner.tobytes() == self._inner_seen) and self._rest_is_untouched()
+
+    def _rest_is_untouched(self) -> bool:
+        same: bool = _read(self._outer).tobytes() == self._outer_seen
+        return same and _read(self._outermost).tobytes() == self._outermost_seen
 
     def dicts_written(self) -> list[int] | None:
         """Return the ids of those, whose versions `accept` then takes as seen. None says that more has changed."""
         self._latest = self._read_inner()
         changed = np.flatnonzero(self._latest != np.frombuffer(self._inner_seen, np.uint64)).tolist()
-        if max(changed, default=0) >= len(self._dicts) or _read(self._outer).tobytes() != self._outer_seen:
+        if max(changed, default=0) >= len(self._dicts) or not self._rest_is_untouched():
             return None
         written = [self._dicts[index] for index in changed]
         return list(map(id, written)) if all(map(_shows_writes, written)) else None
@@ -103,14 +110,9 @@ def words_of(check: Check) -> Words | None:
     if kind is checks.Kind:
         return Words([_at(id(holder)) + _TYPE])
     if kind is checks.Field:
-        return _of_field(holder, check.key, check.value)
+        return _of_field(holder, check.key)
     if kind is checks.Tensors:
         return _of_tensors(holder)
-    if type(holder) is list:
-        start, items = _at(id(holder)), _at(int(_read(_at(id(holder)) + _LIST_ITEMS)))
-        indices = range(len(holder)) if kind is checks.Contents else []
-        indices = [check.key % len(holder)] if kind is checks.Item and holder else indices
-        return Words([start + _LENGTH, start + _LIST_ITEMS], [items + index for index in indices])
     has_own_order = isinstance(holder, OrderedDict) and kind is checks.Contents and len(check.value) > 1
     if isinstance(holder, dict) and not has_own_order and _shows_writes(holder) and _versions_work():
         return Words(dicts=[holder])
@@ -121,18 +123,19 @@ def _at(address: int) -> int:
     return address // 8 - 1
 
 
-def _of_field(holder: Any, descriptor: Any, value: Any) -> Words | None:
+def _of_field(holder: Any, descriptor: Any) -> Words | None:
+    value = checks.field_of(holder, descriptor)  # It may be an equal one, in place of the one that was traced.
     if descriptor.__name__ == "__dict__" and not isinstance(holder, type):
         find = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("_PyObject_GetDictPtr", ctypes.pythonapi))
         address = find(holder)
-        return Words([_at(address)]) if address and _read(_at(address)) == id(value) else None
+        return Words([_at(address)], kept=[value]) if address and _read(_at(address)) == id(value) else None
     is_inline = type(descriptor) is types.MemberDescriptorType or descriptor is Tensor._backward_hooks
     if not is_inline and type(holder) not in (types.FunctionType, types.CellType):
         return None
     start, pointers = _at(id(holder)), (0, id(None)) if value is None or value is MISSING else (id(value),)
     fields = range(start + 2, start + descriptor.__objclass__.__basicsize__ // 8)
     found = [word for word in fields if int(_read(word)) in pointers]
-    return Words(found) if found else None
+    return Words(found, kept=[value]) if found else None
 
 
 def _of_tensors(tensors: list[Tensor]) -> Words | None:
@@ -140,14 +143,14 @@ def _of_tensors(tensors: list[Tensor]) -> Words | None:
     flag = _place_of_requires_grad()
     if flag is None or any(tensor.ndim > _MOST_INLINE_AXES for tensor in tensors):
         return None
-    inner, outer = [], []
+    inner, outer, outermost = [], [], []
     for tensor in tensors:
         start = _at(tensor._cdata)
         inner.append(_at(id(tensor)) + 2)
         outer += [*range(start + _STORAGE, start + _END_OF_TENSOR), _at(int(_read(start + _STORAGE))) + _DATA]
         if autograd := int(_read(start + _AUTOGRAD)):
-            outer.append(_at(autograd) + flag)
-    return Words(inner, outer, kept=[tensor.untyped_storage() for tensor in tensors])
+            outermost.append(_at(autograd) + flag)
+    return Words(inner, outer, outermost, kept=[tensor.untyped_storage() for tensor in tensors])
 
 
 @functools.cache
