@@ -181,6 +181,20 @@ def test_networks_optimisers_schedulers_and_gradients_go_on_exactly():
     assert ours.scale.tolist() == theirs.scale.tolist() != [1, 1]
 
 
+def test_a_weight_that_was_frozen_or_unfrozen_during_the_run_stays_so():
+    def swap(self, ctx):
+        if ctx.total_step == 1:
+            self.net.weight.requires_grad_(False), self.net.bias.requires_grad_(True)
+
+    def make():
+        net = nn.Linear(2, 2)
+        net.bias.requires_grad_(False)
+        return Holds(swap, net=net)
+
+    net = resumed(make, at=3, until=4)[0].net
+    assert (net.weight.requires_grad, net.bias.requires_grad) == (False, True)
+
+
 def test_own_and_global_generators_go_on_whatever_the_hooks_draw():
     class Noisy(Holds):
         def __call__(self, ctx):

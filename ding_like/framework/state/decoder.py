@@ -164,6 +164,8 @@ class Decoder:
             for name, gradient in node["gradients"].items():  # They may be accumulating over iterations.
                 parameter = target.get_parameter(name)
                 parameter.grad = gradient.to(parameter, copy=True)
+            for name, parameter in target.named_parameters():  # A middleware may have frozen or unfrozen it.
+                parameter.requires_grad_(node.get("learns", {}).get(name, parameter.requires_grad))
             self._load_optimisers(target, node)
         else:
             target.load_state_dict(state)

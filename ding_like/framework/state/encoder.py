@@ -133,11 +133,12 @@ class Encoder:
             home = self.originals.home_of(self.originals.at[where])  # A replacement, such as a fresh optimiser.
         home = self._require_home(None if home in self._homes_taken else home, value, where)
         self._homes_taken.add(home)
-        state, gradients, optimisers = value.state_dict(), {}, {}
+        state, gradients, learns, optimisers = value.state_dict(), {}, {}, {}
         if isinstance(value, torch.nn.Module):
             require_finite(value, where.removesuffix(".state_dict"))
             state = dict(state)
             gradients = {name: each.grad for name, each in value.named_parameters() if each.grad is not None}
+            learns = {name: each.requires_grad for name, each in value.named_parameters()}
             optimisers = optimisers_in(value)
         encode = Encoder(self.originals, copies=True)._encode
         return {
@@ -145,6 +146,7 @@ class Encoder:
             "home": home,
             "object": encode(state, f"{where}.state_dict()"),
             "gradients": gradients,
+            "learns": learns,
             "optimisers": {path: encode(each.state_dict(), f"{where}.{path}") for path, each in optimisers.items()},
         }
 
