@@ -95,9 +95,9 @@ def trace(owner: Any, call: Call, for_c: bool = False) -> Trace:
         for _ in range(2):
             trials.append(trial := Trial(owner, call, state_of(owner)))
             traced = _record(trial, owner, call, for_c)
-            if trial.guard.all_hold() and (trial is trials[0] or trial.did_the_same_as(trials[0])):
+            if trial.changed() is None and (trial is trials[0] or trial.did_the_same_as(trials[0])):
                 return traced
-        changed = next((check.name for each in reversed(trials) for check in each.guard.broken()), "a Python value")
+        changed = trials[1].changed() or trials[0].changed() or "a Python value"
         raise NotCompilableError(f"the model changes {changed}; update a tensor in place instead")
     except BaseException:
         for trial in reversed(trials):

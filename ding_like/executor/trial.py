@@ -74,6 +74,11 @@ class Trial:
                 self.reads.meet(values := tensor.detach().numpy(), self.reads.name_of(tensor))
                 self.reads.escape(values)
 
+    def changed(self) -> str | None:
+        """Name a Python value that the run has changed, if there is one."""
+        grown = (check for check in self.guard.checks if isinstance(check, checks.Cache) and check.has_grown())
+        return next((check.name for check in (grown if self.guard.all_hold() else self.guard.broken())), None)
+
     def undo(self) -> None:
         for check in TraceGuard(list(self.reads.checks.values())[::-1]).broken():
             check.restore()

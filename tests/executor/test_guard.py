@@ -566,3 +566,16 @@ def test_tracing_leaves_a_debugger_and_a_signal_alone():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, earlier), sys.settrace(tracer)
     assert LOG and owner.is_traced()
+
+
+def test_what_a_cached_function_holds_for_others_costs_no_trace_here_or_after_a_resume():
+    shape = functools.lru_cache(lambda size: [size])
+    first, resumed = (Owner(lambda _: shape(2)[0]) for _ in range(2))
+    first.traced(), shape(5), resumed.traced()
+    assert first.executor.state_dict() == resumed.executor.state_dict()
+    assert_follows(first, lambda: shape(2).insert(0, 3))
+
+
+def test_a_cached_function_that_forgets_is_called_again():
+    gain = functools.cache(lambda: GAIN)
+    assert_follows(Owner(lambda _: gain()), lambda: (set_global(), gain.cache_clear()))

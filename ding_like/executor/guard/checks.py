@@ -67,6 +67,8 @@ class Check:
     holder: Any
     key: Any = None
     value: Any = None
+    is_incidental: bool = False
+    """Whether it may be there only because of what else the process has run."""
 
     @property
     def takes_copies(self) -> bool:
@@ -225,10 +227,17 @@ def items_of(container: Any) -> Sequence[Any]:
 
 
 class Cache(Contents):
-    """A cached function holds the same results. Those that it gained need not be taken back."""
+    """A cached function still holds these results. It may gain others, as einops's does for each batch size."""
+
+    def source(self, refer: Refer) -> str:
+        now = f"map({refer(self.holder.get)}, {refer(list(self.value))})"
+        return f"all(map({refer(operator.is_)}, {now}, {refer(list(self.value.values()))}))"
+
+    def has_grown(self) -> bool:
+        return len(self.holder) > len(self.value)
 
     def restore(self) -> None:
-        pass
+        """What it gained need not be taken back."""
 
 
 class Tensors(Check):

@@ -136,7 +136,7 @@ class Reads:
                 self.meet(value, name)
             else:
                 (entries,) = gc.get_referents(vars(kind))
-                self.note(checks.ClassEntry(f"{kind.__name__}.{name}", entries, name, value, kind))
+                self.note(checks.ClassEntry(f"{kind.__name__}.{name}", entries, name, value, kind=kind))
             if value is not MISSING:
                 return value
         return MISSING
@@ -203,8 +203,12 @@ class Reads:
             self._require_pure(value, value)
         elif role in (Role.WRAPPER, Role.CONTAINER) and id(value) not in (seen := seen or set()):
             seen.add(id(value))
+            known = len(self.checks)
             for part in self._open(value, is_lasting) if role is Role.CONTAINER else self._unwrap(value):
                 self.escape(part, seen)
+            if kind is roles.CACHED_FUNCTION:  # All its results have escaped, whoever asked for them.
+                for check in list(self.checks.values())[known:]:
+                    check.is_incidental = True
 
     def _require_pure(self, native: Any, value: Any) -> None:
         if not roles.is_pure(native):

@@ -45,7 +45,8 @@ class TraceGuard:
 
     def numbers(self) -> str:
         """Describe the numbers and strings that were read, alike in every process."""
-        found = (_numbers_in(check.value, is_read=type(check) is Contents) for check in self.checks)
+        certain = (check for check in self.checks if not check.is_incidental)
+        found = (_numbers_in(check.value, is_read=type(check) is Contents) for check in certain)
         return repr([each for each in found if each is not None])
 
     def _recheck(self) -> bool:
