@@ -4,12 +4,14 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from torch import Tensor
+
 from ding_like.executor.allowance import Allowance
 from ding_like.executor.comparison import compare_with_eager
 from ding_like.executor.eager import Call, Executor, set_mode
 from ding_like.executor.guard.trace_guard import TraceGuard
 from ding_like.executor.recorder import NotCompilableError
-from ding_like.executor.tracing import Step
+from ding_like.executor.tracing import Step, digest_of
 from ding_like.utils.stopwatch import compiling
 from ding_like.utils.tree import tree_map
 
@@ -23,6 +25,7 @@ _NEVER: Callable[[], bool] = bool
 class _Variant(NamedTuple):
     guard: TraceGuard
     step: Step
+    settings: list[Tensor]
 
 
 class Entry:
@@ -65,6 +68,13 @@ class Entry:
         allowance.calls += calls
         return self._step
 
+    def note_writes(self) -> None:
+        """Call this before saving. Settings that are written in place, not replaced, cannot name their trace."""
+        for place, variant in enumerate(self._variants):
+            form, _, contents = self.allowance.digests[place].partition(" ")
+            if variant and contents != digest_of(variant.settings):
+                self.allowance.digests[place] = form
+
     def _eagerly(self, leaves: list[Any]) -> dict[str, Any]:
         if self.executor.calls >= self.executor.eager_calls:
             self.allowance.calls += 1
@@ -87,13 +97,15 @@ class Entry:
             allowance.pause()  # The cause may pass, as a switch for debugging does.
             return self._explain(reason)
         executor.switches_modes |= traced.depends_on_mode
-        digest, places = traced.digest(), range(len(variants))
-        place = next((each for each in places if allowance.digests[each] == digest and not variants[each]), None)
+        settings, form = [each.detach() for each in traced.settings], traced.digest()
+        digest = f"{form} {digest_of(settings)}"
+        places = [place for place, known in enumerate(allowance.digests) if known in (digest, form)]
+        place = next((each for each in places if not variants[each]), None)
         if place is None and not allowance.has_credit:
             return self._pause_for_changes()
         try:
-            variant = _Variant(traced.guard, executor.prepare(self.owner, call, traced))
-            if digest not in allowance.digests:
+            variant = _Variant(traced.guard, executor.prepare(self.owner, call, traced), settings)
+            if not places:
                 compare_with_eager(variant.step, traced, self.owner, call)
         except NotCompilableError as reason:
             allowance.eager_until = sys.maxsize
@@ -101,7 +113,7 @@ class Entry:
         if place is not None:
             variants[place] = variant
             return variant
-        self._may_have_missed_a_trace &= digest in allowance.digests and not allowance.is_paid_off
+        self._may_have_missed_a_trace &= bool(places) and not allowance.is_paid_off
         allowance.pay()
         allowance.digests = [*allowance.digests, digest][-_MOST_VARIANTS:]
         self._variants = [*variants, variant][-_MOST_VARIANTS:]

@@ -124,6 +124,8 @@ class TracingExecutor(Executor):
             logger.warning(message)
 
     def state_dict(self) -> dict[str, Any]:
+        for entry in self._entries.values():
+            entry.note_writes()
         return {
             "name": self.name,
             "eager_calls": self.eager_calls,

@@ -2,7 +2,7 @@
 
 import hashlib
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,12 +71,16 @@ class Trace:
         return output
 
     def digest(self) -> str:
-        """Name the trace, so that a resumed run knows it again."""
-        forms = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in (*self.state, *self.inputs)]
-        digest = hashlib.sha256(f"{self.source} {forms} {self.guard.numbers()}".encode())
-        for tensor in (*self.constants.values(), *self.settings):
-            digest.update(tensor.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes())
-        return digest.hexdigest()[:16]
+        """Name the trace, whatever its `settings` hold, so that a resumed run knows it again."""
+        forms = [(each.shape, each.stride(), each.dtype, each.requires_grad) for each in (*self.state, *self.inputs)]
+        return digest_of(self.constants.values(), f"{self.source} {forms} {self.guard.numbers()}")
+
+
+def digest_of(tensors: Iterable[Tensor], text: str = "") -> str:
+    digest = hashlib.sha256(text.encode())
+    for tensor in tensors:
+        digest.update(tensor.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def state_of(owner: nn.Module) -> list[Tensor]:

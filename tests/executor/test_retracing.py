@@ -92,6 +92,18 @@ def test_a_resumed_run_traces_and_pauses_at_the_same_calls(cheap_traces, schedul
     assert decisions((2, 5, 6, 9, 16, 17, 39)) == unbroken
 
 
+def test_a_tensor_that_is_annealed_in_place_costs_no_trace_at_a_resume():
+    owner = owner_with_gain()
+    owner.gain = torch.ones(())
+    owner.traced(), owner.gain.fill_(2)
+    for value in range(3, 12):
+        owner.executor = restore_executor(owner.executor.state_dict(), Counting())
+        owner.gain.fill_(value)
+        assert owner.traced() == [[value, 2 * value]] and owner.is_traced()
+    (allowance,) = owner.executor.state_dict()["allowances"].values()
+    assert allowance["paid_off_at"] == allowance["price"]
+
+
 def test_a_resume_says_so_if_it_cannot_tell_when_an_equal_object_replaced_another():
     owner = Owner(lambda self: self.function())
     for call in range(10):
