@@ -37,7 +37,8 @@ class Entry:
         self._variants: list[_Variant | None] = [None] * len(allowance.digests)
         """One for each of those digests. After a resume they are traced again as they come up."""
         self._latest: _Variant | None = None
-        self._holds, self._step = _NEVER, self._eagerly
+        self._holds = _NEVER
+        self._step: Step = self._eagerly
         self._may_have_missed_a_trace = bool(allowance.digests)
 
     def __call__(self, leaves: list[Any]) -> dict[str, Any]:

@@ -150,12 +150,11 @@ def _record(trial: Trial, owner: Any, call: Call, for_c: bool) -> Trace:
 
 def _users_line(error: BaseException) -> str:
     """Point at the innermost line of the user's that led to it, or to the refusal that it reports."""
-    frames = [
-        each for raised in (error, error.__context__) if raised for each in traceback.walk_tb(raised.__traceback__)
-    ]
-    for frame, line in reversed(frames):
-        if not is_library(frame.f_globals.get("__name__")):
-            return f" ({Path(frame.f_code.co_filename).name}:{line})"
+    causes = filter(None, (error, error.__context__))
+    for frame, line in reversed([each for cause in causes for each in traceback.walk_tb(cause.__traceback__)]):
+        path = Path(frame.f_code.co_filename)
+        if not is_library(frame.f_globals.get("__name__")) and "site-packages" not in path.parts:
+            return f" ({path.name}:{line})"
     return ""
 
 

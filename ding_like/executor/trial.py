@@ -38,7 +38,7 @@ class Trial:
         call = self._call
         # On a GPU, the backward pass would call hooks from a thread that is not followed.
         with torch.set_grad_enabled(call.training), torch.autograd.set_multithreading_enabled(False):
-            return follow(self.reads, self._owner, call.method, tensors, call.constants)  # type: ignore[no-any-return]
+            return follow(self.reads, self._owner, call.method, tensors, call.constants)
 
     def tensors_on_device(self) -> list[Tensor]:
         """Return the lasting tensors known so far that a traced step can read in place."""

@@ -174,7 +174,8 @@ class Attributes:
             return Unseen(found.fget, _peek(kind, "__getattr__"))
         if form in roles.NATIVE_FIELDS:
             return self._field(found, instance)
-        reads.escape(found), reads.escape(instance)
+        reads.escape(found)
+        reads.escape(instance)
         return UNKNOWN
 
     def _field(self, descriptor: Any, instance: Any) -> Any:
@@ -211,7 +212,7 @@ def _overrides_instances(found: Any) -> bool:
 def _own_dict(holder: Any) -> dict[str, Any] | None:
     kind = type(holder)
     if issubclass(kind, threading.local):
-        return threading.local.__getattribute__(holder, "__dict__")  # type: ignore[no-any-return]
+        return threading.local.__getattribute__(holder, "__dict__")
     descriptor = _peek(kind, "__dict__")
     has_one = type(descriptor) in roles.NATIVE_FIELDS and not issubclass(kind, type)
     return descriptor.__get__(holder) if has_one else None

@@ -15,7 +15,7 @@ from torch import Tensor
 from ding_like.executor.guard.roles import native_base
 
 MISSING: Any = type("Missing", (), {"__slots__": ()})()
-NATIVE_GUARDS: Any = torch._C._dynamo.guards  # type: ignore[attr-defined]
+NATIVE_GUARDS: Any = torch._C._dynamo.guards
 """Compiled into torch, and no part of the Python package of Dynamo, which takes seconds to import."""
 Refer = Callable[[Any], str]
 """Gives the name by which an expression may refer to an object."""
@@ -136,9 +136,9 @@ class Field(Check):
     def source(self, refer: Refer) -> str:
         if self.value is MISSING:
             return f"{refer(field_of)}({refer(self.holder)}, {refer(self.key)}) is {refer(MISSING)}"
-        expression = f"{refer(self.key.__get__)}({refer(self.holder)})"
-        if getattr(type(self.holder), self.key.__name__, None) is self.key:
-            expression = f"{refer(self.holder)}.{self.key.__name__}"
+        expression, name = f"{refer(self.key.__get__)}({refer(self.holder)})", self.key.__name__
+        if getattr(type(self.holder), name, None) is self.key:
+            expression = f"{refer(self.holder)}.{name}"
         return self._is(expression, self.value, refer)
 
     def restore(self) -> None:

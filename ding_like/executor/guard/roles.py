@@ -10,7 +10,8 @@ import sys
 import threading
 import types
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -33,7 +34,7 @@ NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types
 NATIVE_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 NATIVE_FUNCTIONS = (types.BuiltinFunctionType, types.MethodWrapperType)
 
-_TYPES = {
+_TYPES: dict[Role, tuple[Any, ...]] = {
     Role.CONSTANT: (
         *(types.NoneType, int, float, complex, str, bytes, range, slice, types.EllipsisType, types.NotImplementedType),
         *(types.CodeType, types.GenericAlias, types.UnionType, *NATIVE_METHODS, *NATIVE_FIELDS),
@@ -66,6 +67,12 @@ _NOT_FOLLOWED = frozenset(
     | {"torch.autograd.grad_mode", "torch.utils._python_dispatch", "torch.utils.hooks"}
 )
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_T = TypeVar("_T")
+
+
+def _cached(function: Callable[[Any], _T]) -> Callable[[Any], _T]:
+    """Hides the type of `lru_cache`, for which mypy takes a class to be unhashable."""
+    return functools.lru_cache(maxsize=1024)(function)
 
 
 def is_fixed(kind: type) -> bool:
@@ -82,7 +89,7 @@ def is_library(module: Any) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
-@functools.lru_cache(maxsize=1024)
+@_cached
 def native_base(kind: Any) -> Any:
     """Return the nearest base whose instances have fields that Python did not lay out."""
     while (base := kind.__base__) is not None:
@@ -93,7 +100,7 @@ def native_base(kind: Any) -> Any:
     return kind
 
 
-@functools.lru_cache(maxsize=1024)
+@_cached
 def role_of(kind: type) -> Role:
     base = native_base(kind)
     if base is object:

@@ -92,7 +92,7 @@ class TraceGuard:
         """Straight-line code takes a fraction of the time of a loop over the checks."""
         test = " and ".join(dict.fromkeys(sources)) or "True"
         exec(f"def holds():\n try: return {test}\n except Exception: return False", self._names)
-        return self._names.pop("holds")  # type: ignore[no-any-return]
+        return self._names.pop("holds")
 
 
 def _numbers_in(value: Any, is_read: bool = False) -> Any:

@@ -30,7 +30,8 @@ _DICTS_HAVE_VERSIONS = sys.version_info < (3, 13)
 _TYPE, _DICT_VERSION = 1, 3
 _STORAGE, _AUTOGRAD, _END_OF_TENSOR, _DATA, _END_OF_AUTOGRAD, _MOST_INLINE_AXES = 2, 3, 22, 2, 20, 5
 
-_read: Any = np.frombuffer((ctypes.c_uint64 * (2**54 if _IS_USUAL else 0)).from_address(8), np.uint64).__getitem__
+_MEMORY: Any = ctypes.c_uint64 * (2**54 if _IS_USUAL else 0)
+_read: Any = np.frombuffer(_MEMORY.from_address(8), np.uint64).__getitem__
 """Indexes all memory by word. Only words that are known to be in use may be read."""
 
 
