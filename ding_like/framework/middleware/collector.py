@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.envs.slot import Episode
 from ding_like.framework.context import OnlineRLContext, defer_tensors
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.advantage import gae_estimator
@@ -37,6 +38,10 @@ def warms_up_at_random(policy: Any, cfg: Any) -> bool:
 def reseed_env(env: Any, seed: int) -> None:
     if getattr(env, "_dynamic_seed", True):  # Else the script has chosen one episode for each env.
         env.seed(seed)
+
+
+def _record(env_step: int, episode: Episode) -> dict[str, Any]:
+    return {"env_step": env_step, "episode_return": episode.return_, "episode_length": episode.length}
 
 
 class BaseCollector(Middleware):
@@ -133,10 +138,7 @@ class BaseCollector(Middleware):
         train_iters.fill(ctx.train_iter)
         if self.first_id:
             batch.arrays["env_data_id"] += self.first_id
-        for made, episode in endings:
-            ctx.finished_episodes.append(
-                {"env_step": ctx.env_step + made, "episode_return": episode.return_, "episode_length": episode.length}
-            )
+        ctx.finished_episodes += [_record(ctx.env_step + made, episode) for made, episode in endings]
         ctx.env_step += rows
         ctx.env_episode += len(endings)
         defer_tensors(ctx, {"obs": obs, "action": output["action"]})
@@ -172,6 +174,25 @@ class StepCollector(BaseCollector):
         steps = rows // self.env.env_num
         ctx.trajectories, ctx.trajectory_end_idx = batch, list(range(steps - 1, rows, steps))
         track_later(ctx, self.policy, batch)
+
+    def step_once(self, ctx: OnlineRLContext) -> Batch:
+        """Return one step's rows to be copied at once, and move only the counters. For `online_strides`."""
+        policy, env = self.policy, self.env
+        policy.set_env_step(ctx.env_step)
+        obs, ids = env.observations, env.episode_ids
+        rows = {"obs": obs, "env_data_id": ids, "episode_step": env.episode_steps}
+        output = self._explorer.begin(1, ctx.collect_kwargs)(obs)
+        for key in policy.recorded:
+            rows[key] = output[key]
+        rows["next_obs"], rows["reward"], rows["terminated"], rows["truncated"], ended = env.advance(output["action"])
+        rows["collect_train_iter"] = train_iters = np.empty(len(ids), np.int64)
+        train_iters.fill(ctx.train_iter)
+        for episode in ended:
+            ctx.finished_episodes.append(_record(ctx.env_step + episode.env + 1, episode))
+            ctx.env_episode += 1
+            policy.reset([episode.env])
+        ctx.env_step += len(ids)
+        return Batch.wrap(rows)
 
 
 class EpisodeCollector(BaseCollector):

@@ -17,6 +17,7 @@ from ding_like.framework.declarations import (
     require_middleware,
 )
 from ding_like.framework.middleware.arguments import policy_of, use_threads
+from ding_like.framework.middleware.online_strides import OnlineStrides
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
 from ding_like.framework.middleware.rewards import estimate_draw, require_estimator, reward_trainer
 from ding_like.framework.middleware.tracking import track_draw, track_now
@@ -139,6 +140,7 @@ class OffPolicyLearner(Middleware):
         self.rounds, self.reward_model = cfg.policy.learn.update_per_collect, reward_model
         self.log_freq = require_interval(self, "log_freq", log_freq)
         self.per_batch: list[Group] = []
+        self._strides: OnlineStrides | None = None
         if reward_model is not None:
             require_estimator(reward_model)
         if hasattr(reward_model, "state_dict"):
@@ -161,8 +163,14 @@ class OffPolicyLearner(Middleware):
                 buffer.mirror_on(self.policy.device)
             elif self.policy.executor.traces:
                 buffer.draw_natively()
+        self._strides = OnlineStrides.of(self, ctx)
 
     def __call__(self, ctx: OnlineRLContext) -> None:
+        self._learn_rounds(ctx)
+        if self._strides is not None:
+            self._strides.go_on(ctx, self._learn_rounds)
+
+    def _learn_rounds(self, ctx: OnlineRLContext) -> None:
         self.policy.set_env_step(ctx.env_step)
         outputs: list[Any] = []
         ctx.train_output = outputs
