@@ -30,7 +30,9 @@ def assume(condition: Tensor, frame: types.FrameType) -> bool | None:
 
 def _truth_that_goes_on(frame: types.FrameType) -> bool | None:
     code = frame.f_code
-    jump = next(_from(code, frame.f_lasti))
+    coming = _from(code, frame.f_lasti)
+    if (jump := next(coming)).opname == "COMPARE_OP" and jump.argrepr.startswith("bool("):  # From Python 3.13.
+        jump = next(coming)
     if not (jump.opname.startswith("POP_JUMP") and jump.opname.endswith(("TRUE", "FALSE"))):
         return None
     jumps_if = jump.opname.endswith("TRUE")
