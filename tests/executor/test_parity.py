@@ -52,7 +52,9 @@ def assert_parity(monkeypatch, config, executor, overrides=(), steps=128):
             for name in expected:
                 for a, b in zip(tree_leaves(expected[name]), tree_leaves(outputs[1][key][name]), strict=True):
                     np.testing.assert_allclose(b, a, rtol=2e-3, atol=2e-4, err_msg=f"{key}.{name}")
-    assert {name.split()[0] for name in ours.executor.is_compiled} == {"act", "update"} & set(dir(ours))
+    assert {name.split()[0] for name in ours.executor.is_compiled} - {"advantages"} == {"act", "update"} & set(
+        dir(ours)
+    )
     assert all(ours.executor.is_compiled.values())
     assert ours.update_count >= 40
     expected, found = reference.state_dict(), ours.state_dict()
