@@ -106,7 +106,7 @@ def test_a_resumed_run_has_the_same_bits(algorithm, executor, way):
     state = executor_of("stopped")
     assert state["name"] == executor
     if executor == "compiled":
-        assert {step.split()[0]: compiled for step, compiled in state["steps"].items()} == {"act": True, "update": True}
+        assert all(state["steps"].values()) and {"act", "update"} <= {step.split()[0] for step in state["steps"]}
 
 
 @pytest.mark.slow

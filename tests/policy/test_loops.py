@@ -150,6 +150,16 @@ def test_a_users_subclass_sees_each_update_with_its_count():
     assert counts == list(range(6))
 
 
+def test_hindsight_relabels_every_batch_of_an_iteration(monkeypatch):
+    relabelled, fetch = [], stock.her_data_enhancer.fetch
+    monkeypatch.setattr(stock.her_data_enhancer, "fetch", lambda *given: relabelled.append(1) or fetch(*given))
+    sizes = ["policy.random_collect_size=128", "max_env_step=128", "policy.learn.batch_size=8"]
+    policy = train(
+        load_config("bitflip_her", [*sizes, "policy.learn.update_per_collect=9", "env.n_evaluator_episode=0"])
+    )
+    assert len(relabelled) == policy.update_count == 9
+
+
 def test_a_learn_that_was_put_on_the_policy_is_still_called():
     policy, _, stages, learner = replaying()
     sizes, learn = [], policy.learn

@@ -218,7 +218,8 @@ class offpolicy_data_fetcher(Middleware):
         """Whether `fetch_many` can stand for calls of `fetch`."""
         is_one_batch = len(self.buffers) == 1 and self.names is None and self.window is None
         is_ready = not (getattr(ctx, "warming_up", False) or self._is_short())
-        return is_one_batch and is_ready and self.buffers[0].draws_ahead
+        only_draws = getattr(self.fetch, "__func__", None) is _STOCK_FETCH  # HER's, for one, goes on to relabel.
+        return is_one_batch and is_ready and only_draws and self.buffers[0].draws_ahead
 
     def fetch_many(self, ctx: OnlineRLContext, draws: int) -> Batch:
         """Return so many batches, one after another, and set `ctx.train_data` to the last."""
@@ -249,6 +250,9 @@ class offpolicy_data_fetcher(Middleware):
         yield
         if parts is not None and ctx.train_output:
             self.store_priorities(parts, ctx.train_data, ctx.train_output)
+
+
+_STOCK_FETCH = offpolicy_data_fetcher.fetch
 
 
 def _require_drawn_order(parts: list[Batch], data: Any) -> None:

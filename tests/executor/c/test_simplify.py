@@ -14,7 +14,7 @@ def test_work_that_nobody_reads_is_dropped_but_a_draw_is_kept():
         return -x
 
     draw, negation = statements_of(wasteful, numbers(3))
-    assert (draw.is_random, negation.code) == (True, "-{0}")
+    assert (draw.has_effect, negation.code) == (True, "-{0}")
 
 
 def test_the_pieces_of_a_concatenation_are_made_in_their_places():
