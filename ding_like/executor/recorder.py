@@ -151,4 +151,4 @@ def function_of(source: str, constants: dict[str, Tensor]) -> Callable[..., list
     module = type("Step", (torch.nn.Module,), {"forward": names["forward"]})()
     for name, constant in constants.items():
         module.register_buffer(name, constant)
-    return module.forward  # type: ignore[no-any-return]
+    return module.forward

@@ -37,6 +37,7 @@ def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
     torch.testing.assert_close(best[0]["model"], best[1]["model"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_rounds_repeat_however_slow_a_collector_and_across_the_death_of_learner_and_evaluator(lab):
     common = [entry("Drift", noise=0.1), LEDGER]
     settings = [*SCALED, OFTEN, "policy.priority=true", "policy.nstep=3", "policy.random_collect_size=48"]

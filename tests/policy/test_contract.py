@@ -25,6 +25,12 @@ from tests.policy.tasks import DoorsWithMethod
 
 NAMES = list(POLICY_REGISTRY)
 BOTH = [(name, kind) for name in NAMES for kind in POLICY_REGISTRY.get(name).action_kinds]
+FIRST_KIND_QUICK = [
+    pytest.param(
+        name, kind, marks=[pytest.mark.slow] * (name != "ppo" and kind != POLICY_REGISTRY.get(name).action_kinds[0])
+    )
+    for name, kind in BOTH
+]
 DISCRETE = [name for name, kind in BOTH if kind == "discrete"]
 ENVS = {
     "discrete": "CartPole-v1",
@@ -111,7 +117,7 @@ def learned(name, task, steps, *overrides, **kwargs):
     return act
 
 
-@pytest.mark.parametrize(("name", "kind"), BOTH)
+@pytest.mark.parametrize(("name", "kind"), FIRST_KIND_QUICK)
 def test_it_finds_the_known_answer(name, kind):
     if kind == "discrete":
         act = learned(name, "Corridor", 1600, "policy.discount_factor=0.8")
@@ -161,6 +167,7 @@ def test_it_resumes_exactly(name, kind, device):
     assert differences(*({key: each[key] for key in ("context", "state")} for each in (alone, resumed))) == []
 
 
+@pytest.mark.slow  # `make test` compares a few compiled steps of each, in tests/executor/test_algorithms.py.
 @pytest.mark.parametrize("executor", TRACING)
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in ("dqn", "ppo", "sac")])
 def test_traced_equals_eager(name, executor, monkeypatch):

@@ -12,7 +12,19 @@ from typing import NamedTuple
 import torch
 
 from ding_like.executor.c.fusion import Kernel, Loop, split
-from ding_like.executor.c.ir import C_TYPES, Assign, Buffer, Lookup, Operand, Product, Repeat, TorchCall, View, constant
+from ding_like.executor.c.ir import (
+    C_TYPES,
+    Assign,
+    Buffer,
+    Lookup,
+    Operand,
+    Product,
+    Repeat,
+    TorchCall,
+    View,
+    constant,
+    views_in,
+)
 
 Address = tuple[Buffer, int]
 """A buffer, and a byte within it."""
@@ -211,7 +223,7 @@ def _nesting(loop: Loop) -> list[tuple[int, int]]:
     views: list[View] = []
     for assignment in loop.body:
         for each in (assignment.target, *assignment.operands):
-            views += [_walk_of(each), each.index] if isinstance(each, Lookup) else [each] * isinstance(each, View)
+            views += [_walk_of(each), each.index] if isinstance(each, Lookup) else views_in(each)
     walks = {split(view, loop.shape).strides for view in views if view.buffer not in loop.unstored}
     order = list(range(len(loop.shape)))
     if not loop.body[0].in_order:

@@ -50,8 +50,9 @@ def fuse(statements: Sequence[Statement]) -> list[Kernel]:
             candidates = [latest, *recent] if latest >= 0 else recent
             place = next((each for each in candidates if _join(kernels[each], statement)), place)
         if place == len(kernels):
-            is_loop = isinstance(statement, Assign)
-            kernels.append(Loop(_without_ones(statement.shape), [statement]) if is_loop else statement)  # type: ignore[arg-type,union-attr]
+            kernels.append(
+                Loop(_without_ones(statement.shape), [statement]) if isinstance(statement, Assign) else statement
+            )
         for views, seen in ((reads, read), (writes, written)):
             for view in views:
                 seen[view.buffer].append((place, view))
@@ -87,8 +88,9 @@ def _conflict(writer: Assign, other: Assign, shape: tuple[int, ...]) -> bool:
             if operand.table.may_overlap(target):
                 return True
             operand = operand.index
-        overlaps = isinstance(operand, View) and operand.may_overlap(target)
-        if overlaps and (writer.fold or split(operand, shape) != split(target, shape)):
+        if not isinstance(operand, View) or not operand.may_overlap(target):
+            continue
+        if writer.fold or split(operand, shape) != split(target, shape):
             return True
     return False
 

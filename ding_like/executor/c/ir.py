@@ -92,7 +92,7 @@ class Lookup(NamedTuple):
 
     table: View
     dim: int
-    index: View
+    index: View  # type: ignore[assignment]
 
 
 Operand = View | Lookup | bool | int | float
