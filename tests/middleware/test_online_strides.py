@@ -54,8 +54,9 @@ def sees_each_iteration(ctx):
 
 
 @pytest.mark.parametrize(
-    "override", ["policy.obs_norm=true", f"middleware=[{{use: '{__name__}:sees_each_iteration'}}]"]
+    "override",
+    ["policy.obs_norm=true", "runtime.profile=true", f"middleware=[{{use: '{__name__}:sees_each_iteration'}}]"],
 )
-def test_a_normaliser_or_a_users_middleware_sees_every_iteration(strode, override):
+def test_a_normaliser_a_profile_or_a_users_middleware_sees_every_iteration(strode, override):
     assert outcome("dqn", "run", "max_env_step=60", override)["result"]["train_iter"] > 10
     assert not strode

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, Self
 
+from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.collector import StepCollector
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exploration import eps_greedy_handler
@@ -39,6 +40,8 @@ class OnlineStrides:
         stages, policy = list(getattr(ctx, "_stages", ())), learner.policy
         if learner not in stages or not policy.executor.traces or learner.per_batch or learner.reward_model:
             return None
+        if Experiment.current is not None and Experiment.current.cfg.runtime.profile:
+            return None  # It would count the collecting as the learner's.
         before, after = stages[: stages.index(learner)], stages[stages.index(learner) + 1 :]
         leading = {type(each): each for each in before}
         if [type(each) for each in before] != [kind for kind in _LEADING if kind in leading]:
