@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 import types
+import typing
 import weakref
 from pathlib import Path
 
@@ -512,6 +513,13 @@ def test_a_read_that_cannot_be_guarded_stays_eager(reason, caplog):
     owner.traced(), owner.traced()
     (message,) = caplog.messages
     assert reason in message and not owner.is_traced()
+
+
+def test_a_type_that_a_step_spells_for_the_first_time_is_no_obstacle():
+    """Torch 2.11 does so in `autograd.grad`, and typing_extensions, which hooks into it, looks at the stack."""
+    kind = type("New", (), {})
+    owner = Owner(lambda _: typing.cast(typing.Union[kind, int], GAIN))  # noqa: UP007
+    assert_follows(owner, set_global)
 
 
 def test_a_model_cannot_swallow_the_refusal():

@@ -63,7 +63,7 @@ _PACKAGES_OF_CONSTANTS = {"numpy", "torch", "re", "decimal", "typing", "functool
 _STATEFUL = frozenset({"Generator", "ScriptModule", "ScriptMethod", "ScriptObject", "StorageBase", "Future", "void"})
 _LIBRARIES = frozenset({"ding_like", "numpy", "torch", *sys.stdlib_module_names})
 _NOT_FOLLOWED = frozenset(
-    {"abc", "typing", "torch.overrides", "torch._ops", "torch.autograd", "torch.autograd.graph"}
+    {"abc", "typing", "typing_extensions", "torch.overrides", "torch._ops", "torch.autograd", "torch.autograd.graph"}
     | {"torch.autograd.grad_mode", "torch.utils._python_dispatch", "torch.utils.hooks"}
 )
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
