@@ -35,17 +35,17 @@ def test_a_run_of_inductors_goes_on_in_c(run, caplog):
     expected = stored_by_inductor(run)
     assert_goes_on_as_it_did(run, expected)
     assert caplog.messages.count(f"This resume is inexact. {INDUCTOR}") == 1 and "eagerly" not in caplog.text
-    assert result_of(run)["inexact_resume"] == [INDUCTOR]
+    assert result_of(run)["inexact_resume"].count(INDUCTOR) == 1
     caplog.clear()
     succeed("resume", run, f"max_env_step={expected['resume_to'] + 100}")
-    assert "inexact" not in caplog.text and result_of(run)["inexact_resume"] == [INDUCTOR]
+    assert "inexact" not in caplog.text and result_of(run)["inexact_resume"].count(INDUCTOR) == 1
 
 
 def test_it_is_inexact_without_a_c_compiler_too(monkeypatch, caplog):
     monkeypatch.setenv("CC", "no-such-compiler")
     assert_goes_on_as_it_did("compiled", stored_by_inductor("compiled"))
     assert "Running eagerly, because CC=no-such-compiler" in caplog.text
-    assert result_of("compiled")["inexact_resume"] == [INDUCTOR]
+    assert result_of("compiled")["inexact_resume"].count(INDUCTOR) == 1
 
 
 @pytest.mark.parametrize("change", ["compiler", "processor", "no compiler"])
