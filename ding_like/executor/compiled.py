@@ -55,7 +55,7 @@ class CompiledExecutor(TracingExecutor):
         step = self.step_for(owner, method, first if carry is None else (carry, *first), constants, training, steps)
         if not isinstance(step, CompiledStep) or step.traced.on_device:
             return super().scan(owner, method, inputs, constants, training, carry, limits)
-        return step.scan(steps, leaves_of(inputs), carry, limits)[0]
+        return step.scan(steps, leaves_of(inputs), carry, limits)
 
     def scan_phases(
         self, owner: Any, method: str, phases: Sequence[Phase], schedules: Schedules, limits: Mapping[str, float]
@@ -109,7 +109,7 @@ class CompiledStep:
     def __init__(self, program: Program, traced: Trace) -> None:
         self.traced, inputs = traced, [tensor.clone() for tensor in traced.inputs]
         self.run = Bound(program, [*traced.state, *inputs])
-        """Computes `results` from `inputs`, for a caller that fills and reads those itself."""
+        """Computes `results` from `inputs`."""
         self.inputs: list[Any] = inputs if traced.on_device else [tensor.numpy() for tensor in inputs]
         self.results: list[Any] = self.run.results if traced.on_device else [each.numpy() for each in self.run.results]
         self._copy: Any = Tensor.clone if traced.on_device else np.ndarray.copy
@@ -126,8 +126,8 @@ class CompiledStep:
 
     def scan(
         self, steps: int, leaves: list[Any], carry: Tree | None, limits: Mapping[str, float] | None
-    ) -> tuple[dict[str, Any], int]:
-        """Return what `Executor.scan` does, and how many steps ran."""
+    ) -> dict[str, Any]:
+        """Return what `Executor.scan` does."""
         carried = []
         if carry is not None:  # The method may return its keys in another order.
             carried = leaves_of([tree_map(lambda _, place: place, carry, self.traced.outputs["carry"])])
@@ -135,10 +135,10 @@ class CompiledStep:
                 if (buffer.shape, buffer.dtype) != (self.results[place].shape, self.results[place].dtype):
                     raise ValueError("A scan's carry must keep its shapes and types from step to step.")
                 buffer[...] = leaf
-        stacked, done = self.loop(steps, leaves, carried, self._bounds(limits))
+        stacked = self.loop(steps, leaves, carried, self._bounds(limits))
         for place in carried:
             stacked[place] = self.results[place].copy()
-        return self.named(stacked), done
+        return self.named(stacked)
 
     def plan(self, phase: Phase, schedules: Schedules, limits: Mapping[str, float]) -> Plan:
         arrays = [(tensor.numpy(), values) for tensor, values in schedules]

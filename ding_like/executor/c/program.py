@@ -29,7 +29,7 @@ def driver() -> ctypes.CDLL:
 
 
 class Program:
-    """A graph as native code. It holds no arguments, so it serves an owner and its copies alike."""
+    """A graph as native code. It holds no arguments; `Bound` gives it those."""
 
     def __init__(self, graph: Graph) -> None:
         kernels = fuse(gate_products(simplify(graph.statements)))

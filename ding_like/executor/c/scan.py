@@ -33,8 +33,8 @@ class NativeScan:
 
     def __call__(
         self, steps: int, leaves: Sequence[Any], carried: Sequence[int], limits: np.ndarray | None
-    ) -> tuple[list[Any], int]:
-        """Return each result at the steps that ran, and their number.
+    ) -> list[Any]:
+        """Return each result at the steps that ran.
 
         The results at the places in `carried` feed the first inputs, and come back as None. `leaves` feed the other
         inputs. `limits` has an entry, or NaN, for each scalar in the last result.
@@ -42,7 +42,7 @@ class NativeScan:
         plan = self.plan(steps, leaves, carried, limits)
         if (done := self._run_scan(plan.scan, steps)) < 0:
             self._step.raise_failure()
-        return [None if output is None else output[:done] for output in plan.outputs], done
+        return [None if output is None else output[:done] for output in plan.outputs]
 
     def plan(
         self,

@@ -1,6 +1,6 @@
 """Running several iterations of an off-policy pipeline as one, where no middleware could tell.
 
-With one env step and one small update in an iteration, passing the context along costs a quarter of the time. As in
+With one env step and one small update in an iteration, passing the context along costs an eighth of the time. As in
 `strides`, the other middleware say how long they stay quiet, and the run is the same whatever the strides are.
 """
 
