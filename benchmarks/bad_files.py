@@ -29,11 +29,11 @@ from hypothesis import strategies as st
 from ding_like.config import load_config
 from ding_like.data import load_dataset, offline_data_save_type
 from ding_like.data.datasets.writers import write_minari
-from ding_like.entry.loading import load_policy
+from ding_like.recipes.loading import load_policy
 from ding_like.utils.errors import DingError
 
 sys.path.append(str(HERE.parent))
-from tests.datasets import support
+from tests.data.datasets import support
 
 MOST_SECONDS, MOST_BYTES = 5, 10**9
 READERS: dict[str, Callable[[str], Any]] = dict.fromkeys((".yaml", ".json", ".toml"), load_config)

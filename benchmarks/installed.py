@@ -25,7 +25,7 @@ from ding_like.config.shipped import shipped_configs
 
 ROOT = HERE.parent
 sys.path.append(str(ROOT))
-from tests.offline.logs import log_of  # noqa: E402
+from tests.policy.offline.logs import log_of  # noqa: E402
 from tests.test_docs import PAGES, name_of, script_of  # noqa: E402
 
 PIP = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation")

@@ -13,7 +13,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ding_like.entry.experiments.seed_list import seed_range
+from ding_like.tools.experiments.seed_list import seed_range
 
 TARGETS = {"cartpole_ppo": 500, "cartpole_dqn": 495, "acrobot_dqn": -82, "pendulum_sac": -160, "lunarlander_ppo": 250}
 TARGETS |= {f"cartpole_{name}": 475 for name in ("a2c", "c51", "discrete_sac", "iqn", "qrdqn", "rainbow")}

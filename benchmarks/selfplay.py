@@ -15,8 +15,8 @@ from harness import print_table
 from learning import seed_range
 
 from ding_like.config import load_config
-from ding_like.entry.battle import fight
-from ding_like.entry.pipeline import train
+from ding_like.recipes.pipeline import train
+from ding_like.tools.battle import fight
 
 GAMES = 1000
 OPPONENTS = {

@@ -11,7 +11,7 @@ from ding_like.data.buffer.sampling import transitions
 from ding_like.data.datasets import Dataset
 from ding_like.data.datasets.inferred_spaces import value_range
 from ding_like.data.datasets.source import listed, named_leaves, spans
-from ding_like.envs.spaces import ActionLayout, Field, ObservationLayout, UnitBox
+from ding_like.spaces import ActionLayout, Field, ObservationLayout, UnitBox
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import DataError
 from ding_like.utils.streams import derive_seed

@@ -25,8 +25,8 @@ from ding_like.distributed.weights import bind_like
 from ding_like.executor import Executor
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.policy.base import Policy
+from ding_like.policy.data_parallel import DataParallelGroup, collective
 from ding_like.policy.optim import Adam
-from ding_like.policy.team import Team, collective
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError, TeamBrokenError
 from ding_like.utils.streams import derive_seed, random_stream, set_pkg_seed
@@ -65,7 +65,7 @@ class _LeadersTable(dist.Store):
 
 
 @contextlib.contextmanager
-def _group(leader: Any, rank: int, size: int, policies: Sequence[Policy]) -> Iterator[Team]:
+def _group(leader: Any, rank: int, size: int, policies: Sequence[Policy]) -> Iterator[DataParallelGroup]:
     if ray.util.get_node_ip_address().startswith("127."):
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
@@ -76,7 +76,7 @@ def _group(leader: Any, rank: int, size: int, policies: Sequence[Policy]) -> Ite
     for policy in policies:
         policy.executor = Executor()  # A traced step cannot hold a collective.
     try:
-        yield Team(rank, size)
+        yield DataParallelGroup(rank, size)
     finally:
         dist.destroy_process_group()
 
@@ -85,17 +85,17 @@ def _tensors(policy: Policy) -> dict[str, Tensor]:
     return dict(itertools.chain(policy.named_parameters(), policy.named_buffers()))
 
 
-def _learn_part(policy: Policy, team: Team, batch: Batch, samples: int | None) -> Any:
+def _learn_part(policy: Policy, group: DataParallelGroup, batch: Batch, samples: int | None) -> Any:
     members: list[Any] = [policy, *(module for module in policy.modules() if isinstance(module, Adam))]
     if samples is not None:
-        team.divide(samples)
+        group.divide(samples)
     try:
         for member in members:
-            member.team = team
+            member.data_parallel = group
         return policy.learn(batch)
     finally:
         for member in members:
-            member.team = None
+            member.data_parallel = None
 
 
 class Followers(Middleware):
@@ -138,22 +138,22 @@ class Followers(Middleware):
             raise
 
     def _learn(self, number: int, batch: Batch) -> Any:
-        policy, team, known = self._policies[number], self._team, self._known[number]
+        policy, group, known = self._policies[number], self._team, self._known[number]
         common: dict[str, Any] = {"policy": number, "updates": policy.update_count, "seed": self._seed}
         common |= news_of(policy, known)
         if policy.on_policy:  # All estimate and shuffle alike, and each takes its part of every minibatch.
-            team.part_of(min(len(batch), policy.settings.learn.batch_size), 0)
-            samples, parts = None, [batch.to_host()] * team.size
+            group.part_of(min(len(batch), policy.settings.learn.batch_size), 0)
+            samples, parts = None, [batch.to_host()] * group.size
             common["noise"] = policy.learn_noise.bit_generator.state
         else:
             steps = policy.window.steps if policy.window else 1
             samples = len(batch) // steps
-            spans = (team.part_of(samples, rank) for rank in range(team.size))
+            spans = (group.part_of(samples, rank) for rank in range(group.size))
             parts = [batch[span.start * steps : span.stop * steps] for span in spans]
         orders = [None, *(common | {"samples": samples, "arrays": part.arrays} for part in parts[1:])]
         with self._explained():
             collective(dist.scatter_object_list, [None], orders)
-            output = _learn_part(policy, team, parts[0], samples)
+            output = _learn_part(policy, group, parts[0], samples)
         _require_shared_steps(policy, _changed(policy, known))
         return output
 
@@ -198,7 +198,7 @@ def _require_shared_steps(policy: Policy, changed: dict[str, Tensor]) -> None:
 def follow(leader: Any, layout: Layout, node: int, policies: Sequence[Policy]) -> None:
     """Learn from what the leader sends, until any learner leaves."""
     rank = layout.followers.index(node) + 1
-    with contextlib.suppress(TeamBrokenError), _group(leader, rank, layout.placement.learners, policies) as team:
+    with contextlib.suppress(TeamBrokenError), _group(leader, rank, layout.placement.learners, policies) as group:
         while True:
             received: list[Any] = [None]
             collective(dist.scatter_object_list, received, None)
@@ -211,4 +211,4 @@ def follow(leader: Any, layout: Layout, node: int, policies: Sequence[Policy]) -
             policy.learn_noise = random_stream(order["seed"], Role.LEARNER, occasion, rank)
             if "noise" in order:
                 policy.learn_noise.bit_generator.state = order["noise"]
-            _learn_part(policy, team, Batch.wrap(order["arrays"]), order["samples"])
+            _learn_part(policy, group, Batch.wrap(order["arrays"]), order["samples"])

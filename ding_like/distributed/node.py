@@ -11,10 +11,10 @@ import cloudpickle
 import ray
 
 from ding_like import __version__
+from ding_like.distributed.chief_node import ChiefNode
 from ding_like.distributed.failure import Failure
-from ding_like.distributed.guest import Dismissed, Guest
-from ding_like.distributed.leader import Leader
 from ding_like.distributed.plan import LEADER, Plan
+from ding_like.distributed.worker_node import Dismissed, WorkerNode
 from ding_like.utils.errors import ClusterError, PipelineError
 from ding_like.utils.router import router
 
@@ -47,7 +47,7 @@ class Node:
         plan.site.enter()
         if not plan.gpus(node):
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        self._link: Any = Leader(plan, context.current_actor) if node == LEADER else Guest(plan, node, leader)
+        self._link: Any = ChiefNode(plan, context.current_actor) if node == LEADER else WorkerNode(plan, node, leader)
         router.join(self._link, node, plan.layout.roles(node))
         if node != LEADER:
             threading.Thread(target=self._serve, name="main", daemon=True).start()

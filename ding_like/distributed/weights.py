@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_like.envs.spaces import space_from_dict
 from ding_like.policy.base import Policy
 from ding_like.policy.parts import (
     ACTING_PARTS,
@@ -21,6 +20,7 @@ from ding_like.policy.parts import (
     put,
 )
 from ding_like.policy.probing import read_in_acting
+from ding_like.spaces import space_from_dict
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.state import load_module
 from ding_like.utils.storage import pack, unpack

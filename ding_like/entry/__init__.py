@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ding_like.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ding_like.entry.serial import (
+    from ding_like.compat.serial import (
         collect_demo_data,
         eval,
         serial_pipeline,

@@ -6,18 +6,18 @@ from ding_like.envs.gymnasium_ids import register_aliases as _register_aliases
 from ding_like.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from ding_like.compat.battle_manager import BattleEnvManager
     from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
+    from ding_like.envs.batched.manager import BatchedEnvManager
     from ding_like.envs.batched_env import BatchedEnv
-    from ding_like.envs.batched_manager import BatchedEnvManager
-    from ding_like.envs.ding_env_wrapper import DingEnvWrapper
-    from ding_like.envs.ding_managers import BaseEnvManager, BaseEnvManagerV2
     from ding_like.envs.factory import create_env_manager, make_env
     from ding_like.envs.games.factory import create_game_manager
     from ding_like.envs.games.manager import GameManager
-    from ding_like.envs.games.records import BattleEnvManager
-    from ding_like.envs.subprocess_manager import SubprocessEnvManagerV2
-    from ding_like.envs.vector_manager import VectorEnvManager, as_env_manager
-    from ding_like.envs.wrappers import EvalEpisodeReturnWrapper
+    from ding_like.envs.managers.ding_managers import BaseEnvManager, BaseEnvManagerV2
+    from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
+    from ding_like.envs.single.wrappers import EvalEpisodeReturnWrapper
+    from ding_like.envs.vector.manager import VectorEnvManager, as_env_manager
+    from ding_like.envs.workers.manager import SubprocessEnvManagerV2
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 

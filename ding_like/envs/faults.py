@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import gymnasium
 import numpy as np
 
-from ding_like.envs.spaces import ObservationError
+from ding_like.spaces import ObservationError
 from ding_like.utils.errors import ConfigError, EnvError
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)

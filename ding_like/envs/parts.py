@@ -1,7 +1,7 @@
 """Episodes that an env cuts into parts for learning, such as a game into its lives, and that are reported whole."""
 
-from ding_like.envs.returns import CONTINUES, WHOLE_LENGTH
-from ding_like.envs.slot import Episode
+from ding_like.envs.managers.slot import Episode
+from ding_like.envs.single.returns import CONTINUES, WHOLE_LENGTH
 
 
 def whole_episodes(ended: list[Episode]) -> list[Episode]:

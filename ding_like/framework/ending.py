@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ding_like.framework import halves, snapshot
+from ding_like.framework import generators as halves
+from ding_like.framework import snapshot
 from ding_like.framework.declarations import Middleware, name_of
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.listeners import Place, empty_collection, is_evaluator

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, ClassVar, Self
 
 from ding_like.config.run_tools import RUN_TOOLS
-from ding_like.framework import halves
+from ding_like.framework import generators as halves
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import (
     AnyMiddleware,

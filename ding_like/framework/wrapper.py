@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator
 from typing import Any
 
-from ding_like.framework import halves
+from ding_like.framework import generators as halves
 from ding_like.framework.declarations import AnyMiddleware, name_of, require_interval
 
 __all__ = ["StepTimer"]

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from ding_like.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from ding_like.compat.battle_collector import BattleSampleSerialCollector, ISerialCollector
     from ding_like.league.league import League
     from ding_like.league.match import MatchResult, play_match
     from ding_like.league.ratings import elo_update
-    from ding_like.league.serial import BattleSampleSerialCollector, ISerialCollector
     from ding_like.utils.registry import SERIAL_COLLECTOR_REGISTRY
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -12,8 +12,8 @@ from ding_like.envs.faults import explain
 from ding_like.envs.games.drivers import Seat
 from ding_like.league.padding import Padding
 from ding_like.policy.base import Policy
-from ding_like.policy.masks import MASK, has_mask, require_a_legal_action
 from ding_like.policy.views import CollectView, EvalView
+from ding_like.spaces import MASK, has_mask, require_a_legal_action
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import import_object
 from ding_like.utils.streams import isolated_randomness

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from ding_like.config.ope_section import ModelBasedConfig
 from ding_like.config.schema import Schedule
 from ding_like.envs.learned import LearnedEnv, StepFunction
-from ding_like.envs.spaces import is_float_vector
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
 from ding_like.model.moments import RunningMoments
@@ -21,6 +20,7 @@ from ding_like.ope.estimate import Estimate, announced, checked_settings, discou
 from ding_like.ope.learner import Learner
 from ding_like.ope.subject import Subject, require_rewards
 from ding_like.policy.optim import Adam
+from ding_like.spaces import is_float_vector
 from ding_like.utils.errors import ConfigError, TrainingError
 from ding_like.utils.registry import import_object
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream

@@ -8,10 +8,9 @@ from torch import nn
 
 from ding_like.data.datasets import Dataset, as_dataset
 from ding_like.data.feed import Feed
-from ding_like.envs.spaces import ActionLayout, ObservationLayout, true_bounds
 from ding_like.ope.starts import is_continuous
 from ding_like.policy.base import Policy
-from ding_like.policy.masks import MASK, has_mask
+from ding_like.spaces import MASK, ActionLayout, ObservationLayout, has_mask, true_bounds
 from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.streams import isolated_randomness

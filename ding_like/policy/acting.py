@@ -9,9 +9,9 @@ import numpy as np
 
 from ding_like.executor import Executor
 from ding_like.policy.base import Policy
-from ding_like.policy.masks import MASK, require_a_legal_action
 from ding_like.policy.memory import Act
 from ding_like.policy.recurrent import RecurrentPolicy
+from ding_like.spaces import MASK, require_a_legal_action
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.tree import Tree

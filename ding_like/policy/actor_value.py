@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.base import Policy
 from ding_like.policy.model_checks import require_gaussian, require_shape, takes_mode
 from ding_like.policy.optim import Scheduled
 from ding_like.rl_utils import categorical_sample, masked_logits, select
 from ding_like.rl_utils.distributions import gaussian_entropy, gaussian_log_prob, split_choices
+from ding_like.spaces import ActionLayout
 from ding_like.utils.tree import Tree, tree_leaves
 
 

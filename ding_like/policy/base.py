@@ -12,14 +12,10 @@ from torch import Tensor, nn
 from ding_like.config.schema import PolicyConfig, Schedule
 from ding_like.config.validate import validate_policy
 from ding_like.data.buffer.sequences import Window
-from ding_like.envs.bounds import LiteralBox, literally
-from ding_like.envs.masks import holds_mask
-from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_to_dict
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import convolve_for
 from ding_like.model.layers import Convolve, stock_arguments
 from ding_like.model.moments import RunningMoments
-from ding_like.policy.masks import MASK, has_mask, network_layout, require_a_legal_action
 from ding_like.policy.memory import Memory
 from ding_like.policy.model_checks import require_built, try_model
 from ding_like.policy.modes import Modes
@@ -32,6 +28,18 @@ from ding_like.policy.updating import Updating
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.rl_utils.distributions import split_choices
 from ding_like.rl_utils.masks import uniform_action
+from ding_like.spaces import (
+    MASK,
+    ActionLayout,
+    LiteralBox,
+    ObservationLayout,
+    has_mask,
+    holds_mask,
+    literally,
+    network_layout,
+    require_a_legal_action,
+    space_to_dict,
+)
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.members import submodule
@@ -152,7 +160,7 @@ class Policy(Updating):
         rows = len(tree_leaves(obs)[0] if isinstance(obs, dict) else obs)
         return self.run("act", obs, *self.act_inputs(rows, **kwargs))
 
-    def in_bulk(self, obs: Tree) -> dict[str, Any]:
+    def postprocess_rollout(self, obs: Tree) -> dict[str, Any]:
         """Return the collected columns that acting does not need, for a whole rollout's observations at once."""
         return {}
 

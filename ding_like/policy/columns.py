@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.spaces import ObservationError
-from ding_like.policy.masks import MASK
+from ding_like.spaces import MASK, ObservationError
 
 _ENTRY = re.compile(r"(.*)\[(\d+)\]", re.DOTALL)
 

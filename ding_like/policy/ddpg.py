@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.ddpg import DDPGConfig
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import ActorCriticPolicy, fit_critics
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Scheduled, move_target
 from ding_like.policy.replay import Prelude
+from ding_like.spaces import ActionLayout
 from ding_like.utils.tree import Tree, tree_leaves
 
 

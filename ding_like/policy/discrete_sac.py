@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.sac import DiscreteSACConfig
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import move_target
 from ding_like.policy.replay import Prelude
@@ -16,6 +15,7 @@ from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributions import categorical_sample
 from ding_like.rl_utils.masks import masked_logits
 from ding_like.rl_utils.td import select
+from ding_like.spaces import ActionLayout
 from ding_like.utils.tree import Tree, tree_leaves
 
 # The paper's 0.98 of the most possible keeps the actor next to uniform, and drives the temperature up for ever.

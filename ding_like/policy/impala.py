@@ -7,12 +7,12 @@ from torch import Tensor
 
 from ding_like.config.algorithms.impala import IMPALAConfig
 from ding_like.data.buffer.sequences import Window
-from ding_like.envs.spaces import ActionLayout
 from ding_like.model import VAC
 from ding_like.policy.actor_value import ActorValuePolicy
 from ding_like.policy.optim import Adam
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils.sequences import sequence_mean, vtrace
+from ding_like.spaces import ActionLayout
 from ding_like.utils.batch import Batch
 
 

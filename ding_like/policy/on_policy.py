@@ -52,7 +52,7 @@ class OnPolicy(ActorValuePolicy):
     def in_returns(self, value: Tensor) -> Tensor:
         return value if self.return_moments is None else value * self.return_moments.scale()
 
-    def in_bulk(self, obs: Tree) -> dict[str, Any]:
+    def postprocess_rollout(self, obs: Tree) -> dict[str, Any]:
         return self.run_eagerly("values", obs) if self.values_in_bulk else {}
 
     def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
@@ -103,9 +103,9 @@ class OnPolicy(ActorValuePolicy):
     def _standardised(self, advantage: Tensor) -> Tensor:
         if not self.settings.learn.adv_norm:
             return advantage
-        if self.team is None:
+        if self.data_parallel is None:
             return standardise(advantage)
-        return standardise(self.team.gather(advantage))[self.team.part]
+        return standardise(self.data_parallel.gather(advantage))[self.data_parallel.part]
 
     def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn = self.settings.learn
@@ -177,5 +177,5 @@ class OnPolicy(ActorValuePolicy):
         """Return the inputs of the updates, one for each row of `order`."""
         if isinstance(order, Tensor):
             columns = tree_map(lambda column: torch.as_tensor(column, device=self.device), columns)
-        own = order if self.team is None else order[:, self.team.divide(order.shape[1])]
+        own = order if self.data_parallel is None else order[:, self.data_parallel.divide(order.shape[1])]
         return tree_map(lambda column: Rows(column, own), columns)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.config.schema import Schedule
-from ding_like.policy.team import Team
+from ding_like.policy.data_parallel import DataParallelGroup
 from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.members import buffer, submodule
@@ -50,7 +50,7 @@ class Adam(nn.Module):
     step_count: Tensor = buffer()
     first_moment: Tensor = buffer()
     second_moment: Tensor = buffer()
-    team: Team | None = None
+    data_parallel: DataParallelGroup | None = None
 
     def __init__(
         self,
@@ -94,8 +94,8 @@ class Adam(nn.Module):
             found = dict(zip(active, grads, strict=True))
             grads = [torch.zeros_like(each) if found.get(each) is None else found[each] for each in trained]
         with torch.no_grad():
-            if self.team is not None:
-                grads = self.team.average(grads)
+            if self.data_parallel is not None:
+                grads = self.data_parallel.average(grads)
             self.step_count.add_(1)
             if not being_traced() and len(active) == len(trained) and self._fits_one_kernel():
                 self._step_in_one_kernel(grads)

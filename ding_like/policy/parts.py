@@ -43,7 +43,7 @@ def _stock_names(kind: type) -> frozenset[str]:
     for base in (each for each in kind.__mro__ if each.__module__.startswith("ding_like.")):
         for method in filter(inspect.isfunction, vars(base).values()):
             names |= {each.argval for each in dis.get_instructions(method) if each.opname == "STORE_ATTR"}
-    from_outside = {"acts_eagerly", "envs", "learn_together", "origin", "team"}
+    from_outside = {"acts_eagerly", "envs", "learn_together", "origin", "data_parallel"}
     return frozenset(names - {"update_count"} | from_outside)
 
 

@@ -9,9 +9,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from ding_like.envs.spaces import ObservationLayout
 from ding_like.model.moments import RunningMoments
-from ding_like.policy.masks import without_mask
+from ding_like.spaces import ObservationLayout, without_mask
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 

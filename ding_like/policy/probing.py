@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_like.envs.spaces import Field
-from ding_like.policy.masks import MASK, without_mask
 from ding_like.policy.parts import is_all_stock
+from ding_like.spaces import MASK, Field, without_mask
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_map
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ding_like.model.recurrent import unroll
 from ding_like.policy.base import Policy
-from ding_like.policy.masks import MASK, require_a_legal_action
 from ding_like.policy.model_checks import require_shape
+from ding_like.spaces import MASK, require_a_legal_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.tree import Tree, tree_leaves

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from ding_like.config.algorithms.sac import (
     SACConfig,
 )
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.optim import Adam, move_target
 from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.distributions import squashed_gaussian_sample
+from ding_like.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError
 
 

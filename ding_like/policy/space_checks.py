@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.bounds import literally
-from ding_like.envs.spaces import ActionLayout
 from ding_like.model.layers import size_of
 from ding_like.policy.preprocessing import space_of_shape
+from ding_like.spaces import ActionLayout, literally
 from ding_like.utils.errors import ConfigError
 
 _ALGORITHMS_FOR = {"discrete": "dqn or ppo", "continuous": "sac or ppo", "multi_discrete": "ppo"}

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ding_like.config.algorithms.ddpg import TD3Config
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.ddpg import DDPGPolicy
+from ding_like.spaces import ActionLayout
 from ding_like.utils.tree import Tree
 
 

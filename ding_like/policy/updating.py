@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from ding_like.executor import Executor
 from ding_like.executor.eager import exceeds, inputs_at, steps_in
+from ding_like.policy.data_parallel import DataParallelGroup
 from ding_like.policy.model_checks import require_same_parameters
 from ding_like.policy.modes import Modes
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.parts import is_stock
-from ding_like.policy.team import Team
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import TrainingError
 from ding_like.utils.stopwatch import SECONDS, clock
@@ -34,7 +34,7 @@ class Updating(nn.Module):
     update_count: int
     learn_together: Callable[[Batch], Any] | None = None
     """What a run with several learners calls in place of `learn`."""
-    team: Team | None = None
+    data_parallel: DataParallelGroup | None = None
     """Those learners, during such a call."""
 
     _check_start: Callable[[Any], None] | None
@@ -45,7 +45,7 @@ class Updating(nn.Module):
     @property
     def can_loop(self) -> bool:
         """Whether updates may follow each other with no Python between. A user's code might read `update_count`."""
-        is_alone = self.team is None and self.learn_together is None
+        is_alone = self.data_parallel is None and self.learn_together is None
         return is_alone and is_stock(type(self)) and _STEPS_OF_LEARNING.isdisjoint(vars(self))
 
     def run_update(self, *inputs: Tree, **constants: Any) -> dict[str, Any]:
@@ -54,7 +54,7 @@ class Updating(nn.Module):
         start = clock()
         output = self.executor.run(self, "update", inputs, constants, True)
         SECONDS["updates"] += clock() - start
-        return self._counted(output if self.team is None else self.team.join(output))
+        return self._counted(output if self.data_parallel is None else self.data_parallel.join(output))
 
     def run_updates(
         self, inputs: tuple[Tree, ...], constants: dict[str, Any], limits: Mapping[str, float] | None = None

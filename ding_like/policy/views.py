@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from ding_like.envs.spaces import space_from_dict
 from ding_like.policy.columns import Columns
 from ding_like.policy.optim import move_target
 from ding_like.policy.parts import (
@@ -22,6 +21,7 @@ from ding_like.policy.parts import (
 )
 from ding_like.policy.probing import probe, read_in_acting
 from ding_like.policy.sequences import cut_into_sequences, pad_sequences
+from ding_like.spaces import space_from_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
 from ding_like.utils.state import load_module
@@ -153,7 +153,9 @@ class CollectView(View):
     def forward(self, data: Mapping[Any, Any], **kwargs: Any) -> dict[Any, dict[str, Any]]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, exploring. Q-learning needs `eps`."""
         policy = self.policy
-        return self._by_env(lambda obs, **state: policy.explore(obs, **state, **kwargs) | policy.in_bulk(obs), data)
+        return self._by_env(
+            lambda obs, **state: policy.explore(obs, **state, **kwargs) | policy.postprocess_rollout(obs), data
+        )
 
     def process_transition(self, obs: Any, policy_output: Mapping[str, Any], timestep: Any) -> dict[str, Any]:
         """Return one transition, as buffers and `learn_mode.forward` accept them. A last one clears the memory."""

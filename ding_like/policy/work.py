@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ding_like.policy.masks import MASK
+from ding_like.spaces import MASK
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree, tree_map
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import RewardWrapper, spaces
 
-from ding_like.envs.adapter import layers
-from ding_like.envs.masks import MASK
+from ding_like.envs.single.adapter import layers
+from ding_like.spaces import MASK
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree
 

@@ -12,15 +12,13 @@ from torch import Tensor, nn
 from ding_like.config.schema import RndConfig, Schedule
 from ding_like.config.validate import validate_part
 from ding_like.data import DequeBuffer
-from ding_like.envs.masks import MASK, holds_mask
-from ding_like.envs.spaces import ObservationLayout
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import Encoder, convolve_for
 from ding_like.model.layers import Convolve
 from ding_like.model.moments import RunningMoments
-from ding_like.policy.masks import without_mask
 from ding_like.policy.optim import Adam
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, space_of_shape
+from ding_like.spaces import MASK, ObservationLayout, holds_mask, without_mask
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, TrainingError
 from ding_like.utils.state import load_module

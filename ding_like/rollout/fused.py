@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_like.envs.batched_manager import BatchedEnvManager, Ledger
-from ding_like.envs.slot import Episode
+from ding_like.envs.batched.manager import BatchedEnvManager, Ledger
+from ding_like.envs.managers.slot import Episode
 from ding_like.executor import Executor
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.tracing import first_line
 from ding_like.policy.acting import act_inputs_ahead, is_plain
 from ding_like.policy.base import Policy
-from ding_like.policy.masks import MASK, require_a_legal_action
 from ding_like.policy.memory import Memory
 from ding_like.rollout.evaluation import Evaluation
 from ding_like.rollout.loop import Rollout
+from ding_like.spaces import MASK, require_a_legal_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.streams import isolated_randomness

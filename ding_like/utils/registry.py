@@ -181,7 +181,9 @@ ENV_REGISTRY = Registry(
     matrix_game="dizoo.games:MatrixGame",
     three_player_nim="dizoo.games:ThreePlayerNim",
 )
-SERIAL_COLLECTOR_REGISTRY = Registry("collector", sample_1v1="ding_like.league.serial:BattleSampleSerialCollector")
+SERIAL_COLLECTOR_REGISTRY = Registry(
+    "collector", sample_1v1="ding_like.compat.battle_collector:BattleSampleSerialCollector"
+)
 # What `config` needs from `envs` and `data`, which it may not import.
 ENV_TOOLS = Registry(
     "env tool",

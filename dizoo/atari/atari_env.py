@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.returns import CONTINUES, WHOLE_LENGTH
+from ding_like.envs.single.returns import CONTINUES, WHOLE_LENGTH
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
 from dizoo.atari.resize import AreaResize

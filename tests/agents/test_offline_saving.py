@@ -26,8 +26,8 @@ from tests.agents.offline_support import (
     tensors,
     train,
 )
+from tests.paths import FIXTURES
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 SEEN = columns()["state"][:6]
 
 

@@ -16,6 +16,7 @@ from ding_like.model.layers import make_activation
 from ding_like.utils import CheckpointError, ConfigError
 from ding_like.utils.registry import LANGUAGE_ALGORITHMS
 from tests.config.helpers import minimal, refusal, write
+from tests.paths import FIXTURES
 
 
 def test_a_saved_config_loads_back_equal():
@@ -26,7 +27,7 @@ def test_a_saved_config_loads_back_equal():
 
 
 def test_a_config_of_format_1_still_opens():
-    cfg = load_config(Path(__file__).parents[1] / "fixtures" / "config_v1.yaml")
+    cfg = load_config(FIXTURES / "config_v1.yaml")
     assert (cfg.version, cfg.env.env_id, cfg.policy.model.obs_shape, cfg.seed) == (1, "CartPole-v1", 4, 3)
     assert cfg.policy.learn.learning_rate == {"type": "linear", "start": 0.001, "end": 0.0, "decay": None}
     assert cfg.middleware[0].args == {"scale": 0.5}

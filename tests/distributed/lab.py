@@ -11,8 +11,8 @@ from pathlib import Path
 import cloudpickle
 
 from benchmarks.loopback import isolation
+from tests.paths import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 VARIABLES = {"PYTHONPATH": str(ROOT)}
 
 

@@ -17,13 +17,14 @@ import torch
 from ding_like.config import load_config
 from ding_like.config.runtime import Placement
 from ding_like.data import DequeBuffer
-from ding_like.distributed import crossing, leader, learners, remote, session
-from ding_like.distributed.guest import Dismissed, Guest, pickled
+from ding_like.distributed import chief_node as leader
+from ding_like.distributed import crossing, learners, remote, session
 from ding_like.distributed.launcher import _Driver
 from ding_like.distributed.plan import Layout
+from ding_like.distributed.request_handler import RequestHandler
 from ding_like.distributed.roles import assign_roles, guesses_of, require_each_to_run
 from ding_like.distributed.weights import Weights
-from ding_like.distributed.worker import Worker
+from ding_like.distributed.worker_node import Dismissed, WorkerNode, pickled
 from ding_like.envs import create_env_manager
 from ding_like.framework import Middleware, OnlineRLContext, Role, task
 from ding_like.framework import middleware as mw
@@ -46,7 +47,7 @@ def collector_node(build, stream=0, others=()):
     policy, envs = PPOPolicy(cfg.policy), create_env_manager(cfg.env, "collector")
     envs.seed(7)
     pipeline, own_task = build(cfg, policy, envs), Task().start(ctx=OnlineRLContext())
-    worker = Worker(own_task, pipeline, pipeline, Weights([*others, policy], []), LAYOUT, 2 + stream)
+    worker = RequestHandler(own_task, pipeline, pipeline, Weights([*others, policy], []), LAYOUT, 2 + stream)
     worker.begin(None, stream, None)
     return worker
 
@@ -178,7 +179,7 @@ class Silent:
 
 def arranged_by_leader(monkeypatch, build, overrides=()):
     monkeypatch.setattr(leader, "Remote", Silent)
-    link = leader.Leader(SimpleNamespace(layout=LAYOUT, resumes=None), None)
+    link = leader.ChiefNode(SimpleNamespace(layout=LAYOUT, resumes=None), None)
     with as_node(link, 0):
         cfg = load_config(TINY, overrides)
         policy, buffer = DQNPolicy(cfg.policy), DequeBuffer(100)
@@ -204,7 +205,7 @@ def test_two_collections_in_one_iteration_are_refused(monkeypatch):
 
 
 def test_a_guest_with_no_middleware_answers_and_shows_its_listeners_error():
-    link, failed = Guest(SimpleNamespace(layout=LAYOUT), 1, None), threading.Event()
+    link, failed = WorkerNode(SimpleNamespace(layout=LAYOUT), 1, None), threading.Event()
     for what in ("hello", "close"):
         link._requests.put((cloudpickle.dumps((what, {})), None))
     with as_node(link, 1):

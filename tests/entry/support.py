@@ -10,8 +10,7 @@ from click.testing import CliRunner
 
 from ding_like.entry.cli import main
 from ding_like.framework.snapshot import read_snapshot
-
-ROOT = Path(__file__).resolve().parents[2]
+from tests.paths import ROOT
 
 TINY = {
     "exp_name": "run",

@@ -22,9 +22,10 @@ from ding_like.policy.checkpoint import acting_state, save_checkpoint
 from ding_like.utils import POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, PipelineError
 from tests.entry.support import refused, succeed
+from tests.paths import FIXTURES
 from tests.policy.support import BOX, SMALL, make, perturb
 
-STORED = Path(__file__).parents[1] / "fixtures/checkpoints"
+STORED = FIXTURES / "checkpoints"
 RESCALED = {"type": "RescaleAction", "kwargs": {"min_action": 0.0, "max_action": 1.0}}
 STACKED = {"type": "FrameStackObservation", "kwargs": {"stack_size": 3}}
 UNIT = {"type": "RescaleObservation", "kwargs": {"min_obs": -1.0, "max_obs": 3.0}}

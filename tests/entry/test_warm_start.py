@@ -10,13 +10,13 @@ import torch
 
 import ding_like
 from ding_like.config import compile_config, load_config, save_config
-from ding_like.entry import pipeline
 from ding_like.envs import create_env_manager
 from ding_like.framework import OnlineRLContext, ding_init, task
 from ding_like.framework import middleware as mw
 from ding_like.model import VAC
 from ding_like.policy import PPOPolicy
 from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.recipes import pipeline
 from ding_like.utils import CheckpointError, ConfigError
 
 QUIET = ["runtime.executor=eager", "runtime.progress=false", "env.n_evaluator_episode=0"]

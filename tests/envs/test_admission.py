@@ -20,11 +20,11 @@ from ding_like.envs import (
     VectorEnvManager,
     make_env,
 )
-from ding_like.envs.spaces import ActionLayout, space_from_dict, space_to_dict
-from ding_like.envs.wrappers import ScaleAction
+from ding_like.envs.single.wrappers import ScaleAction
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as mw
 from ding_like.policy import PPOPolicy
+from ding_like.spaces import ActionLayout, space_from_dict, space_to_dict
 from ding_like.utils import ConfigError, EnvError, PipelineError
 from tests.envs.toy_envs import CounterEnv
 

@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from ding_like.envs import BatchedEnvManager, create_env_manager, make_env
 from ding_like.envs.factory import probe_spaces
-from ding_like.envs.spaces import ActionLayout
+from ding_like.spaces import ActionLayout
 from ding_like.utils import CheckpointError, ConfigError, EnvError
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.tree import tree_map

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import wrappers
 
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper, VectorEnvManager, create_env_manager, create_game_manager
-from ding_like.envs.effects import changed_by
+from ding_like.envs.single.effects import changed_by
 
 HALVED = [{"type": "RescaleAction", "kwargs": {"min_action": -1.0, "max_action": 1.0}}]
 

@@ -21,8 +21,8 @@ from ding_like.envs import SubprocessEnvManagerV2, create_env_manager
 from ding_like.utils import ConfigError, EnvError
 from tests.envs.test_manager import play
 from tests.envs.toy_envs import CounterEnv, FaultyEnv, WalkEnv
+from tests.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 WORKERS = SubprocessEnvManagerV2
 
 
@@ -180,7 +180,7 @@ def test_a_script_without_a_main_guard_is_told_so():
 def test_workers_go_with_their_parent(ending):
     script = run_script(
         "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "import ding_like.envs.subprocess_manager as module\nmodule.CLOSE_SECONDS = 0.3\n"
+        "import ding_like.envs.workers.manager as module\nmodule.CLOSE_SECONDS = 0.3\n"
         "manager = SubprocessEnvManagerV2([CounterEnv, lambda: FaultyEnv('hang', 1)], {'workers': 2})\n"
         "manager.launch()\n"
         + ("Path('hanging').touch()\ntime.sleep(1)\n1 / 0" if ending == "raise" else "manager.step([0, 0])")

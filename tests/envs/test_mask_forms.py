@@ -19,7 +19,7 @@ from ding_like.envs import (
     VectorEnvManager,
     create_env_manager,
 )
-from ding_like.envs.masks import flat_mask
+from ding_like.envs.single.masks import flat_mask
 
 
 class Turnstile(gymnasium.Env):

@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper, create_env_manager, make_env
-from ding_like.envs.adapter import as_gymnasium_env, episode_limit
 from ding_like.envs.factory import probe_spaces
+from ding_like.envs.single.adapter import as_gymnasium_env, episode_limit
 
 BUILT = []
 

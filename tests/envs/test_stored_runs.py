@@ -10,11 +10,12 @@ from click.testing import CliRunner
 
 import ding_like
 from ding_like.entry.cli import main
+from tests.paths import FIXTURES
 
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
-    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "user_envs_v2", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / "user_envs_v2", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
 

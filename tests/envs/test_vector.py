@@ -166,7 +166,7 @@ def test_a_resume_is_exact(manage, source):
     ],
 )
 def test_an_env_that_cannot_be_restored_begins_new_episodes_and_says_so(manage, monkeypatch, source, reason):
-    monkeypatch.setattr("ding_like.envs.vector_replay.MAX_RUN_REPLAY", 10)
+    monkeypatch.setattr("ding_like.envs.vector.replay.MAX_RUN_REPLAY", 10)
     manager = manage(source())
     first = play(manager, 6)[0][0]
     twin = reloaded(manage, manager, source())

@@ -14,7 +14,7 @@ import torch
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
 from ding_like.envs import SubprocessEnvManagerV2
-from ding_like.envs.global_streams import GlobalStreams
+from ding_like.envs.workers.global_streams import GlobalStreams
 from ding_like.utils import EnvError
 from tests.envs.test_manager import play
 from tests.envs.test_resume import reloaded
@@ -83,7 +83,7 @@ def test_timeouts_count_for_each_env_and_not_for_its_worker(build, monkeypatch):
             time.sleep(0.2)
             Path(f"closed_{id(self)}").touch()
 
-    monkeypatch.setattr("ding_like.envs.subprocess_manager.CLOSE_SECONDS", 0.6)
+    monkeypatch.setattr("ding_like.envs.workers.manager.CLOSE_SECONDS", 0.6)
     env_fn = [lambda: SlowToClose(CounterEnv(), lambda obs: time.sleep(0.2 * obs.item()) or obs, None)] * 5
     manager = build(*env_fn, kind=WORKERS, workers=1, step_timeout=0.5)
     play(manager, 1)

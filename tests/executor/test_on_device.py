@@ -10,13 +10,13 @@ import torch
 
 from ding_like.config import load_config
 from ding_like.data import DequeBuffer
-from ding_like.entry.pipeline import train
 from ding_like.envs import BatchedEnvManager, create_env_manager
 from ding_like.executor import Executor, choice
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.cuda_graph import CudaGraphExecutor
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework.middleware import StepCollector, arguments
+from ding_like.recipes.pipeline import train
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout
 from ding_like.utils import POLICY_REGISTRY, Batch, ConfigError, EnvError, set_pkg_seed

@@ -12,6 +12,7 @@ from ding_like.executor.c import toolchain
 from ding_like.executor.c.flags import this_machine
 from tests.entry.support import TINY, result_of, succeed, write_config
 from tests.executor.compilers import needs_compiler
+from tests.paths import FIXTURES
 
 pytestmark = needs_compiler
 INDUCTOR = "It began with an earlier release, which compiled with Inductor. Compiled steps may round differently."
@@ -19,7 +20,7 @@ INDUCTOR = "It began with an earlier release, which compiled with Inductor. Comp
 
 def stored_by_inductor(run):
     """`compiled` had compiled both steps. `waiting` had made 19,897 of the 20,000 eager calls that came first."""
-    zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/inductor_v2.zip").extractall()
+    zipfile.ZipFile(FIXTURES / "inductor_v2.zip").extractall()
     return json.loads(Path(run, "expected.json").read_text())
 
 

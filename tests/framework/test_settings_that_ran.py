@@ -6,13 +6,13 @@ import pytest
 from ding_like.config import compile_config, load_config
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
-from ding_like.entry import pipeline
-from ding_like.entry.runs import config_to_resume
 from ding_like.envs import BaseEnvManagerV2, create_env_manager
 from ding_like.framework import Middleware, OnlineRLContext, ding_init, task
 from ding_like.framework import middleware as mw
 from ding_like.model import DQN
 from ding_like.policy import DQNPolicy
+from ding_like.recipes import pipeline
+from ding_like.recipes.runs import config_to_resume
 from ding_like.utils import CheckpointError, ConfigError
 
 TINY = {

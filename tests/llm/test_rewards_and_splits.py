@@ -10,10 +10,11 @@ import pytest
 from ding_like import llm
 from ding_like.config import load_config
 from ding_like.framework import Middleware
-from tests.entry.support import ROOT, refused, rows_of, snapshot_of, succeed
+from tests.entry.support import refused, rows_of, snapshot_of, succeed
 from tests.llm import tiny
 from tests.llm.table import Table
 from tests.llm.test_runs import PROMPTS, parts_of, run_task
+from tests.paths import ROOT
 
 REWARD = ("tree_width", "tree_depth", "combined_weight", "reply_tokens", "ppl_weight", "response_weight")
 SOURCE = {"env": {"prompts": "p", "scorer": "s"}, "policy": {"type": "grpo", "model": {"name": "m"}}}
@@ -127,7 +128,7 @@ def test_a_best_model_that_learned_prompts_chose_is_judged_afresh(prompts, monke
     Path("test.txt").write_text(f"{PROMPTS[0]}\ngood a")
     succeed(*TRAIN, "env.eval_prompts=test.txt")
     Path("run/prompt_split.json").unlink()
-    monkeypatch.setattr("ding_like.entry.language._score_of_saved", lambda *_: 99.0)
+    monkeypatch.setattr("ding_like.recipes.language._score_of_saved", lambda *_: 99.0)
     succeed("resume", "run", "max_train_iter=2")
     assert snapshot_of("run")["state"]["PretrainedSaver.best"] == 99
 

@@ -22,6 +22,7 @@ from ding_like.utils.storage import unpack
 from ding_like.utils.tree import tree_leaves
 from tests.entry.support import succeed
 from tests.fixtures.window_env import Desk
+from tests.paths import FIXTURES
 
 WINDOW, GREY = spaces.Box(0, 1, (50, 40)), spaces.Box(0, 255, (50, 40), np.uint8)
 
@@ -105,7 +106,7 @@ def test_a_misspelt_entry_is_refused():
 @pytest.fixture
 def stored():
     """Unpack a run that cropped its picture and convolved its window. Its weights repeat, so that they compress."""
-    zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/convolutions_v2.zip").extractall()
+    zipfile.ZipFile(FIXTURES / "convolutions_v2.zip").extractall()
     env = Desk()
     seen = env.reset()[0], env.step(0)[0]
     obs = {key: np.stack([each[key] for each in seen]) for key in seen[0]}

@@ -6,12 +6,12 @@ import torch
 from gymnasium import spaces
 
 from ding_like.data import Dataset
-from ding_like.entry.loading import TrainedPolicy
-from ding_like.envs.spaces import UnitBox
 from ding_like.executor import Executor
 from ding_like.ope import fqe, mb_ope
 from ding_like.ope.fqe import AnchoredFQELearner
 from ding_like.ope.learner import Learner
+from ding_like.recipes.loading import TrainedPolicy
+from ding_like.spaces import UnitBox
 from ding_like.utils import POLICY_REGISTRY, ConfigError, DataError
 from ding_like.utils.streams import global_random_state
 from tests.ope.logs import QUICK, always, corridor, paid_by_action

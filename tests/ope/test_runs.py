@@ -11,9 +11,9 @@ from ding_like import load_policy
 from ding_like.config import load_config
 from ding_like.data import load_dataset, offline_data_save_type
 from ding_like.data.feed import split_rows
-from ding_like.entry.recording import record
 from ding_like.ope import fqe
 from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.tools.recording import record
 from ding_like.utils.errors import ConfigError
 from tests.entry.support import refused, result_of, rows_of, succeed, write_config
 from tests.ope.logs import corridor, paid_by_action

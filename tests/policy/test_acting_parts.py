@@ -16,12 +16,13 @@ from ding_like.policy import DQNPolicy, R2D2Policy
 from ding_like.policy.checkpoint import acting_state, read_checkpoint, rebuild_policy, save_checkpoint
 from ding_like.utils import POLICY_REGISTRY
 from ding_like.utils.errors import CheckpointError
+from tests.paths import FIXTURES
 from tests.policy import own_policies
 from tests.policy.own_policies import CFG, DRIFTING
 from tests.policy.support import BOX, CHOICE, VECTOR, OwnQ, make
 
 OBS = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32)
-PATH, STORED = Path("policy.pth.tar"), Path(__file__).parents[1] / "fixtures/checkpoints"
+PATH, STORED = Path("policy.pth.tar"), FIXTURES / "checkpoints"
 
 
 def built(kind):

@@ -11,16 +11,16 @@ import ding_like
 from ding_like.config import load_config
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.tree import put
-from ding_like.entry.pipeline import train
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper
 from ding_like.policy.recurrent import RecurrentPolicy
+from ding_like.recipes.pipeline import train
 from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.entry.support import snapshot_of
 from tests.entry.test_exact_resume import differences
 from tests.executor.stand_ins import DEVICES
 from tests.executor.test_parity import TRACING, assert_parity
-from tests.offline.logs import log_of
+from tests.policy.offline.logs import log_of
 from tests.policy.tasks import DoorsWithMethod
 
 NAMES = list(POLICY_REGISTRY)

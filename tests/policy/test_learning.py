@@ -9,7 +9,7 @@ import torch
 import ding_like
 from ding_like.config import load_config
 from ding_like.config.tree import merge
-from ding_like.entry.pipeline import train
+from ding_like.recipes.pipeline import train
 from tests.policy.tasks import Cue
 
 SETTINGS = {
@@ -77,7 +77,7 @@ def test_ppo_gives_up_a_small_reward_for_a_later_one():
     act = learn("ppo", "Corridor", 2560)
     output = act.policy.explore(np.array([1, 2, 3]))
     assert torch.from_numpy(output["logit"]).softmax(1)[:, 1].min() > 0.9
-    assert act.policy.in_bulk(np.array([1, 2, 3]))["value"] == pytest.approx([0.25, 0.5, 1.0], abs=0.06)
+    assert act.policy.postprocess_rollout(np.array([1, 2, 3]))["value"] == pytest.approx([0.25, 0.5, 1.0], abs=0.06)
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 5120), ("sac", 3200)])
@@ -105,7 +105,9 @@ def test_time_limits_bootstrap_from_the_final_observation(algorithm, ending, ign
         value = policy.model({"obs": torch.eye(2), "action": torch.zeros(2, 1)}, "compute_critic")["q_value"][0]
     else:
         value = (
-            policy.in_bulk(np.arange(2))["value"] if algorithm == "ppo" else policy.model(torch.eye(2))["logit"][:, 0]
+            policy.postprocess_rollout(np.arange(2))["value"]
+            if algorithm == "ppo"
+            else policy.model(torch.eye(2))["logit"][:, 0]
         )
     assert value.tolist() == pytest.approx(expected, abs=0.15)
 

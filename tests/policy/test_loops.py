@@ -11,7 +11,6 @@ import torch
 from ding_like.config import load_config
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer import native
-from ding_like.entry.pipeline import train
 from ding_like.executor import Executor
 from ding_like.executor.eager import Rows
 from ding_like.framework import middleware as stock
@@ -19,6 +18,7 @@ from ding_like.policy import DQNPolicy, updating
 from ding_like.policy.advantages import final_rows
 from ding_like.policy.replay import ReplayPolicy
 from ding_like.policy.updating import Updating
+from ding_like.recipes.pipeline import train
 from ding_like.utils import POLICY_REGISTRY, Batch
 from ding_like.utils.errors import TrainingError
 from ding_like.utils.tree import tree_map

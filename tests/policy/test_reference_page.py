@@ -1,7 +1,8 @@
 import re
-from pathlib import Path
 
-POLICIES = (Path(__file__).parents[2] / "docs" / "policies.md").read_text(encoding="utf-8")
+from tests.paths import ROOT
+
+POLICIES = (ROOT / "docs" / "policies.md").read_text(encoding="utf-8")
 
 
 def test_the_examples_run():

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 from ding_like.envs import BatchedEnvManager, VectorEnvManager
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy import PPOPolicy
+from ding_like.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.executor.test_parity import TRACING, assert_parity
 from tests.policy.switchboard import Echo, Switchboard

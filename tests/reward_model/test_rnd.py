@@ -5,10 +5,10 @@ from gymnasium import spaces
 
 from ding_like.config import compile_config, load_config
 from ding_like.data import DequeBuffer
-from ding_like.entry.pipeline import train
 from ding_like.envs import make_env
 from ding_like.framework import middleware as stock
 from ding_like.policy import DQNPolicy, PPOPolicy
+from ding_like.recipes.pipeline import train
 from ding_like.reward_model import RndRewardModel
 from ding_like.utils import Batch, ConfigError, PipelineError, set_pkg_seed
 from tests.entry.support import TINY, TINY_PPO, rows_of

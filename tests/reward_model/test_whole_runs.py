@@ -10,13 +10,13 @@ from easydict import EasyDict
 
 from ding_like.config import compile_config, load_config
 from ding_like.data import DequeBuffer
-from ding_like.entry.pipeline import train
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper
 from ding_like.executor.c.toolchain import find_compiler
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as stock
 from ding_like.model import DQN
 from ding_like.policy import DQNPolicy
+from ding_like.recipes.pipeline import train
 from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.utils import set_pkg_seed
 from dizoo.bitflip import BitFlipEnv

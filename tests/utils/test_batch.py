@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from ding_like.utils import Batch
-from tests.data.support import assert_same
+from tests.data.buffer.support import assert_same
 
 
 def three():

@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 from ding_like.utils import Batch, CheckpointError
 from ding_like.utils.files import atomic_write
 from ding_like.utils.storage import load_file, pack, save_file, unpack
-from tests.data.support import assert_same
+from tests.data.buffer.support import assert_same
 
 
 def through_a_file(value, mmap=False):

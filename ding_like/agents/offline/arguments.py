@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ding_like.envs.spaces import as_gymnasium_space
+from ding_like.spaces import as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 
 

@@ -9,9 +9,9 @@ from ding_like.agents.offline.arguments import like, vectors
 from ding_like.agents.offline.model_free import SOFT_ROLES
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.agents.offline.stock import TARGETS, Role, StockAgent
-from ding_like.envs.adapter import as_gymnasium_env
-from ding_like.envs.spaces import ActionLayout, UnitBox
+from ding_like.envs.single.adapter import as_gymnasium_env
 from ding_like.policy.offline.h2o import H2OPolicy
+from ding_like.spaces import ActionLayout, UnitBox
 from ding_like.utils.errors import ConfigError, EnvError
 
 _UNCHANGED = (

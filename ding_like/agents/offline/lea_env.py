@@ -15,10 +15,10 @@ from ding_like.agents.offline.files import refuse_foreign
 from ding_like.agents.offline.replay import as_buffer
 from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Section
 from ding_like.envs.learned import LearnedEnv, StepFunction
-from ding_like.envs.spaces import space_from_dict, space_to_dict
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.ope.dynamics import DynamicsLearner
 from ding_like.paths import anchored
+from ding_like.spaces import space_from_dict, space_to_dict
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, did_you_mean
 from ding_like.utils.storage import load_file, save_file
 

@@ -19,12 +19,12 @@ from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.config.tree import put
 from ding_like.data.feed import count_outside, judge_outside
-from ding_like.envs.spaces import space_from_dict, space_to_dict
 from ding_like.executor import Executor, choose_executor
 from ding_like.paths import anchored
 from ding_like.policy.offline.base import GENERATED, fit_scalers
 from ding_like.policy.parts import is_stock
 from ding_like.policy.replay import can_learn_each
+from ding_like.spaces import space_from_dict, space_to_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, DataError, did_you_mean
 from ding_like.utils.storage import load_file, save_file

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 from ding_like.config.data_section import DataConfig
 from ding_like.data.datasets.inferred_spaces import given_bounds
 from ding_like.data.datasets.source import Chunk, Source
-from ding_like.envs.spaces import ActionLayout, UnitBox, true_bounds
+from ding_like.spaces import ActionLayout, UnitBox, true_bounds
 
 
 def convert_actions(source: Source, settings: DataConfig) -> None:

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from ding_like.data.buffer import DequeBuffer
 from ding_like.data.buffer.columns import take
 from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted, spans
-from ding_like.envs.spaces import as_gymnasium_space, choice_counts, true_bounds
+from ding_like.spaces import as_gymnasium_space, choice_counts, true_bounds
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import DataError
 from ding_like.utils.tree import to_arrays, tree_leaves, tree_map

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from ding_like.data.datasets.rounding import Rounding, may_round
 from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted
 from ding_like.data.datasets.store import Store
-from ding_like.envs.spaces import ActionLayout, Field, ObservationLayout
+from ding_like.spaces import ActionLayout, Field, ObservationLayout
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 

@@ -21,8 +21,8 @@ from ding_like.data.datasets.hdf5 import OWN_ATTRIBUTE
 from ding_like.data.datasets.minari_layout import MAIN_FILE, METADATA_FILE, NAMES, minari_root
 from ding_like.data.datasets.source import named_leaves, quoted, spans
 from ding_like.data.datasets.space_json import space_to_json
-from ding_like.envs.spaces import ActionLayout
 from ding_like.paths import anchored
+from ding_like.spaces import ActionLayout
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.files import refuse_existing, replacing

@@ -42,7 +42,7 @@ def _curve_options(command: Callable[..., None]) -> Callable[..., None]:
 def plot(runs: tuple[str, ...], out: Path, **options: Any) -> None:
     """Draw learning curves, with a band over the seeds of each config. RUN is a run, or a folder of runs."""
     with importing():
-        from ding_like.entry.experiments import plotting
+        from ding_like.tools.experiments import plotting
 
     plotting.plot(runs, out, **options)
     click.echo(f"Wrote {out}")
@@ -58,7 +58,7 @@ def plot(runs: tuple[str, ...], out: Path, **options: Any) -> None:
 def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Print each config's interquartile mean over its seeds, with intervals, and the keys that differ."""
     with importing():
-        from ding_like.entry.experiments import comparing
+        from ding_like.tools.experiments import comparing
 
     report = comparing.compare(runs, **options)
     click.echo(json.dumps(report) if as_json else comparing.describe(report))
@@ -89,7 +89,7 @@ def sweep(
         from ding_like.entry.starting import check_early
 
         check_early(config, overrides)
-        from ding_like.entry.experiments import curves, sweeping
+        from ding_like.tools.experiments import curves, sweeping
         from ding_like.utils.terminal import forgiving_output
 
     goal = sweeping.Goal(metric or curves.EVALUATION, score, minimize)

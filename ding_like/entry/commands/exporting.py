@@ -30,7 +30,7 @@ def export_policy(
 ) -> None:
     """Write a checkpoint, or a run's best one, as one file from observations to the env's actions."""
     with importing():
-        from ding_like.entry.export import describe, export
+        from ding_like.tools.export import describe, export
 
     with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
         result = export(run_or_checkpoint, out, overrides, faces, force)

@@ -32,7 +32,7 @@ def check(env: str, overrides: tuple[str, ...], steps: int, seconds: float, as_j
     ding-like check my_config.yaml
     """
     with importing():
-        from ding_like.entry.inspecting import check as checking
+        from ding_like.tools.inspecting import check as checking
 
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
         report = checking.check(env, overrides, steps, seconds)
@@ -55,13 +55,13 @@ def show(config: str, overrides: tuple[str, ...]) -> None:
     ding-like show sac env.env_id=Pendulum-v1 > my_config.yaml
     """
     with importing():
-        from ding_like.entry.inspecting.sources import config_source
         from ding_like.entry.starting import load_checked
+        from ding_like.tools.inspecting.sources import config_source
 
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the YAML.
         cfg = load_checked(config_source(config), overrides)
-    from ding_like.entry.inspecting.annotated import annotated_config
-    from ding_like.entry.inspecting.stages import describe_pipeline
+    from ding_like.tools.inspecting.annotated import annotated_config
+    from ding_like.tools.inspecting.stages import describe_pipeline
 
     click.echo(annotated_config(cfg))  # First, as it helps with mending a pipeline that is refused.
     with contextlib.redirect_stdout(sys.stderr):

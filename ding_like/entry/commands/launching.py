@@ -24,7 +24,7 @@ def launch(script: Path, arguments: tuple[str, ...], resources: tuple[str, ...],
     ding-like launch train.py --collectors 4 max_env_step=1e5
     """
     with importing():
-        from ding_like.entry.on_ray import launch_script, placement_of
+        from ding_like.recipes.on_ray import launch_script, placement_of
 
     launch_script(script, arguments, placement_of(options, resources))
 

@@ -21,7 +21,7 @@ def data() -> None:
 def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
     """Describe FILE as training would read it. Settings under `data` may be given."""
     with importing():
-        from ding_like.entry.data_info import describe, open_dataset
+        from ding_like.tools.data_info import describe, open_dataset
 
     facts = open_dataset(file, overrides).info()
     click.echo(json.dumps(facts) if as_json else describe(facts))

@@ -13,7 +13,7 @@ from ding_like.entry.options import FORCE, JSON, OVERRIDES, TRACEBACK, Count, im
 
 def _one_run(_ctx: click.Context, _argument: click.Parameter, given: Any) -> Any:
     with importing():
-        from ding_like.entry.experiments.folders import require_one_run
+        from ding_like.tools.experiments.folders import require_one_run
 
     require_one_run(Path(given))
     return given
@@ -44,8 +44,8 @@ def evaluate(
     with importing():
         from ding_like.config.language import is_language_run
         from ding_like.config.run_files import run_config
-        from ding_like.entry import language
-        from ding_like.entry.scoring import score
+        from ding_like.recipes import language
+        from ding_like.tools.scoring import score
 
     is_language = is_language_run(run_config(run_or_checkpoint))
     if is_language and video:
@@ -81,7 +81,7 @@ def collect(
 ) -> None:
     """Play a checkpoint, or a run's best one, and write a Minari dataset. Settings under `env` may be overridden."""
     with importing():
-        from ding_like.entry.recording import record
+        from ding_like.tools.recording import record
 
     dataset = record(run_or_checkpoint, steps, out, epsilon, seed, overrides, force)
     click.echo(
@@ -110,7 +110,7 @@ def ope(
 ) -> None:
     """Estimate a checkpoint, or a run's best one, from data. Settings under `data` and `ope` may be overridden."""
     with importing():
-        from ding_like.entry.estimating import describe, estimate
+        from ding_like.tools.estimating import describe, estimate
 
     with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
         result = estimate(run_or_checkpoint, file, method, seed, overrides, faces)
@@ -135,7 +135,7 @@ def battle(first: str, second: str, overrides: tuple[str, ...], as_json: bool, *
     The game is that of the first trained side. Settings under `env`, and league.teams, may be overridden.
     """
     with importing():
-        from ding_like.entry.battle import describe, fight
+        from ding_like.tools.battle import describe, fight
 
     with contextlib.redirect_stdout(sys.stderr):  # What a game prints must not spoil the JSON.
         result = fight(first, second, overrides, **options)

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from ding_like.entry.experiments.seed_list import seed_range
 from ding_like.entry.options import OVERRIDES, TRACEBACK, Count, importing
 from ding_like.paths import anchored
+from ding_like.tools.experiments.seed_list import seed_range
 
 JOBS = click.option("--jobs", "at_once", type=Count(), metavar="N", help="Runs at a time; by default, as cores allow.")
 
@@ -44,7 +44,7 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
         else:
             with importing():
                 check_early(config, overrides)
-                from ding_like.entry.experiments.seeds import train_seeds
+                from ding_like.tools.experiments.seeds import train_seeds
 
             train_seeds(config, overrides, seeds, at_once)
 
@@ -61,13 +61,13 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
 
         if overrides and (run / "config.yaml").is_file():
             check_early(run / "config.yaml", overrides)
-        from ding_like.entry.experiments.folders import holds
-        from ding_like.entry.runs import config_to_resume
+        from ding_like.recipes.runs import config_to_resume
+        from ding_like.tools.experiments.folders import holds
         from ding_like.utils.terminal import forgiving_output
 
     kind = None if (run / "config.yaml").exists() else holds(run)
     if kind == "seeds":
-        from ding_like.entry.experiments.seeds import resume_seeds
+        from ding_like.tools.experiments.seeds import resume_seeds
 
         with forgiving_output():
             resume_seeds(run, overrides, at_once)
@@ -82,10 +82,10 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
 
 def _run(cfg: Any) -> None:
     from ding_like.config.folder import resume_command, start_if_never_begun
-    from ding_like.entry import pipeline
-    from ding_like.entry.experiments.folders import holds
-    from ding_like.entry.runs import check_changes, warn_of_live_objects
     from ding_like.framework.snapshot import snapshot_files
+    from ding_like.recipes import pipeline
+    from ding_like.recipes.runs import check_changes, warn_of_live_objects
+    from ding_like.tools.experiments.folders import holds
 
     start_if_never_begun(cfg)
     if cfg.runtime.resume:

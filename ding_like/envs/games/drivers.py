@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_like.envs.adapter import every_layer, simulator_of
-from ding_like.envs.description import Portrait, describe_env
 from ding_like.envs.faults import Fault
-from ding_like.envs.masks import (
-    MASK,
+from ding_like.envs.single.adapter import every_layer, simulator_of
+from ding_like.envs.single.description import Portrait, describe_env
+from ding_like.envs.single.masks import (
     MaskSource,
     flat_mask,
-    holds_mask,
     key_in,
     masked_space,
     owner_of,
@@ -21,7 +19,7 @@ from ding_like.envs.masks import (
     source_in_layers,
     source_in_space,
 )
-from ding_like.envs.spaces import ActionLayout, ObservationLayout
+from ding_like.spaces import MASK, ActionLayout, ObservationLayout, holds_mask
 from ding_like.utils.errors import ConfigError
 
 Event = tuple[int, Any, Any, bool, bool, Any]

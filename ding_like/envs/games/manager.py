@@ -11,17 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_like.envs.adapter import every_layer
-from ding_like.envs.bounds import LiteralBox
-from ding_like.envs.description import Described
-from ding_like.envs.env_state import LOST_CURE, Keeper, only_own_state
 from ding_like.envs.faults import LARGEST_REWARD, Fault, Hung, as_number, explain, not_running, raise_fault
 from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
-from ding_like.envs.runner import make_watchdog
-from ding_like.envs.settings import read_settings
-from ding_like.envs.slot import EnvStep, env_seeds, episode_seed
-from ding_like.envs.spaces import ActionLayout, ObservationError
-from ding_like.envs.watchdog import Watchdog
+from ding_like.envs.managers.runner import make_watchdog
+from ding_like.envs.managers.settings import read_settings
+from ding_like.envs.managers.slot import EnvStep, env_seeds, episode_seed
+from ding_like.envs.managers.watchdog import Watchdog
+from ding_like.envs.single.adapter import every_layer
+from ding_like.envs.single.description import Described
+from ding_like.envs.single.env_state import LOST_CURE, Keeper, only_own_state
+from ding_like.spaces import ActionLayout, LiteralBox, ObservationError
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.state import has_state_dict
 from ding_like.utils.streams import isolated_randomness

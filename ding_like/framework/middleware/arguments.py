@@ -10,14 +10,14 @@ from ding_like import envs
 from ding_like.config.choices import note_reader
 from ding_like.config.saving import to_plain
 from ding_like.data.buffer.sequences import Window
-from ding_like.envs.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
-from ding_like.envs.spaces import space_to_dict
+from ding_like.envs.managers.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
 from ding_like.executor import Executor, choose_executor
 from ding_like.executor.threads import fastest_threads
 from ding_like.framework.experiment import Experiment
 from ding_like.policy.base import Policy
 from ding_like.policy.views import View
 from ding_like.policy.work import multiplications_per_row
+from ding_like.spaces import space_to_dict
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.streams import derive_seed, isolated_randomness
 

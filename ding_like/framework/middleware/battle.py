@@ -8,7 +8,7 @@ from typing import Any
 
 from ding_like.config.schema import LeagueConfig
 from ding_like.envs.games.manager import GameManager
-from ding_like.envs.slot import Episode
+from ding_like.envs.managers.slot import Episode
 from ding_like.executor import Executor
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
@@ -131,7 +131,7 @@ class BattleCollector(Middleware):
         for number, batch in collection.batches.items():
             player = self.learners[number]
             if player.warm_up_noise is None:
-                batch.arrays.update(player.policy.in_bulk(batch.arrays["obs"]))
+                batch.arrays.update(player.policy.postprocess_rollout(batch.arrays["obs"]))
             batch.arrays["env_data_id"] += self.first_id
             ctx._battle_data[player.policy] = batch
         ctx._battle_untracked = dict(ctx._battle_data)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_like.envs.slot import Episode
+from ding_like.envs.managers.slot import Episode
 from ding_like.framework.context import OnlineRLContext, defer_tensors
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.advantage import gae_estimator
@@ -96,7 +96,7 @@ class BaseCollector(Middleware):
         self._adds_columns = not self._is_valued_next(getattr(ctx, "_stages", ()))
 
     def _is_valued_next(self, stages: Sequence[Any]) -> bool:
-        """Whether the very next middleware replaces the values of `in_bulk`, so that none can have seen them."""
+        """Whether the next middleware replaces the values of `postprocess_rollout` before any other sees them."""
         following = [after for stage, after in itertools.pairwise(stages) if stage is self]
         is_estimator = [type(each) is gae_estimator and each.policy is self.policy for each in following]
         return is_stock(type(self)) and is_stock(type(self.policy)) and is_estimator == [True]
@@ -132,7 +132,7 @@ class BaseCollector(Middleware):
                 act = self.memory.following(env, act)
             batch, endings, obs, output = roll_out(env, act, steps, policy.recorded, policy.reset)
         if self._adds_columns and not at_random:
-            batch.arrays.update(policy.in_bulk(batch.arrays["obs"]))
+            batch.arrays.update(policy.postprocess_rollout(batch.arrays["obs"]))
         rows = len(batch.arrays["reward"])
         batch.arrays["collect_train_iter"] = train_iters = np.empty(rows, np.int64)
         train_iters.fill(ctx.train_iter)

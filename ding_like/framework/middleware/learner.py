@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from ding_like.framework import halves
+from ding_like.framework import generators as halves
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import (
     AnyMiddleware,

@@ -14,7 +14,6 @@ from gymnasium import Space
 from ding_like.data.datasets import Dataset, as_dataset, load_dataset, offline_data_save_type
 from ding_like.data.datasets.writers import demos_path
 from ding_like.data.feed import Feed, origin_of, split_rows
-from ding_like.envs.spaces import ActionLayout, space_to_dict, true_bounds
 from ding_like.framework.context import OfflineRLContext, OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import in_this_run, write_in_run
@@ -24,6 +23,7 @@ from ding_like.framework.middleware.strides import Strides
 from ding_like.paths import anchored
 from ding_like.policy.base import Policy
 from ding_like.policy.offline.base import fit_scalers
+from ding_like.spaces import ActionLayout, space_to_dict, true_bounds
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, DataError, PipelineError
 from ding_like.utils.extras import import_extra

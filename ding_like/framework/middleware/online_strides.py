@@ -53,7 +53,9 @@ class OnlineStrides:
         collector = leading[StepCollector]
         takes_one_step = collector.n_sample <= collector.env.env_num <= leading[data_pusher].buffer.size
         is_plain = collector.policy is policy and not (collector.fused or collector.memory or collector.first_id)
-        only_stores = type(policy).in_bulk is Policy.in_bulk and not (policy.settings.obs_norm or policy.reward_scaler)
+        only_stores = type(policy).postprocess_rollout is Policy.postprocess_rollout and not (
+            policy.settings.obs_norm or policy.reward_scaler
+        )
         are_stock = all(is_stock(type(part)) for part in (ctx, learner, leading[data_pusher].buffer, *after))
         if not (takes_one_step and is_plain and only_stores and are_stock):
             return None

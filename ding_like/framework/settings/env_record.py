@@ -10,9 +10,9 @@ from ding_like.config.keywords import keyword_parameters
 from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import Key, copy_tree, dotted
 from ding_like.envs import create_env_manager
-from ding_like.envs.description import plain_arguments
 from ding_like.envs.gymnasium_ids import is_import_path
-from ding_like.envs.manager import EnvManager
+from ding_like.envs.managers.serial import EnvManager
+from ding_like.envs.single.description import plain_arguments
 from ding_like.framework.declarations import Role
 from ding_like.framework.middleware import interaction_evaluator
 from ding_like.framework.settings.parts import Parts
@@ -55,7 +55,7 @@ def _of_the_envs(section: Any) -> dict[str, Any]:
 
 def _record_manager(record: Record, manager: Any) -> None:
     if isinstance(manager, EnvManager):
-        in_workers = isinstance(manager, if_imported("ding_like.envs.subprocess_manager", "SubprocessEnvManagerV2"))
+        in_workers = isinstance(manager, if_imported("ding_like.envs.workers.manager", "SubprocessEnvManagerV2"))
         kind = "subprocess" if in_workers else "base"
         for name, value in (copy_tree(manager.settings) | {"type": kind}).items():
             record.note(("env", "manager", name), value)

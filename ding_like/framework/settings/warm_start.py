@@ -17,9 +17,9 @@ from ding_like.config.offline import names_an_env
 from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.config.saving import inline, to_plain
 from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, lookup
-from ding_like.envs.spaces import ActionLayout, space_from_dict, true_bounds
 from ding_like.paths import anchored
 from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.spaces import ActionLayout, space_from_dict, true_bounds
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from ding_like.config.choices import is_chosen
-from ding_like.envs.spaces import ActionLayout, ObservationLayout, space_from_dict, true_bounds
 from ding_like.framework.settings.warm_start import SUPPORT, Source, same_actions
 from ding_like.model import ContinuousQAC
 from ding_like.model.moments import RunningMoments
@@ -15,6 +14,7 @@ from ding_like.policy.optim import move_target
 from ding_like.policy.parts import ACTING_PARTS, load_other_weights
 from ding_like.policy.preprocessing import encoding_of
 from ding_like.policy.views import warn_of_dropped_scales
+from ding_like.spaces import ActionLayout, ObservationLayout, space_from_dict, true_bounds
 from ding_like.utils.state import load_module
 
 _SCALERS = tuple(name for name in ACTING_PARTS if name != "model")

@@ -9,13 +9,13 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ding_like.config.schema import Schedule
-from ding_like.envs.spaces import is_float_vector
 from ding_like.model.layers import size_of, stock_arguments
 from ding_like.model.moments import RunningMoments
 from ding_like.model.template.qac import Network
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Adam, move_target
 from ding_like.policy.replay import ReplayPolicy
+from ding_like.spaces import is_float_vector
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.tree import Tree, tree_map

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.bc import BCConfig, DiscreteBCConfig
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import ActorCriticPolicy
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.model_checks import require_shape, takes_mode
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
 from ding_like.rl_utils import categorical_sample, masked_logits, select
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
+from ding_like.spaces import ActionLayout
 from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Tree, tree_leaves
 

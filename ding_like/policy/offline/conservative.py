@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
 from ding_like.policy.optim import Adam
 from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributions import squashed_gaussian_sample
+from ding_like.spaces import ActionLayout
 from ding_like.utils.tree import Tree
 
 

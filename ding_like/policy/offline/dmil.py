@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ding_like.config.algorithms.dmil import DMILConfig
-from ding_like.envs.spaces import ActionLayout
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
 from ding_like.policy.gaussian import GaussianActor
@@ -17,6 +16,7 @@ from ding_like.policy.model_checks import takes_mode
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, with_total_loss
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import imitation_weights
+from ding_like.spaces import ActionLayout
 from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Tree
 

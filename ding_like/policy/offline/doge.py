@@ -46,8 +46,8 @@ class DOGEPolicy(TD3BCPolicy):
             allowed = self.distance(obs, logged)
         gap = (self.distance(obs, action) - allowed).mean()
         step = self.settings.learn.lambda_lr * gap.detach().double()
-        if self.team is not None:
-            (step,) = self.team.average([step])
+        if self.data_parallel is not None:
+            (step,) = self.data_parallel.average([step])
         self.multiplier.mul_(1 + step).clamp_(1, 100)
         weight = self.multiplier.float()
         return weight * gap, {"data_gap": gap, "lambda": weight}

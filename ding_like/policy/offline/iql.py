@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.iql import IQLConfig
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.actor_critic import fit_critics
 from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, with_total_loss
 from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import advantage_weight, expectile_loss
+from ding_like.spaces import ActionLayout
 
 
 class IQLPolicy(OfflinePolicy, GaussianActor):

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from ding_like.config.algorithms.td3_bc import TD3BCConfig
-from ding_like.envs.spaces import ActionLayout
 from ding_like.policy.ddpg import DDPGPolicy
 from ding_like.policy.offline.base import WIDE, OfflinePolicy, with_total_loss
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.offline import scale_free_value
+from ding_like.spaces import ActionLayout
 from ding_like.utils.tree import Tree
 
 

@@ -58,11 +58,11 @@ class Trainer:
         agent.discount_factor = agent.config.discount_factor**config.n_step
         self._left, self._deaths = duration, 0
         with session(config.address, config.actor_processes + config.inference_servers) as site:
-            from ding_like.agents.rainbow.trainers.crew import Crew
+            from ding_like.agents.rainbow.trainers.actor_pool import ActorPool
 
             while True:
                 try:
-                    with closing(Crew(site, agent, config, self._environment)) as crew:
+                    with closing(ActorPool(site, agent, config, self._environment)) as crew:
                         crew.start(int(torch.randint(2**62, ())))
                         return self._learn_beside(crew)
                 except Lost as lost:

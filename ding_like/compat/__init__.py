@@ -1,0 +1,1 @@
+"""DI-engine's entry functions and serial battle collector."""

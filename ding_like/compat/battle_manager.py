@@ -1,0 +1,162 @@
+"""DI-engine's manager API for games whose players move at once."""
+
+import copy
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ding_like.envs.base_env import BaseEnvTimestep
+from ding_like.envs.faults import Fault, Hung, as_number, not_running, raise_fault
+from ding_like.envs.games.drivers import Event, Seat, drive, is_game, read_seats
+from ding_like.envs.games.manager import close_games, require_builders
+from ding_like.envs.managers.runner import make_watchdog
+from ding_like.envs.managers.settings import read_settings
+from ding_like.envs.managers.slot import env_seeds, episode_seed
+from ding_like.spaces import MASK, holds_mask
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.streams import isolated_randomness
+
+
+class BattleEnvManager:
+    """Steps games in this process, for `BattleSampleSerialCollector`. A finished game begins anew.
+
+    Each function of `env_fn` builds a PettingZoo parallel game, or an env in DI-engine's form: `reset()` returns a list
+    of observations, and `step(actions)` a timestep whose fields, but for `done`, are lists by player.
+    """
+
+    def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Any = None) -> None:
+        require_builders(self, env_fn)
+        self._env_fn, self.env_num = list(env_fn), len(env_fn)
+        self.settings, episode_num = read_settings(cfg)
+        if episode_num != math.inf:
+            raise ConfigError("Games begin anew for as long as they are stepped. Remove env.manager.episode_num.")
+        self._watch = make_watchdog(self.settings)
+        self._envs: list[Any] = []
+        self._seeds: dict[int, int] = {}
+        self._dynamic_seed = True
+        self._ready: dict[int, Any] = {}
+        self.seats: list[Seat] | None = None
+        """Known once a PettingZoo game is launched."""
+
+    @property
+    def ready_obs(self) -> dict[int, Any]:
+        """For each game, a list by player. That of a player who is not in the game now is None."""
+        return dict(self._ready)
+
+    def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
+        self._seeds |= env_seeds(seed, self.env_num)
+        self._dynamic_seed = self._dynamic_seed if dynamic_seed is None else dynamic_seed
+
+    def launch(self) -> None:
+        if not self._envs:
+            self.reset()
+
+    def reset(self) -> None:
+        self._envs = self._envs or [
+            self._call(index, "constructor", self._build, build) for index, build in enumerate(self._env_fn)
+        ]
+        for index, env in enumerate(self._envs):
+            if index in self._seeds:
+                seed = self._seeds.pop(index)
+                env.seed(seed) if self._dynamic_seed else env.seed(seed, False)
+            self._ready[index] = self._call(index, "reset", env.reset)
+
+    def _build(self, build: Callable[[], Any]) -> Any:
+        if not is_game(env := build()):
+            return env
+        if self.seats is None:
+            with isolated_randomness(0):
+                seats, turn_based, _ = read_seats(build)
+            if turn_based:
+                raise ConfigError("This game's players move in turn. Use GameManager, with the BattleCollector.")
+            self.seats = seats
+        return _AsLists(env, self.seats)
+
+    def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, BaseEnvTimestep]:
+        if not self._envs:
+            raise not_running(False)
+        timesteps = {}
+        for index, moves in actions.items():
+            timestep = BaseEnvTimestep(*self._call(index, "step", self._envs[index].step, list(moves)))
+            left = np.broadcast_to(timestep.done, len(timestep.obs))
+            if left.all():  # The reset may write into the arrays of the final observations.
+                timestep = timestep._replace(obs=copy.deepcopy(timestep.obs))
+                self._ready[index] = self._call(index, "reset", self._envs[index].reset)
+            else:
+                self._ready[index] = [None if gone else obs for obs, gone in zip(timestep.obs, left, strict=True)]
+            timesteps[index] = timestep
+        return timesteps
+
+    def _call(self, index: int, phase: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        watch = self._watch
+        watch.start()
+        try:
+            watch.thread, watch.call = threading.get_ident(), (index, phase)
+            return function(*arguments)
+        except (Exception, Hung) as error:
+            raise_fault(error, f"Game {index}, in {phase},", phase, watch.timeouts[phase])
+        finally:
+            watch.call = None
+
+    def close(self) -> None:
+        envs, self._envs, self._ready = self._envs, [], {}
+        close_games(envs, self._watch)
+
+
+class _AsLists:
+    """A parallel game in DI-engine's form. `done` is a list while only some players have left."""
+
+    def __init__(self, game: Any, seats: list[Seat]) -> None:
+        self._driver, self._seats = drive(game), seats
+        self._seed: int | None = None
+        self._begun, self._dynamic_seed = 0, True
+
+    def seed(self, seed: int, dynamic_seed: bool = True) -> None:
+        self._seed, self._begun, self._dynamic_seed = seed, 0, dynamic_seed
+
+    def reset(self) -> list[Any]:
+        seed = None if self._seed is None else episode_seed(self._seed, self._begun * self._dynamic_seed)
+        self._begun += 1
+        self._returns = [0.0] * len(self._seats)
+        self._infos: list[dict[str, Any]] = [{} for _ in self._seats]
+        self._left: set[int] = set()
+        return self._read(self._driver.reset(seed)).obs
+
+    def step(self, actions: list[Any]) -> BaseEnvTimestep:
+        return self._read(self._driver.step([self._move(each, actions[each]) for each in self._driver.movers]))
+
+    def _move(self, number: int, action: Any) -> Any:
+        seat = self._seats[number]
+        if seat.actions.counts:  # Beyond a Box's bounds, it is for the game to clip.
+            mask = np.asarray(self._views[number][MASK]) if holds_mask(seat.observations.space) else None
+            if objection := seat.objection(action, mask):
+                raise Fault(f"was sent {action!r:.80} by policy {number}, as {seat.name}, {objection}")
+        move = np.array(action, seat.actions.space.dtype).reshape(seat.actions.space.shape)
+        return move if move.ndim else move.item()
+
+    def _read(self, events: list[Event]) -> BaseEnvTimestep:
+        views: list[Any] = [None] * len(self._seats)
+        rewards = np.zeros((len(self._seats), 1), np.float32)
+        for number, obs, reward, terminated, truncated, info in events:
+            seat = self._seats[number]
+            views[number] = seat.joined(obs, info, terminated or truncated, self._driver, number) if seat.mask else obs
+            rewards[number] = paid = as_number(reward, f"reward for {seat.name}")
+            self._returns[number] += paid
+            if terminated or truncated:
+                self._left.add(number)
+            self._infos[number] = dict(info) | {"TimeLimit.truncated": bool(truncated and not terminated)}
+        self._views = views
+        # A player that has yet to join is not done.
+        left = [number in self._left or not self._driver.movers for number in range(len(self._seats))]
+        infos: Any = [
+            info | {"eval_episode_return": total} if gone else info
+            for info, total, gone in zip(self._infos, self._returns, left, strict=True)
+        ]
+        done: Any = left if any(left) and not all(left) else all(left)
+        return BaseEnvTimestep(views, rewards, done, infos)
+
+    def close(self) -> None:
+        self._driver.close()

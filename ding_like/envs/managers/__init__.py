@@ -1,0 +1,1 @@
+"""Stepping many envs together, as columns."""

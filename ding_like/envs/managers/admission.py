@@ -1,0 +1,44 @@
+"""What a collector or an evaluator checks of its manager before the first step."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from ding_like.envs.single.hazards import warn_of_hazard
+from ding_like.spaces import literally, stands_for_infinity
+from ding_like.utils.errors import ConfigError, PipelineError
+
+
+def admit_to_new_run(manager: Any) -> None:
+    """Refuse wrappers under which training would go wrong."""
+    for sentence in manager.hazards:
+        raise ConfigError(sentence)
+    space = manager.action_space
+    if literally(space) is not space and not any(side.any() for side in stands_for_infinity(space)):
+        logging.getLogger("ding_like").warning(
+            "The bounds of the actions, %s, are taken to stand for infinity. If they are real, set env.act_scale=true.",
+            space,
+        )
+
+
+def bounds_as_begun(manager: Any) -> Any:
+    """Return the action space of a stored run that squashes its actions, and so took even huge bounds as real."""
+    if (space := literally(manager.action_space)) is not manager.action_space:
+        warn_of_hazard(
+            f"The run goes on scaling its actions onto {space}, though such bounds stand for infinity. Give the env "
+            "its real bounds, and start a new run."
+        )
+    return space
+
+
+def refuse_shared_envs(managers: Sequence[Any]) -> None:
+    """Refuse an env object that two managers would step. This builds their envs."""
+    managers = list({id(manager): manager for manager in managers}.values())
+    holders: dict[int, Any] = {}
+    for manager in managers if len(managers) > 1 else ():
+        for env in manager.held_envs():
+            if holders.setdefault(id(env), manager) is not manager:
+                raise PipelineError(
+                    f"Two env managers step the same {type(env).__name__} object, so each would reset and move the "
+                    "other's episodes. Build a new env inside each factory, as in `lambda: gymnasium.make(name)`."
+                )

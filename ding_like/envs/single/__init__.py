@@ -1,0 +1,1 @@
+"""One env of any API: adapting, wrapping, describing and saving it."""

@@ -1,0 +1,183 @@
+"""`manager.description`: plain data that says which env this is, and what is wrapped around it.
+
+    {"env": "module:Class", "id": "Pendulum-v1" or None, "kwargs": {...}, "max_episode_steps": 200 or None,
+     "wrappers": [{"type": "module:Class", "kwargs": {...}, "changes": ["actions"], "own": False}, ...]}
+
+Wrappers are listed from the inside out. `changes` has what one may change, and `own` is true if the env's id or class
+brings it along. Nothing in a description depends on the manager, the number of envs or rendering.
+"""
+
+import hashlib
+import inspect
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import Enum
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from ding_like.config.schema import EnvConfig, WrapperConfig
+from ding_like.envs.base_env import BaseEnv
+from ding_like.envs.single.adapter import GymAdapter, wrapped_by
+from ding_like.envs.single.effects import REWARDS, changed_by
+from ding_like.envs.single.hazards import hazards_in
+from ding_like.spaces import as_gymnasium_space
+from ding_like.utils.errors import ConfigError
+
+ENV_ARGUMENTS, WRAPPER_ARGUMENTS, OWN = NOTES = ("_env_arguments", "_wrapper_arguments", "_is_part_of_env")
+"""Attributes in which the code that builds a layer notes what the layer itself does not tell."""
+
+# Layers that change neither what is learned nor what is reported. A time limit is described as a number.
+_PLUMBING = {
+    "gymnasium": {
+        *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "DictInfoToList"),
+        *("RecordVideo", "RenderCollection", "HumanRendering"),
+    },
+    "pettingzoo": {
+        *("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper"),
+        *("aec_to_parallel_wrapper", "parallel_to_aec_wrapper"),
+    },
+    "ding_like": {
+        *("GymAdapter", "BaseEnvAdapter", "DingEnvWrapper", "EvalEpisodeReturnWrapper", "ScaleAction"),
+        *("MaskInObservation", "MaskedCartPole", "ForgetLastAction", "SoleEnv", "_Camera", "_Spy"),
+        *("RawReturn", "RawReturns"),
+    },
+}
+_RECORDERS = {"gymnasium": {"RecordEpisodeStatistics"}, "stable_baselines3": {"Monitor"}}
+_INCIDENTAL = {"self", "env", "seed", "render_mode", "disable_env_checker", "max_episode_steps", "num_envs", "device"}
+_INCIDENTAL |= {"vectorization_mode", "vector_kwargs"}
+_SECTION_KEYS = {*EnvConfig.model_fields, *WrapperConfig.model_fields, "replay_path"} - {"env_id"}
+_LONGEST = 64
+
+
+class Portrait(NamedTuple):
+    plain: dict[str, Any]
+    raw_spaces: tuple[Any, Any] | None
+    hazards: list[str]
+
+
+class Described:
+    """What every manager tells of its env. All of it can be read before the launch."""
+
+    section: Any = None
+    """The `env` section that the manager was built from, or None if a script built it."""
+    _portrait: Portrait
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The first env's class, id, arguments and wrappers as it was built, in plain data."""
+        return self._portrait.plain
+
+    @property
+    def raw_spaces(self) -> tuple[Any, Any] | None:
+        """The observation and action spaces inside all wrappers that change either and are not the env's own."""
+        return self._portrait.raw_spaces
+
+    @property
+    def hazards(self) -> list[str]:
+        """Why a new run must not train on this env, if there are reasons."""
+        return self._portrait.hazards
+
+
+def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any = None) -> Portrait:
+    """Describe the layers of an env, given from the outside in. `arguments` are the ones that it was built with."""
+    wrappers: list[dict[str, Any]] = []
+    inside = []
+    given, noted, own = dict(arguments or {}), dict[str, Any](), False
+    for layer in stack:
+        notes = getattr(layer, "__dict__", {})
+        given |= notes.get(ENV_ARGUMENTS, {})
+        noted, own = noted | notes.get(WRAPPER_ARGUMENTS, {}), own or notes.get(OWN, False)
+        if isinstance(layer, SyncVectorEnv | AsyncVectorEnv | GymAdapter):
+            continue
+        if _is_among(layer, _PLUMBING):
+            own = own or _is_among(layer, {"gymnasium": {"OrderEnforcing"}})  # `gymnasium.make` built what is inside.
+        elif wrapped_by(layer) is None:
+            break
+        elif wrappers or not _is_among(layer, _RECORDERS):  # Only beneath a wrapper does it change the return.
+            kwargs = plain_arguments(_arguments_of(layer) | notes.get("_saved_kwargs", {}) | noted)
+            wrappers.append({"type": _path(type(layer)), "kwargs": kwargs, "changes": changed_by(layer), "own": own})
+            inside.append(wrapped_by(layer))
+        noted = {}
+    spec = getattr(layer, "spec", None)
+    name = getattr(spec, "id", None)
+    brought = {each.entry_point for each in getattr(gymnasium.registry.get(name or ""), "additional_wrappers", ())}
+    kwargs = _arguments_of(layer) | dict(getattr(spec, "kwargs", None) or {}) | given
+    if isinstance(layer, BaseEnv) or isinstance(kwargs.get("cfg"), Mapping):
+        kwargs = _own_keys(kwargs.pop("cfg", None) or getattr(layer, "_cfg", None)) | kwargs
+    plain: dict[str, Any] = {
+        "env": _path(type(layer)),
+        "id": name if isinstance(name, str) else None,
+        "kwargs": plain_arguments(kwargs),
+        "max_episode_steps": max_episode_steps and int(max_episode_steps),
+        "wrappers": [each | {"own": each["own"] or each["type"] in brought} for each in reversed(wrappers)],
+    }
+    pairs = zip(plain["wrappers"], reversed(inside), strict=True)
+    raw = next((env for each, env in pairs if {*each["changes"]} - {REWARDS} and not each["own"]), None)
+    return Portrait(plain, None if raw is None else _spaces_of(raw), hazards_in(stack))
+
+
+def _spaces_of(env: Any) -> tuple[Any, Any] | None:
+    prefix = "single_" if isinstance(env, gymnasium.vector.VectorEnv) else ""
+    with suppress(ConfigError):  # A game's spaces are functions of the seat.
+        observed, acted = (getattr(env, f"{prefix}{name}_space", None) for name in ("observation", "action"))
+        return as_gymnasium_space(observed), as_gymnasium_space(acted)
+    return None
+
+
+def _is_among(layer: Any, names: Mapping[str, set[str]]) -> bool:
+    return type(layer).__name__ in names.get(type(layer).__module__.partition(".")[0], ())
+
+
+def _arguments_of(layer: Any) -> dict[str, Any]:
+    """Return the attributes that are named like parameters of the constructor, where most classes keep those."""
+    constructor, held = inspect.getattr_static(type(layer), "__init__"), getattr(layer, "__dict__", {})
+    parameters = inspect.signature(constructor).parameters.values() if inspect.isfunction(constructor) else ()
+    # Where None is the default, the constructor may have drawn the value.
+    names = [each.name for each in parameters if each.default is not None or each.name == "cfg"]
+    return {name: held[key] for name in names for key in (f"_{name}", name) if key in held}
+
+
+def _own_keys(cfg: Any) -> dict[str, Any]:
+    section = {**cfg, **(cfg.get("kwargs") or {})} if isinstance(cfg, Mapping) else {}
+    return {key: value for key, value in section.items() if key not in _SECTION_KEYS and value is not None}
+
+
+def plain_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return _plain({key: value for key, value in arguments.items() if key not in _INCIDENTAL}, depth=5)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    """Return JSON's types, equal for equal values. Large data becomes a checksum, and an object its class."""
+    if isinstance(value, Enum | PurePath | gymnasium.Space | np.dtype):
+        return str(value)
+    if isinstance(value, np.ndarray) and value.size > _LONGEST and value.dtype.kind in "biuf":
+        return _checksum(value.tobytes())
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if depth and isinstance(value, Mapping | list | tuple):
+        parts: Any
+        if isinstance(value, Mapping):
+            parts = {str(key): _plain(value[key], depth - 1) for key in sorted(value, key=str)}
+        else:
+            parts = [_plain(part, depth - 1) for part in value]
+        return parts if len(parts) <= _LONGEST or depth == 5 else _checksum(repr(parts).encode())
+    return f"<{_path(value if inspect.isroutine(value) or isinstance(value, type) else type(value))}>"
+
+
+def _checksum(data: bytes) -> str:
+    return f"<data {hashlib.sha256(data).hexdigest()[:16]}>"
+
+
+def _path(named: Any) -> str:
+    module = getattr(named, "__module__", None)
+    # A spawned worker knows the script by another name.
+    return f"{'__main__' if module == '__mp_main__' else module}:{getattr(named, '__qualname__', named.__name__)}"

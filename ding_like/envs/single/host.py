@@ -1,0 +1,98 @@
+"""One env as a manager drives it, whether in the manager's process or in a worker."""
+
+import random
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+import torch
+
+from ding_like.envs.faults import Fault
+from ding_like.envs.single.adapter import as_gymnasium_env, episode_limit, every_layer, simulator_of
+from ding_like.envs.single.description import Portrait, describe_env
+from ding_like.envs.single.env_state import Keeper, Loaded, stateful_layers
+from ding_like.envs.single.masks import LATE_MASK, UNSEEN_MASK, MaskInObservation, lacks_mask, look_for_mask, mask_keys
+from ding_like.envs.single.returns import Tally, record_raw_returns
+from ding_like.spaces import MASK, as_gymnasium_space
+from ding_like.utils.streams import derive_seed, isolated_randomness
+
+
+class Description(NamedTuple):
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    reward_space: gymnasium.Space
+    max_episode_steps: int | None
+    layers: list[str]
+    portrait: Portrait
+
+
+class Host(Protocol):
+    def describe(self) -> Description: ...
+    def reset(self, seed: int, options: dict[str, Any] | None) -> Any: ...
+    def step(self, action: Any, /) -> tuple[Any, Any, Any, Any, Any]: ...
+    def went_on(self) -> bool: ...
+    def running_return(self) -> float | None: ...
+    def save(self) -> dict[str, Any]: ...
+    def rewind(self, state: Mapping[str, Any], replay_passed: bool, /) -> bool: ...
+    def load(self, state: Mapping[str, Any], /) -> Loaded: ...
+
+
+class LocalHost:
+    """Builds an env in this process. `given` is the factory's result, and `env` the same with Gymnasium's API."""
+
+    def __init__(self, env_fn: Callable[[], Any], seed: int) -> None:
+        # A constructor that draws from the global generators then builds the same env in a worker and after a resume.
+        with isolated_randomness(derive_seed(seed, "env", "constructor")):
+            before = _global_draws()
+            self.given = env_fn()
+            self.env = env = as_gymnasium_env(self.given)
+            self.depends_on_seed = _global_draws() != before
+            record_raw_returns(env)
+            self._portrait = describe_env(every_layer(env), episode_limit(env))
+            source = look_for_mask(env)
+        if source and source.place == "late":
+            self._portrait.hazards.append(LATE_MASK)
+        elif source:
+            self.env = MaskInObservation(env, source)
+        self._keeper = Keeper(stateful_layers(self.env), self._portrait.plain)
+        self.rewind, self.load = self._keeper.rewind, self._keeper.load
+        self._ignores_mask = not all(mask_keys(env).get(key, True) for key in ("use_mask", "mask_in_info"))
+        self.step, self.simulator, tally = self.env.step, simulator_of(self.env), Tally(self.env)
+        self.finish, self.went_on, self.running_return = tally.finish, tally.went_on, tally.running_return
+        self.seed_spaces(seed)
+
+    def seed_spaces(self, seed: int) -> None:
+        """Envs call `sample` on their spaces, which `reset(seed=...)` does not reach."""
+        for name in ("observation_space", "action_space"):
+            getattr(self.env, name).seed(derive_seed(seed, "env", name) % 2**31)
+
+    def describe(self) -> Description:
+        rewards = getattr(self.given, "reward_space", None)
+        return Description(
+            self.env.observation_space,
+            self.env.action_space,
+            gymnasium.spaces.Box(-np.inf, np.inf, (1,)) if rewards is None else as_gymnasium_space(rewards),
+            episode_limit(self.env),
+            self._keeper.names,
+            self._portrait,
+        )
+
+    def reset(self, seed: int, options: dict[str, Any] | None) -> Any:
+        self._keeper.mark()
+        obs, info = self.env.reset(seed=seed, options=options)
+        if info and MASK in info and lacks_mask(self.env) and not self._ignores_mask:
+            raise Fault(UNSEEN_MASK)
+        return obs
+
+    def save(self) -> dict[str, Any]:
+        return self._keeper.save() | {"recorded": self.running_return()}
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _global_draws() -> tuple[Any, ...]:
+    """A value that changes with every draw from the global generators."""
+    numpy_state: Any = np.random.get_state()
+    return random.getstate(), numpy_state[1].tobytes(), numpy_state[2], torch.get_rng_state().numpy().tobytes()

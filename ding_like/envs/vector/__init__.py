@@ -1,0 +1,1 @@
+"""Gymnasium's vector envs, and others like them."""

@@ -1,0 +1,177 @@
+"""What runs in a worker process, which holds one or more envs."""
+
+import ctypes
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from ding_like.envs.faults import LARGEST_REWARD, Fault, as_number, explain
+from ding_like.envs.single.env_state import Loaded
+from ding_like.envs.single.host import Description, LocalHost
+from ding_like.envs.workers.global_streams import GlobalStreams
+from ding_like.envs.workers.shared import EMPTY_FRAME, Columns, frame, progress_cell, read_frame
+from ding_like.spaces import ActionLayout, ObservationLayout
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.streams import derive_seed, global_random_state, set_global_random_state, set_pkg_seed
+from ding_like.utils.terminal import forgiving_output
+
+IGNORED_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
+_PR_SET_PDEATHSIG = 1
+
+
+class _Service:
+    """The calls that a worker answers. Each takes an env's index in the manager."""
+
+    def __init__(self, env_fns: Mapping[int, Callable[[], Any]], file: int, rank: int) -> None:
+        self._env_fns, self._file, self._progress = env_fns, file, progress_cell(file, rank)
+        self._hosts: dict[int, LocalHost] = {}
+        self._streams: dict[int, GlobalStreams] = {}
+
+    def answer(self, request: bytes) -> bytes:
+        """Return the frame of a reply: empty, or (kind, value), where any kind but "ok" is a fault."""
+        method, results = "step", {}
+        try:
+            method, calls = pickle.loads(request) if request else (method, self._all_steps)
+            call = getattr(self, method)
+            for index, args in calls.items():
+                self._progress[0] = index
+                if (result := call(index, *args)) is not None:
+                    results[index] = result
+            return frame(pickle.dumps(("ok", results), pickle.HIGHEST_PROTOCOL)) if results else EMPTY_FRAME
+        except BaseException as error:
+            kind = "fault" if method != "build" else "config" if isinstance(error, ConfigError) else "unbuilt"
+            text = str(error) if kind == "config" else explain(error)
+            return frame(pickle.dumps((kind, (text, traceback.format_exc()))))
+
+    def build(self, index: int, pickled_fn: bytes | None, seed: int) -> Description:
+        host = LocalHost(pickle.loads(pickled_fn) if pickled_fn else self._env_fns[index], seed)
+        for other, other_host in self._hosts.items():
+            if other_host.simulator is host.simulator:
+                raise Fault(f"is the same object as env {other}. Each factory must build a new env.")
+        self._hosts[index], self._streams[index] = host, GlobalStreams()
+        return host.describe()
+
+    def attach(self, index: int, workers: int, count: int) -> None:
+        env = self._hosts[index].env
+        observations, actions = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
+        self._columns = Columns(self._file, workers, count, observations, actions)
+        self._all_steps = dict.fromkeys(self._hosts, (False,))
+        self._write, self._discrete = observations.write, actions.discrete
+
+    def reset(self, index: int, seed: int, options: dict[str, Any] | None) -> None:
+        self._streams[index].use()
+        # Forked workers would share the global streams. Seeding them for each episode also lets them be replayed.
+        set_pkg_seed(derive_seed(seed, "env", "globals"), use_cuda=False)
+        self._write(self._columns.obs, index, self._hosts[index].reset(seed, options))
+        self._streams[index].settle()
+
+    def step(self, index: int, every_info: bool) -> dict[str, Any] | None:
+        columns = self._columns
+        action = columns.action.item(index) if self._discrete else columns.action[index, ...].copy()
+        self._streams[index].use()
+        obs, reward, terminated, truncated, info = self._hosts[index].step(action)
+        self._write(columns.obs, index, obs)
+        if not isinstance(reward, float) or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
+            reward = as_number(reward, "reward")
+        columns.reward[index] = reward
+        columns.terminated[index], columns.truncated[index] = bool(terminated), bool(truncated)
+        if terminated or truncated:
+            return _sendable(self._hosts[index].finish(info, terminated) or {})
+        return _sendable(info or {}) if every_info else None
+
+    def went_on(self, index: int) -> bool:
+        return self._hosts[index].went_on()
+
+    def running_return(self, index: int) -> float | None:
+        return self._hosts[index].running_return()
+
+    def save(self, index: int) -> dict[str, Any]:
+        self._streams[index].use()
+        return {**self._hosts[index].save(), "globals": global_random_state()}
+
+    def rewind(self, index: int, state: Mapping[str, Any], replay_passed: bool) -> bool:
+        return self._hosts[index].rewind(state, replay_passed)
+
+    def load(self, index: int, state: Mapping[str, Any]) -> Loaded:
+        self._streams[index].use()
+        loaded = self._hosts[index].load(state)
+        if "globals" in state:
+            set_global_random_state(state["globals"])
+        self._streams[index].settle()
+        return loaded
+
+    def close(self) -> None:
+        for index, host in self._hosts.items():
+            self._progress[0] = index
+            try:
+                host.close()
+            except Exception as error:
+                print(f"Env {index}, in close, {explain(error)}", file=sys.stderr)
+
+
+@forgiving_output()
+def serve(
+    channel: socket.socket, env_fns: Mapping[int, Callable[[], Any]], rank: int, parent: int, tie_to_parent: bool
+) -> None:
+    """Answer calls until the parent hangs up.
+
+    A forked worker inherits `env_fns`. Otherwise they come pickled in the first call, which can report a failure.
+    """
+    _detach_from_terminal()
+    _die_with_parent(parent, tie_to_parent)
+    torch.set_num_threads(1)
+    channel.setblocking(True)
+    service = None
+    with suppress(EOFError, OSError):
+        channel.sendall(EMPTY_FRAME)
+        if files := socket.recv_fds(channel, 1, 1)[1]:
+            os.set_inheritable(files[0], False)
+            service = _Service(env_fns, files[0], rank)
+            while True:
+                channel.sendall(service.answer(read_frame(channel.recv)))
+    if service is not None:
+        service.close()
+
+
+def _sendable(info: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the entries that cannot be pickled, such as handles of the simulator."""
+    kept = {}
+    for key, value in info.items():
+        with suppress(Exception):
+            pickle.dumps(value)
+            kept[key] = value
+    return kept
+
+
+def _detach_from_terminal() -> None:
+    """Leave stopping to the parent, which first needs the env for a snapshot."""
+    for number in IGNORED_SIGNALS:
+        signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to the programs that the env starts.
+    os.setpgid(0, 0)  # Shields those programs from Ctrl-C, and lets the parent kill them with a stuck worker.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, IGNORED_SIGNALS)
+
+
+def _die_with_parent(parent: int, tie_to_parent: bool) -> None:
+    # The kernel's way works even while native code holds the GIL.
+    if tie_to_parent and sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL) == 0:
+        if os.getppid() != parent:
+            os._exit(1)
+        return
+
+    def watch(first_ppid: int) -> None:
+        process = multiprocessing.parent_process()
+        while process is not None and process.is_alive() and os.getppid() == first_ppid:
+            process.join(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(os.getppid(),), name="parent-watch", daemon=True).start()

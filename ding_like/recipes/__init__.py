@@ -1,0 +1,1 @@
+"""From a config to a running pipeline, and from a finished run back to its policy."""

@@ -1,0 +1,178 @@
+"""Which side of a run's wrappers a deployed policy faces, and those wrappers rebuilt without their env."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import gymnasium
+import numpy as np
+
+from ding_like.config.saving import markers
+from ding_like.envs import make_env
+from ding_like.envs.single.adapter import every_layer
+from ding_like.envs.single.description import describe_env
+from ding_like.envs.single.effects import ACTIONS, OBSERVATIONS, changed_by_class
+from ding_like.envs.single.wrappers import wrap_env
+from ding_like.policy import Policy
+from ding_like.recipes.lifting import LiftedWrappers, Stub
+from ding_like.recipes.saved_env import env_record, saved_env
+from ding_like.spaces import holds_mask, space_from_dict, true_bounds
+from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.registry import import_object
+from ding_like.utils.streams import isolated_randomness
+
+Faces = Literal["raw", "wrapped"]
+_SIDES = {OBSERVATIONS, ACTIONS}
+_STOCK = "gymnasium.wrappers."
+
+
+def wrappers_to_apply(
+    policy: Policy, content: Mapping[str, Any], run: Mapping[str, Any], faces: str | None, option: str
+) -> LiftedWrappers | None:
+    """Return the wrappers that a policy with these `faces` must apply itself. `option` spells the choice in errors."""
+    if faces not in (None, "raw", "wrapped"):
+        raise ConfigError(f"faces is {faces!r}. Choose 'raw' or 'wrapped'.")
+    if faces == "wrapped" or not (names := changing_wrappers(content, run)):
+        return None
+    raw, wrapped = option.format("raw"), option.format("wrapped")
+    if faces is None:
+        raise ConfigError(
+            f"The policy learned behind {', '.join(names)}, which can change observations or actions. Say which env it "
+            f"will act in: {wrapped} for one inside the same wrappers, or {raw} for the env without them."
+        )
+    try:
+        with isolated_randomness():
+            wrappers = LiftedWrappers(_rebuilt(content, run))
+        _require_fit(policy, wrappers)
+    except (CheckpointError, ConfigError) as error:
+        raise ConfigError(
+            f"The policy cannot face the raw env. {error} Otherwise, wrap the env as in training, and use {wrapped}."
+        ) from error
+    return wrappers
+
+
+def _require_fit(policy: Policy, wrappers: LiftedWrappers) -> None:
+    observed: Any = policy.observations.space
+    if policy.masked and not holds_mask(wrappers.observation_space):
+        observed = observed["observation"]
+    ours, theirs = (observed, true_bounds(policy.actions.space)), (wrappers.observation_space, wrappers.action_space)
+    if ours != theirs:
+        raise ConfigError(f"It learned in the spaces {ours}, but the rebuilt wrappers have {theirs}.")
+
+
+def changing_wrappers(content: Mapping[str, Any], run: Mapping[str, Any]) -> list[str]:
+    """Return the names of the run's wrappers that may change observations or actions, from the inside out."""
+    if record := env_record(content)[1]:
+        return [_short(each["type"]) for each in _changing(record["description"])]
+    names = map(_name, _entries(content, run))
+    return [_short(name) for name in names if _may_change(name, is_trusted="env" in run)]
+
+
+def _changing(description: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [each for each in description["wrappers"] if _SIDES & set(each["changes"]) and not each["own"]]
+
+
+def _entries(content: Mapping[str, Any], run: Mapping[str, Any]) -> list[Any]:
+    section = run.get("env") or content.get("env") or {}
+    entries = (section.get("kwargs") or {}).get("env_wrapper", section.get("env_wrapper"))
+    return list(entries) if isinstance(entries, list | tuple) else []
+
+
+def _name(entry: Any) -> str:
+    return entry["type"] if isinstance(entry, Mapping) else str(entry)
+
+
+def _short(name: str) -> str:
+    return name.strip("<>").rpartition(":")[2].strip()
+
+
+def _may_change(name: str, is_trusted: bool) -> bool:
+    if name == "eval_episode_return":
+        return False
+    kind = getattr(gymnasium.wrappers, name, None) if name[:1].isupper() else None
+    if is_trusted and ":" in name and not markers({"name": name}):
+        with contextlib.suppress(ConfigError):
+            kind = import_object(name)
+    return not isinstance(kind, type) or any(_SIDES & changed_by_class(base) for base in kind.__mro__)
+
+
+def _rebuilt(content: Mapping[str, Any], run: Mapping[str, Any]) -> gymnasium.Env:
+    """Return the wrappers around a stub. The run's config names them if it can, as it may name code."""
+    entries = _entries(content, run)
+    if not (record := env_record(content)[1]):
+        return _around(_stub_like_config(content, run), entries)
+    if (spaces := record["raw_spaces"]) is None:
+        raise ConfigError("A checkpoint cannot hold the spaces of the env inside the wrappers.")
+    description = record["description"]
+    trained = _changing(description)
+
+    def around_stub(wrappers: list[Any]) -> gymnasium.Env:
+        observations, actions = map(space_from_dict, spaces)
+        return _around(Stub(observations, actions, description["max_episode_steps"]), wrappers)
+
+    if all(map(_is_plain, trained)):
+        return around_stub([_as_entry(each) for each in trained])
+    if entries and "env" in run and not markers({"entries": entries}):
+        # The others stay unbuilt, as a recorder may empty its file.
+        known = {_short(each["type"]) for each in trained}
+        env = around_stub([each for each in entries if _short(name := _name(each)) in known or _may_change(name, True)])
+        if (built := _identities(_changing(describe_env(every_layer(env), None).plain))) == _identities(trained):
+            return env
+        trained = [each for each in trained if _identities([each])[0] not in built] or trained
+    name = _short(next((each for each in trained if not _is_plain(each)), trained[0])["type"])
+    raise ConfigError(
+        f"Its {name} is or takes code of your own, or data that is not kept. That is rebuilt only from a run's folder "
+        "whose env.env_wrapper names each wrapper as it was trained with."
+    )
+
+
+def _identities(wrappers: list[Mapping[str, Any]]) -> list[Any]:
+    return [(each["type"], each["kwargs"]) for each in wrappers]
+
+
+def _is_plain(wrapper: Mapping[str, Any]) -> bool:
+    """A description puts functions, spaces and large arrays into text with brackets."""
+    module, _, name = wrapper["type"].partition(":")
+    is_stock = module.startswith(_STOCK) and name in gymnasium.wrappers.__all__
+    texts = (value for key, value in wrapper["kwargs"].items() if isinstance(value, str) and key != "dtype")
+    return is_stock and not any("<" in text or "(" in text for text in texts)
+
+
+def _as_entry(wrapper: Mapping[str, Any]) -> dict[str, Any]:
+    """A description has lists for arrays and tuples, and text for types and infinities."""
+
+    def argument(key: str, value: Any) -> Any:
+        if key == "dtype":
+            return np.dtype(_short(value)).type
+        if key.startswith(("min_", "max_")):
+            return np.array(value, float)[()]
+        if key == "padding_type" and isinstance(value, list):
+            return np.array(value, np.float32)
+        return tuple(value) if isinstance(value, list) else value
+
+    return {"type": _short(wrapper["type"]), "kwargs": {key: argument(key, x) for key, x in wrapper["kwargs"].items()}}
+
+
+def _stub_like_config(content: Mapping[str, Any], run: Mapping[str, Any]) -> Stub:
+    """Without a record of the raw spaces, the env is built once to tell them."""
+    named = [*map(_name, _entries(content, run))]
+    if live := [name for name in named if markers({"name": name})]:
+        raise ConfigError(f"Its {_short(live[0])} was a live object, which no file holds.")
+    plain = {"env_wrapper": [], "act_scale": False, "use_mask": False}
+    if "env" not in run and (own := [name for name in named if ":" in name]):
+        raise ConfigError(f"Its {own[0]} is code that a checkpoint may not run. Name the run's folder.")
+    with contextlib.closing(make_env(saved_env(content, run, plain) | plain)) as env:
+        return Stub(env.observation_space, env.action_space, getattr(env.spec, "max_episode_steps", None))
+
+
+def _around(stub: Stub, entries: list[Any]) -> gymnasium.Env:
+    env: gymnasium.Env = gymnasium.wrappers.TimeLimit(stub, stub.limit) if stub.limit else stub
+    for entry in entries:
+        try:
+            env = wrap_env(env, {"env_wrapper": [entry]})
+        except Exception as error:
+            name = _short(_name(entry))
+            raise ConfigError(
+                f"Its {name} cannot be built without the env ({type(error).__name__}: {error})."
+            ) from error
+    return env

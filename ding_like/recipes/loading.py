@@ -1,0 +1,93 @@
+"""Loading a trained policy from a checkpoint or a run."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ding_like.config.run_files import checkpoint_in, run_config
+from ding_like.envs.single.masks import flat_mask
+from ding_like.policy import Policy
+from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
+from ding_like.policy.columns import Columns
+from ding_like.policy.memory import Memory
+from ding_like.recipes.faces import Faces, wrappers_to_apply
+from ding_like.recipes.lifting import LiftedWrappers
+from ding_like.spaces import MASK, ActionLayout, true_bounds
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.registry import import_module
+
+
+class TrainedPolicy:
+    """A callable from one observation to the env's action. `policy` is the policy behind it, and behind `wrappers`."""
+
+    def __init__(self, policy: Policy, wrappers: LiftedWrappers | None = None) -> None:
+        policy.require_spaces()
+        self.policy, self.wrappers = policy, wrappers
+        self._actions = ActionLayout(true_bounds(policy.actions.space))
+        self._columns = Columns(wrappers.raw_observations) if wrappers else Columns.of(policy)
+        self._memory = Memory(policy.state_size, [0])
+        own = [type(policy).__name__] if policy.state_size else []
+        self._awaiting_reset = own + (wrappers.remembering if wrappers else [])
+
+    def reset(self) -> None:
+        """Begin a new episode. A policy with memory needs this call before each one; for any other it does nothing."""
+        self._memory.clear()
+        if self.wrappers:
+            self.wrappers.reset()
+        self._awaiting_reset = []
+
+    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
+        """`action_mask` is for an env that gives its mask apart from the observation."""
+        if self._awaiting_reset:
+            raise PipelineError(
+                f"{self._awaiting_reset[0]} remembers its episode, and cannot tell when one begins. Call the loaded "
+                "policy's reset() before each episode, the first too."
+            )
+        if self.wrappers:
+            obs = self.wrappers.observation(self._columns.ordered(obs))
+        if action_mask is not None:
+            if not self.policy.masked:
+                raise ValueError("The policy was trained without an action mask. Leave action_mask out.")
+            obs = {"observation": obs, MASK: flat_mask(action_mask, self.policy.actions.space)}
+        elif self.policy.masked and not (hasattr(obs, "keys") and MASK in obs):
+            raise ValueError("The policy was trained with an action mask. Pass the env's as action_mask=...")
+        batch = self.policy.observations.stack([obs if self.wrappers else self._columns.ordered(obs)])
+        if found := self.policy.observations.find_non_finite(batch):
+            raise ValueError(f"The policy cannot act: {found[1]}. Give it finite observations.")
+        action = self._actions.to_env(self._memory.step(self.policy.exploit, batch)["action"])[0]
+        return self.wrappers.action(action) if self.wrappers else action
+
+
+def load_policy(
+    run_or_checkpoint: str | os.PathLike[str],
+    model: nn.Module | None = None,
+    *,
+    faces: Faces | None = None,
+    functions: Mapping[str, Any] | None = None,
+) -> TrainedPolicy:
+    """Return the deterministic policy of a checkpoint, or of a run's best checkpoint, on the CPU.
+
+    A checkpoint runs no code. A run's folder is trusted as a config is, and the modules that its `config.yaml` names
+    are imported.
+
+    Args:
+        model: An instance of your own model, if that is neither registered nor named by the run's config.
+        faces: Needed if the run's wrappers change observations or actions. "wrapped" is for an env inside the same
+            wrappers. "raw" is for the env without them, and applies them here.
+        functions: By name, the functions that a script had set on the policy, such as MOPP's `done_fn`.
+    """
+    path = Path(run_or_checkpoint).expanduser()
+    content, run = read_checkpoint(checkpoint_in(path)), run_config(path)
+    import_modules(trusted := run.get("policy", {}))
+    policy = rebuild_policy(content, model, trusted, functions)
+    return TrainedPolicy(policy, wrappers_to_apply(policy, content, run, faces, 'faces="{}"'))
+
+
+def import_modules(policy_section: Mapping[str, Any]) -> None:
+    """Import what registers the policy or its model. The section must come from the user or from a config."""
+    names = policy_section.get("import_names") or []
+    for name in names if isinstance(names, list | tuple) else [names]:
+        import_module(str(name))

@@ -1,0 +1,124 @@
+"""Run folders as the command line meets them: unused, to be resumed, or given up."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ding_like.config import load_config
+from ding_like.config.folder import (
+    CONFIG,
+    LOCK,
+    PROGRESS,
+    REPORTS,
+    file_in_the_way,
+    holds_run,
+    is_as_saved,
+    resume_command,
+    starter_of,
+)
+from ding_like.config.language import changed_split
+from ding_like.config.model_section import keep_saved_encoder
+from ding_like.config.overrides import override_key
+from ding_like.config.problems import show
+from ding_like.config.readers import read_file
+from ding_like.config.run_files import nearest_neighbour
+from ding_like.config.saving import markers, to_plain
+from ding_like.config.stored_data import keep_saved_reading
+from ding_like.config.tree import ABSENT, Key, dotted, lookup
+from ding_like.framework.snapshot import snapshot_files
+from ding_like.paths import anchored, from_here
+from ding_like.recipes.stored_masks import keep_run_unmasked
+from ding_like.utils.errors import CheckpointError
+
+logger = logging.getLogger("ding_like")
+
+
+def require_unused(folder: str) -> None:
+    if holds_run(folder):
+        raise CheckpointError(
+            f"{folder} already holds a run. Continue it with `{resume_command(folder)}`, or choose another folder "
+            "with exp_name=..."
+        )
+    if name := file_in_the_way(folder):
+        raise CheckpointError(
+            f"A run in {folder} would overwrite the {name} there. Rename that file, or choose another folder "
+            "with exp_name=..."
+        )
+
+
+def undo_start(folder: Path) -> None:
+    """Free the folder of a new run that has recorded nothing, so that the corrected command may use it."""
+    if any((folder / name).exists() for name in PROGRESS):
+        return
+    # `require_unused` found none of these, so the run wrote them.
+    for path in (*snapshot_files(folder), *(folder / name for name in REPORTS)):
+        path.unlink(missing_ok=True)
+    with suppress(OSError):  # It holds something else.
+        (folder / "snapshot").rmdir()
+    if is_as_saved(folder / CONFIG):
+        (folder / CONFIG).unlink()
+
+
+def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
+    if not run.exists():
+        raise CheckpointError(f"Cannot resume {run}: there is no such folder.{nearest_neighbour(run)}")
+    if not (run / CONFIG).is_file():
+        if (run / LOCK).exists() and not holds_run(run):
+            raise CheckpointError(f"Cannot resume {run}: the run has saved nothing. Repeat the command that began it.")
+        raise CheckpointError(f"Cannot resume {run}: it has no config.yaml. Name a run's folder, its exp_name.")
+    if "exp_name" in map(override_key, overrides):
+        raise CheckpointError("A run resumes in its own folder. To branch off, copy the folder and resume the copy.")
+    if starter_of(run / CONFIG) == "script" and not holds_run(run):
+        raise CheckpointError(f"Cannot resume {run}: its script stopped before the first snapshot. Run that again.")
+    cfg = load_config(run / CONFIG, overrides)
+    cfg.exp_name, cfg.runtime.resume = from_here(run), True
+    keep_saved_encoder(cfg)
+    keep_saved_reading(cfg)
+    keep_run_unmasked(cfg)
+    return cfg
+
+
+def check_changes(cfg: Any) -> None:
+    """Before a resume, refuse another model or other held-out prompts."""
+    if not (path := anchored(cfg.exp_name) / CONFIG).is_file() or not holds_run(cfg.exp_name):
+        return
+    saved, now = dict(read_file(path)[0]), to_plain(cfg)
+    if any(lookup(saved, key) != lookup(now, key) for key in (("policy", "type"), ("env", "type"), ("env", "env_id"))):
+        return  # The snapshot refuses that, which is the cause of any other change.
+    for key, old, new in _changes(saved, now, ("policy", "model")):
+        raise CheckpointError(
+            f"The run began with {dotted(key)} {old}, and cannot resume with it {new}: its weights belong to that "
+            "model. Leave the key as it was, or start a new run."
+        )
+    if split := changed_split(saved, now):
+        raise CheckpointError(
+            f"The run cannot resume with another {split}: that would mix the prompts that it learns from with those "
+            "that score it. Leave the key as it was, or give env.eval_prompts=FILE."
+        )
+
+
+def _changes(saved: dict[str, Any], now: dict[str, Any], key: Key) -> Iterator[tuple[Key, str, str]]:
+    """Yield each setting under `key` that differs, with words for both values."""
+    old, new = lookup(saved, key), lookup(now, key)
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _changes(saved, now, (*key, name))
+    elif old != new and not markers({"old": old}):  # There is no telling what equals a live object.
+        yield key, _state(old), _state(new)
+
+
+def _state(value: Any) -> str:
+    return "unset" if value is ABSENT else f"set to {show(value)}"
+
+
+def warn_of_live_objects(cfg: Any) -> None:
+    for key, name in markers(to_plain(cfg)).items():
+        logger.warning(
+            "%s is a live object (%s), which config.yaml and checkpoints cannot hold, so `resume` and `eval` cannot "
+            "rebuild it. Name it as module:Name if the key allows that, or continue the run with this command and "
+            "runtime.resume=true.",
+            key,
+            name,
+        )

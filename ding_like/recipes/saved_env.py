@@ -1,0 +1,164 @@
+"""The env of a trained policy: what its config names, and whether that is the one that it learned in."""
+
+import contextlib
+import inspect
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ding_like.config.env_section import check_env
+from ding_like.config.keys import SchemaKeys
+from ding_like.config.problems import Problems, show
+from ding_like.config.saving import override_text, refuse_markers
+from ding_like.config.tree import merge
+from ding_like.envs.single.description import plain_arguments
+from ding_like.framework import snapshot
+from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.storage import load_file
+
+_IMPORTING_KEYS = ("env_id", "type", "import_names", "env_wrapper")
+_RUNNING_KEYS = {
+    *("collector_env_num", "evaluator_env_num", "n_evaluator_episode", "max_eval_episode_steps"),
+    *("stop_value", "manager", "import_names"),
+}
+_OVERRIDDEN_BY = {"kwargs": "kwargs", "max_episode_steps": "kwargs", "wrappers": "env_wrapper"}
+
+
+def env_name(env_cfg: Mapping[str, Any]) -> str:
+    name = env_cfg["type"] or env_cfg["env_id"]
+    details = ({"env_id": env_cfg["env_id"]} if env_cfg["type"] and env_cfg["env_id"] else {}) | env_cfg["kwargs"]
+    return _call(name, details)
+
+
+def _call(name: str, arguments: Mapping[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={show(value)}' for key, value in arguments.items())})" if arguments else name
+
+
+def checked_env(saved: dict[str, Any], given: dict[str, Any], offline: bool) -> dict[str, Any]:
+    section = merge(saved, given)
+    refuse_markers({"env": section})
+    problems = Problems()
+    checked = check_env(section, saved, SchemaKeys(), problems)
+    problems.raise_any()
+    assert checked is not None
+    key = "type" if checked["type"] else "env_id"
+    if offline and not checked[key]:
+        raise ConfigError(
+            "The run learned from data, without an env. Name one with env.env_id=..., or estimate the policy's worth "
+            "from data with `ding-like ope RUN --data FILE`."
+        )
+    if not checked[key] or checked[key].startswith("__main__:"):
+        raise ConfigError(
+            f"The run's script made its own envs, so name one: add env.{key}=module:Name, or a Gymnasium id as "
+            f"env.env_id{' beside env.type=null' if checked['type'] else ''}, to the command."
+        )
+    return checked
+
+
+def saved_env(content: Mapping[str, Any], run: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    return run["env"] if "env" in run else _without_code(content, given)
+
+
+def _without_code(content: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a checkpoint's env section, unless building it would import a module that the user has not named."""
+    saved, (_, record) = content.get("env") or {}, env_record(content)
+    importing = {key: value for key, value in saved.items() if _may_import(key, value)}
+    if needed := [key for key in importing if key not in given]:
+        spelt = (value if isinstance(value := saved[key], str) else override_text(value) for key in needed)
+        cure = shlex.join(f"env.{key}={value}" for key, value in zip(needed, spelt, strict=True))
+        doubt = "A script may have trained the policy in another env than its config names. "
+        raise CheckpointError(
+            f"{doubt if record and not _built_from(record, saved) else ''}The checkpoint's env needs code that a "
+            f"checkpoint may not run. Name the run's folder, or, if you trust it, add {cure}"
+        )
+    # Dropped, not merged: an override of one entry in a list does not vouch for the others.
+    return {key: value for key, value in saved.items() if key not in importing}
+
+
+def _may_import(key: str, value: Any) -> bool:
+    if key == "kwargs":  # A class that takes `cfg` gets these laid over the section.
+        return isinstance(value, dict) and any(_may_import(*item) for item in value.items())
+    if key == "import_names":
+        return bool(value)
+    return key in _IMPORTING_KEYS and bool(value) and (not isinstance(value, str) or ":" in value)
+
+
+def env_record(content: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    """Return a role, and what a checkpoint knows of its env: nothing in format 1, or without stock middleware."""
+    envs = content.get("envs", {})
+    role = "evaluator" if "evaluator" in envs else "collector"
+    return role, envs.get(role, {})
+
+
+def require_trained_env(
+    content: Mapping[str, Any],
+    checkpoint: Path,
+    section: Mapping[str, Any],
+    given: Mapping[str, Any],
+    describe: Callable[[str], Mapping[str, Any]],
+) -> None:
+    """Refuse the env of a saved `section` unless the policy learned in it, or `given` names one.
+
+    `describe` returns the description of that env, as it is built for a role.
+    """
+    role, record = env_record(content)
+    if given.keys() & {"env_id", "type"} or _built_from(record, section):
+        return
+    if record:
+        doubt = _difference(record["description"], describe(role), given)
+    else:
+        doubt = "a script built its own, of which there is no record" if _begun_by_script(content, checkpoint) else None
+    if doubt:
+        key = "type" if section.get("type") else "env_id"
+        raise ConfigError(
+            f"The config's env, {section[key]}, may not be the one that the policy learned in: {doubt}. Name a "
+            f"function that builds that one as env.{key}=module:name. For the config's, add env.{key}={section[key]}"
+        )
+
+
+def _built_from(record: Mapping[str, Any], section: Mapping[str, Any]) -> bool:
+    def identity(keys: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in keys.items() if key not in _RUNNING_KEYS and value not in (None, {})}
+
+    return record.get("section") is not None and identity(record["section"]) == identity(section)
+
+
+def _difference(trained: Mapping[str, Any], built: Mapping[str, Any], given: Mapping[str, Any]) -> str | None:
+    if (then := trained["id"] or trained["env"]) != (now := built["id"] or built["env"]):
+        return f"that was {then}, not {now}"
+    for key, setting in _OVERRIDDEN_BY.items():
+        if trained[key] != built[key] and setting not in given:
+            return f"that had the {key} {_spelt(key, trained[key])}, and this has {_spelt(key, built[key])}"
+    if (
+        not trained["id"]
+        and "kwargs" not in given
+        and (unknown := _parameters(built["env"]) - trained["kwargs"].keys())
+    ):
+        return f"a script built that, and there is no telling what it gave as {', '.join(sorted(unknown))}"
+    return None
+
+
+def _spelt(key: str, value: Any) -> str:
+    if key != "wrappers":
+        return str(value)
+    return f"[{', '.join(_call(each['type'].rpartition(':')[2], each['kwargs']) for each in value)}]"
+
+
+def _parameters(path: str) -> set[str]:
+    """Return the arguments that could make another env of a class that is already imported."""
+    module, _, name = path.partition(":")
+    kind = getattr(sys.modules.get(module), name, object)
+    parameters = inspect.signature(inspect.getattr_static(kind, "__init__")).parameters.values()
+    names = (each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+    return plain_arguments(dict.fromkeys(names)).keys() - {"cfg"}
+
+
+def _begun_by_script(content: Mapping[str, Any], checkpoint: Path) -> bool:
+    if "envs" in content:  # A config's run leaves a record, unless it learned from data.
+        return not content.get("origin")
+    for path in snapshot.snapshot_files(checkpoint.parent.parent):
+        with contextlib.suppress(CheckpointError):  # Scoring needs no sound snapshot.
+            return bool(load_file(path, "snapshot", snapshot.FORMAT_VERSION, mmap=True)["by_script"])
+    return False

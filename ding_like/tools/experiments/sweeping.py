@@ -1,0 +1,259 @@
+"""A sweep: each trial is an ordinary run in a child process, which is followed through its log."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from ding_like.config import load_config
+from ding_like.config.folder import holds_run, save_own_config, set_aside, shell_word
+from ding_like.config.overrides import override_key
+from ding_like.config.readers import read_file
+from ding_like.config.saving import config_text
+from ding_like.config.sources import open_source
+from ding_like.paths import anchored, from_here
+from ding_like.tools.experiments import jobs
+from ding_like.tools.experiments.curves import EVALUATION, Curve, CurveReader, Measure, explain_absence
+from ding_like.tools.experiments.folders import BASE, BEST, PLAN, STUDY
+from ding_like.tools.experiments.records import Settings, result_of, settings_of
+from ding_like.tools.experiments.seeds import default_name, is_script
+from ding_like.tools.experiments.space import fit_space, overrides_of, read_space, suggest
+from ding_like.tools.experiments.study import RUNGS, Study, library, open_study
+from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
+
+_MOST_FAILURES_IN_A_ROW = 5
+
+
+class Goal(NamedTuple):
+    metric: str
+    score: str
+    minimize: bool
+
+    def of(self, curve: Curve, end: float | None) -> float:
+        sign = -1 if self.minimize else 1
+        return sign * Curve(curve.x, sign * curve.y).score(self.score, end)
+
+
+@dataclass
+class _Trial:
+    handle: Any
+    folder: Path
+    point: dict[str, Any]
+    reader: CurveReader
+    budget: int | None
+    rung: int = 0
+    is_pruned: bool = False
+
+
+def sweep(
+    config: str,
+    space_file: Path,
+    overrides: Sequence[str],
+    goal: Goal,
+    trials: int,
+    at_once: int | None,
+    prune: bool,
+) -> None:
+    library()
+    space = read_space(space_file)
+    if both := [key for key in map(override_key, overrides) if key in space]:
+        raise ConfigError(f"{both[0]} is both in {space_file} and on the command line. Keep one.")
+    given = open_source(config)
+    is_file = given.choices is None  # A shipped config goes by its name, or its values would count as the user's own.
+    source = str(anchored(config)) if is_file else config
+    cfg = load_config(source, overrides)
+
+    def settings_with(more: Sequence[str]) -> Settings:
+        _require_a_score(trial := load_config(source, [*overrides, *more]), goal)
+        return settings_of(trial)
+
+    if not {"max_env_step", "max_train_iter", "policy.learn.train_epoch"} & space.keys():
+        _require_a_score(cfg, goal)
+    space = fit_space(space, settings_with, space_file)
+    folder = Path(from_here(f"runs/{name}_sweep" if (name := default_name(config, cfg)) else cfg.exp_name))
+    _require_free(folder)
+    identity = settings_of(cfg) | {"seed": cfg.seed} | {f"--{name}": value for name, value in goal._asdict().items()}
+    identity |= {f"space for {key}": list(each) for key, each in space.items()}
+    is_copied = is_file and not is_script(config)  # Later edits of the file must not reach the later trials.
+
+    def search_in(folder: Path, guard: jobs.Guard) -> None:
+        with open_study(folder, space, cfg.seed, goal.minimize) as study:
+            study.require_same({key: repr(value) for key, value in identity.items()}, folder)
+            if is_copied:
+                save_own_config(given.main, folder / BASE)
+            search = _Search(study, folder, str(folder / BASE) if is_copied else source, overrides, cfg, goal, prune)
+            search.run(trials, at_once, guard)
+            search.summarise()
+            has_best = study.best() is not None
+        if not has_best and not any(map(holds_run, folder.glob("trial_*"))):  # The corrected command may use it.
+            (folder / STUDY).unlink()
+            if is_copied:
+                (folder / BASE).unlink(missing_ok=True)
+        if search.gave_up or not has_best:
+            raise TrainingError(
+                f"The last {len(search.failures)} trials failed, so the sweep stops. The latest: "
+                f"{search.failures[-1]}\nEach trial's folder has its {jobs.LOG}."
+            )
+
+    jobs.in_folder(folder, search_in, again=search_in)
+
+
+def _require_a_score(cfg: Any, goal: Goal) -> None:
+    if not jobs.has_budget(cfg):
+        raise ConfigError("A trial needs an end. Set max_env_step, or for a run on logged data max_train_iter.")
+    if goal.metric == EVALUATION and not cfg.env.n_evaluator_episode and "ope" not in cfg:
+        raise ConfigError(
+            "Trials are scored by their evaluations, which env.n_evaluator_episode=0 turns off. Raise it, or name "
+            "another --metric, such as episode.episode_return."
+        )
+
+
+def _require_free(folder: Path) -> None:
+    taken = [name for name in (BASE, BEST, PLAN, "config.yaml") if (folder / name).exists()]
+    if not (folder / STUDY).exists() and (taken or any(map(holds_run, [folder, *folder.glob("trial_*")]))):
+        raise CheckpointError(
+            f"{folder} holds {taken[0] if taken else 'a run'}, but no sweep. Choose another folder with exp_name=..."
+        )
+
+
+class _Search:
+    def __init__(
+        self, study: Study, folder: Path, source: str, overrides: Sequence[str], cfg: Any, goal: Goal, prune: bool
+    ) -> None:
+        self.study, self.folder, self.source, self.overrides = study, folder, source, overrides
+        self.cfg, self.goal, self.prune = cfg, goal, prune
+        self.failures: list[str] = []
+        """Since the last trial that did not fail."""
+        self._running: dict[jobs.Job, _Trial] = {}
+
+    @property
+    def gave_up(self) -> bool:
+        return len(self.failures) >= _MOST_FAILURES_IN_A_ROW
+
+    def run(self, wanted: int, at_once: int | None, guard: jobs.Guard) -> None:
+        size, share = jobs.share_cores(self.cfg, wanted, at_once)
+        left_behind, done = self.study.unfinished(), len(self.study.trials("COMPLETE", "PRUNED"))
+        click.echo(f"Sweeping in {self.folder}, {size} at a time. Trials done: {done} of {wanted}.")
+        try:
+            with jobs.open_pool(size) as pool:
+                while True:
+                    while pool.has_room and not self.gave_up:
+                        guard()
+                        if (handle := left_behind.pop(0) if left_behind else self.study.ask(wanted)) is None:
+                            break
+                        self._start(handle, pool, share)
+                    if not pool.running:
+                        return
+                    while not (ended := pool.wait()):
+                        guard()
+                        for job in pool.running:
+                            self._follow(job, self._running[job])
+                    guard()
+                    for job in ended:
+                        self._settle(self._running.pop(job), job, pool.interrupted)
+        except (KeyboardInterrupt, SystemExit):
+            click.echo("Interrupted. The same command continues the sweep.", err=True)
+            raise
+
+    def _folder_of(self, number: int) -> Path:
+        return self.folder / f"trial_{number:03d}"
+
+    def _start(self, handle: Any, pool: jobs.Pool, share: Sequence[str]) -> None:
+        point, folder = suggest(self.study.space, handle), self._folder_of(handle.number)
+        if (twin := self.study.twin_of(handle)) is not None and not folder.exists():
+            self.study.tell(handle, "COMPLETE", twin.value)
+            click.echo(f"trial {handle.number}: the same as trial {twin.number}")
+            return
+        limits = {axis: point.get(f"max_{axis}", self.cfg[f"max_{axis}"]) for axis in ("env_step", "train_iter")}
+        budgets = {axis: int(float(limit)) for axis, limit in limits.items() if limit not in (None, "null")}
+        axis = next(iter(budgets), "train_iter")
+        trial = _Trial(handle, folder, point, CurveReader(folder, Measure(self.goal.metric, axis)), budgets.get(axis))
+        resume = jobs.can_resume(folder)
+        if result_of(folder) is not None:  # It ended, but the sweep was killed before it took note.
+            self._complete(trial)
+            return
+        overrides = jobs.with_overrides([*self.overrides, *overrides_of(point)], () if resume else share)
+        self._running[pool.start(jobs.train_command(self.source, overrides, folder, resume), folder)] = trial
+        click.echo(f"trial {handle.number}: {'continues' if resume else 'starts'} with {_words(point)}")
+
+    def _rungs(self, trial: _Trial, curve: Curve, count: int) -> list[float]:
+        assert trial.budget is not None
+        return [self.goal.of(curve, trial.budget * rung / RUNGS) for rung in range(1, count + 1)]
+
+    def _follow(self, job: jobs.Job, trial: _Trial) -> None:
+        if not self.prune or trial.is_pruned or trial.budget is None or (curve := trial.reader.read()) is None:
+            return
+        # By the metric's own rows alone: an evaluator that runs apart logs later than the steps that it judges.
+        rung = int(curve.x[-1] * RUNGS // trial.budget)
+        if trial.rung < rung < RUNGS:
+            trial.rung = rung
+            self.study.report(trial.handle, self._rungs(trial, curve, rung))
+            if trial.handle.should_prune():
+                trial.is_pruned = True
+                job.stop()
+
+    def _settle(self, trial: _Trial, job: jobs.Job, interrupted: bool) -> None:
+        if result_of(trial.folder) is not None:
+            self._complete(trial)
+        elif trial.is_pruned:
+            self.study.tell(trial.handle, "PRUNED")
+            self.failures.clear()
+            click.echo(f"trial {trial.handle.number}: pruned at {trial.rung / RUNGS:.0%} of its budget")
+        elif not interrupted:  # An interrupted one stays open in the study, and is continued.
+            self._fail(trial, job.failure())
+
+    def _fail(self, trial: _Trial, reason: str) -> None:
+        self.study.tell(trial.handle, "FAIL")
+        self.failures.append(reason)
+        click.echo(f"trial {trial.handle.number}: failed: {reason}")
+
+    def _complete(self, trial: _Trial) -> None:
+        if (curve := CurveReader(trial.folder, trial.reader.measure).read()) is None:
+            if self.study.best() is None:  # The metric is the likely fault, and the trial stays open for another.
+                raise explain_absence([trial.folder], trial.reader.measure)
+            self._fail(trial, f"it logged no {self.goal.metric}")
+            return
+        value, best = self.goal.of(curve, max(curve.x[-1], trial.budget or 0)), self.study.best()
+        if trial.budget is not None:
+            self.study.report(trial.handle, self._rungs(trial, curve, RUNGS - 1))
+        sign = 1 if self.goal.minimize else -1
+        is_best = best is None or (sign * value, trial.handle.number) < (sign * best.value, best.number)
+        if is_best:
+            self._write_best(trial.folder)  # First, so that a kill between the two cannot leave it stale.
+        self.study.tell(trial.handle, "COMPLETE", value)
+        self.failures.clear()
+        click.echo(f"trial {trial.handle.number}: scores {value:.4g}{', the best so far' * is_best}")
+
+    def _write_best(self, run: Path) -> None:
+        """Without the trial's folder and its share of the cores, so that `train` takes the file as it is."""
+        saved = {key: value for key, value in read_file(run / "config.yaml")[0].items() if key != "exp_name"}
+        saved["runtime"]["threads"] = self.cfg.runtime.threads
+        path = self.folder / BEST
+        # It is there to be trained from, so people change its values too.
+        if path.exists() and self.study.best_digest not in (None, _digest(path.read_bytes())):
+            click.echo(f"{path} was edited, so that version is kept as {set_aside(path).name}.")
+        save_own_config(saved, path)
+        self.study.best_digest = _digest(config_text(saved))
+
+    def summarise(self) -> None:
+        if (best := self.study.best()) is None:
+            return
+        if not (self.folder / BEST).exists():
+            self._write_best(self._folder_of(best.number))
+        complete, pruned, failed = (len(self.study.trials(state)) for state in ("COMPLETE", "PRUNED", "FAIL"))
+        click.echo(f"Trials: {complete} complete, {pruned} pruned, {failed} failed.")
+        click.echo(f"The best is trial {best.number}, which scores {best.value:.4g} with {_words(best.params)}")
+        config, runs = (shell_word(path) for path in (self.folder / BEST, f"{self.folder}_best"))
+        seeds = f"{self.cfg.seed + 1}-{self.cfg.seed + 5}"
+        click.echo(f"Confirm it on other seeds with: ding-like train {config} --seeds {seeds} exp_name={runs}")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _words(point: dict[str, Any]) -> str:
+    return " ".join(f"{key}={f'{value:.4g}' if isinstance(value, float) else value}" for key, value in point.items())

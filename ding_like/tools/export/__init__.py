@@ -1,0 +1,71 @@
+"""Writing a trained policy as a file that acts without this package, for `ding-like export`."""
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ding_like.config.language import is_language_run
+from ding_like.config.run_files import checkpoint_in, run_config
+from ding_like.paths import anchored
+from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.recipes.faces import wrappers_to_apply
+from ding_like.tools.export.check import check
+from ding_like.tools.export.formats import format_of
+from ding_like.tools.export.graph import Interface
+from ding_like.tools.scoring import read_overrides, trained_policy
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.files import atomic_write, refuse_existing
+
+FORMAT_VERSION = 1
+
+
+def export(
+    path: Path, out: Path, overrides: Sequence[str] = (), faces: str | None = None, force: bool = False
+) -> dict[str, Any]:
+    """Write the policy of a run or a checkpoint. `out` is touched only once the new file has acted as the policy."""
+    kind, given, run = format_of(out), read_overrides(overrides, "export"), run_config(path)
+    if "env" in given:
+        raise ConfigError("export builds no env: the checkpoint fixes the spaces. Leave out the settings under env.")
+    if is_language_run(run):
+        raise ConfigError("A language model is not exported. Open its ckpt/best with transformers' from_pretrained.")
+    checkpoint, targets = checkpoint_in(path), [anchored(each) for each in kind.paths]
+    for named, target in zip(kind.paths, targets, strict=True):
+        if target.is_dir() or (target.exists() and target.samefile(checkpoint)):
+            what = "a folder" if target.is_dir() else "the checkpoint itself"
+            raise ConfigError(f"{named} is {what}. Choose another name for --out.")
+        refuse_existing(target, force)
+    content = read_checkpoint(checkpoint)
+    torch.set_num_threads(1)
+    policy = trained_policy(content, run.get("policy", {}), given.get("policy", {}))
+    interface = Interface(policy, wrappers_to_apply(policy, content, run, faces, "--faces {}"))
+    facts = {"format": "ding_like.policy", "version": str(FORMAT_VERSION), "algorithm": str(policy.settings.type)}
+    sides = {"faces": faces} if faces else {}
+    columns = {"columns": json.dumps(interface.columns)} if interface.columns else {}
+    files = kind.serialise(interface, facts | sides | columns)
+    agreement = check(kind.load(files), interface)
+    with contextlib.ExitStack() as writing:  # None takes its place until all are written.
+        for target, data in zip(targets, files, strict=True):
+            file = writing.enter_context(atomic_write(target))
+            file.write(data)
+            file.flush()
+    written = {"file": str(out), "bytes": len(files[0]), "checkpoint": str(checkpoint)}
+    return written | kind.describe(interface) | agreement
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    header = f" and {result['header']}" if "header" in result else ""
+    lines = [f"Wrote {result['file']} ({result['bytes'] / 1000:,.0f} kB){header} from {result['checkpoint']}"]
+    for side in ("input", "output"):
+        for name, port in result[f"{side}s"].items():
+            lines.append(f"  {side:<6}  {name}: {port['dtype']} [{', '.join(map(str, port['shape']))}]")
+    lines += [f"The columns of obs, in order: {', '.join(result['columns'])}"] if "columns" in result else []
+    if header:
+        sizes = f"{result['constant_bytes']:,} bytes of constants and needs {result['scratch_bytes']:,}"
+        lines.append(f"{result['function']} has {sizes} bytes of scratch memory.")
+    agreed = result["checked_rows"] - result["differing_rows"]
+    lines.append(f"It acts as the policy does on {agreed} of {result['checked_rows']} random observations.")
+    return "\n".join(lines)

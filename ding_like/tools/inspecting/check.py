@@ -1,0 +1,157 @@
+"""`check`: tries an env as training would, and names what would hurt."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ding_like.config import load_config
+from ding_like.config.language import is_language_run
+from ding_like.config.offline import names_an_env
+from ding_like.config.readers import SUFFIXES
+from ding_like.config.shipped import default_configs, shipped_configs
+from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
+from ding_like.envs.managers.serial import EnvManager
+from ding_like.envs.single.masks import LATE_MASK
+from ding_like.tools.inspecting.findings import Finding
+from ding_like.tools.inspecting.player import ENV_NUM, Side, playing
+from ding_like.tools.inspecting.repeating import ResumeTrial, check_seeding
+from ding_like.tools.inspecting.reuse import check_plain_env
+from ding_like.tools.inspecting.sources import config_source
+from ding_like.tools.inspecting.survey import Survey
+from ding_like.utils.errors import ConfigError, EnvError, did_you_mean
+from ding_like.utils.registry import ENV_REGISTRY, LANGUAGE_ALGORITHMS
+
+CHECKS = ("steps", "finite", "spaces", "arrays", "time limit", "scale", "seeding", "resume")
+_PASSED = {
+    "steps": "Nothing raised or hung.",
+    "finite": "No observation or reward was NaN or inf.",
+    "spaces": "Every observation was inside its space.",
+    "scale": "Observations and rewards are of a workable size, or are normalised.",
+}
+_SURVEY_SHARE = 0.25  # The later trials, a resume's replay included, take up to three times as many steps.
+
+
+def check(name: str, overrides: Sequence[str], steps: int, seconds: float) -> dict[str, Any]:
+    """Return the report on the env that `name` is or names. It has an entry for each of `CHECKS`, or several."""
+    cfg, survey = _config_of(name, overrides), Survey()
+    report: dict[str, Any] = {"env": cfg.env.type or cfg.env.env_id, "spaces": []}
+    findings: list[Finding] = []
+    try:
+        for finding in _trials(cfg, survey, report, steps, seconds):
+            findings.append(finding)  # One by one, so that an env's error keeps those before it.
+    except EnvError as error:
+        findings.append(_stopped_by(error))
+    rows = []
+    for kind in CHECKS:
+        own = [each for each in findings if each.check == kind] or [Finding(kind, "skipped", "A fault came first.")]
+        rows += [each for each in own if each.status != "ok"] or own[:1]
+    return report | {
+        "steps": survey.steps * ENV_NUM,
+        "episodes": len(survey.lengths),
+        "faults": sum(each.status == "fault" for each in rows),
+        "warnings": sum(each.status == "warning" for each in rows),
+        "findings": [each._asdict() for each in rows],
+    }
+
+
+def _trials(cfg: Any, survey: Survey, report: dict[str, Any], steps: int, seconds: float) -> Iterator[Finding]:
+    with playing(cfg, global_seed=1) as player:
+        report["spaces"] = [_spaces_of(side) for side in player.sides]
+        survey.play(player, steps, seconds * _SURVEY_SHARE)
+        yield from (Finding(kind, "ok", message) for kind, message in _PASSED.items())
+        yield from survey.bounds()
+        yield from _unbounded_actions(player.sides)
+        yield from map(_hazard, player.envs.hazards)
+        yield survey.time_limit(player)
+        if not cfg.policy.obs_norm:
+            yield from survey.observation_scale()
+        if not cfg.policy.reward_norm:
+            yield from survey.reward_scale()
+        half = (survey.steps + 1) // 2
+        resume = ResumeTrial(player, half)
+    if isinstance(player.envs, EnvManager):
+        yield from check_plain_env(cfg, min(half, 200))
+    else:
+        yield Finding("arrays", "skipped", "Only a plain env is watched for reused arrays.")
+    yield (seeding := check_seeding(cfg, survey.traces[: half + 1]))
+    resumed = resume.finish(cfg)
+    if seeding.status == "fault" and resumed.status != "ok":
+        resumed = resumed._replace(cure=f"Mend the seeding first, which may be enough. {resumed.cure}")
+    yield resumed
+
+
+def _spaces_of(side: Side) -> dict[str, Any]:
+    return {"seat": side.name or None, "observation": str(side.observations.space), "action": str(side.actions.space)}
+
+
+def _unbounded_actions(sides: Sequence[Side]) -> Iterator[Finding]:
+    for space in [side.actions.space for side in sides if not side.actions.bounded][:1]:
+        message = f"The actions, {space}, lack a bound. They are not scaled, and SAC, DDPG and TD3 refuse them."
+        yield Finding("spaces", "warning", message, "Give the Box the bounds within which actions make sense.")
+
+
+def _hazard(text: str) -> Finding:
+    message, _, cure = text.rpartition(". ")
+    return Finding("spaces" if text == LATE_MASK else "scale", "fault", f"{message}. Training refuses it.", cure)
+
+
+def _stopped_by(error: EnvError) -> Finding:
+    """A worker's error comes as text, so the managers' wording is all that tells the kinds apart."""
+    text = str(error)
+    if re.search(r"returned an invalid .*(holds (NaN|inf)\.|is not a finite float32)", text):
+        cure = "Look for a division by zero or a state that diverges. End the episode before it does."
+        return Finding("finite", "fault", text, cure)
+    if "returned an invalid observation" in text:
+        return Finding("spaces", "fault", text, "Make observation_space describe what reset and step return.")
+    cure = "Training would stop here too. The env must take any legal action, in any state that it can reach."
+    return Finding("steps", "fault", text, cure)
+
+
+def _config_of(name: str, overrides: Sequence[str]) -> Any:
+    named = {*shipped_configs(), *default_configs(), *LANGUAGE_ALGORITHMS}
+    source = config_source(name)
+    if source in named or Path(source).suffix.lower() in SUFFIXES:
+        cfg = load_config(source, overrides)
+    else:
+        cfg = _config_around(name, overrides, named)
+    if is_language_run(cfg):
+        raise ConfigError(f"{name} trains a language model, which has no env to check. Try `ding-like show`.")
+    if not names_an_env(cfg.env):
+        raise ConfigError(f"{name} names no env. Add env.env_id=..., or look at a dataset with `ding-like data info`.")
+    return cfg
+
+
+def _config_around(name: str, overrides: Sequence[str], configs: set[str]) -> Any:
+    """PPO takes every kind of space, so it refuses no env that another algorithm would take."""
+    source = {"env": {"type" if name in ENV_REGISTRY else "env_id": name}, "policy": {"type": "ppo"}}
+    try:
+        return load_config(source, overrides)
+    except ConfigError as error:
+        if FOR_SEVERAL_PLAYERS in str(error):
+            return load_config(source | {"league": {}}, overrides)
+        hint = did_you_mean(name, {*configs, *ENV_REGISTRY})
+        if f"Unknown env '{name}'" in str(error) and re.fullmatch(r"[a-z_\d]+", name) and hint.endswith("?"):
+            raise ConfigError(f"'{name}' is neither an env nor a config.{hint}") from error
+        raise
+
+
+def describe(report: Mapping[str, Any]) -> str:
+    lines = [f"{report['env']}: {report['steps']:,} random steps, {report['episodes']:,} episodes"]
+    for side in report["spaces"]:
+        seat = f"{side['seat']} " if side["seat"] else ""
+        lines += [f"  {seat}{kind}s: {textwrap.shorten(side[kind], 200)}" for kind in ("observation", "action")]
+    lines.append("")
+    for row in report["findings"]:
+        status = row["status"].upper() if row["cure"] else row["status"]
+        lines.append(_wrapped(f"{status:<9}{row['check']:<12}", row["message"]))
+        if row["cure"]:
+            lines.append(_wrapped(" " * 21, f"Cure: {row['cure']}"))
+    counts = (f"{report[key] or 'no'} {key[:-1] if report[key] == 1 else key}" for key in ("faults", "warnings"))
+    return "\n".join([*lines, "", f"{', '.join(counts).capitalize()}."])
+
+
+def _wrapped(head: str, text: str) -> str:
+    whole: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}  # Paths must stay clickable.
+    return textwrap.fill(text, 110, initial_indent=head, subsequent_indent=" " * len(head), **whole)

@@ -1,0 +1,83 @@
+"""Random legal play through the manager that training would use, for an env or a game."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ding_like.config.tree import ConfigTree
+from ding_like.envs import GameManager, create_env_manager, create_game_manager
+from ding_like.envs.managers.slot import EnvStep
+from ding_like.spaces import MASK, ActionLayout, ObservationLayout, has_mask, require_a_legal_action
+from ding_like.utils.streams import isolated_randomness, random_stream
+from ding_like.utils.tree import Tree, tree_leaves, tree_map
+
+ENV_NUM = 2  # A second env shows what the instances share.
+
+
+class Side(NamedTuple):
+    """An env's one player, whose name is empty, or a game's seat."""
+
+    name: str
+    observations: ObservationLayout
+    actions: ActionLayout
+
+
+class Player:
+    """A snapshot of it holds what a collector's would: the envs, and the stream of actions."""
+
+    state = ("envs", "rng")
+
+    def __init__(self, envs: Any, seed: int) -> None:
+        self.envs, self.rng = envs, random_stream(seed, "check", "actions")
+        self.is_game = isinstance(envs, GameManager)
+        envs.seed(seed)
+        envs.launch()
+        if self.is_game:
+            self.sides = [Side(seat.name, seat.observations, seat.actions) for seat in envs.seats]
+        else:
+            self.sides = [Side("", envs.observation_layout, envs.action_layout)]
+
+    def views(self) -> list[Tree]:
+        """Return for each side the observations, [B, ...], of the envs in which it is to move."""
+        seen = self.envs.observations
+        if not self.is_game:
+            return [seen]
+        movers = zip(self.sides, self.envs.to_move.T, strict=True)
+        return [tree_map(lambda leaf, rows=rows: leaf[rows], seen[side.name]) for side, rows in movers]
+
+    def step(self) -> EnvStep:
+        actions = {}
+        for place, (side, view) in enumerate(zip(self.sides, self.views(), strict=True)):
+            actions[side.name] = chosen = side.actions.sample(self.rng, self.envs.env_num)
+            if has_mask(side.observations, side.actions) and len(view[MASK]):
+                chosen[self.envs.to_move[:, place] if self.is_game else ...] = self._legal(view[MASK], side.actions)
+        return self.envs.advance(actions if self.is_game else actions[""])
+
+    def _legal(self, mask: np.ndarray, layout: ActionLayout) -> np.ndarray:
+        require_a_legal_action(mask != 0, layout.counts)
+        scores = np.where(mask != 0, self.rng.random(mask.shape), -1)
+        choices = [part.argmax(1) for part in np.split(scores, np.cumsum(layout.counts[:-1], dtype=int), 1)]
+        return choices[0] if layout.discrete else np.stack(choices, 1)
+
+    def trace(self, step: EnvStep | None = None) -> tuple[bytes, bytes]:
+        """Return digests of what a step gave, and of the observations after it, which a reset may have replaced."""
+        return _digest([] if step is None else step[:4]), _digest([self.envs.observations])
+
+
+def _digest(trees: Any) -> bytes:
+    digest = hashlib.blake2b(digest_size=8)
+    for leaf in (leaf for tree in trees for leaf in tree_leaves(tree)):
+        digest.update(leaf.tobytes())
+    return digest.digest()
+
+
+@contextmanager
+def playing(cfg: Any, global_seed: int) -> Iterator[Player]:
+    """Build the collector's envs anew. Only an env that draws from the global generators notices `global_seed`."""
+    create: Any = create_game_manager if cfg.get("league") else create_env_manager
+    section = ConfigTree({**cfg.env, "collector_env_num": ENV_NUM})
+    with isolated_randomness(global_seed), closing(create(section, "collector")) as envs:
+        yield Player(envs, cfg.seed)

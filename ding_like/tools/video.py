@@ -1,0 +1,164 @@
+"""Filming the episodes of `ding-like eval --video`."""
+
+import ctypes.util
+import inspect
+import logging
+import os
+import sys
+from contextlib import closing
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ding_like.envs import create_env_manager, make_env
+from ding_like.envs.managers.array_manager import ArrayManager
+from ding_like.envs.managers.settings import read_settings
+from ding_like.envs.single.adapter import every_layer
+from ding_like.tools.video_file import VideoFile
+from ding_like.utils.errors import ConfigError, EnvError
+from ding_like.utils.streams import isolated_randomness
+
+_USUAL_FPS = 30
+_CURE = "Let the env's render() return an RGB array [H, W, 3], or leave out --video."
+_MUJOCO_CURE = "For MuJoCo, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, and install that system library."
+
+Shot = tuple[np.ndarray, float] | EnvError
+
+
+class FilmedEnvs:
+    """The evaluator's manager, with its envs in this process and playing in turn, so that no frame has to wait.
+
+    Each env keeps its seed and its share of the episodes, and so the scores are those of playing side by side.
+    """
+
+    def __init__(self, env_cfg: dict[str, Any], video: VideoFile) -> None:
+        for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+            os.environ.setdefault(name, "dummy")
+        shots: list[Shot] = []
+        section, wrappers = _rendering(_in_this_process(env_cfg)), env_cfg.get("env_wrapper")
+        # A function, as the section is copied for each env and they must all fill this list.
+        section["env_wrapper"] = [*(wrappers if isinstance(wrappers, list) else []), lambda env: _Camera(env, shots)]
+        self._envs, self._video, self._shots = create_env_manager(section, "evaluator"), video, shots
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._envs, name)
+
+    def advance(self, actions: np.ndarray, active: np.ndarray) -> Any:
+        step = self._envs.advance(actions, np.arange(len(active)) == active.argmax())
+        if not self._shots:
+            raise ConfigError("The env cannot be filmed, as its class drops env.env_wrapper. Hand cfg to its base.")
+        for shot in self._shots:
+            if isinstance(shot, EnvError):
+                raise shot
+            self._video.write(*shot)
+        self._shots.clear()
+        return step
+
+
+def _in_this_process(env_cfg: dict[str, Any]) -> dict[str, Any]:
+    kind = read_settings(env_cfg["manager"])[0].type
+    if kind in ("vector", "envpool"):
+        logging.getLogger("ding_like").warning(
+            "The video shows Gymnasium's single env, whose episodes may differ from those of env.manager.type=%s.", kind
+        )
+    section = env_cfg | {"manager": env_cfg["manager"] | {"type": "base"}}
+    with isolated_randomness(), closing(create_env_manager(section, "evaluator")) as manager:
+        if isinstance(manager, ArrayManager):
+            raise ConfigError(
+                "A batched or vector env cannot be filmed. Name a single env with the same spaces, as in "
+                "env.type=null env.env_id=CartPole-v1."
+            )
+    return section
+
+
+def _rendering(env_cfg: dict[str, Any]) -> dict[str, Any]:
+    """Ask for frames, unless the env refuses the argument: it may well render without it."""
+    asking = env_cfg | {"kwargs": env_cfg["kwargs"] | {"render_mode": "rgb_array"}}
+    try:
+        with isolated_randomness():
+            make_env(asking).close()
+    except Exception as error:  # The manager meets any other fault again, and reports it.
+        if "render_mode" in str(error):
+            return dict(env_cfg)
+    return asking
+
+
+class _Camera(gymnasium.Wrapper):
+    """Shoots from inside the manager, which resets an env before its last frame could be seen from outside."""
+
+    def __init__(self, env: gymnasium.Env, shots: list[Shot]) -> None:
+        super().__init__(env)
+        self._shots, self._is_fresh, layers = shots, True, every_layer(env)
+        rates = ((getattr(layer, "metadata", None) or {}).get("render_fps") for layer in layers)
+        self._fps = float(next(filter(None, rates), _USUAL_FPS))
+        # A BaseEnv has no render() to pass the call on to the env that it holds.
+        start = max((place + 1 for place, layer in enumerate(layers[:-1]) if not hasattr(layer, "render")), default=0)
+        self._outermost, self._innermost = layers[start], layers[-1]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._is_fresh = True  # Shot only with a step, as this episode may never be played.
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        if self._is_fresh:
+            self._is_fresh = False
+            self._shots.append(self._shoot())
+        result = self.env.step(action)
+        self._shots.append(self._shoot())
+        return result
+
+    def _shoot(self) -> Shot:
+        """A fault is returned, as the manager would blame a raised one on the env's step."""
+        name, render = type(self._innermost).__name__, getattr(type(self._innermost), "render", None)
+        if render is None or (render is gymnasium.Env.render and not _draws(self._outermost)):
+            return EnvError(f"{name} cannot be filmed: it has no render(). {_CURE}")
+        if hasattr(self._innermost, "mujoco_renderer") and not _find_opengl():
+            return EnvError(f"{name} cannot be filmed: there is no screen. {_MUJOCO_CURE}")
+        try:
+            is_old = "mode" in inspect.signature(render).parameters
+            drawn = self._innermost.render(mode="rgb_array") if is_old else self._outermost.render()
+        except Exception as error:
+            fault = EnvError(
+                f"{name} cannot be filmed: render() raised {type(error).__name__}: {error}. {_cure(error)}"
+            )
+            fault.__cause__ = error
+            return fault
+        if (frame := _as_rgb(drawn)) is None:
+            what = f"an array {drawn.shape}" if isinstance(drawn, np.ndarray) else f"{drawn!r:.60}"
+            return EnvError(f"{name} cannot be filmed: render() gave {what}. {_CURE}")
+        return frame, self._fps
+
+
+def _draws(env: Any) -> bool:
+    """Whether a wrapper has a render() of its own."""
+    passive = ("gymnasium.", "ding_like.")
+    return any(not type(layer).render.__module__.startswith(passive) for layer in every_layer(env))
+
+
+def _find_opengl() -> bool:
+    """Choose MuJoCo's backend, and say whether it can draw. Without a screen, the default aborts the process."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        return True
+    if "MUJOCO_GL" not in os.environ and ctypes.util.find_library("EGL"):
+        os.environ["MUJOCO_GL"] = "egl"
+    return os.environ.get("MUJOCO_GL") in ("egl", "osmesa")
+
+
+def _cure(error: Exception) -> str:
+    if isinstance(error, gymnasium.error.DependencyNotInstalled):
+        return 'Run: pip install "ding_like[video]"'
+    return _MUJOCO_CURE if "GL" in str(error) else _CURE
+
+
+def _as_rgb(drawn: Any) -> np.ndarray | None:
+    """Return a copy as bytes [H, W, 3] of a grey, RGB or RGBA picture, whose floats run from 0 to 1."""
+    if not hasattr(drawn, "__array__") and not hasattr(drawn, "__array_interface__"):
+        return None
+    frame = np.asarray(drawn)
+    frame = frame[..., None] if frame.ndim == 2 else frame
+    if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or not frame.size or frame.dtype.kind not in "iuf":
+        return None
+    if frame.dtype.kind == "f" and frame.max() <= 1:
+        frame = (frame * 255).round()
+    return np.broadcast_to(frame[..., :3].clip(0, 255), (*frame.shape[:2], 3)).astype(np.uint8)

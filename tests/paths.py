@@ -1,0 +1,6 @@
+"""Where the tests find the checkout's files."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
