@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from ding_like.utils.errors import PipelineError
 
@@ -31,6 +31,9 @@ class Middleware:
     """Context keys that are gone after this middleware."""
     state: Sequence[str] = ()
     """Attributes that snapshots keep: data, random generators, or objects with `state_dict` and `load_state_dict`."""
+    state_key: ClassVar[str | None] = None
+    """The name under which snapshots keep that state. By default it is the class's name, and it is not inherited.
+    After renaming a class, set it to the old name, so that earlier runs still resume."""
 
     def __call__(self, ctx: Any) -> Any:
         raise PipelineError(f"{name_of(self)} must define __call__(self, ctx).")
@@ -71,6 +74,11 @@ def name_of(middleware: Any) -> str:
     if isinstance(middleware, functools.partial):
         return name_of(middleware.func)
     return getattr(middleware, "__name__", type(middleware).__name__)
+
+
+def state_key_of(middleware: object) -> str:
+    """Return the name under which snapshots keep a middleware's state. A base class's `state_key` does not count."""
+    return vars(type(middleware)).get("state_key") or name_of(middleware)
 
 
 def declared(middleware: Any, what: str) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ding_like.framework.context import Context
-from ding_like.framework.declarations import declared, name_of
+from ding_like.framework.declarations import declared, state_key_of
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.state import Decoder, Encoder, Originals
 from ding_like.framework.state.twins import Traits, pair_up, traits_of
@@ -138,7 +138,7 @@ def _twins(members: Sequence[Any]) -> dict[str, list[Any]]:
     groups: dict[str, list[Any]] = {}
     for member in members:
         if declared(member, "state") or has_state_dict(member):
-            groups.setdefault(name_of(member), []).append(member)
+            groups.setdefault(state_key_of(member), []).append(member)
     return {name: group for name, group in groups.items() if len(group) > 1}
 
 
@@ -187,7 +187,7 @@ def _slots(members: Sequence[Any]) -> Iterator[tuple[str, Any, str | None]]:
             attributes.append(None)
         if not attributes:
             continue
-        name = name_of(member)
+        name = state_key_of(member)
         counts[name] += 1
         name += f"#{counts[name]}" if counts[name] > 1 else ""
         for attribute in attributes:

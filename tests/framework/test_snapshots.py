@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from ding_like.framework import OnlineRLContext, ding_init, snapshot, task
+from ding_like.framework import Middleware, OnlineRLContext, ding_init, snapshot, task
 from ding_like.framework import middleware as stock
 from ding_like.utils import CheckpointError, PipelineError
 from ding_like.utils.storage import save_file
@@ -95,6 +95,36 @@ def test_a_resume_that_does_not_fit_is_refused_and_nothing_changes(override, mes
     with pytest.raises(CheckpointError, match=message):
         train(config(RESUME, override), max_step=3)
     assert contents() == before
+
+
+class Tally(Middleware):
+    state = ("count",)
+
+    def __init__(self, step):
+        self.step, self.count = step, 0
+
+    def __call__(self, ctx):
+        self.count += self.step
+
+
+class RenamedTally(Tally):
+    state_key = "Tally"
+
+
+def test_a_renamed_class_finds_its_state_under_its_state_key():
+    count_to(3, also=[Tally(1), Tally(10)])
+    tens, ones = RenamedTally(10), RenamedTally(1)
+    count_to(4, RESUME, also=[tens, ones])
+    assert (ones.count, tens.count) == (4, 40)
+
+
+def test_a_state_key_is_not_inherited():
+    class Child(RenamedTally):
+        pass
+
+    count_to(3, also=[Tally(1)])
+    with pytest.raises(CheckpointError, match=r"only one of the two has Child\.count, Tally\.count"):
+        count_to(4, RESUME, also=[Child(1)])
 
 
 def test_a_script_that_runs_in_stages_resumes_within_the_right_one():

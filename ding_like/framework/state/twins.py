@@ -27,7 +27,8 @@ _SETTING, _DEPTH, _MOST_ITEMS = "=", 3, 100
 
 def traits_of(middleware: Any) -> Traits:
     """Describe a middleware before it has run. Numbers and text get a mark: unlike weights, they are never random."""
-    traits = {"class": zlib.crc32(type(middleware).__qualname__.encode())}
+    kind = type(middleware)
+    traits = {"class": zlib.crc32((vars(kind).get("state_key") or kind.__qualname__).encode())}
     is_ours = is_stock(middleware) and not isinstance(middleware, functools.partial)
     for name, value in _parts(middleware).items():
         is_setting = _is_setting(value) and not is_ours and name not in declared(middleware, "state")
