@@ -59,7 +59,7 @@ def policy_outline(name: str, path: str) -> type:
     settings, model, more = _ALGORITHMS[name]
     module, _, member = settings.partition(":")
     schema = getattr(importlib.import_module(f"ding_like.config.algorithms.{module}"), member)
-    return type(path.partition(":")[2], (), {"Config": schema, "default_model": model, **more})
+    return type(path.partition(":")[2], (), {"Config": schema, "default_model": model, "offline": False, **more})
 
 
 def env_outline(name: str, path: str) -> type:
