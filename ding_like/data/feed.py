@@ -11,7 +11,7 @@ from ding_like.data.buffer.sampling import transitions
 from ding_like.data.datasets import Dataset
 from ding_like.data.datasets.inferred_spaces import value_range
 from ding_like.data.datasets.source import listed, named_leaves, spans
-from ding_like.spaces import ActionLayout, Field, ObservationLayout, UnitBox
+from ding_like.spaces import ActionSpec, Field, ObservationLayout, UnitBox, action_spec
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import DataError
 from ding_like.utils.streams import derive_seed
@@ -54,9 +54,7 @@ class Feed:
         self._observations = ObservationLayout(
             dataset.observation_space if observation_space is None else observation_space
         )
-        self._actions = ActionLayout(
-            _logged_in(dataset, dataset.action_space if action_space is None else action_space)
-        )
+        self._actions = action_spec(_logged_in(dataset, dataset.action_space if action_space is None else action_space))
         self._row_bytes = sum(leaf[:1].nbytes for leaf in tree_leaves(dataset.columns))
         self._check_observations()
         self._check_actions()
@@ -95,7 +93,7 @@ class Feed:
         layout = self._actions
         if layout.discrete:
             return action.reshape(-1).astype(np.int64) - layout.start
-        return layout.unscale(action).clip(-1, 1) if layout.bounded and self._clips else layout.unscale(action)
+        return layout.from_env(action).clip(-1, 1) if layout.bounded and self._clips else layout.from_env(action)
 
     def _check_observations(self) -> None:
         layout, columns = self._observations, self.dataset.columns
@@ -167,13 +165,13 @@ class Feed:
                 )
 
 
-def count_outside(actions: np.ndarray, layout: ActionLayout) -> int:
+def count_outside(actions: np.ndarray, layout: ActionSpec) -> int:
     """Count the rows [N, A] that leave a Box by more than rounding would."""
     slack = 1e-4 * layout.radius
     return int(((actions < layout.low - slack) | (actions > layout.high + slack)).any(1).sum())
 
 
-def judge_outside(outside: int, rows: int, layout: ActionLayout, whose: str) -> None:
+def judge_outside(outside: int, rows: int, layout: ActionSpec, whose: str) -> None:
     share = f"{outside:,} of {whose}'s {rows:,} actions lie outside {layout.space}"
     if outside > _MOST_CLIPPED * rows:
         raise DataError(f"{share}. Give them in the env's own units, or use the env that the data is from.")
@@ -203,7 +201,7 @@ def _logged_in(dataset: Dataset, space: Space) -> Space:
 
 
 def _policy_scale_of(space: Space) -> Space:
-    layout = ActionLayout(space)
+    layout = action_spec(space)
     if layout.discrete:
         return spaces.Discrete(layout.size)
     if layout.counts:
@@ -212,7 +210,7 @@ def _policy_scale_of(space: Space) -> Space:
     return spaces.Box(np.where(bounded, -1, layout.low), np.where(bounded, 1, layout.high), dtype=np.float64)
 
 
-def _seems_on_policy_scale(dataset: Dataset, layout: ActionLayout, outside: int) -> bool:
+def _seems_on_policy_scale(dataset: Dataset, layout: ActionSpec, outside: int) -> bool:
     """Whether a collector's actions fit [-1, 1] better than `layout`, which `outside` of them leave."""
     if not dataset.from_collector or dataset.unit_actions or layout.discrete or not layout.bounded:
         return False

@@ -143,7 +143,7 @@ class ScriptedPlayer(Player):
             raise EnvError(f"The scripted player {self.name} chose {move!r:.80} as {seat.name}, {objection}")
         actions, values = seat.actions, np.asarray(move, np.float64).ravel()
         if not actions.counts:
-            return actions.unscale(values[None])[0]
+            return actions.from_env(values[None])[0]
         indices = (values - (actions.start if actions.discrete else actions.low)).astype(np.int64)
         return indices.reshape(()) if actions.discrete else indices
 

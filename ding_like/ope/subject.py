@@ -10,7 +10,7 @@ from ding_like.data.datasets import Dataset, as_dataset
 from ding_like.data.feed import Feed
 from ding_like.ope.starts import is_continuous
 from ding_like.policy.base import Policy
-from ding_like.spaces import MASK, ActionLayout, ObservationLayout, has_mask, true_bounds
+from ding_like.spaces import MASK, ObservationLayout, action_spec, has_mask, true_bounds
 from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.streams import isolated_randomness
@@ -73,8 +73,8 @@ class Subject:
             plans(self.policy),
             Feed(data, *spaces, getattr(self.policy, "origin", None)),
         )
-        self.observations, self.actions = ObservationLayout(spaces[0]), ActionLayout(spaces[1])
-        self.env_actions = ActionLayout(true_bounds(self.actions.space))
+        self.observations, self.actions = ObservationLayout(spaces[0]), action_spec(spaces[1])
+        self.env_actions = action_spec(true_bounds(self.actions.space))
         self._masked = has_mask(self.observations, self.actions)
 
     @property
@@ -112,7 +112,7 @@ class Subject:
             action = np.concatenate([self.policy.exploit(chunk)["action"] for chunk in chunks])
         finally:
             self.policy.train(training)
-        return action if self.actions.discrete else self.env_actions.unscale(self.env_actions.scale(action))
+        return action if self.actions.discrete else self.env_actions.from_env(self.env_actions.scale(action))
 
     def _call_function(self, obs: Tree) -> np.ndarray:
         layout, rows = self.actions, len(tree_leaves(obs)[0])
@@ -130,7 +130,7 @@ class Subject:
             raise ConfigError("The policy returned a NaN or infinite action. Return finite ones.")
         if not layout.discrete:
             # Bounds that are only the range of the logged actions limit no other policy.
-            return layout.unscale(action.clip(layout.low, layout.high) if self.dataset.declares_spaces else action)
+            return layout.from_env(action.clip(layout.low, layout.high) if self.dataset.declares_spaces else action)
         index = action[:, 0].astype(np.float64) - layout.start
         if (wrong := ~np.isin(index, range(layout.size))).any():
             raise ConfigError(

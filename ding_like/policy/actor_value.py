@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from ding_like.policy.base import Policy
-from ding_like.policy.model_checks import require_gaussian, require_shape, takes_mode
+from ding_like.policy.model_checks import takes_mode
 from ding_like.policy.optim import Scheduled
 from ding_like.rl_utils import categorical_sample, masked_logits, select
 from ding_like.rl_utils.distributions import gaussian_entropy, gaussian_log_prob, split_choices
-from ding_like.spaces import ActionLayout
+from ding_like.rl_utils.shapes import require_gaussian, require_shape
+from ding_like.spaces import ActionSpec
 from ding_like.utils.tree import Tree, tree_leaves
 
 
@@ -28,7 +29,7 @@ class ActorValuePolicy(Policy):
     )
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return {} if actions is None else {"action_space": "discrete" if actions.counts else "continuous"}
 
     def build(self) -> None:

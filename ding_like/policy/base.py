@@ -30,9 +30,10 @@ from ding_like.rl_utils.distributions import split_choices
 from ding_like.rl_utils.masks import uniform_action
 from ding_like.spaces import (
     MASK,
-    ActionLayout,
+    ActionSpec,
     LiteralBox,
     ObservationLayout,
+    action_spec,
     has_mask,
     holds_mask,
     literally,
@@ -80,7 +81,7 @@ class Policy(Updating):
     model_form: ClassVar[str] = ""
     """What a user's model must look like, as a sentence for errors."""
 
-    actions: ActionLayout
+    actions: ActionSpec
     max_env_step: int | None
     observations: ObservationLayout
     model: nn.Module = submodule()
@@ -173,7 +174,7 @@ class Policy(Updating):
         raise NotImplementedError
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         """Return the keywords that the stock model needs for this algorithm."""
         return {}
 
@@ -211,12 +212,12 @@ class Policy(Updating):
     @classmethod
     def convolve_in(cls, observation_space: spaces.Space, action_space: spaces.Space) -> Convolve:
         """Return the stock model's `convolve` for these spaces."""
-        return convolve_for(network_layout(ObservationLayout(observation_space), ActionLayout(action_space)).leaves)
+        return convolve_for(network_layout(ObservationLayout(observation_space), action_spec(action_space)).leaves)
 
     def bind(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         """Fix the spaces that the policy acts in, or refuse them. Collectors and evaluators call this."""
         if self.bound:
-            theirs = encoding_of(ObservationLayout(observation_space)), ActionLayout(action_space).space
+            theirs = encoding_of(ObservationLayout(observation_space)), action_spec(action_space).space
             if theirs != (encoding_of(self.observations), self.actions.space):
                 unmask = ", or set env.use_mask=false" * (holds_mask(observation_space) and not self.masked)
                 raise ConfigError(
@@ -224,7 +225,7 @@ class Policy(Updating):
                     f"{observation_space} and {action_space}. Use an env with the same spaces{unmask}."
                 )
             if isinstance(action_space, LiteralBox):  # Loaded weights expect these bounds as they stand.
-                self.actions = ActionLayout(action_space)
+                self.actions = action_spec(action_space)
             return
         self.model_config = self.complete_model_config(self.model_config, observation_space, action_space)
         require_bounds(type(self), action_space)
@@ -233,7 +234,7 @@ class Policy(Updating):
         self.bound = True
 
     def _use_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        observations, actions = ObservationLayout(observation_space), ActionLayout(action_space)
+        observations, actions = ObservationLayout(observation_space), action_spec(action_space)
         layout, self.masked = network_layout(observations, actions), has_mask(observations, actions)
         if self.masked and self.settings.learn.ignore_done:
             raise ConfigError(
@@ -385,7 +386,7 @@ class Policy(Updating):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         if state.get("literal_bounds", True) and hasattr(self, "actions"):  # Older snapshots took every bound so.
-            self.actions = ActionLayout(literally(self.actions.space))
+            self.actions = action_spec(literally(self.actions.space))
         self.update_count = state["update_count"]
         self.act_noise.bit_generator.state = state["act_noise"]
         self.learn_noise.bit_generator.state = state["learn_noise"]

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.distributional import C51Config
-from ding_like.policy.model_checks import require_shape
 from ding_like.policy.q_learning import Backup, QLearningPolicy
 from ding_like.rl_utils.distributional import categorical_loss
+from ding_like.rl_utils.shapes import require_shape
 from ding_like.rl_utils.td import select
 
 

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ding_like.config.algorithms.ddpg import DDPGConfig
 from ding_like.policy.actor_critic import ActorCriticPolicy, fit_critics
-from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Scheduled, move_target
 from ding_like.policy.replay import Prelude
-from ding_like.spaces import ActionLayout
+from ding_like.rl_utils.shapes import require_shape
+from ding_like.spaces import ActionSpec
 from ding_like.utils.tree import Tree, tree_leaves
 
 
@@ -38,7 +38,7 @@ class DDPGPolicy(ActorCriticPolicy):
     )
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return {"action_space": "regression"}
 
     def build(self) -> None:

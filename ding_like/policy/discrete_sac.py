@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.sac import DiscreteSACConfig
-from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import move_target
 from ding_like.policy.replay import Prelude
 from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributions import categorical_sample
 from ding_like.rl_utils.masks import masked_logits
+from ding_like.rl_utils.shapes import require_shape
 from ding_like.rl_utils.td import select
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 from ding_like.utils.tree import Tree, tree_leaves
 
 # The paper's 0.98 of the most possible keeps the actor next to uniform, and drives the temperature up for ever.
@@ -31,7 +31,7 @@ class DiscreteSACPolicy(SACPolicy):
     model_form = "The submodule actor(obs) must return logits [B, A], and critic(obs) values [B, A] or a list of them."
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return {"twin_critic": True}
 
     def check_model(self, obs: Tree) -> None:

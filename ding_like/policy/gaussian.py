@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ding_like.policy.actor_critic import ActorCriticPolicy
-from ding_like.policy.model_checks import require_gaussian, require_shape
 from ding_like.policy.optim import Adam
+from ding_like.rl_utils.shapes import require_gaussian, require_shape
 from ding_like.utils.tree import Tree, tree_leaves
 
 

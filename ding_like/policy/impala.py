@@ -12,7 +12,7 @@ from ding_like.policy.actor_value import ActorValuePolicy
 from ding_like.policy.optim import Adam
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils.sequences import sequence_mean, vtrace
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 from ding_like.utils.batch import Batch
 
 
@@ -29,7 +29,7 @@ class IMPALAPolicy(ActorValuePolicy):
         return Window(settings.unroll_len)
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         # With no trust region, a free mean drifts past the bounds, where all actions are the same and none pulls back.
         squashed = actions is not None and not actions.counts and actions.bounded
         return super().model_defaults(actions) | ({"bound_type": "tanh"} if squashed else {})

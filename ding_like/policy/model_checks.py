@@ -66,21 +66,6 @@ def _refuse_batch_norm_on_single_rows(policy: Any) -> None:
         raise ConfigError("Batch norm needs policy.learn.batch_size of 2 or more. Raise it, or use layer norm.")
 
 
-def require_shape(name: str, value: Any, *shape: int) -> None:
-    if not isinstance(value, Tensor) or value.shape != shape:
-        found = (
-            "missing" if value is None else tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
-        )
-        raise ValueError(f"for {shape[0]} observations, {name} must be a tensor of shape {shape}, but is {found}")
-
-
-def require_gaussian(mu: Any, sigma: Any, *shape: int) -> None:
-    require_shape("mu", mu, *shape)
-    require_shape("sigma", sigma, *shape)
-    if (sigma <= 0).any():
-        raise ValueError(f"sigma must be above 0, but holds {float(sigma.min()):.3g}; if it is a logarithm, apply exp")
-
-
 def parameters_behind(outputs: Iterable[Tensor], model: nn.Module) -> set[Tensor]:
     """Return the model's trainable parameters that the outputs depend on."""
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]

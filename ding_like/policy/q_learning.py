@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.model.noisy import NoisyLinear
-from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
 from ding_like.policy.replay import Prelude, ReplayPolicy, weighted_mean
 from ding_like.rl_utils.masks import best_action, uniform_action
+from ding_like.rl_utils.shapes import require_shape
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.members import submodule
 from ding_like.utils.tree import Tree, tree_leaves

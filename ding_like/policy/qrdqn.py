@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from ding_like.config.algorithms.distributional import QRDQNConfig
-from ding_like.policy.model_checks import require_shape
 from ding_like.policy.q_learning import Backup, QLearningPolicy
 from ding_like.rl_utils.distributional import quantile_loss
+from ding_like.rl_utils.shapes import require_shape
 from ding_like.rl_utils.td import select
 
 

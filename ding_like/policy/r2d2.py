@@ -10,7 +10,6 @@ from torch import Tensor
 from ding_like.config.algorithms.r2d2 import R2D2Config
 from ding_like.data.buffer.sequences import Window
 from ding_like.model.recurrent import unroll
-from ding_like.policy.model_checks import require_shape
 from ding_like.policy.optim import Adam, frozen_copy, move_target
 from ding_like.policy.q_learning import copies_target
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
@@ -19,6 +18,7 @@ from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils import best_action, select
 from ding_like.rl_utils.masks import uniform_action
 from ding_like.rl_utils.sequences import mixed_priority, nstep_returns, rescale_value, sequence_mean, unscale_value
+from ding_like.rl_utils.shapes import require_shape
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ding_like.model.recurrent import unroll
 from ding_like.policy.base import Policy
-from ding_like.policy.model_checks import require_shape
+from ding_like.rl_utils.shapes import require_shape
 from ding_like.spaces import MASK, require_a_legal_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError

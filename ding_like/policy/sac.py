@@ -15,7 +15,7 @@ from ding_like.policy.gaussian import GaussianActor
 from ding_like.policy.optim import Adam, move_target
 from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.distributions import squashed_gaussian_sample
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 from ding_like.utils.errors import ConfigError
 
 
@@ -30,7 +30,7 @@ class SACPolicy(GaussianActor):
     reported_rates: ClassVar = {"cur_lr_q": "optimizer_q", "cur_lr_p": "optimizer_policy"}
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return {"twin_critic": True, "action_space": "reparameterization"}
 
     def build(self) -> None:

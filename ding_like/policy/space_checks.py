@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from ding_like.model.layers import size_of
 from ding_like.policy.preprocessing import space_of_shape
-from ding_like.spaces import ActionLayout, literally
+from ding_like.spaces import ActionSpec, action_spec, literally
 from ding_like.utils.errors import ConfigError
 
 _ALGORITHMS_FOR = {"discrete": "dqn or ppo", "continuous": "sac or ppo", "multi_discrete": "ppo"}
@@ -19,8 +19,8 @@ _OFFLINE_ALGORITHMS_FOR = {
 }
 
 
-def checked_actions(algorithm: Any, space: Any) -> ActionLayout:
-    actions = ActionLayout(space)
+def checked_actions(algorithm: Any, space: Any) -> ActionSpec:
+    actions = action_spec(space)
     if actions.kind not in algorithm.action_kinds:
         others = _OFFLINE_ALGORITHMS_FOR if algorithm.offline else _ALGORITHMS_FOR
         raise ConfigError(
@@ -32,14 +32,14 @@ def checked_actions(algorithm: Any, space: Any) -> ActionLayout:
 
 
 def require_bounds(algorithm: Any, space: Any) -> None:
-    if algorithm.needs_bounded_actions and not ActionLayout(space).bounded:
+    if algorithm.needs_bounded_actions and not action_spec(space).bounded:
         raise ConfigError(
             f"{algorithm.__name__} squashes its actions into bounds, but {space} has none, or only numbers that "
             "stand for infinity. Give it finite bounds, within which actions make sense."
         )
 
 
-def fit_action_shape(model: dict[str, Any], actions: ActionLayout) -> None:
+def fit_action_shape(model: dict[str, Any], actions: ActionSpec) -> None:
     """Put `action_shape` into a `policy.model` section, or refuse the one that is there."""
     needed = list(actions.counts) if len(actions.counts) > 1 else actions.size
     given = model.setdefault("action_shape", needed)

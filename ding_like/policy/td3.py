@@ -4,7 +4,7 @@ from typing import Any
 
 from ding_like.config.algorithms.ddpg import TD3Config
 from ding_like.policy.ddpg import DDPGPolicy
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 from ding_like.utils.tree import Tree
 
 
@@ -14,7 +14,7 @@ class TD3Policy(DDPGPolicy):
     Config = TD3Config
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return super().model_defaults(actions) | {"twin_critic": True}
 
     def check_model(self, obs: Tree) -> None:

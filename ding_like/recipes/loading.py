@@ -15,7 +15,7 @@ from ding_like.policy.columns import Columns
 from ding_like.policy.memory import Memory
 from ding_like.recipes.faces import Faces, wrappers_to_apply
 from ding_like.recipes.lifting import LiftedWrappers
-from ding_like.spaces import MASK, ActionLayout, true_bounds
+from ding_like.spaces import MASK, action_spec, true_bounds
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.registry import import_module
 
@@ -26,7 +26,7 @@ class TrainedPolicy:
     def __init__(self, policy: Policy, wrappers: LiftedWrappers | None = None) -> None:
         policy.require_spaces()
         self.policy, self.wrappers = policy, wrappers
-        self._actions = ActionLayout(true_bounds(policy.actions.space))
+        self._actions = action_spec(true_bounds(policy.actions.space))
         self._columns = Columns(wrappers.raw_observations) if wrappers else Columns.of(policy)
         self._memory = Memory(policy.state_size, [0])
         own = [type(policy).__name__] if policy.state_size else []

@@ -1,6 +1,7 @@
 """Action distributions, with the noise passed in so that a traced step draws nothing itself."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import torch
@@ -8,8 +9,90 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from ding_like.rl_utils.shapes import require_same_shape
+from ding_like.rl_utils.td import select
+from ding_like.utils.tree import Tree
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution(ABC):
+    """A batch of B distributions over actions on the policy's scale. `ActionSpec.distribution` makes one."""
+
+    @abstractmethod
+    def sample(self, noise: Tree) -> Tree:
+        """Turn the result of `ActionSpec.noise` into actions."""
+
+    @abstractmethod
+    def mode(self) -> Tree:
+        """Return the actions of a deterministic policy."""
+
+    @abstractmethod
+    def log_prob(self, action: Tree) -> Tensor:
+        """Return the log-probability or log-density of each action, [B]."""
+
+    @abstractmethod
+    def entropy(self) -> Tensor:
+        """Return the entropies, [B]."""
+
+
+class Categorical(Distribution):
+    """One of A choices, from logits [B, A]. The noise is uniform, [B, A]."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.logits = logits
+        self._log_probs: Tensor | None = None
+
+    @property
+    def log_probs(self) -> Tensor:
+        if self._log_probs is None:
+            self._log_probs = self.logits.log_softmax(-1)
+        return self._log_probs
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return categorical_sample(self.logits, noise)
+
+    def mode(self) -> Tensor:
+        return self.logits.argmax(-1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return select(self.log_probs, action)
+
+    def entropy(self) -> Tensor:
+        # The floor keeps a choice that is ruled out with -inf from giving 0 * -inf.
+        return -(self.log_probs.exp() * self.log_probs.clamp(min=-1e4)).flatten(1).sum(1)
+
+
+class MultiCategorical(Categorical):
+    """Independent choices, from their logits side by side, [B, sum(counts)]. Actions are [B, len(counts)]."""
+
+    def __init__(self, logits: Tensor, counts: Sequence[int]) -> None:
+        super().__init__(split_choices(logits, counts, -torch.inf))
+        self.counts = counts
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return super().sample(split_choices(noise, self.counts, 0.5))
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return select(self.log_probs.flatten(0, 1), action.flatten()).view(action.shape).sum(1)
+
+
+class Gaussian(Distribution):
+    """Independent normal entries, from `mu` and `sigma` [B, A]. The noise is standard normal, [B, A]."""
+
+    def __init__(self, mu: Tensor, sigma: Tensor) -> None:
+        self.mu, self.sigma = mu, sigma
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return self.mu + self.sigma * noise
+
+    def mode(self) -> Tensor:
+        return self.mu
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return gaussian_log_prob(action, self.mu, self.sigma)
+
+    def entropy(self) -> Tensor:
+        return gaussian_entropy(self.sigma)
 
 
 def categorical_sample(logits: Tensor, uniform: Tensor) -> Tensor:

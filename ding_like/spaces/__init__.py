@@ -1,31 +1,33 @@
 """Observation and action spaces: how their values are stored, checked and masked."""
 
-from ding_like.spaces.bounds import LiteralBox, literally, stands_for_infinity
-from ding_like.spaces.layouts import (
-    MASK,
-    ActionLayout,
-    Field,
-    ObservationError,
-    ObservationLayout,
-    UnitBox,
-    as_gymnasium_space,
+from ding_like.spaces.actions import (
+    ActionSpec,
+    BoxSpec,
+    ChoiceSpec,
+    DiscreteSpec,
+    MultiDiscreteSpec,
+    action_spec,
     choice_counts,
-    is_float_vector,
-    side_by_side,
-    space_from_dict,
-    space_to_dict,
-    true_bounds,
+    require_a_legal_action,
 )
-from ding_like.spaces.masks import has_mask, holds_mask, network_layout, require_a_legal_action, without_mask
+from ding_like.spaces.bounds import LiteralBox, UnitBox, is_float_vector, literally, stands_for_infinity, true_bounds
+from ding_like.spaces.conversion import as_gymnasium_space, space_from_dict, space_to_dict
+from ding_like.spaces.masks import has_mask, holds_mask, network_layout, without_mask
+from ding_like.spaces.observations import MASK, Field, ObservationError, ObservationLayout, side_by_side
 
 __all__ = [
     "MASK",
-    "ActionLayout",
+    "ActionSpec",
+    "BoxSpec",
+    "ChoiceSpec",
+    "DiscreteSpec",
     "Field",
     "LiteralBox",
+    "MultiDiscreteSpec",
     "ObservationError",
     "ObservationLayout",
     "UnitBox",
+    "action_spec",
     "as_gymnasium_space",
     "choice_counts",
     "has_mask",

@@ -40,3 +40,20 @@ def literally(space: Any) -> Any:
     box = LiteralBox(space.low, space.high, space.shape, space.dtype.type)
     box.bounded_below, box.bounded_above = space.bounded_below, space.bounded_above
     return box
+
+
+class UnitBox(spaces.Box):
+    """The Box(-1, 1) of an env under `act_scale`. It remembers the `bounds` that the env maps its actions onto."""
+
+    def __init__(self, bounds: spaces.Space) -> None:
+        super().__init__(-1.0, 1.0, bounds.shape, np.float32)
+        self.bounds = literally(bounds)
+
+
+def is_float_vector(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
+
+
+def true_bounds(space: spaces.Space) -> spaces.Space:
+    """Return the space of the actions that the env inside any `act_scale` gets."""
+    return space.bounds if isinstance(space, UnitBox) else space

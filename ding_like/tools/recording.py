@@ -12,7 +12,7 @@ from ding_like.data.datasets.writers import check_target
 from ding_like.framework.middleware.offline import collected_dataset, require_savable
 from ding_like.paths import anchored
 from ding_like.rollout.loop import roll_out, spans
-from ding_like.spaces import MASK, ActionLayout, true_bounds
+from ding_like.spaces import MASK, action_spec, true_bounds
 from ding_like.tools.scoring import open_player
 from ding_like.utils.batch import Batch
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
@@ -26,7 +26,7 @@ def record(
     check_target(out := anchored(out), force)
     rng = random_stream(seed, "recording", "actions")
     with open_player(run, 1, seed, overrides) as player, isolated_randomness(derive_seed(seed, "recording", "globals")):
-        env, actions = player.env, ActionLayout(true_bounds(player.env.action_space))
+        env, actions = player.env, action_spec(true_bounds(player.env.action_space))
         require_savable(actions.space)
 
         def act(obs: Tree) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from ding_like.recipes.saved_env import checked_env, env_name, require_trained_e
 from ding_like.recipes.stored_masks import keep_unmasked
 from ding_like.rollout import evaluate
 from ding_like.rollout.evaluation import is_worth_compiling
-from ding_like.spaces import ActionLayout, ObservationLayout, true_bounds
+from ding_like.spaces import ObservationLayout, action_spec, true_bounds
 from ding_like.tools.video import FilmedEnvs
 from ding_like.tools.video_file import VideoFile
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
@@ -94,8 +94,8 @@ def _executor_for(run: Mapping[str, Any], env: Any, episodes: int) -> Executor |
 
 def _acting_in(policy: Policy, env: Any, executor: Executor | None) -> Callable[[Tree], dict[str, Any]]:
     """An offline policy may have taken its bounds from the data. Its actions then reach the env unchanged."""
-    theirs = ActionLayout(true_bounds(env.action_space))
-    ours = ActionLayout(true_bounds(policy.actions.space)) if policy.offline and policy.bound else None
+    theirs = action_spec(true_bounds(env.action_space))
+    ours = action_spec(true_bounds(policy.actions.space)) if policy.offline and policy.bound else None
     if ours is None or (ours.kind, ours.entries) != (theirs.kind, theirs.entries) or theirs.kind == "multi_discrete":
         policy.bind(env.observation_space, env.action_space)
         return with_memory(policy, env, exploiting(policy, executor, {}))
@@ -107,7 +107,7 @@ def _acting_in(policy: Policy, env: Any, executor: Executor | None) -> Callable[
 
     def in_env(obs: Tree) -> dict[str, Any]:
         action = ours.scale(act(obs)["action"])
-        return {"action": action - theirs.start if ours.discrete else theirs.unscale(action)}
+        return {"action": action - theirs.start if ours.discrete else theirs.from_env(action)}
 
     return act if ours.space == theirs.space else in_env
 

@@ -24,7 +24,7 @@ from ding_like.envs.single.wrappers import ScaleAction
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as mw
 from ding_like.policy import PPOPolicy
-from ding_like.spaces import ActionLayout, space_from_dict, space_to_dict
+from ding_like.spaces import action_spec, space_from_dict, space_to_dict
 from ding_like.utils import ConfigError, EnvError, PipelineError
 from tests.envs.toy_envs import CounterEnv
 
@@ -50,7 +50,7 @@ LARGEST = float(np.finfo(np.float32).max)
 def test_only_real_bounds_scale_an_action(low, high, dtype, gets):
     space = spaces.Box(low, high, (1,), dtype)
     for each in (space, space_from_dict(space_to_dict(space))):
-        assert ActionLayout(each).scale(np.float32([[0.5]])).item() == gets
+        assert action_spec(each).scale(np.float32([[0.5]])).item() == gets
 
 
 def cartpole():

@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from ding_like.envs import BatchedEnvManager, create_env_manager, make_env
 from ding_like.envs.factory import probe_spaces
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import action_spec
 from ding_like.utils import CheckpointError, ConfigError, EnvError
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.tree import tree_map
@@ -54,7 +54,7 @@ def test_a_time_limit_truncates_and_may_coincide_with_termination(backend):
 def test_box_actions_are_scaled_as_for_other_envs(backend, space):
     actions = np.float32([[0, -1], [0, 0.1], [0, 1], [0, 7]])
     reward = launched(BatchedCounter(backend, action_space=space), 4).advance(actions).reward
-    assert reward.tolist() == ActionLayout(space).scale(actions).reshape(4, -1)[:, -1].tolist()
+    assert reward.tolist() == action_spec(space).scale(actions).reshape(4, -1)[:, -1].tolist()
     assert reward[[0, 2, 3]].tolist() == [space.low.flat[-1], space.high.flat[-1], space.high.flat[-1]]
 
 

@@ -10,7 +10,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from ding_like.envs import BatchedEnvManager, VectorEnvManager
 from ding_like.policy import PPOPolicy
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import action_spec
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.executor.test_parity import TRACING, assert_parity
 from tests.policy.switchboard import Echo, Switchboard
@@ -73,7 +73,7 @@ def test_vector_and_batched_envs_get_the_spaces_own_values():
 @pytest.mark.parametrize("action", [[[2, 0]], [[0, -1]], [[0.0, 1.0]], [[0, 1, 0]]])
 def test_an_action_outside_the_choices_is_refused(action):
     with pytest.raises(ValueError, match="Actions must"):
-        ActionLayout(spaces.MultiDiscrete([2, 3])).to_env(np.array(action))
+        action_spec(spaces.MultiDiscrete([2, 3])).to_env(np.array(action))
 
 
 @pytest.mark.parametrize("shape", [5, 6, [3, 2]])

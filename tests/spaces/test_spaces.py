@@ -7,7 +7,13 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ding_like.spaces import ActionLayout, ObservationLayout, as_gymnasium_space, space_from_dict, space_to_dict
+from ding_like.spaces import (
+    ObservationLayout,
+    action_spec,
+    as_gymnasium_space,
+    space_from_dict,
+    space_to_dict,
+)
 from ding_like.utils import ConfigError, TrainingError
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.tree import to_tensors, tree_leaves, tree_map
@@ -69,11 +75,11 @@ def test_unsupported_spaces_are_refused_by_name_and_path():
     with pytest.raises(ConfigError, match=r"obs\.a\.1 has a Text space"):
         ObservationLayout(Dict(a=Tuple([Discrete(2), Text(5)])))
     with pytest.raises(ConfigError, match="Tuple action space"):
-        ActionLayout(Tuple([Discrete(2), Discrete(2)]))
+        action_spec(Tuple([Discrete(2), Discrete(2)]))
 
 
 def test_discrete_actions_get_their_start():
-    layout = ActionLayout(Discrete(3, start=-1))
+    layout = action_spec(Discrete(3, start=-1))
     actions = layout.to_env(layout.sample(np.random.default_rng(0), 100))
     assert set(actions) == {-1, 0, 1}
     assert {type(action) for action in actions} == {int}
@@ -83,7 +89,7 @@ def test_discrete_actions_get_their_start():
 
 
 def test_box_actions_are_clipped_and_mapped_onto_the_bounds():
-    layout = ActionLayout(Box(np.float32([0, -2]), np.float32([10, 6])))
+    layout = action_spec(Box(np.float32([0, -2]), np.float32([10, 6])))
     actions = np.float32([[-1, -1], [0, 0], [1, 1], [1.7, -9]])
     assert np.array(layout.to_env(actions)).tolist() == [[0, -2], [5, 2], [10, 6], [10, -2]]
     assert actions[3, 0] == np.float32(1.7)
@@ -95,7 +101,7 @@ def test_box_actions_are_clipped_and_mapped_onto_the_bounds():
 
 
 def test_missing_bounds_are_not_invented():
-    layout = ActionLayout(Box(np.float32([-np.inf, 0, 0]), np.float32([np.inf, np.inf, 4])))
+    layout = action_spec(Box(np.float32([-np.inf, 0, 0]), np.float32([np.inf, np.inf, 4])))
     assert not layout.bounded
     assert np.array(layout.to_env(np.float32([[7, -7, 0], [-7, 7, 7]]))).tolist() == [[7, 0, 2], [-7, 7, 4]]
 
@@ -108,7 +114,7 @@ def test_missing_bounds_are_not_invented():
 )
 def test_box_actions_are_always_inside_the_space(bounds, dtype, shape, value):
     space = Box(*(np.full(shape, bound).astype(dtype) for bound in bounds), shape, dtype)
-    layout = ActionLayout(space)
+    layout = action_spec(space)
     actions = np.full((2, layout.size), value, np.float32)
     for action in layout.to_env(actions):
         assert action.dtype == dtype and space.contains(action) and not np.shares_memory(action, actions)
@@ -119,7 +125,7 @@ def test_spaces_survive_a_checkpoint():
     loaded = space_from_dict(load_file("spaces", "test", 1))
     assert loaded == NESTED
     assert list(loaded.keys()) == ["z", "a", "pair", "open"]
-    assert not ActionLayout(loaded["open"]).bounded
+    assert not action_spec(loaded["open"]).bounded
 
 
 def test_spaces_of_the_old_gym_package_are_converted():
@@ -141,7 +147,7 @@ def test_a_few_actions_are_scaled_to_the_same_bits_as_many(dtype):
     for _ in range(50):
         low = rng.normal(0, 10, entries := int(rng.integers(1, 5)))
         high = np.where(rng.random(entries) < 0.2, np.inf, low + rng.exponential(5, entries))
-        layout = ActionLayout(Box(low.astype(dtype), high.astype(dtype), dtype=dtype))
+        layout = action_spec(Box(low.astype(dtype), high.astype(dtype), dtype=dtype))
         actions = rng.normal(size=(2, entries)).astype(np.float32)
         assert np.array(layout.to_env(actions)).tobytes() == layout.scale(actions).tobytes()
         actions[1, -1] = rng.choice([np.nan, np.inf, -np.inf])

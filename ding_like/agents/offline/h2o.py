@@ -11,7 +11,7 @@ from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.agents.offline.stock import TARGETS, Role, StockAgent
 from ding_like.envs.single.adapter import as_gymnasium_env
 from ding_like.policy.offline.h2o import H2OPolicy
-from ding_like.spaces import ActionLayout, UnitBox
+from ding_like.spaces import UnitBox, action_spec
 from ding_like.utils.errors import ConfigError, EnvError
 
 _UNCHANGED = (
@@ -104,7 +104,7 @@ class H2OAgent(StockAgent):
     def _steps(self, states: Any, actions: Any, next_states: Any) -> list[Any]:
         rows = [
             vectors("states", states, self._s_dim),
-            self._policy.actions.unscale(vectors("actions", actions, self._a_dim)).clip(-1, 1),
+            self._policy.actions.from_env(vectors("actions", actions, self._a_dim)).clip(-1, 1),
             vectors("next_states", next_states, self._s_dim),
         ]
         if len(set(map(len, rows))) > 1:
@@ -126,7 +126,7 @@ class H2OAgent(StockAgent):
                 raise ConfigError("H2OAgent also learns from a simulator. To train, give one as env.")
             self._simulator = as_gymnasium_env(self._env)
         env, policy, age = self._simulator, self._policy, 0
-        executed = ActionLayout(env.action_space) if isinstance(env.action_space, UnitBox) else policy.actions
+        executed = action_spec(env.action_space) if isinstance(env.action_space, UnitBox) else policy.actions
         states, next_states = np.empty((2, steps, self._s_dim), np.float32)
         actions, (rewards, ends) = np.empty((steps, self._a_dim), np.float32), np.empty((2, steps), np.float32)
         for step in range(steps):

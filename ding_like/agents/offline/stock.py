@@ -196,7 +196,7 @@ class StockAgent(BaseAgent):
             if layout.discrete:
                 rows[key] = rows[key].reshape(-1).astype(np.int64) - layout.start
             else:
-                rows[key] = layout.unscale(rows[key]).clip(-1, 1)
+                rows[key] = layout.from_env(rows[key]).clip(-1, 1)
         if "dsc" in batch:
             rows["discount"] = np.float32(self._discount) * floats(batch["dsc"])
         for old, new in (("has_a2", "has_next_action"), ("has_s2", "has_next_obs")):

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 from ding_like.config.data_section import DataConfig
 from ding_like.data.datasets.inferred_spaces import given_bounds
 from ding_like.data.datasets.source import Chunk, Source
-from ding_like.spaces import ActionLayout, UnitBox, true_bounds
+from ding_like.spaces import UnitBox, action_spec, true_bounds
 
 
 def convert_actions(source: Source, settings: DataConfig) -> None:
@@ -43,7 +43,7 @@ def _converted(chunks: Iterable[Chunk], space: Space | None, settings: DataConfi
             rows = action.reshape(len(action), -1)
             if space is None:
                 space = spaces.Box(*given_bounds(settings, rows[0], rows[0]), dtype=np.float64)
-            layout = ActionLayout(space)
+            layout = action_spec(space)
             if layout.counts and rows.shape[1] == layout.entries:
                 chunk = chunk | {"action": rows + np.ravel(getattr(space, "start", 0))}
             elif rows.shape[1] == layout.entries and np.isfinite(rows).all():

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from ding_like.data.datasets.rounding import Rounding, may_round
 from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted
 from ding_like.data.datasets.store import Store
-from ding_like.spaces import ActionLayout, Field, ObservationLayout
+from ding_like.spaces import Field, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -74,7 +74,7 @@ class _Checker:
             if source.observation_space is not None:
                 self._fields = ObservationLayout(source.observation_space).fields
             if source.action_space is not None:
-                self._action = Field(ActionLayout(source.action_space).space, "action")
+                self._action = Field(action_spec(source.action_space).space, "action")
         except ConfigError as error:
             raise DataError(f"The data's spaces cannot be used: {error}") from None
 

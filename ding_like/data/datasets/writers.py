@@ -22,7 +22,7 @@ from ding_like.data.datasets.minari_layout import MAIN_FILE, METADATA_FILE, NAME
 from ding_like.data.datasets.source import named_leaves, quoted, spans
 from ding_like.data.datasets.space_json import space_to_json
 from ding_like.paths import anchored
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import action_spec
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.files import refuse_existing, replacing
@@ -137,7 +137,7 @@ def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, meta
 
 def _action_range(dataset: Dataset) -> list[list[float]]:
     """Return the lowest and the highest value of each entry of an action."""
-    layout = ActionLayout(dataset.action_space)
+    layout = action_spec(dataset.action_space)
     bounds = ([layout.start], [layout.start + layout.size - 1]) if layout.discrete else (layout.low, layout.high)
     return np.array(bounds).tolist()
 

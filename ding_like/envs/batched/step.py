@@ -8,7 +8,7 @@ import torch
 
 from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.faults import Fault
-from ding_like.spaces import MASK, ActionLayout, ObservationLayout
+from ding_like.spaces import MASK, ActionSpec, ObservationLayout, action_spec
 from ding_like.utils.tree import Tree, tree_map
 
 Carry = dict[str, Tree]
@@ -27,16 +27,14 @@ class BatchedStep:
     `noise` is [N, noise_size]: the columns for the transition, then those for a reset.
     """
 
-    def __init__(
-        self, env: BatchedEnv, device: torch.device | str = "cpu", actions: ActionLayout | None = None
-    ) -> None:
+    def __init__(self, env: BatchedEnv, device: torch.device | str = "cpu", actions: ActionSpec | None = None) -> None:
         self.env, self.device = env, torch.device(device)
         self.noise_size = env.step_noise_size + env.reset_noise_size
         self._torch = env.backend == "torch"
         self._xp: Any = torch if self._torch else np
         self._wide = self._xp.float32 if self.device.type == "mps" else self._xp.float64  # MPS has no float64.
         self._obs_like = tree_map(self.array, ObservationLayout(env.observation_space).empty(0))
-        self._actions = layout = actions or ActionLayout(env.action_space)
+        self._actions = layout = actions or action_spec(env.action_space)
         if not layout.discrete:
             self._action_dtype = self.array(np.empty(0, layout.space.dtype)).dtype
             self._scale = [self.array(x, self._wide) for x in (layout.radius, layout.centre, layout.low, layout.high)]

@@ -19,7 +19,7 @@ from ding_like.envs.single.masks import (
     source_in_layers,
     source_in_space,
 )
-from ding_like.spaces import MASK, ActionLayout, ObservationLayout, holds_mask
+from ding_like.spaces import MASK, ActionSpec, ObservationLayout, action_spec, holds_mask
 from ding_like.utils.errors import ConfigError
 
 Event = tuple[int, Any, Any, bool, bool, Any]
@@ -33,7 +33,7 @@ _GUARDS = frozenset({"OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "Termi
 class Seat(NamedTuple):
     name: str
     observations: ObservationLayout
-    actions: ActionLayout
+    actions: ActionSpec
     mask: MaskSource | None
     """Where the mask is, if it has to be moved into the observation."""
 
@@ -220,7 +220,7 @@ def read_seats(build: Callable[[], Any], use_mask: bool = True) -> tuple[list[Se
         method = source_in_layers(stack, (driver.agents[0],)) or source_in_layers(stack)
         seats = []
         for name, agent in zip(names, driver.agents, strict=True):
-            observed, actions = driver.game.observation_space(agent), ActionLayout(driver.game.action_space(agent))
+            observed, actions = driver.game.observation_space(agent), action_spec(driver.game.action_space(agent))
             source = None
             if use_mask and actions.counts and not holds_mask(observed):
                 key = next(filter(None, (key_in(info, actions.space) for info in infos)), None)

@@ -20,7 +20,7 @@ from ding_like.envs.managers.watchdog import Watchdog
 from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.description import Described
 from ding_like.envs.single.env_state import LOST_CURE, Keeper, only_own_state
-from ding_like.spaces import ActionLayout, LiteralBox, ObservationError
+from ding_like.spaces import LiteralBox, ObservationError, action_spec
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.state import has_state_dict
 from ding_like.utils.streams import isolated_randomness
@@ -143,7 +143,7 @@ class GameManager(Described):
         """Scale actions as a stored policy with this action space expects."""
         for number, seat in enumerate(self.seats):
             if isinstance(space, LiteralBox) and space == seat.actions.space:
-                self.seats[number] = seat._replace(actions=ActionLayout(space))
+                self.seats[number] = seat._replace(actions=action_spec(space))
 
     def _build(self) -> list[Driver]:
         for index in range(len(self._built), self.env_num):

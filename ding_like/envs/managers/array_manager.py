@@ -20,7 +20,7 @@ from ding_like.envs.managers.serial import ResetParam
 from ding_like.envs.managers.settings import read_settings
 from ding_like.envs.managers.slot import EnvStep, Episode, check_index, env_seeds
 from ding_like.envs.single.description import Described, Portrait, describe_env
-from ding_like.spaces import ActionLayout, LiteralBox, ObservationLayout
+from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, isolated_randomness
 from ding_like.utils.tree import Tree, tree_map
@@ -62,8 +62,8 @@ class ArrayManager(Described, ABC):
         return ObservationLayout(self.observation_space)
 
     @cached_property
-    def action_layout(self) -> ActionLayout:
-        return ActionLayout(self.action_space)
+    def action_layout(self) -> ActionSpec:
+        return action_spec(self.action_space)
 
     @property
     def observations(self) -> Tree:
@@ -84,7 +84,7 @@ class ArrayManager(Described, ABC):
     def adopt_bounds(self, space: gymnasium.Space) -> None:
         """Scale actions as a stored policy with this action space expects."""
         if isinstance(space, LiteralBox) and space == self.action_space:
-            self.action_layout = ActionLayout(space)
+            self.action_layout = action_spec(space)
 
     def held_envs(self) -> list[Any]:
         """Return the objects whose episodes this manager steps, building them if need be."""

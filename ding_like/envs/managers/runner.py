@@ -17,7 +17,7 @@ from ding_like.envs.managers.watchdog import Watchdog
 from ding_like.envs.single.description import Described, Portrait
 from ding_like.envs.single.hazards import warn_of_hazard
 from ding_like.envs.single.host import Description, LocalHost
-from ding_like.spaces import ActionLayout, LiteralBox, ObservationLayout
+from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError
 
 CLOSE_SECONDS = 3.0
@@ -80,13 +80,13 @@ class EnvRunner(Described):
         return ObservationLayout(self.observation_space)
 
     @cached_property
-    def action_layout(self) -> ActionLayout:
-        return ActionLayout(self.action_space)
+    def action_layout(self) -> ActionSpec:
+        return action_spec(self.action_space)
 
     def adopt_bounds(self, space: gymnasium.Space) -> None:
         """Scale actions as a stored policy with this action space expects."""
         if isinstance(space, LiteralBox) and space == self.action_space:
-            self.action_layout = ActionLayout(space)
+            self.action_layout = action_spec(space)
 
     def held_envs(self) -> list[Any]:
         """Return the objects that this process steps, building them if need be."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from ding_like.envs.single.host import Host
 from ding_like.envs.single.returns import reported_return
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
 from ding_like.utils.tree import Tree
@@ -61,7 +61,7 @@ def episode_seed(env_seed: int, episode: int) -> int:
 class ActionLog:
     """The actions of one episode as the env got them, packed as bytes. Record no more than `limit` of them."""
 
-    def __init__(self, layout: ActionLayout) -> None:
+    def __init__(self, layout: ActionSpec) -> None:
         self._space, self._discrete = layout.space, layout.discrete
         self._data: Any
         if layout.discrete:

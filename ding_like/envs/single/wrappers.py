@@ -15,7 +15,7 @@ from ding_like.envs.single.adapter import as_gymnasium_env, episode_limit, layer
 from ding_like.envs.single.description import WRAPPER_ARGUMENTS
 from ding_like.envs.single.masks import MASK_KEYS, MaskInObservation, lacks_mask
 from ding_like.envs.single.returns import RETURN, is_recorder, reported_return, running_return
-from ding_like.spaces import ActionLayout, literally
+from ding_like.spaces import action_spec, literally
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import import_object
 
@@ -54,7 +54,7 @@ class ScaleAction(gymnasium.ActionWrapper):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        layout = ActionLayout(literally(env.action_space))
+        layout = action_spec(literally(env.action_space))
         if not layout.bounded:
             raise ConfigError(f"act_scale needs finite bounds, but actions are {layout.space}. Give the env bounds.")
         self.action_space = unit_box(env.action_space)

@@ -16,7 +16,7 @@ from ding_like.envs.single.masks import masked_space
 from ding_like.envs.vector.returns import VectorTally
 from ding_like.envs.vector.shims import MaskedCartPole, with_masked_cartpole
 from ding_like.envs.vector.state import VectorState, vector_layers
-from ding_like.spaces import MASK, ActionLayout, ObservationError, ObservationLayout
+from ding_like.spaces import MASK, ObservationError, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -67,7 +67,7 @@ class VectorDriver:
         self.observation_layout = ObservationLayout(
             masked_space(space, env.single_action_space) if self._joins else space
         )
-        self.action_layout = ActionLayout(env.single_action_space)
+        self.action_layout = action_spec(env.single_action_space)
         self.max_episode_steps = self._find_limit()
         if type(env) is SyncVectorEnv and env.autoreset_mode is AutoresetMode.SAME_STEP:
             # Its own reset would be repeated with a seed, and spoils the final observation of an env that reuses it.

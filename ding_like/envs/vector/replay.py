@@ -6,7 +6,7 @@ import numpy as np
 
 from ding_like.envs.managers import slot
 from ding_like.envs.vector.driver import VectorDriver
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 
 MAX_RUN_REPLAY = 1_000_000
 """The most transitions that a resume repeats for an env that can only be replayed from its first reset."""
@@ -15,7 +15,7 @@ MAX_RUN_REPLAY = 1_000_000
 class Journal:
     """The latest batches of actions, packed as bytes. It starts afresh when it is full."""
 
-    def __init__(self, layout: ActionLayout, count: int, whole_run: bool) -> None:
+    def __init__(self, layout: ActionSpec, count: int, whole_run: bool) -> None:
         self._given, self._shape = layout.space.dtype, (count, *layout.space.shape)
         self._dtype = slot.ActionLog(layout).to_array().dtype
         self._row_bytes = max(self._dtype.itemsize * int(np.prod(self._shape)), 1)

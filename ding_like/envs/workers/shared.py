@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ding_like.spaces import ActionLayout, ObservationLayout
+from ding_like.spaces import ActionSpec, ObservationLayout
 from ding_like.utils.tree import tree_map
 
 _LINE = 64  # Bytes in a cache line.
@@ -36,7 +36,7 @@ class Columns:
     """One step of all envs, [N, ...], placed after the progress cells. The first to map them sizes the file."""
 
     def __init__(
-        self, descriptor: int, workers: int, count: int, observations: ObservationLayout, actions: ActionLayout
+        self, descriptor: int, workers: int, count: int, observations: ObservationLayout, actions: ActionSpec
     ) -> None:
         shapes = {
             "obs": observations.empty(0),

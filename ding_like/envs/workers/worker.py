@@ -20,7 +20,7 @@ from ding_like.envs.single.env_state import Loaded
 from ding_like.envs.single.host import Description, LocalHost
 from ding_like.envs.workers.global_streams import GlobalStreams
 from ding_like.envs.workers.shared import EMPTY_FRAME, Columns, frame, progress_cell, read_frame
-from ding_like.spaces import ActionLayout, ObservationLayout
+from ding_like.spaces import ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, global_random_state, set_global_random_state, set_pkg_seed
 from ding_like.utils.terminal import forgiving_output
@@ -63,7 +63,7 @@ class _Service:
 
     def attach(self, index: int, workers: int, count: int) -> None:
         env = self._hosts[index].env
-        observations, actions = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
+        observations, actions = ObservationLayout(env.observation_space), action_spec(env.action_space)
         self._columns = Columns(self._file, workers, count, observations, actions)
         self._all_steps = dict.fromkeys(self._hosts, (False,))
         self._write, self._discrete = observations.write, actions.discrete

@@ -19,7 +19,7 @@ from ding_like.config.saving import inline, to_plain
 from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, lookup
 from ding_like.paths import anchored
 from ding_like.policy.checkpoint import read_checkpoint
-from ding_like.spaces import ActionLayout, space_from_dict, true_bounds
+from ding_like.spaces import ActionSpec, action_spec, space_from_dict, true_bounds
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
@@ -54,13 +54,13 @@ class Source:
         self.content = read_checkpoint(self.path)
         self.model = copy_tree(self.content["policy"]["model"], keep_tuples=False)
         spaces = self.content["spaces"]
-        self.actions = ActionLayout(true_bounds(space_from_dict(spaces["action"]))) if spaces else None
+        self.actions = action_spec(true_bounds(space_from_dict(spaces["action"]))) if spaces else None
 
     def refuse(self, reason: str) -> NoReturn:
         raise CheckpointError(f"Cannot start from {self.path}: {reason}")
 
 
-def same_actions(one: ActionLayout, other: ActionLayout) -> bool:
+def same_actions(one: ActionSpec, other: ActionSpec) -> bool:
     """Whether each of a policy's actions reaches both envs as the same one."""
     if one.discrete or other.discrete:
         return one.discrete == other.discrete and (one.start, one.size) == (other.start, other.size)
@@ -170,11 +170,11 @@ def _stock_model(cfg: Any) -> str | None:
     return default if (cfg.policy.model.get("type") or implied_model(cfg, kind) or default) == default else None
 
 
-def _actions_here(source: Source, cfg: Any) -> tuple[dict[Key, Any], ActionLayout | None]:
+def _actions_here(source: Source, cfg: Any) -> tuple[dict[Key, Any], ActionSpec | None]:
     """Return the settings that widen a log's bounds to the saved ones, and the new run's actions if known."""
     if not (spaces := choices_of(cfg).spaces):
         return {}, None
-    ours, theirs = ActionLayout(true_bounds(spaces[1])), source.actions
+    ours, theirs = action_spec(true_bounds(spaces[1])), source.actions
     from_data = "data" in cfg and not names_an_env(cfg.env) and not names_an_env(cfg.simulator)
     if theirs is None or theirs.counts or ours.counts or theirs.size != ours.size:
         return {}, ours
@@ -185,7 +185,7 @@ def _actions_here(source: Source, cfg: Any) -> tuple[dict[Key, Any], ActionLayou
     return dict(zip(_BOUNDS, (low.tolist(), high.tolist()), strict=True)), ours
 
 
-def _model_section(source: Source, cfg: Any, actions: ActionLayout | None) -> dict[str, Any]:
+def _model_section(source: Source, cfg: Any, actions: ActionSpec | None) -> dict[str, Any]:
     theirs, ours = dict(source.model), cfg.policy.model
     kind = theirs.pop("type")
     if kind != _stock_model(cfg) or theirs.get("action_space") != ours.get("action_space"):

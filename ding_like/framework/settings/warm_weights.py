@@ -14,7 +14,7 @@ from ding_like.policy.optim import move_target
 from ding_like.policy.parts import ACTING_PARTS, load_other_weights
 from ding_like.policy.preprocessing import encoding_of
 from ding_like.policy.views import warn_of_dropped_scales
-from ding_like.spaces import ActionLayout, ObservationLayout, space_from_dict, true_bounds
+from ding_like.spaces import ObservationLayout, action_spec, space_from_dict, true_bounds
 from ding_like.utils.state import load_module
 
 _SCALERS = tuple(name for name in ACTING_PARTS if name != "model")
@@ -71,7 +71,7 @@ def load_warm_start(cfg: Any, policy: Policy) -> None:
 
 def _move_of_actions(source: Source, policy: Policy) -> tuple[np.ndarray, np.ndarray] | None:
     """Return the scale and shift that take the saved policy's actions to this one's scale, unless that is the same."""
-    theirs, ours = source.actions, ActionLayout(true_bounds(policy.actions.space))
+    theirs, ours = source.actions, action_spec(true_bounds(policy.actions.space))
     if theirs is None or same_actions(theirs, ours):
         return None
     can_move = isinstance(policy.model, ContinuousQAC) and policy.model.learned_range

@@ -9,11 +9,12 @@ from torch import Tensor
 from ding_like.config.algorithms.bc import BCConfig, DiscreteBCConfig
 from ding_like.policy.actor_critic import ActorCriticPolicy
 from ding_like.policy.gaussian import GaussianActor
-from ding_like.policy.model_checks import require_shape, takes_mode
+from ding_like.policy.model_checks import takes_mode
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
 from ding_like.rl_utils import categorical_sample, masked_logits, select
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
-from ding_like.spaces import ActionLayout
+from ding_like.rl_utils.shapes import require_shape
+from ding_like.spaces import ActionSpec
 from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Tree, tree_leaves
 
@@ -50,7 +51,7 @@ class BCPolicy(_Cloning, GaussianActor):
     model_form = "The submodule actor(obs) must return (mu, sigma), each [B, A]."
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return GAUSSIAN | {"critic_num": 0}
 
     def check_model(self, obs: Tree) -> None:
@@ -72,7 +73,7 @@ class DiscreteBCPolicy(_Cloning):
     model_form = "The submodule actor(obs) must return logits [B, A]."
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return {"actor_head_hidden_size": 256, "critic_num": 0}
 
     def check_model(self, obs: Tree) -> None:

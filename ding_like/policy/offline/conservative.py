@@ -10,7 +10,7 @@ from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
 from ding_like.policy.optim import Adam
 from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributions import squashed_gaussian_sample
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 from ding_like.utils.tree import Tree
 
 
@@ -18,7 +18,7 @@ class ConservativePolicy(OfflinePolicy, SACPolicy):
     metrics: ClassVar[tuple[str, ...]] = (*SACPolicy.metrics, "conservative_gap", "lagrange")
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return GAUSSIAN | {"twin_critic": True}
 
     def build(self) -> None:

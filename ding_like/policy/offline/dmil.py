@@ -16,7 +16,7 @@ from ding_like.policy.model_checks import takes_mode
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, with_total_loss
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import imitation_weights
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Tree
 
@@ -34,7 +34,7 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
     model_form = "The submodule actor(obs) must return (mu, sigma), each [B, A]."
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return GAUSSIAN | {"critic_num": 0}
 
     def build(self) -> None:

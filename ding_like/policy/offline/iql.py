@@ -12,7 +12,7 @@ from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, with_total_lo
 from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import advantage_weight, expectile_loss
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 
 
 class IQLPolicy(OfflinePolicy, GaussianActor):
@@ -24,7 +24,7 @@ class IQLPolicy(OfflinePolicy, GaussianActor):
     reported_rates: ClassVar = {"cur_lr_q": "optimizer_q", "cur_lr_p": "optimizer_policy"}
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return GAUSSIAN | {"twin_critic": True}
 
     def build(self) -> None:

@@ -10,7 +10,7 @@ from ding_like.policy.offline.base import WIDE, OfflinePolicy, with_total_loss
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.replay import Prelude
 from ding_like.rl_utils.offline import scale_free_value
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import ActionSpec
 from ding_like.utils.tree import Tree
 
 
@@ -21,7 +21,7 @@ class TD3BCPolicy(OfflinePolicy, DDPGPolicy):
     metrics: ClassVar[tuple[str, ...]] = (*DDPGPolicy.metrics, "data_gap")
 
     @classmethod
-    def model_defaults(cls, actions: ActionLayout | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
         return WIDE | {"action_space": "regression", "twin_critic": True}
 
     def build(self) -> None:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from ding_like.envs.single.effects import OBSERVATIONS
 from ding_like.policy.probing import random_observations, random_values
-from ding_like.spaces import MASK, ActionLayout, holds_mask
+from ding_like.spaces import MASK, action_spec, holds_mask
 from ding_like.tools.export.graph import Arrays, Interface, refusing
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_map
@@ -23,7 +23,7 @@ def check(run: Callable[[Arrays], Arrays], interface: Interface) -> dict[str, in
     """Refuse a file that does not act as the policy on random observations, along episodes of a few steps."""
     policy, rng, differing = interface.policy, np.random.RandomState(0), 0
     # A Box's action is compared on the policy's scale, so that wide bounds do not magnify the rounding.
-    actions = ActionLayout(interface.action_space)
+    actions = action_spec(interface.action_space)
     unit = 0.0 if actions.counts else actions.radius
     for rows in _BATCHES:
         state = np.zeros((rows, policy.state_size), np.float32)

@@ -17,7 +17,7 @@ from ding_like.envs.factory import probe_spaces
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.run_folder import RunFolder
 from ding_like.paths import anchored
-from ding_like.spaces import ActionLayout, ObservationLayout
+from ding_like.spaces import ObservationLayout, action_spec
 from ding_like.utils.tree import tree_map
 
 _ROWS, _EPISODE = 64, 4
@@ -59,7 +59,7 @@ def with_some_data(cfg: Any, policy_class: Any) -> tuple[Any, Dataset]:
         observed = spaces.Box(-1, 1, (2,))
         acted = spaces.Discrete(2) if "discrete" in policy_class.action_kinds else spaces.Box(-1, 1, (1,))
         cfg = complete_config(open_source(_without_shapes(cfg)), spaces=(observed, acted))
-    actions, rows = ActionLayout(acted), np.arange(_ROWS)
+    actions, rows = action_spec(acted), np.arange(_ROWS)
     obs = tree_map(lambda leaf: leaf.repeat(_ROWS, 0), ObservationLayout(observed).stack([observed.sample()]))
     columns = {
         "obs": obs,

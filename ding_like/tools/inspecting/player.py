@@ -10,7 +10,7 @@ import numpy as np
 from ding_like.config.tree import ConfigTree
 from ding_like.envs import GameManager, create_env_manager, create_game_manager
 from ding_like.envs.managers.slot import EnvStep
-from ding_like.spaces import MASK, ActionLayout, ObservationLayout, has_mask, require_a_legal_action
+from ding_like.spaces import MASK, ActionSpec, ObservationLayout, has_mask, require_a_legal_action
 from ding_like.utils.streams import isolated_randomness, random_stream
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -22,7 +22,7 @@ class Side(NamedTuple):
 
     name: str
     observations: ObservationLayout
-    actions: ActionLayout
+    actions: ActionSpec
 
 
 class Player:
@@ -56,7 +56,7 @@ class Player:
                 chosen[self.envs.to_move[:, place] if self.is_game else ...] = self._legal(view[MASK], side.actions)
         return self.envs.advance(actions if self.is_game else actions[""])
 
-    def _legal(self, mask: np.ndarray, layout: ActionLayout) -> np.ndarray:
+    def _legal(self, mask: np.ndarray, layout: ActionSpec) -> np.ndarray:
         require_a_legal_action(mask != 0, layout.counts)
         scores = np.where(mask != 0, self.rng.random(mask.shape), -1)
         choices = [part.argmax(1) for part in np.split(scores, np.cumsum(layout.counts[:-1], dtype=int), 1)]

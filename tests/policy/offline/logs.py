@@ -9,7 +9,7 @@ from ding_like.config import load_config
 from ding_like.data import Dataset, offline_data_save_type
 from ding_like.envs import create_env_manager
 from ding_like.rollout import roll_out
-from ding_like.spaces import ActionLayout
+from ding_like.spaces import action_spec
 
 # The best actions, on the policy's scale, for a batch of observations.
 EXPERTS = {
@@ -24,7 +24,7 @@ def logged(env_section, at_random, steps=1024):
     cfg = load_config({"policy": {"type": "ppo"}, "env": env_section})
     expert, rng = EXPERTS.get(cfg.env.env_id.rpartition(":")[2]), np.random.default_rng(0)
     with contextlib.closing(create_env_manager(cfg.env, "collector")) as env:
-        actions = ActionLayout(env.action_space)
+        actions = action_spec(env.action_space)
 
         def act(obs):
             action = actions.sample(rng, env.env_num)

@@ -1,0 +1,320 @@
+"""Kinds of action: how a policy draws them, and how they reach an env."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor
+
+from ding_like.rl_utils.distributions import Categorical, Distribution, Gaussian, MultiCategorical
+from ding_like.rl_utils.masks import uniform_action
+from ding_like.rl_utils.shapes import require_gaussian, require_shape
+from ding_like.spaces.bounds import is_float_vector, real_bounds
+from ding_like.spaces.conversion import as_gymnasium_space
+from ding_like.utils.errors import ConfigError, EnvError, TrainingError
+from ding_like.utils.tree import Tree
+
+_INDEX = np.dtype(np.int64)
+# Python goes through so many numbers, or so many entries of a mask, sooner than NumPy starts its operations.
+_FEW_NUMBERS, _FEW_CHOICES = 8, 256
+
+
+class ActionSpec(ABC):
+    """All that the library knows about one kind of action. `action_spec(space)` gives the one for a space.
+
+    Actions have two forms. On the *policy's scale* a batch is a tree of arrays [B, ...]: policies emit it and buffers
+    store it. In the *env's units* a batch is one array [B, *shape] of `dtype`. Each of its `entries` numbers is
+    `centre + radius * x` for the policy's x, clipped to `low` and `high`; these four are float64 [entries].
+    """
+
+    kind: ClassVar[str]
+    """The name under which an algorithm lists it in `action_kinds`."""
+    head: ClassVar[str]
+    """The value of `policy.model.action_space` that gives a model the output for `distribution`."""
+    discrete: ClassVar[bool] = False
+    start: int
+    size: int
+    """How many outputs an actor has: the number of all choices, or of a Box's entries."""
+    counts: tuple[int, ...] = ()
+    """The number of choices in each entry, which is how an action mask is laid out. Empty if no mask applies."""
+    bounded = True
+    low: np.ndarray
+    high: np.ndarray
+    centre: np.ndarray
+    radius: np.ndarray
+
+    def __init__(self, space: Space, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.space, self.shape, self.dtype, self.entries = space, shape, dtype, math.prod(shape)
+
+    @abstractmethod
+    def checked(self, actions: Tree) -> Tree:
+        """Return a batch of actions as arrays, or raise if they are not on the policy's scale."""
+
+    @abstractmethod
+    def from_env(self, actions: np.ndarray) -> Tree:
+        """Undo `scale`. Nothing is clipped or checked."""
+
+    def scale(self, actions: Tree) -> np.ndarray:
+        """Check a batch on the policy's scale, and return it in the env's units, as a new array [B, *shape]."""
+        actions = self.checked(actions)
+        radius, centre, low, high = self._as_rows
+        scaled = np.minimum(np.maximum(actions.astype(np.float64) * radius + centre, low), high)
+        if self.dtype.kind != "f":
+            scaled = np.rint(scaled)
+        return scaled.astype(self.dtype, order="C").reshape(len(actions), *self.shape)
+
+    def unstack(self, actions: np.ndarray) -> list[object]:
+        """Split a batch in the env's units into what each env's `step` takes."""
+        return [actions[index, ...] for index in range(len(actions))]
+
+    def to_env(self, actions: Tree) -> list[object]:
+        """Check a batch on the policy's scale, and return what each env's `step` takes."""
+        return self.unstack(self.scale(actions))
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> Tree:
+        """Return uniform actions on the policy's scale; among the legal ones, given a `mask` [rows, size]."""
+
+    @abstractmethod
+    def noise(self, rng: np.random.Generator, rows: int) -> Tree:
+        """Return the random numbers that `distribution(...).sample` takes."""
+
+    @abstractmethod
+    def distribution(self, logit: Tree) -> Distribution:
+        """Return the distribution that an actor's output stands for."""
+
+    def as_logit(self, output: Tree) -> Tree:
+        """Return an actor's output in the one form that `distribution` takes, where users may give several."""
+        return output
+
+    @abstractmethod
+    def check_logit(self, logit: Tree, rows: int) -> None:
+        """Raise a ValueError that says what is wrong with the result of `as_logit` for `rows` observations."""
+
+    @property
+    def action_shape(self) -> int | list[int]:
+        """The value of `policy.model.action_shape`."""
+        return list(self.counts) if len(self.counts) > 1 else self.size
+
+    @functools.cached_property
+    def _as_rows(self) -> list[np.ndarray]:
+        # NumPy is quickest on operands of one dtype and shape, which these are for a single env.
+        return [x[None] for x in (self.radius, self.centre, self.low, self.high)]
+
+
+class ChoiceSpec(ActionSpec):
+    """Each entry is one of a few choices, which the policy counts from 0."""
+
+    head = "discrete"
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+        super().__init__(space, space.shape or (), np.dtype(space.dtype))
+        self.counts = choice_counts(space)
+        self.size, self.radius = sum(self.counts), np.ones(self.entries)
+        self.low = self.centre = self.radius * (0 if isinstance(space, spaces.MultiBinary) else np.ravel(space.start))
+        self.high = self.low + self.counts - 1
+
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return rng.random((rows, self.size), np.float32)
+
+    def check_logit(self, logit: Tree, rows: int) -> None:
+        if logit is not None and not isinstance(logit, Tensor):
+            raise ValueError(_wrong_head("one tensor", self.head))
+        require_shape("logit", logit, rows, self.size)
+
+    def best_legal(self, scores: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Return the legal actions with the highest `scores`. Both arguments are [B, size]."""
+        require_a_legal_action(mask != 0, self.counts)
+        parts = np.split(np.where(mask != 0, scores, -np.inf), np.cumsum(self.counts[:-1], dtype=int), 1)
+        choices = np.stack([part.argmax(1) for part in parts], 1)
+        return choices if self.shape else choices[:, 0]
+
+
+class DiscreteSpec(ChoiceSpec):
+    """On the policy's scale, int64 indices [B]. An env gets a Python integer."""
+
+    kind = "discrete"
+    discrete = True
+
+    def __init__(self, space: spaces.Discrete) -> None:
+        super().__init__(space)
+        self.start, self._indices = int(space.start), frozenset(range(self.size))
+
+    def checked(self, actions: Tree) -> np.ndarray:
+        actions = np.asarray(actions)
+        if actions.ndim != 1 or actions.dtype.kind not in "iu":
+            raise ValueError(f"Actions must be integers of shape [B], not {actions.dtype} {actions.shape}.")
+        if not self._indices.issuperset(actions.tolist()):
+            raise ValueError(f"Actions must be indices from 0 to {self.size - 1}, not {actions.tolist()}.")
+        return actions
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions.reshape(-1).astype(np.int64) - self.start
+
+    def scale(self, actions: Tree) -> np.ndarray:
+        return (self.checked(actions).astype(np.int64) + self.start).astype(self.dtype, copy=False)
+
+    def unstack(self, actions: np.ndarray) -> list[object]:
+        return actions.tolist()
+
+    def to_env(self, actions: Tree) -> list[object]:
+        is_usual = type(actions) is np.ndarray and actions.dtype is _INDEX and actions.ndim == 1
+        if not (is_usual and self._indices.issuperset(indices := actions.tolist())):
+            indices = self.checked(actions).tolist()
+        return [index + self.start for index in indices] if self.start else indices
+
+    def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> np.ndarray:
+        if mask is None:
+            return rng.integers(self.size, size=rows, dtype=np.int64)
+        require_a_legal_action(mask, self.counts)
+        return uniform_action(torch.from_numpy(rng.random(rows)), self.size, torch.from_numpy(mask != 0)).numpy()
+
+    def distribution(self, logit: Tree) -> Categorical:
+        return Categorical(logit)
+
+
+class MultiDiscreteSpec(ChoiceSpec):
+    """For MultiDiscrete and MultiBinary spaces. On the policy's scale, int64 indices [B, entries]."""
+
+    kind = "multi_discrete"
+
+    def checked(self, actions: Tree) -> np.ndarray:
+        actions = _as_matrix(actions, self.entries)
+        if actions.dtype.kind not in "iu" or ((actions < 0) | (actions >= self.counts)).any():
+            raise ValueError(f"Actions must be indices from 0 and below {self.counts}, not {actions.tolist()}.")
+        return actions
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return (actions.reshape(len(actions), self.entries) - self.low).astype(np.int64)
+
+    def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> np.ndarray:
+        if mask is None:
+            return rng.integers(self.counts, size=(rows, self.entries), dtype=np.int64)
+        return self.best_legal(rng.random(mask.shape), mask)
+
+    def distribution(self, logit: Tree) -> MultiCategorical:
+        return MultiCategorical(logit, self.counts)
+
+
+class BoxSpec(ActionSpec):
+    """On the policy's scale, float32 [B, entries], where -1 and 1 are the bounds.
+
+    An entry that lacks a bound is clipped, not scaled.
+    """
+
+    kind = head = "continuous"
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space, space.shape, np.dtype(space.dtype))
+        both = np.logical_and(*real_bounds(space)).reshape(-1)
+        self.size, self.bounded = self.entries, bool(both.all())
+        # A missing bound becomes the dtype's own, so that the last cast cannot overflow.
+        most = float(np.finfo(self.dtype).max) if self.dtype.kind == "f" else 2.0**62
+        self.low, self.high = (x.astype(np.float64).reshape(-1).clip(-most, most) for x in (space.low, space.high))
+        self.centre = np.where(both, self.low / 2 + self.high / 2, 0.0)
+        self.radius = np.where(both, self.high / 2 - self.low / 2, 1.0)
+        is_short_vector = is_float_vector(space) and self.entries <= _FEW_NUMBERS
+        self._as_numbers = np.concatenate(self._as_rows).T.tolist() if is_short_vector else None
+
+    def checked(self, actions: Tree) -> np.ndarray:
+        actions = _as_matrix(actions, self.entries)
+        if 0 in np.isfinite(actions).tobytes():
+            raise TrainingError(
+                "The policy chose a NaN or infinite action. Check the model, or lower the learning rate."
+            )
+        return actions
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        radius = np.where(self.radius > 0, self.radius, 1)
+        return ((actions.reshape(len(actions), -1) - self.centre) / radius).astype(np.float32)
+
+    def to_env(self, actions: Tree) -> list[object]:
+        if not (self._as_numbers and type(actions) is np.ndarray and actions.size <= _FEW_NUMBERS):
+            return self.unstack(self.scale(actions))
+        # The same in Python's floats, which round alike.
+        if actions.shape[1:] != (self.entries,):
+            self.checked(actions)
+        rows = actions.tolist()
+        for row in rows:
+            for place, (radius, centre, low, high) in enumerate(self._as_numbers):
+                value = row[place] * radius + centre
+                if not low <= value <= high:
+                    if not math.isfinite(value):
+                        self.checked(actions)
+                    value = low if value < low else high
+                row[place] = value
+        return [np.array(row, self.dtype) for row in rows]
+
+    def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> np.ndarray:
+        return rng.uniform(-1.0, 1.0, (rows, self.size)).astype(np.float32)
+
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return rng.standard_normal((rows, self.size), np.float32)
+
+    def distribution(self, logit: Tree) -> Gaussian:
+        return Gaussian(logit["mu"], logit["sigma"])
+
+    def as_logit(self, output: Tree) -> Tree:
+        if output is None or isinstance(output, Tensor):
+            return output
+        mu, sigma = (output["mu"], output["sigma"]) if isinstance(output, Mapping) else output
+        return {"mu": mu, "sigma": sigma.expand_as(mu)}
+
+    def check_logit(self, logit: Tree, rows: int) -> None:
+        if not isinstance(logit, dict):
+            raise ValueError(_wrong_head("mu and sigma", self.head))
+        require_gaussian(logit["mu"], logit["sigma"], rows, self.size)
+
+
+@functools.singledispatch
+def action_spec(space: Space) -> ActionSpec:
+    """Return the spec of an action space. `action_spec.register(space_class, spec_class)` adds a kind of action."""
+    if not isinstance(space, Space):
+        return action_spec(as_gymnasium_space(space))
+    raise ConfigError(
+        f"The env has a {type(space).__name__} action space, which is not supported. "
+        "Wrap the env so that it takes Discrete, Box, MultiDiscrete or MultiBinary actions."
+    )
+
+
+action_spec.register(spaces.Discrete, DiscreteSpec)
+action_spec.register(spaces.MultiDiscrete, MultiDiscreteSpec)
+action_spec.register(spaces.MultiBinary, MultiDiscreteSpec)
+action_spec.register(spaces.Box, BoxSpec)
+
+
+def choice_counts(space: Space) -> tuple[int, ...]:
+    """Return the number of choices in each entry of an action, or nothing if the space is not made of choices."""
+    if isinstance(space, spaces.MultiBinary):
+        return (2,) * math.prod(space.shape)
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(space.nvec.ravel().tolist())
+    return (int(space.n),) if isinstance(space, spaces.Discrete) else ()
+
+
+def require_a_legal_action(mask: np.ndarray, counts: tuple[int, ...]) -> None:
+    """Each entry of an action, with its `counts` choices, needs one."""
+    if len(counts) == 1 and mask.size <= _FEW_CHOICES and all(map(any, mask.tolist())):
+        return
+    legal = mask.any(1) if len(counts) == 1 else np.logical_or.reduceat(mask, np.cumsum((0, *counts[:-1])), 1).all(1)
+    if not legal.all():
+        raise EnvError(
+            f"The action_mask of env {int(legal.argmin())} allows no action, though its episode goes on. "
+            "End the episode there, or allow an action that passes."
+        )
+
+
+def _as_matrix(actions: Tree, entries: int) -> np.ndarray:
+    actions = np.asarray(actions)
+    if actions.shape[1:] != (entries,):
+        raise ValueError(f"Actions must have shape [B, {entries}], not {actions.shape}.")
+    return actions
+
+
+def _wrong_head(form: str, head: str) -> str:
+    return f"logit must be {form} for {head} actions; policy.model.action_space must name the env's kind"
