@@ -3,6 +3,7 @@
 from ding_like.framework.context import Context, OfflineRLContext, OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role, VoidMiddleware
 from ding_like.framework.experiment import ding_init
+from ding_like.framework.run import Run
 from ding_like.framework.task import Task, task
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "OfflineRLContext",
     "OnlineRLContext",
     "Role",
+    "Run",
     "Task",
     "VoidMiddleware",
     "ding_init",

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from ding_like.framework.run import Run
+from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import to_tensors
 
 __all__ = ["Context", "OfflineRLContext", "OnlineRLContext"]
@@ -22,8 +24,23 @@ class Context:
     def __post_init__(self) -> None:
         """For subclasses, which call `keep` here."""
 
+    @property
+    def run(self) -> Run:
+        """What the middleware share for the whole run: its folder, its limits and its pipeline."""
+        if (run := self.__dict__.get("_run")) is None:
+            run = self.__dict__["_run"] = Run()
+        return run
+
+    @run.setter
+    def run(self, run: Run) -> None:
+        if not isinstance(run, Run):
+            raise PipelineError(f"ctx.run belongs to the task. Keep your {type(run).__name__} under another key.")
+        self.__dict__["_run"] = run
+
     def keep(self, *keys: str) -> None:
         """Carry these keys into every later iteration, and into snapshots."""
+        if "run" in keys:
+            raise PipelineError("ctx.run belongs to the task, and is never saved. Keep your value under another key.")
         self._kept = self.kept_keys.union(keys)
 
     @property
@@ -38,6 +55,7 @@ class Context:
         fresh = type(self)()
         old, new = self.__dict__, fresh.__dict__
         new["_kept"] = kept = old.get("_kept", self._always_kept)
+        new["_run"] = old.get("_run")
         for key in kept:
             if key in old:
                 new[key] = old[key]
@@ -56,7 +74,7 @@ class Context:
 
 
 @dataclass
-class _RLContext(Context):
+class RLContext(Context):
     _always_kept = frozenset({"train_iter", "last_eval_iter", "last_eval_value", "wandb_url"})
 
     train_iter: int = 0
@@ -95,10 +113,10 @@ def defer_tensors(ctx: Any, arrays: dict[str, Any]) -> None:
 
 
 @dataclass
-class OnlineRLContext(_RLContext):
+class OnlineRLContext(RLContext):
     """The context of a run that collects from envs."""
 
-    _always_kept = _RLContext._always_kept | {"env_step", "env_episode"}
+    _always_kept = RLContext._always_kept | {"env_step", "env_episode"}
 
     env_step: int = 0
     env_episode: int = 0
@@ -114,10 +132,10 @@ class OnlineRLContext(_RLContext):
 
 
 @dataclass
-class OfflineRLContext(_RLContext):
+class OfflineRLContext(RLContext):
     """The context of a run that learns from a dataset."""
 
-    _always_kept = _RLContext._always_kept | {"trained_env_step", "train_epoch"}
+    _always_kept = RLContext._always_kept | {"trained_env_step", "train_epoch"}
 
     trained_env_step: int = 0
     train_epoch: int = 0

@@ -27,6 +27,7 @@ from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.order import check_order
 from ding_like.framework.profile import Profile
 from ding_like.framework.rescue import Rescue
+from ding_like.framework.run import Run
 from ding_like.framework.signals import DeferredSignals
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.router import Router, router
@@ -260,6 +261,8 @@ class Task:
             self.finish = False
         # After a resume the count may be past the end of the last run, and those iterations belong to this one.
         self._end = end = min(self.ctx.total_step, math.inf if self._end is None else self._end) + max_step
+        is_plain = not (self._wrappers or self.router.is_active)
+        self.ctx.run = Run(Experiment.current, [fn for fn, _ in self._middleware if is_plain], end - 1)
         if self.router.is_active:
             self._middleware = self.router.link.arrange(self._middleware, self.ctx)
             self._rebuild()
@@ -299,7 +302,8 @@ class Task:
                 if hasattr(member, "review_best"):
                     member.review_best(self.ctx, members)
         with isolated_randomness() if self.ctx.total_step else nullcontext():
-            self._start_members(hooked)
+            for member in hooked:
+                member.on_start(self.ctx)
         if experiment is not None:
             experiment.undeclared.watch(members)  # Only now, as a resume repeats what the hooks have set up.
         if experiment is not None and experiment.cfg.runtime.profile:
@@ -307,18 +311,6 @@ class Task:
             self._rebuild()
             closing = [self._profile.timed_hook(hook) for hook in closing]
         return closing
-
-    def _start_members(self, hooked: list[Middleware]) -> None:
-        """Call the `on_start` hooks. They may read the pipeline's order, unless wrappers or Ray stand in between."""
-        is_plain = not (self._wrappers or self.router.is_active)
-        plan = {"_stages": [fn for fn, _ in self._middleware if is_plain], "_last_step": (self._end or 0) - 1}
-        vars(self.ctx).update(plan)
-        try:
-            for member in hooked:
-                member.on_start(self.ctx)
-        finally:
-            for key in plan:
-                del vars(self.ctx)[key]
 
     def _conclude(self, end: float, members: list[Any], experiment: Experiment | None) -> None:
         if self._profile is not None:
@@ -350,6 +342,8 @@ class Task:
 
     def forward(self, fn: AnyMiddleware, ctx: Any = None) -> None:
         """Run a middleware's first half. Its second waits for `backward`."""
+        if self not in self._in_progress:  # The script iterates by hand.
+            self.ctx.run.experiment = Experiment.current
         halves.first_half(fn, self.ctx if ctx is None else ctx, self._thread.suspended)
 
     def backward(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ding_like.framework.declarations import Middleware, Role, require_interval
-from ding_like.framework.experiment import Experiment, in_this_run, write_in_run
+from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.listeners import places_in
 from ding_like.llm.contracts import Problem, require_number
 from ding_like.llm.evaluation import evaluate_prompts
@@ -50,12 +50,12 @@ class _Evaluator(Middleware):
         counters = {name: getattr(ctx, name) for name in ("env_step", "train_iter") if ctx.has_attr(name)}
         ctx.eval_value = ctx.last_eval_value = value
         ctx.eval_output, ctx.last_eval_iter = figures | counters, ctx.train_iter
-        if Experiment.current is not None:
+        if ctx.run.experiment is not None:
             numbers = {name: figure for name, figure in figures.items() if name != "samples"}
             samples = {"samples": figures["samples"][:_LOGGED_SAMPLES]} if "samples" in figures else {}
-            Experiment.current.metrics.write_row("text", counters | numbers | samples)
+            ctx.run.experiment.metrics.write_row("text", counters | numbers | samples)
             plots = {f"text/{name}": figure for name, figure in numbers.items()}
-            Experiment.current.metrics.write_summary(next(iter(counters.values())), plots)
+            ctx.run.experiment.metrics.write_summary(next(iter(counters.values())), plots)
 
 
 class prompt_evaluator(_Evaluator):
@@ -122,11 +122,11 @@ class PretrainedSaver(Middleware):
         else:
             with _restoring(self.problem):
                 self.best = self.rejudge(best)
-        if Experiment.current is not None:  # After a kill, nothing would tell that the measure had changed.
-            Experiment.current.save(ctx, members)
+        if ctx.run.experiment is not None:  # After a kill, nothing would tell that the measure had changed.
+            ctx.run.experiment.save(ctx, members)
 
     def on_start(self, ctx: Any) -> None:
-        goes_on = ctx.total_step or (Experiment.current is not None and Experiment.current.resumed)
+        goes_on = ctx.total_step or (ctx.run.experiment is not None and ctx.run.experiment.resumed)
         for path in (in_this_run(self.folder / name) for name in ("best", "final")):
             finish_replacing(path)
             if path.exists() and not goes_on:

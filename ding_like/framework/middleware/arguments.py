@@ -14,6 +14,7 @@ from ding_like.envs.managers.admission import admit_to_new_run, bounds_as_begun,
 from ding_like.executor import Executor, choose_executor
 from ding_like.executor.threads import fastest_threads
 from ding_like.framework.experiment import Experiment
+from ding_like.framework.run import EnvClaim
 from ding_like.policy.base import Policy
 from ding_like.policy.views import View
 from ding_like.policy.work import multiplications_per_row
@@ -98,14 +99,14 @@ def use_threads(cfg: Any, policy: Policy) -> None:
 
 def claim_env(user: Any, ctx: Any) -> int:
     """Refuse a manager that both collects and evaluates. Returns its rank among the managers of the same role."""
-    roles = vars(ctx).setdefault("_env_roles", {})
-    if roles.setdefault(id(user.env), user.role) != user.role:
+    claims = ctx.run.envs
+    if any(env is user.env and role != user.role for env, role in claims):
         raise PipelineError(
             "The collector and the evaluator share one env manager, so evaluation would restart the training "
             "episodes. Give each its own."
         )
-    managers = vars(ctx).setdefault("_env_managers", [])
-    managers.append(user.env)
-    refuse_shared_envs(managers)
+    if not any(env is user.env for env, _ in claims):
+        claims.append(EnvClaim(user.env, user.role))
+    refuse_shared_envs([env for env, _ in claims])
     user.env.adopt_bounds(user.policy.actions.space)
-    return [env for env, role in roles.items() if role == user.role].index(id(user.env))
+    return [env is user.env for env, role in claims if role == user.role].index(True)

@@ -12,7 +12,7 @@ from ding_like.envs.managers.slot import Episode
 from ding_like.executor import Executor
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.experiment import Experiment, write_in_run
+from ding_like.framework.experiment import write_in_run
 from ding_like.framework.middleware.arguments import claim_env, note_env, policy_of, require_config, use_threads
 from ding_like.framework.middleware.collector import IDS_PER_MANAGER, warms_up_at_random
 from ding_like.framework.middleware.evaluator import interaction_evaluator
@@ -109,7 +109,7 @@ class BattleCollector(Middleware):
         self.first_id, self._table_due = claim_env(self, ctx) * IDS_PER_MANAGER, 0.0
         spaces = [(each.policy.observations.space, each.policy.actions.space) for each in self.learners.values()]
         if spaces.count(spaces[0]) == len(spaces):  # A dataset needs them, to hold actions in the game's units.
-            ctx._collected_spaces = spaces[0]
+            ctx.run.spaces = spaces[0]
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self.env.launch()
@@ -125,7 +125,7 @@ class BattleCollector(Middleware):
             if self.league.prepare(ctx.train_iter, self.acting[LEARNER].kwargs or {}, seated):
                 ctx.info_for_logging |= {"elo": self.league.elo, "pool_size": len(self.league.snapshots)}
                 if time.monotonic() >= self._table_due:  # It grows with the square of the pool.
-                    self._write_table()
+                    self._write_table(ctx)
         collection = self.recorder.collect(self.wanted, ctx.train_iter)
         ctx._battle_data = {}
         for number, batch in collection.batches.items():
@@ -150,22 +150,22 @@ class BattleCollector(Middleware):
         ctx.env_episode += len(collection.endings)
         ctx.warming_up = ctx.env_step < self.warm_up
 
-    def _write_table(self) -> None:
+    def _write_table(self, ctx: OnlineRLContext) -> None:
         self._table_due = time.monotonic() + _SECONDS_PER_TABLE
-        if self.league is not None and Experiment.current is not None:
+        if self.league is not None and ctx.run.experiment is not None:
             text = json.dumps(self.league.table(), indent=1).encode() + b"\n"
 
             def write(path: Path) -> None:
                 with atomic_write(path) as file:
                     file.write(text)
 
-            write_in_run(Experiment.current.folder / "league.json", write)
+            write_in_run(ctx.run.experiment.folder / "league.json", write)
 
     def on_iteration_end(self, ctx: OnlineRLContext) -> None:
         _track_the_rest(ctx)
 
     def on_finish(self, ctx: OnlineRLContext) -> None:
-        self._write_table()
+        self._write_table(ctx)
 
     def on_close(self) -> None:
         self.env.close()

@@ -87,13 +87,13 @@ class BaseCollector(Middleware):
     def on_start(self, ctx: OnlineRLContext) -> None:
         # Every manager counts its episodes from 0, and a buffer joins the rows that share an id.
         rank = claim_env(self, ctx)
-        ctx._collected_spaces = self.env.observation_space, self.env.action_space
+        ctx.run.spaces = self.env.observation_space, self.env.action_space
         self.first_id = rank * IDS_PER_MANAGER
         if rank and self.env.closed and not self._is_seeded_by_script:
             self.reseed(0)  # Else it would repeat the first collector's episodes.
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
-        self._adds_columns = not self._is_valued_next(getattr(ctx, "_stages", ()))
+        self._adds_columns = not self._is_valued_next(ctx.run.stages)
 
     def _is_valued_next(self, stages: Sequence[Any]) -> bool:
         """Whether the next middleware replaces the values of `postprocess_rollout` before any other sees them."""
@@ -103,7 +103,7 @@ class BaseCollector(Middleware):
 
     def _warm_up_left(self, ctx: OnlineRLContext) -> int:
         """Return the steps of warm-up that remain and fit into the run's budget."""
-        budget = getattr(ctx, "_limits", {}).get("env_step", self.max_env_step)
+        budget = ctx.run.limits.get("env_step", self.max_env_step)
         if ctx.env_step < budget < self.warm_up:
             logger.warning(
                 "No update will happen: policy.random_collect_size (%d) is more than max_env_step (%d).",

@@ -10,7 +10,6 @@ from ding_like.envs.managers.carryover import Carryover
 from ding_like.executor import Executor
 from ding_like.executor.spare import SpareExecutor
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
 from ding_like.framework.state import require_finite
 from ding_like.policy.acting import exploiting
@@ -99,7 +98,7 @@ class interaction_evaluator(Middleware):
             and ctx.train_iter > ctx.last_eval_iter
             and ctx.stop_reason not in ("interrupted", "stop_value")
         ):
-            if Experiment.current is not None and not is_due(ctx.train_iter, ctx.last_eval_iter, self.every):
+            if ctx.run.experiment is not None and not is_due(ctx.train_iter, ctx.last_eval_iter, self.every):
                 self.carryover.earlier = copy.deepcopy(self.carryover.state_dict())  # A longer run plays none here.
             self._evaluate(ctx)
 

@@ -86,9 +86,7 @@ class trainer(Middleware):
             use_threads(cfg, self.policy)  # There may be no env to connect.
 
     def on_start(self, ctx: Any) -> None:
-        # Its data comes from the fetchers since the trainer before it, or else is that trainer's too.
-        ctx._served = vars(ctx).pop("_fetchers", None) or getattr(ctx, "_served", ())
-        for fetcher in ctx._served:
+        for fetcher in ctx.run.take_fetchers():
             fetcher.serve(self.policy)
 
     def __call__(self, ctx: Any) -> None:

@@ -13,6 +13,7 @@ from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.experiment import current_experiment
 from ding_like.framework.middleware.progress import ProgressDisplay
+from ding_like.framework.run import OpenExperiment
 from ding_like.utils.interval import is_due, next_due
 
 _HISTOGRAM = "[histogram]"
@@ -31,7 +32,7 @@ class online_logger(Middleware):
     state = ("logged_iter", "recent_returns", "unplotted")
 
     def __init__(self, record_train_iter: bool = False, train_show_freq: int = 100) -> None:
-        self.experiment = current_experiment(type(self).__name__)
+        self.experiment: OpenExperiment = current_experiment(type(self).__name__)
         self.record_train_iter, self.every = (
             record_train_iter,
             require_interval(self, "train_show_freq", train_show_freq),
@@ -44,7 +45,7 @@ class online_logger(Middleware):
         self.display = ProgressDisplay(self.experiment.cfg.runtime.progress, self.counters)
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        self.experiment = current_experiment(type(self).__name__)  # The one that it was made in may be over.
+        self.experiment = ctx.run.experiment or current_experiment(type(self).__name__)  # Its first may be over.
         self._eval_iter_seen, self._has_iterated = ctx.last_eval_iter, False
         self._logged_before = self.experiment.ending or {}
         self.display.start(ctx)

@@ -87,7 +87,7 @@ class offline_data_fetcher(Middleware):
     def on_start(self, ctx: OfflineRLContext) -> None:
         if not ctx.has_attr("trained_env_step"):
             raise PipelineError("offline_data_fetcher needs task.start(ctx=OfflineRLContext()).")
-        vars(ctx).setdefault("_fetchers", []).append(self)
+        ctx.run.add_fetcher(self)
         fitting = _MOST_BYTES // (self.batch_size * sum(leaf[:1].nbytes for leaf in tree_leaves(self.dataset.columns)))
         self._strides = Strides.of(self, ctx, fitting) if self.collate_fn is None else None
 
@@ -164,7 +164,7 @@ class offline_data_saver(Middleware):
         self._spaces: tuple[Any, ...] = ()
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        self._spaces = getattr(ctx, "_collected_spaces", ())
+        self._spaces = ctx.run.spaces or ()
         require_savable(*self._spaces[1:])
         refuse_existing(path := in_this_run(self.path), self._may_replace(path))
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, Self
 
-from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.collector import StepCollector
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exploration import eps_greedy_handler
@@ -29,18 +28,16 @@ class OnlineStrides:
     def __init__(self, leading: dict[type, Any], waiting: Sequence[Any], ctx: Any) -> None:
         self._collector, self._buffer = leading[StepCollector], leading[data_pusher].buffer
         self._exploration, self._waiting = leading.get(eps_greedy_handler), waiting
-        self._last_step = ctx._last_step
-        self._most_env_steps = min(
-            (each.limits.get("env_step", math.inf) for each in waiting if hasattr(each, "limits")), default=math.inf
-        )
+        self._last_step = ctx.run.last_step
+        self._limits = ctx.run.limits  # Later `on_start` hooks add to them.
 
     @classmethod
     def of(cls, learner: Any, ctx: Any) -> Self | None:
         """Return None if there is little to gain, or a middleware may want to see each iteration. For `on_start`."""
-        stages, policy = list(getattr(ctx, "_stages", ())), learner.policy
+        stages, policy = list(ctx.run.stages), learner.policy
         if learner not in stages or not policy.executor.traces or learner.per_batch or learner.reward_model:
             return None
-        if Experiment.current is not None and Experiment.current.cfg.runtime.profile:
+        if ctx.run.experiment is not None and ctx.run.experiment.cfg.runtime.profile:
             return None  # It would count the collecting as the learner's.
         before, after = stages[: stages.index(learner)], stages[stages.index(learner) + 1 :]
         leading = {type(each): each for each in before}
@@ -68,11 +65,8 @@ class OnlineStrides:
         collector, exploration, push = self._collector, self._exploration, self._buffer.push
         quiet_until = min((stage.quiet_until(ctx) for stage in self._waiting), default=math.inf)
         deadline, kwargs = perf_counter() + _SECONDS, ctx.collect_kwargs
-        while (
-            ctx.train_iter < quiet_until
-            and ctx.env_step < self._most_env_steps
-            and ctx.total_step + 1 < self._last_step
-        ):
+        most_env_steps = self._limits.get("env_step", math.inf)
+        while ctx.train_iter < quiet_until and ctx.env_step < most_env_steps and ctx.total_step + 1 < self._last_step:
             if task.finish or perf_counter() > deadline:
                 break
             ctx.total_step += 1

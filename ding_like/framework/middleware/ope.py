@@ -13,7 +13,6 @@ from ding_like.data.datasets import as_dataset
 from ding_like.data.feed import split_rows
 from ding_like.envs.learned import StepFunction
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.arguments import policy_of
 from ding_like.ope.estimate import Estimate, checked_settings
 from ding_like.ope.fitted import estimate_by_fqe, updates_needed
@@ -84,8 +83,8 @@ class _DataEvaluator(Middleware):
             "env_step": getattr(ctx, "env_step", 0),
             "train_iter": ctx.train_iter,
         }
-        if Experiment.current is not None:  # Not through the logger, which takes no more keys after the last iteration.
-            metrics, values = Experiment.current.metrics, estimate.diagnostics
+        if ctx.run.experiment is not None:  # Not through the logger, which takes no more keys after the last iteration.
+            metrics, values = ctx.run.experiment.metrics, estimate.diagnostics
             metrics.write_row("ope", {"train_iter": ctx.train_iter, "method": estimate.method, **values})
             metrics.write_summary(ctx.train_iter, {f"ope/{name}-train_iter": values[name] for name in values})
         # The learner moves on before the saver runs, and the best checkpoint must be what was evaluated.

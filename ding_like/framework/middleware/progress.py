@@ -5,7 +5,7 @@ import math
 import statistics
 import sys
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ding_like.utils.stopwatch import clock
@@ -19,7 +19,6 @@ class ProgressDisplay:
     def __init__(self, enabled: bool, counters: Sequence[str] = ("env_step", "train_iter")) -> None:
         """The first of the context's `counters` is shown. Any of them may have a limit."""
         self.enabled, self.counters = enabled, counters
-        self._limits: Mapping[str, float] | None = None
         self._bar: Any = None
         self._due = math.inf
         self._history: deque[tuple[float, dict[str, int]]] = deque()
@@ -30,13 +29,11 @@ class ProgressDisplay:
         if sys.stdout is not None and sys.stdout.isatty():
             with isolated_randomness():  # Importing rich draws from `random`, and a terminal must not change the run.
                 self._bar = _start_bar()
-        self._limits, self._began = None, (clock(), self._counts(ctx))
+        self._began = clock(), self._counts(ctx)
         self._history = deque([self._began], maxlen=20 if self._bar else 2)
         self._due = 0.0 if self._bar else clock() + _SECONDS_PER_LINE
 
     def update(self, ctx: Any, returns: Sequence[float], last: bool = False) -> None:
-        if self._limits is None:
-            self._limits = getattr(ctx, "_limits", {})
         now = clock()
         if self._due == math.inf or (now < self._due and not last):
             return
@@ -51,7 +48,7 @@ class ProgressDisplay:
             parts.append(f"return {statistics.fmean(returns):.4g}")
         if ctx.last_eval_value > -math.inf:
             parts.append(f"eval {ctx.last_eval_value:.4g}")
-        limits = {counter: limit for counter, limit in self._limits.items() if 0 < limit < math.inf}
+        limits = {counter: limit for counter, limit in ctx.run.limits.items() if 0 < limit < math.inf}
         seconds = [
             (limit - getattr(ctx, counter)) / speeds[counter] for counter, limit in limits.items() if speeds[counter]
         ]

@@ -15,7 +15,7 @@ from typing import Any
 from ding_like.config.folder import set_aside, unused_folder
 from ding_like.config.saving import to_plain
 from ding_like.framework.declarations import Middleware, Role, require_interval
-from ding_like.framework.experiment import Experiment, in_this_run, write_in_run
+from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.metrics import finite_or_none
 from ding_like.framework.rescue import Pacer
 from ding_like.framework.state.finite import Weights, is_finite, require_finite
@@ -59,7 +59,7 @@ class CkptSaver(Middleware):
 
     def review_best(self, ctx: Any, members: Sequence[Any]) -> None:
         """On a resume, take the score to beat from the file, unless that was measured in another way."""
-        experiment = Experiment.current
+        experiment = ctx.run.experiment
         self._yardstick = yardstick_of({} if experiment is None else experiment.cfg, members)
         if experiment is None or not experiment.resumed or self._has_started:
             return
@@ -79,7 +79,7 @@ class CkptSaver(Middleware):
         )
 
     def on_start(self, ctx: Any) -> None:
-        if not self._has_started and _may_hold_another_runs(self.folder):
+        if not self._has_started and _may_hold_another_runs(ctx, self.folder):
             self._set_earlier_aside(in_this_run(self.folder))
         self._has_started = self._has_hooks = True
 
@@ -103,7 +103,7 @@ class CkptSaver(Middleware):
         if not self._has_hooks and ctx.eval_value > -math.inf:  # An iteration by hand.
             self.take_evaluation(ctx)
         if self.train_freq and is_due(ctx.train_iter, self.saved_at, self.train_freq):
-            self._save_present(f"iteration_{ctx.train_iter}", _counters(ctx))
+            self._save_present(ctx, f"iteration_{ctx.train_iter}", _counters(ctx))
             self.saved_at = ctx.train_iter
 
     def on_iteration_end(self, ctx: Any) -> None:
@@ -121,7 +121,7 @@ class CkptSaver(Middleware):
         if ctx.eval_value > -math.inf and ctx.eval_output is not self._taken:
             self.take_evaluation(ctx)
         if self.save_finish:
-            self._save_present("final", _counters(ctx))
+            self._save_present(ctx, "final", _counters(ctx))
 
     def save_after_error(self, ctx: Any) -> None:
         """Write `final.pth.tar`, unless nothing was learned or the run had got further before a resume."""
@@ -135,7 +135,7 @@ class CkptSaver(Middleware):
         earlier = _read(in_this_run(self.folder / "final.pth.tar")) or {}
         if facts["train_iter"] > earlier.get("train_iter", 0):
             with weights.in_place():
-                self._save_present("final", facts)
+                self._save_present(ctx, "final", facts)
 
     def take_evaluation(self, ctx: Any) -> None:
         """Save what was evaluated, unless that is another policy or an earlier result was better."""
@@ -146,17 +146,17 @@ class CkptSaver(Middleware):
             return
         facts: dict[str, Any] = {"eval_value": float(ctx.eval_value), "yardstick": self._yardstick}
         if policy is self.policy:
-            self._save("eval", state, facts | {key: output[key] for key in ("env_step", "train_iter")})
+            self._save(ctx, "eval", state, facts | {key: output[key] for key in ("env_step", "train_iter")})
         else:
-            self._save_present("eval", facts | _counters(ctx))
+            self._save_present(ctx, "eval", facts | _counters(ctx))
         self.best = facts["eval_value"]
 
-    def _save_present(self, name: str, facts: dict[str, Any]) -> None:
+    def _save_present(self, ctx: Any, name: str, facts: dict[str, Any]) -> None:
         require_finite(self.policy, type(self.policy).__name__)
-        self._save(name, acting_state(self.policy), facts)
+        self._save(ctx, name, acting_state(self.policy), facts)
 
-    def _save(self, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
-        cfg = {} if Experiment.current is None else Experiment.current.cfg
+    def _save(self, ctx: Any, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
+        cfg = {} if ctx.run.experiment is None else ctx.run.experiment.cfg
         sections = {"league": to_plain(cfg["league"])} if cfg.get("league") else {}
         sections["env"] = to_plain(cfg["env"]) if cfg else None
         write_in_run(
@@ -170,9 +170,9 @@ def _read(path: Path) -> dict[str, Any] | None:
     return None
 
 
-def _may_hold_another_runs(path: Path) -> bool:
+def _may_hold_another_runs(ctx: Any, path: Path) -> bool:
     """A new run's own folder was unused, and a resumed run finds its own files anywhere."""
-    experiment = Experiment.current
+    experiment = ctx.run.experiment
     return experiment is None or not (experiment.resumed or in_this_run(path).is_relative_to(experiment.folder))
 
 
@@ -201,9 +201,9 @@ class final_ctx_saver(Middleware):
     def on_start(self, ctx: Any) -> None:
         self._last_step = max(ctx.total_step - 1, 0)  # For a finished run that is resumed, and stops at once.
         path = in_this_run(self.path)
-        if Experiment.current is not None and Experiment.current.resumed:
+        if ctx.run.experiment is not None and ctx.run.experiment.resumed:
             path.unlink(missing_ok=True)  # A resumed run has no result until it stops again.
-        elif not self._has_started and _may_hold_another_runs(path) and path.exists():
+        elif not self._has_started and _may_hold_another_runs(ctx, path) and path.exists():
             logger.warning("%s was not written by this run. It is now %s.", path, set_aside(path))
         self._has_started = True
 
@@ -218,8 +218,8 @@ class final_ctx_saver(Middleware):
         self.on_iteration_end(ctx)
         score = self._latest[1] if self._latest and self._latest[0] == ctx.last_eval_iter else ctx.last_eval_value
         result |= {"eval_value": finite_or_none(float(score)), "stop_reason": str(ctx.stop_reason)}
-        if Experiment.current is not None and Experiment.current.inexact:
-            result["inexact_resume"] = Experiment.current.inexact
+        if ctx.run.experiment is not None and ctx.run.experiment.inexact:
+            result["inexact_resume"] = ctx.run.experiment.inexact
         write_in_run(self.path, lambda path: _write_json(path, result))
 
 

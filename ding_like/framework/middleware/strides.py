@@ -26,7 +26,7 @@ class Strides:
     @classmethod
     def of(cls, fetcher: Any, ctx: Any, most: int) -> Self | None:
         """Return None if a middleware may want to see each iteration. Call it in `on_start`."""
-        others = list(getattr(ctx, "_stages", ()))
+        others = list(ctx.run.stages)
         if fetcher not in others[:-1] or not all(is_stock(type(part)) for part in (ctx, *others)):
             return None
         learner = others.pop(others.index(fetcher) + 1)
@@ -34,7 +34,7 @@ class Strides:
         if type(learner) is not trainer or not all(hasattr(stage, "quiet_until") for stage in others):
             return None
         follows_draws = not learner.policy.offline and learner.policy.reward_scaler is not None
-        return None if follows_draws else cls(learner.policy, others, ctx._last_step, most)
+        return None if follows_draws else cls(learner.policy, others, ctx.run.last_step, most)
 
     def take(self, ctx: Any) -> int:
         """Return the number of updates in this iteration, and count all but one as iterations."""

@@ -25,9 +25,8 @@ class termination_checker(Middleware):
         self.reads = tuple(self.limits)
 
     def on_start(self, ctx: Any) -> None:
-        # For the first iteration, in which the collector plans its warm-up and the progress bar finds its end.
-        known = getattr(ctx, "_limits", {})
-        ctx._limits = known | {key: min(limit, known.get(key, limit)) for key, limit in self.limits.items()}
+        for counter, limit in self.limits.items():
+            ctx.run.limits[counter] = min(limit, ctx.run.limits.get(counter, limit))
         self._check(ctx)
 
     def __call__(self, ctx: Any) -> Iterator[None]:

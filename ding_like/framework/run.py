@@ -1,0 +1,75 @@
+"""`ctx.run`: what the middleware of one task share for a whole run."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+if TYPE_CHECKING:
+    from gymnasium import Space
+
+    from ding_like.framework.metrics import MetricsLog
+
+
+class OpenExperiment(Protocol):
+    """What middleware may use of the run that `ding_init` opened."""
+
+    cfg: Any
+    resumed: bool
+    metrics: "MetricsLog"
+    ending: Any
+    """The last evaluation of the run that is being resumed, if that run had finished."""
+
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def inexact(self) -> list[str]:
+        """Why this run may differ from one that was never stopped."""
+
+    @property
+    def save(self) -> Callable[..., None]:
+        """`save(ctx, members)` takes a snapshot now."""
+
+
+class EnvClaim(NamedTuple):
+    """An env manager that a middleware steps, and the role in which it does."""
+
+    env: Any
+    role: str | None
+
+
+@dataclass(eq=False)
+class Run:
+    """The task makes one in each `task.run()`, and the `on_start` hooks fill it. It is never saved or sent."""
+
+    experiment: OpenExperiment | None = None
+    """The run's folder, config and logs. None without `ding_init`."""
+    stages: Sequence[object] = ()
+    """The pipeline in order. Empty if wrappers or Ray stand between its middleware."""
+    last_step: float = math.inf
+    """The `total_step` of the last iteration that `task.run(max_step)` allows."""
+    limits: dict[str, float] = field(default_factory=dict)
+    """The `env_step` and `train_iter` at which a `termination_checker` will stop the run."""
+    envs: list[EnvClaim] = field(default_factory=list)
+    spaces: "tuple[Space, Space] | None" = None
+    """The observation and action spaces of what is collected."""
+    fetchers: list[object] = field(default_factory=list)
+    """The dataset fetchers that feed the next trainer."""
+    fetchers_have_trainer: bool = False
+
+    def add_fetcher(self, fetcher: object) -> None:
+        """A trainer takes the fetchers since the trainer before it, or else shares that trainer's."""
+        self.fetchers = [fetcher] if self.fetchers_have_trainer else [*self.fetchers, fetcher]
+        self.fetchers_have_trainer = False
+
+    def take_fetchers(self) -> list[object]:
+        self.fetchers_have_trainer = True
+        return self.fetchers
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a context belongs to the same run.
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()  # A pickled context leaves the open files and envs behind.
