@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from ding_like.config.compile import compile_config, load_config
     from ding_like.config.readers import read_config
     from ding_like.config.saving import save_config
+    from ding_like.config.tree import CompleteConfig, ConfigTree
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["compile_config", "load_config", "read_config", "save_config"]
+__all__ = ["CompleteConfig", "ConfigTree", "compile_config", "load_config", "read_config", "save_config"]

@@ -18,13 +18,13 @@ from ding_like.config.problems import Problems
 from ding_like.config.sizes import refuse_endless, require_room_for_weights
 from ding_like.config.sources import Given
 from ding_like.config.stored_data import reading_of_run
-from ding_like.config.tree import ConfigTree, Key, copy_tree, lookup
+from ding_like.config.tree import CompleteConfig, ConfigTree, Key, copy_tree, lookup
 from ding_like.utils.registry import ENV_TOOLS, POLICY_REGISTRY, Registry
 
 
 def assemble(
     given: Given, overrides: Sequence[str], problems: Problems, spaces: tuple[Any, ...] = (), read: Collection[Key] = ()
-) -> ConfigTree:
+) -> CompleteConfig:
     """Return the compiled config, or raise one `ConfigError` with all its problems and those already in `problems`.
 
     Args:
@@ -80,7 +80,7 @@ def assemble(
         di_engine_offline.announce_differences(policy_class)
     if given.create and draft.is_stock:
         di_engine.announce_conv_sizes(model)
-    complete = ConfigTree(cfg)
+    complete = CompleteConfig(cfg)
     attach_choices(complete, replace(draft.choices, loaded=copy_tree(complete), spaces=spaces))
     return complete
 

@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from easydict import EasyDict
-
 from ding_like.config import di_engine
 from ding_like.config.assemble import assemble
 from ding_like.config.choices import choices_of, fill_in
@@ -19,7 +17,7 @@ from ding_like.config.problems import Problems
 from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.config.schema import RndConfig
 from ding_like.config.sources import Given, Source, open_source
-from ding_like.config.tree import ABSENT, Key, copy_tree, lookup, put
+from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
@@ -29,7 +27,7 @@ _SCRIPTS_PATHS = [key for key in _FOR_SCRIPTS if key[-1].endswith("_path")]
 
 
 @keeping_paths
-def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
+def load_config(source: Source, overrides: Iterable[str] = ()) -> CompleteConfig:
     """Return the complete, validated config. Nothing is written, and nothing is shared with `source`.
 
     Args:
@@ -43,7 +41,7 @@ def load_config(source: Source, overrides: Iterable[str] = ()) -> EasyDict:
 @keeping_paths
 def complete_config(
     given: Given, overrides: Iterable[str] = (), spaces: tuple[Any, ...] = (), read: Collection[Key] = ()
-) -> EasyDict:
+) -> CompleteConfig:
     """`load_config` of an open source. With the observation and action `spaces`, no env is built to find them."""
     problems = Problems()
     di_engine.gather_types(given.main, given.create, problems)
@@ -78,7 +76,7 @@ def compile_config(
     renew_dir: bool = True,
     *,
     overrides: Iterable[str] = (),
-) -> EasyDict:
+) -> CompleteConfig:
     """Return what `load_config` would, after creating the run's folder and saving the config in it.
 
     As in DI-engine's scripts, the buffer's size and the warm-up count steps even if the algorithm replays sequences.
@@ -130,7 +128,7 @@ def compile_config(
     return compiled
 
 
-def _leave_out_implied_model(compiled: EasyDict) -> None:
+def _leave_out_implied_model(compiled: CompleteConfig) -> None:
     """A script calls `QRDQN(**cfg.policy.model)`, which takes no `type`. The policy finds that again by itself."""
     model = compiled.policy.model
     keywords = {name: value for name, value in model.items() if name != "type"}

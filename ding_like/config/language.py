@@ -16,7 +16,7 @@ from ding_like.config.run_files import run_config
 from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Schedule, Section, Whole
 from ding_like.config.sections import validate_section
 from ding_like.config.sources import Given
-from ding_like.config.tree import ConfigTree, copy_tree, dotted, lookup, merge, put
+from ding_like.config.tree import CompleteConfig, copy_tree, dotted, lookup, merge, put
 
 ALGORITHM_KEYS = {
     "dpo": ("beta",),
@@ -180,7 +180,7 @@ def changed_split(saved: Any, now: Any) -> str | None:
     return next((dotted(key) for key in keys if lookup(saved, key) != lookup(now, key)), None)
 
 
-def assemble_language(given: Given, overrides: Sequence[str], problems: Problems) -> ConfigTree:
+def assemble_language(given: Given, overrides: Sequence[str], problems: Problems) -> CompleteConfig:
     """No model is opened, and no data is read."""
     keys = SchemaKeys(LanguagePolicyConfig, run_schema=LanguageRunConfig)
     base, layer = given.main, parse_overrides(overrides, keys.text)
@@ -190,7 +190,7 @@ def assemble_language(given: Given, overrides: Sequence[str], problems: Problems
         put(tree, ("policy", "model"), {})  # So that the error names the key.
     run = validate_section(LanguageRunConfig, tree, (), keys, problems)
     if run is not None:
-        cfg = ConfigTree(copy_tree(run))
+        cfg = CompleteConfig(copy_tree(run))
         for key in _PATHS:
             put(cfg, key, anchored(lookup(cfg, key)))
         if "exp_name" not in tree and given.name is not None:

@@ -1,16 +1,17 @@
 """Nested settings: copying, merging, and the EasyDict that scripts get."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from easydict import EasyDict
 
 from ding_like.config.limits import MAX_DEPTH, TOO_DEEP
-from ding_like.config.schema import Section
+from ding_like.config.runtime import RuntimeConfig
+from ding_like.config.schema import EnvConfig, ManagerConfig, Section
 from ding_like.utils.errors import ConfigError
 
 Key = tuple[Any, ...]
@@ -21,11 +22,24 @@ _DICT_MEMBERS = frozenset(dir(EasyDict))
 _FIXED: dict[tuple[int, Any], Key] = {}
 """The settings of the run under way, by their section's id and their name."""
 
+if TYPE_CHECKING:
 
-class ConfigTree(EasyDict):
-    """An EasyDict whose methods survive keys such as `items`. Such a key is reached as `tree["items"]` only."""
+    class _EasyDict(dict[Any, Any]):
+        """easydict has no type information. A section's keys depend on the algorithm and the env."""
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+        def __getattr__(self, name: str) -> Any: ...
+
+else:
+    _EasyDict = EasyDict
+
+
+class ConfigTree(_EasyDict):
+    """A config, or a section of one: an EasyDict whose methods survive keys such as `items`.
+
+    Such a key is reached as `tree["items"]` only.
+    """
+
+    def __setitem__(self, key: Hashable, value: object) -> None:
         if (id(self), key) in _FIXED and value != self.get(key):
             raise ConfigError(
                 f"cfg.{dotted(_FIXED[id(self), key])} cannot change during task.run(): the run has read it, and would "
@@ -39,6 +53,28 @@ class ConfigTree(EasyDict):
             super().__setitem__(key, value)
 
     __setattr__ = __setitem__
+
+
+if TYPE_CHECKING:
+    # For editors and type checkers, a section has the fields of its schema. At run time each is a ConfigTree.
+    class _Manager(ConfigTree, ManagerConfig): ...  # type: ignore[misc]
+
+    class _Runtime(ConfigTree, RuntimeConfig): ...  # type: ignore[misc]
+
+    class _Env(ConfigTree, EnvConfig):  # type: ignore[misc]
+        manager: _Manager
+
+    class CompleteConfig(ConfigTree):
+        """The `cfg` that scripts get. It has the other sections of its kind of run too, such as `data`."""
+
+        exp_name: str
+        seed: int
+        env: _Env
+        policy: ConfigTree
+        runtime: _Runtime
+
+else:
+    CompleteConfig = ConfigTree
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from ding_like.spaces import space_from_dict
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.state import load_module
 from ding_like.utils.storage import pack, unpack
+from ding_like.utils.torch_internals import submodules
 
 Shipment = dict[str, dict[str, Any]]
 
@@ -86,7 +87,7 @@ def _read_in_exploring(policy: Policy) -> set[str]:
     if is_all_stock(policy):
         return set()
     numbers = {name for name, value in own_attributes(policy).items() if isinstance(value, NUMERIC)}
-    return read_in_acting(policy) | numbers | (set() if is_stock(type(policy)) else set(policy._modules))
+    return read_in_acting(policy) | numbers | (set() if is_stock(type(policy)) else set(submodules(policy)))
 
 
 def _equal(first: Any, second: Any) -> bool:
@@ -120,6 +121,5 @@ def _as_tensor(array: np.ndarray) -> Tensor:
 def is_learners_own(policy: Policy, key: str, value: Any) -> bool:
     """Whether a collector's snapshot can do without this entry of the policy's state: it is sent, or never used."""
     child = key.partition(".")[0]
-    modules: Mapping[str, Any] = policy._modules
-    is_unused = child.startswith("target") or hasattr(modules.get(child), "first_moment")
+    is_unused = child.startswith("target") or hasattr(submodules(policy).get(child), "first_moment")
     return isinstance(value, Tensor) and (child in ACTING_PARTS or is_unused)

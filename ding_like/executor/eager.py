@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ding_like.utils.torch_internals import set_grad_enabled
 from ding_like.utils.tree import Tree, are_arrays, tree_map
 
 
@@ -53,11 +54,11 @@ def set_mode(owner: Any, training: bool) -> None:
 def _call(owner: Any, method: str, tensors: list[Tree], constants: dict[str, Any], training: bool) -> dict[str, Any]:
     set_mode(owner, training)
     before = torch.is_grad_enabled()
-    torch._C._set_grad_enabled(training)  # The context manager costs as much as a layer does.
+    set_grad_enabled(training)
     try:
         return getattr(owner, method)(*tensors, **constants)
     finally:
-        torch._C._set_grad_enabled(before)
+        set_grad_enabled(before)
 
 
 class Executor:

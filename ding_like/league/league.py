@@ -23,6 +23,7 @@ from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.interval import is_due
 from ding_like.utils.streams import random_stream
+from ding_like.utils.torch_internals import submodules
 
 LEARNER = 0
 _LEAST_WEIGHT = 0.01
@@ -191,4 +192,4 @@ class League(Seating):
 
 def _plain_state(policy: Policy) -> dict[str, Any]:
     """Return the numbers and tables that a frozen policy has outside its `state_dict`, and the learner has moved on."""
-    return {} if is_all_stock(policy) else attributes(policy, {*own_attributes(policy), *policy._modules})[0]
+    return {} if is_all_stock(policy) else attributes(policy, {*own_attributes(policy), *submodules(policy)})[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from functools import partial
-from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,9 +15,8 @@ from ding_like.policy.base import Policy
 from ding_like.policy.optim import Scheduled
 from ding_like.policy.parts import is_stock, own_attributes
 from ding_like.utils.copying import copy_model
+from ding_like.utils.torch_internals import module_tables
 
-_TABLES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
-_TABLES_OF = attrgetter(*_TABLES)
 _TORCHS_OWN, _ABSENT = frozenset(vars(nn.Module())), object()
 _OPAQUE = (FunctionType, ModuleType, partial, type)
 """What their `vars` show is not what they do."""
@@ -68,7 +66,7 @@ class _Opponent:
         self.arrays = _arrays_of(policy) if is_alike else None
         self._mutable = [(ours, theirs) for name, ours, theirs in settings if _may_change_in_place(name, theirs)]
         self._verdicts = self._compare(self._mutable)
-        self._tables = [table for part in policy.modules() for table in (vars(part), *_TABLES_OF(part))]
+        self._tables = [table for part in policy.modules() for table in (vars(part), *module_tables(part).values())]
         self._copies, self._tensors = [table.copy() for table in self._tables], _tensors_of(policy)
         self._places = list(map(Tensor.data_ptr, self._tensors))
 
@@ -128,7 +126,7 @@ def _settings_of(part: nn.Module, policy: Policy) -> dict[str, Any]:
     """Return the attributes of one of a policy's modules that acting may depend on."""
     if part is policy:
         own = {name: value for name, value in own_attributes(policy).items() if name != "update_count"}
-        return own | {name: vars(policy)[name] for name in _TABLES}
+        return own | module_tables(policy)
     if isinstance(part, Scheduled) and is_stock(type(policy)):  # Our own steps read only its buffer.
         return {}
     return vars(part)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ding_like.model.layers import MLP, Activation, Convolve, NormType, ObsShape, make_activation, size_of
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.members import submodule
+from ding_like.utils.torch_internals import submodule
 
 _LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Filters, kernel and stride.
 _LEAST_SIDE, _TOTAL_STRIDE = 36, 8  # What one output of those layers sees, and how far it is from the next.

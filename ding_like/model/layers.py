@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
-from torch import Tensor, nn
-from torch.nn.modules.module import _has_any_global_hook
+from torch import nn
 
 from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.torch_internals import sequential_forward
 
 Shape = int | Sequence[int]
 ObsShape = int | Sequence[int] | Mapping[str, Any]
@@ -24,9 +23,6 @@ _ACTIVATIONS = {
     kind.__name__.lower(): kind
     for kind in (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU, nn.SELU, nn.Sigmoid, nn.Softplus)
 }
-_PLAIN = frozenset({nn.Linear, nn.ReLU, nn.Tanh})
-_HOOKS = itemgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_WEIGHTS = frozenset({"weight", "bias"})
 
 
 def size_of(shape: Shape) -> int:
@@ -93,21 +89,7 @@ class MLP(nn.Sequential):
         super().__init__(*layers)
         self.output_size = input_size if output_size is None else output_size
 
-    def forward(self, input: Tensor) -> Tensor:
-        """As `nn.Sequential`'s, but without a module's call for a plain layer: that costs more than a small product."""
-        watched = _has_any_global_hook()
-        layers: Any = self._modules
-        for layer in layers.values():
-            kind, own = type(layer), layer.__dict__
-            if watched or kind not in _PLAIN or "forward" in own or any(_HOOKS(own)):
-                input = layer(input)
-            elif kind is not nn.Linear:
-                input = input.relu() if kind is nn.ReLU else input.tanh()
-            elif (weights := own["_parameters"]).keys() == _WEIGHTS:
-                input = nn.functional.linear(input, weights["weight"], weights["bias"])
-            else:
-                input = layer(input)
-        return input
+    forward = sequential_forward
 
     @property
     def last(self) -> nn.Linear:

@@ -43,10 +43,10 @@ from ding_like.spaces import (
 )
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
-from ding_like.utils.members import submodule
 from ding_like.utils.registry import MODEL_REGISTRY, import_module
 from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.streams import random_stream
+from ding_like.utils.torch_internals import submodule
 from ding_like.utils.tree import Tree, tree_leaves
 
 _VIEWS = ("learn", "collect", "eval")

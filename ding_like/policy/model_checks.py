@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.torch_internals import watch_for_writes
 from ding_like.utils.tree import tree_leaves, tree_map
 
 
@@ -40,7 +41,7 @@ def try_model(policy: Any) -> None:
     raw = policy.observations.empty(4 if policy.actions.size == 3 else 3)
     obs = policy.preprocess(tree_map(lambda leaf: torch.from_numpy(np.zeros_like(leaf)).to(policy.device), raw))
     _refuse_batch_norm_on_single_rows(policy)
-    versions = [leaf._version for leaf in tree_leaves(obs)]
+    is_written = watch_for_writes(tree_leaves(obs))
     name = type(policy.model).__name__
     policy.eval()
     try:
@@ -54,7 +55,7 @@ def try_model(policy: Any) -> None:
             f"{name} does not fit {type(policy).__name__} on observations of shape {policy.model_config['obs_shape']} "
             f"and actions {policy.actions.space}. {type(error).__name__}: {str(error).rstrip('.')}. {policy.model_form}"
         ) from error
-    if versions != [leaf._version for leaf in tree_leaves(obs)]:
+    if is_written():
         raise ConfigError(
             f"{name} changes its input in place, which would change the stored observations too. "
             "Write `x = x / 2` for `x /= 2`."

@@ -6,10 +6,14 @@ from operator import attrgetter
 import torch
 from torch import nn
 
-from ding_like.utils.modes import set_training
+from ding_like.utils.torch_internals import is_forward_ad_enabled, set_training
 
 _REQUIRES_GRAD = attrgetter("requires_grad")
-_DEPEND_ON_MODE = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd)
+_DEPEND_ON_MODE = (
+    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm),
+    *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d),
+    *(nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout),
+)
 
 
 class Modes:
@@ -73,7 +77,7 @@ class Modes:
 
 def _gets_gradients() -> bool:
     """Gradient checkpointing turns them off too, until its second pass. Unlike `no_grad`, it stops forward mode."""
-    return torch.is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return torch.is_grad_enabled() or not (is_forward_ad_enabled() or torch.is_inference_mode_enabled())
 
 
 def _learns_in_training_mode(model: nn.Module) -> bool:

@@ -13,8 +13,7 @@ from ding_like.config.schema import Schedule
 from ding_like.policy.data_parallel import DataParallelGroup
 from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.members import buffer, submodule
-from ding_like.utils.modes import being_traced
+from ding_like.utils.torch_internals import being_traced, buffer, flatten, fused_adam, gradients, scale_each, submodule
 
 __all__ = ["Adam", "frozen_copy", "move_target"]
 
@@ -85,7 +84,7 @@ class Adam(nn.Module):
     def step(self, loss: Tensor) -> None:
         """Differentiate `loss` and update the parameters. No `.grad` is touched, and a frozen one stands still."""
         active = list(filter(_REQUIRES_GRAD, self.trained))
-        self.descend(active, _gradients(loss, active) if active else ())
+        self.descend(active, gradients(loss, active) if active else ())
 
     def descend(self, active: list[Tensor], grads: Sequence[Any]) -> None:
         """Take a step, given the gradients of the parameters that are not frozen. None stands for zeros."""
@@ -100,7 +99,7 @@ class Adam(nn.Module):
             if not being_traced() and len(active) == len(trained) and self._fits_one_kernel():
                 self._step_in_one_kernel(grads)
                 return
-            change = self._change(torch._C._nn.flatten_dense_tensors(list(grads)).to(self.first_moment.dtype))
+            change = self._change(flatten(grads).to(self.first_moment.dtype))
             for parameter, part in zip(trained, change.split(self.sizes), strict=True):
                 if parameter.requires_grad:
                     parameter.add_(part.view_as(parameter))
@@ -109,7 +108,7 @@ class Adam(nn.Module):
         if self.max_grad_norm is not None:
             grad = grad * (self.max_grad_norm / (torch.linalg.vector_norm(grad) + 1e-6)).clamp(max=1)
         if self.weight_decay:
-            grad = grad + self.weight_decay * torch._C._nn.flatten_dense_tensors(self.trained)
+            grad = grad + self.weight_decay * flatten(self.trained)
         beta1, beta2 = self.betas
         self.first_moment.lerp_(grad, 1 - beta1)
         self.second_moment.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
@@ -126,18 +125,21 @@ class Adam(nn.Module):
         """The kernel walks plain memory, and takes the moments parameter by parameter."""
         first, second = self.first_moment, self.second_moment
         if not self._moments or self._moments[0][0].data_ptr() != first.data_ptr():  # New, or moved to a device.
-            self._moments = [torch._C._nn.unflatten_dense_tensors(flat, self.trained) for flat in (first, second)]
+            self._moments = [
+                list(map(Tensor.view_as, flat.split(self.sizes), self.trained)) for flat in (first, second)
+            ]
         alike = {first.dtype}.issuperset(map(_DTYPE, self.trained))
-        return first.is_cpu and alike and all(map(Tensor.is_contiguous, self.trained))
+        return fused_adam is not None and first.is_cpu and alike and all(map(Tensor.is_contiguous, self.trained))
 
     def _step_in_one_kernel(self, grads: Sequence[Tensor]) -> None:
         """The same, as torch's fused Adam does it."""
         if self.max_grad_norm is not None:
-            norm = torch.linalg.vector_norm(torch._C._nn.flatten_dense_tensors(list(grads))).item()
+            norm = torch.linalg.vector_norm(flatten(grads)).item()
             if not (scale := self.max_grad_norm / (norm + 1e-6)) >= 1:
-                grads = torch._foreach_mul(list(grads), scale)
+                grads = scale_each(grads, scale)
         first, second = self._moments
-        torch._fused_adam_(
+        assert fused_adam is not None
+        fused_adam(
             *(self.trained, list(map(Tensor.contiguous, grads)), first, second),
             max_exp_avg_sqs=[],
             state_steps=[self.step_count] * len(grads),
@@ -159,19 +161,9 @@ class Adam(nn.Module):
 def step_together(loss: Tensor, *optimizers: Adam) -> None:
     """Step several optimisers on one loss, with one backward pass."""
     groups = [list(filter(_REQUIRES_GRAD, optimizer.trained)) for optimizer in optimizers]
-    grads = iter(_gradients(loss, [parameter for group in groups for parameter in group]))
+    grads = iter(gradients(loss, [parameter for group in groups for parameter in group]))
     for optimizer, group in zip(optimizers, groups, strict=True):
         optimizer.descend(group, list(islice(grads, len(group))))
-
-
-def _gradients(loss: Tensor, parameters: list[Tensor]) -> Sequence[Any]:
-    """Return None for a parameter that the loss does not depend on."""
-    if loss.ndim or being_traced():
-        return torch.autograd.grad(loss, parameters, allow_unused=True)
-    # What that function ends in, after checks that take a tenth of a small network's update.
-    return torch.autograd.Variable._execution_engine.run_backward(
-        (loss,), (torch.ones_like(loss),), False, False, tuple(parameters), True, accumulate_grad=False
-    )
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:

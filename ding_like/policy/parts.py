@@ -14,6 +14,7 @@ from ding_like.policy.optim import Adam, Scheduled
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.state import has_state_dict
 from ding_like.utils.storage import pack
+from ding_like.utils.torch_internals import may_have_forward_hooks
 
 ACTING_PARTS = ("model", "preprocess", "reward_scaler", "return_moments")
 NUMERIC = (int, float, np.number, np.ndarray, Tensor)
@@ -26,7 +27,7 @@ def is_stock(kind: type) -> bool:
 
 def is_all_stock(policy: Any) -> bool:
     """Whether no code of the user's can have a say in how the policy acts."""
-    plain = (is_stock(type(part)) and not (part._forward_hooks or part._forward_pre_hooks) for part in policy.modules())
+    plain = (is_stock(type(part)) and not may_have_forward_hooks(part) for part in policy.modules())
     return all(plain) and not own_attributes(policy).keys() - {"update_count"}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ding_like.policy.parts import is_all_stock
 from ding_like.spaces import MASK, Field, without_mask
 from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.torch_internals import submodules
 from ding_like.utils.tree import Tree, tree_map
 
 _ROWS = 16
@@ -53,7 +54,7 @@ def read_in_acting(policy: Any) -> set[str]:
     if is_all_stock(policy):
         return set()
     reads, outputs = probe(policy)
-    return reads if outputs else reads | set(policy._modules)
+    return reads if outputs else reads | set(submodules(policy))
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from ding_like.policy.replay import Prelude, ReplayPolicy, weighted_mean
 from ding_like.rl_utils.masks import best_action, uniform_action
 from ding_like.rl_utils.shapes import require_shape
 from ding_like.utils.errors import ConfigError, PipelineError
-from ding_like.utils.members import submodule
+from ding_like.utils.torch_internals import submodule
 from ding_like.utils.tree import Tree, tree_leaves
 
 

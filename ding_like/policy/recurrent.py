@@ -12,6 +12,7 @@ from ding_like.rl_utils.shapes import require_shape
 from ding_like.spaces import MASK, require_a_legal_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, PipelineError
+from ding_like.utils.torch_internals import watch_for_writes
 from ding_like.utils.tree import Tree, tree_leaves
 
 RECURRENT_FORM = (
@@ -47,11 +48,12 @@ class RecurrentPolicy(Policy):
         if not self.state_size:
             return features
         state = torch.zeros(rows, self.state_size, device=self.device)
+        is_written = watch_for_writes([state])
         result = self.model.step(features, state)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ValueError("step must return the pair (features, next state)")
         require_shape("the next state", result[1], rows, self.state_size)
-        if state._version:
+        if is_written():
             raise ValueError("step must not change the state in place, as that is also the stored one")
         return result[0]
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ding_like.rl_utils.shapes import require_same_shape
-from ding_like.utils.modes import being_traced
+from ding_like.utils.torch_internals import being_traced
 
 
 def td_error(value: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import CellType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from ding_like.utils.errors import ConfigError
@@ -27,11 +28,12 @@ def copy_model(model: Network, replaced: dict[int, Any] | None = None) -> Networ
     memo = dict(replaced or {})
     own = set(map(id, (*model.modules(), *model.parameters(), *model.buffers())))
     cells: list[CellType] = []
-    for value in _reachable(model, set(memo)):
+    held = list(_reachable(model, set(memo)))
+    for value in held:
         if isinstance(value, _SHARED):
             memo[id(value)] = value
         elif isinstance(value, Tensor) and not value.is_leaf:
-            memo[id(value)] = _without_history(value, memo)
+            memo[id(value)] = _without_history(value, [each for each in held if isinstance(each, nn.Parameter)], memo)
         elif isinstance(value, FunctionType) and any(_holds(cell, own) for cell in value.__closure__ or ()):
             memo[id(value)] = _with_new_cells(value, own, cells)
     prepared = dict(memo)
@@ -63,12 +65,17 @@ def _reachable(root: Any, seen: set[int]) -> Iterator[Any]:
             values += getattr(value, "__dict__", {}).values()
 
 
-def _without_history(tensor: Tensor, memo: dict[int, Any]) -> Tensor:
+def _without_history(tensor: Tensor, weights: list[nn.Parameter], memo: dict[int, Any]) -> Tensor:
     """Copy a result that a layer keeps, as `weight_norm` does. A view of a weight goes on following that weight."""
-    if not isinstance(weight := tensor._base, nn.Parameter):
-        return tensor.detach().clone()
-    offset = int(tensor.storage_offset() - weight.storage_offset())
-    return copy.deepcopy(weight, memo).detach().as_strided(tensor.shape, tensor.stride(), offset)
+    for weight in weights if tensor.layout == torch.strided else ():
+        offset = int(tensor.storage_offset() - weight.storage_offset())
+        if 0 <= offset < weight.numel() and _memory(tensor) == _memory(weight):
+            return copy.deepcopy(weight, memo).detach().as_strided(tensor.shape, tensor.stride(), offset)
+    return tensor.detach().clone()
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
 
 
 def _holds(cell: CellType, ids: set[int]) -> bool:

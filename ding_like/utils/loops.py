@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _get_current_dispatch_mode
+
+from ding_like.utils.torch_internals import current_tracer
 
 Step = Callable[..., tuple[Tensor, Tensor]]
 """Takes one step of each sequence and then the state. Returns an output [B, ...] and the next state."""
@@ -12,7 +13,7 @@ Step = Callable[..., tuple[Tensor, Tensor]]
 
 def loop_over(step: Step, sequences: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
     """Return the outputs [T * B, ...] along sequences [T, ...], time first, and the states [T, ...] after each step."""
-    record = getattr(_get_current_dispatch_mode(), "record_loop", None)
+    record = getattr(current_tracer(), "record_loop", None)
     if record is not None and (recorded := record(step, sequences, state)) is not None:
         return recorded
     outputs, states = [], []

@@ -7,6 +7,9 @@ from torch import nn
 
 from ding_like.utils.errors import CheckpointError
 
+State = dict[str, Any]
+"""What a `state_dict` returns: numbers, text, bytes, arrays and tensors, in lists and dicts. No code is stored."""
+
 
 def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
     """Load `state` whole, or refuse it before anything changes.

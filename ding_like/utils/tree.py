@@ -1,18 +1,25 @@
 """Trees of arrays: a leaf, or a dict of trees. Hot loops use these plain forms."""
 
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
 
-Tree = Any
+ArrayTree = np.ndarray | dict[str, Any]
+"""A NumPy array, or a dict of such trees. `isinstance(tree, dict)` tells which."""
+TensorTree = torch.Tensor | dict[str, Any]
+Tree = np.ndarray | torch.Tensor | dict[str, Any]
+Columns = dict[str, Any]
+"""Trees by name, such as a batch or a step's outputs. The name tells the reader which kind of tree an entry is."""
+
 _ARRAY_TYPE = frozenset({np.ndarray})
 
 
-def tree_map(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+def tree_map(fn: Callable[..., Any], tree: object, *others: Any) -> Any:
     """Apply `fn` to each leaf of `tree`, with the leaves that the other trees have under the same keys."""
     if isinstance(tree, dict):
         if not others:  # The common case, without a call for each leaf.
@@ -21,7 +28,7 @@ def tree_map(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return fn(tree, *others)
 
 
-def tree_leaves(tree: Tree) -> list[Any]:
+def tree_leaves(tree: object) -> list[Any]:
     if isinstance(tree, dict):
         leaves = []
         for branch in tree.values():
@@ -33,7 +40,7 @@ def tree_leaves(tree: Tree) -> list[Any]:
     return [tree]
 
 
-def unstack(columns: dict[str, Tree]) -> list[dict[str, Tree]]:
+def unstack(columns: Columns) -> list[Columns]:
     """Split leaves [T, ...] into a tree for each step. The entries of flat leaves become Python numbers."""
     steps = (unstack(x) if isinstance(x, dict) else x.tolist() if x.ndim == 1 else x for x in columns.values())
     return [dict(zip(columns, step, strict=True)) for step in zip(*steps, strict=True)]
@@ -44,13 +51,13 @@ def are_arrays(values: Iterable[Any]) -> bool:
     return _ARRAY_TYPE.issuperset(map(type, values))
 
 
-def to_arrays(value: Any) -> Tree:
+def to_arrays(value: object) -> Any:
     """Return tensors, numbers, mappings or treevalues as a tree of NumPy arrays, sharing memory where it can."""
     if isinstance(value, np.ndarray):
         return value
     if isinstance(value, torch.Tensor):
         return value.detach().cpu().numpy()
-    if isinstance(value, Mapping) or (hasattr(value, "items") and isinstance(value, tree_value_class())):
+    if isinstance(value, Mapping) or is_tree_value(value):
         return {key: to_arrays(branch) for key, branch in value.items()}
     array = np.asarray(value)
     return array.astype(np.float32) if array.dtype == np.float64 else array
@@ -62,6 +69,11 @@ def to_tensors(tree: Tree) -> Any:
         return torch.from_numpy(tree)
     tensors = tree_map(torch.as_tensor, tree)
     return tree_value_class()(tensors) if isinstance(tensors, dict) else tensors
+
+
+def is_tree_value(value: object) -> TypeGuard[Mapping[str, Any]]:
+    """Whether it is a treevalue, which reads like a mapping. There can be none before that package is imported."""
+    return "treevalue" in sys.modules and isinstance(value, tree_value_class())
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from ding_like.rl_utils.offline import (
     scale_free_value,
     weighted_soft_maximum,
 )
-from ding_like.utils.modes import being_traced
+from ding_like.utils.torch_internals import being_traced
 
 
 def test_an_expectile_weighs_a_higher_target_more():

@@ -14,6 +14,7 @@ from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.eager import Executor
 from ding_like.policy.optim import frozen_copy, move_target
 from ding_like.policy.rainbow import RainbowDQNPolicy
+from ding_like.utils.torch_internals import flatten, scale_each_
 from ding_like.utils.tree import to_arrays
 
 
@@ -111,9 +112,9 @@ class Learner:
 
     def _clip(self, grads: list[Tensor]) -> float:
         """What `clip_grad_norm_` does, in a fraction of its calls."""
-        norm: float = torch.linalg.vector_norm(torch._C._nn.flatten_dense_tensors(grads)).item()
+        norm: float = torch.linalg.vector_norm(flatten(grads)).item()
         if norm > self._max_norm:
-            torch._foreach_mul_(grads, self._max_norm / (norm + 1e-6))
+            scale_each_(grads, self._max_norm / (norm + 1e-6))
         return norm
 
 

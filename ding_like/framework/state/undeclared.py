@@ -29,6 +29,7 @@ from ding_like.framework.state.originals import PLAIN, Originals
 from ding_like.framework.user_code import UserCode, is_stock, is_users, variables_of
 from ding_like.utils.batch import Batch
 from ding_like.utils.state import has_state_dict
+from ding_like.utils.torch_internals import recomputed_attributes
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 _PICKLED = (np.generic, np.random.Generator, np.random.RandomState, random.Random)
@@ -134,9 +135,7 @@ def _unsaved_variables(owner: Any) -> Mapping[str, Any]:
         return owner.unsaved_attributes()
     left_out = {*declared(owner, "state"), *_stock_names(type(owner))}
     if isinstance(owner, nn.Module):
-        # Weight normalisation and pruning compute an attribute anew before each call.
-        hooks = owner._forward_pre_hooks.values()
-        left_out |= _MODULE_INTERNALS | {getattr(hook, key, "") for hook in hooks for key in ("name", "_tensor_name")}
+        left_out |= _MODULE_INTERNALS | recomputed_attributes(owner)
     return {name: value for name, value in _attributes(owner).items() if name not in left_out}
 
 

@@ -24,7 +24,7 @@ from ding_like.model.layers import (
 )
 from ding_like.model.noisy import NoisyMLP
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.members import submodule
+from ding_like.utils.torch_internals import submodule
 
 
 class _QNetwork(nn.Module):

@@ -23,7 +23,7 @@ from ding_like.model.layers import (
     size_of,
 )
 from ding_like.utils.copying import copy_model
-from ding_like.utils.members import submodule
+from ding_like.utils.torch_internals import submodule
 
 _MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
 

@@ -2,7 +2,7 @@ import torch
 from torch import nn
 
 from ding_like.executor.recorder import Recorder
-from ding_like.utils.modes import being_traced, set_training
+from ding_like.utils.torch_internals import being_traced, set_training
 
 
 class KeepsStatisticsFrozen(nn.Sequential):
