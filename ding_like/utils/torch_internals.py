@@ -112,7 +112,7 @@ def current_tracer() -> object:
 
 
 def watch_for_writes(tensors: Sequence[Tensor]) -> Callable[[], bool]:
-    """Return a function that tells whether one of them has since been written to in place, even with the same values."""
+    """Return a function that tells whether one has since been written to in place, even with the same values."""
     if _has_versions:
         versions = [tensor._version for tensor in tensors]
         return lambda: versions != [tensor._version for tensor in tensors]
@@ -173,7 +173,7 @@ def set_training(module: nn.Module, mode: bool) -> None:
 
 @functools.cache
 def _has_plain_modes(kind: type) -> bool:
-    return _has_tables and _find("train", kind) is nn.Module.train and _find("__setattr__", kind) is nn.Module.__setattr__
+    return _has_tables and all(_find(name, kind) is _find(name, nn.Module) for name in ("train", "__setattr__"))
 
 
 def _forward_directly(self: nn.Sequential, input: Tensor) -> Tensor:
