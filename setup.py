@@ -24,6 +24,7 @@ setup(
         "tensorboard>=2.18",
         "gymnasium>=1.1",
         "pydantic>=2.9",
+        "typing-extensions>=4.6",
         "ruamel.yaml>=0.18",
         "click>=8.4",
         "rich>=13.0",

@@ -29,7 +29,7 @@ class SerialPlayer:
         self.n_sample: int | None = _entry(_entry(cfg, "collect"), "n_sample")
         window = self.ours and self.ours.window
         self.unroll_len: int = window.length if window else self._attribute("unroll_len") or 1
-        own = self.ours.on_policy if self.ours else _entry(cfg, "on_policy")
+        own = self.ours.data_spec.on_policy if self.ours else _entry(cfg, "on_policy")
         self.on_policy = bool(own if on_policy is None else on_policy)
 
     def _attribute(self, name: str) -> Any:

@@ -232,7 +232,7 @@ def _require_kind(given: Given, offline: bool) -> None:
     tree, is_offline = {"policy": copy_tree(given.main.get("policy"))}, offline
     di_engine.gather_types(tree, {"policy": given.create.get("policy")}, Problems())
     with suppress(ConfigError):  # Completing the config reports it, beside any other problem.
-        is_offline = getattr(find_policy(tree), "offline", False)
+        is_offline = find_policy(tree).data_spec.offline
     if is_offline and not offline:
         raise ConfigError(f"{tree['policy']['type']} learns from logged data. Call serial_pipeline_offline.")
     if offline and not is_offline:

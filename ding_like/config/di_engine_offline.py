@@ -111,7 +111,7 @@ def translate(
     layer: dict[str, Any], policy_class: Any, keys: SchemaKeys, problems: Problems, keep: Container[str]
 ) -> list[str]:
     """What `di_engine.translate` does, for the keys of this module. Call it before that."""
-    algorithm, offline = _algorithm(policy_class), getattr(policy_class, "offline", False)
+    algorithm, offline = _algorithm(policy_class), policy_class.data_spec.offline
     rules: _Rules = dict.fromkeys([*map(dotted, GENERATION_KEYS), "policy.other.eps.collect"])
     if any(lookup(layer, key) is not ABSENT for key in SAVE_PATHS):
         rules[dotted(LOAD_HOOK)] = None  # Collecting runs no learner.

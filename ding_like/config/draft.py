@@ -101,7 +101,7 @@ def draft_of(
 
     top = {name: value for name, value in tree.items() if name not in ("env", "policy")}
     offline.check_sections(top, policy_class, problems)
-    is_offline = getattr(policy_class, "offline", policy_class is None)  # Unknown, it may have any section.
+    is_offline = policy_class is None or policy_class.data_spec.offline  # Unknown, it may have any section.
     run: Any = validate_section(offline.OfflineRunConfig if is_offline else RunConfig, top, (), keys, problems)
     env = check_env({} if tree.get("env") is None else tree["env"], declared, keys, problems)
     policy = check_policy(schema, tree, keys, problems) if policy_class else None

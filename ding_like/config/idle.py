@@ -109,10 +109,10 @@ def _never_read(ran: Mapping[str, Any], policy_class: Any, collects: bool, is_st
     name = ran["policy"]["type"]
     if not policy_class.__module__.startswith("ding_like."):  # A user's own algorithm may read any key.
         return
-    if policy_class.offline and not collects:
+    if policy_class.data_spec.offline and not collects:
         for key in keys_in(ran["policy"]["collect"], ("policy", "collect")):
             yield key, f"{name} collects nothing"
-    if not getattr(policy_class, "needs_rewards", True):
+    if "reward" not in policy_class.data_spec.columns:
         yield ("policy", "reward_norm"), f"{name} learns from no rewards"
     actions = lookup(ran, key_of(f"{_MODEL}.action_space"), None)
     if is_stock and actions in ("discrete", "regression"):

@@ -59,10 +59,10 @@ def check_sections(top: dict[str, Any], policy_class: Any, problems: Problems) -
     """Refuse, and remove, the top-level keys that belong to the other kind of run."""
     if policy_class is None:
         return
-    if not getattr(policy_class, "offline", False):
+    if not policy_class.data_spec.offline:
         if given := [name for name in OFFLINE_SECTIONS if top.pop(name, None) is not None]:
             algorithms = {name: resolve_outline(POLICY_REGISTRY, name) for name in POLICY_REGISTRY}
-            names = ", ".join(name for name, each in algorithms.items() if getattr(each, "offline", False))
+            names = ", ".join(name for name, each in algorithms.items() if each.data_spec.offline)
             problems.add(
                 f"The section '{given[0]}' is for the offline algorithms ({names}), but {policy_class.__name__} "
                 "learns from an env. Take one of those, and continue from its run with init_from=RUN."
@@ -70,7 +70,7 @@ def check_sections(top: dict[str, Any], policy_class: Any, problems: Problems) -
         return
     if top.pop("max_env_step", None) is not None:
         problems.add("An offline run takes no env steps, so max_env_step would never end it. Set max_train_iter.")
-    if top.get("simulator") is not None and not hasattr(policy_class, "simulator_actions"):
+    if top.get("simulator") is not None and "simulator" not in policy_class.data_spec.sources:
         problems.add(f"Only h2o uses a simulator, not {policy_class.__name__}. To evaluate in it, name it under env.")
 
 

@@ -1,6 +1,7 @@
 """What checking a config needs to know of a stock policy, model or env, without importing it and so torch.
 
-An outline has those attributes of its class that `config` reads. Tests hold each against its class.
+An outline has those attributes of its class that `config` reads, and of `data_spec` only the sources.
+Tests hold each against its class.
 """
 
 import ast
@@ -10,12 +11,13 @@ import inspect
 from pathlib import Path
 from typing import Any
 
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY, Registry
 
-_OFFLINE = {"offline": True}
+_ON_POLICY, _OFFLINE = {"data_spec": DataSpec(("rollout",))}, {"data_spec": DataSpec(("dataset",))}
 _ALGORITHMS: dict[str, tuple[str, str, dict[str, Any]]] = {
     # The Config within `algorithms`, the default model, and any further attributes.
-    "a2c": ("a2c:A2CConfig", "vac", {}),
+    "a2c": ("a2c:A2CConfig", "vac", _ON_POLICY),
     "bc": ("bc:BCConfig", "continuous_qac", _OFFLINE | {"for_discrete_actions": "discrete_bc"}),
     "c51": ("distributional:C51Config", "c51dqn", {}),
     "cql": ("cql:CQLConfig", "continuous_qac", _OFFLINE | {"for_discrete_actions": "discrete_cql"}),
@@ -23,19 +25,19 @@ _ALGORITHMS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "discrete_bc": ("bc:DiscreteBCConfig", "discrete_qac", _OFFLINE),
     "discrete_cql": ("cql:DiscreteCQLConfig", "dqn", _OFFLINE),
     "discrete_sac": ("sac:DiscreteSACConfig", "discrete_qac", {}),
-    "dmil": ("dmil:DMILConfig", "continuous_qac", _OFFLINE),
+    "dmil": ("dmil:DMILConfig", "continuous_qac", {"data_spec": DataSpec(("dataset", "model"))}),
     "doge": ("td3_bc:DOGEConfig", "continuous_qac", _OFFLINE),
     "dqn": ("dqn:DQNConfig", "dqn", {}),
-    "h2o": ("h2o:H2OConfig", "continuous_qac", _OFFLINE | {"simulator_actions": ...}),
+    "h2o": ("h2o:H2OConfig", "continuous_qac", {"data_spec": DataSpec(("dataset", "simulator"))}),
     "impala": ("impala:IMPALAConfig", "vac", {}),
     "iql": ("iql:IQLConfig", "continuous_qac", _OFFLINE),
     "iqn": ("distributional:IQNConfig", "iqn", {}),
     "mopp": ("mopp:MOPPConfig", "mopp", _OFFLINE),
-    "ppo": ("ppo:PPOConfig", "vac", {}),
+    "ppo": ("ppo:PPOConfig", "vac", _ON_POLICY),
     "qrdqn": ("distributional:QRDQNConfig", "qrdqn", {}),
     "r2d2": ("r2d2:R2D2Config", "drqn", {}),
     "rainbow": ("distributional:RainbowConfig", "rainbowdqn", {}),
-    "recurrent_ppo": ("ppo:RecurrentPPOConfig", "recurrent_vac", {}),
+    "recurrent_ppo": ("ppo:RecurrentPPOConfig", "recurrent_vac", _ON_POLICY),
     "sac": ("sac:SACConfig", "continuous_qac", {}),
     "td3": ("ddpg:TD3Config", "continuous_qac", {}),
     "td3_bc": ("td3_bc:TD3BCConfig", "continuous_qac", _OFFLINE),
@@ -59,7 +61,7 @@ def policy_outline(name: str, path: str) -> type:
     settings, model, more = _ALGORITHMS[name]
     module, _, member = settings.partition(":")
     schema = getattr(importlib.import_module(f"ding_like.config.algorithms.{module}"), member)
-    return type(path.partition(":")[2], (), {"Config": schema, "default_model": model, "offline": False, **more})
+    return type(path.partition(":")[2], (), {"Config": schema, "default_model": model, "data_spec": DataSpec(), **more})
 
 
 def env_outline(name: str, path: str) -> type:

@@ -124,7 +124,7 @@ def _needs(cfg: Mapping[str, Any]) -> Iterator[Need]:
     # A GPU holds what a pass computes, and says at once if it cannot.
     on_host = [] if cfg["policy"]["cuda"] else [layer for layer in layers if layer.key[:2] == ("policy", "model")]
     widths = sum(layer.outputs * layer.copies for layer in on_host)
-    for key, rows in _batches(cfg, getattr(policy_class, "on_policy", False), collected):
+    for key, rows in _batches(cfg, policy_class.data_spec.on_policy, collected):
         yield Need(key, "one batch", rows * (row + 4 * (numbers + widths)))
     key, windows = _product(cfg, "policy.learn.batch_size", "policy.nstep")
     yield Need(key, "the windows of a batch", 16 * windows if "nstep" in cfg["policy"] else 0)
@@ -145,13 +145,13 @@ def _needs(cfg: Mapping[str, Any]) -> Iterator[Need]:
 def _collection(cfg: Mapping[str, Any]) -> tuple[Key, int]:
     """Return the env steps of the largest collection, after the key that decides them."""
     policy_class = find_policy(dict(cfg))
-    if getattr(policy_class, "offline", False):
+    if policy_class.data_spec.offline:
         return _product(cfg, "policy.rollout_sim_num")
     sequence = [max(_SEQUENCE_KEYS, key=lambda name: _count(cfg, name))]
     if cfg["policy"]["collect"]["n_episode"]:
         usual = _product(cfg, "policy.collect.n_episode")
     else:
-        usual = _product(cfg, "policy.collect.n_sample", *([] if policy_class.on_policy else sequence))
+        usual = _product(cfg, "policy.collect.n_sample", *([] if policy_class.data_spec.on_policy else sequence))
     key, warm_up = _product(cfg, "policy.random_collect_size")
     warm_up = 0 if cfg["runtime"]["collectors"] else min(warm_up, cfg["max_env_step"] or warm_up)
     return max(usual, (key, warm_up), key=lambda pair: pair[1])

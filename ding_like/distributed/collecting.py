@@ -52,7 +52,7 @@ class RemoteCollectors(Middleware):
         """`rows` is the expected size of a collection, and `actor` the number of the policy that gathers it."""
         self._actor = weights.policies[actor] if weights.policies else None
         self.seats, self.weights, self.rows = [_Seat(remote) for remote in remotes], weights, rows
-        self.joins, self.is_free = any(policy.on_policy for policy in weights.policies), runtime.free_running
+        self.joins, self.is_free = any(policy.data_spec.on_policy for policy in weights.policies), runtime.free_running
         self.depth = 1 + (int(not self.joins) if runtime.policy_lag is None else runtime.policy_lag)
         self.turn = self.streams = self.restarts = 0
         self.inexact: list[str] = []

@@ -141,7 +141,7 @@ class Followers(Middleware):
         policy, group, known = self._policies[number], self._team, self._known[number]
         common: dict[str, Any] = {"policy": number, "updates": policy.update_count, "seed": self._seed}
         common |= news_of(policy, known)
-        if policy.on_policy:  # All estimate and shuffle alike, and each takes its part of every minibatch.
+        if policy.data_spec.on_policy:  # All estimate and shuffle alike, and each takes its part of every minibatch.
             group.part_of(min(len(batch), policy.settings.learn.batch_size), 0)
             samples, parts = None, [batch.to_host()] * group.size
             common["noise"] = policy.learn_noise.bit_generator.state

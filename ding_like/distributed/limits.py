@@ -7,9 +7,9 @@ from ding_like.utils.errors import ConfigError
 
 def check_algorithm(kind: Any, runtime: Any) -> None:
     """`kind` is a policy's class."""
-    if runtime.collectors and kind.offline:
+    if runtime.collectors and kind.data_spec.offline:
         raise ConfigError("An offline run collects nothing. Remove runtime.collectors; runtime.learners does apply.")
-    if runtime.collectors and runtime.free_running and kind.on_policy:
+    if runtime.collectors and runtime.free_running and kind.data_spec.on_policy:
         raise ConfigError(
             "runtime.free_running needs an algorithm that learns from replay, such as impala, dqn or rainbow. To let "
             "an on-policy one collect while it learns, set runtime.policy_lag=1."

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from ding_like.policy.base import Policy
 from ding_like.policy.parts import (
-    ACTING_PARTS,
     NUMERIC,
     attributes,
     is_all_stock,
@@ -38,9 +37,8 @@ class Weights:
 
     def _parts(self) -> Iterator[tuple[str, nn.Module]]:
         for number, policy in enumerate(self.policies):
-            for name, part in policy.named_children():
-                if name in (*ACTING_PARTS, *policy.companions):
-                    yield f"{name} of policy {number}", part
+            for name, part in policy.parts_for("acting", "warm_start").items():
+                yield f"{name} of policy {number}", part
         for number, model in enumerate(self.models):
             yield f"model {number} of ModelExchanger", model
 
@@ -120,6 +118,4 @@ def _as_tensor(array: np.ndarray) -> Tensor:
 
 def is_learners_own(policy: Policy, key: str, value: Any) -> bool:
     """Whether a collector's snapshot can do without this entry of the policy's state: it is sent, or never used."""
-    child = key.partition(".")[0]
-    is_unused = child.startswith("target") or hasattr(submodules(policy).get(child), "first_moment")
-    return isinstance(value, Tensor) and (child in ACTING_PARTS or is_unused)
+    return isinstance(value, Tensor) and key.partition(".")[0] in policy.parts_for("acting", "training")

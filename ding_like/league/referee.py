@@ -117,7 +117,9 @@ class Referee:
             move = {"obs": view, "table": tables, "seat": seats, "time": np.full(len(tables), self.time)}
             move["env_data_id"] = self.game_ids[tables] * len(self.games.seats) + seats
             move["episode_step"] = self.turns[tables, seats]
-            self.moves.setdefault(number, []).append(move | {key: output[key] for key in player.policy.recorded})
+            self.moves.setdefault(number, []).append(
+                move | {key: output[key] for key in player.policy.data_spec.recorded}
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("game_ids", "lineups", "turns", "memory")}

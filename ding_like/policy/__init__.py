@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ding_like.policy.recurrent_ppo import RecurrentPPOPolicy
     from ding_like.policy.sac import SACPolicy
     from ding_like.policy.td3 import TD3Policy
+    from ding_like.utils.data_spec import DataSpec
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
@@ -40,6 +41,7 @@ __all__ = [
     "DMILPolicy",
     "DOGEPolicy",
     "DQNPolicy",
+    "DataSpec",
     "DiscreteBCPolicy",
     "DiscreteCQLPolicy",
     "DiscreteSACPolicy",

@@ -14,15 +14,16 @@ from ding_like.rl_utils import categorical_sample, masked_logits, select
 from ding_like.rl_utils.distributions import gaussian_entropy, gaussian_log_prob, split_choices
 from ding_like.rl_utils.shapes import require_gaussian, require_shape
 from ding_like.spaces import ActionSpec
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.tree import Tree, tree_leaves
 
 
-class ActorValuePolicy(Policy):
+class ActorValuePolicy(Policy[Any]):
     """A model whose `forward` takes a `mode` is called as `VAC` is."""
 
     default_model = "vac"
     action_kinds = ("discrete", "continuous", "multi_discrete")
-    recorded: tuple[str, ...] = ("action", "logit", "logp")
+    data_spec = DataSpec(columns=("obs", "action", "reward", "next_obs", "logp"), recorded=("action", "logit", "logp"))
     model_form = (
         "forward(obs) must return (logit, value), as a tuple or a dict: value is [B], and logit is [B, A] for discrete "
         "actions or (mu, sigma) for continuous ones."
@@ -97,12 +98,12 @@ class ActorValuePolicy(Policy):
         return self.most_likely(self.outputs(obs, "compute_actor")[0])
 
     def act(self, obs: Tree, noise: Tensor) -> dict[str, Any]:
-        if "value" not in self.recorded:
+        if "value" not in self.data_spec.recorded:
             return self.sample(self.outputs(obs, "compute_actor")[0], noise)
         logit, value = self.outputs(obs, "compute_actor_critic")
         return self.sample(logit, noise) | {"value": self.in_returns(value)}
 
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:
         draw = self.act_noise.random if self.actions.counts else self.act_noise.standard_normal
         return (draw((rows, self.actions.size), np.float32),)
 

@@ -1,13 +1,14 @@
 """What all algorithms share: settings, spaces, normalisers, random streams and the executor."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Self, cast
 
 import numpy as np
 import torch
 from easydict import EasyDict
 from gymnasium import spaces
 from torch import Tensor, nn
+from typing_extensions import TypeVar
 
 from ding_like.config.schema import PolicyConfig, Schedule
 from ding_like.config.validate import validate_policy
@@ -21,7 +22,7 @@ from ding_like.policy.model_checks import require_built, try_model
 from ding_like.policy.modes import Modes
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Adam, Scheduled
-from ding_like.policy.parts import own_attributes
+from ding_like.policy.parts import Role, own_attributes
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, require_bounds, spaces_of_shapes
 from ding_like.policy.updating import Updating
@@ -42,6 +43,7 @@ from ding_like.spaces import (
     space_to_dict,
 )
 from ding_like.utils.batch import Batch
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.registry import MODEL_REGISTRY, import_module
 from ding_like.utils.stopwatch import SECONDS, clock
@@ -55,7 +57,16 @@ INTERFACE_KEYS = ("obs_shape", "action_shape", "action_space")
 """The keys of `policy.model` that the policy itself reads."""
 
 
-class Policy(Updating):
+ConfigT = TypeVar("ConfigT", bound=PolicyConfig, default=PolicyConfig, covariant=True)
+R = TypeVar("R")
+
+
+def open_signature(method: Callable[..., R]) -> Callable[..., R]:
+    """Tell type checkers that an override names its own arguments, such as its noise, in place of `*` and `**`."""
+    return method
+
+
+class Policy(Updating, Generic[ConfigT]):
     """An algorithm. It knows no env, buffer, context or logger.
 
     `act`, `greedy` and `update` are plain torch, with fixed shapes, no `.item()` and no branching on tensors, so that
@@ -67,13 +78,19 @@ class Policy(Updating):
     default_model: ClassVar[str]
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     needs_bounded_actions: ClassVar[bool] = False
-    on_policy: ClassVar[bool] = False
-    offline: ClassVar[bool] = False
+    data_spec: DataSpec = DataSpec()
+    """Where its batches come from, and their columns. `build` may add to what is recorded."""
+    parts: ClassVar[dict[str, Role]] = {
+        "model": "acting",
+        "preprocess": "acting",
+        "reward_scaler": "acting",
+        "return_moments": "acting",
+        "target_model": "training",
+    }
+    """The role of each submodule, which decides what checkpoints keep and what collectors are sent."""
     epsilon_greedy: ClassVar[bool] = False
     splits_batches: ClassVar[bool] = True
     """Whether several learners may each take some rows, or some sequences, of a batch."""
-    recorded: tuple[str, ...] = ("action",)
-    """The outputs of `explore` that become columns of the collected data."""
     metrics: ClassVar[tuple[str, ...]] = ("total_loss",)
     """The numbers that `learn` reports."""
     reported_rates: ClassVar[Mapping[str, str]] = {}
@@ -81,6 +98,7 @@ class Policy(Updating):
     model_form: ClassVar[str] = ""
     """What a user's model must look like, as a sentence for errors."""
 
+    settings: ConfigT
     actions: ActionSpec
     max_env_step: int | None
     observations: ObservationLayout
@@ -93,7 +111,7 @@ class Policy(Updating):
     envs: Mapping[str, Any] = {}
     """By role, the description of the env that it was connected to."""
     companions: ClassVar[tuple[str, ...]] = ()
-    """The networks beside the model that a checkpoint keeps, for a run that starts from it."""
+    """A shorter way to declare `parts` with the role `warm_start`."""
     acts_eagerly = False
     """Set by a collector whose batch size keeps changing, as each size would cost a compilation. It may pad instead."""
     state_size = 0
@@ -103,7 +121,7 @@ class Policy(Updating):
         self, cfg: Mapping[str, Any], model: nn.Module | None = None, enable_field: Sequence[str] | None = None
     ) -> None:
         super().__init__()
-        self.settings: Any = validate_policy(type(self), cfg)
+        self.settings = cast(ConfigT, validate_policy(type(self), cfg))
         self.enabled_views = tuple(_VIEWS if enable_field is None else enable_field)
         if unknown := set(self.enabled_views) - set(_VIEWS):
             raise ConfigError(f"enable_field has {sorted(unknown)}; choose among {', '.join(_VIEWS)}.")
@@ -148,12 +166,22 @@ class Policy(Updating):
         """Run the model on a few preprocessed observations, and raise ValueError if an output has the wrong shape."""
         raise NotImplementedError
 
+    @open_signature
+    def act(self, obs: Tree, *inputs: Tensor) -> dict[str, Tree]:
+        """Return the exploring `action` for raw observations [B, ...], given what `act_inputs` drew."""
+        raise NotImplementedError
+
+    @open_signature
+    def update(self, batch: dict[str, Tree], *noise: Tensor, **phase: bool) -> dict[str, Tensor]:
+        """Take one gradient step, and return `total_loss` with the other metrics."""
+        raise NotImplementedError
+
     def greedy(self, obs: Tree) -> dict[str, Tensor]:
         """Return the deterministic `action` for raw observations [B, ...]."""
         raise NotImplementedError
 
     def explore(self, obs: Tree, **kwargs: Any) -> dict[str, Any]:
-        """Return new arrays [B, ...] for training: `action`, and whatever else `recorded` names."""
+        """Return new arrays [B, ...] for training: `action`, and whatever else `data_spec.recorded` names."""
         if "eps" in kwargs and not self.epsilon_greedy:
             raise PipelineError(f"{type(self).__name__} explores without `eps`. Leave out eps_greedy_handler.")
         if self.masked:
@@ -165,6 +193,7 @@ class Policy(Updating):
         """Return the collected columns that acting does not need, for a whole rollout's observations at once."""
         return {}
 
+    @open_signature
     def act_inputs(self, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
         """Draw what `act` takes after the observations, such as noise. Define this, or else `explore`."""
         raise NotImplementedError
@@ -365,6 +394,16 @@ class Policy(Updating):
         if view not in self.enabled_views:
             raise PipelineError(f"The policy was built without '{view}' in enable_field. Add it, or leave that out.")
         return self
+
+    def parts_for(self, *roles: Role) -> dict[str, nn.Module]:
+        """Return the submodules that have one of these roles, by name. An optimiser's is `training`."""
+        declared = self.parts | dict.fromkeys(self.companions, "warm_start")
+        children = self.named_children()
+        return {
+            name: part
+            for name, part in children
+            if declared.get(name, "training" if isinstance(part, Adam) else None) in roles
+        }
 
     def describe_spaces(self) -> dict[str, Any] | None:
         if not self.bound:

@@ -70,7 +70,7 @@ class DDPGPolicy(ActorCriticPolicy):
         action = self._action(self.model, self.preprocess(obs)) + self.exploring_sigma.value * noise
         return {"action": action.clamp(-1, 1)}
 
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:
         return (self.act_noise.standard_normal((rows, self.actions.size), np.float32),)
 
     def update_critics(self, obs: Tree, batch: dict[str, Any], noise: Tensor | None) -> dict[str, Tensor]:

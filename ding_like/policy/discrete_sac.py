@@ -52,10 +52,10 @@ class DiscreteSACPolicy(SACPolicy):
         logit = self._logit(obs, self.preprocess(obs))
         return {"action": categorical_sample(logit, noise), "logit": logit}
 
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:
         return (self.act_noise.random((rows, self.actions.size), np.float32),)
 
-    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:  # type: ignore[override]
+    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         learn, alpha = self.settings.learn, self.temperature()
         obs, next_obs = self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"])
         with torch.no_grad():

@@ -52,5 +52,5 @@ class GaussianActor(ActorCriticPolicy):
         mu, sigma = self.gaussian(self.preprocess(obs))
         return {"action": (mu + sigma * noise).tanh()}
 
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:
         return (self.act_noise.standard_normal((rows, self.actions.size), np.float32),)

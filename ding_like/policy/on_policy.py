@@ -17,6 +17,7 @@ from ding_like.policy.optim import Adam
 from ding_like.rl_utils.policy_gradient import standardise
 from ding_like.rl_utils.returns import bootstrap_discount, gae
 from ding_like.utils.batch import Batch
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -24,8 +25,7 @@ from ding_like.utils.tree import Tree, tree_leaves, tree_map
 class OnPolicy(ActorValuePolicy):
     """An algorithm adds `optimizer`, `policy_loss` and `learn_from`."""
 
-    on_policy = True
-    recorded: tuple[str, ...] = ("action", "logit", "logp", "value")
+    data_spec = DataSpec(("rollout",), ("obs", "action", "logp", "value", "adv"), recorded=("action", "logit", "logp"))
     metrics: ClassVar[tuple[str, ...]] = (
         *("total_loss", "policy_loss", "value_loss", "entropy_loss"),
         *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
@@ -46,7 +46,8 @@ class OnPolicy(ActorValuePolicy):
         super().build()
         # A critic that shares nothing with the actor would double the cost of each step.
         self.values_in_bulk = type(self.model) is VAC and self.model.critic_encoder is not None
-        self.recorded = tuple(key for key in self.recorded if key != "value" or not self.values_in_bulk)
+        if not self.values_in_bulk:
+            self.data_spec = self.data_spec.recording("value")
         self.return_moments = RunningMoments() if self.settings.learn.value_norm else None
 
     def in_returns(self, value: Tensor) -> Tensor:

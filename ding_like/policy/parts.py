@@ -4,7 +4,7 @@ import dis
 import functools
 import inspect
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,7 +16,9 @@ from ding_like.utils.state import has_state_dict
 from ding_like.utils.storage import pack
 from ding_like.utils.torch_internals import may_have_forward_hooks
 
-ACTING_PARTS = ("model", "preprocess", "reward_scaler", "return_moments")
+Role = Literal["acting", "warm_start", "training"]
+"""Checkpoints keep, and collectors are sent, the parts for `acting` and for a `warm_start` of another run. Only
+snapshots keep those for `training`."""
 NUMERIC = (int, float, np.number, np.ndarray, Tensor)
 _EXTRA_STATE = "_extra_state"
 
@@ -50,7 +52,7 @@ def _stock_names(kind: type) -> frozenset[str]:
 
 def other_weights(policy: Any, reads: Collection[str]) -> dict[str, Any]:
     """Return the rest of `policy.state_dict()`, without optimisers, and without the targets not named in `reads`."""
-    named = {name: part for name, part in policy.named_children() if name in (*ACTING_PARTS, *policy.companions)}
+    named, for_training = policy.parts_for("acting", "warm_start"), policy.parts_for("training")
     known = {id(tensor) for part in named.values() for tensor in (*part.parameters(), *part.buffers())}
     optimisers = [path for path, part in policy.named_modules(remove_duplicate=False) if isinstance(part, Adam)]
     skipped = tuple(f"{path}." for path in (*named, *optimisers))
@@ -58,7 +60,7 @@ def other_weights(policy: Any, reads: Collection[str]) -> dict[str, Any]:
         key: value.detach() if isinstance(value, Tensor) else value
         for key, value in policy.state_dict(keep_vars=True).items()
         if key != _EXTRA_STATE and not key.startswith(skipped) and id(value) not in known
-        if not key.startswith("target") or root_of(key) in reads
+        if root_of(key) not in for_training or root_of(key) in reads
     }
 
 

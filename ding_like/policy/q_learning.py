@@ -87,7 +87,7 @@ class QLearningPolicy(ReplayPolicy):
         random_action = uniform_action(uniform[1], q.shape[1], legal)
         return {"action": torch.where(uniform[0] < eps, random_action, best_action(q, legal)), "logit": q}
 
-    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:
         if eps is None:
             raise PipelineError(
                 f"{type(self).__name__} explores with `eps`. Put eps_greedy_handler(cfg) before the collector."

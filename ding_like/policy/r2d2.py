@@ -59,7 +59,7 @@ class R2D2Policy(RecurrentPolicy):
         output, random_action = self.greedy(obs, state), uniform_action(uniform[1], self.actions.size, self.legal(obs))
         return output | {"action": torch.where(uniform[0] < eps, random_action, output["action"])}
 
-    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:
         if eps is None:
             raise PipelineError("R2D2Policy explores with `eps`. Put eps_greedy_handler(cfg) before the collector.")
         return self.act_noise.random((2, rows)), np.array(eps, float)

@@ -21,7 +21,7 @@ RECURRENT_FORM = (
 )
 
 
-class RecurrentPolicy(Policy):
+class RecurrentPolicy(Policy[Any]):
     """`act` and `greedy` take the state [B, S] as their last argument, unless the model's `state_size` is 0."""
 
     model: Any
@@ -38,7 +38,7 @@ class RecurrentPolicy(Policy):
             )
         self.state_size = int(size or 0)
         if size:
-            self.recorded = (*self.recorded, "prev_state")
+            self.data_spec = self.data_spec.recording("prev_state")
 
     def checked_features(self, obs: Tree) -> Tensor:
         """Return what `decode` takes, or raise ValueError if `encode` or `step` does not fit."""

@@ -30,7 +30,7 @@ class Prelude(NamedTuple):
     """How far the host then moves `target_model`, if at all."""
 
 
-class ReplayPolicy(Policy):
+class ReplayPolicy(Policy[Any]):
     """Takes one update from each batch. As its preludes depend on no result, many updates can run in one call."""
 
     def update_columns(self, batch: Batch) -> dict[str, Any]:

@@ -22,7 +22,7 @@ _OFFLINE_ALGORITHMS_FOR = {
 def checked_actions(algorithm: Any, space: Any) -> ActionSpec:
     actions = action_spec(space)
     if actions.kind not in algorithm.action_kinds:
-        others = _OFFLINE_ALGORITHMS_FOR if algorithm.offline else _ALGORITHMS_FOR
+        others = _OFFLINE_ALGORITHMS_FOR if algorithm.data_spec.offline else _ALGORITHMS_FOR
         raise ConfigError(
             f"{algorithm.__name__} needs {algorithm.action_kinds[0]} actions, but the action space is {space}. "
             f"Use {others[actions.kind]} for it."

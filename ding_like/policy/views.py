@@ -11,7 +11,6 @@ from torch import nn
 from ding_like.policy.columns import Columns
 from ding_like.policy.optim import move_target
 from ding_like.policy.parts import (
-    ACTING_PARTS,
     attributes,
     is_all_stock,
     load_other_weights,
@@ -68,8 +67,7 @@ class View:
         return next((section for section in sections if name in type(section).model_fields), None)
 
     def _parts(self) -> dict[str, nn.Module]:
-        kept = (*ACTING_PARTS, *self.policy.companions)
-        return {name: part for name, part in self.policy.named_children() if name in kept}
+        return self.policy.parts_for("acting", "warm_start")
 
     def state_dict(self) -> dict[str, Any]:
         """Return the weights under `model`, with all else that acting uses, in types that `torch.load` accepts."""

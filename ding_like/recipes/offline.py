@@ -29,9 +29,9 @@ def open_data(cfg: Any) -> Dataset:
 def offline_stages(cfg: Any, policy: Policy, dataset: Dataset, envs: Envs) -> list[Stage]:
     fetcher = stock.offline_data_fetcher(cfg, dataset)
     generators: list[Any] = []
-    if hasattr(policy, "simulator_actions"):
+    if "simulator" in policy.data_spec.sources:
         generators.append(stock.simulator_rollouts(cfg, policy.collect_mode, envs("collector", _simulator(cfg))))
-    elif hasattr(policy, "imagine"):
+    elif "model" in policy.data_spec.sources:
         generators.append(stock.model_rollouts(cfg, policy.collect_mode, fetcher))
     method = _evaluation_method(cfg, dataset)
     if not names_an_env(cfg.env):

@@ -46,7 +46,7 @@ def train_on_ray(cfg: Any, train: Callable[[Any], Policy], model: nn.Module | No
     classes = {key: registry.loaded(lookup(cfg, key, None)) for key, registry in _REGISTRIES.items()}
     main = partial(_train_here, cfg, train, classes, gymnasium.registry.get(cfg.env.get("env_id")))
     cfg.exp_name, settings, state, keys = launch(main, layout, wants_gpu=cfg.policy.cuda)
-    with task.start(ctx=OfflineRLContext() if kind.offline else OnlineRLContext()):
+    with task.start(ctx=OfflineRLContext() if kind.data_spec.offline else OnlineRLContext()):
         vars(task.ctx).update(keys)  # Callers read the counters there, as after a run in one process.
     policy: Policy = kind(settings) if model is None else kind(settings, model)
     policy.learn_mode.load_state_dict(state)

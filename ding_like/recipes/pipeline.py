@@ -70,7 +70,7 @@ def train(cfg: Any, own: UserParts = _NONE) -> Any:
         return _train_language_model(cfg, own)
     require_room_to_train(cfg)  # Before any data is read.
     dataset = None
-    if POLICY_REGISTRY.resolve(cfg.policy.type).offline:
+    if POLICY_REGISTRY.resolve(cfg.policy.type).data_spec.offline:
         from ding_like.recipes.offline import open_data
 
         dataset = open_data(cfg)
@@ -99,7 +99,9 @@ def build_stages(
 
         stages = offline_stages(cfg, policy, dataset, partial(_envs, cfg, own, cleanup))
     else:
-        buffer = None if policy.on_policy else data.DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
+        buffer = (
+            None if policy.data_spec.on_policy else data.DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
+        )
         league = leagues.League(cfg, policy.collect_mode) if cfg.get("league") else None
         stages = _stock_stages(cfg, policy, buffer, league, own, cleanup)
     offered: dict[str, Any] = {"policy": policy, "buffer": buffer, "buffer_": buffer}

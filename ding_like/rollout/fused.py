@@ -106,14 +106,15 @@ class FusedRollout(nn.Module):
     ) -> Rollout:
         policy, count = self.policy, env.env_num
         inputs = [env.draw_noise(steps), *act_inputs_ahead(policy, steps, count, **kwargs)]
-        on_device = policy.on_policy and policy.executor.on_device
+        on_device = policy.data_spec.on_policy and policy.executor.on_device
         own = {} if memory is None else {"memory": memory.state}
         carry, rows = self._scan(policy.executor, env, "roll", own, inputs, on_device)
         ledger, outcome, output = self._commit(env, carry, rows), rows["outcome"], rows["output"]
         if memory is not None:
             memory.state[:] = to_arrays(carry["memory"])
         columns = {"obs": rows["obs"], "env_data_id": ledger.episode_ids, "episode_step": ledger.episode_steps}
-        columns |= {key: output[key] for key in policy.recorded} | {key: outcome[key] for key in ("next_obs", "reward")}
+        columns |= {key: output[key] for key in policy.data_spec.recorded}
+        columns |= {key: outcome[key] for key in ("next_obs", "reward")}
         columns |= {key: to_arrays(outcome[key]) for key in ("terminated", "truncated")}
         made = (ledger.time * count + ledger.env + 1).tolist()
         return Rollout(

@@ -67,7 +67,7 @@ def open_player(
     section = saved_env(content, run, given.get("env", {}))
     torch.set_num_threads(lookup(run, ("runtime", "threads"), None) or 1)
     policy = trained_policy(content, run.get("policy", {}), given.get("policy", {}))
-    env_cfg = checked_env(section, given.get("env", {}), policy.offline)
+    env_cfg = checked_env(section, given.get("env", {}), policy.data_spec.offline)
     keep_unmasked(env_cfg, content)
     env_cfg["evaluator_env_num"] = min(env_cfg["evaluator_env_num"], episodes)
     env: Any = create_env_manager(env_cfg, "evaluator") if video is None else FilmedEnvs(env_cfg, video)
@@ -95,7 +95,7 @@ def _executor_for(run: Mapping[str, Any], env: Any, episodes: int) -> Executor |
 def _acting_in(policy: Policy, env: Any, executor: Executor | None) -> Callable[[Tree], dict[str, Any]]:
     """An offline policy may have taken its bounds from the data. Its actions then reach the env unchanged."""
     theirs = action_spec(true_bounds(env.action_space))
-    ours = action_spec(true_bounds(policy.actions.space)) if policy.offline and policy.bound else None
+    ours = action_spec(true_bounds(policy.actions.space)) if policy.data_spec.offline and policy.bound else None
     if ours is None or (ours.kind, ours.entries) != (theirs.kind, theirs.entries) or theirs.kind == "multi_discrete":
         policy.bind(env.observation_space, env.action_space)
         return with_memory(policy, env, exploiting(policy, executor, {}))

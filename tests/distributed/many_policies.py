@@ -49,7 +49,7 @@ with task.start(ctx=OnlineRLContext()):
         else:
             task.use(lambda ctx: ctx.collect_kwargs.clear())
         task.use(mw.StepCollector(cfg, policy.collect_mode, create_env_manager(cfg.env, "collector")))
-        if policy.on_policy:
+        if policy.data_spec.on_policy:
             task.use(mw.gae_estimator(cfg, policy.collect_mode)).use(mw.multistep_trainer(policy.learn_mode))
         else:
             buffer = DequeBuffer(1000)

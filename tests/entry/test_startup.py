@@ -109,8 +109,8 @@ def stock(registry):
 @pytest.mark.parametrize("name", stock(POLICY_REGISTRY))
 def test_a_policys_outline_agrees_with_it(name, monkeypatch):
     def facts(each):
-        more = getattr(each, "offline", False), getattr(each, "for_discrete_actions", None)
-        return each.__name__, each.Config, each.default_model, *more, hasattr(each, "simulator_actions")
+        more = each.data_spec.sources, getattr(each, "for_discrete_actions", None)
+        return each.__name__, each.Config, each.default_model, *more
 
     kind, outline = outline_of(POLICY_REGISTRY, name, monkeypatch)
     assert facts(outline) == facts(kind)

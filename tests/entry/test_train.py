@@ -130,7 +130,7 @@ def test_the_installed_command_finds_the_working_directorys_modules_and_says_not
 def test_list_names_every_algorithm_and_shipped_config():
     output = succeed("list")
     for offline, heading in enumerate(["env.env_id", "data.path"]):
-        names = [name for name in POLICY_REGISTRY if POLICY_REGISTRY.get(name).offline == offline]
+        names = [name for name in POLICY_REGISTRY if POLICY_REGISTRY.get(name).data_spec.offline == offline]
         assert f"for any {heading}: {', '.join(names)}\n" in output
     assert re.findall(r"^  (\w+) ", output, re.MULTILINE) == list(shipped_configs())
     assert re.search(r"cartpole_ppo +ppo +CartPole-v1 +100,000 steps", output)

@@ -25,7 +25,7 @@ def run_compared(monkeypatch, settings, overrides, *methods):
     ("name", "actions"), [pytest.param(*pair, marks=[pytest.mark.slow] * (pair not in FIRST_KINDS)) for pair in BOTH]
 )
 def test_an_algorithm(monkeypatch, name, actions):
-    offline = POLICY_REGISTRY.get(name).offline
+    offline = POLICY_REGISTRY.get(name).data_spec.offline
     settings = config(name, ENVS[actions], 8 * 36 if offline else 128, {"start": 3e-4, "end": 1e-4, "decay": 200})
     run_compared(monkeypatch, settings, ["policy.learn.batch_size=16"], "update", *["act"] * (not offline))
 

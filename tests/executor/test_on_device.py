@@ -63,7 +63,9 @@ def test_a_fused_rollout_records_what_the_plain_loop_does(algorithm, executor):
             if fused:
                 rollout = fusion.collect(env, 16, kwargs)
             else:
-                rollout = roll_out(env, lambda obs, policy=policy: policy.explore(obs, **kwargs), 16, policy.recorded)
+                rollout = roll_out(
+                    env, lambda obs, policy=policy: policy.explore(obs, **kwargs), 16, policy.data_spec.recorded
+                )
         rollouts.append(rollout)
         env.close()
     plain, ours = rollouts
@@ -126,7 +128,7 @@ def test_a_captured_run_resumes_exactly(algorithm, capturing):
     straight = train(batched(algorithm, "exp_name=straight", "max_env_step=256", *capturing))
     train(batched(algorithm, "exp_name=broken", "max_env_step=128", *capturing))
     resumed = train(batched(algorithm, "exp_name=broken", "max_env_step=256", "runtime.resume=true", *capturing))
-    assert list(resumed.executor.is_compiled.values()) == [True] * (2 + resumed.on_policy)
+    assert list(resumed.executor.is_compiled.values()) == [True] * (2 + resumed.data_spec.on_policy)
     for key, value in straight.state_dict().items():
         assert not isinstance(value, torch.Tensor) or torch.equal(value, resumed.state_dict()[key]), key
 

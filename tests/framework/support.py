@@ -58,7 +58,7 @@ def train(cfg, *extra, max_step=10**6):
     """Run the pipeline of a typical script, with `extra` after the collector. Returns the policy and the buffer."""
     ding_init(cfg)
     policy, buffer = policy_for(cfg), None
-    if policy.on_policy:
+    if policy.data_spec.on_policy:
         learning = [stock.gae_estimator(cfg, policy.collect_mode), stock.multistep_trainer(policy.learn_mode)]
     else:
         buffer = DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)

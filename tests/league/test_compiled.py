@@ -48,7 +48,7 @@ def test_a_padded_batch_gets_its_own_rows_moves_and_states_in_two_sizes(name):
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-6)
         explored = padding.move(policy, obs, rows, 40, kwargs, **state)
         assert obs["action_mask"][np.arange(rows), explored["action"]].all()
-        assert all(len(explored[key]) == rows for key in policy.recorded)
+        assert all(len(explored[key]) == rows for key in policy.data_spec.recorded)
     assert executor.sizes == [16] * 4 + [40] * 4
 
 

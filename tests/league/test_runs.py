@@ -16,7 +16,7 @@ from tests.entry.support import command, refused, result_of, rows_of, succeed, w
 from tests.entry.test_exact_resume import assert_same_run
 from tests.policy import test_contract as contract
 
-ONLINE = [name for name in contract.DISCRETE if not POLICY_REGISTRY.get(name).offline]
+ONLINE = [name for name in contract.DISCRETE if not POLICY_REGISTRY.get(name).data_spec.offline]
 LEAGUE = {"snapshot_freq": 4, "max_snapshots": 3, "opponents": "hardest", "scripted": ["random"], "self_share": 0.3}
 
 

@@ -44,7 +44,7 @@ def collected(policy, rows=12, seed=0, centre=0.0):
     obs, next_obs = rng.normal(centre, size=(2, rows, 3)).astype(np.float32)
     output, step = explore(policy, obs), np.arange(rows)
     batch = Batch(
-        {key: output[key] for key in policy.recorded},
+        {key: output[key] for key in policy.data_spec.recorded},
         obs=obs,
         next_obs=next_obs,
         reward=rng.normal(1, 2, rows),

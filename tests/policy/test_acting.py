@@ -20,7 +20,7 @@ ACTIONS = {"discrete": spaces.Discrete(3), "continuous": BOX, "multi_discrete": 
 ONLINE = [
     (name, kind)
     for name in POLICY_REGISTRY
-    if not POLICY_REGISTRY.get(name).offline
+    if not POLICY_REGISTRY.get(name).data_spec.offline
     for kind in POLICY_REGISTRY.get(name).action_kinds
 ]
 

@@ -77,16 +77,16 @@ SMALL = {
 
 def budget(name, steps):
     """An offline run makes as many updates as an off-policy one would."""
-    return {"max_train_iter": steps // 8} if POLICY_REGISTRY.get(name).offline else {"max_env_step": steps}
+    return {"max_train_iter": steps // 8} if POLICY_REGISTRY.get(name).data_spec.offline else {"max_env_step": steps}
 
 
 def config(name, env, steps, rate, **kwargs):
     kind = POLICY_REGISTRY.get(name)
     keys = SchemaKeys(kind.Config, inspect.signature(MODEL_REGISTRY.get(kind.default_model)).parameters)
-    settings = SMALL | {"collect.n_sample": 64 if kind.on_policy else 8}
+    settings = SMALL | {"collect.n_sample": 64 if kind.data_spec.on_policy else 8}
     if kind.replay_window(kind.Config()):
         settings["collect.n_sample"] = 2  # Sequences of four steps.
-    if "logp" in kind.recorded:  # An actor that is corrected by probability ratios needs recent data.
+    if "logp" in kind.data_spec.recorded:  # An actor that is corrected by probability ratios needs recent data.
         settings["other.replay_buffer.replay_buffer_size"] = 256
     settings |= {".".join(key[1:]): rate for key in keys.schedules if key[-1].startswith("learning_rate")}
     settings.pop("learn.learning_rate_lagrange", None)  # It is refused without `with_lagrange`.
@@ -102,7 +102,11 @@ def config(name, env, steps, rate, **kwargs):
         "exp_name": "run",
         "seed": int(os.environ.get("DING_TEST_SEED", "0")),
         **budget(name, steps),
-        **({"data": {"path": log_of(section, 0.5 if kind.needs_rewards else 0.05)}} if kind.offline else {}),
+        **(
+            {"data": {"path": log_of(section, 0.5 if "reward" in kind.data_spec.columns else 0.05)}}
+            if kind.data_spec.offline
+            else {}
+        ),
         "env": section,
         "policy": policy,
         "runtime": {"executor": "eager", "progress": False},
@@ -110,7 +114,7 @@ def config(name, env, steps, rate, **kwargs):
 
 
 def learned(name, task, steps, *overrides, **kwargs):
-    steps *= 3 if POLICY_REGISTRY.get(name).on_policy else 1
+    steps *= 3 if POLICY_REGISTRY.get(name).data_spec.on_policy else 1
     env = f"tests.policy.{task}" if ":" in task else f"tests.policy.tasks:{task}"
     train(load_config(config(name, env, steps, {"start": 0.01, "end": 0}, **kwargs), overrides))
     (act := ding_like.load_policy("run")).reset()
@@ -139,11 +143,11 @@ def test_it_keeps_to_a_mask_and_learns_through_it(name):
     final = ding_like.load_policy("run/ckpt/final.pth.tar").policy.exploit(rooms)
     assert final["action"].tolist() == [1, 2]
     assert act({"observation": [0.0], "action_mask": [1, 0, 0]}) == 5
-    if act.policy.epsilon_greedy and not act.policy.offline and act.policy.settings.nstep == 1:
+    if act.policy.epsilon_greedy and not act.policy.data_spec.offline and act.policy.settings.nstep == 1:
         assert final["logit"][0, 1:] == pytest.approx([1 + 0.5 * 0.5, 0.5 * 0.5], abs=0.1)
 
 
-@pytest.mark.parametrize("name", [name for name in DISCRETE if not POLICY_REGISTRY.get(name).offline])
+@pytest.mark.parametrize("name", [name for name in DISCRETE if not POLICY_REGISTRY.get(name).data_spec.offline])
 def test_a_live_state_with_no_legal_action_is_refused(name):
     with pytest.raises(EnvError, match="allows no action"):
         learned(name, "Doors", 200, trapped=True)
@@ -156,7 +160,7 @@ def test_it_resumes_exactly(name, kind, device):
     if device == "cuda":
         settings["policy"]["cuda"], settings["runtime"]["executor"] = True, "cuda_graph"
     for key in SchemaKeys(POLICY_REGISTRY.get(name).Config).schedules:
-        is_idle = key[:2] == ("policy", "collect") and POLICY_REGISTRY.get(name).offline
+        is_idle = key[:2] == ("policy", "collect") and POLICY_REGISTRY.get(name).data_spec.offline
         if key[0] == "policy" and not key[-1].startswith("learning_rate") and not is_idle:
             put(settings, key, {"start": 0.3, "end": 0.1, "decay": 300})
     train(load_config(settings, ["exp_name=alone"]))

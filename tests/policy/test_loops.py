@@ -62,8 +62,10 @@ def one_update_a_call(patch):
 def seen_in_run(name, folder, *overrides):
     """Return the last snapshot of a run, and what a middleware after the learner saw in each iteration."""
     kind, seen = POLICY_REGISTRY.get(name), []
-    source = config(name, ENVS[kind.action_kinds[0]], 128 if kind.on_policy else 72, {"start": 0.01, "end": 0})
-    learner = stock.multistep_trainer if kind.on_policy else stock.OffPolicyLearner
+    source = config(
+        name, ENVS[kind.action_kinds[0]], 128 if kind.data_spec.on_policy else 72, {"start": 0.01, "end": 0}
+    )
+    learner = stock.multistep_trainer if kind.data_spec.on_policy else stock.OffPolicyLearner
     learn = learner.__call__
 
     def noting(self, ctx):

@@ -205,7 +205,7 @@ def test_collected_values_are_the_critics_whether_or_not_it_runs_at_each_step(sh
     policy, obs = make("ppo", arguments={"share_encoder": share_encoder}), torch.randn(2, 3)
     perturb(policy.model)
     output = policy.collect_mode.forward(dict(enumerate(obs)))
-    assert ("value" in policy.recorded) == share_encoder
+    assert ("value" in policy.data_spec.recorded) == share_encoder
     assert [output[env]["value"].item() for env in (0, 1)] == pytest.approx(policy.model(obs)["value"].tolist())
 
 

@@ -54,7 +54,7 @@ def test_a_manual_loop_learns_and_moves_the_normalisers(name):
     rows = [*policy.collect_mode.get_train_sample(play(policy, [1, 2, 3], {}))]
     rows.extend(policy.collect_mode.get_train_sample(play(policy, [4, 5])))
     output = policy.learn_mode.forward(rows)
-    metrics = output[-1] if policy.on_policy else output
+    metrics = output[-1] if policy.data_spec.on_policy else output
     assert sorted(metrics.keys() - {"priority"}) == sorted(policy.learn_mode.monitor_vars())
     assert not all(torch.equal(before[key], value) for key, value in policy.model.state_dict().items())
     assert policy.preprocess.leaves[0].moments.mean.tolist() == pytest.approx([(0 + 1 + 2 + 0 + 1) / 5] * 3)
@@ -111,7 +111,7 @@ def test_any_view_loads_any_views_state(name, source, target):
     state = through_a_file(getattr(policy, f"{source}_mode").state_dict())
     getattr(restored, f"{target}_mode").load_state_dict(state)
     np.testing.assert_equal(restored.exploit(OBS), policy.exploit(OBS))
-    if target == "learn" and not policy.on_policy:
+    if target == "learn" and not policy.data_spec.on_policy:
         assert_same_weights(restored.target_model, policy.model, atol=0)
 
 

@@ -76,7 +76,10 @@ def test_masks_and_memory_are_collected_as_the_plain_loop_does(algorithm, execut
     act, fused = with_memory(plain, plain_env, functools.partial(plain.explore, **kwargs)), FusedRollout(policy, env)
     memory = Memory(policy.state_size, range(3)) if policy.state_size else None
     for steps in (13, 1, 6):  # The later ones begin in mid-episode.
-        theirs, ours = roll_out(plain_env, act, steps, plain.recorded), fused.collect(env, steps, kwargs, memory)
+        theirs, ours = (
+            roll_out(plain_env, act, steps, plain.data_spec.recorded),
+            fused.collect(env, steps, kwargs, memory),
+        )
         assert_close(ours.batch.arrays, theirs.batch.arrays)
         assert_close(ours.last_output, theirs.last_output)
         assert ours.endings == theirs.endings and (steps < 13 or len(ours.endings) > 3)

@@ -168,7 +168,7 @@ class StockAgent(BaseAgent):
         """Return the data, if there is any yet."""
         if (data := self._train_data) is None or not data.size:
             return None
-        if self._policy.needs_rewards:
+        if "reward" in self._policy.data_spec.columns:
             data._require_rewards(self)
         self._check_actions(data._columns()["a1"])
         return data

@@ -45,7 +45,7 @@ def policy_of(user: object, view: Any, mode: str, cfg: Any = None) -> Policy:
     if cfg is not None:
         require_config(user, cfg)
         if not policy.configured:
-            budget = cfg.max_train_iter if policy.offline else cfg.max_env_step
+            budget = cfg.max_train_iter if policy.data_spec.offline else cfg.max_env_step
             policy.configure(cfg.seed, _executor_for(policy, cfg), budget)
     return policy
 
@@ -71,7 +71,7 @@ def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> 
         with isolated_randomness():
             squashed_before = cfg.runtime.resume and policy.needs_bounded_actions
             policy.bind(env.observation_space, bounds_as_begun(env) if squashed_before else env.action_space)
-            if role == "evaluator" or not policy.offline:  # A simulator is not the env that the data is from.
+            if role == "evaluator" or not policy.data_spec.offline:  # A simulator is not the env that the data is from.
                 note_env(policy, env, role)
     except BaseException:
         env.close()

@@ -31,7 +31,7 @@ logger = logging.getLogger("ding_like")
 
 
 def warms_up_at_random(policy: Any, cfg: Any) -> bool:
-    needs_own_actions = policy.on_policy or "logp" in policy.recorded
+    needs_own_actions = policy.data_spec.on_policy or "logp" in policy.data_spec.recorded
     return not (needs_own_actions or cfg.policy.get("transition_with_policy_data"))
 
 
@@ -71,7 +71,7 @@ class BaseCollector(Middleware):
     def work_among(self, rank: int, collectors: int) -> int:
         """Become one of several remote collectors. Returns the rows of a collection, or 0 if they vary."""
         self._is_remote = True
-        if self.policy.on_policy:  # Their collections are joined, so that the learner's batch keeps its size.
+        if self.policy.data_spec.on_policy:  # Their collections are joined, so that the learner's batch keeps its size.
             steps = math.ceil(self.n_sample / self.env.env_num)
             self.n_sample = max(1, len(range(rank, steps, collectors))) * self.env.env_num
             self.n_episode = self.n_episode and max(1, len(range(rank, self.n_episode, collectors)))
@@ -130,7 +130,7 @@ class BaseCollector(Middleware):
             act = self._random_actions if at_random else self._explorer.begin(steps, ctx.collect_kwargs)
             if self.memory is not None:
                 act = self.memory.following(env, act)
-            batch, endings, obs, output = roll_out(env, act, steps, policy.recorded, policy.reset)
+            batch, endings, obs, output = roll_out(env, act, steps, policy.data_spec.recorded, policy.reset)
         if self._adds_columns and not at_random:
             batch.arrays.update(policy.postprocess_rollout(batch.arrays["obs"]))
         rows = len(batch.arrays["reward"])
@@ -182,7 +182,7 @@ class StepCollector(BaseCollector):
         obs, ids = env.observations, env.episode_ids
         rows = {"obs": obs, "env_data_id": ids, "episode_step": env.episode_steps}
         output = self._explorer.begin(1, ctx.collect_kwargs)(obs)
-        for key in policy.recorded:
+        for key in policy.data_spec.recorded:
             rows[key] = output[key]
         rows["next_obs"], rows["reward"], rows["terminated"], rows["truncated"], ended = env.advance(output["action"])
         rows["collect_train_iter"] = train_iters = np.empty(len(ids), np.int64)

@@ -26,9 +26,9 @@ class _Generator(Middleware):
 
     buffer: DequeBuffer
 
-    def __init__(self, cfg: Any, policy: Any, needs: str, algorithm: str) -> None:
+    def __init__(self, cfg: Any, policy: Any, source: str, algorithm: str) -> None:
         self.policy: Any = policy_of(self, policy, "collect_mode", cfg)
-        if not hasattr(self.policy, needs):
+        if source not in self.policy.data_spec.sources:
             raise PipelineError(f"{type(self).__name__} is for {algorithm}, not for {type(self.policy).__name__}.")
         self.rng = random_stream(cfg.seed, "learner", "generated")
 
@@ -47,7 +47,7 @@ class simulator_rollouts(_Generator):
     state = (*_Generator.state, "env")
 
     def __init__(self, cfg: Any, policy: Any, env: Any) -> None:
-        super().__init__(cfg, policy, "simulator_actions", "H2O")
+        super().__init__(cfg, policy, "simulator", "H2O")
         self.env = connect_env(self, cfg, self.policy, env, "collector")
         self.buffer = DequeBuffer(self.policy.settings.model_buffer_size)
 
@@ -86,7 +86,7 @@ class model_rollouts(_Generator):
     """
 
     def __init__(self, cfg: Any, policy: Any, fetcher: Any) -> None:
-        super().__init__(cfg, policy, "imagine", "DMIL")
+        super().__init__(cfg, policy, "model", "DMIL")
         if not hasattr(type(fetcher), "feed"):
             raise PipelineError(f"model_rollouts takes the offline_data_fetcher, not a {type(fetcher).__name__}.")
         self._fetcher = fetcher

@@ -82,7 +82,7 @@ class trainer(Middleware):
     def __init__(self, cfg: Any, policy: Any, log_freq: int = 100) -> None:
         self.policy = policy_of(self, policy, "learn_mode", cfg)
         self.log_freq = require_interval(self, "log_freq", log_freq)
-        if cfg is not None and self.policy.offline and hasattr(self.policy, "preprocess"):
+        if cfg is not None and self.policy.data_spec.offline and hasattr(self.policy, "preprocess"):
             use_threads(cfg, self.policy)  # There may be no env to connect.
 
     def on_start(self, ctx: Any) -> None:
@@ -115,7 +115,7 @@ def _step_before_collection(ctx: Any, policy: Policy) -> int:
     """On-policy data is scheduled by where it began: else a falling rate would be zero for the last collection."""
     if not hasattr(ctx, "env_step"):
         return int(ctx.train_iter)
-    return max(0, ctx.env_step - (len(ctx.train_data) if policy.on_policy else 0))
+    return max(0, ctx.env_step - (len(ctx.train_data) if policy.data_spec.on_policy else 0))
 
 
 class OffPolicyLearner(Middleware):
@@ -130,9 +130,9 @@ class OffPolicyLearner(Middleware):
 
     def __init__(self, cfg: Any, policy: Any, buffer_: Any, reward_model: Any = None, log_freq: int = 100) -> None:
         self.policy: Any = policy_of(self, policy, "learn_mode", cfg)
-        if self.policy.on_policy:
+        if self.policy.data_spec.on_policy:
             raise PipelineError(f"{type(self.policy).__name__} is on-policy. Use gae_estimator and multistep_trainer.")
-        if self.policy.offline:
+        if self.policy.data_spec.offline:
             raise PipelineError(f"{type(self.policy).__name__} is offline. Use offline_data_fetcher and trainer.")
         self.fetcher = offpolicy_data_fetcher(cfg, buffer_)
         self.rounds, self.reward_model = cfg.policy.learn.update_per_collect, reward_model

@@ -102,17 +102,17 @@ class offline_data_fetcher(Middleware):
     def serve(self, policy: Policy) -> None:
         """Fit data and policy to each other. The trainer calls this; so must a middleware that stands in for it."""
         self.bind(policy)
-        if getattr(policy, "needs_rewards", True) and not self.dataset.has_rewards:
+        if "reward" in policy.data_spec.columns and not self.dataset.has_rewards:
             raise DataError(
                 f"{type(policy).__name__} learns from rewards, but the data has none. Name their column with "
                 "data.columns.reward, or imitate with bc."
             )
-        if getattr(policy, "needs_rewards", True):
+        if "reward" in policy.data_spec.columns:
             self.dataset.require_kept_rewards()
         headers = {**policy.origin, "bounds_guessed": False}  # Training needs actions that the policy can take.
         self._feed = Feed(self.dataset, policy.observations.space, policy.actions.space, headers)
         policy.origin = origin_of(self.dataset, self._gave_spaces)
-        self._options["next_action"] = getattr(policy, "needs_next_action", False)
+        self._options["next_action"] = "next_action" in policy.data_spec.columns
         fit_scalers(policy, self._feed.chunks(self.rows))
 
     @property

@@ -116,7 +116,7 @@ class reward_estimator(Middleware):
         require_config(self, cfg)
         require_estimator(reward_model)
         algorithm = POLICY_REGISTRY.resolve(cfg.policy.type)
-        self.reward_model, self.on_policy = reward_model, algorithm.on_policy
+        self.reward_model, self.on_policy = reward_model, algorithm.data_spec.on_policy
         self.reads = ("trajectories|episodes",) if self.on_policy else ("train_data",)
         self.state = ("reward_model",) if hasattr(reward_model, "state_dict") else ()
         draws_windows = cfg.policy.get("nstep", 1) > 1 and algorithm.replay_window(cfg.policy) is None

@@ -33,7 +33,7 @@ class Strides:
         others.remove(fetcher)
         if type(learner) is not trainer or not all(hasattr(stage, "quiet_until") for stage in others):
             return None
-        follows_draws = not learner.policy.offline and learner.policy.reward_scaler is not None
+        follows_draws = not learner.policy.data_spec.offline and learner.policy.reward_scaler is not None
         return None if follows_draws else cls(learner.policy, others, ctx.run.last_step, most)
 
     def take(self, ctx: Any) -> int:

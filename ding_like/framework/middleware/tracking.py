@@ -21,7 +21,9 @@ def track_later(ctx: Any, policy: Policy, collected: Any) -> None:
     if router.is_guest:  # A remote collector's normalisers are the learner's, which tracks the collection.
         return
     # An on-policy learner moves its normalisers itself, between its uses of them. An offline one's stay as fitted.
-    if not (policy.on_policy or policy.offline) and (policy.settings.obs_norm or policy.settings.reward_norm):
+    if not (policy.data_spec.on_policy or policy.data_spec.offline) and (
+        policy.settings.obs_norm or policy.settings.reward_norm
+    ):
         ctx._untracked = policy, collected
 
 
@@ -96,7 +98,7 @@ def note_draw(ctx: Any, drawn: list[Batch]) -> None:
 
 def track_draw(ctx: Any, policy: Policy, batch: Batch) -> None:
     """From the first batch whose rewards are not those that were drawn, scale rewards by the batches themselves."""
-    if (scaler := policy.reward_scaler) is None or policy.on_policy or policy.offline:
+    if (scaler := policy.reward_scaler) is None or policy.data_spec.on_policy or policy.data_spec.offline:
         return
     if not scaler.follows_draws:
         drawn = ctx.__dict__.get("_drawn_rewards")

@@ -142,7 +142,7 @@ def _without_names(section: dict[str, Any]) -> dict[str, Any]:
 def _left_to_middleware(policy: Policy, parts: Parts) -> Iterator[Key]:
     """Yield the keys under `policy` that the policy itself never reads."""
     names = ["eval", "other", "priority", "random_collect_size", "transition_with_policy_data"]
-    names += ["learn.update_per_collect", *([] if policy.on_policy else ["learn.batch_size"])]
+    names += ["learn.update_per_collect", *([] if policy.data_spec.on_policy else ["learn.batch_size"])]
     names += [] if policy.window else ["nstep"]
     names += [] if parts.of(_battle_collector()) else ["collect.n_sample", "collect.n_episode"]
     return map(key_of, names)

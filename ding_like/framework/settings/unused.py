@@ -32,7 +32,7 @@ class config_budget(stock.termination_checker):
 def missing_budget(record: Record, parts: Parts) -> list[config_budget]:
     """Record the limits that end the run, and return the middleware for those that the script has left out."""
     cfg, checkers, missing = record.cfg, parts.of(stock.termination_checker), {}
-    offline = parts.trained[0].offline
+    offline = parts.trained[0].data_spec.offline
     for counter in ("env_step", "train_iter"):
         key, asked = (f"max_{counter}",), cfg.get(f"max_{counter}")
         limit = min((each.limits[counter] for each in checkers if counter in each.limits), default=None)

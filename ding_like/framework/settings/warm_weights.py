@@ -11,17 +11,16 @@ from ding_like.model import ContinuousQAC
 from ding_like.model.moments import RunningMoments
 from ding_like.policy import Policy
 from ding_like.policy.optim import move_target
-from ding_like.policy.parts import ACTING_PARTS, load_other_weights
+from ding_like.policy.parts import load_other_weights
 from ding_like.policy.preprocessing import encoding_of
 from ding_like.policy.views import warn_of_dropped_scales
 from ding_like.spaces import ObservationLayout, action_spec, space_from_dict, true_bounds
 from ding_like.utils.state import load_module
 
-_SCALERS = tuple(name for name in ACTING_PARTS if name != "model")
 _FIRST_VALUES = {"log_alpha": "alpha", "log_lagrange": "initial_lagrange", "multiplier": "initial_lambda"}
 _WEIGHT_OF_STATISTICS = 10**6
 """In steps. Those of a small log would else give way during the warm-up, and change the actions without an update."""
-_WITHOUT_ACTIONS = ("value",)
+_WITHOUT_ACTIONS = {"value"}
 """The networks beside a model that take no actions, and so fit any bounds."""
 
 
@@ -52,10 +51,10 @@ def load_warm_start(cfg: Any, policy: Policy) -> None:
 
     # Whoever gives the new run its spaces knows whether their bounds are guessed.
     policy.origin = {**origin, "bounds_guessed": False} if (origin := content.get("origin")) else {}
-    for name in (*_SCALERS, *policy.companions):
-        if name in content and getattr(policy, name, None) is not None:
-            load_module(getattr(policy, name), content[name], name)
-    for part in () if policy.offline else policy.preprocess.modules():
+    for name, part in policy.parts_for("acting", "warm_start").items():
+        if name in content and part is not model:
+            load_module(part, content[name], name)
+    for part in () if policy.data_spec.offline else policy.preprocess.modules():
         if isinstance(part, RunningMoments) and part.count > 0:
             part.count.clamp_(min=_WEIGHT_OF_STATISTICS)
     others = dict(content.get("others", {}))
@@ -75,14 +74,16 @@ def _move_of_actions(source: Source, policy: Policy) -> tuple[np.ndarray, np.nda
     if theirs is None or same_actions(theirs, ours):
         return None
     can_move = isinstance(policy.model, ContinuousQAC) and policy.model.learned_range
-    can_move = can_move and not any(name in source.content for name in {*policy.companions} - {*_WITHOUT_ACTIONS})
+    can_move = can_move and not any(
+        name in source.content for name in policy.parts_for("warm_start").keys() - _WITHOUT_ACTIONS
+    )
     if can_move and theirs.size == ours.size:
         slack = 1e-6 * ours.radius
         if (theirs.low >= ours.low - slack).all() and (theirs.high <= ours.high + slack).all():
             radius = np.where(ours.radius > 0, ours.radius, 1)
             return theirs.radius / radius, (theirs.centre - ours.centre) / radius
     cure = "Give this env those bounds"
-    if policy.offline or source.content.get("origin", {}).get("bounds_guessed"):
+    if policy.data_spec.offline or source.content.get("origin", {}).get("bounds_guessed"):
         cure = "Give both runs the same data.action_low and data.action_high"
     elif not theirs.counts:
         cure += "; to stretch its actions on purpose, do that with Gymnasium's RescaleAction"

@@ -17,6 +17,7 @@ from ding_like.policy.optim import Adam, move_target
 from ding_like.policy.replay import ReplayPolicy
 from ding_like.spaces import is_float_vector
 from ding_like.utils.batch import Batch
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.tree import Tree, tree_map
 
@@ -29,10 +30,7 @@ GENERATED = "generated"
 class OfflinePolicy(ReplayPolicy):
     """Learns from a dataset. Its schedules count updates."""
 
-    offline = True
-    needs_rewards: ClassVar[bool] = True
-    needs_next_action: ClassVar[bool] = False
-    """Whether batches must have the columns `next_action` and `has_next_action`."""
+    data_spec = DataSpec(("dataset",))
     for_discrete_actions: ClassVar[str | None] = None
     """The algorithm that a config takes in this one's place if the actions are discrete."""
 

@@ -16,11 +16,12 @@ from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.shapes import require_shape
 from ding_like.spaces import ActionSpec
 from ding_like.utils.batch import Batch
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.tree import Tree, tree_leaves
 
 
 class _Cloning(OfflinePolicy, ActorCriticPolicy):
-    needs_rewards = False
+    data_spec = DataSpec(("dataset",), columns=("obs", "action"))
     metrics: ClassVar[tuple[str, ...]] = ("total_loss", "cur_lr")
     reported_rates: ClassVar = {"cur_lr": "optimizer"}
 
@@ -90,7 +91,7 @@ class DiscreteBCPolicy(_Cloning):
     def act(self, obs: Tree, uniform: Tensor) -> dict[str, Tensor]:
         return {"action": categorical_sample(self._logit(obs), uniform)}
 
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:
         return (self.act_noise.random((rows, self.actions.size), np.float32),)
 
     def errors(self, obs: Tree, action: Tensor) -> dict[str, Tensor]:

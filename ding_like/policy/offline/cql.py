@@ -22,7 +22,7 @@ class CQLPolicy(ConservativePolicy):
     Config = CQLConfig
     for_discrete_actions = "discrete_cql"
 
-    def update(self, batch: dict[str, Any], noise: Tensor, uniform: Tensor) -> dict[str, Tensor]:  # type: ignore[override]
+    def update(self, batch: dict[str, Any], noise: Tensor, uniform: Tensor) -> dict[str, Tensor]:
         """`noise` is [2 N + 2, B, A]: for the penalty, the next action and the actor. `uniform` is [N, B, A]."""
         obs, next_obs, alpha = self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"]), self.temperature()
         count, rows = uniform.shape[:2]

@@ -18,6 +18,7 @@ from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import imitation_weights
 from ding_like.spaces import ActionSpec
 from ding_like.utils.batch import Batch
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.tree import Tree
 
 _STEP = ("obs", "action", "next_obs")
@@ -28,8 +29,8 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
 
     Config = DMILConfig
     splits_batches = False
-    companions = ("dynamics", "discriminator")
-    needs_rewards = False
+    parts = OfflinePolicy.parts | {"dynamics": "warm_start", "discriminator": "warm_start"}
+    data_spec = DataSpec(("dataset", "model"), columns=_STEP)
     metrics = ("total_loss", "dynamics_loss", "discriminator_loss", "policy_loss")
     model_form = "The submodule actor(obs) must return (mu, sigma), each [B, A]."
 

@@ -17,7 +17,7 @@ class DOGEPolicy(TD3BCPolicy):
     """Lets the actor go wherever it is, on average, no farther from the data than the logged actions are."""
 
     Config = DOGEConfig
-    companions = ("distance",)
+    parts = TD3BCPolicy.parts | {"distance": "warm_start"}
     metrics = (*TD3BCPolicy.metrics, "distance_loss", "lambda")
 
     def build(self) -> None:

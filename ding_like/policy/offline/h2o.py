@@ -17,6 +17,7 @@ from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils import td_error
 from ding_like.rl_utils.offline import weighted_soft_maximum
 from ding_like.utils.batch import Batch
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.tree import Tree
 
 
@@ -25,7 +26,8 @@ class H2OPolicy(ConservativePolicy):
 
     Config = H2OConfig
     splits_batches = False
-    companions = ("dsa", "dsas")
+    data_spec = DataSpec(("dataset", "simulator"))
+    parts = ConservativePolicy.parts | {"dsa": "warm_start", "dsas": "warm_start"}
     metrics = (*ConservativePolicy.metrics, "discriminator_loss", "dynamics_ratio")
 
     def build(self) -> None:
@@ -87,7 +89,7 @@ class H2OPolicy(ConservativePolicy):
             pushed = weighted_soft_maximum(simulated, log_weight, learn.cql_temp)
         return (pushed - real.mean()).clamp(learn.cql_clip_diff_min, learn.cql_clip_diff_max)
 
-    def update(  # type: ignore[override]
+    def update(
         self, real: dict[str, Any], simulated: dict[str, Any], noise: dict[str, Tensor], *, with_actor: bool
     ) -> dict[str, Tensor]:
         learn, alpha = self.settings.learn, self.settings.learn.alpha_multiplier * self.temperature()

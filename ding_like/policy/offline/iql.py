@@ -19,7 +19,7 @@ class IQLPolicy(OfflinePolicy, GaussianActor):
     """Values states by an upper expectile of their logged actions, and clones those actions by their advantage."""
 
     Config = IQLConfig
-    companions = ("value",)
+    parts = OfflinePolicy.parts | {"value": "warm_start"}
     metrics = ("total_loss", "value_loss", "policy_loss", "critic_loss", "td_error", "value", "cur_lr_q", "cur_lr_p")
     reported_rates: ClassVar = {"cur_lr_q": "optimizer_q", "cur_lr_p": "optimizer_policy"}
 

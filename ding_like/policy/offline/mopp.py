@@ -16,6 +16,7 @@ from ding_like.policy.optim import frozen_copy
 from ding_like.policy.replay import Prelude, replay_columns
 from ding_like.rl_utils.distributions import gaussian_log_prob
 from ding_like.utils.batch import Batch
+from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.tree import Tree
 
@@ -32,7 +33,7 @@ class MOPPPolicy(OfflinePolicy):
     default_model = "mopp"
     action_kinds = ("continuous",)
     needs_bounded_actions = True
-    needs_next_action = True
+    data_spec = DataSpec(("dataset",), columns=("obs", "action", "reward", "next_obs", "next_action"))
     metrics = ("total_loss", "dynamics_loss", "policy_loss", "critic_loss", "td_error", "uncertainty", "cur_lr_q")
     reported_rates: ClassVar = {"cur_lr_q": "optimizer_q"}
 

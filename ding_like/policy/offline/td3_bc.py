@@ -45,9 +45,7 @@ class TD3BCPolicy(OfflinePolicy, DDPGPolicy):
         self.move_targets()
         return output | {"actor_loss": loss}
 
-    def update(  # type: ignore[override]
-        self, batch: dict[str, Any], noise: Tensor, *more_noise: Tensor, with_actor: bool
-    ) -> dict[str, Tensor]:
+    def update(self, batch: dict[str, Any], noise: Tensor, *more_noise: Tensor, with_actor: bool) -> dict[str, Tensor]:
         obs = self.preprocess(batch["obs"])
         output = self.update_critics(obs, batch, noise) | self.before_actor(obs, batch["action"], *more_noise)
         if with_actor:

@@ -122,7 +122,7 @@ def _blocks() -> Iterator[str]:
     }
     tables = {title: rows_of(each) for title, each in schemas.items()}
     policies = {name: POLICY_REGISTRY.get(name) for name in _stock_names(POLICY_REGISTRY)}
-    for name in sorted(policies, key=lambda name: policies[name].offline):
+    for name in sorted(policies, key=lambda name: policies[name].data_spec.offline):
         tables[name] = rows_of(policies[name].Config) | {"type": tables["Shared keys"]["type"]}
     yield from _family(tables)
 

@@ -49,15 +49,15 @@ def describe_pipeline(cfg: Any) -> str:
 
 def _built_table(cfg: Any, notes: list[str]) -> list[str]:
     policy_class, dataset = POLICY_REGISTRY.resolve(cfg.policy.type), None
-    lacks_data = policy_class.offline and cfg.data.path is None
+    lacks_data = policy_class.data_spec.offline and cfg.data.path is None
     if lacks_data:
         notes.append("The config still needs data.path. This is the pipeline for data with rewards.")
-    if hasattr(policy_class, "simulator_actions") and not names_an_env(simulator_section(cfg.env, cfg.simulator)):
+    if "simulator" in policy_class.data_spec.sources and not names_an_env(simulator_section(cfg.env, cfg.simulator)):
         notes.append("The config still needs simulator.env_id.")
         cfg, dataset = with_some_data(with_some_simulator(cfg), policy_class)
     elif lacks_data:
         cfg, dataset = with_some_data(cfg, policy_class)
-    elif policy_class.offline:
+    elif policy_class.data_spec.offline:
         dataset = open_data(cfg)
     elif not names_an_env(cfg.env) and not cfg.league:
         cfg = with_some_env(cfg, policy_class)
