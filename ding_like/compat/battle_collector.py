@@ -17,7 +17,7 @@ from easydict import EasyDict
 from ding_like.compat.battle_log import BattleLog
 from ding_like.compat.battle_player import SerialPlayer, as_tensors
 from ding_like.envs.games.manager import GameManager
-from ding_like.envs.managers.serial import EnvManager
+from ding_like.envs.serial.manager import EnvManager
 from ding_like.league.players import seat_policy, separate_noise
 from ding_like.spaces import ObservationError
 from ding_like.utils.errors import ConfigError, PipelineError

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ding_like.envs.base_env import BaseEnvTimestep
+from ding_like.envs.core.seeds import env_seeds, episode_seed
+from ding_like.envs.core.settings import read_settings
 from ding_like.envs.faults import Fault, Hung, as_number, not_running, raise_fault
 from ding_like.envs.games.drivers import Event, Seat, drive, is_game, read_seats
 from ding_like.envs.games.manager import close_games, require_builders
-from ding_like.envs.managers.runner import make_watchdog
-from ding_like.envs.managers.settings import read_settings
-from ding_like.envs.managers.slot import env_seeds, episode_seed
+from ding_like.envs.serial.runner import make_watchdog
 from ding_like.spaces import MASK, holds_mask
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import isolated_randomness

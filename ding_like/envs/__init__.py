@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ding_like.envs.factory import create_env_manager, make_env
     from ding_like.envs.games.factory import create_game_manager
     from ding_like.envs.games.manager import GameManager
-    from ding_like.envs.managers.ding_managers import BaseEnvManager, BaseEnvManagerV2
+    from ding_like.envs.serial.ding_api import BaseEnvManager, BaseEnvManagerV2
     from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
     from ding_like.envs.single.wrappers import EvalEpisodeReturnWrapper
     from ding_like.envs.vector.manager import VectorEnvManager, as_env_manager

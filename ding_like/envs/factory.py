@@ -13,17 +13,17 @@ from ding_like import envs
 from ding_like.config.env_section import class_defaults
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.config.tree import ConfigTree, copy_tree
-from ding_like.envs.array_factory import batched_manager, is_batched, is_vector, pool_manager, vector_manager
 from ding_like.envs.base_env import BaseEnv
+from ding_like.envs.core.settings import check_role, read_settings
+from ding_like.envs.core.vec_env import ArrayManager
 from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
-from ding_like.envs.managers.array_manager import ArrayManager
-from ding_like.envs.managers.ding_managers import BaseEnvManagerV2
-from ding_like.envs.managers.settings import check_role, read_settings
+from ding_like.envs.serial.ding_api import BaseEnvManagerV2
 from ding_like.envs.single.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box
 from ding_like.envs.single.description import ENV_ARGUMENTS
 from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.single.masks import MASK_KEYS, SPARE, MaskInObservation, source_in_spare
 from ding_like.envs.single.wrappers import with_time_limit, wrap_env
+from ding_like.envs.vector.factory import batched_manager, is_batched, is_vector, pool_manager, vector_manager
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
 from ding_like.utils.streams import isolated_randomness

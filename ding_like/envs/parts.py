@@ -1,6 +1,6 @@
 """Episodes that an env cuts into parts for learning, such as a game into its lives, and that are reported whole."""
 
-from ding_like.envs.managers.slot import Episode
+from ding_like.envs.core.step import Episode
 from ding_like.envs.single.returns import CONTINUES, WHOLE_LENGTH
 
 

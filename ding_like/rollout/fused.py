@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.envs.batched.manager import BatchedEnvManager, Ledger
-from ding_like.envs.managers.slot import Episode
+from ding_like.envs.core.step import Episode
 from ding_like.executor import Executor
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.tracing import first_line

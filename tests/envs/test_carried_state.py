@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, RecordEpisodeStatistics, TransformReward
 
 from ding_like.envs import BaseEnvManagerV2, GameManager, SubprocessEnvManagerV2, VectorEnvManager, make_env
-from ding_like.envs.managers.carryover import Carryover
+from ding_like.envs.core.carryover import Carryover
 from ding_like.utils import CheckpointError
 from ding_like.utils.storage import load_file, save_file
 from tests.envs.test_manager import play

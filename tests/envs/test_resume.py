@@ -108,7 +108,7 @@ def test_an_env_that_cannot_be_restored_starts_a_new_episode_and_says_so(build, 
 
 
 def test_the_action_log_takes_a_byte_a_step_and_is_bounded(build, monkeypatch):
-    monkeypatch.setattr("ding_like.envs.managers.slot.ACTION_LOG_BYTES", 10)
+    monkeypatch.setattr("ding_like.envs.core.action_log.ACTION_LOG_BYTES", 10)
     manager = build(WalkEnv)
     play(manager, 10)
     assert manager.state_dict()["envs"][0]["actions"].nbytes == 10

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ding_like.envs.batched.masks import with_batched_mask
 from ding_like.envs.batched.step import BatchedStep, Carry, Lost, Outcome
 from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.core.checks import RowFault, checked_observations, checked_rewards, same_arrays, to_numpy
+from ding_like.envs.core.step import EnvStep, Episode
+from ding_like.envs.core.vec_env import ArrayManager
 from ding_like.envs.faults import Fault, explain
-from ding_like.envs.managers.array_manager import ArrayManager
-from ding_like.envs.managers.array_masks import with_batched_mask
-from ding_like.envs.managers.batch_checks import RowFault, checked_observations, checked_rewards, same_arrays, to_numpy
-from ding_like.envs.managers.slot import EnvStep, Episode
 from ding_like.spaces import Field, ObservationError, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map

@@ -7,9 +7,9 @@ from typing import Any
 
 from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import copy_tree
+from ding_like.envs.core.settings import check_role
 from ding_like.envs.games.manager import GameManager
 from ding_like.envs.gymnasium_ids import check_kwargs
-from ding_like.envs.managers.settings import check_role
 from ding_like.envs.single.description import plain_arguments
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra

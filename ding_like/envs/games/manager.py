@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_like.envs.core.seeds import env_seeds, episode_seed
+from ding_like.envs.core.settings import read_settings
+from ding_like.envs.core.step import EnvStep
+from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import LARGEST_REWARD, Fault, Hung, as_number, explain, not_running, raise_fault
 from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
-from ding_like.envs.managers.runner import make_watchdog
-from ding_like.envs.managers.settings import read_settings
-from ding_like.envs.managers.slot import EnvStep, env_seeds, episode_seed
-from ding_like.envs.managers.watchdog import Watchdog
+from ding_like.envs.serial.runner import make_watchdog
 from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.description import Described
 from ding_like.envs.single.env_state import LOST_CURE, Keeper, only_own_state

@@ -23,7 +23,7 @@ from easydict import EasyDict
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from ding_like.config.tree import ConfigTree
-from ding_like.envs.single.code_words import methods_of
+from ding_like.envs.single.bytecode import methods_of
 from ding_like.envs.single.description import NOTES
 from ding_like.envs.single.masks import MASK_KEYS
 from ding_like.utils.storage import is_plain_key

@@ -30,7 +30,7 @@ from ding_like.envs.single.attributes import (
     set_attributes,
     shared_variables,
 )
-from ding_like.envs.single.code_words import assignments_in
+from ding_like.envs.single.bytecode import assignments_in
 from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.single.returns import RawReturn
 from ding_like.utils.state import has_state_dict

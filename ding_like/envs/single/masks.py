@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_like.envs.single.adapter import as_gymnasium_env, every_layer
-from ding_like.envs.single.code_words import names_in, texts_in
+from ding_like.envs.single.bytecode import names_in, texts_in
 from ding_like.spaces import MASK as MASK
 from ding_like.spaces import choice_counts, holds_mask, side_by_side
 from ding_like.utils.streams import isolated_randomness

@@ -13,7 +13,7 @@ from gymnasium.wrappers import vector
 
 from ding_like.envs.faults import as_number
 from ding_like.envs.single.adapter import every_layer
-from ding_like.envs.single.code_words import texts_in
+from ding_like.envs.single.bytecode import texts_in
 
 RETURN = "eval_episode_return"
 CONTINUES = "episode_continues"

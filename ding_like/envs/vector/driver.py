@@ -7,12 +7,12 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers.vector import NormalizeReward, RecordEpisodeStatistics
 
+from ding_like.envs.core.checks import RowFault, checked_observations, checked_rewards, column, same_arrays
 from ding_like.envs.faults import Fault, explain
-from ding_like.envs.managers.array_masks import VectorMask
-from ding_like.envs.managers.batch_checks import RowFault, checked_observations, checked_rewards, column, same_arrays
 from ding_like.envs.single.adapter import episode_limit, simulator_of
 from ding_like.envs.single.description import describe_env
 from ding_like.envs.single.masks import masked_space
+from ding_like.envs.vector.masks import VectorMask
 from ding_like.envs.vector.returns import VectorTally
 from ding_like.envs.vector.shims import MaskedCartPole, with_masked_cartpole
 from ding_like.envs.vector.state import VectorState, vector_layers

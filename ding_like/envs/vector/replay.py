@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ding_like.envs.managers import slot
+from ding_like.envs.core import action_log
 from ding_like.envs.vector.driver import VectorDriver
 from ding_like.spaces import ActionSpec
 
@@ -17,9 +17,9 @@ class Journal:
 
     def __init__(self, layout: ActionSpec, count: int, whole_run: bool) -> None:
         self._given, self._shape = layout.space.dtype, (count, *layout.space.shape)
-        self._dtype = slot.ActionLog(layout).to_array().dtype
+        self._dtype = action_log.ActionLog(layout).to_array().dtype
         self._row_bytes = max(self._dtype.itemsize * int(np.prod(self._shape)), 1)
-        self._limit = slot.ACTION_LOG_BYTES * count
+        self._limit = action_log.ACTION_LOG_BYTES * count
         if whole_run:
             self._limit = min(self._limit, MAX_RUN_REPLAY // count * self._row_bytes)
         self._data = bytearray()

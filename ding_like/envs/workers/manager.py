@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ding_like.envs.managers.ding_managers import BaseEnvManagerV2
-from ding_like.envs.managers.runner import CLOSE_SECONDS
-from ding_like.envs.managers.slot import EnvStep, Slot
+from ding_like.envs.core.step import EnvStep
+from ding_like.envs.serial.ding_api import BaseEnvManagerV2
+from ding_like.envs.serial.runner import CLOSE_SECONDS
+from ding_like.envs.serial.slot import Slot
 from ding_like.envs.single.env_state import Loaded
 from ding_like.envs.single.host import Description
 from ding_like.envs.workers.link import WorkerLink

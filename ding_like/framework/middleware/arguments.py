@@ -10,7 +10,7 @@ from ding_like import envs
 from ding_like.config.choices import note_reader
 from ding_like.config.saving import to_plain
 from ding_like.data.buffer.sequences import Window
-from ding_like.envs.managers.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
+from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
 from ding_like.executor import Executor, choose_executor
 from ding_like.executor.threads import fastest_threads
 from ding_like.framework.experiment import Experiment

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.config.schema import LeagueConfig
+from ding_like.envs.core.step import Episode
 from ding_like.envs.games.manager import GameManager
-from ding_like.envs.managers.slot import Episode
 from ding_like.executor import Executor
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_like.envs.managers.slot import Episode
+from ding_like.envs.core.step import Episode
 from ding_like.framework.context import OnlineRLContext, defer_tensors
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.advantage import gae_estimator

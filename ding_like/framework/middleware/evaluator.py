@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ding_like.envs.managers.carryover import Carryover
+from ding_like.envs.core.carryover import Carryover
 from ding_like.executor import Executor
 from ding_like.executor.spare import SpareExecutor
 from ding_like.framework.declarations import Middleware, Role

@@ -11,7 +11,7 @@ from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import Key, copy_tree, dotted
 from ding_like.envs import create_env_manager
 from ding_like.envs.gymnasium_ids import is_import_path
-from ding_like.envs.managers.serial import EnvManager
+from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.description import plain_arguments
 from ding_like.framework.declarations import Role
 from ding_like.framework.middleware import interaction_evaluator

@@ -12,7 +12,7 @@ from ding_like.config.offline import names_an_env
 from ding_like.config.readers import SUFFIXES
 from ding_like.config.shipped import default_configs, shipped_configs
 from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
-from ding_like.envs.managers.serial import EnvManager
+from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.masks import LATE_MASK
 from ding_like.tools.inspecting.findings import Finding
 from ding_like.tools.inspecting.player import ENV_NUM, Side, playing

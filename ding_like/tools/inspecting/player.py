@@ -9,7 +9,7 @@ import numpy as np
 
 from ding_like.config.tree import ConfigTree
 from ding_like.envs import GameManager, create_env_manager, create_game_manager
-from ding_like.envs.managers.slot import EnvStep
+from ding_like.envs.core.step import EnvStep
 from ding_like.spaces import MASK, ActionSpec, ObservationLayout, has_mask, require_a_legal_action
 from ding_like.utils.streams import isolated_randomness, random_stream
 from ding_like.utils.tree import Tree, tree_leaves, tree_map

@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.wrappers import DelayObservation, FrameStackObservation
 
 from ding_like.envs import BaseEnvManagerV2, make_env
-from ding_like.envs.managers.batch_checks import same_arrays
+from ding_like.envs.core.checks import same_arrays
 from ding_like.envs.single.adapter import layers
 from ding_like.spaces import ObservationLayout
 from ding_like.tools.inspecting.findings import Finding

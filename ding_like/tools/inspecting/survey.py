@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.managers.slot import EnvStep
+from ding_like.envs.core.step import EnvStep
 from ding_like.envs.single.adapter import every_layer
 from ding_like.policy.preprocessing import Preprocessor
 from ding_like.spaces import Field

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from ding_like.agents.rainbow.config import AgentConfig, Settings
 from ding_like.config.schema import Count, Fraction
-from ding_like.envs.managers.admission import admit_to_new_run
-from ding_like.envs.managers.serial import EnvManager
+from ding_like.envs.core.admission import admit_to_new_run
 from ding_like.envs.parts import whole_episodes
+from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.adapter import as_gymnasium_env
 from ding_like.envs.single.masks import MaskInObservation, gives_mask_in_info
 from ding_like.spaces import MASK, has_mask, without_mask

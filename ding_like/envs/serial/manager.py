@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.envs.core import restore as resume
+from ding_like.envs.core.seeds import check_index, env_seeds
+from ding_like.envs.core.step import EnvStep, Episode
 from ding_like.envs.faults import LARGEST_REWARD, as_number
-from ding_like.envs.managers import resume
-from ding_like.envs.managers.runner import EnvRunner
-from ding_like.envs.managers.slot import EnvStep, Episode, Slot, check_index, env_seeds
+from ding_like.envs.serial.runner import EnvRunner
+from ding_like.envs.serial.slot import Slot
 from ding_like.envs.single.returns import CONTINUES, UNDECIDED
 from ding_like.spaces import ObservationError
 from ding_like.utils.tree import Tree, tree_map

@@ -9,9 +9,9 @@ from easydict import EasyDict
 
 from ding_like.config.schema import ManagerConfig
 from ding_like.envs.base_env import NO_VIDEO, BaseEnvTimestep
-from ding_like.envs.managers.serial import EnvManager
-from ding_like.envs.managers.slot import EnvStep
+from ding_like.envs.core.step import EnvStep
 from ding_like.envs.parts import whole_episodes
+from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.returns import UNDECIDED
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import tree_map, tree_value_class

@@ -1,4 +1,4 @@
-"""Action masks of vector and batched envs that are not the observation's `action_mask` entry."""
+"""Action masks of vector envs that are not the observation's `action_mask` entry."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.core.checks import RowFault, to_numpy
 from ding_like.envs.faults import Fault
-from ding_like.envs.managers.batch_checks import RowFault, to_numpy
-from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.masks import (
     KEYS,
     MaskSource,
@@ -18,7 +16,6 @@ from ding_like.envs.single.masks import (
     key_in,
     look_for_mask,
     mask_reader,
-    masked_space,
     mentions_mask,
     owner_of,
     read_attribute,
@@ -26,8 +23,7 @@ from ding_like.envs.single.masks import (
     source_in_space,
 )
 from ding_like.envs.vector.returns import spare_env
-from ding_like.spaces import MASK, as_gymnasium_space, choice_counts, holds_mask
-from ding_like.utils.tree import Tree
+from ding_like.spaces import MASK, choice_counts, holds_mask
 
 
 class VectorMask:
@@ -116,33 +112,3 @@ class VectorMask:
 def _row(batch: Any, index: int) -> Any:
     """A tuple has an array for each entry of the action; anything else has a row for each env."""
     return tuple(_row(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
-
-
-class MaskedBatch(BatchedEnv):
-    """Observes `{"observation": ..., "action_mask": ...}`."""
-
-    def __init__(self, env: BatchedEnv, source: MaskSource) -> None:
-        self.env, self.source = env, source
-        for name in ("action_space", "max_episode_steps", "reset_noise_size", "step_noise_size", "backend"):
-            setattr(self, name, getattr(env, name))
-        self.observation_space = masked_space(*map(as_gymnasium_space, (env.observation_space, env.action_space)))
-
-    def initial_state(self, noise: Any) -> Tree:
-        return self.env.initial_state(noise)
-
-    def transition(self, state: Tree, action: Any, noise: Any) -> tuple[Tree, Any, Any]:
-        return self.env.transition(state, action, noise)
-
-    def observe(self, state: Tree) -> Tree:
-        obs, (place, name) = self.env.observe(state), self.source
-        mask = obs[name] if place == "observation" else getattr(self.env, name)(state)
-        return {"observation": obs, MASK: tuple(part != 0 for part in mask) if type(mask) is tuple else mask != 0}
-
-
-def with_batched_mask(env: BatchedEnv) -> BatchedEnv:
-    observed, actions = as_gymnasium_space(env.observation_space), as_gymnasium_space(env.action_space)
-    if holds_mask(observed) or not choice_counts(actions):
-        return env
-    method = source_in_layers(every_layer(env), arguments=("state",))
-    source = method if method and callable(getattr(env, method.name)) else source_in_space(observed, actions)
-    return env if source is None else MaskedBatch(env, source)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ding_like.envs.core.action_log import ACTION_LOG_BYTES
 from ding_like.envs.faults import Lost, as_number, explain
-from ding_like.envs.managers.slot import ACTION_LOG_BYTES, Slot
+from ding_like.envs.serial.slot import Slot
 from ding_like.envs.single.env_state import LOST_CURE, same_layers
 from ding_like.spaces import holds_mask, space_from_dict, space_to_dict
 from ding_like.utils.errors import CheckpointError
@@ -14,7 +15,7 @@ from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import tree_leaves, tree_map
 
 if TYPE_CHECKING:
-    from ding_like.envs.managers.serial import EnvManager
+    from ding_like.envs.serial.manager import EnvManager
 
 _SPACES = ("observation_space", "action_space")
 

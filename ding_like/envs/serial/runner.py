@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 import gymnasium
 
 from ding_like.config.schema import ManagerConfig
+from ding_like.envs.core.action_log import ActionLog
+from ding_like.envs.core.settings import read_settings
+from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import Fault, Hung, explain, not_running, raise_fault
-from ding_like.envs.managers.settings import read_settings
-from ding_like.envs.managers.slot import ActionLog, Slot
-from ding_like.envs.managers.watchdog import Watchdog
+from ding_like.envs.serial.slot import Slot
 from ding_like.envs.single.description import Described, Portrait
 from ding_like.envs.single.hazards import warn_of_hazard
 from ding_like.envs.single.host import Description, LocalHost

@@ -12,13 +12,14 @@ from typing import Any, NoReturn
 import gymnasium
 import numpy as np
 
+from ding_like.envs.core.checks import RowFault
+from ding_like.envs.core.restore import check_fit, saved_spaces
+from ding_like.envs.core.seeds import check_index, env_seeds
+from ding_like.envs.core.settings import read_settings
+from ding_like.envs.core.step import EnvStep, Episode
 from ding_like.envs.faults import Hung, explain, not_running, raise_fault
-from ding_like.envs.managers.batch_checks import RowFault
-from ding_like.envs.managers.resume import check_fit, saved_spaces
-from ding_like.envs.managers.runner import make_watchdog
-from ding_like.envs.managers.serial import ResetParam
-from ding_like.envs.managers.settings import read_settings
-from ding_like.envs.managers.slot import EnvStep, Episode, check_index, env_seeds
+from ding_like.envs.serial.manager import ResetParam
+from ding_like.envs.serial.runner import make_watchdog
 from ding_like.envs.single.description import Described, Portrait, describe_env
 from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError

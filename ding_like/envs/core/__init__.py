@@ -1,0 +1,1 @@
+"""`VecEnv`, and what all its subclasses share: seeds, checks, timeouts and restoring."""

@@ -1,1 +1,0 @@
-"""Stepping many envs together, as columns."""

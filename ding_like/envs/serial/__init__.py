@@ -1,0 +1,1 @@
+"""Plain envs, stepped one after another in this process."""
