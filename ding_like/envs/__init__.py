@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from ding_like.envs.base_env import BaseEnv, BaseEnvTimestep
     from ding_like.envs.batched.manager import BatchedEnvManager
     from ding_like.envs.batched_env import BatchedEnv
+    from ding_like.envs.core.step import EnvStep, Episode
+    from ding_like.envs.core.vec_env import VecEnv
     from ding_like.envs.factory import create_env_manager, make_env
     from ding_like.envs.games.factory import create_game_manager
     from ding_like.envs.games.manager import GameManager
@@ -30,9 +32,12 @@ __all__ = [
     "BatchedEnvManager",
     "BattleEnvManager",
     "DingEnvWrapper",
+    "EnvStep",
+    "Episode",
     "EvalEpisodeReturnWrapper",
     "GameManager",
     "SubprocessEnvManagerV2",
+    "VecEnv",
     "VectorEnvManager",
     "as_env_manager",
     "create_env_manager",

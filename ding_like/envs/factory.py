@@ -14,8 +14,8 @@ from ding_like.config.env_section import class_defaults
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.config.tree import ConfigTree, copy_tree
 from ding_like.envs.base_env import BaseEnv
+from ding_like.envs.core.array_manager import ArrayManager
 from ding_like.envs.core.settings import check_role, read_settings
-from ding_like.envs.core.vec_env import ArrayManager
 from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
 from ding_like.envs.serial.ding_api import BaseEnvManagerV2
 from ding_like.envs.single.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box

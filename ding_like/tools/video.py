@@ -13,7 +13,7 @@ import numpy as np
 
 from ding_like.envs import create_env_manager, make_env
 from ding_like.envs.core.settings import read_settings
-from ding_like.envs.core.vec_env import ArrayManager
+from ding_like.envs.core.array_manager import ArrayManager
 from ding_like.envs.single.adapter import every_layer
 from ding_like.tools.video_file import VideoFile
 from ding_like.utils.errors import ConfigError, EnvError

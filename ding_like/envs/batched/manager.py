@@ -10,9 +10,9 @@ from torch import Tensor
 from ding_like.envs.batched.masks import with_batched_mask
 from ding_like.envs.batched.step import BatchedStep, Carry, Lost, Outcome
 from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.core.array_manager import ArrayManager
 from ding_like.envs.core.checks import RowFault, checked_observations, checked_rewards, same_arrays, to_numpy
 from ding_like.envs.core.step import EnvStep, Episode
-from ding_like.envs.core.vec_env import ArrayManager
 from ding_like.envs.faults import Fault, explain
 from ding_like.spaces import Field, ObservationError, as_gymnasium_space
 from ding_like.utils.errors import ConfigError

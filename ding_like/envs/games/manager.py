@@ -14,12 +14,12 @@ import numpy as np
 from ding_like.envs.core.seeds import env_seeds, episode_seed
 from ding_like.envs.core.settings import read_settings
 from ding_like.envs.core.step import EnvStep
+from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import LARGEST_REWARD, Fault, Hung, as_number, explain, not_running, raise_fault
 from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
 from ding_like.envs.serial.runner import make_watchdog
 from ding_like.envs.single.adapter import every_layer
-from ding_like.envs.single.description import Described
 from ding_like.envs.single.env_state import LOST_CURE, Keeper, only_own_state
 from ding_like.spaces import LiteralBox, ObservationError, action_spec
 from ding_like.utils.errors import CheckpointError, ConfigError
@@ -72,7 +72,7 @@ def close_games(games: Sequence[Any], watch: Watchdog) -> None:
     watch.stop()
 
 
-class GameManager(Described):
+class GameManager(VecEnv):
     """N PettingZoo games that step together, in this process, and begin anew as soon as they end.
 
     Observations and actions are dicts by seat name, of trees [N, ...]; rewards, flags and `to_move` are [N, seats].

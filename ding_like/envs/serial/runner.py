@@ -12,10 +12,11 @@ import gymnasium
 from ding_like.config.schema import ManagerConfig
 from ding_like.envs.core.action_log import ActionLog
 from ding_like.envs.core.settings import read_settings
+from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import Fault, Hung, explain, not_running, raise_fault
 from ding_like.envs.serial.slot import Slot
-from ding_like.envs.single.description import Described, Portrait
+from ding_like.envs.single.description import Portrait
 from ding_like.envs.single.hazards import warn_of_hazard
 from ding_like.envs.single.host import Description, LocalHost
 from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec
@@ -30,7 +31,7 @@ def make_watchdog(settings: ManagerConfig) -> Watchdog:
     return Watchdog({**slow, "step": settings.step_timeout, "close": CLOSE_SECONDS})
 
 
-class EnvRunner(Described):
+class EnvRunner(VecEnv):
     """Owns one env for each factory, in this process. A subclass may put them elsewhere."""
 
     def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, Any] | None = None) -> None:

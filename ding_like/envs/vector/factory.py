@@ -13,9 +13,9 @@ from ding_like import envs
 from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import copy_tree
 from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.core.array_manager import ArrayManager
 from ding_like.envs.core.seeds import episode_seed
 from ding_like.envs.core.settings import read_settings
-from ding_like.envs.core.vec_env import ArrayManager
 from ding_like.envs.faults import raise_fault
 from ding_like.envs.gymnasium_ids import check_kwargs, make_vector_from_spec
 from ding_like.utils.errors import ConfigError, did_you_mean

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from ding_like.envs.core.array_manager import ArrayManager
 from ding_like.envs.core.checks import same_arrays
 from ding_like.envs.core.restore import refuse_new_hazards
 from ding_like.envs.core.seeds import episode_seed
 from ding_like.envs.core.step import EnvStep, Episode
-from ding_like.envs.core.vec_env import ArrayManager
 from ding_like.envs.faults import explain
 from ding_like.envs.parts import whole_episodes
 from ding_like.envs.single.env_state import LOST_CURE, same_layers
