@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import ding_like
-from ding_like.entry.cli import main
-from tests.entry.support import rows_of, succeed
+from ding_like.agents.offline import LeaEnv
+from tests.entry.support import result_of, rows_of, succeed
+from tests.paths import FIXTURES
 
-RUNS = sorted((Path(__file__).parent / "fixtures").glob("run_v*"))
+RUNS = sorted(FIXTURES.glob("run_v*"))
 
 
 def test_each_algorithm_has_a_stored_run():
-    assert {run.name for run in RUNS} >= {"run_v1_dqn", "run_v1_ppo", "run_v1_sac", "run_v2_images", "run_v2_r2d2"}
+    assert {run.name for run in RUNS} >= {"run_v2_dqn", "run_v2_ppo", "run_v2_sac", "run_v2_images", "run_v2_r2d2"}
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
@@ -31,8 +31,7 @@ def test_a_stored_checkpoint_acts_as_it_did(run):
 def test_a_stored_snapshot_goes_on_as_it_did(run):
     expected = json.loads((run / "expected.json").read_text())
     shutil.copytree(run, "run")
-    done = CliRunner().invoke(main, ["resume", "run", f"max_env_step={expected['resume_to']}"])
-    assert done.exit_code == 0, done.output
+    succeed("resume", "run", f"max_env_step={expected['resume_to']}")
     weights = ding_like.load_policy("run/ckpt/final.pth.tar").policy.model.state_dict()
     for name, values in expected["weights_after_resume"].items():
         np.testing.assert_allclose(weights[name], values, atol=1e-5, err_msg=name)
@@ -41,8 +40,46 @@ def test_a_stored_snapshot_goes_on_as_it_did(run):
 @pytest.mark.parametrize(("name", "extra"), [("league_v2", "pettingzoo"), ("language_v2", "peft")])
 def test_a_stored_run_of_another_kind_goes_on_as_it_did(name, extra):
     pytest.importorskip(extra)
-    shutil.copytree(Path(__file__).parent / "fixtures" / name, ".", dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / name, ".", dirs_exist_ok=True)
     expected, config = json.loads(Path("expected.json").read_text()), Path("run/config.yaml")
     config.write_text(config.read_text().replace("HERE", str(Path.cwd())))
     succeed("resume", "run", f"max_env_step={expected['resume_to']}")
     assert rows_of("run", expected["kind"])[-1] == pytest.approx(expected["row"], abs=1e-4)
+
+
+def test_a_stored_learned_env_steps_as_it_did():
+    expected = json.loads((FIXTURES / "learned_env_v1/expected.json").read_text())
+    env = LeaEnv(expected["config"] | {"ckpt_path": FIXTURES / "learned_env_v1/env.pth"})
+    env.load()
+    env.reset(seed=0, options={"init_s": np.float32(expected["states"])})
+    states, rewards, *_ = env.step(np.float32(expected["actions"]))
+    np.testing.assert_allclose(states, expected["next_states"], atol=1e-5)
+    np.testing.assert_allclose(rewards, expected["rewards"], atol=1e-5)
+    np.testing.assert_allclose([env.action_space.low, env.action_space.high], expected["bounds"])
+
+
+@pytest.mark.slow
+def test_a_new_export_can_replace_a_stored_one(monkeypatch):
+    """Nothing here reads an export, but a user's program does: its ports, metadata and actions must stay."""
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    succeed("export", FIXTURES / "run_v2_sac/ckpt/final.pth.tar", "--out", "policy.onnx")
+    old, new = map(onnxruntime.InferenceSession, (FIXTURES / "export_v1/policy.onnx", "policy.onnx"))
+
+    def ports(session):
+        return [(port.name, port.type, port.shape[1:]) for port in (*session.get_inputs(), *session.get_outputs())]
+
+    assert ports(new) == ports(old)
+    assert new.get_modelmeta().custom_metadata_map.items() >= old.get_modelmeta().custom_metadata_map.items()
+    inputs = {"obs": np.random.default_rng(0).normal(size=(16, 3)).astype(np.float32)}
+    np.testing.assert_allclose(new.run(None, inputs), old.run(None, inputs), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_stored_group_of_seeds_starts_the_one_that_had_not_had_its_turn():
+    shutil.copytree(FIXTURES / "seeds_v1", "seeds")
+    succeed("resume", "seeds")
+    assert result_of("seeds/seed3") == result_of(FIXTURES / "seeds_v1/seed3")
+    # What 0.1.0 logged for seed 5.
+    assert [row["episode_return_mean"] for row in rows_of("seeds/seed5", "eval")] == [10, 9]
+    assert rows_of("seeds/seed5", "train")[0]["value_loss"] == pytest.approx(5.1991248, abs=1e-4)

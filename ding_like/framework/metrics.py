@@ -155,7 +155,7 @@ class MetricsLog:
         _cut_rows(self.folder / _ROWS, sizes.get(_ROWS, 0), state["seconds"])
         if (self.folder / _ROWS).exists():  # Now, as only an open log can be put back.
             self._open[_ROWS] = (self.folder / _ROWS).open("a+b")
-        for path in self._event_files(state.get("stamp")):  # Snapshots of versions 1 and 2 have none.
+        for path in self._event_files(state.get("stamp")):  # A snapshot of version 2 has none.
             if path.name not in sizes:
                 path.unlink()
             elif path.stat().st_size > sizes[path.name]:

@@ -22,7 +22,7 @@ from ding_like.utils.state import has_state_dict
 from ding_like.utils.storage import NewerFormatError, load_file, save_file
 from ding_like.utils.streams import global_random_state, set_global_random_state
 
-FORMAT_VERSION = 3  # Version 2 lacks `twins` and `ending`, and version 1 holds every image of a buffer in full.
+FORMAT_VERSION = 3  # Version 2 lacks `twins` and `ending`.
 _OPTIONAL = ".carryover"
 """State by this name may come and go between a snapshot and its resume, as an evaluator may."""
 

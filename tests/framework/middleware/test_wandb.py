@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import struct
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from ding_like.framework import OfflineRLContext, ding_init, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.middleware import wandb_rows
 from tests.entry.support import TINY, invoke, refused, result_of, rows_of, succeed, write_config
+from tests.paths import FIXTURES
 
 ENTRY = {"use": "ding_like.framework.middleware:wandb_logger", "args": {"project": "trial"}}
 
@@ -62,6 +64,14 @@ def history():
         (kind,) = {key.partition("/")[0] for key in values if "/" in key}
         sent.append((record.step.num, {"kind": kind} | {key.removeprefix(f"{kind}/"): values[key] for key in values}))
     return sent
+
+
+def test_a_stored_record_names_the_run_and_the_rows_that_it_has():
+    shutil.copytree(FIXTURES / "run_v2_ppo", "run")
+    shutil.copy(FIXTURES / "wandb_v1.json", "run/wandb.json")  # It says that three rows were sent.
+    succeed("resume", "run", "max_env_step=64", f"middleware={json.dumps([ENTRY])}")
+    assert [run.run_id for run in records("run")] == ["d27e83093808"]
+    assert history() == list(enumerate(rows_of("run")))[3:] != []
 
 
 def test_a_resumed_run_sends_every_row_once_to_the_same_run():
