@@ -7,7 +7,7 @@ import numpy as np
 
 from ding_like.policy import Policy
 from ding_like.policy.memory import Memory
-from ding_like.rollout.loop import roll_out, spans
+from ding_like.rollout.loop import roll_out
 from ding_like.utils.batch import Batch
 
 
@@ -19,7 +19,7 @@ def demonstrate(policy: Policy, env: Any, count: int) -> Batch:
     if policy.state_size:
         act = Memory(policy.state_size, range(env.env_num)).following(env, act)
     steps, rest = divmod(count, env.env_num)
-    pieces = [roll_out(env, act, span, ("action",), policy.reset).batch for span in spans(steps)]
+    pieces = [roll_out(env, act, steps, ("action",), policy.reset).batch] if steps else []
     if rest:
         pieces.append(roll_out(env, act, 1, ("action",), policy.reset).batch[np.arange(rest)])
     return Batch.concatenate(pieces)

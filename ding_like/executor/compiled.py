@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ding_like.executor.c import toolchain
+from ding_like.executor.c import extension, toolchain
 from ding_like.executor.c.lowering import lower
 from ding_like.executor.c.program import Bound, Program
 from ding_like.executor.c.scan import NativeScan, Plan, run_turns
@@ -103,7 +103,7 @@ class CompiledExecutor(TracingExecutor):
         self.built_with = state["built_with"]
 
 
-class CompiledStep:
+class CompiledStep(Step):
     """Inputs and results pass through fixed arrays: copying one costs a fraction of making a tensor."""
 
     def __init__(self, program: Program, traced: Trace) -> None:
@@ -115,10 +115,15 @@ class CompiledStep:
         self._copy: Any = Tensor.clone if traced.on_device else np.ndarray.copy
 
     def __call__(self, leaves: list[Any]) -> dict[str, Any]:
-        for buffer, leaf in zip(self.inputs, leaves, strict=True):
-            buffer[...] = leaf
+        extension.assign(self.inputs, leaves)
         self.run()
         return self.traced.outputs_from(list(map(self._copy, self.results)))
+
+    def lend(self, leaves: list[Any]) -> dict[str, Any]:
+        extension.assign(self.inputs, leaves)
+        if self.run.run():
+            self.run.raise_failure()
+        return self.traced.outputs_from(self.results)
 
     @functools.cached_property
     def loop(self) -> NativeScan:

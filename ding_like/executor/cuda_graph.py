@@ -132,7 +132,7 @@ class _Capture:
         return [returned.numpy().copy() for returned in self._returned]
 
 
-class _CapturedStep:
+class _CapturedStep(Step):
     def __init__(self, cuda: Cuda, graph: Work, traced: Trace, call: Call, owner: Any) -> None:
         state = [tensor.detach() for tensor in traced.state]
         self._traced, self._work = traced, functools.partial(graph, *state)

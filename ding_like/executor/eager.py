@@ -42,6 +42,8 @@ class Phase(NamedTuple):
     constants: dict[str, Any]
 
 
+Held = Callable[[tuple[Tree, ...], bool], dict[str, Any]]
+"""Takes the inputs, and whether the outputs may be lent: then the next call may overwrite them."""
 Schedules = Sequence[tuple[Tensor, Sequence[float]]]
 """Scalar tensors, each with the value that it is given before each step of a loop."""
 
@@ -91,9 +93,9 @@ class Executor:
         tensors = [tree_map(as_tensor, tree) if isinstance(tree, dict) else as_tensor(tree) for tree in inputs]
         return tree_map(returned, _call(owner, method, tensors, constants, training))
 
-    def hold(self, owner: Any, method: str) -> Callable[[tuple[Tree, ...]], dict[str, Any]]:
-        """Return `run` for acting again and again, on inputs that keep their shapes and dtypes."""
-        return lambda inputs: self.run(owner, method, inputs, {}, False)
+    def hold(self, owner: Any, method: str, constants: dict[str, Any], training: bool) -> Held:
+        """Return `run` for many calls whose inputs keep their shapes and dtypes."""
+        return lambda inputs, _lends: self.run(owner, method, inputs, constants, training)
 
     def scan(
         self,

@@ -38,15 +38,15 @@ class Entry:
         """One for each of those digests. After a resume they are traced again as they come up."""
         self._latest: _Variant | None = None
         self._holds = _NEVER
-        self._step: Step = self._eagerly
+        self._step = Step()
         self._may_have_missed_a_trace = bool(allowance.digests)
 
-    def __call__(self, leaves: list[Any]) -> dict[str, Any]:
+    def __call__(self, leaves: list[Any], lends: bool = False) -> dict[str, Any]:
         if self.executor.switches_modes:
             set_mode(self.owner, self._call.training)
         if self._holds():
             self.allowance.calls += 1
-            return self._step(leaves)
+            return self._step.lend(leaves) if lends else self._step(leaves)
         return (self.ready(leaves) or self._eagerly)(leaves)
 
     def ready(self, leaves: list[Any], calls: int = 1) -> Step | None:

@@ -3,12 +3,11 @@
 import dataclasses
 import logging
 import sys
-from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
 from ding_like.executor.allowance import Allowance
-from ding_like.executor.eager import Call, Executor, leaves_of
+from ding_like.executor.eager import Call, Executor, Held, leaves_of
 from ding_like.executor.entry import Entry
 from ding_like.executor.tracing import Step, Trace, trace
 from ding_like.utils.tree import Tree
@@ -54,15 +53,15 @@ class TracingExecutor(Executor):
         entry, leaves = self.entry(owner, method, inputs, constants, training)
         return entry(leaves)
 
-    def hold(self, owner: Any, method: str) -> Callable[[tuple[Tree, ...]], dict[str, Any]]:
-        entry: Any = None
+    def hold(self, owner: Any, method: str, constants: dict[str, Any], training: bool) -> Held:
+        entry: Entry
         known: object = None
 
-        def run(inputs: tuple[Tree, ...]) -> dict[str, Any]:
+        def run(inputs: tuple[Tree, ...], lends: bool) -> dict[str, Any]:
             nonlocal entry, known
             if known is not self._entries:  # The first call, or the first since `forget`.
-                entry, known = self.entry(owner, method, inputs, {}, False)[0], self._entries
-            return entry(leaves_of(inputs))
+                entry, known = self.entry(owner, method, inputs, constants, training)[0], self._entries
+            return entry(leaves_of(inputs), lends)
 
         return run
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,13 +23,21 @@ from ding_like.executor.trial import Trial
 from ding_like.utils.streams import global_random_state, isolated_randomness
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
-Step = Callable[[list[Any]], dict[str, Any]]
-"""Takes the leaves of the inputs, updates its owner's tensors in place, and returns the outputs."""
-
 _READS_ON_HOST = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"})
 _READS_ON_HOST |= {"__dlpack__", "__complex__"}
 _MAKE_TENSORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 _LARGEST_SETTING = 64
+
+
+class Step:
+    """A trace, ready to run. It takes the leaves of the inputs, and updates its owner's tensors in place."""
+
+    def __call__(self, leaves: list[Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def lend(self, leaves: list[Any]) -> dict[str, Any]:
+        """The same, but the next call may overwrite the outputs."""
+        return self(leaves)
 
 
 @dataclass

@@ -59,7 +59,7 @@ class Explorer:
         self._held: _HeldStep | None = None
 
     def begin(self, steps: int, kwargs: Mapping[str, Any]) -> Act:
-        """Return `explore` for exactly `steps` calls."""
+        """Return `explore` for exactly `steps` calls. Only the last call's outputs are the caller's to keep."""
         policy = self._policy
         if self._made_for != (parts := (policy.executor, policy.explore, policy.act_inputs)):
             is_ours = is_plain(policy, "explore") and has_stock_noise(policy) and not policy.acts_eagerly
@@ -70,6 +70,7 @@ class Explorer:
             held.inputs = iter([_act_inputs(policy, self._rows, kwargs)])
         else:
             held.inputs = zip(*act_inputs_ahead(policy, steps, self._rows, **kwargs), strict=True)
+        held.calls_left = steps
         return held.act
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,15 +99,17 @@ class _HeldStep:
     """What a plain `explore` or `exploit` does, for batches of one size. `inputs` yields each call's `act_inputs`."""
 
     def __init__(self, policy: Policy, executor: Executor, method: str) -> None:
-        self._run, self._explores = executor.hold(policy, method), method == "act"
+        self._run, self._explores = executor.hold(policy, method, {}, False), method == "act"
         self._counts = policy.actions.counts if policy.masked else None
         self.inputs: Iterator[tuple[np.ndarray, ...]] = itertools.repeat(())
+        self.calls_left = 0
 
     def act(self, obs: Tree, state: np.ndarray | None = None) -> dict[str, Any]:
         if self._counts:
             require_a_legal_action(obs[MASK], self._counts)
         inputs, start = (obs, *next(self.inputs)), clock()
-        output = self._run(inputs if state is None else (*inputs, state))
+        self.calls_left -= 1
+        output = self._run(inputs if state is None else (*inputs, state), self.calls_left > 0)
         SECONDS["acting"] += clock() - start
         if state is not None and self._explores:
             output["prev_state"] = state

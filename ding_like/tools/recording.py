@@ -11,10 +11,9 @@ from ding_like.data import datasets
 from ding_like.data.datasets.writers import check_target
 from ding_like.framework.middleware.offline import collected_dataset, require_savable
 from ding_like.paths import anchored
-from ding_like.rollout.loop import roll_out, spans
+from ding_like.rollout.loop import roll_out
 from ding_like.spaces import MASK, action_spec, true_bounds
 from ding_like.tools.scoring import open_player
-from ding_like.utils.batch import Batch
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
 from ding_like.utils.tree import Tree
 
@@ -38,7 +37,7 @@ def record(
             return {"action": actions.sample(rng, 1)}
 
         env.launch()
-        rows = Batch.concatenate([roll_out(env, act, span, ("action",)).batch for span in spans(steps)])
+        rows = roll_out(env, act, steps, ("action",)).batch
         dataset = collected_dataset(rows, env.observation_space, env.action_space)
     algorithm = str(player.policy.settings.type)
     datasets.write_minari(dataset, out, _env_spec(player.env_cfg), force=force, algorithm_name=algorithm)

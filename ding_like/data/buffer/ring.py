@@ -1,8 +1,7 @@
 """The storage under every sampler: rows in a ring of columns, with ids and links."""
 
 import math
-from collections.abc import Iterable
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -19,11 +18,11 @@ from ding_like.data.buffer.columns import (
 from ding_like.data.buffer.images import SETTLED_ROWS, frames_when_full, images_in, save_images, view_images
 from ding_like.data.buffer.links import FEW_ROWS, LINKED_BY, Links
 from ding_like.data.buffer.memory import reserve, warn_if_too_large
+from ding_like.executor.c import extension
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
 _BOOKKEEPING_BYTES = 10  # A link, a flag and a priority, for the estimate of a full buffer's size.
 _MOST_UNLINKED = 4096
-_FORM = attrgetter("dtype", "shape")
 
 
 class Ring:
@@ -40,7 +39,6 @@ class Ring:
         self._unlinked = 0
         self._rows_at_once = size
         self._weigh_at: float = math.inf  # The number of rows at which to see whether a full ring fits the machine.
-        self._flat_layout: list[Any] = []
 
     def __len__(self) -> int:
         return self.filled - self.holes
@@ -83,20 +81,22 @@ class Ring:
             columns = empty_like(rows)
             pair_up(columns, rows, count)
             self._allocate(columns)
-        pairs, size = self._pair_up(rows, count), self.size
+        size = self.size
         if count > self._rows_at_once:
+            pair_up(self.columns, rows, count)
             return self._append_in_parts(rows, count)
         if self._unlinked and self._unlinked + count > min(size, _MOST_UNLINKED):
             self.link()  # Before these rows can be overwritten.
         start = self.pushed % size
         if start + count <= size:
             spans = [span := slice(start, start + count)]
-            for column, new in pairs:
-                column[span] = new
+            if not extension.put_rows(self.columns, rows, start, 1, count):
+                for column, new in pair_up(self.columns, rows, count):
+                    column[span] = new
         else:
             room = size - start
             spans = [slice(start, size), slice(0, count - room)]
-            for column, new in pairs:
+            for column, new in pair_up(self.columns, rows, count):
                 column[spans[0]], column[spans[1]] = new[:room], new[room:]
         if self.holes:
             for span in spans:
@@ -128,20 +128,6 @@ class Ring:
         """Warn, once, of a ring that will not fit. What images take shows only as they arrive."""
         warned = warn_if_too_large(self.size, self._column_bytes() // self.size + _BOOKKEEPING_BYTES)
         self._weigh_at = math.inf if warned or not images_in(self.columns) else max(2 * self.filled, SETTLED_ROWS)
-
-    def _pair_up(self, rows: dict[str, Tree], count: int) -> Iterable[tuple[Any, np.ndarray]]:
-        """Check rows against the columns. Flat rows laid out like the last ones need only one comparison."""
-        try:
-            layout = [*rows, *map(_FORM, rows.values())]
-        except AttributeError:
-            return pair_up(self.columns, rows, count)
-        if layout == self._flat_layout:
-            return zip(self.columns.values(), rows.values())  # noqa: B905 (their keys are equal)
-        pairs = pair_up(self.columns, rows, count)
-        # Under another type, it depends on the values whether they fit.
-        if list(rows) == list(self.columns) and all(column.dtype == new.dtype for column, new in pairs):
-            self._flat_layout = layout
-        return pairs
 
     def replace(self, slot: int, row: dict[str, Tree]) -> None:
         """Overwrite one row, and cut the links that its new values contradict."""

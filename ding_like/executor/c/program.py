@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.executor.c import products, toolchain
+from ding_like.executor.c import extension, products, toolchain
 from ding_like.executor.c.emit import Address, NativeCall, emit
 from ding_like.executor.c.fusion import fuse
 from ding_like.executor.c.gating import gate_products
@@ -20,12 +20,14 @@ from ding_like.executor.c.memory import plan
 from ding_like.executor.c.simplify import simplify
 from ding_like.executor.recorder import NotCompilableError
 
-DRIVER = products.PRELUDE + Path(__file__).with_name("driver.c").read_text(encoding="utf-8")
+DRIVER = products.PRELUDE + Path(__file__).with_name("driver.c").read_text(encoding="utf-8") + extension.SOURCE
 _CALLBACK = ctypes.CFUNCTYPE(None)
 
 
 def driver() -> ctypes.CDLL:
-    return toolchain.load(DRIVER)
+    library = toolchain.load(DRIVER)
+    extension.install(library)
+    return library
 
 
 class Program:

@@ -13,13 +13,14 @@ import sys
 import sysconfig
 import types
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ding_like.executor.c import extension
 from ding_like.executor.guard import checks
 from ding_like.executor.guard.checks import MISSING, Check
 
@@ -31,7 +32,7 @@ _TYPE, _DICT_VERSION = 1, 3
 _STORAGE, _AUTOGRAD, _END_OF_TENSOR, _DATA, _END_OF_AUTOGRAD, _MOST_INLINE_AXES = 2, 3, 22, 2, 20, 5
 
 _MEMORY: Any = ctypes.c_uint64 * (2**54 if _IS_USUAL else 0)
-_read: Any = np.frombuffer(_MEMORY.from_address(8), np.uint64).__getitem__
+_read: Callable[[int | slice | np.ndarray], np.ndarray] = np.frombuffer(_MEMORY.from_address(8), np.uint64).__getitem__
 """Indexes all memory by word. Only words that are known to be in use may be read."""
 
 
@@ -49,6 +50,8 @@ class Words(NamedTuple):
 
 
 class Snapshot:
+    """`is_untouched()` says whether all the words are as they were."""
+
     def __init__(self, watched: Sequence[Words]) -> None:
         self._watched = watched
         self._dicts = list({id(each): each for words in watched for each in words.dicts}.values())
@@ -56,30 +59,34 @@ class Snapshot:
         self._inner = np.array([*versions, *sorted({word for words in watched for word in words.inner})], np.intp)
         self._outer = np.array(sorted({word for words in watched for word in words.outer}), np.intp)
         self._outermost = np.array(sorted({word for words in watched for word in words.outermost}), np.intp)
-        self._inner_seen, self._outer_seen = self._read_inner().tobytes(), _read(self._outer).tobytes()
-        self._outermost_seen = _read(self._outermost).tobytes()
+        parts = self._read_inner(), _read(self._outer), _read(self._outermost)
+        seen = np.concatenate(parts)
+        self._inner_seen, self._rest_seen = seen[: len(parts[0])], [part.tobytes() for part in parts[1:]]
+        self.is_untouched: Callable[[], bool] = self._is_untouched
+        if extension.words_match and _DICTS_HAVE_VERSIONS:
+            indices = np.concatenate((self._inner, self._outer, self._outermost))
+            self.is_untouched = functools.partial(extension.words_match, indices, seen)
 
-    def is_untouched(self) -> bool:
-        inner = _read(self._inner) if _DICTS_HAVE_VERSIONS else self._read_inner()
-        return bool(inner.tobytes() == self._inner_seen) and self._rest_is_untouched()
+    def _is_untouched(self) -> bool:
+        return self._read_inner().tobytes() == self._inner_seen.tobytes() and self._rest_is_untouched()
 
     def _rest_is_untouched(self) -> bool:
-        same: bool = _read(self._outer).tobytes() == self._outer_seen
-        return same and _read(self._outermost).tobytes() == self._outermost_seen
+        outer, outermost = self._rest_seen
+        return bool(_read(self._outer).tobytes() == outer and _read(self._outermost).tobytes() == outermost)
 
     def dicts_written(self) -> list[int] | None:
         """Return the ids of those, whose versions `accept` then takes as seen. None says that more has changed."""
         self._latest = self._read_inner()
-        changed = np.flatnonzero(self._latest != np.frombuffer(self._inner_seen, np.uint64)).tolist()
+        changed = np.flatnonzero(self._latest != self._inner_seen).tolist()
         if max(changed, default=0) >= len(self._dicts) or not self._rest_is_untouched():
             return None
         written = [self._dicts[index] for index in changed]
         return list(map(id, written)) if all(map(_shows_writes, written)) else None
 
     def accept(self) -> None:
-        self._inner_seen = self._latest.tobytes()
+        self._inner_seen[:] = self._latest
 
-    def _read_inner(self) -> Any:
+    def _read_inner(self) -> np.ndarray:
         if _DICTS_HAVE_VERSIONS:
             return _read(self._inner)
         versions = np.fromiter(map(checks.NATIVE_GUARDS.dict_version, self._dicts), np.uint64, len(self._dicts))

@@ -193,11 +193,15 @@ def test_wrong_arguments_are_refused_when_built(make, error, message):
         make(cfg, policy_for(cfg))
 
 
-def test_a_policy_that_reuses_its_action_array_is_refused():
+def test_a_policy_may_fill_the_same_array_at_each_step():
     env, actions = counters({}), {"action": np.zeros(1, np.int64)}
     env.launch()
-    with pytest.raises(PipelineError, match="same array twice"):
-        roll_out(env, lambda obs: actions, 3, ["action"])
+
+    def act(obs):
+        actions["action"] ^= 1
+        return actions
+
+    assert roll_out(env, act, 3, ["action"]).batch.arrays["action"].tolist() == [1, 0, 1]
     env.close()
 
 

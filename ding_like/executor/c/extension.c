@@ -1,0 +1,119 @@
+/* Functions for Python that do the small copies and comparisons around each step. It follows prelude.h.
+ *
+ * No header is needed: extension.py hands over the few functions of Python's stable ABI that are used here, and the
+ * two structures are the beginnings of NumPy 2's public ones.
+ */
+
+typedef struct {
+  i64 references;
+  const void *type;
+} Object;
+
+typedef struct {
+  Object head;
+  const void *scalar_type;
+  char kind, code, byte_order, unused;
+  int number;
+  i64 flags, item_bytes;
+} Dtype;
+
+typedef struct {
+  Object head;
+  char *data;
+  int ndim;
+  const i64 *shape, *strides;
+  const Object *base;
+  const Dtype *dtype;
+  int flags;
+} Array;
+
+enum { CONTIGUOUS = 1, WRITEABLE = 0x400 };
+
+/* In the order of `_API` and `_OBJECTS` in extension.py. */
+EXPORT struct {
+  i64 (*size)(Object *);
+  Object *(*tuple_item)(Object *, i64), *(*list_item)(Object *, i64), *(*dict_item)(Object *, Object *);
+  int (*dict_next)(Object *, i64 *, Object **, Object **);
+  int (*set_item)(Object *, Object *, Object *), (*set_attribute)(Object *, Object *, Object *);
+  Object *(*call)(Object *, ...), *(*tuple_of)(i64, ...), *(*integer)(i64), *(*boolean)(long);
+  i64 (*as_integer)(Object *);
+  f64 (*as_float)(Object *);
+  void (*release)(Object *);
+  Object *array, *tuple, *dict, *float_, *float64, *false_, *numpy_false, *ellipsis, *call_name, *step_name;
+} py = {0};
+
+/* Returns the object as an array if it is a dense one of numbers, and else NULL. */
+static Array *dense(Object *object) {
+  Array *array = (Array *)object;
+  if (object->type != py.array || !(array->flags & CONTIGUOUS)) return 0;
+  const char kind = array->dtype->kind;
+  return kind == 'f' || kind == 'i' || kind == 'b' || kind == 'u' ? array : 0;
+}
+
+/* Returns the bytes of one item of `a` after `skip_a` axes, or -1 unless `b` has such items after `skip_b`. */
+static i64 common_bytes(const Array *a, int skip_a, const Array *b, int skip_b) {
+  if (!a || !b || a->dtype != b->dtype || a->ndim < skip_a || a->ndim - skip_a != b->ndim - skip_b) return -1;
+  i64 bytes = a->dtype->item_bytes;
+  for (int axis = skip_a; axis < a->ndim; bytes *= a->shape[axis++])
+    if (a->shape[axis] != b->shape[axis - skip_a + skip_b]) return -1;
+  return bytes;
+}
+
+/* assign(arrays, values): `array[...] = value` for each pair of two lists of one length. */
+EXPORT Object *assign(Object *self, Object *const *a, i64 count) {
+  for (i64 i = 0, pairs = py.size(a[0]); i < pairs; i++) {
+    Object *array = py.list_item(a[0], i), *value = py.list_item(a[1], i);
+    if (!value) return 0;
+    const i64 bytes = common_bytes(dense(array), 0, dense(value), 0);
+    if (bytes >= 0) __builtin_memmove(((Array *)array)->data, ((Array *)value)->data, bytes);
+    else if (py.set_item(array, py.ellipsis, value)) return 0;
+  }
+  return py.boolean(1);
+}
+
+typedef struct {
+  i64 start, stride, count;
+  int writes; /* If not, the rows are only checked. */
+} Places;
+
+static int put(Object *column, Object *rows, const Places *p) {
+  if (column->type != rows->type) return 0;
+  if (column->type == py.tuple || column->type == py.dict) {
+    const i64 size = py.size(column);
+    Object *key, *branch, *new_rows;
+    if (size != py.size(rows)) return 0;
+    if (column->type == py.dict) {
+      for (i64 place = 0; py.dict_next(column, &place, &key, &branch);)
+        if (!(new_rows = py.dict_item(rows, key)) || !put(branch, new_rows, p)) return 0;
+    } else {
+      for (i64 i = 0; i < size; i++)
+        if (!put(py.tuple_item(column, i), py.tuple_item(rows, i), p)) return 0;
+    }
+    return 1;
+  }
+  const Array *to = dense(column), *from = dense(rows);
+  const i64 bytes = common_bytes(to, 1, from, 1), last = p->start + (p->count - 1) * p->stride;
+  if (bytes < 0 || !(to->flags & WRITEABLE) || from->shape[0] != p->count || last >= to->shape[0]) return 0;
+  if (p->writes && p->stride == 1) __builtin_memmove(to->data + p->start * bytes, from->data, p->count * bytes);
+  else if (p->writes)
+    for (i64 row = 0; row < p->count; row++)
+      __builtin_memmove(to->data + (p->start + row * p->stride) * bytes, from->data + row * bytes, bytes);
+  return 1;
+}
+
+/* put_rows(columns, rows, start, stride, count): see extension.py. */
+EXPORT Object *put_rows(Object *self, Object *const *a, i64 count) {
+  Places p = {py.as_integer(a[2]), py.as_integer(a[3]), py.as_integer(a[4]), 0};
+  const int fits = p.start >= 0 && p.stride > 0 && put(a[0], a[1], &p);
+  p.writes = 1;
+  return py.boolean(fits && put(a[0], a[1], &p));
+}
+
+/* words_match(indices, words): whether each word of memory is as it was. None is read after one that is not. */
+EXPORT Object *words_match(Object *self, Object *const *a, i64 count) {
+  const Array *indices = (Array *)a[0];
+  const i64 *index = (i64 *)indices->data, *seen = (i64 *)((Array *)a[1])->data, words = indices->shape[0];
+  i64 i = 0;
+  while (i < words && *(volatile i64 *)(8 * index[i] + 8) == seen[i]) i++;
+  return py.boolean(i == words);
+}

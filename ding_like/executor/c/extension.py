@@ -1,0 +1,68 @@
+"""The copies and comparisons around each step, which cost Python as much as a small network costs C.
+
+Each function here has a twin in extension.c, which takes its place once a run has compiled anything. They give the
+same results, so nothing else depends on which is in use. Call them through this module.
+"""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+SOURCE = Path(__file__).with_name("extension.c").read_text(encoding="utf-8")
+_API = (
+    *("PyObject_Size", "PyTuple_GetItem", "PyList_GetItem", "PyDict_GetItem", "PyDict_Next"),
+    *("PyObject_SetItem", "PyObject_SetAttr"),
+    *("PyObject_CallFunctionObjArgs", "PyTuple_Pack", "PyLong_FromSsize_t", "PyBool_FromLong"),
+    *("PyLong_AsSsize_t", "PyFloat_AsDouble", "Py_DecRef"),
+)
+_OBJECTS = (np.ndarray, tuple, dict, float, np.float64, False, np.False_, ..., "call", "step")
+_FUNCTIONS = ("assign", "put_rows", "words_match")
+_FASTCALL = 0x80
+_definitions: list[object] = []  # Python keeps a bare pointer to each.
+
+
+def assign(arrays: list[np.ndarray], values: list[np.ndarray], /) -> object:
+    for array, value in zip(arrays, values, strict=True):
+        array[...] = value
+    return True
+
+
+def put_rows(columns: object, rows: object, start: int, stride: int, count: int, /) -> bool:
+    """Copy `count` rows to `start`, `start + stride` and so on, in each column of a tree of dicts and tuples.
+
+    Returns False, with nothing written, unless they are dense arrays that fit exactly; the caller then copies them.
+    """
+    return False
+
+
+words_match: Callable[[np.ndarray, np.ndarray], bool] | None = None
+
+
+@functools.cache
+def install(library: ctypes.CDLL) -> None:
+    """Take the functions from a library that holds `SOURCE`, if objects are laid out as that expects."""
+    is_usual = sys.implementation.name == "cpython" and object.__basicsize__ == 16 and sys.maxsize > 2**32
+    if not is_usual or not np.__version__.startswith("2."):
+        return
+    addresses = [*(_address(getattr(ctypes.pythonapi, name)) for name in _API), *map(id, _OBJECTS)]
+    (ctypes.c_size_t * len(addresses)).in_dll(library, "py")[:] = addresses
+    globals().update({name: _builtin(library, name) for name in _FUNCTIONS})
+
+
+def _address(function: "ctypes._CFuncPtr") -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def _builtin(library: ctypes.CDLL, name: str) -> object:
+    """A call through ctypes would cost more than these functions do."""
+    _definitions.append(definition := _MethodDef(name.encode(), _address(library[name]), _FASTCALL))
+    new = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new(ctypes.addressof(definition), None, None)
