@@ -118,7 +118,7 @@ def compile_config(
         for_scripts[DATA_PATH] = compiled.data.path
     router.adopt(compiled)
     RUN_TOOLS.get("prepare_config")(compiled)
-    if save_cfg and not compiled.runtime.resume and not router.is_guest:
+    if save_cfg and not compiled.runtime.resume and not router.is_worker:
         name = save_path if Path(save_path).suffix in (".yaml", ".yml") else CONFIG
         choices_of(compiled).saved_as = str(prepare_folder(compiled, renew_dir, name))
     for key, value in for_scripts.items():

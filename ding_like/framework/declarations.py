@@ -6,9 +6,17 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from ding_like.framework.context import Context
 from ding_like.utils.errors import PipelineError
+
+if TYPE_CHECKING:  # A default needs Python 3.13.
+    import typing_extensions
+
+    ContextT = typing_extensions.TypeVar("ContextT", bound=Context, default=Any)
+else:
+    ContextT = TypeVar("ContextT", bound=Context)
 
 AnyMiddleware = Callable[[Any], Any]
 
@@ -20,8 +28,11 @@ class Role(StrEnum):
     FETCHER = "fetcher"
 
 
-class Middleware:
-    """An optional base class. From the declarations, the task refuses a wrong order and saves state."""
+class Middleware(Generic[ContextT]):
+    """An optional base class. From the declarations, the task refuses a wrong order and saves state.
+
+    `Middleware[OnlineRLContext]` tells a type checker which context the hooks get.
+    """
 
     role: Role | None = None
     reads: Sequence[str] = ()
@@ -35,20 +46,37 @@ class Middleware:
     """The name under which snapshots keep that state. By default it is the class's name, and it is not inherited.
     After renaming a class, set it to the old name, so that earlier runs still resume."""
 
-    def __call__(self, ctx: Any) -> Any:
+    def __call__(self, ctx: ContextT) -> Any:
         raise PipelineError(f"{name_of(self)} must define __call__(self, ctx).")
 
-    def on_start(self, ctx: Any) -> None:
+    def on_start(self, ctx: ContextT) -> None:
         """Called before the first iteration, after any snapshot was restored."""
 
-    def on_iteration_end(self, ctx: Any) -> None:
+    def on_iteration_end(self, ctx: ContextT) -> None:
         """Called in each iteration after all second halves."""
 
-    def on_finish(self, ctx: Any) -> None:
+    def on_finish(self, ctx: ContextT) -> None:
         """Called after the last iteration, unless an error ended the run."""
 
     def on_close(self) -> None:
         """Called when the task stops, for whatever reason. Release resources here."""
+
+    # The hooks below are for the built-in evaluators, savers and loggers.
+
+    def review_best(self, ctx: ContextT, members: Sequence[object]) -> None:
+        """Called before the `on_start` hooks. Forget a best score that this pipeline would measure in another way."""
+
+    def catch_up(self, ctx: ContextT) -> None:
+        """Called on an evaluator before the last evaluation. Put the result of one that is still running into `ctx`."""
+
+    def take_evaluation(self, ctx: ContextT) -> None:
+        """Called with the result that `catch_up` brought, which no iteration will see."""
+
+    def take_info(self, ctx: ContextT) -> None:
+        """Called with the `ctx.info_for_logging` that was written after the last iteration."""
+
+    def save_after_error(self, ctx: ContextT) -> None:
+        """Called when an error ends the run. Save the last good policy."""
 
 
 class VoidMiddleware:

@@ -87,12 +87,12 @@ class Experiment:
                 "runtime.collectors and runtime.learners start processes only under `ding-like train`. Start a script "
                 "with `ding-like launch SCRIPT --collectors N`."
             )
-        if not router.is_guest:
+        if not router.is_worker:
             start_if_never_begun(cfg)
             if not cfg.runtime.resume and (obstacle := _obstacle(cfg)):
                 used, cfg.exp_name = cfg.exp_name, unused_folder(cfg.exp_name)
                 logger.warning("%s already holds %s, so this run goes to %s.", used, obstacle, cfg.exp_name)
-        self.cfg, self.resumed = cfg, bool(cfg.runtime.resume) and not router.is_guest
+        self.cfg, self.resumed = cfg, bool(cfg.runtime.resume) and not router.is_worker
         self.as_it_runs: Callable[[], Any] = lambda: cfg
         """Gives the config with what a script has decided in its place."""
         self._name = self._spelt = cfg.exp_name
@@ -112,7 +112,7 @@ class Experiment:
         with ExitStack() as cleanup:
             cleanup.enter_context(anchoring())
             cleanup.callback(self._place.close)
-            if not router.is_guest:  # Of a run's processes, only the leading learner uses the folder.
+            if not router.is_worker:  # Of a run's processes, only the leading learner uses the folder.
                 self._open_folder()
             self._cleanup = cleanup.pop_all()
         self._spell_out_name()

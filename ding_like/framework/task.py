@@ -232,7 +232,7 @@ class Task:
     def run(self, max_step: int = int(1e12)) -> None:
         """Iterate until `finish` is set, or for `max_step` iterations, counting those before a resume."""
         self._refuse_inside_run("run")
-        if not self._middleware and not self.router.is_guest:
+        if not self._middleware and not self.router.is_worker:
             return
         self._in_progress.append(self)
         try:

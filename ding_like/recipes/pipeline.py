@@ -59,7 +59,7 @@ def train(cfg: Any, own: UserParts = _NONE) -> Any:
     router.adopt(cfg)
     choices_of(cfg).builds_pipeline = True
     adopt_warm_start(cfg)
-    is_new = not cfg.runtime.resume and not router.is_guest
+    is_new = not cfg.runtime.resume and not router.is_worker
     if is_new:
         require_unused(cfg.exp_name)
     if not router.is_active and (cfg.runtime.collectors or cfg.runtime.learners > 1):
@@ -123,7 +123,7 @@ def _train_language_model(cfg: Any, own: UserParts) -> Any:
 
 def _run(cfg: Any, experiment: Experiment, stages: list[Stage], offered: dict[str, Any]) -> None:
     stages = add_user_middleware(stages, cfg.middleware, {"cfg": cfg} | offered)
-    if not (is_guest := router.is_guest):
+    if not (is_worker := router.is_worker):
         warn_of_misplacement(stages)
     for stage in nest_in_learner(stages):
         task.use(stage.middleware)
@@ -131,7 +131,7 @@ def _run(cfg: Any, experiment: Experiment, stages: list[Stage], offered: dict[st
         task.run()
     except Exception as error:
         # Some mistakes show only in the first iteration. An env's fault may pass, so that run stays resumable.
-        is_ours = not experiment.resumed and not is_guest
+        is_ours = not experiment.resumed and not is_worker
         if is_ours and task.ctx.total_step == 0 and not isinstance(error, EnvError):
             undo_start(experiment.folder)
         explain_misplacement(error, stages)

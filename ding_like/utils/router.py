@@ -22,8 +22,8 @@ class Router:
         """A signal that the driver has passed on."""
 
     @property
-    def is_guest(self) -> bool:
-        """Whether another process leads the run, and owns its folder."""
+    def is_worker(self) -> bool:
+        """Whether this is any node but the chief, which runs the loop and owns the folder."""
         return bool(self.node_id)
 
     @property
@@ -39,8 +39,8 @@ class Router:
             self.link.adopt(cfg)
 
     def leave(self) -> None:
-        """End the shared run, if it has begun. The leading learner runs the rest of its script alone."""
-        if self.is_active and self.link.close() and not self.is_guest:
+        """End the shared run, if it has begun. The chief runs the rest of its script alone."""
+        if self.is_active and self.link.close() and not self.is_worker:
             self.is_active, self.node_id, self.roles, self.labels = False, None, (), set()
 
 

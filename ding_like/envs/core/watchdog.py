@@ -52,7 +52,7 @@ class Watchdog:
 
     def interrupt(self, call: object) -> None:
         if call is self._overdue:
-            if router.is_guest:
+            if router.is_worker:
                 logger.error("A hung env cannot be interrupted, so its process ends, and the learner replaces it.")
                 os._exit(1)
             logger.error("A hung env cannot be interrupted. Set env.manager.type=subprocess, which can kill it.")

@@ -18,7 +18,7 @@ _NAME = np.dtype([("env_data_id", np.int64), ("episode_step", np.int64)])
 
 
 def track_later(ctx: Any, policy: Policy, collected: Any) -> None:
-    if router.is_guest:  # A remote collector's normalisers are the learner's, which tracks the collection.
+    if router.is_worker:  # A remote collector's normalisers are the learner's, which tracks the collection.
         return
     # An on-policy learner moves its normalisers itself, between its uses of them. An offline one's stay as fitted.
     if not (policy.data_spec.on_policy or policy.data_spec.offline) and (

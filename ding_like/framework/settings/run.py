@@ -49,7 +49,7 @@ def prepare_config(cfg: Any) -> None:
     if not is_language_run(cfg):
         adopt_warm_start(cfg)
         require_room_to_train(cfg)
-        is_due = cfg.get("init_from") and not cfg.runtime.resume and not router.is_guest
+        is_due = cfg.get("init_from") and not cfg.runtime.resume and not router.is_worker
         vars(cfg.policy)["_check_start"] = partial(_require_warm_weights, Source(cfg).path) if is_due else None
     choices_of(cfg).first_seed = cfg.seed
 
@@ -78,11 +78,11 @@ def _settle(task: Any, cfg: Any, parts: Parts, experiment: Experiment | None) ->
         """A run that has begun with a setting goes on with it."""
         return saved is None or not is_same(lookup(saved, key), to_plain(lookup(cfg, key)))
 
-    if experiment is not None and not experiment.has_begun and not router.is_guest:
+    if experiment is not None and not experiment.has_begun and not router.is_worker:
         _refuse_late_start(cfg, experiment)
-    if not router.is_guest:
+    if not router.is_worker:
         adopt_warm_start(cfg)
-    if (parts.trained or router.is_guest) and not choices.builds_pipeline:
+    if (parts.trained or router.is_worker) and not choices.builds_pipeline:
         pass_on_warm_up(cfg, parts)
     record_parts(record, parts)
     if not choices.builds_pipeline:
@@ -96,14 +96,14 @@ def _settle(task: Any, cfg: Any, parts: Parts, experiment: Experiment | None) ->
     if saved is not None:
         _refuse_new_beginning(record, saved)
         _refuse_restored_arguments(cfg, saved, parts)
-    elif cfg.get("init_from") and not cfg.runtime.resume and not router.is_guest:
+    elif cfg.get("init_from") and not cfg.runtime.resume and not router.is_worker:
         _warm_start(cfg, parts)
 
     if experiment is not None:
         experiment.as_it_runs = partial(_as_it_runs, record, parts)
     elif choices.saved_as is not None and parts.trained and Path(choices.saved_as).is_file():
         _save_if_changed(_as_it_runs(record, parts), Path(choices.saved_as))
-    if parts.trained and not router.is_guest and not resumed:
+    if parts.trained and not router.is_worker and not resumed:
         _announce(record)
 
 

@@ -87,7 +87,7 @@ def adopt_warm_start(cfg: Any) -> None:
     choices.warm_start, choices.taken = None, {}
     if not cfg.get("init_from"):
         return
-    if not router.is_guest:
+    if not router.is_worker:
         start_if_never_begun(cfg)
     wanted = _recalled(cfg) if cfg.runtime.resume else _taken_from(Source(cfg), cfg)
     changes = {key: value for key, value in wanted.items() if not is_same(to_plain(lookup(cfg, key)), to_plain(value))}
