@@ -10,8 +10,8 @@ from typing import Any
 import ray
 
 from ding_like.config.runtime import RuntimeConfig
-from ding_like.distributed import crossing
-from ding_like.distributed.failure import Lost
+from ding_like.distributed import context_keys
+from ding_like.distributed.failure import ActorDied
 from ding_like.distributed.remote import Remote, published
 from ding_like.distributed.weights import Weights
 from ding_like.framework.declarations import Middleware, Role
@@ -44,7 +44,7 @@ class RemoteCollectors(Middleware):
     """
 
     role = Role.LEARNER
-    writes = ("trajectories", "episodes", "trajectory_end_idx", "finished_episodes", *crossing.COUNTERS)
+    writes = ("trajectories", "episodes", "trajectory_end_idx", "finished_episodes", *context_keys.COUNTERS)
 
     def __init__(
         self, remotes: Sequence[Remote], weights: Weights, runtime: RuntimeConfig, rows: int, actor: int
@@ -80,7 +80,7 @@ class RemoteCollectors(Middleware):
                 episode["env_step"] += step
             self.rows = keys.get("env_step", 0)
             step += self.rows
-        crossing.apply(ctx, crossing.joined([report["keys"] for report in reports]))
+        context_keys.apply(ctx, context_keys.joined([report["keys"] for report in reports]))
         if self._actor is not None and (ctx.trajectories is not None or ctx.episodes is not None):
             track_later(ctx, self._actor, ctx.episodes if ctx.trajectories is None else ctx.trajectories)
         lag = ctx.train_iter - min(report["train_iter"] for report in reports)
@@ -93,7 +93,7 @@ class RemoteCollectors(Middleware):
         track_now(ctx)
 
     def on_finish(self, ctx: Any) -> None:
-        keys = crossing.for_guests(ctx)
+        keys = context_keys.for_workers(ctx)
         for seat in self.seats:
             self._drain(seat)
         self._from_each("finish", keys=keys, stop_reason=ctx.stop_reason)
@@ -123,7 +123,7 @@ class RemoteCollectors(Middleware):
     def _publish(self, ctx: Any) -> None:
         self._version += 1
         self._published = published(self._version, self.weights.export())
-        self._keys = crossing.for_guests(ctx)
+        self._keys = context_keys.for_workers(ctx)
 
     def _fill(self, ctx: Any) -> None:
         """Order up to the bound. Each order carries the step at which its collection is expected to be taken."""
@@ -151,7 +151,7 @@ class RemoteCollectors(Middleware):
         """Wait for a seat's oldest order. Returns false if its collector died, after ordering again from a new one."""
         try:
             seat.arrived.append(seat.remote.answer(seat.ordered[0]))
-        except Lost as lost:
+        except ActorDied as lost:
             seat.remote.replace(lost)
             self._begin_anew(seat)
             count, seat.ordered = len(seat.ordered), deque()

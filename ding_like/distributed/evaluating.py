@@ -5,7 +5,7 @@ from typing import Any
 
 import ray
 
-from ding_like.distributed import crossing
+from ding_like.distributed import context_keys
 from ding_like.distributed.collecting import exp_name, warn_of_lost
 from ding_like.distributed.remote import Remote
 from ding_like.distributed.weights import Weights
@@ -63,7 +63,7 @@ class RemoteEvaluator(Middleware):
         self._take(ctx)
 
     def _ask(self, ctx: Any, what: str, **more: Any) -> None:
-        arguments = {"keys": copy.deepcopy(crossing.for_guests(ctx)), "captures": exp_name() is not None, **more}
+        arguments = {"keys": copy.deepcopy(context_keys.for_workers(ctx)), "captures": exp_name() is not None, **more}
         self.order = {"what": what, "weights": self.weights.export(), "arguments": arguments}
         self._ref = self._send()
 
@@ -80,7 +80,7 @@ class RemoteEvaluator(Middleware):
         keys: dict[str, Any] = report["keys"]
         if "evaluated" in keys:
             keys["evaluated"] = self.weights.policies[keys["evaluated"][0]], keys["evaluated"][1]
-        crossing.apply(ctx, {key: value for key, value in keys.items() if key not in crossing.COUNTERS})
+        context_keys.apply(ctx, {key: value for key, value in keys.items() if key not in context_keys.COUNTERS})
         return keys
 
     def _ask_to_begin(self) -> Any:

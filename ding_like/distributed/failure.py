@@ -17,7 +17,7 @@ class RemoteTraceback(Exception):
     """The cause of an error that was raised in another process: where it happened there."""
 
 
-class Lost(Exception):
+class ActorDied(Exception):
     """An actor died before it answered."""
 
 

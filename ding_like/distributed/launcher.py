@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from ding_like import __version__
-from ding_like.distributed.failure import Failure, Lost
+from ding_like.distributed.failure import ActorDied, Failure
 from ding_like.distributed.plan import LEADER, Layout, Plan
 from ding_like.distributed.session import session
 from ding_like.framework.signals import DeferredSignals
@@ -76,7 +76,7 @@ class _Driver:
                     if self.signals.received:
                         return None
                 return self._follow(leader)
-            except (Lost, TeamBrokenError) as lost:
+            except (ActorDied, TeamBrokenError) as lost:
                 if self.signals.received:
                     return None
                 snapshots = snapshot_files(Path(self.folder)) if self.folder else []

@@ -18,7 +18,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ding_like.distributed.failure import Lost
+from ding_like.distributed.failure import ActorDied
 from ding_like.distributed.plan import Layout
 from ding_like.distributed.remote import Remote, answer, fetch
 from ding_like.distributed.weights import bind_like
@@ -133,7 +133,7 @@ class Followers(Middleware):
             yield
         except TeamBrokenError:
             for ref in ray.wait(self._refs, num_returns=len(self._refs), timeout=3)[0]:
-                with contextlib.suppress(Lost):
+                with contextlib.suppress(ActorDied):
                     answer(ref)
             raise
 

@@ -11,9 +11,9 @@ import cloudpickle
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ding_like.distributed.failure import MOST_DEATHS, Failure, Lost
+from ding_like.distributed.failure import MOST_DEATHS, ActorDied, Failure
 from ding_like.distributed.plan import LEADER, Plan
-from ding_like.distributed.weights import Shipment
+from ding_like.distributed.weights import PackedWeights
 from ding_like.utils.errors import ClusterError
 from ding_like.utils.registry import import_object
 
@@ -62,13 +62,13 @@ class Start:
 
 
 def fetch(ref: Any) -> Any:
-    """Return a call's result. Raises `Lost` if the actor, or the machine that held the result, is gone."""
+    """Return a call's result. Raises `ActorDied` if the actor, or the machine that held the result, is gone."""
     try:
         return ray.get(ref)
     except ray.exceptions.RayTaskError:
         raise
     except ray.exceptions.RayError as error:
-        raise Lost(str(error)) from None
+        raise ActorDied(str(error)) from None
 
 
 def answer(ref: Any) -> Any:
@@ -78,7 +78,7 @@ def answer(ref: Any) -> Any:
     return cloudpickle.loads(result)  # Unlike arrays that Ray hands out, these are ours to write to.
 
 
-def published(version: int, shipment: Shipment) -> Any:
+def published(version: int, shipment: PackedWeights) -> Any:
     """Return weights as `Remote.ask` takes them. Small ones go with each call, sparing a trip to the object store."""
     size = sum(getattr(value, "nbytes", 0) for state in shipment.values() for value in state.values())
     return cloudpickle.dumps((version, shipment)) if size < _MOST_INLINE else ray.put((version, shipment))
@@ -105,7 +105,7 @@ class Remote:
             pass
         return answer(ref)
 
-    def replace(self, lost: Lost) -> None:
+    def replace(self, lost: ActorDied) -> None:
         self.deaths += 1
         if self.deaths >= MOST_DEATHS:
             raise ClusterError(
@@ -121,7 +121,7 @@ class Remote:
         while True:
             try:
                 return self.answer(ref)
-            except Lost as lost:
+            except ActorDied as lost:
                 self.replace(lost)
                 ref = again()
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ding_like.distributed.crossing import COUNTERS, KEPT, Changes, to_keep
+from ding_like.distributed.context_keys import COUNTERS, KEPT, Changes, to_keep
 from ding_like.distributed.plan import Layout
 from ding_like.distributed.roles import held_by, own_role
 from ding_like.distributed.weights import Weights, is_learners_own
@@ -15,7 +15,7 @@ from ding_like.framework.declarations import Middleware, name_of
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.middleware.collector import IDS_PER_MANAGER, BaseCollector, reseed_env
 from ding_like.framework.middleware.evaluator import interaction_evaluator
-from ding_like.framework.state import Originals, Undeclared
+from ding_like.framework.state import InitialObjects, Undeclared
 from ding_like.policy.base import Policy
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
@@ -36,8 +36,8 @@ class RequestHandler:
         self.collectors = [member for member in members if isinstance(member, BaseCollector)]
         place = node - layout.collectors.start, len(layout.collectors)
         self.rows = sum(collector.work_among(*place) for collector in self.collectors)
-        self.originals = Originals()
-        self.undeclared = Undeclared(self.originals)
+        self.initial = InitialObjects()
+        self.undeclared = Undeclared(self.initial)
         self.stream = 0
         """Numbers the collectors that the run has had. Each draws its own randomness and episode ids."""
         self.own_keys: set[str] = set()
@@ -65,11 +65,11 @@ class RequestHandler:
         ctx, experiment, inexact = self.task.ctx, Experiment.current, []
         if experiment is not None and exp_name is not None:
             experiment.cfg.exp_name = exp_name
-        self.originals.survey(snapshot.live_state(ctx, self.members))
+        self.initial.survey(snapshot.live_state(ctx, self.members))
         if saved is not None:
             for policy, state in self._policy_states(saved):
                 state |= {key: value for key, value in policy.state_dict().items() if key not in state}
-            inexact = snapshot.restore(saved, ctx, self.members, self.originals)
+            inexact = snapshot.restore(saved, ctx, self.members, self.initial)
             self.stream, self.own_keys = saved["stream"], set(saved["own_keys"])
         with nullcontext() if saved is None else isolated_randomness():
             for member in self.hooked:
@@ -95,7 +95,7 @@ class RequestHandler:
             reseed_env(manager, derive_seed(seed, self.role, f"own envs{number}", stream))
 
     def capture(self, strict: bool = False) -> dict[str, Any]:
-        content = snapshot.capture(self.task.ctx, self.members, self.originals, strict)
+        content = snapshot.capture(self.task.ctx, self.members, self.initial, strict)
         for policy, state in self._policy_states(content):
             for key in [key for key, value in state.items() if is_learners_own(policy, key, value)]:
                 del state[key]
@@ -104,7 +104,7 @@ class RequestHandler:
 
     def _policy_states(self, content: dict[str, Any]) -> list[tuple[Policy, dict[str, Any]]]:
         nodes = (node for node in content["state"].values() if isinstance(node, dict) and "object" in node)
-        pairs = ((self.originals.at.get(node.get("home", "")), node["object"]) for node in nodes)
+        pairs = ((self.initial.at.get(node.get("home", "")), node["object"]) for node in nodes)
         return [(policy, state) for policy, state in pairs if isinstance(policy, Policy)]
 
     def collect(self, keys: dict[str, Any]) -> dict[str, Any]:

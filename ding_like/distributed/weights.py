@@ -25,7 +25,7 @@ from ding_like.utils.state import load_module
 from ding_like.utils.storage import pack, unpack
 from ding_like.utils.torch_internals import submodules
 
-Shipment = dict[str, dict[str, Any]]
+PackedWeights = dict[str, dict[str, Any]]
 
 
 class Weights:
@@ -42,7 +42,7 @@ class Weights:
         for number, model in enumerate(self.models):
             yield f"model {number} of ModelExchanger", model
 
-    def _others(self) -> Shipment:
+    def _others(self) -> PackedWeights:
         """Return a copy of what policies of the user's own act with beside those parts."""
         return {
             f"others of policy {number}": copy.deepcopy(
@@ -52,7 +52,7 @@ class Weights:
             if (reads := self._reads[policy])
         }
 
-    def export(self) -> Shipment:
+    def export(self) -> PackedWeights:
         """Return a copy. A module that is there twice is stored once, as pickling keeps identity."""
         parts = dict(self._parts())
         states = {
@@ -61,7 +61,7 @@ class Weights:
         }
         return {name: states[part] for name, part in parts.items()} | self._others()
 
-    def load(self, shipment: Shipment) -> None:
+    def load(self, shipment: PackedWeights) -> None:
         """Write into the modules in place, as compiled steps hold their tensors."""
         for part, name in {part: name for name, part in self._parts()}.items():
             if name not in shipment:

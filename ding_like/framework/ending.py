@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ding_like.framework import generators as halves
-from ding_like.framework import snapshot
+from ding_like.framework import generators, snapshot
 from ding_like.framework.declarations import Middleware, name_of
+from ding_like.framework.eval_readers import Place, empty_collection, is_evaluator
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.listeners import Place, empty_collection, is_evaluator
 from ding_like.framework.members import policies_of
-from ding_like.framework.state.finite import Weights, require_finite
+from ding_like.framework.state.finite import WeightsCopy, require_finite
 from ding_like.utils.streams import isolated_randomness
 
 logger = logging.getLogger("ding_like")
@@ -27,7 +26,7 @@ class Ending:
     resume keeps those rows of the logs, and does not evaluate again unless it goes on.
     """
 
-    def __init__(self, places: Sequence[Place], members: Sequence[Any], suspended: halves.Suspended) -> None:
+    def __init__(self, places: Sequence[Place], members: Sequence[Any], suspended: generators.Suspended) -> None:
         self._places, self._members, self._suspended = places, members, suspended
         self._hooked = [member for member in members if isinstance(member, Middleware)]
         self._evaluators = [member for member in self._hooked if is_evaluator(member)]
@@ -112,7 +111,7 @@ class Ending:
         missed = [place for place in self._places if place.listens and place.trains]
         if self._listeners:
             # The final policy is the one that was evaluated, whatever a middleware does on hearing its score.
-            evaluated = Weights(*policies_of(self._members))
+            evaluated = WeightsCopy(*policies_of(self._members))
             with _without_data(ctx):
                 missed += self._call_listeners(ctx)
             evaluated.put_back()
@@ -128,7 +127,7 @@ class Ending:
     def _call_listeners(self, ctx: Any) -> list[Place]:
         """Run them as an iteration would, and return those that failed."""
         failed: list[Place] = []
-        waiting: list[tuple[Place, halves.Suspended]] = []
+        waiting: list[tuple[Place, generators.Suspended]] = []
         result = {"eval_value": ctx.eval_value, "eval_output": ctx.eval_output}
         if any(place.evaluates for place in self._places):  # First halves before the evaluator never see a result.
             ctx.eval_value, ctx.eval_output = -math.inf, {}
@@ -139,7 +138,7 @@ class Ending:
             if place.listens and not place.trains and not place.has_own_hook:
                 vars(ctx).update(empty_collection(ctx, place.middleware))
                 with _noting_failure(place, failed):
-                    halves.first_half(place.run, ctx, self._suspended)
+                    generators.first_half(place.run, ctx, self._suspended)
                 waiting.append((place, self._suspended.copy()))
                 self._suspended.clear()
             elif place.listens and not place.trains and not is_evaluator(place.middleware):
@@ -148,7 +147,7 @@ class Ending:
                 place.middleware.on_finish(ctx)
         for place, suspended in reversed(waiting):
             with _noting_failure(place, failed):
-                halves.second_halves(suspended)
+                generators.second_halves(suspended)
         for place, _ in waiting:
             if isinstance(place.middleware, Middleware) and place not in failed:
                 with _noting_failure(place, failed):

@@ -31,7 +31,7 @@ from ding_like.config.stored_data import keep_saved_reading
 from ding_like.framework import snapshot
 from ding_like.framework.context import Context
 from ding_like.framework.run_folder import RunFolder, spellings
-from ding_like.framework.state import Originals, Undeclared
+from ding_like.framework.state import InitialObjects, Undeclared
 from ding_like.paths import anchored, anchoring, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, DingError, PipelineError
 from ding_like.utils.router import router
@@ -98,8 +98,8 @@ class Experiment:
         self._name = self._spelt = cfg.exp_name
         self._place = RunFolder(anchored(cfg.exp_name), self._note_move)
         self.metrics = self._place.metrics
-        self.has_begun, self._originals = False, Originals()
-        self.undeclared = Undeclared(self._originals)
+        self.has_begun, self._initial = False, InitialObjects()
+        self.undeclared = Undeclared(self._initial)
         self._inexact: list[str] = []
         self._policies: list[Any] = []
         self._by_script = True
@@ -209,16 +209,16 @@ class Experiment:
         content, self._pending = self._pending, None
         is_first, self.has_begun = not self.has_begun, True
         self._spell_out_name()
-        self._originals.survey(snapshot.live_state(ctx, members))
+        self._initial.survey(snapshot.live_state(ctx, members))
         self._policies = [getattr(member, "policy", None) for member in members]
         if content is None:
-            first = snapshot.capture(ctx, members, self._originals, strict=is_first)
+            first = snapshot.capture(ctx, members, self._initial, strict=is_first)
             starter: Starter = "script" if self._by_script else "config"
             self._save_config(starter if is_first else None)  # A snapshot is of no use without its config.
             self.store(self._with_run(first))
             write_in_run(self.folder / CONFIG, mark_as_begun)
             return
-        fresh = snapshot.restore(content, ctx, members, self._originals)
+        fresh = snapshot.restore(content, ctx, members, self._initial)
         if (before := content.get("learners", 1)) != self.cfg.runtime.learners:
             fresh.append(f"It had {before} learners, and now has {self.cfg.runtime.learners}.")
         for reason in fresh:
@@ -244,7 +244,7 @@ class Experiment:
 
     def capture(self, ctx: Context, members: Sequence[Any]) -> dict[str, Any]:
         """Return a snapshot's content, without writing it."""
-        return self._with_run(snapshot.capture(ctx, members, self._originals, strict=False))
+        return self._with_run(snapshot.capture(ctx, members, self._initial, strict=False))
 
     def _with_run(self, content: dict[str, Any]) -> dict[str, Any]:
         content["lost"] += self.undeclared.changes()

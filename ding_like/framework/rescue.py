@@ -19,7 +19,7 @@ SECONDS_BETWEEN_COPIES = 5.0
 _MOST_BYTES = 128 << 20
 
 
-class Pacer:
+class Throttle:
     """Spaces a recurring job so that it takes at most half a percent of the time."""
 
     def __init__(self, least_seconds: float = 0.0) -> None:
@@ -41,7 +41,7 @@ class Rescue:
 
     def __init__(self, experiment: Experiment | None, members: Sequence[Any], holds_copies: bool) -> None:
         self._experiment, self._members = experiment, members
-        self._pacer, self._held = Pacer(SECONDS_BETWEEN_COPIES), dict[str, Any]()
+        self._pacer, self._held = Throttle(SECONDS_BETWEEN_COPIES), dict[str, Any]()
         self._after: list[Path] = []
         """The snapshots on disk when the copy was made."""
         files = [] if experiment is None else snapshot_files(experiment.folder)

@@ -14,8 +14,8 @@ import torch
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import declared, state_key_of
 from ding_like.framework.members import with_inner_middleware
-from ding_like.framework.state import Decoder, Encoder, Originals
-from ding_like.framework.state.twins import Traits, pair_up, traits_of
+from ding_like.framework.state import Decoder, Encoder, InitialObjects
+from ding_like.framework.state.matching import Traits, pair_up, traits_of
 from ding_like.framework.user_code import is_stock
 from ding_like.utils.errors import CheckpointError, DingError
 from ding_like.utils.state import has_state_dict
@@ -70,13 +70,13 @@ def live_state(ctx: Context, members: Sequence[Any]) -> dict[str, Any]:
     return slots | {f"ctx.{key}": value for key, value in sorted(ctx.kept_values().items())}
 
 
-def capture(ctx: Context, members: Sequence[Any], originals: Originals, strict: bool) -> dict[str, Any]:
+def capture(ctx: Context, members: Sequence[Any], initial: InitialObjects, strict: bool) -> dict[str, Any]:
     """Return the state of a run. What cannot be saved is an error if `strict`, and is listed under `lost` if not."""
-    encoder, lost, members = Encoder(originals), [], _in_saved_order(members, originals)
+    encoder, lost, members = Encoder(initial), [], _in_saved_order(members, initial)
     parts: dict[str, dict[str, Any]] = {"state": {}, "context": {}}
     for where, value in live_state(ctx, members).items():
         try:
-            node = (Encoder(originals) if where.endswith(_OPTIONAL) else encoder).encode_whole(value, where)
+            node = (Encoder(initial) if where.endswith(_OPTIONAL) else encoder).encode_whole(value, where)
             parts["context" if where.startswith("ctx.") else "state"][where] = node
         except CheckpointError as error:
             if strict:
@@ -87,17 +87,17 @@ def capture(ctx: Context, members: Sequence[Any], originals: Originals, strict: 
         "kept_keys": sorted(ctx.kept_keys),
         **parts,
         "slots": [where for where, *_ in _slots(members)],
-        "twins": {name: _traits(twins, members, originals) for name, twins in _twins(members).items()},
+        "twins": {name: _traits(twins, members, initial) for name, twins in _twins(members).items()},
         "random": global_random_state(),
         "versions": _versions(),
         "lost": lost,
     }
 
 
-def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any], originals: Originals) -> list[str]:
+def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any], initial: InitialObjects) -> list[str]:
     """Put a snapshot back. Returns the reasons, if any, why the run may differ from an unbroken one."""
-    doubts = _match_twins(content.get("twins", {}), ctx, members, originals)
-    members = _in_saved_order(members, originals)
+    doubts = _match_twins(content.get("twins", {}), ctx, members, initial)
+    members = _in_saved_order(members, initial)
     owners = {where: (member, name) for where, member, name in _slots(members)}
     if differing := sorted(where for where in owners.keys() ^ set(content["slots"]) if not where.endswith(_OPTIONAL)):
         raise CheckpointError(
@@ -105,7 +105,7 @@ def restore(content: dict[str, Any], ctx: Context, members: Sequence[Any], origi
             "Resume with the script or the middleware that began the run."
         )
     owners |= {where: (ctx, where.removeprefix("ctx.")) for where in content["context"]}
-    decoder = Decoder(originals)
+    decoder = Decoder(initial)
     for where, saved in (content["state"] | content["context"]).items():
         if where not in owners:
             continue
@@ -142,40 +142,40 @@ def _twins(members: Sequence[Any]) -> dict[str, list[Any]]:
     return {name: group for name, group in groups.items() if len(group) > 1}
 
 
-def _traits(twins: Sequence[Any], members: Sequence[Any], originals: Originals) -> list[Traits]:
+def _traits(twins: Sequence[Any], members: Sequence[Any], initial: InitialObjects) -> list[Traits]:
     """Return how each was built. That of its holder counts too, as two holders may have parts that are alike."""
     for twin in twins:
-        if id(twin) not in originals.traits:
-            originals.traits[id(twin)] = traits = traits_of(twin)
+        if id(twin) not in initial.traits:
+            initial.traits[id(twin)] = traits = traits_of(twin)
             holders = (each for each in members if each is not twin and not is_stock(each))
             for holder in holders:
                 if any(inner is twin for inner in with_inner_middleware([holder])):
                     traits |= {f"holder.{key}": value for key, value in traits_of(holder).items()}
                     break
-    return [originals.traits[id(twin)] for twin in twins]
+    return [initial.traits[id(twin)] for twin in twins]
 
 
-def _match_twins(saved: dict[str, Any], ctx: Context, members: Sequence[Any], originals: Originals) -> list[str]:
+def _match_twins(saved: dict[str, Any], ctx: Context, members: Sequence[Any], initial: InitialObjects) -> list[str]:
     """Note which twin each saved one is. Returns a sentence for each class whose twins cannot be told apart."""
     doubts = []
     for name, twins in _twins(members).items():
         if len(saved.get(name, ())) == len(twins):
-            chosen, is_certain = pair_up(saved[name], _traits(twins, members, originals))
-            originals.order |= {id(twin): id(twins[place]) for twin, place in zip(twins, chosen, strict=True)}
+            chosen, is_certain = pair_up(saved[name], _traits(twins, members, initial))
+            initial.order |= {id(twin): id(twins[place]) for twin, place in zip(twins, chosen, strict=True)}
             if not is_certain:
                 doubts.append(
                     f"What told the {name} middleware apart has changed, so they get their states in the order in "
                     "which they stand. Give each a `name`."
                 )
-    if any(place != twin for place, twin in originals.order.items()):
-        originals.forget()
-        originals.survey(live_state(ctx, _in_saved_order(members, originals)))
+    if any(place != twin for place, twin in initial.order.items()):
+        initial.forget()
+        initial.survey(live_state(ctx, _in_saved_order(members, initial)))
     return doubts
 
 
-def _in_saved_order(members: Sequence[Any], originals: Originals) -> list[Any]:
+def _in_saved_order(members: Sequence[Any], initial: InitialObjects) -> list[Any]:
     by_id = {id(member): member for member in members}
-    return [by_id[originals.order.get(id(member), id(member))] for member in members]
+    return [by_id[initial.order.get(id(member), id(member))] for member in members]
 
 
 def _slots(members: Sequence[Any]) -> Iterator[tuple[str, Any, str | None]]:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, ClassVar, Self
 
 from ding_like.config.run_tools import RUN_TOOLS
-from ding_like.framework import generators as halves
+from ding_like.framework import generators
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import (
     AnyMiddleware,
@@ -20,9 +20,9 @@ from ding_like.framework.declarations import (
     require_middleware,
 )
 from ding_like.framework.ending import Ending
+from ding_like.framework.eval_readers import noting_collection, usages_in
 from ding_like.framework.events import Events, Listener
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.listeners import noting_collection, places_in
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.order import check_order
 from ding_like.framework.profile import Profile
@@ -39,7 +39,7 @@ Lock = bool | AbstractContextManager[Any]
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.suspended: halves.Suspended = []
+        self.suspended: generators.Suspended = []
 
 
 class Task:
@@ -168,7 +168,7 @@ class Task:
         self._pipeline = [self._runnable(fn, lock) for fn, lock in self._middleware]
 
     def _runnable(self, fn: AnyMiddleware, lock: Lock) -> AnyMiddleware:
-        runnable = noting_collection(fn, halves.decorated(fn, self._wrappers))
+        runnable = noting_collection(fn, generators.decorated(fn, self._wrappers))
         if self._profile is not None:
             runnable = self._around_halves(runnable, self._profile.stage(fn))
         return self._locked(runnable, lock)
@@ -177,7 +177,7 @@ class Task:
         return self._around_halves(fn, self._lock if lock is True else lock) if lock else fn
 
     def _around_halves(self, fn: AnyMiddleware, block: AbstractContextManager[Any]) -> AnyMiddleware:
-        return halves.within(fn, block, lambda: self._thread.suspended)
+        return generators.within(fn, block, lambda: self._thread.suspended)
 
     def void(self) -> VoidMiddleware:
         return VoidMiddleware()
@@ -191,7 +191,7 @@ class Task:
             pending = self._thread.suspended
             earlier = len(pending)
             self.forward(runnable, ctx)
-            return halves.SecondHalf(pending[earlier:], pending)
+            return generators.SecondHalf(pending[earlier:], pending)
 
         return Group([fn], forward)
 
@@ -209,12 +209,12 @@ class Task:
         """Fuse middleware into one that runs their first halves on threads, and waits for all."""
         parts = _real_middleware(fns)
 
-        def branch(fn: AnyMiddleware, ctx: Any, suspended: halves.Suspended) -> None:
+        def branch(fn: AnyMiddleware, ctx: Any, suspended: generators.Suspended) -> None:
             self._thread.suspended = suspended
             self.forward(fn, ctx)
 
         def run(ctx: Any) -> None:
-            stacks: list[halves.Suspended] = [[] for _ in parts]
+            stacks: list[generators.Suspended] = [[] for _ in parts]
             pool = ThreadPoolExecutor(len(parts) or 1, "ding_like-parallel")
             futures = [pool.submit(branch, fn, ctx, stack) for fn, stack in zip(parts, stacks, strict=True)]
             pool.shutdown(wait=False)
@@ -240,7 +240,7 @@ class Task:
                 self._run(max_step, signals)
         except BaseException as raised:
             try:
-                error = halves.deliver(raised, self._thread.suspended)
+                error = generators.deliver(raised, self._thread.suspended)
             finally:
                 self._in_progress.remove(self)
             self._stop_after(error)
@@ -325,15 +325,15 @@ class Task:
     def ending(self, members: list[Any]) -> Ending:
         """Internal: the end of a run, also for a process that serves a remote learner."""
         pipeline = [(fn, run) for (fn, _), run in zip(self._middleware, self._pipeline, strict=True)]
-        return Ending(places_in(pipeline), members, self._thread.suspended)
+        return Ending(usages_in(pipeline), members, self._thread.suspended)
 
     def _iterate(self, closing: Iterable[Callable[[Any], None]]) -> None:
         ctx, suspended = self.ctx, self._thread.suspended
         self._ctx_is_used = True
         for fn in self._pipeline:
             if (result := fn(ctx)) is not None:
-                halves.suspend(fn, result, suspended)
-        halves.second_halves(suspended)
+                generators.suspend(fn, result, suspended)
+        generators.second_halves(suspended)
         for hook in closing:
             hook(ctx)
 
@@ -344,11 +344,11 @@ class Task:
         """Run a middleware's first half. Its second waits for `backward`."""
         if self not in self._in_progress:  # The script iterates by hand.
             self.ctx.run.experiment = Experiment.current
-        halves.first_half(fn, self.ctx if ctx is None else ctx, self._thread.suspended)
+        generators.first_half(fn, self.ctx if ctx is None else ctx, self._thread.suspended)
 
     def backward(self) -> None:
         """Run the waiting second halves, last first."""
-        halves.second_halves(self._thread.suspended)
+        generators.second_halves(self._thread.suspended)
 
     def renew(self) -> Self:
         self.ctx, self._ctx_is_used = self.ctx.renew(), False

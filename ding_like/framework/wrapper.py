@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator
 from typing import Any
 
-from ding_like.framework import generators as halves
+from ding_like.framework import generators
 from ding_like.framework.declarations import AnyMiddleware, name_of, require_interval
 
 __all__ = ["StepTimer"]
@@ -22,16 +22,16 @@ class StepTimer:
         recent: deque[float] = deque(maxlen=self.smooth_window)
 
         def timed(ctx: Any) -> Generator[None, None, None]:
-            suspended: halves.Suspended = []
+            suspended: generators.Suspended = []
             start = time.perf_counter()
-            halves.first_half(fn, ctx, suspended)
+            generators.first_half(fn, ctx, suspended)
             spent = time.perf_counter() - start
             try:
                 yield
             except BaseException as error:
-                raise halves.deliver(error, suspended)  # noqa: B904
+                raise generators.deliver(error, suspended)  # noqa: B904
             start = time.perf_counter()
-            halves.second_halves(suspended)
+            generators.second_halves(suspended)
             recent.append(1000 * (spent + time.perf_counter() - start))
             if ctx.total_step % self.print_per_step == 0:
                 print(f"{name_of(fn)}: {recent[-1]:.2f} ms, mean {sum(recent) / len(recent):.2f} ms")

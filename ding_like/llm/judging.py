@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from ding_like.framework.declarations import Middleware, Role, require_interval
+from ding_like.framework.eval_readers import usages_in
 from ding_like.framework.experiment import in_this_run, write_in_run
-from ding_like.framework.listeners import places_in
 from ding_like.llm.contracts import Problem, require_number
 from ding_like.llm.evaluation import evaluate_prompts
 from ding_like.llm.model_folder import finish_replacing, free_name, replace_folder, saved_at
@@ -111,7 +111,7 @@ class PretrainedSaver(Middleware):
 
     def review_best(self, ctx: Any, members: Sequence[Any]) -> None:
         """Called before `on_start`, with the whole pipeline."""
-        self._is_rescored = any(place.rescores for place in places_in([(member, member) for member in members]))
+        self._is_rescored = any(place.rescores for place in usages_in([(member, member) for member in members]))
         finish_replacing(best := in_this_run(self.folder / "best"))
         if self.rejudge is None or not best.is_dir():
             return

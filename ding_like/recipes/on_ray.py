@@ -16,7 +16,7 @@ from ding_like.config.overrides import parse_overrides
 from ding_like.config.runtime import Placement
 from ding_like.config.tree import Key, lookup
 from ding_like.config.validate import validate_part
-from ding_like.distributed.crossing import for_guests
+from ding_like.distributed.context_keys import for_workers
 from ding_like.distributed.launcher import launch
 from ding_like.distributed.limits import check_algorithm, refuse_kind
 from ding_like.distributed.plan import Layout
@@ -62,7 +62,7 @@ def _train_here(cfg: Any, train: Callable[[Any], Policy], classes: dict[Key, dic
     if spec is not None:
         gymnasium.registry.setdefault(spec.id, spec)
     policy = train(cfg)
-    keys = for_guests(task.ctx) | {"stop_reason": task.ctx.stop_reason}
+    keys = for_workers(task.ctx) | {"stop_reason": task.ctx.stop_reason}
     return cfg.exp_name, cfg.policy, policy.learn_mode.state_dict(), keys  # The folder may have moved meanwhile.
 
 

@@ -15,7 +15,7 @@ from ding_like.config.keywords import check_keywords, keyword_parameters
 from ding_like.config.tree import copy_tree
 from ding_like.framework.declarations import declared, name_of
 from ding_like.framework.middleware import OffPolicyLearner
-from ding_like.framework.state.twins import ENTRY_NAME
+from ding_like.framework.state.matching import ENTRY_NAME
 from ding_like.recipes.spent_batch import SpentBatch
 from ding_like.utils.errors import ConfigError, DingError, PipelineError, did_you_mean
 from ding_like.utils.registry import import_object

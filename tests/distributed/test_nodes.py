@@ -18,7 +18,7 @@ from ding_like.config import load_config
 from ding_like.config.runtime import Placement
 from ding_like.data import DequeBuffer
 from ding_like.distributed import chief_node as leader
-from ding_like.distributed import crossing, learners, remote, session
+from ding_like.distributed import context_keys, learners, remote, session
 from ding_like.distributed.launcher import _Driver
 from ding_like.distributed.plan import Layout
 from ding_like.distributed.request_handler import RequestHandler
@@ -57,7 +57,7 @@ def stock(*after):
 
 
 def exchange(worker, ctx):
-    crossing.apply(ctx, crossing.joined([worker.collect(crossing.for_guests(ctx))["keys"]]))
+    context_keys.apply(ctx, context_keys.joined([worker.collect(context_keys.for_workers(ctx))["keys"]]))
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import torch
 
 from ding_like.agents.rainbow.trainers.serving import Batcher
 from ding_like.config import load_config
-from ding_like.distributed import crossing, shipping
+from ding_like.distributed import context_keys, shipping
 from ding_like.distributed.failure import Failure
 from ding_like.distributed.roles import assign_roles
 from ding_like.distributed.weights import Weights
@@ -49,7 +49,7 @@ def test_a_middleware_without_a_role_takes_the_nearest_earlier_one():
 def test_only_what_an_iteration_wrote_is_reported(caplog):
     ctx = OnlineRLContext()
     ctx.level, ctx.history, ctx.table = 3, [1], np.zeros(2)
-    changes = crossing.Changes(ctx)
+    changes = context_keys.Changes(ctx)
     ctx.history.append(2)
     ctx.level, ctx.env_step, ctx.lock, ctx.obs = 3, 5, threading.Lock(), np.ones(1)
     ctx.info_for_logging["where"] = Path("a")
@@ -64,7 +64,7 @@ def test_a_round_is_joined_by_rank():
 
     first = report([1, 2], bonus=np.array([5, 6]), size=np.array([1]), info_for_logging={"a": 1, "b": "x"})
     second = report([3], bonus=np.array([7]), size=np.array([2]), info_for_logging={"a": 2}, stop_reason="solved")
-    keys = crossing.joined([first, second])
+    keys = context_keys.joined([first, second])
     assert keys["trajectories"].reward.tolist() == [1, 2, 3] and keys["trajectory_end_idx"] == [1, 2]
     assert keys["bonus"].tolist() == [5, 6, 7] and keys["size"].tolist() == [1]
     assert (keys["env_step"], keys["info_for_logging"], keys["stop_reason"]) == (3, {"a": 1.5, "b": "x"}, "solved")

@@ -34,7 +34,7 @@ def unreliable(*overrides):
 @pytest.fixture
 def copies_always(monkeypatch):
     monkeypatch.setattr(rescue, "SECONDS_BETWEEN_COPIES", 0)
-    monkeypatch.setattr(rescue.Pacer, "__exit__", lambda *_: None)
+    monkeypatch.setattr(rescue.Throttle, "__exit__", lambda *_: None)
 
 
 def checkpoint(name):

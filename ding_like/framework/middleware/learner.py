@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from ding_like.framework import generators as halves
+from ding_like.framework import generators
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import (
     AnyMiddleware,
@@ -202,12 +202,12 @@ class OffPolicyLearner(Middleware):
         self.fetcher.store_priorities(parts, ctx.train_data, outputs[-1])
 
     def _update_within_middleware(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Any]) -> None:
-        suspended: halves.Suspended = []
+        suspended: generators.Suspended = []
         try:
             for fn in self.per_batch:
-                halves.first_half(fn, ctx, suspended)
+                generators.first_half(fn, ctx, suspended)
             if ctx.train_data is not None and len(ctx.train_data):
                 self._update(ctx, parts, outputs)
-            halves.second_halves(suspended)
+            generators.second_halves(suspended)
         except BaseException as error:
-            raise halves.deliver(error, suspended)  # noqa: B904 (a generator may replace it, and chooses the cause)
+            raise generators.deliver(error, suspended)  # noqa: B904 (a generator may replace it, and chooses the cause)

@@ -15,11 +15,11 @@ from typing import Any
 from ding_like.config.folder import set_aside, unused_folder
 from ding_like.config.saving import to_plain
 from ding_like.framework.declarations import Middleware, Role, require_interval
+from ding_like.framework.eval_setup import differences, eval_setup_in, eval_setup_of
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.metrics import finite_or_none
-from ding_like.framework.rescue import Pacer
-from ding_like.framework.state.finite import Weights, is_finite, require_finite
-from ding_like.framework.yardstick import differences, yardstick_in, yardstick_of
+from ding_like.framework.rescue import Throttle
+from ding_like.framework.state.finite import WeightsCopy, is_finite, require_finite
 from ding_like.paths import anchored
 from ding_like.policy.base import Policy
 from ding_like.policy.checkpoint import acting_state, read_checkpoint, save_checkpoint
@@ -54,19 +54,19 @@ class CkptSaver(Middleware):
         self._has_started = self._has_hooks = self._was_called = False
         self._yardstick: dict[str, Any] = {}
         self._taken: object = None
-        self._pacer = Pacer()
-        self._last_good: tuple[Weights, dict[str, Any]] | None = None
+        self._pacer = Throttle()
+        self._last_good: tuple[WeightsCopy, dict[str, Any]] | None = None
 
     def review_best(self, ctx: Any, members: Sequence[Any]) -> None:
         """On a resume, take the score to beat from the file, unless that was measured in another way."""
         experiment = ctx.run.experiment
-        self._yardstick = yardstick_of({} if experiment is None else experiment.cfg, members)
+        self._yardstick = eval_setup_of({} if experiment is None else experiment.cfg, members)
         if experiment is None or not experiment.resumed or self._has_started:
             return
         self.best, path = -math.inf, in_this_run(self.folder / "eval.pth.tar")
         if (saved := _read(path)) is None:
             return
-        if not (changed := differences(saved.get("yardstick") or yardstick_in(saved), self._yardstick)):
+        if not (changed := differences(saved.get("yardstick") or eval_setup_in(saved), self._yardstick)):
             self.best = saved.get("eval_value", -math.inf)  # The file may be newer, and better, than the snapshot.
             return
         endings = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
@@ -114,7 +114,7 @@ class CkptSaver(Middleware):
         if time.monotonic() >= self._pacer.due:
             with self._pacer:
                 require_finite(self.policy, type(self.policy).__name__)
-                self._last_good = Weights(self.policy), _counters(ctx)
+                self._last_good = WeightsCopy(self.policy), _counters(ctx)
 
     def on_finish(self, ctx: Any) -> None:
         self._has_hooks = False
@@ -128,7 +128,7 @@ class CkptSaver(Middleware):
         if not self.save_finish or not ctx.total_step:
             return
         if is_finite(self.policy):
-            self._last_good = Weights(self.policy), _counters(ctx)
+            self._last_good = WeightsCopy(self.policy), _counters(ctx)
         if self._last_good is None:
             return
         weights, facts = self._last_good

@@ -3,5 +3,5 @@
 from ding_like.framework.state.decoder import Decoder as Decoder
 from ding_like.framework.state.encoder import Encoder as Encoder
 from ding_like.framework.state.finite import require_finite as require_finite
-from ding_like.framework.state.originals import Originals as Originals
+from ding_like.framework.state.initial import InitialObjects as InitialObjects
 from ding_like.framework.state.undeclared import Undeclared as Undeclared

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from easydict import EasyDict
 
+from ding_like.framework.state.initial import PLAIN, TAG, InitialObjects
 from ding_like.framework.state.optimisers import optimisers_in
-from ding_like.framework.state.originals import PLAIN, TAG, Originals
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.state import has_state_dict, load_module
@@ -23,8 +23,8 @@ _ANOTHER_SCRIPT = "Resume with the script or the middleware that began the run."
 class Decoder:
     """Takes values in the order in which they were encoded. Those with a home are refilled in place."""
 
-    def __init__(self, originals: Originals, copies: bool = False) -> None:
-        self.originals, self.copies = originals, copies
+    def __init__(self, initial: InitialObjects, copies: bool = False) -> None:
+        self.initial, self.copies = initial, copies
         self.inexact: list[str] = []
         """What the objects that were loaded say, in their attribute `inexact`, about their own restoration."""
         self._met: list[Any] = []
@@ -41,7 +41,7 @@ class Decoder:
             return self._meet(self._own(node))
         if TAG not in node:
             return self._fill_mapping({}, list(node.values()), list(node))
-        home = self.originals.at.get(node.get("home", ""))
+        home = self.initial.at.get(node.get("home", ""))
         match node[TAG]:
             case "again":
                 return self._met[node["number"]]
@@ -90,7 +90,7 @@ class Decoder:
 
     def apart(self) -> "Decoder":
         """Return a decoder for a value that had an encoder of its own. It adds its reasons to ours."""
-        decoder = Decoder(self.originals)
+        decoder = Decoder(self.initial)
         decoder.inexact = self.inexact
         return decoder
 
@@ -103,12 +103,12 @@ class Decoder:
         return value if self.copies else copy.deepcopy(value)
 
     def _original(self, home: str) -> Any:
-        if self.originals.at.get(home) is None:
+        if self.initial.at.get(home) is None:
             raise CheckpointError(f"The run began with an object at {home}, and this one has none. {_ANOTHER_SCRIPT}")
-        return self.originals.at[home]
+        return self.initial.at[home]
 
     def _class(self, node: dict[str, Any]) -> Any:
-        if (kind := self.originals.find_class(node["class"])) is None:
+        if (kind := self.initial.find_class(node["class"])) is None:
             raise CheckpointError(f"The snapshot needs the class {node['class']}. Import it before task.run().")
         return kind
 
@@ -158,7 +158,7 @@ class Decoder:
     def _load(self, target: Any, node: dict[str, Any]) -> Any:
         if not has_state_dict(target):
             raise CheckpointError(f"{node['home']} was saved with state_dict(), which it now lacks. {_ANOTHER_SCRIPT}")
-        state = Decoder(self.originals, copies=True).decode(node["object"])
+        state = Decoder(self.initial, copies=True).decode(node["object"])
         if isinstance(target, torch.nn.Module):
             load_module(target, state, node["home"])
             for name, gradient in node["gradients"].items():  # They may be accumulating over iterations.
@@ -176,7 +176,7 @@ class Decoder:
         held = optimisers_in(network)
         for path, saved in node.get("optimisers", {}).items():
             if path in held:
-                held[path].load_state_dict(Decoder(self.originals, copies=True).decode(saved))
+                held[path].load_state_dict(Decoder(self.initial, copies=True).decode(saved))
             else:
                 name = node["home"].removesuffix(".state_dict")
                 self.inexact.append(f"{name}.{path} does not exist yet, so it starts afresh. Create it in __init__.")

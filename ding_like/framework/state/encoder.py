@@ -13,17 +13,17 @@ import numpy as np
 import torch
 
 from ding_like.framework.state.finite import require_finite
-from ding_like.framework.state.optimisers import optimisers_in
-from ding_like.framework.state.originals import (
+from ding_like.framework.state.initial import (
     MAPPINGS,
     PLAIN,
     TAG,
-    Originals,
+    InitialObjects,
     attributes_of,
     class_name,
     is_named_tuple,
     is_record,
 )
+from ding_like.framework.state.optimisers import optimisers_in
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.state import has_state_dict
@@ -40,8 +40,8 @@ class Encoder:
     `copies`, as for what a `state_dict()` returns, every value stands for itself alone.
     """
 
-    def __init__(self, originals: Originals, copies: bool = False) -> None:
-        self.originals, self.copies = originals, copies
+    def __init__(self, initial: InitialObjects, copies: bool = False) -> None:
+        self.initial, self.copies = initial, copies
         self._met: dict[int, tuple[int, Any]] = {}
         self._homes_taken: set[str] = set()
 
@@ -71,7 +71,7 @@ class Encoder:
         if id(value) in self._met:
             return {TAG: "again", "number": self._met[id(value)][0]}
         self._met[id(value)] = len(self._met), value  # Holding the value keeps its id from being used again.
-        return self._changeable(value, where, self.originals.home_of(value))
+        return self._changeable(value, where, self.initial.home_of(value))
 
     def _each(self, items: Iterable[Any], where: str) -> list[Any]:
         return [item if type(item) in PLAIN else self._encode(item, f"{where}[{i}]") for i, item in enumerate(items)]
@@ -91,9 +91,9 @@ class Encoder:
         if isinstance(value, Path):
             return {TAG: "path", "data": str(value)}
         if inspect.isroutine(value) or isinstance(value, type | functools.partial):
-            if isinstance(value, type) and self.originals.find_class(class_name(value)) is value:
+            if isinstance(value, type) and self.initial.find_class(class_name(value)) is value:
                 return {TAG: "class", "class": class_name(value)}
-            return {TAG: "original", "home": self._require_home(self.originals.home_of(value), value, where)}
+            return {TAG: "original", "home": self._require_home(self.initial.home_of(value), value, where)}
         return None
 
     def _changeable(self, value: Any, where: str, home: str | None) -> Any:
@@ -129,8 +129,8 @@ class Encoder:
         )
 
     def _object(self, value: Any, where: str, home: str | None) -> dict[str, Any]:
-        if home is None and not self.copies and type(self.originals.at.get(where)) is type(value):
-            home = self.originals.home_of(self.originals.at[where])  # A replacement, such as a fresh optimiser.
+        if home is None and not self.copies and type(self.initial.at.get(where)) is type(value):
+            home = self.initial.home_of(self.initial.at[where])  # A replacement, such as a fresh optimiser.
         home = self._require_home(None if home in self._homes_taken else home, value, where)
         self._homes_taken.add(home)
         state, gradients, learns, optimisers = value.state_dict(), {}, {}, {}
@@ -140,7 +140,7 @@ class Encoder:
             gradients = {name: each.grad for name, each in value.named_parameters() if each.grad is not None}
             learns = {name: each.requires_grad for name, each in value.named_parameters()}
             optimisers = optimisers_in(value)
-        encode = Encoder(self.originals, copies=True)._encode
+        encode = Encoder(self.initial, copies=True)._encode
         return {
             TAG: "object",
             "home": home,
@@ -174,7 +174,7 @@ class Encoder:
         return {TAG: "tensor", "home": home, "data": value, "gradient": value.grad if learns else None, **facts}
 
     def _class(self, kind: type, where: str) -> str:
-        if self.originals.find_class(class_name(kind)) is not kind:
+        if self.initial.find_class(class_name(kind)) is not kind:
             raise CheckpointError(
                 f"Cannot save {where}: a resume would not find its class, {kind.__qualname__}. Define that at the "
                 "top level of a module."

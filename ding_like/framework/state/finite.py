@@ -10,7 +10,7 @@ from ding_like.framework.user_code import is_users
 from ding_like.utils.errors import TrainingError
 
 
-class Weights:
+class WeightsCopy:
     """A copy of the parameters and buffers of some networks."""
 
     def __init__(self, *networks: nn.Module) -> None:
@@ -26,7 +26,7 @@ class Weights:
     @contextmanager
     def in_place(self) -> Iterator[None]:
         """Put them back for the length of the block."""
-        present = Weights(*self._networks)
+        present = WeightsCopy(*self._networks)
         self.put_back()
         try:
             yield

@@ -24,8 +24,8 @@ from torch import nn
 from ding_like.data import DequeBuffer
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import declared, name_of
+from ding_like.framework.state.initial import PLAIN, InitialObjects
 from ding_like.framework.state.optimisers import is_optimiser, optimisers_in
-from ding_like.framework.state.originals import PLAIN, Originals
 from ding_like.framework.user_code import UserCode, is_stock, is_users, variables_of
 from ding_like.utils.batch import Batch
 from ding_like.utils.state import has_state_dict
@@ -39,8 +39,8 @@ _NUMERIC = (np.ndarray, torch.Tensor, *_PICKLED)
 class Undeclared:
     """Compares checksums of what the user's middleware hold with those from the start of the run."""
 
-    def __init__(self, originals: Originals) -> None:
-        self._originals = originals
+    def __init__(self, initial: InitialObjects) -> None:
+        self._initial = initial
         self._first: dict[int, tuple[str, Any, dict[str, int]]] = {}
         self._covered: dict[int, Any] = {}
         """What is saved, or watched under a name of its own."""
@@ -53,8 +53,8 @@ class Undeclared:
         """Note how these members, and the networks that are saved, stand now, unless they were noted before."""
         models = [model for member in members if (model := getattr(member, "reward_model", None)) is not None]
         owners = [(name_of(each), each) for each in (*members, *models)]
-        self._covered |= {id(each): each for each in (*members, *self._originals.at.values())}
-        for home, network in self._originals.at.items():
+        self._covered |= {id(each): each for each in (*members, *self._initial.at.values())}
+        for home, network in self._initial.at.items():
             if isinstance(network, nn.Module):
                 parts = *network.modules(), *network.parameters(), *network.buffers(), *optimisers_in(network).values()
                 self._covered |= {id(part): part for part in parts}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ding_like.framework import OnlineRLContext, snapshot
-from ding_like.framework.state import Originals
+from ding_like.framework.state import InitialObjects
 from ding_like.tools.inspecting.findings import Finding
 from ding_like.tools.inspecting.player import Player, playing
 from ding_like.utils.errors import CheckpointError, EnvError
@@ -74,7 +74,7 @@ class ResumeTrial:
         return Finding("resume", "fault", message, _OWN_STATE)
 
 
-def _surveyed(player: Player) -> tuple[OnlineRLContext, Originals]:
-    ctx, originals = OnlineRLContext(), Originals()
+def _surveyed(player: Player) -> tuple[OnlineRLContext, InitialObjects]:
+    ctx, originals = OnlineRLContext(), InitialObjects()
     originals.survey(snapshot.live_state(ctx, [player]))
     return ctx, originals

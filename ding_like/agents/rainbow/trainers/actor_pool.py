@@ -16,7 +16,7 @@ from ding_like.agents.rainbow.trainers.serving import Batcher
 from ding_like.distributed.failure import Failure
 from ding_like.distributed.remote import answer, fetch
 from ding_like.distributed.session import Site
-from ding_like.distributed.weights import Shipment, Weights
+from ding_like.distributed.weights import PackedWeights, Weights
 from ding_like.utils.errors import ClusterError
 from ding_like.utils.streams import derive_seed, set_pkg_seed
 
@@ -37,7 +37,7 @@ class _Server:
         # A batch larger than the number of envs could never fill.
         self._batcher = Batcher(self._values, min(config.inference_batchsize, clients), config.inference_delay)
 
-    def load(self, weights: Shipment, training: bool) -> None:
+    def load(self, weights: PackedWeights, training: bool) -> None:
         with self._lock:
             self._weights.load(weights)
             self._agent.model_instance.train(training)
@@ -106,7 +106,7 @@ class _Actor:
 
 
 class ActorPool:
-    """Its methods raise `Lost` when one of its actors has died."""
+    """Its methods raise `ActorDied` when one of its actors has died."""
 
     def __init__(self, site: Site, agent: Agent, config: Any, environment: Callable[[], Any]) -> None:
         self._site, self._agent, self._config, self._environment = site, agent, config, environment

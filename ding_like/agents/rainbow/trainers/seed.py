@@ -14,7 +14,7 @@ from pydantic import BeforeValidator
 from ding_like.agents.rainbow.agent import Agent
 from ding_like.agents.rainbow.trainers.episodes import EpisodeConfig
 from ding_like.config.schema import Count, NonNegative, Number, Positive, Whole
-from ding_like.distributed.failure import MOST_DEATHS, Lost
+from ding_like.distributed.failure import MOST_DEATHS, ActorDied
 from ding_like.distributed.session import session
 from ding_like.utils.errors import ClusterError
 
@@ -65,7 +65,7 @@ class Trainer:
                     with closing(ActorPool(site, agent, config, self._environment)) as crew:
                         crew.start(int(torch.randint(2**62, ())))
                         return self._learn_beside(crew)
-                except Lost as lost:
+                except ActorDied as lost:
                     self._deaths += 1
                     if self._deaths >= MOST_DEATHS:
                         raise ClusterError(f"The actors died {self._deaths} times in a row. Ray says: {lost}") from None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ding_like.framework.state.originals import PLAIN
+from ding_like.framework.state.initial import PLAIN
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.storage import pack
@@ -37,7 +37,7 @@ def _is_data(value: Any) -> bool:
     return True
 
 
-def for_guests(ctx: Any) -> dict[str, Any]:
+def for_workers(ctx: Any) -> dict[str, Any]:
     """Return the learner's keys, apart from those that guests report to it."""
     values = _public(ctx).items()
     return {key: value for key, value in values if key not in _RESULTS and (type(value) in PLAIN or _is_data(value))}

@@ -6,20 +6,20 @@ from typing import Any
 from ding_like.config.saving import to_plain
 from ding_like.config.schema import EnvConfig
 from ding_like.framework.declarations import name_of
-from ding_like.framework.listeners import is_evaluator, places_in
+from ding_like.framework.eval_readers import is_evaluator, usages_in
 
 # Our other keys under `env` leave a score's meaning alone, or cannot change on a resume.
 _SAME_SCORES = (EnvConfig.model_fields.keys() - {"kwargs"}) | {"act_scale", "replay_path"}
 _ENV, _ENV_SETTINGS, _RESCORERS = "the env", "the env's settings", "the middleware that set ctx.eval_value"
 
 
-def yardstick_of(cfg: Mapping[str, Any], members: Sequence[Any]) -> dict[str, Any]:
+def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[Any]) -> dict[str, Any]:
     """Return as plain data, by name, each thing that decides the score of a pipeline's evaluations."""
-    yardstick = yardstick_in(cfg)
+    yardstick = eval_setup_in(cfg)
     for evaluator in filter(is_evaluator, members):
         if (description := getattr(getattr(evaluator, "env", None), "description", None)) is not None:
             yardstick[_ENV] = description
-    places = places_in([(member, member) for member in members])
+    places = usages_in([(member, member) for member in members])
     yardstick[_RESCORERS] = names = sorted({name_of(place.middleware) for place in places if place.rescores})
     for entry in cfg.get("middleware") or ():
         if entry["use"].rpartition(":")[2] in names:
@@ -27,7 +27,7 @@ def yardstick_of(cfg: Mapping[str, Any], members: Sequence[Any]) -> dict[str, An
     return dict(to_plain(yardstick))
 
 
-def yardstick_in(cfg: Mapping[str, Any]) -> dict[str, Any]:
+def eval_setup_in(cfg: Mapping[str, Any]) -> dict[str, Any]:
     """Return the part that settings decide. Every checkpoint holds such sections too."""
     env = cfg.get("env") or {}
     parts = {

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ding_like.framework.declarations import declared
-from ding_like.framework.state.originals import PLAIN
+from ding_like.framework.state.initial import PLAIN
 from ding_like.framework.user_code import is_stock, is_users, variables_of
 
 Traits = dict[str, int]

@@ -41,7 +41,7 @@ def class_name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
-class Originals:
+class InitialObjects:
     def __init__(self) -> None:
         self.at: dict[str, Any] = {}
         """Each object by its home: the path by which it was first reached."""

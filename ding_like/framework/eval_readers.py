@@ -41,7 +41,7 @@ def is_evaluator(member: Any) -> bool:
     )
 
 
-def places_in(pipeline: Sequence[tuple[Any, AnyMiddleware]]) -> list[Place]:
+def usages_in(pipeline: Sequence[tuple[Any, AnyMiddleware]]) -> list[Place]:
     """Describe each middleware, given with its runnable form. Keys derived from an evaluation count as results."""
     places, results = [], set(_RESULTS)
     for middleware, run in _flattened(pipeline):
