@@ -25,7 +25,7 @@ from ding_like.utils.tree import Tree, tree_leaves, tree_map
 class OnPolicy(ActorValuePolicy):
     """An algorithm adds `optimizer`, `policy_loss` and `learn_from`."""
 
-    data_spec = DataSpec(("rollout",), ("obs", "action", "logp", "value", "adv"), recorded=("action", "logit", "logp"))
+    data_spec = DataSpec(("rollout",), (*DataSpec.columns, "logp", "value", "adv"), ("action", "logit", "logp"))
     metrics: ClassVar[tuple[str, ...]] = (
         *("total_loss", "policy_loss", "value_loss", "entropy_loss"),
         *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),

@@ -15,7 +15,7 @@ class DataSpec:
     """Where batches come from: the latest `rollout`, a `replay` buffer or a `dataset`. A dataset may be joined by rows
     from a `simulator` or from the policy's own `model` of the env."""
     columns: tuple[str, ...] = ("obs", "action", "reward", "next_obs")
-    """The columns that a batch must have."""
+    """The columns that it learns from."""
     recorded: tuple[str, ...] = ("action",)
     """The outputs of `act` that a collector stores as columns."""
 
