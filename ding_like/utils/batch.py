@@ -4,9 +4,19 @@ from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Seq
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ding_like.utils.errors import did_you_mean
-from ding_like.utils.tree import Tree, are_arrays, to_arrays, to_tensors, tree_leaves, tree_map
+from ding_like.utils.tree import (
+    ArrayTree,
+    Columns,
+    are_arrays,
+    is_tree_value,
+    to_arrays,
+    to_tensors,
+    tree_leaves,
+    tree_map,
+)
 
 # A row holds these as one-element vectors, as in DI-engine; their columns are flat.
 _SCALAR_COLUMNS = frozenset(
@@ -23,17 +33,17 @@ class _Fields:
     def keys(self) -> KeysView[str]:
         raise NotImplementedError
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: str) -> Any:
         raise NotImplementedError
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         raise NotImplementedError
 
     def __contains__(self, key: object) -> bool:
         names = self.keys()
         return key in names or (key == "done" and "terminated" in names)
 
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: object = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
     def items(self) -> list[tuple[str, Any]]:
@@ -47,7 +57,7 @@ class _Fields:
         except KeyError as error:
             raise AttributeError(error.args[0]) from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in self.__slots__:
             object.__setattr__(self, name, value)
         else:
@@ -66,9 +76,9 @@ class Batch(_Fields):
     """
 
     __slots__ = ("arrays",)
-    arrays: dict[str, Tree]
+    arrays: Columns
 
-    def __init__(self, columns: Mapping[str, Any] | None = None, **more: Any) -> None:
+    def __init__(self, columns: Mapping[str, Any] | None = None, **more: object) -> None:
         self.arrays = {}
         given = {**(columns or {}), **more}
         if "done" in given:
@@ -81,7 +91,7 @@ class Batch(_Fields):
             self[key] = column
 
     @classmethod
-    def wrap(cls, arrays: dict[str, Tree]) -> Self:
+    def wrap(cls, arrays: Columns) -> Self:
         """Adopt trees of NumPy arrays unchecked and uncopied, for hot paths."""
         batch = cls.__new__(cls)
         object.__setattr__(batch, "arrays", arrays)
@@ -128,7 +138,7 @@ class Batch(_Fields):
     def __iter__(self) -> Iterator["Row"]:
         return (Row(self, index) for index in range(len(self.to_host())))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: str | slice | ArrayLike) -> Any:
         self.to_host()
         if isinstance(key, str):
             return to_tensors(self._column(key))
@@ -142,7 +152,7 @@ class Batch(_Fields):
             rows = rows if rows.size else rows.astype(np.int64)
         return self.wrap(tree_map(lambda leaf: leaf[rows], self.arrays))
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         _refuse_done(key)
         self.to_host()
         column = to_arrays(value)
@@ -160,7 +170,7 @@ class Batch(_Fields):
             column = column.astype(bool, copy=False)
         self.arrays[key] = column
 
-    def _column(self, key: str) -> Tree:
+    def _column(self, key: str) -> ArrayTree:
         if key in self.arrays:
             return self.arrays[key]
         if key in self:
@@ -190,7 +200,7 @@ class Row(_Fields):
     def __getitem__(self, key: str) -> Any:
         return to_tensors(tree_map(self._view, self._batch._column(key)))
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         _refuse_done(key)
         value, batch = to_arrays(value), self._batch
         if key in ("terminated", "truncated"):
@@ -217,9 +227,9 @@ class Row(_Fields):
         return f"Row({', '.join(f'{key}={value}' for key, value in self.items())})"
 
 
-def _fields_of(row: Any) -> dict[str, Tree]:
+def _fields_of(row: object) -> Columns:
     """Return a transition's fields as arrays, with a number as a scalar whether or not it came in a vector."""
-    if not hasattr(row, "items"):
+    if not (isinstance(row, Row | Mapping) or is_tree_value(row)):
         raise TypeError(f"A transition is a row or a mapping of fields, not a {type(row).__name__}.")
     fields = to_arrays(dict(row.items()))
     for key, value in fields.items():
@@ -228,7 +238,7 @@ def _fields_of(row: Any) -> dict[str, Tree]:
     return fields
 
 
-def _join(join: Callable[[list[Any]], np.ndarray], trees: list[Tree], path: str = "") -> Tree:
+def _join(join: Callable[[list[Any]], np.ndarray], trees: list[Any], path: str = "") -> Any:
     """Join trees leaf by leaf, naming any column in which they differ."""
     if not any(isinstance(tree, dict) for tree in trees):
         try:

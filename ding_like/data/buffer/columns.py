@@ -1,12 +1,12 @@
 """Trees of stored columns: what they may hold, and whether new rows fit them."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ding_like.data.buffer.images import ImageColumn, allocate_observations
 from ding_like.data.buffer.memory import reserve
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, tree_leaves, tree_map
 
 _ADDED_BY_DRAW = ("discount", "index", "priority_IS")
 # The links and the samplers compute with these, so they hold one number a row, of this type where one is given.
@@ -17,7 +17,13 @@ IMAGE_ROWS_AT_ONCE = 256  # So that the frames of `obs` are still recent when th
 Pairs = list[tuple[np.ndarray, np.ndarray]]
 
 
-def empty_like(rows: dict[str, Tree]) -> dict[str, Tree]:
+class Readable(Protocol):
+    """An array, or another store of rows: shared image frames, or a copy on a device."""
+
+    def take(self, slots: np.ndarray, axis: int, /) -> object: ...
+
+
+def empty_like(rows: Columns) -> Columns:
     """Return columns of no rows, with the names, shapes and types under which `rows` are stored."""
     columns = tree_map(lambda leaf: np.empty((0, *leaf.shape[1:]), leaf.dtype), rows)
     for name in columns:
@@ -30,7 +36,7 @@ def empty_like(rows: dict[str, Tree]) -> dict[str, Tree]:
     return columns
 
 
-def allocate(columns: dict[str, Tree], size: int) -> dict[str, Tree]:
+def allocate(columns: Columns, size: int) -> Columns:
     def plain(leaf: np.ndarray) -> np.ndarray:
         return reserve((size, *leaf.shape[1:]), leaf.dtype)
 
@@ -38,7 +44,7 @@ def allocate(columns: dict[str, Tree], size: int) -> dict[str, Tree]:
     return {name: observed[name] if name in observed else tree_map(plain, tree) for name, tree in columns.items()}
 
 
-def pair_up(stored: dict[str, Tree], rows: Any, count: int, path: str = "") -> Pairs:
+def pair_up(stored: Columns, rows: object, count: int, path: str = "") -> Pairs:
     """Return each stored leaf with its `count` new rows, or raise a ValueError that names the column that differs."""
     if not isinstance(rows, dict):
         raise ValueError(f"Column '{path[:-1]}' is stored as a dict of {sorted(stored)}. Push it in that form.")
@@ -60,9 +66,9 @@ def pair_up(stored: dict[str, Tree], rows: Any, count: int, path: str = "") -> P
     return pairs
 
 
-def _check_leaf(column: np.ndarray, new: Any, count: int, name: str) -> None:
+def _check_leaf(column: np.ndarray, new: object, count: int, name: str) -> None:
     if not isinstance(new, np.ndarray) or new.dtype.kind not in "biuf":
-        found = getattr(new, "dtype", type(new).__name__)
+        found = new.dtype if isinstance(new, np.ndarray) else type(new).__name__
         raise ValueError(f"Column '{name}' must be an array of numbers, not {found}. Put other values in `meta`.")
     if new.shape != (count, *column.shape[1:]):
         raise ValueError(
@@ -78,8 +84,8 @@ def _check_leaf(column: np.ndarray, new: Any, count: int, name: str) -> None:
                 )
 
 
-def take(column: Tree, slots: np.ndarray) -> Tree:
-    """Return a fresh, contiguous copy of some rows."""
+def take(column: Readable | Columns, slots: np.ndarray) -> Any:
+    """Return a fresh, contiguous copy of some rows, in a tree of the same shape."""
     if not isinstance(column, dict):
         return column.take(slots, 0)
     rows = {}
@@ -92,13 +98,13 @@ def stored_array(column: np.ndarray | ImageColumn) -> np.ndarray:
     return column.ids if isinstance(column, ImageColumn) else column
 
 
-def copy_rows(new: dict[str, Tree], old: dict[str, Tree], count: int) -> None:
+def copy_rows(new: Columns, old: Columns, count: int) -> None:
     """Fill columns just allocated like `old` with its first rows. Frames keep their ids."""
     pools, in_full = {}, []
     for target, source in tree_leaves(tree_map(lambda *pair: pair, new, old)):
         if isinstance(source, ImageColumn):
             target.ids[:count], pools[target.pool] = source.ids[:count], source.pool
-        elif isinstance(target, ImageColumn):
+        elif isinstance(target, ImageColumn):  # A dataset's buffer holds every image in full.
             in_full.append((target, source))
         else:
             target[:count] = source[:count]
@@ -107,7 +113,7 @@ def copy_rows(new: dict[str, Tree], old: dict[str, Tree], count: int) -> None:
     _gather_images(in_full, np.arange(count))
 
 
-def gather_rows(new: dict[str, Tree], old: dict[str, Tree], slots: np.ndarray) -> None:
+def gather_rows(new: Columns, old: Columns, slots: np.ndarray) -> None:
     """Fill columns just allocated like `old` with its rows in `slots`."""
     images = []
     for target, source in tree_leaves(tree_map(lambda *pair: pair, new, old)):
@@ -118,7 +124,7 @@ def gather_rows(new: dict[str, Tree], old: dict[str, Tree], slots: np.ndarray) -
     _gather_images(images, slots)
 
 
-def _gather_images(pairs: list[tuple[ImageColumn, Any]], slots: np.ndarray) -> None:
+def _gather_images(pairs: list[tuple[ImageColumn, ImageColumn | np.ndarray]], slots: np.ndarray) -> None:
     for start in range(0, len(slots), IMAGE_ROWS_AT_ONCE):
         part = slots[start : start + IMAGE_ROWS_AT_ONCE]
         for target, source in pairs:

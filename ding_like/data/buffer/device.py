@@ -1,7 +1,6 @@
 """A copy of a ring's observations on a device, so that a draw sends only indices there."""
 
 import logging
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from ding_like.data.buffer.frames import FramePool
 from ding_like.data.buffer.images import OBSERVATIONS, ImageColumn, frames_when_full
 from ding_like.data.buffer.ring import Ring
-from ding_like.utils.tree import Tree, to_device, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, to_device, tree_leaves, tree_map
 
 _ROWS_PER_TRANSFER = 4096  # After a resume, the whole buffer must not be pinned at once.
 _SPARE_FRAMES = 1.1  # A pool that outgrows its copy is sent again whole.
@@ -48,16 +47,16 @@ class _Images:
 
 
 class DeviceMirror:
-    """The ring on the host stays the truth, for snapshots and the item API. The copy catches up at each draw."""
+    """The ring on the host stays the master copy, for snapshots and the item API. The copy catches up at each draw."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._source: tuple[Ring, int] | None = None
-        self._columns: dict[str, Tree] = {}
+        self._columns: Columns = {}
         self._frames: dict[FramePool, Tensor] = {}
         self._copied = 0
 
-    def columns_of(self, ring: Ring) -> dict[str, Tree]:
+    def columns_of(self, ring: Ring) -> Columns:
         """Return the ring's columns, with the observations on the device if they fit there."""
         outgrown = self._frames and any(pool.used > len(frames) for pool, frames in self._frames.items())
         if outgrown or self._source != (ring, ring.edits):
@@ -87,5 +86,5 @@ class DeviceMirror:
                 "The replay buffer does not fit on %s, so it stays on the host.", self.device
             )
 
-    def _mirror(self, host: Any) -> _Column | _Images:
+    def _mirror(self, host: np.ndarray | ImageColumn) -> _Column | _Images:
         return _Images(host, self._frames[host.pool]) if isinstance(host, ImageColumn) else _Column(host, self.device)

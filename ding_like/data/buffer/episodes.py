@@ -6,7 +6,7 @@ from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.replay import Replay
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.buffer.walks import Predecessors, forward, walk
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import ArrayTree
 
 HORIZON = 1000
 """The most links between a row and its goal. Without it, an endless episode would be walked whole at each draw."""
@@ -19,7 +19,7 @@ def _slots_of(ring: Ring, index: np.ndarray) -> np.ndarray:
     return slots
 
 
-def windows(buffer: Replay, index: np.ndarray, nstep: int, gamma: float) -> tuple[Tree, np.ndarray]:
+def windows(buffer: Replay, index: np.ndarray, nstep: int, gamma: float) -> tuple[ArrayTree, np.ndarray]:
     """Return every `next_obs` of the n-step windows of a draw's `index`, [B * nstep, ...], and their weights.
 
     The weights, [B, nstep], are those of the rewards in the window's sum: `gamma ** step`, and zero past its end.
@@ -32,7 +32,7 @@ def windows(buffer: Replay, index: np.ndarray, nstep: int, gamma: float) -> tupl
 
 
 class HindsightSampler:
-    """Chooses, for drawn rows, a step of the same episode whose outcome may stand in for the goal.
+    """Chooses, for drawn rows, a step of the same episode whose outcome may replace the goal.
 
     `future` is any step from the row's own on, `episode` any at all, and `final` the last. Only the steps that the
     buffer holds count, so an episode may be unfinished, or have lost its beginning. The choice depends on the buffer
@@ -43,7 +43,7 @@ class HindsightSampler:
         self.buffer, self.strategy = buffer, strategy
         self._predecessors: Predecessors | None = None
 
-    def outcomes(self, index: np.ndarray, rng: np.random.Generator) -> Tree:
+    def outcomes(self, index: np.ndarray, rng: np.random.Generator) -> ArrayTree:
         """Return the `next_obs` of the chosen step, for each row of a draw's `index`."""
         ring, limit = self.buffer._ring, HORIZON
         slots = _slots_of(ring, index)

@@ -1,11 +1,12 @@
 """A pool of frames in which a frame that comes again is stored once."""
 
 import functools
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from ding_like.data.buffer.memory import reserve
+from ding_like.utils.state import State
 
 _MOST_BUCKET_BITS = 20
 
@@ -65,11 +66,11 @@ class FramePool:
         self.used += len(fresh)
         return ids
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"frames": self.frames[: self.used], "free": self._free[: self._freed], "recent": self.recent}
 
     @classmethod
-    def view_of(cls, state: dict[str, Any], held: list[np.ndarray]) -> Self:
+    def view_of(cls, state: State, held: list[np.ndarray]) -> Self:
         """Return a pool over a state's arrays, only to be read. Raise ValueError unless they fit the ids `held`."""
         pool = cls.__new__(cls)
         pool.frames, pool._free, pool.recent = state["frames"], state["free"], state["recent"]
@@ -100,5 +101,5 @@ def _as_words(frames: np.ndarray, most_bytes: int) -> np.ndarray:
     return frames.view(f"u{min(width & -width, most_bytes)}")  # The largest power of two that divides the width.
 
 
-def _differ(left: np.ndarray, right: np.ndarray) -> Any:
-    return (_as_words(left, 8) != _as_words(right, 8)).any(1)
+def _differ(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.asarray((_as_words(left, 8) != _as_words(right, 8)).any(1))

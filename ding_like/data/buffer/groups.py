@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 import numpy as np
+from torch import Tensor
 
 from ding_like.data.buffer.meta import MetaTable
 from ding_like.data.buffer.ring import Ring
@@ -19,7 +20,8 @@ def find_groups(ring: Ring, meta: MetaTable, slots: np.ndarray, key: str) -> lis
         numbers: dict[Hashable, int] = {}
         for start, stop, entries in spans:
             # A tensor hashes by its identity, so equal ones would each be a group.
-            value = tuple(np.ravel(entries[key].tolist())) if hasattr(entries[key], "tolist") else (entries[key],)
+            label = entries[key]
+            value = tuple(np.ravel(label.tolist())) if isinstance(label, np.ndarray | np.generic | Tensor) else (label,)
             labels[slice(*ids.searchsorted([start, stop]))] = numbers.setdefault(value, len(numbers))
         slots, labels = slots[labels >= 0], labels[labels >= 0]
     elif key == "env" and "env_data_id" in ring.columns:

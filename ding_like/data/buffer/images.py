@@ -10,7 +10,8 @@ import numpy as np
 from ding_like.data.buffer.frames import FramePool
 from ding_like.data.buffer.memory import reserve
 from ding_like.utils.errors import CheckpointError
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.state import State
+from ding_like.utils.tree import Columns, tree_leaves, tree_map
 
 FORMAT_VERSION = 1
 OBSERVATIONS = ("obs", "next_obs")
@@ -39,7 +40,7 @@ class Cut(NamedTuple):
         return max(1, _BYTES_AT_ONCE // (self.width * self.count))
 
 
-def cut_for(column: Any) -> Cut | None:
+def cut_for(column: np.ndarray) -> Cut | None:
     """Return the cut along the axis where a stack would be, or None for a column that holds no images.
 
     Colours are cut apart like a stack's frames, which loses nothing: they too come again in the next row's `obs`.
@@ -59,7 +60,7 @@ def cut_for(column: Any) -> Cut | None:
 
 
 class ImageColumn:
-    """Stands in for an array [rows, *cut.shape], as far as `take`, reading rows and writing a range of them go."""
+    """Behaves as an array [rows, *cut.shape] for `take`, for reading rows and for writing a range of them."""
 
     def __init__(self, cut: Cut, ids: np.ndarray, pool: FramePool) -> None:
         self.cut, self.ids, self.pool = cut, ids, pool
@@ -93,11 +94,11 @@ class ImageColumn:
         return images
 
 
-def images_in(columns: dict[str, Tree]) -> list[ImageColumn]:
+def images_in(columns: Columns) -> list[ImageColumn]:
     return [leaf for leaf in tree_leaves(columns) if isinstance(leaf, ImageColumn)]
 
 
-def allocate_observations(columns: dict[str, Tree], size: int) -> dict[str, Tree]:
+def allocate_observations(columns: Columns, size: int) -> Columns:
     """Return empty observation columns of `size` rows. Images whose frames are equally large share a pool."""
     given = {name: columns[name] for name in OBSERVATIONS if name in columns}
     cuts = tree_map(lambda leaf: leaf.cut if isinstance(leaf, ImageColumn) else cut_for(leaf), given)
@@ -107,7 +108,7 @@ def allocate_observations(columns: dict[str, Tree], size: int) -> dict[str, Tree
         capacities[cut.width] += (size + min(size, cut.rows_at_once)) * cut.count
     pools = {width: FramePool(width, 1 + capacity) for width, capacity in capacities.items()}
 
-    def column(leaf: Any, cut: Cut | None) -> Any:
+    def column(leaf: np.ndarray | ImageColumn, cut: Cut | None) -> np.ndarray | ImageColumn:
         if cut is None:
             return reserve((size, *leaf.shape[1:]), leaf.dtype)
         pool = pools[cut.width]
@@ -116,7 +117,7 @@ def allocate_observations(columns: dict[str, Tree], size: int) -> dict[str, Tree
     return tree_map(column, given, cuts)
 
 
-def frames_when_full(columns: dict[str, Tree], filled: int) -> dict[FramePool, int]:
+def frames_when_full(columns: Columns, filled: int) -> dict[FramePool, int]:
     """Estimate, from the first `filled` rows, how many frames each pool holds once all rows are there."""
     images = images_in(columns)
     if not images:
@@ -133,14 +134,14 @@ def frames_when_full(columns: dict[str, Tree], filled: int) -> dict[FramePool, i
     return {pool: max(pool.used, 1 + len(pool) + round(rate * rows_left)) for pool, rate in rates.items()}
 
 
-def save_images(columns: dict[str, Tree]) -> dict[str, Any] | None:
+def save_images(columns: Columns) -> State | None:
     """Return what turns columns of ids back into `columns`. The arrays are views."""
     described = [{"path": path, **image.cut._asdict(), "dtype": image.dtype.str} for path, image in _paths(columns)]
     pools = {image.cut.width: image.pool.state_dict() for image in images_in(columns)}
     return {"version": FORMAT_VERSION, "columns": described, "pools": pools} if pools else None
 
 
-def view_images(columns: dict[str, Tree], state: dict[str, Any]) -> dict[str, Tree]:
+def view_images(columns: Columns, state: State) -> Columns:
     """Undo `save_images`, without copying. Raise ValueError if the parts disagree."""
     if state["version"] > FORMAT_VERSION:
         raise CheckpointError(
@@ -165,7 +166,7 @@ def view_images(columns: dict[str, Tree], state: dict[str, Any]) -> dict[str, Tr
     return columns
 
 
-def _paths(tree: Tree, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], ImageColumn]]:
+def _paths(tree: object, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], ImageColumn]]:
     if isinstance(tree, ImageColumn):
         yield path, tree
     elif isinstance(tree, dict):

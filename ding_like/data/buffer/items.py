@@ -14,10 +14,11 @@ from ding_like.data.buffer.replay import Replay, refusing_damage, saved_ring
 from ding_like.utils.batch import Batch, Row
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.storage import load_file, save_file
-from ding_like.utils.tree import tree_value_class
+from ding_like.utils.tree import is_tree_value
 
 FILE_VERSION = 2
 Index = str | int
+Transition = Row | Mapping[str, Any]
 
 
 @dataclass
@@ -36,14 +37,16 @@ class DequeBuffer(Replay):
     `sliced` begins sequences at multiples of their length, and has no bearing on single transitions.
     """
 
-    def push(self, data: Any, meta: Mapping[str, Any] | None = None) -> BufferedData | None:
+    def push(
+        self, data: Batch | Transition | Iterable[Any], meta: Mapping[str, Any] | None = None
+    ) -> BufferedData | None:
         """Copy in a batch, a list of rows or of batches, or one transition, for which the item is returned.
 
         `meta` goes to every row. In a prioritised buffer, `meta["priority"]` replaces the highest priority so far.
         """
         if isinstance(data, Batch):
             self._append(data.to_host(), meta)
-        elif _is_transition(data):
+        elif isinstance(data, Row | Mapping) or is_tree_value(data):
             self._append(_as_batch(data), meta)
             return self._items(np.array([(self._ring.pushed - 1) % self.size]))[0]
         elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
@@ -128,7 +131,7 @@ class DequeBuffer(Replay):
         """Return a buffer over the same rows that draws them uniformly, even if this one is prioritised."""
         return _View(self)
 
-    def update(self, index: Index, data: Any = None, meta: Mapping[str, Any] | None = None) -> bool:
+    def update(self, index: Index, data: Transition | None = None, meta: Mapping[str, Any] | None = None) -> bool:
         """Replace an item's data, its meta or both, and return whether it was still there."""
         slots, _ = self._ring.locate(ids := _ids(index))
         if not len(slots):
@@ -228,15 +231,11 @@ class _View(DequeBuffer):
     def __init__(self, owner: DequeBuffer) -> None:
         self._owner, self._priorities, self._mirror, self._sequences = owner, None, None, None
 
-    def use(self, middleware: Any) -> NoReturn:
+    def use(self, middleware: object) -> NoReturn:
         raise ConfigError("A view draws uniformly. Prioritise the buffer that it came from, and draw from that.")
 
 
-def _is_transition(data: Any) -> bool:
-    return isinstance(data, Row | Mapping) or (hasattr(data, "items") and isinstance(data, tree_value_class()))
-
-
-def _as_batch(transition: Any) -> Batch:
+def _as_batch(transition: Transition) -> Batch:
     batch = Batch.of([transition])
     if not len(batch):
         raise ValueError("The transition has no fields. Give it at least one, such as 'obs'.")

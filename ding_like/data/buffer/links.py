@@ -7,7 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from ding_like.data.buffer.memory import reserve
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns
 
 _MAX_WAITING = 4096  # Abandoned episodes look like paused ones, so only the newest can be remembered.
 FEW_ROWS = 48  # Up to here, a Python loop beats NumPy's cost per call.
@@ -27,7 +27,7 @@ class Links:
         # From the (episode, step) that has yet to arrive, to the position of the row before it.
         self.waiting: dict[tuple[int, int], int] = {}
 
-    def add(self, rows: dict[str, Tree], start: int, count: int) -> None:
+    def add(self, rows: Columns, start: int, count: int) -> None:
         """Link `count` new rows, at most `size`, whose positions begin at `start`."""
         size, successor, waiting, stop = self.size, self.successor, self.waiting, start + count
         episodes, steps, ended = _describe(rows, start, count)
@@ -66,8 +66,8 @@ class Links:
         self.successor[before] = before
 
 
-def _describe(rows: dict[str, Tree], start: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each row's episode, its step, and whether it ends the episode. Without steps, positions stand in."""
+def _describe(rows: Columns, start: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's episode, its step, and whether it ends the episode. Without steps, positions serve."""
     episodes, steps = rows.get("env_data_id"), rows.get("episode_step")
     if episodes is None or steps is None:
         steps = np.arange(start, start + count)

@@ -1,13 +1,14 @@
 """The buffer as training sees it: batches in, batches out, and a state that resumes exactly."""
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import itemgetter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from ding_like.data.buffer.device import DeviceMirror
 from ding_like.data.buffer.images import OBSERVATIONS, images_in
@@ -19,11 +20,15 @@ from ding_like.data.buffer.sampling import InPlace, successive_draws, transition
 from ding_like.data.buffer.sequences import SequenceSampler, Window
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError
-from ding_like.utils.tree import to_arrays, tree_map
+from ding_like.utils.state import State
+from ding_like.utils.tree import Columns, to_arrays, tree_map
+
+if TYPE_CHECKING:
+    from gymnasium import Space
 
 
 class Replay:
-    """The column half of `DequeBuffer`."""
+    """The methods of `DequeBuffer` that deal in batches."""
 
     _native: NativeDraws | None = None
 
@@ -32,8 +37,8 @@ class Replay:
         if not (is_number and size >= 1 and size % 1 == 0):
             raise ConfigError(f"replay_buffer_size must be a whole number of transitions, 1 or more, not {size!r}.")
         self.size, self.sliced = int(size), sliced
-        self.spaces: tuple[Any, Any] | None = None
-        """Those of the env whose collector fills it, by which a dataset gets its actions in that env's units."""
+        self.spaces: tuple[Space, Space] | None = None
+        """The spaces of the env that fills the buffer. `as_dataset` converts the actions to its units."""
         self._ring, self._meta = Ring(self.size), MetaTable()
         self._priorities: PriorityExperienceReplay | None = None
         self._mirror: DeviceMirror | None = None
@@ -113,9 +118,9 @@ class Replay:
     def _seed_if_new(self) -> None:
         """Follow `set_pkg_seed`, but without drawing from the global generator."""
         if not self._ring.next_id:
-            twin = np.random.RandomState(0)
-            twin.set_state(np.random.get_state())
-            self._rng = np.random.default_rng(twin.randint(2**31 - 1, size=4))
+            copy = np.random.RandomState(0)
+            copy.set_state(np.random.get_state())
+            self._rng = np.random.default_rng(copy.randint(2**31 - 1, size=4))
 
     def _split_meta(self, meta: Mapping[str, Any]) -> tuple[dict[str, Any], np.ndarray | None]:
         """Return the entries to keep, and the checked priority if there is one for the tree."""
@@ -154,7 +159,7 @@ class Replay:
         rows["priority_IS"] = weights
         return Batch.wrap(rows)
 
-    def _native_draw(self, *arguments: Any) -> dict[str, Any] | None:
+    def _native_draw(self, *arguments: Hashable) -> Columns | None:
         ring = self._ring
         if self._native is None or self._priorities or self._mirror or ring.holes:
             return None
@@ -163,7 +168,7 @@ class Replay:
 
     @property
     def draws_ahead(self) -> bool:
-        """Whether `draw_many` can stand for calls of `draw`: none depends on an update, and the rows lie plainly."""
+        """Whether `draw_many` can replace calls of `draw`: none depends on an update, and all columns are arrays."""
         is_plain = self._priorities is None and self._mirror is None and not images_in(self._ring.columns)
         return is_plain and getattr(self.draw, "__func__", None) is _STOCK_DRAW
 
@@ -219,7 +224,7 @@ class Replay:
             rows["priority_IS"] = weights.repeat(window.steps)
         return Batch.wrap(rows)
 
-    def update_priorities(self, index: Any, priority: Any) -> None:
+    def update_priorities(self, index: ArrayLike, priority: ArrayLike) -> None:
         """Give the rows of a draw's `index` the absolute values of `priority`, skipping those that are gone."""
         if not self._priorities:
             return
@@ -237,7 +242,7 @@ class Replay:
         if self._priorities:
             self._priorities.reset(self.size)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Return all that later draws depend on. The arrays are views: save them before the buffer next changes."""
         return {
             "ring": self._ring.state_dict(),
@@ -246,7 +251,7 @@ class Replay:
             "rng": self._rng.bit_generator.state,
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Become a copy of the buffer that `state` came from, or raise CheckpointError with nothing changed."""
         with refusing_damage("The replay buffer's state"):
             saved = saved_ring(state)
@@ -271,7 +276,7 @@ class Replay:
 _STOCK_DRAW = Replay.draw
 
 
-def saved_ring(state: Mapping[str, Any]) -> Ring:
+def saved_ring(state: State) -> Ring:
     """Return a view of the rows in a buffer's state, after checking that its priorities belong to them."""
     ring = Ring.view_of(state["ring"])
     if state["priorities"] is not None and not np.array_equal(state["priorities"]["masses"] == 0, ring.deleted):

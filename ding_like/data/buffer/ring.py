@@ -2,7 +2,7 @@
 
 import math
 from operator import itemgetter
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from ding_like.data.buffer.images import SETTLED_ROWS, frames_when_full, images_
 from ding_like.data.buffer.links import FEW_ROWS, LINKED_BY, Links
 from ding_like.data.buffer.memory import reserve, warn_if_too_large
 from ding_like.executor.c import extension
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.state import State
+from ding_like.utils.tree import Columns, tree_leaves, tree_map
 
 _BOOKKEEPING_BYTES = 10  # A link, a flag and a priority, for the estimate of a full buffer's size.
 _MOST_UNLINKED = 4096
@@ -34,11 +35,11 @@ class Ring:
     def __init__(self, size: int, first_id: int = 0) -> None:
         self.size, self.first_id = size, first_id
         self.pushed = self.filled = self.holes = self.edits = 0
-        self.columns: dict[str, Tree] = {}
+        self.columns: Columns = {}
         self._links, self.deleted = Links(0), np.zeros(0, bool)
         self._unlinked = 0
         self._rows_at_once = size
-        self._weigh_at: float = math.inf  # The number of rows at which to see whether a full ring fits the machine.
+        self._check_memory_at: float = math.inf  # At so many rows, see whether a full ring fits the machine.
 
     def __len__(self) -> int:
         return self.filled - self.holes
@@ -75,7 +76,7 @@ class Ring:
         frame_bytes = sum(count * pool.frame_bytes + pool.recent.nbytes for pool, count in pools.items())
         return frame_bytes + sum(leaf.nbytes for leaf in tree_leaves(self.columns))
 
-    def append(self, rows: dict[str, Tree], count: int) -> list[slice]:
+    def append(self, rows: Columns, count: int) -> list[slice]:
         """Copy rows in, or refuse them with nothing changed. Return the ranges of slots written, in order."""
         if not self.columns:
             columns = empty_like(rows)
@@ -108,28 +109,29 @@ class Ring:
             self._unlinked += count
         self.pushed += count
         self.filled = min(self.pushed, size)
-        if self.filled >= self._weigh_at:
-            self._weigh()
+        if self.filled >= self._check_memory_at:
+            self._check_memory()
         return spans
 
-    def _append_in_parts(self, rows: dict[str, Tree], count: int) -> list[slice]:
+    def _append_in_parts(self, rows: Columns, count: int) -> list[slice]:
         spans, step = [], self._rows_at_once
         for start in range(max(count - self.size, 0), count, step):
             spans += self.append(tree_map(itemgetter(slice(start, start + step)), rows), min(step, count - start))
         return spans
 
-    def _allocate(self, columns: dict[str, Tree]) -> None:
+    def _allocate(self, columns: Columns) -> None:
         self._links, self.deleted = Links(self.size), reserve((self.size,), bool)
-        self.columns, self._weigh_at = allocate(columns, self.size), 0
+        self.columns, self._check_memory_at = allocate(columns, self.size), 0
         if images_in(self.columns):
             self._rows_at_once = min(self.size, IMAGE_ROWS_AT_ONCE)
 
-    def _weigh(self) -> None:
+    def _check_memory(self) -> None:
         """Warn, once, of a ring that will not fit. What images take shows only as they arrive."""
         warned = warn_if_too_large(self.size, self._column_bytes() // self.size + _BOOKKEEPING_BYTES)
-        self._weigh_at = math.inf if warned or not images_in(self.columns) else max(2 * self.filled, SETTLED_ROWS)
+        is_settled = warned or not images_in(self.columns)
+        self._check_memory_at = math.inf if is_settled else max(2 * self.filled, SETTLED_ROWS)
 
-    def replace(self, slot: int, row: dict[str, Tree]) -> None:
+    def replace(self, slot: int, row: Columns) -> None:
         """Overwrite one row, and cut the links that its new values contradict."""
         pairs, links = pair_up(self.columns, row, 1), self.links
         moved = any(row[name][0] != self.columns[name][slot] for name in ("env_data_id", "episode_step") if name in row)
@@ -168,7 +170,7 @@ class Ring:
             positions = np.arange(*positions.indices(self.filled))
         return (positions + start) % self.size
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         waiting = sorted((*key, position) for key, position in self.links.waiting.items())
         return {
             "size": self.size,
@@ -182,12 +184,12 @@ class Ring:
         }
 
     @classmethod
-    def view_of(cls, state: dict[str, Any]) -> Self:
+    def view_of(cls, state: State) -> Self:
         """Return a ring over the arrays of a state, only to be read. Raise ValueError if they disagree."""
         ring = cls(state["size"], state["first_id"])
         ring.pushed, ring.filled = state["pushed"], min(state["pushed"], state["size"])
         ring.columns, ring.links.successor, ring.deleted = state["columns"], state["successor"], state["deleted"]
-        if state.get("images"):  # Absent in version 1, whose columns hold every image in full.
+        if state.get("images"):
             ring.columns = view_images(ring.columns, state["images"])
         ring.links.waiting = {(episode, step): position for episode, step, position in state["waiting"].tolist()}
         ring.holes = int(np.count_nonzero(ring.deleted))
@@ -205,7 +207,7 @@ class Ring:
             ring.links.successor[:filled], ring.deleted[:filled] = self.links.successor[:filled], self.deleted[:filled]
             ring.links.waiting = dict(self.links.waiting)
             ring.pushed, ring.filled, ring.holes = self.pushed, filled, self.holes
-            ring._weigh()
+            ring._check_memory()
         return ring
 
     def extract(self, slots: np.ndarray, size: int, first_id: int) -> "Ring":
@@ -219,5 +221,5 @@ class Ring:
             successor = moved_to[self.links.successor[slots]]
             ring.links.successor[:count] = np.where(successor < 0, own, successor)
             ring.pushed = ring.filled = count
-            ring._weigh()
+            ring._check_memory()
         return ring

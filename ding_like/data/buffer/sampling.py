@@ -7,7 +7,7 @@ import numpy as np
 from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.ring import Ring
 from ding_like.executor.eager import Rows
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns
 
 FROM_LAST_ROW = frozenset({"next_obs", "terminated", "truncated"})
 
@@ -39,8 +39,8 @@ class InPlace(NamedTuple):
 
 
 def transitions(
-    ring: Ring, slots: np.ndarray, nstep: int, gamma: float, ignore_done: bool, columns: dict[str, Tree]
-) -> dict[str, Tree]:
+    ring: Ring, slots: np.ndarray, nstep: int, gamma: float, ignore_done: bool, columns: Columns
+) -> Columns:
     """Return the rows in `slots`, each stretched over up to `nstep` steps, with `discount` and `index`.
 
     `columns` are those of the ring, of which some may be copies on a device.

@@ -7,7 +7,7 @@ import numpy as np
 from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.buffer.walks import Predecessors, forward, walk
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns
 
 
 class Window(NamedTuple):
@@ -33,8 +33,8 @@ class SequenceSampler:
         self.ring, self._predecessors = ring, Predecessors(ring)
 
     def around(
-        self, slots: np.ndarray, window: Window, sliced: bool, rng: np.random.Generator, columns: dict[str, Tree]
-    ) -> dict[str, Tree]:
+        self, slots: np.ndarray, window: Window, sliced: bool, rng: np.random.Generator, columns: Columns
+    ) -> Columns:
         """Return `window.steps` rows for each slot, sequence after sequence, with `valid`, `in_loss` and `index`."""
         ring, (length, burn_in, lookahead) = self.ring, window
         if not sliced:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ding_like.data.datasets.source import Chunk, named_leaves, quoted, spans
 from ding_like.utils.errors import DataError
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, Tree, tree_leaves, tree_map
 
 MOST_EXPANSION = 1100
 """Bytes of arrays for each byte of the file. Deflate reaches 1,032 on nothing but zeros."""
@@ -70,7 +70,7 @@ def length_of(name: str, array: Any) -> int:
     return array.shape[0]
 
 
-def flat_chunks(arrays: dict[str, Tree]) -> Iterator[Chunk]:
+def flat_chunks(arrays: Columns) -> Iterator[Chunk]:
     """Yield the same rows of every array. Where one is shorter, the builder sees it end, and says where."""
     count = max(length_of(name, leaf) for name, leaf in named_leaves(arrays))
     for span in spans(count, row_bytes(arrays)):
@@ -88,7 +88,7 @@ class EpisodeReader:
         index = bisect_right(self._starts, row, hi=len(self._labels)) - 1
         return f"{self._labels[index]}, row {row - self._starts[index]}"
 
-    def chunks(self, label: str, arrays: dict[str, Tree], names: dict[str, str], final_obs: bool) -> Iterator[Chunk]:
+    def chunks(self, label: str, arrays: Columns, names: dict[str, str], final_obs: bool) -> Iterator[Chunk]:
         """With `final_obs`, `obs` has one row more than the other arrays."""
         count, number = length_of(names["action"], arrays["action"]), len(self._labels)
         for role, tree in arrays.items():

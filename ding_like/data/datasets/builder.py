@@ -18,7 +18,7 @@ from ding_like.data.datasets.source import Source, counted, named_leaves, spans
 from ding_like.data.datasets.staging import stage
 from ding_like.data.datasets.store import Spool, Store, read_only
 from ding_like.utils.errors import DataError
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import Columns, tree_map
 
 
 def build(source: Source, settings: DataConfig) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def build(source: Source, settings: DataConfig) -> dict[str, Any]:
 class _Plan:
     """Which staged row each transition comes from. It keeps no column, so that each is freed once it is copied."""
 
-    def __init__(self, columns: dict[str, Tree], source: Source, settings: DataConfig, store: Store) -> None:
+    def __init__(self, columns: Columns, source: Source, settings: DataConfig, store: Store) -> None:
         self.store = store
         minds_clocks = settings.reader_version > 1
         if source.clock == "local" and minds_clocks:
@@ -133,7 +133,7 @@ def _returns(rows: Rows, episodes: Episodes) -> np.ndarray:
     return returns
 
 
-def _final_spools(staged: dict[str, Tree], plan: _Plan, action_space: Space) -> dict[str, Tree]:
+def _final_spools(staged: Columns, plan: _Plan, action_space: Space) -> Columns:
     """Empties `staged` as it goes."""
     for name in staged.keys() - {"obs", "next_obs", "action", "reward"}:
         del staged[name]
@@ -157,6 +157,6 @@ def _final_spools(staged: dict[str, Tree], plan: _Plan, action_space: Space) -> 
     }
 
 
-def _fingerprint(spools: dict[str, Tree]) -> str:
+def _fingerprint(spools: Columns) -> str:
     facts = sorted(f"{name} {each.dtype} {each.array.shape} {each.checksum}" for name, each in named_leaves(spools))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]

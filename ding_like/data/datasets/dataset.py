@@ -23,7 +23,7 @@ from ding_like.data.datasets.source import counted, named_leaves, printable, spa
 from ding_like.data.datasets.store import Store, read_only
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, DataError
-from ding_like.utils.tree import Tree, to_arrays, tree_map
+from ding_like.utils.tree import Columns, to_arrays, tree_map
 
 DROPPED_REWARDS = (
     "The data pays on the last rows of its episodes, but those are truncated and have no next observation, so their "
@@ -37,7 +37,7 @@ _MOST_RANGES = 1024  # A column with more entries, such as an image, gets one ra
 class Dataset:
     """Make one with `load_dataset`, `Dataset.from_columns` or `as_dataset`. It is also a map-style torch dataset."""
 
-    columns: dict[str, Tree]
+    columns: Columns
     """`obs`, `next_obs`, `action` (in the env's units), `reward`, `terminated`, `truncated`, `env_data_id` (the
     episode, from 0) and `episode_step`. A flag is set on the last row of every episode, and on no other."""
     observation_space: Space

@@ -17,7 +17,7 @@ from ding_like.data.datasets.source import Chunk, Source, listed, quoted
 from ding_like.data.datasets.space_json import space_from_json
 from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, Tree
 
 OWN_ATTRIBUTE = "ding_like"
 _MOST_ENTRIES = 1024  # In one observation. Hard links can make a group contain itself.
@@ -85,7 +85,7 @@ class Hdf5File:
 
         return branch(group, name, 0)
 
-    def arrays(self, names: dict[str, str], optional: tuple[str, ...]) -> dict[str, Tree]:
+    def arrays(self, names: dict[str, str], optional: tuple[str, ...]) -> Columns:
         """Return the root's arrays by their roles."""
         present = set(self.root)
         return {

@@ -21,7 +21,7 @@ from ding_like.data.datasets.space_json import space_from_json
 from ding_like.paths import utf8_name
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, Tree
 
 MAIN_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
 NAMES = {
@@ -33,7 +33,7 @@ NAMES = {
 }
 _STAND_INS = {"reward": "has_rewards", "next_obs": "has_final_obs"}
 """What the layout demands, with the key by which `write_minari` says that the data lacked it."""
-Episodes = Iterator[tuple[int, dict[str, Tree]]]
+Episodes = Iterator[tuple[int, Columns]]
 
 
 def minari_root() -> Path:

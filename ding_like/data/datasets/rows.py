@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns
 
 
 @dataclass
 class Rows:
     """A position counts rows in time order. `order` gives the staged row of each, or is None if they are the same."""
 
-    columns: dict[str, Tree]
+    columns: Columns
     order: np.ndarray | None
     count: int
 

@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium import Space
 
 from ding_like.utils.errors import DataError, DingError
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, Tree
 
 CHUNK_BYTES = 8 << 20
 CHUNK_ROWS = 1 << 16
 FLAGS = ("terminated", "truncated", "done")
 
-Chunk = dict[str, Tree]
+Chunk = Columns
 """Some rows: `obs` and `action`, and whichever of `next_obs`, `reward`, `episode`, `step` and FLAGS there are."""
 
 

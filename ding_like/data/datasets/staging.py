@@ -11,13 +11,13 @@ from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_l
 from ding_like.data.datasets.store import Store
 from ding_like.spaces import Field, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError, DataError
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, Tree, tree_leaves, tree_map
 
 
-def stage(source: Source, store: Store, may_lose_changes: bool) -> dict[str, Tree]:
+def stage(source: Source, store: Store, may_lose_changes: bool) -> Columns:
     """Return trees of spools with the source's rows, in its order. Episodes are numbered as they first appear."""
     checker, changes = _Checker(source), _Changes(source)
-    spools: dict[str, Tree] = {}
+    spools: Columns = {}
     for raw in source.chunks:
         if not checker.count_rows(raw):
             continue

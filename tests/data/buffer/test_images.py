@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ding_like.data import DequeBuffer
+from ding_like.data import DequeBuffer, as_dataset
 from ding_like.data.buffer import frames, memory
 from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.images import images_in
@@ -236,16 +236,24 @@ def test_damaged_or_newer_frames_are_refused(damage, words):
 
 
 def fixture_rows():
-    """Steps 0 to 5 of a counter env, stacked channels last. The fixtures are buffers of 4 that were given these."""
+    """Steps 0 to 5 of a counter env, stacked channels last. The fixture is a buffer of 4 that was given these."""
     counts = (np.arange(7)[:, None] + np.arange(-3, 1)).clip(0).astype(np.uint8)
     stacks = counts[:, None, None] + np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
     return Batch(obs=stacks[:-1], next_obs=stacks[1:])
 
 
-@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("resumed", [False, True])
-def test_files_with_images_open_in_every_format(version, resumed):
-    path, buffer = FIXTURES / f"buffer_images_v{version}.pt", DequeBuffer(4)
-    buffer.load_state_dict(load_file(path, "buffer", version)) if resumed else buffer.load_data(path)
+def test_a_file_with_images_of_the_first_release_opens(resumed):
+    path, buffer = FIXTURES / "buffer_images_v2.pt", DequeBuffer(4)
+    buffer.load_state_dict(load_file(path, "buffer", 2)) if resumed else buffer.load_data(path)
     assert_same(observations(every_row(buffer)), fixture_rows()[2:].arrays)
+    assert frames_in(buffer) == 7
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_the_whole_images_of_a_dataset_are_loaded_as_shared_frames(resumed):
+    rows, buffer = fixture_rows()[2:].arrays, DequeBuffer(4)
+    as_dataset(rows | {"action": np.arange(4) % 2}).as_buffer().save_data("whole.pt")
+    buffer.load_state_dict(load_file("whole.pt", "buffer", 2)) if resumed else buffer.load_data("whole.pt")
+    assert_same(observations(every_row(buffer)), rows)
     assert frames_in(buffer) == 7

@@ -10,11 +10,11 @@ from ding_like.utils.storage import load_file, pack, save_file, unpack
 from tests.data.buffer.support import assert_same, episode, every_row, filled
 from tests.paths import FIXTURES
 
-FIXTURE = FIXTURES / "buffer_v1.pt"
+FIXTURE = FIXTURES / "buffer_v2.pt"  # Written by release 0.1.0.
 
 
 def used_buffer():
-    """Return the buffer of `buffer_v1.pt`: wrapped, prioritised, with meta, a deleted row and an open episode."""
+    """Return the buffer of `buffer_v2.pt`: wrapped, prioritised, with meta, a deleted row and an open episode."""
     buffer = filled(6, episode([9, 1, 2], "terminated"), priorities=[9, 4, 16], alpha=0.5, beta=0.4, anneal=10)
     buffer.push(episode([4, 8, 16, 32], env=1), meta={"env": 1})
     buffer.delete("4")
@@ -94,9 +94,9 @@ def test_a_damaged_state_changes_nothing(damage):
     assert (sums(buffer), buffer[0].meta) == ([3], {"priority": 2})
 
 
-def test_a_file_of_format_1_opens():
+def test_a_file_of_the_first_release_opens():
     buffer = filled(6, priorities=[], alpha=0.5)
-    buffer.load_state_dict(load_file(FIXTURE, "buffer", 1))
+    buffer.load_state_dict(load_file(FIXTURE, "buffer", 2))
     buffer.push(episode([64], env=1, first_step=4))
     assert sums(buffer) == [2, 4, 112, 96, 64]
     assert [item.meta for item in buffer] == [{"priority": 16}, *[{"env": 1, "priority": 16}] * 3, {"priority": 16}]

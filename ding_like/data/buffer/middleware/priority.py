@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sized
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ding_like.data.buffer.sum_tree import SumTree
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.state import State
 from ding_like.utils.tree import to_arrays
 
 # A floor keeps a row with no TD error reachable. Unlike an added epsilon, it leaves all other priorities exact.
@@ -64,7 +65,7 @@ class PriorityExperienceReplay:
     def remove(self, slots: np.ndarray) -> None:
         self.tree.set(slots, np.zeros(len(slots), np.float32))
 
-    def checked(self, priority: Any) -> np.ndarray:
+    def checked(self, priority: ArrayLike) -> np.ndarray:
         """Return priorities as `set` takes them: flat, positive and finite."""
         values = np.abs(to_arrays(priority).ravel(), dtype=np.float64)
         if np.count_nonzero(np.isfinite(values)) < len(values):
@@ -98,10 +99,10 @@ class PriorityExperienceReplay:
             return np.ones(len(slots), np.float32)
         return (self.tree.lowest() / self.tree.masses.take(slots)) ** self.beta
 
-    def state(self, filled: int) -> dict[str, Any]:
+    def state(self, filled: int) -> State:
         return {"masses": self.tree.masses[:filled], "alpha": self.alpha, "highest": self.highest, "draws": self.draws}
 
-    def restore(self, state: dict[str, Any], size: int) -> None:
+    def restore(self, state: State, size: int) -> None:
         """Take over a `state`, converting its masses if they were made with another alpha."""
         masses, alpha, highest, draws = state["masses"], state["alpha"], float(state["highest"]), int(state["draws"])
         if not (np.isfinite(masses) & (masses >= 0)).all():
