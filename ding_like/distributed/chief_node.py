@@ -20,7 +20,7 @@ from ding_like.framework.declarations import Middleware, Role, name_of
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.middleware.battle import BattleCollector
-from ding_like.framework.middleware.collector import BaseCollector
+from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.framework.order import check_order
 from ding_like.utils.errors import PipelineError
 
@@ -177,7 +177,7 @@ def _require_one_exchange(pipeline: Sequence[Any], roles: Sequence[Role]) -> Non
         place
         for place, fn in enumerate(pipeline)
         if roles[place] == Role.COLLECTOR
-        and any(isinstance(each, BaseCollector) for each in with_inner_middleware([fn]))
+        and any(isinstance(each, RolloutCollector) for each in with_inner_middleware([fn]))
     ]
     if places and Role.LEARNER in roles[places[0] : places[-1]]:
         raise PipelineError(

@@ -13,7 +13,8 @@ from ding_like.distributed.weights import Weights, is_learners_own
 from ding_like.framework import snapshot
 from ding_like.framework.declarations import Middleware, name_of
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.middleware.collector import IDS_PER_MANAGER, BaseCollector, reseed_env
+from ding_like.framework.middleware.collecting import IDS_PER_MANAGER
+from ding_like.framework.middleware.collector import RolloutCollector, reseed_env
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.state import InitialObjects, Undeclared
 from ding_like.policy.base import Policy
@@ -33,7 +34,7 @@ class RequestHandler:
         self.task, self.pipeline, self.members = task, pipeline, members
         self.weights, self.role = weights, layout.role(node)
         self.hooked = [member for member in members if isinstance(member, Middleware)]
-        self.collectors = [member for member in members if isinstance(member, BaseCollector)]
+        self.collectors = [member for member in members if isinstance(member, RolloutCollector)]
         place = node - layout.collectors.start, len(layout.collectors)
         self.rows = sum(collector.work_among(*place) for collector in self.collectors)
         self.initial = InitialObjects()

@@ -1,6 +1,6 @@
 """The task runner, its contexts, and the run folder."""
 
-from ding_like.framework.context import Context, OfflineRLContext, OnlineRLContext
+from ding_like.framework.context import Context, OfflineRLContext, OnlineRLContext, RLContext
 from ding_like.framework.declarations import Middleware, Role, VoidMiddleware
 from ding_like.framework.experiment import ding_init
 from ding_like.framework.run import Run
@@ -11,6 +11,7 @@ __all__ = [
     "Middleware",
     "OfflineRLContext",
     "OnlineRLContext",
+    "RLContext",
     "Role",
     "Run",
     "Task",

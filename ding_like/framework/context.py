@@ -1,18 +1,38 @@
 """Contexts: what the middleware of one iteration say to each other."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from ding_like.framework.run import Run
-from ding_like.utils.errors import PipelineError
-from ding_like.utils.tree import to_tensors
+from torch import Tensor, nn
 
-__all__ = ["Context", "OfflineRLContext", "OnlineRLContext"]
+from ding_like.framework.run import Run
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+from ding_like.utils.state import State
+from ding_like.utils.tree import Columns, to_tensors
+
+__all__ = ["Context", "OfflineRLContext", "OnlineRLContext", "RLContext"]
+
+
+class _OccasionalKeys:
+    """Stock keys that only some iterations have. They are no fields, so that making a context stays cheap."""
+
+    eval_value_min: float
+    eval_value_max: float
+    eval_value_std: float
+    """These three are set by an evaluation that played episodes."""
+    evaluated: tuple[nn.Module | None, State] = (None, {})
+    """The policy that this iteration evaluated, and its weights at that time."""
+    nstep: int
+    """Set by `nstep_reward_enhancer`."""
+    warming_up: bool = False
+    """True until `random_collect_size` env steps are made. Learners from replay wait for that."""
 
 
 @dataclass
-class Context:
+class Context(_OccasionalKeys):
     """Lives for one iteration. Any attribute may be set, and only the kept ones reach the next iteration."""
 
     _always_kept: ClassVar[frozenset[str]] = frozenset()
@@ -48,7 +68,7 @@ class Context:
         return vars(self).get("_kept", self._always_kept)
 
     def kept_values(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in self.kept_keys if hasattr(self, key)}
+        return {key: getattr(self, key) for key in self.kept_keys if self.has_attr(key)}
 
     def renew(self) -> Self:
         """Return the context of the next iteration."""
@@ -59,7 +79,7 @@ class Context:
         for key in kept:
             if key in old:
                 new[key] = old[key]
-            elif hasattr(self, key):
+            elif self.has_attr(key):
                 new[key] = getattr(self, key)
         fresh.total_step = self.total_step + 1
         return fresh
@@ -70,16 +90,19 @@ class Context:
     if TYPE_CHECKING:
 
         def __getattr__(self, key: str) -> Any: ...
-        def __setattr__(self, key: str, value: Any) -> None: ...
+        def __setattr__(self, key: str, value: object) -> None: ...
 
 
 @dataclass
 class RLContext(Context):
+    """What the online and the offline context share. `X | Any` is an `X` unless your own middleware put it there."""
+
     _always_kept = frozenset({"train_iter", "last_eval_iter", "last_eval_value", "wandb_url"})
 
     train_iter: int = 0
-    train_data: Any = None
-    train_output: Any = None
+    train_data: Batch | Any = None
+    train_output: dict[str, Any] | Any = None
+    """The metrics of the update, or a list of them if there were several."""
     eval_value: float = -math.inf
     """Finite only in an iteration that evaluated."""
     last_eval_iter: int = -1
@@ -95,13 +118,13 @@ class _AsTensors:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, ctx: Any, owner: type | None = None) -> Any:
-        if ctx is None or self.name not in (arrays := getattr(ctx, "_arrays", {})):
+    def __get__(self, ctx: "OnlineRLContext | None", owner: type | None = None) -> Any:
+        if ctx is None or self.name not in (arrays := ctx._arrays):
             return None
         return vars(ctx).setdefault(self.name, to_tensors(arrays[self.name]))
 
 
-def defer_tensors(ctx: Any, arrays: dict[str, Any]) -> None:
+def defer_tensors(ctx: Context, arrays: Columns) -> None:
     """Set `obs` and `action` from trees of arrays."""
     values = ctx.__dict__
     for name in arrays:
@@ -117,16 +140,19 @@ class OnlineRLContext(RLContext):
     """The context of a run that collects from envs."""
 
     _always_kept = RLContext._always_kept | {"env_step", "env_episode"}
+    _arrays: ClassVar[Mapping[str, object]] = {}
 
     env_step: int = 0
     env_episode: int = 0
     collect_kwargs: dict[str, Any] = field(default_factory=dict)
-    obs: Any = _AsTensors()
-    action: Any = _AsTensors()
-    inference_output: Any = None
-    trajectories: Any = None
-    episodes: Any = None
+    obs: Tensor | Any = _AsTensors()
+    action: Tensor | Any = _AsTensors()
+    inference_output: Columns | Any = None
+    """These three are of the collector's last step."""
+    trajectories: Batch | None = None
+    episodes: list[Batch] | None = None
     trajectory_end_idx: list[int] = field(default_factory=list)
+    """The last row of each env's part of `trajectories`."""
     finished_episodes: list[dict[str, Any]] = field(default_factory=list)
     """`env_step`, `episode_return` and `episode_length` of each episode that ended in this iteration."""
 
@@ -139,3 +165,8 @@ class OfflineRLContext(RLContext):
 
     trained_env_step: int = 0
     train_epoch: int = 0
+
+
+def counters(ctx: RLContext) -> dict[str, int]:
+    """Return `env_step` and `train_iter`, as checkpoints and evaluations record them. Offline, the first is 0."""
+    return {"env_step": int(getattr(ctx, "env_step", 0)), "train_iter": int(ctx.train_iter)}

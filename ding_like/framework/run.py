@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 if TYPE_CHECKING:
     from gymnasium import Space
 
+    from ding_like.config.tree import CompleteConfig
+    from ding_like.envs import VecEnv
     from ding_like.framework.metrics import MetricsLog
 
 
 class OpenExperiment(Protocol):
     """What middleware may use of the run that `ding_init` opened."""
 
-    cfg: Any
+    cfg: "CompleteConfig"
     resumed: bool
     metrics: "MetricsLog"
     ending: Any
@@ -36,7 +38,7 @@ class OpenExperiment(Protocol):
 class EnvClaim(NamedTuple):
     """An env manager that a middleware steps, and the role in which it does."""
 
-    env: Any
+    env: "VecEnv"
     role: str | None
 
 
@@ -55,16 +57,18 @@ class Run:
     envs: list[EnvClaim] = field(default_factory=list)
     spaces: "tuple[Space, Space] | None" = None
     """The observation and action spaces of what is collected."""
-    fetchers: list[object] = field(default_factory=list)
-    """The dataset fetchers that feed the next trainer."""
+    fetchers: list[Callable[..., None]] = field(default_factory=list)
+    """The `serve(policy)` of each dataset fetcher that feeds the next trainer."""
     fetchers_have_trainer: bool = False
+    joined_batches: int = 1
+    """How many batches a fetcher has just put into `ctx.train_data`, for the trainer right after it."""
 
-    def add_fetcher(self, fetcher: object) -> None:
+    def add_fetcher(self, serve: Callable[..., None]) -> None:
         """A trainer takes the fetchers since the trainer before it, or else shares that trainer's."""
-        self.fetchers = [fetcher] if self.fetchers_have_trainer else [*self.fetchers, fetcher]
+        self.fetchers = [serve] if self.fetchers_have_trainer else [*self.fetchers, serve]
         self.fetchers_have_trainer = False
 
-    def take_fetchers(self) -> list[object]:
+    def take_fetchers(self) -> list[Callable[..., None]]:
         self.fetchers_have_trainer = True
         return self.fetchers
 

@@ -20,6 +20,15 @@ class Evaluation:
     """How many of the episodes were cut at the step cap."""
     output: dict[str, Any] = field(default_factory=dict)
     """What `act` returned last."""
+    score: float | None = None
+    """The result of an evaluation that plays no episodes."""
+    figures: dict[str, Any] = field(default_factory=dict)
+    """Further entries for `ctx.eval_output`."""
+
+    @property
+    def value(self) -> float:
+        """The score, or else the mean return. Higher is better."""
+        return float(self.returns.mean()) if self.score is None else self.score
 
     @property
     def returns(self) -> np.ndarray:

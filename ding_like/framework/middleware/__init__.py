@@ -7,7 +7,9 @@ from ding_like.lazy import lazy_exports
 if TYPE_CHECKING:
     from ding_like.framework.middleware.advantage import gae_estimator
     from ding_like.framework.middleware.battle import BattleCollector, battle_evaluator, trajectories_of
+    from ding_like.framework.middleware.collecting import Collection, Collector, episode_record
     from ding_like.framework.middleware.collector import EpisodeCollector, StepCollector
+    from ding_like.framework.middleware.evaluating import Evaluator
     from ding_like.framework.middleware.evaluator import interaction_evaluator
     from ding_like.framework.middleware.exchangers import ContextExchanger, ModelExchanger
     from ding_like.framework.middleware.exploration import eps_greedy_handler, eps_greedy_masker
@@ -27,14 +29,19 @@ if TYPE_CHECKING:
     from ding_like.framework.middleware.saver import CkptSaver, final_ctx_saver
     from ding_like.framework.middleware.termination import termination_checker
     from ding_like.framework.middleware.wandb_rows import wandb_logger
+    from ding_like.rollout import Evaluation
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
     "BattleCollector",
     "CkptSaver",
+    "Collection",
+    "Collector",
     "ContextExchanger",
     "EpisodeCollector",
+    "Evaluation",
+    "Evaluator",
     "HERLearner",
     "ModelExchanger",
     "OffPolicyLearner",
@@ -42,6 +49,7 @@ __all__ = [
     "battle_evaluator",
     "buffer_saver",
     "data_pusher",
+    "episode_record",
     "eps_greedy_handler",
     "eps_greedy_masker",
     "final_ctx_saver",

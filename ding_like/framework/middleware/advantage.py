@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.config.tree import CompleteConfig
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.middleware.arguments import policy_of
-from ding_like.framework.middleware.replay import take_collected
+from ding_like.framework.middleware.arguments import PolicyOrView, policy_of
+from ding_like.framework.middleware.collecting import take_collected
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.gaps import mark_gaps
@@ -20,7 +21,7 @@ class gae_estimator(Middleware):
     reads = ("trajectories|episodes",)
     clears = ("trajectories", "episodes")
 
-    def __init__(self, cfg: Any, policy: Any, buffer_: Any = None) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, buffer_: Any = None) -> None:
         self.policy: Any = policy_of(self, policy, "collect_mode", cfg)
         if not hasattr(self.policy, "estimate_advantages"):
             raise PipelineError(

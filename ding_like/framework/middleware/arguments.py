@@ -1,20 +1,20 @@
 """Checking and connecting what the stock middleware are given."""
 
 import contextlib
-from typing import Any
 
 import torch
+from easydict import EasyDict
 from gymnasium.vector import VectorEnv
 
 from ding_like import envs
 from ding_like.config.choices import note_reader
 from ding_like.config.saving import to_plain
-from ding_like.data.buffer.sequences import Window
-from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
-from ding_like.executor import Executor, choose_executor
+from ding_like.config.tree import CompleteConfig
+from ding_like.envs import VecEnv
+from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun
+from ding_like.executor import choose_executor
 from ding_like.executor.threads import fastest_threads
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.run import EnvClaim
 from ding_like.policy.base import Policy
 from ding_like.policy.views import View
 from ding_like.policy.work import multiplications_per_row
@@ -22,9 +22,13 @@ from ding_like.spaces import space_to_dict
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
+PolicyOrView = Policy | View
+"""A view such as `policy.collect_mode`, or the policy itself."""
+Envs = VecEnv | VectorEnv
 
-def require_config(user: object, cfg: Any) -> None:
-    if not hasattr(cfg, "runtime") or not hasattr(cfg, "policy"):
+
+def require_config(user: object, cfg: CompleteConfig) -> None:
+    if not isinstance(cfg, EasyDict) or not {"runtime", "policy"} <= set(cfg):
         raise PipelineError(
             f"{type(user).__name__} needs the whole config, as load_config or compile_config returns it."
         )
@@ -36,29 +40,29 @@ def require_config(user: object, cfg: Any) -> None:
     note_reader(user, cfg)
 
 
-def policy_of(user: object, view: Any, mode: str, cfg: Any = None) -> Policy:
+def policy_of(user: object, view: PolicyOrView, mode: str, cfg: CompleteConfig | None = None) -> Policy:
     """Return the policy behind a view, after giving it the run's seed and executor."""
     policy = view.policy if isinstance(view, View) else view
-    if not isinstance(policy, Policy) or (policy is not view and view.mode != mode):
+    if not isinstance(policy, Policy) or (isinstance(view, View) and view.mode != mode):
         given = f"policy.{view.mode}" if isinstance(view, View) else f"a {type(view).__name__}"
         raise PipelineError(f"{type(user).__name__} takes policy.{mode}, but was given {given}.")
     if cfg is not None:
         require_config(user, cfg)
         if not policy.configured:
             budget = cfg.max_train_iter if policy.data_spec.offline else cfg.max_env_step
-            policy.configure(cfg.seed, _executor_for(policy, cfg), budget)
+            policy.configure(cfg.seed, choose_executor(cfg, policy.device, steps_per_sample(policy)), budget)
     return policy
 
 
-def _executor_for(policy: Policy, cfg: Any) -> Executor:
-    window = policy.window or Window(1)
-    return choose_executor(cfg, policy.device, window.burn_in + window.length)
+def steps_per_sample(policy: Policy) -> int:
+    """Return the length of a replayed sequence, or 1. `n_sample` and `batch_size` count such samples."""
+    return policy.window.burn_in + policy.window.length if policy.window else 1
 
 
-def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> Any:
+def connect_env(user: object, cfg: CompleteConfig, policy: Policy, env: Envs, role: str) -> VecEnv:
     """Return the manager, seeded unless the script has done that. Refuse it if its spaces do not fit the policy."""
     env = envs.VectorEnvManager(env) if isinstance(env, VectorEnv) else env
-    if not hasattr(env, "advance"):
+    if not isinstance(env, VecEnv):
         raise PipelineError(
             f"{type(user).__name__} takes an env manager, but was given a {type(env).__name__}. "
             f"Use create_env_manager(cfg.env, '{role}'), or BaseEnvManagerV2([make_env])."
@@ -80,7 +84,7 @@ def connect_env(user: object, cfg: Any, policy: Policy, env: Any, role: str) -> 
     return env
 
 
-def note_env(policy: Policy, env: Any, role: str) -> None:
+def note_env(policy: Policy, env: VecEnv, role: str) -> None:
     """Let the policy's checkpoints tell which env this was, to whoever deploys or scores them."""
     section, raw_spaces = env.section, None
     if raw := env.raw_spaces:
@@ -90,23 +94,8 @@ def note_env(policy: Policy, env: Any, role: str) -> None:
     policy.envs = {**policy.envs, role: record}
 
 
-def use_threads(cfg: Any, policy: Policy) -> None:
+def use_threads(cfg: CompleteConfig, policy: Policy) -> None:
     if cfg.runtime.threads is None:
         work = multiplications_per_row(policy) * policy.settings.learn.batch_size if policy.device.type == "cpu" else 0
         cfg.runtime.threads = fastest_threads(work)
     torch.set_num_threads(cfg.runtime.threads)
-
-
-def claim_env(user: Any, ctx: Any) -> int:
-    """Refuse a manager that both collects and evaluates. Returns its rank among the managers of the same role."""
-    claims = ctx.run.envs
-    if any(env is user.env and role != user.role for env, role in claims):
-        raise PipelineError(
-            "The collector and the evaluator share one env manager, so evaluation would restart the training "
-            "episodes. Give each its own."
-        )
-    if not any(env is user.env for env, _ in claims):
-        claims.append(EnvClaim(user.env, user.role))
-    refuse_shared_envs([env for env, _ in claims])
-    user.env.adopt_bounds(user.policy.actions.space)
-    return [env is user.env for env, role in claims if role == user.role].index(True)

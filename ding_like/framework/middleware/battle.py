@@ -4,28 +4,39 @@ import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ding_like.config.schema import LeagueConfig
+from ding_like.config.tree import CompleteConfig
 from ding_like.envs.core.step import Episode
 from ding_like.envs.games.manager import GameManager
 from ding_like.executor import Executor
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import write_in_run
-from ding_like.framework.middleware.arguments import claim_env, note_env, policy_of, require_config, use_threads
-from ding_like.framework.middleware.collector import IDS_PER_MANAGER, warms_up_at_random
+from ding_like.framework.middleware.arguments import (
+    Envs,
+    PolicyOrView,
+    note_env,
+    policy_of,
+    require_config,
+    steps_per_sample,
+    use_threads,
+)
+from ding_like.framework.middleware.bases import EnvMiddleware
+from ding_like.framework.middleware.collecting import IDS_PER_MANAGER, Collection, Collector, episode_record
+from ding_like.framework.middleware.collector import warms_up_at_random
 from ding_like.framework.middleware.evaluator import interaction_evaluator
-from ding_like.framework.middleware.tracking import track_later, track_now
+from ding_like.framework.middleware.tracking import pending_in, track_later, track_now
 from ding_like.league.league import LEARNER, League
 from ding_like.league.match import play_match
 from ding_like.league.padding import Padding
 from ding_like.league.players import PolicyPlayer, as_player, kwargs_for, separate_noise
-from ding_like.league.recorder import Collection, Recorder
+from ding_like.league.recorder import Ending, Recorder
 from ding_like.league.referee import Referee
 from ding_like.league.seating import FixedSeating, Seating, read_teams
 from ding_like.policy.base import Policy
 from ding_like.rollout import Evaluation
+from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.files import atomic_write
 from ding_like.utils.streams import derive_seed, random_stream
@@ -33,7 +44,7 @@ from ding_like.utils.streams import derive_seed, random_stream
 _SECONDS_PER_TABLE = 30
 
 
-def _require_games(user: object, env: Any, role: str) -> GameManager:
+def _require_games(user: object, env: object, role: str) -> GameManager:
     if not isinstance(env, GameManager):
         raise PipelineError(
             f"{type(user).__name__} takes a GameManager, but was given a {type(env).__name__}. Use "
@@ -42,23 +53,27 @@ def _require_games(user: object, env: Any, role: str) -> GameManager:
     return env
 
 
-def _offer(ctx: Any, policy: Policy) -> None:
-    """A policy's normalisers see its rows once, as they are pushed, in whatever order the policies are offered."""
-    if (waiting := vars(ctx).pop("_untracked", None)) is not None:
-        ctx._battle_untracked[waiting[0]] = waiting[1] if ctx.trajectories is None else ctx.trajectories
-    ctx.trajectories, ctx.trajectory_end_idx = ctx._battle_data[policy], []
-    if ctx._battle_untracked.pop(policy, None) is not None:
-        track_later(ctx, policy, ctx.trajectories)
+def _offer(ctx: OnlineRLContext, policy: Policy) -> Batch:
+    """Return a policy's rows for the context. Its normalisers see them once, in whatever order policies are offered."""
+    pending = pending_in(ctx)
+    if pending.latest is not None:
+        (earlier, rows), pending.latest = pending.latest, None
+        pending.withheld[earlier] = rows if ctx.trajectories is None else ctx.trajectories
+    if pending.withheld.pop(policy, None) is not None:
+        track_later(ctx, policy, pending.battle[policy])
+    return pending.battle[policy]
 
 
-def _track_the_rest(ctx: Any) -> None:
+def _track_the_rest(ctx: OnlineRLContext) -> None:
     track_now(ctx)
-    for policy, batch in vars(ctx).pop("_battle_untracked", {}).items():
-        track_later(ctx, policy, batch)
-        track_now(ctx, batch)
+    pending = pending_in(ctx)
+    for policy, rows in pending.withheld.items():
+        track_later(ctx, policy, rows)
+        track_now(ctx, Batch.of(rows))
+    pending.withheld = {}
 
 
-class BattleCollector(Middleware):
+class BattleCollector(EnvMiddleware, Collector):
     """Plays games until each policy that records has its `collect.n_sample` transitions, or a few more.
 
     `players` is a `League`, or has for each seat a policy's `collect_mode` (which records), its `eval_mode`, "random",
@@ -66,12 +81,12 @@ class BattleCollector(Middleware):
     its seats; `trajectories_of` puts another's there. The first `random_collect_size` env steps are a warm-up.
     """
 
-    role = Role.COLLECTOR
-    writes = ("trajectories", "trajectory_end_idx", "env_step", "env_episode", "finished_episodes", "battle")
+    env: GameManager
+    writes = (*Collector.writes, "battle")
     state = ("policies", "env", "seating", "recorder", "warm_up_noise")
 
     def __init__(
-        self, cfg: Any, players: League | Sequence[Any], env: GameManager, random_collect_size: int = 0
+        self, cfg: CompleteConfig, players: League | Sequence[object], env: GameManager, random_collect_size: int = 0
     ) -> None:
         require_config(self, cfg)
         self.env = _require_games(self, env, "collector")
@@ -106,12 +121,12 @@ class BattleCollector(Middleware):
         self.at_random = [player for player in self.learners.values() if warms_up_at_random(player.policy, cfg)]
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        self.first_id, self._table_due = claim_env(self, ctx) * IDS_PER_MANAGER, 0.0
+        self.first_id, self._table_due = self.claim_env(ctx) * IDS_PER_MANAGER, 0.0
         spaces = [(each.policy.observations.space, each.policy.actions.space) for each in self.learners.values()]
         if spaces.count(spaces[0]) == len(spaces):  # A dataset needs them, to hold actions in the game's units.
             ctx.run.spaces = spaces[0]
 
-    def __call__(self, ctx: OnlineRLContext) -> None:
+    def collect(self, ctx: OnlineRLContext) -> Collection:
         self.env.launch()
         _track_the_rest(ctx)  # What an earlier collector gathered, before this one replaces it.
         for player in self.acting.values():
@@ -126,29 +141,24 @@ class BattleCollector(Middleware):
                 ctx.info_for_logging |= {"elo": self.league.elo, "pool_size": len(self.league.snapshots)}
                 if time.monotonic() >= self._table_due:  # It grows with the square of the pool.
                     self._write_table(ctx)
-        collection = self.recorder.collect(self.wanted, ctx.train_iter)
-        ctx._battle_data = {}
-        for number, batch in collection.batches.items():
-            player = self.learners[number]
-            if player.warm_up_noise is None:
+        batches, endings, env_steps = self.recorder.collect(self.wanted, ctx.train_iter)
+        for number, batch in batches.items():
+            if (player := self.learners[number]).warm_up_noise is None:
                 batch.arrays.update(player.policy.postprocess_rollout(batch.arrays["obs"]))
             batch.arrays["env_data_id"] += self.first_id
-            ctx._battle_data[player.policy] = batch
-        ctx._battle_untracked = dict(ctx._battle_data)
-        self._count(ctx, collection)
-        _offer(ctx, self.policy)
+        pending = pending_in(ctx)
+        pending.battle = {self.learners[number].policy: batch for number, batch in batches.items()}
+        pending.withheld = dict(pending.battle)
+        return Collection(env_steps, [self._report(ctx, ending) for ending in endings], _offer(ctx, self.policy))
 
-    def _count(self, ctx: OnlineRLContext, collection: Collection) -> None:
+    def _report(self, ctx: OnlineRLContext, ending: Ending) -> dict[str, float]:
+        """Tell the league of a game's result, and return it as an episode of the first recording policy."""
+        made, lineup, result = ending
+        if self.league is not None:
+            self.league.report(lineup, result.returns)
         first = next(iter(self.learners))
-        for made, lineup, result in collection.endings:
-            if self.league is not None:
-                self.league.report(lineup, result.returns)
-            ours = [total for number, total in zip(lineup, result.returns, strict=True) if number == first]
-            facts = {"episode_return": sum(ours) / len(ours), "episode_length": result.length}
-            ctx.finished_episodes.append({"env_step": ctx.env_step + made, **facts})
-        ctx.env_step += collection.env_steps
-        ctx.env_episode += len(collection.endings)
-        ctx.warming_up = ctx.env_step < self.warm_up
+        ours = [total for number, total in zip(lineup, result.returns, strict=True) if number == first]
+        return episode_record(ctx.env_step + made, sum(ours) / len(ours), result.length)
 
     def _write_table(self, ctx: OnlineRLContext) -> None:
         self._table_due = time.monotonic() + _SECONDS_PER_TABLE
@@ -167,15 +177,11 @@ class BattleCollector(Middleware):
     def on_finish(self, ctx: OnlineRLContext) -> None:
         self._write_table(ctx)
 
-    def on_close(self) -> None:
-        self.env.close()
-
 
 def _transitions_wanted(policy: Policy) -> int:
-    collect, window = policy.settings.collect, policy.window
-    if collect.n_episode is not None:
+    if policy.settings.collect.n_episode is not None:
         raise PipelineError("BattleCollector counts transitions. Set policy.collect.n_episode to null.")
-    return collect.n_sample * (window.burn_in + window.length if window else 1)
+    return policy.settings.collect.n_sample * steps_per_sample(policy)
 
 
 class trajectories_of(Middleware):
@@ -185,13 +191,13 @@ class trajectories_of(Middleware):
     reads = ("battle",)
     writes = ("trajectories", "trajectory_end_idx")
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: PolicyOrView) -> None:
         self.policy = policy_of(self, policy, "collect_mode")
 
     def __call__(self, ctx: OnlineRLContext) -> None:
-        if self.policy not in ctx._battle_data:
+        if self.policy not in pending_in(ctx).battle:
             raise PipelineError("trajectories_of was given a policy that records in no seat of the BattleCollector.")
-        _offer(ctx, self.policy)
+        ctx.trajectories, ctx.trajectory_end_idx = _offer(ctx, self.policy), []
 
 
 class battle_evaluator(interaction_evaluator):
@@ -200,15 +206,18 @@ class battle_evaluator(interaction_evaluator):
     That is any side of `play_match`, and by default `league.evaluate_against`.
     """
 
-    def __init__(self, cfg: Any, policy: Any, env: GameManager, opponent: Any = None) -> None:
+    env: GameManager
+
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, env: GameManager, opponent: object = None) -> None:
         super().__init__(cfg, policy, env)
         league = LeagueConfig(**(cfg.get("league") or {}))
         self.opponent, self.teams = league.evaluate_against if opponent is None else opponent, league.teams
         read_teams(self.teams, env.seats)
         as_player(self.opponent, "The opponent", random_stream(self.seed, "evaluator", "unused"))  # Refuses it early.
 
-    def _connect(self, cfg: Any, env: Any) -> Any:
-        PolicyPlayer("The policy", self.policy, None).sit_everywhere(_require_games(self, env, "evaluator").seats)
+    def _connect(self, cfg: CompleteConfig, env: Envs) -> GameManager:
+        env = _require_games(self, env, "evaluator")
+        PolicyPlayer("The policy", self.policy, None).sit_everywhere(env.seats)
         note_env(self.policy, env, "evaluator")
         use_threads(cfg, self.policy)
         return env

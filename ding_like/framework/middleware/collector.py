@@ -4,17 +4,25 @@ import itertools
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ding_like.envs.core.step import Episode
+from ding_like.config.tree import CompleteConfig
+from ding_like.envs import VecEnv
 from ding_like.framework.context import OnlineRLContext, defer_tensors
-from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.advantage import gae_estimator
-from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
+from ding_like.framework.middleware.arguments import Envs, PolicyOrView, connect_env, policy_of, steps_per_sample
+from ding_like.framework.middleware.bases import EnvMiddleware
+from ding_like.framework.middleware.collecting import (
+    COUNTER_KEYS,
+    IDS_PER_MANAGER,
+    Collection,
+    Collector,
+    episode_record,
+)
 from ding_like.framework.middleware.tracking import set_aside, track_later, track_now
 from ding_like.policy.acting import Explorer
+from ding_like.policy.base import Policy
 from ding_like.policy.memory import Memory
 from ding_like.policy.parts import is_stock
 from ding_like.rollout import roll_out
@@ -23,35 +31,33 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.router import router
 from ding_like.utils.streams import derive_seed, random_stream
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, Tree
 
-_COUNTERS = ("env_step", "env_episode", "finished_episodes", "obs", "action", "inference_output")
-IDS_PER_MANAGER = 2**40
+_KEYS = (*COUNTER_KEYS, "obs", "action", "inference_output")
 logger = logging.getLogger("ding_like")
 
 
-def warms_up_at_random(policy: Any, cfg: Any) -> bool:
+def warms_up_at_random(policy: Policy, cfg: CompleteConfig) -> bool:
     needs_own_actions = policy.data_spec.on_policy or "logp" in policy.data_spec.recorded
     return not (needs_own_actions or cfg.policy.get("transition_with_policy_data"))
 
 
-def reseed_env(env: Any, seed: int) -> None:
-    if getattr(env, "_dynamic_seed", True):  # Else the script has chosen one episode for each env.
+def reseed_env(env: VecEnv, seed: int) -> None:
+    if env.dynamic_seed:  # Else the script has chosen one episode for each env.
         env.seed(seed)
 
 
-def _record(env_step: int, episode: Episode) -> dict[str, Any]:
-    return {"env_step": env_step, "episode_return": episode.return_, "episode_length": episode.length}
+class RolloutCollector(EnvMiddleware, Collector):
+    """Steps the envs of one manager with one policy."""
 
-
-class BaseCollector(Middleware):
-    role = Role.COLLECTOR
     state: Sequence[str] = ("policy", "env", "warm_up_noise")
 
-    def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int | None = None) -> None:
+    def __init__(
+        self, cfg: CompleteConfig, policy: PolicyOrView, env: Envs, random_collect_size: int | None = None
+    ) -> None:
         self.policy = policy_of(self, policy, "collect_mode", cfg)
         router.adopt(cfg)  # A script need not call ding_init.
-        self._is_seeded_by_script = getattr(env, "seeded", False)
+        self._is_seeded_by_script = isinstance(env, VecEnv) and env.seeded
         self.env = connect_env(self, cfg, self.policy, env, "collector")
         self.fused: FusedRollout | None = None
         self._explorer = Explorer(self.policy, self.env.env_num)
@@ -59,9 +65,9 @@ class BaseCollector(Middleware):
         self.warm_up, self.has_own_warm_up = int(random_collect_size or 0), random_collect_size is not None
         self.warm_up_noise = random_stream(cfg.seed, "collector", "warm_up")
         self.warms_up_at_random = warms_up_at_random(self.policy, cfg)
-        self.n_sample, self.n_episode = cfg.policy.collect.n_sample, cfg.policy.collect.n_episode
-        if window := self.policy.window:
-            self.n_sample *= window.burn_in + window.length
+        # From `cfg`, as a script may give each collector of one policy its own.
+        self.n_sample = cfg.policy.collect.n_sample * steps_per_sample(self.policy)
+        self.n_episode = cfg.policy.collect.n_episode
         self.memory: Memory | None = None
         if self.policy.state_size:
             self.memory, self.state = Memory(self.policy.state_size, range(self.env.env_num)), (*self.state, "memory")
@@ -85,8 +91,7 @@ class BaseCollector(Middleware):
             self.env.reset()
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        # Every manager counts its episodes from 0, and a buffer joins the rows that share an id.
-        rank = claim_env(self, ctx)
+        rank = self.claim_env(ctx)
         ctx.run.spaces = self.env.observation_space, self.env.action_space
         self.first_id = rank * IDS_PER_MANAGER
         if rank and self.env.closed and not self._is_seeded_by_script:
@@ -95,7 +100,7 @@ class BaseCollector(Middleware):
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
         self._adds_columns = not self._is_valued_next(ctx.run.stages)
 
-    def _is_valued_next(self, stages: Sequence[Any]) -> bool:
+    def _is_valued_next(self, stages: Sequence[object]) -> bool:
         """Whether the next middleware replaces the values of `postprocess_rollout` before any other sees them."""
         following = [after for stage, after in itertools.pairwise(stages) if stage is self]
         is_estimator = [type(each) is gae_estimator and each.policy is self.policy for each in following]
@@ -113,16 +118,17 @@ class BaseCollector(Middleware):
             return math.ceil(budget - ctx.env_step)
         return self.warm_up - ctx.env_step
 
-    def _random_actions(self, obs: Tree, **state: np.ndarray) -> dict[str, Any]:
+    def _random_actions(self, obs: Tree, **state: np.ndarray) -> Columns:
         return self.policy.act_at_random(obs, self.warm_up_noise, **state)
 
-    def _collect(self, ctx: OnlineRLContext, transitions: int) -> Batch:
+    def _roll_out(self, ctx: OnlineRLContext, env_step: int, transitions: int) -> tuple[Batch, list[dict[str, float]]]:
+        """Step from the run's `env_step` on. Returns the rows, and the episodes that ended."""
         policy, env = self.policy, self.env
         set_aside(ctx)
         if env.closed:
             env.launch()
-        policy.set_env_step(ctx.env_step)  # Exploring may follow a schedule too.
-        at_random = ctx.env_step < self.warm_up and self.warms_up_at_random
+        policy.set_env_step(env_step)  # Exploring may follow a schedule too.
+        at_random = env_step < self.warm_up and self.warms_up_at_random
         steps = -(-transitions // env.env_num)
         if self.fused is not None and not at_random:
             batch, endings, obs, output = self.fused.collect(env, steps, ctx.collect_kwargs, self.memory)
@@ -133,26 +139,19 @@ class BaseCollector(Middleware):
             batch, endings, obs, output = roll_out(env, act, steps, policy.data_spec.recorded, policy.reset)
         if self._adds_columns and not at_random:
             batch.arrays.update(policy.postprocess_rollout(batch.arrays["obs"]))
-        rows = len(batch.arrays["reward"])
-        batch.arrays["collect_train_iter"] = train_iters = np.empty(rows, np.int64)
+        batch.arrays["collect_train_iter"] = train_iters = np.empty(len(batch.arrays["reward"]), np.int64)
         train_iters.fill(ctx.train_iter)
         if self.first_id:
             batch.arrays["env_data_id"] += self.first_id
-        ctx.finished_episodes += [_record(ctx.env_step + made, episode) for made, episode in endings]
-        ctx.env_step += rows
-        ctx.env_episode += len(endings)
         defer_tensors(ctx, {"obs": obs, "action": output["action"]})
-        ctx.inference_output, ctx.warming_up = output, ctx.env_step < self.warm_up
-        return batch
+        ctx.inference_output = output
+        return batch, [episode_record(env_step + made, each.return_, each.length) for made, each in endings]
 
     def on_iteration_end(self, ctx: OnlineRLContext) -> None:
         track_now(ctx)
 
-    def on_close(self) -> None:
-        self.env.close()
 
-
-class StepCollector(BaseCollector):
+class StepCollector(RolloutCollector):
     """Gathers `policy.collect.n_sample` transitions in `ctx.trajectories`, env after env. Episodes go on across calls.
 
     The first call gathers `random_collect_size` instead, with uniform actions unless the policy records their
@@ -160,20 +159,20 @@ class StepCollector(BaseCollector):
     Without that argument, a task that learns passes on the `policy.random_collect_size` that the user has set.
     """
 
-    writes = ("trajectories", "trajectory_end_idx", *_COUNTERS)
+    writes = ("trajectories", "trajectory_end_idx", *_KEYS)
 
     def work_among(self, rank: int, collectors: int) -> int:
         super().work_among(rank, collectors)
         return math.ceil(self.n_sample / self.env.env_num) * self.env.env_num
 
-    def __call__(self, ctx: OnlineRLContext) -> None:
+    def collect(self, ctx: OnlineRLContext) -> Collection:
         # Remote collectors share the warm-up, by doing it in collections of the usual size.
         at_once = ctx.env_step < self.warm_up and not self._is_remote
-        batch = self._collect(ctx, self._warm_up_left(ctx) if at_once else self.n_sample)
+        batch, finished = self._roll_out(ctx, ctx.env_step, self._warm_up_left(ctx) if at_once else self.n_sample)
         rows = len(batch.arrays["reward"])
         steps = rows // self.env.env_num
-        ctx.trajectories, ctx.trajectory_end_idx = batch, list(range(steps - 1, rows, steps))
         track_later(ctx, self.policy, batch)
+        return Collection(rows, finished, batch, range(steps - 1, rows, steps))
 
     def step_once(self, ctx: OnlineRLContext) -> Batch:
         """Return one step's rows to be copied at once, and move only the counters. For `online_strides`."""
@@ -188,41 +187,49 @@ class StepCollector(BaseCollector):
         rows["collect_train_iter"] = train_iters = np.empty(len(ids), np.int64)
         train_iters.fill(ctx.train_iter)
         for episode in ended:
-            ctx.finished_episodes.append(_record(ctx.env_step + episode.env + 1, episode))
+            ctx.finished_episodes.append(
+                episode_record(ctx.env_step + episode.env + 1, episode.return_, episode.length)
+            )
             ctx.env_episode += 1
             policy.reset([episode.env])
         ctx.env_step += len(ids)
         return Batch.wrap(rows)
 
 
-class EpisodeCollector(BaseCollector):
+class EpisodeCollector(RolloutCollector):
     """Gathers at least `policy.collect.n_episode` whole episodes in `ctx.episodes`, each a `Batch`.
 
     The first call goes on until `random_collect_size` steps are made. Unfinished episodes wait for a later call.
     """
 
-    writes = ("episodes", *_COUNTERS)
-    state = (*BaseCollector.state, "unfinished")
+    writes = ("episodes", *_KEYS)
+    state = (*RolloutCollector.state, "unfinished")
 
-    def __init__(self, cfg: Any, policy: Any, env: Any, random_collect_size: int | None = None) -> None:
+    def __init__(
+        self, cfg: CompleteConfig, policy: PolicyOrView, env: Envs, random_collect_size: int | None = None
+    ) -> None:
         super().__init__(cfg, policy, env, random_collect_size)
         if self.n_episode is None:
             raise ConfigError("EpisodeCollector needs policy.collect.n_episode. Set it, or use StepCollector.")
         self.unfinished: list[Batch] = []
         self.patience: float = cfg.env.max_eval_episode_steps
 
-    def __call__(self, ctx: OnlineRLContext) -> None:
-        pieces, wanted = list(self.unfinished), ctx.env_episode + self.n_episode
-        warm_up_until = 0 if self._is_remote else ctx.env_step + self._warm_up_left(ctx)
-        while ctx.env_episode < wanted or ctx.env_step < warm_up_until:
-            pieces.append(self._collect(ctx, 1))
+    def collect(self, ctx: OnlineRLContext) -> Collection:
+        pieces, finished, steps = list(self.unfinished), list[dict[str, float]](), 0
+        warm_up = 0 if self._is_remote else self._warm_up_left(ctx)
+        while len(finished) < self.n_episode or steps < warm_up:
+            piece, ended = self._roll_out(ctx, ctx.env_step + steps, 1)
+            pieces.append(piece)
+            finished += ended
+            steps += self.env.env_num
             if len(pieces) > self.patience:
                 self._warn_if_endless()
         rows = Batch.concatenate(pieces)
         ids, done = rows.arrays["env_data_id"], rows.arrays["terminated"] | rows.arrays["truncated"]
-        ctx.episodes = [rows[ids == episode] for episode in ids[done]]
+        episodes = [rows[ids == episode] for episode in ids[done]]
         self.unfinished = [rows[np.isin(ids, self.env.episode_ids + self.first_id)]]
-        track_later(ctx, self.policy, ctx.episodes)
+        track_later(ctx, self.policy, episodes)
+        return Collection(steps, finished, episodes=episodes)
 
     def _warn_if_endless(self) -> None:
         if not self.env.max_episode_steps and self.env.episode_steps.min() >= self.patience:

@@ -2,39 +2,41 @@
 
 import copy
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ding_like.config.tree import CompleteConfig
+from ding_like.envs import VecEnv
 from ding_like.envs.core.carryover import Carryover
 from ding_like.executor import Executor
 from ding_like.executor.spare import SpareExecutor
-from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
+from ding_like.framework.context import RLContext
+from ding_like.framework.middleware.arguments import Envs, PolicyOrView, connect_env, policy_of
+from ding_like.framework.middleware.bases import EnvMiddleware
+from ding_like.framework.middleware.evaluating import Evaluator
 from ding_like.framework.state import require_finite
 from ding_like.policy.acting import exploiting
-from ding_like.policy.checkpoint import acting_state
 from ding_like.policy.memory import with_memory
 from ding_like.rollout import Evaluation, evaluate
 from ding_like.rollout.evaluation import is_worth_compiling
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.interval import is_due, next_due
+from ding_like.utils.state import State
 from ding_like.utils.streams import derive_seed
 
 
 class _Carryover(Carryover):
     """What one evaluation leaves to the next. It can keep an evaluation out of the next snapshot."""
 
-    def __init__(self, manager: Any) -> None:
+    def __init__(self, manager: VecEnv) -> None:
         super().__init__(manager)
-        self.earlier: dict[str, Any] | None = None
+        self.earlier: State | None = None
         self.calls = 0
         """About how often the policy has acted in all evaluations. It decides whether the next is compiled."""
         self.executor = SpareExecutor()
         """Not the policy's own, as training must not depend on how much was evaluated."""
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         earlier, self.earlier = self.earlier, None
         return earlier or super().state_dict() | {"calls": self.calls, "executor": self.executor.state_dict()}
 
@@ -44,21 +46,18 @@ class _Carryover(Carryover):
         self.executor.load_state_dict(state.get("executor"))
 
 
-class interaction_evaluator(Middleware):
+class interaction_evaluator(EnvMiddleware, Evaluator):
     """Evaluates at the start, every `policy.eval.evaluator.eval_freq` updates, and at the end.
 
     It stops the run when the mean return of a policy that has trained reaches `env.stop_value`.
     """
 
-    role = Role.EVALUATOR
-    reads = ("train_iter", "last_eval_iter")
-    writes = (
-        *("eval_value", "eval_value_min", "eval_value_max", "eval_value_std", "eval_output"),
-        *("last_eval_iter", "last_eval_value", "evaluated", "stop_reason"),
-    )
+    writes = (*Evaluator.writes, "eval_value_min", "eval_value_max", "eval_value_std", "stop_reason")
     state: Sequence[str] = ("carryover",)
 
-    def __init__(self, cfg: Any, policy: Any, env: Any, render: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, cfg: CompleteConfig, policy: PolicyOrView, env: Envs, render: bool = False, **kwargs: object
+    ) -> None:
         if render:
             raise PipelineError(
                 "interaction_evaluator records no video. Film a checkpoint with `ding-like eval RUN --video FILE`, or "
@@ -73,39 +72,31 @@ class interaction_evaluator(Middleware):
         self.step_cap, self.stop_value = cfg.env.max_eval_episode_steps, cfg.env.stop_value
         self.seed, self._has_warned = derive_seed(cfg.seed, "evaluator", "globals"), False
 
-    def _connect(self, cfg: Any, env: Any) -> Any:
+    @property
+    def enabled(self) -> bool:
+        return bool(self.episodes)
+
+    def _connect(self, cfg: CompleteConfig, env: Envs) -> VecEnv:
         return connect_env(self, cfg, self.policy, env, "evaluator")
 
-    def on_start(self, ctx: Any) -> None:
-        rank = claim_env(self, ctx)
+    def on_start(self, ctx: RLContext) -> None:
+        rank = self.claim_env(ctx)
         fuses = not self.kwargs and can_fuse(self.policy, self.env, "exploit")
         self.fused = FusedRollout(self.policy, self.env, rank) if fuses else None
         self.carryover.earlier = None
         self._stop_if_solved(ctx)
 
-    def __call__(self, ctx: Any) -> None:
-        if self.episodes and is_due(ctx.train_iter, ctx.last_eval_iter, self.every):
-            self._evaluate(ctx)
+    def __call__(self, ctx: RLContext) -> None:
+        if self.is_due(ctx):
+            self.publish(ctx, self.evaluate(ctx))
             self._stop_if_solved(ctx)
 
-    def quiet_until(self, ctx: Any) -> float:
-        """Return the `train_iter` up to which iterations may run as one; see `strides`."""
-        return next_due(ctx.last_eval_iter, self.every) if self.episodes else math.inf
+    def on_finish(self, ctx: RLContext) -> None:
+        if ctx.run.experiment is not None and self.is_due_at_end(ctx) and not self.is_due(ctx):
+            self.carryover.earlier = copy.deepcopy(self.carryover.state_dict())  # A longer run plays none here.
+        super().on_finish(ctx)
 
-    def on_finish(self, ctx: Any) -> None:
-        if (
-            self.episodes
-            and ctx.train_iter > ctx.last_eval_iter
-            and ctx.stop_reason not in ("interrupted", "stop_value")
-        ):
-            if ctx.run.experiment is not None and not is_due(ctx.train_iter, ctx.last_eval_iter, self.every):
-                self.carryover.earlier = copy.deepcopy(self.carryover.state_dict())  # A longer run plays none here.
-            self._evaluate(ctx)
-
-    def on_close(self) -> None:
-        self.env.close()
-
-    def _stop_if_solved(self, ctx: Any) -> None:
+    def _stop_if_solved(self, ctx: RLContext) -> None:
         if ctx.last_eval_value >= self.stop_value and ctx.last_eval_iter > 0:
             ctx.stop_reason = ctx.stop_reason or "stop_value"
 
@@ -117,7 +108,7 @@ class interaction_evaluator(Middleware):
         act = with_memory(policy, env, exploiting(policy, executor, self.kwargs))
         return evaluate(env, act, self.episodes, self.step_cap, self.seed)
 
-    def _evaluate(self, ctx: Any) -> None:
+    def evaluate(self, ctx: RLContext) -> Evaluation:
         require_finite(self.policy, type(self.policy).__name__)  # An argmax would make actions even of NaN.
         compiles = is_worth_compiling(self.env, self.episodes, self.carryover.calls)
         result = self._play(self.carryover.executor.like(self.policy.executor) if compiles else None)
@@ -129,18 +120,4 @@ class interaction_evaluator(Middleware):
                 "env.max_eval_episode_steps.",
                 result.cut,
             )
-        returns = result.returns
-        ctx.eval_value = ctx.last_eval_value = float(returns.mean())
-        ctx.eval_value_min, ctx.eval_value_max = float(returns.min()), float(returns.max())
-        ctx.eval_value_std, ctx.last_eval_iter = float(returns.std()), ctx.train_iter
-        ctx.eval_output = {
-            "episode_return": returns.tolist(),
-            "episode_length": [episode.length for episode in result.episodes],
-            "episode_info": [episode.info for episode in result.episodes],
-            "cut_episodes": result.cut,
-            "env_step": getattr(ctx, "env_step", 0),
-            "train_iter": ctx.train_iter,
-            "output": result.output,
-        }
-        # The learner moves on before the saver runs, and the best checkpoint must be what was evaluated.
-        ctx.evaluated = self.policy, acting_state(self.policy)
+        return result

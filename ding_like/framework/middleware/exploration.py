@@ -1,9 +1,9 @@
 """Epsilon for the collector."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ding_like.config.schema import EpsConfig
+from ding_like.config.tree import CompleteConfig
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import require_config
@@ -17,7 +17,7 @@ class eps_greedy_handler(Middleware):
     reads = ("env_step",)
     writes = ("collect_kwargs",)
 
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: CompleteConfig) -> None:
         require_config(self, cfg)
         if "eps" not in cfg.policy.get("other", {}):
             raise PipelineError(f"{cfg.policy.type} does not explore with epsilon. Remove eps_greedy_handler.")

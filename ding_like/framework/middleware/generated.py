@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.config.tree import CompleteConfig
 from ding_like.data import DequeBuffer
 from ding_like.framework.context import OfflineRLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.middleware.arguments import claim_env, connect_env, policy_of
+from ding_like.framework.middleware.arguments import Envs, PolicyOrView, connect_env, policy_of
+from ding_like.framework.middleware.bases import EnvMiddleware
+from ding_like.framework.middleware.offline import offline_data_fetcher
 from ding_like.policy.offline.base import GENERATED
 from ding_like.rollout import roll_out
 from ding_like.utils.batch import Batch
@@ -26,7 +29,7 @@ class _Generator(Middleware):
 
     buffer: DequeBuffer
 
-    def __init__(self, cfg: Any, policy: Any, source: str, algorithm: str) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, source: str, algorithm: str) -> None:
         self.policy: Any = policy_of(self, policy, "collect_mode", cfg)
         if source not in self.policy.data_spec.sources:
             raise PipelineError(f"{type(self).__name__} is for {algorithm}, not for {type(self.policy).__name__}.")
@@ -38,7 +41,7 @@ class _Generator(Middleware):
         batch.arrays[GENERATED], ctx.train_data = drawn.arrays, batch
 
 
-class simulator_rollouts(_Generator):
+class simulator_rollouts(_Generator, EnvMiddleware):
     """For H2O: plays the simulator `env` every `policy.rollout_sim_freq` updates, each time from new episodes.
 
     It adds as many of its rows to `ctx.train_data`, as the column `generated`.
@@ -46,13 +49,13 @@ class simulator_rollouts(_Generator):
 
     state = (*_Generator.state, "env")
 
-    def __init__(self, cfg: Any, policy: Any, env: Any) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, env: Envs) -> None:
         super().__init__(cfg, policy, "simulator", "H2O")
         self.env = connect_env(self, cfg, self.policy, env, "collector")
         self.buffer = DequeBuffer(self.policy.settings.model_buffer_size)
 
     def on_start(self, ctx: OfflineRLContext) -> None:
-        claim_env(self, ctx)
+        self.claim_env(ctx)
 
     def __call__(self, ctx: OfflineRLContext) -> None:
         if not len(self.buffer) or self.policy.update_count % self.policy.settings.rollout_sim_freq == 0:
@@ -75,9 +78,6 @@ class simulator_rollouts(_Generator):
             batch.arrays["action"] = batch.arrays.pop("chosen")
             self.buffer.push(batch)
 
-    def on_close(self) -> None:
-        self.env.close()
-
 
 class model_rollouts(_Generator):
     """For DMIL: continues the demonstrations of `fetcher`, an `offline_data_fetcher`, with the learned dynamics.
@@ -85,9 +85,9 @@ class model_rollouts(_Generator):
     Once those are pre-trained, it adds as many such rows to `ctx.train_data`, as the column `generated`.
     """
 
-    def __init__(self, cfg: Any, policy: Any, fetcher: Any) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, fetcher: offline_data_fetcher) -> None:
         super().__init__(cfg, policy, "model", "DMIL")
-        if not hasattr(type(fetcher), "feed"):
+        if not isinstance(fetcher, offline_data_fetcher):
             raise PipelineError(f"model_rollouts takes the offline_data_fetcher, not a {type(fetcher).__name__}.")
         self._fetcher = fetcher
         self.buffer = DequeBuffer(self.policy.settings.model_buffer_size or len(fetcher.rows))

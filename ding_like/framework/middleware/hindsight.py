@@ -1,14 +1,13 @@
 """Drawing from replay with goals chosen in hindsight, and learning from that."""
 
-from typing import Any
-
 import numpy as np
 
+from ding_like.config.tree import CompleteConfig
 from ding_like.config.validate import hindsight_conflicts
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer.episodes import HindsightSampler
 from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.middleware.arguments import require_config
+from ding_like.framework.middleware.arguments import PolicyOrView, require_config
 from ding_like.framework.middleware.learner import OffPolicyLearner
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
 from ding_like.reward_model import HerRewardModel
@@ -19,9 +18,9 @@ from ding_like.utils.errors import ConfigError, PipelineError
 class her_data_enhancer(offpolicy_data_fetcher):
     """Draws `ctx.train_data`, in which `her_replay_k` rows have a goal from hindsight for each that keeps its own."""
 
-    state = (*offpolicy_data_fetcher.state, "checked")  # type: ignore[assignment]
+    state = (*offpolicy_data_fetcher.state, "checked")
 
-    def __init__(self, cfg: Any, buffer_: DequeBuffer, her_reward_model: HerRewardModel) -> None:
+    def __init__(self, cfg: CompleteConfig, buffer_: DequeBuffer, her_reward_model: HerRewardModel) -> None:
         require_config(self, cfg)
         if not isinstance(her_reward_model, HerRewardModel):
             raise PipelineError(f"HER takes a HerRewardModel, but was given a {type(her_reward_model).__name__}.")
@@ -75,7 +74,9 @@ class her_data_enhancer(offpolicy_data_fetcher):
 class HERLearner(OffPolicyLearner):
     """`OffPolicyLearner`, with the batches of `her_data_enhancer`."""
 
-    def __init__(self, cfg: Any, policy: Any, buffer_: DequeBuffer, her_reward_model: HerRewardModel) -> None:
+    def __init__(
+        self, cfg: CompleteConfig, policy: PolicyOrView, buffer_: DequeBuffer, her_reward_model: HerRewardModel
+    ) -> None:
         super().__init__(cfg, policy, buffer_)
         self.fetcher = fetcher = her_data_enhancer(cfg, buffer_, her_reward_model)
         if self.policy.bound:

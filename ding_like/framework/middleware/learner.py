@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+from ding_like.config.tree import CompleteConfig
 from ding_like.framework import generators
-from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.context import OnlineRLContext, RLContext
 from ding_like.framework.declarations import (
     AnyMiddleware,
     Group,
@@ -16,23 +17,31 @@ from ding_like.framework.declarations import (
     require_interval,
     require_middleware,
 )
-from ding_like.framework.middleware.arguments import policy_of, use_threads
+from ding_like.framework.middleware.arguments import PolicyOrView, policy_of, use_threads
 from ding_like.framework.middleware.online_strides import OnlineStrides
-from ding_like.framework.middleware.replay import offpolicy_data_fetcher
-from ding_like.framework.middleware.rewards import estimate_draw, require_estimator, reward_trainer
+from ding_like.framework.middleware.replay import Buffers, offpolicy_data_fetcher
+from ding_like.framework.middleware.rewards import (
+    RewardModel,
+    Saveable,
+    TrainableRewardModel,
+    estimate_draw,
+    require_estimator,
+    reward_trainer,
+)
 from ding_like.framework.middleware.tracking import track_draw, track_now
 from ding_like.policy.base import Policy
 from ding_like.policy.replay import can_learn_each
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
+from ding_like.utils.tree import Columns
 
 logger = logging.getLogger("ding_like")
 _FEWEST_DRAWN_AHEAD = 4  # Fewer rounds are quicker one by one.
 MOST_UPDATES_AT_ONCE = 1024  # Their noise and their metrics are held at the same time.
 
 
-def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
+def _learn(policy: Policy, ctx: RLContext, log_freq: int) -> Columns | list[Columns]:
     """Learn from `ctx.train_data`, and count the updates."""
     batch = ctx.train_data if type(ctx.train_data) is Batch else _as_batch(ctx.train_data)
     track_now(ctx)
@@ -46,7 +55,7 @@ def _learn(policy: Policy, ctx: Any, log_freq: int) -> Any:
     return output
 
 
-def _as_batch(data: Any) -> Batch:
+def _as_batch(data: object) -> Batch:
     if isinstance(data, dict) and any(isinstance(part, Batch) for part in data.values()):
         raise PipelineError(
             "ctx.train_data is a dict of batches, but a policy learns from one. Join them in a middleware before the "
@@ -55,7 +64,7 @@ def _as_batch(data: Any) -> Batch:
     return Batch.of(data)
 
 
-def _counted(updates: Iterator[dict[str, Any]], ctx: Any, log_freq: int) -> Iterator[dict[str, Any]]:
+def _counted(updates: Iterator[Columns], ctx: RLContext, log_freq: int) -> Iterator[Columns]:
     for output in updates:
         ctx.train_iter += 1
         if ctx.train_iter % log_freq == 0:
@@ -74,29 +83,32 @@ class trainer(Middleware):
     writes = ("train_output", "train_iter")
     state = ("policy",)
 
-    def __new__(cls, cfg: Any = None, policy: Any = None, *_args: Any, **_kwargs: Any) -> Any:
-        if cls is trainer and hasattr(policy, "collect_data") and hasattr(policy, "train"):
-            return reward_trainer(cfg, policy)
+    def __new__(cls, cfg: object = None, policy: object = None, *_args: object, **_kwargs: object) -> Self:
+        if cls is trainer and isinstance(policy, TrainableRewardModel):
+            return reward_trainer(cfg, policy)  # type: ignore[arg-type, return-value]  # DI-engine has one name for both.
         return super().__new__(cls)
 
-    def __init__(self, cfg: Any, policy: Any, log_freq: int = 100) -> None:
+    def __init__(
+        self, cfg: CompleteConfig | None, policy: PolicyOrView | TrainableRewardModel, log_freq: int = 100
+    ) -> None:
         self.policy = policy_of(self, policy, "learn_mode", cfg)
         self.log_freq = require_interval(self, "log_freq", log_freq)
         if cfg is not None and self.policy.data_spec.offline and hasattr(self.policy, "preprocess"):
             use_threads(cfg, self.policy)  # There may be no env to connect.
 
-    def on_start(self, ctx: Any) -> None:
-        for fetcher in ctx.run.take_fetchers():
-            fetcher.serve(self.policy)
+    def on_start(self, ctx: RLContext) -> None:
+        for serve in ctx.run.take_fetchers():
+            serve(self.policy)
 
-    def __call__(self, ctx: Any) -> None:
-        if (batches := vars(ctx).pop("_batches", 1)) > 1:  # See `strides`.
+    def __call__(self, ctx: RLContext) -> None:
+        if (batches := ctx.run.joined_batches) > 1:  # See `strides`.
+            ctx.run.joined_batches = 1
             self._learn_each(ctx, ctx.train_data, batches)
         elif ctx.train_data is not None and len(ctx.train_data):
             self.policy.set_env_step(_step_before_collection(ctx, self.policy))
             ctx.train_output = _learn(self.policy, ctx, self.log_freq)
 
-    def _learn_each(self, ctx: Any, data: Batch, batches: int) -> None:
+    def _learn_each(self, ctx: RLContext, data: Batch, batches: int) -> None:
         policy: Any = self.policy
         rows = len(data) // batches
         updates = policy.learn_each(data, batches, rows, clock=ctx.train_iter)
@@ -107,13 +119,13 @@ class trainer(Middleware):
 class multistep_trainer(trainer):
     """The same, for a policy that loops over epochs and minibatches itself, and so gives a list of outputs."""
 
-    def __init__(self, policy: Any, log_freq: int = 100) -> None:
+    def __init__(self, policy: PolicyOrView, log_freq: int = 100) -> None:
         super().__init__(None, policy, log_freq)
 
 
-def _step_before_collection(ctx: Any, policy: Policy) -> int:
+def _step_before_collection(ctx: RLContext, policy: Policy) -> int:
     """On-policy data is scheduled by where it began: else a falling rate would be zero for the last collection."""
-    if not hasattr(ctx, "env_step"):
+    if not ctx.has_attr("env_step"):
         return int(ctx.train_iter)
     return max(0, ctx.env_step - (len(ctx.train_data) if policy.data_spec.on_policy else 0))
 
@@ -128,7 +140,14 @@ class OffPolicyLearner(Middleware):
     writes: Sequence[str] = ("train_data", "train_output", "train_iter")
     state: Sequence[str] = ("policy",)
 
-    def __init__(self, cfg: Any, policy: Any, buffer_: Any, reward_model: Any = None, log_freq: int = 100) -> None:
+    def __init__(
+        self,
+        cfg: CompleteConfig,
+        policy: PolicyOrView,
+        buffer_: Buffers,
+        reward_model: RewardModel | None = None,
+        log_freq: int = 100,
+    ) -> None:
         self.policy: Any = policy_of(self, policy, "learn_mode", cfg)
         if self.policy.data_spec.on_policy:
             raise PipelineError(f"{type(self.policy).__name__} is on-policy. Use gae_estimator and multistep_trainer.")
@@ -141,7 +160,7 @@ class OffPolicyLearner(Middleware):
         self._strides: OnlineStrides | None = None
         if reward_model is not None:
             require_estimator(reward_model)
-        if hasattr(reward_model, "state_dict"):
+        if isinstance(reward_model, Saveable):
             self.state = ("policy", "reward_model")
 
     def use(self, fn: AnyMiddleware) -> Self:
@@ -170,7 +189,7 @@ class OffPolicyLearner(Middleware):
 
     def _learn_rounds(self, ctx: OnlineRLContext) -> None:
         self.policy.set_env_step(ctx.env_step)
-        outputs: list[Any] = []
+        outputs: list[Columns | list[Columns]] = []
         ctx.train_output = outputs
         if self.rounds >= _FEWEST_DRAWN_AHEAD and self._can_loop(ctx):
             track_now(ctx)
@@ -197,11 +216,13 @@ class OffPolicyLearner(Middleware):
             return False
         return not (policy.reward_scaler and policy.reward_scaler.follows_draws) and self.fetcher.draws_ahead(ctx)
 
-    def _update(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Any]) -> None:
+    def _update(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Columns | list[Columns]]) -> None:
         outputs.append(_learn(self.policy, ctx, self.log_freq))
         self.fetcher.store_priorities(parts, ctx.train_data, outputs[-1])
 
-    def _update_within_middleware(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Any]) -> None:
+    def _update_within_middleware(
+        self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Columns | list[Columns]]
+    ) -> None:
         suspended: generators.Suspended = []
         try:
             for fn in self.per_batch:

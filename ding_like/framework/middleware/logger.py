@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.declarations import Middleware, Role, require_interval
+from ding_like.framework.context import OnlineRLContext, RLContext
+from ding_like.framework.declarations import Role, require_interval
 from ding_like.framework.experiment import current_experiment
+from ding_like.framework.middleware.bases import Skippable
 from ding_like.framework.middleware.progress import ProgressDisplay
 from ding_like.framework.run import OpenExperiment
 from ding_like.utils.interval import is_due, next_due
@@ -20,7 +21,7 @@ _HISTOGRAM = "[histogram]"
 _ROW_KEYS = ("kind", "time", "env_step", "train_iter")
 
 
-class online_logger(Middleware):
+class online_logger(Skippable):
     """Logs each episode and evaluation, `ctx.info_for_logging`, and the last update every `train_show_freq` updates.
 
     It works at the end of the iteration, so it may stand anywhere, and sees what second halves write.
@@ -76,8 +77,7 @@ class online_logger(Middleware):
             self._log_evaluation(ctx)
         self.display.update(ctx, self.recent_returns)
 
-    def quiet_until(self, ctx: Any) -> float:
-        """Return the `train_iter` up to which iterations may run as one; see `strides`."""
+    def quiet_until(self, ctx: RLContext) -> float:
         return next_due(self.logged_iter, self.every)
 
     def take_evaluation(self, ctx: OnlineRLContext) -> None:
@@ -113,7 +113,7 @@ class online_logger(Middleware):
             self._log("train", "basic/train_", self._steps(ctx), values)
             self._plot_returns(ctx)
 
-    def _log_info(self, ctx: Any) -> None:
+    def _log_info(self, ctx: RLContext) -> None:
         self._info_seen = ctx.info_for_logging
         self._log("info", "info/", self._steps(ctx), ctx.info_for_logging)
 
@@ -129,7 +129,7 @@ class online_logger(Middleware):
                 values[f"episode_return_{name}"] = getattr(ctx, f"eval_value_{name}")
         self._log("eval", "basic/eval_", self._steps(ctx, ctx.eval_output), values)
 
-    def _steps(self, ctx: Any, earlier: Mapping[str, Any] | None = None) -> dict[str, int]:
+    def _steps(self, ctx: RLContext, earlier: Mapping[str, Any] | None = None) -> dict[str, int]:
         return {counter: int((earlier or {}).get(counter, getattr(ctx, counter))) for counter in self.counters}
 
     def _plot_returns(self, ctx: OnlineRLContext) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from ding_like.config.tree import CompleteConfig
 from ding_like.data.datasets import Dataset, as_dataset, load_dataset, offline_data_save_type
 from ding_like.data.datasets.writers import demos_path
 from ding_like.data.feed import Feed, origin_of, split_rows
@@ -18,7 +19,7 @@ from ding_like.framework.context import OfflineRLContext, OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.middleware.arguments import require_config
-from ding_like.framework.middleware.replay import take_collected
+from ding_like.framework.middleware.collecting import take_collected
 from ding_like.framework.middleware.strides import Strides
 from ding_like.paths import anchored
 from ding_like.policy.base import Policy
@@ -64,7 +65,7 @@ class offline_data_fetcher(Middleware):
     writes = ("train_data", "train_epoch", "trained_env_step")
     state = ("identity", "position")
 
-    def __init__(self, cfg: Any, dataset: Any, collate_fn: Callable[[Batch], Any] | None = None) -> None:
+    def __init__(self, cfg: CompleteConfig, dataset: Any, collate_fn: Callable[[Batch], Any] | None = None) -> None:
         require_config(self, cfg)
         self.dataset, self.collate_fn, self.seed = as_dataset(dataset), collate_fn, cfg.seed
         self.rows, self.batch_size = split_rows(self.dataset, cfg)[0], cfg.policy.learn.batch_size
@@ -87,7 +88,7 @@ class offline_data_fetcher(Middleware):
     def on_start(self, ctx: OfflineRLContext) -> None:
         if not ctx.has_attr("trained_env_step"):
             raise PipelineError("offline_data_fetcher needs task.start(ctx=OfflineRLContext()).")
-        ctx.run.add_fetcher(self)
+        ctx.run.add_fetcher(self.serve)
         fitting = _MOST_BYTES // (self.batch_size * sum(leaf[:1].nbytes for leaf in tree_leaves(self.dataset.columns)))
         self._strides = Strides.of(self, ctx, fitting) if self.collate_fn is None else None
 
@@ -126,7 +127,7 @@ class offline_data_fetcher(Middleware):
         return self._feed
 
     def __call__(self, ctx: OfflineRLContext) -> None:
-        ctx._batches = batches = 1 if self._strides is None else self._strides.take(ctx)
+        ctx.run.joined_batches = batches = 1 if self._strides is None else self._strides.take(ctx)
         parts, end = [], self.position + batches * self.batch_size
         while self.position < end:
             epoch, start = divmod(self.position, len(self.rows))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, Self
 
+from ding_like.framework.middleware.bases import Skippable
 from ding_like.framework.middleware.collector import StepCollector
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exploration import eps_greedy_handler
@@ -43,9 +44,7 @@ class OnlineStrides:
         leading = {type(each): each for each in before}
         if [type(each) for each in before] != [kind for kind in _LEADING if kind in leading]:
             return None
-        if not {StepCollector, data_pusher} <= leading.keys() or not all(
-            hasattr(each, "quiet_until") for each in after
-        ):
+        if not {StepCollector, data_pusher} <= leading.keys() or not all(isinstance(each, Skippable) for each in after):
             return None
         collector = leading[StepCollector]
         takes_one_step = collector.n_sample <= collector.env.env_num <= leading[data_pusher].buffer.size
@@ -56,7 +55,7 @@ class OnlineStrides:
         are_stock = all(is_stock(type(part)) for part in (ctx, learner, leading[data_pusher].buffer, *after))
         if not (takes_one_step and is_plain and only_stores and are_stock):
             return None
-        return cls(leading, [each for each in stages if hasattr(each, "quiet_until")], ctx)
+        return cls(leading, [each for each in stages if isinstance(each, Skippable)], ctx)
 
     def go_on(self, ctx: Any, learn: Callable[[Any], None]) -> None:
         """Begin the next iteration in this context, for as long as nothing else would happen between the two."""

@@ -9,36 +9,37 @@ import numpy as np
 
 from ding_like.config.ope_section import OpeConfig
 from ding_like.config.saving import to_plain
+from ding_like.config.tree import CompleteConfig
 from ding_like.data.datasets import as_dataset
 from ding_like.data.feed import split_rows
 from ding_like.envs.learned import StepFunction
-from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.middleware.arguments import policy_of
+from ding_like.framework.context import RLContext
+from ding_like.framework.middleware.arguments import PolicyOrView, policy_of
+from ding_like.framework.middleware.evaluating import Evaluator
 from ding_like.ope.estimate import Estimate, checked_settings
 from ding_like.ope.fitted import estimate_by_fqe, updates_needed
 from ding_like.ope.model_based import LearnedWorld, require_vectors, step_function
 from ding_like.ope.subject import Subject, refuse_recurrent, require_rewards, some_of
-from ding_like.policy.checkpoint import acting_state
+from ding_like.policy.base import Policy
+from ding_like.rollout import Evaluation
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.interval import is_due, next_due
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
 
 _HELD_OUT_ROWS, _PLANNED_ROWS, _ROWS_AT_ONCE = 50_000, 500, 1024
 _FQE_UPDATES = 2500
 
 
-class _DataEvaluator(Middleware):
+class _DataEvaluator(Evaluator):
     """Evaluates every `policy.eval.evaluator.eval_freq` updates, and at the end.
 
     Not at the start: an untrained policy acts far from the data, where an overestimate could make it the best for
     good. Each evaluation follows from the policy, the data and the run's seed, so there is nothing to resume.
     """
 
-    role = Role.EVALUATOR
-    reads = ("train_iter", "last_eval_iter")
-    writes = ("eval_value", "eval_output", "last_eval_iter", "last_eval_value", "evaluated")
+    evaluates_untrained = False
+    policy: Policy
 
-    def __init__(self, cfg: Any, policy: Any, dataset: Any) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: object) -> None:
         self.policy, self.dataset = policy_of(self, policy, "eval_mode", cfg), as_dataset(dataset)
         refuse_recurrent(self.policy)
         self.settings = checked_settings(OpeConfig, None, to_plain(cfg.get("ope") or {}))
@@ -52,22 +53,11 @@ class _DataEvaluator(Middleware):
         """`budget` is twice the policy's updates between two evaluations. An estimator's own are far smaller."""
         raise NotImplementedError
 
-    def on_start(self, ctx: Any) -> None:
+    def on_start(self, ctx: RLContext) -> None:
         if self.policy.bound:  # Data that does not fit is refused before any training.
             self._subject = Subject(self.policy, self.dataset)
 
-    def __call__(self, ctx: Any) -> None:
-        if is_due(ctx.train_iter, max(ctx.last_eval_iter, 0), self.every):
-            self._evaluate(ctx)
-
-    def quiet_until(self, ctx: Any) -> float:
-        return next_due(max(ctx.last_eval_iter, 0), self.every)
-
-    def on_finish(self, ctx: Any) -> None:
-        if ctx.train_iter > max(ctx.last_eval_iter, 0) and ctx.stop_reason != "interrupted":
-            self._evaluate(ctx)
-
-    def _evaluate(self, ctx: Any) -> None:
+    def evaluate(self, ctx: RLContext) -> Evaluation:
         if self._subject is None or self._subject.policy is not self.policy:  # It copies a policy that is not bound.
             self._subject = Subject(self.policy, self.dataset)
         estimate = self.judge(self._subject, 2 * min(self.every, ctx.train_iter))
@@ -75,26 +65,19 @@ class _DataEvaluator(Middleware):
             self._has_warned = True
             for warning in estimate.warnings:
                 logging.getLogger("ding_like").warning(warning)
-        ctx.eval_value = ctx.last_eval_value = estimate.value
-        ctx.last_eval_iter = ctx.train_iter
-        ctx.eval_output = {
-            "method": estimate.method,
-            "diagnostics": estimate.diagnostics,
-            "env_step": getattr(ctx, "env_step", 0),
-            "train_iter": ctx.train_iter,
-        }
         if ctx.run.experiment is not None:  # Not through the logger, which takes no more keys after the last iteration.
             metrics, values = ctx.run.experiment.metrics, estimate.diagnostics
             metrics.write_row("ope", {"train_iter": ctx.train_iter, "method": estimate.method, **values})
             metrics.write_summary(ctx.train_iter, {f"ope/{name}-train_iter": values[name] for name in values})
-        # The learner moves on before the saver runs, and the best checkpoint must be what was evaluated.
-        ctx.evaluated = self.policy, acting_state(self.policy)
+        return Evaluation(
+            score=estimate.value, figures={"method": estimate.method, "diagnostics": estimate.diagnostics}
+        )
 
 
 class fqe_evaluator(_DataEvaluator):
     """Judges by fitted Q evaluation, with the settings of `ope.fqe`. The critics begin anew each time."""
 
-    def __init__(self, cfg: Any, policy: Any, dataset: Any) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: object) -> None:
         super().__init__(cfg, policy, dataset)
         require_rewards(self.dataset)
         self._most_updates = max(_FQE_UPDATES, updates_needed(self.dataset, self.discount))
@@ -109,9 +92,9 @@ class model_based_evaluator(_DataEvaluator):
 
     def __init__(
         self,
-        cfg: Any,
-        policy: Any,
-        dataset: Any,
+        cfg: CompleteConfig,
+        policy: PolicyOrView,
+        dataset: object,
         done_fn: StepFunction | None = None,
         reward_fn: StepFunction | None = None,
     ) -> None:
@@ -137,7 +120,7 @@ class holdout_evaluator(_DataEvaluator):
     That is the mean squared error on the scale [-1, 1], or the share of discrete actions that are wrong.
     """
 
-    def __init__(self, cfg: Any, policy: Any, dataset: Any) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: object) -> None:
         super().__init__(cfg, policy, dataset)
         self.rows = split_rows(self.dataset, cfg)[1]
         if not len(self.rows):

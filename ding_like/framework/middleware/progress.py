@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from ding_like.framework.context import RLContext
 from ding_like.utils.stopwatch import clock
 from ding_like.utils.streams import isolated_randomness
 
@@ -23,7 +24,7 @@ class ProgressDisplay:
         self._due = math.inf
         self._history: deque[tuple[float, dict[str, int]]] = deque()
 
-    def start(self, ctx: Any) -> None:
+    def start(self, ctx: RLContext) -> None:
         if not self.enabled:
             return
         if sys.stdout is not None and sys.stdout.isatty():
@@ -33,7 +34,7 @@ class ProgressDisplay:
         self._history = deque([self._began], maxlen=20 if self._bar else 2)
         self._due = 0.0 if self._bar else clock() + _SECONDS_PER_LINE
 
-    def update(self, ctx: Any, returns: Sequence[float], last: bool = False) -> None:
+    def update(self, ctx: RLContext, returns: Sequence[float], last: bool = False) -> None:
         now = clock()
         if self._due == math.inf or (now < self._due and not last):
             return
@@ -62,7 +63,7 @@ class ProgressDisplay:
                 0, description="  ".join(parts), completed=share, total=1 if limits else None, refresh=True
             )
 
-    def _counts(self, ctx: Any) -> dict[str, int]:
+    def _counts(self, ctx: RLContext) -> dict[str, int]:
         return {counter: getattr(ctx, counter) for counter in self.counters}
 
     def close(self) -> None:

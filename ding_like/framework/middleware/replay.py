@@ -3,13 +3,14 @@
 import logging
 import math
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from types import MethodType
 
 import numpy as np
 
 from ding_like.config.folder import set_aside
+from ding_like.config.tree import CompleteConfig
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer.memory import require_room
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
@@ -17,6 +18,7 @@ from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role, require_interval
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.middleware.arguments import require_config
+from ding_like.framework.middleware.collecting import take_collected
 from ding_like.framework.middleware.tracking import note_draw, track_now
 from ding_like.paths import anchored
 from ding_like.utils.batch import Batch
@@ -24,25 +26,14 @@ from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
 from ding_like.utils.registry import POLICY_REGISTRY
 from ding_like.utils.streams import random_stream
+from ding_like.utils.tree import Columns
 
+Buffers = DequeBuffer | Sequence[tuple[DequeBuffer, float]] | Mapping[str, DequeBuffer]
 logger = logging.getLogger("ding_like")
 _PATIENCE = 100  # Iterations for which a buffer may stay empty before that is taken for a mistake.
 
 
-def take_collected(user: object, ctx: OnlineRLContext) -> Batch:
-    """Remove `ctx.trajectories`, or else `ctx.episodes`, and return it as one batch."""
-    if ctx.trajectories is not None:
-        data, ctx.trajectories = ctx.trajectories, None
-    elif ctx.episodes is not None:
-        data, ctx.episodes = ctx.episodes, None
-    else:
-        raise PipelineError(
-            f"{type(user).__name__} found neither trajectories nor episodes. Put a collector before it."
-        )
-    return Batch.of(data)
-
-
-def _require_buffer(user: object, buffer: Any) -> DequeBuffer:
+def _require_buffer(user: object, buffer: object) -> DequeBuffer:
     if not isinstance(buffer, DequeBuffer):
         raise PipelineError(f"{type(user).__name__} takes a DequeBuffer, but was given a {type(buffer).__name__}.")
     return buffer
@@ -57,7 +48,7 @@ class data_pusher(Middleware):
     clears = ("trajectories", "episodes")
     state = ("buffer",)
 
-    def __init__(self, cfg: Any, buffer_: DequeBuffer, group_by_env: bool | None = None) -> None:
+    def __init__(self, cfg: CompleteConfig, buffer_: DequeBuffer, group_by_env: bool | None = None) -> None:
         self.buffer, self._warned = _require_buffer(self, buffer_), False
         self._weigh_at = 1  # What images take shows only as they arrive, so the buffer is weighed at each doubling.
 
@@ -105,7 +96,7 @@ class nstep_reward_enhancer(Middleware):
     role = Role.LEARNER
     writes = ("nstep",)
 
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: CompleteConfig) -> None:
         require_config(self, cfg)
         if "nstep" not in cfg.policy:
             raise PipelineError(f"{cfg.policy.type} does not learn from n-step returns. Remove nstep_reward_enhancer.")
@@ -124,9 +115,9 @@ class offpolicy_data_fetcher(Middleware):
 
     role = Role.LEARNER
     writes = ("train_data",)
-    state = ("buffers", "noise")
+    state: Sequence[str] = ("buffers", "noise")
 
-    def __init__(self, cfg: Any, buffer_: Any, data_shortage_warning: bool = False) -> None:
+    def __init__(self, cfg: CompleteConfig, buffer_: Buffers, data_shortage_warning: bool = False) -> None:
         require_config(self, cfg)
         policy, size = cfg.policy, cfg.policy.learn.batch_size
         self.names = list(buffer_) if isinstance(buffer_, Mapping) else None
@@ -142,11 +133,8 @@ class offpolicy_data_fetcher(Middleware):
                 raise PipelineError(f"A buffer of {buffer.size} never holds a batch of {rows}. Make it larger.")
         self.replay = policy.other.replay_buffer if policy.get("priority") else None
         self.uses_weights = bool(policy.get("priority_IS_weight"))
-        self.nstep, self.gamma, self.ignore_done = (
-            policy.get("nstep", 1),
-            policy.discount_factor,
-            policy.learn.ignore_done,
-        )
+        self.nstep, self.gamma = policy.get("nstep", 1), policy.discount_factor
+        self.ignore_done = policy.learn.ignore_done
         self.window = POLICY_REGISTRY.resolve(policy.type).replay_window(policy) if policy.get("type") else None
         self.sliced = bool(policy.get("other", {}).get("replay_buffer", {}).get("sliced"))
         self.noise, self.warns = random_stream(cfg.seed, "learner", "replay"), data_shortage_warning
@@ -170,6 +158,10 @@ class offpolicy_data_fetcher(Middleware):
                 "policy.priority and policy.priority_IS_weight to true, or pass IS_weight=False."
             )
 
+    def nstep_in(self, ctx: OnlineRLContext) -> int:
+        """An `nstep_reward_enhancer` before it has the last word."""
+        return int(getattr(ctx, "nstep", self.nstep))
+
     def _is_short(self) -> bool:
         if len(self.buffers) == 1:
             return len(self.buffers[0]) < self.sizes[0]
@@ -180,7 +172,7 @@ class offpolicy_data_fetcher(Middleware):
         if self._times_empty == _PATIENCE:
             self._times_empty += 1
             logger.warning("No update yet: the learner's buffer is still empty. Give data_pusher the same buffer.")
-        elif self.warns and not getattr(ctx, "warming_up", False):
+        elif self.warns and not ctx.warming_up:
             logger.warning("The replay buffer holds less than a batch; skipping the update.")
 
     def on_finish(self, ctx: OnlineRLContext) -> None:
@@ -194,10 +186,10 @@ class offpolicy_data_fetcher(Middleware):
     def fetch(self, ctx: OnlineRLContext) -> list[Batch] | None:
         """Set `ctx.train_data`, and return what each buffer gave."""
         ctx.train_data = None
-        if getattr(ctx, "warming_up", False) or self._is_short():
+        if ctx.warming_up or self._is_short():
             self._note_shortage(ctx)
             return None
-        nstep, parts = getattr(ctx, "nstep", self.nstep), []
+        nstep, parts = self.nstep_in(ctx), []
         for place, buffer in enumerate(self.buffers):
             size, noise = self.sizes[place], self.noise
             parts.append(
@@ -216,19 +208,19 @@ class offpolicy_data_fetcher(Middleware):
     def draws_ahead(self, ctx: OnlineRLContext) -> bool:
         """Whether `fetch_many` can stand for calls of `fetch`."""
         is_one_batch = len(self.buffers) == 1 and self.names is None and self.window is None
-        is_ready = not (getattr(ctx, "warming_up", False) or self._is_short())
-        only_draws = getattr(self.fetch, "__func__", None) is _STOCK_FETCH  # HER's, for one, goes on to relabel.
+        is_ready = not (ctx.warming_up or self._is_short())
+        only_draws = self.fetch == MethodType(_STOCK_FETCH, self)  # HER's, for one, goes on to relabel.
         return is_one_batch and is_ready and only_draws and self.buffers[0].draws_ahead
 
     def fetch_many(self, ctx: OnlineRLContext, draws: int) -> Batch:
         """Return so many batches, one after another, and set `ctx.train_data` to the last."""
-        options = getattr(ctx, "nstep", self.nstep), self.gamma, self.ignore_done
+        options = self.nstep_in(ctx), self.gamma, self.ignore_done
         batches, ctx.train_data = self.buffers[0].draw_many(draws, self.sizes[0], self.noise, *options)
         if self._scales_rewards:
             note_draw(ctx, [ctx.train_data])
         return batches
 
-    def store_priorities(self, parts: list[Batch], data: Any, output: Any) -> None:
+    def store_priorities(self, parts: list[Batch], data: object, output: Columns | list[Columns]) -> None:
         """`data` is what the learner was given, and `output` what it returned."""
         for place, buffer in enumerate(self.buffers):
             if buffer.prioritised:
@@ -254,7 +246,7 @@ class offpolicy_data_fetcher(Middleware):
 _STOCK_FETCH = offpolicy_data_fetcher.fetch
 
 
-def _require_drawn_order(parts: list[Batch], data: Any) -> None:
+def _require_drawn_order(parts: list[Batch], data: object) -> None:
     drawn = np.concatenate([part.arrays["index"] for part in parts])
     if isinstance(data, Batch) and not np.array_equal(data.arrays.get("index", drawn), drawn):
         raise PipelineError(
@@ -263,7 +255,7 @@ def _require_drawn_order(parts: list[Batch], data: Any) -> None:
         )
 
 
-def _share_out(pairs: Any, size: int) -> tuple[list[Any], list[int]]:
+def _share_out(pairs: Sequence[tuple[DequeBuffer, float]], size: int) -> tuple[list[DequeBuffer], list[int]]:
     """Split a batch among `(buffer, fraction)` pairs, leaving out the buffers that get no row."""
     are_pairs = all(isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Real) for pair in pairs)
     if not are_pairs or any(share < 0 for _, share in pairs) or not sum(share for _, share in pairs) > 0:
@@ -288,7 +280,9 @@ class buffer_saver(Middleware):
     reads = ("env_step",)
     state = ("saved_at",)
 
-    def __init__(self, cfg: Any, buffer_: DequeBuffer, every_envstep: int = 1000, replace: bool = False) -> None:
+    def __init__(
+        self, cfg: CompleteConfig, buffer_: DequeBuffer, every_envstep: int = 1000, replace: bool = False
+    ) -> None:
         self.buffer, self.folder = _require_buffer(self, buffer_), anchored(cfg.exp_name) / "replaybuffer"
         self._cfg, self._written = cfg, set[str]()
         self.every, self.replace, self.saved_at = require_interval(self, "every_envstep", every_envstep), replace, 0

@@ -1,16 +1,19 @@
 """Training a reward model, and putting its rewards into the data."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from ding_like.config.tree import CompleteConfig
+from ding_like.data import DequeBuffer
 from ding_like.data.buffer.episodes import windows
 from ding_like.executor import choose_executor
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import require_config
-from ding_like.framework.middleware.tracking import note_draw
+from ding_like.framework.middleware.replay import offpolicy_data_fetcher
+from ding_like.framework.middleware.tracking import note_draw, pending_in
 from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
@@ -20,14 +23,31 @@ from ding_like.utils.tree import tree_map
 _PATIENCE = 100  # Iterations without any training of RND before that is taken for a mistake.
 
 
-def require_estimator(reward_model: Any) -> None:
+@runtime_checkable
+class RewardModel(Protocol):
+    def estimate(self, batch: Batch, /) -> Batch | None:
+        """Change the batch's rewards in place, or return a changed batch."""
+
+
+@runtime_checkable
+class TrainableRewardModel(Protocol):
+    def collect_data(self, batch: Batch, /) -> object: ...
+    def train(self) -> object: ...
+
+
+@runtime_checkable
+class Saveable(Protocol):
+    def state_dict(self) -> object: ...
+
+
+def require_estimator(reward_model: object) -> None:
     if isinstance(reward_model, HerRewardModel):
         raise PipelineError("A HerRewardModel needs whole episodes. Give it to HERLearner or her_data_enhancer.")
-    if not hasattr(reward_model, "estimate"):
+    if not isinstance(reward_model, RewardModel):
         raise PipelineError(f"A reward model needs estimate(batch), which {type(reward_model).__name__} lacks.")
 
 
-def _require_training(reward_model: Any, ctx: OnlineRLContext) -> None:
+def _require_training(reward_model: RewardModel, ctx: OnlineRLContext) -> None:
     if ctx.total_step >= _PATIENCE and isinstance(reward_model, RndRewardModel) and not reward_model.trainings:
         raise PipelineError(
             "RndRewardModel is never trained, so its bonus is noise. Put trainer(cfg, reward_model) after the "
@@ -35,35 +55,35 @@ def _require_training(reward_model: Any, ctx: OnlineRLContext) -> None:
         )
 
 
-def _estimated(reward_model: Any, data: Any) -> Any:
+def _estimated(reward_model: RewardModel, data: Batch) -> Batch:
     changed = reward_model.estimate(data)
     return data if changed is None else changed
 
 
-def estimate_draw(reward_model: Any, ctx: OnlineRLContext, fetcher: Any, parts: list[Batch]) -> None:
+def estimate_draw(
+    reward_model: RewardModel, ctx: OnlineRLContext, fetcher: offpolicy_data_fetcher, parts: list[Batch]
+) -> None:
     """Put the model's rewards into the `ctx.train_data` that `fetcher` has just drawn as `parts`."""
     _require_training(reward_model, ctx)
-    nstep, pairs = getattr(ctx, "nstep", fetcher.nstep), list(zip(fetcher.buffers, parts, strict=True))
+    nstep, pairs = fetcher.nstep_in(ctx), list(zip(fetcher.buffers, parts, strict=True))
 
-    def estimated(data: Batch, sources: list[tuple[Any, Batch]]) -> Any:
+    def estimated(data: Batch, sources: list[tuple[DequeBuffer, Batch]]) -> Batch:
         # A subclass's own `estimate` is never passed over.
-        if getattr(type(reward_model), "estimate", None) is not RndRewardModel.estimate:
+        if not isinstance(reward_model, RndRewardModel) or type(reward_model).estimate is not RndRewardModel.estimate:
             return _estimated(reward_model, data)
         if nstep == 1 or fetcher.window is not None:  # The rows of a sequence are single steps.
             return reward_model.estimate_windows(data, data.arrays["next_obs"], np.ones((len(data), 1), np.float32))
         window, *others = (windows(buffer, part.arrays["index"], nstep, fetcher.gamma) for buffer, part in sources)
         if others:
-            window = tuple(tree_map(_join, *trees) for trees in zip(window, *others, strict=True))
+            window = tuple(
+                tree_map(lambda *leaves: np.concatenate(leaves), *trees) for trees in zip(window, *others, strict=True)
+            )
         return reward_model.estimate_windows(data, *window)
 
     if fetcher.names is None:
         ctx.train_data = estimated(ctx.train_data, pairs)
     else:
         ctx.train_data = {name: estimated(pair[1], [pair]) for name, pair in zip(fetcher.names, pairs, strict=True)}
-
-
-def _join(*leaves: np.ndarray) -> np.ndarray:
-    return np.concatenate(leaves)
 
 
 class reward_trainer(Middleware):
@@ -75,10 +95,10 @@ class reward_trainer(Middleware):
     role = Role.LEARNER
     reads = ("trajectories|episodes",)
 
-    def __init__(self, cfg: Any, reward_model: Any) -> None:
+    def __init__(self, cfg: CompleteConfig, reward_model: TrainableRewardModel) -> None:
         require_config(self, cfg)
         self.reward_model, self.max_env_step, self.collections = reward_model, cfg.max_env_step, 0
-        self.state = ("collections", "reward_model") if hasattr(reward_model, "state_dict") else ("collections",)
+        self.state = ("collections", "reward_model") if isinstance(reward_model, Saveable) else ("collections",)
         self.clear_every: int | None = None
         if isinstance(reward_model, RndRewardModel):
             self.clear_every = reward_model.settings.clear_buffer_per_iters
@@ -112,13 +132,13 @@ class reward_estimator(Middleware):
 
     role = Role.LEARNER
 
-    def __init__(self, cfg: Any, reward_model: Any) -> None:
+    def __init__(self, cfg: CompleteConfig, reward_model: RewardModel) -> None:
         require_config(self, cfg)
         require_estimator(reward_model)
         algorithm = POLICY_REGISTRY.resolve(cfg.policy.type)
         self.reward_model, self.on_policy = reward_model, algorithm.data_spec.on_policy
         self.reads = ("trajectories|episodes",) if self.on_policy else ("train_data",)
-        self.state = ("reward_model",) if hasattr(reward_model, "state_dict") else ()
+        self.state = ("reward_model",) if isinstance(reward_model, Saveable) else ()
         draws_windows = cfg.policy.get("nstep", 1) > 1 and algorithm.replay_window(cfg.policy) is None
         if draws_windows and isinstance(reward_model, RndRewardModel):
             raise PipelineError(
@@ -130,7 +150,7 @@ class reward_estimator(Middleware):
         model, drawn = self.reward_model, ctx.train_data
         _require_training(model, ctx)
         if not self.on_policy:
-            if isinstance(drawn, Batch) and "_drawn_rewards" not in vars(ctx):  # The script drew it itself.
+            if isinstance(drawn, Batch) and pending_in(ctx).drawn_rewards is None:  # The script drew it itself.
                 note_draw(ctx, [drawn])
             if isinstance(drawn, dict):
                 ctx.train_data = {name: _estimated(model, part) for name, part in drawn.items()}

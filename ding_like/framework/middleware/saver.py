@@ -14,10 +14,12 @@ from typing import Any
 
 from ding_like.config.folder import set_aside, unused_folder
 from ding_like.config.saving import to_plain
-from ding_like.framework.declarations import Middleware, Role, require_interval
+from ding_like.framework.context import RLContext, counters
+from ding_like.framework.declarations import Role, require_interval
 from ding_like.framework.eval_setup import differences, eval_setup_in, eval_setup_of
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.metrics import finite_or_none
+from ding_like.framework.middleware.bases import Skippable
 from ding_like.framework.rescue import Throttle
 from ding_like.framework.state.finite import WeightsCopy, is_finite, require_finite
 from ding_like.paths import anchored
@@ -32,7 +34,7 @@ logger = logging.getLogger("ding_like")
 _OUR_CHECKPOINTS = re.compile(r"(eval|final|iteration_\d+|eval_until_[\d_]+)\.pth\.tar")
 
 
-class CkptSaver(Middleware):
+class CkptSaver(Skippable):
     """Writes `eval.pth.tar` (the best evaluation; the later of equals), `final.pth.tar`, and every `train_freq`
     updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works after the other middleware, so it may stand
     anywhere. After an error, `final.pth.tar` is the last policy that was finite.
@@ -57,7 +59,7 @@ class CkptSaver(Middleware):
         self._pacer = Throttle()
         self._last_good: tuple[WeightsCopy, dict[str, Any]] | None = None
 
-    def review_best(self, ctx: Any, members: Sequence[Any]) -> None:
+    def review_best(self, ctx: RLContext, members: Sequence[object]) -> None:
         """On a resume, take the score to beat from the file, unless that was measured in another way."""
         experiment = ctx.run.experiment
         self._yardstick = eval_setup_of({} if experiment is None else experiment.cfg, members)
@@ -78,7 +80,7 @@ class CkptSaver(Middleware):
             *(" and ".join(changed), aside),
         )
 
-    def on_start(self, ctx: Any) -> None:
+    def on_start(self, ctx: RLContext) -> None:
         if not self._has_started and _may_hold_another_runs(ctx, self.folder):
             self._set_earlier_aside(in_this_run(self.folder))
         self._has_started = self._has_hooks = True
@@ -91,22 +93,22 @@ class CkptSaver(Middleware):
                 shutil.move(path, aside / path.name)
             logger.warning("%s held an earlier run's checkpoints. They are now in %s.", folder, aside)
 
-    def __call__(self, ctx: Any) -> Iterator[None] | None:
+    def __call__(self, ctx: RLContext) -> Iterator[None] | None:
         self._was_called = True
         return self._second_half(ctx) if self.train_freq or not self._has_hooks else None
 
-    def quiet_until(self, ctx: Any) -> float:
+    def quiet_until(self, ctx: RLContext) -> float:
         return next_due(self.saved_at, self.train_freq) if self.train_freq else math.inf
 
-    def _second_half(self, ctx: Any) -> Iterator[None]:
+    def _second_half(self, ctx: RLContext) -> Iterator[None]:
         yield
         if not self._has_hooks and ctx.eval_value > -math.inf:  # An iteration by hand.
             self.take_evaluation(ctx)
         if self.train_freq and is_due(ctx.train_iter, self.saved_at, self.train_freq):
-            self._save_present(ctx, f"iteration_{ctx.train_iter}", _counters(ctx))
+            self._save_present(ctx, f"iteration_{ctx.train_iter}", counters(ctx))
             self.saved_at = ctx.train_iter
 
-    def on_iteration_end(self, ctx: Any) -> None:
+    def on_iteration_end(self, ctx: RLContext) -> None:
         # Only here is the score certain: any second half may still change it.
         if ctx.eval_value > -math.inf and self._was_called:
             self.take_evaluation(ctx)
@@ -114,21 +116,21 @@ class CkptSaver(Middleware):
         if time.monotonic() >= self._pacer.due:
             with self._pacer:
                 require_finite(self.policy, type(self.policy).__name__)
-                self._last_good = WeightsCopy(self.policy), _counters(ctx)
+                self._last_good = WeightsCopy(self.policy), counters(ctx)
 
-    def on_finish(self, ctx: Any) -> None:
+    def on_finish(self, ctx: RLContext) -> None:
         self._has_hooks = False
         if ctx.eval_value > -math.inf and ctx.eval_output is not self._taken:
             self.take_evaluation(ctx)
         if self.save_finish:
-            self._save_present(ctx, "final", _counters(ctx))
+            self._save_present(ctx, "final", counters(ctx))
 
-    def save_after_error(self, ctx: Any) -> None:
+    def save_after_error(self, ctx: RLContext) -> None:
         """Write `final.pth.tar`, unless nothing was learned or the run had got further before a resume."""
         if not self.save_finish or not ctx.total_step:
             return
         if is_finite(self.policy):
-            self._last_good = WeightsCopy(self.policy), _counters(ctx)
+            self._last_good = WeightsCopy(self.policy), counters(ctx)
         if self._last_good is None:
             return
         weights, facts = self._last_good
@@ -137,9 +139,9 @@ class CkptSaver(Middleware):
             with weights.in_place():
                 self._save_present(ctx, "final", facts)
 
-    def take_evaluation(self, ctx: Any) -> None:
+    def take_evaluation(self, ctx: RLContext) -> None:
         """Save what was evaluated, unless that is another policy or an earlier result was better."""
-        policy, state = getattr(ctx, "evaluated", (None, {}))
+        policy, state = ctx.evaluated
         self._taken = output = ctx.eval_output
         is_beaten = ctx.eval_value < self.best and in_this_run(self.folder / "eval.pth.tar").exists()
         if is_beaten or policy not in (None, self.policy):
@@ -148,14 +150,14 @@ class CkptSaver(Middleware):
         if policy is self.policy:
             self._save(ctx, "eval", state, facts | {key: output[key] for key in ("env_step", "train_iter")})
         else:
-            self._save_present(ctx, "eval", facts | _counters(ctx))
+            self._save_present(ctx, "eval", facts | counters(ctx))
         self.best = facts["eval_value"]
 
-    def _save_present(self, ctx: Any, name: str, facts: dict[str, Any]) -> None:
+    def _save_present(self, ctx: RLContext, name: str, facts: dict[str, Any]) -> None:
         require_finite(self.policy, type(self.policy).__name__)
         self._save(ctx, name, acting_state(self.policy), facts)
 
-    def _save(self, ctx: Any, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
+    def _save(self, ctx: RLContext, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
         cfg = {} if ctx.run.experiment is None else ctx.run.experiment.cfg
         sections = {"league": to_plain(cfg["league"])} if cfg.get("league") else {}
         sections["env"] = to_plain(cfg["env"]) if cfg else None
@@ -170,17 +172,13 @@ def _read(path: Path) -> dict[str, Any] | None:
     return None
 
 
-def _may_hold_another_runs(ctx: Any, path: Path) -> bool:
+def _may_hold_another_runs(ctx: RLContext, path: Path) -> bool:
     """A new run's own folder was unused, and a resumed run finds its own files anywhere."""
     experiment = ctx.run.experiment
     return experiment is None or not (experiment.resumed or in_this_run(path).is_relative_to(experiment.folder))
 
 
-def _counters(ctx: Any) -> dict[str, Any]:
-    return {"env_step": int(getattr(ctx, "env_step", 0)), "train_iter": int(ctx.train_iter)}
-
-
-class final_ctx_saver(Middleware):
+class final_ctx_saver(Skippable):
     """Writes the counters, the latest evaluation and the reason for stopping to `<name>/result.json`."""
 
     role = Role.LEARNER
@@ -192,13 +190,10 @@ class final_ctx_saver(Middleware):
         self._latest: tuple[int, float] | None = None
         """The update of the latest evaluation, and its score as the middleware left it."""
 
-    def __call__(self, ctx: Any) -> None:
+    def __call__(self, ctx: RLContext) -> None:
         self._last_step = ctx.total_step
 
-    def quiet_until(self, ctx: Any) -> float:
-        return math.inf
-
-    def on_start(self, ctx: Any) -> None:
+    def on_start(self, ctx: RLContext) -> None:
         self._last_step = max(ctx.total_step - 1, 0)  # For a finished run that is resumed, and stops at once.
         path = in_this_run(self.path)
         if ctx.run.experiment is not None and ctx.run.experiment.resumed:
@@ -207,14 +202,14 @@ class final_ctx_saver(Middleware):
             logger.warning("%s was not written by this run. It is now %s.", path, set_aside(path))
         self._has_started = True
 
-    def on_iteration_end(self, ctx: Any) -> None:
+    def on_iteration_end(self, ctx: RLContext) -> None:
         if ctx.eval_value > -math.inf:
             self._latest = ctx.last_eval_iter, ctx.eval_value
 
-    def on_finish(self, ctx: Any) -> None:
-        counters = ("train_iter", "last_eval_iter", "env_step", "env_episode", "trained_env_step")
+    def on_finish(self, ctx: RLContext) -> None:
+        keys = ("train_iter", "last_eval_iter", "env_step", "env_episode", "trained_env_step")
         result: dict[str, Any] = {"total_step": self._last_step}
-        result |= {key: int(getattr(ctx, key)) for key in counters if ctx.has_attr(key)}
+        result |= {key: int(getattr(ctx, key)) for key in keys if ctx.has_attr(key)}
         self.on_iteration_end(ctx)
         score = self._latest[1] if self._latest and self._latest[0] == ctx.last_eval_iter else ctx.last_eval_value
         result |= {"eval_value": finite_or_none(float(score)), "stop_reason": str(ctx.stop_reason)}

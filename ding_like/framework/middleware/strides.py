@@ -1,12 +1,13 @@
 """Running several iterations of an offline pipeline as one, where no middleware could tell.
 
-A stock middleware allows that by defining `quiet_until(ctx)`: the `train_iter` up to which it has nothing to do. The
+A stock middleware allows that by being `Skippable`: it says up to which `train_iter` it has nothing to do. The
 run is the same whatever the strides are, its count of iterations included, so they may follow the clock.
 """
 
 from collections.abc import Sequence
 from typing import Any, Self
 
+from ding_like.framework.middleware.bases import Skippable
 from ding_like.framework.middleware.learner import MOST_UPDATES_AT_ONCE, trainer
 from ding_like.policy.parts import is_stock
 from ding_like.policy.replay import can_learn_each
@@ -31,7 +32,7 @@ class Strides:
             return None
         learner = others.pop(others.index(fetcher) + 1)
         others.remove(fetcher)
-        if type(learner) is not trainer or not all(hasattr(stage, "quiet_until") for stage in others):
+        if type(learner) is not trainer or not all(isinstance(stage, Skippable) for stage in others):
             return None
         follows_draws = not learner.policy.data_spec.offline and learner.policy.reward_scaler is not None
         return None if follows_draws else cls(learner.policy, others, ctx.run.last_step, most)

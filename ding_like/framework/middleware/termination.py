@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import SupportsFloat
 
-from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.context import RLContext
+from ding_like.framework.declarations import Role
 from ding_like.framework.experiment import Experiment
+from ding_like.framework.middleware.bases import Skippable
 from ding_like.utils.errors import PipelineError
 
 
-class termination_checker(Middleware):
+class termination_checker(Skippable):
     """Ends the run in the iteration that reaches a limit. With none given, it takes those of `ding_init`'s config."""
 
     role = Role.LEARNER
@@ -20,25 +22,24 @@ class termination_checker(Middleware):
             max_env_step, max_train_iter = Experiment.current.cfg.max_env_step, Experiment.current.cfg.max_train_iter
         limits = {"env_step": max_env_step, "train_iter": max_train_iter}
         self.limits = {counter: limit for counter, limit in limits.items() if limit is not None}
-        if not all(hasattr(limit, "__float__") for limit in self.limits.values()):
+        if not all(isinstance(limit, SupportsFloat) for limit in self.limits.values()):
             raise PipelineError("termination_checker takes numbers, as in termination_checker(max_env_step=1e5).")
         self.reads = tuple(self.limits)
 
-    def on_start(self, ctx: Any) -> None:
+    def on_start(self, ctx: RLContext) -> None:
         for counter, limit in self.limits.items():
             ctx.run.limits[counter] = min(limit, ctx.run.limits.get(counter, limit))
         self._check(ctx)
 
-    def __call__(self, ctx: Any) -> Iterator[None]:
+    def __call__(self, ctx: RLContext) -> Iterator[None]:
         self._check(ctx)
         yield
         self._check(ctx)
 
-    def quiet_until(self, ctx: Any) -> float:
-        """Return the `train_iter` up to which iterations may run as one; see `strides`."""
+    def quiet_until(self, ctx: RLContext) -> float:
         return self.limits.get("train_iter", math.inf) - 1  # The last update keeps an iteration of its own.
 
-    def _check(self, ctx: Any) -> None:
+    def _check(self, ctx: RLContext) -> None:
         for counter, limit in self.limits.items():
             if getattr(ctx, counter) >= limit and ctx.stop_reason is None:
                 ctx.stop_reason = f"max_{counter}"

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ding_like.config.saving import to_plain
+from ding_like.config.tree import CompleteConfig
+from ding_like.framework.context import RLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import current_experiment, write_in_run
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
@@ -51,7 +53,7 @@ class wandb_logger(Middleware):
         self._log: WandbLog | None = None
         self._rows: IO[bytes] | None = None
 
-    def on_start(self, ctx: Any) -> None:
+    def on_start(self, ctx: RLContext) -> None:
         self._has_finished = False
         if self._log is None:
             with isolated_randomness():
@@ -59,11 +61,11 @@ class wandb_logger(Middleware):
         if self._log is not None and (run := self._log.run) is not None and not run.disabled:
             ctx.wandb_url = Path(run.dir).resolve().parent.as_uri() if run.offline else run.url
 
-    def __call__(self, ctx: Any) -> None:
+    def __call__(self, ctx: RLContext) -> None:
         if self._log is not None and time.monotonic() - self._sent_at >= _SECONDS_BETWEEN_SENDS:
             self._send()
 
-    def on_finish(self, ctx: Any) -> None:
+    def on_finish(self, ctx: RLContext) -> None:
         self._has_finished = True
         self._send()
 
@@ -162,7 +164,7 @@ def _named(row: dict[str, Any]) -> dict[str, Any]:
     return {key if key in _CLOCKS else f"{kind}/{key}": value for key, value in row.items() if value is not None}
 
 
-def _public_config(cfg: Any) -> dict[str, Any]:
+def _public_config(cfg: CompleteConfig) -> dict[str, Any]:
     """Leave out this logger's own entry, whose `settings` may hold a key."""
     config: dict[str, Any] = to_plain(cfg)
     entries = config.get("middleware", [])

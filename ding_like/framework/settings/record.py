@@ -13,7 +13,7 @@ from ding_like.config.validate import validate_policy
 from ding_like.data import DequeBuffer
 from ding_like.framework import middleware as stock
 from ding_like.framework.declarations import Role, name_of
-from ding_like.framework.middleware.collector import BaseCollector
+from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.framework.settings.parts import Parts, offline_fetcher
 from ding_like.lazy import if_imported
 from ding_like.model.layers import stock_arguments
@@ -31,7 +31,11 @@ _PRIORITY_KEYS = {"alpha": "alpha", "beta": "first_beta", "anneal_step": "anneal
 def _keys_by_reader() -> dict[tuple[type, ...] | Role, tuple[str, ...]]:
     return {
         Role.EVALUATOR: ("policy.eval", "ope", *EVALUATION_KEYS),
-        (BaseCollector,): ("policy.collect.n_sample", "policy.collect.n_episode", "policy.transition_with_policy_data"),
+        (RolloutCollector,): (
+            "policy.collect.n_sample",
+            "policy.collect.n_episode",
+            "policy.transition_with_policy_data",
+        ),
         (stock.eps_greedy_handler,): ("policy.other.eps",),
         (stock.OffPolicyLearner,): ("policy.learn.update_per_collect",),
         (stock.offpolicy_data_fetcher, offline_fetcher()): (
@@ -195,7 +199,7 @@ def _compare_readings(record: Record, readers: Iterable[Any], names: Iterable[st
 def _record_own_choices(record: Record, parts: Parts) -> None:
     """Record what a script gives its parts as arguments."""
     cfg = record.cfg
-    if "random_collect_size" in cfg.policy and (collectors := parts.of(BaseCollector, _battle_collector())):
+    if "random_collect_size" in cfg.policy and (collectors := parts.of(RolloutCollector, _battle_collector())):
         record.note(key_of("policy.random_collect_size"), max(each.warm_up for each in collectors))
     pushed = parts.of(stock.data_pusher)
     if pushed and lookup(cfg, _REPLAY) is not ABSENT and parts.of(stock.offpolicy_data_fetcher):

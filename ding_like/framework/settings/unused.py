@@ -10,7 +10,7 @@ from ding_like.config.di_engine import key_of
 from ding_like.config.runtime import RuntimeConfig
 from ding_like.config.tree import Key, dotted, lookup
 from ding_like.framework import middleware as stock
-from ding_like.framework.middleware.collector import BaseCollector
+from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.framework.settings.parts import Parts, comes_from, offline_fetcher
 from ding_like.framework.settings.record import Record, optional_models, record_budget
 from ding_like.utils.errors import ConfigError
@@ -55,7 +55,7 @@ def missing_budget(record: Record, parts: Parts) -> list[config_budget]:
 
 def pass_on_warm_up(cfg: Any, parts: Parts) -> None:
     """Give the user's `random_collect_size` to the collectors, if the script has said nothing of a warm-up."""
-    collectors = parts.of(BaseCollector)
+    collectors = parts.of(RolloutCollector)
     if lookup(cfg, _WARM_UP, 0) and is_meant_for_us(cfg, _WARM_UP) and not any(c.has_own_warm_up for c in collectors):
         for collector in collectors:
             collector.warm_up = cfg.policy.random_collect_size

@@ -1,0 +1,68 @@
+"""What all collectors share: the run's counters, the warm-up, and where a collection goes in the context."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ding_like.framework.context import OnlineRLContext
+from ding_like.framework.declarations import Middleware, Role
+from ding_like.utils.batch import Batch
+from ding_like.utils.errors import PipelineError
+
+IDS_PER_MANAGER = 2**40
+"""Each manager counts its episodes from 0, and a buffer joins rows that share an id, so each gets its own range."""
+COUNTER_KEYS = ("env_step", "env_episode", "finished_episodes")
+
+
+@dataclass(slots=True)
+class Collection:
+    """What one call of a collector has gathered."""
+
+    env_steps: int
+    finished_episodes: Sequence[dict[str, float]] = ()
+    """An `episode_record` for each episode that ended."""
+    trajectories: Batch | None = None
+    trajectory_end_idx: Sequence[int] = ()
+    """The last row of each env's part of `trajectories`."""
+    episodes: list[Batch] | None = None
+
+
+def episode_record(env_step: int, episode_return: float, length: int) -> dict[str, float]:
+    """Return an entry of `ctx.finished_episodes`. `env_step` is the run's count at the episode's end."""
+    return {"env_step": env_step, "episode_return": episode_return, "episode_length": length}
+
+
+class Collector(Middleware):
+    """The base of collectors. A subclass defines `collect`; calling it puts the result in the context, and counts."""
+
+    role = Role.COLLECTOR
+    writes: Sequence[str] = ("trajectories", "trajectory_end_idx", *COUNTER_KEYS)
+    warm_up = 0
+    """The env steps before which `ctx.warming_up` holds learners back."""
+
+    def collect(self, ctx: OnlineRLContext) -> Collection:
+        """Step the envs, and leave the context's counters as they are."""
+        raise PipelineError(f"{type(self).__name__} must define collect(self, ctx), which returns a Collection.")
+
+    def __call__(self, ctx: OnlineRLContext) -> None:
+        collection = self.collect(ctx)
+        if collection.trajectories is not None:
+            ctx.trajectories, ctx.trajectory_end_idx = collection.trajectories, list(collection.trajectory_end_idx)
+        if collection.episodes is not None:
+            ctx.episodes = collection.episodes
+        ctx.finished_episodes += collection.finished_episodes
+        ctx.env_episode += len(collection.finished_episodes)
+        ctx.env_step += collection.env_steps
+        ctx.warming_up = ctx.env_step < self.warm_up
+
+
+def take_collected(user: object, ctx: OnlineRLContext) -> Batch:
+    """Remove `ctx.trajectories`, or else `ctx.episodes`, and return it as one batch."""
+    if ctx.trajectories is not None:
+        batch, ctx.trajectories = Batch.of(ctx.trajectories), None
+    elif ctx.episodes is not None:
+        batch, ctx.episodes = Batch.of(ctx.episodes), None
+    else:
+        raise PipelineError(
+            f"{type(user).__name__} found neither trajectories nor episodes. Put a collector before it."
+        )
+    return batch
