@@ -1,13 +1,19 @@
+import gc
+import itertools
 import os
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.processes import fork_server
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+_numbers = itertools.count()
 
 
 def pytest_configure(config):
@@ -15,11 +21,30 @@ def pytest_configure(config):
     os.environ["DING_LIKE_CACHE"] = str(config.rootpath / ".pytest_cache" / "compiled")
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    torch.set_num_threads(1)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and test items last to the end, so spare the garbage collector its passes over them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_processes():
+    with fork_server():
+        yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """As pytest's own, which lists all earlier folders to number each new one."""
+    return tmp_path_factory.mktemp(f"test{next(_numbers)}", numbered=False)
 
 
 @pytest.fixture(autouse=True)
-def in_temporary_folder(tmp_path, monkeypatch):
+def in_temporary_folder_on_one_thread(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    torch.set_num_threads(1)
