@@ -57,7 +57,7 @@ class Forked:
     def __init__(self, arguments, stdout, stderr, **variables):
         self._socket, self.returncode = socket.socket(socket.AF_UNIX), None
         self._socket.connect(os.environ[ADDRESS])
-        request = [list(map(str, arguments)), os.getcwd(), os.environ | {"PYTHONPATH": str(ROOT)} | variables]
+        request = [list(map(str, arguments)), str(Path.cwd()), os.environ | {"PYTHONPATH": str(ROOT)} | variables]
         socket.send_fds(self._socket, [b"f"], [stdout.fileno(), stderr.fileno()])
         self._socket.sendall(json.dumps(request).encode() + b"\n")
         self.pid = self._receive()
@@ -150,7 +150,7 @@ def _run(arguments):
     safe_path = arguments[0] == "-P"
     first, *rest = arguments[safe_path:]
     if not safe_path:
-        sys.path.insert(0, {"-m": os.getcwd(), "-c": ""}.get(first, str(Path(first).resolve().parent)))
+        sys.path.insert(0, {"-m": str(Path.cwd()), "-c": ""}.get(first, str(Path(first).resolve().parent)))
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     if first == "-m":
         sys.argv = rest
@@ -159,7 +159,7 @@ def _run(arguments):
         sys.argv = [first, *rest[1:]]
         exec(rest[0], vars(main))
     else:
-        sys.argv, main.__file__ = [first, *rest], os.path.abspath(first)
+        sys.argv, main.__file__ = [first, *rest], str(Path(first).absolute())
         exec(compile(Path(first).read_bytes(), main.__file__, "exec"), vars(main))
 
 

@@ -19,7 +19,11 @@ sys.exit(3)
 """
 
 
-@pytest.mark.parametrize("start", [["tool.py"], ["-m", "tool"], ["-c", REPORT], ["-P", "tool.py"]], ids=["script", "module", "code", "safe_path"])
+@pytest.mark.parametrize(
+    "start",
+    [["tool.py"], ["-m", "tool"], ["-c", REPORT], ["-P", "tool.py"]],
+    ids=["script", "module", "code", "safe_path"],
+)
 def test_a_fork_sees_what_a_new_interpreter_does(start):
     Path("tool.py").write_text(REPORT)
     forked, fresh = (python(*start, "a b", status=3, fresh=fresh, WORD="w") for fresh in (False, True))
@@ -28,7 +32,7 @@ def test_a_fork_sees_what_a_new_interpreter_does(start):
 
 def test_errors_and_signals_give_their_exit_status():
     assert python("-c", "1 / 0", status=1).stderr.endswith("ZeroDivisionError: division by zero\n")
-    with open("out", "w") as out, Forked(["-c", "import signal; signal.pause()"], out, out) as process:
+    with Path("out").open("w") as out, Forked(["-c", "import signal; signal.pause()"], out, out) as process:
         assert process.wait(0.01) is None
         os.kill(process.pid, signal.SIGKILL)
         assert process.wait() == -signal.SIGKILL

@@ -16,7 +16,8 @@ from benchmarks.loopback import isolation
 from ding_like.framework.snapshot import snapshot_files
 from tests.distributed.lab import VARIABLES
 from tests.distributed.parts import DQN, LEDGER, assert_counted_once, assert_same_policy
-from tests.entry.support import TINY, python, result_of, rows_of, snapshot_of, write_config
+from tests.entry.support import TINY, result_of, rows_of, snapshot_of, write_config
+from tests.processes import python
 
 COMMAND = [sys.executable, "-P", "-m", "ding_like"]
 ENDLESS = ["max_env_step=1e7", "runtime.executor=eager", "policy.eval.evaluator.eval_freq=20"]

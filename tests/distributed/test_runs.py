@@ -10,7 +10,8 @@ import torch
 
 from tests.distributed import parts, seed_runs
 from tests.distributed.parts import DQN, LEDGER, assert_counted_once, assert_same_policy, entry, ledger_of
-from tests.entry.support import TINY_PPO, python, result_of, rows_of, succeed, write_config
+from tests.entry.support import TINY_PPO, result_of, rows_of, succeed, write_config
+from tests.processes import python
 
 HERE = Path(__file__).parent
 SCALED = ["policy.obs_norm=true", "policy.reward_norm=true"]

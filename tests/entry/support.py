@@ -1,16 +1,13 @@
 """Running the command line, in this process or in a new one, and reading what it leaves."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 from click.testing import CliRunner
 
 from ding_like.entry.cli import main
 from ding_like.framework.snapshot import read_snapshot
-from tests.paths import ROOT
+from tests.processes import python
 
 TINY = {
     "exp_name": "run",
@@ -47,19 +44,6 @@ def refused(*arguments):
     assert result.exit_code in (1, 2), result.output
     assert "Traceback" not in result.output
     return result.stderr
-
-
-def python(*arguments, status=0, **variables):
-    """Run a new interpreter in a process group of its own, and check its exit status."""
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": str(ROOT)} | variables,
-        capture_output=True,
-        text=True,
-        start_new_session=True,
-    )
-    assert done.returncode == status, done.stdout + done.stderr
-    return done
 
 
 def command(*arguments, **options):

@@ -11,7 +11,8 @@ import ding_like
 from ding_like.config import load_config
 from ding_like.recipes.pipeline import train
 from ding_like.utils.errors import CheckpointError
-from tests.entry.support import TINY, python, succeed, write_config
+from tests.entry.support import TINY, succeed, write_config
+from tests.processes import python
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 3, (20, 4))
 

@@ -9,9 +9,10 @@ import pytest
 
 from ding_like.config import load_config
 from ding_like.config.shipped import shipped_configs
-from tests.entry.support import files_of, python, refused, result_of, rows_of, succeed
+from tests.entry.support import files_of, refused, result_of, rows_of, succeed
 from tests.paths import ROOT
 from tests.policy.offline.logs import log_of
+from tests.processes import python
 
 EXAMPLES = sorted(path.stem for path in (ROOT / "dizoo" / "examples").glob("[!_]*.py"))
 EXTRAS = {"lunarlander": "Box2D", "minatar": "minatar", "hopper": "mujoco", "halfcheetah": "mujoco"}

@@ -18,9 +18,10 @@ from ding_like.recipes.pipeline import train
 from ding_like.rl_utils.preference import dpo_loss
 from tests.data.datasets.support import hdf5, write_table
 from tests.data.test_feed import run_fetcher
-from tests.entry.support import TINY, python, succeed, write_config
+from tests.entry.support import TINY, succeed, write_config
 from tests.paths import ROOT
 from tests.policy.test_variants import MASKED, bound, one_step
+from tests.processes import python
 
 
 def test_a_dueling_head_keeps_to_the_mask_in_acting_and_in_its_target():

@@ -11,8 +11,8 @@ import torch
 
 from ding_like.llm import DPO, GRPO, IPO, PPO, ASTEnvironment, Environment, Graph, Harness, Node, Problem, Scorer
 from ding_like.utils import ConfigError, EnvError
-from tests.entry.support import python
 from tests.llm.table import Table
+from tests.processes import python
 
 PROMPTS = [f"p{number}" for number in range(50)]
 

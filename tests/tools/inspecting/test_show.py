@@ -8,7 +8,8 @@ from ding_like.config.saving import to_plain
 from ding_like.framework.declarations import VoidMiddleware, declared, name_of
 from ding_like.framework.experiment import Experiment
 from ding_like.recipes import pipeline
-from tests.entry.support import files_of, invoke, python, refused, succeed, write_config
+from tests.entry.support import files_of, invoke, refused, succeed, write_config
+from tests.processes import python
 
 PARTS = "tests.tools.inspecting.parts"
 
@@ -163,4 +164,4 @@ def test_a_wrong_key_is_refused_with_its_cure():
 
 
 def test_the_commands_are_found_without_importing_torch():
-    python("-c", "import sys, ding_like.entry.commands.inspecting; assert 'torch' not in sys.modules")
+    python("-c", "import sys, ding_like.entry.commands.inspecting; assert 'torch' not in sys.modules", fresh=True)
