@@ -29,7 +29,7 @@ from hypothesis import strategies as st
 from ding_like.config import load_config
 from ding_like.data import load_dataset, offline_data_save_type
 from ding_like.data.datasets.writers import write_minari
-from ding_like.recipes.loading import load_policy
+from ding_like.recipes.trained.loading import load_policy
 from ding_like.utils.errors import DingError
 
 sys.path.append(str(HERE.parent))

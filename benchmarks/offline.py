@@ -22,7 +22,7 @@ from ding_like.config import load_config
 from ding_like.config.saving import to_plain
 from ding_like.data import Dataset, load_dataset, offline_data_save_type
 from ding_like.envs import BatchedEnvManager
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from dizoo.classic_control import BatchedPendulum
 
 QUIET = ("env.n_evaluator_episode=0", "runtime.threads=1", "runtime.progress=false")

@@ -15,7 +15,7 @@ from ding_like.config import load_config
 from ding_like.data import Dataset, offline_data_save_type
 from ding_like.envs import BatchedEnvManager
 from ding_like.policy.memory import with_memory
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.rollout import evaluate, roll_out
 from ding_like.utils import Batch
 from ding_like.utils.streams import random_stream

@@ -15,7 +15,7 @@ from harness import print_table
 from learning import seed_range
 
 from ding_like.config import load_config
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.tools.battle import fight
 
 GAMES = 1000

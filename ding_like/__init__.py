@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ding_like.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ding_like.recipes.loading import load_policy
+    from ding_like.recipes.trained.loading import load_policy
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 

@@ -5,6 +5,9 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+import gymnasium
+
+from ding_like.config import ConfigTree
 from ding_like.config.classes import name_for
 from ding_like.config.problems import show
 from ding_like.config.sources import Given
@@ -46,8 +49,11 @@ class EnvSetting:
             manager.seed(0)
             return manager.observation_space, manager.action_space
 
-    def manager(self, env_cfg: Any, role: str) -> BaseEnvManagerV2:
-        kind = lookup(env_cfg, ("manager", "type"))
+    def single(self) -> gymnasium.Env:
+        return self.factories("collector")[0]()
+
+    def manager(self, section: ConfigTree, role: str) -> BaseEnvManagerV2:
+        kind = lookup(section, ("manager", "type"))
         if kind not in ("base", "subprocess"):
             raise ConfigError(f"env_setting builds envs one by one, so set env.manager.type to 'base', not '{kind}'.")
-        return (BaseEnvManagerV2 if kind == "base" else SubprocessEnvManagerV2)(self.factories(role), env_cfg.manager)
+        return (BaseEnvManagerV2 if kind == "base" else SubprocessEnvManagerV2)(self.factories(role), section.manager)

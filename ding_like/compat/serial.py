@@ -34,7 +34,7 @@ from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, anchoring
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
-from ding_like.recipes import pipeline
+from ding_like.recipes import UserParts, train
 from ding_like.recipes.runs import check_changes
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import refuse_existing
@@ -110,7 +110,7 @@ def serial_pipeline_offline(
     given = open_source(input_cfg)
     _require_kind(given, offline=True)
     cfg, setting = _complete(given, env_setting, "evaluator", seed=seed, max_train_iter=max_train_iter)
-    policy, ctx = _run(cfg, pipeline.UserParts(model, setting)), task.ctx
+    policy, ctx = _run(cfg, UserParts(model, setting)), task.ctx
     is_solved = ctx.last_eval_iter > 0 and ctx.last_eval_value >= cfg.env.stop_value
     return policy, bool(is_solved or ctx.train_iter >= (cfg.max_train_iter or math.inf))
 
@@ -264,10 +264,10 @@ def _train(
     for key in unread if given.create else ():
         if lookup(cfg, key, None) is not None:
             logger.warning("The run uses %s, which DI-engine's entry of this name would ignore.", ".".join(key))
-    return _run(cfg, pipeline.UserParts(model, setting, dynamic_seed))
+    return _run(cfg, UserParts(model, setting, dynamic_seed=dynamic_seed))
 
 
-def _run(cfg: Any, own: pipeline.UserParts) -> Policy:
+def _run(cfg: Any, own: UserParts) -> Policy:
     start_if_never_begun(cfg)
     if cfg.runtime.resume:
         adopt_warm_start(cfg)
@@ -277,4 +277,6 @@ def _run(cfg: Any, own: pipeline.UserParts) -> Policy:
         check_changes(checked)
     else:
         cfg.exp_name = claim_folder(cfg.exp_name, renew=True)
-    return pipeline.train(cfg, own)
+    policy = train(cfg, own)
+    assert isinstance(policy, Policy)
+    return policy

@@ -74,7 +74,7 @@ class Offline(RunKind):
 
 @RUN_KINDS.register("language")
 class Language(RunKind):
-    recipe = "ding_like.recipes.language:LanguageRecipe"
+    recipe = "ding_like.recipes.language.recipe:LanguageRecipe"
     Config = LanguageRunConfig
 
     @classmethod

@@ -16,7 +16,7 @@ def load_checked(source: Source, overrides: Sequence[str]) -> Any:
     """Return what `load_config` does. A .py config still runs only once."""
     with importing():
         refuse_settings(given := open_source(source), overrides)
-        importlib.import_module("ding_like.recipes.pipeline")
+        importlib.import_module("ding_like.recipes.training")
     return complete_config(given, overrides)
 
 

@@ -47,7 +47,7 @@ def check_order(pipeline: Sequence[Any], ctx: Context) -> None:
                 continue
             rest = in_order[position + 1 :]
             later = [other for other in rest if set(keys) & set(declared(other, "writes"))]
-            if later and _has_second_half(member):
+            if later and has_second_half(member):
                 continue
             # A later writer whose work nothing else reads was meant for this one, whatever came before.
             is_misplaced = later and not any(need in declared(other, "reads") for other in rest)
@@ -101,7 +101,7 @@ def _flatten(pipeline: Sequence[Any], siblings: Sequence[Any] = ()) -> Iterator[
             yield from _flatten([part], [*siblings, *(other for other, _ in _flatten(others))])
 
 
-def _has_second_half(member: Any) -> bool:
+def has_second_half(member: Any) -> bool:
     return inspect.isgeneratorfunction(member) or inspect.isgeneratorfunction(member.__call__)
 
 

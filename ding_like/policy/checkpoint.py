@@ -15,7 +15,7 @@ from ding_like.policy.base import INTERFACE_KEYS, Policy
 from ding_like.policy.parts import is_all_stock
 from ding_like.policy.probing import differing_outputs, sample_outputs
 from ding_like.policy.views import View
-from ding_like.utils.errors import CheckpointError, did_you_mean
+from ding_like.utils.errors import CheckpointError, MissingCodeError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.streams import isolated_randomness
@@ -96,9 +96,10 @@ def rebuild_policy(
         if model is None:
             model_class = _find_class(MODEL_REGISTRY, settings["model"]["type"], trusted.get("model", {}).get("type"))
             if model_class is None:
-                raise CheckpointError(
+                raise MissingCodeError(
                     f"The checkpoint holds the weights of your own {content['model_class']}, which it cannot rebuild "
-                    "alone. Pass an instance: load_policy(path, model=...)."
+                    "alone. Pass an instance: load_policy(path, model=...).",
+                    ["model"],
                 )
             with _no_larger_than(content["model"]):
                 model = model_class(**with_activations(keywords))
@@ -109,10 +110,11 @@ def rebuild_policy(
             setattr(policy, name, function)
         View(policy).load_state_dict(content)
     if content.get("sample") and (outputs := differing_outputs(policy, content["sample"])):
-        raise CheckpointError(
+        raise MissingCodeError(
             f"The rebuilt {kind.__name__} with {type(policy.model).__name__} gives another {outputs[0]} than the one "
             "that was saved, so something that it acts with differs: its code, an argument of the model, a function, a "
-            "hook, or a global. Restore that, and pass what a script had changed as model= or functions=."
+            "hook, or a global. Restore that, and pass what a script had changed as model= or functions=.",
+            ["model", "functions"],
         )
     return policy
 

@@ -22,7 +22,7 @@ from ding_like.policy.probing import probe, read_in_acting
 from ding_like.policy.sequences import cut_into_sequences, pad_sequences
 from ding_like.spaces import space_from_dict
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
+from ding_like.utils.errors import CheckpointError, ConfigError, MissingCodeError, PipelineError
 from ding_like.utils.state import load_module
 from ding_like.utils.storage import pack, unpack
 from ding_like.utils.tree import Tree, tree_map
@@ -118,9 +118,10 @@ def _complete_for_acting(policy: Any, state: Mapping[str, Any]) -> None:
     saved, name = state.get("others", {}), type(policy).__name__
     put(policy, {key: saved[key] for key in state.get("needed", ())} | state.get("attributes", {}))
     if absent := [path for path in state.get("functions", ()) if vars(policy).get(path) is None]:
-        raise CheckpointError(
+        raise MissingCodeError(
             f"{name} acted with {', '.join(absent)}, which no file can hold. Set that on the policy first, or pass "
-            f"it: load_policy(path, functions={{'{absent[0]}': ...}})."
+            f"it: load_policy(path, functions={{'{absent[0]}': ...}}).",
+            ["functions"],
         )
     if is_all_stock(policy):
         return

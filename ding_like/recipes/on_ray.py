@@ -6,12 +6,12 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import gymnasium
-from torch import nn
+from gymnasium.envs.registration import EnvSpec
 
-from ding_like.config.language import is_language_run
+from ding_like import framework
+from ding_like.config import CompleteConfig, ConfigTree
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.runtime import Placement
 from ding_like.config.tree import Key, lookup
@@ -20,12 +20,14 @@ from ding_like.distributed.context_keys import for_workers
 from ding_like.distributed.launcher import launch
 from ding_like.distributed.limits import check_algorithm, refuse_kind
 from ding_like.distributed.plan import Layout
-from ding_like.framework import OfflineRLContext, OnlineRLContext, task
+from ding_like.framework import Task
 from ding_like.policy import Policy
 from ding_like.policy.parts import put
+from ding_like.recipes.base import Recipe, UserParts
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
+from ding_like.utils.state import State
 from ding_like.utils.storage import unpack
 
 _REGISTRIES = {
@@ -35,26 +37,31 @@ _REGISTRIES = {
 }
 
 
-def train_on_ray(cfg: Any, train: Callable[[Any], Policy], model: nn.Module | None) -> Policy:
+def train_on_ray(recipe: Recipe, train: Callable[[CompleteConfig], object], given: UserParts, task: Task) -> Policy:
     """Call `train(cfg)` on every node, and return a copy of the learner's policy."""
-    if is_language_run(cfg) or cfg.get("league"):
-        raise refuse_kind("Self-play" if cfg.get("league") else "A language model")
-    kind = POLICY_REGISTRY.resolve(cfg.policy.type)
+    if "ray" not in recipe.supports:
+        raise refuse_kind(recipe.title)
+    cfg, kind = recipe.cfg, recipe.policy_class
     check_algorithm(kind, cfg.runtime)
     placement = Placement(**{key: cfg.runtime[key] for key in Placement.model_fields})
-    layout = Layout(placement, evaluates=bool(cfg.env.n_evaluator_episode or cfg.middleware))
+    layout = Layout(placement, evaluates=bool(cfg.env.n_evaluator_episode or cfg.middleware or given.middleware))
     classes = {key: registry.loaded(lookup(cfg, key, None)) for key, registry in _REGISTRIES.items()}
     main = partial(_train_here, cfg, train, classes, gymnasium.registry.get(cfg.env.get("env_id")))
     cfg.exp_name, settings, state, keys = launch(main, layout, wants_gpu=cfg.policy.cuda)
-    with task.start(ctx=OfflineRLContext() if kind.data_spec.offline else OnlineRLContext()):
+    with task.start(ctx=recipe.context()):
         vars(task.ctx).update(keys)  # Callers read the counters there, as after a run in one process.
-    policy: Policy = kind(settings) if model is None else kind(settings, model)
+    policy = kind(settings) if given.model is None else kind(settings, given.model)
     policy.learn_mode.load_state_dict(state)
     put(policy, unpack(state).get("attributes", {}))
     return policy
 
 
-def _train_here(cfg: Any, train: Callable[[Any], Policy], classes: dict[Key, dict[str, Any]], spec: Any) -> Any:
+def _train_here(
+    cfg: CompleteConfig,
+    train: Callable[[CompleteConfig], object],
+    classes: dict[Key, dict[str, type]],
+    spec: EnvSpec | None,
+) -> tuple[str, ConfigTree, State, dict[str, object]]:
     # A .py config, or the calling script, may have registered these. Neither runs here.
     for key, entries in classes.items():
         for name, entry in entries.items():
@@ -62,11 +69,13 @@ def _train_here(cfg: Any, train: Callable[[Any], Policy], classes: dict[Key, dic
     if spec is not None:
         gymnasium.registry.setdefault(spec.id, spec)
     policy = train(cfg)
-    keys = for_workers(task.ctx) | {"stop_reason": task.ctx.stop_reason}
+    assert isinstance(policy, Policy)
+    ctx = framework.task.ctx
+    keys = for_workers(ctx) | {"stop_reason": ctx.stop_reason}
     return cfg.exp_name, cfg.policy, policy.learn_mode.state_dict(), keys  # The folder may have moved meanwhile.
 
 
-def placement_of(options: Mapping[str, Any], resources: Sequence[str]) -> Placement:
+def placement_of(options: Mapping[str, object], resources: Sequence[str]) -> Placement:
     """Return what `launch`'s flags say, as the keys of `runtime` that have their names."""
     given = {name: value for name, value in options.items() if value is not None}
     return validate_part(Placement, given | {"resources": parse_overrides(resources, ())}, ("runtime",))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ding_like.config import load_config
+from ding_like.config import CompleteConfig, load_config
 from ding_like.config.folder import (
     CONFIG,
     LOCK,
@@ -29,7 +29,8 @@ from ding_like.config.stored_data import keep_saved_reading
 from ding_like.config.tree import ABSENT, Key, dotted, lookup
 from ding_like.framework.snapshot import snapshot_files
 from ding_like.paths import anchored, from_here
-from ding_like.recipes.stored_masks import keep_run_unmasked
+from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.recipes.trained.saved_env import keep_unmasked
 from ding_like.utils.errors import CheckpointError
 
 logger = logging.getLogger("ding_like")
@@ -61,7 +62,7 @@ def undo_start(folder: Path) -> None:
         (folder / CONFIG).unlink()
 
 
-def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
+def config_to_resume(run: Path, overrides: Sequence[str]) -> CompleteConfig:
     if not run.exists():
         raise CheckpointError(f"Cannot resume {run}: there is no such folder.{nearest_neighbour(run)}")
     if not (run / CONFIG).is_file():
@@ -76,11 +77,14 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> Any:
     cfg.exp_name, cfg.runtime.resume = from_here(run), True
     keep_saved_encoder(cfg)
     keep_saved_reading(cfg)
-    keep_run_unmasked(cfg)
+    for path in sorted(anchored(cfg.exp_name).glob("ckpt/*.pth.tar")):
+        with suppress(CheckpointError):  # A resume needs only the snapshot.
+            keep_unmasked(cfg.env, read_checkpoint(path))
+            break
     return cfg
 
 
-def check_changes(cfg: Any) -> None:
+def check_changes(cfg: CompleteConfig) -> None:
     """Before a resume, refuse another model or other held-out prompts."""
     if not (path := anchored(cfg.exp_name) / CONFIG).is_file() or not holds_run(cfg.exp_name):
         return
@@ -109,11 +113,11 @@ def _changes(saved: dict[str, Any], now: dict[str, Any], key: Key) -> Iterator[t
         yield key, _state(old), _state(new)
 
 
-def _state(value: Any) -> str:
+def _state(value: object) -> str:
     return "unset" if value is ABSENT else f"set to {show(value)}"
 
 
-def warn_of_live_objects(cfg: Any) -> None:
+def warn_of_live_objects(cfg: CompleteConfig) -> None:
     for key, name in markers(to_plain(cfg)).items():
         logger.warning(
             "%s is a live object (%s), which config.yaml and checkpoints cannot hold, so `resume` and `eval` cannot "

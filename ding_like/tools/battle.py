@@ -11,7 +11,6 @@ import torch
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
-from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.config.schema import LeagueConfig
 from ding_like.config.sections import validate_section
 from ding_like.config.tree import dotted, leaves, lookup
@@ -19,22 +18,20 @@ from ding_like.envs import create_game_manager
 from ding_like.league import MatchResult, play_match
 from ding_like.league.players import PolicyPlayer
 from ding_like.paths import anchored
-from ding_like.policy.checkpoint import read_checkpoint
-from ding_like.recipes.saved_env import checked_env, env_name, require_trained_env, saved_env
-from ding_like.recipes.stored_masks import keep_unmasked
-from ding_like.tools.scoring import trained_policy
+from ding_like.recipes.trained.saved import SavedPolicy
+from ding_like.recipes.trained.saved_env import env_name, env_section, require_trained_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed
 
-_MOST_TABLES = 64
+_MOST_GAMES_AT_ONCE = 64
+_UNTRAINED = SavedPolicy(Path(), {}, {})
 logger = logging.getLogger("ding_like")
 
 
 class _Side(NamedTuple):
     name: str
-    player: Any
-    content: Mapping[str, Any] = {}
-    run: Mapping[str, Any] = {}
+    player: PolicyPlayer | str
+    saved: SavedPolicy = _UNTRAINED
 
 
 def fight(
@@ -48,31 +45,30 @@ def fight(
 ) -> dict[str, Any]:
     """Play games that neither training nor its evaluations have seen, and return the first side's results."""
     given, sides = _read_overrides(overrides), [_open_side(name, sample) for name in (first, second)]
-    host = next((side for side in sides if side.content.get("league")), _Side("", None))
-    if not host.content and not given.get("env", {}).keys() & {"env_id", "type"}:
-        raise ConfigError("Neither side was trained on a game, so name one: add env.env_id=classic/tictactoe-v3, say.")
-    torch.set_num_threads(lookup(host.run, ("runtime", "threads"), None) or 1)
+    host = next((side.saved for side in sides if side.saved.plays_a_game), _UNTRAINED)
     env_keys = given.get("env", {})
-    env_cfg = checked_env(saved := saved_env(host.content, host.run, env_keys), env_keys, offline=False)
-    keep_unmasked(env_cfg, host.content)
+    if host is _UNTRAINED and not env_keys.keys() & {"env_id", "type"}:
+        raise ConfigError("Neither side was trained on a game, so name one: add env.env_id=classic/tictactoe-v3, say.")
+    torch.set_num_threads(host.threads)
+    env_cfg = env_section(host, env_keys)
     problems = Problems()
     section = {"teams": lookup(host.content, ("league", "teams"), None)} | given.get("league", {})
     league: Any = validate_section(LeagueConfig, section, ("league",), SchemaKeys(), problems)
     problems.raise_any()
     options = {"teams": league.teams, "random_moves": random_moves, "step_cap": env_cfg["max_eval_episode_steps"]}
-    env_cfg["evaluator_env_num"] = min(games, _MOST_TABLES)
-    with contextlib.closing(create_game_manager(env_cfg, "evaluator")) as tables:
-        require_trained_env(host.content, anchored(host.name), saved, env_keys, lambda role: tables.description)
+    env_cfg["evaluator_env_num"] = min(games, _MOST_GAMES_AT_ONCE)
+    with contextlib.closing(create_game_manager(env_cfg, "evaluator")) as envs:
+        require_trained_env(host, env_keys, lambda role: envs.description)
         match = play_match(
-            sides[0].player, sides[1].player, tables, games, seed=derive_seed(seed, "scoring", "battle"), **options
+            sides[0].player, sides[1].player, envs, games, seed=derive_seed(seed, "scoring", "battle"), **options
         )
-    _question(match, random_moves)
+    _check_variety(match, random_moves)
     if league.teams is not None and len(league.teams) == 1:
         logger.warning("All seats are one team, so %s never plays and every game is a draw. Read the return.", second)
     return {"a": sides[0].name, "b": sides[1].name, "env": env_name(env_cfg), **match.summary()}
 
 
-def _question(match: MatchResult, random_moves: int) -> None:
+def _check_variety(match: MatchResult, random_moves: int) -> None:
     """Say so if the figures do not measure the sides."""
     games, by_chance = len(match.scores), int((match.lengths <= random_moves).sum())
     if by_chance == games:
@@ -101,11 +97,10 @@ def _open_side(name: str, sample: bool) -> _Side:
     path = Path(name).expanduser()
     if name == "random" or (":" in name and not anchored(path).exists()):
         return _Side(name, name)
-    checkpoint, run = checkpoint_in(path), run_config(path)
-    content = read_checkpoint(checkpoint)
-    policy = trained_policy(content, run.get("policy", {}), {})
+    saved = SavedPolicy.open(path)
+    policy, name = saved.rebuild_with({}), str(saved.checkpoint)
     explores = sample and not policy.epsilon_greedy
-    return _Side(str(checkpoint), PolicyPlayer(str(checkpoint), policy, {} if explores else None), content, run)
+    return _Side(name, PolicyPlayer(name, policy, {} if explores else None), saved)
 
 
 def describe(result: Mapping[str, Any]) -> str:

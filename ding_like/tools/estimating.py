@@ -9,15 +9,13 @@ import torch
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.ope_section import OpeConfig
 from ding_like.config.overrides import parse_overrides
-from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.config.tree import merge
 from ding_like.ope import fqe, mb_ope
 from ding_like.ope.estimate import checked_settings
 from ding_like.ope.subject import refuse_recurrent
-from ding_like.policy.checkpoint import read_checkpoint
-from ding_like.recipes.faces import changing_wrappers
+from ding_like.recipes.trained.saved import SavedPolicy
+from ding_like.recipes.trained.wrappers import changing_wrappers
 from ding_like.tools.data_info import open_dataset
-from ding_like.tools.scoring import trained_policy
 from ding_like.utils.errors import ConfigError
 
 _ESTIMATORS: dict[str, Any] = {"fqe": fqe, "model_based": mb_ope}
@@ -42,10 +40,11 @@ def estimate(
     faces: str | None = None,
 ) -> dict[str, Any]:
     """Return the estimate for a checkpoint, or a run's best one, with its diagnostics, ready for JSON."""
-    checkpoint, run, given = checkpoint_in(path), run_config(path), parse_overrides(overrides, SchemaKeys().text)
+    saved, given = SavedPolicy.open(path), parse_overrides(overrides, SchemaKeys().text)
+    run = saved.config
     for name in sorted(given.keys() - {"data", "ope"}):
-        cure = "Use the option --seed." if name == "seed" else "It takes settings under data and ope."
-        raise ConfigError(f"ope does not take '{name}'. {cure}")
+        hint = "Use the option --seed." if name == "seed" else "It takes settings under data and ope."
+        raise ConfigError(f"ope does not take '{name}'. {hint}")
     if not all(isinstance(section, dict) for section in given.values()):
         raise ConfigError("data and ope are sections. Set a key in one, such as ope.discount, or use --data FILE.")
     settings = checked_settings(OpeConfig, None, merge(run.get("ope") or {}, given.get("ope", {})))
@@ -58,14 +57,13 @@ def estimate(
         raise ConfigError(f"{path} names no data of its own. Give some with --data FILE.")
 
     torch.set_num_threads(1)  # The networks are small, and a seed then gives one estimate on any number of cores.
-    content = read_checkpoint(checkpoint)
-    if faces != "wrapped" and (wrappers := changing_wrappers(content, run)):
+    if faces != "wrapped" and (wrappers := changing_wrappers(saved)):
         raise ConfigError(
             f"The policy learned behind {', '.join(wrappers)}, which can change observations or actions, so it can be "
             "judged only by data from behind them too, as `ding-like collect` writes it. If this is such data, pass "
             "--faces wrapped."
         )
-    policy = trained_policy(content, run.get("policy", {}), {})
+    policy = saved.rebuild_with({})
     refuse_recurrent(policy)
     dataset = open_dataset(str(data), [each for each in overrides if each.lstrip().startswith("data")], run)
     own = getattr(settings, method).model_dump()
@@ -77,7 +75,7 @@ def estimate(
         **result.diagnostics,
         "warnings": result.warnings,
         "data": str(data),
-        "checkpoint": str(checkpoint),
+        "checkpoint": str(saved.checkpoint),
     }
 
 

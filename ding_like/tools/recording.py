@@ -6,16 +6,17 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from ding_like.data import datasets
 from ding_like.data.datasets.writers import check_target
 from ding_like.framework.middleware.offline import collected_dataset, require_savable
 from ding_like.paths import anchored
+from ding_like.recipes.trained.scoring import open_player
 from ding_like.rollout.loop import roll_out
 from ding_like.spaces import MASK, action_spec, true_bounds
-from ding_like.tools.scoring import open_player
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, Tree
 
 
 def record(
@@ -28,7 +29,7 @@ def record(
         env, actions = player.env, action_spec(true_bounds(player.env.action_space))
         require_savable(actions.space)
 
-        def act(obs: Tree) -> dict[str, Any]:
+        def act(obs: Tree) -> Columns:
             output = player.act(obs)  # Even if it is not used, as a recurrent policy must see every step.
             if rng.random() >= epsilon:
                 return output
@@ -44,7 +45,7 @@ def record(
     return dataset
 
 
-def _env_spec(env_cfg: dict[str, Any]) -> Any:
+def _env_spec(env_cfg: dict[str, Any]) -> EnvSpec | None:
     """Return what Minari rebuilds the env from, if Gymnasium's registry alone can do that."""
     plain = not env_cfg["type"] and not env_cfg["kwargs"] and env_cfg.get("env_wrapper", "default") == "default"
     return gymnasium.registry.get(env_cfg["env_id"]) if plain else None

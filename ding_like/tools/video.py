@@ -12,8 +12,8 @@ import gymnasium
 import numpy as np
 
 from ding_like.envs import create_env_manager, make_env
-from ding_like.envs.core.settings import read_settings
 from ding_like.envs.core.array_manager import ArrayManager
+from ding_like.envs.core.settings import read_settings
 from ding_like.envs.single.adapter import every_layer
 from ding_like.tools.video_file import VideoFile
 from ding_like.utils.errors import ConfigError, EnvError
@@ -26,7 +26,7 @@ _MUJOCO_CURE = "For MuJoCo, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, and install t
 Shot = tuple[np.ndarray, float] | EnvError
 
 
-class FilmedEnvs:
+class RecordedEnvs:
     """The evaluator's manager, with its envs in this process and playing in turn, so that no frame has to wait.
 
     Each env keeps its seed and its share of the episodes, and so the scores are those of playing side by side.

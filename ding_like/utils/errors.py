@@ -32,6 +32,14 @@ class CheckpointError(DingError, RuntimeError):
     """A checkpoint, snapshot or run folder cannot be written or opened."""
 
 
+class MissingCodeError(CheckpointError):
+    """A checkpoint's policy needs code that no file holds. `arguments` are those of `load_policy` that can give it."""
+
+    def __init__(self, message: str, arguments: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.arguments = tuple(arguments)
+
+
 class ClusterError(DingError, RuntimeError):
     """Ray cannot be reached, or a process of the run keeps dying."""
 

@@ -17,13 +17,12 @@ import torch
 from gymnasium import spaces
 
 import ding_like
-from ding_like import entry
+from ding_like import entry, recipes
 from ding_like.config import load_config
 from ding_like.entry import serial_pipeline, serial_pipeline_onpolicy
 from ding_like.envs import BaseEnv, BaseEnvTimestep
 from ding_like.framework import task
 from ding_like.model import DQN
-from ding_like.recipes import pipeline
 from ding_like.utils import POLICY_REGISTRY, CheckpointError, ConfigError
 from tests.compat.configs import POLICIES, RND, pair, write_config
 
@@ -84,7 +83,7 @@ def test_a_config_run_as_a_script_learns_and_eval_scores_it(capsys):
 def test_an_entry_is_the_command_lines_pipeline():
     given = pair("r2d2", seed=5, max_train_iter=6)
     untouched = copy.deepcopy(given)
-    assert same_weights(serial_pipeline(given), pipeline.train(load_config(given, ["exp_name=other"])))
+    assert same_weights(serial_pipeline(given), recipes.train(load_config(given, ["exp_name=other"])))
     assert given == untouched
 
 
@@ -162,7 +161,7 @@ def test_a_given_model_is_trained_and_resumes_through_the_same_call():
 
     train(4)
     with pytest.raises(CheckpointError, match="begun by a script"):
-        pipeline.train(load_config("run/config.yaml", ["runtime.resume=true"]))
+        recipes.train(load_config("run/config.yaml", ["runtime.resume=true"]))
     assert same_weights(train(8, runtime=dict(resume=True)), train(8, exp_name="straight"))
     assert (
         entry.eval(pair("dqn", policy=dict(load_path="run/ckpt/final.pth.tar")), model=DQN(4, 2, [8]))

@@ -8,7 +8,7 @@ import torch
 
 from ding_like.config.schema import EnvConfig, ManagerConfig, WrapperConfig
 from ding_like.executor.compiled import CompiledExecutor
-from ding_like.recipes.saved_env import _IMPORTING_KEYS
+from ding_like.recipes.trained.saved_env import _IMPORTING_KEYS
 from dizoo.examples import dqn
 from tests.entry.support import TINY, files_of, invoke, refused, succeed, write_config
 
@@ -189,5 +189,5 @@ def test_many_episodes_are_played_compiled_if_there_is_a_compiler_and_score_the_
     monkeypatch.setattr(CompiledExecutor, "prepare", lambda *given, **more: traced.append(1) or prepare(*given, **more))
     compiled = score("run", "--episodes", 8)  # Each may take 500 steps.
     assert traced == [1]
-    monkeypatch.setattr("ding_like.tools.scoring.find_compiler", lambda: None)
+    monkeypatch.setattr("ding_like.recipes.trained.scoring.find_compiler", lambda: None)
     assert score("run", "--episodes", 8) == compiled and traced == [1]

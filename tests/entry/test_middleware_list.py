@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from ding_like.config import load_config
+from ding_like.framework import OnlineRLContext
 from tests.entry.support import (
     TINY,
     TINY_PPO,
@@ -168,7 +169,9 @@ def test_a_later_bug_leaves_a_run_that_resumes():
         (TINY, "guarded_episodes", {"after": "collector"}, "policy.collect.n_episode"),
         (TINY, "Rescale", {"before": "learner"}, "`after: fetcher`"),
         (TINY_PPO, "Rescale", {"after": "collector"}, "`after: gae`"),
+        (TINY, "late_bonus", {"after": "learner"}, "`after: collector`"),
         (TINY, "guarded_bonus", {"after": "collector"}, None),
+        (TINY, "either_form", {"after": "collector"}, None),
         (TINY, "GuardedNetwork", {"after": "collector"}, None),
         (TINY, "Rescale", {"after": "fetcher"}, None),
         (TINY_PPO, "Rescale", {"before": "learner"}, None),
@@ -177,17 +180,27 @@ def test_a_later_bug_leaves_a_run_that_resumes():
 )
 def test_an_entry_that_would_always_find_none_is_warned_of(config, name, place, advice, caplog):
     output = invoke("train", write_config(config, middleware=[entry(name, **place)])).output + caplog.text
-    assert (f"{name} uses ctx." in output) == bool(advice)
+    assert (f"{name} uses ctx." in output) == bool(advice) and caplog.text.count(" uses ctx.") <= 1
     assert (advice or "") in output and result_of("run")["env_step"] == 64
 
 
 @pytest.mark.parametrize(
     ("config", "name", "advice"),
-    [(TINY, "guarded_bonus", "collector"), (TINY, "Rescale", "fetcher"), (TINY_PPO, "Rescale", "gae")],
+    [
+        (TINY, "guarded_bonus", "collector"),
+        (TINY, "bonus_through_a_helper", "collector"),
+        (TINY, "Rescale", "fetcher"),
+        (TINY_PPO, "Rescale", "gae"),
+    ],
 )
 def test_an_entry_that_would_do_nothing_at_the_default_place_is_refused(config, name, advice):
     assert f"`after: {advice}`" in refused("train", write_config(config, middleware=[entry(name)]))
     succeed("train", write_config(config, middleware=[entry(name, after=advice)]))
+
+
+def test_printing_or_copying_the_context_is_no_use_of_the_collection():
+    succeed("train", write_config(middleware=[entry("whole_context")]), "max_env_step=16")
+    assert seen() == [("OnlineRLContext", OnlineRLContext, OnlineRLContext)]
 
 
 def test_an_entry_may_read_the_batch_at_the_default_place():

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import ding_like
+from ding_like import recipes
 from ding_like.config import compile_config, load_config, save_config
 from ding_like.envs import create_env_manager
 from ding_like.framework import OnlineRLContext, ding_init, task
@@ -16,7 +17,6 @@ from ding_like.framework import middleware as mw
 from ding_like.model import VAC
 from ding_like.policy import PPOPolicy
 from ding_like.policy.checkpoint import read_checkpoint
-from ding_like.recipes import pipeline
 from ding_like.utils import CheckpointError, ConfigError
 
 QUIET = ["runtime.executor=eager", "runtime.progress=false", "env.n_evaluator_episode=0"]
@@ -47,7 +47,7 @@ def valve(low, high):
 
 def train(source, name, *overrides):
     steps = [] if any(each.startswith(("max_", "data.")) for each in overrides) else ["max_env_step=8"]
-    return pipeline.train(load_config(source, [*QUIET, f"exp_name={name}", *steps, *overrides]))
+    return recipes.train(load_config(source, [*QUIET, f"exp_name={name}", *steps, *overrides]))
 
 
 def saved(name):

@@ -5,7 +5,7 @@ import pytest
 
 from ding_like.config import load_config
 from ding_like.executor.compiled import CompiledExecutor
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY
 from tests.executor.comparing import Comparison
 from tests.ope.test_learners import learners, rows

@@ -16,7 +16,7 @@ from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.cuda_graph import CudaGraphExecutor
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework.middleware import StepCollector, arguments
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout
 from ding_like.utils import POLICY_REGISTRY, Batch, ConfigError, EnvError, set_pkg_seed

@@ -12,7 +12,7 @@ from ding_like.config import load_config
 from ding_like.executor import Executor
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.cuda_graph import CudaGraphExecutor
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY
 from ding_like.utils.tree import tree_leaves
 from tests.compiled_configs import CONFIGS

@@ -15,7 +15,7 @@ import torch
 from ding_like.config import load_config
 from ding_like.executor.c import products, program, toolchain
 from ding_like.executor.c.flags import Target, flags_for, runtime_for, this_machine
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from tests.compiled_configs import CONFIGS
 from tests.executor.compilers import needs_compiler, use_compiler
 

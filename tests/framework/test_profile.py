@@ -8,7 +8,7 @@ import torch
 
 from ding_like.config import load_config
 from ding_like.executor import threads
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from tests.compiled_configs import CONFIGS
 
 

@@ -3,6 +3,7 @@
 import gymnasium
 import pytest
 
+from ding_like import recipes
 from ding_like.config import compile_config, load_config
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
@@ -11,7 +12,6 @@ from ding_like.framework import Middleware, OnlineRLContext, ding_init, task
 from ding_like.framework import middleware as mw
 from ding_like.model import DQN
 from ding_like.policy import DQNPolicy
-from ding_like.recipes import pipeline
 from ding_like.recipes.runs import config_to_resume
 from ding_like.utils import CheckpointError, ConfigError
 
@@ -174,16 +174,16 @@ def test_a_listed_middleware_that_the_script_uses_itself_is_fine():
 )
 def test_a_key_that_another_leaves_idle_is_refused_unless_the_user_has_set_both(idle, switch):
     with pytest.raises(ConfigError, match=f"{idle.partition('=')[0]} does nothing unless {switch.partition('=')[0]}"):
-        pipeline.train(load_config(TINY, ["max_env_step=8", idle]))
-    assert pipeline.train(load_config(TINY, ["max_env_step=8", idle, switch])).update_count == 3
+        recipes.train(load_config(TINY, ["max_env_step=8", idle]))
+    assert recipes.train(load_config(TINY, ["max_env_step=8", idle, switch])).update_count == 3
 
 
 def test_a_resume_refuses_what_counts_only_at_the_start_and_records_the_executor_that_it_keeps(tmp_path):
-    pipeline.train(load_config(TINY, ["max_env_step=8"]))
+    recipes.train(load_config(TINY, ["max_env_step=8"]))
     for override in ("init_from=elsewhere", "policy.random_collect_size=4"):
         with pytest.raises(CheckpointError, match=f"began with {override.partition('=')[0]}"):
-            pipeline.train(config_to_resume(tmp_path / "run", [override]))
-    pipeline.train(config_to_resume(tmp_path / "run", ["max_env_step=16", "runtime.executor=compiled"]))
+            recipes.train(config_to_resume(tmp_path / "run", [override]))
+    recipes.train(config_to_resume(tmp_path / "run", ["max_env_step=16", "runtime.executor=compiled"]))
     assert (recorded().runtime.executor, recorded().max_env_step) == ("eager", 16)
 
 
@@ -198,8 +198,8 @@ class Fading(Middleware):
 
 
 def test_a_resume_refuses_an_argument_that_the_snapshot_would_overwrite(tmp_path):
-    pipeline.train(load_config(TINY, ["max_env_step=8", f"middleware=[{{use: '{__name__}:Fading'}}]"]))
+    recipes.train(load_config(TINY, ["max_env_step=8", f"middleware=[{{use: '{__name__}:Fading'}}]"]))
     with pytest.raises(CheckpointError, match=r"middleware\.0\.args\.weight has changed"):
-        pipeline.train(config_to_resume(tmp_path / "run", ["middleware.0.args.weight=3"]))
-    pipeline.train(config_to_resume(tmp_path / "run", ["middleware.0.args.rate=0.9"]))
+        recipes.train(config_to_resume(tmp_path / "run", ["middleware.0.args.weight=3"]))
+    recipes.train(config_to_resume(tmp_path / "run", ["middleware.0.args.rate=0.9"]))
     assert recorded().middleware[0].args == {"rate": 0.9}

@@ -14,7 +14,7 @@ from ding_like.config import load_config
 from ding_like.data import load_dataset
 from ding_like.llm import DPO, DPOStep
 from ding_like.policy import DQNPolicy
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.rl_utils.preference import dpo_loss
 from tests.data.datasets.support import hdf5, write_table
 from tests.data.test_feed import run_fetcher

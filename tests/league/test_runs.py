@@ -10,7 +10,7 @@ import torch
 from ding_like import load_policy
 from ding_like.config import load_config
 from ding_like.model import BoardVAC
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY, ConfigError
 from tests.entry.support import command, refused, result_of, rows_of, succeed, write_config
 from tests.entry.test_exact_resume import assert_same_run

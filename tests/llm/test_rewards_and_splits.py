@@ -128,7 +128,7 @@ def test_a_best_model_that_learned_prompts_chose_is_judged_afresh(prompts, monke
     Path("test.txt").write_text(f"{PROMPTS[0]}\ngood a")
     succeed(*TRAIN, "env.eval_prompts=test.txt")
     Path("run/prompt_split.json").unlink()
-    monkeypatch.setattr("ding_like.recipes.language._score_of_saved", lambda *_: 99.0)
+    monkeypatch.setattr("ding_like.recipes.language.recipe._score_of_saved", lambda *_: 99.0)
     succeed("resume", "run", "max_train_iter=2")
     assert snapshot_of("run")["state"]["PretrainedSaver.best"] == 99
 

@@ -12,7 +12,7 @@ from ding_like import llm
 from ding_like.config import load_config
 from ding_like.config.shipped import shipped_configs
 from ding_like.framework import OnlineRLContext, task
-from ding_like.recipes.language import describe
+from ding_like.recipes.language.scoring import describe
 from ding_like.utils import ConfigError, PipelineError, TrainingError
 from tests.entry.support import command, refused, result_of, rows_of, snapshot_of, succeed, write_config
 from tests.entry.test_exact_resume import differences

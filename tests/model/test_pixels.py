@@ -9,7 +9,7 @@ from gymnasium import spaces
 from ding_like.config import load_config
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.model.encoder import Encoder
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.utils.tree import tree_map
 from tests.executor.stand_ins import needs_gpu
 from tests.executor.test_parity import assert_parity

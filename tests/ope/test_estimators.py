@@ -10,7 +10,7 @@ from ding_like.executor import Executor
 from ding_like.ope import fqe, mb_ope
 from ding_like.ope.fqe import AnchoredFQELearner
 from ding_like.ope.learner import Learner
-from ding_like.recipes.loading import TrainedPolicy
+from ding_like.recipes.trained.loading import TrainedPolicy
 from ding_like.spaces import UnitBox
 from ding_like.utils import POLICY_REGISTRY, ConfigError, DataError
 from ding_like.utils.streams import global_random_state

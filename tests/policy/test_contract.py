@@ -13,7 +13,7 @@ from ding_like.config.keys import SchemaKeys
 from ding_like.config.tree import put
 from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper
 from ding_like.policy.recurrent import RecurrentPolicy
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.entry.support import snapshot_of

@@ -9,7 +9,7 @@ import torch
 import ding_like
 from ding_like.config import load_config
 from ding_like.config.tree import merge
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from tests.policy.tasks import Cue
 
 SETTINGS = {

@@ -18,7 +18,7 @@ from ding_like.policy import DQNPolicy, updating
 from ding_like.policy.advantages import final_rows
 from ding_like.policy.replay import ReplayPolicy
 from ding_like.policy.updating import Updating
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY, Batch
 from ding_like.utils.errors import TrainingError
 from ding_like.utils.tree import tree_map

@@ -9,7 +9,7 @@ from ding_like.data.buffer.middleware import PriorityExperienceReplay
 from ding_like.envs import DingEnvWrapper
 from ding_like.framework import middleware as stock
 from ding_like.policy import DQNPolicy
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.reward_model import HerRewardModel
 from ding_like.utils import Batch, ConfigError, PipelineError
 from dizoo.bitflip import BitFlipEnv

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.wrappers import ClipReward, TransformReward
 
 from ding_like.config import load_config
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.reward_model import HerRewardModel
 from ding_like.utils import Batch, ConfigError
 from tests.entry.support import TINY

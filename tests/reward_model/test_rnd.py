@@ -8,7 +8,7 @@ from ding_like.data import DequeBuffer
 from ding_like.envs import make_env
 from ding_like.framework import middleware as stock
 from ding_like.policy import DQNPolicy, PPOPolicy
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.reward_model import RndRewardModel
 from ding_like.utils import Batch, ConfigError, PipelineError, set_pkg_seed
 from tests.entry.support import TINY, TINY_PPO, rows_of

@@ -16,7 +16,7 @@ from ding_like.framework import OnlineRLContext, task
 from ding_like.framework import middleware as stock
 from ding_like.model import DQN
 from ding_like.policy import DQNPolicy
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.utils import set_pkg_seed
 from dizoo.bitflip import BitFlipEnv

@@ -13,7 +13,7 @@ from ding_like.executor import Executor, choice
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.framework.middleware import arguments
 from ding_like.policy.memory import Memory, with_memory
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.rollout import evaluate, roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils import POLICY_REGISTRY, EnvError, set_pkg_seed

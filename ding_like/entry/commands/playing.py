@@ -42,29 +42,11 @@ def evaluate(
 ) -> None:
     """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
     with importing():
-        from ding_like.config.language import is_language_run
-        from ding_like.config.run_files import run_config
-        from ding_like.recipes import language
         from ding_like.tools.scoring import score
 
-    is_language = is_language_run(run_config(run_or_checkpoint))
-    if is_language and video:
-        raise click.ClickException("A language model has no env to film. Leave out --video.")
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
-        if is_language:
-            result = language.score_run(run_or_checkpoint, episodes, seed, overrides)
-        else:
-            result = score(run_or_checkpoint, episodes or 10, seed, overrides, video, force)
-    if as_json or is_language:
-        click.echo(json.dumps(result) if as_json else language.describe(result))
-        return
-    cut = f", {result['cut_episodes']} of them cut at the step cap" if result["cut_episodes"] else ""
-    click.echo(
-        f"Return {result['return_mean']:.2f} +/- {result['return_std']:.2f} over {result['episodes']} episodes{cut} "
-        f"on {result['env']} ({result['checkpoint']})"
-    )
-    if video:
-        click.echo(f"Wrote {result['frames']:,} frames to {video}")
+        report = score(run_or_checkpoint, episodes, seed, overrides, video, force)
+    click.echo(json.dumps(report.figures) if as_json else report.text)
 
 
 @click.command()

@@ -81,9 +81,9 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
 
 
 def _run(cfg: Any) -> None:
+    from ding_like import recipes
     from ding_like.config.folder import resume_command, start_if_never_begun
     from ding_like.framework.snapshot import snapshot_files
-    from ding_like.recipes import pipeline
     from ding_like.recipes.runs import check_changes, warn_of_live_objects
     from ding_like.tools.experiments.folders import holds
 
@@ -95,7 +95,7 @@ def _run(cfg: Any) -> None:
     else:
         warn_of_live_objects(cfg)
     try:
-        pipeline.train(cfg)
+        recipes.train(cfg)
     except (KeyboardInterrupt, SystemExit):
         if snapshot_files(anchored(cfg.exp_name)):
             click.echo(f"Interrupted. Continue with: {resume_command(cfg.exp_name)}", err=True)

@@ -12,7 +12,6 @@ from typing import Any
 
 import click
 
-from ding_like.config.language import is_language_run
 from ding_like.config.overrides import override_key
 from ding_like.config.saving import inline
 from ding_like.config.tree import lookup
@@ -20,6 +19,7 @@ from ding_like.framework.folder_lock import FolderLock
 from ding_like.framework.signals import DeferredSignals
 from ding_like.framework.snapshot import snapshot_files
 from ding_like.paths import anchored, from_here
+from ding_like.recipes.base import recipe_for
 from ding_like.utils.errors import CheckpointError, DingError
 from ding_like.utils.machine import usable_cores
 
@@ -33,18 +33,18 @@ Guard = Callable[[], None]
 
 def share_cores(cfg: Any, runs: int, jobs: int | None) -> tuple[int, list[str]]:
     """Return how many runs go at once, and the overrides that keep each within its share of the cores."""
-    cores, is_language = usable_cores(), is_language_run(cfg)
+    cores, is_large = usable_cores(), recipe_for(cfg).is_large
     if jobs is None:
         width = cfg.runtime.threads or 1
         if lookup(cfg, ("env", "manager", "type"), None) == "subprocess":
             width = max(width, min(cfg.env.manager.workers or cores, cfg.env.collector_env_num))
         width *= cfg.runtime.collectors + cfg.runtime.learners
         # Memory bounds these two before the cores do.
-        jobs = 1 if is_language or cfg.policy.cuda else max(1, cores // width)
+        jobs = 1 if is_large or cfg.policy.cuda else max(1, cores // width)
     jobs = min(jobs, runs)
     if jobs <= 1 or cfg.runtime.threads is not None:
         return jobs, []
-    return jobs, [f"runtime.threads={max(1, cores // jobs) if is_language else 1}"]
+    return jobs, [f"runtime.threads={max(1, cores // jobs) if is_large else 1}"]
 
 
 def has_budget(cfg: Any) -> bool:

@@ -8,15 +8,14 @@ from typing import Any
 
 import torch
 
-from ding_like.config.language import is_language_run
-from ding_like.config.run_files import checkpoint_in, run_config
+from ding_like.config.run_files import run_config
 from ding_like.paths import anchored
-from ding_like.policy.checkpoint import read_checkpoint
-from ding_like.recipes.faces import wrappers_to_apply
+from ding_like.recipes.base import recipe_for
+from ding_like.recipes.trained.saved import SavedPolicy, read_overrides
+from ding_like.recipes.trained.wrappers import wrappers_to_apply
 from ding_like.tools.export.check import check
 from ding_like.tools.export.formats import format_of
 from ding_like.tools.export.graph import Interface
-from ding_like.tools.scoring import read_overrides, trained_policy
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import atomic_write, refuse_existing
 
@@ -27,21 +26,20 @@ def export(
     path: Path, out: Path, overrides: Sequence[str] = (), faces: str | None = None, force: bool = False
 ) -> dict[str, Any]:
     """Write the policy of a run or a checkpoint. `out` is touched only once the new file has acted as the policy."""
-    kind, given, run = format_of(out), read_overrides(overrides, "export"), run_config(path)
+    kind, given = format_of(out), read_overrides(overrides, "export")
     if "env" in given:
         raise ConfigError("export builds no env: the checkpoint fixes the spaces. Leave out the settings under env.")
-    if is_language_run(run):
-        raise ConfigError("A language model is not exported. Open its ckpt/best with transformers' from_pretrained.")
-    checkpoint, targets = checkpoint_in(path), [anchored(each) for each in kind.paths]
+    if "export" not in (recipe := recipe_for(run_config(path))).supports:
+        raise ConfigError(f"{recipe.title} is not exported. {recipe.deploying}")
+    saved, targets = SavedPolicy.open(path), [anchored(each) for each in kind.paths]
     for named, target in zip(kind.paths, targets, strict=True):
-        if target.is_dir() or (target.exists() and target.samefile(checkpoint)):
+        if target.is_dir() or (target.exists() and target.samefile(saved.checkpoint)):
             what = "a folder" if target.is_dir() else "the checkpoint itself"
             raise ConfigError(f"{named} is {what}. Choose another name for --out.")
         refuse_existing(target, force)
-    content = read_checkpoint(checkpoint)
     torch.set_num_threads(1)
-    policy = trained_policy(content, run.get("policy", {}), given.get("policy", {}))
-    interface = Interface(policy, wrappers_to_apply(policy, content, run, faces, "--faces {}"))
+    policy = saved.rebuild_with(given)
+    interface = Interface(policy, wrappers_to_apply(policy, saved, faces, "--faces {}"))
     facts = {"format": "ding_like.policy", "version": str(FORMAT_VERSION), "algorithm": str(policy.settings.type)}
     sides = {"faces": faces} if faces else {}
     columns = {"columns": json.dumps(interface.columns)} if interface.columns else {}
@@ -52,7 +50,7 @@ def export(
             file = writing.enter_context(atomic_write(target))
             file.write(data)
             file.flush()
-    written = {"file": str(out), "bytes": len(files[0]), "checkpoint": str(checkpoint)}
+    written = {"file": str(out), "bytes": len(files[0]), "checkpoint": str(saved.checkpoint)}
     return written | kind.describe(interface) | agreement
 
 

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ding_like.policy import Policy
-from ding_like.recipes.lifting import LiftedWrappers
+from ding_like.recipes.trained.detached import DetachedWrappers
 from ding_like.spaces import MASK, ActionSpec, ObservationLayout, action_spec, holds_mask, true_bounds, without_mask
 from ding_like.tools.export.wrappers import in_torch
 from ding_like.utils.errors import ConfigError
@@ -27,7 +27,7 @@ Arrays = dict[str, np.ndarray]
 class Interface:
     """The names of a file's inputs and outputs, and how they map onto the policy's own."""
 
-    def __init__(self, policy: Policy, wrappers: LiftedWrappers | None = None) -> None:
+    def __init__(self, policy: Policy, wrappers: DetachedWrappers | None = None) -> None:
         policy.require_spaces()
         self.policy, self.wrappers, self.actions = policy, wrappers, action_spec(true_bounds(policy.actions.space))
         self.action_space: Any = wrappers.raw_actions if wrappers else self.actions.space

@@ -11,7 +11,7 @@ from gymnasium import spaces, wrappers
 from torch import Tensor
 
 from ding_like.envs.single.effects import ACTIONS
-from ding_like.recipes.lifting import Lifted, LiftedWrappers
+from ding_like.recipes.trained.detached import DetachedWrapper, DetachedWrappers
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree
 
@@ -19,9 +19,9 @@ Function = Callable[[Any], Any]
 _MOST_CHOICES = 100_000
 
 
-def in_torch(lifted: LiftedWrappers | None) -> tuple[Function, Function]:
+def in_torch(detached: DetachedWrappers | None) -> tuple[Function, Function]:
     """Return what the wrappers do to raw observations, and to the policy's actions."""
-    parts = [(ACTIONS in part.changes, _translated(part)) for part in (lifted.parts if lifted else ())]
+    parts = [(ACTIONS in part.changes, _translated(part)) for part in (detached.parts if detached else ())]
     inward = [function for on_actions, function in reversed(parts) if on_actions]
     return _chained([function for on_actions, function in parts if not on_actions]), _chained(inward)
 
@@ -30,7 +30,7 @@ def _chained(functions: list[Function]) -> Function:
     return lambda value: functools.reduce(lambda done, function: function(done), functions, value)
 
 
-def _translated(part: Lifted) -> Function:
+def _translated(part: DetachedWrapper) -> Function:
     function = (_on_actions if ACTIONS in part.changes else _on_observations)(part) if part.is_stateless else None
     if function is None:
         reason = "it has no counterpart in torch" if part.is_stateless else "it keeps state between steps"
@@ -41,7 +41,7 @@ def _translated(part: Lifted) -> Function:
     return function
 
 
-def _on_actions(part: Lifted) -> Function | None:
+def _on_actions(part: DetachedWrapper) -> Function | None:
     wrapper, inner, outer = part.wrapper, part.inner.action_space, part.wrapper.action_space
     if isinstance(outer, spaces.Discrete) and outer.n <= _MOST_CHOICES and inner.shape is not None:
         start = int(outer.start)
@@ -56,7 +56,7 @@ def _on_actions(part: Lifted) -> Function | None:
     return None
 
 
-def _on_observations(part: Lifted) -> Function | None:
+def _on_observations(part: DetachedWrapper) -> Function | None:
     wrapper, inner, outer = part.wrapper, part.inner.observation_space, part.wrapper.observation_space
     match type(wrapper):
         case wrappers.RescaleObservation:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.config import load_config
-from ding_like.config.language import is_language_run
 from ding_like.config.offline import names_an_env
 from ding_like.config.readers import SUFFIXES
 from ding_like.config.shipped import default_configs, shipped_configs
 from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.masks import LATE_MASK
+from ding_like.recipes.base import recipe_for
 from ding_like.tools.inspecting.findings import Finding
 from ding_like.tools.inspecting.player import ENV_NUM, Side, playing
 from ding_like.tools.inspecting.repeating import ResumeTrial, check_seeding
@@ -116,8 +116,8 @@ def _config_of(name: str, overrides: Sequence[str]) -> Any:
         cfg = load_config(source, overrides)
     else:
         cfg = _config_around(name, overrides, named)
-    if is_language_run(cfg):
-        raise ConfigError(f"{name} trains a language model, which has no env to check. Try `ding-like show`.")
+    if "check" not in (recipe := recipe_for(cfg)).supports:
+        raise ConfigError(f"{recipe.title} has no env to check. Try `ding-like show {name}`.")
     if not names_an_env(cfg.env):
         raise ConfigError(f"{name} names no env. Add env.env_id=..., or look at a dataset with `ding-like data info`.")
     return cfg

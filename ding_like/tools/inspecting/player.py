@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_like.config.tree import ConfigTree
-from ding_like.envs import GameManager, create_env_manager, create_game_manager
+from ding_like.envs import GameManager
 from ding_like.envs.core.step import EnvStep
+from ding_like.recipes.base import recipe_for
 from ding_like.spaces import MASK, ActionSpec, ObservationLayout, has_mask, require_a_legal_action
 from ding_like.utils.streams import isolated_randomness, random_stream
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -77,7 +78,6 @@ def _digest(trees: Any) -> bytes:
 @contextmanager
 def playing(cfg: Any, global_seed: int) -> Iterator[Player]:
     """Build the collector's envs anew. Only an env that draws from the global generators notices `global_seed`."""
-    create: Any = create_game_manager if cfg.get("league") else create_env_manager
     section = ConfigTree({**cfg.env, "collector_env_num": ENV_NUM})
-    with isolated_randomness(global_seed), closing(create(section, "collector")) as envs:
+    with isolated_randomness(global_seed), closing(recipe_for(cfg).create_envs(section, "collector")) as envs:
         yield Player(envs, cfg.seed)

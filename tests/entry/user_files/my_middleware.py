@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 import signal
 
 from torch import nn
@@ -58,6 +60,23 @@ class GuardedNetwork(nn.Module):
             bonus(ctx)
 
 
+def bonus_through_a_helper(ctx):
+    guarded_bonus(ctx)
+
+
+def late_bonus(ctx):
+    yield
+    guarded_bonus(ctx)
+
+
+def either_form(ctx):
+    seen.append(len(ctx.episodes or ctx.trajectories))
+
+
+def whole_context(ctx):
+    seen.append((repr(ctx).partition("(")[0], type(copy.copy(ctx)), type(pickle.loads(pickle.dumps(ctx)))))
+
+
 class Rescale:
     state = ("episodes",)
 
@@ -84,7 +103,7 @@ ready_made = Bonus(2.5)
 
 
 def note(ctx, label):
-    seen.append((label, ctx.env_step, ctx.trajectories is not None, ctx.train_iter))
+    seen.append((label, ctx.env_step, vars(ctx)["trajectories"] is not None, ctx.train_iter))
 
 
 def look_around(ctx, cfg, policy, buffer):

@@ -10,7 +10,7 @@ from ding_like.executor import compiled
 from ding_like.framework import OfflineRLContext, ding_init, task
 from ding_like.framework import middleware as stock
 from ding_like.framework.middleware import strides
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import result_of, rows_of, snapshot_of
 from tests.entry.test_exact_resume import differences

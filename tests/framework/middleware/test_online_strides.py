@@ -6,7 +6,7 @@ from ding_like.config import load_config
 from ding_like.framework import task
 from ding_like.framework.middleware import online_strides
 from ding_like.framework.middleware.collector import StepCollector
-from ding_like.recipes.pipeline import train
+from ding_like.recipes import train
 from tests.compiled_configs import CONFIGS
 from tests.entry.support import result_of, rows_of, snapshot_of
 from tests.entry.test_exact_resume import differences

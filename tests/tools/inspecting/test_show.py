@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from ding_like import recipes
 from ding_like.config import load_config
 from ding_like.config.saving import to_plain
 from ding_like.framework.declarations import VoidMiddleware, declared, name_of
 from ding_like.framework.experiment import Experiment
-from ding_like.recipes import pipeline
 from tests.entry.support import files_of, invoke, refused, succeed, write_config
 from tests.processes import python
 
@@ -72,32 +72,29 @@ def test_a_users_own_keys_have_their_own_meanings_and_no_stock_ones():
     assert "    # dueling: false " in text and "    channels: 2\n" in text  # BoardVAC's `channels` is another.
 
 
-def shown_and_built(monkeypatch, *arguments):
+def shown_and_built(*arguments):
     shown, built = stages_in(succeed("show", *arguments)), {}
-
-    def note(cfg, experiment, stages, offered):
-        for name, middleware, _ in (stage for stage in stages if not isinstance(stage.middleware, VoidMiddleware)):
+    with recipes.open_run(load_config(arguments[0], [*arguments[1:], "runtime.executor=eager"])) as pipeline:
+        for name, middleware, *_ in pipeline.stages:
             keys = {what: ", ".join(declared(middleware, what)) for what in ("reads", "writes", "clears")}
-            built[name] = {"middleware": name_of(middleware)} | {
-                k: v.replace("|", " or ") for k, v in keys.items() if v
-            }
-
-    monkeypatch.setattr(pipeline, "_run", note)
-    pipeline.train(load_config(arguments[0], [*arguments[1:], "runtime.executor=eager"]))
+            if not isinstance(middleware, VoidMiddleware):
+                built[name] = {"middleware": name_of(middleware)} | {
+                    what: text.replace("|", " or ") for what, text in keys.items() if text
+                }
     for stage in shown.values():
         stage.pop("role")
     return list(shown.items()), list(built.items())
 
 
 @pytest.mark.parametrize("name", ["mountaincar_rnd", "matrix_game_selfplay", "iql"])
-def test_the_pipeline_is_the_one_that_train_builds(name, monkeypatch):
+def test_the_pipeline_is_the_one_that_train_builds(name):
     settings = []
     if name == "iql":
         rows = (f"{row},{row / 10},{row},{row + 1},1\n" for row in range(8))
         Path("log.csv").write_text("obs,action,reward,next_obs,terminated\n" + "".join(rows))
         settings = ["data.path=log.csv"]
-        assert stages_in(succeed("show", name)) == stages_in(succeed("show", name, *settings))  # The stand-in's.
-    shown, built = shown_and_built(monkeypatch, name, *settings)
+        assert stages_in(succeed("show", name)) == stages_in(succeed("show", name, *settings))  # The placeholder's.
+    shown, built = shown_and_built(name, *settings)
     assert shown == built and len(shown) >= 7
 
 
@@ -110,7 +107,7 @@ def test_the_pipeline_is_the_one_that_train_builds(name, monkeypatch):
         ["data.path=pairs.jsonl"],
     ],
 )
-def test_a_language_models_pipeline_is_the_one_that_train_builds(settings, monkeypatch):
+def test_a_language_models_pipeline_is_the_one_that_train_builds(settings):
     from tests.llm import tiny
 
     Path("prompts.txt").write_text("it\nso\n")
@@ -119,7 +116,7 @@ def test_a_language_models_pipeline_is_the_one_that_train_builds(settings, monke
     )
     common = [f"policy.model.name={tiny.saved('base')}", "max_train_iter=3", "runtime.threads=1"]
     common += ["policy.collect.max_new_tokens=2", "env.reply_tokens=2"]
-    shown, built = shown_and_built(monkeypatch, "dpo", *common, *settings)
+    shown, built = shown_and_built("dpo", *common, *settings)
     assert shown == built and len(shown) >= 7
 
 
@@ -132,9 +129,7 @@ def test_a_users_middleware_shows_its_place_role_and_keys():
     text = succeed("show", write_config(middleware=entries))
     stages = stages_in(text)
     assert list(stages)[2:9] == ["collector", "bonus", "pusher", "fetcher", "each", "learner", "Audit"]
-    assert stages["bonus"]["role"] == "collector, by its place"
-    assert stages["bonus"]["reads"].startswith("trajectories (not declared")
-    assert stages["bonus"]["writes"].startswith("bonus (not declared")
+    assert stages["bonus"] == {"middleware": "bonus", "role": "collector, by its place"}
     assert stages["each"]["role"] == "learner, which runs it for each batch"
     assert stages["Audit"] == {"middleware": "Audit", "role": "evaluator", "reads": "train_data", "writes": "audit"}
     assert "building" not in text
@@ -159,7 +154,7 @@ def test_a_run_is_shown_and_left_as_it_is():
     assert "max_env_step: 64 " in succeed("show", "run", "runtime.resume=true") and files_of("run") == before
 
 
-def test_a_wrong_key_is_refused_with_its_cure():
+def test_a_wrong_key_is_refused_with_a_hint():
     assert "policy.discount_factor" in refused("show", "cartpole_dqn", "policy.gamma=0.9")
 
 

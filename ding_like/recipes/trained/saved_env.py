@@ -4,18 +4,22 @@ import contextlib
 import inspect
 import shlex
 import sys
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from ding_like.config.env_section import check_env
 from ding_like.config.keys import SchemaKeys
+from ding_like.config.offline import names_an_env
 from ding_like.config.problems import Problems, show
 from ding_like.config.saving import override_text, refuse_markers
-from ding_like.config.tree import merge
+from ding_like.config.tree import lookup, merge
 from ding_like.envs.single.description import plain_arguments
 from ding_like.framework import snapshot
+from ding_like.paths import anchored
+from ding_like.recipes.trained.saved import SavedPolicy
+from ding_like.spaces import choice_counts, holds_mask, space_from_dict
 from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.registry import ENV_TOOLS, POLICY_REGISTRY
 from ding_like.utils.storage import load_file
 
 _IMPORTING_KEYS = ("env_id", "type", "import_names", "env_wrapper")
@@ -36,15 +40,17 @@ def _call(name: str, arguments: Mapping[str, Any]) -> str:
     return f"{name}({', '.join(f'{key}={show(value)}' for key, value in arguments.items())})" if arguments else name
 
 
-def checked_env(saved: dict[str, Any], given: dict[str, Any], offline: bool) -> dict[str, Any]:
-    section = merge(saved, given)
+def env_section(saved: SavedPolicy, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the complete, valid section of the policy's env, with the user's `given` keys laid over it."""
+    stored = stored_section(saved, given)
+    section = merge(stored, given)
     refuse_markers({"env": section})
     problems = Problems()
-    checked = check_env(section, saved, SchemaKeys(), problems)
+    checked = check_env(section, stored, SchemaKeys(), problems)
     problems.raise_any()
     assert checked is not None
     key = "type" if checked["type"] else "env_id"
-    if offline and not checked[key]:
+    if not checked[key] and _learned_from_data(saved):
         raise ConfigError(
             "The run learned from data, without an env. Name one with env.env_id=..., or estimate the policy's worth "
             "from data with `ding-like ope RUN --data FILE`."
@@ -54,30 +60,46 @@ def checked_env(saved: dict[str, Any], given: dict[str, Any], offline: bool) -> 
             f"The run's script made its own envs, so name one: add env.{key}=module:Name, or a Gymnasium id as "
             f"env.env_id{' beside env.type=null' if checked['type'] else ''}, to the command."
         )
+    keep_unmasked(checked, saved.content)
     return checked
 
 
-def saved_env(content: Mapping[str, Any], run: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    return run["env"] if "env" in run else _without_code(content, given)
+def _learned_from_data(saved: SavedPolicy) -> bool:
+    name = lookup(saved.content, ("policy", "type"), None)
+    return "data" in saved.config or (name in POLICY_REGISTRY and POLICY_REGISTRY.get(name).data_spec.offline)
 
 
-def _without_code(content: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a checkpoint's env section, unless building it would import a module that the user has not named."""
-    saved, (_, record) = content.get("env") or {}, env_record(content)
-    importing = {key: value for key, value in saved.items() if _may_import(key, value)}
+def keep_unmasked(section: MutableMapping[str, Any], content: Mapping[str, Any]) -> None:
+    """Set `use_mask` to false in an env section, if it would give a mask that the checkpoint's policy has never had."""
+    # A checkpoint that records its envs was trained with whatever mask there is.
+    if "envs" in content or "use_mask" in section or not content.get("spaces") or not names_an_env(section):
+        return
+    observed, actions = (space_from_dict(content["spaces"][name]) for name in ("observation", "action"))
+    if choice_counts(actions) and not holds_mask(observed):
+        probe = ENV_TOOLS.get("probe_game_spaces" if content.get("league") else "probe_spaces")
+        if holds_mask(probe(section)[0]):
+            section["use_mask"] = False
+
+
+def stored_section(saved: SavedPolicy, given: Mapping[str, object]) -> dict[str, Any]:
+    """Return the run's env section, or else the checkpoint's, unless that would import what the user has not named."""
+    if "env" in saved.config:
+        return saved.config["env"]
+    section, record = saved.content.get("env") or {}, saved.env_record
+    importing = {key: value for key, value in section.items() if _may_import(key, value)}
     if needed := [key for key in importing if key not in given]:
-        spelt = (value if isinstance(value := saved[key], str) else override_text(value) for key in needed)
-        cure = shlex.join(f"env.{key}={value}" for key, value in zip(needed, spelt, strict=True))
+        spelt = (value if isinstance(value := section[key], str) else override_text(value) for key in needed)
+        hint = shlex.join(f"env.{key}={value}" for key, value in zip(needed, spelt, strict=True))
         doubt = "A script may have trained the policy in another env than its config names. "
         raise CheckpointError(
-            f"{doubt if record and not _built_from(record, saved) else ''}The checkpoint's env needs code that a "
-            f"checkpoint may not run. Name the run's folder, or, if you trust it, add {cure}"
+            f"{doubt if record and not _built_from(record, section) else ''}The checkpoint's env needs code that a "
+            f"checkpoint may not run. Name the run's folder, or, if you trust it, add {hint}"
         )
     # Dropped, not merged: an override of one entry in a list does not vouch for the others.
-    return {key: value for key, value in saved.items() if key not in importing}
+    return {key: value for key, value in section.items() if key not in importing}
 
 
-def _may_import(key: str, value: Any) -> bool:
+def _may_import(key: str, value: object) -> bool:
     if key == "kwargs":  # A class that takes `cfg` gets these laid over the section.
         return isinstance(value, dict) and any(_may_import(*item) for item in value.items())
     if key == "import_names":
@@ -85,31 +107,20 @@ def _may_import(key: str, value: Any) -> bool:
     return key in _IMPORTING_KEYS and bool(value) and (not isinstance(value, str) or ":" in value)
 
 
-def env_record(content: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
-    """Return a role, and what a checkpoint knows of its env: nothing in format 1, or without stock middleware."""
-    envs = content.get("envs", {})
-    role = "evaluator" if "evaluator" in envs else "collector"
-    return role, envs.get(role, {})
-
-
 def require_trained_env(
-    content: Mapping[str, Any],
-    checkpoint: Path,
-    section: Mapping[str, Any],
-    given: Mapping[str, Any],
-    describe: Callable[[str], Mapping[str, Any]],
+    saved: SavedPolicy, given: Mapping[str, object], describe: Callable[[str], Mapping[str, Any]]
 ) -> None:
-    """Refuse the env of a saved `section` unless the policy learned in it, or `given` names one.
+    """Refuse the stored section's env unless the policy learned in it, or `given` names one.
 
     `describe` returns the description of that env, as it is built for a role.
     """
-    role, record = env_record(content)
+    section, record = stored_section(saved, given), saved.env_record
     if given.keys() & {"env_id", "type"} or _built_from(record, section):
         return
     if record:
-        doubt = _difference(record["description"], describe(role), given)
+        doubt = _difference(record["description"], describe(saved.recorded_role), given)
     else:
-        doubt = "a script built its own, of which there is no record" if _begun_by_script(content, checkpoint) else None
+        doubt = "a script built its own, of which there is no record" if _begun_by_script(saved) else None
     if doubt:
         key = "type" if section.get("type") else "env_id"
         raise ConfigError(
@@ -140,7 +151,7 @@ def _difference(trained: Mapping[str, Any], built: Mapping[str, Any], given: Map
     return None
 
 
-def _spelt(key: str, value: Any) -> str:
+def _spelt(key: str, value: Sequence[Mapping[str, Any]]) -> str:
     if key != "wrappers":
         return str(value)
     return f"[{', '.join(_call(each['type'].rpartition(':')[2], each['kwargs']) for each in value)}]"
@@ -155,10 +166,10 @@ def _parameters(path: str) -> set[str]:
     return plain_arguments(dict.fromkeys(names)).keys() - {"cfg"}
 
 
-def _begun_by_script(content: Mapping[str, Any], checkpoint: Path) -> bool:
-    if "envs" in content:  # A config's run leaves a record, unless it learned from data.
-        return not content.get("origin")
-    for path in snapshot.snapshot_files(checkpoint.parent.parent):
+def _begun_by_script(saved: SavedPolicy) -> bool:
+    if "envs" in saved.content:  # A config's run leaves a record, unless it learned from data.
+        return not saved.content.get("origin")
+    for path in snapshot.snapshot_files(anchored(saved.checkpoint).parent.parent):
         with contextlib.suppress(CheckpointError):  # Scoring needs no sound snapshot.
             return bool(load_file(path, "snapshot", snapshot.FORMAT_VERSION, mmap=True)["by_script"])
     return False

@@ -1,29 +1,28 @@
 """Loading a trained policy from a checkpoint or a run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
 from torch import nn
 
-from ding_like.config.run_files import checkpoint_in, run_config
 from ding_like.envs.single.masks import flat_mask
 from ding_like.policy import Policy
-from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
 from ding_like.policy.columns import Columns
 from ding_like.policy.memory import Memory
-from ding_like.recipes.faces import Faces, wrappers_to_apply
-from ding_like.recipes.lifting import LiftedWrappers
+from ding_like.recipes.trained.detached import DetachedWrappers
+from ding_like.recipes.trained.saved import SavedPolicy
+from ding_like.recipes.trained.wrappers import Faces, wrappers_to_apply
 from ding_like.spaces import MASK, action_spec, true_bounds
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.registry import import_module
 
 
 class TrainedPolicy:
     """A callable from one observation to the env's action. `policy` is the policy behind it, and behind `wrappers`."""
 
-    def __init__(self, policy: Policy, wrappers: LiftedWrappers | None = None) -> None:
+    def __init__(self, policy: Policy, wrappers: DetachedWrappers | None = None) -> None:
         policy.require_spaces()
         self.policy, self.wrappers = policy, wrappers
         self._actions = action_spec(true_bounds(policy.actions.space))
@@ -39,7 +38,7 @@ class TrainedPolicy:
             self.wrappers.reset()
         self._awaiting_reset = []
 
-    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
+    def __call__(self, obs: Any, action_mask: ArrayLike | None = None) -> Any:
         """`action_mask` is for an env that gives its mask apart from the observation."""
         if self._awaiting_reset:
             raise PipelineError(
@@ -66,7 +65,7 @@ def load_policy(
     model: nn.Module | None = None,
     *,
     faces: Faces | None = None,
-    functions: Mapping[str, Any] | None = None,
+    functions: Mapping[str, Callable[..., object]] | None = None,
 ) -> TrainedPolicy:
     """Return the deterministic policy of a checkpoint, or of a run's best checkpoint, on the CPU.
 
@@ -79,15 +78,6 @@ def load_policy(
             wrappers. "raw" is for the env without them, and applies them here.
         functions: By name, the functions that a script had set on the policy, such as MOPP's `done_fn`.
     """
-    path = Path(run_or_checkpoint).expanduser()
-    content, run = read_checkpoint(checkpoint_in(path)), run_config(path)
-    import_modules(trusted := run.get("policy", {}))
-    policy = rebuild_policy(content, model, trusted, functions)
-    return TrainedPolicy(policy, wrappers_to_apply(policy, content, run, faces, 'faces="{}"'))
-
-
-def import_modules(policy_section: Mapping[str, Any]) -> None:
-    """Import what registers the policy or its model. The section must come from the user or from a config."""
-    names = policy_section.get("import_names") or []
-    for name in names if isinstance(names, list | tuple) else [names]:
-        import_module(str(name))
+    saved = SavedPolicy.open(Path(run_or_checkpoint).expanduser())
+    policy = saved.rebuild(model, functions)
+    return TrainedPolicy(policy, wrappers_to_apply(policy, saved, faces, 'faces="{}"'))

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ding_like import llm
+from ding_like.config import CompleteConfig, ConfigTree
 from ding_like.config.tree import lookup
+from ding_like.framework import Context
 from ding_like.framework.declarations import Middleware
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.snapshot import read_snapshot
@@ -24,9 +26,12 @@ from ding_like.utils.streams import random_stream
 
 RECORD, _FORMAT, _VERSION = "prompt_split.json", "ding_like.prompt_split", 1
 
+Item = str | llm.DPOStep
+"""A prompt, or a pair of answers to one."""
 
-def prompts_of(items: Sequence[Any]) -> list[str]:
-    return [getattr(item, "prefix", item) for item in items]
+
+def prompts_of(items: Sequence[Item]) -> list[str]:
+    return [item if isinstance(item, str) else item.prefix for item in items]
 
 
 def _digest(prompt: str) -> str:
@@ -44,7 +49,7 @@ class Split:
     """The checksum of the prompts that chose the best model."""
 
     @classmethod
-    def drawn(cls, items: Sequence[Any], env: Any) -> "Split":
+    def drawn(cls, items: Sequence[Item], env: ConfigTree) -> "Split":
         if env.eval_prompts is not None:
             return cls()
         distinct = list(dict.fromkeys(map(_digest, prompts_of(items))))
@@ -52,7 +57,7 @@ class Split:
         chosen = {distinct[row] for row in random_stream(0, "evaluator", "holdout").permutation(len(distinct))[:count]}
         return cls([prompt for prompt in prompts_of(items) if _digest(prompt) in chosen])
 
-    def divide(self, items: Sequence[Any], env: Any) -> tuple[list[Any], list[Any]]:
+    def divide(self, items: Sequence[Item], env: ConfigTree) -> tuple[list[Any], list[Any]]:
         """Return the prompts or pairs to learn from, which count as learned from here on, and those held out."""
         held_out = set(map(_digest, self.held_out)) if env.eval_prompts is None else set()
         sides: tuple[list[Any], list[Any]] = [], []
@@ -97,16 +102,16 @@ class SplitSaver(Middleware):
     def __init__(self, split: Split, folder: str) -> None:
         self.split, self.path, self._is_saved = split, anchored(folder) / RECORD, False
 
-    def __call__(self, ctx: Any) -> None:
+    def __call__(self, ctx: Context) -> None:
         pass
 
-    def on_iteration_end(self, ctx: Any) -> None:
+    def on_iteration_end(self, ctx: Context) -> None:
         if not (self._is_saved and in_this_run(self.path).exists()):
             write_in_run(self.path, self.split.save)
             self._is_saved = True
 
 
-def read_items(cfg: Any) -> list[Any]:
+def read_items(cfg: CompleteConfig) -> list[Any]:
     ignored = cfg.data.ignore_keys
     return (
         llm.read_prompts(cfg.env.prompts, ignored) if cfg.data.path is None else llm.read_pairs(cfg.data.path, ignored)
@@ -125,7 +130,7 @@ def without_learned(split: Split, prompts: list[str], path: str) -> list[str]:
     return unseen or prompts
 
 
-def require_same_file(run: Path, cfg: Any, learned: Sequence[Any], problem: llm.HFProblem) -> None:
+def require_same_file(run: Path, cfg: CompleteConfig, learned: Sequence[Item], problem: llm.HFProblem) -> None:
     """For a run without a record: its snapshot has a checksum of what it learned from, which shows the same split."""
     content = read_snapshot(run)[1]
     if cfg.runtime.resume and not content["total_step"] and not (run / "ckpt").exists():
@@ -141,7 +146,7 @@ def require_same_file(run: Path, cfg: Any, learned: Sequence[Any], problem: llm.
         )
 
 
-def _checksum_of_pairs(pairs: Sequence[llm.DPOStep], cfg: Any, problem: llm.HFProblem) -> int:
+def _checksum_of_pairs(pairs: Sequence[llm.DPOStep], cfg: CompleteConfig, problem: llm.HFProblem) -> int:
     """As version 1 of `PairFetcher`'s state has it: over the texts, and the tokens of each answer as it stands."""
     parts, end = [], problem.encoding.end
     for pair in pairs:

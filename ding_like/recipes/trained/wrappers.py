@@ -1,4 +1,7 @@
-"""Which side of a run's wrappers a deployed policy faces, and those wrappers rebuilt without their env."""
+"""The wrappers that a policy was trained behind, rebuilt without their env for a caller who has only the raw env.
+
+The option `faces` says which env the policy will act in: "wrapped" for one inside the same wrappers, or "raw".
+"""
 
 import contextlib
 from collections.abc import Mapping
@@ -14,8 +17,9 @@ from ding_like.envs.single.description import describe_env
 from ding_like.envs.single.effects import ACTIONS, OBSERVATIONS, changed_by_class
 from ding_like.envs.single.wrappers import wrap_env
 from ding_like.policy import Policy
-from ding_like.recipes.lifting import LiftedWrappers, Stub
-from ding_like.recipes.saved_env import env_record, saved_env
+from ding_like.recipes.trained.detached import DetachedWrappers, StubEnv
+from ding_like.recipes.trained.saved import SavedPolicy
+from ding_like.recipes.trained.saved_env import stored_section
 from ding_like.spaces import holds_mask, space_from_dict, true_bounds
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.registry import import_object
@@ -26,13 +30,11 @@ _SIDES = {OBSERVATIONS, ACTIONS}
 _STOCK = "gymnasium.wrappers."
 
 
-def wrappers_to_apply(
-    policy: Policy, content: Mapping[str, Any], run: Mapping[str, Any], faces: str | None, option: str
-) -> LiftedWrappers | None:
-    """Return the wrappers that a policy with these `faces` must apply itself. `option` spells the choice in errors."""
+def wrappers_to_apply(policy: Policy, saved: SavedPolicy, faces: str | None, option: str) -> DetachedWrappers | None:
+    """Return the wrappers that the policy must apply itself, if any. `option` spells the choice in errors."""
     if faces not in (None, "raw", "wrapped"):
         raise ConfigError(f"faces is {faces!r}. Choose 'raw' or 'wrapped'.")
-    if faces == "wrapped" or not (names := changing_wrappers(content, run)):
+    if faces == "wrapped" or not (names := changing_wrappers(saved)):
         return None
     raw, wrapped = option.format("raw"), option.format("wrapped")
     if faces is None:
@@ -42,16 +44,16 @@ def wrappers_to_apply(
         )
     try:
         with isolated_randomness():
-            wrappers = LiftedWrappers(_rebuilt(content, run))
+            wrappers = DetachedWrappers(_rebuilt(saved))
         _require_fit(policy, wrappers)
     except (CheckpointError, ConfigError) as error:
         raise ConfigError(
-            f"The policy cannot face the raw env. {error} Otherwise, wrap the env as in training, and use {wrapped}."
+            f"The policy cannot act in the raw env. {error} Otherwise, wrap the env as in training, and use {wrapped}."
         ) from error
     return wrappers
 
 
-def _require_fit(policy: Policy, wrappers: LiftedWrappers) -> None:
+def _require_fit(policy: Policy, wrappers: DetachedWrappers) -> None:
     observed: Any = policy.observations.space
     if policy.masked and not holds_mask(wrappers.observation_space):
         observed = observed["observation"]
@@ -60,25 +62,25 @@ def _require_fit(policy: Policy, wrappers: LiftedWrappers) -> None:
         raise ConfigError(f"It learned in the spaces {ours}, but the rebuilt wrappers have {theirs}.")
 
 
-def changing_wrappers(content: Mapping[str, Any], run: Mapping[str, Any]) -> list[str]:
+def changing_wrappers(saved: SavedPolicy) -> list[str]:
     """Return the names of the run's wrappers that may change observations or actions, from the inside out."""
-    if record := env_record(content)[1]:
+    if record := saved.env_record:
         return [_short(each["type"]) for each in _changing(record["description"])]
-    names = map(_name, _entries(content, run))
-    return [_short(name) for name in names if _may_change(name, is_trusted="env" in run)]
+    names = map(_name, _entries(saved))
+    return [_short(name) for name in names if _may_change(name, is_trusted="env" in saved.config)]
 
 
 def _changing(description: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [each for each in description["wrappers"] if _SIDES & set(each["changes"]) and not each["own"]]
 
 
-def _entries(content: Mapping[str, Any], run: Mapping[str, Any]) -> list[Any]:
-    section = run.get("env") or content.get("env") or {}
+def _entries(saved: SavedPolicy) -> list[Any]:
+    section = saved.config.get("env") or saved.content.get("env") or {}
     entries = (section.get("kwargs") or {}).get("env_wrapper", section.get("env_wrapper"))
     return list(entries) if isinstance(entries, list | tuple) else []
 
 
-def _name(entry: Any) -> str:
+def _name(entry: object) -> str:
     return entry["type"] if isinstance(entry, Mapping) else str(entry)
 
 
@@ -96,11 +98,11 @@ def _may_change(name: str, is_trusted: bool) -> bool:
     return not isinstance(kind, type) or any(_SIDES & changed_by_class(base) for base in kind.__mro__)
 
 
-def _rebuilt(content: Mapping[str, Any], run: Mapping[str, Any]) -> gymnasium.Env:
+def _rebuilt(saved: SavedPolicy) -> gymnasium.Env:
     """Return the wrappers around a stub. The run's config names them if it can, as it may name code."""
-    entries = _entries(content, run)
-    if not (record := env_record(content)[1]):
-        return _around(_stub_like_config(content, run), entries)
+    entries = _entries(saved)
+    if not (record := saved.env_record):
+        return _around(_stub_like_config(saved), entries)
     if (spaces := record["raw_spaces"]) is None:
         raise ConfigError("A checkpoint cannot hold the spaces of the env inside the wrappers.")
     description = record["description"]
@@ -108,11 +110,11 @@ def _rebuilt(content: Mapping[str, Any], run: Mapping[str, Any]) -> gymnasium.En
 
     def around_stub(wrappers: list[Any]) -> gymnasium.Env:
         observations, actions = map(space_from_dict, spaces)
-        return _around(Stub(observations, actions, description["max_episode_steps"]), wrappers)
+        return _around(StubEnv(observations, actions, description["max_episode_steps"]), wrappers)
 
     if all(map(_is_plain, trained)):
         return around_stub([_as_entry(each) for each in trained])
-    if entries and "env" in run and not markers({"entries": entries}):
+    if entries and "env" in saved.config and not markers({"entries": entries}):
         # The others stay unbuilt, as a recorder may empty its file.
         known = {_short(each["type"]) for each in trained}
         env = around_stub([each for each in entries if _short(name := _name(each)) in known or _may_change(name, True)])
@@ -141,9 +143,9 @@ def _is_plain(wrapper: Mapping[str, Any]) -> bool:
 def _as_entry(wrapper: Mapping[str, Any]) -> dict[str, Any]:
     """A description has lists for arrays and tuples, and text for types and infinities."""
 
-    def argument(key: str, value: Any) -> Any:
+    def argument(key: str, value: object) -> object:
         if key == "dtype":
-            return np.dtype(_short(value)).type
+            return np.dtype(_short(str(value))).type
         if key.startswith(("min_", "max_")):
             return np.array(value, float)[()]
         if key == "padding_type" and isinstance(value, list):
@@ -153,19 +155,19 @@ def _as_entry(wrapper: Mapping[str, Any]) -> dict[str, Any]:
     return {"type": _short(wrapper["type"]), "kwargs": {key: argument(key, x) for key, x in wrapper["kwargs"].items()}}
 
 
-def _stub_like_config(content: Mapping[str, Any], run: Mapping[str, Any]) -> Stub:
+def _stub_like_config(saved: SavedPolicy) -> StubEnv:
     """Without a record of the raw spaces, the env is built once to tell them."""
-    named = [*map(_name, _entries(content, run))]
+    named = [*map(_name, _entries(saved))]
     if live := [name for name in named if markers({"name": name})]:
         raise ConfigError(f"Its {_short(live[0])} was a live object, which no file holds.")
     plain = {"env_wrapper": [], "act_scale": False, "use_mask": False}
-    if "env" not in run and (own := [name for name in named if ":" in name]):
+    if "env" not in saved.config and (own := [name for name in named if ":" in name]):
         raise ConfigError(f"Its {own[0]} is code that a checkpoint may not run. Name the run's folder.")
-    with contextlib.closing(make_env(saved_env(content, run, plain) | plain)) as env:
-        return Stub(env.observation_space, env.action_space, getattr(env.spec, "max_episode_steps", None))
+    with contextlib.closing(make_env(stored_section(saved, plain) | plain)) as env:
+        return StubEnv(env.observation_space, env.action_space, getattr(env.spec, "max_episode_steps", None))
 
 
-def _around(stub: Stub, entries: list[Any]) -> gymnasium.Env:
+def _around(stub: StubEnv, entries: list[Any]) -> gymnasium.Env:
     env: gymnasium.Env = gymnasium.wrappers.TimeLimit(stub, stub.limit) if stub.limit else stub
     for entry in entries:
         try:

@@ -1,4 +1,4 @@
-"""What a pipeline needs in order to be built, where a config lacks it or it would cost too much."""
+"""What `show` builds a pipeline with, where the config still lacks an env or data, and no run folder may be made."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.config import load_config
+from ding_like import data
+from ding_like.config import CompleteConfig, load_config
 from ding_like.config.compile import complete_config
 from ding_like.config.offline import names_an_env, simulator_section
 from ding_like.config.sources import open_source
 from ding_like.config.tree import ConfigTree, copy_tree
-from ding_like.data import Dataset
 from ding_like.envs.factory import probe_spaces
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.run_folder import RunFolder
 from ding_like.paths import anchored
+from ding_like.policy import Policy
 from ding_like.spaces import ObservationLayout, action_spec
 from ding_like.utils.tree import tree_map
 
@@ -26,13 +27,13 @@ _ROWS, _EPISODE = 64, 4
 class _Unopened(Experiment):
     """What middleware read of a run while they are built. It creates and locks nothing."""
 
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: CompleteConfig) -> None:
         self.cfg, self.resumed, self.has_begun = cfg, False, False
         self._asked_for, self._place = [], RunFolder(anchored(cfg.exp_name), self._note_move)
 
 
 @contextmanager
-def unopened_run(cfg: Any) -> Iterator[None]:
+def unopened_run(cfg: CompleteConfig) -> Iterator[None]:
     earlier, Experiment.current = Experiment.current, _Unopened(cfg)
     try:
         yield
@@ -40,18 +41,18 @@ def unopened_run(cfg: Any) -> Iterator[None]:
         Experiment.current = earlier
 
 
-def with_some_env(cfg: Any, policy_class: Any) -> Any:
+def with_some_env(cfg: CompleteConfig, policy_class: type[Policy]) -> CompleteConfig:
     """Return the config with an env that the algorithm can act in. The stages are the same for any other."""
     env_id = "CartPole-v1" if "discrete" in policy_class.action_kinds else "Pendulum-v1"
     env = {"env_id": env_id, "n_evaluator_episode": cfg.env.n_evaluator_episode}
     return load_config(_without_shapes(cfg) | {"env": env})
 
 
-def with_some_simulator(cfg: Any) -> Any:
+def with_some_simulator(cfg: CompleteConfig) -> CompleteConfig:
     return load_config(_without_shapes(cfg) | {"simulator": {"env_id": "Pendulum-v1"}, "data": {}})
 
 
-def with_some_data(cfg: Any, policy_class: Any) -> tuple[Any, Dataset]:
+def with_some_data(cfg: CompleteConfig, policy_class: type[Policy]) -> tuple[CompleteConfig, "data.Dataset"]:
     """Return a few rows with rewards, in the env's spaces if there is one, and the config for them."""
     if names_an_env(section := simulator_section(cfg.env, cfg.simulator)):
         observed, acted = probe_spaces(ConfigTree(section))
@@ -68,10 +69,10 @@ def with_some_data(cfg: Any, policy_class: Any) -> tuple[Any, Dataset]:
         "reward": rows / _ROWS,
         "terminated": rows % _EPISODE == _EPISODE - 1,
     }
-    return cfg, Dataset.from_columns(columns, observed, acted)
+    return cfg, data.Dataset.from_columns(columns, observed, acted)
 
 
-def _without_shapes(cfg: Any) -> dict[str, Any]:
+def _without_shapes(cfg: CompleteConfig) -> dict[str, Any]:
     """The model goes too, as it may be made for the user's own spaces."""
     tree: dict[str, Any] = copy_tree(cfg)
     tree["policy"]["model"] = {}

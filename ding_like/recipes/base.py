@@ -1,0 +1,154 @@
+"""`Recipe`: how one kind of run is built, shown and scored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple, Protocol
+
+import gymnasium
+from torch import nn
+
+from ding_like.config import CompleteConfig, ConfigTree
+from ding_like.config.kinds import kind_of
+from ding_like.config.sizes import naming_the_size, require_room_to_train
+from ding_like.envs import VecEnv, create_env_manager
+from ding_like.framework import Context, OnlineRLContext, task
+from ding_like.framework import middleware as mw
+from ding_like.framework.order import check_order
+from ding_like.policy import Policy
+from ding_like.recipes.entries import add_entries
+from ding_like.recipes.pipeline import Entry, Pipeline, Stage
+from ding_like.recipes.placeholders import unopened_run
+from ding_like.utils.registry import POLICY_REGISTRY, import_object
+from ding_like.utils.streams import derive_seed, isolated_randomness
+
+Feature = Literal["ray", "export", "check", "video"]
+
+
+class EnvSource(Protocol):
+    """Envs that a caller holds, in place of those that a config names."""
+
+    def manager(self, section: ConfigTree, role: str) -> VecEnv:
+        """Return the envs of the role "collector" or "evaluator". `section` is the config's `env`."""
+
+    def single(self) -> gymnasium.Env:
+        """Return one more env in this process, such as for HER's `compute_reward`."""
+
+
+@dataclass(frozen=True)
+class UserParts:
+    """Objects that a caller gives beside the config. To resume such a run, give them again."""
+
+    model: nn.Module | None = None
+    envs: EnvSource | None = None
+    middleware: Sequence[Entry] = ()
+    """Placed after the entries of the config's own list."""
+    dynamic_seed: bool = True
+    """If false, each collector env starts all of its episodes alike."""
+
+    def __bool__(self) -> bool:
+        return self.model is not None or self.envs is not None or bool(self.middleware) or not self.dynamic_seed
+
+
+class Report(NamedTuple):
+    """What `ding-like eval` prints: `figures` with `--json`, and otherwise `text`."""
+
+    figures: Mapping[str, object]
+    text: str
+
+
+class Recipe(ABC):
+    """One kind of run. Its `RunKind` in `config/kinds.py` says which configs are of this kind, and names this class.
+
+    A subclass must write `build`. The other methods suit a `Policy` that acts in envs.
+    """
+
+    title: ClassVar[str]
+    """Begins a sentence about the kind, as in "Self-play runs in one process"."""
+    supports: ClassVar[frozenset[Feature]] = frozenset({"export", "check", "video"})
+    deploying: ClassVar[str] = "Act with ding_like.load_policy."
+    """What to do in place of `export`, if that is not supported."""
+    is_large: ClassVar[bool] = False
+    """Whether one run fills the machine, so that seeds and trials take turns."""
+
+    def __init__(self, cfg: CompleteConfig) -> None:
+        self.cfg = cfg
+
+    def prepare(self) -> None:
+        """Check sizes and read data. This comes before the run's folder is made."""
+        require_room_to_train(self.cfg)
+
+    def context(self) -> Context:
+        """Return the first iteration's context."""
+        return OnlineRLContext()
+
+    @abstractmethod
+    def build(self, given: UserParts, cleanup: ExitStack) -> Pipeline:
+        """Return the stock stages. The process is seeded by now, and `cleanup` closes what this opens."""
+
+    def assemble(self, given: UserParts, cleanup: ExitStack) -> Pipeline:
+        """Return the stock stages with the user's middleware among them."""
+        pipeline = self.build(given, cleanup)
+        add_entries(pipeline, self.cfg, given.middleware)
+        return pipeline
+
+    def explaining_errors(self) -> AbstractContextManager[None]:
+        """Return a block around building and running, which may reword their errors."""
+        return naming_the_size(self.cfg)
+
+    def describe(self) -> list[str]:
+        """Return the lines of `ding-like show`. Envs, networks and middleware are built; nothing runs or is written."""
+        with isolated_randomness(self.cfg.seed):
+            self.prepare()
+            with task.start(ctx=self.context()), unopened_run(self.cfg), ExitStack() as cleanup:
+                pipeline = self.assemble(UserParts(), cleanup)
+                check_order(pipeline.middleware(), task.ctx)
+                return pipeline.table()
+
+    @classmethod
+    def score(cls, path: Path, episodes: int | None, seed: int, overrides: Sequence[str]) -> Report:
+        """Evaluate a finished run, or a checkpoint, on episodes that it has never seen."""
+        from ding_like.recipes.trained import scoring  # Training needs none of it.
+
+        figures = scoring.score(path, episodes, seed, overrides)
+        return Report(figures, scoring.describe(figures))
+
+    @staticmethod
+    def create_envs(section: ConfigTree, role: str) -> VecEnv:
+        """Return the manager that an env section names."""
+        return create_env_manager(section, role)
+
+    # For use in `build`.
+
+    @property
+    def policy_class(self) -> type[Policy]:
+        return POLICY_REGISTRY.resolve(self.cfg.policy.type)
+
+    def build_policy(self, given: UserParts) -> Policy:
+        kind, settings = self.policy_class, self.cfg.policy
+        return kind(settings) if given.model is None else kind(settings, given.model)
+
+    def open_envs(self, role: str, given: UserParts, cleanup: ExitStack) -> VecEnv:
+        create = self.create_envs if given.envs is None else given.envs.manager
+        # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
+        envs = cleanup.enter_context(closing(create(self.cfg.env, role)))
+        if role == "collector" and not given.dynamic_seed:
+            envs.seed(derive_seed(self.cfg.seed, role, "envs"), dynamic_seed=False)
+        return envs
+
+    def last_stages(self, policy: Policy) -> list[Stage]:
+        """Return the stages that stop, save and log a run that counts env steps."""
+        cfg = self.cfg
+        return [
+            Stage("termination", mw.termination_checker(cfg.max_env_step, cfg.max_train_iter)),
+            Stage("saver", mw.CkptSaver(policy, cfg.exp_name)),
+            Stage("logger", mw.online_logger()),
+            Stage("result", mw.final_ctx_saver(cfg.exp_name)),
+        ]
+
+
+def recipe_for(cfg: Mapping[str, object]) -> type[Recipe]:
+    """Return the recipe of a config, which may be a stored one. A checkpoint's empty config gives the online one."""
+    return import_object(kind_of(cfg).recipe)
