@@ -67,7 +67,7 @@ class Offline(RunKind):
     @classmethod
     def matches(cls, tree: Mapping[str, object]) -> bool:
         try:
-            return bool(find_policy(dict(tree), resolve_outline).offline)
+            return bool(find_policy(dict(tree), resolve_outline).data_spec.offline)
         except ConfigError:
             return False
 
