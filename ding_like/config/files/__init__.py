@@ -1,0 +1,1 @@
+"""Reading configs from files, names and overrides, and writing them as YAML."""
