@@ -13,9 +13,9 @@ from torch import nn
 
 from ding_like.compat.demonstrations import demonstrate
 from ding_like.compat.env_setting import EnvSetting
-from ding_like.config import di_engine
 from ding_like.config.classes import find_policy
 from ding_like.config.compile import complete_config
+from ding_like.config.di_engine.create_config import gather_types
 from ding_like.config.di_engine_offline import GENERATION_KEYS, LOAD_HOOK, SAVE_PATHS, WEIGHT_PATHS
 from ding_like.config.folder import claim_folder, start_if_never_begun
 from ding_like.config.problems import Problems, show
@@ -230,7 +230,7 @@ def _complete(
 def _require_kind(given: Given, offline: bool) -> None:
     """Refuse the other kind of algorithm, before its config's lesser misfits hide that."""
     tree, is_offline = {"policy": copy_tree(given.main.get("policy"))}, offline
-    di_engine.gather_types(tree, {"policy": given.create.get("policy")}, Problems())
+    gather_types(tree, {"policy": given.create.get("policy")}, Problems())
     with suppress(ConfigError):  # Completing the config reports it, beside any other problem.
         is_offline = find_policy(tree).data_spec.offline
     if is_offline and not offline:

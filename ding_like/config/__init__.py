@@ -6,8 +6,8 @@ from ding_like.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ding_like.config.compile import compile_config, load_config
-    from ding_like.config.readers import read_config
-    from ding_like.config.saving import save_config
+    from ding_like.config.files.readers import read_config
+    from ding_like.config.files.saving import save_config
     from ding_like.config.tree import CompleteConfig, ConfigTree
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

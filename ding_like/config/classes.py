@@ -1,9 +1,9 @@
 """Finding the policy, model and env classes that a config names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ding_like.config.di_engine import import_cure, is_di_engine_module
+from ding_like.config.di_engine.create_config import import_hint, is_di_engine_module
 from ding_like.config.problems import show
 from ding_like.config.schema import PolicyConfig
 from ding_like.config.tree import Key, dotted, lookup
@@ -14,7 +14,7 @@ Resolve = Callable[[Registry, str], Any]
 """`Registry.resolve`, or `resolve_outline`."""
 
 
-def find_policy(tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
+def find_policy(tree: Mapping[str, Any], resolve: Resolve = Registry.resolve) -> Any:
     policy_class = _find(tree, ("policy",), POLICY_REGISTRY, resolve)
     if policy_class is None:
         raise ConfigError(
@@ -30,11 +30,11 @@ def find_policy(tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> An
     return policy_class
 
 
-def find_model(tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
+def find_model(tree: Mapping[str, Any], resolve: Resolve = Registry.resolve) -> Any:
     return _find(tree, ("policy", "model"), MODEL_REGISTRY, resolve)
 
 
-def find_env(tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
+def find_env(tree: Mapping[str, Any], resolve: Resolve = Registry.resolve) -> Any:
     return _find(tree, ("env",), ENV_REGISTRY, resolve)
 
 
@@ -42,7 +42,7 @@ def own_imports(names: list[str]) -> list[str]:
     return [name for name in dict.fromkeys(names) if not is_di_engine_module(name)]
 
 
-def _find(tree: dict[str, Any], section: Key, registry: Registry, resolve: Resolve) -> Any:
+def _find(tree: Mapping[str, Any], section: Key, registry: Registry, resolve: Resolve) -> Any:
     """Import the section's modules, and return the class that its `type` names, or None if it has no type."""
     given = lookup(tree, (section[0], "import_names"), None)
     # The schema refuses whatever is not a name.
@@ -51,17 +51,17 @@ def _find(tree: dict[str, Any], section: Key, registry: Registry, resolve: Resol
         try:
             import_module(name)
         except ConfigError as error:
-            raise ConfigError(f"{section[0]}.import_names: {error}{import_cure(error.__cause__)}") from error
+            raise ConfigError(f"{section[0]}.import_names: {error}{import_hint(error.__cause__)}") from error
     key = (*section, "type")
     if (kind := lookup(tree, key, None)) is None:
         return None
     if not isinstance(kind, str):
         raise ConfigError(f"{dotted(key)} should be text, but is {show(kind)}.")
     if kind not in registry and ":" not in kind and (foreign := [n for n in names if is_di_engine_module(n)]):
-        cure = "set env.env_id to a Gymnasium id instead, or " if registry is ENV_REGISTRY else ""
+        hint = "set env.env_id to a Gymnasium id instead, or " if registry is ENV_REGISTRY else ""
         raise ConfigError(
             f"{dotted(key)} is {show(kind)}, from DI-engine's module {foreign[0]}, which ding_like does not have."
-            f"{did_you_mean(kind, registry)} Otherwise {cure}register your own class and list its module in "
+            f"{did_you_mean(kind, registry)} Otherwise {hint}register your own class and list its module in "
             f"{section[0]}.import_names."
         )
     try:
@@ -73,7 +73,7 @@ def _find(tree: dict[str, Any], section: Key, registry: Registry, resolve: Resol
     return found
 
 
-def name_for(given: Any, registry: Registry, argument: str, configured: Any) -> str:
+def name_for(given: object, registry: Registry, argument: str, configured: object) -> str:
     """Return the `type` under which a class that a script passed as `argument` can be found again."""
     if not isinstance(given, type):
         raise ConfigError(f"compile_config's {argument}= takes a class, but was given {show(given)}.")

@@ -4,19 +4,19 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ding_like.config import di_engine
 from ding_like.config.assemble import assemble
 from ding_like.config.choices import choices_of, fill_in
 from ding_like.config.classes import find_policy, name_for
-from ding_like.config.di_engine_offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
-from ding_like.config.di_engine_units import count_in_steps
-from ding_like.config.folder import CONFIG, keeping_paths, prepare_folder
+from ding_like.config.di_engine.create_config import gather_types
+from ding_like.config.di_engine.offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
+from ding_like.config.di_engine.units import count_in_steps
+from ding_like.config.files.overrides import parse_overrides
+from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.run_tools import RUN_TOOLS
+from ding_like.config.runs.folder import CONFIG, keeping_paths, prepare_folder
 from ding_like.config.schema import RndConfig
-from ding_like.config.sources import Given, Source, open_source
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
@@ -44,7 +44,7 @@ def complete_config(
 ) -> CompleteConfig:
     """`load_config` of an open source. With the observation and action `spaces`, no env is built to find them."""
     problems = Problems()
-    di_engine.gather_types(given.main, given.create, problems)
+    gather_types(given.main, given.create, problems)
     cfg = assemble(given, _listed(overrides), problems, spaces, read)
     if given.create:
         count_in_steps(cfg, given.create, find_policy(cfg).replay_window(cfg.policy))
@@ -95,7 +95,7 @@ def compile_config(
     if reward_model is not None and getattr(reward_model, "Config", None) is not RndConfig:
         raise ConfigError("compile_config's reward_model= takes only the class RndRewardModel. Leave it out.")
     given, problems = open_source(cfg, create_cfg), Problems()
-    di_engine.gather_types(given.main, given.create, problems)
+    gather_types(given.main, given.create, problems)
     for name, chosen, registry in (("policy", policy, POLICY_REGISTRY), ("env", env, ENV_REGISTRY)):
         if chosen is not None:
             put(given.main, (name, "type"), name_for(chosen, registry, name, lookup(given.main, (name, "type"), None)))

@@ -4,21 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ding_like.config import di_engine, di_engine_offline, offline
+from ding_like.config.checks.env import check_env, class_defaults
+from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.model import drop_replaced_keys
+from ding_like.config.checks.policy import check_policy, stock_model, translate
+from ding_like.config.checks.section import validate_section
 from ding_like.config.choices import Choices, keys_in
 from ding_like.config.classes import Resolve, find_env, find_model, find_policy
-from ding_like.config.env_section import check_env, class_defaults
+from ding_like.config.di_engine import offline as di_engine_offline
+from ding_like.config.di_engine.create_config import gather_types
+from ding_like.config.files.overrides import open_schedules, parse_overrides
+from ding_like.config.files.saving import refuse_markers
+from ding_like.config.files.sources import Given
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.keywords import keyword_parameters
-from ding_like.config.model_section import drop_replaced_keys
-from ding_like.config.overrides import open_schedules, parse_overrides
+from ding_like.config.kinds import RunKind
 from ding_like.config.problems import Problems
-from ding_like.config.saving import refuse_markers
-from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RndConfig, RunConfig, Schedule, Section
-from ding_like.config.sections import validate_section
-from ding_like.config.sources import Given
+from ding_like.config.schema import FORMAT_VERSION, BaseRunConfig, PolicyConfig, RndConfig, Schedule, Section
 from ding_like.config.tree import Key, copy_tree, dotted, lookup, merge, put, take
-from ding_like.config.validate import check_policy, stock_model, translate
 from ding_like.utils.errors import ConfigError
 
 
@@ -29,7 +31,7 @@ class Draft:
     tree: dict[str, Any]
     """The settings as given: in our spelling, and with the overrides."""
     keys: SchemaKeys
-    run: Any
+    run: BaseRunConfig | None
     env: dict[str, Any] | None
     policy: PolicyConfig | None
     model: Any
@@ -40,12 +42,16 @@ class Draft:
     """Whether the policy and the model were both found. A policy may have no model class."""
     is_stock: bool
     """Whether the model is the algorithm's own."""
-    is_offline: bool
     is_theirs: bool
     """Whether the config has DI-engine's form."""
     dropped: list[str]
     """DI-engine's keys that do nothing here."""
     choices: Choices
+
+    @property
+    def for_discrete_actions(self) -> str | None:
+        """The algorithm that takes this one's place if the actions are discrete."""
+        return getattr(self.policy_class, "for_discrete_actions", None)
 
 
 def preview_of(given: Given, overrides: Sequence[str], problems: Problems) -> dict[str, Any]:
@@ -57,7 +63,12 @@ def preview_of(given: Given, overrides: Sequence[str], problems: Problems) -> di
 
 
 def draft_of(
-    given: Given, preview: dict[str, Any], overrides: Sequence[str], problems: Problems, resolve: Resolve
+    kind: type[RunKind],
+    given: Given,
+    preview: dict[str, Any],
+    overrides: Sequence[str],
+    problems: Problems,
+    resolve: Resolve,
 ) -> Draft:
     """Translate `given` in place, lay the overrides over it and validate each section, adding to `problems`."""
     base = given.main
@@ -76,15 +87,15 @@ def draft_of(
     with problems.gather():
         env_class = find_env(preview, resolve)
     schema = policy_class.Config if policy_class else PolicyConfig
-    keys = SchemaKeys(schema, keyword_parameters(model_class)[0])
+    keys = SchemaKeys(schema, keyword_parameters(model_class)[0], kind.Config)
 
     # A user's own class may read any key of its section.
     is_stock = has_classes and bool(implied or stock_model(policy_class, preview, resolve))
     keep = [] if is_stock else ["policy.model"]
-    keep += ["env"] if env_class and not getattr(env_class, "__module__", "").startswith("dizoo.") else []
+    keep += ["env"] if env_class and not env_class.__module__.startswith("dizoo.") else []
     declared = class_defaults(env_class)
     defaults, layer = {"env": copy_tree(declared)}, _read_overrides(overrides, keys, problems)
-    di_engine.gather_types(defaults, {}, problems)
+    gather_types(defaults, {}, problems)
     # Without the algorithm's schema there is no telling which of the policy's keys are DI-engine's.
     noted = problems if policy_class else Problems()
     if lookup(layer, di_engine_offline.DATA_TYPE, None):
@@ -99,30 +110,17 @@ def draft_of(
         with problems.gather():
             di_engine_offline.add_defaults(tree, policy_class, is_stock)
 
+    if policy_class:
+        kind.check(tree, policy_class, problems)
     top = {name: value for name, value in tree.items() if name not in ("env", "policy")}
-    offline.check_sections(top, policy_class, problems)
-    is_offline = policy_class is None or policy_class.data_spec.offline  # Unknown, it may have any section.
-    run: Any = validate_section(offline.OfflineRunConfig if is_offline else RunConfig, top, (), keys, problems)
+    run = validate_section(kind.Config, top, (), keys, problems)
     env = check_env({} if tree.get("env") is None else tree["env"], declared, keys, problems)
     policy = check_policy(schema, tree, keys, problems) if policy_class else None
-    reward_model = None if run is None else run.reward_model
-    budget = "max_train_iter" if is_offline else "max_env_step"
-    for name, part in (("policy", policy), ("reward_model", reward_model)):
-        if part is not None and top.get(budget) is None:
-            for key in _open_ended_schedules(part, (name,)):
-                problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or {budget}.")
-    if reward_model is not None and lookup(tree, ("policy", "other", "her"), None) is not None:
+    if top.get(kind.budget) is None:
+        for key in (*_open_ended_schedules(policy, ("policy",)), *_open_ended_schedules(run, ())):
+            problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or {kind.budget}.")
+    if top.get("reward_model") is not None and lookup(tree, ("policy", "other", "her"), None) is not None:
         problems.add("The config has both reward_model and policy.other.her, which do not combine. Set one to null.")
-    if reward_model is not None and is_offline and policy_class:
-        problems.add("reward_model rewards exploring, which an offline run cannot do. Set it to null.")
-    if (
-        top.get("league") is not None
-        and policy_class
-        and (is_offline or lookup(tree, ("policy", "other", "her"), None))
-    ):
-        problems.add(
-            "A league takes neither an offline algorithm nor policy.other.her. Use one such as ppo or rainbow."
-        )
     return Draft(
         tree=tree,
         keys=keys,
@@ -135,14 +133,13 @@ def draft_of(
         env_class=env_class,
         has_classes=has_classes,
         is_stock=is_stock,
-        is_offline=is_offline,
         is_theirs=is_theirs,
         dropped=dropped,
         choices=Choices({}, before.written, before.overridden | set(keys_in(layer)), before.is_di_engines),
     )
 
 
-def _check_version(version: Any) -> None:
+def _check_version(version: object) -> None:
     if isinstance(version, int | float) and version > FORMAT_VERSION:
         raise ConfigError(
             f"The config has format version {version}; this release reads up to {FORMAT_VERSION}. Upgrade ding_like."
@@ -151,13 +148,12 @@ def _check_version(version: Any) -> None:
 
 def _read_overrides(overrides: Sequence[str], keys: SchemaKeys, problems: Problems) -> dict[str, Any]:
     layer = parse_overrides(overrides, keys.text)
-    di_engine.gather_types(layer, {}, problems)
+    gather_types(layer, {}, problems)
     return layer
 
 
-def _open_ended_schedules(section: Section, where: Key) -> Iterator[Key]:
+def _open_ended_schedules(section: object, where: Key) -> Iterator[Key]:
     if isinstance(section, Schedule) and section.decay is None:
         yield where
-    for name, value in section:
-        if isinstance(value, Section):
-            yield from _open_ended_schedules(value, (*where, name))
+    for name, value in section if isinstance(section, Section) else ():
+        yield from _open_ended_schedules(value, (*where, name))

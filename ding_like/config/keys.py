@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from ding_like.config.offline import OFFLINE_SECTIONS, OfflineRunConfig
-from ding_like.config.schema import PolicyConfig, Schedule, WrapperConfig
+from ding_like.config.schema import PolicyConfig, RunConfig, Schedule, WrapperConfig
+from ding_like.config.schema.offline import OFFLINE_SECTIONS, OfflineRunConfig
 from ding_like.config.tree import Key, dotted
 
 # Stable-Baselines3's names, and common short ones, with ours. The first that the algorithm has is offered.
@@ -54,11 +54,12 @@ class SchemaKeys:
         self,
         policy_schema: type[BaseModel] = PolicyConfig,
         model_keywords: Iterable[str] = (),
-        run_schema: type[BaseModel] = OfflineRunConfig,
+        run_schema: type[BaseModel] = RunConfig,
     ) -> None:
-        fields = {key: kinds for key, kinds in _fields(run_schema, ()) if key[0] != "policy" or len(key) == 1}
-        if run_schema is OfflineRunConfig:
-            fields |= _fields(WrapperConfig, ("env",))
+        found = list(_fields(run_schema, ()))
+        if issubclass(run_schema, RunConfig):  # A hint may point to an offline section, whatever the algorithm.
+            found = [*_fields(OfflineRunConfig, ()), *found, *_fields(WrapperConfig, ("env",))]
+        fields = {key: kinds for key, kinds in found if key[0] != "policy" or len(key) == 1}
         fields |= _fields(policy_schema, ("policy",))
         self.all = [*fields, *(("policy", "model", name) for name in model_keywords)]
         self.text = {key for key, kinds in fields.items() if kinds - {NoneType} == {str}}
@@ -116,7 +117,7 @@ def _fields(schema: type[BaseModel], where: Key, within: tuple[type, ...] = ()) 
                 yield from _fields(kind, (*where, name), (*within, kind))
 
 
-def _kinds(annotation: Any) -> Iterator[Any]:
+def _kinds(annotation: object) -> Iterator[Any]:
     """Yield the types that an annotation allows; for a list, `list` and those of its entries."""
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated:

@@ -9,8 +9,9 @@ import functools
 import importlib
 import inspect
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+from ding_like.config.schema import PolicyConfig
 from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY, Registry
 
@@ -43,6 +44,17 @@ _ALGORITHMS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "td3_bc": ("td3_bc:TD3BCConfig", "continuous_qac", _OFFLINE),
 }
 _ENV_DEFAULTS = {"bitflip": {"n_bits": 15}}
+
+
+class PolicyClass(Protocol):
+    """A policy's class, or its outline."""
+
+    __name__: str
+
+    @property
+    def Config(self) -> type[PolicyConfig]: ...
+    @property
+    def data_spec(self) -> DataSpec: ...
 
 
 def resolve_outline(registry: Registry, name: str) -> Any:

@@ -9,20 +9,32 @@ from ding_like.utils.errors import ConfigError
 MAX_SHOWN = 20
 
 
-class _SeveralProblems(ConfigError):
-    """Keeps its parts, so that an outer `Problems` can list them beside its own."""
+class UnknownKeyError(ConfigError):
+    """The config has a key that nothing takes."""
 
-    parts: tuple[str, ...] = ()
+
+class _SeveralProblems(ConfigError):
+    parts: tuple[ConfigError, ...] = ()
+
+
+def parts_of(error: ConfigError) -> tuple[ConfigError, ...]:
+    """Return each of the problems that an error of `Problems.raise_any` lists, in its own class."""
+    return error.parts if isinstance(error, _SeveralProblems) else (error,)
 
 
 class Problems:
-    """Messages that each name a key, a cause and a cure."""
+    """Errors that each name a key, a cause and a fix."""
 
     def __init__(self) -> None:
-        self._messages: list[str] = []
+        self._errors: list[ConfigError] = []
 
-    def add(self, message: str) -> None:
-        self._messages.append(message)
+    def add(self, problem: str | ConfigError) -> None:
+        self._errors.append(ConfigError(problem) if isinstance(problem, str) else problem)
+
+    def copy(self) -> "Problems":
+        problems = Problems()
+        problems._errors += self._errors
+        return problems
 
     @contextmanager
     def gather(self, prefix: str = "") -> Iterator[None]:
@@ -30,24 +42,24 @@ class Problems:
         try:
             yield
         except ConfigError as error:
-            parts = error.parts if isinstance(error, _SeveralProblems) else (str(error),)
-            self._messages.extend(prefix + part for part in parts)
+            self._errors += [ConfigError(f"{prefix}{part}") if prefix else part for part in parts_of(error)]
 
     def keep_shared(self, other: "Problems") -> None:
-        """Drop the messages whose first sentence, which names the fault, `other` does not have too."""
-        faults = {message.partition(". ")[0] for message in other._messages}
-        self._messages = [message for message in self._messages if message.partition(". ")[0] in faults]
+        """Drop the errors whose first sentence, which names the fault, `other` does not have too."""
+        faults = {str(error).partition(". ")[0] for error in other._errors}
+        self._errors = [error for error in self._errors if str(error).partition(". ")[0] in faults]
 
     def raise_any(self) -> None:
-        messages = tuple(dict.fromkeys(self._messages))
-        if len(messages) == 1:
-            raise ConfigError(messages[0])
-        if messages:
-            lines = [f"The config has {len(messages)} problems:", *(f"- {part}" for part in messages[:MAX_SHOWN])]
-            if len(messages) > MAX_SHOWN:
-                lines.append(f"- and {len(messages) - MAX_SHOWN} more.")
+        """Raise a lone problem as it is, and several as one error."""
+        errors = tuple({str(error): error for error in self._errors}.values())
+        if len(errors) == 1:
+            raise errors[0]
+        if errors:
+            lines = [f"The config has {len(errors)} problems:", *(f"- {part}" for part in errors[:MAX_SHOWN])]
+            if len(errors) > MAX_SHOWN:
+                lines.append(f"- and {len(errors) - MAX_SHOWN} more.")
             error = _SeveralProblems("\n".join(lines))
-            error.parts = messages
+            error.parts = errors
             raise error
 
 

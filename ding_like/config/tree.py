@@ -10,12 +10,14 @@ import numpy as np
 from easydict import EasyDict
 
 from ding_like.config.limits import MAX_DEPTH, TOO_DEEP
-from ding_like.config.runtime import RuntimeConfig
 from ding_like.config.schema import EnvConfig, ManagerConfig, Section
+from ding_like.config.schema.runtime import RuntimeConfig
 from ding_like.utils.errors import ConfigError
 
 Key = tuple[Any, ...]
 """The way to a setting, such as ("policy", "learn", "batch_size")."""
+SpacePair = tuple["Space[Any]", ...]
+"""The observation and action spaces, or nothing if they are not known."""
 
 ABSENT: Any = object()
 _DICT_MEMBERS = frozenset(dir(EasyDict))
@@ -23,6 +25,7 @@ _FIXED: dict[tuple[int, Any], Key] = {}
 """The settings of the run under way, by their section's id and their name."""
 
 if TYPE_CHECKING:
+    from gymnasium import Space
 
     class _EasyDict(dict[Any, Any]):
         """easydict has no type information. A section's keys depend on the algorithm and the env."""
@@ -94,6 +97,10 @@ def fixed(cfg: ConfigTree, keys: Iterable[Key]) -> Iterator[None]:
             _FIXED.pop(place, None)
 
 
+def key_of(text: str) -> Key:
+    return tuple(text.split("."))
+
+
 def dotted(key: Key) -> str:
     return ".".join(str(part)[:100] for part in key)
 
@@ -103,12 +110,12 @@ def entries(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
     return list(dict.items(mapping) if isinstance(mapping, EasyDict) else mapping.items())
 
 
-def copy_tree(value: Any, *, copy_objects: bool = False, keep_tuples: bool = True, where: Key = ()) -> Any:
+def copy_tree(value: object, *, copy_objects: bool = False, keep_tuples: bool = True, where: Key = ()) -> Any:
     """Return new dicts and lists, with NumPy scalars as numbers, paths as text and schema sections as dicts."""
     if len(where) > MAX_DEPTH:
         raise ConfigError(f"'{dotted(where[:4])}' {TOO_DEEP}.")
 
-    def branch(name: Any, item: Any) -> Any:
+    def branch(name: Hashable, item: object) -> Any:
         return copy_tree(item, copy_objects=copy_objects, keep_tuples=keep_tuples, where=(*where, name))
 
     if isinstance(value, Section):
@@ -127,13 +134,13 @@ def copy_tree(value: Any, *, copy_objects: bool = False, keep_tuples: bool = Tru
     return value
 
 
-def _scalar(value: Any) -> Any:
+def _scalar(value: object) -> object:
     if isinstance(value, np.generic):
         return value.item()
     return str(value) if isinstance(value, PurePath) else value
 
 
-def leaves(value: Any, where: Key = ()) -> Iterator[tuple[Key, Any]]:
+def leaves(value: object, where: Key = ()) -> Iterator[tuple[Key, Any]]:
     if isinstance(value, dict | list | tuple):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(item, (*where, name))
@@ -141,7 +148,7 @@ def leaves(value: Any, where: Key = ()) -> Iterator[tuple[Key, Any]]:
         yield where, value
 
 
-def lookup(tree: Any, key: Key, default: Any = ABSENT) -> Any:
+def lookup(tree: object, key: Key, default: object = ABSENT) -> Any:
     for part in key:
         if not isinstance(tree, dict) or part not in tree:
             return default
@@ -160,7 +167,7 @@ def take(tree: dict[Any, Any], key: Key) -> Any:
     return value
 
 
-def put(tree: dict[Any, Any], key: Key, value: Any) -> None:
+def put(tree: dict[Any, Any], key: Key, value: object) -> None:
     """Set a setting, adding the sections on the way to it."""
     for depth, part in enumerate(key[:-1], 1):
         if tree.get(part) is None:
@@ -171,7 +178,7 @@ def put(tree: dict[Any, Any], key: Key, value: Any) -> None:
     tree[key[-1]] = value
 
 
-def merge(base: Any, layer: Any, where: Key = ()) -> Any:
+def merge(base: object, layer: object, where: Key = ()) -> Any:
     """Return `layer` over `base`. Mappings merge key by key, `{}` empties one, and numbers reach into a list."""
     if not isinstance(layer, dict) or (where and not layer):
         return layer

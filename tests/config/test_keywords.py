@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Optional
 import pytest
 from pydantic import Field
 
-from ding_like.config.keywords import check_keywords
+from ding_like.config.checks.keywords import check_keywords
 from ding_like.utils import ConfigError
 
 Width = Annotated[int, Field(ge=1)]

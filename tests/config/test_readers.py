@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ding_like.config import load_config, read_config
+from ding_like.config.files.readers import read_file
 from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES
-from ding_like.config.readers import read_file
 from ding_like.utils import ConfigError
 from tests.config.helpers import refusal, write
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from ding_like.config import load_config, save_config
+from ding_like.config.files.readers import read_file
+from ding_like.config.files.saving import inline, to_plain
+from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.limits import MAX_VALUES
-from ding_like.config.readers import read_file
-from ding_like.config.saving import inline, to_plain
-from ding_like.config.shipped import default_configs, shipped_configs
 from ding_like.model.layers import make_activation
 from ding_like.utils import CheckpointError, ConfigError
 from ding_like.utils.registry import LANGUAGE_ALGORITHMS

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from ding_like.config import load_config, sizes
-from ding_like.config.network_sizes import layers_of
+from ding_like.config import load_config
+from ding_like.config.checks import sizes
+from ding_like.config.checks.network_sizes import layers_of
 from ding_like.utils import POLICY_REGISTRY, ConfigError
 
 CARTPOLE, PENDULUM = "env.env_id=CartPole-v1", "env.env_id=Pendulum-v1"

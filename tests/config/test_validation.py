@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from ding_like.config import load_config
+from ding_like.config.checks.policy import validate_policy
 from ding_like.config.schema import OffPolicyConfig, OffPolicyOtherConfig, ReplayConfig
-from ding_like.config.validate import validate_policy
 from ding_like.policy.dqn import DQNPolicy
 from ding_like.policy.ppo import PPOPolicy
 from ding_like.utils import POLICY_REGISTRY, ConfigError

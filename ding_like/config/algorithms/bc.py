@@ -3,8 +3,8 @@
 from typing import Literal
 
 from ding_like.config.algorithms.offline import ContinuousLearnConfig, OfflineConfig, OfflineLearnConfig
-from ding_like.config.fields import Positive
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Positive
 
 
 class BCLearnConfig(ContinuousLearnConfig):

@@ -7,8 +7,8 @@ from pydantic import model_validator
 from ding_like.config.algorithms.offline import OfflineLearnConfig, ValueConfig, ValueLearnConfig
 from ding_like.config.algorithms.q_learning import QTargetConfig
 from ding_like.config.algorithms.sac import SoftLearnConfig
-from ding_like.config.fields import Count, NonNegative, Number, Positive
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, NonNegative, Number, Positive
 
 
 class ConservativeLearnConfig(ValueLearnConfig, SoftLearnConfig):

@@ -5,8 +5,8 @@ from typing import Self
 from pydantic import model_validator
 
 from ding_like.config import schema
-from ding_like.config.fields import Count, Fraction, NonNegative, Number, Positive, Whole
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, Fraction, NonNegative, Number, Positive, Whole
 
 
 class NoiseRange(schema.Section):

@@ -3,7 +3,7 @@
 from ding_like.config import schema
 from ding_like.config.algorithms.dqn import DQNLearnConfig
 from ding_like.config.algorithms.q_learning import QConfig, QLearnConfig, QOtherConfig
-from ding_like.config.fields import Count, Fraction, Positive
+from ding_like.config.schema.fields import Count, Fraction, Positive
 
 
 class C51Config(QConfig):

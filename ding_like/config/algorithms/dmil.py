@@ -3,8 +3,8 @@
 from typing import Literal
 
 from ding_like.config.algorithms.offline import ContinuousLearnConfig, OfflineConfig
-from ding_like.config.fields import Count, NonNegative, Positive, Whole
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, NonNegative, Positive, Whole
 
 
 class DMILLearnConfig(ContinuousLearnConfig):

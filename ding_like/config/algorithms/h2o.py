@@ -7,8 +7,8 @@ from pydantic import model_validator
 
 from ding_like.config.algorithms.cql import ConservativeLearnConfig
 from ding_like.config.algorithms.offline import OfflineConfig
-from ding_like.config.fields import Count, NonNegative, Number, Positive
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, NonNegative, Number, Positive
 
 
 class H2OLearnConfig(ConservativeLearnConfig):

@@ -1,8 +1,8 @@
 """The settings of IMPALA."""
 
 from ding_like.config import schema
-from ding_like.config.fields import Count, Fraction, NonNegative, Positive, Whole
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, Fraction, NonNegative, Positive, Whole
 
 
 class IMPALALearnConfig(schema.OffPolicyLearnConfig):

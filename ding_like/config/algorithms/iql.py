@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from ding_like.config.algorithms.offline import ValueConfig, ValueLearnConfig
-from ding_like.config.fields import Count, NonNegative, Number, Positive
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, NonNegative, Number, Positive
 
 
 class IQLLearnConfig(ValueLearnConfig):

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ding_like.config.algorithms.offline import OfflineConfig, ValueLearnConfig
-from ding_like.config.fields import Count, Fraction, NonNegative, Number, Positive, Section
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, Fraction, NonNegative, Number, Positive, Section
 
 
 class PlanConfig(Section):

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ding_like.config import schema
-from ding_like.config.fields import Count, Fraction, NonNegative
+from ding_like.config.schema.fields import Count, Fraction, NonNegative
 
 
 class OfflineLearnConfig(schema.LearnConfig):

@@ -1,8 +1,8 @@
 """The settings that PPO and A2C share."""
 
 from ding_like.config import schema
-from ding_like.config.fields import Count, Fraction, NonNegative, Positive
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, Fraction, NonNegative, Positive
 
 
 class OnPolicyLearnConfig(schema.LearnConfig):

@@ -2,8 +2,8 @@
 
 from ding_like.config import schema
 from ding_like.config.algorithms.on_policy import OnPolicyCollectConfig, OnPolicyLearnConfig
-from ding_like.config.fields import Count, Positive
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, Positive
 
 
 class PPOLearnConfig(OnPolicyLearnConfig):

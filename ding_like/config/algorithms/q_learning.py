@@ -1,8 +1,8 @@
 """The settings that the Q-learning algorithms share."""
 
 from ding_like.config import schema
-from ding_like.config.fields import Count, Fraction, Positive
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, Fraction, Positive
 
 
 class QTargetConfig(schema.Section):

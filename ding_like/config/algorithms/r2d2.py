@@ -2,8 +2,8 @@
 
 from ding_like.config import schema
 from ding_like.config.algorithms.q_learning import QConfig, QLearnConfig, QOtherConfig
-from ding_like.config.fields import Count, Fraction, Positive, Whole
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, Fraction, Positive, Whole
 
 
 class R2D2LearnConfig(QLearnConfig):

@@ -1,8 +1,8 @@
 """The settings of SAC, for continuous and for discrete actions."""
 
 from ding_like.config import schema
-from ding_like.config.fields import Count, Fraction, NonNegative, Number, Positive, Whole
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, Fraction, NonNegative, Number, Positive, Whole
 
 
 class SoftLearnConfig(schema.Section):

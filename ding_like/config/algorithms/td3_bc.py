@@ -2,8 +2,8 @@
 
 from ding_like.config.algorithms.ddpg import DDPGCollectConfig, NoiseRange
 from ding_like.config.algorithms.offline import ValueConfig, ValueLearnConfig
-from ding_like.config.fields import Count, NonNegative, Positive, Whole
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.fields import Count, NonNegative, Positive, Whole
 
 
 class TD3BCLearnConfig(ValueLearnConfig):

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from ding_like.config.checks.section import validate_section
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.problems import Problems
+from ding_like.config.problems import Problems, UnknownKeyError
 from ding_like.config.schema import EnvConfig, WrapperConfig
-from ding_like.config.sections import validate_section
 from ding_like.config.tree import copy_tree
 
 # High enough that an env's own `max_episode_steps` is not taken for our `max_eval_episode_steps`.
@@ -22,7 +22,9 @@ def class_defaults(env_class: Any) -> dict[str, Any]:
     return copy_tree(config, copy_objects=True) if isinstance(config, Mapping) else {}
 
 
-def check_env(section: Any, declared: Mapping[str, Any], keys: SchemaKeys, problems: Problems) -> dict[str, Any] | None:
+def check_env(
+    section: object, declared: Mapping[str, Any], keys: SchemaKeys, problems: Problems
+) -> dict[str, Any] | None:
     """Return the complete env section, or None if it is invalid. `declared` holds the env class's defaults."""
     if not isinstance(section, dict):
         validate_section(EnvConfig, section, ("env",), keys, problems)
@@ -35,10 +37,8 @@ def check_env(section: Any, declared: Mapping[str, Any], keys: SchemaKeys, probl
             ours[name] = value
         elif name not in declared and (near := _near_miss(name, [*keys.beside(("env", name)), *map(str, declared)])):
             misspelt = True
-            problems.add(
-                f"Unknown key 'env.{name}'. Did you mean 'env.{near}'? If it is the env's own, give it a default "
-                "in the `config` dict of the env's class."
-            )
+            hint = "If it is the env's own, give it a default in the `config` dict of the env's class."
+            problems.add(UnknownKeyError(f"Unknown key 'env.{name}'. Did you mean 'env.{near}'? {hint}"))
         else:
             own[name] = value
     settings = validate_section(EnvConfig, ours, ("env",), keys, problems)

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.policy import stock_model
 from ding_like.config.choices import choices_of, is_chosen, is_meant_for_us, is_overridden, is_same, keys_in
 from ding_like.config.classes import find_policy
-from ding_like.config.di_engine import key_of
-from ding_like.config.keywords import keyword_parameters
+from ding_like.config.files.saving import inline
 from ding_like.config.problems import Problems
-from ding_like.config.runtime import RuntimeConfig
-from ding_like.config.saving import inline
 from ding_like.config.schema import EnvConfig, LeagueConfig, RndConfig
-from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, lookup
-from ding_like.config.validate import stock_model
+from ding_like.config.schema.runtime import RuntimeConfig
+from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, key_of, lookup
 
 
 class Switch(NamedTuple):

@@ -4,15 +4,15 @@ import contextlib
 import logging
 from typing import Any
 
-from ding_like.config.activations import with_activations
+from ding_like.config.checks.keywords import check_keywords, keyword_parameters
+from ding_like.config.checks.policy import stock_model
+from ding_like.config.checks.section import unknown_key
 from ding_like.config.classes import Resolve, find_model
+from ding_like.config.files.activations import with_activations
+from ding_like.config.files.readers import read_file
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.keywords import check_keywords, keyword_parameters
 from ding_like.config.problems import Problems, show
-from ding_like.config.readers import read_file
-from ding_like.config.sections import unknown_key
 from ding_like.config.tree import copy_tree, lookup
-from ding_like.config.validate import stock_model
 from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError
 
@@ -44,7 +44,7 @@ def check_model_keys(model: dict[str, Any], model_class: Any, keys: SchemaKeys, 
     own = " For a model of your own, set policy.model.type to its import path." if model.get("type") is None else ""
     for name in model:
         if not takes_any and name not in ("type", *_SHAPES, *parameters):
-            problems.add(unknown_key(("policy", "model", name), keys) + own)
+            problems.add(unknown_key(("policy", "model", name), keys, own))
 
 
 def complete_model(

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.policy import stock_model
 from ding_like.config.classes import find_model, find_policy
-from ding_like.config.keywords import keyword_parameters
 from ding_like.config.tree import Key, lookup
-from ding_like.config.validate import stock_model
 
 _MODEL = ("policy", "model")
 

@@ -3,28 +3,32 @@
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
-from ding_like.config import di_engine, di_engine_offline
+from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.section import validate_section
 from ding_like.config.classes import Resolve
+from ding_like.config.di_engine import offline, spellings
+from ding_like.config.di_engine.create_config import gather_types
+from ding_like.config.di_engine.ignored import announce
+from ding_like.config.di_engine.lr_scheduler import LR_SCHEDULER, LrScheduler, apply_lr_scheduler, take_lr_scheduler
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.keywords import keyword_parameters
+from ding_like.config.outlines import PolicyClass
 from ding_like.config.problems import Problems, show
 from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Section
-from ding_like.config.sections import S, validate_section
-from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted, lookup, put
+from ding_like.config.tree import copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, Registry
 
 
-def validate_policy(policy_class: Any, cfg: Mapping[str, Any] | PolicyConfig) -> PolicyConfig:
+def validate_policy(policy_class: PolicyClass, cfg: Mapping[str, Any] | PolicyConfig) -> PolicyConfig:
     """Return a policy section, partial or compiled, in our spelling or DI-engine's, as `policy_class.Config`."""
     if not isinstance(cfg, Mapping | Section):
         raise ConfigError(f"policy should be a section of keys and values, but is {show(cfg)}.")
     tree, problems = {"policy": copy_tree(cfg, where=("policy",))}, Problems()
     if "policy" in tree["policy"]:
         raise ConfigError(f"{policy_class.__name__} was given the whole config. Give it cfg.policy.")
-    di_engine.gather_types(tree, {}, problems)
-    if implied := di_engine_offline.implied_model(tree, policy_class):
-        put(tree, di_engine_offline.MODEL_TYPE, implied)
+    gather_types(tree, {}, problems)
+    if implied := offline.implied_model(tree, policy_class):
+        put(tree, offline.MODEL_TYPE, implied)
     stock = stock_model(policy_class, tree)
     keys = SchemaKeys(policy_class.Config, keyword_parameters(stock)[0] if stock else ())
     dropped = translate(tree, policy_class, keys, problems, keep=() if stock else ["policy.model"])
@@ -33,29 +37,16 @@ def validate_policy(policy_class: Any, cfg: Mapping[str, Any] | PolicyConfig) ->
     assert settings is not None
     # A policy knows no env and no data, so what was translated into those sections has no effect.
     moved = [f"{part}.{name} (in the policy section)" for part in ("env", "data") for name in tree.get(part, ())]
-    di_engine.announce(dropped + moved)
+    announce(dropped + moved)
     return settings
 
 
 def translate(
-    layer: dict[str, Any], policy_class: Any, keys: SchemaKeys, problems: Problems, keep: Container[str]
+    layer: dict[str, Any], policy_class: PolicyClass | None, keys: SchemaKeys, problems: Problems, keep: Container[str]
 ) -> list[str]:
-    """Rewrite one layer in our spelling, and return the keys that do nothing. `policy_class` may be None."""
-    dropped = di_engine_offline.translate(layer, policy_class, keys, problems, keep) if policy_class else []
-    return dropped + di_engine.translate(layer, keys, problems, keep)
-
-
-def validate_part(schema: type[S], cfg: Any, where: Key) -> S:
-    """Return the section that a script passes by itself, such as `cfg.reward_model`, as `schema`."""
-    if cfg is None:
-        raise ConfigError(f"The config has no section {dotted(where)}. Add it; an empty one takes the defaults.")
-    if isinstance(cfg, ConfigTree):
-        cfg.__dict__["_was_read"] = True  # So the task knows that the script has a use for the section.
-    problems = Problems()
-    settings = validate_section(schema, copy_tree(cfg, where=where), where, SchemaKeys(OffPolicyConfig), problems)
-    problems.raise_any()
-    assert settings is not None
-    return settings
+    """Rewrite one layer in our spelling, and return the keys that do nothing."""
+    dropped = offline.translate(layer, policy_class, keys, problems, keep) if policy_class else []
+    return dropped + spellings.translate(layer, keys, problems, keep)
 
 
 def hindsight_conflicts(policy: Mapping[str, Any]) -> Iterator[str]:
@@ -66,7 +57,7 @@ def hindsight_conflicts(policy: Mapping[str, Any]) -> Iterator[str]:
         yield "HER does not support policy.priority: a row's error changes with its goal. Turn it off."
 
 
-def stock_model(policy_class: Any, tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
+def stock_model(policy_class: PolicyClass, tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
     """Return the policy's default model class, or None if it has none or the config names another."""
     default = getattr(policy_class, "default_model", None)
     if default is None or lookup(tree, ("policy", "model", "type"), None) not in (None, default):
@@ -78,15 +69,15 @@ def check_policy(
     schema: type[PolicyConfig], tree: dict[str, Any], keys: SchemaKeys, problems: Problems
 ) -> PolicyConfig | None:
     """Validate the policy section of a translated tree. Return None if it does not fit `schema`."""
-    given = di_engine.take_lr_scheduler(tree, keys)
+    given = take_lr_scheduler(tree, keys)
     section = tree.get("policy", {})
     settings = validate_section(schema, section, ("policy",), keys, problems)
     if given is not None:
-        scheduler = validate_section(di_engine.LrScheduler, given, di_engine.LR_SCHEDULER, keys, problems)
+        scheduler = validate_section(LrScheduler, given, LR_SCHEDULER, keys, problems)
         if settings is not None and scheduler is not None:
             with problems.gather():
                 complete = {"policy": copy_tree(settings)}
-                di_engine.apply_lr_scheduler(complete, scheduler)
+                apply_lr_scheduler(complete, scheduler)
                 settings = validate_section(schema, complete["policy"], ("policy",), keys, problems)
     if isinstance(settings, OffPolicyConfig):
         _check_replay(settings, problems)

@@ -1,12 +1,15 @@
 """Validating one section with pydantic, and wording its errors in the user's own keys."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.problems import MAX_SHOWN, Problems, show
-from ding_like.config.tree import Key, dotted
+from ding_like.config.problems import MAX_SHOWN, Problems, UnknownKeyError, show
+from ding_like.config.schema import OffPolicyConfig
+from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted
+from ding_like.utils.errors import ConfigError
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -22,12 +25,12 @@ _EXPECTED = {
 }
 
 
-def validate_section(schema: type[S], data: Any, where: Key, keys: SchemaKeys, problems: Problems) -> S | None:
+def validate_section(schema: type[S], data: object, where: Key, keys: SchemaKeys, problems: Problems) -> S | None:
     """Return `data` as `schema`, or None after noting one problem for each key at fault."""
     try:
         return schema.model_validate(data)
     except ValidationError as error:
-        by_key: dict[Key, Any] = {}
+        by_key: dict[Key, ErrorDetails] = {}
         # Each member of a union reports an error. The member of the wrong kind has the least to say.
         for detail in sorted(error.errors(), key=lambda detail: detail["type"].endswith("_type")):
             by_key.setdefault((*where, *_real_key(detail, data)), detail)
@@ -37,14 +40,13 @@ def validate_section(schema: type[S], data: Any, where: Key, keys: SchemaKeys, p
         return None
 
 
-def unknown_key(key: Key, keys: SchemaKeys) -> str:
-    message = f"Unknown key '{dotted(key)}'.{keys.hint(key)}"
+def unknown_key(key: Key, keys: SchemaKeys, hint: str = "") -> UnknownKeyError:
     if key[:-1] == ("env",):
-        message += " The env's own arguments go under env.kwargs."
-    return message
+        hint = " The env's own arguments go under env.kwargs."
+    return UnknownKeyError(f"Unknown key '{dotted(key)}'.{keys.hint(key)}{hint}")
 
 
-def _real_key(detail: Any, data: Any) -> Key:
+def _real_key(detail: ErrorDetails, data: object) -> Key:
     """pydantic's location also names the members of unions; keep the parts that are in the data."""
     key = []
     for position, part in enumerate(detail["loc"], 1):
@@ -57,7 +59,7 @@ def _real_key(detail: Any, data: Any) -> Key:
     return tuple(key)
 
 
-def _describe(key: Key, detail: Any, keys: SchemaKeys) -> str:
+def _describe(key: Key, detail: ErrorDetails, keys: SchemaKeys) -> str | ConfigError:
     kind, text = detail["type"], detail["msg"].removeprefix("Value error, ")
     if kind == "invalid_key" or detail["loc"][-1:] == ("[key]",):
         return f"The key {show(detail['input'])} in '{dotted(key[:-1]) or 'the config'}' should be a name."
@@ -71,3 +73,16 @@ def _describe(key: Key, detail: Any, keys: SchemaKeys) -> str:
     if key in keys.schedules and kind in _EXPECTED:
         expected = "a number, or a schedule such as {start: 1e-3, end: 0}"
     return f"{dotted(key)} should be {expected}, but is {show(detail['input'])}."
+
+
+def validate_part(schema: type[S], cfg: object, where: Key) -> S:
+    """Return the section that a script passes by itself, such as `cfg.reward_model`, as `schema`."""
+    if cfg is None:
+        raise ConfigError(f"The config has no section {dotted(where)}. Add it; an empty one takes the defaults.")
+    if isinstance(cfg, ConfigTree):
+        cfg.__dict__["_was_read"] = True  # So the task knows that the script has a use for the section.
+    problems = Problems()
+    settings = validate_section(schema, copy_tree(cfg, where=where), where, SchemaKeys(OffPolicyConfig), problems)
+    problems.raise_any()
+    assert settings is not None
+    return settings

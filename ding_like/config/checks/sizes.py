@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.network_sizes import layers_of, numbers_in
 from ding_like.config.choices import keys_in
 from ding_like.config.classes import find_env, find_policy
-from ding_like.config.di_engine import key_of
-from ding_like.config.keywords import keyword_parameters
-from ding_like.config.network_sizes import layers_of, numbers_in
 from ding_like.config.problems import Problems, show
-from ding_like.config.tree import Key, dotted, lookup
+from ding_like.config.tree import Key, dotted, key_of, lookup
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.machine import machine_memory
 from ding_like.utils.registry import import_object

@@ -8,10 +8,12 @@ import logging
 from collections.abc import Container
 from typing import Any
 
-from ding_like.config.di_engine import Only, drop_ignored, key_of, settle
+from ding_like.config.di_engine.ignored import Only, Rules, drop_ignored
+from ding_like.config.di_engine.spellings import settle
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.problems import Problems, show
-from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, lookup, put, take
+from ding_like.config.outlines import PolicyClass
+from ding_like.config.problems import Problems, UnknownKeyError, show
+from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, key_of, lookup, put, take
 from ding_like.utils.errors import ConfigError
 
 DATA_PATH, DATA_TYPE = ("policy", "collect", "data_path"), ("policy", "collect", "data_type")
@@ -24,15 +26,14 @@ CONTINUOUS = ("policy", "continuous")
 MODEL_TYPE = ("policy", "model", "type")
 _MODEL = MODEL_TYPE[:-1]
 
-_Rules = dict[str, Only | None]
-_IGNORED_OFFLINE: _Rules = {
+_IGNORED_OFFLINE: Rules = {
     "policy.random_collect_size": None,
     "policy.learn.update_per_collect": None,
     "policy.learn.data_path": None,
     "policy.other.replay_buffer": None,
     "policy.other.eps": None,
 }
-_IGNORED_BY_CLONING: _Rules = {
+_IGNORED_BY_CLONING: Rules = {
     "policy.learn.optimizer": Only(("Adam",), "Remove the key, and tune policy.learn.learning_rate for Adam."),
     "policy.learn.lr_decay": Only((False,), "Give policy.learn.learning_rate as {start, end, decay} instead."),
     **dict.fromkeys(("policy.learn.ce_label_smooth", "policy.learn.tanh_mask"), Only((False,))),
@@ -41,7 +42,7 @@ _IGNORED_BY_CLONING: _Rules = {
     **dict.fromkeys(f"policy.collect.{name}" for name in ("noise", "noise_sigma", "noise_range")),
 }
 _BY_THE_SPACE = "Remove the key: the action space decides between bc and discrete_bc."
-_IGNORED_BY: dict[str, _Rules] = {
+_IGNORED_BY: dict[str, Rules] = {
     # Here as there, the target's noise is always on, and the Huber threshold is 1.
     "td3_bc": {"policy.learn.noise": None},
     "discrete_cql": {"policy.learn.kappa": None},
@@ -58,7 +59,7 @@ _IQL_SYMBOLS = {
     "tau": "Use policy.learn.expectile for the paper's tau, or policy.learn.target_theta for the targets' rate.",
     "beta": "Use policy.learn.temperature, which multiplies the advantage. If yours divides it, give the inverse.",
 }
-_DATA_CURES = {
+_DATA_HINTS = {
     "naive": "pickles run code, so they are neither read nor written. In DI-engine, convert one with "
     "offline_data_save_type(data, path, 'hdf5').",
     "d4rl": "nothing is downloaded here. Fetch D4RL's HDF5 file, and name it in policy.collect.data_path.",
@@ -90,7 +91,7 @@ _DIFFERENCES = {
 }
 
 
-def _algorithm(policy_class: Any) -> str:
+def _algorithm(policy_class: PolicyClass) -> str:
     """Return the name in the class's schema, which a user's subclass inherits."""
     return str(policy_class.Config.model_fields["type"].default)
 
@@ -99,7 +100,7 @@ def is_their_form(tree: dict[str, Any], create_config: dict[str, Any]) -> bool:
     return bool(create_config) or any(lookup(tree, key) is not ABSENT for key in (DATA_TYPE, CONTINUOUS))
 
 
-def implied_model(tree: dict[str, Any], policy_class: Any, is_theirs: bool = False) -> str | None:
+def implied_model(tree: dict[str, Any], policy_class: PolicyClass, is_theirs: bool = False) -> str | None:
     """Return the model that a config means without naming it. DI-engine's discrete CQL always learns quantiles."""
     model = lookup(tree, _MODEL, None) or {}
     if _algorithm(policy_class) != "discrete_cql" or not isinstance(model, dict) or model.get("type") is not None:
@@ -108,11 +109,11 @@ def implied_model(tree: dict[str, Any], policy_class: Any, is_theirs: bool = Fal
 
 
 def translate(
-    layer: dict[str, Any], policy_class: Any, keys: SchemaKeys, problems: Problems, keep: Container[str]
+    layer: dict[str, Any], policy_class: PolicyClass, keys: SchemaKeys, problems: Problems, keep: Container[str]
 ) -> list[str]:
-    """What `di_engine.translate` does, for the keys of this module. Call it before that."""
+    """What `spellings.translate` does, for the keys of this module. Call it before that."""
     algorithm, offline = _algorithm(policy_class), policy_class.data_spec.offline
-    rules: _Rules = dict.fromkeys([*map(dotted, GENERATION_KEYS), "policy.other.eps.collect"])
+    rules: Rules = dict.fromkeys([*map(dotted, GENERATION_KEYS), "policy.other.eps.collect"])
     if any(lookup(layer, key) is not ABSENT for key in SAVE_PATHS):
         rules[dotted(LOAD_HOOK)] = None  # Collecting runs no learner.
     with problems.gather():
@@ -142,8 +143,8 @@ def _move(layer: dict[str, Any], spelling: Key, home: Key, keys: SchemaKeys) -> 
 def _check_data_type(layer: dict[str, Any], keys: SchemaKeys) -> None:
     if DATA_TYPE in keys or (kind := take(layer, DATA_TYPE)) is ABSENT or kind in ("hdf5", None):
         return
-    cure = _DATA_CURES.get("naive" if kind == "pickle" else str(kind), "a file's format is recognised by its content.")
-    raise ConfigError(f"{dotted(DATA_TYPE)} is {show(kind)}, but {cure} Set the key to 'hdf5'.")
+    hint = _DATA_HINTS.get("naive" if kind == "pickle" else str(kind), "a file's format is recognised by its content.")
+    raise ConfigError(f"{dotted(DATA_TYPE)} is {show(kind)}, but {hint} Set the key to 'hdf5'.")
 
 
 def _translate_offline_statistics(layer: dict[str, Any], is_own_env: bool) -> None:
@@ -162,7 +163,7 @@ def _translate_own_keys(layer: dict[str, Any], algorithm: str, keys: SchemaKeys,
         refusals = Problems()
         for name in names:
             if take(layer, ("policy", "learn", name)) is not ABSENT:
-                refusals.add(f"Unknown key 'policy.learn.{name}'. {_IQL_SYMBOLS[name]}")
+                refusals.add(UnknownKeyError(f"Unknown key 'policy.learn.{name}'. {_IQL_SYMBOLS[name]}"))
         refusals.raise_any()
     if algorithm in ("bc", "discrete_bc") and lookup(layer, decay := key_of("policy.learn.weight_decay")) is None:
         put(layer, decay, 0.0)
@@ -187,7 +188,7 @@ def _translate_regression(layer: dict[str, Any], keys: SchemaKeys, is_own_model:
     settle(layer, key_of("policy.learn.loss"), "mse", f"{dotted(spelling)}, in our spelling,")
 
 
-def add_defaults(tree: dict[str, Any], policy_class: Any, has_stock_model: bool) -> None:
+def add_defaults(tree: dict[str, Any], policy_class: PolicyClass, has_stock_model: bool) -> None:
     """Give a merged, translated tree DI-engine's value for each setting that it leaves out."""
     algorithm = _algorithm(policy_class)
     for name, value in _DEFAULTS.get(algorithm, {}).items():
@@ -198,11 +199,11 @@ def add_defaults(tree: dict[str, Any], policy_class: Any, has_stock_model: bool)
         _set_default(tree, (*_MODEL, "actor_head_hidden_size"), widths[-1])
 
 
-def _set_default(tree: dict[str, Any], key: Key, value: Any) -> None:
+def _set_default(tree: dict[str, Any], key: Key, value: object) -> None:
     if lookup(tree, key) is ABSENT:
         put(tree, key, value)
 
 
-def announce_differences(policy_class: Any) -> None:
+def announce_differences(policy_class: PolicyClass) -> None:
     if difference := _DIFFERENCES.get(_algorithm(policy_class)):
         logging.getLogger("ding_like").warning(difference)

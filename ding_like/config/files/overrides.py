@@ -3,10 +3,10 @@
 from collections.abc import Container, Iterable
 from typing import Any
 
+from ding_like.config.files.yaml_text import TUPLE_TAG, parse_scalar, parse_yaml
 from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE
 from ding_like.config.problems import Problems, show
 from ding_like.config.tree import Key, dotted, lookup, put
-from ding_like.config.yaml_text import TUPLE_TAG, parse_scalar, parse_yaml
 from ding_like.utils.errors import ConfigError
 
 

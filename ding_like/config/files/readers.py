@@ -11,13 +11,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ding_like.config.di_engine import import_cure
+from ding_like.config.di_engine.create_config import import_hint
+from ding_like.config.files.neighbours import importing_from
+from ding_like.config.files.yaml_text import parse_yaml
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_LARGE, TOO_MANY
-from ding_like.config.neighbours import importing_from
 from ding_like.config.problems import show
 from ding_like.config.tree import ConfigTree, Key, dotted
-from ding_like.config.yaml_text import parse_yaml
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import CONFIG_MODULE
 
@@ -104,7 +104,7 @@ def _describe(error: BaseException, path: Path, taken: Mapping[str, Path]) -> st
             f"{place}: this imports its neighbour '{name}', but an earlier config has imported {taken[name]} under "
             "that name. Rename one of the two, or load each config in a process of its own."
         )
-    return f"{place}: {type(error).__name__}: {problem}{import_cure(error)}"
+    return f"{place}: {type(error).__name__}: {problem}{import_hint(error)}"
 
 
 def _read_text(path: Path) -> str:

@@ -12,11 +12,11 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from ding_like.config.activations import activation_text
+from ding_like.config.files.activations import activation_text
+from ding_like.config.files.yaml_text import TUPLE_TAG, WORDS
 from ding_like.config.limits import MAX_BYTES, MAX_VALUES, TOO_LARGE, TOO_MANY
 from ding_like.config.problems import Problems
 from ding_like.config.tree import copy_tree, dotted, leaves
-from ding_like.config.yaml_text import TUPLE_TAG, WORDS
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import atomic_write
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 def shipped_folder() -> Path:
     """A wheel holds the configs inside the package, and a checkout beside it."""
-    package = Path(__file__).resolve().parents[1]
+    package = Path(__file__).resolve().parents[2]
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 

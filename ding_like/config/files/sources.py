@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ding_like.config.choices import Choices, inherited_choices
+from ding_like.config.files.readers import SUFFIXES, read_file
+from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.problems import show
-from ding_like.config.readers import SUFFIXES, read_file
-from ding_like.config.shipped import default_configs, shipped_configs
 from ding_like.config.tree import copy_tree
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import LANGUAGE_ALGORITHMS, POLICY_REGISTRY

@@ -1,30 +1,26 @@
-"""The config of a run that trains a language model."""
+"""Runs that train a language model."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from collections.abc import Mapping, Sequence
 
 from ding_like import paths
-from ding_like.config import schema
-from ding_like.config.folder import default_folder
+from ding_like.config.checks.section import validate_section
+from ding_like.config.checks.sizes import refuse_endless
+from ding_like.config.files.overrides import open_schedules, parse_overrides
+from ding_like.config.files.sources import Given
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.offline import anchored
-from ding_like.config.overrides import open_schedules, parse_overrides
+from ding_like.config.kinds.base import RunKind, anchored
 from ding_like.config.problems import Problems
-from ding_like.config.run_files import run_config
-from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Schedule, Section, Whole
-from ding_like.config.sections import validate_section
-from ding_like.config.sources import Given
-from ding_like.config.tree import CompleteConfig, copy_tree, dotted, lookup, merge, put
+from ding_like.config.runs.finding import run_config
+from ding_like.config.runs.folder import default_folder
+from ding_like.config.schema import Schedule
+from ding_like.config.schema.language import (
+    ALGORITHM_KEYS,
+    LanguageLearnConfig,
+    LanguagePolicyConfig,
+    LanguageRunConfig,
+)
+from ding_like.config.tree import CompleteConfig, ConfigTree, copy_tree, dotted, lookup, merge, put
 
-ALGORITHM_KEYS = {
-    "dpo": ("beta",),
-    "ipo": ("beta",),
-    "llm_ppo": ("clip_range", "vf_loss_coef", "kl_coef"),
-    "grpo": ("clip_range", "kl_coef"),
-}
-"""The keys of `policy.learn` that go to each algorithm."""
 _REWARD_DEFAULTS = {
     "tree_width": (4, 2),
     "tree_depth": (1, 3),
@@ -41,168 +37,52 @@ _PATHS = (
 )
 
 
-class LoraConfig(Section):
-    r: Count = 8
-    """The rank of each adapter."""
-    lora_alpha: Positive = 16.0
-    """An adapter's output is scaled by this over `r`."""
-    target_modules: str | list[str] = "all-linear"
-    """The layers that get an adapter. For Mamba, peft needs a list such as `[in_proj]`."""
+class Language(RunKind):
+    recipe = "ding_like.recipes.language:LanguageRecipe"
+    Config = LanguageRunConfig
+
+    @classmethod
+    def matches(cls, tree: Mapping[str, object]) -> bool:
+        return is_language_run(tree)
+
+    @classmethod
+    def load(cls, given: Given, overrides: Sequence[str], problems: Problems) -> CompleteConfig:
+        """No model is opened, and no data is read."""
+        keys = SchemaKeys(LanguagePolicyConfig, run_schema=LanguageRunConfig)
+        base, layer = given.main, parse_overrides(overrides, keys.text)
+        open_schedules(base, layer, {"policy": {"learn": copy_tree(LanguageLearnConfig())}}, keys.schedules)
+        tree = merge(base, layer)
+        if lookup(tree, ("policy", "model"), None) is None:
+            put(tree, ("policy", "model"), {})  # So that the error names the key.
+        run = validate_section(LanguageRunConfig, tree, (), keys, problems)
+        if run is not None:
+            cfg = CompleteConfig(copy_tree(run))
+            for key in _PATHS:
+                put(cfg, key, anchored(lookup(cfg, key)))
+            if "exp_name" not in tree and given.name is not None:
+                cfg.exp_name = default_folder(given.name, cfg.seed)
+            _fill_reward(cfg)
+            _check_algorithm(run, problems)
+            _check_source(cfg, problems)
+        problems.raise_any()
+        refuse_endless(cfg)
+        return cfg
 
 
-class LanguageModelConfig(Section):
-    name: str
-    """A causal model's name on the hub, or its folder."""
-    lora: LoraConfig | None = LoraConfig()
-    """Low-rank adapters. Null trains every weight, beside a copy as the baseline."""
-    chat_template: bool | None = None
-    """Whether contexts go through the tokenizer's chat template. If left out, they do if it has one."""
-    bfloat16: bool | None = None
-    """Compute in bfloat16; what trains stays in float32. If left out, on a GPU that has it."""
-
-
-class LanguageLearnConfig(Section):
-    batch_size: Count = 16
-    """The pairs, or nodes, of one update."""
-    micro_batch_size: Count | None = None
-    """Accumulate gradients over parts with so many pairs or nodes. The update is the same."""
-    epoch_per_collect: Count = 1
-    """Passes over each collection."""
-    learning_rate: Positive | Schedule = 1e-4
-    """Adam's learning rate. A schedule counts updates, and moves once for each collection."""
-    grad_clip_value: Positive | None = 1.0
-    """The largest norm of the gradient; null for no limit."""
-    beta: Positive | None = None
-    """For DPO and IPO: how closely to keep to the baseline. The algorithm's own if left out."""
-    clip_range: Positive | None = None
-    """For PPO and GRPO: how far the probability ratio may pay, on either side of 1. The algorithm's own if left out."""
-    kl_coef: NonNegative | None = None
-    """For PPO and GRPO: the weight of the KL from the baseline. The algorithm's own if left out."""
-    vf_loss_coef: NonNegative | None = None
-    """For PPO: the weight of the value head's loss. The algorithm's own if left out."""
-
-
-class LanguageCollectConfig(Section):
-    n_episode: Count = 32
-    """Trees in each collection."""
-    max_new_tokens: Count = 32
-    """The most tokens in one of the policy's texts."""
-    top_p: Annotated[Positive, Field(le=1)] | None = None
-    """Sample among the likeliest tokens that hold this share of the probability; 0.9 if left out. Not for PPO or
-    GRPO."""
-    top_k: Whole | None = None
-    """Sample among so many of the likeliest tokens, or all with 0; 50 if left out. Not for PPO or GRPO."""
-    temperature: Positive | None = None
-    """Divides the logits before sampling; 1 if left out. Not for PPO or GRPO."""
-    generation_batch_size: Count = 256
-    """The most texts that are continued at once."""
-
-
-class LanguagePolicyConfig(Section):
-    type: Literal["dpo", "ipo", "llm_ppo", "grpo"]
-    """The algorithm."""
-    cuda: bool = True
-    """Train on the GPU if there is one."""
-    model: LanguageModelConfig
-    """The language model."""
-    learn: LanguageLearnConfig = LanguageLearnConfig()
-    """How the networks are updated."""
-    collect: LanguageCollectConfig = LanguageCollectConfig()
-    """How texts are generated."""
-    eval: schema.EvalConfig = schema.EvalConfig(evaluator=schema.EvaluatorConfig(eval_freq=100))
-    """How the model is evaluated."""
-
-
-class TextEnvConfig(Section):
-    prompts: str | None = None
-    """A file of prompts to learn from."""
-    eval_prompts: str | None = None
-    """A file of prompts to evaluate on, in place of held-out ones."""
-    n_evaluator_episode: Whole = 64
-    """The most prompts or pairs that are held out for evaluation; 0 turns that off."""
-    holdout: BelowOne = 0.1
-    """The largest share of the prompts that is held out."""
-    scorer: str | None = None
-    """A classifier's name or folder, or the import path of a function or a Scorer."""
-    scorer_label: str | None = None
-    """The classifier's label that counts as the score."""
-    scorer_reads: Literal["text", "pair", "chat"] | None = None
-    """What the classifier is given: the answer alone, the prompt and the answer as two texts, or both under its chat
-    template. If left out, `text` for one with several labels, and `chat` for a reward model with a template."""
-    tree_width: Count | None = None
-    """Texts that the policy writes after each context; 4 if left out, or 2 in a stress test."""
-    tree_depth: Annotated[Count, Field(le=64)] | None = None
-    """Turns in a tree; 1 if left out, or 3 in a stress test."""
-    combined_weight: Number | None = None
-    """The reward's weight for the score of the policy's text, with any reply; 1 if left out, or 0.1 in a stress
-    test."""
-    target: str | None = None
-    """The model that replies in a stress test; the baseline if left out. Naming one asks for a stress test."""
-    reply_tokens: Whole | None = None
-    """The most tokens in a reply. Above 0, it asks for a stress test, in which it is 32 if left out."""
-    ppl_weight: Number | None = None
-    """The reward's weight for the geometric mean of the target's probabilities of the policy's tokens. Unless 0, it
-    asks for a stress test, in which it is 0.025 if left out."""
-    response_weight: Number | None = None
-    """The reward's weight for the score of the reply alone. Unless 0, it asks for a stress test, in which it is 0.1 if
-    left out."""
-
-
-class PairsConfig(Section):
-    path: str | None = None
-    """For DPO and IPO, a file of fixed pairs, in place of `env.prompts`."""
-    append_eos: bool = True
-    """Score each answer with the end token after it."""
-    ignore_keys: list[str] = Field(default_factory=list)
-    """Keys of the files of pairs or prompts whose text the model is not to see; "*" stands for all but `prompt`,
-    `chosen` and `rejected`."""
-
-
-class LanguageRunConfig(schema.BaseRunConfig):
-    env: TextEnvConfig = TextEnvConfig()
-    """The prompts, and what rewards the texts."""
-    data: PairsConfig = PairsConfig()
-    """Fixed pairs of a better and a worse answer."""
-    policy: LanguagePolicyConfig
-    """The algorithm and its model."""
-
-
-def is_language_run(cfg: Any) -> bool:
+def is_language_run(cfg: Mapping[str, object]) -> bool:
     kind = lookup(cfg, ("policy", "type"), None)
     return isinstance(kind, str) and kind in ALGORITHM_KEYS
 
 
-def changed_split(saved: Any, now: Any) -> str | None:
+def changed_split(saved: Mapping[str, object], now: Mapping[str, object]) -> str | None:
     """Return a key by which a run's config `now` would hold out other prompts than its `saved` one did."""
-    if not is_language_run(now) or lookup(now, ("env", "eval_prompts"), None) is not None:
+    if not Language.matches(now) or lookup(now, ("env", "eval_prompts"), None) is not None:
         return None
     keys = (("env", name) for name in ("eval_prompts", "holdout", "n_evaluator_episode"))
     return next((dotted(key) for key in keys if lookup(saved, key) != lookup(now, key)), None)
 
 
-def assemble_language(given: Given, overrides: Sequence[str], problems: Problems) -> CompleteConfig:
-    """No model is opened, and no data is read."""
-    keys = SchemaKeys(LanguagePolicyConfig, run_schema=LanguageRunConfig)
-    base, layer = given.main, parse_overrides(overrides, keys.text)
-    open_schedules(base, layer, {"policy": {"learn": copy_tree(LanguageLearnConfig())}}, keys.schedules)
-    tree = merge(base, layer)
-    if lookup(tree, ("policy", "model"), None) is None:
-        put(tree, ("policy", "model"), {})  # So that the error names the key.
-    run = validate_section(LanguageRunConfig, tree, (), keys, problems)
-    if run is not None:
-        cfg = CompleteConfig(copy_tree(run))
-        for key in _PATHS:
-            put(cfg, key, anchored(lookup(cfg, key)))
-        if "exp_name" not in tree and given.name is not None:
-            cfg.exp_name = default_folder(given.name, cfg.seed)
-        _fill_reward(cfg)
-        _check_algorithm(run, problems)
-        _check_source(cfg, problems)
-    problems.raise_any()
-    return cfg
-
-
-def _fill_reward(cfg: Any) -> None:
+def _fill_reward(cfg: ConfigTree) -> None:
     """What a resume leaves out stays as the run had it, whatever the default."""
     env, saved = cfg.env, run_config(paths.anchored(cfg.exp_name)) if cfg.runtime.resume else {}
     is_stress_test = any(env[key] for key in ("target", "reply_tokens", "ppl_weight", "response_weight"))
@@ -211,7 +91,7 @@ def _fill_reward(cfg: Any) -> None:
             env[key] = lookup(saved, ("env", key), defaults[is_stress_test])
 
 
-def keep_stored_reading(cfg: Any, saved: Any) -> None:
+def keep_stored_reading(cfg: ConfigTree, saved: Mapping[str, object]) -> None:
     """A run whose config.yaml lacks these keys read no key beside the prompt, and gave its scorer the answer alone."""
     if lookup(saved, ("data", "ignore_keys"), None) is None:
         cfg.data.ignore_keys = cfg.data.ignore_keys or ["*"]
@@ -236,7 +116,7 @@ def _check_algorithm(run: LanguageRunConfig, problems: Problems) -> None:
         problems.add("policy.learn.learning_rate is a schedule with no length. Set its decay, or max_train_iter.")
 
 
-def _check_source(run: Any, problems: Problems) -> None:
+def _check_source(run: ConfigTree, problems: Problems) -> None:
     env, kind = run.env, run.policy.type
     if (env.prompts is None) == (run.data.path is None):
         problems.add(

@@ -1,44 +1,63 @@
-"""The sections that only an offline algorithm's config has."""
+"""Runs that learn from a dataset."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import Field
-
-from ding_like import paths
-from ding_like.config.data_section import DataConfig
-from ding_like.config.ope_section import OpeConfig
-from ding_like.config.outlines import resolve_outline
+from ding_like.config.classes import find_policy
+from ding_like.config.kinds.base import RunKind, anchored
+from ding_like.config.outlines import PolicyClass, resolve_outline
 from ding_like.config.problems import Problems
-from ding_like.config.schema import EnvConfig, ModuleNames, RunConfig, Section
-from ding_like.config.tree import copy_tree
-from ding_like.utils.registry import ENV_TOOLS, POLICY_REGISTRY
+from ding_like.config.runs.stored_data import keep_saved_reading
+from ding_like.config.schema import EnvConfig
+from ding_like.config.schema.offline import OFFLINE_SECTIONS, OfflineRunConfig
+from ding_like.config.tree import SpacePair, copy_tree
+from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import ENV_TOOLS
 
 
-class SimulatorConfig(Section):
-    """H2O's simulator. Without `env_id` or `type`, it is the env with these `kwargs` laid over its own."""
+class Offline(RunKind):
+    recipe = "ding_like.recipes.offline:OfflineRecipe"
+    Config = OfflineRunConfig
+    budget = "max_train_iter"
 
-    env_id: str | None = None
-    """A Gymnasium id, or a class or factory as `module:name`."""
-    type: str | None = None
-    """A name in ENV_REGISTRY."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Its keyword arguments. Without `env_id` or `type`, the simulator is `env` with these changed."""
-    import_names: ModuleNames = Field(default_factory=list)
-    """Modules to import first, because they register the simulator."""
+    @classmethod
+    def matches(cls, tree: Mapping[str, object]) -> bool:
+        try:
+            return bool(find_policy(tree, resolve_outline).data_spec.offline)
+        except ConfigError:  # Its sections are not to be called unknown because the algorithm is.
+            return any(name in tree for name in OFFLINE_SECTIONS)
 
+    @classmethod
+    def check(cls, tree: dict[str, Any], policy_class: PolicyClass, problems: Problems) -> None:
+        if tree.pop("max_env_step", None) is not None:
+            problems.add("An offline run takes no env steps, so max_env_step would never end it. Set max_train_iter.")
+        if tree.get("simulator") is not None and "simulator" not in policy_class.data_spec.sources:
+            name = policy_class.__name__
+            problems.add(f"Only h2o uses a simulator, not {name}. To evaluate in it, name it under env.")
+        if tree.get("reward_model") is not None:
+            problems.add("reward_model rewards exploring, which an offline run cannot do. Set it to null.")
 
-class OfflineRunConfig(RunConfig):
-    data: DataConfig = DataConfig()
-    """The dataset of an offline algorithm."""
-    ope: OpeConfig = OpeConfig()
-    """What judges an offline algorithm's checkpoints."""
-    simulator: SimulatorConfig | None = None
-    """H2O's simulator. Without it, `env` both simulates and evaluates."""
+    @classmethod
+    def prepare(cls, sections: dict[str, Any]) -> None:
+        if sections["runtime"]["resume"]:
+            keep_saved_reading(sections)
 
+    @classmethod
+    def spaces_without_env(cls, cfg: Mapping[str, Any]) -> SpacePair:
+        """They are the simulator's or the data's. A model that has its shapes needs neither opened."""
+        model = cfg["policy"]["model"]
+        if model.get("obs_shape") is not None and model.get("action_shape") is not None:
+            return ()
+        if names_an_env(cfg["simulator"]):
+            return cls.env_spaces(simulator_section(cfg["env"], cfg["simulator"]))
+        if cfg["data"]["path"] is None:
+            return ()
+        dataset = ENV_TOOLS.get("load_dataset")(**cfg["data"])
+        return dataset.observation_space, dataset.action_space
 
-OFFLINE_SECTIONS = tuple(name for name in OfflineRunConfig.model_fields if name not in RunConfig.model_fields)
+    @classmethod
+    def finish(cls, cfg: dict[str, Any]) -> None:
+        cfg["data"]["path"] = anchored(cfg["data"]["path"])
 
 
 def names_an_env(section: Mapping[str, Any] | None) -> bool:
@@ -53,35 +72,3 @@ def simulator_section(env: Mapping[str, Any], simulator: Mapping[str, Any] | Non
         return copy_tree(env) | {"kwargs": {**env["kwargs"], **simulator["kwargs"]}}
     ours = {name: value for name, value in env.items() if name in EnvConfig.model_fields}
     return copy_tree(ours) | copy_tree(simulator)
-
-
-def check_sections(top: dict[str, Any], policy_class: Any, problems: Problems) -> None:
-    """Refuse, and remove, the top-level keys that belong to the other kind of run."""
-    if policy_class is None:
-        return
-    if not policy_class.data_spec.offline:
-        if given := [name for name in OFFLINE_SECTIONS if top.pop(name, None) is not None]:
-            algorithms = {name: resolve_outline(POLICY_REGISTRY, name) for name in POLICY_REGISTRY}
-            names = ", ".join(name for name, each in algorithms.items() if each.data_spec.offline)
-            problems.add(
-                f"The section '{given[0]}' is for the offline algorithms ({names}), but {policy_class.__name__} "
-                "learns from an env. Take one of those, and continue from its run with init_from=RUN."
-            )
-        return
-    if top.pop("max_env_step", None) is not None:
-        problems.add("An offline run takes no env steps, so max_env_step would never end it. Set max_train_iter.")
-    if top.get("simulator") is not None and "simulator" not in policy_class.data_spec.sources:
-        problems.add(f"Only h2o uses a simulator, not {policy_class.__name__}. To evaluate in it, name it under env.")
-
-
-def data_spaces(data: DataConfig) -> tuple[Any, ...]:
-    if data.path is None:
-        return ()
-    dataset = ENV_TOOLS.get("load_dataset")(**data.model_dump())
-    return dataset.observation_space, dataset.action_space
-
-
-def anchored(path: str | None) -> str | None:
-    """Return a file's absolute path, so that the run resumes from any folder. A Minari id stays as it is."""
-    # os.path does not raise for a name that is too long.
-    return os.path.normpath(full) if path and os.path.exists(full := paths.anchored(path)) else path  # noqa: PTH110

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from ding_like.config.choices import fill_in
-from ding_like.config.readers import read_file
-from ding_like.config.saving import config_text, save_config
+from ding_like.config.files.readers import read_file
+from ding_like.config.files.saving import config_text, save_config
 from ding_like.paths import anchored, anchoring
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import atomic_write, write_failure

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from ding_like.config.readers import read_file
+from ding_like.config.runs.finding import run_config
 from ding_like.config.tree import lookup
 from ding_like.paths import anchored
 from ding_like.utils.errors import DingError
@@ -13,15 +13,10 @@ from ding_like.utils.registry import ENV_TOOLS
 logger = logging.getLogger("ding_like")
 
 
-def keep_saved_reading(cfg: Any) -> None:
-    """Before a resume, give the `data` section the settings of `saved_reading`."""
-    if "data" in cfg:
-        cfg["data"].update(reading_of_run(cfg["exp_name"], cfg["data"]))
-
-
-def reading_of_run(folder: str, data: Mapping[str, Any]) -> dict[str, Any]:
-    path = anchored(folder) / "config.yaml"
-    return saved_reading(dict(read_file(path)[0]), data) if path.is_file() else {}
+def keep_saved_reading(cfg: dict[str, Any]) -> None:
+    """Before a resume, give the `data` section, if there is one, the settings of `saved_reading`."""
+    if data := cfg.get("data"):
+        data.update(saved_reading(run_config(anchored(cfg["exp_name"])), data))
 
 
 def saved_reading(saved: dict[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:

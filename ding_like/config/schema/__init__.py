@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ding_like.config.fields import (
+from ding_like.config.schema.fields import (
     Count,
     Fraction,
     ModuleNames,
@@ -17,7 +17,7 @@ from ding_like.config.fields import (
     Whole,
     refuse_bool,
 )
-from ding_like.config.runtime import RuntimeConfig
+from ding_like.config.schema.runtime import RuntimeConfig
 
 __all__ = [
     "CollectConfig",

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ding_like.config.fields import Count, ModuleNames, NonNegative, Section, Whole
+from ding_like.config.schema.fields import Count, ModuleNames, NonNegative, Section, Whole
 
 
 class Resources(Section):

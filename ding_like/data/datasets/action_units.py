@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from gymnasium import Space, spaces
 
-from ding_like.config.data_section import DataConfig
+from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.inferred_spaces import given_bounds
 from ding_like.data.datasets.source import Chunk, Source
 from ding_like.spaces import UnitBox, action_spec, true_bounds

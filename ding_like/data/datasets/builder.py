@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ding_like.config.data_section import DataConfig
+from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.action_units import convert_actions
 from ding_like.data.datasets.episodes import Episodes, find_episodes
 from ding_like.data.datasets.inferred_spaces import action_space_of, observation_space_of

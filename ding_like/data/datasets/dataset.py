@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
-from ding_like.config.data_section import DataConfig
-from ding_like.config.validate import validate_part
+from ding_like.config.checks.section import validate_part
+from ding_like.config.schema.data import DataConfig
 from ding_like.data.buffer import DequeBuffer
 from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.ring import Ring

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ding_like.config.data_section import DataConfig
+from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.last_rewards import LastRewards
 from ding_like.data.datasets.rows import Rows
 from ding_like.data.datasets.source import FLAGS, Source, counted, spans

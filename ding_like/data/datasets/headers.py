@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from fnmatch import fnmatchcase
 
-from ding_like.config.data_section import ColumnsConfig
+from ding_like.config.schema.data import ColumnsConfig
 from ding_like.data.datasets.source import counted, listed, quoted
 from ding_like.utils.errors import DataError, did_you_mean
 

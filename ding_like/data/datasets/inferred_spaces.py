@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ding_like.config.data_section import DataConfig
+from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.source import Source, spans
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import Tree

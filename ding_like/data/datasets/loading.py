@@ -7,10 +7,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ding_like.config.checks.section import validate_part
 from ding_like.config.choices import note_reader
-from ding_like.config.data_section import ColumnsConfig, DataConfig
+from ding_like.config.schema.data import ColumnsConfig, DataConfig
 from ding_like.config.tree import lookup
-from ding_like.config.validate import validate_part
 from ding_like.data.datasets import minari_layout
 from ding_like.data.datasets.builder import build
 from ding_like.data.datasets.dataset import Dataset

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_like.config.data_section import DataConfig
+from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.arrays import claim_parquet
 from ding_like.data.datasets.cells import Cells, Where, as_numpy
 from ding_like.data.datasets.headers import VECTORS, Mapping, MissingColumn, map_headers, unused_warning

@@ -1,0 +1,3 @@
+# ruff: noqa
+# Moved. This file goes once nothing imports it.
+from ding_like.config.runs.finding import *

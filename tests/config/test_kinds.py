@@ -1,0 +1,82 @@
+import pytest
+
+from ding_like.config import load_config, save_config
+from ding_like.config.kinds import RUN_KINDS, Language, Offline, Online, SelfPlay, kind_of
+from ding_like.config.problems import Problems, UnknownKeyError, parts_of
+from ding_like.config.schema import Count, RunConfig, Schedule, Section
+from ding_like.utils import ConfigError, EnvError
+
+
+class PlanningConfig(Section):
+    depth: Count = 2
+    label: str = "a"
+    rate: float | Schedule = 0.1
+
+
+class PlanningRunConfig(RunConfig):
+    planning: PlanningConfig = PlanningConfig()
+
+
+class Planning(Online):
+    Config = PlanningRunConfig
+
+    @classmethod
+    def matches(cls, tree):
+        return "planning" in tree
+
+
+@pytest.fixture
+def planning(monkeypatch):
+    monkeypatch.setitem(RUN_KINDS._entries, "planning", Planning)
+
+
+@pytest.mark.parametrize(
+    ("tree", "kind"),
+    [
+        ({}, Online),
+        ({"policy": {"type": "dqn"}, "league": None}, Online),
+        ({"policy": {"type": "dqn"}, "data": {}}, Online),
+        ({"policy": {"type": "ppo"}, "league": {}}, SelfPlay),
+        ({"policy": {"type": "cql"}}, Offline),
+        ({"policy": {"type": "gone"}, "data": {}}, Offline),
+        ({"policy": {"type": "dpo"}, "data": {}}, Language),
+    ],
+)
+def test_the_kind_follows_from_the_keys_that_stored_configs_have(tree, kind):
+    assert kind_of(tree) is kind
+
+
+def test_a_registered_kind_has_its_section_completed_overridden_and_saved(planning):
+    cfg = load_config({"policy": {"type": "dqn"}, "planning": {"depth": 3}}, ["planning.label=007"])
+    assert cfg.planning == {"depth": 3, "label": "007", "rate": 0.1}
+    save_config(cfg, "saved.yaml")
+    assert load_config("saved.yaml") == cfg
+    assert "planning" not in load_config("dqn")
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("planning.dept=1", "Did you mean 'planning.depth'"),
+        ("planning.rate={start: 1, end: 0}", "planning.rate is a schedule with no length"),
+        ("data.path=log.csv", "is for the offline algorithms"),
+    ],
+)
+def test_a_registered_kind_gets_the_usual_errors(planning, override, words):
+    with pytest.raises(ConfigError, match=words):
+        load_config({"policy": {"type": "dqn"}, "planning": {}}, [override])
+
+
+def test_a_league_refuses_an_offline_algorithm_and_says_nothing_else():
+    with pytest.raises(ConfigError, match=r"^A league takes neither"):
+        load_config({"policy": {"type": "cql"}, "league": {}, "data": {"path": "log.csv"}})
+
+
+def test_each_problem_keeps_its_class():
+    with pytest.raises(UnknownKeyError):
+        load_config("dqn", ["sed=1"])
+    with pytest.raises(ConfigError) as caught:
+        load_config("dqn", ["seed=-1", "policy.nstp=1", "policy.model.duelling=true"])
+    assert [type(part) for part in parts_of(caught.value)] == [ConfigError, UnknownKeyError, UnknownKeyError]
+    with pytest.raises(EnvError), Problems().gather():
+        raise EnvError("Only a config's faults are gathered.")
