@@ -38,7 +38,7 @@ _PATHS = (
 
 
 class Language(RunKind):
-    recipe = "ding_like.recipes.language:LanguageRecipe"
+    recipe = "ding_like.recipes.language.recipe:LanguageRecipe"
     Config = LanguageRunConfig
 
     @classmethod
