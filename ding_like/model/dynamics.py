@@ -47,7 +47,7 @@ class GaussianDynamics(nn.Module):
         outputs = [member(inputs[index] if obs.ndim == 3 else inputs) for index, member in enumerate(self.members)]
         mean, spread = torch.stack(outputs).chunk(2, -1)
         log_sigma = self.lowest + softplus(self.highest - softplus(self.highest - spread) - self.lowest)
-        scale = self.output_moments.deviation()
+        scale = self.output_moments.std()
         return self._origin(obs) + (self.output_moments.mean.float() + scale * mean), log_sigma + scale.log()
 
     def log_density(

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from gymnasium import Space
 from torch import Tensor, nn
 
 from ding_like.model.layers import MLP, Activation, Convolve, NormType, ObsShape, make_activation, size_of
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.torch_internals import submodule
+from ding_like.utils.tree import TensorTree
 
 _LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Filters, kernel and stride.
 _LEAST_SIDE, _TOTAL_STRIDE = 36, 8  # What one output of those layers sees, and how far it is from the next.
@@ -37,7 +40,7 @@ class Encoder(nn.Module):
         self.dense = MLP(self.features.output_size, widths, activation=activation, norm_type=norm_type, dropout=dropout)
         self.output_size = self.dense.output_size
 
-    def forward(self, obs: Any) -> Tensor:
+    def forward(self, obs: TensorTree) -> Tensor:
         return self.dense(self.features(obs))
 
 
@@ -112,7 +115,7 @@ class _Join(nn.Module):
         self.names, self.parts = list(shapes), nn.ModuleList(parts)
         self.output_size: int = sum(part.output_size for part in parts)
 
-    def forward(self, obs: Any) -> Tensor:
+    def forward(self, obs: Mapping[str, TensorTree]) -> Tensor:
         return torch.cat([part(obs[name]) for name, part in zip(self.names, self.parts, strict=True)], 1)
 
 
@@ -131,12 +134,13 @@ def _looks_like_image(shape: Sequence[int]) -> bool:
     return len(shape) in (3, 4) or (len(shape) == 2 and min(shape) >= _LEAST_SIDE)
 
 
-def convolve_for(leaves: Any) -> Convolve:
+def convolve_for(leaves: Space | Mapping[str, Any]) -> Convolve:
     """Return `convolve` for a tree of spaces. Floats in two axes are a table, such as a window of readings."""
     if isinstance(leaves, Mapping):
         choices = {name: convolve_for(part) for name, part in leaves.items()}
         return {name: choice for name, choice in choices.items() if choice is not True} or True
-    return not (leaves.dtype.kind == "f" and len(leaves.shape) == 2 and _looks_like_image(leaves.shape))
+    shape = leaves.shape or ()
+    return not (np.dtype(leaves.dtype).kind == "f" and len(shape) == 2 and _looks_like_image(shape))
 
 
 def measure_features(encoder: nn.Module, obs_shape: ObsShape) -> int:

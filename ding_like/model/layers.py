@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 from torch import nn
@@ -29,17 +29,30 @@ def size_of(shape: Shape) -> int:
     return math.prod(shape) if isinstance(shape, Sequence) else int(shape)
 
 
-def constructor_arguments(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a constructor's arguments from its `locals()`, so that a checkpoint can build the same network."""
-    return {name: value for name, value in variables.items() if name not in ("self", "__class__")}
+class StockModel(nn.Module):
+    """A network that a checkpoint can build again from `arguments`, if its own class says `stock=True`.
+
+    A user's subclass may take other arguments or build other layers, so it does not inherit that.
+    """
+
+    is_stock: ClassVar[bool]
+
+    def __init_subclass__(cls, stock: bool = False, **others: object) -> None:
+        super().__init_subclass__(**others)
+        cls.is_stock = stock
+
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        """`variables` are the `locals()` of the subclass's constructor."""
+        super().__init__()
+        self.arguments = {name: value for name, value in variables.items() if name not in ("self", "__class__")}
 
 
 def stock_arguments(model: nn.Module) -> dict[str, Any] | None:
-    """Return what a stock model was built from. A user's class, even a subclass of ours, gives None."""
-    return getattr(model, "arguments", None) if type(model).__module__.startswith("ding_like.model.") else None
+    """Return what a stock model was built from, and None for any other."""
+    return model.arguments if isinstance(model, StockModel) and model.is_stock else None
 
 
-def require_choice(name: str, value: Any, *choices: str | None) -> None:
+def require_choice(name: str, value: object, *choices: str | None) -> None:
     """A script calls the constructors itself, so no config check has seen their arguments."""
     if value not in choices:
         options = ", ".join(choice or "null" for choice in choices)

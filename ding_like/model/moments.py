@@ -28,7 +28,7 @@ class RunningMoments(nn.Module):
         self.var.lerp_(var, share).add_(share * (1 - share) * gap.square())
         self.mean.add_(share * gap)
 
-    def deviation(self) -> Tensor:
+    def std(self) -> Tensor:
         """The standard deviation in float32; 1 where nothing has varied yet, so that a first change stays small."""
         return self._usable_var().sqrt().float()
 
@@ -40,4 +40,4 @@ class RunningMoments(nn.Module):
         return torch.where(self.var > 1e-16, self.var, 1.0)
 
     def standardise(self, rows: Tensor) -> Tensor:
-        return ((rows - self.mean.float()) / self.deviation()).clamp(-10, 10)
+        return ((rows - self.mean.float()) / self.std()).clamp(-10, 10)

@@ -33,7 +33,7 @@ class NoisyLinear(nn.Linear):
 class NoisyMLP(MLP):
     def __init__(self, input_size: int, widths: Sequence[int], output_size: int, **options: Any) -> None:
         super().__init__(input_size, widths, output_size, linear=NoisyLinear, **options)
-        self.noise_sizes = [getattr(layer, "noise_size", 0) for layer in self]
+        self.noise_sizes = [layer.noise_size if isinstance(layer, NoisyLinear) else 0 for layer in self]
         self.noise_size = sum(self.noise_sizes)
 
     def forward(self, input: Tensor, noise: Tensor | None = None) -> Tensor:

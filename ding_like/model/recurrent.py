@@ -1,11 +1,7 @@
-"""Recurrent cells, and running a recurrent model along sequences.
-
-A recurrent model has a `state_size` and three methods: `encode(obs)`, `step(encoded, state)` and `decode(features)`.
-Only `step` runs once for each time step. A state is [B, state_size], and is zero when an episode begins.
-"""
+"""Recurrent cells, and running a recurrent model along sequences."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +9,29 @@ from torch import Tensor, nn
 from ding_like.model.encoder import Encoder
 from ding_like.model.layers import Activation, Convolve, NormType, ObsShape, require_choice
 from ding_like.utils.loops import loop_over
+from ding_like.utils.tree import TensorTree
 
 CellType = Literal["normal", "pytorch", "gru"] | None
 
 
+class RecurrentModel(Protocol):
+    """Only `step` runs once for each time step. A state is [B, state_size], and is zero when an episode begins."""
+
+    state_size: int
+
+    def encode(self, obs: TensorTree) -> Tensor: ...
+
+    def step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    def decode(self, features: Tensor) -> Any: ...
+
+
 def unroll(
-    model: Any, obs: Any, state: Tensor | None, restart: Tensor | None = None, stored: Tensor | None = None
+    model: RecurrentModel,
+    obs: TensorTree,
+    state: Tensor | None,
+    restart: Tensor | None = None,
+    stored: Tensor | None = None,
 ) -> tuple[Tensor, Any]:
     """Return the features [T * B, F] of observations [T * B, ...], time first, and the states [T, B, S] after each.
 
@@ -70,7 +83,7 @@ class RecurrentEncoder(nn.Module):
                 for block in self.from_state.weight.chunk(gates):
                     nn.init.orthogonal_(block)
 
-    def encode(self, obs: Any) -> Tensor:
+    def encode(self, obs: TensorTree) -> Tensor:
         features = self.encoder(obs)
         projected = self.from_input(features)
         if not self.state_size:

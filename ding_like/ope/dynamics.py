@@ -83,7 +83,7 @@ class DynamicsLearner(Learner):
         known = model.known(batch.get("has_next_obs", torch.ones_like(batch["reward"], dtype=torch.bool)))
         squares = ((means - outcome).square().mean(0) * known).sum(0) / known.sum(0).clamp(min=1)
         errors = {
-            "model_error": (squares / model.output_moments.deviation().square()).mean().sqrt(),
+            "model_error": (squares / model.output_moments.std().square()).mean().sqrt(),
             "obs_error": squares[: model.obs_size].mean().sqrt(),
             **({"reward_error": squares[-1].sqrt()} if model.with_reward else {}),
             "disagreement": disagreement(means).mean(),

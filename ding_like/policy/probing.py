@@ -94,7 +94,7 @@ def random_observations(policy: Any, rng: np.random.RandomState, rows: int) -> T
     def as_trained(leaf: Any, raw: np.ndarray) -> None:
         """Far from its statistics a normaliser clips every row to the same values, which would hide a fault."""
         if leaf.moments is not None and raw.dtype.kind == "f":
-            mean, deviation = leaf.moments.mean.numpy(force=True), leaf.moments.deviation().numpy(force=True)
+            mean, deviation = leaf.moments.mean.numpy(force=True), leaf.moments.std().numpy(force=True)
             raw[...] = rng.normal(mean, deviation, (rows, *mean.shape)).reshape(raw.shape)
 
     obs = tree_map(lambda field: random_values(field, rng, rows), policy.observations.fields)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,24 +11,26 @@ from torch.nn.functional import pad, softplus
 
 from ding_like.rl_utils.shapes import require_same_shape
 from ding_like.rl_utils.td import select
-from ding_like.utils.tree import Tree
+
+ActionT = TypeVar("ActionT")
+"""A tensor, or a dict of them."""
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
-class Distribution(ABC):
+class Distribution(ABC, Generic[ActionT]):
     """A batch of B distributions over actions on the policy's scale. `ActionSpec.distribution` makes one."""
 
     @abstractmethod
-    def sample(self, noise: Tree) -> Tree:
+    def sample(self, noise: ActionT) -> ActionT:
         """Turn the result of `ActionSpec.noise` into actions."""
 
     @abstractmethod
-    def mode(self) -> Tree:
+    def mode(self) -> ActionT:
         """Return the actions of a deterministic policy."""
 
     @abstractmethod
-    def log_prob(self, action: Tree) -> Tensor:
+    def log_prob(self, action: ActionT) -> Tensor:
         """Return the log-probability or log-density of each action, [B]."""
 
     @abstractmethod
@@ -35,7 +38,7 @@ class Distribution(ABC):
         """Return the entropies, [B]."""
 
 
-class Categorical(Distribution):
+class Categorical(Distribution[Tensor]):
     """One of A choices, from logits [B, A]. The noise is uniform, [B, A]."""
 
     def __init__(self, logits: Tensor) -> None:
@@ -76,7 +79,7 @@ class MultiCategorical(Categorical):
         return select(self.log_probs.flatten(0, 1), action.flatten()).view(action.shape).sum(1)
 
 
-class Gaussian(Distribution):
+class Gaussian(Distribution[Tensor]):
     """Independent normal entries, from `mu` and `sigma` [B, A]. The noise is standard normal, [B, A]."""
 
     def __init__(self, mu: Tensor, sigma: Tensor) -> None:
@@ -115,7 +118,7 @@ def gaussian_log_prob(action: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
 
 
 def gaussian_entropy(sigma: Tensor) -> Tensor:
-    """Return the entropy of a diagonal Gaussian, [B], from deviations [B, A]."""
+    """Return the entropy of a diagonal Gaussian, [B], from standard deviations [B, A]."""
     return (sigma.log() + 0.5 + _LOG_SQRT_2PI).sum(-1)
 
 
@@ -134,7 +137,7 @@ def squashed_gaussian_log_density(action: Tensor, mu: Tensor, sigma: Tensor) -> 
 
 
 def normal_log_density(standardised: Tensor, log_sigma: Tensor) -> Tensor:
-    """Return the log-density of each entry, given how many deviations it lies from the mean."""
+    """Return the log-density of each entry, given how many standard deviations it lies from the mean."""
     return -0.5 * standardised.square() - log_sigma - _LOG_SQRT_2PI
 
 

@@ -23,7 +23,7 @@ def clipped_surrogate_loss(
 
 
 def standardise(advantage: Tensor) -> Tensor:
-    """Shift and scale to mean 0 and deviation 1. A single value has no deviation, and stays as it is."""
+    """Shift and scale to mean 0 and standard deviation 1. A single value stays as it is."""
     if advantage.numel() < 2:
         return advantage
     return (advantage - advantage.mean()) / (advantage.std() + 1e-8)

@@ -12,7 +12,7 @@ from ding_like.spaces.actions import (
 )
 from ding_like.spaces.bounds import LiteralBox, UnitBox, is_float_vector, literally, stands_for_infinity, true_bounds
 from ding_like.spaces.conversion import as_gymnasium_space, space_from_dict, space_to_dict
-from ding_like.spaces.masks import has_mask, holds_mask, network_layout, without_mask
+from ding_like.spaces.masks import has_mask, holds_mask, network_layout, space_without_mask, without_mask
 from ding_like.spaces.observations import MASK, Field, ObservationError, ObservationLayout, side_by_side
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "side_by_side",
     "space_from_dict",
     "space_to_dict",
+    "space_without_mask",
     "stands_for_infinity",
     "true_bounds",
     "without_mask",

@@ -3,12 +3,13 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ding_like.rl_utils.distributions import Categorical, Distribution, Gaussian, MultiCategorical
@@ -16,15 +17,19 @@ from ding_like.rl_utils.masks import uniform_action
 from ding_like.rl_utils.shapes import require_gaussian, require_shape
 from ding_like.spaces.bounds import is_float_vector, real_bounds
 from ding_like.spaces.conversion import as_gymnasium_space
-from ding_like.utils.errors import ConfigError, EnvError, TrainingError
-from ding_like.utils.tree import Tree
+from ding_like.utils.errors import ConfigError, NoLegalActionError, TrainingError
+
+ActionT = TypeVar("ActionT")
+"""A batch of actions on the policy's scale: an array, or a dict of them."""
+LogitT = TypeVar("LogitT")
+"""What an actor outputs: a tensor, or a dict of them."""
 
 _INDEX = np.dtype(np.int64)
 # Python goes through so many numbers, or so many entries of a mask, sooner than NumPy starts its operations.
 _FEW_NUMBERS, _FEW_CHOICES = 8, 256
 
 
-class ActionSpec(ABC):
+class ActionSpec(ABC, Generic[ActionT, LogitT]):
     """All that the library knows about one kind of action. `action_spec(space)` gives the one for a space.
 
     Actions have two forms. On the *policy's scale* a batch is a tree of arrays [B, ...]: policies emit it and buffers
@@ -51,49 +56,63 @@ class ActionSpec(ABC):
     def __init__(self, space: Space, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.space, self.shape, self.dtype, self.entries = space, shape, dtype, math.prod(shape)
 
+    # Between the policy and the env.
+
     @abstractmethod
-    def checked(self, actions: Tree) -> Tree:
+    def checked(self, actions: ActionT) -> ActionT:
         """Return a batch of actions as arrays, or raise if they are not on the policy's scale."""
 
+    def conform(self, actions: ActionT) -> ActionT:
+        """The same for actions that a user has stored, whose dtype and shape may differ from the policy's."""
+        return self.checked(actions)
+
     @abstractmethod
-    def from_env(self, actions: np.ndarray) -> Tree:
+    def scale(self, actions: ActionT) -> np.ndarray:
+        """Check a batch on the policy's scale, and return it in the env's units, as a new array."""
+
+    @abstractmethod
+    def from_env(self, actions: np.ndarray) -> ActionT:
         """Undo `scale`. Nothing is clipped or checked."""
 
-    def scale(self, actions: Tree) -> np.ndarray:
-        """Check a batch on the policy's scale, and return it in the env's units, as a new array [B, *shape]."""
-        actions = self.checked(actions)
-        radius, centre, low, high = self._as_rows
-        scaled = np.minimum(np.maximum(actions.astype(np.float64) * radius + centre, low), high)
-        if self.dtype.kind != "f":
-            scaled = np.rint(scaled)
-        return scaled.astype(self.dtype, order="C").reshape(len(actions), *self.shape)
-
-    def unstack(self, actions: np.ndarray) -> list[object]:
+    def unstack(self, actions: np.ndarray) -> list[Any]:
         """Split a batch in the env's units into what each env's `step` takes."""
         return [actions[index, ...] for index in range(len(actions))]
 
-    def to_env(self, actions: Tree) -> list[object]:
+    def to_env(self, actions: ActionT) -> list[Any]:
         """Check a batch on the policy's scale, and return what each env's `step` takes."""
         return self.unstack(self.scale(actions))
 
+    def contains(self, actions: np.ndarray) -> np.ndarray:
+        """Return which rows of a batch in the env's units are in the space, [B]."""
+        rows = actions.reshape(len(actions), self.entries).astype(np.float64)
+        slack = 1e-6 * (1 + np.abs(rows))  # Bounds are rounded to the space's dtype.
+        return (np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack)).all(1)
+
+    def is_legal(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Return which rows of a batch in the env's units are allowed by `mask` [B, size], [B]."""
+        choices = (actions.reshape(len(actions), self.entries) - self.low).astype(np.int64)
+        return np.take_along_axis(mask, choices + np.cumsum((0, *self.counts[:-1])), 1).all(1)
+
+    # Choosing.
+
     @abstractmethod
-    def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> Tree:
+    def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> ActionT:
         """Return uniform actions on the policy's scale; among the legal ones, given a `mask` [rows, size]."""
 
     @abstractmethod
-    def noise(self, rng: np.random.Generator, rows: int) -> Tree:
+    def noise(self, rng: np.random.Generator, rows: int) -> ActionT:
         """Return the random numbers that `distribution(...).sample` takes."""
 
     @abstractmethod
-    def distribution(self, logit: Tree) -> Distribution:
+    def distribution(self, logit: LogitT) -> Distribution:
         """Return the distribution that an actor's output stands for."""
 
-    def as_logit(self, output: Tree) -> Tree:
-        """Return an actor's output in the one form that `distribution` takes, where users may give several."""
+    def as_logit(self, output: LogitT) -> LogitT:
+        """Return an actor's output in the form that `distribution` takes, where users' models may give several."""
         return output
 
     @abstractmethod
-    def check_logit(self, logit: Tree, rows: int) -> None:
+    def check_logit(self, logit: LogitT, rows: int) -> None:
         """Raise a ValueError that says what is wrong with the result of `as_logit` for `rows` observations."""
 
     @property
@@ -101,13 +120,21 @@ class ActionSpec(ABC):
         """The value of `policy.model.action_shape`."""
         return list(self.counts) if len(self.counts) > 1 else self.size
 
+    def _scaled(self, rows: np.ndarray) -> np.ndarray:
+        """From the policy's numbers, [B, entries], to the env's units."""
+        radius, centre, low, high = self._as_rows
+        scaled = np.minimum(np.maximum(rows.astype(np.float64) * radius + centre, low), high)
+        if self.dtype.kind != "f":
+            scaled = np.rint(scaled)
+        return scaled.astype(self.dtype, order="C").reshape(len(rows), *self.shape)
+
     @functools.cached_property
     def _as_rows(self) -> list[np.ndarray]:
         # NumPy is quickest on operands of one dtype and shape, which these are for a single env.
         return [x[None] for x in (self.radius, self.centre, self.low, self.high)]
 
 
-class ChoiceSpec(ActionSpec):
+class ChoiceSpec(ActionSpec[np.ndarray, Tensor]):
     """Each entry is one of a few choices, which the policy counts from 0."""
 
     head = "discrete"
@@ -119,10 +146,23 @@ class ChoiceSpec(ActionSpec):
         self.low = self.centre = self.radius * (0 if isinstance(space, spaces.MultiBinary) else np.ravel(space.start))
         self.high = self.low + self.counts - 1
 
+    def conform(self, actions: np.ndarray) -> np.ndarray:
+        in_env_units = actions.reshape(len(actions), self.entries) + self.low
+        if not self.contains(in_env_units).all():
+            raise ValueError(f"Actions must be {self._indices_in_words()}.")
+        return self.from_env(in_env_units)
+
+    def contains(self, actions: np.ndarray) -> np.ndarray:
+        rows = actions.reshape(len(actions), self.entries)
+        return ((rows >= self.low) & (rows <= self.high) & (rows == np.floor(rows))).all(1)
+
+    def _indices_in_words(self) -> str:
+        return f"indices from 0 and below {self.counts}" if self.shape else f"indices from 0 to {self.size - 1}"
+
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         return rng.random((rows, self.size), np.float32)
 
-    def check_logit(self, logit: Tree, rows: int) -> None:
+    def check_logit(self, logit: Tensor, rows: int) -> None:
         if logit is not None and not isinstance(logit, Tensor):
             raise ValueError(_wrong_head("one tensor", self.head))
         require_shape("logit", logit, rows, self.size)
@@ -131,8 +171,7 @@ class ChoiceSpec(ActionSpec):
         """Return the legal actions with the highest `scores`. Both arguments are [B, size]."""
         require_a_legal_action(mask != 0, self.counts)
         parts = np.split(np.where(mask != 0, scores, -np.inf), np.cumsum(self.counts[:-1], dtype=int), 1)
-        choices = np.stack([part.argmax(1) for part in parts], 1)
-        return choices if self.shape else choices[:, 0]
+        return self.from_env(np.stack([part.argmax(1) for part in parts], 1) + self.low)
 
 
 class DiscreteSpec(ChoiceSpec):
@@ -145,24 +184,24 @@ class DiscreteSpec(ChoiceSpec):
         super().__init__(space)
         self.start, self._indices = int(space.start), frozenset(range(self.size))
 
-    def checked(self, actions: Tree) -> np.ndarray:
+    def checked(self, actions: ArrayLike) -> np.ndarray:
         actions = np.asarray(actions)
         if actions.ndim != 1 or actions.dtype.kind not in "iu":
             raise ValueError(f"Actions must be integers of shape [B], not {actions.dtype} {actions.shape}.")
         if not self._indices.issuperset(actions.tolist()):
-            raise ValueError(f"Actions must be indices from 0 to {self.size - 1}, not {actions.tolist()}.")
+            raise ValueError(f"Actions must be {self._indices_in_words()}, not {actions.tolist()}.")
         return actions
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(-1).astype(np.int64) - self.start
 
-    def scale(self, actions: Tree) -> np.ndarray:
+    def scale(self, actions: ArrayLike) -> np.ndarray:
         return (self.checked(actions).astype(np.int64) + self.start).astype(self.dtype, copy=False)
 
-    def unstack(self, actions: np.ndarray) -> list[object]:
+    def unstack(self, actions: np.ndarray) -> list[Any]:
         return actions.tolist()
 
-    def to_env(self, actions: Tree) -> list[object]:
+    def to_env(self, actions: np.ndarray) -> list[Any]:
         is_usual = type(actions) is np.ndarray and actions.dtype is _INDEX and actions.ndim == 1
         if not (is_usual and self._indices.issuperset(indices := actions.tolist())):
             indices = self.checked(actions).tolist()
@@ -174,7 +213,7 @@ class DiscreteSpec(ChoiceSpec):
         require_a_legal_action(mask, self.counts)
         return uniform_action(torch.from_numpy(rng.random(rows)), self.size, torch.from_numpy(mask != 0)).numpy()
 
-    def distribution(self, logit: Tree) -> Categorical:
+    def distribution(self, logit: Tensor) -> Categorical:
         return Categorical(logit)
 
 
@@ -183,11 +222,14 @@ class MultiDiscreteSpec(ChoiceSpec):
 
     kind = "multi_discrete"
 
-    def checked(self, actions: Tree) -> np.ndarray:
+    def checked(self, actions: ArrayLike) -> np.ndarray:
         actions = _as_matrix(actions, self.entries)
         if actions.dtype.kind not in "iu" or ((actions < 0) | (actions >= self.counts)).any():
-            raise ValueError(f"Actions must be indices from 0 and below {self.counts}, not {actions.tolist()}.")
+            raise ValueError(f"Actions must be {self._indices_in_words()}, not {actions.tolist()}.")
         return actions
+
+    def scale(self, actions: ArrayLike) -> np.ndarray:
+        return self._scaled(self.checked(actions))
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         return (actions.reshape(len(actions), self.entries) - self.low).astype(np.int64)
@@ -197,11 +239,11 @@ class MultiDiscreteSpec(ChoiceSpec):
             return rng.integers(self.counts, size=(rows, self.entries), dtype=np.int64)
         return self.best_legal(rng.random(mask.shape), mask)
 
-    def distribution(self, logit: Tree) -> MultiCategorical:
+    def distribution(self, logit: Tensor) -> MultiCategorical:
         return MultiCategorical(logit, self.counts)
 
 
-class BoxSpec(ActionSpec):
+class BoxSpec(ActionSpec[np.ndarray, dict[str, Tensor]]):
     """On the policy's scale, float32 [B, entries], where -1 and 1 are the bounds.
 
     An entry that lacks a bound is clipped, not scaled.
@@ -221,7 +263,7 @@ class BoxSpec(ActionSpec):
         is_short_vector = is_float_vector(space) and self.entries <= _FEW_NUMBERS
         self._as_numbers = np.concatenate(self._as_rows).T.tolist() if is_short_vector else None
 
-    def checked(self, actions: Tree) -> np.ndarray:
+    def checked(self, actions: ArrayLike) -> np.ndarray:
         actions = _as_matrix(actions, self.entries)
         if 0 in np.isfinite(actions).tobytes():
             raise TrainingError(
@@ -229,11 +271,17 @@ class BoxSpec(ActionSpec):
             )
         return actions
 
+    def conform(self, actions: np.ndarray) -> np.ndarray:
+        return actions.astype(np.float32).reshape(len(actions), self.entries)
+
+    def scale(self, actions: ArrayLike) -> np.ndarray:
+        return self._scaled(self.checked(actions))
+
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         radius = np.where(self.radius > 0, self.radius, 1)
         return ((actions.reshape(len(actions), -1) - self.centre) / radius).astype(np.float32)
 
-    def to_env(self, actions: Tree) -> list[object]:
+    def to_env(self, actions: ArrayLike) -> list[Any]:
         if not (self._as_numbers and type(actions) is np.ndarray and actions.size <= _FEW_NUMBERS):
             return self.unstack(self.scale(actions))
         # The same in Python's floats, which round alike.
@@ -256,16 +304,16 @@ class BoxSpec(ActionSpec):
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         return rng.standard_normal((rows, self.size), np.float32)
 
-    def distribution(self, logit: Tree) -> Gaussian:
+    def distribution(self, logit: dict[str, Tensor]) -> Gaussian:
         return Gaussian(logit["mu"], logit["sigma"])
 
-    def as_logit(self, output: Tree) -> Tree:
+    def as_logit(self, output: Mapping[str, Tensor] | Sequence[Tensor]) -> dict[str, Tensor]:
         if output is None or isinstance(output, Tensor):
-            return output
+            return output  # A critic's call has none, and `check_logit` refuses a tensor.
         mu, sigma = (output["mu"], output["sigma"]) if isinstance(output, Mapping) else output
         return {"mu": mu, "sigma": sigma.expand_as(mu)}
 
-    def check_logit(self, logit: Tree, rows: int) -> None:
+    def check_logit(self, logit: dict[str, Tensor], rows: int) -> None:
         if not isinstance(logit, dict):
             raise ValueError(_wrong_head("mu and sigma", self.head))
         require_gaussian(logit["mu"], logit["sigma"], rows, self.size)
@@ -303,13 +351,13 @@ def require_a_legal_action(mask: np.ndarray, counts: tuple[int, ...]) -> None:
         return
     legal = mask.any(1) if len(counts) == 1 else np.logical_or.reduceat(mask, np.cumsum((0, *counts[:-1])), 1).all(1)
     if not legal.all():
-        raise EnvError(
+        raise NoLegalActionError(
             f"The action_mask of env {int(legal.argmin())} allows no action, though its episode goes on. "
             "End the episode there, or allow an action that passes."
         )
 
 
-def _as_matrix(actions: Tree, entries: int) -> np.ndarray:
+def _as_matrix(actions: ArrayLike, entries: int) -> np.ndarray:
     actions = np.asarray(actions)
     if actions.shape[1:] != (entries,):
         raise ValueError(f"Actions must have shape [B, {entries}], not {actions.shape}.")

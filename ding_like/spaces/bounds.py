@@ -1,7 +1,5 @@
 """Tells the bounds of a Box from the huge numbers that envs write where they mean infinity."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
@@ -31,7 +29,7 @@ def real_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     return box.bounded_below & ~(below | vast), box.bounded_above & ~(above | vast)
 
 
-def literally(space: Any) -> Any:
+def literally(space: spaces.Space) -> spaces.Space:
     """Return the space, as a `LiteralBox` if that makes a difference."""
     if not isinstance(space, spaces.Box) or np.array_equal(
         real_bounds(space), (space.bounded_below, space.bounded_above)

@@ -61,13 +61,15 @@ def as_gymnasium_space(space: Any) -> Space:
     """Return the Gymnasium equal of a space from the old `gym` package. A Gymnasium space is returned as it is."""
     if isinstance(space, Space):
         return space
+    # By name, since gym need not be installed, and its forks have the same classes.
     names = {base.__name__ for base in type(space).__mro__}
     if "Box" in names:
         return spaces.Box(np.asarray(space.low), np.asarray(space.high), tuple(space.shape), space.dtype)
+    start = getattr(space, "start", None)  # Older releases of gym lack it.
     if "Discrete" in names:
-        return spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+        return spaces.Discrete(int(space.n), start=int(start or 0))
     if "MultiDiscrete" in names:
-        return spaces.MultiDiscrete(space.nvec, start=getattr(space, "start", None))
+        return spaces.MultiDiscrete(space.nvec, start=start)
     if "MultiBinary" in names:
         return spaces.MultiBinary(space.n)
     if "Dict" in names:

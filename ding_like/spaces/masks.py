@@ -1,6 +1,7 @@
 """The `action_mask` entry of an observation: it restricts the choice, and never reaches a network."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeGuard
 
 from gymnasium import spaces
 
@@ -9,13 +10,13 @@ from ding_like.spaces.observations import MASK, ObservationLayout
 from ding_like.utils.errors import ConfigError
 
 
-def holds_mask(space: spaces.Space) -> bool:
+def holds_mask(space: spaces.Space) -> TypeGuard[spaces.Dict]:
     return isinstance(space, spaces.Dict) and MASK in space.spaces
 
 
 def has_mask(observations: ObservationLayout, actions: ActionSpec) -> bool:
     """Whether the observations carry a mask for these actions. Refuses one that does not fit them."""
-    space: Any = observations.space
+    space = observations.space
     if not (actions.counts and holds_mask(space)):
         return False
     if space[MASK].shape != (actions.size,):
@@ -26,14 +27,18 @@ def has_mask(observations: ObservationLayout, actions: ActionSpec) -> bool:
     return True
 
 
-def without_mask(obs: Any) -> Any:
+def without_mask(obs: Mapping[str, object]) -> Any:
     """Return the other entries, or just `observation` if that is the only one. A mask alone is kept."""
     rest = {key: part for key, part in obs.items() if key != MASK}
     return rest["observation"] if rest.keys() == {"observation"} else rest or obs
 
 
+def space_without_mask(space: spaces.Space) -> spaces.Space:
+    rest = without_mask(space) if holds_mask(space) else space
+    return spaces.Dict(list(rest.items())) if isinstance(rest, dict) else rest
+
+
 def network_layout(observations: ObservationLayout, actions: ActionSpec) -> ObservationLayout:
-    if not has_mask(observations, actions):
-        return observations
-    rest = without_mask(observations.space)
-    return ObservationLayout(spaces.Dict(list(rest.items())) if isinstance(rest, dict) else rest)
+    """Return the layout of what a network sees."""
+    masked = has_mask(observations, actions)
+    return ObservationLayout(space_without_mask(observations.space)) if masked else observations

@@ -1,18 +1,20 @@
 """How observations are checked and stored."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from torch import Tensor
 
 from ding_like.spaces.conversion import as_gymnasium_space
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import ArrayTree, Columns, is_tree_value, tree_map
 
 MASK = "action_mask"
-_LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+Index = int | tuple[int | slice, ...]
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _BITS = frozenset({0, 1})
 _FEW_OBSERVED = 512
@@ -24,7 +26,7 @@ class ObservationError(ValueError):
     """An observation does not fit its space. The message starts with the field."""
 
 
-def side_by_side(mask: Any) -> Any:
+def side_by_side(mask: object) -> Any:
     """Return a mask as one row. Gymnasium has a tuple for a MultiDiscrete space, with an array for each entry."""
     if isinstance(mask, tuple | list) and len(mask) and np.iterable(mask[0]):
         return np.concatenate([np.ravel(side_by_side(part)) for part in mask])
@@ -40,9 +42,9 @@ def _with_flat_mask(space: Space) -> Space:
 class Field:
     """One leaf of an observation."""
 
-    def __init__(self, space: Any, name: str) -> None:
-        self.space, self.name, self.shape = space, name, tuple(space.shape)
-        self.dtype = np.dtype(np.float32 if space.dtype.kind == "f" else space.dtype)
+    def __init__(self, space: LeafSpace, name: str) -> None:
+        self.space, self.name, self.shape = space, name, tuple(space.shape or ())
+        self.dtype = np.dtype(np.float32 if np.dtype(space.dtype).kind == "f" else space.dtype)
         self._is_mask = name == f"obs.{MASK}" and len(self.shape) == 1
         self.limits: tuple[Any, Any] | None = None
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -57,7 +59,7 @@ class Field:
         # Arrays of these types need no look at their values before they are copied.
         self.safe_dtypes = _FLOATS if self.dtype.kind == "f" else () if self.limits else (self.dtype,)
 
-    def checked(self, raw: Any) -> Any:
+    def checked(self, raw: Any) -> np.ndarray | int:
         if type(raw) is np.ndarray and raw.shape == self.shape:
             if raw.dtype in self.safe_dtypes:
                 return raw
@@ -68,7 +70,7 @@ class Field:
         try:
             if self._is_mask and type(raw) is not np.ndarray:
                 raw = side_by_side(raw)
-            value = np.asarray(raw.detach().cpu() if hasattr(raw, "detach") else raw)
+            value = np.asarray(raw.detach().cpu() if isinstance(raw, Tensor) else raw)
         except (TypeError, ValueError):
             value = np.asarray(None)
         if value.dtype.kind not in "biuf":
@@ -88,8 +90,9 @@ class Field:
         return stored
 
 
-def _fields(space: Space, name: str) -> Tree:
-    if isinstance(space, _LEAF_SPACES):
+def _fields(space: Space, name: str) -> Any:
+    """Return a `Field`, or a dict of such trees."""
+    if isinstance(space, LeafSpace):
         return Field(space, name)
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         raise ConfigError(
@@ -102,11 +105,11 @@ def _fields(space: Space, name: str) -> Tree:
     return {key: _fields(part, f"{name}.{key}") for key, part in parts.items()}
 
 
-def _write(fields: Tree, tree: Tree, index: Any, raw: Any, name: str) -> None:
+def _write(fields: Columns, tree: Columns, index: Index, raw: object, name: str) -> None:
     if type(raw) is not dict:
         if isinstance(raw, tuple | list | np.ndarray) and np.iterable(raw):
             raw = {str(position): part for position, part in enumerate(raw)}
-        elif hasattr(raw, "items"):
+        elif isinstance(raw, Mapping) or is_tree_value(raw):
             raw = dict(raw.items())
         else:
             raise ObservationError(f"{name} is a {type(raw).__name__}, but its space has the entries {list(fields)}")
@@ -119,8 +122,8 @@ def _write(fields: Tree, tree: Tree, index: Any, raw: Any, name: str) -> None:
             _write(branch, tree[key], index, raw[key], f"{name}.{key}")
 
 
-def _find_non_finite(fields: Tree, tree: Tree) -> tuple[int, str] | None:
-    if type(fields) is not Field:
+def _find_non_finite(fields: Field | Columns, tree: Any) -> tuple[int, str] | None:
+    if not isinstance(fields, Field):
         for key, branch in fields.items():
             if found := _find_non_finite(branch, tree[key]):
                 return found
@@ -149,32 +152,32 @@ class ObservationLayout:
     def __init__(self, space: Space) -> None:
         self.space = _with_flat_mask(as_gymnasium_space(space))
         self.fields = _fields(self.space, "obs")
-        self.leaves: Tree = tree_map(lambda field: field.space, self.fields)
+        self.leaves = tree_map(lambda field: field.space, self.fields)
         self._only = self.fields if type(self.fields) is Field else None
         only = self._only
         self.plain_form = (only.shape, only.dtype) if only and only.safe_dtypes else (None, None)
         """The shape and dtype of an array that needs no check before it is stored, if there are such."""
 
-    def empty(self, *lead: int) -> Tree:
+    def empty(self, *lead: int) -> Any:
         """Return a tree of uninitialised arrays, [*lead, ...]."""
         if only := self._only:
             return np.empty(lead + only.shape, only.dtype)
         return tree_map(lambda field: np.empty(lead + field.shape, field.dtype), self.fields)
 
-    def write(self, tree: Tree, index: Any, raw_obs: Any) -> None:
+    def write(self, tree: Any, index: Index, raw_obs: object) -> None:
         """Copy one observation into `tree[index]`, or raise a ValueError that names the field that does not fit."""
         if only := self._only:
             tree[index] = only.checked(raw_obs)
         else:
             _write(self.fields, tree, index, raw_obs, "obs")
 
-    def stack(self, raw_observations: Sequence[Any]) -> Tree:
+    def stack(self, raw_observations: Sequence[object]) -> Any:
         """Return a tree [B, ...]. Leaves may be tensors, and branches treevalues."""
         tree = self.empty(len(raw_observations))
         for index, raw_obs in enumerate(raw_observations):
             self.write(tree, index, raw_obs)
         return tree
 
-    def find_non_finite(self, tree: Tree) -> tuple[int, str] | None:
+    def find_non_finite(self, tree: ArrayTree) -> tuple[int, str] | None:
         """Return a row of a tree [B, ...] that holds NaN or inf, and a phrase that names the field; else None."""
         return _find_non_finite(self.fields, tree)

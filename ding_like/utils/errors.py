@@ -20,6 +20,10 @@ class EnvError(DingError, RuntimeError):
     """An env raised, hung, died or returned something invalid."""
 
 
+class NoLegalActionError(EnvError):
+    """An action mask allows nothing, though the episode goes on."""
+
+
 class DataError(DingError, ValueError):
     """A dataset cannot be read, is invalid, or does not fit the env or the policy."""
 

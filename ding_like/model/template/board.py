@@ -6,11 +6,11 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ding_like.model.layers import MLP, Width, constructor_arguments, require_choice
+from ding_like.model.layers import MLP, StockModel, Width, require_choice
 from ding_like.utils.errors import ConfigError
 
 
-class BoardVAC(nn.Module):
+class BoardVAC(StockModel, stock=True):
     """Convolves a board, [rows, columns, planes], at its full size, so that a pattern is learned once for all places.
 
     `moves` says what an action names: a cell, counted along the rows; a column; or anything else, which takes a dense
@@ -25,8 +25,7 @@ class BoardVAC(nn.Module):
         channels: Width = 32,
         kernel_sizes: Sequence[Width] = (3, 3, 3),
     ) -> None:
-        super().__init__()
-        self.arguments = constructor_arguments(locals())
+        super().__init__(locals())
         require_choice("moves", moves, "cells", "columns", "other")
         if not isinstance(obs_shape, Sequence) or len(obs_shape) != 3:
             raise ConfigError(f"BoardVAC takes observations [rows, columns, planes], not {obs_shape}. Use type vac.")

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.model.dynamics import GaussianDynamics
-from ding_like.model.layers import Activation, ObsShape, Shape, Width, constructor_arguments, size_of
+from ding_like.model.layers import Activation, ObsShape, Shape, StockModel, Width, size_of
 from ding_like.model.template.qac import Network, squashed_sigma
 from ding_like.utils.errors import ConfigError
 
 _RECENT_ROWS = 4096
 
 
-class MOPPModel(nn.Module):
+class MOPPModel(StockModel, stock=True):
     """Ensembles of the logged behaviour (`actor`), of its action values (`critic`) and of the env (`dynamics`).
 
     `uncertainties` holds the dynamics' disagreement on the latest training rows, and is -1 before there are any.
@@ -34,8 +34,7 @@ class MOPPModel(nn.Module):
         with_reward: bool = True,
         activation: Activation = "relu",
     ) -> None:
-        super().__init__()
-        self.arguments = constructor_arguments(locals())
+        super().__init__(locals())
         if not isinstance(obs_shape, int):
             raise ConfigError(f"MOPP predicts observations that are one vector, not of shape {obs_shape}. Use iql.")
         actions = size_of(action_shape)
@@ -51,7 +50,7 @@ class MOPPModel(nn.Module):
         self.register_buffer("uncertainties", torch.full((_RECENT_ROWS,), -1.0))
 
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each behaviour member's mean and deviation of the action, [K, B, A], for rows [B, S] or its own."""
+        """Return each behaviour member's mean and sigma of the action, [K, B, A], for rows [B, S] or its own."""
         outputs = [member(obs[index] if obs.ndim == 3 else obs) for index, member in enumerate(self.actor)]
         mu, spread = torch.stack(outputs).chunk(2, -1)
         return mu, squashed_sigma(spread)

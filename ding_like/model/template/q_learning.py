@@ -17,25 +17,26 @@ from ding_like.model.layers import (
     NormType,
     ObsShape,
     Shape,
+    StockModel,
     Width,
-    constructor_arguments,
     make_activation,
     size_of,
 )
 from ding_like.model.noisy import NoisyMLP
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.torch_internals import submodule
+from ding_like.utils.tree import TensorTree
 
 
-class _QNetwork(nn.Module):
+class _QNetwork(StockModel):
     """An encoder and a head with `per_action` outputs for each action, plain or dueling (Wang et al., 2016)."""
 
     encoder: Encoder = submodule()
     head: Any = submodule()
 
     def __init__(self, arguments: Mapping[str, Any], per_action: int) -> None:
-        super().__init__()
-        self.arguments = given = constructor_arguments(arguments)
+        super().__init__(arguments)
+        given = self.arguments
         options: dict[str, Any] = {name: given.get(name) for name in ("activation", "norm_type", "dropout")}
         self.encoder = Encoder(
             given["obs_shape"], given["encoder_hidden_size_list"], convolve=given["convolve"], **options
@@ -48,7 +49,7 @@ class _QNetwork(nn.Module):
 
         self.head = head(size_of(given["action_shape"]) * per_action)
         self.value_head = head(per_action) if given["dueling"] else None
-        self.noise_size = sum(getattr(part, "noise_size", 0) for part in (self.head, self.value_head))
+        self.noise_size = sum(part.noise_size for part in (self.head, self.value_head) if isinstance(part, NoisyMLP))
 
     def _heads(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
         """From features [B, F] to [B, A] or, for several outputs an action, [B, A, per_action]."""
@@ -62,7 +63,7 @@ class _QNetwork(nn.Module):
         return (value.unsqueeze(1) if self.per_action > 1 else value) + q - q.mean(1, keepdim=True)
 
 
-class DQN(_QNetwork):
+class DQN(_QNetwork, stock=True):
     """`forward` gives `{"logit": [B, A]}`."""
 
     def __init__(
@@ -84,7 +85,7 @@ class DQN(_QNetwork):
         if init_bias is not None:
             nn.init.constant_((self.value_head or self.head).last.bias, init_bias)
 
-    def forward(self, obs: Any, noise: Tensor | None = None) -> dict[str, Tensor]:
+    def forward(self, obs: TensorTree, noise: Tensor | None = None) -> dict[str, Tensor]:
         return {"logit": self._heads(self.encoder(obs), noise)}
 
 
@@ -102,7 +103,7 @@ class _Categorical(_QNetwork):
         super().__init__(arguments, atoms if distributional else 1)
         self.register_buffer("support", torch.linspace(v_min, v_max, atoms))
 
-    def forward(self, obs: Any, noise: Tensor | None = None) -> dict[str, Tensor]:
+    def forward(self, obs: TensorTree, noise: Tensor | None = None) -> dict[str, Tensor]:
         output = self._heads(self.encoder(obs), noise)
         if self.per_action == 1:
             return {"logit": output}
@@ -110,7 +111,7 @@ class _Categorical(_QNetwork):
         return {"logit": (distribution * self.support).sum(2), "distribution": distribution}
 
 
-class C51DQN(_Categorical):
+class C51DQN(_Categorical, stock=True):
     """`forward` gives `distribution`, probabilities [B, A, n_atom] of the atoms `support`, and `logit`, their means."""
 
     def __init__(
@@ -132,7 +133,7 @@ class C51DQN(_Categorical):
         super().__init__(locals())
 
 
-class RainbowDQN(_Categorical):
+class RainbowDQN(_Categorical, stock=True):
     """`C51DQN` with dueling, noisy heads. Unless `distributional`, it gives `logit` alone."""
 
     def __init__(
@@ -159,7 +160,7 @@ def _midpoints(count: int) -> Tensor:
     return (torch.arange(count) + 0.5) / count
 
 
-class QRDQN(_QNetwork):
+class QRDQN(_QNetwork, stock=True):
     """`forward` gives `q`, quantiles [B, A, N]; `tau`, their fixed fractions [B, N]; and `logit`, their means."""
 
     tau: Tensor
@@ -181,12 +182,12 @@ class QRDQN(_QNetwork):
         super().__init__(locals(), num_quantiles)
         self.register_buffer("tau", _midpoints(num_quantiles), persistent=False)
 
-    def forward(self, obs: Any, noise: Tensor | None = None) -> dict[str, Tensor]:
+    def forward(self, obs: TensorTree, noise: Tensor | None = None) -> dict[str, Tensor]:
         q = self._heads(self.encoder(obs), noise)
         return {"logit": q.mean(2), "q": q, "tau": self.tau.expand(len(q), -1)}
 
 
-class IQN(_QNetwork):
+class IQN(_QNetwork, stock=True):
     """`forward(obs, noise)` gives `q`, the quantiles [B, A, N] at the fractions `noise` [B, N], and `logit`, their
     means. It returns the fractions as `quantiles`; given none, it spaces them evenly.
     """
@@ -216,7 +217,7 @@ class IQN(_QNetwork):
         self.register_buffer("tau", _midpoints(num_quantiles), persistent=False)
         self.register_buffer("frequencies", math.pi * torch.arange(quantile_embedding_size), persistent=False)
 
-    def forward(self, obs: Any, noise: Tensor | None = None) -> dict[str, Tensor]:
+    def forward(self, obs: TensorTree, noise: Tensor | None = None) -> dict[str, Tensor]:
         features = self.encoder(obs)
         fractions = self.tau.expand(len(features), -1) if noise is None else noise
         embedded = self.embed((fractions.reshape(-1, 1) * self.frequencies).cos()).unflatten(0, fractions.shape)

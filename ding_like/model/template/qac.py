@@ -15,16 +15,17 @@ from ding_like.model.layers import (
     NormType,
     ObsShape,
     Shape,
+    StockModel,
     Width,
-    constructor_arguments,
     require_choice,
     size_of,
 )
+from ding_like.utils.tree import TensorTree
 
 _NEAR_ONE = 1 - 1e-6
 
 
-class ContinuousQAC(nn.Module):
+class ContinuousQAC(StockModel, stock=True):
     """`forward(obs, "compute_actor")` gives `action` (regression) or `logit=[mu, sigma]` (reparameterization);
     `forward({"obs", "action"}, "compute_critic")` gives `q_value`, [B], or a list of two with `twin_critic`.
 
@@ -54,8 +55,7 @@ class ContinuousQAC(nn.Module):
         learned_range: bool = False,
         convolve: Convolve = True,
     ) -> None:
-        super().__init__()
-        self.arguments = constructor_arguments(locals())
+        super().__init__(locals())
         require_choice("action_space", action_space, "regression", "reparameterization")
         require_choice("sigma_type", sigma_type, "clamp", "tanh")
         self.squashes_sigma = sigma_type == "tanh"
@@ -103,7 +103,7 @@ QAC = ContinuousQAC
 """The name under which older DI-engine scripts import it."""
 
 
-class DiscreteQAC(nn.Module):
+class DiscreteQAC(StockModel, stock=True):
     """`forward(obs, "compute_actor")` gives `logit`, [B, A]; `forward(obs, "compute_critic")` gives `q_value`, [B, A],
     or a list of two with `twin_critic`. The layers are those of `ContinuousQAC`.
     """
@@ -125,12 +125,11 @@ class DiscreteQAC(nn.Module):
         critic_num: Depth | None = None,
         convolve: Convolve = True,
     ) -> None:
-        super().__init__()
-        self.arguments = constructor_arguments(locals())
+        super().__init__(locals())
         self.actor = _network(self.arguments, "actor", 0, size_of(action_shape))
         self.critic = _critics(self.arguments, 0, size_of(action_shape))
 
-    def forward(self, obs: Any, mode: str) -> dict[str, Any]:
+    def forward(self, obs: TensorTree, mode: str) -> dict[str, Any]:
         if mode == "compute_critic":
             values = [critic(obs) for critic in self.critic]
             return {"q_value": values if len(values) > 1 else values[0]}
@@ -156,13 +155,13 @@ class Network(nn.Module):
         self.encoder = Encoder(obs_shape, encoder_widths, convolve=convolve, **options)
         self.head = MLP(self.encoder.output_size + action_size, widths, outputs, **options)
 
-    def forward(self, obs: Any, action: Tensor | None = None) -> Tensor:
+    def forward(self, obs: TensorTree, action: Tensor | None = None) -> Tensor:
         features = self.encoder(obs)
         return self.head(features if action is None else torch.cat([features, action.reshape(len(features), -1)], 1))
 
 
 def squashed_sigma(output: Tensor) -> Tensor:
-    """Return a deviation whose logarithm lies in [-5, 2]. Unlike a clamp, this has a gradient everywhere."""
+    """Return a standard deviation whose logarithm lies in [-5, 2]. Unlike a clamp, this has a gradient everywhere."""
     return (3.5 * (output.tanh() + 1) - 5).exp()
 
 

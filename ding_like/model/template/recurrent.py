@@ -1,21 +1,21 @@
-"""Networks with memory, in the form that `ding_like.model.recurrent` describes."""
+"""Networks with memory, in the form of `RecurrentModel`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from ding_like.model.layers import Activation, Convolve, Depth, NormType, ObsShape, Shape, Width, constructor_arguments
+from ding_like.model.layers import Activation, Convolve, Depth, NormType, ObsShape, Shape, StockModel, Width
 from ding_like.model.recurrent import CellType, RecurrentEncoder, unroll
 from ding_like.model.template.q_learning import DQN
 from ding_like.model.template.vac import VAC
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import tree_leaves, tree_map
+from ding_like.utils.tree import TensorTree, tree_leaves, tree_map
 
 
-class DRQN(nn.Module):
+class DRQN(StockModel, stock=True):
     """`DQN` with a recurrent layer between its encoder and its heads."""
 
     def __init__(
@@ -33,8 +33,7 @@ class DRQN(nn.Module):
         lstm_size: Width | None = None,
         convolve: Convolve = True,
     ) -> None:
-        super().__init__()
-        self.arguments = constructor_arguments(locals())
+        super().__init__(locals())
         self.core = core = RecurrentEncoder(
             obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type, res_link, convolve
         )
@@ -46,7 +45,7 @@ class DRQN(nn.Module):
         self.state_size = core.state_size
         self.heads = DQN(core.width, action_shape, (), dueling, head_hidden_size, head_layer_num, activation, norm_type)
 
-    def encode(self, obs: Any) -> Tensor:
+    def encode(self, obs: TensorTree) -> Tensor:
         return self.core.encode(obs)
 
     def step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,7 +76,7 @@ class DRQN(nn.Module):
         return output | {"saved_state": [each for time, each in enumerate(states, 1) if time in saved_state_timesteps]}
 
 
-class RecurrentVAC(nn.Module):
+class RecurrentVAC(StockModel, stock=True):
     """`VAC` with a recurrent layer after its encoder. Unless `share_encoder`, the critic has its own of both."""
 
     def __init__(
@@ -100,8 +99,7 @@ class RecurrentVAC(nn.Module):
         lstm_size: Width | None = None,
         convolve: Convolve = True,
     ) -> None:
-        super().__init__()
-        self.arguments = constructor_arguments(locals())
+        super().__init__(locals())
 
         def make_core() -> RecurrentEncoder:
             return RecurrentEncoder(
@@ -114,7 +112,7 @@ class RecurrentVAC(nn.Module):
         for_heads.update(obs_shape=self.core.width, encoder_hidden_size_list=(), convolve=True)
         self.heads = VAC(**for_heads)
 
-    def encode(self, obs: Any) -> Tensor:
+    def encode(self, obs: TensorTree) -> Tensor:
         if self.critic_core is None:
             return self.core.encode(obs)
         return torch.cat([self.core.encode(obs), self.critic_core.encode(obs)], 1)

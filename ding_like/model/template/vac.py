@@ -17,18 +17,19 @@ from ding_like.model.layers import (
     NormType,
     ObsShape,
     Shape,
+    StockModel,
     Width,
-    constructor_arguments,
     require_choice,
     size_of,
 )
 from ding_like.utils.copying import copy_model
 from ding_like.utils.torch_internals import submodule
+from ding_like.utils.tree import TensorTree
 
 _MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
 
 
-class VAC(nn.Module):
+class VAC(StockModel, stock=True):
     """`forward(obs, mode)` gives `logit` ([B, A], or `{"mu", "sigma"}` if continuous), `value` ([B]), or both."""
 
     encoder: nn.Module = submodule()
@@ -54,8 +55,7 @@ class VAC(nn.Module):
         encoder: nn.Module | None = None,
         convolve: Convolve = True,
     ) -> None:
-        super().__init__()
-        self.arguments = constructor_arguments(locals())
+        super().__init__(locals())
         require_choice("action_space", action_space, "discrete", "continuous")
         require_choice("sigma_type", sigma_type, "independent", "conditioned", "fixed")
         require_choice("bound_type", bound_type, "tanh", None)
@@ -80,7 +80,7 @@ class VAC(nn.Module):
             self.register_buffer("log_sigma", torch.full((actions,), math.log(fixed_sigma_value)))
         self._first_weights = self._weight_sum()
 
-    def forward(self, obs: Any, mode: str = "compute_actor_critic") -> dict[str, Any]:
+    def forward(self, obs: TensorTree, mode: str = "compute_actor_critic") -> dict[str, Any]:
         if mode not in _MODES:
             raise ValueError(f"VAC's mode is one of {', '.join(_MODES)}, not '{mode}'.")
         output: dict[str, Any] = {}
