@@ -7,13 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ding_like.config.schema import LeagueConfig
+from ding_like.config.tree import CompleteConfig
 from ding_like.envs.games.drivers import Seat
 from ding_like.executor import Executor
 from ding_like.executor.spare import SpareExecutor
 from ding_like.league.players import PolicyPlayer, as_player
 from ding_like.league.ratings import Standings, score_of
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
-from ding_like.league.stand_in import StandIn, can_stand_in
+from ding_like.league.shared_policy import SharedPolicy, can_share
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Adam
 from ding_like.policy.parts import attributes, is_all_stock, own_attributes, put
@@ -22,6 +23,7 @@ from ding_like.policy.views import CollectView
 from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.interval import is_due
+from ding_like.utils.state import State
 from ding_like.utils.streams import random_stream
 from ding_like.utils.torch_internals import submodules
 
@@ -31,37 +33,37 @@ _LEAST_WEIGHT = 0.01
 
 
 class League(Seating):
-    """Seats a policy against itself, its frozen snapshots and scripted players, as `cfg.league` says.
+    """Seats a policy against itself, frozen copies of itself and scripted players, as `cfg.league` says.
 
     Give it to a `BattleCollector` in place of the list of players.
     """
 
-    def __init__(self, cfg: Any, policy: CollectView) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: CollectView) -> None:
         if not isinstance(policy, CollectView):
             raise ConfigError(f"League takes policy.collect_mode, but was given a {type(policy).__name__}.")
         self.settings, self.policy = LeagueConfig(**(cfg.get("league") or {})), policy.policy
         self._rng = random_stream(cfg.seed, "collector", "league")
         self.players = {LEARNER: PolicyPlayer("learner", self.policy, {}, records=True)}
         self.standings = Standings("learner", self.settings.elo_k)
-        # Scripted players count down from the learner's number, and snapshots up.
+        # Scripted players count down from the learner's number, and frozen opponents up.
         self._scripted = list(range(-1, -1 - len(set(self.settings.scripted)), -1))
         for number, name in zip(self._scripted, dict.fromkeys(self.settings.scripted), strict=True):
             self.players[number] = as_player(name, name, self._rng)
             self.standings.enter(name)
         self._pool: list[int] = []
-        self._taken_at, self._rotation = 0, 0
+        self._frozen_at, self._rotation = 0, 0
         self._cumulative: list[float] = []
-        self._stand_in: StandIn | None = None
+        self._shared: SharedPolicy | None = None
         self._spare = SpareExecutor()
 
     @property
     def elo(self) -> float:
-        """The learner's rating. That of the first snapshot stays at 1000."""
+        """The learner's rating. That of the first frozen opponent stays at 1000."""
         return self.standings.elo["learner"]
 
     @property
-    def snapshots(self) -> dict[str, Any]:
-        """The frozen policies of the pool by name, oldest first."""
+    def snapshots(self) -> dict[str, Policy | None]:
+        """The frozen opponents of the pool by name, oldest first."""
         return {self.players[number].name: self.players[number].policy for number in self._pool}
 
     def table(self) -> dict[str, Any]:
@@ -83,14 +85,14 @@ class League(Seating):
         return sum(sizes) if self.settings.self_share else max(sizes)
 
     def prepare(self, train_iter: int, kwargs: Mapping[str, Any], seated: Collection[int]) -> bool:
-        """Before a collection, take a snapshot if one is due, and say so. It will go on exploring with `kwargs`.
+        """Before a collection, freeze a copy of the learner if one is due, and say so. It explores with `kwargs`.
 
         `seated` are the players of the games under way, which are kept until those end.
         """
-        if due := not self._pool or is_due(train_iter, self._taken_at, self.settings.snapshot_freq):
-            number, self._taken_at = max(self.players) + 1, train_iter
+        if due := not self._pool or is_due(train_iter, self._frozen_at, self.settings.snapshot_freq):
+            number, self._frozen_at = max(self.players) + 1, train_iter
             self.players[number] = PolicyPlayer(f"snapshot_{train_iter}", self._frozen_learner(), kwargs)
-            self.standings.enter_snapshot(self.players[number].name)
+            self.standings.enter_frozen(self.players[number].name)
             self._pool.append(number)
         while len(self._pool) > self.settings.max_snapshots:
             gaps = [after - before for before, after in zip(self._pool, self._pool[2:], strict=False)]
@@ -99,21 +101,21 @@ class League(Seating):
             self.standings.remove(self.players.pop(number).name)
         self._cumulative = list(itertools.accumulate(map(self._weight, self._pool)))
         if self.policy.executor.traces:
-            self._share_stand_in()
+            self._share_compiled_policy()
         return due
 
-    def _share_stand_in(self) -> None:
+    def _share_compiled_policy(self) -> None:
         frozen = [each for number, each in self.players.items() if number > LEARNER and isinstance(each, PolicyPlayer)]
-        if self._stand_in is None:
-            if not can_stand_in(frozen[0].policy):
+        if self._shared is None:
+            if not can_share(frozen[0].policy):
                 return
-            self._stand_in = StandIn(frozen[0].policy, self._spare.like(self.policy.executor))
-        self._stand_in.refresh([player.policy for player in frozen])
+            self._shared = SharedPolicy(frozen[0].policy, self._spare.like(self.policy.executor))
+        self._shared.refresh([player.policy for player in frozen])
         for player in frozen:
-            player.padding = self._stand_in
+            player.padding = self._shared
 
     def _frozen_learner(self) -> Policy:
-        """Without what only learning needs, which is three quarters of a policy's memory."""
+        """Copy the learner without what only learning needs, which is three quarters of a policy's memory."""
         replaced: dict[int, Any] = {id(self.policy.executor): Executor(), id(self.policy.act_noise): self._rng}
         for name, part in self.policy.named_children():
             if isinstance(part, Adam) or (name == "target_model" and name not in read_in_acting(self.policy)):
@@ -125,7 +127,7 @@ class League(Seating):
             return _LEAST_WEIGHT + (1 - self.standings.recent[self.players[number].name]) ** 2
         return float(self.settings.opponents == "uniform" or number == self._pool[-1])
 
-    def lineup(self, table: int, game: int) -> list[int]:
+    def lineup(self, env: int, game: int) -> list[int]:
         count = len(self.teams)
         if count == 1 or self._rng.random() < self.settings.self_share:
             return lineup_of(self.teams, [LEARNER] * count)
@@ -147,7 +149,7 @@ class League(Seating):
             if number != LEARNER:
                 self.standings.record(self.players[number].name, score_of(ours, theirs), number == self._pool[0])
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         frozen = {
             number: {
                 "name": player.name,
@@ -163,7 +165,7 @@ class League(Seating):
             "pool": self._pool,
             "members": self._members(),
             "standings": self.standings.state_dict(),
-            "taken_at": self._taken_at,
+            "taken_at": self._frozen_at,
             "rotation": self._rotation,
             "rng": self._rng.bit_generator.state,
             "executor": self._spare.state_dict(),
@@ -172,7 +174,7 @@ class League(Seating):
     def _members(self) -> dict[str, Any]:
         return {"league.scripted": self.settings.scripted, "league.teams": self.settings.teams}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         for key, now in self._members().items():
             if state["members"][key] != now:
                 raise ConfigError(
@@ -185,11 +187,11 @@ class League(Seating):
             player.policy.load_state_dict(saved["policy"])
             put(player.policy, saved.get("attributes", {}))
         self.standings.load_state_dict(copy.deepcopy(state["standings"]))
-        self._pool, self._taken_at, self._rotation = list(state["pool"]), state["taken_at"], state["rotation"]
-        self._rng.bit_generator.state, self._stand_in = state["rng"], None
+        self._pool, self._frozen_at, self._rotation = list(state["pool"]), state["taken_at"], state["rotation"]
+        self._rng.bit_generator.state, self._shared = state["rng"], None
         self._spare.load_state_dict(state.get("executor"))
 
 
 def _plain_state(policy: Policy) -> dict[str, Any]:
-    """Return the numbers and tables that a frozen policy has outside its `state_dict`, and the learner has moved on."""
+    """Return a frozen policy's attributes outside its `state_dict`. The learner's may have changed since."""
     return {} if is_all_stock(policy) else attributes(policy, {*own_attributes(policy), *submodules(policy)})[0]

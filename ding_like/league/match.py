@@ -1,21 +1,21 @@
 """A number of games between two sides, with the seats rotated."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ding_like.envs.games.manager import GameManager, GameResult
-from ding_like.league.players import PolicyPlayer, RandomPlayer, as_player
+from ding_like.league.players import Player, PlayerLike, PolicyPlayer, RandomPlayer, as_player
 from ding_like.league.ratings import score_of
 from ding_like.league.referee import Referee
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
 from ding_like.rollout import evaluate
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, random_stream
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import Columns, tree_map
 
 _A, _B = 0, 1
 _Z = 1.959964
@@ -37,11 +37,11 @@ class MatchResult:
 
     def summary(self) -> dict[str, Any]:
         """Return the counts, means and 95% intervals, overall and under `by_seat`."""
-        by_seat = {name: self._figures(self.seats == name) for name in dict.fromkeys(self.seats.tolist())}
+        by_seat = {name: self._statistics(self.seats == name) for name in dict.fromkeys(self.seats.tolist())}
         counts = {"distinct_games": self.distinct_games, "cut_games": self.cut_games}
-        return self._figures(np.ones(len(self.scores), bool)) | counts | {"by_seat": by_seat}
+        return self._statistics(np.ones(len(self.scores), bool)) | counts | {"by_seat": by_seat}
 
-    def _figures(self, rows: np.ndarray) -> dict[str, Any]:
+    def _statistics(self, rows: np.ndarray) -> dict[str, Any]:
         scores, returns = self.scores[rows], self.returns[rows]
         mean, count = float(returns.mean()), len(scores)
         margin = _Z * float(returns.std(ddof=1)) / math.sqrt(count) if count > 1 else None
@@ -63,38 +63,38 @@ def wilson_interval(share: float, count: int) -> list[float]:
 
 
 class _Rotation(Seating):
-    def __init__(self, players: Sequence[Any], games: GameManager, teams: list[list[int]]) -> None:
-        self.players, self._tables, self._teams = dict(enumerate(players)), games.env_num, teams
+    def __init__(self, players: Sequence[Player], games: GameManager, teams: list[list[int]]) -> None:
+        self.players, self._envs, self._teams = dict(enumerate(players)), games.env_num, teams
 
-    def place(self, table: int, game: int) -> int:
-        """Evaluation gives the tables the games in this order, so the first side has each team equally often."""
-        return game * self._tables + table
+    def place(self, env: int, game: int) -> int:
+        """Evaluation gives the envs the games in this order, so the first side has each team equally often."""
+        return game * self._envs + env
 
-    def lineup(self, table: int, game: int) -> list[int]:
+    def lineup(self, env: int, game: int) -> list[int]:
         count = len(self._teams)
-        return lineup_of(self._teams, [_A if team == self.place(table, game) % count else _B for team in range(count)])
+        return lineup_of(self._teams, [_A if team == self.place(env, game) % count else _B for team in range(count)])
 
 
 class _RandomOpenings(Referee):
     """The sides are asked all the same, so that a recurrent one remembers the opening."""
 
-    def __init__(self, games: GameManager, seating: Seating, steps: int, chance: RandomPlayer) -> None:
+    def __init__(self, games: GameManager, seating: Seating, steps: int, random_player: RandomPlayer) -> None:
         super().__init__(games, seating)
-        self._steps, self._chance = steps, chance
+        self._steps, self._random_player = steps, random_player
 
-    def act(self, obs: Mapping[str, Tree]) -> dict[str, Any]:
+    def act(self, obs: Columns) -> Columns:
         output = super().act(obs)
         opening = self.games.to_move & (self.games.episode_steps[:, None] < self._steps)
         for seat, rows in zip(self.games.seats, opening.T, strict=True):
             if rows.any():
                 view = tree_map(lambda leaf, rows=rows: leaf[rows], obs[seat.name])
-                output["action"][seat.name][rows] = self._chance.act(view, seat)["action"]
+                output["action"][seat.name][rows] = self._random_player.act(view, seat)["action"]
         return output
 
 
 def play_match(
-    first: Any,
-    second: Any,
+    first: PlayerLike,
+    second: PlayerLike,
     games: GameManager,
     count: int,
     *,
@@ -106,7 +106,7 @@ def play_match(
     """Play `count` games. The first side takes each seat, or team, in turn, and the second holds all the others.
 
     A side is a policy's view, what `load_policy` returns, "random", or a function of the observation or its import
-    path. The first `random_moves` steps of each game are random. A game is judged as it stands after `step_cap` steps.
+    path. The first `random_moves` steps of each game are random. A game is scored as it stands after `step_cap` steps.
     """
     if not isinstance(games, GameManager):
         raise ConfigError(f"play_match takes a GameManager, but was given a {type(games).__name__}.")
@@ -133,10 +133,10 @@ def play_match(
         for policy, noise in own_noise.items():
             policy.act_noise = noise
     results = sorted(played.episodes, key=lambda result: rotation.place(result.env, result.number))
-    return _judge(results, grouped, [seat.name for seat in games.seats], played.cut)
+    return _match_result(results, grouped, [seat.name for seat in games.seats], played.cut)
 
 
-def _judge(results: list[GameResult], teams: list[list[int]], names: list[str], cut: int) -> MatchResult:
+def _match_result(results: list[GameResult], teams: list[list[int]], names: list[str], cut: int) -> MatchResult:
     returns, scores, seats, distinct = [], [], [], set()
     for place, result in enumerate(results):
         totals = team_returns(teams, result.returns)

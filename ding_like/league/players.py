@@ -1,7 +1,8 @@
-"""Whatever may hold a seat: a policy, a function, or chance."""
+"""The kinds of player: a policy, a scripted function, or random moves."""
 
 import contextlib
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,15 +13,16 @@ from ding_like.envs.faults import explain
 from ding_like.envs.games.drivers import Seat
 from ding_like.league.padding import Padding
 from ding_like.policy.base import Policy
+from ding_like.policy.loaded import LoadedPolicy
 from ding_like.policy.views import CollectView, EvalView
-from ding_like.spaces import MASK, has_mask, require_a_legal_action
+from ding_like.spaces import MASK, ChoiceSpec, has_mask
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import import_object
 from ding_like.utils.streams import isolated_randomness
-from ding_like.utils.tree import Tree, tree_leaves
+from ding_like.utils.tree import ArrayTree, Columns, tree_leaves
 
 
-class Player:
+class Player(ABC):
     name: str
     policy: Policy | None = None
     """If there is one, all its seats share one call of `act`."""
@@ -29,6 +31,7 @@ class Player:
 
     def sit(self, seat: Seat) -> None:
         """Refuse a seat that does not fit."""
+        return
 
     def sit_everywhere(self, seats: Sequence[Seat]) -> None:
         self.sit(seats[0])
@@ -41,17 +44,20 @@ class Player:
                     f"{seats[0].name}. Pad them to match, or train one policy for each seat with a BattleCollector."
                 ) from error
 
-    def act(self, obs: Tree, seat: Seat, **state: np.ndarray) -> dict[str, Any]:
+    @abstractmethod
+    def act(self, obs: ArrayTree, seat: Seat, **state: np.ndarray) -> Columns:
         """Return `action`, on the policy's scale, for observations [B, ...]."""
-        raise NotImplementedError
 
-    def act_within(self, obs: Tree, seat: Seat, rows: int, most_rows: int, **state: np.ndarray) -> dict[str, Any]:
+    def act_within(self, obs: ArrayTree, seat: Seat, rows: int, most_rows: int, **state: np.ndarray) -> Columns:
         """The same, for a batch of `rows` in games that never ask for more than `most_rows`."""
         return self.act(obs, seat, **state)
 
 
+PlayerLike = Player | CollectView | EvalView | LoadedPolicy | Callable[..., object] | str
+
+
 class PolicyPlayer(Player):
-    """It explores with `kwargs`, or plays its best if those are None."""
+    """It explores with `kwargs`, or acts greedily if those are None."""
 
     policy: Policy
 
@@ -66,14 +72,14 @@ class PolicyPlayer(Player):
     def sit(self, seat: Seat) -> None:
         seat_policy(self.policy, self.name, seat)
 
-    def act(self, obs: Tree, seat: Seat, **state: np.ndarray) -> dict[str, Any]:
+    def act(self, obs: ArrayTree, seat: Seat, **state: np.ndarray) -> Columns:
         if self.warm_up_noise is not None:
             return self.policy.act_at_random(obs, self.warm_up_noise, **state)
         if self.kwargs is None:
             return self.policy.exploit(obs, **state)
         return self.policy.explore(obs, **state, **self.kwargs)
 
-    def act_within(self, obs: Tree, seat: Seat, rows: int, most_rows: int, **state: np.ndarray) -> dict[str, Any]:
+    def act_within(self, obs: ArrayTree, seat: Seat, rows: int, most_rows: int, **state: np.ndarray) -> Columns:
         output = None
         if self.padding is not None and self.warm_up_noise is None:
             output = self.padding.move(self.policy, obs, rows, most_rows, self.kwargs, **state)
@@ -110,14 +116,11 @@ class RandomPlayer(Player):
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
 
-    def act(self, obs: Tree, seat: Seat, **state: np.ndarray) -> dict[str, Any]:
-        actions = seat.actions
-        if not has_mask(seat.observations, actions):
-            return {"action": actions.sample(self.rng, len(tree_leaves(obs)[0]))}
-        require_a_legal_action(obs[MASK], actions.counts)
-        draws = np.where(obs[MASK] != 0, self.rng.random(obs[MASK].shape), -1)
-        choices = [part.argmax(1) for part in np.split(draws, np.cumsum(actions.counts[:-1], dtype=int), 1)]
-        return {"action": choices[0] if actions.discrete else np.stack(choices, 1)}
+    def act(self, obs: ArrayTree, seat: Seat, **state: np.ndarray) -> Columns:
+        actions, mask = seat.actions, _mask_of(obs, seat)
+        if mask is not None and isinstance(actions, ChoiceSpec):
+            return {"action": actions.best_legal(self.rng.random(mask.shape), mask)}
+        return {"action": actions.sample(self.rng, len(tree_leaves(obs)[0]))}
 
 
 class ScriptedPlayer(Player):
@@ -128,28 +131,26 @@ class ScriptedPlayer(Player):
         with contextlib.suppress(ValueError):  # A compiled function may have no signature.
             self.keywords = {"rng": rng} if "rng" in inspect.signature(choose).parameters else {}
 
-    def act(self, obs: Tree, seat: Seat, **state: np.ndarray) -> dict[str, Any]:
-        masks, moves = obs[MASK].copy() if has_mask(seat.observations, seat.actions) else None, []
+    def act(self, obs: ArrayTree, seat: Seat, **state: np.ndarray) -> Columns:
+        masks, moves = _mask_of(obs, seat), []
         for row in range(len(tree_leaves(obs)[0])):
             try:
                 move = self.choose(_one_view(seat.observations.space, obs, row), **self.keywords)
             except Exception as error:
                 raise EnvError(f"The scripted player {self.name}, as {seat.name}, {explain(error)}") from error
-            moves.append(self._checked(move, seat, None if masks is None else masks[row]))
-        return {"action": np.stack(moves)}
-
-    def _checked(self, move: Any, seat: Seat, mask: np.ndarray | None) -> np.ndarray:
-        if objection := seat.objection(move, mask):
-            raise EnvError(f"The scripted player {self.name} chose {move!r:.80} as {seat.name}, {objection}")
-        actions, values = seat.actions, np.asarray(move, np.float64).ravel()
-        if not actions.counts:
-            return actions.from_env(values[None])[0]
-        indices = (values - (actions.start if actions.discrete else actions.low)).astype(np.int64)
-        return indices.reshape(()) if actions.discrete else indices
+            if objection := seat.objection(move, None if masks is None else masks[row]):
+                raise EnvError(f"The scripted player {self.name} chose {move!r:.80} as {seat.name}, {objection}")
+            moves.append(np.array(move, np.float64).ravel())
+        return {"action": seat.actions.from_env(np.stack(moves))}
 
 
-def _one_view(space: spaces.Space, obs: Tree, row: int) -> Any:
-    """In the space's own form, as a tree stores a Tuple as a dict."""
+def _mask_of(obs: ArrayTree, seat: Seat) -> np.ndarray | None:
+    """Return a copy, since a scripted player may write into its observation."""
+    return obs[MASK].copy() if isinstance(obs, dict) and has_mask(seat.observations, seat.actions) else None
+
+
+def _one_view(space: spaces.Space, obs: Any, row: int) -> object:
+    """Return one row in the space's own form: a tree stores a Tuple as a dict."""
     if isinstance(space, spaces.Tuple):
         return tuple(_one_view(part, obs[str(index)], row) for index, part in enumerate(space.spaces))
     if isinstance(space, spaces.Dict):
@@ -157,15 +158,15 @@ def _one_view(space: spaces.Space, obs: Tree, row: int) -> Any:
     return obs[row]
 
 
-def as_player(given: Any, name: str, rng: np.random.Generator) -> Player:
-    """`name` is for a policy. A view for collecting explores; any other form of a policy plays its best."""
+def as_player(given: PlayerLike, name: str, rng: np.random.Generator) -> Player:
+    """`name` is for a policy. A view for collecting explores; any other form of a policy acts greedily."""
     if isinstance(given, Player):
         return given
     if isinstance(given, CollectView):
-        return PolicyPlayer(name, given.policy, {}, getattr(given, "collect_data", True))
+        return PolicyPlayer(name, given.policy, {}, given.collect_data)
     if isinstance(given, Policy):
         raise ConfigError(f"{name} is a whole policy. Give its collect_mode, which explores, or its eval_mode.")
-    if isinstance(given, EvalView) or (callable(given) and isinstance(getattr(given, "policy", None), Policy)):
+    if isinstance(given, EvalView | LoadedPolicy):
         return PolicyPlayer(name, given.policy, None)
     if isinstance(given, str):
         if given == "random":
@@ -173,8 +174,8 @@ def as_player(given: Any, name: str, rng: np.random.Generator) -> Player:
         if ":" not in given:
             raise ConfigError(f"Unknown scripted player '{given}'. Use random, or name a function as module:name.")
         name, given = given, import_object(given)
-    else:
-        name = getattr(given, "__name__", name)
+    elif inspect.isroutine(given) or inspect.isclass(given):
+        name = given.__name__
     if not callable(given) or inspect.isclass(given):
         raise ConfigError(
             f"{name} is a {type(given).__name__}, which cannot play. Give a policy's collect_mode or eval_mode, "

@@ -1,8 +1,8 @@
 """Elo ratings, and the record of who beat whom."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+
+from ding_like.utils.state import State
 
 FIRST_RATING = 1000.0
 _FORGETTING = 0.02
@@ -23,8 +23,8 @@ def score_of(ours: float, theirs: float) -> float:
 class Standings:
     """The ratings of a league's players, and their results, by name.
 
-    `payoff[a][b]` counts a's wins, draws and losses against b. A snapshot takes over what the learner has played since
-    the snapshot before it.
+    `payoff[a][b]` counts a's wins, draws and losses against b. A new frozen opponent takes over the learner's
+    results since the one before it.
     """
 
     def __init__(self, learner: str, k: float) -> None:
@@ -32,12 +32,12 @@ class Standings:
         self.elo = {learner: FIRST_RATING}
         self.payoff: dict[str, dict[str, list[int]]] = {learner: {}}
         self.recent: dict[str, float] = {}
-        """The learner's mean score against each opponent, of late."""
+        """The learner's mean score against each opponent in recent games."""
 
     def enter(self, name: str) -> None:
         self.elo[name], self.recent[name] = FIRST_RATING, 0.5
 
-    def enter_snapshot(self, name: str) -> None:
+    def enter_frozen(self, name: str) -> None:
         self.elo[name], self.recent[name] = self.elo[self.learner], 0.5
         self.payoff[name], self.payoff[self.learner] = self.payoff[self.learner], {}
 
@@ -54,8 +54,8 @@ class Standings:
         self.payoff[self.learner].setdefault(opponent, [0, 0, 0])[int(2 - 2 * score)] += 1
         self.recent[opponent] += _FORGETTING * (score - self.recent[opponent])
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"elo": self.elo, "payoff": self.payoff, "recent": self.recent}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.elo, self.payoff, self.recent = dict(state["elo"]), dict(state["payoff"]), dict(state["recent"])

@@ -1,7 +1,7 @@
 """From the steps of games to each player's own transitions."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,13 @@ from ding_like.league.referee import Referee, join
 from ding_like.rollout import roll_out
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import EnvError
-from ding_like.utils.tree import Tree, tree_map
-
-Columns = dict[str, Tree]
+from ding_like.utils.state import State
+from ding_like.utils.tree import Columns, tree_map
 
 
 class Ending(NamedTuple):
     made: int
-    """The env steps of the collection until then."""
+    """How many env steps the collection had made by then."""
     lineup: list[int]
     result: GameResult
 
@@ -69,7 +68,7 @@ class Recorder:
         played, shape = rollout.batch.arrays, (games.env_num, steps, len(games.seats))
         next_to_move = np.concatenate([played["to_move"].reshape(shape)[:, 1:], games.to_move[:, None]], 1)
         settles = next_to_move | (played["terminated"] | played["truncated"]).reshape(shape)
-        # For each table, time and seat, the first time from then on at which the seat learns what came of its move.
+        # For each env, time and seat, the first time from then on at which the seat learns what came of its move.
         times = np.where(settles, np.arange(steps)[:, None], steps)
         settled_at = np.minimum.accumulate(times[:, ::-1], 1)[:, ::-1]
         settled = {}
@@ -102,15 +101,15 @@ class Recorder:
         outcomes = {key: played[key][rows[order], columns["seat"]] for key in ("reward", "terminated", "truncated")}
         return columns | outcomes | {"next_obs": join(list(views))}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"referee": self.referee.state_dict(), "waiting": self.waiting}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.referee.load_state_dict(state["referee"])
         self.waiting = tree_map(np.array, dict(state["waiting"]))
 
 
-def _take(columns: Tree, rows: np.ndarray) -> Tree:
+def _take(columns: Columns, rows: np.ndarray) -> Columns:
     return tree_map(lambda leaf: leaf[rows], columns)
 
 

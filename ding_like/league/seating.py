@@ -1,23 +1,24 @@
-"""Who sits where."""
+"""Which player takes which seat of a game."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
 from ding_like.envs.games.drivers import Seat
-from ding_like.league.players import Player, as_player
+from ding_like.league.players import Player, PlayerLike, as_player
 from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.state import State
 
 
-class Seating:
+class Seating(ABC):
     """Knows its `players` by number, and gives each new game a line-up: one number for each seat."""
 
     players: dict[int, Player]
 
-    def lineup(self, table: int, game: int) -> Sequence[int]:
-        """For the game of this number at this table."""
-        raise NotImplementedError
+    @abstractmethod
+    def lineup(self, env: int, game: int) -> Sequence[int]:
+        """Return the line-up for the game of this number in this env."""
 
     def most_seats(self, number: int) -> int:
         """Return the most seats of one game that this recording player may hold."""
@@ -27,7 +28,7 @@ class Seating:
 class FixedSeating(Seating):
     """The same players in every game. One that is given for several seats, as a policy's view may be, counts once."""
 
-    def __init__(self, given: Sequence[Any], seats: Sequence[Seat], rng: np.random.Generator) -> None:
+    def __init__(self, given: Sequence[PlayerLike], seats: Sequence[Seat], rng: np.random.Generator) -> None:
         if not isinstance(given, list | tuple) or len(given) != len(seats):
             count = f"{len(given)} players were" if isinstance(given, list | tuple) else "no list of players was"
             raise ConfigError(
@@ -35,23 +36,23 @@ class FixedSeating(Seating):
                 "Give one for each seat; one may hold several."
             )
         self.players, self.rng, self._lineup = {}, rng, []
-        numbers: dict[Any, int] = {}
+        numbers: dict[tuple[int, type, bool], int] = {}
         for place, (each, seat) in enumerate(zip(given, seats, strict=True)):
             player = as_player(each, f"Player {place}", rng)
             identity = (id(player.policy or each), type(each), player.records)
             self._lineup.append(number := numbers.setdefault(identity, place))
             self.players.setdefault(number, player).sit(seat)
 
-    def lineup(self, table: int, game: int) -> Sequence[int]:
+    def lineup(self, env: int, game: int) -> Sequence[int]:
         return self._lineup
 
     def most_seats(self, number: int) -> int:
         return self._lineup.count(number)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"rng": self.rng.bit_generator.state}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.rng.bit_generator.state = state["rng"]
 
 

@@ -148,6 +148,8 @@ class EvalView(View):
 
 class CollectView(View):
     mode = "collect_mode"
+    collect_data = True
+    """Set it to False for a player of a game whose moves should not be collected."""
 
     def forward(self, data: Mapping[Any, Any], **kwargs: Any) -> dict[Any, dict[str, Any]]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, exploring. Q-learning needs `eps`."""

@@ -1,4 +1,4 @@
-"""Where observations hold their goals, and what reaching one pays."""
+"""Where observations hold their goals, and the reward for reaching one."""
 
 from typing import Any
 
@@ -8,19 +8,19 @@ from gymnasium import RewardWrapper, spaces
 from ding_like.envs.single.adapter import layers
 from ding_like.spaces import MASK
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import ArrayTree, Columns
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _OCCASIONAL = 0.05  # Of the rows.
 
 
-def find_goal_env(env: Any) -> Any:
-    """Return `env` if it has a say in what a goal pays, and else None."""
+def find_goal_env(env: object) -> object:
+    """Return `env` if it has `compute_reward` or a reward wrapper, and else None."""
     rule, wrappers = _reward_layers(env)
     return env if rule is not None or wrappers else None
 
 
-def _reward_layers(env: Any) -> tuple[Any, list[RewardWrapper]]:
+def _reward_layers(env: object) -> tuple[Any, list[RewardWrapper]]:
     """Return the outermost layer with `compute_reward`, or None, and the reward wrappers around it, inside out."""
     stack = layers(env)
     wrappers: list[RewardWrapper] = []
@@ -34,7 +34,7 @@ def _reward_layers(env: Any) -> tuple[Any, list[RewardWrapper]]:
     return None, wrappers[::-1]
 
 
-def _is_goal_dict(space: Any) -> bool:
+def _is_goal_dict(space: object) -> bool:
     return isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.spaces.keys()
 
 
@@ -45,11 +45,11 @@ class Goals:
     reward wrappers then apply.
     """
 
-    def __init__(self, env: Any, success_terminates: bool | None, extra_reward: str | None) -> None:
+    def __init__(self, env: object, success_terminates: bool | None, extra_reward: str | None) -> None:
         self.env, self.wrappers = _reward_layers(env)
         self.success_terminates, self.extra_reward = success_terminates, extra_reward
 
-    def require_fit(self, obs: Tree) -> None:
+    def require_fit(self, obs: ArrayTree) -> None:
         """Refuse observations in which no goal can be replaced."""
         if not isinstance(obs, dict):
             if _is_goal_dict(getattr(self.env, "observation_space", None)):
@@ -74,7 +74,7 @@ class Goals:
             )
 
     @staticmethod
-    def split(obs: Tree) -> tuple[np.ndarray, np.ndarray]:
+    def split(obs: ArrayTree) -> tuple[np.ndarray, np.ndarray]:
         """Return views of the achieved and the desired goals."""
         if isinstance(obs, dict):
             return obs[ACHIEVED], obs[DESIRED]
@@ -84,13 +84,13 @@ class Goals:
     def reward(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         if self.env is None:
             return (achieved == desired).all(1).astype(np.float32)
-        rows, cure = len(achieved), "It must take goals [B, ...] and return B rewards, without reading `info`."
+        rows, hint = len(achieved), "It must take goals [B, ...] and return B rewards, without reading `info`."
         try:
             reward = np.asarray(self.env.compute_reward(achieved, desired, np.full(rows, {})), np.float32)
         except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ConfigError(f"The env's compute_reward raised {type(error).__name__}: {error}. {cure}") from error
+            raise ConfigError(f"The env's compute_reward raised {type(error).__name__}: {error}. {hint}") from error
         if reward.size != rows:
-            raise ConfigError(f"The env's compute_reward gave shape {reward.shape} for {rows} goals. {cure}")
+            raise ConfigError(f"The env's compute_reward gave shape {reward.shape} for {rows} goals. {hint}")
         return reward.reshape(rows)
 
     def wrapped(self, reward: np.ndarray) -> np.ndarray:
@@ -110,17 +110,17 @@ class Goals:
         return np.array(values, np.float32)[places]
 
     def _is_success(self, reward: np.ndarray, goal: np.ndarray) -> np.ndarray:
-        """A success pays as much as standing right on the goal."""
+        """A step succeeds if its reward is as high as that of being exactly on the goal."""
         return reward >= (1 if self.env is None else self.reward(goal, goal))
 
     def ends_on_success(self, goal: np.ndarray) -> bool:
         if self.success_terminates is None:
-            ask = getattr(self.env, "compute_terminated", None)  # Asked of one goal: it seldom takes a batch.
-            self.success_terminates = ask is None or bool(np.all(ask(goal, goal, {})))
+            rule = getattr(self.env, "compute_terminated", None)  # Called on one goal: it seldom takes a batch.
+            self.success_terminates = rule is None or bool(np.all(rule(goal, goal, {})))
         return self.success_terminates
 
-    def relabel(self, rows: dict[str, Tree], outcomes: Tree) -> None:
-        """Aim the first rows, in place, at what `outcomes` achieved. Sets their `reward` and `terminated`."""
+    def relabel(self, rows: Columns, outcomes: ArrayTree) -> None:
+        """Give the first rows the goals that `outcomes` achieved, with their `reward` and `terminated`, in place."""
         goal = self.split(outcomes)[0]
         count = len(goal)
         achieved, desired = (part[:count] for part in self.split(rows["next_obs"]))
@@ -133,39 +133,39 @@ class Goals:
             terminated |= self._is_success(reward, goal)
         desired[:] = self.split(rows["obs"])[1][:count] = goal
 
-    def extra_rewards(self, rows: dict[str, Tree], is_first: bool) -> np.ndarray:
-        """Return what each row was paid beyond its goal's reward. Refuse pay that may depend on the goal.
+    def extra_rewards(self, rows: Columns, is_first: bool) -> np.ndarray:
+        """Return each row's reward beyond its goal's. Refuse such an extra reward if it may depend on the goal.
 
-        Two scales for one task would be learned without any error. Occasional pay away from the goal, as for a crash,
-        is the only kind that is safe to take for the same under any goal.
+        Two scales for one task would be learned without any error. An occasional reward away from the goal, as for
+        a crash, is the only kind that can safely be taken to be the same under any goal.
         """
-        (achieved, desired), theirs = self.split(rows["next_obs"]), rows["reward"]
-        ours = self.wrapped(reward := self.reward(achieved, desired))
-        if np.array_equal(ours, theirs):
-            return np.zeros_like(theirs)
-        differs = ~_are_close(ours, theirs)
+        (achieved, desired), logged = self.split(rows["next_obs"]), rows["reward"]
+        computed = self.wrapped(reward := self.reward(achieved, desired))
+        if np.array_equal(computed, logged):
+            return np.zeros_like(logged)
+        differs = ~_are_close(computed, logged)
         if differs.any():
             # An env may set a new goal in the step that reaches the old one.
             for goal in (desired, self.split(rows["obs"])[1]):
                 for place in _roundings(achieved, goal):
-                    differs &= ~_are_close(self.wrapped(self.reward(place, goal)), theirs)
+                    differs &= ~_are_close(self.wrapped(self.reward(place, goal)), logged)
         if self.extra_reward is None and differs.any():
             is_usual = is_first and differs.mean() > _OCCASIONAL
             if (unclear := differs & (is_usual | self._is_success(reward, desired))).any():
-                self._refuse_pay(theirs[unclear][0], ours[unclear][0])
-        return np.where(differs, theirs - ours, 0)
+                self._refuse_reward(logged[unclear][0], computed[unclear][0])
+        return np.where(differs, logged - computed, 0)
 
-    def _refuse_pay(self, theirs: float, ours: float) -> None:
+    def _refuse_reward(self, logged: float, computed: float) -> None:
         rule = "1 where an observation's halves are equal, and 0 elsewhere" if self.env is None else "compute_reward"
         raise ConfigError(
-            f"The env paid {theirs:g} for a step that HER values at {ours:g}, so relabelled steps would be on another "
+            f"The env paid {logged:g} for a step that HER values at {computed:g}, so relabelled steps would be on another "
             f"scale. HER pays {rule}, through the env's RewardWrappers. Put all pay that depends on the goal into the "
             "env's compute_reward(achieved_goal, desired_goal, info), and in a script pass one env with its wrappers: "
             "HerRewardModel(cfg, env=...). Or set policy.other.her.extra_reward: 'keep' adds the difference under any "
             "goal, as suits a cost of acting, and 'drop' learns from HER's rewards alone."
         )
 
-    def check_goals_stay(self, rows: dict[str, Tree]) -> None:
+    def check_goals_stay(self, rows: Columns) -> None:
         """Sparse rewards fit any observation. But a goal that changes at each step is state, which HER would erase."""
         before, after = (self.split(rows[key])[1] for key in ("obs", "next_obs"))
         changing = (before != after).reshape(len(before), -1).any(1).mean()
@@ -173,15 +173,15 @@ class Goals:
         if changing > (_OCCASIONAL if self.env is None else 0.5):
             is_dict = isinstance(rows["obs"], dict)
             place = DESIRED if is_dict else "the second half of an observation"
-            cure = "Keep only the goal there" if is_dict else "Put the achieved goal first and the desired one second"
+            hint = "Keep only the goal there" if is_dict else "Put the achieved goal first and the desired one second"
             raise ConfigError(
                 f"HER replaces {place} with a fixed goal, but it changes in {changing:.0%} of the env's steps. "
-                f"{cure}, or leave HER out."
+                f"{hint}, or leave HER out."
             )
 
 
-def _are_close(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    return np.isclose(ours, theirs, rtol=1e-3, atol=1e-4)
+def _are_close(computed: np.ndarray, logged: np.ndarray) -> np.ndarray:
+    return np.isclose(computed, logged, rtol=1e-3, atol=1e-4)
 
 
 def _roundings(achieved: np.ndarray, goal: np.ndarray) -> list[np.ndarray]:

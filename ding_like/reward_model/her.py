@@ -1,6 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al., 2017)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,11 @@ from ding_like.config.validate import validate_part
 from ding_like.reward_model.goals import DESIRED, Goals, find_goal_env
 from ding_like.utils.batch import Batch, Row
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import Tree, to_arrays, to_tensors, tree_map
+from ding_like.utils.tree import ArrayTree, Tree, to_arrays, to_tensors, tree_map
+
+Merge = Callable[[Any, Any], Tree]
+Split = Callable[[Any], tuple[Tree, Tree, Tree]]
+GoalReward = Callable[[Any, Any], object]
 
 
 class HerRewardModel:
@@ -21,10 +25,10 @@ class HerRewardModel:
         cuda: Changes nothing: rows are relabelled where the buffer is, on the host.
         env: An env with `compute_reward(achieved_goal, desired_goal, info)` over batches, inside the reward wrappers
             that the collector has. It is never stepped. Without one, an observation's halves are state and goal,
-            and equality pays 1.
+            and the reward is 1 where they are equal.
     """
 
-    def __init__(self, cfg: Mapping[str, Any], cuda: bool = False, *, env: Any = None) -> None:
+    def __init__(self, cfg: Mapping[str, Any], cuda: bool = False, *, env: object = None) -> None:
         self.settings = validate_part(HerConfig, cfg, ("policy", "other", "her"))
         self.episode_size, self.sample_per_episode = self.settings.episode_size, self.settings.sample_per_episode
         if env is not None and find_goal_env(env) is None:
@@ -36,10 +40,10 @@ class HerRewardModel:
 
     def estimate(
         self,
-        episode: Any,
-        merge_func: Callable[[Any, Any], Any] | None = None,
-        split_func: Callable[[Any], tuple[Any, Any, Any]] | None = None,
-        goal_reward_func: Callable[[Any, Any], Any] | None = None,
+        episode: Batch | Iterable[Row],
+        merge_func: Merge | None = None,
+        split_func: Split | None = None,
+        goal_reward_func: GoalReward | None = None,
     ) -> list[list[Row]]:
         """Return `her_replay_k` relabelled copies of an episode, or of `sample_per_episode` of its steps.
 
@@ -66,29 +70,31 @@ class HerRewardModel:
             copies.append(list(rows))
         return copies
 
-    def _relabel_singly(self, rows: Batch, outcomes: Tree, merge: Any, split: Any, given_pay: Any) -> None:
-        def pay(achieved: Any, goal: Any) -> float:
-            if given_pay is not None:
-                return to_arrays(given_pay(achieved, goal)).item()
+    def _relabel_singly(
+        self, rows: Batch, outcomes: ArrayTree, merge: Merge, split: Split, given: GoalReward | None
+    ) -> None:
+        def reward_of(achieved: Tree, goal: Tree) -> float:
+            if given is not None:
+                return to_arrays(given(achieved, goal)).item()
             return self.goals.reward(to_arrays(achieved)[None], to_arrays(goal)[None]).item()
 
         for row, outcome in zip(rows, Batch.wrap({"obs": outcomes}), strict=True):
             goal, (next_state, desired, achieved) = split(outcome.obs)[2], split(row.next_obs)
-            reward = pay(achieved, goal)
+            reward = reward_of(achieved, goal)
             if self.goals.ends_on_success(to_arrays(goal)):
-                crashed = bool(row.terminated) and pay(achieved, desired) < pay(desired, desired)
-                row.terminated = crashed or reward >= pay(goal, goal)
-            if given_pay is None:
+                crashed = bool(row.terminated) and reward_of(achieved, desired) < reward_of(desired, desired)
+                row.terminated = crashed or reward >= reward_of(goal, goal)
+            if given is None:
                 reward = self.goals.wrapped(np.array([reward])).item()
             row.obs, row.next_obs, row.reward = merge(split(row.obs)[0], goal), merge(next_state, goal), reward
 
 
-def _split(obs: Any) -> tuple[Any, Any, Any]:
+def _split(obs: Tree) -> tuple[Tree, Tree, Tree]:
     tree = to_arrays(obs)
     achieved, desired = (to_tensors(part[0, ...]) for part in Goals.split(tree_map(lambda leaf: leaf[None], tree)))
     return obs if isinstance(tree, dict) else achieved, desired, achieved
 
 
-def _merge(state: Any, goal: Any) -> Tree:
-    state, goal = to_arrays(state), to_arrays(goal)
-    return state | {DESIRED: goal} if isinstance(state, dict) else np.concatenate([state, goal])
+def _merge(state: Tree, goal: Tree) -> ArrayTree:
+    rest, desired = to_arrays(state), to_arrays(goal)
+    return rest | {DESIRED: desired} if isinstance(rest, dict) else np.concatenate([rest, desired])

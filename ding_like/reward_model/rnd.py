@@ -1,8 +1,8 @@
 """Random network distillation (Burda et al., 2019)."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -14,22 +14,25 @@ from ding_like.config.validate import validate_part
 from ding_like.data import DequeBuffer
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import Encoder, convolve_for
-from ding_like.model.layers import Convolve
+from ding_like.model.layers import Convolve, ObsShape
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.optim import Adam
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, space_of_shape
-from ding_like.spaces import MASK, ObservationLayout, holds_mask, without_mask
-from ding_like.utils.batch import Batch
+from ding_like.spaces import MASK, ObservationLayout, space_without_mask, without_mask
+from ding_like.utils.batch import Batch, Row
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, TrainingError
-from ding_like.utils.state import load_module
+from ding_like.utils.state import State, load_module
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
-from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
+from ding_like.utils.tree import ArrayTree, TensorTree, to_arrays, tree_leaves, tree_map
+
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
 
 MAX_BONUS = 5.0
 _SCALE_RATE = 0.01  # The unit of the bonus follows the last hundred updates or so.
 
 
-def _network(obs_shape: Any, widths: list[int], convolve: Convolve) -> nn.Module:
+def _network(obs_shape: ObsShape, widths: list[int], convolve: Convolve) -> nn.Module:
     encoder = Encoder(obs_shape, widths[:-1], convolve=convolve)
     network = nn.Sequential(encoder, nn.Linear(encoder.output_size, widths[-1]))
     for layer in network.modules():
@@ -39,7 +42,7 @@ def _network(obs_shape: Any, widths: list[int], convolve: Convolve) -> nn.Module
     return network
 
 
-class _Distiller(nn.Module):
+class _Networks(nn.Module):
     """The tensors of RND, with steps that an executor can trace. `model` learns to predict the fixed `target`."""
 
     mean_square: Tensor
@@ -64,13 +67,13 @@ class _Distiller(nn.Module):
         self.__dict__["training"] = self.model.__dict__["training"] = mode
         return self
 
-    def observe(self, obs: Tree) -> None:
+    def observe(self, obs: ArrayTree) -> None:
         encoded = self.preprocess(tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), obs))
         moments: Any = self.moments
         for each, leaf in zip(moments, tree_leaves(encoded), strict=True):
             each.observe(leaf)
 
-    def errors(self, obs: Tree) -> Tensor:
+    def errors(self, obs: TensorTree) -> Tensor:
         inputs = self.preprocess(obs)
         if self.settings.obs_norm:
             moments: Any = iter(self.moments)
@@ -78,7 +81,7 @@ class _Distiller(nn.Module):
             inputs = tree_map(lambda leaf: next(moments).standardise(leaf).clamp(*limits), inputs)
         return (self.model(inputs) - self.target(inputs)).square().mean(1)
 
-    def update(self, obs: Tree) -> dict[str, Tensor]:
+    def update(self, obs: TensorTree) -> dict[str, Tensor]:
         errors = self.errors(obs)
         loss = errors.mean()
         self.optimizer.step(loss)
@@ -86,7 +89,7 @@ class _Distiller(nn.Module):
         self.mean_square.lerp_(errors.detach().square().mean(), share)
         return {"loss": loss}
 
-    def novelty(self, obs: Tree) -> dict[str, Tensor]:
+    def novelty(self, obs: TensorTree) -> dict[str, Tensor]:
         """Return the errors in units of their root mean square in training; before any, of that in this batch."""
         errors = self.errors(obs)
         mean_square = torch.where(self.optimizer.step_count > 0, self.mean_square, errors.square().mean())
@@ -94,7 +97,7 @@ class _Distiller(nn.Module):
 
 
 class RndRewardModel:
-    """Pays for reaching observations on which a trained network still fails to imitate a random one.
+    """Gives a bonus for reaching observations on which a trained network still fails to imitate a random one.
 
     Args:
         config: `cfg.reward_model`.
@@ -105,23 +108,25 @@ class RndRewardModel:
     Config = RndConfig
 
     def __init__(
-        self, config: Mapping[str, Any], device: str = "cpu", tb_logger: Any = None, *, observation_space: Any = None
+        self,
+        config: Mapping[str, Any],
+        device: str = "cpu",
+        tb_logger: "SummaryWriter | None" = None,
+        *,
+        observation_space: spaces.Space | None = None,
     ) -> None:
         self.settings = settings = validate_part(RndConfig, config, ("reward_model",))
         if observation_space is None and settings.obs_shape is None:
             raise ConfigError("RndRewardModel needs reward_model.obs_shape, or the argument observation_space.")
         space = space_of_shape(settings.obs_shape) if observation_space is None else observation_space
-        if holds_mask(space):
-            space = without_mask(space)
-            space = spaces.Dict(list(space.items())) if isinstance(space, dict) else space
-        self._layout = layout = ObservationLayout(space)
+        self._layout = layout = ObservationLayout(space_without_mask(space))
         convolve = observation_space is None or convolve_for(layout.leaves)
         self._sizes = tree_map(_row_size, layout.empty(0))
         # Outside the global streams, so that a policy starts from the same weights with and without RND.
         seed = torch.initial_seed()
         with isolated_randomness(derive_seed(seed, "learner", "rnd_weights")):
             try:
-                self.networks = _Distiller(settings, layout, torch.device(device), convolve)
+                self.networks = _Networks(settings, layout, torch.device(device), convolve)
             except ConfigError as error:
                 raise ConfigError(str(error).replace("policy.model.", "reward_model.")) from None
         self.seen, self.noise = DequeBuffer(settings.buffer_size), random_stream(seed, "learner", "rnd")
@@ -137,7 +142,7 @@ class RndRewardModel:
         if isinstance(weight := self.settings.intrinsic_reward_weight, Schedule):
             self.weight = weight.at(env_step, max_env_step)
 
-    def _checked(self, obs: Tree) -> Tree:
+    def _checked(self, obs: ArrayTree) -> ArrayTree:
         obs = to_arrays(without_mask(obs) if isinstance(obs, dict) and MASK in obs else obs)
         if (sizes := tree_map(_row_size, obs)) != self._sizes:
             raise ConfigError(
@@ -146,7 +151,7 @@ class RndRewardModel:
             )
         return obs
 
-    def collect_data(self, data: Any) -> None:
+    def collect_data(self, data: Batch | Iterable[Row]) -> None:
         """Add the `next_obs` of some transitions to what `train` draws from, and to the running statistics."""
         if not len(batch := Batch.of(data)):
             return
@@ -173,20 +178,20 @@ class RndRewardModel:
         self.trainings += 1
         self._report(self.trainings, rnd_loss=loss)
 
-    def estimate(self, data: Any) -> Any:
+    def estimate(self, data: Batch | Iterable[Row]) -> Batch | list[Row]:
         """Return a batch, or for a list a list of rows, with the bonus for each `next_obs`. `data` stays as it is."""
         batch = Batch.of(data)
         if len(batch):
             batch = self.estimate_windows(batch, batch.arrays["next_obs"], np.ones((len(batch), 1), np.float32))
         return list(batch.copy()) if isinstance(data, list) else batch.copy()
 
-    def estimate_windows(self, batch: Batch, next_obs: Tree, weights: np.ndarray) -> Batch:
+    def estimate_windows(self, batch: Batch, next_obs: ArrayTree, weights: np.ndarray) -> Batch:
         """The same for rows that stand for n steps: the bonus is summed over them as the reward was.
 
         `next_obs` is [B * n, ...] and `weights` [B, n]. The result shares its other columns with `batch`.
         """
         settings, reward = self.settings, to_arrays(batch.arrays["reward"])
-        # A draw has one size for good, which a collection need not have.
+        # Replay batches all have one size, so they are worth compiling. Collections vary.
         executor = self.executor if "index" in batch.arrays else Executor()
         bonus = executor.run(self.networks, "novelty", (self._checked(next_obs),), {}, False)["bonus"]
         self.estimates += 1
@@ -206,7 +211,7 @@ class RndRewardModel:
             for name, value in values.items():
                 self.tb_logger.add_scalar(f"rnd_reward/{name.removeprefix('rnd_')}", value, step)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {
             "networks": dict(self.networks.state_dict()),
             "convolve": self.networks.convolve,
@@ -216,12 +221,12 @@ class RndRewardModel:
             "progress": [self.trainings, self.estimates, self.weight, dict(self.metrics)],
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if (size := state["seen"]["ring"]["size"]) != self.seen.size:
             raise CheckpointError(f"The saved RND model has reward_model.buffer_size={size}. Set that to resume.")
         if (convolve := state.get("convolve", True)) != self.networks.convolve:  # The weights decide the layers.
             with isolated_randomness():
-                self.networks = _Distiller(self.settings, self._layout, self.networks.device, convolve)
+                self.networks = _Networks(self.settings, self._layout, self.networks.device, convolve)
             self.executor.forget()
         load_module(self.networks, state["networks"], "RND model")
         self.seen.load_state_dict(state["seen"])

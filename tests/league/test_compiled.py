@@ -13,7 +13,7 @@ from ding_like.executor import Executor
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.league import League
 from ding_like.league.padding import Padding
-from ding_like.league.stand_in import StandIn
+from ding_like.league.shared_policy import SharedPolicy
 from ding_like.policy.probing import random_observations
 from tests.entry.support import rows_of, succeed, write_config
 from tests.entry.test_exact_resume import assert_same_run
@@ -90,17 +90,17 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_stand_in_acts_only_for_opponents_that_differ_in_their_weights_alone(change):
+def test_a_shared_policy_acts_only_for_opponents_that_differ_in_their_weights_alone(change):
     first, obs = make("ppo", Tempered()).requires_grad_(False), np.ones((3, 3), np.float32)
-    stand_in, other = StandIn(first, Counting()), copy.deepcopy(first)
+    shared, other = SharedPolicy(first, Counting()), copy.deepcopy(first)
     for player in (first, other, other):
         perturb(other)
-        stand_in.refresh([first, other])
-        found = stand_in.move(player, obs, 3, 3, None)
+        shared.refresh([first, other])
+        found = shared.move(player, obs, 3, 3, None)
         np.testing.assert_equal(found, player.exploit(obs))
     CHANGES[change](other.model)
-    stand_in.refresh([first, other])
-    assert stand_in.move(other, obs, 3, 3, None) is None and stand_in.move(first, obs, 3, 3, None) is not None
+    shared.refresh([first, other])
+    assert shared.move(other, obs, 3, 3, None) is None and shared.move(first, obs, 3, 3, None) is not None
 
 
 def test_a_pool_of_any_size_costs_one_trace(monkeypatch):

@@ -17,12 +17,12 @@ from ding_like.policy.parts import is_stock, own_attributes
 from ding_like.utils.copying import copy_model
 from ding_like.utils.torch_internals import module_tables
 
-_TORCHS_OWN, _ABSENT = frozenset(vars(nn.Module())), object()
+_MODULE_ATTRIBUTES, _ABSENT = frozenset(vars(nn.Module())), object()
 _OPAQUE = (FunctionType, ModuleType, partial, type)
 """What their `vars` show is not what they do."""
 
 
-class StandIn(Padding):
+class SharedPolicy(Padding):
     """A copy of the first opponent. Before each move it takes the weights of the one that it acts for.
 
     An opponent that differs from the first in more than its weights, such as in an annealed attribute, acts eagerly.
@@ -32,19 +32,19 @@ class StandIn(Padding):
         super().__init__(copy_model(first, {id(first.act_noise): first.act_noise}).eval(), executor)
         self._arrays = _arrays_of(self.policy)
         self._known: dict[Policy, _Opponent] = {}
-        self._looked_at: set[Policy] = set()
+        self._checked: set[Policy] = set()
         self._loaded: Policy | None = None
 
     def refresh(self, players: Collection[Policy]) -> None:
-        """Call this before each collection, as middleware may have changed these opponents. It lets go of others."""
+        """Call this before each collection, as middleware may have changed these opponents. It forgets all others."""
         self._known = {player: self._known[player] for player in players if player in self._known}
-        self._looked_at, self._loaded = set(), None
+        self._checked, self._loaded = set(), None
 
-    def stands_for(self, player: Policy) -> bool:
+    def load(self, player: Policy) -> bool:
         if player is self._loaded:
             return True
-        if player not in self._looked_at:
-            self._looked_at.add(player)
+        if player not in self._checked:
+            self._checked.add(player)
             if player not in self._known or self._known[player].has_changed():
                 self._known[player] = _Opponent(player.eval(), self.policy)
         if (arrays := self._known[player].arrays) is None:
@@ -57,33 +57,36 @@ class StandIn(Padding):
 
 
 class _Opponent:
-    """`arrays` are a frozen policy's weights, if it is otherwise like the stand-in."""
+    """`arrays` are a frozen policy's weights, or None if it differs from the shared policy in anything else.
 
-    def __init__(self, policy: Policy, stand_in: Policy) -> None:
-        self._paired = _pair_up(stand_in, policy)
-        settings = [] if self._paired is None else list(_settings_in_pairs(stand_in, policy))
+    A user's policy or model may act on any attribute, so all are compared: a missed one would give wrong moves.
+    """
+
+    def __init__(self, policy: Policy, shared: Policy) -> None:
+        self._paired = _pair_up(shared, policy)
+        settings = [] if self._paired is None else list(_settings_in_pairs(shared, policy))
         is_alike = self._paired is not None and all(self._compare([each[1:] for each in settings]))
         self.arrays = _arrays_of(policy) if is_alike else None
         self._mutable = [(ours, theirs) for name, ours, theirs in settings if _may_change_in_place(name, theirs)]
-        self._verdicts = self._compare(self._mutable)
+        self._matches = self._compare(self._mutable)
         self._tables = [table for part in policy.modules() for table in (vars(part), *module_tables(part).values())]
         self._copies, self._tensors = [table.copy() for table in self._tables], _tensors_of(policy)
-        self._places = list(map(Tensor.data_ptr, self._tensors))
+        self._addresses = list(map(Tensor.data_ptr, self._tensors))
 
     def _compare(self, pairs: list[tuple[Any, Any]]) -> list[bool]:
         paired = dict(self._paired or {})
         return [_alike(ours, theirs, paired) for ours, theirs in pairs]
 
     def has_changed(self) -> bool:
-        if self._mutable and self._compare(self._mutable) != self._verdicts:
+        if self._mutable and self._compare(self._mutable) != self._matches:
             return True
         try:
-            return self._tables != self._copies or self._places != list(map(Tensor.data_ptr, self._tensors))
+            return self._tables != self._copies or self._addresses != list(map(Tensor.data_ptr, self._tensors))
         except (RuntimeError, ValueError):  # Comparing a tensor or an array with its replacement.
             return True
 
 
-def can_stand_in(policy: Policy) -> bool:
+def can_share(policy: Policy) -> bool:
     """Whether NumPy can copy its tensors, which takes a third of torch's time."""
     return all(
         tensor.is_cpu and tensor.layout == torch.strided and tensor.dtype != torch.bfloat16
@@ -115,9 +118,9 @@ def _settings_in_pairs(ours: Policy, theirs: Policy) -> Iterator[tuple[str, Any,
         yield from ((name, a.get(name, _ABSENT), b.get(name, _ABSENT)) for name in a | b)
 
 
-def _may_change_in_place(name: str, value: Any) -> bool:
+def _may_change_in_place(name: str, value: object) -> bool:
     """Torch's own tables are compared with copies, which is quicker. But a hook may have state."""
-    if name in _TORCHS_OWN:
+    if name in _MODULE_ATTRIBUTES:
         return name.endswith("hooks") and bool(value)
     return not isinstance(value, int | float | str | None)
 
@@ -133,7 +136,7 @@ def _settings_of(part: nn.Module, policy: Policy) -> dict[str, Any]:
 
 
 def _alike(ours: Any, theirs: Any, paired: dict[int, Any]) -> bool:
-    """`paired` has, by id, what stands for each of our objects in the other policy."""
+    """`paired` has, by id, the counterpart of each of our objects in the other policy."""
     if id(ours) in paired:
         return paired[id(ours)] is theirs
     if ours is theirs or type(ours) is not type(theirs):
