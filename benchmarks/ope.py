@@ -23,8 +23,8 @@ from ding_like.config.overrides import parse_overrides
 from ding_like.data import Dataset, load_dataset
 from ding_like.ope import fqe
 from ding_like.ope.estimate import discount_for
-from ding_like.ope.model_based import LearnedWorld
-from ding_like.ope.subject import Subject
+from ding_like.ope.model_based import ModelBasedEstimator
+from ding_like.ope.problem import OPEProblem
 
 TARGET = 0.8
 
@@ -36,11 +36,11 @@ def by_fqe(checkpoints: list[Path], data: Dataset, settings: OpeConfig, seed: in
 
 def by_model(checkpoints: list[Path], data: Dataset, settings: OpeConfig, seed: int) -> list[float]:
     """What `mb_ope` gives for each, but the model is fitted only once."""
-    subjects, values = [Subject(load_policy(each), data) for each in checkpoints], []
-    world = LearnedWorld(subjects[0], settings.model_based, seed)
-    for subject in subjects:
-        world.subject = subject
-        values.append(world.estimate(discount_for(subject, settings.discount)).value)
+    subjects, values = [OPEProblem(load_policy(each), data) for each in checkpoints], []
+    world = ModelBasedEstimator(subjects[0], settings.model_based, seed)
+    for problem in subjects:
+        world.problem = problem
+        values.append(world.estimate(discount_for(problem, settings.discount)).value)
     return values
 
 

@@ -64,7 +64,7 @@ class DynamicsLearner(Learner):
                 self.model.observe(*(rows[key] for key in _COLUMNS))
         rng = np.random.default_rng([seed, 1 + self.update_count])
         size = len(self.model.members) * batch_size
-        with self.own_threads(batch_size):
+        with self.fewer_threads(batch_size):
             self.run_updates(columns, updates, lambda steps: trained[rng.integers(len(trained), size=(steps, size))])
         return self.errors(self._tensors(columns, held[: 4 * _ROWS_AT_ONCE])) if len(held) else {}
 
@@ -76,7 +76,7 @@ class DynamicsLearner(Learner):
         """Return the members' root mean squared errors on some rows, and their mean `disagreement`.
 
         `obs_error` and `reward_error` are in the data's units. `model_error` measures each number in its own
-        deviation, so that a model which has learned nothing scores about 1.
+        standard deviation, so that a model which has learned nothing scores about 1.
         """
         model, means = self.model, self.model(batch["obs"], batch["action"])[0]
         outcome = torch.cat([batch["next_obs"], batch["reward"].unsqueeze(1)], 1)[:, : means.shape[2]]

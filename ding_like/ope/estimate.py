@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ding_like.config.checks.section import validate_section
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.ope_section import OpeConfig
 from ding_like.config.problems import Problems
 from ding_like.config.schema import Section
-from ding_like.config.sections import validate_section
-from ding_like.ope.subject import Subject
+from ding_like.config.schema.ope import OpeConfig
+from ding_like.ope.problem import OPEProblem
 from ding_like.utils.errors import ConfigError, did_you_mean
 
 S = TypeVar("S", bound=Section)
@@ -20,7 +20,7 @@ _USUAL_DISCOUNT = 0.99
 
 @dataclass(frozen=True)
 class Estimate:
-    """A policy's estimated worth. `float(estimate)` is its `value`."""
+    """A policy's estimated value. `float(estimate)` is its `value`."""
 
     value: float
     """The mean discounted sum of rewards from an episode's start, in the data's own units."""
@@ -34,8 +34,7 @@ class Estimate:
         return self.value
 
 
-def announced(estimate: Estimate) -> Estimate:
-    """Log the warnings."""
+def log_warnings(estimate: Estimate) -> Estimate:
     for warning in estimate.warnings:
         logging.getLogger("ding_like").warning(warning)
     return estimate
@@ -52,7 +51,7 @@ def checked_settings(schema: type[S], section: str | None, given: Mapping[str, A
     return settings
 
 
-def discount_for(subject: Subject, given: float | None) -> float:
+def discount_for(problem: OPEProblem, given: float | None) -> float:
     if (discount := checked_settings(OpeConfig, None, {"discount": given}).discount) is not None:
         return discount
-    return _USUAL_DISCOUNT if subject.policy is None else float(subject.policy.settings.discount_factor)
+    return _USUAL_DISCOUNT if problem.policy is None else float(problem.policy.settings.discount_factor)

@@ -48,7 +48,7 @@ class Learner(nn.Module):
             self.executor = CompiledExecutor()
 
     @contextmanager
-    def own_threads(self, batch_size: int) -> Iterator[None]:
+    def fewer_threads(self, batch_size: int) -> Iterator[None]:
         """The threads that suit a large policy slow these small updates down, on a busy machine many times over."""
         before = torch.get_num_threads()
         work = batch_size * sum(parameter.numel() for parameter in self.model.parameters())

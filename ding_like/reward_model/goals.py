@@ -158,11 +158,11 @@ class Goals:
     def _refuse_reward(self, logged: float, computed: float) -> None:
         rule = "1 where an observation's halves are equal, and 0 elsewhere" if self.env is None else "compute_reward"
         raise ConfigError(
-            f"The env paid {logged:g} for a step that HER values at {computed:g}, so relabelled steps would be on another "
-            f"scale. HER pays {rule}, through the env's RewardWrappers. Put all pay that depends on the goal into the "
-            "env's compute_reward(achieved_goal, desired_goal, info), and in a script pass one env with its wrappers: "
-            "HerRewardModel(cfg, env=...). Or set policy.other.her.extra_reward: 'keep' adds the difference under any "
-            "goal, as suits a cost of acting, and 'drop' learns from HER's rewards alone."
+            f"The env paid {logged:g} for a step that HER values at {computed:g}, so relabelled steps would be on "
+            f"another scale. HER pays {rule}, through the env's RewardWrappers. Put all reward that depends on the "
+            "goal into the env's compute_reward(achieved_goal, desired_goal, info), and in a script pass one env with "
+            "its wrappers: HerRewardModel(cfg, env=...). Or set policy.other.her.extra_reward: 'keep' adds the "
+            "difference under any goal, as suits a cost of acting, and 'drop' learns from HER's rewards alone."
         )
 
     def check_goals_stay(self, rows: Columns) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.config.checks.section import validate_part
 from ding_like.config.schema import HerConfig
-from ding_like.config.validate import validate_part
 from ding_like.reward_model.goals import DESIRED, Goals, find_goal_env
 from ding_like.utils.batch import Batch, Row
 from ding_like.utils.errors import ConfigError

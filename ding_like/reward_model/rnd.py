@@ -9,8 +9,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from ding_like.config.checks.section import validate_part
 from ding_like.config.schema import RndConfig, Schedule
-from ding_like.config.validate import validate_part
 from ding_like.data import DequeBuffer
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import Encoder, convolve_for

@@ -12,7 +12,7 @@ from ding_like.config.overrides import parse_overrides
 from ding_like.config.tree import merge
 from ding_like.ope import fqe, mb_ope
 from ding_like.ope.estimate import checked_settings
-from ding_like.ope.subject import refuse_recurrent
+from ding_like.ope.problem import refuse_recurrent
 from ding_like.recipes.trained.saved import SavedPolicy
 from ding_like.recipes.trained.wrappers import changing_wrappers
 from ding_like.tools.data_info import open_dataset

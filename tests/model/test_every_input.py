@@ -14,7 +14,7 @@ import ding_like
 from ding_like import model as stock
 from ding_like.config import load_config
 from ding_like.config.compile import complete_config
-from ding_like.config.sources import open_source
+from ding_like.config.files.sources import open_source
 from ding_like.model.encoder import Encoder
 from ding_like.reward_model import RndRewardModel
 from ding_like.utils import POLICY_REGISTRY, Batch, CheckpointError, ConfigError

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from ding_like.data import Dataset
 from ding_like.executor import Executor
 from ding_like.ope import fqe, mb_ope
-from ding_like.ope.fqe import AnchoredFQELearner
+from ding_like.ope.fqe_learner import AnchoredFQELearner
 from ding_like.ope.learner import Learner
 from ding_like.recipes.trained.loading import TrainedPolicy
 from ding_like.spaces import UnitBox

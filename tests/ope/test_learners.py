@@ -11,7 +11,7 @@ from ding_like.executor.eager import Call
 from ding_like.executor.tracing import trace
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.ope.dynamics import DynamicsLearner
-from ding_like.ope.fqe import AnchoredFQELearner, FQELearner
+from ding_like.ope.fqe_learner import AnchoredFQELearner, FQELearner
 
 
 def rows(count=2, **columns):
@@ -56,9 +56,9 @@ def test_rows_are_drawn_by_the_nearness_of_their_actions_alone():
     batch = rows(action=action, policy_action=np.float32([[2, 7], [2, 7]]), reward=np.float32([1, 50]))
     learner.observe(batch)
     # Row 0 is 2 deviations off in one entry of two: 1 / (0.1 + 4 / 2) against 1 / 0.1, or 1 to 21.
-    assert learner.row_chances(batch) == pytest.approx([1 / 22, 21 / 22], rel=1e-3)
+    assert learner.row_probabilities(batch) == pytest.approx([1 / 22, 21 / 22], rel=1e-3)
     discrete = rows(action=np.array([0, 1]), policy_action=np.array([1, 1]))
-    assert AnchoredFQELearner(1, 2, discrete=True).row_chances(discrete).tolist() == [0.5, 0.5]
+    assert AnchoredFQELearner(1, 2, discrete=True).row_probabilities(discrete).tolist() == [0.5, 0.5]
 
 
 def test_a_backup_is_at_most_the_best_reward_for_ever():

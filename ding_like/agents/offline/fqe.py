@@ -13,9 +13,8 @@ from ding_like.agents.offline.arguments import as_device, count, floats, fractio
 from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
 from ding_like.agents.offline.replay import as_buffer
 from ding_like.agents.offline.stock import executor_for
-from ding_like.ope.fqe import FQELearner
-from ding_like.ope.starts import is_continuous
-from ding_like.ope.subject import some_of
+from ding_like.ope.fqe_learner import FQELearner
+from ding_like.ope.problem import is_continuing, subsample
 from ding_like.utils.errors import ConfigError
 
 _STATES_AT_ONCE, _MOST_STARTS = 256, 10_000
@@ -101,10 +100,10 @@ class FQE:
             continues = (rows["s1"][1:] == rows["s2"][:-1]).all(1) & (rows["done"][:-1] == 0)
             starts, total = np.flatnonzero(np.append(True, ~continues)), len(rows["s1"])
             is_one_log = len(starts) == 1 or self._data._is_one_log
-            if is_continuous(
+            if is_continuing(
                 np.diff(starts, append=total), bool(rows["done"].any()), self._learner.discount, is_one_log
             ):
-                starts = some_of(total, _MOST_STARTS, np.random.default_rng(0))
+                starts = subsample(total, _MOST_STARTS, np.random.default_rng(0))
             start_states = rows["s1"][starts]
         parts = torch.from_numpy(vectors("start_states", start_states, self._data.state_dim)).split(_STATES_AT_ONCE)
         return float(torch.cat([self.get_q(part, self._act(part)) for part in parts]).double().mean())

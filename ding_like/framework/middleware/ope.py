@@ -17,9 +17,9 @@ from ding_like.framework.context import RLContext
 from ding_like.framework.middleware.arguments import PolicyOrView, policy_of
 from ding_like.framework.middleware.evaluating import Evaluator
 from ding_like.ope.estimate import Estimate, checked_settings
-from ding_like.ope.fitted import estimate_by_fqe, updates_needed
-from ding_like.ope.model_based import LearnedWorld, require_vectors, step_function
-from ding_like.ope.subject import Subject, refuse_recurrent, require_rewards, some_of
+from ding_like.ope.fitted_q import estimate_by_fqe, updates_needed
+from ding_like.ope.model_based import ModelBasedEstimator, require_vectors, step_function
+from ding_like.ope.problem import OPEProblem, refuse_recurrent, require_rewards, subsample
 from ding_like.policy.base import Policy
 from ding_like.rollout import Evaluation
 from ding_like.utils.errors import ConfigError
@@ -46,21 +46,21 @@ class _DataEvaluator(Evaluator):
         given = self.settings.discount
         self.discount = self.policy.settings.discount_factor if given is None else given
         self.every, self.seed = cfg.policy.eval.evaluator.eval_freq, cfg.seed
-        self._subject: Subject | None = None
+        self._problem: OPEProblem | None = None
         self._has_warned, self._eagerly = False, cfg.get("runtime", {}).get("executor") == "eager"
 
-    def judge(self, subject: Subject, budget: int) -> Estimate:
+    def judge(self, problem: OPEProblem, budget: int) -> Estimate:
         """`budget` is twice the policy's updates between two evaluations. An estimator's own are far smaller."""
         raise NotImplementedError
 
     def on_start(self, ctx: RLContext) -> None:
         if self.policy.bound:  # Data that does not fit is refused before any training.
-            self._subject = Subject(self.policy, self.dataset)
+            self._problem = OPEProblem(self.policy, self.dataset)
 
     def evaluate(self, ctx: RLContext) -> Evaluation:
-        if self._subject is None or self._subject.policy is not self.policy:  # It copies a policy that is not bound.
-            self._subject = Subject(self.policy, self.dataset)
-        estimate = self.judge(self._subject, 2 * min(self.every, ctx.train_iter))
+        if self._problem is None or self._problem.policy is not self.policy:  # It copies a policy that is not bound.
+            self._problem = OPEProblem(self.policy, self.dataset)
+        estimate = self.judge(self._problem, 2 * min(self.every, ctx.train_iter))
         if estimate.warnings and not self._has_warned:
             self._has_warned = True
             for warning in estimate.warnings:
@@ -82,9 +82,9 @@ class fqe_evaluator(_DataEvaluator):
         require_rewards(self.dataset)
         self._most_updates = max(_FQE_UPDATES, updates_needed(self.dataset, self.discount))
 
-    def judge(self, subject: Subject, budget: int) -> Estimate:
+    def judge(self, problem: OPEProblem, budget: int) -> Estimate:
         budget = min(budget, self._most_updates)
-        return estimate_by_fqe(subject, self.settings.fqe, self.discount, self.seed, budget, self._eagerly)
+        return estimate_by_fqe(problem, self.settings.fqe, self.discount, self.seed, budget, self._eagerly)
 
 
 class model_based_evaluator(_DataEvaluator):
@@ -104,14 +104,14 @@ class model_based_evaluator(_DataEvaluator):
         self.reward_fn = step_function("reward_fn", reward_fn, self.settings.model_based, self.policy)
         if self.reward_fn is None:
             require_rewards(self.dataset)
-        self._world: LearnedWorld | None = None
+        self._estimator: ModelBasedEstimator | None = None
 
-    def judge(self, subject: Subject, budget: int) -> Estimate:
-        if self._world is None or self._world.budget != budget:
+    def judge(self, problem: OPEProblem, budget: int) -> Estimate:
+        if self._estimator is None or self._estimator.budget != budget:
             settings, functions = self.settings.model_based, (self.done_fn, self.reward_fn)
-            self._world = LearnedWorld(subject, settings, self.seed, None, *functions, budget, self._eagerly)
-        self._world.subject = subject
-        return self._world.estimate(self.discount)
+            self._estimator = ModelBasedEstimator(problem, settings, self.seed, None, *functions, budget, self._eagerly)
+        self._estimator.problem = problem
+        return self._estimator.estimate(self.discount)
 
 
 class holdout_evaluator(_DataEvaluator):
@@ -126,16 +126,16 @@ class holdout_evaluator(_DataEvaluator):
         if not len(self.rows):
             raise ConfigError("holdout_evaluator has no episodes to judge by. Keep some out with data.holdout=0.1.")
 
-    def judge(self, subject: Subject, budget: int) -> Estimate:
-        most = int(np.clip(budget / 10, 32, _PLANNED_ROWS)) if subject.plans else _HELD_OUT_ROWS
-        rows = self.rows[some_of(len(self.rows), most, random_stream(self.seed, "evaluator", "holdout"))]
-        policy: Any = subject.policy
+    def judge(self, problem: OPEProblem, budget: int) -> Estimate:
+        most = int(np.clip(budget / 10, 32, _PLANNED_ROWS)) if problem.plans else _HELD_OUT_ROWS
+        rows = self.rows[subsample(len(self.rows), most, random_stream(self.seed, "evaluator", "holdout"))]
+        policy: Any = problem.policy
         means: Counter[str] = Counter()
         with isolated_randomness(derive_seed(self.seed, "evaluator", "globals")):
             for part in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
-                obs, logged = (batch := subject.feed.take(part).arrays)["obs"], batch["action"]
-                distance = subject.distance(subject.act(obs), logged)
-                errors = {"action_error": distance if subject.actions.discrete else distance**2}
+                obs, logged = (batch := problem.feed.take(part).arrays)["obs"], batch["action"]
+                distance = problem.distance(problem.act(obs), logged)
+                errors = {"action_error": distance if problem.discrete else distance**2}
                 if hasattr(policy, "errors"):
                     errors |= policy.run_eagerly("errors", obs, logged)
                 means.update({name: value * len(part) / len(rows) for name, value in errors.items()})

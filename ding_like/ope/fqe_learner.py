@@ -16,7 +16,7 @@ from ding_like.policy.optim import Adam, frozen_copy, move_target
 from ding_like.utils.interval import next_due
 
 _NEAR = 0.1
-"""The squared distance, in the logged actions' variances, that halves a row's chance."""
+"""The squared distance, in the logged actions' variances, that halves a row's probability."""
 
 
 class _Critics(nn.Module):
@@ -52,9 +52,9 @@ class _Critics(nn.Module):
         self.scale.fill_(scale)
 
 
-def _size(mean: float, deviation: float) -> float:
+def _unit(mean: float, std: float) -> float:
     """The unit in which to learn some values. Constant ones need one too."""
-    return math.hypot(deviation, 0.1 * mean)
+    return math.hypot(std, 0.1 * mean)
 
 
 class FQELearner(Learner):
@@ -110,17 +110,18 @@ class FQELearner(Learner):
             self.action_moments.observe(action)
         self.reward_moments.observe(reward)
         self.bounds.copy_(torch.stack(torch.cat([self.bounds, reward]).aminmax()))
-        self._rescale(self._reward_size())
+        self._rescale(self._reward_unit())
 
-    def _reward_size(self) -> float:
-        return _size(float(self.reward_moments.mean), float(self.reward_moments.var.sqrt())) or 1.0
+    def _reward_unit(self) -> float:
+        return _unit(float(self.reward_moments.mean), float(self.reward_moments.var.sqrt())) or 1.0
 
     def _encoded(self, action: Tensor) -> Tensor:
         if self.discrete:
             return (action.unsqueeze(1) == torch.arange(self.action_size, device=action.device)).float()
         return self.action_moments.standardise(action)
 
-    def _values(self, critics: nn.Module, obs: Tensor, action: Any) -> Tensor:
+    def _values(self, critics: nn.Module, obs: Tensor, action: Tensor | None) -> Tensor:
+        assert action is not None
         obs, action = self.obs_moments.standardise(obs), self._encoded(action)
         return (critics(obs) * action).sum(2) if self.discrete else critics(torch.cat([obs, action], 1)).squeeze(2)
 
@@ -128,7 +129,7 @@ class FQELearner(Learner):
         return self._values(self.critics, batch["obs"], batch["action"])
 
     @torch.no_grad()
-    def values(self, obs: Any, action: Any) -> Tensor:
+    def values(self, obs: np.ndarray | Tensor, action: np.ndarray | Tensor) -> Tensor:
         """Return each member's values, [K, B]."""
         return self._values(self.critics, *(torch.as_tensor(each, device=self.device) for each in (obs, action)))
 
@@ -175,8 +176,8 @@ class FQELearner(Learner):
     def _move_targets_if_due(self, output: Mapping[str, float]) -> None:
         if self.update_count % self.target_period == 0:
             # Values grow from one reward to a whole horizon of them. In a fixed unit, Adam would crawl or jitter.
-            if size := _size(output["backup_mean"], output["backup_std"]):
-                self._rescale(math.sqrt(0.9 * float(self.critics.scale) ** 2 + 0.1 * size**2))
+            if unit := _unit(output["backup_mean"], output["backup_std"]):
+                self._rescale(math.sqrt(0.9 * float(self.critics.scale) ** 2 + 0.1 * unit**2))
             move_target(self.target_model, self.critics, self.target_rate)
 
     def _rescale(self, scale: float) -> None:
@@ -193,19 +194,19 @@ class AnchoredFQELearner(FQELearner):
     """
 
     columns = (*FQELearner.columns[:-1], "policy_action")
-    ending_share = 0.0
+    terminal_share = 0.0
     """Of the logged steps, those that terminate."""
 
     def observe(self, batch: Mapping[str, Any]) -> None:
         """Give all of the data in one call."""
-        self.ending_share = float(batch["terminated"].mean())
+        self.terminal_share = float(batch["terminated"].mean())
         super().observe(batch)
 
-    def row_chances(self, data: Mapping[str, Any]) -> np.ndarray:
+    def row_probabilities(self, data: Mapping[str, Any]) -> np.ndarray:
         """Return how often to draw each row, [B], after `observe`. Continuous actions near the policy's are preferred.
 
-        The slope's error grows with the departure, and passes into V. A chance must not depend on the row's reward or
-        next observation, which would bias the values wherever those are random.
+        The slope's error grows with their distance, and passes into V. A probability must not depend on the row's
+        reward or next observation, which would bias the values wherever those are random.
         """
         weights = np.ones(len(data["action"]))
         if not self.discrete:
@@ -213,9 +214,9 @@ class AnchoredFQELearner(FQELearner):
             weights /= _NEAR + (self._encoded(logged) - self._encoded(own)).double().square().mean(1).cpu().numpy()
         return weights / weights.sum()
 
-    def _reward_size(self) -> float:
+    def _reward_unit(self) -> float:
         """Where episodes end, an action can lose even a constant reward."""
-        return max(super()._reward_size(), abs(float(self.reward_moments.mean)) if self.ending_share else 0.0)
+        return max(super()._reward_unit(), abs(float(self.reward_moments.mean)) if self.terminal_share else 0.0)
 
     def _networks(self, obs_size: int, make: Callable[[int, int], _Critics]) -> nn.Module:
         slope = make(obs_size + 2 * self.action_size, self.action_size)
@@ -225,12 +226,12 @@ class AnchoredFQELearner(FQELearner):
     def critics(self) -> Any:
         return self.model["value"]
 
-    def _values(self, critics: nn.Module, obs: Tensor, action: Any = None) -> Tensor:
+    def _values(self, critics: nn.Module, obs: Tensor, action: Tensor | None = None) -> Tensor:
         """Those of the policy's own actions."""
         return critics(self.obs_moments.standardise(obs)).squeeze(2)
 
     @torch.no_grad()
-    def state_values(self, obs: Any) -> Tensor:
+    def state_values(self, obs: np.ndarray | Tensor) -> Tensor:
         """Return each member's V, [K, B]."""
         return self._values(self.critics, torch.as_tensor(obs, device=self.device))
 
@@ -239,13 +240,13 @@ class AnchoredFQELearner(FQELearner):
         logged, own = self._encoded(batch["action"]), self._encoded(batch["policy_action"])
         slope = self.model["slope"](torch.cat([obs, logged, own], 1))
         advantage = ((logged - own) * slope).sum(2)
-        # The batch's mean error teaches V alone. A slope that soaked it up would keep V from ever reaching its level.
+        # The batch's mean error teaches V alone. If the slope absorbed it, V would never reach its level.
         level = advantage.mean(1, keepdim=True)
         return self.critics(obs).squeeze(2) + advantage + (level.detach() - level)
 
     def _rescale(self, scale: float) -> None:
         # V must learn faster than the slope from the start, or the slope explains what belongs to the state.
-        reward, horizon = self._reward_size(), 1 / max(1 - self.discount * (1 - self.ending_share), 1e-4)
+        reward, horizon = self._reward_unit(), 1 / max(1 - self.discount * (1 - self.terminal_share), 1e-4)
         super()._rescale(scale := max(scale, reward * max(1, horizon / 4)))
         # One action matters more than one reward does, and far less than the whole future.
         self.model["slope"].rescale(0.3 * math.sqrt(scale * reward))

@@ -1,58 +1,64 @@
-"""The estimate by fitted Q evaluation: which rows, how many updates, and what to warn of."""
+"""Fitted Q evaluation: choosing its rows and its number of updates, and reporting the estimate."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 
-from ding_like.config.ope_section import FQEConfig
 from ding_like.config.schema import Schedule
+from ding_like.config.schema.ope import FQEConfig
 from ding_like.data.datasets import Dataset
-from ding_like.ope.estimate import Estimate, announced, checked_settings, discount_for
-from ding_like.ope.fqe import AnchoredFQELearner
-from ding_like.ope.subject import Subject, require_rewards
+from ding_like.ope.estimate import Estimate, checked_settings, discount_for, log_warnings
+from ding_like.ope.fqe_learner import AnchoredFQELearner
+from ding_like.ope.problem import OPEProblem, TargetPolicy, require_rewards
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import ArrayTree, tree_leaves, tree_map
 
 _UPDATES_PER_BACKUP, _FEWEST_UPDATES, _MOST_UPDATES = 10, 2000, 50_000
 _UPDATES_TO_FOLLOW = 4
 """With fewer for each backup, the critics fall behind their targets."""
-_AIMED_REST, _TOLERATED_REST = 0.01, 0.05
+_AIMED_TAIL, _TOLERATED_TAIL = 0.01, 0.05
 """The share of the discounted future that the backups do not reach."""
 _ROWS, _PLANNED_ROWS, _STARTS, _CHECKED_ROWS = 200_000, 1000, 10_000, 8192
 _MOST_NUMBERS = 2**25
 """In a sample's encoded observations."""
 
 
-def fqe(policy: Any, dataset: Any, *, discount: float | None = None, seed: int = 0, **settings: Any) -> Estimate:
+def fqe(
+    policy: TargetPolicy, dataset: object, *, discount: float | None = None, seed: int = 0, **settings: object
+) -> Estimate:
     """Return the policy's mean discounted value at the first steps of the data's episodes, by fitted Q evaluation.
 
-    In a continuous log, every row counts as a first step.
+    In a log of a continuing task, every row counts as a first step.
 
     `policy` is a `Policy`, one of its views, what `load_policy` returns, or a callable from a batch of raw
     observations to the env's actions. `discount` is by default the policy's, and `settings` are those of `ope.fqe`.
     """
-    chosen, subject = checked_settings(FQEConfig, "fqe", settings), Subject(policy, dataset)
-    return announced(estimate_by_fqe(subject, chosen, discount_for(subject, discount), seed))
+    chosen, problem = checked_settings(FQEConfig, "fqe", settings), OPEProblem(policy, dataset)
+    return log_warnings(estimate_by_fqe(problem, chosen, discount_for(problem, discount), seed))
 
 
 def estimate_by_fqe(
-    subject: Subject, settings: FQEConfig, discount: float, seed: int, budget: float = math.inf, eagerly: bool = False
+    problem: OPEProblem,
+    settings: FQEConfig,
+    discount: float,
+    seed: int,
+    budget: float = math.inf,
+    eagerly: bool = False,
 ) -> Estimate:
     """A `budget` of updates lowers the settings that were left out."""
-    require_rewards(subject.dataset)
-    updates, period, warnings = _plan(settings, discount, backups_needed(subject.dataset, discount), budget)
+    require_rewards(problem.dataset)
+    updates, period, warnings = _plan(settings, discount, backups_needed(problem.dataset, discount), budget)
     rng = random_stream(seed, "evaluator", "fqe")
     with isolated_randomness(derive_seed(seed, "evaluator", "fqe_globals")):
-        most_rows = settings.max_rows or (_ROWS if not subject.plans else int(np.clip(budget / 5, 32, _PLANNED_ROWS)))
-        data, starts = _sample(subject, most_rows, discount, rng)
+        most_rows = settings.max_rows or (_ROWS if not problem.plans else int(np.clip(budget / 5, 32, _PLANNED_ROWS)))
+        data, starts = _sample(problem, most_rows, discount, rng)
         learner = AnchoredFQELearner(
             data["obs"].shape[1],
-            subject.actions.size,
-            discrete=subject.actions.discrete,
+            problem.actions.size,
+            discrete=problem.discrete,
             hidden_size_list=settings.hidden_size_list,
             members=settings.members,
             learning_rate=Schedule(type="cosine", start=settings.learning_rate, end=0, decay=updates),
@@ -64,10 +70,10 @@ def estimate_by_fqe(
         )
     rows = len(data["reward"])
     learner.observe(data)
-    edges = learner.row_chances(data).cumsum()[:-1]
+    edges = learner.row_probabilities(data).cumsum()[:-1]
     if not eagerly:
         learner.compile_for(updates)
-    with learner.own_threads(settings.batch_size):
+    with learner.fewer_threads(settings.batch_size):
         learner.fit(data, updates, lambda steps: edges.searchsorted(rng.random((steps, settings.batch_size)), "right"))
 
     values = learner.state_values(starts).double().mean(1)
@@ -75,14 +81,14 @@ def estimate_by_fqe(
     diagnostics = {
         "spread": float(values.max() - values.min()),
         "td_error": learner.td_error({key: torch.from_numpy(column[checked]) for key, column in data.items()}),
-        "action_distance": subject.distance(data["policy_action"], data["action"]),
+        "action_distance": problem.distance(data["policy_action"], data["action"]),
         "starts": len(starts),
         "rows": rows,
         "updates": updates,
     }
-    if subject.sees_images:
-        warnings.append("FQE reads images as flat vectors, so its estimate is rough. Judge in an env if you can.")
-    if subject.plans and settings.max_rows is None and rows < len(subject.dataset):
+    if problem.sees_images:
+        warnings.append("FQE reads images as flat vectors, so its estimate is rough. Evaluate in an env if you can.")
+    if problem.plans and settings.max_rows is None and rows < len(problem.dataset):
         warnings.append(
             f"Planning is slow, so FQE learns from only {rows:,} rows, and its estimate is rough. Raise "
             "ope.fqe.max_rows, or use the model-based estimate."
@@ -97,7 +103,7 @@ def updates_needed(dataset: Dataset, discount: float) -> int:
 def backups_needed(dataset: Dataset, discount: float) -> int:
     """Each backup adds one step of the future."""
     if discount < 1:
-        return math.ceil(math.log(_AIMED_REST) / math.log(discount)) if discount else 1
+        return math.ceil(math.log(_AIMED_TAIL) / math.log(discount)) if discount else 1
     if not dataset.columns["terminated"].any():
         raise ConfigError("No episode of the data terminates, so undiscounted values have no limit. Set ope.discount.")
     return int(dataset.episode_lengths.max())
@@ -111,7 +117,7 @@ def _plan(settings: FQEConfig, discount: float, backups: int, budget: float) -> 
     updates = settings.updates or int(min(usual, max(budget, backups), _MOST_UPDATES))
     period = settings.target_period or max(1, min(updates // moves, _UPDATES_PER_BACKUP))
     taken = min(updates // period * settings.target_rate, updates / _UPDATES_TO_FOLLOW)
-    if (discount**taken <= _TOLERATED_REST) if discount < 1 else (taken >= backups):
+    if (discount**taken <= _TOLERATED_TAIL) if discount < 1 else (taken >= backups):
         return updates, period, []
     warning = (
         f"FQE's {updates:,} updates look only {taken:,.0f} steps ahead, but a discount of {discount:g} needs about "
@@ -122,19 +128,19 @@ def _plan(settings: FQEConfig, discount: float, backups: int, budget: float) -> 
 
 
 def _sample(
-    subject: Subject, most_rows: int, discount: float, rng: np.random.Generator
+    problem: OPEProblem, most_rows: int, discount: float, rng: np.random.Generator
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Return rows for the learner, and start states."""
-    layout = subject.observations
+    layout = problem.observations
     width = sum(int(np.prod(shape)) for shape in tree_leaves(encoded_obs_shape(layout)))
     preprocess, most_rows = Preprocessor(layout, width), max(1, min(most_rows, _MOST_NUMBERS // width))
 
-    def encoded(obs: Tree) -> np.ndarray:
+    def encoded(obs: ArrayTree) -> np.ndarray:
         return preprocess(tree_map(torch.from_numpy, obs)).reshape(-1, width).numpy()
 
-    batch = subject.feed.take(subject.some_rows(most_rows, rng)).arrays
+    batch = problem.feed.take(problem.sample_rows(most_rows, rng)).arrays
     data = {key: batch[key] for key in ("action", "reward")} | {key: encoded(batch[key]) for key in ("obs", "next_obs")}
-    data["policy_action"] = subject.act(batch["obs"])
-    data["terminated"] = batch["terminated"] | ~subject.can_act(batch["next_obs"])
-    starts = subject.feed.take(subject.some_starts(min(_STARTS, _MOST_NUMBERS // width), rng, discount)).arrays["obs"]
+    data["policy_action"] = problem.act(batch["obs"])
+    data["terminated"] = batch["terminated"] | ~problem.can_act(batch["next_obs"])
+    starts = problem.feed.take(problem.sample_starts(min(_STARTS, _MOST_NUMBERS // width), rng, discount)).arrays["obs"]
     return data, encoded(starts)
