@@ -9,8 +9,8 @@ import gymnasium
 
 from ding_like.config import ConfigTree
 from ding_like.config.classes import name_for
+from ding_like.config.files.sources import Given
 from ding_like.config.problems import show
-from ding_like.config.sources import Given
 from ding_like.config.tree import lookup, put
 from ding_like.envs import BaseEnvManagerV2, SubprocessEnvManagerV2
 from ding_like.utils.errors import ConfigError

@@ -16,11 +16,11 @@ from ding_like.compat.env_setting import EnvSetting
 from ding_like.config.classes import find_policy
 from ding_like.config.compile import complete_config
 from ding_like.config.di_engine.create_config import gather_types
-from ding_like.config.di_engine_offline import GENERATION_KEYS, LOAD_HOOK, SAVE_PATHS, WEIGHT_PATHS
-from ding_like.config.folder import claim_folder, start_if_never_begun
+from ding_like.config.di_engine.offline import GENERATION_KEYS, LOAD_HOOK, SAVE_PATHS, WEIGHT_PATHS
+from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.problems import Problems, show
-from ding_like.config.run_files import checkpoint_in, run_config
-from ding_like.config.sources import Given, Source, open_source
+from ding_like.config.runs.finding import checkpoint_in, run_config
+from ding_like.config.runs.folder import claim_folder, start_if_never_begun
 from ding_like.config.tree import ConfigTree, Key, copy_tree, lookup, take
 from ding_like.data import offline_data_save_type
 from ding_like.data.datasets.writers import demos_path

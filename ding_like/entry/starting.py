@@ -6,8 +6,8 @@ from typing import Any
 
 from ding_like.config.assemble import refuse_settings
 from ding_like.config.compile import complete_config
-from ding_like.config.folder import keeping_paths
-from ding_like.config.sources import Source, open_source
+from ding_like.config.files.sources import Source, open_source
+from ding_like.config.runs.folder import keeping_paths
 from ding_like.entry.options import importing
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ding_like.config import ConfigTree
-from ding_like.config.keywords import check_keywords, keyword_parameters
+from ding_like.config.checks.keywords import check_keywords, keyword_parameters
 from ding_like.config.tree import copy_tree
 from ding_like.framework.declarations import AnyMiddleware
 from ding_like.framework.state.matching import ENTRY_NAME

@@ -12,10 +12,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from ding_like import framework
 from ding_like.config import CompleteConfig, ConfigTree
-from ding_like.config.overrides import parse_overrides
-from ding_like.config.runtime import Placement
+from ding_like.config.checks.section import validate_part
+from ding_like.config.files.overrides import parse_overrides
+from ding_like.config.schema.runtime import Placement
 from ding_like.config.tree import Key, lookup
-from ding_like.config.validate import validate_part
 from ding_like.distributed.context_keys import for_workers
 from ding_like.distributed.launcher import launch
 from ding_like.distributed.limits import check_algorithm, refuse_kind

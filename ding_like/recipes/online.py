@@ -3,7 +3,7 @@
 from contextlib import ExitStack, closing
 
 from ding_like import data, reward_model
-from ding_like.config.offline import names_an_env
+from ding_like.config.kinds.offline import names_an_env
 from ding_like.envs import make_env
 from ding_like.framework import VoidMiddleware
 from ding_like.framework import middleware as mw

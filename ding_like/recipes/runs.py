@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.config import CompleteConfig, load_config
-from ding_like.config.folder import (
+from ding_like.config.checks.model import keep_saved_encoder
+from ding_like.config.files.overrides import override_key
+from ding_like.config.files.readers import read_file
+from ding_like.config.files.saving import markers, to_plain
+from ding_like.config.kinds.language import changed_split
+from ding_like.config.problems import show
+from ding_like.config.runs.finding import nearest_neighbour
+from ding_like.config.runs.folder import (
     CONFIG,
     LOCK,
     PROGRESS,
@@ -18,14 +25,7 @@ from ding_like.config.folder import (
     resume_command,
     starter_of,
 )
-from ding_like.config.language import changed_split
-from ding_like.config.model_section import keep_saved_encoder
-from ding_like.config.overrides import override_key
-from ding_like.config.problems import show
-from ding_like.config.readers import read_file
-from ding_like.config.run_files import nearest_neighbour
-from ding_like.config.saving import markers, to_plain
-from ding_like.config.stored_data import keep_saved_reading
+from ding_like.config.runs.stored_data import keep_saved_reading
 from ding_like.config.tree import ABSENT, Key, dotted, lookup
 from ding_like.framework.snapshot import snapshot_files
 from ding_like.paths import anchored, from_here

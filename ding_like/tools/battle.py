@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ding_like.config.checks.section import validate_section
+from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.overrides import parse_overrides
 from ding_like.config.problems import Problems
 from ding_like.config.schema import LeagueConfig
-from ding_like.config.sections import validate_section
 from ding_like.config.tree import dotted, leaves, lookup
 from ding_like.envs import create_game_manager
 from ding_like.league import MatchResult, play_match

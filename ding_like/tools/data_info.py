@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ding_like.config.data_section import DataConfig
+from ding_like.config.checks.section import validate_section
+from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.offline import anchored
-from ding_like.config.overrides import parse_overrides
+from ding_like.config.kinds.base import anchored
 from ding_like.config.problems import Problems
-from ding_like.config.sections import validate_section
-from ding_like.config.stored_data import saved_reading
+from ding_like.config.runs.stored_data import saved_reading
+from ding_like.config.schema.data import DataConfig
 from ding_like.config.tree import merge
 from ding_like.data import datasets
 from ding_like.utils.errors import ConfigError

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.ope_section import OpeConfig
-from ding_like.config.overrides import parse_overrides
+from ding_like.config.schema.ope import OpeConfig
 from ding_like.config.tree import merge
 from ding_like.ope import fqe, mb_ope
 from ding_like.ope.estimate import checked_settings

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ding_like.config import load_config
-from ding_like.config.shipped import shipped_configs
+from ding_like.config.files.shipped import shipped_configs
 from tests.entry.support import files_of, refused, result_of, rows_of, succeed
 from tests.paths import ROOT
 from tests.policy.offline.logs import log_of

@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from ding_like import __version__
 from ding_like.config import load_config
-from ding_like.config.shipped import shipped_configs
+from ding_like.config.files.shipped import shipped_configs
 from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import TINY, command, files_of, refused, result_of, rows_of, succeed, write_config
 from tests.processes import python

@@ -30,7 +30,7 @@ def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
 @click.command("list")
 def list_names() -> None:
     """List the algorithms and the shipped configs."""
-    from ding_like.config.shipped import default_configs, shipped_configs, summary_of
+    from ding_like.config.files.shipped import default_configs, shipped_configs, summary_of
     from ding_like.utils.registry import LANGUAGE_ALGORITHMS
 
     budgets = {name: summary_of(path).get("max_env_step") for name, path in default_configs().items()}

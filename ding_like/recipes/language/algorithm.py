@@ -8,7 +8,8 @@ import torch
 
 from ding_like import llm
 from ding_like.config import CompleteConfig, ConfigTree
-from ding_like.config.language import ALGORITHM_KEYS, is_classifier
+from ding_like.config.kinds.language import is_classifier
+from ding_like.config.schema.language import ALGORITHM_KEYS
 from ding_like.llm.hf.loading import library
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.machine import usable_cores

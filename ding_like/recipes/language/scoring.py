@@ -9,9 +9,9 @@ from typing import Any
 
 from ding_like import llm
 from ding_like.config import CompleteConfig, load_config
-from ding_like.config.language import changed_split, keep_stored_reading
-from ding_like.config.overrides import override_key
-from ding_like.config.run_files import run_config
+from ding_like.config.files.overrides import override_key
+from ding_like.config.kinds.language import changed_split, keep_stored_reading
+from ding_like.config.runs.finding import run_config
 from ding_like.paths import anchored
 from ding_like.recipes.language.algorithm import build_algorithm
 from ding_like.recipes.language.split import (

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from ding_like.config.env_section import check_env
+from ding_like.config.checks.env import check_env
+from ding_like.config.files.saving import override_text, refuse_markers
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.offline import names_an_env
+from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.problems import Problems, show
-from ding_like.config.saving import override_text, refuse_markers
 from ding_like.config.tree import lookup, merge
 from ding_like.envs.single.description import plain_arguments
 from ding_like.framework import snapshot

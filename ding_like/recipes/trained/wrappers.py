@@ -10,7 +10,7 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 
-from ding_like.config.saving import markers
+from ding_like.config.files.saving import markers
 from ding_like.envs import make_env
 from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.description import describe_env

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_like.config.saving import override_text
+from ding_like.config.files.saving import override_text
 from ding_like.data.datasets.source import printable
 from ding_like.framework.metrics import finite_or_none
 from ding_like.tools.experiments.curves import AXES, Curves, read_curves

@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from ding_like.config.overrides import override_key
-from ding_like.config.saving import inline
+from ding_like.config.files.overrides import override_key
+from ding_like.config.files.saving import inline
 from ding_like.config.tree import lookup
 from ding_like.framework.folder_lock import FolderLock
 from ding_like.framework.signals import DeferredSignals

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ding_like.config.readers import read_file
-from ding_like.config.saving import to_plain
+from ding_like.config.files.readers import read_file
+from ding_like.config.files.saving import to_plain
 from ding_like.config.tree import Key, dotted
 from ding_like.utils.errors import DataError, did_you_mean
 

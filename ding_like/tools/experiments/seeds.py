@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import click
 
 from ding_like.config import load_config
-from ding_like.config.folder import default_folder, holds_run, resume_command, save_own_config
-from ding_like.config.overrides import override_key
+from ding_like.config.files.overrides import override_key
+from ding_like.config.runs.folder import default_folder, holds_run, resume_command, save_own_config
 from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, from_here
 from ding_like.recipes.runs import require_unused

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError, model_validator
 
+from ding_like.config.files.readers import read_file
+from ding_like.config.files.saving import override_text
 from ding_like.config.problems import Problems, show
-from ding_like.config.readers import read_file
-from ding_like.config.saving import override_text
 from ding_like.config.schema import Number, Positive, Section
 from ding_like.config.tree import Key, dotted
 from ding_like.tools.experiments.records import Settings

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import click
 
 from ding_like.config import load_config
-from ding_like.config.folder import holds_run, save_own_config, set_aside, shell_word
-from ding_like.config.overrides import override_key
-from ding_like.config.readers import read_file
-from ding_like.config.saving import config_text
-from ding_like.config.sources import open_source
+from ding_like.config.files.overrides import override_key
+from ding_like.config.files.readers import read_file
+from ding_like.config.files.saving import config_text
+from ding_like.config.files.sources import open_source
+from ding_like.config.runs.folder import holds_run, save_own_config, set_aside, shell_word
 from ding_like.paths import anchored, from_here
 from ding_like.tools.experiments import jobs
 from ding_like.tools.experiments.curves import EVALUATION, Curve, CurveReader, Measure, explain_absence

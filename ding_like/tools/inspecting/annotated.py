@@ -7,14 +7,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.policy import stock_model
 from ding_like.config.classes import find_model, find_policy
-from ding_like.config.keywords import keyword_parameters
-from ding_like.config.language import LanguageRunConfig, is_language_run
-from ding_like.config.offline import OfflineRunConfig
-from ding_like.config.saving import inline, to_plain
+from ding_like.config.files.saving import inline, to_plain
+from ding_like.config.kinds.language import is_language_run
 from ding_like.config.schema import WrapperConfig
+from ding_like.config.schema.language import LanguageRunConfig
+from ding_like.config.schema.offline import OfflineRunConfig
 from ding_like.config.tree import Key, copy_tree
-from ding_like.config.validate import stock_model
 from ding_like.tools.inspecting.field_docs import Setting, settings_of
 from ding_like.tools.inspecting.model_keys import COMMON, model_meanings
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.config import load_config
-from ding_like.config.offline import names_an_env
-from ding_like.config.readers import SUFFIXES
-from ding_like.config.shipped import default_configs, shipped_configs
+from ding_like.config.files.readers import SUFFIXES
+from ding_like.config.files.shipped import default_configs, shipped_configs
+from ding_like.config.kinds.offline import names_an_env
 from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.masks import LATE_MASK

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ding_like.config.keywords import keyword_parameters
+from ding_like.config.checks.keywords import keyword_parameters
 
 COMMON = {
     "type": "A name in MODEL_REGISTRY, or a class as `module:Name`. The algorithm's own model if left out.",

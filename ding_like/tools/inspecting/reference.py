@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from ding_like.config import schema
 from ding_like.config.algorithms.offline import OfflineConfig
-from ding_like.config.keywords import keyword_parameters
-from ding_like.config.language import ALGORITHM_KEYS, LanguageRunConfig
-from ding_like.config.offline import OfflineRunConfig
+from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.schema.language import ALGORITHM_KEYS, LanguageRunConfig
+from ding_like.config.schema.offline import OfflineRunConfig
 from ding_like.tools.inspecting.annotated import default_text
 from ding_like.tools.inspecting.field_docs import settings_of
 from ding_like.tools.inspecting.model_keys import COMMON, model_meanings

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ding_like.config.shipped import default_configs, shipped_configs
+from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.tools.experiments.folders import require_one_run
 
 

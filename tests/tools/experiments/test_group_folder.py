@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ding_like.config import load_config
-from ding_like.config.readers import read_file
+from ding_like.config.files.readers import read_file
 from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.tools.experiments import jobs
 from tests.entry.support import TINY, command, refused, result_of, succeed, write_config

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from ding_like.config import load_config
-from ding_like.config.overrides import override_key
+from ding_like.config.files.overrides import override_key
 from ding_like.tools.experiments import jobs
 from ding_like.tools.experiments.seed_list import seed_range
 from tests.entry.support import TINY, invoke, refused, result_of, rows_of, succeed, write_config

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ding_like.config.readers import read_file
+from ding_like.config.files.readers import read_file
 from tests.entry.support import invoke, refused, result_of, rows_of, succeed, write_config
 from tests.tools.experiments.support import calls, use_stand_in
 from tests.tools.experiments.test_seeds import started, wait_until_gone

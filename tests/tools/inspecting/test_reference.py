@@ -6,8 +6,8 @@ from ruamel.yaml import YAML
 
 from ding_like import model as models
 from ding_like.config import schema
-from ding_like.config.language import LanguageRunConfig
-from ding_like.config.offline import OfflineRunConfig
+from ding_like.config.schema.language import LanguageRunConfig
+from ding_like.config.schema.offline import OfflineRunConfig
 from ding_like.tools.inspecting.model_keys import model_meanings
 from ding_like.tools.inspecting.reference import COMMAND, page, rows_of
 from ding_like.utils import POLICY_REGISTRY

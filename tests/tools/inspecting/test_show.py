@@ -5,7 +5,7 @@ import pytest
 
 from ding_like import recipes
 from ding_like.config import load_config
-from ding_like.config.saving import to_plain
+from ding_like.config.files.saving import to_plain
 from ding_like.framework.declarations import VoidMiddleware, declared, name_of
 from ding_like.framework.experiment import Experiment
 from tests.entry.support import files_of, invoke, refused, succeed, write_config
