@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ding_like.config.tree import CompleteConfig
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.cuda_graph import CudaGraphExecutor
 from ding_like.executor.eager import Executor
@@ -14,7 +15,7 @@ from ding_like.executor.eager import Executor
 WORTH_COMPILING = 1000
 
 
-def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1) -> Executor:
+def choose_executor(cfg: CompleteConfig, device: torch.device, sample_steps: int = 1) -> Executor:
     """Return the executor that `cfg.runtime.executor` asks for. One of `n_sample` is `sample_steps` env steps."""
     asked, fits = cfg.runtime.executor, CudaGraphExecutor if device.type == "cuda" else CompiledExecutor
     if asked == "compiled" and fits is CudaGraphExecutor:
@@ -36,7 +37,7 @@ def choose_executor(cfg: Any, device: torch.device, sample_steps: int = 1) -> Ex
     return CompiledExecutor() if calls >= WORTH_COMPILING else Executor()
 
 
-def _expected_calls(cfg: Any, sample_steps: int) -> float:
+def _expected_calls(cfg: CompleteConfig, sample_steps: int) -> float:
     if "data" in cfg:  # An offline run only updates.
         most = cfg.max_train_iter or math.inf
         # The epochs may end it long before that, after a count that depends on the data.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ding_like.executor.eager import Call, Executor
+from ding_like.executor.eager import Call, Executor, Owner
 from ding_like.executor.guard.checks import SavedTensor
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.tracing import Step, Trace, first_line, state_of
@@ -21,7 +21,7 @@ class _Outcome(NamedTuple):
     generator: Tensor
 
 
-def compare_with_eager(step: Step, traced: Trace, owner: nn.Module, call: Call) -> None:
+def compare_with_eager(step: Step, traced: Trace, owner: Owner, call: Call) -> None:
     saved = [*map(SavedTensor, {id(tensor): tensor for tensor in (*state_of(owner), *traced.state)}.values())]
     expected = _try(lambda: Executor().run(owner, *call), saved)
     try:

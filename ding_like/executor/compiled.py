@@ -12,7 +12,7 @@ from ding_like.executor.c import extension, toolchain
 from ding_like.executor.c.lowering import lower
 from ding_like.executor.c.program import Bound, Program
 from ding_like.executor.c.scan import NativeScan, Plan, run_turns
-from ding_like.executor.eager import Call, Phase, Schedules, inputs_at, leaves_of, steps_in, turns_of
+from ding_like.executor.eager import Call, Owner, Phase, Schedules, inputs_at, leaves_of, steps_in, turns_of
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.traced import TracingExecutor
 from ding_like.executor.tracing import Step, Trace, first_line, trace
@@ -27,10 +27,10 @@ class CompiledExecutor(TracingExecutor):
     built_with: str | None = None
     """The compiler and the kind of processor that the run has used so far."""
 
-    def trace(self, owner: Any, call: Call) -> Trace:
+    def trace(self, owner: Owner, call: Call) -> Trace:
         return trace(owner, call, for_c=True)
 
-    def prepare(self, owner: Any, call: Call, traced: Trace) -> Step:
+    def prepare(self, owner: Owner, call: Call, traced: Trace) -> Step:
         if owner.device.type != "cpu":
             raise NotCompilableError("the compiled executor works on the CPU only")
         self._note_compiler()
@@ -43,7 +43,7 @@ class CompiledExecutor(TracingExecutor):
 
     def scan(
         self,
-        owner: Any,
+        owner: Owner,
         method: str,
         inputs: tuple[Tree, ...],
         constants: dict[str, Any],
@@ -58,7 +58,7 @@ class CompiledExecutor(TracingExecutor):
         return step.scan(steps, leaves_of(inputs), carry, limits)
 
     def scan_phases(
-        self, owner: Any, method: str, phases: Sequence[Phase], schedules: Schedules, limits: Mapping[str, float]
+        self, owner: Owner, method: str, phases: Sequence[Phase], schedules: Schedules, limits: Mapping[str, float]
     ) -> list[dict[str, Any]]:
         entries, steps = [], []
         for _, inputs, constants in phases:

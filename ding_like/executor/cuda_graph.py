@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ding_like.executor.eager import Call, Rows, at_step, leaves_of, stays_on_device, steps_in
+from ding_like.executor.eager import Call, Owner, Rows, at_step, leaves_of, stays_on_device, steps_in
 from ding_like.executor.recorder import NotCompilableError, function_of
 from ding_like.executor.traced import TracingExecutor
 from ding_like.executor.tracing import Step, Trace, first_line
@@ -54,14 +54,14 @@ class CudaGraphExecutor(TracingExecutor):
         super().__init__(eager_calls)
         self.fused = fused
 
-    def prepare(self, owner: Any, call: Call, traced: Trace) -> Step:
+    def prepare(self, owner: Owner, call: Call, traced: Trace) -> Step:
         # What is captured is the trace, which has refused host-side effects and needs no autograd.
         graph = _fuse(traced) if self.fused else function_of(traced.source, traced.constants)
         return _CapturedStep(self.cuda, graph, traced, call, owner)
 
     def scan(
         self,
-        owner: Any,
+        owner: Owner,
         method: str,
         inputs: tuple[Tree, ...],
         constants: dict[str, Any],
@@ -133,7 +133,7 @@ class _Capture:
 
 
 class _CapturedStep(Step):
-    def __init__(self, cuda: Cuda, graph: Work, traced: Trace, call: Call, owner: Any) -> None:
+    def __init__(self, cuda: Cuda, graph: Work, traced: Trace, call: Call, owner: Owner) -> None:
         state = [tensor.detach() for tensor in traced.state]
         self._traced, self._work = traced, functools.partial(graph, *state)
         self._capture = functools.partial(_Capture, cuda, state=state, device=owner.device, method=call.method)
@@ -173,6 +173,6 @@ def _unrolled(work: Work, places: list[int], *tensors: Tensor) -> list[Tensor]:
     return [each[-1] if place in places else torch.stack(each) for place, each in enumerate(zip(*steps, strict=True))]
 
 
-def _fixed_copy(leaf: Any, device: torch.device) -> Tensor:
+def _fixed_copy(leaf: np.ndarray | Tensor, device: torch.device) -> Tensor:
     tensor = leaf.detach() if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
     return tensor.to(device).clone(memory_format=torch.contiguous_format)

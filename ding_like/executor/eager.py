@@ -1,15 +1,29 @@
 """The reference executor: it calls the method."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ding_like.utils.torch_internals import set_grad_enabled
 from ding_like.utils.tree import Tree, are_arrays, tree_map
+
+
+class Owner(Protocol):
+    """A module whose methods an executor runs, such as a policy."""
+
+    device: torch.device
+    training: bool
+
+    @property
+    def model(self) -> nn.Module: ...
+    def train(self, mode: bool = True) -> object: ...
+    def modules(self) -> Iterator[nn.Module]: ...
+    def parameters(self) -> Iterator[Tensor]: ...
+    def buffers(self) -> Iterator[Tensor]: ...
 
 
 class Call(NamedTuple):
@@ -28,8 +42,8 @@ class Call(NamedTuple):
 class Rows(NamedTuple):
     """An input of `Executor.scan` that gives step `t` the rows `table[index[t]]`, without gathering them beforehand."""
 
-    table: Any
-    index: Any
+    table: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]  # It hides the method of tuples.
 
 
 class Phase(NamedTuple):
@@ -48,12 +62,12 @@ Schedules = Sequence[tuple[Tensor, Sequence[float]]]
 """Scalar tensors, each with the value that it is given before each step of a loop."""
 
 
-def set_mode(owner: Any, training: bool) -> None:
+def set_mode(owner: Owner, training: bool) -> None:
     if owner.training != training or owner.model.training != training:
         owner.train(training)
 
 
-def _call(owner: Any, method: str, tensors: list[Tree], constants: dict[str, Any], training: bool) -> dict[str, Any]:
+def _call(owner: Owner, method: str, tensors: list[Tree], constants: dict[str, Any], training: bool) -> dict[str, Any]:
     set_mode(owner, training)
     before = torch.is_grad_enabled()
     set_grad_enabled(training)
@@ -77,7 +91,7 @@ class Executor:
         """Why a resumed run rounds differently from one left alone."""
 
     def run(
-        self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
+        self, owner: Owner, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
     ) -> dict[str, Any]:
         """Return the method's outputs, which the caller owns: scalars as floats, and the others as arrays.
 
@@ -93,13 +107,13 @@ class Executor:
         tensors = [tree_map(as_tensor, tree) if isinstance(tree, dict) else as_tensor(tree) for tree in inputs]
         return tree_map(returned, _call(owner, method, tensors, constants, training))
 
-    def hold(self, owner: Any, method: str, constants: dict[str, Any], training: bool) -> Held:
+    def hold(self, owner: Owner, method: str, constants: dict[str, Any], training: bool) -> Held:
         """Return `run` for many calls whose inputs keep their shapes and dtypes."""
         return lambda inputs, _lends: self.run(owner, method, inputs, constants, training)
 
     def scan(
         self,
-        owner: Any,
+        owner: Owner,
         method: str,
         inputs: tuple[Tree, ...],
         constants: dict[str, Any],
@@ -125,7 +139,7 @@ class Executor:
         return stacked if carry is None else stacked | {"carry": carry}
 
     def scan_phases(
-        self, owner: Any, method: str, phases: Sequence[Phase], schedules: Schedules, limits: Mapping[str, float]
+        self, owner: Owner, method: str, phases: Sequence[Phase], schedules: Schedules, limits: Mapping[str, float]
     ) -> list[dict[str, Any]]:
         """Train through steps whose phases take turns, and return the outputs of each. `limits` are as in `scan`."""
         outputs = []
@@ -173,7 +187,7 @@ def steps_in(inputs: tuple[Tree, ...]) -> int:
     return steps.pop()
 
 
-def at_step(step: int, leaf: Any) -> Any:
+def at_step(step: int, leaf: np.ndarray | Tensor | Rows) -> np.ndarray | Tensor:
     return leaf.table[leaf.index[step]] if isinstance(leaf, Rows) else leaf[step, ...]
 
 

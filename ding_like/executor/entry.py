@@ -1,25 +1,52 @@
 """The way into one method with one set of shapes: through a step whose guard holds, a new trace, or eagerly."""
 
+import logging
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from ding_like.executor.allowance import Allowance
 from ding_like.executor.comparison import compare_with_eager
-from ding_like.executor.eager import Call, Executor, set_mode
+from ding_like.executor.eager import Call, Executor, Owner, set_mode
 from ding_like.executor.guard.trace_guard import TraceGuard
 from ding_like.executor.recorder import NotCompilableError
-from ding_like.executor.tracing import Step, digest_of
+from ding_like.executor.tracing import Step, Trace, digest_of, trace
 from ding_like.utils.stopwatch import compiling
 from ding_like.utils.tree import tree_map
 
-if TYPE_CHECKING:
-    from ding_like.executor.traced import TracingExecutor
-
+logger = logging.getLogger("ding_like")
 _MOST_VARIANTS = 8
 _NEVER: Callable[[], bool] = bool
+
+
+class Tracer(Executor):
+    """What all the entries of one executor share."""
+
+    traces = True
+
+    def __init__(self, eager_calls: int = 0) -> None:
+        super().__init__()
+        self.eager_calls, self.calls = eager_calls, 0
+        """`calls` counts up to `eager_calls`."""
+        self.is_compiled: dict[str, bool] = {}
+        """For each step tried so far, whether it last ran traced."""
+        self.switches_modes = False
+        """Switching between training and evaluation takes microseconds, so it is left out until some step minds."""
+        self._reasons_given: set[str] = set()
+
+    def trace(self, owner: Owner, call: Call) -> Trace:
+        return trace(owner, call)
+
+    def prepare(self, owner: Owner, call: Call, traced: Trace) -> Step:
+        """Return a step that does what the trace did, on the same state, or raise NotCompilableError."""
+        raise NotImplementedError
+
+    def explain(self, message: str) -> None:
+        if message not in self._reasons_given:
+            self._reasons_given.add(message)
+            logger.warning(message)
 
 
 class _Variant(NamedTuple):
@@ -31,7 +58,7 @@ class _Variant(NamedTuple):
 class Entry:
     """Takes the leaves of the inputs, and returns the outputs. It may be held for as long as the shapes stay."""
 
-    def __init__(self, executor: "TracingExecutor", owner: Any, call: Call, name: str, allowance: Allowance) -> None:
+    def __init__(self, executor: Tracer, owner: Owner, call: Call, name: str, allowance: Allowance) -> None:
         self.executor, self.owner, self.name, self.allowance = executor, owner, name, allowance
         self._call = call._replace(inputs=tuple(tree_map(lambda _: None, tree) for tree in call.inputs))
         self._variants: list[_Variant | None] = [None] * len(allowance.digests)

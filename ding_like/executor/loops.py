@@ -164,7 +164,7 @@ class _Differentiable(torch.autograd.Function):
         return loop.forward(state.detach(), *(each.detach() for each in others[: len(loop.inputs)]))
 
     @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
+    def backward(ctx: Any, *grads: Tensor) -> Any:
         if torch.is_grad_enabled():
             raise NotCompilableError("the step takes a second derivative through a recurrent layer")
         return None, *ctx.loop.backward(*grads)
@@ -219,7 +219,7 @@ def _with_dense_rows(stack: Tensor) -> Tensor:
     return stack if stack[0].is_contiguous() else stack.contiguous()
 
 
-def _memories(value: Any) -> set[UntypedStorage]:
+def _memories(value: object) -> set[UntypedStorage]:
     return {tensor.untyped_storage() for tensor in tensors_in(value)}
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
@@ -23,7 +24,7 @@ class Operation(NamedTuple):
     """A call of an ATen operation. Its tensors keep the shapes that they had, but their values may have moved on."""
 
     func: Any
-    args: tuple[Any, ...]
+    args: Sequence[Any]
     kwargs: dict[str, Any]
     result: Any
 
@@ -39,7 +40,9 @@ class OperationLog(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Wrapping the mode for Dynamo is what would import it.
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         # A tensor literal is one constant for all calls, so each call works on a copy.
         func, kwargs = aten.clone.default if func is aten.lift_fresh.default else func, kwargs or {}
         result = func(*args, **kwargs)
@@ -49,14 +52,16 @@ class OperationLog(TorchDispatchMode):
         return result
 
 
-def _aliases(value: Any) -> Any:
+def _aliases(value: object) -> Any:
     """A later `squeeze_` or `t_` must not change what was written down."""
     if isinstance(value, Tensor):
         return value.detach()
-    return type(value)(map(_aliases, value)) if type(value) in (list, tuple) else value
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(_aliases, value))
+    return value
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: object) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple):
@@ -78,7 +83,9 @@ class Recorder(OperationLog):
         self._alive: list[Tensor] = []  # A tensor that was freed would hand its id to another.
         self.arguments = {self._name(tensor): tensor for tensor in arguments}
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         kwargs = kwargs or {}
         _refuse_data_dependence(func, args)
         spelt = [*map(self._spell, args), *(f"{key}={self._spell(value)}" for key, value in kwargs.items())]
@@ -96,12 +103,12 @@ class Recorder(OperationLog):
         self._alive.append(tensor)
         return name
 
-    def _target(self, result: Any) -> str:
+    def _target(self, result: object) -> str:
         if isinstance(result, list | tuple):
             return f"[{', '.join(map(self._target, result))}]"
         return self._name(result) if isinstance(result, Tensor) else "_"
 
-    def _spell(self, value: Any) -> str:
+    def _spell(self, value: object) -> str:
         if isinstance(value, Tensor):
             name = self._names.get(id(value)) or self._adopt(value)
             self.used.add(name)
@@ -133,7 +140,7 @@ class Recorder(OperationLog):
         return name
 
 
-def _refuse_data_dependence(func: Any, args: Any) -> None:
+def _refuse_data_dependence(func: OpOverload, args: Sequence[Any]) -> None:
     if torch.Tag.data_dependent_output in func.tags:
         raise NotCompilableError("the model reads a tensor in Python")
     if func is aten.index.Tensor:  # Only a mask makes this one's shape vary.

@@ -27,7 +27,9 @@ def plain_torch() -> Iterator[None]:
 
 
 class _Substitute(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         kwargs = kwargs or {}
         result = _SUBSTITUTES[func](*args, **kwargs) if func in _SUBSTITUTES else NotImplemented
         return func(*args, **kwargs) if result is NotImplemented else result
@@ -111,7 +113,7 @@ def _layer(
     return hidden.unflatten(0, (len(inputs), -1)), states[-1]
 
 
-def _lstm(inputs: Tensor, states: Any, *rest: Any) -> Any:
+def _lstm(inputs: Tensor, states: Sequence[Tensor], *rest: Any) -> Any:
     if isinstance(states, Tensor) or states[0].shape != states[1].shape:  # A packed sequence, or a projection.
         return NotImplemented
     outputs, last = _layers(_lstm_cell, inputs, torch.cat(list(states), 2), *rest)

@@ -1,18 +1,15 @@
 """What the executors that trace share: an entry for each method, phase and set of shapes."""
 
 import dataclasses
-import logging
 import sys
 from operator import attrgetter
 from typing import Any
 
 from ding_like.executor.allowance import Allowance
-from ding_like.executor.eager import Call, Executor, Held, leaves_of
-from ding_like.executor.entry import Entry
-from ding_like.executor.tracing import Step, Trace, trace
+from ding_like.executor.eager import Call, Executor, Held, Owner, leaves_of
+from ding_like.executor.entry import Entry, Tracer
+from ding_like.executor.tracing import Step
 from ding_like.utils.tree import Tree
-
-logger = logging.getLogger("ding_like")
 
 # A method's first shapes are traced at once, later ones when they have come often, and the last never.
 _SHAPES_AT_ONCE, _MOST_SHAPES = 4, 64
@@ -20,40 +17,24 @@ _ACTS_FOR_A_TRACE, _UPDATES_FOR_A_TRACE = 2000, 500
 _FORM = attrgetter("shape", "dtype")
 
 
-class TracingExecutor(Executor):
+class TracingExecutor(Tracer):
     """Traces each step at its first call, after `eager_calls` calls in all, and again when what it read has changed."""
 
-    traces = True
-
     def __init__(self, eager_calls: int = 0) -> None:
-        super().__init__()
-        self.eager_calls, self.calls = eager_calls, 0
-        """`calls` counts up to `eager_calls`."""
-        self.is_compiled: dict[str, bool] = {}
-        """For each step tried so far, whether it last ran traced."""
-        self.switches_modes = False
-        """Switching between training and evaluation takes microseconds, so it is left out until some step minds."""
+        super().__init__(eager_calls)
         self._allowances: dict[str, Allowance] = {}
-        self._reasons_given: set[str] = set()
         self.forget()
-
-    def trace(self, owner: Any, call: Call) -> Trace:
-        return trace(owner, call)
-
-    def prepare(self, owner: Any, call: Call, traced: Trace) -> Step:
-        """Return a step that does what the trace did, on the same state, or raise NotCompilableError."""
-        raise NotImplementedError
 
     def forget(self) -> None:
         self._entries: dict[tuple[Any, ...], Entry] = {}
 
     def run(
-        self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
+        self, owner: Owner, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
     ) -> dict[str, Any]:
         entry, leaves = self.entry(owner, method, inputs, constants, training)
         return entry(leaves)
 
-    def hold(self, owner: Any, method: str, constants: dict[str, Any], training: bool) -> Held:
+    def hold(self, owner: Owner, method: str, constants: dict[str, Any], training: bool) -> Held:
         entry: Entry
         known: object = None
 
@@ -72,7 +53,7 @@ class TracingExecutor(Executor):
 
     def step_for(
         self,
-        owner: Any,
+        owner: Owner,
         method: str,
         inputs: tuple[Tree, ...],
         constants: dict[str, Any],
@@ -84,7 +65,7 @@ class TracingExecutor(Executor):
         return entry.ready(leaves, calls)
 
     def entry(
-        self, owner: Any, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
+        self, owner: Owner, method: str, inputs: tuple[Tree, ...], constants: dict[str, Any], training: bool
     ) -> tuple[Entry, list[Any]]:
         """Return what runs such calls, and the leaves of these inputs."""
         key: list[Any] = [id(owner), training, method]
@@ -96,7 +77,7 @@ class TracingExecutor(Executor):
             entry = self._new_entry(tuple(key), owner, Call(method, inputs, dict(constants), training))
         return entry, leaves
 
-    def _new_entry(self, key: tuple[Any, ...], owner: Any, call: Call) -> Entry:
+    def _new_entry(self, key: tuple[Any, ...], owner: Owner, call: Call) -> Entry:
         name = " ".join(map(str, (call.method, *call.constants.items(), *key[3 + len(call.constants) :])))
         while any(entry.name == name for entry in self._entries.values()):  # Another owner's.
             name += "'"
@@ -116,11 +97,6 @@ class TracingExecutor(Executor):
             self._allowances[name] = allowance
         self._entries[key] = Entry(self, owner, call, name, self._allowances[name])
         return self._entries[key]
-
-    def explain(self, message: str) -> None:
-        if message not in self._reasons_given:
-            self._reasons_given.add(message)
-            logger.warning(message)
 
     def state_dict(self) -> dict[str, Any]:
         for entry in self._entries.values():

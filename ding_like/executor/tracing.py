@@ -2,7 +2,7 @@
 
 import hashlib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ding_like.executor.eager import Call, leaves_of, set_mode, stays_on_device
+from ding_like.executor.eager import Call, Owner, leaves_of, set_mode, stays_on_device
 from ding_like.executor.guard.roles import is_library
 from ding_like.executor.guard.trace_guard import TraceGuard
 from ding_like.executor.loops import LoopRecorder
@@ -21,7 +21,7 @@ from ding_like.executor.recorder import NotCompilableError, Operation, Recorder
 from ding_like.executor.substitutes import plain_torch
 from ding_like.executor.trial import Trial
 from ding_like.utils.streams import global_random_state, isolated_randomness
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, tree_leaves, tree_map
 
 _READS_ON_HOST = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"})
 _READS_ON_HOST |= {"__dlpack__", "__complex__"}
@@ -51,7 +51,7 @@ class Trace:
     """Examples of the others, which are the leaves of the inputs."""
     results: list[Tensor]
     """Examples of the graph's results."""
-    outputs: Tree
+    outputs: Columns
     """For each output, its place among the graph's results."""
     scalars: list[str]
     """The scalar outputs, which the graph's last result holds as one vector."""
@@ -91,11 +91,11 @@ def digest_of(tensors: Iterable[Tensor], text: str = "") -> str:
     return digest.hexdigest()[:16]
 
 
-def state_of(owner: nn.Module) -> list[Tensor]:
+def state_of(owner: Owner) -> list[Tensor]:
     return [*owner.parameters(), *owner.buffers()]
 
 
-def trace(owner: Any, call: Call, for_c: bool = False) -> Trace:
+def trace(owner: Owner, call: Call, for_c: bool = False) -> Trace:
     """Run the step on `owner` itself, and leave that as it was, but for caches that the step fills at its first call.
 
     A change to a Python value was such a cache if a second run changes none, and has the same results.
@@ -117,8 +117,8 @@ def trace(owner: Any, call: Call, for_c: bool = False) -> Trace:
         raise
 
 
-def _record(trial: Trial, owner: Any, call: Call, for_c: bool) -> Trace:
-    def fresh(leaf: Any) -> Tensor:
+def _record(trial: Trial, owner: Owner, call: Call, for_c: bool) -> Trace:
+    def fresh(leaf: np.ndarray | Tensor) -> Tensor:
         tensor = leaf.detach() if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
         return tensor.to(owner.device).clone(memory_format=torch.contiguous_format)
 
@@ -175,7 +175,7 @@ def _generators() -> list[Tensor]:
     return [state["torch"], *state["cuda"]]
 
 
-def _flatten(outputs: dict[str, Any]) -> tuple[list[Tensor], Tree, list[str]]:
+def _flatten(outputs: dict[str, Any]) -> tuple[list[Tensor], Columns, list[str]]:
     """Return the results of the graph, the place of each output among them, and the scalars that the last holds."""
     scalars = {key: value for key, value in outputs.items() if isinstance(value, Tensor) and value.ndim == 0}
     arrays = {key: value for key, value in outputs.items() if key not in scalars}
@@ -189,7 +189,9 @@ def _flatten(outputs: dict[str, Any]) -> tuple[list[Tensor], Tree, list[str]]:
 class RefuseHostReads(TorchFunctionMode):
     """A value that Python reads while tracing would stay a constant for ever."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         name, kwargs = getattr(func, "__name__", None), kwargs or {}
         if name in _READS_ON_HOST:
             raise NotCompilableError(f"the model reads a tensor in Python, with {name}")
@@ -198,14 +200,14 @@ class RefuseHostReads(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _made_into_tensors(name: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+def _made_into_tensors(name: str | None, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Return the arguments whose numbers torch copies out with no operation that a trace would see."""
     if name in ("__getitem__", "__setitem__"):
         return args[1] if isinstance(args[1], tuple) else args[1:2]
     return (*args, *kwargs.values()) if name in _MAKE_TENSORS else ()
 
 
-def _lists_tensors(values: Any) -> bool:
+def _lists_tensors(values: Iterable[object]) -> bool:
     lists = [value for value in values if isinstance(value, list | tuple)]
     return any(any(isinstance(item, Tensor) for item in each) or _lists_tensors(each) for each in lists)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ding_like.executor.eager import Call
+from ding_like.executor.eager import Call, Owner
 from ding_like.executor.guard import checks
 from ding_like.executor.guard.follower import follow
 from ding_like.executor.guard.reads import Reads, Refusal
@@ -28,7 +28,7 @@ class Trial:
     guard: TraceGuard
     results: list[Tensor]
 
-    def __init__(self, owner: Any, call: Call, state: Sequence[Tensor]) -> None:
+    def __init__(self, owner: Owner, call: Call, state: Sequence[Tensor]) -> None:
         self._owner, self._call, self.reads = owner, call, Reads(state)
         self._device = owner.device.type
         self._left: dict[int, Tensor] = {}

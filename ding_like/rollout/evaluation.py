@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ding_like.envs import VecEnv
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree
 
@@ -35,12 +36,12 @@ class Evaluation:
         return np.array([episode.return_ for episode in self.episodes])
 
 
-def is_worth_compiling(env: Any, episodes: int, earlier_calls: int = 0) -> bool:
+def is_worth_compiling(env: VecEnv, episodes: int, earlier_calls: int = 0) -> bool:
     """Whether to play these episodes with a compiled `greedy`, going by their time limit and by earlier evaluations."""
     return earlier_calls + -(-episodes // env.env_num) * (env.max_episode_steps or 0) >= WORTH_COMPILING
 
 
-def evaluate(env: Any, act: Callable[[Tree], dict[str, Any]], episodes: int, step_cap: int, seed: int) -> Evaluation:
+def evaluate(env: VecEnv, act: Callable[[Tree], dict[str, Any]], episodes: int, step_cap: int, seed: int) -> Evaluation:
     """Play exactly `episodes` episodes, the same ones at each call, leaving the global generators as they were.
 
     Each env plays a share that is fixed beforehand: taking the first episodes to end would favour the short ones.

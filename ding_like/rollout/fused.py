@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_like.envs import VecEnv
 from ding_like.envs.batched.manager import BatchedEnvManager, Ledger
 from ding_like.envs.core.step import Episode
 from ding_like.executor import Executor
@@ -22,13 +23,13 @@ from ding_like.spaces import MASK, require_a_legal_action
 from ding_like.utils.batch import Batch
 from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.streams import isolated_randomness
-from ding_like.utils.tree import Tree, to_arrays, to_device, tree_map
+from ding_like.utils.tree import Columns, to_arrays, to_device, tree_map
 
 # An evaluation cannot know its length beforehand, so it takes at most this many steps too many.
 _EVALUATED_AT_ONCE = 64
 
 
-def can_fuse(policy: Policy, env: Any, method: str = "explore") -> bool:
+def can_fuse(policy: Policy, env: VecEnv, method: str = "explore") -> bool:
     """Whether the executor traces, the env can be traced, and `method` adds nothing to `act` or to `greedy`."""
     traceable = isinstance(env, BatchedEnvManager) and env.env.backend == "torch"
     return traceable and policy.executor.traces and is_plain(policy, method) and type(policy).reset is Policy.reset
@@ -50,7 +51,7 @@ class FusedRollout(nn.Module):
         self.policy: Any = policy
         self.device, self.rank, step = policy.device, rank, env.to(policy.device).pure_step
 
-        def env_step(*arguments: Any) -> tuple[Tree, Tree]:
+        def env_step(*arguments: Any) -> tuple[Columns, Columns]:
             try:
                 return step(*arguments)
             except NotCompilableError:
@@ -71,14 +72,14 @@ class FusedRollout(nn.Module):
 
     # The traced steps. `rank` gives each manager's env a trace of its own.
 
-    def roll(self, carry: Tree, env_noise: Tensor, *act_inputs: Tensor, rank: int) -> dict[str, Tree]:
+    def roll(self, carry: Columns, env_noise: Tensor, *act_inputs: Tensor, rank: int) -> Columns:
         """Take one exploring step."""
         step, states = self._step(self.policy.act, carry, env_noise, act_inputs)
         if states:
             step["output"]["prev_state"] = states[0]
         return step
 
-    def play(self, carry: Tree, env_noise: Tensor, *, rank: int) -> dict[str, Tree]:
+    def play(self, carry: Columns, env_noise: Tensor, *, rank: int) -> Columns:
         """Take one greedy step in the envs that have episodes left."""
         active = carry["left"] > 0
         step, _ = self._step(self.policy.greedy, carry, env_noise, (), active)
@@ -86,8 +87,13 @@ class FusedRollout(nn.Module):
         return step
 
     def _step(
-        self, act: Callable[..., Tree], carry: Tree, noise: Tensor, inputs: Sequence[Tensor], active: Any = None
-    ) -> tuple[dict[str, Tree], list[Tensor]]:
+        self,
+        act: Callable[..., Columns],
+        carry: Columns,
+        noise: Tensor,
+        inputs: Sequence[Tensor],
+        active: Tensor | None = None,
+    ) -> tuple[Columns, list[Tensor]]:
         """Return the step's record with the next carry, and the recurrent state that it acted on, if any."""
         env, actions = carry["env"], self.policy.actions
         states = [torch.where(env["length"][:, None] == 0, 0.0, carry["memory"])] if "memory" in carry else []
@@ -148,8 +154,8 @@ class FusedRollout(nn.Module):
         return result
 
     def _scan(
-        self, executor: Executor, env: BatchedEnvManager, method: str, own: Tree, inputs: list[Any], on_device: bool
-    ) -> tuple[Tree, Tree]:
+        self, executor: Executor, env: BatchedEnvManager, method: str, own: Columns, inputs: list[Any], on_device: bool
+    ) -> tuple[Columns, Columns]:
         """Return the last carry, and the steps' records, [T, N, ...]."""
         if on_device:
             own, *inputs = (tree_map(lambda leaf: to_device(leaf, self.device), each) for each in (own, *inputs))
@@ -166,7 +172,7 @@ class FusedRollout(nn.Module):
         SECONDS["acting and envs"] += clock() - began
         return rows.pop("carry"), rows
 
-    def _commit(self, env: BatchedEnvManager, carry: Tree, rows: Tree) -> Ledger:
+    def _commit(self, env: BatchedEnvManager, carry: Columns, rows: Columns) -> Ledger:
         if self.policy.masked:
             _require_legal_actions(to_arrays(rows["obs"][MASK]), self.policy.actions.counts)
         return env.commit(carry["env"], rows["outcome"])
@@ -179,7 +185,7 @@ def _require_legal_actions(masks: np.ndarray, counts: tuple[int, ...]) -> None:
         require_a_legal_action(masks[is_legal.all((1, 2)).argmin()], counts)
 
 
-def _up_to_the_last_ending(rows: Tree) -> Tree:
+def _up_to_the_last_ending(rows: Columns) -> Columns:
     last = (rows["outcome"]["terminated"] | rows["outcome"]["truncated"]).nonzero()[0][-1]
     return tree_map(lambda leaf: leaf[: last + 1], rows)
 
@@ -189,11 +195,11 @@ def _episodes(ledger: Ledger) -> list[Episode]:
     return [Episode(index, return_, length, {}) for index, return_, length in ended]
 
 
-def _env_after_env(columns: Tree, steps: int, count: int) -> Tree:
+def _env_after_env(columns: Columns, steps: int, count: int) -> Columns:
     """Copy columns [T, N, ...] into [N * T, ...]."""
     order = _env_order(steps, count)
 
-    def reordered(leaf: Any) -> Any:
+    def reordered(leaf: np.ndarray | Tensor) -> np.ndarray | Tensor:
         if not isinstance(leaf, np.ndarray):
             return leaf.swapaxes(0, 1).flatten(0, 1)
         return leaf.reshape(steps * count, *leaf.shape[2:]).take(order, 0)  # On short rows this beats a transpose.
@@ -206,6 +212,6 @@ def _env_order(steps: int, count: int) -> np.ndarray:
     return np.arange(steps * count).reshape(steps, count).T.ravel()
 
 
-def _last_step(leaf: Any) -> Any:
+def _last_step(leaf: np.ndarray | Tensor) -> np.ndarray | Tensor:
     """Copy it, so that a write into `ctx.obs` or `ctx.action` does not reach the collected rows."""
     return leaf[-1].copy() if isinstance(leaf, np.ndarray) else leaf[-1].clone()

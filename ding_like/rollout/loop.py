@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_like.envs import VecEnv
 from ding_like.executor.c import extension
 from ding_like.utils.batch import Batch
 from ding_like.utils.stopwatch import SECONDS
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import ArrayTree, tree_map
 
 _OUTCOMES = ("next_obs", "reward", "terminated", "truncated")
 
@@ -19,13 +20,13 @@ class Rollout(NamedTuple):
     """`steps` rows of the first env in time order, then those of the second, and so on."""
     endings: list[tuple[int, Any]]
     """Each episode that ended, with the number of transitions that this rollout had made by then."""
-    last_obs: Tree
+    last_obs: ArrayTree
     last_output: dict[str, Any]
 
 
 def roll_out(
-    env: Any,
-    act: Callable[[Tree], dict[str, Any]],
+    env: VecEnv,
+    act: Callable[[ArrayTree], dict[str, Any]],
     steps: int,
     recorded: Sequence[str],
     forget: Callable[[list[int]], None] | None = None,
@@ -61,9 +62,9 @@ class _Columns:
 
     def __init__(self, steps: int, count: int) -> None:
         self._steps, self._count = steps, count
-        self.columns: tuple[Tree, ...] = ()
+        self.columns: tuple[Any, ...] = ()
 
-    def put(self, time: int, rows: tuple[Tree, ...]) -> None:
+    def put(self, time: int, rows: tuple[ArrayTree, ...]) -> None:
         steps = self._steps
         if not time:
             self.columns = tuple([_begin_column(tree, steps) for tree in rows])
@@ -72,7 +73,7 @@ class _Columns:
                 tree_map(lambda to, leaf: np.copyto(to[time::steps], leaf), column, tree)
 
 
-def _begin_column(tree: Tree, steps: int) -> Tree:
+def _begin_column(tree: ArrayTree, steps: int) -> ArrayTree:
     if isinstance(tree, dict):
         return {key: _begin_column(branch, steps) for key, branch in tree.items()}
     if steps == 1:

@@ -48,12 +48,12 @@ def install(library: ctypes.CDLL) -> None:
     is_usual = sys.implementation.name == "cpython" and object.__basicsize__ == 16 and sys.maxsize > 2**32
     if not is_usual or not np.__version__.startswith("2."):
         return
-    addresses = [*(_address(getattr(ctypes.pythonapi, name)) for name in _API), *map(id, _OBJECTS)]
-    (ctypes.c_size_t * len(addresses)).in_dll(library, "py")[:] = addresses
+    addresses = [*(address_of(getattr(ctypes.pythonapi, name)) for name in _API), *map(id, _OBJECTS)]
+    np.ctypeslib.as_array((ctypes.c_size_t * len(addresses)).in_dll(library, "py"))[:] = addresses
     globals().update({name: _builtin(library, name) for name in _FUNCTIONS})
 
 
-def _address(function: "ctypes._CFuncPtr") -> int:
+def address_of(function: "ctypes._CFunctionType | ctypes._NamedFuncPointer") -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
@@ -63,6 +63,6 @@ class _MethodDef(ctypes.Structure):
 
 def _builtin(library: ctypes.CDLL, name: str) -> object:
     """A call through ctypes would cost more than these functions do."""
-    _definitions.append(definition := _MethodDef(name.encode(), _address(library[name]), _FASTCALL))
+    _definitions.append(definition := _MethodDef(name.encode(), address_of(library[name]), _FASTCALL))
     new = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
     return new(ctypes.addressof(definition), None, None)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
 C_TYPES = {
     torch.float32: "f32",
@@ -158,7 +159,7 @@ class Product:
 class TorchCall:
     """An operation that torch runs, on the same memory. Views stand in the place of its tensors."""
 
-    func: Any
+    func: OpOverload
     arguments: dict[str, Any]
     results: list[View | None]
     """Where each tensor that it returns is copied; None for one that is an argument, or absent."""
@@ -210,7 +211,7 @@ def flattened(statements: Sequence[Any]) -> Iterator[Any]:
         yield from (each, *each.body, each) if isinstance(each, Repeat) else (each,)
 
 
-def views_in(value: Any) -> Iterator[View]:
+def views_in(value: object) -> Iterator[View]:
     if isinstance(value, View):
         yield value
     elif isinstance(value, list | tuple):

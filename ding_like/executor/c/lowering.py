@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
 from ding_like.executor.c import operations as tables
 from ding_like.executor.c import products
@@ -69,7 +70,9 @@ class _DryLog(OperationLog):
         super().__init__()
         self._spared = spared
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         if func._schema.is_mutable and args[0].untyped_storage() in self._spared:
             self.operations.append(Operation(func, args, kwargs or {}, args[0]))
             return args[0]
@@ -153,7 +156,7 @@ class _Lowering:
                 operands = [self._apart_from(target, each, same_is_safe="fold" not in how) for each in operands]
             self.statements.append(Assign(target, code, tuple(operands), dtype or target.dtype, **how))
 
-    def _apart_from(self, target: View, operand: Any, same_is_safe: bool = False) -> Any:
+    def _apart_from(self, target: View, operand: Operand, same_is_safe: bool = False) -> Any:
         """Return the operand, or a copy if writing the target might change it before it is read."""
         if isinstance(operand, Lookup):
             return Lookup(self._apart_from(target, operand.table), operand.dim, self._apart_from(target, operand.index))
@@ -286,13 +289,13 @@ _RULES: dict[str, Callable[[_Lowering, Tensor, Arguments], bool]] = {
 
 
 @functools.cache
-def _name_of(func: Any) -> str:
+def _name_of(func: OpOverload) -> str:
     """An in-place operation has the name of the plain one. One from another library matches no rule."""
     return func._schema.name.removeprefix("aten::").removesuffix("_")
 
 
 @functools.cache
-def _defaults_of(func: Any) -> Arguments:
+def _defaults_of(func: OpOverload) -> Arguments:
     return {each.name: each.default_value for each in func._schema.arguments}
 
 
@@ -314,9 +317,9 @@ def _computing_type(result: Tensor, values: list[Any], in_place: bool) -> torch.
     return functools.reduce(torch.promote_types, wider, result.dtype)
 
 
-def _is_divisor(value: Any, dtype: torch.dtype) -> bool:
+def _is_divisor(value: object, dtype: torch.dtype) -> bool:
     return type(value) is int and 0 < value <= torch.iinfo(dtype).max
 
 
-def _listed(value: Any) -> Sequence[Any]:
+def _listed(value: object) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]

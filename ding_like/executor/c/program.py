@@ -41,7 +41,7 @@ class Program:
         library = toolchain.load(self.source)
         names = {call.function for call in flattened(self.code.calls) if isinstance(call, NativeCall)}
         self.functions = {
-            name: _start_of((products.library() if name == "matmul" else library)[name]) for name in names
+            name: extension.address_of((products.library() if name == "matmul" else library)[name]) for name in names
         }
 
 
@@ -120,11 +120,12 @@ class Bound:
                 errors.append(error)
 
         self._callbacks.append(_CALLBACK(run))
-        return [_start_of(driver().call_python), 2, _start_of(self._callbacks[-1]), ctypes.addressof(in_python)]
-
-
-def _start_of(function: Any) -> int | None:
-    return ctypes.cast(function, ctypes.c_void_p).value
+        return [
+            extension.address_of(driver().call_python),
+            2,
+            extension.address_of(self._callbacks[-1]),
+            ctypes.addressof(in_python),
+        ]
 
 
 def _homes_of(views: Sequence[View], tensors: Sequence[Tensor]) -> dict[Buffer, tuple[torch.UntypedStorage, int]]:

@@ -15,7 +15,7 @@ from ding_like.executor.guard.roles import Role, role_of
 class Unseen:
     """Stands for a value that the follower does not have."""
 
-    def __init__(self, *functions: Any) -> None:
+    def __init__(self, *functions: object) -> None:
         self.codes = [each.__code__ for each in functions if type(each) is types.FunctionType]
         """The Python functions that are about to return it."""
 
@@ -83,7 +83,7 @@ class Attributes:
         self.reads.escape(found)
         return UNKNOWN
 
-    def get_any(self, holder: Any) -> bool:
+    def get_any(self, holder: object) -> bool:
         """Note all of an instance's attributes, for a lookup by an unseen name. Return whether it is an instance."""
         kind = type(holder)
         if kind is Unseen or role_of(kind) is not Role.OBJECT or issubclass(kind, type | types.ModuleType):
@@ -94,10 +94,10 @@ class Attributes:
         self.reads.escape(holder)
         return True
 
-    def special(self, holder: Any, name: str) -> Any:
+    def special(self, holder: object, name: str) -> Any:
         return self.reads.in_classes(type(holder).__mro__, name)
 
-    def result_of(self, function: Any, *arguments: Any) -> Unseen:
+    def result_of(self, function: object, *arguments: object) -> Unseen:
         """Stand for what a call returns. Only a function that is followed shows what it does with its arguments."""
         if type(function) is types.FunctionType and roles.is_followed(function.__globals__.get("__name__")):
             return Unseen(function)
@@ -105,7 +105,7 @@ class Attributes:
             self.reads.escape(value)
         return UNKNOWN
 
-    def prepare_write(self, holder: Any, name: str) -> None:
+    def prepare_write(self, holder: object, name: str) -> None:
         """Note an attribute before it is assigned, so that a change shows, and can be undone."""
         if holder is UNKNOWN:
             for each in list(self.reads.escaped.values()):
@@ -131,7 +131,7 @@ class Attributes:
             for name in list(self.reads.sought):
                 self.search(name)
 
-    def expose(self, value: Any, seen: set[int]) -> None:
+    def expose(self, value: object, seen: set[int]) -> None:
         """Note all the attributes of an object and of its parts, as `repr` or a serialiser may read them."""
         self.reads.escape(value)
         role = role_of(kind := type(value))
@@ -158,7 +158,7 @@ class Attributes:
         prefix = self.reads.name_of(holder) if roles.is_fixed(kind) else kind.__name__
         return self.reads.entry(own, name, f"{prefix}.{name}")
 
-    def _bind(self, found: Any, instance: Any, kind: type) -> Any:
+    def _bind(self, found: Any, instance: object, kind: type) -> Any:
         """Apply a class attribute's `__get__`."""
         reads, form = self.reads, type(found)
         if form in _BINDING or (form is classmethod and type(found.__func__) is types.FunctionType):
@@ -178,7 +178,7 @@ class Attributes:
         reads.escape(instance)
         return UNKNOWN
 
-    def _field(self, descriptor: Any, instance: Any) -> Any:
+    def _field(self, descriptor: Any, instance: object) -> Any:
         reads, kind, name = self.reads, type(instance), descriptor.__name__
         role, is_lasting = role_of(kind), reads.is_lasting(instance)
         if role is Role.TENSOR and not is_lasting:
@@ -205,7 +205,7 @@ def _peek(kind: type, name: str) -> Any:
     return MISSING
 
 
-def _overrides_instances(found: Any) -> bool:
+def _overrides_instances(found: object) -> bool:
     return found is not MISSING and _peek(type(found), "__set__") is not MISSING and hasattr(type(found), "__get__")
 
 

@@ -4,7 +4,7 @@ import gc
 import operator
 import types
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ding_like.executor.guard import roles
@@ -94,7 +94,7 @@ class Calls:
             attributes.expose(list(arguments), set())
         return MISSING
 
-    def _get_or_default(self, holder: Any, name: str, default: Sequence[Any], wants_value: bool) -> Any:
+    def _get_or_default(self, holder: object, name: str, default: Sequence[Any], wants_value: bool) -> Any:
         if holder is UNKNOWN:
             self.attributes.search(name, absent_too=bool(default) or not wants_value)
         value = self.attributes.get(holder, name)
@@ -106,7 +106,7 @@ class Calls:
             self.lose(default)
         return value
 
-    def _method(self, holder: Any, name: str, arguments: Sequence[Any]) -> Any:
+    def _method(self, holder: object, name: str, arguments: Sequence[Any]) -> Any:
         """Return the result of a native method, or MISSING where its operands are to escape."""
         holder = _behind_proxy(holder)
         kind, key = type(holder), arguments[0] if arguments else MISSING
@@ -137,7 +137,7 @@ class Calls:
         found = attempt(super, *arguments) if arguments else UNKNOWN
         return self.lose(arguments) if found is UNKNOWN else found
 
-    def item(self, holder: Any, key: Any) -> Any:
+    def item(self, holder: object, key: object) -> Any:
         """Return `holder[key]`."""
         kind = type(holder := _behind_proxy(holder))
         if kind is Unseen or role_of(kind) is Role.TENSOR:
@@ -155,7 +155,7 @@ class Calls:
             self.lose([holder, key])
         return UNKNOWN
 
-    def contains(self, holder: Any, key: Any) -> Unseen:
+    def contains(self, holder: object, key: object) -> Unseen:
         if type(holder := _behind_proxy(holder)) is not Unseen:
             if type(self.attributes.special(holder, "__contains__")) is types.FunctionType:
                 return FRESH
@@ -181,7 +181,7 @@ class Calls:
             self.lose([value])
         return FRESH
 
-    def _entry(self, holder: dict[Any, Any], key: Any, presence_only: bool = False) -> Any:
+    def _entry(self, holder: dict[Any, Any], key: object, presence_only: bool = False) -> Any:
         if not self.reads.is_lasting(holder):
             return dict.get(holder, key, MISSING)
         name = self.reads.name_of(holder)
@@ -191,17 +191,17 @@ class Calls:
         return self.reads.presence(holder, key, name) if presence_only else self.reads.entry(holder, key, name)
 
 
-def _behind_proxy(holder: Any) -> Any:
+def _behind_proxy(holder: object) -> Any:
     """A class's `__dict__` is such a proxy."""
     return gc.get_referents(holder)[0] if type(holder) is types.MappingProxyType else holder
 
 
-def _is_key(key: Any) -> bool:
+def _is_key(key: object) -> bool:
     """Whether it can be looked up without running Python code of the step's."""
     return are_scalars(key if type(key) is tuple else [key])
 
 
-def attempt(function: Any, *arguments: Any) -> Any:
+def attempt(function: Callable[..., object], *arguments: object) -> Any:
     """Compute what the step is about to. If that fails, the step will fail by itself."""
     try:
         return function(*arguments)

@@ -5,7 +5,7 @@ import dataclasses
 import operator
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,17 +43,17 @@ def same(now: Any, then: Any) -> bool:
     return same_items(now, then) and same_items(now.values(), then.values())
 
 
-def same_items(now: Any, then: Any) -> bool:
+def same_items(now: Collection[object], then: Collection[object]) -> bool:
     return len(now) == len(then) and (all(map(operator.is_, now, then)) or all(map(same, now, then)))
 
 
-def _may_be_rebuilt(value: Any) -> bool:
+def _may_be_rebuilt(value: object) -> bool:
     kind = type(value)
     is_record = kind is types.SimpleNamespace or (dataclasses.is_dataclass(kind) and not callable(value))
     return is_record or kind in (list, tuple, dict, np.ndarray) or issubclass(kind, _PLAIN_VALUES)
 
 
-def _may_be_copied(value: Any) -> bool:
+def _may_be_copied(value: object) -> bool:
     """Whether something that stands for it could go on to change."""
     if type(value) is tuple:
         return any(map(_may_be_copied, value))
@@ -79,7 +79,7 @@ class Check:
     def source(self, refer: Refer) -> str:
         raise NotImplementedError
 
-    def _is(self, expression: str, value: Any, refer: Refer) -> str:
+    def _is(self, expression: str, value: object, refer: Refer) -> str:
         test = f"{expression} is {refer(value)}"
         if _may_be_rebuilt(value) and (self.takes_copies or not _may_be_copied(value)):
             return f"({test} or {refer(same)}({expression}, {refer(value)}))"
@@ -148,7 +148,7 @@ class Field(Check):
             self.key.__set__(self.holder, self.value)
 
 
-def field_of(holder: Any, descriptor: Any) -> Any:
+def field_of(holder: object, descriptor: Any) -> Any:
     try:
         return descriptor.__get__(holder, type(holder))
     except (AttributeError, ValueError):  # The second is an empty cell's.

@@ -14,6 +14,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ding_like.executor.eager import Owner
 from ding_like.executor.guard.attributes import FRESH, UNKNOWN, Unseen
 from ding_like.executor.guard.calls import Calls, are_scalars, attempt
 from ding_like.executor.guard.checks import MISSING
@@ -28,7 +29,7 @@ _APART |= {"ding_like.executor.assertions"}
 _RULES: dict[str, Callable[["_Frame", dis.Instruction], None]] = {}
 
 
-def follow(reads: Reads, owner: Any, method: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def follow(reads: Reads, owner: Owner, method: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Call a method, and tell `reads` what it looks up. That may stop it with a `Refusal`."""
     follower, tracer, collects = _Follower(reads), sys.gettrace(), gc.isenabled()
     attributes = follower.calls.attributes
@@ -57,7 +58,7 @@ class _Follower:
     def __init__(self, reads: Reads) -> None:
         self.reads, self.calls, self._is_muted = reads, Calls(reads), False
 
-    def enter(self, frame: types.FrameType, _event: str, _argument: Any) -> Any:
+    def enter(self, frame: types.FrameType, _event: str, _argument: object) -> Any:
         if self._is_muted:
             return None
         module, code = str(frame.f_globals.get("__name__")), frame.f_code
@@ -73,7 +74,7 @@ class _Follower:
         frame.f_trace_opcodes, frame.f_trace_lines = True, False
         return mirror
 
-    def _unmute(self, _frame: types.FrameType, event: str, _argument: Any) -> Any:
+    def _unmute(self, _frame: types.FrameType, event: str, _argument: object) -> Any:
         self._is_muted = event != "return"
         return self._unmute
 
@@ -101,7 +102,7 @@ def _instructions(code: types.CodeType) -> dict[int, dis.Instruction]:
 
 
 def _rule(names: str) -> Callable[[Any], Any]:
-    def register(method: Any) -> Any:
+    def register(method: Callable[..., None]) -> Any:
         _RULES.update(dict.fromkeys(names.split(), method))
         return method
 
@@ -119,7 +120,7 @@ class _Frame:
         """The place on the stack for what one of these functions is about to return."""
         self._prefixed: dis.Instruction | None = None
 
-    def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Any:
+    def __call__(self, frame: types.FrameType, event: str, argument: object) -> Any:
         try:
             if event == "opcode":
                 self._step(self.instructions[frame.f_lasti])
@@ -138,11 +139,11 @@ class _Frame:
             self.awaited = None
             _RULES.get(instruction.opname, _Frame._forget)(self, instruction)
 
-    def _forget(self, _instruction: Any = None) -> None:
+    def _forget(self, _instruction: dis.Instruction | None = None) -> None:
         self.calls.lose(self.stack)
         self.stack, self.awaited = [], None
 
-    def _hand_back(self, value: Any) -> None:
+    def _hand_back(self, value: object) -> None:
         caller = getattr(self.frame.f_back, "f_trace", None)
         if type(caller) is _Frame and caller.awaited and self.frame.f_code in caller.awaited[1]:
             # A function that raises reports None. Then the caller fails too, or has a default, or asks `__getattr__`.
@@ -152,7 +153,7 @@ class _Frame:
         else:
             self.calls.lose([value])
 
-    def push(self, value: Any) -> None:
+    def push(self, value: object) -> None:
         if type(value) is Unseen and value not in (FRESH, _NULL):
             self.awaited = (len(self.stack), value.codes) if value.codes else self.awaited
             value = UNKNOWN
@@ -167,7 +168,7 @@ class _Frame:
         """Pop those of an instruction that has one result."""
         return self.pop(1 - dis.stack_effect(instruction.opcode, instruction.arg))
 
-    def push_callable(self, value: Any, with_null: Any) -> None:
+    def push_callable(self, value: object, with_null: object) -> None:
         """Versions differ in the order of the two, which a call does not mind."""
         if with_null:
             self.push(_NULL)
@@ -271,7 +272,7 @@ class _Frame:
             arguments = [self.calls.lose([arguments]), UNKNOWN]
         self._invoke(first, second, arguments)
 
-    def _invoke(self, first: Any, second: Any, arguments: list[Any]) -> None:
+    def _invoke(self, first: object, second: object, arguments: list[Any]) -> None:
         function, *before = [each for each in (first, second) if each is not _NULL]
         if function is UNKNOWN:  # It may be the other's NULL.
             self.push(self.calls.lose([*before, *arguments]))

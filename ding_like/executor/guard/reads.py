@@ -10,7 +10,7 @@ import operator
 import types
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any, NoReturn
 
 import torch
@@ -60,7 +60,7 @@ class Reads:
             self.meet(value, value.__name__)
         return id(value) in self._lasting
 
-    def name_of(self, value: Any) -> str:
+    def name_of(self, value: object) -> str:
         return self._lasting[id(value)][1]
 
     def meet(self, value: Any, name: str) -> None:
@@ -109,12 +109,12 @@ class Reads:
 
     # Each of these returns the value that it checks, or MISSING.
 
-    def entry(self, holder: dict[Any, Any], key: Any, name: str) -> Any:
+    def entry(self, holder: dict[Any, Any], key: object, name: str) -> Any:
         value = dict.get(holder, key, MISSING)
         self.note(checks.Entry(name, holder, key, value))
         return value
 
-    def presence(self, holder: dict[Any, Any], key: Any, name: str) -> Any:
+    def presence(self, holder: dict[Any, Any], key: object, name: str) -> Any:
         if not dict.__contains__(holder, key):
             return self.entry(holder, key, name)
         return self.note(checks.Presence(name, holder, key))
@@ -123,7 +123,7 @@ class Reads:
         self.note(checks.Item(f"{self.name_of(holder)}[{index}]", holder, index, holder[index]))
         return holder[index]
 
-    def field(self, holder: Any, descriptor: Any, name: str) -> Any:
+    def field(self, holder: object, descriptor: object, name: str) -> Any:
         with torch._C.DisableTorchFunction():
             value = checks.field_of(holder, descriptor)
         self.note(checks.Field(name, holder, descriptor, value))
@@ -141,7 +141,7 @@ class Reads:
                 return value
         return MISSING
 
-    def length(self, container: Any) -> None:
+    def length(self, container: Sized) -> None:
         self.note(checks.Length(self.name_of(container), container, value=len(container)))
 
     def operators(self) -> None:
@@ -156,7 +156,7 @@ class Reads:
                 if tensor.is_leaf:
                     self.field(tensor, _GRAD, f"{self.name_of(tensor)}.grad")
 
-    def enter(self, code: types.CodeType, variables: Any) -> None:
+    def enter(self, code: types.CodeType, variables: Mapping[str, object]) -> None:
         """Note what a call depends on before its first instruction: the function, its defaults and its closure."""
         first = variables.get(code.co_varnames[0]) if code.co_argcount else None
         candidates = self._special_methods.get(code, ())
@@ -210,7 +210,7 @@ class Reads:
                 for check in list(self.checks.values())[known:]:
                     check.is_incidental = True
 
-    def _require_pure(self, native: Any, value: Any) -> None:
+    def _require_pure(self, native: object, value: Any) -> None:
         if not roles.is_pure(native):
             self.refuse(roles.why_unguarded(value, value.__name__))
         if any(value is function for function in BY_NAME):
@@ -228,7 +228,7 @@ class Reads:
                 self.meet(item, f"an item of {name}")
         return checks.items_of(container)
 
-    def _unwrap(self, wrapper: Any) -> Iterable[Any]:
+    def _unwrap(self, wrapper: object) -> Iterable[Any]:
         if isinstance(wrapper, operator.attrgetter | operator.methodcaller):
             self.seek_later(gc.get_referents(wrapper))
         if type(wrapper) is roles.CACHED_FUNCTION and not roles.is_library(wrapper.__module__):

@@ -80,17 +80,17 @@ def is_fixed(kind: type) -> bool:
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
 
 
-def is_followed(module: Any) -> bool:
+def is_followed(module: object) -> bool:
     """The others only pass a call on, or are the tracer itself. What they call is followed again."""
     return module not in _NOT_FOLLOWED and not str(module).startswith("ding_like.executor.")
 
 
-def is_library(module: Any) -> bool:
+def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
 @_cached
-def native_base(kind: Any) -> Any:
+def native_base(kind: type) -> Any:
     """Return the nearest base whose instances have fields that Python did not lay out."""
     while (base := kind.__base__) is not None:
         declared = not is_fixed(kind) and not {"__dict__", "__slots__", "__weakref__"}.isdisjoint(vars(kind))
@@ -128,7 +128,7 @@ def _package(module: str) -> str:
     return module.partition(".")[0].lstrip("_")
 
 
-def why_unguarded(value: Any, name: str) -> str:
+def why_unguarded(value: object, name: str) -> str:
     """Complete "because ..." for a value that is opaque or impure."""
     modules = [str(type(value).__module__), str(getattr(value, "__module__", ""))]
     if any("random" in module for module in modules) or getattr(value, "__name__", None) in ("urandom", "getrandom"):

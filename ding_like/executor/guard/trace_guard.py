@@ -84,7 +84,7 @@ class TraceGuard:
         self._is_untouched = snapshot.is_untouched
         return True
 
-    def _refer(self, value: Any) -> str:
+    def _refer(self, value: object) -> str:
         self._names[name := f"_{id(value):x}"] = value
         return name
 

@@ -131,7 +131,7 @@ def _at(address: int) -> int:
     return address // 8 - 1
 
 
-def _of_field(holder: Any, descriptor: Any) -> Words | None:
+def _of_field(holder: object, descriptor: Any) -> Words | None:
     value = checks.field_of(holder, descriptor)  # It may be an equal one, in place of the one that was traced.
     if descriptor.__name__ == "__dict__" and not isinstance(holder, type):
         find = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("_PyObject_GetDictPtr", ctypes.pythonapi))

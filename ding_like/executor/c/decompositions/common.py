@@ -9,7 +9,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 
 
 def decomposes(*names: str) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
+    def register(function: Callable[..., Any]) -> Any:
         DECOMPOSITIONS.update(dict.fromkeys(names, function))
         return function
 

@@ -63,7 +63,7 @@ def _rows(x: Tensor) -> Tensor:
 
 
 @decomposes("convolution")
-def convolution(x: Tensor, weight: Tensor, bias: Any, *how: Any) -> Any:
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *how: Any) -> Any:
     stride, padding, dilation, transposed, _, groups = how
     windows = _Windows(x, weight.shape[2:], stride, padding, dilation)
     if transposed or groups != 1 or not windows.are_few:
@@ -73,7 +73,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Any, *how: Any) -> Any:
 
 
 @decomposes("convolution_backward")
-def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *how: Any) -> Any:
+def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: object, *how: Any) -> Any:
     stride, padding, dilation, transposed, _, groups, wanted = how
     windows = _Windows(x, weight.shape[2:], stride, padding, dilation)
     if transposed or groups != 1 or not windows.are_few:

@@ -10,7 +10,7 @@ from ding_like.executor.c.decompositions.common import decomposes
 
 
 @decomposes("clamp")
-def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+def clamp(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     if max is not None:  # Else a negative `min` could wrap around in an integer that `max` makes a float.
         x = x.to(torch.result_type(x, max))
     x = x if min is None else x.clamp_min(min)
@@ -18,7 +18,7 @@ def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 
 @decomposes("pow")
-def power(x: Any, exponent: Any) -> Any:
+def power(x: Any, exponent: Tensor | float) -> Any:
     if not isinstance(x, Tensor) or isinstance(exponent, Tensor) or torch.result_type(x, exponent) != x.dtype:
         return NotImplemented
     simpler: dict[float, Any] = {1: torch.clone, 2: lambda x: x * x, 3: lambda x: x * x * x}
@@ -28,13 +28,13 @@ def power(x: Any, exponent: Any) -> Any:
 
 
 @decomposes("lerp")
-def lerp(x: Tensor, end: Tensor, weight: Any) -> Any:
+def lerp(x: Tensor, end: Tensor, weight: Tensor | float) -> Any:
     """The table's row works from both ends and picks one. For a small number, as in Adam, the near end is known."""
     return NotImplemented if isinstance(weight, Tensor) or not abs(weight) < 0.5 else x + weight * (end - x)
 
 
 @decomposes("remainder")
-def remainder(x: Any, other: Any) -> Any:
+def remainder(x: Any, other: Tensor | float) -> Any:
     if not isinstance(x, Tensor) or not x.is_floating_point():
         return NotImplemented
     rest = x.fmod(other)
@@ -47,7 +47,7 @@ def hardtanh(x: Tensor, min_val: float = -1, max_val: float = 1) -> Tensor:
 
 
 @decomposes("nan_to_num")
-def nan_to_num(x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
+def nan_to_num(x: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Tensor:
     if not x.is_floating_point():
         return x
     most = torch.finfo(x.dtype).max
@@ -56,7 +56,7 @@ def nan_to_num(x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = Non
 
 
 @decomposes("floor_divide")
-def floor_divide(x: Any, other: Any) -> Any:
+def floor_divide(x: Any, other: Tensor | float) -> Any:
     """As in Python, the quotient goes with the remainder: 1 // 0.1 is 9."""
     if not isinstance(x, Tensor) or not x.is_floating_point():
         return NotImplemented
@@ -66,7 +66,7 @@ def floor_divide(x: Any, other: Any) -> Any:
 
 
 @decomposes("div")
-def divide(x: Any, other: Any, rounding_mode: str | None = None) -> Any:
+def divide(x: Any, other: Tensor | float, rounding_mode: str | None = None) -> Any:
     return torch.floor_divide(x, other) if rounding_mode == "floor" else NotImplemented
 
 

@@ -78,7 +78,7 @@ def index_put(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: boo
 
 
 @decomposes("embedding")
-def embedding(weight: Tensor, indices: Tensor, *_: Any) -> Any:
+def embedding(weight: Tensor, indices: Tensor, *_: object) -> Any:
     return index_select(weight, 0, indices)
 
 

@@ -56,14 +56,14 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
 
 @decomposes("binary_cross_entropy_with_logits")
 def logistic_loss(
-    x: Tensor, target: Tensor, weight: Any = None, pos_weight: Any = None, reduction: int = _MEAN
+    x: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = _MEAN
 ) -> Tensor:
     log_chance = _weighted(functional.logsigmoid(x), None if pos_weight is None else (pos_weight - 1) * target + 1)
     return _reduced(_weighted((1 - target) * x - log_chance, weight), reduction)
 
 
 @decomposes("binary_cross_entropy")
-def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any = None, reduction: int = _MEAN) -> Tensor:
+def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN) -> Tensor:
     both = torch.stack([x, target])
     torch._assert_async(((both >= 0) & (both <= 1)).all(), "binary_cross_entropy takes values between 0 and 1.")
     losses = (target - 1) * (-x).log1p().clamp_min(-100) - target * x.log().clamp_min(-100)
@@ -72,7 +72,7 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any = None, reductio
 
 @decomposes("binary_cross_entropy_backward")
 def binary_cross_entropy_backward(
-    grad: Tensor, x: Tensor, target: Tensor, weight: Any = None, reduction: int = _MEAN
+    grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
 ) -> Tensor:
     return _spread(grad, _weighted((x - target) / ((1 - x) * x).clamp_min(1e-12), weight), reduction)
 
@@ -86,7 +86,7 @@ def _classes(target: Tensor, weight: Tensor | None, ignored: int, like: Tensor) 
 
 
 @decomposes("nll_loss_forward")
-def nll_loss(x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int) -> Any:
+def nll_loss(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int) -> Any:
     counts, classes, share = _classes(target, weight, ignored, x)
     losses, total = torch.where(counts, -x.gather(-1, classes) * share, 0), share.sum()
     if reduction in (_MEAN, _SUM):
@@ -96,7 +96,7 @@ def nll_loss(x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: in
 
 @decomposes("nll_loss_backward")
 def nll_loss_backward(
-    grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int, total: Tensor
+    grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int, total: Tensor
 ) -> Tensor:
     counts, classes, share = _classes(target, weight, ignored, x)
     slope = -share * (grad / total if reduction == _MEAN else grad).unsqueeze(-1)

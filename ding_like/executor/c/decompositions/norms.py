@@ -25,7 +25,7 @@ def _through_moments(grad: Tensor, standard: Tensor, inverse_std: Tensor, dims: 
 
 
 @decomposes("native_layer_norm")
-def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
+def layer_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
     mean, variance = _moments(x, list(range(-len(shape), 0)))
     inverse_std = (variance + eps).rsqrt()
     return _affine((x - mean) * inverse_std, weight, bias), mean, inverse_std
@@ -33,7 +33,7 @@ def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: flo
 
 @decomposes("native_layer_norm_backward")
 def layer_norm_backward(
-    grad: Tensor, x: Tensor, shape: Sequence[int], mean: Tensor, inverse_std: Tensor, weight: Any, *_: Any
+    grad: Tensor, x: Tensor, shape: Sequence[int], mean: Tensor, inverse_std: Tensor, weight: Tensor | None, *_: object
 ) -> Any:
     standard, rows = (x - mean) * inverse_std, (-1, math.prod(shape))
     of_x = _through_moments(_affine(grad, weight, None), standard, inverse_std, list(range(-len(shape), 0)))
@@ -41,7 +41,9 @@ def layer_norm_backward(
 
 
 @decomposes("native_group_norm")
-def group_norm(x: Tensor, weight: Any, bias: Any, rows: int, channels: int, area: int, groups: int, eps: float) -> Any:
+def group_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, rows: int, channels: int, area: int, groups: int, eps: float
+) -> Any:
     x = x.reshape(rows, groups, channels // groups, area)
     mean, variance = _moments(x, [2, 3])
     inverse_std = (variance + eps).rsqrt()
@@ -50,7 +52,9 @@ def group_norm(x: Tensor, weight: Any, bias: Any, rows: int, channels: int, area
 
 
 @decomposes("native_group_norm_backward")
-def group_norm_backward(grad: Tensor, x: Tensor, mean: Tensor, inverse_std: Tensor, weight: Any, *sizes: Any) -> Any:
+def group_norm_backward(
+    grad: Tensor, x: Tensor, mean: Tensor, inverse_std: Tensor, weight: Tensor | None, *sizes: Any
+) -> Any:
     rows, channels, area, groups, _ = sizes
     grad, x = (each.reshape(rows, groups, channels // groups, area) for each in (grad, x))
     mean, inverse_std = (each.reshape(rows, groups, 1, 1) for each in (mean, inverse_std))
@@ -58,13 +62,20 @@ def group_norm_backward(grad: Tensor, x: Tensor, mean: Tensor, inverse_std: Tens
     return _through_moments(scaled, standard, inverse_std, [2, 3]), (grad * standard).sum([0, 3]), grad.sum([0, 3])
 
 
-def _by_channel(x: Tensor, *vectors: Any) -> list[Any]:
+def _by_channel(x: Tensor, *vectors: Tensor | None) -> list[Any]:
     return [None if each is None else along(each, 1, x.ndim) for each in vectors]
 
 
 @decomposes("native_batch_norm")
 def batch_norm(
-    x: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, training: bool, momentum: float, eps: float
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> Any:
     weight, bias, running_mean, running_var = _by_channel(x, weight, bias, running_mean, running_var)
     if not training:
@@ -78,7 +89,7 @@ def batch_norm(
 
 
 @decomposes("native_batch_norm_backward")
-def batch_norm_backward(grad: Tensor, x: Tensor, weight: Any, *rest: Any) -> Any:
+def batch_norm_backward(grad: Tensor, x: Tensor, weight: Tensor | None, *rest: Any) -> Any:
     running_mean, running_var, mean, inverse_std, training, eps, _ = rest
     if not training:
         mean, inverse_std = running_mean, (running_var + eps).rsqrt()

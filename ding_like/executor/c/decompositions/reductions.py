@@ -21,23 +21,25 @@ def _count(x: Tensor, dim: Dims) -> int:
 
 
 @decomposes("mean")
-def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
     return x.sum(dim, keepdim, dtype=dtype) / _count(x, dim)
 
 
 @decomposes("var")
-def var(x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Tensor:
+def var(x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Tensor:
     freedom = max(0, _count(x, dim) - (1 if correction is None else correction))
     return (x - x.mean(dim, True)).square().sum(dim, keepdim) / freedom
 
 
 @decomposes("std")
-def std(x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Tensor:
+def std(x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Tensor:
     return var(x, dim, correction, keepdim).sqrt()
 
 
 @decomposes("linalg_vector_norm")
-def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Any:
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None
+) -> Any:
     if ord not in (1, 2) or dtype is not None:
         return NotImplemented
     return x.abs().sum(dim, keepdim) if ord == 1 else (x * x).sum(dim, keepdim).sqrt()
@@ -89,17 +91,17 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 
 
 @decomposes("_softmax_backward_data")
-def softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Tensor:
+def softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
     return output * (grad - (grad * output).sum(dim, True))
 
 
 @decomposes("_log_softmax_backward_data")
-def log_softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Tensor:
+def log_softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
     return grad - output.exp() * grad.sum(dim, True)
 
 
 @decomposes("_safe_softmax")
-def safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Any:
+def safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
     """Attention's: a row that is masked throughout gives zeros."""
     return NotImplemented if dtype else torch.where(x.amax(dim, True) == -math.inf, 0, x.softmax(dim))
 
@@ -114,12 +116,16 @@ def logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Any:
 
 
 @decomposes("var_mean")
-def var_mean(x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+def var_mean(
+    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
     return var(x, dim, correction), x.mean(dim)
 
 
 @decomposes("std_mean")
-def std_mean(x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+def std_mean(
+    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
     return std(x, dim, correction), x.mean(dim)
 
 
