@@ -15,9 +15,10 @@ from ding_like.utils.tree import Tree, are_arrays, tree_map
 class Owner(Protocol):
     """A module whose methods an executor runs, such as a policy."""
 
-    device: torch.device
     training: bool
 
+    @property
+    def device(self) -> torch.device: ...
     @property
     def model(self) -> nn.Module: ...
     def train(self, mode: bool = True) -> object: ...

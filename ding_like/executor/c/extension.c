@@ -35,7 +35,7 @@ EXPORT struct {
   Object *(*tuple_item)(Object *, i64), *(*list_item)(Object *, i64), *(*dict_item)(Object *, Object *);
   int (*dict_next)(Object *, i64 *, Object **, Object **);
   int (*set_item)(Object *, Object *, Object *), (*set_attribute)(Object *, Object *, Object *);
-  Object *(*call)(Object *, ...), *(*tuple_of)(i64, ...), *(*integer)(i64), *(*boolean)(long);
+  Object *(*call)(Object *, ...), *(*tuple_of)(i64, ...), *(*boolean)(long);
   i64 (*as_integer)(Object *);
   f64 (*as_float)(Object *);
   void (*release)(Object *);
@@ -116,4 +116,62 @@ EXPORT Object *words_match(Object *self, Object *const *a, i64 count) {
   i64 i = 0;
   while (i < words && *(volatile i64 *)(8 * index[i] + 8) == seen[i]) i++;
   return py.boolean(i == words);
+}
+
+static int is_false(const Object *flag) { return flag == py.false_ || flag == py.numpy_false; }
+
+static int is_finite(const Array *array, i64 bytes) {
+  if (array->dtype->kind != 'f') return 1;
+  u32 bad = array->dtype->item_bytes != 4;
+  for (i64 i = 0; i < bytes / 4; i++) bad |= (((const u32 *)array->data)[i] & 0x7f800000) == 0x7f800000;
+  return !bad;
+}
+
+/* Calls `function` with one or two arguments for its effect. Returns 0 if it raised. */
+static int apply(Object *function, Object *first, Object *second) {
+  Object *result = py.call(function, first, second, (Object *)0);
+  py.release(result);
+  return result != 0;
+}
+
+/* step_envs(envs, actions, watchdog, take, next_obs, rewards, lengths, returns, largest_reward)
+ *
+ * The loop of `EnvManager._step`. Each env is a tuple: its index, its `step`, its log's `record`, and that log's limit.
+ * A step that ends no episode and has a finite observation and reward of the usual types is stored here. Any other
+ * goes to `take(index, result)`. Returns whether none did. */
+EXPORT Object *step_envs(Object *self, Object *const *a, i64 count) {
+  Array *next_obs = dense(a[4]);
+  f32 *rewards = (f32 *)((Array *)a[5])->data;
+  i32 *lengths = (i32 *)((Array *)a[6])->data;
+  f64 *returns = (f64 *)((Array *)a[7])->data;
+  const f64 largest = py.as_float(a[8]);
+  int all_usual = 1;
+  for (i64 i = 0, envs = py.size(a[0]); i < envs; i++) {
+    Object *env = py.tuple_item(a[0], i), *index = py.tuple_item(env, 0), *action = py.list_item(a[1], i);
+    if (!action) return 0;
+    if (lengths[i] < py.as_integer(py.tuple_item(env, 3)) && !apply(py.tuple_item(env, 2), action, 0)) return 0;
+    Object *call = py.tuple_of(2, index, py.step_name);
+    const int is_watched = call && !py.set_attribute(a[2], py.call_name, call);
+    py.release(call);
+    Object *result = is_watched ? py.call(py.tuple_item(env, 1), action, (Object *)0) : 0;
+    if (!result) return 0;
+    int is_usual = result->type == py.tuple && py.size(result) == 5;
+    if (is_usual) {
+      Object *paid = py.tuple_item(result, 1);
+      const Array *obs = dense(py.tuple_item(result, 0));
+      const i64 bytes = common_bytes(next_obs, 1, obs, 0);
+      const f64 reward = paid->type == py.float_ || paid->type == py.float64 ? py.as_float(paid) : NOT_A_NUMBER;
+      is_usual = bytes >= 0 && is_finite(obs, bytes) && -largest <= reward && reward <= largest &&
+                 is_false(py.tuple_item(result, 2)) && is_false(py.tuple_item(result, 3));
+      if (is_usual) {
+        __builtin_memcpy(next_obs->data + i * bytes, obs->data, bytes);
+        rewards[i] = (f32)reward, returns[i] += reward, lengths[i]++;
+      }
+    }
+    const int is_taken = is_usual || apply(a[3], index, result);
+    py.release(result);
+    if (!is_taken) return 0;
+    all_usual &= is_usual;
+  }
+  return py.boolean(all_usual);
 }

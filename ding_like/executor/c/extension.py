@@ -1,7 +1,7 @@
 """The copies and comparisons around each step, which cost Python as much as a small network costs C.
 
-Each function here has a twin in extension.c, which takes its place once a run has compiled anything. They give the
-same results, so nothing else depends on which is in use. Call them through this module.
+The functions of extension.c take the place of these once a run has compiled anything. Until then callers do the same
+work in Python, so no result depends on which is in use. Call them through this module.
 """
 
 import ctypes
@@ -16,11 +16,11 @@ SOURCE = Path(__file__).with_name("extension.c").read_text(encoding="utf-8")
 _API = (
     *("PyObject_Size", "PyTuple_GetItem", "PyList_GetItem", "PyDict_GetItem", "PyDict_Next"),
     *("PyObject_SetItem", "PyObject_SetAttr"),
-    *("PyObject_CallFunctionObjArgs", "PyTuple_Pack", "PyLong_FromSsize_t", "PyBool_FromLong"),
+    *("PyObject_CallFunctionObjArgs", "PyTuple_Pack", "PyBool_FromLong"),
     *("PyLong_AsSsize_t", "PyFloat_AsDouble", "Py_DecRef"),
 )
 _OBJECTS = (np.ndarray, tuple, dict, float, np.float64, False, np.False_, ..., "call", "step")
-_FUNCTIONS = ("assign", "put_rows", "words_match")
+_FUNCTIONS = ("assign", "put_rows", "words_match", "step_envs")
 _FASTCALL = 0x80
 _definitions: list[object] = []  # Python keeps a bare pointer to each.
 
@@ -40,6 +40,7 @@ def put_rows(columns: object, rows: object, start: int, stride: int, count: int,
 
 
 words_match: Callable[[np.ndarray, np.ndarray], bool] | None = None
+step_envs: Callable[..., bool] | None = None
 
 
 @functools.cache
