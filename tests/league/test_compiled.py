@@ -1,4 +1,4 @@
-"""Compiled moves: padded batches, and one stand-in for all frozen opponents."""
+"""Compiled moves: padded batches, and one compiled policy for all frozen opponents."""
 
 import copy
 from argparse import Namespace

@@ -1,6 +1,8 @@
 """Whole runs of self-play, and the battle command."""
 
+import contextlib
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -30,7 +32,7 @@ def battle(*arguments):
     return json.loads(succeed("battle", *arguments, "--json"))
 
 
-@pytest.mark.parametrize("name", ["ppo", "rainbow"])
+@pytest.mark.parametrize("name", ["ppo", pytest.param("rainbow", marks=pytest.mark.slow)])
 def test_self_play_learns_every_seat(name):
     rainbow = ["policy.model.v_min=-1", "policy.model.v_max=1", "policy.nstep=1"] if name == "rainbow" else []
     train(
@@ -74,10 +76,17 @@ def test_a_killed_run_on_a_board_game_resumes_exactly_in_a_new_process():
     assert_same_run("alone", "stopped")
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("tictactoe")):
+        settings = "max_env_step=1", "env.n_evaluator_episode=2", "runtime.executor=eager"
+        succeed("train", "tictactoe_selfplay", "exp_name=run", *settings)
+        return Path("run").resolve()
+
+
 @pytest.fixture
-def run():
-    succeed("train", "tictactoe_selfplay", "exp_name=run", "max_env_step=1", "env.n_evaluator_episode=2")
-    return "run"
+def run(trained):
+    return shutil.copytree(trained, "run")
 
 
 def test_battle_reports_by_seat_and_follows_its_seed(run):
@@ -123,7 +132,7 @@ def test_battle_takes_the_game_from_the_side_that_has_one(run):
     assert "pole/ckpt/eval.pth.tar does not fit the seat player_1" in refused("battle", "pole", run)
 
 
-def test_seats_with_different_spaces_get_the_leagues_cure():
+def test_seats_with_different_spaces_get_the_leagues_hint():
     settings = ("env.kwargs.payoff=[[1, 2, 3], [4, 5, 6]]", "env.n_evaluator_episode=2")
     assert "column has other spaces than row" in refused("train", "matrix_game_selfplay", *settings)
 
