@@ -62,7 +62,7 @@ def returns_of(act: Callable[..., dict], env: BatchedEnvManager, seed: int) -> n
 def episode_returns(checkpoint: Path, episodes: int = 1000, seed: int = 0) -> np.ndarray:
     """Play a checkpoint in `dizoo`'s batched Pendulum or CartPole, which the tests hold to Gymnasium's."""
     policy = load_policy(checkpoint).policy
-    env = BatchedEnvManager(BatchedCartPole() if policy.actions.discrete else BatchedPendulum(), episodes)
+    env = BatchedEnvManager(BatchedCartPole() if policy.actions.counts else BatchedPendulum(), episodes)
     policy.bind(env.observation_space, env.action_space)
     return returns_of(with_memory(policy, env, policy.exploit), env, seed)
 

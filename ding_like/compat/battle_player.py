@@ -10,6 +10,7 @@ import torch
 from ding_like.league.players import kwargs_for
 from ding_like.policy.base import Policy
 from ding_like.policy.views import CollectView, EvalView
+from ding_like.spaces import DiscreteSpec
 from ding_like.utils.errors import ConfigError
 
 
@@ -48,7 +49,7 @@ class SerialPlayer:
         if self.ours is None:
             return action
         layout = self.ours.actions
-        return layout.scale(action) if layout.discrete else layout.scale(action[None])[0]
+        return layout.scale(action) if isinstance(layout, DiscreteSpec) else layout.scale(action[None])[0]
 
 
 def _entry(section: Any, name: str) -> Any:

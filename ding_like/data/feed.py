@@ -11,7 +11,7 @@ from ding_like.data.buffer.sampling import transitions
 from ding_like.data.datasets import Dataset
 from ding_like.data.datasets.inferred_spaces import value_range
 from ding_like.data.datasets.source import listed, named_leaves, spans
-from ding_like.spaces import ActionSpec, Field, ObservationLayout, UnitBox, action_spec
+from ding_like.spaces import ActionSpec, BoxSpec, DiscreteSpec, Field, ObservationLayout, UnitBox, action_spec
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import DataError
 from ding_like.utils.streams import derive_seed
@@ -55,6 +55,7 @@ class Feed:
             dataset.observation_space if observation_space is None else observation_space
         )
         self._actions = action_spec(_logged_in(dataset, dataset.action_space if action_space is None else action_space))
+        self._is_bounded_box = isinstance(self._actions, BoxSpec) and self._actions.bounded
         self._row_bytes = sum(leaf[:1].nbytes for leaf in tree_leaves(dataset.columns))
         self._check_observations()
         self._check_actions()
@@ -90,10 +91,8 @@ class Feed:
         return (self.take(rows[span]) for span in spans(len(rows), self._row_bytes))
 
     def _on_policy_scale(self, action: np.ndarray) -> np.ndarray:
-        layout = self._actions
-        if layout.discrete:
-            return action.reshape(-1).astype(np.int64) - layout.start
-        return layout.from_env(action).clip(-1, 1) if layout.bounded and self._clips else layout.from_env(action)
+        action = self._actions.from_env(action)
+        return action.clip(-1, 1) if self._clips and self._is_bounded_box else action
 
     def _check_observations(self) -> None:
         layout, columns = self._observations, self.dataset.columns
@@ -126,7 +125,7 @@ class Feed:
 
     def _check_actions(self) -> None:
         layout, column = self._actions, self.dataset.columns["action"]
-        if layout.kind == "multi_discrete" or column[0].size != layout.entries:
+        if not isinstance(layout, DiscreteSpec | BoxSpec) or column[0].size != layout.entries:
             raise DataError(
                 f"The data's actions are in {self.dataset.action_space}, but the policy acts in {layout.space}. Use "
                 "the env that the data is from, or choose the columns with data.columns.action."
@@ -134,11 +133,11 @@ class Feed:
         outside = 0
         for span in spans(len(column), column[:1].nbytes):
             action = column[span].reshape(-1, layout.entries)
-            if layout.discrete:
+            if isinstance(layout, DiscreteSpec):
                 self._check_choices(action[:, 0], span)
             elif self._clips:
                 outside += count_outside(action, layout)
-        if _seems_on_policy_scale(self.dataset, layout, outside):
+        if self._is_bounded_box and _seems_on_policy_scale(self.dataset, layout, outside):
             raise DataError(
                 f"The data's actions all lie in [-1, 1], as a collector stores them, but the policy acts in "
                 f"{layout.space}. Set data.action_units=unit if they are on the policy's scale, or "
@@ -148,16 +147,15 @@ class Feed:
         judge_outside(outside, len(column), layout, "the data")
 
     def _check_choices(self, action: np.ndarray, span: slice) -> None:
-        layout, index = self._actions, action - self._actions.start
-        wrong = (index % 1 != 0) | (index < 0) | (index >= layout.size)
-        if wrong.any():
+        layout = self._actions
+        if (wrong := ~layout.contains(action)).any():
             raise DataError(
                 f"Row {span.start + wrong.argmax()} of the data has the action {action[wrong][0]:g}, which is outside "
                 f"{layout.space}. Use the env that the data is from."
             )
         obs = self.dataset.columns["obs"]
         if isinstance(obs, dict) and np.shape(obs.get("action_mask", 0))[1:] == (layout.size,):
-            illegal = obs["action_mask"][span][np.arange(len(index)), index.astype(np.int64)] == 0
+            illegal = ~layout.is_legal(action, obs["action_mask"][span])
             if illegal.any():
                 raise DataError(
                     f"Row {span.start + illegal.argmax()} of the data has an action that its action_mask forbids. "
@@ -202,17 +200,15 @@ def _logged_in(dataset: Dataset, space: Space) -> Space:
 
 def _policy_scale_of(space: Space) -> Space:
     layout = action_spec(space)
-    if layout.discrete:
-        return spaces.Discrete(layout.size)
-    if layout.counts:
-        return space
-    bounded = (layout.space.bounded_below & layout.space.bounded_above).ravel()
+    if not isinstance(box := layout.space, spaces.Box):
+        return spaces.Discrete(layout.size) if isinstance(layout, DiscreteSpec) else space
+    bounded = (box.bounded_below & box.bounded_above).ravel()
     return spaces.Box(np.where(bounded, -1, layout.low), np.where(bounded, 1, layout.high), dtype=np.float64)
 
 
 def _seems_on_policy_scale(dataset: Dataset, layout: ActionSpec, outside: int) -> bool:
     """Whether a collector's actions fit [-1, 1] better than `layout`, which `outside` of them leave."""
-    if not dataset.from_collector or dataset.unit_actions or layout.discrete or not layout.bounded:
+    if not dataset.from_collector or dataset.unit_actions:
         return False
     if dataset.guesses_actions and dataset.action_space == layout.space:
         return False

@@ -15,7 +15,7 @@ from ding_like.league.seating import Seating, lineup_of, read_teams, team_return
 from ding_like.rollout import evaluate
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, random_stream
-from ding_like.utils.tree import Columns, tree_map
+from ding_like.utils.tree import Columns, Tree, tree_map
 
 _A, _B = 0, 1
 _Z = 1.959964
@@ -82,7 +82,8 @@ class _RandomOpenings(Referee):
         super().__init__(games, seating)
         self._steps, self._random_player = steps, random_player
 
-    def act(self, obs: Columns) -> Columns:
+    def act(self, obs: Tree) -> Columns:
+        assert isinstance(obs, dict)
         output = super().act(obs)
         opening = self.games.to_move & (self.games.episode_steps[:, None] < self._steps)
         for seat, rows in zip(self.games.seats, opening.T, strict=True):

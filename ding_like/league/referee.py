@@ -12,7 +12,7 @@ from ding_like.league.players import Player
 from ding_like.league.seating import Seating
 from ding_like.utils.errors import NoLegalActionError
 from ding_like.utils.state import State
-from ding_like.utils.tree import Columns, tree_map
+from ding_like.utils.tree import Columns, Tree, tree_map
 
 
 class _SeatGroup:
@@ -70,7 +70,9 @@ class Referee:
             self.turns[new], self.memory[new] = 0, 0
         self.game_ids = games.episode_ids
 
-    def act(self, obs: Columns) -> Columns:
+    def act(self, obs: Tree) -> Columns:
+        """`obs` has an entry for each seat."""
+        assert isinstance(obs, dict)
         self.seat_new_games()
         to_move, count = self.games.to_move, self.games.env_num
         actions: dict[str, np.ndarray] = {}

@@ -99,7 +99,7 @@ class FusedRollout(nn.Module):
         states = [torch.where(env["length"][:, None] == 0, 0.0, carry["memory"])] if "memory" in carry else []
         output = dict(act(env["obs"], *inputs, *states))
         action = output["action"]
-        if self.policy.masked and actions.discrete:
+        if self.policy.masked:
             action = action.clamp(max=actions.size - 1)  # An empty mask is refused only after the env has stepped.
         moved, outcome = self.env_step(env, action, noise, active)
         following = {"env": moved, "memory": output["next_state"]} if states else {"env": moved}

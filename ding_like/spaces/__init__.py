@@ -1,6 +1,7 @@
 """Observation and action spaces: how their values are stored, checked and masked."""
 
 from ding_like.spaces.actions import (
+    ACTION_SPECS,
     ActionSpec,
     BoxSpec,
     ChoiceSpec,
@@ -16,6 +17,7 @@ from ding_like.spaces.masks import has_mask, holds_mask, network_layout, space_w
 from ding_like.spaces.observations import MASK, Field, ObservationError, ObservationLayout, side_by_side
 
 __all__ = [
+    "ACTION_SPECS",
     "MASK",
     "ActionSpec",
     "BoxSpec",

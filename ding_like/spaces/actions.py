@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -78,6 +78,10 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
         """Split a batch in the env's units into what each env's `step` takes."""
         return [actions[index, ...] for index in range(len(actions))]
 
+    def pack(self, action: object) -> object:
+        """Undo `unstack` for one action. Only a space with parts, such as a Dict, has anything to undo."""
+        return action
+
     def to_env(self, actions: ActionT) -> list[Any]:
         """Check a batch on the policy's scale, and return what each env's `step` takes."""
         return self.unstack(self.scale(actions))
@@ -86,7 +90,7 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
         """Return which rows of a batch in the env's units are in the space, [B]."""
         rows = actions.reshape(len(actions), self.entries).astype(np.float64)
         slack = 1e-6 * (1 + np.abs(rows))  # Bounds are rounded to the space's dtype.
-        return (np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack)).all(1)
+        return np.all(np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack), axis=1)
 
     def is_legal(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Return which rows of a batch in the env's units are allowed by `mask` [B, size], [B]."""
@@ -319,21 +323,24 @@ class BoxSpec(ActionSpec[np.ndarray, dict[str, Tensor]]):
         require_gaussian(logit["mu"], logit["sigma"], rows, self.size)
 
 
-@functools.singledispatch
+ACTION_SPECS: dict[type[Space], Callable[[Any], ActionSpec]] = {
+    spaces.Discrete: DiscreteSpec,
+    spaces.MultiDiscrete: MultiDiscreteSpec,
+    spaces.MultiBinary: MultiDiscreteSpec,
+    spaces.Box: BoxSpec,
+}
+"""The spec for each class of space. A new kind of action is entered here."""
+
+
 def action_spec(space: Space) -> ActionSpec:
-    """Return the spec of an action space. `action_spec.register(space_class, spec_class)` adds a kind of action."""
-    if not isinstance(space, Space):
-        return action_spec(as_gymnasium_space(space))
+    space = as_gymnasium_space(space)
+    for base in type(space).__mro__:
+        if base in ACTION_SPECS:
+            return ACTION_SPECS[base](space)
     raise ConfigError(
         f"The env has a {type(space).__name__} action space, which is not supported. "
         "Wrap the env so that it takes Discrete, Box, MultiDiscrete or MultiBinary actions."
     )
-
-
-action_spec.register(spaces.Discrete, DiscreteSpec)
-action_spec.register(spaces.MultiDiscrete, MultiDiscreteSpec)
-action_spec.register(spaces.MultiBinary, MultiDiscreteSpec)
-action_spec.register(spaces.Box, BoxSpec)
 
 
 def choice_counts(space: Space) -> tuple[int, ...]:

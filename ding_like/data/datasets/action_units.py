@@ -45,7 +45,7 @@ def _converted(chunks: Iterable[Chunk], space: Space | None, settings: DataConfi
                 space = spaces.Box(*given_bounds(settings, rows[0], rows[0]), dtype=np.float64)
             layout = action_spec(space)
             if layout.counts and rows.shape[1] == layout.entries:
-                chunk = chunk | {"action": rows + np.ravel(getattr(space, "start", 0))}
+                chunk = chunk | {"action": rows + layout.low.astype(np.int64)}
             elif rows.shape[1] == layout.entries and np.isfinite(rows).all():
                 chunk = chunk | {"action": layout.scale(rows)}
         yield chunk

@@ -138,8 +138,7 @@ def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, meta
 def _action_range(dataset: Dataset) -> list[list[float]]:
     """Return the lowest and the highest value of each entry of an action."""
     layout = action_spec(dataset.action_space)
-    bounds = ([layout.start], [layout.start + layout.size - 1]) if layout.discrete else (layout.low, layout.high)
-    return np.array(bounds).tolist()
+    return [layout.low.tolist(), layout.high.tolist()]
 
 
 def _write_episode(group: Any, dataset: Dataset, index: int, rows: slice) -> None:

@@ -24,7 +24,7 @@ from ding_like.framework.middleware.strides import Strides
 from ding_like.paths import anchored
 from ding_like.policy.base import Policy
 from ding_like.policy.offline.base import fit_scalers
-from ding_like.spaces import action_spec, space_to_dict, true_bounds
+from ding_like.spaces import BoxSpec, DiscreteSpec, action_spec, space_to_dict, true_bounds
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, DataError, PipelineError
 from ding_like.utils.extras import import_extra
@@ -201,7 +201,7 @@ class offline_data_saver(Middleware):
 def require_savable(action_space: Space | None = None) -> None:
     """Refuse before collecting what would fail only in writing."""
     import_extra("h5py", "offline", "Writing a dataset")
-    if action_space is not None and action_spec(action_space).kind == "multi_discrete":
+    if action_space is not None and not isinstance(action_spec(action_space), DiscreteSpec | BoxSpec):
         raise DataError(f"A dataset holds Discrete or Box actions, but the env's are {action_space}. Wrap the env.")
 
 

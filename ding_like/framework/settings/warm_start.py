@@ -62,11 +62,9 @@ class Source:
 
 def same_actions(one: ActionSpec, other: ActionSpec) -> bool:
     """Whether each of a policy's actions reaches both envs as the same one."""
-    if one.discrete or other.discrete:
-        return one.discrete == other.discrete and (one.start, one.size) == (other.start, other.size)
     with np.errstate(over="ignore"):  # One side may have held its bounds as float32.
         ends = [np.stack([side.low, side.high]).astype(np.float32) for side in (one, other)]
-    return bool(np.array_equal(ends[0], ends[1]))
+    return one.kind == other.kind and np.array_equal(ends[0], ends[1])
 
 
 def adopt_warm_start(cfg: Any) -> None:

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ding_like.config.tree import ConfigTree
 from ding_like.envs import GameManager
 from ding_like.envs.core.step import EnvStep
 from ding_like.recipes.base import recipe_for
-from ding_like.spaces import MASK, ActionSpec, ObservationLayout, has_mask, require_a_legal_action
+from ding_like.spaces import MASK, ActionSpec, ObservationLayout, has_mask
 from ding_like.utils.streams import isolated_randomness, random_stream
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
 
@@ -54,14 +52,9 @@ class Player:
         for place, (side, view) in enumerate(zip(self.sides, self.views(), strict=True)):
             actions[side.name] = chosen = side.actions.sample(self.rng, self.envs.env_num)
             if has_mask(side.observations, side.actions) and len(view[MASK]):
-                chosen[self.envs.to_move[:, place] if self.is_game else ...] = self._legal(view[MASK], side.actions)
+                legal = side.actions.sample(self.rng, len(view[MASK]), view[MASK])
+                chosen[self.envs.to_move[:, place] if self.is_game else ...] = legal
         return self.envs.advance(actions if self.is_game else actions[""])
-
-    def _legal(self, mask: np.ndarray, layout: ActionSpec) -> np.ndarray:
-        require_a_legal_action(mask != 0, layout.counts)
-        scores = np.where(mask != 0, self.rng.random(mask.shape), -1)
-        choices = [part.argmax(1) for part in np.split(scores, np.cumsum(layout.counts[:-1], dtype=int), 1)]
-        return choices[0] if layout.discrete else np.stack(choices, 1)
 
     def trace(self, step: EnvStep | None = None) -> tuple[bytes, bytes]:
         """Return digests of what a step gave, and of the observations after it, which a reset may have replaced."""

@@ -32,9 +32,7 @@ def logged(env_section, at_random, steps=1024):
                 action = (rng.random(obs["action_mask"].shape) * obs["action_mask"]).argmax(1)
             if expert is not None:
                 skilled = rng.random(env.env_num) >= at_random
-                action[skilled] = (expert(obs) + (0 if actions.discrete else rng.normal(0, 0.02, action.shape)))[
-                    skilled
-                ]
+                action[skilled] = (expert(obs) + (0 if actions.counts else rng.normal(0, 0.02, action.shape)))[skilled]
             return {"action": action}
 
         env.seed(0)
