@@ -7,11 +7,10 @@ from typing import Any
 
 import gymnasium
 
-from ding_like.config import ConfigTree
 from ding_like.config.classes import name_for
 from ding_like.config.files.sources import Given
 from ding_like.config.problems import show
-from ding_like.config.tree import lookup, put
+from ding_like.config.tree import ConfigTree, lookup, put
 from ding_like.envs import BaseEnvManagerV2, SubprocessEnvManagerV2
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY
@@ -21,7 +20,7 @@ from ding_like.utils.streams import isolated_randomness
 class EnvSetting:
     """Builds each env as `env_class(cfg=its_config)`, in place of the envs that a config names."""
 
-    def __init__(self, setting: Any) -> None:
+    def __init__(self, setting: Sequence[Any]) -> None:
         is_triple = isinstance(setting, list | tuple) and len(setting) == 3 and isinstance(setting[0], type)
         if not is_triple or not all(isinstance(part, list | tuple | None) for part in setting[1:]):
             raise ConfigError(
@@ -44,7 +43,7 @@ class EnvSetting:
             raise ConfigError(f"env_setting has no {role} configs. Give one for each {role} env.")
         return [partial(self.env_class, cfg=config) for config in self.configs[role]]
 
-    def spaces(self, role: str) -> tuple[Any, Any]:
+    def spaces(self, role: str) -> tuple[gymnasium.Space, gymnasium.Space]:
         with isolated_randomness(), closing(BaseEnvManagerV2(self.factories(role)[:1])) as manager:
             manager.seed(0)
             return manager.observation_space, manager.action_space

@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.problems import Problems, show
 from ding_like.config.runs.finding import checkpoint_in, run_config
 from ding_like.config.runs.folder import claim_folder, start_if_never_begun
-from ding_like.config.tree import ConfigTree, Key, copy_tree, lookup, take
+from ding_like.config.tree import CompleteConfig, Key, copy_tree, lookup, take
 from ding_like.data import offline_data_save_type
 from ding_like.data.datasets.writers import demos_path
 from ding_like.envs import create_env_manager
@@ -45,8 +45,10 @@ from ding_like.utils.terminal import forgiving_output
 logger = logging.getLogger("ding_like")
 
 _LOAD_PATHS = (("policy", "learn", "learner", "load_path"), ("policy", "load_path"), LOAD_HOOK)
+_HER, _REWARD_MODEL = ("policy", "other", "her"), ("reward_model",)
 
 
+@anchoring()
 def serial_pipeline(
     input_cfg: Source,
     seed: int | None = None,
@@ -65,21 +67,14 @@ def serial_pipeline(
         model: Trained in place of the one that `policy.model` describes.
         dynamic_seed: If false, each collector env starts all of its episodes alike.
     """
-    return _train(input_cfg, seed, env_setting, model, max_train_iter, max_env_step, dynamic_seed=dynamic_seed)
+    cfg, setting = _complete_online(input_cfg, env_setting, seed, max_train_iter, max_env_step, _HER, _REWARD_MODEL)
+    return _run(cfg, UserParts(model, setting, dynamic_seed=dynamic_seed))
 
 
-def serial_pipeline_onpolicy(
-    input_cfg: Source,
-    seed: int | None = None,
-    env_setting: Sequence[Any] | None = None,
-    model: nn.Module | None = None,
-    max_train_iter: float | None = None,
-    max_env_step: float | None = None,
-) -> Policy:
-    """`serial_pipeline`, under the name that configs for PPO and A2C call."""
-    return _train(input_cfg, seed, env_setting, model, max_train_iter, max_env_step)
+serial_pipeline_onpolicy = serial_pipeline
 
 
+@anchoring()
 def serial_pipeline_reward_model_offpolicy(
     input_cfg: Source,
     seed: int | None = None,
@@ -89,7 +84,10 @@ def serial_pipeline_reward_model_offpolicy(
     max_env_step: float | None = None,
 ) -> Policy:
     """`serial_pipeline`, for a config that has a `reward_model`."""
-    return _train(input_cfg, seed, env_setting, model, max_train_iter, max_env_step, with_reward_model=True)
+    cfg, setting = _complete_online(input_cfg, env_setting, seed, max_train_iter, max_env_step, _HER)
+    if cfg.reward_model is None:
+        raise ConfigError("The config has no section reward_model. Add it, or call serial_pipeline.")
+    return _run(cfg, UserParts(model, setting))
 
 
 serial_pipeline_reward_model_onpolicy = serial_pipeline_reward_model_offpolicy
@@ -208,7 +206,9 @@ def _first_of(given: Given, keys: Iterable[Key]) -> Any:
     return next(filter(None, (lookup(given.main, key, None) for key in keys)), None)
 
 
-def _complete_for_acting(given: Given, env_setting: Any, role: str, seed: int | None) -> tuple[Any, EnvSetting | None]:
+def _complete_for_acting(
+    given: Given, env_setting: Sequence[Any] | None, role: str, seed: int | None
+) -> tuple[CompleteConfig, EnvSetting | None]:
     for key in _LOAD_PATHS:
         take(given.main, key)  # Or the notice would list it among the keys that do nothing.
     cfg, setting = _complete(given, env_setting, role, GENERATION_KEYS, seed=seed)
@@ -217,8 +217,8 @@ def _complete_for_acting(given: Given, env_setting: Any, role: str, seed: int | 
 
 
 def _complete(
-    given: Given, env_setting: Any, role: str, read: Collection[Key] = (), **arguments: Any
-) -> tuple[Any, EnvSetting | None]:
+    given: Given, env_setting: Sequence[Any] | None, role: str, read: Collection[Key] = (), **arguments: float | None
+) -> tuple[CompleteConfig, EnvSetting | None]:
     given.main.update({name: copy_tree(value) for name, value in arguments.items() if value is not None})
     if env_setting is None:
         return complete_config(given, read=read), None
@@ -229,10 +229,12 @@ def _complete(
 
 def _require_kind(given: Given, offline: bool) -> None:
     """Refuse the other kind of algorithm, before its config's lesser misfits hide that."""
-    tree, is_offline = {"policy": copy_tree(given.main.get("policy"))}, offline
+    tree = {"policy": copy_tree(given.main.get("policy"))}
     gather_types(tree, {"policy": given.create.get("policy")}, Problems())
-    with suppress(ConfigError):  # Completing the config reports it, beside any other problem.
+    try:
         is_offline = find_policy(tree).data_spec.offline
+    except ConfigError:  # Completing the config reports it, beside any other problem.
+        return
     if is_offline and not offline:
         raise ConfigError(f"{tree['policy']['type']} learns from logged data. Call serial_pipeline_offline.")
     if offline and not is_offline:
@@ -242,41 +244,33 @@ def _require_kind(given: Given, offline: bool) -> None:
         )
 
 
-@anchoring()
-def _train(
+def _complete_online(
     source: Source,
-    seed: int | None,
     env_setting: Sequence[Any] | None,
-    model: nn.Module | None,
+    seed: int | None,
     max_train_iter: float | None,
     max_env_step: float | None,
-    *,
-    dynamic_seed: bool = True,
-    with_reward_model: bool = False,
-) -> Policy:
-    given = open_source(source)
-    _require_kind(given, offline=False)
-    limits: dict[str, Any] = {"max_train_iter": max_train_iter, "max_env_step": max_env_step}
-    cfg, setting = _complete(given, env_setting, "collector", seed=seed, **limits)
-    if with_reward_model and cfg.reward_model is None:
-        raise ConfigError("The config has no section reward_model. Add it, or call serial_pipeline.")
-    unread = [("policy", "other", "her"), *([] if with_reward_model else [("reward_model",)])]
-    for key in unread if given.create else ():
+    *ignored_there: Key,
+) -> tuple[CompleteConfig, EnvSetting | None]:
+    _require_kind(given := open_source(source), offline=False)
+    limits = {"max_train_iter": max_train_iter, "max_env_step": max_env_step}
+    cfg, setting = _complete(given, env_setting, "collector", (), seed=seed, **limits)
+    for key in ignored_there if given.create else ():
         if lookup(cfg, key, None) is not None:
             logger.warning("The run uses %s, which DI-engine's entry of this name would ignore.", ".".join(key))
-    return _run(cfg, UserParts(model, setting, dynamic_seed=dynamic_seed))
+    return cfg, setting
 
 
-def _run(cfg: Any, own: UserParts) -> Policy:
+def _run(cfg: CompleteConfig, parts: UserParts) -> Policy:
     start_if_never_begun(cfg)
     if cfg.runtime.resume:
         adopt_warm_start(cfg)
-        checked = ConfigTree(copy_tree(cfg))
-        if own.model is not None:  # The run has recorded that model's arguments, and compares them itself.
+        checked = CompleteConfig(copy_tree(cfg))
+        if parts.model is not None:  # The run has recorded that model's arguments, and compares them itself.
             checked.policy.model = lookup(run_config(anchored(cfg.exp_name)), ("policy", "model"), cfg.policy.model)
         check_changes(checked)
     else:
         cfg.exp_name = claim_folder(cfg.exp_name, renew=True)
-    policy = train(cfg, own)
+    policy = train(cfg, parts)
     assert isinstance(policy, Policy)
     return policy

@@ -1,4 +1,4 @@
-"""The command line, and the pipelines that it and DI-engine's entry functions build from a config."""
+"""The command line. DI-engine's entry functions can be imported from here too."""
 
 from typing import TYPE_CHECKING
 

@@ -4,20 +4,18 @@ import importlib
 import io
 import pkgutil
 import sys
-from typing import Any
 
 import click
 
 from ding_like import __version__
 from ding_like.entry import commands
-from ding_like.entry.options import TRACEBACK
 from ding_like.paths import anchoring
 
 _TAKE_SETTINGS = ("train", "resume", "sweep", "show")
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         if isinstance(sys.stdout, io.TextIOWrapper):  # As on stderr, so that any file's name can be printed.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
@@ -36,18 +34,30 @@ class _Commands(click.Group):
         except Exception as error:
             from ding_like.utils.errors import DingError
 
-            if ctx.meta["traceback"] or not isinstance(error, DingError):
+            if ctx.meta.get("traceback") or not isinstance(error, DingError):
                 raise
             raise click.ClickException(str(error)) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
-@TRACEBACK
 def main() -> None:
     """Train, resume and evaluate reinforcement-learning agents, from an env, from logs or by self-play."""
+
+
+def _note_traceback(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:
+    ctx.meta["traceback"] = wanted or ctx.meta.get("traceback", False)
+
+
+def _offer_traceback(command: click.Command) -> None:
+    """On each command too, as people add it to the end of the line that failed."""
+    text = "Show an error's traceback too."
+    click.option("--traceback", is_flag=True, expose_value=False, callback=_note_traceback, help=text)(command)
+    for inner in command.commands.values() if isinstance(command, click.Group) else ():
+        _offer_traceback(inner)
 
 
 for _module in pkgutil.iter_modules(commands.__path__):
     for _command in importlib.import_module(f"{commands.__name__}.{_module.name}").COMMANDS:
         main.add_command(_command)
+_offer_traceback(main)

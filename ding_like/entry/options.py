@@ -2,11 +2,14 @@
 
 import contextlib
 import gc
+import json
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import click
+
+Result = TypeVar("Result")
 
 OVERRIDES = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -19,20 +22,18 @@ class Count(click.IntRange):
     def __init__(self) -> None:
         super().__init__(min=1)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         with contextlib.suppress(ValueError):
             value = int(float(value)) if float(value).is_integer() else value
         return super().convert(value, param, ctx)
 
 
-def _note_traceback(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:
-    ctx.meta["traceback"] = wanted or ctx.meta.get("traceback", False)
-
-
-# On each command too, as people add it to the end of the line that failed.
-TRACEBACK = click.option(
-    "--traceback", is_flag=True, expose_value=False, callback=_note_traceback, help="Show an error's traceback too."
-)
+def print_result(work: Callable[[], Result], describe: Callable[[Result], str], as_json: bool) -> Result:
+    """Print what `work` returns. Whatever a user's env or module prints meanwhile goes to standard error."""
+    with contextlib.redirect_stdout(sys.stderr):
+        result = work()
+    click.echo(json.dumps(result) if as_json else describe(result))
+    return result
 
 
 @contextlib.contextmanager

@@ -2,17 +2,17 @@
 
 import importlib
 from collections.abc import Sequence
-from typing import Any
 
 from ding_like.config.assemble import refuse_settings
 from ding_like.config.compile import complete_config
 from ding_like.config.files.sources import Source, open_source
 from ding_like.config.runs.folder import keeping_paths
+from ding_like.config.tree import CompleteConfig
 from ding_like.entry.options import importing
 
 
 @keeping_paths
-def load_checked(source: Source, overrides: Sequence[str]) -> Any:
+def load_checked(source: Source, overrides: Sequence[str]) -> CompleteConfig:
     """Return what `load_config` does. A .py config still runs only once."""
     with importing():
         refuse_settings(given := open_source(source), overrides)

@@ -10,9 +10,9 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 import gymnasium
 from torch import nn
 
-from ding_like.config import CompleteConfig, ConfigTree
 from ding_like.config.checks.sizes import naming_the_size, require_room_to_train
 from ding_like.config.kinds import kind_of
+from ding_like.config.tree import CompleteConfig, ConfigTree
 from ding_like.envs import VecEnv, create_env_manager
 from ding_like.framework import Context, OnlineRLContext, task
 from ding_like.framework import middleware as mw

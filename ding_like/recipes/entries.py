@@ -5,9 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ding_like.config import ConfigTree
 from ding_like.config.checks.keywords import check_keywords, keyword_parameters
-from ding_like.config.tree import copy_tree
+from ding_like.config.tree import ConfigTree, copy_tree
 from ding_like.framework.declarations import AnyMiddleware
 from ding_like.framework.state.matching import ENTRY_NAME
 from ding_like.recipes.pipeline import Entry, Pipeline

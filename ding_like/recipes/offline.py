@@ -4,8 +4,8 @@ import logging
 import math
 from contextlib import ExitStack, closing
 
-from ding_like.config import CompleteConfig, ConfigTree
 from ding_like.config.kinds.offline import names_an_env, simulator_section
+from ding_like.config.tree import CompleteConfig, ConfigTree
 from ding_like.data import Dataset, create_dataset
 from ding_like.envs import VecEnv
 from ding_like.framework import OfflineRLContext, VoidMiddleware

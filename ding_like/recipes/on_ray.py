@@ -11,11 +11,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from ding_like import framework
-from ding_like.config import CompleteConfig, ConfigTree
 from ding_like.config.checks.section import validate_part
 from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.schema.runtime import Placement
-from ding_like.config.tree import Key, lookup
+from ding_like.config.tree import CompleteConfig, ConfigTree, Key, lookup
 from ding_like.distributed.context_keys import for_workers
 from ding_like.distributed.launcher import launch
 from ding_like.distributed.limits import check_algorithm, refuse_kind
@@ -46,7 +45,7 @@ def train_on_ray(recipe: Recipe, train: Callable[[CompleteConfig], object], give
     placement = Placement(**{key: cfg.runtime[key] for key in Placement.model_fields})
     layout = Layout(placement, evaluates=bool(cfg.env.n_evaluator_episode or cfg.middleware or given.middleware))
     classes = {key: registry.loaded(lookup(cfg, key, None)) for key, registry in _REGISTRIES.items()}
-    main = partial(_train_here, cfg, train, classes, gymnasium.registry.get(cfg.env.get("env_id")))
+    main = partial(_train_here, cfg, train, classes, gymnasium.registry.get(cfg.env.env_id or ""))
     cfg.exp_name, settings, state, keys = launch(main, layout, wants_gpu=cfg.policy.cuda)
     with task.start(ctx=recipe.context()):
         vars(task.ctx).update(keys)  # Callers read the counters there, as after a run in one process.

@@ -22,15 +22,24 @@ class OnlineRecipe(Recipe):
 
     def build(self, given: UserParts, cleanup: ExitStack) -> Pipeline:
         cfg, policy = self.cfg, self.build_policy(given)
-        buffer = (
-            None if policy.data_spec.on_policy else data.DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
-        )
-        parts = {"buffer": buffer, "buffer_": buffer, **self.more_parts(policy)}
-        evaluator = self.evaluator(policy, given, cleanup) if cfg.env.n_evaluator_episode else VoidMiddleware()
+        evaluator: AnyMiddleware = VoidMiddleware()
+        if cfg.env.n_evaluator_episode:
+            evaluator = mw.interaction_evaluator(cfg, policy.eval_mode, self.open_envs("evaluator", given, cleanup))
+        kind = mw.EpisodeCollector if cfg.policy.collect.n_episode else mw.StepCollector
+        envs = self.open_envs("collector", given, cleanup)
+        collector = kind(cfg, policy.collect_mode, envs, cfg.policy.get("random_collect_size", 0))
+        return self.pipeline_around(policy, evaluator, collector, given, cleanup)
+
+    def pipeline_around(
+        self, policy: Policy, evaluator: AnyMiddleware, collector: AnyMiddleware, given: UserParts, cleanup: ExitStack
+    ) -> Pipeline:
+        """Return the pipeline in which `policy` learns from what `collector` gathers."""
+        cfg, on_policy = self.cfg, policy.data_spec.on_policy
+        buffer = None if on_policy else data.DequeBuffer(cfg.policy.other.replay_buffer.replay_buffer_size)
         stages = [Stage("evaluator", evaluator)]
         if policy.epsilon_greedy:
             stages.append(Stage("exploration", mw.eps_greedy_handler(cfg)))
-        stages.append(Stage("collector", self.collector(policy, given, cleanup)))
+        stages.append(Stage("collector", collector))
         if (rnd := self._curiosity(policy, given)) is not None:
             if buffer is None:  # A collection is judged before the predictor has learned it.
                 stages.append(Stage("reward_estimator", mw.reward_estimator(cfg, rnd)))
@@ -45,22 +54,7 @@ class OnlineRecipe(Recipe):
             else:
                 learner = mw.HERLearner(cfg, policy.learn_mode, buffer, self._hindsight(given, cleanup))
             stages += [Stage("fetcher", learner.fetcher), Stage("learner", learner)]
-        return Pipeline([*stages, *self.last_stages(policy)], policy, **parts)
-
-    def more_parts(self, policy: Policy) -> dict[str, object]:
-        """Build what a subclass's evaluator and collector need. A config's middleware may ask for it by name."""
-        return {}
-
-    def evaluator(self, policy: Policy, given: UserParts, cleanup: ExitStack) -> AnyMiddleware:
-        return mw.interaction_evaluator(self.cfg, policy.eval_mode, self.open_envs("evaluator", given, cleanup))
-
-    def collector(self, policy: Policy, given: UserParts, cleanup: ExitStack) -> AnyMiddleware:
-        kind = mw.EpisodeCollector if self.cfg.policy.collect.n_episode else mw.StepCollector
-        return kind(self.cfg, policy.collect_mode, self.open_envs("collector", given, cleanup), self.warm_up)
-
-    @property
-    def warm_up(self) -> int:
-        return self.cfg.policy.get("random_collect_size", 0)
+        return Pipeline([*stages, *self.last_stages(policy)], policy, buffer=buffer, buffer_=buffer)
 
     def describe(self) -> list[str]:
         if names_an_env(self.cfg.env):

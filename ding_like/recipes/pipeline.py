@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ding_like.framework.declarations import AnyMiddleware, VoidMiddleware, declared, name_of
@@ -43,7 +43,7 @@ class Pipeline:
 
     def __init__(self, stages: Sequence[Stage], policy: "Policy | HFProblem | None", **parts: object) -> None:
         self.stages, self.policy = list(stages), policy
-        self.parts: Mapping[str, object] = {"policy": policy, **parts}
+        self.parts = {"policy": policy, **parts}
 
     def add(self, entry: Entry) -> None:
         """Insert a user's middleware. Entries that name one place keep their order."""

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_like import data
-from ding_like.config import CompleteConfig, load_config
+from ding_like.config import load_config
 from ding_like.config.compile import complete_config
 from ding_like.config.files.sources import open_source
 from ding_like.config.kinds.offline import names_an_env, simulator_section
-from ding_like.config.tree import ConfigTree, copy_tree
+from ding_like.config.tree import CompleteConfig, ConfigTree, copy_tree
 from ding_like.envs.factory import probe_spaces
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.run_folder import RunFolder

@@ -56,14 +56,16 @@ class PlacementCheck(Middleware):
     def _begin(self, ctx: Context) -> None:
         batch = vars(ctx).get("train_data") if self._batches_left else None
         self._batch_checksum = None if batch is None else checksum(batch)
-        self._watched, vars(ctx)["_keys_read"] = (ctx, type(ctx)), {}
-        ctx.__class__ = _recording(type(ctx))
+        kind: type = type(ctx)
+        self._watched, vars(ctx)["_keys_read"] = (ctx, kind), {}
+        ctx.__class__ = _recording(kind)
 
     def _stop(self) -> dict[str, bool]:
         """Give the context its class back, and return for each key that was read whether it had a value."""
         if self._watched is None:
             return {}
-        (ctx, ctx.__class__), self._watched = self._watched, None
+        ctx, kind = self._watched
+        ctx.__class__, self._watched = kind, None
         return vars(ctx).pop("_keys_read")
 
     def _end(self, ctx: Context) -> None:

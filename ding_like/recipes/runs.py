@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ding_like.config import CompleteConfig, load_config
+from ding_like.config import load_config
 from ding_like.config.checks.model import keep_saved_encoder
 from ding_like.config.files.overrides import override_key
 from ding_like.config.files.readers import read_file
@@ -26,7 +26,7 @@ from ding_like.config.runs.folder import (
     starter_of,
 )
 from ding_like.config.runs.stored_data import keep_saved_reading
-from ding_like.config.tree import ABSENT, Key, dotted, lookup
+from ding_like.config.tree import ABSENT, CompleteConfig, Key, dotted, lookup
 from ding_like.framework.snapshot import snapshot_files
 from ding_like.paths import anchored, from_here
 from ding_like.policy.checkpoint import read_checkpoint

@@ -1,13 +1,13 @@
 """Self-play: online learning in a game, against the opponents that a league picks."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
-from ding_like.config import ConfigTree
+from ding_like.config.tree import ConfigTree
 from ding_like.envs import GameManager, create_game_manager
+from ding_like.framework import VoidMiddleware
 from ding_like.framework import middleware as mw
 from ding_like.framework.declarations import AnyMiddleware
 from ding_like.league import League
-from ding_like.policy import Policy
 from ding_like.recipes.base import Recipe, UserParts
 from ding_like.recipes.online import OnlineRecipe
 from ding_like.recipes.pipeline import Pipeline
@@ -23,21 +23,23 @@ class SelfPlayRecipe(OnlineRecipe):
             raise ConfigError(
                 "A league builds its games from the config. Name the game under env, without env_setting."
             )
-        return super().build(given, cleanup)
+        cfg, policy = self.cfg, self.build_policy(given)
+        league = League(cfg, policy.collect_mode)
+
+        def games(role: str) -> GameManager:
+            return cleanup.enter_context(closing(self.create_envs(cfg.env, role)))
+
+        evaluator: AnyMiddleware = VoidMiddleware()
+        if cfg.env.n_evaluator_episode:
+            evaluator = mw.battle_evaluator(cfg, policy.eval_mode, games("evaluator"))
+        collector = mw.BattleCollector(cfg, league, games("collector"), cfg.policy.get("random_collect_size", 0))
+        pipeline = self.pipeline_around(policy, evaluator, collector, given, cleanup)
+        pipeline.parts["league"] = league
+        return pipeline
 
     @staticmethod
     def create_envs(section: ConfigTree, role: str) -> GameManager:
         return create_game_manager(section, role)
-
-    def more_parts(self, policy: Policy) -> dict[str, object]:
-        self.league = League(self.cfg, policy.collect_mode)
-        return {"league": self.league}
-
-    def evaluator(self, policy: Policy, given: UserParts, cleanup: ExitStack) -> AnyMiddleware:
-        return mw.battle_evaluator(self.cfg, policy.eval_mode, self.open_envs("evaluator", given, cleanup))
-
-    def collector(self, policy: Policy, given: UserParts, cleanup: ExitStack) -> AnyMiddleware:
-        return mw.BattleCollector(self.cfg, self.league, self.open_envs("collector", given, cleanup), self.warm_up)
 
     def describe(self) -> list[str]:
         return Recipe.describe(self)  # No stock env can take the place of a missing game.

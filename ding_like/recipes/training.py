@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ding_like.config import CompleteConfig
 from ding_like.config.choices import choices_of
+from ding_like.config.tree import CompleteConfig
 from ding_like.framework import Task
 from ding_like.framework import task as global_task
 from ding_like.framework.experiment import open_experiment

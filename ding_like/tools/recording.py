@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ding_like.data import datasets
@@ -33,9 +32,8 @@ def record(
             output = player.act(obs)  # Even if it is not used, as a recurrent policy must see every step.
             if rng.random() >= epsilon:
                 return output
-            if player.policy.masked:
-                return {"action": rng.choice(np.flatnonzero(obs[MASK][0]), 1)}
-            return {"action": actions.sample(rng, 1)}
+            mask = obs[MASK] if player.policy.masked and isinstance(obs, dict) else None
+            return {"action": actions.sample(rng, 1, mask)}
 
         env.launch()
         rows = roll_out(env, act, steps, ("action",)).batch

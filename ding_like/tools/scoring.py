@@ -20,7 +20,7 @@ def score(
     if video is None:
         return recipe.score(path, episodes, seed, overrides)
     if "video" not in recipe.supports:
-        raise ConfigError(f"{recipe.title} has no env to film. Leave out --video.")
+        raise ConfigError(f"{recipe.title} has no env to record. Leave out --video.")
     with VideoFile(video, force) as file:
         figures = scoring.score(
             path, episodes, seed, overrides, cast(scoring.OpenEnvs, partial(RecordedEnvs, video=file))

@@ -1,4 +1,4 @@
-"""Filming the episodes of `ding-like eval --video`."""
+"""Recording the episodes of `ding-like eval --video`."""
 
 import ctypes.util
 import inspect
@@ -20,10 +20,10 @@ from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.streams import isolated_randomness
 
 _USUAL_FPS = 30
-_CURE = "Let the env's render() return an RGB array [H, W, 3], or leave out --video."
-_MUJOCO_CURE = "For MuJoCo, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, and install that system library."
+_HINT = "Let the env's render() return an RGB array [H, W, 3], or leave out --video."
+_MUJOCO_HINT = "For MuJoCo, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, and install that system library."
 
-Shot = tuple[np.ndarray, float] | EnvError
+Frame = tuple[np.ndarray, float] | EnvError
 
 
 class RecordedEnvs:
@@ -35,24 +35,24 @@ class RecordedEnvs:
     def __init__(self, env_cfg: dict[str, Any], video: VideoFile) -> None:
         for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
             os.environ.setdefault(name, "dummy")
-        shots: list[Shot] = []
+        frames: list[Frame] = []
         section, wrappers = _rendering(_in_this_process(env_cfg)), env_cfg.get("env_wrapper")
         # A function, as the section is copied for each env and they must all fill this list.
-        section["env_wrapper"] = [*(wrappers if isinstance(wrappers, list) else []), lambda env: _Camera(env, shots)]
-        self._envs, self._video, self._shots = create_env_manager(section, "evaluator"), video, shots
+        section["env_wrapper"] = [*(wrappers if isinstance(wrappers, list) else []), lambda env: _Camera(env, frames)]
+        self._envs, self._video, self._frames = create_env_manager(section, "evaluator"), video, frames
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._envs, name)
 
     def advance(self, actions: np.ndarray, active: np.ndarray) -> Any:
         step = self._envs.advance(actions, np.arange(len(active)) == active.argmax())
-        if not self._shots:
-            raise ConfigError("The env cannot be filmed, as its class drops env.env_wrapper. Hand cfg to its base.")
-        for shot in self._shots:
-            if isinstance(shot, EnvError):
-                raise shot
-            self._video.write(*shot)
-        self._shots.clear()
+        if not self._frames:
+            raise ConfigError("The env cannot be recorded, as its class drops env.env_wrapper. Hand cfg to its base.")
+        for frame in self._frames:
+            if isinstance(frame, EnvError):
+                raise frame
+            self._video.write(*frame)
+        self._frames.clear()
         return step
 
 
@@ -66,7 +66,7 @@ def _in_this_process(env_cfg: dict[str, Any]) -> dict[str, Any]:
     with isolated_randomness(), closing(create_env_manager(section, "evaluator")) as manager:
         if isinstance(manager, ArrayManager):
             raise ConfigError(
-                "A batched or vector env cannot be filmed. Name a single env with the same spaces, as in "
+                "A batched or vector env cannot be recorded. Name a single env with the same spaces, as in "
                 "env.type=null env.env_id=CartPole-v1."
             )
     return section
@@ -85,11 +85,11 @@ def _rendering(env_cfg: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Camera(gymnasium.Wrapper):
-    """Shoots from inside the manager, which resets an env before its last frame could be seen from outside."""
+    """Renders from inside the manager, which resets an env before its last frame could be seen from outside."""
 
-    def __init__(self, env: gymnasium.Env, shots: list[Shot]) -> None:
+    def __init__(self, env: gymnasium.Env, frames: list[Frame]) -> None:
         super().__init__(env)
-        self._shots, self._is_fresh, layers = shots, True, every_layer(env)
+        self._frames, self._is_fresh, layers = frames, True, every_layer(env)
         rates = ((getattr(layer, "metadata", None) or {}).get("render_fps") for layer in layers)
         self._fps = float(next(filter(None, rates), _USUAL_FPS))
         # A BaseEnv has no render() to pass the call on to the env that it holds.
@@ -97,40 +97,40 @@ class _Camera(gymnasium.Wrapper):
         self._outermost, self._innermost = layers[start], layers[-1]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self._is_fresh = True  # Shot only with a step, as this episode may never be played.
+        self._is_fresh = True  # Rendered only with a step, as this episode may never be played.
         return self.env.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> Any:
         if self._is_fresh:
             self._is_fresh = False
-            self._shots.append(self._shoot())
+            self._frames.append(self._capture())
         result = self.env.step(action)
-        self._shots.append(self._shoot())
+        self._frames.append(self._capture())
         return result
 
-    def _shoot(self) -> Shot:
+    def _capture(self) -> Frame:
         """A fault is returned, as the manager would blame a raised one on the env's step."""
         name, render = type(self._innermost).__name__, getattr(type(self._innermost), "render", None)
         if render is None or (render is gymnasium.Env.render and not _draws(self._outermost)):
-            return EnvError(f"{name} cannot be filmed: it has no render(). {_CURE}")
+            return EnvError(f"{name} cannot be recorded: it has no render(). {_HINT}")
         if hasattr(self._innermost, "mujoco_renderer") and not _find_opengl():
-            return EnvError(f"{name} cannot be filmed: there is no screen. {_MUJOCO_CURE}")
+            return EnvError(f"{name} cannot be recorded: there is no screen. {_MUJOCO_HINT}")
         try:
             is_old = "mode" in inspect.signature(render).parameters
             drawn = self._innermost.render(mode="rgb_array") if is_old else self._outermost.render()
         except Exception as error:
             fault = EnvError(
-                f"{name} cannot be filmed: render() raised {type(error).__name__}: {error}. {_cure(error)}"
+                f"{name} cannot be recorded: render() raised {type(error).__name__}: {error}. {_hint_for(error)}"
             )
             fault.__cause__ = error
             return fault
         if (frame := _as_rgb(drawn)) is None:
             what = f"an array {drawn.shape}" if isinstance(drawn, np.ndarray) else f"{drawn!r:.60}"
-            return EnvError(f"{name} cannot be filmed: render() gave {what}. {_CURE}")
+            return EnvError(f"{name} cannot be recorded: render() gave {what}. {_HINT}")
         return frame, self._fps
 
 
-def _draws(env: Any) -> bool:
+def _draws(env: object) -> bool:
     """Whether a wrapper has a render() of its own."""
     passive = ("gymnasium.", "ding_like.")
     return any(not type(layer).render.__module__.startswith(passive) for layer in every_layer(env))
@@ -145,15 +145,15 @@ def _find_opengl() -> bool:
     return os.environ.get("MUJOCO_GL") in ("egl", "osmesa")
 
 
-def _cure(error: Exception) -> str:
+def _hint_for(error: Exception) -> str:
     if isinstance(error, gymnasium.error.DependencyNotInstalled):
         return 'Run: pip install "ding_like[video]"'
-    return _MUJOCO_CURE if "GL" in str(error) else _CURE
+    return _MUJOCO_HINT if "GL" in str(error) else _HINT
 
 
-def _as_rgb(drawn: Any) -> np.ndarray | None:
+def _as_rgb(drawn: object) -> np.ndarray | None:
     """Return a copy as bytes [H, W, 3] of a grey, RGB or RGBA picture, whose floats run from 0 to 1."""
-    if not hasattr(drawn, "__array__") and not hasattr(drawn, "__array_interface__"):
+    if isinstance(drawn, list | tuple):  # Several frames, or text.
         return None
     frame = np.asarray(drawn)
     frame = frame[..., None] if frame.ndim == 2 else frame

@@ -70,7 +70,7 @@ class VideoFile:
             if kind is None and failure:
                 raise self._unwritable(failure)
             if kind is None:
-                refuse_existing(self.path, self._force)  # Filming takes long enough for another to have come.
+                refuse_existing(self.path, self._force)  # Recording takes long enough for another to have come.
                 self._draft.replace(self.path)
 
     def _start(self, height: int, width: int, fps: float) -> subprocess.Popen[bytes]:

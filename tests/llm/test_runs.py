@@ -1,6 +1,5 @@
 """Whole runs that train a language model."""
 
-import io
 import json
 import signal
 from pathlib import Path
@@ -12,7 +11,6 @@ from ding_like import llm
 from ding_like.config import load_config
 from ding_like.config.shipped import shipped_configs
 from ding_like.framework import OnlineRLContext, task
-from ding_like.recipes.language.scoring import describe
 from ding_like.utils import ConfigError, PipelineError, TrainingError
 from tests.entry.support import command, refused, result_of, rows_of, snapshot_of, succeed, write_config
 from tests.entry.test_exact_resume import differences
@@ -222,13 +220,6 @@ def test_a_norm_that_would_reverse_the_gradient_and_a_path_for_prompts_are_refus
         llm.LanguageLearner(llm.DPO(table := Table()), torch.optim.SGD(table.parameters()), max_grad_norm=-1)
     with pytest.raises(ConfigError, match="must be a list of one or more texts"):
         llm.ASTEnvironment(table, Path("prompts.txt"))
-
-
-def test_a_character_that_the_output_cannot_take_is_spelt_out(monkeypatch):
-    figures = dict.fromkeys(("score", "reward", "kl", "words", "distinct_bigrams"), 0)
-    samples = [{"prompt": "é", "continuation": "\u4e2d"}]
-    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
-    assert describe(figures | {"start": figures, "checkpoint": "best", "samples": samples}).endswith(r"'é' -> '\u4e2d'")
 
 
 def test_the_held_out_prompts_stay_those_that_the_run_began_with(config):

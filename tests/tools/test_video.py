@@ -16,7 +16,7 @@ from tests.entry.support import TINY, refused, succeed, write_config
 from tests.paths import ROOT
 
 ffmpeg = pytest.importorskip("imageio_ffmpeg")
-ENVS = "env.env_id=tests.tools.filmed_envs"
+ENVS = "env.env_id=tests.tools.rendering_envs"
 
 
 @pytest.fixture
@@ -39,9 +39,9 @@ def scored(*arguments):
 @pytest.mark.parametrize(("file", "manager"), [("a.mp4", "base"), ("new/a.gif", "subprocess")])
 def test_each_episode_is_shown_whole_and_scores_as_without_a_video(run, file, manager):
     arguments = run, f"{ENVS}:Bar", "env.evaluator_env_num=2", f"env.manager.type={manager}", "--episodes", 5
-    plain, filmed = scored(*arguments), scored(*arguments, "--video", file)
+    plain, recorded = scored(*arguments), scored(*arguments, "--video", file)
     frames, fps = watch(file)
-    assert filmed == plain | {"video": file, "frames": len(frames)} and plain["return_std"] > 0 and fps == 10
+    assert recorded == plain | {"video": file, "frames": len(frames)} and plain["return_std"] > 0 and fps == 10
     steps, lengths = (frames[:, 2, 100, :2] / 40).round().astype(int).T
     episodes = lengths[steps == 0]
     # From the reset to the last step, and never mixed with the other env's.
@@ -64,7 +64,7 @@ def test_an_old_envs_small_grey_floats_are_enlarged(run):
     np.testing.assert_allclose(frames.mean((1, 2, 3)), 255 / 5 * np.arange(count), atol=3)
 
 
-def test_a_base_env_is_filmed_through_the_env_that_it_holds(run):
+def test_a_base_env_is_recorded_through_the_env_that_it_holds(run):
     scored(run, f"{ENVS}:Holder", "--episodes", 1, "--video", "a.gif")
     assert watch("a.gif")[0][:3, 0, 0, 0].tolist() == [0, 40, 80]
 
@@ -82,14 +82,14 @@ def test_cartpole_needs_no_screen(run, env, monkeypatch):
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
-        ((f"{ENVS}:Blind",), "Blind cannot be filmed: it has no render()"),
+        ((f"{ENVS}:Blind",), "Blind cannot be recorded: it has no render()"),
         ((f"{ENVS}:Bar", "env.kwargs.fault=none"), "render() gave None"),
         ((f"{ENVS}:Bar", "env.kwargs.fault=raise"), "render() raised ZeroDivisionError"),
         ((f"{ENVS}:Bar", "env.kwargs.fault=size"), "change from (5, 201, 3) to (4, 201, 3)"),
         (("env.type=batched_cartpole", "env.env_id=null"), "Name a single env"),
     ],
 )
-def test_an_env_that_cannot_be_filmed_leaves_the_old_file(run, env, reason):
+def test_an_env_that_cannot_be_recorded_leaves_the_old_file(run, env, reason):
     Path("out").mkdir()
     Path("out/a.mp4").write_text("old")
     assert reason in refused("eval", run, *env, "--video", "out/a.mp4", "--force")
@@ -111,7 +111,7 @@ def test_bad_requests_are_refused_before_the_run_is_opened(monkeypatch):
     Path("file").touch()
     assert "ends in .mp4 or .gif" in refused("eval", "absent", "--video", "a.avi")
     assert "Cannot write file/a.mp4" in refused("eval", "absent", "--video", "file/a.mp4")
-    assert "no env to film" in refused("eval", ROOT / "tests/fixtures/language_v2/run", "--video", "a.mp4")
+    assert "no env to record" in refused("eval", ROOT / "tests/fixtures/language_v2/run", "--video", "a.mp4")
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
     assert "ding_like[video]" in refused("eval", "absent", "--video", "a.mp4")
 

@@ -36,6 +36,10 @@ _PASTED = {
 }
 
 
+class NoKeysError(ConfigError):
+    """A file is empty, or holds something other than a mapping."""
+
+
 def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     """Return a file's main config and its create config, which only the Python form has."""
     suffix = path.suffix.lower()
@@ -55,9 +59,9 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     else:
         data = parse_yaml(text, str(path), SchemaKeys().text)
     if data is None or data == {}:
-        raise ConfigError(f"{path} is empty. A config needs at least policy.type and env.env_id.")
+        raise NoKeysError(f"{path} is empty. A config needs at least policy.type and env.env_id.")
     if not isinstance(data, dict):
-        raise ConfigError(f"{path} should hold keys and their values, such as env and policy, but holds {show(data)}.")
+        raise NoKeysError(f"{path} should hold keys and their values, such as env and policy, but holds {show(data)}.")
     return data, {}
 
 

@@ -1,6 +1,5 @@
 """`plot`, `compare` and `sweep`."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import click
 
 from ding_like.entry.commands.training import JOBS
-from ding_like.entry.options import FORCE, JSON, OVERRIDES, TRACEBACK, Count, importing
+from ding_like.entry.options import FORCE, JSON, OVERRIDES, Count, importing, print_result
 
 _RUNS = click.argument("runs", nargs=-1, required=True, metavar="[NAME=]RUN...")
 _SCORE = click.option(
@@ -38,7 +37,6 @@ def _curve_options(command: Callable[..., None]) -> Callable[..., None]:
 @_curve_options
 @click.option("--title", help="The env's id by default.")
 @FORCE
-@TRACEBACK
 def plot(runs: tuple[str, ...], out: Path, **options: Any) -> None:
     """Draw learning curves, with a band over the seeds of each config. RUN is a run, or a folder of runs."""
     with importing():
@@ -54,14 +52,12 @@ def plot(runs: tuple[str, ...], out: Path, **options: Any) -> None:
 @click.option("--at", type=Count(), metavar="X", help="Compare at this point of the axis, not at the runs' ends.")
 @_curve_options
 @JSON
-@TRACEBACK
 def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Print each config's interquartile mean over its seeds, with intervals, and the keys that differ."""
     with importing():
         from ding_like.tools.experiments import comparing
 
-    report = comparing.compare(runs, **options)
-    click.echo(json.dumps(report) if as_json else comparing.describe(report))
+    print_result(lambda: comparing.compare(runs, **options), comparing.describe, as_json)
 
 
 @click.command()
@@ -74,7 +70,6 @@ def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.option("--metric", metavar="KIND.KEY", help=_METRIC_HELP)
 @click.option("--minimize", is_flag=True, help="Lower is better.")
 @click.option("--prune/--no-prune", default=True, help="Stop trials that lag behind the median. On by default.")
-@TRACEBACK
 def sweep(
     config: str, space: Path, overrides: tuple[str, ...], metric: str | None, score: str, minimize: bool, **options: Any
 ) -> None:

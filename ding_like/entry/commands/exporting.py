@@ -1,20 +1,16 @@
 """The command that writes a trained policy for use elsewhere."""
 
-import contextlib
-import json
-import sys
 from pathlib import Path
 
 import click
 
 from ding_like.entry.commands.playing import RUN_OR_CHECKPOINT
-from ding_like.entry.options import FORCE, JSON, OVERRIDES, TRACEBACK, importing
+from ding_like.entry.options import FORCE, JSON, OVERRIDES, importing, print_result
 
 
 @click.command("export")
 @RUN_OR_CHECKPOINT
 @OVERRIDES
-@TRACEBACK
 @click.option(
     "--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="Ends in .c, .onnx or .pt2."
 )
@@ -32,9 +28,7 @@ def export_policy(
     with importing():
         from ding_like.tools.export import describe, export
 
-    with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
-        result = export(run_or_checkpoint, out, overrides, faces, force)
-    click.echo(json.dumps(result) if as_json else describe(result))
+    print_result(lambda: export(run_or_checkpoint, out, overrides, faces, force), describe, as_json)
 
 
 COMMANDS = (export_policy,)

@@ -1,18 +1,16 @@
 """`check` and `show`."""
 
 import contextlib
-import json
 import sys
 
 import click
 
-from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, Count, importing
+from ding_like.entry.options import JSON, OVERRIDES, Count, importing, print_result
 
 
 @click.command()
 @click.argument("env")
 @OVERRIDES
-@TRACEBACK
 @click.option("--steps", type=Count(), default=2500, show_default=True, help="Random steps in each of two envs.")
 @click.option(
     "--seconds",
@@ -34,9 +32,7 @@ def check(env: str, overrides: tuple[str, ...], steps: int, seconds: float, as_j
     with importing():
         from ding_like.tools.inspecting import check as checking
 
-    with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
-        report = checking.check(env, overrides, steps, seconds)
-    click.echo(json.dumps(report) if as_json else checking.describe(report))
+    report = print_result(lambda: checking.check(env, overrides, steps, seconds), checking.describe, as_json)
     if report["faults"]:
         raise click.exceptions.Exit(1)
 
@@ -44,7 +40,6 @@ def check(env: str, overrides: tuple[str, ...], steps: int, seconds: float, as_j
 @click.command()
 @click.argument("config")
 @OVERRIDES
-@TRACEBACK
 def show(config: str, overrides: tuple[str, ...]) -> None:
     """Print CONFIG in full, with each key's meaning, and then its pipeline. The output is itself a YAML config.
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ding_like.entry.options import TRACEBACK, importing
+from ding_like.entry.options import importing
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -16,7 +16,6 @@ from ding_like.entry.options import TRACEBACK, importing
 @click.option("--resources", multiple=True, metavar="ROLE.KEY=N", help="As in collector.cpus=2 or learner.gpus=1.")
 @click.option("--ship", multiple=True, metavar="GLOB", help="Files for the cluster, besides code and configs.")
 @click.option("--start-timeout", type=float, help="Seconds to wait for room on the cluster.  [default: 300]")
-@TRACEBACK
 def launch(script: Path, arguments: tuple[str, ...], resources: tuple[str, ...], **options: object) -> None:
     """Run SCRIPT's pipeline on Ray, with a learner, an evaluator and collectors. The script gets the ARGUMENTs.
 

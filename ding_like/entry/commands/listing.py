@@ -1,11 +1,8 @@
 """`data info` and `list`."""
 
-import json
-from typing import Any
-
 import click
 
-from ding_like.entry.options import JSON, OVERRIDES, TRACEBACK, importing
+from ding_like.entry.options import JSON, OVERRIDES, importing, print_result
 
 
 @click.group()
@@ -16,15 +13,13 @@ def data() -> None:
 @data.command()
 @click.argument("file")
 @OVERRIDES
-@TRACEBACK
 @JSON
 def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
     """Describe FILE as training would read it. Settings under `data` may be given."""
     with importing():
         from ding_like.tools.data_info import describe, open_dataset
 
-    facts = open_dataset(file, overrides).info()
-    click.echo(json.dumps(facts) if as_json else describe(facts))
+    print_result(lambda: open_dataset(file, overrides).info(), describe, as_json)
 
 
 @click.command("list")
@@ -37,7 +32,7 @@ def list_names() -> None:
     click.echo(f"Algorithms, for any env.env_id: {', '.join(name for name in budgets if budgets[name])}")
     click.echo(f"Offline, for any data.path: {', '.join(name for name in budgets if not budgets[name])}")
     click.echo(f"Language models, for any policy.model.name: {', '.join(LANGUAGE_ALGORITHMS)}\n\nConfigs:")
-    rows: list[Any] = []
+    rows = []
     for name, path in shipped_configs().items():
         cfg = summary_of(path)
         env = cfg.get("env.env_id") or cfg.get("env.type") or cfg["policy.model.name"]

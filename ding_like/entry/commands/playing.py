@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from ding_like.entry.options import FORCE, JSON, OVERRIDES, TRACEBACK, Count, importing
+from ding_like.entry.options import FORCE, JSON, OVERRIDES, Count, importing, print_result
 
 
-def _one_run(_ctx: click.Context, _argument: click.Parameter, given: Any) -> Any:
+def _one_run(_ctx: click.Context, _argument: click.Parameter, given: str | Path) -> str | Path:
     with importing():
         from ding_like.tools.experiments.folders import require_one_run
 
@@ -25,10 +25,9 @@ RUN_OR_CHECKPOINT = click.argument("run_or_checkpoint", type=click.Path(path_typ
 @click.command("eval")
 @RUN_OR_CHECKPOINT
 @OVERRIDES
-@TRACEBACK
 @click.option("--episodes", type=click.IntRange(min=1), help="Episodes to play.  [default: 10, or all prompts]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
-@click.option("--video", type=click.Path(path_type=Path), metavar="FILE", help="Film the episodes, as .mp4 or .gif.")
+@click.option("--video", type=click.Path(path_type=Path), metavar="FILE", help="Record the episodes, as .mp4 or .gif.")
 @FORCE
 @JSON
 def evaluate(
@@ -52,7 +51,6 @@ def evaluate(
 @click.command()
 @RUN_OR_CHECKPOINT
 @OVERRIDES
-@TRACEBACK
 @click.option("--steps", type=Count(), required=True, help="Transitions to record.")
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="The dataset's new folder.")
 @click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The share of uniformly random actions.")
@@ -75,7 +73,6 @@ def collect(
 @click.command()
 @RUN_OR_CHECKPOINT
 @OVERRIDES
-@TRACEBACK
 @click.option("--data", "file", metavar="FILE", help="The logged data.  [default: the run's own]")
 @click.option("--method", type=click.Choice(["fqe", "model_based"]), help="[default: the run's ope.method, or fqe]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Seeds the estimator.")
@@ -94,16 +91,13 @@ def ope(
     with importing():
         from ding_like.tools.estimating import describe, estimate
 
-    with contextlib.redirect_stdout(sys.stderr):  # What a user's module prints must not spoil the JSON.
-        result = estimate(run_or_checkpoint, file, method, seed, overrides, faces)
-    click.echo(json.dumps(result) if as_json else describe(result))
+    print_result(lambda: estimate(run_or_checkpoint, file, method, seed, overrides, faces), describe, as_json)
 
 
 @click.command()
 @click.argument("first", metavar="A", callback=_one_run)
 @click.argument("second", metavar="B", callback=_one_run)
 @OVERRIDES
-@TRACEBACK
 @click.option("--games", type=Count(), default=100, show_default=True, help="Games to play, with the seats rotated.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the games.")
 @click.option("--random-moves", type=click.IntRange(min=0), default=0, help="Open each game with so many random steps.")
@@ -119,9 +113,7 @@ def battle(first: str, second: str, overrides: tuple[str, ...], as_json: bool, *
     with importing():
         from ding_like.tools.battle import describe, fight
 
-    with contextlib.redirect_stdout(sys.stderr):  # What a game prints must not spoil the JSON.
-        result = fight(first, second, overrides, **options)
-    click.echo(json.dumps(result) if as_json else describe(result))
+    print_result(lambda: fight(first, second, overrides, **options), describe, as_json)
 
 
 COMMANDS = (evaluate, collect, ope, battle)

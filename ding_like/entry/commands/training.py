@@ -2,11 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import click
 
-from ding_like.entry.options import OVERRIDES, TRACEBACK, Count, importing
+from ding_like.config.tree import CompleteConfig
+from ding_like.entry.options import OVERRIDES, Count, importing
 from ding_like.paths import anchored
 from ding_like.tools.experiments.seed_list import seed_range
 
@@ -18,7 +18,6 @@ JOBS = click.option("--jobs", "at_once", type=Count(), metavar="N", help="Runs a
 @OVERRIDES
 @click.option("--seeds", type=seed_range, metavar="LIST", help="Train these side by side, as in 0-4 or 1,5,7.")
 @JOBS
-@TRACEBACK
 def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_once: int | None) -> None:
     """Train from CONFIG: a file, a name from `ding-like list`, or an algorithm.
 
@@ -53,7 +52,6 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
 @click.argument("run", type=click.Path(path_type=Path))
 @OVERRIDES
 @JOBS
-@TRACEBACK
 def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
     """Continue RUN, or every seed in it, from the latest snapshot. To train further, raise the budget."""
     with importing():
@@ -80,7 +78,7 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
             _run(config_to_resume(run, overrides))
 
 
-def _run(cfg: Any) -> None:
+def _run(cfg: CompleteConfig) -> None:
     from ding_like import recipes
     from ding_like.config.runs.folder import resume_command, start_if_never_begun
     from ding_like.framework.snapshot import snapshot_files

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from ding_like import llm
-from ding_like.config import CompleteConfig, ConfigTree
 from ding_like.config.kinds.language import is_classifier
 from ding_like.config.schema.language import ALGORITHM_KEYS
+from ding_like.config.tree import CompleteConfig, ConfigTree
 from ding_like.llm.hf.loading import library
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.machine import usable_cores

@@ -9,12 +9,11 @@ from typing import Any
 import torch
 
 from ding_like import llm
-from ding_like.config import CompleteConfig
 from ding_like.config.files.saving import to_plain
 from ding_like.config.kinds.language import is_classifier, keep_stored_reading
 from ding_like.config.runs.finding import run_config
 from ding_like.config.schema import Schedule
-from ding_like.config.tree import lookup
+from ding_like.config.tree import CompleteConfig, lookup
 from ding_like.framework import Context, OfflineRLContext, OnlineRLContext, VoidMiddleware
 from ding_like.framework import middleware as mw
 from ding_like.framework.context import RLContext
@@ -125,18 +124,18 @@ class LanguageRecipe(Recipe):
         evaluator: Any = VoidMiddleware()
         if env.n_evaluator_episode and (env.holdout or env.eval_prompts):
             evaluator = llm.prompt_evaluator if env.scorer else llm.pair_evaluator
-        stages = [
-            Stage("evaluator", evaluator),
-            Stage("saver", llm.PretrainedSaver),
-            Stage("fetcher", llm.PairFetcher) if self.on_pairs else Stage("collector", llm.TreeCollector),
-            Stage("schedule", RateSchedule),
-            Stage("learner", llm.LanguageLearner),
-            Stage("split", SplitSaver),
-            Stage("termination", mw.termination_checker(cfg.max_env_step, cfg.max_train_iter)),
-            Stage("logger", mw.offline_logger if self.on_pairs else mw.online_logger),
-            Stage("result", mw.final_ctx_saver),
-        ]
-        add_entries(pipeline := Pipeline(stages, None), cfg, build=False)
+        classes: dict[str, Any] = {
+            "evaluator": evaluator,
+            "saver": llm.PretrainedSaver,
+            **({"fetcher": llm.PairFetcher} if self.on_pairs else {"collector": llm.TreeCollector}),
+            "schedule": RateSchedule,
+            "learner": llm.LanguageLearner,
+            "split": SplitSaver,
+            "termination": mw.termination_checker(cfg.max_env_step, cfg.max_train_iter),
+            "logger": mw.offline_logger if self.on_pairs else mw.online_logger,
+            "result": mw.final_ctx_saver,
+        }
+        add_entries(pipeline := Pipeline([Stage(*each) for each in classes.items()], None), cfg, build=False)
         note = "No model is opened, so your middleware are shown as they are before being built."
         return [note, *pipeline.table()] if cfg.middleware else pipeline.table()
 

@@ -1,17 +1,17 @@
 """Scoring a language model's run, for `ding-like eval`."""
 
 import logging
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ding_like import llm
-from ding_like.config import CompleteConfig, load_config
+from ding_like.config import load_config
 from ding_like.config.files.overrides import override_key
 from ding_like.config.kinds.language import changed_split, keep_stored_reading
 from ding_like.config.runs.finding import run_config
+from ding_like.config.tree import CompleteConfig
 from ding_like.paths import anchored
 from ding_like.recipes.language.algorithm import build_algorithm
 from ding_like.recipes.language.split import (
@@ -89,6 +89,4 @@ def describe(result: dict[str, Any]) -> str:
     ]
     # As reprs, so that a generated escape code is shown and not obeyed.
     lines += [f"{each['prompt']!r} -> {each['continuation']!r}" for each in result["samples"][:3]]
-    # A model writes any character, but the output may take few, as a pipe on Windows does.
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return "\n".join(lines).encode(encoding, "backslashreplace").decode(encoding)
+    return "\n".join(lines)

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_like import llm
-from ding_like.config import CompleteConfig, ConfigTree
-from ding_like.config.tree import lookup
+from ding_like.config.tree import CompleteConfig, ConfigTree, lookup
 from ding_like.framework import Context
 from ding_like.framework.declarations import Middleware
 from ding_like.framework.experiment import in_this_run, write_in_run
@@ -130,7 +129,7 @@ def without_learned(split: Split, prompts: list[str], path: str) -> list[str]:
     return unseen or prompts
 
 
-def require_same_file(run: Path, cfg: CompleteConfig, learned: Sequence[Item], problem: llm.HFProblem) -> None:
+def require_same_file(run: Path, cfg: CompleteConfig, learned: Sequence[Any], problem: llm.HFProblem) -> None:
     """For a run without a record: its snapshot has a checksum of what it learned from, which shows the same split."""
     content = read_snapshot(run)[1]
     if cfg.runtime.resume and not content["total_step"] and not (run / "ckpt").exists():

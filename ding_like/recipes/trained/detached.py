@@ -35,7 +35,7 @@ class _WatchedInfo(dict):
 
 
 class StubEnv(gymnasium.Env):
-    """Stands for an env: it gives the `obs` and `reward` that it was told, and notes the `actions` that it gets."""
+    """A placeholder env. It gives the `obs` and `reward` that it was told, and notes the `actions` that it gets."""
 
     def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, limit: int | None = None):
         self.observation_space, self.action_space, self.limit = observation_space, action_space, limit

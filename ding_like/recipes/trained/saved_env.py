@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import shlex
-import sys
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from ding_like.config.problems import Problems, show
 from ding_like.config.tree import lookup, merge
 from ding_like.envs.single.description import plain_arguments
 from ding_like.framework import snapshot
+from ding_like.lazy import if_imported
 from ding_like.paths import anchored
 from ding_like.recipes.trained.saved import SavedPolicy
 from ding_like.spaces import choice_counts, holds_mask, space_from_dict
@@ -160,7 +160,7 @@ def _spelt(key: str, value: Sequence[Mapping[str, Any]]) -> str:
 def _parameters(path: str) -> set[str]:
     """Return the arguments that could make another env of a class that is already imported."""
     module, _, name = path.partition(":")
-    kind = getattr(sys.modules.get(module), name, object)
+    kind = if_imported(module, name)
     parameters = inspect.signature(inspect.getattr_static(kind, "__init__")).parameters.values()
     names = (each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
     return plain_arguments(dict.fromkeys(names)).keys() - {"cfg"}

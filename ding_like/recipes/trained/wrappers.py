@@ -91,7 +91,7 @@ def _short(name: str) -> str:
 def _may_change(name: str, is_trusted: bool) -> bool:
     if name == "eval_episode_return":
         return False
-    kind = getattr(gymnasium.wrappers, name, None) if name[:1].isupper() else None
+    kind = getattr(gymnasium.wrappers, name) if name in gymnasium.wrappers.__all__ else None
     if is_trusted and ":" in name and not markers({"name": name}):
         with contextlib.suppress(ConfigError):
             kind = import_object(name)
@@ -164,7 +164,7 @@ def _stub_like_config(saved: SavedPolicy) -> StubEnv:
     if "env" not in saved.config and (own := [name for name in named if ":" in name]):
         raise ConfigError(f"Its {own[0]} is code that a checkpoint may not run. Name the run's folder.")
     with contextlib.closing(make_env(stored_section(saved, plain) | plain)) as env:
-        return StubEnv(env.observation_space, env.action_space, getattr(env.spec, "max_episode_steps", None))
+        return StubEnv(env.observation_space, env.action_space, env.spec.max_episode_steps if env.spec else None)
 
 
 def _around(stub: StubEnv, entries: list[Any]) -> gymnasium.Env:

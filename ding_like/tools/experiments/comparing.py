@@ -91,7 +91,7 @@ def _span(ends: Sequence[float] | None, sign: str = "") -> str:
     return "" if ends is None else f"{_number(ends[0], sign)} to {_number(ends[1], sign)}"
 
 
-def setting_text(value: Any) -> str:
+def setting_text(value: object) -> str:
     text = "-" if value is None else value if isinstance(value, str) else override_text(value)
     return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL // 2 - 3]}...{text[-_WIDEST_CELL // 2 :]}"
 

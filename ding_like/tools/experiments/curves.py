@@ -25,7 +25,7 @@ class Curve(NamedTuple):
     """Strictly rising."""
     y: np.ndarray
 
-    def at(self, x: Any) -> Any:
+    def at(self, x: np.ndarray) -> np.ndarray:
         """Interpolate. Beyond an end, the value at that end holds."""
         return np.interp(x, self.x, self.y)
 
@@ -103,7 +103,7 @@ class CurveReader:
         return None
 
 
-def _is_number(value: Any) -> Any:
+def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < math.inf
 
 

@@ -8,13 +8,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
 from ding_like.config.files.overrides import override_key
 from ding_like.config.files.saving import inline
-from ding_like.config.tree import lookup
+from ding_like.config.tree import CompleteConfig, lookup
 from ding_like.framework.folder_lock import FolderLock
 from ding_like.framework.signals import DeferredSignals
 from ding_like.framework.snapshot import snapshot_files
@@ -31,7 +30,7 @@ Guard = Callable[[], None]
 """Raises if the folder of the seeds or the sweep has left its place, as its name may be another's by now."""
 
 
-def share_cores(cfg: Any, runs: int, jobs: int | None) -> tuple[int, list[str]]:
+def share_cores(cfg: CompleteConfig, runs: int, jobs: int | None) -> tuple[int, list[str]]:
     """Return how many runs go at once, and the overrides that keep each within its share of the cores."""
     cores, is_large = usable_cores(), recipe_for(cfg).is_large
     if jobs is None:
@@ -47,7 +46,7 @@ def share_cores(cfg: Any, runs: int, jobs: int | None) -> tuple[int, list[str]]:
     return jobs, [f"runtime.threads={max(1, cores // jobs) if is_large else 1}"]
 
 
-def has_budget(cfg: Any) -> bool:
+def has_budget(cfg: CompleteConfig) -> bool:
     return bool(cfg.max_env_step or cfg.max_train_iter or cfg.policy.learn.get("train_epoch"))
 
 

@@ -23,7 +23,7 @@ _MOST_LEVELS = 3
 
 class Run(NamedTuple):
     folder: Path
-    seed: Any
+    seed: int | None
     settings: Settings
     stop_reason: str | None
     """None for a run that is under way, was interrupted or crashed."""
@@ -43,7 +43,7 @@ def settings_of(cfg: Mapping[str, Any]) -> Settings:
     return {key: value for key, value in _flat(to_plain(cfg), ()) if key not in _INCIDENTAL and value is not None}
 
 
-def _flat(value: Any, where: Key) -> Iterator[tuple[str, Any]]:
+def _flat(value: object, where: Key) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for name, item in value.items():
             yield from _flat(item, (*where, name))
@@ -131,12 +131,12 @@ def _add(groups: list[Group], name: str, run: Run) -> None:
     for group in groups:
         if group.name != name or differing_keys([group.settings, run.settings]):
             continue
-        twin = next((place for place, each in enumerate(group.runs) if each.seed == run.seed), None)
-        if twin is None:
+        repeat = next((place for place, each in enumerate(group.runs) if each.seed == run.seed), None)
+        if repeat is None:
             group.runs.append(run)
             return
-        if group.runs[twin].stop_reason is None and run.stop_reason is not None:  # The earlier try was given up.
-            group.runs[twin], run = run, group.runs[twin]
+        if group.runs[repeat].stop_reason is None and run.stop_reason is not None:  # The earlier try was given up.
+            group.runs[repeat], run = run, group.runs[repeat]
     groups.append(Group(name, [run]))
 
 

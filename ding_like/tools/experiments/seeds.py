@@ -4,13 +4,14 @@ import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 
 from ding_like.config import load_config
 from ding_like.config.files.overrides import override_key
 from ding_like.config.runs.folder import default_folder, holds_run, resume_command, save_own_config
+from ding_like.config.tree import CompleteConfig
 from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, from_here
 from ding_like.recipes.runs import require_unused
@@ -52,7 +53,7 @@ def _read_plan(folder: Path) -> _Plan:
         ) from error
 
 
-def default_name(config: str, cfg: Any) -> str | None:
+def default_name(config: str, cfg: CompleteConfig) -> str | None:
     """Return the config's name if `cfg.exp_name` was only derived from that."""
     name = Path(config).stem
     return name if anchored(cfg.exp_name) == anchored(default_folder(name, cfg.seed)) else None
@@ -88,7 +89,7 @@ def train_seeds(config: str, overrides: Sequence[str], seeds: Sequence[int], at_
     jobs.in_folder(folder, start, again=partial(_resume, overrides=(), at_once=at_once))
 
 
-def _seeds_to_keep(folder: Path, cfg: Any, seeds: Sequence[int]) -> list[int]:
+def _seeds_to_keep(folder: Path, cfg: CompleteConfig, seeds: Sequence[int]) -> list[int]:
     """Return the seeds that the folder already has, if the new ones may join them."""
     if (folder / STUDY).exists():
         raise CheckpointError(f"{folder} holds a sweep. Choose another folder with exp_name=...")
@@ -96,7 +97,7 @@ def _seeds_to_keep(folder: Path, cfg: Any, seeds: Sequence[int]) -> list[int]:
         raise CheckpointError(f"The seeds would overwrite {folder / BASE}. Choose another folder with exp_name=...")
     plan = _read_plan(folder) if (folder / PLAN).exists() else _Plan([], None, [])
     begun = _begun(folder, plan)
-    # First, as resuming is no cure if the folder is another config's.
+    # First, as resuming is no hint if the folder is another config's.
     if begun and (
         changed := differing_keys([settings_of(load_config(plan.source(folder), plan.overrides)), settings_of(cfg)])
     ):
@@ -117,7 +118,7 @@ def _begun(folder: Path, plan: _Plan) -> list[int]:
     return [seed for seed in plan.seeds if holds_run(folder / f"seed{seed}")]
 
 
-def _require_all_to_follow(run: Path, cfg: Any, overrides: Sequence[str]) -> None:
+def _require_all_to_follow(run: Path, cfg: CompleteConfig, overrides: Sequence[str]) -> None:
     """A seed that has begun would refuse these changes, while one that is waiting would start with them."""
     saved, now, given = read_run(run).settings, settings_of(cfg), tuple(f"{override_key(each)}." for each in overrides)
     for key in differing_keys([saved, now]):
@@ -165,7 +166,7 @@ def _command(folder: Path, plan: _Plan, seed: int, share: Sequence[str]) -> list
 
 
 def _run(
-    folder: Path, guard: jobs.Guard, plan: _Plan, cfg: Any, seeds: Sequence[int], at_once: int | None
+    folder: Path, guard: jobs.Guard, plan: _Plan, cfg: CompleteConfig, seeds: Sequence[int], at_once: int | None
 ) -> dict[int, str]:
     """Return the reason of each seed that failed."""
     if not seeds:

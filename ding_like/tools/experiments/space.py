@@ -3,17 +3,20 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import ValidationError, model_validator
 
-from ding_like.config.files.readers import read_file
+from ding_like.config.files.readers import NoKeysError, read_file
 from ding_like.config.files.saving import override_text
 from ding_like.config.problems import Problems, show
 from ding_like.config.schema import Number, Positive, Section
 from ding_like.config.tree import Key, dotted
 from ding_like.tools.experiments.records import Settings
 from ding_like.utils.errors import ConfigError
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 _FORMS = "Give a list of choices, as in [32, 64], or a range, as in {low: 1e-4, high: 1e-2, log: true}."
 _FIXED = ("seed", "exp_name", "version", "runtime.resume")
@@ -57,10 +60,8 @@ def read_space(path: Path) -> Space:
         raise ConfigError(f"A search space is a .yaml, .json or .toml file, not {path}.")
     try:
         tree = read_file(path)[0]
-    except ConfigError as error:
-        if " is empty." in str(error) or "should hold keys" in str(error):  # Those words describe a config.
-            raise ConfigError(f"{path} should hold config keys, such as policy.learn.batch_size. {_FORMS}") from None
-        raise
+    except NoKeysError:  # Its words describe a config.
+        raise ConfigError(f"{path} should hold config keys, such as policy.learn.batch_size. {_FORMS}") from None
     space: Space = {}
     problems = Problems()
     for key, given in _entries(tree, ()):
@@ -90,7 +91,7 @@ def _is_range(value: Mapping[Any, Any]) -> bool:
     return has_end or value.keys() <= _FOREIGN
 
 
-def _choices(key: str, given: Any) -> list[str]:
+def _choices(key: str, given: object) -> list[str]:
     if not isinstance(given, list) or not given:
         raise ConfigError(f"{key} is {show(given)}. {_FORMS} A fixed value goes on the command line.")
     try:
@@ -162,7 +163,7 @@ def grid_of(space: Space, most: int) -> list[list[Any]] | None:
     return grid if math.prod(map(len, grid)) <= most else None
 
 
-def suggest(space: Space, trial: Any) -> dict[str, Any]:
+def suggest(space: Space, trial: "Trial") -> dict[str, Any]:
     """Return an Optuna trial's values. A trial that already has one keeps it."""
     point: dict[str, Any] = {}
     for key, each in space.items():

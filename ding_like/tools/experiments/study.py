@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ding_like.paths import utf8_name
 from ding_like.tools.experiments.folders import STUDY
@@ -15,6 +15,11 @@ from ding_like.tools.experiments.space import Space, grid_of, suggest
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import derive_seed
+
+if TYPE_CHECKING:
+    from optuna import Trial
+    from optuna.storages import RDBStorage
+    from optuna.trial import FrozenTrial
 
 NAME = "sweep"
 RUNGS = 10
@@ -27,7 +32,7 @@ def library() -> Any:
 
 
 class Study:
-    def __init__(self, storage: Any, space: Space, seed: int, minimize: bool) -> None:
+    def __init__(self, storage: "RDBStorage", space: Space, seed: int, minimize: bool) -> None:
         self._optuna, self._storage, self.space, self._seed = library(), storage, space, seed
         pruner = self._optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _FIRST_RUNG)
         direction = "minimize" if minimize else "maximize"
@@ -90,15 +95,15 @@ class Study:
         self._tried.append(suggest(self.space, trial))
         return trial
 
-    def twin_of(self, trial: Any) -> Any:
+    def duplicate_of(self, trial: "Trial") -> "FrozenTrial | None":
         """Return a complete trial with the same values, whose run this one would only repeat."""
         return next((each for each in self.trials("COMPLETE") if each.params == trial.params), None)
 
-    def report(self, trial: Any, values: Sequence[float]) -> None:
+    def report(self, trial: "Trial", values: Sequence[float]) -> None:
         for rung, value in enumerate(values, 1):
             trial.report(value, rung)  # Optuna keeps the first value of a rung.
 
-    def tell(self, trial: Any, state: str, value: float | None = None) -> None:
+    def tell(self, trial: "Trial", state: str, value: float | None = None) -> None:
         self._study.tell(trial, value, self._optuna.trial.TrialState[state])
 
 
@@ -139,7 +144,7 @@ def open_study(folder: Path, space: Space, seed: int, minimize: bool) -> Iterato
             )
             yield Study(storage, space, seed, minimize)
     except (sqlite3.Error, SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-        cause = getattr(error, "orig", None) or error.__cause__ or error
+        cause = error.__cause__ or error
         raise CheckpointError(f"Cannot use {path}: {cause}. Check the free space, or choose another folder.") from error
     finally:
         optuna.logging.set_verbosity(verbosity)

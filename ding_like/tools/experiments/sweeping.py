@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -14,6 +14,7 @@ from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import config_text
 from ding_like.config.files.sources import open_source
 from ding_like.config.runs.folder import holds_run, save_own_config, set_aside, shell_word
+from ding_like.config.tree import CompleteConfig
 from ding_like.paths import anchored, from_here
 from ding_like.tools.experiments import jobs
 from ding_like.tools.experiments.curves import EVALUATION, Curve, CurveReader, Measure, explain_absence
@@ -23,6 +24,9 @@ from ding_like.tools.experiments.seeds import default_name, is_script
 from ding_like.tools.experiments.space import fit_space, overrides_of, read_space, suggest
 from ding_like.tools.experiments.study import RUNGS, Study, library, open_study
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 _MOST_FAILURES_IN_A_ROW = 5
 
@@ -39,7 +43,7 @@ class Goal(NamedTuple):
 
 @dataclass
 class _Trial:
-    handle: Any
+    handle: "Trial"
     folder: Path
     point: dict[str, Any]
     reader: CurveReader
@@ -101,7 +105,7 @@ def sweep(
     jobs.in_folder(folder, search_in, again=search_in)
 
 
-def _require_a_score(cfg: Any, goal: Goal) -> None:
+def _require_a_score(cfg: CompleteConfig, goal: Goal) -> None:
     if not jobs.has_budget(cfg):
         raise ConfigError("A trial needs an end. Set max_env_step, or for a run on logged data max_train_iter.")
     if goal.metric == EVALUATION and not cfg.env.n_evaluator_episode and "ope" not in cfg:
@@ -121,7 +125,14 @@ def _require_free(folder: Path) -> None:
 
 class _Search:
     def __init__(
-        self, study: Study, folder: Path, source: str, overrides: Sequence[str], cfg: Any, goal: Goal, prune: bool
+        self,
+        study: Study,
+        folder: Path,
+        source: str,
+        overrides: Sequence[str],
+        cfg: CompleteConfig,
+        goal: Goal,
+        prune: bool,
     ) -> None:
         self.study, self.folder, self.source, self.overrides = study, folder, source, overrides
         self.cfg, self.goal, self.prune = cfg, goal, prune
@@ -161,11 +172,11 @@ class _Search:
     def _folder_of(self, number: int) -> Path:
         return self.folder / f"trial_{number:03d}"
 
-    def _start(self, handle: Any, pool: jobs.Pool, share: Sequence[str]) -> None:
+    def _start(self, handle: "Trial", pool: jobs.Pool, share: Sequence[str]) -> None:
         point, folder = suggest(self.study.space, handle), self._folder_of(handle.number)
-        if (twin := self.study.twin_of(handle)) is not None and not folder.exists():
-            self.study.tell(handle, "COMPLETE", twin.value)
-            click.echo(f"trial {handle.number}: the same as trial {twin.number}")
+        if (earlier := self.study.duplicate_of(handle)) is not None and not folder.exists():
+            self.study.tell(handle, "COMPLETE", earlier.value)
+            click.echo(f"trial {handle.number}: the same as trial {earlier.number}")
             return
         limits = {axis: point.get(f"max_{axis}", self.cfg[f"max_{axis}"]) for axis in ("env_step", "train_iter")}
         budgets = {axis: int(float(limit)) for axis, limit in limits.items() if limit not in (None, "null")}

@@ -11,7 +11,7 @@ from ding_like.policy.probing import random_observations, random_values
 from ding_like.spaces import MASK, action_spec, holds_mask
 from ding_like.tools.export.graph import Arrays, Interface, refusing
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import ArrayTree, Tree, tree_map
 
 _BATCHES, _STEPS = (1, 2, 29), 8
 _TOLERANCE = 1e-4
@@ -56,24 +56,23 @@ def random_inputs(interface: Interface) -> Arrays:
 def _observations(interface: Interface, rng: np.random.RandomState, rows: int) -> tuple[Tree, Tree]:
     """Return what the file is given, and what the policy sees of that through the wrappers themselves."""
     policy, wrappers, layout = interface.policy, interface.wrappers, interface.observations
-    seen = random_observations(policy, rng, rows)
+    seen: Any = random_observations(policy, rng, rows)
     if wrappers is None or not any(OBSERVATIONS in part.changes for part in wrappers.parts):
         return seen, seen
     obs = tree_map(lambda field: random_values(field, rng, rows), layout.fields)
     if policy.masked and holds_mask(layout.space):
         obs[MASK] = seen[MASK]
-    singles = (_row_of(layout.space, obs, row) for row in range(rows))
+    singles: Any = (_row_of(layout.space, obs, row) for row in range(rows))
     return obs, policy.observations.stack([interface.past_the_mask(wrappers.observation, each) for each in singles])
 
 
-def _row_of(space: spaces.Space, obs: Tree, row: int) -> Any:
+def _row_of(space: spaces.Space, obs: ArrayTree, row: int) -> object:
+    if not isinstance(obs, dict):
+        return obs[row]
     if isinstance(space, spaces.Tuple):
         return tuple(_row_of(part, obs[str(index)], row) for index, part in enumerate(space))
-    return (
-        {key: _row_of(part, obs[key], row) for key, part in space.items()}
-        if isinstance(space, spaces.Dict)
-        else obs[row]
-    )
+    assert isinstance(space, spaces.Dict)
+    return {key: _row_of(part, obs[key], row) for key, part in space.items()}
 
 
 def _in_env(interface: Interface, actions: np.ndarray) -> np.ndarray:
@@ -83,7 +82,7 @@ def _in_env(interface: Interface, actions: np.ndarray) -> np.ndarray:
     return np.array([*map(wrappers.action, interface.actions.to_env(actions))], space.dtype).reshape(-1, *space.shape)
 
 
-def _rows_agree(ours: np.ndarray, theirs: np.ndarray, unit: Any) -> np.ndarray:
+def _rows_agree(ours: np.ndarray, theirs: np.ndarray, unit: float | np.ndarray) -> np.ndarray:
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return np.zeros(len(theirs), bool)
     ours, theirs = (each.reshape(len(each), -1) for each in (ours, theirs))

@@ -39,7 +39,7 @@ class _OneFile:
 
 
 class Onnx(_OneFile):
-    _CURE = "Export to a .pt2 file, which takes any torch operation."
+    _HINT = "Export to a .pt2 file, which takes any torch operation."
 
     def __init__(self, out: Path) -> None:
         super().__init__(out)
@@ -49,7 +49,7 @@ class Onnx(_OneFile):
 
     def serialise(self, interface: Interface, facts: dict[str, str]) -> list[bytes]:
         program = trace(interface)
-        with refusing("The policy cannot be written as ONNX", self._CURE):
+        with refusing("The policy cannot be written as ONNX", self._HINT):
             converted: Any = torch.onnx.export(
                 program,
                 input_names=list(interface.blank(1)),
@@ -70,7 +70,7 @@ class Onnx(_OneFile):
     def load(self, files: list[bytes]) -> Callable[[Arrays], Arrays]:
         options = self._runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        with refusing("onnxruntime cannot run the policy", self._CURE):
+        with refusing("onnxruntime cannot run the policy", self._HINT):
             session = self._runtime.InferenceSession(files[0], options, providers=["CPUExecutionProvider"])
         names = [port.name for port in session.get_outputs()]
         return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
@@ -100,17 +100,17 @@ def _repeat_interleave(values: Any, repeats: Any, dim: int | None = None, output
 
 
 class Pt2(_OneFile):
-    _CURE = "ding_like.load_policy runs any model."
+    _HINT = "ding_like.load_policy runs any model."
 
     def serialise(self, interface: Interface, facts: dict[str, str]) -> list[bytes]:
         program = trace(interface)
         file = io.BytesIO()
-        with refusing("torch.export cannot save the policy", self._CURE):
+        with refusing("torch.export cannot save the policy", self._HINT):
             torch.export.save(program, file, extra_files={"ding_like.json": json.dumps(facts)})
         return [file.getvalue()]
 
     def load(self, files: list[bytes]) -> Callable[[Arrays], Arrays]:
-        with refusing("torch.export cannot load the policy", self._CURE):
+        with refusing("torch.export cannot load the policy", self._HINT):
             module = torch.export.load(io.BytesIO(files[0])).module()
         return lambda inputs: tree_map(lambda out: out.numpy(force=True), module(tree_map(torch.tensor, inputs)))
 

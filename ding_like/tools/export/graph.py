@@ -55,7 +55,9 @@ class Interface:
 
     def past_the_mask(self, function: Callable[[Tree], Tree], obs: Tree) -> Tree:
         """Apply a function to the part of an observation that the wrappers see."""
-        return obs | {"observation": function(obs["observation"])} if self.mask_is_apart else function(obs)
+        if self.mask_is_apart and isinstance(obs, dict):
+            return obs | {"observation": function(obs["observation"])}
+        return function(obs)
 
     def inputs(self, obs: Tree, state: np.ndarray) -> Arrays:
         named = dict(zip(tree_leaves(self.names), tree_leaves(obs), strict=True))
@@ -66,7 +68,7 @@ class Interface:
         return self.inputs(obs, np.zeros((rows, self.policy.state_size), np.float32))
 
     def describe(self, batched: bool = True) -> dict[str, Any]:
-        def port(like: Any, shape: tuple[int, ...]) -> dict[str, Any]:
+        def port(like: np.ndarray | spaces.Space, shape: tuple[int, ...]) -> dict[str, Any]:
             return {"dtype": str(like.dtype), "shape": [*["batch"] * batched, *map(int, shape)]}
 
         inputs = {name: port(array, array.shape[1:]) for name, array in self.blank(1).items()}
@@ -97,11 +99,10 @@ class Actor(nn.Module):
 
 def _scaling(actions: ActionSpec) -> Callable[[Tensor], Tensor]:
     """Return `actions.scale` in torch. It keeps to float32 where the space does, as many runtimes lack float64."""
-    space = actions.space
-    dtype = torch.from_numpy(np.empty(0, space.dtype)).dtype
+    dtype = torch.from_numpy(np.empty(0, actions.dtype)).dtype
     if actions.counts:
-        start = torch.from_numpy(np.array(getattr(space, "start", 0), np.int64))
-        return lambda action: (action.reshape(-1, *space.shape) + start).to(dtype)
+        start = torch.from_numpy(actions.low.astype(np.int64).reshape(actions.shape))
+        return lambda action: (action.reshape(-1, *actions.shape) + start).to(dtype)
     working = dtype if dtype == torch.float32 else torch.float64
     radius, centre, low, high = (
         torch.tensor(each, dtype=working) for each in (actions.radius, actions.centre, actions.low, actions.high)
@@ -109,7 +110,7 @@ def _scaling(actions: ActionSpec) -> Callable[[Tensor], Tensor]:
 
     def scale(action: Tensor) -> Tensor:
         scaled = (action.to(working) * radius + centre).maximum(low).minimum(high)
-        return (scaled if dtype.is_floating_point else scaled.round()).to(dtype).reshape(-1, *space.shape)
+        return (scaled if dtype.is_floating_point else scaled.round()).to(dtype).reshape(-1, *actions.shape)
 
     return scale
 
@@ -146,7 +147,7 @@ def refusing_to_trace(policy: Policy) -> contextlib.AbstractContextManager[None]
 
 
 @contextlib.contextmanager
-def refusing(what: str, cure: str) -> Iterator[None]:
+def refusing(what: str, hint: str) -> Iterator[None]:
     """Turn the exporters' pages of warnings and errors into one sentence. `--traceback` still shows the cause."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
@@ -158,6 +159,6 @@ def refusing(what: str, cure: str) -> Iterator[None]:
         while cause.__cause__ is not None:
             cause = cause.__cause__
         reason = str(cause).strip().partition("\n")[0][:300]
-        raise ConfigError(f"{what} ({type(cause).__name__}: {reason}). {cure}") from error
+        raise ConfigError(f"{what} ({type(cause).__name__}: {reason}). {hint}") from error
     finally:
         logging.disable(before)

@@ -1,4 +1,4 @@
-"""Gymnasium's wrappers as torch functions of batches, for a file that faces the raw env."""
+"""Gymnasium's wrappers as torch functions of batches, for a file that acts in the raw env."""
 
 import copy
 import functools
@@ -13,7 +13,7 @@ from torch import Tensor
 from ding_like.envs.single.effects import ACTIONS
 from ding_like.recipes.trained.detached import DetachedWrapper, DetachedWrappers
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import TensorTree
 
 Function = Callable[[Any], Any]
 _MOST_CHOICES = 100_000
@@ -74,18 +74,18 @@ def _on_observations(part: DetachedWrapper) -> Function | None:
     return None
 
 
-def _affine(function: Function, space: Any, dtype: torch.dtype) -> Function:
-    offset = function(np.zeros(space.shape))
-    slope, intercept = (torch.tensor(each, dtype=dtype) for each in (function(np.ones(space.shape)) - offset, offset))
+def _affine(function: Function, space: spaces.Space, dtype: torch.dtype) -> Function:
+    offset = function(np.zeros(shape := space.shape or ()))
+    slope, intercept = (torch.tensor(each, dtype=dtype) for each in (function(np.ones(shape)) - offset, offset))
     return lambda values: values.to(dtype) * slope + intercept
 
 
-def _stored(space: Any) -> torch.dtype:
-    return torch.float32 if space.dtype.kind == "f" else torch.from_numpy(np.empty(0, space.dtype)).dtype
+def _stored(space: spaces.Space) -> torch.dtype:
+    return torch.float32 if np.dtype(space.dtype).kind == "f" else torch.from_numpy(np.empty(0, space.dtype)).dtype
 
 
-def _flattened(space: Any, obs: Tree) -> list[Tensor]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
+def _flattened(space: Any, obs: TensorTree) -> list[Tensor]:
+    if isinstance(obs, dict):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         return [piece for key, part in parts for piece in _flattened(part, obs[str(key)])]
     rows = obs.reshape(-1, int(np.prod(space.shape)))

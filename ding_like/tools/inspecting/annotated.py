@@ -11,37 +11,35 @@ from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.checks.policy import stock_model
 from ding_like.config.classes import find_model, find_policy
 from ding_like.config.files.saving import inline, to_plain
-from ding_like.config.kinds.language import is_language_run
-from ding_like.config.schema import WrapperConfig
-from ding_like.config.schema.language import LanguageRunConfig
-from ding_like.config.schema.offline import OfflineRunConfig
-from ding_like.config.tree import Key, copy_tree
+from ding_like.config.kinds import kind_of
+from ding_like.config.schema import RunConfig, WrapperConfig
+from ding_like.config.tree import CompleteConfig, Key, copy_tree
 from ding_like.tools.inspecting.field_docs import Setting, settings_of
 from ding_like.tools.inspecting.model_keys import COMMON, model_meanings
 
-WIDTH, _COLUMN = 120, 40
+_WIDTH, _COLUMN = 120, 40
 _MODEL = ("policy", "model")
 
 
-def default_text(default: Any) -> str:
+def default_text(default: object) -> str:
     """A field's or a model's default is a tuple only so that it cannot change. A loaded config has a list there."""
     return inline(copy_tree(default, keep_tuples=False))
 
 
-def annotated_config(cfg: Any) -> str:
+def annotated_config(cfg: CompleteConfig) -> str:
     return "\n".join(_Writer(cfg).lines())
 
 
 class _Writer:
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: CompleteConfig) -> None:
         self.tree = to_plain(cfg)
         self.model: Any = None
-        self.schema: type[BaseModel] = LanguageRunConfig
+        self.schema = kind_of(cfg).Config
         self.found: dict[Key, dict[str, Setting]] = {}
         """The settings that depend on the classes which the config names."""
-        if not is_language_run(cfg):
+        if issubclass(self.schema, RunConfig):  # It has the usual `env` and `policy`.
             policy = find_policy(cfg)
-            self.schema, self.model = OfflineRunConfig, stock_model(policy, cfg) or find_model(cfg)
+            self.model = stock_model(policy, cfg) or find_model(cfg)
             arguments = COMMON | model_meanings(self.model)
             self.found = {
                 ("env",): settings_of(WrapperConfig),
@@ -67,7 +65,7 @@ class _Writer:
             if key == _MODEL:
                 yield from self._model_defaults(value)
 
-    def _entries(self, value: Any, schema: type[BaseModel] | None, where: Key) -> Iterator[str]:
+    def _entries(self, value: dict[str, Any] | list[Any], schema: type[BaseModel] | None, where: Key) -> Iterator[str]:
         if isinstance(value, dict):
             yield from self._section(value, schema, where)
             return
@@ -91,7 +89,7 @@ def _comment(setting: Setting) -> str:
 
 
 def _commented(line: str, comment: str) -> Iterator[str]:
-    rows = [f"# {row}" for row in textwrap.wrap(comment.replace("`", ""), WIDTH - _COLUMN - 2, break_on_hyphens=False)]
+    rows = [f"# {row}" for row in textwrap.wrap(comment.replace("`", ""), _WIDTH - _COLUMN - 2, break_on_hyphens=False)]
     if rows and len(line) < _COLUMN:
         line = line.ljust(_COLUMN) + rows.pop(0)
     yield line

@@ -10,6 +10,7 @@ from ding_like.config import load_config
 from ding_like.config.files.readers import SUFFIXES
 from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.kinds.offline import names_an_env
+from ding_like.config.tree import CompleteConfig
 from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
 from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.masks import LATE_MASK
@@ -24,6 +25,7 @@ from ding_like.utils.errors import ConfigError, EnvError, did_you_mean
 from ding_like.utils.registry import ENV_REGISTRY, LANGUAGE_ALGORITHMS
 
 CHECKS = ("steps", "finite", "spaces", "arrays", "time limit", "scale", "seeding", "resume")
+_JSON_KEYS = ("check", "status", "message", "cure")
 _PASSED = {
     "steps": "Nothing raised or hung.",
     "finite": "No observation or reward was NaN or inf.",
@@ -52,11 +54,13 @@ def check(name: str, overrides: Sequence[str], steps: int, seconds: float) -> di
         "episodes": len(survey.lengths),
         "faults": sum(each.status == "fault" for each in rows),
         "warnings": sum(each.status == "warning" for each in rows),
-        "findings": [each._asdict() for each in rows],
+        "findings": [dict(zip(_JSON_KEYS, each, strict=True)) for each in rows],
     }
 
 
-def _trials(cfg: Any, survey: Survey, report: dict[str, Any], steps: int, seconds: float) -> Iterator[Finding]:
+def _trials(
+    cfg: CompleteConfig, survey: Survey, report: dict[str, Any], steps: int, seconds: float
+) -> Iterator[Finding]:
     with playing(cfg, global_seed=1) as player:
         report["spaces"] = [_spaces_of(side) for side in player.sides]
         survey.play(player, steps, seconds * _SURVEY_SHARE)
@@ -78,7 +82,7 @@ def _trials(cfg: Any, survey: Survey, report: dict[str, Any], steps: int, second
     yield (seeding := check_seeding(cfg, survey.traces[: half + 1]))
     resumed = resume.finish(cfg)
     if seeding.status == "fault" and resumed.status != "ok":
-        resumed = resumed._replace(cure=f"Mend the seeding first, which may be enough. {resumed.cure}")
+        resumed = resumed._replace(hint=f"Mend the seeding first, which may be enough. {resumed.hint}")
     yield resumed
 
 
@@ -93,23 +97,23 @@ def _unbounded_actions(sides: Sequence[Side]) -> Iterator[Finding]:
 
 
 def _hazard(text: str) -> Finding:
-    message, _, cure = text.rpartition(". ")
-    return Finding("spaces" if text == LATE_MASK else "scale", "fault", f"{message}. Training refuses it.", cure)
+    message, _, hint = text.rpartition(". ")
+    return Finding("spaces" if text == LATE_MASK else "scale", "fault", f"{message}. Training refuses it.", hint)
 
 
 def _stopped_by(error: EnvError) -> Finding:
     """A worker's error comes as text, so the managers' wording is all that tells the kinds apart."""
     text = str(error)
     if re.search(r"returned an invalid .*(holds (NaN|inf)\.|is not a finite float32)", text):
-        cure = "Look for a division by zero or a state that diverges. End the episode before it does."
-        return Finding("finite", "fault", text, cure)
+        hint = "Look for a division by zero or a state that diverges. End the episode before it does."
+        return Finding("finite", "fault", text, hint)
     if "returned an invalid observation" in text:
         return Finding("spaces", "fault", text, "Make observation_space describe what reset and step return.")
-    cure = "Training would stop here too. The env must take any legal action, in any state that it can reach."
-    return Finding("steps", "fault", text, cure)
+    hint = "Training would stop here too. The env must take any legal action, in any state that it can reach."
+    return Finding("steps", "fault", text, hint)
 
 
-def _config_of(name: str, overrides: Sequence[str]) -> Any:
+def _config_of(name: str, overrides: Sequence[str]) -> CompleteConfig:
     named = {*shipped_configs(), *default_configs(), *LANGUAGE_ALGORITHMS}
     source = config_source(name)
     if source in named or Path(source).suffix.lower() in SUFFIXES:
@@ -123,7 +127,7 @@ def _config_of(name: str, overrides: Sequence[str]) -> Any:
     return cfg
 
 
-def _config_around(name: str, overrides: Sequence[str], configs: set[str]) -> Any:
+def _config_around(name: str, overrides: Sequence[str], configs: set[str]) -> CompleteConfig:
     """PPO takes every kind of space, so it refuses no env that another algorithm would take."""
     source = {"env": {"type" if name in ENV_REGISTRY else "env_id": name}, "policy": {"type": "ppo"}}
     try:
@@ -147,7 +151,7 @@ def describe(report: Mapping[str, Any]) -> str:
         status = row["status"].upper() if row["cure"] else row["status"]
         lines.append(_wrapped(f"{status:<9}{row['check']:<12}", row["message"]))
         if row["cure"]:
-            lines.append(_wrapped(" " * 21, f"Cure: {row['cure']}"))
+            lines.append(_wrapped(" " * 21, f"Hint: {row['cure']}"))
     counts = (f"{report[key] or 'no'} {key[:-1] if report[key] == 1 else key}" for key in ("faults", "warnings"))
     return "\n".join([*lines, "", f"{', '.join(counts).capitalize()}."])
 

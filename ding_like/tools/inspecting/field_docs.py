@@ -6,6 +6,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Iterator
+from dataclasses import asdict, is_dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
@@ -56,11 +57,11 @@ def _docstrings(module: str) -> dict[tuple[str, str], str]:
     return found
 
 
-def _members(annotation: Any, limits: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+def _members(annotation: object, limits: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
     """Yield each type that an annotation allows, with its constraints from the inside out."""
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        own = [limit for part in parts[1:] for limit in getattr(part, "metadata", [part])]
+        own = [limit for part in parts[1:] for limit in (part.metadata if isinstance(part, FieldInfo) else [part])]
         yield from _members(parts[0], [*own, *limits])
     elif origin in (Union, UnionType):
         for part in parts:
@@ -69,14 +70,27 @@ def _members(annotation: Any, limits: list[Any]) -> Iterator[tuple[Any, list[Any
         yield annotation, limits
 
 
-def _words(kind: Any, limits: list[Any]) -> str:
+def _words(kind: object, limits: list[Any]) -> str:
     if get_origin(kind) is Literal:
         return ", ".join(f"`{choice}`" for choice in get_args(kind))
     if kind in (int, float):
         signs = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
-        given = [(name, getattr(limit, name)) for limit in limits for name in signs if hasattr(limit, name)]
+        given = [
+            item
+            for limit in limits
+            if is_dataclass(limit) and not isinstance(limit, type)
+            for item in asdict(limit).items()
+            if item[0] in signs
+        ]
         bounds = {name[0]: (signs[name], value) for name, value in given}  # The last on each side is the tightest.
         span = " and ".join(f"{sign} {value:g}" for sign, value in bounds.values() if value < 1e18)
         return f"{'integer' if kind is int else 'number'} {span}".strip()
-    plain = {bool: "boolean", str: "text", NoneType: "null", list: "list", tuple: "list", Schedule: "schedule"}
-    return (plain | {Any: "anything"}).get(get_origin(kind) or kind, "section")
+    plain: dict[object, str] = {
+        bool: "boolean",
+        str: "text",
+        NoneType: "null",
+        list: "list",
+        tuple: "list",
+        Schedule: "schedule",
+    }
+    return "anything" if kind is Any else plain.get(get_origin(kind) or kind, "section")

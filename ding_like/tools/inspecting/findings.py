@@ -9,4 +9,4 @@ class Finding(NamedTuple):
     check: str
     status: Literal["ok", "warning", "fault", "skipped"]
     message: str
-    cure: str | None = None
+    hint: str | None = None

@@ -1,6 +1,6 @@
 """What the arguments of the stock models mean. They are the keys of `policy.model`, which no schema describes."""
 
-from typing import Any
+from collections.abc import Callable
 
 from ding_like.config.checks.keywords import keyword_parameters
 
@@ -39,8 +39,8 @@ _STOCK = {
     "actor_head_layer_num": "The number of the actor's hidden layers after the encoder.",
     "critic_head_hidden_size": "The width of a critic's hidden layers.",
     "critic_head_layer_num": "The number of the critic's hidden layers after the encoder.",
-    "sigma_type": "The actions' deviation: `independent` of the state, `conditioned` on it, or `fixed`.",
-    "fixed_sigma_value": "The deviation under `sigma_type: fixed`, on the scale [-1, 1].",
+    "sigma_type": "The actions' standard deviation: `independent` of the state, `conditioned` on it, or `fixed`.",
+    "fixed_sigma_value": "The standard deviation under `sigma_type: fixed`, on the scale [-1, 1].",
     "bound_type": "`tanh` squashes the actions' mean.",
     "twin_critic": "Two critics. SAC and TD3 set it.",
     "actor_hidden_size_list": "The widths of an actor's hidden layers.",
@@ -69,9 +69,10 @@ _QAC = {
 }
 
 
-def model_meanings(model: Any) -> dict[str, str]:
+def model_meanings(model: Callable[..., object]) -> dict[str, str]:
     """Return the meanings of a model's arguments but the shapes. They are empty for a model of the user's own."""
-    stock = [base for base in getattr(model, "__mro__", ()) if base.__module__.startswith("ding_like.model.")]
+    bases = model.__mro__ if isinstance(model, type) else ()
+    stock = [base for base in bases if base.__module__.startswith("ding_like.model.")]
     known = _STOCK | (_QAC if any(base.__name__.endswith("QAC") for base in stock) else {})
     inherited = keyword_parameters(stock[0])[0] if stock else {}
     names = (name for name in keyword_parameters(model)[0] if name not in COMMON)

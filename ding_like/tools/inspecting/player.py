@@ -1,17 +1,17 @@
 """Random legal play through the manager that training would use, for an env or a game."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
-from ding_like.config.tree import ConfigTree
-from ding_like.envs import GameManager
+from ding_like.config.tree import CompleteConfig, ConfigTree
+from ding_like.envs import GameManager, VecEnv
 from ding_like.envs.core.step import EnvStep
 from ding_like.recipes.base import recipe_for
 from ding_like.spaces import MASK, ActionSpec, ObservationLayout, has_mask
 from ding_like.utils.streams import isolated_randomness, random_stream
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import tree_leaves, tree_map
 
 ENV_NUM = 2  # A second env shows what the instances share.
 
@@ -29,20 +29,20 @@ class Player:
 
     state = ("envs", "rng")
 
-    def __init__(self, envs: Any, seed: int) -> None:
+    def __init__(self, envs: VecEnv, seed: int) -> None:
         self.envs, self.rng = envs, random_stream(seed, "check", "actions")
         self.is_game = isinstance(envs, GameManager)
         envs.seed(seed)
         envs.launch()
-        if self.is_game:
+        if isinstance(envs, GameManager):
             self.sides = [Side(seat.name, seat.observations, seat.actions) for seat in envs.seats]
         else:
             self.sides = [Side("", envs.observation_layout, envs.action_layout)]
 
-    def views(self) -> list[Tree]:
+    def views(self) -> list[Any]:
         """Return for each side the observations, [B, ...], of the envs in which it is to move."""
-        seen = self.envs.observations
-        if not self.is_game:
+        seen: Any = self.envs.observations
+        if not isinstance(self.envs, GameManager):
             return [seen]
         movers = zip(self.sides, self.envs.to_move.T, strict=True)
         return [tree_map(lambda leaf, rows=rows: leaf[rows], seen[side.name]) for side, rows in movers]
@@ -50,10 +50,11 @@ class Player:
     def step(self) -> EnvStep:
         actions = {}
         for place, (side, view) in enumerate(zip(self.sides, self.views(), strict=True)):
-            actions[side.name] = chosen = side.actions.sample(self.rng, self.envs.env_num)
-            if has_mask(side.observations, side.actions) and len(view[MASK]):
-                legal = side.actions.sample(self.rng, len(view[MASK]), view[MASK])
-                chosen[self.envs.to_move[:, place] if self.is_game else ...] = legal
+            chosen: Any = side.actions.sample(self.rng, self.envs.env_num)
+            if has_mask(side.observations, side.actions) and len(mask := view[MASK]):
+                rows = self.envs.to_move[:, place] if isinstance(self.envs, GameManager) else ...
+                chosen[rows] = side.actions.sample(self.rng, len(mask), mask)
+            actions[side.name] = chosen
         return self.envs.advance(actions if self.is_game else actions[""])
 
     def trace(self, step: EnvStep | None = None) -> tuple[bytes, bytes]:
@@ -61,7 +62,7 @@ class Player:
         return _digest([] if step is None else step[:4]), _digest([self.envs.observations])
 
 
-def _digest(trees: Any) -> bytes:
+def _digest(trees: Iterable[object]) -> bytes:
     digest = hashlib.blake2b(digest_size=8)
     for leaf in (leaf for tree in trees for leaf in tree_leaves(tree)):
         digest.update(leaf.tobytes())
@@ -69,7 +70,7 @@ def _digest(trees: Any) -> bytes:
 
 
 @contextmanager
-def playing(cfg: Any, global_seed: int) -> Iterator[Player]:
+def playing(cfg: CompleteConfig, global_seed: int) -> Iterator[Player]:
     """Build the collector's envs anew. Only an env that draws from the global generators notices `global_seed`."""
     section = ConfigTree({**cfg.env, "collector_env_num": ENV_NUM})
     with isolated_randomness(global_seed), closing(recipe_for(cfg).create_envs(section, "collector")) as envs:

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
+from ding_like.config.tree import CompleteConfig
 from ding_like.framework import OnlineRLContext, snapshot
 from ding_like.framework.state import InitialObjects
 from ding_like.tools.inspecting.findings import Finding
@@ -19,17 +19,17 @@ _OWN_GENERATOR = (
 _OWN_STATE = "Give the env state_dict() and load_state_dict(state), with all that changes, also between episodes."
 
 
-def check_seeding(cfg: Any, traces: Traces) -> Finding:
+def check_seeding(cfg: CompleteConfig, traces: Traces) -> Finding:
     """Play new envs with the seeds and actions that gave `traces`, which begin with the first reset."""
-    with playing(cfg, global_seed=2) as twin:
-        parting = (0, True) if twin.trace() != traces[0] else _first_difference(twin, traces[1:])
-    if parting is None:
+    with playing(cfg, global_seed=2) as second:
+        difference = (0, True) if second.trace() != traces[0] else _first_difference(second, traces[1:])
+    if difference is None:
         return Finding("seeding", "ok", f"The same seeds and actions gave the same {len(traces) - 1:,} steps.")
-    step, in_reset = parting
+    step, in_reset = difference
     if in_reset:
         message = "Two resets with the same seed gave different observations."
     else:
-        message = f"With the same seeds and actions, two runs parted at step {step:,}."
+        message = f"With the same seeds and actions, two runs diverged at step {step:,}."
     return Finding("seeding", "fault", f"{message} So a seed does not decide an episode.", _OWN_GENERATOR)
 
 
@@ -58,19 +58,18 @@ class ResumeTrial:
             return
         self._traces = [player.trace(player.step()) for _ in range(steps)]
 
-    def finish(self, cfg: Any) -> Finding:
+    def finish(self, cfg: CompleteConfig) -> Finding:
         """Restore new envs, and compare how they go on."""
         if self._refusal:
             return Finding("resume", "fault", self._refusal, "Return only plain data from state_dict().")
         with playing(cfg, global_seed=3) as resumed:
             ctx, originals = _surveyed(resumed)
             if reasons := snapshot.restore(unpack(self._saved), ctx, [resumed], originals):
-                cause = reasons[0].partition(" For an exact resume")[0]
-                return Finding("resume", "warning", f"A resume is inexact. {cause}", _OWN_STATE)
-            parting = _first_difference(resumed, self._traces)
-        if parting is None:
+                return Finding("resume", "warning", f"A resume is inexact. {reasons[0]}", _OWN_STATE)
+            difference = _first_difference(resumed, self._traces)
+        if difference is None:
             return Finding("resume", "ok", f"After a restore, the next {len(self._traces):,} steps were the same.")
-        message = f"A resume would be reported as exact, but left the unbroken run at step {parting[0]:,} after it."
+        message = f"A resume would be reported as exact, but left the unbroken run at step {difference[0]:,} after it."
         return Finding("resume", "fault", message, _OWN_STATE)
 
 

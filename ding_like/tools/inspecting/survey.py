@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
+from gymnasium.envs.registration import EnvSpec
 
 from ding_like.envs.core.step import EnvStep
 from ding_like.envs.single.adapter import every_layer
@@ -24,7 +25,8 @@ class _Column:
     """Statistics for each entry of one leaf of the observation."""
 
     def __init__(self, field: Field, seat: str, is_scalable: bool) -> None:
-        self.space, self.is_scalable = field.space, is_scalable
+        self.box = field.space if isinstance(field.space, spaces.Box) else None
+        self.is_scalable = is_scalable
         self._name = f"{seat}'s {field.name}" if seat else field.name
         self.low, self.high = np.full(field.shape, np.inf), np.full(field.shape, -np.inf)
         self.squares, self.rows = np.zeros(field.shape), 0
@@ -96,14 +98,14 @@ class Survey:
             column.see(new[ended])
             column.see_change(old[~ended], new[~ended])
 
-    def _boxes(self) -> list[_Column]:
+    def _boxes(self) -> list[tuple[_Column, spaces.Box]]:
         columns = (column for side in self._columns for column in side)
-        return [column for column in columns if column.rows and isinstance(column.space, spaces.Box)]
+        return [(column, column.box) for column in columns if column.rows and column.box is not None]
 
     def bounds(self) -> Iterator[Finding]:
         """The managers have refused wrong shapes and discrete values already."""
-        for column in self._boxes():
-            low, high = column.space.low.astype(np.float64), column.space.high.astype(np.float64)
+        for column, box in self._boxes():
+            low, high = box.low.astype(np.float64), box.high.astype(np.float64)
             slack = _ROUNDING * np.maximum(np.abs(column.low), np.abs(column.high))  # Floats are stored as float32.
             if ((excess := np.maximum(low - column.low, column.high - high) - slack) > 0).any():
                 index, words = column.worst(excess)
@@ -115,17 +117,17 @@ class Survey:
                 )
 
     def observation_scale(self) -> Iterator[Finding]:
-        cure = "Set policy.obs_norm=true, or bring the values near 1 in the env."
-        for column in (each for each in self._boxes() if each.is_scalable):
+        hint = "Set policy.obs_norm=true, or bring the values near 1 in the env."
+        for column, box in (each for each in self._boxes() if each[0].is_scalable):
             if ((excess := np.sqrt(column.squares / column.rows) - LARGE_OBSERVATION) > 0).any():
-                image = " Give an image as uint8, from 0 to 255." if len(column.space.shape) > 1 else ""
+                image = " Give an image as uint8, from 0 to 255." if len(box.shape) > 1 else ""
                 message = f"{column.worst(excess)[1]}. Inputs so large saturate a network."
-                yield Finding("scale", "warning", message, cure + image)
+                yield Finding("scale", "warning", message, hint + image)
             size = np.maximum(np.abs(column.low), np.abs(column.high))
             varies = column.high - column.low > 1e-9  # Less is a simulator's rounding.
             if (tiny := varies & (size < TINY_OBSERVATION)).any():
                 message = f"{column.worst(tiny)[1]}. A network barely notices inputs so small."
-                yield Finding("scale", "warning", message, cure)
+                yield Finding("scale", "warning", message, hint)
 
     def reward_scale(self) -> Iterator[Finding]:
         if (size := self._reward_sizes / self._rewards) > LARGE_REWARD:
@@ -134,7 +136,7 @@ class Survey:
 
     def time_limit(self, player: Player) -> Finding:
         longest = max(self.lengths, default=0)
-        cure = "Truncate it after some number of moves." if self._is_game else "Set env.kwargs.max_episode_steps."
+        hint = "Truncate it after some number of moves." if self._is_game else "Set env.kwargs.max_episode_steps."
         if self._ends_on_a_hidden_clock():
             return Finding(
                 "time limit",
@@ -146,7 +148,7 @@ class Survey:
             )
         if self._limit and (reached := max(longest, self._running)) > self._limit:
             message = f"The env declares a limit of {self._limit:,} steps, but an episode ran for {reached:,}."
-            return Finding("time limit", "fault", message, f"Return truncated at that step. {cure}")
+            return Finding("time limit", "fault", message, f"Return truncated at that step. {hint}")
         if self._limit:
             return Finding("time limit", "ok", f"Episodes are cut at {self._limit:,} steps.")
         if self._was_truncated or (not self._is_game and _has_frame_limit(player.envs.env_ref)):
@@ -156,7 +158,7 @@ class Survey:
                 f"None is declared, and an episode was still running after {self._running:,} steps. Without an end, "
                 "no return is logged and the start is seen only once."
             )
-            return Finding("time limit", "warning", message, f"{cure} If it does end later, raise --steps.")
+            return Finding("time limit", "warning", message, f"{hint} If it does end later, raise --steps.")
         message = f"None is declared, but random play ended its episodes within {longest:,} steps."
         return Finding("time limit", "ok", f"{message} Add one if a policy could go on for ever.")
 
@@ -167,7 +169,7 @@ class Survey:
         return self.lengths[0] >= 10 and not has_clock  # A short task's few stages need no counter.
 
 
-def _has_frame_limit(env: Any) -> bool:
+def _has_frame_limit(env: object) -> bool:
     """ALE keeps its limit in the emulator, in frames."""
-    specs = (getattr(layer, "spec", None) for layer in every_layer(env))
-    return any(getattr(spec, "kwargs", {}).get("max_num_frames_per_episode") for spec in specs)
+    specs = (layer.spec for layer in every_layer(env) if isinstance(layer, Env))
+    return any(isinstance(spec, EnvSpec) and spec.kwargs.get("max_num_frames_per_episode") for spec in specs)

@@ -28,7 +28,7 @@ def test_a_sound_env_passes_every_check_and_nothing_is_written():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "check", "status", "message", "cure"),
+    ("arguments", "check", "status", "message", "hint"),
     [
         ([":LeavesAtTheEnd"], "spaces", "fault", "to 7, but its space allows -1 to 1", "widen"),
         ([":StartsOutside"], "spaces", "fault", "obs[0] ran from -3 to", "widen"),
@@ -56,10 +56,10 @@ def test_a_sound_env_passes_every_check_and_nothing_is_written():
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
-def test_a_flaw_is_named_alone_and_with_its_cure(arguments, check, status, message, cure):
+def test_a_flaw_is_named_alone_and_with_its_cure(arguments, check, status, message, hint):
     found = alarms(report_on(*arguments))
     assert {name: row["status"] for name, row in found.items()} == {check: status}
-    assert message in found[check]["message"] and cure in found[check]["cure"]
+    assert message in found[check]["message"] and hint in found[check]["cure"]
 
 
 def test_a_reused_array_is_a_fault_beneath_a_wrapper_that_keeps_it():
@@ -67,7 +67,7 @@ def test_a_reused_array_is_a_fault_beneath_a_wrapper_that_keeps_it():
     assert found["status"] == "fault" and "FrameStackObservation holds only the newest" in found["message"]
 
 
-@pytest.mark.parametrize(("env", "message"), [(":IgnoresSeed", "Two resets"), (":GlobalNoise", "parted at step 2.")])
+@pytest.mark.parametrize(("env", "message"), [(":IgnoresSeed", "Two resets"), (":GlobalNoise", "diverged at step 2.")])
 def test_chance_from_outside_the_seed_also_spoils_a_resume(env, message):
     found = alarms(report_on(env))
     assert {name: row["status"] for name, row in found.items()} == {"seeding": "fault", "resume": "warning"}
@@ -124,7 +124,7 @@ def test_a_config_file_or_a_run_names_the_env_and_the_text_shows_the_cure():
     Path("run").mkdir()
     Path(write_config(env={"env_id": "tests.tools.inspecting.envs:Endless"})).rename("run/config.yaml")
     text = succeed("check", "run/config.yaml", "--steps", 5)
-    assert "WARNING  time limit" in text and "Cure: Set env.kwargs.max_episode_steps." in text
+    assert "WARNING  time limit" in text and "Hint: Set env.kwargs.max_episode_steps." in text
     assert text.endswith("No faults, 1 warning.\n") and succeed("check", "run", "--steps", 5) == text
 
 

@@ -84,7 +84,8 @@ class C:
         try:
             return toolchain.open_library(toolchain.build(self._compiler, text, this_machine()))
         except (subprocess.CalledProcessError, OSError) as failure:
-            lines = (getattr(failure, "output", b"").decode(errors="replace") or str(failure)).strip().splitlines()
+            output = failure.output if isinstance(failure, subprocess.CalledProcessError) else b""
+            lines = (output.decode(errors="replace") or str(failure)).strip().splitlines()
             detail = next((line for line in lines if "error" in line), lines[0])
             raise ConfigError(
                 f"{self._compiler.command[0]} could not build the C file for its check ({detail}). Name another "

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ding_like.executor.c.fusion import Loop, fuse
-from ding_like.executor.c.ir import Assign, Lookup, Product, Statement, TorchCall, View, constant, temporary
+from ding_like.executor.c.ir import Assign, Lookup, Operand, Product, Statement, TorchCall, View, constant, temporary
 from ding_like.executor.c.lowering import lower
 from ding_like.executor.c.simplify import simplify
 from ding_like.executor.recorder import NotCompilableError, Operation
@@ -35,7 +35,7 @@ def _is_unrepeatable(statement: Statement) -> bool:
 
 
 def _varying(operations: Sequence[Operation], ports: Sequence[Tensor]) -> list[Operation]:
-    """Leave out what depends on the weights alone, such as a normaliser's deviation. Its result becomes a constant."""
+    """Leave out what depends on the weights alone, such as a normaliser's std. Its result becomes a constant."""
     varying, made = _memories(ports), _memories(ports)
     for operation in operations:
         if not operation.func._schema.is_mutable:
@@ -53,7 +53,7 @@ def _varying(operations: Sequence[Operation], ports: Sequence[Tensor]) -> list[O
     return kept
 
 
-def _memories(value: Any) -> set[torch.UntypedStorage]:
+def _memories(value: object) -> set[torch.UntypedStorage]:
     if isinstance(value, list | tuple):
         return set().union(*map(_memories, value))
     return {value.untyped_storage()} if isinstance(value, Tensor) else set()
@@ -70,7 +70,7 @@ def _spelt_out(statement: Statement) -> Sequence[Statement]:
     return rule(statement, **{"x" if key == "self" else key: value for key, value in statement.arguments.items()})
 
 
-def _assign(target: View, code: str, *operands: Any, fold: str | None = None) -> Assign:
+def _assign(target: View, code: str, *operands: Operand, fold: str | None = None) -> Assign:
     """The operands' type is that of the first, and their shape that of the target."""
     spread = tuple(each.broadcast(target.shape) if isinstance(each, View) else each for each in operands)
     dtype = operands[0].dtype if isinstance(operands[0], View) else target.dtype
@@ -200,7 +200,7 @@ def _adaptive_average_pool(call: TorchCall, x: View, output_size: list[int]) -> 
     ]
 
 
-def _sort(call: TorchCall, x: View, dim: int, descending: bool, **_: Any) -> Sequence[Statement]:
+def _sort(call: TorchCall, x: View, dim: int, descending: bool, **_: object) -> Sequence[Statement]:
     """An element's rank is the number of those that go before it. That is stable, and needs no recursion."""
     if not x.shape or not x.count:
         return [call]
@@ -219,11 +219,11 @@ def _sort(call: TorchCall, x: View, dim: int, descending: bool, **_: Any) -> Seq
     ]
 
 
-def _top(call: TorchCall, x: View, dim: int, largest: bool, **_: Any) -> Sequence[Statement]:
+def _top(call: TorchCall, x: View, dim: int, largest: bool, **_: object) -> Sequence[Statement]:
     return _sort(call, x, dim, largest)
 
 
-def _conversion(call: TorchCall, x: View, **_: Any) -> Sequence[Statement]:
+def _conversion(call: TorchCall, x: View, **_: object) -> Sequence[Statement]:
     """From or to a type that the compiler lacks, such as a depth camera's uint16."""
     return [_assign(call.writes()[0], "{0}", x)]
 
