@@ -16,11 +16,11 @@ from ding_like.league.padding import Padding
 from ding_like.league.shared_policy import SharedPolicy
 from ding_like.policy.probing import random_observations
 from tests.entry.support import rows_of, succeed, write_config
-from tests.entry.test_exact_resume import assert_same_run
 from tests.league.games import collect, config, first_mover_wins, policy_of, started
 from tests.league.test_runs import nim_config
 from tests.policy.support import Net, make, perturb
 from tests.policy.test_acting import bound
+from tests.recipes.same_run import assert_same_run
 
 
 class Counting(Executor):

@@ -15,8 +15,8 @@ from ding_like.model import BoardVAC
 from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY, ConfigError
 from tests.entry.support import command, refused, result_of, rows_of, succeed, write_config
-from tests.entry.test_exact_resume import assert_same_run
 from tests.policy import test_contract as contract
+from tests.recipes.same_run import assert_same_run
 
 ONLINE = [name for name in contract.DISCRETE if not POLICY_REGISTRY.get(name).data_spec.offline]
 LEAGUE = {"snapshot_freq": 4, "max_snapshots": 3, "opponents": "hardest", "scripted": ["random"], "self_share": 0.3}

@@ -13,9 +13,9 @@ from ding_like.config.shipped import shipped_configs
 from ding_like.framework import OnlineRLContext, task
 from ding_like.utils import ConfigError, PipelineError, TrainingError
 from tests.entry.support import command, refused, result_of, rows_of, snapshot_of, succeed, write_config
-from tests.entry.test_exact_resume import differences
 from tests.llm import tiny
 from tests.llm.table import Table
+from tests.recipes.same_run import differences
 
 PROMPTS = [f"{first} {second}" for first in ("it", "a", "so", "was") for second in ("it", "a", "so", "was", "user")]
 PAIRS = ("env.prompts=null", "env.scorer=null", "data.path=pairs.jsonl", "policy.learn.batch_size=5")

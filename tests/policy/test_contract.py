@@ -17,11 +17,11 @@ from ding_like.recipes import train
 from ding_like.utils import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.entry.support import snapshot_of
-from tests.entry.test_exact_resume import differences
 from tests.executor.stand_ins import DEVICES
 from tests.executor.test_parity import TRACING, assert_parity
 from tests.policy.offline.logs import log_of
 from tests.policy.tasks import DoorsWithMethod
+from tests.recipes.same_run import differences
 
 NAMES = list(POLICY_REGISTRY)
 BOTH = [(name, kind) for name in NAMES for kind in POLICY_REGISTRY.get(name).action_kinds]

@@ -23,10 +23,10 @@ from ding_like.utils import POLICY_REGISTRY, Batch
 from ding_like.utils.errors import TrainingError
 from ding_like.utils.tree import tree_map
 from tests.entry.support import snapshot_of
-from tests.entry.test_exact_resume import differences
 from tests.framework import support as pipelines
 from tests.policy.support import collected, make
 from tests.policy.test_contract import ENVS, config
+from tests.recipes.same_run import differences
 
 ROUNDS = "policy.learn.update_per_collect=9"
 COPIES = "policy.learn.target_update_freq=7"

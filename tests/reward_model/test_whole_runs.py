@@ -21,8 +21,8 @@ from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.utils import set_pkg_seed
 from dizoo.bitflip import BitFlipEnv
 from tests.entry.support import TINY, TINY_PPO, result_of, rows_of, snapshot_of, succeed, write_config
-from tests.entry.test_exact_resume import assert_same_run
 from tests.executor.stand_ins import needs_gpu
+from tests.recipes.same_run import assert_same_run
 
 HER_MAIN = {
     "exp_name": "bits",

@@ -9,7 +9,7 @@ from ding_like.framework.middleware.collector import StepCollector
 from ding_like.recipes import train
 from tests.compiled_configs import CONFIGS
 from tests.entry.support import result_of, rows_of, snapshot_of
-from tests.entry.test_exact_resume import differences
+from tests.recipes.same_run import differences
 
 ONE_STEP = ["runtime.executor=compiled", "runtime.progress=false", "policy.collect.n_sample=2"]
 

@@ -11,9 +11,9 @@ from ding_like.envs import create_env_manager
 from ding_like.framework.middleware import StepCollector
 from ding_like.recipes import train
 from tests.entry.support import command, entries_named, snapshot_of, succeed, write_config
-from tests.entry.test_exact_resume import assert_same_run, assert_stopped_mid_episode
 from tests.framework.support import policy_for, run
 from tests.policy.test_contract import config
+from tests.recipes.same_run import assert_same_run, assert_stopped_mid_episode
 
 NAMES = ["r2d2", "recurrent_ppo"]
 
