@@ -4,17 +4,16 @@ A page becomes one script, in its own order. A block whose first line is a comme
 file, other Python blocks run as they are, and `ding-like` and `python` lines in bash blocks run on a small budget.
 """
 
-import os
 import re
 import shlex
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[1]
+from tests.paths import ROOT
+from tests.processes import python
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml|yml|toml))\n")
@@ -83,16 +82,13 @@ def script_of(text):
         elif language == "python":
             steps.append(block)
         elif language in ("bash", "sh", "shell"):
-            steps += [
-                f"__import__('subprocess').check_call({[sys.executable, *each]!r})" for each in commands_in(block)
-            ]
+            steps += [f"__import__('tests.processes').processes.python(*{each!r})" for each in commands_in(block)]
     return "\n".join(steps)
 
 
-def run_page(text):
+def run_page(text, status=0):
     Path("page.py").write_text(script_of(text), encoding="utf-8")
-    variables = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.run([sys.executable, "page.py"], env=variables, capture_output=True, text=True)
+    return python("page.py", status=status)
 
 
 def prose_of(page):
@@ -122,8 +118,7 @@ def pages_with_snippets():
 
 @pytest.mark.parametrize("page", pages_with_snippets(), ids=name_of)
 def test_a_pages_snippets_run(page):
-    done = run_page(page.read_text(encoding="utf-8"))
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_page(page.read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -136,9 +131,10 @@ def test_blocks_run_in_the_pages_order_and_a_failing_command_fails_the_page():
         "```python\nword = 'first'\n```\n"
         "```python\n# tool.py\nraise SystemExit('third')\n```\n"
         "```python\nprint(word, 'second')\n```\n"
-        "```bash\nmake test\npython benchmarks/speed.py\npython tool.py  # Fails.\n```\n"
+        "```bash\nmake test\npython benchmarks/speed.py\npython tool.py  # Fails.\n```\n",
+        status=1,
     )
-    assert done.returncode != 0 and done.stdout == "first second\n" and done.stderr.startswith("third")
+    assert done.stdout == "first second\n" and "Exit status 1\nthird" in done.stderr
 
 
 def test_a_missing_file_or_heading_is_a_broken_link():
