@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from ding_like.llm.hf.utterance import Utterance
+from ding_like.llm.utterance import Utterance
 from ding_like.llm.preference import DPOStep
 from ding_like.paths import anchored
 from ding_like.utils.errors import DataError

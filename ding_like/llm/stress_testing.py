@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ding_like.llm.contracts import Environment, Graph, Node, Problem, checked_scores, require_number
-from ding_like.llm.hf.utterance import Message, Utterance, continued, plain_messages, system_of, turns_of
+from ding_like.llm.utterance import Message, Utterance, continued, plain_messages, system_of, turns_of
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.streams import derive_seed, isolated_randomness
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ding_like.llm import ASTEnvironment, ClassifierScorer, HFProblem, Sampling, evaluate_prompts
 from ding_like.llm.hf.encoding import Encoding
-from ding_like.llm.hf.utterance import Utterance
+from ding_like.llm.utterance import Utterance
 from ding_like.utils import DataError
 from tests.llm import tiny
 from tests.llm.test_models import watched

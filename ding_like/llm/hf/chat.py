@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ding_like.llm.hf.utterance import Message, message, plain_messages, system_of, turns_of
+from ding_like.llm.utterance import Message, message, plain_messages, system_of, turns_of
 from ding_like.utils.errors import ConfigError, DataError
 
 _TODAY = datetime.datetime(2024, 7, 26)

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from ding_like.llm.hf.chat import ChatFormat
-from ding_like.llm.hf.utterance import Message, Utterance, continued, plain_messages, system_of, turns_of
+from ding_like.llm.utterance import Message, Utterance, continued, plain_messages, system_of, turns_of
 from ding_like.utils.errors import ConfigError, DataError
 
 

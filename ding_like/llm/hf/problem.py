@@ -16,7 +16,7 @@ from ding_like.llm.hf.encoding import Encoding
 from ding_like.llm.hf.loading import library, located, longest_input, open_model, pretrained
 from ding_like.llm.hf.sampling import Sampling
 from ding_like.llm.hf.speaker import Speaker
-from ding_like.llm.hf.utterance import Message, Utterance
+from ding_like.llm.utterance import Message, Utterance
 from ding_like.llm.model_folder import write_into
 from ding_like.llm.stress_testing import ASTProblem
 from ding_like.paths import anchored, utf8_name

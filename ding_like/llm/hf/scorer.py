@@ -9,7 +9,7 @@ from ding_like.llm.contracts import Scorer, in_chunks, require_number
 from ding_like.llm.hf.chat import ChatFormat
 from ding_like.llm.hf.encoding import defuser
 from ding_like.llm.hf.loading import longest_input, open_model
-from ding_like.llm.hf.utterance import Message, message
+from ding_like.llm.utterance import Message, message
 from ding_like.utils.errors import ConfigError, did_you_mean
 
 
