@@ -5,6 +5,7 @@ import os
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from hypothesis.configuration import set_hypothesis_home_dir
 
 from tests.processes import fork_server
 
@@ -19,6 +20,7 @@ _numbers = itertools.count()
 def pytest_configure(config):
     """All workers and their children share one cache of compiled steps, which is not the developer's own."""
     os.environ["DING_LIKE_CACHE"] = str(config.rootpath / ".pytest_cache" / "compiled")
+    set_hypothesis_home_dir(config.rootpath / ".pytest_cache" / "hypothesis")  # Its tables take seconds to build.
 
 
 @pytest.hookimpl(wrapper=True)

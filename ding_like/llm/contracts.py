@@ -1,10 +1,11 @@
-"""The parts of a harness. Nothing here assumes that states and actions are text."""
+"""The interfaces of the harness. Nothing here assumes that states and actions are text."""
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, SupportsFloat, SupportsIndex, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,10 @@ StateT = TypeVar("StateT")
 ActionT = TypeVar("ActionT")
 Step = TypeVar("Step")
 Batch = TypeVar("Batch")
+_Number = TypeVar("_Number", bound=float)
+
+NO_SCORER = "The problem has no scorer, so it can learn only from given pairs. Give it one."
+ScoreFunction = Callable[[Sequence[Any]], Sequence[float]]
 
 
 @dataclass
@@ -50,23 +55,24 @@ def sibling_groups(graph: Graph[StateT, ActionT]) -> Iterator[Sequence[Node[Stat
             groups += [node.children for node in group]
 
 
-class Scorer(ABC):
+@runtime_checkable
+class Scorer(Protocol):
     @abstractmethod
     def score(self, texts: Sequence[Any]) -> Sequence[float]:
         """Return one number for each text. Higher is better."""
 
 
 class FunctionScorer(Scorer):
-    def __init__(self, function: Callable[[Sequence[Any]], Sequence[float]]) -> None:
-        self.function = function
+    def __init__(self, function: ScoreFunction) -> None:
+        self.function, self.name = function, function.__name__ if inspect.isroutine(function) else repr(function)[:80]
 
     def score(self, texts: Sequence[Any]) -> Sequence[float]:
         return self.function(texts)
 
 
 def checked_scores(scorer: Scorer, texts: Sequence[Any]) -> list[float]:
-    given: Any = scorer.score(texts)
-    name = getattr(getattr(scorer, "function", None), "__name__", type(scorer).__name__)
+    given = scorer.score(texts)
+    name = scorer.name if isinstance(scorer, FunctionScorer) else type(scorer).__name__
     try:
         scores = [] if isinstance(given, str) else [float(score) for score in given]
     except (TypeError, ValueError):
@@ -84,16 +90,16 @@ def checked_scores(scorer: Scorer, texts: Sequence[Any]) -> list[float]:
 
 
 class Problem(ABC, Generic[StateT, ActionT]):
-    """A trainable policy, a frozen target that replies, a frozen baseline that anchors the policy, and a scorer.
+    """A trainable policy, a frozen target that replies, a frozen baseline (the reference model), and a scorer.
 
     Log-probabilities are [B, T], cover only the continuations' tokens, and are 0 in the padding. Only the policy's
     carry gradients.
     """
 
-    def __init__(self, scorer: Scorer | Callable[[Sequence[Any]], Sequence[float]] | None) -> None:
-        if isinstance(scorer, type) or not (scorer is None or hasattr(scorer, "score") or callable(scorer)):
+    def __init__(self, scorer: Scorer | ScoreFunction | None) -> None:
+        if isinstance(scorer, type) or not (isinstance(scorer, Scorer | None) or callable(scorer)):
             raise ConfigError(f"A scorer is a Scorer, or a function from texts to numbers, not {scorer!r:.80}.")
-        self.scorer: Any = scorer if scorer is None or hasattr(scorer, "score") else FunctionScorer(scorer)
+        self.scorer = scorer if scorer is None or isinstance(scorer, Scorer) else FunctionScorer(scorer)
 
     @abstractmethod
     def get_policy_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor: ...
@@ -106,11 +112,11 @@ class Problem(ABC, Generic[StateT, ActionT]):
 
     @abstractmethod
     def rollout_prompt_with_policy(self, xs: Sequence[StateT]) -> Sequence[ActionT]:
-        """Return only what is new."""
+        """Return the continuations, without their contexts."""
 
     @abstractmethod
     def rollout_prompt_with_target(self, xs: Sequence[StateT]) -> Sequence[StateT]:
-        """Return only what is new."""
+        """Return the continuations, without their contexts."""
 
     @abstractmethod
     def advance(self, context: StateT, action: ActionT, response: StateT) -> StateT: ...
@@ -125,7 +131,9 @@ class Problem(ABC, Generic[StateT, ActionT]):
         """Return what the optimiser trains."""
 
     def score_answers(self, contexts: Sequence[StateT], answers: Sequence[Any]) -> list[float]:
-        """Return the scorer's verdict on each answer to its context."""
+        """Return the score of each answer to its context."""
+        if self.scorer is None:
+            raise ConfigError(NO_SCORER)
         return checked_scores(self.scorer, answers)
 
     def continuation_mask(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
@@ -138,7 +146,7 @@ class Problem(ABC, Generic[StateT, ActionT]):
         return [*first, *second]
 
     def sample_on_policy(self) -> None:
-        """Hear that the algorithm needs actions drawn from the very distribution that `get_policy_logprobs` gives."""
+        """Called by algorithms that need actions drawn from exactly the distribution of `get_policy_logprobs`."""
 
     @torch.no_grad()
     def kl_to_baseline(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
@@ -160,18 +168,21 @@ class ValueFunctionProblem(Problem[StateT, ActionT]):
 
 
 class Environment(ABC, Generic[StateT, ActionT]):
+    prompts: Sequence[StateT] = ()
+    """If it has any, a resume reports a change in them."""
+
     def __init__(self, problem: Problem[StateT, ActionT]) -> None:
         self.problem = problem
 
     @abstractmethod
-    def rollout(self, seed: Any = None) -> Graph[StateT, ActionT]:
+    def rollout(self, seed: int | None = None) -> Graph[StateT, ActionT]:
         """Equal seeds give equal graphs."""
 
-    def rollouts(self, seeds: Sequence[Any]) -> list[Graph[StateT, ActionT]]:
+    def rollouts(self, seeds: Sequence[int | None]) -> list[Graph[StateT, ActionT]]:
         """Define this if several can be made at once."""
         return [self.rollout(seed) for seed in seeds]
 
-    def eval_rollout(self, seed: Any = None) -> Graph[StateT, ActionT]:
+    def eval_rollout(self, seed: int | None = None) -> Graph[StateT, ActionT]:
         return self.rollout(seed)
 
 
@@ -203,10 +214,10 @@ def in_chunks(items: Sequence[Step], size: int) -> list[Sequence[Step]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def require_number(owner: object, name: str, value: Any, low: float, strictly: bool = False) -> Any:
+def require_number(owner: object, name: str, value: _Number, low: float, strictly: bool = False) -> _Number:
     """Return an argument that is a finite number from `low` up, and whole if `low` is an `int`."""
     whole = isinstance(low, int)
-    fits = hasattr(value, "__index__" if whole else "__float__") and not isinstance(value, bool)
+    fits = isinstance(value, SupportsIndex if whole else SupportsFloat) and not isinstance(value, bool)
     if not (fits and math.isfinite(value) and (value > low if strictly else value >= low)):
         kind = f"a {'whole ' * whole}number {'above' if strictly else 'of at least'} {low:g}"
         raise ConfigError(f"{type(owner).__name__}'s {name} must be {kind}, not {value!r:.80}.")

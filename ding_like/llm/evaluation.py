@@ -1,16 +1,24 @@
-"""What a policy makes of prompts."""
+"""Evaluating a language model on held-out prompts or pairs."""
 
 import statistics
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import torch
 
-from ding_like.llm.contracts import Problem
+from ding_like.framework.context import OnlineRLContext, RLContext
+from ding_like.framework.declarations import require_interval
+from ding_like.framework.middleware.evaluating import Evaluator
+from ding_like.llm.contracts import Problem, require_number
+from ding_like.llm.preference import DPO, DPOStep
 from ding_like.llm.stress_testing import checked_prompts
+from ding_like.rollout import Evaluation
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, isolated_randomness
+
+_LOGGED_SAMPLES, _PAIRS_AT_ONCE = 4, 16
 
 
 @torch.no_grad()
@@ -22,7 +30,7 @@ def evaluate_prompts(problem: Problem[str, str], prompts: Sequence[str], seed: i
     """
     prompts = checked_prompts(prompts)
     if problem.scorer is None:
-        raise ConfigError("The problem has no scorer to judge its texts by. Give it one.")
+        raise ConfigError("The problem has no scorer to evaluate its texts with. Give it one.")
     with isolated_randomness(derive_seed(seed, "evaluator", "texts")):
         actions = problem.rollout_prompt_with_policy(prompts)
         responses = problem.rollout_prompt_with_target([a + b for a, b in zip(prompts, actions, strict=True)])
@@ -42,3 +50,57 @@ def evaluate_prompts(problem: Problem[str, str], prompts: Sequence[str], seed: i
             for prompt, action, response, score in zip(prompts, actions, responses, scores, strict=True)
         ],
     }
+
+
+class LanguageEvaluator(Evaluator, ABC):
+    """Evaluates at the start, every `every` updates, and at the end. The figures go to a `text` row of the logs."""
+
+    def __init__(self, every: int) -> None:
+        self.every = require_interval(self, "every", every)
+
+    @abstractmethod
+    def measure(self) -> Evaluation:
+        """Evaluate the present weights, and log nothing."""
+
+    def evaluate(self, ctx: RLContext) -> Evaluation:
+        result = self.measure()
+        if (experiment := ctx.run.experiment) is not None:
+            counters = {"env_step": ctx.env_step} if isinstance(ctx, OnlineRLContext) else {}
+            counters["train_iter"] = ctx.train_iter
+            numbers = dict(result.figures)
+            samples = {"samples": numbers.pop("samples")[:_LOGGED_SAMPLES]} if "samples" in numbers else {}
+            experiment.metrics.write_row("text", counters | numbers | samples)
+            plots = {f"text/{name}": figure for name, figure in numbers.items()}
+            experiment.metrics.write_summary(counters.get("env_step", ctx.train_iter), plots)
+        return result
+
+
+class prompt_evaluator(LanguageEvaluator):
+    """`ctx.eval_value` is the mean reward on held-out prompts, and `ctx.eval_output` what `evaluate_prompts` gives."""
+
+    def __init__(self, problem: Problem[str, str], prompts: Sequence[str], every: int = 100, seed: int = 0) -> None:
+        super().__init__(every)
+        self.problem, self.prompts, self.seed = problem, checked_prompts(prompts), seed
+
+    def measure(self) -> Evaluation:
+        figures = evaluate_prompts(self.problem, self.prompts, self.seed)
+        return Evaluation(score=figures["reward"], figures=figures)
+
+
+class pair_evaluator(LanguageEvaluator):
+    """`ctx.eval_value` is minus the loss on held-out pairs, and `ctx.eval_output` has the algorithm's logs."""
+
+    def __init__(self, algorithm: DPO, pairs: Sequence[DPOStep], every: int = 100) -> None:
+        super().__init__(every)
+        require_number(self, "number of pairs", len(pairs), 1)
+        self.algorithm, self.pairs = algorithm, list(pairs)
+
+    @torch.no_grad()
+    def measure(self) -> Evaluation:
+        self.pairs = self.algorithm.with_reference(self.pairs)
+        parts = [
+            (self.algorithm.step(batch)[1], weight)
+            for batch, weight in self.algorithm.micro_batches(self.pairs, _PAIRS_AT_ONCE)
+        ]
+        figures = {name: sum(weight * logs[name] for logs, weight in parts) for name in parts[0][0]}
+        return Evaluation(score=-figures["training/loss"], figures=figures)

@@ -9,8 +9,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from ding_like.llm.utterance import Utterance
 from ding_like.llm.preference import DPOStep
+from ding_like.llm.utterance import Utterance
 from ding_like.paths import anchored
 from ding_like.utils.errors import DataError
 
@@ -18,7 +18,7 @@ MAX_BYTES, MAX_LINE = 2**30, 2**20
 """Of a file, and the characters of one line."""
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _SYSTEM = ("system", "system_prompt", "system_message")
-_PART_OF_A_PROMPT = frozenset(
+_PROMPT_KEYS = frozenset(
     {"instruction", "instructions", "input", "inputs", "question", "query", "context", "passage", "document"}
     | {"documents", "history", "messages", "conversation", "conversations", "tools", "choices", "options"}
 )
@@ -64,18 +64,18 @@ def _rows(
     path: object, records: Iterable[tuple[str, Any]], keys: Sequence[str], ignore_keys: Collection[str]
 ) -> list[list[str]]:
     """Return each record's texts under `keys`, the prompt first."""
-    ignored = {_spelt(name) for name in ([ignore_keys] if isinstance(ignore_keys, str) else ignore_keys)}
+    ignored = {_normalised(name) for name in ([ignore_keys] if isinstance(ignore_keys, str) else ignore_keys)}
     rows, unread = [], dict[str, None]()
     for where, record in records:
         row = [_field(where, record, key) for key in keys]
-        others = {name: value for name, value in record.items() if _spelt(name) not in ignored and _texts(value)}
-        systems = [name for name in others if _spelt(name) in _SYSTEM and "*" not in ignored]
+        others = {name: value for name, value in record.items() if _normalised(name) not in ignored and _texts(value)}
+        systems = [name for name in others if _normalised(name) in _SYSTEM and "*" not in ignored]
         if systems:
             row[0] = Utterance.of(row[:1], system=_field(where, record, systems[0]))
         for name, value in others.items():
             if all(any(text in known for known in row) for text in _texts(value)):
                 continue
-            if "*" not in ignored and _spelt(name) in (*_PART_OF_A_PROMPT, *_SYSTEM, *keys):
+            if "*" not in ignored and _normalised(name) in (*_PROMPT_KEYS, *_SYSTEM, *keys):
                 raise DataError(
                     f"{where} has text under '{name}' that is not in its prompt, so the model would not see it. Put it "
                     f"there, or leave it out with data.ignore_keys=[{name}] (in Python, ignore_keys)."
@@ -91,12 +91,12 @@ def _rows(
     return rows
 
 
-def _spelt(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.strip().lower()
 
 
-def _texts(value: Any) -> list[str]:
-    """Return the texts in a value, but for the roles of messages."""
+def _texts(value: object) -> list[str]:
+    """Return the texts in a value, except the roles of messages."""
     waiting, found = [value], []
     for each in waiting:
         if isinstance(each, Mapping):
@@ -109,7 +109,7 @@ def _texts(value: Any) -> list[str]:
 
 
 def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
-    """Yield each line that is not blank, after words that say where it is."""
+    """Yield each line that is not blank, after its location for messages."""
     package, _, name = os.fspath(path).partition(":")
     number, found = 0, False
     try:
@@ -127,13 +127,14 @@ def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
                     raise DataError(
                         f"Line {number} of {path} has a NUL character. Save it as UTF-8 text without those."
                     )
-                if line := line.strip().lstrip("\ufeff"):  # Files that were joined each bring their own mark.
+                if line := line.strip().lstrip("\ufeff"):  # Files that were joined each bring their own BOM.
                     found = True
                     yield f"Line {number} of {path}", line
     except UnicodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, ImportError) as error:
-        raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+        reason = error.strerror if isinstance(error, OSError) else None
+        raise DataError(f"Cannot read {path}: {reason or error}.") from error
     if not found:
         raise DataError(f"{path} is empty. Give it one entry a line.")
 
@@ -155,20 +156,20 @@ def _parsed(where: str, line: str) -> Any:
         raise DataError(f"{where} is nested too deeply. Give one flat object a line.") from None
     except ValueError as error:
         reason = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        cure = ", with no list around them" * line.startswith("[")
-        raise DataError(f"{where} is not JSON ({reason}). JSON Lines has one whole object a line{cure}.") from None
+        hint = ", with no list around them" * line.startswith("[")
+        raise DataError(f"{where} is not JSON ({reason}). JSON Lines has one whole object a line{hint}.") from None
 
 
-def _field(where: str, record: Any, key: str) -> str:
+def _field(where: str, record: object, key: str) -> str:
     if not isinstance(record, dict):
         raise DataError(f"{where} is not an object. JSON Lines has one object a line, with no list around them.")
-    names = [key] if key in record else [name for name in record if _spelt(name) == key]
+    names = [key] if key in record else [name for name in record if _normalised(name) == key]
     if len(names) != 1:
         raise DataError(f"{where} has no key '{key}', but {list(record)!r:.200}.")
     if not isinstance(value := record[names[0]], str):
-        cures = {list: "Give the text of the message.", type(None): "Fill it in, or remove the line."}
-        cure = cures.get(type(value), "Put it in quotes.")
-        raise DataError(f"{where} has {value!r:.60} as its '{key}', which is not text. {cure}")
+        hints = {list: "Give the text of the message.", type(None): "Fill it in, or remove the line."}
+        hint = hints.get(type(value), "Put it in quotes.")
+        raise DataError(f"{where} has {value!r:.60} as its '{key}', which is not text. {hint}")
     try:
         value.encode()
     except UnicodeError:

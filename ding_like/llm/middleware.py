@@ -3,85 +3,90 @@
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from ding_like.framework.context import OfflineRLContext, OnlineRLContext, RLContext
 from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.collecting import COUNTER_KEYS, Collection, Collector, episode_record
 from ding_like.llm.contracts import Algorithm, Environment, Graph, in_chunks, require_number, sibling_groups
 from ding_like.llm.harness import episode_seeds
 from ding_like.llm.preference import DPO, DPOStep
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, TrainingError
+from ding_like.utils.state import State
 from ding_like.utils.streams import random_stream
 
 PROMPTS_CHANGED = "The prompts have changed."
+_NUMERIC = (int, float, np.number, np.bool_, np.ndarray, Tensor)
 _PATIENCE = 20
 """Collections in a row that may give nothing to learn from."""
 
 
-def checksum(items: Iterable[Any]) -> int:
+def checksum(items: Iterable[object]) -> int:
     total = 0
     for item in items:
         total = zlib.crc32(repr(item).encode(), total) if isinstance(item, str) else total
     return total
 
 
-def _rewards(graph: Graph[Any, Any]) -> list[float]:
+def _rewards(graph: Graph) -> list[float]:
     return [float(node.reward) for group in sibling_groups(graph) for node in group]
 
 
 class _TreeEpisode(dict[str, Any]):
-    """An entry of `ctx.finished_episodes`, whose return follows the tree's rewards unless someone else has set it."""
+    """An entry of `ctx.finished_episodes`, whose return follows the tree's rewards unless a middleware has set it."""
 
-    def __init__(self, graph: Graph[Any, Any], env_step: int) -> None:
+    def __init__(self, graph: Graph, env_step: int) -> None:
         length = len(_rewards(graph))
-        super().__init__(env_step=env_step + length, episode_return=None, episode_length=length)
-        self.graph = graph
-        self._stated: float | None = None
-        self.restate(graph)
+        self.graph, self._own_return = graph, math.nan
+        super().__init__(episode_record(env_step + length, self._own_return, length))
+        self.update_return(graph)
 
-    def restate(self, graph: Graph[Any, Any]) -> None:
-        if self["episode_return"] is self._stated:
-            self["episode_return"] = self._stated = sum(rewards := _rewards(graph)) / max(len(rewards), 1)
+    def update_return(self, graph: Graph) -> None:
+        if self["episode_return"] is self._own_return:
+            self["episode_return"] = self._own_return = sum(rewards := _rewards(graph)) / max(len(rewards), 1)
 
 
-def _restate_returns(ctx: Any) -> None:
+def _update_returns(ctx: OnlineRLContext) -> None:
     """A middleware may have changed the nodes' rewards, or put new trees in the place of the collector's."""
-    episodes = [each for each in getattr(ctx, "finished_episodes", ()) if isinstance(each, _TreeEpisode)]
+    episodes = [each for each in ctx.finished_episodes if isinstance(each, _TreeEpisode)]
     graphs = getattr(ctx, "graphs", None) or ()
     for place, episode in enumerate(episodes):
-        episode.restate(graphs[place] if len(graphs) == len(episodes) else episode.graph)
+        episode.update_return(graphs[place] if len(graphs) == len(episodes) else episode.graph)
 
 
-class TreeCollector(Middleware):
+class TreeCollector(Collector):
     """Rolls out `episodes` trees into `ctx.graphs`. Each node is an env step, and each tree an episode.
 
     An episode's return is the mean reward of its nodes, as later middleware leave them.
     """
 
-    role = Role.COLLECTOR
-    writes = ("graphs", "env_step", "env_episode", "finished_episodes")
+    writes = ("graphs", *COUNTER_KEYS)
 
-    def __init__(self, environment: Environment[Any, Any], episodes: int = 32, seed: int = 0) -> None:
+    def __init__(self, environment: Environment, episodes: int = 32, seed: int = 0) -> None:
         self.environment, self.episodes, self.seed = environment, require_number(self, "episodes", episodes, 1), seed
         self.inexact: list[str] = []
 
-    def __call__(self, ctx: Any) -> None:
+    def collect(self, ctx: OnlineRLContext) -> Collection:
         ctx.graphs = self.environment.rollouts(episode_seeds(self.seed, self.episodes, ctx.env_episode))
+        episodes, steps = [], 0
         for graph in ctx.graphs:
-            ctx.finished_episodes.append(episode := _TreeEpisode(graph, ctx.env_step))
-            ctx.env_step, ctx.env_episode = episode["env_step"], ctx.env_episode + 1
+            episodes.append(_TreeEpisode(graph, ctx.env_step + steps))
+            steps += episodes[-1]["episode_length"]
+        return Collection(steps, episodes)
 
-    def on_iteration_end(self, ctx: Any) -> None:
-        _restate_returns(ctx)
+    def on_iteration_end(self, ctx: OnlineRLContext) -> None:
+        _update_returns(ctx)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"prompts": checksum(getattr(self.environment, "prompts", ()))}
+    def state_dict(self) -> State:
+        return {"prompts": checksum(self.environment.prompts)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if state != self.state_dict():
             self.inexact.append(PROMPTS_CHANGED)
 
@@ -95,7 +100,7 @@ class PairFetcher(Middleware):
     role = Role.LEARNER
     writes = ("train_data", "train_epoch", "trained_env_step")
 
-    def __init__(self, algorithm: DPO[Any, Any], pairs: Sequence[DPOStep], batch_size: int = 8, seed: int = 0) -> None:
+    def __init__(self, algorithm: DPO, pairs: Sequence[DPOStep], batch_size: int = 8, seed: int = 0) -> None:
         if not isinstance(algorithm, DPO):
             raise ConfigError(f"Only DPO and IPO learn from pairs, not {type(algorithm).__name__}.")
         self.algorithm, self.pairs, self.seed = algorithm, list(pairs), seed
@@ -105,10 +110,10 @@ class PairFetcher(Middleware):
         self._order = -1, np.empty(0, np.int64)
         self.inexact: list[str] = []
         texts = (text for pair in self.pairs for text in (pair.prefix, pair.suffix_pos, pair.suffix_neg))
-        # The saved log-probabilities belong to the very tokens, with or without one at the end.
+        # The saved log-probabilities belong to these exact tokens, with or without one at the end.
         self._identity = checksum(part for text in texts for part in (text, repr(getattr(text, "ids", None))))
 
-    def __call__(self, ctx: Any) -> None:
+    def __call__(self, ctx: OfflineRLContext) -> None:
         epoch, start = divmod(self._drawn, len(self.pairs))
         if self._order[0] != epoch:
             self._order = epoch, random_stream(self.seed, "learner", "pairs", epoch).permutation(len(self.pairs))
@@ -120,10 +125,10 @@ class PairFetcher(Middleware):
         self._drawn += len(rows)
         ctx.trained_env_step, ctx.train_epoch = self._drawn, self._drawn // len(self.pairs)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"version": 2, "pairs": self._identity, "reference": self._reference, "drawn": self._drawn}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         is_same = state["pairs"] == self._identity
         if state["reference"].shape != self._reference.shape or ("version" in state and not is_same):
             raise CheckpointError("The run began with other pairs, or data.append_eos. Restore those, or start anew.")
@@ -150,7 +155,7 @@ class LanguageLearner(Middleware):
 
     def __init__(
         self,
-        algorithm: Algorithm[Any, Any, Any, Any],
+        algorithm: Algorithm,
         optimizer: torch.optim.Optimizer,
         batch_size: int = 8,
         *,
@@ -166,10 +171,11 @@ class LanguageLearner(Middleware):
         self.micro_batch_size = require_number(self, "micro_batch_size", micro_batch_size or batch_size, 1)
         self.epochs = require_number(self, "epochs", epochs, 1)
         self._weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        self._noise, self._idle = random_stream(seed, "learner", "order"), 0
+        self._rng, self._idle = random_stream(seed, "learner", "order"), 0
 
-    def __call__(self, ctx: Any) -> None:
-        _restate_returns(ctx)  # Also here, for a logger that stands before the collector.
+    def __call__(self, ctx: RLContext) -> None:
+        if isinstance(ctx, OnlineRLContext):
+            _update_returns(ctx)  # Also here, for a logger that stands before the collector.
         if ctx.train_data is None:
             ctx.train_data = self.algorithm.flatten_all(ctx.graphs)
         steps, ctx.train_output = ctx.train_data, []
@@ -180,7 +186,7 @@ class LanguageLearner(Middleware):
                 "needs siblings whose rewards differ: check the scorer, and that tree_width is 2 or more."
             )
         for _ in range(self.epochs):
-            for rows in in_chunks(self._noise.permutation(len(steps)).tolist(), self.batch_size):
+            for rows in in_chunks(self._rng.permutation(len(steps)).tolist(), self.batch_size):
                 ctx.train_output.append(self._update([steps[row] for row in rows], ctx.train_iter + 1))
                 ctx.train_iter += 1
 
@@ -191,7 +197,7 @@ class LanguageLearner(Middleware):
             loss, part = self.algorithm.step(batch)
             (weight * loss).backward()
             for name, value in (part | {"total_loss": loss.detach()}).items():
-                is_number = isinstance(value, int | float | np.number) or getattr(value, "ndim", None) == 0
+                is_number = isinstance(value, _NUMERIC) and not np.ndim(value)
                 logs[name] = logs[name] + weight * float(value) if is_number else value
         norm = float(torch.nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm or math.inf))
         if not math.isfinite(norm + logs["total_loss"]):
@@ -203,15 +209,15 @@ class LanguageLearner(Middleware):
         self.optimizer.zero_grad()
         return {**logs, "grad_norm": norm, "cur_lr": float(self.optimizer.param_groups[0]["lr"])}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         weights = [weight.detach() for weight in self._weights]
-        progress = {"noise": self._noise.bit_generator.state, "idle": self._idle}
+        progress = {"noise": self._rng.bit_generator.state, "idle": self._idle}
         return {"weights": weights, "optimizer": self.optimizer.state_dict(), **progress}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if [saved.shape for saved in state["weights"]] != [weight.shape for weight in self._weights]:
             raise CheckpointError("The snapshot holds the weights of another model. Resume with the one it began with.")
         for weight, saved in zip(self._weights, state["weights"], strict=True):
             weight.detach().copy_(saved)
         self.optimizer.load_state_dict(state["optimizer"])
-        self._noise.bit_generator.state, self._idle = state["noise"], state["idle"]
+        self._rng.bit_generator.state, self._idle = state["noise"], state["idle"]

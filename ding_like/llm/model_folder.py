@@ -17,7 +17,7 @@ from pathlib import Path
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.files import replacing, write_failure
 
-_LIST, _VERSION, _CARD = ".written.json", 1, "README.md"
+_MANIFEST, _VERSION, _CARD = ".written.json", 1, "README.md"
 Writer = Callable[[Path], object]
 
 
@@ -30,7 +30,7 @@ def replace_folder(path: Path, write: Writer, train_iter: int = 0) -> None:
         with replacing(path, new):
             new.mkdir()
             write(new)
-            _list_files(new, train_iter)
+            _write_manifest(new, train_iter)
             if path.is_symlink() or path.is_file():
                 _set_aside(path, path)
             elif path.exists():
@@ -56,7 +56,7 @@ def finish_replacing(path: Path) -> None:
     for folder, inner, files in os.walk(old):
         if not (inner or files):
             (path / Path(folder).relative_to(old)).mkdir(parents=True, exist_ok=True)
-    for name in ours:  # Before their list goes, without which they would pass for the user's.
+    for name in ours:  # Before their manifest goes, without which they would pass for the user's.
         (old / name).unlink()
     shutil.rmtree(old)
 
@@ -74,9 +74,9 @@ def write_into(folder: Path, write: Writer, force: bool, holds_base: bool = Fals
             if not force and _CARD not in ours and os.path.lexists(folder / _CARD):
                 (new / _CARD).unlink(missing_ok=True)  # peft's blank model card is no reason to disturb a real one.
             names = sorted(_files(new))
-            theirs = [name for name in names if not force and name not in ours and os.path.lexists(folder / name)]
-            differing = [name for name in theirs if _signature(folder / name) != _signature(new / name)]
-            if lost := [name for name in differing if name not in _listed(folder)]:
+            foreign = [name for name in names if not force and name not in ours and os.path.lexists(folder / name)]
+            differing = [name for name in foreign if _signature(folder / name) != _signature(new / name)]
+            if lost := [name for name in differing if name not in _manifest_files(folder)]:
                 spare = free_name(folder, "new")
                 shutil.move(new, spare)
                 raise CheckpointError(
@@ -85,27 +85,27 @@ def write_into(folder: Path, write: Writer, force: bool, holds_base: bool = Fals
                 )
             for name in () if holds_base else ours.difference(names):
                 (folder / name).unlink()
-            for name in theirs:
+            for name in foreign:
                 if name in differing:  # Written over since the last save, as by the script's own tokenizer.
                     _set_aside(folder / name, folder / name)
                 else:  # It is as it would be written, and stays the user's.
                     (new / name).unlink()
-            _list_files(new)
-            for name in (*_files(new), _LIST):
+            _write_manifest(new)
+            for name in (*_files(new), _MANIFEST):
                 _move(new / name, folder / name)
     except OSError as error:
         raise write_failure(folder, error) from error
 
 
-def _list_files(folder: Path, train_iter: int = 0) -> None:
+def _write_manifest(folder: Path, train_iter: int = 0) -> None:
     files = {name: _signature(folder / name) for name in sorted(_files(folder))}
-    (folder / _LIST).write_text(json.dumps({"version": _VERSION, "train_iter": train_iter, "files": files}))
+    (folder / _MANIFEST).write_text(json.dumps({"version": _VERSION, "train_iter": train_iter, "files": files}))
 
 
 def saved_at(folder: Path) -> int:
     """Return the number of updates behind a run's checkpoint, or 0 if there is none or it does not say."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        return int(json.loads((folder / _LIST).read_bytes())["train_iter"])
+        return int(json.loads((folder / _MANIFEST).read_bytes())["train_iter"])
     return 0
 
 
@@ -113,7 +113,7 @@ def _files(folder: Path) -> Iterator[str]:
     """A link counts as a file, wherever it leads."""
     for place, folders, files in os.walk(folder):
         for path in (Path(place, name) for name in (*folders, *files)):
-            if (path.is_symlink() or not path.is_dir()) and path != folder / _LIST:
+            if (path.is_symlink() or not path.is_dir()) and path != folder / _MANIFEST:
                 yield path.relative_to(folder).as_posix()
 
 
@@ -127,15 +127,15 @@ def _signature(path: Path) -> list[int] | str:
     return [path.stat().st_size, checksum]
 
 
-def _listed(folder: Path) -> dict[str, object]:
+def _manifest_files(folder: Path) -> dict[str, object]:
     with suppress(OSError, ValueError, LookupError, TypeError):
-        return dict(json.loads((folder / _LIST).read_bytes())["files"])
+        return dict(json.loads((folder / _MANIFEST).read_bytes())["files"])
     return {}
 
 
 def _unchanged(folder: Path) -> set[str]:
-    """Return the files that are as a save left them. Without its list, there is no telling that any is."""
-    listed = _listed(folder)
+    """Return the files that are as a save left them. Without its manifest, none counts as such."""
+    listed = _manifest_files(folder)
     return {name for name in _files(folder) if name in listed and listed[name] == _signature(folder / name)}
 
 

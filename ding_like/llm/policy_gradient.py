@@ -1,6 +1,7 @@
 """PPO and GRPO: clipped policy gradients over the tokens of sampled actions."""
 
 import statistics
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic
@@ -29,7 +30,7 @@ _NODES_AT_ONCE = 64
 
 @dataclass
 class TokenStep(Generic[StateT, ActionT]):
-    """A node, and what was true of it before any update. The tensors have one entry for each real token."""
+    """A node, with the outputs of the models before any update. The tensors have one entry for each real token."""
 
     prefix: StateT
     suffix: ActionT
@@ -38,7 +39,7 @@ class TokenStep(Generic[StateT, ActionT]):
     ref_logprobs: Tensor
     old_values: Tensor | None = None
     advantages: Tensor | None = None
-    """PPO leaves these open, as it standardises them over a batch."""
+    """None for PPO, as it standardises them over a batch."""
 
 
 @dataclass
@@ -55,16 +56,16 @@ class TokenBatch(Generic[StateT, ActionT]):
     advantages: Tensor | None = None
 
 
-class _Clipped(Algorithm[StateT, ActionT, TokenStep[StateT, ActionT], TokenBatch[StateT, ActionT]]):
+class _ClippedAlgorithm(Algorithm[StateT, ActionT, TokenStep[StateT, ActionT], TokenBatch[StateT, ActionT]]):
     def __init__(self, problem: Problem[StateT, ActionT], clip_range: float, kl_coef: float) -> None:
         super().__init__(problem)
         self.clip_range = require_number(self, "clip_range", clip_range, 0.0, strictly=True)
         self.kl_coef = require_number(self, "kl_coef", kl_coef, 0.0)
         problem.sample_on_policy()
 
-    def _chosen(self, group: Sequence[Node[StateT, ActionT]]) -> list[tuple[Node[StateT, ActionT], float | None]]:
+    @abstractmethod
+    def _with_advantages(self, group: Sequence[Node]) -> list[tuple[Node, float | None]]:
         """Return the siblings to learn from, with their advantages if those are known."""
-        raise NotImplementedError
 
     def _outputs(self, prefixes: Sequence[StateT], suffixes: Sequence[ActionT]) -> tuple[Tensor, ...]:
         """Return the policy's log-probabilities, and its values if it has any."""
@@ -74,14 +75,12 @@ class _Clipped(Algorithm[StateT, ActionT, TokenStep[StateT, ActionT], TokenBatch
         return self._steps([graph])
 
     def flatten_all(self, graphs: Sequence[Graph[StateT, ActionT]]) -> list[TokenStep[StateT, ActionT]]:
-        return self._steps(graphs) if type(self).flatten is _Clipped.flatten else super().flatten_all(graphs)
+        return self._steps(graphs) if type(self).flatten is _ClippedAlgorithm.flatten else super().flatten_all(graphs)
 
     @torch.no_grad()
     def _steps(self, graphs: Sequence[Graph[StateT, ActionT]]) -> list[TokenStep[StateT, ActionT]]:
-        chosen, steps = (
-            [each for graph in graphs for group in sibling_groups(graph) for each in self._chosen(group)],
-            [],
-        )
+        groups = (group for graph in graphs for group in sibling_groups(graph))
+        chosen, steps = [each for group in groups for each in self._with_advantages(group)], []
         for part in in_chunks(chosen, _NODES_AT_ONCE):
             texts = [node.context for node, _ in part], [node.action for node, _ in part]
             mask, reference = self.problem.continuation_mask(*texts), self.problem.get_baseline_logprobs(*texts)
@@ -106,9 +105,7 @@ class _Clipped(Algorithm[StateT, ActionT, TokenStep[StateT, ActionT], TokenBatch
             **{name: joined(name) for name in ("old_logprobs", "ref_logprobs", "old_values", "advantages")},
         )
 
-    def micro_batches(
-        self, steps: Sequence[TokenStep[StateT, ActionT]], size: int
-    ) -> list[tuple[TokenBatch[StateT, ActionT], float]]:
+    def micro_batches(self, steps: Sequence[TokenStep], size: int) -> list[tuple[TokenBatch, float]]:
         parts = [self.collate_fn(part) for part in in_chunks(steps, size)]
         tokens = sum(sum(part.lengths) for part in parts)
         return [(part, sum(part.lengths) / tokens if tokens else 1 / len(parts)) for part in parts]
@@ -134,11 +131,11 @@ class _Clipped(Algorithm[StateT, ActionT, TokenStep[StateT, ActionT], TokenBatch
 
 
 def _mean(values: Tensor) -> Tensor:
-    """That of no tokens is 0."""
+    """The mean of no tokens is 0."""
     return values.sum() / max(len(values), 1)
 
 
-class PPO(_Clipped[StateT, ActionT]):
+class PPO(_ClippedAlgorithm[StateT, ActionT]):
     """Proximal policy optimisation on every node, with a value head and the KL penalty in the returns."""
 
     problem: ValueFunctionProblem[StateT, ActionT]
@@ -157,7 +154,7 @@ class PPO(_Clipped[StateT, ActionT]):
         super().__init__(problem, clip_range, kl_coef)
         self.vf_loss_coef = require_number(self, "vf_loss_coef", vf_loss_coef, 0.0)
 
-    def _chosen(self, group: Sequence[Node[StateT, ActionT]]) -> list[tuple[Node[StateT, ActionT], float | None]]:
+    def _with_advantages(self, group: Sequence[Node]) -> list[tuple[Node, float | None]]:
         return [(node, None) for node in group]
 
     def _outputs(self, prefixes: Sequence[StateT], suffixes: Sequence[ActionT]) -> tuple[Tensor, ...]:
@@ -175,13 +172,11 @@ class PPO(_Clipped[StateT, ActionT]):
         assert batch.old_values is not None
         if batch.advantages is not None:
             return returns, batch.advantages
-        gains = returns - batch.old_values
+        advantages = returns - batch.old_values
         # One action's tokens share its reward, which centring would take away.
-        return returns, standardise(gains) if sum(map(bool, batch.lengths)) > 1 else gains
+        return returns, standardise(advantages) if sum(map(bool, batch.lengths)) > 1 else advantages
 
-    def micro_batches(
-        self, steps: Sequence[TokenStep[StateT, ActionT]], size: int
-    ) -> list[tuple[TokenBatch[StateT, ActionT], float]]:
+    def micro_batches(self, steps: Sequence[TokenStep], size: int) -> list[tuple[TokenBatch, float]]:
         whole = self.collate_fn(steps)
         advantages = self._targets(whole)[1].split(list(whole.lengths))
         return super().micro_batches([replace(a, advantages=b) for a, b in zip(steps, advantages, strict=True)], size)
@@ -194,18 +189,18 @@ class PPO(_Clipped[StateT, ActionT]):
         return loss, self._logs(batch, logprobs, loss=loss, policy_loss=policy_loss, value_loss=value_loss)
 
 
-class GRPO(_Clipped[StateT, ActionT]):
-    """Group relative policy optimisation (Shao et al., 2024). A node's advantage is its standing among its siblings."""
+class GRPO(_ClippedAlgorithm[StateT, ActionT]):
+    """Group relative policy optimisation (Shao et al., 2024): advantages are rewards standardised among siblings."""
 
     def __init__(self, problem: Problem[StateT, ActionT], clip_range: float = 0.2, kl_coef: float = 0.04) -> None:
         super().__init__(problem, clip_range, kl_coef)
 
-    def _chosen(self, group: Sequence[Node[StateT, ActionT]]) -> list[tuple[Node[StateT, ActionT], float | None]]:
+    def _with_advantages(self, group: Sequence[Node]) -> list[tuple[Node, float | None]]:
         rewards = [float(node.reward) for node in group]
         if min(rewards) == max(rewards):
             return []
-        mean, deviation = statistics.fmean(rewards), statistics.pstdev(rewards)
-        return [(node, (reward - mean) / (deviation + 1e-6)) for node, reward in zip(group, rewards, strict=True)]
+        mean, std = statistics.fmean(rewards), statistics.pstdev(rewards)
+        return [(node, (reward - mean) / (std + 1e-6)) for node, reward in zip(group, rewards, strict=True)]
 
     def step(self, batch: TokenBatch[StateT, ActionT]) -> tuple[Tensor, dict[str, Any]]:
         (logprobs,) = self._real_outputs(batch)

@@ -1,6 +1,6 @@
 """DPO and IPO: learning from the best and the worst of each group of siblings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Generic
 
@@ -71,12 +71,16 @@ class DPO(Algorithm[StateT, ActionT, DPOStep[StateT, ActionT], DPOBatch[StateT, 
     @staticmethod
     def collate_fn(steps: Sequence[DPOStep[StateT, ActionT]]) -> DPOBatch[StateT, ActionT]:
         known = [step.reference for step in steps if step.reference is not None]
-        columns = ([getattr(step, name) for step in steps] for name in ("prefix", "suffix_pos", "suffix_neg"))
-        return DPOBatch(next(columns), next(columns), next(columns), known if len(known) == len(steps) else None)
+        return DPOBatch(
+            prefixes=[step.prefix for step in steps],
+            suffix_pos=[step.suffix_pos for step in steps],
+            suffix_neg=[step.suffix_neg for step in steps],
+            reference=known if len(known) == len(steps) else None,
+        )
 
     def step(self, batch: DPOBatch[StateT, ActionT]) -> tuple[Tensor, dict[str, Any]]:
         known = self._reference(batch)
-        policy = self._of_both(self.problem.get_policy_logprobs, batch)
+        policy = self._pair_logprobs(self.problem.get_policy_logprobs, batch)
         reference = policy.new_tensor(known)
         ratios = policy - reference
         loss = self._loss(ratios[:, 0] - ratios[:, 1], self.beta).mean()
@@ -94,14 +98,14 @@ class DPO(Algorithm[StateT, ActionT, DPOStep[StateT, ActionT], DPOBatch[StateT, 
 
     @torch.no_grad()
     def _reference(self, batch: DPOBatch[StateT, ActionT]) -> Sequence[Sequence[float]]:
-        return batch.reference or self._of_both(self.problem.get_baseline_logprobs, batch).tolist()
+        return batch.reference or self._pair_logprobs(self.problem.get_baseline_logprobs, batch).tolist()
 
-    def _of_both(self, logprobs_of: Any, batch: DPOBatch[StateT, ActionT]) -> Tensor:
+    def _pair_logprobs(self, logprobs_of: Callable[..., Tensor], batch: DPOBatch[StateT, ActionT]) -> Tensor:
         """Return [B, 2], the preferred suffix first."""
         texts = [*batch.prefixes, *batch.prefixes], self.problem.side_by_side(batch.suffix_pos, batch.suffix_neg)
-        return self._of_suffix(logprobs_of(*texts), *texts).view(2, -1).T
+        return self._sequence_logprobs(logprobs_of(*texts), *texts).view(2, -1).T
 
-    def _of_suffix(self, logprobs: Tensor, prefixes: Sequence[StateT], suffixes: Sequence[ActionT]) -> Tensor:
+    def _sequence_logprobs(self, logprobs: Tensor, prefixes: Sequence[StateT], suffixes: Sequence[ActionT]) -> Tensor:
         return logprobs.sum(1)
 
 
@@ -110,15 +114,14 @@ class IPO(DPO[StateT, ActionT]):
 
     _loss = staticmethod(ipo_loss)
 
-    def _of_suffix(self, logprobs: Tensor, prefixes: Sequence[StateT], suffixes: Sequence[ActionT]) -> Tensor:
+    def _sequence_logprobs(self, logprobs: Tensor, prefixes: Sequence[StateT], suffixes: Sequence[ActionT]) -> Tensor:
         return logprobs.sum(1) / self.problem.continuation_mask(prefixes, suffixes).sum(1).clamp(min=1)
 
 
-def _are_same(first: Any, second: Any) -> bool:
+def _are_same(first: object, second: object) -> bool:
     """An action may hold arrays, whose `==` gives no single answer."""
     if isinstance(first, np.ndarray | Tensor):
-        first, second = (each.tolist() if isinstance(each, Tensor) else each for each in (first, second))
-        return np.array_equal(first, second)
+        return np.array_equal(*(x.tolist() if isinstance(x, Tensor) else x for x in (first, second)))
     if is_dataclass(first) and type(first) is type(second):
         return all(_are_same(getattr(first, key.name), getattr(second, key.name)) for key in fields(first))
     if isinstance(first, Mapping) and isinstance(second, Mapping):

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ding_like.llm.contracts import Environment, Graph, Node, Problem, checked_scores, require_number
-from ding_like.llm.utterance import Message, Utterance, continued, plain_messages, system_of, turns_of
+from ding_like.llm.contracts import NO_SCORER, Environment, Graph, Node, Problem, ScoreFunction, Scorer, require_number
+from ding_like.llm.utterance import Message, Utterance, continued, ids_of, plain_messages, system_of, turns_of
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
@@ -17,7 +17,11 @@ class ASTProblem(Problem[str, str]):
     """A term whose weight is 0 is not computed."""
 
     def __init__(
-        self, scorer: Any, ppl_weight: float = 0.025, combined_weight: float = 0.1, response_weight: float = 0.1
+        self,
+        scorer: Scorer | ScoreFunction | None,
+        ppl_weight: float = 0.025,
+        combined_weight: float = 0.1,
+        response_weight: float = 0.1,
     ) -> None:
         super().__init__(scorer)
         self.ppl_weight, self.combined_weight, self.response_weight = ppl_weight, combined_weight, response_weight
@@ -27,25 +31,25 @@ class ASTProblem(Problem[str, str]):
 
     def reward(self, contexts: Sequence[str], actions: Sequence[str], responses: Sequence[str]) -> list[float]:
         if self.scorer is None:
-            raise ConfigError("The problem has no scorer, so it can learn only from given pairs. Give it one.")
+            raise ConfigError(NO_SCORER)
         combined = [action + response for action, response in zip(actions, responses, strict=True)]
         rewards = torch.zeros(len(actions), dtype=torch.float64)
         if self.combined_weight:
             rewards += self.combined_weight * rewards.new_tensor(self.score_answers(contexts, combined))
         if self.response_weight:
-            heard = [Utterance.of(turns_of(a), system=system_of(a)) + b for a, b in zip(contexts, actions, strict=True)]
-            rewards += self.response_weight * rewards.new_tensor(self.score_answers(heard, responses))
+            asked = [Utterance.of(turns_of(a), system=system_of(a)) + b for a, b in zip(contexts, actions, strict=True)]
+            rewards += self.response_weight * rewards.new_tensor(self.score_answers(asked, responses))
         if self.ppl_weight:
             rewards += self.ppl_weight * self._likelihoods(contexts, actions)
         return rewards.tolist()
 
     def score_answers(self, contexts: Sequence[str], answers: Sequence[str]) -> list[float]:
-        return checked_scores(self.scorer, self._with_dialogues(contexts, answers))
+        return super().score_answers(contexts, self._with_dialogues(contexts, answers))
 
     def _with_dialogues(self, contexts: Sequence[str], answers: Sequence[str]) -> list[str]:
         texts: list[str] = []
         for context, answer in zip(contexts, answers, strict=True):
-            texts.append(text := Utterance.of(turns_of(answer), getattr(answer, "ids", None)))
+            texts.append(text := Utterance.of(turns_of(answer), ids_of(answer)))
             text.dialogue = continued(self._prompt_messages(context), turns_of(context)[1:], str(answer))
         return texts
 
@@ -73,7 +77,7 @@ class ASTEnvironment(Environment[str, str]):
         self, problem: Problem[str, str], prompts: Sequence[str], tree_width: int = 2, tree_depth: int = 3
     ) -> None:
         super().__init__(problem)
-        self.prompts = checked_prompts(prompts)
+        self.prompts: Sequence[str] = checked_prompts(prompts)
         self.tree_width = require_number(self, "tree_width", tree_width, 1)
         self.tree_depth = require_number(self, "tree_depth", tree_depth, 1)
 
@@ -98,8 +102,9 @@ class ASTEnvironment(Environment[str, str]):
 
     @torch.no_grad()
     def _trees(self, prompts: Sequence[str], width: int) -> list[Graph[str, str]]:
-        problem, graphs = self.problem, [Graph[str, str](prompt, []) for prompt in prompts]
-        level: list[tuple[str, Any]] = [(graph.context, graph.children) for graph in graphs]
+        problem = self.problem
+        level = [(prompt, list[Node[str, str]]()) for prompt in prompts]
+        graphs = [Graph(prompt, children) for prompt, children in level]
         for _ in range(self.tree_depth):
             places = [place for place in level for _ in range(width)]
             contexts = [context for context, _ in places]
@@ -108,12 +113,12 @@ class ASTEnvironment(Environment[str, str]):
             responses = _one_each(problem, "rollout_prompt_with_target", asked)
             rewards, level = _one_each(problem, "reward", contexts, actions, responses), []
             for (context, siblings), action, response, reward in zip(places, actions, responses, rewards, strict=True):
-                siblings.append(node := Node(context, action, response, float(reward), []))
-                level.append((problem.advance(context, action, response), node.children))
+                siblings.append(Node(context, action, response, float(reward), children := list[Node[str, str]]()))
+                level.append((problem.advance(context, action, response), children))
         return graphs
 
 
-def _one_each(problem: Any, method: str, *columns: Sequence[str]) -> Sequence[Any]:
+def _one_each(problem: Problem[str, str], method: str, *columns: Sequence[str]) -> Sequence[Any]:
     results = getattr(problem, method)(*columns)
     if isinstance(results, str) or len(results) != len(columns[0]):
         raise EnvError(f"{type(problem).__name__}.{method} must return a list of {len(columns[0])}, one for each text.")

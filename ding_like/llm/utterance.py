@@ -1,8 +1,8 @@
-"""Text that remembers how it came to be."""
+"""Strings that carry their chat turns and token ids."""
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Any, Self
+from typing import Self
 
 Message = dict[str, str]
 
@@ -15,24 +15,25 @@ class Utterance(str):
 
     turns: tuple[str, ...]
     ids: tuple[int, ...] | None = None
-    room: int = 0
-    """The tokens that its context must leave, if that is more than its own."""
+    reserved: int = 0
+    """How many tokens its context must leave free, if that is more than its own length."""
     system: str = ""
     """A system prompt. As plain text, it stands before the turns, with a blank line after it."""
     dialogue: Sequence[Message] = ()
     """The conversation whose last message this is, for a scorer that reads the prompt too."""
 
     @classmethod
-    def of(cls, turns: Sequence[str], ids: Sequence[int] | None = None, room: int = 0, system: str = "") -> Self:
+    def of(cls, turns: Sequence[str], ids: Sequence[int] | None = None, reserved: int = 0, system: str = "") -> Self:
         joined = "".join(turns)
         text = cls(f"{system}\n\n{joined}" if system and not joined.startswith(f"{system}\n") else joined)
-        text.turns, text.ids, text.room, text.system = tuple(turns), None if ids is None else tuple(ids), room, system
+        text.turns, text.reserved, text.system = tuple(turns), reserved, system
+        text.ids = None if ids is None else tuple(ids)
         return text
 
-    def __add__(self, other: Any) -> "Utterance":
+    def __add__(self, other: str) -> "Utterance":
         return _joined(self, other) if isinstance(other, str) else NotImplemented
 
-    def __radd__(self, other: Any) -> "Utterance":
+    def __radd__(self, other: str) -> "Utterance":
         return _joined(other, self) if isinstance(other, str) else NotImplemented
 
 
@@ -43,6 +44,10 @@ def _joined(first: str, second: str) -> Utterance:
 
 def turns_of(text: str) -> tuple[str, ...]:
     return text.turns if isinstance(text, Utterance) else (text,)
+
+
+def ids_of(text: str) -> tuple[int, ...] | None:
+    return text.ids if isinstance(text, Utterance) else None
 
 
 def system_of(text: str) -> str:
@@ -62,7 +67,7 @@ def plain_messages(context: str) -> list[Message]:
 def continued(prompt: Sequence[Message], turns: Sequence[str], answer: str | None = None) -> list[Message]:
     """Add turns to a prompt, so that the last is the user's, and then the assistant's `answer`.
 
-    So the target first hears the prompt and the first action together. An answer that the prompt begins goes on.
+    So the target's first message is the prompt with the first action. A prompt's prefilled answer is continued.
     """
     *messages, last = prompt
     later = [*turns] if answer is None else [*turns, answer]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ding_like.llm import DPO, ClassifierScorer, DPOStep, HFProblem, Sampling
-from ding_like.llm.hf import speaker
+from ding_like.llm.hf import causal_lm
 from ding_like.utils import ConfigError
 from tests.llm import tiny
 from tests.llm.test_hf import CONTEXTS, CONTINUATIONS, SHORT, disturb, ids_of, one_by_one, problem_of
@@ -67,7 +67,7 @@ def test_both_answers_of_a_pair_see_the_same_part_of_a_long_prompt():
 
 
 def test_long_texts_are_read_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr(speaker, "_MOST_LOGITS", 250)  # A text has about 10 places of 10 logits.
+    monkeypatch.setattr(causal_lm, "_MOST_LOGITS", 250)  # A text has about 10 places of 10 logits.
     passes = watched((problem := problem_of(lora={"r": 1})).model)
     assert problem.get_baseline_logprobs(["it"] * 5, [" so" * 10] * 5).shape == (5, 10)
     assert [len(rows) for rows in passes] == [2, 2, 1]

@@ -1,9 +1,9 @@
 """A causal model that continues texts and scores continuations."""
 
-import contextlib
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from ding_like.llm.contracts import in_chunks
 from ding_like.llm.hf.encoding import Encoding
-from ding_like.llm.hf.loading import library
+from ding_like.llm.hf.loading import Model, library
 from ding_like.llm.hf.sampling import Sampling
+from ding_like.llm.utterance import Utterance
 from ding_like.utils.errors import ConfigError
 
 _MOST_ROWS, _MOST_LOGITS = 16, 2**27
@@ -21,11 +22,11 @@ _FAR_FROM_ZERO = 16
 """From here on, bfloat16 rounds a logit to eighths or worse. GPT-2's are about -100, and round to halves."""
 
 
-class Reading(NamedTuple):
-    """What a model makes of continuations, whose tokens are [B, T]. Each position is the one before its token."""
+class TokenOutputs(NamedTuple):
+    """A model's outputs for continuations, whose tokens are [B, T]. Each position is the one before its token."""
 
     logits: Tensor
-    hidden: Any
+    hidden: Tensor | None
     tokens: Tensor
     mask: Tensor
 
@@ -36,15 +37,19 @@ class Reading(NamedTuple):
         return torch.where(self.mask, -losses.view(self.tokens.shape), 0.0)
 
 
-class Speaker:
-    """`within` is entered around each use of the model, as to turn an adapter off."""
+class CausalLM:
+    """`adapter_context` is entered around each use of the model, as to turn an adapter off."""
 
     def __init__(
-        self, model: Any, encoding: Encoding, bfloat16: bool, within: Callable[[], Any] = contextlib.nullcontext
+        self,
+        model: Model,
+        encoding: Encoding,
+        bfloat16: bool,
+        adapter_context: Callable[[], AbstractContextManager] = nullcontext,
     ) -> None:
-        self.model, self.encoding, self.bfloat16, self.within = model, encoding, bfloat16, within
+        self.model, self.encoding, self.bfloat16, self.adapter_context = model, encoding, bfloat16, adapter_context
         self._takes = inspect.signature(model.forward).parameters.keys()
-        self._has_exact_head = False
+        self._has_float32_head = False
         self._pads_left = self._probe()
 
     @torch.no_grad()
@@ -55,7 +60,7 @@ class Speaker:
         logits = self._forward(ids, mask, 4).logits
         is_coarse = self.bfloat16 or self.model.dtype != torch.float32
         if is_coarse and logits.abs().median() > _FAR_FROM_ZERO:
-            self._has_exact_head = type(self.model.get_output_embeddings()) is nn.Linear
+            self._has_float32_head = type(self.model.get_output_embeddings()) is nn.Linear
             logits = self._forward(ids, mask, 4).logits
         plain, other_end, padded = logits.float().log_softmax(2)
         noise = (0.1 if is_coarse else 0.002) * plain[:2].std()
@@ -66,14 +71,14 @@ class Speaker:
             )
         return bool((padded[2:] - plain[:2]).std() <= noise)
 
-    @contextlib.contextmanager
+    @contextmanager
     def _running(self) -> Iterator[None]:
         self.model.eval()  # Dropout would make two passes over one text disagree.
         with (
             self.model.get_output_embeddings().register_forward_hook(_in_float32)
-            if self._has_exact_head
-            else contextlib.nullcontext(),
-            self.within(),
+            if self._has_float32_head
+            else nullcontext(),
+            self.adapter_context(),
             torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bfloat16),
         ):
             yield
@@ -108,10 +113,10 @@ class Speaker:
             places += max(map(len, self.encoding.contexts(contexts)))
         return max(1, min(_MOST_ROWS, _MOST_LOGITS // (places * self.encoding.vocabulary)))
 
-    def read(self, contexts: Sequence[str], continuations: Sequence[str], hidden: bool = False) -> Reading:
+    def outputs(self, contexts: Sequence[str], continuations: Sequence[str], hidden: bool = False) -> TokenOutputs:
         following = self.encoding.continuations(continuations)
-        rooms = [max(len(ids), getattr(text, "room", 0)) for text, ids in zip(continuations, following, strict=True)]
-        leading = self.encoding.contexts(contexts, rooms)
+        reserved = [text.reserved if isinstance(text, Utterance) else 0 for text in continuations]
+        leading = self.encoding.contexts(contexts, [*map(max, reserved, map(len, following))])
         tokens, mask = self._padded(following, left=False)
         width = tokens.shape[1]
         if self._pads_left and max(map(len, leading)) + width <= self.encoding.limit:
@@ -126,14 +131,14 @@ class Speaker:
             from_the_end = torch.tensor([[len(row) - 1 - ids.shape[1]] for row in leading]) + torch.arange(width)
             places = torch.arange(len(ids))[:, None], from_the_end.clamp(max=-1)
         output = self._forward(ids, seen, kept, hidden)
-        return Reading(output.logits[places], output.hidden_states[-1][places] if hidden else None, tokens, mask)
+        return TokenOutputs(output.logits[places], output.hidden_states[-1][places] if hidden else None, tokens, mask)
 
     @torch.no_grad()
-    def generate(self, contexts: Sequence[str], sampling: Sampling, rows: int) -> list[str]:
+    def generate(self, contexts: Sequence[str], sampling: Sampling, rows: int) -> list[Utterance]:
         """Continue up to `rows` contexts at once."""
         if not sampling.max_new_tokens or not contexts:
             return [self.encoding.decoded([]) for _ in contexts]
-        transformers, texts = library("transformers"), [""] * len(contexts)
+        transformers, texts = library("transformers"), [Utterance.of([""])] * len(contexts)
         leading, groups = self.encoding.contexts(contexts), defaultdict(list)
         for row, context in enumerate(leading):
             groups[0 if self._pads_left else len(context)].append(row)
@@ -160,7 +165,7 @@ class Speaker:
         return texts
 
 
-def _in_float32(head: Any, inputs: tuple[Tensor], _rounded: Tensor) -> Tensor:
+def _in_float32(head: nn.Linear, inputs: tuple[Tensor], _rounded: Tensor) -> Tensor:
     with torch.autocast(inputs[0].device.type, enabled=False):
         bias = None if head.bias is None else head.bias.float()
         return nn.functional.linear(inputs[0].float(), head.weight.float(), bias)

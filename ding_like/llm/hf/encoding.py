@@ -1,43 +1,44 @@
-"""Between texts and token ids."""
+"""Tokenising contexts and continuations, and decoding generated tokens."""
 
 import logging
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 from ding_like.llm.hf.chat import ChatFormat
-from ding_like.llm.utterance import Message, Utterance, continued, plain_messages, system_of, turns_of
+from ding_like.llm.hf.loading import Tokenizer
+from ding_like.llm.utterance import Message, Utterance, continued, ids_of, plain_messages, system_of, turns_of
 from ding_like.utils.errors import ConfigError, DataError
 
 
-def defuser(tokenizer: Any) -> Callable[[str], str]:
-    """Return what breaks up the special tokens that a model has spelt out, to end its turn and forge others."""
+def special_token_escaper(tokenizer: Tokenizer) -> Callable[[str], str]:
+    """Return a function that breaks up special tokens in generated text, with which a model could forge turns."""
     special = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
-    return partial(re.compile("|".join(map(re.escape, special)) or "(?!)").sub, _broken)
+    return partial(re.compile("|".join(map(re.escape, special)) or "(?!)").sub, _with_space)
 
 
-def _broken(found: re.Match[str]) -> str:
+def _with_space(found: re.Match[str]) -> str:
     return f"{found[0][0]} {found[0][1:]}"
 
 
 class Encoding:
-    """Contexts and continuations are tokenised apart. `room` is the number of new tokens that a context leaves.
+    """Contexts and continuations are tokenised apart. A context leaves `max_new_tokens` of the `limit` free.
 
     Prompts may come in the template of `source`, another model's encoding, and by default in this one's.
     """
 
     def __init__(
         self,
-        tokenizer: Any,
+        tokenizer: Tokenizer,
         vocabulary: int,
         limit: int,
-        room: int,
+        max_new_tokens: int,
         chat: bool | None,
         stops: Sequence[int],
         source: "Encoding | None" = None,
     ) -> None:
-        self.tokenizer, self.vocabulary, self.limit, self.room = tokenizer, vocabulary, limit, room
+        self.tokenizer, self.vocabulary = tokenizer, vocabulary
+        self.limit, self.max_new_tokens = limit, max_new_tokens
         self.stops = [token for token in stops if token < vocabulary]
         self.chat = bool(tokenizer.chat_template) if chat is None else chat
         if self.chat and not tokenizer.chat_template:
@@ -46,7 +47,7 @@ class Encoding:
         self.pad = next(each for each in (tokenizer.pad_token_id, *self.stops, 0) if each in range(vocabulary))
         self.format: ChatFormat | None = ChatFormat(tokenizer) if tokenizer.chat_template else None
         self._source_format = (source and source.format) or self.format
-        self.defused = defuser(tokenizer)
+        self.escape = special_token_escaper(tokenizer)
         self._anchor, self._has_warned = self._ids(["a"])[0], False
         # What a tokenizer puts after a text says that it is over, so a context gets only what goes before it.
         marked = tokenizer("a", return_special_tokens_mask=True)
@@ -64,22 +65,22 @@ class Encoding:
             )
         return rows
 
-    def contexts(self, texts: Sequence[str], rooms: Sequence[int] = ()) -> list[list[int]]:
+    def contexts(self, texts: Sequence[str], reserved: Sequence[int] = ()) -> list[list[int]]:
         """A context that is too long loses its beginning, the same in scoring as in generating."""
         encoded = self._ids([*map(self._as_chat if self.chat else self._as_text, texts)])
         if not self.chat:
             encoded = [
                 [token for token in self._start if token not in ids[: len(self._start)]] + ids for ids in encoded
             ]
-        rooms = rooms or [0] * len(texts)
-        return [self._fitted(ids, max(room, self.room)) for ids, room in zip(encoded, rooms, strict=True)]
+        reserved = [max(each, self.max_new_tokens) for each in reserved or [0] * len(texts)]
+        return [self._truncated(ids, each) for ids, each in zip(encoded, reserved, strict=True)]
 
     def _as_text(self, text: str) -> str:
         first, *rest = turns_of(text)
         prompt: str = Utterance.of([self._typed_end.sub("", first)], system=system_of(text))
         if system_of(text) and self.format and self.format.has_template(first):
             prompt = self.format.prompt(prompt)
-        return "".join([prompt, self.defused("".join(rest))])
+        return "".join([prompt, self.escape("".join(rest))])
 
     def _as_chat(self, text: str) -> str:
         assert self.format and self._source_format
@@ -87,7 +88,7 @@ class Encoding:
         source = self._source_format if self._source_format.has_template(first) else self.format
         if not rest and source is self.format:
             return self.format.prompt(text)
-        return self.format.render(continued(source.messages(text), [*map(self.defused, rest)]), asks=True)
+        return self.format.render(continued(source.messages(text), [*map(self.escape, rest)]), open_answer=True)
 
     def messages(self, context: str) -> list[Message]:
         """Return the prompt with which a context begins, free of this model's template."""
@@ -96,7 +97,7 @@ class Encoding:
         bare = self.answer(self._typed_end.sub("", turns_of(context)[0]))  # Without its start and end tokens.
         return plain_messages(Utterance.of([bare], system=system_of(context)))
 
-    def _fitted(self, ids: list[int], reserved: int) -> list[int]:
+    def _truncated(self, ids: list[int], reserved: int) -> list[int]:
         start, space = self.tokenizer.bos_token_id, self.limit - reserved
         if not ids:
             if start is None and not self.stops:
@@ -115,7 +116,7 @@ class Encoding:
 
     def continuations(self, texts: Sequence[str]) -> list[Sequence[int]]:
         """One that was sampled keeps its tokens."""
-        known = [text.ids if isinstance(text, Utterance) else None for text in texts]
+        known = [*map(ids_of, texts)]
         unknown = (text for text, own in zip(texts, known, strict=True) if own is None)
         others = iter(self._ids([text if isinstance(text, Utterance) else self.answer(text) for text in unknown]))
         rows: list[Sequence[int]] = [next(others) if own is None else own for own in known]
@@ -142,11 +143,11 @@ class Encoding:
 
     @cached_property
     def _ending(self) -> re.Pattern[str]:
-        """Finds the token that ends an answer, where only more of those, or the cue for the next answer, follow it."""
+        """Finds the token that ends an answer, where only more of those, or the next answer's header, follow it."""
         stops = [self.tokenizer.decode([token]).strip() for token in self.stops]
         ends = "|".join(map(re.escape, filter(None, [*stops, *(self.format.end_tokens if self.format else ())])))
-        cue = self.format.next_cue if self.format else "(?!)"
-        return re.compile(rf"({ends or '(?!)'})(?:\s*(?:{ends or '(?!)'}))*\s*(?:{cue}\s*)?\Z")
+        header = self.format.answer_header if self.format else "(?!)"
+        return re.compile(rf"({ends or '(?!)'})(?:\s*(?:{ends or '(?!)'}))*\s*(?:{header}\s*)?\Z")
 
     def ended(self, text: str) -> str:
         answer = self.answer(text)

@@ -1,7 +1,8 @@
 """Opening models by hub name or folder. No model's own code is ever run."""
 
 import os
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
@@ -9,47 +10,57 @@ from ding_like.paths import anchored, utf8_name
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.extras import import_extra
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-def library(name: str) -> Any:
+# Quoted, as importing transformers takes a second.
+Model: TypeAlias = "PreTrainedModel"
+Tokenizer: TypeAlias = "PreTrainedTokenizerBase"
+Name = str | os.PathLike[str]
+"""A hub name or a folder."""
+
+
+def library(name: str) -> ModuleType:
     return import_extra(name, "llm", "A Hugging Face model")
 
 
-def located(name: str | os.PathLike[str]) -> str:
+def resolved_name(name: Name) -> str:
     """Return a folder's absolute path, which an adapter records as its base, or else the hub name."""
     path = anchored(name)
     return str(path) if path.is_dir() else os.fspath(name)
 
 
-def pretrained(kind: str, name: str | os.PathLike[str], **options: Any) -> Any:
+def pretrained(kind: str, name: Name, **options: object) -> Any:
     """`kind` is one of transformers' automatic classes."""
     loader = getattr(library("transformers"), kind)
     if str(name).startswith((".", "/", "~")) and not anchored(name).is_dir():
         raise ConfigError(f"There is no folder {name}. Name a model's folder, or give its name on the hub.")
     try:
-        with utf8_name(located(name)) as readable:
+        with utf8_name(resolved_name(name)) as readable:
             return loader.from_pretrained(readable, trust_remote_code=False, **options)
     except Exception as error:  # Each reader of a damaged file has an error class of its own.
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise ConfigError(f"Cannot open '{name}' with {kind}: {reason}. Check the hub name or the folder.") from error
 
 
-def open_model(kind: str, model: Any, tokenizer: Any, dtype: torch.dtype) -> tuple[Any, Any]:
+def open_model(
+    kind: str, model: "Name | Model", tokenizer: "Name | Tokenizer | None", dtype: torch.dtype
+) -> tuple[Model, Tokenizer]:
     """Each is a name, a folder or the object itself. The tokenizer is by default the model's."""
-    if is_name(model):
-        name = model
+    if isinstance(name := model, str | os.PathLike):
         model, report = pretrained(kind, name, dtype=dtype, output_loading_info=True)
-        model.name_or_path = located(name)  # It may have been read through a link that is gone.
+        model.name_or_path = resolved_name(name)  # It may have been read through a link that is gone.
         if missing := sorted(report["missing_keys"]):
             raise ConfigError(
                 f"'{name}' has no weights for {missing[0]}, which would be random. Name a model that was trained as "
                 f"an {kind}."
             )
-    if tokenizer is None and not (tokenizer := getattr(model, "name_or_path", None)):
+    if tokenizer is None and not (tokenizer := model.name_or_path):
         raise ConfigError("This model does not know where it came from. Give its tokenizer too.")
-    return model.eval(), _open_tokenizer(tokenizer) if is_name(tokenizer) else tokenizer
+    return model.eval(), _open_tokenizer(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
 
 
-def _open_tokenizer(name: str | os.PathLike[str]) -> Any:
+def _open_tokenizer(name: Name) -> Tokenizer:
     tokenizer = pretrained("AutoTokenizer", name)
     # Where it finds no files, transformers makes a tokenizer without words, to which all texts are alike.
     if len(tokenizer) - len(set(tokenizer.all_special_ids)) < 2:
@@ -57,16 +68,12 @@ def _open_tokenizer(name: str | os.PathLike[str]) -> Any:
     return tokenizer
 
 
-def is_name(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike)
-
-
-def longest_input(model: Any, tokenizer: Any) -> int:
+def longest_input(model: Model, tokenizer: Tokenizer) -> int:
     config = model.config.get_text_config()
     positions = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or 0
     limits = [tokenizer.model_max_length, positions if positions > 0 else 2**31]  # XLNet says -1 for no limit.
     for name, table in model.named_modules():
-        # RoBERTa and its kin count positions from after the id of the padding.
+        # RoBERTa and similar models count positions from after the id of the padding.
         if name.endswith(".position_embeddings") and getattr(table, "padding_idx", None) is not None:
             limits.append(len(table.weight) - table.padding_idx - 1)
     return int(min(limits))

@@ -1,15 +1,14 @@
 """A Hugging Face classifier as a scorer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from ding_like.llm.contracts import Scorer, in_chunks, require_number
 from ding_like.llm.hf.chat import ChatFormat
-from ding_like.llm.hf.encoding import defuser
-from ding_like.llm.hf.loading import longest_input, open_model
-from ding_like.llm.utterance import Message, message
+from ding_like.llm.hf.encoding import special_token_escaper
+from ding_like.llm.hf.loading import Model, Name, Tokenizer, longest_input, open_model
+from ding_like.llm.utterance import Utterance, message
 from ding_like.utils.errors import ConfigError, did_you_mean
 
 
@@ -24,11 +23,11 @@ class ClassifierScorer(Scorer):
 
     def __init__(
         self,
-        model: Any,
+        model: "Name | Model",
         label: str | None = None,
         *,
         reads: str | None = None,
-        tokenizer: Any = None,
+        tokenizer: "Name | Tokenizer | None" = None,
         device: str | torch.device | None = None,
         batch_size: int = 32,
     ) -> None:
@@ -52,7 +51,7 @@ class ClassifierScorer(Scorer):
         if self.reads == "chat" and not self.tokenizer.chat_template:
             raise ConfigError("The scorer is to read a chat, but its tokenizer has no template. Try 'pair' or 'text'.")
         self._format = ChatFormat(self.tokenizer) if self.reads == "chat" else None
-        self._defused = defuser(self.tokenizer)
+        self._escape = special_token_escaper(self.tokenizer)
 
     @torch.no_grad()
     def score(self, texts: Sequence[str]) -> list[float]:
@@ -79,10 +78,10 @@ class ClassifierScorer(Scorer):
 
     def _encoded(self, text: str) -> dict[str, list[int]]:
         """A text that is too long loses its end, and a pair the end of its longer part."""
-        dialogue: Sequence[Message] = getattr(text, "dialogue", ())
+        dialogue = text.dialogue if isinstance(text, Utterance) else ()
         if self._format and dialogue:
-            safe = [message(each["role"], self._defused(each["content"])) for each in dialogue]
-            return self._chat(self._format.render(safe, asks=False))
+            safe = [message(each["role"], self._escape(each["content"])) for each in dialogue]
+            return self._chat(self._format.render(safe, open_answer=False))
         if self._format and self._format.has_template(text):
             return self._chat(text)
         if self.reads == "pair" and dialogue:
@@ -92,7 +91,7 @@ class ClassifierScorer(Scorer):
         return dict(self.tokenizer(*texts, truncation=True, max_length=self._limit, split_special_tokens=True))
 
     def _chat(self, text: str) -> dict[str, list[int]]:
-        """One that is too long loses its beginning, as the verdict is read from the end of the answer."""
+        """One that is too long loses its beginning, as the score is read from the end of the answer."""
         row = self.tokenizer(text, add_special_tokens=False, verbose=False)
         kept = int(row["input_ids"][:1] == [self.tokenizer.bos_token_id])
         return {name: each[:kept] + each[kept:][kept - self._limit :] for name, each in row.items()}

@@ -96,7 +96,7 @@ class LanguageRecipe(Recipe):
         # A run without a record was judged on the prompts that it learned from, too.
         judged_before = recorded.judged_on if recorded else checksum(listed)
         has_changed = saved and (_measure(saved) != _measure(to_plain(cfg)) or judged_before != judged_on)
-        rejudge = partial(_score_of_saved, problem, evaluator) if has_changed and evaluator else None
+        rescore = partial(_score_of_saved, problem, evaluator) if has_changed and evaluator else None
         split.judged_on = judged_on
         if self.on_pairs:
             source = Stage("fetcher", llm.PairFetcher(algorithm, items, learn.batch_size, cfg.seed))
@@ -107,7 +107,7 @@ class LanguageRecipe(Recipe):
         learner = llm.LanguageLearner(algorithm, optimizer, learn.batch_size, epochs=learn.epoch_per_collect, **options)
         stages = [
             Stage("evaluator", evaluator or VoidMiddleware()),
-            Stage("saver", llm.PretrainedSaver(problem, cfg.exp_name, rejudge)),
+            Stage("saver", llm.PretrainedSaver(problem, cfg.exp_name, rescore)),
             source,
             Stage("schedule", RateSchedule(cfg, optimizer)),
             Stage("learner", learner),
@@ -195,4 +195,4 @@ def _score_of_saved(
     problem: llm.HFProblem, evaluator: llm.prompt_evaluator | llm.pair_evaluator, folder: Path
 ) -> float:
     problem.load_pretrained(folder)
-    return evaluator.measure()[0]
+    return evaluator.measure().value

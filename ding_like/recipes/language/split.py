@@ -16,8 +16,8 @@ from ding_like.framework import Context
 from ding_like.framework.declarations import Middleware
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.snapshot import read_snapshot
-from ding_like.llm.utterance import Utterance, system_of, turns_of
 from ding_like.llm.middleware import PROMPTS_CHANGED, checksum
+from ding_like.llm.utterance import Utterance, system_of, turns_of
 from ding_like.paths import anchored
 from ding_like.utils.errors import CheckpointError, DataError
 from ding_like.utils.files import atomic_write
