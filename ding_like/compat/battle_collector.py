@@ -14,13 +14,17 @@ from typing import Any, ClassVar
 import numpy as np
 from easydict import EasyDict
 
-from ding_like.compat.battle_log import BattleLog
-from ding_like.compat.battle_player import SerialPlayer, as_tensors
+from ding_like.compat.battle_log import BattleLog, ScalarWriter
+from ding_like.compat.battle_manager import BattleEnvManager
+from ding_like.compat.battle_player import SerialPlayer, SerialPolicy, as_tensors
+from ding_like.envs import BaseEnvTimestep
 from ding_like.envs.games.manager import GameManager
 from ding_like.envs.serial.manager import EnvManager
 from ding_like.league.players import seat_policy, separate_noise
 from ding_like.spaces import ObservationError
 from ding_like.utils.errors import ConfigError, PipelineError
+
+Policies = Sequence[SerialPolicy]
 
 
 class ISerialCollector(ABC):
@@ -33,13 +37,13 @@ class ISerialCollector(ABC):
         return EasyDict(copy.deepcopy(cls.config) | {"cfg_type": f"{cls.__name__}Dict"})
 
     @abstractmethod
-    def reset_env(self, _env: Any = None) -> None: ...
+    def reset_env(self, _env: BattleEnvManager | None = None) -> None: ...
 
     @abstractmethod
-    def reset_policy(self, _policy: Any = None) -> None: ...
+    def reset_policy(self, _policy: Policies | None = None) -> None: ...
 
     @abstractmethod
-    def reset(self, _policy: Any = None, _env: Any = None) -> None: ...
+    def reset(self, _policy: Policies | None = None, _env: BattleEnvManager | None = None) -> None: ...
 
     @abstractmethod
     def collect(self, n_sample: int | None = None, train_iter: int = 0) -> Any: ...
@@ -73,9 +77,9 @@ class BattleSampleSerialCollector(ISerialCollector):
     def __init__(
         self,
         cfg: Mapping[str, Any],
-        env: Any = None,
-        policy: Sequence[Any] | None = None,
-        tb_logger: Any = None,
+        env: BattleEnvManager | None = None,
+        policy: Policies | None = None,
+        tb_logger: ScalarWriter | None = None,
         exp_name: str = "default_experiment",
         instance_name: str = "collector",
     ) -> None:
@@ -83,7 +87,7 @@ class BattleSampleSerialCollector(ISerialCollector):
         self._players: list[SerialPlayer] = []
         self._cfg = EasyDict(self.config | dict(cfg or {}))
         self._log = BattleLog(exp_name, instance_name, tb_logger, self._cfg.collect_print_freq)
-        self._games: dict[Any, _Game] = {}
+        self._games: dict[int, _Game] = {}
         self._begun, self._envstep, self._has_warned = 0, 0, False
         self.reset(policy, env)
 
@@ -96,8 +100,8 @@ class BattleSampleSerialCollector(ISerialCollector):
     def envstep(self, value: int) -> None:
         self._envstep = value
 
-    def reset_env(self, _env: Any = None) -> None:
-        """Adopt and launch a new manager, or reset the current one."""
+    def reset_env(self, _env: BattleEnvManager | None = None) -> None:
+        """Take and launch a new manager, or reset the current one."""
         if isinstance(_env, EnvManager):
             raise ConfigError(f"{type(_env).__name__} steps envs with one player. Use BattleEnvManager(env_fn).")
         if isinstance(_env, GameManager):
@@ -111,27 +115,27 @@ class BattleSampleSerialCollector(ISerialCollector):
         for player in self._players:  # Their episodes are over.
             player.policy.reset()
 
-    def reset_policy(self, _policy: Sequence[Any] | None = None) -> None:
-        """Adopt a new list of policies, if one is given, and reset them all. Unfinished fragments are dropped."""
+    def reset_policy(self, _policy: Policies | None = None) -> None:
+        """Take a new list of policies, if one is given, and reset them all. Unfinished fragments are dropped."""
         if self._env is None:
             raise PipelineError("reset_policy needs an env. Call reset_env(env) first, or reset(policy, env).")
-        self._adopt(_policy)
-        self._take_seats()
+        self._set_players(_policy)
+        self._reset_players()
 
-    def reset(self, _policy: Sequence[Any] | None = None, _env: Any = None) -> None:
+    def reset(self, _policy: Policies | None = None, _env: BattleEnvManager | None = None) -> None:
         """Reset the envs, then the policies, then the counters. Either may be given later."""
-        self._adopt(_policy)
+        self._set_players(_policy)
         players, self._players = self._players, []
         try:
             self.reset_env(_env)
         finally:
             self._players = players
         if self._env is not None:
-            self._take_seats()
+            self._reset_players()
         self._envstep = 0
         self._log.clear()
 
-    def _adopt(self, policies: Sequence[Any] | None) -> None:
+    def _set_players(self, policies: Policies | None) -> None:
         if policies is None:
             return
         if not isinstance(policies, Sequence) or len(policies) < 2:
@@ -143,7 +147,7 @@ class BattleSampleSerialCollector(ISerialCollector):
         separate_noise(ours)
         self._players = players
 
-    def _take_seats(self) -> None:
+    def _reset_players(self) -> None:
         if self._players:
             self._require_fit()
         for game in self._games.values():
@@ -157,7 +161,8 @@ class BattleSampleSerialCollector(ISerialCollector):
                 raise ConfigError(
                     f"The game has {len(obs)} players, but {len(self._players)} policies were given. Give one for each."
                 )
-        for index, seat in enumerate(getattr(self._env, "seats", None) or ()):
+        seats = self._env.seats if isinstance(self._env, BattleEnvManager) else None
+        for index, seat in enumerate(seats or ()):
             if (policy := self._players[index].ours) is not None:
                 seat_policy(policy, f"Policy {index}", seat)
 
@@ -208,7 +213,7 @@ class BattleSampleSerialCollector(ISerialCollector):
             )
         return int(size)
 
-    def _actions(self, kwargs: Mapping[str, Any]) -> dict[Any, list[Any]]:
+    def _actions(self, kwargs: Mapping[str, Any]) -> dict[int, list[Any]]:
         ready = self._env.ready_obs
         # Our policies read an observation only after the step, which may have changed it in place.
         copies = self._cfg.deepcopy_obs or any(player.records and player.ours for player in self._players)
@@ -216,7 +221,7 @@ class BattleSampleSerialCollector(ISerialCollector):
             if env_id not in self._games:
                 self._games[env_id], self._begun = _Game(self._begun), self._begun + 1
             self._games[env_id].obs = copy.deepcopy(obs) if copies else obs
-        actions: dict[Any, list[Any]] = {env_id: [None] * len(self._players) for env_id in ready}
+        actions: dict[int, list[Any]] = {env_id: [None] * len(self._players) for env_id in ready}
         for index, player in enumerate(self._players):
             own = {env_id: obs[index] for env_id, obs in ready.items() if obs[index] is not None}
             if self._cfg.transform_obs:
@@ -229,7 +234,9 @@ class BattleSampleSerialCollector(ISerialCollector):
                 self._games[env_id].outputs[index], actions[env_id][index] = output, player.env_action(output)
         return actions
 
-    def _record(self, game: _Game, timestep: Any, train_iter: int, fragment_length: int, data: list[list[Any]]) -> None:
+    def _record(
+        self, game: _Game, timestep: BaseEnvTimestep, train_iter: int, fragment_length: int, data: list[list[Any]]
+    ) -> None:
         obs, reward, done, info = timestep[:4]
         obs = copy.deepcopy(obs) if self._cfg.deepcopy_obs else obs
         flags = np.broadcast_to(np.asarray(done, bool).reshape(-1), len(self._players)).tolist()
@@ -250,7 +257,7 @@ class BattleSampleSerialCollector(ISerialCollector):
             if has_left or len(game.fragments[index]) >= fragment_length:
                 data[index] += player.policy.get_train_sample(as_tensors(game.fragments.pop(index)))
 
-    def _end(self, env_id: Any, infos: list[list[Any]]) -> None:
+    def _end(self, env_id: int, infos: list[list[Any]]) -> None:
         game = self._games.pop(env_id)
         self._log.add_episode(game.steps, game.seconds, [game.final_infos[index] for index in range(len(infos))])
         for index, player in enumerate(self._players):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,11 +12,16 @@ from ding_like.paths import anchored
 from ding_like.utils.errors import EnvError
 
 
+class ScalarWriter(Protocol):
+    def add_scalar(self, tag: str, value: float, step: int, /) -> object: ...
+    def flush(self) -> object: ...
+
+
 class BattleLog:
-    def __init__(self, exp_name: str, name: str, writer: Any, every: int) -> None:
+    def __init__(self, exp_name: str, name: str, writer: ScalarWriter | None, every: int) -> None:
         self._folder, self._name, self._every = anchored(Path(exp_name, "log", name)), name, every
-        self._writer, self._owns_writer = writer, writer is None
-        self._needs_flush = True
+        self._writer: Any = writer
+        self._owns_writer, self._needs_flush = writer is None, True
         self.clear()
 
     def clear(self) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -14,10 +14,17 @@ from ding_like.spaces import DiscreteSpec
 from ding_like.utils.errors import ConfigError
 
 
+class SerialPolicy(Protocol):
+    """One that records also has `process_transition` and `get_train_sample`. `get_attribute` is optional."""
+
+    def forward(self, obs: Mapping[int, Any], /) -> Mapping[int, Any]: ...
+    def reset(self, data_id: list[int] | None = None, /) -> object: ...
+
+
 class SerialPlayer:
-    def __init__(self, policy: Any, on_policy: bool | None) -> None:
+    def __init__(self, policy: SerialPolicy, on_policy: bool | None) -> None:
         """`on_policy` is the collector's setting. Without one, the policy's own counts."""
-        self.policy = policy
+        self.policy: Any = policy
         self.ours: Policy | None = policy.policy if isinstance(policy, CollectView | EvalView) else None
         self.records = bool(getattr(policy, "collect_data", not isinstance(policy, EvalView)))
         needed = ("forward", "reset", *(("process_transition", "get_train_sample") if self.records else ()))
@@ -37,7 +44,7 @@ class SerialPlayer:
         with contextlib.suppress(AttributeError, KeyError, NotImplementedError):
             return self.policy.get_attribute(name)
 
-    def forward(self, obs: Mapping[Any, Any], kwargs: Mapping[str, Any]) -> Mapping[Any, Any]:
+    def forward(self, obs: Mapping[int, Any], kwargs: Mapping[str, Any]) -> Mapping[int, Any]:
         if self.ours is not None:
             kwargs = {} if isinstance(self.policy, EvalView) else kwargs_for(self.ours, kwargs)
         return self.policy.forward(obs, **kwargs)
@@ -52,11 +59,11 @@ class SerialPlayer:
         return layout.scale(action) if isinstance(layout, DiscreteSpec) else layout.scale(action[None])[0]
 
 
-def _entry(section: Any, name: str) -> Any:
+def _entry(section: object, name: str) -> Any:
     return section.get(name) if isinstance(section, Mapping) else getattr(section, name, None)
 
 
-def as_tensors(value: Any, as_float: bool = False) -> Any:
+def as_tensors(value: object, as_float: bool = False) -> Any:
     """Copy the arrays in any nest of containers into tensors. Python's numbers stay, unless `as_float`."""
     if isinstance(value, Mapping):
         return {key: as_tensors(item, as_float) for key, item in value.items()}

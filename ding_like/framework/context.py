@@ -1,7 +1,6 @@
 """Contexts: what the middleware of one iteration say to each other."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -25,7 +24,7 @@ class _OccasionalKeys:
     """These three are set by an evaluation that played episodes."""
     evaluated: tuple[nn.Module | None, State] = (None, {})
     """The policy that this iteration evaluated, and its weights at that time."""
-    nstep: int
+    nstep: int | None = None
     """Set by `nstep_reward_enhancer`."""
     warming_up: bool = False
     """True until `random_collect_size` env steps are made. Learners from replay wait for that."""
@@ -140,7 +139,7 @@ class OnlineRLContext(RLContext):
     """The context of a run that collects from envs."""
 
     _always_kept = RLContext._always_kept | {"env_step", "env_episode"}
-    _arrays: ClassVar[Mapping[str, object]] = {}
+    _arrays: ClassVar[Columns] = {}
 
     env_step: int = 0
     env_episode: int = 0

@@ -1,6 +1,7 @@
 """Writing files whole or not at all, and never over what the user has."""
 
 import errno
+import json
 import os
 import shutil
 import sys
@@ -72,6 +73,11 @@ def atomic_write(path: str | Path) -> Iterator[IO[bytes]]:
             yield file
     except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError.
         raise write_failure(path, error) from error
+
+
+def write_json(path: str | Path, content: object, indent: int | None = 2) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(content, indent=indent).encode() + b"\n")
 
 
 def write_failure(path: str | Path, error: BaseException) -> CheckpointError:

@@ -1,14 +1,14 @@
 """From collected steps to an on-policy training batch."""
 
-from typing import Any
-
 import numpy as np
 
 from ding_like.config.tree import CompleteConfig
+from ding_like.data import DequeBuffer
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.middleware.arguments import PolicyOrView, policy_of
 from ding_like.framework.middleware.collecting import take_collected
+from ding_like.policy.on_policy import OnPolicy
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.gaps import mark_gaps
@@ -20,22 +20,20 @@ class gae_estimator(Middleware):
     role = Role.LEARNER
     reads = ("trajectories|episodes",)
     clears = ("trajectories", "episodes")
+    state = ("policy", "buffer")
 
-    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, buffer_: Any = None) -> None:
-        self.policy: Any = policy_of(self, policy, "collect_mode", cfg)
-        if not hasattr(self.policy, "estimate_advantages"):
-            raise PipelineError(
-                f"{type(self.policy).__name__} learns from replay. Use data_pusher and OffPolicyLearner."
-            )
-        self.buffer = buffer_
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, buffer_: DequeBuffer | None = None) -> None:
+        policy = policy_of(self, policy, "collect_mode", cfg)
+        if not isinstance(policy, OnPolicy):
+            raise PipelineError(f"{type(policy).__name__} learns from replay. Use data_pusher and OffPolicyLearner.")
+        self.policy, self.buffer = policy, buffer_
         self.writes = ("train_data",) if buffer_ is None else ("replay",)
-        self.state = ("policy", "buffer")
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         batch = take_collected(self, ctx)
         if not len(batch):
             return
-        batch.arrays["traj_flag"] = _run_ends(batch, ctx.trajectory_end_idx)
+        batch.arrays["traj_flag"] = _trajectory_ends(batch, ctx.trajectory_end_idx)
         self.policy.track_rewards(batch)
         if self.buffer is None:
             self.policy.keep_on_device(batch)
@@ -46,7 +44,7 @@ class gae_estimator(Middleware):
             self.buffer.push(batch)
 
 
-def _run_ends(batch: Batch, end_indices: list[int]) -> np.ndarray:
+def _trajectory_ends(batch: Batch, end_indices: list[int]) -> np.ndarray:
     """Mark each row that the next one does not continue."""
     arrays = batch.arrays
     ends = arrays["terminated"] | arrays["truncated"]

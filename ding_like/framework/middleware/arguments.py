@@ -40,7 +40,7 @@ def require_config(user: object, cfg: CompleteConfig) -> None:
     note_reader(user, cfg)
 
 
-def policy_of(user: object, view: PolicyOrView, mode: str, cfg: CompleteConfig | None = None) -> Policy:
+def policy_of(user: object, view: object, mode: str, cfg: CompleteConfig | None = None) -> Policy:
     """Return the policy behind a view, after giving it the run's seed and executor."""
     policy = view.policy if isinstance(view, View) else view
     if not isinstance(policy, Policy) or (isinstance(view, View) and view.mode != mode):
@@ -85,7 +85,7 @@ def connect_env(user: object, cfg: CompleteConfig, policy: Policy, env: Envs, ro
 
 
 def note_env(policy: Policy, env: VecEnv, role: str) -> None:
-    """Let the policy's checkpoints tell which env this was, to whoever deploys or scores them."""
+    """Record the env in the policy's checkpoints, for whoever deploys or scores them."""
     section, raw_spaces = env.section, None
     if raw := env.raw_spaces:
         with contextlib.suppress(ConfigError):  # Wrappers are there to make such a space one that we take.

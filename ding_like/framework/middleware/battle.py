@@ -1,9 +1,7 @@
 """Collecting from games between several players, and evaluating in them."""
 
-import json
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 from ding_like.config.schema import LeagueConfig
 from ding_like.config.tree import CompleteConfig
@@ -38,7 +36,7 @@ from ding_like.policy.base import Policy
 from ding_like.rollout import Evaluation
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.files import atomic_write
+from ding_like.utils.files import write_json
 from ding_like.utils.streams import derive_seed, random_stream
 
 _SECONDS_PER_TABLE = 30
@@ -51,17 +49,6 @@ def _require_games(user: object, env: object, role: str) -> GameManager:
             f"create_game_manager(cfg.env, '{role}'), or GameManager([make_game])."
         )
     return env
-
-
-def _offer(ctx: OnlineRLContext, policy: Policy) -> Batch:
-    """Return a policy's rows for the context. Its normalisers see them once, in whatever order policies are offered."""
-    pending = pending_in(ctx)
-    if pending.latest is not None:
-        (earlier, rows), pending.latest = pending.latest, None
-        pending.withheld[earlier] = rows if ctx.trajectories is None else ctx.trajectories
-    if pending.withheld.pop(policy, None) is not None:
-        track_later(ctx, policy, pending.battle[policy])
-    return pending.battle[policy]
 
 
 def _track_the_rest(ctx: OnlineRLContext) -> None:
@@ -82,6 +69,7 @@ class BattleCollector(EnvMiddleware, Collector):
     """
 
     env: GameManager
+    policy: Policy
     writes = (*Collector.writes, "battle")
     state = ("policies", "env", "seating", "recorder", "warm_up_noise")
 
@@ -130,7 +118,7 @@ class BattleCollector(EnvMiddleware, Collector):
         self.env.launch()
         _track_the_rest(ctx)  # What an earlier collector gathered, before this one replaces it.
         for player in self.acting.values():
-            if player.kwargs is not None:  # One that plays its best may have schedules that this run cannot place.
+            if player.kwargs is not None:  # A greedy player's schedules may belong to another run.
                 player.policy.set_env_step(ctx.env_step)
                 player.kwargs = kwargs_for(player.policy, ctx.collect_kwargs)
         for player in self.at_random:
@@ -148,8 +136,8 @@ class BattleCollector(EnvMiddleware, Collector):
             batch.arrays["env_data_id"] += self.first_id
         pending = pending_in(ctx)
         pending.battle = {self.learners[number].policy: batch for number, batch in batches.items()}
-        pending.withheld = dict(pending.battle)
-        return Collection(env_steps, [self._report(ctx, ending) for ending in endings], _offer(ctx, self.policy))
+        pending.withheld = {policy: batch for policy, batch in pending.battle.items() if policy is not self.policy}
+        return Collection(env_steps, [self._report(ctx, ending) for ending in endings], pending.battle[self.policy])
 
     def _report(self, ctx: OnlineRLContext, ending: Ending) -> dict[str, float]:
         """Tell the league of a game's result, and return it as an episode of the first recording policy."""
@@ -163,13 +151,8 @@ class BattleCollector(EnvMiddleware, Collector):
     def _write_table(self, ctx: OnlineRLContext) -> None:
         self._table_due = time.monotonic() + _SECONDS_PER_TABLE
         if self.league is not None and ctx.run.experiment is not None:
-            text = json.dumps(self.league.table(), indent=1).encode() + b"\n"
-
-            def write(path: Path) -> None:
-                with atomic_write(path) as file:
-                    file.write(text)
-
-            write_in_run(ctx.run.experiment.folder / "league.json", write)
+            table = self.league.table()
+            write_in_run(ctx.run.experiment.folder / "league.json", lambda path: write_json(path, table, indent=1))
 
     def on_iteration_end(self, ctx: OnlineRLContext) -> None:
         _track_the_rest(ctx)
@@ -195,9 +178,16 @@ class trajectories_of(Middleware):
         self.policy = policy_of(self, policy, "collect_mode")
 
     def __call__(self, ctx: OnlineRLContext) -> None:
-        if self.policy not in pending_in(ctx).battle:
+        pending = pending_in(ctx)
+        if self.policy not in pending.battle:
             raise PipelineError("trajectories_of was given a policy that records in no seat of the BattleCollector.")
-        ctx.trajectories, ctx.trajectory_end_idx = _offer(ctx, self.policy), []
+        # Each policy's normalisers see its rows once, in whatever order the policies take their turns.
+        if pending.latest is not None:
+            (earlier, rows), pending.latest = pending.latest, None
+            pending.withheld[earlier] = rows if ctx.trajectories is None else ctx.trajectories
+        ctx.trajectories, ctx.trajectory_end_idx = pending.battle[self.policy], []
+        if pending.withheld.pop(self.policy, None) is not None:
+            track_later(ctx, self.policy, ctx.trajectories)
 
 
 class battle_evaluator(interaction_evaluator):
@@ -213,7 +203,7 @@ class battle_evaluator(interaction_evaluator):
         league = LeagueConfig(**(cfg.get("league") or {}))
         self.opponent, self.teams = league.evaluate_against if opponent is None else opponent, league.teams
         read_teams(self.teams, env.seats)
-        as_player(self.opponent, "The opponent", random_stream(self.seed, "evaluator", "unused"))  # Refuses it early.
+        as_player(self.opponent, "The opponent", random_stream(self.seed, "evaluator", "unused"))  # Fails early.
 
     def _connect(self, cfg: CompleteConfig, env: Envs) -> GameManager:
         env = _require_games(self, env, "evaluator")
@@ -225,8 +215,9 @@ class battle_evaluator(interaction_evaluator):
     def _play(self, executor: Executor | None) -> Evaluation:
         ours = PolicyPlayer("The policy", self.policy, None)
         ours.padding = None if executor is None else Padding(self.policy, executor)
-        options = {"seed": self.seed, "teams": self.teams, "step_cap": self.step_cap}
-        match = play_match(ours, self.opponent, self.env, self.episodes, **options)
+        match = play_match(
+            ours, self.opponent, self.env, self.episodes, seed=self.seed, teams=self.teams, step_cap=self.step_cap
+        )
         games = zip(
             match.returns.tolist(), match.lengths.tolist(), match.seats.tolist(), match.scores.tolist(), strict=True
         )

@@ -1,10 +1,13 @@
-"""What all collectors share: the run's counters, the warm-up, and where a collection goes in the context."""
+"""What all collectors share: the run's counters, the warm-up, the normalisers, and where a collection goes in the context."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
+from ding_like.framework.middleware.arguments import PolicyOrView, policy_of
+from ding_like.framework.middleware.tracking import Rows, set_aside, track_later, track_now
+from ding_like.policy.base import Policy
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 
@@ -38,21 +41,34 @@ class Collector(Middleware):
     writes: Sequence[str] = ("trajectories", "trajectory_end_idx", *COUNTER_KEYS)
     warm_up = 0
     """The env steps before which `ctx.warming_up` holds learners back."""
+    policy: Policy | None = None
+
+    def __init__(self, policy: PolicyOrView | None = None) -> None:
+        """The normalisers of `policy`, if it has any, are updated from the collected rows."""
+        self.policy = None if policy is None else policy_of(self, policy, "collect_mode")
 
     def collect(self, ctx: OnlineRLContext) -> Collection:
         """Step the envs, and leave the context's counters as they are."""
         raise PipelineError(f"{type(self).__name__} must define collect(self, ctx), which returns a Collection.")
 
     def __call__(self, ctx: OnlineRLContext) -> None:
+        set_aside(ctx)
         collection = self.collect(ctx)
-        if collection.trajectories is not None:
-            ctx.trajectories, ctx.trajectory_end_idx = collection.trajectories, list(collection.trajectory_end_idx)
+        rows: Rows | None = None
         if collection.episodes is not None:
-            ctx.episodes = collection.episodes
+            rows = ctx.episodes = collection.episodes
+        if collection.trajectories is not None:
+            rows = ctx.trajectories = collection.trajectories
+            ctx.trajectory_end_idx = list(collection.trajectory_end_idx)
+        if rows is not None and self.policy is not None:
+            track_later(ctx, self.policy, rows)
         ctx.finished_episodes += collection.finished_episodes
         ctx.env_episode += len(collection.finished_episodes)
         ctx.env_step += collection.env_steps
         ctx.warming_up = ctx.env_step < self.warm_up
+
+    def on_iteration_end(self, ctx: OnlineRLContext) -> None:
+        track_now(ctx)  # For a script that has no data_pusher.
 
 
 def take_collected(user: object, ctx: OnlineRLContext) -> Batch:

@@ -20,7 +20,6 @@ from ding_like.framework.middleware.collecting import (
     Collector,
     episode_record,
 )
-from ding_like.framework.middleware.tracking import set_aside, track_later, track_now
 from ding_like.policy.acting import Explorer
 from ding_like.policy.base import Policy
 from ding_like.policy.memory import Memory
@@ -33,7 +32,7 @@ from ding_like.utils.router import router
 from ding_like.utils.streams import derive_seed, random_stream
 from ding_like.utils.tree import Columns, Tree
 
-_KEYS = (*COUNTER_KEYS, "obs", "action", "inference_output")
+_LAST_STEP = ("obs", "action", "inference_output")
 logger = logging.getLogger("ding_like")
 
 
@@ -50,6 +49,7 @@ def reseed_env(env: VecEnv, seed: int) -> None:
 class RolloutCollector(EnvMiddleware, Collector):
     """Steps the envs of one manager with one policy."""
 
+    policy: Policy
     state: Sequence[str] = ("policy", "env", "warm_up_noise")
 
     def __init__(
@@ -98,9 +98,9 @@ class RolloutCollector(EnvMiddleware, Collector):
             self.reseed(0)  # Else it would repeat the first collector's episodes.
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
-        self._adds_columns = not self._is_valued_next(ctx.run.stages)
+        self._adds_columns = not self._is_followed_by_gae(ctx.run.stages)
 
-    def _is_valued_next(self, stages: Sequence[object]) -> bool:
+    def _is_followed_by_gae(self, stages: Sequence[object]) -> bool:
         """Whether the next middleware replaces the values of `postprocess_rollout` before any other sees them."""
         following = [after for stage, after in itertools.pairwise(stages) if stage is self]
         is_estimator = [type(each) is gae_estimator and each.policy is self.policy for each in following]
@@ -124,7 +124,6 @@ class RolloutCollector(EnvMiddleware, Collector):
     def _roll_out(self, ctx: OnlineRLContext, env_step: int, transitions: int) -> tuple[Batch, list[dict[str, float]]]:
         """Step from the run's `env_step` on. Returns the rows, and the episodes that ended."""
         policy, env = self.policy, self.env
-        set_aside(ctx)
         if env.closed:
             env.launch()
         policy.set_env_step(env_step)  # Exploring may follow a schedule too.
@@ -147,9 +146,6 @@ class RolloutCollector(EnvMiddleware, Collector):
         ctx.inference_output = output
         return batch, [episode_record(env_step + made, each.return_, each.length) for made, each in endings]
 
-    def on_iteration_end(self, ctx: OnlineRLContext) -> None:
-        track_now(ctx)
-
 
 class StepCollector(RolloutCollector):
     """Gathers `policy.collect.n_sample` transitions in `ctx.trajectories`, env after env. Episodes go on across calls.
@@ -159,7 +155,7 @@ class StepCollector(RolloutCollector):
     Without that argument, a task that learns passes on the `policy.random_collect_size` that the user has set.
     """
 
-    writes = ("trajectories", "trajectory_end_idx", *_KEYS)
+    writes = (*Collector.writes, *_LAST_STEP)
 
     def work_among(self, rank: int, collectors: int) -> int:
         super().work_among(rank, collectors)
@@ -171,7 +167,6 @@ class StepCollector(RolloutCollector):
         batch, finished = self._roll_out(ctx, ctx.env_step, self._warm_up_left(ctx) if at_once else self.n_sample)
         rows = len(batch.arrays["reward"])
         steps = rows // self.env.env_num
-        track_later(ctx, self.policy, batch)
         return Collection(rows, finished, batch, range(steps - 1, rows, steps))
 
     def step_once(self, ctx: OnlineRLContext) -> Batch:
@@ -202,7 +197,7 @@ class EpisodeCollector(RolloutCollector):
     The first call goes on until `random_collect_size` steps are made. Unfinished episodes wait for a later call.
     """
 
-    writes = ("episodes", *_KEYS)
+    writes = ("episodes", *COUNTER_KEYS, *_LAST_STEP)
     state = (*RolloutCollector.state, "unfinished")
 
     def __init__(
@@ -212,7 +207,7 @@ class EpisodeCollector(RolloutCollector):
         if self.n_episode is None:
             raise ConfigError("EpisodeCollector needs policy.collect.n_episode. Set it, or use StepCollector.")
         self.unfinished: list[Batch] = []
-        self.patience: float = cfg.env.max_eval_episode_steps
+        self._warn_after: float = cfg.env.max_eval_episode_steps
 
     def collect(self, ctx: OnlineRLContext) -> Collection:
         pieces, finished, steps = list(self.unfinished), list[dict[str, float]](), 0
@@ -222,20 +217,19 @@ class EpisodeCollector(RolloutCollector):
             pieces.append(piece)
             finished += ended
             steps += self.env.env_num
-            if len(pieces) > self.patience:
+            if len(pieces) > self._warn_after:
                 self._warn_if_endless()
         rows = Batch.concatenate(pieces)
         ids, done = rows.arrays["env_data_id"], rows.arrays["terminated"] | rows.arrays["truncated"]
         episodes = [rows[ids == episode] for episode in ids[done]]
         self.unfinished = [rows[np.isin(ids, self.env.episode_ids + self.first_id)]]
-        track_later(ctx, self.policy, episodes)
         return Collection(steps, finished, episodes=episodes)
 
     def _warn_if_endless(self) -> None:
-        if not self.env.max_episode_steps and self.env.episode_steps.min() >= self.patience:
+        if not self.env.max_episode_steps and self.env.episode_steps.min() >= self._warn_after:
             logger.warning(
                 "EpisodeCollector has waited %d steps for an episode to end. If none ever does, give the env a time "
                 "limit, or use StepCollector.",
-                self.patience,
+                self._warn_after,
             )
-            self.patience = math.inf
+            self._warn_after = math.inf

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from ding_like.framework.context import RLContext, counters
-from ding_like.framework.declarations import Role
+from ding_like.framework.declarations import Role, require_interval
+from ding_like.framework.middleware.arguments import PolicyOrView, policy_of
 from ding_like.framework.middleware.bases import Skippable
 from ding_like.policy.base import Policy
 from ding_like.policy.checkpoint import acting_state
@@ -24,6 +25,10 @@ class Evaluator(Skippable):
     """Whether it also runs before the first update."""
     policy: Policy | None = None
     """If set, its weights go to `ctx.evaluated`: the learner moves on before the best checkpoint is written."""
+
+    def __init__(self, every: int = 1000, policy: PolicyOrView | None = None) -> None:
+        self.every = require_interval(self, "every", every)
+        self.policy = None if policy is None else policy_of(self, policy, "eval_mode")
 
     @property
     def enabled(self) -> bool:

@@ -2,8 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
@@ -16,6 +15,7 @@ from ding_like.framework.middleware.bases import EnvMiddleware
 from ding_like.framework.middleware.evaluating import Evaluator
 from ding_like.framework.state import require_finite
 from ding_like.policy.acting import exploiting
+from ding_like.policy.base import Policy
 from ding_like.policy.memory import with_memory
 from ding_like.rollout import Evaluation, evaluate
 from ding_like.rollout.evaluation import is_worth_compiling
@@ -26,11 +26,12 @@ from ding_like.utils.streams import derive_seed
 
 
 class _Carryover(Carryover):
-    """What one evaluation leaves to the next. It can keep an evaluation out of the next snapshot."""
+    """The state that lasts from one evaluation to the next."""
 
     def __init__(self, manager: VecEnv) -> None:
         super().__init__(manager)
         self.earlier: State | None = None
+        """The state before the last evaluation of a run. The next snapshot keeps this, as a longer run would."""
         self.calls = 0
         """About how often the policy has acted in all evaluations. It decides whether the next is compiled."""
         self.executor = SpareExecutor()
@@ -40,7 +41,7 @@ class _Carryover(Carryover):
         earlier, self.earlier = self.earlier, None
         return earlier or super().state_dict() | {"calls": self.calls, "executor": self.executor.state_dict()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.calls = state.get("calls", 0)
         self.executor.load_state_dict(state.get("executor"))
@@ -52,6 +53,7 @@ class interaction_evaluator(EnvMiddleware, Evaluator):
     It stops the run when the mean return of a policy that has trained reaches `env.stop_value`.
     """
 
+    policy: Policy
     writes = (*Evaluator.writes, "eval_value_min", "eval_value_max", "eval_value_std", "stop_reason")
     state: Sequence[str] = ("carryover",)
 
@@ -60,7 +62,7 @@ class interaction_evaluator(EnvMiddleware, Evaluator):
     ) -> None:
         if render:
             raise PipelineError(
-                "interaction_evaluator records no video. Film a checkpoint with `ding-like eval RUN --video FILE`, or "
+                "interaction_evaluator records no video. Record one with `ding-like eval RUN --video FILE`, or "
                 "wrap the env in Gymnasium's RecordVideo."
             )
         self.policy = policy_of(self, policy, "eval_mode", cfg)
@@ -93,7 +95,7 @@ class interaction_evaluator(EnvMiddleware, Evaluator):
 
     def on_finish(self, ctx: RLContext) -> None:
         if ctx.run.experiment is not None and self.is_due_at_end(ctx) and not self.is_due(ctx):
-            self.carryover.earlier = copy.deepcopy(self.carryover.state_dict())  # A longer run plays none here.
+            self.carryover.earlier = copy.deepcopy(self.carryover.state_dict())
         super().on_finish(ctx)
 
     def _stop_if_solved(self, ctx: RLContext) -> None:

@@ -40,9 +40,8 @@ class her_data_enhancer(offpolicy_data_fetcher):
         settings, self.goals, self.checked = her_reward_model.settings, her_reward_model.goals, False
         if settings.episode_size and settings.sample_per_episode:
             self.sizes = [settings.episode_size * settings.sample_per_episode]
-        if (rows := self.sizes[0]) > buffer_.size:
-            raise PipelineError(f"A buffer of {buffer_.size} never holds a batch of {rows}. Make it larger.")
-        self.relabelled = max(1, rows * settings.her_replay_k // (settings.her_replay_k + 1))
+            self._require_capacity()
+        self.relabelled = max(1, self.sizes[0] * settings.her_replay_k // (settings.her_replay_k + 1))
         self.sampler = HindsightSampler(buffer_, settings.her_strategy)
 
     def on_start(self, ctx: OnlineRLContext) -> None:
@@ -83,4 +82,4 @@ class HERLearner(OffPolicyLearner):
             fetcher.goals.require_fit(self.policy.observations.empty(0))
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        """Goals are replaced on the host, so the buffer gets no copy on a device."""
+        """Goals are replaced on the CPU, so the buffer gets no copy on a device."""

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from ding_like.config.tree import CompleteConfig
@@ -36,12 +36,14 @@ from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
 from ding_like.utils.tree import Columns
 
+Output = Columns | list[Columns]
+"""The metrics of one update, or of several."""
 logger = logging.getLogger("ding_like")
-_FEWEST_DRAWN_AHEAD = 4  # Fewer rounds are quicker one by one.
+_MIN_ROUNDS_AT_ONCE = 4  # Fewer rounds are quicker one by one.
 MOST_UPDATES_AT_ONCE = 1024  # Their noise and their metrics are held at the same time.
 
 
-def _learn(policy: Policy, ctx: RLContext, log_freq: int) -> Columns | list[Columns]:
+def _learn(policy: Policy, ctx: RLContext, log_freq: int) -> Output:
     """Learn from `ctx.train_data`, and count the updates."""
     batch = ctx.train_data if type(ctx.train_data) is Batch else _as_batch(ctx.train_data)
     track_now(ctx)
@@ -55,7 +57,7 @@ def _learn(policy: Policy, ctx: RLContext, log_freq: int) -> Columns | list[Colu
     return output
 
 
-def _as_batch(data: object) -> Batch:
+def _as_batch(data: Iterable[object]) -> Batch:
     if isinstance(data, dict) and any(isinstance(part, Batch) for part in data.values()):
         raise PipelineError(
             "ctx.train_data is a dict of batches, but a policy learns from one. Join them in a middleware before the "
@@ -189,9 +191,9 @@ class OffPolicyLearner(Middleware):
 
     def _learn_rounds(self, ctx: OnlineRLContext) -> None:
         self.policy.set_env_step(ctx.env_step)
-        outputs: list[Columns | list[Columns]] = []
+        outputs: list[Output] = []
         ctx.train_output = outputs
-        if self.rounds >= _FEWEST_DRAWN_AHEAD and self._can_loop(ctx):
+        if self.rounds >= _MIN_ROUNDS_AT_ONCE and self._can_loop(ctx):
             track_now(ctx)
             for first in range(0, self.rounds, MOST_UPDATES_AT_ONCE):
                 steps = min(self.rounds - first, MOST_UPDATES_AT_ONCE)
@@ -216,13 +218,11 @@ class OffPolicyLearner(Middleware):
             return False
         return not (policy.reward_scaler and policy.reward_scaler.follows_draws) and self.fetcher.draws_ahead(ctx)
 
-    def _update(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Columns | list[Columns]]) -> None:
+    def _update(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Output]) -> None:
         outputs.append(_learn(self.policy, ctx, self.log_freq))
         self.fetcher.store_priorities(parts, ctx.train_data, outputs[-1])
 
-    def _update_within_middleware(
-        self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Columns | list[Columns]]
-    ) -> None:
+    def _update_within_middleware(self, ctx: OnlineRLContext, parts: list[Batch], outputs: list[Output]) -> None:
         suspended: generators.Suspended = []
         try:
             for fn in self.per_batch:

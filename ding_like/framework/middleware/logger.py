@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ding_like.framework.context import OnlineRLContext, RLContext
+from ding_like.framework.context import RLContext
 from ding_like.framework.declarations import Role, require_interval
 from ding_like.framework.experiment import current_experiment
 from ding_like.framework.middleware.bases import Skippable
@@ -24,7 +24,7 @@ _ROW_KEYS = ("kind", "time", "env_step", "train_iter")
 class online_logger(Skippable):
     """Logs each episode and evaluation, `ctx.info_for_logging`, and the last update every `train_show_freq` updates.
 
-    It works at the end of the iteration, so it may stand anywhere, and sees what second halves write.
+    It works at the end of the iteration, so its place in the pipeline does not matter.
     """
 
     role = Role.LEARNER
@@ -34,35 +34,32 @@ class online_logger(Skippable):
 
     def __init__(self, record_train_iter: bool = False, train_show_freq: int = 100) -> None:
         self.experiment: OpenExperiment = current_experiment(type(self).__name__)
-        self.record_train_iter, self.every = (
-            record_train_iter,
-            require_interval(self, "train_show_freq", train_show_freq),
-        )
+        self.record_train_iter = record_train_iter
+        self.every = require_interval(self, "train_show_freq", train_show_freq)
         self.logged_iter, self._eval_iter_seen, self._was_called = -1, -1, False
-        self._has_iterated, self._info_seen, self._logged_before = False, None, dict[str, Any]()
+        self._has_iterated, self._logged_before = False, dict[str, Any]()
+        self._info_seen: object = None
         self.recent_returns: deque[float] = deque(maxlen=100)
         self.unplotted = 0
         """Episodes since TensorBoard last got a mean of the recent returns."""
         self.display = ProgressDisplay(self.experiment.cfg.runtime.progress, self.counters)
 
-    def on_start(self, ctx: OnlineRLContext) -> None:
-        self.experiment = ctx.run.experiment or current_experiment(type(self).__name__)  # Its first may be over.
+    def on_start(self, ctx: RLContext) -> None:
+        self.experiment = ctx.run.experiment or current_experiment(type(self).__name__)  # It may be a later run.
         self._eval_iter_seen, self._has_iterated = ctx.last_eval_iter, False
         self._logged_before = self.experiment.ending or {}
         self.display.start(ctx)
 
-    def __call__(self, ctx: OnlineRLContext) -> None:
+    def __call__(self, ctx: RLContext) -> None:
         self._was_called = True
 
-    def on_iteration_end(self, ctx: OnlineRLContext) -> None:
+    def on_iteration_end(self, ctx: RLContext) -> None:
         if not self._was_called:  # A middleware that holds this one chose to skip it.
             return
         self._was_called, self._has_iterated = False, True
-        # Rows stay in the order of their env steps, whether the evaluator stands before the collector or after it.
-        evaluated = ctx.eval_value > -math.inf
-        evaluated_first = evaluated and self._steps(ctx, ctx.eval_output)[self.counters[0]] < getattr(
-            ctx, self.counters[0]
-        )
+        # Rows stay in the order of their env steps, whether the evaluator is before the collector or after it.
+        evaluated, axis = ctx.eval_value > -math.inf, self.counters[0]
+        evaluated_first = evaluated and self._steps(ctx, ctx.eval_output)[axis] < self._steps(ctx)[axis]
         if evaluated_first:
             self._log_evaluation(ctx)
         for episode in getattr(ctx, "finished_episodes", ()):
@@ -80,20 +77,20 @@ class online_logger(Skippable):
     def quiet_until(self, ctx: RLContext) -> float:
         return next_due(self.logged_iter, self.every)
 
-    def take_evaluation(self, ctx: OnlineRLContext) -> None:
+    def take_evaluation(self, ctx: RLContext) -> None:
         """Log a result that a remote evaluator delivers between the last iteration and the final evaluation."""
         self._log_evaluation(ctx)
 
-    def take_info(self, ctx: OnlineRLContext) -> None:
+    def take_info(self, ctx: RLContext) -> None:
         """Log what middleware and hooks have added since the last iteration."""
         if ctx.info_for_logging and ctx.info_for_logging is not self._info_seen and self._is_the_end(ctx):
             self._log_info(ctx)
 
-    def _is_the_end(self, ctx: OnlineRLContext) -> bool:
+    def _is_the_end(self, ctx: RLContext) -> bool:
         """An unbroken run logs nothing where this one was interrupted, and a finished run has logged its end."""
         return ctx.stop_reason != "interrupted" and (self._has_iterated or ctx.eval_value > -math.inf)
 
-    def on_finish(self, ctx: OnlineRLContext) -> None:
+    def on_finish(self, ctx: RLContext) -> None:
         if ctx.eval_value > -math.inf and ctx.last_eval_iter != self._eval_iter_seen:
             self._log_evaluation(ctx)
         if self._is_the_end(ctx):
@@ -104,7 +101,7 @@ class online_logger(Skippable):
     def on_close(self) -> None:
         self.display.close()
 
-    def _log_update(self, ctx: OnlineRLContext) -> None:
+    def _log_update(self, ctx: RLContext) -> None:
         outputs = ctx.train_output if isinstance(ctx.train_output, list) else [ctx.train_output]
         if outputs and (last := outputs[-1]) is not None:
             self.logged_iter = ctx.train_iter
@@ -117,7 +114,7 @@ class online_logger(Skippable):
         self._info_seen = ctx.info_for_logging
         self._log("info", "info/", self._steps(ctx), ctx.info_for_logging)
 
-    def _log_evaluation(self, ctx: OnlineRLContext) -> None:
+    def _log_evaluation(self, ctx: RLContext) -> None:
         self._eval_iter_seen = ctx.last_eval_iter
         if self._logged_before:  # A run that is given a larger budget may repeat what it ended with.
             at, score = self._logged_before["last_eval_iter"], self._logged_before["last_eval_value"]
@@ -132,7 +129,7 @@ class online_logger(Skippable):
     def _steps(self, ctx: RLContext, earlier: Mapping[str, Any] | None = None) -> dict[str, int]:
         return {counter: int((earlier or {}).get(counter, getattr(ctx, counter))) for counter in self.counters}
 
-    def _plot_returns(self, ctx: OnlineRLContext) -> None:
+    def _plot_returns(self, ctx: RLContext) -> None:
         if self.unplotted:
             self.unplotted = 0
             mean = statistics.fmean(self.recent_returns)
@@ -145,10 +142,8 @@ class online_logger(Skippable):
         self._plot(steps, {prefix * (type(value) is not np.ndarray) + name: value for name, value in plots.items()})
 
     def _plot(self, steps: dict[str, int], values: Mapping[str, Any]) -> None:
-        clocks = (
-            {f"-{name}": step for name, step in steps.items()} if self.record_train_iter else {"": steps["env_step"]}
-        )
-        for suffix, step in clocks.items():
+        axes = {f"-{name}": step for name, step in steps.items()} if self.record_train_iter else {"": steps["env_step"]}
+        for suffix, step in axes.items():
             self.experiment.metrics.write_summary(step, {tag + suffix: value for tag, value in values.items()})
 
 
@@ -185,7 +180,7 @@ def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return row, plots
 
 
-def _as_numbers(value: Any) -> np.ndarray | None:
+def _as_numbers(value: object) -> np.ndarray | None:
     if isinstance(value, torch.Tensor):
         return value.detach().cpu().double().numpy()
     if isinstance(value, list | tuple | deque):

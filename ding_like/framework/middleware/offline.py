@@ -1,4 +1,4 @@
-"""Out of a dataset, and into one."""
+"""Drawing batches from a dataset, and saving collections as one."""
 
 import logging
 import os
@@ -29,6 +29,7 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, DataError, PipelineError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.files import refuse_existing
+from ding_like.utils.state import State
 from ding_like.utils.streams import isolated_randomness, random_stream
 from ding_like.utils.tree import tree_leaves, tree_map
 
@@ -37,16 +38,16 @@ _MOST_BYTES = 2**23  # Of the batches that are taken at once.
 
 
 class _DataIdentity:
-    """Stands for the data in a snapshot, and refuses to be restored from another's."""
+    """The data's fingerprint in a snapshot. A resume on other data is refused."""
 
     def __init__(self, dataset: Dataset, training_rows: int) -> None:
         actions = tree_map(lambda value: np.asarray(value).tolist(), space_to_dict(dataset.action_space))
         self.facts = {"fingerprint": dataset.fingerprint, "training_rows": training_rows, "actions": actions}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return self.facts
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if state != self.facts:
             raise CheckpointError(
                 "The run began on other data, or with another data.holdout, data.reader_version or other bounds of "
@@ -65,7 +66,7 @@ class offline_data_fetcher(Middleware):
     writes = ("train_data", "train_epoch", "trained_env_step")
     state = ("identity", "position")
 
-    def __init__(self, cfg: CompleteConfig, dataset: Any, collate_fn: Callable[[Batch], Any] | None = None) -> None:
+    def __init__(self, cfg: CompleteConfig, dataset: object, collate_fn: Callable[[Batch], Any] | None = None) -> None:
         require_config(self, cfg)
         self.dataset, self.collate_fn, self.seed = as_dataset(dataset), collate_fn, cfg.seed
         self.rows, self.batch_size = split_rows(self.dataset, cfg)[0], cfg.policy.learn.batch_size
@@ -101,7 +102,7 @@ class offline_data_fetcher(Middleware):
             self._gave_spaces = True
 
     def serve(self, policy: Policy) -> None:
-        """Fit data and policy to each other. The trainer calls this; so must a middleware that stands in for it."""
+        """Fit data and policy to each other. The trainer calls this; so must a middleware that replaces it."""
         self.bind(policy)
         if "reward" in policy.data_spec.columns and not self.dataset.has_rewards:
             raise DataError(
@@ -162,7 +163,7 @@ class offline_data_saver(Middleware):
         require_savable()
         self.path, self.force = demos_path(anchored(data_path)), force
         self.collected: list[Batch] = []
-        self._spaces: tuple[Any, ...] = ()
+        self._spaces: tuple[Space, ...] = ()
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         self._spaces = ctx.run.spaces or ()

@@ -1,4 +1,4 @@
-"""Evaluators that need no env: they judge the policy by logged data."""
+"""Evaluators that need no env: they score the policy from logged data."""
 
 import logging
 import math
@@ -21,6 +21,7 @@ from ding_like.ope.fitted_q import estimate_by_fqe, updates_needed
 from ding_like.ope.model_based import ModelBasedEstimator, require_vectors, step_function
 from ding_like.ope.problem import OPEProblem, refuse_recurrent, require_rewards, subsample
 from ding_like.policy.base import Policy
+from ding_like.policy.offline.bc import BCPolicy, DiscreteBCPolicy
 from ding_like.rollout import Evaluation
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
@@ -49,8 +50,8 @@ class _DataEvaluator(Evaluator):
         self._problem: OPEProblem | None = None
         self._has_warned, self._eagerly = False, cfg.get("runtime", {}).get("executor") == "eager"
 
-    def judge(self, problem: OPEProblem, budget: int) -> Estimate:
-        """`budget` is twice the policy's updates between two evaluations. An estimator's own are far smaller."""
+    def estimate(self, problem: OPEProblem, budget: int) -> Estimate:
+        """`budget` limits the estimator's updates. It is twice the policy's between evaluations, as they are cheaper."""
         raise NotImplementedError
 
     def on_start(self, ctx: RLContext) -> None:
@@ -60,7 +61,7 @@ class _DataEvaluator(Evaluator):
     def evaluate(self, ctx: RLContext) -> Evaluation:
         if self._problem is None or self._problem.policy is not self.policy:  # It copies a policy that is not bound.
             self._problem = OPEProblem(self.policy, self.dataset)
-        estimate = self.judge(self._problem, 2 * min(self.every, ctx.train_iter))
+        estimate = self.estimate(self._problem, 2 * min(self.every, ctx.train_iter))
         if estimate.warnings and not self._has_warned:
             self._has_warned = True
             for warning in estimate.warnings:
@@ -75,20 +76,20 @@ class _DataEvaluator(Evaluator):
 
 
 class fqe_evaluator(_DataEvaluator):
-    """Judges by fitted Q evaluation, with the settings of `ope.fqe`. The critics begin anew each time."""
+    """Scores by fitted Q evaluation, with the settings of `ope.fqe`. The critics begin anew each time."""
 
     def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: object) -> None:
         super().__init__(cfg, policy, dataset)
         require_rewards(self.dataset)
         self._most_updates = max(_FQE_UPDATES, updates_needed(self.dataset, self.discount))
 
-    def judge(self, problem: OPEProblem, budget: int) -> Estimate:
+    def estimate(self, problem: OPEProblem, budget: int) -> Estimate:
         budget = min(budget, self._most_updates)
         return estimate_by_fqe(problem, self.settings.fqe, self.discount, self.seed, budget, self._eagerly)
 
 
 class model_based_evaluator(_DataEvaluator):
-    """Judges by rollouts in a model of the env, which is learned once, with the settings of `ope.model_based`."""
+    """Scores by rollouts in a model of the env, which is learned once, with the settings of `ope.model_based`."""
 
     def __init__(
         self,
@@ -106,7 +107,7 @@ class model_based_evaluator(_DataEvaluator):
             require_rewards(self.dataset)
         self._estimator: ModelBasedEstimator | None = None
 
-    def judge(self, problem: OPEProblem, budget: int) -> Estimate:
+    def estimate(self, problem: OPEProblem, budget: int) -> Estimate:
         if self._estimator is None or self._estimator.budget != budget:
             settings, functions = self.settings.model_based, (self.done_fn, self.reward_fn)
             self._estimator = ModelBasedEstimator(problem, settings, self.seed, None, *functions, budget, self._eagerly)
@@ -115,7 +116,7 @@ class model_based_evaluator(_DataEvaluator):
 
 
 class holdout_evaluator(_DataEvaluator):
-    """Judges by minus the error of the deterministic action on the episodes that `data.holdout` keeps out.
+    """Scores by minus the error of the deterministic action on the episodes that `data.holdout` keeps out.
 
     That is the mean squared error on the scale [-1, 1], or the share of discrete actions that are wrong.
     """
@@ -124,9 +125,9 @@ class holdout_evaluator(_DataEvaluator):
         super().__init__(cfg, policy, dataset)
         self.rows = split_rows(self.dataset, cfg)[1]
         if not len(self.rows):
-            raise ConfigError("holdout_evaluator has no episodes to judge by. Keep some out with data.holdout=0.1.")
+            raise ConfigError("holdout_evaluator has no held-out episodes. Keep some out with data.holdout=0.1.")
 
-    def judge(self, problem: OPEProblem, budget: int) -> Estimate:
+    def estimate(self, problem: OPEProblem, budget: int) -> Estimate:
         most = int(np.clip(budget / 10, 32, _PLANNED_ROWS)) if problem.plans else _HELD_OUT_ROWS
         rows = self.rows[subsample(len(self.rows), most, random_stream(self.seed, "evaluator", "holdout"))]
         policy: Any = problem.policy
@@ -136,7 +137,7 @@ class holdout_evaluator(_DataEvaluator):
                 obs, logged = (batch := problem.feed.take(part).arrays)["obs"], batch["action"]
                 distance = problem.distance(problem.act(obs), logged)
                 errors = {"action_error": distance if problem.discrete else distance**2}
-                if hasattr(policy, "errors"):
-                    errors |= policy.run_eagerly("errors", obs, logged)
+                if isinstance(subject.policy, BCPolicy | DiscreteBCPolicy):
+                    errors |= subject.policy.run_eagerly("errors", obs, logged)
                 means.update({name: value * len(part) / len(rows) for name, value in errors.items()})
         return Estimate(-means["action_error"], "holdout", self.discount, dict(means), [])

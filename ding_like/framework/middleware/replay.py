@@ -1,4 +1,4 @@
-"""Into the replay buffer, and out of it."""
+"""Pushing collections into a replay buffer, drawing batches from it, and saving it."""
 
 import logging
 import math
@@ -50,7 +50,7 @@ class data_pusher(Middleware):
 
     def __init__(self, cfg: CompleteConfig, buffer_: DequeBuffer, group_by_env: bool | None = None) -> None:
         self.buffer, self._warned = _require_buffer(self, buffer_), False
-        self._weigh_at = 1  # What images take shows only as they arrive, so the buffer is weighed at each doubling.
+        self._check_at = 1  # The size of stored images shows only as they arrive, so check at each doubling.
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         self.buffer.spaces = ctx.run.spaces or self.buffer.spaces
@@ -61,8 +61,8 @@ class data_pusher(Middleware):
         fits = len(batch) <= buffer.size
         buffer.push(batch if fits else self._cut(batch, ctx.trajectory_end_idx if in_steps else []))
         track_now(ctx, batch)
-        if len(buffer) >= self._weigh_at:
-            self._weigh_at = 2 * len(buffer)
+        if len(buffer) >= self._check_at:
+            self._check_at = 2 * len(buffer)
             self._require_room(ctx)
 
     def _cut(self, batch: Batch, ends: list[int]) -> Batch:
@@ -84,7 +84,7 @@ class data_pusher(Middleware):
 
 
 def _newest(batch: Batch, ends: list[int], count: int) -> Batch:
-    """A collection lies env after env, so its last rows would leave the first envs out."""
+    """A collection is ordered by env, so its last rows would leave the first envs out."""
     rows, last = np.arange(len(batch)), np.array([*ends, len(batch) - 1])
     age = last[np.searchsorted(np.maximum.accumulate(last), rows)] - rows
     return batch[np.sort(np.argsort(age, kind="stable")[:count])]
@@ -121,6 +121,7 @@ class offpolicy_data_fetcher(Middleware):
         require_config(self, cfg)
         policy, size = cfg.policy, cfg.policy.learn.batch_size
         self.names = list(buffer_) if isinstance(buffer_, Mapping) else None
+        buffers: Sequence[object]
         if isinstance(buffer_, Mapping):
             buffers, self.sizes = list(buffer_.values()), [size] * len(buffer_)
         elif isinstance(buffer_, list | tuple):
@@ -128,9 +129,7 @@ class offpolicy_data_fetcher(Middleware):
         else:
             buffers, self.sizes = [buffer_], [size]
         self.buffers = [_require_buffer(self, buffer) for buffer in buffers]
-        for buffer, rows in zip(self.buffers, self.sizes, strict=True):
-            if buffer.size < rows:
-                raise PipelineError(f"A buffer of {buffer.size} never holds a batch of {rows}. Make it larger.")
+        self._require_capacity()
         self.replay = policy.other.replay_buffer if policy.get("priority") else None
         self.uses_weights = bool(policy.get("priority_IS_weight"))
         self.nstep, self.gamma = policy.get("nstep", 1), policy.discount_factor
@@ -139,17 +138,19 @@ class offpolicy_data_fetcher(Middleware):
         self.sliced = bool(policy.get("other", {}).get("replay_buffer", {}).get("sliced"))
         self.noise, self.warns = random_stream(cfg.seed, "learner", "replay"), data_shortage_warning
         self._times_empty, self._scales_rewards = 0, bool(policy.get("reward_norm"))
-        self._prioritise()
+        for buffer in self.buffers:
+            if self.replay is not None and not buffer.prioritised:
+                exponents = self.replay.alpha, self.replay.beta, self.replay.anneal_step
+                buffer.use(PriorityExperienceReplay(buffer, self.uses_weights, *exponents))
 
     @property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("replay",) if self._is_short() else ()
 
-    def _prioritise(self) -> None:
-        for buffer in self.buffers:
-            if self.replay is not None and not buffer.prioritised:
-                exponents = self.replay.alpha, self.replay.beta, self.replay.anneal_step
-                buffer.use(PriorityExperienceReplay(buffer, self.uses_weights, *exponents))
+    def _require_capacity(self) -> None:
+        for buffer, rows in zip(self.buffers, self.sizes, strict=True):
+            if buffer.size < rows:
+                raise PipelineError(f"A buffer of {buffer.size} never holds a batch of {rows}. Make it larger.")
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         if not self.uses_weights and any(buffer.weighted for buffer in self.buffers):
@@ -157,10 +158,6 @@ class offpolicy_data_fetcher(Middleware):
                 "The buffer gives importance weights (IS_weight=True), but the policy's loss ignores them. Set "
                 "policy.priority and policy.priority_IS_weight to true, or pass IS_weight=False."
             )
-
-    def nstep_in(self, ctx: OnlineRLContext) -> int:
-        """An `nstep_reward_enhancer` before it has the last word."""
-        return int(getattr(ctx, "nstep", self.nstep))
 
     def _is_short(self) -> bool:
         if len(self.buffers) == 1:
@@ -189,7 +186,7 @@ class offpolicy_data_fetcher(Middleware):
         if ctx.warming_up or self._is_short():
             self._note_shortage(ctx)
             return None
-        nstep, parts = self.nstep_in(ctx), []
+        nstep, parts = ctx.nstep or self.nstep, []
         for place, buffer in enumerate(self.buffers):
             size, noise = self.sizes[place], self.noise
             parts.append(
@@ -206,7 +203,7 @@ class offpolicy_data_fetcher(Middleware):
         return parts
 
     def draws_ahead(self, ctx: OnlineRLContext) -> bool:
-        """Whether `fetch_many` can stand for calls of `fetch`."""
+        """Whether `fetch_many` gives the same as repeated calls of `fetch`."""
         is_one_batch = len(self.buffers) == 1 and self.names is None and self.window is None
         is_ready = not (ctx.warming_up or self._is_short())
         only_draws = self.fetch == MethodType(_STOCK_FETCH, self)  # HER's, for one, goes on to relabel.
@@ -214,7 +211,7 @@ class offpolicy_data_fetcher(Middleware):
 
     def fetch_many(self, ctx: OnlineRLContext, draws: int) -> Batch:
         """Return so many batches, one after another, and set `ctx.train_data` to the last."""
-        options = self.nstep_in(ctx), self.gamma, self.ignore_done
+        options = ctx.nstep or self.nstep, self.gamma, self.ignore_done
         batches, ctx.train_data = self.buffers[0].draw_many(draws, self.sizes[0], self.noise, *options)
         if self._scales_rewards:
             note_draw(ctx, [ctx.train_data])

@@ -65,10 +65,10 @@ def estimate_draw(
 ) -> None:
     """Put the model's rewards into the `ctx.train_data` that `fetcher` has just drawn as `parts`."""
     _require_training(reward_model, ctx)
-    nstep, pairs = fetcher.nstep_in(ctx), list(zip(fetcher.buffers, parts, strict=True))
+    nstep, pairs = ctx.nstep or fetcher.nstep, list(zip(fetcher.buffers, parts, strict=True))
 
     def estimated(data: Batch, sources: list[tuple[DequeBuffer, Batch]]) -> Batch:
-        # A subclass's own `estimate` is never passed over.
+        # A subclass's own `estimate` is always called.
         if not isinstance(reward_model, RndRewardModel) or type(reward_model).estimate is not RndRewardModel.estimate:
             return _estimated(reward_model, data)
         if nstep == 1 or fetcher.window is not None:  # The rows of a sequence are single steps.
@@ -99,11 +99,10 @@ class reward_trainer(Middleware):
         require_config(self, cfg)
         self.reward_model, self.max_env_step, self.collections = reward_model, cfg.max_env_step, 0
         self.state = ("collections", "reward_model") if isinstance(reward_model, Saveable) else ("collections",)
-        self.clear_every: int | None = None
         if isinstance(reward_model, RndRewardModel):
-            self.clear_every = reward_model.settings.clear_buffer_per_iters
-            if reward_model.networks.device.type == "cpu" and cfg.runtime.executor != "cuda_graph":
-                reward_model.executor = choose_executor(cfg, reward_model.networks.device)
+            device = reward_model.networks.device
+            if device.type == "cpu" and cfg.runtime.executor != "cuda_graph":
+                reward_model.executor = choose_executor(cfg, device)
 
     def __call__(self, ctx: OnlineRLContext) -> Iterator[None]:
         model, collected = self.reward_model, ctx.episodes if ctx.trajectories is None else ctx.trajectories
@@ -115,8 +114,10 @@ class reward_trainer(Middleware):
             model.collect_data(batch)
             model.train()
             self.collections += 1
-            if self.clear_every and self.collections % self.clear_every == 0:
-                model.clear_data()
+            if isinstance(model, RndRewardModel):
+                every = model.settings.clear_buffer_per_iters
+                if every and self.collections % every == 0:
+                    model.clear_data()
         yield
         output = ctx.train_output
         if isinstance(last := output[-1] if isinstance(output, list) and output else output, dict):
@@ -126,8 +127,8 @@ class reward_trainer(Middleware):
 class reward_estimator(Middleware):
     """Puts a reward model's rewards into the data.
 
-    For an on-policy algorithm it changes the collection, and stands before `gae_estimator`. With replay it changes
-    `ctx.train_data`, and stands after the fetcher, so that the buffer keeps the env's rewards.
+    For an on-policy algorithm it changes the collection, and goes before `gae_estimator`. With replay it changes
+    `ctx.train_data`, and goes after the fetcher, so that the buffer keeps the env's rewards.
     """
 
     role = Role.LEARNER

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import logging
 import math
 import re
@@ -10,7 +9,6 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from ding_like.config.folder import set_aside, unused_folder
 from ding_like.config.saving import to_plain
@@ -26,8 +24,9 @@ from ding_like.paths import anchored
 from ding_like.policy.base import Policy
 from ding_like.policy.checkpoint import acting_state, read_checkpoint, save_checkpoint
 from ding_like.utils.errors import CheckpointError, PipelineError
-from ding_like.utils.files import atomic_write
+from ding_like.utils.files import write_json
 from ding_like.utils.interval import is_due, next_due
+from ding_like.utils.state import State
 
 logger = logging.getLogger("ding_like")
 
@@ -36,8 +35,8 @@ _OUR_CHECKPOINTS = re.compile(r"(eval|final|iteration_\d+|eval_until_[\d_]+)\.pt
 
 class CkptSaver(Skippable):
     """Writes `eval.pth.tar` (the best evaluation; the later of equals), `final.pth.tar`, and every `train_freq`
-    updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works after the other middleware, so it may stand
-    anywhere. After an error, `final.pth.tar` is the last policy that was finite.
+    updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works after the other middleware, so it may go
+    anywhere in the pipeline. After an error, `final.pth.tar` is the last policy that was finite.
     """
 
     role = Role.LEARNER
@@ -54,21 +53,21 @@ class CkptSaver(Skippable):
         self.folder = anchored(save_dir if Path(save_dir).name == "ckpt" else Path(save_dir, "ckpt"))
         self.best, self.saved_at = -math.inf, 0
         self._has_started = self._has_hooks = self._was_called = False
-        self._yardstick: dict[str, Any] = {}
-        self._taken: object = None
-        self._pacer = Throttle()
-        self._last_good: tuple[WeightsCopy, dict[str, Any]] | None = None
+        self._eval_setup: State = {}
+        self._saved_output: object = None
+        self._throttle = Throttle()
+        self._last_good: tuple[WeightsCopy, State] | None = None
 
     def review_best(self, ctx: RLContext, members: Sequence[object]) -> None:
         """On a resume, take the score to beat from the file, unless that was measured in another way."""
         experiment = ctx.run.experiment
-        self._yardstick = eval_setup_of({} if experiment is None else experiment.cfg, members)
+        self._eval_setup = eval_setup_of({} if experiment is None else experiment.cfg, members)
         if experiment is None or not experiment.resumed or self._has_started:
             return
         self.best, path = -math.inf, in_this_run(self.folder / "eval.pth.tar")
         if (saved := _read(path)) is None:
             return
-        if not (changed := differences(saved.get("yardstick") or eval_setup_in(saved), self._yardstick)):
+        if not (changed := differences(saved.get("yardstick") or eval_setup_in(saved), self._eval_setup)):
             self.best = saved.get("eval_value", -math.inf)  # The file may be newer, and better, than the snapshot.
             return
         endings = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
@@ -113,14 +112,14 @@ class CkptSaver(Skippable):
         if ctx.eval_value > -math.inf and self._was_called:
             self.take_evaluation(ctx)
         self._was_called = False
-        if time.monotonic() >= self._pacer.due:
-            with self._pacer:
+        if time.monotonic() >= self._throttle.due:
+            with self._throttle:
                 require_finite(self.policy, type(self.policy).__name__)
                 self._last_good = WeightsCopy(self.policy), counters(ctx)
 
     def on_finish(self, ctx: RLContext) -> None:
         self._has_hooks = False
-        if ctx.eval_value > -math.inf and ctx.eval_output is not self._taken:
+        if ctx.eval_value > -math.inf and ctx.eval_output is not self._saved_output:
             self.take_evaluation(ctx)
         if self.save_finish:
             self._save_present(ctx, "final", counters(ctx))
@@ -142,22 +141,22 @@ class CkptSaver(Skippable):
     def take_evaluation(self, ctx: RLContext) -> None:
         """Save what was evaluated, unless that is another policy or an earlier result was better."""
         policy, state = ctx.evaluated
-        self._taken = output = ctx.eval_output
+        self._saved_output = output = ctx.eval_output
         is_beaten = ctx.eval_value < self.best and in_this_run(self.folder / "eval.pth.tar").exists()
         if is_beaten or policy not in (None, self.policy):
             return
-        facts: dict[str, Any] = {"eval_value": float(ctx.eval_value), "yardstick": self._yardstick}
+        facts: State = {"eval_value": float(ctx.eval_value), "yardstick": self._eval_setup}
         if policy is self.policy:
             self._save(ctx, "eval", state, facts | {key: output[key] for key in ("env_step", "train_iter")})
         else:
             self._save_present(ctx, "eval", facts | counters(ctx))
         self.best = facts["eval_value"]
 
-    def _save_present(self, ctx: RLContext, name: str, facts: dict[str, Any]) -> None:
+    def _save_present(self, ctx: RLContext, name: str, facts: State) -> None:
         require_finite(self.policy, type(self.policy).__name__)
         self._save(ctx, name, acting_state(self.policy), facts)
 
-    def _save(self, ctx: RLContext, name: str, state: dict[str, Any], facts: dict[str, Any]) -> None:
+    def _save(self, ctx: RLContext, name: str, state: State, facts: State) -> None:
         cfg = {} if ctx.run.experiment is None else ctx.run.experiment.cfg
         sections = {"league": to_plain(cfg["league"])} if cfg.get("league") else {}
         sections["env"] = to_plain(cfg["env"]) if cfg else None
@@ -166,7 +165,7 @@ class CkptSaver(Skippable):
         )
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def _read(path: Path) -> State | None:
     with contextlib.suppress(CheckpointError):
         return read_checkpoint(path)
     return None
@@ -208,16 +207,11 @@ class final_ctx_saver(Skippable):
 
     def on_finish(self, ctx: RLContext) -> None:
         keys = ("train_iter", "last_eval_iter", "env_step", "env_episode", "trained_env_step")
-        result: dict[str, Any] = {"total_step": self._last_step}
+        result: State = {"total_step": self._last_step}
         result |= {key: int(getattr(ctx, key)) for key in keys if ctx.has_attr(key)}
         self.on_iteration_end(ctx)
         score = self._latest[1] if self._latest and self._latest[0] == ctx.last_eval_iter else ctx.last_eval_value
         result |= {"eval_value": finite_or_none(float(score)), "stop_reason": str(ctx.stop_reason)}
         if ctx.run.experiment is not None and ctx.run.experiment.inexact:
             result["inexact_resume"] = ctx.run.experiment.inexact
-        write_in_run(self.path, lambda path: _write_json(path, result))
-
-
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2).encode() + b"\n")
+        write_in_run(self.path, lambda path: write_json(path, result))

@@ -17,7 +17,7 @@ from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import current_experiment, write_in_run
 from ding_like.utils.errors import CheckpointError, ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
-from ding_like.utils.files import atomic_write
+from ding_like.utils.files import write_json
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.wandb_log import WandbLog
 
@@ -25,8 +25,8 @@ logger = logging.getLogger("ding_like")
 
 FORMAT_VERSION = 1
 _RECORD = "wandb.json"
-_CLOCKS = ("env_step", "train_iter", "time")
-_OURS = ("resume", "resume_from", "fork_from", "reinit")
+_AXES = ("env_step", "train_iter", "time")
+_RESUME_OPTIONS = ("resume", "resume_from", "fork_from", "reinit")
 _SEEDS_OR_SWEEP = ("seeds.json", "study.db")
 _SECONDS_BETWEEN_SENDS = 1.0
 
@@ -41,15 +41,15 @@ class wandb_logger(Middleware):
     role = Role.LEARNER
     writes = ("wandb_url",)
 
-    def __init__(self, skip: Sequence[str] = (), **options: Any) -> None:
+    def __init__(self, skip: Sequence[str] = (), **options: object) -> None:
         current_experiment(type(self).__name__)
         known = set(inspect.signature(import_extra("wandb", "wandb", type(self).__name__).init).parameters)
         for name in options:
-            if name in _OURS:
+            if name in _RESUME_OPTIONS:
                 raise ConfigError(f"wandb_logger carries on its run by itself after a resume. Leave out '{name}'.")
             if name not in known:
                 raise ConfigError(f"wandb.init does not take '{name}'.{did_you_mean(name, {'skip', *known})}")
-        self._skipped, self._options = {skip} if isinstance(skip, str) else set(skip), options
+        self._skipped, self._options = {skip} if isinstance(skip, str) else set(skip), dict[str, Any](options)
         self._log: WandbLog | None = None
         self._rows: IO[bytes] | None = None
 
@@ -72,7 +72,7 @@ class wandb_logger(Middleware):
     def on_close(self) -> None:
         if self._log is None:
             return
-        self._send()  # A logger that stands later wrote its last rows after `on_finish`.
+        self._send()  # A logger later in the pipeline wrote its last rows after `on_finish`.
         log, rows, self._log, self._rows = self._log, self._rows, None, None
         if rows is not None:
             rows.close()
@@ -81,7 +81,7 @@ class wandb_logger(Middleware):
         if log.finish(failed=not self._has_finished):
             self._save_record()  # No sooner: wandb holds rows back in memory, and a kill loses those.
 
-    def _open(self, clock: str) -> None:
+    def _open(self, axis: str) -> None:
         self._experiment = experiment = current_experiment(type(self).__name__)
         earlier = _read_record(experiment.folder / _RECORD) if experiment.resumed else None
         home = os.environ.get("WANDB_DIR") or str(experiment.folder)
@@ -109,8 +109,8 @@ class wandb_logger(Middleware):
             return
         if earlier:  # Only the server knows how much of a killed run reached it.
             self._sent = earlier["rows"] if run.offline else run.step
-        run.define_metric(clock)
-        run.define_metric("*", step_metric=clock)
+        run.define_metric(axis)
+        run.define_metric("*", step_metric=axis)
         self._save_record()
 
     def _send(self) -> None:
@@ -138,11 +138,8 @@ class wandb_logger(Middleware):
             yield line
 
     def _save_record(self) -> None:
-        def write(path: Path) -> None:
-            with atomic_write(path) as file:
-                file.write(json.dumps({"version": FORMAT_VERSION, "id": self._id, "rows": self._sent}).encode())
-
-        write_in_run(self._experiment.folder / _RECORD, write)
+        record = {"version": FORMAT_VERSION, "id": self._id, "rows": self._sent}
+        write_in_run(self._experiment.folder / _RECORD, lambda path: write_json(path, record))
 
 
 def _read_record(path: Path) -> dict[str, Any] | None:
@@ -161,7 +158,7 @@ def _read_record(path: Path) -> dict[str, Any] | None:
 
 def _named(row: dict[str, Any]) -> dict[str, Any]:
     kind = row.pop("kind")
-    return {key if key in _CLOCKS else f"{kind}/{key}": value for key, value in row.items() if value is not None}
+    return {key if key in _AXES else f"{kind}/{key}": value for key, value in row.items() if value is not None}
 
 
 def _public_config(cfg: CompleteConfig) -> dict[str, Any]:
