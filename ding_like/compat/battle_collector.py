@@ -6,7 +6,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, ClassVar
@@ -17,7 +17,6 @@ from easydict import EasyDict
 from ding_like.compat.battle_log import BattleLog, ScalarWriter
 from ding_like.compat.battle_manager import BattleEnvManager
 from ding_like.compat.battle_player import SerialPlayer, SerialPolicy, as_tensors
-from ding_like.envs import BaseEnvTimestep
 from ding_like.envs.games.manager import GameManager
 from ding_like.envs.serial.manager import EnvManager
 from ding_like.league.players import seat_policy, separate_noise
@@ -235,8 +234,9 @@ class BattleSampleSerialCollector(ISerialCollector):
         return actions
 
     def _record(
-        self, game: _Game, timestep: BaseEnvTimestep, train_iter: int, fragment_length: int, data: list[list[Any]]
+        self, game: _Game, timestep: Sequence[Any], train_iter: int, fragment_length: int, data: list[list[Any]]
     ) -> None:
+        kind: Callable[..., object] = type(timestep)  # The env's own named tuple.
         obs, reward, done, info = timestep[:4]
         obs = copy.deepcopy(obs) if self._cfg.deepcopy_obs else obs
         flags = np.broadcast_to(np.asarray(done, bool).reshape(-1), len(self._players)).tolist()
@@ -248,7 +248,7 @@ class BattleSampleSerialCollector(ISerialCollector):
             if not player.records or game.obs[index] is None:
                 continue
             seen = game.obs[index] if obs[index] is None else obs[index]
-            own = type(timestep)(seen, reward[index], has_left, info[index], *timestep[4:])
+            own = kind(seen, reward[index], has_left, info[index], *timestep[4:])
             transition = player.policy.process_transition(game.obs[index], game.outputs[index], own)
             transition["collect_iter"] = train_iter
             if player.ours is not None:  # So that a buffer joins the fragments of one episode, and no others.

@@ -8,7 +8,7 @@ from gymnasium.vector import VectorEnv
 
 from ding_like import envs
 from ding_like.config.choices import note_reader
-from ding_like.config.saving import to_plain
+from ding_like.config.files.saving import to_plain
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
 from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun

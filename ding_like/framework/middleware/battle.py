@@ -28,7 +28,7 @@ from ding_like.framework.middleware.tracking import pending_in, track_later, tra
 from ding_like.league.league import LEARNER, League
 from ding_like.league.match import play_match
 from ding_like.league.padding import Padding
-from ding_like.league.players import PolicyPlayer, as_player, kwargs_for, separate_noise
+from ding_like.league.players import PlayerLike, PolicyPlayer, as_player, kwargs_for, separate_noise
 from ding_like.league.recorder import Ending, Recorder
 from ding_like.league.referee import Referee
 from ding_like.league.seating import FixedSeating, Seating, read_teams
@@ -74,7 +74,11 @@ class BattleCollector(EnvMiddleware, Collector):
     state = ("policies", "env", "seating", "recorder", "warm_up_noise")
 
     def __init__(
-        self, cfg: CompleteConfig, players: League | Sequence[object], env: GameManager, random_collect_size: int = 0
+        self,
+        cfg: CompleteConfig,
+        players: League | Sequence[PlayerLike],
+        env: GameManager,
+        random_collect_size: int = 0,
     ) -> None:
         require_config(self, cfg)
         self.env = _require_games(self, env, "collector")
@@ -198,7 +202,9 @@ class battle_evaluator(interaction_evaluator):
 
     env: GameManager
 
-    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, env: GameManager, opponent: object = None) -> None:
+    def __init__(
+        self, cfg: CompleteConfig, policy: PolicyOrView, env: GameManager, opponent: PlayerLike | None = None
+    ) -> None:
         super().__init__(cfg, policy, env)
         league = LeagueConfig(**(cfg.get("league") or {}))
         self.opponent, self.teams = league.evaluate_against if opponent is None else opponent, league.teams

@@ -1,4 +1,4 @@
-"""What all collectors share: the run's counters, the warm-up, the normalisers, and where a collection goes in the context."""
+"""What all collectors share: the run's counters, the warm-up, the normalisers and the context's keys."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

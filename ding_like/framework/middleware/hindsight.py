@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ding_like.config.checks.policy import hindsight_conflicts
 from ding_like.config.tree import CompleteConfig
-from ding_like.config.validate import hindsight_conflicts
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer.episodes import HindsightSampler
 from ding_like.framework.context import OnlineRLContext

@@ -3,12 +3,11 @@
 import logging
 import math
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
-from ding_like.config.ope_section import OpeConfig
-from ding_like.config.saving import to_plain
+from ding_like.config.files.saving import to_plain
+from ding_like.config.schema.ope import OpeConfig
 from ding_like.config.tree import CompleteConfig
 from ding_like.data.datasets import as_dataset
 from ding_like.data.feed import split_rows
@@ -51,7 +50,7 @@ class _DataEvaluator(Evaluator):
         self._has_warned, self._eagerly = False, cfg.get("runtime", {}).get("executor") == "eager"
 
     def estimate(self, problem: OPEProblem, budget: int) -> Estimate:
-        """`budget` limits the estimator's updates. It is twice the policy's between evaluations, as they are cheaper."""
+        """`budget` limits the estimator's updates. It is twice the policy's between two evaluations."""
         raise NotImplementedError
 
     def on_start(self, ctx: RLContext) -> None:
@@ -130,14 +129,13 @@ class holdout_evaluator(_DataEvaluator):
     def estimate(self, problem: OPEProblem, budget: int) -> Estimate:
         most = int(np.clip(budget / 10, 32, _PLANNED_ROWS)) if problem.plans else _HELD_OUT_ROWS
         rows = self.rows[subsample(len(self.rows), most, random_stream(self.seed, "evaluator", "holdout"))]
-        policy: Any = problem.policy
         means: Counter[str] = Counter()
         with isolated_randomness(derive_seed(self.seed, "evaluator", "globals")):
             for part in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
                 obs, logged = (batch := problem.feed.take(part).arrays)["obs"], batch["action"]
                 distance = problem.distance(problem.act(obs), logged)
                 errors = {"action_error": distance if problem.discrete else distance**2}
-                if isinstance(subject.policy, BCPolicy | DiscreteBCPolicy):
-                    errors |= subject.policy.run_eagerly("errors", obs, logged)
+                if isinstance(problem.policy, BCPolicy | DiscreteBCPolicy):
+                    errors |= problem.policy.run_eagerly("errors", obs, logged)
                 means.update({name: value * len(part) / len(rows) for name, value in errors.items()})
         return Estimate(-means["action_error"], "holdout", self.discount, dict(means), [])

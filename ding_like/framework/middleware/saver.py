@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ding_like.config.folder import set_aside, unused_folder
-from ding_like.config.saving import to_plain
+from ding_like.config.files.saving import to_plain
+from ding_like.config.runs.folder import set_aside, unused_folder
 from ding_like.framework.context import RLContext, counters
 from ding_like.framework.declarations import Role, require_interval
 from ding_like.framework.eval_setup import differences, eval_setup_in, eval_setup_of

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from ding_like.config.saving import to_plain
+from ding_like.config.files.saving import to_plain
 from ding_like.config.tree import CompleteConfig
 from ding_like.framework.context import RLContext
 from ding_like.framework.declarations import Middleware, Role

@@ -42,7 +42,7 @@ def test_settings_that_leave_the_score_alone_leave_the_best():
     assert sorted(path.name for path in Path("run/ckpt").iterdir()) == ["eval.pth.tar", "final.pth.tar"]
 
 
-def test_a_checkpoint_without_a_yardstick_is_compared_by_its_settings():
+def test_a_checkpoint_without_a_recorded_setup_is_compared_by_its_settings():
     train(lasting(9))
     content = checkpoint()
     del content["yardstick"]

@@ -35,3 +35,11 @@ def test_a_saved_buffer_from_elsewhere_is_kept():
     cfg, buffer = config(), DequeBuffer(100)
     run(*pushing(cfg, buffer), stock.buffer_saver(cfg, buffer, 1, replace=True), max_step=3)
     assert sorted(file.read_bytes() == b"theirs" for file in folder.iterdir()) == [False, True]
+
+
+def test_rows_that_grow_after_the_first_push_are_refused_at_the_next_doubling(monkeypatch):
+    monkeypatch.setattr(memory, "machine_memory", lambda: 10**6)
+    monkeypatch.setattr(DequeBuffer, "nbytes", property(lambda self: self.size * (10 if len(self) < 8 else 10**4)))
+    with pytest.raises(ConfigError, match="will hold 1,000 transitions"):
+        run(*pushing(config(), buffer := DequeBuffer(10**4)), stock.termination_checker(1000), max_step=9)
+    assert len(buffer) == 8
