@@ -35,7 +35,7 @@ EXPORT struct {
   Object *(*tuple_item)(Object *, i64), *(*list_item)(Object *, i64), *(*dict_item)(Object *, Object *);
   int (*dict_next)(Object *, i64 *, Object **, Object **);
   int (*set_item)(Object *, Object *, Object *), (*set_attribute)(Object *, Object *, Object *);
-  Object *(*call)(Object *, ...), *(*tuple_of)(i64, ...), *(*boolean)(long);
+  Object *(*call)(Object *, ...), *(*tuple_of)(i64, ...), *(*integer)(i64), *(*boolean)(long);
   i64 (*as_integer)(Object *);
   f64 (*as_float)(Object *);
   void (*release)(Object *);
@@ -58,6 +58,9 @@ static i64 common_bytes(const Array *a, int skip_a, const Array *b, int skip_b) 
     if (a->shape[axis] != b->shape[axis - skip_a + skip_b]) return -1;
   return bytes;
 }
+
+/* address(array): where its data begins. */
+EXPORT Object *address(Object *self, Object *const *a, i64 count) { return py.integer((i64)((Array *)a[0])->data); }
 
 /* assign(arrays, values): `array[...] = value` for each pair of two lists of one length. */
 EXPORT Object *assign(Object *self, Object *const *a, i64 count) {

@@ -16,13 +16,17 @@ SOURCE = Path(__file__).with_name("extension.c").read_text(encoding="utf-8")
 _API = (
     *("PyObject_Size", "PyTuple_GetItem", "PyList_GetItem", "PyDict_GetItem", "PyDict_Next"),
     *("PyObject_SetItem", "PyObject_SetAttr"),
-    *("PyObject_CallFunctionObjArgs", "PyTuple_Pack", "PyBool_FromLong"),
+    *("PyObject_CallFunctionObjArgs", "PyTuple_Pack", "PyLong_FromSsize_t", "PyBool_FromLong"),
     *("PyLong_AsSsize_t", "PyFloat_AsDouble", "Py_DecRef"),
 )
 _OBJECTS = (np.ndarray, tuple, dict, float, np.float64, False, np.False_, ..., "call", "step")
-_FUNCTIONS = ("assign", "put_rows", "words_match", "step_envs")
+_FUNCTIONS = ("address", "assign", "put_rows", "words_match", "step_envs")
 _FASTCALL = 0x80
 _definitions: list[object] = []  # Python keeps a bare pointer to each.
+
+
+def address(array: np.ndarray, /) -> int:
+    return array.ctypes.data
 
 
 def assign(arrays: list[np.ndarray], values: list[np.ndarray], /) -> object:
@@ -49,12 +53,12 @@ def install(library: ctypes.CDLL) -> None:
     is_usual = sys.implementation.name == "cpython" and object.__basicsize__ == 16 and sys.maxsize > 2**32
     if not is_usual or not np.__version__.startswith("2."):
         return
-    addresses = [*(address_of(getattr(ctypes.pythonapi, name)) for name in _API), *map(id, _OBJECTS)]
+    addresses = [*(entry_point(getattr(ctypes.pythonapi, name)) for name in _API), *map(id, _OBJECTS)]
     np.ctypeslib.as_array((ctypes.c_size_t * len(addresses)).in_dll(library, "py"))[:] = addresses
     globals().update({name: _builtin(library, name) for name in _FUNCTIONS})
 
 
-def address_of(function: "ctypes._CFunctionType | ctypes._NamedFuncPointer") -> int:
+def entry_point(function: "ctypes._CFunctionType | ctypes._NamedFuncPointer") -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
@@ -64,6 +68,6 @@ class _MethodDef(ctypes.Structure):
 
 def _builtin(library: ctypes.CDLL, name: str) -> object:
     """A call through ctypes would cost more than these functions do."""
-    _definitions.append(definition := _MethodDef(name.encode(), address_of(library[name]), _FASTCALL))
+    _definitions.append(definition := _MethodDef(name.encode(), entry_point(library[name]), _FASTCALL))
     new = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
     return new(ctypes.addressof(definition), None, None)

@@ -41,7 +41,7 @@ class Program:
         library = toolchain.load(self.source)
         names = {call.function for call in flattened(self.code.calls) if isinstance(call, NativeCall)}
         self.functions = {
-            name: extension.address_of((products.library() if name == "matmul" else library)[name]) for name in names
+            name: extension.entry_point((products.library() if name == "matmul" else library)[name]) for name in names
         }
 
 
@@ -121,9 +121,9 @@ class Bound:
 
         self._callbacks.append(_CALLBACK(run))
         return [
-            extension.address_of(driver().call_python),
+            extension.entry_point(driver().call_python),
             2,
-            extension.address_of(self._callbacks[-1]),
+            extension.entry_point(self._callbacks[-1]),
             ctypes.addressof(in_python),
         ]
 

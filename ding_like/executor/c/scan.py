@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_like.executor.c import extension
 from ding_like.executor.c.program import Bound, driver
 from ding_like.executor.eager import Rows
 
@@ -26,9 +27,9 @@ class NativeScan:
     """Loops over a step, whose inputs and results are the given arrays. The carry's inputs come first."""
 
     def __init__(self, step: Bound, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
-        self._step, self._table, self._results = step, _address(step.table), results
-        self._inputs_at = [(_address(array), array.nbytes) for array in inputs]
-        self._results_at = [_address(array) for array in results]
+        self._step, self._table, self._results = step, extension.address(step.table), results
+        self._inputs_at = [(extension.address(array), array.nbytes) for array in inputs]
+        self._results_at = [extension.address(array) for array in results]
         self._run_scan, self._run_turns = _Paced("run_scan"), _Paced("run_turns")
 
     def __call__(
@@ -55,15 +56,15 @@ class NativeScan:
         """Each of `writes` is an array, and the contents that it gets before each step."""
         alive: list[np.ndarray] = [] if limits is None else [limits]
         moves: list[int] = []  # These and `scan` are the structures of driver.c.
-        targets = [*self._inputs_at[len(carried) :], *((_address(array), array.nbytes) for array, _ in writes)]
+        targets = [*self._inputs_at[len(carried) :], *((extension.address(array), array.nbytes) for array, _ in writes)]
         leaves = [*leaves, *(contents for _, contents in writes)]
         for (to, size), leaf in zip(targets, leaves, strict=True):
             alive.append(source := _with_dense_rows(leaf.table if isinstance(leaf, Rows) else leaf))
-            moves += to, 0, _address(source), source.strides[0]
+            moves += to, 0, extension.address(source), source.strides[0]
             if isinstance(leaf, Rows):
                 alive.append(index := np.ascontiguousarray(leaf.index, np.int64))
                 rows = index.size // steps
-                moves += size // max(rows, 1), _address(index), rows, len(source)
+                moves += size // max(rows, 1), extension.address(index), rows, len(source)
             else:
                 moves += size, 0, 0, 0
         outputs = [
@@ -72,18 +73,18 @@ class NativeScan:
         ]
         for output, result, start in zip(outputs, self._results, self._results_at, strict=True):
             if output is not None:
-                moves += _address(output), result.nbytes, start, 0, result.nbytes, 0, 0, 0
+                moves += extension.address(output), result.nbytes, start, 0, result.nbytes, 0, 0, 0
         for (to, size), place in zip(self._inputs_at, carried, strict=False):
             moves += to, 0, self._results_at[place], 0, size, 0, 0, 0
         alive.append(all_moves := np.array(moves, np.int64))
-        checks = (0, 0, 0) if limits is None else (len(limits), self._results_at[-1], _address(limits))
-        scan = np.array([self._table, len(leaves), len(outputs), _address(all_moves), *checks], np.int64)
+        checks = (0, 0, 0) if limits is None else (len(limits), self._results_at[-1], extension.address(limits))
+        scan = np.array([self._table, len(leaves), len(outputs), extension.address(all_moves), *checks], np.int64)
         return Plan(scan, outputs, alive)
 
 
 def run_turns(loops: Sequence[NativeScan], plans: Sequence[Plan], turns: Sequence[tuple[int, int]]) -> int:
     """Run one step of one plan for each pair of their numbers in `turns`, and return how many ran."""
-    scans = [_address(plan.scan) for plan in plans]
+    scans = [extension.address(plan.scan) for plan in plans]
     table = np.array([(scans[which], step) for which, step in turns], np.int64)
     if (done := loops[0]._run_turns(table, len(turns))) < 0:
         loops[turns[-done - 1][0]]._step.raise_failure()
@@ -99,7 +100,7 @@ class _Paced:
 
     def __call__(self, table: np.ndarray, steps: int) -> int:
         """Return how many steps ran, or a negative number if one failed."""
-        first, address = 0, _address(table)
+        first, address = 0, extension.address(table)
         while first < steps:
             end, began = min(steps, first + self._steps_per_call), perf_counter()
             if stopped := self._loop(address, first, end):
@@ -107,10 +108,6 @@ class _Paced:
             self._steps_per_call = 1 + int((end - first) * _SECONDS_PER_CALL / (perf_counter() - began + 1e-6))
             first = end
         return steps
-
-
-def _address(array: np.ndarray) -> int:
-    return array.ctypes.data
 
 
 def _with_dense_rows(array: np.ndarray) -> np.ndarray:
