@@ -38,6 +38,7 @@ def test_action_masks_and_random_network_distillation(monkeypatch):
 
 def test_self_play(monkeypatch):
     overrides = ["max_env_step=512", "policy.collect.n_sample=128", "env.n_evaluator_episode=0"]
+    overrides += ["env.collector_env_num=16", "policy.learn.epoch_per_collect=2"]
     run_compared(monkeypatch, "matrix_game_selfplay", overrides, "update")
 
 

@@ -4,7 +4,7 @@ import pytest
 from torch import nn
 
 from ding_like.executor.compiled import CompiledExecutor
-from tests.executor.test_guard import Owner, X
+from tests.executor.guard.owners import Owner, X
 
 
 def checking(statement):

@@ -123,7 +123,9 @@ def test_ppo_learns_from_rollouts_that_stay_on_the_device(capturing):
     assert json.loads(Path("run/result.json").read_text())["eval_value"] > 100  # Random actions get 22.
 
 
-@pytest.mark.parametrize("algorithm", CONFIGS)
+@pytest.mark.parametrize(
+    "algorithm", [pytest.param(name, marks=[pytest.mark.slow] * (name != "ppo")) for name in CONFIGS]
+)
 def test_a_captured_run_resumes_exactly(algorithm, capturing):
     straight = train(batched(algorithm, "exp_name=straight", "max_env_step=256", *capturing))
     train(batched(algorithm, "exp_name=broken", "max_env_step=128", *capturing))

@@ -20,7 +20,7 @@ from tests.executor.stand_ins import CapturedOnCpu, Regressor, needs_gpu
 
 EXECUTORS = [CompiledExecutor, CapturedOnCpu, pytest.param(CudaGraphExecutor, marks=needs_gpu)]
 TRACING = [pytest.param(CompiledExecutor, marks=pytest.mark.slow), *EXECUTORS[1:]]
-"""The same, for the algorithms that `make test` does not compile."""
+"""The same, where test_algorithms.py does the compiling for `make test`."""
 
 
 def trained_with_batches(monkeypatch, config, overrides):
@@ -69,7 +69,7 @@ def assert_parity(monkeypatch, config, executor, overrides=(), steps=128):
     assert max((ours.model.state_dict()[key] - first).abs().max() for key, first in first_weights.items()) > 1e-3
 
 
-@pytest.mark.parametrize("executor", EXECUTORS)
+@pytest.mark.parametrize("executor", TRACING)
 @pytest.mark.parametrize("algorithm", CONFIGS)
 def test_policies_match_eager(monkeypatch, algorithm, executor):
     assert_parity(monkeypatch, CONFIGS[algorithm], executor)

@@ -16,8 +16,8 @@ from ding_like.executor.eager import Call
 from ding_like.policy import DQNPolicy
 from ding_like.rollout.fused import FusedRollout
 from ding_like.utils.batch import Batch
+from tests.executor.guard.owners import Counting, Owner
 from tests.executor.stand_ins import CapturedOnCpu, Regressor
-from tests.executor.test_guard import Counting, Owner
 from tests.rollout.test_fused import Ring, connected
 
 X = np.linspace(-1, 1, 8, dtype=np.float32).reshape(4, 2)
