@@ -2,8 +2,9 @@
 
 import copy
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ import numpy as np
 from ding_like.envs.base_env import BaseEnvTimestep
 from ding_like.envs.core.seeds import env_seeds, episode_seed
 from ding_like.envs.core.settings import read_settings
+from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import Fault, Hung, as_number, not_running, raise_fault
 from ding_like.envs.games.drivers import Event, Seat, drive, is_game, read_seats
-from ding_like.envs.games.manager import close_games, require_builders
-from ding_like.envs.serial.runner import make_watchdog
+from ding_like.envs.games.manager import require_builders
 from ding_like.spaces import MASK, holds_mask
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import isolated_randomness
@@ -33,7 +34,7 @@ class BattleEnvManager:
         self.settings, episode_num = read_settings(cfg)
         if episode_num != math.inf:
             raise ConfigError("Games begin anew for as long as they are stepped. Remove env.manager.episode_num.")
-        self._watch = make_watchdog(self.settings)
+        self._watch = Watchdog(self.settings)
         self._envs: list[Any] = []
         self._seeds: dict[int, int] = {}
         self._dynamic_seed = True
@@ -94,7 +95,7 @@ class BattleEnvManager:
         watch = self._watch
         watch.start()
         try:
-            watch.thread, watch.call = threading.get_ident(), (index, phase)
+            watch.begin(index, phase)
             return function(*arguments)
         except (Exception, Hung) as error:
             raise_fault(error, f"Game {index}, in {phase},", phase, watch.timeouts[phase])
@@ -103,7 +104,9 @@ class BattleEnvManager:
 
     def close(self) -> None:
         envs, self._envs, self._ready = self._envs, [], {}
-        close_games(envs, self._watch)
+        for index, env in enumerate(envs):
+            self._watch.close(partial(methodcaller("close"), env), f"Game {index}", index)
+        self._watch.stop()
 
 
 class _AsLists:

@@ -10,6 +10,7 @@ import gymnasium
 from ding_like.config.classes import name_for
 from ding_like.config.files.sources import Given
 from ding_like.config.problems import show
+from ding_like.config.schema import PLAIN_MANAGERS
 from ding_like.config.tree import ConfigTree, lookup, put
 from ding_like.envs import BaseEnvManagerV2, SubprocessEnvManagerV2
 from ding_like.utils.errors import ConfigError
@@ -53,6 +54,6 @@ class EnvSetting:
 
     def manager(self, section: ConfigTree, role: str) -> BaseEnvManagerV2:
         kind = lookup(section, ("manager", "type"))
-        if kind not in ("base", "subprocess"):
+        if kind not in PLAIN_MANAGERS:
             raise ConfigError(f"env_setting builds envs one by one, so set env.manager.type to 'base', not '{kind}'.")
         return (BaseEnvManagerV2 if kind == "base" else SubprocessEnvManagerV2)(self.factories(role), section.manager)

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from ding_like.envs.batched_env import BatchedEnv
     from ding_like.envs.core.step import EnvStep, Episode
     from ding_like.envs.core.vec_env import VecEnv
-    from ding_like.envs.factory import create_env_manager, make_env
+    from ding_like.envs.factory import create_env_manager
     from ding_like.envs.games.factory import create_game_manager
     from ding_like.envs.games.manager import GameManager
     from ding_like.envs.serial.ding_api import BaseEnvManager, BaseEnvManagerV2
+    from ding_like.envs.single.description import EnvInfo
     from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
+    from ding_like.envs.single.sources import make_env
     from ding_like.envs.single.wrappers import EvalEpisodeReturnWrapper
     from ding_like.envs.vector.manager import VectorEnvManager, as_env_manager
     from ding_like.envs.workers.manager import SubprocessEnvManagerV2
@@ -32,6 +34,7 @@ __all__ = [
     "BatchedEnvManager",
     "BattleEnvManager",
     "DingEnvWrapper",
+    "EnvInfo",
     "EnvStep",
     "Episode",
     "EvalEpisodeReturnWrapper",

@@ -1,187 +1,75 @@
-"""Builds envs and managers from the `env` section of a config."""
+"""Builds the manager that the `env` section of a config asks for."""
 
-import copy
-import inspect
 from collections.abc import Mapping
-from functools import partial
+from contextlib import closing
 from typing import Any
 
-import gymnasium
-from gymnasium.envs.registration import EnvSpec
-
-from ding_like import envs
-from ding_like.config.env_section import class_defaults
-from ding_like.config.schema import EnvConfig, WrapperConfig
-from ding_like.config.tree import ConfigTree, copy_tree
-from ding_like.envs.base_env import BaseEnv
-from ding_like.envs.core.array_manager import ArrayManager
+from ding_like.config.tree import copy_tree
+from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.core.section import parameters_of
 from ding_like.envs.core.settings import check_role, read_settings
-from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path, make_from_spec
+from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.serial.ding_api import BaseEnvManagerV2
-from ding_like.envs.single.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box
-from ding_like.envs.single.description import ENV_ARGUMENTS
-from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
-from ding_like.envs.single.masks import MASK_KEYS, SPARE, MaskInObservation, source_in_spare
-from ding_like.envs.single.wrappers import with_time_limit, wrap_env
-from ding_like.envs.vector.factory import batched_manager, is_batched, is_vector, pool_manager, vector_manager
+from ding_like.envs.single.description import SpacePair
+from ding_like.envs.single.sources import env_factories, find_source, import_names
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
+from ding_like.utils.registry import ENV_MANAGER_REGISTRY
 from ding_like.utils.streams import isolated_randomness
 
-
-def make_env(env_cfg: Mapping[str, Any]) -> gymnasium.Env:
-    """Return one env of the config. It has Gymnasium's API, whichever API the env's own class has."""
-    source = _find_source(env_cfg)
-    return _Builder(source)(_settings_for(source, env_cfg))
+Section = Mapping[str, Any]
 
 
-def probe_spaces(env_cfg: Mapping[str, Any]) -> tuple[gymnasium.Space, gymnasium.Space]:
-    """Return the observation and action spaces of an env that is built and closed for the purpose."""
-    with isolated_randomness():
-        manager = _array_manager(env_cfg, "collector", 1) or BaseEnvManagerV2(
-            _factories(env_cfg, "collector")[:1], env_cfg.get("manager")
-        )
-        manager.seed(0)
-        try:
-            return manager.observation_space, manager.action_space
-        finally:
-            manager.close()
-
-
-def create_env_manager(env_cfg: Mapping[str, Any], role: str) -> BaseEnvManagerV2 | ArrayManager:
+def create_env_manager(env_cfg: Section, role: str) -> VecEnv:
     """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator"."""
     check_role(role)
-    in_workers = read_settings(env_cfg.get("manager"))[0].type == "subprocess"
-    kind = envs.SubprocessEnvManagerV2 if in_workers else BaseEnvManagerV2
-    whole = _array_manager(env_cfg, role, env_cfg.get(f"{role}_env_num", 1))
-    manager = whole or kind(_factories(env_cfg, role), env_cfg.get("manager"))
+    manager = _build(env_cfg, role)
     manager.section = copy_tree(env_cfg)
     return manager
 
 
-def _array_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayManager | None:
-    """Return the manager if one object holds all of the config's envs."""
-    kind = read_settings(env_cfg.get("manager"))[0].type
-    if kind == "envpool":
-        return pool_manager(env_cfg, role, count)
-    source = _find_source(env_cfg)
-    if is_batched(source):
+def probe_spaces(env_cfg: Section) -> SpacePair:
+    """Return the observation and action spaces of an env that is built and closed for the purpose."""
+    with isolated_randomness(), closing(_build({**env_cfg, "collector_env_num": 1}, "collector")) as manager:
+        manager.seed(0)
+        return manager.observation_space, manager.action_space
+
+
+def _build(env_cfg: Section, role: str) -> VecEnv:
+    import_names(env_cfg)  # They may register the manager.
+    kind, count = read_settings(env_cfg.get("manager"))[0].type, env_cfg.get(f"{role}_env_num", 1)
+    if not isinstance(manager := ENV_MANAGER_REGISTRY.resolve(kind)(env_cfg, role, count), VecEnv):
+        raise ConfigError(f"env.manager.type={kind} built a {type(manager).__name__}. Subclass ding_like.envs.VecEnv.")
+    return manager
+
+
+# The entries of ENV_MANAGER_REGISTRY. Each imports its manager only when it is asked for.
+
+
+def in_process(env_cfg: Section, role: str, count: int) -> VecEnv:
+    return _as_one(env_cfg, role, count) or BaseEnvManagerV2(env_factories(env_cfg, role), env_cfg.get("manager"))
+
+
+def in_workers(env_cfg: Section, role: str, count: int) -> VecEnv:
+    from ding_like.envs.workers.manager import SubprocessEnvManagerV2
+
+    return _as_one(env_cfg, role, count) or SubprocessEnvManagerV2(env_factories(env_cfg, role), env_cfg.get("manager"))
+
+
+def as_vector(env_cfg: Section, role: str, count: int) -> VecEnv:
+    from ding_like.envs.vector.factory import vector_manager
+
+    return _as_one(env_cfg, role, count) or vector_manager(find_source(env_cfg), env_cfg, role, count)
+
+
+def _as_one(env_cfg: Section, role: str, count: int) -> VecEnv | None:
+    """Return the manager if the config names a class or a factory that itself holds N envs."""
+    source = find_source(env_cfg)
+    if isinstance(source, type) and issubclass(source, BatchedEnv):
+        from ding_like.envs.batched.factory import batched_manager
+
         return batched_manager(source, env_cfg, count)
-    return vector_manager(source, env_cfg, role, count) if kind == "vector" or is_vector(source, env_cfg) else None
+    if "num_envs" in parameters_of(source) and "num_envs" not in (env_cfg.get("kwargs") or {}):
+        from ding_like.envs.vector.factory import vector_manager
 
-
-def _factories(env_cfg: Mapping[str, Any], role: str) -> list[Any]:
-    # Names are looked up here, so that a spawned worker needs nothing that only this process has registered.
-    source = _find_source(env_cfg)
-    cfg = _settings_for(source, {"collector_env_num": 1, "evaluator_env_num": 1, **env_cfg})
-    split = getattr(source, f"create_{role}_env_cfg", None)
-    build = _Builder(source)
-    return [partial(build, own) for own in (split(cfg) if split else [cfg] * cfg[f"{role}_env_num"])]
-
-
-def _find_source(env_cfg: Mapping[str, Any]) -> Any:
-    """Return a class, a factory or a Gymnasium spec."""
-    _import_names(env_cfg)
-    if kind := env_cfg.get("type"):
-        name, source = kind, ENV_REGISTRY.resolve(kind)
-        _refuse_second_env(source, env_cfg)
-    else:
-        if not (name := env_cfg.get("env_id")):
-            raise ConfigError("The config names no env. Set env.env_id to a Gymnasium id or to module:Name.")
-        if not is_import_path(name):
-            return find_spec(name)
-        source = import_object(name)
-    if not callable(source):
-        raise ConfigError(f"'{name}' is a {type(source).__name__}. Name an env's class, or a function that builds one.")
-    return source
-
-
-def _refuse_second_env(source: Any, env_cfg: Mapping[str, Any]) -> None:
-    """Refuse a user's env in `env_id` that the class behind `type` would ignore."""
-    if ":" not in (env_id := env_cfg.get("env_id") or ""):
-        return
-    reads_id = _takes_cfg(source, env_cfg)
-    if reads_id and not (issubclass(source, DingEnvWrapper) and is_import_path(env_id)):
-        return
-    if not is_import_path(env_id) or import_object(env_id) is not source:
-        raise ConfigError(
-            f"The config names two envs: env.type={env_cfg['type']} and env.env_id={env_id}. Set env.type=null to "
-            "use the second, or env.env_id=null to use the first."
-        )
-
-
-def _import_names(env_cfg: Mapping[str, Any]) -> None:
-    for name in env_cfg.get("import_names") or ():
-        # DI-engine's configs name its own modules, for types that are built in here.
-        if not (name.startswith(("ding.", "dizoo.")) and env_cfg.get("type") in ENV_REGISTRY):
-            import_module(name)
-
-
-def _takes_cfg(source: Any, env_cfg: Mapping[str, Any]) -> bool:
-    if not isinstance(source, type):
-        return False
-    if issubclass(source, BaseEnv):
-        return True
-    parameters = list(inspect.signature(source.__init__).parameters)
-    return parameters[1:2] == ["cfg"] and "cfg" not in (env_cfg.get("kwargs") or {})
-
-
-def _settings_for(source: Any, env_cfg: Mapping[str, Any]) -> Any:
-    cfg = copy.deepcopy(dict(env_cfg))
-    if _takes_cfg(source, cfg):
-        return ConfigTree({**cfg, **(cfg.get("kwargs") or {})})
-    known = {*EnvConfig.model_fields, *WrapperConfig.model_fields, *class_defaults(source), "replay_path"}
-    if cfg.get("type") and (unread := [f"env.{key}" for key in cfg if key not in known]):
-        raise ConfigError(
-            f"The env type '{cfg['type']}' does not read {', '.join(unread)}. Its arguments go under env.kwargs."
-        )
-    return cfg
-
-
-class _Builder:
-    """Builds a manager's envs. Before the first in each process, it looks for an action mask in a spare env's info."""
-
-    def __init__(self, source: Any) -> None:
-        self._source = source
-        self._note: dict[str, Any] = {}
-
-    def __call__(self, cfg: Mapping[str, Any]) -> gymnasium.Env:
-        build = partial(_build, self._source, cfg)
-        if "mask_in_info" in cfg or not cfg.get("use_mask", True):
-            return build()
-        self._note = self._note or {SPARE: source_in_spare(build)}
-        env, found = build(), self._note[SPARE]
-        vars(env).setdefault(MASK_KEYS, {}).update(self._note)
-        return MaskInObservation(env) if found and found.place == "info" else env
-
-
-def _build(source: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
-    cfg = copy.deepcopy(cfg)  # An env may change its arguments.
-    _import_names(cfg)
-    kwargs = dict(cfg.get("kwargs") or {})
-    if isinstance(source, EnvSpec):
-        return wrap_env(make_from_spec(source, kwargs), cfg)
-    if not _takes_cfg(source, cfg):
-        check_kwargs(getattr(source, "__name__", str(source)), source, kwargs, also=("max_episode_steps",))
-        own_limit = "max_episode_steps" not in kwargs or "max_episode_steps" in inspect.signature(source).parameters
-        limit = None if own_limit else kwargs.pop("max_episode_steps")
-        env = as_gymnasium_env(source(**kwargs))
-        vars(env)[ENV_ARGUMENTS] = kwargs
-        return wrap_env(gymnasium.wrappers.TimeLimit(env, limit) if limit and limit > 0 else env, cfg)
-    try:
-        inspect.signature(source).bind(cfg)
-    except TypeError as error:
-        raise ConfigError(
-            f"{source.__name__} is built as {source.__name__}(cfg), and so is {error}. Read that from cfg, which "
-            "holds env.kwargs, or give it a default."
-        ) from None
-    given = source(cfg=cfg) if source.__init__ is DingEnvWrapper.__init__ else source(cfg)
-    env = as_gymnasium_env(given)
-    if not isinstance(given, DingEnvWrapper):
-        vars(env)[ENV_ARGUMENTS] = {"cfg": cfg}
-    if isinstance(given, DingEnvWrapper):  # It has applied the wrappers, and the limit if it was handed the config.
-        return with_time_limit(env, cfg)
-    if isinstance(env, BaseEnvAdapter) and cfg.get("act_scale"):  # So has a BaseEnv its own scaling.
-        env.action_space = unit_box(env.action_space)
-        cfg = {**cfg, "act_scale": False}
-    return wrap_env(with_time_limit(env, cfg), cfg)
+        return vector_manager(source, env_cfg, role, count)
+    return None

@@ -1,8 +1,8 @@
-"""Words for what went wrong inside an env."""
+"""What can go wrong inside an env, and how it is reported."""
 
 import sysconfig
 import traceback
-from typing import Any, NoReturn
+from typing import NoReturn, Self
 
 import gymnasium
 import numpy as np
@@ -11,14 +11,40 @@ from ding_like.spaces import ObservationError
 from ding_like.utils.errors import ConfigError, EnvError
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
-FOR_SEVERAL_PLAYERS = (
-    "is a game for several players. To train by self-play, give the config a league section, as with "
-    "league.opponents=uniform; in a script, use GameManager."
-)
+
+
+class NonFiniteError(EnvError):
+    """An observation or a reward holds NaN or inf."""
+
+
+class InvalidObservationError(EnvError):
+    """An observation does not fit its space."""
+
+
+class UnknownEnvError(ConfigError):
+    """No env has this id."""
+
+
+class MultiPlayerError(ConfigError):
+    """A game was given where an env for one player is needed."""
+
+    @classmethod
+    def about(cls, name: str) -> Self:
+        return cls(
+            f"{name} is a game for several players. To train by self-play, give the config a league section, as with "
+            "league.opponents=uniform; in a script, use GameManager."
+        )
 
 
 class Fault(Exception):
-    """An env misbehaved. The text continues a sentence that the manager begins with the env's index and step."""
+    """An env misbehaved. The text continues a sentence that the manager begins with the env's index and step.
+
+    `row` is the env, if the fault was found in a batch. The user gets an error of the class `raised_as`.
+    """
+
+    def __init__(self, text: str, row: int | None = None, raised_as: type[EnvError] = EnvError) -> None:
+        super().__init__(text)
+        self.row, self.raised_as = row, raised_as
 
 
 class Lost(Fault):
@@ -29,15 +55,26 @@ class Hung(BaseException):
     """Raised inside an env that overran its timeout. It is no `Exception`, so that the env does not swallow it."""
 
 
-def as_number(value: Any, field: str) -> float:
+def as_number(value: object, field: str, row: int | None = None) -> float:
     """Return a number of any type, or a one-element array, as a float that float32 can hold."""
     try:
         number = float(value if isinstance(value, int | float | np.number) else np.asarray(value).item() + 0)
     except (TypeError, ValueError, OverflowError, RuntimeError):
-        raise Fault(f"returned an invalid {field}: {value!r:.80} is not one number.") from None
+        raise Fault(f"returned an invalid {field}: {value!r:.80} is not one number.", row) from None
     if not -LARGEST_REWARD <= number <= LARGEST_REWARD:
-        raise Fault(f"returned an invalid {field}: {'NaN' if number != number else number} is not a finite float32.")
+        shown = "NaN" if number != number else number
+        raise Fault(f"returned an invalid {field}: {shown} is not a finite float32.", row, NonFiniteError)
     return number
+
+
+def invalid_observation(row: int, problem: object, raised_as: type[EnvError] = InvalidObservationError) -> Fault:
+    return Fault(f"returned an invalid observation: {problem}.", row, raised_as)
+
+
+def error_class(error: BaseException) -> type[EnvError]:
+    if isinstance(error, Fault):
+        return error.raised_as
+    return InvalidObservationError if isinstance(error, ObservationError) else EnvError
 
 
 def timed_out(key: str, seconds: float | None) -> str:
@@ -60,7 +97,7 @@ def raise_fault(error: BaseException, subject: str, phase: str, timeout: float |
         what = f"{timed_out(key, timeout)} It was {location(error)}."
     else:
         what = explain(error)
-    raise EnvError(f"{subject} {what}") from (error.__cause__ if isinstance(error, Fault) else error)
+    raise error_class(error)(f"{subject} {what}") from (error.__cause__ if isinstance(error, Fault) else error)
 
 
 def explain(error: BaseException) -> str:
@@ -70,10 +107,10 @@ def explain(error: BaseException) -> str:
     if isinstance(error, ObservationError):
         return f"returned an invalid observation: {error}."
     text = str(error).partition("Traceback (most recent call last)")[0].strip()
-    return f"raised {type(error).__name__}{': ' if text else ''}{text} ({location(error)}).{_old_gym_cure(error)}"
+    return f"raised {type(error).__name__}{': ' if text else ''}{text} ({location(error)}).{_old_gym_hint(error)}"
 
 
-def _old_gym_cure(error: BaseException) -> str:
+def _old_gym_hint(error: BaseException) -> str:
     """A ported env may keep Gym's API, but the Gymnasium env inside it has another."""
     seeds = isinstance(error, AttributeError) and error.name == "seed" and isinstance(error.obj, gymnasium.Env)
     if seeds or (isinstance(error, ValueError) and str(error).startswith("too many values to unpack (expected 4")):

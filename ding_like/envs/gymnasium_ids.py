@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
-from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
+from ding_like.envs.faults import MultiPlayerError, UnknownEnvError
 from ding_like.envs.minatar import repeatable
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra, missing_extra
@@ -49,8 +49,8 @@ def _registered_spec(env_id: str) -> EnvSpec:
             return newest
         raise ConfigError(f"The env '{name}' is retired or was never released. Use '{newest.id}'.")
     if name.startswith(_PETTINGZOO_FAMILIES):
-        raise ConfigError(f"'{name}' {FOR_SEVERAL_PLAYERS}")
-    raise ConfigError(
+        raise MultiPlayerError.about(f"'{name}'")
+    raise UnknownEnvError(
         f"Unknown env '{env_id}'.{did_you_mean(name, gymnasium.registry)} If a package registers it, add that to "
         "env.import_names; name your own class as module:Name."
     )

@@ -31,7 +31,7 @@ _EVALUATED_AT_ONCE = 64
 
 def can_fuse(policy: Policy, env: VecEnv, method: str = "explore") -> bool:
     """Whether the executor traces, the env can be traced, and `method` adds nothing to `act` or to `greedy`."""
-    traceable = isinstance(env, BatchedEnvManager) and env.env.backend == "torch"
+    traceable = env.pure_step is not None and env.pure_step.traceable
     return traceable and policy.executor.traces and is_plain(policy, method) and type(policy).reset is Policy.reset
 
 

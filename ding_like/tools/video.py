@@ -11,8 +11,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from ding_like.config.schema import PLAIN_MANAGERS
 from ding_like.envs import create_env_manager, make_env
-from ding_like.envs.core.array_manager import ArrayManager
 from ding_like.envs.core.settings import read_settings
 from ding_like.envs.single.adapter import every_layer
 from ding_like.tools.video_file import VideoFile
@@ -58,13 +58,13 @@ class RecordedEnvs:
 
 def _in_this_process(env_cfg: dict[str, Any]) -> dict[str, Any]:
     kind = read_settings(env_cfg["manager"])[0].type
-    if kind in ("vector", "envpool"):
+    if kind not in PLAIN_MANAGERS:
         logging.getLogger("ding_like").warning(
             "The video shows Gymnasium's single env, whose episodes may differ from those of env.manager.type=%s.", kind
         )
     section = env_cfg | {"manager": env_cfg["manager"] | {"type": "base"}}
     with isolated_randomness(), closing(create_env_manager(section, "evaluator")) as manager:
-        if isinstance(manager, ArrayManager):
+        if manager.manager_type is None:
             raise ConfigError(
                 "A batched or vector env cannot be recorded. Name a single env with the same spaces, as in "
                 "env.type=null env.env_id=CartPole-v1."

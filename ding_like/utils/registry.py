@@ -181,6 +181,14 @@ ENV_REGISTRY = Registry(
     matrix_game="dizoo.games:MatrixGame",
     three_player_nim="dizoo.games:ThreePlayerNim",
 )
+# Each is called with the `env` section, the role and the number of envs, and returns a `VecEnv`.
+ENV_MANAGER_REGISTRY = Registry(
+    "env manager",
+    base="ding_like.envs.factory:in_process",
+    subprocess="ding_like.envs.factory:in_workers",
+    vector="ding_like.envs.factory:as_vector",
+    envpool="ding_like.envs.vector.factory:pool_manager",
+)
 SERIAL_COLLECTOR_REGISTRY = Registry(
     "collector", sample_1v1="ding_like.compat.battle_collector:BattleSampleSerialCollector"
 )

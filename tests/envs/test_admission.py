@@ -101,7 +101,7 @@ def test_a_wrapper_may_not_scale_by_bounds_that_stand_for_infinity():
         env.observation_space = spaces.Box(-1e30, 1e30, (1,))
         return wrappers.RescaleObservation(ScaleAction(env), -1, 1)
 
-    first, second = BaseEnvManagerV2([build]).hazards
+    first, second = map(str, BaseEnvManagerV2([build]).hazards)
     assert "remove RescaleObservation" in first and "remove env.act_scale" in second
 
 

@@ -117,7 +117,7 @@ def test_a_worker_that_dies_gives_its_exit_code(build):
 
 
 def test_close_returns_though_an_env_hangs_in_it(build, kind, monkeypatch):
-    for module in ("runner", "subprocess_manager"):
+    for module in ("core.watchdog", "workers.manager"):
         monkeypatch.setattr(f"ding_like.envs.{module}.CLOSE_SECONDS", 0.3)
     children = set(multiprocessing.active_children())
     manager = build(partial(FaultyEnv, "hang", "close"), kind=kind)

@@ -147,7 +147,7 @@ class NoneAtReset(Turnstile):
 @pytest.mark.parametrize("manager", ["plain", "config", "sync"])
 def test_a_mask_that_reset_lacks_is_no_env_to_train_on(manager):
     with closing(MANAGERS[manager](NoneAtReset)) as envs:
-        assert "Return it from reset too" in envs.hazards[0]
+        assert "Return it from reset too" in envs.hazards[0].hint
 
 
 def test_gymnasiums_mask_of_bits_means_what_it_does_in_sample():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +59,21 @@ def test_a_run_with_a_normaliser_and_an_unused_mask_goes_on_and_takes_new_argume
     run("resume", "gated", "max_env_step=24", "env.env_wrapper.0.kwargs.scale=3")
     assert returns("gated") == [5, 15, 15, 15]
     assert score("gated") == 15
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["workers", "workers_own_state", "vector_replayed", "vector_own_state", "vector_numpy", "batched", "envpool"],
+)
+def test_a_run_of_each_manager_goes_on_as_it_did_in_the_release(name):
+    """Each was stopped in mid-episode at step 48. `expected.json` has the episodes of the release's own resume."""
+    if name == "envpool":
+        pytest.importorskip("envpool")
+    zipfile.ZipFile(FIXTURES / "managers_v2.zip").extractall()
+    run("resume", name, "max_env_step=96")
+    run("resume", name, "max_env_step=144")  # From a snapshot of today's.
+    rows = map(json.loads, Path(name, "metrics.jsonl").read_text().splitlines())
+    episodes = [
+        [row["env_step"], row["episode_return"], row["episode_length"]] for row in rows if row["kind"] == "episode"
+    ]
+    assert episodes == json.loads(Path("expected.json").read_text())[name]

@@ -106,7 +106,7 @@ def test_the_return_is_that_of_the_whole_unchanged_episode(name, manager):
     envs = MANAGERS[manager](build)
     if (name, manager) == ("normalised", "async"):  # Nothing can be put beneath a wrapper in Gymnasium's workers.
         with closing(envs):
-            assert "policy.reward_norm" in envs.hazards[0]
+            assert "policy.reward_norm" in envs.hazards[0].hint
     else:
         assert not envs.hazards and scored(envs) == [(total, length)] * 4
 

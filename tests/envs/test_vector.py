@@ -161,7 +161,7 @@ def test_a_resume_is_exact(manage, source):
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        (lambda: SyncVectorEnv([WalkEnv, partial(WalkEnv, "entropy")]), "other observations"),
+        (lambda: SyncVectorEnv([WalkEnv, partial(WalkEnv, "entropy")]), "another observation"),
         (lambda: VectorCounter(2, length=50), "too many to keep"),
     ],
 )

@@ -12,6 +12,7 @@ from ding_like.config.checks.network_sizes import layers_of, numbers_in
 from ding_like.config.choices import keys_in
 from ding_like.config.classes import find_env, find_policy
 from ding_like.config.problems import Problems, show
+from ding_like.config.schema import PLAIN_MANAGERS
 from ding_like.config.tree import Key, dotted, key_of, lookup
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.machine import machine_memory
@@ -134,7 +135,7 @@ def _needs(cfg: Mapping[str, Any]) -> Iterator[Need]:
     manager = cfg["env"]["manager"]
     for name in ("collector_env_num", "evaluator_env_num"):
         count = cfg["env"][name]
-        is_light = count > _MOST_SINGLE_ENVS or manager["type"] in ("vector", "envpool")
+        is_light = count > _MOST_SINGLE_ENVS or manager["type"] not in PLAIN_MANAGERS
         yield Need(("env", name), "the envs", count * (row if is_light else row + _BYTES_OF_AN_ENV))
         if manager["type"] == "subprocess" and manager["workers"]:
             workers = min(count, manager["workers"])
@@ -181,7 +182,7 @@ def _count(tree: Mapping[str, Any], name: str) -> int:
 
 
 def _steps_as_one(env: Mapping[str, Any]) -> bool:
-    if env["manager"]["type"] in ("vector", "envpool"):
+    if env["manager"]["type"] not in PLAIN_MANAGERS:
         return True
     path = env["env_id"] or ""
     is_import_path = path.rpartition(":")[2].replace(".", "_").isidentifier() and ":" in path

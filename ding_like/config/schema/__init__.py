@@ -72,10 +72,14 @@ class Schedule(Section):
         return self.end + (self.start - self.end) * left
 
 
+PLAIN_MANAGERS = ("base", "subprocess")
+"""The values of `env.manager.type` under which plain envs are built one by one."""
+
+
 class ManagerConfig(Section):
-    type: Literal["base", "subprocess", "vector", "envpool"] = "base"
-    """Step the envs in this process (`base`), in workers (`subprocess`), through gymnasium.make_vec (`vector`), or in
-    EnvPool (`envpool`)."""
+    type: str = "base"
+    """Step the envs in this process (`base`), in workers (`subprocess`), through gymnasium.make_vec (`vector`), in
+    EnvPool (`envpool`), or by your own manager: a name in ENV_MANAGER_REGISTRY, or module:Name."""
     workers: Count | None = None
     """The processes that share the envs under `subprocess`; the usable cores if left out. At most one for each env."""
     step_timeout: Positive | None = 300.0

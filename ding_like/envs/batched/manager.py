@@ -1,8 +1,9 @@
 """The host's side of a `BatchedEnv`: noise, checks, episode ids and snapshots."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
+import gymnasium
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,13 +11,15 @@ from torch import Tensor
 from ding_like.envs.batched.masks import with_batched_mask
 from ding_like.envs.batched.step import BatchedStep, Carry, Lost, Outcome
 from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.core.array_manager import ArrayManager
-from ding_like.envs.core.checks import RowFault, checked_observations, checked_rewards, same_arrays, to_numpy
+from ding_like.envs.core.checks import as_mask, checked_rewards, same_arrays, to_numpy
 from ding_like.envs.core.step import EnvStep, Episode
-from ding_like.envs.faults import Fault, explain
-from ding_like.spaces import Field, ObservationError, as_gymnasium_space
+from ding_like.envs.core.vec_env import VecEnv
+from ding_like.envs.faults import Fault, invalid_observation
+from ding_like.envs.single.description import EnvInfo, describe_env
+from ding_like.spaces import Field, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.state import State
+from ding_like.utils.tree import ArrayTree, Tree, tree_leaves, tree_map
 
 
 class Ledger(NamedTuple):
@@ -30,28 +33,29 @@ class Ledger(NamedTuple):
     length: np.ndarray
 
 
-class BatchedEnvManager(ArrayManager):
+class BatchedEnvManager(VecEnv[np.ndarray]):
     """Steps `env_num` copies of a `BatchedEnv`.
 
     A loop that stays on the device may stand in for T calls of `advance`: it takes `draw_noise(T)`, threads `carry`
     through `pure_step`, and hands the results to `commit`.
     """
 
-    kind = "batched"
+    kind, _saved_counters = "batched", ("lengths",)
+    pure_step: BatchedStep
 
     def __init__(
-        self, env: BatchedEnv, env_num: int, cfg: Mapping[str, Any] | None = None, use_mask: bool = True
+        self, env: BatchedEnv, env_num: int, cfg: Mapping[str, object] | None = None, use_mask: bool = True
     ) -> None:
         super().__init__(env_num, cfg)
         _check_members(env)
-        self.env_ref = env
-        self.env = env = with_batched_mask(env) if use_mask else env
-        self.observation_space = as_gymnasium_space(env.observation_space)
-        self.action_space = as_gymnasium_space(env.action_space)
-        self.max_episode_steps = env.max_episode_steps
-        self.pure_step = BatchedStep(env)
+        self._given, self.env = env, with_batched_mask(env) if use_mask else env
+        self.pure_step = BatchedStep(self.env)
         self._carry: Carry = {}
         self._rewind()
+
+    @property
+    def env_ref(self) -> BatchedEnv:
+        return self._given
 
     @property
     def carry(self) -> Carry:
@@ -74,37 +78,22 @@ class BatchedEnvManager(ArrayManager):
             self._carry = tree_map(lambda leaf: leaf.to(device), self.carry)
         return self
 
-    def adopt_bounds(self, space: Any) -> None:
+    def adopt_bounds(self, space: gymnasium.Space) -> None:
         super().adopt_bounds(space)
         self.pure_step = BatchedStep(self.env, self.pure_step.device, self.action_layout)
 
     def draw_noise(self, steps: int) -> np.ndarray:
         """Return the noise of the next steps, float32 [steps, N, noise_size]. One call gives what many would."""
         noise = self._noise.random((steps, self.env_num, self.pure_step.noise_size), np.float32)
-        if not self._dynamic_seed:
+        if not self.dynamic_seed:
             noise[..., self.env.step_noise_size :] = self._first_noise[:, self.env.step_noise_size :]
         return noise
 
-    def advance(self, actions: np.ndarray, active: np.ndarray | None = None) -> EnvStep:
-        actions = self.action_layout.checked(actions)
-        active, step = self._before_step(actions, active), self.pure_step
-        with self._guard("step"), torch.no_grad():
-            moving = None if active is None else step.array(active)
-            carry, outcome = step(self.carry, step.array(actions), step.array(self.draw_noise(1)[0]), moving)
-            next_obs, reward = self._checked(outcome["next_obs"], outcome["reward"], outcome.get("lost", {}))
-            # The env may return one array at every step, and a collector hands these flags on to middleware.
-            terminated, truncated = to_numpy(outcome["terminated"]).copy(), to_numpy(outcome["truncated"])
+    def fail(self, error: BaseException, phase: str) -> NoReturn:
+        """Report what `pure_step` raised in the caller's own loop as the env's fault."""
         self._steps += 1
-        done = terminated | truncated
-        if not (ended := done.nonzero()[0]).size:
-            self._carry, self._observations, self._lengths = carry, next_obs, to_numpy(carry["length"])
-            return EnvStep(next_obs, reward, terminated, truncated, [])
-        with self._guard("reset"):
-            self._adopt(carry)
-        self._renumber(done)
-        returns, lengths = (to_numpy(outcome[key])[ended].tolist() for key in ("return", "length"))
-        episodes = [Episode(*fields, {}) for fields in zip(ended.tolist(), returns, lengths, strict=True)]
-        return EnvStep(next_obs, reward, terminated, truncated, episodes)
+        self._watch.begin(None, phase)
+        self._fail(error)
 
     def commit(self, carry: Carry, outcomes: Outcome) -> Ledger:
         """Account for T steps, with every env active, that the caller took with `pure_step`.
@@ -121,9 +110,9 @@ class BatchedEnvManager(ArrayManager):
         time, env = to_numpy(outcomes["terminated"] | outcomes["truncated"]).nonzero()
         # Later episodes have higher ids, so a running maximum spreads each id over its episode.
         ids = np.zeros((len(lengths) + 1, self.env_num), np.int64)
-        ids[0], ids[time + 1, env] = self._episode_ids, np.arange(self._next_id, self._next_id + len(env))
+        ids[0], ids[time + 1, env] = self.episode_ids, np.arange(self._next_id, self._next_id + len(env))
         np.maximum.accumulate(ids, axis=0, out=ids)
-        self._episode_ids, self._next_id = ids[-1].copy(), self._next_id + len(env)
+        self.episode_ids, self._next_id = ids[-1].copy(), self._next_id + len(env)
         return Ledger(ids[:-1], lengths - 1, time, env, to_numpy(outcomes["return"])[time, env], lengths[time, env])
 
     def _check_many(self, outcomes: Outcome, lengths: np.ndarray) -> None:
@@ -135,75 +124,101 @@ class BatchedEnvManager(ArrayManager):
         for time in range(len(lengths)):
             try:
                 obs = tree_map(lambda leaf, time=time: leaf[time], next_obs)
-                self._checked(obs, rewards[time], {name: values[time] for name, values in lost.items()})
-            except RowFault:
-                self._steps, self._lengths = self._steps + time, lengths[time] - 1
+                self._checked_step(obs, rewards[time], {name: values[time] for name, values in lost.items()})
+            except Fault:
+                self._steps, self._lengths[:] = self._steps + time + 1, lengths[time] - 1
                 raise
 
-    def _checked(self, obs: Tree, reward: Any, lost: Lost) -> tuple[Tree, np.ndarray]:
+    def _to_env(self, actions: ArrayTree) -> np.ndarray:
+        return self._one_each(self.action_layout.checked(actions))  # The pure step scales them.
+
+    def _step(self, actions: np.ndarray, active: np.ndarray | None) -> EnvStep:
+        """The pure step counts and resets for itself."""
+        step = self.pure_step
+        with torch.no_grad():
+            moving = None if active is None else step.array(active)
+            self._carry, outcome = step(self.carry, step.array(actions), step.array(self.draw_noise(1)[0]), moving)
+        next_obs, reward = self._checked_step(outcome["next_obs"], outcome["reward"], outcome.get("lost", {}))
+        # The env may return one array at every step, and a collector hands these flags on to middleware.
+        terminated, truncated = to_numpy(outcome["terminated"]).copy(), to_numpy(outcome["truncated"])
+        self._lengths[:], episodes = to_numpy(outcome["length"]), []
+        if (ended := (terminated | truncated).nonzero()[0]).size:
+            columns = ended.tolist(), to_numpy(outcome["return"])[ended].tolist(), self._lengths[ended].tolist()
+            episodes = [Episode(index, return_, length, {}) for index, return_, length in zip(*columns, strict=True)]
+        return EnvStep(next_obs, reward, terminated, truncated, episodes)
+
+    def _reset_ended(self, step: EnvStep, indices: list[int]) -> ArrayTree:
+        return self._checked(self._carry["obs"])
+
+    def _checked_step(self, obs: Tree, reward: Tree, lost: Lost) -> tuple[ArrayTree, np.ndarray]:
         self._refuse_lost(lost)
-        return checked_observations(self.observation_layout, obs, self.env_num), checked_rewards(reward, self.env_num)
+        return self._checked(obs), checked_rewards(reward, self.env_num)
 
     def _refuse_lost(self, lost: Lost) -> None:
         for name, values in lost.items():
             if rows := to_numpy(values).nonzero()[0].tolist():
                 dtype = next(field.dtype for field in tree_leaves(self.observation_layout.fields) if field.name == name)
                 problem = f"{name} holds {int(values[rows[0]])}, which its space's {dtype} cannot store"
-                raise RowFault(rows[0], explain(ObservationError(problem)))
+                raise invalid_observation(rows[0], problem)
 
     def _adopt(self, carry: Carry) -> None:
-        self._observations = checked_observations(self.observation_layout, carry["obs"], self.env_num)
-        self._carry, self._lengths = carry, to_numpy(carry["length"])
+        self._observations = self._checked(carry["obs"])
+        self._carry, self._lengths[:] = carry, to_numpy(carry["length"])
 
-    def _stack(self) -> list[Any]:
-        return [self.env_ref]
+    def _describe(self) -> EnvInfo:
+        observed, acted = as_gymnasium_space(self.env.observation_space), as_gymnasium_space(self.env.action_space)
+        limit = self.env.max_episode_steps
+        return EnvInfo(observed, acted, limit, describe_env([self._given], limit, self._arguments))
 
     def _open(self) -> None:
         """Take one step twice on the side. An env that is not pure would resume, pause and compile wrongly."""
         step, noise = self.pure_step, self._first_noise
         actions = self.action_layout.sample(np.random.default_rng(0), self.env_num)
         with torch.no_grad():
-            with self._guard("reset"):
-                carry = step.initial(step.array(noise))
-            with self._guard("step"):
-                before = _host_copy(carry)
-                first = _host_copy(step(carry, step.array(actions), step.array(noise))[0])
-                if not same_arrays(before, _host_copy(carry)):
-                    raise Fault("changed the state that it was given. Return new arrays from transition().")
-                second = _host_copy(step(carry, step.array(actions), step.array(noise))[0])
-                if not same_arrays(first, second):
-                    raise Fault(
-                        "gave two results for the same arguments. Keep all that changes in the state, and take "
-                        "randomness only from `noise`, after setting step_noise_size."
-                    )
+            self._watch.begin(None, "reset")
+            carry = step.initial(step.array(noise))
+            self._watch.begin(None, "step")
+            self._steps += 1  # For the message of a fault.
+            before = _host_copy(carry)
+            first = _host_copy(step(carry, step.array(actions), step.array(noise))[0])
+            if not same_arrays(before, _host_copy(carry)):
+                raise Fault("changed the state that it was given. Return new arrays from transition().")
+            second = _host_copy(step(carry, step.array(actions), step.array(noise))[0])
+            if not same_arrays(first, second):
+                raise Fault(
+                    "gave two results for the same arguments. Keep all that changes in the state, and take "
+                    "randomness only from `noise`, after setting step_noise_size."
+                )
+            self._steps -= 1
 
     def _close(self) -> None:
         self._carry = {}
 
     def _rewind(self) -> None:
-        seed, shape = self._joint_seed("noise"), (self.env_num, self.pure_step.noise_size)
+        seed, shape = self.seeds.joint("noise"), (self.env_num, self.pure_step.noise_size)
         self._noise, self._first_noise = np.random.default_rng(seed), np.random.default_rng(seed).random(shape, "f")
 
-    def _begin_episodes(self, mask: np.ndarray) -> None:
-        step = self.pure_step
+    def _reset(self, indices: list[int]) -> Tree:
+        step, mask = self.pure_step, as_mask(indices, self.env_num)
         noise = step.array(self.draw_noise(1)[0])
         lost: Lost = {}
         with torch.no_grad():
             carry = step.initial(noise, lost) if mask.all() else step.reset(self.carry, step.array(mask), noise, lost)
         self._refuse_lost(lost)
-        self._adopt(carry)
+        self._carry = carry
+        return carry["obs"]
 
-    def _return_of(self, index: int) -> float:
-        return float(self.carry["return"][index])
+    def _unfinished(self, index: int) -> Episode:
+        return super()._unfinished(index)._replace(return_=float(self.carry["return"][index]))
 
-    def _save(self) -> dict[str, Any]:
+    def _save(self) -> State:
         return {"carry": _host_copy(self.carry), "noise": self._noise.bit_generator.state}
 
-    def _load(self, state: Mapping[str, Any]) -> str | None:
+    def _load(self, state: State) -> str | None:
         self._noise.bit_generator.state = state["noise"]
         saved, ours = (tree_map(lambda leaf: tuple(leaf.shape), c["state"]) for c in (state["carry"], self.carry))
         if saved != ours:
-            return f"The batched env was reset, because its state was saved with the shapes {saved}, and has {ours}."
+            return f"its state was saved with the shapes {saved}, and has {ours}"
         self._adopt(tree_map(lambda like, leaf: self.pure_step.array(leaf, like.dtype), self.carry, state["carry"]))
         return None
 

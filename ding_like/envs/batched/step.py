@@ -30,8 +30,8 @@ class BatchedStep:
     def __init__(self, env: BatchedEnv, device: torch.device | str = "cpu", actions: ActionSpec | None = None) -> None:
         self.env, self.device = env, torch.device(device)
         self.noise_size = env.step_noise_size + env.reset_noise_size
-        self._torch = env.backend == "torch"
-        self._xp: Any = torch if self._torch else np
+        self.traceable = env.backend == "torch"
+        self._xp: Any = torch if self.traceable else np
         self._wide = self._xp.float32 if self.device.type == "mps" else self._xp.float64  # MPS has no float64.
         self._obs_like = tree_map(self.array, ObservationLayout(env.observation_space).empty(0))
         self._actions = layout = actions or action_spec(env.action_space)
@@ -91,7 +91,7 @@ class BatchedStep:
 
     def array(self, values: np.ndarray, dtype: Any = None) -> Any:
         """Return a copy in the env's backend and on its device."""
-        if self._torch:
+        if self.traceable:
             return torch.from_numpy(np.array(values, order="C")).to(self.device, dtype)
         return np.array(values, dtype)
 
@@ -148,7 +148,7 @@ class BatchedStep:
         return (0, 1) if dtype == self._xp.bool else (self._xp.iinfo(dtype).min, self._xp.iinfo(dtype).max)
 
     def _shaped(self, value: Any, shape: tuple[int, ...], name: str) -> Any:
-        if not isinstance(value, torch.Tensor if self._torch else np.ndarray):
+        if not isinstance(value, torch.Tensor if self.traceable else np.ndarray):
             raise Fault(
                 f"returned an invalid {name}: it is a {type(value).__name__}, but its backend is "
                 f"'{self.env.backend}'. Return an array of that backend, with one row for each env."
@@ -158,9 +158,9 @@ class BatchedStep:
         return value
 
     def _is_float(self, value: Any) -> bool:
-        return value.dtype.is_floating_point if self._torch else value.dtype.kind == "f"
+        return value.dtype.is_floating_point if self.traceable else value.dtype.kind == "f"
 
     def _cast(self, value: Any, dtype: Any) -> Any:
         if value.dtype == dtype:
             return value
-        return value.to(dtype) if self._torch else value.astype(dtype)
+        return value.to(dtype) if self.traceable else value.astype(dtype)

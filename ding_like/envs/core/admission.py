@@ -2,17 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
+import gymnasium
+
+from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.single.hazards import warn_of_hazard
 from ding_like.spaces import literally, stands_for_infinity
 from ding_like.utils.errors import ConfigError, PipelineError
 
 
-def admit_to_new_run(manager: Any) -> None:
+def admit_to_new_run(manager: VecEnv) -> None:
     """Refuse wrappers under which training would go wrong."""
-    for sentence in manager.hazards:
-        raise ConfigError(sentence)
+    if manager.hazards:
+        raise ConfigError(str(manager.hazards[0]))
     space = manager.action_space
     if literally(space) is not space and not any(side.any() for side in stands_for_infinity(space)):
         logging.getLogger("ding_like").warning(
@@ -21,7 +23,7 @@ def admit_to_new_run(manager: Any) -> None:
         )
 
 
-def bounds_as_begun(manager: Any) -> Any:
+def bounds_as_begun(manager: VecEnv) -> gymnasium.Space:
     """Return the action space of a stored run that squashes its actions, and so took even huge bounds as real."""
     if (space := literally(manager.action_space)) is not manager.action_space:
         warn_of_hazard(
@@ -31,10 +33,10 @@ def bounds_as_begun(manager: Any) -> Any:
     return space
 
 
-def refuse_shared_envs(managers: Sequence[Any]) -> None:
+def refuse_shared_envs(managers: Sequence[VecEnv]) -> None:
     """Refuse an env object that two managers would step. This builds their envs."""
     managers = list({id(manager): manager for manager in managers}.values())
-    holders: dict[int, Any] = {}
+    holders: dict[int, VecEnv] = {}
     for manager in managers if len(managers) > 1 else ():
         for env in manager.held_envs():
             if holders.setdefault(id(env), manager) is not manager:

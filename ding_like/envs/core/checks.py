@@ -4,58 +4,60 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
-from ding_like.envs.faults import Fault, as_number, explain
+from ding_like.envs.faults import Fault, NonFiniteError, as_number, invalid_observation
 from ding_like.spaces import MASK, Field, ObservationError, ObservationLayout
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import ArrayTree, tree_leaves, tree_map
 
 
-class RowFault(Fault):
-    """A fault in one row of a batch."""
-
-    def __init__(self, row: int, text: str) -> None:
-        super().__init__(text)
-        self.row = row
-
-
-def checked_observations(layout: ObservationLayout, raw: Any, count: int) -> Tree:
+def checked_observations(layout: ObservationLayout, raw: object, count: int) -> ArrayTree:
     """Return a copy of `count` observations, as the layout stores them."""
-    tree = _copy(layout.fields, raw, count, "obs")
-    if found := layout.find_non_finite(tree):
-        raise RowFault(found[0], explain(ObservationError(found[1])))
-    return tree
+    return require_finite(layout, _copy(layout.fields, raw, count, "obs"))
 
 
-def checked_rewards(raw: Any, count: int) -> np.ndarray:
-    """Return a float32 copy of `count` rewards."""
+def require_finite(layout: ObservationLayout, observations: ArrayTree, prefix: str = "") -> ArrayTree:
+    if found := layout.find_non_finite(observations):
+        raise invalid_observation(found[0], prefix + found[1], NonFiniteError)
+    return observations
+
+
+def checked_rewards(raw: object, count: int, dtype: type[np.floating] = np.float32) -> np.ndarray:
+    """Return a copy of `count` rewards, all of which float32 can hold."""
     given = column(raw, count, "reward")
-    rewards = given.astype(np.float32)
-    if 0 in (finite := np.isfinite(rewards)).tobytes():
-        row = int(finite.argmin())
-        try:
-            as_number(given[row], "reward")
-        except Fault as fault:
-            raise RowFault(row, str(fault)) from None
-    return rewards
+    if 0 in (finite := np.isfinite(given.astype(np.float32))).tobytes():
+        as_number(given[row := int(finite.argmin())], "reward", row)  # Says what is wrong with it.
+    return given.astype(dtype)
 
 
-def column(raw: Any, count: int, name: str) -> np.ndarray:
+def column(raw: object, count: int, name: str) -> np.ndarray:
     values = to_numpy(raw)
     if values.shape != (count,) or values.dtype.kind not in "biuf":
         raise Fault(f"returned an invalid {name}: it is {values.dtype} {values.shape}, but must be {count} numbers.")
     return values
 
 
-def to_numpy(raw: Any) -> np.ndarray:
-    return raw.numpy(force=True) if hasattr(raw, "detach") else np.asarray(raw)
+def to_numpy(raw: object) -> np.ndarray:
+    return raw.numpy(force=True) if isinstance(raw, torch.Tensor) else np.asarray(raw)
 
 
-def same_arrays(first: Tree, second: Tree) -> bool:
+def same_arrays(first: ArrayTree, second: ArrayTree) -> bool:
     return all(tree_leaves(tree_map(lambda a, b: np.array_equal(a, b, equal_nan=a.dtype.kind == "f"), first, second)))
 
 
-def _copy(fields: Tree, raw: Any, count: int, name: str) -> Tree:
-    if type(fields) is Field:
+def with_rows(tree: ArrayTree, mask: np.ndarray, other: ArrayTree) -> ArrayTree:
+    """Return a copy of `tree` that has the rows of `other` where `mask` is true."""
+    return tree_map(lambda old, new: np.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new, old), tree, other)
+
+
+def as_mask(indices: list[int], count: int) -> np.ndarray:
+    mask = np.zeros(count, bool)
+    mask[indices] = True
+    return mask
+
+
+def _copy(fields: Field | dict[str, Any], raw: object, count: int, name: str) -> ArrayTree:
+    if isinstance(fields, Field):
         if type(raw) is tuple and name == f"obs.{MASK}":
             raw = np.concatenate([to_numpy(part) for part in raw], 1)
         return _copy_leaf(fields, to_numpy(raw), count)
@@ -82,5 +84,5 @@ def _copy_leaf(field: Field, raw: np.ndarray, count: int) -> np.ndarray:
         try:
             field.checked(raw[row])
         except ObservationError as error:
-            raise RowFault(row, explain(error)) from None
+            raise invalid_observation(row, error) from None
     return stored

@@ -8,16 +8,9 @@ from pydantic import ValidationError
 
 from ding_like.config.schema import ManagerConfig
 from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.registry import ENV_MANAGER_REGISTRY
 
-_TYPES = {
-    "base": "base",
-    "base_v2": "base",
-    "subprocess": "subprocess",
-    "subprocess_v2": "subprocess",
-    "async_subprocess": "subprocess",
-    "vector": "vector",
-    "envpool": "envpool",
-}
+_DI_ENGINE_TYPES = {"base_v2": "base", "subprocess_v2": "subprocess", "async_subprocess": "subprocess"}
 _WITHOUT_EFFECT = (
     *("max_retry", "retry_type", "retry_waiting_time", "shared_memory", "copy_on_get", "connect_timeout"),
     *("wait_num", "step_wait_timeout", "reset_inplace", "cfg_type", "import_names"),
@@ -36,10 +29,11 @@ def read_settings(cfg: Mapping[str, Any] | None) -> tuple[ManagerConfig, float]:
         if key not in ManagerConfig.model_fields:
             raise ConfigError(f"Unknown key 'env.manager.{key}'.{did_you_mean(key, ManagerConfig.model_fields)}")
     kind = str(given.get("type") or "base")
-    if kind not in _TYPES:
-        raise ConfigError(f"Unknown env.manager.type '{kind}'.{did_you_mean(kind, _TYPES)}")
+    kind = _DI_ENGINE_TYPES.get(kind, kind)
+    if kind not in ENV_MANAGER_REGISTRY and ":" not in kind:
+        raise ConfigError(f"Unknown env.manager.type '{kind}'.{did_you_mean(kind, ENV_MANAGER_REGISTRY)}")
     try:
-        return ManagerConfig(**{**given, "type": _TYPES[kind]}), episode_num
+        return ManagerConfig(**{**given, "type": kind}), episode_num
     except ValidationError as error:
         first = error.errors()[0]
         raise ConfigError(f"env.manager.{first['loc'][0]} is {first['input']!r}: {first['msg']}.") from None

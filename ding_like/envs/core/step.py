@@ -1,10 +1,11 @@
 """What a step of N envs returns."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ding_like.utils.tree import Tree
+from ding_like.envs.single.returns import CONTINUES, WHOLE_LENGTH
+from ding_like.utils.tree import ArrayTree, Columns, Tree
 
 
 class Episode(NamedTuple):
@@ -19,8 +20,29 @@ class Episode(NamedTuple):
 class EnvStep(NamedTuple):
     """One step of N envs. Where an episode ended, `next_obs` holds its true final observation."""
 
-    next_obs: Tree
+    next_obs: ArrayTree
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     episodes: list[Episode]
+
+
+class PureStep(Protocol):
+    """One step of N envs, resets included, as a function from a carry to the next carry and the step's outcome."""
+
+    noise_size: int
+    traceable: bool
+    """Whether it is written in torch, so that it can be compiled together with a policy."""
+
+    def __call__(
+        self, carry: Columns, action: Tree, noise: Tree, active: Tree | None = None
+    ) -> tuple[Columns, Columns]: ...
+
+
+def whole_episodes(ended: list[Episode]) -> list[Episode]:
+    """Of an episode that an env cuts into parts, such as lives, keep the last part, with the whole's length."""
+    return [
+        episode._replace(length=int(episode.info[WHOLE_LENGTH])) if WHOLE_LENGTH in episode.info else episode
+        for episode in ended
+        if not episode.info.get(CONTINUES)
+    ]

@@ -1,61 +1,414 @@
 """The root of every env manager."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from functools import cached_property
+from typing import ClassVar, Generic, NoReturn, TypeVar
 
 import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ding_like.config.schema import ManagerConfig
-from ding_like.envs.core.step import EnvStep, Episode
-from ding_like.envs.single.description import Described
-from ding_like.spaces import ActionSpec, ObservationLayout
-from ding_like.utils.tree import Tree
+from ding_like.envs.core.checks import checked_observations, checked_rewards, column, with_rows
+from ding_like.envs.core.described import Described
+from ding_like.envs.core.restore import Replayed, Restorable, check_fit, restore, saved_spaces
+from ding_like.envs.core.seeds import Seed, Seeds, check_index
+from ding_like.envs.core.settings import read_settings
+from ding_like.envs.core.step import EnvStep, Episode, PureStep, whole_episodes
+from ding_like.envs.core.watchdog import Watchdog
+from ding_like.envs.faults import Fault, not_running, raise_fault
+from ding_like.envs.single.env_state import LOST_HINT, same_layers
+from ding_like.envs.single.hazards import warn_of_hazard
+from ding_like.envs.single.returns import Info, reported_return
+from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec
+from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.state import State
+from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.tree import ArrayTree, tree_map
+
+ActionsT = TypeVar("ActionsT")
+"""The form in which `_step` takes actions. Unless a subclass overrides `_to_env`, an array [N, ...]."""
+SizedT = TypeVar("SizedT", bound=Sized)
+ResetParam = Mapping[int, Mapping[str, object] | None]
 
 
-class VecEnv(Described):
-    """N envs that step together and reset as soon as they end."""
+class VecEnv(Described, Generic[ActionsT]):
+    """N envs that step together and reset as soon as they end.
 
-    env_num: int
-    closed: bool
-    seeded: bool
-    inexact: list[str]
-    settings: ManagerConfig
+    This class keeps the seeds, the episodes' ids, lengths and returns, the timeouts and the snapshot. A subclass writes
+    `_describe`, `_reset`, `_step`, `_save` and `_load`, and if it holds resources, `_open` and `_close`. Whatever these
+    raise closes the envs, and reaches the caller as an `EnvError` that says where it happened.
 
-    if TYPE_CHECKING:
+    An array that has been handed out is never rewritten, and the caller must only read it.
+    """
 
-        @property
-        def observation_space(self) -> gymnasium.Space: ...
-        @property
-        def action_space(self) -> gymnasium.Space: ...
-        @property
-        def observation_layout(self) -> ObservationLayout: ...
-        @property
-        def action_layout(self) -> ActionSpec: ...
-        @property
-        def max_episode_steps(self) -> int | None: ...
-        @property
-        def observations(self) -> Tree: ...
-        @property
-        def episode_ids(self) -> np.ndarray: ...
-        @property
-        def episode_steps(self) -> np.ndarray: ...
-        @property
-        def env_ref(self) -> object: ...
+    kind: ClassVar[str] = "custom"
+    """A word for the envs in errors. A snapshot loads only into a manager of the same kind."""
+    in_process: ClassVar[bool] = True
+    """False if the envs are in other processes, which the subclass times out itself."""
+    manager_type: ClassVar[str | None] = None
+    """The `env.manager.type` that runs any list of plain envs in this way. None if one object holds all the envs."""
+    pure_step: PureStep | None = None
+    """The step as a function without side effects, if the envs can be written so."""
+    _saved_counters: ClassVar[tuple[str, ...]] = ("lengths", "returns", "begun", "episode_seeds")
 
-        def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None: ...
-        def launch(self) -> None: ...
-        def reset(self) -> None: ...
-        def restart(self) -> None: ...
-        def advance(self, actions: Tree, active: np.ndarray | None = None) -> EnvStep: ...
-        def cut(self, index: int) -> Episode: ...
-        def held_envs(self) -> list[object]: ...
-        def adopt_bounds(self, space: gymnasium.Space) -> None: ...
-        def close(self) -> None: ...
+    def __init__(self, env_num: int, cfg: Mapping[str, object] | None = None) -> None:
+        """`cfg` is the config's `env.manager`."""
+        if not isinstance(env_num, int | np.integer) or env_num < 1:
+            raise ConfigError(f"The number of envs must be a whole number from 1 up, not {env_num!r}.")
+        self.env_num, self.closed, self._failed = int(env_num), True, False
+        self.settings, self._episode_num = read_settings(cfg)
+        self.seeds = Seeds(self.env_num)
+        self.inexact: list[str] = []
+        """A sentence for each thing that `load_state_dict` could not bring back."""
+        self.lost_state: list[str] = []
+        """Those among them about what the envs carry from one episode to the next."""
+        self.episode_ids = np.full(self.env_num, -1, np.int64)
+        """For each env, a number that no other episode of this manager has; int64 [N]."""
+        # These two are only ever written in place, so a subclass may keep views of them.
+        self._lengths, self._returns = np.zeros(self.env_num, np.int32), np.zeros(self.env_num)
+        self._observations: ArrayTree = {}
+        self._next_id = self._steps = 0
+        self._watch = Watchdog(self.settings)
+
+    @cached_property
+    def observation_layout(self) -> ObservationLayout:
+        return ObservationLayout(self.observation_space)
+
+    @cached_property
+    def action_layout(self) -> ActionSpec:
+        return action_spec(self.action_space)
+
+    @property
+    def observations(self) -> ArrayTree:
+        """The current observations, [N, ...]."""
+        if self.closed:
+            raise not_running(self._failed)
+        return self._observations
+
+    @property
+    def episode_steps(self) -> np.ndarray:
+        """The steps taken in each env's current episode; int32 [N]."""
+        return self._lengths.copy()
+
+    @property
+    def seeded(self) -> bool:
+        return self.seeds.given
 
     @property
     def dynamic_seed(self) -> bool:
         """False if each env repeats one episode."""
-        return self._dynamic_seed
+        return self.seeds.dynamic
 
-    _dynamic_seed = True
+    def adopt_bounds(self, space: gymnasium.Space) -> None:
+        """Scale actions as a stored policy with this action space expects."""
+        if isinstance(space, LiteralBox) and space == self.action_space:
+            self.action_layout = action_spec(space)
+
+    def held_envs(self) -> list[object]:
+        """Return the objects whose episodes this process steps, building them if need be."""
+        return []
+
+    def seed(self, seed: Seed, dynamic_seed: bool | None = None) -> None:
+        """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env repeats one episode.
+
+        `seed` is a number from which each env's seed is derived, or the envs' seeds as a list or by index.
+        """
+        self.seeds.set(seed, dynamic_seed)
+        self._rewind()
+
+    def launch(self, reset_param: ResetParam | None = None) -> None:
+        """Build and reset the envs, unless they are running. `reset_param` is as in `reset`."""
+        if self.closed:
+            self.reset(reset_param)
+
+    def reset(self, reset_param: ResetParam | None = None) -> None:
+        """Begin new episodes in all envs, or in those that `reset_param` names, launching them if need be.
+
+        `reset_param` maps an index to the options of that env's resets from now on.
+        """
+        named = sorted(check_index(index, self.env_num) for index in reset_param or ())
+        self._set_options(reset_param or {})
+        indices = list(range(self.env_num)) if self.closed or reset_param is None else named
+        if self.closed:
+            with self._guard("constructor"):
+                self._open()
+            for hazard in self.hazards:
+                warn_of_hazard(str(hazard))
+            self.closed = self._failed = False
+        if indices:
+            self._begin_episodes(indices)
+
+    def restart(self) -> None:
+        """Begin every env's sequence of episodes again from the first."""
+        self.seeds.rewind()
+        self._rewind()
+        self.reset()
+
+    def advance(self, actions: ArrayTree, active: np.ndarray | None = None) -> EnvStep:
+        """Step the envs with actions on the policy's scale. Where `active` [N] is false, an env stands still."""
+        step = self._advance(self._to_env(actions), active)
+        if step.episodes:
+            step.episodes[:] = whole_episodes(step.episodes)
+        return step
+
+    def cut(self, index: int) -> Episode:
+        """End an env's episode now, and reset it."""
+        self._require_open()
+        index = check_index(index, self.env_num)
+        with self._guard("step", index):
+            episode = self._unfinished(index)
+        self._begin_episodes([index])
+        return episode
+
+    def state_dict(self) -> State:
+        """Return what `load_state_dict` needs to continue the current episodes. The envs are not disturbed."""
+        if self._failed:  # Relaunching would pass fresh episodes off as the run's state.
+            self._require_open()
+        self.launch()
+        with self._guard("state_dict"):
+            own = self._save()
+        counters, seeds = self._counters(), self.seeds
+        state = {name: counters[name].copy() for name in self._saved_counters} | saved_spaces(self)
+        state |= {"seeds": np.array(seeds.of_envs), "seeded": seeds.given, "dynamic_seed": seeds.dynamic}
+        state |= {"observations": self._observations, "episode_ids": self.episode_ids, "next_id": self._next_id}
+        return self._to_stored(state | {"kind": self.kind, "steps": self._steps, "own": own})
+
+    def load_state_dict(self, state: State) -> None:
+        """Continue the saved episodes. An env for which that cannot be done begins anew, and `inexact` says why."""
+        state = self._from_stored(state)
+        check_fit(state, self.kind, self.env_num, self)
+        # The global generators belong to the run, which may have restored them already.
+        with isolated_randomness():
+            ids_used = self._next_id
+            self.seed(list(state["seeds"]), state["dynamic_seed"])
+            self.launch(state.get("options"))
+            self.seeds.given, self._next_id, self._steps = state["seeded"], state["next_id"], state["steps"]
+            self.episode_ids, leaves = np.array(state["episode_ids"]), self.observation_layout.leaves
+            self._observations = tree_map(lambda _, leaf: np.array(leaf), leaves, state["observations"])
+            for name in self._saved_counters:
+                self._counters()[name][:] = state[name]
+            with self._guard("load_state_dict"):
+                reasons = self._load(state["own"])
+            if isinstance(reasons, str):
+                self.inexact.append(f"{self._name(None)} was reset, because {reasons}.")
+            for index, reason in reasons.items() if isinstance(reasons, dict) else ():
+                when = f"{self._lengths[index]} steps into an episode"
+                self.inexact.append(f"{self._name(index)} was reset, {when}, because {reason}.")
+            if reasons:
+                self._next_id = max(self._next_id, ids_used)
+                self._begin_episodes(list(reasons if isinstance(reasons, dict) else range(self.env_num)))
+
+    def close(self) -> None:
+        """Close the envs. This may be called at any time, and more than once."""
+        self.closed = True
+        try:
+            self._watch.close(self._close, self._name(None))
+        finally:
+            self._watch.stop()
+
+    # What a subclass writes, with `_describe`.
+
+    @abstractmethod
+    def _reset(self, indices: list[int]) -> object:
+        """Reset these envs, each with the seed `self.seeds.next(index)`, and return the observations of all N."""
+
+    @abstractmethod
+    def _step(self, actions: ActionsT, active: np.ndarray | None) -> EnvStep:
+        """Step the envs that are `active`, or all if that is None, and return `self._record(...)`. Reset none."""
+
+    @abstractmethod
+    def _save(self) -> State:
+        """Return the envs' own state, as arrays and plain data that later steps do not change."""
+
+    @abstractmethod
+    def _load(self, state: State) -> str | dict[int, str] | None:
+        """Undo `_save`. If envs must be reset instead, return why: one reason for all of them, or one by index."""
+
+    def _open(self) -> None:
+        """Get ready for the first reset."""
+
+    def _close(self) -> None:
+        """Release what the envs hold. This may be called at any time, and more than once."""
+
+    # What a subclass may replace.
+
+    def _to_env(self, actions: ArrayTree) -> ActionsT:
+        """Check actions on the policy's scale, and return them for `_step`: by default, in the envs' units."""
+        return self._one_each(self.action_layout.scale(actions))  # type: ignore[return-value]
+
+    def _checked(self, observations: object) -> ArrayTree:
+        """Return N observations as they are stored, in arrays of their own."""
+        return checked_observations(self.observation_layout, observations, self.env_num)
+
+    def _reset_ended(self, step: EnvStep, indices: list[int]) -> ArrayTree:
+        """Return the observations with which the envs go on after a step that has ended these episodes."""
+        return self._checked(self._reset(indices))
+
+    def _unfinished(self, index: int) -> Episode:
+        return Episode(index, float(self._returns[index]), int(self._lengths[index]), {})
+
+    def _rewind(self) -> None:
+        """Called when the seeds have been set or rewound."""
+
+    def _set_options(self, options: ResetParam) -> None:
+        if any(options.values()):
+            raise ConfigError(f"A {self.kind} env takes no options for its resets. Give them to its constructor.")
+
+    def _to_stored(self, state: State) -> State:
+        """Rearrange a snapshot, for a kind whose layout was released in another form. `_from_stored` undoes it."""
+        return state
+
+    def _from_stored(self, stored: State) -> State:
+        return stored
+
+    def _name(self, index: int | None) -> str:
+        return f"The {self.kind} env" if index is None else f"Env {index}"
+
+    def _when(self, index: int | None, phase: str) -> str:
+        if phase == "step":
+            within = "" if index is None else f" (step {self._lengths[index] + 1} of its episode)"
+            return f"at step {self._steps}{within}"
+        if phase == "constructor":
+            return "in its constructor"
+        return f"in {phase} {f'after step {self._steps}' if self._steps else 'before step 1'}"
+
+    # What a subclass calls.
+
+    def _record(
+        self,
+        next_obs: object,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        active: np.ndarray | None = None,
+        infos: Mapping[int, Info] | None = None,
+    ) -> EnvStep:
+        """Check and count the columns [N, ...] of a step. `infos` are those of the envs whose episodes have ended."""
+        count = self.env_num
+        observations, reward = self._checked(next_obs), checked_rewards(reward, count, np.float64)
+        flags = column(terminated, count, "terminated").astype(bool), column(truncated, count, "truncated").astype(bool)
+        return self._count(observations, reward, *flags, active, infos or {})
+
+    def _count(
+        self,
+        observations: ArrayTree,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        active: np.ndarray | None,
+        infos: Mapping[int, Info],
+    ) -> EnvStep:
+        """`_record` for columns that are checked and are the manager's to keep."""
+        if active is not None:
+            observations = with_rows(self._observations, active, observations)
+            reward, terminated, truncated = np.where(active, reward, 0.0), terminated & active, truncated & active
+        self._returns += reward
+        ended = (terminated | truncated).nonzero()[0].tolist()
+        episodes = [self._ended(index, infos.get(index)) for index in ended]
+        self._lengths += 1 if active is None else active
+        return EnvStep(observations, reward.astype(np.float32), terminated, truncated, episodes)
+
+    def _ended(self, index: int, info: Info | None) -> Episode:
+        """Return the record of an episode whose last step is in `_returns`, but not yet in `_lengths`."""
+        self._watch.call, info = (index, "step"), dict(info or {})
+        return Episode(index, reported_return(info, self._returns.item(index)), self._lengths.item(index) + 1, info)
+
+    def _restore(
+        self, index: int | None, env: Restorable, saved: State, replay: Callable[[], Replayed] | None
+    ) -> str | None:
+        """Bring back one env, or all for None, and return why that failed. `replay` is None if none is needed."""
+        rows = slice(None) if index is None else [index]
+        expected = tree_map(lambda leaf: leaf[rows], self._observations)
+        why_reset, lost = restore(env, saved, replay, expected, self._watch, index)
+        if lost:
+            self.lost_state.append(f"{self._name(index)} {lost}. {LOST_HINT}")
+            self.inexact.append(self.lost_state[-1])
+        return why_reset
+
+    def _refuse_new_hazards(self, saved_layers: Sequence[str], layers: Sequence[str]) -> None:
+        """A run may go on under the wrappers that it began with, but not take up one that a new run would refuse."""
+        if self.hazards and not same_layers(saved_layers, layers):
+            self._watch.call = None  # The envs are not at fault.
+            raise CheckpointError(str(self.hazards[0]))
+
+    @contextmanager
+    def _guard(self, phase: str, index: int | None = None) -> Iterator[None]:
+        """Blame whatever the block raises, and a hang, on the env. The block may name other calls in `_watch.call`."""
+        watch, outer = self._watch, self._watch.call
+        if self.in_process:
+            watch.start()
+        watch.begin(index, phase)
+        try:
+            yield
+            watch.call = outer
+        except BaseException as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        """Close the envs, since some have stepped and others have not, and blame the call that the watchdog names."""
+        call, self._watch.call, self._failed = self._watch.call, None, True
+        self.close()
+        if call is None:
+            raise error
+        index, phase = error.row if isinstance(error, Fault) and error.row is not None else call[0], call[1]
+        raise_fault(error, f"{self._name(index)}, {self._when(index, phase)},", phase, self._watch.timeouts[phase])
+
+    def _one_each(self, actions: SizedT) -> SizedT:
+        if len(actions) != self.env_num:
+            raise ValueError(f"Give one action for each of the {self.env_num} envs.")
+        return actions
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise not_running(self._failed)
+
+    # The bookkeeping.
+
+    def _advance(self, actions: ActionsT, active: np.ndarray | None) -> EnvStep:
+        """`advance` with the actions that `_step` takes. It also lists the parts of episodes, such as lives."""
+        if self.closed:
+            raise not_running(self._failed)
+        if active is not None:
+            active = self._moving(active)
+        watch = self._watch
+        self._steps += 1
+        watch.begin(None, "step")
+        try:  # Not `_guard`, which would cost as much as all the bookkeeping of two envs.
+            step = self._step(actions, active)
+            self._observations = step.next_obs
+            if step.episodes:
+                self._renumber(indices := [episode.env for episode in step.episodes])
+                watch.begin(None, "reset")
+                self._observations = self._reset_ended(step, indices)
+            watch.call = None
+        except BaseException as error:
+            self._fail(error)
+        return step
+
+    def _moving(self, active: np.ndarray) -> np.ndarray | None:
+        """Return the flags as booleans, or None if every env moves."""
+        if np.shape(active) != (self.env_num,):
+            raise ValueError(f"Give one `active` flag for each of the {self.env_num} envs.")
+        return None if np.all(active) else np.asarray(active, bool)
+
+    def _begin_episodes(self, indices: list[int]) -> None:
+        self._renumber(indices)
+        with self._guard("reset"):
+            self._observations = self._checked(self._reset(indices))
+
+    def _renumber(self, indices: list[int]) -> None:
+        self.episode_ids = self.episode_ids.copy()
+        for index in indices:
+            self.episode_ids[index], self._lengths[index], self._returns[index] = self._next_id, 0, 0.0
+            self._next_id += 1
+
+    def _counters(self) -> dict[str, np.ndarray]:
+        seeds = self.seeds
+        return {
+            "lengths": self._lengths,
+            "returns": self._returns,
+            "begun": seeds.begun,
+            "episode_seeds": seeds.of_episodes,
+        }

@@ -6,12 +6,14 @@ import os
 import signal
 import threading
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from types import FrameType
 
-from ding_like.envs.faults import Hung
+from ding_like.config.schema import ManagerConfig
+from ding_like.envs.faults import Hung, explain
 from ding_like.utils.router import router
 
+CLOSE_SECONDS = 3.0
 # A real signal also ends a sleep or a blocking read. This one is seldom used, and harmless without a handler.
 _SIGNAL = getattr(signal, "SIGURG", None)
 _running: "weakref.WeakSet[Watchdog]" = weakref.WeakSet()
@@ -21,13 +23,14 @@ logger = logging.getLogger(__name__)
 class Watchdog:
     """Raises `Hung` in `thread` once `call` has been the same object for longer than its timeout.
 
-    Set `call` to a new tuple (subject, phase) before each call, and to None afterwards. `timeouts` maps each phase to
-    seconds, or to None for no limit.
+    Set `call` to a new tuple (env index or None, phase) before each call, and to None afterwards.
     """
 
-    def __init__(self, timeouts: Mapping[str, float | None]) -> None:
-        self.timeouts = timeouts
-        self.call: tuple[Any, str] | None = None
+    def __init__(self, settings: ManagerConfig) -> None:
+        slow = dict.fromkeys(("constructor", "reset", "state_dict", "load_state_dict"), settings.reset_timeout)
+        self.timeouts = {**slow, "step": settings.step_timeout, "close": CLOSE_SECONDS}
+        """For each phase, seconds, or None for no limit."""
+        self.call: tuple[int | None, str] | None = None
         self.thread = threading.get_ident()
         self._overdue: object = None
         self._stop: threading.Event | None = None
@@ -50,6 +53,20 @@ class Watchdog:
         self._stop = None
         _running.discard(self)
 
+    def begin(self, index: int | None, phase: str) -> None:
+        """Time a call in this thread. A literal `(None, phase)` would be the same object each time."""
+        self.thread, self.call = threading.get_ident(), (index, phase)
+
+    def close(self, close: Callable[[], object], name: str, index: int | None = None) -> None:
+        """Call an env's `close`. A fault is only logged: others must close too, and an earlier error matters more."""
+        try:
+            self.begin(index, "close")
+            close()
+        except (Exception, Hung) as error:
+            logger.warning("%s, in close, %s", name, "hung." if isinstance(error, Hung) else explain(error))
+        finally:
+            self.call = None
+
     def interrupt(self, call: object) -> None:
         if call is self._overdue:
             if router.is_worker:
@@ -63,7 +80,7 @@ class Watchdog:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.thread), ctypes.py_object(Hung))
 
 
-def _raise_if_overdue(signum: int, frame: Any) -> None:
+def _raise_if_overdue(signum: int, frame: FrameType | None) -> None:
     for watchdog in list(_running):
         # The call may have returned while the signal was on its way.
         if watchdog.call is not None and watchdog.call is watchdog._overdue:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ding_like.envs.faults import Fault
 from ding_like.envs.single.adapter import every_layer, simulator_of
-from ding_like.envs.single.description import Portrait, describe_env
+from ding_like.envs.single.description import Description, describe_env
 from ding_like.envs.single.masks import (
     MaskSource,
     flat_mask,
@@ -209,7 +209,7 @@ def drive(game: Any) -> Driver:
     return _InTurn(game) if callable(getattr(game, "last", None)) else _AtOnce(game)
 
 
-def read_seats(build: Callable[[], Any], use_mask: bool = True) -> tuple[list[Seat], bool, Portrait]:
+def read_seats(build: Callable[[], Any], use_mask: bool = True) -> tuple[list[Seat], bool, Description]:
     """Return the seats of a game that is built and closed for the purpose, whether they move in turn, and its
     description."""
     with closing(drive(build())) as driver:

@@ -9,12 +9,11 @@ from easydict import EasyDict
 
 from ding_like.config.schema import ManagerConfig
 from ding_like.envs.base_env import NO_VIDEO, BaseEnvTimestep
-from ding_like.envs.core.step import EnvStep
-from ding_like.envs.parts import whole_episodes
 from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.returns import UNDECIDED
+from ding_like.spaces import DiscreteSpec
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import tree_map, tree_value_class
+from ding_like.utils.tree import ArrayTree, tree_map, tree_value_class
 
 
 class Timestep(NamedTuple):
@@ -33,12 +32,6 @@ class _RecordManager(EnvManager):
     @classmethod
     def default_config(cls) -> EasyDict:
         return EasyDict(ManagerConfig().model_dump(exclude={"type"}))
-
-    def advance(self, actions: np.ndarray, active: np.ndarray | None = None) -> EnvStep:
-        step = EnvManager.advance(self, actions, active)
-        if step.episodes:
-            step.episodes[:] = whole_episodes(step.episodes)
-        return step
 
     @property
     def ready_obs_id(self) -> list[int]:
@@ -68,8 +61,11 @@ class _RecordManager(EnvManager):
             raise ValueError(f"Envs {sorted(idle)} take no action: the ready ones are {self.ready_obs_id}.")
         active = np.array([index in actions for index in range(self.env_num)])
         listed = [self._env_action(actions[index]) if moves else None for index, moves in enumerate(active)]
-        infos: dict[int, Any] = {}
-        step = self._step(listed, active, infos)
+        self._infos = infos = dict[int, dict[str, Any]]()
+        try:
+            step = self._advance(listed, active)
+        finally:
+            self._infos = None
         for episode in step.episodes:
             self._slots[episode.env].finished += 1
             infos[episode.env].pop(UNDECIDED, None)
@@ -81,14 +77,14 @@ class _RecordManager(EnvManager):
             for index, info in infos.items()
         }
 
-    def _env_action(self, action: Any) -> Any:
-        space, value = self.action_layout.space, np.asarray(action)
-        if not self.action_layout.discrete:
-            if value.size == self.action_layout.entries:
-                return np.array(value, space.dtype, order="C").reshape(space.shape)
-        elif value.size == 1 and value.dtype.kind in "iu" and 0 <= value.item() - int(space.start) < space.n:
-            return value.item()
-        raise ValueError(f"The action {action!r} does not fit {space}.")
+    def _env_action(self, action: object) -> object:
+        spec, value = self.action_layout, np.asarray(action)
+        fits = value.size == spec.entries
+        if fits and isinstance(spec, DiscreteSpec):  # Any other action is for the env to clip or to refuse.
+            fits = value.dtype.kind in "iu" and 0 <= value.item() - spec.start < spec.size
+        if not fits:
+            raise ValueError(f"The action {action!r} does not fit {spec.space}.")
+        return spec.unstack(np.array(value, spec.dtype, order="C").reshape(1, *spec.shape))[0]
 
 
 class BaseEnvManager(_RecordManager):
@@ -126,7 +122,7 @@ class BaseEnvManagerV2(_RecordManager):
         return list(self._sample_actions().values())
 
 
-def _recording(build: Callable[[], Any], replay_path: Any) -> Any:
+def _recording(build: Callable[[], Any], replay_path: object) -> object:
     env = build()
     if not hasattr(env, "enable_save_replay"):
         raise ConfigError(f"{type(env).__name__} {NO_VIDEO}")
@@ -134,9 +130,9 @@ def _recording(build: Callable[[], Any], replay_path: Any) -> Any:
     return env
 
 
-def _take(observations: Any, rows: int | list[int]) -> Any:
+def _take(observations: ArrayTree, rows: int | list[int]) -> Any:
     return tree_map(lambda leaf: np.array(leaf[rows]), observations)
 
 
-def _as_tree_value(tree: Any) -> Any:
+def _as_tree_value(tree: ArrayTree) -> Any:
     return tree_value_class()(tree) if isinstance(tree, dict) else tree

@@ -1,212 +1,173 @@
-"""Steps many envs as columns. This is what collectors and evaluators use."""
+"""Steps plain envs one after another, and returns their results as columns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import compress
-from threading import get_ident
 from typing import Any
 
 import numpy as np
 
-from ding_like.envs.core import restore as resume
-from ding_like.envs.core.seeds import check_index, env_seeds
+from ding_like.envs.core import action_log
+from ding_like.envs.core.checks import require_finite
+from ding_like.envs.core.restore import Replayed, ReplayError
 from ding_like.envs.core.step import EnvStep, Episode
-from ding_like.envs.faults import LARGEST_REWARD, as_number
-from ding_like.envs.serial.runner import EnvRunner
-from ding_like.envs.serial.slot import Slot
+from ding_like.envs.core.vec_env import ResetParam
+from ding_like.envs.faults import LARGEST_REWARD, NonFiniteError, as_number, invalid_observation
+from ding_like.envs.serial.hosts import HostedEnvs, Slot
+from ding_like.envs.single.env_state import same_layers
 from ding_like.envs.single.returns import CONTINUES, UNDECIDED
-from ding_like.spaces import ObservationError
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.state import State
+from ding_like.utils.tree import ArrayTree, tree_map
 
-ResetParam = Mapping[int, Mapping[str, Any] | None]
-_REWARD, _LENGTH = np.dtype(np.float32), np.dtype(np.int32)
+_REWARD = np.dtype(np.float32)
+_STORED_COUNTERS = {"lengths": "length", "returns": "return_", "begun": "episodes", "episode_seeds": "episode_seed"}
+_STORED_OF_SLOTS = ("options", "episode_options", "finished")
 
 
-class EnvManager(EnvRunner):
-    """N envs that step together and reset as soon as they end.
+class EnvManager(HostedEnvs):
+    _infos: dict[int, dict[str, Any]] | None = None
+    """While this is a dict, a step puts every env's `info` into it."""
 
-    The manager never rewrites an array that it has handed out, and the caller must only read them.
-    """
+    def _open(self) -> None:
+        super()._open()
+        # One number of a memoryview is read or written in half the time that NumPy takes.
+        self._length_view: Any = self._lengths.data
+        self._return_view: Any = self._returns.data
+        self._no_flags = np.zeros(self.env_num, bool)
 
-    def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, Any] | None = None) -> None:
-        super().__init__(env_fn, cfg)
-        self.seeded = False
-        self.inexact: list[str] = []
-        """A sentence for each env that `load_state_dict` could not bring back whole."""
-        self._dynamic_seed = True
-        self._observations: Tree = None
-        self._episode_ids = np.full(self.env_num, -1, np.int64)
-        self._next_id, self._no_flags = 0, np.zeros(self.env_num, bool)
+    def _to_env(self, actions: ArrayTree) -> list[object]:
+        listed = self.action_layout.to_env(actions)
+        return listed if len(listed) == self.env_num else self._one_each(listed)
 
-    @property
-    def observations(self) -> Tree:
-        """The current observations, [N, ...]."""
-        if self.closed:
-            self._require_open()
-        return self._observations
-
-    @property
-    def episode_ids(self) -> np.ndarray:
-        """For each env, a number that no other episode of this manager has; int64 [N]."""
-        return self._episode_ids
-
-    @property
-    def episode_steps(self) -> np.ndarray:
-        """The steps taken in each env's current episode; int32 [N]."""
-        return np.array([slot.length for slot in self._slots], _LENGTH)
-
-    def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
-        """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env repeats one episode.
-
-        `seed` is a number from which each env's seed is derived, or the envs' seeds as a list or by index.
-        """
-        for index, value in env_seeds(seed, self.env_num).items():
-            self._slots[index].seed, self._slots[index].episodes = value, 0
-        self.seeded = True
-        if dynamic_seed is not None:
-            self._dynamic_seed = bool(dynamic_seed)
-
-    def launch(self, reset_param: ResetParam | None = None) -> None:
-        """Build and reset the envs, unless they are running. `reset_param` is as in `reset`."""
-        if self.closed:
-            self._set_options(reset_param)
-            self._open()
-            self._reset(self._slots)
-
-    def reset(self, reset_param: ResetParam | None = None) -> None:
-        """Begin new episodes in all envs, or in those that `reset_param` names, launching them if need be.
-
-        `reset_param` maps an index to the options of that env's resets from now on.
-        """
-        if self.closed:
-            self.launch(reset_param)
-        else:
-            self._reset(self._set_options(reset_param))
-
-    def restart(self) -> None:
-        """Begin every env's sequence of episodes again from the first."""
-        for slot in self._slots:
-            slot.episodes = 0
-        self.reset()
-
-    def advance(self, actions: np.ndarray, active: np.ndarray | None = None) -> EnvStep:
-        """Step the envs with actions on the policy's scale. Where `active` [N] is false, an env stands still."""
-        return self._step(self.action_layout.to_env(actions), active)
-
-    def cut(self, index: int) -> Episode:
-        """End an env's episode now, and reset it."""
-        self._require_open()
-        slot = self._slot(index)
-        with self._guard():
-            self._watch.call = slot, "step"
-            recorded = slot.host.running_return()
-        episode = Episode(slot.index, slot.return_ if recorded is None else recorded, slot.length, {})
-        self._reset([slot])
-        return episode
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return what `load_state_dict` needs to continue the current episodes. The envs are not disturbed."""
-        if self._failed:  # Relaunching would pass fresh episodes off as the run's state.
-            self._require_open()
-        self.launch()
-        return resume.save(self)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore each env from its own state, or else by replay. Failing both, reset it and say so in `inexact`."""
-        resume.load(self, state)
-
-    def _step(self, actions: list[Any], active: np.ndarray | None, infos: dict[int, Any] | None = None) -> EnvStep:
-        """Step with actions on the envs' scale, and put every `info` into `infos` if that is given."""
-        slots = self._moving_slots(actions, active)
-        count, layout, watch = self.env_num, self.observation_layout, self._watch
-        next_obs = layout.empty(count) if len(slots) == count else tree_map(np.ndarray.copy, self._observations)
+    def _step(self, actions: list[object], active: np.ndarray | None) -> EnvStep:
+        """This checks and counts env by env, which for a few envs is quicker than `_record`."""
+        count, layout, watch, infos = self.env_num, self.observation_layout, self._watch, self._infos
+        slots = self._slots if active is None else compress(self._slots, active.tolist())
+        next_obs = layout.empty(count) if active is None else tree_map(np.ndarray.copy, self._observations)
         rewards, terminated, truncated = [0.0] * count, self._no_flags.copy(), self._no_flags.copy()
         episodes: list[Episode] = []
+        lengths, returns = self._length_view, self._return_view
         (shape, dtype), array, lowest = layout.plain_form, np.ndarray, -LARGEST_REWARD
-        watch.thread = get_ident()
-        try:  # Not `_guard`, which would cost as much as all the bookkeeping of two envs.
-            for slot in slots:
-                index, log = slot.index, slot.log
-                slot.length = length = slot.length + 1
-                action = actions[index]
-                if length <= log.limit:
-                    log.record(action)  # Before the step, which may change the action in place.
-                watch.call = slot, "step"
-                obs, reward, terminal, cut_off, info = slot.host.step(action)
-                if type(obs) is array and obs.dtype is dtype and obs.shape == shape:
-                    next_obs[index] = obs
-                else:
-                    layout.write(next_obs, index, obs)
-                if type(reward) is not float:
-                    # Most continuous envs give NumPy's type.
-                    reward = float(reward) if type(reward) is np.float64 else as_number(reward, "reward")
-                if not lowest <= reward <= LARGEST_REWARD:
-                    as_number(reward, "reward")  # Says what is wrong with it.
-                rewards[index] = reward
-                slot.return_ += reward
-                if terminal or cut_off:
-                    terminated[index], truncated[index] = bool(terminal), bool(cut_off)
-                    episodes.append(slot.ended(slot.host.finish(info, terminal)))  # type: ignore[attr-defined]
-                if infos is not None:
-                    infos[index] = dict(info or {})
-            self._finish_step(next_obs, episodes)
-        except BaseException as error:
-            self._fail(error)
+        for slot in slots:
+            index, log = slot.index, slot.log
+            action, length = actions[index], lengths[index]
+            if length < log.limit:
+                log.record(action)  # Before the step, which may change the action in place.
+            watch.call = index, "step"
+            obs, reward, terminal, cut_off, info = slot.host.step(action)
+            if type(obs) is array and obs.dtype is dtype and obs.shape == shape:
+                next_obs[index] = obs
+            else:
+                layout.write(next_obs, index, obs)
+            if type(reward) is not float:
+                # Most continuous envs give NumPy's type.
+                reward = float(reward) if type(reward) is np.float64 else as_number(reward, "reward")
+            if not lowest <= reward <= LARGEST_REWARD:
+                as_number(reward, "reward")  # Says what is wrong with it.
+            rewards[index] = reward
+            returns[index] += reward
+            if terminal or cut_off:
+                terminated[index], truncated[index] = bool(terminal), bool(cut_off)
+                episodes.append(self._ended(index, self._local[index].finish(info, terminal)))
+            lengths[index] = length + 1
+            if infos is not None:
+                infos[index] = dict(info or {})
+        if found := layout.find_non_finite(next_obs):
+            lengths[found[0]] -= 1  # A step that fails is not counted.
+            raise invalid_observation(*found, NonFiniteError)
         return EnvStep(next_obs, np.array(rewards, _REWARD), terminated, truncated, episodes)
 
-    def _moving_slots(self, actions: list[Any], active: np.ndarray | None) -> list[Slot]:
-        if self.closed:
-            self._require_open()
-        if len(actions) != self.env_num or (active is not None and len(active) != self.env_num):
-            raise ValueError(f"Give one action, and one `active` flag if any, for each of the {self.env_num} envs.")
-        return self._slots if active is None else list(compress(self._slots, np.asarray(active).tolist()))
+    def _checked(self, observations: object) -> ArrayTree:
+        assert isinstance(observations, np.ndarray | dict)  # The layout has written them, and checked all else.
+        return require_finite(self.observation_layout, observations)
 
-    def _finish_step(self, next_obs: Tree, episodes: list[Episode]) -> None:
-        self._refuse_non_finite(next_obs, "step")
-        self._observations = next_obs
-        if episodes:
-            self._begin_episodes([self._slots[episode.env] for episode in episodes])
-            for episode in episodes:
-                if episode.info.pop(UNDECIDED, False):
-                    self._watch.call = self._slots[episode.env], "reset"
-                    episode.info[CONTINUES] = self._slots[episode.env].host.went_on()
-        self._watch.call = None
+    def _reset(self, indices: list[int]) -> ArrayTree:
+        for index in indices:
+            self._slots[index].finished = 0
+        return self._next_episodes(indices)
 
-    def _reset(self, slots: Sequence[Slot]) -> None:
-        for slot in slots:
-            slot.finished = 0
-        with self._guard():
-            self._begin_episodes(slots)
+    def _reset_ended(self, step: EnvStep, indices: list[int]) -> ArrayTree:
+        observations = self._checked(self._next_episodes(indices))
+        for episode in step.episodes:
+            if episode.info.pop(UNDECIDED, False):
+                self._watch.call = episode.env, "reset"
+                episode.info[CONTINUES] = self._slots[episode.env].host.went_on()
+        return observations
 
-    def _begin_episodes(self, slots: Sequence[Slot]) -> None:
-        layout, ids = self.observation_layout, self._episode_ids.copy()
-        everywhere = len(slots) == self.env_num
+    def _next_episodes(self, indices: list[int]) -> ArrayTree:
+        layout, everywhere = self.observation_layout, len(indices) == self.env_num
         observations = layout.empty(self.env_num) if everywhere else tree_map(np.ndarray.copy, self._observations)
-        for slot in slots:
-            slot.begin_episode(self._dynamic_seed)
-            ids[slot.index] = self._next_id
-            self._next_id += 1
-        self._reset_envs(slots, observations)
-        self._refuse_non_finite(observations, "reset")
-        self._observations, self._episode_ids = observations, ids
+        for index in indices:
+            slot = self._slots[index]
+            slot.episode_options = slot.options
+            slot.log.clear()
+        self._reset_hosts({index: self.seeds.next(index) for index in indices}, observations)
+        return observations
 
-    def _refuse_non_finite(self, observations: Tree, phase: str) -> None:
-        if found := self.observation_layout.find_non_finite(observations):
-            self._watch.call = self._slots[found[0]], phase
-            raise ObservationError(found[1])
+    def _reset_hosts(self, seeds: dict[int, int], observations: ArrayTree) -> None:
+        for index, seed in seeds.items():
+            slot, self._watch.call = self._slots[index], (index, "reset")
+            self.observation_layout.write(observations, index, slot.host.reset(seed, slot.episode_options))
 
-    def _reset_envs(self, slots: Sequence[Slot], observations: Tree) -> None:
-        for slot in slots:
-            self._watch.call = slot, "reset"
-            obs = slot.host.reset(slot.episode_seed, slot.episode_options)
-            self.observation_layout.write(observations, slot.index, obs)
+    def _set_options(self, options: ResetParam) -> None:
+        for index, given in options.items():
+            self._slots[index].options = dict(given or {}) or None
 
-    def _set_options(self, reset_param: ResetParam | None) -> list[Slot]:
-        if reset_param is None:
-            return self._slots
-        slots = [self._slot(index) for index in sorted(reset_param)]
-        for slot in slots:
-            slot.options = dict(reset_param[slot.index] or {}) or None
-        return slots
+    def _unfinished(self, index: int) -> Episode:
+        episode, recorded = super()._unfinished(index), self._slots[index].host.running_return()
+        return episode if recorded is None else episode._replace(return_=recorded)
 
-    def _slot(self, index: int) -> Slot:
-        return self._slots[check_index(index, self.env_num)]
+    def _save(self) -> State:
+        envs = []
+        for slot, length in zip(self._slots, self._lengths.tolist(), strict=True):
+            self._watch.call = slot.index, "state_dict"
+            saved = {"state": slot.host.save(), "actions": slot.log.to_array() if length <= slot.log.limit else None}
+            envs.append(saved | {name: getattr(slot, name) for name in _STORED_OF_SLOTS})
+        return {"envs": envs}
+
+    def _load(self, state: State) -> dict[int, str]:
+        self._refuse_new_hazards(state["envs"][0]["state"]["names"], self._layers[0])
+        reasons = {}
+        for slot, saved in zip(self._slots, state["envs"], strict=True):
+            slot.options, slot.episode_options, slot.finished = (saved[name] for name in _STORED_OF_SLOTS)
+            if saved["actions"] is not None:
+                slot.log.load(saved["actions"])
+            own = saved["state"]
+            is_whole = own["whole"] and same_layers(own["names"], self._layers[slot.index])
+            replay = None if is_whole else partial(self._replay, slot, saved["actions"], own.get("recorded"))
+            if reason := self._restore(slot.index, slot.host, own, replay):
+                reasons[slot.index] = reason
+        return reasons
+
+    def _replay(self, slot: Slot, actions: np.ndarray | None, recorded: float | None) -> Replayed:
+        if actions is None:
+            most = action_log.ACTION_LOG_BYTES // 2**20
+            raise ReplayError(f"the episode's actions took more than the {most} MiB kept for a replay")
+        index, return_ = slot.index, 0.0
+        self._watch.call = index, "reset"
+        obs = slot.host.reset(self.seeds.of_episodes.item(index), slot.episode_options)
+        for action in self.action_layout.unstack(np.array(actions)):
+            self._watch.call = index, "step"
+            obs, reward, terminated, truncated, _ = slot.host.step(action)
+            return_ += as_number(reward, "reward")
+            if terminated or truncated:
+                raise ReplayError("a replay of its seed and actions ended early")
+        observations = self.observation_layout.stack([obs])
+        # A wrapper that normalises rewards has not got its statistics back yet, but a recorder beneath it can tell.
+        same = return_ == self._returns[index] or (recorded is not None and slot.host.running_return() == recorded)
+        return Replayed(observations, same)
+
+    def _to_stored(self, state: State) -> State:
+        """Plain envs are stored as one record for each env."""
+        for index, record in enumerate(envs := state["own"]["envs"]):
+            record |= {key: state[name].item(index) for name, key in _STORED_COUNTERS.items()}
+            record |= {"seed": self.seeds.of_envs[index], "past_steps": state["steps"] - record["length"]}
+        moved = {"own", "kind", "steps", "seeds", *_STORED_COUNTERS}
+        return {name: value for name, value in state.items() if name not in moved} | {"envs": envs}
+
+    def _from_stored(self, stored: State) -> State:
+        if not (envs := stored.get("envs")):  # It is of another kind, and will be refused.
+            return {"kind": "game"} | stored
+        columns = {name: [each[key] for each in envs] for name, key in (_STORED_COUNTERS | {"seeds": "seed"}).items()}
+        steps = max(each["past_steps"] + each["length"] for each in envs)
+        options = {index: each["options"] for index, each in enumerate(envs)}
+        return stored | columns | {"own": {"envs": envs}, "steps": steps, "options": options}

@@ -13,7 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
+from ding_like.envs.faults import MultiPlayerError
 from ding_like.spaces import UnitBox, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 
@@ -28,7 +28,7 @@ def as_gymnasium_env(env: Any) -> gymnasium.Env:
             f"{type(env).__name__} is a vector env, where one env is needed. Use VectorEnvManager, or let the factory "
             "that env.env_id names take num_envs, and leave that out of env.kwargs."
         )
-    if any(kind.__name__ == "VecEnv" for kind in type(env).__mro__):
+    if any(kind.__name__ == "VecEnv" and not kind.__module__.startswith("ding_like.") for kind in type(env).__mro__):
         raise ConfigError(
             f"{type(env).__name__} is a VecEnv of Stable-Baselines3. Give the function that builds one of its envs, "
             "and set env.collector_env_num. In place of VecNormalize, set policy.obs_norm and policy.reward_norm."
@@ -39,7 +39,7 @@ def as_gymnasium_env(env: Any) -> gymnasium.Env:
             "class in env.env_id and call create_env_manager."
         )
     if hasattr(env, "possible_agents"):
-        raise ConfigError(f"{type(env).__name__} {FOR_SEVERAL_PLAYERS}")
+        raise MultiPlayerError.about(type(env).__name__)
     if isinstance(env, type) or not all(callable(getattr(env, name, None)) for name in ("reset", "step")):
         raise ConfigError(f"{env!r:.100} is not an env. Give an object with reset(), step() and the two spaces.")
     if not _is_ours_or_gymnasiums(env):
@@ -52,6 +52,18 @@ def as_gymnasium_env(env: Any) -> gymnasium.Env:
 def layers(env: Any) -> list[Any]:
     """Return the wrappers from the outside in, and then the env itself."""
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def instance_vars(value: object) -> dict[str, Any]:
+    """Like `vars`, but empty for an object that has only slots, as an extension's may."""
+    return getattr(value, "__dict__", {})
+
+
+def spaces_of(env: object) -> tuple[object, object]:
+    """Return what an env gives as the spaces of one observation and of one action, or None for one that it lacks."""
+    prefix = "single_" if isinstance(env, gymnasium.vector.VectorEnv) else ""
+    observed, acted = (getattr(env, f"{prefix}{name}_space", None) for name in ("observation", "action"))
+    return observed, acted
 
 
 def wrapped_by(layer: Any) -> Any:

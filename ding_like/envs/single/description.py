@@ -10,7 +10,7 @@ brings it along. Nothing in a description depends on the manager, the number of 
 import hashlib
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
@@ -24,7 +24,7 @@ from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.single.adapter import GymAdapter, wrapped_by
 from ding_like.envs.single.effects import REWARDS, changed_by
-from ding_like.envs.single.hazards import hazards_in
+from ding_like.envs.single.hazards import Hazard, hazards_in
 from ding_like.spaces import as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 
@@ -54,36 +54,35 @@ _SECTION_KEYS = {*EnvConfig.model_fields, *WrapperConfig.model_fields, "replay_p
 _LONGEST = 64
 
 
-class Portrait(NamedTuple):
+SpacePair = tuple[gymnasium.Space, gymnasium.Space]
+"""Of observations and of actions."""
+
+
+class Description(NamedTuple):
     plain: dict[str, Any]
-    raw_spaces: tuple[Any, Any] | None
-    hazards: list[str]
+    raw_spaces: SpacePair | None
+    hazards: list[Hazard]
 
 
-class Described:
-    """What every manager tells of its env. All of it can be read before the launch."""
+class EnvInfo(NamedTuple):
+    """What there is to know of one env before it runs."""
 
-    section: Any = None
-    """The `env` section that the manager was built from, or None if a script built it."""
-    _portrait: Portrait
-
-    @property
-    def description(self) -> dict[str, Any]:
-        """The first env's class, id, arguments and wrappers as it was built, in plain data."""
-        return self._portrait.plain
-
-    @property
-    def raw_spaces(self) -> tuple[Any, Any] | None:
-        """The observation and action spaces inside all wrappers that change either and are not the env's own."""
-        return self._portrait.raw_spaces
-
-    @property
-    def hazards(self) -> list[str]:
-        """Why a new run must not train on this env, if there are reasons."""
-        return self._portrait.hazards
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    max_episode_steps: int | None = None
+    description: Description | None = None
+    reward_space: gymnasium.Space | None = None
+    layers: Sequence[str] = ()
+    """The classes whose state a snapshot holds, from the outside in."""
 
 
-def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any = None) -> Portrait:
+def bare_description(kind: type, max_episode_steps: int | None, arguments: Mapping[str, object]) -> Description:
+    """Describe an env that has neither an id nor wrappers."""
+    plain = {"env": _path(kind), "id": None, "kwargs": plain_arguments(arguments), "wrappers": []}
+    return Description(plain | {"max_episode_steps": max_episode_steps and int(max_episode_steps)}, None, [])
+
+
+def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any = None) -> Description:
     """Describe the layers of an env, given from the outside in. `arguments` are the ones that it was built with."""
     wrappers: list[dict[str, Any]] = []
     inside = []
@@ -109,16 +108,13 @@ def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any
     kwargs = _arguments_of(layer) | dict(getattr(spec, "kwargs", None) or {}) | given
     if isinstance(layer, BaseEnv) or isinstance(kwargs.get("cfg"), Mapping):
         kwargs = _own_keys(kwargs.pop("cfg", None) or getattr(layer, "_cfg", None)) | kwargs
-    plain: dict[str, Any] = {
-        "env": _path(type(layer)),
+    plain = bare_description(type(layer), max_episode_steps, kwargs).plain | {
         "id": name if isinstance(name, str) else None,
-        "kwargs": plain_arguments(kwargs),
-        "max_episode_steps": max_episode_steps and int(max_episode_steps),
         "wrappers": [each | {"own": each["own"] or each["type"] in brought} for each in reversed(wrappers)],
     }
     pairs = zip(plain["wrappers"], reversed(inside), strict=True)
     raw = next((env for each, env in pairs if {*each["changes"]} - {REWARDS} and not each["own"]), None)
-    return Portrait(plain, None if raw is None else _spaces_of(raw), hazards_in(stack))
+    return Description(plain, None if raw is None else _spaces_of(raw), hazards_in(stack))
 
 
 def _spaces_of(env: Any) -> tuple[Any, Any] | None:

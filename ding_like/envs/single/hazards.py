@@ -2,10 +2,11 @@
 
 import functools
 import logging
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from gymnasium import spaces
 
+from ding_like.envs.single.adapter import instance_vars, spaces_of
 from ding_like.envs.single.returns import hides_the_return
 from ding_like.spaces import stands_for_infinity
 
@@ -16,32 +17,47 @@ _SCALERS = {
 }
 
 
-def hazards_in(stack: list[Any]) -> list[str]:
-    """Return a sentence, with the cure, for each such layer of an env. `stack` runs from the outside in."""
+class Hazard(NamedTuple):
+    kind: Literal["mask", "scale"]
+    problem: str
+    hint: str
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.hint}"
+
+
+LATE_MASK = Hazard(
+    "mask",
+    "The env's info has an action mask after a step, but not after a reset, so the first action could be illegal.",
+    "Return it from reset too, or set env.use_mask=false to ignore it.",
+)
+
+
+def hazards_in(stack: list[Any]) -> list[Hazard]:
+    """Return one for each such layer of an env. `stack` runs from the outside in."""
     found = []
     for place, layer in enumerate(stack):
-        name, held = type(layer).__name__, getattr(layer, "__dict__", {})
+        name, held = type(layer).__name__, instance_vars(layer)
         if "obs_rms" in held and "env" in held and getattr(layer, "update_running_mean", True):
-            found.append(
+            problem = (
                 f"The env is wrapped in {name}. Each env keeps its own statistics, and they are in no checkpoint, so "
-                "evaluation and load_policy would give the policy other inputs than it was trained on. Remove the "
-                "wrapper, and set policy.obs_norm=true."
+                "evaluation and load_policy would give the policy other inputs than it was trained on."
             )
+            found.append(Hazard("scale", problem, "Remove the wrapper, and set policy.obs_norm=true."))
         if hides_the_return(stack[place:]):
-            found.append(
-                f"The env is wrapped in {name}, so the returns that are logged and compared would be normalised too. "
-                "Put RecordEpisodeStatistics beneath it, or remove it and set policy.reward_norm=true."
+            problem = (
+                f"The env is wrapped in {name}, so the returns that are logged and compared would be normalised too."
             )
+            hint = "Put RecordEpisodeStatistics beneath it, or remove it and set policy.reward_norm=true."
+            found.append(Hazard("scale", problem, hint))
         for kind in type(layer).__mro__:
             if (part := _SCALERS.get(kind.__name__)) and kind.__module__.startswith(("gymnasium.", "ding_like.")):
-                box = getattr(layer.env, f"single_{part}_space", None) or getattr(layer.env, f"{part}_space")
+                box = spaces_of(layer.env)[part == "action"]
                 if isinstance(box, spaces.Box) and any(side.any() for side in stands_for_infinity(box)):
                     scaler = "env.act_scale" if name == "ScaleAction" else name
-                    cure = ", and set policy.obs_norm=true" if part == "observation" else ""
-                    found.append(
-                        f"{scaler} scales {part}s by the bounds of {box!s:.200}, which stand for infinity. Give the "
-                        f"env its real bounds, or remove {scaler}{cure}."
-                    )
+                    problem = f"{scaler} scales {part}s by the bounds of {box!s:.200}, which stand for infinity."
+                    also = ", and set policy.obs_norm=true" if part == "observation" else ""
+                    found.append(Hazard("scale", problem, f"Give the env its real bounds, or remove {scaler}{also}."))
     return found
 
 

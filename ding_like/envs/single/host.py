@@ -2,46 +2,39 @@
 
 import random
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import gymnasium
 import numpy as np
 import torch
 
 from ding_like.envs.faults import Fault
 from ding_like.envs.single.adapter import as_gymnasium_env, episode_limit, every_layer, simulator_of
-from ding_like.envs.single.description import Portrait, describe_env
+from ding_like.envs.single.description import EnvInfo, describe_env
 from ding_like.envs.single.env_state import Keeper, Loaded, stateful_layers
-from ding_like.envs.single.masks import LATE_MASK, UNSEEN_MASK, MaskInObservation, lacks_mask, look_for_mask, mask_keys
+from ding_like.envs.single.hazards import LATE_MASK
+from ding_like.envs.single.masks import UNSEEN_MASK, MaskInObservation, lacks_mask, look_for_mask, mask_keys
 from ding_like.envs.single.returns import Tally, record_raw_returns
 from ding_like.spaces import MASK, as_gymnasium_space
+from ding_like.utils.state import State
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
 
-class Description(NamedTuple):
-    observation_space: gymnasium.Space
-    action_space: gymnasium.Space
-    reward_space: gymnasium.Space
-    max_episode_steps: int | None
-    layers: list[str]
-    portrait: Portrait
-
-
 class Host(Protocol):
-    def describe(self) -> Description: ...
-    def reset(self, seed: int, options: dict[str, Any] | None) -> Any: ...
-    def step(self, action: Any, /) -> tuple[Any, Any, Any, Any, Any]: ...
+    def describe(self) -> EnvInfo: ...
+    def reset(self, seed: int, options: dict[str, Any] | None) -> object: ...
+    def step(self, action: object, /) -> tuple[Any, Any, Any, Any, Any]: ...
     def went_on(self) -> bool: ...
     def running_return(self) -> float | None: ...
-    def save(self) -> dict[str, Any]: ...
-    def rewind(self, state: Mapping[str, Any], replay_passed: bool, /) -> bool: ...
-    def load(self, state: Mapping[str, Any], /) -> Loaded: ...
+    def save(self) -> State: ...
+    def rewind(self, state: State, replay_passed: bool, /) -> bool: ...
+    def load(self, state: State, /) -> Loaded: ...
 
 
 class LocalHost:
     """Builds an env in this process. `given` is the factory's result, and `env` the same with Gymnasium's API."""
 
-    def __init__(self, env_fn: Callable[[], Any], seed: int) -> None:
+    def __init__(self, env_fn: Callable[[], Any], seed: int, others: "Mapping[int, LocalHost]") -> None:
+        """`others` are the envs of the same manager that this process has built already."""
         # A constructor that draws from the global generators then builds the same env in a worker and after a resume.
         with isolated_randomness(derive_seed(seed, "env", "constructor")):
             before = _global_draws()
@@ -49,43 +42,42 @@ class LocalHost:
             self.env = env = as_gymnasium_env(self.given)
             self.depends_on_seed = _global_draws() != before
             record_raw_returns(env)
-            self._portrait = describe_env(every_layer(env), episode_limit(env))
+            self._description = describe_env(every_layer(env), episode_limit(env))
             source = look_for_mask(env)
         if source and source.place == "late":
-            self._portrait.hazards.append(LATE_MASK)
+            self._description.hazards.append(LATE_MASK)
         elif source:
             self.env = MaskInObservation(env, source)
-        self._keeper = Keeper(stateful_layers(self.env), self._portrait.plain)
+        self._keeper = Keeper(stateful_layers(self.env), self._description.plain)
         self.rewind, self.load = self._keeper.rewind, self._keeper.load
         self._ignores_mask = not all(mask_keys(env).get(key, True) for key in ("use_mask", "mask_in_info"))
-        self.step, self.simulator, tally = self.env.step, simulator_of(self.env), Tally(self.env)
+        self.simulator: object = simulator_of(self.env)
+        self.step, tally = self.env.step, Tally(self.env)
         self.finish, self.went_on, self.running_return = tally.finish, tally.went_on, tally.running_return
         self.seed_spaces(seed)
+        for index, other in others.items():
+            if other.simulator is self.simulator:
+                raise Fault(f"is the same object as env {index}. Each factory must build a new env.")
 
     def seed_spaces(self, seed: int) -> None:
         """Envs call `sample` on their spaces, which `reset(seed=...)` does not reach."""
         for name in ("observation_space", "action_space"):
             getattr(self.env, name).seed(derive_seed(seed, "env", name) % 2**31)
 
-    def describe(self) -> Description:
-        rewards = getattr(self.given, "reward_space", None)
-        return Description(
-            self.env.observation_space,
-            self.env.action_space,
-            gymnasium.spaces.Box(-np.inf, np.inf, (1,)) if rewards is None else as_gymnasium_space(rewards),
-            episode_limit(self.env),
-            self._keeper.names,
-            self._portrait,
-        )
+    def describe(self) -> EnvInfo:
+        env, rewards = self.env, getattr(self.given, "reward_space", None)
+        rewards = None if rewards is None else as_gymnasium_space(rewards)
+        limit, layers = episode_limit(env), self._keeper.names
+        return EnvInfo(env.observation_space, env.action_space, limit, self._description, rewards, layers)
 
-    def reset(self, seed: int, options: dict[str, Any] | None) -> Any:
+    def reset(self, seed: int, options: dict[str, Any] | None) -> object:
         self._keeper.mark()
         obs, info = self.env.reset(seed=seed, options=options)
         if info and MASK in info and lacks_mask(self.env) and not self._ignores_mask:
             raise Fault(UNSEEN_MASK)
         return obs
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> State:
         return self._keeper.save() | {"recorded": self.running_return()}
 
     def close(self) -> None:

@@ -26,10 +26,6 @@ MASK_KEYS = "_mask_keys"
 """The attribute of a layer that notes the config's `use_mask` and `mask_in_info`."""
 SPARE = "found_in_a_spare_env"
 """The key in that note of what `source_in_spare` gave."""
-LATE_MASK = (
-    "The env's info has an action mask after a step, but not after a reset, so the first action could be illegal. "
-    "Return it from reset too, or set env.use_mask=false to ignore it."
-)
 UNSEEN_MASK = (
     "has an action mask in its info that was not there when it was built. To keep to it, set env.mask_in_info=true; in "
     "a script, use DingEnvWrapper(env, {'mask_in_info': True}). To ignore it, set that key to false."

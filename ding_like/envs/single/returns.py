@@ -15,6 +15,9 @@ from ding_like.envs.faults import as_number
 from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.bytecode import texts_in
 
+Info = Mapping[str, Any]
+"""What an env returns beside an observation."""
+
 RETURN = "eval_episode_return"
 CONTINUES = "episode_continues"
 """True in the last `info` of every part but the last, where an env cuts an episode into parts, such as lives."""

@@ -7,8 +7,15 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers.vector import NormalizeReward, RecordEpisodeStatistics
 
-from ding_like.envs.core.checks import RowFault, checked_observations, checked_rewards, column, same_arrays
-from ding_like.envs.faults import Fault, explain
+from ding_like.envs.core.checks import (
+    checked_observations,
+    checked_rewards,
+    column,
+    require_finite,
+    same_arrays,
+    with_rows,
+)
+from ding_like.envs.faults import Fault, invalid_observation
 from ding_like.envs.single.adapter import episode_limit, simulator_of
 from ding_like.envs.single.description import describe_env
 from ding_like.envs.single.masks import masked_space
@@ -92,13 +99,12 @@ class VectorDriver:
         if self._joins:  # Nothing is chosen after the end, and many envs cannot say.
             raw = self._joined(raw, info, (column(terminated, self.count, "terminated") == 0) | self.resets_itself)
         next_obs = self.obs = checked_observations(self.observation_layout, raw, self.count)
-        checked_rewards(reward, self.count)
+        reward = checked_rewards(reward, self.count, np.float64)
         terminated = column(terminated, self.count, "terminated").astype(bool)
         truncated = column(truncated, self.count, "truncated").astype(bool)
         done = terminated | truncated
         if self.resets_itself and done.any():
             next_obs = self._with_final_observations(done, terminated, info)
-        reward = column(reward, self.count, "reward").astype(np.float64)
         return VectorStep(next_obs, reward, terminated, truncated, done, info)
 
     def reset_ended(self, step: VectorStep, seeds: Sequence[int | None] | None) -> None:
@@ -174,10 +180,8 @@ class VectorDriver:
             try:
                 layout.write(next_obs, index, final)
             except ObservationError as error:
-                raise RowFault(index, explain(error)) from None
-        if found := layout.find_non_finite(next_obs):
-            raise RowFault(found[0], explain(ObservationError(found[1])))
-        return next_obs
+                raise invalid_observation(index, error) from None
+        return require_finite(layout, next_obs)
 
     def _honours_masks(self) -> bool:
         if self.count == 1:
@@ -215,11 +219,6 @@ class VectorDriver:
         # EnvPool writes "no limit" as the largest int32.
         known = [int(limit) for limit in limits if isinstance(limit, int | np.integer) and 0 < limit < 2**31 - 1]
         return max(known) if len(known) == len(limits) else None
-
-
-def with_rows(tree: Tree, mask: np.ndarray, other: Tree) -> Tree:
-    """Return a copy of `tree` that has the rows of `other` where `mask` is true."""
-    return tree_map(lambda old, new: np.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new, old), tree, other)
 
 
 def _members(base: Any) -> list[Any]:

@@ -1,7 +1,6 @@
-"""Builds, from the `env` section of a config, the managers of batched envs, vector envs and EnvPool."""
+"""Builds, from the `env` section of a config, the managers of vector envs and EnvPool."""
 
 import copy
-import inspect
 import warnings
 from collections.abc import Mapping
 from functools import partial
@@ -9,55 +8,24 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from ding_like import envs
-from ding_like.config.schema import EnvConfig
-from ding_like.config.tree import copy_tree
-from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.core.array_manager import ArrayManager
+from ding_like.envs.core.section import manager_keys, parameters_of, read_kwargs
 from ding_like.envs.core.seeds import episode_seed
-from ding_like.envs.core.settings import read_settings
-from ding_like.envs.faults import raise_fault
 from ding_like.envs.gymnasium_ids import check_kwargs, make_vector_from_spec
+from ding_like.envs.single.sources import Source, name_of
+from ding_like.envs.vector.manager import VectorEnvManager
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
-from ding_like.utils.streams import isolated_randomness
 
-_DEFAULTS = (("env_wrapper", "default"), ("use_mask", True))
 _AIDS = ("episodic_life", "reward_clip", "reward_clipping")
 
 
-def is_batched(source: Any) -> bool:
-    return isinstance(source, type) and issubclass(source, BatchedEnv)
-
-
-def is_vector(source: Any, env_cfg: Mapping[str, Any]) -> bool:
-    """Whether `source` takes `num_envs`, and the config leaves that to the manager."""
-    return "num_envs" in _parameters(source) and "num_envs" not in (env_cfg.get("kwargs") or {})
-
-
-def batched_manager(source: type, env_cfg: Mapping[str, Any], count: int) -> ArrayManager:
-    kwargs = _read_kwargs(env_cfg, "A batched env", ("base",))
-    check_kwargs(source.__name__, source, kwargs, also=("max_episode_steps",))
-    sets_limit = "max_episode_steps" in kwargs and "max_episode_steps" not in _parameters(source)
-    limit = kwargs.pop("max_episode_steps") if sets_limit else None
-    try:
-        # The collector, the evaluator and a resumed run must get the same env from a constructor that draws.
-        with isolated_randomness(0):
-            env = source(**kwargs)
-    except Exception as error:
-        raise_fault(error, "The batched env, in its constructor,", "constructor", None)
-    if sets_limit:
-        env.max_episode_steps = limit if limit != -1 else None
-    return envs.BatchedEnvManager(env, count, *_manager_keys(env_cfg))
-
-
-def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayManager:
-    kwargs = _read_kwargs(env_cfg, "A vector env", ("base", "vector"))
+def vector_manager(source: Source, env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnvManager:
+    kwargs = read_kwargs(env_cfg, "A vector env", ("base", "vector"))
     if isinstance(source, EnvSpec):
         if role == "evaluator" and str(source.vector_entry_point).startswith("ale_py.") and _is_native(kwargs):
             kwargs = {"reward_clipping": False} | _for_scoring(kwargs)
-        return envs.VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *_manager_keys(env_cfg))
-    name, parameters = getattr(source, "__name__", str(source)), _parameters(source)
+        return VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *manager_keys(env_cfg))
+    name, parameters = name_of(source), parameters_of(source)
     if "num_envs" not in parameters:
         raise ConfigError(
             f"env.manager.type=vector needs a Gymnasium id, or a factory that takes num_envs, and {name} is neither. "
@@ -70,11 +38,11 @@ def vector_manager(source: Any, env_cfg: Mapping[str, Any], role: str, count: in
         given = {key: value for key, value in (("num_envs", num_envs), ("seed", seed)) if key in supplied}
         return source(**given | copy.deepcopy(kwargs))
 
-    return envs.VectorEnvManager(build, count, *_manager_keys(env_cfg))
+    return VectorEnvManager(build, count, *manager_keys(env_cfg))
 
 
-def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayManager:
-    kwargs = _read_kwargs(env_cfg, "EnvPool", ("envpool",))
+def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnvManager:
+    kwargs = read_kwargs(env_cfg, "EnvPool", ("envpool",))
     envpool, task = import_extra("envpool", "envpool", "env.manager.type=envpool"), env_cfg.get("env_id")
     if env_cfg.get("type") or not task:
         raise ConfigError("env.manager.type=envpool needs one of EnvPool's tasks in env.env_id, and no env.type.")
@@ -97,7 +65,7 @@ def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> ArrayMana
             _ = pool.observation_space, pool.action_space
         return pool
 
-    return envs.VectorEnvManager(build, count, *_manager_keys(env_cfg))
+    return VectorEnvManager(build, count, *manager_keys(env_cfg))
 
 
 def _for_scoring(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,29 +73,5 @@ def _for_scoring(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {key: False if key in _AIDS else value for key, value in kwargs.items()}
 
 
-def _manager_keys(env_cfg: Mapping[str, Any]) -> tuple[Any, bool]:
-    return env_cfg.get("manager"), env_cfg.get("use_mask", True) and env_cfg.get("mask_in_info", True)
-
-
-def _read_kwargs(env_cfg: Mapping[str, Any], subject: str, manager_types: tuple[str, ...]) -> dict[str, Any]:
-    """Return a copy of `env.kwargs`, after refusing the settings that would have no effect."""
-    if (kind := read_settings(env_cfg.get("manager"))[0].type) not in manager_types:
-        raise ConfigError(f"{subject} does not run under env.manager.type={kind}. Set that to {manager_types[-1]}.")
-    for key, value in env_cfg.items():
-        if key not in EnvConfig.model_fields and value and (key, value) not in _DEFAULTS:
-            raise ConfigError(f"{subject} does not read env.{key}. Remove it; the env's arguments go in env.kwargs.")
-    kwargs = copy_tree(env_cfg.get("kwargs") or {}, copy_objects=True)
-    if "num_envs" in kwargs:
-        raise ConfigError("Remove env.kwargs.num_envs, and set env.collector_env_num and env.evaluator_env_num.")
-    return kwargs
-
-
 def _is_native(kwargs: Mapping[str, Any]) -> bool:
     return kwargs.get("vectorization_mode") in (None, "vector_entry_point")
-
-
-def _parameters(source: Any) -> Mapping[str, Any]:
-    try:
-        return inspect.signature(source).parameters
-    except (TypeError, ValueError):  # A Gymnasium spec, or an extension that hides its signature.
-        return {}

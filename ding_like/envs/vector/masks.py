@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from ding_like.envs.core.checks import RowFault, to_numpy
+from ding_like.envs.core.checks import to_numpy
 from ding_like.envs.faults import Fault
 from ding_like.envs.single.masks import (
     KEYS,
@@ -95,10 +95,10 @@ class VectorMask:
 
     def _checked(self, raw: Any, index: int) -> np.ndarray:
         if raw is None:
-            raise RowFault(index, "gave no action mask. Give it at every reset and step, or set env.use_mask=false.")
+            raise Fault("gave no action mask. Give it at every reset and step, or set env.use_mask=false.", index)
         mask = to_numpy(flat_mask(raw, self._actions))
         if mask.shape != (self._size,):
-            raise RowFault(index, f"gave an action mask of shape {mask.shape}, but has {self._size} choices.")
+            raise Fault(f"gave an action mask of shape {mask.shape}, but has {self._size} choices.", index)
         return mask != 0
 
     def refuse_unseen(self, info: Any) -> None:

@@ -16,8 +16,8 @@ class Journal:
     """The latest batches of actions, packed as bytes. It starts afresh when it is full."""
 
     def __init__(self, layout: ActionSpec, count: int, whole_run: bool) -> None:
-        self._given, self._shape = layout.space.dtype, (count, *layout.space.shape)
-        self._dtype = action_log.ActionLog(layout).to_array().dtype
+        self._given, self._shape = layout.dtype, (count, *layout.shape)
+        self._dtype = action_log.log_dtype(layout)
         self._row_bytes = max(self._dtype.itemsize * int(np.prod(self._shape)), 1)
         self._limit = action_log.ACTION_LOG_BYTES * count
         if whole_run:

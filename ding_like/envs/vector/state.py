@@ -1,13 +1,12 @@
 """`Keeper` for the layers of a vector env, and for the envs inside it."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from ding_like.envs.single.env_state import Keeper, Loaded, only_own_state, stateful_layers
 from ding_like.envs.vector.returns import spare_env
-from ding_like.utils.state import has_state_dict
+from ding_like.utils.state import State, has_state_dict
 
 
 def vector_layers(env: Any) -> list[Any]:
@@ -38,7 +37,10 @@ class VectorState:
         members = whole_state if type(self._env) is SyncVectorEnv else None
         return {"outer": None, "members": members or [], "whole": whole_state is not None}
 
-    def load(self, kept: Mapping[str, Any]) -> Loaded:
+    def rewind(self, kept: State, replay_passed: bool) -> bool:
+        return False  # A replay of a vector env resets its envs more often than the run did.
+
+    def load(self, kept: State) -> Loaded:
         pairs = [*zip(self._members, kept["members"], strict=False), (self._outer, kept["outer"])]
         results = [keeper.load(saved) for keeper, saved in pairs if saved is not None]
         if isinstance(self._base, AsyncVectorEnv) and not kept["whole"]:

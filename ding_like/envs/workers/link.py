@@ -11,16 +11,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 
 from ding_like.config.schema import ManagerConfig
 from ding_like.envs.faults import Fault, Lost, timed_out
 from ding_like.envs.workers.shared import EMPTY_FRAME, frame, progress_cell, read_frame
-from ding_like.envs.workers.worker import IGNORED_SIGNALS, serve
-from ding_like.utils.errors import ConfigError
+from ding_like.envs.workers.worker import IGNORED_SIGNALS, Failure, serve
+from ding_like.utils.errors import ConfigError, EnvError
 
+T = TypeVar("T")
+R = TypeVar("R")
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 3.0
 _START_SECONDS = 120.0  # A new interpreter imports torch before it answers, which is no fault of the env's.
@@ -80,18 +82,17 @@ class WorkerLink:
             if not (payload := read_frame(self._receive_bytes)):
                 return {}
         except (EOFError, OSError):
-            raise Lost(self._obituary()) from None
-        kind, value = pickle.loads(payload)
-        if kind == "ok":
-            return value
-        text, traceback = value
-        unknown_id = kind == "unbuilt" and any(name in text for name in ("NotFound", "UnregisteredEnv"))
-        if unknown_id and self._method != "fork":
+            raise Lost(self._explain_exit()) from None
+        if not isinstance(reply := pickle.loads(payload), Failure):
+            return reply
+        kind, text, traceback, is_unknown_id = reply
+        if is_unknown_id and self._method != "fork":
             text += (
                 f" Workers started by {self._method} do not inherit what this process has registered or "
                 "imported: do that inside the env's factory, or set env.manager.context=fork."
             )
-        raise (ConfigError if kind == "config" else Fault)(text) from RemoteTraceback(f"\n{traceback}")
+        error = Fault(text, raised_as=kind) if issubclass(kind, EnvError) else kind(text)
+        raise error from RemoteTraceback(f"\n{traceback}")
 
     def close(self) -> None:
         """Ask the worker to close its envs and exit."""
@@ -124,14 +125,14 @@ class WorkerLink:
     def _send(self, data: bytes) -> None:
         try:
             while data:
-                data = data[self._patiently(self._socket.send, data) :]
+                data = data[self._retry(self._socket.send, data) :]
         except (EOFError, OSError):
             pass  # A dead worker is reported when its reply is due.
 
     def _receive_bytes(self, size: int) -> bytes:
-        return self._patiently(self._socket.recv, size)
+        return self._retry(self._socket.recv, size)
 
-    def _patiently(self, operation: Callable[[Any], Any], argument: Any) -> Any:
+    def _retry(self, operation: Callable[[T], R], argument: T) -> R:
         """Repeat an operation on the socket until it works, the worker dies, or one env overruns its timeout."""
         seen, waited, dead = -1, 0.0, False
         while True:
@@ -149,7 +150,7 @@ class WorkerLink:
                     self._kill()
                     raise Lost(timed_out(self._timeout_key, timeout))
 
-    def _obituary(self) -> str:
+    def _explain_exit(self) -> str:
         self.process.join(_EXIT_SECONDS)
         code = self.process.exitcode
         name = f" ({signal.Signals(-code).name})" if code and -code in set(signal.Signals) else ""

@@ -32,7 +32,7 @@ def progress_cell(descriptor: int, rank: int) -> memoryview:
     return memoryview(mmap.mmap(descriptor, start + _LINE))[start : start + 8].cast("q")
 
 
-class Columns:
+class SharedColumns:
     """One step of all envs, [N, ...], placed after the progress cells. The first to map them sizes the file."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Columns:
     ) -> None:
         shapes = {
             "obs": observations.empty(0),
-            "action": np.empty((0, *actions.space.shape), np.int64 if actions.discrete else actions.space.dtype),
+            "action": np.empty((0, *actions.shape), actions.dtype),
             "reward": np.empty(0, np.float64),
             **{name: np.empty(0, bool) for name in ("terminated", "truncated")},
         }

@@ -11,22 +11,34 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+import gymnasium
 import torch
 
-from ding_like.envs.faults import LARGEST_REWARD, Fault, as_number, explain
+from ding_like.envs.faults import LARGEST_REWARD, MultiPlayerError, as_number, error_class, explain
+from ding_like.envs.single.description import EnvInfo
 from ding_like.envs.single.env_state import Loaded
-from ding_like.envs.single.host import Description, LocalHost
+from ding_like.envs.single.host import LocalHost
 from ding_like.envs.workers.global_streams import GlobalStreams
-from ding_like.envs.workers.shared import EMPTY_FRAME, Columns, frame, progress_cell, read_frame
+from ding_like.envs.workers.shared import EMPTY_FRAME, SharedColumns, frame, progress_cell, read_frame
 from ding_like.spaces import ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.state import State
 from ding_like.utils.streams import derive_seed, global_random_state, set_global_random_state, set_pkg_seed
 from ding_like.utils.terminal import forgiving_output
 
 IGNORED_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 _PR_SET_PDEATHSIG = 1
+
+
+class Failure(NamedTuple):
+    """An error in a worker. Unless `kind` is a `ConfigError`, `text` is the end of a sentence about the env."""
+
+    kind: type[Exception]
+    text: str
+    traceback: str
+    is_unknown_id: bool
 
 
 class _Service:
@@ -38,7 +50,7 @@ class _Service:
         self._streams: dict[int, GlobalStreams] = {}
 
     def answer(self, request: bytes) -> bytes:
-        """Return the frame of a reply: empty, or (kind, value), where any kind but "ok" is a fault."""
+        """Return the frame of a reply: empty, the results by env, or a `Failure`."""
         method, results = "step", {}
         try:
             method, calls = pickle.loads(request) if request else (method, self._all_steps)
@@ -47,26 +59,27 @@ class _Service:
                 self._progress[0] = index
                 if (result := call(index, *args)) is not None:
                     results[index] = result
-            return frame(pickle.dumps(("ok", results), pickle.HIGHEST_PROTOCOL)) if results else EMPTY_FRAME
+            return frame(pickle.dumps(results, pickle.HIGHEST_PROTOCOL)) if results else EMPTY_FRAME
         except BaseException as error:
-            kind = "fault" if method != "build" else "config" if isinstance(error, ConfigError) else "unbuilt"
-            text = str(error) if kind == "config" else explain(error)
-            return frame(pickle.dumps((kind, (text, traceback.format_exc()))))
+            kind: type[Exception]
+            if method == "build" and isinstance(error, ConfigError):  # A subclass of the user's may not be picklable.
+                kind, text = MultiPlayerError if isinstance(error, MultiPlayerError) else ConfigError, str(error)
+            else:
+                kind, text = error_class(error), explain(error)
+            unknown_id = isinstance(error, gymnasium.error.UnregisteredEnv)
+            return frame(pickle.dumps(Failure(kind, text, traceback.format_exc(), unknown_id)))
 
-    def build(self, index: int, pickled_fn: bytes | None, seed: int) -> Description:
-        host = LocalHost(pickle.loads(pickled_fn) if pickled_fn else self._env_fns[index], seed)
-        for other, other_host in self._hosts.items():
-            if other_host.simulator is host.simulator:
-                raise Fault(f"is the same object as env {other}. Each factory must build a new env.")
+    def build(self, index: int, pickled_fn: bytes | None, seed: int) -> EnvInfo:
+        host = LocalHost(pickle.loads(pickled_fn) if pickled_fn else self._env_fns[index], seed, self._hosts)
         self._hosts[index], self._streams[index] = host, GlobalStreams()
         return host.describe()
 
     def attach(self, index: int, workers: int, count: int) -> None:
         env = self._hosts[index].env
         observations, actions = ObservationLayout(env.observation_space), action_spec(env.action_space)
-        self._columns = Columns(self._file, workers, count, observations, actions)
+        self._columns = SharedColumns(self._file, workers, count, observations, actions)
         self._all_steps = dict.fromkeys(self._hosts, (False,))
-        self._write, self._discrete = observations.write, actions.discrete
+        self._write, self._unstack = observations.write, actions.unstack
 
     def reset(self, index: int, seed: int, options: dict[str, Any] | None) -> None:
         self._streams[index].use()
@@ -77,7 +90,7 @@ class _Service:
 
     def step(self, index: int, every_info: bool) -> dict[str, Any] | None:
         columns = self._columns
-        action = columns.action.item(index) if self._discrete else columns.action[index, ...].copy()
+        (action,) = self._unstack(columns.action[index : index + 1].copy())
         self._streams[index].use()
         obs, reward, terminated, truncated, info = self._hosts[index].step(action)
         self._write(columns.obs, index, obs)
@@ -95,14 +108,14 @@ class _Service:
     def running_return(self, index: int) -> float | None:
         return self._hosts[index].running_return()
 
-    def save(self, index: int) -> dict[str, Any]:
+    def save(self, index: int) -> State:
         self._streams[index].use()
         return {**self._hosts[index].save(), "globals": global_random_state()}
 
-    def rewind(self, index: int, state: Mapping[str, Any], replay_passed: bool) -> bool:
+    def rewind(self, index: int, state: State, replay_passed: bool) -> bool:
         return self._hosts[index].rewind(state, replay_passed)
 
-    def load(self, index: int, state: Mapping[str, Any]) -> Loaded:
+    def load(self, index: int, state: State) -> Loaded:
         self._streams[index].use()
         loaded = self._hosts[index].load(state)
         if "globals" in state:

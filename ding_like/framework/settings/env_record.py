@@ -11,13 +11,11 @@ from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import Key, copy_tree, dotted
 from ding_like.envs import create_env_manager
 from ding_like.envs.gymnasium_ids import is_import_path
-from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.description import plain_arguments
 from ding_like.framework.declarations import Role
 from ding_like.framework.middleware import interaction_evaluator
 from ding_like.framework.settings.parts import Parts
 from ding_like.framework.settings.record import EVALUATION_KEYS, Record
-from ding_like.lazy import if_imported
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import import_object
 from ding_like.utils.streams import isolated_randomness
@@ -54,10 +52,8 @@ def _of_the_envs(section: Any) -> dict[str, Any]:
 
 
 def _record_manager(record: Record, manager: Any) -> None:
-    if isinstance(manager, EnvManager):
-        in_workers = isinstance(manager, if_imported("ding_like.envs.workers.manager", "SubprocessEnvManagerV2"))
-        kind = "subprocess" if in_workers else "base"
-        for name, value in (copy_tree(manager.settings) | {"type": kind}).items():
+    if manager.manager_type:
+        for name, value in (copy_tree(manager.settings) | {"type": manager.manager_type}).items():
             record.note(("env", "manager", name), value)
 
 

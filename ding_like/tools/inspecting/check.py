@@ -11,9 +11,8 @@ from ding_like.config.files.readers import SUFFIXES
 from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.tree import CompleteConfig
-from ding_like.envs.faults import FOR_SEVERAL_PLAYERS
-from ding_like.envs.serial.manager import EnvManager
-from ding_like.envs.single.masks import LATE_MASK
+from ding_like.envs.faults import InvalidObservationError, MultiPlayerError, NonFiniteError
+from ding_like.envs.single.hazards import Hazard
 from ding_like.recipes.base import recipe_for
 from ding_like.tools.inspecting.findings import Finding
 from ding_like.tools.inspecting.player import ENV_NUM, Side, playing
@@ -75,7 +74,7 @@ def _trials(
             yield from survey.reward_scale()
         half = (survey.steps + 1) // 2
         resume = ResumeTrial(player, half)
-    if isinstance(player.envs, EnvManager):
+    if player.envs.manager_type:
         yield from check_plain_env(cfg, min(half, 200))
     else:
         yield Finding("arrays", "skipped", "Only a plain env is watched for reused arrays.")
@@ -96,18 +95,17 @@ def _unbounded_actions(sides: Sequence[Side]) -> Iterator[Finding]:
         yield Finding("spaces", "warning", message, "Give the Box the bounds within which actions make sense.")
 
 
-def _hazard(text: str) -> Finding:
-    message, _, hint = text.rpartition(". ")
-    return Finding("spaces" if text == LATE_MASK else "scale", "fault", f"{message}. Training refuses it.", hint)
+def _hazard(hazard: Hazard) -> Finding:
+    check = "spaces" if hazard.kind == "mask" else "scale"
+    return Finding(check, "fault", f"{hazard.problem} Training refuses it.", hazard.hint)
 
 
 def _stopped_by(error: EnvError) -> Finding:
-    """A worker's error comes as text, so the managers' wording is all that tells the kinds apart."""
     text = str(error)
-    if re.search(r"returned an invalid .*(holds (NaN|inf)\.|is not a finite float32)", text):
+    if isinstance(error, NonFiniteError):
         hint = "Look for a division by zero or a state that diverges. End the episode before it does."
         return Finding("finite", "fault", text, hint)
-    if "returned an invalid observation" in text:
+    if isinstance(error, InvalidObservationError):
         return Finding("spaces", "fault", text, "Make observation_space describe what reset and step return.")
     hint = "Training would stop here too. The env must take any legal action, in any state that it can reach."
     return Finding("steps", "fault", text, hint)
@@ -133,7 +131,7 @@ def _config_around(name: str, overrides: Sequence[str], configs: set[str]) -> Co
     try:
         return load_config(source, overrides)
     except ConfigError as error:
-        if FOR_SEVERAL_PLAYERS in str(error):
+        if isinstance(error, MultiPlayerError):
             return load_config(source | {"league": {}}, overrides)
         hint = did_you_mean(name, {*configs, *ENV_REGISTRY})
         if f"Unknown env '{name}'" in str(error) and re.fullmatch(r"[a-z_\d]+", name) and hint.endswith("?"):

@@ -11,7 +11,6 @@ from pydantic import Field
 from ding_like.agents.rainbow.config import AgentConfig, Settings
 from ding_like.config.schema import Count, Fraction
 from ding_like.envs.core.admission import admit_to_new_run
-from ding_like.envs.parts import whole_episodes
 from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.adapter import as_gymnasium_env
 from ding_like.envs.single.masks import MaskInObservation, gives_mask_in_info
@@ -82,10 +81,10 @@ def play(
             gain = sum(gamma**age * each[2] for age, each in enumerate(window))
             rows.append((*window.popleft()[:2], gain, terminal, state, mask))
         after_step(rows)
-        ended = whole_episodes(step.episodes)
+        ended = step.episodes
         if ended or steps == config.max_environment_steps:
             break
-        if step.episodes:  # Only a part has ended, such as a life, and the env has been reset.
+        if terminal or step.truncated[0]:  # Only a part has ended, such as a life, and the env has been reset.
             state, mask = split(env.observations)
             window.clear()
     total = (ended[0] if ended else env.cut(0)).return_

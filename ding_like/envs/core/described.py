@@ -1,0 +1,71 @@
+"""What a manager tells of its envs. All of it can be read before the launch."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ding_like.envs.single.description import Description, EnvInfo, SpacePair, bare_description
+from ding_like.envs.single.hazards import Hazard
+
+
+class Described(ABC):
+    section: dict[str, Any] | None = None
+    """The `env` section that the manager was built from, or None if a script built it."""
+    _known: EnvInfo | None = None
+
+    @abstractmethod
+    def _describe(self) -> EnvInfo:
+        """Return the spaces and the time limit of one env. This is asked once, perhaps before `_open`."""
+
+    @property
+    def observation_space(self) -> gymnasium.Space:
+        return self._info.observation_space
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        return self._info.action_space
+
+    @property
+    def reward_space(self) -> gymnasium.Space:
+        given = self._info.reward_space
+        return gymnasium.spaces.Box(-np.inf, np.inf, (1,)) if given is None else given
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The time limit that the envs declare, if they all do."""
+        return self._info.max_episode_steps
+
+    @property
+    def env_ref(self) -> object:
+        """The user's own object, or the first of them, to read attributes from. Do not step it."""
+        return self
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The first env's class, id, arguments and wrappers as it was built, in plain data."""
+        return self._description.plain
+
+    @property
+    def raw_spaces(self) -> SpacePair | None:
+        """The observation and action spaces inside all wrappers that change either and are not the env's own."""
+        return self._description.raw_spaces
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        """Why a new run must not train on this env, if there are reasons."""
+        return self._description.hazards
+
+    @property
+    def _info(self) -> EnvInfo:
+        self._known = self._known or self._describe()
+        return self._known
+
+    @property
+    def _description(self) -> Description:
+        return self._info.description or bare_description(type(self), self.max_episode_steps, self._arguments)
+
+    @property
+    def _arguments(self) -> dict[str, object]:
+        return (self.section or {}).get("kwargs") or {}

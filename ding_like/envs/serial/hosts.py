@@ -1,0 +1,91 @@
+"""The life of a manager's plain envs: building them, describing them and closing them."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from ding_like.envs.core.action_log import ActionLog
+from ding_like.envs.core.vec_env import VecEnv
+from ding_like.envs.faults import Fault
+from ding_like.envs.single.description import EnvInfo
+from ding_like.envs.single.host import Host, LocalHost
+from ding_like.utils.errors import ConfigError
+
+
+class Slot:
+    """One env, and what a replay of its episode needs beside the seed."""
+
+    __slots__ = ("episode_options", "finished", "host", "index", "log", "options")
+    host: Host
+    log: ActionLog
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.finished = 0  # The episodes that count towards DI-engine's `episode_num`.
+        self.options: dict[str, object] | None = None
+        self.episode_options: dict[str, object] | None = None
+
+
+class HostedEnvs(VecEnv[list[object]]):
+    """Owns one env for each factory, in this process. A subclass may put them elsewhere."""
+
+    kind, manager_type = "single", "base"
+
+    def __init__(self, env_fn: Sequence[Callable[[], object]], cfg: Mapping[str, object] | None = None) -> None:
+        if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
+            raise ConfigError("env_fn must be a list of one or more callables, such as [lambda: gymnasium.make(name)].")
+        super().__init__(len(env_fn), cfg)
+        self._env_fn = list(env_fn)
+        self._slots = [Slot(index) for index in range(self.env_num)]
+        self._local: list[LocalHost] = []
+        self._layers: list[Sequence[str]] = []
+        self._first_env: object = None
+
+    @property
+    def env_ref(self) -> object:
+        if self._first_env is None:
+            self._describe()
+        return self._first_env
+
+    def held_envs(self) -> list[object]:
+        with self._guard("constructor"):
+            return [host.simulator for host in self._build(self.env_num)]
+
+    def _describe(self) -> EnvInfo:
+        """Build the first env, which `launch` then keeps."""
+        with self._guard("constructor", 0):
+            return self._build(1)[0].describe()
+
+    def _build(self, count: int) -> list[LocalHost]:
+        """Build in this process those of the first `count` envs that are not there yet."""
+        self._watch.start()
+        for index in range(len(self._local), count):
+            self._watch.call = index, "constructor"
+            self._local.append(LocalHost(self._env_fn[index], self.seeds.of_envs[index], dict(enumerate(self._local))))
+        self._first_env = self._local[0].given
+        return self._local
+
+    def _start_hosts(self) -> Sequence[Host]:
+        if any(host.depends_on_seed for host in self._local):  # It was built early, perhaps before the seed was known.
+            self._close()
+        for host, seed in zip(self._build(self.env_num), self.seeds.of_envs, strict=True):
+            host.seed_spaces(seed)
+        return self._local
+
+    def _open(self) -> None:
+        described: list[EnvInfo] = []
+        for slot, host in zip(self._slots, self._start_hosts(), strict=True):
+            slot.host, self._watch.call = host, (slot.index, "constructor")
+            described.append(host.describe())
+            for ours, theirs in zip(described[-1][:2], (self._known or described[0])[:2], strict=True):
+                if ours != theirs:
+                    raise Fault(f"has the space {ours}, where env 0 had {theirs}. All envs must agree.")
+        limits = [info.max_episode_steps or 0 for info in described]
+        self._known = described[0]._replace(max_episode_steps=max(limits) if all(limits) else None)
+        self._layers = [info.layers for info in described]
+        _ = self.observation_layout  # Refuses an unsupported space.
+        for slot in self._slots:
+            slot.log = ActionLog(self.action_layout)
+
+    def _close(self) -> None:
+        while self._local:
+            index = len(self._local) - 1
+            self._watch.close(self._local.pop().close, self._name(index), index)
