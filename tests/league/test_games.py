@@ -91,7 +91,7 @@ def test_a_game_that_cannot_be_replayed_needs_its_own_state(game):
     if game is SavesItself:
         assert resumed.inexact == [] and step(resumed)[0].episodes[0].returns == [0, 3, 6]
     else:
-        assert "Game 0 was reset after 2 moves" in resumed.inexact[0] and resumed.episode_steps == 0
+        assert "Game 0 was reset, 2 steps into an episode" in resumed.inexact[0] and resumed.episode_steps == 0
         assert resumed.episode_ids != games.episode_ids
 
 

@@ -18,6 +18,7 @@ from ding_like.config.schema.fields import (
     refuse_bool,
 )
 from ding_like.config.schema.runtime import RuntimeConfig
+from ding_like.utils.registry import ENV_MANAGER_REGISTRY
 
 __all__ = [
     "CollectConfig",
@@ -76,8 +77,14 @@ PLAIN_MANAGERS = ("base", "subprocess")
 """The values of `env.manager.type` under which plain envs are built one by one."""
 
 
+def _check_manager_type(name: str) -> str:
+    if name not in ENV_MANAGER_REGISTRY and ":" not in name:
+        raise ValueError(f"Input should be {', '.join(ENV_MANAGER_REGISTRY)} or module:Name")
+    return name
+
+
 class ManagerConfig(Section):
-    type: str = "base"
+    type: Annotated[str, AfterValidator(_check_manager_type)] = "base"
     """Step the envs in this process (`base`), in workers (`subprocess`), through gymnasium.make_vec (`vector`), in
     EnvPool (`envpool`), or by your own manager: a name in ENV_MANAGER_REGISTRY, or module:Name."""
     workers: Count | None = None

@@ -405,10 +405,5 @@ class VecEnv(Described, Generic[ActionsT]):
             self._next_id += 1
 
     def _counters(self) -> dict[str, np.ndarray]:
-        seeds = self.seeds
-        return {
-            "lengths": self._lengths,
-            "returns": self._returns,
-            "begun": seeds.begun,
-            "episode_seeds": seeds.of_episodes,
-        }
+        begun, seeds = self.seeds.begun, self.seeds.of_episodes
+        return {"lengths": self._lengths, "returns": self._returns, "begun": begun, "episode_seeds": seeds}

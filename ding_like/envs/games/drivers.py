@@ -49,7 +49,7 @@ class Seat(NamedTuple):
             mask = game.mask_of(number, name)
         else:
             raise Fault(f"gave {self.name} an info without '{name}'. Give it at every turn, or at none.")
-        return {"observation": obs, MASK: mask if self.actions.discrete else flat_mask(mask, self.actions.space)}
+        return {"observation": obs, MASK: flat_mask(mask, self.actions.space) if self.actions.shape else mask}
 
     def objection(self, move: Any, mask: np.ndarray | None) -> str | None:
         """Return what is wrong with a move in the game's units, if anything, as the end of a sentence."""
@@ -58,14 +58,9 @@ class Seat(NamedTuple):
             values = np.asarray(move, np.float64).reshape(actions.entries)
         except (TypeError, ValueError):
             values = np.full(actions.entries, np.nan)
-        low, high = (
-            (actions.start, actions.start + actions.size - 1) if actions.discrete else (actions.low, actions.high)
-        )
-        slack = 0 if actions.counts else 1e-6 * (1 + np.abs(values))  # A Box's bounds are rounded to its dtype.
-        inside = np.isfinite(values) & (values >= low - slack) & (values <= high + slack)
-        if not inside.all() or (actions.counts and (values % 1).any()):
+        if not actions.contains(values[None])[0]:
             return f"which is not in {actions.space}."
-        if mask is not None and not mask[(values - low).astype(np.int64) + np.cumsum((0, *actions.counts[:-1]))].all():
+        if mask is not None and not actions.is_legal(values[None], mask[None])[0]:
             return f"which is illegal there. Choose where obs['{MASK}'] is 1: it is {mask.tolist()}."
         return None
 

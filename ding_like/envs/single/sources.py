@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from ding_like.config.env_section import class_defaults
+from ding_like.config.checks.env import class_defaults
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.config.tree import ConfigTree
 from ding_like.envs.base_env import BaseEnv
