@@ -3,11 +3,13 @@ import re
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ding_like import __version__
 from ding_like.config import load_config
 from ding_like.config.files.shipped import shipped_configs
+from ding_like.entry.cli import main
 from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import TINY, command, files_of, refused, result_of, rows_of, succeed, write_config
 from tests.processes import python
@@ -158,3 +160,8 @@ assert callable(ding_like.load_policy) and not logging.getLogger().handlers
     done = python("-W", "error", "-c", program)
     assert (done.stdout, done.stderr) == ("", "")
     assert files_of(".") == before
+
+
+def test_a_character_that_the_output_cannot_take_is_spelt_out():
+    arguments = ["train", write_config(), "exp_name=\u00e9\u4e2d", "max_env_step=16"]
+    assert CliRunner("cp1252").invoke(main, arguments).stdout.endswith("\u00e9\\u4e2d\n")
