@@ -52,6 +52,8 @@ class Run:
     """The pipeline in order. Empty if wrappers or Ray stand between its middleware."""
     last_step: float = math.inf
     """The `total_step` of the last iteration that `task.run(max_step)` allows."""
+    is_finishing: Callable[[], bool] = bool
+    """Returns the task's `finish`."""
     limits: dict[str, float] = field(default_factory=dict)
     """The `env_step` and `train_iter` at which a `termination_checker` will stop the run."""
     envs: list[EnvClaim] = field(default_factory=list)

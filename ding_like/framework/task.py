@@ -263,6 +263,7 @@ class Task:
         self._end = end = min(self.ctx.total_step, math.inf if self._end is None else self._end) + max_step
         is_plain = not (self._wrappers or self.router.is_active)
         self.ctx.run = Run(Experiment.current, [fn for fn, _ in self._middleware if is_plain], end - 1)
+        self.ctx.run.is_finishing = lambda: self.finish
         if self.router.is_active:
             self._middleware = self.router.link.arrange(self._middleware, self.ctx)
             self._rebuild()

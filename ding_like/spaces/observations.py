@@ -154,9 +154,8 @@ class ObservationLayout:
         self.fields = _fields(self.space, "obs")
         self.leaves = tree_map(lambda field: field.space, self.fields)
         self._only = self.fields if type(self.fields) is Field else None
-        only = self._only
-        self.plain_form = (only.shape, only.dtype) if only and only.safe_dtypes else (None, None)
-        """The shape and dtype of an array that needs no check before it is stored, if there are such."""
+        self.is_plain = bool(self._only and self._only.safe_dtypes)
+        """Whether an observation is one array, which needs no check if it has the stored shape and dtype."""
 
     def empty(self, *lead: int) -> Any:
         """Return a tree of uninitialised arrays, [*lead, ...]."""

@@ -15,10 +15,11 @@ from ding_like.envs.faults import LARGEST_REWARD, NonFiniteError, as_number, inv
 from ding_like.envs.serial.hosts import HostedEnvs, Slot
 from ding_like.envs.single.env_state import same_layers
 from ding_like.envs.single.returns import CONTINUES, UNDECIDED
+from ding_like.executor.c import extension
 from ding_like.utils.state import State
 from ding_like.utils.tree import ArrayTree, tree_map
 
-_REWARD = np.dtype(np.float32)
+_REWARD, _FLAG = np.dtype(np.float32), np.dtype(bool)
 _STORED_COUNTERS = {"lengths": "length", "returns": "return_", "begun": "episodes", "episode_seeds": "episode_seed"}
 _STORED_OF_SLOTS = ("options", "episode_options", "finished")
 
@@ -29,10 +30,7 @@ class EnvManager(HostedEnvs):
 
     def _open(self) -> None:
         super()._open()
-        # One number of a memoryview is read or written in half the time that NumPy takes.
-        self._length_view: Any = self._lengths.data
-        self._return_view: Any = self._returns.data
-        self._no_flags = np.zeros(self.env_num, bool)
+        self._steppers = tuple((slot.index, slot.host.step, slot.log.record, slot.log.limit) for slot in self._slots)
 
     def _to_env(self, actions: ArrayTree) -> list[object]:
         listed = self.action_layout.to_env(actions)
@@ -40,41 +38,39 @@ class EnvManager(HostedEnvs):
 
     def _step(self, actions: list[object], active: np.ndarray | None) -> EnvStep:
         """This checks and counts env by env, which for a few envs is quicker than `_record`."""
-        count, layout, watch, infos = self.env_num, self.observation_layout, self._watch, self._infos
-        slots = self._slots if active is None else compress(self._slots, active.tolist())
+        count, layout, watch, lengths = self.env_num, self.observation_layout, self._watch, self._lengths
         next_obs = layout.empty(count) if active is None else tree_map(np.ndarray.copy, self._observations)
-        rewards, terminated, truncated = [0.0] * count, self._no_flags.copy(), self._no_flags.copy()
-        episodes: list[Episode] = []
-        lengths, returns = self._length_view, self._return_view
-        (shape, dtype), array, lowest = layout.plain_form, np.ndarray, -LARGEST_REWARD
-        for slot in slots:
-            index, log = slot.index, slot.log
-            action, length = actions[index], lengths[index]
-            if length < log.limit:
-                log.record(action)  # Before the step, which may change the action in place.
-            watch.call = index, "step"
-            obs, reward, terminal, cut_off, info = slot.host.step(action)
-            if type(obs) is array and obs.dtype is dtype and obs.shape == shape:
-                next_obs[index] = obs
-            else:
-                layout.write(next_obs, index, obs)
-            if type(reward) is not float:
-                # Most continuous envs give NumPy's type.
-                reward = float(reward) if type(reward) is np.float64 else as_number(reward, "reward")
-            if not lowest <= reward <= LARGEST_REWARD:
-                as_number(reward, "reward")  # Says what is wrong with it.
-            rewards[index] = reward
-            returns[index] += reward
-            if terminal or cut_off:
-                terminated[index], truncated[index] = bool(terminal), bool(cut_off)
-                episodes.append(self._ended(index, self._local[index].finish(info, terminal)))
-            lengths[index] = length + 1
-            if infos is not None:
-                infos[index] = dict(info or {})
+        step = EnvStep(next_obs, np.zeros(count, _REWARD), np.zeros(count, _FLAG), np.zeros(count, _FLAG), [])
+        if extension.step_envs and layout.is_plain and active is None and self._infos is None:
+            arguments = self._steppers, actions, watch, self._store, step, lengths, self._returns, LARGEST_REWARD
+            if extension.step_envs(*arguments):
+                return step
+        else:
+            moving = self._steppers if active is None else compress(self._steppers, active.tolist())
+            for index, step_env, log_action, log_limit in moving:
+                if lengths.item(index) < log_limit:
+                    log_action(actions[index])  # Before the step, which may change the action in place.
+                watch.call = index, "step"
+                self._store(step, index, step_env(actions[index]))
         if found := layout.find_non_finite(next_obs):
             lengths[found[0]] -= 1  # A step that fails is not counted.
             raise invalid_observation(*found, NonFiniteError)
-        return EnvStep(next_obs, np.array(rewards, _REWARD), terminated, truncated, episodes)
+        return step
+
+    def _store(self, step: EnvStep, index: int, result: tuple[Any, ...]) -> None:
+        """Check and count what one env's `step` has returned."""
+        obs, reward, terminated, truncated, info = result
+        self.observation_layout.write(step.next_obs, index, obs)
+        if not (isinstance(reward, float) and -LARGEST_REWARD <= reward <= LARGEST_REWARD):
+            reward = as_number(reward, "reward")
+        step.reward[index] = reward
+        self._returns[index] += reward
+        if terminated or truncated:
+            step.terminated[index], step.truncated[index] = bool(terminated), bool(truncated)
+            step.episodes.append(self._ended(index, self._local[index].finish(info, terminated)))
+        self._lengths[index] += 1
+        if self._infos is not None:
+            self._infos[index] = dict(info or {})
 
     def _checked(self, observations: object) -> ArrayTree:
         assert isinstance(observations, np.ndarray | dict)  # The layout has written them, and checked all else.

@@ -27,7 +27,7 @@ typedef struct {
   int flags;
 } Array;
 
-enum { CONTIGUOUS = 1, WRITEABLE = 0x400 };
+enum { CONTIGUOUS_AND_ALIGNED = 0x101, WRITEABLE = 0x400 };
 
 /* In the order of `_API` and `_OBJECTS` in extension.py. */
 EXPORT struct {
@@ -40,12 +40,13 @@ EXPORT struct {
   f64 (*as_float)(Object *);
   void (*release)(Object *);
   Object *array, *tuple, *dict, *float_, *float64, *false_, *numpy_false, *ellipsis, *call_name, *step_name;
+  Object *float64_dtype;
 } py = {0};
 
 /* Returns the object as an array if it is a dense one of numbers, and else NULL. */
 static Array *dense(Object *object) {
   Array *array = (Array *)object;
-  if (object->type != py.array || !(array->flags & CONTIGUOUS)) return 0;
+  if (object->type != py.array || (array->flags & CONTIGUOUS_AND_ALIGNED) != CONTIGUOUS_AND_ALIGNED) return 0;
   const char kind = array->dtype->kind;
   return kind == 'f' || kind == 'i' || kind == 'b' || kind == 'u' ? array : 0;
 }
@@ -123,36 +124,45 @@ EXPORT Object *words_match(Object *self, Object *const *a, i64 count) {
 
 static int is_false(const Object *flag) { return flag == py.false_ || flag == py.numpy_false; }
 
-static int is_finite(const Array *array, i64 bytes) {
-  if (array->dtype->kind != 'f') return 1;
-  u32 bad = array->dtype->item_bytes != 4;
-  for (i64 i = 0; i < bytes / 4; i++) bad |= (((const u32 *)array->data)[i] & 0x7f800000) == 0x7f800000;
+/* Writes one observation into a row. Returns 0 unless it fits and is finite. Floats are stored as float32. */
+static int observe(const Array *rows, i64 row, const Array *obs) {
+  if (!rows || !obs) return 0;
+  const int is_float = rows->dtype->kind == 'f', is_wide = is_float && (Object *)obs->dtype == py.float64_dtype;
+  Array stored = *obs;
+  if (is_wide) stored.dtype = rows->dtype;
+  const i64 bytes = common_bytes(rows, 1, &stored, 0);
+  if (bytes < 0 || (is_float && rows->dtype->item_bytes != 4)) return 0;
+  char *to = rows->data + row * bytes;
+  if (!is_wide) __builtin_memcpy(to, obs->data, bytes);
+  u32 bad = 0;
+  for (i64 i = 0; is_wide && i < bytes / 4; i++) ((f32 *)to)[i] = (f32)((const f64 *)obs->data)[i];
+  for (i64 i = 0; is_float && i < bytes / 4; i++) bad |= (((const u32 *)to)[i] & 0x7f800000) == 0x7f800000;
   return !bad;
 }
 
-/* Calls `function` with one or two arguments for its effect. Returns 0 if it raised. */
-static int apply(Object *function, Object *first, Object *second) {
-  Object *result = py.call(function, first, second, (Object *)0);
+/* Calls `function` with one or three arguments, for its effect. Returns 0 if it raised. */
+static int apply(Object *function, Object *first, Object *second, Object *third) {
+  Object *result = py.call(function, first, second, third, (Object *)0);
   py.release(result);
   return result != 0;
 }
 
-/* step_envs(envs, actions, watchdog, take, next_obs, rewards, lengths, returns, largest_reward)
+/* step_envs(envs, actions, watchdog, store, step, lengths, returns, largest_reward)
  *
  * The loop of `EnvManager._step`. Each env is a tuple: its index, its `step`, its log's `record`, and that log's limit.
  * A step that ends no episode and has a finite observation and reward of the usual types is stored here. Any other
- * goes to `take(index, result)`. Returns whether none did. */
+ * goes to `store(step, index, result)`. Returns whether none did. */
 EXPORT Object *step_envs(Object *self, Object *const *a, i64 count) {
-  Array *next_obs = dense(a[4]);
-  f32 *rewards = (f32 *)((Array *)a[5])->data;
-  i32 *lengths = (i32 *)((Array *)a[6])->data;
-  f64 *returns = (f64 *)((Array *)a[7])->data;
-  const f64 largest = py.as_float(a[8]);
+  Array *next_obs = dense(py.tuple_item(a[4], 0));
+  f32 *rewards = (f32 *)((Array *)py.tuple_item(a[4], 1))->data;
+  i32 *lengths = (i32 *)((Array *)a[5])->data;
+  f64 *returns = (f64 *)((Array *)a[6])->data;
+  const f64 largest = py.as_float(a[7]);
   int all_usual = 1;
   for (i64 i = 0, envs = py.size(a[0]); i < envs; i++) {
     Object *env = py.tuple_item(a[0], i), *index = py.tuple_item(env, 0), *action = py.list_item(a[1], i);
     if (!action) return 0;
-    if (lengths[i] < py.as_integer(py.tuple_item(env, 3)) && !apply(py.tuple_item(env, 2), action, 0)) return 0;
+    if (lengths[i] < py.as_integer(py.tuple_item(env, 3)) && !apply(py.tuple_item(env, 2), action, 0, 0)) return 0;
     Object *call = py.tuple_of(2, index, py.step_name);
     const int is_watched = call && !py.set_attribute(a[2], py.call_name, call);
     py.release(call);
@@ -161,19 +171,14 @@ EXPORT Object *step_envs(Object *self, Object *const *a, i64 count) {
     int is_usual = result->type == py.tuple && py.size(result) == 5;
     if (is_usual) {
       Object *paid = py.tuple_item(result, 1);
-      const Array *obs = dense(py.tuple_item(result, 0));
-      const i64 bytes = common_bytes(next_obs, 1, obs, 0);
       const f64 reward = paid->type == py.float_ || paid->type == py.float64 ? py.as_float(paid) : NOT_A_NUMBER;
-      is_usual = bytes >= 0 && is_finite(obs, bytes) && -largest <= reward && reward <= largest &&
-                 is_false(py.tuple_item(result, 2)) && is_false(py.tuple_item(result, 3));
-      if (is_usual) {
-        __builtin_memcpy(next_obs->data + i * bytes, obs->data, bytes);
-        rewards[i] = (f32)reward, returns[i] += reward, lengths[i]++;
-      }
+      is_usual = is_false(py.tuple_item(result, 2)) && is_false(py.tuple_item(result, 3)) && -largest <= reward &&
+                 reward <= largest && observe(next_obs, i, dense(py.tuple_item(result, 0)));
+      if (is_usual) rewards[i] = (f32)reward, returns[i] += reward, lengths[i]++;
     }
-    const int is_taken = is_usual || apply(a[3], index, result);
+    const int is_stored = is_usual || apply(a[3], a[4], index, result);
     py.release(result);
-    if (!is_taken) return 0;
+    if (!is_stored) return 0;
     all_usual &= is_usual;
   }
   return py.boolean(all_usual);

@@ -19,7 +19,7 @@ _API = (
     *("PyObject_CallFunctionObjArgs", "PyTuple_Pack", "PyLong_FromSsize_t", "PyBool_FromLong"),
     *("PyLong_AsSsize_t", "PyFloat_AsDouble", "Py_DecRef"),
 )
-_OBJECTS = (np.ndarray, tuple, dict, float, np.float64, False, np.False_, ..., "call", "step")
+_OBJECTS = (np.ndarray, tuple, dict, float, np.float64, False, np.False_, ..., "call", "step", np.dtype(np.float64))
 _FUNCTIONS = ("address", "assign", "put_rows", "words_match", "step_envs")
 _FASTCALL = 0x80
 _definitions: list[object] = []  # Python keeps a bare pointer to each.

@@ -14,7 +14,6 @@ from ding_like.framework.middleware.collector import StepCollector
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exploration import eps_greedy_handler
 from ding_like.framework.middleware.replay import data_pusher, nstep_reward_enhancer
-from ding_like.framework.task import task
 from ding_like.policy.base import Policy
 from ding_like.policy.parts import is_stock
 
@@ -66,7 +65,7 @@ class OnlineStrides:
         deadline, kwargs = perf_counter() + _SECONDS, ctx.collect_kwargs
         most_env_steps = self._limits.get("env_step", math.inf)
         while ctx.train_iter < quiet_until and ctx.env_step < most_env_steps and ctx.total_step + 1 < self._last_step:
-            if task.finish or perf_counter() > deadline:
+            if ctx.run.is_finishing() or perf_counter() > deadline:
                 break
             ctx.total_step += 1
             if exploration is not None:
