@@ -32,6 +32,10 @@ class EnvManager(HostedEnvs):
         super()._open()
         self._steppers = tuple((slot.index, slot.host.step, slot.log.record, slot.log.limit) for slot in self._slots)
 
+    def _close(self) -> None:
+        self._steppers = ()
+        super()._close()
+
     def _to_env(self, actions: ArrayTree) -> list[object]:
         listed = self.action_layout.to_env(actions)
         return listed if len(listed) == self.env_num else self._one_each(listed)

@@ -125,7 +125,7 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
 
     def _step(self, actions: list[object], active: np.ndarray | None) -> EnvStep:
         slots = self._slots if active is None else list(compress(self._slots, active.tolist()))
-        columns, infos, lengths = self._hosts[0].columns, self._infos, self._length_view
+        columns, infos, lengths = self._hosts[0].columns, self._infos, self._lengths.tolist()
         for slot in slots:
             columns.action[slot.index] = action = actions[slot.index]
             if lengths[slot.index] < slot.log.limit:
