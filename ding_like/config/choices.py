@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from ding_like.config.tree import ABSENT, Key, copy_tree, lookup, put
+from easydict import EasyDict
+
+from ding_like.config.tree import ABSENT, ConfigTree, Key, SpacePair, copy_tree, lookup, put
 
 
 @dataclass
 class Choices:
-    """What a loaded config remembers of its making. It is never saved."""
+    """Where the settings of a loaded config came from, and what has been done with it. It is never saved."""
 
     loaded: dict[str, Any]
     """The settings as we left them, from which a script's edits show."""
@@ -17,7 +20,7 @@ class Choices:
     """The keys in the user's own file or dict."""
     overridden: set[Key] = field(default_factory=set)
     is_di_engines: bool = False
-    spaces: tuple[Any, ...] = ()
+    spaces: SpacePair = ()
     """The observation and action spaces, if the config names an env or data."""
     warm_start: str | None = None
     """The `init_from` whose settings the config has taken over."""
@@ -27,6 +30,8 @@ class Choices:
     """The `init_from` whose weights a task has loaded."""
     saved_as: str | None = None
     """The file that `compile_config` wrote."""
+    prepared: tuple[str, Path] | None = None
+    """The `exp_name` that `compile_config` claimed, and the directory that it starts from."""
     builds_pipeline: bool = False
     """Whether the pipeline is the config's, and not a script's."""
     first_seed: int | None = None
@@ -38,11 +43,11 @@ class Choices:
 class Reading:
     """A config, and its settings at the time when a middleware was built from it."""
 
-    cfg: Any
+    cfg: Mapping[str, Any]
     settings: dict[str, Any]
 
 
-def choices_of(cfg: Any) -> Choices:
+def choices_of(cfg: ConfigTree) -> Choices:
     """All of a config that was put together by hand counts as written by the user."""
     if "_choices" not in vars(cfg):
         attach_choices(cfg, Choices(copy_tree(cfg), set(keys_in(cfg))))
@@ -50,53 +55,54 @@ def choices_of(cfg: Any) -> Choices:
     return choices
 
 
-def attach_choices(cfg: Any, choices: Choices) -> None:
+def attach_choices(cfg: ConfigTree, choices: Choices) -> None:
     vars(cfg)["_choices"] = choices  # As an attribute only, it is not taken for a setting.
 
 
-def inherited_choices(source: Any) -> Choices | None:
+def inherited_choices(source: object) -> Choices | None:
     """Return the choices behind a source that is itself a loaded config, with its edits among the overrides."""
-    if (choices := getattr(source, "__dict__", {}).get("_choices")) is None:
+    if not isinstance(source, EasyDict) or "_choices" not in vars(source):
         return None
+    choices = choices_of(source)
     edited = set(differing_keys(choices.loaded, copy_tree(source)))
     return Choices({}, choices.written, choices.overridden | edited, choices.is_di_engines)
 
 
-def is_edited(cfg: Any, key: Key) -> bool:
+def is_edited(cfg: ConfigTree, key: Key) -> bool:
     return not is_same(lookup(choices_of(cfg).loaded, key), copy_tree(lookup(cfg, key)))
 
 
-def is_overridden(cfg: Any, key: Key) -> bool:
+def is_overridden(cfg: ConfigTree, key: Key) -> bool:
     """Whether an override, or an edit of the loaded config, set `key` or something under it."""
     return _touches(choices_of(cfg).overridden, key) or is_edited(cfg, key)
 
 
-def is_chosen(cfg: Any, key: Key) -> bool:
+def is_chosen(cfg: ConfigTree, key: Key) -> bool:
     return _touches(choices_of(cfg).written, key) or is_overridden(cfg, key)
 
 
-def is_meant_for_us(cfg: Any, key: Key) -> bool:
+def is_meant_for_us(cfg: ConfigTree, key: Key) -> bool:
     """`is_chosen`, except that DI-engine's configs are full of keys that do nothing there either."""
     return is_overridden(cfg, key) if choices_of(cfg).is_di_engines else is_chosen(cfg, key)
 
 
-def fill_in(cfg: Any, key: Key, value: Any) -> None:
+def fill_in(cfg: ConfigTree, key: Key, value: object) -> None:
     """Change a setting on the user's behalf."""
     put(cfg, key, value)
     put(choices_of(cfg).loaded, key, copy_tree(value))
 
 
-def note_reader(user: object, cfg: Any) -> None:
+def note_reader(user: object, cfg: Mapping[str, Any]) -> None:
     """Remember what a middleware was built from, so that a later edit of `cfg` is not taken to have reached it."""
     vars(user)["_reading"] = Reading(cfg, copy_tree(cfg))
 
 
-def reading_of(middleware: Any) -> Reading | None:
+def reading_of(middleware: object) -> Reading | None:
     reading: Reading | None = getattr(middleware, "__dict__", {}).get("_reading")
     return reading
 
 
-def keys_in(tree: Any, where: Key = ()) -> Iterator[Key]:
+def keys_in(tree: object, where: Key = ()) -> Iterator[Key]:
     """Yield the key of each setting. A list or an empty section is one setting."""
     if isinstance(tree, Mapping) and (tree or not where):
         for name in tree:
@@ -105,7 +111,7 @@ def keys_in(tree: Any, where: Key = ()) -> Iterator[Key]:
         yield where
 
 
-def differing_keys(old: Any, new: Any, where: Key = ()) -> Iterator[Key]:
+def differing_keys(old: object, new: object, where: Key = ()) -> Iterator[Key]:
     """Yield the settings in which two trees differ. There is no telling whether live objects do."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in {**old, **new}:
@@ -114,11 +120,11 @@ def differing_keys(old: Any, new: Any, where: Key = ()) -> Iterator[Key]:
         yield where
 
 
-def is_same(old: Any, new: Any) -> bool:
+def is_same(old: object, new: object) -> bool:
     return next(differing_keys(old, new), None) is None
 
 
-def _same(old: Any, new: Any) -> bool:
+def _same(old: object, new: object) -> bool:
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):
         return len(old) == len(new) and all(map(is_same, old, new))
     plain = [isinstance(side, dict | list | tuple | str | int | float | None) or side is ABSENT for side in (old, new)]

@@ -17,7 +17,7 @@ from ding_like.config.problems import Problems
 from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.config.runs.folder import CONFIG, keeping_paths, prepare_folder
 from ding_like.config.schema import RndConfig
-from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, lookup, put
+from ding_like.config.tree import ABSENT, CompleteConfig, Key, SpacePair, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
@@ -40,14 +40,15 @@ def load_config(source: Source, overrides: Iterable[str] = ()) -> CompleteConfig
 
 @keeping_paths
 def complete_config(
-    given: Given, overrides: Iterable[str] = (), spaces: tuple[Any, ...] = (), read: Collection[Key] = ()
+    given: Given, overrides: Iterable[str] = (), spaces: SpacePair = (), read: Collection[Key] = ()
 ) -> CompleteConfig:
     """`load_config` of an open source. With the observation and action `spaces`, no env is built to find them."""
     problems = Problems()
     gather_types(given.main, given.create, problems)
     cfg = assemble(given, _listed(overrides), problems, spaces, read)
     if given.create:
-        count_in_steps(cfg, given.create, find_policy(cfg).replay_window(cfg.policy))
+        window = find_policy(cfg).replay_window(cfg.policy)
+        count_in_steps(cfg, given.create, window and window.burn_in + window.length)
         choices_of(cfg).loaded = copy_tree(cfg)  # That was no edit of the user's.
     return cfg
 
@@ -61,13 +62,13 @@ def compile_config(
     cfg: Source,
     env_manager: type | None = None,
     policy: type | None = None,
-    learner: Any = None,
-    collector: Any = None,
-    evaluator: Any = None,
-    buffer: Any = None,
+    learner: object = None,
+    collector: object = None,
+    evaluator: object = None,
+    buffer: object = None,
     env: type | None = None,
-    reward_model: Any = None,
-    world_model: Any = None,
+    reward_model: object = None,
+    world_model: object = None,
     seed: int | None = None,
     auto: bool = False,
     create_cfg: Mapping[str, Any] | None = None,
@@ -100,7 +101,7 @@ def compile_config(
         if chosen is not None:
             put(given.main, (name, "type"), name_for(chosen, registry, name, lookup(given.main, (name, "type"), None)))
     if env_manager is not None:
-        in_workers = any("Subprocess" in parent.__name__ for parent in getattr(env_manager, "__mro__", ()))
+        in_workers = getattr(env_manager, "manager_type", None) == "subprocess"
         put(given.main, ("env", "manager", "type"), "subprocess" if in_workers else "base")
     if reward_model is not None:
         put(given.main, ("reward_model", "type"), "rnd")

@@ -1,6 +1,7 @@
 """Which keys a config has, and the nearest one to a key that it has not."""
 
 import difflib
+import functools
 from collections.abc import Iterable, Iterator
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -56,7 +57,7 @@ class SchemaKeys:
         model_keywords: Iterable[str] = (),
         run_schema: type[BaseModel] = RunConfig,
     ) -> None:
-        found = list(_fields(run_schema, ()))
+        found = _fields(run_schema, ())
         if issubclass(run_schema, RunConfig):  # A hint may point to an offline section, whatever the algorithm.
             found = [*_fields(OfflineRunConfig, ()), *found, *_fields(WrapperConfig, ("env",))]
         fields = {key: kinds for key, kinds in found if key[0] != "policy" or len(key) == 1}
@@ -108,13 +109,16 @@ def _likeness(typed: str, known: str) -> float:
     return difflib.SequenceMatcher(None, typed.lower(), known.lower()).ratio()
 
 
-def _fields(schema: type[BaseModel], where: Key, within: tuple[type, ...] = ()) -> Iterator[tuple[Key, set[Any]]]:
+@functools.cache
+def _fields(schema: type[BaseModel], where: Key, within: tuple[type, ...] = ()) -> list[tuple[Key, set[Any]]]:
+    found = []
     for name, field in schema.model_fields.items():
         kinds = set(_kinds(field.annotation))
-        yield (*where, name), kinds
+        found.append(((*where, name), kinds))
         for kind in kinds:
             if isinstance(kind, type) and issubclass(kind, BaseModel) and kind not in within:
-                yield from _fields(kind, (*where, name), (*within, kind))
+                found += _fields(kind, (*where, name), (*within, kind))
+    return found
 
 
 def _kinds(annotation: object) -> Iterator[Any]:

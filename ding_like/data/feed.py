@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from ding_like.config.tree import ConfigTree
 from ding_like.data.buffer.sampling import transitions
 from ding_like.data.datasets import Dataset
 from ding_like.data.datasets.inferred_spaces import value_range
@@ -15,7 +16,7 @@ from ding_like.spaces import ActionSpec, BoxSpec, DiscreteSpec, Field, Observati
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import DataError
 from ding_like.utils.streams import derive_seed
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import tree_leaves, tree_map
 
 logger = logging.getLogger("ding_like")
 
@@ -23,7 +24,7 @@ _MOST_CLIPPED = 0.5
 """With a larger share of the actions out of bounds, they are taken to be in other units."""
 
 
-def split_rows(dataset: Dataset, cfg: Any) -> tuple[np.ndarray, np.ndarray]:
+def split_rows(dataset: Dataset, cfg: ConfigTree) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows that a config's run trains on, and those that it holds out."""
     return dataset.split(cfg.get("data", {}).get("holdout", 0.0), derive_seed(cfg.seed, "learner", "holdout"))
 
@@ -218,5 +219,5 @@ def _seems_on_policy_scale(dataset: Dataset, layout: ActionSpec, outside: int) -
     return bool((low >= -1).all() and (high <= 1).all())
 
 
-def _stored_as(field: Field, leaf: np.ndarray) -> Tree:
+def _stored_as(field: Field, leaf: np.ndarray) -> np.ndarray:
     return leaf.reshape(len(leaf), *field.shape).astype(field.dtype, copy=False)

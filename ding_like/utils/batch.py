@@ -1,7 +1,7 @@
 """`Batch`: transitions as equal-length columns."""
 
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,6 @@ from ding_like.utils.tree import (
     ArrayTree,
     Columns,
     are_arrays,
-    is_tree_value,
     to_arrays,
     to_tensors,
     tree_leaves,
@@ -23,6 +22,14 @@ _SCALAR_COLUMNS = frozenset(
     {"reward", "discount", "value", "adv", "return_", "logp", "priority_IS", "collect_train_iter", "env_data_id"}
     | {"episode_step", "done", "terminated", "truncated", "traj_flag"}
 )
+
+
+@runtime_checkable
+class HasItems(Protocol):
+    """A transition in any form: a dict, a `Row`, a treevalue, or another library's container."""
+
+    def keys(self) -> Iterable[str]: ...
+    def items(self) -> Iterable[tuple[str, Any]]: ...
 
 
 class _Fields:
@@ -229,7 +236,7 @@ class Row(_Fields):
 
 def _fields_of(row: object) -> Columns:
     """Return a transition's fields as arrays, with a number as a scalar whether or not it came in a vector."""
-    if not (isinstance(row, Row | Mapping) or is_tree_value(row)):
+    if not isinstance(row, HasItems):
         raise TypeError(f"A transition is a row or a mapping of fields, not a {type(row).__name__}.")
     fields = to_arrays(dict(row.items()))
     for key, value in fields.items():

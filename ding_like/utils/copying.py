@@ -23,7 +23,7 @@ def copy_model(model: Network, replaced: dict[int, Any] | None = None) -> Networ
     """Return a copy that computes with its own weights, or raise a ConfigError that names what cannot be copied.
 
     Args:
-        replaced: By `id`, what stands in the copy for some of the model's parts.
+        replaced: By `id`, what the copy gets in place of some of the model's parts.
     """
     memo = dict(replaced or {})
     own = set(map(id, (*model.modules(), *model.parameters(), *model.buffers())))
@@ -38,7 +38,7 @@ def copy_model(model: Network, replaced: dict[int, Any] | None = None) -> Networ
             memo[id(value)] = _with_new_cells(value, own, cells)
     prepared = dict(memo)
     try:
-        twin = copy.deepcopy(model, memo)
+        copied = copy.deepcopy(model, memo)
     except Exception as error:
         raise ConfigError(
             f"{type(model).__name__} must be copied, as for a target network, but {_culprit(model, prepared)} cannot "
@@ -46,12 +46,12 @@ def copy_model(model: Network, replaced: dict[int, Any] | None = None) -> Networ
         ) from error
     for cell in cells:
         cell.cell_contents = memo.get(id(cell.cell_contents), cell.cell_contents)
-    return twin
+    return copied
 
 
-def _reachable(root: Any, seen: set[int]) -> Iterator[Any]:
+def _reachable(root: object, seen: set[int]) -> Iterator[Any]:
     """Yield what `root` holds, through containers and attributes."""
-    values = [root]
+    values: list[Any] = [root]
     for value in values:
         if id(value) in seen:
             continue
@@ -89,10 +89,10 @@ def _with_new_cells(function: FunctionType, own: set[int], cells: list[CellType]
         if _holds(cell, own):
             cells.append(cell := CellType(cell.cell_contents))
         closure.append(cell)
-    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(closure))
-    twin.__kwdefaults__ = function.__kwdefaults__
-    vars(twin).update(vars(function))
-    return twin
+    copied = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(closure))
+    copied.__kwdefaults__ = function.__kwdefaults__
+    vars(copied).update(vars(function))
+    return copied
 
 
 def _culprit(model: nn.Module, memo: dict[int, Any]) -> str:

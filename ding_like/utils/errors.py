@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class DingError(Exception):
-    """The base of every error whose message names a cause and a cure."""
+    """The base of every error whose message names a cause and a fix."""
 
 
 class ConfigError(DingError, ValueError):

@@ -51,6 +51,12 @@ def import_object(path: str) -> Any:
     return found
 
 
+def _definition(entry: object) -> tuple[str | None, str | None]:
+    """Return the module and the name of a class or a function. An instance has neither."""
+    qualname = getattr(entry, "__qualname__", None)
+    return qualname and entry.__module__, qualname
+
+
 class Registry:
     """A table from names to classes. Add to it with the decorator `register(name)`."""
 
@@ -70,17 +76,18 @@ class Registry:
 
         return add
 
-    def _is_defined_again(self, name: str, entry: Any) -> bool:
+    def _is_defined_again(self, name: str, entry: object) -> bool:
         """A notebook's cell may run twice, and a file may run as a script or a config and then as a module."""
-        known, module = self._entries[name], getattr(entry, "__module__", None)
-        if (qualname := getattr(entry, "__qualname__", None)) is None:
+        known = self._entries[name]
+        module, qualname = _definition(entry)
+        if qualname is None:
             return entry is known
         if isinstance(known, str):  # Its path may name the package that exports the class.
             home, _, member = known.partition(":")
             return qualname == member and f"{module}.".startswith(f"{home}.")
-        modules = {module, getattr(known, "__module__", None)}
-        may_be_one_file = name not in self._stock and bool(modules & _RUN_AS_A_FILE)
-        return qualname == getattr(known, "__qualname__", None) and (len(modules) == 1 or may_be_one_file)
+        known_module, known_qualname = _definition(known)
+        may_be_one_file = name not in self._stock and bool({module, known_module} & _RUN_AS_A_FILE)
+        return qualname == known_qualname and (module == known_module or may_be_one_file)
 
     def get(self, name: str) -> Any:
         """Return a registered class. This never imports a module that `name` chooses."""
@@ -97,7 +104,7 @@ class Registry:
 
     def name_of(self, entry: type) -> str | None:
         # A path that ends in another name cannot be this class, and need not be imported to see that.
-        ending = f":{getattr(entry, '__name__', '')}"
+        ending = f":{entry.__name__}"
         names = (name for name in self if (self.pending_path(name) or ending).endswith(ending))
         return next((name for name in names if self.get(name) is entry), None)
 

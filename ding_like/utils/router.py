@@ -30,10 +30,10 @@ class Router:
     def task_labels(self) -> set[str]:
         return {"distributed", f"node.{self.node_id}", *self.labels} if self.is_active else {"standalone"}
 
-    def join(self, link: Any, node_id: int, roles: tuple[str, ...]) -> None:
+    def join(self, link: object, node_id: int, roles: tuple[str, ...]) -> None:
         self.is_active, self.link, self.node_id, self.roles, self.labels = True, link, node_id, roles, set(roles)
 
-    def adopt(self, cfg: Any) -> None:
+    def adopt(self, cfg: dict[str, Any]) -> None:
         """Write into a config what the launcher has decided."""
         if self.link is not None:
             self.link.adopt(cfg)

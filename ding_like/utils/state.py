@@ -1,14 +1,27 @@
 """Putting saved weights back, with an error that says what differs."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
-from torch import nn
+import numpy as np
+from torch import Tensor, nn
 
 from ding_like.utils.errors import CheckpointError
 
 State = dict[str, Any]
 """What a `state_dict` returns: numbers, text, bytes, arrays and tensors, in lists and dicts. No code is stored."""
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    def state_dict(self) -> State: ...
+    def load_state_dict(self, state: State, /) -> object: ...
+
+
+@runtime_checkable
+class _GivesHint(Protocol):
+    hint_if_saved_with_weights: str
+    """For a module without weights: what to change if the saved state has some in its place."""
 
 
 def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
@@ -22,7 +35,9 @@ def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
     faults += [
         f"{key} was saved with shape {tuple(state[key].shape)}, but has {tuple(value.shape)} here"
         for key, value in ours.items()
-        if hasattr(value, "shape") and hasattr(state.get(key), "shape") and state[key].shape != value.shape
+        if isinstance(value, Tensor)
+        and isinstance(state.get(key), Tensor | np.ndarray)
+        and state[key].shape != value.shape
     ]
     fixed = _declared(module, "fixed_buffers")
     faults = faults or [
@@ -33,7 +48,7 @@ def load_module(module: nn.Module, state: Mapping[str, Any], what: str) -> None:
         hints = (
             part.hint_if_saved_with_weights
             for prefix, part in module.named_modules()
-            if hasattr(part, "hint_if_saved_with_weights") and any(key.startswith(f"{prefix}.") for key in state)
+            if isinstance(part, _GivesHint) and any(key.startswith(f"{prefix}.") for key in state)
         )
         raise CheckpointError(
             f"The saved {what} does not fit: {'; '.join(faults[-2:])}{more}. "
@@ -49,4 +64,4 @@ def _declared(module: nn.Module, kind: str) -> list[str]:
 
 def has_state_dict(value: object) -> bool:
     # Ask the class: an old Gym wrapper forwards attributes, and would pass the inner env's state off as its own.
-    return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
+    return issubclass(type(value), Stateful)

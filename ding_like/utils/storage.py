@@ -6,7 +6,7 @@ import zipfile
 from collections import Counter, deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ class NewerFormatError(CheckpointError):
     """The file is sound, but comes from a later release."""
 
 
-def pack(value: Any, where: str = "value") -> Any:
+def pack(value: object, where: str = "value") -> Any:
     """Return `value` in the types that torch's weights-only loader accepts. Contiguous arrays are not copied."""
     if value is None or type(value) in (bool, int, float, str):
         return value
@@ -42,7 +42,7 @@ def pack(value: Any, where: str = "value") -> Any:
     if isinstance(value, Mapping):
         items = {_pack_key(key, where): pack(item, f"{where}.{key}") for key, item in value.items()}
         return {_TAG: "counter", "data": items} if isinstance(value, Counter) else items
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return type(value)(pack(item, where) for item in value)
     if type(value) is bytes:
         return {_TAG: "bytes", "data": pack(np.frombuffer(value, np.uint8))}
@@ -66,14 +66,14 @@ def pack(value: Any, where: str = "value") -> Any:
     )
 
 
-def is_plain_key(key: Any) -> bool:
+def is_plain_key(key: object) -> bool:
     """Whether a dict with this key comes back from a file unchanged."""
     if type(key) is tuple:
         return all(map(is_plain_key, key))
     return key is None or (type(key) in (bool, int, float, str, bytes) and not (type(key) is str and key == _TAG))
 
 
-def _pack_key(key: Any, where: str) -> Any:
+def _pack_key(key: object, where: str) -> Any:
     if isinstance(key, tuple):
         return tuple(_pack_key(part, where) for part in key)
     plain = key.item() if isinstance(key, np.generic) else key
@@ -82,9 +82,9 @@ def _pack_key(key: Any, where: str) -> Any:
     raise CheckpointError(f"Cannot save {where}: it has a {type(key).__name__} as a key. Use text, numbers or tuples.")
 
 
-def unpack(value: Any) -> Any:
+def unpack(value: object) -> Any:
     """Undo `pack`."""
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return type(value)(unpack(item) for item in value)
     if not isinstance(value, dict):
         return value
@@ -172,7 +172,7 @@ def _verify_checksums(path: str | Path) -> None:
             raise ValueError(f"wrong checksum in {damaged}")
 
 
-def _verify_sizes(content: Any, file_bytes: int) -> None:
+def _verify_sizes(content: object, file_bytes: int) -> None:
     """A few bytes can describe a huge tensor, or a list that holds another many times over."""
     waiting, room = [content], file_bytes
     while waiting:
@@ -185,5 +185,5 @@ def _verify_sizes(content: Any, file_bytes: int) -> None:
             raise ValueError(f"a tensor claims the shape {tuple(value.shape)}, which the file cannot hold")
 
 
-def _is_dense(value: Any) -> bool:
+def _is_dense(value: object) -> TypeGuard[torch.Tensor]:
     return isinstance(value, torch.Tensor) and value.layout == torch.strided

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 
 class _Forgiving:
     """A text stream that drops what it cannot write."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self.stream = stream
 
     def __getattr__(self, name: str) -> Any:
@@ -48,7 +48,7 @@ class _Forgiving:
             pass
 
 
-def _discard_output(stream: Any) -> None:
+def _discard_output(stream: TextIO) -> None:
     """Point the descriptor at the null device, for child processes and for Python's flush at exit too."""
     with suppress(OSError, ValueError), Path(os.devnull).open("wb") as null:
         os.dup2(null.fileno(), stream.fileno())

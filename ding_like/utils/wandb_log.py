@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
+from types import ModuleType
 from typing import Any
 
 from ding_like.paths import utf8_name
@@ -65,7 +66,7 @@ class WandbLog:
         return True
 
 
-def _in_utf8(value: Any) -> Any:
+def _in_utf8(value: object) -> Any:
     """wandb takes no text with the bytes of a file name that is not UTF-8."""
     if type(value) is dict:
         return {key: _in_utf8(each) for key, each in value.items()}
@@ -78,7 +79,7 @@ def _warn(reason: str) -> None:
     logging.getLogger("ding_like").warning("Nothing goes to Weights & Biases, because %s.", reason)
 
 
-def _may_start(wandb: Any, options: Mapping[str, Any]) -> bool:
+def _may_start(wandb: ModuleType, options: Mapping[str, Any]) -> bool:
     """Without a key, `wandb.init` would wait at a prompt."""
     given = options.get("settings") or {}
     own = given if isinstance(given, Mapping) else given.model_dump(exclude_unset=True)

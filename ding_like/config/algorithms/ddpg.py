@@ -35,7 +35,7 @@ class DDPGLearnConfig(schema.OffPolicyLearnConfig):
     noise: bool = False
     """Smooth the targets with noise on the next action."""
     noise_sigma: NonNegative = 0.2
-    """The deviation of the noise on the next action, on the scale [-1, 1]."""
+    """The standard deviation of the noise on the next action, on the scale [-1, 1]."""
     noise_range: NoiseRange = NoiseRange()
     """Where that noise is clipped."""
 
@@ -43,7 +43,7 @@ class DDPGLearnConfig(schema.OffPolicyLearnConfig):
 class DDPGCollectConfig(schema.CollectConfig):
     n_sample: Count = 1
     noise_sigma: NonNegative | Schedule = 0.1
-    """The deviation of the exploring noise, on the scale [-1, 1]."""
+    """The standard deviation of the exploring noise, on the scale [-1, 1]."""
 
 
 class DDPGOtherConfig(schema.OffPolicyOtherConfig):

@@ -43,7 +43,7 @@ class H2OLearnConfig(ConservativeLearnConfig):
     sampling_n_next_states: Count = 10
     """The next states, around the simulated one, over which that wrongness is averaged."""
     s_prime_std_ratio: NonNegative = 1.0
-    """Their spread, in deviations of the real observations."""
+    """Their spread, in standard deviations of the real observations."""
     use_variant: bool = False
     """Push down the weighted mean of the values in place of their soft maximum."""
     cql_temp: Positive = 1.0

@@ -17,7 +17,7 @@ class PlanConfig(Section):
     kappa: NonNegative = 0.3
     """Multiplies the returns before the softmax that weights the rollouts."""
     noise_sigma: NonNegative = 0.25
-    """The largest deviation of a proposed action's entries."""
+    """The largest standard deviation of a proposed action's entries."""
     beta: Fraction = 0.0
     """The share of the previous plan in each proposal."""
     n_action_samples: Count = 10

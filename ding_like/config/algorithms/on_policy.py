@@ -15,7 +15,7 @@ class OnPolicyLearnConfig(schema.LearnConfig):
     adv_norm: bool = True
     """Standardise the advantages of each minibatch."""
     value_norm: bool = True
-    """Let the critic predict returns divided by their running deviation."""
+    """Let the critic predict returns divided by their running standard deviation."""
     grad_clip_value: Positive | None = 0.5
     """The largest norm of the gradient; null for no limit."""
 

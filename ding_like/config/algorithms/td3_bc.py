@@ -16,7 +16,7 @@ class TD3BCLearnConfig(ValueLearnConfig):
     actor_update_freq: Count = 2
     """Updates of the critics for each one of the actor."""
     noise_sigma: NonNegative = 0.2
-    """The deviation of the noise on the next action, on the scale [-1, 1]."""
+    """The standard deviation of the noise on the next action, on the scale [-1, 1]."""
     noise_range: NoiseRange = NoiseRange()
     """Where that noise is clipped."""
 

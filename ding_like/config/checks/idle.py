@@ -3,22 +3,23 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.keywords import keyword_defaults
 from ding_like.config.checks.policy import stock_model
 from ding_like.config.choices import choices_of, is_chosen, is_meant_for_us, is_overridden, is_same, keys_in
 from ding_like.config.classes import find_policy
 from ding_like.config.files.saving import inline
+from ding_like.config.outlines import PolicyClass
 from ding_like.config.problems import Problems
 from ding_like.config.schema import EnvConfig, LeagueConfig, RndConfig
 from ding_like.config.schema.runtime import RuntimeConfig
-from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, key_of, lookup
+from ding_like.config.tree import ABSENT, ConfigTree, Key, copy_tree, dotted, key_of, lookup
 
 
 class Switch(NamedTuple):
     """A key, and the keys in `section` that count only while its value passes a test."""
 
     key: str
-    is_on: Callable[[Any], Any]
+    is_on: Callable[[object], bool]
     needed: str
     section: str
     names: tuple[str, ...]
@@ -28,7 +29,7 @@ def _on(key: str, section: str, *names: str) -> Switch:
     return Switch(key, bool, "true", section, names)
 
 
-def _at(key: str, value: Any, section: str, *names: str) -> Switch:
+def _at(key: str, value: object, section: str, *names: str) -> Switch:
     return Switch(key, lambda actual: actual == value, inline(value), section, names)
 
 
@@ -67,7 +68,7 @@ _SWITCHES = (
 _HARD_COPIES = _at(f"{_LEARN}.target_update_freq", None, _LEARN, "target_theta")
 
 
-def refuse_idle_keys(cfg: Any, ran: Mapping[str, Any], collects: bool, is_new: Callable[[Key], bool]) -> None:
+def refuse_idle_keys(cfg: ConfigTree, ran: Mapping[str, Any], collects: bool, is_new: Callable[[Key], bool]) -> None:
     """Refuse a key that the user has set and the run would ignore, unless they have also turned it off themselves.
 
     Args:
@@ -75,9 +76,9 @@ def refuse_idle_keys(cfg: Any, ran: Mapping[str, Any], collects: bool, is_new: C
         collects: Whether the pipeline has a collector.
         is_new: Whether a key differs from what a resumed run began with.
     """
-    policy_class, problems = find_policy(dict(ran)), Problems()
-    stock = stock_model(policy_class, dict(ran))
-    model = {name: each.default for name, each in keyword_parameters(stock)[0].items()} if stock else {}
+    policy_class, problems = find_policy(ran), Problems()
+    stock = stock_model(policy_class, ran)
+    model = keyword_defaults(stock) if stock else {}
     defaults = copy_tree({name: schema() for name, schema in _SECTIONS.items()})
     defaults["policy"] = copy_tree(policy_class.Config.model_construct()) | {"model": copy_tree(model)}
 
@@ -104,7 +105,9 @@ def refuse_idle_keys(cfg: Any, ran: Mapping[str, Any], collects: bool, is_new: C
     problems.raise_any()
 
 
-def _never_read(ran: Mapping[str, Any], policy_class: Any, collects: bool, is_stock: bool) -> Iterator[tuple[Key, str]]:
+def _never_read(
+    ran: Mapping[str, Any], policy_class: PolicyClass, collects: bool, is_stock: bool
+) -> Iterator[tuple[Key, str]]:
     name = ran["policy"]["type"]
     if not policy_class.__module__.startswith("ding_like."):  # A user's own algorithm may read any key.
         return

@@ -2,24 +2,39 @@
 
 import contextlib
 import logging
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ding_like.config.checks.keywords import check_keywords, keyword_parameters
 from ding_like.config.checks.policy import stock_model
 from ding_like.config.checks.section import unknown_key
 from ding_like.config.classes import Resolve, find_model
 from ding_like.config.files.activations import with_activations
-from ding_like.config.files.readers import read_file
 from ding_like.config.keys import SchemaKeys
+from ding_like.config.outlines import PolicyClass
 from ding_like.config.problems import Problems, show
-from ding_like.config.tree import copy_tree, lookup
+from ding_like.config.runs.finding import run_config
+from ding_like.config.tree import SpacePair, copy_tree, lookup
 from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError
 
+if TYPE_CHECKING:
+    from gymnasium import Space
+
 _SHAPES = ("obs_shape", "action_shape")
+Factory = Callable[..., object]
 
 
-def drop_replaced_keys(source: dict[str, Any], policy_class: Any, model_class: Any, resolve: Resolve) -> None:
+class ImportedPolicyClass(Protocol):
+    """What only the class itself can tell, and not its outline."""
+
+    def complete_model_config(self, model: dict[str, Any], /, *spaces: "Space[Any]") -> dict[str, Any]: ...
+    def convolve_in(self, *spaces: "Space[Any]") -> object: ...
+
+
+def drop_replaced_keys(
+    source: dict[str, Any], policy_class: PolicyClass, model_class: Factory, resolve: Resolve
+) -> None:
     """Remove from `source` the keywords of its own model, if the overrides chose `model_class` in place of that."""
     section = lookup(source, ("policy", "model"), None)
     if not isinstance(section, dict):
@@ -32,14 +47,14 @@ def drop_replaced_keys(source: dict[str, Any], policy_class: Any, model_class: A
     theirs, had_any = keyword_parameters(replaced)
     ours, takes_any = keyword_parameters(model_class)
     # In an unrelated class, even a keyword of the same name, such as `activation`, may want another kind of value.
-    extends = replaced in getattr(model_class, "__mro__", ())
+    extends = isinstance(model_class, type) and replaced in model_class.__mro__
     for name in section.keys() - {"type", *_SHAPES}:
         inherited = (extends or name == "action_space") and (takes_any or name in ours)
         if (had_any or name in theirs) and not inherited:
             del section[name]
 
 
-def check_model_keys(model: dict[str, Any], model_class: Any, keys: SchemaKeys, problems: Problems) -> None:
+def check_model_keys(model: dict[str, Any], model_class: Factory, keys: SchemaKeys, problems: Problems) -> None:
     parameters, takes_any = keyword_parameters(model_class)
     own = " For a model of your own, set policy.model.type to its import path." if model.get("type") is None else ""
     for name in model:
@@ -48,7 +63,7 @@ def check_model_keys(model: dict[str, Any], model_class: Any, keys: SchemaKeys, 
 
 
 def complete_model(
-    model: dict[str, Any], policy_class: Any, model_class: Any, spaces: tuple[Any, ...], keys: SchemaKeys
+    model: dict[str, Any], policy_class: ImportedPolicyClass, model_class: Factory, spaces: SpacePair, keys: SchemaKeys
 ) -> dict[str, Any]:
     """Return the section with its defaults and, given `spaces`, its shapes. Without a class, any keyword passes."""
     problems = Problems()
@@ -68,7 +83,7 @@ def complete_model(
     problems.raise_any()
 
     complete = policy_class.complete_model_config(kind | shapes | keywords, *spaces)
-    is_stock = getattr(model_class, "__module__", "").startswith("ding_like.model.") and "convolve" in parameters
+    is_stock = "convolve" in parameters and model_class.__module__.startswith("ding_like.model.")
     # Only where the shape would mislead: a script may hand this section to a model of its own.
     if is_stock and spaces and not isinstance(complete["obs_shape"], int):
         convolve = policy_class.convolve_in(*spaces)
@@ -82,17 +97,17 @@ def complete_model(
     return copy_tree(complete, keep_tuples=False)
 
 
-def keep_saved_encoder(cfg: Any) -> None:
+def keep_saved_encoder(cfg: Mapping[str, Any]) -> None:
     """Before a resume, take `policy.model.convolve` out of a config whose run began without it."""
-    model, path = lookup(cfg, ("policy", "model"), {}), anchored(cfg["exp_name"]) / "config.yaml"
-    if model.get("convolve", True) is True or not path.is_file():
+    if (model := lookup(cfg, ("policy", "model"), {})).get("convolve", True) is True:
         return
-    if lookup(read_file(path)[0], ("policy", "model", "convolve"), True) is True:
+    saved = run_config(anchored(cfg["exp_name"]))
+    if saved and lookup(saved, ("policy", "model", "convolve"), True) is True:
         model.pop("convolve")
         logging.getLogger("ding_like").warning("The run keeps policy.model.convolve=true, which it began with.")
 
 
-def _sizes(shape: Any, where: str, nested: bool = False) -> Any:
+def _sizes(shape: object, where: str, nested: bool = False) -> Any:
     if isinstance(shape, dict) and "obs_shape" in where and not nested:
         return {name: _sizes(part, f"{where}.{name}") for name, part in shape.items()}
     if isinstance(shape, list | tuple) and not nested:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.keywords import keyword_defaults
 from ding_like.config.checks.policy import stock_model
 from ding_like.config.classes import find_model, find_policy
 from ding_like.config.tree import Key, lookup
@@ -25,18 +25,19 @@ class Layer(NamedTuple):
         return self.inputs * self.outputs * self.copies
 
 
-def numbers_in(shape: Any) -> int:
+def numbers_in(shape: object) -> int:
     """Return how many numbers an `obs_shape` holds, or 1 if it is not known."""
     if isinstance(shape, Mapping):
         return sum(numbers_in(shape[name]) for name in shape)
-    return math.prod(shape) if isinstance(shape, list | tuple) else shape or 1
+    if isinstance(shape, list | tuple):
+        return math.prod(shape)
+    return shape if isinstance(shape, int) else 1
 
 
 def layers_of(cfg: Mapping[str, Any]) -> Iterator[Layer]:
     """Yield the layers of the model, and of the networks that the algorithm, RND and the estimators add."""
-    model_class = stock_model(find_policy(dict(cfg)), dict(cfg)) or find_model(dict(cfg))
-    defaults = {name: each.default for name, each in keyword_parameters(model_class)[0].items()}
-    model = defaults | dict(cfg["policy"]["model"])
+    model_class = stock_model(find_policy(cfg), cfg) or find_model(cfg)
+    model = keyword_defaults(model_class) | dict(cfg["policy"]["model"])
     shape = cfg["policy"]["model"].get("obs_shape")
     # What convolutions leave of an image is not known here.
     features = shape if isinstance(shape, int) else 1
@@ -81,7 +82,7 @@ def _model_layers(model: dict[str, Any], features: int) -> Iterator[Layer]:
             yield Layer(key, size("channels") * side, size("channels") * side)
 
 
-def _stack(key: Key, inputs: int, widths: Any, members: int = 1) -> Iterator[Layer]:
+def _stack(key: Key, inputs: int, widths: object, members: int = 1) -> Iterator[Layer]:
     """A user's own model may give the key any other form."""
     if isinstance(widths, list | tuple) and all(type(width) is int for width in widths):
         for before, width in zip([inputs, *widths], widths, strict=False):

@@ -57,7 +57,7 @@ def hindsight_conflicts(policy: Mapping[str, Any]) -> Iterator[str]:
         yield "HER does not support policy.priority: a row's error changes with its goal. Turn it off."
 
 
-def stock_model(policy_class: PolicyClass, tree: dict[str, Any], resolve: Resolve = Registry.resolve) -> Any:
+def stock_model(policy_class: PolicyClass, tree: Mapping[str, Any], resolve: Resolve = Registry.resolve) -> Any:
     """Return the policy's default model class, or None if it has none or the config names another."""
     default = getattr(policy_class, "default_model", None)
     if default is None or lookup(tree, ("policy", "model", "type"), None) not in (None, default):

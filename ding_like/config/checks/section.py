@@ -13,7 +13,7 @@ from ding_like.utils.errors import ConfigError
 
 S = TypeVar("S", bound=BaseModel)
 
-_EXPECTED = {
+EXPECTED = {
     "model_type": "a section of keys and values",
     "dict_type": "a section of keys and values",
     "list_type": "a list",
@@ -50,8 +50,9 @@ def _real_key(detail: ErrorDetails, data: object) -> Key:
     """pydantic's location also names the members of unions; keep the parts that are in the data."""
     key = []
     for position, part in enumerate(detail["loc"], 1):
-        is_entry = isinstance(data, list | tuple) and isinstance(part, int) and part < len(data)
-        if is_entry or (isinstance(data, dict) and part in data):
+        if isinstance(data, list | tuple):
+            data = dict(enumerate(data))
+        if isinstance(data, dict) and part in data:
             key.append(part)
             data = data[part]
         elif position == len(detail["loc"]) and detail["type"] in ("missing", "invalid_key"):
@@ -67,10 +68,10 @@ def _describe(key: Key, detail: ErrorDetails, keys: SchemaKeys) -> str | ConfigE
         return unknown_key(key, keys)
     if kind == "missing":
         return f"{dotted(key)} is missing. Add it."
-    if kind not in _EXPECTED and not text.startswith("Input should be "):
+    if kind not in EXPECTED and not text.startswith("Input should be "):
         return f"{dotted(key)}: {text.rstrip('.')}."
-    expected = _EXPECTED.get(kind) or text.removeprefix("Input should be ")
-    if key in keys.schedules and kind in _EXPECTED:
+    expected = EXPECTED.get(kind) or text.removeprefix("Input should be ")
+    if key in keys.schedules and kind in EXPECTED:
         expected = "a number, or a schedule such as {start: 1e-3, end: 0}"
     return f"{dotted(key)} should be {expected}, but is {show(detail['input'])}."
 

@@ -60,11 +60,11 @@ def refuse_endless(tree: Mapping[str, Any]) -> None:
     """Refuse the counts that no machine gets through. `tree` may be a part of a config."""
     problems = Problems()
     for name, most in _MOST.items():
-        count, cure = _count(tree, name), ""
+        count, hint = _count(tree, name), ""
         if name.endswith("_env_num") and count > _MOST_SINGLE_ENVS and not _steps_as_one(tree["env"]):
-            most, cure = _MOST_SINGLE_ENVS, ", or use a batched env"
+            most, hint = _MOST_SINGLE_ENVS, ", or use a batched env"
         if count > most:
-            problems.add(f"{name} is {count:,}, which no machine would get through. Give {most:,} or less{cure}.")
+            problems.add(f"{name} is {count:,}, which no machine would get through. Give {most:,} or less{hint}.")
     problems.raise_any()
 
 
@@ -112,7 +112,7 @@ def _require_room(cfg: Mapping[str, Any], needs: list[Need]) -> None:
 
 
 def _needs(cfg: Mapping[str, Any]) -> Iterator[Need]:
-    layers, policy_class = list(layers_of(cfg)), find_policy(dict(cfg))
+    layers, policy_class = list(layers_of(cfg)), find_policy(cfg)
     for layer in layers:
         yield Need(layer.key, "the networks", 4 * _COPIES_IN_TRAINING * layer.weights)
     shape = lookup(cfg, ("policy", "model", "obs_shape"), None)
@@ -144,7 +144,7 @@ def _needs(cfg: Mapping[str, Any]) -> Iterator[Need]:
 
 def _collection(cfg: Mapping[str, Any]) -> tuple[Key, int]:
     """Return the env steps of the largest collection, after the key that decides them."""
-    policy_class = find_policy(dict(cfg))
+    policy_class = find_policy(cfg)
     if policy_class.data_spec.offline:
         return _product(cfg, "policy.rollout_sim_num")
     sequence = [max(_SEQUENCE_KEYS, key=lambda name: _count(cfg, name))]

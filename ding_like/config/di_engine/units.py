@@ -14,13 +14,12 @@ _WARM_UP = ("policy", "random_collect_size")
 _SIZES = (("policy", "other", "replay_buffer", "replay_buffer_size"), _WARM_UP)
 
 
-def count_in_steps(cfg: dict[str, Any], create_config: dict[str, Any], window: Any) -> None:
-    """Convert the sizes of a complete tree, with a notice. `window` is the form of the replayed sequences, or None."""
+def count_in_steps(cfg: dict[str, Any], create_config: dict[str, Any], steps: int | None) -> None:
+    """Convert the sizes of a complete tree, with a notice. `steps` is the length of the replayed sequences, if any."""
     if lookup(create_config, ("collector", "type"), None) == "episode" and lookup(cfg, _WARM_UP, None):
         logger.warning("%s counts env steps here, not episodes. Multiply it by their length.", dotted(_WARM_UP))
-    if window is None:
+    if steps is None:
         return
-    steps = window.burn_in + window.length
     for key in _SIZES:
         if sequences := lookup(cfg, key, None):
             put(cfg, key, sequences * steps)

@@ -18,7 +18,7 @@ def _calls() -> dict[str, type]:
     return {f"nn.{name}": getattr(nn, name) for name in _KINDS}
 
 
-def activation_text(value: Any) -> str | None:
+def activation_text(value: object) -> str | None:
     """Return "elu", or with other arguments than the defaults "nn.ELU(alpha=0.5)". Any other object gives None."""
     for call, kind in _calls().items():
         if value is kind or (type(value) is kind and _options(value) == _options(kind())):
@@ -30,14 +30,14 @@ def activation_text(value: Any) -> str | None:
 
 def with_activations(keywords: dict[str, Any]) -> dict[str, Any]:
     """Return a model's keywords, with a module in place of each text such as "nn.ELU(0.5)"."""
-    return {name: _revived(value, f"policy.model.{name}") for name, value in keywords.items()}
+    return {name: _as_modules(value, f"policy.model.{name}") for name, value in keywords.items()}
 
 
-def _revived(value: Any, where: str) -> Any:
+def _as_modules(value: object, where: str) -> Any:
     if type(value) is dict:
-        return {name: _revived(item, f"{where}.{name}") for name, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_revived(item, f"{where}.{index}") for index, item in enumerate(value))
+        return {name: _as_modules(item, f"{where}.{name}") for name, item in value.items()}
+    if type(value) is list or type(value) is tuple:
+        return type(value)(_as_modules(item, f"{where}.{index}") for index, item in enumerate(value))
     if not isinstance(value, str) or "(" not in value or (kind := _calls().get(value.partition("(")[0])) is None:
         return value
     try:

@@ -1,6 +1,8 @@
 """Reading config files: YAML, JSON, TOML, and DI-engine's Python form."""
 
+import copy
 import datetime
+import functools
 import json
 import re
 import sys
@@ -57,7 +59,7 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     elif suffix in (".json", ".toml"):
         data = _parse_json_or_toml(text, path)
     else:
-        data = parse_yaml(text, str(path), SchemaKeys().text)
+        data = copy.deepcopy(_parse_yaml_file(text, str(path)))
     if data is None or data == {}:
         raise NoKeysError(f"{path} is empty. A config needs at least policy.type and env.env_id.")
     if not isinstance(data, dict):
@@ -65,7 +67,13 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     return data, {}
 
 
-def read_config(path: str | Path) -> tuple[Any, Any]:
+@functools.lru_cache(maxsize=16)
+def _parse_yaml_file(text: str, origin: str) -> object:
+    """One command reads the same file several times, and ruamel takes tens of milliseconds for each."""
+    return parse_yaml(text, origin, SchemaKeys().text)
+
+
+def read_config(path: str | Path) -> tuple[ConfigTree, ConfigTree]:
     """Run a Python config file, but not its `__main__` block, and return its `(main_config, create_config)`."""
     path = Path(path)
     if path.suffix.lower() != ".py":
@@ -153,10 +161,10 @@ def _parse_json_or_toml(text: str, path: Path) -> Any:
     return _within_limits(data, path)
 
 
-def _within_limits(data: Any, path: Path) -> Any:
+def _within_limits(data: object, path: Path) -> Any:
     count = 0
 
-    def visit(value: Any, where: Key) -> Any:
+    def visit(value: object, where: Key) -> Any:
         nonlocal count
         count += 2 if where and isinstance(where[-1], str) else 1
         if count > MAX_VALUES or len(where) > MAX_DEPTH:

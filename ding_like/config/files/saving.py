@@ -5,8 +5,10 @@ import io
 import json
 import logging
 import re
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -21,15 +23,17 @@ from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import atomic_write
 
 _LIVE = "<live object: "
+LAST_SAVED: deque[bytes] = deque(maxlen=4)
+"""What this process has written of late. Such a file need not be parsed to see that nobody has edited it."""
 _SCALARS = (type(None), bool, int, float, str)
 
 
-def to_plain(cfg: Any) -> Any:
+def to_plain(cfg: object) -> Any:
     """Return dicts, lists, tuples and scalars. A stock activation becomes text, and any other live object a marker."""
     return _plain(copy_tree(cfg))
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     if type(value) in _SCALARS:
         return value
     if isinstance(value, dict) and all(type(name) in _SCALARS for name in value):
@@ -38,7 +42,8 @@ def _plain(value: Any) -> Any:
         return type(value)(map(_plain, value))
     if isinstance(value, enum.Enum) and isinstance(value, int | str):
         return value.value
-    return activation_text(value) or f"{_LIVE}{getattr(value, '__qualname__', type(value).__qualname__)}>"
+    named = value if isinstance(value, type | FunctionType | BuiltinFunctionType | MethodType) else type(value)
+    return activation_text(value) or f"{_LIVE}{named.__qualname__}>"
 
 
 def markers(tree: dict[str, Any]) -> dict[str, str]:
@@ -75,7 +80,7 @@ _Representer.add_representer(list, _Representer.represent_items)
 _Representer.add_representer(tuple, _Representer.represent_items)
 
 
-def _dump(plain: Any, on_one_line: bool) -> bytes:
+def _dump(plain: object, on_one_line: bool) -> bytes:
     yaml, text = YAML(typ="safe", pure=True), io.BytesIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, on_one_line, 2**30
     yaml.representer.sort_base_mapping_type_on_output = False
@@ -83,12 +88,12 @@ def _dump(plain: Any, on_one_line: bool) -> bytes:
     return text.getvalue()
 
 
-def inline(value: Any) -> str:
+def inline(value: object) -> str:
     """Return a value as YAML on one line, spelt as `save_config` spells it."""
     return _dump({"_": to_plain(value)}, on_one_line=True).decode().strip().removeprefix("{_: ").removesuffix("}")
 
 
-def override_text(value: Any, allow_nan: bool = True) -> str:
+def override_text(value: object, allow_nan: bool = True) -> str:
     """Return plain data as an override's value: JSON, unless that would turn a tuple into a list."""
     as_json, as_yaml = json.dumps(value, ensure_ascii=False, allow_nan=allow_nan), inline(value)
     return as_yaml if TUPLE_TAG in as_yaml else as_json
@@ -102,7 +107,8 @@ def save_config(cfg: Mapping[str, Any], path: str | Path, heading: str = "") -> 
     """Write `cfg` as YAML, whole or not at all, below the comment lines `heading`."""
     if Path(path).suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"Configs are saved as YAML, so end the name {path} with .yaml.")
-    text = heading.encode() + _dump(plain := to_plain(cfg), on_one_line=False)
+    LAST_SAVED.append(body := _dump(plain := to_plain(cfg), on_one_line=False))
+    text = heading.encode() + body
     if len(text) > MAX_BYTES or _count(plain) > MAX_VALUES:
         reason = TOO_LARGE if len(text) > MAX_BYTES else TOO_MANY
         logging.getLogger("ding_like").warning("%s is saved, but cannot be loaded: it %s.", path, reason)
@@ -110,7 +116,7 @@ def save_config(cfg: Mapping[str, Any], path: str | Path, heading: str = "") -> 
         file.write(text)
 
 
-def _count(value: Any) -> int:
+def _count(value: object) -> int:
     if isinstance(value, dict):
         return 1 + len(value) + sum(map(_count, value.values()))
     return 1 + sum(map(_count, value)) if isinstance(value, list | tuple) else 1

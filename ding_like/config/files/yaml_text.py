@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import AliasEvent
+from ruamel.yaml.events import AliasEvent, Event
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
@@ -26,19 +26,19 @@ WORDS: dict[str, bool | None] = {"None": None} | {
 }
 
 
-def _refusal(problem: str, place: Any) -> MarkedYAMLError:
+def _refusal(problem: str, place: Node | Event) -> MarkedYAMLError:
     return MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
 class _BoundedComposer(Composer):
     """Stops as soon as the text, with its aliases written out, passes a limit."""
 
-    def __init__(self, loader: Any = None) -> None:
+    def __init__(self, loader: YAML | None = None) -> None:
         super().__init__(loader)
         self._values = self._level = self._deepest = 0
         self._extents: dict[int, tuple[int, int]] = {}
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
+    def compose_node(self, parent: Node | None, index: object) -> Any:
         event = self.parser.peek_event()
         if isinstance(event, AliasEvent):
             node = super().compose_node(parent, index)
@@ -54,7 +54,7 @@ class _BoundedComposer(Composer):
         self._deepest = max(self._deepest, deepest)
         return node
 
-    def _count(self, values: int, depth: int, event: Any) -> None:
+    def _count(self, values: int, depth: int, event: Event) -> None:
         self._values += values
         self._deepest = max(self._deepest, self._level + depth)
         if self._deepest > MAX_DEPTH:
@@ -94,8 +94,8 @@ class _Builder:
             return node.value
         if not isinstance(node, ScalarNode) or kind not in ("int", "float", "bool", "null"):
             tag = str(node.tag).replace(_CORE, "!!")
-            cure = f"write {TUPLE_TAG}" if tag == "!!python/tuple" else "remove the tag"
-            raise _refusal(f"the tag {show(tag)} is refused. A config holds plain values only: {cure}", node)
+            hint = f"write {TUPLE_TAG}" if tag == "!!python/tuple" else "remove the tag"
+            raise _refusal(f"the tag {show(tag)} is refused. A config holds plain values only: {hint}", node)
         try:
             return self.yaml.constructor.construct_object(node)
         except (ValueError, LookupError):

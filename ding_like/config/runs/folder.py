@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from ding_like.config.choices import fill_in
+from ding_like.config.choices import choices_of, fill_in
 from ding_like.config.files.readers import read_file
-from ding_like.config.files.saving import config_text, save_config
+from ding_like.config.files.saving import LAST_SAVED, config_text, save_config
+from ding_like.config.tree import ConfigTree
 from ding_like.paths import anchored, anchoring
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import atomic_write, write_failure
@@ -35,7 +36,7 @@ _NOT_BEGUN: dict[Starter, str] = {
 }
 
 _Arguments = ParamSpec("_Arguments")
-_Config = TypeVar("_Config", bound=dict[str, Any])
+_Config = TypeVar("_Config", bound=ConfigTree)
 
 
 def default_folder(name: str, seed: int) -> str:
@@ -96,7 +97,8 @@ def is_as_saved(path: Path) -> bool:
     """Whether the file has no comment or layout that someone gave it."""
     starter = starter_of(path)
     try:
-        return path.read_bytes() == (_NOT_BEGUN[starter] if starter else "").encode() + config_text(read_file(path)[0])
+        text = path.read_bytes().removeprefix(_NOT_BEGUN[starter].encode() if starter else b"")
+        return text in LAST_SAVED or text == config_text(read_file(path)[0])
     except (OSError, ConfigError):
         return False
 
@@ -125,7 +127,7 @@ def set_aside(path: Path) -> Path:
         raise write_failure(path, error) from error
 
 
-def start_if_never_begun(cfg: Any) -> None:
+def start_if_never_begun(cfg: ConfigTree) -> None:
     """Turn a resume into a start if the run was killed before its first snapshot, as nothing is lost by that."""
     folder = anchored(cfg.exp_name)
     if not cfg.runtime.resume or holds_run(folder) or file_in_the_way(folder):
@@ -177,21 +179,20 @@ def claim_folder(exp_name: str, renew: bool) -> str:
     return exp_name
 
 
-def prepare_folder(cfg: Any, renew: bool, name: str) -> Path:
+def prepare_folder(cfg: ConfigTree, renew: bool, name: str) -> Path:
     """Claim a folder for a script's run, save `cfg` in it under `name`, and return that file."""
     cfg.exp_name = claim_folder(cfg.exp_name, renew)
     path = anchored(cfg.exp_name) / name
     if os.path.lexists(path) and not _is_left_by_a_start(path):
         raise ConfigError(f"Saving the config would overwrite {path}. Rename that file, or pick another exp_name.")
     save_own_config(cfg, path, "script")
-    # As an attribute only, it is never saved or taken for a setting.
-    vars(cfg)["_prepared"] = cfg.exp_name, anchored(os.curdir)
+    choices_of(cfg).prepared = cfg.exp_name, anchored(os.curdir)
     return path
 
 
-def home_of(cfg: Any) -> Path:
+def home_of(cfg: ConfigTree) -> Path:
     """Return the directory that `cfg.exp_name` starts from: an env may have left it since the folder was prepared."""
-    name, home = getattr(cfg, "_prepared", (None, None))
+    name, home = choices_of(cfg).prepared or (None, None)
     return home if home and name == cfg.exp_name else anchored(os.curdir)
 
 

@@ -35,7 +35,7 @@ def saved_reading(saved: dict[str, Any], data: Mapping[str, Any]) -> dict[str, A
     could_be_unit = first.from_collector and isinstance(first.action_space, Box)
     if could_be_unit and kept and (first.declares_spaces or not lookup(saved, ("env", "act_scale"), False)):
         kept["action_units"] = "env"
-    if difference := _difference(first, data):
+    if difference := _difference(first.action_space, first.fingerprint, data):
         logger.warning("The run keeps data.reader_version=1, which it began with. %s", difference)
         kept["reader_version"] = 1
     return kept
@@ -45,14 +45,14 @@ def _load(data: Mapping[str, Any]) -> Any:
     return ENV_TOOLS.get("load_dataset")(**data)
 
 
-def _difference(first: Any, data: Mapping[str, Any]) -> str | None:
+def _difference(action_space: object, fingerprint: str, data: Mapping[str, Any]) -> str | None:
     try:
         latest = _load(data)
         latest.require_kept_rewards()
     except DingError as error:
         return f"A new run would stop at this: {error}"
-    if latest.action_space != first.action_space:
-        return f"A new run would act in {latest.action_space}, not in {first.action_space}."
-    if latest.fingerprint != first.fingerprint:
+    if latest.action_space != action_space:
+        return f"A new run would act in {latest.action_space}, not in {action_space}."
+    if latest.fingerprint != fingerprint:
         return "That misreads the steps or the vectors of its log, so a new run would learn from other transitions."
     return None

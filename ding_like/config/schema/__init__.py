@@ -225,9 +225,9 @@ class RndConfig(Section):
     obs_norm: bool = True
     """Standardise observations, and then clamp them."""
     obs_norm_clamp_min: Number = -1.0
-    """The lower clamp, in deviations. Nothing beyond a clamp looks new."""
+    """The lower clamp, in standard deviations. Nothing beyond a clamp looks new."""
     obs_norm_clamp_max: Number = 1.0
-    """The upper clamp, in deviations. A clamp past 10 acts as 10."""
+    """The upper clamp, in standard deviations. A clamp past 10 acts as 10."""
     extrinsic_reward_norm: bool = True
     """Divide the env's reward by `extrinsic_reward_norm_max`."""
     extrinsic_reward_norm_max: Positive = 1.0
@@ -252,7 +252,7 @@ class PolicyConfig(Section):
     obs_norm: bool = False
     """Standardise observations with running statistics."""
     reward_norm: bool = False
-    """Divide rewards by the running deviation of the discounted return."""
+    """Divide rewards by the running standard deviation of the discounted return."""
     model: dict[str, Any] = Field(default_factory=dict)
     """The network: its keyword arguments, and optionally its `type`."""
     learn: LearnConfig = LearnConfig()
@@ -296,12 +296,12 @@ class LeagueConfig(Section):
     self_share: Fraction = 0.5
     """The share of games in which the learner holds every seat, and learns from them all."""
     opponents: Literal["latest", "uniform", "hardest"] = "uniform"
-    """Which snapshot an opponent is: the `latest`, any (`uniform`), or more often one that beats the learner
-    (`hardest`)."""
+    """Which frozen copy of the learner an opponent is: the `latest`, any (`uniform`), or more often one that beats
+    the learner (`hardest`)."""
     snapshot_freq: Count = 1000
-    """Updates between snapshots."""
+    """Updates between two frozen opponents."""
     max_snapshots: Annotated[Count, Field(ge=2, le=1000)] = 20
-    """Snapshots beyond which the pool is thinned, so that it spans the whole run evenly."""
+    """Frozen opponents beyond which the pool is thinned, so that it spans the whole run evenly."""
     scripted: ModuleNames = Field(default_factory=list)
     """Further opponents: `random`, or import paths of functions from an observation to an action."""
     scripted_share: Fraction = 0.2

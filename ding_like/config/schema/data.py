@@ -1,7 +1,7 @@
 """The config's `data` section: where a dataset is, and what its file cannot say for itself."""
 
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -11,11 +11,11 @@ from ding_like.config.schema import BelowOne, Count, Number, Positive, Section
 _LARGEST_BOUND = float(np.finfo(np.float32).max)
 
 
-def _as_text(path: Any) -> Any:
+def _as_text(path: object) -> object:
     return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
-def _as_names(value: Any) -> Any:
+def _as_names(value: object) -> object:
     """YAML reads a header such as 2024 as a number."""
     names = value if isinstance(value, list | tuple) else [value]
     return [str(name) if type(name) is int else name for name in names]

@@ -1,21 +1,21 @@
 """What configs are built from: the base of all sections, and the kinds of value."""
 
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
-def refuse_bool(value: Any) -> Any:
+def refuse_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("Input should be a number, not true or false")
     return value
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _over(default: Any, value: Any) -> Any:
+def _over(default: object, value: object) -> object:
     """Keep what a default section sets, such as `ReplayConfig(alpha=0.5)`, under a section that is given in part."""
     if not isinstance(default, Section) or not isinstance(value, dict):
         return value
@@ -39,7 +39,7 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_sections(cls, given: Any) -> Any:
+    def _fill_sections(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
         filled = dict(given)

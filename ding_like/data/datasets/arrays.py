@@ -1,23 +1,36 @@
 """Reading arrays that lie in a file, in chunks, and refusing those whose headers cannot be true."""
 
+from __future__ import annotations
+
 import math
 import re
 from bisect import bisect_right
 from collections.abc import Container, Iterator
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from ding_like.data.datasets.source import Chunk, named_leaves, quoted, spans
 from ding_like.utils.errors import DataError
-from ding_like.utils.tree import Columns, Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, tree_leaves, tree_map
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import FileMetaData
 
 MOST_EXPANSION = 1100
 """Bytes of arrays for each byte of the file. Deflate reaches 1,032 on nothing but zeros."""
 MOST_ROW_BYTES = 256 << 20
 _ALWAYS_ALLOWED = 16 << 20
+
+
+class StoredArray(Protocol):
+    """An array whose rows are read only when it is sliced."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
 
 
 class Allowance:
@@ -49,7 +62,7 @@ class Allowance:
             )
 
 
-def claim_parquet(path: Path, metadata: Any, names: Container[str]) -> int:
+def claim_parquet(path: Path, metadata: FileMetaData, names: Container[str]) -> int:
     """Return how many values the named columns of a Parquet file hold, counting each entry of a list."""
     allowance, total = Allowance(path.stat().st_size), 0
     for index in range(metadata.num_columns):
@@ -60,11 +73,11 @@ def claim_parquet(path: Path, metadata: Any, names: Container[str]) -> int:
     return total
 
 
-def row_bytes(arrays: Tree) -> int:
+def row_bytes(arrays: StoredArray | Columns) -> int:
     return sum(math.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in tree_leaves(arrays))
 
 
-def length_of(name: str, array: Any) -> int:
+def length_of(name: str, array: StoredArray) -> int:
     if not array.shape:
         raise DataError(f"Array {quoted(name)} is a single value. Give it one entry for each step.")
     return array.shape[0]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy.typing import DTypeLike
 
 from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.action_units import convert_actions
@@ -105,7 +106,7 @@ class _Plan:
             episode = self.starts.searchsorted(rows, "right") - 1
             yield episode, rows - self.starts[episode]
 
-    def computed(self, dtype: Any, value: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Spool:
+    def computed(self, dtype: DTypeLike, value: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Spool:
         return self.store.collect(np.zeros(0, dtype), (value(episode, step) for episode, step in self._walk(1)))
 
     def on_last_rows(self, flags: np.ndarray) -> Spool:

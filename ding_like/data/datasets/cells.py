@@ -1,10 +1,12 @@
 """From Arrow columns, of text as spreadsheets write it or of Parquet's types, to NumPy."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from ding_like.data.datasets.source import quoted
 from ding_like.data.datasets.times import Times
 from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
+
+if TYPE_CHECKING:
+    from pyarrow import Array
 
 Where = Callable[[int, int], str]
 """From a row of the chunk, and an entry if the cell is a list, to the place in the file."""
@@ -31,14 +36,14 @@ _OTHER_SEPARATOR = r"[\d.](\s*;\s*|\s+)[-+\d.]"
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
-def as_numpy(column: Any) -> np.ndarray:
+def as_numpy(column: Array) -> np.ndarray:
     """Return numbers or flags without nulls. Arrow's own `to_numpy` imports pandas where that is installed."""
     if column.type == "bool":
         return as_numpy(column.cast("uint8")).view(bool)
     return np.from_dlpack(column)
 
 
-def dense_rows(column: Any, where: Where, convert: Callable[[Any, Where], np.ndarray] | None = None) -> np.ndarray:
+def dense_rows(column: Array, where: Where, convert: Callable[[Array, Where], np.ndarray] | None = None) -> np.ndarray:
     """Return a column of lists as [rows, entries]."""
     lengths = as_numpy(column.value_lengths())
     if len(ragged := np.flatnonzero(lengths != lengths[:1])):
@@ -55,7 +60,7 @@ def dense_rows(column: Any, where: Where, convert: Callable[[Any, Where], np.nda
     return (convert(flat, where_flat) if convert else as_numpy(flat)).reshape(len(column), -1 if len(flat) else 0)
 
 
-def _refuse_nulls(column: Any, where: Where) -> None:
+def _refuse_nulls(column: Array, where: Where) -> None:
     if column.null_count:
         _refuse_empty(where(int(as_numpy(column.is_null()).argmax()), 0))
 
@@ -77,13 +82,13 @@ class Cells:
         self._times = Times(settings.time_format)
         self._episodes: dict[Any, int] = {}
 
-    def is_text(self, column: Any) -> bool:
+    def is_text(self, column: Array) -> bool:
         return self._pa.types.is_string(column.type) or self._pa.types.is_large_string(column.type)
 
-    def holds_times(self, column: Any) -> bool:
+    def holds_times(self, column: Array) -> bool:
         return self.is_text(column) and self._times.takes(_text(column, 0))
 
-    def find_decimal(self, columns: list[tuple[Any, Where]]) -> None:
+    def find_decimal(self, columns: list[tuple[Array, Where]]) -> None:
         """Settle the decimal mark, if these columns of text hold any."""
         doubt = None
         for column, where in columns if self.decimal is None else ():
@@ -107,7 +112,7 @@ class Cells:
                 )
             self.decimal = self._usual_decimal
 
-    def numbers(self, column: Any, where: Where) -> np.ndarray:
+    def numbers(self, column: Array, where: Where) -> np.ndarray:
         """Return [rows], or [rows, entries] for cells that are lists."""
         pa = self._pa
         _refuse_nulls(column, where)
@@ -125,7 +130,7 @@ class Cells:
             raise DataError(f"The cell at {where(0, 0)} has the type {quoted(column.type)}. Give a column of numbers.")
         return as_numpy(column)
 
-    def flags(self, column: Any, where: Where) -> np.ndarray:
+    def flags(self, column: Array, where: Where) -> np.ndarray:
         if not self.is_text(column):
             return self.numbers(column, where)
         distinct, which = self._distinct(column, where)
@@ -137,7 +142,7 @@ class Cells:
                 )
         return np.array([_FLAGS.get(text.casefold(), text[0] == "1") for text in distinct])[which]
 
-    def episodes(self, column: Any, where: Where) -> np.ndarray:
+    def episodes(self, column: Array, where: Where) -> np.ndarray:
         """Return a number for each name."""
         if self._pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
@@ -146,7 +151,7 @@ class Cells:
         distinct, which = self._distinct(column, where)
         return np.array([self._episodes.setdefault(name, len(self._episodes)) for name in distinct])[which]
 
-    def steps(self, column: Any, where: Where) -> np.ndarray:
+    def steps(self, column: Array, where: Where) -> np.ndarray:
         """Return step counts, or times as seconds."""
         _refuse_nulls(column, where)
         if self._pa.types.is_dictionary(column.type):
@@ -158,7 +163,7 @@ class Cells:
         self.clock = "zoned" if column.type.tz else "local"
         return self.numbers(column, where) / _TICKS_A_SECOND[column.type.unit]
 
-    def _distinct(self, column: Any, where: Where) -> tuple[list[Any], np.ndarray]:
+    def _distinct(self, column: Array, where: Where) -> tuple[list[Any], np.ndarray]:
         _refuse_nulls(column, where)
         encoded = column.dictionary_encode()
         distinct, which = encoded.dictionary, as_numpy(encoded.indices)
@@ -169,10 +174,10 @@ class Cells:
             _refuse_empty(where(int((which == texts.index("")).argmax()), 0))
         return texts, which
 
-    def _matches(self, column: Any, pattern: str) -> np.ndarray:
+    def _matches(self, column: Array, pattern: str) -> np.ndarray:
         return as_numpy(self._pc.match_substring_regex(column, pattern))
 
-    def _parsed(self, column: Any, where: Where) -> np.ndarray:
+    def _parsed(self, column: Array, where: Where) -> np.ndarray:
         pc = self._pc
         if _text(column, 0).lstrip().startswith("["):  # As pandas writes a column of lists or arrays.
             return self._vectors(column, where)
@@ -183,7 +188,7 @@ class Cells:
                 return as_numpy(pc.replace_substring(column, ",", ".").cast("float64"))
         return self._parsed_with_care(column, where)
 
-    def _vectors(self, column: Any, where: Where) -> np.ndarray:
+    def _vectors(self, column: Array, where: Where) -> np.ndarray:
         if len(rows := np.flatnonzero(~self._matches(column, r"\]\s*$"))):
             raise DataError(f"The list at {where(rows[0], 0)} is not closed by ']'. Correct it.")
         has_marks = self._lists_have_marks and self._commas_are_marks(column, where)
@@ -192,11 +197,11 @@ class Cells:
         # Python writes a list with points, whatever mark the other cells have.
         return dense_rows(lists, where, self._marked_numbers if has_marks else Cells(DataConfig(decimal=".")).numbers)
 
-    def _marked_numbers(self, column: Any, where: Where) -> np.ndarray:
+    def _marked_numbers(self, column: Array, where: Where) -> np.ndarray:
         self.find_decimal([(column, where)])
         return self.numbers(column, where)
 
-    def _commas_are_marks(self, column: Any, where: Where) -> bool:
+    def _commas_are_marks(self, column: Array, where: Where) -> bool:
         """Whether a comma between two digits of a list belongs to a number, rather than parts two."""
         if not (tight := self._matches(column, _COMMA_IN_DIGITS)).any():
             return False
@@ -212,7 +217,7 @@ class Cells:
             "the numbers. Put a space between the numbers, or set data.decimal='.' if the file has no decimal commas."
         )
 
-    def _parsed_with_care(self, column: Any, where: Where) -> np.ndarray:
+    def _parsed_with_care(self, column: Array, where: Where) -> np.ndarray:
         pc, mark = self._pc, self.decimal or "."
         other = "," if mark == "." else "."
         text = pc.replace_substring(
@@ -244,5 +249,5 @@ def _tidy(data: bytes) -> str:
     return whole[1] if (whole := re.fullmatch(r"(\d+)[.,]0{0,2}", text)) else text
 
 
-def _text(column: Any, row: int) -> str:
+def _text(column: Array, row: int) -> str:
     return (column.slice(row, 1).cast("large_binary")[0].as_py() or b"").decode(errors="replace")

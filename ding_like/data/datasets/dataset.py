@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import torch
 from gymnasium import Space, spaces
+from numpy.typing import ArrayLike
 
 from ding_like.config.checks.section import validate_part
 from ding_like.config.schema.data import DataConfig
@@ -17,7 +18,7 @@ from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.datasets.builder import build
 from ding_like.data.datasets.facts import facts_of, take_facts
-from ding_like.data.datasets.in_memory import memory_source
+from ding_like.data.datasets.in_memory import InMemory, memory_source
 from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS, value_range
 from ding_like.data.datasets.source import counted, named_leaves, printable, spans
 from ding_like.data.datasets.store import Store, read_only
@@ -49,7 +50,7 @@ class Dataset:
     has_rewards: bool
     """If false, `reward` is all zeros."""
     has_terminal_obs: bool
-    """If false, the `next_obs` of a terminated row is only a stand-in: the row's own `obs`."""
+    """If false, the `next_obs` of a terminated row is only a placeholder: the row's own `obs`."""
     from_collector: bool
     """Whether the rows may be a collector's, whose Box actions are on the policy's scale, [-1, 1]."""
     unit_actions: bool
@@ -77,7 +78,7 @@ class Dataset:
         columns: Mapping[str, Any],
         observation_space: Space | None = None,
         action_space: Space | None = None,
-        **settings: Any,
+        **settings: object,
     ) -> Self:
         """Check and copy columns, of which only `obs` and `action` are required. Unknown ones are left out.
 
@@ -121,7 +122,7 @@ class Dataset:
                 "data.action_low and data.action_high, or env.env_id. In Python, as_dataset takes the action_space."
             )
 
-    def take(self, indices: Any) -> Batch:
+    def take(self, indices: ArrayLike) -> Batch:
         """Return copies of the rows at `indices`: integers, in an array, a tensor, a list or a range."""
         rows = to_arrays(indices)
         if rows.ndim != 1 or (rows.dtype.kind not in "iu" and rows.size):
@@ -203,7 +204,7 @@ class Dataset:
 
 
 class _DatasetBuffer(DequeBuffer):
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise DataError("A dataset's buffer is read-only. To add to the data, push it into a DequeBuffer of your own.")
 
     _append = update = load_data = load_state_dict = _refuse
@@ -219,7 +220,7 @@ def _described(column: np.ndarray) -> dict[str, Any]:
 
 
 def as_dataset(
-    data: Any, observation_space: Space | None = None, action_space: Space | None = None, **settings: Any
+    data: InMemory, observation_space: Space | None = None, action_space: Space | None = None, **settings: object
 ) -> Dataset:
     """Return a Dataset, Batch, mapping of columns, DequeBuffer, list of transitions or torch dataset as a Dataset.
 
@@ -243,7 +244,7 @@ def as_dataset(
 
 
 def _fields(
-    data: Any, observation_space: Space | None, action_space: Space | None, settings: Mapping[str, Any]
+    data: InMemory, observation_space: Space | None, action_space: Space | None, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
     checked = _checked(settings)
     return build(memory_source(data, observation_space, action_space, checked.action_units), checked)

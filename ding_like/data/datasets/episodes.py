@@ -175,7 +175,7 @@ def _explain_ends(rows: Rows, source: Source, settings: DataConfig, stops: np.nd
         return np.zeros_like(ended)
     if limit is not None or settings.episode_end == "terminated":
         return ended & (lengths < (limit or np.inf))
-    cure = "Set data.episode_end to terminated or truncated, or data.max_episode_steps to tell them apart."
+    hint = "Set data.episode_end to terminated or truncated, or data.max_episode_steps to tell them apart."
     if not flagged:
         if len(stops) == 1 and "episode" not in rows.columns:
             source.warnings.append(
@@ -183,14 +183,14 @@ def _explain_ends(rows: Rows, source: Source, settings: DataConfig, stops: np.nd
                 "data.columns.done or data.max_episode_steps."
             )
         else:
-            source.warnings.append(f"The data does not say why episodes end, so all are taken as cut short. {cure}")
+            source.warnings.append(f"The data does not say why episodes end, so all are taken as cut short. {hint}")
         return np.zeros_like(ended)
     longest = ended & (lengths == lengths.max())
     terminated = ended & ~longest if np.count_nonzero(longest) > 1 and lengths.max() > 1 else ended
     taken = [f"{counted(np.count_nonzero(terminated), 'end')} as the task's own"] if terminated.any() else []
     if limited := int(np.count_nonzero(ended & ~terminated)):
         taken.insert(0, f"{limited:,} ends after {lengths.max():,} steps as a time limit")
-    source.warnings.append(f"The data cannot tell an end from a time limit. Reading {', and '.join(taken)}. {cure}")
+    source.warnings.append(f"The data cannot tell an end from a time limit. Reading {', and '.join(taken)}. {hint}")
     return terminated
 
 

@@ -17,7 +17,7 @@ _MARKS = {
 """Fields of both a Dataset and a Source, with what holds for a file that lacks them."""
 
 
-def facts_of(dataset: Any) -> dict[str, Any]:
+def facts_of(dataset: object) -> dict[str, Any]:
     return {name: getattr(dataset, name) for name in (*_MARKS, "headers")}
 
 

@@ -1,23 +1,29 @@
 """The HDF5 layouts of D4RL, d3rlpy and DI-engine."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ding_like.data.datasets.arrays import Allowance, EpisodeReader, flat_chunks, length_of, plain_env_id
+from ding_like.data.datasets.arrays import Allowance, EpisodeReader, StoredArray, flat_chunks, length_of, plain_env_id
 from ding_like.data.datasets.facts import check_version, take_facts
 from ding_like.data.datasets.isolation import isolated
 from ding_like.data.datasets.source import Chunk, Source, listed, quoted
 from ding_like.data.datasets.space_json import space_from_json
 from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.tree import Columns, Tree
+from ding_like.utils.tree import Columns
+
+if TYPE_CHECKING:
+    import h5py
 
 OWN_ATTRIBUTE = "ding_like"
 _MOST_ENTRIES = 1024  # In one observation. Hard links can make a group contain itself.
@@ -26,11 +32,11 @@ _MOST_CHUNK_BYTES = 1 << 30
 _SMALL_BYTES = 1 << 16  # Such arrays come by the thousand, and asking how much of each was written takes time.
 
 
-def _import_h5py() -> Any:
+def _import_h5py() -> ModuleType:
     return import_extra("h5py", "offline", "Reading HDF5")
 
 
-def open_hdf5(path: Path, files: ExitStack, layout: Callable[["Hdf5File"], Source]) -> Source:
+def open_hdf5(path: Path, files: ExitStack, layout: Callable[[Hdf5File], Source]) -> Source:
     """Return the source that `layout` finds in the file. Only a child process lets the library see it."""
     _import_h5py()  # Here, or else each child would import it anew.
     return isolated(lambda own: layout(Hdf5File(path, own)), path.stat().st_size, files)
@@ -44,7 +50,7 @@ class Hdf5File:
         self.root = files.enter_context(self._h5py.File(path, "r", locking="best-effort"))
         self._allowance = Allowance(path.stat().st_size)
 
-    def node(self, group: Any, name: str) -> Any:
+    def node(self, group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset:
         where = quoted(f"{group.name}/{name}".lstrip("/"))
         if not isinstance(group, self._h5py.Group) or "/" in name or (link := group.get(name, getlink=True)) is None:
             others = f", only {listed(group)}" if isinstance(group, self._h5py.Group) else ""
@@ -54,7 +60,7 @@ class Hdf5File:
             raise DataError(f"Column {where} is a link, or is stored in another file. Copy its values into this one.")
         return node
 
-    def array(self, group: Any, name: str) -> Any:
+    def array(self, group: h5py.Group, name: str) -> h5py.Dataset:
         node = self.node(group, name)
         if not isinstance(node, self._h5py.Dataset) or node.shape is None:
             raise DataError(f"Column {quoted(node.name[1:])} should be one array.")
@@ -73,10 +79,10 @@ class Hdf5File:
         types = {name: attrs.get_id(name).dtype for name in attrs}
         return {name: attrs[name] for name, t in types.items() if t.kind in "biuf" or self._h5py.check_string_dtype(t)}
 
-    def tree(self, group: Any, name: str) -> Tree:
+    def tree(self, group: h5py.Group, name: str) -> StoredArray | Columns:
         seen = count()
 
-        def branch(group: Any, name: str, depth: int) -> Tree:
+        def branch(group: h5py.Group, name: str, depth: int) -> StoredArray | Columns:
             if next(seen) > _MOST_ENTRIES or depth > _MOST_DEPTH:
                 raise DataError(f"The observations have over {_MOST_ENTRIES} entries or {_MOST_DEPTH} levels.")
             if isinstance(node := self.node(group, name), self._h5py.Group):

@@ -28,7 +28,7 @@ _USUAL = {
 _BEGINNINGS = tuple(name for names in _USUAL.values() for name in names)
 _OBS_STEM = re.compile(rf"^({'|'.join(sorted((*_USUAL['next_obs'], *_OBS), key=len, reverse=True))})(_|(?=[0-9])|$)")
 
-Mapping = dict[str, list[int]]
+Roles = dict[str, list[int]]
 """From a role to the positions of its columns."""
 
 
@@ -36,7 +36,7 @@ class MissingColumn(DataError):
     """The row may not be the header at all."""
 
 
-def map_headers(headers: list[str], given: ColumnsConfig) -> Mapping:
+def map_headers(headers: list[str], given: ColumnsConfig) -> Roles:
     mapping = {role: _named(headers, role, names) for role, names in given if names is not None}
     usual = {index: name for index, name in enumerate(map(_plain, headers)) if name.startswith(_BEGINNINGS)}
     for role in _USUAL:
@@ -60,7 +60,7 @@ def map_headers(headers: list[str], given: ColumnsConfig) -> Mapping:
     return {role: indices for role in ColumnsConfig.model_fields if (indices := mapping[role])}
 
 
-def unused_warning(headers: list[str], mapping: Mapping) -> list[str]:
+def unused_warning(headers: list[str], mapping: Roles) -> list[str]:
     used = {index for indices in mapping.values() for index in indices}
     unused = [header for index, header in enumerate(headers) if header and index not in used]
     return [f"Not reading the columns {listed(unused, 12)}. Name those that matter in data.columns."] if unused else []
@@ -123,7 +123,7 @@ def _usual_vector(free: dict[int, str], role: str) -> list[int]:
     return []
 
 
-def _paired(headers: list[str], obs: list[int], usual: list[int], mapping: Mapping) -> list[int]:
+def _paired(headers: list[str], obs: list[int], usual: list[int], mapping: Roles) -> list[int]:
     """Return the columns named like those of `obs` with the word "next", in that order; failing that, `usual` in it."""
     taken = {index for role, indices in mapping.items() if role != "next_obs" for index in indices}
     words = {index: _plain(header).split("_") for index, header in enumerate(headers) if index not in taken}
@@ -147,7 +147,7 @@ def _by_ending(headers: list[str], obs: list[int], usual: list[int]) -> list[int
     return [columns[ending] for ending in wanted]
 
 
-def _check(headers: list[str], mapping: Mapping, given: ColumnsConfig) -> None:
+def _check(headers: list[str], mapping: Roles, given: ColumnsConfig) -> None:
     counts = Counter(headers)
     roles: dict[int, str] = {}
     for role, indices in mapping.items():

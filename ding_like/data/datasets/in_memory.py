@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium import Space
@@ -13,7 +13,7 @@ from ding_like.data.buffer import DequeBuffer
 from ding_like.data.buffer.columns import take
 from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted, spans
 from ding_like.spaces import as_gymnasium_space, choice_counts, true_bounds
-from ding_like.utils.batch import Batch
+from ding_like.utils.batch import Batch, HasItems
 from ding_like.utils.errors import DataError
 from ding_like.utils.tree import to_arrays, tree_leaves, tree_map
 
@@ -23,7 +23,20 @@ _STAMPS = ("collect_train_iter", "logp")
 _ROWS_AT_ONCE = 1024
 
 
-def memory_source(data: Any, observation_space: Space | None, action_space: Space | None, action_units: str) -> Source:
+@runtime_checkable
+class Indexable(Protocol):
+    """A list of transitions, or a map-style torch dataset."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+InMemory = DequeBuffer | Batch | Mapping[str, Any] | Indexable
+
+
+def memory_source(
+    data: InMemory, observation_space: Space | None, action_space: Space | None, action_units: str
+) -> Source:
     collected_in = data.spaces if isinstance(data, DequeBuffer) else None
     if collected_in:
         observation_space = collected_in[0] if observation_space is None else observation_space
@@ -43,12 +56,12 @@ def memory_source(data: Any, observation_space: Space | None, action_space: Spac
     )
 
 
-def _chunks(data: Any) -> Iterator[Chunk]:
+def _chunks(data: InMemory) -> Iterator[Chunk]:
     if isinstance(data, DequeBuffer):
         return _buffer_chunks(data)
     if isinstance(data, Batch | Mapping):
         return _column_chunks(data.to_host().arrays if isinstance(data, Batch) else data)
-    if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, str | bytes):
+    if isinstance(data, Indexable) and not isinstance(data, str | bytes):
         return _transition_chunks(data[index] for index in range(len(data)))
     raise DataError(
         f"A {type(data).__name__} is not a dataset. Give a Batch, a mapping of columns, a DequeBuffer, a list of "
@@ -58,7 +71,8 @@ def _chunks(data: Any) -> Iterator[Chunk]:
 
 def _are_as_collected(chunks: Iterable[Chunk], action_space: Space | None) -> bool:
     """Whether the rows have the columns that only our collectors give, and a script has not converted the actions."""
-    choices, box = np.array(choice_counts(action_space)), None if action_space is None else true_bounds(action_space)
+    choices = () if action_space is None else choice_counts(action_space)
+    box = None if action_space is None else true_bounds(action_space)
     # A script's conversion to such bounds would leave no trace but that all actions fit them.
     fit_narrow_bounds = isinstance(box, Box) and _is_within(box.low, -1, 1) and _is_within(box.high, -1, 1)
     fit_narrow_bounds &= isinstance(box, Box) and bool((box.high - box.low < 2).any())
@@ -66,8 +80,8 @@ def _are_as_collected(chunks: Iterable[Chunk], action_space: Space | None) -> bo
         action = chunk["action"]
         if not {"collect_train_iter", "step"} <= chunk.keys() or not isinstance(action, np.ndarray):
             return False
-        if len(choices):
-            if action.size and (action.min() < 0 or action.max() >= choices.max()):
+        if choices:
+            if action.size and (action.min() < 0 or action.max() >= max(choices)):
                 return False
         elif action.dtype.kind == "f" and "logp" not in chunk and (np.abs(action) > 1).any():
             return False  # An action that has a density is stored unclipped.
@@ -85,9 +99,9 @@ def _is_within(values: np.ndarray, low: float, high: float) -> bool:
     return bool(((low <= values) & (values <= high)).all())
 
 
-def _known(fields: Any, where: str = "") -> Chunk:
+def _known(fields: HasItems, where: str = "") -> Chunk:
     for name in ("obs", "action"):
-        if name not in fields:
+        if name not in fields.keys():  # noqa: SIM118 (it may be no mapping)
             raise DataError(f"The data has no column '{name}'{where}, only {listed(fields.keys())}. Add it.")
     chunk = {}
     for name, value in fields.items():
@@ -120,7 +134,7 @@ def _transitions(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
         if isinstance(item, list):  # An episode.
             yield from _transitions(item)
-        elif hasattr(item, "items"):
+        elif isinstance(item, HasItems):
             yield item
         else:
             raise DataError(f"A transition is a mapping with 'obs' and 'action', not a {type(item).__name__}.")

@@ -33,7 +33,7 @@ _last: dict[Any, Dataset] = {}
 _announced: set[Any] = set()
 
 
-def load_dataset(path: str | PathLike[str], **settings: Any) -> Dataset:
+def load_dataset(path: str | PathLike[str], **settings: object) -> Dataset:
     """Read a file, a Minari folder or a Minari id. `settings` are the keys of the config's `data` section.
 
     What had to be assumed is in the result's `warnings`, and is not logged. While the files and the settings stay

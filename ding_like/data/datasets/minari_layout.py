@@ -1,5 +1,7 @@
 """Reading Minari's folders, in HDF5, Arrow or Parquet storage, without Minari."""
 
+from __future__ import annotations
+
 import io
 import json
 import os
@@ -7,12 +9,12 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from ding_like.data.datasets.arrays import EpisodeReader, claim_parquet, plain_env_id
+from ding_like.data.datasets.arrays import EpisodeReader, StoredArray, claim_parquet, plain_env_id
 from ding_like.data.datasets.cells import as_numpy, dense_rows
 from ding_like.data.datasets.facts import check_version, take_facts
 from ding_like.data.datasets.hdf5 import Hdf5File, open_hdf5
@@ -21,7 +23,11 @@ from ding_like.data.datasets.space_json import space_from_json
 from ding_like.paths import utf8_name
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
-from ding_like.utils.tree import Columns, Tree
+from ding_like.utils.tree import Columns
+
+if TYPE_CHECKING:
+    import h5py
+    from pyarrow import Array
 
 MAIN_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
 NAMES = {
@@ -31,7 +37,7 @@ NAMES = {
     "terminated": "terminations",
     "truncated": "truncations",
 }
-_STAND_INS = {"reward": "has_rewards", "next_obs": "has_final_obs"}
+_PLACEHOLDERS = {"reward": "has_rewards", "next_obs": "has_final_obs"}
 """What the layout demands, with the key by which `write_minari` says that the data lacked it."""
 Episodes = Iterator[tuple[int, Columns]]
 
@@ -98,12 +104,12 @@ def _described_by(metadata: dict[str, Any]) -> Source:
 
 def _reading(source: Source, episodes: Episodes, metadata: dict[str, Any]) -> Source:
     reader = EpisodeReader()
-    stand_ins = {role for role, key in _STAND_INS.items() if not metadata.get(key, True)}
-    if "next_obs" in stand_ins:  # The rows are those of the log, so what their ends mean is decided afresh.
+    placeholders = {role for role, key in _PLACEHOLDERS.items() if not metadata.get(key, True)}
+    if "next_obs" in placeholders:  # The rows are those of the log, so what their ends mean is decided afresh.
         source.drops_rewards = False
     source.place = reader.place
     source.chunks = (
-        {role: rows for role, rows in chunk.items() if role not in stand_ins}
+        {role: rows for role, rows in chunk.items() if role not in placeholders}
         for index, arrays in episodes
         for chunk in reader.chunks(f"episode {index}", arrays, NAMES, final_obs=True)
     )
@@ -111,7 +117,7 @@ def _reading(source: Source, episodes: Episodes, metadata: dict[str, Any]) -> So
 
 
 def _hdf5_episodes(file: Hdf5File, metadata: dict[str, Any], source: Source) -> Episodes:
-    def observations(group: Any, name: str, space: Space | None) -> Tree:
+    def observations(group: h5py.Group, name: str, space: Space | None) -> StoredArray | Columns:
         if isinstance(space, spaces.Dict):
             return {key: observations(file.node(group, name), key, part) for key, part in space.spaces.items()}
         if isinstance(space, spaces.Tuple):
@@ -132,7 +138,7 @@ def _arrow_episodes(folder: Path, storage: str, metadata: dict[str, Any], source
     pa = import_extra("pyarrow", "offline", "Reading Minari's Arrow storage")
     parquet = import_extra("pyarrow.parquet", "offline", "Reading Minari's Arrow storage")
 
-    def values(column: Any, space: Space | None, where: str) -> Tree:
+    def values(column: Array, space: Space | None, where: str) -> StoredArray | Columns:
         if column.null_count:
             row = as_numpy(column.is_null()).argmax()
             raise DataError(f"Nothing is at row {row} of {where}. Correct the episode, or remove it.")
@@ -178,12 +184,12 @@ class _Jpegs:
 
     dtype = np.dtype(np.uint8)
 
-    def __init__(self, encoded: Any, space: Any) -> None:
+    def __init__(self, encoded: StoredArray, space: Space) -> None:
         try:
             from PIL import Image
         except ImportError as error:
             raise ConfigError("The dataset's images are JPEG, which needs Pillow. Run: pip install pillow") from error
-        self._open, self._encoded, self.shape = Image.open, encoded, (len(encoded), *space.shape)
+        self._open, self._encoded, self.shape = Image.open, encoded, (encoded.shape[0], *(space.shape or ()))
 
     def __getitem__(self, span: slice) -> np.ndarray:
         frames = []

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import Space
 
 from ding_like.utils.errors import DataError, DingError
-from ding_like.utils.tree import Columns, Tree
+from ding_like.utils.tree import Columns
 
 CHUNK_BYTES = 8 << 20
 CHUNK_ROWS = 1 << 16
@@ -71,7 +71,7 @@ def spans(count: int, row_bytes: int = 1) -> Iterator[slice]:
     return (slice(start, min(start + rows, count)) for start in range(0, count, rows))
 
 
-def named_leaves(tree: Tree, name: str = "", separator: str = ".") -> Iterator[tuple[str, Tree]]:
+def named_leaves(tree: object, name: str = "", separator: str = ".") -> Iterator[tuple[str, Any]]:
     """Yield each leaf with its path."""
     if not isinstance(tree, dict):
         yield name, tree

@@ -11,7 +11,7 @@ from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_l
 from ding_like.data.datasets.store import Store
 from ding_like.spaces import Field, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError, DataError
-from ding_like.utils.tree import Columns, Tree, tree_leaves, tree_map
+from ding_like.utils.tree import ArrayTree, Columns, tree_leaves, tree_map
 
 
 def stage(source: Source, store: Store, may_lose_changes: bool) -> Columns:
@@ -124,7 +124,7 @@ class _Checker:
                     "Give every row the same columns and shapes."
                 )
 
-    def _observations(self, fields: Tree, values: Tree, name: str) -> Tree:
+    def _observations(self, fields: Field | Columns, values: ArrayTree, name: str) -> ArrayTree:
         if not isinstance(fields, dict):
             return self._fitted(fields, values, name)
         if not isinstance(values, dict) or values.keys() != fields.keys():
@@ -132,7 +132,7 @@ class _Checker:
             raise DataError(f"Column {quoted(name)} {found}, but should have the entries {listed(fields)}.")
         return {key: self._observations(field, values[key], f"{name}.{key}") for key, field in fields.items()}
 
-    def _actions(self, values: Tree) -> np.ndarray:
+    def _actions(self, values: ArrayTree) -> np.ndarray:
         if isinstance(values, dict) or not values.size:
             raise DataError("Column 'action' should be one array, with one or more numbers in each row.")
         if self._action is None:
@@ -147,7 +147,7 @@ class _Checker:
             return flat.astype(np.float32, copy=False)
         return (flat[:, 0] if isinstance(self._action.space, spaces.Discrete) else flat).astype(np.int64, copy=False)
 
-    def _fitted(self, field: Field, values: Tree, name: str) -> np.ndarray:
+    def _fitted(self, field: Field, values: ArrayTree, name: str) -> np.ndarray:
         if isinstance(values, dict):
             raise DataError(f"Column {quoted(name)} has the entries {listed(values)}, but should be one array.")
         shape = values.shape[1:]
@@ -159,7 +159,7 @@ class _Checker:
             self._refuse(stored, outside, name, f"which is outside {field.space}")
         return stored
 
-    def _flat(self, values: Tree, name: str) -> np.ndarray:
+    def _flat(self, values: ArrayTree, name: str) -> np.ndarray:
         if isinstance(values, dict) or values.size != len(values):
             found = "a dict" if isinstance(values, dict) else f"rows of shape {values.shape[1:]}"
             raise DataError(f"Column {quoted(self.source.names.get(name, name))} has {found}. Give one value a row.")
@@ -194,7 +194,7 @@ class _Checker:
         )
 
 
-def _guess_fields(values: Tree, name: str) -> Tree:
+def _guess_fields(values: ArrayTree, name: str) -> Field | Columns:
     """Return how to store observations whose space is not declared. Entries are sorted, as in Gymnasium's Dict."""
     if isinstance(values, dict):
         if not values or not all(isinstance(key, str) for key in values):
@@ -209,5 +209,5 @@ def _guess_fields(values: Tree, name: str) -> Tree:
     return Field(_open_box(values.shape[1:] or (1,), np.float32), name)
 
 
-def _open_box(shape: tuple[int, ...], dtype: Any) -> spaces.Box:
+def _open_box(shape: tuple[int, ...], dtype: type[np.int64 | np.float32]) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, shape, dtype)

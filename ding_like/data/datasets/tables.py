@@ -1,5 +1,7 @@
 """Logs with one row for each step: CSV as programs and spreadsheets write it, and Parquet."""
 
+from __future__ import annotations
+
 import codecs
 import csv
 import io
@@ -14,18 +16,22 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.arrays import claim_parquet
 from ding_like.data.datasets.cells import Cells, Where, as_numpy
-from ding_like.data.datasets.headers import VECTORS, Mapping, MissingColumn, map_headers, unused_warning
+from ding_like.data.datasets.headers import VECTORS, MissingColumn, Roles, map_headers, unused_warning
 from ding_like.data.datasets.source import CHUNK_BYTES, CHUNK_ROWS, FLAGS, Chunk, Source, quoted
 from ding_like.paths import utf8_name
 from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
+
+if TYPE_CHECKING:
+    from pyarrow import Array
+    from pyarrow.csv import InvalidRow
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 HEADER_WITHIN_LINES = 100
@@ -40,7 +46,7 @@ _ROWS_IN_A_BLOCK = 64  # At least, however wide they are.
 class _Table:
     """Turns batches of Arrow columns, given by their positions, into chunks."""
 
-    def __init__(self, source: Source, headers: list[str], mapping: Mapping, cells: Cells) -> None:
+    def __init__(self, source: Source, headers: list[str], mapping: Roles, cells: Cells) -> None:
         self.source, self.headers, self.mapping, self.cells = source, headers, mapping, cells
         self.used = sorted({index for indices in mapping.values() for index in indices})
         self.rows = 0
@@ -52,9 +58,9 @@ class _Table:
         place = f"{self.source.place(self.rows + int(row))}, column {quoted(self.headers[index])}"
         return f"{place}, entry {entry}" if entry else place
 
-    def chunk(self, columns: dict[int, Any]) -> Chunk:
+    def chunk(self, columns: dict[int, Array]) -> Chunk:
         cells, chunk = self.cells, {}
-        found: dict[str, list[tuple[Any, Where]]] = {
+        found: dict[str, list[tuple[Array, Where]]] = {
             role: [(columns[index], partial(self._where, index)) for index in indices]
             for role, indices in self.mapping.items()
         }
@@ -100,7 +106,7 @@ def parquet_source(path: Path, settings: DataConfig, files: ExitStack) -> Source
 @dataclass
 class _Header:
     names: list[str]
-    mapping: Mapping
+    mapping: Roles
     delimiter: str
     line: int
     """The spreadsheet's row. It is less than `text_lines` if a cell up to here holds a line break."""
@@ -163,7 +169,7 @@ def _find_header(head: bytes, settings: DataConfig) -> _Header:
     raise DataError(f"{likeliest[1]} If another character separates the cells, set data.delimiter.")
 
 
-def _holds_units(rows: list[tuple[list[str], int]], mapping: Mapping) -> bool:
+def _holds_units(rows: list[tuple[list[str], int]], mapping: Roles) -> bool:
     """Whether the first of two rows has words, such as kW or m3/h, wherever the second has its numbers."""
     indices = [index for role in (*VECTORS, "reward") for index in mapping.get(role, ())]
     if len(rows) < 2 or min(len(cells) for cells, _ in rows) <= max(indices):
@@ -199,7 +205,7 @@ def _csv_chunks(path: Path, header: _Header, table: _Table, lines: _Lines, files
     pa, arrow_csv, pc = (import_extra(f"pyarrow{part}", "offline", "Reading CSV") for part in ("", ".csv", ".compute"))
     ragged = []
 
-    def on_ragged(row: Any) -> str:
+    def on_ragged(row: InvalidRow) -> str:
         below_header = row.number - header.text_lines - 1
         if row.text.strip(f' \t"\x1a{header.delimiter}'):
             ragged.append((header.line + 1 + below_header, row.actual_columns))

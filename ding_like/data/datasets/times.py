@@ -1,13 +1,18 @@
 """Dates and times as programs, historians and spreadsheets write them."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ding_like.data.datasets.source import quoted
 from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
+
+if TYPE_CHECKING:
+    from pyarrow import Array
 
 _LIKE_A_DATE = re.compile(r"\s*\d{1,4}([-/. ])(\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}(,? |T|$)")
 _YEAR_LAST = ("%d.%m.", "%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d %b ", "%d-%b-")
@@ -28,7 +33,7 @@ class Times:
     def takes(self, first_cell: str) -> bool:
         return bool(self._formats or _LIKE_A_DATE.match(first_cell))
 
-    def parsed(self, column: Any, place: Callable[[int], str]) -> Any:
+    def parsed(self, column: Array, place: Callable[[int], str]) -> Array:
         """Return timestamps for a column of text."""
         pa, pc = self._pa, self._pc
         column = pc.ascii_trim_whitespace(column)
@@ -45,12 +50,12 @@ class Times:
         fractions = pc.replace_substring_regex(column, rf"^(?:.*{_FRACTION}.*|.*)$", r"0.\2").cast("float64")
         return pc.add(times, pc.round(pc.multiply(fractions, 1e6)).cast("int64").cast(pa.duration("us")))
 
-    def _read(self, column: Any, formats: list[str]) -> Any:
+    def _read(self, column: Array, formats: list[str]) -> Array:
         """A spreadsheet leaves the time out at midnight, so one column may have several formats."""
         pc = self._pc
         return pc.coalesce(*(pc.strptime(column, each, "us", error_is_null=True) for each in formats))
 
-    def _find_formats(self, column: Any, place: Callable[[int], str]) -> list[str]:
+    def _find_formats(self, column: Array, place: Callable[[int], str]) -> list[str]:
         pc, found = self._pc, []
         for date in _DATES:
             formats = [date + clock for clock in _CLOCKS]
@@ -69,7 +74,7 @@ class Times:
                 )
         return formats
 
-    def _refuse(self, column: Any, row: int, place: Callable[[int], str]) -> NoReturn:
+    def _refuse(self, column: Array, row: int, place: Callable[[int], str]) -> NoReturn:
         text = column.cast("large_binary")[row].as_py().decode(errors="replace")
         raise DataError(
             f"The cell at {place(row)} is {quoted(text)}, which is no time of the column's form. Correct it, remove "

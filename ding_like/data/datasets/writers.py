@@ -1,5 +1,7 @@
 """Writing a dataset, whole or not at all: as a Minari folder, or in DI-engine's HDF5 layout."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -9,15 +11,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.envs.registration import EnvSpec
 
+from ding_like.config.tree import lookup
 from ding_like.data.datasets.dataset import Dataset, as_dataset
 from ding_like.data.datasets.facts import FILE_VERSION, facts_of
 from ding_like.data.datasets.hdf5 import OWN_ATTRIBUTE
+from ding_like.data.datasets.in_memory import InMemory
 from ding_like.data.datasets.minari_layout import MAIN_FILE, METADATA_FILE, NAMES, minari_root
 from ding_like.data.datasets.source import named_leaves, quoted, spans
 from ding_like.data.datasets.space_json import space_to_json
@@ -26,7 +30,10 @@ from ding_like.spaces import action_spec
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.files import refuse_existing, replacing
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import ArrayTree
+
+if TYPE_CHECKING:
+    import h5py
 
 _MINARI_VERSION = "0.5.0"  # Minari opens only the versions that it knows, so this names an early one.
 _HDF5_CHUNK_BYTES = 256 << 10
@@ -57,7 +64,12 @@ def _holds_a_dataset(folder: Path) -> bool:
 
 
 def write_minari(
-    dataset: Any, path: str | PathLike[str], env_spec: EnvSpec | None = None, *, force: bool = False, **metadata: Any
+    dataset: InMemory,
+    path: str | PathLike[str],
+    env_spec: EnvSpec | None = None,
+    *,
+    force: bool = False,
+    **metadata: object,
 ) -> Path:
     """Write anything that `as_dataset` takes as the Minari dataset in the folder `path`, such as pendulum/expert-v0.
 
@@ -141,8 +153,8 @@ def _action_range(dataset: Dataset) -> list[list[float]]:
     return [layout.low.tolist(), layout.high.tolist()]
 
 
-def _write_episode(group: Any, dataset: Dataset, index: int, rows: slice) -> None:
-    """A last row that was left out is written too. Its own observation stands in for the final one."""
+def _write_episode(group: h5py.Group, dataset: Dataset, index: int, rows: slice) -> None:
+    """A last row that was left out is written too. Its own observation serves as the final one."""
     columns, action_space = dataset.columns, dataset.action_space
     steps = {role: columns[role][rows] for role in ("action", "reward", "terminated", "truncated")}
     if dataset.last_rows is not None and not steps["terminated"][-1]:
@@ -152,14 +164,14 @@ def _write_episode(group: Any, dataset: Dataset, index: int, rows: slice) -> Non
         steps = {role: np.append(column, np.array(last[role], column.dtype)) for role, column in steps.items()}
     count = len(steps["reward"])
 
-    def observations(name: str, space: Any, obs: Tree, next_obs: Tree) -> None:
+    def observations(name: str, space: Space, path: tuple[str, ...]) -> None:
         if isinstance(space, spaces.Dict | spaces.Tuple):
             prefix, parts = ("_index_", enumerate(space)) if isinstance(space, spaces.Tuple) else ("", space.items())
             for key, part in parts:
-                observations(f"{name}/{prefix}{key}", part, obs[str(key)], next_obs[str(key)])
+                observations(f"{name}/{prefix}{key}", part, (*path, str(key)))
             return
-        obs, next_obs = obs[rows], next_obs[rows]
-        stored = group.create_dataset(name, (count + 1, *space.shape), space.dtype)
+        obs, next_obs = (lookup(columns[side], path)[rows] for side in ("obs", "next_obs"))
+        stored = group.create_dataset(name, (count + 1, *(space.shape or ())), space.dtype)
         for span in spans(len(obs), obs[0].nbytes):
             following = obs[span.start + 1 : span.stop + 1]
             if len(jumps := np.argwhere(following != next_obs[span][: len(following)])):
@@ -172,7 +184,7 @@ def _write_episode(group: Any, dataset: Dataset, index: int, rows: slice) -> Non
         stored[len(obs) :] = next_obs[-1]
 
     group.attrs.update({"id": index, "total_steps": count})
-    observations("observations", dataset.observation_space, columns["obs"], columns["next_obs"])
+    observations("observations", dataset.observation_space, ())
     action = steps.pop("action").reshape(-1, *action_space.shape or ())
     group.create_dataset("actions", data=action, dtype=action_space.dtype)
     for role, column in steps.items():
@@ -185,7 +197,7 @@ def demos_path(path: Path) -> Path:
 
 
 def offline_data_save_type(
-    exp_data: Any,
+    exp_data: InMemory,
     expert_data_path: str | PathLike[str],
     data_type: str = "hdf5",
     *,
@@ -234,15 +246,15 @@ def offline_data_save_type(
     return given if given.absolute() == target else target
 
 
-def _compressed(file: Any, name: str, like: np.ndarray) -> Any:
+def _compressed(file: h5py.File, name: str, like: np.ndarray) -> h5py.Dataset:
     chunks = (min(len(like), max(_HDF5_CHUNK_BYTES // like[0].nbytes, 1)), *like.shape[1:])
     return file.create_dataset(
         name, like.shape, like.dtype, chunks=chunks, compression="gzip", compression_opts=1, fletcher32=True
     )
 
 
-def _new_hdf5(path: Path, dataset: Dataset) -> Any:
-    def check_keys(tree: Tree) -> None:
+def _new_hdf5(path: Path, dataset: Dataset) -> h5py.File:
+    def check_keys(tree: ArrayTree) -> None:
         for key, branch in tree.items() if isinstance(tree, dict) else ():
             if key in ("", ".") or "/" in key or "\0" in key:
                 raise DataError(f"HDF5 cannot name an observation's entry {quoted(key)}. Rename it.")
