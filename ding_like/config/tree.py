@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         """easydict has no type information. A section's keys depend on the algorithm and the env."""
 
         def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: object) -> None: ...
 
 else:
     _EasyDict = EasyDict
@@ -55,7 +56,8 @@ class ConfigTree(_EasyDict):
         else:
             super().__setitem__(key, value)
 
-    __setattr__ = __setitem__
+    if not TYPE_CHECKING:  # mypy looks for a method that is defined under this name.
+        __setattr__ = __setitem__
 
 
 if TYPE_CHECKING:

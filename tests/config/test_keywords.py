@@ -1,7 +1,9 @@
+import dataclasses
+import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Optional
+from typing import Annotated, Any, Literal, Optional
 
 import pytest
 from pydantic import Field
@@ -11,6 +13,8 @@ from ding_like.utils import ConfigError
 
 Width = Annotated[int, Field(ge=1)]
 LIVE = object()
+Colour = enum.Enum("Colour", "RED")
+Options = dataclasses.make_dataclass("Options", [("size", int)])
 
 
 def check(annotation, value):
@@ -35,6 +39,16 @@ def check(annotation, value):
         (Path, "a/b", "a/b"),
         (Annotated[Path, "note"], "a/b", "a/b"),
         (int, LIVE, LIVE),
+        (list[int], [LIVE], [LIVE]),
+        (tuple[float, float], [1, 2.0], [1, 2.0]),
+        (float, float("inf"), float("inf")),
+        (Colour, "RED", "RED"),
+        (Callable[[int], int], "module:name", "module:name"),
+        (str | type[int] | None, 3, 3),
+        (Options | None, {"size": "large"}, {"size": "large"}),
+        (Options, {}, {}),
+        (dict[str, int], {"a": "text"}, {"a": "text"}),
+        (Any, 2.0, 2.0),
         ("NotImported", 2.0, 2.0),
         ("any words at all", 2.0, 2.0),
         ([int], "a", "a"),
@@ -58,8 +72,15 @@ def test_values_that_fit_pass(annotation, value, result):
         (Sequence[int], "64", "a list"),
         (list[int], [1, "a"], "a list in which each entry is a whole number"),
         (tuple[int, int], [1], "a list of 2 entries"),
+        (tuple[int, int], [1, 2, 3], "a list of at most 2 entries"),
+        (int | Sequence[int], "x", "a whole number or a list"),
+        (int | Sequence[int], [1, 1.5], "a list in which each entry is a whole number"),
+        (Literal["LN", "BN"] | None, "ln", "'LN' or 'BN' or null"),
+        (float, True, "a number"),
+        (bool, 1, "true or false"),
+        (bool, 1.0, "true or false"),
         (dict[str, int], [1], "a mapping"),
-        (Literal["a", 1], True, "'a' or 1"),
+        (Literal["a", 1], 2, "'a' or 1"),
         (Width | None, 0, "greater than or equal to 1"),
         (Sequence[Width] | None, [4, 0], "a list in which each entry is greater than or equal to 1"),
     ],

@@ -81,7 +81,7 @@ def _annotation(fn: Callable[..., Any], parameter: inspect.Parameter) -> object:
         return Any
 
 
-def _errors(value: object, annotation: object) -> list[ErrorDetails]:
+def _errors(value: object, annotation: Any) -> list[ErrorDetails]:
     """Return how `value` contradicts the annotation. Live objects pass, as do types that a file cannot spell."""
     try:
         with warnings.catch_warnings(action="ignore"):  # pydantic warns of an annotation that is no type.

@@ -147,7 +147,7 @@ def _d3rlpy_episodes(file: Hdf5File, present: set[str]) -> Source:
         for index in range(int(file.array(root, "num_episodes")[()])):
             parts = takewhile(present.__contains__, (f"observations_{index}_{part}" for part in count()))
             obs = {str(position): file.array(root, name) for position, name in enumerate(parts)}
-            arrays = {"obs": obs or file.array(root, f"observations_{index}")}
+            arrays: Columns = {"obs": obs or file.array(root, f"observations_{index}")}
             arrays |= {role: file.array(root, f"{names[role]}_{index}") for role in ("action", "reward")}
             left, terminated = length_of("actions", arrays["action"]), file.array(root, f"terminated_{index}")[()]
             for chunk in reader.chunks(f"episode {index}", arrays, names, final_obs=False):

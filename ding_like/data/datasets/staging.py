@@ -74,7 +74,8 @@ class _Checker:
             if source.observation_space is not None:
                 self._fields = ObservationLayout(source.observation_space).fields
             if source.action_space is not None:
-                self._action = Field(action_spec(source.action_space).space, "action")
+                space: Any = action_spec(source.action_space).space  # A spec's space is one array.
+                self._action = Field(space, "action")
         except ConfigError as error:
             raise DataError(f"The data's spaces cannot be used: {error}") from None
 
