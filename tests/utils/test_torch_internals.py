@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import prune
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointFunction
 
 from ding_like.executor.recorder import Recorder
 from ding_like.policy import optim
@@ -70,11 +70,10 @@ def test_the_grad_mode_is_set(internals):
 
 
 def test_checkpointing_is_told_from_no_grad(internals):
-    seen = []
+    seen, weight = [], torch.ones(1, requires_grad=True)
     with torch.no_grad():
         seen.append(internals.is_forward_ad_enabled())
-    weight = torch.ones(1, requires_grad=True)
-    checkpoint(lambda x: seen.append(internals.is_forward_ad_enabled()) or x * 2, weight, use_reentrant=True)
+    CheckpointFunction.apply(lambda x: seen.append(internals.is_forward_ad_enabled()) or x * 2, False, weight)
     assert seen == [True, False]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.problems import Problems, show
-from ding_like.config.tree import ABSENT, dotted, key_of, take
+from ding_like.config.tree import ABSENT, dotted, key_of, lookup, take
 
 
 class Only(NamedTuple):
@@ -133,8 +133,9 @@ def drop_ignored(
     dropped = []
     for spelling, only in rules.items():
         key = key_of(spelling)
-        if key in keys or dotted(key[:-1]) in keep or (value := take(layer, key)) is ABSENT:
+        if lookup(layer, key) is ABSENT or key in keys or dotted(key[:-1]) in keep:
             continue
+        value = take(layer, key)
         if only is None or (isinstance(value, int | float | str | None) and value in only.values):
             dropped.append(spelling)
         else:
