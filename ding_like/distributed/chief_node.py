@@ -1,54 +1,61 @@
-"""The leading learner: it runs the task's loop and owns the run's folder, and its guests work for it."""
+"""The chief: it runs the task's loop and owns the run's folder, and its workers work for it."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
 
 import ray
 import torch
+from ray import ObjectRef
+from ray.actor import ActorHandle
 
-from ding_like.config.runtime import RuntimeConfig
+from ding_like.config.schema.runtime import RuntimeConfig
+from ding_like.config.tree import CompleteConfig
 from ding_like.distributed.collecting import RemoteCollectors
 from ding_like.distributed.evaluating import RemoteEvaluator
-from ding_like.distributed.learners import Followers
+from ding_like.distributed.learners import OtherLearners
 from ding_like.distributed.limits import check_algorithm, refuse_kind
-from ding_like.distributed.link import Link, Used
-from ding_like.distributed.plan import EVALUATOR, LEADER, Plan
+from ding_like.distributed.link import Link
+from ding_like.distributed.plan import CHIEF, EVALUATOR, Plan
 from ding_like.distributed.remote import Remote
-from ding_like.distributed.roles import PLACES, assign_roles, guesses_of, own_role, require_each_to_run
+from ding_like.distributed.request_handler import WorkerInfo
+from ding_like.distributed.roles import PLACES, own_role, require_each_to_run
 from ding_like.distributed.weights import bind_like
+from ding_like.framework.chain import Entry
+from ding_like.framework.context import Context
 from ding_like.framework.declarations import Middleware, Role, name_of
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.middleware.battle import BattleCollector
 from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.framework.order import check_order
+from ding_like.framework.task import Task
 from ding_like.utils.errors import PipelineError
 
 _SECONDS_TO_CLOSE = 10
 
 
-class _Presence(Middleware):
+class _StartHook(Middleware):
     """Tells the link when there is a run to save."""
 
     def __init__(self, link: "ChiefNode") -> None:
         self._link = link
 
-    def __call__(self, ctx: Any) -> None:
+    def __call__(self, ctx: Context) -> None:
         pass
 
-    def on_start(self, ctx: Any) -> None:
+    def on_start(self, ctx: Context) -> None:
         self._link.is_running = True
         self._link.experiment = Experiment.current
 
 
 class ChiefNode(Link):
-    def __init__(self, plan: Plan, actor: Any) -> None:
-        super().__init__(plan, LEADER)
+    def __init__(self, plan: Plan, actor: ActorHandle, spawn: Callable[[int], ActorHandle]) -> None:
+        super().__init__(plan, CHIEF)
         self._actor = actor
-        self.guests = {node: Remote(plan, node, actor) for node in plan.layout.guests}
+        self.workers = {node: Remote(plan, node, spawn) for node in plan.layout.workers}
         self.experiment: Experiment | None = None
         self.is_running = self._is_over = False
-        self._cfg: Any = None
+        self._cfg: CompleteConfig | None = None
         """The latest config, for a script that does without `ding_init`."""
 
     @property
@@ -56,7 +63,7 @@ class ChiefNode(Link):
         """The run's folder at present: a run follows one that is moved."""
         return None if self.experiment is None else str(self.experiment.cfg.exp_name)
 
-    def adopt(self, cfg: Any) -> None:
+    def adopt(self, cfg: CompleteConfig) -> None:
         if self._is_over:
             cfg.runtime.update(collectors=0, learners=1, address=None)
             return
@@ -69,34 +76,38 @@ class ChiefNode(Link):
         if not self.is_arranged:
             raise PipelineError("The script ended without calling task.run(). Does it call its main function?")
 
-    def arrange(self, used: Used, ctx: Any) -> Used:
-        """Return the learner's middleware, with exchangers where the collectors' and the evaluator's stood."""
+    def enter(self, task: Task) -> None:
+        """Keep the learner's middleware, with exchangers where the collectors' and the evaluator's stood."""
         if self.is_arranged:
-            return used
-        layout, pipeline = self.plan.layout, [fn for fn, _ in used]
-        roles = assign_roles(pipeline) if layout.collectors else [Role.LEARNER] * len(used)
-        own = [entry for entry, role in zip(used, roles, strict=True) if role == Role.LEARNER]
-        self.survey(used, own)
-        self.guesses = guesses_of(pipeline, roles)
-        cfg = self._cfg if Experiment.current is None else Experiment.current.cfg
+            return
+        layout, pipeline, experiment = self.plan.layout, task.chain.middleware, Experiment.current
+        from_code = experiment is not None and experiment.roles_from_code
+        for worker in self.workers.values():
+            worker.roles_from_code = from_code
+        placed = self.place(task, from_code)
+        roles = [role for _, role in placed]
+        cfg = self._cfg if experiment is None else experiment.cfg
         runtime = RuntimeConfig(**(cfg.runtime if cfg else layout.placement.model_dump()))
-        self._check(pipeline, roles, ctx, runtime)
+        self._check(pipeline, roles, task.ctx, runtime)
         exchangers = self._exchangers(cfg, runtime)
         if layout.collectors and runtime.progress:
-            _say_roles(pipeline, roles)
+            _print_inferred_roles(pipeline, roles)
         # A script that builds only its node's middleware leaves no place for them, so they go first.
-        arranged: Used = [(exchangers.pop(role), False) for role in list(exchangers) if role not in roles]
-        for entry, role in zip(used, roles, strict=True):
+        entries = [Entry(exchangers.pop(role)) for role in list(exchangers) if role not in roles]
+        for entry, role in placed:
             if role == Role.LEARNER:
-                arranged.append(entry)
+                entries.append(entry)
             elif role in exchangers:
-                arranged.append((exchangers.pop(role), False))
-        if layout.followers:
-            remotes, seed = [self.guests[node] for node in layout.followers], cfg.seed if cfg else torch.initial_seed()
-            arranged.insert(0, (Followers(self._actor, remotes, self.weights.policies, seed), False))
-        return [*arranged, *((member, False) for member in (*self.savers(), _Presence(self)))]
+                entries.append(Entry(exchangers.pop(role)))
+        if layout.other_learners:
+            remotes = [self.workers[node] for node in layout.other_learners]
+            seed = cfg.seed if cfg else torch.initial_seed()
+            entries.insert(0, Entry(OtherLearners(self._actor, remotes, self.weights.policies, seed)))
+        task.chain.rebuild([*entries, *map(Entry, self.savers()), Entry(_StartHook(self))])
 
-    def _check(self, pipeline: Sequence[Any], roles: Sequence[Role], ctx: Any, runtime: RuntimeConfig) -> None:
+    def _check(
+        self, pipeline: Sequence[object], roles: Sequence[Role | None], ctx: Context, runtime: RuntimeConfig
+    ) -> None:
         if any(isinstance(member, BattleCollector) for member in with_inner_middleware(pipeline)):
             raise refuse_kind("Self-play")
         if not self.weights.policies and (runtime.learners > 1 or not self.models):
@@ -112,67 +123,66 @@ class ChiefNode(Link):
         is_whole = not runtime.collectors or Role.COLLECTOR in roles
         check_order(pipeline if is_whole else [lambda ctx: None, *pipeline], ctx)
 
-    def _exchangers(self, cfg: Any, runtime: RuntimeConfig) -> dict[Role, Middleware]:
+    def _exchangers(self, cfg: CompleteConfig | None, runtime: RuntimeConfig) -> dict[Role, Middleware]:
         layout, exchangers = self.plan.layout, dict[Role, Middleware]()
-        refs = {node: guest.ask("hello") for node, guest in self.guests.items()}
-        hellos = {
-            node: guest.insist(refs[node], lambda guest=guest: guest.ask("hello"))  # type: ignore[misc]
-            for node, guest in self.guests.items()
+        refs = {node: worker.ask("describe") for node, worker in self.workers.items()}
+        infos: dict[int, WorkerInfo] = {
+            node: worker.answer_or_restart(refs[node], functools.partial(worker.ask, "describe"))
+            for node, worker in self.workers.items()
         }
-        others = [(layout.role(node), hello["guesses"]) for node, hello in hellos.items()]
-        require_each_to_run([(Role.LEARNER, self.guesses), *others])
-        for node, hello in hellos.items():
-            if hello["middleware"] or layout.role(node) != Role.EVALUATOR:
-                self._agree_with(node, hello)
-        if hellos.get(EVALUATOR, {}).get("middleware"):
-            every = hellos[EVALUATOR]["period"] or (cfg.policy.eval.evaluator.eval_freq if cfg else 1)
+        others = [(layout.role(node), info.inferred) for node, info in infos.items()]
+        require_each_to_run([(Role.LEARNER, self.inferred), *others])
+        for node, info in infos.items():
+            if info.has_middleware or node != EVALUATOR:
+                self._agree_with(node, info)
+        if EVALUATOR in infos and (info := infos[EVALUATOR]).has_middleware:
+            every = info.eval_freq or (cfg.policy.eval.evaluator.eval_freq if cfg else 1)
             exchangers[Role.EVALUATOR] = RemoteEvaluator(
-                self.guests[EVALUATOR], self.weights, every, runtime.free_running, hellos[EVALUATOR]["listens"]
+                self.workers[EVALUATOR], self.weights, every, runtime.free_running, info.has_readers
             )
         if layout.collectors:
-            remotes, hello = [self.guests[node] for node in layout.collectors], hellos[layout.collectors[0]]
-            exchangers[Role.COLLECTOR] = RemoteCollectors(remotes, self.weights, runtime, hello["rows"], hello["actor"])
+            remotes, info = [self.workers[node] for node in layout.collectors], infos[layout.collectors[0]]
+            exchangers[Role.COLLECTOR] = RemoteCollectors(remotes, self.weights, runtime, info.rows, info.actor)
         return exchangers
 
-    def _agree_with(self, node: int, hello: dict[str, Any]) -> None:
+    def _agree_with(self, node: int, info: WorkerInfo) -> None:
         name, policies = self.plan.layout.name(node), self.weights.policies
-        if self.plan.layout.role(node) == Role.COLLECTOR and not hello["middleware"]:
+        if self.plan.layout.role(node) == Role.COLLECTOR and not info.has_middleware:
             raise PipelineError(f"No middleware runs in {name}. Give your own collector `role = Role.COLLECTOR`.")
-        if len(hello["spaces"]) != len(policies) and (hello["spaces"] or not hello["models"]):
+        if len(info.spaces) != len(policies) and (info.spaces or not info.has_models):
             raise PipelineError(
-                f"The learner's middleware hold {len(policies)} policies, and those of {name} {len(hello['spaces'])}. "
+                f"The learner's middleware hold {len(policies)} policies, and those of {name} {len(info.spaces)}. "
                 "Give every node the whole pipeline: the task drops what belongs to another role."
             )
-        for policy, spaces, envs in zip(policies, hello["spaces"], hello["envs"], strict=False):
+        for policy, spaces, envs in zip(policies, info.spaces, info.envs, strict=False):
             bind_like(policy, spaces)
             policy.envs = {**envs, **policy.envs}
 
-    def serve(self, task: Any, pipeline: list[Any], members: list[Any]) -> None:
-        pass
+    def emit(self, event: str, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        self._broadcast(self.pack_event(event, args, kwargs), CHIEF)
 
-    def emit(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._pass_on(self.pack_event(event, args, kwargs), LEADER)
+    def receive_event(self, event: bytes, sender: int) -> None:
+        self._broadcast(event, sender)
+        super().receive_event(event, sender)
 
-    def hear(self, event: bytes, sender: int) -> None:
-        self._pass_on(event, sender)
-        super().hear(event, sender)
-
-    def _pass_on(self, event: bytes, sender: int) -> list[Any]:
-        return [guest.actor.hear.remote(event, sender) for node, guest in self.guests.items() if node != sender]
+    def _broadcast(self, event: bytes, sender: int) -> list[ObjectRef]:
+        return [
+            worker.actor.receive_event.remote(event, sender) for node, worker in self.workers.items() if node != sender
+        ]
 
     def close(self) -> bool:
         if self.is_arranged and not self._is_over:
             self._is_over, self.is_running = True, False
-            heard = self._pass_on(self.pack_event("finish", (True,), {}), LEADER)
-            ray.wait(heard, num_returns=len(heard), timeout=_SECONDS_TO_CLOSE)
-            closed = [guest.ask("close") for guest in self.guests.values()]
+            received = self._broadcast(self.pack_event("finish", (True,), {}), CHIEF)
+            ray.wait(received, num_returns=len(received), timeout=_SECONDS_TO_CLOSE)
+            closed = [worker.ask("close") for worker in self.workers.values()]
             ray.wait(closed, num_returns=len(closed), timeout=_SECONDS_TO_CLOSE)
-            for guest in self.guests.values():
-                guest.kill()
+            for worker in self.workers.values():
+                worker.kill()
         return super().close()
 
 
-def _require_one_exchange(pipeline: Sequence[Any], roles: Sequence[Role]) -> None:
+def _require_one_exchange(pipeline: Sequence[object], roles: Sequence[Role | None]) -> None:
     places = [
         place
         for place, fn in enumerate(pipeline)
@@ -186,9 +196,11 @@ def _require_one_exchange(pipeline: Sequence[Any], roles: Sequence[Role]) -> Non
         )
 
 
-def _say_roles(pipeline: Sequence[Any], roles: Sequence[Role]) -> None:
-    guessed = [
-        f"{name_of(fn)} runs in {PLACES[role]}" for fn, role in zip(pipeline, roles, strict=True) if not own_role(fn)
+def _print_inferred_roles(pipeline: Sequence[object], roles: Sequence[Role | None]) -> None:
+    inferred = [
+        f"{name_of(fn)} runs in {PLACES[role]}"
+        for fn, role in zip(pipeline, roles, strict=True)
+        if role and not own_role(fn)
     ]
-    if guessed:
-        print(f"With no role of their own: {'; '.join(guessed)}.", flush=True)
+    if inferred:
+        print(f"With no role of their own: {'; '.join(inferred)}.", flush=True)

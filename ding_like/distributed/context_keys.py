@@ -1,4 +1,4 @@
-"""Which keys of a context pass between the learner and its guests."""
+"""Which context keys are sent between the learner process and the worker processes."""
 
 import logging
 import pickle
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ding_like.framework.context import Context
 from ding_like.framework.state.initial import PLAIN
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
@@ -24,12 +25,12 @@ _RESULTS = frozenset(
 _warned: set[str] = set()
 
 
-def _public(ctx: Any) -> dict[str, Any]:
+def _public(ctx: Context) -> dict[str, Any]:
     return {key: value for key, value in vars(ctx).items() if key[0] != "_" and key not in _LOCAL}
 
 
-def _is_data(value: Any) -> bool:
-    """Only what a snapshot can hold may cross, since one may be taken while it is on its way."""
+def _is_data(value: object) -> bool:
+    """Only what a snapshot can hold may be sent, since one may be taken while it is on its way."""
     try:
         pack(value)
     except CheckpointError:
@@ -37,14 +38,14 @@ def _is_data(value: Any) -> bool:
     return True
 
 
-def for_workers(ctx: Any) -> dict[str, Any]:
-    """Return the learner's keys, apart from those that guests report to it."""
+def for_workers(ctx: Context) -> dict[str, Any]:
+    """Return the learner's keys, apart from those that workers report to it."""
     values = _public(ctx).items()
     return {key: value for key, value in values if key not in _RESULTS and (type(value) in PLAIN or _is_data(value))}
 
 
-def to_keep(ctx: Any, keys: Iterable[str]) -> dict[str, Any]:
-    """Return those of a guest's kept keys that the learner is to keep too, with values in case it has none."""
+def to_keep(ctx: Context, keys: Iterable[str]) -> dict[str, Any]:
+    """Return those of a worker's kept keys that the learner is to keep too, with values in case it has none."""
     values = _public(ctx)
     kept = ctx.kept_keys.intersection(keys, values).difference(_RESULTS, COUNTERS)
     return {key: values[key] for key in sorted(kept) if _is_data(values[key])}
@@ -53,10 +54,10 @@ def to_keep(ctx: Any, keys: Iterable[str]) -> dict[str, Any]:
 class Changes:
     """Finds what the middleware of one iteration have written, also in place."""
 
-    def __init__(self, ctx: Any) -> None:
-        self._before = {key: (value, _fingerprint(value)) for key, value in _public(ctx).items()}
+    def __init__(self, ctx: Context) -> None:
+        self._before = {key: (value, _pickled(value)) for key, value in _public(ctx).items()}
 
-    def of(self, ctx: Any) -> dict[str, Any]:
+    def of(self, ctx: Context) -> dict[str, Any]:
         changed = {key: value for key, value in _public(ctx).items() if self._differs(key, value)}
         if isinstance(info := changed.get("info_for_logging"), Mapping):  # The logger would write such a value as text.
             changed["info_for_logging"] = {key: each if _is_data(each) else str(each) for key, each in info.items()}
@@ -66,24 +67,24 @@ class Changes:
         changed.pop("collect_kwargs", None)
         return changed
 
-    def _differs(self, key: str, value: Any) -> bool:
+    def _differs(self, key: str, value: object) -> bool:
         if key not in self._before:
             return True
-        old, fingerprint = self._before[key]
+        old, pickled = self._before[key]
         if type(value) in PLAIN:
             return type(old) is not type(value) or old != value
-        return old is not value or fingerprint != _fingerprint(value)
+        return old is not value or pickled != _pickled(value)
 
 
-def _fingerprint(value: Any) -> bytes | None:
+def _pickled(value: object) -> bytes | None:
     return pickle.dumps(value) if type(value) not in PLAIN and _is_data(value) else None
 
 
-def _warn_once(key: str, value: Any) -> None:
+def _warn_once(key: str, value: object) -> None:
     if key not in _warned:
         _warned.add(key)
         logging.getLogger("ding_like").warning(
-            "ctx.%s is a %s, so the learner does not get it. Only numbers, text, arrays and their containers cross.",
+            "ctx.%s is a %s, so the learner does not get it. Only numbers, text, arrays and their containers are sent.",
             *(key, type(value).__name__),
         )
 
@@ -115,8 +116,12 @@ def _rows(report: Mapping[str, Any]) -> int:
     return len(report.get("trajectories") or ())
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) or (isinstance(value, np.generic | np.ndarray | torch.Tensor) and not value.shape)
+
+
 def _mean(values: list[Any]) -> Any:
-    are_numbers = all(isinstance(value, Real) or getattr(value, "shape", None) == () for value in values)
+    are_numbers = all(map(_is_number, values))
     return sum(map(float, values)) / len(values) if are_numbers and len(values) > 1 else values[0]
 
 
@@ -134,8 +139,8 @@ def _concatenated(values: list[Any], rows: list[int]) -> Any:
     return first
 
 
-def apply(ctx: Any, keys: Mapping[str, Any]) -> None:
-    """Put a guest's keys into the learner's context. Its counters are increases."""
+def apply(ctx: Context, keys: Mapping[str, Any]) -> None:
+    """Put a worker's keys into the learner's context. Its counters are increases."""
     for key, value in keys.items():
         if key in COUNTERS:
             setattr(ctx, key, getattr(ctx, key) + value)

@@ -1,6 +1,6 @@
-"""Several learners. The leading one runs the pipeline, and hands the others their parts of each batch.
+"""Several learners. The chief runs the pipeline, and hands the others their parts of each batch.
 
-So there is one replay buffer, one set of normalisers and one snapshot, and the followers hold no state of their own.
+So there is one replay buffer, one set of normalisers and one snapshot, and the others hold no state of their own.
 """
 
 import contextlib
@@ -16,6 +16,8 @@ from typing import Any
 import ray
 import torch
 import torch.distributed as dist
+from ray import ObjectRef
+from ray.actor import ActorHandle
 from torch import Tensor
 
 from ding_like.distributed.failure import ActorDied
@@ -23,6 +25,7 @@ from ding_like.distributed.plan import Layout
 from ding_like.distributed.remote import Remote, answer, fetch
 from ding_like.distributed.weights import bind_like
 from ding_like.executor import Executor
+from ding_like.framework.context import Context
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.policy.base import Policy
 from ding_like.policy.data_parallel import DataParallelGroup, collective
@@ -31,19 +34,19 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError, TeamBrokenError
 from ding_like.utils.streams import derive_seed, random_stream, set_pkg_seed
 
-_MEETING_SECONDS = 120
-# Followers wait in a collective while the leader collects. A death closes its sockets, and so is noticed at once.
-_PATIENCE = datetime.timedelta(days=30)
+_JOIN_SECONDS = 120
+# The others wait in a collective while the chief collects. A death closes its sockets, and so is noticed at once.
+_COLLECTIVE_TIMEOUT = datetime.timedelta(days=30)
 
 
-class _LeadersTable(dist.Store):
-    """The group meets through Ray. torch's own store would listen on every address."""
+class _ChiefsStore(dist.Store):
+    """The learners find each other through Ray. torch's own store would listen on every address."""
 
-    def __init__(self, leader: Any) -> None:
+    def __init__(self, chief: ActorHandle) -> None:
         super().__init__()
-        self._share = lambda *arguments: fetch(leader.share.remote(*arguments))
+        self._share = lambda *arguments: fetch(chief.share.remote(*arguments))
 
-    def set(self, key: str, value: Any) -> None:
+    def set(self, key: str, value: str | bytes) -> None:
         self._share(key, value.encode() if isinstance(value, str) else bytes(value))
 
     def add(self, key: str, value: int) -> int:
@@ -52,11 +55,11 @@ class _LeadersTable(dist.Store):
     def check(self, keys: list[str]) -> bool:
         return all(self._share(key) is not None for key in keys)
 
-    def wait(self, keys: list[str], timeout: Any = None) -> None:
-        deadline = time.monotonic() + _MEETING_SECONDS
+    def wait(self, keys: list[str], timeout: datetime.timedelta | None = None) -> None:
+        deadline = time.monotonic() + _JOIN_SECONDS
         while not self.check(keys):
             if time.monotonic() > deadline:
-                raise RuntimeError(f"one has not joined within {_MEETING_SECONDS} s")
+                raise RuntimeError(f"one has not joined within {_JOIN_SECONDS} s")
             time.sleep(0.01)
 
     def get(self, key: str) -> bytes:
@@ -65,13 +68,13 @@ class _LeadersTable(dist.Store):
 
 
 @contextlib.contextmanager
-def _group(leader: Any, rank: int, size: int, policies: Sequence[Policy]) -> Iterator[DataParallelGroup]:
+def _joined_group(chief: ActorHandle, rank: int, size: int, policies: Sequence[Policy]) -> Iterator[DataParallelGroup]:
     if ray.util.get_node_ip_address().startswith("127."):
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
     backend = "cpu:gloo,cuda:nccl" if any(policy.device.type == "cuda" for policy in policies) else "gloo"
-    store, hook = _LeadersTable(leader), sys.excepthook
-    collective(dist.init_process_group, backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
+    store, hook = _ChiefsStore(chief), sys.excepthook
+    collective(dist.init_process_group, backend, store=store, rank=rank, world_size=size, timeout=_COLLECTIVE_TIMEOUT)
     sys.excepthook = hook
     for policy in policies:
         policy.executor = Executor()  # A traced step cannot hold a collective.
@@ -98,27 +101,29 @@ def _learn_part(policy: Policy, group: DataParallelGroup, batch: Batch, samples:
             member.data_parallel = None
 
 
-class Followers(Middleware):
-    """Makes the policies learn with the further learners, for as long as the task runs."""
+class OtherLearners(Middleware):
+    """Makes the policies learn with the other learners, for as long as the task runs."""
 
     role = Role.LEARNER
 
-    def __init__(self, leader: Any, remotes: Sequence[Remote], policies: Sequence[Policy], seed: int) -> None:
-        self._leader, self._remotes, self._policies, self._seed = leader, remotes, policies, seed
+    def __init__(self, chief: ActorHandle, remotes: Sequence[Remote], policies: Sequence[Policy], seed: int) -> None:
+        self._chief, self._remotes, self._policies, self._seed = chief, remotes, policies, seed
         self._known: list[dict[str, Tensor]] = [{} for _ in policies]
-        """What the followers have, so that only what has changed between two updates is sent."""
-        self._refs: list[Any] = []
+        """What the others have, so that only what has changed between two updates is sent."""
+        self._refs: list[ObjectRef] = []
         self._cleanup = contextlib.ExitStack()
 
-    def __call__(self, ctx: Any) -> None:
+    def __call__(self, ctx: Context) -> None:
         pass
 
-    def on_start(self, ctx: Any) -> None:
+    def on_start(self, ctx: Context) -> None:
         if self._refs:
             return
         self._refs = [remote.ask("follow") for remote in self._remotes]
         with self._explained():
-            self._team = self._cleanup.enter_context(_group(self._leader, 0, len(self._refs) + 1, self._policies))
+            self._group = self._cleanup.enter_context(
+                _joined_group(self._chief, 0, len(self._refs) + 1, self._policies)
+            )
         for number, policy in enumerate(self._policies):
             policy.learn_together = functools.partial(self._learn, number)
             self._cleanup.callback(delattr, policy, "learn_together")
@@ -128,7 +133,7 @@ class Followers(Middleware):
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-        """Raise a follower's own error, if that is why it has left."""
+        """Raise another learner's own error, if that is why it has left."""
         try:
             yield
         except TeamBrokenError:
@@ -138,9 +143,9 @@ class Followers(Middleware):
             raise
 
     def _learn(self, number: int, batch: Batch) -> Any:
-        policy, group, known = self._policies[number], self._team, self._known[number]
+        policy, group, known = self._policies[number], self._group, self._known[number]
         common: dict[str, Any] = {"policy": number, "updates": policy.update_count, "seed": self._seed}
-        common |= news_of(policy, known)
+        common |= changes_to(policy, known)
         if policy.data_spec.on_policy:  # All estimate and shuffle alike, and each takes its part of every minibatch.
             group.part_of(min(len(batch), policy.settings.learn.batch_size), 0)
             samples, parts = None, [batch.to_host()] * group.size
@@ -150,16 +155,16 @@ class Followers(Middleware):
             samples = len(batch) // steps
             spans = (group.part_of(samples, rank) for rank in range(group.size))
             parts = [batch[span.start * steps : span.stop * steps] for span in spans]
-        orders = [None, *(common | {"samples": samples, "arrays": part.arrays} for part in parts[1:])]
+        requests = [None, *(common | {"samples": samples, "arrays": part.arrays} for part in parts[1:])]
         with self._explained():
-            collective(dist.scatter_object_list, [None], orders)
+            collective(dist.scatter_object_list, [None], requests)
             output = _learn_part(policy, group, parts[0], samples)
         _require_shared_steps(policy, _changed(policy, known))
         return output
 
 
-def news_of(policy: Policy, known: dict[str, Tensor]) -> dict[str, Any]:
-    """Return what `catch_up` needs: the leader's middleware may have bound, changed or frozen the policy."""
+def changes_to(policy: Policy, known: dict[str, Tensor]) -> dict[str, Any]:
+    """Return what `apply_changes` needs: the chief's middleware may have bound, changed or frozen the policy."""
     return {
         "spaces": None if known else policy.describe_spaces(),
         "tensors": {name: tensor.cpu() for name, tensor in _changed(policy, known).items()},
@@ -168,21 +173,23 @@ def news_of(policy: Policy, known: dict[str, Tensor]) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def catch_up(policy: Policy, news: dict[str, Any]) -> None:
-    bind_like(policy, news["spaces"])
+def apply_changes(policy: Policy, changes: dict[str, Any]) -> None:
+    bind_like(policy, changes["spaces"])
     own = _tensors(policy)
-    for name, tensor in news["tensors"].items():
+    for name, tensor in changes["tensors"].items():
         own[name].copy_(tensor)
-    for parameter, is_trained in zip(policy.parameters(), news["trained"], strict=True):
+    for parameter, is_trained in zip(policy.parameters(), changes["trained"], strict=True):
         parameter.requires_grad_(is_trained)
 
 
 def _changed(policy: Policy, known: dict[str, Tensor]) -> dict[str, Tensor]:
     """Return the tensors that differ from `known`, and bring that up to date."""
     tensors = _tensors(policy).items()
-    news = {name: each.detach().clone() for name, each in tensors if name not in known or not each.equal(known[name])}
-    known |= news
-    return news
+    changes = {
+        name: each.detach().clone() for name, each in tensors if name not in known or not each.equal(known[name])
+    }
+    known |= changes
+    return changes
 
 
 def _require_shared_steps(policy: Policy, changed: dict[str, Tensor]) -> None:
@@ -195,20 +202,20 @@ def _require_shared_steps(policy: Policy, changed: dict[str, Tensor]) -> None:
             )
 
 
-def follow(leader: Any, layout: Layout, node: int, policies: Sequence[Policy]) -> None:
-    """Learn from what the leader sends, until any learner leaves."""
-    rank = layout.followers.index(node) + 1
-    with contextlib.suppress(TeamBrokenError), _group(leader, rank, layout.placement.learners, policies) as group:
+def follow(chief: ActorHandle, layout: Layout, node: int, policies: Sequence[Policy]) -> None:
+    """Learn from what the chief sends, until any learner leaves."""
+    rank = layout.other_learners.index(node) + 1
+    with contextlib.suppress(TeamBrokenError), _joined_group(chief, rank, layout.placement.learners, policies) as group:
         while True:
             received: list[Any] = [None]
             collective(dist.scatter_object_list, received, None)
-            order = received[0]
-            policy, occasion = policies[order["policy"]], f"update {order['updates']}"
-            catch_up(policy, order)
+            request = received[0]
+            policy, occasion = policies[request["policy"]], f"update {request['updates']}"
+            apply_changes(policy, request)
             # Derived anew each time, so that a resumed run draws the same.
-            set_pkg_seed(derive_seed(order["seed"], Role.LEARNER, f"globals of {occasion}", rank))
-            policy.update_count = order["updates"]
-            policy.learn_noise = random_stream(order["seed"], Role.LEARNER, occasion, rank)
-            if "noise" in order:
-                policy.learn_noise.bit_generator.state = order["noise"]
-            _learn_part(policy, group, Batch.wrap(order["arrays"]), order["samples"])
+            set_pkg_seed(derive_seed(request["seed"], Role.LEARNER, f"globals of {occasion}", rank))
+            policy.update_count = request["updates"]
+            policy.learn_noise = random_stream(request["seed"], Role.LEARNER, occasion, rank)
+            if "noise" in request:
+                policy.learn_noise.bit_generator.state = request["noise"]
+            _learn_part(policy, group, Batch.wrap(request["arrays"]), request["samples"])

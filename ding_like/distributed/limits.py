@@ -1,12 +1,11 @@
 """Refusing what cannot be spread over processes."""
 
-from typing import Any
-
+from ding_like.config.schema.runtime import RuntimeConfig
+from ding_like.policy.base import Policy
 from ding_like.utils.errors import ConfigError
 
 
-def check_algorithm(kind: Any, runtime: Any) -> None:
-    """`kind` is a policy's class."""
+def check_algorithm(kind: type[Policy], runtime: RuntimeConfig) -> None:
     if runtime.collectors and kind.data_spec.offline:
         raise ConfigError("An offline run collects nothing. Remove runtime.collectors; runtime.learners does apply.")
     if runtime.collectors and runtime.free_running and kind.data_spec.on_policy:

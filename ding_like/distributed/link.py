@@ -1,22 +1,24 @@
-"""What the router calls, on the leading learner and on its guests alike."""
+"""What the router calls, on the chief and on the workers alike."""
 
 import contextlib
-from typing import Any
+from abc import ABC, abstractmethod
 
 import cloudpickle
 from torch import nn
 
+from ding_like.config.tree import CompleteConfig
+from ding_like.distributed.key_guard import KeyGuard
 from ding_like.distributed.plan import Plan
-from ding_like.distributed.roles import Guesses
+from ding_like.distributed.roles import InferredRoles, assign_roles, inferred_roles, own_role
 from ding_like.distributed.weights import Weights
-from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.members import with_inner_middleware
+from ding_like.framework.chain import Entry
+from ding_like.framework.context import Context
+from ding_like.framework.declarations import Middleware, Role, name_of
+from ding_like.framework.members import held, with_hooks, with_inner_middleware
+from ding_like.framework.task import Task
 from ding_like.policy.base import Policy
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.router import router
-
-Used = list[tuple[Any, Any]]
-"""Middleware as a task holds it, each with its lock."""
 
 
 class ExchangedModules(Middleware):
@@ -27,39 +29,64 @@ class ExchangedModules(Middleware):
     def __init__(self, modules: list[nn.Module]) -> None:
         self.modules = modules
 
-    def __call__(self, ctx: Any) -> None:
+    def __call__(self, ctx: Context) -> None:
         pass
 
 
-class Link:
+class Link(ABC):
     def __init__(self, plan: Plan, node: int) -> None:
         self.plan, self.node = plan, node
         self.models: list[nn.Module] = []
         """What `ModelExchanger` was given."""
         self.weights = Weights([], [])
-        self._absent: list[Middleware] = []
+        self._elsewhere: list[Middleware] = []
+        """The middleware that other nodes run. They were built here too, and must be closed."""
         self.is_arranged = False
-        self.guesses: Guesses = {}
+        self.inferred: InferredRoles = {}
 
-    def adopt(self, cfg: Any) -> None:
+    @abstractmethod
+    def enter(self, task: Task) -> None:
+        """Called by `task.run()`: leave in the task only what this node runs."""
+
+    @abstractmethod
+    def emit(self, event: str, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        """Send an event to the other nodes."""
+
+    def adopt(self, cfg: CompleteConfig) -> None:
         cfg.runtime.update(self.plan.layout.placement.model_dump())
 
     def confirm_role(self, role: Role) -> None:
         layout = self.plan.layout
         # DI-engine's scripts take every node after the second for a collector.
-        if role not in layout.roles(self.node) and self.node not in layout.followers:
+        if role not in layout.roles(self.node) and self.node not in layout.other_learners:
             raise PipelineError(
                 f"The script gives node {self.node} the role {role}, but that is {layout.name(self.node)}. Node 0 "
                 "learns, node 1 evaluates and the next ones collect. Leave out add_role: these roles are the default."
             )
 
-    def survey(self, used: Used, own: Used) -> None:
-        """Note the pipeline's policies, and the middleware that other nodes run."""
-        members, kept = (with_inner_middleware(fn for fn, _ in each) for each in (used, own))
-        policies = (getattr(member, "policy", None) for member in members)
-        self.weights = Weights(list(dict.fromkeys(each for each in policies if isinstance(each, Policy))), self.models)
-        absent = (member for member in members if not any(member is other for other in kept))
-        self._absent, self.is_arranged = [member for member in absent if isinstance(member, Middleware)], True
+    def place(self, task: Task, from_code: bool) -> list[tuple[Entry, Role | None]]:
+        """Return each of the task's entries with the role that runs it, and note the pipeline's policies.
+
+        The other learners only compute gradients, so that each middleware runs once. There, the role is None.
+        """
+        layout, entries, pipeline = self.plan.layout, list(task.chain.entries), task.chain.middleware
+        roles: list[Role | None] = [None if self.node in layout.other_learners else Role.LEARNER] * len(entries)
+        if layout.collectors and self.node not in layout.other_learners:
+            assigned = assign_roles(pipeline, from_code)
+            roles, self.inferred = [*assigned], inferred_roles(pipeline, assigned)
+            for index, ((middleware, blocks), role) in enumerate(zip(entries, assigned, strict=True)):
+                if own_role(middleware) is None and not from_code:
+                    entries[index] = Entry(middleware, (KeyGuard(task, name_of(middleware), role), *blocks))
+        members = task.chain.members()
+        here = with_inner_middleware(fn for fn, role in zip(pipeline, roles, strict=True) if role == self.role)
+        self.weights = Weights(held(members, "policy", Policy), self.models)
+        self._elsewhere = with_hooks(member for member in members if not any(member is other for other in here))
+        self.is_arranged = True
+        return list(zip(entries, roles, strict=True))
+
+    @property
+    def role(self) -> Role:
+        return self.plan.layout.role(self.node)
 
     def savers(self) -> list[Middleware]:
         """Return what saves the exchanged modules that no policy does."""
@@ -69,13 +96,13 @@ class Link:
 
     def close(self) -> bool:
         """Return whether there was a run to end."""
-        absent, self._absent = self._absent, []
+        elsewhere, self._elsewhere = self._elsewhere, []
         with contextlib.ExitStack() as cleanup:
-            for member in absent:
+            for member in elsewhere:
                 cleanup.callback(member.on_close)
         return self.is_arranged
 
-    def pack_event(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    def pack_event(self, event: str, args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
         try:
             return cloudpickle.dumps((event, args, kwargs))
         except Exception as error:
@@ -83,6 +110,6 @@ class Link:
                 f"The event '{event}' cannot reach other processes ({error}). Emit plain data, or pass only_local=True."
             ) from error
 
-    def hear(self, event: bytes, sender: int) -> None:
+    def receive_event(self, event: bytes, sender: int) -> None:
         if router.events is not None:
             router.events.receive(*cloudpickle.loads(event))

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
-from ding_like.config.runtime import Placement, Resources
+from ding_like.config.schema.runtime import Placement, Resources
 from ding_like.distributed.session import Site
 from ding_like.framework.declarations import Role
 
-LEADER, EVALUATOR, FIRST_COLLECTOR = 0, 1, 2
+CHIEF, EVALUATOR, FIRST_COLLECTOR = 0, 1, 2
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Node 0 is the leading learner and node 1 the evaluator. The collectors follow, and then any further learners."""
+    """Node 0 is the chief: the learner that runs the task's loop and owns the run's folder. The rest are its workers.
+
+    Node 1 is the evaluator. The collectors follow, and then any other learners.
+    """
 
     placement: Placement
     evaluates: bool = True
@@ -21,14 +24,14 @@ class Layout:
         return range(FIRST_COLLECTOR, FIRST_COLLECTOR + self.placement.collectors)
 
     @property
-    def followers(self) -> range:
+    def other_learners(self) -> range:
         return range(self.collectors.stop, self.collectors.stop + self.placement.learners - 1)
 
     @property
-    def guests(self) -> list[int]:
-        """Without collectors, the leading learner evaluates too."""
+    def workers(self) -> list[int]:
+        """Without collectors, the chief evaluates too."""
         evaluator = [EVALUATOR] if self.evaluates and self.collectors else []
-        return [*evaluator, *self.collectors, *self.followers]
+        return [*evaluator, *self.collectors, *self.other_learners]
 
     def role(self, node: int) -> Role:
         return Role.EVALUATOR if node == EVALUATOR else Role.COLLECTOR if node in self.collectors else Role.LEARNER
@@ -44,7 +47,9 @@ class Layout:
     def name(self, node: int) -> str:
         if node in self.collectors:
             return f"collector {self.collectors.index(node)}"
-        return f"learner {self.followers.index(node) + 1}" if node in self.followers else f"the {self.role(node)}"
+        if node in self.other_learners:
+            return f"learner {self.other_learners.index(node) + 1}"
+        return f"the {self.role(node)}"
 
 
 @dataclass(frozen=True)

@@ -61,12 +61,12 @@ class Weights:
         }
         return {name: states[part] for name, part in parts.items()} | self._others()
 
-    def load(self, shipment: PackedWeights) -> None:
+    def load(self, packed: PackedWeights) -> None:
         """Write into the modules in place, as compiled steps hold their tensors."""
         for part, name in {part: name for name, part in self._parts()}.items():
-            if name not in shipment:
+            if name not in packed:
                 raise PipelineError(f"The learner has no {name}. Build the same policies and exchangers on every node.")
-            state = {key: _as_tensor(value) if _is_weight(key) else value for key, value in shipment[name].items()}
+            state = {key: _as_tensor(value) if _is_weight(key) else value for key, value in packed[name].items()}
             if self._fits:
                 part.load_state_dict(state)
             else:
@@ -74,7 +74,7 @@ class Weights:
         self._fits = True
         for number, policy in enumerate(self.policies):
             name = f"others of policy {number}"
-            sent, before = shipment.get(name, {}), self._received.get(name, {})
+            sent, before = packed.get(name, {}), self._received.get(name, {})
             # What the learner leaves alone may be this process's own state, such as that of exploring noise.
             put(policy, unpack({key: value for key, value in sent.items() if not _equal(value, before.get(key))}))
             self._received[name] = sent
@@ -88,14 +88,14 @@ def _read_in_exploring(policy: Policy) -> set[str]:
     return read_in_acting(policy) | numbers | (set() if is_stock(type(policy)) else set(submodules(policy)))
 
 
-def _equal(first: Any, second: Any) -> bool:
+def _equal(first: object, second: object) -> bool:
     if type(first) is not type(second):
         return False
-    if isinstance(first, dict):
+    if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_equal(first[key], second[key]) for key in first)
-    if isinstance(first, list | tuple):
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(map(_equal, first, second))
-    return torch.equal(first, second) if isinstance(first, Tensor) else bool(first == second)
+    return torch.equal(first, second) if isinstance(first, Tensor) and isinstance(second, Tensor) else first == second
 
 
 def bind_like(policy: Policy, spaces: Mapping[str, Any] | None) -> None:
@@ -116,6 +116,6 @@ def _as_tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array.copy())  # Ray's arrays are read-only, and shared with other readers.
 
 
-def is_learners_own(policy: Policy, key: str, value: Any) -> bool:
+def is_learners_own(policy: Policy, key: str, value: object) -> bool:
     """Whether a collector's snapshot can do without this entry of the policy's state: it is sent, or never used."""
     return isinstance(value, Tensor) and key.partition(".")[0] in policy.parts_for("acting", "training")

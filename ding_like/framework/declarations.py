@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -63,6 +63,9 @@ class Middleware(Generic[ContextT]):
 
     # The hooks below are for the built-in evaluators, savers and loggers.
 
+    has_remote_readers = False
+    """Whether this evaluator works in another process, where middleware of the user's take part in evaluations."""
+
     def review_best(self, ctx: ContextT, members: Sequence[object]) -> None:
         """Called before the `on_start` hooks. Forget a best score that this pipeline would measure in another way."""
 
@@ -82,7 +85,7 @@ class Middleware(Generic[ContextT]):
 class VoidMiddleware:
     """A placeholder that `task.use` drops."""
 
-    def __call__(self, ctx: Any) -> None:
+    def __call__(self, ctx: Context) -> None:
         pass
 
 
@@ -92,11 +95,16 @@ class Group(Middleware):
     def __init__(self, parts: Sequence[AnyMiddleware], run: AnyMiddleware, concurrent: bool = False) -> None:
         self.parts, self._run, self.concurrent = list(parts), run, concurrent
 
-    def __call__(self, ctx: Any) -> Any:
+    def __call__(self, ctx: Context) -> object:
         return self._run(ctx)
 
 
-def name_of(middleware: Any) -> str:
+def ungrouped(pipeline: Iterable[object]) -> Iterator[object]:
+    for middleware in pipeline:
+        yield from ungrouped(middleware.parts) if isinstance(middleware, Group) else [middleware]
+
+
+def name_of(middleware: object) -> str:
     if isinstance(middleware, Group):
         return "+".join(map(name_of, middleware.parts))
     if isinstance(middleware, functools.partial):
@@ -109,7 +117,7 @@ def state_key_of(middleware: object) -> str:
     return vars(type(middleware)).get("state_key") or name_of(middleware)
 
 
-def declared(middleware: Any, what: str) -> tuple[str, ...]:
+def declared(middleware: object, what: str) -> tuple[str, ...]:
     """Return a declaration, also from an object that is no `Middleware`. A lone string is a tuple short of a comma."""
     keys = getattr(middleware, what, ())
     if isinstance(keys, tuple | list) and all(isinstance(key, str) for key in keys):
@@ -126,7 +134,7 @@ def declared(middleware: Any, what: str) -> tuple[str, ...]:
     )
 
 
-def require_middleware(fn: Any) -> None:
+def require_middleware(fn: object) -> None:
     if inspect.isclass(fn):
         raise uncalled_factory(fn)
     if not callable(fn):
@@ -150,12 +158,12 @@ def require_middleware(fn: Any) -> None:
         raise uncalled_factory(fn)
 
 
-def require_interval(user: object, name: str, value: Any) -> int:
+def require_interval(user: object, name: str, value: object) -> int:
     """Return a count of 1 or more, which may be written as a float such as 1e5."""
     if not isinstance(value, numbers.Real) or not 1 <= float(value) < math.inf:
         raise PipelineError(f"{type(user).__name__}: {name} must be a number, 1 or more, not {value!r}.")
     return int(float(value))
 
 
-def uncalled_factory(fn: Any) -> PipelineError:
+def uncalled_factory(fn: object) -> PipelineError:
     return PipelineError(f"{name_of(fn)} makes a middleware, but was not called. Write task.use({name_of(fn)}(...)).")

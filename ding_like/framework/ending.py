@@ -2,15 +2,18 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+
+from torch import nn
 
 from ding_like.framework import generators, snapshot
-from ding_like.framework.declarations import Middleware, name_of
-from ding_like.framework.eval_readers import Place, empty_collection, is_evaluator
+from ding_like.framework.chain import Chain
+from ding_like.framework.context import Context
+from ding_like.framework.declarations import AnyMiddleware, Middleware, name_of
+from ding_like.framework.eval_readers import Usage, empty_collection, is_evaluator, usages_in
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.members import policies_of
+from ding_like.framework.members import held, with_hooks
 from ding_like.framework.state.finite import WeightsCopy, require_finite
 from ding_like.utils.streams import isolated_randomness
 
@@ -26,20 +29,19 @@ class Ending:
     resume keeps those rows of the logs, and does not evaluate again unless it goes on.
     """
 
-    def __init__(self, places: Sequence[Place], members: Sequence[Any], suspended: generators.Suspended) -> None:
-        self._places, self._members, self._suspended = places, members, suspended
-        self._hooked = [member for member in members if isinstance(member, Middleware)]
+    def __init__(self, chain: Chain, members: Sequence[object]) -> None:
+        self._chain, self._members, self._hooked = chain, members, with_hooks(members)
+        self._usages, self._policies = list(usages_in(chain.middleware)), held(members, "policy", nn.Module)
         self._evaluators = [member for member in self._hooked if is_evaluator(member)]
-        self._listeners = [place for place in places if place.listens and not place.trains]
+        self._readers = [usage for usage in self._usages if usage.reads_result and not usage.trains]
 
     @property
-    def has_listeners(self) -> bool:
-        """In this process, or in that of a remote evaluator."""
-        return any(self._listeners or getattr(each, "has_listeners", False) for each in self._evaluators)
+    def has_readers(self) -> bool:
+        return any(self._readers or each.has_remote_readers for each in self._evaluators)
 
-    def finish_and_save(self, ctx: Any, experiment: Experiment | None, has_iterated: bool, is_past: bool) -> None:
+    def finish_and_save(self, ctx: Context, experiment: Experiment | None, has_iterated: bool, is_past: bool) -> None:
         """`is_past` says that the run ended here before, and a resume has brought back a later state."""
-        for policy in policies_of(self._members):
+        for policy in self._policies:
             require_finite(policy, type(policy).__name__)
         if experiment is None:
             self.finish(ctx)
@@ -49,11 +51,11 @@ class Ending:
             experiment.save(ctx.renew() if has_iterated else ctx, self._members)
 
         earlier, experiment.ending = experiment.ending, None
-        if not has_iterated and (earlier or (is_past and self.has_listeners)):
+        if not has_iterated and (earlier or (is_past and self.has_readers)):
             vars(ctx).update(earlier or {})
             self._call_hooks(ctx, but=self._evaluators)
             return
-        saves_first = self.has_listeners and ctx.stop_reason != "interrupted"
+        saves_first = self.has_readers and ctx.stop_reason != "interrupted"
         if saves_first:
             save()
         try:
@@ -70,7 +72,7 @@ class Ending:
         else:
             save()
 
-    def finish(self, ctx: Any) -> bool:
+    def finish(self, ctx: Context) -> bool:
         """Call the hooks, evaluators first. Returns whether there was a last evaluation."""
         if not ctx.has_attr("eval_output"):  # It is no context of reinforcement learning.
             self._call_hooks(ctx, but=[])
@@ -78,44 +80,41 @@ class Ending:
         logged, ctx.info_for_logging = ctx.info_for_logging, {}
         with isolated_randomness():
             for evaluator in self._evaluators:  # A remote one may still owe the result of an earlier evaluation.
-                if hasattr(evaluator, "catch_up") and self._evaluate(ctx, [evaluator.catch_up]):
-                    if ctx.eval_value > -math.inf:
-                        self._offer(ctx, "take_evaluation")
-                    self._offer(ctx, "take_info")
+                if self._evaluate(ctx, [evaluator.catch_up]):
+                    for member in self._hooked if ctx.eval_value > -math.inf else ():
+                        member.take_evaluation(ctx)
+                    for member in self._hooked:
+                        member.take_info(ctx)
                     ctx.eval_value, ctx.info_for_logging = -math.inf, {}
             has_evaluated = self._evaluate(ctx, [evaluator.on_finish for evaluator in self._evaluators])
-        early = [place.middleware for place in self._listeners if place.has_own_hook and has_evaluated]
+        early = [usage.middleware for usage in self._readers if usage.has_own_hook and has_evaluated]
         self._call_hooks(ctx, but=[*self._evaluators, *early])
-        self._offer(ctx, "take_info")
+        for member in self._hooked:
+            member.take_info(ctx)
         ctx.info_for_logging = logged | ctx.info_for_logging
         return has_evaluated
 
-    def _call_hooks(self, ctx: Any, but: Sequence[Any]) -> None:
+    def _call_hooks(self, ctx: Context, but: Sequence[object]) -> None:
         with isolated_randomness():
             for member in sorted(self._hooked, key=lambda member: not is_evaluator(member)):
                 if not any(member is each for each in but):
                     member.on_finish(ctx)
 
-    def _offer(self, ctx: Any, method: str) -> None:
-        for member in self._hooked:
-            if hasattr(member, method):
-                getattr(member, method)(ctx)
-
-    def _evaluate(self, ctx: Any, hooks: Sequence[Callable[[Any], None]]) -> bool:
+    def _evaluate(self, ctx: Context, hooks: Sequence[AnyMiddleware]) -> bool:
         earlier, ctx.eval_value, evaluated_at = ctx.eval_value, -math.inf, ctx.last_eval_iter
         for hook in hooks:
             hook(ctx)
         if ctx.eval_value == -math.inf and ctx.last_eval_iter == evaluated_at:
             ctx.eval_value = earlier
             return False
-        missed = [place for place in self._places if place.listens and place.trains]
-        if self._listeners:
-            # The final policy is the one that was evaluated, whatever a middleware does on hearing its score.
-            evaluated = WeightsCopy(*policies_of(self._members))
+        missed = [usage for usage in self._usages if usage.reads_result and usage.trains]
+        if self._readers:
+            # The final policy is the one that was evaluated, whatever a middleware does about its score.
+            evaluated = WeightsCopy(*self._policies)
             with _without_data(ctx):
-                missed += self._call_listeners(ctx)
+                missed += self._call_readers(ctx)
             evaluated.put_back()
-        if rescorers := [name_of(place.middleware) for place in missed if place.rescores]:
+        if rescorers := [name_of(usage.middleware) for usage in missed if usage.rescores]:
             ctx.eval_value = -math.inf
             logger.warning(
                 "The last evaluation is not logged and cannot be the best, as %s did not give it its score. Set "
@@ -124,53 +123,58 @@ class Ending:
             )
         return True
 
-    def _call_listeners(self, ctx: Any) -> list[Place]:
+    def _call_readers(self, ctx: Context) -> list[Usage]:
         """Run them as an iteration would, and return those that failed."""
-        failed: list[Place] = []
-        waiting: list[tuple[Place, generators.Suspended]] = []
+        failed: list[Usage] = []
+        waiting: list[tuple[Usage, generators.Suspended]] = []
+        pending = self._chain.thread.suspended
+        runnables = dict(zip(map(id, self._chain.middleware), self._chain.runnables, strict=True))
         result = {"eval_value": ctx.eval_value, "eval_output": ctx.eval_output}
-        if any(place.evaluates for place in self._places):  # First halves before the evaluator never see a result.
+        if any(usage.evaluates for usage in self._usages):  # First halves before the evaluator never see a result.
             ctx.eval_value, ctx.eval_output = -math.inf, {}
-        for place in self._places:
-            if place.evaluates:
+        for usage in self._usages:
+            if usage.evaluates:
                 vars(ctx).update(result)
                 result = {}
-            if place.listens and not place.trains and not place.has_own_hook:
-                vars(ctx).update(empty_collection(ctx, place.middleware))
-                with _noting_failure(place, failed):
-                    generators.first_half(place.run, ctx, self._suspended)
-                waiting.append((place, self._suspended.copy()))
-                self._suspended.clear()
-            elif place.listens and not place.trains and not is_evaluator(place.middleware):
+            if usage not in self._readers:
+                continue
+            if not usage.has_own_hook:
+                vars(ctx).update(empty_collection(ctx, usage.middleware))
+                with _noting_failure(usage, failed):
+                    run = runnables.get(id(usage.middleware), usage.middleware)  # A group's part has no wrappers.
+                    generators.first_half(run, ctx, pending)
+                waiting.append((usage, pending.copy()))
+                pending.clear()
+            elif isinstance(usage.middleware, Middleware) and not is_evaluator(usage.middleware):
                 vars(ctx).update(result)
                 result = {}
-                place.middleware.on_finish(ctx)
-        for place, suspended in reversed(waiting):
-            with _noting_failure(place, failed):
+                usage.middleware.on_finish(ctx)
+        for usage, suspended in reversed(waiting):
+            with _noting_failure(usage, failed):
                 generators.second_halves(suspended)
-        for place, _ in waiting:
-            if isinstance(place.middleware, Middleware) and place not in failed:
-                with _noting_failure(place, failed):
-                    place.middleware.on_iteration_end(ctx)
+        for usage, _ in waiting:
+            if isinstance(usage.middleware, Middleware) and usage not in failed:
+                with _noting_failure(usage, failed):
+                    usage.middleware.on_iteration_end(ctx)
         return failed
 
 
 @contextmanager
-def _noting_failure(place: Place, failed: list[Place]) -> Iterator[None]:
+def _noting_failure(usage: Usage, failed: list[Usage]) -> Iterator[None]:
     """A middleware that needs an iteration's data must not cost a finished run its files."""
     try:
         yield
     except Exception as error:
-        failed.append(place)
+        failed.append(usage)
         logger.warning(
             "%s raised %s on the last evaluation: %s. That comes after the last iteration, with an empty collection "
             "and no ctx.train_data, so handle evaluations in a middleware that needs neither.",
-            *(name_of(place.middleware), type(error).__name__, str(error).rstrip(".")),
+            *(name_of(usage.middleware), type(error).__name__, str(error).rstrip(".")),
         )
 
 
 @contextmanager
-def _without_data(ctx: Any) -> Iterator[None]:
+def _without_data(ctx: Context) -> Iterator[None]:
     """Hide what the last iteration gathered, so that nothing counts it twice."""
     spent = {key: getattr(ctx, key) for key in (*_DATA, *_LISTS) if ctx.has_attr(key)}
     vars(ctx).update({key: [] if key in _LISTS else None for key in spent})

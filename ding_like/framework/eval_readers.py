@@ -1,11 +1,15 @@
-"""The user's middleware that take part in evaluations. The last one has no iteration, so they are called for it."""
+"""The user's middleware that take part in evaluations. The last one has no iteration, so they are called for it.
 
-from collections.abc import Callable, Iterator, Sequence
+If one that changes `ctx.eval_value` were missed, the best checkpoint would be chosen among scores of two kinds.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from ding_like.framework.declarations import AnyMiddleware, Group, Middleware, declared, name_of
+from ding_like.framework.context import Context
+from ding_like.framework.declarations import AnyMiddleware, Group, Middleware, declared, name_of, ungrouped
 from ding_like.framework.user_code import UserCode, is_stock
+from ding_like.utils.bytecode import read_code
 
 _RESULTS = frozenset(
     {"eval_value", "eval_value_min", "eval_value_max", "eval_value_std", "eval_output", "evaluated"}
@@ -17,14 +21,13 @@ _COLLECTIONS = ("trajectories", "episodes")
 
 
 @dataclass(eq=False)
-class Place:
-    """A middleware in the pipeline, with what it does about an evaluation."""
+class Usage:
+    """What a middleware does about an evaluation."""
 
-    middleware: Any
-    run: AnyMiddleware
+    middleware: AnyMiddleware
     evaluates: bool
     """It is an evaluator, or calls one."""
-    listens: bool
+    reads_result: bool
     rescores: bool
     """It changes `ctx.eval_value`."""
     trains: bool
@@ -33,7 +36,7 @@ class Place:
     """Its `on_finish` does for the last evaluation what its call does for the others."""
 
 
-def is_evaluator(member: Any) -> bool:
+def is_evaluator(member: object) -> bool:
     return (
         isinstance(member, Middleware)
         and "eval_value" in declared(member, "writes")
@@ -41,34 +44,33 @@ def is_evaluator(member: Any) -> bool:
     )
 
 
-def usages_in(pipeline: Sequence[tuple[Any, AnyMiddleware]]) -> list[Place]:
-    """Describe each middleware, given with its runnable form. Keys derived from an evaluation count as results."""
-    places, results = [], set(_RESULTS)
-    for middleware, run in _flattened(pipeline):
+def usages_in(pipeline: Iterable[object]) -> Iterator[Usage]:
+    """Describe each middleware, or each part of a group. Keys derived from an evaluation count as its results."""
+    results = set(_RESULTS)
+    for middleware in filter(callable, ungrouped(pipeline)):
         code = UserCode(middleware, ("__call__", "on_iteration_end"))
         inner = [middleware, *code.called.values()]
         writes = code.stored.union(*(declared(each, "writes") for each in inner))
-        listens = not is_stock(middleware) or bool(code.functions)
-        listens &= not results.isdisjoint(_keys_of(middleware, code))
+        reads_result = not is_stock(middleware) or bool(code.functions)
+        reads_result &= not results.isdisjoint(_keys_of(middleware, code))
         trains = not _PROGRESS.isdisjoint(writes) or {"backward", "step"} <= code.names
-        if listens and not trains:
+        if reads_result and not trains:
             results |= writes - _SHARED
-        rescores = listens and "eval_value" in code.stored
-        evaluates = any(map(is_evaluator, inner))
-        has_own_hook = listens and _repeats_in_hook(middleware, code)
-        places.append(Place(middleware, run, evaluates, listens, rescores, trains, has_own_hook))
-    return places
+        yield Usage(
+            middleware,
+            evaluates=any(map(is_evaluator, inner)),
+            reads_result=reads_result,
+            rescores=reads_result and "eval_value" in code.stored,
+            trains=trains,
+            has_own_hook=reads_result and _repeats_in_hook(middleware, code),
+        )
 
 
-def _flattened(pipeline: Sequence[tuple[Any, AnyMiddleware]]) -> Iterator[tuple[Any, AnyMiddleware]]:
-    for middleware, run in pipeline:
-        if isinstance(middleware, Group):
-            yield from _flattened([(part, part) for part in middleware.parts])
-        else:
-            yield middleware, run
+def rescorers_in(pipeline: Iterable[object]) -> list[str]:
+    return sorted({name_of(usage.middleware) for usage in usages_in(pipeline) if usage.rescores})
 
 
-def _keys_of(middleware: Any, code: UserCode) -> set[str]:
+def _keys_of(middleware: object, code: UserCode) -> set[str]:
     """What our own base classes declare is not the user's interest."""
     has_stock_base = any(is_stock(base) and base is not Middleware for base in type(middleware).__mro__)
     reads = () if has_stock_base else declared(middleware, "reads")
@@ -76,7 +78,7 @@ def _keys_of(middleware: Any, code: UserCode) -> set[str]:
     return code.names.union({key for key in _RESULTS if key.startswith(stems)}, *(need.split("|") for need in reads))
 
 
-def _repeats_in_hook(middleware: Any, call: UserCode) -> bool:
+def _repeats_in_hook(middleware: object, call: UserCode) -> bool:
     if not isinstance(middleware, Middleware):
         return False
     hook = UserCode(middleware, ["on_finish"])
@@ -84,17 +86,17 @@ def _repeats_in_hook(middleware: Any, call: UserCode) -> bool:
     return (
         id(middleware) in hook.called
         or "eval_value" in hook.stored
-        or any(not _RESULTS.isdisjoint(each.__code__.co_names) for each in shared)
+        or any(not _RESULTS.isdisjoint(read_code(each).names) for each in shared)
     )
 
 
-def noting_collection(middleware: Any, run: AnyMiddleware) -> Callable[[Any], Any]:
-    """Return `run`, made to note the collection where a listener reads one, for `empty_collection`."""
+def noting_collection(middleware: object, run: AnyMiddleware) -> AnyMiddleware:
+    """Return `run`, made to note the collection where a reader of evaluations uses one, for `empty_collection`."""
     keys = _keys_of(middleware, UserCode(middleware))
     if keys.isdisjoint(_RESULTS) or keys.isdisjoint(_COLLECTIONS) or isinstance(middleware, Group):
         return run
 
-    def noting(ctx: Any) -> Any:
+    def noting(ctx: Context) -> object:
         vars(ctx).setdefault("_collections", {})[id(middleware)] = {key: vars(ctx).get(key) for key in _COLLECTIONS}
         return run(ctx)
 
@@ -102,7 +104,7 @@ def noting_collection(middleware: Any, run: AnyMiddleware) -> Callable[[Any], An
     return noting
 
 
-def empty_collection(ctx: Any, middleware: Any) -> dict[str, Any]:
+def empty_collection(ctx: Context, middleware: object) -> dict[str, object]:
     """Return the collection that a middleware got in the last iteration, without rows: those have been counted."""
     seen = vars(ctx).get("_collections", {}).get(id(middleware), {})
     return {key: None if seen.get(key) is None else seen[key][:0] for key in _COLLECTIONS if ctx.has_attr(key)}

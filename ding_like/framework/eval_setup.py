@@ -1,30 +1,30 @@
-"""What a score was measured with. Scores from different yardsticks cannot be compared."""
+"""What a score was measured with. Scores from different setups cannot be compared."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ding_like.config.saving import to_plain
+from ding_like.config.files.saving import to_plain
 from ding_like.config.schema import EnvConfig
-from ding_like.framework.declarations import name_of
-from ding_like.framework.eval_readers import is_evaluator, usages_in
+from ding_like.envs import VecEnv
+from ding_like.framework.eval_readers import is_evaluator, rescorers_in
+from ding_like.framework.members import held
 
 # Our other keys under `env` leave a score's meaning alone, or cannot change on a resume.
 _SAME_SCORES = (EnvConfig.model_fields.keys() - {"kwargs"}) | {"act_scale", "replay_path"}
 _ENV, _ENV_SETTINGS, _RESCORERS = "the env", "the env's settings", "the middleware that set ctx.eval_value"
 
 
-def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[Any]) -> dict[str, Any]:
+def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[object]) -> dict[str, Any]:
     """Return as plain data, by name, each thing that decides the score of a pipeline's evaluations."""
-    yardstick = eval_setup_in(cfg)
-    for evaluator in filter(is_evaluator, members):
-        if (description := getattr(getattr(evaluator, "env", None), "description", None)) is not None:
-            yardstick[_ENV] = description
-    places = usages_in([(member, member) for member in members])
-    yardstick[_RESCORERS] = names = sorted({name_of(place.middleware) for place in places if place.rescores})
+    setup = eval_setup_in(cfg)
+    for env in held(filter(is_evaluator, members), "env", VecEnv):
+        if env.description is not None:
+            setup[_ENV] = env.description
+    setup[_RESCORERS] = names = rescorers_in(members)
     for entry in cfg.get("middleware") or ():
         if entry["use"].rpartition(":")[2] in names:
-            yardstick[f"the args of {entry['name'] or entry['use']}"] = entry["args"]
-    return dict(to_plain(yardstick))
+            setup[f"the args of {entry['name'] or entry['use']}"] = entry["args"]
+    return dict(to_plain(setup))
 
 
 def eval_setup_in(cfg: Mapping[str, Any]) -> dict[str, Any]:

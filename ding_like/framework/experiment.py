@@ -12,7 +12,10 @@ from typing import Any, ClassVar
 import torch
 
 from ding_like.config import load_config
-from ding_like.config.folder import (
+from ding_like.config.checks.model import keep_saved_encoder
+from ding_like.config.files.saving import config_text
+from ding_like.config.run_tools import RUN_TOOLS
+from ding_like.config.runs.folder import (
     CONFIG,
     REPORTS,
     Starter,
@@ -24,17 +27,17 @@ from ding_like.config.folder import (
     start_if_never_begun,
     unused_folder,
 )
-from ding_like.config.model_section import keep_saved_encoder
-from ding_like.config.run_tools import RUN_TOOLS
-from ding_like.config.saving import config_text
-from ding_like.config.stored_data import keep_saved_reading
+from ding_like.config.runs.stored_data import keep_saved_reading
+from ding_like.config.tree import CompleteConfig
 from ding_like.framework import snapshot
 from ding_like.framework.context import Context
+from ding_like.framework.members import executors_of
 from ding_like.framework.run_folder import RunFolder, spellings
-from ding_like.framework.state import InitialObjects, Undeclared
+from ding_like.framework.state import RunState
 from ding_like.paths import anchored, anchoring, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, DingError, PipelineError
 from ding_like.utils.router import router
+from ding_like.utils.state import State
 from ding_like.utils.streams import set_pkg_seed
 
 logger = logging.getLogger("ding_like")
@@ -42,7 +45,7 @@ logger = logging.getLogger("ding_like")
 _SECONDS_BETWEEN_CHECKS = 1.0
 
 
-def ding_init(cfg: Any) -> None:
+def ding_init(cfg: CompleteConfig) -> None:
     """Seed the process, and turn on logs and snapshots in `cfg.exp_name` until the task stops.
 
     With `cfg.runtime.resume`, the next `task.run()` continues from the folder's snapshot. Without it, a folder that
@@ -60,7 +63,7 @@ def ding_init(cfg: Any) -> None:
         open_experiment(cfg)
 
 
-def open_experiment(cfg: Any) -> "Experiment":
+def open_experiment(cfg: CompleteConfig) -> "Experiment":
     """Do what `ding_init` does, for a config that is known to be valid."""
     Experiment.close_current()
     Experiment.current, Experiment.latest_cfg = Experiment(cfg), cfg
@@ -76,10 +79,10 @@ def current_experiment(user: str) -> "Experiment":
 
 class Experiment:
     current: ClassVar["Experiment | None"] = None
-    latest_cfg: ClassVar[Any] = None
+    latest_cfg: ClassVar[CompleteConfig | None] = None
     """Outlives its run, as a script may go on to use the same config in a task that only evaluates."""
 
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: CompleteConfig) -> None:
         self._asked_for = spellings(anchored(cfg.exp_name))
         router.adopt(cfg)
         if not router.is_active and (cfg.runtime.collectors or cfg.runtime.learners > 1):
@@ -93,29 +96,31 @@ class Experiment:
                 used, cfg.exp_name = cfg.exp_name, unused_folder(cfg.exp_name)
                 logger.warning("%s already holds %s, so this run goes to %s.", used, obstacle, cfg.exp_name)
         self.cfg, self.resumed = cfg, bool(cfg.runtime.resume) and not router.is_worker
-        self.as_it_runs: Callable[[], Any] = lambda: cfg
+        self.effective_config: Callable[[], Any] = lambda: cfg
         """Gives the config with what a script has decided in its place."""
-        self._name = self._spelt = cfg.exp_name
+        self._name = self.given_name = cfg.exp_name
+        """`given_name` is what `cfg.exp_name` was last set to here, so that an edit by the script shows."""
         self._place = RunFolder(anchored(cfg.exp_name), self._note_move)
         self.metrics = self._place.metrics
-        self.has_begun, self._initial = False, InitialObjects()
-        self.undeclared = Undeclared(self._initial)
+        self.has_begun, self.state = False, RunState()
         self._inexact: list[str] = []
-        self._policies: list[Any] = []
+        self._members: Sequence[object] = ()
         self._by_script = True
-        self._whole: str | None = None
-        """The name of the newest snapshot that is known to be sound."""
+        self._intact: str | None = None
+        """The name of the newest snapshot that is known to be undamaged."""
         self._pending: dict[str, Any] | None = None
-        self._lost: list[str] = []
+        self._lost = snapshot.LossWarnings()
+        self.roles_from_code = False
+        """Whether the run was begun by 0.1.0, which gave a middleware its role on Ray by the names in its code."""
         self.ending: Any = None
         self._saved_at = self._checked_at = time.monotonic()
         with ExitStack() as cleanup:
             cleanup.enter_context(anchoring())
             cleanup.callback(self._place.close)
-            if not router.is_worker:  # Of a run's processes, only the leading learner uses the folder.
+            if not router.is_worker:  # Of a run's processes, only the chief uses the folder.
                 self._open_folder()
             self._cleanup = cleanup.pop_all()
-        self._spell_out_name()
+        self._refresh_name()
         torch.set_num_threads(cfg.runtime.threads or 1)  # Until the network's size is known.
 
     @property
@@ -133,30 +138,30 @@ class Experiment:
             raise CheckpointError(f"Another process has just run in {self.folder}. Choose another exp_name.")
 
     def _note_move(self, folder: Path) -> None:
-        self.cfg.exp_name = self._name = self._spelt = str(folder)
+        self.cfg.exp_name = self._name = self.given_name = str(folder)
 
-    def _spell_out_name(self) -> None:
+    def _refresh_name(self) -> None:
         """Scripts build paths from `cfg.exp_name`, so it must name the folder from wherever the process is."""
-        if self.cfg.exp_name == self._spelt:
-            self.cfg.exp_name = self._spelt = from_here(self._name)
+        if self.cfg.exp_name == self.given_name:
+            self.cfg.exp_name = self.given_name = from_here(self._name)
 
     @classmethod
     def close_current(cls) -> None:
         experiment, cls.current = cls.current, None
         if experiment is not None:
             with experiment._cleanup:
-                experiment._spell_out_name()
+                experiment._refresh_name()
 
     @property
     def inexact(self) -> list[str]:
         """Why this run may differ from an unbroken one. An executor finds its reasons only as its steps come up."""
-        executors = (getattr(policy, "executor", None) for policy in self._policies)
-        reasons = [reason for executor in executors for reason in getattr(executor, "inexact", ())]
+        reasons = [reason for executor in executors_of(self._members) for reason in executor.inexact]
         return list(dict.fromkeys(self._inexact + reasons))
 
     def _open_snapshot(self) -> None:
-        whole, self._pending = snapshot.read_snapshot(self.folder)
-        self._whole = whole.name
+        intact, self._pending = snapshot.read_snapshot(self.folder)
+        self._intact = intact.name
+        self.roles_from_code = self._pending.get("roles_from_code", True)
         keep_saved_encoder(self.cfg)
         keep_saved_reading(self.cfg)
         for key, began_with in self._pending["identity"].items():
@@ -200,74 +205,74 @@ class Experiment:
         }
 
     def _save_config(self, starter: Starter | None = None) -> None:
-        ran = self.as_it_runs()
+        ran = self.effective_config()
         settings = {**ran, "exp_name": self._name, "runtime": {**ran["runtime"], "resume": False}}
         write_in_run(self.folder / CONFIG, lambda path: save_own_config(settings, path, starter))
 
-    def begin(self, ctx: Context, members: Sequence[Any]) -> None:
+    def begin(self, ctx: Context, members: Sequence[object]) -> None:
         """Restore the snapshot that is being resumed, or take the first one."""
         content, self._pending = self._pending, None
         is_first, self.has_begun = not self.has_begun, True
-        self._spell_out_name()
-        self._initial.survey(snapshot.live_state(ctx, members))
-        self._policies = [getattr(member, "policy", None) for member in members]
+        self._refresh_name()
+        self.state.survey(ctx, members)
+        self._members = members
         if content is None:
-            first = snapshot.capture(ctx, members, self._initial, strict=is_first)
+            first = self.state.capture(ctx, members, strict=is_first)
             starter: Starter = "script" if self._by_script else "config"
             self._save_config(starter if is_first else None)  # A snapshot is of no use without its config.
             self.store(self._with_run(first))
             write_in_run(self.folder / CONFIG, mark_as_begun)
             return
-        fresh = snapshot.restore(content, ctx, members, self._initial)
+        reasons = self.state.restore(content, ctx, members)
         if (before := content.get("learners", 1)) != self.cfg.runtime.learners:
-            fresh.append(f"It had {before} learners, and now has {self.cfg.runtime.learners}.")
-        for reason in fresh:
+            reasons.append(f"It had {before} learners, and now has {self.cfg.runtime.learners}.")
+        for reason in reasons:
             logger.warning("This resume is inexact. %s", reason)
-        self._inexact, self.ending = content["inexact"] + fresh, content.get("ending")
+        self._inexact, self.ending = content["inexact"] + reasons, content.get("ending")
         self.metrics.load_state_dict(content["logs"])
         self._save_config()  # Only now: overrides that were refused must not spoil the run's config.
 
-    def save_if_due(self, ctx: Context, members: Sequence[Any]) -> bool:
+    def save_if_due(self, ctx: Context, members: Sequence[object]) -> bool:
         """Return whether it took a snapshot."""
         now = time.monotonic()
         if now - self._checked_at > _SECONDS_BETWEEN_CHECKS:
             self._checked_at = now
-            self._spell_out_name()
+            self._refresh_name()
             if not (self.folder / "snapshot").is_dir():  # It was deleted, so the training is only in memory.
                 self._saved_at = -math.inf
         if is_due := now - self._saved_at >= self.cfg.runtime.snapshot_seconds:
             self.save(ctx, members)
         return bool(is_due)
 
-    def save(self, ctx: Context, members: Sequence[Any]) -> None:
+    def save(self, ctx: Context, members: Sequence[object]) -> None:
         self.store(self.capture(ctx, members))
 
-    def capture(self, ctx: Context, members: Sequence[Any]) -> dict[str, Any]:
+    def capture(self, ctx: Context, members: Sequence[object]) -> dict[str, Any]:
         """Return a snapshot's content, without writing it."""
-        return self._with_run(snapshot.capture(ctx, members, self._initial, strict=False))
+        return self._with_run(self.state.capture(ctx, members, strict=False))
 
-    def _with_run(self, content: dict[str, Any]) -> dict[str, Any]:
-        content["lost"] += self.undeclared.changes()
-        for reason in content["lost"]:
-            if reason not in self._lost:
-                self._lost.append(reason)
-                logger.warning("A resume of this run will be inexact. %s", reason)
+    def _with_run(self, content: State) -> dict[str, Any]:
+        self._lost.warn_of(content)
         content |= {"identity": self._identity(), "threads": torch.get_num_threads(), "inexact": self.inexact}
-        content |= {"by_script": self._by_script, "logs": self.metrics.state_dict()}
+        content |= {
+            "by_script": self._by_script,
+            "roles_from_code": self.roles_from_code,
+            "logs": self.metrics.state_dict(),
+        }
         return content | {"collectors": self.cfg.runtime.collectors, "learners": self.cfg.runtime.learners}
 
-    def store(self, content: dict[str, Any]) -> None:
+    def store(self, content: State) -> None:
         write_in_run(self.folder, lambda folder: self._write_into(folder, content))
         self._saved_at = time.monotonic()
 
-    def _write_into(self, folder: Path, content: dict[str, Any]) -> None:
+    def _write_into(self, folder: Path, content: State) -> None:
         if not (folder / CONFIG).exists():
             self._save_config()
-        whole = None if self._whole is None else folder / "snapshot" / self._whole
-        self._whole = snapshot.write_snapshot(folder, content, whole).name
+        intact = None if self._intact is None else folder / "snapshot" / self._intact
+        self._intact = snapshot.write_snapshot(folder, content, intact).name
 
 
-def _obstacle(cfg: Any) -> str | None:
+def _obstacle(cfg: CompleteConfig) -> str | None:
     """Return what a new run would overwrite in the folder that it asks for."""
     if holds_run(cfg.exp_name):
         return "a run"

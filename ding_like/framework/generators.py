@@ -2,41 +2,33 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from types import FunctionType, GeneratorType
-from typing import Any
 
+from ding_like.framework.context import Context
 from ding_like.framework.declarations import AnyMiddleware, Middleware, name_of, uncalled_factory
 from ding_like.utils.errors import PipelineError
 
-Suspended = list[Generator[Any, None, Any]]
+Suspended = list["GeneratorType[object, None, object]"]
 _DONE = object()
 _MADE_BY_FACTORIES = (FunctionType, functools.partial, Middleware)
 
 
-@dataclass
-class SecondHalf:
-    """What `task.wrap(fn)(ctx)` returns: calling it runs the second half now."""
+class ThreadState(threading.local):
+    """The second halves that wait on this thread, the latest last."""
 
-    own: Suspended
-    pending: Suspended
-
-    def __call__(self) -> None:
-        while self.own:
-            generator = self.own.pop()
-            if generator in self.pending:
-                self.pending.remove(generator)
-            second_halves([generator])
+    def __init__(self) -> None:
+        self.suspended: Suspended = []
 
 
-def first_half(fn: AnyMiddleware, ctx: Any, suspended: Suspended) -> None:
+def first_half(fn: AnyMiddleware, ctx: Context, suspended: Suspended) -> None:
     if (result := fn(ctx)) is not None:
         suspend(fn, result, suspended)
 
 
-def suspend(fn: AnyMiddleware, result: Any, suspended: Suspended) -> None:
+def suspend(fn: AnyMiddleware, result: object, suspended: Suspended) -> None:
     """Run a generator that `fn` returned up to its `yield`."""
     if isinstance(result, GeneratorType):
         if next(result, _DONE) is not _DONE:
@@ -51,7 +43,7 @@ def second_halves(suspended: Suspended) -> None:
         if next(generator, _DONE) is not _DONE:
             generator.close()
             raise PipelineError(
-                f"{getattr(generator, '__qualname__', generator)} yields a second time. A middleware yields once: "
+                f"{generator.__qualname__} yields a second time. A middleware yields once: "
                 "the code after that runs when the later middleware are done."
             )
 
@@ -70,11 +62,14 @@ def deliver(error: BaseException, suspended: Suspended) -> BaseException:
     return error
 
 
-def within(fn: AnyMiddleware, block: AbstractContextManager[Any], pending: Callable[[], Suspended]) -> AnyMiddleware:
-    """Enter `block`, such as a lock, for each half. `pending` gives the task's waiting second halves."""
+def within(fn: AnyMiddleware, blocks: Sequence[AbstractContextManager[object]], thread: ThreadState) -> AnyMiddleware:
+    """Enter the blocks, such as a lock, for each half. The last is the outermost."""
+    if not blocks:
+        return fn
+    fn, block = within(fn, blocks[:-1], thread), blocks[-1]
 
-    def run(ctx: Any) -> Generator[None, None, None]:
-        waiting = pending()
+    def run(ctx: Context) -> Generator[None, None, None]:
+        waiting = thread.suspended
         earlier = len(waiting)
         with block:
             first_half(fn, ctx, waiting)
@@ -98,9 +93,9 @@ def decorated(fn: AnyMiddleware, wrappers: Sequence[Callable[[AnyMiddleware], An
     """Apply wrappers, and notice one that calls a generator middleware without running it."""
     if not wrappers:
         return fn
-    results: list[Any] = []
+    results: list[object] = []
 
-    def innermost(ctx: Any) -> Any:
+    def innermost(ctx: Context) -> object:
         results[:] = [fn(ctx)]
         return results[0]
 
@@ -111,7 +106,7 @@ def decorated(fn: AnyMiddleware, wrappers: Sequence[Callable[[AnyMiddleware], An
         if not callable(outermost):
             raise PipelineError(f"The wrapper {name_of(wrapper)} must return a middleware, but returned {outermost!r}.")
 
-    def run(ctx: Any) -> Any:
+    def run(ctx: Context) -> object:
         result = outermost(ctx)
         inner = results.pop() if results else None
         dropped = isinstance(inner, GeneratorType) and inspect.getgeneratorstate(inner) == inspect.GEN_CREATED

@@ -1,25 +1,30 @@
-"""Finding the middleware that a pipeline runs indirectly, so that they too get their hooks and snapshots."""
+"""Finding the middleware that a pipeline runs indirectly, so that they too get their hooks and snapshots.
+
+A snapshot names each piece of state by the order in which these are found, so that order must not change.
+"""
 
 import functools
 import inspect
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeVar
 
-from torch import nn
-
+from ding_like.executor import Executor
 from ding_like.framework.declarations import Group, Middleware
-from ding_like.framework.user_code import variables_of
+from ding_like.framework.user_code import instance_dict, without_partial
+from ding_like.utils.bytecode import variables_of
+
+T = TypeVar("T")
 
 
-def with_inner_middleware(pipeline: Iterable[Any]) -> list[Any]:
-    """Return the pipeline with every `Middleware` that its members hold or close over, so that none loses its state."""
-    found: dict[int, Any] = {}
+def with_inner_middleware(pipeline: Iterable[object]) -> list[object]:
+    """Return the pipeline's members: its middleware, and every `Middleware` that those hold or close over."""
+    found: dict[int, object] = {}
 
-    def visit(middleware: Any) -> None:
+    def visit(middleware: object) -> None:
         if id(middleware) in found:
             return
         found[id(middleware)] = middleware
-        for inner in middleware.parts if isinstance(middleware, Group) else _held_by(middleware):
+        for inner in middleware.parts if isinstance(middleware, Group) else _inner_middleware(middleware):
             visit(inner)
 
     for middleware in pipeline:
@@ -27,30 +32,40 @@ def with_inner_middleware(pipeline: Iterable[Any]) -> list[Any]:
     return list(found.values())
 
 
-def _held_by(middleware: Any) -> list[Any]:
+def _inner_middleware(middleware: object) -> list[object]:
     if inspect.ismethod(middleware):
         return [] if isinstance(middleware.__self__, type) else [middleware.__self__]
-    if isinstance(middleware, functools.partial):
-        values = [middleware.func, *middleware.args, *middleware.keywords.values()]
-    elif inspect.isfunction(middleware):
-        values = list(variables_of(middleware).values())
-    else:
-        values = list(getattr(middleware, "__dict__", {}).values())
-    items = [item for value in values for item in _contents(value)]
-    module = getattr(middleware.func if isinstance(middleware, functools.partial) else middleware, "__module__", None)
     # Functions may close over middleware in turn, but the globals of other modules would lead through whole libraries.
+    module = getattr(without_partial(middleware), "__module__", None)
     return [
         item
-        for item in items
+        for item in _values_in(middleware)
         if isinstance(item, Middleware)
         or (inspect.isfunction(item) and (item.__module__ == module or item.__closure__ is not None))
     ]
 
 
-def _contents(value: Any) -> Iterable[Any]:
-    return value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+def _values_in(middleware: object) -> list[object]:
+    """Return its attributes, or the arguments and variables that a function keeps, with containers opened once."""
+    if isinstance(middleware, functools.partial):
+        return _opened([middleware.func, *middleware.args, *middleware.keywords.values()])
+    return _opened((variables_of(middleware) if inspect.isfunction(middleware) else instance_dict(middleware)).values())
 
 
-def policies_of(members: Iterable[Any]) -> list[nn.Module]:
-    policies = (getattr(member, "policy", None) for member in members)
-    return list({id(policy): policy for policy in policies if isinstance(policy, nn.Module)}.values())
+def _opened(values: Iterable[object]) -> list[object]:
+    groups = (v.values() if isinstance(v, dict) else v if isinstance(v, list | tuple) else [v] for v in values)
+    return [item for group in groups for item in group]
+
+
+def with_hooks(members: Iterable[object]) -> list[Middleware]:
+    return [member for member in members if isinstance(member, Middleware)]
+
+
+def held(owners: Iterable[object], name: str, kind: type[T]) -> list[T]:
+    """Return the distinct objects of this kind that the owners have as the attribute `name`."""
+    values = (getattr(owner, name, None) for owner in owners)
+    return list({id(value): value for value in values if isinstance(value, kind)}.values())
+
+
+def executors_of(members: Iterable[object]) -> list[Executor]:
+    return held(held(members, "policy", object), "executor", Executor)

@@ -10,30 +10,36 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from ding_like.config.folder import set_aside
+from ding_like.config.runs.folder import set_aside
 from ding_like.framework.folder_lock import is_same_file
 from ding_like.framework.tfrecord import framed
 from ding_like.utils.files import atomic_write, sync_to_disk, write_failure
 
+if TYPE_CHECKING:
+    from tensorboard.compat.proto.event_pb2 import Event
+
 logger = logging.getLogger("ding_like")
 
 _ROWS, _EVENTS = "metrics.jsonl", "events.out.tfevents"
-_Method = TypeVar("_Method", bound=Callable[..., Any])
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
-def _naming_the_disk(method: _Method) -> _Method:
+def _explaining_disk_errors(
+    method: Callable[Concatenate["MetricsLog", _P], _T],
+) -> Callable[Concatenate["MetricsLog", _P], _T]:
     @functools.wraps(method)
-    def guarded(log: "MetricsLog", *args: Any, **kwargs: Any) -> Any:
+    def guarded(log: "MetricsLog", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         try:
             return method(log, *args, **kwargs)
         except OSError as error:
             raise write_failure(f"the logs in {log.folder}", error) from error
 
-    return cast(_Method, guarded)
+    return guarded
 
 
 class MetricsLog:
@@ -54,7 +60,7 @@ class MetricsLog:
     def folder(self) -> Path:
         return Path(self._folder)
 
-    @_naming_the_disk
+    @_explaining_disk_errors
     def write_row(self, kind: str, values: Mapping[str, Any]) -> None:
         """Append a line to `metrics.jsonl`. `time` is the seconds that the run has spent, over all its resumes."""
         now = time.monotonic()
@@ -66,7 +72,7 @@ class MetricsLog:
         self._open[_ROWS].write(json.dumps(row).encode() + b"\n")
         self.flush_if_due()
 
-    @_naming_the_disk
+    @_explaining_disk_errors
     def write_summary(self, step: int, values: Mapping[str, float | np.ndarray]) -> None:
         """Add a TensorBoard event: a scalar for each number, and a histogram for each array."""
         from tensorboard.compat.proto.event_pb2 import Event  # Slow to import.
@@ -89,14 +95,14 @@ class MetricsLog:
             self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
         self._write_event(event)
 
-    def _write_event(self, event: Any) -> None:
+    def _write_event(self, event: "Event") -> None:
         self._open[self._events].write(framed(event.SerializeToString()))
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._flushed > 1:
             self.flush()
 
-    @_naming_the_disk
+    @_explaining_disk_errors
     def flush(self, sync: bool = False) -> None:
         self._flushed = time.monotonic()
         for file in self._open.values():
@@ -104,7 +110,7 @@ class MetricsLog:
             if sync:
                 sync_to_disk(file.fileno())
 
-    @_naming_the_disk
+    @_explaining_disk_errors
     def close(self) -> None:
         files, self._open = self._open, {}
         for file in files.values():
@@ -114,7 +120,7 @@ class MetricsLog:
         """Whether `folder` has a file that this log is writing to."""
         return any(is_same_file(folder / name, os.fstat(file.fileno())) for name, file in self._open.items())
 
-    @_naming_the_disk
+    @_explaining_disk_errors
     def put_back(self) -> None:
         """Write anew each log that was deleted or replaced under us. Its content lasts as long as it is open."""
         folder = self.folder
@@ -146,7 +152,7 @@ class MetricsLog:
             "sizes": {path.name: path.stat().st_size for path in paths},
         }
 
-    @_naming_the_disk
+    @_explaining_disk_errors
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Drop what was logged after the snapshot: the run is about to do it again."""
         self.close()
@@ -208,6 +214,6 @@ def _time_of(line: bytes | str) -> float | None:
         return None
 
 
-def finite_or_none(value: Any) -> Any:
+def finite_or_none(value: object) -> object:
     """JSON has no infinity or NaN."""
     return None if isinstance(value, float) and not math.isfinite(value) else value

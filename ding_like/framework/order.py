@@ -3,10 +3,9 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
-from typing import Any
 
 from ding_like.framework.context import Context, OfflineRLContext, OnlineRLContext
-from ding_like.framework.declarations import Group, declared, name_of
+from ding_like.framework.declarations import Group, declared, name_of, ungrouped
 from ding_like.utils.errors import PipelineError, did_you_mean
 
 _USUAL_WRITERS = {
@@ -21,7 +20,7 @@ _USUAL_WRITERS = {
 _STOCK_KEYS = {each.name for kind in (OnlineRLContext, OfflineRLContext) for each in fields(kind)}
 
 
-def check_order(pipeline: Sequence[Any], ctx: Context) -> None:
+def check_order(pipeline: Sequence[object], ctx: Context) -> None:
     """Follow the declared `reads`, `writes` and `clears`. A middleware that declares nothing may write anything."""
     members = list(_flatten(pipeline))
     in_order = [member for member, _ in members]
@@ -61,11 +60,11 @@ def check_order(pipeline: Sequence[Any], ctx: Context) -> None:
         available.difference_update(declared(member, "clears"))
 
 
-def _declares_nothing(member: Any) -> bool:
+def _declares_nothing(member: object) -> bool:
     return not any(declared(member, what) for what in ("reads", "writes", "clears"))
 
 
-def _refuse_second_evaluator(members: Sequence[Any]) -> None:
+def _refuse_second_evaluator(members: Sequence[object]) -> None:
     evaluators = [member for member in members if "last_eval_iter" in declared(member, "writes")]
     clocked = [member for member in evaluators if getattr(member, "episodes", None) != 0]
     if len(clocked) > 1:
@@ -75,7 +74,7 @@ def _refuse_second_evaluator(members: Sequence[Any]) -> None:
         )
 
 
-def _refuse_lost_collection(members: Sequence[Any]) -> None:
+def _refuse_lost_collection(members: Sequence[object]) -> None:
     untaken: dict[str, str] = {}
     for member in members:
         used = {key for need in declared(member, "reads") + declared(member, "clears") for key in need.split("|")}
@@ -90,7 +89,7 @@ def _refuse_lost_collection(members: Sequence[Any]) -> None:
                 untaken[key] = name_of(member)
 
 
-def _flatten(pipeline: Sequence[Any], siblings: Sequence[Any] = ()) -> Iterator[tuple[Any, Sequence[Any]]]:
+def _flatten(pipeline: Sequence[object], siblings: Sequence[object] = ()) -> Iterator[tuple[object, Sequence[object]]]:
     """Yield each middleware with those that run at the same time."""
     for member in pipeline:
         if not isinstance(member, Group):
@@ -98,14 +97,14 @@ def _flatten(pipeline: Sequence[Any], siblings: Sequence[Any] = ()) -> Iterator[
             continue
         for part in member.parts:
             others = [other for other in member.parts if member.concurrent and other is not part]
-            yield from _flatten([part], [*siblings, *(other for other, _ in _flatten(others))])
+            yield from _flatten([part], [*siblings, *ungrouped(others)])
 
 
-def has_second_half(member: Any) -> bool:
-    return inspect.isgeneratorfunction(member) or inspect.isgeneratorfunction(member.__call__)
+def has_second_half(member: object) -> bool:
+    return inspect.isgeneratorfunction(member) or inspect.isgeneratorfunction(type(member).__call__)
 
 
-def _explain(name: str, keys: list[str], later: list[Any], cleared_by: dict[str, str], available: set[str]) -> str:
+def _explain(name: str, keys: list[str], later: list[object], cleared_by: dict[str, str], available: set[str]) -> str:
     for key in keys:
         if key in cleared_by:
             return (

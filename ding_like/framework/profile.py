@@ -1,13 +1,15 @@
 """`runtime.profile=true`: where a run's time goes, and what bounds it."""
 
+import inspect
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ding_like.executor.c import products
-from ding_like.framework.declarations import name_of
+from ding_like.framework.context import Context
+from ding_like.framework.declarations import AnyMiddleware, name_of
+from ding_like.framework.members import executors_of
 from ding_like.utils.files import atomic_write
 from ding_like.utils.stopwatch import SECONDS, clock
 
@@ -20,7 +22,7 @@ _ADVICE = {
 }
 
 
-class Stage:
+class Timer:
     """Adds up the time spent in its `with` blocks, and how much of that was in none of the timed parts."""
 
     def __init__(self, name: str) -> None:
@@ -29,7 +31,7 @@ class Stage:
     def __enter__(self) -> None:
         self._entered = clock(), _in_parts()
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         spent = clock() - self._entered[0]
         self.seconds += spent
         self.own_seconds += spent - (_in_parts() - self._entered[1])
@@ -41,24 +43,24 @@ def _in_parts() -> float:
 
 class Profile:
     def __init__(self) -> None:
-        self._stages: dict[int, Stage] = {}
+        self._timers: dict[int, Timer] = {}
         self._names: Counter[str] = Counter()
         self._began, self._before = clock(), dict(SECONDS)
         products.TIMER.start()
 
-    def stage(self, middleware: object) -> Stage:
-        if id(middleware) not in self._stages:
+    def timer(self, middleware: object) -> Timer:
+        if id(middleware) not in self._timers:
             name = name_of(middleware)
             self._names[name] += 1
-            self._stages[id(middleware)] = Stage(name if self._names[name] == 1 else f"{name}#{self._names[name]}")
-        return self._stages[id(middleware)]
+            self._timers[id(middleware)] = Timer(name if self._names[name] == 1 else f"{name}#{self._names[name]}")
+        return self._timers[id(middleware)]
 
-    def timed_hook(self, hook: Any) -> Callable[[Any], None]:
+    def timed_hook(self, hook: AnyMiddleware) -> AnyMiddleware:
         """Return a middleware's bound hook, counted as that middleware's time."""
-        stage = self.stage(hook.__self__)
+        timer = self.timer(hook.__self__ if inspect.ismethod(hook) else hook)
 
-        def run(ctx: Any) -> None:
-            with stage:
+        def run(ctx: Context) -> None:
+            with timer:
                 hook(ctx)
 
         return run
@@ -66,15 +68,14 @@ class Profile:
     def stop(self) -> None:
         self._total, self._after = clock() - self._began, SECONDS | {"matrix products": products.TIMER.stop()}
 
-    def report(self, folder: Path, members: Sequence[Any]) -> None:
+    def report(self, folder: Path, members: Sequence[object]) -> None:
         """Print the profile, and write it to `profile.json`."""
         total, now = self._total, self._after
-        held = (getattr(getattr(member, "policy", None), "executor", None) for member in members)
-        executors = sorted({executor.name for executor in held if executor is not None})
+        executors = sorted({executor.name for executor in executors_of(members)})
         parts = {name: spent for name in now if (spent := now[name] - self._before.get(name, 0)) > 0}
         compiling = parts.pop("compiling", 0)
-        middleware = {stage.name: stage.seconds for stage in self._stages.values()}
-        causes = {stage.name: stage.own_seconds for stage in self._stages.values()} | parts | {"matrix products": 0}
+        middleware = {timer.name: timer.seconds for timer in self._timers.values()}
+        causes = {timer.name: timer.own_seconds for timer in self._timers.values()} | parts | {"matrix products": 0}
         bound = max(causes, key=causes.__getitem__)
         advice = _ADVICE.get(bound, "")
         if "eager" in executors and bound in ("acting", "acting and envs", "updates"):

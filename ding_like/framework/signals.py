@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from ding_like.utils.router import router
 from ding_like.utils.terminal import forgiving_output
 
-_HANG_UP = getattr(signal, "SIGHUP", None)  # Windows has none.
+_HANG_UP = None if sys.platform == "win32" else signal.SIGHUP
 
 
 class DeferredSignals:
@@ -22,7 +22,7 @@ class DeferredSignals:
     """
 
     _replaced: ClassVar[dict[int, Any]] = {}
-    """The handlers that ours stand in for."""
+    """The handlers that ours have replaced."""
 
     def __init__(self) -> None:
         self._own: int | None = None
@@ -48,7 +48,7 @@ class DeferredSignals:
                 self._replaced[number] = signal.signal(number, self._note)
         return self
 
-    def __exit__(self, kind: type | None, *_: Any) -> None:
+    def __exit__(self, kind: type | None, *_: object) -> None:
         if self._is_inner:
             return
         self._leaving.close()
@@ -56,7 +56,7 @@ class DeferredSignals:
         if kind is None and received is not None:
             raise exception_for(received)
 
-    def _note(self, number: int, _frame: Any) -> None:
+    def _note(self, number: int, _frame: object) -> None:
         earlier = self.received
         if earlier is not None and number == _HANG_UP:
             return
@@ -94,6 +94,6 @@ class _Fork(threading.local):
         signal.pthread_sigmask(signal.SIG_SETMASK, self.mask)
 
 
-if hasattr(os, "register_at_fork"):
+if sys.platform != "win32":
     _fork = _Fork()
     os.register_at_fork(before=_fork.before, after_in_parent=_fork.in_parent, after_in_child=_fork.in_child)

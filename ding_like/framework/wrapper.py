@@ -3,9 +3,9 @@
 import time
 from collections import deque
 from collections.abc import Generator
-from typing import Any
 
 from ding_like.framework import generators
+from ding_like.framework.context import Context
 from ding_like.framework.declarations import AnyMiddleware, name_of, require_interval
 
 __all__ = ["StepTimer"]
@@ -21,7 +21,7 @@ class StepTimer:
     def __call__(self, fn: AnyMiddleware) -> AnyMiddleware:
         recent: deque[float] = deque(maxlen=self.smooth_window)
 
-        def timed(ctx: Any) -> Generator[None, None, None]:
+        def timed(ctx: Context) -> Generator[None, None, None]:
             suspended: generators.Suspended = []
             start = time.perf_counter()
             generators.first_half(fn, ctx, suspended)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ding_like.framework.context import RLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.eval_readers import usages_in
+from ding_like.framework.eval_readers import rescorers_in
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.llm.model_folder import finish_replacing, free_name, replace_folder, saved_at
 from ding_like.paths import anchored
@@ -47,7 +47,7 @@ class PretrainedSaver(Middleware):
         self._evaluated: list[Tensor] | None = None
 
     def review_best(self, ctx: RLContext, members: Sequence[object]) -> None:
-        self._middleware_rescores = any(place.rescores for place in usages_in([(member, member) for member in members]))
+        self._middleware_rescores = bool(rescorers_in(members))
         finish_replacing(best := in_this_run(self.folder / "best"))
         if self.rescore is None or not best.is_dir():
             return

@@ -1,7 +1,7 @@
 """Putting saved weights back, with an error that says what differs."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from torch import Tensor, nn
@@ -62,6 +62,6 @@ def _declared(module: nn.Module, kind: str) -> list[str]:
     return [f"{prefix}.{name}".lstrip(".") for prefix, part in parts for name in getattr(part, kind, ())]
 
 
-def has_state_dict(value: object) -> bool:
+def has_state_dict(value: object) -> TypeGuard[Stateful]:
     # Ask the class: an old Gym wrapper forwards attributes, and would pass the inner env's state off as its own.
     return issubclass(type(value), Stateful)

@@ -34,7 +34,7 @@ def note(name):
 
 
 def tamper(ctx):
-    """A change that only the leading learner makes."""
+    """A change that only the chief makes."""
     next(policies["dqn"].model.parameters()).data.mul_(0.9)
 
 

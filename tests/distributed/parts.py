@@ -121,11 +121,11 @@ def assert_same_policy(first, second, tolerance=0.0):
     torch.testing.assert_close(final_state(first), final_state(second), rtol=0, atol=tolerance)
 
 
-class KillFollower(Middleware):
+class KillOtherLearner(Middleware):
     def __call__(self, ctx):
         if ctx.train_iter == 10 and not Path("killed").exists():
             Path("killed").touch()
-            task.router.link.guests[3].kill()
+            task.router.link.workers[3].kill()
 
 
 def occupy(cpus):
@@ -146,7 +146,7 @@ class LoseMachine(Middleware):
         if ctx.train_iter == 5 and not Path("lost").exists():
             Path("lost").touch()
             link = task.router.link
-            link.guests[2].kill()
+            link.workers[2].kill()
             link.other_job = occupy(3)  # The learner and the evaluator have the other two.
             vars(link.plan.layout.placement)["start_timeout"] = 1  # The first start needed longer.
 

@@ -3,6 +3,7 @@
 import contextlib
 import ntpath
 import os
+import shutil
 import tempfile
 import threading
 from functools import partial
@@ -15,39 +16,43 @@ import pytest
 import torch
 
 from ding_like.config import load_config
-from ding_like.config.runtime import Placement
+from ding_like.config.schema.runtime import Placement
 from ding_like.data import DequeBuffer
-from ding_like.distributed import chief_node as leader
-from ding_like.distributed import context_keys, learners, remote, session
+from ding_like.distributed import chief_node, context_keys, learners, remote, session
 from ding_like.distributed.launcher import _Driver
 from ding_like.distributed.plan import Layout
-from ding_like.distributed.request_handler import RequestHandler
-from ding_like.distributed.roles import assign_roles, guesses_of, require_each_to_run
+from ding_like.distributed.request_handler import RequestHandler, WorkerInfo
+from ding_like.distributed.roles import assign_roles, inferred_roles, require_each_to_run
 from ding_like.distributed.weights import Weights
-from ding_like.distributed.worker_node import Dismissed, WorkerNode, pickled
+from ding_like.distributed.worker_node import WorkerExit, WorkerNode, pickled
 from ding_like.envs import create_env_manager
 from ding_like.framework import Middleware, OnlineRLContext, Role, task
 from ding_like.framework import middleware as mw
+from ding_like.framework.experiment import open_experiment
 from ding_like.framework.task import Task
 from ding_like.policy import DQNPolicy, PPOPolicy
 from ding_like.reward_model import RndRewardModel
 from ding_like.utils import PipelineError, set_pkg_seed
 from ding_like.utils.router import router
 from ding_like.utils.storage import save_file
-from tests.distributed.test_without_ray import having, plain
+from tests.distributed.test_without_ray import having, plain, reading
 from tests.entry.support import TINY, TINY_PPO
+from tests.paths import FIXTURES
 
 LAYOUT = Layout(Placement(collectors=2))
 
 
-def collector_node(build, stream=0, others=()):
-    """`build(cfg, policy, envs)` gives the node's middleware."""
+def collector_node(build, stream=0, others=(), from_code=False):
+    """`build(cfg, policy, envs)` gives the node's middleware, and `others` are those of the learner before them."""
     set_pkg_seed(0)
     cfg = load_config(TINY_PPO)
     policy, envs = PPOPolicy(cfg.policy), create_env_manager(cfg.env, "collector")
     envs.seed(7)
-    pipeline, own_task = build(cfg, policy, envs), Task().start(ctx=OnlineRLContext())
-    worker = RequestHandler(own_task, pipeline, pipeline, Weights([*others, policy], []), LAYOUT, 2 + stream)
+    link, own_task = WorkerNode(SimpleNamespace(layout=LAYOUT), 2 + stream, None), Task().start(ctx=OnlineRLContext())
+    for middleware in (*others, *build(cfg, policy, envs)):
+        own_task.use(middleware)
+    link.keep_own(own_task, from_code)
+    worker = RequestHandler(own_task, link)
     worker.begin(None, stream, None)
     return worker
 
@@ -78,6 +83,7 @@ def test_a_users_own_collectors_do_not_play_alike():
             envs.launch()
             ctx.start, ctx.noise = envs.observations.copy(), policy.act_inputs(2)[0]
 
+        collect.role, collect.policy = Role.COLLECTOR, policy
         return [collect]
 
     first, second = (collector_node(build, stream).collect({})["keys"] for stream in (0, 1))
@@ -86,7 +92,7 @@ def test_a_users_own_collectors_do_not_play_alike():
 
 def test_a_state_with_empty_arrays_can_be_saved_after_it_has_crossed():
     state = {"reward": np.zeros(0, np.float32), "ids": np.zeros((0, 2), np.int64)}
-    save_file("state.pt", "snapshot", 1, arrived := cloudpickle.loads(pickled(state)))
+    save_file("state.pt", "snapshot", 3, arrived := cloudpickle.loads(pickled(state)))
     np.testing.assert_array_equal(arrived["ids"], state["ids"], strict=True)
 
 
@@ -127,24 +133,63 @@ def test_a_change_to_the_model_in_a_collector_is_refused_unless_its_role_says_so
 
 
 def test_a_collector_names_the_policy_whose_normalisers_its_data_moves():
-    assert collector_node(stock(), others=[PPOPolicy(load_config(TINY_PPO).policy)]).hello()["actor"] == 1
+    other = mw.multistep_trainer(PPOPolicy(load_config(TINY_PPO).policy).learn_mode)
+    assert collector_node(stock(), others=[other]).describe().actor == 1
 
 
-def test_a_middleware_that_needs_what_only_the_learner_has_runs_there():
+def report(ctx):
+    yield
+    print(ctx.train_output)
+
+
+def test_a_middleware_that_declares_or_holds_what_only_the_learner_has_runs_there():
     cfg, buffer = load_config(TINY, ["reward_model={}"]), DequeBuffer(10)
     rnd, evaluator, collector = RndRewardModel(cfg.reward_model), having(Role.EVALUATOR), having(Role.COLLECTOR)
     learner = [mw.trainer(cfg, rnd), mw.data_pusher(cfg, buffer)]
-
-    def report(ctx):
-        yield
-        print(ctx.train_output)
-
-    needy = [report, lambda ctx: ctx.eval_value, lambda ctx: len(buffer), partial(lambda ctx, model: None, model=rnd)]
-    for middleware in needy:
+    holders = [lambda ctx: len(buffer), partial(lambda ctx, model: None, model=rnd)]
+    for middleware in (reading("train_output"), reading("eval_value"), *holders):
         assert assign_roles([collector, plain, middleware, plain, *learner])[1:4] == ["collector", "learner", "learner"]
-    assert assign_roles([collector, evaluator, needy[1], lambda ctx: ctx.trajectories])[2:] == ["evaluator", "learner"]
-    report.role = Role.COLLECTOR
-    assert assign_roles([collector, report]) == ["collector", "collector"]
+    roles = assign_roles([collector, evaluator, reading("eval_value"), reading("trajectories")])
+    assert roles[2:] == ["evaluator", "learner"]
+    assert assign_roles([collector, reading("train_output", role=Role.COLLECTOR)]) == ["collector", "collector"]
+
+
+def test_only_a_stored_run_places_a_middleware_by_the_names_in_its_code():
+    def steer(ctx):
+        ctx.collect_kwargs["eps"] = 0
+
+    pipeline = [steer, plain, having(Role.COLLECTOR), plain, report, plain]
+    assert "".join(role[0] for role in assign_roles(pipeline)) == "llcccc"
+    assert "".join(role[0] for role in assign_roles(pipeline, from_code=True)) == "clccll"
+
+
+def score_of(ctx):
+    return getattr(ctx, "eval_value", None)
+
+
+@pytest.mark.parametrize(
+    ("middleware", "key"),
+    [
+        (report, "train_output"),
+        (lambda ctx: score_of(ctx), "eval_value"),
+        (lambda ctx: setattr(ctx, "train_data", 1), "train_data"),
+    ],
+)
+def test_a_key_that_a_collector_never_sees_is_refused_there(middleware, key):
+    worker = collector_node(stock(middleware))
+    with pytest.raises(PipelineError, match=rf"uses ctx\.{key}, .* in each collector.*Role\.LEARNER"):
+        exchange(worker, OnlineRLContext())
+    assert type(worker.task.ctx) is OnlineRLContext
+
+
+def test_those_keys_stay_open_to_a_middleware_with_a_role_or_of_a_stored_run_and_to_printing(capsys):
+    def look(ctx):
+        print(score_of(ctx))
+
+    exchange(collector_node(stock(look), from_code=True), OnlineRLContext())
+    look.role = Role.COLLECTOR
+    exchange(collector_node(stock(look, lambda ctx: print(ctx))), OnlineRLContext())
+    assert capsys.readouterr().out.startswith("-inf\n-inf\nOnlineRLContext(total_step=0")
 
 
 def test_nodes_that_disagree_on_a_middlewares_role_are_refused():
@@ -152,7 +197,7 @@ def test_nodes_that_disagree_on_a_middlewares_role_are_refused():
 
     def compare(on_learner, on_collector):
         nodes = (Role.LEARNER, on_learner), (Role.COLLECTOR, on_collector)
-        require_each_to_run([(role, guesses_of(pipeline, assign_roles(pipeline))) for role, pipeline in nodes])
+        require_each_to_run([(role, inferred_roles(pipeline, assign_roles(pipeline))) for role, pipeline in nodes])
 
     compare(*[[collector, plain, learner, plain]] * 2)
     compare([learner], [collector, plain])
@@ -164,72 +209,105 @@ def test_nodes_that_disagree_on_a_middlewares_role_are_refused():
 
 
 class Silent:
-    """A guest that only says hello."""
+    """A worker that only describes itself, as one with the chief's pipeline."""
 
     def __init__(self, *_):
         pass
 
-    def ask(self, what):
-        counts = {"middleware": 1, "rows": 16, "actor": 0, "period": 1, "models": 0}
-        return counts | {"spaces": [None], "envs": [{}], "listens": False, "guesses": {}}
+    def ask(self, method):
+        return WorkerInfo(
+            has_middleware=True, inferred=router.link.inferred, spaces=[None], envs=[{}], rows=16, eval_freq=1
+        )
 
-    def insist(self, ref, again):
+    def answer_or_restart(self, ref, again):
         return ref
 
 
-def arranged_by_leader(monkeypatch, build, overrides=()):
-    monkeypatch.setattr(leader, "Remote", Silent)
-    link = leader.ChiefNode(SimpleNamespace(layout=LAYOUT, resumes=None), None)
+@pytest.fixture
+def chief(monkeypatch):
+    monkeypatch.setattr(chief_node, "Remote", Silent)
+    link = chief_node.ChiefNode(SimpleNamespace(layout=LAYOUT, resumes=None), None, None)
     with as_node(link, 0):
-        cfg = load_config(TINY, overrides)
-        policy, buffer = DQNPolicy(cfg.policy), DequeBuffer(100)
-
-        def stages():
-            envs = create_env_manager(cfg.env, "collector")
-            return [mw.StepCollector(cfg, policy.collect_mode, envs), mw.data_pusher(cfg, buffer)]
-
-        return link.arrange([(fn, False) for fn in (mw.eps_greedy_handler(cfg), *build(stages))], OnlineRLContext())
+        yield link
 
 
-def test_a_script_without_ding_init_still_sets_its_rounds(monkeypatch):
-    arranged = arranged_by_leader(
-        monkeypatch, lambda make: make(), ["runtime.free_running=true", "runtime.policy_lag=3"]
-    )
-    (collectors,) = (fn for fn, _ in arranged if isinstance(fn, leader.RemoteCollectors))
+def arranged_by(chief, build, overrides=()):
+    cfg = load_config(TINY, overrides)
+    policy, buffer, own_task = DQNPolicy(cfg.policy), DequeBuffer(100), Task().start(ctx=OnlineRLContext())
+
+    def stages():
+        envs = create_env_manager(cfg.env, "collector")
+        return [mw.StepCollector(cfg, policy.collect_mode, envs), mw.data_pusher(cfg, buffer)]
+
+    for middleware in (mw.eps_greedy_handler(cfg), *build(stages)):
+        own_task.use(middleware)
+    chief.enter(own_task)
+    return own_task
+
+
+def test_a_script_without_ding_init_still_sets_its_rounds(chief):
+    arranged = arranged_by(chief, lambda make: make(), ["runtime.free_running=true", "runtime.policy_lag=3"])
+    (collectors,) = (fn for fn in arranged.chain.middleware if isinstance(fn, chief_node.RemoteCollectors))
     assert collectors.is_free and collectors.depth == 4
 
 
-def test_two_collections_in_one_iteration_are_refused(monkeypatch):
+def test_two_collections_in_one_iteration_are_refused(chief):
     with pytest.raises(PipelineError, match="between two collectors"):
-        arranged_by_leader(monkeypatch, lambda make: make() + make())
+        arranged_by(chief, lambda make: make() + make())
 
 
-def test_a_guest_with_no_middleware_answers_and_shows_its_listeners_error():
+def test_steering_the_collectors_from_the_learner_is_refused(chief):
+    def steer(ctx):
+        ctx.collect_kwargs["eps"] = 0
+
+    arranged = arranged_by(chief, lambda make: [*make(), steer])
+    with pytest.raises(PipelineError, match=r"steer uses ctx\.collect_kwargs.*Role\.COLLECTOR"):
+        arranged.forward(arranged.chain.runnables[arranged.chain.middleware.index(steer)])
+
+
+@pytest.mark.parametrize(("stored", "from_code"), [("collectors_v2", True), (None, False)])
+def test_a_run_keeps_the_rule_of_placement_that_it_began_with(chief, stored, from_code):
+    if stored:
+        shutil.copytree(FIXTURES / stored, "run")
+    source = "run/config.yaml" if stored else TINY
+    cfg = load_config(source, ["exp_name=run", f"runtime.resume={bool(stored)}"])
+    experiment = open_experiment(cfg)
+    arranged = arranged_by(chief, lambda make: [(stages := make())[0], report, stages[1]])
+    assert (report in arranged.chain.middleware) == from_code
+    assert {worker.roles_from_code for worker in chief.workers.values()} == {from_code}
+    experiment.save(OnlineRLContext(), [])
+    assert (
+        open_experiment(load_config("run/config.yaml", ["exp_name=run", "runtime.resume=true"])).roles_from_code
+        == from_code
+    )
+
+
+def test_a_worker_with_no_middleware_answers_and_shows_its_listeners_error():
     link, failed = WorkerNode(SimpleNamespace(layout=LAYOUT), 1, None), threading.Event()
-    for what in ("hello", "close"):
-        link._requests.put((cloudpickle.dumps((what, {})), None))
+    for what in ("describe", "close"):
+        link._requests.put((cloudpickle.dumps(remote.Request(what, {})), None))
     with as_node(link, 1):
-        with pytest.raises(Dismissed), task.start():
+        with pytest.raises(WorkerExit), task.start():
             task.run()
-        assert cloudpickle.loads(link._answers.get_nowait())["middleware"] == 0
+        assert not cloudpickle.loads(link._answers.get_nowait()).has_middleware
 
-        link._requests.put((cloudpickle.dumps(("hello", {})), None))
+        link._requests.put((cloudpickle.dumps(remote.Request("describe", {})), None))
         with pytest.raises(ZeroDivisionError), task.start():
             task.on("news", lambda: 1 / 0)
             task.on("news", failed.set)
-            link.hear(link.pack_event("news", (), {}), 0)
+            link.receive_event(link.pack_event("news", (), {}), 0)
             failed.wait()
             task.run()
 
 
-def test_a_follower_gets_the_leaders_spaces_and_frozen_layers():
+def test_another_learner_gets_the_chiefs_spaces_and_frozen_layers():
     cfg = load_config(TINY_PPO, ["policy.obs_norm=true"])
     ours, theirs, known = PPOPolicy(cfg.policy), PPOPolicy(cfg.policy), {}
     envs = create_env_manager(cfg.env, "collector")
     ours.bind(envs.observation_space, envs.action_space)
     for is_trained in (False, True):
         next(ours.parameters()).requires_grad_(is_trained)
-        learners.catch_up(theirs, learners.news_of(ours, known))
+        learners.apply_changes(theirs, learners.changes_to(ours, known))
         assert theirs.bound and next(theirs.parameters()).requires_grad == is_trained
         torch.testing.assert_close(theirs.model.state_dict(), ours.model.state_dict())
 
@@ -247,16 +325,16 @@ def test_an_interrupt_waits_for_a_busy_learner_to_save(monkeypatch):
 
     def fetch(ref):
         signals.received = 2
-        return ref != "news" or ([("result", cloudpickle.dumps("saved"))] if len(polls) > 20 else [])
+        return ref != "poll" or ([("result", cloudpickle.dumps("saved"))] if len(polls) > 20 else [])
 
     def wait(refs, timeout):
         polls.append(refs)
-        return (refs, []) if refs == ["news"] else ([], refs)
+        return (refs, []) if refs == ["poll"] else ([], refs)
 
     monkeypatch.setattr(remote, "fetch", fetch)
     monkeypatch.setattr(remote.ray, "wait", wait)
-    calls = {name: SimpleNamespace(remote=lambda *_, name=name: name) for name in ("lead", "news", "interrupt")}
-    assert _Driver(None, signals)._follow(SimpleNamespace(**calls)) == "saved"
+    calls = {name: SimpleNamespace(remote=lambda *_, name=name: name) for name in ("start_chief", "poll", "interrupt")}
+    assert _Driver(None, signals)._watch(SimpleNamespace(**calls)) == "saved"
 
 
 def test_rays_sockets_fit_however_deep_the_temporary_folder(monkeypatch):

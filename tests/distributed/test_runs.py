@@ -218,7 +218,7 @@ def test_learners_and_collectors_together_outlive_a_learner(lab):
     train = ["train", "sac", "env.env_id=Pendulum-v1", "max_env_step=40", "policy.random_collect_size=8", NO_EVALUATOR]
     train += ["policy.learn.batch_size=8", "runtime.collectors=1", "runtime.learners=2", "runtime.snapshot_seconds=0"]
     lab.succeed(*train, "exp_name=calm")
-    output = lab.succeed(*train, "exp_name=run", f"middleware=[{{use: '{parts.__name__}:KillFollower'}}]")
+    output = lab.succeed(*train, "exp_name=run", f"middleware=[{{use: '{parts.__name__}:KillOtherLearner'}}]")
     assert "A learner has died" in output
     assert_same_policy("calm", "run")
 

@@ -4,7 +4,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,16 +27,17 @@ def having(role):
     return type("Stage", (Middleware,), {"role": role})()
 
 
+def reading(key, role=None):
+    return type("Reader", (Middleware,), {"reads": (key,), "role": role})()
+
+
 def plain(ctx):
     pass
 
 
 def test_a_middleware_without_a_role_takes_the_nearest_earlier_one():
-    def steer(ctx, eps):
-        ctx.collect_kwargs["eps"] = eps
-
     evaluator, collector, fetcher = map(having, (Role.EVALUATOR, "collector", Role.FETCHER))
-    pipeline = [plain, evaluator, partial(steer, eps=0), plain, collector, plain, fetcher, plain]
+    pipeline = [plain, evaluator, reading("collect_kwargs"), plain, collector, plain, fetcher, plain]
     assert "".join(role[0] for role in assign_roles(pipeline)) == "lececcll"
     assert assign_roles([evaluator, lambda ctx: collector(ctx), plain]) == ["evaluator", "collector", "collector"]
     with pytest.raises(PipelineError, match=r"several roles \(collector, evaluator\)"):
@@ -70,19 +70,19 @@ def test_a_round_is_joined_by_rank():
     assert (keys["env_step"], keys["info_for_logging"], keys["stop_reason"]) == (3, {"a": 1.5, "b": "x"}, "solved")
 
 
-def test_weights_and_normalisers_arrive_in_place_and_leave_the_shipment_alone():
+def test_weights_and_normalisers_arrive_in_place_and_leave_the_sent_arrays_alone():
     cfg = load_config(TINY_PPO, ["policy.obs_norm=true"])
     ours, theirs = PPOPolicy(cfg.policy), PPOPolicy(cfg.policy)
     ours.track_observations(Batch(obs=np.float32([[1, 2, 3, 4], [3, 2, 1, 0]])))
-    shipment, addresses = Weights([ours], [ours.model]).export(), [each.data_ptr() for each in theirs.parameters()]
-    for array in (array for state in shipment.values() for array in state.values()):
+    packed, addresses = Weights([ours], [ours.model]).export(), [each.data_ptr() for each in theirs.parameters()]
+    for array in (array for state in packed.values() for array in state.values()):
         array.flags.writeable = False
-    Weights([theirs], [theirs.model]).load(shipment)
+    Weights([theirs], [theirs.model]).load(packed)
     obs = np.float32([[0, 1, 2, 3]])
     np.testing.assert_array_equal(theirs.exploit(obs)["logit"], ours.exploit(obs)["logit"])
     assert theirs.preprocess.leaves[0].moments.mean.tolist() == [2, 2, 2, 2]
     assert addresses == [each.data_ptr() for each in theirs.parameters()]
-    assert shipment["model of policy 0"] is shipment["model 0 of ModelExchanger"]
+    assert packed["model of policy 0"] is packed["model 0 of ModelExchanger"]
 
 
 def test_an_error_that_cannot_be_rebuilt_keeps_its_text():

@@ -238,7 +238,7 @@ class Shrink(Middleware):
         self.scores = []
 
     def on_start(self, ctx):
-        self.policy = next(each.policy for each, _ in task._middleware if isinstance(each, stock.CkptSaver))
+        self.policy = next(each.policy for each in task.chain.middleware if isinstance(each, stock.CkptSaver))
 
     def __call__(self, ctx):
         if ctx.eval_value > -math.inf:

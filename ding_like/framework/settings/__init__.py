@@ -1,1 +1,1 @@
-"""Holding a run to its config: each setting is applied, refused, or recorded as it ran."""
+"""Making a run follow its config: each setting is applied, refused, or recorded as it ran."""

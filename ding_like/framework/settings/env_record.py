@@ -3,16 +3,18 @@
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
+from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.choices import is_overridden
 from ding_like.config.classes import find_env
-from ding_like.config.keywords import keyword_parameters
 from ding_like.config.schema import EnvConfig
-from ding_like.config.tree import Key, copy_tree, dotted
-from ding_like.envs import create_env_manager
+from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted
+from ding_like.envs import VecEnv, create_env_manager
 from ding_like.envs.gymnasium_ids import is_import_path
 from ding_like.envs.single.description import plain_arguments
 from ding_like.framework.declarations import Role
+from ding_like.framework.members import held
 from ding_like.framework.middleware import interaction_evaluator
 from ding_like.framework.settings.parts import Parts
 from ding_like.framework.settings.record import EVALUATION_KEYS, Record
@@ -27,31 +29,29 @@ _NOT_THE_ENVS = {*_COUNTS, *(name.removeprefix("env.") for name in EVALUATION_KE
 def record_envs(record: Record, parts: Parts) -> None:
     """The config describes the envs that the policy learns from; in an offline run, those that evaluate it."""
     users = parts.in_role(Role.COLLECTOR), parts.of(interaction_evaluator)
-    by_role = [
-        [each.env for each in members if hasattr(getattr(each, "env", None), "description")] for members in users
-    ]
+    by_role = [held(members, "env", VecEnv) for members in users]
     for name, managers in zip(_COUNTS, by_role, strict=True):
         if managers:
             record.note(("env", name), managers[0].env_num)
     if not (managers := [*by_role[0], *by_role[1]]):
         return
-    if getattr(managers[0], "section", None) is None:
+    if managers[0].section is None:
         _record_manager(record, managers[0])
         _record_own_env(record, managers[0].description)
         return
-    sections = [_of_the_envs(each.section) for each in managers if getattr(each, "section", None) is not None]
+    sections = [_of_the_envs(each.section) for each in managers if each.section is not None]
     record.compare(("env",), sections, "the env manager", _of_the_envs(record.cfg.env))
     for name in {*sections[0], *record.cfg.env} - _NOT_THE_ENVS:
-        record.facts = {key: value for key, value in record.facts.items() if key[:2] != ("env", name)}
+        record.actual = {key: value for key, value in record.actual.items() if key[:2] != ("env", name)}
         record.note(("env", name), sections[0].get(name))
 
 
-def _of_the_envs(section: Any) -> dict[str, Any]:
+def _of_the_envs(section: object) -> dict[str, Any]:
     complete = copy_tree(EnvConfig()) | copy_tree(section)
     return {name: value for name, value in complete.items() if name not in _NOT_THE_ENVS}
 
 
-def _record_manager(record: Record, manager: Any) -> None:
+def _record_manager(record: Record, manager: VecEnv) -> None:
     if manager.manager_type:
         for name, value in (copy_tree(manager.settings) | {"type": manager.manager_type}).items():
             record.note(("env", "manager", name), value)
@@ -60,9 +60,9 @@ def _record_manager(record: Record, manager: Any) -> None:
 def _record_own_env(record: Record, described: dict[str, Any]) -> None:
     env = record.cfg.env
     spec = gymnasium.registry.get(described["id"] or "")
-    if not _names(env, described):
+    if not _may_name(env, described):
         section = {name: value for name, value in record.tree()["env"].items() if name in EnvConfig.model_fields}
-        record.facts = {key: value for key, value in record.facts.items() if key[0] != "env"}
+        record.actual = {key: value for key, value in record.actual.items() if key[0] != "env"}
         named = {"type": None, "env_id": spec and spec.id, "kwargs": _arguments(spec, described) if spec else {}}
         record.note(("env",), section | named)
         return
@@ -83,7 +83,7 @@ def _record_own_env(record: Record, described: dict[str, Any]) -> None:
         record.note(("env", name), value)
 
 
-def _names(env: Any, described: dict[str, Any]) -> bool:
+def _may_name(env: ConfigTree, described: dict[str, Any]) -> bool:
     """Whether the section may name this env. There is no telling what a user's own factory builds."""
     source = find_env({"env": env})
     if source is not None and source.__module__.startswith("dizoo."):
@@ -102,9 +102,9 @@ def _names(env: Any, described: dict[str, Any]) -> bool:
     return described["id"] is not None or any(layer.endswith(f":{source.__qualname__}") for layer in layers)
 
 
-def _arguments(spec: Any, described: dict[str, Any]) -> dict[str, Any]:
+def _arguments(spec: EnvSpec, described: dict[str, Any]) -> dict[str, Any]:
     """Return the numbers and words among an env's arguments that are not its id's defaults."""
-    creator = spec.entry_point if callable(spec.entry_point) else import_object(spec.entry_point)
+    creator = spec.entry_point if callable(spec.entry_point) else import_object(str(spec.entry_point))
     defaults = {name: each.default for name, each in keyword_parameters(creator)[0].items()} | spec.kwargs
     defaults["max_episode_steps"] = spec.max_episode_steps
     built = described["kwargs"] | {"max_episode_steps": described["max_episode_steps"]}

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.policy import validate_policy
 from ding_like.config.choices import choices_of, differing_keys, is_edited, is_same, keys_in, reading_of
-from ding_like.config.di_engine import key_of
-from ding_like.config.keywords import keyword_parameters
-from ding_like.config.saving import markers, to_plain
-from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, lookup, put
-from ding_like.config.validate import validate_policy
+from ding_like.config.files.saving import markers, to_plain
+from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, dotted, key_of, lookup, put
 from ding_like.data import DequeBuffer
 from ding_like.framework import middleware as stock
 from ding_like.framework.declarations import Role, name_of
+from ding_like.framework.members import held
 from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.framework.settings.parts import Parts, offline_fetcher
 from ding_like.lazy import if_imported
@@ -62,25 +62,25 @@ def _battle_collector() -> type:
 class Record:
     """The settings in which a run differs from its config."""
 
-    def __init__(self, cfg: Any) -> None:
+    def __init__(self, cfg: CompleteConfig) -> None:
         self.cfg = cfg
-        self.facts: dict[Key, Any] = {}
+        self.actual: dict[Key, Any] = {}
 
     def tree(self) -> dict[str, Any]:
         """Return the config as it runs."""
         tree = copy_tree(self.cfg)
-        for key, value in self.facts.items():
+        for key, value in self.actual.items():
             put(tree, key, copy_tree(value))
         return tree
 
-    def note(self, key: Key, value: Any) -> None:
+    def note(self, key: Key, value: object) -> None:
         """Record what the script has decided in the config's place."""
         if is_same(copy_tree(lookup(self.cfg, key)), value):
-            self.facts.pop(key, None)
+            self.actual.pop(key, None)
         else:
-            self.facts[key] = value
+            self.actual[key] = value
 
-    def compare(self, where: Key, seen: Sequence[Any], reader: str, now: Any = ABSENT) -> None:
+    def compare(self, where: Key, seen: Sequence[object], reader: str, now: object = ABSENT) -> None:
         """Record the settings under `where` as a part has them, or refuse an edit that came too late for it.
 
         `seen` has what each part of one kind was built with. One is enough, as a script may vary the config for others.
@@ -169,7 +169,7 @@ def _record_model(record: Record, policy: Policy) -> None:
     if differing := list(differing_keys(section, built, _MODEL)):
         for key in differing:
             record.refuse_if_late(key, type(model).__name__)
-        record.facts[_MODEL] = built
+        record.actual[_MODEL] = built
 
 
 def _record_readers(record: Record, parts: Parts) -> None:
@@ -182,7 +182,7 @@ def _record_readers(record: Record, parts: Parts) -> None:
         _compare_readings(record, [member] if is_edited(record.cfg, ("seed",)) else [], ["seed"])
     _compare_readings(record, parts.members, ["runtime.executor"])
     for key, (attribute, model_class) in optional_models().items():
-        seen = [copy_tree(each.settings) for each in parts.holding(attribute, model_class)]
+        seen = [copy_tree(each.settings) for each in held(parts.members, attribute, model_class)]
         if seen and lookup(record.cfg, key, None) is None:
             record.note(key, seen[0])
         else:

@@ -1,7 +1,7 @@
-"""The two moments at which a run is held to its config: before anything is built, and when the task starts."""
+"""The two moments at which a config is applied and checked: before anything is built, and when the task starts."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -9,23 +9,22 @@ from typing import Any
 
 import torch
 
+from ding_like.config.checks.idle import refuse_idle_keys
+from ding_like.config.checks.sizes import require_room_to_train
 from ding_like.config.choices import choices_of, differing_keys, is_meant_for_us, is_overridden, is_same, reading_of
-from ding_like.config.di_engine import key_of
-from ding_like.config.folder import save_own_config
-from ding_like.config.idle import refuse_idle_keys
-from ding_like.config.language import is_language_run
+from ding_like.config.files.readers import read_file
+from ding_like.config.files.saving import inline, markers, to_plain
+from ding_like.config.kinds.language import is_language_run
 from ding_like.config.problems import show
-from ding_like.config.readers import read_file
-from ding_like.config.run_files import run_config
-from ding_like.config.saving import inline, markers, to_plain
-from ding_like.config.sizes import require_room_to_train
-from ding_like.config.tree import ABSENT, ConfigTree, Key, dotted, fixed, lookup
+from ding_like.config.runs.finding import run_config
+from ding_like.config.runs.folder import save_own_config
+from ding_like.config.tree import ABSENT, CompleteConfig, Key, dotted, fixed, key_of, lookup
 from ding_like.framework.declarations import Role, declared
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.settings.env_record import record_envs
 from ding_like.framework.settings.parts import Parts, comes_from, offline_fetcher
 from ding_like.framework.settings.record import EVALUATION_KEYS, Record, record_parts
-from ding_like.framework.settings.unused import missing_budget, pass_on_warm_up, settle_unused
+from ding_like.framework.settings.unused import missing_budget, pass_on_warm_up, refuse_unused
 from ding_like.framework.settings.warm_start import Source, adopt_warm_start
 from ding_like.framework.task import Task
 from ding_like.framework.user_code import is_stock
@@ -44,7 +43,7 @@ _AT_THE_START = (
 )
 
 
-def prepare_config(cfg: Any) -> None:
+def prepare_config(cfg: CompleteConfig) -> None:
     """Complete the config of a run that is about to be built, or refuse its sizes."""
     if not is_language_run(cfg):
         adopt_warm_start(cfg)
@@ -55,21 +54,21 @@ def prepare_config(cfg: Any) -> None:
 
 
 @contextmanager
-def following_config(task: Any, pipeline: Sequence[Any], experiment: Experiment | None) -> Iterator[None]:
+def following_config(task: Task, experiment: Experiment | None) -> Iterator[None]:
     """Apply or refuse what is left of the config, and have the run's folder record the rest as it runs."""
-    parts = Parts(pipeline)
+    parts = Parts(task.chain.middleware)
     readings = filter(None, map(reading_of, parts.members))
     cfg = experiment.cfg if experiment is not None else next((each.cfg for each in readings), None)
-    if not isinstance(cfg, ConfigTree):
+    if not isinstance(cfg, CompleteConfig):
         yield
         return
     if not is_language_run(cfg):
-        _settle(task, cfg, parts, experiment)
+        _apply_config(task, cfg, parts, experiment)
     with fixed(cfg, map(key_of, _READ_ONCE)):
         yield
 
 
-def _settle(task: Any, cfg: Any, parts: Parts, experiment: Experiment | None) -> None:
+def _apply_config(task: Task, cfg: CompleteConfig, parts: Parts, experiment: Experiment | None) -> None:
     choices, record = choices_of(cfg), Record(cfg)
     resumed = experiment is not None and experiment.resumed
     saved = run_config(experiment.folder) if experiment is not None and resumed else None
@@ -88,29 +87,29 @@ def _settle(task: Any, cfg: Any, parts: Parts, experiment: Experiment | None) ->
     if not choices.builds_pipeline:
         if not router.is_active:  # There, only the process of each role builds its envs.
             record_envs(record, parts)
-        settle_unused(record, parts, experiment is not None, is_new)
+        refuse_unused(record, parts, experiment is not None, is_new)
         for budget in missing_budget(record, parts) if parts.trained else ():
             task.use(budget)
     if parts.trained:
         refuse_idle_keys(cfg, record.tree(), bool(parts.in_role(Role.COLLECTOR)), is_new)
     if saved is not None:
-        _refuse_new_beginning(record, saved)
+        _refuse_changed_start_settings(record, saved)
         _refuse_restored_arguments(cfg, saved, parts)
     elif cfg.get("init_from") and not cfg.runtime.resume and not router.is_worker:
         _warm_start(cfg, parts)
 
     if experiment is not None:
-        experiment.as_it_runs = partial(_as_it_runs, record, parts)
+        experiment.effective_config = partial(_effective_config, record, parts)
     elif choices.saved_as is not None and parts.trained and Path(choices.saved_as).is_file():
-        _save_if_changed(_as_it_runs(record, parts), Path(choices.saved_as))
+        _save_if_changed(_effective_config(record, parts), Path(choices.saved_as))
     if parts.trained and not router.is_worker and not resumed:
         _announce(record)
 
 
-def _refuse_late_start(cfg: Any, experiment: Experiment) -> None:
+def _refuse_late_start(cfg: CompleteConfig, experiment: Experiment) -> None:
     is_reseeded = torch.initial_seed() == cfg.seed
     late = {
-        "exp_name": cfg.exp_name != experiment._spelt,
+        "exp_name": cfg.exp_name != experiment.given_name,
         "runtime.resume": bool(cfg.runtime.resume) != experiment.resumed,
         "seed": choices_of(cfg).first_seed not in (None, cfg.seed) and not is_reseeded,
     }
@@ -118,7 +117,7 @@ def _refuse_late_start(cfg: Any, experiment: Experiment) -> None:
         raise ConfigError(f"cfg.{name} was changed after ding_init(cfg), which has acted on it. Change it before that.")
 
 
-def _warm_start(cfg: Any, parts: Parts) -> None:
+def _warm_start(cfg: CompleteConfig, parts: Parts) -> None:
     choices = choices_of(cfg)
     has_data = parts.in_role(Role.COLLECTOR) or parts.of(offline_fetcher())
     may_train = parts.trained or (has_data and not all(map(is_stock, parts.members)))
@@ -142,7 +141,7 @@ def _warm_start(cfg: Any, parts: Parts) -> None:
 
 def _require_warm_weights(path: Path, policy: Policy) -> None:
     """Refuse the first update of a script's own loop, unless the script has loaded what `task.run()` would have."""
-    if Task._in_progress:
+    if Task.in_progress:
         return
     saved = read_checkpoint(path)["model"]
     matrices = ((name, each) for name, each in policy.model.named_parameters() if name in saved and each.ndim > 1)
@@ -153,7 +152,7 @@ def _require_warm_weights(path: Path, policy: Policy) -> None:
         )
 
 
-def _refuse_new_beginning(record: Record, saved: dict[str, Any]) -> None:
+def _refuse_changed_start_settings(record: Record, saved: dict[str, Any]) -> None:
     """Refuse a change to a setting that has done its work."""
     asked, ran = to_plain(record.cfg), to_plain(record.tree())
     names = [*_AT_THE_START, *(["policy.learn.alpha"] if lookup(asked, key_of("policy.learn.auto_alpha"), 0) else [])]
@@ -170,7 +169,7 @@ def _refuse_new_beginning(record: Record, saved: dict[str, Any]) -> None:
             )
 
 
-def _refuse_restored_arguments(cfg: Any, saved: dict[str, Any], parts: Parts) -> None:
+def _refuse_restored_arguments(cfg: CompleteConfig, saved: dict[str, Any], parts: Parts) -> None:
     """Refuse a new argument for a listed middleware, if the snapshot would put the old value back."""
     for number, (old, new) in enumerate(zip(saved.get("middleware", ()), to_plain(cfg.middleware), strict=False)):
         members = [member for member in parts.members if comes_from(member, new["use"])]
@@ -182,7 +181,7 @@ def _refuse_restored_arguments(cfg: Any, saved: dict[str, Any], parts: Parts) ->
                 )
 
 
-def _as_it_runs(record: Record, parts: Parts) -> dict[str, Any]:
+def _effective_config(record: Record, parts: Parts) -> dict[str, Any]:
     """The executor is known only now: a resumed run keeps its own, and one that cannot work gives way to eager."""
     tree = record.tree()
     runtime = tree["runtime"]

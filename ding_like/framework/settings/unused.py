@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ding_like.config.choices import is_chosen, is_edited, is_meant_for_us, is_overridden, reading_of
-from ding_like.config.di_engine import key_of
-from ding_like.config.runtime import RuntimeConfig
-from ding_like.config.tree import Key, dotted, lookup
+from ding_like.config.schema.runtime import RuntimeConfig
+from ding_like.config.tree import CompleteConfig, Key, dotted, key_of, lookup
 from ding_like.framework import middleware as stock
+from ding_like.framework.context import Context
+from ding_like.framework.members import held
 from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.framework.settings.parts import Parts, comes_from, offline_fetcher
 from ding_like.framework.settings.record import Record, optional_models, record_budget
@@ -24,7 +25,7 @@ _EPOCHS, _WARM_UP = key_of("policy.learn.train_epoch"), key_of("policy.random_co
 class config_budget(stock.termination_checker):
     """The limits that the user gave a script's config, and the script gave no `termination_checker`."""
 
-    def on_finish(self, ctx: Any) -> None:
+    def on_finish(self, ctx: Context) -> None:
         if (counter := str(ctx.stop_reason).removeprefix("max_")) in self.limits:
             logger.warning("The run ends at its config's budget of %s, %d.", counter, self.limits[counter])
 
@@ -53,7 +54,7 @@ def missing_budget(record: Record, parts: Parts) -> list[config_budget]:
     return [config_budget(**missing)] if missing else []
 
 
-def pass_on_warm_up(cfg: Any, parts: Parts) -> None:
+def pass_on_warm_up(cfg: CompleteConfig, parts: Parts) -> None:
     """Give the user's `random_collect_size` to the collectors, if the script has said nothing of a warm-up."""
     collectors = parts.of(RolloutCollector)
     if lookup(cfg, _WARM_UP, 0) and is_meant_for_us(cfg, _WARM_UP) and not any(c.has_own_warm_up for c in collectors):
@@ -61,21 +62,21 @@ def pass_on_warm_up(cfg: Any, parts: Parts) -> None:
             collector.warm_up = cfg.policy.random_collect_size
 
 
-def settle_unused(record: Record, parts: Parts, has_folder: bool, is_new: Callable[[Key], bool]) -> None:
+def refuse_unused(record: Record, parts: Parts, has_folder: bool, is_new: Callable[[Key], bool]) -> None:
     """Refuse what the user has asked for and the pipeline lacks. What others have filled in is recorded as off."""
-    for key, off, cure in _unused(record.cfg, parts, has_folder):
+    for key, off, hint in _unused(record.cfg, parts, has_folder):
         if parts.trained and is_meant_for_us(record.cfg, key) and is_new(key):
-            raise ConfigError(f"{dotted(key)} is set, but this script ignores it. {cure}, or leave the key out.")
+            raise ConfigError(f"{dotted(key)} is set, but this script ignores it. {hint}, or leave the key out.")
         record.note(key, off)
 
 
-def _unused(cfg: Any, parts: Parts, has_folder: bool) -> Iterator[tuple[Key, Any, str]]:
+def _unused(cfg: CompleteConfig, parts: Parts, has_folder: bool) -> Iterator[tuple[Key, Any, str]]:
     paths = [entry["use"] for entry in cfg.middleware]
     if absent := [path for path in paths if not _is_used(path, parts.members)]:
         present = [entry for entry in cfg.middleware if entry["use"] not in absent]
         yield ("middleware",), present, f"Only `ding-like train` builds that list: give {absent[0]} to task.use"
     for key, (attribute, model_class) in optional_models().items():
-        is_held = any(each is not None for each in parts.holding(attribute, object))
+        is_held = any(each is not None for each in held(parts.members, attribute, object))
         # A function of the user's may call a model that was built from the section.
         if (section := lookup(cfg, key, None)) is not None and not is_held and not vars(section).get("_was_read"):
             yield key, None, f"Give its middleware a {model_class.__name__}"
@@ -90,7 +91,7 @@ def _unused(cfg: Any, parts: Parts, has_folder: bool) -> Iterator[tuple[Key, Any
             yield ("runtime", name), getattr(defaults, name), f"Start it with `ding-like launch SCRIPT --{name} N`"
 
 
-def _is_used(path: str, members: list[Any]) -> bool:
+def _is_used(path: str, members: list[object]) -> bool:
     if any(comes_from(member, path) for member in members):
         return True
     named = import_object(path)  # It may be an instance.

@@ -1,11 +1,10 @@
 """`init_from`, in the policy: loading another run's networks and scalers, so that it acts as that run did."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from ding_like.config.choices import is_chosen
+from ding_like.config.tree import CompleteConfig
 from ding_like.framework.settings.warm_start import SUPPORT, Source, same_actions
 from ding_like.model import ContinuousQAC
 from ding_like.model.moments import RunningMoments
@@ -24,7 +23,7 @@ _WITHOUT_ACTIONS = {"value"}
 """The networks beside a model that take no actions, and so fit any bounds."""
 
 
-def load_warm_start(cfg: Any, policy: Policy) -> None:
+def load_warm_start(cfg: CompleteConfig, policy: Policy) -> None:
     """Call this once the policy is bound to its spaces."""
     source = Source(cfg)
     content, model = source.content, policy.model
@@ -64,8 +63,8 @@ def load_warm_start(cfg: Any, policy: Policy) -> None:
             others.pop(name, None)
     load_other_weights(policy, others)
     warn_of_dropped_scales(policy, content)
-    if hasattr(policy, "target_model"):
-        move_target(policy.get_submodule("target_model"), model)
+    if (target := policy.parts_for("training").get("target_model")) is not None:
+        move_target(target, model)
 
 
 def _move_of_actions(source: Source, policy: Policy) -> tuple[np.ndarray, np.ndarray] | None:
@@ -82,9 +81,9 @@ def _move_of_actions(source: Source, policy: Policy) -> tuple[np.ndarray, np.nda
         if (theirs.low >= ours.low - slack).all() and (theirs.high <= ours.high + slack).all():
             radius = np.where(ours.radius > 0, ours.radius, 1)
             return theirs.radius / radius, (theirs.centre - ours.centre) / radius
-    cure = "Give this env those bounds"
+    hint = "Give this env those bounds"
     if policy.data_spec.offline or source.content.get("origin", {}).get("bounds_guessed"):
-        cure = "Give both runs the same data.action_low and data.action_high"
+        hint = "Give both runs the same data.action_low and data.action_high"
     elif not theirs.counts:
-        cure += "; to stretch its actions on purpose, do that with Gymnasium's RescaleAction"
-    source.refuse(f"it acts in {theirs.space}, and init_from cannot keep its actions in {ours.space}. {cure}.")
+        hint += "; to stretch its actions on purpose, do that with Gymnasium's RescaleAction"
+    source.refuse(f"it acts in {theirs.space}, and init_from cannot keep its actions in {ours.space}. {hint}.")

@@ -4,7 +4,7 @@ import copy
 import random
 from collections import defaultdict, deque
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,22 +12,24 @@ from easydict import EasyDict
 
 from ding_like.framework.state.initial import PLAIN, TAG, InitialObjects
 from ding_like.framework.state.optimisers import optimisers_in
+from ding_like.framework.user_code import instance_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.state import has_state_dict, load_module
 from ding_like.utils.tree import tree_value_class
 
+T = TypeVar("T")
 _ANOTHER_SCRIPT = "Resume with the script or the middleware that began the run."
 
 
 class Decoder:
-    """Takes values in the order in which they were encoded. Those with a home are refilled in place."""
+    """Takes values in the order in which they were encoded. Those among the initial objects are refilled in place."""
 
     def __init__(self, initial: InitialObjects, copies: bool = False) -> None:
         self.initial, self.copies = initial, copies
         self.inexact: list[str] = []
         """What the objects that were loaded say, in their attribute `inexact`, about their own restoration."""
-        self._met: list[Any] = []
+        self._seen: list[Any] = []
 
     def decode(self, node: Any) -> Any:
         kind = type(node)
@@ -38,13 +40,13 @@ class Decoder:
         if kind is list:
             return self._fill([], node)
         if kind is not dict:
-            return self._meet(self._own(node))
+            return self._remember(self._copy(node))
         if TAG not in node:
             return self._fill_mapping({}, list(node.values()), list(node))
         home = self.initial.at.get(node.get("home", ""))
         match node[TAG]:
             case "again":
-                return self._met[node["number"]]
+                return self._seen[node["number"]]
             case "original":
                 return self._original(node["home"])
             case "class":
@@ -64,28 +66,28 @@ class Decoder:
                 return Path(node["data"])
             case "list" | "set" | "deque" as name:
                 empty: Any = {"list": [], "set": set(), "deque": deque(maxlen=node["maxlen"])}[name]
-                return self._fill(_fitting(home, empty), node["data"])
+                return self._fill(_reused(home, empty), node["data"])
             case "mapping":
-                mapping = self._fill_mapping(_fitting(home, self._class(node)()), node["values"], node["keys"])
+                mapping = self._fill_mapping(_reused(home, self._class(node)()), node["values"], node["keys"])
                 if isinstance(mapping, defaultdict):
                     mapping.default_factory = self.decode(node["factory"])
                 return mapping
             case "record":
                 kind = self._class(node)
-                return self._fill_record(_fitting(home, kind.__new__(kind)), node["data"])
+                return self._fill_record(_reused(home, kind.__new__(kind)), node["data"])
             case "treevalue":
-                tree = self._meet(tree_value_class()({}))
+                tree = self._remember(tree_value_class()({}))
                 for key, item in node["data"].items():
                     tree[key] = self.decode(item)
                 return tree
             case "stored":
-                return self._meet(_refill(home, self._own(node["data"])))
+                return self._remember(_refill(home, self._copy(node["data"])))
             case "tensor":
-                return self._meet(self._tensor(home, node))
+                return self._remember(self._tensor(home, node))
             case "torch_generator":
-                return self._meet(_fitting(home, torch.Generator(node["device"])).set_state(node["data"].clone()))
+                return self._remember(_reused(home, torch.Generator(node["device"])).set_state(node["data"].clone()))
             case "object":
-                return self._load(self._meet(self._original(node["home"])), node)
+                return self._load(self._remember(self._original(node["home"])), node)
         raise CheckpointError(f"The snapshot holds a value of the unknown kind {node[TAG]!r}. Upgrade ding_like.")
 
     def apart(self) -> "Decoder":
@@ -94,11 +96,11 @@ class Decoder:
         decoder.inexact = self.inexact
         return decoder
 
-    def _meet(self, value: Any) -> Any:
-        self._met.append(value)
+    def _remember(self, value: T) -> T:
+        self._seen.append(value)
         return value
 
-    def _own(self, value: Any) -> Any:
+    def _copy(self, value: T) -> T:
         """Copy a value out of the mapped file. `load_state_dict` does that itself, and a buffer may be gigabytes."""
         return value if self.copies else copy.deepcopy(value)
 
@@ -112,13 +114,13 @@ class Decoder:
             raise CheckpointError(f"The snapshot needs the class {node['class']}. Import it before task.run().")
         return kind
 
-    def _fill(self, collection: Any, nodes: list[Any]) -> Any:
-        self._meet(collection).clear()
+    def _fill(self, collection: list[object] | set[object] | deque[object], nodes: list[object]) -> object:
+        self._remember(collection).clear()
         (collection.update if isinstance(collection, set) else collection.extend)(list(map(self.decode, nodes)))
         return collection
 
-    def _fill_mapping(self, mapping: Any, values: list[Any], keys: list[Any]) -> Any:
-        self._meet(mapping).clear()
+    def _fill_mapping(self, mapping: dict[object, object], values: list[object], keys: list[object]) -> object:
+        self._remember(mapping).clear()
         items = list(map(self.decode, values))
         pairs = dict(zip(map(self.decode, keys), items, strict=True))
         if isinstance(mapping, EasyDict):  # Its own methods would copy the values, and miss its attributes.
@@ -129,20 +131,20 @@ class Decoder:
             mapping.update(pairs)
         return mapping
 
-    def _fill_record(self, record: Any, fields: dict[str, Any]) -> Any:
-        for name in getattr(self._meet(record), "__dict__", {}).keys() - fields.keys():
+    def _fill_record(self, record: object, fields: dict[str, object]) -> object:
+        for name in instance_dict(self._remember(record)).keys() - fields.keys():
             object.__delattr__(record, name)
         for name, node in fields.items():
             object.__setattr__(record, name, self.decode(node))  # A dataclass may be frozen.
         return record
 
-    def _tensor(self, home: Any, node: dict[str, Any]) -> torch.Tensor:
+    def _tensor(self, home: object, node: dict[str, Any]) -> torch.Tensor:
         data = node["data"]
         if isinstance(home, torch.Tensor) and (home.shape, home.dtype) == (data.shape, data.dtype):
             tensor = home
             if not torch.equal(home.cpu(), data):  # A constant may be a broadcast view, which takes no writes.
                 home.detach().copy_(data)
-        elif getattr(home, "requires_grad", False):
+        elif isinstance(home, torch.Tensor) and home.requires_grad:
             raise CheckpointError(
                 f"{node['home']} was saved with shape {tuple(data.shape)}, but has {tuple(home.shape)} here. "
                 + _ANOTHER_SCRIPT
@@ -155,7 +157,7 @@ class Decoder:
             tensor.grad = None if node["gradient"] is None else node["gradient"].to(tensor, copy=True)
         return tensor
 
-    def _load(self, target: Any, node: dict[str, Any]) -> Any:
+    def _load(self, target: object, node: dict[str, Any]) -> object:
         if not has_state_dict(target):
             raise CheckpointError(f"{node['home']} was saved with state_dict(), which it now lacks. {_ANOTHER_SCRIPT}")
         state = Decoder(self.initial, copies=True).decode(node["object"])
@@ -182,11 +184,11 @@ class Decoder:
                 self.inexact.append(f"{name}.{path} does not exist yet, so it starts afresh. Create it in __init__.")
 
 
-def _fitting(home: Any, empty: Any) -> Any:
-    return home if type(home) is type(empty) else empty
+def _reused(home: object, empty: T) -> T:
+    return home if isinstance(home, type(empty)) and type(home) is type(empty) else empty
 
 
-def _refill(home: Any, saved: Any) -> Any:
+def _refill(home: Any, saved: Any) -> object:
     if type(home) is not type(saved):
         return saved
     if isinstance(saved, np.random.Generator):

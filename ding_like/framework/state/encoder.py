@@ -18,15 +18,15 @@ from ding_like.framework.state.initial import (
     PLAIN,
     TAG,
     InitialObjects,
-    attributes_of,
     class_name,
+    fields_of,
     is_named_tuple,
     is_record,
 )
 from ding_like.framework.state.optimisers import optimisers_in
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
-from ding_like.utils.state import has_state_dict
+from ding_like.utils.state import Stateful, has_state_dict
 from ding_like.utils.storage import is_plain_key, pack
 from ding_like.utils.tree import tree_value_class
 
@@ -36,57 +36,57 @@ _STORED_AS_THEY_ARE = (np.ndarray, Batch, np.random.Generator, np.random.RandomS
 class Encoder:
     """Gives plain data, or dicts that hold `TAG`. Arrays are not copied, so save the result at once.
 
-    Values that can change are numbered as they are met, and one that is met again is written as its number. With
+    Mutable values are numbered in order, and one that occurs again is written as its number. With
     `copies`, as for what a `state_dict()` returns, every value stands for itself alone.
     """
 
     def __init__(self, initial: InitialObjects, copies: bool = False) -> None:
         self.initial, self.copies = initial, copies
-        self._met: dict[int, tuple[int, Any]] = {}
+        self._seen: dict[int, tuple[int, Any]] = {}
         self._homes_taken: set[str] = set()
 
-    def encode_whole(self, value: Any, where: str) -> Any:
+    def encode_whole(self, value: object, where: str) -> Any:
         """Encode a value, or raise CheckpointError and leave no trace of it."""
-        count, homes_taken = len(self._met), set(self._homes_taken)
+        count, homes_taken = len(self._seen), set(self._homes_taken)
         try:
             return self._encode(value, where)
         except (CheckpointError, RecursionError) as error:
-            while len(self._met) > count:
-                self._met.popitem()
+            while len(self._seen) > count:
+                self._seen.popitem()
             self._homes_taken = homes_taken
             if isinstance(error, RecursionError):
                 raise CheckpointError(f"Cannot save {where}: it is nested too deeply. Flatten it.") from None
             raise
 
-    def _encode(self, value: Any, where: str) -> Any:
+    def _encode(self, value: object, where: str) -> Any:
         kind = type(value)
         if kind in PLAIN:
             return value
-        if kind is tuple:
+        if type(value) is tuple:
             return tuple(self._each(value, where))
         if (constant := self._constant(value, where)) is not None:
             return constant
         if self.copies:
-            return self._changeable(value, where, None)
-        if id(value) in self._met:
-            return {TAG: "again", "number": self._met[id(value)][0]}
-        self._met[id(value)] = len(self._met), value  # Holding the value keeps its id from being used again.
-        return self._changeable(value, where, self.initial.home_of(value))
+            return self._mutable(value, where, None)
+        if id(value) in self._seen:
+            return {TAG: "again", "number": self._seen[id(value)][0]}
+        self._seen[id(value)] = len(self._seen), value  # Holding the value keeps its id from being used again.
+        return self._mutable(value, where, self.initial.home_of(value))
 
-    def _each(self, items: Iterable[Any], where: str) -> list[Any]:
+    def _each(self, items: Iterable[object], where: str) -> list[Any]:
         return [item if type(item) in PLAIN else self._encode(item, f"{where}[{i}]") for i, item in enumerate(items)]
 
-    def _constant(self, value: Any, where: str) -> dict[str, Any] | None:
+    def _constant(self, value: object, where: str) -> dict[str, Any] | None:
         kind = type(value)
         if isinstance(value, np.generic) and value.dtype.kind in "biufcU" and not isinstance(value, Enum):
             return {TAG: "scalar", "dtype": value.dtype.str, "data": value.tobytes().hex()}
         if isinstance(value, Enum):
             return {TAG: "enum", "class": self._class(kind, where), "data": self._encode(value.value, where)}
-        if is_named_tuple(kind):
+        if isinstance(value, tuple) and is_named_tuple(kind):
             return {TAG: "named_tuple", "class": self._class(kind, where), "data": self._each(value, where)}
-        if kind is frozenset:
+        if type(value) is frozenset:
             return {TAG: "frozenset", "data": self._each(value, where)}
-        if kind is complex:
+        if type(value) is complex:
             return {TAG: "complex", "data": (value.real, value.imag)}
         if isinstance(value, Path):
             return {TAG: "path", "data": str(value)}
@@ -96,39 +96,40 @@ class Encoder:
             return {TAG: "original", "home": self._require_home(self.initial.home_of(value), value, where)}
         return None
 
-    def _changeable(self, value: Any, where: str, home: str | None) -> Any:
+    def _mutable(self, value: object, where: str, home: str | None) -> Any:
         kind = type(value)
         if has_state_dict(value):
             return self._object(value, where, home)
-        if kind in MAPPINGS:
+        if isinstance(value, dict) and kind in MAPPINGS:
             return self._mapping(value, where, home)
-        if kind in (list, set, deque):
+        if isinstance(value, list | set | deque) and kind in (list, set, deque):
             items = self._each(value, where)
             if kind is list and home is None:
                 return items
-            return {TAG: kind.__name__, "home": home, "data": items, "maxlen": getattr(value, "maxlen", None)}
+            maxlen = value.maxlen if isinstance(value, deque) else None
+            return {TAG: kind.__name__, "home": home, "data": items, "maxlen": maxlen}
         if kind in _STORED_AS_THEY_ARE:
             pack(value, where)
             return value if home is None else {TAG: "stored", "home": home, "data": value}
-        if kind in (torch.Tensor, torch.nn.Parameter):
+        if isinstance(value, torch.Tensor) and kind in (torch.Tensor, torch.nn.Parameter):
             return self._tensor(value, home)
-        if kind is torch.Generator:
+        if type(value) is torch.Generator:
             return {TAG: "torch_generator", "home": home, "data": value.get_state(), "device": str(value.device)}
         if is_record(kind):
             name = self._class(kind, where)
-            fields = {key: self._encode(item, f"{where}.{key}") for key, item in attributes_of(value).items()}
+            fields = {key: self._encode(item, f"{where}.{key}") for key, item in fields_of(value).items()}
             return {TAG: "record", "home": home, "class": name, "data": fields}
         if kind.__module__.startswith("treevalue") and kind is tree_value_class():
-            return {
-                TAG: "treevalue",
-                "data": {key: self._encode(item, f"{where}.{key}") for key, item in value.items()},
-            }
+            return self._treevalue(value, where)
         raise CheckpointError(
             f"Cannot save {where}, a {kind.__name__}. Use numbers, text, arrays, tensors, random generators, "
             "dataclasses and standard containers, or give the object state_dict() and load_state_dict()."
         )
 
-    def _object(self, value: Any, where: str, home: str | None) -> dict[str, Any]:
+    def _treevalue(self, tree: Any, where: str) -> dict[str, Any]:
+        return {TAG: "treevalue", "data": {key: self._encode(item, f"{where}.{key}") for key, item in tree.items()}}
+
+    def _object(self, value: Stateful, where: str, home: str | None) -> dict[str, Any]:
         if home is None and not self.copies and type(self.initial.at.get(where)) is type(value):
             home = self.initial.home_of(self.initial.at[where])  # A replacement, such as a fresh optimiser.
         home = self._require_home(None if home in self._homes_taken else home, value, where)
@@ -150,7 +151,7 @@ class Encoder:
             "optimisers": {path: encode(each.state_dict(), f"{where}.{path}") for path, each in optimisers.items()},
         }
 
-    def _mapping(self, value: Any, where: str, home: str | None) -> dict[Any, Any]:
+    def _mapping(self, value: dict[object, object], where: str, home: str | None) -> dict[Any, Any]:
         items = [
             item if type(item) in PLAIN else self._encode(item, f"{where}[{key!r}]") for key, item in value.items()
         ]
@@ -181,7 +182,7 @@ class Encoder:
             )
         return class_name(kind)
 
-    def _require_home(self, home: str | None, value: Any, where: str) -> str:
+    def _require_home(self, home: str | None, value: object, where: str) -> str:
         if home is None:
             raise CheckpointError(
                 f"Cannot save {where}: a resume could not rebuild this {type(value).__name__}. Create it before "

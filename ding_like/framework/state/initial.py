@@ -10,11 +10,11 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from enum import Enum
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 from easydict import EasyDict
 
+from ding_like.framework.user_code import instance_dict
 from ding_like.utils.state import has_state_dict
 
 TAG = "__state__"
@@ -32,9 +32,9 @@ def is_record(kind: type) -> bool:
     return kind is SimpleNamespace or (dataclasses.is_dataclass(kind) and kind.__new__ is object.__new__)
 
 
-def attributes_of(record: Any) -> dict[str, Any]:
+def fields_of(record: object) -> dict[str, object]:
     names = [field.name for field in dataclasses.fields(record)] if dataclasses.is_dataclass(record) else []
-    return {name: getattr(record, name) for name in names if hasattr(record, name)} | getattr(record, "__dict__", {})
+    return {name: getattr(record, name) for name in names if hasattr(record, name)} | dict(instance_dict(record))
 
 
 def class_name(kind: type) -> str:
@@ -43,16 +43,12 @@ def class_name(kind: type) -> str:
 
 class InitialObjects:
     def __init__(self) -> None:
-        self.at: dict[str, Any] = {}
-        """Each object by its home: the path by which it was first reached."""
+        self.at: dict[str, object] = {}
+        """Each object by the path on which it was first reached. A snapshot stores that path as the object's `home`."""
         self._homes: dict[int, str] = {}
-        self.traits: dict[int, dict[str, int]] = {}
-        """How each middleware that has a twin was built, by its id."""
-        self.order: dict[int, int] = {}
-        """Where twins have changed places since the snapshot: by the id of each, that of the one who stood there."""
         self._classes = {class_name(kind): kind for kind in _STANDARD}
 
-    def survey(self, values: Mapping[str, Any]) -> None:
+    def survey(self, values: Mapping[str, object]) -> None:
         """Note these values and all that they contain, except under names that were surveyed before."""
         for where, value in values.items():
             if where not in self.at:
@@ -63,20 +59,20 @@ class InitialObjects:
         self.at.clear()
         self._homes.clear()
 
-    def home_of(self, value: Any) -> str | None:
+    def home_of(self, value: object) -> str | None:
         return self._homes.get(id(value))
 
-    def find_class(self, name: str) -> Any:
-        """Return a class of mere data, or None. Nothing is imported, so a snapshot cannot choose code to run."""
+    def find_class(self, name: str) -> type | None:
+        """Return a class of plain data, or None. Nothing is imported, so a snapshot cannot choose code to run."""
         if name in self._classes:
             return self._classes[name]
         module, _, path = name.partition(":")
-        found: Any = sys.modules.get(module)
+        found: object = sys.modules.get(module)
         for part in path.split("."):
-            found = getattr(found, "__dict__", {}).get(part)
-        return found if _is_data_class(found) else None
+            found = instance_dict(found).get(part)
+        return found if isinstance(found, type) and _is_data_class(found) else None
 
-    def _visit(self, value: Any, where: str) -> None:
+    def _visit(self, value: object, where: str) -> None:
         kind = type(value)
         if kind in PLAIN or id(value) in self._homes:
             return
@@ -84,11 +80,11 @@ class InitialObjects:
         if _is_data_class(kind):
             self._classes[class_name(kind)] = kind
         if has_state_dict(value):
-            for name, item in getattr(value, "__dict__", {}).items():
+            for name, item in instance_dict(value).items():
                 if isinstance(item, defaultdict):  # Its state_dict may hand this out.
                     self._visit(item.default_factory, f"{where}.{name}.default_factory")
-        elif kind in MAPPINGS:
-            if kind is defaultdict:
+        elif isinstance(value, dict) and kind in MAPPINGS:
+            if isinstance(value, defaultdict):
                 self._visit(value.default_factory, f"{where}.default_factory")
             for key, item in value.items():
                 if type(item) not in PLAIN:
@@ -98,9 +94,9 @@ class InitialObjects:
                 if type(item) not in PLAIN:
                     self._visit(item, f"{where}[{index}]")
         elif is_record(kind):
-            for name, item in attributes_of(value).items():
+            for name, item in fields_of(value).items():
                 self._visit(item, f"{where}.{name}")
 
 
-def _is_data_class(kind: Any) -> bool:
-    return isinstance(kind, type) and (is_record(kind) or is_named_tuple(kind) or issubclass(kind, Enum))
+def _is_data_class(kind: type) -> bool:
+    return is_record(kind) or is_named_tuple(kind) or issubclass(kind, Enum)

@@ -5,19 +5,19 @@ import inspect
 import itertools
 import zlib
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 import torch
 
 from ding_like.framework.declarations import declared
 from ding_like.framework.state.initial import PLAIN
-from ding_like.framework.user_code import is_stock, is_users, variables_of
+from ding_like.framework.user_code import attributes_of, is_stock, is_users
+from ding_like.utils.bytecode import identity_of, variables_of
 
-Traits = dict[str, int]
+Fingerprint = dict[str, int]
 """A checksum for each thing that a middleware was built with."""
 
 ENTRY_NAME = "_entry_name"
@@ -25,58 +25,57 @@ ENTRY_NAME = "_entry_name"
 _SETTING, _DEPTH, _MOST_ITEMS = "=", 3, 100
 
 
-def traits_of(middleware: Any) -> Traits:
+def fingerprint_of(middleware: object) -> Fingerprint:
     """Describe a middleware before it has run. Numbers and text get a mark: unlike weights, they are never random."""
     kind = type(middleware)
-    traits = {"class": zlib.crc32((vars(kind).get("state_key") or kind.__qualname__).encode())}
+    fingerprint = {"class": zlib.crc32((vars(kind).get("state_key") or kind.__qualname__).encode())}
     is_ours = is_stock(middleware) and not isinstance(middleware, functools.partial)
     for name, value in _parts(middleware).items():
         is_setting = _is_setting(value) and not is_ours and name not in declared(middleware, "state")
-        traits[_SETTING * is_setting + name] = zlib.crc32(_described(value, _DEPTH).encode(errors="replace"))
-    return traits
+        fingerprint[_SETTING * is_setting + name] = zlib.crc32(_described(value, _DEPTH).encode(errors="replace"))
+    return fingerprint
 
 
-def pair_up(saved: Sequence[Traits], live: Sequence[Traits]) -> tuple[list[int], bool]:
+def pair_up(saved: Sequence[Fingerprint], live: Sequence[Fingerprint]) -> tuple[list[int], bool]:
     """Return for each saved middleware the live one that is most like it, and whether that is certain."""
-    likeness = [[_likeness(old, new) for new in live] for old in saved]
+    similarity = [[_similarity(old, new) for new in live] for old in saved]
     pairs = itertools.product(range(len(saved)), repeat=2)
     chosen: dict[int, int] = {}
-    for old, new in sorted(pairs, key=lambda pair: (-likeness[pair[0]][pair[1]], pair[0] != pair[1])):
+    for old, new in sorted(pairs, key=lambda pair: (-similarity[pair[0]][pair[1]], pair[0] != pair[1])):
         if old not in chosen and new not in chosen.values():
             chosen[old] = new
-    is_open = any(
-        likeness[a][chosen[b]] + likeness[b][chosen[a]] >= likeness[a][chosen[a]] + likeness[b][chosen[b]]
+    is_ambiguous = any(
+        similarity[a][chosen[b]] + similarity[b][chosen[a]] >= similarity[a][chosen[a]] + similarity[b][chosen[b]]
         and _settings(saved[a]) != _settings(saved[b])
         for a, b in itertools.combinations(chosen, 2)
     )
-    return [chosen[old] for old in range(len(saved))], not is_open
+    return [chosen[old] for old in range(len(saved))], not is_ambiguous
 
 
-def _likeness(old: Traits, new: Traits) -> int:
+def _similarity(old: Fingerprint, new: Fingerprint) -> int:
     same = [key for key in old if old[key] == new.get(key)]
     return sum(10**6 if key.endswith(ENTRY_NAME) else 10**3 if _SETTING in key else 1 for key in same)
 
 
-def _settings(traits: Traits) -> Traits:
-    return {key: value for key, value in traits.items() if _SETTING in key}
+def _settings(fingerprint: Fingerprint) -> Fingerprint:
+    return {key: value for key, value in fingerprint.items() if _SETTING in key}
 
 
-def _parts(value: Any) -> Mapping[str, Any]:
+def _parts(value: object) -> Mapping[str, object]:
     if isinstance(value, functools.partial):
         return {"func": value.func, "args": value.args, **value.keywords, **vars(value)}
     if inspect.isfunction(value):
-        return {"code": (value.__qualname__, value.__code__.co_names, value.__code__.co_consts), **variables_of(value)}
-    slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
-    return {name: getattr(value, name, None) for name in slots} | dict(getattr(value, "__dict__", {}))
+        return {"code": identity_of(value), **variables_of(value)}
+    return attributes_of(value)
 
 
-def _is_setting(value: Any) -> bool:
+def _is_setting(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(type(item) in PLAIN for item in value[:_MOST_ITEMS])
     return type(value) in PLAIN or isinstance(value, Enum | PurePath | np.generic)
 
 
-def _described(value: Any, depth: int) -> str:
+def _described(value: object, depth: int) -> str:
     if type(value) in PLAIN or isinstance(value, Enum | np.generic):
         return repr(value)
     if isinstance(value, PurePath):
@@ -89,7 +88,7 @@ def _described(value: Any, depth: int) -> str:
         return str([(name, _described(each, 0)) for name, each in value.named_parameters()])
     if isinstance(value, type) or (inspect.isroutine(value) and not inspect.isfunction(value)):
         return value.__qualname__
-    items: Any = ()
+    items: Iterable[tuple[object, object]] = ()
     if isinstance(value, list | tuple | deque):
         items = enumerate(value)
     elif isinstance(value, Mapping):

@@ -4,8 +4,8 @@ import copy
 from collections.abc import Sequence
 
 from ding_like.config.tree import CompleteConfig
-from ding_like.framework import OnlineRLContext, snapshot
-from ding_like.framework.state import InitialObjects
+from ding_like.framework import OnlineRLContext
+from ding_like.framework.state import RunState
 from ding_like.tools.inspecting.findings import Finding
 from ding_like.tools.inspecting.player import Player, playing
 from ding_like.utils.errors import CheckpointError, EnvError
@@ -50,9 +50,9 @@ class ResumeTrial:
                 player.step()
         self._refusal: str | None = None
         try:
-            ctx, originals = _surveyed(player)
+            ctx, state = _surveyed(player)
             # The copy stands for the file: a snapshot shares its arrays with the envs until it is written.
-            self._saved = copy.deepcopy(pack(snapshot.capture(ctx, [player], originals, strict=True)))
+            self._saved = copy.deepcopy(pack(state.capture(ctx, [player], strict=True)))
         except (CheckpointError, EnvError) as error:
             self._refusal = str(error)
             return
@@ -63,8 +63,8 @@ class ResumeTrial:
         if self._refusal:
             return Finding("resume", "fault", self._refusal, "Return only plain data from state_dict().")
         with playing(cfg, global_seed=3) as resumed:
-            ctx, originals = _surveyed(resumed)
-            if reasons := snapshot.restore(unpack(self._saved), ctx, [resumed], originals):
+            ctx, state = _surveyed(resumed)
+            if reasons := state.restore(unpack(self._saved), ctx, [resumed]):
                 return Finding("resume", "warning", f"A resume is inexact. {reasons[0]}", _OWN_STATE)
             difference = _first_difference(resumed, self._traces)
         if difference is None:
@@ -73,7 +73,7 @@ class ResumeTrial:
         return Finding("resume", "fault", message, _OWN_STATE)
 
 
-def _surveyed(player: Player) -> tuple[OnlineRLContext, InitialObjects]:
-    ctx, originals = OnlineRLContext(), InitialObjects()
-    originals.survey(snapshot.live_state(ctx, [player]))
-    return ctx, originals
+def _surveyed(player: Player) -> tuple[OnlineRLContext, RunState]:
+    ctx, state = OnlineRLContext(), RunState()
+    state.survey(ctx, [player])
+    return ctx, state
