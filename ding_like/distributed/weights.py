@@ -13,7 +13,6 @@ from ding_like.policy.parts import (
     NUMERIC,
     attributes,
     is_all_stock,
-    is_stock,
     other_weights,
     own_attributes,
     put,
@@ -21,6 +20,7 @@ from ding_like.policy.parts import (
 from ding_like.policy.probing import read_in_acting
 from ding_like.spaces import space_from_dict
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.registry import is_stock
 from ding_like.utils.state import load_module
 from ding_like.utils.storage import pack, unpack
 from ding_like.utils.torch_internals import submodules

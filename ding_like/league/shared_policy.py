@@ -13,8 +13,9 @@ from ding_like.executor import Executor
 from ding_like.league.padding import Padding
 from ding_like.policy.base import Policy
 from ding_like.policy.optim import Scheduled
-from ding_like.policy.parts import is_stock, own_attributes
+from ding_like.policy.parts import own_attributes
 from ding_like.utils.copying import copy_model
+from ding_like.utils.registry import is_stock
 from ding_like.utils.torch_internals import module_tables
 
 _MODULE_ATTRIBUTES, _ABSENT = frozenset(vars(nn.Module())), object()

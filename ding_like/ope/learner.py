@@ -16,9 +16,9 @@ from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.eager import Rows
 from ding_like.executor.threads import fastest_threads
 from ding_like.policy.optim import Adam
-from ding_like.policy.parts import is_stock
 from ding_like.policy.updating import FINITE_LOSS
 from ding_like.utils.errors import TrainingError
+from ding_like.utils.registry import is_stock
 from ding_like.utils.tree import unstack
 
 _WORTH_COMPILING = 1000  # Fewer updates take less time eagerly than compiling does.

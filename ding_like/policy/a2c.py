@@ -1,7 +1,6 @@
-"""Advantage actor-critic (Mnih et al., 2016), in its synchronous form."""
+"""A2C, the synchronous form of Mnih et al. (2016), "Asynchronous Methods for Deep Reinforcement Learning"."""
 
 import math
-from typing import Any
 
 from torch import Tensor
 
@@ -9,9 +8,10 @@ from ding_like.config.algorithms.a2c import A2CConfig
 from ding_like.policy.on_policy import OnPolicy
 from ding_like.policy.optim import Adam
 from ding_like.utils.batch import Batch
+from ding_like.utils.tree import Columns
 
 
-class A2CPolicy(OnPolicy):
+class A2CPolicy(OnPolicy[A2CConfig]):
     """Passes over each collection once, with the plain policy gradient."""
 
     Config = A2CConfig
@@ -27,10 +27,22 @@ class A2CPolicy(OnPolicy):
             eps=learn.eps,
         )
 
-    def policy_loss(self, logp: Tensor, old_logp: Tensor, advantage: Tensor) -> dict[str, Tensor]:
-        return {"policy_loss": -(logp * advantage).mean()}
+    def update(self, batch: Columns) -> dict[str, Tensor]:
+        """`batch` has GAE's `adv`, and `return_`: that plus the earlier value."""
+        learn = self.settings.learn
+        distribution, value = self.actor_and_critic(batch)
+        logp, entropies = distribution.log_prob(batch["action"]), distribution.entropy()
+        advantage = self.standardised(batch["adv"]) if learn.adv_norm else batch["adv"]
 
-    def learn_from(self, batch: Batch) -> list[dict[str, Any]]:
+        policy_loss, entropy = -(logp * advantage).mean(), entropies.mean()
+        value_loss = (value - self.to_critic_scale(batch["return_"])).square().mean()
+        loss = policy_loss + learn.value_weight * value_loss - self.entropy_weight.value * entropy
+        self.optimizer.step(loss)
+
+        terms = {"total_loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy_loss": entropy}
+        return terms | self.statistics(batch, value)
+
+    def learn_from(self, batch: Batch) -> list[Columns]:
         # The rows left over widen the minibatches. One more, filled up with repeats, would be a second pass.
         size = math.ceil(len(batch) / max(1, len(batch) // self.settings.learn.batch_size))
         return self.learn_for(1, batch, self.training_columns(batch, batch.arrays, is_new=True), size)

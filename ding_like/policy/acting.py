@@ -3,51 +3,44 @@
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
 from ding_like.executor import Executor
+from ding_like.executor.eager import leaves_of
+from ding_like.policy.actors import Actor, EpsilonGreedy
 from ding_like.policy.base import Policy
 from ding_like.policy.memory import Act
-from ding_like.policy.recurrent import RecurrentPolicy
 from ding_like.spaces import MASK, require_a_legal_action
-from ding_like.utils.errors import PipelineError
 from ding_like.utils.stopwatch import SECONDS, clock
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, Tree, tree_map, unstack
 
 
 def is_plain(policy: Policy, method: str) -> bool:
-    """Whether `explore` does no more than run `act`, or `exploit` no more than run `greedy`."""
-    function = getattr(getattr(policy, method), "__func__", None)
-    return function is getattr(Policy, method) or function is getattr(RecurrentPolicy, method)
+    """Whether a method is the base class's. `explore` then only runs `act`, and `exploit` only `greedy`."""
+    return method not in vars(policy) and getattr(type(policy), method) is getattr(Policy, method)
 
 
 def has_stock_noise(policy: Policy) -> bool:
-    """Whether `act_inputs` is ours, and so depends on nothing that happens during a rollout."""
-    return getattr(policy.act_inputs, "__module__", "").startswith("ding_like.")
+    """Whether `act_inputs` is the built-in one, and so depends on nothing that happens during a rollout."""
+    return is_plain(policy, "act_inputs") and type(policy.acting).inputs in (Actor.inputs, EpsilonGreedy.inputs)
 
 
-def act_inputs_ahead(policy: Policy, steps: int, rows: int, **kwargs: Any) -> tuple[np.ndarray, ...]:
+def act_inputs_ahead(policy: Policy, steps: int, rows: int, **kwargs: float) -> tuple[Tree, ...]:
     """Return what `steps` calls of `act_inputs` would, stacked to [T, ...], and leave the stream where they would."""
-    first = _act_inputs(policy, rows, kwargs)
-    if steps > 1 and has_stock_noise(policy) and sum(each.ndim > 0 for each in first) == 1:
+    first = policy.checked_act_inputs(rows, kwargs)
+    if steps > 1 and has_stock_noise(policy) and sum(leaf.ndim > 0 for leaf in leaves_of(first)) == 1:
         # It makes one draw of so many numbers a row, and a generator fills any shape in the same order.
         rest = policy.act_inputs(rows * (steps - 1), **kwargs)
-        return tuple(
-            np.concatenate([one[None], more.reshape(-1, *one.shape)]) if one.ndim else np.full(steps, one)
-            for one, more in zip(first, rest, strict=True)
-        )
+
+        def joined(one: np.ndarray, more: np.ndarray) -> np.ndarray:
+            return np.concatenate([one[None], more.reshape(-1, *one.shape)]) if one.ndim else np.full(steps, one)
+
+        return tuple(tree_map(joined, *pair) for pair in zip(first, rest, strict=True))
     # Copies, as a user's `act_inputs` may fill one array again and again.
-    drawn = [list(map(np.array, first))]
-    drawn += (list(map(np.array, policy.act_inputs(rows, **kwargs))) for _ in range(steps - 1))
-    return tuple(map(np.array, zip(*drawn, strict=True)))
-
-
-def _act_inputs(policy: Policy, rows: int, kwargs: Mapping[str, Any]) -> tuple[np.ndarray, ...]:
-    if "eps" in kwargs and not policy.epsilon_greedy:
-        raise PipelineError(f"{type(policy).__name__} explores without `eps`. Leave out eps_greedy_handler.")
-    return policy.act_inputs(rows, **kwargs)
+    drawn = itertools.chain([first], (policy.act_inputs(rows, **kwargs) for _ in range(steps - 1)))
+    copies = [[tree_map(np.array, each) for each in inputs] for inputs in drawn]
+    return tuple(tree_map(lambda *leaves: np.array(leaves), *each) for each in zip(*copies, strict=True))
 
 
 class Explorer:
@@ -55,10 +48,10 @@ class Explorer:
 
     def __init__(self, policy: Policy, rows: int) -> None:
         self._policy, self._rows = policy, rows
-        self._made_for: tuple[Any, ...] = ()
+        self._made_for: tuple[object, ...] = ()
         self._held: _HeldStep | None = None
 
-    def begin(self, steps: int, kwargs: Mapping[str, Any]) -> Act:
+    def begin(self, steps: int, kwargs: Mapping[str, float]) -> Act:
         """Return `explore` for exactly `steps` calls. Only the last call's outputs are the caller's to keep."""
         policy = self._policy
         if self._made_for != (parts := (policy.executor, policy.explore, policy.act_inputs)):
@@ -67,18 +60,19 @@ class Explorer:
         if (held := self._held) is None:
             return functools.partial(policy.explore, **kwargs)
         if steps == 1:
-            held.inputs = iter([_act_inputs(policy, self._rows, kwargs)])
+            held.inputs = iter([policy.checked_act_inputs(self._rows, kwargs)])
         else:
-            held.inputs = zip(*act_inputs_ahead(policy, steps, self._rows, **kwargs), strict=True)
+            ahead = act_inputs_ahead(policy, steps, self._rows, **kwargs)
+            held.inputs = zip(*(unstack(each) if isinstance(each, dict) else each for each in ahead), strict=True)
         held.calls_left = steps
         return held.act
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A copy must not drive the original's policy."""
         return vars(self) | {"_made_for": (), "_held": None}
 
 
-def exploiting(policy: Policy, executor: Executor | None, kwargs: Mapping[str, Any]) -> Act:
+def exploiting(policy: Policy, executor: Executor | None, kwargs: Mapping[str, float]) -> Act:
     """Return `exploit` for batches of one size. Given an executor that compiles, it agrees with that to rounding."""
     if executor is None or kwargs or not is_plain(policy, "exploit"):
         return functools.partial(policy.exploit, **kwargs)
@@ -86,12 +80,12 @@ def exploiting(policy: Policy, executor: Executor | None, kwargs: Mapping[str, A
 
 
 def traced_move(
-    policy: Policy, executor: Executor, rows: int, kwargs: Mapping[str, Any] | None, obs: Tree, **state: np.ndarray
-) -> dict[str, Any]:
+    policy: Policy, executor: Executor, rows: int, kwargs: Mapping[str, float] | None, obs: Tree, **state: np.ndarray
+) -> Columns:
     """Explore once with `kwargs`, or exploit if those are None. The method must be plain."""
     held = _HeldStep(policy, executor, "greedy" if kwargs is None else "act")
     if kwargs is not None:
-        held.inputs = iter([_act_inputs(policy, rows, kwargs)])
+        held.inputs = iter([policy.checked_act_inputs(rows, kwargs)])
     return held.act(obs, **state)
 
 
@@ -101,11 +95,11 @@ class _HeldStep:
     def __init__(self, policy: Policy, executor: Executor, method: str) -> None:
         self._run, self._explores = executor.hold(policy, method, {}, False), method == "act"
         self._counts = policy.actions.counts if policy.masked else None
-        self.inputs: Iterator[tuple[np.ndarray, ...]] = itertools.repeat(())
+        self.inputs: Iterator[tuple[Tree, ...]] = itertools.repeat(())
         self.calls_left = 0
 
-    def act(self, obs: Tree, state: np.ndarray | None = None) -> dict[str, Any]:
-        if self._counts:
+    def act(self, obs: Tree, state: np.ndarray | None = None) -> Columns:
+        if self._counts and isinstance(obs, dict):
             require_a_legal_action(obs[MASK], self._counts)
         inputs, start = (obs, *next(self.inputs)), clock()
         self.calls_left -= 1

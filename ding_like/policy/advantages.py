@@ -1,19 +1,17 @@
 """Laying a collection out for GAE, in shapes that stay the same from one collection to the next."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ding_like.utils.batch import Batch
 from ding_like.utils.gaps import mark_gaps
-from ding_like.utils.tree import Tree, to_arrays, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, Tree, to_arrays, tree_leaves, tree_map
 
 _FEWEST_FINALS = 32
 
 
-def run_ends(arrays: dict[str, Any]) -> np.ndarray:
+def run_ends(arrays: Columns) -> np.ndarray:
     """Rows may have been dropped or shuffled since `traj_flag` was set, and no sum may cross such a gap."""
     ends: np.ndarray = arrays["traj_flag"].astype(bool)
     mark_gaps(ends[:-1], arrays)
@@ -26,7 +24,7 @@ def leads_elsewhere(obs: Tree, next_obs: Tree) -> np.ndarray:
     return leaves[0] if len(leaves) == 1 else np.logical_or.reduce(leaves)
 
 
-def _differs_from_next(obs: Any, next_obs: Any) -> np.ndarray:
+def _differs_from_next(obs: np.ndarray | Tensor, next_obs: np.ndarray | Tensor) -> np.ndarray:
     if isinstance(obs, Tensor):
         following = torch.as_tensor(next_obs, device=obs.device)
         return to_arrays((obs.roll(-1, 0) != following).reshape(len(obs), -1).any(1))

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from ding_like.config.activations import with_activations
-from ding_like.config.saving import markers, to_plain
+from ding_like.config.files.activations import with_activations
+from ding_like.config.files.saving import markers, to_plain
 from ding_like.model.layers import stock_arguments
 from ding_like.policy.base import INTERFACE_KEYS, Policy
 from ding_like.policy.parts import is_all_stock
 from ding_like.policy.probing import differing_outputs, sample_outputs
 from ding_like.policy.views import View
 from ding_like.utils.errors import CheckpointError, MissingCodeError, did_you_mean
-from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY, Registry
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.streams import isolated_randomness
 
@@ -29,7 +29,7 @@ def acting_state(policy: Policy) -> dict[str, Any]:
     return copy.deepcopy(View(policy).state_dict()) | sample
 
 
-def save_checkpoint(path: Path, policy: Policy, state: Mapping[str, Any], **facts: Any) -> None:
+def save_checkpoint(path: Path, policy: Policy, state: Mapping[str, Any], **facts: object) -> None:
     """Save an `acting_state` of `policy`, with what is needed to rebuild the policy around it."""
     settings = policy.cfg | {"model": _model_recipe(policy), "import_names": []}
     settings["type"] = POLICY_REGISTRY.name_of(type(policy)) or _import_path(policy)
@@ -45,7 +45,7 @@ def _model_recipe(policy: Policy) -> dict[str, Any]:
     """Return a `policy.model` section that rebuilds the model. Its `type` is None where that is not known."""
     config, model = policy.model_config, policy.model
     name = MODEL_REGISTRY.name_of(type(model))
-    # A script may have built a stock model from other arguments than the config's.
+    # A script may have built a built-in model from other arguments than the config's.
     arguments = stock_arguments(model)
     if arguments is not None and _is_plain(arguments) and _is_as_built(model, arguments):
         return arguments | {"type": name}
@@ -105,7 +105,7 @@ def rebuild_policy(
                 model = model_class(**with_activations(keywords))
         policy: Policy = kind(settings | {"model": _interface(keywords)}, model=model)
         for name, function in (functions or {}).items():
-            if name not in (needed := content.get("functions", ())) and not hasattr(policy, name):
+            if name not in (needed := content.get("functions", ())) and name not in dir(policy):
                 raise CheckpointError(f"{kind.__name__} acts with no function '{name}'.{did_you_mean(name, needed)}")
             setattr(policy, name, function)
         View(policy).load_state_dict(content)
@@ -122,7 +122,7 @@ def rebuild_policy(
 @contextmanager
 def _no_larger_than(weights: Mapping[str, Any]) -> Iterator[None]:
     """Stop building a model that outgrows its saved weights. A parameter takes memory only once it is filled."""
-    room = 2 * sum(weight.numel() for weight in weights.values() if hasattr(weight, "numel")) + 10**7
+    room = 2 * sum(weight.numel() for weight in weights.values() if isinstance(weight, Tensor)) + 10**7
 
     def count(_module: nn.Module, _name: str, weight: nn.Parameter | None) -> None:
         nonlocal room
@@ -134,7 +134,7 @@ def _no_larger_than(weights: Mapping[str, Any]) -> Iterator[None]:
         yield
 
 
-def _find_class(registry: Any, saved: str | None, trusted: str | None) -> Any:
+def _find_class(registry: Registry, saved: str | None, trusted: str | None) -> Any:
     if saved in registry:
         return registry.get(saved)
     return registry.resolve(trusted) if trusted and saved and ":" in trusted else None

@@ -1,6 +1,6 @@
 """What one of several learners needs during an update, so that together they act as one on the whole batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ding_like.utils.errors import ConfigError, TeamBrokenError
+from ding_like.utils.tree import Columns
 
 
 class DataParallelGroup:
@@ -49,13 +50,13 @@ class DataParallelGroup:
         collective(dist.all_reduce, whole)
         return whole
 
-    def join(self, output: dict[str, Any]) -> dict[str, Any]:
+    def join(self, output: Columns) -> Columns:
         """Return the whole batch's metrics. All get the same, so all take the same branches."""
         outputs: list[Any] = [None] * self.size
         collective(dist.all_gather_object, outputs, output)
         return {key: self._joined(key, [each[key] for each in outputs]) for key in output}
 
-    def _joined(self, key: str, values: list[Any]) -> Any:
+    def _joined(self, key: str, values: list[Any]) -> object:
         if isinstance(values[0], np.ndarray):
             return np.concatenate(values)
         if not isinstance(values[0], float):
@@ -65,7 +66,7 @@ class DataParallelGroup:
         return sum(self._weight(rank) * value for rank, value in enumerate(values))
 
 
-def collective(operation: Any, *arguments: Any, **keywords: Any) -> None:
+def collective(operation: Callable[..., object], *arguments: object, **keywords: object) -> None:
     """Tell another member's failure from this one's own."""
     try:
         operation(*arguments, **keywords)

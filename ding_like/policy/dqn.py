@@ -1,27 +1,37 @@
-"""Deep Q-learning (Mnih et al., 2015), with double targets, n-step returns and prioritised replay."""
+"""Deep Q-learning: Mnih et al. (2015), "Human-level control through deep reinforcement learning".
 
+Its settings add double targets (van Hasselt et al., 2016), n-step returns and prioritised replay (Schaul et al., 2016).
+"""
+
+import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.dqn import DQNConfig
-from ding_like.policy.q_learning import Backup, QLearningPolicy
+from ding_like.policy.q_learning import CHOOSER, TARGET, QLearningPolicy, outputs_of, q_outputs
+from ding_like.policy.replay import weighted_mean
+from ding_like.rl_utils.masks import best_action
 from ding_like.rl_utils.td import huber, select, td_error
+from ding_like.utils.tree import Columns
 
 
-class DQNPolicy(QLearningPolicy):
+class DQNPolicy(QLearningPolicy[DQNConfig]):
     """Learns the mean return of each action."""
 
     Config = DQNConfig
     default_model = "dqn"
-    model_form = "forward(obs) must return action values [B, A], as a tensor or under the key 'logit'."
 
-    def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
-        return scalar_losses(backup, self.settings.learn.loss)
+    def td_loss(self, batch: Columns, noise: Tensor | None = None) -> dict[str, Tensor]:
+        """The error is r + discount * Q_target(s', a') - Q(s, a). With `double`, the online network chooses a'."""
+        learn = self.settings.learn
+        with torch.no_grad():
+            next_obs = self.preprocess(batch["next_obs"])
+            target = outputs_of(self.target_model, next_obs, noise, TARGET)
+            chooser = outputs_of(self.model, next_obs, noise, CHOOSER) if learn.double else target
+            next_action = best_action(chooser["logit"], self.legal(batch["next_obs"]))
+        online = outputs_of(self.model, self.preprocess(batch["obs"]), noise)
+        reward, discount = self.scale_reward(batch["reward"]), self.discount_of(batch)
 
-
-def scalar_losses(backup: Backup, kind: str) -> tuple[Tensor, Tensor]:
-    value, next_value = (
-        select(backup.online["logit"], backup.action),
-        select(backup.target["logit"], backup.next_action),
-    )
-    error = td_error(value, backup.reward, backup.discount, next_value)
-    return huber(error) if kind == "huber" else error.square(), error.detach().abs()
+        value, next_value = select(online["logit"], batch["action"]), select(target["logit"], next_action)
+        error = td_error(value, reward, discount, next_value)
+        loss = weighted_mean(huber(error) if learn.loss == "huber" else error.square(), batch)
+        return q_outputs(loss, error.detach().abs(), online["logit"], target["logit"])

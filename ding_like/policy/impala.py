@@ -1,6 +1,6 @@
-"""An actor-critic that corrects replayed sequences with V-trace (Espeholt et al., 2018)."""
-
-from typing import Any, ClassVar
+"""IMPALA: Espeholt et al. (2018), "IMPALA: Scalable Distributed Deep-RL with Importance Weighted Actor-Learner
+Architectures".
+"""
 
 import torch
 from torch import Tensor
@@ -9,27 +9,30 @@ from ding_like.config.algorithms.impala import IMPALAConfig
 from ding_like.data.buffer.sequences import Window
 from ding_like.model import VAC
 from ding_like.policy.actor_value import ActorValuePolicy
-from ding_like.policy.optim import Adam
+from ding_like.policy.optim import Adam, Scheduled
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils.sequences import sequence_mean, vtrace
 from ding_like.spaces import ActionSpec
 from ding_like.utils.batch import Batch
+from ding_like.utils.data_spec import DataSpec
+from ding_like.utils.state import State
+from ding_like.utils.tree import Columns
 
 
-class IMPALAPolicy(ActorValuePolicy):
-    """Learns from sequences that slightly older policies collected, for discrete and continuous actions."""
+class IMPALAPolicy(ActorValuePolicy[IMPALAConfig]):
+    """Learns from sequences that slightly older policies collected, and corrects for that with V-trace."""
 
     Config = IMPALAConfig
+    data_spec = DataSpec(columns=(*DataSpec.columns, "logp"), recorded=("action", "logit", "logp"))
     metrics = ("total_loss", "policy_loss", "value_loss", "entropy_loss", "value_mean", "cur_lr")
-    reported_rates: ClassVar = {"cur_lr": "optimizer"}
     window: Window
 
     @classmethod
-    def replay_window(cls, settings: Any) -> Window:
+    def replay_window(cls, settings: IMPALAConfig) -> Window:
         return Window(settings.unroll_len)
 
     @classmethod
-    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
+    def model_defaults(cls, actions: ActionSpec | None) -> State:
         # With no trust region, a free mean drifts past the bounds, where all actions are the same and none pulls back.
         squashed = actions is not None and not actions.counts and actions.bounded
         return super().model_defaults(actions) | ({"bound_type": "tanh"} if squashed else {})
@@ -37,20 +40,23 @@ class IMPALAPolicy(ActorValuePolicy):
     def build(self) -> None:
         super().build()
         learn = self.settings.learn
+        self.entropy_weight = Scheduled(learn.entropy_weight)
         if isinstance(self.model, VAC):
             self.model.initialise_orthogonally()
         self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
 
-    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+    def update(self, batch: Columns) -> dict[str, Tensor]:
+        """`batch` is [T, B, ...], and its `logp` is that of the policy that collected it."""
         learn, shape = self.settings.learn, batch["reward"].shape
-        logit, value = self.outputs(rows_of(batch["obs"]), "compute_actor_critic")
-        logp, entropy = self.log_prob_and_entropy(logit, rows_of(batch["action"]))
+        distribution, value = self.actor_and_critic({"obs": rows_of(batch["obs"])})
+        logp, entropy = distribution.log_prob(rows_of(batch["action"])), distribution.entropy()
         logp, entropy, value = logp.view(shape), entropy.view(shape), value.view(shape)
         with torch.no_grad():
             cut = last_steps(batch["valid"])
+            final_value = self.heads(self.preprocess(batch["final_obs"]), "compute_critic")["value"]
             target, advantage = vtrace(
                 value,
-                torch.where(cut, self.values(batch["final_obs"])["value"], value.roll(-1, 0)),
+                torch.where(cut, final_value, value.roll(-1, 0)),
                 self.scale_reward(batch["reward"]),
                 batch["discount"],
                 cut,
@@ -72,5 +78,5 @@ class IMPALAPolicy(ActorValuePolicy):
         self.optimizer.step(loss)
         return {"total_loss": loss, **means}
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        return self.run_update(sequence_columns(batch, self.window, self.settings, "logp"))
+    def learn(self, batch: Batch) -> Columns:
+        return self.run_update(sequence_columns(batch, self.window, self.settings, self.data_spec.columns))

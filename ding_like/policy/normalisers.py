@@ -1,7 +1,5 @@
 """Scaling rewards by running statistics."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,7 +13,7 @@ _DRAWS = "draws"  # Among the open returns, that of the drawn rows.
 
 
 class RewardScaler(nn.Module):
-    """Divides rewards by the deviation of the discounted return (Engstrom et al., 2020)."""
+    """Divides rewards by the standard deviation of the discounted return (Engstrom et al., 2020)."""
 
     def __init__(self, gamma: float) -> None:
         super().__init__()
@@ -64,8 +62,8 @@ class RewardScaler(nn.Module):
     def forward(self, reward: Tensor) -> Tensor:
         return reward / self.moments.scale()
 
-    def get_extra_state(self) -> Any:
+    def get_extra_state(self) -> dict[int | str, float]:
         return dict(self.open_returns)
 
-    def set_extra_state(self, state: Any) -> None:
+    def set_extra_state(self, state: dict[int | str, float]) -> None:
         self.open_returns = dict(state)

@@ -1,8 +1,8 @@
-"""What the algorithms share that learn an actor and a critic of states from each collection, and then drop it."""
+"""What PPO and A2C share: values, advantages and minibatches of each collection. Each has its own loss."""
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -13,50 +13,69 @@ from ding_like.model import VAC
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.actor_value import ActorValuePolicy
 from ding_like.policy.advantages import filled_up, final_rows, leads_elsewhere, run_ends, traced_size
-from ding_like.policy.optim import Adam
+from ding_like.policy.optim import Scheduled
 from ding_like.rl_utils.policy_gradient import standardise
 from ding_like.rl_utils.returns import bootstrap_discount, gae
 from ding_like.utils.batch import Batch
 from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, TensorTree, Tree, tree_leaves, tree_map
+
+if TYPE_CHECKING:
+    from ding_like.config.algorithms.a2c import A2CConfig
+    from ding_like.config.algorithms.ppo import PPOConfig
+
+OnPolicyConfigT = TypeVar("OnPolicyConfigT", bound="A2CConfig | PPOConfig", covariant=True)
 
 
-class OnPolicy(ActorValuePolicy):
-    """An algorithm adds `optimizer`, `policy_loss` and `learn_from`."""
+class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
+    """An algorithm adds `update`, which has its loss, and `learn_from`."""
 
     data_spec = DataSpec(("rollout",), (*DataSpec.columns, "logp", "value", "adv"), ("action", "logit", "logp"))
+    parts = ActorValuePolicy.parts | {"return_moments": "acting"}
     metrics: ClassVar[tuple[str, ...]] = (
         *("total_loss", "policy_loss", "value_loss", "entropy_loss"),
         *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
     )
-    reported_rates: ClassVar = {"cur_lr": "optimizer"}
+    _managed = ("values_afterwards", "return_moments")
 
-    optimizer: Adam
-
-    def policy_loss(self, logp: Tensor, old_logp: Tensor, advantage: Tensor) -> dict[str, Tensor]:
-        """Return the actor's mean loss as `policy_loss`, with any further metrics."""
-        raise NotImplementedError
-
-    def learn_from(self, batch: Batch) -> list[dict[str, Any]]:
+    def learn_from(self, batch: Batch) -> list[Columns]:
         """Run the updates of one collection, and return their metrics."""
         raise NotImplementedError
 
     def build(self) -> None:
         super().build()
-        # A critic that shares nothing with the actor would double the cost of each step.
-        self.values_in_bulk = type(self.model) is VAC and self.model.critic_encoder is not None
-        if not self.values_in_bulk:
-            self.data_spec = self.data_spec.recording("value")
+        self.entropy_weight = Scheduled(self.settings.learn.entropy_weight)
         self.return_moments = RunningMoments() if self.settings.learn.value_norm else None
+        # A critic that shares nothing with the actor would double the cost of each step.
+        self.values_afterwards = type(self.model) is VAC and self.model.critic_encoder is not None
+        if not self.values_afterwards:
+            self.data_spec = self.data_spec.recording("value")
 
-    def in_returns(self, value: Tensor) -> Tensor:
+    # Values. With `learn.value_norm`, the critic predicts returns divided by their running standard deviation.
+
+    def to_return_scale(self, value: Tensor) -> Tensor:
         return value if self.return_moments is None else value * self.return_moments.scale()
 
-    def postprocess_rollout(self, obs: Tree) -> dict[str, Any]:
-        return self.run_eagerly("values", obs) if self.values_in_bulk else {}
+    def to_critic_scale(self, returns: Tensor) -> Tensor:
+        return returns if self.return_moments is None else returns / self.return_moments.scale()
 
-    def advantages(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+    def act(self, obs: TensorTree, noise: Tensor) -> Columns:
+        if self.values_afterwards:
+            return super().act(obs, noise)
+        heads = self.heads(self.preprocess(obs), "compute_actor_critic")
+        output = self.acting.explore(self.actions, heads, self.legal(obs), noise)
+        return output | {"value": self.to_return_scale(heads["value"])}
+
+    def values(self, obs: TensorTree) -> dict[str, Tensor]:
+        return {"value": self.to_return_scale(self.heads(self.preprocess(obs), "compute_critic")["value"])}
+
+    def postprocess_rollout(self, obs: Tree) -> Columns:
+        return self.run_eagerly("values", obs) if self.values_afterwards else {}
+
+    # Generalised advantage estimation (Schulman et al., 2016).
+
+    def advantages(self, batch: Columns) -> dict[str, Tensor]:
         value, final_value = self.values_and_final_values(batch)
         next_value, settings = torch.cat([value, final_value])[batch["successor"]], self.settings
         discount = bootstrap_discount(batch["terminated"], settings.discount_factor, settings.learn.ignore_done)
@@ -64,10 +83,10 @@ class OnPolicy(ActorValuePolicy):
         adv = gae(value, next_value, reward, discount, batch["traj_flag"], settings.collect.gae_lambda)
         return {"value": value, "adv": adv}
 
-    def values_and_final_values(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    def values_and_final_values(self, batch: Columns) -> tuple[Tensor, Tensor]:
         return self.values(batch["obs"])["value"], self.values(batch["final_obs"])["value"]
 
-    def valued_columns(self, batch: Batch) -> tuple[dict[str, Tree], np.ndarray]:
+    def valued_columns(self, batch: Batch) -> tuple[Columns, np.ndarray]:
         """Return `traj_flag` and what the critic reads, and mark the rows whose next value is not the next row's."""
         arrays = batch.arrays
         return {"obs": arrays["obs"], "traj_flag": run_ends(arrays)}, leads_elsewhere(arrays["obs"], arrays["next_obs"])
@@ -97,40 +116,19 @@ class OnPolicy(ActorValuePolicy):
         self.track_rewards(batch)
         batch.arrays.update(self.estimate_advantages(batch))
 
-    def training_outputs(self, batch: dict[str, Any]) -> tuple[Any, Any]:
-        """Return the logit and the value of each row of a minibatch."""
-        return self.outputs(batch["obs"], "compute_actor_critic")
+    # Minibatches.
 
-    def _standardised(self, advantage: Tensor) -> Tensor:
-        if not self.settings.learn.adv_norm:
-            return advantage
+    def standardised(self, advantage: Tensor) -> Tensor:
+        """Standardise over the whole minibatch, also where several learners each hold a part of it."""
         if self.data_parallel is None:
             return standardise(advantage)
         return standardise(self.data_parallel.gather(advantage))[self.data_parallel.part]
 
-    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        learn = self.settings.learn
-        logit, value = self.training_outputs(batch)
-        logp, entropy = self.log_prob_and_entropy(logit, batch["action"])
-        output = self.policy_loss(logp, batch["logp"], self._standardised(batch["adv"]))
-        entropy = entropy.mean()
-        target = batch["return_"] if self.return_moments is None else batch["return_"] / self.return_moments.scale()
-        value_loss = (value - target).square().mean()
-        loss = output["policy_loss"] + learn.value_weight * value_loss - self.entropy_weight.value * entropy
-        self.optimizer.step(loss)
-        value = self.in_returns(value.detach())
-        return {
-            "total_loss": loss,
-            **output,
-            "value_loss": value_loss,
-            "entropy_loss": entropy,
-            "adv_mean": batch["adv"].mean(),
-            "adv_max": batch["adv"].max(),
-            "value_mean": value.mean(),
-            "value_max": value.max(),
-        }
+    def statistics(self, batch: Columns, value: Tensor) -> dict[str, Tensor]:
+        adv, value = batch["adv"], self.to_return_scale(value.detach())
+        return {"adv_mean": adv.mean(), "adv_max": adv.max(), "value_mean": value.mean(), "value_max": value.max()}
 
-    def learn(self, batch: Batch) -> list[dict[str, Any]]:
+    def learn(self, batch: Batch) -> list[Columns]:
         if missing := [key for key in ("logp", "value", "adv") if key not in batch]:
             raise PipelineError(
                 f"{type(self).__name__}'s data lacks {', '.join(missing)}. Collect with this policy, and put "
@@ -141,7 +139,7 @@ class OnPolicy(ActorValuePolicy):
         self.track_observations(batch)
         return outputs
 
-    def training_columns(self, batch: Batch, estimate: Mapping[str, Any], is_new: bool) -> dict[str, Tree]:
+    def training_columns(self, batch: Batch, estimate: Columns, is_new: bool) -> Columns:
         """`estimate` has `value` and `adv`. The returns of a collection that `is_new` move the critic's scale."""
         columns = {key: batch.arrays[key] for key in ("obs", "action", "logp")}
         columns |= {"adv": estimate["adv"], "return_": estimate["value"] + estimate["adv"]}
@@ -150,11 +148,11 @@ class OnPolicy(ActorValuePolicy):
         return columns
 
     def learn_for(
-        self, epochs: int, batch: Batch, columns: dict[str, Tree], size: int, limits: Mapping[str, float] | None = None
-    ) -> list[dict[str, Any]]:
+        self, epochs: int, batch: Batch, columns: Columns, size: int, limits: Mapping[str, float] | None = None
+    ) -> list[Columns]:
         """Pass over `training_columns` in minibatches of `size`, in one call, until a metric is above its limit."""
         stream = self.learn_noise.bit_generator.state if limits and epochs > 1 else None
-        orders = [self.shuffled(batch, columns, size) for _ in range(epochs)]
+        orders: list[Any] = [self.shuffled(batch, columns, size) for _ in range(epochs)]
         order = torch.cat(orders) if isinstance(orders[0], Tensor) else np.concatenate(orders)
         outputs = list(self.run_updates((self.minibatches(batch, columns, order),), {}, limits))
         if stream is not None and (begun := math.ceil(len(outputs) / len(orders[0]))) < epochs:
@@ -163,7 +161,7 @@ class OnPolicy(ActorValuePolicy):
                 self.shuffled(batch, columns, size)
         return outputs
 
-    def shuffled(self, batch: Batch, columns: dict[str, Tree], size: int) -> Any:
+    def shuffled(self, batch: Batch, columns: Columns, size: int) -> np.ndarray | Tensor:
         """Draw an epoch, [minibatches, size]. The last is filled up from the first, so that the shape stays fixed."""
         rows = len(batch)
         size = min(size, rows)
@@ -174,7 +172,7 @@ class OnPolicy(ActorValuePolicy):
         order = self.learn_noise.permutation(rows)
         return np.concatenate([order, order[: -rows % size]]).reshape(-1, size)
 
-    def minibatches(self, batch: Batch, columns: dict[str, Tree], order: Any) -> dict[str, Tree]:
+    def minibatches(self, batch: Batch, columns: Columns, order: np.ndarray | Tensor) -> Columns:
         """Return the inputs of the updates, one for each row of `order`."""
         if isinstance(order, Tensor):
             columns = tree_map(lambda column: torch.as_tensor(column, device=self.device), columns)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,10 +19,11 @@ __all__ = ["Adam", "frozen_copy", "move_target"]
 
 _REQUIRES_GRAD, _DTYPE = attrgetter("requires_grad"), attrgetter("dtype")
 _NEGLIGIBLE = 1e-36
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class Scheduled(nn.Module):
-    """A setting that is a constant or a schedule. Steps read `value`; the host prelude moves it."""
+    """A setting that is a constant or a schedule. Steps read `value`; `set_env_step` moves it between them."""
 
     value: Tensor = buffer()
 
@@ -64,10 +65,10 @@ class Adam(nn.Module):
         """`weight_decay` times each weight is added to its gradient, after clipping."""
         super().__init__()
         self.weight_decay = weight_decay
-        self.trained = [parameter for parameter in parameters if parameter.requires_grad]
+        self.trained = tuple(filter(_REQUIRES_GRAD, parameters))
         if not self.trained:
             raise ConfigError("The model has no trainable parameters. Assign its layers as attributes of the module.")
-        self.sizes = [parameter.numel() for parameter in self.trained]
+        self.sizes = tuple(parameter.numel() for parameter in self.trained)
         self.rate, self.max_grad_norm, self.betas, self.eps = Scheduled(learning_rate), max_grad_norm, betas, eps
         self.register_buffer("step_count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("first_moment", torch.zeros(sum(self.sizes)))
@@ -166,7 +167,7 @@ def step_together(loss: Tensor, *optimizers: Adam) -> None:
         optimizer.descend(group, list(islice(grads, len(group))))
 
 
-def frozen_copy(model: nn.Module) -> nn.Module:
+def frozen_copy(model: ModuleT) -> ModuleT:
     return copy_model(model).requires_grad_(False).eval()
 
 

@@ -1,57 +1,46 @@
 """What a policy acts with beside its model and normalisers: a user's own layers, buffers, numbers and tables."""
 
-import dis
 import functools
-import inspect
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_like.policy.interface import PolicyInterface
 from ding_like.policy.optim import Adam, Scheduled
 from ding_like.utils.errors import CheckpointError
-from ding_like.utils.state import has_state_dict
+from ding_like.utils.registry import is_stock
+from ding_like.utils.state import State, has_state_dict
 from ding_like.utils.storage import pack
 from ding_like.utils.torch_internals import may_have_forward_hooks
 
-Role = Literal["acting", "warm_start", "training"]
-"""Checkpoints keep, and collectors are sent, the parts for `acting` and for a `warm_start` of another run. Only
-snapshots keep those for `training`."""
 NUMERIC = (int, float, np.number, np.ndarray, Tensor)
 _EXTRA_STATE = "_extra_state"
 
 
-def is_stock(kind: type) -> bool:
-    return kind.__module__.startswith(("ding_like.", "torch."))
-
-
-def is_all_stock(policy: Any) -> bool:
+def is_all_stock(policy: PolicyInterface) -> bool:
     """Whether no code of the user's can have a say in how the policy acts."""
     plain = (is_stock(type(part)) and not may_have_forward_hooks(part) for part in policy.modules())
     return all(plain) and not own_attributes(policy).keys() - {"update_count"}
 
 
-def own_attributes(policy: Any) -> dict[str, Any]:
-    """Return the plain attributes that a policy does not derive from its settings and spaces."""
+def own_attributes(policy: PolicyInterface) -> State:
+    """Return `update_count`, and the plain attributes that a user's subclass or script has set."""
     kind: type = type(policy)
-    return {name: value for name, value in vars(policy).items() if name not in _stock_names(kind)}
+    managed = _managed_names(kind)
+    return {name: value for name, value in vars(policy).items() if name not in managed}
 
 
 @functools.cache
-def _stock_names(kind: type) -> frozenset[str]:
-    """Return the attributes that our own classes assign."""
-    names = set(vars(nn.Module()))
-    for base in (each for each in kind.__mro__ if each.__module__.startswith("ding_like.")):
-        for method in filter(inspect.isfunction, vars(base).values()):
-            names |= {each.argval for each in dis.get_instructions(method) if each.opname == "STORE_ATTR"}
-    from_outside = {"acts_eagerly", "envs", "learn_together", "origin", "data_parallel"}
-    return frozenset(names - {"update_count"} | from_outside)
+def _managed_names(kind: type) -> frozenset[str]:
+    """Each built-in class lists its own, as `_managed`."""
+    return frozenset(vars(nn.Module())).union(*(vars(base).get("_managed", ()) for base in kind.__mro__))
 
 
-def other_weights(policy: Any, reads: Collection[str]) -> dict[str, Any]:
-    """Return the rest of `policy.state_dict()`, without optimisers, and without the targets not named in `reads`."""
+def other_weights(policy: PolicyInterface, reads: Collection[str]) -> State:
+    """Return the rest of `policy.state_dict()`, without optimisers or the `training` parts that are not in `reads`."""
     named, for_training = policy.parts_for("acting", "warm_start"), policy.parts_for("training")
     known = {id(tensor) for part in named.values() for tensor in (*part.parameters(), *part.buffers())}
     optimisers = [path for path, part in policy.named_modules(remove_duplicate=False) if isinstance(part, Adam)]
@@ -68,7 +57,7 @@ def root_of(path: str) -> str:
     return path.partition(".")[0]
 
 
-def attributes(policy: Any, reads: Collection[str]) -> tuple[dict[str, Any], list[str]]:
+def attributes(policy: PolicyInterface, reads: Collection[str]) -> tuple[State, list[str]]:
     """Return what no `state_dict` has of the attributes in `reads`, and the names of those that no file can hold."""
     saved, unsaved = {}, []
     for path, value in _plain_attributes(policy, reads):
@@ -80,7 +69,7 @@ def attributes(policy: Any, reads: Collection[str]) -> tuple[dict[str, Any], lis
     return saved, unsaved
 
 
-def _plain_attributes(policy: Any, reads: Collection[str]) -> Iterator[tuple[str, Any]]:
+def _plain_attributes(policy: PolicyInterface, reads: Collection[str]) -> Iterator[tuple[str, object]]:
     for name, value in own_attributes(policy).items():
         if name in reads and value is not None and not _is_device(value):
             yield name, value
@@ -93,18 +82,18 @@ def _plain_attributes(policy: Any, reads: Collection[str]) -> Iterator[tuple[str
             yield from ((f"{path}.{name}", value) for name, value in vars(part).items() if _is_learnable(value))
 
 
-def _is_device(value: Any) -> bool:
+def _is_device(value: object) -> bool:
     """The policy may be loaded on another."""
     return isinstance(value, str | torch.device) and str(value).partition(":")[0] in ("cpu", "cuda", "mps", "xpu")
 
 
-def _is_learnable(value: Any) -> bool:
+def _is_learnable(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(isinstance(item, nn.Module) for item in value) and all(map(has_state_dict, value))
     return isinstance(value, NUMERIC) and not isinstance(value, bool)
 
 
-def _state_of(value: Any) -> Any:
+def _state_of(value: Any) -> object:
     if has_state_dict(value) and not isinstance(value, type):
         return value.state_dict()
     if isinstance(value, dict):
@@ -112,14 +101,14 @@ def _state_of(value: Any) -> Any:
     return type(value)(map(_state_of, value)) if type(value) in (list, tuple) else value
 
 
-def load_other_weights(policy: Any, weights: Mapping[str, Any]) -> None:
+def load_other_weights(policy: PolicyInterface, weights: Mapping[str, object]) -> None:
     """Load those of `other_weights` that the policy has. Another algorithm's may be among them."""
     own = other_weights(policy, {root_of(key) for key in weights})
     put(policy, {key: value for key, value in weights.items() if key in own})
 
 
 @torch.no_grad()
-def put(policy: Any, values: Mapping[str, Any]) -> None:
+def put(policy: PolicyInterface, values: Mapping[str, object]) -> None:
     """Give the policy these weights or attributes. Tensors are written in place, as compiled steps hold them."""
     for path, saved in values.items():
         parent, _, name = path.rpartition(".")
@@ -136,7 +125,7 @@ def put(policy: Any, values: Mapping[str, Any]) -> None:
             ) from error
 
 
-def _restored(now: Any, saved: Any, device: torch.device) -> Any:
+def _restored(now: Any, saved: Any, device: torch.device) -> object:
     if has_state_dict(now):
         now.load_state_dict(saved)
         return now

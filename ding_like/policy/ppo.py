@@ -1,8 +1,7 @@
-"""Proximal policy optimisation (Schulman et al., 2017), for discrete and continuous actions."""
-
-from typing import Any
+"""Proximal policy optimisation: Schulman et al. (2017), "Proximal Policy Optimization Algorithms"."""
 
 from torch import Tensor
+from typing_extensions import TypeVar
 
 from ding_like.config.algorithms.ppo import PPOConfig
 from ding_like.executor.eager import exceeds
@@ -12,9 +11,12 @@ from ding_like.policy.optim import Adam, Scheduled
 from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.tree import Columns
+
+PPOConfigT = TypeVar("PPOConfigT", bound=PPOConfig, default=PPOConfig, covariant=True)
 
 
-class PPOPolicy(OnPolicy):
+class PPOPolicy(OnPolicy[PPOConfigT]):
     """Learns from each collection for several epochs, with a clipped probability ratio."""
 
     Config = PPOConfig
@@ -30,11 +32,24 @@ class PPOPolicy(OnPolicy):
         )
         self.clip_ratio = Scheduled(learn.clip_ratio)
 
-    def policy_loss(self, logp: Tensor, old_logp: Tensor, advantage: Tensor) -> dict[str, Tensor]:
-        loss, kl, clipped = clipped_surrogate_loss(logp, old_logp, advantage, self.clip_ratio.value)
-        return {"policy_loss": loss.mean(), "approx_kl": kl.mean(), "clipfrac": clipped.float().mean()}
+    def update(self, batch: Columns) -> dict[str, Tensor]:
+        """`batch` has the collecting policy's `logp`, GAE's `adv`, and `return_`: that plus the earlier value."""
+        learn = self.settings.learn
+        distribution, value = self.actor_and_critic(batch)
+        logp, entropies = distribution.log_prob(batch["action"]), distribution.entropy()
+        advantage = self.standardised(batch["adv"]) if learn.adv_norm else batch["adv"]
 
-    def learn_from(self, batch: Batch) -> list[dict[str, Any]]:
+        # -min(r A, clip(r, 1 - e, 1 + e) A), where r = exp(logp - old logp).
+        surrogate, kl, clipped = clipped_surrogate_loss(logp, batch["logp"], advantage, self.clip_ratio.value)
+        policy_loss, entropy = surrogate.mean(), entropies.mean()
+        value_loss = (value - self.to_critic_scale(batch["return_"])).square().mean()
+        loss = policy_loss + learn.value_weight * value_loss - self.entropy_weight.value * entropy
+        self.optimizer.step(loss)
+
+        terms = {"total_loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy_loss": entropy}
+        return terms | {"approx_kl": kl.mean(), "clipfrac": clipped.float().mean()} | self.statistics(batch, value)
+
+    def learn_from(self, batch: Batch) -> list[Columns]:
         if self.settings.recompute_adv and self.settings.learn.epoch_per_collect > 1 and "traj_flag" not in batch:
             raise PipelineError(
                 "PPO's data lacks traj_flag, so its advantages cannot be estimated again. To keep your own through all "

@@ -3,15 +3,17 @@
 import functools
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ding_like.policy.interface import PolicyInterface
 from ding_like.policy.parts import is_all_stock
+from ding_like.policy.preprocessing import Leaf
 from ding_like.spaces import MASK, Field, without_mask
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.torch_internals import submodules
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import ArrayTree, tree_map
 
 _ROWS = 16
 _TOLERANCE, _TIES = 0.02, 0.25
@@ -25,18 +27,18 @@ class Probe(NamedTuple):
     """Empty if the policy could not act."""
 
 
-def probe(policy: Any, seed: int = 0) -> Probe:
+def probe(policy: PolicyInterface, seed: int = 0) -> Probe:
     """Act deterministically, and leave the policy as it was. `seed` is for a policy that draws all the same."""
     reads: set[str] = set()
     kind: type = type(policy)
-    stand_in: Any = object.__new__(_watching(kind))
-    object.__getattribute__(stand_in, "__dict__").update(
+    watched: PolicyInterface = object.__new__(_watching(kind))
+    object.__getattribute__(watched, "__dict__").update(
         vars(policy), act_noise=np.random.default_rng(seed), _attributes_read=reads
     )
     before = [(vars(part), dict(vars(part))) for part in policy.modules()]  # A network may note things as it runs.
     try:
         with isolated_randomness(seed):
-            output = stand_in.exploit(random_observations(policy, np.random.RandomState(0), _ROWS))
+            output = watched.exploit(random_observations(policy, np.random.RandomState(0), _ROWS))
     except Exception:  # It may know no spaces yet, or refuse such observations. That must not cost its checkpoint.
         return Probe(reads, {})
     finally:
@@ -49,8 +51,8 @@ def probe(policy: Any, seed: int = 0) -> Probe:
     return Probe(reads, {key: value[:, :_ROWS] for key, value in rows.items()})
 
 
-def read_in_acting(policy: Any) -> set[str]:
-    """Return nothing for a stock policy, which acts with its model and normalisers alone."""
+def read_in_acting(policy: PolicyInterface) -> set[str]:
+    """Return nothing for a built-in policy, which acts with its model and normalisers alone."""
     if is_all_stock(policy):
         return set()
     reads, outputs = probe(policy)
@@ -58,15 +60,15 @@ def read_in_acting(policy: Any) -> set[str]:
 
 
 @functools.cache
-def _watching(kind: Any) -> type:
-    def note(self: Any, name: str) -> Any:
+def _watching(kind: type) -> type:
+    def note(self: object, name: str) -> object:
         object.__getattribute__(self, "_attributes_read").add(name)
         return kind.__getattribute__(self, name)
 
     return type(kind)(f"Watched{kind.__name__}", (kind,), {"__getattribute__": note})
 
 
-def sample_outputs(policy: Any) -> dict[str, np.ndarray]:
+def sample_outputs(policy: PolicyInterface) -> dict[str, np.ndarray]:
     """Return what a faithful copy must give too: nothing, where the outputs are left to chance."""
     first, second = probe(policy, 0).outputs, probe(policy, 1).outputs
     repeated = {key: value for key, value in first.items() if np.array_equal(value, second.get(key, ()))}
@@ -74,7 +76,7 @@ def sample_outputs(policy: Any) -> dict[str, np.ndarray]:
     return {key: value for key, value in repeated.items() if value.dtype.kind == "f" or policy.device.type == "cpu"}
 
 
-def differing_outputs(policy: Any, sample: Mapping[str, np.ndarray]) -> list[str]:
+def differing_outputs(policy: PolicyInterface, sample: Mapping[str, np.ndarray]) -> list[str]:
     """Return the names of the outputs on which the policy departs from `sample_outputs` of another."""
     ours = probe(policy).outputs
 
@@ -88,14 +90,14 @@ def differing_outputs(policy: Any, sample: Mapping[str, np.ndarray]) -> list[str
     return [key for key, then in sample.items() if differs(ours.get(key), then)]
 
 
-def random_observations(policy: Any, rng: np.random.RandomState, rows: int) -> Tree:
+def random_observations(policy: PolicyInterface, rng: np.random.RandomState, rows: int) -> ArrayTree:
     """The generator is of the kind whose numbers NumPy keeps from one release to the next."""
 
-    def as_trained(leaf: Any, raw: np.ndarray) -> None:
+    def as_trained(leaf: Leaf, raw: np.ndarray) -> None:
         """Far from its statistics a normaliser clips every row to the same values, which would hide a fault."""
         if leaf.moments is not None and raw.dtype.kind == "f":
-            mean, deviation = leaf.moments.mean.numpy(force=True), leaf.moments.std().numpy(force=True)
-            raw[...] = rng.normal(mean, deviation, (rows, *mean.shape)).reshape(raw.shape)
+            mean, std = leaf.moments.mean.numpy(force=True), leaf.moments.std().numpy(force=True)
+            raw[...] = rng.normal(mean, std, (rows, *mean.shape)).reshape(raw.shape)
 
     obs = tree_map(lambda field: random_values(field, rng, rows), policy.observations.fields)
     tree_map(as_trained, policy.preprocess.tree, without_mask(obs) if policy.masked else obs)

@@ -1,134 +1,100 @@
-"""What the Q-learning algorithms share: epsilon-greedy acting, a target network, and the choice of the next action."""
+"""What the Q-learning algorithms share: epsilon-greedy acting, a target network and its updates. Each has its loss."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_like.config.algorithms.q_learning import QConfig, QTargetConfig
 from ding_like.model.noisy import NoisyLinear
+from ding_like.policy.actors import EpsilonGreedy
+from ding_like.policy.interface import count_rows
+from ding_like.policy.model_checks import optional_members
 from ding_like.policy.optim import Adam, frozen_copy, move_target
-from ding_like.policy.replay import Prelude, ReplayPolicy, weighted_mean
-from ding_like.rl_utils.masks import best_action, uniform_action
+from ding_like.policy.replay import ReplayPolicy, UpdatePlan
 from ding_like.rl_utils.shapes import require_shape
-from ding_like.utils.errors import ConfigError, PipelineError
+from ding_like.utils.errors import ConfigError
 from ding_like.utils.torch_internals import submodule
-from ding_like.utils.tree import Tree, tree_leaves
+from ding_like.utils.tree import Columns, TensorTree
+
+if TYPE_CHECKING:
+    from ding_like.config.algorithms.cql import DiscreteCQLConfig
+
+QConfigT = TypeVar("QConfigT", bound="QConfig | DiscreteCQLConfig", covariant=True)
+ONLINE, TARGET, CHOOSER = range(3)
+"""The forward passes of an update, each of which has its own row of the model's noise."""
 
 
-class Backup(NamedTuple):
-    """All that the loss of a batch needs. Only `online` carries a gradient."""
-
-    online: Mapping[str, Tensor]
-    """The model's outputs for the observations."""
-    target: Mapping[str, Tensor]
-    """The target network's, for the next ones."""
-    action: Tensor
-    next_action: Tensor
-    reward: Tensor
-    discount: Tensor
-    obs: Tree = None
-    """The raw observations, for their mask."""
-
-
-class QLearningPolicy(ReplayPolicy):
-    """Acts epsilon-greedily on the model's action values, and learns from replay. An algorithm adds `losses`.
-
-    A model with a `noise_size` is called as `model(obs, noise=...)` in exploring and learning, but not in evaluation.
-    """
+class QLearningPolicy(ReplayPolicy[QConfigT]):
+    """A model with a `noise_size` is called as `model(obs, noise=...)` in exploring and learning, not in evaluation."""
 
     action_kinds = ("discrete",)
-    epsilon_greedy = True
+    acting = EpsilonGreedy()
     metrics = ("total_loss", "q_value", "target_q_value", "cur_lr")
     reported_rates: ClassVar = {"cur_lr": "optimizer"}
+    model_form = "forward(obs) must return action values [B, A], as a tensor or under the key 'logit'."
+    _managed = ("noise_size",)
 
     target_model: nn.Module = submodule()
     optimizer: Adam = submodule()
 
-    def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
-        """Return each row's loss and its new priority, both [B]."""
+    def td_loss(self, batch: Columns, noise: Tensor | None = None) -> dict[str, Tensor]:
+        """Return a batch's loss as `q_outputs`. Its `reward` is the n-step sum, and its `discount` gamma ** n or 0."""
         raise NotImplementedError
 
+    def check_outputs(self, output: Mapping[str, Tensor], rows: int) -> None:
+        """Raise ValueError unless the model's outputs hold what `td_loss` reads besides the action values."""
+
     def build(self) -> None:
-        learn = self.settings.learn
-        if not hasattr(self.model, "noise_size") and any(
-            isinstance(part, NoisyLinear) for part in self.model.modules()
-        ):
+        learn, noise_size = self.settings.learn, optional_members(self.model, "noise_size")["noise_size"]
+        if noise_size is None and any(isinstance(part, NoisyLinear) for part in self.model.modules()):
             raise ConfigError(
                 f"{type(self.model).__name__} has noisy layers but no noise_size, so it would explore without noise. "
                 "Give it that attribute, and hand the argument `noise` of its forward on to those layers."
             )
-        self.noise_size = getattr(self.model, "noise_size", 0)
+        self.noise_size = noise_size or 0
         self.target_model = frozen_copy(self.model)
         self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
 
-    def check_model(self, obs: Tree) -> None:
-        rows = len(tree_leaves(obs)[0])
-        output = outputs_of(self.model, obs)
+    def check_model(self, obs: TensorTree) -> None:
+        output, rows = outputs_of(self.model, obs), count_rows(obs)
         require_shape("the action values", output.get("logit"), rows, self.actions.size)
         self.check_outputs(output, rows)
-        for noise in self.draw_noise(np.random.default_rng(0), 1, rows):
+        for noise in self.model_noise(np.random.default_rng(0), 1, rows):
             self.check_outputs(outputs_of(self.model, obs, torch.from_numpy(noise).to(self.device)), rows)
 
-    def check_outputs(self, output: Mapping[str, Any], rows: int) -> None:
-        """Raise ValueError unless the model's outputs hold what `losses` reads besides the action values."""
-
-    def draw_noise(self, rng: np.random.Generator, passes: int, rows: int) -> tuple[np.ndarray, ...]:
-        """Return the model's noise for each of several forward passes, or nothing if it takes none."""
+    def model_noise(self, rng: np.random.Generator, passes: int, rows: int) -> tuple[np.ndarray, ...]:
         return (rng.standard_normal((passes, self.noise_size), np.float32),) if self.noise_size else ()
 
-    def greedy(self, obs: Tree) -> dict[str, Tensor]:
-        q = outputs_of(self.model, self.preprocess(obs))["logit"]
-        return {"action": best_action(q, self.legal(obs)), "logit": q}
+    def network_output(self, obs: TensorTree, noise: Tensor | None = None) -> Columns:
+        return {"logit": outputs_of(self.model, self.preprocess(obs), noise)["logit"]}
 
-    def act(self, obs: Tree, uniform: Tensor, eps: Tensor, noise: Tensor | None = None) -> dict[str, Tensor]:
-        q, legal = outputs_of(self.model, self.preprocess(obs), noise)["logit"], self.legal(obs)
-        random_action = uniform_action(uniform[1], q.shape[1], legal)
-        return {"action": torch.where(uniform[0] < eps, random_action, best_action(q, legal)), "logit": q}
-
-    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:
-        if eps is None:
-            raise PipelineError(
-                f"{type(self).__name__} explores with `eps`. Put eps_greedy_handler(cfg) before the collector."
-            )
-        return self.act_noise.random((2, rows)), np.array(eps, float), *self.draw_noise(self.act_noise, 1, rows)
-
-    def update(self, batch: dict[str, Any], noise: Tensor | None = None) -> dict[str, Tensor]:
+    def update(self, batch: Columns, noise: Tensor | None = None) -> dict[str, Tensor]:
         output, learn = self.td_loss(batch, noise), self.settings.learn
         self.optimizer.step(output["total_loss"])
         if learn.target_update_freq is None:
             move_target(self.target_model, self.model, learn.target_theta)
         return output
 
-    def td_loss(self, batch: dict[str, Any], noise: Tensor | None = None) -> dict[str, Tensor]:
-        """Return a batch's `total_loss`, with the other metrics and each row's `priority`."""
-        learn = self.settings.learn
-        with torch.no_grad():
-            next_obs = self.preprocess(batch["next_obs"])
-            target = outputs_of(self.target_model, next_obs, noise, 1)
-            chooser = outputs_of(self.model, next_obs, noise, 2) if learn.double else target
-            next_action = best_action(chooser["logit"], self.legal(batch["next_obs"]))
-        online, reward = (
-            outputs_of(self.model, self.preprocess(batch["obs"]), noise),
-            self.scale_reward(batch["reward"]),
-        )
-        backup = Backup(online, target, batch["action"], next_action, reward, self.discount_of(batch), batch["obs"])
-        losses, priority = self.losses(backup)
-        loss = weighted_mean(losses, batch)
-        q, next_q = online["logit"].detach(), target["logit"]
-        return {"total_loss": loss, "q_value": q.mean(), "target_q_value": next_q.mean(), "priority": priority}
-
-    def prelude(self, done: int, rows: int) -> Prelude:
-        return Prelude(self.draw_noise(self.learn_noise, 3, rows), {}, 1 if copies_target(self, done + 1) else None)
+    def plan_update(self, done: int, rows: int) -> UpdatePlan:
+        share = 1 if copies_target(self.settings.learn, done + 1) else None
+        return UpdatePlan(self.model_noise(self.learn_noise, 3, rows), {}, share)
 
 
-def copies_target(policy: Any, update: int) -> bool:
+def copies_target(learn: QTargetConfig, update: int) -> bool:
     """Whether the target network becomes a copy after this update, counted from 1."""
-    period = policy.settings.learn.target_update_freq
-    return bool(period) and update % period == 0
+    return learn.target_update_freq is not None and update % learn.target_update_freq == 0
 
 
-def outputs_of(model: nn.Module, obs: Tree, noise: Tensor | None = None, index: int = 0) -> Mapping[str, Any]:
-    output = model(obs) if noise is None else model(obs, noise=noise[index])
+def outputs_of(
+    model: nn.Module, obs: TensorTree, noise: Tensor | None = None, which: int = ONLINE
+) -> Mapping[str, Tensor]:
+    """Run a model on preprocessed observations. The action values [B, A] are under `logit`."""
+    output = model(obs) if noise is None else model(obs, noise=noise[which])
     return output if type(output) is dict or isinstance(output, Mapping) else {"logit": output}
+
+
+def q_outputs(loss: Tensor, priority: Tensor, q: Tensor, next_q: Tensor) -> dict[str, Tensor]:
+    return {"total_loss": loss, "q_value": q.detach().mean(), "target_q_value": next_q.mean(), "priority": priority}

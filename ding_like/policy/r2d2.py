@@ -1,4 +1,4 @@
-"""Recurrent Q-learning from replayed sequences (Kapturowski et al., 2019)."""
+"""R2D2: Kapturowski et al. (2019), "Recurrent Experience Replay in Distributed Reinforcement Learning"."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -10,34 +10,34 @@ from torch import Tensor
 from ding_like.config.algorithms.r2d2 import R2D2Config
 from ding_like.data.buffer.sequences import Window
 from ding_like.model.recurrent import unroll
+from ding_like.policy.actors import EpsilonGreedy
+from ding_like.policy.interface import count_rows
 from ding_like.policy.optim import Adam, frozen_copy, move_target
 from ding_like.policy.q_learning import copies_target
-from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
+from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentModel, RecurrentPolicy
 from ding_like.policy.replay import weighted_mean
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils import best_action, select
-from ding_like.rl_utils.masks import uniform_action
 from ding_like.rl_utils.sequences import mixed_priority, nstep_returns, rescale_value, sequence_mean, unscale_value
 from ding_like.rl_utils.shapes import require_shape
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import PipelineError
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import ArrayTree, Columns, TensorTree, tree_map
 
 
-class R2D2Policy(RecurrentPolicy):
+class R2D2Policy(RecurrentPolicy[R2D2Config]):
     """Double n-step Q-learning along sequences, each begun from its stored state and a burn-in."""
 
     Config = R2D2Config
     default_model = "drqn"
     action_kinds = ("discrete",)
-    epsilon_greedy = True
+    acting = EpsilonGreedy()
     metrics = ("total_loss", "q_value", "target_q_value", "cur_lr")
     reported_rates: ClassVar = {"cur_lr": "optimizer"}
     model_form = RECURRENT_FORM + "action values [B, A], as a tensor or under the key 'logit'."
     window: Window
 
     @classmethod
-    def replay_window(cls, settings: Any) -> Window:
+    def replay_window(cls, settings: R2D2Config) -> Window:
         return Window(settings.learn_unroll_len, settings.burnin_step, settings.nstep - 1)
 
     def build(self) -> None:
@@ -46,29 +46,19 @@ class R2D2Policy(RecurrentPolicy):
         self.target_model = frozen_copy(self.model)
         self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
 
-    def check_model(self, obs: Tree) -> None:
+    def check_model(self, obs: TensorTree) -> None:
         q = _q_values(self.model, self.checked_features(obs))
-        require_shape("the action values", q, len(tree_leaves(obs)[0]), self.actions.size)
+        require_shape("the action values", q, count_rows(obs), self.actions.size)
 
-    def greedy(self, obs: Tree, state: Tensor | None = None) -> dict[str, Tensor]:
+    def network_output(self, obs: TensorTree, state: Tensor | None = None) -> Columns:
         features, output = self.advance(obs, state)
-        q = _q_values(self.model, features)
-        return {"action": best_action(q, self.legal(obs)), "logit": q, **output}
+        return {"logit": _q_values(self.model, features), **output}
 
-    def act(self, obs: Tree, uniform: Tensor, eps: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
-        output, random_action = self.greedy(obs, state), uniform_action(uniform[1], self.actions.size, self.legal(obs))
-        return output | {"action": torch.where(uniform[0] < eps, random_action, output["action"])}
-
-    def act_inputs(self, rows: int, eps: float | None = None) -> tuple[np.ndarray, ...]:
-        if eps is None:
-            raise PipelineError("R2D2Policy explores with `eps`. Put eps_greedy_handler(cfg) before the collector.")
-        return self.act_noise.random((2, rows)), np.array(eps, float)
-
-    def act_at_random(self, obs: Tree, rng: np.random.Generator, state: np.ndarray | None = None) -> dict[str, Any]:
+    def act_at_random(self, obs: ArrayTree, rng: np.random.Generator, state: np.ndarray | None = None) -> Columns:
         """The network still runs, as these rows too need their states."""
         return self.explore(obs, state, eps=1.0)
 
-    def _unrolled(self, model: Any, batch: dict[str, Any], seen: Tree) -> Tensor:
+    def _unrolled(self, model: RecurrentModel, batch: Columns, seen: TensorTree) -> Tensor:
         """Return the action values [T + 1, B, A] from the first learned step on. Only learned steps get a gradient."""
         (length, burn_in, _), state = self.window, batch.get("state")
         with torch.no_grad():
@@ -83,7 +73,8 @@ class R2D2Policy(RecurrentPolicy):
             later = _q_values(model, unroll(model, self.preprocess(rows_of(seen, length)), states[-1])[0])
         return torch.cat([_q_values(model, features), later]).unflatten(0, (-1, batch["valid"].shape[1]))
 
-    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+    def update(self, batch: Columns) -> dict[str, Tensor]:
+        """The error is h(n-step return to h^-1(Q_target(s', argmax Q(s')))) - Q(s, a), where h rescales values."""
         learn, (length, burn_in, _) = self.settings.learn, self.window
         steps = {key: batch[key][burn_in:] for key in ("action", "reward", "discount", "valid", "in_loss")}
         seen = tree_map(
@@ -112,15 +103,15 @@ class R2D2Policy(RecurrentPolicy):
             "priority": mixed_priority(error, counted, learn.priority_eta),
         }
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
+    def learn(self, batch: Batch) -> Columns:
         steps, burn_in = self.window.steps, self.window.burn_in
-        columns = sequence_columns(batch, self.window, self.settings)
+        columns = sequence_columns(batch, self.window, self.settings, self.data_spec.columns)
         if self.state_size:
             columns["state"] = self.stored_states(batch)[::steps]
         if self.settings.priority_IS_weight:
             columns["weight"] = batch.arrays.get("priority_IS", np.ones(len(batch), np.float32))[burn_in::steps]
         output = self.run_update(columns)
-        if copies_target(self, self.update_count):
+        if copies_target(self.settings.learn, self.update_count):
             move_target(self.target_model, self.model)
         return output
 
@@ -131,6 +122,6 @@ def _with_final(obs: Tensor, final: Tensor, valid: Tensor) -> Tensor:
     return torch.cat([torch.where(valid, obs, final), final.unsqueeze(0)])
 
 
-def _q_values(model: Any, features: Tensor) -> Any:
+def _q_values(model: RecurrentModel, features: Tensor) -> Any:
     output = model.decode(features)
     return output.get("logit") if isinstance(output, Mapping) else output

@@ -1,27 +1,52 @@
-"""Rainbow (Hessel et al., 2018): double, dueling, noisy, distributional, n-step and prioritised Q-learning."""
+"""Rainbow: Hessel et al. (2018), "Rainbow: Combining Improvements in Deep Reinforcement Learning".
+
+The double and distributional targets are here. The model has the dueling and noisy layers, and the buffer gives n-step
+returns and the weights of prioritised replay.
+"""
 
 from collections.abc import Mapping
-from typing import Any
 
+import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.distributional import RainbowConfig
-from ding_like.policy.c51 import C51Policy
-from ding_like.policy.dqn import scalar_losses
-from ding_like.policy.q_learning import Backup
+from ding_like.policy.c51 import C51Policy, CategoricalModel, require_distributions
+from ding_like.policy.q_learning import CHOOSER, TARGET, QLearningPolicy, outputs_of, q_outputs
+from ding_like.policy.replay import weighted_mean
+from ding_like.rl_utils.distributional import categorical_loss
+from ding_like.rl_utils.masks import best_action
+from ding_like.rl_utils.td import huber, select, td_error
+from ding_like.utils.tree import Columns
 
 
-class RainbowDQNPolicy(C51Policy):
+class RainbowDQNPolicy(QLearningPolicy[RainbowConfig]):
     """C51 with all six ingredients on. With a model that gives no `distribution`, it has DQN's loss."""
 
     Config = RainbowConfig
     default_model = "rainbowdqn"
+    model_form = C51Policy.model_form
+    model: CategoricalModel
 
-    def check_outputs(self, output: Mapping[str, Any], rows: int) -> None:
+    def check_outputs(self, output: Mapping[str, Tensor], rows: int) -> None:
         if "distribution" in output:
-            super().check_outputs(output, rows)
+            require_distributions(output, self.model.support, rows, self.actions.size)
 
-    def losses(self, backup: Backup) -> tuple[Tensor, Tensor]:
-        if "distribution" in backup.online:
-            return super().losses(backup)
-        return scalar_losses(backup, self.settings.learn.loss)
+    def td_loss(self, batch: Columns, noise: Tensor | None = None) -> dict[str, Tensor]:
+        learn = self.settings.learn
+        with torch.no_grad():
+            next_obs = self.preprocess(batch["next_obs"])
+            target = outputs_of(self.target_model, next_obs, noise, TARGET)
+            chooser = outputs_of(self.model, next_obs, noise, CHOOSER) if learn.double else target
+            next_action = best_action(chooser["logit"], self.legal(batch["next_obs"]))
+        online = outputs_of(self.model, self.preprocess(batch["obs"]), noise)
+        reward, discount = self.scale_reward(batch["reward"]), self.discount_of(batch)
+
+        key = "distribution" if "distribution" in online else "logit"
+        predicted, following = select(online[key], batch["action"]), select(target[key], next_action)
+        if key == "distribution":
+            losses = categorical_loss(predicted, following, reward, discount, self.model.support)
+            priority = losses.detach().clamp(min=0)
+        else:
+            error = td_error(predicted, reward, discount, following)
+            losses, priority = huber(error) if learn.loss == "huber" else error.square(), error.detach().abs()
+        return q_outputs(weighted_mean(losses, batch), priority, online["logit"], target["logit"])

@@ -1,49 +1,56 @@
 """What the policies that learn from replay share."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
-import torch
+from torch import Tensor
 
+from ding_like.config.algorithms.offline import ValueConfig
+from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Schedule
 from ding_like.executor.eager import Phase, Rows
 from ding_like.policy.base import Policy
-from ding_like.policy.optim import move_target
+from ding_like.policy.interface import ConfigT
+from ding_like.policy.optim import Adam, move_target
+from ding_like.policy.sequences import one_step_discount
 from ding_like.policy.updating import FEWEST_IN_SCAN, FINITE_LOSS
-from ding_like.rl_utils.returns import bootstrap_discount
 from ding_like.rl_utils.shapes import require_same_shape
 from ding_like.utils import stopwatch
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
-from ding_like.utils.tree import tree_map
+from ding_like.utils.tree import Columns, tree_map
 
 
-class Prelude(NamedTuple):
-    """What the host decides for one update."""
+class UpdatePlan(NamedTuple):
+    """What is decided in Python before one traced update."""
 
     noise: tuple[np.ndarray, ...] = ()
     """The arguments of `update` after the batch."""
     phase: Mapping[str, bool] = {}
     """Its keywords."""
     target_share: float | None = None
-    """How far the host then moves `target_model`, if at all."""
+    """How far `target_model` moves after it, outside the traced step, if at all."""
 
 
-class ReplayPolicy(Policy[Any]):
-    """Takes one update from each batch. As its preludes depend on no result, many updates can run in one call."""
+class ReplayPolicy(Policy[ConfigT]):
+    """Takes one update from each batch. As their plans depend on no result, many updates can run in one call."""
 
-    def update_columns(self, batch: Batch) -> dict[str, Any]:
+    def update_columns(self, batch: Batch) -> Columns:
         """Return the first argument of `update`. Each row of it depends on that row of the batch alone."""
         return replay_columns(batch, self.settings)
 
-    def prelude(self, done: int, rows: int) -> Prelude:
+    def plan_update(self, done: int, rows: int) -> UpdatePlan:
         """Draw the noise and pick the phase of the update that follows `done` others."""
-        return Prelude()
+        return UpdatePlan()
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
+    def adam(self, parameters: Iterable[Tensor], rate: float | Schedule) -> Adam:
+        """Return a network's optimiser."""
+        return Adam(parameters, rate)
+
+    def learn(self, batch: Batch) -> Columns:
         columns = self.update_columns(batch)
-        noise, phase, target_share = self.prelude(self.update_count, len(columns["action"]))
+        noise, phase, target_share = self.plan_update(self.update_count, len(columns["action"]))
         output = self.run_update(columns, *noise, **phase)
         if target_share is not None:
             self.move_target_by(target_share)
@@ -53,34 +60,34 @@ class ReplayPolicy(Policy[Any]):
     def can_loop(self) -> bool:
         return type(self).learn is _STOCK_LEARN and super().can_loop
 
-    def learn_each(self, batches: Batch, steps: int, rows: int, clock: int | None = None) -> Iterator[dict[str, Any]]:
+    def learn_each(self, batches: Batch, steps: int, rows: int, clock: int | None = None) -> Iterator[Columns]:
         """Do what `learn` would for `steps` batches of `rows`, given one after another, and yield each one's metrics.
 
         Observations may be `Rows`. With a `clock`, schedules stand there for the first update, and count updates.
-        A call of the executor ends only where the host moves a target.
+        A call of the executor ends only at an update with a `target_share`.
         """
         columns, first = self.update_columns(batches), 0
-        preludes = [self.prelude(self.update_count + step, rows) for step in range(steps)]
-        for end, (_, _, target_share) in enumerate(preludes, 1):
+        plans = [self.plan_update(self.update_count + step, rows) for step in range(steps)]
+        for end, (_, _, target_share) in enumerate(plans, 1):
             if end < steps and target_share is None:
                 continue
-            groups: dict[Any, list[int]] = {}
-            for step, (noise, phase, _) in enumerate(preludes[first:end]):
+            groups: dict[tuple[object, ...], list[int]] = {}
+            for step, (noise, phase, _) in enumerate(plans[first:end]):
                 groups.setdefault((len(noise), *phase.items()), []).append(step)
             if end - first < FEWEST_IN_SCAN * len(groups):
                 for step in range(first, end):
                     if clock is not None:
                         self.set_env_step(clock + step)
                     batch = tree_map(functools.partial(_rows_of, slice(step * rows, (step + 1) * rows)), columns)
-                    yield self.run_update(batch, *preludes[step].noise, **preludes[step].phase)
+                    yield self.run_update(batch, *plans[step].noise, **plans[step].phase)
             else:
-                phases = [_phase(columns, rows, preludes, first, group) for group in groups.values()]
+                phases = [_phase(columns, rows, plans, first, group) for group in groups.values()]
                 yield from self._run_phases(phases, end - first, None if clock is None else clock + first)
             if target_share is not None:
                 self.move_target_by(target_share)
             first = end
 
-    def _run_phases(self, phases: list[Phase], steps: int, clock: int | None) -> Iterator[dict[str, Any]]:
+    def _run_phases(self, phases: list[Phase], steps: int, clock: int | None) -> Iterator[Columns]:
         self._before_updates(steps)
         clocks = range(0) if clock is None else range(clock, clock + steps)
         moving = {each: [each.at(now, self.max_env_step) for now in clocks] for each in self._schedules if clocks}
@@ -99,52 +106,49 @@ class ReplayPolicy(Policy[Any]):
 _STOCK_LEARN = ReplayPolicy.learn
 
 
-def can_learn_each(policy: Policy) -> bool:
+def can_learn_each(policy: Policy) -> TypeGuard[ReplayPolicy]:
     return isinstance(policy, ReplayPolicy) and policy.can_loop
 
 
-def _rows_of(span: slice, leaf: Any) -> Any:
+def _rows_of(span: slice, leaf: np.ndarray | Rows) -> np.ndarray:
     return leaf.table.take(leaf.index[span], 0) if isinstance(leaf, Rows) else leaf[span]
 
 
-def _phase(columns: dict[str, Any], rows: int, preludes: list[Prelude], first: int, steps: list[int]) -> Phase:
+def _phase(columns: Columns, rows: int, plans: list[UpdatePlan], first: int, steps: list[int]) -> Phase:
     """Gather the inputs of some steps of a loop that begins at the batch `first`."""
     chosen = np.array(steps) + first
 
-    def stacked(leaf: Any) -> Any:
+    def stacked(leaf: np.ndarray | Rows) -> np.ndarray | Rows:
         if isinstance(leaf, Rows):
             return Rows(leaf.table, stacked(leaf.index))
-        batches = leaf[: len(preludes) * rows].reshape(len(preludes), rows, *leaf.shape[1:])
+        batches = leaf[: len(plans) * rows].reshape(len(plans), rows, *leaf.shape[1:])
         is_one_span = steps[-1] - steps[0] < len(steps)  # A slice copies nothing.
         return batches[chosen[0] : chosen[-1] + 1] if is_one_span else batches[chosen]
 
-    noises = map(np.array, zip(*(preludes[step].noise for step in chosen), strict=True))
-    return Phase(steps, (tree_map(stacked, columns), *noises), dict(preludes[chosen[0]].phase))
+    noises = map(np.array, zip(*(plans[step].noise for step in chosen), strict=True))
+    return Phase(steps, (tree_map(stacked, columns), *noises), dict(plans[chosen[0]].phase))
 
 
-def replay_columns(batch: Batch, settings: Any) -> dict[str, Any]:
+def replay_columns(batch: Batch, settings: PolicyConfig) -> Columns:
     """Return the inputs of a TD update. Rows that come from no sampler are taken as single steps."""
     arrays = batch.arrays
     reward = arrays["reward"]
     columns = {"obs": arrays["obs"], "action": arrays["action"], "reward": reward, "next_obs": arrays["next_obs"]}
     if "discount" in arrays:
         columns["discount"] = arrays["discount"]
-    elif settings.nstep > 1:
+    elif isinstance(settings, OffPolicyConfig | ValueConfig) and settings.nstep > 1:
         raise PipelineError(
             f"policy.nstep is {settings.nstep}, but these rows are single steps. Draw them with "
             "buffer.draw(size, rng, nstep, gamma), as OffPolicyLearner does, or set policy.nstep=1."
         )
     else:
-        terminated = torch.from_numpy(arrays["terminated"])
-        columns["discount"] = bootstrap_discount(
-            terminated, settings.discount_factor, settings.learn.ignore_done
-        ).numpy()
-    if vars(settings).get("priority_IS_weight"):  # Pydantic takes a microsecond to find an attribute missing.
+        columns["discount"] = one_step_discount(batch, settings)
+    if isinstance(settings, OffPolicyConfig) and settings.priority_IS_weight:
         columns["weight"] = arrays["priority_IS"] if "priority_IS" in arrays else np.ones(len(reward), np.float32)
     return columns
 
 
-def weighted_mean(loss: torch.Tensor, batch: dict[str, Any]) -> torch.Tensor:
+def weighted_mean(loss: Tensor, batch: Columns) -> Tensor:
     if "weight" not in batch:
         return loss.mean()
     require_same_shape(loss=loss, priority_IS=batch["weight"])

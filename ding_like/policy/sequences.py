@@ -1,24 +1,27 @@
 """What the policies that replay sequences share. A batch of sequences holds them one after another, padded alike."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ding_like.config.schema import PolicyConfig
 from ding_like.data.buffer.sequences import Window
 from ding_like.rl_utils.returns import bootstrap_discount
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.gaps import mark_gaps
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import Columns, TensorTree, tree_map
 
-_COLUMNS = ("obs", "next_obs", "action", "reward", "valid", "in_loss")
+TreeT = TypeVar("TreeT", bound=TensorTree)
+Transitions = Batch | Mapping[str, object] | Iterable[object]
+"""What `Batch.of` takes."""
 
 
-def sequence_columns(batch: Batch, window: Window, settings: Any, *more: str) -> dict[str, Any]:
-    """Return the inputs of an update, [T, B, ...], with `discount` and the columns that `more` names.
+def sequence_columns(batch: Batch, window: Window, settings: PolicyConfig, names: Sequence[str]) -> Columns:
+    """Return the inputs of an update, [T, B, ...], with the columns in `names`, `valid`, `in_loss` and `discount`.
 
     Of `next_obs` there is only `final_obs` [B, ...], which follows each sequence's last valid step.
     """
@@ -28,18 +31,20 @@ def sequence_columns(batch: Batch, window: Window, settings: Any, *more: str) ->
             f"{settings.type} learns from sequences of {steps} rows, which this batch does not hold. Pass a list of "
             "sequences, or use OffPolicyLearner with the policy's own config, and neither drop nor reorder its rows."
         )
-    if missing := [key for key in (*_COLUMNS, *more) if key not in arrays]:
+    if missing := [key for key in names if key not in arrays]:
         raise PipelineError(f"{settings.type}'s data lacks {', '.join(missing)}. Collect with this policy.")
-    columns = {key: arrays[key] for key in (*_COLUMNS, *more)}
-    if "discount" in arrays:
-        columns["discount"] = arrays["discount"]
-    else:
-        ended = torch.from_numpy(arrays["terminated"])
-        columns["discount"] = bootstrap_discount(ended, settings.discount_factor, settings.learn.ignore_done).numpy()
+    columns = {key: arrays[key] for key in (*names, "valid", "in_loss")}
+    columns["discount"] = arrays["discount"] if "discount" in arrays else one_step_discount(batch, settings)
     columns = tree_map(lambda leaf: leaf.reshape(-1, steps, *leaf.shape[1:]).swapaxes(0, 1), columns)
     # Padding repeats the last valid row.
     columns["final_obs"] = tree_map(lambda leaf: leaf[-1], columns.pop("next_obs"))
     return columns
+
+
+def one_step_discount(batch: Batch, settings: PolicyConfig) -> np.ndarray:
+    """For rows that come from no buffer, which would have given them a `discount`."""
+    terminated = torch.from_numpy(batch.arrays["terminated"])
+    return bootstrap_discount(terminated, settings.discount_factor, settings.learn.ignore_done).numpy()
 
 
 def _holds_sequences(batch: Batch, window: Window) -> bool:
@@ -54,7 +59,7 @@ def _holds_sequences(batch: Batch, window: Window) -> bool:
     return bool(arrays["in_loss"][window.burn_in :: steps].all())
 
 
-def rows_of(tree: Tree, start: int = 0, stop: int | None = None) -> Tree:
+def rows_of(tree: TreeT, start: int = 0, stop: int | None = None) -> TreeT:
     """Return some time steps of tensors [T, B, ...] as rows, [steps * B, ...]."""
     return tree_map(lambda leaf: leaf[start:stop].flatten(0, 1), tree)
 
@@ -87,7 +92,7 @@ def pad_sequences(sequences: Iterable[Any], window: Window) -> Batch:
     return Batch.concatenate(padded)
 
 
-def _as_sequence(sequence: Any) -> Batch:
+def _as_sequence(sequence: Transitions) -> Batch:
     try:
         return Batch.of(sequence)
     except (TypeError, ValueError) as error:

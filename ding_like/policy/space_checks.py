@@ -1,15 +1,16 @@
 """Whether an env's actions fit an algorithm and a model's shapes, and which spaces those shapes stand for."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from gymnasium import spaces
 
 from ding_like.model.layers import size_of
+from ding_like.policy.interface import EVERY_KIND, PolicyInterface
 from ding_like.policy.preprocessing import space_of_shape
 from ding_like.spaces import ActionSpec, action_spec, literally
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.state import State
 
 _ALGORITHMS_FOR = {"discrete": "dqn or ppo", "continuous": "sac or ppo", "multi_discrete": "ppo"}
 _OFFLINE_ALGORITHMS_FOR = {
@@ -19,19 +20,19 @@ _OFFLINE_ALGORITHMS_FOR = {
 }
 
 
-def checked_actions(algorithm: Any, space: Any) -> ActionSpec:
+def checked_actions(algorithm: type[PolicyInterface], space: spaces.Space) -> ActionSpec:
     actions = action_spec(space)
-    if actions.kind not in algorithm.action_kinds:
+    if actions.kind not in algorithm.action_kinds and algorithm.action_kinds is not EVERY_KIND:
         others = _OFFLINE_ALGORITHMS_FOR if algorithm.data_spec.offline else _ALGORITHMS_FOR
         raise ConfigError(
             f"{algorithm.__name__} needs {algorithm.action_kinds[0]} actions, but the action space is {space}. "
-            f"Use {others[actions.kind]} for it."
+            f"Use {others.get(actions.kind, 'ppo')} for it."
         )
     require_bounds(algorithm, literally(actions.space))  # A stored run may have taken any bound as it stands.
     return actions
 
 
-def require_bounds(algorithm: Any, space: Any) -> None:
+def require_bounds(algorithm: type[PolicyInterface], space: spaces.Space) -> None:
     if algorithm.needs_bounded_actions and not action_spec(space).bounded:
         raise ConfigError(
             f"{algorithm.__name__} squashes its actions into bounds, but {space} has none, or only numbers that "
@@ -39,19 +40,20 @@ def require_bounds(algorithm: Any, space: Any) -> None:
         )
 
 
-def fit_action_shape(model: dict[str, Any], actions: ActionSpec) -> None:
+def fit_action_shape(model: State, actions: ActionSpec) -> None:
     """Put `action_shape` into a `policy.model` section, or refuse the one that is there."""
-    needed = list(actions.counts) if len(actions.counts) > 1 else actions.size
+    needed = actions.action_shape
     given = model.setdefault("action_shape", needed)
-    if np.ravel(given).tolist() != np.ravel(needed).tolist() if actions.counts else size_of(given) != needed:
+    is_flattened_box = not actions.counts and isinstance(given, Sequence) and size_of(given) == needed
+    if np.ravel(given).tolist() != np.ravel(needed).tolist() and not is_flattened_box:
         raise ConfigError(
             f"policy.model.action_shape is {given}, but the env's {actions.space} needs {needed}. "
             "Leave the key out to take the shape from the env."
         )
 
 
-def spaces_of_shapes(model: Mapping[str, Any], kinds: Sequence[str]) -> tuple[spaces.Space, spaces.Space] | None:
-    """Return spaces to stand in until a policy meets its env, if `model` has both shapes."""
+def spaces_of_shapes(model: State, kinds: Sequence[str]) -> tuple[spaces.Space, spaces.Space] | None:
+    """Return spaces to assume until a policy meets its env, if `model` has both shapes."""
     if not {"obs_shape", "action_shape"} <= model.keys():
         return None
     shape = model["action_shape"]

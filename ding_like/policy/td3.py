@@ -1,24 +1,52 @@
-"""Twin delayed DDPG (Fujimoto et al., 2018)."""
+"""TD3: Fujimoto et al. (2018), "Addressing Function Approximation Error in Actor-Critic Methods"."""
 
-from typing import Any
+from typing import ClassVar
+
+import torch
+from torch import Tensor
 
 from ding_like.config.algorithms.ddpg import TD3Config
-from ding_like.policy.ddpg import DDPGPolicy
-from ding_like.spaces import ActionSpec
-from ding_like.utils.tree import Tree
+from ding_like.policy.actor_critic import DeterministicPolicy, critic_outputs
+from ding_like.policy.optim import move_target
+from ding_like.policy.replay import UpdatePlan, weighted_mean
+from ding_like.rl_utils.td import td_errors
+from ding_like.utils.tree import Columns, TensorTree
 
 
-class TD3Policy(DDPGPolicy):
+class TD3Policy(DeterministicPolicy[TD3Config]):
     """DDPG with two critics, a delayed actor and smoothed targets."""
 
     Config = TD3Config
+    model_keywords: ClassVar = {"action_space": "regression", "twin_critic": True}
 
-    @classmethod
-    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
-        return super().model_defaults(actions) | {"twin_critic": True}
-
-    def check_model(self, obs: Tree) -> None:
+    def check_model(self, obs: TensorTree) -> None:
         super().check_model(obs)
-        critics = len(self.q_values(self.model, obs, self._action(self.model, obs)))
+        critics = len(self.q_values(self.model, obs, self.actor_output(self.model, obs, "action")))
         if critics < 2 and self.settings.model.get("twin_critic") is not False:
             raise ValueError("TD3 needs two critics; set policy.model.twin_critic=true, or to false to go with one")
+
+    def update(self, batch: Columns, noise: Tensor | None = None, *, with_actor: bool) -> dict[str, Tensor]:
+        learn, obs, next_obs = self.settings.learn, self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"])
+        with torch.no_grad():
+            next_action = self.actor_output(self.target_model, next_obs, "action")
+            if noise is not None:  # Target policy smoothing.
+                limits = learn.noise_range
+                next_action = next_action + (learn.noise_sigma * noise).clamp(limits.min, limits.max)
+            next_value = self.lowest_q(self.target_model, next_obs, next_action.clamp(-1, 1))  # Clipped double Q.
+        values = self.q_values(self.model, obs, batch["action"])
+        errors = td_errors(values, self.scale_reward(batch["reward"]), batch["discount"], next_value)
+        critic_loss = weighted_mean(errors.square().sum(0), batch)
+        self.optimizer_critic.step(critic_loss)
+        output = critic_outputs(critic_loss, errors) | {"q_value": values[0].mean()}
+        if not with_actor:  # Delayed updates of the actor and the targets.
+            return output | {"total_loss": critic_loss}
+
+        actor_loss = -self.q_values(self.model, obs, self.actor_output(self.model, obs, "action"))[0].mean()
+        self.optimizer_actor.step(actor_loss)
+        move_target(self.target_model, self.model, learn.target_theta)
+        return output | {"total_loss": critic_loss + actor_loss, "actor_loss": actor_loss}
+
+    def plan_update(self, done: int, rows: int) -> UpdatePlan:
+        learn = self.settings.learn
+        noise = (self.normal_noise(rows),) if learn.noise else ()
+        return UpdatePlan(noise, {"with_actor": (done + 1) % learn.actor_update_freq == 0})

@@ -3,21 +3,21 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Self
 
+import torch
 from torch import Tensor, nn
 
 from ding_like.executor import Executor
 from ding_like.executor.eager import exceeds, inputs_at, steps_in
 from ding_like.policy.data_parallel import DataParallelGroup
-from ding_like.policy.model_checks import require_same_parameters
 from ding_like.policy.modes import Modes
 from ding_like.policy.optim import Scheduled
-from ding_like.policy.parts import is_stock
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import TrainingError
+from ding_like.utils.errors import ConfigError, TrainingError
+from ding_like.utils.registry import is_stock
 from ding_like.utils.stopwatch import SECONDS, clock
-from ding_like.utils.tree import Tree, unstack
+from ding_like.utils.tree import Columns, Tree, unstack
 
 FINITE_LOSS = {"total_loss": sys.float_info.max}
 """The `limits` that end a scan at a loss of NaN or infinity."""
@@ -30,17 +30,31 @@ _STEPS_OF_LEARNING = frozenset({"learn", "run_update", "update"})
 class Updating(nn.Module):
     """The part of `Policy` that runs its updates."""
 
+    device: torch.device
     executor: Executor
+    max_env_step: int | None
     update_count: int
-    learn_together: Callable[[Batch], Any] | None = None
+    learn_together: Callable[[Batch], Columns | list[Columns]] | None = None
     """What a run with several learners calls in place of `learn`."""
     data_parallel: DataParallelGroup | None = None
     """Those learners, during such a call."""
 
-    _check_start: Callable[[Any], None] | None
+    _check_start: Callable[[Self], None] | None
     _modes: Modes
     _rates: dict[str, Scheduled]
+    _schedules: list[Scheduled]
     _trained: list[Tensor]
+
+    def set_env_step(self, env_step: int) -> None:
+        """Move the schedules."""
+        for schedule in self._schedules:
+            schedule.move_to(env_step, self.max_env_step)
+
+    def train(self, mode: bool = True) -> Self:
+        """Target networks, and the frozen parts of the others, stay in evaluation mode."""
+        self.__dict__["training"] = mode
+        self._modes.set(mode)
+        return self
 
     @property
     def can_loop(self) -> bool:
@@ -48,7 +62,7 @@ class Updating(nn.Module):
         is_alone = self.data_parallel is None and self.learn_together is None
         return is_alone and is_stock(type(self)) and _STEPS_OF_LEARNING.isdisjoint(vars(self))
 
-    def run_update(self, *inputs: Tree, **constants: Any) -> dict[str, Any]:
+    def run_update(self, *inputs: Tree, **constants: object) -> Columns:
         """Run `update` through the executor, and return its metrics."""
         self._before_updates(1)
         start = clock()
@@ -57,8 +71,8 @@ class Updating(nn.Module):
         return self._counted(output if self.data_parallel is None else self.data_parallel.join(output))
 
     def run_updates(
-        self, inputs: tuple[Tree, ...], constants: dict[str, Any], limits: Mapping[str, float] | None = None
-    ) -> Iterator[dict[str, Any]]:
+        self, inputs: tuple[Tree, ...], constants: Columns, limits: Mapping[str, float] | None = None
+    ) -> Iterator[Columns]:
         """Do what `run_update` would for each step of inputs [T, ...] or `Rows`, and yield each one's metrics.
 
         It stops after an update with a metric above its entry in `limits`. Take all that it yields.
@@ -78,12 +92,21 @@ class Updating(nn.Module):
 
     def _before_updates(self, steps: int) -> None:
         if -self.update_count % _UPDATES_BETWEEN_CHECKS < steps:
-            require_same_parameters(self.get_submodule("model"), self._trained)
+            self._require_same_parameters()
             if self._check_start is not None and self.update_count == 0:
                 self._check_start(self)
         self._modes.refresh()
 
-    def _counted(self, output: dict[str, Any]) -> dict[str, Any]:
+    def _require_same_parameters(self) -> None:
+        known = set(self._trained)
+        for name, parameter in self.get_submodule("model").named_parameters():
+            if parameter.requires_grad and parameter not in known:
+                raise ConfigError(
+                    f"The model's {name} was added, replaced or unfrozen after the policy was built, so no optimiser "
+                    "trains it. Finish the model first; to change weights later, use load_state_dict or copy_."
+                )
+
+    def _counted(self, output: Columns) -> Columns:
         self.__dict__["update_count"] += 1  # Module.__setattr__ takes microseconds.
         if not math.isfinite(output["total_loss"]):
             raise TrainingError(

@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
-from ding_like.policy.columns import Columns
+from ding_like.config.schema import Section
+from ding_like.policy.interface import PolicyInterface
+from ding_like.policy.memory import Act
+from ding_like.policy.named_entries import ColumnOrder
 from ding_like.policy.optim import move_target
 from ding_like.policy.parts import (
     attributes,
@@ -19,23 +22,27 @@ from ding_like.policy.parts import (
     root_of,
 )
 from ding_like.policy.probing import probe, read_in_acting
-from ding_like.policy.sequences import cut_into_sequences, pad_sequences
+from ding_like.policy.sequences import Transitions, cut_into_sequences, pad_sequences
 from ding_like.spaces import space_from_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, MissingCodeError, PipelineError
-from ding_like.utils.state import load_module
+from ding_like.utils.state import State, load_module
 from ding_like.utils.storage import pack, unpack
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import Columns, Tree, tree_leaves, tree_map
+
+if TYPE_CHECKING:
+    from ding_like.envs import BaseEnvTimestep
 
 _REPLAY_FLAGS = ("priority", "priority_IS_weight")
+PolicyT = TypeVar("PolicyT", bound=PolicyInterface, covariant=True)
 
 
-class View:
+class View(Generic[PolicyT]):
     """Middleware takes a view to say what it may do, then works in columns on `view.policy`."""
 
     mode: ClassVar[str]
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: PolicyT) -> None:
         self.policy = policy
 
     def reset(self, data_id: Iterable[int] | None = None) -> None:
@@ -52,7 +59,7 @@ class View:
             return False if name in _REPLAY_FLAGS else getattr(self.policy, name)
         return getattr(section, name)
 
-    def set_attribute(self, name: str, value: Any) -> None:
+    def set_attribute(self, name: str, value: object) -> None:
         """Set an attribute of the policy, unless optimisers or compiled steps may have been built from the old one."""
         if name == "cfg" or self._section_of(name) is not None or name in dict(self.policy.named_children()):
             raise ConfigError(
@@ -61,7 +68,7 @@ class View:
             )
         setattr(self.policy, name, value)
 
-    def _section_of(self, name: str) -> Any:
+    def _section_of(self, name: str) -> Section | None:
         settings = self.policy.settings
         sections = settings.learn, settings.collect, settings
         return next((section for section in sections if name in type(section).model_fields), None)
@@ -69,10 +76,10 @@ class View:
     def _parts(self) -> dict[str, nn.Module]:
         return self.policy.parts_for("acting", "warm_start")
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Return the weights under `model`, with all else that acting uses, in types that `torch.load` accepts."""
         policy, reads = self.policy, read_in_acting(self.policy)
-        state: dict[str, Any] = {name: part.state_dict() for name, part in self._parts().items()}
+        state: State = {name: part.state_dict() for name, part in self._parts().items()}
         state |= {"origin": dict(policy.origin), "others": other_weights(policy, reads)}
         state["needed"] = [key for key in state["others"] if root_of(key) in reads]
         state["attributes"], state["functions"] = attributes(policy, reads)
@@ -87,7 +94,7 @@ class View:
             self.policy.bind(
                 space_from_dict(state["spaces"]["observation"]), space_from_dict(state["spaces"]["action"])
             )
-        if ("preprocess" in state) != bool(hasattr(self.policy, "preprocess") and self.policy.preprocess.state_dict()):
+        if ("preprocess" in state) != bool(self.policy.has_spaces and self.policy.preprocess.state_dict()):
             raise CheckpointError(f"These weights need policy.obs_norm={str('preprocess' in state).lower()}.")
         self.policy.origin = state.get("origin", self.policy.origin) or {}
         for name, part in self._parts().items():
@@ -97,23 +104,23 @@ class View:
         if "spaces" in state and not isinstance(self, LearnView):  # Bare weights, or a start, claim to be no more.
             _complete_for_acting(self.policy, state)
 
-    def _by_env(self, act: Any, data: Mapping[Any, Any]) -> dict[Any, dict[str, Any]]:
+    def _by_env(self, act: Act, data: Mapping[Any, object]) -> dict[Any, Columns]:
         self.policy.require_spaces()
         memory = self.policy.view_memories[self.mode]
         output = memory.step(act, self._stacked(data.values()), data)
 
-        def row(index: int) -> Tree:
+        def row(index: int) -> Columns:
             return tree_map(lambda column: torch.atleast_1d(torch.as_tensor(column[index])), output)
 
         rows = {env_id: row(index) for index, env_id in enumerate(data)}
         memory.hand_out(rows)
         return rows
 
-    def _stacked(self, observations: Iterable[Any]) -> Tree:
-        return self.policy.observations.stack(list(map(Columns.of(self.policy).ordered, observations)))
+    def _stacked(self, observations: Iterable[object]) -> Tree:
+        return self.policy.observations.stack(list(map(ColumnOrder.of(self.policy).ordered, observations)))
 
 
-def _complete_for_acting(policy: Any, state: Mapping[str, Any]) -> None:
+def _complete_for_acting(policy: PolicyInterface, state: Mapping[str, Any]) -> None:
     """Load the rest of what acting used. Refuse a policy that would act with a part as it was first built."""
     saved, name = state.get("others", {}), type(policy).__name__
     put(policy, {key: saved[key] for key in state.get("needed", ())} | state.get("attributes", {}))
@@ -138,27 +145,27 @@ def _complete_for_acting(policy: Any, state: Mapping[str, Any]) -> None:
         )
 
 
-class EvalView(View):
+class EvalView(View[PolicyT]):
     mode = "eval_mode"
 
-    def forward(self, data: Mapping[Any, Any]) -> dict[Any, dict[str, Any]]:
+    def forward(self, data: Mapping[Any, object]) -> dict[Any, Columns]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, deterministically."""
         return self._by_env(self.policy.exploit, data)
 
 
-class CollectView(View):
+class CollectView(View[PolicyT]):
     mode = "collect_mode"
     collect_data = True
     """Set it to False for a player of a game whose moves should not be collected."""
 
-    def forward(self, data: Mapping[Any, Any], **kwargs: Any) -> dict[Any, dict[str, Any]]:
+    def forward(self, data: Mapping[Any, object], **kwargs: float) -> dict[Any, Columns]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, exploring. Q-learning needs `eps`."""
         policy = self.policy
         return self._by_env(
             lambda obs, **state: policy.explore(obs, **state, **kwargs) | policy.postprocess_rollout(obs), data
         )
 
-    def process_transition(self, obs: Any, policy_output: Mapping[str, Any], timestep: Any) -> dict[str, Any]:
+    def process_transition(self, obs: object, policy_output: Mapping[str, Any], timestep: "BaseEnvTimestep") -> Columns:
         """Return one transition, as buffers and `learn_mode.forward` accept them. A last one clears the memory."""
         pair = tree_map(torch.from_numpy, self._stacked([obs, timestep.obs]))
         if timestep.done:
@@ -174,7 +181,7 @@ class CollectView(View):
             "done": bool(timestep.done),
         }
 
-    def get_train_sample(self, transitions: Any) -> Batch | list[Batch]:
+    def get_train_sample(self, transitions: Transitions) -> Batch | list[Batch]:
         """Return one env's transitions, given in time order, ready for a buffer or, with advantages, for PPO.
 
         This also updates the normalisers, so pass each transition once. R2D2 and IMPALA get a list of sequences.
@@ -194,14 +201,14 @@ class CollectView(View):
         return cut_into_sequences(batch, self.policy.window.length) if len(batch) else []
 
 
-class LearnView(View):
+class LearnView(View[PolicyT]):
     mode = "learn_mode"
 
-    def forward(self, data: Any) -> Any:
+    def forward(self, data: Transitions) -> Columns | list[Columns]:
         """Learn from a batch or a list of transitions or sequences. Returns metrics: a dict, or for PPO a list."""
         self.policy.require_spaces()
-        is_list_of_sequences = self.policy.window is not None and not isinstance(data, Batch | Mapping)
-        batch = pad_sequences(data, self.policy.window) if is_list_of_sequences else Batch.of(data)
+        window = self.policy.window
+        batch = Batch.of(data) if window is None or isinstance(data, Batch | Mapping) else pad_sequences(data, window)
         if not len(batch):
             raise PipelineError("learn_mode.forward was given no transitions. Collect some first.")
         checked = Batch.wrap(batch.arrays | {"action": self._checked(batch.arrays["action"])})
@@ -209,22 +216,17 @@ class LearnView(View):
 
     def _checked(self, action: np.ndarray) -> np.ndarray:
         """An env's actions, stored in place of the policy's, would give a finite loss and learn nonsense."""
-        actions = self.policy.actions
-        if actions.discrete:
-            fits, scale = bool(np.isin(action, range(actions.size)).all()), f"indices from 0 to {actions.size - 1}"
-        elif actions.counts:
-            rows, scale = action.reshape(len(action), actions.entries), f"indices from 0 and below {actions.counts}"
-            fits = bool(((rows >= 0) & (rows < actions.counts) & (rows % 1 == 0)).all())
-        else:
-            fits, scale = not self.policy.needs_bounded_actions or np.abs(action).max() <= 1, "from -1 to 1"
-        if not fits:
+        try:
+            conformed = self.policy.actions.conform(action)
+            if self.policy.needs_bounded_actions and not np.abs(action).max() <= 1:
+                raise ValueError("Actions must be from -1 to 1.")
+        except ValueError as error:
+            found = np.concatenate([leaf.ravel() for leaf in tree_leaves(action)])
             raise PipelineError(
-                f"The actions run from {action.min():g} to {action.max():g}, but must be {scale}. Store what "
-                "collect_mode.forward returns, and give the env policy.actions.to_env(...) of it."
-            )
-        if actions.discrete:
-            return action.astype(np.int64).reshape(len(action))
-        return action.astype(np.int64 if actions.counts else np.float32).reshape(len(action), actions.entries)
+                f"The actions run from {found.min():g} to {found.max():g}. {error} Store what collect_mode.forward "
+                "returns, and give the env policy.actions.to_env(...) of it."
+            ) from None
+        return conformed
 
     def monitor_vars(self) -> list[str]:
         return list(self.policy.metrics)
@@ -235,7 +237,7 @@ class LearnView(View):
     def _parts(self) -> dict[str, nn.Module]:
         return dict(self.policy.named_children())
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Return the acting state, with all else that the next update depends on."""
         progress = {"update_count": self.policy.update_count, "noise": self.policy.learn_noise.bit_generator.state}
         return super().state_dict() | pack(dict(self.policy.named_parameters(recurse=False), progress=progress))
@@ -250,12 +252,12 @@ class LearnView(View):
             self.policy.update_count = state["progress"]["update_count"]
             self.policy.learn_noise.bit_generator.state = state["progress"]["noise"]
         if "target_model" in self._parts() and "target_model" not in state:
-            move_target(self.policy.target_model, self.policy.model)
+            move_target(self.policy.get_submodule("target_model"), self.policy.model)
 
 
-def warn_of_dropped_scales(policy: Any, state: Mapping[str, Any]) -> None:
+def warn_of_dropped_scales(policy: PolicyInterface, state: Mapping[str, Any]) -> None:
     for name, key in (("reward_scaler", "policy.reward_norm"), ("return_moments", "policy.learn.value_norm")):
-        if name in state and getattr(policy, name, None) is None:
+        if name in state and name not in policy.parts_for("acting"):
             logging.getLogger("ding_like").warning(
                 "These weights were trained with %s, which this policy lacks, so its values start on another scale.",
                 key,

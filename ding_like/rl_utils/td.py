@@ -1,5 +1,7 @@
 """Temporal-difference errors."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,11 @@ def td_error(value: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor
     """
     require_same_shape(value=value, reward=reward, discount=discount, next_value=next_value)
     return (reward + discount * next_value).detach() - value
+
+
+def td_errors(values: Sequence[Tensor], reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
+    """Return the `td_error` of each of K critics' values, [K, B]."""
+    return torch.stack([td_error(value, reward, discount, next_value) for value in values])
 
 
 def select(values: Tensor, action: Tensor) -> Tensor:

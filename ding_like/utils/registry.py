@@ -51,6 +51,9 @@ def import_object(path: str) -> Any:
     return found
 
 
+def is_stock(kind: type) -> bool:
+    """Whether a class is this library's or torch's, and not a user's, so that all it does is known."""
+    return kind.__module__.startswith(("ding_like.", "torch."))
 def _definition(entry: object) -> tuple[str | None, str | None]:
     """Return the module and the name of a class or a function. An instance has neither."""
     qualname = getattr(entry, "__qualname__", None)

@@ -186,7 +186,7 @@ def test_recurrent_ppo_trains_and_bootstraps_with_each_episodes_own_memory():
     assert batch.adv.tolist() == [1 + 0.5 * after - now for now, after in zip(values, next_values, strict=True)]
     batch.arrays["prev_state"][[1, 2, 5, 7, 9, 10, 11]] = 99  # Within a stretch of 4, the state is computed anew.
     minibatch = only_minibatch(policy, batch, 12)
-    _, value = policy.training_outputs({key: torch.as_tensor(column) for key, column in minibatch.items()})
+    _, value = policy.actor_and_critic({key: torch.as_tensor(column) for key, column in minibatch.items()})
     assert sorted(value.view(4, 3).T.tolist()) == sorted([values[:4], values[4:8], values[8:]])
 
 

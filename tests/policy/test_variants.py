@@ -69,7 +69,7 @@ def test_discrete_sac_takes_expectations_over_the_legal_actions():
     probs = torch.tensor([0.0, 5.0, math.log(3)]).softmax(0)
     entropy = -(probs * probs.log()).sum().item()
     assert output["policy_loss"] == pytest.approx(-(probs @ torch.tensor([2.0, 9.0, 4.0])).item() - 0.5 * entropy)
-    assert entropy < 0.5 * math.log(3) and policy.temperature() > 0.5
+    assert entropy < 0.5 * math.log(3) and policy.current_alpha(policy.settings.learn) > 0.5
 
 
 def test_td3_matches_a_reference():

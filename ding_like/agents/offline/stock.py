@@ -22,11 +22,11 @@ from ding_like.data.feed import count_outside, judge_outside
 from ding_like.executor import Executor, choose_executor
 from ding_like.paths import anchored
 from ding_like.policy.offline.base import GENERATED, fit_scalers
-from ding_like.policy.parts import is_stock
 from ding_like.policy.replay import can_learn_each
 from ding_like.spaces import space_from_dict, space_to_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, DataError, did_you_mean
+from ding_like.utils.registry import is_stock
 from ding_like.utils.storage import load_file, save_file
 
 FORMAT_VERSION = 1

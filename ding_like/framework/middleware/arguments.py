@@ -16,8 +16,8 @@ from ding_like.executor import choose_executor
 from ding_like.executor.threads import fastest_threads
 from ding_like.framework.experiment import Experiment
 from ding_like.policy.base import Policy
+from ding_like.policy.model_checks import multiplications_per_row
 from ding_like.policy.views import View
-from ding_like.policy.work import multiplications_per_row
 from ding_like.spaces import space_to_dict
 from ding_like.utils.errors import ConfigError, PipelineError
 from ding_like.utils.streams import derive_seed, isolated_randomness

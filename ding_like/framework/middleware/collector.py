@@ -23,11 +23,11 @@ from ding_like.framework.middleware.collecting import (
 from ding_like.policy.acting import Explorer
 from ding_like.policy.base import Policy
 from ding_like.policy.memory import Memory
-from ding_like.policy.parts import is_stock
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.registry import is_stock
 from ding_like.utils.router import router
 from ding_like.utils.streams import derive_seed, random_stream
 from ding_like.utils.tree import Columns, Tree

@@ -95,7 +95,7 @@ class trainer(Middleware):
     ) -> None:
         self.policy = policy_of(self, policy, "learn_mode", cfg)
         self.log_freq = require_interval(self, "log_freq", log_freq)
-        if cfg is not None and self.policy.data_spec.offline and hasattr(self.policy, "preprocess"):
+        if cfg is not None and self.policy.data_spec.offline and self.policy.has_spaces:
             use_threads(cfg, self.policy)  # There may be no env to connect.
 
     def on_start(self, ctx: RLContext) -> None:

@@ -15,7 +15,7 @@ from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exploration import eps_greedy_handler
 from ding_like.framework.middleware.replay import data_pusher, nstep_reward_enhancer
 from ding_like.policy.base import Policy
-from ding_like.policy.parts import is_stock
+from ding_like.utils.registry import is_stock
 
 _SECONDS = 0.1  # Signals and snapshots wait for the end of an iteration.
 _LEADING = (interaction_evaluator, eps_greedy_handler, StepCollector, nstep_reward_enhancer, data_pusher)

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from ding_like.framework.middleware.bases import Skippable
 from ding_like.framework.middleware.learner import MOST_UPDATES_AT_ONCE, trainer
-from ding_like.policy.parts import is_stock
 from ding_like.policy.replay import can_learn_each
+from ding_like.utils.registry import is_stock
 from ding_like.utils.stopwatch import clock
 
 _SECONDS = 0.1  # Signals and snapshots wait for the end of an iteration.

@@ -1,15 +1,16 @@
 """What the offline algorithms share: their settings, scalers fitted to the data, and the units of actions."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from ding_like.config.algorithms.offline import ContinuousLearnConfig, OfflineConfig, ValueLearnConfig
 from ding_like.config.schema import Schedule
-from ding_like.model.layers import size_of, stock_arguments
+from ding_like.model.layers import ObsShape, size_of, stock_arguments
 from ding_like.model.moments import RunningMoments
 from ding_like.model.template.qac import Network
 from ding_like.policy.base import Policy
@@ -19,20 +20,20 @@ from ding_like.spaces import is_float_vector
 from ding_like.utils.batch import Batch
 from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.errors import ConfigError, PipelineError
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.utils.tree import TensorTree, tree_map
 
-WIDE: dict[str, Any] = {"actor_head_hidden_size": 256, "critic_head_hidden_size": 256}
+WIDE: dict[str, object] = {"actor_head_hidden_size": 256, "critic_head_hidden_size": 256}
 GAUSSIAN = WIDE | {"action_space": "reparameterization", "sigma_type": "tanh"}
 GENERATED = "generated"
 """The column of a batch that holds as many rows from a simulator or a model."""
+OfflineConfigT = TypeVar("OfflineConfigT", bound=OfflineConfig, covariant=True)
+TreeT = TypeVar("TreeT", bound=TensorTree)
 
 
-class OfflinePolicy(ReplayPolicy):
+class OfflinePolicy(ReplayPolicy[OfflineConfigT]):
     """Learns from a dataset. Its schedules count updates."""
 
     data_spec = DataSpec(("dataset",))
-    for_discrete_actions: ClassVar[str | None] = None
-    """The algorithm that a config takes in this one's place if the actions are discrete."""
 
     centre: Tensor
     radius: Tensor
@@ -41,9 +42,9 @@ class OfflinePolicy(ReplayPolicy):
 
     def _use_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         super()._use_spaces(observation_space, action_space)
-        if self.actions.kind == "continuous":
+        if isinstance(learn := self.settings.learn, ContinuousLearnConfig):
             centre, radius = self.actions.centre, self.actions.radius
-            unit = radius if self.settings.learn.action_units == "env" else np.ones_like(radius)
+            unit = radius if learn.action_units == "env" else np.ones_like(radius)
             for name, value in {"centre": centre, "radius": radius, "unit": unit}.items():
                 self.register_buffer(name, torch.tensor(value).float().to(self.device), persistent=False)
 
@@ -53,7 +54,7 @@ class OfflinePolicy(ReplayPolicy):
     def adam(self, parameters: Iterable[Tensor], rate: float | Schedule) -> Adam:
         return Adam(parameters, rate, weight_decay=self.settings.learn.weight_decay)
 
-    def sizes(self) -> tuple[Any, int]:
+    def sizes(self) -> tuple[ObsShape, int]:
         """Return `obs_shape` and the size of an action, for the networks that the policy builds beside the model."""
         if not {"obs_shape", "action_shape"} <= self.model_config.keys():
             raise ConfigError(f"{type(self).__name__} needs policy.model.obs_shape and action_shape. Set them.")
@@ -79,18 +80,10 @@ class OfflinePolicy(ReplayPolicy):
         convolve = (stock_arguments(self.model) or {}).get("convolve", True)
         return Network(obs_shape, actions * takes_action, widths, 1, convolve=convolve)
 
-    def move_targets(self) -> None:
-        """For `update`. Where targets move less often, the host moves them by `target_share`."""
-        if self.settings.learn.target_update_freq == 1:
-            move_target(self.get_submodule("target_model"), self.model, self.settings.learn.target_theta)
-
-    def target_share(self, occasion: int) -> float | None:
-        learn = self.settings.learn
-        return learn.target_theta if learn.target_update_freq > 1 and occasion % learn.target_update_freq == 0 else None
-
-    def noise(self, *shape: int) -> np.ndarray:
-        """Draw standard normal noise for actions, [*shape, A]."""
-        return self.learn_noise.standard_normal((*shape, self.actions.size), np.float32)
+    def move_targets(self, learn: ValueLearnConfig) -> None:
+        """For `update`. Targets that move less often do so outside the traced step, by `target_share`."""
+        if learn.target_update_freq == 1:
+            move_target(self.get_submodule("target_model"), self.model, learn.target_theta)
 
     def uniform_noise(self, *shape: int) -> np.ndarray:
         return 2 * self.learn_noise.random((*shape, self.actions.size), np.float32) - 1
@@ -120,10 +113,10 @@ def fit_scalers(policy: Policy, chunks: Iterable[Batch]) -> None:
         part.load_state_dict(state)
 
 
-def with_total_loss(output: dict[str, Tensor]) -> dict[str, Tensor]:
-    return output | {"total_loss": torch.stack([output[name] for name in output if name.endswith("_loss")]).sum()}
+def target_share(learn: ValueLearnConfig, occasion: int) -> float | None:
+    return learn.target_theta if learn.target_update_freq > 1 and occasion % learn.target_update_freq == 0 else None
 
 
-def repeat_rows(obs: Tree, times: int) -> Tree:
+def repeat_rows(obs: TreeT, times: int) -> TreeT:
     """From [B, ...] to [times * B, ...], which `view(times, B)` takes apart."""
     return tree_map(lambda leaf: leaf.expand(times, *leaf.shape).flatten(0, 1), obs)

@@ -1,100 +1,81 @@
-"""Behaviour cloning: the logged actions are labels."""
+"""Behaviour cloning (Pomerleau, 1989): the logged actions are labels."""
 
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.bc import BCConfig, DiscreteBCConfig
-from ding_like.policy.actor_critic import ActorCriticPolicy
-from ding_like.policy.gaussian import GaussianActor
-from ding_like.policy.model_checks import takes_mode
+from ding_like.policy.actor_critic import ActorCriticPolicy, GaussianPolicy
+from ding_like.policy.interface import count_rows
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
-from ding_like.rl_utils import categorical_sample, masked_logits, select
+from ding_like.rl_utils import masked_logits, select
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.shapes import require_shape
-from ding_like.spaces import ActionSpec
 from ding_like.utils.batch import Batch
 from ding_like.utils.data_spec import DataSpec
-from ding_like.utils.tree import Tree, tree_leaves
+from ding_like.utils.tree import Columns, TensorTree
+
+CloningConfigT = TypeVar("CloningConfigT", bound=BCConfig | DiscreteBCConfig, covariant=True)
 
 
-class _Cloning(OfflinePolicy, ActorCriticPolicy):
+class Cloning(OfflinePolicy[CloningConfigT], ActorCriticPolicy[CloningConfigT]):
     data_spec = DataSpec(("dataset",), columns=("obs", "action"))
-    metrics: ClassVar[tuple[str, ...]] = ("total_loss", "cur_lr")
     reported_rates: ClassVar = {"cur_lr": "optimizer"}
 
     def build(self) -> None:
-        self.model_takes_mode = takes_mode(self.model)
+        super().build()
         self.optimizer = self.adam(self.model.parameters(), self.settings.learn.learning_rate)
 
-    def errors(self, obs: Tree, action: Tensor) -> dict[str, Tensor]:
+    def errors(self, obs: TensorTree, action: Tensor) -> dict[str, Tensor]:
         """Return the mean `nll` of logged actions, and the deterministic action's error, for raw observations."""
         raise NotImplementedError
 
-    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        errors = self.errors(batch["obs"], batch["action"])
-        loss = errors[getattr(self.settings.learn, "loss", "nll")]
+    def update(self, batch: Columns) -> dict[str, Tensor]:
+        errors, settings = self.errors(batch["obs"], batch["action"]), self.settings
+        loss = errors[settings.learn.loss if isinstance(settings, BCConfig) else "nll"]
         self.optimizer.step(loss)
         return {"total_loss": loss} | errors
 
-    def update_columns(self, batch: Batch) -> dict[str, Any]:
-        return {key: batch.arrays[key] for key in ("obs", "action")}
+    def update_columns(self, batch: Batch) -> Columns:
+        return {key: batch.arrays[key] for key in self.data_spec.columns}
 
 
-class BCPolicy(_Cloning, GaussianActor):
+class BCPolicy(Cloning[BCConfig], GaussianPolicy[BCConfig]):
     """Fits a squashed Gaussian to the logged actions."""
 
-    Config: ClassVar[Any] = BCConfig
-    for_discrete_actions: ClassVar[str | None] = "discrete_bc"
-    metrics = (*_Cloning.metrics, "nll", "mse")
+    Config = BCConfig
+    for_discrete_actions = "discrete_bc"
+    model_keywords = GAUSSIAN | {"critic_num": 0}
     model_form = "The submodule actor(obs) must return (mu, sigma), each [B, A]."
+    metrics = ("total_loss", "cur_lr", "nll", "mse")
 
-    @classmethod
-    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
-        return GAUSSIAN | {"critic_num": 0}
-
-    def check_model(self, obs: Tree) -> None:
+    def check_model(self, obs: TensorTree) -> None:
         self.check_actor(obs)
 
-    def errors(self, obs: Tree, action: Tensor) -> dict[str, Tensor]:
+    def errors(self, obs: TensorTree, action: Tensor) -> dict[str, Tensor]:
         mu, sigma = self.gaussian(self.preprocess(obs))
         log_density = squashed_gaussian_log_density(action, mu, sigma) - self.unit.log()
         return {"nll": -log_density.sum(1).mean(), "mse": (self.unit * (mu.tanh() - action)).square().mean()}
 
 
-class DiscreteBCPolicy(_Cloning):
+class DiscreteBCPolicy(Cloning[DiscreteBCConfig]):
     """Fits a softmax over the legal actions to the logged ones."""
 
     Config = DiscreteBCConfig
-    default_model = "discrete_qac"
     action_kinds = ("discrete",)
-    metrics = (*_Cloning.metrics, "nll", "error_rate")
+    default_model = "discrete_qac"
+    model_keywords: ClassVar = {"actor_head_hidden_size": 256, "critic_num": 0}
     model_form = "The submodule actor(obs) must return logits [B, A]."
+    metrics = ("total_loss", "cur_lr", "nll", "error_rate")
 
-    @classmethod
-    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
-        return {"actor_head_hidden_size": 256, "critic_num": 0}
+    def check_model(self, obs: TensorTree) -> None:
+        require_shape("the logit", self.actor_output(self.model, obs, "logit"), count_rows(obs), self.actions.size)
 
-    def check_model(self, obs: Tree) -> None:
-        logit = self.actor_output(self.model, obs, "logit")
-        require_shape("the logit", logit, len(tree_leaves(obs)[0]), self.actions.size)
+    def network_output(self, obs: TensorTree) -> Columns:
+        return {"logit": self.actor_output(self.model, self.preprocess(obs), "logit")}
 
-    def _logit(self, obs: Tree) -> Tensor:
-        return masked_logits(self.actor_output(self.model, self.preprocess(obs), "logit"), self.legal(obs))
-
-    def greedy(self, obs: Tree) -> dict[str, Tensor]:
-        logit = self._logit(obs)
-        return {"action": logit.argmax(1), "logit": logit}
-
-    def act(self, obs: Tree, uniform: Tensor) -> dict[str, Tensor]:
-        return {"action": categorical_sample(self._logit(obs), uniform)}
-
-    def act_inputs(self, rows: int) -> tuple[np.ndarray, ...]:
-        return (self.act_noise.random((rows, self.actions.size), np.float32),)
-
-    def errors(self, obs: Tree, action: Tensor) -> dict[str, Tensor]:
-        logit = self._logit(obs)
+    def errors(self, obs: TensorTree, action: Tensor) -> dict[str, Tensor]:
+        logit = masked_logits(self.network_output(obs)["logit"], self.legal(obs))
         wrong = torch.ne(logit.argmax(1), action)
         return {"nll": -select(logit.log_softmax(1), action).mean(), "error_rate": wrong.float().mean()}

@@ -1,29 +1,36 @@
-"""What CQL and H2O share: SAC's actor and temperature, and a penalty on the critics whose weight may be learned."""
+"""What CQL and H2O both build: SAC's networks and temperature, and a learned weight for a penalty on the critics."""
 
 import math
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from ding_like.policy.actor_critic import GaussianPolicy
 from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
 from ding_like.policy.optim import Adam
 from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributions import squashed_gaussian_sample
-from ding_like.spaces import ActionSpec
-from ding_like.utils.tree import Tree
+
+if TYPE_CHECKING:
+    from ding_like.config.algorithms.cql import CQLConfig
+    from ding_like.config.algorithms.h2o import H2OConfig
+
+ConservativeConfigT = TypeVar("ConservativeConfigT", bound="CQLConfig | H2OConfig", covariant=True)
 
 
-class ConservativePolicy(OfflinePolicy, SACPolicy):
+class ConservativePolicy(OfflinePolicy[ConservativeConfigT], GaussianPolicy[ConservativeConfigT]):
+    model_keywords = GAUSSIAN | {"twin_critic": True}
     metrics: ClassVar[tuple[str, ...]] = (*SACPolicy.metrics, "conservative_gap", "lagrange")
-
-    @classmethod
-    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
-        return GAUSSIAN | {"twin_critic": True}
+    reported_rates = SACPolicy.reported_rates
 
     def build(self) -> None:
+        super().build()
         learn = self.settings.learn
-        self.build_soft(learn.weight_decay)
+        self.optimizer_q, self.optimizer_policy = self.build_optimizers(
+            learn.learning_rate_q, learn.learning_rate_policy
+        )
+        self.build_temperature(learn)
         if learn.with_lagrange:
             self.log_lagrange = nn.Parameter(torch.tensor(math.log(learn.initial_lagrange)))
             self.optimizer_lagrange = Adam([self.log_lagrange], learn.learning_rate_lagrange)
@@ -32,20 +39,3 @@ class ConservativePolicy(OfflinePolicy, SACPolicy):
         """Return actions [..., B, A] for noise of that shape, and their log-densities in `learn.action_units`."""
         action, logp = squashed_gaussian_sample(mu.expand_as(noise), sigma.expand_as(noise), noise)
         return action, logp - self.unit.log().sum()
-
-    def penalty(self, gaps: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return the critics' penalty for their gaps, one each, and its metrics. This also moves the learned factor."""
-        learn, output = self.settings.learn, {"conservative_gap": gaps.detach().mean()}
-        if not learn.with_lagrange:
-            return learn.min_q_weight * gaps.sum(), output
-        excess, factor = learn.min_q_weight * (gaps - learn.lagrange_thresh), self.log_lagrange.exp().clamp(max=1e6)
-        self.optimizer_lagrange.step(-factor * excess.detach().mean())
-        return factor.detach() * excess.sum(), output | {"lagrange": factor.detach()}
-
-    def update_actor(self, obs: Tree, noise: Tensor, alpha: Tensor) -> dict[str, Tensor]:
-        action, logp = self.sample(*self.gaussian(obs), noise)
-        loss = (alpha * logp - self.lowest_q(self.model, obs, action)).mean()
-        self.optimizer_policy.step(loss)
-        output = self.update_temperature(-logp.detach().mean(), -self.actions.size)
-        self.move_targets()
-        return output | {"policy_loss": loss}

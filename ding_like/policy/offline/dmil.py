@@ -1,7 +1,6 @@
-"""Discriminator-guided model-based imitation (Zhang et al., 2022), for few demonstrations."""
+"""DMIL: Zhang et al. (2022), "Discriminator-Guided Model-Based Offline Imitation Learning"."""
 
 import logging
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,20 +10,18 @@ from torch.nn.functional import softplus
 from ding_like.config.algorithms.dmil import DMILConfig
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
-from ding_like.policy.gaussian import GaussianActor
-from ding_like.policy.model_checks import takes_mode
-from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, with_total_loss
+from ding_like.policy.actor_critic import GaussianPolicy
+from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy
 from ding_like.rl_utils.distributions import squashed_gaussian_log_density
 from ding_like.rl_utils.offline import imitation_weights
-from ding_like.spaces import ActionSpec
 from ding_like.utils.batch import Batch
 from ding_like.utils.data_spec import DataSpec
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, TensorTree
 
 _STEP = ("obs", "action", "next_obs")
 
 
-class DMILPolicy(OfflinePolicy, GaussianActor):
+class DMILPolicy(OfflinePolicy[DMILConfig], GaussianPolicy[DMILConfig]):
     """Clones the demonstrations and its own model's continuations of them, each weighted by a discriminator."""
 
     Config = DMILConfig
@@ -32,15 +29,12 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
     parts = OfflinePolicy.parts | {"dynamics": "warm_start", "discriminator": "warm_start"}
     data_spec = DataSpec(("dataset", "model"), columns=_STEP)
     metrics = ("total_loss", "dynamics_loss", "discriminator_loss", "policy_loss")
+    model_keywords = GAUSSIAN | {"critic_num": 0}
     model_form = "The submodule actor(obs) must return (mu, sigma), each [B, A]."
 
-    @classmethod
-    def model_defaults(cls, actions: ActionSpec | None) -> dict[str, Any]:
-        return GAUSSIAN | {"critic_num": 0}
-
     def build(self) -> None:
+        super().build()
         settings, learn, (obs, actions) = self.settings, self.settings.learn, self.vector_sizes()
-        self.model_takes_mode = takes_mode(self.model)
         self.dynamics = GaussianDynamics(
             obs, actions, 1, settings.dynamics_hidden_size_list, with_reward=False, predicts_change=False
         )
@@ -53,13 +47,13 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
                 "With alpha1 or alpha2 below 10, a demonstration can get a negative weight, and be unlearned."
             )
 
-    def check_model(self, obs: Tree) -> None:
+    def check_model(self, obs: TensorTree) -> None:
         self.require_vectors()
         self.check_actor(obs)
 
     @property
     def pretraining(self) -> bool:
-        return bool(self.update_count < self.settings.learn.train_f_steps)
+        return self.update_count < self.settings.learn.train_f_steps
 
     def track_observations(self, batch: Batch) -> None:
         super().track_observations(batch)
@@ -82,7 +76,7 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
         step = rows["obs"], rows["action"], rows["next_obs"]
         return self.dynamics.log_density(*step, torch.empty(0), rows["has_next_obs"])[0]
 
-    def _judge(self, rows: dict[str, Tensor], log_policy: Tensor, log_dynamics: Tensor) -> tuple[Tensor, ...]:
+    def _discriminate(self, rows: dict[str, Tensor], log_policy: Tensor, log_dynamics: Tensor) -> tuple[Tensor, ...]:
         """Return the logits that the demonstrations' rows, and the generated ones, are an expert's."""
         inputs = self.preprocess(rows["obs"]), rows["action"], log_policy.detach(), log_dynamics.detach()
         return self.discriminator(torch.cat(inputs, 1)).squeeze(1).chunk(2)
@@ -94,24 +88,23 @@ class DMILPolicy(OfflinePolicy, GaussianActor):
             return {"total_loss": loss, "dynamics_loss": loss}
         learn, rows = self.settings.learn, {key: torch.cat([expert[key], generated[key]]) for key in expert}
         log_policy, log_dynamics = self._log_policy(rows), self._log_dynamics(rows)
-        of_expert, of_generated = self._judge(rows, log_policy, log_dynamics)
+        of_expert, of_generated = self._discriminate(rows, log_policy, log_dynamics)
         discriminator_loss = softplus(-of_expert).mean() + softplus(of_generated).mean()
         self.optimizer_discriminator.step(discriminator_loss)
 
         with torch.no_grad():
-            logits = self._judge(rows, log_policy, log_dynamics)
+            logits = self._discriminate(rows, log_policy, log_dynamics)
         policy_loss = _weighted_nll(log_policy, logits, learn.alpha1)
         self.optimizer_policy.step(policy_loss)
 
         with torch.no_grad():
-            logits = self._judge(rows, self._log_policy(rows), log_dynamics)
+            logits = self._discriminate(rows, self._log_policy(rows), log_dynamics)
         dynamics_loss = _weighted_nll(log_dynamics, logits, learn.alpha2)
         self.optimizer_dynamics.step(dynamics_loss)
-        return with_total_loss(
-            {"discriminator_loss": discriminator_loss, "policy_loss": policy_loss, "dynamics_loss": dynamics_loss}
-        )
+        terms = {"discriminator_loss": discriminator_loss, "policy_loss": policy_loss, "dynamics_loss": dynamics_loss}
+        return terms | {"total_loss": discriminator_loss + policy_loss + dynamics_loss}
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
+    def learn(self, batch: Batch) -> Columns:
         parts = [batch] if self.pretraining else [batch, self.generated_rows(batch, "model_rollouts")]
         known = {"has_next_obs": np.ones(len(batch), bool)}
         return self.run_update(*({key: (known | part.arrays)[key] for key in (*_STEP, *known)} for part in parts))

@@ -1,6 +1,6 @@
-"""H2O (Niu et al., 2022): real data, together with a simulator whose dynamics are wrong."""
-
-from typing import Any
+"""H2O: Niu et al. (2022), "When to Trust Your Simulator: Dynamics-Aware Hybrid Offline-and-Online Reinforcement
+Learning".
+"""
 
 import numpy as np
 import torch
@@ -9,19 +9,19 @@ from torch import Tensor
 from ding_like.config.algorithms.h2o import H2OConfig
 from ding_like.model.layers import MLP
 from ding_like.model.moments import RunningMoments
-from ding_like.policy.actor_critic import fit_critics
-from ding_like.policy.offline.base import repeat_rows, with_total_loss
+from ding_like.policy.actor_critic import critic_outputs
+from ding_like.policy.offline.base import repeat_rows, target_share
 from ding_like.policy.offline.conservative import ConservativePolicy
 from ding_like.policy.optim import step_together
 from ding_like.policy.replay import replay_columns
-from ding_like.rl_utils import td_error
 from ding_like.rl_utils.offline import weighted_soft_maximum
+from ding_like.rl_utils.td import td_errors
 from ding_like.utils.batch import Batch
 from ding_like.utils.data_spec import DataSpec
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, TensorTree
 
 
-class H2OPolicy(ConservativePolicy):
+class H2OPolicy(ConservativePolicy[H2OConfig]):
     """Two discriminators measure where the simulator is wrong. There its rows count less, and their values less."""
 
     Config = H2OConfig
@@ -39,7 +39,7 @@ class H2OPolicy(ConservativePolicy):
         self.optimizer_dsas = self.adam(self.dsas.parameters(), settings.learn.learning_rate_dsas)
         self.real_moments = RunningMoments([obs])
 
-    def check_model(self, obs: Tree) -> None:
+    def check_model(self, obs: TensorTree) -> None:
         self.require_vectors()
         super().check_model(obs)
 
@@ -90,49 +90,76 @@ class H2OPolicy(ConservativePolicy):
         return (pushed - real.mean()).clamp(learn.cql_clip_diff_min, learn.cql_clip_diff_max)
 
     def update(
-        self, real: dict[str, Any], simulated: dict[str, Any], noise: dict[str, Tensor], *, with_actor: bool
+        self, real: Columns, simulated: Columns, noise: dict[str, Tensor], *, with_actor: bool
     ) -> dict[str, Tensor]:
-        learn, alpha = self.settings.learn, self.settings.learn.alpha_multiplier * self.temperature()
-        both, rows = {key: torch.cat([real[key], simulated[key]]) for key in real}, len(real["reward"])
+        learn, rows = self.settings.learn, len(real["reward"])
+        alpha = learn.alpha_multiplier * self.current_alpha(learn)
+        both = {key: torch.cat([real[key], simulated[key]]) for key in real}
         obs, next_obs = self.preprocess(both["obs"]), self.preprocess(both["next_obs"])
-        step, reward = [simulated[key] for key in ("obs", "action", "next_obs")], self.scale_reward(both["reward"])
+        step, reward = (simulated["obs"], simulated["action"], simulated["next_obs"]), self.scale_reward(both["reward"])
         with torch.no_grad():
             next_action, next_logp = self.sample(*self.gaussian(next_obs), noise["actions"][0])
             next_value = self.lowest_q(self.target_model, next_obs, next_action)
             next_value = next_value - alpha * next_logp if learn.with_q_entropy else next_value
+
+        # The TD errors of simulated rows, each weighted by how much likelier its step is in reality.
         ratio = torch.ones_like(simulated["reward"])
         if learn.use_td_target_ratio:
             ratio = (-self.log_sim_real_ratio(*step)).exp()
             ratio = ratio.clamp(learn.clip_dynamics_ratio_min, learn.clip_dynamics_ratio_max)
         values = torch.stack(self.q_values(self.model, obs, both["action"]))
-        errors = [
-            td_error(value, reward[rows:], simulated["discount"], next_value[rows:]) for value in values[:, rows:]
-        ]
-        extra = (ratio * torch.stack(errors).square()).mean(1).sum()
+        errors = td_errors(list(values[:, rows:]), reward[rows:], simulated["discount"], next_value[rows:])
+        simulated_loss = (ratio * errors.square()).mean(1).sum()
         output = {"alpha": alpha, "dynamics_ratio": ratio.mean(), "target_q_value": next_value.mean()}
+
+        # Their values are pushed down to those of real rows, hardest where the simulator is most wrong.
         if learn.use_value_regularization:
             weight = torch.ones_like(ratio)
             if learn.use_adaptive_weighting:
-                weight = self.sim_divergence(*step, noise["around"])  # type: ignore[call-arg]
+                weight = self.sim_divergence(*step, noise["around"])
             log_weight = (weight.log() - weight.sum().log()).float()
-            penalty, reported = self.penalty(torch.stack([self._gap(value, log_weight) for value in values]))
-            extra, output = extra + penalty, output | reported
-        output |= fit_critics(self.optimizer_q, list(values[:, :rows]), reward[:rows], next_value[:rows], real, extra)
-        output["discriminator_loss"] = self.update_discriminators(both, noise["inputs"])
-        if with_actor:
-            output |= self.update_actor(obs, noise["actions"][1], alpha)
-        return with_total_loss(output)
+            gaps = torch.stack([self._gap(value, log_weight) for value in values])
+            output["conservative_gap"] = gaps.detach().mean()
+            if learn.with_lagrange:
+                excess = learn.min_q_weight * (gaps - learn.lagrange_thresh)
+                factor = self.log_lagrange.exp().clamp(max=1e6)
+                self.optimizer_lagrange.step(-factor * excess.detach().mean())
+                output["lagrange"] = factor.detach()
+            penalty = output["lagrange"] * excess.sum() if learn.with_lagrange else learn.min_q_weight * gaps.sum()
+            simulated_loss = simulated_loss + penalty
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
+        errors = td_errors(list(values[:, :rows]), reward[:rows], real["discount"], next_value[:rows])
+        critic_loss = errors.square().sum(0).mean() + simulated_loss
+        self.optimizer_q.step(critic_loss)
+        output |= critic_outputs(critic_loss, errors)
+
+        output["discriminator_loss"] = self.update_discriminators(both, noise["inputs"])
+        output["total_loss"] = critic_loss + output["discriminator_loss"]
+        if not with_actor:
+            return output
+
+        # The actor and the temperature are SAC's, on all rows.
+        action, logp = self.sample(*self.gaussian(obs), noise["actions"][1])
+        policy_loss = (alpha * logp - self.lowest_q(self.model, obs, action)).mean()
+        self.optimizer_policy.step(policy_loss)
+        entropy = -logp.detach().mean()
+        if learn.auto_alpha:
+            target_entropy = -self.actions.size if learn.target_entropy is None else learn.target_entropy
+            self.optimizer_alpha.step(self.log_alpha * (entropy - target_entropy))
+        self.move_targets(learn)
+        total = output["total_loss"] + policy_loss
+        return output | {"total_loss": total, "policy_loss": policy_loss, "entropy": entropy}
+
+    def learn(self, batch: Batch) -> Columns:
         learn, rows, (obs, actions) = self.settings.learn, len(batch), self.vector_sizes()
         parts = batch, self.generated_rows(batch, "simulator_rollouts")
         noise = {
-            "actions": self.noise(2, 2 * rows),
+            "actions": self.normal_noise(2, 2 * rows),
             "around": self.learn_noise.standard_normal((learn.sampling_n_next_states, rows, obs), np.float32),
             "inputs": self.learn_noise.standard_normal((2 * rows, 2 * obs + actions), np.float32),
         }
         occasion, wait = divmod(self.update_count, learn.actor_update_freq)
         output = self.run_update(*(replay_columns(part, self.settings) for part in parts), noise, with_actor=not wait)
-        if not wait and (share := self.target_share(occasion)) is not None:
+        if not wait and (share := target_share(learn, occasion)) is not None:
             self.move_target_by(share)
         return output

@@ -1,6 +1,9 @@
-"""Model-based offline planning (Zhan et al., 2022), with diagonal Gaussians for the dynamics and the behaviour."""
+"""MOPP: Zhan et al. (2022), "Model-Based Offline Planning with Trajectory Pruning".
 
-from typing import Any, ClassVar
+The dynamics and the behaviour are diagonal Gaussians here. The planning is in `planner.py`.
+"""
+
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -9,19 +12,20 @@ from torch import Tensor
 from ding_like.config.algorithms.mopp import MOPPConfig
 from ding_like.envs.learned import LearnedEnv, Prediction, StepFunction, disagreement
 from ding_like.model.template.planning import MOPPModel
-from ding_like.policy.actor_critic import fit_critics
-from ding_like.policy.offline.base import OfflinePolicy, with_total_loss
+from ding_like.policy.actor_critic import critic_outputs
+from ding_like.policy.offline.base import OfflinePolicy, target_share
 from ding_like.policy.offline.planner import Models, Planner
 from ding_like.policy.optim import frozen_copy
-from ding_like.policy.replay import Prelude, replay_columns
+from ding_like.policy.replay import UpdatePlan, replay_columns, weighted_mean
 from ding_like.rl_utils.distributions import gaussian_log_prob
+from ding_like.rl_utils.td import td_errors
 from ding_like.utils.batch import Batch
 from ding_like.utils.data_spec import DataSpec
 from ding_like.utils.errors import ConfigError, PipelineError
-from ding_like.utils.tree import Tree
+from ding_like.utils.tree import Columns, TensorTree, Tree
 
 
-class MOPPPolicy(OfflinePolicy):
+class MOPPPolicy(OfflinePolicy[MOPPConfig]):
     """Learns the env, the logged behaviour and that behaviour's values, each by itself, and plans each action.
 
     A script may set `done_fn` and `reward_fn`, as a `LearnedEnv` takes them. `load_policy` needs them again, in
@@ -33,9 +37,10 @@ class MOPPPolicy(OfflinePolicy):
     default_model = "mopp"
     action_kinds = ("continuous",)
     needs_bounded_actions = True
-    data_spec = DataSpec(("dataset",), columns=("obs", "action", "reward", "next_obs", "next_action"))
+    data_spec = DataSpec(("dataset",), columns=(*DataSpec.columns, "next_action"))
     metrics = ("total_loss", "dynamics_loss", "policy_loss", "critic_loss", "td_error", "uncertainty", "cur_lr_q")
     reported_rates: ClassVar = {"cur_lr_q": "optimizer_q"}
+    _managed = ("state_size",)
 
     model: MOPPModel
     done_fn: StepFunction | None = None
@@ -59,7 +64,7 @@ class MOPPPolicy(OfflinePolicy):
         # Whether the episode has begun, the last action, and the plan.
         self.state_size = 1 + (1 + settings.plan.pred_len) * actions
 
-    def check_model(self, obs: Tree) -> None:
+    def check_model(self, obs: TensorTree) -> None:
         self.require_vectors()
         self._values(self.model, obs, self.model(obs)[0][0])
 
@@ -70,7 +75,7 @@ class MOPPPolicy(OfflinePolicy):
         )
         self.model.dynamics.observe(obs, self.in_env_units(action), next_obs, reward)
 
-    def _values(self, model: Any, obs: Tensor, action: Tensor) -> list[Tensor]:
+    def _values(self, model: MOPPModel, obs: TensorTree, action: Tensor) -> list[Tensor]:
         return [critic(obs, action).squeeze(1) for critic in model.critic]
 
     def threshold(self) -> Tensor | float:
@@ -91,7 +96,7 @@ class MOPPPolicy(OfflinePolicy):
 
         return Models(lambda obs: model(self.preprocess(obs)), value, step, self.threshold(), self.unit)
 
-    def greedy(self, obs: Tree, state: Tensor | None = None) -> dict[str, Tensor]:
+    def greedy(self, obs: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
         """Without a `state`, each row begins an episode."""
         models, rows = self._models(), len(obs)
         state = obs.new_zeros(rows, self.state_size) if state is None else state
@@ -101,12 +106,13 @@ class MOPPPolicy(OfflinePolicy):
         following = torch.cat([actions, actions[-1:]]).transpose(0, 1).flatten(1)
         return {"action": actions[0], "next_state": torch.cat([obs.new_ones(rows, 1), following], 1)}
 
-    def exploit(self, obs: Tree, state: np.ndarray | None = None) -> dict[str, Any]:  # type: ignore[override]
-        return self.run_eagerly("greedy", obs, *([] if state is None else [state]))
+    def exploit(self, obs: Tree, state: np.ndarray | None = None, **kwargs: float) -> Columns:
+        """As an override, this keeps planning eager in long evaluations too."""
+        return super().exploit(obs, state, **kwargs)
 
-    explore = exploit  # type: ignore[assignment]
+    explore = exploit
 
-    def update(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+    def update(self, batch: Columns) -> dict[str, Tensor]:
         model, action, output = self.model, batch["action"], {}
         if self.settings.learn.train_dynamics:
             outcome = (batch[key] for key in ("next_obs", "reward", "has_next_obs") if key in batch)
@@ -126,11 +132,14 @@ class MOPPPolicy(OfflinePolicy):
         output["policy_loss"] = -gaussian_log_prob(own_action, *model(own_obs)).mean(1).sum()
         self.optimizer_policy.step(output["policy_loss"])
 
-        output |= fit_critics(self.optimizer_q, self._values(model, obs, action), batch["reward"], next_value, batch)
-        self.move_targets()
-        return with_total_loss(output | {"uncertainty": uncertainty.mean()})
+        errors = td_errors(self._values(model, obs, action), batch["reward"], batch["discount"], next_value)
+        critic_loss = weighted_mean(errors.square().sum(0), batch)
+        self.optimizer_q.step(critic_loss)
+        self.move_targets(self.settings.learn)
+        total = torch.stack([*output.values(), critic_loss]).sum()
+        return output | critic_outputs(critic_loss, errors) | {"total_loss": total, "uncertainty": uncertainty.mean()}
 
-    def update_columns(self, batch: Batch) -> dict[str, Any]:
+    def update_columns(self, batch: Batch) -> Columns:
         if "next_action" not in batch:
             raise PipelineError("MOPP's batches need the column next_action. Draw them with offline_data_fetcher.")
         columns = replay_columns(batch, self.settings)
@@ -139,5 +148,5 @@ class MOPPPolicy(OfflinePolicy):
             columns["weight"] = (batch.arrays["has_next_action"] | (columns["discount"] == 0)).astype(np.float32)
         return columns
 
-    def prelude(self, done: int, rows: int) -> Prelude:
-        return Prelude(target_share=self.target_share(done))
+    def plan_update(self, done: int, rows: int) -> UpdatePlan:
+        return UpdatePlan(target_share=target_share(self.settings.learn, done))

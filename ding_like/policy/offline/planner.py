@@ -16,7 +16,7 @@ class Models(NamedTuple):
     """What the planner consults. Observations are raw, and actions on the scale [-1, 1]."""
 
     behaviour: Callable[[Tensor], tuple[Tensor, Tensor]]
-    """Observations [N, S] to each member's mean and deviation, [K, N, A]."""
+    """Observations [N, S] to each member's mean and standard deviation, [K, N, A]."""
     value: Callable[[Tensor, Tensor], Tensor]
     """Observations and actions to values, [N]."""
     step: Callable[[Tensor, Tensor, Tensor, Tensor], Prediction]
@@ -46,19 +46,19 @@ class Planner(nn.Module):
         noise, choices = self.noise.repeat_interleave(rows, 2), self.choices.repeat_interleave(rows, 2)
         obs, action = repeat_rows(obs, count), repeat_rows(previous, count)
         returns, alive = obs.new_zeros(len(obs)), torch.ones(len(obs), dtype=torch.bool, device=obs.device)
-        actions, doubts = [], []
+        actions, uncertainties = [], []
         for time in range(settings.pred_len):
             proposal = self._propose(models, obs, choices[time, 0], noise[time])
             previous, action = action, proposal.lerp(repeat_rows(plan[time], count), settings.beta).clamp(-1, 1)
             obs, reward, done, uncertainty = models.step(previous, obs, action, choices[time, 1])
             returns = returns + torch.where(alive, reward, 0.0)
             actions.append(action)
-            doubts.append(torch.where(alive, uncertainty, 0.0))
+            uncertainties.append(torch.where(alive, uncertainty, 0.0))
             alive = alive & ~done
         if settings.use_value_fn:
             mu, sigma = _of_members(models.behaviour(obs), choices[-1, 0])
             returns = returns + torch.where(alive, _values(models, obs, mu + sigma * noise[-1]).mean(0), 0.0)
-        kept = _trusted(torch.stack(doubts).view(-1, count, rows), models.threshold)
+        kept = _trusted(torch.stack(uncertainties).view(-1, count, rows), models.threshold)
         weights = torch.where(kept, settings.kappa * returns.view(count, rows), -torch.inf).softmax(0)
         return (weights[..., None] * torch.stack(actions).unflatten(1, (count, rows))).sum(1)
 
@@ -81,8 +81,8 @@ def _values(models: Models, obs: Tensor, drawn: Tensor) -> Tensor:
     return models.value(repeat_rows(obs, len(drawn)), drawn.clamp(-1, 1).flatten(0, 1)).view(len(drawn), -1)
 
 
-def _trusted(doubts: Tensor, threshold: Tensor | float) -> Tensor:
+def _trusted(uncertainties: Tensor, threshold: Tensor | float) -> Tensor:
     """From uncertainties [H, P, B] to the rollouts that are kept, [P, B]: at least a fifth, by least total."""
-    safe = (doubts < threshold).all(0)
-    rank = torch.where(safe, -1.0, doubts.sum(0)).argsort(dim=0, stable=True).argsort(dim=0)
+    safe = (uncertainties < threshold).all(0)
+    rank = torch.where(safe, -1.0, uncertainties.sum(0)).argsort(dim=0, stable=True).argsort(dim=0)
     return safe | (rank < max(1, len(safe) // 5))

@@ -10,8 +10,8 @@ from torch import nn
 
 from ding_like.envs.single.masks import flat_mask
 from ding_like.policy import Policy
-from ding_like.policy.columns import Columns
 from ding_like.policy.memory import Memory
+from ding_like.policy.named_entries import ColumnOrder
 from ding_like.recipes.trained.detached import DetachedWrappers
 from ding_like.recipes.trained.saved import SavedPolicy
 from ding_like.recipes.trained.wrappers import Faces, wrappers_to_apply
@@ -26,7 +26,7 @@ class TrainedPolicy:
         policy.require_spaces()
         self.policy, self.wrappers = policy, wrappers
         self._actions = action_spec(true_bounds(policy.actions.space))
-        self._columns = Columns(wrappers.raw_observations) if wrappers else Columns.of(policy)
+        self._columns = ColumnOrder(wrappers.raw_observations) if wrappers else ColumnOrder.of(policy)
         self._memory = Memory(policy.state_size, [0])
         own = [type(policy).__name__] if policy.state_size else []
         self._awaiting_reset = own + (wrappers.remembering if wrappers else [])

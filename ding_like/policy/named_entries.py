@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from ding_like.policy.interface import PolicyInterface
 from ding_like.spaces import MASK, ObservationError
 
 _ENTRY = re.compile(r"(.*)\[(\d+)\]", re.DOTALL)
 
 
-class Columns:
+class ColumnOrder:
     """Puts named entries in the order of the columns that a policy learned from. Other entries are left out.
 
     A policy that learned in an env knows no names. Its first named observation then gives their order.
@@ -22,15 +23,15 @@ class Columns:
         self.space, self.names, self._first_seen = space, names, list[str]()
 
     @classmethod
-    def of(cls, policy: Any) -> Self:
+    def of(cls, policy: PolicyInterface) -> Self:
         return cls(policy.observations.space, policy.origin.get("obs") or ())
 
-    def ordered(self, obs: Any) -> Any:
+    def ordered(self, obs: object) -> object:
         if isinstance(obs, np.ndarray) and obs.dtype.names is None:
             return obs
         return self._in_space(self.space, obs, self.names)
 
-    def _in_space(self, space: spaces.Space, obs: Any, names: Sequence[str]) -> Any:
+    def _in_space(self, space: spaces.Space, obs: object, names: Sequence[str]) -> object:
         if isinstance(space, spaces.Tuple) or (entries := _entries(obs)) is None:
             return obs
         if isinstance(space, spaces.Dict):
@@ -50,11 +51,11 @@ class Columns:
 
 def _entries(obs: Any) -> dict[str, Any] | None:
     """Return None for what has no names, such as a row whose labels only count, or a frame that is a window."""
-    if fields := getattr(getattr(obs, "dtype", None), "names", None):
-        obs = {name: obs[name] for name in fields} if obs.ndim == 0 else {name: obs[name].squeeze(0) for name in fields}
+    if isinstance(obs, np.ndarray | np.void) and obs.dtype.names:
+        obs = {name: obs[name].squeeze(0) if obs.ndim else obs[name] for name in obs.dtype.names}
     elif hasattr(obs, "_asdict"):
         obs = obs._asdict()
-    elif hasattr(obs, "columns") and hasattr(obs, "iloc"):
+    elif hasattr(obs, "iloc") and obs.ndim == 2:
         if len(obs) != 1:
             return None
         obs = obs.iloc[0]
@@ -65,7 +66,7 @@ def _entries(obs: Any) -> dict[str, Any] | None:
     return entries
 
 
-def _entry(entries: Mapping[str, Any], name: str, names: Sequence[str]) -> Any:
+def _entry(entries: Mapping[str, Any], name: str, names: Sequence[str]) -> object:
     """A column whose cells are vectors was read as `name[0]`, `name[1]` and so on."""
     if name in entries:
         return entries[name]
