@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Explorer:
         self._made_for: tuple[object, ...] = ()
         self._held: _HeldStep | None = None
 
-    def begin(self, steps: int, kwargs: Mapping[str, float]) -> Act:
+    def begin(self, steps: int, kwargs: Mapping[str, Any]) -> Act:
         """Return `explore` for exactly `steps` calls. Only the last call's outputs are the caller's to keep."""
         policy = self._policy
         if self._made_for != (parts := (policy.executor, policy.explore, policy.act_inputs)):
@@ -72,7 +73,7 @@ class Explorer:
         return vars(self) | {"_made_for": (), "_held": None}
 
 
-def exploiting(policy: Policy, executor: Executor | None, kwargs: Mapping[str, float]) -> Act:
+def exploiting(policy: Policy, executor: Executor | None, kwargs: Mapping[str, Any]) -> Act:
     """Return `exploit` for batches of one size. Given an executor that compiles, it agrees with that to rounding."""
     if executor is None or kwargs or not is_plain(policy, "exploit"):
         return functools.partial(policy.exploit, **kwargs)
@@ -80,7 +81,7 @@ def exploiting(policy: Policy, executor: Executor | None, kwargs: Mapping[str, f
 
 
 def traced_move(
-    policy: Policy, executor: Executor, rows: int, kwargs: Mapping[str, float] | None, obs: Tree, **state: np.ndarray
+    policy: Policy, executor: Executor, rows: int, kwargs: Mapping[str, Any] | None, obs: Tree, **state: np.ndarray
 ) -> Columns:
     """Explore once with `kwargs`, or exploit if those are None. The method must be plain."""
     held = _HeldStep(policy, executor, "greedy" if kwargs is None else "act")

@@ -38,7 +38,7 @@ class ActorCriticPolicy(ReplayPolicy[ConfigT]):
 
     default_model = "continuous_qac"
     action_kinds = ("continuous",)
-    _managed = ("model_takes_mode",)
+    _managed: ClassVar[tuple[str, ...]] = ("model_takes_mode",)
 
     model: ActorCriticModel
 
@@ -157,7 +157,7 @@ class DeterministicPolicy(ActorCriticPolicy[DeterministicConfigT]):
         "list of them; the built-in model needs action_space='regression'."
     )
     needs_bounded_actions = True
-    _managed = ("acting",)
+    _managed: ClassVar[tuple[str, ...]] = ("acting",)
 
     def build(self) -> None:
         super().build()

@@ -30,7 +30,7 @@ class ActorValuePolicy(Policy[ConfigT]):
     acting = Stochastic(with_logp=True)
     model_form = f"forward(obs) must return {HEADS_FORM}"
     reported_rates: ClassVar = {"cur_lr": "optimizer"}
-    _managed = ("model_takes_mode",)
+    _managed: ClassVar[tuple[str, ...]] = ("model_takes_mode",)
 
     @classmethod
     def model_defaults(cls, actions: ActionSpec | None) -> State:

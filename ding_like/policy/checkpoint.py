@@ -135,6 +135,6 @@ def _no_larger_than(weights: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _find_class(registry: Registry, saved: str | None, trusted: str | None) -> Any:
-    if saved in registry:
+    if saved and saved in registry:
         return registry.get(saved)
     return registry.resolve(trusted) if trusted and saved and ":" in trusted else None

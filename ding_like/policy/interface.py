@@ -1,6 +1,7 @@
 """What an algorithm declares, what it defines, and what it may call. Subclass `Policy`, which completes this."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import ClassVar, Generic, Literal
 
 import numpy as np
@@ -24,7 +25,7 @@ from ding_like.utils.errors import PipelineError
 from ding_like.utils.state import State
 from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.torch_internals import submodule
-from ding_like.utils.tree import ArrayTree, Columns, TensorTree, Tree, tree_leaves
+from ding_like.utils.tree import Columns, TensorTree, Tree, tree_leaves
 
 ConfigT = TypeVar("ConfigT", bound=PolicyConfig, default=PolicyConfig, covariant=True)
 ResultT = TypeVar("ResultT")
@@ -53,8 +54,8 @@ class PolicyInterface(Updating, Generic[ConfigT]):
     # What an algorithm declares.
 
     Config: ClassVar[type[PolicyConfig]] = PolicyConfig
-    data_spec: DataSpec = DataSpec()
-    """Where its batches come from, and their columns. `build` may add to what is recorded."""
+    data_spec: ClassVar[DataSpec] = DataSpec()
+    """Where its batches come from, and their columns."""
     parts: ClassVar[dict[str, Role]] = {
         **dict.fromkeys(("model", "preprocess", "reward_scaler"), "acting"),
         "target_model": "training",
@@ -85,7 +86,6 @@ class PolicyInterface(Updating, Generic[ConfigT]):
     # What it has.
 
     settings: ConfigT
-    model: nn.Module = submodule()
     model_config: State
     """`settings.model`, completed with defaults and shapes."""
     preprocess: Preprocessor = submodule()
@@ -179,7 +179,11 @@ class PolicyInterface(Updating, Generic[ConfigT]):
         """Return the form of the sequences that the algorithm replays, or None if it takes single transitions."""
         return None
 
-    # Helpers for `act` and `update`.
+    # Helpers for `build`, `act` and `update`.
+
+    def also_record(self, name: str) -> None:
+        """Add an output of `act` to this policy's `data_spec.recorded`, where that depends on its model."""
+        vars(self)["data_spec"] = replace(self.data_spec, recorded=(*self.data_spec.recorded, name))
 
     def legal(self, obs: TensorTree) -> Tensor | None:
         """Return which actions raw observations allow, [B, A], or None if they carry no mask."""
@@ -220,7 +224,7 @@ class PolicyInterface(Updating, Generic[ConfigT]):
         """Whether `explore` takes `eps`."""
         return isinstance(self.acting, EpsilonGreedy)
 
-    def explore(self, obs: Tree, state: np.ndarray | None = None, **kwargs: float) -> Columns:
+    def explore(self, obs: Tree, state: np.ndarray | None = None, **kwargs: object) -> Columns:
         """Return new arrays [B, ...] for training: `action`, and whatever else `data_spec.recorded` names.
 
         Without a `state`, each row is the first of an episode. The state that was used returns as `prev_state`.
@@ -229,16 +233,16 @@ class PolicyInterface(Updating, Generic[ConfigT]):
         output = self.run("act", obs, *self.checked_act_inputs(count_rows(obs), kwargs), *states)
         return output | {"prev_state": states[0]} if states else output
 
-    def exploit(self, obs: Tree, state: np.ndarray | None = None, **kwargs: float) -> Columns:
+    def exploit(self, obs: Tree, state: np.ndarray | None = None, **kwargs: object) -> Columns:
         """Return deterministic actions. Always eager, so that a loaded checkpoint acts at once, with no compiler."""
         return self.run_eagerly("greedy", obs, *self._ready_to_act(obs, state), **kwargs)
 
-    def act_at_random(self, obs: ArrayTree, rng: np.random.Generator, state: np.ndarray | None = None) -> Columns:
+    def act_at_random(self, obs: Tree, rng: np.random.Generator, state: np.ndarray | None = None) -> Columns:
         """Return uniform, legal actions, for warming up."""
         mask = obs[MASK] if self.masked and isinstance(obs, dict) else None
         return {"action": self.actions.sample(rng, count_rows(obs), mask)}
 
-    def checked_act_inputs(self, rows: int, kwargs: Mapping[str, float]) -> tuple[Tree, ...]:
+    def checked_act_inputs(self, rows: int, kwargs: Mapping[str, object]) -> tuple[Tree, ...]:
         if "eps" in kwargs and not self.epsilon_greedy:
             raise PipelineError(f"{type(self).__name__} explores without `eps`. Leave out eps_greedy_handler.")
         return self.act_inputs(rows, **kwargs)

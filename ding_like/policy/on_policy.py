@@ -37,7 +37,7 @@ class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
         *("total_loss", "policy_loss", "value_loss", "entropy_loss"),
         *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),
     )
-    _managed = ("values_afterwards", "return_moments")
+    _managed: ClassVar[tuple[str, ...]] = ("values_afterwards", "return_moments")
 
     def learn_from(self, batch: Batch) -> list[Columns]:
         """Run the updates of one collection, and return their metrics."""
@@ -50,7 +50,7 @@ class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
         # A critic that shares nothing with the actor would double the cost of each step.
         self.values_afterwards = type(self.model) is VAC and self.model.critic_encoder is not None
         if not self.values_afterwards:
-            self.data_spec = self.data_spec.recording("value")
+            self.also_record("value")
 
     # Values. With `learn.value_norm`, the critic predicts returns divided by their running standard deviation.
 
@@ -176,5 +176,5 @@ class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
         """Return the inputs of the updates, one for each row of `order`."""
         if isinstance(order, Tensor):
             columns = tree_map(lambda column: torch.as_tensor(column, device=self.device), columns)
-        own = order if self.data_parallel is None else order[:, self.data_parallel.divide(order.shape[1])]
+        own: Any = order if self.data_parallel is None else order[:, self.data_parallel.divide(order.shape[1])]
         return tree_map(lambda column: Rows(column, own), columns)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ding_like.model.layers import ObsShape, Shape
 from ding_like.model.moments import RunningMoments
-from ding_like.spaces import ObservationLayout, without_mask
+from ding_like.spaces import MASK, ObservationLayout, without_mask
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import TensorTree, Tree, tree_leaves, tree_map
 
@@ -33,12 +33,18 @@ class Preprocessor(nn.Module):
         self.leaves = nn.ModuleList(tree_leaves(self.tree))
 
     def forward(self, obs: TensorTree) -> TensorTree:
-        encoded = tree_map(Leaf.forward, self.tree, without_mask(obs) if self.drops_mask else obs)
+        encoded = tree_map(Leaf.forward, self.tree, self._unmasked(obs) if self.drops_mask else obs)
         return torch.cat([leaf.flatten(1) for leaf in tree_leaves(encoded)], 1) if self.flatten else encoded
 
     def observe(self, obs: Tree) -> None:
         """Update the statistics from a tree of arrays."""
-        tree_map(Leaf.observe, self.tree, without_mask(obs) if self.drops_mask else obs)
+        tree_map(Leaf.observe, self.tree, self._unmasked(obs) if self.drops_mask else obs)
+
+    @staticmethod
+    def _unmasked(obs: Tree) -> Tree:
+        if not isinstance(obs, dict):
+            raise ValueError(f"This policy's observations are a dict with '{MASK}', not a {type(obs).__name__}.")
+        return without_mask(obs)
 
 
 class Leaf(nn.Module):

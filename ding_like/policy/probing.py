@@ -3,9 +3,10 @@
 import functools
 import itertools
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from ding_like.policy.interface import PolicyInterface
 from ding_like.policy.parts import is_all_stock
@@ -60,7 +61,7 @@ def read_in_acting(policy: PolicyInterface) -> set[str]:
 
 
 @functools.cache
-def _watching(kind: type) -> type:
+def _watching(kind: Any) -> type:
     def note(self: object, name: str) -> object:
         object.__getattribute__(self, "_attributes_read").add(name)
         return kind.__getattribute__(self, name)
@@ -112,6 +113,7 @@ def random_values(field: Field, rng: np.random.RandomState, rows: int) -> np.nda
     shape = (rows, *field.shape)
     if field.limits:
         return rng.randint(field.limits[0], np.add(field.limits[1], 1), shape, np.int64).astype(field.dtype)
+    assert isinstance(field.space, spaces.Box)
     low, high = (bound.astype(np.float64) for bound in (field.space.low, field.space.high))
     narrow = high / 2 - low / 2 < 1e6  # Envs write the largest float where they mean no bound.
     spread = rng.uniform(np.where(narrow, low, 0), np.where(narrow, high, 0), shape)

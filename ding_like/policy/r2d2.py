@@ -21,7 +21,7 @@ from ding_like.rl_utils import best_action, select
 from ding_like.rl_utils.sequences import mixed_priority, nstep_returns, rescale_value, sequence_mean, unscale_value
 from ding_like.rl_utils.shapes import require_shape
 from ding_like.utils.batch import Batch
-from ding_like.utils.tree import ArrayTree, Columns, TensorTree, tree_map
+from ding_like.utils.tree import Columns, TensorTree, Tree, tree_map
 
 
 class R2D2Policy(RecurrentPolicy[R2D2Config]):
@@ -54,7 +54,7 @@ class R2D2Policy(RecurrentPolicy[R2D2Config]):
         features, output = self.advance(obs, state)
         return {"logit": _q_values(self.model, features), **output}
 
-    def act_at_random(self, obs: ArrayTree, rng: np.random.Generator, state: np.ndarray | None = None) -> Columns:
+    def act_at_random(self, obs: Tree, rng: np.random.Generator, state: np.ndarray | None = None) -> Columns:
         """The network still runs, as these rows too need their states."""
         return self.explore(obs, state, eps=1.0)
 

@@ -1,7 +1,7 @@
 """What the policies with memory share: the state goes in beside the observations, and comes out as `next_state`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ RECURRENT_FORM = (
 class RecurrentModel(nn.Module):
     """For type checkers: a user's model need not inherit from this."""
 
+    state_size: int
     encode: Callable[[TensorTree], Tensor]
     step: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
     decode: Callable[[Tensor], Any]
@@ -35,7 +36,7 @@ class RecurrentModel(nn.Module):
 class RecurrentPolicy(Policy[ConfigT]):
     """`act` and `greedy` take the state [B, S] as their last argument, unless the model's `state_size` is 0."""
 
-    _managed = ("state_size",)
+    _managed: ClassVar[tuple[str, ...]] = ("state_size",)
     model: RecurrentModel
 
     def adopt_state_size(self) -> None:
@@ -51,7 +52,7 @@ class RecurrentPolicy(Policy[ConfigT]):
             )
         self.state_size = int(size or 0)
         if size:
-            self.data_spec = self.data_spec.recording("prev_state")
+            self.also_record("prev_state")
 
     def checked_features(self, obs: TensorTree) -> Tensor:
         """Return what `decode` takes, or raise ValueError if `encode` or `step` does not fit."""

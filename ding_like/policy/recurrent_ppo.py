@@ -92,6 +92,7 @@ class RecurrentPPOPolicy(RecurrentPolicy[RecurrentPPOConfig], PPOPolicy[Recurren
         return rows[:, np.resize(self.learn_noise.permutation(count), (-(-count // width), width))].swapaxes(0, 1)
 
     def minibatches(self, batch: Batch, columns: Columns, order: np.ndarray | Tensor) -> Columns:
+        order = np.asarray(order)
         rows, ends = order.reshape(len(order), -1), _ends(batch)
         inputs = tree_map(lambda column: Rows(column, rows), columns)
         if not self.state_size:

@@ -119,8 +119,9 @@ def _phase(columns: Columns, rows: int, plans: list[UpdatePlan], first: int, ste
     chosen = np.array(steps) + first
 
     def stacked(leaf: np.ndarray | Rows) -> np.ndarray | Rows:
-        if isinstance(leaf, Rows):
-            return Rows(leaf.table, stacked(leaf.index))
+        return Rows(leaf.table, by_step(leaf.index)) if isinstance(leaf, Rows) else by_step(leaf)
+
+    def by_step(leaf: np.ndarray) -> np.ndarray:
         batches = leaf[: len(plans) * rows].reshape(len(plans), rows, *leaf.shape[1:])
         is_one_span = steps[-1] - steps[0] < len(steps)  # A slice copies nothing.
         return batches[chosen[0] : chosen[-1] + 1] if is_one_span else batches[chosen]

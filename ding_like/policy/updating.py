@@ -17,6 +17,7 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError, TrainingError
 from ding_like.utils.registry import is_stock
 from ding_like.utils.stopwatch import SECONDS, clock
+from ding_like.utils.torch_internals import submodule
 from ding_like.utils.tree import Columns, Tree, unstack
 
 FINITE_LOSS = {"total_loss": sys.float_info.max}
@@ -30,6 +31,7 @@ _STEPS_OF_LEARNING = frozenset({"learn", "run_update", "update"})
 class Updating(nn.Module):
     """The part of `Policy` that runs its updates."""
 
+    model: nn.Module = submodule()
     device: torch.device
     executor: Executor
     max_env_step: int | None
@@ -39,7 +41,7 @@ class Updating(nn.Module):
     data_parallel: DataParallelGroup | None = None
     """Those learners, during such a call."""
 
-    _check_start: Callable[[Self], None] | None
+    _check_start: Callable[..., None] | None
     _modes: Modes
     _rates: dict[str, Scheduled]
     _schedules: list[Scheduled]
@@ -99,7 +101,7 @@ class Updating(nn.Module):
 
     def _require_same_parameters(self) -> None:
         known = set(self._trained)
-        for name, parameter in self.get_submodule("model").named_parameters():
+        for name, parameter in self.model.named_parameters():
             if parameter.requires_grad and parameter not in known:
                 raise ConfigError(
                     f"The model's {name} was added, replaced or unfrozen after the policy was built, so no optimiser "

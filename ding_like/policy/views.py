@@ -158,7 +158,7 @@ class CollectView(View[PolicyT]):
     collect_data = True
     """Set it to False for a player of a game whose moves should not be collected."""
 
-    def forward(self, data: Mapping[Any, object], **kwargs: float) -> dict[Any, Columns]:
+    def forward(self, data: Mapping[Any, object], **kwargs: Any) -> dict[Any, Columns]:
         """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, exploring. Q-learning needs `eps`."""
         policy = self.policy
         return self._by_env(

@@ -1,8 +1,8 @@
 """The data that an algorithm learns from. This module needs no torch, so that checking a config can use it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal
 
 Source = Literal["rollout", "replay", "dataset", "simulator", "model"]
 
@@ -28,7 +28,3 @@ class DataSpec:
     def offline(self) -> bool:
         """Whether it learns from a dataset, and not from the env that evaluates it."""
         return "dataset" in self.sources and {"rollout", "replay"}.isdisjoint(self.sources)
-
-    def recording(self, *names: str) -> Self:
-        """Return a copy that also records these outputs."""
-        return replace(self, recorded=(*self.recorded, *names))

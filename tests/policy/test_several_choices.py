@@ -27,19 +27,20 @@ def policy():
 
 def test_probabilities_multiply_and_entropies_add(policy):
     logit = LOGIT.clone().requires_grad_()
-    logp, entropy = policy.log_prob_and_entropy(logit, torch.tensor([[1, 2]]))
+    distribution = policy.actions.distribution(logit)
+    logp, entropy = distribution.log_prob(torch.tensor([[1, 2]])), distribution.entropy()
     # One softmax over all five logits would give 3/24 * 5/24.
     assert logp.item() == pytest.approx(math.log(3 / 4 * 1 / 4))
     assert entropy.item() == pytest.approx((math.log(4) / 4 + 3 / 4 * math.log(4 / 3)) + 1.5 * math.log(2))
     # Each entry's gradient is its one-hot choice minus its probabilities.
     (gradient,) = torch.autograd.grad(logp + 0 * entropy, logit)
     assert gradient[0].tolist() == pytest.approx([-1 / 4, 1 / 4, -1 / 2, -1 / 4, 3 / 4])
-    assert policy.most_likely(LOGIT)["action"].tolist() == [[1, 0]]
+    assert policy.acting.greedy(policy.actions, {"logit": LOGIT}, None)["action"].tolist() == [[1, 0]]
 
 
 def test_entries_are_drawn_independently(policy):
     noise = torch.from_numpy(np.random.default_rng(0).random((20_000, 5), np.float32))
-    action = policy.sample(LOGIT.expand(20_000, 5), noise)["action"]
+    action = policy.acting.explore(policy.actions, {"logit": LOGIT.expand(20_000, 5)}, None, noise)["action"]
     shares = torch.bincount(3 * action[:, 0] + action[:, 1]) / 20_000
     assert shares.tolist() == pytest.approx(np.outer([1 / 4, 3 / 4], [1 / 2, 1 / 4, 1 / 4]).ravel(), abs=0.01)
 

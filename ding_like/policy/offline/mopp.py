@@ -106,7 +106,7 @@ class MOPPPolicy(OfflinePolicy[MOPPConfig]):
         following = torch.cat([actions, actions[-1:]]).transpose(0, 1).flatten(1)
         return {"action": actions[0], "next_state": torch.cat([obs.new_ones(rows, 1), following], 1)}
 
-    def exploit(self, obs: Tree, state: np.ndarray | None = None, **kwargs: float) -> Columns:
+    def exploit(self, obs: Tree, state: np.ndarray | None = None, **kwargs: object) -> Columns:
         """As an override, this keeps planning eager in long evaluations too."""
         return super().exploit(obs, state, **kwargs)
 
