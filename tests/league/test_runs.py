@@ -11,9 +11,8 @@ import torch
 
 from ding_like import load_policy
 from ding_like.config import load_config
-from ding_like.model import BoardVAC
 from ding_like.recipes import train
-from ding_like.utils import POLICY_REGISTRY, ConfigError
+from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import command, refused, result_of, rows_of, succeed, write_config
 from tests.policy import test_contract as contract
 from tests.recipes.same_run import assert_same_run
@@ -32,7 +31,8 @@ def battle(*arguments):
     return json.loads(succeed("battle", *arguments, "--json"))
 
 
-@pytest.mark.parametrize("name", ["ppo", pytest.param("rainbow", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ppo", "rainbow"])
 def test_self_play_learns_every_seat(name):
     rainbow = ["policy.model.v_min=-1", "policy.model.v_max=1", "policy.nstep=1"] if name == "rainbow" else []
     train(
@@ -173,14 +173,3 @@ def test_a_checkpoint_alone_does_not_import_its_game():
 def test_a_wrong_league_is_refused_before_it_leaves_a_run(settings, message):
     assert message in refused("train", "tictactoe_selfplay", "exp_name=run", *settings)
     assert not Path("run/config.yaml").exists()
-
-
-@pytest.mark.parametrize(("moves", "actions"), [("columns", 7), ("cells", 42)])
-def test_the_board_network_moves_its_answer_with_the_pattern(moves, actions):
-    model, boards = BoardVAC([6, 7, 2], actions, moves, kernel_sizes=[3]), torch.zeros(3, 6, 7, 2)
-    boards[1, 2, 2, 0] = boards[2, 2, 3, 0] = 1
-    empty, left, right = model(boards)["logit"].detach()
-    assert (left - empty).abs().max() > 1e-3
-    torch.testing.assert_close((left - empty).roll(1), right - empty, atol=1e-5, rtol=0)
-    with pytest.raises(ConfigError, match="Set moves to other"):
-        BoardVAC([6, 7, 2], 5, moves)

@@ -66,9 +66,17 @@ def config(algorithm, form, stacked):
     return {"max_env_step": 256, "env": {**env, "n_evaluator_episode": 0}, "policy": policy, "runtime": {"threads": 1}}
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "ppo", pytest.param("sac", marks=pytest.mark.slow)])
+LAYOUTS = [*((form, False) for form in (*SHAPES, "dict")), ("grey", True), ("dict", True)]
+
+
 @pytest.mark.parametrize(
-    ("form", "stacked"), [*((form, False) for form in (*SHAPES, "dict")), ("grey", True), ("dict", True)]
+    ("algorithm", "form", "stacked"),
+    [
+        # The quick tier has each layout once, with DQN and PPO in turn.
+        pytest.param(algorithm, *layout, marks=[pytest.mark.slow] * (algorithm != ("dqn", "ppo")[index % 2]))
+        for algorithm in POLICIES
+        for index, layout in enumerate(LAYOUTS)
+    ],
 )
 def test_each_model_learns_from_each_layout(algorithm, form, stacked):
     policy = train(load_config(config(algorithm, form, stacked), ["runtime.executor=eager", "runtime.progress=false"]))

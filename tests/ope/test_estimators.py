@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def test_fqe_finds_the_mean_of_skewed_random_rewards():
     assert fqe(always(0.5), data, discount=0.5, **QUICK).value == pytest.approx(3, abs=0.25)
 
 
-@pytest.mark.parametrize(("unit", "offset"), [(1e-4, 0), (1e3, -10)])
+@pytest.mark.parametrize(("unit", "offset"), [pytest.param(1e-4, 0, marks=pytest.mark.slow), (1e3, -10)])
 def test_fqe_covers_a_long_horizon_in_any_units(unit, offset):
     data = paid_by_action(lambda action: unit * (action + offset), bound=4)
     estimate = fqe(always(2.0), data, **QUICK | {"updates": 1840})
@@ -104,6 +105,7 @@ def test_the_policy_is_asked_once_about_a_bounded_sample():
 @pytest.mark.parametrize("estimator", [fqe, mb_ope])
 def test_an_estimate_follows_from_its_seed_and_changes_nothing(estimator):
     data, policy = paid_by_action(), policy_of("sac")
+    estimator = functools.partial(estimator, discount=0.5)  # A short horizon, for short rollouts.
     policy.bind(data.observation_space, data.action_space)
     trained, before = TrainedPolicy(policy), copy.deepcopy(policy.train().state_dict())
     streams = global_random_state()

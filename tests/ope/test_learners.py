@@ -162,7 +162,7 @@ def test_the_held_out_error_falls_from_that_of_a_constant():
     assert errors["model_error"] < 0.2 and errors["obs_error"] < 1.2 and errors["reward_error"] < 0.2
 
 
-def test_a_stand_in_for_the_next_observation_teaches_only_its_reward():
+def test_a_placeholder_for_the_next_observation_teaches_only_its_reward():
     data = linear_steps()
     known = np.arange(500) % 2 == 0
     data |= {"next_obs": data["obs"] + 10 * known[:, None], "reward": np.where(known, 0, 2.0), "has_next_obs": known}

@@ -20,6 +20,8 @@ from tests.ope.logs import corridor, paid_by_action
 
 SMALL = ("policy.learn.batch_size=16", "policy.eval.evaluator.eval_freq=4", "runtime.executor=eager")
 BRIEF = ("ope.fqe.updates=5", "ope.model_based.updates=5", "ope.model_based.hidden_size_list=[8]")
+BRIEF += ("ope.model_based.episode_steps=5", "ope.model_based.eval_size=16")
+NARROW = "policy.model.actor_hidden_size_list=[8]"
 
 
 def saved(dataset, name="log"):
@@ -29,7 +31,7 @@ def saved(dataset, name="log"):
 
 def train(name, updates, *settings, algorithm="bc"):
     settings = f"exp_name={name}", f"max_train_iter={updates}", "data.path=log_demos.hdf5", *settings
-    succeed("train", algorithm, *SMALL, *BRIEF, *settings)
+    succeed("train", algorithm, NARROW, *SMALL, *BRIEF, *settings)
 
 
 def ope(*arguments):
@@ -53,11 +55,11 @@ def test_a_run_without_an_env_keeps_its_best_resumes_exactly_and_trains_undistur
     best = read_checkpoint(Path("whole/ckpt/eval.pth.tar"))
     assert best["eval_value"] == max(values.values()) == values[best["train_iter"]]
 
-    train("unjudged", best["train_iter"], "ope.method=none", "data.holdout=0.2")
-    assert weights("unjudged") == weights("whole", "eval")
+    train("plain", best["train_iter"], "ope.method=none", "data.holdout=0.2")
+    assert weights("plain") == weights("whole", "eval")
     if best["train_iter"] < 10:
-        succeed("resume", "unjudged", "max_train_iter=10")
-    assert weights("unjudged") == weights("whole")
+        succeed("resume", "plain", "max_train_iter=10")
+    assert weights("plain") == weights("whole")
 
     train("parts", 4, f"ope.method={method}", "data.holdout=0.2")
     succeed("resume", "parts", "max_train_iter=10")
@@ -76,7 +78,8 @@ def test_the_holdout_evaluator_scores_the_held_out_episodes():
 
 def test_a_short_run_takes_a_short_estimate_and_says_so(caplog):
     saved(corridor())
-    succeed("train", "cql", "data.path=log_demos.hdf5", "exp_name=run", "max_train_iter=2")
+    small = "runtime.executor=eager", "ope.fqe.hidden_size_list=[4]", "ope.fqe.batch_size=8"
+    succeed("train", "cql", "data.path=log_demos.hdf5", "exp_name=run", "max_train_iter=2", *small)
     assert [row["updates"] for row in rows_of("run", "ope")] == [459] and "steps ahead" in caplog.text
 
 
@@ -111,12 +114,12 @@ def test_the_runs_column_mapping_reads_another_log():
     Path("a.csv").write_text("\n".join(["day,heat,valve,pay", *lines]))
     shutil.copy("a.csv", "b.csv")
     columns = "data.columns={episode: day, obs: heat, action: valve, reward: pay}"
-    succeed("train", "bc", "data.path=a.csv", columns, "exp_name=run", "max_train_iter=2", *BRIEF)
+    succeed("train", "bc", "data.path=a.csv", columns, "exp_name=run", "max_train_iter=2", NARROW, *SMALL, *BRIEF)
     assert ope("run", "--data", "b.csv")["estimate"] == ope("run")["estimate"]
     assert ope("run", "data.columns.reward=day")["estimate"] != ope("run")["estimate"]
 
 
-def test_the_command_judges_an_online_runs_checkpoint():
+def test_the_command_evaluates_an_online_runs_checkpoint():
     succeed("train", write_config())
     succeed("collect", "run", "--steps", 100, "--epsilon", 1, "--out", "random-v0")
     for method in ("fqe", "model_based"):
@@ -137,9 +140,8 @@ def test_the_command_judges_an_online_runs_checkpoint():
 
 def test_a_policy_behind_wrappers_needs_data_from_behind_them():
     wrapper = "env.env_wrapper=[{type: RescaleAction, kwargs: {min_action: -1, max_action: 1}}]"
-    succeed(
-        "train", "sac", "env.env_id=Pendulum-v1", wrapper, "max_env_step=8", "exp_name=run", "env.n_evaluator_episode=0"
-    )
+    brief = "max_env_step=8", "env.n_evaluator_episode=0", "policy.random_collect_size=8", "runtime.executor=eager"
+    succeed("train", "sac", "env.env_id=Pendulum-v1", wrapper, "exp_name=run", *brief)
     data = record(Path("run"), 10, Path("rows"), 0.5, 0)
     assert "--faces wrapped" in refused("ope", "run", "--data", "rows")
     assert ope("run", "--data", "rows", "--faces", "wrapped", *BRIEF)["starts"] == 10

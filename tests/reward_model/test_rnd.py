@@ -166,7 +166,9 @@ def test_the_estimator_after_gae_is_refused():
         run(collect, stock.gae_estimator(cfg, PPOPolicy(cfg.policy)), stock.reward_estimator(cfg, by_hand()))
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "ppo", "a2c", "r2d2", "impala"])
+@pytest.mark.parametrize(
+    "algorithm", ["dqn", "ppo", "r2d2", *(pytest.param(name, marks=pytest.mark.slow) for name in ("a2c", "impala"))]
+)
 def test_the_bonus_reaches_the_policy_but_not_the_logged_returns(algorithm):
     policy = {"type": algorithm, "model": TINY["policy"]["model"], "learn": {"batch_size": 8}}
     policy["collect"] = {"n_sample": 8 if algorithm in SEQUENCES else 32}
@@ -174,7 +176,8 @@ def test_the_bonus_reaches_the_policy_but_not_the_logged_returns(algorithm):
 
     def weights(name, reward_model):
         config = TINY | {"exp_name": name, "max_env_step": 128, "policy": policy, "reward_model": reward_model}
-        return torch.cat([each.flatten() for each in train(load_config(config)).model.parameters()])
+        cfg = load_config(config, ["env.n_evaluator_episode=0", "runtime.executor=eager"])
+        return torch.cat([each.flatten() for each in train(cfg).model.parameters()])
 
     plain = weights("plain", None)
     assert torch.equal(plain, weights("zero", RND | {"intrinsic_reward_weight": 0}))

@@ -131,7 +131,7 @@ RUNS = {
 
 
 def resumes_exactly(name, executor):
-    start = ("train", write_config(RUNS[name]), f"runtime.executor={executor}")
+    start = ("train", write_config(RUNS[name]), "env.n_evaluator_episode=1", f"runtime.executor={executor}")
     start += (f"policy.cuda={executor == 'cuda_graph'}",)
     succeed(*start, "exp_name=alone", "max_env_step=224")
     succeed(*start, "exp_name=stopped", "max_env_step=96")
