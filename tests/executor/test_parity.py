@@ -12,6 +12,7 @@ from ding_like.config import load_config
 from ding_like.executor import Executor
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.executor.cuda_graph import CudaGraphExecutor
+from ding_like.policy.acting import is_plain
 from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY
 from ding_like.utils.tree import tree_leaves
@@ -52,9 +53,8 @@ def assert_parity(monkeypatch, config, executor, overrides=(), steps=128):
             for name in expected:
                 for a, b in zip(tree_leaves(expected[name]), tree_leaves(outputs[1][key][name]), strict=True):
                     np.testing.assert_allclose(b, a, rtol=2e-3, atol=2e-4, err_msg=f"{key}.{name}")
-    assert {name.split()[0] for name in ours.executor.is_compiled} - {"advantages"} == {"act", "update"} & set(
-        dir(ours)
-    )
+    expected_steps = {"update", "act"} if is_plain(ours, "explore") else {"update"}  # MOPP plans eagerly.
+    assert {name.split()[0] for name in ours.executor.is_compiled} - {"advantages"} == expected_steps
     assert all(ours.executor.is_compiled.values())
     assert ours.update_count >= 40
     expected, found = reference.state_dict(), ours.state_dict()
