@@ -121,7 +121,8 @@ class IPO(DPO[StateT, ActionT]):
 def _are_same(first: object, second: object) -> bool:
     """An action may hold arrays, whose `==` gives no single answer."""
     if isinstance(first, np.ndarray | Tensor):
-        return np.array_equal(*(x.tolist() if isinstance(x, Tensor) else x for x in (first, second)))
+        arrays = [np.asarray(each.tolist() if isinstance(each, Tensor) else each) for each in (first, second)]
+        return np.array_equal(arrays[0], arrays[1])
     if is_dataclass(first) and type(first) is type(second):
         return all(_are_same(getattr(first, key.name), getattr(second, key.name)) for key in fields(first))
     if isinstance(first, Mapping) and isinstance(second, Mapping):

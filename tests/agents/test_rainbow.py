@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 from ding_like.agents.rainbow import Agent, AgentConfig, Factory, TensorBoardClient, networks, trainers
-from ding_like.agents.rainbow.learner import AsModel
+from ding_like.agents.rainbow.learner import NetworkAdapter
 from ding_like.agents.rainbow.replay import Replay
 from ding_like.data.buffer.sum_tree import SumTree
 from ding_like.policy import RainbowDQNPolicy
@@ -149,7 +149,7 @@ def test_the_front_and_the_pipelines_policy_reach_the_same_weights(distributiona
 
     settings = {"state_shape": (4,), "use_distributional": distributional, "n_atoms": 5, "target_update_steps": 2}
     agent = scalar_agent(network, batch_size=1, replay_capacity=1, **settings)
-    model = AsModel(copy.deepcopy(agent.model_instance), agent.config)
+    model = NetworkAdapter(copy.deepcopy(agent.model_instance), agent.config)
     policy = RainbowDQNPolicy(
         {"nstep": 1, "learn": {"learning_rate": 0.01, "grad_clip_value": 20, "target_update_freq": 2}}, model
     )

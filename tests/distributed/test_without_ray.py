@@ -158,7 +158,7 @@ def test_a_server_answers_when_a_batch_fills_or_the_delay_passes():
 
     def ask(batcher, count):
         with ThreadPoolExecutor(count) as pool:
-            return list(pool.map(lambda number: batcher.ask(np.array([number]), np.ones(1)).item(), range(count)))
+            return list(pool.map(lambda number: batcher.request(np.array([number]), np.ones(1)).item(), range(count)))
 
     assert ask(Batcher(doubled, size=3, delay=1000), 6) == [0, 2, 4, 6, 8, 10]
     began = time.monotonic()

@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from ding_like.agents.offline.arguments import floats, like, vectors
+from ding_like.agents.arrays import Values, checked_rows, floats, like
 from ding_like.policy.base import Policy
+from ding_like.spaces import BoxSpec
 
 
-class Acting:
+class GreedyPolicy:
     """Maps one observation or rows of them to deterministic actions: arrays to arrays, and tensors to tensors.
 
     A policy that plans keeps a plan for each row, until `reset` or a call with another number of rows.
     """
 
     def __init__(self, policy: Policy, before: Callable[[], None]) -> None:
-        self._policy, self._before = policy, before
+        self._policy, self._before_call = policy, before
         self._plans: np.ndarray | None = None
 
-    def __call__(self, observations: Any) -> Any:
-        self._before()
+    def __call__(self, observations: Values) -> Any:
+        self._before_call()
         policy, given = self._policy, floats(observations)
-        rows = vectors("observations", given if given.ndim > 1 else given[None], policy.model_config["obs_shape"])
+        rows = checked_rows("observations", given if given.ndim > 1 else given[None], policy.model_config["obs_shape"])
         if policy.state_size:
             if self._plans is None or len(self._plans) != len(rows):
                 self._plans = np.zeros((len(rows), policy.state_size), np.float32)
@@ -31,7 +32,7 @@ class Acting:
         else:
             output = policy.exploit(rows)
         actions = policy.actions.scale(output["action"])
-        if not policy.actions.discrete:
+        if isinstance(policy.actions, BoxSpec):
             actions = actions.astype(np.float32, copy=False)
         return like(observations, actions if given.ndim > 1 else actions[0])
 

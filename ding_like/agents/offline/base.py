@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,19 +11,24 @@ from easydict import EasyDict
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from ding_like.agents.offline.arguments import Spaces, as_device, count, fraction, new_seed, section
+from ding_like.agents.arrays import Device, new_seed
+from ding_like.agents.offline.arguments import Spaces, as_device, count, fraction, section
+from ding_like.agents.offline.files import Stem
 from ding_like.agents.offline.optimizers import name_and_rate, torch_optimizer
 from ding_like.agents.offline.replay import ReplayBuffer, as_buffer
 from ding_like.policy.optim import move_target
 from ding_like.utils.errors import ConfigError, DataError
 
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
 
 class BaseAgentModule(nn.Module, ABC):
     """Holds all of an agent's networks, so that one `state_dict` has them. `modules` is kept as `_net_modules`."""
 
-    def __init__(self, modules: Any) -> None:
+    def __init__(self, modules: object) -> None:
         super().__init__()
-        self._net_modules = modules
+        self._net_modules: Any = modules
         self._build_modules()
 
     @abstractmethod
@@ -38,27 +43,29 @@ class BaseAgent(ABC):
         env: Supplies the spaces. With None, they come from `train_data`.
         model_params: For each role, `[widths]` or `[widths, count]`.
         optimizers: For each role, `[name, learning rate]`.
-        train_data: The fixed data. An agent that only acts needs none.
+        train_data: A `ReplayBuffer`, a `Dataset`, or an object with one as `.data`. Acting needs none.
         weight_decays: The L2 term of each network's optimiser.
-        update_freq, update_rate: Targets move by that share, on one in so many of the algorithm's occasions.
+        update_freq, update_rate: Of the target updates that the algorithm asks for, every `update_freq`-th is made,
+            by the fraction `update_rate`.
         empty_dataset: The buffer for generated transitions.
     """
 
     def __init__(
         self,
-        env: Any,
-        model_params: Any,
-        optimizers: Any,
-        train_data: Any,
+        env: object = None,
+        model_params: object = None,
+        optimizers: object = None,
+        train_data: object = None,
         batch_size: int = 64,
         weight_decays: float = 0.0,
         update_freq: int = 1,
         update_rate: float = 0.005,
         discount: float = 0.99,
         empty_dataset: ReplayBuffer | None = None,
-        device: Any = None,
+        device: Device = None,
     ) -> None:
-        self._env, self._device, self._weight_decays = env, as_device(device), weight_decays
+        self._env: Any = env
+        self._device, self._weight_decays = as_device(device), weight_decays
         self._model_params = EasyDict(section("model_params", model_params))
         self._optimizers = EasyDict(section("optimizers", optimizers))
         self._batch_size, self._update_freq = count("batch_size", batch_size), count("update_freq", update_freq)
@@ -151,14 +158,14 @@ class BaseAgent(ABC):
 
     def train_step(self) -> None:
         """Draw a batch, and update."""
-        self._note(self._optimize_step(self._get_train_batch()))
+        self._record_step(self._optimize_step(self._get_train_batch()))
 
     def train_steps(self, steps: int) -> None:
-        """Do what so many calls of `train_step` would; a stock agent does it in few native calls."""
+        """Do what so many calls of `train_step` would; the built-in agents do it in few native calls."""
         for _ in range(count("steps", steps, 0)):
             self.train_step()
 
-    def _note(self, metrics: Mapping[str, Any]) -> None:
+    def _record_step(self, metrics: Mapping[str, Any]) -> None:
         for key, value in metrics.items():
             if type(value) is float:
                 self._train_info[key] = value
@@ -170,13 +177,13 @@ class BaseAgent(ABC):
         metrics = "".join(f"; {key} {value:.4g}" for key, value in self._train_info.items())
         logging.getLogger("ding_like").info("Step %d%s", self._global_step, metrics)
 
-    def write_train_summary(self, summary_writer: Any) -> None:
+    def write_train_summary(self, summary_writer: "SummaryWriter") -> None:
         for key, value in self._train_info.items():
             summary_writer.add_scalar(key, value, self._global_step)
 
     @abstractmethod
-    def save(self, ckpt_name: Any) -> None:
+    def save(self, ckpt_name: Stem) -> None:
         """Write all training state to `ckpt_name + '.pth'`."""
 
     @abstractmethod
-    def restore(self, ckpt_name: Any) -> None: ...
+    def restore(self, ckpt_name: Stem) -> None: ...

@@ -3,28 +3,27 @@
 from typing import Any
 
 from ding_like.agents.offline.arguments import count, section
-from ding_like.agents.offline.base import BaseAgent
 from ding_like.agents.offline.h2o import H2OAgent
 from ding_like.agents.offline.imitation import BCAgent, DMILAgent
 from ding_like.agents.offline.model_free import CQLAgent, DOGEAgent, IQLAgent, TD3BCAgent
 from ding_like.agents.offline.mopp import MOPPAgent
+from ding_like.agents.offline.policy_agent import PolicyAgent, read_agent
 from ding_like.agents.offline.replay import ReplayBuffer, as_buffer
-from ding_like.agents.offline.stock import read_agent
 from ding_like.utils.errors import ConfigError
 
-_AGENTS: dict[str, Any] = {
+_AGENTS: dict[str, type[PolicyAgent]] = {
     kind._name: kind for kind in (BCAgent, DMILAgent, MOPPAgent, TD3BCAgent, DOGEAgent, H2OAgent, IQLAgent, CQLAgent)
 }
 _FROM_TRAIN = ("batch_size", "weight_decays", "update_freq", "update_rate", "discount", "device")
 
 
-def get_agent(model_name: str) -> type[BaseAgent]:
+def get_agent(model_name: str) -> type[PolicyAgent]:
     if model_name not in _AGENTS:
         raise KeyError(f"There is no agent {model_name!r}. Choose from: {', '.join(_AGENTS)}.")
     return _AGENTS[model_name]
 
 
-def make_agent(config: Any, env: Any = None, data: Any = None, restore_agent: bool = False) -> BaseAgent:
+def make_agent(config: object, env: object = None, data: object = None, restore_agent: bool = False) -> PolicyAgent:
     """Build the agent that `config.model_config` describes. Its sections have key or attribute access.
 
     Without `env`, the spaces come from the checkpoint when restoring, and else from `data`.

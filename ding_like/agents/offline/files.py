@@ -1,20 +1,21 @@
-"""What a save may replace: an earlier save of the same kind, as a loop makes them, and nothing else."""
+"""The agents' files. A save replaces an earlier save of the same kind, and nothing else."""
 
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.files import refuse_existing
 from ding_like.utils.storage import load_file
 
+Stem = str | os.PathLike[str]
+"""A path without its `.pth`."""
 
-def refuse_foreign(path: Path, kind: str, version: int, marks: Mapping[str, Any], force: bool) -> None:
-    """`marks` are entries that the file at `path` must have too."""
+
+def refuse_other_file(path: Path, kind: str, version: int, force: bool, **entries: str) -> None:
+    """Refuse to replace the file at `path`, unless it is of that `kind` and has these `entries`."""
     if not force and os.path.lexists(path):
         with suppress(CheckpointError):
             content = load_file(path, kind, version)
-            force = all(content.get(key) == value for key, value in marks.items())
+            force = all(content.get(key) == value for key, value in entries.items())
     refuse_existing(path, force)

@@ -1,6 +1,6 @@
 """Fitted Q evaluation for a loop of your own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ding_like.agents.offline.acting import Acting
-from ding_like.agents.offline.arguments import as_device, count, floats, fraction, like, new_seed, sizes, vectors
+from ding_like.agents.arrays import Device, Values, checked_rows, floats, like, new_seed
+from ding_like.agents.offline.acting import GreedyPolicy
+from ding_like.agents.offline.arguments import as_device, count, executor_for, fraction, sizes
 from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
 from ding_like.agents.offline.replay import as_buffer
-from ding_like.agents.offline.stock import executor_for
 from ding_like.ope.fqe_learner import FQELearner
 from ding_like.ope.problem import is_continuing, subsample
+from ding_like.spaces import DiscreteSpec
 from ding_like.utils.errors import ConfigError
 
 _STATES_AT_ONCE, _MOST_STARTS = 256, 10_000
@@ -28,18 +29,18 @@ class FQE:
 
     def __init__(
         self,
-        policy: Callable[[Tensor], Any],
+        policy: Callable[[Tensor], Values],
         state_dim: int,
         action_dim: int,
-        train_data: Any,
-        model_params: Any = ([1024] * 4, 1),
-        optimizers: Any = ("adam", 1e-4),
+        train_data: object,
+        model_params: Sequence[object] = ([1024] * 4, 1),
+        optimizers: Sequence[object] = ("adam", 1e-4),
         batch_size: int = 256,
         weight_decays: float = 0.0,
         update_freq: int = 100,
         update_rate: float = 1,
         discount: float = 0.99,
-        device: Any = None,
+        device: Device = None,
     ) -> None:
         if not callable(policy):
             raise TypeError(f"policy must be callable, as agent.test_policies['main'] is, not {type(policy).__name__}.")
@@ -48,16 +49,14 @@ class FQE:
         data._require_dims("train_data", state_dim, action_dim)
         data._require_rewards(self)
         actions = data._spaces and data._spaces.action_space
-        self._choices = actions if isinstance(actions, spaces.Discrete) else None
-        (widths, members), (name, rate) = (
-            sizes("model_params", model_params, 1),
-            name_and_rate("optimizers", optimizers),
-        )
+        self._choices = DiscreteSpec(actions) if isinstance(actions, spaces.Discrete) else None
+        widths, members = sizes("model_params", model_params, 1)
+        name, rate = name_and_rate("optimizers", optimizers)
         if not 0 < float(rate) < np.inf or not 0 <= weight_decays < np.inf:
             raise ConfigError(f"The rate must be above 0 and weight_decays at least 0, not {rate} and {weight_decays}.")
         self._learner = learner = FQELearner(
             state_dim,
-            action_dim if self._choices is None else int(self._choices.n),
+            action_dim if self._choices is None else self._choices.size,
             discrete=self._choices is not None,
             hidden_size_list=widths,
             members=members,
@@ -85,15 +84,15 @@ class FQE:
         batch = self._data._draw(self._batch_size, self._rng)
         self._learner.learn(self._columns(batch) | {"next_action": self._encoded(self._act(batch["s2"]))})
 
-    def get_q(self, s: Any, a: Any) -> Any:
+    def get_q(self, s: Values, a: Values) -> Any:
         """Return the critics' mean values, [B]: an array for arrays, and a tensor for tensors."""
-        states = vectors("s", s, self._data.state_dim)
+        states = checked_rows("s", s, self._data.state_dim)
         return like(s, self._learner.values(states, self._encoded(self._actions("a", a, len(states)))).mean(0))
 
-    def estimate(self, start_states: Any = None) -> float:
+    def estimate(self, start_states: Values | None = None) -> float:
         """Return the policy's mean value at some states: by default, those that continue no row before them.
 
-        In a continuous log, the default is any of its states.
+        In a log of a continuing task, the default is any of its states.
         """
         if start_states is None:
             rows = self._data._columns()
@@ -105,26 +104,26 @@ class FQE:
             ):
                 starts = subsample(total, _MOST_STARTS, np.random.default_rng(0))
             start_states = rows["s1"][starts]
-        parts = torch.from_numpy(vectors("start_states", start_states, self._data.state_dim)).split(_STATES_AT_ONCE)
+        parts = torch.from_numpy(checked_rows("start_states", start_states, self._data.state_dim)).split(
+            _STATES_AT_ONCE
+        )
         return float(torch.cat([self.get_q(part, self._act(part)) for part in parts]).double().mean())
 
     def _act(self, states: Tensor) -> np.ndarray:
-        if isinstance(self._policy, Acting):
+        if isinstance(self._policy, GreedyPolicy):
             self._policy.reset()  # The rows continue no earlier ones.
         with torch.no_grad():
             return self._actions("the policy's actions", self._policy(states.to(self._device)), len(states))
 
-    def _actions(self, name: str, value: Any, length: int) -> np.ndarray:
+    def _actions(self, name: str, value: Values, length: int) -> np.ndarray:
         given = floats(value)
-        actions = vectors(name, given[:, None] if given.ndim == 1 else given, self._data.action_dim)
-        if len(actions) != length:
-            raise ValueError(f"There are {length} states, but {len(actions)} rows in {name}.")
-        if (space := self._choices) is not None and not np.isin(actions, space.start + np.arange(space.n)).all():
-            raise ValueError(f"Not all of {name} are in {space}.")
+        actions = checked_rows(name, given[:, None] if given.ndim == 1 else given, self._data.action_dim, count=length)
+        if self._choices is not None and not self._choices.contains(actions).all():
+            raise ValueError(f"Not all of {name} are in {self._choices.space}.")
         return actions
 
     def _encoded(self, actions: np.ndarray) -> np.ndarray:
-        return actions if self._choices is None else actions[:, 0].astype(np.int64) - int(self._choices.start)
+        return actions if self._choices is None else self._choices.from_env(actions)
 
     def _columns(self, batch: dict[str, Tensor]) -> dict[str, np.ndarray]:
         names = {"obs": "s1", "reward": "reward", "next_obs": "s2", "terminated": "done"}

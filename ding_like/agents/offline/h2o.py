@@ -1,14 +1,16 @@
-"""H2O, and the playing of its simulator."""
+"""H2O, with the rollouts in its simulator."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
+import gymnasium
 import numpy as np
+from torch import Tensor
 
-from ding_like.agents.offline.arguments import like, vectors
+from ding_like.agents.arrays import Values, checked_rows, like
 from ding_like.agents.offline.model_free import SOFT_ROLES
+from ding_like.agents.offline.policy_agent import TARGETS, AgentArguments, PolicyAgent, Role
 from ding_like.agents.offline.replay import ReplayBuffer
-from ding_like.agents.offline.stock import TARGETS, Role, StockAgent
 from ding_like.envs.single.adapter import as_gymnasium_env
 from ding_like.policy.offline.h2o import H2OPolicy
 from ding_like.spaces import UnitBox, action_spec
@@ -22,10 +24,11 @@ _UNCHANGED = (
 )
 
 
-class H2OAgent(StockAgent):
+class H2OAgent(PolicyAgent):
     """Learns from real data and from `env`, a simulator whose dynamics are wrong (Niu et al., 2022)."""
 
     _name, _algorithm = "h2o", H2OPolicy
+    _policy: H2OPolicy
     _roles = SOFT_ROLES | {
         name: Role(f"optimizer_{name}", f"learn.learning_rate_{name}", f"{name}_hidden_size_list")
         for name in ("dsa", "dsas")
@@ -70,11 +73,11 @@ class H2OAgent(StockAgent):
         adaptive_weighting_max: float = 10,
         joint_noise_std: float = 0.0,
         max_traj_length: int = 1000,
-        **kwargs: Any,
+        **kwargs: Unpack[AgentArguments],
     ) -> None:
         super().__init__(locals(), **kwargs)
-        self._simulator: Any = None
-        self._probing_noise = np.random.default_rng(0)  # Apart from training's, so that looking changes no run.
+        self._simulator: gymnasium.Env | None = None
+        self._query_rng = np.random.default_rng(0)  # Separate, so that a query does not change training.
 
     def _settings(self) -> dict[str, Any]:
         given = self._arguments
@@ -84,32 +87,28 @@ class H2OAgent(StockAgent):
             "learn.target_entropy": None if given["target_entropy"] >= 0 else given["target_entropy"],
         }
 
-    def log_sim_real_dynacmis_ratio(self, states: Any, actions: Any, next_states: Any) -> Any:
+    def log_sim_real_dynacmis_ratio(self, states: Values, actions: Values, next_states: Values) -> Any:
         """Return the log of how much likelier each step is in the simulator than in reality, [B]."""
         return like(states, self._policy.log_sim_real_ratio(*self._steps(states, actions, next_states)))
 
-    def real_sim_dynacmis_ratio(self, states: Any, actions: Any, next_states: Any) -> Any:
+    def real_sim_dynacmis_ratio(self, states: Values, actions: Values, next_states: Values) -> Any:
         """Return how much likelier each step is in reality than in the simulator, unclipped, [B]."""
         return like(states, (-self._policy.log_sim_real_ratio(*self._steps(states, actions, next_states))).exp())
 
     log_sim_real_dynamics_ratio, real_sim_dynamics_ratio = log_sim_real_dynacmis_ratio, real_sim_dynacmis_ratio
 
-    def kl_sim_divergence(self, states: Any, actions: Any, next_states: Any) -> Any:
+    def kl_sim_divergence(self, states: Values, actions: Values, next_states: Values) -> Any:
         """Return the log-ratio averaged over perturbed next states, and clipped, [B]."""
         steps = self._steps(states, actions, next_states)
         shape = self._policy.settings.learn.sampling_n_next_states, *steps[0].shape
-        noise = like(steps[0], self._probing_noise.standard_normal(shape, np.float32))
+        noise = like(steps[0], self._query_rng.standard_normal(shape, np.float32))
         return like(states, self._policy.sim_divergence(*steps, noise).float())
 
-    def _steps(self, states: Any, actions: Any, next_states: Any) -> list[Any]:
-        rows = [
-            vectors("states", states, self._s_dim),
-            self._policy.actions.from_env(vectors("actions", actions, self._a_dim)).clip(-1, 1),
-            vectors("next_states", next_states, self._s_dim),
-        ]
-        if len(set(map(len, rows))) > 1:
-            raise ValueError(f"states, actions and next_states need equally many rows, not {list(map(len, rows))}.")
-        return [like(self._a_max, each) for each in rows]
+    def _steps(self, states: Values, actions: Values, next_states: Values) -> tuple[Tensor, Tensor, Tensor]:
+        obs = checked_rows("states", states, self._s_dim)
+        action = self._from_env(checked_rows("actions", actions, self._a_dim, count=len(obs)))
+        next_obs = checked_rows("next_states", next_states, self._s_dim, count=len(obs))
+        return like(self._a_max, obs), like(self._a_max, action), like(self._a_max, next_obs)
 
     def _generated(self) -> ReplayBuffer:
         settings = self._policy.settings
@@ -119,7 +118,7 @@ class H2OAgent(StockAgent):
             self._empty_dataset.add_transitions(**self._simulate(settings.rollout_sim_num, settings.max_traj_length))
         return self._empty_dataset
 
-    def _simulate(self, steps: int, longest: int) -> dict[str, np.ndarray]:
+    def _simulate(self, steps: int, max_length: int) -> dict[str, np.ndarray]:
         """Each episode begins from a seed of the agent's, so that no state of the simulator has to be saved."""
         if self._simulator is None:
             if not hasattr(self._env, "step"):
@@ -138,14 +137,14 @@ class H2OAgent(StockAgent):
             obs, reward, terminated, truncated, _ = env.step(executed.to_env(policy.simulator_actions(action))[0])
             self._record(next_states, step, obs)
             rewards[step], ends[step] = np.asarray(reward).item(), bool(terminated)
-            age = 0 if terminated or truncated else (age + 1) % longest
+            age = 0 if terminated or truncated else (age + 1) % max_length
         if not np.isfinite(rewards).all():
             raise EnvError("The simulator gave a reward that is NaN or inf. Check its step().")
         next_actions = policy.actions.scale(policy.exploit(next_states)["action"])
         rows = {"state": states, "action": policy.actions.scale(actions), "reward": rewards, "done": ends}
         return rows | {"next_state": next_states, "next_action": next_actions}
 
-    def _record(self, column: np.ndarray, step: int, obs: Any) -> None:
+    def _record(self, column: np.ndarray, step: int, obs: object) -> None:
         self._policy.observations.write(column, step, obs)
         if not np.isfinite(column[step]).all():
             raise EnvError(f"The simulator gave the observation {column[step]}. Check its reset() and step().")

@@ -2,31 +2,34 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
 from ding_like.agents.offline.arguments import count, fraction
+from ding_like.agents.offline.policy_agent import ACTOR, AgentArguments, PolicyAgent, Role
 from ding_like.agents.offline.replay import ReplayBuffer
-from ding_like.agents.offline.stock import ACTOR, Role, StockAgent
 from ding_like.policy.offline.bc import BCPolicy, DiscreteBCPolicy
 from ding_like.policy.offline.dmil import DMILPolicy
+from ding_like.policy.replay import ReplayPolicy
 from ding_like.utils.errors import CheckpointError, ConfigError
 
 _ROWS_AT_ONCE = 8192
 
 
-class BCAgent(StockAgent):
+class BCAgent(PolicyAgent):
     """Behaviour cloning. Every `test_freq` steps it reports its errors on a held-out share `test_data_ratio`."""
 
     _name = "bc"
-    _algorithm: Any = BCPolicy
+    _algorithm: type[ReplayPolicy] = BCPolicy
     _roles = {"p": ACTOR._replace(optimizer="optimizer", rate_key="learn.learning_rate")}  # noqa: RUF012
     _keys = {}  # noqa: RUF012
 
-    def __init__(self, test_data_ratio: float = 0.0, test_freq: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, test_data_ratio: float = 0.0, test_freq: int | None = None, **kwargs: Unpack[AgentArguments]
+    ) -> None:
         self._test_data_ratio = fraction("test_data_ratio", test_data_ratio)
         self._test_freq = None if test_freq is None else count("test_freq", test_freq)
         if test_freq is not None and not test_data_ratio:
@@ -70,8 +73,8 @@ class BCAgent(StockAgent):
         batch = data.get_batch_indices(self._rng.choice(self._trained_on, steps * self._batch_size))
         return {key: column.to(self._device) for key, column in batch.items()}
 
-    def _plain_steps(self) -> float:
-        return min(super()._plain_steps(), -self._global_step % self._test_freq if self._test_freq else math.inf)
+    def _batchable_steps(self) -> float:
+        return min(super()._batchable_steps(), -self._global_step % self._test_freq if self._test_freq else math.inf)
 
     def _optimize_step(self, batch: dict[str, Tensor]) -> dict[str, Any]:
         metrics = super()._optimize_step(batch)
@@ -93,10 +96,11 @@ class BCAgent(StockAgent):
         self._held_out, self._trained_on = state["held_out"], np.zeros(0, np.int64)
 
 
-class DMILAgent(StockAgent):
+class DMILAgent(PolicyAgent):
     """Imitation from few demonstrations, which a learned model continues (Zhang et al., 2022)."""
 
     _name, _algorithm = "dmil", DMILPolicy
+    _policy: DMILPolicy
     _roles = {"p": ACTOR} | {
         "f": Role("optimizer_dynamics", "learn.learning_rate_dynamics", "dynamics_hidden_size_list", rate=1e-4),
         "d": Role(
@@ -118,14 +122,14 @@ class DMILAgent(StockAgent):
         train_f_steps: int = 1000,
         rollout_freq: int = 1000,
         rollout_size: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[AgentArguments],
     ) -> None:
         super().__init__(locals(), **kwargs)
 
     def generate_rollout(self, batch: Mapping[str, Any]) -> None:
         """Add to `empty_dataset` the step that follows each of the batch's, by the means of the model and the actor."""
-        shown, in_env_units = self._on_policy_scale(batch).arrays, self._policy.actions.scale
-        rows = self._policy.run_eagerly("imagine", shown["obs"], shown["action"])
+        logged, in_env_units = self._on_policy_scale(batch).arrays, self._policy.actions.scale
+        rows = self._policy.run_eagerly("imagine", logged["obs"], logged["action"])
         self._buffer().add_transitions(
             rows["obs"], in_env_units(rows["action"]), rows["next_obs"], in_env_units(rows["next_action"])
         )

@@ -10,8 +10,9 @@ from gymnasium import spaces
 from pydantic import ValidationError
 from torch import Tensor
 
-from ding_like.agents.offline.arguments import Spaces, as_device, count, like, new_seed, section, vectors
-from ding_like.agents.offline.files import refuse_foreign
+from ding_like.agents.arrays import Values, checked_rows, like, new_seed
+from ding_like.agents.offline.arguments import as_device, count, section
+from ding_like.agents.offline.files import refuse_other_file
 from ding_like.agents.offline.replay import as_buffer
 from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Section
 from ding_like.envs.learned import LearnedEnv, StepFunction
@@ -52,7 +53,9 @@ class LeaEnv:
     to one value for each row. They may also be given in the config.
     """
 
-    def __init__(self, config: Any, done_fn: StepFunction | None = None, reward_fn: StepFunction | None = None) -> None:
+    def __init__(
+        self, config: object, done_fn: StepFunction | None = None, reward_fn: StepFunction | None = None
+    ) -> None:
         self._settings = settings = _checked(section("config", config))
         self._path = None if settings.ckpt_path is None else anchored(settings.ckpt_path)
         self.done_fn, self.reward_fn = done_fn or settings.done_fn, reward_fn or settings.reward_fn
@@ -65,14 +68,14 @@ class LeaEnv:
         self._split_seed, self._rng = new_seed(), np.random.default_rng(new_seed())
         self._current: tuple[Tensor, Tensor] | None = None
 
-    def fit(self, data: Any, steps: int, force: bool = False) -> dict[str, float]:
+    def fit(self, data: object, steps: int, force: bool = False) -> dict[str, float]:
         """Train for some more updates, save to `ckpt_path` if there is one, and return the errors on held-out rows.
 
         It replaces an earlier fit's file, and any other only with `force`.
         """
         settings, buffer = self._settings, as_buffer("data", data)
         if self._path is not None:
-            refuse_foreign(self._path, "learned_env", FORMAT_VERSION, {}, force)
+            refuse_other_file(self._path, "learned_env", FORMAT_VERSION, force)
         buffer._require_dims("data", settings.state_dim, settings.action_dim)
         if settings.with_reward:
             buffer._require_rewards(self)
@@ -101,10 +104,10 @@ class LeaEnv:
                 raise CheckpointError(f"{path} has {key}={saved}, but the config has {value}. Make them agree.")
         self._learner.load_state_dict(content["learner"])
         self._split_seed = content["split"]["seed"]
-        self._learned_within(space_from_dict(content["action_space"]))
+        self._adopt_bounds(space_from_dict(content["action_space"]))
 
-    def _learned_within(self, box: Any) -> None:
-        if not self._has_own_bounds:
+    def _adopt_bounds(self, box: spaces.Space) -> None:
+        if isinstance(box, spaces.Box) and not self._has_own_bounds:
             self.action_space = box
 
     def reset(self, *, seed: int | None = None, options: Mapping[str, Any] | None = None) -> Any:
@@ -118,7 +121,7 @@ class LeaEnv:
         return like(options["init_s"], states.clone())
 
     @torch.no_grad()
-    def step(self, a: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
+    def step(self, a: Values) -> tuple[Any, Any, Any, dict[str, Any]]:
         """Move to the mean of one random member. Return the states, the members' mean reward, `done`, and `{}`."""
         if self._current is None:
             raise PipelineError("Call reset(options={'init_s': states}) before step.")
@@ -129,7 +132,7 @@ class LeaEnv:
         return like(a, result.next_obs), like(a, result.reward), like(a, result.done), {}
 
     @torch.no_grad()
-    def step_raw(self, s: Any, a: Any, with_dist: bool = False) -> tuple[list[Any], ...]:
+    def step_raw(self, s: Values, a: Values, with_dist: bool = False) -> tuple[list[Any], ...]:
         """Return lists of each member's next states, rewards and `done`, and leave the env's own state alone.
 
         `with_dist` adds each member's `Normal` over the next state and the reward. The previous action counts as 0.
@@ -149,20 +152,12 @@ class LeaEnv:
         members = torch.full((len(states),), member, device=states.device)
         return LearnedEnv(self._dynamics, self.done_fn, self.reward_fn).step(previous, states, actions, members)
 
-    def _rows(self, name: str, value: Any, width: int, length: int | None = None) -> Tensor:
-        rows = vectors(name, value, width)
-        if length not in (None, len(rows)):
-            raise ValueError(f"{name} has {len(rows)} rows, but there are {length} states.")
-        return torch.as_tensor(rows, device=self._learner.device)
+    def _rows(self, name: str, value: Values, width: int, length: int | None = None) -> Tensor:
+        return torch.as_tensor(checked_rows(name, value, width, count=length), device=self._learner.device)
 
     def _shape(self) -> dict[str, Any]:
         """Return the settings that the weights depend on."""
         return self._settings.model_dump(include=_SHAPE)
-
-    @classmethod
-    def _shaped_like(cls, shape: Mapping[str, Any], known: Spaces) -> "LeaEnv":
-        box = known.action_space
-        return cls({**shape, "action_min": box.low, "action_max": box.high})
 
     @property
     def _has_own_bounds(self) -> bool:

@@ -1,18 +1,19 @@
 """The agents that learn values from the data alone."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 from gymnasium import spaces
 from torch import Tensor
 
 from ding_like.agents.offline.arguments import count
-from ding_like.agents.offline.stock import ACTOR, CRITICS, TARGETS, Role, StockAgent
+from ding_like.agents.offline.policy_agent import ACTOR, CRITICS, TARGETS, AgentArguments, PolicyAgent, Role
 from ding_like.policy.offline.cql import CQLPolicy, DiscreteCQLPolicy
 from ding_like.policy.offline.doge import DOGEPolicy
 from ding_like.policy.offline.iql import IQLPolicy
 from ding_like.policy.offline.td3_bc import TD3BCPolicy
 from ding_like.policy.optim import move_target
+from ding_like.policy.replay import ReplayPolicy
 from ding_like.utils.errors import ConfigError
 
 _TD3_ROLES = {
@@ -33,7 +34,7 @@ SOFT_ROLES = {
 }
 
 
-class _TD3Agent(StockAgent):
+class _TD3Agent(PolicyAgent):
     def _settings(self) -> dict[str, Any]:
         if not 0 <= (clip := self._arguments["noise_clip"]) < math.inf:
             raise ConfigError(f"noise_clip should be finite and at least 0, but is {clip!r}.")
@@ -51,7 +52,7 @@ class TD3BCAgent(_TD3Agent):
         update_actor_freq: int = 2,
         noise_clip: float = 0.5,
         alpha: float = 2.5,
-        **kwargs: Any,
+        **kwargs: Unpack[AgentArguments],
     ) -> None:
         super().__init__(locals(), **kwargs)
 
@@ -82,12 +83,12 @@ class DOGEAgent(_TD3Agent):
         initial_lambda: float = 5,
         lambda_lr: float = 0.0003,
         train_d_steps: int = 100000,
-        **kwargs: Any,
+        **kwargs: Unpack[AgentArguments],
     ) -> None:
         super().__init__(locals(), **kwargs)
 
 
-class IQLAgent(StockAgent):
+class IQLAgent(PolicyAgent):
     """Implicit Q-learning (Kostrikov et al., 2022). Over `cosine_decay_steps`, the actor's rate falls to 0."""
 
     _name, _algorithm = "iql", IQLPolicy
@@ -97,7 +98,12 @@ class IQLAgent(StockAgent):
     _keys = TARGETS | {"temperature": "learn.temperature", "expectile": "learn.expectile"}
 
     def __init__(
-        self, temperature: float = 2.0, expectile: float = 0.8, *, cosine_decay_steps: int | None = None, **kwargs: Any
+        self,
+        temperature: float = 2.0,
+        expectile: float = 0.8,
+        *,
+        cosine_decay_steps: int | None = None,
+        **kwargs: Unpack[AgentArguments],
     ) -> None:
         super().__init__(locals(), **kwargs)
 
@@ -109,11 +115,11 @@ class IQLAgent(StockAgent):
         return settings
 
 
-class CQLAgent(StockAgent):
+class CQLAgent(PolicyAgent):
     """Conservative Q-learning (Kumar et al., 2020). Discrete actions get double DQN with the exact penalty."""
 
     _name = "cql"
-    _algorithm: Any = CQLPolicy
+    _algorithm: type[ReplayPolicy] = CQLPolicy
     _roles = {name: role._replace(rate=1e-4) for name, role in SOFT_ROLES.items()} | {"q": CRITICS}
     _keys = TARGETS | {
         "conservative_weight": "learn.min_q_weight",
@@ -130,7 +136,7 @@ class CQLAgent(StockAgent):
         lagrange: bool = False,
         alpha_threshold: float = 10.0,
         soft_q_backup: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[AgentArguments],
     ) -> None:
         super().__init__(locals(), **kwargs)
 
@@ -151,13 +157,13 @@ class CQLAgent(StockAgent):
         targets = {"learn.target_update_freq": None, "learn.target_theta": share}
         return super()._settings() | targets | {"model.dueling": False, "model.head_layer_num": 0}
 
-    def _plain_steps(self) -> float:
+    def _batchable_steps(self) -> float:
         if self._algorithm is CQLPolicy or self._update_freq == 1:
-            return super()._plain_steps()
-        return min(super()._plain_steps(), -(self._policy.update_count + 1) % self._update_freq)
+            return super()._batchable_steps()
+        return min(super()._batchable_steps(), -(self._policy.update_count + 1) % self._update_freq)
 
     def _optimize_step(self, batch: dict[str, Tensor]) -> dict[str, Any]:
         metrics, policy, period = super()._optimize_step(batch), self._policy, self._update_freq
-        if self._algorithm is DiscreteCQLPolicy and period > 1 and policy.update_count % period == 0:
+        if isinstance(policy, DiscreteCQLPolicy) and period > 1 and policy.update_count % period == 0:
             move_target(policy.target_model, policy.model, self._update_rate)
         return metrics

@@ -1,20 +1,20 @@
 """MOPP: planning in a learned env."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
+from gymnasium.spaces import Box
 from torch import nn
 
 from ding_like.agents.offline.arguments import Spaces
 from ding_like.agents.offline.lea_env import LeaEnv
+from ding_like.agents.offline.policy_agent import ACTOR, CRITICS, TARGETS, AgentArguments, PolicyAgent, Role
 from ding_like.agents.offline.replay import ReplayBuffer
-from ding_like.agents.offline.stock import ACTOR, CRITICS, TARGETS, Role, StockAgent
 from ding_like.config.algorithms.mopp import PlanConfig
 from ding_like.model.template.planning import MOPPModel
 from ding_like.policy.offline.mopp import MOPPPolicy
 from ding_like.utils.errors import CheckpointError
 
-_FUNCTIONS = ("done_fn", "reward_fn")
 _DYNAMICS = Role(
     "optimizer_dynamics",
     "learn.learning_rate_dynamics",
@@ -26,7 +26,7 @@ _DYNAMICS = Role(
 )
 
 
-class MOPPAgent(StockAgent):
+class MOPPAgent(PolicyAgent):
     """Plans each action (Zhan et al., 2022). Call `test_policies['main'].reset()` when an episode begins.
 
     `env` is a fitted `LeaEnv`, whose model the agent shares and does not train. With any other env, or none, the
@@ -49,7 +49,7 @@ class MOPPAgent(StockAgent):
         use_value_fn: bool = True,
         d_uncertainty_threshold: float | None = None,
         uncertainty_percentile: float = 85,
-        **kwargs: Any,
+        **kwargs: Unpack[AgentArguments],
     ) -> None:
         super().__init__(locals(), **kwargs)
 
@@ -77,32 +77,41 @@ class MOPPAgent(StockAgent):
         if self._learned is not None:
             self._learned._require_fitted()
             # Past `Module.__setattr__`, which would make a user's network a part of the saved policy.
-            vars(self._policy).update({name: getattr(self._learned, name) for name in _FUNCTIONS})
+            vars(self._policy).update(_functions_of(self._learned))
 
     def _own_state(self) -> dict[str, Any]:
         shape = None if self._learned is None else self._learned._shape()
-        return {"learned_env": shape, "functions": [name for name in _FUNCTIONS if getattr(self._learned, name, None)]}
+        return {
+            "learned_env": shape,
+            "functions": [name for name, given in _functions_of(self._learned).items() if given],
+        }
 
     def _check_own_state(self, state: Mapping[str, Any]) -> None:
         _require_functions(state, self._learned)
 
     def _load_own_state(self, state: Mapping[str, Any]) -> None:
         if self._learned is not None:
-            self._learned._learned_within(self._action_space)
+            self._learned._adopt_bounds(self._action_space)
 
     def _knows_bounds(self) -> bool:
         return super()._knows_bounds() if self._learned is None else self._learned._has_own_bounds
 
     @classmethod
-    def _env_for(cls, content: Mapping[str, Any], env: Any) -> Any:
+    def _env_for(cls, content: Mapping[str, Any], env: object) -> object:
         env = super()._env_for(content, env)
         if isinstance(env, LeaEnv) or (shape := content["own"].get("learned_env")) is None:
             return env
         _require_functions(content["own"], None)
-        return LeaEnv._shaped_like(shape, Spaces.of(env))
+        box = Spaces.of(env).action_space
+        assert isinstance(box, Box)
+        return LeaEnv({**shape, "action_min": box.low, "action_max": box.high})
+
+
+def _functions_of(env: LeaEnv | None) -> dict[str, object]:
+    return {} if env is None else {"done_fn": env.done_fn, "reward_fn": env.reward_fn}
 
 
 def _require_functions(state: Mapping[str, Any], env: LeaEnv | None) -> None:
     for name in state["functions"]:
-        if getattr(env, name, None) is None:
+        if _functions_of(env).get(name) is None:
             raise CheckpointError(f"The agent planned with a {name}, which no file holds. Give a LeaEnv that has it.")

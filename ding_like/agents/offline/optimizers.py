@@ -15,7 +15,7 @@ _CLASSES = {
 }
 
 
-def name_and_rate(where: str, value: Any) -> tuple[str, Any]:
+def name_and_rate(where: str, value: object) -> tuple[str, Any]:
     if isinstance(value, str) or not isinstance(value, Sequence) or len(value) != 2:
         raise ConfigError(f"{where} should be [name, learning rate], such as ['adam', 3e-4], but is {value!r}.")
     if (name := str(value[0]).lower()) not in _CLASSES:
@@ -28,14 +28,14 @@ def torch_optimizer(name: str, parameters: Iterable[Tensor], rate: float, weight
 
 
 class TorchOptimizer(Adam):
-    """Takes over an Adam's parameters, rate and decay. Its state is on the host, so it cannot be traced."""
+    """Takes over an Adam's parameters, rate and decay. Its state is partly Python numbers, so it cannot be traced."""
 
     def __init__(self, name: str, replaced: Adam) -> None:
         nn.Module.__init__(self)
         self.trained, self.rate = replaced.trained, replaced.rate
         self.inner = torch_optimizer(name, self.trained, self.rate.current, replaced.weight_decay)
 
-    def descend(self, active: list[Tensor], grads: Sequence[Any]) -> None:
+    def descend(self, active: list[Tensor], grads: Sequence[Tensor]) -> None:
         for parameter, grad in zip(active, grads, strict=True):
             parameter.grad = grad
         self.inner.param_groups[0]["lr"] = self.rate.current

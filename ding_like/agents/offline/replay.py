@@ -1,15 +1,16 @@
-"""The agents' transitions, in the shared ring."""
+"""The offline agents' replay buffer."""
 
 import logging
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ding_like.agents.offline.arguments import Spaces, as_device, count, floats, new_seed, unrounded
+from ding_like.agents.arrays import Device, Values, as_array, floats, new_seed
+from ding_like.agents.offline.arguments import Spaces, as_device, count
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.datasets import Dataset
 from ding_like.data.datasets.dataset import DROPPED_REWARDS
@@ -24,10 +25,10 @@ _ROWS_AT_ONCE = 65_536
 class ReplayBuffer:
     """A ring of transitions in the env's units. It takes memory only as rows arrive.
 
-    `done` means terminated: a time limit must not set it. Rows are kept on the host, and batches come on `device`.
+    `done` means terminated: a time limit must not set it. Rows are kept in CPU memory, and batches come on `device`.
     """
 
-    def __init__(self, state_dim: int, action_dim: int, max_size: int = 2_000_000, device: Any = "cpu") -> None:
+    def __init__(self, state_dim: int, action_dim: int, max_size: int = 2_000_000, device: Device = "cpu") -> None:
         self.state_dim, self.action_dim = count("state_dim", state_dim), count("action_dim", action_dim)
         self._ring, self._device = Ring(count("max_size", max_size)), as_device(device)
         self._rng = np.random.default_rng(new_seed())
@@ -37,7 +38,7 @@ class ReplayBuffer:
         self._rounding = Rounding(state_dim)
 
     @classmethod
-    def from_dataset(cls, dataset: Dataset, device: Any = "cpu") -> Self:
+    def from_dataset(cls, dataset: Dataset, device: Device = "cpu") -> Self:
         """Copy a dataset, with its spaces. An episode's last row repeats its action as `a2`, and `has_a2` is 0."""
         known = Spaces.of(dataset)
         dataset.require_env_units()
@@ -64,33 +65,34 @@ class ReplayBuffer:
 
     def add(
         self,
-        state: Any,
-        action: Any,
-        next_state: Any,
-        next_action: Any,
-        reward: Any = None,
-        done: Any = None,
-        cost: Any = None,
+        state: Values,
+        action: Values,
+        next_state: Values,
+        next_action: Values,
+        reward: Values | None = None,
+        done: Values | None = None,
+        cost: Values | None = None,
     ) -> None:
         """Store one transition."""
         given = state, action, next_state, next_action, reward, done, cost
-        self.add_transitions(*(None if value is None else unrounded(value).reshape(1, -1) for value in given))
+        rows: list[Any] = [None if value is None else as_array(value).reshape(1, -1) for value in given]
+        self.add_transitions(*rows)
 
     def add_transitions(
         self,
-        state: Any,
-        action: Any,
-        next_state: Any,
-        next_action: Any,
-        reward: Any = None,
-        done: Any = None,
-        cost: Any = None,
+        state: Values,
+        action: Values,
+        next_state: Values,
+        next_action: Values,
+        reward: Values | None = None,
+        done: Values | None = None,
+        cost: Values | None = None,
     ) -> None:
         """Store rows, as `add` would one by one. If any is invalid, none is stored."""
         given = dict(zip(_ARGUMENTS, (state, action, next_state, next_action, reward, done, cost), strict=True))
         rows = self._checked(given)
-        if may_round(before := unrounded(state)):
-            self._rounding.see(before, unrounded(next_state), np.arange(len(rows["s1"])))
+        if may_round(before := as_array(state)):
+            self._rounding.see(before, as_array(next_state), np.arange(len(rows["s1"])))
         self._append(rows | dict.fromkeys(("has_a2", "has_s2"), np.ones(len(rows["s1"]), bool)))
         self._has_rewards &= reward is not None
 
@@ -98,9 +100,9 @@ class ReplayBuffer:
         """Draw uniformly, with replacement."""
         return self._draw(count("batch_size", batch_size), self._rng)
 
-    def get_batch_indices(self, indices: Any) -> dict[str, Tensor]:
+    def get_batch_indices(self, indices: Values) -> dict[str, Tensor]:
         """Return copies of the rows in some slots. The n-th row ever added is in slot `n % capacity`."""
-        slots = np.asarray(indices.cpu() if isinstance(indices, Tensor) else indices)
+        slots = as_array(indices)
         if slots.ndim != 1 or (slots.size and slots.dtype.kind not in "iu"):
             raise ValueError(f"indices must be a vector of whole numbers, not {slots.dtype} of shape {slots.shape}.")
         self._require_rows()
@@ -185,7 +187,8 @@ class ReplayBuffer:
             return self._spaces
         actions, unused = self._columns()["a1"], np.zeros((2, 1), np.float32)
         extremes = {"obs": unused, "next_obs": unused, "action": np.stack([actions.min(0), actions.max(0)])}
-        box: Any = Dataset.from_columns(extremes).action_space
+        box = Dataset.from_columns(extremes).action_space
+        assert isinstance(box, spaces.Box)
         logging.getLogger("ding_like").warning(
             "Nothing gives the bounds of actions, so they are taken from the data: %s to %s.", box.low, box.high
         )
@@ -201,18 +204,24 @@ class ReplayBuffer:
         self._ring = Ring.view_of(state).copy()
 
 
-def as_buffer(name: str, data: Any) -> ReplayBuffer:
+@runtime_checkable
+class _ForeignBuffer(Protocol):
+    size: int
+
+    def get_batch_indices(self, indices: np.ndarray, /) -> dict[str, Any]: ...
+
+
+def as_buffer(name: str, data: object) -> ReplayBuffer:
     """Return a ReplayBuffer, a Dataset, another library's buffer of the same form, or one under `.data`, as ours."""
-    candidates: list[Any] = [data, getattr(data, "data", None)]
-    for candidate in candidates:
+    for candidate in (data, getattr(data, "data", None)):
         if isinstance(candidate, ReplayBuffer):
             return candidate
         if isinstance(candidate, Dataset):
             return ReplayBuffer.from_dataset(candidate)
-        if hasattr(candidate, "get_batch_indices"):
+        if isinstance(candidate, _ForeignBuffer):
             rows = candidate.get_batch_indices(np.arange(candidate.size))
             buffer = ReplayBuffer(rows["s1"].shape[1], rows["a1"].shape[1], candidate.size)
-            buffer.add_transitions(*map(rows.get, _ARGUMENTS))
+            buffer.add_transitions(**{name: rows[key] for key, name in _ARGUMENTS.items() if key in rows})
             return buffer
     raise TypeError(
         f"{name} must be a ReplayBuffer, a Dataset, or an object that has one as .data, not {type(data).__name__}."

@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_like.agents.arrays import Values, as_array, checked_rows
 from ding_like.agents.rainbow.config import AgentConfig
-from ding_like.agents.rainbow.learner import AsModel, Learner
+from ding_like.agents.rainbow.learner import Learner, NetworkAdapter
 from ding_like.agents.rainbow.logging_client import LoggingClient
 from ding_like.agents.rainbow.replay import Replay
 from ding_like.utils.tree import are_arrays, tree_map
@@ -42,7 +42,7 @@ class Agent:
             raise TypeError("network must build a module when called. Pass its class, or Factory(cls, ...).")
         self._config, self._settings, self._factory = config, config.model_copy(), network
         self._device = torch.device(config.network_device)
-        self._model = AsModel(network(), config)
+        self._model = NetworkAdapter(network(), config)
         self._training: tuple[Learner, Replay] | None = None
         if optimizer is not None and not inference_mode:
             self._training = Learner(config, self._model, network, optimizer), Replay(config)
@@ -69,48 +69,51 @@ class Agent:
 
     def inference_mode(self) -> "Agent":
         """Return an agent that shares this one's network, and can only act."""
-        twin = copy.copy(self)
-        twin._training = None
-        return twin
+        shared = copy.copy(self)
+        shared._training = None
+        return shared
 
     def buffer_size(self) -> int:
         return 0 if self._training is None else len(self._training[1].ring)
 
-    def q_values(self, states: Any, action_masks: Any) -> Tensor:
+    def q_values(self, states: Values, action_masks: Values) -> Tensor:
         """Return the action values on the CPU, [B, A], with -inf where an action is illegal."""
-        states = _rows("states", states, np.float32, None, *self._settings.state_shape)
-        masks = _rows("action_masks", action_masks, bool, len(states), self._settings.action_space_size)
+        states = checked_rows("states", states, *self._settings.state_shape)
+        choices = self._settings.action_space_size
+        masks = checked_rows("action_masks", action_masks, choices, count=len(states), dtype=bool)
         with torch.no_grad():
             q = self._model(torch.from_numpy(states).to(self._device))["logit"].cpu()
         return q.masked_fill(torch.from_numpy(~masks), -torch.inf)
 
-    def q_values_single(self, state: Any, action_mask: Any) -> Tensor:
-        return self.q_values(_one(state), _one(action_mask))[0]
+    def q_values_single(self, state: Values, action_mask: Values) -> Tensor:
+        return self.q_values(_as_row(state), _as_row(action_mask))[0]
 
-    def act(self, states: Any, action_masks: Any) -> Tensor:
+    def act(self, states: Values, action_masks: Values) -> Tensor:
         """Return the best legal actions on the CPU, [B]."""
         q = self.q_values(states, action_masks)
-        if not (legal := _array(action_masks).any(1)).all():
+        if not (legal := as_array(action_masks).any(1)).all():
             raise ValueError(f"Row {int(legal.argmin())} of action_masks allows no action. True means legal.")
         return q.argmax(1)
 
-    def act_single(self, state: Any, action_mask: Any) -> int:
-        return int(self.act(_one(state), _one(action_mask)))
+    def act_single(self, state: Values, action_mask: Values) -> int:
+        return int(self.act(_as_row(state), _as_row(action_mask)))
 
     def observe(
         self,
-        states: Any,
-        actions: Any,
-        rewards: Any,
-        terminals: Any,
-        next_states: Any,
-        next_action_masks: Any,
-        errors: Any,
+        states: Values,
+        actions: Values,
+        rewards: Values,
+        terminals: Values,
+        next_states: Values,
+        next_action_masks: Values,
+        errors: Values,
     ) -> None:
         """Store transitions. `errors` are their priorities, one for each or one for all; NaN lets the agent choose."""
-        replay, shape, choices = self._learning()[1], self._settings.state_shape, self._settings.action_space_size
-        count = len(states := _rows("states", states, np.float32, None, *shape))
-        chosen, errors = _rows("actions", actions, np.float64, count), _array(errors).astype(np.float64).ravel()
+        _, replay = self._learner_and_replay()
+        shape, choices = self._settings.state_shape, self._settings.action_space_size
+        count = len(states := checked_rows("states", states, *shape))
+        chosen = checked_rows("actions", actions, count=count, dtype=np.float64)
+        errors = as_array(errors, np.float64).ravel()
         if not np.isin(chosen, range(choices)).all():
             raise ValueError(f"actions must be whole numbers from 0 to {choices - 1}.")
         if len(errors) not in (1, count) or np.isinf(errors).any():
@@ -118,10 +121,10 @@ class Agent:
         rows = {
             "obs": states,
             "action": chosen.astype(np.int64),
-            "reward": _rows("rewards", rewards, np.float32, count),
-            "terminated": _rows("terminals", terminals, bool, count),
-            "next_obs": _rows("next_states", next_states, np.float32, count, *shape),
-            "next_mask": _rows("next_action_masks", next_action_masks, bool, count, choices),
+            "reward": checked_rows("rewards", rewards, count=count),
+            "terminated": checked_rows("terminals", terminals, count=count, dtype=bool),
+            "next_obs": checked_rows("next_states", next_states, *shape, count=count),
+            "next_mask": checked_rows("next_action_masks", next_action_masks, choices, count=count, dtype=bool),
         }
         if not (rows["terminated"] | rows["next_mask"].any(1)).all():
             raise ValueError("next_action_masks allows no action in a row that is not terminal. True means legal.")
@@ -129,50 +132,43 @@ class Agent:
             replay.add(rows, np.broadcast_to(errors, count))
 
     def observe_single(
-        self, state: Any, action: Any, reward: Any, terminal: Any, next_state: Any, next_action_mask: Any, error: Any
+        self,
+        state: Values,
+        action: Values,
+        reward: Values,
+        terminal: Values,
+        next_state: Values,
+        next_action_mask: Values,
+        error: Values,
     ) -> None:
-        self.observe(*map(_one, (state, action, reward, terminal, next_state, next_action_mask, error)))
+        self.observe(*map(_as_row, (state, action, reward, terminal, next_state, next_action_mask, error)))
 
     def train_step(self) -> None:
         """Draw a batch, and update the network and the rows' priorities."""
-        learner, replay = self._learning()
+        learner, replay = self._learner_and_replay()
         if not len(replay.ring):
             raise RuntimeError("The replay buffer is empty. Call observe first.")
         slots, rows = replay.draw(self._settings.batch_size, self._settings.beta_at(learner.steps))
         rows["discount"] = np.float32(self.discount_factor) * ~rows.pop("terminated")
-        on_host = self._device.type == "cpu" and are_arrays(rows.values())
-        batch = rows if on_host else tree_map(lambda column: torch.as_tensor(column, device=self._device), rows)
+        on_cpu = self._device.type == "cpu" and are_arrays(rows.values())
+        batch = rows if on_cpu else tree_map(lambda column: torch.as_tensor(column, device=self._device), rows)
         batch["obs"] = {"observation": batch["obs"]}
         batch["next_obs"] = {"observation": batch["next_obs"], "action_mask": batch.pop("next_mask")}
         output = learner.update(batch)
         replay.update(slots, output["error"])
-        if (client := self.logging_client) is not None:
-            client.log("RainbowAgent/Loss", output["loss"])
-            client.log("RainbowAgent/Max error", replay.new_priority)
-            for norm in output["norms"]:
-                client.log("RainbowAgent/Gradient norm", norm)
+        metrics = {"Loss": output["loss"], "Max error": replay.new_priority, "Gradient norm": output["norm"]}
+        self._log({f"RainbowAgent/{name}": value for name, value in metrics.items() if value is not None})
 
-    def _learning(self) -> tuple[Learner, Replay]:
+    def _log(self, metrics: dict[str, float]) -> None:
+        if self.logging_client is not None:
+            for name, value in metrics.items():
+                self.logging_client.log(name, value)
+
+    def _learner_and_replay(self) -> tuple[Learner, Replay]:
         if self._training is None:
             raise RuntimeError("This agent is in inference mode, and can only act. Use the one that it came from.")
         return self._training
 
 
-def _array(value: Any) -> np.ndarray:
-    return value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
-
-
-def _one(value: Any) -> np.ndarray:
-    return _array(value)[None]
-
-
-def _rows(name: str, value: Any, dtype: Any, count: int | None, *shape: int) -> np.ndarray:
-    """Return a checked copy, [count, *shape]. One number a row may come as a column."""
-    array = _array(value).astype(dtype)
-    if not shape and array.shape[1:] == (1,):
-        array = array[:, 0]
-    if array.ndim == 0 or array.shape[1:] != shape or count not in (None, len(array)):
-        raise ValueError(f"{name} must have shape {('B' if count is None else count, *shape)}, but has {array.shape}.")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} holds NaN or inf.")
-    return array
+def _as_row(value: Values) -> np.ndarray:
+    return as_array(value)[None]

@@ -18,7 +18,7 @@ from ding_like.utils.torch_internals import flatten, scale_each_
 from ding_like.utils.tree import to_arrays
 
 
-class AsModel(nn.Module):
+class NetworkAdapter(nn.Module):
     """Gives a network's values or probabilities under the keys that the policy reads."""
 
     support: Tensor
@@ -44,7 +44,7 @@ class AsModel(nn.Module):
         )
 
 
-class _Gradients(nn.Module):
+class _GradientStep(nn.Module):
     """The half of an update that an executor can trace. The other half is the user's optimiser."""
 
     def __init__(self, policy: RainbowDQNPolicy, trained: list[nn.Parameter]) -> None:
@@ -59,11 +59,11 @@ class _Gradients(nn.Module):
         return self  # The network's mode is its user's.
 
     def update(self, batch: dict[str, Any], in_training_mode: bool) -> dict[str, Any]:
-        """Return the loss, each row's error, and the gradients that exist, by their place. Each mode has its trace."""
+        """Return the loss, each row's error, and the gradients that exist, by their index. Each mode has its trace."""
         output = self.policy.td_loss(batch)
-        active = {str(place): parameter for place, parameter in enumerate(self.trained) if parameter.requires_grad}
+        active = {str(index): parameter for index, parameter in enumerate(self.trained) if parameter.requires_grad}
         grads = torch.autograd.grad(output["total_loss"], list(active.values()), allow_unused=True)
-        found = {place: torch.atleast_1d(grad) for place, grad in zip(active, grads, strict=True) if grad is not None}
+        found = {index: torch.atleast_1d(grad) for index, grad in zip(active, grads, strict=True) if grad is not None}
         return {"loss": output["total_loss"], "error": output["priority"], "grads": found}
 
 
@@ -71,7 +71,11 @@ class Learner:
     """Takes the gradients of the policy's loss through an executor, and hands them to the user's optimiser."""
 
     def __init__(
-        self, config: AgentConfig, model: AsModel, network: Callable[[], nn.Module], optimizer: Callable[..., Any]
+        self,
+        config: AgentConfig,
+        model: NetworkAdapter,
+        network: Callable[[], nn.Module],
+        optimizer: Callable[..., torch.optim.Optimizer],
     ) -> None:
         learn = {"double": config.use_double, "loss": "huber" if config.huber_loss else "mse"}
         self.policy = policy = RainbowDQNPolicy({"learn": learn}, model)
@@ -82,33 +86,33 @@ class Learner:
         policy.bind(spaces.Dict(parts | mask), spaces.Discrete(config.action_space_size))  # type: ignore[operator]
         for module, mode in modes.items():
             module.training = mode
-        policy.target_model = frozen_copy(AsModel(network(), config))
+        policy.target_model = frozen_copy(NetworkAdapter(network(), config))
         policy.device = torch.device(config.network_device)
         policy.to(policy.device)
         move_target(policy.target_model, model)
         del policy.optimizer
         self._trained = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
         self._optimizer, self._max_norm = optimizer(self._trained), config.gradient_norm
-        self._gradients, self.executor = _Gradients(policy, self._trained), _executor_for(config, policy.device)
-        _quicken(self._optimizer, may_round_differently=self.executor.traces)
+        self._gradients, self.executor = _GradientStep(policy, self._trained), _executor_for(config, policy.device)
+        _use_fast_kernels(self._optimizer, may_round_differently=self.executor.traces)
         self._network, self._period, self.steps = model.network, config.target_update_steps, 0
 
     def update(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """Learn from arrays or tensors. Return `loss`, each row's `error`, and `norms`: the gradient's, if clipping."""
+        """Learn from arrays or tensors. Return `loss`, each row's `error`, and the gradient's `norm`, if clipping."""
         mode = {"in_training_mode": self._network.training}
         output = self.executor.run(self._gradients, "update", (batch,), mode, True)
         if not math.isfinite(output["loss"]):
             raise RuntimeError(f"The loss is {output['loss']}. Lower the learning rate, or scale states and rewards.")
-        grads = {int(place): torch.as_tensor(grad) for place, grad in output["grads"].items()}
-        norms = [self._clip(list(grads.values()))] if self._max_norm > 0 else []
-        for place, parameter in enumerate(self._trained):
-            grad = grads.get(place)
+        grads = {int(index): torch.as_tensor(grad) for index, grad in output["grads"].items()}
+        norm = self._clip(list(grads.values())) if self._max_norm > 0 else None
+        for index, parameter in enumerate(self._trained):
+            grad = grads.get(index)
             parameter.grad = grad if grad is None or parameter.ndim else grad[0]
         self._optimizer.step()
         self.steps += 1
         if self.steps % self._period == 0:
             self.policy.move_target_by(1)
-        return {"loss": output["loss"], "error": to_arrays(output["error"]), "norms": norms}
+        return {"loss": output["loss"], "error": to_arrays(output["error"]), "norm": norm}
 
     def _clip(self, grads: list[Tensor]) -> float:
         """What `clip_grad_norm_` does, in a fraction of its calls."""
@@ -118,12 +122,12 @@ class Learner:
         return norm
 
 
-def _quicken(optimizer: torch.optim.Optimizer, may_round_differently: bool) -> None:
-    """Left to choose, torch loops over the parameters in Python on the CPU."""
+def _use_fast_kernels(optimizer: torch.optim.Optimizer, may_round_differently: bool) -> None:
+    """By default, torch loops over the parameters in Python on the CPU."""
     fuses = may_round_differently and type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
     for group in optimizer.param_groups:
         if group.get("foreach", False) is None and not (group.get("fused") or group.get("differentiable")):
-            # The fused kernel walks plain memory.
+            # The fused kernel needs contiguous floats.
             is_plain = all(each.is_floating_point() and each.is_contiguous() for each in group["params"])
             group["fused" if fuses and is_plain and group["fused"] is None else "foreach"] = True
 

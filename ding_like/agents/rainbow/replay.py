@@ -1,10 +1,11 @@
-"""The agent's replay: the shared ring, drawn in equal slices of the priority mass."""
+"""The agent's replay buffer, with stratified sampling by priority."""
 
 from typing import Any
 
 import numpy as np
 import torch
 
+from ding_like.agents.arrays import new_seed
 from ding_like.agents.rainbow.config import AgentConfig
 from ding_like.data.buffer.columns import take
 from ding_like.data.buffer.device import DeviceMirror
@@ -21,7 +22,7 @@ class Replay:
         self.tree = SumTree(config.replay_capacity) if config.use_prioritized_experience_replay else None
         device = torch.device(config.replay_device)
         self._mirror = None if device.type == "cpu" else DeviceMirror(device)
-        self._rng = np.random.default_rng(int(torch.randint(2**62, ())))  # So that torch.manual_seed decides it.
+        self._rng = np.random.default_rng(new_seed())
         self.new_priority = 1.0
         """What a row gets that comes without one: a slow average of the updates' largest."""
 

@@ -47,17 +47,20 @@ def open_model(
     kind: str, model: "Name | Model", tokenizer: "Name | Tokenizer | None", dtype: torch.dtype
 ) -> tuple[Model, Tokenizer]:
     """Each is a name, a folder or the object itself. The tokenizer is by default the model's."""
-    if isinstance(name := model, str | os.PathLike):
-        model, report = pretrained(kind, name, dtype=dtype, output_loading_info=True)
-        model.name_or_path = resolved_name(name)  # It may have been read through a link that is gone.
-        if missing := sorted(report["missing_keys"]):
-            raise ConfigError(
-                f"'{name}' has no weights for {missing[0]}, which would be random. Name a model that was trained as "
-                f"an {kind}."
-            )
-    if tokenizer is None and not (tokenizer := model.name_or_path):
+    opened = _open_weights(kind, model, dtype) if isinstance(model, str | os.PathLike) else model
+    if tokenizer is None and not (tokenizer := opened.name_or_path):
         raise ConfigError("This model does not know where it came from. Give its tokenizer too.")
-    return model.eval(), _open_tokenizer(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
+    return opened.eval(), _open_tokenizer(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
+
+
+def _open_weights(kind: str, name: Name, dtype: torch.dtype) -> Model:
+    model, report = pretrained(kind, name, dtype=dtype, output_loading_info=True)
+    model.name_or_path = resolved_name(name)  # It may have been read through a link that is gone.
+    if missing := sorted(report["missing_keys"]):
+        raise ConfigError(
+            f"'{name}' has no weights for {missing[0]}, which would be random. Name a model trained as an {kind}."
+        )
+    return model
 
 
 def _open_tokenizer(name: Name) -> Tokenizer:

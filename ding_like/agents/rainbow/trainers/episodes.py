@@ -10,11 +10,13 @@ from pydantic import Field
 
 from ding_like.agents.rainbow.config import AgentConfig, Settings
 from ding_like.config.schema import Count, Fraction
+from ding_like.envs import VecEnv
 from ding_like.envs.core.admission import admit_to_new_run
 from ding_like.envs.serial.manager import EnvManager
 from ding_like.envs.single.adapter import as_gymnasium_env
 from ding_like.envs.single.masks import MaskInObservation, gives_mask_in_info
-from ding_like.spaces import MASK, has_mask, without_mask
+from ding_like.spaces import MASK, DiscreteSpec, has_mask, without_mask
+from ding_like.utils.tree import Tree
 
 Row = tuple[np.ndarray, int, float, bool, np.ndarray, np.ndarray]
 """State, action, n-step reward, terminal, next state and next mask."""
@@ -28,7 +30,7 @@ class EpisodeConfig(Settings):
 
 
 @contextmanager
-def opened(environment: Callable[[], Any], agent: AgentConfig, seed: int) -> Iterator[EnvManager]:
+def open_env(environment: Callable[[], object], agent: AgentConfig, seed: int) -> Iterator[VecEnv]:
     def build() -> Any:
         masked, env = gives_mask_in_info(environment), as_gymnasium_env(environment())
         return MaskInObservation(env) if masked else env
@@ -37,29 +39,32 @@ def opened(environment: Callable[[], Any], agent: AgentConfig, seed: int) -> Ite
         env.seed(seed)
         admit_to_new_run(env)
         env.launch()
-        if not env.action_layout.discrete or env.action_layout.size != agent.action_space_size:
+        if not isinstance(env.action_layout, DiscreteSpec) or env.action_layout.size != agent.action_space_size:
             raise ValueError(f"The agent has {agent.action_space_size} actions, but the env {env.action_space}.")
         yield env
 
 
-def play(
-    env: EnvManager,
+def play_episode(
+    env: VecEnv,
     config: EpisodeConfig,
     gamma: float,
     rng: np.random.Generator,
     values: Callable[[np.ndarray, np.ndarray], np.ndarray],
     after_step: Callable[[list[Row]], None],
 ) -> dict[str, float]:
-    """Play an episode, and return its figures by the names that they are logged under.
+    """Play an episode, and return its metrics by the names that they are logged under.
 
     `values(state, mask)` is asked at every step, and `after_step` gets the rows that the step has completed.
     """
     masked = has_mask(env.observation_layout, env.action_layout)
 
-    def split(obs: Any) -> tuple[np.ndarray, np.ndarray]:
-        if isinstance(states := without_mask(obs) if masked else obs, dict):
+    def split(obs: Tree) -> tuple[np.ndarray, np.ndarray]:
+        states, legal = obs, np.ones((1, env.action_layout.size), bool)
+        if masked and isinstance(obs, dict):
+            states, legal = without_mask(obs), obs[MASK] != 0
+        if isinstance(states, dict):
             raise ValueError("The agent's state is one array. Wrap the env in Gymnasium's FlattenObservation.")
-        return states[0], obs[MASK][0] != 0 if masked else np.ones(env.action_layout.size, bool)
+        return np.asarray(states)[0], legal[0]
 
     window: deque[tuple[np.ndarray, int, float]] = deque()
     state, mask = split(env.observations)
@@ -78,8 +83,8 @@ def play(
         rows: list[Row] = []
         # A window that a time limit leaves short is dropped: all rows share one discount.
         while window and (terminal or len(window) == config.n_step):
-            gain = sum(gamma**age * each[2] for age, each in enumerate(window))
-            rows.append((*window.popleft()[:2], gain, terminal, state, mask))
+            n_step_reward = sum(gamma**age * each[2] for age, each in enumerate(window))
+            rows.append((*window.popleft()[:2], n_step_reward, terminal, state, mask))
         after_step(rows)
         ended = step.episodes
         if ended or steps == config.max_environment_steps:

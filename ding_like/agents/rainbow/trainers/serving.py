@@ -6,18 +6,18 @@ from concurrent.futures import Future
 
 import numpy as np
 
-Values = Callable[[np.ndarray, np.ndarray], np.ndarray]
+ValueFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Batcher:
-    """Calls `values` when `size` questions are in, or `delay` seconds after the first of them."""
+    """Calls `values` when `size` requests are in, or `delay` seconds after the first of them."""
 
-    def __init__(self, values: Values, size: int, delay: float) -> None:
+    def __init__(self, values: ValueFunction, size: int, delay: float) -> None:
         self._values, self._size, self._delay = values, size, delay
         self._open: list[tuple[np.ndarray, np.ndarray, Future[np.ndarray]]] = []
         self._filled = threading.Condition()
 
-    def ask(self, state: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    def request(self, state: np.ndarray, mask: np.ndarray) -> np.ndarray:
         answer: Future[np.ndarray] = Future()
         with self._filled:
             batch = self._open
@@ -28,7 +28,7 @@ class Batcher:
                 self._filled.notify_all()
             if is_first and not self._filled.wait_for(lambda: self._open is not batch, self._delay):
                 self._open = []
-        if is_first:  # The first to ask works for all.
+        if is_first:  # The first thread computes for all.
             states, masks, answers = zip(*batch, strict=True)
             try:
                 for each, row in zip(answers, self._values(np.stack(states), np.stack(masks)), strict=True):

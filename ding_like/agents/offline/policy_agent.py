@@ -3,27 +3,27 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 
 import numpy as np
-import torch
 from easydict import EasyDict
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from ding_like.agents.offline.acting import Acting
-from ding_like.agents.offline.arguments import Spaces, count, floats, sizes
+from ding_like.agents.arrays import Device, floats
+from ding_like.agents.offline.acting import GreedyPolicy
+from ding_like.agents.offline.arguments import Spaces, count, executor_for, sizes
 from ding_like.agents.offline.base import BaseAgent, BaseAgentModule
-from ding_like.agents.offline.files import refuse_foreign
+from ding_like.agents.offline.files import Stem, refuse_other_file
 from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.config.tree import put
 from ding_like.data.feed import count_outside, judge_outside
-from ding_like.executor import Executor, choose_executor
 from ding_like.paths import anchored
 from ding_like.policy.offline.base import GENERATED, fit_scalers
-from ding_like.policy.replay import can_learn_each
-from ding_like.spaces import space_from_dict, space_to_dict
+from ding_like.policy.optim import Adam
+from ding_like.policy.replay import ReplayPolicy, can_learn_each
+from ding_like.spaces import BoxSpec, space_from_dict, space_to_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, DataError, did_you_mean
 from ding_like.utils.registry import is_stock
@@ -54,35 +54,44 @@ ACTOR = Role("optimizer_policy", "learn.learning_rate_policy", "model.actor_hidd
 CRITICS = Role("optimizer_q", "learn.learning_rate_q", "model.critic_hidden_size_list", "model.critic_num", networks=2)
 
 
+class AgentArguments(TypedDict, total=False):
+    """The keywords of every built-in agent: those of `BaseAgent`, and `executor`."""
+
+    env: object
+    model_params: object
+    optimizers: object
+    train_data: object
+    batch_size: int
+    weight_decays: float
+    update_freq: int
+    update_rate: float
+    discount: float
+    empty_dataset: ReplayBuffer | None
+    device: Device
+    executor: str
+
+
 class _PolicyModule(BaseAgentModule):
     def _build_modules(self) -> None:
         self.policy = self._net_modules["policy"]()
 
 
-class StockAgent(BaseAgent):
+class PolicyAgent(BaseAgent):
     """Translates arguments into a policy's settings, and batches into its columns and scale."""
 
     _name: ClassVar[str]
-    _algorithm: Any
+    _algorithm: type[ReplayPolicy]
+    _policy: ReplayPolicy
     _roles: Mapping[str, Role]
     _keys: Mapping[str, str]
     """The policy's key for each argument that goes there unchanged."""
 
-    def __init__(
-        self,
-        own: Mapping[str, Any],
-        /,
-        env: Any = None,
-        model_params: Any = None,
-        optimizers: Any = None,
-        train_data: Any = None,
-        executor: str = "auto",
-        **kwargs: Any,
-    ) -> None:
-        """`own` are the `locals()` of a subclass's constructor."""
+    def __init__(self, own: Mapping[str, Any], /, **kwargs: Unpack[AgentArguments]) -> None:
+        """`own` has the algorithm's arguments by name: the `locals()` of a subclass's constructor."""
         self._arguments = {name: value for name, value in own.items() if name not in ("self", "kwargs", "__class__")}
-        self._executor, self._fitted = executor, False
-        super().__init__(env, model_params, optimizers, train_data, **kwargs)
+        shared: dict[str, Any] = dict(kwargs)
+        self._executor, self._fitted = shared.pop("executor", "auto"), False
+        super().__init__(**shared)
         self._check_data()
 
     # Building.
@@ -121,7 +130,7 @@ class StockAgent(BaseAgent):
         """Return the model for a `policy.model` section, or None to let the policy build it."""
         return None
 
-    def _make_policy(self) -> Any:
+    def _make_policy(self) -> ReplayPolicy:
         cfg: dict[str, Any] = {}
         for key, value in self._settings().items():
             put(cfg, tuple(key.split(".")), value.item() if isinstance(value, np.generic) else value)
@@ -129,12 +138,12 @@ class StockAgent(BaseAgent):
         try:
             policy = self._algorithm(cfg, self._make_model(cfg["model"]))
         except ConfigError as error:
-            raise ConfigError(self._in_own_words(str(error))) from None
+            raise ConfigError(self._with_argument_names(str(error))) from None
         policy.device = self._device
         policy.to(self._device).bind(self._observation_space, self._action_space)
         return policy
 
-    def _in_own_words(self, message: str) -> str:
+    def _with_argument_names(self, message: str) -> str:
         names = {key: name for name, key in (_SHARED | dict(self._keys)).items()}
         names |= {role.rate_key: f"optimizers.{name}" for name, role in self._roles.items()}
         return re.sub(r"policy\.(\w+(?:\.\w+)*)", lambda found: names.get(found[1], found[0]), message)
@@ -144,20 +153,21 @@ class StockAgent(BaseAgent):
 
     def _build_fns(self) -> None:
         self._agent_module = _PolicyModule(self._modules)
-        self._policy: Any = self._agent_module.policy
+        self._policy = self._agent_module.policy
 
     def _build_optimizers(self) -> None:
-        policy, names = self._policy, {}
+        policy, names, parts = self._policy, {}, dict(self._policy.named_children())
         for role, (attribute, *_) in self._roles.items():
-            if hasattr(policy, attribute) and (name := self._optimizer_of(role)[0]) != "adam":
-                setattr(policy, attribute, TorchOptimizer(name, getattr(policy, attribute)))
+            # Some roles have an optimiser only under some settings.
+            if isinstance(adam := parts.get(attribute), Adam) and (name := self._optimizer_of(role)[0]) != "adam":
+                setattr(policy, attribute, TorchOptimizer(name, adam))
                 names[role] = name
         self._torch_optimizers = names
         executor = executor_for(self._executor, self._device, traceable=not names)
         policy.configure(int(self._rng.integers(2**62)), executor, None)
 
     def _build_test_policies(self) -> None:
-        self._acting = self._test_policies["main"] = Acting(self._policy, self._before_acting)
+        self._acting = self._test_policies["main"] = GreedyPolicy(self._policy, self._before_acting)
 
     def _before_acting(self) -> None:
         pass
@@ -180,23 +190,23 @@ class StockAgent(BaseAgent):
             self._fitted = True
 
     def _check_actions(self, actions: np.ndarray) -> None:
-        layout = self._policy.actions
-        if layout.discrete:
-            if (wrong := ~np.isin(actions[:, 0], layout.start + np.arange(layout.size))).any():
-                raise DataError(
-                    f"Row {wrong.argmax()} of train_data has the action {actions[wrong.argmax(), 0]:g}, which is "
-                    f"outside {layout.space}. Use the env that the data is from."
-                )
-            return
-        judge_outside(count_outside(actions, layout), len(actions), layout, "train_data")
+        spec = self._policy.actions
+        if isinstance(spec, BoxSpec):
+            judge_outside(count_outside(actions, spec), len(actions), spec, "train_data")
+        elif not (inside := spec.contains(actions)).all():
+            raise DataError(
+                f"Row {inside.argmin()} of train_data has the action {actions[inside.argmin(), 0]:g}, which is "
+                f"outside {spec.space}. Use the env that the data is from."
+            )
+
+    def _from_env(self, actions: np.ndarray) -> np.ndarray:
+        scaled = np.asarray(self._policy.actions.from_env(actions))
+        return scaled.clip(-1, 1) if isinstance(self._policy.actions, BoxSpec) else scaled
 
     def _on_policy_scale(self, batch: Mapping[str, Any]) -> Batch:
-        layout, rows = self._policy.actions, {new: floats(batch[old]) for old, new in _COLUMNS.items() if old in batch}
+        rows = {new: floats(batch[old]) for old, new in _COLUMNS.items() if old in batch}
         for key in {"action", "next_action"} & rows.keys():
-            if layout.discrete:
-                rows[key] = rows[key].reshape(-1).astype(np.int64) - layout.start
-            else:
-                rows[key] = layout.from_env(rows[key]).clip(-1, 1)
+            rows[key] = self._from_env(rows[key])
         if "dsc" in batch:
             rows["discount"] = np.float32(self._discount) * floats(batch["dsc"])
         for old, new in (("has_a2", "has_next_action"), ("has_s2", "has_next_obs")):
@@ -217,21 +227,21 @@ class StockAgent(BaseAgent):
         policy.set_env_step(policy.update_count)
         return _numbers(policy.learn(rows))
 
-    def _plain_steps(self) -> float:
-        """Return how many of the coming steps need no more than `_get_train_batch` and `learn`."""
-        is_ours = is_stock(type(self)) and _HOOKS.isdisjoint(vars(self))
-        return math.inf if is_ours and self._fitted and can_learn_each(self._policy) else 0
+    def _batchable_steps(self) -> float:
+        """Return how many of the coming steps can run in one call, as they need only a batch and `learn`."""
+        has_no_user_hooks = is_stock(type(self)) and _HOOKS.isdisjoint(vars(self))
+        return math.inf if has_no_user_hooks and self._fitted and can_learn_each(self._policy) else 0
 
     def train_steps(self, steps: int) -> None:
         policy, end = self._policy, self._global_step + count("steps", steps, 0)
         while self._global_step < end:
-            steps = int(min(end - self._global_step, _STEPS_AT_ONCE, self._plain_steps()))
+            steps = int(min(end - self._global_step, _STEPS_AT_ONCE, self._batchable_steps()))
             if steps < 2:
                 self.train_step()
                 continue
             batches = self._on_policy_scale(self._get_train_batches(steps))
             for output in policy.learn_each(batches, steps, self._batch_size, clock=policy.update_count):
-                self._note(_numbers(output))
+                self._record_step(_numbers(output))
 
     def _get_train_batch(self) -> dict[str, Tensor]:
         return self._get_train_batches(1)
@@ -253,17 +263,17 @@ class StockAgent(BaseAgent):
         pass
 
     @classmethod
-    def _env_for(cls, content: Mapping[str, Any], env: Any) -> Any:
+    def _env_for(cls, content: Mapping[str, Any], env: object) -> object:
         """Return the `env` of an agent that is to restore a checkpoint."""
         return Spaces(*map(space_from_dict, content["spaces"])) if env is None else env
 
-    def save(self, ckpt_name: Any, force: bool = False) -> None:
+    def save(self, ckpt_name: Stem, force: bool = False) -> None:
         """Write all training state but `train_data` to `ckpt_name + '.pth'`.
 
         It replaces an earlier save of the same algorithm, and any other file only with `force`.
         """
         path = anchored(f"{ckpt_name}.pth")
-        refuse_foreign(path, "agent", FORMAT_VERSION, {"agent": self._name}, force)
+        refuse_other_file(path, "agent", FORMAT_VERSION, force, agent=self._name)
         content = {
             "agent": self._name,
             "spaces": [space_to_dict(self._observation_space), space_to_dict(self._action_space)],
@@ -279,7 +289,7 @@ class StockAgent(BaseAgent):
         }
         save_file(path, "agent", FORMAT_VERSION, content)
 
-    def restore(self, ckpt_name: Any) -> None:
+    def restore(self, ckpt_name: Stem) -> None:
         """Continue from what `save` wrote. The agent must have been built with the same networks and optimisers."""
         content, policy = read_agent(ckpt_name), self._policy
         saved = Spaces(*map(space_from_dict, content["spaces"]))
@@ -318,7 +328,7 @@ class StockAgent(BaseAgent):
         if content["torch_optimizers"] != self._torch_optimizers:
             return f"has other optimisers: {content['torch_optimizers'] or 'adam in each role'}"
         theirs, mine = (
-            {key: list(getattr(value, "shape", ())) for key, value in state.items()}
+            {key: list(value.shape) if isinstance(value, Tensor) else [] for key, value in state.items()}
             for state in (content["module"], self._agent_module.state_dict())
         )
         for key in (*theirs, *mine):
@@ -326,7 +336,7 @@ class StockAgent(BaseAgent):
                 return f"has {theirs.get(key, 'nothing')} as {key}, where this agent has {mine.get(key, 'nothing')}"
         return None
 
-    def _allows(self, saved: Any) -> bool:
+    def _allows(self, saved: spaces.Space) -> bool:
         own = self._action_space
         if not (isinstance(own, spaces.Box) and isinstance(saved, spaces.Box)):
             return bool(own == saved)
@@ -341,17 +351,5 @@ def _numbers(output: Mapping[str, Any]) -> dict[str, float]:
     return {name: value for name, value in output.items() if isinstance(value, float)}
 
 
-def read_agent(ckpt_name: Any) -> dict[str, Any]:
+def read_agent(ckpt_name: Stem) -> dict[str, Any]:
     return load_file(anchored(f"{ckpt_name}.pth"), "agent", FORMAT_VERSION)
-
-
-def executor_for(asked: str, device: torch.device, traceable: bool) -> Executor:
-    """Return what a pipeline would choose for an offline run without a budget."""
-    if asked not in (choices := ("auto", "eager", "compiled", "cuda_graph")):
-        raise ConfigError(f"executor is {asked!r}. Choose from: {', '.join(choices)}.")
-    if not traceable and asked not in ("auto", "eager"):
-        raise ConfigError(f"executor={asked!r} needs 'adam' as every optimiser. Use that, or leave executor out.")
-    if not traceable or device.type not in ("cpu", "cuda"):
-        return Executor()
-    open_ended = EasyDict(runtime={"executor": asked}, data={}, policy={"learn": {}}, max_train_iter=None)
-    return choose_executor(open_ended, device)
