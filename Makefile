@@ -4,8 +4,8 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TEST_EXTRAS := test,box2d,games,llm,offline,onnx,plot,ray,sweep,video,wandb
 MORE_EXTRAS := atari,compiler,envpool,minatar,mujoco
-# Each test file stays on one worker, so that its fixtures are built once.
-PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# Each worker takes a run of neighbouring tests, which share fixtures and imports. An idle one takes over another's rest.
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run test test-all test-lowest lint bench results
 

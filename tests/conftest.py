@@ -3,7 +3,6 @@ import itertools
 import os
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
@@ -48,5 +47,7 @@ def tmp_path(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def in_temporary_folder_on_one_thread(tmp_path, monkeypatch):
+    import torch  # Not at the top, where xdist's controller would load it before it starts the workers.
+
     monkeypatch.chdir(tmp_path)
     torch.set_num_threads(1)
