@@ -19,18 +19,8 @@ BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml|yml|toml))\n")
 SKIPPED_MODULES = ("pip", "venv", "build", "pytest", "benchmarks")
 NEW_BUDGET, RESUMED_BUDGET = 1200, 1500
-SLOW_PAGES = [
-    "ope",
-    "selfplay",
-    "export",
-    "cli",
-    "recurrent",
-    "rewards",
-    "resume",
-    "experiments",
-    "rainbow",
-    "executors",
-]
+SLOW_PAGES = ["cli", "executors", "experiments", "export", "offline_agents", "ope", "rainbow", "recurrent", "resume"]
+SLOW_PAGES += ["rewards", "selfplay"]
 SLOW_PAGES += [f"tutorials/{name}" for name in ("llm", "logs", "config", "game", "env", "algorithm")]
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from ding_like.executor.c.toolchain import find_compiler
+from tests.paths import ROOT
 
-ROOT = Path(__file__).resolve().parents[1]
 PIP = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
 
 
@@ -49,7 +49,7 @@ def test_an_installed_copy_trains(tmp_path, origin):
 
     imported = run(python, "-W", "error", "-c", "import ding_like.framework.middleware, dizoo; print(dizoo.__file__)")
     assert imported.stdout.startswith(str(packages)) and not imported.stderr
-    assert (packages / "ding_like/configs/defaults/ppo.yaml").is_file()
+    assert (packages / "ding_like/configs/defaults/ppo.yaml").is_file() and (packages / "ding_like/py.typed").is_file()
     settings = ("max_env_step=500", "runtime.executor=compiled")  # Which needs the package's C files.
     trained = run(tmp_path / "venv/bin/ding-like", "train", "cartpole_ppo", *settings)
     assert "eagerly" not in trained.stderr or find_compiler() is None

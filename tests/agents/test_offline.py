@@ -1,4 +1,4 @@
-"""The stock agents: their contract, and that they are the pipeline's policies."""
+"""The built-in agents: their contract, and that they are the pipeline's policies."""
 
 import inspect
 import logging

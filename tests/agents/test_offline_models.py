@@ -191,11 +191,11 @@ def test_fqe_bootstraps_on_the_policy_and_not_on_the_logged_action():
     (action, later), state = rng.uniform(-1, 1, (2, 500, 1)), np.zeros((500, 1))
     data = buffer_of({"state": state, "action": action, "next_state": state, "next_action": later, "reward": action})
     torch.manual_seed(0)
-    fqe = FQE(lambda s: torch.full((len(s), 1), 0.5), 1, 1, data, ([32], 2), ("adam", 1e-2), 64, 0, 10, 1, 0.9)
-    # Q(a) = a + 0.9 * Q(0.5), so Q(0.5) = 5 and Q(-1) = 3.5. Logged next actions would give Q(a) = a.
-    assert train(fqe, 700).estimate() == pytest.approx(5, abs=0.2)
-    np.testing.assert_allclose(fqe.get_q(state[:2], [[0.5], [-1]]), [5, 3.5], atol=0.2)
-    assert fqe.global_step == 700
+    fqe = FQE(lambda s: torch.full((len(s), 1), 0.5), 1, 1, data, ([32], 2), ("adam", 1e-2), 64, 0, 10, 1, 0.75)
+    # Q(a) = a + 0.75 * Q(0.5), so Q(0.5) = 2 and Q(-1) = 0.5. Logged next actions would give Q(a) = a.
+    assert train(fqe, 250).estimate() == pytest.approx(2, abs=0.1)
+    np.testing.assert_allclose(fqe.get_q(state[:2], [[0.5], [-1]]), [2, 0.5], atol=0.1)
+    assert fqe.global_step == 250
 
 
 def test_fqe_averages_over_the_starts_of_episodes():

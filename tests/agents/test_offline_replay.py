@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +12,7 @@ from ding_like.agents.offline import BCAgent, MOPPAgent, ReplayBuffer
 from ding_like.data import Dataset
 from ding_like.utils.errors import DataError
 from tests.agents.offline_support import Drift, buffer_of, columns
+from tests.processes import python
 
 
 def numbered(numbers):
@@ -59,7 +58,7 @@ print(buffer.capacity, resident_bytes() - before)
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="It reads Linux's count of resident pages.")
 def test_it_takes_memory_only_as_rows_arrive():
     # In a new process, as the allocator may reuse and clear what earlier tests have freed.
-    capacity, added = map(int, subprocess.check_output([sys.executable, "-c", ADD_ONE_ROW]).split())
+    capacity, added = map(int, python("-c", ADD_ONE_ROW).stdout.split())
     assert capacity == 2_000_000 and added < 50e6
 
 

@@ -53,23 +53,28 @@ def as_attributes(tree):
     ],
 )
 def test_a_restored_agent_goes_on_bit_for_bit(case, changes):
-    unbroken = train(make(case, **changes), 10)
-    train(make(case, **changes), 5).save("agent")
+    (unbroken := train(make(case, **changes), 5)).save("agent")
     resumed = train(make(case, seed=1, **changes), 3)
     resumed.restore("agent")
     assert resumed.global_step == 5
-    assert_same(train(resumed, 5)._policy, unbroken._policy)
+    assert_same(train(resumed, 5)._policy, train(unbroken, 5)._policy)
     assert resumed._train_info == unbroken._train_info
 
 
-@pytest.mark.parametrize("with_env", [False, True])
+def test_saving_does_not_change_the_run():
+    (saved := train(make("dmil"), 3)).save("agent")
+    assert_same(train(saved, 2)._policy, train(make("dmil"), 5)._policy)
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_a_saved_agent_acts_without_its_data(case, with_env):
+def test_a_saved_agent_acts_without_its_data(case):
     agent = train(make(case), 4)
     agent.save(Path("out/agent.1"))
     assert Path("out/agent.1.pth").is_file()
-    restored = make_agent(config_of(case), Drift(space_of(case)) if with_env else None, restore_agent=True)
-    np.testing.assert_array_equal(restored.test_policies["main"](SEEN), agent.test_policies["main"](SEEN))
+    expected = agent.test_policies["main"](SEEN)
+    for env in (None, Drift(space_of(case))):
+        restored = make_agent(config_of(case), env, restore_agent=True)
+        np.testing.assert_array_equal(restored.test_policies["main"](SEEN), expected)
 
 
 def test_an_agent_keeps_the_bounds_that_it_took_from_data(caplog):

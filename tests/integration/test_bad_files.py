@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import ding_like
-from ding_like.config.data_section import ColumnsConfig
+from ding_like.config.schema.data import ColumnsConfig
 from ding_like.data import load_dataset
 from ding_like.data.datasets import hdf5, isolation
 from ding_like.data.datasets.headers import map_headers

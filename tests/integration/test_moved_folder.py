@@ -1,5 +1,6 @@
 """A run whose folder is moved or deleted, or whose working directory changes, while it trains."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -43,24 +44,32 @@ def put_next_run():
         Path("run", name).write_text("theirs")
 
 
-def require_whole(folder):
-    train(name="unbroken")
-    assert rows_of(folder) == rows_of("unbroken") and result_of(folder) == result_of("unbroken")
-    assert {path.name for path in Path(folder, "ckpt").iterdir()} == {"eval.pth.tar", "final.pth.tar"}
-    assert "at 80 env steps" in succeed("resume", folder, "max_env_step=80")
+@pytest.fixture(scope="module")
+def require_whole(tmp_path_factory):
+    """Compares a run with one that nothing happened to, and resumes it."""
+    with contextlib.chdir(tmp_path_factory.mktemp("unbroken")):
+        train()
+        unbroken = rows_of("run"), result_of("run")
+
+    def require(folder):
+        assert (rows_of(folder), result_of(folder)) == unbroken
+        assert {path.name for path in Path(folder, "ckpt").iterdir()} == {"eval.pth.tar", "final.pth.tar"}
+        assert "at 80 env steps" in succeed("resume", folder, "max_env_step=80")
+
+    return require
 
 
 def require_next_run_untouched():
     assert files_of("run") == {Path("run", name): b"theirs" for name in NEXT_RUN}
 
 
-def test_a_run_follows_its_folder():
+def test_a_run_follows_its_folder(require_whole):
     assert train(lambda: Path("run").rename("moved"), put_next_run).endswith("moved\n")
     require_next_run_untouched()
     require_whole("moved")
 
 
-def test_a_folder_may_move_with_its_parent_and_in_the_middle_of_a_save(monkeypatch):
+def test_a_folder_may_move_with_its_parent_and_in_the_middle_of_a_save(monkeypatch, require_whole):
     sync = files._sync
 
     def move_and_sync(path):
@@ -74,7 +83,7 @@ def test_a_folder_may_move_with_its_parent_and_in_the_middle_of_a_save(monkeypat
     require_whole("old/a")
 
 
-def test_a_run_whose_folder_is_deleted_goes_on_in_a_new_one():
+def test_a_run_whose_folder_is_deleted_goes_on_in_a_new_one(require_whole):
     said = train(lambda: shutil.rmtree("run"), put_next_run)
     (folder,) = Path().glob("run_*")
     assert said.endswith(f"{folder}\n")
@@ -96,7 +105,7 @@ def test_a_deleted_run_is_saved_again_without_waiting_for_its_next_snapshot(monk
 
 
 @pytest.mark.parametrize("names", [[".lock"], ["config.yaml", "metrics.jsonl"]])
-def test_single_files_that_are_deleted_come_back(names):
+def test_single_files_that_are_deleted_come_back(names, require_whole):
     train(*(Path("run", name).unlink for name in names))
     assert not list(Path().glob("run_*"))
     require_whole("run")

@@ -9,7 +9,7 @@ import torch
 
 from ding_like import llm
 from ding_like.config import load_config
-from ding_like.config.shipped import shipped_configs
+from ding_like.config.files.shipped import shipped_configs
 from ding_like.framework import OnlineRLContext, task
 from ding_like.utils import ConfigError, PipelineError, TrainingError
 from tests.entry.support import command, refused, result_of, rows_of, snapshot_of, succeed, write_config
@@ -19,6 +19,7 @@ from tests.recipes.same_run import differences
 
 PROMPTS = [f"{first} {second}" for first in ("it", "a", "so", "was") for second in ("it", "a", "so", "was", "user")]
 PAIRS = ("env.prompts=null", "env.scorer=null", "data.path=pairs.jsonl", "policy.learn.batch_size=5")
+ONE_UPDATE = ("max_train_iter=1", "policy.collect.n_episode=2", "policy.learn.batch_size=64")
 
 
 @pytest.fixture
@@ -39,7 +40,9 @@ def config():
     return write_config(settings | {"policy": policy, "runtime": {"threads": 1, "progress": False}})
 
 
-@pytest.mark.parametrize("kind", ["dpo", "ipo", "llm_ppo", "grpo"])
+@pytest.mark.parametrize(
+    "kind", ["grpo", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("dpo", "ipo", "llm_ppo"))]
+)
 def test_each_algorithm_raises_the_score(kind, config):
     succeed("train", config, f"policy.type={kind}", "max_train_iter=30", "policy.learn.micro_batch_size=9")
     result = json.loads(succeed("eval", "run", "env.eval_prompts=prompts.txt", "--json"))
@@ -96,7 +99,7 @@ def test_a_killed_run_resumes_exactly_in_a_new_process(config):
 
 
 def test_changed_data_is_noticed_on_resuming(config, caplog):
-    succeed("train", config, "max_train_iter=1")
+    succeed("train", config, *ONE_UPDATE)
     succeed("train", config, *PAIRS, "max_train_iter=1", "exp_name=pairs")
     assert "or data.append_eos" in refused("resume", "pairs", "data.append_eos=false")
     for name in ("prompts.txt", "pairs.jsonl"):
@@ -189,10 +192,12 @@ def test_the_figures_of_an_evaluation():
 @pytest.mark.parametrize("name", [name for name in shipped_configs() if name.startswith("sentiment")])
 def test_a_shipped_config_trains_a_tiny_model(name, config):
     small = ("policy.model.name=base", "env.scorer=tests.llm.tiny:goodness", "env.prompts=prompts.txt")
+    small += ("policy.collect.max_new_tokens=3",)
     succeed("train", name, *small, "max_train_iter=2", "exp_name=run", "runtime.threads=1")
     assert result_of("run")["train_iter"] >= 2
 
 
+@pytest.mark.slow
 def test_the_real_models():
     cfg = load_config("sentiment_dpo")
     scorer = llm.ClassifierScorer(cfg.env.scorer, device="cpu")
@@ -223,7 +228,7 @@ def test_a_norm_that_would_reverse_the_gradient_and_a_path_for_prompts_are_refus
 
 
 def test_the_held_out_prompts_stay_those_that_the_run_began_with(config):
-    succeed("train", config, "max_train_iter=1")
+    succeed("train", config, *ONE_UPDATE)
     for name in ("eval", "resume"):
         for key, value in (("env.holdout", 0.9), ("env.n_evaluator_episode", 99)):
             assert f"another {key}" in refused(name, "run", f"{key}={value}")
