@@ -31,7 +31,7 @@ class Evaluator(Skippable):
         self.policy = None if policy is None else policy_of(self, policy, "eval_mode")
 
     @property
-    def enabled(self) -> bool:
+    def _is_enabled(self) -> bool:
         return True
 
     def evaluate(self, ctx: RLContext) -> Evaluation:
@@ -39,27 +39,27 @@ class Evaluator(Skippable):
         raise PipelineError(f"{type(self).__name__} must define evaluate(self, ctx), which returns an Evaluation.")
 
     def __call__(self, ctx: RLContext) -> None:
-        if self.is_due(ctx):
-            self.publish(ctx, self.evaluate(ctx))
+        if self._is_due(ctx):
+            self._publish(ctx, self.evaluate(ctx))
 
     def quiet_until(self, ctx: RLContext) -> float:
-        return next_due(self._last_iter(ctx), self.every) if self.enabled else math.inf
+        return next_due(self._last_iter(ctx), self.every) if self._is_enabled else math.inf
 
     def on_finish(self, ctx: RLContext) -> None:
-        if self.is_due_at_end(ctx):
-            self.publish(ctx, self.evaluate(ctx))
+        if self._is_due_at_end(ctx):
+            self._publish(ctx, self.evaluate(ctx))
 
-    def is_due(self, ctx: RLContext) -> bool:
-        return self.enabled and is_due(ctx.train_iter, self._last_iter(ctx), self.every)
+    def _is_due(self, ctx: RLContext) -> bool:
+        return self._is_enabled and is_due(ctx.train_iter, self._last_iter(ctx), self.every)
 
-    def is_due_at_end(self, ctx: RLContext) -> bool:
+    def _is_due_at_end(self, ctx: RLContext) -> bool:
         has_learned = ctx.train_iter > self._last_iter(ctx)
-        return self.enabled and has_learned and ctx.stop_reason not in ("interrupted", "stop_value")
+        return self._is_enabled and has_learned and ctx.stop_reason not in ("interrupted", "stop_value")
 
     def _last_iter(self, ctx: RLContext) -> int:
         return ctx.last_eval_iter if self.evaluates_untrained else max(ctx.last_eval_iter, 0)
 
-    def publish(self, ctx: RLContext, result: Evaluation) -> None:
+    def _publish(self, ctx: RLContext, result: Evaluation) -> None:
         ctx.eval_value = ctx.last_eval_value = result.value
         ctx.last_eval_iter, ctx.eval_output = ctx.train_iter, result.figures | counters(ctx)
         if result.episodes:

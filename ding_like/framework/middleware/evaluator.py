@@ -76,7 +76,7 @@ class interaction_evaluator(EnvMiddleware, Evaluator):
         self.seed, self._has_warned = derive_seed(cfg.seed, "evaluator", "globals"), False
 
     @property
-    def enabled(self) -> bool:
+    def _is_enabled(self) -> bool:
         return bool(self.episodes)
 
     def _connect(self, cfg: CompleteConfig, env: Envs) -> VecEnv:
@@ -90,12 +90,12 @@ class interaction_evaluator(EnvMiddleware, Evaluator):
         self._stop_if_solved(ctx)
 
     def __call__(self, ctx: RLContext) -> None:
-        if self.is_due(ctx):
-            self.publish(ctx, self.evaluate(ctx))
+        if self._is_due(ctx):
+            self._publish(ctx, self.evaluate(ctx))
             self._stop_if_solved(ctx)
 
     def on_finish(self, ctx: RLContext) -> None:
-        if ctx.run.experiment is not None and self.is_due_at_end(ctx) and not self.is_due(ctx):
+        if ctx.run.experiment is not None and self._is_due_at_end(ctx) and not self._is_due(ctx):
             self.carryover.earlier = copy.deepcopy(self.carryover.state_dict())
         super().on_finish(ctx)
 

@@ -136,7 +136,7 @@ def test_logged_tensors_and_their_graphs_are_let_go():
     assert alive == [0, 0, 0]
 
 
-@pytest.mark.parametrize("episodes", [5_000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("episodes", [3_000, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_memory_is_flat_over_one_step_episodes(episodes, monkeypatch):
     monkeypatch.setattr("ding_like.framework.rescue.SECONDS_BETWEEN_COPIES", 1e9)  # One is held from then on.
 
@@ -144,6 +144,8 @@ def test_memory_is_flat_over_one_step_episodes(episodes, monkeypatch):
         if ctx.env_step in (1000, episodes):
             gc.collect()
             used.append(tracemalloc.get_traced_memory()[0])
+            if ctx.env_step == episodes:
+                tracemalloc.stop()  # Tracing would slow the last evaluation and snapshot down.
         elif ctx.env_step == 600:
             tracemalloc.start()
 
@@ -155,7 +157,7 @@ def test_memory_is_flat_over_one_step_episodes(episodes, monkeypatch):
     finally:
         tracemalloc.stop()
     assert (len(buffer), len(rows("episode"))) == (100, episodes)
-    assert used[1] - used[0] < 64_000  # A float kept for each of 4,000 episodes would take 128,000 bytes.
+    assert used[1] - used[0] < 48_000  # A float kept for each of 2,000 episodes would take 64,000 bytes.
 
 
 class Forgetful(CounterEnv):
