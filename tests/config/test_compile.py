@@ -148,7 +148,7 @@ class ModulePolicy(DQNPolicy):
     pass
 
 
-def test_classes_stand_in_for_types():
+def test_classes_take_the_place_of_types():
     class LocalPolicy(DQNPolicy):
         pass
 

@@ -9,9 +9,10 @@ from torch import nn
 
 from ding_like.config import load_config, save_config
 from ding_like.config.files.readers import read_file
-from ding_like.config.files.saving import inline, to_plain
+from ding_like.config.files.saving import LAST_SAVED, inline, to_plain
 from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.limits import MAX_VALUES
+from ding_like.config.runs.folder import is_as_saved
 from ding_like.model.layers import make_activation
 from ding_like.utils import CheckpointError, ConfigError
 from ding_like.utils.registry import LANGUAGE_ALGORITHMS
@@ -116,3 +117,18 @@ def test_no_default_is_written_with_a_tag():
     for name in [*default_configs(), *(name for name in shipped_configs() if name.startswith(("cartpole", "bitflip")))]:
         overrides = ["policy.model.name=m", "env.prompts=p", "env.scorer=s"] * (name in LANGUAGE_ALGORITHMS)
         assert "!tuple" not in inline(load_config(name, overrides)), name
+
+
+def test_a_file_that_was_read_before_is_not_shared_and_follows_its_edits():
+    path = write("c.yaml", "policy: {type: dqn, nstep: 2}")
+    read_file(path)[0]["policy"]["nstep"] = 9
+    assert load_config(path).policy.nstep == 2
+    assert load_config(write("c.yaml", "policy: {type: dqn, nstep: 3}")).policy.nstep == 3
+
+
+def test_an_edit_is_noticed_whether_or_not_this_process_saved_the_file():
+    save_config(load_config(minimal()), path := Path("c.yaml"))
+    saved = path.read_bytes()
+    for _ in range(2):
+        assert is_as_saved(write(path, saved)) and not is_as_saved(write(path, saved + b"# Mine.\n"))
+        LAST_SAVED.clear()

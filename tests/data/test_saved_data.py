@@ -39,6 +39,7 @@ class PaysItsAction(gymnasium.Env):
 
 def collect(*middleware):
     cfg = load_config("sac", ["policy.model.obs_shape=1", "policy.model.action_shape=1", "runtime.executor=eager"])
+    cfg.policy.model.update(actor_head_hidden_size=8, critic_head_hidden_size=8)
     cfg.policy.collect.n_sample, cfg.policy.random_collect_size = 12, 0
     envs = BaseEnvManagerV2([PaysItsAction], cfg.env.manager)
     with task.start(ctx=OnlineRLContext()):

@@ -66,15 +66,16 @@ pushes = st.tuples(st.just("push"), st.sampled_from([1, 2, 5, 25]), st.booleans(
 others = st.tuples(st.sampled_from(["prioritise", "prioritise", "delete", "delete", "note", "resume", "clear"]))
 
 
-@settings(max_examples=150)
-@given(
+CASES = given(
     size=st.sampled_from([1, 2, 7, 40, 100]),
     prioritised=st.booleans(),
     nstep=st.integers(1, 5),
     seed=st.integers(0, 999),
     history=st.lists(pushes | others, min_size=5, max_size=15),
 )
-def test_any_history_matches_the_model(size, prioritised, nstep, seed, history):
+
+
+def check_any_history_matches_the_model(size, prioritised, nstep, seed, history):
     def new():
         return filled(size, priorities=[] if prioritised else None, alpha=ALPHA, beta=BETA)
 
@@ -109,3 +110,9 @@ def test_any_history_matches_the_model(size, prioritised, nstep, seed, history):
         check(buffer, model, nstep, rng)
     items = [(int(item.index), item.meta | {"priority": 0}) for item in buffer]
     assert items == [(row["id"], row["meta"] | {"priority": 0}) for row in model.rows]
+
+
+test_any_history_matches_the_model = settings(max_examples=50)(CASES(check_any_history_matches_the_model))
+test_many_more_histories_match_it = pytest.mark.slow(
+    settings(max_examples=150)(CASES(check_any_history_matches_the_model))
+)

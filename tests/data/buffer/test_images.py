@@ -76,15 +76,16 @@ OPERATIONS = st.one_of(
 )
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(
+CASES = given(
     st.sampled_from(list(FORMS)),
     st.sampled_from(["first", "zeros", "none"]),
     st.tuples(st.integers(1, 14), st.integers(1, 3), st.integers(1, 6)),
     st.sampled_from([None, []]),
     st.lists(OPERATIONS, min_size=3, max_size=12),
 )
-def test_every_read_gives_what_a_buffer_of_whole_copies_gives(form, padding, sizes, priorities, operations):
+
+
+def check_every_read(form, padding, sizes, priorities, operations):
     size, envs, length = sizes
     cameras = Cameras(envs, form, length, padding)
 
@@ -119,6 +120,10 @@ def test_every_read_gives_what_a_buffer_of_whole_copies_gives(form, padding, siz
         )
         held = {(image.pool, id_) for image in images_in(shared._ring.columns) for id_ in image.ids.flat if id_}
         assert frames_in(shared) == len(held)
+
+
+test_every_read_gives_what_a_buffer_of_whole_copies_gives = settings(max_examples=25)(CASES(check_every_read))
+test_many_more_reads_do = pytest.mark.slow(settings(max_examples=60)(CASES(check_every_read)))
 
 
 @pytest.mark.parametrize(("padding", "opening"), [("first", 1), ("zeros", 1), ("none", 4)])

@@ -144,10 +144,11 @@ def test_bookkeeping_takes_at_most_32_bytes_a_row(traced, priorities):
 
 
 @pytest.mark.parametrize("ended", [True, False], ids=["one-step", "abandoned"])
-def test_memory_is_flat_over_100_000_episodes(traced, ended):
-    buffer, batch, used = filled(100, priorities=[]), episode([1] * 40), np.zeros(2500)
+@pytest.mark.parametrize("pushes", [750, pytest.param(2500, marks=pytest.mark.slow)])
+def test_memory_is_flat_over_many_episodes(traced, ended, pushes):
+    buffer, batch, used = filled(100, priorities=[]), episode([1] * 40), np.zeros(pushes)
     batch.arrays["terminated"][:] = ended
-    for push in range(2500):
+    for push in range(pushes):
         batch.arrays["env_data_id"][:] = np.arange(40 * push, 40 * push + 40)
         buffer.push(batch, meta={"push": push})
         used[push] = traced()

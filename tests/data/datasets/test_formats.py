@@ -39,13 +39,25 @@ LAYOUTS = {
     support.write_csv: ("csv", True, True),
     support.write_parquet: ("parquet", True, True),
 }
-every_layout = pytest.mark.parametrize("write", LAYOUTS, ids=lambda write: write.__name__)
+# Each reading of HDF5 forks. All its layouts meet damage in the same child, so the quick tier damages only one.
+LIKE_D4RL = (
+    support.write_d4rl_with_next,
+    support.write_d3rlpy_1,
+    support.write_d3rlpy_2,
+    support.write_di_engine,
+    write_ours,
+)
 
 
-@every_layout
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr("ding_like.data.datasets.hdf5.isolated", lambda open_source, _, files: open_source(files))
+
+
+@pytest.mark.parametrize("write", LAYOUTS)
 @settings(max_examples=10)
 @given(lengths=st.lists(st.integers(1, 5), min_size=1, max_size=5), mapped=st.booleans())
-def test_any_episodes_come_back_from_every_format_under_any_name(tiny_chunks, write, lengths, mapped):
+def test_any_episodes_come_back_from_every_format_under_any_name(tiny_chunks, in_this_process, write, lengths, mapped):
     name, has_final_obs, marks_limits = LAYOUTS[write]
     episodes = episodes_of(lengths, [length < 5 for length in lengths])
     write(episodes, "misnamed.txt")
@@ -56,7 +68,18 @@ def test_any_episodes_come_back_from_every_format_under_any_name(tiny_chunks, wr
     np.testing.assert_allclose(dataset.returns, [each.reward.sum() for each in episodes], atol=1e-5)
 
 
-@every_layout
+@pytest.mark.parametrize("write", [each for each in LAYOUTS if each in (support.write_d4rl, *LIKE_D4RL)])
+def test_the_child_process_hands_over_every_hdf5_layout(tiny_chunks, write):
+    _, has_final_obs, marks_limits = LAYOUTS[write]
+    write(episodes := episodes_of([2, 5, 4], [True, False, True]), "data")
+    dataset = load_dataset("data", **{} if marks_limits else {"max_episode_steps": 5})
+    assert_columns(dataset, columns_of(episodes if has_final_obs else without_final_obs(episodes)))
+    np.testing.assert_allclose(dataset.returns, [each.reward.sum() for each in episodes], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "write", [pytest.param(each, marks=[pytest.mark.slow] * (each in LIKE_D4RL)) for each in LAYOUTS]
+)
 @settings(max_examples=25)
 @given(place=st.floats(0, 1, exclude_max=True), byte=st.none() | st.integers(0, 255))
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -67,6 +90,7 @@ def test_a_damaged_file_is_read_or_refused_with_a_data_error(write, place, byte)
     Path("data").write_bytes(data[:at] if byte is None else data[:at] + bytes([byte]) + data[at + 1 :])
     if byte is None and write is not support.write_csv:  # Text that is cut between rows is still a log.
         assert refusal("data").isprintable()
+        return
     with contextlib.suppress(DataError):
         json.dumps(load_dataset("data").info(), allow_nan=False)
 
