@@ -189,14 +189,11 @@ class RemoteCollectors(Middleware):
 
     def _from_each(self, method: str, **arguments: object) -> list[Any]:
         """Ask all collectors, none of which has a pending request."""
-
-        def again(collector: _Collector) -> ObjectRef:
-            self._begin_replacement(collector)
-            return collector.remote.ask(method, **arguments)
-
-        refs = [collector.remote.ask(method, **arguments) for collector in self.collectors]
-        pairs = zip(self.collectors, refs, strict=True)
-        return [each.remote.answer_or_restart(ref, functools.partial(again, each)) for each, ref in pairs]
+        asks = [functools.partial(collector.remote.ask, method, **arguments) for collector in self.collectors]
+        return [
+            each.remote.answer_or_restart(ref, functools.partial(self._begin_replacement, each), ask)
+            for each, ask, ref in zip(self.collectors, asks, [ask() for ask in asks], strict=True)
+        ]
 
     def state_dict(self) -> dict[str, Any]:
         """Wait for the pending requests, which a resume could not repeat: their weights are gone by then."""
@@ -218,7 +215,7 @@ class RemoteCollectors(Middleware):
             collector.saved, collector.arrived = copy.deepcopy(saved["saved"]), deque(copy.deepcopy(saved["arrived"]))
         if len(state["seats"]) != len(self.collectors):
             self.turn = 0
-            self.inexact.append(f"It had {len(state['collectors'])} collectors, and now has {len(self.collectors)}.")
+            self.inexact.append(f"It had {len(state['seats'])} collectors, and now has {len(self.collectors)}.")
         self._outstanding = sum(map(len, self.collectors))
         self._begin()
 

@@ -1,6 +1,7 @@
 """The learner's side of the evaluator."""
 
 import copy
+import functools
 from typing import Any
 
 import ray
@@ -18,8 +19,10 @@ from ding_like.utils.state import State
 
 
 class RemoteEvaluator(Middleware):
-    """Evaluates beside the training. A result is taken when the next evaluation is due, however early it is ready, so
-    that a stop, or a middleware that reads it, comes at the same point in every run. A free run takes it at once.
+    """Evaluates in another process while the training goes on.
+
+    A result is taken when the next evaluation is due, however early it is ready, so that a stop, or a middleware that
+    reads it, comes at the same point in every run. With `runtime.free_running` it is taken at once.
     """
 
     role = Role.LEARNER
@@ -73,12 +76,11 @@ class RemoteEvaluator(Middleware):
     def _send(self) -> ObjectRef:
         assert self.pending is not None
         self._version += 1
-        return self.remote.ask(
-            self.pending["what"], (self._version, self.pending["weights"]), **self.pending["arguments"]
-        )
+        weights = self._version, self.pending["weights"]
+        return self.remote.ask(self.pending["what"], weights, **self.pending["arguments"])
 
     def _take(self, ctx: RLContext) -> None:
-        report = self.remote.answer_or_restart(self._ref, lambda: (self._ask_to_begin(), self._send())[1])
+        report = self.remote.answer_or_restart(self._ref, self._ask_to_begin, self._send)
         self.pending, self._ref, self.saved, self.remote.deaths = None, None, report["saved"], 0
         if self.saved is not None:
             self._lost.warn_of(self.saved)
@@ -100,13 +102,9 @@ class RemoteEvaluator(Middleware):
     def state_dict(self) -> dict[str, Any]:
         if not self._has_begun:
             self._begin()
-            self.saved = self.remote.answer_or_restart(
-                self._capture(), lambda: (self._ask_to_begin(), self._capture())[1]
-            )
+            capture = functools.partial(self.remote.ask, "capture", strict=True)
+            self.saved = self.remote.answer_or_restart(capture(), self._ask_to_begin, capture)
         return {"asked_at": self.asked_at, "saved": self.saved, "order": self.pending}
-
-    def _capture(self) -> ObjectRef:
-        return self.remote.ask("capture", strict=True)
 
     def load_state_dict(self, state: State) -> None:
         self.asked_at, self.saved, self.pending = (copy.deepcopy(state[key]) for key in ("asked_at", "saved", "order"))

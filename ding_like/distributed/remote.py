@@ -117,14 +117,15 @@ class Remote:
         self.kill()
         self._start()
 
-    def answer_or_restart(self, ref: ObjectRef, again: Callable[[], ObjectRef]) -> Any:
-        """Return an answer. While the worker dies first, replace it and ask `again`."""
+    def answer_or_restart(self, ref: ObjectRef, *again: Callable[[], ObjectRef]) -> Any:
+        """Return an answer. If the worker dies first, replace it and make the requests `again`; the last is awaited."""
         while True:
             try:
                 return self.answer(ref)
             except ActorDied as death:
                 self.replace(death)
-                ref = again()
+                for ask in again:
+                    ref = ask()
 
     def kill(self) -> None:
         with contextlib.suppress(ray.exceptions.RayError, ValueError):

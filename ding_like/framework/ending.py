@@ -23,10 +23,10 @@ _DATA, _LISTS = ("trajectories", "episodes", "train_data"), ("finished_episodes"
 
 
 class Ending:
-    """The last evaluation goes through the user's middleware that take part in the others, with no data to work on.
+    """Runs the last evaluation, and calls the user's middleware that read evaluations once more, without data.
 
-    A longer run would not have made that call, so the snapshot is from before it. It also notes how the run ended: a
-    resume keeps those rows of the logs, and does not evaluate again unless it goes on.
+    A longer run would not have made that call, so the snapshot is taken before it. The snapshot also records the
+    result: a resume keeps those rows of the logs, and evaluates again only if it goes on training.
     """
 
     def __init__(self, chain: Chain, members: Sequence[object]) -> None:
@@ -61,7 +61,7 @@ class Ending:
         try:
             has_evaluated = self.finish(ctx)
         except Exception:
-            if not saves_first:  # The training is whole, whatever went wrong after it.
+            if not saves_first:  # The training is complete, whatever went wrong after it.
                 save()
             raise
         if saves_first and has_evaluated:
@@ -79,7 +79,7 @@ class Ending:
             return False
         logged, ctx.info_for_logging = ctx.info_for_logging, {}
         with isolated_randomness():
-            for evaluator in self._evaluators:  # A remote one may still owe the result of an earlier evaluation.
+            for evaluator in self._evaluators:  # A remote one may still be running an earlier evaluation.
                 if self._evaluate(ctx, [evaluator.catch_up]):
                     for member in self._hooked if ctx.eval_value > -math.inf else ():
                         member.take_evaluation(ctx)

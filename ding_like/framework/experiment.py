@@ -108,11 +108,11 @@ class Experiment:
         self._by_script = True
         self._intact: str | None = None
         """The name of the newest snapshot that is known to be undamaged."""
-        self._pending: dict[str, Any] | None = None
+        self._to_restore: dict[str, Any] | None = None
         self._lost = snapshot.LossWarnings()
         self.roles_from_code = False
         """Whether the run was begun by 0.1.0, which gave a middleware its role on Ray by the names in its code."""
-        self.ending: Any = None
+        self.ending: State | None = None
         self._saved_at = self._checked_at = time.monotonic()
         with ExitStack() as cleanup:
             cleanup.enter_context(anchoring())
@@ -159,28 +159,28 @@ class Experiment:
         return list(dict.fromkeys(self._inexact + reasons))
 
     def _open_snapshot(self) -> None:
-        intact, self._pending = snapshot.read_snapshot(self.folder)
+        intact, self._to_restore = snapshot.read_snapshot(self.folder)
         self._intact = intact.name
-        self.roles_from_code = self._pending.get("roles_from_code", True)
+        self.roles_from_code = self._to_restore.get("roles_from_code", True)
         keep_saved_encoder(self.cfg)
         keep_saved_reading(self.cfg)
-        for key, began_with in self._pending["identity"].items():
+        for key, began_with in self._to_restore["identity"].items():
             if (now := self._identity()[key]) != began_with:
                 raise CheckpointError(
                     f"The run began with {key}={began_with}, and cannot resume with {now}. Start a new run."
                 )
-        if (before := self._pending.get("collectors", 0) > 0) != (self.cfg.runtime.collectors > 0):
+        if (before := self._to_restore.get("collectors", 0) > 0) != (self.cfg.runtime.collectors > 0):
             raise CheckpointError(
                 f"The run began {'with' if before else 'without'} remote collectors, and must resume so; only their "
                 f"number may change. To go on from its weights, start a new run with init_from={self.cfg.exp_name}."
             )
-        if self.cfg.runtime.threads not in (None, self._pending["threads"]):
-            logger.warning("The run keeps runtime.threads=%d, which it began with.", self._pending["threads"])
-        self.cfg.runtime.threads = self._pending["threads"]
+        if self.cfg.runtime.threads not in (None, self._to_restore["threads"]):
+            logger.warning("The run keeps runtime.threads=%d, which it began with.", self._to_restore["threads"])
+        self.cfg.runtime.threads = self._to_restore["threads"]
 
     def require_config_pipeline(self) -> None:
         """Note that the config describes the whole pipeline, and refuse to resume a run for which it did not."""
-        if self._pending is not None and self._pending["by_script"]:
+        if self._to_restore is not None and self._to_restore["by_script"]:
             raise CheckpointError(
                 f"{self.cfg.exp_name} was begun by a script, whose pipeline its config does not describe. Run that "
                 "script again with runtime.resume=true."
@@ -211,7 +211,7 @@ class Experiment:
 
     def begin(self, ctx: Context, members: Sequence[object]) -> None:
         """Restore the snapshot that is being resumed, or take the first one."""
-        content, self._pending = self._pending, None
+        content, self._to_restore = self._to_restore, None
         is_first, self.has_begun = not self.has_begun, True
         self._refresh_name()
         self.state.survey(ctx, members)
@@ -220,7 +220,7 @@ class Experiment:
             first = self.state.capture(ctx, members, strict=is_first)
             starter: Starter = "script" if self._by_script else "config"
             self._save_config(starter if is_first else None)  # A snapshot is of no use without its config.
-            self.store(self._with_run(first))
+            self.store(self._with_run_facts(first))
             write_in_run(self.folder / CONFIG, mark_as_begun)
             return
         reasons = self.state.restore(content, ctx, members)
@@ -249,17 +249,20 @@ class Experiment:
 
     def capture(self, ctx: Context, members: Sequence[object]) -> dict[str, Any]:
         """Return a snapshot's content, without writing it."""
-        return self._with_run(self.state.capture(ctx, members, strict=False))
+        return self._with_run_facts(self.state.capture(ctx, members, strict=False))
 
-    def _with_run(self, content: State) -> dict[str, Any]:
+    def _with_run_facts(self, content: State) -> dict[str, Any]:
         self._lost.warn_of(content)
-        content |= {"identity": self._identity(), "threads": torch.get_num_threads(), "inexact": self.inexact}
-        content |= {
+        return content | {
+            "identity": self._identity(),
+            "threads": torch.get_num_threads(),
+            "collectors": self.cfg.runtime.collectors,
+            "learners": self.cfg.runtime.learners,
             "by_script": self._by_script,
             "roles_from_code": self.roles_from_code,
+            "inexact": self.inexact,
             "logs": self.metrics.state_dict(),
         }
-        return content | {"collectors": self.cfg.runtime.collectors, "learners": self.cfg.runtime.learners}
 
     def store(self, content: State) -> None:
         write_in_run(self.folder, lambda folder: self._write_into(folder, content))
