@@ -78,7 +78,7 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
         """Split a batch in the env's units into what each env's `step` takes."""
         return [actions[index, ...] for index in range(len(actions))]
 
-    def pack(self, action: object) -> object:
+    def pack(self, action: Any) -> Any:
         """Undo `unstack` for one action. Only a space with parts, such as a Dict, has anything to undo."""
         return action
 

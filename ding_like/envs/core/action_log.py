@@ -28,6 +28,8 @@ class ActionLog:
         # `array.append` takes a Python integer as it is, and `bytearray.extend` the buffer of an array.
         self._data = data = array(self._dtype.char) if isinstance(spec, DiscreteSpec) else bytearray()
         self.record: Callable[[Any], None] = data.extend if isinstance(data, bytearray) else data.append
+        if spec.space.shape is None:  # The env of a space with parts, such as a Dict, gets no array.
+            self.record = lambda action: data.extend(spec.pack(action))
         self.limit = ACTION_LOG_BYTES // (self._dtype.itemsize * max(spec.entries, 1))
 
     def clear(self) -> None:

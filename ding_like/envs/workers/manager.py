@@ -39,7 +39,7 @@ class RemoteHost:
 
     def step(self, action: object) -> Any:
         columns, index = self.columns, self._index
-        columns.action[index] = action
+        columns.action[index] = columns.pack_action(action)
         self._call("step", False)
         return self._observation(), columns.reward[index], columns.terminated[index], columns.truncated[index], None
 
@@ -127,7 +127,7 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
         slots = self._slots if active is None else list(compress(self._slots, active.tolist()))
         columns, infos, lengths = self._hosts[0].columns, self._infos, self._lengths.tolist()
         for slot in slots:
-            columns.action[slot.index] = action = actions[slot.index]
+            columns.action[slot.index] = columns.pack_action(action := actions[slot.index])
             if lengths[slot.index] < slot.log.limit:
                 slot.log.record(action)
         if active is None and infos is None:

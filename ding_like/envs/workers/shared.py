@@ -57,6 +57,7 @@ class SharedColumns:
             os.ftruncate(descriptor, end)
         memory = mmap.mmap(descriptor, end)
         arrays = tree_map(lambda x, at: np.ndarray((count, *x.shape[1:]), x.dtype, memory, at), shapes, offsets)
+        self.pack_action = actions.pack
         self.obs, self.action, self.reward = arrays["obs"], arrays["action"], arrays["reward"]
         self.terminated, self.truncated = arrays["terminated"], arrays["truncated"]
 
