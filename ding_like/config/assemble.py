@@ -11,7 +11,7 @@ from ding_like.config.di_engine.create_config import gather_types
 from ding_like.config.di_engine.ignored import announce
 from ding_like.config.di_engine.offline import CONTINUOUS, announce_differences
 from ding_like.config.di_engine.spellings import announce_conv_sizes
-from ding_like.config.draft import draft_of, preview_of
+from ding_like.config.draft import Draft, preview_of
 from ding_like.config.files.overrides import override_key
 from ding_like.config.files.sources import Given
 from ding_like.config.kinds import kind_of
@@ -38,7 +38,7 @@ def assemble(
     if (loaded := kind.load(given, overrides, earlier)) is not None:
         return loaded
     says_discrete = lookup(preview, CONTINUOUS) is False
-    draft = draft_of(kind, given, preview, overrides, problems, Registry.resolve)
+    draft = Draft(kind, given, preview, overrides, problems, Registry.resolve)
     tree, env, policy, model, policy_class = draft.tree, draft.env, draft.policy, draft.model, draft.policy_class
 
     top = None if draft.run is None else copy_tree(draft.run)
@@ -74,9 +74,9 @@ def assemble(
     refuse_endless(cfg)
     require_room_for_weights(cfg)
     announce([name for name in draft.dropped if key_of(name) not in read])
-    if draft.is_theirs:
+    if draft.is_di_engines:
         announce_differences(policy_class)
-    if given.create and draft.is_stock:
+    if given.create and draft.has_stock_model:
         announce_conv_sizes(model)
     complete = CompleteConfig(cfg)
     attach_choices(complete, replace(draft.choices, loaded=copy_tree(complete), spaces=spaces))
@@ -99,7 +99,7 @@ def _early_problems(given: Given, overrides: Sequence[str]) -> tuple[Problems, s
     kind = kind_of(preview)
     if kind.load(given, overrides, earlier) is not None:
         return earlier, None
-    draft = draft_of(kind, given, preview, overrides, problems, resolve_outline)
+    draft = Draft(kind, given, preview, overrides, problems, resolve_outline)
     if draft.has_classes and isinstance(draft.model, dict):
         check_model_keys(draft.model, draft.model_class, draft.keys, problems)
     return problems, draft.for_discrete_actions

@@ -1,7 +1,6 @@
 """The checks of a config that need no env, no data and no network."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ding_like.config.checks.env import check_env, class_defaults
@@ -19,39 +18,9 @@ from ding_like.config.files.sources import Given
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.kinds import RunKind
 from ding_like.config.problems import Problems
-from ding_like.config.schema import FORMAT_VERSION, BaseRunConfig, PolicyConfig, RndConfig, Schedule, Section
+from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RndConfig, Schedule, Section
 from ding_like.config.tree import Key, copy_tree, dotted, lookup, merge, put, take
 from ding_like.utils.errors import ConfigError
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A config that lacks what only its env or data can tell. A class or a section that is at fault is None."""
-
-    tree: dict[str, Any]
-    """The settings as given: in our spelling, and with the overrides."""
-    keys: SchemaKeys
-    run: BaseRunConfig | None
-    env: dict[str, Any] | None
-    policy: PolicyConfig | None
-    model: Any
-    policy_class: Any
-    model_class: Any
-    env_class: Any
-    has_classes: bool
-    """Whether the policy and the model were both found. A policy may have no model class."""
-    is_stock: bool
-    """Whether the model is the algorithm's own."""
-    is_theirs: bool
-    """Whether the config has DI-engine's form."""
-    dropped: list[str]
-    """DI-engine's keys that do nothing here."""
-    choices: Choices
-
-    @property
-    def for_discrete_actions(self) -> str | None:
-        """The algorithm that takes this one's place if the actions are discrete."""
-        return getattr(self.policy_class, "for_discrete_actions", None)
 
 
 def preview_of(given: Given, overrides: Sequence[str], problems: Problems) -> dict[str, Any]:
@@ -62,81 +31,96 @@ def preview_of(given: Given, overrides: Sequence[str], problems: Problems) -> di
     return preview
 
 
-def draft_of(
-    kind: type[RunKind],
-    given: Given,
-    preview: dict[str, Any],
-    overrides: Sequence[str],
-    problems: Problems,
-    resolve: Resolve,
-) -> Draft:
-    """Translate `given` in place, lay the overrides over it and validate each section, adding to `problems`."""
-    base = given.main
-    is_theirs = di_engine_offline.is_their_form(preview, given.create)
-    policy_class = model_class = env_class = implied = None
+class Draft:
+    """A config that lacks what only its env or data can tell. A class or a section that is at fault is None."""
+
+    policy_class: Any = None
+    model_class: Any = None
+    env_class: Any = None
     has_classes = False
-    with problems.gather():
-        policy_class = find_policy(preview, resolve)
-        if implied := di_engine_offline.implied_model(preview, policy_class, is_theirs):
-            put(base, di_engine_offline.MODEL_TYPE, implied)
-            put(preview, di_engine_offline.MODEL_TYPE, implied)
-        model_class = stock_model(policy_class, preview, resolve) or find_model(preview, resolve)
-        has_classes = True
-    if has_classes:
-        drop_replaced_keys(base, policy_class, model_class, resolve)
-    with problems.gather():
-        env_class = find_env(preview, resolve)
-    schema = policy_class.Config if policy_class else PolicyConfig
-    keys = SchemaKeys(schema, keyword_parameters(model_class)[0], kind.Config)
+    """Whether the policy and the model were both found. A policy may have no model class."""
+    has_stock_model = False
+    dropped: list[str]
+    """DI-engine's keys that do nothing here."""
 
-    # A user's own class may read any key of its section.
-    is_stock = has_classes and bool(implied or stock_model(policy_class, preview, resolve))
-    keep = [] if is_stock else ["policy.model"]
-    keep += ["env"] if env_class and not env_class.__module__.startswith("dizoo.") else []
-    declared = class_defaults(env_class)
-    defaults, layer = {"env": copy_tree(declared)}, _read_overrides(overrides, keys, problems)
-    gather_types(defaults, {}, problems)
-    # Without the algorithm's schema there is no telling which of the policy's keys are DI-engine's.
-    noted = problems if policy_class else Problems()
-    if lookup(layer, di_engine_offline.DATA_TYPE, None):
-        take(base, di_engine_offline.DATA_TYPE)
-    dropped = [name for part in (defaults, base, layer) for name in translate(part, policy_class, keys, noted, keep)]
-    before = given.choices or Choices({}, set(keys_in(base)), is_di_engines=bool(given.create) or is_theirs)
-    with problems.gather():
-        stock = {"policy": copy_tree(schema.model_construct()), "reward_model": copy_tree(RndConfig())}
-        open_schedules(base, layer, stock, keys.schedules)
-    tree = merge(defaults, merge(base, layer))
-    if is_theirs and policy_class:
+    def __init__(
+        self,
+        kind: type[RunKind],
+        given: Given,
+        preview: dict[str, Any],
+        overrides: Sequence[str],
+        problems: Problems,
+        resolve: Resolve,
+    ) -> None:
+        """Translate `given` in place, lay the overrides over it and validate each section, adding to `problems`."""
+        self.is_di_engines = di_engine_offline.is_their_form(preview, given.create)
+        self._find_classes(given.main, preview, problems, resolve)
+        self._schema = self.policy_class.Config if self.policy_class else PolicyConfig
+        self.keys = SchemaKeys(self._schema, keyword_parameters(self.model_class)[0], kind.Config)
+        self._env_defaults = class_defaults(self.env_class)
+        self.tree = self._merge(given, _read_overrides(overrides, self.keys, problems), problems)
+        self._validate(kind, problems)
+
+    @property
+    def for_discrete_actions(self) -> str | None:
+        """The algorithm that takes this one's place if the actions are discrete."""
+        return self.policy_class and self.policy_class.for_discrete_actions
+
+    def _find_classes(
+        self, base: dict[str, Any], preview: dict[str, Any], problems: Problems, resolve: Resolve
+    ) -> None:
         with problems.gather():
-            di_engine_offline.add_defaults(tree, policy_class, is_stock)
+            self.policy_class = find_policy(preview, resolve)
+            if implied := di_engine_offline.implied_model(preview, self.policy_class, self.is_di_engines):
+                put(base, di_engine_offline.MODEL_TYPE, implied)
+                put(preview, di_engine_offline.MODEL_TYPE, implied)
+            stock = stock_model(self.policy_class, preview, resolve)
+            self.model_class = stock or find_model(preview, resolve)
+            self.has_classes, self.has_stock_model = True, bool(implied or stock)
+            drop_replaced_keys(base, self.policy_class, self.model_class, resolve)
+        with problems.gather():
+            self.env_class = find_env(preview, resolve)
 
-    if policy_class:
-        kind.check(tree, policy_class, problems)
-    top = {name: value for name, value in tree.items() if name not in ("env", "policy")}
-    run = validate_section(kind.Config, top, (), keys, problems)
-    env = check_env({} if tree.get("env") is None else tree["env"], declared, keys, problems)
-    policy = check_policy(schema, tree, keys, problems) if policy_class else None
-    if top.get(kind.budget) is None:
-        for key in (*_open_ended_schedules(policy, ("policy",)), *_open_ended_schedules(run, ())):
-            problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or {kind.budget}.")
-    if top.get("reward_model") is not None and lookup(tree, ("policy", "other", "her"), None) is not None:
-        problems.add("The config has both reward_model and policy.other.her, which do not combine. Set one to null.")
-    return Draft(
-        tree=tree,
-        keys=keys,
-        run=run,
-        env=env,
-        policy=policy,
-        model=lookup(tree, ("policy", "model"), None) if policy is None else policy.model,
-        policy_class=policy_class,
-        model_class=model_class,
-        env_class=env_class,
-        has_classes=has_classes,
-        is_stock=is_stock,
-        is_theirs=is_theirs,
-        dropped=dropped,
-        choices=Choices({}, before.written, before.overridden | set(keys_in(layer)), before.is_di_engines),
-    )
+    def _merge(self, given: Given, overrides: dict[str, Any], problems: Problems) -> dict[str, Any]:
+        """Return the env's defaults, the source and the overrides as one tree, in our spelling."""
+        policy_class, base, defaults = self.policy_class, given.main, {"env": copy_tree(self._env_defaults)}
+        # A user's own class may read any key of its section.
+        keep = [] if self.has_stock_model else ["policy.model"]
+        keep += ["env"] if self.env_class and not self.env_class.__module__.startswith("dizoo.") else []
+        gather_types(defaults, {}, problems)
+        # Without the algorithm's schema there is no telling which of the policy's keys are DI-engine's.
+        noted = problems if policy_class else Problems()
+        if lookup(overrides, di_engine_offline.DATA_TYPE, None):
+            take(base, di_engine_offline.DATA_TYPE)
+        layers = (defaults, base, overrides)
+        self.dropped = [name for layer in layers for name in translate(layer, policy_class, self.keys, noted, keep)]
+        before = given.choices or Choices({}, set(keys_in(base)), is_di_engines=self.is_di_engines)
+        self.choices = Choices({}, before.written, before.overridden | set(keys_in(overrides)), before.is_di_engines)
+        with problems.gather():
+            stock = {"policy": copy_tree(self._schema.model_construct()), "reward_model": copy_tree(RndConfig())}
+            open_schedules(base, overrides, stock, self.keys.schedules)
+        tree: dict[str, Any] = merge(defaults, merge(base, overrides))
+        if self.is_di_engines and policy_class:
+            with problems.gather():
+                di_engine_offline.add_defaults(tree, policy_class, self.has_stock_model)
+        return tree
+
+    def _validate(self, kind: type[RunKind], problems: Problems) -> None:
+        tree, keys = self.tree, self.keys
+        if self.policy_class:
+            kind.check(tree, self.policy_class, problems)
+        top = {name: value for name, value in tree.items() if name not in ("env", "policy")}
+        self.run = validate_section(kind.Config, top, (), keys, problems)
+        self.env = check_env({} if tree.get("env") is None else tree["env"], self._env_defaults, keys, problems)
+        self.policy = check_policy(self._schema, tree, keys, problems) if self.policy_class else None
+        self.model = lookup(tree, ("policy", "model"), None) if self.policy is None else self.policy.model
+        if top.get(kind.budget) is None:
+            for key in (*_open_ended_schedules(self.policy, ("policy",)), *_open_ended_schedules(self.run, ())):
+                problems.add(f"{dotted(key)} is a schedule with no length. Set {dotted(key)}.decay, or {kind.budget}.")
+        if top.get("reward_model") is not None and lookup(tree, ("policy", "other", "her"), None) is not None:
+            problems.add(
+                "The config has both reward_model and policy.other.her, which do not combine. Set one to null."
+            )
 
 
 def _check_version(version: object) -> None:

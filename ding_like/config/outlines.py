@@ -55,6 +55,8 @@ class PolicyClass(Protocol):
     def Config(self) -> type[PolicyConfig]: ...
     @property
     def data_spec(self) -> DataSpec: ...
+    @property
+    def default_model(self) -> str | None: ...
 
 
 def resolve_outline(registry: Registry, name: str) -> Any:
@@ -73,7 +75,8 @@ def policy_outline(name: str, path: str) -> type:
     settings, model, more = _ALGORITHMS[name]
     module, _, member = settings.partition(":")
     schema = getattr(importlib.import_module(f"ding_like.config.algorithms.{module}"), member)
-    return type(path.partition(":")[2], (), {"Config": schema, "default_model": model, "data_spec": DataSpec(), **more})
+    usual = {"Config": schema, "default_model": model, "data_spec": DataSpec(), "for_discrete_actions": None}
+    return type(path.partition(":")[2], (), usual | more)
 
 
 def env_outline(name: str, path: str) -> type:

@@ -61,14 +61,21 @@ def as_vector(env_cfg: Section, role: str, count: int) -> VecEnv:
     return _as_one(env_cfg, role, count) or vector_manager(find_source(env_cfg), env_cfg, role, count)
 
 
+def is_batched(env_cfg: Section) -> bool:
+    """Whether the config names a class or a factory that itself holds N envs."""
+    source = find_source(env_cfg)
+    takes_count = "num_envs" in parameters_of(source) and "num_envs" not in (env_cfg.get("kwargs") or {})
+    return takes_count or (isinstance(source, type) and issubclass(source, BatchedEnv))
+
+
 def _as_one(env_cfg: Section, role: str, count: int) -> VecEnv | None:
-    """Return the manager if the config names a class or a factory that itself holds N envs."""
+    """Return the manager of a batched env, or None for any other."""
     source = find_source(env_cfg)
     if isinstance(source, type) and issubclass(source, BatchedEnv):
         from ding_like.envs.batched.factory import batched_manager
 
         return batched_manager(source, env_cfg, count)
-    if "num_envs" in parameters_of(source) and "num_envs" not in (env_cfg.get("kwargs") or {}):
+    if is_batched(env_cfg):
         from ding_like.envs.vector.factory import vector_manager
 
         return vector_manager(source, env_cfg, role, count)

@@ -54,6 +54,8 @@ def import_object(path: str) -> Any:
 def is_stock(kind: type) -> bool:
     """Whether a class is this library's or torch's, and not a user's, so that all it does is known."""
     return kind.__module__.startswith(("ding_like.", "torch."))
+
+
 def _definition(entry: object) -> tuple[str | None, str | None]:
     """Return the module and the name of a class or a function. An instance has neither."""
     qualname = getattr(entry, "__qualname__", None)
@@ -206,6 +208,7 @@ SERIAL_COLLECTOR_REGISTRY = Registry(
 ENV_TOOLS = Registry(
     "env tool",
     probe_spaces="ding_like.envs.factory:probe_spaces",
+    is_batched="ding_like.envs.factory:is_batched",
     probe_game_spaces="ding_like.envs.games.factory:probe_game_spaces",
     load_dataset="ding_like.data.datasets:load_dataset",
 )

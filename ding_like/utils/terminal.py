@@ -35,7 +35,9 @@ class _Forgiving:
             self.stream.flush()
 
     def isatty(self) -> bool:
-        return not getattr(self.stream, "closed", False) and bool(self.stream.isatty())
+        with self._forgiven():
+            return bool(self.stream.isatty())
+        return False
 
     @contextmanager
     def _forgiven(self) -> Iterator[None]:

@@ -59,7 +59,7 @@ def hindsight_conflicts(policy: Mapping[str, Any]) -> Iterator[str]:
 
 def stock_model(policy_class: PolicyClass, tree: Mapping[str, Any], resolve: Resolve = Registry.resolve) -> Any:
     """Return the policy's default model class, or None if it has none or the config names another."""
-    default = getattr(policy_class, "default_model", None)
+    default = policy_class.default_model
     if default is None or lookup(tree, ("policy", "model", "type"), None) not in (None, default):
         return None
     return resolve(MODEL_REGISTRY, default)

@@ -7,16 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.checks.network_sizes import layers_of, numbers_in
 from ding_like.config.choices import keys_in
-from ding_like.config.classes import find_env, find_policy
+from ding_like.config.classes import find_policy
 from ding_like.config.problems import Problems, show
 from ding_like.config.schema import PLAIN_MANAGERS
 from ding_like.config.tree import Key, dotted, key_of, lookup
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.machine import machine_memory
-from ding_like.utils.registry import import_object
+from ding_like.utils.registry import ENV_TOOLS
 
 # Each is the count of a loop that runs before the next evaluation, snapshot or look at the budget.
 _MOST = {
@@ -184,7 +183,4 @@ def _count(tree: Mapping[str, Any], name: str) -> int:
 def _steps_as_one(env: Mapping[str, Any]) -> bool:
     if env["manager"]["type"] not in PLAIN_MANAGERS:
         return True
-    path = env["env_id"] or ""
-    is_import_path = path.rpartition(":")[2].replace(".", "_").isidentifier() and ":" in path
-    source = find_env({"env": env}) or (import_object(path) if is_import_path else None)
-    return source is not None and (hasattr(source, "transition") or "num_envs" in keyword_parameters(source)[0])
+    return bool(env["env_id"] or env["type"]) and ENV_TOOLS.get("is_batched")(env)

@@ -100,12 +100,12 @@ def is_their_form(tree: dict[str, Any], create_config: dict[str, Any]) -> bool:
     return bool(create_config) or any(lookup(tree, key) is not ABSENT for key in (DATA_TYPE, CONTINUOUS))
 
 
-def implied_model(tree: dict[str, Any], policy_class: PolicyClass, is_theirs: bool = False) -> str | None:
+def implied_model(tree: dict[str, Any], policy_class: PolicyClass, is_di_engines: bool = False) -> str | None:
     """Return the model that a config means without naming it. DI-engine's discrete CQL always learns quantiles."""
     model = lookup(tree, _MODEL, None) or {}
     if _algorithm(policy_class) != "discrete_cql" or not isinstance(model, dict) or model.get("type") is not None:
         return None
-    return "qrdqn" if is_theirs or "num_quantiles" in model else None
+    return "qrdqn" if is_di_engines or "num_quantiles" in model else None
 
 
 def translate(

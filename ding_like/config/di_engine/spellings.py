@@ -78,8 +78,8 @@ def _translate_gradient_clip(layer: dict[str, Any], keys: SchemaKeys) -> None:
 def _drop_hard_target_copy(layer: dict[str, Any], keys: SchemaKeys) -> list[str]:
     """DI-engine's R2D2 moves its target softly whatever `target_update_freq` says. Its configs need `env_num`."""
     spelling = "policy.learn.target_update_freq"
-    is_theirs = key_of(R2D2) in keys and lookup(layer, key_of("policy.collect.env_num")) is not ABSENT
-    return [spelling] if is_theirs and take(layer, key_of(spelling)) is not ABSENT else []
+    is_di_engines = key_of(R2D2) in keys and lookup(layer, key_of("policy.collect.env_num")) is not ABSENT
+    return [spelling] if is_di_engines and take(layer, key_of(spelling)) is not ABSENT else []
 
 
 def _translate_bonus_weight(layer: dict[str, Any]) -> None:

@@ -41,7 +41,7 @@ def importing_from(folder: Path) -> Iterator[dict[str, Path]]:
 
 def _note(name: str, module: ModuleType, folder: Path) -> None:
     # Not `module.__file__`, which a lazy module would answer by importing.
-    file = getattr(module, "__dict__", {}).get("__file__")
+    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     if isinstance(file, str) and Path(file).is_relative_to(folder):
         inside = Path(file).relative_to(folder)
         if inside.parts[0].partition(".")[0] == name.partition(".")[0]:  # A virtual env may lie in the folder too.

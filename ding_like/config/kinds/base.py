@@ -22,6 +22,8 @@ class RunKind:
     """The schema of the config's top level."""
     budget: ClassVar[Literal["max_env_step", "max_train_iter"]] = "max_env_step"
     """The key that gives the run's length, over which schedules run."""
+    has_policy: ClassVar[bool] = True
+    """Whether `policy` names a `Policy` and `env` a manager's envs, which a script's parts are then held against."""
 
     @classmethod
     def matches(cls, tree: Mapping[str, object]) -> bool:

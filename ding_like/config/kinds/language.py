@@ -40,10 +40,11 @@ _PATHS = (
 class Language(RunKind):
     recipe = "ding_like.recipes.language.recipe:LanguageRecipe"
     Config = LanguageRunConfig
+    has_policy = False
 
     @classmethod
     def matches(cls, tree: Mapping[str, object]) -> bool:
-        return is_language_run(tree)
+        return isinstance(name := lookup(tree, ("policy", "type")), str) and name in ALGORITHM_KEYS
 
     @classmethod
     def load(cls, given: Given, overrides: Sequence[str], problems: Problems) -> CompleteConfig:
@@ -67,11 +68,6 @@ class Language(RunKind):
         problems.raise_any()
         refuse_endless(cfg)
         return cfg
-
-
-def is_language_run(cfg: Mapping[str, object]) -> bool:
-    kind = lookup(cfg, ("policy", "type"), None)
-    return isinstance(kind, str) and kind in ALGORITHM_KEYS
 
 
 def changed_split(saved: Mapping[str, object], now: Mapping[str, object]) -> str | None:

@@ -170,7 +170,7 @@ class Replay:
     def draws_ahead(self) -> bool:
         """Whether `draw_many` can replace calls of `draw`: none depends on an update, and all columns are arrays."""
         is_plain = self._priorities is None and self._mirror is None and not images_in(self._ring.columns)
-        return is_plain and getattr(self.draw, "__func__", None) is _STOCK_DRAW
+        return is_plain and self.draw == _STOCK_DRAW.__get__(self)
 
     def draw_many(
         self, draws: int, size: int, rng: np.random.Generator, nstep: int, gamma: float, ignore_done: bool

@@ -14,7 +14,7 @@ from ding_like.config.checks.sizes import require_room_to_train
 from ding_like.config.choices import choices_of, differing_keys, is_meant_for_us, is_overridden, is_same, reading_of
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import inline, markers, to_plain
-from ding_like.config.kinds.language import is_language_run
+from ding_like.config.kinds import kind_of
 from ding_like.config.problems import show
 from ding_like.config.runs.finding import run_config
 from ding_like.config.runs.folder import save_own_config
@@ -45,7 +45,7 @@ _AT_THE_START = (
 
 def prepare_config(cfg: CompleteConfig) -> None:
     """Complete the config of a run that is about to be built, or refuse its sizes."""
-    if not is_language_run(cfg):
+    if kind_of(cfg).has_policy:
         adopt_warm_start(cfg)
         require_room_to_train(cfg)
         is_due = cfg.get("init_from") and not cfg.runtime.resume and not router.is_worker
@@ -62,7 +62,7 @@ def following_config(task: Task, experiment: Experiment | None) -> Iterator[None
     if not isinstance(cfg, CompleteConfig):
         yield
         return
-    if not is_language_run(cfg):
+    if kind_of(cfg).has_policy:
         _apply_config(task, cfg, parts, experiment)
     with fixed(cfg, map(key_of, _READ_ONCE)):
         yield
