@@ -59,7 +59,7 @@ class Start:
         return False
 
 
-def fetch(ref: ObjectRef) -> Any:
+def fetch(ref: ObjectRef | list[ObjectRef]) -> Any:
     """Return a call's result. Raises `ActorDied` if the actor, or the machine that held the result, is gone."""
     try:
         return ray.get(ref)

@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, SupportsFloat, SupportsIndex, TypeVar, runtime_checkable
+from typing import Any, Generic, SupportsFloat, SupportsIndex, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -55,15 +55,16 @@ def sibling_groups(graph: Graph[StateT, ActionT]) -> Iterator[Sequence[Node[Stat
             groups += [node.children for node in group]
 
 
-@runtime_checkable
-class Scorer(Protocol):
+class Scorer(ABC):
     @abstractmethod
     def score(self, texts: Sequence[Any]) -> Sequence[float]:
         """Return one number for each text. Higher is better."""
 
 
 class FunctionScorer(Scorer):
-    def __init__(self, function: ScoreFunction) -> None:
+    def __init__(self, function: object) -> None:
+        if isinstance(function, type) or not callable(function):
+            raise ConfigError(f"A scorer is a Scorer, or a function from texts to numbers, not {function!r:.80}.")
         self.function, self.name = function, function.__name__ if inspect.isroutine(function) else repr(function)[:80]
 
     def score(self, texts: Sequence[Any]) -> Sequence[float]:
@@ -97,9 +98,8 @@ class Problem(ABC, Generic[StateT, ActionT]):
     """
 
     def __init__(self, scorer: Scorer | ScoreFunction | None) -> None:
-        if isinstance(scorer, type) or not (isinstance(scorer, Scorer | None) or callable(scorer)):
-            raise ConfigError(f"A scorer is a Scorer, or a function from texts to numbers, not {scorer!r:.80}.")
-        self.scorer = scorer if scorer is None or isinstance(scorer, Scorer) else FunctionScorer(scorer)
+        is_scorer = hasattr(scorer, "score") and not isinstance(scorer, type)
+        self.scorer: Any = scorer if is_scorer or scorer is None else FunctionScorer(scorer)
 
     @abstractmethod
     def get_policy_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor: ...
@@ -168,9 +168,6 @@ class ValueFunctionProblem(Problem[StateT, ActionT]):
 
 
 class Environment(ABC, Generic[StateT, ActionT]):
-    prompts: Sequence[StateT] = ()
-    """If it has any, a resume reports a change in them."""
-
     def __init__(self, problem: Problem[StateT, ActionT]) -> None:
         self.problem = problem
 

@@ -84,7 +84,7 @@ class TreeCollector(Collector):
         _update_returns(ctx)
 
     def state_dict(self) -> State:
-        return {"prompts": checksum(self.environment.prompts)}
+        return {"prompts": checksum(getattr(self.environment, "prompts", ()))}
 
     def load_state_dict(self, state: State) -> None:
         if state != self.state_dict():

@@ -77,7 +77,7 @@ class ASTEnvironment(Environment[str, str]):
         self, problem: Problem[str, str], prompts: Sequence[str], tree_width: int = 2, tree_depth: int = 3
     ) -> None:
         super().__init__(problem)
-        self.prompts: Sequence[str] = checked_prompts(prompts)
+        self.prompts = checked_prompts(prompts)
         self.tree_width = require_number(self, "tree_width", tree_width, 1)
         self.tree_depth = require_number(self, "tree_depth", tree_depth, 1)
 

@@ -5,6 +5,7 @@ import math
 import random
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -39,6 +40,22 @@ def test_the_reward_takes_the_mean_log_probability_and_none_for_an_empty_action(
 def test_a_bad_scorer_is_named(scorer, message):
     with pytest.raises(EnvError, match=message):
         Table(scorer).reward(["x"], ["a"], ["b"])
+
+
+def test_a_scorer_may_be_a_network_and_need_not_inherit():
+    class Network(Scorer, torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.tensor(2.0))
+
+        def score(self, texts):
+            return [self.weight.item() * len(text) for text in texts]
+
+    for scorer in (Network(), SimpleNamespace(score=Network().score)):
+        assert Table(scorer).score_answers(["x"], ["abc"]) == [6]
+    for wrong in (Network, "positive"):
+        with pytest.raises(ConfigError, match="A scorer is a Scorer, or a function"):
+            Table(wrong)
 
 
 def test_a_tree_follows_its_contexts_and_its_seed():

@@ -94,20 +94,18 @@ class FQE:
 
         In a log of a continuing task, the default is any of its states.
         """
-        if start_states is None:
-            rows = self._data._columns()
-            continues = (rows["s1"][1:] == rows["s2"][:-1]).all(1) & (rows["done"][:-1] == 0)
-            starts, total = np.flatnonzero(np.append(True, ~continues)), len(rows["s1"])
-            is_one_log = len(starts) == 1 or self._data._is_one_log
-            if is_continuing(
-                np.diff(starts, append=total), bool(rows["done"].any()), self._learner.discount, is_one_log
-            ):
-                starts = subsample(total, _MOST_STARTS, np.random.default_rng(0))
-            start_states = rows["s1"][starts]
-        parts = torch.from_numpy(checked_rows("start_states", start_states, self._data.state_dim)).split(
-            _STATES_AT_ONCE
-        )
+        given = self._start_states() if start_states is None else start_states
+        parts = torch.from_numpy(checked_rows("start_states", given, self._data.state_dim)).split(_STATES_AT_ONCE)
         return float(torch.cat([self.get_q(part, self._act(part)) for part in parts]).double().mean())
+
+    def _start_states(self) -> np.ndarray:
+        rows = self._data._columns()
+        continues = (rows["s1"][1:] == rows["s2"][:-1]).all(1) & (rows["done"][:-1] == 0)
+        starts, total = np.flatnonzero(np.append(True, ~continues)), len(rows["s1"])
+        lengths, is_one_log = np.diff(starts, append=total), len(starts) == 1 or self._data._is_one_log
+        if is_continuing(lengths, bool(rows["done"].any()), self._learner.discount, is_one_log):
+            starts = subsample(total, _MOST_STARTS, np.random.default_rng(0))
+        return rows["s1"][starts]
 
     def _act(self, states: Tensor) -> np.ndarray:
         if isinstance(self._policy, GreedyPolicy):

@@ -32,12 +32,8 @@ class ChatFormat:
         self._piece = re.compile("|".join([*map(re.escape, sorted(self._added, key=len, reverse=True)), r"\w+", r"\S"]))
         head, self._generation_prompt = self._gaps("user", open_answer=True) or ("", "")
         closing = (self._gaps("user") or ("", ""))[1]
-        _, to_answer, to_user, _ = self._gaps("user", "assistant", "user", open_answer=True) or (
-            "",
-            self._generation_prompt,
-            "",
-            "",
-        )
+        history = self._gaps("user", "assistant", "user", open_answer=True)
+        to_answer, to_user = history[1:3] if history else (self._generation_prompt, "")
         self.answer_end = (self._gaps("user", "assistant") or ("",))[-1]
         user_end, answer_start = self._split_gap(to_answer, closing)
         turn_end, user_start = self._split_gap(to_user, self.answer_end)
@@ -72,10 +68,9 @@ class ChatFormat:
         self.answer_header = self._pattern(header)
 
     def _render(self, messages: Sequence[Message], open_answer: bool) -> str:
-        options = {"chat_template": _FIXED_CLOCK + self.tokenizer.get_chat_template(), "date_codes": _DATE_CODES}
-        return self.tokenizer.apply_chat_template(
-            list(messages), tokenize=False, add_generation_prompt=open_answer, **options
-        )
+        template = _FIXED_CLOCK + self.tokenizer.get_chat_template()
+        options = {"chat_template": template, "date_codes": _DATE_CODES, "add_generation_prompt": open_answer}
+        return self.tokenizer.apply_chat_template(list(messages), tokenize=False, **options)
 
     def _gaps(self, *roles: str, open_answer: bool = False) -> list[str] | None:
         """Return the template's text before, between and after such turns, or None if it does not take them."""

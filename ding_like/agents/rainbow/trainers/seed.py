@@ -50,9 +50,7 @@ class Trainer:
                 except ActorDied as error:
                     self._deaths += 1
                     if self._deaths >= MOST_DEATHS:
-                        raise ClusterError(
-                            f"The actors died {self._deaths} times in a row. Ray says: {error}"
-                        ) from None
+                        raise ClusterError(f"The actors died {self._deaths} times in a row: {error}") from None
                     logging.getLogger("ding_like").warning("An actor or a server has died, and all start again.")
 
     def _learn(self, pool: "ActorPool") -> None:
