@@ -95,6 +95,7 @@ def fork_server():
             pass_fds=[listener.fileno()],
             start_new_session=True,
         ) as server:
+            listener.close()  # So that requests fail, and do not hang, if the server dies.
             try:
                 yield
             finally:

@@ -19,9 +19,10 @@ BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml|yml|toml))\n")
 SKIPPED_MODULES = ("pip", "venv", "build", "pytest", "benchmarks")
 NEW_BUDGET, RESUMED_BUDGET = 1200, 1500
-SLOW_PAGES = ["cli", "executors", "experiments", "export", "offline_agents", "ope", "rainbow", "recurrent", "resume"]
-SLOW_PAGES += ["rewards", "selfplay"]
-SLOW_PAGES += [f"tutorials/{name}" for name in ("llm", "logs", "config", "game", "env", "algorithm")]
+# These take over three seconds each. A new page is quick until it is listed here.
+SLOW_PAGES = ["cli", "executors", "experiments", "export", "offline", "offline_agents", "ope", "rainbow", "recurrent"]
+SLOW_PAGES += ["resume", "rewards", "selfplay", "wandb"]
+SLOW_PAGES += [f"tutorials/{name}" for name in ("algorithm", "config", "env", "game", "llm", "logs", "script")]
 
 
 def name_of(page):

@@ -44,7 +44,7 @@ def test_an_installed_copy_trains(tmp_path, origin):
     venv.create(tmp_path / "venv", symlinks=True)
     python, (packages,) = tmp_path / "venv/bin/python", (tmp_path / "venv").glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    run(python, "-m", "pip", "install", *PIP, "--ignore-installed", requirement)
+    run(python, "-m", "pip", "install", *PIP, "--ignore-installed", "--no-compile", requirement)
     shutil.rmtree(source)
 
     imported = run(python, "-W", "error", "-c", "import ding_like.framework.middleware, dizoo; print(dizoo.__file__)")
