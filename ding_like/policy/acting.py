@@ -52,20 +52,23 @@ class Explorer:
         self._made_for: tuple[object, ...] = ()
         self._held: _HeldStep | None = None
 
-    def begin(self, steps: int, kwargs: Mapping[str, Any]) -> Act:
-        """Return `explore` for exactly `steps` calls. Only the last call's outputs are the caller's to keep."""
+    def begin(self, steps: int | None, kwargs: Mapping[str, Any]) -> Act:
+        """Return `explore` for exactly `steps` calls, of which only the last one's outputs are the caller's to keep.
+
+        Without `steps`, each call reads `kwargs` and draws its noise anew, and its outputs are the caller's.
+        """
         policy = self._policy
         if self._made_for != (parts := (policy.executor, policy.explore, policy.act_inputs)):
             is_ours = is_plain(policy, "explore") and has_stock_noise(policy) and not policy.acts_eagerly
             self._made_for, self._held = parts, _HeldStep(policy, policy.executor, "act") if is_ours else None
         if (held := self._held) is None:
-            return functools.partial(policy.explore, **kwargs)
-        if steps == 1:
-            held.inputs = iter([policy.checked_act_inputs(self._rows, kwargs)])
+            return lambda obs, **state: policy.explore(obs, **kwargs, **state)
+        if steps is None or steps == 1:
+            held.inputs = map(policy.checked_act_inputs, itertools.repeat(self._rows), itertools.repeat(kwargs))
         else:
             ahead = act_inputs_ahead(policy, steps, self._rows, **kwargs)
             held.inputs = zip(*(unstack(each) if isinstance(each, dict) else each for each in ahead), strict=True)
-        held.calls_left = steps
+        held.calls_left = steps or 0
         return held.act
 
     def __getstate__(self) -> dict[str, object]:

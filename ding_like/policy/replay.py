@@ -9,12 +9,12 @@ from torch import Tensor
 
 from ding_like.config.algorithms.offline import ValueConfig
 from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Schedule
-from ding_like.executor.eager import Phase, Rows
+from ding_like.executor.eager import Held, Phase, Rows
 from ding_like.policy.base import Policy
 from ding_like.policy.interface import ConfigT
 from ding_like.policy.optim import Adam, move_target
 from ding_like.policy.sequences import one_step_discount
-from ding_like.policy.updating import FEWEST_IN_SCAN, FINITE_LOSS
+from ding_like.policy.updating import FEWEST_IN_SCAN, FINITE_LOSS, UPDATES_BETWEEN_CHECKS
 from ding_like.rl_utils.shapes import require_same_shape
 from ding_like.utils import stopwatch
 from ding_like.utils.batch import Batch
@@ -86,6 +86,24 @@ class ReplayPolicy(Policy[ConfigT]):
             if target_share is not None:
                 self.move_target_by(target_share)
             first = end
+
+    def learn_in_place(self, batch: Batch) -> Iterator[Columns]:
+        """At each step, do what `learn` would with the rows that the batch's arrays then hold, and yield the metrics.
+
+        The next step may overwrite the arrays among those.
+        """
+        columns, held = self.update_columns(batch), dict[tuple[object, ...], Held]()
+        rows = len(columns["action"])
+        while True:
+            if not held or not self.update_count % UPDATES_BETWEEN_CHECKS:
+                self._before_updates(1)
+            noise, phase, target_share = self.plan_update(self.update_count, rows)
+            if (key := (len(noise), *phase.items())) not in held:
+                held[key] = self.executor.hold(self, "update", dict(phase), True)
+            output = self._counted(held[key]((columns, *noise), True))
+            if target_share is not None:
+                self.move_target_by(target_share)
+            yield output
 
     def _run_phases(self, phases: list[Phase], steps: int, clock: int | None) -> Iterator[Columns]:
         self._before_updates(steps)

@@ -24,7 +24,7 @@ FINITE_LOSS = {"total_loss": sys.float_info.max}
 """The `limits` that end a scan at a loss of NaN or infinity."""
 FEWEST_IN_SCAN = 6
 """Setting a scan up takes as long as starting so many updates one by one."""
-_UPDATES_BETWEEN_CHECKS = 256
+UPDATES_BETWEEN_CHECKS = 256
 _STEPS_OF_LEARNING = frozenset({"learn", "run_update", "update"})
 
 
@@ -93,7 +93,7 @@ class Updating(nn.Module):
         yield from map(self._counted, unstack(outputs))
 
     def _before_updates(self, steps: int) -> None:
-        if -self.update_count % _UPDATES_BETWEEN_CHECKS < steps:
+        if -self.update_count % UPDATES_BETWEEN_CHECKS < steps:
             self._require_same_parameters()
             if self._check_start is not None and self.update_count == 0:
                 self._check_start(self)

@@ -11,7 +11,7 @@ from ding_like.data.buffer.ring import Ring
 from ding_like.data.buffer.sampling import FROM_LAST_ROW
 from ding_like.executor.c import toolchain
 from ding_like.executor.recorder import NotCompilableError
-from ding_like.utils.tree import Tree, are_arrays, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, are_arrays, tree_leaves, tree_map
 
 _MOST_BYTES = 2**18  # Each row is copied twice, which for a larger batch costs more than the calls do.
 _MOST_PLANS = 4
@@ -27,10 +27,10 @@ def _routine() -> Any:
     return draw
 
 
-class NativeDraws(dict[tuple[Any, ...], "_Plan | None"]):
+class NativeDraws(dict[tuple[Any, ...], "DrawPlan | None"]):
     """From a weak reference to a ring, and the arguments of `draw`, to what makes such draws; None if NumPy must."""
 
-    def __missing__(self, key: tuple[Any, ...]) -> "_Plan | None":
+    def __missing__(self, key: tuple[Any, ...]) -> "DrawPlan | None":
         for stale in [known for known in self if known[0]() is None]:
             del self[stale]
         if len(self) >= _MOST_PLANS:  # Whoever changes the arguments at each draw would pay for a plan each time.
@@ -39,21 +39,21 @@ class NativeDraws(dict[tuple[Any, ...], "_Plan | None"]):
         leaves = tree_leaves(ring.columns)
         is_plain = "reward" in ring.columns and are_arrays(leaves) and type(rng) is np.random.Generator
         fits = is_plain and ring.size < 2**31 and rows * sum(leaf[0].nbytes for leaf in leaves) <= _MOST_BYTES
-        self[key] = plan = _Plan(ring, *key[1]) if fits and _routine() else None
+        self[key] = plan = DrawPlan(ring, *key[1]) if fits and _routine() else None
         return plan
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()  # A copy must not read the original's memory.
 
 
-class _Plan:
+class DrawPlan:
     """The `Plan` of draw.c. It holds bare addresses, so draw only from its own ring."""
 
     def __init__(
         self, ring: Ring, rows: int, rng: np.random.Generator, nstep: int, gamma: float, ignore_done: bool
     ) -> None:
         self._rng, self._follows_links, self._draw = rng, nstep > 1, _routine()
-        self._batch = batch = tree_map(lambda leaf: np.empty((rows, *leaf.shape[1:]), leaf.dtype), ring.columns)
+        self.batch = batch = tree_map(lambda leaf: np.empty((rows, *leaf.shape[1:]), leaf.dtype), ring.columns)
         batch["discount"], batch["index"] = np.empty(rows, np.float32), np.empty(rows, np.int64)
         self._is_flat = are_arrays(batch.values())
         self._slots = first, last = np.empty(rows, np.int64), np.empty(rows, np.int64)
@@ -75,10 +75,14 @@ class _Plan:
         self._fields = np.array([x.ctypes.data if isinstance(x, np.ndarray) else x for x in fields], np.int64)
         self._address = self._fields.ctypes.data
 
-    def draw(self, ring: Ring) -> dict[str, Tree]:
+    def refill(self, ring: Ring) -> None:
+        """Draw into `batch`."""
         if self._follows_links:
             ring.link()
         self._draw(self._address, ring.pushed)
+
+    def draw(self, ring: Ring) -> Columns:
+        self.refill(ring)
         if self._is_flat:
-            return dict(zip(self._batch, map(np.ndarray.copy, self._batch.values())))  # noqa: B905 (one dict)
-        return tree_map(np.ndarray.copy, self._batch)
+            return dict(zip(self.batch, map(np.ndarray.copy, self.batch.values())))  # noqa: B905 (one dict)
+        return tree_map(np.ndarray.copy, self.batch)

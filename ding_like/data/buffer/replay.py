@@ -1,7 +1,8 @@
 """The buffer as training sees it: batches in, batches out, and a state that resumes exactly."""
 
+import functools
 import weakref
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +15,7 @@ from ding_like.data.buffer.device import DeviceMirror
 from ding_like.data.buffer.images import OBSERVATIONS, images_in
 from ding_like.data.buffer.meta import MetaTable
 from ding_like.data.buffer.middleware import PriorityExperienceReplay
-from ding_like.data.buffer.native import NativeDraws
+from ding_like.data.buffer.native import DrawPlan, NativeDraws
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.buffer.sampling import InPlace, successive_draws, transitions, uniform_slots
 from ding_like.data.buffer.sequences import SequenceSampler, Window
@@ -159,12 +160,21 @@ class Replay:
         rows["priority_IS"] = weights
         return Batch.wrap(rows)
 
-    def _native_draw(self, *arguments: Hashable) -> Columns | None:
+    def _native_draw(self, *arguments: object) -> Columns | None:
+        return plan.draw(self._ring) if (plan := self._native_plan(arguments)) else None
+
+    def _native_plan(self, arguments: tuple[object, ...]) -> DrawPlan | None:
         ring = self._ring
         if self._native is None or self._priorities or self._mirror or ring.holes:
             return None
-        plan = self._native[weakref.ref(ring), arguments]
-        return None if plan is None else plan.draw(ring)
+        return self._native[weakref.ref(ring), arguments]
+
+    def draw_in_place(
+        self, size: int, rng: np.random.Generator, nstep: int, gamma: float, ignore_done: bool
+    ) -> tuple[Batch, Callable[[], None]] | None:
+        """Return a batch, and what fills it as `draw` would for as long as rows are only pushed. None if none can."""
+        plan = self._native_plan((size, rng, nstep, gamma, ignore_done))
+        return (Batch.wrap(plan.batch), functools.partial(plan.refill, self._ring)) if plan else None
 
     @property
     def draws_ahead(self) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -169,26 +169,33 @@ class StepCollector(RolloutCollector):
         steps = rows // self.env.env_num
         return Collection(rows, finished, batch, range(steps - 1, rows, steps))
 
-    def step_once(self, ctx: OnlineRLContext) -> Batch:
-        """Return one step's rows to be copied at once, and move only the counters. For `online_strides`."""
-        policy, env = self.policy, self.env
-        policy.set_env_step(ctx.env_step)
-        obs, ids = env.observations, env.episode_ids
-        rows = {"obs": obs, "env_data_id": ids, "episode_step": env.episode_steps}
-        output = self._explorer.begin(1, ctx.collect_kwargs)(obs)
-        for key in policy.data_spec.recorded:
-            rows[key] = output[key]
-        rows["next_obs"], rows["reward"], rows["terminated"], rows["truncated"], ended = env.advance(output["action"])
-        rows["collect_train_iter"] = train_iters = np.empty(len(ids), np.int64)
-        train_iters.fill(ctx.train_iter)
-        for episode in ended:
-            ctx.finished_episodes.append(
-                episode_record(ctx.env_step + episode.env + 1, episode.return_, episode.length)
+    def single_steps(self, ctx: OnlineRLContext) -> Iterator[Batch]:
+        """Step the envs once for each batch, which must be copied at once. Only the counters of `ctx` move."""
+        policy, env, count = self.policy, self.env, self.env.env_num
+        act, recorded = self._explorer.begin(None, ctx.collect_kwargs), policy.data_spec.recorded
+        rows: Columns = {"collect_train_iter": np.empty(count, np.int64)}
+        batch = Batch.wrap(rows)
+        while True:
+            policy.set_env_step(ctx.env_step)
+            rows["obs"], rows["env_data_id"], rows["episode_step"] = (
+                env.observations,
+                env.episode_ids,
+                env.episode_steps,
             )
-            ctx.env_episode += 1
-            policy.reset([episode.env])
-        ctx.env_step += len(ids)
-        return Batch.wrap(rows)
+            output = act(rows["obs"])
+            for key in recorded:
+                rows[key] = output[key]
+            rows["next_obs"], rows["reward"], rows["terminated"], rows["truncated"], ended = env.advance(
+                output["action"]
+            )
+            rows["collect_train_iter"].fill(ctx.train_iter)
+            for episode in ended:
+                at_step = ctx.env_step + episode.env + 1
+                ctx.finished_episodes.append(episode_record(at_step, episode.return_, episode.length))
+                ctx.env_episode += 1
+                policy.reset([episode.env])
+            ctx.env_step += count
+            yield batch
 
 
 class EpisodeCollector(RolloutCollector):

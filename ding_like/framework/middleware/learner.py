@@ -182,12 +182,28 @@ class OffPolicyLearner(Middleware):
                 buffer.mirror_on(self.policy.device)
             elif self.policy.executor.traces:
                 buffer.draw_natively()
-        self._strides = OnlineStrides.of(self, ctx)
+        self._strides = None if self.per_batch or self.reward_model else OnlineStrides.of(self, self.policy, ctx)
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         self._learn_rounds(ctx)
         if self._strides is not None:
-            self._strides.go_on(ctx, self._learn_rounds)
+            self._strides.go_on(ctx, self._further_rounds(ctx))
+
+    def _further_rounds(self, ctx: OnlineRLContext) -> Iterator[None]:
+        """Do `_learn_rounds` at each step. Where the buffer can, it draws every batch into the same arrays."""
+        in_place = self.fetcher.fetch_in_place(ctx) if self._can_loop(ctx) else None
+        while in_place is None:
+            self._learn_rounds(ctx)
+            yield
+        batch, refill = in_place
+        updates = _counted(self.policy.learn_in_place(batch), ctx, self.log_freq)
+        while True:
+            self.policy.set_env_step(ctx.env_step)
+            ctx.train_output = outputs = []
+            for _ in range(self.rounds):
+                refill()
+                outputs.append(next(updates))
+            yield
 
     def _learn_rounds(self, ctx: OnlineRLContext) -> None:
         self.policy.set_env_step(ctx.env_step)

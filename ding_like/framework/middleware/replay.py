@@ -3,7 +3,7 @@
 import logging
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from types import MethodType
 
@@ -216,6 +216,10 @@ class offpolicy_data_fetcher(Middleware):
         if self._scales_rewards:
             note_draw(ctx, [ctx.train_data])
         return batches
+
+    def fetch_in_place(self, ctx: OnlineRLContext) -> tuple[Batch, Callable[[], None]] | None:
+        options = ctx.nstep or self.nstep, self.gamma, self.ignore_done
+        return self.buffers[0].draw_in_place(self.sizes[0], self.noise, *options)
 
     def store_priorities(self, parts: list[Batch], data: object, output: Columns | list[Columns]) -> None:
         """`data` is what the learner was given, and `output` what it returned."""

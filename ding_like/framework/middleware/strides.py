@@ -5,10 +5,12 @@ run is the same whatever the strides are, its count of iterations included, so t
 """
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
+from ding_like.framework.context import RLContext
 from ding_like.framework.middleware.bases import Skippable
 from ding_like.framework.middleware.learner import MOST_UPDATES_AT_ONCE, trainer
+from ding_like.policy.base import Policy
 from ding_like.policy.replay import can_learn_each
 from ding_like.utils.registry import is_stock
 from ding_like.utils.stopwatch import clock
@@ -19,25 +21,26 @@ _SECONDS = 0.1  # Signals and snapshots wait for the end of an iteration.
 class Strides:
     """Chooses how many batches a fetcher hands at once to the trainer right after it."""
 
-    def __init__(self, policy: Any, others: Sequence[Any], last_step: float, most: int) -> None:
+    def __init__(self, policy: Policy, others: Sequence[Skippable], last_step: float, most: int) -> None:
         self._policy, self._others, self._last_step = policy, others, last_step
         self._most = min(most, MOST_UPDATES_AT_ONCE)
         self._steps, self._began = 0, clock()
 
     @classmethod
-    def of(cls, fetcher: Any, ctx: Any, most: int) -> Self | None:
+    def of(cls, fetcher: object, ctx: RLContext, most: int) -> Self | None:
         """Return None if a middleware may want to see each iteration. Call it in `on_start`."""
         others = list(ctx.run.stages)
         if fetcher not in others[:-1] or not all(is_stock(type(part)) for part in (ctx, *others)):
             return None
         learner = others.pop(others.index(fetcher) + 1)
         others.remove(fetcher)
-        if type(learner) is not trainer or not all(isinstance(stage, Skippable) for stage in others):
+        quiet = [stage for stage in others if isinstance(stage, Skippable)]
+        if type(learner) is not trainer or len(quiet) < len(others):
             return None
         follows_draws = not learner.policy.data_spec.offline and learner.policy.reward_scaler is not None
-        return None if follows_draws else cls(learner.policy, others, ctx.run.last_step, most)
+        return None if follows_draws else cls(learner.policy, quiet, ctx.run.last_step, most)
 
-    def take(self, ctx: Any) -> int:
+    def take(self, ctx: RLContext) -> int:
         """Return the number of updates in this iteration, and count all but one as iterations."""
         now = clock()
         steps = min(self._most, self._steps * _SECONDS / (now - self._began + 1e-9), self._last_step - ctx.total_step)

@@ -31,8 +31,8 @@ def steps(rng, start, envs, nested):
 
 @pytest.fixture
 def native_draws(monkeypatch):
-    made, draw = [], native._Plan.draw
-    monkeypatch.setattr(native._Plan, "draw", lambda *given: made.append(1) or draw(*given))
+    made, draw = [], native.DrawPlan.draw
+    monkeypatch.setattr(native.DrawPlan, "draw", lambda *given: made.append(1) or draw(*given))
     return made
 
 

@@ -12,16 +12,21 @@ from tests.entry.support import result_of, rows_of, snapshot_of
 from tests.recipes.same_run import differences
 
 ONE_STEP = ["runtime.executor=compiled", "runtime.progress=false", "policy.collect.n_sample=2"]
+UNIFORM = ["policy.priority=false", "policy.priority_IS_weight=false"]
 
 
 @pytest.fixture
 def strode(monkeypatch):
     """The iterations that ran within another, whatever the clock says."""
-    iterations, step_once = [], StepCollector.step_once
+    iterations, single_steps = [], StepCollector.single_steps
     monkeypatch.setattr(online_strides, "_SECONDS", 1e9)
-    monkeypatch.setattr(
-        StepCollector, "step_once", lambda self, ctx: iterations.append(ctx.total_step) or step_once(self, ctx)
-    )
+
+    def counted(self, ctx):
+        for batch in single_steps(self, ctx):
+            iterations.append(ctx.total_step)
+            yield batch
+
+    monkeypatch.setattr(StepCollector, "single_steps", counted)
     return iterations
 
 
@@ -36,11 +41,13 @@ def outcome(name, folder, *overrides):
     ("name", "overrides"),
     [
         ("dqn", []),
-        ("dqn", ["max_train_iter=75", "policy.learn.learning_rate={start: 0.01, end: 0}"]),
+        ("dqn", UNIFORM),
+        ("dqn", [*UNIFORM, "max_train_iter=75", "policy.learn.learning_rate={start: 0.01, end: 0}"]),
         ("dqn", ["env.stop_value=1"]),
         pytest.param("sac", ["max_env_step=480"], marks=pytest.mark.slow),
+        pytest.param("sac", ["policy.type=td3"], marks=pytest.mark.slow),
     ],
-    ids=["env-steps", "updates", "stop-value", "sac"],
+    ids=["prioritised", "env-steps", "updates", "stop-value", "sac", "td3"],
 )
 def test_state_logs_evaluations_and_the_stop_are_the_same(monkeypatch, strode, name, overrides):
     found = outcome(name, "strode", *overrides)
