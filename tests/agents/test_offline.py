@@ -28,6 +28,7 @@ from tests.agents.offline_support import (
     assert_same,
     buffer_of,
     columns,
+    hyper_params,
     make,
     space_of,
     tensors,
@@ -229,6 +230,11 @@ def test_another_optimiser_takes_torchs_step_at_the_scheduled_rate():
     decayed = train(make("iql", optimizer="rmsprop"), 10)
     actor = tensors(decayed._policy.model.actor)
     torch.testing.assert_close(tensors(train(decayed, 1)._policy.model.actor), actor, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_role_that_is_given_another_optimiser_gets_it(case):
+    assert make(case, optimizer="sgd")._torch_optimizers.keys() == hyper_params(case)["optimizers"].keys()
 
 
 @pytest.mark.parametrize("period", [1, 2])

@@ -29,10 +29,7 @@ class H2OAgent(PolicyAgent):
 
     _name, _algorithm = "h2o", H2OPolicy
     _policy: H2OPolicy
-    _roles = SOFT_ROLES | {
-        name: Role(f"optimizer_{name}", f"learn.learning_rate_{name}", f"{name}_hidden_size_list")
-        for name in ("dsa", "dsas")
-    }
+    _roles = SOFT_ROLES | {name: Role(f"_{name}", f"{name}_hidden_size_list") for name in ("dsa", "dsas")}
     _keys = TARGETS | {
         **{name: name for name in ("rollout_sim_freq", "rollout_sim_num", "joint_noise_std", "max_traj_length")},
         **{name: f"learn.{name}" for name in _UNCHANGED},

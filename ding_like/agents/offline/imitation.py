@@ -24,7 +24,7 @@ class BCAgent(PolicyAgent):
 
     _name = "bc"
     _algorithm: type[ReplayPolicy] = BCPolicy
-    _roles = {"p": ACTOR._replace(optimizer="optimizer", rate_key="learn.learning_rate")}  # noqa: RUF012
+    _roles = {"p": ACTOR._replace(suffix="")}  # noqa: RUF012
     _keys = {}  # noqa: RUF012
 
     def __init__(
@@ -102,14 +102,8 @@ class DMILAgent(PolicyAgent):
     _name, _algorithm = "dmil", DMILPolicy
     _policy: DMILPolicy
     _roles = {"p": ACTOR} | {
-        "f": Role("optimizer_dynamics", "learn.learning_rate_dynamics", "dynamics_hidden_size_list", rate=1e-4),
-        "d": Role(
-            "optimizer_discriminator",
-            "learn.learning_rate_discriminator",
-            "discriminator_hidden_size_list",
-            rate=1e-4,
-            widths=(512, 512),
-        ),
+        "f": Role("_dynamics", "dynamics_hidden_size_list", rate=1e-4),
+        "d": Role("_discriminator", "discriminator_hidden_size_list", rate=1e-4, widths=(512, 512)),
     }
     _keys = {name: f"learn.{name}" for name in ("alpha1", "alpha2", "train_f_steps")} | {
         name: name for name in ("rollout_freq", "rollout_size")

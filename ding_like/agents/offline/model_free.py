@@ -16,22 +16,14 @@ from ding_like.policy.optim import move_target
 from ding_like.policy.replay import ReplayPolicy
 from ding_like.utils.errors import ConfigError
 
-_TD3_ROLES = {
-    "q": CRITICS._replace(optimizer="optimizer_critic", rate_key="learn.learning_rate_critic"),
-    "p": ACTOR._replace(optimizer="optimizer_actor", rate_key="learn.learning_rate_actor"),
-}
+_TD3_ROLES = {"q": CRITICS._replace(suffix="_critic"), "p": ACTOR._replace(suffix="_actor")}
 _TD3_KEYS = TARGETS | {
     "policy_noise": "learn.noise_sigma",
     "update_actor_freq": "learn.actor_update_freq",
     "noise_clip": "learn.noise_range.max",
     "alpha": "learn.alpha",
 }
-SOFT_ROLES = {
-    "q": CRITICS,
-    "p": ACTOR,
-    "alpha": Role("optimizer_alpha", "learn.learning_rate_alpha"),
-    "alpha_prime": Role("optimizer_lagrange", "learn.learning_rate_lagrange"),
-}
+SOFT_ROLES = {"q": CRITICS, "p": ACTOR, "alpha": Role("_alpha"), "alpha_prime": Role("_lagrange")}
 
 
 class _TD3Agent(PolicyAgent):
@@ -61,15 +53,7 @@ class DOGEAgent(_TD3Agent):
     """DOGE (Li et al., 2023): TD3+BC with a learned distance from the data."""
 
     _name, _algorithm = "doge", DOGEPolicy
-    _roles = _TD3_ROLES | {
-        "distance": Role(
-            "optimizer_distance",
-            "learn.learning_rate_distance",
-            "distance_hidden_size_list",
-            rate=1e-3,
-            widths=(256, 256, 256),
-        )
-    }
+    _roles = _TD3_ROLES | {"distance": Role("_distance", "distance_hidden_size_list", rate=1e-3, widths=(256,) * 3)}
     _keys = _TD3_KEYS | {"N": "learn.num_actions"}
     _keys |= {name: f"learn.{name}" for name in ("initial_lambda", "lambda_lr", "train_d_steps")}
 
@@ -92,9 +76,7 @@ class IQLAgent(PolicyAgent):
     """Implicit Q-learning (Kostrikov et al., 2022). Over `cosine_decay_steps`, the actor's rate falls to 0."""
 
     _name, _algorithm = "iql", IQLPolicy
-    _roles = {"q": CRITICS, "p": ACTOR} | {
-        "v": Role("optimizer_value", "learn.learning_rate_value", "value_hidden_size_list")
-    }
+    _roles = {"q": CRITICS, "p": ACTOR} | {"v": Role("_value", "value_hidden_size_list")}
     _keys = TARGETS | {"temperature": "learn.temperature", "expectile": "learn.expectile"}
 
     def __init__(
@@ -145,7 +127,7 @@ class CQLAgent(PolicyAgent):
             if self._arguments["lagrange"] or self._arguments["soft_q_backup"]:
                 raise ConfigError("lagrange and soft_q_backup are for continuous actions. Leave them out.")
             self._algorithm = DiscreteCQLPolicy
-            self._roles = {"q": Role("optimizer", "learn.learning_rate", "model.encoder_hidden_size_list")}
+            self._roles = {"q": Role("", "model.encoder_hidden_size_list")}
             self._keys = {"conservative_weight": "learn.min_q_weight"}
         return super()._get_modules()
 

@@ -16,13 +16,7 @@ from ding_like.policy.offline.mopp import MOPPPolicy
 from ding_like.utils.errors import CheckpointError
 
 _DYNAMICS = Role(
-    "optimizer_dynamics",
-    "learn.learning_rate_dynamics",
-    "model.dynamics_hidden_size_list",
-    "model.dynamics_num",
-    rate=1e-3,
-    widths=(200, 200),
-    networks=3,
+    "_dynamics", "model.dynamics_hidden_size_list", "model.dynamics_num", rate=1e-3, widths=(200, 200), networks=3
 )
 
 

@@ -40,18 +40,21 @@ _COLUMNS = {"s1": "obs", "a1": "action", "s2": "next_obs", "a2": "next_action", 
 class Role(NamedTuple):
     """Where a role of `model_params` and `optimizers` lives in a policy, and its defaults."""
 
-    optimizer: str
-    """The policy's attribute."""
-    rate_key: str
+    suffix: str
+    """What the policy's `optimizer` attribute and its `learn.learning_rate` key end in, such as `_q`."""
     widths_key: str | None = None
     count_key: str | None = None
     rate: float = 3e-4
     widths: tuple[int, ...] = (256, 256)
     networks: int = 1
 
+    @property
+    def rate_key(self) -> str:
+        return f"learn.learning_rate{self.suffix}"
 
-ACTOR = Role("optimizer_policy", "learn.learning_rate_policy", "model.actor_hidden_size_list")
-CRITICS = Role("optimizer_q", "learn.learning_rate_q", "model.critic_hidden_size_list", "model.critic_num", networks=2)
+
+ACTOR = Role("_policy", "model.actor_hidden_size_list")
+CRITICS = Role("_q", "model.critic_hidden_size_list", "model.critic_num", networks=2)
 
 
 class AgentArguments(TypedDict, total=False):
@@ -157,8 +160,8 @@ class PolicyAgent(BaseAgent):
 
     def _build_optimizers(self) -> None:
         policy, names, parts = self._policy, {}, dict(self._policy.named_children())
-        for role, (attribute, *_) in self._roles.items():
-            # Some roles have an optimiser only under some settings.
+        for role, (suffix, *_) in self._roles.items():
+            attribute = f"optimizer{suffix}"  # Some exist only under some settings.
             if isinstance(adam := parts.get(attribute), Adam) and (name := self._optimizer_of(role)[0]) != "adam":
                 setattr(policy, attribute, TorchOptimizer(name, adam))
                 names[role] = name
