@@ -21,7 +21,7 @@ from pathlib import Path
 from harness import HERE, print_table
 
 from ding_like.config import load_config
-from ding_like.config.shipped import shipped_configs
+from ding_like.config.files.shipped import shipped_configs
 
 ROOT = HERE.parent
 sys.path.append(str(ROOT))

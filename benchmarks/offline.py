@@ -19,7 +19,7 @@ from learning import seed_range
 from offline_data import FOLDER, episode_returns, half_trained_pendulum, kept, mixed_pendulum, returns_of
 
 from ding_like.config import load_config
-from ding_like.config.saving import to_plain
+from ding_like.config.files.saving import to_plain
 from ding_like.data import Dataset, load_dataset, offline_data_save_type
 from ding_like.envs import BatchedEnvManager
 from ding_like.recipes import train

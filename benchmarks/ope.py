@@ -17,9 +17,9 @@ from learning import seed_range
 from offline_data import mixed_pendulum, sac_checkpoints, true_return
 
 from ding_like import load_policy
+from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.ope_section import OpeConfig
-from ding_like.config.overrides import parse_overrides
+from ding_like.config.schema.ope import OpeConfig
 from ding_like.data import Dataset, load_dataset
 from ding_like.ope import fqe
 from ding_like.ope.estimate import discount_for

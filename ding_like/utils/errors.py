@@ -52,11 +52,18 @@ class TeamBrokenError(ClusterError):
     """One of several learners has gone."""
 
 
+def nearest(name: object, options: Iterable[str]) -> str | None:
+    """Return the option that `name` may be a misspelling of."""
+    # Of options that differ only in case, the one that begins as `name` does comes last, and so wins.
+    ranked = sorted(options, key=lambda option: (option[:1] == str(name)[:1], option))
+    by_lower_case = {option.lower(): option for option in ranked}
+    found = difflib.get_close_matches(str(name).lower()[:200], by_lower_case, n=1)
+    return by_lower_case[found[0]] if found else None
+
+
 def did_you_mean(name: object, options: Iterable[str]) -> str:
     """Return a sentence, with a leading space, that offers the nearest option, or lists them if none is near."""
     known = sorted(options)
-    # Of options that differ only in case, the one that begins as `name` does comes last, and so wins.
-    by_lower_case = {option.lower(): option for option in sorted(known, key=lambda option: option[:1] == str(name)[:1])}
-    if nearest := difflib.get_close_matches(str(name).lower()[:200], by_lower_case, n=1):
-        return f" Did you mean '{by_lower_case[nearest[0]]}'?"
+    if (near := nearest(name, known)) is not None:
+        return f" Did you mean '{near}'?"
     return f" Choose from: {', '.join(known)}." if 0 < len(known) <= 30 else ""

@@ -132,8 +132,8 @@ def test_the_early_check_passes_every_shipped_config(tmp_path):
     check = """
 import sys
 from ding_like.config.assemble import refuse_settings
-from ding_like.config.shipped import shipped_configs
-from ding_like.config.sources import open_source
+from ding_like.config.files.shipped import shipped_configs
+from ding_like.config.files.sources import open_source
 for name in shipped_configs():
     refuse_settings(open_source(name), [])
 assert "torch" not in sys.modules

@@ -13,6 +13,7 @@ from ding_like.config.problems import Problems
 from ding_like.config.schema import EnvConfig, LeagueConfig, RndConfig
 from ding_like.config.schema.runtime import RuntimeConfig
 from ding_like.config.tree import ABSENT, ConfigTree, Key, copy_tree, dotted, key_of, lookup
+from ding_like.utils.registry import is_stock
 
 
 class Switch(NamedTuple):
@@ -106,10 +107,10 @@ def refuse_idle_keys(cfg: ConfigTree, ran: Mapping[str, Any], collects: bool, is
 
 
 def _never_read(
-    ran: Mapping[str, Any], policy_class: PolicyClass, collects: bool, is_stock: bool
+    ran: Mapping[str, Any], policy_class: PolicyClass, collects: bool, has_stock_model: bool
 ) -> Iterator[tuple[Key, str]]:
     name = ran["policy"]["type"]
-    if not policy_class.__module__.startswith("ding_like."):  # A user's own algorithm may read any key.
+    if not (isinstance(policy_class, type) and is_stock(policy_class)):  # A user's own algorithm may read any key.
         return
     if policy_class.data_spec.offline and not collects:
         for key in keys_in(ran["policy"]["collect"], ("policy", "collect")):
@@ -117,6 +118,6 @@ def _never_read(
     if "reward" not in policy_class.data_spec.columns:
         yield ("policy", "reward_norm"), f"{name} learns from no rewards"
     actions = lookup(ran, key_of(f"{_MODEL}.action_space"), None)
-    if is_stock and actions in ("discrete", "regression"):
+    if has_stock_model and actions in ("discrete", "regression"):
         for each in ("sigma_type", "bound_type"):
             yield key_of(f"{_MODEL}.{each}"), "this actor has no Gaussian"

@@ -2,5 +2,3 @@
 
 A key that the policy's own schema or model has is never touched, so a user's algorithm may give it a meaning.
 """
-
-from ding_like.config.tree import key_of  # noqa: F401

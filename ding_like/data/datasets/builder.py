@@ -60,6 +60,7 @@ def build(source: Source, settings: DataConfig) -> dict[str, Any]:
         "episode_starts": read_only(plan.starts),
         "returns": read_only(returns),
         "warnings": source.warnings,
+        "action_warning": source.action_warning,
         "fingerprint": _fingerprint(spools),
         "memory_mapped": store.mapped,
         "headers": source.headers | {name: list(own) for name, own in source.names.items() if isinstance(own, list)},

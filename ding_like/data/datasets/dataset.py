@@ -19,7 +19,7 @@ from ding_like.data.buffer.ring import Ring
 from ding_like.data.datasets.builder import build
 from ding_like.data.datasets.facts import facts_of, take_facts
 from ding_like.data.datasets.in_memory import InMemory, memory_source
-from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS, value_range
+from ding_like.data.datasets.inferred_spaces import value_range
 from ding_like.data.datasets.source import counted, named_leaves, printable, spans
 from ding_like.data.datasets.store import Store, read_only
 from ding_like.utils.batch import Batch
@@ -66,6 +66,8 @@ class Dataset:
     """Of each episode, with the reward of a last row that was left out for lack of a next observation."""
     warnings: list[str]
     """What was assumed, each with the setting that changes it."""
+    action_warning: str | None
+    """The one among them which says that the action space is a guess. An env makes it needless."""
     fingerprint: str
     """A digest of every value in the columns."""
     memory_mapped: bool
@@ -107,7 +109,7 @@ class Dataset:
     @property
     def guesses_actions(self) -> bool:
         """Whether `action_space` comes from the values, as neither the data nor the settings gave it."""
-        return any(warning.startswith(UNKNOWN_ACTIONS) for warning in self.warnings)
+        return self.action_warning is not None
 
     def require_kept_rewards(self) -> None:
         """For whatever learns from the rewards."""

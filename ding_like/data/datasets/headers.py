@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from ding_like.config.schema.data import ColumnsConfig
 from ding_like.data.datasets.source import counted, listed, quoted
-from ding_like.utils.errors import DataError, did_you_mean
+from ding_like.utils.errors import DataError, nearest
 
 VECTORS = ("obs", "next_obs", "action")
 _OBS = ("obs", "observations", "observation", "states", "state", "s")
@@ -96,10 +96,9 @@ def _named(headers: list[str], role: str, names: list[str]) -> list[int]:
             or {index: header for index, header in numbered if fnmatchcase(header.casefold(), name.casefold())}
         )
         if not found:
-            hint = did_you_mean(name, headers) if headers else ""
+            hint = f"Did you mean '{near}'?" if (near := nearest(name, headers)) else "Name one of those."
             raise MissingColumn(
-                f"data.columns.{role} names {quoted(name)}, but the headers are {listed(filter(None, headers))}."
-                + (hint if hint.startswith(" Did") else " Name one of those.")
+                f"data.columns.{role} names {quoted(name)}, but the headers are {listed(filter(None, headers))}. {hint}"
             )
         indices |= dict.fromkeys(_in_order(found))
     return list(indices)

@@ -16,8 +16,6 @@ MOST_GUESSED_CHOICES = 32
 """Whole numbers in a file that has no types for them are taken as amounts beyond this many."""
 MOST_CHOICES = 1 << 16
 _LARGEST = float(np.finfo(np.float32).max)
-UNKNOWN_ACTIONS = "The data does not say which actions are possible"
-"""Begins the warnings that an env makes needless."""
 
 
 def value_range(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -138,10 +136,7 @@ def _choices(action: np.ndarray, seen: tuple[np.ndarray, np.ndarray], source: So
             "Number them from 0, or set data.action_type=continuous."
         )
     if settings.action_high is None:
-        source.warnings.append(
-            f"{UNKNOWN_ACTIONS}, so they are taken to be {_shown(low)} to {_shown(high)}. "
-            "Set data.action_low and data.action_high if there are others."
-        )
+        _note_guess(source, f"to be {_shown(low)} to {_shown(high)}", "if there are others")
     start, count = low.astype(np.int64), (high - low + 1).astype(np.int64)
     if len(count) == 1:
         return spaces.Discrete(int(count[0]), start=int(start[0]))
@@ -166,11 +161,16 @@ def _box(seen: tuple[np.ndarray, np.ndarray], source: Source, settings: DataConf
             "Set both data.action_low and data.action_high."
         )
     if declared is None and (settings.action_low is None or settings.action_high is None):
-        source.warnings.append(
-            f"{UNKNOWN_ACTIONS}, so they are taken from its range: {_shown(low)} to "
-            f"{_shown(high)}. Set data.action_low and data.action_high to the true ones."
-        )
+        _note_guess(source, f"from its range: {_shown(low)} to {_shown(high)}", "to the true ones")
     return spaces.Box(low, high)
+
+
+def _note_guess(source: Source, guess: str, advice: str) -> None:
+    source.action_warning = (
+        f"The data does not say which actions are possible, so they are taken {guess}. "
+        f"Set data.action_low and data.action_high {advice}."
+    )
+    source.warnings.append(source.action_warning)
 
 
 def _rounded_out(low: np.generic, high: np.generic, settings: DataConfig) -> tuple[float, float]:

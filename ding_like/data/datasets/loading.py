@@ -15,7 +15,6 @@ from ding_like.data.datasets import minari_layout
 from ding_like.data.datasets.builder import build
 from ding_like.data.datasets.dataset import Dataset
 from ding_like.data.datasets.hdf5 import Hdf5File, hdf5_source, open_hdf5
-from ding_like.data.datasets.inferred_spaces import UNKNOWN_ACTIONS
 from ding_like.data.datasets.npz import npz_source, pickle_refusal, spreadsheet_refusal
 from ding_like.data.datasets.source import Chunk, Source, printable, refusing_damage
 from ding_like.data.datasets.tables import UTF16_MARKS, csv_source, parquet_source
@@ -64,7 +63,7 @@ def create_dataset(cfg: Mapping[str, Any]) -> Dataset:
     if dataset.fingerprint not in _announced:
         _announced.add(dataset.fingerprint)
         for warning in dataset.warnings:
-            if not (warning.startswith(UNKNOWN_ACTIONS) and (env.get("env_id") or env.get("type"))):
+            if not (warning == dataset.action_warning and (env.get("env_id") or env.get("type"))):
                 logger.warning(warning)
     if "runtime" in cfg:
         note_reader(dataset, cfg)

@@ -51,6 +51,7 @@ class Source:
     clock: Literal["local", "zoned"] | None = None
     """The kind of times that `step` holds, in seconds from 1970, if it holds times."""
     warnings: list[str] = field(default_factory=list)
+    action_warning: str | None = None
 
     def cell(self, name: str, row: int, position: tuple[int, ...] = ()) -> str:
         """Return where a value is. `name` is a column, or a dotted path into one."""

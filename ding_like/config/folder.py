@@ -1,3 +1,0 @@
-# ruff: noqa
-# Moved. This file goes once nothing imports it.
-from ding_like.config.runs.folder import *

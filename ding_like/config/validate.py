@@ -1,4 +1,0 @@
-# ruff: noqa
-# Moved. This file goes once nothing imports it.
-from ding_like.config.checks.policy import *
-from ding_like.config.checks.section import *
