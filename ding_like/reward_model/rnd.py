@@ -116,9 +116,10 @@ class RndRewardModel:
         observation_space: spaces.Space | None = None,
     ) -> None:
         self.settings = settings = validate_part(RndConfig, config, ("reward_model",))
-        if observation_space is None and settings.obs_shape is None:
-            raise ConfigError("RndRewardModel needs reward_model.obs_shape, or the argument observation_space.")
-        space = space_of_shape(settings.obs_shape) if observation_space is None else observation_space
+        if (space := observation_space) is None:
+            if settings.obs_shape is None:
+                raise ConfigError("RndRewardModel needs reward_model.obs_shape, or the argument observation_space.")
+            space = space_of_shape(settings.obs_shape)
         self._layout = layout = ObservationLayout(space_without_mask(space))
         convolve = observation_space is None or convolve_for(layout.leaves)
         self._sizes = tree_map(_row_size, layout.empty(0))

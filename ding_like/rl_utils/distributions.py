@@ -69,11 +69,11 @@ class MultiCategorical(Categorical):
     """Independent choices, from their logits side by side, [B, sum(counts)]. Actions are [B, len(counts)]."""
 
     def __init__(self, logits: Tensor, counts: Sequence[int]) -> None:
-        super().__init__(split_choices(logits, counts, -torch.inf))
+        super().__init__(_split_choices(logits, counts, -torch.inf))
         self.counts = counts
 
     def sample(self, noise: Tensor) -> Tensor:
-        return super().sample(split_choices(noise, self.counts, 0.5))
+        return super().sample(_split_choices(noise, self.counts, 0.5))
 
     def log_prob(self, action: Tensor) -> Tensor:
         return select(self.log_probs.flatten(0, 1), action.flatten()).view(action.shape).sum(1)
@@ -92,10 +92,11 @@ class Gaussian(Distribution[Tensor]):
         return self.mu
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return gaussian_log_prob(action, self.mu, self.sigma)
+        require_same_shape(action=action, mu=self.mu, sigma=self.sigma)
+        return normal_log_density((action - self.mu) / self.sigma, self.sigma.log()).sum(-1)
 
     def entropy(self) -> Tensor:
-        return gaussian_entropy(self.sigma)
+        return (self.sigma.log() + 0.5 + _LOG_SQRT_2PI).sum(-1)
 
 
 def categorical_sample(logits: Tensor, uniform: Tensor) -> Tensor:
@@ -103,23 +104,12 @@ def categorical_sample(logits: Tensor, uniform: Tensor) -> Tensor:
     return (logits - (-uniform.clamp(min=1e-10).log()).log()).argmax(-1)
 
 
-def split_choices(values: Tensor, counts: Sequence[int], fill: float) -> Tensor:
+def _split_choices(values: Tensor, counts: Sequence[int], fill: float) -> Tensor:
     """From the values of several choices side by side, [B, sum(counts)], to [B, len(counts), max(counts)]."""
     if len(set(counts)) == 1:
         return values.unflatten(1, (len(counts), -1))
     parts = values.split(list(counts), 1)
     return torch.stack([pad(part, (0, max(counts) - part.shape[1]), value=fill) for part in parts], 1)
-
-
-def gaussian_log_prob(action: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
-    """Return the log-density of a diagonal Gaussian, [B], from arguments of shape [B, A]."""
-    require_same_shape(action=action, mu=mu, sigma=sigma)
-    return normal_log_density((action - mu) / sigma, sigma.log()).sum(-1)
-
-
-def gaussian_entropy(sigma: Tensor) -> Tensor:
-    """Return the entropy of a diagonal Gaussian, [B], from standard deviations [B, A]."""
-    return (sigma.log() + 0.5 + _LOG_SQRT_2PI).sum(-1)
 
 
 def squashed_gaussian_sample(mu: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from ding_like.spaces.actions import (
     DiscreteSpec,
     MultiDiscreteSpec,
     action_spec,
+    array_spec,
     choice_counts,
     require_a_legal_action,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "ObservationLayout",
     "UnitBox",
     "action_spec",
+    "array_spec",
     "as_gymnasium_space",
     "choice_counts",
     "has_mask",

@@ -74,6 +74,10 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
     def from_env(self, actions: np.ndarray) -> ActionT:
         """Undo `scale`. Nothing is clipped or checked."""
 
+    def zeros(self, rows: int) -> ActionT:
+        """Return a batch on the policy's scale, for its shape and dtype."""
+        return self.from_env(np.tile(self.centre, (rows, 1)))
+
     def unstack(self, actions: np.ndarray) -> list[Any]:
         """Split a batch in the env's units into what each env's `step` takes."""
         return [actions[index, ...] for index in range(len(actions))]
@@ -90,7 +94,7 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
         """Return which rows of a batch in the env's units are in the space, [B]."""
         rows = actions.reshape(len(actions), self.entries).astype(np.float64)
         slack = 1e-6 * (1 + np.abs(rows))  # Bounds are rounded to the space's dtype.
-        return np.all(np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack), axis=1)
+        return np.logical_and.reduce(np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack), 1)
 
     def is_legal(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Return which rows of a batch in the env's units are allowed by `mask` [B, size], [B]."""
@@ -283,7 +287,7 @@ class BoxSpec(ActionSpec[np.ndarray, dict[str, Tensor]]):
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         radius = np.where(self.radius > 0, self.radius, 1)
-        return ((actions.reshape(len(actions), -1) - self.centre) / radius).astype(np.float32)
+        return ((actions.reshape(len(actions), self.entries) - self.centre) / radius).astype(np.float32)
 
     def to_env(self, actions: ArrayLike) -> list[Any]:
         if not (self._as_numbers and type(actions) is np.ndarray and actions.size <= _FEW_NUMBERS):
@@ -333,6 +337,7 @@ ACTION_SPECS: dict[type[Space], Callable[[Any], ActionSpec]] = {
 
 
 def action_spec(space: Space) -> ActionSpec:
+    """Return the spec of an action space."""
     space = as_gymnasium_space(space)
     for base in type(space).__mro__:
         if base in ACTION_SPECS:
@@ -341,6 +346,13 @@ def action_spec(space: Space) -> ActionSpec:
         f"The env has a {type(space).__name__} action space, which is not supported. "
         "Wrap the env so that it takes Discrete, Box, MultiDiscrete or MultiBinary actions."
     )
+
+
+def array_spec(space: Space, feature: str) -> ActionSpec:
+    """The same, for a `feature` that handles an action as one array, and so cannot take a space with parts."""
+    if (spec := action_spec(space)).space.shape is None:
+        raise ConfigError(f"{feature} needs actions that are one array, but the action space is {space}. Wrap the env.")
+    return spec
 
 
 def choice_counts(space: Space) -> tuple[int, ...]:

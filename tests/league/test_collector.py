@@ -282,3 +282,15 @@ def test_acting_goes_through_the_executor_where_its_batches_keep_their_size_or_c
     collector.policy.executor = executor = CompiledExecutor(eager_calls=100)
     collect(collector)
     assert (executor.calls > 0) == traced
+
+
+class Stuck(Lives):
+    def infos(self, agents):
+        return {agent: {"action_mask": np.int8([agent == "p0", 0])} for agent in agents}
+
+
+def test_a_seat_without_a_legal_move_is_named():
+    cfg = config()
+    collector = started(cfg, [policy_of(cfg).collect_mode, "random"], GameManager([lambda: Stuck((2, 2))]))
+    with pytest.raises(EnvError, match="p1 is to move, but its action mask allows nothing"):
+        collect(collector)

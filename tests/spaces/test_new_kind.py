@@ -161,5 +161,7 @@ def test_a_run_resumes_exactly_in_the_middle_of_an_episode(settings, caplog):
     assert not result_of("stopped").get("inexact_resume") and "eagerly" not in caplog.text
 
 
-def test_an_algorithm_for_one_kind_refuses_it():
+def test_what_needs_another_kind_says_so():
+    succeed("train", write_config(CONFIG), "max_env_step=1")
+    assert "Export needs actions that are one array" in refused("export", "run", "--out", "policy.pt2")
     assert "DQNPolicy needs discrete actions" in refused("train", "dqn", f"env.env_id={__name__}:Hills")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from numpy.typing import DTypeLike
 
 from ding_like.config.schema.data import DataConfig
@@ -18,6 +18,7 @@ from ding_like.data.datasets.rows import Rows
 from ding_like.data.datasets.source import Source, counted, named_leaves, spans
 from ding_like.data.datasets.staging import stage
 from ding_like.data.datasets.store import Spool, Store, read_only
+from ding_like.spaces import action_spec
 from ding_like.utils.errors import DataError
 from ding_like.utils.tree import Columns, tree_map
 
@@ -144,9 +145,7 @@ def _final_spools(staged: Columns, plan: _Plan, action_space: Space) -> Columns:
     else:
         next_obs = tree_map(lambda spool: plan.copied(spool, ahead=1), staged["obs"])
     spools = {"obs": tree_map(plan.copied, staged.pop("obs")), "next_obs": next_obs}
-    shape = () if isinstance(action_space, spaces.Discrete) else staged["action"].row_shape
-    like = np.zeros((0, *shape), np.float32 if isinstance(action_space, spaces.Box) else np.int64)
-    spools["action"] = plan.copied(staged.pop("action"), like=like)
+    spools["action"] = plan.copied(staged.pop("action"), like=action_spec(action_space).zeros(0))
     if "reward" in staged:
         spools["reward"] = plan.copied(staged.pop("reward"))
     else:

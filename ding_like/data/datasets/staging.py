@@ -144,9 +144,8 @@ class _Checker:
         flat = self._fitted(self._action, values.reshape(len(values), -1), "action").reshape(len(values), -1)
         if self.source.action_space is None:
             return flat
-        if isinstance(self._action.space, spaces.Box):
-            return flat.astype(np.float32, copy=False)
-        return (flat[:, 0] if isinstance(self._action.space, spaces.Discrete) else flat).astype(np.int64, copy=False)
+        like = action_spec(self._action.space).zeros(0)
+        return flat.reshape(-1, *like.shape[1:]).astype(like.dtype, copy=False)
 
     def _fitted(self, field: Field, values: ArrayTree, name: str) -> np.ndarray:
         if isinstance(values, dict):

@@ -17,7 +17,7 @@ from ding_like.policy.offline.base import OfflinePolicy, target_share
 from ding_like.policy.offline.planner import Models, Planner
 from ding_like.policy.optim import frozen_copy
 from ding_like.policy.replay import UpdatePlan, replay_columns, weighted_mean
-from ding_like.rl_utils.distributions import gaussian_log_prob
+from ding_like.rl_utils.distributions import Gaussian
 from ding_like.rl_utils.td import td_errors
 from ding_like.utils.batch import Batch
 from ding_like.utils.data_spec import DataSpec
@@ -129,7 +129,7 @@ class MOPPPolicy(OfflinePolicy[MOPPConfig]):
         own_obs, own_action = (
             each[: len(obs) - len(obs) % members].unflatten(0, (members, -1)) for each in (obs, action)
         )
-        output["policy_loss"] = -gaussian_log_prob(own_action, *model(own_obs)).mean(1).sum()
+        output["policy_loss"] = -Gaussian(*model(own_obs)).log_prob(own_action).mean(1).sum()
         self.optimizer_policy.step(output["policy_loss"])
 
         errors = td_errors(self._values(model, obs, action), batch["reward"], batch["discount"], next_value)

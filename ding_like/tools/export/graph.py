@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ding_like.policy import Policy
 from ding_like.recipes.trained.detached import DetachedWrappers
-from ding_like.spaces import MASK, ActionSpec, ObservationLayout, action_spec, holds_mask, true_bounds, without_mask
+from ding_like.spaces import MASK, ActionSpec, ObservationLayout, array_spec, holds_mask, true_bounds, without_mask
 from ding_like.tools.export.wrappers import in_torch
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import Tree, tree_leaves, tree_map
@@ -29,7 +29,8 @@ class Interface:
 
     def __init__(self, policy: Policy, wrappers: DetachedWrappers | None = None) -> None:
         policy.require_spaces()
-        self.policy, self.wrappers, self.actions = policy, wrappers, action_spec(true_bounds(policy.actions.space))
+        self.policy, self.wrappers = policy, wrappers
+        self.actions = array_spec(true_bounds(policy.actions.space), "Export")
         self.action_space: Any = wrappers.raw_actions if wrappers else self.actions.space
         self.mask_is_apart = bool(wrappers and policy.masked and not holds_mask(wrappers.observation_space))
         """Whether the mask joins the observation only outside the wrappers."""
