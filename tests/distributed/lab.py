@@ -1,10 +1,12 @@
 """A process, cut off from the network, that keeps one private Ray and calls what the tests send it."""
 
+import ipaddress
 import os
 import socket
 import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -47,6 +49,21 @@ class Lab:
             self.process.wait(60)
         finally:
             self.process.kill()
+
+
+def listening_addresses(family):
+    """Read them from the processes' own network namespace."""
+    sockets = set()
+    for path in (path for member in family for path in Path(f"/proc/{member.pid}").glob("fd/*")):
+        with suppress(OSError):  # It was closed meanwhile.
+            sockets.add(path.readlink().name)
+    for table in ("tcp", "tcp6"):
+        with suppress(FileNotFoundError):
+            for row in map(str.split, Path(f"/proc/{family[0].pid}/net/{table}").read_text().splitlines()[1:]):
+                if row[3] == "0A" and f"socket:[{row[9]}]" in sockets:
+                    raw = bytes.fromhex(row[1].partition(":")[0])
+                    address = ipaddress.ip_address(b"".join(raw[i : i + 4][::-1] for i in range(0, len(raw), 4)))
+                    yield getattr(address, "ipv4_mapped", None) or address
 
 
 def command_line(*arguments):

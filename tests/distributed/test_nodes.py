@@ -282,6 +282,16 @@ def test_a_run_keeps_the_rule_of_placement_that_it_began_with(chief, stored, fro
     )
 
 
+@pytest.mark.parametrize(("from_code", "role"), [(False, Role.COLLECTOR), (True, Role.LEARNER)])
+def test_a_worker_places_by_the_chiefs_rule(from_code, role):
+    link = WorkerNode(SimpleNamespace(layout=LAYOUT), 2, None)
+    for method in ("describe", "close"):
+        link._requests.put((cloudpickle.dumps(remote.Request(method, {}, from_code)), None))
+    with as_node(link, 2), pytest.raises(WorkerExit), task.start():
+        task.use(having(Role.COLLECTOR)).use(report).run()
+    assert list(cloudpickle.loads(link._answers.get_nowait()).inferred.values()) == [{role}]
+
+
 def test_a_worker_with_no_middleware_answers_and_shows_its_listeners_error():
     link, failed = WorkerNode(SimpleNamespace(layout=LAYOUT), 1, None), threading.Event()
     for what in ("describe", "close"):

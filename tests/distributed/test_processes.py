@@ -1,6 +1,5 @@
 """The command as a whole: what it starts, what it touches, and what it leaves."""
 
-import ipaddress
 import os
 import signal
 import subprocess
@@ -14,7 +13,7 @@ import pytest
 
 from benchmarks.loopback import isolation
 from ding_like.framework.snapshot import snapshot_files
-from tests.distributed.lab import VARIABLES
+from tests.distributed.lab import VARIABLES, listening_addresses
 from tests.distributed.parts import DQN, LEDGER, assert_counted_once, assert_same_policy
 from tests.entry.support import TINY, result_of, rows_of, snapshot_of, write_config
 from tests.processes import python
@@ -63,18 +62,7 @@ def assert_gone(family, seconds):
     assert [member.cmdline() for member in family if is_alive(member)] == []
 
 
-def listening_addresses(family):
-    """Read them from the processes' own network namespace."""
-    sockets = {path.readlink().name for member in family for path in Path(f"/proc/{member.pid}/fd").iterdir()}
-    for table in ("tcp", "tcp6"):
-        with suppress(FileNotFoundError):
-            for row in map(str.split, Path(f"/proc/{family[0].pid}/net/{table}").read_text().splitlines()[1:]):
-                if row[3] == "0A" and f"socket:[{row[9]}]" in sockets:
-                    raw = bytes.fromhex(row[1].partition(":")[0])
-                    address = ipaddress.ip_address(b"".join(raw[i : i + 4][::-1] for i in range(0, len(raw), 4)))
-                    yield getattr(address, "ipv4_mapped", None) or address
-
-
+@pytest.mark.slow
 def test_a_local_run_stays_on_loopback_and_ctrl_c_saves_and_leaves_nothing(tmp_path):
     (home := tmp_path / "home").mkdir()
     Path("mine.py").write_text("import os\n\ndef home(ctx):\n    ctx.info_for_logging['home'] = os.environ['HOME']\n")

@@ -5,10 +5,12 @@ import math
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
 from tests.distributed import parts, seed_runs
+from tests.distributed.lab import listening_addresses
 from tests.distributed.parts import DQN, LEDGER, assert_counted_once, assert_same_policy, entry, ledger_of
 from tests.entry.support import TINY_PPO, result_of, rows_of, succeed, write_config
 from tests.processes import python
@@ -20,7 +22,8 @@ NO_EVALUATOR = "env.n_evaluator_episode=0"
 slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("config", [TINY_PPO, pytest.param(parts.TINY, marks=slow)], ids=["ppo", "dqn"])
+@slow
+@pytest.mark.parametrize("config", [TINY_PPO, parts.TINY], ids=["ppo", "dqn"])
 def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
     middleware = [entry("Drift"), entry("report_cost", "evaluator")]
     train = ["train", write_config(config, max_env_step=160, middleware=middleware), *SCALED, OFTEN]
@@ -38,7 +41,7 @@ def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
     torch.testing.assert_close(best[0]["model"], best[1]["model"], rtol=0, atol=0)
 
 
-@pytest.mark.slow
+@slow
 def test_rounds_repeat_however_slow_a_collector_and_across_the_death_of_learner_and_evaluator(lab):
     common = [entry("Drift", noise=0.1), LEDGER]
     settings = [*SCALED, OFTEN, "policy.priority=true", "policy.nstep=3", "policy.random_collect_size=48"]
@@ -72,6 +75,8 @@ def test_a_dead_collector_is_replaced_and_no_step_counts_twice(lab):
 def test_a_script_gets_default_roles_and_its_keys_events_and_models_cross(lab):
     lab.succeed("launch", HERE / "script.py", "--collectors", 2, "plain")
     check_script_run()
+    addresses = list(listening_addresses(psutil.Process(lab.process.pid).children(recursive=True)))
+    assert len(addresses) >= 2 and all(address.is_loopback for address in addresses)
 
 
 @slow
@@ -205,6 +210,7 @@ def test_a_stored_run_goes_on_as_it_did(lab):
         )
 
 
+@slow
 def test_three_learners_equal_one_on_the_joined_batch(lab):
     python(HERE / "many_policies.py", "one.pt")
     lab.succeed("launch", HERE / "many_policies.py", "--learners", 3, "three.pt")  # They take 2, 3 and 3 of 8.

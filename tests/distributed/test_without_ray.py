@@ -2,15 +2,12 @@
 
 import sys
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from ding_like.agents.rainbow.trainers.serving import Batcher
 from ding_like.config import load_config
 from ding_like.distributed import context_keys, shipping
 from ding_like.distributed.failure import Failure
@@ -147,20 +144,3 @@ def test_the_exchangers_refuse_loaders():
         ContextExchanger(storage_loader=object())
     with pytest.raises(PipelineError, match="Leave out model_loader"):
         ModelExchanger(torch.nn.Linear(1, 1), object())
-
-
-def test_a_server_answers_when_a_batch_fills_or_the_delay_passes():
-    sizes = []
-
-    def doubled(states, masks):
-        sizes.append(len(states))
-        return 2 * states
-
-    def ask(batcher, count):
-        with ThreadPoolExecutor(count) as pool:
-            return list(pool.map(lambda number: batcher.request(np.array([number]), np.ones(1)).item(), range(count)))
-
-    assert ask(Batcher(doubled, size=3, delay=1000), 6) == [0, 2, 4, 6, 8, 10]
-    began = time.monotonic()
-    assert ask(Batcher(doubled, size=3, delay=0.2), 1) == [0]
-    assert time.monotonic() - began >= 0.2 and sizes == [3, 3, 1]

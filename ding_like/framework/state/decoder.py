@@ -43,7 +43,7 @@ class Decoder:
             return self._remember(self._copy(node))
         if TAG not in node:
             return self._fill_mapping({}, list(node.values()), list(node))
-        home = self.initial.at.get(node.get("home", ""))
+        existing = self.initial.at.get(node.get("home", ""))
         match node[TAG]:
             case "again":
                 return self._seen[node["number"]]
@@ -66,26 +66,28 @@ class Decoder:
                 return Path(node["data"])
             case "list" | "set" | "deque" as name:
                 empty: Any = {"list": [], "set": set(), "deque": deque(maxlen=node["maxlen"])}[name]
-                return self._fill(_reused(home, empty), node["data"])
+                return self._fill(_reused(existing, empty), node["data"])
             case "mapping":
-                mapping = self._fill_mapping(_reused(home, self._class(node)()), node["values"], node["keys"])
+                mapping = self._fill_mapping(_reused(existing, self._class(node)()), node["values"], node["keys"])
                 if isinstance(mapping, defaultdict):
                     mapping.default_factory = self.decode(node["factory"])
                 return mapping
             case "record":
                 kind = self._class(node)
-                return self._fill_record(_reused(home, kind.__new__(kind)), node["data"])
+                return self._fill_record(_reused(existing, kind.__new__(kind)), node["data"])
             case "treevalue":
                 tree = self._remember(tree_value_class()({}))
                 for key, item in node["data"].items():
                     tree[key] = self.decode(item)
                 return tree
             case "stored":
-                return self._remember(_refill(home, self._copy(node["data"])))
+                return self._remember(_refill(existing, self._copy(node["data"])))
             case "tensor":
-                return self._remember(self._tensor(home, node))
+                return self._remember(self._tensor(existing, node))
             case "torch_generator":
-                return self._remember(_reused(home, torch.Generator(node["device"])).set_state(node["data"].clone()))
+                return self._remember(
+                    _reused(existing, torch.Generator(node["device"])).set_state(node["data"].clone())
+                )
             case "object":
                 return self._load(self._remember(self._original(node["home"])), node)
         raise CheckpointError(f"The snapshot holds a value of the unknown kind {node[TAG]!r}. Upgrade ding_like.")
@@ -104,10 +106,12 @@ class Decoder:
         """Copy a value out of the mapped file. `load_state_dict` does that itself, and a buffer may be gigabytes."""
         return value if self.copies else copy.deepcopy(value)
 
-    def _original(self, home: str) -> Any:
-        if self.initial.at.get(home) is None:
-            raise CheckpointError(f"The run began with an object at {home}, and this one has none. {_ANOTHER_SCRIPT}")
-        return self.initial.at[home]
+    def _original(self, existing: str) -> Any:
+        if self.initial.at.get(existing) is None:
+            raise CheckpointError(
+                f"The run began with an object at {existing}, and this one has none. {_ANOTHER_SCRIPT}"
+            )
+        return self.initial.at[existing]
 
     def _class(self, node: dict[str, Any]) -> Any:
         if (kind := self.initial.find_class(node["class"])) is None:
@@ -138,15 +142,15 @@ class Decoder:
             object.__setattr__(record, name, self.decode(node))  # A dataclass may be frozen.
         return record
 
-    def _tensor(self, home: object, node: dict[str, Any]) -> torch.Tensor:
+    def _tensor(self, existing: object, node: dict[str, Any]) -> torch.Tensor:
         data = node["data"]
-        if isinstance(home, torch.Tensor) and (home.shape, home.dtype) == (data.shape, data.dtype):
-            tensor = home
-            if not torch.equal(home.cpu(), data):  # A constant may be a broadcast view, which takes no writes.
-                home.detach().copy_(data)
-        elif isinstance(home, torch.Tensor) and home.requires_grad:
+        if isinstance(existing, torch.Tensor) and (existing.shape, existing.dtype) == (data.shape, data.dtype):
+            tensor = existing
+            if not torch.equal(existing.cpu(), data):  # A constant may be a broadcast view, which takes no writes.
+                existing.detach().copy_(data)
+        elif isinstance(existing, torch.Tensor) and existing.requires_grad:
             raise CheckpointError(
-                f"{node['home']} was saved with shape {tuple(data.shape)}, but has {tuple(home.shape)} here. "
+                f"{node['home']} was saved with shape {tuple(data.shape)}, but has {tuple(existing.shape)} here. "
                 + _ANOTHER_SCRIPT
             )
         else:
@@ -184,23 +188,23 @@ class Decoder:
                 self.inexact.append(f"{name}.{path} does not exist yet, so it starts afresh. Create it in __init__.")
 
 
-def _reused(home: object, empty: T) -> T:
-    return home if isinstance(home, type(empty)) and type(home) is type(empty) else empty
+def _reused(existing: object, empty: T) -> T:
+    return existing if isinstance(existing, type(empty)) and type(existing) is type(empty) else empty
 
 
-def _refill(home: Any, saved: Any) -> object:
-    if type(home) is not type(saved):
+def _refill(existing: Any, saved: Any) -> object:
+    if type(existing) is not type(saved):
         return saved
     if isinstance(saved, np.random.Generator):
-        home.bit_generator.state = saved.bit_generator.state
+        existing.bit_generator.state = saved.bit_generator.state
     elif isinstance(saved, np.random.RandomState):
-        home.set_state(saved.get_state())
+        existing.set_state(saved.get_state())
     elif isinstance(saved, random.Random):
-        home.setstate(saved.getstate())
+        existing.setstate(saved.getstate())
     elif isinstance(saved, Batch):
-        home.arrays = saved.arrays
-    elif (home.shape, home.dtype) == (saved.shape, saved.dtype) and home.flags.writeable:
-        home[...] = saved
+        existing.arrays = saved.arrays
+    elif (existing.shape, existing.dtype) == (saved.shape, saved.dtype) and existing.flags.writeable:
+        existing[...] = saved
     else:
         return saved
-    return home
+    return existing

@@ -37,23 +37,24 @@ class Encoder:
     """Gives plain data, or dicts that hold `TAG`. Arrays are not copied, so save the result at once.
 
     Mutable values are numbered in order, and one that occurs again is written as its number. With
-    `copies`, as for what a `state_dict()` returns, every value stands for itself alone.
+    `copies`, as for what a `state_dict()` returns, every value is written in full. `origin` is the path of a value
+    that is among the initial objects.
     """
 
     def __init__(self, initial: InitialObjects, copies: bool = False) -> None:
         self.initial, self.copies = initial, copies
         self._seen: dict[int, tuple[int, Any]] = {}
-        self._homes_taken: set[str] = set()
+        self._origins_taken: set[str] = set()
 
     def encode_whole(self, value: object, where: str) -> Any:
         """Encode a value, or raise CheckpointError and leave no trace of it."""
-        count, homes_taken = len(self._seen), set(self._homes_taken)
+        count, origins_taken = len(self._seen), set(self._origins_taken)
         try:
             return self._encode(value, where)
         except (CheckpointError, RecursionError) as error:
             while len(self._seen) > count:
                 self._seen.popitem()
-            self._homes_taken = homes_taken
+            self._origins_taken = origins_taken
             if isinstance(error, RecursionError):
                 raise CheckpointError(f"Cannot save {where}: it is nested too deeply. Flatten it.") from None
             raise
@@ -71,7 +72,7 @@ class Encoder:
         if id(value) in self._seen:
             return {TAG: "again", "number": self._seen[id(value)][0]}
         self._seen[id(value)] = len(self._seen), value  # Holding the value keeps its id from being used again.
-        return self._mutable(value, where, self.initial.home_of(value))
+        return self._mutable(value, where, self.initial.path_of(value))
 
     def _each(self, items: Iterable[object], where: str) -> list[Any]:
         return [item if type(item) in PLAIN else self._encode(item, f"{where}[{i}]") for i, item in enumerate(items)]
@@ -93,32 +94,32 @@ class Encoder:
         if inspect.isroutine(value) or isinstance(value, type | functools.partial):
             if isinstance(value, type) and self.initial.find_class(class_name(value)) is value:
                 return {TAG: "class", "class": class_name(value)}
-            return {TAG: "original", "home": self._require_home(self.initial.home_of(value), value, where)}
+            return {TAG: "original", "home": self._require_origin(self.initial.path_of(value), value, where)}
         return None
 
-    def _mutable(self, value: object, where: str, home: str | None) -> Any:
+    def _mutable(self, value: object, where: str, origin: str | None) -> Any:
         kind = type(value)
         if has_state_dict(value):
-            return self._object(value, where, home)
+            return self._object(value, where, origin)
         if isinstance(value, dict) and kind in MAPPINGS:
-            return self._mapping(value, where, home)
+            return self._mapping(value, where, origin)
         if isinstance(value, list | set | deque) and kind in (list, set, deque):
             items = self._each(value, where)
-            if kind is list and home is None:
+            if kind is list and origin is None:
                 return items
             maxlen = value.maxlen if isinstance(value, deque) else None
-            return {TAG: kind.__name__, "home": home, "data": items, "maxlen": maxlen}
+            return {TAG: kind.__name__, "home": origin, "data": items, "maxlen": maxlen}
         if kind in _STORED_AS_THEY_ARE:
             pack(value, where)
-            return value if home is None else {TAG: "stored", "home": home, "data": value}
+            return value if origin is None else {TAG: "stored", "home": origin, "data": value}
         if isinstance(value, torch.Tensor) and kind in (torch.Tensor, torch.nn.Parameter):
-            return self._tensor(value, home)
+            return self._tensor(value, origin)
         if type(value) is torch.Generator:
-            return {TAG: "torch_generator", "home": home, "data": value.get_state(), "device": str(value.device)}
+            return {TAG: "torch_generator", "home": origin, "data": value.get_state(), "device": str(value.device)}
         if is_record(kind):
             name = self._class(kind, where)
             fields = {key: self._encode(item, f"{where}.{key}") for key, item in fields_of(value).items()}
-            return {TAG: "record", "home": home, "class": name, "data": fields}
+            return {TAG: "record", "home": origin, "class": name, "data": fields}
         if kind.__module__.startswith("treevalue") and kind is tree_value_class():
             return self._treevalue(value, where)
         raise CheckpointError(
@@ -129,11 +130,11 @@ class Encoder:
     def _treevalue(self, tree: Any, where: str) -> dict[str, Any]:
         return {TAG: "treevalue", "data": {key: self._encode(item, f"{where}.{key}") for key, item in tree.items()}}
 
-    def _object(self, value: Stateful, where: str, home: str | None) -> dict[str, Any]:
-        if home is None and not self.copies and type(self.initial.at.get(where)) is type(value):
-            home = self.initial.home_of(self.initial.at[where])  # A replacement, such as a fresh optimiser.
-        home = self._require_home(None if home in self._homes_taken else home, value, where)
-        self._homes_taken.add(home)
+    def _object(self, value: Stateful, where: str, origin: str | None) -> dict[str, Any]:
+        if origin is None and not self.copies and type(self.initial.at.get(where)) is type(value):
+            origin = self.initial.path_of(self.initial.at[where])  # A replacement, such as a fresh optimiser.
+        origin = self._require_origin(None if origin in self._origins_taken else origin, value, where)
+        self._origins_taken.add(origin)
         state, gradients, learns, optimisers = value.state_dict(), {}, {}, {}
         if isinstance(value, torch.nn.Module):
             require_finite(value, where.removesuffix(".state_dict"))
@@ -144,35 +145,35 @@ class Encoder:
         encode = Encoder(self.initial, copies=True)._encode
         return {
             TAG: "object",
-            "home": home,
+            "home": origin,
             "object": encode(state, f"{where}.state_dict()"),
             "gradients": gradients,
             "learns": learns,
             "optimisers": {path: encode(each.state_dict(), f"{where}.{path}") for path, each in optimisers.items()},
         }
 
-    def _mapping(self, value: dict[object, object], where: str, home: str | None) -> dict[Any, Any]:
+    def _mapping(self, value: dict[object, object], where: str, origin: str | None) -> dict[Any, Any]:
         items = [
             item if type(item) in PLAIN else self._encode(item, f"{where}[{key!r}]") for key, item in value.items()
         ]
-        if type(value) is dict and home is None and TAG not in value and all(map(is_plain_key, value)):
+        if type(value) is dict and origin is None and TAG not in value and all(map(is_plain_key, value)):
             return dict(zip(value, items, strict=True))
         factory = value.default_factory if type(value) is defaultdict else None
         return {
             TAG: "mapping",
-            "home": home,
+            "home": origin,
             "class": class_name(type(value)),
             "values": items,
             "keys": self._each(value, f"{where}.keys()"),
             "factory": self._encode(factory, f"{where}.default_factory"),
         }
 
-    def _tensor(self, value: torch.Tensor, home: str | None) -> Any:
+    def _tensor(self, value: torch.Tensor, origin: str | None) -> Any:
         is_parameter, learns = type(value) is torch.nn.Parameter, value.is_leaf and value.requires_grad
-        if home is None and value.is_cpu and not is_parameter and not learns:
+        if origin is None and value.is_cpu and not is_parameter and not learns:
             return value
         facts = {"device": str(value.device), "parameter": is_parameter, "learns": learns}
-        return {TAG: "tensor", "home": home, "data": value, "gradient": value.grad if learns else None, **facts}
+        return {TAG: "tensor", "home": origin, "data": value, "gradient": value.grad if learns else None, **facts}
 
     def _class(self, kind: type, where: str) -> str:
         if self.initial.find_class(class_name(kind)) is not kind:
@@ -182,10 +183,10 @@ class Encoder:
             )
         return class_name(kind)
 
-    def _require_home(self, home: str | None, value: object, where: str) -> str:
-        if home is None:
+    def _require_origin(self, origin: str | None, value: object, where: str) -> str:
+        if origin is None:
             raise CheckpointError(
                 f"Cannot save {where}: a resume could not rebuild this {type(value).__name__}. Create it before "
                 "task.run(), in an attribute that `state` lists or in a kept key."
             )
-        return home
+        return origin

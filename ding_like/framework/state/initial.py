@@ -45,7 +45,7 @@ class InitialObjects:
     def __init__(self) -> None:
         self.at: dict[str, object] = {}
         """Each object by the path on which it was first reached. A snapshot stores that path as the object's `home`."""
-        self._homes: dict[int, str] = {}
+        self._paths: dict[int, str] = {}
         self._classes = {class_name(kind): kind for kind in _STANDARD}
 
     def survey(self, values: Mapping[str, object]) -> None:
@@ -57,10 +57,10 @@ class InitialObjects:
 
     def forget(self) -> None:
         self.at.clear()
-        self._homes.clear()
+        self._paths.clear()
 
-    def home_of(self, value: object) -> str | None:
-        return self._homes.get(id(value))
+    def path_of(self, value: object) -> str | None:
+        return self._paths.get(id(value))
 
     def find_class(self, name: str) -> type | None:
         """Return a class of plain data, or None. Nothing is imported, so a snapshot cannot choose code to run."""
@@ -74,9 +74,9 @@ class InitialObjects:
 
     def _visit(self, value: object, where: str) -> None:
         kind = type(value)
-        if kind in PLAIN or id(value) in self._homes:
+        if kind in PLAIN or id(value) in self._paths:
             return
-        self.at[where], self._homes[id(value)] = value, where
+        self.at[where], self._paths[id(value)] = value, where
         if _is_data_class(kind):
             self._classes[class_name(kind)] = kind
         if has_state_dict(value):

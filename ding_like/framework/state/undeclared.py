@@ -63,11 +63,11 @@ class Undeclared:
         models = [model for model in held(members, "reward_model", object) if model is not None]
         owners = [(name_of(each), each) for each in (*members, *models)]
         self._covered |= {id(each): each for each in (*members, *self._initial.at.values())}
-        for home, network in self._initial.at.items():
+        for path, network in self._initial.at.items():
             if isinstance(network, nn.Module):
                 parts = *network.modules(), *network.parameters(), *network.buffers(), *optimisers_in(network).values()
                 self._covered |= {id(part): part for part in parts}
-                named = network.named_modules(prefix=home.removesuffix(".state_dict"))
+                named = network.named_modules(prefix=path.removesuffix(".state_dict"))
                 owners += [(name, module) for name, module in named if is_users(type(module))]
         owners += [part for _, owner in owners for part in self._code_of(owner)]
         for name, owner in owners:
@@ -157,7 +157,7 @@ def _saves_itself(owner: object) -> bool:
 
 
 def _stock_names(kind: type) -> Iterator[str]:
-    """Yield the names that our own base classes use. They declare what matters of those."""
+    """Yield the names that our own base classes use, whose `state` lists all that matters. The rest are the user's."""
     for base in filter(is_stock, kind.__mro__):
         for method in filter(inspect.isfunction, vars(base).values()):
             yield from read_code(method).names

@@ -12,8 +12,8 @@ from torch import nn
 from ding_like.data import DequeBuffer
 from ding_like.framework import ding_init
 from ding_like.framework import middleware as stock
+from tests.framework.state.test_user_state import Holds, go, resumed, straight
 from tests.framework.support import collecting, config, counters, policy_for, result, run, train, weights
-from tests.framework.test_user_state import Holds, go, resumed, straight
 
 
 class Learns(nn.Module):
