@@ -46,7 +46,8 @@ class FusedRollout(nn.Module):
     each env has `left`. Under CUDA graphs an on-policy rollout stays on the device, but for its flags.
     """
 
-    def __init__(self, policy: Policy, env: BatchedEnvManager, rank: int = 0) -> None:
+    def __init__(self, policy: Policy, env: VecEnv, rank: int = 0) -> None:
+        assert isinstance(env, BatchedEnvManager)  # No other passes `can_fuse`.
         super().__init__()
         self.policy: Any = policy
         self.device, self.rank, step = policy.device, rank, env.to(policy.device).pure_step
@@ -107,9 +108,8 @@ class FusedRollout(nn.Module):
 
     # Their loops.
 
-    def collect(
-        self, env: BatchedEnvManager, steps: int, kwargs: Mapping[str, Any], memory: Memory | None = None
-    ) -> Rollout:
+    def collect(self, env: VecEnv, steps: int, kwargs: Mapping[str, Any], memory: Memory | None = None) -> Rollout:
+        assert isinstance(env, BatchedEnvManager)
         policy, count = self.policy, env.env_num
         inputs = [env.draw_noise(steps), *act_inputs_ahead(policy, steps, count, **kwargs)]
         on_device = policy.data_spec.on_policy and policy.executor.on_device
@@ -130,9 +130,10 @@ class FusedRollout(nn.Module):
         )
 
     def evaluate(
-        self, env: BatchedEnvManager, episodes: int, step_cap: int, seed: int, executor: Executor | None = None
+        self, env: VecEnv, episodes: int, step_cap: int, seed: int, executor: Executor | None = None
     ) -> Evaluation:
         """`executor` takes the place of the policy's, in which these steps would count."""
+        assert isinstance(env, BatchedEnvManager)
         left, result = (episodes + np.arange(env.env_num)[::-1]) // env.env_num, Evaluation()
         size, executor = self.policy.state_size, executor or self.policy.executor
         own = {"memory": np.zeros((env.env_num, size), np.float32)} if size else {}

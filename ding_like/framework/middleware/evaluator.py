@@ -2,8 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
@@ -42,7 +41,7 @@ class _Carryover(Carryover):
         earlier, self.earlier = self.earlier, None
         return earlier or super().state_dict() | {"calls": self.calls, "executor": self.executor.state_dict()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.calls = state.get("calls", 0)
         self.executor.load_state_dict(state.get("executor"))

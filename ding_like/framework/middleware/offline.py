@@ -13,6 +13,7 @@ from gymnasium import Space
 
 from ding_like.config.tree import CompleteConfig
 from ding_like.data.datasets import Dataset, as_dataset, load_dataset, offline_data_save_type
+from ding_like.data.datasets.in_memory import InMemory
 from ding_like.data.datasets.writers import demos_path
 from ding_like.data.feed import Feed, origin_of, split_rows
 from ding_like.framework.context import OfflineRLContext, OnlineRLContext
@@ -66,7 +67,9 @@ class offline_data_fetcher(Middleware):
     writes = ("train_data", "train_epoch", "trained_env_step")
     state = ("identity", "position")
 
-    def __init__(self, cfg: CompleteConfig, dataset: object, collate_fn: Callable[[Batch], Any] | None = None) -> None:
+    def __init__(
+        self, cfg: CompleteConfig, dataset: InMemory, collate_fn: Callable[[Batch], Any] | None = None
+    ) -> None:
         require_config(self, cfg)
         self.dataset, self.collate_fn, self.seed = as_dataset(dataset), collate_fn, cfg.seed
         self.rows, self.batch_size = split_rows(self.dataset, cfg)[0], cfg.policy.learn.batch_size

@@ -10,6 +10,7 @@ from ding_like.config.files.saving import to_plain
 from ding_like.config.schema.ope import OpeConfig
 from ding_like.config.tree import CompleteConfig
 from ding_like.data.datasets import as_dataset
+from ding_like.data.datasets.in_memory import InMemory
 from ding_like.data.feed import split_rows
 from ding_like.envs.learned import StepFunction
 from ding_like.framework.context import RLContext
@@ -20,7 +21,7 @@ from ding_like.ope.fitted_q import estimate_by_fqe, updates_needed
 from ding_like.ope.model_based import ModelBasedEstimator, require_vectors, step_function
 from ding_like.ope.problem import OPEProblem, refuse_recurrent, require_rewards, subsample
 from ding_like.policy.base import Policy
-from ding_like.policy.offline.bc import BCPolicy, DiscreteBCPolicy
+from ding_like.policy.offline.bc import Cloning
 from ding_like.rollout import Evaluation
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
@@ -39,7 +40,7 @@ class _DataEvaluator(Evaluator):
     evaluates_untrained = False
     policy: Policy
 
-    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: object) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: InMemory) -> None:
         self.policy, self.dataset = policy_of(self, policy, "eval_mode", cfg), as_dataset(dataset)
         refuse_recurrent(self.policy)
         self.settings = checked_settings(OpeConfig, None, to_plain(cfg.get("ope") or {}))
@@ -77,7 +78,7 @@ class _DataEvaluator(Evaluator):
 class fqe_evaluator(_DataEvaluator):
     """Scores by fitted Q evaluation, with the settings of `ope.fqe`. The critics begin anew each time."""
 
-    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: object) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: InMemory) -> None:
         super().__init__(cfg, policy, dataset)
         require_rewards(self.dataset)
         self._most_updates = max(_FQE_UPDATES, updates_needed(self.dataset, self.discount))
@@ -94,7 +95,7 @@ class model_based_evaluator(_DataEvaluator):
         self,
         cfg: CompleteConfig,
         policy: PolicyOrView,
-        dataset: object,
+        dataset: InMemory,
         done_fn: StepFunction | None = None,
         reward_fn: StepFunction | None = None,
     ) -> None:
@@ -120,7 +121,7 @@ class holdout_evaluator(_DataEvaluator):
     That is the mean squared error on the scale [-1, 1], or the share of discrete actions that are wrong.
     """
 
-    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: object) -> None:
+    def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: InMemory) -> None:
         super().__init__(cfg, policy, dataset)
         self.rows = split_rows(self.dataset, cfg)[1]
         if not len(self.rows):
@@ -135,7 +136,7 @@ class holdout_evaluator(_DataEvaluator):
                 obs, logged = (batch := problem.feed.take(part).arrays)["obs"], batch["action"]
                 distance = problem.distance(problem.act(obs), logged)
                 errors = {"action_error": distance if problem.discrete else distance**2}
-                if isinstance(problem.policy, BCPolicy | DiscreteBCPolicy):
+                if isinstance(problem.policy, Cloning):
                     errors |= problem.policy.run_eagerly("errors", obs, logged)
                 means.update({name: value * len(part) / len(rows) for name, value in errors.items()})
         return Estimate(-means["action_error"], "holdout", self.discount, dict(means), [])
