@@ -113,17 +113,20 @@ class CompiledStep(Step):
         self.inputs: list[Any] = inputs if traced.on_device else [tensor.numpy() for tensor in inputs]
         self.results: list[Any] = self.run.results if traced.on_device else [each.numpy() for each in self.run.results]
         self._copy: Any = Tensor.clone if traced.on_device else np.ndarray.copy
+        self._lent, self._scalars = traced.outputs_from(self.results), traced.scalars
 
     def __call__(self, leaves: list[Any]) -> dict[str, Any]:
-        extension.assign(self.inputs, leaves)
+        extension.assign(self.inputs, tuple(leaves))
         self.run()
         return self.traced.outputs_from(list(map(self._copy, self.results)))
 
-    def lend(self, leaves: list[Any]) -> dict[str, Any]:
-        extension.assign(self.inputs, leaves)
+    def lend(self, inputs: tuple[Tree, ...]) -> dict[str, Any]:
+        extension.assign(self.inputs, inputs)
         if self.run.run():
             self.run.raise_failure()
-        return self.traced.outputs_from(self.results)
+        if self._scalars:
+            self._lent.update(zip(self._scalars, self.results[-1].tolist()))  # noqa: B905 (the trace pairs them)
+        return self._lent
 
     @functools.cached_property
     def loop(self) -> NativeScan:

@@ -64,16 +64,17 @@ class Entry:
         self._variants: list[_Variant | None] = [None] * len(allowance.digests)
         """One for each of those digests. After a resume they are traced again as they come up."""
         self._latest: _Variant | None = None
-        self._holds = _NEVER
-        self._step = Step()
+        self.holds = _NEVER
+        """Whether `step` is right at this moment."""
+        self.step = Step()
         self._may_have_missed_a_trace = bool(allowance.digests)
 
-    def __call__(self, leaves: list[Any], lends: bool = False) -> dict[str, Any]:
+    def __call__(self, leaves: list[Any]) -> dict[str, Any]:
         if self.executor.switches_modes:
             set_mode(self.owner, self._call.training)
-        if self._holds():
+        if self.holds():
             self.allowance.calls += 1
-            return self._step.lend(leaves) if lends else self._step(leaves)
+            return self.step(leaves)
         return (self.ready(leaves) or self._eagerly)(leaves)
 
     def ready(self, leaves: list[Any], calls: int = 1) -> Step | None:
@@ -83,18 +84,18 @@ class Entry:
             return None
         if executor.switches_modes:
             set_mode(self.owner, self._call.training)
-        if not self._holds():
+        if not self.holds():
             found = next((each for each in self._variants if each and each.guard.holds()), None)
             if found is None:
                 with compiling():
                     found = self._new_variant(self._call_with(leaves))
             executor.is_compiled[self.name] = found is not None
             if found is None:
-                self._holds = _NEVER
+                self.holds = _NEVER
                 return None
-            self._latest, self._holds, self._step = found, found.guard.holds, found.step
+            self._latest, self.holds, self.step = found, found.guard.holds, found.step
         allowance.calls += calls
-        return self._step
+        return self.step
 
     def note_writes(self) -> None:
         """Call this before saving. Settings that are written in place, not replaced, cannot name their trace."""

@@ -42,7 +42,10 @@ class TracingExecutor(Tracer):
             nonlocal entry, known
             if known is not self._entries:  # The first call, or the first since `forget`.
                 entry, known = self.entry(owner, method, inputs, constants, training)[0], self._entries
-            return entry(leaves_of(inputs), lends)
+            if lends and not self.switches_modes and entry.holds():
+                entry.allowance.calls += 1
+                return entry.step.lend(inputs)
+            return entry(leaves_of(inputs))
 
         return run
 

@@ -21,7 +21,7 @@ from ding_like.executor.recorder import NotCompilableError, Operation, Recorder
 from ding_like.executor.substitutes import plain_torch
 from ding_like.executor.trial import Trial
 from ding_like.utils.streams import global_random_state, isolated_randomness
-from ding_like.utils.tree import Columns, tree_leaves, tree_map
+from ding_like.utils.tree import Columns, Tree, tree_leaves, tree_map
 
 _READS_ON_HOST = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"})
 _READS_ON_HOST |= {"__dlpack__", "__complex__"}
@@ -35,9 +35,9 @@ class Step:
     def __call__(self, leaves: list[Any]) -> dict[str, Any]:
         raise NotImplementedError
 
-    def lend(self, leaves: list[Any]) -> dict[str, Any]:
-        """The same, but the next call may overwrite the outputs."""
-        return self(leaves)
+    def lend(self, inputs: tuple[Tree, ...]) -> dict[str, Any]:
+        """The same for whole inputs, but the next call may overwrite the outputs and their dict."""
+        return self(leaves_of(inputs))
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,6 @@ from ding_like.policy.actors import Actor, EpsilonGreedy
 from ding_like.policy.base import Policy
 from ding_like.policy.memory import Act
 from ding_like.spaces import MASK, require_a_legal_action
-from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.tree import Columns, Tree, tree_map, unstack
 
 
@@ -55,7 +55,7 @@ class Explorer:
     def begin(self, steps: int | None, kwargs: Mapping[str, Any]) -> Act:
         """Return `explore` for exactly `steps` calls, of which only the last one's outputs are the caller's to keep.
 
-        Without `steps`, each call reads `kwargs` and draws its noise anew, and its outputs are the caller's.
+        Without `steps`, there is no last call, and each reads `kwargs` and draws its noise anew.
         """
         policy = self._policy
         if self._made_for != (parts := (policy.executor, policy.explore, policy.act_inputs)):
@@ -68,7 +68,7 @@ class Explorer:
         else:
             ahead = act_inputs_ahead(policy, steps, self._rows, **kwargs)
             held.inputs = zip(*(unstack(each) if isinstance(each, dict) else each for each in ahead), strict=True)
-        held.calls_left = steps or 0
+        held.calls_left = steps or sys.maxsize
         return held.act
 
     def __getstate__(self) -> dict[str, object]:
@@ -105,10 +105,11 @@ class _HeldStep:
     def act(self, obs: Tree, state: np.ndarray | None = None) -> Columns:
         if self._counts and isinstance(obs, dict):
             require_a_legal_action(obs[MASK], self._counts)
-        inputs, start = (obs, *next(self.inputs)), clock()
+        inputs = (obs, *next(self.inputs))
         self.calls_left -= 1
-        output = self._run(inputs if state is None else (*inputs, state), self.calls_left > 0)
-        SECONDS["acting"] += clock() - start
-        if state is not None and self._explores:
+        if state is None:
+            return self._run(inputs, self.calls_left > 0)
+        output = self._run((*inputs, state), False)
+        if self._explores:
             output["prev_state"] = state
         return output

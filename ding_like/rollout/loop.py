@@ -9,7 +9,7 @@ import numpy as np
 from ding_like.envs import VecEnv
 from ding_like.executor.c import extension
 from ding_like.utils.batch import Batch
-from ding_like.utils.stopwatch import SECONDS
+from ding_like.utils.stopwatch import SECONDS, clock
 from ding_like.utils.tree import ArrayTree, tree_map
 
 _OUTCOMES = ("next_obs", "reward", "terminated", "truncated")
@@ -36,41 +36,40 @@ def roll_out(
     `forget([index])` is called as soon as that env's episode ends, before the next action.
     """
     count, first_steps, endings, seconds = env.env_num, env.episode_steps, [], 0.0
-    chosen, outcomes = _Columns(steps, count), _Columns(steps, count)
+    chosen: tuple[Any, ...] = ()
+    outcomes: tuple[Any, ...] = ()
+    put, began, acting = extension.put_rows, clock(), SECONDS["acting"]
     for time in range(steps):
         obs = env.observations
         output = act(obs)
-        chosen.put(time, (obs, env.episode_ids, *map(output.__getitem__, recorded)))
+        rows = (obs, env.episode_ids, *map(output.__getitem__, recorded))
+        if not put(chosen, rows, time, steps, count):
+            chosen = _with_rows(chosen, rows, time, steps)
         start = perf_counter()
         step = env.advance(output["action"])
         seconds += perf_counter() - start
-        outcomes.put(time, step[:4])
+        if not put(outcomes, step[:4], time, steps, count):
+            outcomes = _with_rows(outcomes, step[:4], time, steps)
         for episode in step.episodes:
             endings.append((time * count + episode.env + 1, episode))
             if forget is not None:
                 forget([episode.env])
     SECONDS["envs"] += seconds
-    observed, ids, *outputs = chosen.columns
+    SECONDS["acting"] = acting + clock() - began - seconds
+    observed, ids, *outputs = chosen
     in_episode = first_steps.copy() if steps == 1 else _episode_steps(ids.reshape(count, steps), first_steps).ravel()
     columns = {"obs": observed, "env_data_id": ids, "episode_step": in_episode}
-    columns.update(zip((*recorded, *_OUTCOMES), (*outputs, *outcomes.columns), strict=True))
+    columns.update(zip((*recorded, *_OUTCOMES), (*outputs, *outcomes), strict=True))
     return Rollout(Batch.wrap(columns), endings, obs, output)
 
 
-class _Columns:
-    """Copies trees [N, ...], one tuple of them at each step, into trees [N * T, ...]."""
-
-    def __init__(self, steps: int, count: int) -> None:
-        self._steps, self._count = steps, count
-        self.columns: tuple[Any, ...] = ()
-
-    def put(self, time: int, rows: tuple[ArrayTree, ...]) -> None:
-        steps = self._steps
-        if not time:
-            self.columns = tuple([_begin_column(tree, steps) for tree in rows])
-        elif not extension.put_rows(self.columns, rows, time, steps, self._count):
-            for column, tree in zip(self.columns, rows, strict=True):
-                tree_map(lambda to, leaf: np.copyto(to[time::steps], leaf), column, tree)
+def _with_rows(columns: tuple[Any, ...], rows: tuple[Any, ...], time: int, steps: int) -> tuple[Any, ...]:
+    """Copy one step's trees [N, ...] into trees [N * T, ...], which the first step makes."""
+    if not time:
+        return tuple([_begin_column(tree, steps) for tree in rows])
+    for column, tree in zip(columns, rows, strict=True):
+        tree_map(lambda to, leaf: np.copyto(to[time::steps], leaf), column, tree)
+    return columns
 
 
 def _begin_column(tree: ArrayTree, steps: int) -> ArrayTree:

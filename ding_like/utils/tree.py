@@ -46,6 +46,10 @@ def unstack(columns: Columns) -> list[Columns]:
     return [dict(zip(columns, step, strict=True)) for step in zip(*steps, strict=True)]
 
 
+def copy_arrays(tree: ArrayTree) -> Any:
+    return tree_map(np.ndarray.copy, tree) if isinstance(tree, dict) else tree.copy()
+
+
 def are_arrays(values: Iterable[Any]) -> bool:
     """Whether each is a plain NumPy array, and so neither a tensor nor a branch."""
     return _ARRAY_TYPE.issuperset(map(type, values))

@@ -42,7 +42,7 @@ static void gather(const Column c, i64 rows) {
   else GATHER(c.row_bytes);
 }
 
-EXPORT void draw(const Plan *p, i64 pushed) {
+EXPORT int draw(const Plan *p, i64 pushed) {
   i64 filled = pushed < p->size ? pushed : p->size, oldest = (pushed - filled) % p->size;
   for (i64 row = 0; row < p->rows; row++) {
     i64 slot = p->first[row] = (i64)(p->next_double(p->stream) * (double)filled);
@@ -62,4 +62,5 @@ EXPORT void draw(const Plan *p, i64 pushed) {
   for (i64 i = 0; i < p->column_count; i++) gather(p->columns[i], p->rows);
   for (i64 row = 0; p->terminated && row < p->rows; row++)
     if (p->terminated[row]) p->discount[row] = 0;
+  return 0;
 }

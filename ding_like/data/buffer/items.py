@@ -45,12 +45,12 @@ class DequeBuffer(Replay):
         `meta` goes to every row. In a prioritised buffer, `meta["priority"]` replaces the highest priority so far.
         """
         if isinstance(data, Batch):
-            self._append(data.to_host(), meta)
+            self.push_arrays(data.to_host(), meta)
         elif isinstance(data, Row | Mapping) or is_tree_value(data):
-            self._append(_as_batch(data), meta)
+            self.push_arrays(_as_batch(data), meta)
             return self._items(np.array([(self._ring.pushed - 1) % self.size]))[0]
         elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
-            self._append(Batch.of(data), meta)
+            self.push_arrays(Batch.of(data), meta)
         else:
             raise TypeError(f"Cannot push a {type(data).__name__}. Push a Batch, a mapping of fields, or a list.")
         return None

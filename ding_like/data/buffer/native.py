@@ -9,7 +9,7 @@ import numpy as np
 
 from ding_like.data.buffer.ring import Ring
 from ding_like.data.buffer.sampling import FROM_LAST_ROW
-from ding_like.executor.c import toolchain
+from ding_like.executor.c import extension, toolchain
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.utils.tree import Columns, are_arrays, tree_leaves, tree_map
 
@@ -18,13 +18,14 @@ _MOST_PLANS = 4
 
 
 @functools.cache
-def _routine() -> Any:
+def _routine() -> int | None:
+    """Return the address of `draw` in draw.c."""
     try:
-        draw = toolchain.load(Path(__file__).with_name("draw.c").read_text(encoding="utf-8"))["draw"]
+        return extension.entry_point(
+            toolchain.load(Path(__file__).with_name("draw.c").read_text(encoding="utf-8")).draw
+        )
     except NotCompilableError:
         return None
-    draw.restype, draw.argtypes = None, [ctypes.c_void_p, ctypes.c_int64]
-    return draw
 
 
 class NativeDraws(dict[tuple[Any, ...], "DrawPlan | None"]):
@@ -52,7 +53,7 @@ class DrawPlan:
     def __init__(
         self, ring: Ring, rows: int, rng: np.random.Generator, nstep: int, gamma: float, ignore_done: bool
     ) -> None:
-        self._rng, self._follows_links, self._draw = rng, nstep > 1, _routine()
+        self._rng, self._follows_links, self._draw = rng, nstep > 1, _routine() or 0
         self.batch = batch = tree_map(lambda leaf: np.empty((rows, *leaf.shape[1:]), leaf.dtype), ring.columns)
         batch["discount"], batch["index"] = np.empty(rows, np.float32), np.empty(rows, np.int64)
         self._is_flat = are_arrays(batch.values())
@@ -79,7 +80,7 @@ class DrawPlan:
         """Draw into `batch`."""
         if self._follows_links:
             ring.link()
-        self._draw(self._address, ring.pushed)
+        extension.call(self._draw, self._address, ring.pushed)
 
     def draw(self, ring: Ring) -> Columns:
         self.refill(ring)

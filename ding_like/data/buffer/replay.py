@@ -97,7 +97,8 @@ class Replay:
             priorities.add(slice(0, self._ring.filled))
             priorities.remove(np.flatnonzero(self._ring.deleted[: self._ring.filled]))
 
-    def _append(self, batch: Batch, meta: Mapping[str, Any] | None) -> None:
+    def push_arrays(self, batch: Batch, meta: Mapping[str, Any] | None = None) -> None:
+        """`push` for a batch whose leaves are NumPy arrays."""
         ring, count = self._ring, len(batch)
         if not count:
             return

@@ -17,9 +17,8 @@ from ding_like.envs.single.env_state import same_layers
 from ding_like.envs.single.returns import CONTINUES, UNDECIDED
 from ding_like.executor.c import extension
 from ding_like.utils.state import State
-from ding_like.utils.tree import ArrayTree, tree_map
+from ding_like.utils.tree import ArrayTree, copy_arrays, tree_map
 
-_REWARD, _FLAG = np.dtype(np.float32), np.dtype(bool)
 _STORED_COUNTERS = {"lengths": "length", "returns": "return_", "begun": "episodes", "episode_seeds": "episode_seed"}
 _STORED_OF_SLOTS = ("options", "episode_options", "finished")
 
@@ -30,6 +29,7 @@ class EnvManager(HostedEnvs):
 
     def _open(self) -> None:
         super()._open()
+        self._no_rewards, self._no_flags = np.zeros(self.env_num, np.float32), np.zeros(self.env_num, bool)
         self._steppers = tuple((slot.index, slot.host.step, slot.log.record, slot.log.limit) for slot in self._slots)
 
     def _close(self) -> None:
@@ -42,9 +42,9 @@ class EnvManager(HostedEnvs):
 
     def _step(self, actions: list[object], active: np.ndarray | None) -> EnvStep:
         """This checks and counts env by env, which for a few envs is quicker than `_record`."""
-        count, layout, watch, lengths = self.env_num, self.observation_layout, self._watch, self._lengths
-        next_obs = layout.empty(count) if active is None else tree_map(np.ndarray.copy, self._observations)
-        step = EnvStep(next_obs, np.zeros(count, _REWARD), np.zeros(count, _FLAG), np.zeros(count, _FLAG), [])
+        layout, watch, lengths, no_flags = self.observation_layout, self._watch, self._lengths, self._no_flags
+        next_obs = self._observations.copy() if layout.is_plain else copy_arrays(self._observations)
+        step = EnvStep(next_obs, self._no_rewards.copy(), no_flags.copy(), no_flags.copy(), [])
         if extension.step_envs and layout.is_plain and active is None and self._infos is None:
             arguments = self._steppers, actions, watch, self._store, step, lengths, self._returns, LARGEST_REWARD
             if extension.step_envs(*arguments):

@@ -38,7 +38,8 @@ EXPORT struct {
   Object *(*call)(Object *, ...), *(*tuple_of)(i64, ...), *(*integer)(i64), *(*boolean)(long);
   i64 (*as_integer)(Object *);
   f64 (*as_float)(Object *);
-  void (*release)(Object *);
+  void (*release)(Object *), *(*leave_python)(void), (*enter_python)(void *);
+  int (*is_subtype)(const void *, const void *);
   Object *array, *tuple, *dict, *float_, *float64, *false_, *numpy_false, *ellipsis, *call_name, *step_name;
   Object *float64_dtype;
 } py = {0};
@@ -63,14 +64,37 @@ static i64 common_bytes(const Array *a, int skip_a, const Array *b, int skip_b) 
 /* address(array): where its data begins. */
 EXPORT Object *address(Object *self, Object *const *a, i64 count) { return py.integer((i64)((Array *)a[0])->data); }
 
-/* assign(arrays, values): `array[...] = value` for each pair of two lists of one length. */
+/* call(function, first, second): calls native code with two integers or addresses, while other threads may run. */
+EXPORT Object *call(Object *self, Object *const *a, i64 count) {
+  int (*function)(i64, i64) = (int (*)(i64, i64))py.as_integer(a[0]);
+  const i64 first = py.as_integer(a[1]), second = py.as_integer(a[2]);
+  void *thread = py.leave_python();
+  const int result = function(first, second);
+  py.enter_python(thread);
+  return py.integer(result);
+}
+
+/* Assigns the leaves of `tree` to the arrays from `*next` on. Returns 0 after an error. */
+static int assign_leaves(Object *arrays, i64 *next, Object *tree) {
+  if (tree->type != py.array && py.is_subtype(tree->type, py.dict)) {
+    Object *key, *branch;
+    for (i64 place = 0; py.dict_next(tree, &place, &key, &branch);)
+      if (!assign_leaves(arrays, next, branch)) return 0;
+    return 1;
+  }
+  Object *array = py.list_item(arrays, (*next)++);
+  if (!array) return 0;
+  const i64 bytes = common_bytes(dense(array), 0, dense(tree), 0);
+  if (bytes < 0) return !py.set_item(array, py.ellipsis, tree);
+  __builtin_memmove(((Array *)array)->data, ((Array *)tree)->data, bytes);
+  return 1;
+}
+
+/* assign(arrays, trees): `array[...] = leaf` for a list of arrays and the leaves of a tuple of trees. */
 EXPORT Object *assign(Object *self, Object *const *a, i64 count) {
-  for (i64 i = 0, pairs = py.size(a[0]); i < pairs; i++) {
-    Object *array = py.list_item(a[0], i), *value = py.list_item(a[1], i);
-    if (!value) return 0;
-    const i64 bytes = common_bytes(dense(array), 0, dense(value), 0);
-    if (bytes >= 0) __builtin_memmove(((Array *)array)->data, ((Array *)value)->data, bytes);
-    else if (py.set_item(array, py.ellipsis, value)) return 0;
+  for (i64 i = 0, next = 0, trees = py.size(a[1]); i < trees; i++) {
+    Object *tree = py.tuple_item(a[1], i);
+    if (!tree || !assign_leaves(a[0], &next, tree)) return 0;
   }
   return py.boolean(1);
 }

@@ -12,15 +12,19 @@ from pathlib import Path
 
 import numpy as np
 
+from ding_like.executor.eager import leaves_of
+from ding_like.utils.tree import Tree
+
 SOURCE = Path(__file__).with_name("extension.c").read_text(encoding="utf-8")
 _API = (
     *("PyObject_Size", "PyTuple_GetItem", "PyList_GetItem", "PyDict_GetItem", "PyDict_Next"),
     *("PyObject_SetItem", "PyObject_SetAttr"),
     *("PyObject_CallFunctionObjArgs", "PyTuple_Pack", "PyLong_FromSsize_t", "PyBool_FromLong"),
-    *("PyLong_AsSsize_t", "PyFloat_AsDouble", "Py_DecRef"),
+    *("PyLong_AsSsize_t", "PyFloat_AsDouble"),
+    *("Py_DecRef", "PyEval_SaveThread", "PyEval_RestoreThread", "PyType_IsSubtype"),
 )
 _OBJECTS = (np.ndarray, tuple, dict, float, np.float64, False, np.False_, ..., "call", "step", np.dtype(np.float64))
-_FUNCTIONS = ("address", "assign", "put_rows", "words_match", "step_envs")
+_FUNCTIONS = ("address", "call", "assign", "put_rows", "words_match", "step_envs")
 _FASTCALL = 0x80
 _definitions: list[object] = []  # Python keeps a bare pointer to each.
 
@@ -29,9 +33,14 @@ def address(array: np.ndarray, /) -> int:
     return array.ctypes.data
 
 
-def assign(arrays: list[np.ndarray], values: list[np.ndarray], /) -> object:
-    for array, value in zip(arrays, values, strict=True):
-        array[...] = value
+def call(function: int, first: int, second: int, /) -> int:
+    """Call the native function at an address, with two integers or addresses."""
+    return int(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int64)(function)(first, second))
+
+
+def assign(arrays: list[np.ndarray], trees: tuple[Tree, ...], /) -> object:
+    for array, leaf in zip(arrays, leaves_of(trees), strict=True):
+        array[...] = leaf
     return True
 
 

@@ -57,7 +57,8 @@ class Bound:
         self._in_python, self._errors = ctypes.c_int(0), list[BaseException]()
         self.table = np.array([*itertools.chain.from_iterable(map(self._row, program.code.calls)), 0], np.uintp)
         """The step, as driver.c takes it."""
-        self.run = functools.partial(driver().run_step, ctypes.c_void_p(self.table.ctypes.data))
+        run_step = extension.entry_point(driver().run_step)
+        self.run = functools.partial(extension.call, run_step, self.table.ctypes.data, 0)
         """Runs the step, and returns whether it failed."""
 
     def __call__(self) -> None:

@@ -30,7 +30,7 @@ from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import is_stock
 from ding_like.utils.router import router
 from ding_like.utils.streams import derive_seed, random_stream
-from ding_like.utils.tree import Columns, Tree
+from ding_like.utils.tree import Columns, Tree, copy_arrays
 
 _LAST_STEP = ("obs", "action", "inference_output")
 logger = logging.getLogger("ding_like")
@@ -184,7 +184,7 @@ class StepCollector(RolloutCollector):
             )
             output = act(rows["obs"])
             for key in recorded:
-                rows[key] = output[key]
+                rows[key] = copy_arrays(output[key])  # An env may call the policy too.
             rows["next_obs"], rows["reward"], rows["terminated"], rows["truncated"], ended = env.advance(
                 output["action"]
             )

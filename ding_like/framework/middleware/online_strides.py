@@ -72,5 +72,5 @@ class OnlineStrides:
             ctx.total_step += 1
             if exploration is not None:
                 ctx.collect_kwargs["eps"] = exploration.schedule.at(ctx.env_step, exploration.max_env_step)
-            self._buffer.push(next(steps))
+            self._buffer.push_arrays(next(steps))
             next(rounds)

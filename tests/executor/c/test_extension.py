@@ -1,6 +1,7 @@
 """The native copies give what NumPy's give, and decline whatever they cannot copy exactly."""
 
 import sys
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -70,7 +71,7 @@ def test_assigning_converts_and_refuses_as_numpy_does_and_keeps_no_reference():
     arrays = [np.zeros((2, 3), np.float32), np.zeros((2, 3), np.float32), np.zeros(())]
     values = [ROWS, np.arange(6).reshape(3, 2).T, np.float64(0.25)]
     before = sys.getrefcount(ROWS)
-    extension.assign(arrays, values)
+    extension.assign(arrays, (values[0], {"a": values[1], "b": OrderedDict(c=values[2])}))
     assert all(map(np.array_equal, arrays, values)) and sys.getrefcount(ROWS) == before
     with pytest.raises(ValueError, match="could not broadcast"):
-        extension.assign(arrays[:1], [np.ones(4, np.float32)])
+        extension.assign(arrays[:1], (np.ones(4, np.float32),))
