@@ -181,6 +181,7 @@ def test_dqn_with_rnd():
     assert task.ctx.train_data.reward.min() > 1
 
 
+@pytest.mark.slow
 def test_dqn_with_her_learns():
     her = dict(her_strategy="future", episode_size=16, sample_per_episode=4)
     changes = dict(collect=dict(n_episode=8), learn=dict(update_per_collect=8), other=dict(her=her))

@@ -1,6 +1,10 @@
 """Running the command line, in this process or in a new one, and reading what it leaves."""
 
+import contextlib
+import functools
 import json
+import shutil
+import tempfile
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -37,6 +41,20 @@ def succeed(*arguments):
     result = invoke(*arguments)
     assert result.exit_code == 0, result.output
     return result.stdout
+
+
+@functools.cache
+def _trained_once(overrides):
+    folder = tempfile.TemporaryDirectory()  # The cache keeps it until the process ends.
+    with contextlib.chdir(folder.name):
+        succeed("train", write_config(), *overrides)
+    return folder
+
+
+def copy_tiny_run(*overrides):
+    """Leave what `train` of `TINY` would, but train it only once in a process."""
+    shutil.copytree(_trained_once(overrides).name, ".", dirs_exist_ok=True)
+    return "run"
 
 
 def refused(*arguments):

@@ -3,6 +3,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from ding_like.framework.folder_lock import FolderLock
+from ding_like.recipes.runs import require_unused
 from ding_like.utils.errors import ConfigError
 from tests.entry.support import command, invoke, refused, result_of, snapshot_of, succeed, write_config
 
@@ -36,7 +38,8 @@ from tests.entry.support import command, invoke, refused, result_of, snapshot_of
 def test_a_bad_setting_is_refused_with_its_fix_and_the_folder_stays_free(overrides, words):
     message = refused("train", write_config(), *overrides)
     assert all(word in message for word in words), message
-    succeed("train", "tiny.json", "max_env_step=16")
+    require_unused("run")
+    FolderLock(Path("run"), seconds=0).release()
 
 
 @pytest.mark.parametrize(
@@ -81,7 +84,11 @@ FAULTS = {
 
 @pytest.mark.parametrize(
     ("fault", "manager"),
-    [(fault, manager) for fault in FAULTS for manager in ("base", "subprocess") if (fault, manager) != ("die", "base")],
+    [
+        *((fault, "base") for fault in FAULTS if fault != "die"),
+        *((fault, "subprocess") for fault in ("raise", "die")),
+        *(pytest.param(fault, "subprocess", marks=pytest.mark.slow) for fault in ("hang", "nan_obs", "nan_reward")),
+    ],
 )
 def test_a_faulty_env_is_named_with_its_step_and_the_run_resumes_once_it_is_mended(fault, manager):
     Path("broken").write_text(fault)

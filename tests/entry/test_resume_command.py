@@ -6,12 +6,22 @@ import pytest
 
 from ding_like.config import load_config
 from ding_like.framework.snapshot import snapshot_files
-from tests.entry.support import TINY, TINY_PPO, files_of, refused, result_of, rows_of, succeed, write_config
+from tests.entry.support import (
+    TINY,
+    TINY_PPO,
+    copy_tiny_run,
+    files_of,
+    refused,
+    result_of,
+    rows_of,
+    succeed,
+    write_config,
+)
 
 
 @pytest.fixture
 def run():
-    succeed("train", write_config())
+    copy_tiny_run()
 
 
 def cut_off(path):

@@ -1,4 +1,4 @@
-"""What a command leaves unimported, and the stand-ins that allow that."""
+"""What a command leaves unimported, and the outlines that allow that."""
 
 import ast
 import importlib

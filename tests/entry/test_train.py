@@ -14,6 +14,7 @@ from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import TINY, command, files_of, refused, result_of, rows_of, succeed, write_config
 from tests.processes import python
 
+SHORT = ("runtime.executor=eager", "env.n_evaluator_episode=1", "env.max_eval_episode_steps=5")
 FORMATS = {
     "yaml": """
 max_env_step: 4.8e1
@@ -58,7 +59,7 @@ def test_a_file_in_each_format_trains_into_a_folder_named_after_it(suffix):
     [("dqn", "CartPole-v1"), ("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1"), ("sac", "Pendulum-v1")],
 )
 def test_a_bare_algorithm_trains_on_the_env_that_is_named(algorithm, env_id):
-    succeed("train", algorithm, f"env.env_id={env_id}", "max_train_iter=2", "exp_name=runs/a")
+    succeed("train", algorithm, f"env.env_id={env_id}", "max_train_iter=2", "exp_name=runs/a", *SHORT)
     result = result_of("runs/a")
     assert result["stop_reason"] == "max_train_iter" and result["train_iter"] >= 2
     assert load_config("runs/a/config.yaml").policy.type == algorithm

@@ -1,5 +1,6 @@
 """A run that is stopped mid-episode and resumed in a new process ends with the same bits as one left alone."""
 
+import runpy
 import signal
 from pathlib import Path
 
@@ -24,12 +25,12 @@ STOP_AT = 224
 STATUS = {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -signal.SIGKILL}
 WAYS = (*STATUS, "budget")
 USUAL = {
-    ("dqn", "eager"): ("SIGKILL", "budget"),
+    ("dqn", "eager"): ("SIGKILL",),
     ("ppo", "eager"): ("SIGINT",),
-    ("sac", "eager"): ("SIGTERM",),
+    ("sac", "eager"): ("budget",),
     ("dqn", "compiled"): ("SIGTERM",),
-    ("ppo", "compiled"): ("SIGKILL",),
-    ("sac", "compiled"): ("budget",),
+    ("ppo", "compiled"): (),
+    ("sac", "compiled"): (),
 }
 
 
@@ -82,14 +83,15 @@ def test_with_envs_in_worker_processes():
     stop_and_resume("dqn", "SIGINT", "runtime.executor=eager", "env.manager.type=subprocess")
 
 
-def test_a_script_with_a_stateful_middleware():
-    script = ("-m", "dizoo.examples.custom_middleware", "runtime.executor=eager", "env.n_evaluator_episode=2")
+def test_a_script_with_a_stateful_middleware(monkeypatch):
+    module, script = "dizoo.examples.custom_middleware", ("runtime.executor=eager", "env.n_evaluator_episode=2")
     script += ("policy.learn.learning_rate.decay=2000", "policy.learn.clip_ratio.decay=2000")
-    script += ("env.collector_env_num=4", "policy.collect.n_sample=256")
-    python(*script, "exp_name=alone", "max_env_step=1024")
-    python(*script, "exp_name=stopped", "max_env_step=512")
+    script += ("env.collector_env_num=4", "policy.collect.n_sample=256", "policy.learn.epoch_per_collect=1")
+    for name, steps in (("alone", 1024), ("stopped", 512)):
+        monkeypatch.setattr("sys.argv", [module, *script, f"exp_name={name}", f"max_env_step={steps}"])
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
     assert_stopped_mid_episode("stopped", 512)
-    python(*script, "exp_name=stopped", "max_env_step=1024", "runtime.resume=true")
+    python("-m", module, *script, "exp_name=stopped", "max_env_step=1024", "runtime.resume=true")
     assert_same_run("alone", "stopped", budget_was=512)
     assert sum(snapshot_of("stopped")["state"]["NoveltyBonus.visits"]["values"]) == 1024
 

@@ -15,7 +15,7 @@ from tests.framework.support import policy_for, run
 from tests.policy.test_contract import config
 from tests.recipes.same_run import assert_same_run, assert_stopped_mid_episode
 
-NAMES = ["r2d2", "recurrent_ppo"]
+NAMES = ["r2d2", pytest.param("recurrent_ppo", marks=pytest.mark.slow)]
 
 
 def recall_score(name, *overrides):
@@ -26,7 +26,7 @@ def recall_score(name, *overrides):
     return json.loads(succeed("eval", "run", "env.evaluator_env_num=3", "--episodes", 100, "--json"))["return_mean"]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["r2d2", "recurrent_ppo"])
 def test_a_policy_recalls_a_cue_also_once_it_is_loaded(name):
     assert recall_score(name) == 1
     act = ding_like.load_policy("run/ckpt/final.pth.tar")
@@ -44,7 +44,7 @@ def test_without_memory_it_guesses(name):
     assert recall_score(name, "policy.model.lstm_type=null", "max_env_step=600") < 0.7
 
 
-@pytest.mark.parametrize("name", [*NAMES, "impala"])
+@pytest.mark.parametrize("name", [*NAMES, pytest.param("impala", marks=pytest.mark.slow)])
 def test_a_run_resumes_in_mid_episode_with_the_same_bits(name):
     settings = config(name, None, 384, 1e-3) | {
         "middleware": [{"use": "my_middleware:interrupt", "after": "collector"}]
@@ -55,7 +55,7 @@ def test_a_run_resumes_in_mid_episode_with_the_same_bits(name):
     succeed("train", file, "exp_name=alone")
     command("train", file, "exp_name=stopped", status=143, STOP_WITH="SIGTERM", STOP_AT="192")
     assert_stopped_mid_episode("stopped", 192)
-    if name in NAMES:
+    if name != "impala":
         (state,) = entries_named("state", snapshot_of("stopped")["state"]["StepCollector.memory"])
         assert state.any()
     succeed("resume", "stopped")

@@ -9,6 +9,7 @@ import pytest
 
 from ding_like.config import load_config
 from ding_like.config.files.shipped import shipped_configs
+from ding_like.config.tree import lookup
 from tests.entry.support import files_of, refused, result_of, rows_of, succeed
 from tests.paths import ROOT
 from tests.policy.offline.logs import log_of
@@ -17,7 +18,7 @@ from tests.processes import python
 EXAMPLES = sorted(path.stem for path in (ROOT / "dizoo" / "examples").glob("[!_]*.py"))
 EXTRAS = {"lunarlander": "Box2D", "minatar": "minatar", "hopper": "mujoco", "halfcheetah": "mujoco"}
 EXTRAS |= dict.fromkeys(("tictactoe", "connect", "matrix", "three"), "pettingzoo")
-SHORT = ("exp_name=run", "runtime.executor=eager", "env.n_evaluator_episode=1")
+SHORT = ("exp_name=run", "runtime.executor=eager", "env.n_evaluator_episode=1", "env.max_eval_episode_steps=3")
 
 
 def data_for(example):
@@ -33,8 +34,17 @@ def run_example(name, *overrides, monkeypatch, updates=2):
     runpy.run_module(f"dizoo.examples.{name}", run_name="__main__", alter_sys=True)
 
 
+def scaled_down(cfg):
+    """Return overrides that reach the first updates soon, with the same env, networks and loss."""
+    most = {"env.collector_env_num": 4, "policy.random_collect_size": 32, "policy.learn.batch_size": 16}
+    most |= {"policy.learn.epoch_per_collect": 1, "policy.learn.update_per_collect": 2}
+    most |= {"policy.collect.n_sample": 64}
+    return [f"{key}={limit}" for key, limit in most.items() if (lookup(cfg, tuple(key.split(".")), 0) or 0) > limit]
+
+
+@pytest.mark.parametrize("size", ["small", pytest.param("as_shipped", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", shipped_configs())
-def test_a_shipped_config_trains(name):
+def test_a_shipped_config_trains(name, size):
     game = name.partition("_")[0]
     if game in EXTRAS:
         pytest.importorskip(EXTRAS[game])
@@ -43,7 +53,7 @@ def test_a_shipped_config_trains(name):
     if game == "pong":
         pytest.skip("Its first update is minutes away. tests/envs/test_games.py runs it scaled down.")
     data = [f"data.path={log_of(cfg.env, steps=64)}"] if "data" in (cfg := load_config(name)) else []
-    succeed("train", name, *SHORT, *data, "max_train_iter=2")
+    succeed("train", name, *SHORT, *data, "max_train_iter=2", *(scaled_down(cfg) if size == "small" else ()))
     assert result_of("run")["train_iter"] >= 2
 
 
@@ -81,6 +91,7 @@ def test_the_command_line_does_not_resume_a_scripts_run(monkeypatch):
     assert "script again with runtime.resume=true" in refused("resume", "run")
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_env_example_learns_and_its_run_is_evaluated_once_the_env_is_named():
     Path("corridor.py").write_text((ROOT / "dizoo/examples/custom_env.py").read_text())
     python("corridor.py", "exp_name=run", "max_env_step=3000")

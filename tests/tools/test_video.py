@@ -12,7 +12,7 @@ import pytest
 from ding_like.policy.memory import Memory
 from ding_like.tools.video_file import VideoFile
 from ding_like.utils.errors import ConfigError
-from tests.entry.support import TINY, refused, succeed, write_config
+from tests.entry.support import TINY, copy_tiny_run, refused, succeed, write_config
 from tests.paths import ROOT
 
 ffmpeg = pytest.importorskip("imageio_ffmpeg")
@@ -21,8 +21,7 @@ ENVS = "env.env_id=tests.tools.rendering_envs"
 
 @pytest.fixture
 def run():
-    succeed("train", write_config(), "env.n_evaluator_episode=0")
-    return "run"
+    return copy_tiny_run()
 
 
 def watch(file):
@@ -49,7 +48,13 @@ def test_each_episode_is_shown_whole_and_scores_as_without_a_video(run, file, ma
 
 
 def test_a_recurrent_policy_remembers_nothing_of_waiting_for_its_turn(monkeypatch):
-    succeed("train", write_config(TINY | {"policy": {"type": "r2d2"}}), "env.n_evaluator_episode=0", "max_env_step=1")
+    succeed(
+        "train",
+        write_config(TINY | {"policy": {"type": "r2d2"}}),
+        "env.n_evaluator_episode=0",
+        "max_env_step=1",
+        "runtime.executor=eager",
+    )
     states, step = [], Memory.step
     monkeypatch.setattr(Memory, "step", lambda self, *given: states.append(self.state.copy()) or step(self, *given))
     scored("run", f"{ENVS}:Bar", "env.evaluator_env_num=2", "--episodes", 2, "--video", "a.gif")

@@ -11,14 +11,14 @@ import ding_like
 from ding_like.config import load_config
 from ding_like.recipes import train
 from ding_like.utils.errors import CheckpointError
-from tests.entry.support import TINY, succeed, write_config
+from tests.entry.support import TINY, copy_tiny_run, succeed, write_config
 from tests.processes import python
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 3, (20, 4))
 
 
 def test_a_run_gives_its_best_checkpoint_whose_actions_the_env_accepts():
-    succeed("train", write_config())
+    copy_tiny_run()
     act, env = ding_like.load_policy("run"), gymnasium.make("CartPole-v1")
     best = torch.load("run/ckpt/eval.pth.tar")["model"]
     assert all(torch.equal(weight, best[name]) for name, weight in act.policy.model.state_dict().items())
@@ -35,13 +35,13 @@ def test_nested_observations_go_in_raw_and_actions_keep_their_start():
 
 
 def test_an_observation_of_the_wrong_shape_is_refused():
-    succeed("train", write_config())
+    copy_tiny_run()
     with pytest.raises(ValueError, match=r"\(4,\)"):
         ding_like.load_policy("run")(OBSERVATIONS)
 
 
 def test_loading_and_acting_leave_the_global_generator_alone():
-    succeed("train", write_config())
+    copy_tiny_run()
     before = torch.get_rng_state()
     ding_like.load_policy("run")(OBSERVATIONS[0])
     assert torch.equal(torch.get_rng_state(), before)
@@ -54,7 +54,11 @@ def test_a_new_process_acts_as_the_live_policy_with_its_normaliser_and_lopsided_
     for name, more in (("ppo", {"collect": {"n_sample": 32}}), ("sac", {"random_collect_size": 32})):
         env = {"env_id": "my_envs:Far", "n_evaluator_episode": 0}
         policy = {"type": name, "obs_norm": True, "learn": {"batch_size": 16}, **more}
-        live = train(load_config({"exp_name": name, "max_env_step": 64, "env": env, "policy": policy}))
+        live = train(
+            load_config(
+                {"exp_name": name, "max_env_step": 64, "env": env, "policy": policy}, ["runtime.executor=eager"]
+            )
+        )
         unit = np.concatenate([live.exploit(obs[None])["action"] for obs in observations])
         # The bounds are (0, -2) to (10, 6). Unnormalised observations would barely differ, or saturate.
         expected[name] = [5, 2] + [5, 4] * unit
@@ -99,7 +103,9 @@ def test_a_missing_path_is_refused():
 def test_act_scale_leaves_the_actions_on_the_envs_own_scale(env):
     env = env | {"act_scale": True, "n_evaluator_episode": 0}
     policy = {"type": "ppo", "collect": {"n_sample": 16}, "learn": {"batch_size": 16, "epoch_per_collect": 1}}
-    live = train(load_config({"exp_name": "run", "max_env_step": 16, "env": env, "policy": policy}))
+    live = train(
+        load_config({"exp_name": "run", "max_env_step": 16, "env": env, "policy": policy}, ["runtime.executor=eager"])
+    )
     unit = live.exploit(np.float32([[1, 0, 5]]))["action"][0]
     assert unit != 0 and ding_like.load_policy("run/ckpt/final.pth.tar")([1, 0, 5]) == pytest.approx(2 * unit)
     succeed("resume", "run", "max_env_step=32")
@@ -108,6 +114,6 @@ def test_act_scale_leaves_the_actions_on_the_envs_own_scale(env):
 
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "inf")])
 def test_an_observation_that_is_not_finite_is_refused(value, word):
-    succeed("train", write_config())
+    copy_tiny_run()
     with pytest.raises(ValueError, match=f"obs holds {word}"):
         ding_like.load_policy("run")([0, value, 0, 0])

@@ -10,7 +10,7 @@ from ding_like.config.schema import EnvConfig, ManagerConfig, WrapperConfig
 from ding_like.executor.compiled import CompiledExecutor
 from ding_like.recipes.trained.saved_env import _IMPORTING_KEYS
 from dizoo.examples import dqn
-from tests.entry.support import TINY, files_of, invoke, refused, succeed, write_config
+from tests.entry.support import TINY, copy_tiny_run, files_of, invoke, refused, succeed, write_config
 
 
 def score(*arguments):
@@ -26,7 +26,7 @@ def edit_checkpoint(change):
 
 @pytest.fixture
 def run():
-    succeed("train", write_config())
+    copy_tiny_run()
 
 
 def test_a_run_is_scored_by_its_best_checkpoint_and_left_unchanged(run):

@@ -220,7 +220,7 @@ def test_a_model_that_cannot_be_exported_leaves_the_old_file(habit, file, reason
     assert Path(file).read_text() == "old" and files() == {file, source}
 
 
-def test_bad_requests_name_their_cure(monkeypatch):
+def test_bad_requests_name_their_fix(monkeypatch):
     source = checkpoint("dqn", VECTOR, CHOICE)
     assert "ends in .c, in .onnx, or in .pt2" in refused("export", source, "--out", "policy.pt")
     assert "builds no env" in refused("export", source, "--out", "a.pt2", "env.env_id=CartPole-v1")

@@ -56,7 +56,7 @@ def test_a_sound_env_passes_every_check_and_nothing_is_written():
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
-def test_a_flaw_is_named_alone_and_with_its_cure(arguments, check, status, message, hint):
+def test_a_flaw_is_named_alone_and_with_a_hint(arguments, check, status, message, hint):
     found = alarms(report_on(*arguments))
     assert {name: row["status"] for name, row in found.items()} == {check: status}
     assert message in found[check]["message"] and hint in found[check]["cure"]
@@ -139,5 +139,5 @@ def test_a_config_file_or_a_run_names_the_env_and_the_text_shows_the_cure():
         (["CartPole-v1", "--steps", "0"], "--steps"),
     ],
 )
-def test_bad_input_is_refused_with_its_cure(arguments, words):
+def test_bad_input_is_refused_with_a_hint(arguments, words):
     assert words in refused("check", *arguments)
