@@ -19,7 +19,7 @@ from ding_like.config.di_engine.create_config import gather_types
 from ding_like.config.di_engine.offline import GENERATION_KEYS, LOAD_HOOK, SAVE_PATHS, WEIGHT_PATHS
 from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.problems import Problems, show
-from ding_like.config.runs.finding import checkpoint_in, run_config
+from ding_like.config.runs.finding import checkpoint_in
 from ding_like.config.runs.folder import claim_folder, start_if_never_begun
 from ding_like.config.tree import CompleteConfig, Key, copy_tree, lookup, take
 from ding_like.data import offline_data_save_type
@@ -30,12 +30,10 @@ from ding_like.framework import OnlineRLContext, task
 from ding_like.framework.middleware import interaction_evaluator
 from ding_like.framework.middleware.arguments import connect_env
 from ding_like.framework.middleware.offline import collected_dataset, require_savable
-from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, anchoring
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.recipes import UserParts, train
-from ding_like.recipes.runs import check_changes
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import refuse_existing
 from ding_like.utils.registry import POLICY_REGISTRY
@@ -263,13 +261,7 @@ def _complete_online(
 
 def _run(cfg: CompleteConfig, parts: UserParts) -> Policy:
     start_if_never_begun(cfg)
-    if cfg.runtime.resume:
-        adopt_warm_start(cfg)
-        checked = CompleteConfig(copy_tree(cfg))
-        if parts.model is not None:  # The run has recorded that model's arguments, and compares them itself.
-            checked.policy.model = lookup(run_config(anchored(cfg.exp_name)), ("policy", "model"), cfg.policy.model)
-        check_changes(checked)
-    else:
+    if not cfg.runtime.resume:
         cfg.exp_name = claim_folder(cfg.exp_name, renew=True)
     policy = train(cfg, parts)
     assert isinstance(policy, Policy)

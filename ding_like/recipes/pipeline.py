@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ding_like.framework.declarations import AnyMiddleware, VoidMiddleware, declared, name_of
 from ding_like.framework.middleware import OffPolicyLearner
-from ding_like.utils.errors import ConfigError, did_you_mean
+from ding_like.utils.errors import ConfigError, nearest
 
 if TYPE_CHECKING:
     from ding_like.llm import HFProblem
@@ -32,6 +32,11 @@ class Stage(NamedTuple):
     """What the user gave. A stock stage has none."""
     follows: str | None = None
     """The stage that this one was put after."""
+
+    @property
+    def has_place(self) -> bool:
+        """Whether the user chose where it stands."""
+        return self.entry is not None and bool(self.entry.after or self.entry.before)
 
 
 class Pipeline:
@@ -69,10 +74,9 @@ class Pipeline:
         # The task's own messages say "Put it before data_pusher", and that advice has to work here too.
         places = places or [place for place, stage in enumerate(self.stages) if name_of(stage.middleware) == anchor]
         if not places:
-            hint = did_you_mean(anchor, names)
+            hint = f"Did you mean '{near}'?" if (near := nearest(anchor, names)) else "Choose one of those."
             raise ConfigError(
-                f"{name} cannot stand next to '{anchor}'. The pipeline so far is {', '.join(names)}."
-                f"{hint if hint.endswith('?') else ' Choose one of those.'}"
+                f"{name} cannot stand next to '{anchor}'. The pipeline so far is {', '.join(names)}. {hint}"
             )
         if len(places) > 1:
             raise ConfigError(

@@ -23,7 +23,7 @@ _NOT_COLLECTED = "The collector gives ctx.episodes with policy.collect.n_episode
 
 
 class PlacementCheck(Middleware):
-    """Stands before a user's middleware, with `after` behind it, and notes which data that reads from the context.
+    """Notes which data the user's middleware after it reads from the context. A `PlacementCheckEnd` follows that.
 
     Args:
         absent: The keys that no stage provides at this place, each with what to do about that.
@@ -34,7 +34,7 @@ class PlacementCheck(Middleware):
 
     def __init__(self, stage: Stage, absent: Mapping[str, str], batch_source: str) -> None:
         self._name, self._absent, self._batch_source = stage.name, dict(absent), batch_source
-        self._has_place = bool(stage.entry and (stage.entry.after or stage.entry.before))
+        self._has_place = stage.has_place
         self._has_halves = has_second_half(stage.middleware)
         self._batches_left = 0 if self._has_place else _BATCHES_CHECKED
         self._batch_checksum: int | None = None
@@ -44,7 +44,7 @@ class PlacementCheck(Middleware):
         self._begin(ctx)
         return self._later(self._end, ctx) if self._has_halves else None
 
-    def after(self, ctx: Context) -> Iterator[None] | None:
+    def finish(self, ctx: Context) -> Iterator[None] | None:
         self._end(ctx)
         return self._later(self._begin, ctx) if self._has_halves else None  # Second halves run last first.
 
@@ -101,17 +101,27 @@ class PlacementCheck(Middleware):
             ) from error
 
 
+class PlacementCheckEnd(Middleware):
+    reads = PlacementCheck.reads  # The task takes one that declares nothing to write anything.
+
+    def __init__(self, check: PlacementCheck) -> None:
+        self._check, self.role = check, check.role
+
+    def __call__(self, ctx: Context) -> Iterator[None] | None:
+        return self._check.finish(ctx)
+
+
 @functools.cache
 def _recording(kind: type[Context]) -> type[Context]:
     """Return a subclass whose data keys note each read in `_keys_read`."""
 
     def field(key: str) -> property:
         def read(ctx: Context) -> object:
-            value = vars(ctx)[key]
+            value = vars(ctx).get(key)
             vars(ctx).get("_keys_read", {}).setdefault(key, value is not None)
             return value
 
-        return property(read, lambda ctx, value: vars(ctx).update({key: value}))
+        return property(read, lambda ctx, value: vars(ctx).update({key: value}), lambda ctx: vars(ctx).pop(key))
 
     def plain_copy(ctx: Context) -> Context:
         copy = object.__new__(kind)
@@ -137,17 +147,25 @@ def add_checks(pipeline: Pipeline) -> list[PlacementCheck]:
     }
     hints |= {key: _NOT_COLLECTED for key in _COLLECTION if not any(key in keys for keys in present)}
     for place, stage in enumerate(stages):
-        if stage.entry is None or id(stage) in elsewhere:
+        if stage.entry is None or id(stage) in elsewhere or not _needs_a_check(stage):
             checked.append(stage)
             continue
         there = present[place] | present[place + 1] | (present[-1] if has_second_half(stage.middleware) else set())
-        is_trusted = is_stock(stage.middleware) or declared(stage.middleware, "reads")
-        check = PlacementCheck(stage, {} if is_trusted else {k: v for k, v in hints.items() if k not in there}, source)
+        absent = {key: hint for key, hint in hints.items() if key not in there}
+        check = PlacementCheck(stage, {} if declared(stage.middleware, "reads") else absent, source)
         check.role = Role.LEARNER if router.is_active else None
         checks.append(check)
-        checked += [Stage("", check), stage, Stage("", check.after)]
+        checked += [Stage("", check), stage, Stage("", PlacementCheckEnd(check))]
     pipeline.stages = checked
     return checks
+
+
+def _needs_a_check(stage: Stage) -> bool:
+    """One that declares `reads` can still change a batch too late, if it stands at the default place."""
+    reads = declared(stage.middleware, "reads")
+    if is_stock(stage.middleware):
+        return "train_data" in reads and not stage.has_place
+    return not (reads and stage.has_place)
 
 
 def _keys_present(stages: Sequence[Stage]) -> list[set[str]]:

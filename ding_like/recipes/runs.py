@@ -1,4 +1,4 @@
-"""Run folders as the command line meets them: unused, to be resumed, or given up."""
+"""Checks of a run's folder before a run starts or resumes in it, and freeing it after a failed start."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -84,14 +84,14 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> CompleteConfig:
     return cfg
 
 
-def check_changes(cfg: CompleteConfig) -> None:
-    """Before a resume, refuse another model or other held-out prompts."""
+def check_changes(cfg: CompleteConfig, model_is_given: bool) -> None:
+    """Before a resume, refuse another model or other held-out prompts. The run itself compares a given model."""
     if not (path := anchored(cfg.exp_name) / CONFIG).is_file() or not holds_run(cfg.exp_name):
         return
     saved, now = dict(read_file(path)[0]), to_plain(cfg)
     if any(lookup(saved, key) != lookup(now, key) for key in (("policy", "type"), ("env", "type"), ("env", "env_id"))):
         return  # The snapshot refuses that, which is the cause of any other change.
-    for key, old, new in _changes(saved, now, ("policy", "model")):
+    for key, old, new in () if model_is_given else _changes(saved, now, ("policy", "model")):
         raise CheckpointError(
             f"The run began with {dotted(key)} {old}, and cannot resume with it {new}: its weights belong to that "
             "model. Leave the key as it was, or start a new run."

@@ -15,7 +15,7 @@ from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.recipes.base import UserParts, recipe_for
 from ding_like.recipes.pipeline import Pipeline
 from ding_like.recipes.placement import add_checks
-from ding_like.recipes.runs import require_unused, undo_start
+from ding_like.recipes.runs import check_changes, require_unused, undo_start
 from ding_like.utils.errors import EnvError
 from ding_like.utils.router import router
 from ding_like.utils.terminal import forgiving_output
@@ -36,7 +36,7 @@ def train(cfg: CompleteConfig, given: UserParts = _NOTHING, task: Task = global_
     if not router.is_active and (cfg.runtime.collectors or cfg.runtime.learners > 1):
         from ding_like.recipes.on_ray import train_on_ray
 
-        _claim(cfg)
+        _claim(cfg, given)
         return train_on_ray(recipe_for(cfg)(cfg), partial(train, given=given), given, task)
     with open_run(cfg, given, task) as pipeline:
         task.run()
@@ -50,7 +50,7 @@ def open_run(cfg: CompleteConfig, given: UserParts = _NOTHING, task: Task = glob
 
     To go on later, raise the budget, set `cfg.runtime.resume`, and open the run again.
     """
-    is_new, recipe = _claim(cfg), recipe_for(cfg)(cfg)
+    is_new, recipe = _claim(cfg, given), recipe_for(cfg)(cfg)
     recipe.prepare()
     with task.start(ctx=recipe.context()), ExitStack() as cleanup, recipe.explaining_errors():
         if is_new:  # Again, as reading the data may have taken long enough for another run to begin.
@@ -73,11 +73,13 @@ def open_run(cfg: CompleteConfig, given: UserParts = _NOTHING, task: Task = glob
             raise
 
 
-def _claim(cfg: CompleteConfig) -> bool:
-    """Complete the config, refuse a used folder, and return whether this process begins a new run."""
+def _claim(cfg: CompleteConfig, given: UserParts) -> bool:
+    """Complete the config, refuse a folder that does not suit it, and return whether a new run begins here."""
     router.adopt(cfg)
     choices_of(cfg).builds_pipeline = True
     adopt_warm_start(cfg)
     if is_new := not cfg.runtime.resume and not router.is_worker:
         require_unused(cfg.exp_name)
+    elif not router.is_active:
+        check_changes(cfg, given.model is not None)
     return is_new

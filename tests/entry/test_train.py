@@ -59,7 +59,8 @@ def test_a_file_in_each_format_trains_into_a_folder_named_after_it(suffix):
     [("dqn", "CartPole-v1"), ("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1"), ("sac", "Pendulum-v1")],
 )
 def test_a_bare_algorithm_trains_on_the_env_that_is_named(algorithm, env_id):
-    succeed("train", algorithm, f"env.env_id={env_id}", "max_train_iter=2", "exp_name=runs/a", *SHORT)
+    few = ["policy.learn.epoch_per_collect=1"] if algorithm == "ppo" else ["policy.random_collect_size=32"]
+    succeed("train", algorithm, *few, f"env.env_id={env_id}", "max_train_iter=2", "exp_name=runs/a", *SHORT)
     result = result_of("runs/a")
     assert result["stop_reason"] == "max_train_iter" and result["train_iter"] >= 2
     assert load_config("runs/a/config.yaml").policy.type == algorithm

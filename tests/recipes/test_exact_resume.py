@@ -48,7 +48,8 @@ def stop_and_resume(algorithm, way, *overrides):
         assert "ding-like resume stopped" in done.stderr and "Traceback" not in done.stderr
         assert result_of("stopped")["stop_reason"] == "interrupted"
     assert_stopped_mid_episode("stopped", STOP_AT)
-    done = command("resume", "stopped", f"max_env_step={CONFIGS[algorithm]['max_env_step']}")
+    variables = {"PYTHONHASHSEED": "1"} if way == "SIGKILL" else {}  # Forked processes share the order of their sets.
+    done = command("resume", "stopped", f"max_env_step={CONFIGS[algorithm]['max_env_step']}", **variables)
     assert done.stderr == ""
     assert_same_run("alone", "stopped", STOP_AT if way == "budget" else None)
 

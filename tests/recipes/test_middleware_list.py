@@ -113,6 +113,7 @@ def test_the_advice_for_a_misplaced_entry_works_as_written(config, consumer):
     ("entries", "words"),
     [
         ([entry("Bonus", before="collector")], ["Bonus reads 'trajectories'", "after StepCollector"]),
+        ([entry("CountsUpdates"), entry("Bonus")], ["Bonus reads 'trajectories'", "before gae_estimator"]),
         ([entry("bonus")], ["bonus uses ctx.trajectories", "after: collector"]),
         ([entry("bonus", args={"amount": 2}, before="collector")], ["bonus uses ctx.trajectories"]),
         ([entry("UndeclaredBonus")], ["UndeclaredBonus uses ctx.trajectories", "after: collector"]),

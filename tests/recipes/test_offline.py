@@ -24,7 +24,7 @@ ONLINE = (
     "runtime.threads=1",
     "max_env_step=null",
     "max_train_iter=1",
-    "env.n_evaluator_episode=1",
+    "env.n_evaluator_episode=0",
     "policy.random_collect_size=300",
 )
 
@@ -142,7 +142,8 @@ def _buffers(tree):
 @pytest.mark.parametrize(
     ("offline", "online", "env"),
     [
-        *((name, "sac", "Pendulum-v1") for name in ("bc", "iql", "cql")),
+        *(pytest.param(name, "sac", "Pendulum-v1", marks=pytest.mark.slow) for name in ("bc", "cql")),
+        ("iql", "sac", "Pendulum-v1"),
         ("td3_bc", "td3", "Pendulum-v1"),
         ("cql", "dqn", "CartPole-v1"),
         ("bc", "discrete_sac", "CartPole-v1"),
@@ -151,7 +152,7 @@ def _buffers(tree):
 def test_a_finished_offline_run_starts_an_online_one(offline, online, env):
     succeed("train", offline, f"data.path={log_of({'env_id': env}, steps=64)}", *TINY)
     succeed("train", online, f"env.env_id={env}", "init_from=run", "exp_name=online", *ONLINE)
-    before = json.loads(succeed("eval", "run", f"env.env_id={env}", "--json"))
+    before = json.loads(succeed("eval", "run", f"env.env_id={env}", "--json", "--episodes", 1))
     first = ding_like.load_policy("run").policy.model.state_dict()
     last = read_checkpoint(Path("online/ckpt/final.pth.tar"))
     assert max((last["model"][key] - value).abs().max() for key, value in first.items()) < 0.02
@@ -215,7 +216,7 @@ def test_di_engines_n_step_files_are_refused():
 def test_a_resume_keeps_the_bounds_and_warns_of_another_judge(caplog):
     succeed("train", "bc", *write_log(), *TINY[:3], "data.holdout=0.2", "ope.method=holdout")
     assert "other bounds" in refused("resume", "run", "data.action_low=-100")
-    succeed("resume", "run", "ope.method=fqe")
+    succeed("resume", "run", "ope.method=fqe", "ope.fqe.steps=4")
     assert "After a change of ope, the best checkpoint is judged afresh" in caplog.text
 
 

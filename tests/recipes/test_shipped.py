@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ding_like.config import load_config
-from ding_like.config.files.shipped import shipped_configs
+from ding_like.config.files.shipped import shipped_configs, summary_of
 from ding_like.config.tree import lookup
 from tests.entry.support import files_of, refused, result_of, rows_of, succeed
 from tests.paths import ROOT
@@ -38,12 +38,26 @@ def scaled_down(cfg):
     """Return overrides that reach the first updates soon, with the same env, networks and loss."""
     most = {"env.collector_env_num": 4, "policy.random_collect_size": 32, "policy.learn.batch_size": 16}
     most |= {"policy.learn.epoch_per_collect": 1, "policy.learn.update_per_collect": 2}
-    most |= {"policy.collect.n_sample": 64}
+    most |= {"policy.collect.n_sample": 32, "env.evaluator_env_num": 1}
     return [f"{key}={limit}" for key, limit in most.items() if (lookup(cfg, tuple(key.split(".")), 0) or 0) > limit]
 
 
-@pytest.mark.parametrize("size", ["small", pytest.param("as_shipped", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", shipped_configs())
+def one_of_each_kind():
+    """Return a config for each algorithm on a stock env, and one for each other family of envs."""
+    kinds = {}
+    for name, path in shipped_configs().items():
+        family = name.partition("_")[0]
+        kinds.setdefault(EXTRAS.get(family) or summary_of(path)["policy.type"], name)
+    return {*kinds.values(), "bitflip_her", "mountaincar_rnd"}
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        *((name, "small") for name in sorted(one_of_each_kind())),
+        *(pytest.param(name, "as_shipped", marks=pytest.mark.slow) for name in shipped_configs()),
+    ],
+)
 def test_a_shipped_config_trains(name, size):
     game = name.partition("_")[0]
     if game in EXTRAS:

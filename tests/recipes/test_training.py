@@ -9,7 +9,7 @@ from ding_like.envs import BaseEnvManagerV2
 from ding_like.framework import Middleware, Task, task
 from ding_like.model import DQN
 from ding_like.recipes import Entry, UserParts, open_run, train
-from ding_like.utils.errors import ConfigError, PipelineError
+from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
 from tests.entry.support import TINY, refused
 from tests.recipes.same_run import differences
 
@@ -57,6 +57,12 @@ def test_a_run_with_given_parts_continues_as_if_it_had_never_stopped():
     assert differences(whole.model.state_dict(), given.model.state_dict()) == []
     assert task.ctx is global_context
     assert "script again" in refused("resume", "run")
+
+
+def test_a_resume_from_python_refuses_another_model():
+    train(config("max_env_step=16"))
+    with pytest.raises(CheckpointError, match=r"began with policy\.model\.activation unset"):
+        train(config("runtime.resume=true", "policy.model.activation=tanh"))
 
 
 def test_the_same_envs_given_as_objects_train_the_same_weights():

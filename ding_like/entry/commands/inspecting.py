@@ -55,8 +55,7 @@ def show(config: str, overrides: tuple[str, ...]) -> None:
 
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the YAML.
         cfg = load_checked(config_source(config), overrides)
-    from ding_like.tools.inspecting.annotated import annotated_config
-    from ding_like.tools.inspecting.stages import describe_pipeline
+    from ding_like.tools.inspecting.show import annotated_config, describe_pipeline
 
     click.echo(annotated_config(cfg))  # First, as it helps with mending a pipeline that is refused.
     with contextlib.redirect_stdout(sys.stderr):

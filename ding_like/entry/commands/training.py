@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from ding_like.config.tree import CompleteConfig
 from ding_like.entry.options import OVERRIDES, Count, importing
 from ding_like.paths import anchored
 from ding_like.tools.experiments.seed_list import seed_range
+
+if TYPE_CHECKING:
+    from ding_like.config.tree import CompleteConfig
 
 JOBS = click.option("--jobs", "at_once", type=Count(), metavar="N", help="Runs at a time; by default, as cores allow.")
 
@@ -35,11 +38,7 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
 
     with forgiving_output():
         if seeds is None:
-            cfg = load_checked(config, overrides)
-            from ding_like.framework.settings.warm_start import adopt_warm_start
-
-            adopt_warm_start(cfg)
-            _run(cfg)
+            _run(load_checked(config, overrides))
         else:
             with importing():
                 check_early(config, overrides)
@@ -78,19 +77,17 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
             _run(config_to_resume(run, overrides))
 
 
-def _run(cfg: CompleteConfig) -> None:
+def _run(cfg: "CompleteConfig") -> None:
     from ding_like import recipes
     from ding_like.config.runs.folder import resume_command, start_if_never_begun
     from ding_like.framework.snapshot import snapshot_files
-    from ding_like.recipes.runs import check_changes, warn_of_live_objects
+    from ding_like.recipes.runs import warn_of_live_objects
     from ding_like.tools.experiments.folders import holds
 
     start_if_never_begun(cfg)
-    if cfg.runtime.resume:
-        check_changes(cfg)
-    elif kind := holds(cfg.exp_name):
-        raise click.ClickException(f"{cfg.exp_name} holds {kind}. Choose another folder with exp_name=...")
-    else:
+    if not cfg.runtime.resume:
+        if kind := holds(cfg.exp_name):
+            raise click.ClickException(f"{cfg.exp_name} holds {kind}. Choose another folder with exp_name=...")
         warn_of_live_objects(cfg)
     try:
         recipes.train(cfg)

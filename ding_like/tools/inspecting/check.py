@@ -11,7 +11,7 @@ from ding_like.config.files.readers import SUFFIXES
 from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.tree import CompleteConfig
-from ding_like.envs.faults import InvalidObservationError, MultiPlayerError, NonFiniteError
+from ding_like.envs.faults import InvalidObservationError, MultiPlayerError, NonFiniteError, UnknownEnvError
 from ding_like.envs.single.hazards import Hazard
 from ding_like.recipes.base import recipe_for
 from ding_like.tools.inspecting.findings import Finding
@@ -20,7 +20,7 @@ from ding_like.tools.inspecting.repeating import ResumeTrial, check_seeding
 from ding_like.tools.inspecting.reuse import check_plain_env
 from ding_like.tools.inspecting.sources import config_source
 from ding_like.tools.inspecting.survey import Survey
-from ding_like.utils.errors import ConfigError, EnvError, did_you_mean
+from ding_like.utils.errors import ConfigError, EnvError, nearest
 from ding_like.utils.registry import ENV_REGISTRY, LANGUAGE_ALGORITHMS
 
 CHECKS = ("steps", "finite", "spaces", "arrays", "time limit", "scale", "seeding", "resume")
@@ -130,12 +130,11 @@ def _config_around(name: str, overrides: Sequence[str], configs: set[str]) -> Co
     source = {"env": {"type" if name in ENV_REGISTRY else "env_id": name}, "policy": {"type": "ppo"}}
     try:
         return load_config(source, overrides)
-    except ConfigError as error:
-        if isinstance(error, MultiPlayerError):
-            return load_config(source | {"league": {}}, overrides)
-        hint = did_you_mean(name, {*configs, *ENV_REGISTRY})
-        if f"Unknown env '{name}'" in str(error) and re.fullmatch(r"[a-z_\d]+", name) and hint.endswith("?"):
-            raise ConfigError(f"'{name}' is neither an env nor a config.{hint}") from error
+    except MultiPlayerError:
+        return load_config(source | {"league": {}}, overrides)
+    except UnknownEnvError as error:
+        if re.fullmatch(r"[a-z_\d]+", name) and (near := nearest(name, {*configs, *ENV_REGISTRY})):
+            raise ConfigError(f"'{name}' is neither an env nor a config. Did you mean '{near}'?") from error
         raise
 
 

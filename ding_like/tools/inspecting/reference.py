@@ -11,9 +11,9 @@ from ding_like.config.algorithms.offline import OfflineConfig
 from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.schema.language import ALGORITHM_KEYS, LanguageRunConfig
 from ding_like.config.schema.offline import OfflineRunConfig
-from ding_like.tools.inspecting.annotated import default_text
 from ding_like.tools.inspecting.field_docs import settings_of
 from ding_like.tools.inspecting.model_keys import COMMON, model_meanings
+from ding_like.tools.inspecting.show import default_text
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY, Registry
 
 COMMAND = "python -m ding_like.tools.inspecting.reference > docs/reference.md"

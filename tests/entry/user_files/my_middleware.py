@@ -24,6 +24,13 @@ class Bonus(Middleware):
         ctx.info_for_logging["calls"] = self.calls
 
 
+class CountsUpdates(Middleware):
+    reads = ("train_iter",)
+
+    def __call__(self, ctx):
+        seen.append(ctx.train_iter)
+
+
 class UndeclaredBonus:
     def __init__(self, amount=1.0):
         self.amount = amount

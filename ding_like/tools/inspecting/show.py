@@ -1,4 +1,4 @@
-"""A complete config as YAML, with each key's meaning as a comment."""
+"""`show`: a complete config as YAML, with each key's meaning and the run's pipeline as comments."""
 
 import inspect
 import textwrap
@@ -12,8 +12,9 @@ from ding_like.config.checks.policy import stock_model
 from ding_like.config.classes import find_model, find_policy
 from ding_like.config.files.saving import inline, to_plain
 from ding_like.config.kinds import kind_of
-from ding_like.config.schema import RunConfig, WrapperConfig
+from ding_like.config.schema import WrapperConfig
 from ding_like.config.tree import CompleteConfig, Key, copy_tree
+from ding_like.recipes.base import recipe_for
 from ding_like.tools.inspecting.field_docs import Setting, settings_of
 from ding_like.tools.inspecting.model_keys import COMMON, model_meanings
 
@@ -30,14 +31,22 @@ def annotated_config(cfg: CompleteConfig) -> str:
     return "\n".join(_Writer(cfg).lines())
 
 
+def describe_pipeline(cfg: CompleteConfig) -> str:
+    """Return the stages that a run would get, as YAML comments."""
+    cfg = CompleteConfig(copy_tree(cfg))
+    cfg.runtime.executor, cfg.runtime.resume, cfg.policy["cuda"] = "eager", False, False
+    lines = ["The pipeline, in the order of each iteration.", *recipe_for(cfg)(cfg).describe()]
+    return "\n".join(f"# {line}".rstrip() for line in lines)
+
+
 class _Writer:
     def __init__(self, cfg: CompleteConfig) -> None:
         self.tree = to_plain(cfg)
         self.model: Any = None
-        self.schema = kind_of(cfg).Config
+        self.schema = (kind := kind_of(cfg)).Config
         self.found: dict[Key, dict[str, Setting]] = {}
         """The settings that depend on the classes which the config names."""
-        if issubclass(self.schema, RunConfig):  # It has the usual `env` and `policy`.
+        if kind.has_policy:
             policy = find_policy(cfg)
             self.model = stock_model(policy, cfg) or find_model(cfg)
             arguments = COMMON | model_meanings(self.model)
