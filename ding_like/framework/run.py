@@ -74,6 +74,10 @@ class Run:
         self.fetchers_have_trainer = True
         return self.fetchers
 
+    def clear(self) -> None:
+        """Let go of the pipeline, as a context that outlives its task must not keep buffers and datasets in memory."""
+        vars(self).update(vars(Run()))
+
     def __deepcopy__(self, memo: object) -> Self:
         return self  # A copy of a context belongs to the same run.
 

@@ -106,6 +106,7 @@ class Task:
 
     def _release(self) -> None:
         with ExitStack() as cleanup:
+            cleanup.callback(self.ctx.run.clear)
             cleanup.callback(self.router.leave)
             for member in with_hooks(self.chain.members()):
                 cleanup.callback(member.on_close)

@@ -1,6 +1,8 @@
 """A user's subclasses of `Collector` and `Evaluator`, and what they find in `ctx.run`."""
 
+import gc
 import math
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +76,15 @@ def test_every_iteration_sees_the_runs_folder_spaces_and_lowest_limits():
     run(watch, *collecting(cfg, policy_for(cfg), env), *checkers, max_step=9)
     spaces = env.observation_space, env.action_space
     assert watch.seen == [(Path("run").resolve(), spaces, {"env_step": 8, "train_iter": 99})] * 2
+
+
+def test_the_context_of_a_stopped_task_does_not_keep_the_buffer_alive():
+    cfg, buffer = config(), DequeBuffer(10)
+    ctx = run(*collecting(cfg, policy_for(cfg), counters()), stock.data_pusher(cfg, buffer))
+    alive = weakref.ref(buffer)
+    del buffer
+    gc.collect()
+    assert alive() is None and ctx.env_step == 4
 
 
 def test_a_later_run_begins_with_nothing_of_the_last():
