@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from ding_like.envs.base_env import BaseEnvTimestep
-from ding_like.envs.core.seeds import env_seeds, episode_seed
+from ding_like.envs.core.seeds import Seed, env_seeds, episode_seed
 from ding_like.envs.core.settings import read_settings
 from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import Fault, Hung, as_number, not_running, raise_fault
-from ding_like.envs.games.drivers import Event, Seat, drive, is_game, read_seats
+from ding_like.envs.games.drivers import Event, Seat, drive, read_seats
 from ding_like.envs.games.manager import require_builders
+from ding_like.envs.single.adapter import is_game
 from ding_like.spaces import MASK, holds_mask
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import isolated_randomness
@@ -28,7 +29,7 @@ class BattleEnvManager:
     of observations, and `step(actions)` a timestep whose fields, but for `done`, are lists by player.
     """
 
-    def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Any = None) -> None:
+    def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, object] | None = None) -> None:
         require_builders(self, env_fn)
         self._env_fn, self.env_num = list(env_fn), len(env_fn)
         self.settings, episode_num = read_settings(cfg)
@@ -47,7 +48,7 @@ class BattleEnvManager:
         """For each game, a list by player. That of a player who is not in the game now is None."""
         return dict(self._ready)
 
-    def seed(self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None) -> None:
+    def seed(self, seed: Seed, dynamic_seed: bool | None = None) -> None:
         self._seeds |= env_seeds(seed, self.env_num)
         self._dynamic_seed = self._dynamic_seed if dynamic_seed is None else dynamic_seed
 
@@ -91,7 +92,7 @@ class BattleEnvManager:
             timesteps[index] = timestep
         return timesteps
 
-    def _call(self, index: int, phase: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _call(self, index: int, phase: str, function: Callable[..., Any], *arguments: object) -> Any:
         watch = self._watch
         watch.start()
         try:
@@ -112,7 +113,7 @@ class BattleEnvManager:
 class _AsLists:
     """A parallel game in DI-engine's form. `done` is a list while only some players have left."""
 
-    def __init__(self, game: Any, seats: list[Seat]) -> None:
+    def __init__(self, game: object, seats: list[Seat]) -> None:
         self._driver, self._seats = drive(game), seats
         self._seed: int | None = None
         self._begun, self._dynamic_seed = 0, True
@@ -131,7 +132,7 @@ class _AsLists:
     def step(self, actions: list[Any]) -> BaseEnvTimestep:
         return self._read(self._driver.step([self._move(each, actions[each]) for each in self._driver.movers]))
 
-    def _move(self, number: int, action: Any) -> Any:
+    def _move(self, number: int, action: object) -> Any:
         seat = self._seats[number]
         if seat.actions.counts:  # Beyond a Box's bounds, it is for the game to clip.
             mask = np.asarray(self._views[number][MASK]) if holds_mask(seat.observations.space) else None

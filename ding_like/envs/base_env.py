@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -32,7 +33,7 @@ class _SpaceAttribute:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, env: Any, owner: type) -> Any:
+    def __get__(self, env: object, owner: type) -> Any:
         return self if env is None else getattr(env, f"_{self._name}")
 
 
@@ -43,6 +44,9 @@ class BaseEnv(ABC):
     action_space: Any = _SpaceAttribute()
     reward_space: Any = _SpaceAttribute()
     _reward_space: Any = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+    _cfg: Any = None
+    _gymnasium_env: gymnasium.Env | None = None
+    """An env inside, with the same steps, that a manager may drive directly."""
     # No defaults: DI-engine's envs ask `hasattr(self, "_seed")` to learn whether they were seeded.
     _seed: int | None
     _dynamic_seed: bool

@@ -1,14 +1,16 @@
 """The interface of an env that is written as functions of batched arrays."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import Generic, Literal, TypeVar
 
 import gymnasium
 
-from ding_like.utils.tree import Tree
+ArrayT = TypeVar("ArrayT")
+"""`np.ndarray` or `torch.Tensor`, as the backend says."""
+StateT = TypeVar("StateT")
 
 
-class BatchedEnv(ABC):
+class BatchedEnv(ABC, Generic[ArrayT, StateT]):
     """N envs as three pure functions. The manager does resets, time limits, episode statistics and saving.
 
     A state is an array [N, ...] or a dict of them. Noise is uniform in [0, 1), float32, and is the only source of
@@ -25,15 +27,15 @@ class BatchedEnv(ABC):
     backend: Literal["numpy", "torch"] = "numpy"
 
     @abstractmethod
-    def initial_state(self, noise: Any) -> Tree:
+    def initial_state(self, noise: ArrayT) -> StateT:
         """Return the first state of N episodes, from noise [N, reset_noise_size]."""
 
     @abstractmethod
-    def observe(self, state: Tree) -> Tree:
+    def observe(self, state: StateT) -> object:
         """Return the observations, [N, ...]."""
 
     @abstractmethod
-    def transition(self, state: Tree, action: Any, noise: Any) -> tuple[Tree, Any, Any]:
+    def transition(self, state: StateT, action: ArrayT, noise: ArrayT) -> tuple[StateT, ArrayT, ArrayT]:
         """Return the next state, the reward [N] and `terminated` [N].
 
         Args:

@@ -6,9 +6,9 @@ from typing import Any
 
 from ding_like.config.tree import copy_tree
 from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.core.section import parameters_of
 from ding_like.envs.core.settings import check_role, read_settings
 from ding_like.envs.core.vec_env import VecEnv
+from ding_like.envs.gymnasium_ids import parameters_of
 from ding_like.envs.serial.ding_api import BaseEnvManagerV2
 from ding_like.envs.single.description import SpacePair
 from ding_like.envs.single.sources import env_factories, find_source, import_names
@@ -64,7 +64,7 @@ def as_vector(env_cfg: Section, role: str, count: int) -> VecEnv:
 def is_batched(env_cfg: Section) -> bool:
     """Whether the config names a class or a factory that itself holds N envs."""
     source = find_source(env_cfg)
-    takes_count = "num_envs" in parameters_of(source) and "num_envs" not in (env_cfg.get("kwargs") or {})
+    takes_count = "num_envs" in (parameters_of(source) or {}) and "num_envs" not in (env_cfg.get("kwargs") or {})
     return takes_count or (isinstance(source, type) and issubclass(source, BatchedEnv))
 
 

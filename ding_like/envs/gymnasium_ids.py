@@ -72,7 +72,7 @@ def make_from_spec(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
     with _explained(spec, kwargs):
         creator = _creator(spec)
         # Gymnasium keeps retired ids in its registry, with an entry point that only raises.
-        if getattr(creator, "__module__", None) != "gymnasium.envs":
+        if inspect.getmodule(creator) is not gymnasium.envs:
             check_kwargs(spec.id, creator, {**spec.kwargs, **kwargs}, also=_MAKE_KEYWORDS)
         # The managers check every step, where Gymnasium's checker only warns about the first.
         return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
@@ -127,13 +127,20 @@ def given_limit(kwargs: Mapping[str, Any]) -> int | None:
     return None if limit == -1 else limit
 
 
+def parameters_of(function: object) -> Mapping[str, inspect.Parameter] | None:
+    """Return None for what is not callable, or hides its signature, as an extension module may."""
+    try:
+        return inspect.signature(function).parameters if callable(function) else None
+    except (TypeError, ValueError):
+        return None
+
+
 def check_kwargs(name: str, creator: Callable[..., Any], kwargs: Mapping[str, Any], also: tuple[str, ...]) -> None:
     """Refuse arguments that `creator` does not take, apart from those in `also`, and name any that it lacks."""
     given_limit(kwargs)
-    try:
-        parameters = inspect.signature(creator).parameters.values()
-    except (TypeError, ValueError):  # Extension modules may hide their signatures.
+    if (signature := parameters_of(creator)) is None:
         return
+    parameters = signature.values()
     if unnamed := [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY and p.default is p.empty]:
         raise ConfigError(f"{name} takes '{unnamed[0]}' only by position. Let it take env.kwargs.{unnamed[0]} by name.")
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]

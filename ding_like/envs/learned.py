@@ -1,7 +1,7 @@
 """An env made of a learned model, for planning and for judging policies."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -10,6 +10,14 @@ from ding_like.utils.errors import ConfigError
 
 StepFunction = Callable[[Tensor, Tensor, Tensor, Tensor], Any]
 """Maps rows of the previous action, the observation, the action and the next observation to one value each."""
+
+
+class Dynamics(Protocol):
+    """An ensemble that maps observations and actions to its members' means [K, B, D], and then their spreads."""
+
+    with_reward: bool
+
+    def __call__(self, obs: Tensor, action: Tensor, /) -> tuple[Tensor, Tensor]: ...
 
 
 class Prediction(NamedTuple):
@@ -27,7 +35,7 @@ class LearnedEnv:
     """
 
     def __init__(
-        self, dynamics: Any, done_fn: StepFunction | None = None, reward_fn: StepFunction | None = None
+        self, dynamics: Dynamics, done_fn: StepFunction | None = None, reward_fn: StepFunction | None = None
     ) -> None:
         if reward_fn is None and not dynamics.with_reward:
             raise ConfigError("This model of the env predicts no reward. Give a reward_fn, or set with_reward.")

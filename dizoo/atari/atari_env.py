@@ -1,13 +1,14 @@
 """An Atari game as Mnih et al. (2015) show it to an agent."""
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.single.returns import CONTINUES, WHOLE_LENGTH
+from ding_like.envs.parts import CONTINUES, WHOLE_LENGTH
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
 from dizoo.atari.resize import AreaResize
@@ -73,7 +74,7 @@ class AtariEnv(gymnasium.Env):
         self._stack = np.repeat(self._frame(), len(self._stack), 0)
         return self._stack.copy(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         reward = self._play(self._actions[action].value, self._frame_skip)
         self._stack = np.concatenate([self._stack[1:], self._frame()])
         self._steps += 1
@@ -130,7 +131,7 @@ class AtariEnv(gymnasium.Env):
         return self._resize(np.maximum(self._screens[0], self._screens[1]))[None]
 
 
-def _load(ale_py: Any, game: str) -> Any:
+def _load(ale_py: ModuleType, game: str) -> Any:
     if game not in (games := ale_py.roms.get_all_rom_ids()):
         hint = did_you_mean(str(game).removeprefix("ALE/").partition("-")[0].lower(), games)
         raise ConfigError(f"Unknown Atari game {game!r}. Name it as its ROM is, such as space_invaders.{hint}")

@@ -28,7 +28,7 @@ class _Bits(gymnasium.Env):
             self._bits[:] = self.np_random.integers(2, size=self._bits.shape)
         return self._bits.flatten(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._bits[0, action] = 1 - self._bits[0, action]
         matches = self._matches()
         return self._bits.flatten(), float(matches), matches, False, {}

@@ -38,7 +38,7 @@ class MatrixGame(ParallelEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self._actions[agent]
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    def reset(self, seed: int | None = None, options: object = None) -> tuple[dict[str, Any], dict[str, Any]]:
         self.agents = list(self.possible_agents)
         return dict(self._views), {"row": {}, "column": {}}
 

@@ -34,7 +34,7 @@ class ThreePlayerNim(AECEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self._actions
 
-    def reset(self, seed: int | None = None, options: Any = None) -> None:
+    def reset(self, seed: int | None = None, options: object = None) -> None:
         if seed is not None:
             self._rng.seed(seed)
         self.agents = list(self.possible_agents)

@@ -14,6 +14,6 @@ class SparseMountainCar(gymnasium.Wrapper):
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(gymnasium.make("MountainCar-v0", render_mode=render_mode))
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         obs, _, terminated, truncated, info = self.env.step(action)
         return obs, float(terminated), terminated, truncated, info

@@ -1,7 +1,7 @@
-"""The host's side of a `BatchedEnv`: noise, checks, episode ids and snapshots."""
+"""The manager of a `BatchedEnv`: all that is not part of its pure step, such as noise and checks of values."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import NamedTuple, NoReturn, Self
 
 import gymnasium
 import numpy as np
@@ -11,8 +11,8 @@ from torch import Tensor
 from ding_like.envs.batched.masks import with_batched_mask
 from ding_like.envs.batched.step import BatchedStep, Carry, Lost, Outcome
 from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.core.checks import as_mask, checked_rewards, same_arrays, to_numpy
-from ding_like.envs.core.step import EnvStep, Episode
+from ding_like.envs.core.checks import as_mask, checked_rewards, one_for_each, same_arrays, to_numpy
+from ding_like.envs.core.step import Array, EnvStep, Episode
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.faults import Fault, invalid_observation
 from ding_like.envs.single.description import EnvInfo, describe_env
@@ -23,7 +23,7 @@ from ding_like.utils.tree import ArrayTree, Tree, tree_leaves, tree_map
 
 
 class Ledger(NamedTuple):
-    """The host's account of T steps: two columns [T, N], then one entry for each episode that ended, in time order."""
+    """The episodes of T steps: two columns [T, N], then one entry for each episode that ended, in time order."""
 
     episode_ids: np.ndarray
     episode_steps: np.ndarray
@@ -36,7 +36,7 @@ class Ledger(NamedTuple):
 class BatchedEnvManager(VecEnv[np.ndarray]):
     """Steps `env_num` copies of a `BatchedEnv`.
 
-    A loop that stays on the device may stand in for T calls of `advance`: it takes `draw_noise(T)`, threads `carry`
+    A loop that stays on the device may replace T calls of `advance`: it takes `draw_noise(T)`, threads `carry`
     through `pure_step`, and hands the results to `commit`.
     """
 
@@ -130,7 +130,7 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
                 raise
 
     def _to_env(self, actions: ArrayTree) -> np.ndarray:
-        return self._one_each(self.action_layout.checked(actions))  # The pure step scales them.
+        return one_for_each(self.action_layout.checked(actions), self.env_num)  # The pure step scales them.
 
     def _step(self, actions: np.ndarray, active: np.ndarray | None) -> EnvStep:
         """The pure step counts and resets for itself."""
@@ -238,17 +238,17 @@ def _check_members(env: BatchedEnv) -> None:
             raise ConfigError(f"{name}.{member} is {value!r}. Give a whole number from {least} up.")
 
 
-def _fits(field: Field, values: Any) -> bool:
+def _fits(field: Field, values: Array) -> bool:
     """Whether a field's observations [T, N, ...] are finite, or within its limits."""
     if not field.limits:
         return field.dtype.kind != "f" or _is_finite(values)
-    low, high = (values.new_tensor(each) if torch.is_tensor(values) else each for each in field.limits)
+    low, high = (values.new_tensor(each) if isinstance(values, Tensor) else each for each in field.limits)
     return bool(((values >= low) & (values <= high)).all())
 
 
-def _is_finite(leaf: Any) -> bool:
+def _is_finite(leaf: Array) -> bool:
     return 0 not in np.isfinite(leaf).tobytes() if isinstance(leaf, np.ndarray) else bool(leaf.isfinite().all())
 
 
-def _host_copy(tree: Tree) -> Tree:
+def _host_copy(tree: Carry) -> Carry:
     return tree_map(lambda leaf: to_numpy(leaf).copy(), tree)

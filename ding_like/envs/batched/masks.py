@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.batched_env import ArrayT, BatchedEnv, StateT
 from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.masks import (
     MaskSource,
@@ -11,26 +11,26 @@ from ding_like.envs.single.masks import (
     source_in_space,
 )
 from ding_like.spaces import MASK, as_gymnasium_space, choice_counts, holds_mask
-from ding_like.utils.tree import Tree
 
 
-class MaskedBatch(BatchedEnv):
+class MaskedBatch(BatchedEnv[ArrayT, StateT]):
     """Observes `{"observation": ..., "action_mask": ...}`."""
 
-    def __init__(self, env: BatchedEnv, source: MaskSource) -> None:
+    def __init__(self, env: BatchedEnv[ArrayT, StateT], source: MaskSource) -> None:
         self.env, self.source = env, source
         for name in ("action_space", "max_episode_steps", "reset_noise_size", "step_noise_size", "backend"):
             setattr(self, name, getattr(env, name))
         self.observation_space = masked_space(*map(as_gymnasium_space, (env.observation_space, env.action_space)))
 
-    def initial_state(self, noise: Any) -> Tree:
+    def initial_state(self, noise: ArrayT) -> StateT:
         return self.env.initial_state(noise)
 
-    def transition(self, state: Tree, action: Any, noise: Any) -> tuple[Tree, Any, Any]:
+    def transition(self, state: StateT, action: ArrayT, noise: ArrayT) -> tuple[StateT, ArrayT, ArrayT]:
         return self.env.transition(state, action, noise)
 
-    def observe(self, state: Tree) -> Tree:
-        obs, (place, name) = self.env.observe(state), self.source
+    def observe(self, state: StateT) -> object:
+        obs: Any = self.env.observe(state)
+        place, name = self.source
         mask = obs[name] if place == "observation" else getattr(self.env, name)(state)
         return {"observation": obs, MASK: tuple(part != 0 for part in mask) if type(mask) is tuple else mask != 0}
 

@@ -7,13 +7,15 @@ import numpy as np
 import torch
 
 from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.core.step import Array
 from ding_like.envs.faults import Fault
-from ding_like.spaces import MASK, ActionSpec, ObservationLayout, action_spec
-from ding_like.utils.tree import Tree, tree_map
+from ding_like.spaces import MASK, ActionSpec, DiscreteSpec, ObservationLayout, action_spec
+from ding_like.utils.tree import Columns, Tree, tree_map
 
-Carry = dict[str, Tree]
+DType = np.dtype | torch.dtype
+Carry = Columns
 """All that passes from step to step: `state`, `obs`, and the current episodes' `length` and `return`, each [N, ...]."""
-Outcome = dict[str, Tree]
+Outcome = Columns
 """`next_obs`, `reward`, `terminated`, `truncated`, and the episodes' `length` and `return` before any reset.
 If the env's observations come in a wider integer type than their space's, also `lost`."""
 Lost = dict[str, Any]
@@ -35,11 +37,12 @@ class BatchedStep:
         self._wide = self._xp.float32 if self.device.type == "mps" else self._xp.float64  # MPS has no float64.
         self._obs_like = tree_map(self.array, ObservationLayout(env.observation_space).empty(0))
         self._actions = layout = actions or action_spec(env.action_space)
-        if not layout.discrete:
-            self._action_dtype = self.array(np.empty(0, layout.space.dtype)).dtype
+        self._start = layout.start if isinstance(layout, DiscreteSpec) else None
+        if self._start is None:
+            self._action_dtype = self.array(np.empty(0, layout.dtype)).dtype
             self._scale = [self.array(x, self._wide) for x in (layout.radius, layout.centre, layout.low, layout.high)]
 
-    def __call__(self, carry: Carry, action: Any, noise: Any, active: Any = None) -> tuple[Carry, Outcome]:
+    def __call__(self, carry: Carry, action: Array, noise: Array, active: Array | None = None) -> tuple[Carry, Outcome]:
         """Take `action` on the policy's scale. Where `active` [N] is false, an env stands still."""
         env, xp, count = self.env, self._xp, noise.shape[0]
         result = env.transition(carry["state"], self._to_env(action), noise[:, : env.step_noise_size])
@@ -67,10 +70,10 @@ class BatchedStep:
         carry = self.reset(moved, terminated | truncated, noise, lost)
         return carry, outcome | {"lost": lost} if lost else outcome
 
-    def initial(self, noise: Any, lost: Lost | None = None) -> Carry:
+    def initial(self, noise: Array, lost: Lost | None = None) -> Carry:
         """Return the carry of N new episodes, and fill in `lost`."""
         count, state = noise.shape[0], self.env.initial_state(noise[:, self.env.step_noise_size :])
-        tree_map(lambda leaf: self._shaped(leaf, (count, *getattr(leaf, "shape", ())[1:]), "state"), state)
+        tree_map(lambda leaf: self._shaped(leaf, (count, *np.shape(leaf)[1:]), "state"), state)
         return {
             "state": state,
             "obs": self._observe(state, count, lost),
@@ -78,7 +81,7 @@ class BatchedStep:
             "return": self.array(np.zeros(count), self._wide),
         }
 
-    def reset(self, carry: Carry, mask: Any, noise: Any, lost: Lost | None = None) -> Carry:
+    def reset(self, carry: Carry, mask: Array, noise: Array, lost: Lost | None = None) -> Carry:
         """Return the carry with new episodes where `mask` [N] is true, and fill in `lost`."""
         fresh = self.env.initial_state(noise[:, self.env.step_noise_size :])
         state = self._select(mask, fresh, carry["state"])
@@ -95,26 +98,26 @@ class BatchedStep:
             return torch.from_numpy(np.array(values, order="C")).to(self.device, dtype)
         return np.array(values, dtype)
 
-    def _to_env(self, action: Any) -> Any:
+    def _to_env(self, action: Array) -> Any:
         layout = self._actions
-        if layout.discrete:
+        if self._start is not None:  # A choice needs no scaling.
             action = self._cast(action, self._xp.int64)
-            return action + layout.start if layout.start else action
+            return action + self._start if self._start else action
         radius, centre, low, high = self._scale
         scaled = (action * radius + centre).clip(low, high)
-        if layout.space.dtype.kind != "f":
+        if layout.dtype.kind != "f":
             scaled = scaled.round()
-        return self._cast(scaled, self._action_dtype).reshape(action.shape[0], *layout.space.shape)
+        return self._cast(scaled, self._action_dtype).reshape(action.shape[0], *layout.shape)
 
     def _observe(self, state: Tree, count: int, lost: Lost | None) -> Tree:
         return self._fit(self.env.observe(state), self._obs_like, count, "obs", lost)
 
-    def _select(self, mask: Any, chosen: Tree, other: Tree) -> Tree:
+    def _select(self, mask: Array, chosen: Any, other: Tree) -> Tree:
         if isinstance(other, dict):
             return {key: self._select(mask, chosen[key], branch) for key, branch in other.items()}
         return self._xp.where(mask.reshape(-1, *[1] * (other.ndim - 1)), chosen, other)
 
-    def _fit(self, value: Any, like: Tree, count: int, name: str, lost: Lost | None = None) -> Tree:
+    def _fit(self, value: object, like: Tree, count: int, name: str, lost: Lost | None = None) -> Tree:
         """Return `value` with the keys and dtypes of `like`. A wrong shape would otherwise broadcast unnoticed."""
         if isinstance(like, dict):
             if isinstance(value, tuple):
@@ -125,16 +128,16 @@ class BatchedStep:
             return {key: self._fit(value[key], branch, count, f"{name}.{key}", lost) for key, branch in like.items()}
         if type(value) is tuple and name == f"obs.{MASK}":
             value = self._xp.concatenate(value, 1)
-        self._shaped(value, (count, *like.shape[1:]), name)
-        if value.dtype == like.dtype:
-            return value
-        if self._is_float(value) and not self._is_float(like):
-            raise Fault(f"returned an invalid {name}: it is {value.dtype}, which {like.dtype} cannot store.")
+        array = self._shaped(value, (count, *like.shape[1:]), name)
+        if array.dtype == like.dtype:
+            return array
+        if self._is_float(array) and not self._is_float(like):
+            raise Fault(f"returned an invalid {name}: it is {array.dtype}, which {like.dtype} cannot store.")
         if lost is not None and not self._is_float(like):
-            self._note_lost(value, like.dtype, name, lost)
-        return self._cast(value, like.dtype)
+            self._note_lost(array, like.dtype, name, lost)
+        return self._cast(array, like.dtype)
 
-    def _note_lost(self, value: Any, dtype: Any, name: str, lost: Lost) -> None:
+    def _note_lost(self, value: Array, dtype: DType, name: str, lost: Lost) -> None:
         """A cast wraps around in silence, and only the host may look at values, so it gets those that did not fit."""
         xp, (low, high), (least, most) = self._xp, self._range(dtype), self._range(value.dtype)
         if low <= least and most <= high:
@@ -144,10 +147,10 @@ class BatchedStep:
         found = xp.where(lowest < low, lowest, xp.where(highest > min(high, 2**63 - 1), highest, 0))
         lost[name] = xp.where(lost[name] != 0, lost[name], found) if name in lost else found
 
-    def _range(self, dtype: Any) -> tuple[int, int]:
+    def _range(self, dtype: DType) -> tuple[int, int]:
         return (0, 1) if dtype == self._xp.bool else (self._xp.iinfo(dtype).min, self._xp.iinfo(dtype).max)
 
-    def _shaped(self, value: Any, shape: tuple[int, ...], name: str) -> Any:
+    def _shaped(self, value: object, shape: tuple[int, ...], name: str) -> Any:
         if not isinstance(value, torch.Tensor if self.traceable else np.ndarray):
             raise Fault(
                 f"returned an invalid {name}: it is a {type(value).__name__}, but its backend is "
@@ -157,10 +160,10 @@ class BatchedStep:
             raise Fault(f"returned an invalid {name}: it has shape {tuple(value.shape)}, but must have {shape}.")
         return value
 
-    def _is_float(self, value: Any) -> bool:
-        return value.dtype.is_floating_point if self.traceable else value.dtype.kind == "f"
+    def _is_float(self, value: Array) -> bool:
+        return value.dtype.is_floating_point if isinstance(value, torch.Tensor) else value.dtype.kind == "f"
 
-    def _cast(self, value: Any, dtype: Any) -> Any:
+    def _cast(self, value: Any, dtype: DType) -> Any:
         if value.dtype == dtype:
             return value
         return value.to(dtype) if self.traceable else value.astype(dtype)

@@ -16,7 +16,9 @@ def admit_to_new_run(manager: VecEnv) -> None:
     if manager.hazards:
         raise ConfigError(str(manager.hazards[0]))
     space = manager.action_space
-    if literally(space) is not space and not any(side.any() for side in stands_for_infinity(space)):
+    if not isinstance(space, gymnasium.spaces.Box) or literally(space) is space:
+        return
+    if not any(side.any() for side in stands_for_infinity(space)):
         logging.getLogger("ding_like").warning(
             "The bounds of the actions, %s, are taken to stand for infinity. If they are real, set env.act_scale=true.",
             space,

@@ -1,7 +1,7 @@
-"""Checks the observations and rewards of N envs that arrive together, and finds the env at fault."""
+"""Checks the actions, observations and rewards of N envs that come together, and finds the env at fault."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sized
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -9,6 +9,21 @@ import torch
 from ding_like.envs.faults import Fault, NonFiniteError, as_number, invalid_observation
 from ding_like.spaces import MASK, Field, ObservationError, ObservationLayout
 from ding_like.utils.tree import ArrayTree, tree_leaves, tree_map
+
+SizedT = TypeVar("SizedT", bound=Sized)
+
+
+def one_for_each(actions: SizedT, count: int) -> SizedT:
+    if len(actions) != count:
+        raise ValueError(f"Give one action for each of the {count} envs.")
+    return actions
+
+
+def active_flags(active: np.ndarray, count: int) -> np.ndarray | None:
+    """Return the flags as booleans, or None if every env moves."""
+    if np.shape(active) != (count,):
+        raise ValueError(f"Give one `active` flag for each of the {count} envs.")
+    return None if np.all(active) else np.asarray(active, bool)
 
 
 def checked_observations(layout: ObservationLayout, raw: object, count: int) -> ArrayTree:

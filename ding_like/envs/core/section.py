@@ -1,6 +1,5 @@
 """Reads the `env` section of a config for managers in which one object holds all the envs."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,10 +26,3 @@ def read_kwargs(env_cfg: Mapping[str, Any], subject: str, manager_types: tuple[s
     if "num_envs" in kwargs:
         raise ConfigError("Remove env.kwargs.num_envs, and set env.collector_env_num and env.evaluator_env_num.")
     return kwargs
-
-
-def parameters_of(source: object) -> Mapping[str, Any]:
-    try:
-        return inspect.signature(source).parameters if callable(source) else {}
-    except (TypeError, ValueError):  # An extension may hide its signature.
-        return {}

@@ -3,9 +3,12 @@
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import torch
 
 from ding_like.envs.single.returns import CONTINUES, WHOLE_LENGTH
-from ding_like.utils.tree import ArrayTree, Columns, Tree
+from ding_like.utils.tree import ArrayTree, Columns
+
+Array = np.ndarray | torch.Tensor
 
 
 class Episode(NamedTuple):
@@ -35,7 +38,7 @@ class PureStep(Protocol):
     """Whether it is written in torch, so that it can be compiled together with a policy."""
 
     def __call__(
-        self, carry: Columns, action: Tree, noise: Tree, active: Tree | None = None
+        self, carry: Columns, action: Array, noise: Array, active: Array | None = None
     ) -> tuple[Columns, Columns]: ...
 
 

@@ -1,7 +1,7 @@
 """The root of every env manager."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import ClassVar, Generic, NoReturn, TypeVar
@@ -10,7 +10,14 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ding_like.envs.core.checks import checked_observations, checked_rewards, column, with_rows
+from ding_like.envs.core.checks import (
+    active_flags,
+    checked_observations,
+    checked_rewards,
+    column,
+    one_for_each,
+    with_rows,
+)
 from ding_like.envs.core.described import Described
 from ding_like.envs.core.restore import Replayed, Restorable, check_fit, restore, saved_spaces
 from ding_like.envs.core.seeds import Seed, Seeds, check_index
@@ -29,7 +36,6 @@ from ding_like.utils.tree import ArrayTree, tree_map
 
 ActionsT = TypeVar("ActionsT")
 """The form in which `_step` takes actions. Unless a subclass overrides `_to_env`, an array [N, ...]."""
-SizedT = TypeVar("SizedT", bound=Sized)
 ResetParam = Mapping[int, Mapping[str, object] | None]
 
 
@@ -236,7 +242,7 @@ class VecEnv(Described, Generic[ActionsT]):
 
     def _to_env(self, actions: ArrayTree) -> ActionsT:
         """Check actions on the policy's scale, and return them for `_step`: by default, in the envs' units."""
-        return self._one_each(self.action_layout.scale(actions))  # type: ignore[return-value]
+        return one_for_each(self.action_layout.scale(actions), self.env_num)  # type: ignore[return-value]
 
     def _checked(self, observations: object) -> ArrayTree:
         """Return N observations as they are stored, in arrays of their own."""
@@ -355,11 +361,6 @@ class VecEnv(Described, Generic[ActionsT]):
         index, phase = error.row if isinstance(error, Fault) and error.row is not None else call[0], call[1]
         raise_fault(error, f"{self._name(index)}, {self._when(index, phase)},", phase, self._watch.timeouts[phase])
 
-    def _one_each(self, actions: SizedT) -> SizedT:
-        if len(actions) != self.env_num:
-            raise ValueError(f"Give one action for each of the {self.env_num} envs.")
-        return actions
-
     def _require_open(self) -> None:
         if self.closed:
             raise not_running(self._failed)
@@ -371,7 +372,7 @@ class VecEnv(Described, Generic[ActionsT]):
         if self.closed:
             raise not_running(self._failed)
         if active is not None:
-            active = self._moving(active)
+            active = active_flags(active, self.env_num)
         watch = self._watch
         self._steps += 1
         watch.begin(None, "step")
@@ -386,12 +387,6 @@ class VecEnv(Described, Generic[ActionsT]):
         except BaseException as error:
             self._fail(error)
         return step
-
-    def _moving(self, active: np.ndarray) -> np.ndarray | None:
-        """Return the flags as booleans, or None if every env moves."""
-        if np.shape(active) != (self.env_num,):
-            raise ValueError(f"Give one `active` flag for each of the {self.env_num} envs.")
-        return None if np.all(active) else np.asarray(active, bool)
 
     def _begin_episodes(self, indices: list[int]) -> None:
         self._renumber(indices)

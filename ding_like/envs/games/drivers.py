@@ -1,5 +1,6 @@
 """One way to step a PettingZoo game, whether its players move in turn or at once."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_like.envs.faults import Fault
-from ding_like.envs.single.adapter import every_layer, simulator_of
+from ding_like.envs.single.adapter import every_layer, has_methods, is_game, simulator_of
 from ding_like.envs.single.description import Description, describe_env
 from ding_like.envs.single.masks import (
     MaskSource,
@@ -51,7 +52,7 @@ class Seat(NamedTuple):
             raise Fault(f"gave {self.name} an info without '{name}'. Give it at every turn, or at none.")
         return {"observation": obs, MASK: flat_mask(mask, self.actions.space) if self.actions.shape else mask}
 
-    def objection(self, move: Any, mask: np.ndarray | None) -> str | None:
+    def objection(self, move: object, mask: np.ndarray | None) -> str | None:
         """Return what is wrong with a move in the game's units, if anything, as the end of a sentence."""
         actions = self.actions
         try:
@@ -65,11 +66,7 @@ class Seat(NamedTuple):
         return None
 
 
-def is_game(thing: Any) -> bool:
-    return hasattr(thing, "possible_agents") and all(callable(getattr(thing, name, None)) for name in ("reset", "step"))
-
-
-class Driver:
+class Driver(ABC):
     """`movers` are the seats that must move next. The game is over when there are none."""
 
     turn_based: bool
@@ -81,12 +78,12 @@ class Driver:
         self.movers: list[int] = []
         self._mask_owner: tuple[Any, bool] | None = None
 
-    def reset(self, seed: int | None) -> list[Event]:
-        raise NotImplementedError
+    @abstractmethod
+    def reset(self, seed: int | None) -> list[Event]: ...
 
+    @abstractmethod
     def step(self, actions: list[Any]) -> list[Event]:
         """Take one action for each of the `movers`."""
-        raise NotImplementedError
 
     def unseen_rewards(self) -> dict[int, Any]:
         """Return, by seat, what was paid but no event has shown yet."""
@@ -106,7 +103,7 @@ class Driver:
     def close(self) -> None:
         self.game.close()
 
-    def _seat(self, agent: Any) -> int:
+    def _seat(self, agent: object) -> int:
         if agent not in self._seat_of:
             raise Fault(f"names the player {agent!r}, who is not among its possible_agents. List every player there.")
         return self._seat_of[agent]
@@ -201,7 +198,7 @@ def drive(game: Any) -> Driver:
         )
     while type(game).__name__ in _GUARDS and type(game).__module__.startswith("pettingzoo."):
         game = game.env
-    return _InTurn(game) if callable(getattr(game, "last", None)) else _AtOnce(game)
+    return _InTurn(game) if has_methods(game, "last") else _AtOnce(game)
 
 
 def read_seats(build: Callable[[], Any], use_mask: bool = True) -> tuple[list[Seat], bool, Description]:

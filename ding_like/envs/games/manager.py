@@ -16,7 +16,7 @@ from ding_like.envs.faults import LARGEST_REWARD, Fault, as_number
 from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
 from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.description import EnvInfo
-from ding_like.envs.single.env_state import Keeper, only_own_state
+from ding_like.envs.single.env_state import StateSaver, only_own_state
 from ding_like.spaces import LiteralBox, ObservationError, action_spec
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.state import State, has_state_dict
@@ -64,7 +64,7 @@ class GameManager(VecEnv[list[list[object]]]):
             raise ConfigError(f"Games run in the training process, but env.manager.type is {kind}. Set it to base.")
         self._env_fn = list(env_fn)
         self._drivers: list[Driver] = []
-        self._keepers: list[Keeper] = []
+        self._savers: list[StateSaver] = []
         # Of the current game at each table: each seat's return, and the moves of each step.
         self._scores: list[list[float]] = [[] for _ in env_fn]
         self._moves: list[list[list[Any]]] = [[] for _ in env_fn]
@@ -117,7 +117,7 @@ class GameManager(VecEnv[list[list[object]]]):
                     raise Fault(f"is the same object as game {other}. Each factory must build a new game.")
             self._drivers.append(driver)
             stack = [driver.game] if has_state_dict(driver.game) else every_layer(driver.game)
-            self._keepers[index:] = [Keeper(stack, self.description)]
+            self._savers[index:] = [StateSaver(stack, self.description)]
 
     def _close(self) -> None:
         drivers, self._drivers = self._drivers, []
@@ -161,7 +161,7 @@ class GameManager(VecEnv[list[list[object]]]):
         for index in indices:
             driver, self._watch.call = self._drivers[index], (index, "reset")
             self._scores[index], self._moves[index], self.to_move[index] = [0.0] * len(self.seats), [], False
-            self._keepers[index].mark()
+            self._savers[index].mark()
             for event in driver.reset(self.seeds.next(index)):
                 self._take(index, event, views, self.to_move, self._scores[index])
             if not driver.movers:
@@ -204,9 +204,9 @@ class GameManager(VecEnv[list[list[object]]]):
 
     def _save(self) -> State:
         kept = []
-        for index, keeper in enumerate(self._keepers):
+        for index, saver in enumerate(self._savers):
             self._watch.call = index, "state_dict"
-            kept.append(keeper.save())
+            kept.append(saver.save())
         tables = [{"returns": each, "moves": moves} for each, moves in zip(self._scores, self._moves, strict=True)]
         return {"tables": copy.deepcopy(tables), "kept": kept, "to_move": self.to_move}
 
@@ -220,7 +220,7 @@ class GameManager(VecEnv[list[list[object]]]):
                 driver.reset(self.seeds.of_episodes.item(index))
                 driver.movers = np.flatnonzero(self.to_move[index]).tolist()
             replay = None if kept["whole"] else partial(self._replay, index)
-            if reason := self._restore(index, self._keepers[index], kept, replay):
+            if reason := self._restore(index, self._savers[index], kept, replay):
                 reasons[index] = reason
         return reasons
 
@@ -229,7 +229,7 @@ class GameManager(VecEnv[list[list[object]]]):
             return state["kept"][index]
         if (own := state["own"][index]) is not None:  # An older snapshot.
             return only_own_state(self._drivers[index].game, own)
-        names = self._keepers[index].names
+        names = self._savers[index].names
         return {"names": names, "layers": [{} for _ in names], "whole": False}
 
     def _replay(self, index: int) -> Replayed:

@@ -10,6 +10,7 @@ from easydict import EasyDict
 from ding_like.config.schema import ManagerConfig
 from ding_like.envs.base_env import NO_VIDEO, BaseEnvTimestep
 from ding_like.envs.serial.manager import EnvManager
+from ding_like.envs.single.adapter import has_methods
 from ding_like.envs.single.returns import UNDECIDED
 from ding_like.spaces import DiscreteSpec
 from ding_like.utils.errors import ConfigError
@@ -124,7 +125,7 @@ class BaseEnvManagerV2(_RecordManager):
 
 def _recording(build: Callable[[], Any], replay_path: object) -> object:
     env = build()
-    if not hasattr(env, "enable_save_replay"):
+    if not has_methods(env, "enable_save_replay"):
         raise ConfigError(f"{type(env).__name__} {NO_VIDEO}")
     env.enable_save_replay(replay_path)
     return env

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.envs.core import action_log
-from ding_like.envs.core.checks import require_finite
+from ding_like.envs.core.checks import one_for_each, require_finite
 from ding_like.envs.core.restore import Replayed, ReplayError
 from ding_like.envs.core.step import EnvStep, Episode
 from ding_like.envs.core.vec_env import ResetParam
@@ -38,7 +38,7 @@ class EnvManager(HostedEnvs):
 
     def _to_env(self, actions: ArrayTree) -> list[object]:
         listed = self.action_layout.to_env(actions)
-        return listed if len(listed) == self.env_num else self._one_each(listed)
+        return listed if len(listed) == self.env_num else one_for_each(listed, self.env_num)
 
     def _step(self, actions: list[object], active: np.ndarray | None) -> EnvStep:
         """This checks and counts env by env, which for a few envs is quicker than `_record`."""

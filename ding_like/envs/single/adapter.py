@@ -3,26 +3,52 @@
 import inspect
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.faults import MultiPlayerError
+from ding_like.envs.gymnasium_ids import parameters_of
 from ding_like.spaces import UnitBox, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
 
+StepResult = tuple[Any, Any, Any, Any, Any]
+"""Observation, reward, terminated, truncated and info, in whatever types an env has chosen."""
+ResetResult = tuple[Any, dict[str, Any]]
 
-def as_gymnasium_env(env: Any) -> gymnasium.Env:
+
+class GymLike(Protocol):
+    """An env with either generation of Gym's API."""
+
+    @property
+    def reset(self) -> Callable[..., Any]: ...
+    @property
+    def step(self) -> Callable[..., Any]: ...
+
+
+class SpecFields(NamedTuple):
+    """What Gym's and Gymnasium's `env.spec` may tell."""
+
+    id: str | None
+    kwargs: dict[str, object] | None
+    max_episode_steps: int | None
+
+    @classmethod
+    def of(cls, env: object) -> "SpecFields":
+        spec = getattr(env, "spec", None)
+        return cls._make(getattr(spec, name, None) for name in cls._fields)
+
+
+def as_gymnasium_env(env: object) -> gymnasium.Env:
     """Return a Gymnasium env, an old four-value Gym env or a `BaseEnv` as an env with Gymnasium's API."""
     if isinstance(env, BaseEnv):
-        inner = getattr(env, "_gymnasium_env", None)
-        return BaseEnvAdapter(env) if inner is None else inner
+        return BaseEnvAdapter(env) if env._gymnasium_env is None else env._gymnasium_env
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise ConfigError(
             f"{type(env).__name__} is a vector env, where one env is needed. Use VectorEnvManager, or let the factory "
@@ -38,25 +64,42 @@ def as_gymnasium_env(env: Any) -> gymnasium.Env:
             f"{type(env).__name__} is a batched env, where one env is needed. Use BatchedEnvManager, or name its "
             "class in env.env_id and call create_env_manager."
         )
-    if hasattr(env, "possible_agents"):
+    if is_game(env):
         raise MultiPlayerError.about(type(env).__name__)
-    if isinstance(env, type) or not all(callable(getattr(env, name, None)) for name in ("reset", "step")):
+    if isinstance(env, type) or not _is_gym_like(env):
         raise ConfigError(f"{env!r:.100} is not an env. Give an object with reset(), step() and the two spaces.")
-    if not _is_ours_or_gymnasiums(env):
+    if not (isinstance(env, gymnasium.Env) and is_stock(type(env))):
         return GymAdapter(env)
     if isinstance(env, gymnasium.Wrapper) and not isinstance(env, GymAdapter):
         env.env = as_gymnasium_env(env.env)  # `gymnasium.make` puts its wrappers around old envs too.
     return env
 
 
-def layers(env: Any) -> list[Any]:
+def has_methods(value: object, *names: str) -> bool:
+    return all(callable(getattr(value, name, None)) for name in names)
+
+
+def is_game(value: object) -> bool:
+    return hasattr(value, "possible_agents") and _is_gym_like(value)
+
+
+def is_stock(code: type | Callable[..., object]) -> bool:
+    """Whether a class or a function is Gymnasium's or ours, so that we know what it does."""
+    return str(code.__module__).startswith(("gymnasium.", "ding_like."))
+
+
+def layers(env: object) -> list[Any]:
     """Return the wrappers from the outside in, and then the env itself."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper | VectorWrapper) else [env]
+
+
+def has_instance_vars(value: object) -> bool:
+    """False for an object that has only slots, as an extension's may."""
+    return hasattr(value, "__dict__")
 
 
 def instance_vars(value: object) -> dict[str, Any]:
-    """Like `vars`, but empty for an object that has only slots, as an extension's may."""
-    return getattr(value, "__dict__", {})
+    return vars(value) if has_instance_vars(value) else {}
 
 
 def spaces_of(env: object) -> tuple[object, object]:
@@ -66,15 +109,15 @@ def spaces_of(env: object) -> tuple[object, object]:
     return observed, acted
 
 
-def wrapped_by(layer: Any) -> Any:
+def wrapped_by(layer: object) -> object:
     """Return what is inside a wrapper of Gymnasium's, or of a library with the same habits; else None."""
     if not any("wrapper" in kind.__name__.lower() for kind in type(layer).__mro__):
         return None
-    held = getattr(layer, "__dict__", {})
+    held = instance_vars(layer)
     return held.get("env", held.get("aec_env"))
 
 
-def every_layer(env: Any) -> list[Any]:
+def every_layer(env: object) -> list[Any]:
     """Like `layers`, but going on into the env of a `BaseEnv`, and into the first one of a vector env."""
     if (inner := wrapped_by(env)) is not None:
         return [env, *every_layer(inner)]
@@ -85,40 +128,38 @@ def every_layer(env: Any) -> list[Any]:
     return [env] if inner is None else [env, *every_layer(inner)]
 
 
-def simulator_of(env: Any) -> Any:
+def simulator_of(env: object) -> object:
     """Return the object that holds the episode: the innermost layer, or the env that this keeps as `env`."""
     inner = every_layer(env)[-1]
-    held = (getattr(inner, "__dict__", {}).get(name) for name in ("env", "_env"))
+    held = (instance_vars(inner).get(name) for name in ("env", "_env"))
     return next((simulator_of(each) for each in held if isinstance(each, gymnasium.Env) and each is not env), inner)
 
 
-def episode_limit(env: Any) -> int | None:
+def episode_limit(env: object) -> int | None:
     """Return the number of steps after which the env declares that it cuts an episode."""
     stack = every_layer(env)
     limits = [getattr(layer, "_max_episode_steps", None) for layer in stack]
-    limits.append(getattr(getattr(stack[-1], "spec", None), "max_episode_steps", None))
+    limits.append(SpecFields.of(stack[-1]).max_episode_steps)
     return min((int(limit) for limit in limits if isinstance(limit, int | np.integer) and limit > 0), default=None)
 
 
-def unit_box(space: Any) -> Any:
+def unit_box(space: gymnasium.Space) -> gymnasium.Space:
     """Return the space of actions that `act_scale` takes for `space`."""
     return UnitBox(space) if isinstance(space, spaces.Box) and not isinstance(space, UnitBox) else space
 
 
-def _is_ours_or_gymnasiums(env: Any) -> bool:
-    return isinstance(env, gymnasium.Env) and type(env).__module__.startswith(("gymnasium.", "ding_like."))
+def _is_gym_like(value: object) -> TypeGuard[GymLike]:
+    return has_methods(value, "reset", "step")
 
 
-def _accepts(function: Callable[..., Any], name: str) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):  # Extension modules may hide their signatures.
+def _accepts(function: Callable[..., object], name: str) -> bool:
+    if (parameters := parameters_of(function)) is None:
         return True
     return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
-def _read_space(env: Any, name: str) -> gymnasium.Space:
-    if (space := getattr(env, name, None)) is None:
+def _read_space(env: object, name: str, space: object) -> gymnasium.Space:
+    if space is None:
         raise ConfigError(f"{type(env).__name__} has no {name}. Set it in the constructor, from gymnasium.spaces.")
     return as_gymnasium_space(space)
 
@@ -128,11 +169,12 @@ class GymAdapter(gymnasium.Wrapper):
 
     env: Any
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: GymLike) -> None:
         super().__init__(gymnasium.Env())  # The base class refuses envs of any other ancestry.
         self.env = env
-        self.observation_space = _read_space(env, "observation_space")
-        self.action_space = _read_space(env, "action_space")
+        observed, acted = spaces_of(env)
+        self.observation_space = _read_space(env, "observation_space", observed)
+        self.action_space = _read_space(env, "action_space", acted)
         self.metadata = getattr(env, "metadata", {"render_modes": []})
         self._reset_takes_seed = _accepts(env.reset, "seed")
         self._reset_takes_options = _accepts(env.reset, "options")
@@ -149,7 +191,7 @@ class GymAdapter(gymnasium.Wrapper):
     def render_mode(self) -> str | None:  # type: ignore[override]
         return getattr(self.env, "render_mode", None)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         kwargs = {"options": options} if options and self._reset_takes_options else options or {}
         if self._reset_takes_seed:
             try:
@@ -170,7 +212,7 @@ class GymAdapter(gymnasium.Wrapper):
         result = self.env.reset(**kwargs)
         return result if self._has_info(result) else (result, {})
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> StepResult:
         result = self.env.step(action)
         if len(result) == 5:
             return result
@@ -181,18 +223,18 @@ class GymAdapter(gymnasium.Wrapper):
         return obs, reward, bool(done) and not truncated, truncated, {} if info is None else info
 
     def close(self) -> None:
-        if hasattr(self.env, "close"):
+        if has_methods(self.env, "close"):
             self.env.close()
 
     def _seed_env(self, seed: int) -> None:
         for env in (self.env, self.unwrapped):
-            if callable(getattr(env, "seed", None)):
+            if has_methods(env, "seed"):
                 env.seed(seed)
                 return
         if isinstance(self.unwrapped, gymnasium.Env):
             self.unwrapped.np_random = seeding.np_random(seed)[0]
 
-    def _has_info(self, result: Any) -> bool:
+    def _has_info(self, result: object) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
         space = self.observation_space
@@ -218,7 +260,7 @@ class BaseEnvAdapter(GymAdapter):
     """Drives a `BaseEnv` as DI-engine does."""
 
     def __init__(self, env: BaseEnv) -> None:
-        if any(getattr(env, name, None) is None for name in ("observation_space", "action_space")):
+        if any(space is None for space in spaces_of(env)):
             # Many of DI-engine's envs build their simulator, and learn their spaces, in the first reset.
             if getattr(env, "_seed", None) is None:
                 # It seeds them before that. A manager has seeded the global generator for this env.
@@ -228,11 +270,11 @@ class BaseEnvAdapter(GymAdapter):
         self._reset_takes_seed = self._reset_takes_options = False
         self._discrete = isinstance(self.action_space, spaces.Discrete)
         self._seed_kwargs = {"dynamic_seed": False} if _accepts(env.seed, "dynamic_seed") else {}
-        cfg = getattr(env, "_cfg", None) or getattr(env, "cfg", None)
+        cfg = env._cfg or getattr(env, "cfg", None)
         if getattr(env, "_act_scale", isinstance(cfg, Mapping) and cfg.get("act_scale")):
             self.action_space = unit_box(self.action_space)  # The env scales actions itself.
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> StepResult:
         if self._discrete:
             return super().step(np.array(action, np.int64, ndmin=1).view(DiscreteAction))
         return super().step(np.asarray(action))

@@ -23,9 +23,11 @@ from easydict import EasyDict
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from ding_like.config.tree import ConfigTree
-from ding_like.envs.single.bytecode import methods_of
+from ding_like.envs.single.adapter import has_instance_vars, has_methods, instance_vars
 from ding_like.envs.single.description import NOTES
 from ding_like.envs.single.masks import MASK_KEYS
+from ding_like.envs.single.user_code import methods_of
+from ding_like.utils.bytecode import closure_of, read_code
 from ding_like.utils.storage import is_plain_key
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
@@ -39,19 +41,19 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _MOST_ENTRIES, _MOST_ITEMS, _MOST_VALUES = 2**20, 2000, 50_000
 
 
-def attributes_of(layer: Any, inner: Any = None) -> dict[str, Any]:
+def attributes_of(layer: object, inner: object = None) -> dict[str, Any]:
     """Return what may be state, which the `inner` layer is not."""
     slots = {name: getattr(layer, name) for name in _slots_of(layer) if hasattr(layer, name)}
-    held = (getattr(layer, "__dict__", {}) | slots).items()
+    held = (instance_vars(layer) | slots).items()
     return {name: value for name, value in held if _is_state(name, value) and (value is not inner or inner is None)}
 
 
-def _slots_of(value: Any) -> list[str]:
+def _slots_of(value: object) -> list[str]:
     own = (vars(base) for base in type(value).__mro__ if "__slots__" in vars(base))
     return [name for members in own for name, each in members.items() if inspect.ismemberdescriptor(each)]
 
 
-def set_attributes(target: Any, values: Mapping[str, Any]) -> None:
+def set_attributes(target: object, values: Mapping[str, Any]) -> None:
     """Undo `attributes_of`, past any `__setattr__`."""
     for name, value in values.items():
         if name in _slots_of(target):
@@ -60,38 +62,36 @@ def set_attributes(target: Any, values: Mapping[str, Any]) -> None:
             vars(target)[name] = value
 
 
-def _is_state(name: str, value: Any) -> bool:
+def _is_state(name: str, value: object) -> bool:
     return name not in _NOT_STATE and not inspect.isroutine(value) and not isinstance(value, _FIXED)
 
 
-def shared_variables(layer: Any, with_methods: bool) -> dict[str, Any]:
+def shared_variables(layer: object, with_methods: bool) -> dict[str, Any]:
     """Return the globals, class attributes and enclosed variables that a layer's functions use while it runs."""
     kind, shared = type(layer), dict[str, Any]()
-    given = filter(inspect.isfunction, getattr(layer, "__dict__", {}).values())
+    given = filter(inspect.isfunction, instance_vars(layer).values())
     for each in (*given, *(methods_of(kind) if with_methods else ())):
         if each.__name__ not in ("__init__", "close", "render") and _is_users(str(each.__module__), package_of(kind)):
             for scope in (each.__globals__, *map(vars, kind.__mro__)):
-                shared |= {name: scope[name] for name in each.__code__.co_names if name in scope}
-            for name, cell in zip(each.__code__.co_freevars, each.__closure__ or (), strict=True):
-                with suppress(ValueError):  # It has no value yet.
-                    shared[name] = cell.cell_contents
+                shared |= {name: scope[name] for name in read_code(each).names if name in scope}
+            shared |= closure_of(each)
     values = {name: value for name, value in shared.items() if not isinstance(value, gymnasium.Env)}
     return {name: value for name, value in values.items() if _is_state(name, value) and not callable(value)}
 
 
-def reaches_outside(layer: Any, inner: Any) -> bool:
+def reaches_outside(layer: object, inner: object) -> bool:
     """Whether the layer holds an object, or uses a library, that may keep things for it out of our sight."""
     package, held = package_of(type(layer)), attributes_of(layer, inner)
     if held.keys() - checksums(held, package).keys() - {"spec"}:
         return True
     methods = [each for each in methods_of(type(layer)) if _is_users(each.__module__, package)]
-    used = (each.__globals__.get(name) for each in methods for name in each.__code__.co_names)
-    homes = {each.__name__ if inspect.ismodule(each) else each.__module__ for each in used if _is_code(each)}
+    used = (each.__globals__.get(name) for each in methods for name in read_code(each).names)
+    homes = {each.__name__ if inspect.ismodule(each) else _module_of(each) for each in used} - {None}
     return bool({str(home).partition(".")[0] for home in homes - {type(layer).__module__}} - _COMPUTE_ONLY)
 
 
-def _is_code(value: Any) -> bool:
-    return inspect.ismodule(value) or (callable(value) and hasattr(value, "__module__"))
+def _module_of(value: object) -> str | None:
+    return getattr(value, "__module__", None) if callable(value) else None
 
 
 def package_of(kind: type) -> str:
@@ -106,11 +106,11 @@ def _is_users(module: str, package: str) -> bool:
     return top == package or not (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_LIBRARIES)
 
 
-def is_open(value: Any, package: str) -> bool:
+def is_open(value: object, package: str) -> bool:
     """Whether `value` is an object whose attributes are all that there is to it."""
     if type(value) in (RunningMeanStd, SimpleNamespace):
         return True
-    is_object = hasattr(value, "__dict__") or bool(_slots_of(value))
+    is_object = has_instance_vars(value) or bool(_slots_of(value))
     is_object = is_object and not isinstance(value, dict | list | tuple | Enum | torch.nn.Module)
     return is_object and _is_users(type(value).__module__, package)
 
@@ -120,7 +120,7 @@ def checksums(values: Mapping[str, Any], package: str) -> dict[str, int]:
     return {name: _checksum(value, package) for name, value in values.items() if _opened(value, package) is not None}
 
 
-def _checksum(root: Any, package: str) -> int:
+def _checksum(root: object, package: str) -> int:
     total, waiting, met = 0, [root], dict[int, Any]()
     for _ in range(_MOST_VALUES):
         if not waiting:
@@ -134,7 +134,7 @@ def _checksum(root: Any, package: str) -> int:
     return total
 
 
-def _opened(value: Any, package: str) -> tuple[bytes, list[Any]] | None:
+def _opened(value: object, package: str) -> tuple[bytes, list[Any]] | None:
     """Return a value's own bytes, and the values in it."""
     with suppress(Exception):  # An unreadable value must cost neither the env nor a snapshot.
         return None if isinstance(value, np.memmap) else _open(value, package)
@@ -166,7 +166,7 @@ def _open(value: Any, package: str) -> tuple[bytes, list[Any]] | None:
         return b"", [value.unwrapped]
     if is_open(value, package):
         return b"", sorted(attributes_of(value).items(), key=operator.itemgetter(0))
-    if type(value).__module__ == "builtins" and hasattr(value, "__length_hint__"):
+    if type(value).__module__ == "builtins" and has_methods(value, "__length_hint__"):
         return b"%d" % operator.length_hint(value), []
     return None
 
@@ -182,7 +182,7 @@ def is_plain(value: Any, depth: int = 20) -> bool:
     return type(value) in (*SCALARS, *GENERATORS)
 
 
-def contents_of(value: Any, package: str) -> dict[Any, Any] | None:
+def contents_of(value: object, package: str) -> dict[Any, Any] | None:
     """Return the plain part of an object, or of a dict of another class, such as a Counter."""
     if isinstance(value, dict):
         return dict(value) if is_plain(dict(value)) else None
@@ -191,7 +191,7 @@ def contents_of(value: Any, package: str) -> dict[Any, Any] | None:
     return None
 
 
-def refill(target: Any, value: Any) -> bool:
+def refill(target: object, value: Any) -> bool:
     """Give a container that others may hold too the contents of `value`. Returns whether that could be done."""
     if isinstance(target, dict | set) and isinstance(value, dict | set):
         target.clear()

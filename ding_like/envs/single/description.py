@@ -10,7 +10,7 @@ brings it along. Nothing in a description depends on the manager, the number of 
 import hashlib
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
@@ -22,7 +22,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.envs.base_env import BaseEnv
-from ding_like.envs.single.adapter import GymAdapter, wrapped_by
+from ding_like.envs.single.adapter import GymAdapter, SpecFields, instance_vars, spaces_of, wrapped_by
 from ding_like.envs.single.effects import REWARDS, changed_by
 from ding_like.envs.single.hazards import Hazard, hazards_in
 from ding_like.spaces import as_gymnasium_space
@@ -32,7 +32,7 @@ ENV_ARGUMENTS, WRAPPER_ARGUMENTS, OWN = NOTES = ("_env_arguments", "_wrapper_arg
 """Attributes in which the code that builds a layer notes what the layer itself does not tell."""
 
 # Layers that change neither what is learned nor what is reported. A time limit is described as a number.
-_PLUMBING = {
+_TRANSPARENT = {
     "gymnasium": {
         *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "DictInfoToList"),
         *("RecordVideo", "RenderCollection", "HumanRendering"),
@@ -78,22 +78,24 @@ class EnvInfo(NamedTuple):
 
 def bare_description(kind: type, max_episode_steps: int | None, arguments: Mapping[str, object]) -> Description:
     """Describe an env that has neither an id nor wrappers."""
-    plain = {"env": _path(kind), "id": None, "kwargs": plain_arguments(arguments), "wrappers": []}
+    plain: dict[str, Any] = {"env": _path(kind), "id": None, "kwargs": plain_arguments(arguments), "wrappers": []}
     return Description(plain | {"max_episode_steps": max_episode_steps and int(max_episode_steps)}, None, [])
 
 
-def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any = None) -> Description:
+def describe_env(
+    stack: list[Any], max_episode_steps: int | None, arguments: Mapping[str, object] | None = None
+) -> Description:
     """Describe the layers of an env, given from the outside in. `arguments` are the ones that it was built with."""
     wrappers: list[dict[str, Any]] = []
     inside = []
     given, noted, own = dict(arguments or {}), dict[str, Any](), False
     for layer in stack:
-        notes = getattr(layer, "__dict__", {})
+        notes = instance_vars(layer)
         given |= notes.get(ENV_ARGUMENTS, {})
         noted, own = noted | notes.get(WRAPPER_ARGUMENTS, {}), own or notes.get(OWN, False)
         if isinstance(layer, SyncVectorEnv | AsyncVectorEnv | GymAdapter):
             continue
-        if _is_among(layer, _PLUMBING):
+        if _is_among(layer, _TRANSPARENT):
             own = own or _is_among(layer, {"gymnasium": {"OrderEnforcing"}})  # `gymnasium.make` built what is inside.
         elif wrapped_by(layer) is None:
             break
@@ -102,43 +104,42 @@ def describe_env(stack: list[Any], max_episode_steps: int | None, arguments: Any
             wrappers.append({"type": _path(type(layer)), "kwargs": kwargs, "changes": changed_by(layer), "own": own})
             inside.append(wrapped_by(layer))
         noted = {}
-    spec = getattr(layer, "spec", None)
-    name = getattr(spec, "id", None)
-    brought = {each.entry_point for each in getattr(gymnasium.registry.get(name or ""), "additional_wrappers", ())}
-    kwargs = _arguments_of(layer) | dict(getattr(spec, "kwargs", None) or {}) | given
+    name, registered_kwargs, _ = SpecFields.of(layer)
+    registered = gymnasium.registry.get(name or "")
+    brought = {each.entry_point for each in registered.additional_wrappers} if registered else set()
+    kwargs = _arguments_of(layer) | dict(registered_kwargs or {}) | given
     if isinstance(layer, BaseEnv) or isinstance(kwargs.get("cfg"), Mapping):
-        kwargs = _own_keys(kwargs.pop("cfg", None) or getattr(layer, "_cfg", None)) | kwargs
-    plain = bare_description(type(layer), max_episode_steps, kwargs).plain | {
-        "id": name if isinstance(name, str) else None,
-        "wrappers": [each | {"own": each["own"] or each["type"] in brought} for each in reversed(wrappers)],
-    }
+        cfg = kwargs.pop("cfg", None) or (layer._cfg if isinstance(layer, BaseEnv) else None)
+        kwargs = _own_keys(cfg) | kwargs
+    plain = bare_description(type(layer), max_episode_steps, kwargs).plain
+    plain["id"] = name if isinstance(name, str) else None
+    plain["wrappers"] = [each | {"own": each["own"] or each["type"] in brought} for each in reversed(wrappers)]
     pairs = zip(plain["wrappers"], reversed(inside), strict=True)
     raw = next((env for each, env in pairs if {*each["changes"]} - {REWARDS} and not each["own"]), None)
     return Description(plain, None if raw is None else _spaces_of(raw), hazards_in(stack))
 
 
-def _spaces_of(env: Any) -> tuple[Any, Any] | None:
-    prefix = "single_" if isinstance(env, gymnasium.vector.VectorEnv) else ""
+def _spaces_of(env: object) -> SpacePair | None:
+    observed, acted = spaces_of(env)
     with suppress(ConfigError):  # A game's spaces are functions of the seat.
-        observed, acted = (getattr(env, f"{prefix}{name}_space", None) for name in ("observation", "action"))
         return as_gymnasium_space(observed), as_gymnasium_space(acted)
     return None
 
 
-def _is_among(layer: Any, names: Mapping[str, set[str]]) -> bool:
+def _is_among(layer: object, names: Mapping[str, set[str]]) -> bool:
     return type(layer).__name__ in names.get(type(layer).__module__.partition(".")[0], ())
 
 
-def _arguments_of(layer: Any) -> dict[str, Any]:
+def _arguments_of(layer: object) -> dict[str, Any]:
     """Return the attributes that are named like parameters of the constructor, where most classes keep those."""
-    constructor, held = inspect.getattr_static(type(layer), "__init__"), getattr(layer, "__dict__", {})
+    constructor, held = inspect.getattr_static(type(layer), "__init__"), instance_vars(layer)
     parameters = inspect.signature(constructor).parameters.values() if inspect.isfunction(constructor) else ()
     # Where None is the default, the constructor may have drawn the value.
     names = [each.name for each in parameters if each.default is not None or each.name == "cfg"]
     return {name: held[key] for name in names for key in (f"_{name}", name) if key in held}
 
 
-def _own_keys(cfg: Any) -> dict[str, Any]:
+def _own_keys(cfg: object) -> dict[str, Any]:
     section = {**cfg, **(cfg.get("kwargs") or {})} if isinstance(cfg, Mapping) else {}
     return {key: value for key, value in section.items() if key not in _SECTION_KEYS and value is not None}
 
@@ -147,7 +148,7 @@ def plain_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return _plain({key: value for key, value in arguments.items() if key not in _INCIDENTAL}, depth=5)
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: object, depth: int) -> Any:
     """Return JSON's types, equal for equal values. Large data becomes a checksum, and an object its class."""
     if isinstance(value, Enum | PurePath | gymnasium.Space | np.dtype):
         return str(value)
@@ -173,7 +174,7 @@ def _checksum(data: bytes) -> str:
     return f"<data {hashlib.sha256(data).hexdigest()[:16]}>"
 
 
-def _path(named: Any) -> str:
+def _path(named: type | Callable[..., object]) -> str:
     module = getattr(named, "__module__", None)
     # A spawned worker knows the script by another name.
     return f"{'__main__' if module == '__mp_main__' else module}:{getattr(named, '__qualname__', named.__name__)}"

@@ -28,7 +28,7 @@ class DingEnvWrapper(BaseEnv):
 
     def __init__(
         self,
-        env: Any = None,
+        env: object = None,
         cfg: Mapping[str, Any] | None = None,
         seed_api: bool = True,
         caller: str = "collector",
@@ -54,28 +54,29 @@ class DingEnvWrapper(BaseEnv):
         self._observation_space, self._action_space = self._env.observation_space, self._env.action_space
 
     @property
-    def _gymnasium_env(self) -> gymnasium.Env | None:
+    def _gymnasium_env(self) -> gymnasium.Env | None:  # type: ignore[override]
         """The env that a manager may drive directly, which is quicker, unless a subclass has a say in its steps."""
         hooks = ("reset", "step", "seed", "close", "state_dict", *ATTRIBUTES)
-        same = all(getattr(type(self), name, None) is getattr(DingEnvWrapper, name, None) for name in hooks)
-        spaces_kept = all(
-            getattr(self, name) is getattr(self._env, name) for name in ("observation_space", "action_space")
+        if any(getattr(type(self), name, None) is not getattr(DingEnvWrapper, name, None) for name in hooks):
+            return None
+        spaces_kept = (
+            self.observation_space is self._env.observation_space and self.action_space is self._env.action_space
         )
-        return self._env if same and spaces_kept and vars(self).keys().isdisjoint(ATTRIBUTES) else None
+        return self._env if spaces_kept and vars(self).keys().isdisjoint(ATTRIBUTES) else None
 
     def seed(self, seed: int, dynamic_seed: bool = True) -> None:
         super().seed(int(seed), dynamic_seed)
         self._episode = 0
         self.action_space.seed(int(seed))
 
-    def reset(self, **options: Any) -> Any:
+    def reset(self, **options: object) -> Any:
         seed = self._seed
         if seed is not None and self._dynamic_seed:
             seed = derive_seed(seed, "env", "episode", self._episode) % 2**31
         self._episode += 1
         return _own_copy(self._env.reset(seed=seed, options=options or None)[0])
 
-    def step(self, action: Any) -> BaseEnvTimestep:
+    def step(self, action: object) -> BaseEnvTimestep:
         if isinstance(self.action_space, spaces.Discrete):
             action = np.asarray(action).item()
         obs, reward, terminated, truncated, info = self._env.step(action)
@@ -91,7 +92,7 @@ class DingEnvWrapper(BaseEnv):
         return copy.deepcopy(self)
 
 
-def _own_copy(obs: Any) -> Any:
+def _own_copy(obs: object) -> Any:
     """Return arrays that the env cannot rewrite, with floats as float32."""
     if isinstance(obs, Mapping):
         return {key: _own_copy(part) for key, part in obs.items()}

@@ -5,9 +5,8 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Callable
-from typing import Any
 
-from ding_like.envs.single.adapter import wrapped_by
+from ding_like.envs.single.adapter import spaces_of, wrapped_by
 
 OBSERVATIONS, ACTIONS, REWARDS = EVERYTHING = ("observations", "actions", "rewards")
 # The base classes that call one of these hooks, in Gymnasium's plain and vector forms, in Gym and in PettingZoo.
@@ -26,11 +25,13 @@ _GYMNASIUMS = {
 }
 
 
-def changed_by(wrapper: Any) -> list[str]:
+def changed_by(wrapper: object) -> list[str]:
     """Return those of `EVERYTHING` that the wrapper is not known to pass on as they are."""
     changed = {part for kind in type(wrapper).__mro__ for part in changed_by_class(kind)}
-    for part, name in ((OBSERVATIONS, "observation_space"), (ACTIONS, "action_space")):
-        if not callable(space := getattr(wrapper, name, None)) and space != getattr(wrapped_by(wrapper), name, None):
+    for part, space, inner in zip(
+        (OBSERVATIONS, ACTIONS), spaces_of(wrapper), spaces_of(wrapped_by(wrapper)), strict=True
+    ):
+        if not callable(space) and space != inner:
             changed.add(part)
     return [part for part in EVERYTHING if part in changed]
 
@@ -50,7 +51,7 @@ def changed_by_class(kind: type) -> frozenset[str]:
     return frozenset(changed)
 
 
-def _passed_on(method: Callable[..., Any], name: str) -> set[str]:
+def _passed_on(method: Callable[..., object], name: str) -> set[str]:
     """Return what the source of a `step` or `reset` plainly hands through, around one call of the inner env's."""
     try:
         function = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
@@ -59,7 +60,7 @@ def _passed_on(method: Callable[..., Any], name: str) -> set[str]:
     if not isinstance(function, ast.FunctionDef) or function.decorator_list:
         return set()
     nodes = list(ast.walk(function))
-    calls = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "attr", None) == name]
+    calls = [node for node in nodes if isinstance(node, ast.Call) and _method_of(node) == name]
     loops = [node for node in nodes if isinstance(node, ast.For | ast.While | ast.ListComp | ast.GeneratorExp)]
     if len(calls) != 1 or any(calls[0] in ast.walk(loop) for loop in loops):
         return set()
@@ -77,6 +78,10 @@ def _passed_on(method: Callable[..., Any], name: str) -> set[str]:
     return passed
 
 
+def _method_of(call: ast.Call) -> str | None:
+    return call.func.attr if isinstance(call.func, ast.Attribute) else None
+
+
 def _name_at(node: ast.AST | None, place: int) -> str | None:
     """The name that holds an entry of a tuple, or else the whole."""
     if isinstance(node, ast.Tuple):
@@ -87,12 +92,12 @@ def _name_at(node: ast.AST | None, place: int) -> str | None:
 def _names_written(node: ast.AST) -> list[str]:
     """The names that a node binds, or whose values it may change in place."""
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # A call that is made for its effect.
-        if getattr(node.value.func, "attr", None) in ("append", "step", "reset"):
+        if _method_of(node.value) in ("append", "step", "reset"):
             return []
         parts = [node.value.func, *node.value.args]
     elif isinstance(node, ast.keyword) and node.arg == "out":
         parts = [node.value]
-    elif isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+    elif isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
         parts = [node]
     else:
         return []

@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from ding_like.envs.single.adapter import GymAdapter, layers, wrapped_by
+from ding_like.envs.single.adapter import GymAdapter, has_instance_vars, layers, wrapped_by
 from ding_like.envs.single.attributes import (
     GENERATORS,
     SCALARS,
@@ -30,10 +30,10 @@ from ding_like.envs.single.attributes import (
     set_attributes,
     shared_variables,
 )
-from ding_like.envs.single.bytecode import assignments_in
 from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.single.returns import RawReturn
-from ding_like.utils.state import has_state_dict
+from ding_like.envs.single.user_code import assignments_to
+from ding_like.utils.state import State, has_state_dict
 
 LOST_HINT = "For an exact resume, return that from state_dict(), and take it in load_state_dict()."
 # An episode of their envs follows from its seed and its actions.
@@ -60,7 +60,7 @@ class _Layer:
         self.layer, self.name, self._package = layer, type(layer).__name__, package_of(type(layer))
         self.saves_itself, self._inner = has_state_dict(layer), wrapped_by(layer)
         self._is_wrapper = isinstance(layer, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
-        self.is_users = self._package not in _REPEATABLE and not self.saves_itself and hasattr(layer, "__dict__")
+        self.is_users = self._package not in _REPEATABLE and not self.saves_itself and has_instance_vars(layer)
         held = self._attributes()
         self._born = {name: id(value) for name, value in held.items() if type(value) not in SCALARS}
         settings = {
@@ -106,18 +106,18 @@ class _Layer:
         }
         return state, self._is_wrapper and all(name in plain or type(held[name]) is RunningMeanStd for name in held)
 
-    def settings_changed(self, state: Mapping[str, Any], has_other_arguments: bool) -> list[str]:
+    def settings_changed(self, state: State, has_other_arguments: bool) -> list[str]:
         if "initial" not in state:  # An older snapshot. What only the constructor sets cannot have changed in the run.
             fixed = {name: each for name, each in state.get("plain", {}).items() if type(each) in SCALARS}
             saved = checksums(fixed, self._package).items()
-            later = assignments_in(self.layer.__class__)
-            return [name for name, each in saved if self._initial.get(name, each) != each and name not in later]
+            changed = [name for name, each in saved if self._initial.get(name, each) != each]
+            return [name for name in changed if not assignments_to(self.layer.__class__, name)]
         names = [name for name, each in state["initial"].items() if self._initial.get(name, each) != each]
         if has_other_arguments:
             return names
         return [name for name in names if not self.saves_itself and not _has_moved(state, name)]
 
-    def differing(self, state: Mapping[str, Any], settings: Sequence[str]) -> list[str]:
+    def differing(self, state: State, settings: Sequence[str]) -> list[str]:
         now, saved = checksums(self._attributes(), self._package), state.get("checksums", {})
         held = vars(self.layer) if saved else {}
         return [
@@ -126,7 +126,7 @@ class _Layer:
             if name not in settings and now.get(name, checksum if name in held else None) != checksum
         ]
 
-    def rewind(self, state: Mapping[str, Any], settings: Sequence[str], replay_passed: bool) -> bool:
+    def rewind(self, state: State, settings: Sequence[str], replay_passed: bool) -> bool:
         """Put attributes back to where they were before the episode. Returns whether another replay can tell more."""
         if not self.is_users:
             return False
@@ -138,16 +138,16 @@ class _Layer:
         names = differing if replay_passed else [name for name in state["checksums"] if name not in settings]
         return bool(differing) and sum(self._put(state, name, state["before"]) for name in names) > 0
 
-    def load(self, state: Mapping[str, Any], settings: Sequence[str]) -> tuple[list[str], list[str]]:
+    def load(self, state: State, settings: Sequence[str]) -> tuple[list[str], list[str]]:
         """Return the attributes that new settings keep from being restored, and those that could not be."""
         if "np_random" in state:
             self.layer.np_random.bit_generator.state = state["np_random"]
         if "own" in state:
-            overwritten, ways = self._load_own(state["own"], settings), assignments_in(self.layer.__class__)
+            overwritten = self._load_own(state["own"], settings)
             # The author has chosen what to save, so only a count that is left out is worth a word.
             counts = [name for name, value in self._attributes().items() if isinstance(value, int | np.integer)]
-            left_out = [name for name in self.differing(state, settings) if "accumulates" in ways.get(name, ())]
-            return overwritten, [name for name in left_out if name in counts]
+            left_out = [name for name in self.differing(state, settings) if name in counts]
+            return overwritten, list(filter(self._accumulates, left_out))
         wanted = [*state.get("plain", ()), *state.get("moments", ())]
         for name in wanted if self._is_wrapper else self.differing(state, settings):
             if name not in settings:
@@ -162,7 +162,7 @@ class _Layer:
         self._first_replay = {}
         return displaced, [*self.differing(state, settings), *state.get("iterators", ()), *lost]
 
-    def _load_own(self, own: Any, settings: Sequence[str]) -> list[str]:
+    def _load_own(self, own: object, settings: Sequence[str]) -> list[str]:
         held = self._attributes()
         built = copy.deepcopy({name: held[name] for name in settings if is_plain(held.get(name, self))})
         self.layer.load_state_dict(own)
@@ -172,7 +172,7 @@ class _Layer:
             setattr(self.layer, name, built[name])
         return overwritten
 
-    def _put(self, state: Mapping[str, Any], name: str, earlier: Mapping[str, Any]) -> bool:
+    def _put(self, state: State, name: str, earlier: Mapping[str, Any]) -> bool:
         held = vars(self.layer)
         target = held.get(name)
         if name in state["moments"] and name not in earlier:
@@ -192,26 +192,29 @@ class _Layer:
         held[name] = value
         return True
 
-    def _may_be_a_handle(self, name: str, value: Any) -> bool:
+    def _accumulates(self, name: str) -> bool:
+        return any(each.has_arithmetic and each.reads_itself for each in assignments_to(self.layer.__class__, name))
+
+    def _may_be_a_handle(self, name: str, value: object) -> bool:
         """An id or a path that the env got from a call means nothing in another process."""
-        ways = assignments_in(self.layer.__class__).get(name, set())
-        is_given = "call" in ways and "arithmetic" not in ways and name != "_np_random_seed"
+        ways = assignments_to(self.layer.__class__, name) if name != "_np_random_seed" else []
+        is_given = any(each.has_call for each in ways) and not any(each.has_arithmetic for each in ways)
         is_given = is_given and not self._is_wrapper and type(value) in (int, str, list)
         return is_given and reaches_outside(self.layer, self._inner)
 
 
-def _has_moved(state: Mapping[str, Any], name: str) -> bool:
+def _has_moved(state: State, name: str) -> bool:
     return state["checksums"].get(name) != state["initial"][name]
 
 
-def _is_clock(value: Any) -> bool:
+def _is_clock(value: object) -> bool:
     """Whether `value` is a recent reading of a clock, which differs in every run and is no setting."""
     if type(value) is not float or round(value, 3) == value:
         return False
     return abs(time.time() - value) < _CLOCK_SECONDS or any(0 <= now() - value < 5 for now in _STOPWATCHES)
 
 
-class Keeper:
+class StateSaver:
     """Build it with the env's layers, from the outside in, before the first reset. Call `mark` before each reset."""
 
     def __init__(self, stack: Sequence[Any], description: Mapping[str, Any]) -> None:
@@ -223,17 +226,17 @@ class Keeper:
         for each in self._marked:  # Not the other objects, as an env may count on their being freed.
             each.before_reset = {name: value for name, value in vars(each.layer).items() if type(value) in _MARKED}
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> State:
         """`whole` tells whether the result is all the state there is, so that no replay is needed."""
         saved = [each.save() for each in self._layers]
         states, whole = copy.deepcopy([state for state, _ in saved]), all(whole for _, whole in saved)
         return {"names": self.names, "layers": states, "whole": whole, "description": self._description}
 
-    def rewind(self, saved: Mapping[str, Any], replay_passed: bool) -> bool:
+    def rewind(self, saved: State, replay_passed: bool) -> bool:
         """After a replay, prepare another from the attributes before the episode. Returns False if none is needed."""
         return sum(each.rewind(state, settings, replay_passed) for each, state, settings in self._pairs(saved)) > 0
 
-    def load(self, saved: Mapping[str, Any]) -> Loaded:
+    def load(self, saved: State) -> Loaded:
         """Undo `save`, from the inside out, so that a wrapper has the last word on the env beneath it."""
         pairs, displaced, lost = self._pairs(saved), list[str](), list[str]()
         for each, state, settings in pairs:
@@ -248,10 +251,10 @@ class Keeper:
             why_reset = f"it was saved as {' around '.join(saved['names'])}, and is now built differently"
         return Loaded(why_reset, f"did not get {', '.join(lost)} back as saved" if lost else None)
 
-    def _has_other_arguments(self, saved: Mapping[str, Any]) -> bool:
+    def _has_other_arguments(self, saved: State) -> bool:
         return "description" not in saved or saved["description"] != self._description
 
-    def _pairs(self, saved: Mapping[str, Any]) -> list[tuple[_Layer, Mapping[str, Any], list[str]]]:
+    def _pairs(self, saved: State) -> list[tuple[_Layer, State, list[str]]]:
         """Match layers by their names, from the inside out, as a resume may add or remove wrappers."""
         left, pairs = list(zip(saved["names"], saved["layers"], strict=True)), []
         for each in reversed(self._layers):
@@ -262,7 +265,7 @@ class Keeper:
         return pairs
 
     def carried_over(self, env: gymnasium.Env) -> list[str]:
-        """Play the same episode twice in a spare env, and name the attributes that then differ."""
+        """Play the same episode twice in a probe env, and name the attributes that then differ."""
         found = []
         for _ in range(2 if self._marked else 0):
             env.reset(seed=0)
@@ -293,6 +296,6 @@ def same_layers(first: Sequence[str], second: Sequence[str]) -> bool:
     return ours == theirs
 
 
-def only_own_state(layer: Any, own: Any) -> dict[str, Any]:
-    """Return what `Keeper.save` would, from an older snapshot that has just the result of `layer.state_dict()`."""
+def only_own_state(layer: object, own: object) -> dict[str, Any]:
+    """Return what `StateSaver.save` would, from an older snapshot that has just the result of `layer.state_dict()`."""
     return {"names": [type(layer).__name__], "layers": [{"own": own}], "whole": True}

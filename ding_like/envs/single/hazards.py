@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from gymnasium import spaces
 
-from ding_like.envs.single.adapter import instance_vars, spaces_of
+from ding_like.envs.single.adapter import instance_vars, is_stock, spaces_of
 from ding_like.envs.single.returns import hides_the_return
 from ding_like.spaces import stands_for_infinity
 
@@ -51,7 +51,7 @@ def hazards_in(stack: list[Any]) -> list[Hazard]:
             hint = "Put RecordEpisodeStatistics beneath it, or remove it and set policy.reward_norm=true."
             found.append(Hazard("scale", problem, hint))
         for kind in type(layer).__mro__:
-            if (part := _SCALERS.get(kind.__name__)) and kind.__module__.startswith(("gymnasium.", "ding_like.")):
+            if (part := _SCALERS.get(kind.__name__)) and is_stock(kind):
                 box = spaces_of(layer.env)[part == "action"]
                 if isinstance(box, spaces.Box) and any(side.any() for side in stands_for_infinity(box)):
                     scaler = "env.act_scale" if name == "ScaleAction" else name

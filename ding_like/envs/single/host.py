@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from ding_like.envs.faults import Fault
-from ding_like.envs.single.adapter import as_gymnasium_env, episode_limit, every_layer, simulator_of
+from ding_like.envs.single.adapter import StepResult, as_gymnasium_env, episode_limit, every_layer, simulator_of
 from ding_like.envs.single.description import EnvInfo, describe_env
-from ding_like.envs.single.env_state import Keeper, Loaded, stateful_layers
+from ding_like.envs.single.env_state import Loaded, StateSaver, stateful_layers
 from ding_like.envs.single.hazards import LATE_MASK
 from ding_like.envs.single.masks import UNSEEN_MASK, MaskInObservation, lacks_mask, look_for_mask, mask_keys
-from ding_like.envs.single.returns import Tally, record_raw_returns
+from ding_like.envs.single.returns import ReturnTracker, record_raw_returns
 from ding_like.spaces import MASK, as_gymnasium_space
 from ding_like.utils.state import State
 from ding_like.utils.streams import derive_seed, isolated_randomness
@@ -22,7 +22,7 @@ from ding_like.utils.streams import derive_seed, isolated_randomness
 class Host(Protocol):
     def describe(self) -> EnvInfo: ...
     def reset(self, seed: int, options: dict[str, Any] | None) -> object: ...
-    def step(self, action: object, /) -> tuple[Any, Any, Any, Any, Any]: ...
+    def step(self, action: object, /) -> StepResult: ...
     def went_on(self) -> bool: ...
     def running_return(self) -> float | None: ...
     def save(self) -> State: ...
@@ -48,12 +48,12 @@ class LocalHost:
             self._description.hazards.append(LATE_MASK)
         elif source:
             self.env = MaskInObservation(env, source)
-        self._keeper = Keeper(stateful_layers(self.env), self._description.plain)
-        self.rewind, self.load = self._keeper.rewind, self._keeper.load
+        self._saver = StateSaver(stateful_layers(self.env), self._description.plain)
+        self.rewind, self.load = self._saver.rewind, self._saver.load
         self._ignores_mask = not all(mask_keys(env).get(key, True) for key in ("use_mask", "mask_in_info"))
         self.simulator: object = simulator_of(self.env)
-        self.step, tally = self.env.step, Tally(self.env)
-        self.finish, self.went_on, self.running_return = tally.finish, tally.went_on, tally.running_return
+        self.step, tracker = self.env.step, ReturnTracker(self.env)
+        self.finish, self.went_on, self.running_return = tracker.finish, tracker.went_on, tracker.running_return
         self.seed_spaces(seed)
         for index, other in others.items():
             if other.simulator is self.simulator:
@@ -67,18 +67,18 @@ class LocalHost:
     def describe(self) -> EnvInfo:
         env, rewards = self.env, getattr(self.given, "reward_space", None)
         rewards = None if rewards is None else as_gymnasium_space(rewards)
-        limit, layers = episode_limit(env), self._keeper.names
+        limit, layers = episode_limit(env), self._saver.names
         return EnvInfo(env.observation_space, env.action_space, limit, self._description, rewards, layers)
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> object:
-        self._keeper.mark()
+        self._saver.mark()
         obs, info = self.env.reset(seed=seed, options=options)
         if info and MASK in info and lacks_mask(self.env) and not self._ignores_mask:
             raise Fault(UNSEEN_MASK)
         return obs
 
     def save(self) -> State:
-        return self._keeper.save() | {"recorded": self.running_return()}
+        return self._saver.save() | {"recorded": self.running_return()}
 
     def close(self) -> None:
         self.env.close()

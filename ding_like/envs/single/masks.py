@@ -12,10 +12,16 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.single.adapter import as_gymnasium_env, every_layer
-from ding_like.envs.single.bytecode import names_in, texts_in
-from ding_like.spaces import MASK as MASK
-from ding_like.spaces import choice_counts, holds_mask, side_by_side
+from ding_like.envs.single.adapter import (
+    ResetResult,
+    StepResult,
+    as_gymnasium_env,
+    every_layer,
+    has_methods,
+    instance_vars,
+)
+from ding_like.envs.single.user_code import names_in, texts_in
+from ding_like.spaces import MASK, choice_counts, holds_mask, side_by_side
 from ding_like.utils.streams import isolated_randomness
 
 _CLEAR_KEYS = (MASK, "action_masks", "legal_action_mask", "legal_actions_mask")
@@ -24,8 +30,8 @@ KEYS = (*_CLEAR_KEYS, "mask")
 ATTRIBUTES = ("action_masks", MASK, *_CLEAR_KEYS[2:], "get_action_mask", "get_action_masks", "valid_action_mask")
 MASK_KEYS = "_mask_keys"
 """The attribute of a layer that notes the config's `use_mask` and `mask_in_info`."""
-SPARE = "found_in_a_spare_env"
-"""The key in that note of what `source_in_spare` gave."""
+PROBED = "found_by_probing"
+"""The key in that note of what `source_in_probe` gave."""
 UNSEEN_MASK = (
     "has an action mask in its info that was not there when it was built. To keep to it, set env.mask_in_info=true; in "
     "a script, use DingEnvWrapper(env, {'mask_in_info': True}). To ignore it, set that key to false."
@@ -39,7 +45,7 @@ class MaskSource(NamedTuple):
     name: str = MASK
 
 
-def lacks_mask(env: Any) -> bool:
+def lacks_mask(env: gymnasium.Env) -> bool:
     """Whether the env's actions could be masked, but its observations carry no mask."""
     return bool(choice_counts(env.action_space)) and not holds_mask(env.observation_space)
 
@@ -48,11 +54,12 @@ def masked_space(observed: gymnasium.Space, actions: gymnasium.Space) -> spaces.
     return spaces.Dict([("observation", observed), (MASK, spaces.MultiBinary(sum(choice_counts(actions))))])
 
 
-def flat_mask(raw: Any, actions: gymnasium.Space) -> Any:
+def flat_mask(raw: object, actions: gymnasium.Space) -> Any:
     """Return a mask in any form that `actions.sample(mask=...)` takes with the choices of all entries side by side."""
-    if isinstance(actions, spaces.MultiBinary) and np.shape(raw := side_by_side(raw)) == (np.prod(actions.shape),):
-        return np.stack([np.not_equal(raw, 1), np.not_equal(raw, 0)], 1).ravel()  # 2 leaves a bit free.
-    return side_by_side(raw)
+    mask = side_by_side(raw)
+    if isinstance(actions, spaces.MultiBinary) and np.shape(mask) == (np.prod(actions.shape),):
+        return np.stack([np.not_equal(mask, 1), np.not_equal(mask, 0)], 1).ravel()  # 2 leaves a bit free.
+    return mask
 
 
 def key_in(info: Mapping[str, Any], actions: gymnasium.Space) -> str | None:
@@ -60,7 +67,7 @@ def key_in(info: Mapping[str, Any], actions: gymnasium.Space) -> str | None:
     return next((key for key in KEYS if key in info and (key != "mask" or _fits(info[key], actions))), None)
 
 
-def _fits(raw: Any, actions: gymnasium.Space) -> bool:
+def _fits(raw: object, actions: gymnasium.Space) -> bool:
     with suppress(TypeError, ValueError):
         mask = np.asarray(flat_mask(raw, actions))
         return mask.shape == (sum(choice_counts(actions)),) and bool(np.isin(mask, (0, 1)).all())
@@ -79,7 +86,7 @@ def source_in_space(observed: gymnasium.Space, actions: gymnasium.Space) -> Mask
     return None
 
 
-def _holds_flags(space: Any) -> bool:
+def _holds_flags(space: object) -> bool:
     if isinstance(space, spaces.Box):
         return bool((space.low == 0).all() and (space.high == 1).all()) and len(space.shape) == 1
     return isinstance(space, spaces.MultiBinary)
@@ -99,12 +106,14 @@ def owner_of(stack: Sequence[Any], name: str, arguments: tuple[Any, ...] = ()) -
             if not callable(value := getattr(layer, name)):
                 if isinstance(value, list | tuple | dict) or np.ndim(value):
                     return [layer]
-            elif not inspect.isfunction(getattr(value, "__func__", value)) or inspect.signature(value).bind(*arguments):
+            elif not inspect.isfunction(value.__func__ if inspect.ismethod(value) else value) or inspect.signature(
+                value
+            ).bind(*arguments):
                 return [layer]
     return []
 
 
-def read_attribute(layer: Any, name: str, *arguments: Any) -> Any:
+def read_attribute(layer: object, name: str, *arguments: object) -> Any:
     value = getattr(layer, name)
     return value(*arguments) if callable(value) else value
 
@@ -113,14 +122,14 @@ def mentions_mask(stack: Sequence[Any], keys: Sequence[str] = KEYS) -> bool:
     """Whether the layers' code names one of these keys, or an attribute for a mask that it has yet to set."""
     for layer in stack:
         kind = layer.__class__
-        unset = (name for name in ATTRIBUTES if not callable(getattr(kind, name, None)))
-        if not texts_in(kind).isdisjoint(keys) or any(name in names_in(kind) or hasattr(kind, name) for name in unset):
+        unset = (name for name in ATTRIBUTES if not has_methods(kind, name))
+        if not texts_in(kind).isdisjoint(keys) or any(name in names_in(kind) or name in dir(kind) for name in unset):
             return True
     return False
 
 
-def mask_keys(env: Any) -> dict[str, Any]:
-    noted = (getattr(layer, "__dict__", {}).get(MASK_KEYS, {}) for layer in reversed(every_layer(env)))
+def mask_keys(env: object) -> dict[str, Any]:
+    noted = (instance_vars(layer).get(MASK_KEYS, {}) for layer in reversed(every_layer(env)))
     return {key: value for keys in noted for key, value in keys.items()}
 
 
@@ -130,14 +139,14 @@ def look_for_mask(env: gymnasium.Env) -> MaskSource | None:
     if not lacks_mask(env) or not given.get("use_mask", True):
         return None
     found = source_in_layers(stack) or source_in_space(env.observation_space, env.action_space)
-    reads_info = given.get("mask_in_info", True) and SPARE not in given
+    reads_info = given.get("mask_in_info", True) and PROBED not in given
     if found != MaskSource("attribute", ATTRIBUTES[0]) and mentions_mask(stack, KEYS if reads_info else ()):
         with suppress(Exception):  # The first real reset meets the same fault, where it is reported with its phase.
             info = env.reset(seed=0)[1]
             found = found or source_in_layers(stack)
             if reads_info and (in_info := _source_in_info(env, info)) and not (found and in_info.place == "late"):
                 return in_info
-    return found or given.get(SPARE)
+    return found or given.get(PROBED)
 
 
 def _source_in_info(env: gymnasium.Env, info: Mapping[str, Any]) -> MaskSource | None:
@@ -152,7 +161,7 @@ def _source_in_info(env: gymnasium.Env, info: Mapping[str, Any]) -> MaskSource |
     return None
 
 
-def source_in_spare(build: Callable[[], Any]) -> MaskSource | None:
+def source_in_probe(build: Callable[[], Any]) -> MaskSource | None:
     """Reset an env that is built and closed for the purpose, and find a mask that only its info holds."""
     # The env that is built next meets the same fault, where it is reported with its index and its phase.
     with isolated_randomness(0), suppress(Exception), closing(as_gymnasium_env(build())) as env:
@@ -162,26 +171,26 @@ def source_in_spare(build: Callable[[], Any]) -> MaskSource | None:
 
 
 def gives_mask_in_info(build: Callable[[], Any]) -> bool:
-    source = source_in_spare(build)
+    source = source_in_probe(build)
     return source is not None and source.place == "info"
 
 
-def mask_reader(env: Any, source: MaskSource) -> Callable[[Any, Any], Any]:
+def mask_reader(env: object, source: MaskSource) -> Callable[[Any, Any], Any]:
     """Return a function from a plain env's observation and info to its mask."""
     if source.place == "attribute":
         return partial(_from_layer, owner_of(every_layer(env), source.name) or every_layer(env)[-1:], source.name)
     return partial(_from_observation, source.name) if source.place == "observation" else _from_info
 
 
-def _from_layer(owner: list[Any], name: str, obs: Any, info: Any) -> Any:
+def _from_layer(owner: list[Any], name: str, obs: object, info: object) -> object:
     return read_attribute(owner[0], name)
 
 
-def _from_observation(name: str, obs: Any, info: Any) -> Any:
+def _from_observation(name: str, obs: Mapping[str, object], info: object) -> object:
     return obs[name]
 
 
-def _from_info(obs: Any, info: Mapping[str, Any]) -> Any:
+def _from_info(obs: object, info: Mapping[str, object]) -> object:
     for key in KEYS:
         if key in info:
             return info[key]
@@ -200,15 +209,15 @@ class MaskInObservation(gymnasium.Wrapper):
         self._actions = sum(choice_counts(env.action_space))
         self.observation_space = masked_space(env.observation_space, env.action_space)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         obs, info = self.env.reset(seed=seed, options=options)
         return self._joined(obs, info, ended=False), info
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> StepResult:
         obs, reward, terminated, truncated, info = self.env.step(action)
         return self._joined(obs, info, terminated), reward, terminated, truncated, info
 
-    def _joined(self, obs: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
+    def _joined(self, obs: object, info: dict[str, Any], ended: bool) -> dict[str, Any]:
         if ended:  # Nothing is chosen there, and many envs cannot say.
             return {"observation": obs, MASK: [0] * self._actions}
         mask = self._read(obs, info)

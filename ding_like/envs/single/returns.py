@@ -3,6 +3,7 @@
 A recorder is a layer that reports it in `info["episode"]["r"]`, such as RecordEpisodeStatistics or SB3's Monitor.
 """
 
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +13,15 @@ import numpy as np
 from gymnasium.wrappers import vector
 
 from ding_like.envs.faults import as_number
-from ding_like.envs.single.adapter import every_layer
-from ding_like.envs.single.bytecode import texts_in
+from ding_like.envs.single.adapter import (
+    ResetResult,
+    StepResult,
+    every_layer,
+    has_instance_vars,
+    instance_vars,
+    is_stock,
+)
+from ding_like.envs.single.user_code import texts_in
 
 Info = Mapping[str, Any]
 """What an env returns beside an observation."""
@@ -24,12 +32,12 @@ CONTINUES = "episode_continues"
 WHOLE_LENGTH = "eval_episode_length"
 """The steps of all parts, beside their return in `eval_episode_return`."""
 UNDECIDED = "_may_continue"
-"""Stands in for `CONTINUES` until the next reset has shown whether the episode goes on."""
+"""Takes the place of `CONTINUES` until the next reset has shown whether the episode goes on."""
 _RAW_KEY = "unnormalised_episode"
 _TRIAL_STEPS = 2000
 
 
-def reported_return(info: Mapping[str, Any], total: float) -> float:
+def reported_return(info: Info, total: float) -> float:
     """Return what to report of an episode whose last step gave `info`, and whose rewards sum to `total`."""
     if RETURN in info:
         return as_number(info[RETURN], RETURN)
@@ -40,53 +48,52 @@ def reported_return(info: Mapping[str, Any], total: float) -> float:
     return as_number(total, RETURN)
 
 
-def _record(info: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:
+def _record(info: Info, key: str) -> Mapping[str, Any] | None:
     record = info.get(key)
     return record if isinstance(record, Mapping) and "r" in record else None
 
 
-def is_recorder(layer: Any) -> bool:
-    return (
-        isinstance(layer, RawReturn)
-        or {"episode", "r"} <= texts_in(layer.__class__)
-        or "_stats_key" in getattr(layer, "__dict__", ())
-    )
+def is_recorder(layer: object) -> bool:
+    kind: type = layer.__class__
+    return isinstance(layer, RawReturn) or {"episode", "r"} <= texts_in(kind) or "_stats_key" in instance_vars(layer)
 
 
-def running_return(recorder: Any) -> float | None:
+def running_return(recorder: object) -> float | None:
     """Return what a recorder of a known make has counted since its reset."""
-    held = getattr(recorder, "__dict__", {})
+    held = instance_vars(recorder)
     if isinstance(total := held.get("episode_returns"), float | int | np.number):
         return float(total)
     is_monitor = any(kind.__name__ == "Monitor" for kind in type(recorder).__mro__)
     return float(np.sum(held["rewards"])) if is_monitor and isinstance(held.get("rewards"), list) else None
 
 
-class Tally:
+class ReturnTracker:
     """Completes the last `info` of a plain env's episode where the env's recorder has not seen the end."""
 
-    def __init__(self, env: Any) -> None:
-        stack = [layer for layer in every_layer(env) if hasattr(layer, "__dict__")]
+    def __init__(self, env: object) -> None:
+        stack = list(filter(has_instance_vars, every_layer(env)))
         self.recorder = next(filter(is_recorder, reversed(stack)), None)
         self._key = getattr(self.recorder, "_stats_key", "episode")
         outside = stack[: [*map(id, stack)].index(id(self.recorder))] if self.recorder is not None else []
-        self.may_have_lives = any(map(_has_own_reset, outside))
+        self.may_have_lives = not all(
+            inspect.isfunction(type(each).reset) and is_stock(type(each).reset) for each in outside
+        )
         """Whether a wrapper may keep a reset from the recorder, so that the episode goes on."""
 
     def running_return(self) -> float | None:
         return None if self.recorder is None else running_return(self.recorder)
 
-    def has_record(self, info: Mapping[str, Any]) -> bool:
+    def has_record(self, info: Info) -> bool:
         return bool(_record(info, self._key) or _record(info, "episode"))
 
-    def completed(self, info: Any, total: float | None) -> dict[str, Any]:
+    def completed(self, info: Info, total: float | None) -> dict[str, Any]:
         """Return `info` with the recorder's account, or else with `total` if that is known."""
         if record := _record(info, "episode") or _record(info, self._key):
             whole = {WHOLE_LENGTH: record["l"]} if self.may_have_lives and "l" in record else {}
             return {"episode": record, **whole, **info}
         return dict(info) if total is None else {"episode": {"r": total}, **info}
 
-    def finish(self, info: Any, terminated: bool) -> Any:
+    def finish(self, info: Info | None, terminated: bool) -> Info | None:
         """Take the `info` of an episode's last step. If the result is `UNDECIDED`, ask `went_on` after the reset."""
         if self.recorder is None:
             return info
@@ -100,7 +107,7 @@ class Tally:
     def _await_reset(self) -> None:
         recorder = self.recorder
 
-        def reset(*args: Any, **kwargs: Any) -> Any:
+        def reset(*args: object, **kwargs: object) -> object:
             del recorder.reset  # type: ignore[union-attr]
             return recorder.reset(*args, **kwargs)  # type: ignore[union-attr]
 
@@ -110,24 +117,20 @@ class Tally:
         return vars(self.recorder).pop("reset", None) is not None
 
 
-def _has_own_reset(layer: Any) -> bool:
-    return not str(getattr(type(layer).reset, "__module__", "")).startswith(("gymnasium.", "ding_like."))
-
-
-def has_lives(spare: Any) -> bool:
+def has_lives(probe: gymnasium.Env) -> bool:
     """Play an env to an end that its recorder does not see, and say whether the episode goes on after the reset."""
-    tally = Tally(spare)
-    spare.reset(seed=0)
-    spare.action_space.seed(0)
+    tracker = ReturnTracker(probe)
+    probe.reset(seed=0)
+    probe.action_space.seed(0)
     for _ in range(_TRIAL_STEPS):
-        *_, terminated, truncated, info = spare.step(spare.action_space.sample())
-        if terminated and not tally.has_record(info):
+        *_, terminated, truncated, info = probe.step(probe.action_space.sample())
+        if terminated and not tracker.has_record(info):
             break
         if terminated or truncated:
-            spare.reset()
-    tally._await_reset()
-    spare.reset()
-    return tally.went_on()
+            probe.reset()
+    tracker._await_reset()
+    probe.reset()
+    return tracker.went_on()
 
 
 class RawReturn(gymnasium.Wrapper):
@@ -135,11 +138,11 @@ class RawReturn(gymnasium.Wrapper):
 
     episode_returns = 0.0
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         self.episode_returns = 0.0
         return self.env.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> StepResult:
         obs, reward, terminated, truncated, info = self.env.step(action)
         self.episode_returns += reward if type(reward) is float else np.asarray(reward, np.float64).item()
         if terminated or truncated:
@@ -150,18 +153,18 @@ class RawReturn(gymnasium.Wrapper):
 class RawReturns(vector.RecordEpisodeStatistics):
     """The same for a vector env."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: gymnasium.vector.VectorEnv) -> None:
         super().__init__(env, stats_key=_RAW_KEY)
 
 
 def hides_the_return(stack: list[Any]) -> bool:
     """Whether the first layer normalises rewards by running statistics, and none beneath it records them."""
-    if not {"return_rms", "env"} <= getattr(stack[0], "__dict__", {}).keys():
+    if not {"return_rms", "env"} <= instance_vars(stack[0]).keys():
         return False
     return not any(is_recorder(layer) or type(layer).__name__ == "EvalEpisodeReturnWrapper" for layer in stack[1:])
 
 
-def record_raw_returns(env: Any) -> None:
+def record_raw_returns(env: object) -> None:
     """Make normalised rewards harmless: they are for learning, and the return is counted beneath them."""
     for layer in reversed(every_layer(env)):
         if isinstance(layer, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) and hides_the_return(

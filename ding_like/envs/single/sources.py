@@ -17,7 +17,7 @@ from ding_like.envs.gymnasium_ids import check_kwargs, find_spec, is_import_path
 from ding_like.envs.single.adapter import BaseEnvAdapter, as_gymnasium_env, unit_box
 from ding_like.envs.single.description import ENV_ARGUMENTS
 from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
-from ding_like.envs.single.masks import MASK_KEYS, SPARE, MaskInObservation, source_in_spare
+from ding_like.envs.single.masks import MASK_KEYS, PROBED, MaskInObservation, source_in_probe
 from ding_like.envs.single.wrappers import with_time_limit, wrap_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
@@ -63,7 +63,7 @@ def _refuse_second_env(source: Source, env_cfg: Mapping[str, Any]) -> None:
     if ":" not in (env_id := env_cfg.get("env_id") or ""):
         return
     reads_id = _takes_cfg(source, env_cfg)
-    if reads_id and not (issubclass(source, DingEnvWrapper) and is_import_path(env_id)):
+    if reads_id and not (is_import_path(env_id) and isinstance(source, type) and issubclass(source, DingEnvWrapper)):
         return
     if not is_import_path(env_id) or import_object(env_id) is not source:
         raise ConfigError(
@@ -101,7 +101,7 @@ def _settings_for(source: Source, env_cfg: Mapping[str, Any]) -> Any:
 
 
 class _Builder:
-    """Builds a manager's envs. Before the first in each process, it looks for an action mask in a spare env's info."""
+    """Builds a manager's envs. Before the first in each process, it looks for an action mask in a probe env's info."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -111,8 +111,8 @@ class _Builder:
         build = partial(_build, self._source, cfg)
         if "mask_in_info" in cfg or not cfg.get("use_mask", True):
             return build()
-        self._note = self._note or {SPARE: source_in_spare(build)}
-        env, found = build(), self._note[SPARE]
+        self._note = self._note or {PROBED: source_in_probe(build)}
+        env, found = build(), self._note[PROBED]
         vars(env).setdefault(MASK_KEYS, {}).update(self._note)
         return MaskInObservation(env) if found and found.place == "info" else env
 

@@ -4,14 +4,14 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 from ding_like.envs.gymnasium_ids import given_limit
-from ding_like.envs.single.adapter import as_gymnasium_env, episode_limit, layers, unit_box
+from ding_like.envs.single.adapter import ResetResult, StepResult, as_gymnasium_env, episode_limit, layers, unit_box
 from ding_like.envs.single.description import WRAPPER_ARGUMENTS
 from ding_like.envs.single.masks import MASK_KEYS, MaskInObservation, lacks_mask
 from ding_like.envs.single.returns import RETURN, is_recorder, reported_return, running_return
@@ -26,15 +26,15 @@ _PRESETS = ("default", "mujoco_default")  # Both only add the return to `info`.
 class EvalEpisodeReturnWrapper(gymnasium.Wrapper):
     """Adds an episode's return to its last `info` as `eval_episode_return`, unless the env gives one."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         super().__init__(as_gymnasium_env(env))
         self._return = 0.0
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
         self._return = 0.0
         return self.env.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> StepResult:
         obs, reward, terminated, truncated, info = self.env.step(action)
         self._return += reward if type(reward) is float else np.asarray(reward, np.float64).item()
         if terminated or truncated:
@@ -60,18 +60,18 @@ class ScaleAction(gymnasium.ActionWrapper):
         self.action_space = unit_box(env.action_space)
         self._to_env = layout.to_env
 
-    def action(self, action: Any) -> Any:
+    def action(self, action: np.ndarray) -> object:
         return self._to_env(np.reshape(action, (1, -1)))[0]
 
 
 class FloorReward(gymnasium.RewardWrapper):
     """Raises rewards to at least `REWARD_FLOOR`."""
 
-    def reward(self, reward: Any) -> Any:
-        return np.maximum(reward, REWARD_FLOOR)  # Unlike `max`, this lets a NaN through to be reported.
+    def reward(self, reward: SupportsFloat) -> SupportsFloat:
+        return np.maximum(np.asarray(reward), REWARD_FLOOR)  # Unlike `max`, this lets a NaN through to be reported.
 
 
-def with_time_limit(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
+def with_time_limit(env: object, cfg: Mapping[str, Any]) -> gymnasium.Env:
     """Cut the episodes of a ready-made env at `kwargs.max_episode_steps`, unless it declares that it ends by then."""
     env, limit = as_gymnasium_env(env), given_limit(cfg.get("kwargs") or {})
     if limit is None or (episode_limit(env) or np.inf) <= limit:
@@ -79,7 +79,7 @@ def with_time_limit(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
     return gymnasium.wrappers.TimeLimit(env, limit)
 
 
-def wrap_env(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
+def wrap_env(env: object, cfg: Mapping[str, Any]) -> gymnasium.Env:
     """Return `env` with Gymnasium's API, inside the wrappers that `cfg` asks for."""
     env = as_gymnasium_env(env)
     entries = cfg.get("env_wrapper") or []
@@ -104,7 +104,7 @@ def wrap_env(env: Any, cfg: Mapping[str, Any]) -> gymnasium.Env:
     return env
 
 
-def _find_wrapper(entry: Any) -> Callable[[Any], Any]:
+def _find_wrapper(entry: object) -> Callable[[Any], Any]:
     if callable(entry):
         return entry
     if isinstance(entry, str):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers.vector import NormalizeReward, RecordEpisodeStatistics
@@ -16,16 +17,16 @@ from ding_like.envs.core.checks import (
     with_rows,
 )
 from ding_like.envs.faults import Fault, invalid_observation
-from ding_like.envs.single.adapter import episode_limit, simulator_of
+from ding_like.envs.single.adapter import ResetResult, StepResult, episode_limit, layers, simulator_of
 from ding_like.envs.single.description import describe_env
 from ding_like.envs.single.masks import masked_space
-from ding_like.envs.vector.masks import VectorMask
-from ding_like.envs.vector.returns import VectorTally
-from ding_like.envs.vector.shims import MaskedCartPole, with_masked_cartpole
-from ding_like.envs.vector.state import VectorState, vector_layers
+from ding_like.envs.vector.cartpole import MaskedCartPole, with_masked_cartpole
+from ding_like.envs.vector.masks import VectorInfo, VectorMask, row_of
+from ding_like.envs.vector.returns import VectorReturnTracker, members_of
+from ding_like.envs.vector.state import VectorState
 from ding_like.spaces import MASK, ObservationError, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import Tree, tree_leaves, tree_map
+from ding_like.utils.tree import ArrayTree, tree_leaves, tree_map
 
 NO_PARTIAL_RESET = (
     "cannot reset some of its envs and leave the others running. Make it and its wrappers honour "
@@ -41,27 +42,27 @@ _COUNTS = {
 class VectorStep(NamedTuple):
     """One step. Where an episode ended, `next_obs` holds its final observation."""
 
-    next_obs: Tree
+    next_obs: ArrayTree
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     done: np.ndarray
-    info: Any
+    info: VectorInfo
 
 
 class VectorDriver:
     """Drives one vector env. Under NEXT_STEP a masked reset forestalls the env's own, so no dummy step is taken."""
 
-    def __init__(self, env: Any, use_mask: bool = True) -> None:
+    def __init__(self, env: object, use_mask: bool = True) -> None:
         if not isinstance(env, VectorEnv):
             raise ConfigError(f"{env!r:.100} is not a vector env. Give a gymnasium.vector.VectorEnv.")
         self.given, self.count = env, int(env.num_envs)
         self.env: Any = with_masked_cartpole(env)
         self._base: Any = self.env.unwrapped
-        self.tally = VectorTally(self.env)
-        self.stack = self.tally.stack
+        self.tracker = VectorReturnTracker(self.env)
+        self.stack = self.tracker.stack
         """The layers from the outside in, down to the first env."""
-        self.simulators = [simulator_of(each) for each in _members(self._base)]
+        self.simulators = list(map(simulator_of, members_of(self._base))) or [simulator_of(self._base)]
         if len({*map(id, self.simulators)}) < len(self.simulators):
             raise ConfigError("The vector env holds the same object twice. Each factory must build a new env.")
         makers = {ancestor.__module__.partition(".")[0] for ancestor in type(self._base).__mro__}
@@ -81,12 +82,10 @@ class VectorDriver:
             env.autoreset_mode = AutoresetMode.DISABLED
         self.resets_itself = self._find_mode() is AutoresetMode.SAME_STEP
         self._holds_envs = isinstance(self._base, SyncVectorEnv | AsyncVectorEnv)
-        self._known_base = (
-            self._holds_envs or self._native or isinstance(vector_layers(self.env)[-2:][0], MaskedCartPole)
-        )
+        self._known_base = self._holds_envs or self._native or isinstance(layers(self.env)[-2:][0], MaskedCartPole)
         self._trusted = self._known_base and (self.env is self._base or isinstance(self.env, MaskedCartPole))
         self.state = VectorState(self.env, describe_env(self.stack, self.max_episode_steps).plain)
-        self.obs: Tree = None
+        self.obs: Any = None
         """The observations that the envs are at."""
         self.resets_some = True
         self.resets_some = self._honours_masks()
@@ -111,7 +110,7 @@ class VectorDriver:
         if seeds is not None or not self.resets_itself:
             self.reset_some(step.done, seeds)
 
-    def reset_all(self, seed: Any) -> None:
+    def reset_all(self, seed: int | Sequence[int | None] | None) -> None:
         raw, info = self.env.reset(seed=None if self.is_pool else seed)
         self._mask.refuse_unseen(info)
         if self._joins:
@@ -135,13 +134,13 @@ class VectorDriver:
         if not (self._trusted or self.is_pool or same_arrays(self.obs, obs)):
             raise Fault(NO_PARTIAL_RESET)
 
-    def info_of(self, info: Any, index: int, terminated: bool) -> dict[str, Any]:
+    def info_of(self, info: VectorInfo, index: int, terminated: bool) -> dict[str, Any]:
         """Return the `info` of an env whose episode has just ended."""
         row = dict(info[index]) if isinstance(info, list) else _info_row(info or {}, index)
         row.pop("final_obs", None)
         if "final_info" in row:  # The rest is from the reset, but for what a vector wrapper has recorded.
             row = {key: part for key, part in row.items() if isinstance(part, dict) and "r" in part} | row["final_info"]
-        return self.tally.finish(index, row, terminated, is_reset=self.resets_itself)
+        return self.tracker.finish(index, row, terminated, is_reset=self.resets_itself)
 
     def close(self, abruptly: bool) -> None:
         # A worker that hangs would hold up a polite close for ever.
@@ -151,7 +150,7 @@ class VectorDriver:
         # These wrappers clear the counts of all envs, as the env beneath them pops the mask.
         counts = [
             (layer, name, getattr(layer, name).copy())
-            for layer in vector_layers(self.env)
+            for layer in layers(self.env)
             for kind, names in _COUNTS.items()
             if isinstance(layer, kind)
             for name in names
@@ -161,10 +160,10 @@ class VectorDriver:
             getattr(layer, name)[~mask] = before[~mask]
         return result
 
-    def _joined(self, raw: Any, info: Any, rows: np.ndarray) -> dict[str, Any]:
+    def _joined(self, raw: object, info: VectorInfo, rows: np.ndarray) -> dict[str, Any]:
         return {"observation": raw, MASK: self._mask.read(raw, info, rows)}
 
-    def _with_final_observations(self, done: np.ndarray, terminated: np.ndarray, info: Any) -> Tree:
+    def _with_final_observations(self, done: np.ndarray, terminated: np.ndarray, info: Any) -> ArrayTree:
         next_obs, layout = tree_map(np.copy, self.obs), self.observation_layout
         for index in done.nonzero()[0].tolist():
             entries = info[index] if isinstance(info, list) else info
@@ -173,7 +172,7 @@ class VectorDriver:
                     "gave no info['final_obs'], though its autoreset mode is SAME_STEP. Give it, or set "
                     "metadata['autoreset_mode'] to the mode that the env really has."
                 )
-            final = _row(final, index) if entries is info else final
+            final = row_of(final, index) if entries is info else final
             if self._joins:
                 last = (_info_row(info, index) if entries is info else entries).get("final_info", {})
                 final = {"observation": final, MASK: self._mask.final(final, last, index, terminated[index])}
@@ -213,7 +212,7 @@ class VectorDriver:
         if isinstance(base, SyncVectorEnv):
             limits = [episode_limit(env) for env in base.envs]
         elif isinstance(base, AsyncVectorEnv):
-            limits = [getattr(spec, "max_episode_steps", None) for spec in base.get_attr("spec")]
+            limits = [spec and spec.max_episode_steps for spec in base.get_attr("spec")]
         else:
             limits = [base.config["max_episode_steps"] if self.is_pool else getattr(base, "max_episode_steps", None)]
         # EnvPool writes "no limit" as the largest int32.
@@ -221,14 +220,24 @@ class VectorDriver:
         return max(known) if len(known) == len(limits) else None
 
 
-def _members(base: Any) -> list[Any]:
-    return base.envs if isinstance(base, SyncVectorEnv) else [base]
+class SoleEnv(gymnasium.Env):
+    """A vector env of size 1 as a plain env. A full reset of it disturbs no other."""
 
+    def __init__(self, driver: VectorDriver) -> None:
+        self._driver, self._max_episode_steps = driver, driver.max_episode_steps
+        self.observation_space, self.action_space = driver.observation_layout.space, driver.action_layout.space
 
-def _row(batch: Any, index: int) -> Any:
-    if isinstance(batch, Mapping):
-        return {key: _row(part, index) for key, part in batch.items()}
-    return tuple(_row(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> ResetResult:
+        self._driver.reset_all(seed)
+        return row_of(self._driver.obs, 0), {}
+
+    def step(self, action: object) -> StepResult:
+        step = self._driver.step(np.asarray(action)[None])
+        info = self._driver.info_of(step.info, 0, step.terminated[0]) if step.done[0] else {}
+        return row_of(step.next_obs, 0), step.reward[0], step.terminated[0], step.truncated[0], info
+
+    def close(self) -> None:
+        self._driver.close(abruptly=False)
 
 
 def _info_row(info: Mapping[str, Any], index: int) -> dict[str, Any]:

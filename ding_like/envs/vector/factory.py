@@ -7,16 +7,17 @@ from functools import partial
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
-from ding_like.envs.core.section import manager_keys, parameters_of, read_kwargs
+from ding_like.envs.core.section import manager_keys, read_kwargs
 from ding_like.envs.core.seeds import episode_seed
-from ding_like.envs.gymnasium_ids import check_kwargs, make_vector_from_spec
+from ding_like.envs.gymnasium_ids import check_kwargs, make_vector_from_spec, parameters_of
 from ding_like.envs.single.sources import Source, name_of
 from ding_like.envs.vector.manager import VectorEnvManager
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
 
-_AIDS = ("episodic_life", "reward_clip", "reward_clipping")
+_TRAINING_ONLY = ("episodic_life", "reward_clip", "reward_clipping")
 
 
 def vector_manager(source: Source, env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnvManager:
@@ -25,7 +26,7 @@ def vector_manager(source: Source, env_cfg: Mapping[str, Any], role: str, count:
         if role == "evaluator" and str(source.vector_entry_point).startswith("ale_py.") and _is_native(kwargs):
             kwargs = {"reward_clipping": False} | _for_scoring(kwargs)
         return VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *manager_keys(env_cfg))
-    name, parameters = name_of(source), parameters_of(source)
+    name, parameters = name_of(source), parameters_of(source) or {}
     if "num_envs" not in parameters:
         raise ConfigError(
             f"env.manager.type=vector needs a Gymnasium id, or a factory that takes num_envs, and {name} is neither. "
@@ -34,7 +35,7 @@ def vector_manager(source: Source, env_cfg: Mapping[str, Any], role: str, count:
     supplied = {key: 1 for key in ("num_envs", "seed") if key in parameters}
     check_kwargs(name, source, supplied | kwargs, also=())
 
-    def build(num_envs: int, seed: int) -> Any:
+    def build(num_envs: int, seed: int) -> VectorEnv:
         given = {key: value for key, value in (("num_envs", num_envs), ("seed", seed)) if key in supplied}
         return source(**given | copy.deepcopy(kwargs))
 
@@ -53,7 +54,7 @@ def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnv
     if role == "evaluator":
         kwargs = _for_scoring(kwargs)
 
-    def build(num_envs: int, seed: int) -> Any:
+    def build(num_envs: int, seed: int) -> VectorEnv:
         try:
             # EnvPool's own rule, seed + index, would let pools share streams.
             seeds = [episode_seed(seed, index) for index in range(num_envs)]
@@ -70,7 +71,7 @@ def pool_manager(env_cfg: Mapping[str, Any], role: str, count: int) -> VectorEnv
 
 def _for_scoring(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Turn off ALE's and EnvPool's aids to learning: a score is that of a whole game, as the game gives it."""
-    return {key: False if key in _AIDS else value for key, value in kwargs.items()}
+    return {key: False if key in _TRAINING_ONLY else value for key, value in kwargs.items()}
 
 
 def _is_native(kwargs: Mapping[str, Any]) -> bool:

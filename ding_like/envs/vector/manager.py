@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from ding_like.envs.core.checks import as_mask, with_rows
+from ding_like.envs.core.checks import active_flags, as_mask, with_rows
 from ding_like.envs.core.restore import Replayed, ReplayError
 from ding_like.envs.core.seeds import Seed
 from ding_like.envs.core.step import EnvStep, Episode
@@ -17,9 +17,8 @@ from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.single.description import EnvInfo, describe_env
 from ding_like.envs.single.env_state import same_layers
 from ding_like.envs.single.hazards import LATE_MASK
-from ding_like.envs.vector.driver import VectorDriver
-from ding_like.envs.vector.replay import Journal, replay
-from ding_like.envs.vector.shims import SoleEnv
+from ding_like.envs.vector.driver import SoleEnv, VectorDriver
+from ding_like.envs.vector.replay import BatchLog, replay
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.state import State
 from ding_like.utils.streams import isolated_randomness
@@ -56,7 +55,7 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         super().__init__(env_num, cfg)
         if self._built:
             self._check_count(self._built, env_num)
-        self._strayed = np.zeros(env_num, bool)  # The envs that have run on unseen.
+        self._ran_unseen = np.zeros(env_num, bool)  # The envs that have run on unseen.
         self._run_seed, self._run_steps = 0, 0  # The last full reset's seed, and the steps since; -1 after a cut.
         self._full_resets = 0
 
@@ -75,21 +74,21 @@ class VectorEnvManager(VecEnv[np.ndarray]):
     def _advance(self, actions: np.ndarray, active: np.ndarray | None) -> EnvStep:
         """A vector env cannot pause. An env that is not `active` seems to stand still but runs on unseen."""
         self._require_open()
-        moving = None if active is None else self._moving(active)
-        if (woken := self._strayed if moving is None else self._strayed & moving).any():
+        moving = None if active is None else active_flags(active, self.env_num)
+        if (woken := self._ran_unseen if moving is None else self._ran_unseen & moving).any():
             raise ValueError(f"Envs {woken.nonzero()[0].tolist()} of a vector env were inactive. Reset them first.")
         return super()._advance(actions, moving)
 
     def _step(self, actions: np.ndarray, active: np.ndarray | None) -> EnvStep:
         driver = self._driver
-        self._journal.record(actions)  # Before the step, which may change the actions in place.
+        self._log.record(actions)  # Before the step, which may change the actions in place.
         raw = driver.step(actions)
         ended = (raw.done if active is None else raw.done & active).nonzero()[0].tolist()
         infos = {index: driver.info_of(raw.info, index, raw.terminated[index]) for index in ended}
         step = self._count(raw.next_obs, raw.reward, raw.terminated, raw.truncated, active, infos)
         self._run_steps += self._run_steps >= 0
         if active is not None:
-            self._strayed |= ~active
+            self._ran_unseen |= ~active
         if raw.done.any():  # Also where an env that runs on unseen has ended.
             with self._guard("reset"):
                 driver.reset_ended(raw, self._next_seeds(ended))
@@ -104,11 +103,11 @@ class VectorEnvManager(VecEnv[np.ndarray]):
 
     def _after_reset(self, indices: list[int]) -> ArrayTree:
         """Return the observations after a reset that the driver has made."""
-        self._strayed[indices] = False
+        self._ran_unseen[indices] = False
         if self._driver.seeds_each:
-            self._journal.keep(int(self._lengths.max()))
+            self._log.keep(int(self._lengths.max()))
         obs = self._driver.obs
-        return with_rows(obs, self._strayed, self._observations) if self._strayed.any() else obs
+        return with_rows(obs, self._ran_unseen, self._observations) if self._ran_unseen.any() else obs
 
     def _reset(self, indices: list[int]) -> ArrayTree:
         seeds = self._next_seeds(indices)
@@ -181,7 +180,7 @@ class VectorEnvManager(VecEnv[np.ndarray]):
     def _open(self) -> None:
         driver = self._driver
         driver.state.description["kwargs"] = self.description["kwargs"]  # With those of the config.
-        self._journal = Journal(self.action_layout, self.env_num, whole_run=not driver.seeds_each)
+        self._log = BatchLog(self.action_layout, self.env_num, whole_run=not driver.seeds_each)
 
     def _close(self) -> None:
         driver, self._built = self._built, None
@@ -195,11 +194,11 @@ class VectorEnvManager(VecEnv[np.ndarray]):
     def _reset_all(self, seeds: Sequence[int | None] | None) -> None:
         if self._driver.is_pool and self._takes_seed:
             self._build(self._run_seed)
-        self._journal.keep(0)
+        self._log.keep(0)
         self._driver.reset_all(seeds or self._run_seed)
 
     def _unfinished(self, index: int) -> Episode:
-        episode, recorded = super()._unfinished(index), self._driver.tally.running_return(index)
+        episode, recorded = super()._unfinished(index), self._driver.tracker.running_return(index)
         return episode if recorded is None else episode._replace(return_=recorded)
 
     def _save(self) -> State:
@@ -208,15 +207,15 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         return {
             "names": driver.state.names,
             "kept": kept,
-            "actions": self._journal.last(needed) if needed >= 0 and not kept["whole"] else None,
+            "actions": self._log.last(needed) if needed >= 0 and not kept["whole"] else None,
             "returns": self._returns.copy(),
-            "strayed": self._strayed.copy(),
+            "strayed": self._ran_unseen.copy(),
             "counters": [self.seeds.begun.tolist(), self.seeds.of_episodes.tolist(), self._full_resets],
             "run": [self._run_seed, self._run_steps],
         }
 
     def _load(self, state: State) -> str | None:
-        self._returns[:], self._strayed[:] = state["returns"], state["strayed"]
+        self._returns[:], self._ran_unseen[:] = state["returns"], state["strayed"]
         self.seeds.begun[:], self.seeds.of_episodes[:], self._full_resets = state["counters"]
         self._run_seed, self._run_steps = state["run"]
         ours = self._driver.state
@@ -224,7 +223,7 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         kept = state["kept"] if "kept" in state else ours.from_older(state["env"])
         if is_whole := kept["whole"] and same_layers(state["names"], ours.names):
             self._driver.obs = self._observations
-            self._journal.keep(0)
+            self._log.keep(0)
         return self._restore(None, ours, kept, None if is_whole else partial(self._replay, state, kept["whole"]))
 
     def _replay(self, state: State, was_whole: bool) -> Replayed:
@@ -236,7 +235,7 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         # A pool that cannot be built again can only go on from the reset that launched it.
         if self._takes_seed or not self._driver.is_pool:
             self._reset_all(seeds)
-        actions = self._journal.load(state["actions"])
+        actions = self._log.load(state["actions"])
         returns, lengths = replay(self._driver, self._watched(actions), len(actions), self._lengths, seeds)
         if (lengths != self._lengths).any():
             raise ReplayError("a replay of its seeds and actions ended episodes at other steps")

@@ -12,7 +12,7 @@ MAX_RUN_REPLAY = 1_000_000
 """The most transitions that a resume repeats for an env that can only be replayed from its first reset."""
 
 
-class Journal:
+class BatchLog:
     """The latest batches of actions, packed as bytes. It starts afresh when it is full."""
 
     def __init__(self, layout: ActionSpec, count: int, whole_run: bool) -> None:

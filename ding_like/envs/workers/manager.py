@@ -44,16 +44,16 @@ class RemoteHost:
         return self._observation(), columns.reward[index], columns.terminated[index], columns.truncated[index], None
 
     def went_on(self) -> bool:
-        return self._call("went_on")
+        return self._call("forward", "went_on")
 
     def running_return(self) -> float | None:
-        return self._call("running_return")
+        return self._call("forward", "running_return")
 
     def save(self) -> State:
         return self._call("save")
 
     def rewind(self, state: State, replay_passed: bool) -> bool:
-        return self._call("rewind", state, replay_passed)
+        return self._call("forward", "rewind", state, replay_passed)
 
     def load(self, state: State) -> Loaded:
         return self._call("load", state)

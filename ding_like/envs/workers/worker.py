@@ -28,7 +28,7 @@ from ding_like.utils.state import State
 from ding_like.utils.streams import derive_seed, global_random_state, set_global_random_state, set_pkg_seed
 from ding_like.utils.terminal import forgiving_output
 
-IGNORED_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
+IGNORED_SIGNALS = tuple(each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP"))
 _PR_SET_PDEATHSIG = 1
 
 
@@ -102,18 +102,13 @@ class _Service:
             return _sendable(self._hosts[index].finish(info, terminated) or {})
         return _sendable(info or {}) if every_info else None
 
-    def went_on(self, index: int) -> bool:
-        return self._hosts[index].went_on()
-
-    def running_return(self, index: int) -> float | None:
-        return self._hosts[index].running_return()
+    def forward(self, index: int, method: str, *arguments: object) -> object:
+        """Call a method of the env's host that draws nothing."""
+        return getattr(self._hosts[index], method)(*arguments)
 
     def save(self, index: int) -> State:
         self._streams[index].use()
         return {**self._hosts[index].save(), "globals": global_random_state()}
-
-    def rewind(self, index: int, state: State, replay_passed: bool) -> bool:
-        return self._hosts[index].rewind(state, replay_passed)
 
     def load(self, index: int, state: State) -> Loaded:
         self._streams[index].use()
