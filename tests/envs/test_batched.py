@@ -12,7 +12,7 @@ from ding_like.utils import CheckpointError, ConfigError, EnvError
 from ding_like.utils.storage import load_file, save_file
 from ding_like.utils.tree import tree_map
 from dizoo.classic_control import BatchedAcrobot, BatchedCartPole, BatchedMountainCar, BatchedPendulum
-from tests.envs.test_manager import play
+from tests.envs.support import play
 from tests.envs.toy_batches import BatchedCounter
 from tests.envs.toy_envs import CounterEnv
 
@@ -83,14 +83,14 @@ def test_seeds_repeat_and_restart_replays():
 
 @backends
 def test_a_resume_is_exact(backend):
-    manager, twin = launched(BatchedCounter(backend), 3), BatchedEnvManager(BatchedCounter(backend), 3)
+    manager, other = launched(BatchedCounter(backend), 3), BatchedEnvManager(BatchedCounter(backend), 3)
     play(manager, 5)
     save_file("envs", "test", 1, manager.state_dict())
-    twin.load_state_dict(load_file("envs", "test", 1))
-    np.testing.assert_equal(play(twin, 9), play(manager, 9))
-    twin.restart(), manager.restart()
-    np.testing.assert_equal(play(twin, 3), play(manager, 3))
-    assert twin.inexact == []
+    other.load_state_dict(load_file("envs", "test", 1))
+    np.testing.assert_equal(play(other, 9), play(manager, 9))
+    other.restart(), manager.restart()
+    np.testing.assert_equal(play(other, 3), play(manager, 3))
+    assert other.inexact == []
 
 
 def test_a_snapshot_of_other_envs_is_refused(build):

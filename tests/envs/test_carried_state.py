@@ -16,9 +16,9 @@ from gymnasium.wrappers import NormalizeObservation, RecordEpisodeStatistics, Tr
 
 from ding_like.envs import BaseEnvManagerV2, GameManager, SubprocessEnvManagerV2, VectorEnvManager, make_env
 from ding_like.envs.core.carryover import Carryover
-from ding_like.utils import CheckpointError
+from ding_like.utils import CheckpointError, EnvError
 from ding_like.utils.storage import load_file, save_file
-from tests.envs.test_manager import play
+from tests.envs.support import play
 
 
 class Stairs(gymnasium.Env):
@@ -276,3 +276,17 @@ def test_a_game_keeps_its_count():
             before.advance(moves)
         after.load_state_dict(before.state_dict())
         assert after.advance(moves).reward.tolist() == [[4, 4]] and not after.inexact
+
+
+def test_a_game_that_failed_gives_no_snapshot():
+    """It would be one of new games, passed off as the run's."""
+    pytest.importorskip("pettingzoo")
+    from dizoo.games import ThreePlayerNim
+
+    games = GameManager([ThreePlayerNim])
+    games.launch()
+    games._drivers[0].game.step = None
+    with pytest.raises(EnvError, match="Game 0, at move 1, raised TypeError"):
+        games.advance({seat.name: np.zeros(1, np.int64) for seat in games.seats})
+    with pytest.raises(EnvError, match="closed after a fault"):
+        games.state_dict()

@@ -21,7 +21,7 @@ from ding_like.envs.factory import probe_spaces
 from ding_like.utils import ConfigError, EnvError
 from dizoo.box2d import LunarLanderEnv
 from dizoo.classic_control import CartPoleEnv, PendulumEnv
-from tests.envs.test_manager import play
+from tests.envs.support import play
 from tests.envs.toy_envs import CounterEnv, DingCounterEnv, OldStyleGymnasiumEnv
 
 TOYS = "tests.envs.toy_envs"
@@ -165,12 +165,12 @@ def test_ding_env_wrapper_keeps_the_kind_of_ending(ending, truncated):
 
 def test_ding_env_wrapper_seeds_and_clones():
     env = DingEnvWrapper(cfg={"env_id": "CartPole-v1"})
-    twin = env.clone("evaluator")
+    other = env.clone("evaluator")
     env.seed(1)
-    twin.seed(1, dynamic_seed=False)
+    other.seed(1, dynamic_seed=False)
     assert env.reset().tolist() != env.reset().tolist()
-    assert twin.reset().tolist() == twin.reset().tolist()
-    assert twin._env.unwrapped is not env._env.unwrapped
+    assert other.reset().tolist() == other.reset().tolist()
+    assert other._env.unwrapped is not env._env.unwrapped
 
 
 def test_a_subclass_of_ding_env_wrapper_is_not_bypassed(build):

@@ -18,8 +18,9 @@ from gymnasium.spaces import Discrete
 from gymnasium.wrappers import TransformObservation
 
 from ding_like.envs import SubprocessEnvManagerV2, create_env_manager
+from ding_like.envs.faults import InvalidObservationError, NonFiniteError
 from ding_like.utils import ConfigError, EnvError
-from tests.envs.test_manager import play
+from tests.envs.support import play, slow
 from tests.envs.toy_envs import CounterEnv, FaultyEnv, WalkEnv
 from tests.paths import ROOT
 
@@ -67,8 +68,10 @@ def test_an_env_that_raises_is_named_with_its_line(build, kind, at, place):
     ],
 )
 def test_an_invalid_value_is_named_by_env_step_and_field(build, kind, fault, at, words):
-    message = str(failure(build, fault, at, kind=kind))
-    assert message.startswith("Env 1, in reset" if at == "reset" else f"Env 1, at step {at} ") and words in message
+    error = failure(build, fault, at, kind=kind)
+    place = "in reset" if at == "reset" else f"at step {at} (step {2 if at == 7 else 5} of its episode)"
+    assert str(error).startswith(f"Env 1, {place}") and words in str(error)
+    assert type(error) is {"shape": InvalidObservationError, "no_reward": EnvError}.get(fault, NonFiniteError)
 
 
 def test_a_discrete_observation_out_of_range_is_a_fault_and_no_snapshot_follows(build):
@@ -155,12 +158,16 @@ def test_a_worker_has_one_thread_and_drops_info_that_cannot_be_sent(build):
     assert play(manager, 1)[0][2].episodes[0].info == {"threads": 1}
 
 
+@pytest.mark.slow
 def test_spawned_workers_take_a_config_registered_only_here_and_explain_a_lambda_that_needs_it(build, monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("OnlyHere-v0", lambda: CounterEnv(1))
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     configured = create_env_manager({"env_id": spec.id}, "collector")._env_fn[0]
     with pytest.raises(EnvError, match=r"Env 1, in its constructor.*OnlyHere.*inside the env's factory"):
         build(configured, lambda: gymnasium.make("OnlyHere-v0"), kind=WORKERS, context="spawn")
+
+
+def test_a_factory_that_cannot_reach_a_spawned_worker_is_refused(build):
     with pytest.raises(ConfigError, match="cannot be sent"):
         build(partial(CounterEnv, threading.Lock()), kind=WORKERS, context="spawn")
 
@@ -171,12 +178,13 @@ def run_script(text):
     return subprocess.Popen([sys.executable, "script.py"], env=environment, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_is_told_so():
     script = run_script("SubprocessEnvManagerV2([CounterEnv], {'context': 'spawn'}).launch()")
     assert 'if __name__ == "__main__"' in script.communicate(timeout=120)[1].splitlines()[-1]
 
 
-@pytest.mark.parametrize("ending", ["SIGKILL", "SIGINT", "raise"])
+@pytest.mark.parametrize("ending", ["SIGKILL", *slow("SIGINT", "raise")])
 def test_workers_go_with_their_parent(ending):
     script = run_script(
         "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"

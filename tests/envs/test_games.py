@@ -10,6 +10,7 @@ from ding_like.utils import ConfigError
 from ding_like.utils.storage import pack, unpack
 from dizoo.atari.resize import AreaResize
 from tests.entry.support import result_of, succeed
+from tests.envs.support import slow
 
 
 @pytest.fixture
@@ -60,11 +61,11 @@ def test_resizing_averages_over_areas():
 
 
 def test_a_frame_is_the_maximum_of_the_last_two_of_four_screens(ale):
-    env, twin = (make_env(atari("space_invaders", noop_max=0, fire_on_reset=False)) for _ in range(2))
+    env, other = (make_env(atari("space_invaders", noop_max=0, fire_on_reset=False)) for _ in range(2))
     obs, _ = env.reset(seed=0)
-    twin.reset(seed=0)
+    other.reset(seed=0)
     assert obs.shape == (4, 84, 84) and obs.dtype == np.uint8 and (obs == obs[0]).all()
-    emulator, resize, flickered = twin.unwrapped.ale, AreaResize(210, 160, 84), False
+    emulator, resize, flickered = other.unwrapped.ale, AreaResize(210, 160, 84), False
     for _ in range(60):
         screens = [(emulator.act(ale.Action.FIRE), emulator.getScreenGrayscale())[1] for _ in range(4)]
         before, (obs, *_) = obs, env.step(1)
@@ -84,7 +85,7 @@ def test_a_game_follows_from_its_seed_and_opens_with_1_to_30_noops(ale):
     assert starts[0] == starts[-1] and len(noops) > 5 and noops <= set(range(1, 31))
 
 
-@pytest.mark.parametrize("manager", ["base", "subprocess"])
+@pytest.mark.parametrize("manager", ["base", *slow("subprocess")])
 def test_training_sees_lives_and_signs_but_reports_the_games_score(ale, manager):
     cfg = {**atari("space_invaders", end_on_life_loss=True, fire_on_reset=False), "manager": {"type": manager}}
     both = [launched(cfg, role) for role in ("collector", "evaluator")]
@@ -103,7 +104,7 @@ def test_the_time_limit_cuts_a_game_however_many_lives_it_had(ale):
     assert any(step.terminated[0] for step in steps)
 
 
-@pytest.mark.parametrize("game", ["pong", "breakout", "seaquest"])
+@pytest.mark.parametrize("game", ["breakout", *slow("pong", "seaquest")])
 def test_atari_resumes_exactly(ale, game):
     cfg = atari(game, end_on_life_loss=True, repeat_action_probability=0.25)
     original, restored = launched(cfg), launched(cfg, seed=1)
@@ -149,10 +150,12 @@ def test_a_missing_extra_names_itself(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "extra", "overrides"),
     [
-        ("pong_ppo", "ale", ["policy.collect.n_sample=16", "policy.learn.batch_size=8"]),
-        ("pong_dqn", "ale", ["policy.random_collect_size=40"]),
+        pytest.param(
+            "pong_ppo", "ale", ["policy.collect.n_sample=16", "policy.learn.batch_size=8"], marks=pytest.mark.slow
+        ),
+        pytest.param("pong_dqn", "ale", ["policy.random_collect_size=40"], marks=pytest.mark.slow),
         ("minatar_breakout_dqn", "minatar", ["policy.random_collect_size=40"]),
-        ("minatar_breakout_rainbow", "minatar", ["policy.random_collect_size=40"]),
+        pytest.param("minatar_breakout_rainbow", "minatar", ["policy.random_collect_size=40"], marks=pytest.mark.slow),
     ],
 )
 def test_a_config_trains_and_resumes(name, extra, overrides, request):

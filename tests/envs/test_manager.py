@@ -9,18 +9,10 @@ from gymnasium.wrappers import FrameStackObservation, TimeLimit
 from ding_like.envs import BaseEnvManager, BaseEnvManagerV2, DingEnvWrapper, SubprocessEnvManagerV2
 from ding_like.utils import ConfigError, EnvError
 from ding_like.utils.tree import tree_leaves
+from tests.envs.support import play
 from tests.envs.toy_envs import CounterEnv, OldGymEnv, OldStyleGymnasiumEnv, WalkEnv
 
 cartpole = partial(gymnasium.make, "CartPole-v1")
-
-
-def play(manager, steps, seed=0):
-    """Return (observations, ids, step) for each step, without copying anything."""
-    rng, rows = np.random.default_rng(seed), []
-    for _ in range(steps):
-        before = manager.observations, manager.episode_ids
-        rows.append((*before, manager.advance(manager.action_layout.sample(rng, manager.env_num))))
-    return rows
 
 
 @pytest.mark.parametrize("nested", [False, True])

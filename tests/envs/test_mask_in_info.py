@@ -1,4 +1,4 @@
-"""An action mask in the info is found on a spare env."""
+"""An action mask in the info is found on a probe env."""
 
 import gymnasium
 import numpy as np

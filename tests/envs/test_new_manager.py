@@ -12,7 +12,7 @@ from ding_like.envs.faults import InvalidObservationError, NonFiniteError
 from ding_like.utils import ENV_MANAGER_REGISTRY, CheckpointError, ConfigError, EnvError
 from ding_like.utils.storage import pack, unpack
 from tests.entry.support import TINY, TINY_PPO, refused, succeed, write_config
-from tests.envs.test_manager import play
+from tests.envs.support import play
 
 
 class Coins(VecEnv):

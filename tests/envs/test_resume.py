@@ -6,18 +6,10 @@ import pytest
 from gymnasium.spaces import Discrete
 from gymnasium.wrappers import FrameStackObservation, NormalizeObservation, NormalizeReward, TimeLimit, TransformReward
 
-from ding_like.envs import DingEnvWrapper, SubprocessEnvManagerV2, make_env
+from ding_like.envs import BaseEnvManagerV2, DingEnvWrapper, SubprocessEnvManagerV2, make_env
 from ding_like.utils import CheckpointError
-from ding_like.utils.storage import load_file, save_file
-from tests.envs.test_manager import play
+from tests.envs.support import play, reloaded
 from tests.envs.toy_envs import CounterEnv, OldGymEnv, SavingWalkEnv, WalkEnv
-
-
-def reloaded(build, manager, *env_fn, **options):
-    save_file("envs", "test", 1, manager.state_dict())
-    twin = build(*env_fn, seed=999, launch=False, **options)
-    twin.load_state_dict(load_file("envs", "test", 1))
-    return twin
 
 
 class Opaque(gymnasium.Wrapper):
@@ -49,18 +41,28 @@ EXACT = {
 }
 
 
-@pytest.mark.parametrize("name", EXACT)
+IN_WORKERS = ("pendulum", "blackjack", "wide_discrete", "own_state_stacked", "normalised_rewards")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(BaseEnvManagerV2, name) for name in EXACT]
+    + [
+        pytest.param(SubprocessEnvManagerV2, name, marks=() if name in IN_WORKERS else pytest.mark.slow)
+        for name in EXACT
+    ],
+)
 def test_a_resumed_manager_continues_as_one_left_alone(build, kind, name):
     env_fn = [EXACT[name]] * 2
     alone, saved = build(*env_fn), build(*env_fn, kind=kind)
     for manager in (alone, saved):
         play(manager, 29)
-    twin = reloaded(build, saved, *env_fn, kind=kind)
-    twin = reloaded(build, twin, *env_fn, kind=kind)  # A restored manager must be able to save again.
-    assert twin.inexact == []
-    assert twin.episode_steps.tolist() == alone.episode_steps.tolist()
+    other = reloaded(build, saved, *env_fn, kind=kind)
+    other = reloaded(build, other, *env_fn, kind=kind)  # A restored manager must be able to save again.
+    assert other.inexact == []
+    assert other.episode_steps.tolist() == alone.episode_steps.tolist()
     expected = play(alone, 35, seed=1)
-    np.testing.assert_equal(play(twin, 35, seed=1), expected)
+    np.testing.assert_equal(play(other, 35, seed=1), expected)
     np.testing.assert_equal(play(saved, 35, seed=1), expected)
 
 
@@ -77,8 +79,8 @@ def test_a_state_is_a_copy_and_can_rewind_its_own_manager(build):
 def test_workers_resume_envs_that_draw_from_the_global_generators(build, env):
     manager = build(partial(env, "global"), kind=SubprocessEnvManagerV2)
     play(manager, 5)
-    twin = reloaded(build, manager, partial(env, "global"), kind=SubprocessEnvManagerV2)
-    np.testing.assert_equal(play(twin, 5), play(manager, 5))
+    other = reloaded(build, manager, partial(env, "global"), kind=SubprocessEnvManagerV2)
+    np.testing.assert_equal(play(other, 5), play(manager, 5))
 
 
 def test_loading_leaves_the_global_generators_alone(build):
@@ -100,11 +102,11 @@ def test_loading_leaves_the_global_generators_alone(build):
 def test_an_env_that_cannot_be_restored_starts_a_new_episode_and_says_so(build, kind, env, reason):
     manager = build(WalkEnv, env, kind=kind)
     used = {ids[1] for _, ids, _ in play(manager, 6)}
-    twin = reloaded(build, manager, WalkEnv, env, kind=kind)
-    assert len(twin.inexact) == 1 and twin.inexact[0].startswith("Env 1 was reset") and reason in twin.inexact[0]
-    assert twin.episode_steps.tolist() == [6, 0]
-    assert twin.episode_ids[0] == 0 and twin.episode_ids[1] > max(used)
-    assert twin.observations[0] == manager.observations[0]
+    other = reloaded(build, manager, WalkEnv, env, kind=kind)
+    assert len(other.inexact) == 1 and other.inexact[0].startswith("Env 1 was reset") and reason in other.inexact[0]
+    assert other.episode_steps.tolist() == [6, 0]
+    assert other.episode_ids[0] == 0 and other.episode_ids[1] > max(used)
+    assert other.observations[0] == manager.observations[0]
 
 
 def test_the_action_log_takes_a_byte_a_step_and_is_bounded(build, monkeypatch):

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 import ding_like
 from ding_like.entry.cli import main
+from tests.envs.support import slow
 from tests.paths import FIXTURES
 
 
@@ -63,7 +64,15 @@ def test_a_run_with_a_normaliser_and_an_unused_mask_goes_on_and_takes_new_argume
 
 @pytest.mark.parametrize(
     "name",
-    ["workers", "workers_own_state", "vector_replayed", "vector_own_state", "vector_numpy", "batched", "envpool"],
+    [
+        "workers",
+        "workers_own_state",
+        "vector_replayed",
+        "vector_own_state",
+        "vector_numpy",
+        "batched",
+        *slow("envpool"),
+    ],
 )
 def test_a_run_of_each_manager_goes_on_as_it_did_in_the_release(name):
     """Each was stopped in mid-episode at step 48. `expected.json` has the episodes of the release's own resume."""

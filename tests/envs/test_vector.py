@@ -14,7 +14,7 @@ from ding_like.envs.factory import probe_spaces
 from ding_like.rollout import evaluate
 from ding_like.utils import ConfigError, EnvError
 from ding_like.utils.storage import load_file, save_file
-from tests.envs.test_manager import play
+from tests.envs.support import play
 from tests.envs.toy_batches import VectorCounter
 from tests.envs.toy_envs import CounterEnv, FaultyEnv, SavingWalkEnv, WalkEnv
 
@@ -46,9 +46,9 @@ def config(env_id, kind="base", count=2, **kwargs):
 
 def reloaded(manage, manager, source):
     save_file("envs", "test", 1, manager.state_dict())
-    twin = manage(source, seed=999, launch=False)
-    twin.load_state_dict(load_file("envs", "test", 1))
-    return twin
+    other = manage(source, seed=999, launch=False)
+    other.load_state_dict(load_file("envs", "test", 1))
+    return other
 
 
 def pairs(rows, env):
@@ -84,10 +84,10 @@ def test_gymnasiums_vectors_give_the_transitions_of_the_plain_manager_and_resume
     env_fn = [partial(gymnasium.make, name, max_episode_steps=limit) for limit in (11, 17, 23)]
     manager, plain = manage(make(env_fn, autoreset_mode=mode)), build(*env_fn)
     np.testing.assert_equal(play(manager, 40), play(plain, 40))
-    twin = reloaded(manage, manager, make(env_fn, autoreset_mode=mode))
-    twin = reloaded(manage, twin, make(env_fn, autoreset_mode=mode))
-    np.testing.assert_equal(play(twin, 30), play(plain, 30))
-    assert (twin.inexact, twin.max_episode_steps) == ([], 23)
+    other = reloaded(manage, manager, make(env_fn, autoreset_mode=mode))
+    other = reloaded(manage, other, make(env_fn, autoreset_mode=mode))
+    np.testing.assert_equal(play(other, 30), play(plain, 30))
+    assert (other.inexact, other.max_episode_steps) == ([], 23)
 
 
 def assert_cartpole_rows_are_real(rows):
@@ -153,9 +153,9 @@ def test_evaluation_plays_each_envs_share_and_the_same_episodes(manage, mode):
 def test_a_resume_is_exact(manage, source):
     manager = manage(source())
     play(manager, 31)
-    twin = reloaded(manage, reloaded(manage, manager, source()), source())
-    np.testing.assert_equal(play(twin, 30), play(manager, 30))
-    assert twin.inexact == []
+    other = reloaded(manage, reloaded(manage, manager, source()), source())
+    np.testing.assert_equal(play(other, 30), play(manager, 30))
+    assert other.inexact == []
 
 
 @pytest.mark.parametrize(
@@ -169,10 +169,10 @@ def test_an_env_that_cannot_be_restored_begins_new_episodes_and_says_so(manage, 
     monkeypatch.setattr("ding_like.envs.vector.replay.MAX_RUN_REPLAY", 10)
     manager = manage(source())
     first = play(manager, 6)[0][0]
-    twin = reloaded(manage, manager, source())
-    assert len(twin.inexact) == 1 and reason in twin.inexact[0]
-    assert (twin.episode_ids.tolist(), twin.episode_steps.tolist()) == ([2, 3], [0, 0])
-    assert twin.observations[0] != first[0]
+    other = reloaded(manage, manager, source())
+    assert len(other.inexact) == 1 and reason in other.inexact[0]
+    assert (other.episode_ids.tolist(), other.episode_steps.tolist()) == ([2, 3], [0, 0])
+    assert other.observations[0] != first[0]
 
 
 @pytest.mark.parametrize(
@@ -216,6 +216,7 @@ def test_misuse_is_refused(manage, build, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
+@pytest.mark.slow
 def test_envpool(manage):
     envpool = pytest.importorskip("envpool", reason='needs pip install "ding_like[envpool]"')
     cfg = config("CartPole-v1", "envpool", 4)
@@ -224,10 +225,10 @@ def test_envpool(manage):
     assert_cartpole_rows_are_real(rows)
     assert all(episode.length == episode.info["elapsed_step"] for *_, step in rows for episode in step.episodes)
     assert (manager.max_episode_steps, probe_spaces(cfg)[1].n) == (500, 2)
-    twin = reloaded(manage, manager, cfg)
-    np.testing.assert_equal(play(twin, 30), play(manager, 30))
+    other = reloaded(manage, manager, cfg)
+    np.testing.assert_equal(play(other, 30), play(manager, 30))
     manager.restart()
-    assert (manager.observations == rows[0][0]).all() and twin.inexact == []
+    assert (manager.observations == rows[0][0]).all() and other.inexact == []
     assert not np.isin(manage(cfg, seed=1).observations, rows[0][0]).any()
 
     bare = partial(envpool.make_gymnasium, "CartPole-v1", num_envs=4)
@@ -240,6 +241,7 @@ def test_envpool(manage):
         manage(config("Cartpole-v1", "envpool"))
 
 
+@pytest.mark.slow
 def test_ale_gives_the_same_real_rows_in_both_its_modes_and_resumes(manage):
     pytest.importorskip("ale_py", reason='needs pip install "ding_like[atari]"')
     cfg = partial(config, "ALE/Breakout-v5", "vector", episodic_life=True, img_height=16, img_width=16)
@@ -249,8 +251,8 @@ def test_ale_gives_the_same_real_rows_in_both_its_modes_and_resumes(manage):
     assert any(len(step.episodes) == 1 for *_, step in rows)
     # A real step shifts the stack of frames by one, which a dummy step would not.
     assert all((step.next_obs[:, :-1] == obs[:, 1:]).all() for obs, _, step in rows)
-    twin = reloaded(manage, manager, cfg())
-    np.testing.assert_equal([step[:4] for *_, step in play(twin, 40)], [step[:4] for *_, step in play(manager, 40)])
-    assert twin.inexact == []
+    other = reloaded(manage, manager, cfg())
+    np.testing.assert_equal([step[:4] for *_, step in play(other, 40)], [step[:4] for *_, step in play(manager, 40)])
+    assert other.inexact == []
     scored = manage(cfg(count=1), launch=False, role="evaluator").env_ref.spec.kwargs
     assert scored["reward_clipping"] is False and scored["episodic_life"] is False

@@ -16,8 +16,7 @@ from gymnasium.wrappers import TimeLimit, TransformObservation
 from ding_like.envs import SubprocessEnvManagerV2
 from ding_like.envs.workers.global_streams import GlobalStreams
 from ding_like.utils import EnvError
-from tests.envs.test_manager import play
-from tests.envs.test_resume import reloaded
+from tests.envs.support import play, reloaded, slow
 from tests.envs.toy_envs import CounterEnv, FaultyEnv, SavingWalkEnv, WalkEnv
 
 WORKERS = SubprocessEnvManagerV2
@@ -38,9 +37,9 @@ def test_the_worker_count_changes_no_transition_even_across_a_resume(build, base
     env_fn = [lambda limit=limit: TimeLimit(env(), limit) for limit in (5, 8, 13)]
     alone, shared = (build(*env_fn, kind=WORKERS, workers=count) for count in (3, 1))
     np.testing.assert_equal(play(shared, 19), play(alone, 19))
-    twin = reloaded(build, shared, *env_fn, kind=WORKERS, workers=2)
-    np.testing.assert_equal(play(twin, 20), play(alone, 20))
-    assert twin.inexact == []
+    other = reloaded(build, shared, *env_fn, kind=WORKERS, workers=2)
+    np.testing.assert_equal(play(other, 20), play(alone, 20))
+    assert other.inexact == []
 
 
 def test_switching_streams_skips_and_repeats_no_draw(monkeypatch):
@@ -97,7 +96,7 @@ def test_one_object_cannot_be_two_envs_of_a_worker(build):
         build(lambda: shared, lambda: shared, kind=WORKERS, workers=1)
 
 
-@pytest.mark.parametrize("context", ["fork", "forkserver"])
+@pytest.mark.parametrize("context", ["fork", *slow("forkserver")])
 def test_observations_are_never_pickled(build, context):
     class Unpicklable(np.ndarray):
         def __reduce_ex__(self, protocol):
