@@ -18,7 +18,7 @@ from ding_like.agents.rainbow.replay import Replay
 from ding_like.data.buffer.sum_tree import SumTree
 from ding_like.policy import RainbowDQNPolicy
 from ding_like.utils import Batch, ConfigError
-from tests.envs.test_true_returns import Lives, clipped, recorded
+from tests.envs.single.test_true_returns import Lives, clipped, recorded
 from tests.executor.stand_ins import needs_gpu
 from tests.policy.support import assert_same_weights
 from tests.policy.tasks import Doors

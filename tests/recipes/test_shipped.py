@@ -65,7 +65,7 @@ def test_a_shipped_config_trains(name, size):
     if game == "sentiment":
         pytest.skip("tests/llm/test_runs.py runs it with tiny models.")
     if game == "pong":
-        pytest.skip("Its first update is minutes away. tests/envs/test_games.py runs it scaled down.")
+        pytest.skip("Its first update is minutes away. tests/envs/test_atari.py runs it scaled down.")
     data = [f"data.path={log_of(cfg.env, steps=64)}"] if "data" in (cfg := load_config(name)) else []
     succeed("train", name, *SHORT, *data, "max_train_iter=2", *(scaled_down(cfg) if size == "small" else ()))
     assert result_of("run")["train_iter"] >= 2
