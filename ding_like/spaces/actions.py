@@ -1,10 +1,9 @@
 """Kinds of action: how a policy draws them, and how they reach an env."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -29,12 +28,21 @@ _INDEX = np.dtype(np.int64)
 _FEW_NUMBERS, _FEW_CHOICES = 8, 256
 
 
+class Scaling(NamedTuple):
+    """The env gets `centre + radius * x` for the policy's x, clipped to `low` and `high`. All are float64 [entries]."""
+
+    centre: np.ndarray
+    radius: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
 class ActionSpec(ABC, Generic[ActionT, LogitT]):
     """All that the library knows about one kind of action. `action_spec(space)` gives the one for a space.
 
     Actions have two forms. On the *policy's scale* a batch is a tree of arrays [B, ...]: policies emit it and buffers
-    store it. In the *env's units* a batch is one array [B, *shape] of `dtype`. Each of its `entries` numbers is
-    `centre + radius * x` for the policy's x, clipped to `low` and `high`; these four are float64 [entries].
+    store it. In the *env's units* a batch is one array [B, *shape] of `dtype`. A `Scaling` links the two, for each of
+    an action's `entries` numbers.
     """
 
     kind: ClassVar[str]
@@ -43,18 +51,17 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
     """The value of `policy.model.action_space` that gives a model the output for `distribution`."""
     discrete: ClassVar[bool] = False
     start: int
-    size: int
-    """How many outputs an actor has: the number of all choices, or of a Box's entries."""
     counts: tuple[int, ...] = ()
     """The number of choices in each entry, which is how an action mask is laid out. Empty if no mask applies."""
     bounded = True
-    low: np.ndarray
-    high: np.ndarray
-    centre: np.ndarray
-    radius: np.ndarray
 
-    def __init__(self, space: Space, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.space, self.shape, self.dtype, self.entries = space, shape, dtype, math.prod(shape)
+    def __init__(self, space: Space, shape: tuple[int, ...], dtype: np.dtype, size: int, scaling: Scaling) -> None:
+        """`size` is the number of an actor's outputs: of all choices, or of a Box's entries."""
+        self.space, self.shape, self.dtype, self.size = space, shape, dtype, size
+        self.entries = math.prod(shape)
+        self.centre, self.radius, self.low, self.high = scaling
+        # NumPy is quickest on operands of one dtype and shape, which these are for a single env.
+        self._as_rows = [x[None] for x in scaling]
 
     # Between the policy and the env.
 
@@ -82,7 +89,7 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
         """Split a batch in the env's units into what each env's `step` takes."""
         return [actions[index, ...] for index in range(len(actions))]
 
-    def pack(self, action: Any) -> Any:
+    def pack(self, action: object) -> Any:
         """Undo `unstack` for one action. Only a space with parts, such as a Dict, has anything to undo."""
         return action
 
@@ -130,16 +137,11 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
 
     def _scaled(self, rows: np.ndarray) -> np.ndarray:
         """From the policy's numbers, [B, entries], to the env's units."""
-        radius, centre, low, high = self._as_rows
+        centre, radius, low, high = self._as_rows
         scaled = np.minimum(np.maximum(rows.astype(np.float64) * radius + centre, low), high)
         if self.dtype.kind != "f":
             scaled = np.rint(scaled)
         return scaled.astype(self.dtype, order="C").reshape(len(rows), *self.shape)
-
-    @functools.cached_property
-    def _as_rows(self) -> list[np.ndarray]:
-        # NumPy is quickest on operands of one dtype and shape, which these are for a single env.
-        return [x[None] for x in (self.radius, self.centre, self.low, self.high)]
 
 
 class ChoiceSpec(ActionSpec[np.ndarray, Tensor]):
@@ -148,11 +150,11 @@ class ChoiceSpec(ActionSpec[np.ndarray, Tensor]):
     head = "discrete"
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
-        super().__init__(space, space.shape or (), np.dtype(space.dtype))
-        self.counts = choice_counts(space)
-        self.size, self.radius = sum(self.counts), np.ones(self.entries)
-        self.low = self.centre = self.radius * (0 if isinstance(space, spaces.MultiBinary) else np.ravel(space.start))
-        self.high = self.low + self.counts - 1
+        self.counts = counts = choice_counts(space)
+        ones = np.ones(len(counts))
+        first = ones * (0 if isinstance(space, spaces.MultiBinary) else np.ravel(space.start))
+        scaling = Scaling(first, ones, first, first + counts - 1)
+        super().__init__(space, space.shape or (), np.dtype(space.dtype), sum(counts), scaling)
 
     def conform(self, actions: np.ndarray) -> np.ndarray:
         in_env_units = actions.reshape(len(actions), self.entries) + self.low
@@ -260,14 +262,13 @@ class BoxSpec(ActionSpec[np.ndarray, dict[str, Tensor]]):
     kind = head = "continuous"
 
     def __init__(self, space: spaces.Box) -> None:
-        super().__init__(space, space.shape, np.dtype(space.dtype))
-        both = np.logical_and(*real_bounds(space)).reshape(-1)
-        self.size, self.bounded = self.entries, bool(both.all())
+        dtype, both = np.dtype(space.dtype), np.logical_and(*real_bounds(space)).reshape(-1)
         # A missing bound becomes the dtype's own, so that the last cast cannot overflow.
-        most = float(np.finfo(self.dtype).max) if self.dtype.kind == "f" else 2.0**62
-        self.low, self.high = (x.astype(np.float64).reshape(-1).clip(-most, most) for x in (space.low, space.high))
-        self.centre = np.where(both, self.low / 2 + self.high / 2, 0.0)
-        self.radius = np.where(both, self.high / 2 - self.low / 2, 1.0)
+        most = float(np.finfo(dtype).max) if dtype.kind == "f" else 2.0**62
+        low, high = (x.astype(np.float64).reshape(-1).clip(-most, most) for x in (space.low, space.high))
+        scaling = Scaling(np.where(both, low / 2 + high / 2, 0.0), np.where(both, high / 2 - low / 2, 1.0), low, high)
+        super().__init__(space, space.shape, dtype, len(both), scaling)
+        self.bounded = bool(both.all())
         is_short_vector = is_float_vector(space) and self.entries <= _FEW_NUMBERS
         self._as_numbers = np.concatenate(self._as_rows).T.tolist() if is_short_vector else None
 
@@ -297,7 +298,7 @@ class BoxSpec(ActionSpec[np.ndarray, dict[str, Tensor]]):
             self.checked(actions)
         rows = actions.tolist()
         for row in rows:
-            for place, (radius, centre, low, high) in enumerate(self._as_numbers):
+            for place, (centre, radius, low, high) in enumerate(self._as_numbers):
                 value = row[place] * radius + centre
                 if not low <= value <= high:
                     if not math.isfinite(value):

@@ -9,7 +9,7 @@ from torch import nn
 
 from ding_like import load_policy
 from ding_like.rl_utils.distributions import Distribution
-from ding_like.spaces import ACTION_SPECS, ActionSpec, action_spec
+from ding_like.spaces import ACTION_SPECS, ActionSpec, Scaling, action_spec
 from tests.entry.support import refused, result_of, succeed, write_config
 from tests.recipes.same_run import assert_same_run
 
@@ -39,11 +39,9 @@ class DictSpec(ActionSpec):
     def __init__(self, space):
         self.parts = parts = {key: action_spec(part) for key, part in space.items()}
         ends = np.cumsum([part.entries for part in parts.values()]).tolist()
-        super().__init__(space, (ends[-1],), np.dtype(np.float64))
         self.columns = {key: slice(end - parts[key].entries, end) for key, end in zip(parts, ends, strict=True)}
-        self.size = sum(part.size for part in parts.values())
-        for name in ("low", "high", "centre", "radius"):
-            setattr(self, name, np.concatenate([getattr(part, name) for part in parts.values()]))
+        scaling = Scaling(*np.hstack([[part.centre, part.radius, part.low, part.high] for part in parts.values()]))
+        super().__init__(space, (ends[-1],), np.dtype(float), sum(part.size for part in parts.values()), scaling)
 
     def checked(self, actions):
         return {key: part.checked(actions[key]) for key, part in self.parts.items()}
