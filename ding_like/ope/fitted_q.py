@@ -5,10 +5,11 @@ import math
 import numpy as np
 import torch
 
+from ding_like.config.checks.section import validate_part
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.ope import FQEConfig
 from ding_like.data.datasets import Dataset
-from ding_like.ope.estimate import Estimate, checked_settings, discount_for, log_warnings
+from ding_like.ope.estimate import Estimate, discount_for, log_warnings
 from ding_like.ope.fqe_learner import AnchoredFQELearner
 from ding_like.ope.problem import OPEProblem, TargetPolicy, require_rewards
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape
@@ -36,7 +37,7 @@ def fqe(
     `policy` is a `Policy`, one of its views, what `load_policy` returns, or a callable from a batch of raw
     observations to the env's actions. `discount` is by default the policy's, and `settings` are those of `ope.fqe`.
     """
-    chosen, problem = checked_settings(FQEConfig, "fqe", settings), OPEProblem(policy, dataset)
+    chosen, problem = validate_part(FQEConfig, settings, ("ope", "fqe")), OPEProblem(policy, dataset)
     return log_warnings(estimate_by_fqe(problem, chosen, discount_for(problem, discount), seed))
 
 

@@ -8,6 +8,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from ding_like.config.checks.section import validate_part
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.ope import ModelBasedConfig
 from ding_like.envs.learned import LearnedEnv, StepFunction
@@ -15,7 +16,7 @@ from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
 from ding_like.model.moments import RunningMoments
 from ding_like.ope.dynamics import DynamicsLearner
-from ding_like.ope.estimate import Estimate, checked_settings, discount_for, log_warnings
+from ding_like.ope.estimate import Estimate, discount_for, log_warnings
 from ding_like.ope.learner import Learner
 from ding_like.ope.problem import OPEProblem, TargetPolicy, require_rewards
 from ding_like.policy.base import Policy
@@ -51,7 +52,7 @@ def mb_ope(
     `GaussianDynamics` to use in place of a new one. The functions map tensors with rows of the previous action, the
     observation, the action and the next observation, all in the env's units, to one value for each row.
     """
-    chosen, problem = checked_settings(ModelBasedConfig, "model_based", settings), OPEProblem(policy, dataset)
+    chosen, problem = validate_part(ModelBasedConfig, settings, ("ope", "model_based")), OPEProblem(policy, dataset)
     discount = discount_for(problem, discount)
     return log_warnings(ModelBasedEstimator(problem, chosen, seed, dynamics, done_fn, reward_fn).estimate(discount))
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
+from ding_like.config.checks.section import validate_part
 from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.schema.ope import OpeConfig
 from ding_like.config.tree import merge
 from ding_like.ope import fqe, mb_ope
-from ding_like.ope.estimate import checked_settings
 from ding_like.ope.problem import refuse_recurrent
 from ding_like.recipes.trained.saved import SavedPolicy
 from ding_like.recipes.trained.wrappers import changing_wrappers
@@ -47,7 +47,7 @@ def estimate(
         raise ConfigError(f"ope does not take '{name}'. {hint}")
     if not all(isinstance(section, dict) for section in given.values()):
         raise ConfigError("data and ope are sections. Set a key in one, such as ope.discount, or use --data FILE.")
-    settings = checked_settings(OpeConfig, None, merge(run.get("ope") or {}, given.get("ope", {})))
+    settings = validate_part(OpeConfig, merge(run.get("ope") or {}, given.get("ope", {})), ("ope",))
     asked = given.get("ope", {}).get("method", "auto")
     if asked not in ("auto", *_ESTIMATORS):
         raise ConfigError(f"ope.method={asked} gives no estimate from data. Use --method fqe or --method model_based.")

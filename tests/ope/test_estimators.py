@@ -133,7 +133,7 @@ def test_a_planner_acts_without_a_plan(estimator):
         (lambda: lambda obs: 5, corridor, {}, "one action of Discrete"),
         (lambda: always(1), corridor, {}, "returned the action 1"),
         (lambda: always(np.nan), paid_by_action, {}, "NaN"),
-        (lambda: always(5), corridor, {"member": 2}, "Did you mean 'members'"),
+        (lambda: always(5), corridor, {"member": 2}, r"Did you mean 'ope\.\w+\.members'"),
         (lambda: always(5), corridor, {"discount": 1.5}, "ope.discount should be"),
     ],
 )

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from ding_like.config.checks.section import validate_part
 from ding_like.config.files.saving import to_plain
 from ding_like.config.schema.ope import OpeConfig
 from ding_like.config.tree import CompleteConfig
@@ -16,7 +17,7 @@ from ding_like.envs.learned import StepFunction
 from ding_like.framework.context import RLContext
 from ding_like.framework.middleware.arguments import PolicyOrView, policy_of
 from ding_like.framework.middleware.evaluating import Evaluator
-from ding_like.ope.estimate import Estimate, checked_settings
+from ding_like.ope.estimate import Estimate
 from ding_like.ope.fitted_q import estimate_by_fqe, updates_needed
 from ding_like.ope.model_based import ModelBasedEstimator, require_vectors, step_function
 from ding_like.ope.problem import OPEProblem, refuse_recurrent, require_rewards, subsample
@@ -43,7 +44,7 @@ class _DataEvaluator(Evaluator):
     def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, dataset: InMemory) -> None:
         self.policy, self.dataset = policy_of(self, policy, "eval_mode", cfg), as_dataset(dataset)
         refuse_recurrent(self.policy)
-        self.settings = checked_settings(OpeConfig, None, to_plain(cfg.get("ope") or {}))
+        self.settings = validate_part(OpeConfig, to_plain(cfg.get("ope") or {}), ("ope",))
         given = self.settings.discount
         self.discount = self.policy.settings.discount_factor if given is None else given
         self.every, self.seed = cfg.policy.eval.evaluator.eval_freq, cfg.seed
