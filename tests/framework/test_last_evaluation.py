@@ -10,6 +10,7 @@ import torch
 
 from ding_like.framework import Middleware, ding_init, task
 from ding_like.framework import middleware as stock
+from ding_like.framework.eval_readers import usages_in
 from tests.framework.support import config, counters, policy_for, result, rows, run, train, weights
 
 RESUME = "runtime.resume=true"
@@ -116,15 +117,28 @@ def from_a_derived_key(ctx):
         ctx.info_for_logging["kpi"] = ctx.judged_at
 
 
+READERS = [
+    *(
+        [each]
+        for each in (note, in_a_second_half, beside_the_collection, InAHook(), task.serial(lambda ctx: None, note))
+    ),
+    [derive, from_a_derived_key],
+]
+INDIRECT_READERS = [
+    *(through_a_helper, by_name, InAMethod(), InAMethod().judge, by_a_built_name, ThroughCallbacks(InAMethod())),
+    *(ByAHeldName(keys) for keys in (["eval_output"], {"eval_output": 1}, operator.attrgetter("eval_output"))),
+    *(with_a_gradient, with_a_record),
+]
+
+
+@pytest.mark.parametrize("middleware", INDIRECT_READERS)
+def test_a_reader_is_recognised_however_it_reaches_the_result(middleware):
+    reader, other = usages_in([middleware, lambda ctx: ctx.env_step])
+    assert (reader.reads_result, reader.trains, reader.has_own_hook, other.reads_result) == (True, False, False, False)
+
+
 @pytest.mark.parametrize(
-    "middleware",
-    [
-        *([each] for each in (note, through_a_helper, in_a_second_half, by_name, beside_the_collection)),
-        *([each] for each in (InAMethod(), InAMethod().judge, InAHook(), task.serial(lambda ctx: None, note))),
-        *([ByAHeldName(keys)] for keys in (["eval_output"], {"eval_output": 1}, operator.attrgetter("eval_output"))),
-        *([each] for each in (by_a_built_name, ThroughCallbacks(InAMethod()), with_a_gradient, with_a_record)),
-        [derive, from_a_derived_key],
-    ],
+    "middleware", [*READERS, *(pytest.param([each], marks=pytest.mark.slow) for each in INDIRECT_READERS)]
 )
 def test_a_figure_is_logged_for_the_last_evaluation_too(middleware, caplog):
     train(tiny(), *middleware)

@@ -45,6 +45,7 @@ def test_threads_follow_the_networks_size_and_a_resumed_run_keeps_them(monkeypat
         return torch.get_num_threads()
 
     wide = ["policy.model.encoder_hidden_size_list=[512,512]", "policy.learn.batch_size=512"]
+    wide += ["policy.learn.ppo_param_init=false", "policy.learn.epoch_per_collect=1"]
     monkeypatch.setattr(threads, "usable_cores", lambda: 2)
     assert threads_of("exp_name=small") == 1
     assert threads_of("exp_name=wide", *wide) == 2

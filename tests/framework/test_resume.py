@@ -15,7 +15,7 @@ CASES = {
     "dqn": ("dqn", "CartPole-v1", "policy.priority=true", "policy.nstep=3", "policy.random_collect_size=8"),
     "dqn_episodes": ("dqn", "CartPole-v1", "policy.collect.n_episode=1"),
     "ppo": ("ppo", "CartPole-v1"),
-    "sac": ("sac", "Pendulum-v1", "policy.random_collect_size=8", "env.n_evaluator_episode=0"),
+    "sac": ("sac", "Pendulum-v1", "policy.random_collect_size=8", "env.kwargs.max_episode_steps=15"),
 }
 
 
@@ -40,15 +40,16 @@ def noisy_bonus(ctx):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_200_steps_equal_100_and_100_more(case):
+def test_96_steps_equal_48_and_48_more(case):
     kind, env_id, *overrides = CASES[case]
 
     def go(*more):
         return outcome(*train(config(*NORMALISED, *overrides, *more, kind=kind, env_id=env_id), noisy_bonus))
 
-    unbroken = go("max_env_step=200", "exp_name=unbroken")
-    assert go("max_env_step=100") != unbroken
-    assert go("max_env_step=200", RESUME) == unbroken
+    unbroken = go("max_env_step=96", "exp_name=unbroken")
+    assert go("max_env_step=48") != unbroken
+    assert go("max_env_step=96", RESUME) == unbroken
+    assert unbroken["ctx"]["env_episode"] >= 2
     assert "inexact_resume" not in result()
 
 
