@@ -57,6 +57,11 @@ def read_code(function: FunctionType) -> Code:
     return _summary(function.__code__)
 
 
+def names_in(function: FunctionType) -> frozenset[str]:
+    """Return `read_code(function).names`, without decoding any instruction."""
+    return frozenset(name for code in _with_inner(function.__code__) for name in code.co_names)
+
+
 def variables_of(function: FunctionType) -> dict[str, object]:
     """Return by name what outlives a call: the defaults, the closure, and the globals that the code reads."""
     code, defaults = read_code(function), function.__defaults__ or ()

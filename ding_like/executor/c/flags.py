@@ -10,10 +10,14 @@ import torch
 # No product is joined with a sum unless the source asks for it, so the vectoriser cannot change a bit.
 _ARITHMETIC = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-fwrapv")
 _PLAIN = ("-w", "-g0", "-fno-stack-protector", "-shared")
-# Steps run a fifth slower at -O1, and no faster at -O3 or tuned for the processor. Scheduling and unrolling only add
-# to the time of compiling.
+# With these passes gcc's loops run as fast as at -O2 or -O3, and compile in two thirds of the time. Without
+# -fexpensive-optimizations it would not clear the upper halves of the vector registers after a loop.
+_GCC = (
+    *("-O1", "-ftree-vectorize", "-fvect-cost-model=dynamic", "-fexpensive-optimizations", "-falign-loops"),
+    *("-fno-tree-slp-vectorize", "-fno-tree-dominator-opts", "-fno-dse", "-fno-cprop-registers"),
+)
 _OPTIMISE = {
-    "gcc": ("-O2", "-ftree-vectorize", "-fvect-cost-model=dynamic", "-fno-schedule-insns2"),
+    "gcc": _GCC,
     "clang": ("-O2", "-fno-unroll-loops"),
     "zig": ("-O2", "-fno-unroll-loops"),
 }

@@ -8,8 +8,9 @@
 #if defined(__clang__)
 #pragma STDC FP_CONTRACT ON
 #define UNROLLED _Pragma("clang loop unroll(full)")
-#else /* The passes that are switched off only take time, or spill the pointers of a tile. */
-#pragma GCC optimize("fp-contract=fast", "no-tree-vectorize", "no-ivopts", "no-tree-loop-distribute-patterns")
+#else /* Tiles are a tenth slower at -O1. The passes that are switched off only take time, or spill their pointers. */
+#pragma GCC optimize("O2", "fp-contract=fast", "no-tree-vectorize", "no-ivopts", "no-tree-loop-distribute-patterns")
+#pragma GCC optimize("no-schedule-insns2")
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 #define APART static __attribute__((noinline))

@@ -29,7 +29,7 @@ from ding_like.framework.state.initial import PLAIN, InitialObjects
 from ding_like.framework.state.optimisers import Optimiser, optimisers_in
 from ding_like.framework.user_code import UserCode, attributes_of, class_of, is_stock, is_users
 from ding_like.utils.batch import Batch
-from ding_like.utils.bytecode import read_code, variables_of
+from ding_like.utils.bytecode import names_in, variables_of
 from ding_like.utils.state import has_state_dict
 from ding_like.utils.torch_internals import recomputed_attributes
 
@@ -160,7 +160,7 @@ def _stock_names(kind: type) -> Iterator[str]:
     """Yield the names that our own base classes use, whose `state` lists all that matters. The rest are the user's."""
     for base in filter(is_stock, kind.__mro__):
         for method in filter(inspect.isfunction, vars(base).values()):
-            yield from read_code(method).names
+            yield from names_in(method)
 
 
 def _open(value: object) -> tuple[Any, list[Any]]:
