@@ -37,7 +37,7 @@ def assign_roles(pipeline: Sequence[object], from_code: bool = False) -> list[Ro
     for middleware in pipeline:
         own, keys = own_role(middleware), {*declared(middleware, "reads"), *declared(middleware, "writes")}
         if from_code and (code := _code_of(middleware)):
-            keys |= code.names
+            keys |= code.outer_names
         if own is None and "collect_kwargs" in keys:
             roles.append(Role.COLLECTOR)
             continue

@@ -42,6 +42,8 @@ class Code:
     line: int
     names: frozenset[str]
     """Attributes and globals."""
+    outer_names: frozenset[str]
+    """Those of the outer function alone."""
     globals: tuple[str, ...]
     """Those that it reads, in order."""
     texts: frozenset[str]
@@ -104,6 +106,7 @@ def _summary(outer: CodeType) -> Code:
         parameters=outer.co_varnames[: outer.co_argcount],
         line=outer.co_firstlineno,
         names=frozenset(name for code in codes for name in code.co_names),
+        outer_names=frozenset(outer.co_names),
         globals=tuple(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL")),
         texts=frozenset(text for code in codes for text in _strings(code.co_consts)),
         loads=frozenset(loads),

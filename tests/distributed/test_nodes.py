@@ -158,7 +158,10 @@ def test_only_a_stored_run_places_a_middleware_by_the_names_in_its_code():
     def steer(ctx):
         ctx.collect_kwargs["eps"] = 0
 
-    pipeline = [steer, plain, having(Role.COLLECTOR), plain, report, plain]
+    def nested(ctx):
+        return lambda: ctx.train_output  # 0.1.0 did not look inside.
+
+    pipeline = [steer, plain, having(Role.COLLECTOR), nested, report, plain]
     assert "".join(role[0] for role in assign_roles(pipeline)) == "llcccc"
     assert "".join(role[0] for role in assign_roles(pipeline, from_code=True)) == "clccll"
 
