@@ -49,8 +49,6 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
     """The name under which an algorithm lists it in `action_kinds`."""
     head: ClassVar[str]
     """The value of `policy.model.action_space` that gives a model the output for `distribution`."""
-    discrete: ClassVar[bool] = False
-    start: int
     counts: tuple[int, ...] = ()
     """The number of choices in each entry, which is how an action mask is laid out. Empty if no mask applies."""
     bounded = True
@@ -188,7 +186,6 @@ class DiscreteSpec(ChoiceSpec):
     """On the policy's scale, int64 indices [B]. An env gets a Python integer."""
 
     kind = "discrete"
-    discrete = True
 
     def __init__(self, space: spaces.Discrete) -> None:
         super().__init__(space)

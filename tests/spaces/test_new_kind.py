@@ -113,6 +113,10 @@ class Hills(gymnasium.Env):
         return self.observe(), reward, self.time == 5, False, {}
 
 
+def many_hills(num_envs):
+    return gymnasium.vector.SyncVectorEnv([Hills] * num_envs)
+
+
 CONFIG = {
     "exp_name": "run",
     "env": {"env_id": f"{__name__}:Hills", "collector_env_num": 4, "evaluator_env_num": 1, "n_evaluator_episode": 4},
@@ -162,4 +166,6 @@ def test_a_run_resumes_exactly_in_the_middle_of_an_episode(settings, caplog):
 def test_what_needs_another_kind_says_so():
     succeed("train", write_config(CONFIG), "max_env_step=1")
     assert "Export needs actions that are one array" in refused("export", "run", "--out", "policy.pt2")
+    vector = "env.manager.type=vector", f"env.env_id={__name__}:many_hills", "exp_name=vector"
+    assert "A vector env needs actions that are one array" in refused("train", write_config(CONFIG), *vector)
     assert "DQNPolicy needs discrete actions" in refused("train", "dqn", f"env.env_id={__name__}:Hills")

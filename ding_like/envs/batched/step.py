@@ -9,7 +9,7 @@ import torch
 from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.core.step import Array
 from ding_like.envs.faults import Fault
-from ding_like.spaces import MASK, ActionSpec, DiscreteSpec, ObservationLayout, action_spec
+from ding_like.spaces import MASK, ActionSpec, DiscreteSpec, ObservationLayout, array_spec
 from ding_like.utils.tree import Columns, Tree, tree_map
 
 DType = np.dtype | torch.dtype
@@ -36,7 +36,7 @@ class BatchedStep:
         self._xp: Any = torch if self.traceable else np
         self._wide = self._xp.float32 if self.device.type == "mps" else self._xp.float64  # MPS has no float64.
         self._obs_like = tree_map(self.array, ObservationLayout(env.observation_space).empty(0))
-        self._actions = layout = actions or action_spec(env.action_space)
+        self._actions = layout = actions or array_spec(env.action_space, "A batched env")
         self._start = layout.start if isinstance(layout, DiscreteSpec) else None
         if self._start is None:
             self._action_dtype = self.array(np.empty(0, layout.dtype)).dtype

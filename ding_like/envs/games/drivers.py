@@ -20,7 +20,7 @@ from ding_like.envs.single.masks import (
     source_in_layers,
     source_in_space,
 )
-from ding_like.spaces import MASK, ActionSpec, ObservationLayout, action_spec, holds_mask
+from ding_like.spaces import MASK, ActionSpec, ObservationLayout, array_spec, holds_mask
 from ding_like.utils.errors import ConfigError
 
 Event = tuple[int, Any, Any, bool, bool, Any]
@@ -212,7 +212,8 @@ def read_seats(build: Callable[[], Any], use_mask: bool = True) -> tuple[list[Se
         method = source_in_layers(stack, (driver.agents[0],)) or source_in_layers(stack)
         seats = []
         for name, agent in zip(names, driver.agents, strict=True):
-            observed, actions = driver.game.observation_space(agent), action_spec(driver.game.action_space(agent))
+            observed = driver.game.observation_space(agent)
+            actions = array_spec(driver.game.action_space(agent), "A game")
             source = None
             if use_mask and actions.counts and not holds_mask(observed):
                 key = next(filter(None, (key_in(info, actions.space) for info in infos)), None)

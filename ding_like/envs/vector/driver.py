@@ -24,7 +24,7 @@ from ding_like.envs.vector.cartpole import MaskedCartPole, with_masked_cartpole
 from ding_like.envs.vector.masks import VectorInfo, VectorMask, row_of
 from ding_like.envs.vector.returns import VectorReturnTracker, members_of
 from ding_like.envs.vector.state import VectorState
-from ding_like.spaces import MASK, ObservationError, ObservationLayout, action_spec
+from ding_like.spaces import MASK, ObservationError, ObservationLayout, array_spec
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import ArrayTree, tree_leaves, tree_map
 
@@ -75,7 +75,7 @@ class VectorDriver:
         self.observation_layout = ObservationLayout(
             masked_space(space, env.single_action_space) if self._joins else space
         )
-        self.action_layout = action_spec(env.single_action_space)
+        self.action_layout = array_spec(env.single_action_space, "A vector env")
         self.max_episode_steps = self._find_limit()
         if type(env) is SyncVectorEnv and env.autoreset_mode is AutoresetMode.SAME_STEP:
             # Its own reset would be repeated with a seed, and spoils the final observation of an env that reuses it.
