@@ -47,6 +47,10 @@ class Chain:
         for entry in entries:
             self.add(entry)
 
+    def clear(self) -> None:
+        """Let go of the middleware, which may hold a large buffer."""
+        self.entries, self.runnables, self._end_hooks = [], [], []
+
     def start(self, ctx: Context, members: Sequence[object], is_resumed: bool) -> None:
         """Call the `on_start` hooks. An unbroken run calls none midway, so after a resume their draws do not count."""
         hooked = with_hooks(members)

@@ -50,6 +50,7 @@ def ding_init(cfg: CompleteConfig) -> None:
 
     With `cfg.runtime.resume`, the next `task.run()` continues from the folder's snapshot. Without it, a folder that
     holds a run, or a `config.yaml` of your own, is left alone, and `cfg.exp_name` becomes a new, time-stamped one.
+    A script that does not call this takes no snapshots, and cannot resume.
     """
     if not hasattr(cfg, "runtime"):
         raise ConfigError("ding_init needs a complete config. Pass the result of load_config or compile_config.")

@@ -111,7 +111,7 @@ class Task:
             for member in with_hooks(self.chain.members()):
                 cleanup.callback(member.on_close)
             cleanup.callback(self._events.close)
-            self.chain.rebuild(())
+            self.chain.clear()
             self._events, self.running = Events(), False
 
     def __enter__(self) -> Self:

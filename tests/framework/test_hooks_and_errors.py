@@ -1,5 +1,7 @@
 import functools
+import gc
 import signal
+import weakref
 from pathlib import Path
 
 import pytest
@@ -170,3 +172,19 @@ def test_a_second_interrupt_stops_at_once():
     with pytest.raises(KeyboardInterrupt):
         run(send_twice, hooked)
     assert hooked.log == ["start", "close"]
+
+
+def test_a_stopped_task_lets_go_of_its_middleware():
+    class Hooked(Middleware):
+        def __call__(self, ctx):
+            pass
+
+        def on_iteration_end(self, ctx):
+            pass
+
+    with task.start():
+        task.use(middleware := Hooked()).run(max_step=2)
+    reference = weakref.ref(middleware)
+    del middleware
+    gc.collect()
+    assert reference() is None
