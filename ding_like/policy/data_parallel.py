@@ -13,7 +13,7 @@ from ding_like.utils.tree import Columns
 
 
 class DataParallelGroup:
-    """One member's view of torch's default process group."""
+    """One learner's view of torch's default process group."""
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
@@ -28,7 +28,7 @@ class DataParallelGroup:
         return slice(samples * rank // self.size, samples * (rank + 1) // self.size)
 
     def divide(self, samples: int) -> slice:
-        """Note the size of the whole batch, and return this member's part of it."""
+        """Note the size of the whole batch, and return this learner's part of it."""
         self.samples, self.part = samples, self.part_of(samples, self.rank)
         return self.part
 
@@ -67,7 +67,7 @@ class DataParallelGroup:
 
 
 def collective(operation: Callable[..., object], *arguments: object, **keywords: object) -> None:
-    """Tell another member's failure from this one's own."""
+    """Run a collective operation. A failure there is another learner's, and gets an exception class of its own."""
     try:
         operation(*arguments, **keywords)
     except RuntimeError as error:

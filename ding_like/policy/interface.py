@@ -57,7 +57,7 @@ class PolicyInterface(Updating, Generic[ConfigT]):
     data_spec: ClassVar[DataSpec] = DataSpec()
     """Where its batches come from, and their columns."""
     parts: ClassVar[dict[str, Role]] = {
-        **dict.fromkeys(("model", "preprocess", "reward_scaler"), "acting"),
+        **dict.fromkeys(("model", "preprocess", "reward_scaler", "return_moments"), "acting"),
         "target_model": "training",
     }
     """The role of each submodule. One that is not listed is kept in checkpoints, unless it is an optimiser."""

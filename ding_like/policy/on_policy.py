@@ -32,7 +32,6 @@ class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
     """An algorithm adds `update`, which has its loss, and `learn_from`."""
 
     data_spec = DataSpec(("rollout",), (*DataSpec.columns, "logp", "value", "adv"), ("action", "logit", "logp"))
-    parts = ActorValuePolicy.parts | {"return_moments": "acting"}
     metrics: ClassVar[tuple[str, ...]] = (
         *("total_loss", "policy_loss", "value_loss", "entropy_loss"),
         *("adv_mean", "adv_max", "value_mean", "value_max", "cur_lr"),

@@ -83,7 +83,7 @@ class Adam(nn.Module):
         return super().__getattr__(name)
 
     def step(self, loss: Tensor) -> None:
-        """Differentiate `loss` and update the parameters. No `.grad` is touched, and a frozen one stands still."""
+        """Differentiate `loss` and update the parameters. No `.grad` is touched, and a frozen one is left as it is."""
         active = list(filter(_REQUIRES_GRAD, self.trained))
         self.descend(active, gradients(loss, active) if active else ())
 

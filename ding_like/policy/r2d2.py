@@ -63,7 +63,7 @@ class R2D2Policy(RecurrentPolicy[R2D2Config]):
         (length, burn_in, _), state = self.window, batch.get("state")
         with torch.no_grad():
             if burn_in and state is not None:
-                # Padding stands where the episode had not begun, and must leave the stored state as it is.
+                # Steps before the episode began are padding, which must not change the stored state.
                 warmed, stored = batch["valid"][:burn_in], state.expand(burn_in, -1, -1)
                 obs = self.preprocess(rows_of(batch["obs"], 0, burn_in))
                 _, states = unroll(model, obs, state, ~warmed.roll(1, 0), stored)

@@ -13,14 +13,7 @@ from ding_like.policy.interface import PolicyInterface
 from ding_like.policy.memory import Act
 from ding_like.policy.named_entries import ColumnOrder
 from ding_like.policy.optim import move_target
-from ding_like.policy.parts import (
-    attributes,
-    is_all_stock,
-    load_other_weights,
-    other_weights,
-    put,
-    root_of,
-)
+from ding_like.policy.parts import attributes, is_all_stock, load_other_weights, other_weights, put, root_of
 from ding_like.policy.probing import probe, read_in_acting
 from ding_like.policy.sequences import Transitions, cut_into_sequences, pad_sequences
 from ding_like.spaces import space_from_dict
@@ -38,7 +31,7 @@ PolicyT = TypeVar("PolicyT", bound=PolicyInterface, covariant=True)
 
 
 class View(Generic[PolicyT]):
-    """Middleware takes a view to say what it may do, then works in columns on `view.policy`."""
+    """Middleware takes a view, which says what it may do with the policy, and then uses `view.policy` on batches."""
 
     mode: ClassVar[str]
 
@@ -101,7 +94,7 @@ class View(Generic[PolicyT]):
             if name in state:
                 load_module(part, state[name], name)
         load_other_weights(self.policy, state.get("others", {}))
-        if "spaces" in state and not isinstance(self, LearnView):  # Bare weights, or a start, claim to be no more.
+        if "spaces" in state and not isinstance(self, LearnView):  # Bare weights and warm starts need not be complete.
             _complete_for_acting(self.policy, state)
 
     def _by_env(self, act: Act, data: Mapping[Any, object]) -> dict[Any, Columns]:

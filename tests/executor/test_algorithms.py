@@ -9,7 +9,7 @@ from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY
 from tests.executor.comparing import Comparison
 from tests.ope.test_learners import learners, rows
-from tests.policy.test_contract import BOTH, ENVS, config
+from tests.policy.runs import BOTH, ENVS, config
 
 FIRST_KINDS = [(name, POLICY_REGISTRY.get(name).action_kinds[0]) for name in POLICY_REGISTRY]
 

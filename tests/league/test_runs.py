@@ -14,15 +14,15 @@ from ding_like.config import load_config
 from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import command, refused, result_of, rows_of, succeed, write_config
-from tests.policy import test_contract as contract
+from tests.policy import runs
 from tests.recipes.same_run import assert_same_run
 
-ONLINE = [name for name in contract.DISCRETE if not POLICY_REGISTRY.get(name).data_spec.offline]
+ONLINE = [name for name in runs.DISCRETE if not POLICY_REGISTRY.get(name).data_spec.offline]
 LEAGUE = {"snapshot_freq": 4, "max_snapshots": 3, "opponents": "hardest", "scripted": ["random"], "self_share": 0.3}
 
 
 def nim_config(name, steps):
-    settings = contract.config(name, None, steps, {"start": 0.01, "end": 0.001, "decay": 6000})
+    settings = runs.config(name, None, steps, {"start": 0.01, "end": 0.001, "decay": 6000})
     settings["env"] = {"type": "three_player_nim", "collector_env_num": 8, "n_evaluator_episode": 0}
     return settings | {"league": LEAGUE}
 

@@ -6,10 +6,12 @@ from gymnasium import spaces
 from torch import nn
 
 from ding_like.policy import DQNPolicy, PPOPolicy, SACPolicy
-from ding_like.utils import Batch
+from ding_like.utils import POLICY_REGISTRY, Batch
 
 VECTOR = spaces.Box(-np.inf, np.inf, (3,), np.float32)
 CHOICE, BOX = spaces.Discrete(2), spaces.Box(-1, 1, (2,), np.float32)
+MASKED = spaces.Dict({"observation": VECTOR, "action_mask": spaces.MultiBinary(3)})
+ACTIONS = {"discrete": spaces.Discrete(3), "continuous": BOX, "multi_discrete": spaces.MultiDiscrete([2, 3])}
 SMALL = {
     DQNPolicy: {"encoder_hidden_size_list": [8]},
     PPOPolicy: {"encoder_hidden_size_list": [8], "actor_head_hidden_size": 8, "critic_head_hidden_size": 8},
@@ -31,6 +33,16 @@ def make(name, model=None, observations=VECTOR, actions=None, arguments=(), **cf
         cfg["model"] = kind.complete_model_config(SMALL[kind] | dict(arguments), observations, actions)
     policy = kind(cfg, model)
     policy.bind(observations, actions)
+    return policy
+
+
+def bound(name, kind=None):
+    """Any registered algorithm with its default settings, for a kind of action. Discrete ones are masked."""
+    algorithm = POLICY_REGISTRY.get(name)
+    kind = kind or algorithm.action_kinds[0]
+    observations = MASKED if kind == "discrete" else VECTOR
+    policy = algorithm({"model": algorithm.complete_model_config({}, observations, ACTIONS[kind])})
+    policy.bind(observations, ACTIONS[kind])
     return policy
 
 

@@ -13,10 +13,8 @@ from ding_like.policy.memory import Memory
 from ding_like.policy.probing import random_observations
 from ding_like.utils import POLICY_REGISTRY
 from ding_like.utils.errors import EnvError, PipelineError
-from tests.policy.support import BOX, VECTOR, make
+from tests.policy.support import VECTOR, bound, make
 
-MASKED = spaces.Dict({"observation": VECTOR, "action_mask": spaces.MultiBinary(3)})
-ACTIONS = {"discrete": spaces.Discrete(3), "continuous": BOX, "multi_discrete": spaces.MultiDiscrete([2, 3])}
 ONLINE = [
     (name, kind)
     for name in POLICY_REGISTRY
@@ -25,17 +23,11 @@ ONLINE = [
 ]
 
 
-def bound(name, kind):
-    algorithm, observations = POLICY_REGISTRY.get(name), MASKED if kind == "discrete" else VECTOR
-    policy = algorithm({"model": algorithm.complete_model_config({}, observations, ACTIONS[kind])})
-    policy.bind(observations, ACTIONS[kind])
-    return policy, {"eps": 0.5} if policy.epsilon_greedy else {}
-
-
 @pytest.mark.parametrize(("name", "kind"), ONLINE)
 def test_a_rollouts_actions_and_stream_are_those_of_single_calls(name, kind):
-    policy, kwargs = bound(name, kind)
-    twin, rng = copy.deepcopy(policy), np.random.RandomState(0)
+    policy = bound(name, kind)
+    kwargs = {"eps": 0.5} if policy.epsilon_greedy else {}
+    copied, rng = copy.deepcopy(policy), np.random.RandomState(0)
     for steps, rows in ((4, 3), (1, 5), (2, 1)):  # Odd counts leave half of a 64-bit draw in the generator.
         act, memories = (
             Explorer(policy, rows).begin(steps, kwargs),
@@ -43,11 +35,11 @@ def test_a_rollouts_actions_and_stream_are_those_of_single_calls(name, kind):
         )
         for _ in range(steps):
             obs = random_observations(policy, rng, rows)
-            expected = memories[0].step(lambda obs, **state: twin.explore(obs, **state, **kwargs), obs)
+            expected = memories[0].step(lambda obs, **state: copied.explore(obs, **state, **kwargs), obs)
             np.testing.assert_equal(memories[1].step(act, obs), expected)
-        assert policy.act_noise.bit_generator.state == twin.act_noise.bit_generator.state
+        assert policy.act_noise.bit_generator.state == copied.act_noise.bit_generator.state
     np.testing.assert_equal(
-        memories[1].step(exploiting(policy, policy.executor, {}), obs), memories[0].step(twin.exploit, obs)
+        memories[1].step(exploiting(policy, policy.executor, {}), obs), memories[0].step(copied.exploit, obs)
     )
 
 
@@ -92,7 +84,7 @@ def test_a_users_explore_and_exploit_run():
 def test_the_checks_of_explore_stay():
     with pytest.raises(PipelineError, match="explores without `eps`"):
         Explorer(make("ppo"), 1).begin(4, {"eps": 0.1})
-    policy, _ = bound("ppo", "discrete")
+    policy = bound("ppo", "discrete")
     obs = random_observations(policy, np.random.RandomState(0), 2)
     obs["action_mask"][1] = 0
     for act in (Explorer(policy, 2).begin(4, {}), exploiting(policy, policy.executor, {})):

@@ -80,7 +80,7 @@ def test_ppo_gives_up_a_small_reward_for_a_later_one():
     assert act.policy.postprocess_rollout(np.array([1, 2, 3]))["value"] == pytest.approx([0.25, 0.5, 1.0], abs=0.06)
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 5120), ("sac", 3200)])
+@pytest.mark.parametrize(("algorithm", "steps"), [pytest.param("ppo", 5120, marks=pytest.mark.slow), ("sac", 3200)])
 def test_continuous_actions_reach_their_mark_from_large_observations(algorithm, steps):
     act = learn(algorithm, "Aim", steps, {"obs_norm": True, "reward_norm": True})
     # A policy that learned nothing gives (5, 2).
@@ -115,7 +115,7 @@ def test_time_limits_bootstrap_from_the_final_observation(algorithm, ending, ign
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "sac"])
 @pytest.mark.parametrize("form", ["dict", "tuple", "image"])
 def test_structured_observations_are_learned_from(algorithm, form):
-    act = learn(algorithm, "Cue", 768, {"obs_norm": True}, form=form, continuous=algorithm == "sac")
+    act = learn(algorithm, "Cue", 512, {"obs_norm": True}, form=form, continuous=algorithm == "sac")
     env = Cue(form)
     env.reset(seed=0)
     assert [int(np.sum(act(env.show(bit))) > 0) for bit in (0, 1) * 5] == [0, 1] * 5

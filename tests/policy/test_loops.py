@@ -24,8 +24,8 @@ from ding_like.utils.errors import TrainingError
 from ding_like.utils.tree import tree_map
 from tests.entry.support import snapshot_of
 from tests.framework import support as pipelines
+from tests.policy.runs import ENVS, config
 from tests.policy.support import collected, make
-from tests.policy.test_contract import ENVS, config
 from tests.recipes.same_run import differences
 
 ROUNDS = "policy.learn.update_per_collect=9"

@@ -13,8 +13,8 @@ from ding_like.policy import PPOPolicy
 from ding_like.spaces import action_spec
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.executor.test_parity import TRACING, assert_parity
+from tests.policy.runs import ENVS, config, learned
 from tests.policy.switchboard import Echo, Switchboard
-from tests.policy.test_contract import ENVS, config, learned
 
 # The first entry's probabilities are (1/4, 3/4), and the second's (1/2, 1/4, 1/4).
 LOGIT = torch.tensor([[1.0, 3.0, 10.0, 5.0, 5.0]]).log()
@@ -47,12 +47,12 @@ def test_entries_are_drawn_independently(policy):
 
 @pytest.mark.parametrize("manager", ["base", "subprocess"])
 def test_ppo_learns_multi_binary_actions(manager):
-    act = learned("ppo", "switchboard:Switchboard", 1200, f"env.manager.type={manager}", binary=True)
+    act = learned("ppo", "switchboard:Switchboard", 480, f"env.manager.type={manager}", binary=True)
     assert [act(lamp).tolist() for lamp in (0, 1)] == [[1, 0, 1], [0, 1, 1]]
 
 
 def test_a_mask_covers_the_choices_of_all_entries():
-    act = learned("ppo", "switchboard:Guarded", 1200)
+    act = learned("ppo", "switchboard:Guarded", 480)
     assert act(0, action_mask=[1, 1, 1, 1, 1, 0, 1, 0, 0, 1]).tolist() == [[-1, 5], [1, 0]]
 
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from ding_like.model import C51DQN, IQN, ContinuousQAC, RainbowDQN
 from ding_like.model.noisy import NoisyLinear
-from ding_like.policy import A2CPolicy, C51Policy, DiscreteSACPolicy, DQNPolicy, RainbowDQNPolicy, TD3Policy
+from ding_like.policy import A2CPolicy, C51Policy, DDPGPolicy, DiscreteSACPolicy, DQNPolicy, RainbowDQNPolicy, TD3Policy
 from ding_like.utils import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError
 from tests.policy.support import BOX, CHOICE, VECTOR, assert_same_weights, collected, perturb
@@ -72,9 +72,11 @@ def test_discrete_sac_takes_expectations_over_the_legal_actions():
     assert entropy < 0.5 * math.log(3) and policy.current_alpha(policy.settings.learn) > 0.5
 
 
-def test_td3_matches_a_reference():
+@pytest.mark.parametrize("kind", [TD3Policy, DDPGPolicy])
+def test_td3_and_ddpg_with_its_settings_match_a_reference(kind):
     learn = {"learning_rate_actor": 0.01, "learning_rate_critic": 0.02, "target_theta": 0.3, "noise_sigma": 0.6}
-    policy = bound(TD3Policy, {"discount_factor": 0.9, "learn": learn}, actions=BOX)
+    learn |= {"noise": True, "actor_update_freq": 2} if kind is DDPGPolicy else {}
+    policy = bound(kind, {"discount_factor": 0.9, "learn": learn, "model": {"twin_critic": True}}, actions=BOX)
     perturb(policy.target_model)
     model, target, rng = (copy.deepcopy(each) for each in (policy.model, policy.target_model, policy.learn_noise))
     actor, critic = torch.optim.Adam(model.actor.parameters(), 0.01), torch.optim.Adam(model.critic.parameters(), 0.02)

@@ -12,7 +12,7 @@ from ding_like.framework.middleware import StepCollector
 from ding_like.recipes import train
 from tests.entry.support import command, entries_named, snapshot_of, succeed, write_config
 from tests.framework.support import policy_for, run
-from tests.policy.test_contract import config
+from tests.policy.runs import config
 from tests.recipes.same_run import assert_same_run, assert_stopped_mid_episode
 
 NAMES = ["r2d2", pytest.param("recurrent_ppo", marks=pytest.mark.slow)]

@@ -14,7 +14,7 @@ from ding_like.recipes import train
 from ding_like.utils import POLICY_REGISTRY
 from tests.entry.support import result_of, rows_of, snapshot_of
 from tests.framework.support import policy_for, run
-from tests.policy.test_contract import ENVS, config
+from tests.policy.runs import ENVS, config
 from tests.recipes.same_run import differences
 
 FALLING = {"start": 0.01, "end": 0}

@@ -1,6 +1,8 @@
 """Datasets from the tests' envs."""
 
 import contextlib
+import functools
+import json
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +44,12 @@ def logged(env_section, at_random, steps=1024):
         return Dataset.from_columns(batch, env.observation_space, env.action_space)
 
 
+@functools.cache
+def _logged_once(env_section, at_random, steps):
+    return logged(json.loads(env_section), at_random, steps)
+
+
 def log_of(env_section, at_random=1.0, steps=1024):
     """The same, as a file in the working directory."""
-    offline_data_save_type(logged(env_section, at_random, steps), "log.pkl", force=True)
+    offline_data_save_type(_logged_once(json.dumps(env_section), at_random, steps), "log.pkl", force=True)
     return str(Path("log_demos.hdf5").absolute())
