@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from ding_like.executor import Executor
-from ding_like.executor.eager import leaves_of
 from ding_like.policy.actors import Actor, EpsilonGreedy
 from ding_like.policy.base import Policy
 from ding_like.policy.memory import Act
 from ding_like.spaces import MASK, require_a_legal_action
-from ding_like.utils.tree import Columns, Tree, tree_map, unstack
+from ding_like.utils.tree import Columns, Tree, are_arrays, tree_map, unstack
 
 
 def is_plain(policy: Policy, method: str) -> bool:
@@ -29,15 +28,14 @@ def has_stock_noise(policy: Policy) -> bool:
 
 def act_inputs_ahead(policy: Policy, steps: int, rows: int, **kwargs: float) -> tuple[Tree, ...]:
     """Return what `steps` calls of `act_inputs` would, stacked to [T, ...], and leave the stream where they would."""
-    first = policy.checked_act_inputs(rows, kwargs)
-    if steps > 1 and has_stock_noise(policy) and sum(leaf.ndim > 0 for leaf in leaves_of(first)) == 1:
+    first: tuple[Any, ...] = policy.checked_act_inputs(rows, kwargs)
+    if steps > 1 and has_stock_noise(policy) and are_arrays(first) and sum([each.ndim > 0 for each in first]) == 1:
         # It makes one draw of so many numbers a row, and a generator fills any shape in the same order.
         rest = policy.act_inputs(rows * (steps - 1), **kwargs)
-
-        def joined(one: np.ndarray, more: np.ndarray) -> np.ndarray:
-            return np.concatenate([one[None], more.reshape(-1, *one.shape)]) if one.ndim else np.full(steps, one)
-
-        return tuple(tree_map(joined, *pair) for pair in zip(first, rest, strict=True))
+        return tuple(
+            np.concatenate([one[None], more.reshape(-1, *one.shape)]) if one.ndim else np.full(steps, one)
+            for one, more in zip(first, rest, strict=True)
+        )
     # Copies, as a user's `act_inputs` may fill one array again and again.
     drawn = itertools.chain([first], (policy.act_inputs(rows, **kwargs) for _ in range(steps - 1)))
     copies = [[tree_map(np.array, each) for each in inputs] for inputs in drawn]
