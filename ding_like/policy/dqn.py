@@ -15,7 +15,10 @@ from ding_like.utils.tree import Columns
 
 
 class DQNPolicy(QLearningPolicy[DQNConfig]):
-    """Learns the mean return of each action."""
+    """Learns the mean return of each action, with one Adam step on `td_loss` for each replayed batch.
+
+    The target network becomes a copy every `learn.target_update_freq` updates, or else follows by `target_theta`.
+    """
 
     Config = DQNConfig
     default_model = "dqn"
