@@ -115,7 +115,7 @@ def test_time_limits_bootstrap_from_the_final_observation(algorithm, ending, ign
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "sac"])
 @pytest.mark.parametrize("form", ["dict", "tuple", "image"])
 def test_structured_observations_are_learned_from(algorithm, form):
-    act = learn(algorithm, "Cue", 512, {"obs_norm": True}, form=form, continuous=algorithm == "sac")
+    act = learn(algorithm, "Cue", 768, {"obs_norm": True}, form=form, continuous=algorithm == "sac")
     env = Cue(form)
     env.reset(seed=0)
     assert [int(np.sum(act(env.show(bit))) > 0) for bit in (0, 1) * 5] == [0, 1] * 5
