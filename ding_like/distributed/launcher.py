@@ -15,7 +15,7 @@ from ding_like.distributed.plan import CHIEF, Layout, Plan
 from ding_like.distributed.session import session
 from ding_like.framework.signals import DeferredSignals
 from ding_like.framework.snapshot import snapshot_files
-from ding_like.utils.errors import ClusterError, ConfigError, EnvError, TeamBrokenError
+from ding_like.utils.errors import ClusterError, ConfigError, EnvError, LearnerLostError
 
 if TYPE_CHECKING:
     from ray.actor import ActorHandle
@@ -80,7 +80,7 @@ class _Driver:
                     if self.signals.received:
                         return None
                 return self._watch(chief)
-            except (ActorDied, TeamBrokenError) as death:
+            except (ActorDied, LearnerLostError) as death:
                 if self.signals.received:
                     return None
                 snapshots = snapshot_files(Path(self.folder)) if self.folder else []

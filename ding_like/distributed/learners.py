@@ -31,7 +31,7 @@ from ding_like.policy.base import Policy
 from ding_like.policy.data_parallel import DataParallelGroup, collective
 from ding_like.policy.optim import Adam
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import PipelineError, TeamBrokenError
+from ding_like.utils.errors import LearnerLostError, PipelineError
 from ding_like.utils.streams import derive_seed, random_stream, set_pkg_seed
 
 _JOIN_SECONDS = 120
@@ -136,7 +136,7 @@ class OtherLearners(Middleware):
         """Raise another learner's own error, if that is why it has left."""
         try:
             yield
-        except TeamBrokenError:
+        except LearnerLostError:
             for ref in ray.wait(self._refs, num_returns=len(self._refs), timeout=3)[0]:
                 with contextlib.suppress(ActorDied):
                     answer(ref)
@@ -205,7 +205,10 @@ def _require_shared_steps(policy: Policy, changed: dict[str, Tensor]) -> None:
 def follow(chief: ActorHandle, layout: Layout, node: int, policies: Sequence[Policy]) -> None:
     """Learn from what the chief sends, until any learner leaves."""
     rank = layout.other_learners.index(node) + 1
-    with contextlib.suppress(TeamBrokenError), _joined_group(chief, rank, layout.placement.learners, policies) as group:
+    with (
+        contextlib.suppress(LearnerLostError),
+        _joined_group(chief, rank, layout.placement.learners, policies) as group,
+    ):
         while True:
             received: list[Any] = [None]
             collective(dist.scatter_object_list, received, None)

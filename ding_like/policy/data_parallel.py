@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ding_like.utils.errors import ConfigError, TeamBrokenError
+from ding_like.utils.errors import ConfigError, LearnerLostError
 from ding_like.utils.tree import Columns
 
 
@@ -71,4 +71,4 @@ def collective(operation: Callable[..., object], *arguments: object, **keywords:
     try:
         operation(*arguments, **keywords)
     except RuntimeError as error:
-        raise TeamBrokenError(f"The learners have lost touch: {error}") from None
+        raise LearnerLostError(f"The learners have lost touch: {error}") from None

@@ -48,7 +48,7 @@ class ClusterError(DingError, RuntimeError):
     """Ray cannot be reached, or a process of the run keeps dying."""
 
 
-class TeamBrokenError(ClusterError):
+class LearnerLostError(ClusterError):
     """One of several learners has gone."""
 
 
