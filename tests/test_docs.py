@@ -14,7 +14,10 @@ import pytest
 from tests.paths import ROOT
 from tests.processes import python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    *(ROOT / f"{name}.md" for name in ("README", "ARCHITECTURE", "CONTRIBUTING")),
+    *sorted((ROOT / "docs").rglob("*.md")),
+]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml|yml|toml))\n")
 SKIPPED_MODULES = ("pip", "venv", "build", "pytest", "benchmarks")
@@ -115,6 +118,12 @@ def test_a_pages_snippets_run(page):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_pages_relative_links_resolve(page):
     assert broken_links(page) == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", (ROOT / "ARCHITECTURE.md").read_text(encoding="utf-8"))
+    assert len(paths) > 30
+    assert [path for path in paths if not any((root / path).exists() for root in (ROOT, ROOT / "ding_like"))] == []
 
 
 def test_blocks_run_in_the_pages_order_and_a_failing_command_fails_the_page():

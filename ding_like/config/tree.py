@@ -62,21 +62,21 @@ class ConfigTree(_EasyDict):
 
 if TYPE_CHECKING:
     # For editors and type checkers, a section has the fields of its schema. At run time each is a ConfigTree.
-    class _Manager(ConfigTree, ManagerConfig): ...  # type: ignore[misc]
+    class _ManagerSection(ConfigTree, ManagerConfig): ...  # type: ignore[misc]
 
-    class _Runtime(ConfigTree, RuntimeConfig): ...  # type: ignore[misc]
+    class _RuntimeSection(ConfigTree, RuntimeConfig): ...  # type: ignore[misc]
 
-    class _Env(ConfigTree, EnvConfig):  # type: ignore[misc]
-        manager: _Manager
+    class _EnvSection(ConfigTree, EnvConfig):  # type: ignore[misc]
+        manager: _ManagerSection
 
     class CompleteConfig(ConfigTree):
         """The `cfg` that scripts get. It has the other sections of its kind of run too, such as `data`."""
 
         exp_name: str
         seed: int
-        env: _Env
+        env: _EnvSection
         policy: ConfigTree
-        runtime: _Runtime
+        runtime: _RuntimeSection
 
 else:
     CompleteConfig = ConfigTree
