@@ -9,6 +9,7 @@ from ding_like.config.checks.section import validate_part
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.ope import FQEConfig
 from ding_like.data.datasets import Dataset
+from ding_like.data.datasets.in_memory import InMemory
 from ding_like.ope.estimate import Estimate, discount_for, log_warnings
 from ding_like.ope.fqe_learner import AnchoredFQELearner
 from ding_like.ope.problem import OPEProblem, TargetPolicy, require_rewards
@@ -28,7 +29,12 @@ _MOST_NUMBERS = 2**25
 
 
 def fqe(
-    policy: TargetPolicy, dataset: object, *, discount: float | None = None, seed: int = 0, **settings: object
+    policy: TargetPolicy,
+    dataset: Dataset | InMemory,
+    *,
+    discount: float | None = None,
+    seed: int = 0,
+    **settings: object,
 ) -> Estimate:
     """Return the policy's mean discounted value at the first steps of the data's episodes, by fitted Q evaluation.
 

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from ding_like.config.checks.section import validate_part
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.ope import ModelBasedConfig
+from ding_like.data.datasets import Dataset
+from ding_like.data.datasets.in_memory import InMemory
 from ding_like.envs.learned import LearnedEnv, StepFunction
 from ding_like.model.dynamics import GaussianDynamics
 from ding_like.model.layers import MLP
@@ -37,7 +39,7 @@ _MOST_NUMBERS = 2**25
 
 def mb_ope(
     policy: TargetPolicy,
-    dataset: object,
+    dataset: Dataset | InMemory,
     *,
     discount: float | None = None,
     seed: int = 0,

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ding_like.data.datasets import Dataset, as_dataset
+from ding_like.data.datasets.in_memory import InMemory
 from ding_like.data.feed import Feed
 from ding_like.policy.base import Policy
 from ding_like.policy.loaded import LoadedPolicy
@@ -47,7 +48,7 @@ def require_rewards(dataset: Dataset) -> None:
 class OPEProblem:
     """The target policy and the logged data. Observations are raw and actions on the policy's scale, as in `feed`."""
 
-    def __init__(self, policy: TargetPolicy, dataset: object) -> None:
+    def __init__(self, policy: TargetPolicy, dataset: Dataset | InMemory) -> None:
         if isinstance(policy, LoadedPolicy) and policy.wrappers:
             raise ConfigError(
                 "The policy applies its run's wrappers, which cannot replay logged rows. Load it with faces='wrapped', "

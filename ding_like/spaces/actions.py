@@ -99,7 +99,8 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
         """Return which rows of a batch in the env's units are in the space, [B]."""
         rows = actions.reshape(len(actions), self.entries).astype(np.float64)
         slack = 1e-6 * (1 + np.abs(rows))  # Bounds are rounded to the space's dtype.
-        return np.logical_and.reduce(np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack), 1)
+        inside = np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack)
+        return np.asarray(inside.all(1))
 
     def is_legal(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Return which rows of a batch in the env's units are allowed by `mask` [B, size], [B]."""
@@ -259,7 +260,8 @@ class BoxSpec(ActionSpec[np.ndarray, dict[str, Tensor]]):
     kind = head = "continuous"
 
     def __init__(self, space: spaces.Box) -> None:
-        dtype, both = np.dtype(space.dtype), np.logical_and(*real_bounds(space)).reshape(-1)
+        dtype: np.dtype = np.dtype(space.dtype)
+        both = np.logical_and(*real_bounds(space)).reshape(-1)
         # A missing bound becomes the dtype's own, so that the last cast cannot overflow.
         most = float(np.finfo(dtype).max) if dtype.kind == "f" else 2.0**62
         low, high = (x.astype(np.float64).reshape(-1).clip(-most, most) for x in (space.low, space.high))
