@@ -31,7 +31,7 @@ def act_inputs_ahead(policy: Policy, steps: int, rows: int, **kwargs: float) -> 
     first: tuple[Any, ...] = policy.checked_act_inputs(rows, kwargs)
     if steps > 1 and has_stock_noise(policy) and are_arrays(first) and sum([each.ndim > 0 for each in first]) == 1:
         # It makes one draw of so many numbers a row, and a generator fills any shape in the same order.
-        rest = policy.act_inputs(rows * (steps - 1), **kwargs)
+        rest: tuple[Any, ...] = policy.act_inputs(rows * (steps - 1), **kwargs)
         return tuple(
             np.concatenate([one[None], more.reshape(-1, *one.shape)]) if one.ndim else np.full(steps, one)
             for one, more in zip(first, rest, strict=True)

@@ -60,8 +60,10 @@ class ActorCriticPolicy(ReplayPolicy[ConfigT]):
         of_actor = [each for each in actor.parameters() if each in actor_only]
         return self.adam(of_critics, critic_rate), self.adam(of_actor, actor_rate)
 
-    def build_temperature(self, learn: SoftLearnConfig) -> None:
-        """Create `log_alpha` and its optimiser, if the weight of the entropy is learned."""
+    def build_soft(self, learn: SoftLearnConfig) -> None:
+        """Create SAC's target network and optimisers, with `log_alpha` if the weight of the entropy is learned."""
+        rates = learn.learning_rate_q, learn.learning_rate_policy
+        self.optimizer_q, self.optimizer_policy = self.build_optimizers(*rates)
         if not learn.auto_alpha:
             return
         if learn.alpha == 0:
@@ -120,8 +122,6 @@ class GaussianPolicy(ActorCriticPolicy[ConfigT]):
         "The submodule actor(obs) must return (mu, sigma), each [B, A], and critic(obs, action) a value [B] or a list "
         "of them; the built-in model needs action_space='reparameterization'."
     )
-
-    optimizer_policy: Adam
 
     def gaussian(self, obs: TensorTree) -> tuple[Tensor, Tensor]:
         """Return the mean and the standard deviation before squashing, for preprocessed observations."""

@@ -1,6 +1,7 @@
 """Actors turn a network's output into actions. They have no parameters, so they add nothing to saved weights."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +12,13 @@ from ding_like.rl_utils.masks import best_action, masked_logits, uniform_action
 from ding_like.spaces import ActionSpec
 from ding_like.utils.tree import Columns, Tree
 
+ResultT = TypeVar("ResultT")
+
+
+def open_signature(method: Callable[..., ResultT]) -> Callable[..., ResultT]:
+    """Tell type checkers that an override names its own arguments, such as its noise and its phase."""
+    return method
+
 
 class Actor:
     """A policy's `acting`. `output` comes from its `network_output`, and `legal` is its action mask or None."""
@@ -18,13 +26,13 @@ class Actor:
     input_count: ClassVar[int] = 1
     """How many arrays `inputs` returns."""
 
-    def inputs(self, actions: ActionSpec, rng: np.random.Generator, rows: int, **kwargs: float) -> tuple[Tree, ...]:
+    @open_signature
+    def inputs(self, actions: ActionSpec, rng: np.random.Generator, rows: int) -> tuple[Tree, ...]:
         """Draw the last arguments of `explore`, which is traced and so must not draw them itself."""
-        if kwargs:
-            raise TypeError(f"{type(self).__name__} explores without {', '.join(kwargs)}.")
         return (actions.noise(rng, rows),)
 
-    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, *inputs: Tensor) -> Columns:
+    @open_signature
+    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, *noise: Tensor) -> Columns:
         raise NotImplementedError
 
     def greedy(self, actions: ActionSpec, output: Columns, legal: Tensor | None) -> Columns:
@@ -36,13 +44,11 @@ class EpsilonGreedy(Actor):
 
     input_count = 2
 
-    def inputs(self, actions: ActionSpec, rng: np.random.Generator, rows: int, **kwargs: float) -> tuple[Tree, ...]:
-        if len(kwargs) > 1:
-            raise TypeError(f"{type(self).__name__} explores with eps alone, not with {', '.join(kwargs)}.")
-        return rng.random((2, rows)), np.array(kwargs["eps"], float)
+    def inputs(self, actions: ActionSpec, rng: np.random.Generator, rows: int, eps: float) -> tuple[Tree, ...]:
+        return rng.random((2, rows)), np.array(eps, float)
 
-    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, *inputs: Tensor) -> Columns:
-        (uniform, eps), q = inputs, output["logit"]
+    def explore(self, _: ActionSpec, output: Columns, legal: Tensor | None, uniform: Tensor, eps: Tensor) -> Columns:
+        q = output["logit"]
         random_action = uniform_action(uniform[1], q.shape[1], legal)
         return {"action": torch.where(uniform[0] < eps, random_action, best_action(q, legal)), **output}
 
@@ -56,9 +62,9 @@ class Stochastic(Actor):
     def __init__(self, with_logp: bool = False) -> None:
         self.with_logp = with_logp
 
-    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, *inputs: Tensor) -> Columns:
+    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, noise: Tensor) -> Columns:
         distribution = actions.distribution(logit := masked_logits(output["logit"], legal))
-        drawn = {"action": distribution.sample(*inputs), **output, "logit": logit}
+        drawn = {"action": distribution.sample(noise), **output, "logit": logit}
         return drawn | {"logp": distribution.log_prob(drawn["action"])} if self.with_logp else drawn
 
     def greedy(self, actions: ActionSpec, output: Columns, legal: Tensor | None) -> Columns:
@@ -69,8 +75,8 @@ class Stochastic(Actor):
 class SquashedGaussian(Actor):
     """The tanh of a normal draw with `mu` and `sigma`, or of `mu` itself."""
 
-    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, *inputs: Tensor) -> Columns:
-        return {"action": (output["mu"] + output["sigma"] * inputs[0]).tanh()}
+    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, noise: Tensor) -> Columns:
+        return {"action": (output["mu"] + output["sigma"] * noise).tanh()}
 
     def greedy(self, actions: ActionSpec, output: Columns, legal: Tensor | None) -> Columns:
         return {"action": output["mu"].tanh()}
@@ -82,8 +88,8 @@ class Deterministic(Actor):
     def __init__(self, sigma: Scheduled) -> None:
         self.sigma = sigma
 
-    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, *inputs: Tensor) -> Columns:
-        return {"action": (output["action"] + self.sigma.value * inputs[0]).clamp(-1, 1)}
+    def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, noise: Tensor) -> Columns:
+        return {"action": (output["action"] + self.sigma.value * noise).clamp(-1, 1)}
 
     def greedy(self, actions: ActionSpec, output: Columns, legal: Tensor | None) -> Columns:
         return {"action": output["action"].clamp(-1, 1)}

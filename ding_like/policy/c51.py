@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ding_like.config.algorithms.distributional import C51Config
+from ding_like.model import C51DQN
 from ding_like.policy.q_learning import CHOOSER, TARGET, QLearningPolicy, outputs_of, q_outputs
 from ding_like.policy.replay import weighted_mean
 from ding_like.rl_utils.distributional import categorical_loss
@@ -13,12 +14,6 @@ from ding_like.rl_utils.masks import best_action
 from ding_like.rl_utils.shapes import require_shape
 from ding_like.rl_utils.td import select
 from ding_like.utils.tree import Columns
-
-
-class CategoricalModel(nn.Module):
-    """For type checkers: a user's model need not inherit from this."""
-
-    support: Tensor
 
 
 class C51Policy(QLearningPolicy[C51Config]):
@@ -30,7 +25,7 @@ class C51Policy(QLearningPolicy[C51Config]):
         "forward(obs) must return a dict with 'distribution', probabilities [B, A, N] of the evenly spaced atoms in "
         "the model's buffer `support` [N], and 'logit', their means [B, A]."
     )
-    model: CategoricalModel
+    model: C51DQN  # Or a user's, of the same form.
 
     def check_outputs(self, output: Mapping[str, Tensor], rows: int) -> None:
         require_distributions(output, self.model.support, rows, self.actions.size)

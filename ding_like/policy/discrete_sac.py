@@ -33,11 +33,7 @@ class DiscreteSACPolicy(ActorCriticPolicy[DiscreteSACConfig]):
 
     def build(self) -> None:
         super().build()
-        learn = self.settings.learn
-        self.optimizer_q, self.optimizer_policy = self.build_optimizers(
-            learn.learning_rate_q, learn.learning_rate_policy
-        )
-        self.build_temperature(learn)
+        self.build_soft(self.settings.learn)
 
     def check_model(self, obs: TensorTree) -> None:
         with torch.enable_grad():

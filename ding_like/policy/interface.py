@@ -1,6 +1,6 @@
 """What an algorithm declares, what it defines, and what it may call. Subclass `Policy`, which completes this."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import ClassVar, Generic, Literal
 
@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 from ding_like.config.schema import PolicyConfig
 from ding_like.data.buffer.sequences import Window
 from ding_like.executor import Executor
-from ding_like.policy.actors import Actor, EpsilonGreedy, Stochastic
+from ding_like.policy.actors import Actor, EpsilonGreedy, Stochastic, open_signature
 from ding_like.policy.memory import Memory
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Adam
@@ -28,17 +28,11 @@ from ding_like.utils.torch_internals import submodule
 from ding_like.utils.tree import Columns, TensorTree, Tree, tree_leaves
 
 ConfigT = TypeVar("ConfigT", bound=PolicyConfig, default=PolicyConfig, covariant=True)
-ResultT = TypeVar("ResultT")
 Role = Literal["acting", "warm_start", "training"]
 """Checkpoints keep, and collectors are sent, the parts for `acting` and for another run's `warm_start`. Only
 snapshots keep those for `training`."""
 EVERY_KIND = ("discrete", "continuous", "multi_discrete")
 """The `action_kinds` of an algorithm that goes by `ActionSpec` alone. It also takes kinds that users register."""
-
-
-def open_signature(method: Callable[..., ResultT]) -> Callable[..., ResultT]:
-    """Tell type checkers that an override names its own arguments, such as its noise and its phase."""
-    return method
 
 
 def count_rows(obs: Tree) -> int:
@@ -230,7 +224,9 @@ class PolicyInterface(Updating, Generic[ConfigT]):
         Without a `state`, each row is the first of an episode. The state that was used returns as `prev_state`.
         """
         states = self._ready_to_act(obs, state)
-        output = self.run("act", obs, *self.checked_act_inputs(count_rows(obs), kwargs), *states)
+        inputs, start = (obs, *self.checked_act_inputs(count_rows(obs), kwargs), *states), clock()
+        output = (Executor() if self.acts_eagerly else self.executor).run(self, "act", inputs, {}, False)
+        SECONDS["acting"] += clock() - start
         return output | {"prev_state": states[0]} if states else output
 
     def exploit(self, obs: Tree, state: np.ndarray | None = None, **kwargs: object) -> Columns:
@@ -260,16 +256,8 @@ class PolicyInterface(Updating, Generic[ConfigT]):
             raise ValueError(f"state must have shape {shape}, but has {tuple(state.shape)}.")
         return (np.asarray(state, np.float32).copy(),)  # It returns as `prev_state`, and a caller may reuse its array.
 
-    def run(self, method: str, *inputs: Tree, **constants: object) -> Columns:
-        """Run a method on trees of arrays through the executor. Scalar outputs return as floats, others as arrays."""
-        training, start = method == "update", clock()
-        executor = Executor() if self.acts_eagerly and not training else self.executor
-        output = executor.run(self, method, inputs, constants, training)
-        SECONDS["updates" if training else "acting"] += clock() - start
-        return output
-
     def run_eagerly(self, method: str, *inputs: Tree, **constants: object) -> Columns:
-        """The same, for a method that is too rare, or whose batch size varies too much, to be worth compiling."""
+        """Run a method that is not worth compiling on trees of arrays. Scalar outputs return as floats."""
         return Executor().run(self, method, inputs, constants, training=False)
 
     def track_observations(self, batch: Batch) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ding_like.config.algorithms.distributional import IQNConfig
+from ding_like.model import IQN
 from ding_like.policy.q_learning import CHOOSER, TARGET, QLearningPolicy, outputs_of, q_outputs
 from ding_like.policy.replay import weighted_mean
 from ding_like.rl_utils.distributional import quantile_loss
@@ -14,12 +15,6 @@ from ding_like.rl_utils.masks import best_action
 from ding_like.rl_utils.shapes import require_shape
 from ding_like.rl_utils.td import select
 from ding_like.utils.tree import Columns
-
-
-class ImplicitQuantileModel(nn.Module):
-    """For type checkers: a user's model need not inherit from this."""
-
-    num_quantiles: int
 
 
 class IQNPolicy(QLearningPolicy[IQNConfig]):
@@ -31,7 +26,7 @@ class IQNPolicy(QLearningPolicy[IQNConfig]):
         "forward(obs, noise=None) must return a dict with 'q', the quantiles [B, A, N] at the fractions noise [B, N] "
         "or at its own; 'quantiles', those fractions; and 'logit', the means [B, A]. Its attribute num_quantiles is N."
     )
-    model: ImplicitQuantileModel
+    model: IQN  # Or a user's, of the same form.
 
     def check_outputs(self, output: Mapping[str, Tensor], rows: int) -> None:
         require_shape("q", output["q"], rows, self.actions.size, count := output["q"].shape[-1])

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from ding_like.config.algorithms.r2d2 import R2D2Config
 from ding_like.data.buffer.sequences import Window
-from ding_like.model.recurrent import unroll
+from ding_like.model.recurrent import RecurrentModel, unroll
 from ding_like.policy.actors import EpsilonGreedy
 from ding_like.policy.interface import count_rows
 from ding_like.policy.optim import Adam, frozen_copy, move_target
 from ding_like.policy.q_learning import copies_target
-from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentModel, RecurrentPolicy
+from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.policy.replay import weighted_mean
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils import best_action, select

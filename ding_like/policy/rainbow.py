@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ding_like.config.algorithms.distributional import RainbowConfig
-from ding_like.policy.c51 import C51Policy, CategoricalModel, require_distributions
+from ding_like.model import RainbowDQN
+from ding_like.policy.c51 import C51Policy, require_distributions
 from ding_like.policy.q_learning import CHOOSER, TARGET, QLearningPolicy, outputs_of, q_outputs
 from ding_like.policy.replay import weighted_mean
 from ding_like.rl_utils.distributional import categorical_loss
@@ -25,7 +26,7 @@ class RainbowDQNPolicy(QLearningPolicy[RainbowConfig]):
     Config = RainbowConfig
     default_model = "rainbowdqn"
     model_form = C51Policy.model_form
-    model: CategoricalModel
+    model: RainbowDQN  # Or a user's, of the same form.
 
     def check_outputs(self, output: Mapping[str, Tensor], rows: int) -> None:
         if "distribution" in output:

@@ -1,12 +1,12 @@
 """What the policies with memory share: the state goes in beside the observations, and comes out as `next_state`."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ding_like.model import DRQN, RecurrentVAC
 from ding_like.model.recurrent import unroll
 from ding_like.policy.base import Policy
 from ding_like.policy.interface import ConfigT, count_rows
@@ -24,20 +24,11 @@ RECURRENT_FORM = (
 )
 
 
-class RecurrentModel(nn.Module):
-    """For type checkers: a user's model need not inherit from this."""
-
-    state_size: int
-    encode: Callable[[TensorTree], Tensor]
-    step: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-    decode: Callable[[Tensor], Any]
-
-
 class RecurrentPolicy(Policy[ConfigT]):
     """`act` and `greedy` take the state [B, S] as their last argument, unless the model's `state_size` is 0."""
 
     _managed: ClassVar[tuple[str, ...]] = ("state_size",)
-    model: RecurrentModel
+    model: DRQN | RecurrentVAC  # Or a user's, of the same form.
 
     def adopt_state_size(self) -> None:
         """Call this in `build`. It refuses a model that is not recurrent."""

@@ -27,11 +27,7 @@ class SACPolicy(GaussianPolicy[SACConfig]):
 
     def build(self) -> None:
         super().build()
-        learn = self.settings.learn
-        self.optimizer_q, self.optimizer_policy = self.build_optimizers(
-            learn.learning_rate_q, learn.learning_rate_policy
-        )
-        self.build_temperature(learn)
+        self.build_soft(self.settings.learn)
 
     def update(self, batch: Columns, noise: Tensor) -> dict[str, Tensor]:
         """`noise` is [2, B, A]: for the next action, and for the actor's loss."""

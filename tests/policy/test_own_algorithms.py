@@ -50,7 +50,7 @@ def test_the_default_actor_draws_from_the_legal_logits():
     policy = built()
     assert shares(policy.explore(OBS)) == pytest.approx([0.25, 0.75, 0], abs=0.02)
     assert shares(policy.exploit(OBS)).tolist() == [0, 1, 0]
-    with pytest.raises(TypeError, match="explores without temperature"):
+    with pytest.raises(TypeError, match="temperature"):
         policy.explore(OBS, temperature=2.0)
 
 

@@ -131,7 +131,7 @@ def test_the_first_ratio_is_one_while_the_observation_statistics_move(name):
 
 def test_a_gaussian_action_is_stored_unclipped():
     policy = make("ppo_box", actions=spaces.Box(-1, 1, (1,)))
-    output = policy.run("act", np.zeros((1, 3), np.float32), np.array([[1.7]], np.float32))
+    output = policy.run_eagerly("act", np.zeros((1, 3), np.float32), np.array([[1.7]], np.float32))
     assert output["action"].item() == pytest.approx(1.7)
     assert output["logp"].item() == pytest.approx(-(1.7**2 + np.log(2 * np.pi)) / 2)
     assert policy.actions.to_env(output["action"])[0].tolist() == [1.0]

@@ -1,19 +1,48 @@
 """CQL: Kumar et al. (2020), "Conservative Q-Learning for Offline Reinforcement Learning"."""
 
+import math
+from typing import ClassVar, TypeVar
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ding_like.config.algorithms.cql import CQLConfig, DiscreteCQLConfig
-from ding_like.policy.actor_critic import critic_outputs
-from ding_like.policy.offline.base import OfflinePolicy, repeat_rows, target_share
-from ding_like.policy.offline.conservative import ConservativePolicy
+from ding_like.config.algorithms.h2o import H2OConfig
+from ding_like.policy.actor_critic import GaussianPolicy, critic_outputs
+from ding_like.policy.offline.base import GAUSSIAN, OfflinePolicy, repeat_rows, target_share
+from ding_like.policy.optim import Adam
 from ding_like.policy.q_learning import CHOOSER, TARGET, QLearningPolicy, outputs_of, q_outputs
 from ding_like.policy.replay import UpdatePlan
+from ding_like.policy.sac import SACPolicy
 from ding_like.rl_utils.distributional import quantile_loss
+from ding_like.rl_utils.distributions import squashed_gaussian_sample
 from ding_like.rl_utils.masks import best_action
 from ding_like.rl_utils.offline import conservative_gap, discrete_conservative_gap
 from ding_like.rl_utils.td import huber, select, td_error, td_errors
 from ding_like.utils.tree import Columns
+
+ConservativeConfigT = TypeVar("ConservativeConfigT", bound=CQLConfig | H2OConfig, covariant=True)
+
+
+class ConservativePolicy(OfflinePolicy[ConservativeConfigT], GaussianPolicy[ConservativeConfigT]):
+    """What CQL and H2O both build: SAC's networks and temperature, and a learned weight for the critics' penalty."""
+
+    model_keywords = GAUSSIAN | {"twin_critic": True}
+    metrics: ClassVar[tuple[str, ...]] = (*SACPolicy.metrics, "conservative_gap", "lagrange")
+    reported_rates = SACPolicy.reported_rates
+
+    def build(self) -> None:
+        super().build()
+        learn = self.settings.learn
+        self.build_soft(learn)
+        if learn.with_lagrange:
+            self.log_lagrange = nn.Parameter(torch.tensor(math.log(learn.initial_lagrange)))
+            self.optimizer_lagrange = Adam([self.log_lagrange], learn.learning_rate_lagrange)
+
+    def sample(self, mu: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return actions [..., B, A] for noise of that shape, and their log-densities in `learn.action_units`."""
+        action, logp = squashed_gaussian_sample(mu.expand_as(noise), sigma.expand_as(noise), noise)
+        return action, logp - self.unit.log().sum()
 
 
 class CQLPolicy(ConservativePolicy[CQLConfig]):

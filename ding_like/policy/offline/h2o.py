@@ -11,7 +11,7 @@ from ding_like.model.layers import MLP
 from ding_like.model.moments import RunningMoments
 from ding_like.policy.actor_critic import critic_outputs
 from ding_like.policy.offline.base import repeat_rows, target_share
-from ding_like.policy.offline.conservative import ConservativePolicy
+from ding_like.policy.offline.cql import ConservativePolicy
 from ding_like.policy.optim import step_together
 from ding_like.policy.replay import replay_columns
 from ding_like.rl_utils.offline import weighted_soft_maximum
