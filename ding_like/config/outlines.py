@@ -9,7 +9,7 @@ import functools
 import importlib
 import inspect
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from ding_like.config.schema import PolicyConfig
 from ding_like.utils.data_spec import DataSpec
@@ -46,17 +46,14 @@ _ALGORITHMS: dict[str, tuple[str, str, dict[str, Any]]] = {
 _ENV_DEFAULTS = {"bitflip": {"n_bits": 15}}
 
 
-class PolicyClass(Protocol):
-    """A policy's class, or its outline."""
+class PolicyOutline(Protocol):
+    Config: ClassVar[type[PolicyConfig]]
+    data_spec: ClassVar[DataSpec]
+    default_model: ClassVar[str | None]
 
-    __name__: str
 
-    @property
-    def Config(self) -> type[PolicyConfig]: ...
-    @property
-    def data_spec(self) -> DataSpec: ...
-    @property
-    def default_model(self) -> str | None: ...
+PolicyClass = type[PolicyOutline]
+"""A policy's class, or its outline."""
 
 
 def resolve_outline(registry: Registry, name: str) -> Any:
