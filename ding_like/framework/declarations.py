@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from ding_like.framework.context import Context
+from ding_like.framework.context import Context, RLContext
 from ding_like.utils.errors import PipelineError
 
 if TYPE_CHECKING:  # A default needs Python 3.13.
@@ -80,6 +80,14 @@ class Middleware(Generic[ContextT]):
 
     def save_after_error(self, ctx: ContextT) -> None:
         """Called when an error ends the run. Save the last good policy."""
+
+
+class Skippable(Middleware):
+    """A middleware with nothing to do in most iterations. Among such, a learner runs several iterations as one."""
+
+    def quiet_until(self, ctx: RLContext) -> float:
+        """Return the `train_iter` up to which it need not be called."""
+        return math.inf
 
 
 class VoidMiddleware:

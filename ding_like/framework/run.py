@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -35,13 +35,6 @@ class OpenExperiment(Protocol):
         """`save(ctx, members)` takes a snapshot now."""
 
 
-class EnvClaim(NamedTuple):
-    """An env manager that a middleware steps, and the role in which it does."""
-
-    env: "VecEnv"
-    role: str | None
-
-
 @dataclass(eq=False)
 class Run:
     """The task makes one in each `task.run()`, and the `on_start` hooks fill it. It is never saved or sent."""
@@ -56,23 +49,16 @@ class Run:
     """Returns the task's `finish`."""
     limits: dict[str, float] = field(default_factory=dict)
     """The `env_step` and `train_iter` at which a `termination_checker` will stop the run."""
-    envs: list[EnvClaim] = field(default_factory=list)
+    envs: "dict[VecEnv, str | None]" = field(default_factory=dict)
+    """Each manager that is stepped, with the role of its middleware."""
     spaces: "tuple[Space, Space] | None" = None
     """The observation and action spaces of what is collected."""
     fetchers: list[Callable[..., None]] = field(default_factory=list)
-    """The `serve(policy)` of each dataset fetcher that feeds the next trainer."""
-    fetchers_have_trainer: bool = False
+    """The `serve(policy)` of each dataset fetcher since the latest trainer."""
+    served: list[Callable[..., None]] = field(default_factory=list)
+    """Those that the latest trainer took."""
     joined_batches: int = 1
     """How many batches a fetcher has just put into `ctx.train_data`, for the trainer right after it."""
-
-    def add_fetcher(self, serve: Callable[..., None]) -> None:
-        """A trainer takes the fetchers since the trainer before it, or else shares that trainer's."""
-        self.fetchers = [serve] if self.fetchers_have_trainer else [*self.fetchers, serve]
-        self.fetchers_have_trainer = False
-
-    def take_fetchers(self) -> list[Callable[..., None]]:
-        self.fetchers_have_trainer = True
-        return self.fetchers
 
     def clear(self) -> None:
         """Let go of the pipeline, as a context that outlives its task must not keep buffers and datasets in memory."""

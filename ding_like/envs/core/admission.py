@@ -37,7 +37,6 @@ def bounds_as_begun(manager: VecEnv) -> gymnasium.Space:
 
 def refuse_shared_envs(managers: Sequence[VecEnv]) -> None:
     """Refuse an env object that two managers would step. This builds their envs."""
-    managers = list({id(manager): manager for manager in managers}.values())
     holders: dict[int, VecEnv] = {}
     for manager in managers if len(managers) > 1 else ():
         for env in manager.held_envs():

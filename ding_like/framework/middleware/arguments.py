@@ -11,9 +11,11 @@ from ding_like.config.choices import note_reader
 from ding_like.config.files.saving import to_plain
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
-from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun
+from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
 from ding_like.executor import choose_executor
 from ding_like.executor.threads import fastest_threads
+from ding_like.framework.context import Context
+from ding_like.framework.declarations import Middleware
 from ding_like.framework.experiment import Experiment
 from ding_like.policy.base import Policy
 from ding_like.policy.model_checks import multiplications_per_row
@@ -99,3 +101,25 @@ def use_threads(cfg: CompleteConfig, policy: Policy) -> None:
         work = multiplications_per_row(policy) * policy.settings.learn.batch_size if policy.device.type == "cpu" else 0
         cfg.runtime.threads = fastest_threads(work)
     torch.set_num_threads(cfg.runtime.threads)
+
+
+class EnvMiddleware(Middleware):
+    """A middleware that steps `env` with `policy`, and closes it when the task stops."""
+
+    env: VecEnv
+    policy: Policy
+
+    def claim_env(self, ctx: Context) -> int:
+        """Refuse a manager that both collects and evaluates. Returns its rank among the managers of the same role."""
+        roles = ctx.run.envs
+        if roles.setdefault(self.env, self.role) != self.role:
+            raise PipelineError(
+                "The collector and the evaluator share one env manager, so evaluation would restart the training "
+                "episodes. Give each its own."
+            )
+        refuse_shared_envs(list(roles))
+        self.env.adopt_bounds(self.policy.actions.space)
+        return [env for env, role in roles.items() if role == self.role].index(self.env)
+
+    def on_close(self) -> None:
+        self.env.close()

@@ -12,6 +12,7 @@ from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.experiment import write_in_run
 from ding_like.framework.middleware.arguments import (
+    EnvMiddleware,
     Envs,
     PolicyOrView,
     note_env,
@@ -20,7 +21,6 @@ from ding_like.framework.middleware.arguments import (
     steps_per_sample,
     use_threads,
 )
-from ding_like.framework.middleware.bases import EnvMiddleware
 from ding_like.framework.middleware.collecting import IDS_PER_MANAGER, Collection, Collector, episode_record
 from ding_like.framework.middleware.collector import warms_up_at_random
 from ding_like.framework.middleware.evaluator import interaction_evaluator

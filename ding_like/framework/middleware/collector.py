@@ -11,8 +11,14 @@ from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
 from ding_like.framework.context import OnlineRLContext, defer_tensors
 from ding_like.framework.middleware.advantage import gae_estimator
-from ding_like.framework.middleware.arguments import Envs, PolicyOrView, connect_env, policy_of, steps_per_sample
-from ding_like.framework.middleware.bases import EnvMiddleware
+from ding_like.framework.middleware.arguments import (
+    EnvMiddleware,
+    Envs,
+    PolicyOrView,
+    connect_env,
+    policy_of,
+    steps_per_sample,
+)
 from ding_like.framework.middleware.collecting import (
     COUNTER_KEYS,
     IDS_PER_MANAGER,

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 
 from ding_like.framework.context import RLContext, counters
-from ding_like.framework.declarations import Role, require_interval
+from ding_like.framework.declarations import Role, Skippable, require_interval
 from ding_like.framework.middleware.arguments import PolicyOrView, policy_of
-from ding_like.framework.middleware.bases import Skippable
 from ding_like.policy.base import Policy
 from ding_like.policy.checkpoint import acting_state
 from ding_like.rollout import Evaluation

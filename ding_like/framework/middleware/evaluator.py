@@ -10,8 +10,7 @@ from ding_like.envs.core.carryover import Carryover
 from ding_like.executor import Executor
 from ding_like.executor.spare import SpareExecutor
 from ding_like.framework.context import RLContext
-from ding_like.framework.middleware.arguments import Envs, PolicyOrView, connect_env, policy_of
-from ding_like.framework.middleware.bases import EnvMiddleware
+from ding_like.framework.middleware.arguments import EnvMiddleware, Envs, PolicyOrView, connect_env, policy_of
 from ding_like.framework.middleware.evaluating import Evaluator
 from ding_like.framework.state import require_finite
 from ding_like.policy.acting import exploiting

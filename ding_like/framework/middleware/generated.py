@@ -9,8 +9,7 @@ from ding_like.config.tree import CompleteConfig
 from ding_like.data import DequeBuffer
 from ding_like.framework.context import OfflineRLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.middleware.arguments import Envs, PolicyOrView, connect_env, policy_of
-from ding_like.framework.middleware.bases import EnvMiddleware
+from ding_like.framework.middleware.arguments import EnvMiddleware, Envs, PolicyOrView, connect_env, policy_of
 from ding_like.framework.middleware.offline import offline_data_fetcher
 from ding_like.policy.offline.base import GENERATED
 from ding_like.rollout import roll_out

@@ -7,7 +7,7 @@ from ding_like.config.tree import CompleteConfig
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer.episodes import HindsightSampler
 from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.middleware.arguments import PolicyOrView, require_config
+from ding_like.framework.middleware.arguments import PolicyOrView
 from ding_like.framework.middleware.learner import OffPolicyLearner
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
 from ding_like.reward_model import HerRewardModel
@@ -21,7 +21,6 @@ class her_data_enhancer(offpolicy_data_fetcher):
     state = (*offpolicy_data_fetcher.state, "checked")
 
     def __init__(self, cfg: CompleteConfig, buffer_: DequeBuffer, her_reward_model: HerRewardModel) -> None:
-        require_config(self, cfg)
         if not isinstance(her_reward_model, HerRewardModel):
             raise PipelineError(f"HER takes a HerRewardModel, but was given a {type(her_reward_model).__name__}.")
         if type(her_reward_model).estimate is not HerRewardModel.estimate:

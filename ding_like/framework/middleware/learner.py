@@ -99,7 +99,9 @@ class trainer(Middleware):
             use_threads(cfg, self.policy)  # There may be no env to connect.
 
     def on_start(self, ctx: RLContext) -> None:
-        for serve in ctx.run.take_fetchers():
+        # Its data comes from the fetchers since the trainer before it, or else is that trainer's too.
+        ctx.run.served, ctx.run.fetchers = ctx.run.fetchers or ctx.run.served, []
+        for serve in ctx.run.served:
             serve(self.policy)
 
     def __call__(self, ctx: RLContext) -> None:

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from ding_like.framework.context import RLContext
-from ding_like.framework.declarations import Role, require_interval
+from ding_like.framework.declarations import Role, Skippable, require_interval
 from ding_like.framework.experiment import current_experiment
-from ding_like.framework.middleware.bases import Skippable
 from ding_like.framework.middleware.progress import ProgressDisplay
 from ding_like.framework.run import OpenExperiment
 from ding_like.utils.interval import is_due, next_due

@@ -92,7 +92,7 @@ class offline_data_fetcher(Middleware):
     def on_start(self, ctx: OfflineRLContext) -> None:
         if not ctx.has_attr("trained_env_step"):
             raise PipelineError("offline_data_fetcher needs task.start(ctx=OfflineRLContext()).")
-        ctx.run.add_fetcher(self.serve)
+        ctx.run.fetchers.append(self.serve)
         fitting = _MOST_BYTES // (self.batch_size * sum(leaf[:1].nbytes for leaf in tree_leaves(self.dataset.columns)))
         self._strides = Strides.of(self, ctx, fitting) if self.collate_fn is None else None
 

@@ -11,8 +11,7 @@ from time import perf_counter
 from typing import Self
 
 from ding_like.framework.context import OnlineRLContext
-from ding_like.framework.declarations import Middleware
-from ding_like.framework.middleware.bases import Skippable
+from ding_like.framework.declarations import Middleware, Skippable
 from ding_like.framework.middleware.collector import StepCollector
 from ding_like.framework.middleware.evaluator import interaction_evaluator
 from ding_like.framework.middleware.exploration import eps_greedy_handler

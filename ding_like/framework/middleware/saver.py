@@ -13,11 +13,10 @@ from pathlib import Path
 from ding_like.config.files.saving import to_plain
 from ding_like.config.runs.folder import set_aside, unused_folder
 from ding_like.framework.context import RLContext, counters
-from ding_like.framework.declarations import Role, require_interval
+from ding_like.framework.declarations import Role, Skippable, require_interval
 from ding_like.framework.eval_setup import differences, eval_setup_in, eval_setup_of
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.metrics import finite_or_none
-from ding_like.framework.middleware.bases import Skippable
 from ding_like.framework.rescue import Throttle
 from ding_like.framework.state.finite import WeightsCopy, is_finite, require_finite
 from ding_like.paths import anchored

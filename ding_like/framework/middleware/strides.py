@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from ding_like.framework.context import RLContext
-from ding_like.framework.middleware.bases import Skippable
+from ding_like.framework.declarations import Skippable
 from ding_like.framework.middleware.learner import MOST_UPDATES_AT_ONCE, trainer
 from ding_like.policy.base import Policy
 from ding_like.policy.replay import can_learn_each

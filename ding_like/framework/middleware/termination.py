@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import SupportsFloat
 
 from ding_like.framework.context import RLContext
-from ding_like.framework.declarations import Role
+from ding_like.framework.declarations import Role, Skippable
 from ding_like.framework.experiment import Experiment
-from ding_like.framework.middleware.bases import Skippable
 from ding_like.utils.errors import PipelineError
 
 
