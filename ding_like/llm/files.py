@@ -31,12 +31,12 @@ def read_prompts(path: str | os.PathLike[str], ignore_keys: Collection[str] = ()
     A prompt keeps its line's `system`. `ignore_keys` are left unread, and "*" stands for all keys but `prompt`.
     `dizoo.sentiment:prompts.txt` names a file inside a package of `dizoo`.
     """
-    lines = list(_lines(path))
-    if Path(path).suffix.lower() in _JSON_LINES:
+    lines, suffix = list(_lines(path)), Path(path).suffix.lower()
+    if suffix in _JSON_LINES:
         records = ((where, _parsed(where, line)) for where, line in lines)
         objects = ((where, {"prompt": each} if isinstance(each, str) else each) for where, each in records)
         return [prompt for (prompt,) in _rows(path, objects, ("prompt",), ignore_keys)]
-    if Path(path).suffix.lower() in (".csv", ".tsv") or all(_looks_like_json(line) for _, line in lines):
+    if suffix in (".csv", ".tsv") or all(line.startswith('{"') and line.endswith("}") for _, line in lines):
         raise DataError(
             f"{path} is not plain text. Give one prompt a line in a .txt file, or JSON Lines in a .jsonl file."
         )
@@ -137,10 +137,6 @@ def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
         raise DataError(f"Cannot read {path}: {reason or error}.") from error
     if not found:
         raise DataError(f"{path} is empty. Give it one entry a line.")
-
-
-def _looks_like_json(line: str) -> bool:
-    return line.startswith('{"') and line.endswith("}")
 
 
 def _parsed(where: str, line: str) -> Any:

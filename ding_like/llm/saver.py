@@ -2,26 +2,21 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ding_like.framework.context import RLContext
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.framework.eval_readers import rescorers_in
 from ding_like.framework.experiment import in_this_run, write_in_run
+from ding_like.llm.contracts import Problem
 from ding_like.llm.model_folder import finish_replacing, free_name, replace_folder, saved_at
 from ding_like.paths import anchored
 from ding_like.utils.errors import CheckpointError, PipelineError, TrainingError
-
-
-@runtime_checkable
-class SavableProblem(Protocol):
-    def parameters(self) -> Iterable[nn.Parameter]: ...
-    def save_pretrained(self, folder: Path, /) -> object: ...
 
 
 class PretrainedSaver(Middleware):
@@ -37,12 +32,11 @@ class PretrainedSaver(Middleware):
     reads = ("train_iter",)
     state = ("best",)
 
-    def __init__(
-        self, problem: SavableProblem, save_dir: str | Path, rescore: Callable[[Path], float] | None = None
-    ) -> None:
-        if not isinstance(problem, SavableProblem):
+    def __init__(self, problem: Problem, save_dir: str | Path, rescore: Callable[[Path], float] | None = None) -> None:
+        if not callable(getattr(problem, "save_pretrained", None)):
             raise PipelineError(f"{type(problem).__name__} has no save_pretrained(folder). Give it that method.")
-        self.problem, self.folder, self.rescore, self.best = problem, anchored(save_dir) / "ckpt", rescore, -math.inf
+        self.problem: Any = problem
+        self.folder, self.rescore, self.best = anchored(save_dir) / "ckpt", rescore, -math.inf
         self._middleware_rescores = False
         self._evaluated: list[Tensor] | None = None
 

@@ -1,10 +1,12 @@
 """Versioned files that are written whole or not at all, and opened without running code."""
 
+import os
 import pickle
 import random
 import zipfile
 from collections import Counter, deque
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -14,7 +16,7 @@ import torch
 from ding_like.paths import utf8_name
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
-from ding_like.utils.files import atomic_write
+from ding_like.utils.files import atomic_write, refuse_existing
 
 _TAG = "__packed__"
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
@@ -155,6 +157,15 @@ def load_file(path: str | Path, kind: str, version: int, mmap: bool = False) -> 
         ) from error
     except Exception as error:
         raise CheckpointError(f"{path} is damaged, or is not a ding_like {kind} ({str(error)[:300]}).") from error
+
+
+def refuse_other_file(path: Path, kind: str, version: int, force: bool, **entries: str) -> None:
+    """Refuse to replace the file at `path`, unless it is of that `kind` and has these `entries`."""
+    if not force and os.path.lexists(path):
+        with suppress(CheckpointError):
+            content = load_file(path, kind, version)
+            force = all(content.get(key) == value for key, value in entries.items())
+    refuse_existing(path, force)
 
 
 def _verify_checksums(path: str | Path) -> None:

@@ -28,7 +28,8 @@ class Spaces(NamedTuple):
         if any(getattr(env, name, None) is None for name in cls._fields):
             raise ConfigError(f"env needs an observation_space and an action_space, but is {env!r:.100}.")
         observations, actions = (as_gymnasium_space(getattr(env, name)) for name in cls._fields)
-        if not _is_vector(observations) or not (_is_vector(actions) or isinstance(actions, spaces.Discrete)):
+        vectors = [observations] if isinstance(actions, spaces.Discrete) else [observations, actions]
+        if not all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in vectors):
             raise ConfigError(
                 "The offline agents take observations that are one vector, and actions that are one vector or one "
                 f"choice, but the spaces are {observations} and {actions}. Flatten them, or use `ding-like train`."
@@ -39,10 +40,6 @@ class Spaces(NamedTuple):
     def dims(self) -> tuple[int, int]:
         """The columns of a state and of an action. A choice takes one."""
         return math.prod(self.observation_space.shape or ()), math.prod(self.action_space.shape or ())
-
-
-def _is_vector(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Box) and len(space.shape) == 1
 
 
 def section(name: str, value: object) -> dict[str, Any]:

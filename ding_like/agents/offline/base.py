@@ -1,6 +1,7 @@
 """What every offline agent is: the order of its hooks, its step count and its metrics."""
 
 import logging
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,6 @@ from torch import Tensor, nn
 
 from ding_like.agents.arrays import Device, new_seed
 from ding_like.agents.offline.arguments import Spaces, as_device, count, fraction, section
-from ding_like.agents.offline.files import Stem
 from ding_like.agents.offline.optimizers import name_and_rate, torch_optimizer
 from ding_like.agents.offline.replay import ReplayBuffer, as_buffer
 from ding_like.policy.optim import move_target
@@ -21,6 +21,8 @@ from ding_like.utils.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
+
+Stem = str | os.PathLike[str]
 
 
 class BaseAgentModule(nn.Module, ABC):

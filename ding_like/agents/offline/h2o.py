@@ -1,7 +1,7 @@
 """H2O, with the rollouts in its simulator."""
 
 import math
-from typing import Any, Unpack
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ding_like.agents.arrays import Values, checked_rows, like
 from ding_like.agents.offline.model_free import SOFT_ROLES
-from ding_like.agents.offline.policy_agent import TARGETS, AgentArguments, PolicyAgent, Role
+from ding_like.agents.offline.policy_agent import TARGETS, PolicyAgent, Role
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.envs.single.adapter import as_gymnasium_env
 from ding_like.policy.offline.h2o import H2OPolicy
@@ -70,7 +70,7 @@ class H2OAgent(PolicyAgent):
         adaptive_weighting_max: float = 10,
         joint_noise_std: float = 0.0,
         max_traj_length: int = 1000,
-        **kwargs: Unpack[AgentArguments],
+        **kwargs: object,
     ) -> None:
         super().__init__(locals(), **kwargs)
         self._simulator: gymnasium.Env | None = None

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
 from ding_like.agents.offline.arguments import count, fraction
-from ding_like.agents.offline.policy_agent import ACTOR, AgentArguments, PolicyAgent, Role
+from ding_like.agents.offline.policy_agent import ACTOR, PolicyAgent, Role
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.policy.offline.bc import BCPolicy, DiscreteBCPolicy
 from ding_like.policy.offline.dmil import DMILPolicy
@@ -27,9 +27,7 @@ class BCAgent(PolicyAgent):
     _roles = {"p": ACTOR._replace(suffix="")}  # noqa: RUF012
     _keys = {}  # noqa: RUF012
 
-    def __init__(
-        self, test_data_ratio: float = 0.0, test_freq: int | None = None, **kwargs: Unpack[AgentArguments]
-    ) -> None:
+    def __init__(self, test_data_ratio: float = 0.0, test_freq: int | None = None, **kwargs: object) -> None:
         self._test_data_ratio = fraction("test_data_ratio", test_data_ratio)
         self._test_freq = None if test_freq is None else count("test_freq", test_freq)
         if test_freq is not None and not test_data_ratio:
@@ -116,7 +114,7 @@ class DMILAgent(PolicyAgent):
         train_f_steps: int = 1000,
         rollout_freq: int = 1000,
         rollout_size: int | None = None,
-        **kwargs: Unpack[AgentArguments],
+        **kwargs: object,
     ) -> None:
         super().__init__(locals(), **kwargs)
 

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ding_like.agents.arrays import Values, checked_rows, like, new_seed
 from ding_like.agents.offline.arguments import as_device, count, section
-from ding_like.agents.offline.files import refuse_other_file
 from ding_like.agents.offline.replay import as_buffer
 from ding_like.config.schema import BelowOne, Count, NonNegative, Number, Positive, Section
 from ding_like.envs.learned import LearnedEnv, StepFunction
@@ -21,7 +20,7 @@ from ding_like.ope.dynamics import DynamicsLearner
 from ding_like.paths import anchored
 from ding_like.spaces import space_from_dict, space_to_dict
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, did_you_mean
-from ding_like.utils.storage import load_file, save_file
+from ding_like.utils.storage import load_file, refuse_other_file, save_file
 
 FORMAT_VERSION = 1
 _SHAPE = {"state_dim", "action_dim", "members", "hidden_size_list", "with_reward"}

@@ -1,13 +1,13 @@
 """The agents that learn values from the data alone."""
 
 import math
-from typing import Any, Unpack
+from typing import Any
 
 from gymnasium import spaces
 from torch import Tensor
 
 from ding_like.agents.offline.arguments import count
-from ding_like.agents.offline.policy_agent import ACTOR, CRITICS, TARGETS, AgentArguments, PolicyAgent, Role
+from ding_like.agents.offline.policy_agent import ACTOR, CRITICS, TARGETS, PolicyAgent, Role
 from ding_like.policy.offline.cql import CQLPolicy, DiscreteCQLPolicy
 from ding_like.policy.offline.doge import DOGEPolicy
 from ding_like.policy.offline.iql import IQLPolicy
@@ -44,7 +44,7 @@ class TD3BCAgent(_TD3Agent):
         update_actor_freq: int = 2,
         noise_clip: float = 0.5,
         alpha: float = 2.5,
-        **kwargs: Unpack[AgentArguments],
+        **kwargs: object,
     ) -> None:
         super().__init__(locals(), **kwargs)
 
@@ -67,7 +67,7 @@ class DOGEAgent(_TD3Agent):
         initial_lambda: float = 5,
         lambda_lr: float = 0.0003,
         train_d_steps: int = 100000,
-        **kwargs: Unpack[AgentArguments],
+        **kwargs: object,
     ) -> None:
         super().__init__(locals(), **kwargs)
 
@@ -85,7 +85,7 @@ class IQLAgent(PolicyAgent):
         expectile: float = 0.8,
         *,
         cosine_decay_steps: int | None = None,
-        **kwargs: Unpack[AgentArguments],
+        **kwargs: object,
     ) -> None:
         super().__init__(locals(), **kwargs)
 
@@ -118,7 +118,7 @@ class CQLAgent(PolicyAgent):
         lagrange: bool = False,
         alpha_threshold: float = 10.0,
         soft_q_backup: bool = False,
-        **kwargs: Unpack[AgentArguments],
+        **kwargs: object,
     ) -> None:
         super().__init__(locals(), **kwargs)
 

@@ -1,14 +1,14 @@
 """MOPP: planning in a learned env."""
 
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any
 
 from gymnasium.spaces import Box
 from torch import nn
 
 from ding_like.agents.offline.arguments import Spaces
 from ding_like.agents.offline.lea_env import LeaEnv
-from ding_like.agents.offline.policy_agent import ACTOR, CRITICS, TARGETS, AgentArguments, PolicyAgent, Role
+from ding_like.agents.offline.policy_agent import ACTOR, CRITICS, TARGETS, PolicyAgent, Role
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.config.algorithms.mopp import PlanConfig
 from ding_like.model.template.planning import MOPPModel
@@ -43,7 +43,7 @@ class MOPPAgent(PolicyAgent):
         use_value_fn: bool = True,
         d_uncertainty_threshold: float | None = None,
         uncertainty_percentile: float = 85,
-        **kwargs: Unpack[AgentArguments],
+        **kwargs: object,
     ) -> None:
         super().__init__(locals(), **kwargs)
 
@@ -74,11 +74,8 @@ class MOPPAgent(PolicyAgent):
             vars(self._policy).update(_functions_of(self._learned))
 
     def _own_state(self) -> dict[str, Any]:
-        shape = None if self._learned is None else self._learned._shape()
-        return {
-            "learned_env": shape,
-            "functions": [name for name, given in _functions_of(self._learned).items() if given],
-        }
+        functions = [name for name, given in _functions_of(self._learned).items() if given]
+        return {"learned_env": None if self._learned is None else self._learned._shape(), "functions": functions}
 
     def _check_own_state(self, state: Mapping[str, Any]) -> None:
         _require_functions(state, self._learned)

@@ -3,21 +3,20 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from easydict import EasyDict
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from ding_like.agents.arrays import Device, floats
+from ding_like.agents.arrays import floats
 from ding_like.agents.offline.acting import GreedyPolicy
 from ding_like.agents.offline.arguments import Spaces, count, executor_for, sizes
-from ding_like.agents.offline.base import BaseAgent, BaseAgentModule
-from ding_like.agents.offline.files import Stem, refuse_other_file
+from ding_like.agents.offline.base import BaseAgent, Stem
 from ding_like.agents.offline.optimizers import TorchOptimizer, name_and_rate
 from ding_like.agents.offline.replay import ReplayBuffer
 from ding_like.config.tree import put
+from ding_like.data.buffer.ring import Ring
 from ding_like.data.feed import count_outside, judge_outside
 from ding_like.paths import anchored
 from ding_like.policy.offline.base import GENERATED, fit_scalers
@@ -27,7 +26,7 @@ from ding_like.spaces import BoxSpec, space_from_dict, space_to_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError, ConfigError, DataError, did_you_mean
 from ding_like.utils.registry import is_stock
-from ding_like.utils.storage import load_file, save_file
+from ding_like.utils.storage import load_file, refuse_other_file, save_file
 
 FORMAT_VERSION = 1
 _STEPS_AT_ONCE = 64
@@ -57,28 +56,6 @@ ACTOR = Role("_policy", "model.actor_hidden_size_list")
 CRITICS = Role("_q", "model.critic_hidden_size_list", "model.critic_num", networks=2)
 
 
-class AgentArguments(TypedDict, total=False):
-    """The keywords of every built-in agent: those of `BaseAgent`, and `executor`."""
-
-    env: object
-    model_params: object
-    optimizers: object
-    train_data: object
-    batch_size: int
-    weight_decays: float
-    update_freq: int
-    update_rate: float
-    discount: float
-    empty_dataset: ReplayBuffer | None
-    device: Device
-    executor: str
-
-
-class _PolicyModule(BaseAgentModule):
-    def _build_modules(self) -> None:
-        self.policy = self._net_modules["policy"]()
-
-
 class PolicyAgent(BaseAgent):
     """Translates arguments into a policy's settings, and batches into its columns and scale."""
 
@@ -89,12 +66,11 @@ class PolicyAgent(BaseAgent):
     _keys: Mapping[str, str]
     """The policy's key for each argument that goes there unchanged."""
 
-    def __init__(self, own: Mapping[str, Any], /, **kwargs: Unpack[AgentArguments]) -> None:
-        """`own` has the algorithm's arguments by name: the `locals()` of a subclass's constructor."""
+    def __init__(self, own: Mapping[str, Any], /, **kwargs: Any) -> None:
+        """`own` is the `locals()` of a subclass's constructor. The keywords are `BaseAgent`'s, and `executor`."""
         self._arguments = {name: value for name, value in own.items() if name not in ("self", "kwargs", "__class__")}
-        shared: dict[str, Any] = dict(kwargs)
-        self._executor, self._fitted = shared.pop("executor", "auto"), False
-        super().__init__(**shared)
+        self._executor, self._fitted = kwargs.pop("executor", "auto"), False
+        super().__init__(**kwargs)
         self._check_data()
 
     # Building.
@@ -152,11 +128,11 @@ class PolicyAgent(BaseAgent):
         return re.sub(r"policy\.(\w+(?:\.\w+)*)", lambda found: names.get(found[1], found[0]), message)
 
     def _get_modules(self) -> Any:
-        return EasyDict(policy=self._make_policy)
+        return {"policy": self._make_policy}
 
     def _build_fns(self) -> None:
-        self._agent_module = _PolicyModule(self._modules)
-        self._policy = self._agent_module.policy
+        self._policy = self._modules["policy"]()
+        self._agent_module = nn.ModuleDict({"policy": self._policy})
 
     def _build_optimizers(self) -> None:
         policy, names, parts = self._policy, {}, dict(self._policy.named_children())
@@ -287,7 +263,7 @@ class PolicyAgent(BaseAgent):
             "rng": self._rng,
             # A subclass may draw with `sample_batch`.
             "data_rng": None if self._train_data is None else self._train_data._rng,
-            "generated": None if self._empty_dataset is None else self._empty_dataset._state(),
+            "generated": None if self._empty_dataset is None else self._empty_dataset._ring.state_dict(),
             "own": self._own_state(),
         }
         save_file(path, "agent", FORMAT_VERSION, content)
@@ -318,9 +294,9 @@ class PolicyAgent(BaseAgent):
     def _load_generated(self, state: dict[str, Any] | None) -> None:
         if state is not None and state["pushed"]:
             self._empty_dataset = self._empty_dataset or ReplayBuffer(self._s_dim, self._a_dim)
-            self._empty_dataset._load_state(state)
+            self._empty_dataset._ring = Ring.view_of(state).copy()
         elif self._empty_dataset is not None:
-            self._empty_dataset._clear()
+            self._empty_dataset._ring = Ring(self._empty_dataset.capacity)
 
     def _difference_from(self, content: Mapping[str, Any], saved: Spaces) -> str | None:
         if content["agent"] != self._name:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -194,31 +194,16 @@ class ReplayBuffer:
         )
         return Spaces(spaces.Box(-np.inf, np.inf, (self.state_dim,), np.float32), box)
 
-    def _clear(self) -> None:
-        self._ring = Ring(self.capacity)
-
-    def _state(self) -> dict[str, Any]:
-        return self._ring.state_dict()
-
-    def _load_state(self, state: dict[str, Any]) -> None:
-        self._ring = Ring.view_of(state).copy()
-
-
-@runtime_checkable
-class _ForeignBuffer(Protocol):
-    size: int
-
-    def get_batch_indices(self, indices: np.ndarray, /) -> dict[str, Any]: ...
-
 
 def as_buffer(name: str, data: object) -> ReplayBuffer:
     """Return a ReplayBuffer, a Dataset, another library's buffer of the same form, or one under `.data`, as ours."""
-    for candidate in (data, getattr(data, "data", None)):
+    candidates: list[Any] = [data, getattr(data, "data", None)]
+    for candidate in candidates:
         if isinstance(candidate, ReplayBuffer):
             return candidate
         if isinstance(candidate, Dataset):
             return ReplayBuffer.from_dataset(candidate)
-        if isinstance(candidate, _ForeignBuffer):
+        if hasattr(candidate, "get_batch_indices"):
             rows = candidate.get_batch_indices(np.arange(candidate.size))
             buffer = ReplayBuffer(rows["s1"].shape[1], rows["a1"].shape[1], candidate.size)
             buffer.add_transitions(**{name: rows[key] for key, name in _ARGUMENTS.items() if key in rows})

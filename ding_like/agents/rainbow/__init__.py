@@ -2,8 +2,7 @@
 
 from ding_like.agents.rainbow import networks, trainers
 from ding_like.agents.rainbow.agent import Agent
-from ding_like.agents.rainbow.config import AgentConfig
-from ding_like.agents.rainbow.factory import Factory
+from ding_like.agents.rainbow.config import AgentConfig, Factory
 from ding_like.agents.rainbow.logging_client import TensorBoardClient
 
 __all__ = ["Agent", "AgentConfig", "Factory", "TensorBoardClient", "networks", "trainers"]

@@ -1,10 +1,12 @@
-"""The agent's settings."""
+"""The settings of the agent and its trainers, and `Factory` for the parts that they build."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+import torch
+from pydantic import BeforeValidator, ConfigDict, Field
 
-from ding_like.config.schema import Count, Fraction, NonNegative, Number, Section, Whole
+from ding_like.config.schema import Count, Fraction, NonNegative, Number, Positive, Section, Whole
 
 
 class Settings(Section):
@@ -44,3 +46,40 @@ class AgentConfig(Settings):
             return self.beta_end
         progress = (step - self.beta_t_start) / (self.beta_t_end - self.beta_t_start) if step > self.beta_t_start else 0
         return self.beta_start + (self.beta_end - self.beta_start) * progress
+
+
+class EpisodeConfig(Settings):
+    max_environment_steps: Annotated[int, Field(ge=-1)] = -1
+    """Steps after which an episode is cut, as by a time limit; none if not positive."""
+    n_step: Count = 3
+    epsilon: Fraction = 0.1
+
+
+class SeedConfig(EpisodeConfig):
+    actor_processes: Count = 1
+    actor_threads: Count = 4
+    """Envs in each process."""
+    inference_servers: Count = 1
+    broadcast_period: Positive = 2.5
+    """Seconds between two refreshes of the servers' weights."""
+    inference_batchsize: Count = 4
+    inference_delay: NonNegative = 0.1
+    """Seconds after which a server answers a batch that has not filled."""
+    inference_device: Annotated[str, BeforeValidator(lambda device: str(torch.device(device)))] = "cpu"
+    minimum_buffer_size: Whole = 1000
+    max_train_frequency: Number = -1
+    """Updates a second, at most; no cap if not positive."""
+    address: str | None = None
+    """The Ray cluster to join; a private one on this machine if left out."""
+    start_timeout: Positive = 300.0
+    """Seconds that the processes may wait for room on the cluster."""
+
+
+class Factory:
+    """`Factory(cls, *args, **kwargs)(*a, **k)` is `cls(*a, *args, **k, **kwargs)`. It can be pickled."""
+
+    def __init__(self, cls: Callable[..., Any], /, *args: object, **kwargs: object) -> None:
+        self._build, self._args, self._kwargs = cls, args, kwargs
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        return self._build(*args, *self._args, **kwargs, **self._kwargs)

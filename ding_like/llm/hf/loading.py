@@ -24,7 +24,7 @@ def library(name: str) -> ModuleType:
     return import_extra(name, "llm", "A Hugging Face model")
 
 
-def resolved_name(name: Name) -> str:
+def full_name(name: Name) -> str:
     """Return a folder's absolute path, which an adapter records as its base, or else the hub name."""
     path = anchored(name)
     return str(path) if path.is_dir() else os.fspath(name)
@@ -36,7 +36,7 @@ def pretrained(kind: str, name: Name, **options: object) -> Any:
     if str(name).startswith((".", "/", "~")) and not anchored(name).is_dir():
         raise ConfigError(f"There is no folder {name}. Name a model's folder, or give its name on the hub.")
     try:
-        with utf8_name(resolved_name(name)) as readable:
+        with utf8_name(full_name(name)) as readable:
             return loader.from_pretrained(readable, trust_remote_code=False, **options)
     except Exception as error:  # Each reader of a damaged file has an error class of its own.
         reason = str(error).strip().partition("\n")[0].rstrip(".")
@@ -55,7 +55,7 @@ def open_model(
 
 def _open_weights(kind: str, name: Name, dtype: torch.dtype) -> Model:
     model, report = pretrained(kind, name, dtype=dtype, output_loading_info=True)
-    model.name_or_path = resolved_name(name)  # It may have been read through a link that is gone.
+    model.name_or_path = full_name(name)  # It may have been read through a link that is gone.
     if missing := sorted(report["missing_keys"]):
         raise ConfigError(
             f"'{name}' has no weights for {missing[0]}, which would be random. Name a model trained as an {kind}."

@@ -12,16 +12,7 @@ from torch import Tensor, nn
 from ding_like.llm.contracts import ScoreFunction, Scorer, ValueFunctionProblem, in_chunks, require_number
 from ding_like.llm.hf.causal_lm import CausalLM
 from ding_like.llm.hf.encoding import Encoding
-from ding_like.llm.hf.loading import (
-    Model,
-    Name,
-    Tokenizer,
-    library,
-    longest_input,
-    open_model,
-    pretrained,
-    resolved_name,
-)
+from ding_like.llm.hf.loading import Model, Name, Tokenizer, full_name, library, longest_input, open_model, pretrained
 from ding_like.llm.hf.sampling import Sampling
 from ding_like.llm.model_folder import write_into
 from ding_like.llm.stress_testing import ASTProblem
@@ -205,7 +196,7 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
         """Take the policy's weights from what `save_pretrained` wrote. The baseline stays."""
         if self._has_lora:
             peft = library("peft")
-            with utf8_name(resolved_name(folder)) as name:
+            with utf8_name(full_name(folder)) as name:
                 peft.set_peft_model_state_dict(self.model, peft.load_peft_weights(name, "cpu"))
         else:
             self.model.load_state_dict(pretrained(_CAUSAL, folder, dtype=torch.float32).state_dict())

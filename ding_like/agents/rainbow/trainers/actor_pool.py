@@ -12,8 +12,8 @@ import torch
 from ray.actor import ActorHandle
 
 from ding_like.agents.rainbow.agent import Agent
+from ding_like.agents.rainbow.config import SeedConfig
 from ding_like.agents.rainbow.trainers.episodes import Row, open_env, play_episode
-from ding_like.agents.rainbow.trainers.seed_config import Config
 from ding_like.agents.rainbow.trainers.serving import Batcher
 from ding_like.distributed.failure import Failure
 from ding_like.distributed.remote import answer, fetch
@@ -110,7 +110,7 @@ class _Actor:
 class ActorPool:
     """Its methods raise `ActorDied` when one of its actors has died."""
 
-    def __init__(self, site: Site, agent: Agent, config: Config, environment: Callable[[], object]) -> None:
+    def __init__(self, site: Site, agent: Agent, config: SeedConfig, environment: Callable[[], object]) -> None:
         self._site, self._agent, self._config, self._environment = site, agent, config, environment
         self._weights = Weights([], [agent.model_instance])
         self._clients = config.actor_processes * config.actor_threads

@@ -7,7 +7,8 @@ import numpy as np
 
 from ding_like.agents.arrays import new_seed
 from ding_like.agents.rainbow.agent import Agent
-from ding_like.agents.rainbow.trainers.episodes import EpisodeConfig, Row, open_env, play_episode
+from ding_like.agents.rainbow.config import EpisodeConfig
+from ding_like.agents.rainbow.trainers.episodes import Row, open_env, play_episode
 from ding_like.config.schema import Whole
 
 __all__ = ["Config", "Trainer"]

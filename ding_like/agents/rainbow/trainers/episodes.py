@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from ding_like.agents.rainbow.config import AgentConfig, Settings
-from ding_like.config.schema import Count, Fraction
+from ding_like.agents.rainbow.config import AgentConfig, EpisodeConfig
 from ding_like.envs import VecEnv
 from ding_like.envs.core.admission import admit_to_new_run
 from ding_like.envs.serial.manager import EnvManager
@@ -20,13 +18,6 @@ from ding_like.utils.tree import Tree
 
 Row = tuple[np.ndarray, int, float, bool, np.ndarray, np.ndarray]
 """State, action, n-step reward, terminal, next state and next mask."""
-
-
-class EpisodeConfig(Settings):
-    max_environment_steps: Annotated[int, Field(ge=-1)] = -1
-    """Steps after which an episode is cut, as by a time limit; none if not positive."""
-    n_step: Count = 3
-    epsilon: Fraction = 0.1
 
 
 @contextmanager

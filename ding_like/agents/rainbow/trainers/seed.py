@@ -11,8 +11,8 @@ import numpy as np
 
 from ding_like.agents.arrays import new_seed
 from ding_like.agents.rainbow.agent import Agent
+from ding_like.agents.rainbow.config import SeedConfig as Config
 from ding_like.agents.rainbow.trainers.episodes import Row
-from ding_like.agents.rainbow.trainers.seed_config import Config
 from ding_like.distributed.failure import MOST_DEATHS, ActorDied
 from ding_like.distributed.session import session
 from ding_like.utils.errors import ClusterError
