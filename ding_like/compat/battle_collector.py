@@ -17,8 +17,7 @@ from easydict import EasyDict
 from ding_like.compat.battle_log import BattleLog, ScalarWriter
 from ding_like.compat.battle_manager import BattleEnvManager
 from ding_like.compat.battle_player import SerialPlayer, SerialPolicy, as_tensors
-from ding_like.envs.games.manager import GameManager
-from ding_like.envs.serial.manager import EnvManager
+from ding_like.envs import VecEnv
 from ding_like.league.players import seat_policy, separate_noise
 from ding_like.spaces import ObservationError
 from ding_like.utils.errors import ConfigError, PipelineError
@@ -101,10 +100,9 @@ class BattleSampleSerialCollector(ISerialCollector):
 
     def reset_env(self, _env: BattleEnvManager | None = None) -> None:
         """Take and launch a new manager, or reset the current one."""
-        if isinstance(_env, EnvManager):
-            raise ConfigError(f"{type(_env).__name__} steps envs with one player. Use BattleEnvManager(env_fn).")
-        if isinstance(_env, GameManager):
-            raise ConfigError("A GameManager is for the BattleCollector. Use BattleEnvManager(env_fn).")
+        if isinstance(_env, VecEnv):
+            use = "is for the BattleCollector" if _env.kind == "game" else "steps envs with one player"
+            raise ConfigError(f"A {type(_env).__name__} {use}. Use BattleEnvManager(env_fn).")
         if _env is not None:
             self._env = _env
             _env.launch()
