@@ -48,13 +48,8 @@ def test_each_episode_is_shown_whole_and_scores_as_without_a_video(run, file, ma
 
 
 def test_a_recurrent_policy_remembers_nothing_of_waiting_for_its_turn(monkeypatch):
-    succeed(
-        "train",
-        write_config(TINY | {"policy": {"type": "r2d2"}}),
-        "env.n_evaluator_episode=0",
-        "max_env_step=1",
-        "runtime.executor=eager",
-    )
+    policy = {"type": "r2d2", "collect": {"n_sample": 1}, "learn": {"update_per_collect": 1, "batch_size": 2}}
+    succeed("train", write_config(TINY | {"policy": policy}), "env.n_evaluator_episode=0", "max_env_step=1")
     states, step = [], Memory.step
     monkeypatch.setattr(Memory, "step", lambda self, *given: states.append(self.state.copy()) or step(self, *given))
     scored("run", f"{ENVS}:Bar", "env.evaluator_env_num=2", "--episodes", 2, "--video", "a.gif")

@@ -106,7 +106,7 @@ def assert_acts_as_live(source, file, space, *overrides, model=None, rows=12, st
     return result
 
 
-@pytest.mark.parametrize("file", ["policy.onnx", "policy.pt2"])
+@pytest.mark.parametrize("file", [pytest.param("policy.onnx", marks=pytest.mark.slow), "policy.pt2"])
 def test_pixels_categories_a_mask_and_memory_go_in_by_name(file):
     source = checkpoint("r2d2", MIXED, CHOICE, sizes={"encoder_hidden_size_list": [8]})
     result = assert_acts_as_live(source, file, MIXED)

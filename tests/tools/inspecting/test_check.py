@@ -90,7 +90,7 @@ def test_chance_from_outside_the_seed_also_spoils_a_resume(env, message):
     ],
     ids=" ".join,
 )
-def test_a_cure_or_a_harmless_likeness_raises_no_alarm(arguments):
+def test_a_fix_or_a_harmless_likeness_raises_no_alarm(arguments):
     assert alarms(report_on(*arguments)) == {}
 
 
