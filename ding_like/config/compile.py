@@ -7,19 +7,17 @@ from typing import Any
 from ding_like.config.assemble import assemble
 from ding_like.config.choices import choices_of, fill_in
 from ding_like.config.classes import find_policy, name_for
-from ding_like.config.di_engine.create_config import gather_types
+from ding_like.config.di_engine.create_config import count_in_steps, gather_types
 from ding_like.config.di_engine.offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
-from ding_like.config.di_engine.units import count_in_steps
 from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.problems import Problems
-from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.config.runs.folder import CONFIG, keeping_paths, prepare_folder
 from ding_like.config.schema import RndConfig
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, SpacePair, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
+from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY, RUN_TOOLS
 from ding_like.utils.router import router
 
 _FOR_SCRIPTS = (("env", "replay_path"), ("policy", "load_path"), DATA_PATH, DATA_TYPE, *GENERATION_KEYS)

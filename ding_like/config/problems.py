@@ -9,17 +9,10 @@ from ding_like.utils.errors import ConfigError
 MAX_SHOWN = 20
 
 
-class UnknownKeyError(ConfigError):
-    """The config has a key that nothing takes."""
-
-
 class _SeveralProblems(ConfigError):
+    """Keeps its parts, so that an outer `Problems` can list them beside its own."""
+
     parts: tuple[ConfigError, ...] = ()
-
-
-def parts_of(error: ConfigError) -> tuple[ConfigError, ...]:
-    """Return each of the problems that an error of `Problems.raise_any` lists, in its own class."""
-    return error.parts if isinstance(error, _SeveralProblems) else (error,)
 
 
 class Problems:
@@ -28,8 +21,8 @@ class Problems:
     def __init__(self) -> None:
         self._errors: list[ConfigError] = []
 
-    def add(self, problem: str | ConfigError) -> None:
-        self._errors.append(ConfigError(problem) if isinstance(problem, str) else problem)
+    def add(self, message: str) -> None:
+        self._errors.append(ConfigError(message))
 
     def copy(self) -> "Problems":
         problems = Problems()
@@ -42,7 +35,8 @@ class Problems:
         try:
             yield
         except ConfigError as error:
-            self._errors += [ConfigError(f"{prefix}{part}") if prefix else part for part in parts_of(error)]
+            parts = error.parts if isinstance(error, _SeveralProblems) else (error,)
+            self._errors += [ConfigError(f"{prefix}{part}") if prefix else part for part in parts]
 
     def keep_shared(self, other: "Problems") -> None:
         """Drop the errors whose first sentence, which names the fault, `other` does not have too."""

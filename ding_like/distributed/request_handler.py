@@ -26,7 +26,6 @@ from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.state import State
 from ding_like.utils.streams import derive_seed, random_stream, set_pkg_seed
-from ding_like.utils.torch_internals import norm_of_each
 
 IDS_PER_STREAM = 16 * IDS_PER_MANAGER
 _AS_LEARNER = "Give the middleware that does so `role = Role.LEARNER`."
@@ -190,7 +189,7 @@ class RequestHandler:
 
     @torch.no_grad()
     def _norms(self) -> list[float]:
-        return torch.stack(list(norm_of_each(self._watched))).tolist() if self._watched else []
+        return torch.stack(list(map(torch.linalg.vector_norm, self._watched))).tolist() if self._watched else []
 
     def _report(self, changes: Changes, given: dict[str, Any]) -> dict[str, Any]:
         """Return what has changed, and go on to a new context."""

@@ -14,7 +14,6 @@ import torch
 from ding_like.config import load_config
 from ding_like.config.checks.model import keep_saved_encoder
 from ding_like.config.files.saving import config_text
-from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.config.runs.folder import (
     CONFIG,
     REPORTS,
@@ -36,6 +35,7 @@ from ding_like.framework.run_folder import RunFolder, spellings
 from ding_like.framework.state import RunState
 from ding_like.paths import anchored, anchoring, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, DingError, PipelineError
+from ding_like.utils.registry import RUN_TOOLS
 from ding_like.utils.router import router
 from ding_like.utils.state import State
 from ding_like.utils.streams import set_pkg_seed

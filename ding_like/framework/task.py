@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, ClassVar, Self
 
-from ding_like.config.run_tools import RUN_TOOLS
 from ding_like.framework import generators, groups
 from ding_like.framework.chain import Chain, Entry
 from ding_like.framework.context import Context
@@ -21,6 +20,7 @@ from ding_like.framework.rescue import Rescue
 from ding_like.framework.run import Run
 from ding_like.framework.signals import DeferredSignals
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.registry import RUN_TOOLS
 from ding_like.utils.router import Router, router
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.terminal import forgiving_output

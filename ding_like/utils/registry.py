@@ -212,3 +212,9 @@ ENV_TOOLS = Registry(
     probe_game_spaces="ding_like.envs.games.factory:probe_game_spaces",
     load_dataset="ding_like.data.datasets:load_dataset",
 )
+# What `compile_config`, `ding_init` and the task need of policies and middleware, which they may not import.
+RUN_TOOLS = Registry(
+    "run tool",
+    prepare_config="ding_like.framework.settings.run:prepare_config",
+    following_config="ding_like.framework.settings.run:following_config",
+)

@@ -61,11 +61,6 @@ def scale_each_(tensors: Sequence[Tensor], factor: float, /) -> None:
         tensor.mul_(factor)
 
 
-@_prefer(_find("_foreach_norm"))
-def norm_of_each(tensors: Sequence[Tensor], /) -> Sequence[Tensor]:
-    return [torch.linalg.vector_norm(tensor) for tensor in tensors]
-
-
 fused_adam: Callable[..., None] | None = _find("_fused_adam_")
 """The kernel of `torch.optim.Adam(fused=True)`. Without it, our `Adam` takes the step that it takes when traced."""
 

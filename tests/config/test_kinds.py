@@ -2,9 +2,9 @@ import pytest
 
 from ding_like.config import load_config, save_config
 from ding_like.config.kinds import RUN_KINDS, Language, Offline, Online, SelfPlay, kind_of
-from ding_like.config.problems import Problems, UnknownKeyError, parts_of
+from ding_like.config.problems import Problems
 from ding_like.config.schema import Count, RunConfig, Schedule, Section
-from ding_like.utils import ConfigError, EnvError
+from ding_like.utils import ConfigError
 
 
 class PlanningConfig(Section):
@@ -72,11 +72,14 @@ def test_a_league_refuses_an_offline_algorithm_and_says_nothing_else():
         load_config({"policy": {"type": "cql"}, "league": {}, "data": {"path": "log.csv"}})
 
 
-def test_each_problem_keeps_its_class():
-    with pytest.raises(UnknownKeyError):
-        load_config("dqn", ["sed=1"])
-    with pytest.raises(ConfigError) as caught:
-        load_config("dqn", ["seed=-1", "policy.nstp=1", "policy.model.duelling=true"])
-    assert [type(part) for part in parts_of(caught.value)] == [ConfigError, UnknownKeyError, UnknownKeyError]
-    with pytest.raises(EnvError), Problems().gather():
-        raise EnvError("Only a config's faults are gathered.")
+def test_a_lone_problem_keeps_its_class():
+    class Special(ConfigError): ...
+
+    problems = Problems()
+    with problems.gather():
+        raise Special("One.")
+    with pytest.raises(Special):
+        problems.raise_any()
+    problems.add("Two.")
+    with pytest.raises(ConfigError, match=r"2 problems:\n- One.\n- Two"):
+        problems.raise_any()

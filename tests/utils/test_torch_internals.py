@@ -41,18 +41,17 @@ def internals(request, public):
 
 
 def test_this_torch_has_every_private_name_and_the_copy_uses_none(public):
-    functions = ("flatten", "scale_each", "scale_each_", "norm_of_each", "set_grad_enabled", "is_forward_ad_enabled")
+    functions = ("flatten", "scale_each", "scale_each_", "set_grad_enabled", "is_forward_ad_enabled")
     for name in (*functions, "_dispatch_depth", "current_tracer", "sequential_forward"):
         assert getattr(torch_internals, name).__name__ != name == getattr(public, name).__name__
     for name in ("fused_adam", "_engine", "_any_global_hook", "_has_tables", "_has_versions"):
         assert getattr(torch_internals, name) and not getattr(public, name)
 
 
-def test_lists_of_tensors_are_joined_scaled_and_measured(internals):
+def test_lists_of_tensors_are_joined_and_scaled(internals):
     tensors = (torch.tensor([[3.0, 0.0], [4.0, 0.0]]).T, torch.tensor(2.0))
     assert internals.flatten(tensors).tolist() == [3, 4, 0, 0, 2]
     assert internals.flatten(internals.scale_each(tensors, 2.0)).tolist() == [6, 8, 0, 0, 4]
-    assert [norm.item() for norm in internals.norm_of_each(tensors)] == [5, 2]
     internals.scale_each_(tensors, 0.5)
     assert internals.flatten(tensors).tolist() == [1.5, 2, 0, 0, 1]
 

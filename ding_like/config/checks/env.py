@@ -7,7 +7,7 @@ from typing import Any
 
 from ding_like.config.checks.section import validate_section
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.problems import Problems, UnknownKeyError
+from ding_like.config.problems import Problems
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.config.tree import copy_tree
 
@@ -38,7 +38,7 @@ def check_env(
         elif name not in declared and (near := _near_miss(name, [*keys.beside(("env", name)), *map(str, declared)])):
             misspelt = True
             hint = "If it is the env's own, give it a default in the `config` dict of the env's class."
-            problems.add(UnknownKeyError(f"Unknown key 'env.{name}'. Did you mean 'env.{near}'? {hint}"))
+            problems.add(f"Unknown key 'env.{name}'. Did you mean 'env.{near}'? {hint}")
         else:
             own[name] = value
     settings = validate_section(EnvConfig, ours, ("env",), keys, problems)

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from ding_like.config.checks.section import EXPECTED
-from ding_like.config.problems import Problems, UnknownKeyError, show
+from ding_like.config.problems import Problems, show
 from ding_like.config.tree import entries
 from ding_like.utils.errors import did_you_mean
 
@@ -59,8 +59,7 @@ def check_keywords(
             if errors:
                 problems.add(f"{where}.{name} should be {_expected(errors, annotation)}, but is {show(value)}.")
         elif not takes_any or not isinstance(name, str):
-            hint = did_you_mean(name, parameters)
-            problems.add(UnknownKeyError(f"Unknown key '{where}.{name}': {owner} does not take it.{hint}"))
+            problems.add(f"Unknown key '{where}.{name}': {owner} does not take it.{did_you_mean(name, parameters)}")
     present = {*checked, *supplied}
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in present:

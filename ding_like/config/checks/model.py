@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from ding_like.config.checks.keywords import check_keywords, keyword_parameters
 from ding_like.config.checks.policy import stock_model
@@ -19,18 +19,8 @@ from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import is_stock
 
-if TYPE_CHECKING:
-    from gymnasium import Space
-
 _SHAPES = ("obs_shape", "action_shape")
 Factory = Callable[..., object]
-
-
-class ImportedPolicyClass(Protocol):
-    """What only the class itself can tell, and not its outline."""
-
-    def complete_model_config(self, model: dict[str, Any], /, *spaces: "Space[Any]") -> dict[str, Any]: ...
-    def convolve_in(self, *spaces: "Space[Any]") -> object: ...
 
 
 def drop_replaced_keys(
@@ -64,7 +54,7 @@ def check_model_keys(model: dict[str, Any], model_class: Factory, keys: SchemaKe
 
 
 def complete_model(
-    model: dict[str, Any], policy_class: ImportedPolicyClass, model_class: Factory, spaces: SpacePair, keys: SchemaKeys
+    model: dict[str, Any], policy_class: Any, model_class: Factory, spaces: SpacePair, keys: SchemaKeys
 ) -> dict[str, Any]:
     """Return the section with its defaults and, given `spaces`, its shapes. Without a class, any keyword passes."""
     problems = Problems()

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.problems import MAX_SHOWN, Problems, UnknownKeyError, show
+from ding_like.config.problems import MAX_SHOWN, Problems, show
 from ding_like.config.schema import OffPolicyConfig
 from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted
 from ding_like.utils.errors import ConfigError
@@ -40,10 +40,10 @@ def validate_section(schema: type[S], data: object, where: Key, keys: SchemaKeys
         return None
 
 
-def unknown_key(key: Key, keys: SchemaKeys, hint: str = "") -> UnknownKeyError:
+def unknown_key(key: Key, keys: SchemaKeys, hint: str = "") -> str:
     if key[:-1] == ("env",):
         hint = " The env's own arguments go under env.kwargs."
-    return UnknownKeyError(f"Unknown key '{dotted(key)}'.{keys.hint(key)}{hint}")
+    return f"Unknown key '{dotted(key)}'.{keys.hint(key)}{hint}"
 
 
 def _real_key(detail: ErrorDetails, data: object) -> Key:
@@ -60,7 +60,7 @@ def _real_key(detail: ErrorDetails, data: object) -> Key:
     return tuple(key)
 
 
-def _describe(key: Key, detail: ErrorDetails, keys: SchemaKeys) -> str | ConfigError:
+def _describe(key: Key, detail: ErrorDetails, keys: SchemaKeys) -> str:
     kind, text = detail["type"], detail["msg"].removeprefix("Value error, ")
     if kind == "invalid_key" or detail["loc"][-1:] == ("[key]",):
         return f"The key {show(detail['input'])} in '{dotted(key[:-1]) or 'the config'}' should be a name."

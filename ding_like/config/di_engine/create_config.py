@@ -5,10 +5,14 @@ import logging
 from typing import Any
 
 from ding_like.config.di_engine.spellings import settle
-from ding_like.config.problems import Problems, UnknownKeyError, show
-from ding_like.config.tree import ABSENT, lookup, put, take
+from ding_like.config.problems import Problems, show
+from ding_like.config.tree import ABSENT, dotted, lookup, put, take
 from ding_like.utils.errors import ConfigError, did_you_mean
 
+logger = logging.getLogger("ding_like")
+
+_WARM_UP = ("policy", "random_collect_size")
+_SIZES = (("policy", "other", "replay_buffer", "replay_buffer_size"), _WARM_UP)
 _MANAGER_TYPES = {"base_v2": "base", "subprocess_v2": "subprocess", "async_subprocess": "subprocess"}
 _CREATE_HOMES = {
     "policy": ("policy",),
@@ -50,11 +54,11 @@ def gather_types(layer: dict[str, Any], create_config: dict[str, Any], problems:
 def _adopt_create_section(layer: dict[str, Any], name: str, section: object) -> None:
     origin = f"create_config.{name}"
     if name not in _CREATE_HOMES and name not in _CREATE_TYPES:
-        raise UnknownKeyError(f"Unknown key '{origin}'.{did_you_mean(name, [*_CREATE_HOMES, *_CREATE_TYPES])}")
+        raise ConfigError(f"Unknown key '{origin}'.{did_you_mean(name, [*_CREATE_HOMES, *_CREATE_TYPES])}")
     if not isinstance(section, dict):
         raise ConfigError(f"{origin} should be a dict with `type` and maybe `import_names`, but is {show(section)}.")
     for key in section.keys() - {"type", "import_names", "cfg_type"}:  # DI-engine's saved configs have the last.
-        raise UnknownKeyError(f"Unknown key '{origin}.{key}'.{did_you_mean(key, ('type', 'import_names'))}")
+        raise ConfigError(f"Unknown key '{origin}.{key}'.{did_you_mean(key, ('type', 'import_names'))}")
     if name in ("policy", "env"):
         _add_imports(layer, name, section.get("import_names"))
     if (kind := section.get("type")) is None:
@@ -64,7 +68,7 @@ def _adopt_create_section(layer: dict[str, Any], name: str, section: object) -> 
     elif kind not in _CREATE_TYPES[name]:
         raise ConfigError(f"{origin}.type is {show(kind)}, which is not offered. Remove that section.")
     elif (name, kind) == ("replay_buffer", "episode"):
-        logging.getLogger("ding_like").warning(
+        logger.warning(
             "%s.type is 'episode', but replay_buffer_size counts transitions here. To keep as many episodes, multiply "
             "it by their length.",
             origin,
@@ -92,3 +96,23 @@ def import_hint(error: BaseException | None) -> str:
     if name.partition(".")[0] == "ding_like":
         return ". Not all of DI-engine's helpers are here: docs/migration.md lists what replaces them"
     return ""
+
+
+def count_in_steps(cfg: dict[str, Any], create_config: dict[str, Any], steps: int | None) -> None:
+    """Convert the sizes that DI-engine's `serial_pipeline` counts in sequences of `steps`, with a notice.
+
+    Its middleware scripts count them in steps, as we do. So a config is converted only where no script runs it.
+    """
+    if lookup(create_config, ("collector", "type"), None) == "episode" and lookup(cfg, _WARM_UP, None):
+        logger.warning("%s counts env steps here, not episodes. Multiply it by their length.", dotted(_WARM_UP))
+    if steps is None:
+        return
+    for key in _SIZES:
+        if sequences := lookup(cfg, key, None):
+            put(cfg, key, sequences * steps)
+            logger.warning(
+                "As in DI-engine's serial_pipeline, %s counts sequences in this config: %d of %d steps make %d.",
+                *(dotted(key), sequences, steps, sequences * steps),
+            )
+    if cfg["policy"]["type"] == "impala" and lookup(create_config, ("replay_buffer", "type"), None) != "naive":
+        logger.warning("Sequences leave the buffer by age alone. DI-engine's IMPALA also drops them after 16 draws.")

@@ -12,7 +12,7 @@ from ding_like.config.di_engine.ignored import Only, Rules, drop_ignored
 from ding_like.config.di_engine.spellings import settle
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.outlines import PolicyClass
-from ding_like.config.problems import Problems, UnknownKeyError, show
+from ding_like.config.problems import Problems, show
 from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, key_of, lookup, put, take
 from ding_like.utils.errors import ConfigError
 
@@ -163,7 +163,7 @@ def _translate_own_keys(layer: dict[str, Any], algorithm: str, keys: SchemaKeys,
         refusals = Problems()
         for name in names:
             if take(layer, ("policy", "learn", name)) is not ABSENT:
-                refusals.add(UnknownKeyError(f"Unknown key 'policy.learn.{name}'. {_IQL_SYMBOLS[name]}"))
+                refusals.add(f"Unknown key 'policy.learn.{name}'. {_IQL_SYMBOLS[name]}")
         refusals.raise_any()
     if algorithm in ("bc", "discrete_bc") and lookup(layer, decay := key_of("policy.learn.weight_decay")) is None:
         put(layer, decay, 0.0)

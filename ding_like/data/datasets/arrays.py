@@ -1,23 +1,18 @@
 """Reading arrays that lie in a file, in chunks, and refusing those whose headers cannot be true."""
 
-from __future__ import annotations
-
 import math
 import re
 from bisect import bisect_right
 from collections.abc import Container, Iterator
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from ding_like.data.datasets.source import Chunk, named_leaves, quoted, spans
 from ding_like.utils.errors import DataError
 from ding_like.utils.tree import Columns, tree_leaves, tree_map
-
-if TYPE_CHECKING:
-    from pyarrow.parquet import FileMetaData
 
 MOST_EXPANSION = 1100
 """Bytes of arrays for each byte of the file. Deflate reaches 1,032 on nothing but zeros."""
@@ -62,7 +57,7 @@ class Allowance:
             )
 
 
-def claim_parquet(path: Path, metadata: FileMetaData, names: Container[str]) -> int:
+def claim_parquet(path: Path, metadata: Any, names: Container[str]) -> int:
     """Return how many values the named columns of a Parquet file hold, counting each entry of a list."""
     allowance, total = Allowance(path.stat().st_size), 0
     for index in range(metadata.num_columns):

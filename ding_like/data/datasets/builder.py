@@ -14,8 +14,7 @@ from ding_like.data.datasets.episodes import Episodes, find_episodes
 from ding_like.data.datasets.inferred_spaces import action_space_of, observation_space_of
 from ding_like.data.datasets.local_time import steady_times
 from ding_like.data.datasets.ordering import oldest_first, time_order
-from ding_like.data.datasets.rows import Rows
-from ding_like.data.datasets.source import Source, counted, named_leaves, spans
+from ding_like.data.datasets.source import Rows, Source, counted, named_leaves, spans
 from ding_like.data.datasets.staging import stage
 from ding_like.data.datasets.store import Spool, Store, read_only
 from ding_like.spaces import action_spec

@@ -6,8 +6,7 @@ import numpy as np
 
 from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.last_rewards import LastRewards
-from ding_like.data.datasets.rows import Rows
-from ding_like.data.datasets.source import FLAGS, Source, counted, spans
+from ding_like.data.datasets.source import FLAGS, Rows, Source, counted, spans
 from ding_like.data.datasets.steps import Steps
 from ding_like.utils.errors import DataError
 from ding_like.utils.tree import tree_leaves

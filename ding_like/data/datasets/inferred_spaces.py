@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 from ding_like.config.schema.data import DataConfig
 from ding_like.data.datasets.source import Source, spans
 from ding_like.utils.errors import ConfigError, DataError
-from ding_like.utils.tree import ArrayTree, Columns, tree_map
+from ding_like.utils.tree import ArrayTree
 
 MOST_GUESSED_CHOICES = 32
 """Whole numbers in a file that has no types for them are taken as amounts beyond this many."""
@@ -27,15 +27,10 @@ def value_range(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def observation_space_of(obs: ArrayTree, next_obs: ArrayTree) -> Space:
-    return _as_space(tree_map(_leaf_space, obs, next_obs))
-
-
-def _as_space(tree: Space | Columns) -> Space:
-    return spaces.Dict({key: _as_space(part) for key, part in tree.items()}) if isinstance(tree, dict) else tree
-
-
-def _leaf_space(obs: np.ndarray, next_obs: np.ndarray) -> Space:
+def observation_space_of(obs: ArrayTree, next_obs: Any) -> Space:
+    """`next_obs` has the same form."""
+    if isinstance(obs, dict):
+        return spaces.Dict({key: observation_space_of(obs[key], next_obs[key]) for key in obs})
     if obs.dtype == np.uint8:
         return spaces.Box(0, 255, obs.shape[1:], np.uint8)
     if obs.ndim == 1:

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from ding_like.data.datasets.rows import Rows
-from ding_like.data.datasets.source import spans
+from ding_like.data.datasets.source import Rows, spans
 
 _TIMES_THE_USUAL, _STANDARD_ERRORS = 2, 5
 _TIMES_THE_PREVIOUS = 1.5  # A reward that changes ever faster, as the cost of a drift does, is not paid at the end.

@@ -1,7 +1,5 @@
 """Reading Minari's folders, in HDF5, Arrow or Parquet storage, without Minari."""
 
-from __future__ import annotations
-
 import io
 import json
 import os
@@ -9,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -24,10 +22,6 @@ from ding_like.paths import utf8_name
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import Columns
-
-if TYPE_CHECKING:
-    import h5py
-    from pyarrow import Array
 
 MAIN_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
 NAMES = {
@@ -117,7 +111,7 @@ def _reading(source: Source, episodes: Episodes, metadata: dict[str, Any]) -> So
 
 
 def _hdf5_episodes(file: Hdf5File, metadata: dict[str, Any], source: Source) -> Episodes:
-    def observations(group: h5py.Group, name: str, space: Space | None) -> StoredArray | Columns:
+    def observations(group: Any, name: str, space: Space | None) -> StoredArray | Columns:
         if isinstance(space, spaces.Dict):
             return {key: observations(file.node(group, name), key, part) for key, part in space.spaces.items()}
         if isinstance(space, spaces.Tuple):
@@ -138,7 +132,7 @@ def _arrow_episodes(folder: Path, storage: str, metadata: dict[str, Any], source
     pa = import_extra("pyarrow", "offline", "Reading Minari's Arrow storage")
     parquet = import_extra("pyarrow.parquet", "offline", "Reading Minari's Arrow storage")
 
-    def values(column: Array, space: Space | None, where: str) -> StoredArray | Columns:
+    def values(column: Any, space: Space | None, where: str) -> StoredArray | Columns:
         if column.null_count:
             row = as_numpy(column.is_null()).argmax()
             raise DataError(f"Nothing is at row {row} of {where}. Correct the episode, or remove it.")

@@ -66,6 +66,21 @@ class Source:
         return str(np.datetime64(round(step * 1000), "ms")).removesuffix(".000") if self.clock else f"{step:.15g}"
 
 
+@dataclass
+class Rows:
+    """Staged columns, seen in time order. `order` gives the staged row at each position, or is None if they agree."""
+
+    columns: Columns
+    order: np.ndarray | None
+    count: int
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.order is None else self.order[positions]
+
+    def read(self, column: np.ndarray, span: slice) -> np.ndarray:
+        return column[span] if self.order is None else column.take(self.order[span], 0)
+
+
 def spans(count: int, row_bytes: int = 1) -> Iterator[slice]:
     """Cut `count` rows into chunks that are small in both rows and bytes."""
     rows = min(CHUNK_ROWS, max(CHUNK_BYTES // max(row_bytes, 1), 1))

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ding_like.config.schema.data import DataConfig
-from ding_like.data.datasets.rows import Rows
-from ding_like.data.datasets.source import CHUNK_ROWS, Source
+from ding_like.data.datasets.source import CHUNK_ROWS, Rows, Source
 from ding_like.utils.errors import DataError
 
 _GAP = 1.5  # In usual steps.

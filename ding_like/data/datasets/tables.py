@@ -1,7 +1,5 @@
 """Logs with one row for each step: CSV as programs and spreadsheets write it, and Parquet."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io
@@ -16,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +26,6 @@ from ding_like.data.datasets.source import CHUNK_BYTES, CHUNK_ROWS, FLAGS, Chunk
 from ding_like.paths import utf8_name
 from ding_like.utils.errors import DataError
 from ding_like.utils.extras import import_extra
-
-if TYPE_CHECKING:
-    from pyarrow import Array
-    from pyarrow.csv import InvalidRow
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 HEADER_WITHIN_LINES = 100
@@ -58,9 +52,9 @@ class _Table:
         place = f"{self.source.place(self.rows + int(row))}, column {quoted(self.headers[index])}"
         return f"{place}, entry {entry}" if entry else place
 
-    def chunk(self, columns: dict[int, Array]) -> Chunk:
+    def chunk(self, columns: dict[int, Any]) -> Chunk:
         cells, chunk = self.cells, {}
-        found: dict[str, list[tuple[Array, Where]]] = {
+        found: dict[str, list[tuple[Any, Where]]] = {
             role: [(columns[index], partial(self._where, index)) for index in indices]
             for role, indices in self.mapping.items()
         }
@@ -205,7 +199,7 @@ def _csv_chunks(path: Path, header: _Header, table: _Table, lines: _Lines, files
     pa, arrow_csv, pc = (import_extra(f"pyarrow{part}", "offline", "Reading CSV") for part in ("", ".csv", ".compute"))
     ragged = []
 
-    def on_ragged(row: InvalidRow) -> str:
+    def on_ragged(row: Any) -> str:
         below_header = row.number - header.text_lines - 1
         if row.text.strip(f' \t"\x1a{header.delimiter}'):
             ragged.append((header.line + 1 + below_header, row.actual_columns))

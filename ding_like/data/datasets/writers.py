@@ -1,7 +1,5 @@
 """Writing a dataset, whole or not at all: as a Minari folder, or in DI-engine's HDF5 layout."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -11,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -31,9 +29,6 @@ from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.files import refuse_existing, replacing
 from ding_like.utils.tree import ArrayTree
-
-if TYPE_CHECKING:
-    import h5py
 
 _MINARI_VERSION = "0.5.0"  # Minari opens only the versions that it knows, so this names an early one.
 _HDF5_CHUNK_BYTES = 256 << 10
@@ -153,7 +148,7 @@ def _action_range(dataset: Dataset) -> list[list[float]]:
     return [layout.low.tolist(), layout.high.tolist()]
 
 
-def _write_episode(group: h5py.Group, dataset: Dataset, index: int, rows: slice) -> None:
+def _write_episode(group: Any, dataset: Dataset, index: int, rows: slice) -> None:
     """A last row that was left out is written too. Its own observation serves as the final one."""
     columns, action_space = dataset.columns, dataset.action_space
     steps = {role: columns[role][rows] for role in ("action", "reward", "terminated", "truncated")}
@@ -246,14 +241,14 @@ def offline_data_save_type(
     return given if given.absolute() == target else target
 
 
-def _compressed(file: h5py.File, name: str, like: np.ndarray) -> h5py.Dataset:
+def _compressed(file: Any, name: str, like: np.ndarray) -> Any:
     chunks = (min(len(like), max(_HDF5_CHUNK_BYTES // like[0].nbytes, 1)), *like.shape[1:])
     return file.create_dataset(
         name, like.shape, like.dtype, chunks=chunks, compression="gzip", compression_opts=1, fletcher32=True
     )
 
 
-def _new_hdf5(path: Path, dataset: Dataset) -> h5py.File:
+def _new_hdf5(path: Path, dataset: Dataset) -> Any:
     def check_keys(tree: ArrayTree) -> None:
         for key, branch in tree.items() if isinstance(tree, dict) else ():
             if key in ("", ".") or "/" in key or "\0" in key:
