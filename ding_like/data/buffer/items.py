@@ -225,7 +225,8 @@ class _View(DequeBuffer):
     """Reads its owner's rows, and leaves every change to the owner, whose priorities so stay in step."""
 
     size, sliced, _ring, _meta, _rng = map(_of_owner, ("size", "sliced", "_ring", "_meta", "_rng"))
-    push, update, delete, clear, view = map(_of_owner, ("push", "update", "delete", "clear", "view"))
+    push, push_arrays, update, delete = map(_of_owner, ("push", "push_arrays", "update", "delete"))
+    clear, view = map(_of_owner, ("clear", "view"))
     state_dict, load_state_dict, load_data = map(_of_owner, ("state_dict", "load_state_dict", "load_data"))
 
     def __init__(self, owner: DequeBuffer) -> None:

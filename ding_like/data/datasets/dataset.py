@@ -209,7 +209,7 @@ class _DatasetBuffer(DequeBuffer):
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise DataError("A dataset's buffer is read-only. To add to the data, push it into a DequeBuffer of your own.")
 
-    _append = update = load_data = load_state_dict = _refuse
+    push_arrays = update = load_data = load_state_dict = _refuse
 
 
 def _described(column: np.ndarray) -> dict[str, Any]:

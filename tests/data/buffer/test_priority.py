@@ -156,3 +156,9 @@ def test_the_tree_agrees_with_a_flat_array(size, data):
         if flat.any():
             assert tree.lowest() == flat[flat > 0].min()
             assert all(flat[tree.draw(20, rng)].all() for rng in (*EDGES, np.random.default_rng(0)))
+
+
+def test_arrays_pushed_through_a_view_get_priorities():
+    buffer = filled(4, episode([1]), priorities=[2])
+    buffer.view().push_arrays(episode([2]))
+    assert [item.meta["priority"] for item in buffer] == pytest.approx([2, 2])
