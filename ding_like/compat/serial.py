@@ -6,12 +6,13 @@ import numbers
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
-from ding_like.compat.demonstrations import demonstrate
 from ding_like.compat.env_setting import EnvSetting
 from ding_like.config.classes import find_policy
 from ding_like.config.compile import complete_config
@@ -24,7 +25,7 @@ from ding_like.config.runs.folder import claim_folder, start_if_never_begun
 from ding_like.config.tree import CompleteConfig, Key, copy_tree, lookup, take
 from ding_like.data import offline_data_save_type
 from ding_like.data.datasets.writers import demos_path
-from ding_like.envs import create_env_manager
+from ding_like.envs import VecEnv, create_env_manager
 from ding_like.executor import Executor
 from ding_like.framework import OnlineRLContext, task
 from ding_like.framework.middleware import interaction_evaluator
@@ -33,7 +34,10 @@ from ding_like.framework.middleware.offline import collected_dataset, require_sa
 from ding_like.paths import anchored, anchoring
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.policy.memory import Memory
 from ding_like.recipes import UserParts, train
+from ding_like.rollout.loop import roll_out
+from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import refuse_existing
 from ding_like.utils.registry import POLICY_REGISTRY
@@ -157,7 +161,7 @@ def collect_demo_data(
         policy.collect_mode.load_state_dict(state_dict)
         spaces = env.observation_space, env.action_space
         require_savable(spaces[1])
-        rows = demonstrate(policy, env, int(collect_count))
+        rows = _demonstrate(policy, env, int(collect_count))
     written = offline_data_save_type(collected_dataset(rows, *spaces), path, force=force)
     print(f"Wrote {len(rows):,} transitions to {written}")
     return written
@@ -198,6 +202,20 @@ def eval(
         interaction_evaluator(cfg, policy.eval_mode, env)(ctx)
     print(f"Mean return of {cfg.env.n_evaluator_episode} episodes: {ctx.eval_value:.6g}")
     return float(ctx.eval_value)
+
+
+def _demonstrate(policy: Policy, env: VecEnv, count: int) -> Batch:
+    """Return exactly `count` transitions. The normalisers stay as they are, which under a collector they would not."""
+    # As in DI-engine, Q-learning takes no random actions here.
+    act: Any = partial(policy.explore, eps=0.0) if policy.epsilon_greedy else policy.explore
+    env.launch()
+    if policy.state_size:
+        act = Memory(policy.state_size, range(env.env_num)).following(env, act)
+    steps, rest = divmod(count, env.env_num)
+    pieces = [roll_out(env, act, steps, ("action",), policy.reset).batch] if steps else []
+    if rest:
+        pieces.append(roll_out(env, act, 1, ("action",), policy.reset).batch[np.arange(rest)])
+    return Batch.concatenate(pieces)
 
 
 def _first_of(given: Given, keys: Iterable[Key]) -> Any:

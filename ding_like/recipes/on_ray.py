@@ -74,14 +74,12 @@ def _train_here(
     return cfg.exp_name, cfg.policy, policy.learn_mode.state_dict(), keys  # The folder may have moved meanwhile.
 
 
-def placement_of(options: Mapping[str, object], resources: Sequence[str]) -> Placement:
-    """Return what `launch`'s flags say, as the keys of `runtime` that have their names."""
+def launch_script(
+    script: Path, arguments: Sequence[str], options: Mapping[str, object], resources: Sequence[str]
+) -> None:
+    """Run a script as `__main__` on every node. `options` and `resources` stand for the keys of `runtime`."""
     given = {name: value for name, value in options.items() if value is not None}
-    return validate_part(Placement, given | {"resources": parse_overrides(resources, ())}, ("runtime",))
-
-
-def launch_script(script: Path, arguments: Sequence[str], placement: Placement) -> None:
-    """Run a script as `__main__` on every node."""
+    placement = validate_part(Placement, given | {"resources": parse_overrides(resources, ())}, ("runtime",))
     if not placement.collectors and placement.learners == 1:
         raise ConfigError("Give --collectors N or --learners N. For one process, run the script with python.")
     script, here = script.resolve(), Path.cwd().resolve()

@@ -51,7 +51,7 @@ def show(config: str, overrides: tuple[str, ...]) -> None:
     """
     with importing():
         from ding_like.entry.starting import load_checked
-        from ding_like.tools.inspecting.sources import config_source
+        from ding_like.tools.experiments.folders import config_source
 
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the YAML.
         cfg = load_checked(config_source(config), overrides)

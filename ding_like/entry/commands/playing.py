@@ -1,4 +1,4 @@
-"""The commands that play or judge a trained policy."""
+"""The commands that take a trained policy."""
 
 import contextlib
 import json
@@ -116,4 +116,27 @@ def battle(first: str, second: str, overrides: tuple[str, ...], as_json: bool, *
     print_result(lambda: fight(first, second, overrides, **options), describe, as_json)
 
 
-COMMANDS = (evaluate, collect, ope, battle)
+@click.command("export")
+@RUN_OR_CHECKPOINT
+@OVERRIDES
+@click.option(
+    "--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="Ends in .c, .onnx or .pt2."
+)
+@click.option(
+    "--faces",
+    type=click.Choice(["raw", "wrapped"]),
+    help="If the run's wrappers change observations or actions: whether the file acts in the env without or with them.",
+)
+@FORCE
+@JSON
+def export_policy(
+    run_or_checkpoint: Path, overrides: tuple[str, ...], out: Path, faces: str | None, force: bool, as_json: bool
+) -> None:
+    """Write a checkpoint, or a run's best one, as one file from observations to the env's actions."""
+    with importing():
+        from ding_like.tools.export import describe, export
+
+    print_result(lambda: export(run_or_checkpoint, out, overrides, faces, force), describe, as_json)
+
+
+COMMANDS = (evaluate, collect, ope, battle, export_policy)

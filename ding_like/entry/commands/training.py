@@ -1,4 +1,4 @@
-"""`train` and `resume`."""
+"""`train`, `resume` and `launch`."""
 
 import json
 from pathlib import Path
@@ -63,18 +63,17 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
         from ding_like.utils.terminal import forgiving_output
 
     kind = None if (run / "config.yaml").exists() else holds(run)
-    if kind == "seeds":
-        from ding_like.tools.experiments.seeds import resume_seeds
-
-        with forgiving_output():
-            resume_seeds(run, overrides, at_once)
-    elif kind:
+    if kind == "a sweep":
         raise click.ClickException(f"{run} holds a sweep. To continue it, repeat its `ding-like sweep` command.")
-    elif at_once:
+    if at_once and kind is None:
         raise click.UsageError(f"--jobs is for a folder that `train --seeds` made, which {run} is not. Leave it out.")
-    else:
-        with forgiving_output():
+    with forgiving_output():
+        if kind is None:
             _run(config_to_resume(run, overrides))
+        else:
+            from ding_like.tools.experiments.seeds import resume_seeds
+
+            resume_seeds(run, overrides, at_once)
 
 
 def _run(cfg: "CompleteConfig") -> None:
@@ -101,4 +100,25 @@ def _run(cfg: "CompleteConfig") -> None:
     click.echo(f"Stopped by {result['stop_reason']} at {count}{score}. The run is in {cfg.exp_name}")
 
 
-COMMANDS = (train, resume)
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGUMENT]...")
+@click.option("--collectors", type=int, help="Processes that collect.")
+@click.option("--learners", type=int, help="Processes that share each batch.  [default: 1]")
+@click.option("--address", help="The Ray cluster, as host:port or auto.  [default: a private one on this machine]")
+@click.option("--resources", multiple=True, metavar="ROLE.KEY=N", help="As in collector.cpus=2 or learner.gpus=1.")
+@click.option("--ship", multiple=True, metavar="GLOB", help="Files for the cluster, besides code and configs.")
+@click.option("--start-timeout", type=float, help="Seconds to wait for room on the cluster.  [default: 300]")
+def launch(script: Path, arguments: tuple[str, ...], resources: tuple[str, ...], **options: object) -> None:
+    """Run SCRIPT's pipeline on Ray, with a learner, an evaluator and collectors. The script gets the ARGUMENTs.
+
+    \b
+    ding-like launch train.py --collectors 4 max_env_step=1e5
+    """
+    with importing():
+        from ding_like.recipes.on_ray import launch_script
+
+    launch_script(script, arguments, options, resources)
+
+
+COMMANDS = (train, resume, launch)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ding_like.config.files.readers import read_file
+from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.runs.folder import GROUP_MARKS, holds_run, shell_word
 from ding_like.tools.experiments.records import differing_keys, read_run, result_of, settings_of
 from ding_like.utils.errors import CheckpointError
@@ -29,6 +30,16 @@ def require_one_run(path: Path) -> None:
     best = _best_trial(path, runs)
     example = f"the best is {shell_word(best)}" if best else f"the first is {shell_word(runs[0])}"
     raise CheckpointError(f"{path} holds {kind}. Name one of its runs: {example}")
+
+
+def config_source(name: str) -> str:
+    """Return the saved config of the run `name`, or else `name`. A shipped name wins, as it does for `train`."""
+    if name in default_configs() | shipped_configs():
+        return name
+    require_one_run(Path(name))
+    saved = Path(name, "config.yaml")
+    is_run = os.path.isfile(saved)  # noqa: PTH113 (pathlib raises for a name that is too long)
+    return str(saved) if is_run else name
 
 
 def _best_trial(sweep: Path, runs: list[Path]) -> Path | None:

@@ -41,9 +41,9 @@ def export(
     policy = saved.rebuild_with(given)
     interface = Interface(policy, wrappers_to_apply(policy, saved, faces, "--faces {}"))
     facts = {"format": "ding_like.policy", "version": str(FORMAT_VERSION), "algorithm": str(policy.settings.type)}
-    sides = {"faces": faces} if faces else {}
-    columns = {"columns": json.dumps(interface.columns)} if interface.columns else {}
-    files = kind.serialise(interface, facts | sides | columns)
+    facts |= {"faces": faces} if faces else {}
+    facts |= {"columns": json.dumps(interface.columns)} if interface.columns else {}
+    files = kind.serialise(interface, facts)
     agreement = check(kind.load(files), interface)
     with contextlib.ExitStack() as writing:  # None takes its place until all are written.
         for target, data in zip(targets, files, strict=True):

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -19,20 +19,10 @@ from ding_like.utils.tree import tree_map
 _OPSET = 20
 
 
-class Format(Protocol):
-    paths: list[Path]
-    """The file that the user named, and any that goes with it."""
-
-    def serialise(self, interface: Interface, facts: dict[str, str]) -> list[bytes]: ...
-
-    def load(self, files: list[bytes]) -> Callable[[Arrays], Arrays]: ...
-
-    def describe(self, interface: Interface) -> dict[str, Any]: ...
-
-
 class _OneFile:
     def __init__(self, out: Path) -> None:
         self.paths = [out]
+        """The file that the user named, and any that goes with it."""
 
     def describe(self, interface: Interface) -> dict[str, Any]:
         return interface.describe()
@@ -115,10 +105,10 @@ class Pt2(_OneFile):
         return lambda inputs: tree_map(lambda out: out.numpy(force=True), module(tree_map(torch.tensor, inputs)))
 
 
-_FORMATS: dict[str, Callable[[Path], Format]] = {".onnx": Onnx, ".pt2": Pt2, ".c": C}
+_FORMATS: dict[str, type[Onnx | Pt2 | C]] = {".onnx": Onnx, ".pt2": Pt2, ".c": C}
 
 
-def format_of(out: Path) -> Format:
+def format_of(out: Path) -> Onnx | Pt2 | C:
     if out.suffix not in _FORMATS or out.is_dir():
         raise ConfigError(
             f"Cannot export to {out}. Name a file that ends in .c, in .onnx, or in .pt2 for torch.export."

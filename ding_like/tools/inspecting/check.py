@@ -14,11 +14,11 @@ from ding_like.config.tree import CompleteConfig
 from ding_like.envs.faults import InvalidObservationError, MultiPlayerError, NonFiniteError, UnknownEnvError
 from ding_like.envs.single.hazards import Hazard
 from ding_like.recipes.base import recipe_for
+from ding_like.tools.experiments.folders import config_source
 from ding_like.tools.inspecting.findings import Finding
 from ding_like.tools.inspecting.player import ENV_NUM, Side, playing
 from ding_like.tools.inspecting.repeating import ResumeTrial, check_seeding
 from ding_like.tools.inspecting.reuse import check_plain_env
-from ding_like.tools.inspecting.sources import config_source
 from ding_like.tools.inspecting.survey import Survey
 from ding_like.utils.errors import ConfigError, EnvError, nearest
 from ding_like.utils.registry import ENV_REGISTRY, LANGUAGE_ALGORITHMS
