@@ -1,4 +1,4 @@
-"""The chief: it runs the task's loop and owns the run's folder, and its workers work for it."""
+"""The chief: it runs the task's loop and owns the run's folder, and sends requests to the workers."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,9 +13,8 @@ from ding_like.config.tree import CompleteConfig
 from ding_like.distributed.collecting import RemoteCollectors
 from ding_like.distributed.evaluating import RemoteEvaluator
 from ding_like.distributed.learners import OtherLearners
-from ding_like.distributed.limits import check_algorithm, refuse_kind
 from ding_like.distributed.link import Link
-from ding_like.distributed.plan import CHIEF, EVALUATOR, Plan
+from ding_like.distributed.plan import CHIEF, EVALUATOR, Plan, check_algorithm, refuse_kind
 from ding_like.distributed.remote import Remote
 from ding_like.distributed.request_handler import WorkerInfo
 from ding_like.distributed.roles import PLACES, own_role, require_each_to_run
@@ -32,20 +31,6 @@ from ding_like.framework.task import Task
 from ding_like.utils.errors import PipelineError
 
 _SECONDS_TO_CLOSE = 10
-
-
-class _StartHook(Middleware):
-    """Tells the link when there is a run to save."""
-
-    def __init__(self, link: "ChiefNode") -> None:
-        self._link = link
-
-    def __call__(self, ctx: Context) -> None:
-        pass
-
-    def on_start(self, ctx: Context) -> None:
-        self._link.is_running = True
-        self._link.experiment = Experiment.current
 
 
 class ChiefNode(Link):
@@ -103,7 +88,8 @@ class ChiefNode(Link):
             remotes = [self.workers[node] for node in layout.other_learners]
             seed = cfg.seed if cfg else torch.initial_seed()
             entries.insert(0, Entry(OtherLearners(self._actor, remotes, self.weights.policies, seed)))
-        task.chain.rebuild([*entries, *map(Entry, self.savers()), Entry(_StartHook(self))])
+        task.chain.rebuild([*entries, *map(Entry, self.savers())])
+        self.experiment, self.is_running = experiment, True
 
     def _check(
         self, pipeline: Sequence[object], roles: Sequence[Role | None], ctx: Context, runtime: RuntimeConfig

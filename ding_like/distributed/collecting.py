@@ -17,9 +17,8 @@ from ding_like.distributed.remote import Remote, published
 from ding_like.distributed.weights import Weights
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.experiment import Experiment
+from ding_like.framework.experiment import Experiment, current_experiment
 from ding_like.framework.middleware.tracking import track_later, track_now
-from ding_like.framework.snapshot import LossWarnings
 from ding_like.utils.state import State
 
 
@@ -58,7 +57,7 @@ class RemoteCollectors(Middleware):
         self.depth = 1 + (int(not self.joins) if runtime.policy_lag is None else runtime.policy_lag)
         self.turn = self.streams = self.restarts = 0
         self.inexact: list[str] = []
-        self._has_begun, self._lost, self._stop_reason = False, LossWarnings(), None
+        self._has_begun, self._stop_reason = False, None
         self._version, self._outstanding = 0, 0
         self._published: bytes | ObjectRef | None = None
         self._keys: dict[str, Any] = {}
@@ -203,7 +202,7 @@ class RemoteCollectors(Middleware):
             self._drain(collector)
         for collector, saved in zip(self.collectors, self._from_each("capture", strict=is_first), strict=True):
             collector.saved = saved
-            self._lost.warn_of(saved)
+            current_experiment("A snapshot").warn_of_lost(saved)
         return {
             "seats": [{"saved": collector.saved, "arrived": list(collector.arrived)} for collector in self.collectors],
             **{name: getattr(self, name) for name in ("turn", "streams", "restarts", "rows")},

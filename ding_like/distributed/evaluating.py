@@ -13,7 +13,7 @@ from ding_like.distributed.remote import Remote
 from ding_like.distributed.weights import Weights
 from ding_like.framework.context import RLContext
 from ding_like.framework.declarations import Middleware, Role
-from ding_like.framework.snapshot import LossWarnings
+from ding_like.framework.experiment import current_experiment
 from ding_like.utils.interval import is_due
 from ding_like.utils.state import State
 
@@ -36,7 +36,7 @@ class RemoteEvaluator(Middleware):
         """The evaluator's state before the pending request."""
         self.pending: dict[str, Any] | None = None
         self.inexact: list[str] = []
-        self._has_begun, self._lost, self._stop_reason = False, LossWarnings(), None
+        self._has_begun, self._stop_reason = False, None
         self._ref: Any = None
         self._version = 0
 
@@ -83,7 +83,7 @@ class RemoteEvaluator(Middleware):
         report = self.remote.answer_or_restart(self._ref, self._ask_to_begin, self._send)
         self.pending, self._ref, self.saved, self.remote.deaths = None, None, report["saved"], 0
         if self.saved is not None:
-            self._lost.warn_of(self.saved)
+            current_experiment("A snapshot").warn_of_lost(self.saved)
         keys: dict[str, Any] = report["keys"]
         if "evaluated" in keys:
             keys["evaluated"] = self.weights.policies[keys["evaluated"][0]], keys["evaluated"][1]

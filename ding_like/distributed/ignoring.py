@@ -4,12 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from os import fsdecode
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ding_like.utils.extras import import_extra
-
-if TYPE_CHECKING:
-    from dulwich.ignore import IgnoreFilterManager
 
 
 class GitRules:
@@ -42,7 +39,7 @@ def _rules_of(top: Path, working: Path) -> Callable[[Path], bool]:
     lists, tracked = [_users_list(shared, top), shared / "info/exclude"], _tracked(own, top)
     rules = ignore.IgnoreFilterManager(str(top), [ignore.IgnoreFilter(_patterns(*lists))], ignorecase=False)
 
-    def says(rules: "IgnoreFilterManager", root: Path, path: Path) -> bool:
+    def says(rules: Any, root: Path, path: Path) -> bool:
         return path not in tracked and bool(rules.is_ignored(path.relative_to(root).as_posix() + "/" * path.is_dir()))
 
     if not (top in working.parents and says(rules, top, working)):

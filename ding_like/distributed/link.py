@@ -1,15 +1,16 @@
 """What the router calls, on the chief and on the workers alike."""
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
+from typing import NoReturn
 
 import cloudpickle
 from torch import nn
 
 from ding_like.config.tree import CompleteConfig
-from ding_like.distributed.key_guard import KeyGuard
 from ding_like.distributed.plan import Plan
-from ding_like.distributed.roles import InferredRoles, assign_roles, inferred_roles, own_role
+from ding_like.distributed.roles import NEVER_SEEN, PLACES, InferredRoles, assign_roles, inferred_roles, own_role
 from ding_like.distributed.weights import Weights
 from ding_like.framework.chain import Entry
 from ding_like.framework.context import Context
@@ -31,6 +32,37 @@ class ExchangedModules(Middleware):
 
     def __call__(self, ctx: Context) -> None:
         pass
+
+
+class KeyGuard:
+    """Within the block, the keys that a role never sees raise. As None, they would let a middleware do nothing."""
+
+    def __init__(self, task: Task, middleware: str, role: Role) -> None:
+        self._task, self._middleware, self._role = task, middleware, role
+
+    def __enter__(self) -> None:
+        # The context itself must stay, as the middleware may hand it on. So its class changes.
+        self._ctx, self._class = self._task.ctx, type(self._task.ctx)
+        self._ctx.__class__ = _guarded_class(self._class, self._middleware, self._role)  # type: ignore[arg-type]
+
+    def __exit__(self, *_: object) -> None:
+        self._ctx.__class__ = self._class
+
+
+@functools.cache
+def _guarded_class(kind: type, middleware: str, role: Role) -> type[Context]:
+    def refuse(key: str, *_: object) -> NoReturn:
+        needed = Role.COLLECTOR if key == "collect_kwargs" else Role.LEARNER
+        raise PipelineError(
+            f"{middleware} uses ctx.{key}, which means nothing in {PLACES[role]}, where it runs for lack of a role. "
+            f"Set its attribute `role`, as in fn.role = Role.{needed.name}."
+        )
+
+    def show(ctx: Context) -> str:
+        return f"{kind.__name__}({', '.join(f'{key}={value!r}' for key, value in vars(ctx).items() if key[0] != '_')})"
+
+    keys = {key: property(functools.partial(refuse, key), functools.partial(refuse, key)) for key in NEVER_SEEN[role]}
+    return type(kind.__name__, (kind,), {"__slots__": (), "__repr__": show, **keys})
 
 
 class Link(ABC):

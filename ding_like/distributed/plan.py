@@ -1,10 +1,12 @@
-"""Which node of a run does what."""
+"""Which node of a run does what, and what cannot be spread over nodes."""
 
 from dataclasses import dataclass
 
-from ding_like.config.schema.runtime import Placement, Resources
+from ding_like.config.schema.runtime import Placement, Resources, RuntimeConfig
 from ding_like.distributed.session import Site
 from ding_like.framework.declarations import Role
+from ding_like.policy.base import Policy
+from ding_like.utils.errors import ConfigError
 
 CHIEF, EVALUATOR, FIRST_COLLECTOR = 0, 1, 2
 
@@ -69,3 +71,19 @@ class Plan:
     def gpus(self, node: int) -> float:
         asked = self.layout.resources(node).gpus
         return asked if asked is not None else self.learner_gpus * (self.layout.role(node) == Role.LEARNER)
+
+
+def check_algorithm(kind: type[Policy], runtime: RuntimeConfig) -> None:
+    if runtime.collectors and kind.data_spec.offline:
+        raise ConfigError("An offline run collects nothing. Remove runtime.collectors; runtime.learners does apply.")
+    if runtime.collectors and runtime.free_running and kind.data_spec.on_policy:
+        raise ConfigError(
+            "runtime.free_running needs an algorithm that learns from replay, such as impala, dqn or rainbow. To let "
+            "an on-policy one collect while it learns, set runtime.policy_lag=1."
+        )
+    if runtime.learners > 1 and not kind.splits_batches:
+        raise ConfigError(f"{kind.__name__} cannot split a batch among learners. Remove runtime.learners.")
+
+
+def refuse_kind(what: str) -> ConfigError:
+    return ConfigError(f"{what} runs in one process. Remove runtime.collectors and runtime.learners.")

@@ -36,9 +36,8 @@ class Start:
     """A node's start. By itself, Ray would wait for room without end."""
 
     def __init__(self, plan: Plan, node: int, actor: ActorHandle) -> None:
-        self._plan, self._node = plan, node
+        self._plan, self._node, self._began, self._is_noticed = plan, node, time.monotonic(), False
         self._ready: ObjectRef | None = actor.__ray_ready__.remote()
-        self._began, self._is_noticed = time.monotonic(), False
 
     def has_ended(self, seconds: float = 0) -> bool:
         """Wait that long for the node to start or die. Raises once it has had `runtime.start_timeout`."""

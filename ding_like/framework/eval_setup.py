@@ -17,7 +17,7 @@ _ENV, _ENV_SETTINGS, _RESCORERS = "the env", "the env's settings", "the middlewa
 def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[object]) -> dict[str, Any]:
     """Return as plain data, by name, each thing that decides the score of a pipeline's evaluations."""
     setup = eval_setup_in(cfg)
-    for env in held(filter(is_evaluator, members), "env", VecEnv):
+    for env in held(filter(is_evaluator, members), "env", VecEnv):  # type: ignore[type-abstract]
         if env.description is not None:
             setup[_ENV] = env.description
     setup[_RESCORERS] = names = rescorers_in(members)

@@ -110,7 +110,7 @@ class Experiment:
         self._intact: str | None = None
         """The name of the newest snapshot that is known to be undamaged."""
         self._to_restore: dict[str, Any] | None = None
-        self._lost = snapshot.LossWarnings()
+        self._lost: set[str] = set()
         self.roles_from_code = False
         """Whether the run was begun by 0.1.0, which gave a middleware its role on Ray by the names in its code."""
         self.ending: State | None = None
@@ -253,7 +253,7 @@ class Experiment:
         return self._with_run_facts(self.state.capture(ctx, members, strict=False))
 
     def _with_run_facts(self, content: State) -> dict[str, Any]:
-        self._lost.warn_of(content)
+        self.warn_of_lost(content)
         return content | {
             "identity": self._identity(),
             "threads": torch.get_num_threads(),
@@ -264,6 +264,13 @@ class Experiment:
             "inexact": self.inexact,
             "logs": self.metrics.state_dict(),
         }
+
+    def warn_of_lost(self, content: State) -> None:
+        """Warn once of each thing that a capture, here or in a worker, could not save."""
+        for reason in content["lost"]:
+            if reason not in self._lost:
+                self._lost.add(reason)
+                logger.warning("A resume of this run will be inexact. %s", reason)
 
     def store(self, content: State) -> None:
         write_in_run(self.folder, lambda folder: self._write_into(folder, content))

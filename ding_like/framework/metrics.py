@@ -10,7 +10,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from ding_like.config.runs.folder import set_aside
 from ding_like.framework.folder_lock import is_same_file
 from ding_like.framework.tfrecord import framed
 from ding_like.utils.files import atomic_write, sync_to_disk, write_failure
-
-if TYPE_CHECKING:
-    from tensorboard.compat.proto.event_pb2 import Event
 
 logger = logging.getLogger("ding_like")
 
@@ -92,10 +89,8 @@ class MetricsLog:
             numbers = [int(path.suffix[1:]) for path in self._event_files(self._stamp)]
             self._events = f"{_EVENTS}.{self._stamp}.{max(numbers, default=-1) + 1:04d}"
             self._open[self._events] = (self.folder / self._events).open("a+b")
-            self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        self._write_event(event)
-
-    def _write_event(self, event: "Event") -> None:
+            header = Event(wall_time=time.time(), file_version="brain.Event:2")
+            self._open[self._events].write(framed(header.SerializeToString()))
         self._open[self._events].write(framed(event.SerializeToString()))
 
     def flush_if_due(self) -> None:

@@ -46,16 +46,3 @@ def read_snapshot(run: Path) -> tuple[Path, State]:
         return path, content
     reason = " ".join(faults) or "It holds no snapshot."
     raise CheckpointError(f"Cannot resume {run}. {reason} To start afresh, train into another folder.")
-
-
-class LossWarnings:
-    """Warns once of each thing that a run's snapshots could not save."""
-
-    def __init__(self) -> None:
-        self._known: set[str] = set()
-
-    def warn_of(self, content: State) -> None:
-        for reason in content["lost"]:
-            if reason not in self._known:
-                self._known.add(reason)
-                logging.getLogger("ding_like").warning("A resume of this run will be inexact. %s", reason)

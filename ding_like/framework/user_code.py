@@ -108,7 +108,7 @@ class UserCode:
         itself = code.parameters[0] if owner is not None and code.parameters else "self"
         contexts = {"ctx"} if "ctx" in code.parameters else {*code.parameters, "ctx"}
         self.names.update(code.names, filter(str.isidentifier, code.texts))
-        self.stored.update(store.attribute for store in code.stores if store.owner in contexts - {itself})
+        self.stored.update(attribute for variable, attribute in code.stores if variable in contexts - {itself})
         self._used_whole |= code.used_whole
         if owner is not None and itself in code.used_whole and "super" not in code.names:
             self._visit(owner, is_called=True)

@@ -17,8 +17,7 @@ from ding_like.config.schema.runtime import Placement
 from ding_like.config.tree import CompleteConfig, ConfigTree, Key, lookup
 from ding_like.distributed.context_keys import for_workers
 from ding_like.distributed.launcher import launch
-from ding_like.distributed.limits import check_algorithm, refuse_kind
-from ding_like.distributed.plan import Layout
+from ding_like.distributed.plan import Layout, check_algorithm, refuse_kind
 from ding_like.framework import Task
 from ding_like.policy import Policy
 from ding_like.policy.parts import put

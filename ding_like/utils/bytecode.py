@@ -17,13 +17,6 @@ from typing import NamedTuple
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 
 
-class Access(NamedTuple):
-    """`owner.attribute`, where the owner is a variable or, as in `self.owner.attribute`, another attribute."""
-
-    owner: str
-    attribute: str
-
-
 class Assignment(NamedTuple):
     """A statement that sets an attribute, with what its right-hand side does."""
 
@@ -48,8 +41,8 @@ class Code:
     """Those that it reads, in order."""
     texts: frozenset[str]
     """String constants and keyword names."""
-    loads: frozenset[Access]
-    stores: frozenset[Access]
+    stores: frozenset[tuple[str, str]]
+    """The owner and the attribute of each `owner.attribute = ...`."""
     used_whole: frozenset[str]
     """Variables and attributes that it calls or passes on, rather than only taking an attribute of them."""
     assignments: tuple[Assignment, ...]
@@ -89,18 +82,15 @@ def identity_of(function: FunctionType) -> tuple[object, ...]:
 def _summary(outer: CodeType) -> Code:
     codes = list(_with_inner(outer))
     steps = [step for code in codes for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    loads, stores, used_whole = set(), set(), set()
+    stores, used_whole = set(), set()
     for place, (step, following) in enumerate(itertools.pairwise(steps)):
         if (name := _loaded(step)) is None:
             continue
         if following.opname == "COPY" and steps[place + 2].opname == "LOAD_ATTR":  # As in `x.a += 1`.
-            loads.add(Access(name, steps[place + 2].argval))
-            stores.add(Access(name, steps[place + 2].argval))
+            stores.add((name, steps[place + 2].argval))
         elif following.opname == "STORE_ATTR":
-            stores.add(Access(name, following.argval))
-        elif following.opname in _ATTRIBUTE_LOADS:
-            loads.add(Access(name, following.argval))
-        else:
+            stores.add((name, following.argval))
+        elif following.opname not in _ATTRIBUTE_LOADS:
             used_whole.add(name)
     return Code(
         parameters=outer.co_varnames[: outer.co_argcount],
@@ -109,7 +99,6 @@ def _summary(outer: CodeType) -> Code:
         outer_names=frozenset(outer.co_names),
         globals=tuple(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL")),
         texts=frozenset(text for code in codes for text in _strings(code.co_consts)),
-        loads=frozenset(loads),
         stores=frozenset(stores),
         used_whole=frozenset(used_whole),
         assignments=tuple(_assignments(steps)),

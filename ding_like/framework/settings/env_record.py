@@ -29,7 +29,7 @@ _NOT_THE_ENVS = {*_COUNTS, *(name.removeprefix("env.") for name in EVALUATION_KE
 def record_envs(record: Record, parts: Parts) -> None:
     """The config describes the envs that the policy learns from; in an offline run, those that evaluate it."""
     users = parts.in_role(Role.COLLECTOR), parts.of(interaction_evaluator)
-    by_role = [held(members, "env", VecEnv) for members in users]
+    by_role = [held(members, "env", VecEnv) for members in users]  # type: ignore[type-abstract]
     for name, managers in zip(_COUNTS, by_role, strict=True):
         if managers:
             record.note(("env", name), managers[0].env_num)

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from easydict import EasyDict
 
-from ding_like.framework.state.initial import PLAIN, TAG, InitialObjects
-from ding_like.framework.state.optimisers import optimisers_in
+from ding_like.framework.state.initial import PLAIN, TAG, InitialObjects, optimisers_in
 from ding_like.framework.user_code import instance_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
@@ -180,7 +179,7 @@ class Decoder:
 
     def _load_optimisers(self, network: torch.nn.Module, node: dict[str, Any]) -> None:
         held = optimisers_in(network)
-        for path, saved in node.get("optimisers", {}).items():
+        for path, saved in node["optimisers"].items():
             if path in held:
                 held[path].load_state_dict(Decoder(self.initial, copies=True).decode(saved))
             else:

@@ -22,8 +22,8 @@ from ding_like.framework.state.initial import (
     fields_of,
     is_named_tuple,
     is_record,
+    optimisers_in,
 )
-from ding_like.framework.state.optimisers import optimisers_in
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.state import Stateful, has_state_dict

@@ -13,6 +13,9 @@ from types import SimpleNamespace
 
 import numpy as np
 from easydict import EasyDict
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from ding_like.framework.user_code import instance_dict
 from ding_like.utils.state import has_state_dict
@@ -20,6 +23,7 @@ from ding_like.utils.state import has_state_dict
 TAG = "__state__"
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 MAPPINGS = (dict, OrderedDict, Counter, defaultdict, EasyDict)
+Optimiser = Optimizer | LRScheduler
 _STANDARD = (*MAPPINGS, *PLAIN, list, tuple, set, frozenset, deque, SimpleNamespace, np.float32, np.float64, np.int64)
 
 
@@ -35,6 +39,21 @@ def is_record(kind: type) -> bool:
 def fields_of(record: object) -> dict[str, object]:
     names = [field.name for field in dataclasses.fields(record)] if dataclasses.is_dataclass(record) else []
     return {name: getattr(record, name) for name in names if hasattr(record, name)} | dict(instance_dict(record))
+
+
+def optimisers_in(network: nn.Module) -> dict[str, Optimiser]:
+    """Return by path the optimisers and schedulers that its submodules hold, which its `state_dict` leaves out."""
+    found: dict[str, Optimiser] = {}
+    for prefix, module in network.named_modules():
+        for name, value in vars(module).items():
+            path = f"{prefix}.{name}" if prefix else name
+            items = (
+                value.items() if isinstance(value, dict) else enumerate(value) if type(value) in (list, tuple) else ()
+            )
+            if isinstance(value, Optimiser):
+                found[path] = value
+            found |= {f"{path}[{key!r}]": item for key, item in items if isinstance(item, Optimiser)}
+    return found
 
 
 def class_name(kind: type) -> str:

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Container, Iterator, Mapping, Sequence
 from enum import Enum
 from types import GeneratorType, ModuleType, SimpleNamespace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,8 +25,7 @@ from ding_like.data import DequeBuffer
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import declared, name_of
 from ding_like.framework.members import held
-from ding_like.framework.state.initial import PLAIN, InitialObjects
-from ding_like.framework.state.optimisers import Optimiser, optimisers_in
+from ding_like.framework.state.initial import PLAIN, InitialObjects, Optimiser, optimisers_in
 from ding_like.framework.user_code import UserCode, attributes_of, class_of, is_stock, is_users
 from ding_like.utils.batch import Batch
 from ding_like.utils.bytecode import names_in, variables_of
@@ -36,13 +35,6 @@ from ding_like.utils.torch_internals import recomputed_attributes
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 _PICKLED = (np.generic, np.random.Generator, np.random.RandomState, random.Random)
 _NUMERIC = (np.ndarray, torch.Tensor, *_PICKLED)
-
-
-@runtime_checkable
-class _ListsUnsaved(Protocol):
-    """A policy, which tells the user's attributes from ours."""
-
-    def unsaved_attributes(self) -> Mapping[str, object]: ...
 
 
 class Undeclared:
@@ -140,8 +132,8 @@ def _unsaved_variables(owner: object) -> Mapping[str, object]:
         return {} if is_stock(owner) else variables_of(owner) | vars(owner)
     if inspect.isroutine(owner) or _saves_itself(owner):
         return {}
-    if isinstance(owner, nn.Module) and isinstance(owner, _ListsUnsaved):
-        return owner.unsaved_attributes()
+    if list_unsaved := getattr(type(owner), "unsaved_attributes", None):  # A policy tells the user's from ours.
+        return list_unsaved(owner)
     left_out = {*declared(owner, "state"), *_stock_names(type(owner))}
     if isinstance(owner, nn.Module):
         left_out |= _MODULE_INTERNALS | recomputed_attributes(owner)
