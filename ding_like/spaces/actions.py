@@ -99,13 +99,12 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
         """Return which rows of a batch in the env's units are in the space, [B]."""
         rows = actions.reshape(len(actions), self.entries).astype(np.float64)
         slack = 1e-6 * (1 + np.abs(rows))  # Bounds are rounded to the space's dtype.
-        inside = np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack)
-        return np.asarray(inside.all(1))
+        return (np.isfinite(rows) & (rows >= self.low - slack) & (rows <= self.high + slack)).all(1)
 
     def is_legal(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Return which rows of a batch in the env's units are allowed by `mask` [B, size], [B]."""
         choices = (actions.reshape(len(actions), self.entries) - self.low).astype(np.int64)
-        return np.take_along_axis(mask, choices + np.cumsum((0, *self.counts[:-1])), 1).all(1)
+        return np.logical_and.reduce(np.take_along_axis(mask, choices + np.cumsum((0, *self.counts[:-1])), 1), 1)
 
     # Choosing.
 

@@ -39,7 +39,8 @@ class Counting(Executor):
 
 @pytest.mark.parametrize("name", ["ppo", "r2d2"])
 def test_a_padded_batch_gets_its_own_rows_moves_and_states_in_two_sizes(name):
-    (policy, kwargs), executor, rng = bound(name, "discrete"), Counting(), np.random.RandomState(0)
+    policy, executor, rng = bound(name, "discrete"), Counting(), np.random.RandomState(0)
+    kwargs = {"eps": 0.5} if policy.epsilon_greedy else {}
     padding = Padding(policy, executor)
     for rows in (1, 16, 17, 40):
         obs = random_observations(policy, rng, rows)

@@ -48,9 +48,7 @@ def test_self_play_learns_every_seat(name):
     assert len(json.loads(Path("run/league.json").read_text())["elo"]) <= 2 + 3 + 16
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("dqn", "recurrent_ppo"))) for name in ONLINE]
-)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "dqn")) for name in ONLINE])
 def test_every_algorithm_resumes_exactly_with_its_pool(name):
     start = ("train", write_config(nim_config(name, 800)), "league.snapshot_freq=1", "env.n_evaluator_episode=3")
     start += ("policy.obs_norm=true", "policy.reward_norm=true")

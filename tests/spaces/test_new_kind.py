@@ -150,7 +150,7 @@ def test_ppo_learns_both_parts_and_the_loaded_policy_acts_in_the_envs_units():
     [
         (),
         ("env.manager.type=subprocess", "env.collector_env_num=2"),
-        ("runtime.executor=compiled",),
+        pytest.param(("runtime.executor=compiled",), marks=pytest.mark.slow),
     ],
     ids=["base", "subprocess", "compiled"],
 )
