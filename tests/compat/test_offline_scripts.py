@@ -158,8 +158,7 @@ def demos(algorithm, count=50, seed=0, path="expert.pkl", **changes):
 
 @pytest.mark.parametrize("count", [1, 7, 23, 24.0])
 @pytest.mark.parametrize("algorithm", ["sac", "ppo", "r2d2"])
-def test_exactly_so_many_transitions_are_collected(algorithm, count, monkeypatch):
-    monkeypatch.setattr("ding_like.rollout.loop._STEPS_AT_ONCE", 3)
+def test_exactly_so_many_transitions_are_collected(algorithm, count):
     _, dataset = demos(algorithm, count, env=dict(collector_env_num=3))
     assert len(dataset) == count
     assert algorithm != "sac" or len(dataset.returns) == min(count, 3)  # No piece begins a new episode.

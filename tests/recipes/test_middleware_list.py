@@ -9,6 +9,7 @@ from ding_like.recipes.runs import require_unused
 from tests.entry.support import (
     TINY,
     TINY_PPO,
+    command,
     entries_named,
     invoke,
     refused,
@@ -216,3 +217,14 @@ def test_entries_after_the_fetcher_run_for_each_batch_and_resume():
     succeed("resume", "run", "max_env_step=32")
     assert [row["batches"] for row in rows_of("run", "info")] == [2, 4]
     assert rows_of("run", "train")[0]["total_loss"] > 100  # Rewards of 1 give about 0.5.
+
+
+@pytest.mark.slow
+def test_on_ray_an_entry_in_the_learner_is_checked_and_one_in_a_collector_runs():
+    pytest.importorskip("ray")
+    entries = [entry("guarded_bonus", after="collector"), entry("batch_afterwards")]
+    on_ray = ("runtime.collectors=1", "env.n_evaluator_episode=0")
+    command("train", write_config(middleware=entries), *on_ray)
+    assert stored_rewards() == {2.0} and {row["rows"] for row in rows_of("run", "info")} == {8}
+    done = command("train", write_config(middleware=[entry("Rescale")]), *on_ray, "exp_name=late", status=1)
+    assert "Rescale changes ctx.train_data after the learner" in done.stderr
