@@ -18,8 +18,7 @@ from ding_like.policy.probing import random_observations
 from tests.entry.support import rows_of, succeed, write_config
 from tests.league.games import collect, config, first_mover_wins, policy_of, started
 from tests.league.test_runs import nim_config
-from tests.policy.support import Net, make, perturb
-from tests.policy.test_acting import bound
+from tests.policy.support import Net, bound, make, perturb
 from tests.recipes.same_run import assert_same_run
 
 
