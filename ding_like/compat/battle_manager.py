@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.envs.base_env import BaseEnvTimestep
-from ding_like.envs.core.seeds import Seed, env_seeds, episode_seed
+from ding_like.envs.core.seeds import Seed, Seeds, env_seeds
 from ding_like.envs.core.settings import read_settings
 from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import Fault, Hung, as_number, not_running, raise_fault
@@ -115,19 +115,16 @@ class _AsLists:
 
     def __init__(self, game: object, seats: list[Seat]) -> None:
         self._driver, self._seats = drive(game), seats
-        self._seed: int | None = None
-        self._begun, self._dynamic_seed = 0, True
+        self._seeds = Seeds(1)
 
     def seed(self, seed: int, dynamic_seed: bool = True) -> None:
-        self._seed, self._begun, self._dynamic_seed = seed, 0, dynamic_seed
+        self._seeds.set([seed], dynamic_seed)
 
     def reset(self) -> list[Any]:
-        seed = None if self._seed is None else episode_seed(self._seed, self._begun * self._dynamic_seed)
-        self._begun += 1
         self._returns = [0.0] * len(self._seats)
         self._infos: list[dict[str, Any]] = [{} for _ in self._seats]
         self._left: set[int] = set()
-        return self._read(self._driver.reset(seed)).obs
+        return self._read(self._driver.reset(self._seeds.next(0) if self._seeds.given else None)).obs
 
     def step(self, actions: list[Any]) -> BaseEnvTimestep:
         return self._read(self._driver.step([self._move(each, actions[each]) for each in self._driver.movers]))

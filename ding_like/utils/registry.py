@@ -196,10 +196,10 @@ ENV_REGISTRY = Registry(
 # Each is called with the `env` section, the role and the number of envs, and returns a `VecEnv`.
 ENV_MANAGER_REGISTRY = Registry(
     "env manager",
-    base="ding_like.envs.factory:in_process",
-    subprocess="ding_like.envs.factory:in_workers",
-    vector="ding_like.envs.factory:as_vector",
-    envpool="ding_like.envs.vector.factory:pool_manager",
+    base="ding_like.envs.factory:plain_manager",
+    subprocess="ding_like.envs.factory:plain_manager",
+    vector="ding_like.envs.array_factory:vector_manager",
+    envpool="ding_like.envs.array_factory:pool_manager",
 )
 SERIAL_COLLECTOR_REGISTRY = Registry(
     "collector", sample_1v1="ding_like.compat.battle_collector:BattleSampleSerialCollector"

@@ -208,8 +208,8 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
         self._carry = carry
         return carry["obs"]
 
-    def _unfinished(self, index: int) -> Episode:
-        return super()._unfinished(index)._replace(return_=float(self.carry["return"][index]))
+    def _recorded_return(self, index: int) -> float | None:
+        return float(self.carry["return"][index])
 
     def _save(self) -> State:
         return {"carry": _host_copy(self.carry), "noise": self._noise.bit_generator.state}

@@ -1,6 +1,7 @@
 """What a manager tells of its envs. All of it can be read before the launch."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -8,6 +9,7 @@ import numpy as np
 
 from ding_like.envs.single.description import Description, EnvInfo, SpacePair, bare_description
 from ding_like.envs.single.hazards import Hazard
+from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec
 
 
 class Described(ABC):
@@ -56,6 +58,19 @@ class Described(ABC):
     def hazards(self) -> list[Hazard]:
         """Why a new run must not train on this env, if there are reasons."""
         return self._description.hazards
+
+    @cached_property
+    def observation_layout(self) -> ObservationLayout:
+        return ObservationLayout(self.observation_space)
+
+    @cached_property
+    def action_layout(self) -> ActionSpec:
+        return action_spec(self.action_space)
+
+    def adopt_bounds(self, space: gymnasium.Space) -> None:
+        """Scale actions as a stored policy with this action space expects."""
+        if isinstance(space, LiteralBox) and space == self.action_space:
+            self.action_layout = action_spec(space)
 
     @property
     def _info(self) -> EnvInfo:

@@ -3,10 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import ClassVar, Generic, NoReturn, TypeVar
 
-import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -28,7 +26,6 @@ from ding_like.envs.faults import Fault, not_running, raise_fault
 from ding_like.envs.single.env_state import LOST_HINT, same_layers
 from ding_like.envs.single.hazards import warn_of_hazard
 from ding_like.envs.single.returns import Info, reported_return
-from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.state import State
 from ding_like.utils.streams import isolated_randomness
@@ -78,14 +75,6 @@ class VecEnv(Described, Generic[ActionsT]):
         self._next_id = self._steps = 0
         self._watch = Watchdog(self.settings)
 
-    @cached_property
-    def observation_layout(self) -> ObservationLayout:
-        return ObservationLayout(self.observation_space)
-
-    @cached_property
-    def action_layout(self) -> ActionSpec:
-        return action_spec(self.action_space)
-
     @property
     def observations(self) -> ArrayTree:
         """The current observations, [N, ...]."""
@@ -106,11 +95,6 @@ class VecEnv(Described, Generic[ActionsT]):
     def dynamic_seed(self) -> bool:
         """False if each env repeats one episode."""
         return self.seeds.dynamic
-
-    def adopt_bounds(self, space: gymnasium.Space) -> None:
-        """Scale actions as a stored policy with this action space expects."""
-        if isinstance(space, LiteralBox) and space == self.action_space:
-            self.action_layout = action_spec(space)
 
     def held_envs(self) -> list[object]:
         """Return the objects whose episodes this process steps, building them if need be."""
@@ -164,14 +148,15 @@ class VecEnv(Described, Generic[ActionsT]):
         self._require_open()
         index = check_index(index, self.env_num)
         with self._guard("step", index):
-            episode = self._unfinished(index)
+            recorded = self._recorded_return(index)
+        return_, length = self._returns.item(index) if recorded is None else recorded, self._lengths.item(index)
         self._begin_episodes([index])
-        return episode
+        return Episode(index, return_, length, {})
 
     def state_dict(self) -> State:
         """Return what `load_state_dict` needs to continue the current episodes. The envs are not disturbed."""
         if self._failed:  # Relaunching would pass fresh episodes off as the run's state.
-            self._require_open()
+            raise not_running(True)
         self.launch()
         with self._guard("state_dict"):
             own = self._save()
@@ -252,8 +237,8 @@ class VecEnv(Described, Generic[ActionsT]):
         """Return the observations with which the envs go on after a step that has ended these episodes."""
         return self._checked(self._reset(indices))
 
-    def _unfinished(self, index: int) -> Episode:
-        return Episode(index, float(self._returns[index]), int(self._lengths[index]), {})
+    def _recorded_return(self, index: int) -> float | None:
+        """Return an episode's return so far, if the env knows it better than the sum of the rewards."""
 
     def _rewind(self) -> None:
         """Called when the seeds have been set or rewound."""

@@ -9,7 +9,7 @@ import numpy as np
 from ding_like.envs.core import action_log
 from ding_like.envs.core.checks import one_for_each, require_finite
 from ding_like.envs.core.restore import Replayed, ReplayError
-from ding_like.envs.core.step import EnvStep, Episode
+from ding_like.envs.core.step import EnvStep
 from ding_like.envs.core.vec_env import ResetParam
 from ding_like.envs.faults import LARGEST_REWARD, NonFiniteError, as_number, invalid_observation
 from ding_like.envs.serial.hosts import HostedEnvs, Slot
@@ -112,9 +112,8 @@ class EnvManager(HostedEnvs):
         for index, given in options.items():
             self._slots[index].options = dict(given or {}) or None
 
-    def _unfinished(self, index: int) -> Episode:
-        episode, recorded = super()._unfinished(index), self._slots[index].host.running_return()
-        return episode if recorded is None else episode._replace(return_=recorded)
+    def _recorded_return(self, index: int) -> float | None:
+        return self._slots[index].host.running_return()
 
     def _save(self) -> State:
         envs = []

@@ -3,7 +3,7 @@
 import inspect
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -21,15 +21,6 @@ from ding_like.utils.errors import ConfigError
 StepResult = tuple[Any, Any, Any, Any, Any]
 """Observation, reward, terminated, truncated and info, in whatever types an env has chosen."""
 ResetResult = tuple[Any, dict[str, Any]]
-
-
-class GymLike(Protocol):
-    """An env with either generation of Gym's API."""
-
-    @property
-    def reset(self) -> Callable[..., Any]: ...
-    @property
-    def step(self) -> Callable[..., Any]: ...
 
 
 class SpecFields(NamedTuple):
@@ -66,7 +57,7 @@ def as_gymnasium_env(env: object) -> gymnasium.Env:
         )
     if is_game(env):
         raise MultiPlayerError.about(type(env).__name__)
-    if isinstance(env, type) or not _is_gym_like(env):
+    if isinstance(env, type) or not has_methods(env, "reset", "step"):
         raise ConfigError(f"{env!r:.100} is not an env. Give an object with reset(), step() and the two spaces.")
     if not (isinstance(env, gymnasium.Env) and is_stock(type(env))):
         return GymAdapter(env)
@@ -80,7 +71,7 @@ def has_methods(value: object, *names: str) -> bool:
 
 
 def is_game(value: object) -> bool:
-    return hasattr(value, "possible_agents") and _is_gym_like(value)
+    return hasattr(value, "possible_agents") and has_methods(value, "reset", "step")
 
 
 def is_stock(code: type | Callable[..., object]) -> bool:
@@ -148,20 +139,10 @@ def unit_box(space: gymnasium.Space) -> gymnasium.Space:
     return UnitBox(space) if isinstance(space, spaces.Box) and not isinstance(space, UnitBox) else space
 
 
-def _is_gym_like(value: object) -> TypeGuard[GymLike]:
-    return has_methods(value, "reset", "step")
-
-
 def _accepts(function: Callable[..., object], name: str) -> bool:
     if (parameters := parameters_of(function)) is None:
         return True
     return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-
-
-def _read_space(env: object, name: str, space: object) -> gymnasium.Space:
-    if space is None:
-        raise ConfigError(f"{type(env).__name__} has no {name}. Set it in the constructor, from gymnasium.spaces.")
-    return as_gymnasium_space(space)
 
 
 class GymAdapter(gymnasium.Wrapper):
@@ -169,12 +150,14 @@ class GymAdapter(gymnasium.Wrapper):
 
     env: Any
 
-    def __init__(self, env: GymLike) -> None:
+    def __init__(self, env: Any) -> None:
         super().__init__(gymnasium.Env())  # The base class refuses envs of any other ancestry.
         self.env = env
-        observed, acted = spaces_of(env)
-        self.observation_space = _read_space(env, "observation_space", observed)
-        self.action_space = _read_space(env, "action_space", acted)
+        for name, space in zip(("observation_space", "action_space"), spaces_of(env), strict=True):
+            if space is None:
+                owner = type(env).__name__
+                raise ConfigError(f"{owner} has no {name}. Set it in the constructor, from gymnasium.spaces.")
+            setattr(self, name, as_gymnasium_space(space))
         self.metadata = getattr(env, "metadata", {"render_modes": []})
         self._reset_takes_seed = _accepts(env.reset, "seed")
         self._reset_takes_options = _accepts(env.reset, "options")

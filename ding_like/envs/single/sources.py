@@ -22,17 +22,18 @@ from ding_like.envs.single.wrappers import with_time_limit, wrap_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
 
+Section = Mapping[str, Any]
 Source = Callable[..., Any] | EnvSpec
 """What builds an env: a class, a factory or a Gymnasium spec."""
 
 
-def make_env(env_cfg: Mapping[str, Any]) -> gymnasium.Env:
+def make_env(env_cfg: Section) -> gymnasium.Env:
     """Return one env of the config. It has Gymnasium's API, whichever API the env's own class has."""
     source = find_source(env_cfg)
     return _Builder(source)(_settings_for(source, env_cfg))
 
 
-def env_factories(env_cfg: Mapping[str, Any], role: str) -> list[Callable[[], gymnasium.Env]]:
+def env_factories(env_cfg: Section, role: str) -> list[Callable[[], gymnasium.Env]]:
     """Return a function for each env of the role "collector" or "evaluator"."""
     # Names are looked up here, so that a spawned worker needs nothing that only this process has registered.
     source = find_source(env_cfg)
@@ -42,7 +43,7 @@ def env_factories(env_cfg: Mapping[str, Any], role: str) -> list[Callable[[], gy
     return [partial(build, own) for own in (split(cfg) if split else [cfg] * cfg[f"{role}_env_num"])]
 
 
-def find_source(env_cfg: Mapping[str, Any]) -> Source:
+def find_source(env_cfg: Section) -> Source:
     import_names(env_cfg)
     if kind := env_cfg.get("type"):
         name, source = kind, ENV_REGISTRY.resolve(kind)
@@ -58,7 +59,7 @@ def find_source(env_cfg: Mapping[str, Any]) -> Source:
     return source
 
 
-def _refuse_second_env(source: Source, env_cfg: Mapping[str, Any]) -> None:
+def _refuse_second_env(source: Source, env_cfg: Section) -> None:
     """Refuse a user's env in `env_id` that the class behind `type` would ignore."""
     if ":" not in (env_id := env_cfg.get("env_id") or ""):
         return
@@ -72,14 +73,14 @@ def _refuse_second_env(source: Source, env_cfg: Mapping[str, Any]) -> None:
         )
 
 
-def import_names(env_cfg: Mapping[str, Any]) -> None:
+def import_names(env_cfg: Section) -> None:
     for name in env_cfg.get("import_names") or ():
         # DI-engine's configs name its own modules, for types that are built in here.
         if not (name.startswith(("ding.", "dizoo.")) and env_cfg.get("type") in ENV_REGISTRY):
             import_module(name)
 
 
-def _takes_cfg(source: Source, env_cfg: Mapping[str, Any]) -> bool:
+def _takes_cfg(source: Source, env_cfg: Section) -> bool:
     if not isinstance(source, type):
         return False
     if issubclass(source, BaseEnv):
@@ -88,7 +89,7 @@ def _takes_cfg(source: Source, env_cfg: Mapping[str, Any]) -> bool:
     return parameters[1:2] == ["cfg"] and "cfg" not in (env_cfg.get("kwargs") or {})
 
 
-def _settings_for(source: Source, env_cfg: Mapping[str, Any]) -> Any:
+def _settings_for(source: Source, env_cfg: Section) -> Any:
     cfg = copy.deepcopy(dict(env_cfg))
     if _takes_cfg(source, cfg):
         return ConfigTree({**cfg, **(cfg.get("kwargs") or {})})
@@ -107,7 +108,7 @@ class _Builder:
         self._source = source
         self._note: dict[str, Any] = {}
 
-    def __call__(self, cfg: Mapping[str, Any]) -> gymnasium.Env:
+    def __call__(self, cfg: Section) -> gymnasium.Env:
         build = partial(_build, self._source, cfg)
         if "mask_in_info" in cfg or not cfg.get("use_mask", True):
             return build()
@@ -117,7 +118,7 @@ class _Builder:
         return MaskInObservation(env) if found and found.place == "info" else env
 
 
-def _build(source: Source, cfg: Mapping[str, Any]) -> gymnasium.Env:
+def _build(source: Source, cfg: Section) -> gymnasium.Env:
     cfg = copy.deepcopy(cfg)  # An env may change its arguments.
     import_names(cfg)
     kwargs = dict(cfg.get("kwargs") or {})
@@ -139,10 +140,9 @@ def _build(source: Source, cfg: Mapping[str, Any]) -> gymnasium.Env:
         ) from None
     given = source(cfg=cfg) if source.__init__ is DingEnvWrapper.__init__ else source(cfg)
     env = as_gymnasium_env(given)
-    if not isinstance(given, DingEnvWrapper):
-        vars(env)[ENV_ARGUMENTS] = {"cfg": cfg}
     if isinstance(given, DingEnvWrapper):  # It has applied the wrappers, and the limit if it was handed the config.
         return with_time_limit(env, cfg)
+    vars(env)[ENV_ARGUMENTS] = {"cfg": cfg}
     if isinstance(env, BaseEnvAdapter) and cfg.get("act_scale"):  # So has a BaseEnv its own scaling.
         env.action_space = unit_box(env.action_space)
         cfg = {**cfg, "act_scale": False}

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from ding_like.envs.core.checks import active_flags, as_mask, with_rows
 from ding_like.envs.core.restore import Replayed, ReplayError
 from ding_like.envs.core.seeds import Seed
-from ding_like.envs.core.step import EnvStep, Episode
+from ding_like.envs.core.step import EnvStep
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.single.description import EnvInfo, describe_env
 from ding_like.envs.single.env_state import same_layers
@@ -197,9 +197,8 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         self._log.keep(0)
         self._driver.reset_all(seeds or self._run_seed)
 
-    def _unfinished(self, index: int) -> Episode:
-        episode, recorded = super()._unfinished(index), self._driver.tracker.running_return(index)
-        return episode if recorded is None else episode._replace(return_=recorded)
+    def _recorded_return(self, index: int) -> float | None:
+        return self._driver.tracker.running_return(index)
 
     def _save(self) -> State:
         driver = self._driver
