@@ -62,7 +62,7 @@ def vector_manager(env_cfg: Section, role: str, count: int) -> VecEnv:
     supplied = {key: 1 for key in ("num_envs", "seed") if key in parameters}
     check_kwargs(name, source, supplied | kwargs, also=())
 
-    def build(num_envs: int, seed: int) -> VectorEnv:
+    def build(num_envs: int, seed: int) -> Any:
         given = {key: value for key, value in (("num_envs", num_envs), ("seed", seed)) if key in supplied}
         return source(**given | copy.deepcopy(kwargs))
 

@@ -37,6 +37,7 @@ class NoveltyBonus(Middleware):
         self.visits: Counter[tuple[int, ...]] = Counter()
 
     def __call__(self, ctx: OnlineRLContext) -> None:
+        assert ctx.trajectories is not None
         columns = ctx.trajectories.arrays
         cells = [tuple(row) for row in np.floor(columns["next_obs"] / self.cell).astype(int).tolist()]
         self.visits.update(cells)

@@ -191,12 +191,12 @@ def contents_of(value: object, package: str) -> dict[Any, Any] | None:
     return None
 
 
-def refill(target: object, value: Any) -> bool:
+def refill(target: object, value: object) -> bool:
     """Give a container that others may hold too the contents of `value`. Returns whether that could be done."""
     if isinstance(target, dict | set) and isinstance(value, dict | set):
         target.clear()
         target.update(value)
-    elif type(target) is type(value) and isinstance(target, list | deque):
+    elif isinstance(value, list | deque) and isinstance(target, list | deque) and type(target) is type(value):
         target.clear()
         target.extend(value)
     elif type(target) is type(value) is np.ndarray and (target.shape, target.dtype) == (value.shape, value.dtype):
