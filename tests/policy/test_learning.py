@@ -112,8 +112,17 @@ def test_time_limits_bootstrap_from_the_final_observation(algorithm, ending, ign
     assert value.tolist() == pytest.approx(expected, abs=0.15)
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "ppo", "sac"])
-@pytest.mark.parametrize("form", ["dict", "tuple", "image"])
+QUICK_FORM = {"dqn": "image", "ppo": "tuple", "sac": "dict"}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "form"),
+    [
+        pytest.param(algorithm, form, marks=[pytest.mark.slow] * (form != quick))
+        for algorithm, quick in QUICK_FORM.items()
+        for form in QUICK_FORM.values()
+    ],
+)
 def test_structured_observations_are_learned_from(algorithm, form):
     act = learn(algorithm, "Cue", 768, {"obs_norm": True}, form=form, continuous=algorithm == "sac")
     env = Cue(form)
