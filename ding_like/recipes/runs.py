@@ -81,6 +81,7 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> CompleteConfig:
         with suppress(CheckpointError):  # A resume needs only the snapshot.
             keep_unmasked(cfg.env, read_checkpoint(path))
             break
+    check_changes(cfg, model_is_given=False)  # Now, as a warm start would put its own model back over an override.
     return cfg
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 import torch
@@ -179,6 +179,10 @@ class RndRewardModel:
         self.trainings += 1
         self._report(self.trainings, rnd_loss=loss)
 
+    @overload
+    def estimate(self, data: Batch) -> Batch: ...
+    @overload
+    def estimate(self, data: Iterable[Row]) -> Batch | list[Row]: ...
     def estimate(self, data: Batch | Iterable[Row]) -> Batch | list[Row]:
         """Return a batch, or for a list a list of rows, with the bonus for each `next_obs`. `data` stays as it is."""
         batch = Batch.of(data)

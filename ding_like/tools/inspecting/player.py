@@ -31,20 +31,20 @@ class Player:
 
     def __init__(self, envs: VecEnv, seed: int) -> None:
         self.envs, self.rng = envs, random_stream(seed, "check", "actions")
-        self.is_game = isinstance(envs, GameManager)
+        self.games = envs if isinstance(envs, GameManager) else None
         envs.seed(seed)
         envs.launch()
-        if isinstance(envs, GameManager):
-            self.sides = [Side(seat.name, seat.observations, seat.actions) for seat in envs.seats]
+        if self.games is not None:
+            self.sides = [Side(seat.name, seat.observations, seat.actions) for seat in self.games.seats]
         else:
             self.sides = [Side("", envs.observation_layout, envs.action_layout)]
 
     def views(self) -> list[Any]:
         """Return for each side the observations, [B, ...], of the envs in which it is to move."""
         seen: Any = self.envs.observations
-        if not isinstance(self.envs, GameManager):
+        if self.games is None:
             return [seen]
-        movers = zip(self.sides, self.envs.to_move.T, strict=True)
+        movers = zip(self.sides, self.games.to_move.T, strict=True)
         return [tree_map(lambda leaf, rows=rows: leaf[rows], seen[side.name]) for side, rows in movers]
 
     def step(self) -> EnvStep:
@@ -52,10 +52,10 @@ class Player:
         for place, (side, view) in enumerate(zip(self.sides, self.views(), strict=True)):
             chosen: Any = side.actions.sample(self.rng, self.envs.env_num)
             if has_mask(side.observations, side.actions) and len(mask := view[MASK]):
-                rows = self.envs.to_move[:, place] if isinstance(self.envs, GameManager) else ...
+                rows = ... if self.games is None else self.games.to_move[:, place]
                 chosen[rows] = side.actions.sample(self.rng, len(mask), mask)
             actions[side.name] = chosen
-        return self.envs.advance(actions if self.is_game else actions[""])
+        return self.envs.advance(actions[""] if self.games is None else actions)
 
     def trace(self, step: EnvStep | None = None) -> tuple[bytes, bytes]:
         """Return digests of what a step gave, and of the observations after it, which a reset may have replaced."""

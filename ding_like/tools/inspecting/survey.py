@@ -78,7 +78,7 @@ class Survey:
             before = player.views()
             step = player.step()
             self._record(player, before, step)
-        self._is_game, self._limit = player.is_game, player.envs.max_episode_steps
+        self._is_game, self._limit = player.games is not None, player.envs.max_episode_steps
         self._running = int(player.envs.episode_steps.max())
 
     def _record(self, player: Player, before: list[Any], step: EnvStep) -> None:
@@ -91,7 +91,7 @@ class Survey:
         for columns, view in zip(self._columns, before, strict=True):
             for column, leaf in zip(columns, tree_leaves(view), strict=True):
                 column.see(leaf)
-        if player.is_game:
+        if player.games is not None:
             return
         ended = step.terminated | step.truncated
         for column, old, new in zip(self._columns[0], tree_leaves(before[0]), tree_leaves(step.next_obs), strict=True):
