@@ -12,6 +12,7 @@ from ding_like.policy.base import Policy
 from ding_like.policy.views import CollectView, EvalView
 from ding_like.spaces import DiscreteSpec
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import has_methods, is_named_tuple
 
 
 class SerialPolicy(Protocol):
@@ -28,7 +29,7 @@ class SerialPlayer:
         self.ours: Policy | None = policy.policy if isinstance(policy, CollectView | EvalView) else None
         self.records = bool(getattr(policy, "collect_data", not isinstance(policy, EvalView)))
         needed = ("forward", "reset", *(("process_transition", "get_train_sample") if self.records else ()))
-        if lacking := [name for name in needed if not callable(getattr(policy, name, None))]:
+        if lacking := [name for name in needed if not has_methods(policy, name)]:
             raise ConfigError(
                 f"A {type(policy).__name__} cannot play: it lacks {', '.join(lacking)}. Give policy.collect_mode, or "
                 "an object with its methods. One that only plays sets collect_data = False."
@@ -74,5 +75,5 @@ def as_tensors(value: object, as_float: bool = False) -> Any:
         return torch.from_numpy(value.astype(np.float32 if as_float or value.dtype == np.float64 else value.dtype))
     if isinstance(value, list | tuple):
         items = [as_tensors(item, as_float) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+        return type(value)(*items) if is_named_tuple(type(value)) else type(value)(items)
     return value

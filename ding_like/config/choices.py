@@ -8,6 +8,7 @@ from typing import Any
 from easydict import EasyDict
 
 from ding_like.config.tree import ABSENT, ConfigTree, Key, SpacePair, copy_tree, lookup, put
+from ding_like.utils.objects import instance_dict
 
 
 @dataclass
@@ -98,8 +99,7 @@ def note_reader(user: object, cfg: Mapping[str, Any]) -> None:
 
 
 def reading_of(middleware: object) -> Reading | None:
-    reading: Reading | None = getattr(middleware, "__dict__", {}).get("_reading")
-    return reading
+    return instance_dict(middleware).get("_reading")
 
 
 def keys_in(tree: object, where: Key = ()) -> Iterator[Key]:

@@ -13,6 +13,7 @@ from ding_like.config.limits import MAX_DEPTH, TOO_DEEP
 from ding_like.config.schema import EnvConfig, ManagerConfig, Section
 from ding_like.config.schema.runtime import RuntimeConfig
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import is_named_tuple
 
 Key = tuple[Any, ...]
 """The way to a setting, such as ("policy", "learn", "batch_size")."""
@@ -124,7 +125,7 @@ def copy_tree(value: object, *, copy_objects: bool = False, keep_tuples: bool = 
         value = {name: item for name, item in value}  # noqa: C416 (dict() would take a field named `keys` for a method)
     if isinstance(value, Mapping):
         return {_scalar(name): branch(name, item) for name, item in entries(value)}
-    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):  # A named tuple is an object.
+    if isinstance(value, list | tuple) and not is_named_tuple(type(value)):  # A named tuple is an object.
         items = [branch(index, item) for index, item in enumerate(value)]
         return tuple(items) if keep_tuples and isinstance(value, tuple) else items
     value = _scalar(value)

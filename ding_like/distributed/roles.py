@@ -8,9 +8,10 @@ from torch import nn
 
 from ding_like.framework.declarations import Role, declared, name_of
 from ding_like.framework.members import held, with_inner_middleware
-from ding_like.framework.user_code import instance_dict, without_partial
+from ding_like.framework.user_code import without_partial
 from ding_like.utils.bytecode import Code, read_code, variables_of
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.objects import instance_dict
 from ding_like.utils.state import has_state_dict
 
 PLACES = {Role.LEARNER: "the learner", Role.COLLECTOR: "each collector", Role.EVALUATOR: "the evaluator"}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import own_name
 
 StepFunction = Callable[[Tensor, Tensor, Tensor, Tensor], Any]
 """Maps rows of the previous action, the observation, the action and the next observation to one value each."""
@@ -50,7 +51,7 @@ class LearnedEnv:
             result = torch.as_tensor(function(previous_action, obs, action, next_obs), device=obs.device)
             if result.numel() != len(obs):
                 raise ConfigError(
-                    f"{getattr(function, '__name__', 'The function')} returned shape {tuple(result.shape)} for "
+                    f"{own_name(function) or 'The function'} returned shape {tuple(result.shape)} for "
                     f"{len(obs)} rows. Return one value for each row."
                 )
             return result.reshape(len(obs))

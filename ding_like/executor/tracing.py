@@ -20,6 +20,7 @@ from ding_like.executor.loops import LoopRecorder
 from ding_like.executor.recorder import NotCompilableError, Operation, Recorder
 from ding_like.executor.substitutes import plain_torch
 from ding_like.executor.trial import Trial
+from ding_like.utils.objects import module_of
 from ding_like.utils.streams import global_random_state, isolated_randomness
 from ding_like.utils.tree import Columns, Tree, tree_leaves, tree_map
 
@@ -167,7 +168,7 @@ def _users_line(error: BaseException) -> str:
 
 
 def _has_own_modes(module: nn.Module) -> bool:
-    return not is_library(getattr(module.train, "__module__", None))
+    return not is_library(module_of(module.train))
 
 
 def _generators() -> list[Tensor]:

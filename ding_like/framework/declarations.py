@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from ding_like.framework.context import Context, RLContext
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.objects import own_name
 
 if TYPE_CHECKING:  # A default needs Python 3.13.
     import typing_extensions
@@ -117,7 +118,7 @@ def name_of(middleware: object) -> str:
         return "+".join(map(name_of, middleware.parts))
     if isinstance(middleware, functools.partial):
         return name_of(middleware.func)
-    return getattr(middleware, "__name__", type(middleware).__name__)
+    return own_name(middleware) or type(middleware).__name__
 
 
 def state_key_of(middleware: object) -> str:

@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from ding_like.executor import Executor
 from ding_like.framework.declarations import Group, Middleware
-from ding_like.framework.user_code import instance_dict, without_partial
+from ding_like.framework.user_code import without_partial
 from ding_like.utils.bytecode import variables_of
+from ding_like.utils.objects import instance_dict, module_of
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ def _inner_middleware(middleware: object) -> list[object]:
     if inspect.ismethod(middleware):
         return [] if isinstance(middleware.__self__, type) else [middleware.__self__]
     # Functions may close over middleware in turn, but the globals of other modules would lead through whole libraries.
-    module = getattr(without_partial(middleware), "__module__", None)
+    module = module_of(without_partial(middleware))
     return [
         item
         for item in _values_in(middleware)

@@ -8,11 +8,12 @@ import inspect
 import itertools
 import operator
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from types import FunctionType, MemberDescriptorType, ModuleType
 
 from ding_like.framework.declarations import Group, Middleware
 from ding_like.utils.bytecode import read_code, variables_of
+from ding_like.utils.objects import instance_dict
 
 _NEVER_THE_USERS = (sys.stdlib_module_names - {"__main__"}) | {"ding_like", "torch", "numpy"}
 _MOST_FUNCTIONS = 500  # A middleware may live in a large package.
@@ -146,10 +147,6 @@ def class_of(value: object) -> type:
 
 def without_partial(middleware: object) -> object:
     return without_partial(middleware.func) if isinstance(middleware, functools.partial) else middleware
-
-
-def instance_dict(value: object) -> Mapping[str, object]:
-    return getattr(value, "__dict__", {})
 
 
 def attributes_of(value: object) -> dict[str, object]:

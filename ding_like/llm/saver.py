@@ -17,6 +17,7 @@ from ding_like.llm.contracts import Problem
 from ding_like.llm.model_folder import finish_replacing, free_name, replace_folder, saved_at
 from ding_like.paths import anchored
 from ding_like.utils.errors import CheckpointError, PipelineError, TrainingError
+from ding_like.utils.objects import has_methods
 
 
 class PretrainedSaver(Middleware):
@@ -33,7 +34,7 @@ class PretrainedSaver(Middleware):
     state = ("best",)
 
     def __init__(self, problem: Problem, save_dir: str | Path, rescore: Callable[[Path], float] | None = None) -> None:
-        if not callable(getattr(problem, "save_pretrained", None)):
+        if not has_methods(problem, "save_pretrained"):
             raise PipelineError(f"{type(problem).__name__} has no save_pretrained(folder). Give it that method.")
         self.problem: Any = problem
         self.folder, self.rescore, self.best = anchored(save_dir) / "ckpt", rescore, -math.inf

@@ -8,6 +8,7 @@ from gymnasium import RewardWrapper, spaces
 from ding_like.envs.single.adapter import layers
 from ding_like.spaces import MASK
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import has_methods
 from ding_like.utils.tree import ArrayTree, Columns
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -27,7 +28,7 @@ def _reward_layers(env: object) -> tuple[Any, list[RewardWrapper]]:
     if (inner := getattr(stack[-1], "_env", None)) is not None:  # Where a BaseEnv keeps the env that it wraps.
         stack += layers(inner)
     for layer in stack:
-        if callable(getattr(layer, "compute_reward", None)):
+        if has_methods(layer, "compute_reward"):
             return layer, wrappers[::-1]
         if isinstance(layer, RewardWrapper):
             wrappers.append(layer)

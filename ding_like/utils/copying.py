@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import instance_dict
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -62,7 +63,7 @@ def _reachable(root: object, seen: set[int]) -> Iterator[Any]:
         elif isinstance(value, list | tuple | set | deque):
             values += value
         elif not isinstance(value, (*_SHARED, type, FunctionType, Tensor)):
-            values += getattr(value, "__dict__", {}).values()
+            values += instance_dict(value).values()
 
 
 def _without_history(tensor: Tensor, weights: list[nn.Parameter], memo: dict[int, Any]) -> Tensor:

@@ -14,6 +14,7 @@ from ding_like.agents.arrays import Device
 from ding_like.executor import Executor, choose_executor
 from ding_like.spaces import as_gymnasium_space
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import instance_dict
 
 
 class Spaces(NamedTuple):
@@ -48,7 +49,7 @@ def section(name: str, value: object) -> dict[str, Any]:
         return dict(value or {})
     if isinstance(value, str | list | int | float) or type(value) is tuple:
         raise ConfigError(f"{name} should be a mapping, or an object with attributes, but is {value!r:.100}.")
-    entries = getattr(value, "__dict__", None) or {
+    entries = instance_dict(value) or {
         key: getattr(value, key) for key in dir(value) if not key.startswith("_") and not callable(getattr(value, key))
     }
     return {key: item for key, item in entries.items() if not key.startswith("_")}

@@ -15,6 +15,7 @@ from ding_like.envs.single.adapter import as_gymnasium_env
 from ding_like.policy.offline.h2o import H2OPolicy
 from ding_like.spaces import UnitBox, action_spec
 from ding_like.utils.errors import ConfigError, EnvError
+from ding_like.utils.objects import has_methods
 
 _UNCHANGED = (
     *("alpha_multiplier", "sampling_n_next_states", "s_prime_std_ratio", "noise_std_discriminator", "cql_temp"),
@@ -118,7 +119,7 @@ class H2OAgent(PolicyAgent):
     def _simulate(self, steps: int, max_length: int) -> dict[str, np.ndarray]:
         """Each episode begins from a seed of the agent's, so that no state of the simulator has to be saved."""
         if self._simulator is None:
-            if not hasattr(self._env, "step"):
+            if not has_methods(self._env, "step"):
                 raise ConfigError("H2OAgent also learns from a simulator. To train, give one as env.")
             self._simulator = as_gymnasium_env(self._env)
         env, policy, age = self._simulator, self._policy, 0

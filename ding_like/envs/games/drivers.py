@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_like.envs.faults import Fault
-from ding_like.envs.single.adapter import every_layer, has_methods, is_game, simulator_of
+from ding_like.envs.single.adapter import every_layer, is_game, simulator_of
 from ding_like.envs.single.description import Description, describe_env
 from ding_like.envs.single.masks import (
     MaskSource,
@@ -22,6 +22,7 @@ from ding_like.envs.single.masks import (
 )
 from ding_like.spaces import MASK, ActionSpec, ObservationLayout, array_spec, holds_mask
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import has_methods
 
 Event = tuple[int, Any, Any, bool, bool, Any]
 """A seat that is to move or has just left: its index, its own view, its reward since it last moved, whether it

@@ -10,10 +10,10 @@ from easydict import EasyDict
 from ding_like.config.schema import ManagerConfig
 from ding_like.envs.base_env import NO_VIDEO, BaseEnvTimestep
 from ding_like.envs.serial.manager import EnvManager
-from ding_like.envs.single.adapter import has_methods
 from ding_like.envs.single.returns import UNDECIDED
 from ding_like.spaces import DiscreteSpec
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import has_methods
 from ding_like.utils.tree import ArrayTree, tree_map, tree_value_class
 
 

@@ -17,6 +17,7 @@ from ding_like.envs.faults import MultiPlayerError
 from ding_like.envs.gymnasium_ids import parameters_of
 from ding_like.spaces import UnitBox, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import has_methods, instance_dict
 
 StepResult = tuple[Any, Any, Any, Any, Any]
 """Observation, reward, terminated, truncated and info, in whatever types an env has chosen."""
@@ -66,10 +67,6 @@ def as_gymnasium_env(env: object) -> gymnasium.Env:
     return env
 
 
-def has_methods(value: object, *names: str) -> bool:
-    return all(callable(getattr(value, name, None)) for name in names)
-
-
 def is_game(value: object) -> bool:
     return hasattr(value, "possible_agents") and has_methods(value, "reset", "step")
 
@@ -89,10 +86,6 @@ def has_instance_vars(value: object) -> bool:
     return hasattr(value, "__dict__")
 
 
-def instance_vars(value: object) -> dict[str, Any]:
-    return vars(value) if has_instance_vars(value) else {}
-
-
 def spaces_of(env: object) -> tuple[object, object]:
     """Return what an env gives as the spaces of one observation and of one action, or None for one that it lacks."""
     prefix = "single_" if isinstance(env, gymnasium.vector.VectorEnv) else ""
@@ -104,7 +97,7 @@ def wrapped_by(layer: object) -> object:
     """Return what is inside a wrapper of Gymnasium's, or of a library with the same habits; else None."""
     if not any("wrapper" in kind.__name__.lower() for kind in type(layer).__mro__):
         return None
-    held = instance_vars(layer)
+    held = instance_dict(layer)
     return held.get("env", held.get("aec_env"))
 
 
@@ -122,7 +115,7 @@ def every_layer(env: object) -> list[Any]:
 def simulator_of(env: object) -> object:
     """Return the object that holds the episode: the innermost layer, or the env that this keeps as `env`."""
     inner = every_layer(env)[-1]
-    held = (instance_vars(inner).get(name) for name in ("env", "_env"))
+    held = (instance_dict(inner).get(name) for name in ("env", "_env"))
     return next((simulator_of(each) for each in held if isinstance(each, gymnasium.Env) and each is not env), inner)
 
 

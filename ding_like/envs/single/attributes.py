@@ -23,11 +23,12 @@ from easydict import EasyDict
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from ding_like.config.tree import ConfigTree
-from ding_like.envs.single.adapter import has_instance_vars, has_methods, instance_vars
+from ding_like.envs.single.adapter import has_instance_vars
 from ding_like.envs.single.description import NOTES
 from ding_like.envs.single.masks import MASK_KEYS
 from ding_like.envs.single.user_code import methods_of
 from ding_like.utils.bytecode import closure_of, read_code
+from ding_like.utils.objects import has_methods, instance_dict, module_of
 from ding_like.utils.storage import is_plain_key
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
@@ -44,7 +45,7 @@ _MOST_ENTRIES, _MOST_ITEMS, _MOST_VALUES = 2**20, 2000, 50_000
 def attributes_of(layer: object, inner: object = None) -> dict[str, Any]:
     """Return what may be state, which the `inner` layer is not."""
     slots = {name: getattr(layer, name) for name in _slots_of(layer) if hasattr(layer, name)}
-    held = (instance_vars(layer) | slots).items()
+    held = (instance_dict(layer) | slots).items()
     return {name: value for name, value in held if _is_state(name, value) and (value is not inner or inner is None)}
 
 
@@ -69,7 +70,7 @@ def _is_state(name: str, value: object) -> bool:
 def shared_variables(layer: object, with_methods: bool) -> dict[str, Any]:
     """Return the globals, class attributes and enclosed variables that a layer's functions use while it runs."""
     kind, shared = type(layer), dict[str, Any]()
-    given = filter(inspect.isfunction, instance_vars(layer).values())
+    given = filter(inspect.isfunction, instance_dict(layer).values())
     for each in (*given, *(methods_of(kind) if with_methods else ())):
         if each.__name__ not in ("__init__", "close", "render") and _is_users(str(each.__module__), package_of(kind)):
             for scope in (each.__globals__, *map(vars, kind.__mro__)):
@@ -91,7 +92,7 @@ def reaches_outside(layer: object, inner: object) -> bool:
 
 
 def _module_of(value: object) -> str | None:
-    return getattr(value, "__module__", None) if callable(value) else None
+    return module_of(value) if callable(value) else None
 
 
 def package_of(kind: type) -> str:

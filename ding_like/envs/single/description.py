@@ -22,11 +22,12 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.envs.base_env import BaseEnv
-from ding_like.envs.single.adapter import GymAdapter, SpecFields, instance_vars, spaces_of, wrapped_by
+from ding_like.envs.single.adapter import GymAdapter, SpecFields, spaces_of, wrapped_by
 from ding_like.envs.single.effects import REWARDS, changed_by
 from ding_like.envs.single.hazards import Hazard, hazards_in
 from ding_like.spaces import as_gymnasium_space
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import instance_dict, module_of
 
 ENV_ARGUMENTS, WRAPPER_ARGUMENTS, OWN = NOTES = ("_env_arguments", "_wrapper_arguments", "_is_part_of_env")
 """Attributes in which the code that builds a layer notes what the layer itself does not tell."""
@@ -90,7 +91,7 @@ def describe_env(
     inside = []
     given, noted, own = dict(arguments or {}), dict[str, Any](), False
     for layer in stack:
-        notes = instance_vars(layer)
+        notes = instance_dict(layer)
         given |= notes.get(ENV_ARGUMENTS, {})
         noted, own = noted | notes.get(WRAPPER_ARGUMENTS, {}), own or notes.get(OWN, False)
         if isinstance(layer, SyncVectorEnv | AsyncVectorEnv | GymAdapter):
@@ -132,7 +133,7 @@ def _is_among(layer: object, names: Mapping[str, set[str]]) -> bool:
 
 def _arguments_of(layer: object) -> dict[str, Any]:
     """Return the attributes that are named like parameters of the constructor, where most classes keep those."""
-    constructor, held = inspect.getattr_static(type(layer), "__init__"), instance_vars(layer)
+    constructor, held = inspect.getattr_static(type(layer), "__init__"), instance_dict(layer)
     parameters = inspect.signature(constructor).parameters.values() if inspect.isfunction(constructor) else ()
     # Where None is the default, the constructor may have drawn the value.
     names = [each.name for each in parameters if each.default is not None or each.name == "cfg"]
@@ -175,6 +176,6 @@ def _checksum(data: bytes) -> str:
 
 
 def _path(named: type | Callable[..., object]) -> str:
-    module = getattr(named, "__module__", None)
+    module = module_of(named)
     # A spawned worker knows the script by another name.
     return f"{'__main__' if module == '__mp_main__' else module}:{getattr(named, '__qualname__', named.__name__)}"

@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from gymnasium import spaces
 
-from ding_like.envs.single.adapter import instance_vars, is_stock, spaces_of
+from ding_like.envs.single.adapter import is_stock, spaces_of
 from ding_like.envs.single.returns import hides_the_return
 from ding_like.spaces import stands_for_infinity
+from ding_like.utils.objects import instance_dict
 
 # These divide a range, which must therefore be a real one.
 _SCALERS = {
@@ -37,7 +38,7 @@ def hazards_in(stack: list[Any]) -> list[Hazard]:
     """Return one for each such layer of an env. `stack` runs from the outside in."""
     found = []
     for place, layer in enumerate(stack):
-        name, held = type(layer).__name__, instance_vars(layer)
+        name, held = type(layer).__name__, instance_dict(layer)
         if "obs_rms" in held and "env" in held and getattr(layer, "update_running_mean", True):
             problem = (
                 f"The env is wrapped in {name}. Each env keeps its own statistics, and they are in no checkpoint, so "

@@ -12,16 +12,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ding_like.envs.single.adapter import (
-    ResetResult,
-    StepResult,
-    as_gymnasium_env,
-    every_layer,
-    has_methods,
-    instance_vars,
-)
+from ding_like.envs.single.adapter import ResetResult, StepResult, as_gymnasium_env, every_layer
 from ding_like.envs.single.user_code import names_in, texts_in
 from ding_like.spaces import MASK, choice_counts, holds_mask, side_by_side
+from ding_like.utils.objects import has_methods, instance_dict
 from ding_like.utils.streams import isolated_randomness
 
 _CLEAR_KEYS = (MASK, "action_masks", "legal_action_mask", "legal_actions_mask")
@@ -129,7 +123,7 @@ def mentions_mask(stack: Sequence[Any], keys: Sequence[str] = KEYS) -> bool:
 
 
 def mask_keys(env: object) -> dict[str, Any]:
-    noted = (instance_vars(layer).get(MASK_KEYS, {}) for layer in reversed(every_layer(env)))
+    noted = (instance_dict(layer).get(MASK_KEYS, {}) for layer in reversed(every_layer(env)))
     return {key: value for keys in noted for key, value in keys.items()}
 
 

@@ -13,15 +13,9 @@ import numpy as np
 from gymnasium.wrappers import vector
 
 from ding_like.envs.faults import as_number
-from ding_like.envs.single.adapter import (
-    ResetResult,
-    StepResult,
-    every_layer,
-    has_instance_vars,
-    instance_vars,
-    is_stock,
-)
+from ding_like.envs.single.adapter import ResetResult, StepResult, every_layer, has_instance_vars, is_stock
 from ding_like.envs.single.user_code import texts_in
+from ding_like.utils.objects import instance_dict
 
 Info = Mapping[str, Any]
 """What an env returns beside an observation."""
@@ -55,12 +49,12 @@ def _record(info: Info, key: str) -> Mapping[str, Any] | None:
 
 def is_recorder(layer: object) -> bool:
     kind: type = layer.__class__
-    return isinstance(layer, RawReturn) or {"episode", "r"} <= texts_in(kind) or "_stats_key" in instance_vars(layer)
+    return isinstance(layer, RawReturn) or {"episode", "r"} <= texts_in(kind) or "_stats_key" in instance_dict(layer)
 
 
 def running_return(recorder: object) -> float | None:
     """Return what a recorder of a known make has counted since its reset."""
-    held = instance_vars(recorder)
+    held = instance_dict(recorder)
     if isinstance(total := held.get("episode_returns"), float | int | np.number):
         return float(total)
     is_monitor = any(kind.__name__ == "Monitor" for kind in type(recorder).__mro__)
@@ -159,7 +153,7 @@ class RawReturns(vector.RecordEpisodeStatistics):
 
 def hides_the_return(stack: list[Any]) -> bool:
     """Whether the first layer normalises rewards by running statistics, and none beneath it records them."""
-    if not {"return_rms", "env"} <= instance_vars(stack[0]).keys():
+    if not {"return_rms", "env"} <= instance_dict(stack[0]).keys():
         return False
     return not any(is_recorder(layer) or type(layer).__name__ == "EvalEpisodeReturnWrapper" for layer in stack[1:])
 

@@ -20,6 +20,7 @@ from ding_like.envs.single.ding_env_wrapper import DingEnvWrapper
 from ding_like.envs.single.masks import MASK_KEYS, PROBED, MaskInObservation, source_in_probe
 from ding_like.envs.single.wrappers import with_time_limit, wrap_env
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import own_name
 from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
 
 Section = Mapping[str, Any]
@@ -150,4 +151,4 @@ def _build(source: Source, cfg: Section) -> gymnasium.Env:
 
 
 def name_of(source: object) -> str:
-    return getattr(source, "__name__", str(source))
+    return own_name(source) or str(source)

@@ -12,6 +12,7 @@ from ding_like.executor.guard.attributes import FRESH, UNKNOWN, Attributes, Unse
 from ding_like.executor.guard.checks import MISSING
 from ding_like.executor.guard.reads import Reads
 from ding_like.executor.guard.roles import Role, role_of
+from ding_like.utils.objects import module_of
 
 _SCALARS = frozenset({types.NoneType, bool, int, float, str, bytes})
 _SIZED = (dict, OrderedDict, list, set)
@@ -44,7 +45,7 @@ class Calls:
             return self.attributes.result_of(function, *arguments)
         if type(method := self.attributes.special(function, "__call__")) is types.FunctionType:
             return self.call(method, [function, *arguments], frame)
-        if kind in roles.NATIVE_FUNCTIONS and not getattr(function, "__module__", None):
+        if kind in roles.NATIVE_FUNCTIONS and not module_of(function):
             exact = self._method(function.__self__, function.__name__, arguments)
         elif kind in roles.NATIVE_METHODS and arguments:
             exact = self._method(arguments[0], function.__name__, arguments[1:])

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ding_like.executor.guard.roles import native_base
+from ding_like.utils.objects import own_name
 
 MISSING: Any = type("Missing", (), {"__slots__": ()})()
 NATIVE_GUARDS: Any = torch._C._dynamo.guards
@@ -73,7 +74,7 @@ class Check:
     @property
     def takes_copies(self) -> bool:
         """Whether an equal list, dict or the like may replace the value. Private ones, as torch's, are not rebuilt."""
-        key = getattr(self.key, "__name__", self.key)
+        key = own_name(self.key) or self.key
         return not (type(key) is str and key.startswith("_")) and _may_be_copied(self.value)
 
     def source(self, refer: Refer) -> str:

@@ -144,7 +144,7 @@ class _Frame:
         self.stack, self.awaited = [], None
 
     def _hand_back(self, value: object) -> None:
-        caller = getattr(self.frame.f_back, "f_trace", None)
+        caller = self.frame.f_back and self.frame.f_back.f_trace
         if type(caller) is _Frame and caller.awaited and self.frame.f_code in caller.awaited[1]:
             # A function that raises reports None. Then the caller fails too, or has a default, or asks `__getattr__`.
             last = self.instructions.get(self.frame.f_lasti)

@@ -13,12 +13,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ding_like.executor.guard import checks, roles
 from ding_like.executor.guard.checks import MISSING, Check, SavedTensor
 from ding_like.executor.guard.roles import Role, role_of
+from ding_like.utils.objects import module_of
 
 # Checking more than this before each call would cost more than tracing saves.
 _MOST_ITEMS, _MOST_BYTES = 10_000, 2**20
@@ -219,7 +221,7 @@ class Reads:
     def _open(self, container: Any, is_lasting: bool) -> Iterable[Any]:
         if is_lasting:
             name, base = self.name_of(container), roles.native_base(type(container))
-            is_array = hasattr(base, "nbytes")
+            is_array = issubclass(base, np.ndarray)
             if container.nbytes > _MOST_BYTES if is_array else base.__len__(container) > _MOST_ITEMS:
                 self.refuse(f"the model uses {name}, which is too large to watch; a tensor of any size would do")
             copy = checks.copy_of_contents(container)
@@ -253,7 +255,7 @@ def _parts_of(wrapper: Any) -> list[Any]:
     if issubclass(kind, weakref.ref):
         return [weakref.ref.__call__(wrapper)]
     if kind in roles.NATIVE_FUNCTIONS:
-        return [] if getattr(wrapper, "__module__", None) else [wrapper.__self__]
+        return [] if module_of(wrapper) else [wrapper.__self__]
     if kind is roles.CACHED_FUNCTION:
         if roles.is_library(wrapper.__module__):  # Whether its cache is warm must decide nothing.
             return []

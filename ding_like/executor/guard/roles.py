@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
+from ding_like.utils.objects import module_of, own_name
+
 
 class Role(enum.Enum):
     CONSTANT = enum.auto()
@@ -130,9 +132,9 @@ def _package(module: str) -> str:
 
 def why_unguarded(value: object, name: str) -> str:
     """Complete "because ..." for a value that is opaque or impure."""
-    modules = [str(type(value).__module__), str(getattr(value, "__module__", ""))]
-    if any("random" in module for module in modules) or getattr(value, "__name__", None) in ("urandom", "getrandom"):
+    modules = [str(type(value).__module__), str(module_of(value))]
+    if any("random" in module for module in modules) or own_name(value) in ("urandom", "getrandom"):
         return "the model draws random numbers from Python or NumPy; torch's own can be compiled"
-    if callable(value) and hasattr(value, "__name__"):
-        return f"the model calls {value.__name__}, which a traced step would not call again"
+    if callable(value) and own_name(value):
+        return f"the model calls {own_name(value)}, which a traced step would not call again"
     return f"the model uses {name}, a {type(value).__name__}, whose state cannot be watched"

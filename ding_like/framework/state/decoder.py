@@ -11,9 +11,9 @@ import torch
 from easydict import EasyDict
 
 from ding_like.framework.state.initial import PLAIN, TAG, InitialObjects, optimisers_in
-from ding_like.framework.user_code import instance_dict
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
+from ding_like.utils.objects import instance_dict
 from ding_like.utils.state import has_state_dict, load_module
 from ding_like.utils.tree import tree_value_class
 

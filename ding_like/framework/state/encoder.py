@@ -20,12 +20,12 @@ from ding_like.framework.state.initial import (
     InitialObjects,
     class_name,
     fields_of,
-    is_named_tuple,
     is_record,
     optimisers_in,
 )
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import CheckpointError
+from ding_like.utils.objects import is_named_tuple
 from ding_like.utils.state import Stateful, has_state_dict
 from ding_like.utils.storage import is_plain_key, pack
 from ding_like.utils.tree import tree_value_class

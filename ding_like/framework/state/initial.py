@@ -17,7 +17,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from ding_like.framework.user_code import instance_dict
+from ding_like.utils.objects import instance_dict, is_named_tuple
 from ding_like.utils.state import has_state_dict
 
 TAG = "__state__"
@@ -25,10 +25,6 @@ PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 MAPPINGS = (dict, OrderedDict, Counter, defaultdict, EasyDict)
 Optimiser = Optimizer | LRScheduler
 _STANDARD = (*MAPPINGS, *PLAIN, list, tuple, set, frozenset, deque, SimpleNamespace, np.float32, np.float64, np.int64)
-
-
-def is_named_tuple(kind: type) -> bool:
-    return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
 def is_record(kind: type) -> bool:
