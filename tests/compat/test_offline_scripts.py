@@ -33,6 +33,7 @@ from ding_like.model import QAC, ContinuousQAC
 from ding_like.policy import CQLPolicy, SACPolicy
 from ding_like.utils import POLICY_REGISTRY, ConfigError, DataError, PipelineError, set_pkg_seed
 from tests.compat.configs import OFFLINE, pair, write_config
+from tests.entry.support import slow
 
 h5py = pytest.importorskip("h5py")
 pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
@@ -157,7 +158,7 @@ def demos(algorithm, count=50, seed=0, path="expert.pkl", **changes):
 
 
 @pytest.mark.parametrize("count", [1, 7, 23, 24.0])
-@pytest.mark.parametrize("algorithm", ["sac", "ppo", "r2d2"])
+@pytest.mark.parametrize("algorithm", ["sac", *slow("ppo", "r2d2")])
 def test_exactly_so_many_transitions_are_collected(algorithm, count):
     _, dataset = demos(algorithm, count, env=dict(collector_env_num=3))
     assert len(dataset) == count

@@ -47,6 +47,7 @@ from dizoo.bitflip import BitFlipEnv
 from dizoo.box2d import LunarLanderEnv
 from dizoo.classic_control import PendulumEnv
 from tests.compat.configs import RND, pair
+from tests.entry.support import slow
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
 
@@ -156,7 +157,9 @@ def test_dqn_with_priorities():
     assert len({item.meta["priority"] for item in buffer_}) > 10
 
 
-@pytest.mark.parametrize(("name", "model"), [("DQN", "DQN"), ("C51", "C51DQN"), ("QRDQN", "QRDQN"), ("IQN", "IQN")])
+@pytest.mark.parametrize(
+    ("name", "model"), [("DQN", "DQN"), *slow(("C51", "C51DQN"), ("QRDQN", "QRDQN"), ("IQN", "IQN"))]
+)
 def test_n_step(name, model):
     main_config, create_config = pair(name.lower())
     main_config.policy.nstep = 3
@@ -232,7 +235,7 @@ def test_impala_in_workers():
     assert policy.cfg.learn.grad_clip_value == 3
 
 
-@pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC"])
+@pytest.mark.parametrize("name", ["SAC", *slow("DDPG", "TD3")])
 def test_continuous_control(name):
     cfg = compiled(*pair(name.lower()))
     with task.start(async_mode=False, ctx=OnlineRLContext()):

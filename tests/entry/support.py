@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from ding_like.entry.cli import main
@@ -25,6 +26,11 @@ TINY = {
     },
 }
 TINY_PPO = TINY | {"policy": TINY["policy"] | {"type": "ppo", "learn": {"batch_size": 16, "epoch_per_collect": 1}}}
+
+
+def slow(*cases):
+    """Mark the long tail of a parameter list. A case with several values is a tuple."""
+    return [pytest.param(*(case if isinstance(case, tuple) else [case]), marks=pytest.mark.slow) for case in cases]
 
 
 def write_config(config=TINY, **top_level):

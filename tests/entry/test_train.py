@@ -11,7 +11,7 @@ from ding_like.config import load_config
 from ding_like.config.files.shipped import shipped_configs
 from ding_like.entry.cli import main
 from ding_like.utils import POLICY_REGISTRY
-from tests.entry.support import TINY, command, files_of, refused, result_of, rows_of, succeed, write_config
+from tests.entry.support import TINY, command, files_of, refused, result_of, rows_of, slow, succeed, write_config
 from tests.processes import python
 
 SHORT = ("runtime.executor=eager", "env.n_evaluator_episode=1", "env.max_eval_episode_steps=5")
@@ -56,7 +56,7 @@ def test_a_file_in_each_format_trains_into_a_folder_named_after_it(suffix):
 
 @pytest.mark.parametrize(
     ("algorithm", "env_id"),
-    [("dqn", "CartPole-v1"), ("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1"), ("sac", "Pendulum-v1")],
+    [("dqn", "CartPole-v1"), ("sac", "Pendulum-v1"), *slow(("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1"))],
 )
 def test_a_bare_algorithm_trains_on_the_env_that_is_named(algorithm, env_id):
     few = ["policy.learn.epoch_per_collect=1"] if algorithm == "ppo" else ["policy.random_collect_size=32"]

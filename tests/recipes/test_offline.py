@@ -15,7 +15,7 @@ from ding_like.config import load_config
 from ding_like.data import create_dataset, load_dataset
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.utils import DataError
-from tests.entry.support import executor_of, refused, result_of, rows_of, snapshot_of, succeed
+from tests.entry.support import executor_of, refused, result_of, rows_of, slow, snapshot_of, succeed
 from tests.policy.offline.logs import log_of
 
 PENDULUM = {"env_id": "Pendulum-v1", "collector_env_num": 2}
@@ -40,7 +40,7 @@ def write_log(rewards=True):
     return "data.path=log.csv", "data.action_type=continuous"
 
 
-@pytest.mark.parametrize("name", ["bc", "cql", "dmil", "doge", "iql", "mopp", "td3_bc"])
+@pytest.mark.parametrize("name", ["bc", "dmil", "iql", *slow("cql", "doge", "mopp", "td3_bc")])
 def test_with_no_env_the_spaces_come_from_the_data_and_the_run_resumes_from_anywhere(name, monkeypatch):
     assert "at 4 updates" in succeed("train", name, *write_log(), *TINY)
     (act := ding_like.load_policy("run")).reset()
@@ -144,9 +144,8 @@ def _buffers(tree):
     [
         *(pytest.param(name, "sac", "Pendulum-v1", marks=pytest.mark.slow) for name in ("bc", "cql")),
         ("iql", "sac", "Pendulum-v1"),
-        ("td3_bc", "td3", "Pendulum-v1"),
         ("cql", "dqn", "CartPole-v1"),
-        ("bc", "discrete_sac", "CartPole-v1"),
+        *slow(("td3_bc", "td3", "Pendulum-v1"), ("bc", "discrete_sac", "CartPole-v1")),
     ],
 )
 def test_a_finished_offline_run_starts_an_online_one(offline, online, env):

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from ding_like.config import load_config
-from ding_like.config.files.shipped import shipped_configs, summary_of
+from ding_like.config.files.shipped import shipped_configs
 from ding_like.config.tree import lookup
-from tests.entry.support import files_of, refused, result_of, rows_of, succeed
+from tests.entry.support import files_of, refused, result_of, rows_of, slow, succeed
 from tests.paths import ROOT
 from tests.policy.offline.logs import log_of
 from tests.processes import python
@@ -42,21 +42,15 @@ def scaled_down(cfg):
     return [f"{key}={limit}" for key, limit in most.items() if (lookup(cfg, tuple(key.split(".")), 0) or 0) > limit]
 
 
-def one_of_each_kind():
-    """Return a config for each algorithm on a stock env, and one for each other family of envs."""
-    kinds = {}
-    for name, path in shipped_configs().items():
-        family = name.partition("_")[0]
-        kinds.setdefault(EXTRAS.get(family) or summary_of(path)["policy.type"], name)
-    return {*kinds.values(), "bitflip_her", "mountaincar_rnd"}
+ONE_OF_EACH_KIND = (
+    *("cartpole_dqn", "cartpole_ppo", "cartpole_r2d2", "pendulum_sac", "bitflip_her", "mountaincar_rnd"),
+    *("pendulum_iql", "pendulum_h2o", "pendulum_dmil", "tictactoe_selfplay", "minatar_breakout_dqn"),
+)
 
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    [
-        *((name, "small") for name in sorted(one_of_each_kind())),
-        *(pytest.param(name, "as_shipped", marks=pytest.mark.slow) for name in shipped_configs()),
-    ],
+    [*((name, "small") for name in ONE_OF_EACH_KIND), *slow(*((name, "as_shipped") for name in shipped_configs()))],
 )
 def test_a_shipped_config_trains(name, size):
     game = name.partition("_")[0]
