@@ -39,7 +39,8 @@ class Memory:
 
     def clear(self, ids: Iterable[Hashable] | None = None) -> None:
         """Begin new episodes for these ids, or for all."""
-        self.state[slice(None) if ids is None else self._rows_of(ids)] = 0
+        rows = slice(None) if ids is None else self._rows_of(ids)  # A new id replaces `state` by a longer one.
+        self.state[rows] = 0
 
     def hand_out(self, outputs: Mapping[Hashable, Columns]) -> None:
         """Note which id gets which output, as whoever ends an episode later may name only that."""
