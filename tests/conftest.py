@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,6 +32,18 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    """`quick_cases(3)` marks all but a test's first three cases slow; `quick_cases("ppo-")`, those of other ids."""
+    seen = Counter()
+    for item in items:
+        if (mark := item.get_closest_marker("quick_cases")) and not item.get_closest_marker("slow"):
+            seen[item.function] += 1
+            by_count = isinstance(mark.args[0], int)
+            if not (seen[item.function] <= mark.args[0] if by_count else item.callspec.id.startswith(mark.args)):
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,7 @@ from ding_like.policy.replay import ReplayPolicy
 from tests.agents.offline_support import CASES, assert_same, make, train
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize(
     ("case", "options"),
     [

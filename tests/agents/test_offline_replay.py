@@ -55,6 +55,7 @@ print(buffer.capacity, resident_bytes() - before)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="It reads Linux's count of resident pages.")
 def test_it_takes_memory_only_as_rows_arrive():
     # In a new process, as the allocator may reuse and clear what earlier tests have freed.
