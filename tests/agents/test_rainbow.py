@@ -225,6 +225,7 @@ def test_n_step_rows_cut_by_a_step_limit_learn_the_true_value():
     assert log["Environment/Reward"] == [10] * 30 and log["Value/Start value"][-1] == pytest.approx(10, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_trainer_keeps_to_a_mask_and_flushes_an_episodes_tail():
     agent, log = scalar_agent(Factory(nn.Linear, 1, 3), action_space_size=3, discount_factor=0.5), Log()
     agent.set_logging_client(log)

@@ -58,6 +58,7 @@ class Paying(BaseEnv):
 PAYING = Paying, [{"pay": 1}, {"pay": 2}, {"pay": 3}, {"pay": 4}], [{"pay": 10}, {"pay": 30}]
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize("algorithm", POLICIES)
 def test_a_config_file_trains_unchanged(algorithm):
     train = serial_pipeline_onpolicy if algorithm in ("ppo", "a2c") else serial_pipeline
@@ -69,6 +70,7 @@ def test_a_config_file_trains_unchanged(algorithm):
     assert Path("run/ckpt/final.pth.tar").exists()
 
 
+@pytest.mark.slow
 def test_a_config_run_as_a_script_learns_and_eval_scores_it(capsys):
     changes = dict(policy=dict(collect=dict(n_sample=256), eval=dict(evaluator=dict(eval_freq=32))))
     call = "import ding_like.entry as e; e.serial_pipeline_onpolicy([main_config, create_config], max_env_step=2e4)"
@@ -115,6 +117,7 @@ def test_a_warm_up_in_episodes_gets_a_notice(caplog):
     assert "random_collect_size counts env steps here, not episodes" in caplog.text
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(("algorithm", "kind"), [("dqn", "offpolicy"), ("ppo", "onpolicy")])
 def test_reward_model_entries(algorithm, kind, caplog):
     train = getattr(entry, f"serial_pipeline_reward_model_{kind}")

@@ -99,6 +99,7 @@ def train_by_script(path, act_scale):
     return task.ctx.train_data, task.ctx.train_output, policy
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("scaled_in_training", [False, True])
 @pytest.mark.parametrize("scaled_in_collecting", [False, True])
 def test_actions_keep_their_scale_from_the_collector_to_the_file_to_cql(scaled_in_collecting, scaled_in_training):
@@ -157,6 +158,7 @@ def demos(algorithm, count=50, seed=0, path="expert.pkl", **changes):
     return policy, load_dataset(collect_demo_data(config, seed, count, path, state_dict=state))
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize("count", [1, 7, 23, 24.0])
 @pytest.mark.parametrize("algorithm", ["sac", *slow("ppo", "r2d2")])
 def test_exactly_so_many_transitions_are_collected(algorithm, count):
@@ -227,6 +229,7 @@ def test_actions_that_no_dataset_holds_are_refused_before_any_step():
     assert not Switches.steps
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("algorithm", OFFLINE)
 def test_a_config_file_run_as_a_script_trains_for_its_epochs(algorithm):
     demos("sac" if algorithm in ("cql", "td3_bc") else "dqn", 64)
@@ -241,6 +244,7 @@ def test_a_config_file_run_as_a_script_trains_for_its_epochs(algorithm):
     assert np.isfinite(entry.eval("my_config.py", load_path="run"))
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("changes", "limit", "updates", "expected"),
     [

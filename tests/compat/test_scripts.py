@@ -157,6 +157,7 @@ def test_dqn_with_priorities():
     assert len({item.meta["priority"] for item in buffer_}) > 10
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("name", "model"), [("DQN", "DQN"), *slow(("C51", "C51DQN"), ("QRDQN", "QRDQN"), ("IQN", "IQN"))]
 )
@@ -216,6 +217,7 @@ def test_r2d2():
     assert len(policy.learn_mode.forward([[item.data for item in group] for group in groups])["priority"]) == 3
 
 
+@pytest.mark.slow
 def test_impala_in_workers():
     pytest.importorskip("Box2D")
     cfg = compiled(*pair("impala", "lunarlander"))
@@ -235,6 +237,7 @@ def test_impala_in_workers():
     assert policy.cfg.learn.grad_clip_value == 3
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("name", ["SAC", *slow("DDPG", "TD3")])
 def test_continuous_control(name):
     cfg = compiled(*pair(name.lower()))

@@ -72,6 +72,7 @@ def test_a_dead_collector_is_replaced_and_no_step_counts_twice(lab):
     assert max(ledger_of("run")["lags"]) == 3  # The successor acts with current weights.
 
 
+@pytest.mark.slow
 def test_a_script_gets_default_roles_and_its_keys_events_and_models_cross(lab):
     lab.succeed("launch", HERE / "script.py", "--collectors", 2, "plain")
     check_script_run()

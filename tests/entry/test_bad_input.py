@@ -82,6 +82,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("fault", "manager"),
     [

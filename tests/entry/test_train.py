@@ -54,6 +54,7 @@ def test_a_file_in_each_format_trains_into_a_folder_named_after_it(suffix):
     assert result_of("runs/mine_seed3")["eval_value"] is None
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("algorithm", "env_id"),
     [("dqn", "CartPole-v1"), ("sac", "Pendulum-v1"), *slow(("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1"))],
@@ -150,6 +151,7 @@ def test_help_does_not_wait_for_torch():
     assert "click" in imports and "torch" not in imports
 
 
+@pytest.mark.slow
 def test_importing_every_module_is_quiet_and_writes_nothing():
     before = files_of(".")
     program = """

@@ -85,7 +85,8 @@ def test_a_game_follows_from_its_seed_and_opens_with_1_to_30_noops(ale):
     assert starts[0] == starts[-1] and len(noops) > 5 and noops <= set(range(1, 31))
 
 
-@pytest.mark.parametrize("manager", ["base", *slow("subprocess")])
+@pytest.mark.slow
+@pytest.mark.parametrize("manager", ["base", "subprocess"])
 def test_training_sees_lives_and_signs_but_reports_the_games_score(ale, manager):
     cfg = {**atari("space_invaders", end_on_life_loss=True, fire_on_reset=False), "manager": {"type": manager}}
     both = [launched(cfg, role) for role in ("collector", "evaluator")]
@@ -116,6 +117,7 @@ def test_atari_resumes_exactly(ale, game):
         assert record(play(restored, 40, turn)) == expected and not restored.inexact
 
 
+@pytest.mark.slow
 def test_minatar_resumes_exactly_though_its_actions_stick(minatar):
     cfg = {"env_id": "MinAtar/Breakout-v1", "kwargs": {"sticky_action_prob": 0.8}, "collector_env_num": 8}
     original, restored = launched(cfg), launched(cfg, seed=1)

@@ -41,6 +41,7 @@ def rows(*shape):
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in ALL])
 def test_a_network_matches_eager_in_training_and_acting(monkeypatch, name):
     torch.manual_seed(0)

@@ -111,6 +111,7 @@ def test_a_captured_scan_launches_a_few_graphs_and_gives_what_the_eager_loop_doe
     torch.testing.assert_close(ours.state_dict(), reference.state_dict())
 
 
+@pytest.mark.slow
 def test_ppo_learns_from_rollouts_that_stay_on_the_device(capturing):
     settings = ["env.collector_env_num=64", "policy.collect.n_sample=512", "policy.learn.batch_size=100"]
     rates = ["policy.learn.learning_rate=3e-3", "policy.eval.evaluator.eval_freq=1e4", "env.n_evaluator_episode=4"]
@@ -135,6 +136,7 @@ def test_a_captured_run_resumes_exactly(algorithm, capturing):
         assert not isinstance(value, torch.Tensor) or torch.equal(value, resumed.state_dict()[key]), key
 
 
+@pytest.mark.slow
 def test_replay_on_the_device_trains_to_the_same_bits(monkeypatch, capturing):
     def weights(name):
         policy = train(load_config(CONFIGS["dqn"], [f"exp_name={name}", "runtime.progress=false", *capturing]))

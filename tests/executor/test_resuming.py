@@ -49,6 +49,7 @@ def test_it_is_inexact_without_a_c_compiler_too(monkeypatch, caplog):
     assert result_of("compiled")["inexact_resume"].count(INDUCTOR) == 1
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("change", ["compiler", "processor", "no compiler"])
 def test_what_may_change_the_bits_is_reported(change, monkeypatch, caplog):
     with monkeypatch.context() as then:

@@ -137,6 +137,7 @@ def test_a_reader_is_recognised_however_it_reaches_the_result(middleware):
     assert (reader.reads_result, reader.trains, reader.has_own_hook, other.reads_result) == (True, False, False, False)
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize(
     "middleware", [*READERS, *(pytest.param([each], marks=pytest.mark.slow) for each in INDIRECT_READERS)]
 )
@@ -261,6 +262,7 @@ class Shrink(Middleware):
             ctx.info_for_logging["kpi"] = len(self.scores)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(("every", "evaluations"), [(2, [0, 2, 3, 4, 6]), (3, [0, 3, 6])])
 def test_a_run_that_is_given_a_larger_budget_ends_as_one_that_had_it(every, evaluations):
     settings = f"policy.eval.evaluator.eval_freq={every}", "policy.other.eps.decay=100"

@@ -21,6 +21,7 @@ def dawdle(ctx):
     time.sleep(0.6)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("override", "bound", "middleware"),
     [

@@ -39,6 +39,7 @@ def noisy_bonus(ctx):
         batch.arrays["reward"] += np.random.random()
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("case", CASES)
 def test_96_steps_equal_48_and_48_more(case):
     kind, env_id, *overrides = CASES[case]

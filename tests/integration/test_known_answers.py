@@ -51,6 +51,7 @@ def test_numpy_numbers_and_a_schedule_in_the_config_leave_a_checkpoint_of_plain_
     assert all(weight.is_cpu for weight in content["model"].values())
 
 
+@pytest.mark.slow
 def test_the_base_requirements_have_no_upper_bound_and_a_run_needs_no_extra():
     base = re.search(r"install_requires=\[(.*?)\]", (ROOT / "setup.py").read_text(), re.DOTALL)[1]
     requirements = re.findall(r'"(.+?)"', base)
@@ -71,6 +72,7 @@ def test_with_next_observations_a_timeout_row_stays_and_so_does_an_episode_of_on
     assert dataset.episode_starts.tolist() == [0, 2, 5]
 
 
+@pytest.mark.slow
 def test_logged_actions_keep_their_units_through_training_and_loading():
     table = {"obs": [0, 1, 2] * 4, "action": [0, 75, 100] * 4, "reward": [0] * 12, "terminated": [1] * 12}
     learn = "policy.learn={loss: mse, batch_size: 12, learning_rate: 0.02}"

@@ -122,7 +122,8 @@ def test_a_pool_of_any_size_costs_one_trace(monkeypatch):
     assert len(league.snapshots) == 6 and len(owners) == 2 and league.policy in owners
 
 
-@pytest.mark.parametrize("name", ["ppo", pytest.param("r2d2", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ppo", "r2d2"])
 def test_a_compiled_league_resumes_exactly(name, monkeypatch, caplog):
     monkeypatch.setattr("ding_like.rollout.evaluation.WORTH_COMPILING", 1)
     start = ("train", write_config(nim_config(name, 800)), "league.snapshot_freq=1", "env.n_evaluator_episode=3")

@@ -110,6 +110,7 @@ def first_legal(obs):
     return obs["action_mask"].argmax()
 
 
+@pytest.mark.slow
 def test_battle_questions_figures_that_do_not_measure_the_sides(run, caplog):
     def warning(*arguments):
         caplog.clear()

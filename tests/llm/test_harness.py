@@ -106,6 +106,7 @@ def test_tied_scores_give_no_batches():
     assert list(harness_of(DPO, problem, dataloader_kwargs={"shuffle": True}).experience()) == []
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("kind", [DPO, IPO, PPO, GRPO])
 def test_each_algorithm_learns_the_best_letter(kind):
     problem = Table(combined_weight=1, response_weight=-1)

@@ -80,6 +80,7 @@ def test_the_logged_returns_are_the_rewards_that_a_middleware_set(rebuilds, is_f
     assert logged == [0.5, 10.5, 20.5, 30.5]
 
 
+@pytest.mark.slow
 def test_the_reward_is_the_score_and_the_held_out_prompts_outlast_their_file(prompts, monkeypatch, caplog):
     succeed(*TRAIN)
     row = rows_of("run", "text")[0]

@@ -40,9 +40,8 @@ def config():
     return write_config(settings | {"policy": policy, "runtime": {"threads": 1, "progress": False}})
 
 
-@pytest.mark.parametrize(
-    "kind", ["grpo", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("dpo", "ipo", "llm_ppo"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["grpo", "dpo", "ipo", "llm_ppo"])
 def test_each_algorithm_raises_the_score(kind, config):
     succeed("train", config, f"policy.type={kind}", "max_train_iter=30", "policy.learn.micro_batch_size=9")
     result = json.loads(succeed("eval", "run", "env.eval_prompts=prompts.txt", "--json"))
@@ -72,6 +71,7 @@ def assert_same(alone, resumed):
         assert len({next(Path(run, "ckpt", name).glob("*.safetensors")).read_bytes() for run in (alone, resumed)}) == 1
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("settings", [("policy.type=grpo", "policy.model.lora=null"), ("policy.type=ipo", *PAIRS)])
 def test_a_run_resumes_exactly(settings, config):
     Path("stopper.py").write_text(
@@ -189,6 +189,7 @@ def test_the_figures_of_an_evaluation():
     assert {key: figures[key] for key in expected} == pytest.approx(expected)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("name", [name for name in shipped_configs() if name.startswith("sentiment")])
 def test_a_shipped_config_trains_a_tiny_model(name, config):
     small = ("policy.model.name=base", "env.scorer=tests.llm.tiny:goodness", "env.prompts=prompts.txt")

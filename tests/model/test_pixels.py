@@ -69,6 +69,7 @@ def config(algorithm, form, stacked):
 LAYOUTS = [*((form, False) for form in (*SHAPES, "dict")), ("grey", True), ("dict", True)]
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("algorithm", "form", "stacked"),
     [

@@ -46,6 +46,7 @@ def at_once(previous, obs, action, next_obs):
     return obs[:, 0] == obs[:, 0]
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("method", ["fqe", "model_based", "holdout"])
 def test_a_run_without_an_env_keeps_its_best_resumes_exactly_and_trains_undisturbed(method):
     saved(paid_by_action())

@@ -37,6 +37,7 @@ def test_its_loss_is_in_its_own_file(name):
     assert loss.__module__ == kind.__module__
 
 
+@pytest.mark.quick_cases("ppo-", "dqn-", "sac-", "r2d2-", "td3-", "iql-", "impala-")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("name", "kind"), cases())
 def test_it_resumes_exactly(name, kind, device):

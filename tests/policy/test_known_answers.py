@@ -15,6 +15,7 @@ STEPS_TO_AIM = {"bc": 800, "cql": 2000, "dmil": 1600, "mopp": 1600, "ppo": 1600}
 LONG = ("ddpg", "doge", "h2o", "sac", "td3_bc")
 
 
+@pytest.mark.quick_cases("ppo-discrete", "dqn-", "discrete_sac-", "bc-", "r2d2-")
 @pytest.mark.parametrize(("name", "kind"), cases(slow=LONG))
 def test_it_finds_the_known_answer(name, kind):
     if kind == "discrete":
@@ -30,6 +31,7 @@ def test_it_finds_the_known_answer(name, kind):
         assert actions == pytest.approx(np.array([[3.5, 0], [5, 0], [6.5, 0]]), abs=0.6)
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("name", DISCRETE)
 def test_it_keeps_to_a_mask_and_learns_through_it(name):
     act = learned(

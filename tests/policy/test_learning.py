@@ -80,7 +80,8 @@ def test_ppo_gives_up_a_small_reward_for_a_later_one():
     assert act.policy.postprocess_rollout(np.array([1, 2, 3]))["value"] == pytest.approx([0.25, 0.5, 1.0], abs=0.06)
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [pytest.param("ppo", 5120, marks=pytest.mark.slow), ("sac", 3200)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 5120), ("sac", 3200)])
 def test_continuous_actions_reach_their_mark_from_large_observations(algorithm, steps):
     act = learn(algorithm, "Aim", steps, {"obs_norm": True, "reward_norm": True})
     # A policy that learned nothing gives (5, 2).
@@ -88,6 +89,7 @@ def test_continuous_actions_reach_their_mark_from_large_observations(algorithm, 
     assert actions == pytest.approx(np.array([[3.5, 0], [5, 0], [6.5, 0]]), abs=0.6)
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "sac"])
 @pytest.mark.parametrize(
     ("ending", "ignore_done", "expected"),

@@ -93,6 +93,7 @@ def assert_loops_change_nothing(monkeypatch, name, *overrides):
     return lengths
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize("name", ONLINE)
 def test_a_run_is_the_same_as_with_one_update_a_call(monkeypatch, name):
     assert_loops_change_nothing(monkeypatch, name, *ONLINE[name])

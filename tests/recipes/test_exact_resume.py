@@ -54,6 +54,7 @@ def stop_and_resume(algorithm, way, *overrides):
     assert_same_run("alone", "stopped", STOP_AT if way == "budget" else None)
 
 
+@pytest.mark.quick_cases("dqn-compiled-SIGTERM", "ppo-eager-SIGINT")
 @pytest.mark.parametrize(
     ("algorithm", "executor", "way"),
     [

@@ -40,6 +40,7 @@ def write_log(rewards=True):
     return "data.path=log.csv", "data.action_type=continuous"
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("name", ["bc", "dmil", "iql", *slow("cql", "doge", "mopp", "td3_bc")])
 def test_with_no_env_the_spaces_come_from_the_data_and_the_run_resumes_from_anywhere(name, monkeypatch):
     assert "at 4 updates" in succeed("train", name, *write_log(), *TINY)
@@ -139,6 +140,7 @@ def _buffers(tree):
             yield from _buffers(branch)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("offline", "online", "env"),
     [

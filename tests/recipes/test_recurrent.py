@@ -26,6 +26,7 @@ def recall_score(name, *overrides):
     return json.loads(succeed("eval", "run", "env.evaluator_env_num=3", "--episodes", 100, "--json"))["return_mean"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_policy_recalls_a_cue_also_once_it_is_loaded(name):
     assert recall_score(name) == 1

@@ -65,6 +65,7 @@ def test_a_shipped_config_trains(name, size):
     assert result_of("run")["train_iter"] >= 2
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_trains_and_resumes(name, monkeypatch):
     run_example(name, monkeypatch=monkeypatch)
@@ -75,6 +76,7 @@ def test_an_example_trains_and_resumes(name, monkeypatch):
     assert [path.name for path in Path().glob("run*")] == ["run"]
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("name", "config"),
     [("dqn", "cartpole_dqn"), ("ppo", "cartpole_ppo"), ("sac", "pendulum_sac"), ("offline", "pendulum_iql")],

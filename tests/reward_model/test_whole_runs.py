@@ -140,6 +140,7 @@ def resumes_exactly(name, executor):
     assert not result_of("stopped").get("inexact_resume") and not snapshot_of("stopped")["lost"]
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("executor", ["eager", pytest.param("cuda_graph", marks=needs_gpu)])
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_resumes_exactly(name, executor):

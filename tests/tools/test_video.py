@@ -47,6 +47,7 @@ def test_each_episode_is_shown_whole_and_scores_as_without_a_video(run, file, ma
     assert len(episodes) == 5 and steps.tolist() == [step for length in episodes for step in range(length + 1)]
 
 
+@pytest.mark.slow
 def test_a_recurrent_policy_remembers_nothing_of_waiting_for_its_turn(monkeypatch):
     policy = {"type": "r2d2", "collect": {"n_sample": 1}, "learn": {"update_per_collect": 1, "batch_size": 2}}
     succeed("train", write_config(TINY | {"policy": policy}), "env.n_evaluator_episode=0", "max_env_step=1")

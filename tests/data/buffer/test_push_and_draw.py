@@ -143,8 +143,9 @@ def test_bookkeeping_takes_at_most_32_bytes_a_row(traced, priorities):
     assert raw * size < buffer.nbytes <= traced() - before <= (raw + 32) * size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ended", [True, False], ids=["one-step", "abandoned"])
-@pytest.mark.parametrize("pushes", [750, pytest.param(2500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("pushes", [750, 2500])
 def test_memory_is_flat_over_many_episodes(traced, ended, pushes):
     buffer, batch, used = filled(100, priorities=[]), episode([1] * 40), np.zeros(pushes)
     batch.arrays["terminated"][:] = ended

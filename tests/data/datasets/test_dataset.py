@@ -157,6 +157,7 @@ def test_info(tiny_chunks):
     assert info["columns"]["obs"] == {"shape": [2], "dtype": "float32", "min": [0, 0.1], "max": [1.8, 1.9]}
 
 
+@pytest.mark.slow
 def test_data_beyond_its_share_of_memory_is_mapped_and_never_held_whole(monkeypatch, tmp_path):
     rows = np.arange(400_000)
     obs = np.stack([rows] * 4, 1).astype(np.float32)

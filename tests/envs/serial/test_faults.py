@@ -20,7 +20,7 @@ from gymnasium.wrappers import TransformObservation
 from ding_like.envs import SubprocessEnvManagerV2, create_env_manager
 from ding_like.envs.faults import InvalidObservationError, NonFiniteError
 from ding_like.utils import ConfigError, EnvError
-from tests.envs.support import play, slow
+from tests.envs.support import play
 from tests.envs.toy_envs import CounterEnv, FaultyEnv, WalkEnv
 from tests.paths import ROOT
 
@@ -82,6 +82,7 @@ def test_a_discrete_observation_out_of_range_is_a_fault_and_no_snapshot_follows(
         manager.state_dict()
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize(("fault", "at"), [("hang", 3), ("spin", 3), ("hang", "reset"), ("hang", "constructor")])
 def test_an_env_that_hangs_times_out(build, kind, fault, at):
     key = "step_timeout" if at == 3 else "reset_timeout"
@@ -184,7 +185,8 @@ def test_a_script_without_a_main_guard_is_told_so():
     assert 'if __name__ == "__main__"' in script.communicate(timeout=120)[1].splitlines()[-1]
 
 
-@pytest.mark.parametrize("ending", ["SIGKILL", *slow("SIGINT", "raise")])
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGINT", "raise"])
 def test_workers_go_with_their_parent(ending):
     script = run_script(
         "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"

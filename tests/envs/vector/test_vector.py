@@ -71,6 +71,7 @@ def test_no_mode_gives_a_dummy_row(manage, mode):
     assert rows[2][2].episodes[0].info == {"count": 3}
 
 
+@pytest.mark.quick_cases(3)
 @modes
 @pytest.mark.parametrize(
     ("make", "name"),

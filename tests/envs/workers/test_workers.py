@@ -67,6 +67,7 @@ def test_workers_default_to_the_usable_cores_and_never_outnumber_the_envs(build,
     assert len(build(CounterEnv, kind=WORKERS, workers=8)._workers) == 1
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize(("fault", "words"), [("raise", "raised Zero"), ("hang", "hung"), ("exit", "died")])
 @pytest.mark.parametrize(("at", "place"), [(3, "at step 3"), ("reset", "in reset"), ("constructor", "in its con")])
 def test_the_env_at_fault_is_named_among_its_neighbours(build, fault, words, at, place):
@@ -76,6 +77,7 @@ def test_the_env_at_fault_is_named_among_its_neighbours(build, fault, words, at,
         play(build(*env_fn, kind=WORKERS, workers=2, **timeout), 3)
 
 
+@pytest.mark.slow
 def test_timeouts_count_for_each_env_and_not_for_its_worker(build, monkeypatch):
     class SlowToClose(TransformObservation):
         def close(self):

@@ -136,7 +136,8 @@ def test_logged_tensors_and_their_graphs_are_let_go():
     assert alive == [0, 0, 0]
 
 
-@pytest.mark.parametrize("episodes", [3_000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("episodes", [3_000, 100_000])
 def test_memory_is_flat_over_one_step_episodes(episodes, monkeypatch):
     monkeypatch.setattr("ding_like.framework.rescue.SECONDS_BETWEEN_COPIES", 1e9)  # One is held from then on.
 

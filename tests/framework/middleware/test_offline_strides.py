@@ -67,7 +67,8 @@ def test_each_algorithm_learns_the_same(monkeypatch, taken, name):
     assert taken == [1, 10, 1]
 
 
-@pytest.mark.parametrize("name", ["td3_bc", *(pytest.param(name, marks=pytest.mark.slow) for name in ("iql", "doge"))])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["td3_bc", "iql", "doge"])
 def test_so_does_a_compiled_run_with_phases_and_schedules_in_one_call(monkeypatch, taken, name):
     done, run_turns = [], compiled.run_turns
     monkeypatch.setattr(compiled, "run_turns", lambda *given: done.append(run_turns(*given)) or done[-1])

@@ -37,6 +37,7 @@ def outcome(name, folder, *overrides):
     return snapshot_of(folder) | {"logs": rows, "result": result_of(folder), "iterations": task.ctx.total_step}
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
@@ -44,8 +45,8 @@ def outcome(name, folder, *overrides):
         ("dqn", UNIFORM),
         ("dqn", [*UNIFORM, "max_train_iter=75", "policy.learn.learning_rate={start: 0.01, end: 0}"]),
         ("dqn", ["env.stop_value=1"]),
-        pytest.param("sac", ["max_env_step=480"], marks=pytest.mark.slow),
-        pytest.param("sac", ["policy.type=td3"], marks=pytest.mark.slow),
+        ("sac", ["max_env_step=480"]),
+        ("sac", ["policy.type=td3"]),
     ],
     ids=["prioritised", "env-steps", "updates", "stop-value", "sac", "td3"],
 )

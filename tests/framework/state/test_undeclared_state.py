@@ -30,6 +30,7 @@ class Learns(nn.Module):
         self.schedules[0].step()
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("held", [False, True])
 def test_a_networks_own_optimiser_and_scheduler_go_on_exactly(held):
     def make():

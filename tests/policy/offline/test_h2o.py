@@ -26,6 +26,7 @@ def drawn(rng, rows=256):
     return both(*parts)
 
 
+@pytest.mark.slow
 def test_the_discriminators_find_the_ratio_of_the_dynamics_whatever_the_action():
     rates = dict.fromkeys(("learning_rate_dsa", "learning_rate_dsas"), falling(3e-3, 800))
     policy, rng = make("h2o", noise_std_discriminator=0, **rates), np.random.default_rng(0)

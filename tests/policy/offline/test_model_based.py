@@ -175,6 +175,7 @@ def test_each_env_keeps_its_own_plan_and_begins_with_the_behaviours_action():
     assert output["next_state"] == pytest.approx(np.array([[1, 0.1, 0.2, 0.3, 0.3], [1, *[usual] * 4]]))
 
 
+@pytest.mark.slow
 def test_mopps_critics_value_the_logged_behaviour_and_skip_rows_without_a_next_action():
     settings = {"discount_factor": 0.5, "plan.uncertainty_percentile": 100}
     policy = make("mopp", settings=settings, target_theta=0.2, learning_rate_q=falling(1e-2, 400))

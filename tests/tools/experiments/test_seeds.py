@@ -130,6 +130,7 @@ def test_the_default_folder_has_the_configs_name(config):
     assert Path("runs/cartpole_ppo/seed3/result.json").exists()
 
 
+@pytest.mark.slow
 def test_a_seed_is_the_run_that_it_would_be_alone():
     config = write_config(runtime={"executor": "eager"})
     assert "seed 3 | Stopped by max_env_step at 64" in succeed("train", config, "--seeds", "3", "exp_name=it's 1: a")

@@ -106,7 +106,8 @@ def assert_acts_as_live(source, file, space, *overrides, model=None, rows=12, st
     return result
 
 
-@pytest.mark.parametrize("file", [pytest.param("policy.onnx", marks=pytest.mark.slow), "policy.pt2"])
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["policy.onnx", "policy.pt2"])
 def test_pixels_categories_a_mask_and_memory_go_in_by_name(file):
     source = checkpoint("r2d2", MIXED, CHOICE, sizes={"encoder_hidden_size_list": [8]})
     result = assert_acts_as_live(source, file, MIXED)
@@ -121,6 +122,7 @@ def test_pixels_categories_a_mask_and_memory_go_in_by_name(file):
     assert str(ROOT).encode() not in Path(file).read_bytes() and files() == {file, source}
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("file", ["policy.onnx", "policy.pt2"])
 def test_actions_reach_the_bounds_inside_act_scale_and_the_critics_stay_out(file):
     sizes = {"actor_head_hidden_size": 8, "critic_head_hidden_size": 256}
