@@ -22,7 +22,7 @@ class HerRewardModel:
 
     Args:
         cfg: `cfg.policy.other.her`.
-        cuda: Changes nothing: rows are relabelled where the buffer is, on the host.
+        cuda: Changes nothing: rows are relabelled where the buffer is, on the CPU.
         env: An env with `compute_reward(achieved_goal, desired_goal, info)` over batches, inside the reward wrappers
             that the collector has. It is never stepped. Without one, an observation's halves are state and goal,
             and the reward is 1 where they are equal.

@@ -113,8 +113,9 @@ def fit_scalers(policy: Policy, chunks: Iterable[Batch]) -> None:
         part.load_state_dict(state)
 
 
-def target_share(learn: ValueLearnConfig, occasion: int) -> float | None:
-    return learn.target_theta if learn.target_update_freq > 1 and occasion % learn.target_update_freq == 0 else None
+def target_share(learn: ValueLearnConfig, done: int) -> float | None:
+    """Return how far the targets move after the actor's update that follows `done` others, if they move."""
+    return learn.target_theta if learn.target_update_freq > 1 and done % learn.target_update_freq == 0 else None
 
 
 def repeat_rows(obs: TreeT, times: int) -> TreeT:

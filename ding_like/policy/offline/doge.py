@@ -76,5 +76,5 @@ class DOGEPolicy(OfflinePolicy[DOGEConfig], DeterministicPolicy[DOGEConfig]):
         learn, noise = self.settings.learn, [self.normal_noise(rows)]
         if done < learn.train_d_steps:
             noise.append(self.uniform_noise(learn.num_actions, rows))
-        occasion, wait = divmod(done, learn.actor_update_freq)
-        return UpdatePlan(tuple(noise), {"with_actor": not wait}, None if wait else target_share(learn, occasion))
+        actor_steps, wait = divmod(done, learn.actor_update_freq)
+        return UpdatePlan(tuple(noise), {"with_actor": not wait}, None if wait else target_share(learn, actor_steps))

@@ -158,8 +158,8 @@ class H2OPolicy(ConservativePolicy[H2OConfig]):
             "around": self.learn_noise.standard_normal((learn.sampling_n_next_states, rows, obs), np.float32),
             "inputs": self.learn_noise.standard_normal((2 * rows, 2 * obs + actions), np.float32),
         }
-        occasion, wait = divmod(self.update_count, learn.actor_update_freq)
+        actor_steps, wait = divmod(self.update_count, learn.actor_update_freq)
         output = self.run_update(*(replay_columns(part, self.settings) for part in parts), noise, with_actor=not wait)
-        if not wait and (share := target_share(learn, occasion)) is not None:
+        if not wait and (share := target_share(learn, actor_steps)) is not None:
             self.move_target_by(share)
         return output

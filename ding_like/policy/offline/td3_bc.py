@@ -43,6 +43,6 @@ class TD3BCPolicy(OfflinePolicy[TD3BCConfig], DeterministicPolicy[TD3BCConfig]):
         return output | {"total_loss": critic_loss + actor_loss, "actor_loss": actor_loss, "data_gap": gap}
 
     def plan_update(self, done: int, rows: int) -> UpdatePlan:
-        occasion, wait = divmod(done, self.settings.learn.actor_update_freq)
-        share = None if wait else target_share(self.settings.learn, occasion)
+        actor_steps, wait = divmod(done, self.settings.learn.actor_update_freq)
+        share = None if wait else target_share(self.settings.learn, actor_steps)
         return UpdatePlan((self.normal_noise(rows),), {"with_actor": not wait}, share)
