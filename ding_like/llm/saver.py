@@ -99,19 +99,23 @@ class PretrainedSaver(Middleware):
             self.best = ctx.eval_value
 
     def _is_finite(self) -> bool:
-        return all(weight.isfinite().all() for weight in self.problem.parameters())
+        return all(weight.isfinite().all() for weight in self._weights())
 
     def _save(self, name: str, train_iter: int) -> None:
         if not self._is_finite():
             raise TrainingError("The model's weights are not finite, so they are not saved. Lower the learning rate.")
         write_in_run(self.folder / name, lambda path: replace_folder(path, self.problem.save_pretrained, train_iter))
 
+    def _weights(self) -> list[Tensor]:
+        """The problem may be any object with `save_pretrained`."""
+        return [each.detach() for each in self.problem.parameters()] if has_methods(self.problem, "parameters") else []
+
     def _copy_weights(self) -> list[Tensor]:
-        return [weight.detach().to("cpu", copy=True) for weight in self.problem.parameters()]
+        return [weight.to("cpu", copy=True) for weight in self._weights()]
 
     def _load_weights(self, values: Sequence[Tensor]) -> None:
-        for weight, value in zip(self.problem.parameters(), values, strict=True):
-            weight.detach().copy_(value)
+        for weight, value in zip(self._weights(), values, strict=True):
+            weight.copy_(value)
 
     @contextmanager
     def _restoring_weights(self) -> Iterator[None]:

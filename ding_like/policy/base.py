@@ -127,8 +127,8 @@ class Policy(PolicyInterface[ConfigT]):
         """Return `policy.model` with defaults and, given spaces, with shapes. Refuses spaces that do not fit."""
         actions = None if action_space is None else checked_actions(cls, action_space)
         is_default = model.get("type", cls.default_model) == cls.default_model
-        complete = cls.model_defaults(actions) if is_default else {}
-        complete |= {key: value for key, value in model.items() if value is not None or key not in INTERFACE_KEYS}
+        given = {key: value for key, value in model.items() if value is not None or key not in INTERFACE_KEYS}
+        complete: State = (cls.model_defaults(actions) if is_default else {}) | given
         if actions is not None and observation_space is not None:
             layout = network_layout(ObservationLayout(observation_space), actions)
             must_flatten(layout, complete.setdefault("obs_shape", encoded_obs_shape(layout)))

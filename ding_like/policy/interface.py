@@ -54,7 +54,7 @@ class PolicyInterface(Updating, Generic[ConfigT]):
         **dict.fromkeys(("model", "preprocess", "reward_scaler", "return_moments"), "acting"),
         "target_model": "training",
     }
-    """The role of each submodule. One that is not listed is kept in checkpoints, unless it is an optimiser."""
+    """The role of each submodule. A subclass's entries join these. Checkpoints keep any other but an optimiser."""
     companions: ClassVar[tuple[str, ...]] = ()
     """A shorter way to declare `parts` with the role `warm_start`."""
     acting: Actor = Stochastic()
@@ -144,7 +144,7 @@ class PolicyInterface(Updating, Generic[ConfigT]):
     @open_signature
     def act_inputs(self, rows: int, **kwargs: float) -> tuple[Tree, ...]:
         """Draw what `act` takes after the observations."""
-        if "eps" not in kwargs and self.epsilon_greedy:
+        if kwargs.get("eps") is None and self.epsilon_greedy:
             raise PipelineError(
                 f"{type(self).__name__} explores with `eps`. Put eps_greedy_handler(cfg) before the collector."
             )
@@ -210,7 +210,7 @@ class PolicyInterface(Updating, Generic[ConfigT]):
         """Return the submodules that have one of these roles, by name."""
         children = dict(self.named_children())
         optimisers = {name: "training" for name, part in children.items() if isinstance(part, Adam)}
-        role_of = {**optimisers, **self.parts, **dict.fromkeys(self.companions, "warm_start")}
+        role_of = {**optimisers, **PolicyInterface.parts, **self.parts, **dict.fromkeys(self.companions, "warm_start")}
         return {name: part for name, part in children.items() if role_of.get(name) in roles}
 
     @property

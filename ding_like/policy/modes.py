@@ -6,14 +6,9 @@ from operator import attrgetter
 import torch
 from torch import nn
 
-from ding_like.utils.torch_internals import is_forward_ad_enabled, set_training
+from ding_like.utils.torch_internals import MODE_DEPENDENT_LAYERS, is_forward_ad_enabled, set_training
 
 _REQUIRES_GRAD = attrgetter("requires_grad")
-_DEPEND_ON_MODE = (
-    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm),
-    *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d),
-    *(nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout),
-)
 
 
 class Modes:
@@ -49,7 +44,7 @@ class Modes:
 
     def find_parts_without_grad(self, run_model: Callable[[], None]) -> None:
         """Freeze the parts for which the model itself turns gradients off. It must be in evaluation mode."""
-        if not any(isinstance(layer, _DEPEND_ON_MODE) for layer in self._model.modules()):
+        if not any(isinstance(layer, MODE_DEPENDENT_LAYERS) for layer in self._model.modules()):
             return
         learns: dict[int, bool] = {}
 

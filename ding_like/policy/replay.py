@@ -147,14 +147,6 @@ def _phase(columns: Columns, rows: int, plans: list[UpdatePlan], first: int, ste
     return Phase(steps, (tree_map(stacked, columns), *noises), dict(plans[chosen[0]].phase))
 
 
-def _nstep(settings: PolicyConfig) -> int:
-    if isinstance(settings, OffPolicyConfig):
-        return settings.nstep
-    from ding_like.config.algorithms.offline import ValueConfig  # An online run never loads it.
-
-    return settings.nstep if isinstance(settings, ValueConfig) else 1
-
-
 def replay_columns(batch: Batch, settings: PolicyConfig) -> Columns:
     """Return the inputs of a TD update. Rows that come from no sampler are taken as single steps."""
     arrays = batch.arrays
@@ -162,7 +154,7 @@ def replay_columns(batch: Batch, settings: PolicyConfig) -> Columns:
     columns = {"obs": arrays["obs"], "action": arrays["action"], "reward": reward, "next_obs": arrays["next_obs"]}
     if "discount" in arrays:
         columns["discount"] = arrays["discount"]
-    elif (nstep := _nstep(settings)) > 1:
+    elif (nstep := getattr(settings, "nstep", 1)) > 1:
         raise PipelineError(
             f"policy.nstep is {nstep}, but these rows are single steps. Draw them with "
             "buffer.draw(size, rng, nstep, gamma), as OffPolicyLearner does, or set policy.nstep=1."

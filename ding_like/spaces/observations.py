@@ -1,7 +1,7 @@
 """How observations are checked and stored."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ding_like.spaces.conversion import as_gymnasium_space
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.tree import ArrayTree, Columns, is_tree_value, tree_map
+from ding_like.utils.objects import has_methods
+from ding_like.utils.tree import ArrayTree, Columns, tree_map
 
 MASK = "action_mask"
 LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -105,11 +106,11 @@ def _fields(space: Space, name: str) -> Any:
     return {key: _fields(part, f"{name}.{key}") for key, part in parts.items()}
 
 
-def _write(fields: Columns, tree: Columns, index: Index, raw: object, name: str) -> None:
+def _write(fields: Columns, tree: Columns, index: Index, raw: Any, name: str) -> None:
     if type(raw) is not dict:
         if isinstance(raw, tuple | list | np.ndarray) and np.iterable(raw):
             raw = {str(position): part for position, part in enumerate(raw)}
-        elif isinstance(raw, Mapping) or is_tree_value(raw):
+        elif has_methods(raw, "items"):  # A treevalue or a pandas Series is no Mapping.
             raw = dict(raw.items())
         else:
             raise ObservationError(f"{name} is a {type(raw).__name__}, but its space has the entries {list(fields)}")

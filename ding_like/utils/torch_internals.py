@@ -153,6 +153,12 @@ def recomputed_attributes(module: nn.Module) -> set[str]:
     return {name for name in names if isinstance(name, str)}
 
 
+MODE_DEPENDENT_LAYERS = tuple(
+    _find(name, nn.modules) or nn.Module for name in ("batchnorm._NormBase", "dropout._DropoutNd")
+)
+"""The bases of batch norm, instance norm and dropout, which other libraries extend too. Without them, any layer."""
+
+
 def set_training(module: nn.Module, mode: bool) -> None:
     """`module.train(mode)` at a tenth of its cost, which eager DQN pays twice for each update."""
     parts: list[Any] = [module]

@@ -113,3 +113,9 @@ def test_another_librarys_buffer_is_copied():
     torch.testing.assert_close(copied.get_batch_indices(range(200)), ours.get_batch_indices(range(200)))
     with pytest.raises(TypeError, match="must be a ReplayBuffer"):
         BCAgent(env=Drift(), train_data=columns())
+
+
+def test_a_column_that_another_librarys_buffer_lacks_is_named():
+    rows = dict.fromkeys(("s1", "a1", "s2"), np.zeros((2, 1)))
+    with pytest.raises(DataError, match="next_action is None"):
+        BCAgent(train_data=SimpleNamespace(size=2, get_batch_indices=lambda _: rows))

@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -118,6 +119,12 @@ def test_the_best_model_goes_by_the_score_that_a_later_middleware_sets():
     judge = prompt_evaluator(problem := Counter(), ["x"], every=1)
     run_task(judge, PretrainedSaver(problem, "out"), problem.learn, rescore, steps=3)
     assert content("out/ckpt") == {"best/updates": "1", "final/updates": "3"}
+
+
+def test_an_object_needs_only_save_pretrained_to_be_saved():
+    problem = Counter()
+    run_task(PretrainedSaver(SimpleNamespace(save_pretrained=problem.save_pretrained), "out"), problem.learn, steps=2)
+    assert content("out/ckpt") == {"final/updates": "2"}
 
 
 @pytest.mark.parametrize(("factor", "expected"), [(1, {"final/updates": "2"}), (math.nan, {})])

@@ -74,6 +74,16 @@ def test_a_backbone_that_is_called_under_no_grad_is_left_alone(name):
     assert ordinary.running_mean.any() and not has_moved(backbone)
 
 
+def test_another_librarys_batch_norm_is_left_alone_under_no_grad():
+    class AnyRank(nn.modules.batchnorm._BatchNorm):
+        def _check_input_dim(self, rows):
+            pass
+
+    calling = Calling(norm := AnyRank(3), torch.no_grad()(lambda part, obs: part(obs)))
+    learn(make("dqn", nn.Sequential(calling, nn.Linear(3, 2))))
+    assert not norm.running_mean.any()
+
+
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing_freezes_nothing(reentrant):

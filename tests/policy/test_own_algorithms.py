@@ -1,6 +1,7 @@
 """A user's algorithm, written against the declared interface or against that of release 0.1.0."""
 
 import importlib
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -57,8 +58,9 @@ def test_the_default_actor_draws_from_the_legal_logits():
 def test_declaring_epsilon_greedy_acting_asks_for_eps():
     policy = built(acting=EpsilonGreedy())
     assert shares(policy.explore(OBS, eps=0.2)) == pytest.approx([0.1, 0.9, 0], abs=0.02)
-    with pytest.raises(PipelineError, match="Own explores with `eps`"):
-        policy.explore(OBS)
+    for without in ({}, {"eps": None}):
+        with pytest.raises(PipelineError, match="Own explores with `eps`"):
+            policy.explore(OBS, **without)
 
 
 def test_an_own_actor_draws_at_each_step():
@@ -80,7 +82,7 @@ def test_an_own_actor_draws_at_each_step():
 
 def test_parts_decide_what_a_checkpoint_keeps_whatever_their_names():
     class WithMore(Fixed):
-        parts = Policy.parts | {"slow_copy": "training", "critic": "warm_start"}
+        parts: ClassVar = {"slow_copy": "training", "critic": "warm_start"}
         companions = ("encoder",)
 
         def build(self):
@@ -91,6 +93,13 @@ def test_parts_decide_what_a_checkpoint_keeps_whatever_their_names():
     state = built(WithMore).eval_mode.state_dict()
     assert {"model", "critic", "encoder"} <= state.keys() and not {"slow_copy", "optimizer"} & state.keys()
     assert {key.partition(".")[0] for key in state["others"]} == {"target_encoder", "actor"}
+
+
+def test_one_envs_shapes_do_not_become_an_algorithms_defaults():
+    defaults = {"dueling": False}
+    kind = type("Own", (Fixed,), {"default_model": "dqn", "model_defaults": lambda actions: defaults})
+    assert kind.complete_model_config({}, MASKED, ACTIONS["discrete"])["action_shape"] == 3
+    assert defaults == {"dueling": False}
 
 
 def test_an_algorithm_without_a_default_model_asks_for_one():

@@ -71,6 +71,12 @@ def test_an_observation_that_does_not_fit_is_refused_by_field(space, value, mess
         ObservationLayout(Dict(x=space)).stack([{"x": value}])
 
 
+def test_a_dict_observation_may_be_a_row_of_a_table():
+    row = pytest.importorskip("pandas").Series({"b": 2, "a": 1})
+    stacked = ObservationLayout(Dict(a=Discrete(3), b=Discrete(3))).stack([row])
+    np.testing.assert_equal(stacked, {"a": [1], "b": [2]})
+
+
 def test_unsupported_spaces_are_refused_by_name_and_path():
     with pytest.raises(ConfigError, match=r"obs\.a\.1 has a Text space"):
         ObservationLayout(Dict(a=Tuple([Discrete(2), Text(5)])))

@@ -206,7 +206,7 @@ def as_buffer(name: str, data: object) -> ReplayBuffer:
         if hasattr(candidate, "get_batch_indices"):
             rows = candidate.get_batch_indices(np.arange(candidate.size))
             buffer = ReplayBuffer(rows["s1"].shape[1], rows["a1"].shape[1], candidate.size)
-            buffer.add_transitions(**{name: rows[key] for key, name in _ARGUMENTS.items() if key in rows})
+            buffer.add_transitions(*map(rows.get, _ARGUMENTS))
             return buffer
     raise TypeError(
         f"{name} must be a ReplayBuffer, a Dataset, or an object that has one as .data, not {type(data).__name__}."
