@@ -1,7 +1,6 @@
 """What the router calls, on the chief and on the workers alike."""
 
 import contextlib
-import functools
 from abc import ABC, abstractmethod
 from typing import NoReturn
 
@@ -15,6 +14,7 @@ from ding_like.distributed.weights import Weights
 from ding_like.framework.chain import Entry
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import Middleware, Role, name_of
+from ding_like.framework.key_watch import KeyWatch
 from ding_like.framework.members import held, with_hooks, with_inner_middleware
 from ding_like.framework.task import Task
 from ding_like.policy.base import Policy
@@ -37,32 +37,22 @@ class ExchangedModules(Middleware):
 class KeyGuard:
     """Within the block, the keys that a role never sees raise. As None, they would let a middleware do nothing."""
 
-    def __init__(self, task: Task, middleware: str, role: Role) -> None:
-        self._task, self._middleware, self._role = task, middleware, role
+    def __init__(self, task: Task, middleware: object, role: Role) -> None:
+        self._task, self._name, self._role = task, name_of(middleware), role
+        self.watch = KeyWatch(middleware, NEVER_SEEN[role], self._refuse, self._refuse)
 
     def __enter__(self) -> None:
-        # The context itself must stay, as the middleware may hand it on. So its class changes.
-        self._ctx, self._class = self._task.ctx, type(self._task.ctx)
-        self._ctx.__class__ = _guarded_class(self._class, self._middleware, self._role)  # type: ignore[arg-type]
+        self.watch.start(self._task.ctx)
 
     def __exit__(self, *_: object) -> None:
-        self._ctx.__class__ = self._class
+        self.watch.stop()
 
-
-@functools.cache
-def _guarded_class(kind: type, middleware: str, role: Role) -> type[Context]:
-    def refuse(key: str, *_: object) -> NoReturn:
+    def _refuse(self, key: str, _value: object) -> NoReturn:
         needed = Role.COLLECTOR if key == "collect_kwargs" else Role.LEARNER
         raise PipelineError(
-            f"{middleware} uses ctx.{key}, which means nothing in {PLACES[role]}, where it runs for lack of a role. "
-            f"Set its attribute `role`, as in fn.role = Role.{needed.name}."
+            f"{self._name} uses ctx.{key}, which means nothing in {PLACES[self._role]}, where it runs for lack of a "
+            f"role. Set its attribute `role`, as in fn.role = Role.{needed.name}."
         )
-
-    def show(ctx: Context) -> str:
-        return f"{kind.__name__}({', '.join(f'{key}={value!r}' for key, value in vars(ctx).items() if key[0] != '_')})"
-
-    keys = {key: property(functools.partial(refuse, key), functools.partial(refuse, key)) for key in NEVER_SEEN[role]}
-    return type(kind.__name__, (kind,), {"__slots__": (), "__repr__": show, **keys})
 
 
 class Link(ABC):
@@ -107,8 +97,8 @@ class Link(ABC):
             assigned = assign_roles(pipeline, from_code)
             roles, self.inferred = [*assigned], inferred_roles(pipeline, assigned)
             for index, ((middleware, blocks), role) in enumerate(zip(entries, assigned, strict=True)):
-                if own_role(middleware) is None and not from_code:
-                    entries[index] = Entry(middleware, (KeyGuard(task, name_of(middleware), role), *blocks))
+                if not (own_role(middleware) or from_code) and (guard := KeyGuard(task, middleware, role)).watch.keys:
+                    entries[index] = Entry(middleware, (guard, *blocks))
         members = task.chain.members()
         here = with_inner_middleware(fn for fn, role in zip(pipeline, roles, strict=True) if role == self.role)
         self.weights = Weights(held(members, "policy", Policy), self.models)

@@ -1,18 +1,18 @@
 """Catching a user's middleware that stands where it can have no effect.
 
-The task checks the order of those that declare `reads`. Any other is watched as it runs: with a test such as
-`if ctx.trajectories is not None`, a misplaced one would do nothing and say nothing.
+The task checks the order of those that declare `reads`. Any other that names data which is absent at its place is
+watched as it runs: behind a test such as `if ctx.trajectories is not None`, it would do nothing and say nothing.
 """
 
-import functools
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ding_like.framework import Context, Middleware, Role
 from ding_like.framework.declarations import AnyMiddleware, declared
+from ding_like.framework.key_watch import KeyWatch
 from ding_like.framework.order import has_second_half
 from ding_like.framework.state.undeclared import checksum
-from ding_like.framework.user_code import is_stock
+from ding_like.framework.user_code import UserCode
 from ding_like.recipes.pipeline import Pipeline, Stage
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.router import router
@@ -33,12 +33,19 @@ class PlacementCheck(Middleware):
     reads = ("total_step",)
 
     def __init__(self, stage: Stage, absent: Mapping[str, str], batch_source: str) -> None:
-        self._name, self._absent, self._batch_source = stage.name, dict(absent), batch_source
-        self._has_place = stage.has_place
+        self._name, self._has_place, self._batch_source = stage.name, stage.has_place, batch_source
+        self._read: dict[str, object] = {}
+        """The first value that it found under each key, in this call."""
+        self._watch = KeyWatch(stage.middleware, (*_COLLECTION, *_BATCH), self._read.setdefault)
+        self._absent = {key: hint for key, hint in absent.items() if key in self._watch.keys}
         self._has_halves = has_second_half(stage.middleware)
-        self._batches_left = 0 if self._has_place else _BATCHES_CHECKED
+        uses_batch = "train_data" in (*self._watch.keys, *declared(stage.middleware, "reads"))
+        self._batches_left = _BATCHES_CHECKED if uses_batch and not stage.has_place else 0
         self._batch_checksum: int | None = None
-        self._watched: tuple[Context, type[Context]] | None = None
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._absent or self._batches_left)
 
     def __call__(self, ctx: Context) -> Iterator[None] | None:
         self._begin(ctx)
@@ -56,27 +63,16 @@ class PlacementCheck(Middleware):
     def _begin(self, ctx: Context) -> None:
         batch = vars(ctx).get("train_data") if self._batches_left else None
         self._batch_checksum = None if batch is None else checksum(batch)
-        kind: type = type(ctx)
-        self._watched, vars(ctx)["_keys_read"] = (ctx, kind), {}
-        ctx.__class__ = _recording(kind)
-
-    def _stop(self) -> dict[str, bool]:
-        """Give the context its class back, and return for each key that was read whether it had a value."""
-        if self._watched is None:
-            return {}
-        ctx, kind = self._watched
-        ctx.__class__, self._watched = kind, None
-        return vars(ctx).pop("_keys_read")
+        if self._absent:
+            self._watch.start(ctx)
 
     def _end(self, ctx: Context) -> None:
-        if not (read := self._stop()):
-            return
-        if key := self._missed(read):
+        if key := self._missed():
             message = f"{self._name} uses ctx.{key}, which is always None where it stands. {self._absent.pop(key)}"
             if not self._has_place:  # At a place that the user chose, it may be meant.
                 raise PipelineError(f"{message} To keep it where it is, write `after: learner`.")
             logging.getLogger("ding_like").warning(message)
-        if self._batch_checksum is not None and "train_data" in read:
+        if self._batch_checksum is not None:
             self._batches_left -= 1
             if ctx.train_data is not None and checksum(ctx.train_data) != self._batch_checksum:
                 raise PipelineError(
@@ -84,17 +80,17 @@ class PlacementCheck(Middleware):
                     f"`after: {self._batch_source}`, or `after: learner` if the change is not meant for learning."
                 )
 
-    def _missed(self, read: Mapping[str, bool]) -> str | None:
-        """Return an absent key that was read. One that takes either form of the collection needs only one."""
-        for group in (_COLLECTION, _BATCH):
-            used = [key for key in group if key in read]
-            if used and all(key in self._absent and not read[key] for key in used):
-                return used[0]
-        return None
+    def _missed(self) -> str | None:
+        """Stop watching, and return an absent key that was read. Either form of the collection is enough."""
+        self._watch.stop()
+        used = [[key for key in group if key in self._read] for group in (_COLLECTION, _BATCH)]
+        missed = [keys[0] for keys in used if keys and all(k in self._absent and self._read[k] is None for k in keys)]
+        self._read.clear()
+        return missed[0] if missed else None
 
     def explain(self, error: Exception) -> None:
         """Raise a clearer error if the middleware has just failed on data that is None where it stands."""
-        if (key := self._missed(self._stop())) and isinstance(error, AttributeError | TypeError):
+        if (key := self._missed()) and isinstance(error, AttributeError | TypeError):
             raise PipelineError(
                 f"{self._name} uses ctx.{key}, which is None where it stands ({type(error).__name__}: {error}). "
                 + self._absent[key]
@@ -111,34 +107,8 @@ class PlacementCheckEnd(Middleware):
         return self._check.finish(ctx)
 
 
-@functools.cache
-def _recording(kind: type[Context]) -> type[Context]:
-    """Return a subclass whose data keys note each read in `_keys_read`."""
-
-    def field(key: str) -> property:
-        def read(ctx: Context) -> object:
-            value = vars(ctx).get(key)
-            vars(ctx).get("_keys_read", {}).setdefault(key, value is not None)
-            return value
-
-        return property(read, lambda ctx, value: vars(ctx).update({key: value}), lambda ctx: vars(ctx).pop(key))
-
-    def plain_copy(ctx: Context) -> Context:
-        copy = object.__new__(kind)
-        vars(copy).update({key: value for key, value in vars(ctx).items() if key != "_keys_read"})
-        return copy
-
-    fields = {key: field(key) for key in (*_COLLECTION, *_BATCH) if key in kind.__dataclass_fields__}
-    # Printing, copying or pickling the whole context is no use of a key.
-    whole = {
-        "__repr__": lambda ctx: repr(plain_copy(ctx)),
-        "__reduce_ex__": lambda ctx, _: (object.__new__, (kind,), vars(plain_copy(ctx))),
-    }
-    return type(kind.__name__, (kind,), fields | whole)
-
-
 def add_checks(pipeline: Pipeline) -> list[PlacementCheck]:
-    """Put a check around each of the user's middleware, and return the checks."""
+    """Put a check around each of the user's middleware that may be misplaced, and return the checks."""
     stages, checks, checked = pipeline.stages, list[PlacementCheck](), list[Stage]()
     present, elsewhere = _keys_present(stages), _outside_the_learner(pipeline)
     source = next((name for name in ("gae", "fetcher") if any(stage.name == name for stage in stages)), "collector")
@@ -147,32 +117,25 @@ def add_checks(pipeline: Pipeline) -> list[PlacementCheck]:
     }
     hints |= {key: _NOT_COLLECTED for key in _COLLECTION if not any(key in keys for keys in present)}
     for place, stage in enumerate(stages):
-        if stage.entry is None or id(stage) in elsewhere or not _needs_a_check(stage):
+        there = present[place].union(declared(stage.middleware, "writes"))
+        there |= present[-1] if has_second_half(stage.middleware) else set()
+        absent = {} if declared(stage.middleware, "reads") else {key: hints[key] for key in hints.keys() - there}
+        is_users = stage.entry is not None and id(stage) not in elsewhere
+        if is_users and (check := PlacementCheck(stage, absent, source)).is_needed:
+            check.role = Role.LEARNER if router.is_active else None
+            checks.append(check)
+            checked += [Stage("", check), stage, Stage("", PlacementCheckEnd(check))]
+        else:
             checked.append(stage)
-            continue
-        there = present[place] | present[place + 1] | (present[-1] if has_second_half(stage.middleware) else set())
-        absent = {key: hint for key, hint in hints.items() if key not in there}
-        check = PlacementCheck(stage, {} if declared(stage.middleware, "reads") else absent, source)
-        check.role = Role.LEARNER if router.is_active else None
-        checks.append(check)
-        checked += [Stage("", check), stage, Stage("", PlacementCheckEnd(check))]
     pipeline.stages = checked
     return checks
 
 
-def _needs_a_check(stage: Stage) -> bool:
-    """One that declares `reads` can still change a batch too late, if it stands at the default place."""
-    reads = declared(stage.middleware, "reads")
-    if is_stock(stage.middleware):
-        return "train_data" in reads and not stage.has_place
-    return not (reads and stage.has_place)
-
-
 def _keys_present(stages: Sequence[Stage]) -> list[set[str]]:
-    """Return the declared keys that are there before each stage, and after the last."""
+    """Return the keys that may be there before each stage, and after the last."""
     present: list[set[str]] = [set()]
     for stage in stages:
-        keys = present[-1].union(declared(stage.middleware, "writes"))
+        keys = present[-1].union(declared(stage.middleware, "writes"), UserCode(stage.middleware).stored)
         present.append(keys.difference(declared(stage.middleware, "clears")))
     return present
 

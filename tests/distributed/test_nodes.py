@@ -1,6 +1,7 @@
 """Several nodes of a run in this one process, with no Ray between them."""
 
 import contextlib
+import copy
 import ntpath
 import os
 import shutil
@@ -193,6 +194,17 @@ def test_those_keys_stay_open_to_a_middleware_with_a_role_or_of_a_stored_run_and
     look.role = Role.COLLECTOR
     exchange(collector_node(stock(look, lambda ctx: print(ctx))), OnlineRLContext())
     assert capsys.readouterr().out.startswith("-inf\n-inf\nOnlineRLContext(total_step=0")
+
+
+def test_a_middleware_without_a_role_may_go_through_the_whole_context():
+    def whole(ctx):
+        assert all(hasattr(ctx, key) for key in vars(ctx))
+
+    def copies(ctx):
+        assert ctx.has_attr("train_output") and type(copy.copy(ctx)) is type(ctx.renew()) is OnlineRLContext
+
+    exchange(collector_node(stock(whole, copies)), ctx := OnlineRLContext())
+    assert ctx.env_step > 0
 
 
 def test_nodes_that_disagree_on_a_middlewares_role_are_refused():

@@ -1,12 +1,14 @@
 """Training from Python with objects of the caller's own, on a task of its own."""
 
+import dataclasses
+
 import gymnasium
 import pytest
 import torch
 
 from ding_like.config import load_config
 from ding_like.envs import BaseEnvManagerV2
-from ding_like.framework import Middleware, Task, task
+from ding_like.framework import Middleware, OnlineRLContext, Task, task
 from ding_like.model import DQN
 from ding_like.recipes import Entry, UserParts, open_run, train
 from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
@@ -92,3 +94,28 @@ def test_a_given_middleware_is_checked_as_a_configs_is(entry, error, words):
     with pytest.raises(error, match=words):
         train(config(), UserParts(middleware=[entry]), Task())
     train(config("max_env_step=16"))  # The folder is still free.
+
+
+def every_field(ctx):
+    assert type(ctx) is OnlineRLContext and dataclasses.asdict(ctx)
+
+
+def asks(ctx):
+    assert ctx.has_attr("trajectories") and type(ctx.renew()) is OnlineRLContext
+
+
+def gives_later(ctx):
+    if ctx.total_step:
+        ctx.episodes = []
+
+
+@pytest.mark.parametrize("middleware", [[every_field, asks], [gives_later, lambda ctx: ctx.episodes]])
+def test_what_needs_no_absent_data_runs_at_the_default_place(middleware):
+    train(config("max_env_step=32"), UserParts(middleware=[*map(Entry, middleware)]), own := Task())
+    assert own.ctx.env_step == 32
+
+
+def test_a_well_placed_middleware_is_not_watched():
+    entries = [Entry(lambda ctx: ctx.trajectories, after="collector"), Entry(lambda ctx: ctx.env_step)]
+    with open_run(config(), UserParts(middleware=entries), own := Task()) as pipeline:
+        assert own.chain.middleware == [stage.middleware for stage in pipeline.outer_stages()]
