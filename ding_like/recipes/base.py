@@ -60,7 +60,7 @@ class Report(NamedTuple):
 
 
 class Recipe(ABC):
-    """One kind of run. Its `RunKind` in `config/kinds.py` says which configs are of this kind, and names this class.
+    """One kind of run. Its `RunKind` in `config/kinds/` says which configs are of this kind, and names this class.
 
     A subclass must write `build`. The other methods suit a `Policy` that acts in envs.
     """

@@ -105,12 +105,10 @@ class Decoder:
         """Copy a value out of the mapped file. `load_state_dict` does that itself, and a buffer may be gigabytes."""
         return value if self.copies else copy.deepcopy(value)
 
-    def _original(self, existing: str) -> Any:
-        if self.initial.at.get(existing) is None:
-            raise CheckpointError(
-                f"The run began with an object at {existing}, and this one has none. {_ANOTHER_SCRIPT}"
-            )
-        return self.initial.at[existing]
+    def _original(self, path: str) -> Any:
+        if self.initial.at.get(path) is None:
+            raise CheckpointError(f"The run began with an object at {path}, and this one has none. {_ANOTHER_SCRIPT}")
+        return self.initial.at[path]
 
     def _class(self, node: dict[str, Any]) -> Any:
         if (kind := self.initial.find_class(node["class"])) is None:

@@ -97,7 +97,7 @@ def _seeds_to_keep(folder: Path, cfg: CompleteConfig, seeds: Sequence[int]) -> l
         raise CheckpointError(f"The seeds would overwrite {folder / BASE}. Choose another folder with exp_name=...")
     plan = _read_plan(folder) if (folder / PLAN).exists() else _Plan([], None, [])
     begun = _begun(folder, plan)
-    # First, as resuming is no hint if the folder is another config's.
+    # First, as resuming would not help if the folder is another config's.
     if begun and (
         changed := differing_keys([settings_of(load_config(plan.source(folder), plan.overrides)), settings_of(cfg)])
     ):
