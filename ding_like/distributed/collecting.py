@@ -68,7 +68,7 @@ class RemoteCollectors(Middleware):
         self._begin()
         ctx.stop_reason, self._stop_reason = ctx.stop_reason or self._stop_reason, None
         if (policy := self._actor) is not None and policy.bound:
-            ctx.run.spaces = policy.observations.space, policy.actions.space
+            ctx._run.spaces = policy.observations.space, policy.actions.space
 
     def __call__(self, ctx: OnlineRLContext) -> Iterator[None]:
         if self.turn == 0 or self._published is None:

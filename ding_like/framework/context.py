@@ -1,5 +1,6 @@
 """Contexts: what the middleware of one iteration say to each other."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -8,7 +9,6 @@ from torch import Tensor, nn
 
 from ding_like.framework.run import Run
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import PipelineError
 from ding_like.utils.state import State
 from ding_like.utils.tree import Columns, to_tensors
 
@@ -30,11 +30,20 @@ class _OccasionalKeys:
     """True until `random_collect_size` env steps are made. Learners from replay wait for that."""
 
 
+class _SharedRun:
+    """`ctx.run`. A user's own key of that name hides it, so the stock middleware read `ctx._run`."""
+
+    def __get__(self, ctx: "Context | None", owner: type | None = None) -> Run:
+        return Run() if ctx is None else ctx._run
+
+
 @dataclass
 class Context(_OccasionalKeys):
     """Lives for one iteration. Any attribute may be set, and only the kept ones reach the next iteration."""
 
     _always_kept: ClassVar[frozenset[str]] = frozenset()
+    run = _SharedRun()
+    """What the middleware share for the whole run: its folder, its limits and its pipeline."""
 
     total_step: int = 0
     stop_reason: str | None = field(default=None, kw_only=True)
@@ -43,23 +52,12 @@ class Context(_OccasionalKeys):
     def __post_init__(self) -> None:
         """For subclasses, which call `keep` here."""
 
-    @property
-    def run(self) -> Run:
-        """What the middleware share for the whole run: its folder, its limits and its pipeline."""
-        if (run := self.__dict__.get("_run")) is None:
-            run = self.__dict__["_run"] = Run()
-        return run
-
-    @run.setter
-    def run(self, run: Run) -> None:
-        if not isinstance(run, Run):
-            raise PipelineError(f"ctx.run belongs to the task. Keep your {type(run).__name__} under another key.")
-        self.__dict__["_run"] = run
+    @functools.cached_property
+    def _run(self) -> Run:
+        return Run()
 
     def keep(self, *keys: str) -> None:
         """Carry these keys into every later iteration, and into snapshots."""
-        if "run" in keys:
-            raise PipelineError("ctx.run belongs to the task, and is never saved. Keep your value under another key.")
         self._kept = self.kept_keys.union(keys)
 
     @property
@@ -74,7 +72,7 @@ class Context(_OccasionalKeys):
         fresh = type(self)()
         old, new = self.__dict__, fresh.__dict__
         new["_kept"] = kept = old.get("_kept", self._always_kept)
-        new["_run"] = old.get("_run")
+        new["_run"] = self._run
         for key in kept:
             if key in old:
                 new[key] = old[key]
@@ -84,7 +82,7 @@ class Context(_OccasionalKeys):
         return fresh
 
     def has_attr(self, key: str) -> bool:
-        return hasattr(self, key)
+        return hasattr(self, key) and (key != "run" or self.run is not self._run)
 
     if TYPE_CHECKING:
 

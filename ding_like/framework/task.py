@@ -46,7 +46,7 @@ class Task:
         return Experiment.current if self.in_progress[:1] in ([], [self]) else None
 
     def _clear(self, ctx: Context, labels: Iterable[str]) -> None:
-        self.ctx = ctx
+        self.ctx, self._shared = ctx, Run()
         self.labels = {*self.router.task_labels, *labels}
         self.roles = set(map(Role, self.router.roles))
         self.chain, self._thread.suspended = Chain(self._thread), []
@@ -106,7 +106,7 @@ class Task:
 
     def _release(self) -> None:
         with ExitStack() as cleanup:
-            cleanup.callback(self.ctx.run.clear)
+            cleanup.callback(self._shared.clear)  # Not the context's, which may be an outer task's.
             cleanup.callback(self.router.leave)
             for member in with_hooks(self.chain.members()):
                 cleanup.callback(member.on_close)
@@ -204,8 +204,8 @@ class Task:
         # After a resume the count may be past the end of the last run, and those iterations belong to this one.
         self._end = end = min(self.ctx.total_step, math.inf if self._end is None else self._end) + max_step
         is_plain = not (self.chain.wrappers or self.router.is_active)
-        self.ctx.run = Run(Experiment.current, self.chain.middleware if is_plain else [], end - 1)
-        self.ctx.run.is_finishing = lambda: self.finish
+        stages = self.chain.middleware if is_plain else []
+        self.ctx._run = self._shared = Run(Experiment.current, stages, end - 1, lambda: self.finish)
         if self.router.is_active:
             self.router.link.enter(self)  # A worker serves the chief in there, and never comes back.
         else:
@@ -253,9 +253,10 @@ class Task:
 
     def forward(self, fn: AnyMiddleware, ctx: Context | None = None) -> None:
         """Run a middleware's first half. Its second waits for `backward`."""
-        if self not in self.in_progress:  # The script iterates by hand.
-            self.ctx.run.experiment = Experiment.current
-        generators.first_half(fn, self.ctx if ctx is None else ctx, self._thread.suspended)
+        ctx = self.ctx if ctx is None else ctx
+        if isinstance(ctx, Context):  # The script may iterate by hand.
+            ctx._run.experiment = Experiment.current
+        generators.first_half(fn, ctx, self._thread.suspended)
 
     def backward(self) -> None:
         """Run the waiting second halves, last first."""

@@ -64,7 +64,7 @@ class LanguageEvaluator(Evaluator, ABC):
 
     def evaluate(self, ctx: RLContext) -> Evaluation:
         result = self.measure()
-        if (experiment := ctx.run.experiment) is not None:
+        if (experiment := ctx._run.experiment) is not None:
             counters = {"env_step": ctx.env_step} if isinstance(ctx, OnlineRLContext) else {}
             counters["train_iter"] = ctx.train_iter
             numbers = dict(result.figures)

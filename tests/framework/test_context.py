@@ -8,7 +8,6 @@ import pytest
 
 from ding_like.framework import Context, OfflineRLContext, OnlineRLContext
 from ding_like.framework.context import defer_tensors
-from ding_like.utils.errors import PipelineError
 
 KEPT = {"train_iter": 0, "last_eval_iter": -1, "last_eval_value": -math.inf, "wandb_url": ""}
 FRESH = {"train_data": None, "train_output": None, "eval_value": -math.inf, "eval_output": {}, "info_for_logging": {}}
@@ -82,6 +81,3 @@ def test_the_run_is_shared_by_all_iterations_and_never_saved():
     ctx.run.limits["env_step"] = 5
     assert ctx.renew().run is ctx.run is copy.deepcopy(ctx).run
     assert pickle.loads(pickle.dumps(ctx)).run.limits == {} and "run" not in ctx.kept_values()
-    for misuse in (lambda: ctx.keep("run"), lambda: setattr(ctx, "run", 3)):
-        with pytest.raises(PipelineError, match="another key"):
-            misuse()

@@ -111,7 +111,7 @@ class EnvMiddleware(Middleware):
 
     def claim_env(self, ctx: Context) -> int:
         """Refuse a manager that both collects and evaluates. Returns its rank among the managers of the same role."""
-        roles = ctx.run.envs
+        roles = ctx._run.envs
         if roles.setdefault(self.env, self.role) != self.role:
             raise PipelineError(
                 "The collector and the evaluator share one env manager, so evaluation would restart the training "

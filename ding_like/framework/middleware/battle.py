@@ -116,7 +116,7 @@ class BattleCollector(EnvMiddleware, Collector):
         self.first_id, self._table_due = self.claim_env(ctx) * IDS_PER_MANAGER, 0.0
         spaces = [(each.policy.observations.space, each.policy.actions.space) for each in self.learners.values()]
         if spaces.count(spaces[0]) == len(spaces):  # A dataset needs them, to hold actions in the game's units.
-            ctx.run.spaces = spaces[0]
+            ctx._run.spaces = spaces[0]
 
     def collect(self, ctx: OnlineRLContext) -> Collection:
         self.env.launch()
@@ -154,9 +154,9 @@ class BattleCollector(EnvMiddleware, Collector):
 
     def _write_table(self, ctx: OnlineRLContext) -> None:
         self._table_due = time.monotonic() + _SECONDS_PER_TABLE
-        if self.league is not None and ctx.run.experiment is not None:
+        if self.league is not None and ctx._run.experiment is not None:
             table = self.league.table()
-            write_in_run(ctx.run.experiment.folder / "league.json", lambda path: write_json(path, table, indent=1))
+            write_in_run(ctx._run.experiment.folder / "league.json", lambda path: write_json(path, table, indent=1))
 
     def on_iteration_end(self, ctx: OnlineRLContext) -> None:
         _track_the_rest(ctx)

@@ -98,13 +98,13 @@ class RolloutCollector(EnvMiddleware, Collector):
 
     def on_start(self, ctx: OnlineRLContext) -> None:
         rank = self.claim_env(ctx)
-        ctx.run.spaces = self.env.observation_space, self.env.action_space
+        ctx._run.spaces = self.env.observation_space, self.env.action_space
         self.first_id = rank * IDS_PER_MANAGER
         if rank and self.env.closed and not self._is_seeded_by_script:
             self.reseed(0)  # Else it would repeat the first collector's episodes.
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
-        self._adds_columns = not self._is_followed_by_gae(ctx.run.stages)
+        self._adds_columns = not self._is_followed_by_gae(ctx._run.stages)
 
     def _is_followed_by_gae(self, stages: Sequence[object]) -> bool:
         """Whether the next middleware replaces the values of `postprocess_rollout` before any other sees them."""
@@ -114,7 +114,7 @@ class RolloutCollector(EnvMiddleware, Collector):
 
     def _warm_up_left(self, ctx: OnlineRLContext) -> int:
         """Return the steps of warm-up that remain and fit into the run's budget."""
-        budget = ctx.run.limits.get("env_step", self.max_env_step)
+        budget = ctx._run.limits.get("env_step", self.max_env_step)
         if ctx.env_step < budget < self.warm_up:
             logger.warning(
                 "No update will happen: policy.random_collect_size (%d) is more than max_env_step (%d).",

@@ -93,7 +93,7 @@ class interaction_evaluator(EnvMiddleware, Evaluator):
             self._stop_if_solved(ctx)
 
     def on_finish(self, ctx: RLContext) -> None:
-        if ctx.run.experiment is not None and self._is_due_at_end(ctx) and not self._is_due(ctx):
+        if ctx._run.experiment is not None and self._is_due_at_end(ctx) and not self._is_due(ctx):
             self.carryover.earlier = copy.deepcopy(self.carryover.state_dict())
         super().on_finish(ctx)
 

@@ -22,7 +22,6 @@ from ding_like.framework.middleware.online_strides import OnlineStrides
 from ding_like.framework.middleware.replay import Buffers, offpolicy_data_fetcher
 from ding_like.framework.middleware.rewards import (
     RewardModel,
-    Saveable,
     TrainableRewardModel,
     estimate_draw,
     require_estimator,
@@ -34,6 +33,7 @@ from ding_like.policy.replay import can_learn_each
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.interval import is_due
+from ding_like.utils.objects import has_methods
 from ding_like.utils.tree import Columns
 
 Output = Columns | list[Columns]
@@ -86,7 +86,7 @@ class trainer(Middleware):
     state = ("policy",)
 
     def __new__(cls, cfg: object = None, policy: object = None, *_args: object, **_kwargs: object) -> Self:
-        if cls is trainer and isinstance(policy, TrainableRewardModel):
+        if cls is trainer and has_methods(policy, "collect_data", "train"):
             return reward_trainer(cfg, policy)  # type: ignore[arg-type, return-value]  # DI-engine has one name for both.
         return super().__new__(cls)
 
@@ -100,13 +100,13 @@ class trainer(Middleware):
 
     def on_start(self, ctx: RLContext) -> None:
         # Its data comes from the fetchers since the trainer before it, or else is that trainer's too.
-        ctx.run.served, ctx.run.fetchers = ctx.run.fetchers or ctx.run.served, []
-        for serve in ctx.run.served:
+        ctx._run.served, ctx._run.fetchers = ctx._run.fetchers or ctx._run.served, []
+        for serve in ctx._run.served:
             serve(self.policy)
 
     def __call__(self, ctx: RLContext) -> None:
-        if (batches := ctx.run.joined_batches) > 1:  # See `strides`.
-            ctx.run.joined_batches = 1
+        if (batches := ctx._run.joined_batches) > 1:  # See `strides`.
+            ctx._run.joined_batches = 1
             self._learn_each(ctx, ctx.train_data, batches)
         elif ctx.train_data is not None and len(ctx.train_data):
             self.policy.set_env_step(_step_before_collection(ctx, self.policy))
@@ -164,7 +164,7 @@ class OffPolicyLearner(Middleware):
         self._strides: OnlineStrides | None = None
         if reward_model is not None:
             require_estimator(reward_model)
-        if isinstance(reward_model, Saveable):
+        if has_methods(reward_model, "state_dict"):
             self.state = ("policy", "reward_model")
 
     def use(self, fn: AnyMiddleware) -> Self:

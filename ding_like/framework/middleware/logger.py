@@ -44,7 +44,7 @@ class online_logger(Skippable):
         self.display = ProgressDisplay(self.experiment.cfg.runtime.progress, self.counters)
 
     def on_start(self, ctx: RLContext) -> None:
-        self.experiment = ctx.run.experiment or current_experiment(type(self).__name__)  # It may be a later run.
+        self.experiment = ctx._run.experiment or current_experiment(type(self).__name__)  # It may be a later run.
         self._eval_iter_seen, self._has_iterated = ctx.last_eval_iter, False
         self._logged_before = self.experiment.ending or {}
         self.display.start(ctx)

@@ -92,7 +92,7 @@ class offline_data_fetcher(Middleware):
     def on_start(self, ctx: OfflineRLContext) -> None:
         if not ctx.has_attr("trained_env_step"):
             raise PipelineError("offline_data_fetcher needs task.start(ctx=OfflineRLContext()).")
-        ctx.run.fetchers.append(self.serve)
+        ctx._run.fetchers.append(self.serve)
         fitting = _MOST_BYTES // (self.batch_size * sum(leaf[:1].nbytes for leaf in tree_leaves(self.dataset.columns)))
         self._strides = Strides.of(self, ctx, fitting) if self.collate_fn is None else None
 
@@ -131,7 +131,7 @@ class offline_data_fetcher(Middleware):
         return self._feed
 
     def __call__(self, ctx: OfflineRLContext) -> None:
-        ctx.run.joined_batches = batches = 1 if self._strides is None else self._strides.take(ctx)
+        ctx._run.joined_batches = batches = 1 if self._strides is None else self._strides.take(ctx)
         parts, end = [], self.position + batches * self.batch_size
         while self.position < end:
             epoch, start = divmod(self.position, len(self.rows))
@@ -169,7 +169,7 @@ class offline_data_saver(Middleware):
         self._spaces: tuple[Space, ...] = ()
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        self._spaces = ctx.run.spaces or ()
+        self._spaces = ctx._run.spaces or ()
         require_savable(*self._spaces[1:])
         refuse_existing(path := in_this_run(self.path), self._may_replace(path))
 

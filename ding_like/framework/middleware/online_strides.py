@@ -35,10 +35,10 @@ class OnlineStrides:
     @classmethod
     def of(cls, learner: Middleware, policy: Policy, ctx: OnlineRLContext) -> Self | None:
         """Return None if there is little to gain, or a middleware may want to see each iteration. For `on_start`."""
-        stages = list(ctx.run.stages)
+        stages = list(ctx._run.stages)
         if learner not in stages or not policy.executor.traces:
             return None
-        if ctx.run.experiment is not None and ctx.run.experiment.cfg.runtime.profile:
+        if ctx._run.experiment is not None and ctx._run.experiment.cfg.runtime.profile:
             return None  # It would count the collecting as the learner's.
         before, after = stages[: stages.index(learner)], stages[stages.index(learner) + 1 :]
         leading = {type(each): each for each in before}
@@ -62,7 +62,7 @@ class OnlineStrides:
         """
         if ctx.warming_up or ctx.eval_value > -math.inf:
             return
-        run, steps, exploration = ctx.run, self._collector.single_steps(ctx), self._exploration
+        run, steps, exploration = ctx._run, self._collector.single_steps(ctx), self._exploration
         quiet_until = min((stage.quiet_until(ctx) for stage in self._waiting), default=math.inf)
         deadline, most_env_steps = perf_counter() + _SECONDS, run.limits.get("env_step", math.inf)
         while ctx.train_iter < quiet_until and ctx.env_step < most_env_steps and ctx.total_step + 1 < run.last_step:

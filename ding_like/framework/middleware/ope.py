@@ -67,8 +67,8 @@ class _DataEvaluator(Evaluator):
             self._has_warned = True
             for warning in estimate.warnings:
                 logging.getLogger("ding_like").warning(warning)
-        if ctx.run.experiment is not None:  # Not through the logger, which takes no more keys after the last iteration.
-            metrics, values = ctx.run.experiment.metrics, estimate.diagnostics
+        if experiment := ctx._run.experiment:  # The logger takes no more keys after the last iteration.
+            metrics, values = experiment.metrics, estimate.diagnostics
             metrics.write_row("ope", {"train_iter": ctx.train_iter, "method": estimate.method, **values})
             metrics.write_summary(ctx.train_iter, {f"ope/{name}-train_iter": values[name] for name in values})
         return Evaluation(

@@ -49,7 +49,7 @@ class ProgressDisplay:
             parts.append(f"return {statistics.fmean(returns):.4g}")
         if ctx.last_eval_value > -math.inf:
             parts.append(f"eval {ctx.last_eval_value:.4g}")
-        limits = {counter: limit for counter, limit in ctx.run.limits.items() if 0 < limit < math.inf}
+        limits = {counter: limit for counter, limit in ctx._run.limits.items() if 0 < limit < math.inf}
         seconds = [
             (limit - getattr(ctx, counter)) / speeds[counter] for counter, limit in limits.items() if speeds[counter]
         ]

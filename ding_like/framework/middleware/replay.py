@@ -53,7 +53,7 @@ class data_pusher(Middleware):
         self._check_at = 1  # The size of stored images shows only as they arrive, so check at each doubling.
 
     def on_start(self, ctx: OnlineRLContext) -> None:
-        self.buffer.spaces = ctx.run.spaces or self.buffer.spaces
+        self.buffer.spaces = ctx._run.spaces or self.buffer.spaces
 
     def __call__(self, ctx: OnlineRLContext) -> None:
         buffer, in_steps = self.buffer, ctx.trajectories is not None
@@ -77,7 +77,7 @@ class data_pusher(Middleware):
         return _newest(batch, ends, self.buffer.size)
 
     def _require_room(self, ctx: OnlineRLContext) -> None:
-        steps, updates = (ctx.run.limits.get(counter, math.inf) for counter in ("env_step", "train_iter"))
+        steps, updates = (ctx._run.limits.get(counter, math.inf) for counter in ("env_step", "train_iter"))
         if steps < math.inf and updates == math.inf:  # Only then is it known how many rows will come.
             rows = min(self.buffer.size, len(self.buffer) + int(steps) - ctx.env_step)
             require_room(rows, self.buffer.nbytes // self.buffer.size)

@@ -1,7 +1,7 @@
 """Training a reward model, and putting its rewards into the data."""
 
 from collections.abc import Iterator
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 
@@ -17,33 +17,27 @@ from ding_like.framework.middleware.tracking import note_draw, pending_in
 from ding_like.reward_model import HerRewardModel, RndRewardModel
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
+from ding_like.utils.objects import has_methods
 from ding_like.utils.registry import POLICY_REGISTRY
 from ding_like.utils.tree import tree_map
 
 _PATIENCE = 100  # Iterations without any training of RND before that is taken for a mistake.
 
 
-@runtime_checkable
 class RewardModel(Protocol):
     def estimate(self, batch: Batch, /) -> Batch | None:
         """Change the batch's rewards in place, or return a changed batch."""
 
 
-@runtime_checkable
 class TrainableRewardModel(Protocol):
     def collect_data(self, batch: Batch, /) -> object: ...
     def train(self) -> object: ...
 
 
-@runtime_checkable
-class Saveable(Protocol):
-    def state_dict(self) -> object: ...
-
-
 def require_estimator(reward_model: object) -> None:
     if isinstance(reward_model, HerRewardModel):
         raise PipelineError("A HerRewardModel needs whole episodes. Give it to HERLearner or her_data_enhancer.")
-    if not isinstance(reward_model, RewardModel):
+    if not has_methods(reward_model, "estimate"):
         raise PipelineError(f"A reward model needs estimate(batch), which {type(reward_model).__name__} lacks.")
 
 
@@ -98,7 +92,7 @@ class reward_trainer(Middleware):
     def __init__(self, cfg: CompleteConfig, reward_model: TrainableRewardModel) -> None:
         require_config(self, cfg)
         self.reward_model, self.max_env_step, self.collections = reward_model, cfg.max_env_step, 0
-        self.state = ("collections", "reward_model") if isinstance(reward_model, Saveable) else ("collections",)
+        self.state = ("collections", "reward_model") if has_methods(reward_model, "state_dict") else ("collections",)
         if isinstance(reward_model, RndRewardModel):
             device = reward_model.networks.device
             if device.type == "cpu" and cfg.runtime.executor != "cuda_graph":
@@ -139,7 +133,7 @@ class reward_estimator(Middleware):
         algorithm = POLICY_REGISTRY.resolve(cfg.policy.type)
         self.reward_model, self.on_policy = reward_model, algorithm.data_spec.on_policy
         self.reads = ("trajectories|episodes",) if self.on_policy else ("train_data",)
-        self.state = ("reward_model",) if isinstance(reward_model, Saveable) else ()
+        self.state = ("reward_model",) if has_methods(reward_model, "state_dict") else ()
         draws_windows = cfg.policy.get("nstep", 1) > 1 and algorithm.replay_window(cfg.policy) is None
         if draws_windows and isinstance(reward_model, RndRewardModel):
             raise PipelineError(

@@ -59,7 +59,7 @@ class CkptSaver(Skippable):
 
     def review_best(self, ctx: RLContext, members: Sequence[object]) -> None:
         """On a resume, take the score to beat from the file, unless that was measured in another way."""
-        experiment = ctx.run.experiment
+        experiment = ctx._run.experiment
         self._eval_setup = eval_setup_of({} if experiment is None else experiment.cfg, members)
         if experiment is None or not experiment.resumed or self._has_started:
             return
@@ -156,7 +156,7 @@ class CkptSaver(Skippable):
         self._save(ctx, name, acting_state(self.policy), facts)
 
     def _save(self, ctx: RLContext, name: str, state: State, facts: State) -> None:
-        cfg = {} if ctx.run.experiment is None else ctx.run.experiment.cfg
+        cfg = {} if ctx._run.experiment is None else ctx._run.experiment.cfg
         sections = {"league": to_plain(cfg["league"])} if cfg.get("league") else {}
         sections["env"] = to_plain(cfg["env"]) if cfg else None
         write_in_run(
@@ -172,7 +172,7 @@ def _read(path: Path) -> State | None:
 
 def _may_hold_another_runs(ctx: RLContext, path: Path) -> bool:
     """A new run's own folder was unused, and a resumed run finds its own files anywhere."""
-    experiment = ctx.run.experiment
+    experiment = ctx._run.experiment
     return experiment is None or not (experiment.resumed or in_this_run(path).is_relative_to(experiment.folder))
 
 
@@ -194,7 +194,7 @@ class final_ctx_saver(Skippable):
     def on_start(self, ctx: RLContext) -> None:
         self._last_step = max(ctx.total_step - 1, 0)  # For a finished run that is resumed, and stops at once.
         path = in_this_run(self.path)
-        if ctx.run.experiment is not None and ctx.run.experiment.resumed:
+        if ctx._run.experiment is not None and ctx._run.experiment.resumed:
             path.unlink(missing_ok=True)  # A resumed run has no result until it stops again.
         elif not self._has_started and _may_hold_another_runs(ctx, path) and path.exists():
             logger.warning("%s was not written by this run. It is now %s.", path, set_aside(path))
@@ -211,6 +211,6 @@ class final_ctx_saver(Skippable):
         self.on_iteration_end(ctx)
         score = self._latest[1] if self._latest and self._latest[0] == ctx.last_eval_iter else ctx.last_eval_value
         result |= {"eval_value": finite_or_none(float(score)), "stop_reason": str(ctx.stop_reason)}
-        if ctx.run.experiment is not None and ctx.run.experiment.inexact:
-            result["inexact_resume"] = ctx.run.experiment.inexact
+        if ctx._run.experiment is not None and ctx._run.experiment.inexact:
+            result["inexact_resume"] = ctx._run.experiment.inexact
         write_in_run(self.path, lambda path: write_json(path, result))

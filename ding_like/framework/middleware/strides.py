@@ -29,7 +29,7 @@ class Strides:
     @classmethod
     def of(cls, fetcher: object, ctx: RLContext, most: int) -> Self | None:
         """Return None if a middleware may want to see each iteration. Call it in `on_start`."""
-        others = list(ctx.run.stages)
+        others = list(ctx._run.stages)
         if fetcher not in others[:-1] or not all(is_stock(type(part)) for part in (ctx, *others)):
             return None
         learner = others.pop(others.index(fetcher) + 1)
@@ -38,7 +38,7 @@ class Strides:
         if type(learner) is not trainer or len(quiet) < len(others):
             return None
         follows_draws = not learner.policy.data_spec.offline and learner.policy.reward_scaler is not None
-        return None if follows_draws else cls(learner.policy, quiet, ctx.run.last_step, most)
+        return None if follows_draws else cls(learner.policy, quiet, ctx._run.last_step, most)
 
     def take(self, ctx: RLContext) -> int:
         """Return the number of updates in this iteration, and count all but one as iterations."""

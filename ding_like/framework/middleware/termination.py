@@ -27,7 +27,7 @@ class termination_checker(Skippable):
 
     def on_start(self, ctx: RLContext) -> None:
         for counter, limit in self.limits.items():
-            ctx.run.limits[counter] = min(limit, ctx.run.limits.get(counter, limit))
+            ctx._run.limits[counter] = min(limit, ctx._run.limits.get(counter, limit))
         self._check(ctx)
 
     def __call__(self, ctx: RLContext) -> Iterator[None]:

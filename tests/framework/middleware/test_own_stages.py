@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from ding_like.data import DequeBuffer
-from ding_like.framework import OfflineRLContext, ding_init, task
+from ding_like.framework import OfflineRLContext, Task, ding_init, task
 from ding_like.framework import middleware as stock
 from ding_like.utils import Batch, PipelineError
 from tests.framework.middleware.test_tracking import NORMALISED, seen_by
-from tests.framework.support import Watch, collecting, config, counters, policy_for, rows, run
+from tests.framework.support import Watch, collecting, config, counters, policy_for, rows, run, train
 
 
 class TwoSteps(stock.Collector):
@@ -92,3 +92,22 @@ def test_a_later_run_begins_with_nothing_of_the_last():
     with task.start(ctx=ctx.renew()):
         task.use(watch := Watch(lambda ctx: ctx.run.limits.get("env_step", math.inf))).run(1)
     assert watch.seen == [math.inf] and task.ctx.run.experiment is None
+
+
+def test_a_users_own_key_run_is_kept_and_resumed_beside_the_stock_middleware():
+    def count(ctx):
+        ctx.run = ctx.run + 1 if ctx.has_attr("run") else 1
+        ctx.keep("run")
+
+    train(config(), count, max_step=2)
+    train(config("runtime.resume=true"), count, max_step=3)
+    assert task.ctx.run == 3 and Path("run/ckpt/final.pth.tar").exists()
+
+
+def test_an_inner_task_leaves_the_outer_ones_run_alone():
+    def inner(ctx):
+        with Task().start(ctx=ctx.renew()) as own:
+            own.forward(update)
+
+    run(stock.termination_checker(8), inner, watch := Watch(lambda ctx: dict(ctx.run.limits)))
+    assert watch.seen == [{"env_step": 8}]
