@@ -53,11 +53,11 @@ class PretrainedSaver(Middleware):
         else:
             with self._restoring_weights():
                 self.best = self.rescore(best)
-        if ctx.run.experiment is not None:  # After a kill, nothing would tell that the metric had changed.
-            ctx.run.experiment.save(ctx, members)
+        if ctx._run.experiment is not None:  # After a kill, nothing would tell that the metric had changed.
+            ctx._run.experiment.save(ctx, members)
 
     def on_start(self, ctx: RLContext) -> None:
-        is_resumed = ctx.total_step or (ctx.run.experiment is not None and ctx.run.experiment.resumed)
+        is_resumed = ctx.total_step or (ctx._run.experiment is not None and ctx._run.experiment.resumed)
         for path in (in_this_run(self.folder / name) for name in ("best", "final")):
             finish_replacing(path)
             if path.exists() and not is_resumed:
