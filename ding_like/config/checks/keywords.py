@@ -1,22 +1,30 @@
-"""Checking keyword arguments from a config against the signature that will receive them."""
+"""Checking keyword arguments from a config against the signature that will receive them.
+
+pydantic checks only the bounds. Its strict mode refuses a list for a tuple and takes `true` for `Literal[1]`, and a
+value that mixes plain data with a script's live objects fits neither its Python mode nor its JSON mode.
+"""
 
 import inspect
-import json
-import warnings
-from collections.abc import Callable, Iterable, Mapping
-from types import FunctionType, MethodType, NoneType, SimpleNamespace
-from typing import Any, get_args, get_type_hints
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import TypeAdapter, ValidationError
 
-from ding_like.config.checks.section import EXPECTED
 from ding_like.config.problems import Problems, show
 from ding_like.config.tree import entries
 from ding_like.utils.errors import did_you_mean
+from ding_like.utils.objects import own_name
 
-_WRONG_TYPE = EXPECTED | {"dict_type": "a mapping", "tuple_type": "a list", "none_required": "null"}
-_WRONG_VALUE = ("literal_error", "value_error", "greater_than", "less_than", "too_", "multiple_of", "finite", "string_")
+_SIMPLE = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
+
+
+class _Mismatch(Exception):
+    """Says what the value should be."""
+
+
+class _OutOfRange(_Mismatch):
+    """The value has the right type, so the other members of a union are beside the point."""
 
 
 def keyword_parameters(fn: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
@@ -44,7 +52,7 @@ def check_keywords(
         supplied: Parameters that the caller will fill, and which may therefore be missing.
     """
     parameters, takes_any = keyword_parameters(fn)
-    owner = fn.__name__ if isinstance(fn, type | FunctionType | MethodType) else type(fn).__name__
+    owner = own_name(fn) or type(fn).__name__
     problems = Problems()
     checked = dict(entries(keywords))
     for name, value in checked.items():
@@ -52,12 +60,10 @@ def check_keywords(
             # `size: int = None` is common, and says that None is allowed.
             if value is parameters[name].default:
                 continue
-            annotation = _annotation(fn, parameters[name])
-            if errors := _errors(value, annotation):
-                checked[name] = _with_ints(value)  # YAML reads 1e3 as a float.
-                errors = _errors(checked[name], annotation)
-            if errors:
-                problems.add(f"{where}.{name} should be {_expected(errors, annotation)}, but is {show(value)}.")
+            try:
+                checked[name] = _fit(value, _annotation(fn, parameters[name]))
+            except _Mismatch as mismatch:
+                problems.add(f"{where}.{name} should be {mismatch}, but is {show(value)}.")
         elif not takes_any or not isinstance(name, str):
             problems.add(f"Unknown key '{where}.{name}': {owner} does not take it.{did_you_mean(name, parameters)}")
     present = {*checked, *supplied}
@@ -80,57 +86,72 @@ def _annotation(fn: Callable[..., Any], parameter: inspect.Parameter) -> object:
         return Any
 
 
-def _errors(value: object, annotation: Any) -> list[ErrorDetails]:
-    """Return how `value` contradicts the annotation. Live objects pass, as do types that a file cannot spell."""
+def _fit(value: object, annotation: object) -> object:
+    """Return `value` as `annotation` wants it. Live objects and annotations that are not simple always pass."""
+    origin, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if not isinstance(value, int | float | str | list | tuple | dict | NoneType):
+        return value
+    if origin is Annotated:
+        return _within_bounds(_fit(value, parts[0]), annotation)
+    if origin is Union or origin is UnionType:
+        return _fit_any(value, parts)
+    if origin is Literal:
+        for option in parts:
+            if option == value and isinstance(option, bool) == isinstance(value, bool):
+                return option
+        raise _Mismatch(" or ".join(map(repr, parts)))
+    if not isinstance(origin, type):
+        return value
+    if origin in (list, tuple, Sequence):
+        return _fit_sequence(value, origin, parts)
+    if origin in (dict, Mapping) and not isinstance(value, dict):
+        raise _Mismatch("a mapping")
+    if origin is int and isinstance(value, float) and value.is_integer():
+        return int(value)
+    if origin in _SIMPLE:
+        fits = isinstance(value, (int | float) if origin is float else origin)
+        if not fits or (isinstance(value, bool) and origin is not bool):
+            raise _Mismatch(_SIMPLE[origin])
+    return value
+
+
+def _fit_any(value: object, options: tuple[object, ...]) -> object:
+    mismatches: list[_Mismatch] = []
+    for option in sorted(options, key=lambda option: option is not type(value)):
+        try:
+            return _fit(value, option)
+        except _Mismatch as mismatch:
+            mismatches.append(mismatch)
+    mismatches = [mismatch for mismatch in mismatches if isinstance(mismatch, _OutOfRange)] or mismatches
+    raise _Mismatch(" or ".join(dict.fromkeys(map(str, mismatches))))
+
+
+def _fit_sequence(value: object, origin: type, parts: tuple[object, ...]) -> object:
+    if isinstance(value, str) and origin is Sequence and parts in ((), (Any,)):
+        return value
+    if not isinstance(value, list | tuple):
+        raise _Mismatch("a list")
+    if origin is not tuple or not parts or parts[-1] is Ellipsis:
+        parts = (parts[0] if parts else Any,) * len(value)
+    if len(parts) != len(value):
+        raise _Mismatch(f"a list of {len(parts)} entries")
     try:
-        with warnings.catch_warnings(action="ignore"):  # pydantic warns of an annotation that is no type.
-            adapter: TypeAdapter[object] = TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
-        # As JSON, a list passes for a tuple even in strict mode, which keeps text and flags from passing for numbers.
-        adapter.validate_json(json.dumps(value), strict=True)
+        items = [_fit(item, part) for item, part in zip(value, parts, strict=True)]
+    except _Mismatch as mismatch:
+        raise _OutOfRange(f"a list in which each entry is {mismatch}") from None
+    if all(new is old for new, old in zip(items, value, strict=True)):
+        return value
+    return tuple(items) if isinstance(value, tuple) else items
+
+
+def _within_bounds(value: object, annotation: Any) -> object:
+    try:
+        TypeAdapter(annotation).validate_python(value)
     except ValidationError as error:
-        errors = error.errors()
-        # What a mapping holds is its reader's business: it may be the keywords of a class.
-        is_inside = isinstance(value, dict) and any(each["input"] != value for each in errors)
-        return errors if all(map(_is_plain, errors)) and not is_inside else []
-    except Exception:  # The value is no plain data, or pydantic does not know the type.
-        return []
-    return []
-
-
-def _is_plain(error: ErrorDetails) -> bool:
-    """Whether it is about a number, a text or a container, and not about a class that the callee may build itself."""
-    return error["type"] in _WRONG_TYPE or error["type"].startswith(_WRONG_VALUE) or _tuple_length(error) > 0
-
-
-def _tuple_length(error: ErrorDetails) -> int:
-    """Return the length of a tuple that was given too few entries, or 0 for any other error."""
-    return place + 1 if error["type"] == "missing" and isinstance(place := error["loc"][-1], int) else 0
-
-
-def _with_ints(value: object) -> object:
-    if type(value) is list or type(value) is tuple:
-        return type(value)(map(_with_ints, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _expected(errors: list[ErrorDetails], annotation: object) -> str:
-    if length := max(map(_tuple_length, errors)):
-        return f"a list of {length} entries"
-    in_entries = [error for error in errors if any(isinstance(part, int) for part in error["loc"])]
-    # Each member of a union reports an error. If the value has the type of one, the others are beside the point.
-    errors = in_entries or errors
-    errors = [error for error in errors if error["type"] not in _WRONG_TYPE] or errors
-    texts = (_WRONG_TYPE.get(error["type"]) or _own_words(error) for error in errors)
-    expected = " or ".join(dict.fromkeys(texts))
-    if in_entries:
-        return f"a list in which each entry is {expected}"
-    is_of_type = errors[0]["type"] in _WRONG_TYPE or errors[0]["type"] == "literal_error"
-    return f"{expected} or null" if is_of_type and NoneType in get_args(annotation) else expected
-
-
-def _own_words(error: ErrorDetails) -> str:
-    if error["type"] in ("too_short", "too_long"):
-        limits = error["ctx"]
-        bound = f"at least {limits['min_length']}" if "min_length" in limits else f"at most {limits['max_length']}"
-        return f"a list of {bound} entries"
-    return error["msg"].removeprefix("Value error, ").removeprefix("Input should be ")
+        first = error.errors()[0]
+        # The type has been judged already, and more leniently: a config has no way to spell most classes.
+        if first["type"] != "is_instance_of":
+            raise _OutOfRange(first["msg"].removeprefix("Value error, ").removeprefix("Input should be ")) from None
+    except Exception:  # pydantic does not know the type, or cannot apply the bounds to it.
+        return value
+    return value

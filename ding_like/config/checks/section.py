@@ -13,7 +13,7 @@ from ding_like.utils.errors import ConfigError
 
 S = TypeVar("S", bound=BaseModel)
 
-EXPECTED = {
+_EXPECTED = {
     "model_type": "a section of keys and values",
     "dict_type": "a section of keys and values",
     "list_type": "a list",
@@ -68,10 +68,10 @@ def _describe(key: Key, detail: ErrorDetails, keys: SchemaKeys) -> str:
         return unknown_key(key, keys)
     if kind == "missing":
         return f"{dotted(key)} is missing. Add it."
-    if kind not in EXPECTED and not text.startswith("Input should be "):
+    if kind not in _EXPECTED and not text.startswith("Input should be "):
         return f"{dotted(key)}: {text.rstrip('.')}."
-    expected = EXPECTED.get(kind) or text.removeprefix("Input should be ")
-    if key in keys.schedules and kind in EXPECTED:
+    expected = _EXPECTED.get(kind) or text.removeprefix("Input should be ")
+    if key in keys.schedules and kind in _EXPECTED:
         expected = "a number, or a schedule such as {start: 1e-3, end: 0}"
     return f"{dotted(key)} should be {expected}, but is {show(detail['input'])}."
 
