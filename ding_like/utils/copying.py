@@ -30,11 +30,12 @@ def copy_model(model: Network, replaced: dict[int, Any] | None = None) -> Networ
     own = set(map(id, (*model.modules(), *model.parameters(), *model.buffers())))
     cells: list[CellType] = []
     held = list(_reachable(model, set(memo)))
+    weights = [each for each in held if isinstance(each, nn.Parameter) and _is_dense(each)]
     for value in held:
         if isinstance(value, _SHARED):
             memo[id(value)] = value
         elif isinstance(value, Tensor) and not value.is_leaf:
-            memo[id(value)] = _without_history(value, [each for each in held if isinstance(each, nn.Parameter)], memo)
+            memo[id(value)] = _without_history(value, weights, memo)
         elif isinstance(value, FunctionType) and any(_holds(cell, own) for cell in value.__closure__ or ()):
             memo[id(value)] = _with_new_cells(value, own, cells)
     prepared = dict(memo)
@@ -68,11 +69,16 @@ def _reachable(root: object, seen: set[int]) -> Iterator[Any]:
 
 def _without_history(tensor: Tensor, weights: list[nn.Parameter], memo: dict[int, Any]) -> Tensor:
     """Copy a result that a layer keeps, as `weight_norm` does. A view of a weight goes on following that weight."""
-    for weight in weights if tensor.layout == torch.strided else ():
+    for weight in weights if _is_dense(tensor) else ():
         offset = int(tensor.storage_offset() - weight.storage_offset())
         if 0 <= offset < weight.numel() and _memory(tensor) == _memory(weight):
             return copy.deepcopy(weight, memo).detach().as_strided(tensor.shape, tensor.stride(), offset)
     return tensor.detach().clone()
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    """A sparse tensor has no storage to compare, nor has the weight of a lazy layer that has not run."""
+    return tensor.layout == torch.strided and not nn.parameter.is_lazy(tensor)
 
 
 def _memory(tensor: Tensor) -> int:

@@ -59,3 +59,8 @@ def test_what_cannot_be_copied_is_named():
 def test_a_replaced_part_is_not_copied():
     model = nn.Sequential(nn.Linear(1, 1), Keeper(lambda _: (step for step in range(3))))
     assert copy_model(model, {id(model[1]): None})[1] is None
+
+
+def test_a_lazy_layer_is_copied_beside_one_that_keeps_a_result():
+    copied = copy_model(nn.Sequential(nn.LazyLinear(3), Keeper()))
+    assert copied(torch.ones(1, 5)).shape == (1, 2)
