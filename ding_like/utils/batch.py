@@ -28,7 +28,6 @@ _SCALAR_COLUMNS = frozenset(
 class HasItems(Protocol):
     """A transition in any form: a dict, a `Row`, a treevalue, or another library's container."""
 
-    def keys(self) -> Iterable[str]: ...
     def items(self) -> Iterable[tuple[str, Any]]: ...
 
 

@@ -128,3 +128,11 @@ def test_copies_are_independent(duplicate):
     other = duplicate(batch)
     batch.obs.x.zero_()
     assert_same(other.arrays, three().arrays)
+
+
+def test_a_transition_needs_only_items():
+    class Step:
+        def items(self):
+            return [("obs", np.zeros(2)), ("reward", 3.0)]
+
+    assert Batch.of([Step(), Step()]).reward.tolist() == [3, 3]

@@ -99,10 +99,11 @@ def _is_within(values: np.ndarray, low: float, high: float) -> bool:
     return bool(((low <= values) & (values <= high)).all())
 
 
-def _known(fields: HasItems, where: str = "") -> Chunk:
+def _known(given: HasItems, where: str = "") -> Chunk:
+    fields = dict(given.items())
     for name in ("obs", "action"):
-        if name not in fields.keys():  # noqa: SIM118 (it may be no mapping)
-            raise DataError(f"The data has no column '{name}'{where}, only {listed(fields.keys())}. Add it.")
+        if name not in fields:
+            raise DataError(f"The data has no column '{name}'{where}, only {listed(fields)}. Add it.")
     chunk = {}
     for name, value in fields.items():
         if name in _ROLES or name in _STAMPS:
