@@ -34,7 +34,8 @@ from ding_like.utils.storage import is_plain_key
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 SCALARS = (type(None), bool, int, float, str, bytes)
 # What a layer holds about its own construction, or about Gymnasium's checks.
-_NOT_STATE = {"_saved_kwargs", "_cached_spec", "_metadata", "_max_episode_steps", "_previous_data", MASK_KEYS, *NOTES}
+_NOT_STATE = {"_saved_kwargs", "_cached_spec", "_metadata", "_max_episode_steps", MASK_KEYS, *NOTES}
+_NOT_STATE |= {"_previous_data", "checked_reset", "checked_step", "checked_data_reuse", "checked_render"}
 _FIXED = (type, partial, ModuleType, np.ufunc, np.dtype, gymnasium.Space, EasyDict, ConfigTree)
 _COMPUTE_ONLY = {"numpy", "torch", "gymnasium", "math", "random", "time", "collections", "copy", "ding_like"}
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

@@ -66,6 +66,15 @@ def test_a_resumed_manager_continues_as_one_left_alone(build, kind, name):
     np.testing.assert_equal(play(saved, 35, seed=1), expected)
 
 
+@pytest.mark.parametrize("steps", [0, 1, 2])
+def test_a_snapshot_of_the_first_steps_does_not_rewind_gymnasiums_env_checker(build, steps):
+    manager = build(partial(gymnasium.make, "CartPole-v1"))
+    play(manager, steps)
+    state, expected = manager.state_dict(), play(manager, 4)
+    manager.load_state_dict(state)
+    np.testing.assert_equal(play(manager, 4), expected)
+
+
 def test_a_state_is_a_copy_and_can_rewind_its_own_manager(build):
     manager = build(SavingWalkEnv, launch=False)
     state = manager.state_dict()
