@@ -44,7 +44,6 @@ class BaseEnv(ABC):
     action_space: Any = _SpaceAttribute()
     reward_space: Any = _SpaceAttribute()
     _reward_space: Any = spaces.Box(-np.inf, np.inf, (1,), np.float32)
-    _cfg: Any = None
     _gymnasium_env: gymnasium.Env | None = None
     """An env inside, with the same steps, that a manager may drive directly."""
     # No defaults: DI-engine's envs ask `hasattr(self, "_seed")` to learn whether they were seeded.

@@ -1,5 +1,6 @@
 """Builds the manager that the `env` section of a config asks for."""
 
+import inspect
 from contextlib import closing
 
 from ding_like import envs
@@ -34,7 +35,15 @@ def probe_spaces(env_cfg: Section) -> SpacePair:
 def _build(env_cfg: Section, role: str) -> VecEnv:
     import_names(env_cfg)  # They may register the manager.
     kind, count = read_settings(env_cfg.get("manager"))[0].type, env_cfg.get(f"{role}_env_num", 1)
-    if not isinstance(manager := ENV_MANAGER_REGISTRY.resolve(kind)(env_cfg, role, count), VecEnv):
+    build = ENV_MANAGER_REGISTRY.resolve(kind)
+    try:
+        inspect.signature(build).bind(env_cfg, role, count)
+    except TypeError:
+        raise ConfigError(
+            f"env.manager.type={kind} cannot be called with (env_cfg, role, count). Name a subclass of "
+            "ding_like.envs.VecEnv that takes these, or a function that builds a manager from them."
+        ) from None
+    if not isinstance(manager := build(env_cfg, role, count), VecEnv):
         raise ConfigError(f"env.manager.type={kind} built a {type(manager).__name__}. Subclass ding_like.envs.VecEnv.")
     return manager
 

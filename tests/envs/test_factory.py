@@ -137,6 +137,25 @@ def test_a_base_env_gets_its_config_its_seed_and_actions_scaled_once(act_scale):
     assert create_env_manager(cfg, "collector").env_ref.unwrapped._cfg.length == 2
 
 
+def test_a_base_env_that_forwards_attributes_shows_the_config_of_the_one_inside(build):
+    class Forwarding(BaseEnv):
+        def __init__(self):
+            self.inner = DingCounterEnv({"act_scale": True})
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        reset, step = DingCounterEnv.reset, DingCounterEnv.step
+
+    assert build(Forwarding, launch=False).action_space == Box(-1, 1, (1,))
+
+
+@pytest.mark.parametrize("path", ["ding_like.envs:BaseEnvManagerV2", "os:sep"])
+def test_a_manager_type_that_takes_other_arguments_is_refused(path):
+    with pytest.raises(ConfigError, match=r"cannot be called with \(env_cfg, role, count\)"):
+        create_env_manager({"env_id": "CartPole-v1", "manager": {"type": path}}, "collector")
+
+
 @pytest.mark.parametrize("cfg", [{"env_id": "Pendulum-v1"}, {"type": "pendulum"}])
 @pytest.mark.parametrize("act_scale", [False, True])
 def test_pendulum_actions_are_scaled_once(build, cfg, act_scale):

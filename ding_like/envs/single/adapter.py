@@ -246,7 +246,7 @@ class BaseEnvAdapter(GymAdapter):
         self._reset_takes_seed = self._reset_takes_options = False
         self._discrete = isinstance(self.action_space, spaces.Discrete)
         self._seed_kwargs = {"dynamic_seed": False} if _accepts(env.seed, "dynamic_seed") else {}
-        cfg = env._cfg or getattr(env, "cfg", None)
+        cfg = getattr(env, "_cfg", None) or getattr(env, "cfg", None)
         if getattr(env, "_act_scale", isinstance(cfg, Mapping) and cfg.get("act_scale")):
             self.action_space = unit_box(self.action_space)  # The env scales actions itself.
 

@@ -110,8 +110,7 @@ def describe_env(
     brought = {each.entry_point for each in registered.additional_wrappers} if registered else set()
     kwargs = _arguments_of(layer) | dict(registered_kwargs or {}) | given
     if isinstance(layer, BaseEnv) or isinstance(kwargs.get("cfg"), Mapping):
-        cfg = kwargs.pop("cfg", None) or (layer._cfg if isinstance(layer, BaseEnv) else None)
-        kwargs = _own_keys(cfg) | kwargs
+        kwargs = _own_keys(kwargs.pop("cfg", None) or getattr(layer, "_cfg", None)) | kwargs
     plain = bare_description(type(layer), max_episode_steps, kwargs).plain
     plain["id"] = name if isinstance(name, str) else None
     plain["wrappers"] = [each | {"own": each["own"] or each["type"] in brought} for each in reversed(wrappers)]

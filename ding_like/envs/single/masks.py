@@ -100,9 +100,9 @@ def owner_of(stack: Sequence[Any], name: str, arguments: tuple[Any, ...] = ()) -
             if not callable(value := getattr(layer, name)):
                 if isinstance(value, list | tuple | dict) or np.ndim(value):
                     return [layer]
-            elif not inspect.isfunction(value.__func__ if inspect.ismethod(value) else value) or inspect.signature(
-                value
-            ).bind(*arguments):
+            else:
+                if inspect.isfunction(value.__func__ if inspect.ismethod(value) else value):
+                    inspect.signature(value).bind(*arguments)
                 return [layer]
     return []
 
