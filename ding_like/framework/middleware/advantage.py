@@ -15,7 +15,10 @@ from ding_like.utils.gaps import mark_gaps
 
 
 class gae_estimator(Middleware):
-    """Moves the collected steps to `ctx.train_data`, or into `buffer_`, with `value`, `adv` and `traj_flag` added."""
+    """Moves the collected steps to `ctx.train_data`, or into `buffer_`, with `value`, `adv` and `traj_flag` added.
+
+    A user's on-policy algorithm that does not extend PPO or A2C gets `traj_flag` alone, and computes its own returns.
+    """
 
     role = Role.LEARNER
     reads = ("trajectories|episodes",)
@@ -24,7 +27,7 @@ class gae_estimator(Middleware):
 
     def __init__(self, cfg: CompleteConfig, policy: PolicyOrView, buffer_: DequeBuffer | None = None) -> None:
         policy = policy_of(self, policy, "collect_mode", cfg)
-        if not isinstance(policy, OnPolicy):
+        if not policy.data_spec.on_policy:
             raise PipelineError(f"{type(policy).__name__} learns from replay. Use data_pusher and OffPolicyLearner.")
         self.policy, self.buffer = policy, buffer_
         self.writes = ("train_data",) if buffer_ is None else ("replay",)
@@ -34,10 +37,13 @@ class gae_estimator(Middleware):
         if not len(batch):
             return
         batch.arrays["traj_flag"] = _trajectory_ends(batch, ctx.trajectory_end_idx)
-        self.policy.track_rewards(batch)
-        if self.buffer is None:
-            self.policy.keep_on_device(batch)
-        batch.arrays.update(self.policy.estimate_advantages(batch))
+        if isinstance(self.policy, OnPolicy):
+            self.policy.track_rewards(batch)
+            if self.buffer is None:
+                self.policy.keep_on_device(batch)
+            batch.arrays.update(self.policy.estimate_advantages(batch))
+        else:
+            self.policy.prepare(batch)
         if self.buffer is None:
             ctx.train_data = batch
         else:
