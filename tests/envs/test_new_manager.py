@@ -151,6 +151,16 @@ def test_its_faults_are_placed_and_close_it(fault, kind, words):
     assert (envs.closed, envs.closes) == (True, 1)
 
 
+def test_a_step_that_skips_the_record_or_its_active_flags_is_told_so():
+    columns = np.zeros((2, 1)), np.zeros(2), np.zeros(2, bool), np.zeros(2, bool)
+    plain, forgetful = launched(), launched()
+    plain._step, forgetful._step = lambda *_: columns, lambda *_: forgetful._record(*columns)
+    with pytest.raises(EnvError, match=r"must return self\._record"):
+        play(plain, 1)
+    with pytest.raises(EnvError, match="'active'"):
+        play(forgetful, 1)
+
+
 def test_a_wrong_name_or_result_is_refused():
     assert "coins" in refused("train", write_config(), "env.manager.type=coin")
     ENV_MANAGER_REGISTRY.register("list")(lambda env_cfg, role, count: [])

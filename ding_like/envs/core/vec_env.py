@@ -1,4 +1,4 @@
-"""The root of every env manager."""
+"""The base class of every env manager."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -41,7 +41,8 @@ class VecEnv(Described, Generic[ActionsT]):
 
     This class keeps the seeds, the episodes' ids, lengths and returns, the timeouts and the snapshot. A subclass writes
     `_describe`, `_reset`, `_step`, `_save` and `_load`, and if it holds resources, `_open` and `_close`. Whatever these
-    raise closes the envs, and reaches the caller as an `EnvError` that says where it happened.
+    raise closes the envs, and reaches the caller as an `EnvError` that says where it happened. A config builds a
+    registered subclass as `cls(env_cfg, role, count)`.
 
     An array that has been handed out is never rewritten, and the caller must only read it.
     """
@@ -273,10 +274,10 @@ class VecEnv(Described, Generic[ActionsT]):
         reward: ArrayLike,
         terminated: ArrayLike,
         truncated: ArrayLike,
-        active: np.ndarray | None = None,
+        active: np.ndarray | None,
         infos: Mapping[int, Info] | None = None,
     ) -> EnvStep:
-        """Check and count the columns [N, ...] of a step. `infos` are those of the envs whose episodes have ended."""
+        """Check and count a step's columns [N, ...]. `active` is `_step`'s; `infos` are of the envs that ended."""
         count = self.env_num
         observations, reward = self._checked(next_obs), checked_rewards(reward, count, np.float64)
         flags = column(terminated, count, "terminated").astype(bool), column(truncated, count, "truncated").astype(bool)
@@ -363,6 +364,8 @@ class VecEnv(Described, Generic[ActionsT]):
         watch.begin(None, "step")
         try:  # Not `_guard`, which would cost as much as all the bookkeeping of two envs.
             step = self._step(actions, active)
+            if not isinstance(step, EnvStep):
+                raise TypeError(f"_step must return self._record(...), not a {type(step).__name__}")
             self._observations = step.next_obs
             if step.episodes:
                 self._renumber(indices := [episode.env for episode in step.episodes])
