@@ -10,7 +10,7 @@ import numpy as np
 from easydict import EasyDict
 
 from ding_like.config.limits import MAX_DEPTH, TOO_DEEP
-from ding_like.config.schema import EnvConfig, ManagerConfig, Section
+from ding_like.config.schema import CollectConfig, EnvConfig, LearnConfig, ManagerConfig, PolicyConfig, Section
 from ding_like.config.schema.runtime import RuntimeConfig
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.objects import is_named_tuple
@@ -70,13 +70,26 @@ if TYPE_CHECKING:
     class _EnvSection(ConfigTree, EnvConfig):  # type: ignore[misc]
         manager: _ManagerSection
 
+    class _LearnSection(ConfigTree, LearnConfig): ...  # type: ignore[misc]
+
+    class _CollectSection(ConfigTree, CollectConfig):  # type: ignore[misc]
+        n_episode: int | Any
+
+    class _PolicySection(ConfigTree, PolicyConfig):  # type: ignore[misc]
+        type: str
+        model: ConfigTree
+        learn: _LearnSection
+        collect: _CollectSection
+
     class CompleteConfig(ConfigTree):
         """The `cfg` that scripts get. It has the other sections of its kind of run too, such as `data`."""
 
         exp_name: str
         seed: int
+        max_env_step: int | Any  # May be None, which a script that has set it should not have to test for.
+        max_train_iter: int | Any
         env: _EnvSection
-        policy: ConfigTree
+        policy: _PolicySection
         runtime: _RuntimeSection
 
 else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.declarations import Middleware, Role
@@ -25,7 +26,7 @@ class Collection:
     """An `episode_record` for each episode that ended."""
     trajectories: Batch | None = None
     trajectory_end_idx: Sequence[int] = ()
-    """The last row of each env's part of `trajectories`."""
+    """The last row of each env's part of `trajectories`, which holds one env's steps after another's."""
     episodes: list[Batch] | None = None
 
 
@@ -41,7 +42,8 @@ class Collector(Middleware):
     writes: Sequence[str] = ("trajectories", "trajectory_end_idx", *COUNTER_KEYS)
     warm_up = 0
     """The env steps before which `ctx.warming_up` holds learners back."""
-    policy: Policy | None = None
+    policy: Policy | Any = None
+    """None if none was given. It is not typed so, as a subclass that gives one should not have to test for that."""
 
     def __init__(self, policy: PolicyOrView | None = None) -> None:
         """The normalisers of `policy`, if it has any, are updated from the collected rows."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ding_like.framework.context import RLContext, counters
 from ding_like.framework.declarations import Role, Skippable, require_interval
@@ -22,7 +23,7 @@ class Evaluator(Skippable):
     every = 1000
     evaluates_untrained = True
     """Whether it also runs before the first update."""
-    policy: Policy | None = None
+    policy: Policy | Any = None
     """If set, its weights go to `ctx.evaluated`: the learner moves on before the best checkpoint is written."""
 
     def __init__(self, every: int = 1000, policy: PolicyOrView | None = None) -> None:
