@@ -1,4 +1,4 @@
-"""The trial of a new step against the eager one, from the same state, which it leaves as it was."""
+"""Checking that a newly compiled step gives the eager step's results. The state is left as it was."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""The way into one method with one set of shapes: through a step whose guard holds, a new trace, or eagerly."""
+"""Calling one method with one set of shapes: reuse a trace whose guard holds, trace again, or run eagerly."""
 
 import logging
 import sys

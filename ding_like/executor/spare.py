@@ -1,4 +1,4 @@
-"""An executor beside a policy's own."""
+"""A second executor of the same kind as a policy's, so that evaluating does not affect how training is traced."""
 
 from typing import Any
 

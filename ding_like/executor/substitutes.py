@@ -1,4 +1,4 @@
-"""Other spellings, while tracing, of torch's functions that read tensors in Python or hide a loop in one operation."""
+"""Traceable replacements for torch's functions that read tensors in Python or hide a loop in one operation."""
 
 import contextlib
 import sys

@@ -24,7 +24,11 @@ class DQNPolicy(QLearningPolicy[DQNConfig]):
     default_model = "dqn"
 
     def td_loss(self, batch: Columns, noise: Tensor | None = None) -> dict[str, Tensor]:
-        """The error is r + discount * Q_target(s', a') - Q(s, a). With `double`, the online network chooses a'."""
+        """The error is r + discount * Q_target(s', a') - Q(s, a). With `double`, the online network chooses a'.
+
+        `logit` holds the action values [B, A]. `reward` is the n-step sum, and `discount` is gamma ** n, or 0 after
+        termination. Only noisy networks get `noise`, of which `TARGET` and `CHOOSER` pick their own rows.
+        """
         learn = self.settings.learn
         with torch.no_grad():
             next_obs = self.preprocess(batch["next_obs"])
@@ -37,4 +41,4 @@ class DQNPolicy(QLearningPolicy[DQNConfig]):
         value, next_value = select(online["logit"], batch["action"]), select(target["logit"], next_action)
         error = td_error(value, reward, discount, next_value)
         loss = weighted_mean(huber(error) if learn.loss == "huber" else error.square(), batch)
-        return q_outputs(loss, error.detach().abs(), online["logit"], target["logit"])
+        return q_outputs(loss, priority=error.detach().abs(), q=online["logit"], next_q=target["logit"])

@@ -42,6 +42,7 @@ class PPOPolicy(OnPolicy[PPOConfigT]):
         # -min(r A, clip(r, 1 - e, 1 + e) A), where r = exp(logp - old logp).
         surrogate, kl, clipped = clipped_surrogate_loss(logp, batch["logp"], advantage, self.clip_ratio.value)
         policy_loss, entropy = surrogate.mean(), entropies.mean()
+        # With `value_norm`, the critic predicts returns divided by their running standard deviation.
         value_loss = (value - self.to_critic_scale(batch["return_"])).square().mean()
         loss = policy_loss + learn.value_weight * value_loss - self.entropy_weight.value * entropy
         self.optimizer.step(loss)

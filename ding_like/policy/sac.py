@@ -44,10 +44,12 @@ class SACPolicy(GaussianPolicy[SACConfig]):
         self.optimizer_q.step(critic_loss)
         output = critic_outputs(critic_loss, errors) | {"target_q_value": next_value.mean(), "alpha": alpha}
 
+        # The actor maximises min Q(s, a) - alpha * log pi(a | s), through the reparameterised action.
         action, logp = squashed_gaussian_sample(*self.gaussian(obs), noise[1])
         policy_loss = (alpha * logp - self.lowest_q(self.model, obs, action)).mean()
         self.optimizer_policy.step(policy_loss)
 
+        # alpha rises while the entropy is below its target. The step is on log alpha, which keeps alpha positive.
         entropy = -logp.detach().mean()
         if learn.auto_alpha:
             target_entropy = -self.actions.size if learn.target_entropy is None else learn.target_entropy

@@ -332,7 +332,7 @@ ACTION_SPECS: dict[type[Space], Callable[[Any], ActionSpec]] = {
     spaces.MultiBinary: MultiDiscreteSpec,
     spaces.Box: BoxSpec,
 }
-"""The spec for each class of space. A new kind of action is entered here."""
+"""The spec for each class of space. Add yours in a module that `env.import_names` and `policy.import_names` list."""
 
 
 def action_spec(space: Space) -> ActionSpec:
@@ -343,7 +343,8 @@ def action_spec(space: Space) -> ActionSpec:
             return ACTION_SPECS[base](space)
     raise ConfigError(
         f"The env has a {type(space).__name__} action space, which is not supported. "
-        "Wrap the env so that it takes Discrete, Box, MultiDiscrete or MultiBinary actions."
+        "Wrap the env so that it takes Discrete, Box, MultiDiscrete or MultiBinary actions, or add an ActionSpec "
+        "for that space to ding_like.spaces.ACTION_SPECS."
     )
 
 

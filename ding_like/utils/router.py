@@ -1,4 +1,4 @@
-"""Where this process stands among those of a run."""
+"""This process's role and rank in a distributed run."""
 
 from dataclasses import dataclass, field
 from typing import Any

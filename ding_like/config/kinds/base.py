@@ -14,7 +14,10 @@ from ding_like.utils.registry import ENV_TOOLS
 
 
 class RunKind:
-    """Subclass this and register it in `RUN_KINDS` to add a kind of run. `assemble` calls the methods in this order."""
+    """To add a kind of run, subclass this and register it in `RUN_KINDS`, in a module under `policy.import_names`.
+
+    A subclass must give `recipe` and `matches`. Loading a config calls the methods in this order.
+    """
 
     recipe: ClassVar[str]
     """The `Recipe` that builds the run, as `module:Class`."""
@@ -23,7 +26,7 @@ class RunKind:
     budget: ClassVar[Literal["max_env_step", "max_train_iter"]] = "max_env_step"
     """The key that gives the run's length, over which schedules run."""
     has_policy: ClassVar[bool] = True
-    """Whether `policy` names a `Policy` and `env` a manager's envs, which a script's parts are then held against."""
+    """Whether `policy` names a `Policy` and `env` a manager's envs, so that a script's own are checked against them."""
 
     @classmethod
     def matches(cls, tree: Mapping[str, object]) -> bool:

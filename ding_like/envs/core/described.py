@@ -1,4 +1,4 @@
-"""What a manager tells of its envs. All of it can be read before the launch."""
+"""A manager's spaces, time limit and description. All can be read before the launch."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""The copies and comparisons around each step, which cost Python as much as a small network costs C.
+"""A C extension for the copies and comparisons around each step. In Python they cost as much as a small network.
 
 The functions of extension.c take the place of these once a run has compiled anything. Until then callers do the same
 work in Python, so no result depends on which is in use. Call them through this module.

@@ -1,4 +1,4 @@
-"""Letting a product apply the ReLU that follows it, or that ReLU's gradient, while its sums are still in registers."""
+"""Fusing a ReLU, or its gradient, into the matrix product before it, while the sums are still in registers."""
 
 from collections import defaultdict
 from dataclasses import replace
