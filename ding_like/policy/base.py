@@ -3,7 +3,7 @@ config, fits it to an env's spaces, and gives it its views and saved state.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self, cast
+from typing import ClassVar, Self
 
 import torch
 from easydict import EasyDict
@@ -56,7 +56,8 @@ class Policy(PolicyInterface[ConfigT]):
         enable_field: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
-        self.settings = cast(ConfigT, validate_policy(type(self), cfg))
+        # Not an assignment, as editors that use Jedi would then complete only the keys that all algorithms share.
+        vars(self)["settings"] = validate_policy(type(self), cfg)
         self.enabled_views = tuple(_VIEWS if enable_field is None else enable_field)
         if unknown := set(self.enabled_views) - set(_VIEWS):
             raise ConfigError(f"enable_field has {sorted(unknown)}; choose among {', '.join(_VIEWS)}.")
