@@ -65,7 +65,7 @@ class Recipe(ABC):
     A subclass must write `build`. The other methods suit a `Policy` that acts in envs.
     """
 
-    title: ClassVar[str]
+    title: ClassVar[str] = "This kind of run"
     """Begins a sentence about the kind, as in "Self-play runs in one process"."""
     supports: ClassVar[frozenset[Feature]] = frozenset({"export", "check", "video"})
     deploying: ClassVar[str] = "Act with ding_like.load_policy."
