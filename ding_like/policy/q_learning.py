@@ -78,8 +78,8 @@ class QLearningPolicy(ReplayPolicy[QConfigT]):
             move_target(self.target_model, self.model, learn.target_theta)
         return output
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
-        share = 1 if copies_target(self.settings.learn, done + 1) else None
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
+        share = 1 if copies_target(self.settings.learn, update_count + 1) else None
         return UpdatePlan(self.model_noise(self.learn_noise, 3, rows), {}, share)
 
 

@@ -39,8 +39,8 @@ class ReplayPolicy(Policy[ConfigT]):
         """Return the first argument of `update`. Each row of it depends on that row of the batch alone."""
         return replay_columns(batch, self.settings)
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
-        """Draw the noise and pick the phase of the update that follows `done` others."""
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
+        """Draw the noise and pick the phase of the update that follows `update_count` others."""
         return UpdatePlan()
 
     def adam(self, parameters: Iterable[Tensor], rate: float | Schedule) -> Adam:

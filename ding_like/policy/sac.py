@@ -58,5 +58,5 @@ class SACPolicy(GaussianPolicy[SACConfig]):
         move_target(self.target_model, self.model, learn.target_theta)
         return output | {"total_loss": critic_loss + policy_loss, "policy_loss": policy_loss, "entropy": entropy}
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
         return UpdatePlan((self.normal_noise(2, rows),))

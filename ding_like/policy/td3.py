@@ -46,7 +46,7 @@ class TD3Policy(DeterministicPolicy[TD3Config]):
         move_target(self.target_model, self.model, learn.target_theta)
         return output | {"total_loss": critic_loss + actor_loss, "actor_loss": actor_loss}
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
         learn = self.settings.learn
         noise = (self.normal_noise(rows),) if learn.noise else ()
-        return UpdatePlan(noise, {"with_actor": (done + 1) % learn.actor_update_freq == 0})
+        return UpdatePlan(noise, {"with_actor": (update_count + 1) % learn.actor_update_freq == 0})

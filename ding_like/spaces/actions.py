@@ -332,7 +332,7 @@ ACTION_SPECS: dict[type[Space], Callable[[Any], ActionSpec]] = {
     spaces.MultiBinary: MultiDiscreteSpec,
     spaces.Box: BoxSpec,
 }
-"""The spec for each class of space. Add yours in a module that `env.import_names` and `policy.import_names` list."""
+"""The spec for each class of space. Add yours in a module under `env.import_names` and `policy.import_names`."""
 
 
 def action_spec(space: Space) -> ActionSpec:

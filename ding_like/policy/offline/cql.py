@@ -96,10 +96,10 @@ class CQLPolicy(ConservativePolicy[CQLConfig]):
         self.move_targets(learn)
         return output | {"total_loss": critic_loss + policy_loss, "policy_loss": policy_loss, "entropy": entropy}
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
         learn = self.settings.learn
         noise = self.normal_noise(2 * learn.num_actions + 2, rows), self.uniform_noise(learn.num_actions, rows)
-        return UpdatePlan(noise, target_share=target_share(learn, done))
+        return UpdatePlan(noise, target_share=target_share(learn, update_count))
 
 
 class DiscreteCQLPolicy(OfflinePolicy[DiscreteCQLConfig], QLearningPolicy[DiscreteCQLConfig]):

@@ -72,9 +72,9 @@ class DOGEPolicy(OfflinePolicy[DOGEConfig], DeterministicPolicy[DOGEConfig]):
         total = output["total_loss"] + actor_loss
         return output | {"total_loss": total, "actor_loss": actor_loss, "data_gap": gap, "lambda": weight}
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
         learn, noise = self.settings.learn, [self.normal_noise(rows)]
-        if done < learn.train_d_steps:
+        if update_count < learn.train_d_steps:
             noise.append(self.uniform_noise(learn.num_actions, rows))
-        actor_steps, wait = divmod(done, learn.actor_update_freq)
+        actor_steps, wait = divmod(update_count, learn.actor_update_freq)
         return UpdatePlan(tuple(noise), {"with_actor": not wait}, None if wait else target_share(learn, actor_steps))

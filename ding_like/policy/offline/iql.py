@@ -59,5 +59,5 @@ class IQLPolicy(OfflinePolicy[IQLConfig], GaussianPolicy[IQLConfig]):
         output = critic_outputs(critic_loss, errors) | {"value_loss": value_loss, "policy_loss": policy_loss}
         return output | {"total_loss": critic_loss + value_loss + policy_loss, "value": value.mean()}
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
-        return UpdatePlan(target_share=target_share(self.settings.learn, done))
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
+        return UpdatePlan(target_share=target_share(self.settings.learn, update_count))

@@ -148,5 +148,5 @@ class MOPPPolicy(OfflinePolicy[MOPPConfig]):
             columns["weight"] = (batch.arrays["has_next_action"] | (columns["discount"] == 0)).astype(np.float32)
         return columns
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
-        return UpdatePlan(target_share=target_share(self.settings.learn, done))
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
+        return UpdatePlan(target_share=target_share(self.settings.learn, update_count))

@@ -42,7 +42,7 @@ class TD3BCPolicy(OfflinePolicy[TD3BCConfig], DeterministicPolicy[TD3BCConfig]):
         self.move_targets(learn)
         return output | {"total_loss": critic_loss + actor_loss, "actor_loss": actor_loss, "data_gap": gap}
 
-    def plan_update(self, done: int, rows: int) -> UpdatePlan:
-        actor_steps, wait = divmod(done, self.settings.learn.actor_update_freq)
+    def plan_update(self, update_count: int, rows: int) -> UpdatePlan:
+        actor_steps, wait = divmod(update_count, self.settings.learn.actor_update_freq)
         share = None if wait else target_share(self.settings.learn, actor_steps)
         return UpdatePlan((self.normal_noise(rows),), {"with_actor": not wait}, share)
