@@ -1,6 +1,7 @@
 """Which compiler is found, and what is said when none works."""
 
 import ctypes
+import functools
 import os
 from pathlib import Path
 
@@ -103,6 +104,16 @@ def test_each_compiler_keeps_to_ieee_arithmetic_and_finds_libm(name, monkeypatch
     toolchain.load(ARITHMETIC).compute(*(ctypes.c_void_p(each.ctypes.data) for each in (x, y)))
     # The square is 1 + 2^-11 + 2^-24, whose last term survives only if the product is joined with the difference.
     assert y.tolist() == [-1 if i in (3, 36, 37) else 0 for i in range(38)]
+
+
+@pytest.mark.parametrize("name", ["gcc", "clang", "zig"])
+def test_a_library_that_an_env_has_loaded_globally_replaces_none_of_our_names(name, monkeypatch):
+    use_compiler(monkeypatch, name)
+    source = "int shared_name = {0}; int shared_function(void) {{ return {0}; }}"
+    with monkeypatch.context() as patch:
+        patch.setattr(ctypes, "CDLL", functools.partial(ctypes.CDLL, mode=ctypes.RTLD_GLOBAL))
+        toolchain.load(source.format(100))
+    assert toolchain.load(source.format(1) + returning("shared_name + shared_function()")).number() == 2
 
 
 def test_zig_writes_nowhere_but_in_our_cache(monkeypatch, tmp_path):

@@ -74,7 +74,8 @@ def _linking(family: str, system: str) -> list[str]:
     """Zig would first build its own runtime libraries, which takes from seconds to minutes."""
     if system == "win32":  # A DLL must name the library of each function that it calls.
         return ["-nostdlib", "-lucrtbase"] if family == "zig" else []
-    if system == "darwin" and family != "zig":  # Apple's linker insists on libSystem, which zig always adds.
-        return ["-fPIC"]
+    if system == "darwin":  # Apple's linker insists on libSystem, which zig always adds.
+        return ["-fPIC", "-nostdlib"] if family == "zig" else ["-fPIC"]
     # The process has the C and maths libraries already, so their development files need not be installed.
-    return ["-fPIC", "-nostdlib"]
+    # Without -Bsymbolic, a simulator's global of the same name as one of ours would be used in its place.
+    return ["-fPIC", "-nostdlib", "-Wl,-Bsymbolic"]
