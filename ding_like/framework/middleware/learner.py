@@ -186,6 +186,12 @@ class OffPolicyLearner(Middleware):
                 buffer.draw_natively()
         self._strides = None if self.per_batch or self.reward_model else OnlineStrides.of(self, self.policy, ctx)
 
+    def on_finish(self, ctx: OnlineRLContext) -> None:
+        self._strides = None  # A script may go on to call it by hand.
+
+    def on_close(self) -> None:
+        self._strides = None
+
     def __call__(self, ctx: OnlineRLContext) -> None:
         self._learn_rounds(ctx)
         if self._strides is not None:

@@ -96,6 +96,12 @@ class offline_data_fetcher(Middleware):
         fitting = _MOST_BYTES // (self.batch_size * sum(leaf[:1].nbytes for leaf in tree_leaves(self.dataset.columns)))
         self._strides = Strides.of(self, ctx, fitting) if self.collate_fn is None else None
 
+    def on_finish(self, ctx: OfflineRLContext) -> None:
+        self._strides = None  # A script may go on to call it by hand.
+
+    def on_close(self) -> None:
+        self._strides = None
+
     def bind(self, policy: Policy) -> None:
         """Give the data's spaces to a policy that has met no env."""
         if not policy.bound:

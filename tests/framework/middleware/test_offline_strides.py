@@ -105,6 +105,15 @@ def test_a_script_runs_the_iterations_that_it_asks_for(taken):
     assert (ctx.total_step, ctx.train_iter, ctx.trained_env_step) == (10, 11, 88) and taken == [1, 3, 4, 2, 1]
 
 
+def test_after_the_run_a_fetcher_gives_one_batch_at_a_call(taken):
+    cfg = offline_config("discrete_bc", 0.01)
+    fetcher = stock.offline_data_fetcher(cfg, create_dataset(cfg))
+    with task.start(ctx=OfflineRLContext()):
+        task.use(fetcher).use(stock.trainer(cfg, policy_for(cfg))).run(11)
+        fetcher(ctx := OfflineRLContext())
+    assert max(taken) > 1 and len(ctx.train_data) == 8
+
+
 def test_a_users_middleware_sees_every_update(taken):
     seen = []
     script(lambda ctx: seen.append((ctx.train_iter, len(ctx.train_data), ctx.train_output["total_loss"])), max_step=5)
