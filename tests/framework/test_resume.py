@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
 from ding_like.framework import Task, task
 from ding_like.utils.storage import pack
-from tests.framework.support import Watch, config, crash_at, events, result, rows, train, weights
+from tests.framework import support
+from tests.framework.support import Watch, config, crash_at, events, policy_for, result, rows, train, weights
 
 RESUME = "runtime.resume=true"
 NORMALISED = ("policy.obs_norm=true", "policy.reward_norm=true", "env.collector_env_num=2")
+OPPONENTS = []
 CASES = {
     "dqn": ("dqn", "CartPole-v1", "policy.priority=true", "policy.nstep=3", "policy.random_collect_size=8"),
     "dqn_episodes": ("dqn", "CartPole-v1", "policy.collect.n_episode=1"),
@@ -52,6 +55,32 @@ def test_96_steps_equal_48_and_48_more(case):
     assert go("max_env_step=96", RESUME) == unbroken
     assert unbroken["ctx"]["env_episode"] >= 2
     assert "inexact_resume" not in result()
+
+
+class AsksThePolicy(gymnasium.Env):
+    """As a hand-made opponent would. It has no `state_dict`, so a resume replays its steps."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 99, (1,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        OPPONENTS[-1].explore(np.zeros((1, 1), np.float32), eps=1.0)
+        return np.float32([self.steps]), float(action), self.steps == 7, False, {}
+
+
+def test_an_env_that_calls_the_policy_does_not_use_up_its_noise_when_it_is_replayed(monkeypatch):
+    monkeypatch.setattr(support, "policy_for", lambda cfg: OPPONENTS.append(policy_for(cfg)) or OPPONENTS[-1])
+
+    def go(*more):
+        return outcome(*train(config("env.n_evaluator_episode=0", *more, env_id=f"{__name__}:AsksThePolicy")))
+
+    unbroken = go("max_env_step=48", "exp_name=unbroken")
+    go("max_env_step=24")
+    assert go("max_env_step=48", RESUME) == unbroken
 
 
 def test_epsilon_the_budget_and_the_buffer_go_on_with_no_second_warm_up():

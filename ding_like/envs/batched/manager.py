@@ -18,6 +18,7 @@ from ding_like.envs.faults import Fault, invalid_observation
 from ding_like.envs.single.description import EnvInfo, describe_env
 from ding_like.spaces import Field, as_gymnasium_space
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.objects import has_methods
 from ding_like.utils.state import State
 from ding_like.utils.tree import ArrayTree, Tree, tree_leaves, tree_map
 
@@ -72,8 +73,9 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
     def to(self, device: torch.device | str) -> Self:
         """Move a torch env's state, and call the env's own `to(device)` if it has one. A NumPy env stays put."""
         if self.env.backend == "torch":
-            if callable(move := getattr(self.env_ref, "to", None)):
-                move(device)
+            env: Any = self.env_ref  # It may be a module.
+            if has_methods(env, "to"):
+                env.to(device)
             self.pure_step = BatchedStep(self.env, device, self.action_layout)
             self._carry = tree_map(lambda leaf: leaf.to(device), self.carry)
         return self

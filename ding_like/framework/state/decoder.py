@@ -28,6 +28,8 @@ class Decoder:
         self.initial, self.copies = initial, copies
         self.inexact: list[str] = []
         """What the objects that were loaded say, in their attribute `inexact`, about their own restoration."""
+        self.streams: list[tuple[np.random.BitGenerator, Any]] = []
+        """The generators of the modules that were loaded, such as a policy's, each with the state that it got."""
         self._seen: list[Any] = []
 
     def decode(self, node: Any) -> Any:
@@ -170,6 +172,8 @@ class Decoder:
             for name, parameter in target.named_parameters():  # A middleware may have frozen or unfrozen it.
                 parameter.requires_grad_(node.get("learns", {}).get(name, parameter.requires_grad))
             self._load_optimisers(target, node)
+            held = (each.bit_generator for each in vars(target).values() if isinstance(each, np.random.Generator))
+            self.streams += [(stream, stream.state) for stream in held]
         else:
             target.load_state_dict(state)
         self.inexact += getattr(target, "inexact", ())

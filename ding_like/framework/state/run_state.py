@@ -94,8 +94,10 @@ class RunState:
                 _fill(slots[where], where, decoder.apart() if where.endswith(_OPTIONAL) else decoder, saved)
         ctx.total_step = content["total_step"]
         ctx.keep(*content["kept_keys"])
-        # Last, as restoring envs may draw from the global generators.
+        # Last, as restoring envs may draw from the global generators, or call a policy that explores.
         set_global_random_state(content["random"])
+        for stream, state in decoder.streams:
+            stream.state = state
         versions = _versions()
         upgrades = [
             f"It began with {name} {version}, and this is {versions[name]}."
