@@ -1,7 +1,7 @@
 """The manager of a `BatchedEnv`: all that is not part of its pure step, such as noise and checks of values."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import gymnasium
 import numpy as np
