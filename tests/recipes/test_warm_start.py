@@ -131,10 +131,12 @@ def test_exploration_starts_at_its_end_unless_the_user_asks():
 @pytest.mark.slow
 def test_the_learned_temperature_goes_with_the_critics():
     quick = ["policy.random_collect_size=4", "policy.learn.batch_size=4", "policy.learn.learning_rate_alpha=0.1"]
-    learned = train("sac", "a", *valve(-1, 1), *NARROW, *quick).temperature()
+    learned = train("sac", "a", *valve(-1, 1), *NARROW, *quick).log_alpha.exp().item()
     assert learned != pytest.approx(0.2, abs=0.01)
-    assert train("sac", "b", *valve(-1, 1), "init_from=a").temperature() == learned
-    assert train("sac", "c", *valve(-1, 1), "init_from=a", "policy.learn.alpha=0.5").temperature() == pytest.approx(0.5)
+    assert train("sac", "b", *valve(-1, 1), "init_from=a").log_alpha.exp().item() == learned
+    assert train(
+        "sac", "c", *valve(-1, 1), "init_from=a", "policy.learn.alpha=0.5"
+    ).log_alpha.exp().item() == pytest.approx(0.5)
 
 
 def run_script(cfg):

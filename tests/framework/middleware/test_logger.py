@@ -1,5 +1,6 @@
 import gc
 import math
+import sys
 import tracemalloc
 import weakref
 
@@ -144,6 +145,7 @@ def test_memory_is_flat_over_one_step_episodes(episodes, monkeypatch):
     def measure(ctx):
         if ctx.env_step in (1000, episodes):
             gc.collect()
+            sys._clear_type_cache()  # It keeps up to 4,096 names that torch has looked up.
             used.append(tracemalloc.get_traced_memory()[0])
             if ctx.env_step == episodes:
                 tracemalloc.stop()  # Tracing would slow the last evaluation and snapshot down.
