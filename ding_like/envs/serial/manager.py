@@ -45,12 +45,12 @@ class EnvManager(HostedEnvs):
         layout, watch, lengths, no_flags = self.observation_layout, self._watch, self._lengths, self._no_flags
         next_obs = self._observations.copy() if layout.is_plain else copy_arrays(self._observations)
         step = EnvStep(next_obs, self._no_rewards.copy(), no_flags.copy(), no_flags.copy(), [])
-        if extension.step_envs and layout.is_plain and active is None and self._infos is None:
-            arguments = self._steppers, actions, watch, self._store, step, lengths, self._returns, LARGEST_REWARD
+        moving = self._steppers if active is None else tuple(compress(self._steppers, active.tolist()))
+        if extension.step_envs and layout.is_plain and self._infos is None:
+            arguments = moving, actions, watch, self._store, step, lengths, self._returns, LARGEST_REWARD
             if extension.step_envs(*arguments):
                 return step
         else:
-            moving = self._steppers if active is None else compress(self._steppers, active.tolist())
             for index, step_env, log_action, log_limit in moving:
                 if lengths.item(index) < log_limit:
                     log_action(actions[index])  # Before the step, which may change the action in place.

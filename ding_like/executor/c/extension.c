@@ -183,8 +183,10 @@ EXPORT Object *step_envs(Object *self, Object *const *a, i64 count) {
   f64 *returns = (f64 *)((Array *)a[6])->data;
   const f64 largest = py.as_float(a[7]);
   int all_usual = 1;
-  for (i64 i = 0, envs = py.size(a[0]); i < envs; i++) {
-    Object *env = py.tuple_item(a[0], i), *index = py.tuple_item(env, 0), *action = py.list_item(a[1], i);
+  for (i64 place = 0, envs = py.size(a[0]); place < envs; place++) {
+    Object *env = py.tuple_item(a[0], place), *index = py.tuple_item(env, 0);
+    const i64 i = py.as_integer(index);
+    Object *action = py.list_item(a[1], i);
     if (!action) return 0;
     if (lengths[i] < py.as_integer(py.tuple_item(env, 3)) && !apply(py.tuple_item(env, 2), action, 0, 0)) return 0;
     Object *call = py.tuple_of(2, index, py.step_name);

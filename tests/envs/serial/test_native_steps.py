@@ -69,7 +69,8 @@ def launched(*faults):
 def test_columns_episodes_and_saved_actions_are_the_same(both_ways):
     def play():
         envs = launched(None, None, None)
-        steps = [envs.advance(actions) for actions in np.random.default_rng(0).integers(3, size=(200, 3))]
+        rng = np.random.default_rng(0)
+        steps = [envs.advance(rng.integers(3, size=3), rng.random(3) < 0.8) for _ in range(250)]
         saved = [(each["actions"].tolist(), each["length"], each["return_"]) for each in envs.state_dict()["envs"]]
         return [([column.tobytes() for column in step[:4]], step.episodes) for step in steps], saved
 
