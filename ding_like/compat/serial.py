@@ -20,8 +20,8 @@ from ding_like.config.di_engine.create_config import gather_types
 from ding_like.config.di_engine.offline import GENERATION_KEYS, LOAD_HOOK, SAVE_PATHS, WEIGHT_PATHS
 from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.problems import Problems, show
-from ding_like.config.runs.finding import checkpoint_in
-from ding_like.config.runs.folder import claim_folder, start_if_never_begun
+from ding_like.config.run_folder.finding import checkpoint_in
+from ding_like.config.run_folder.folder import claim_folder, start_if_never_begun
 from ding_like.config.tree import CompleteConfig, Key, copy_tree, lookup, take
 from ding_like.data import offline_data_save_type
 from ding_like.data.datasets.writers import demos_path

@@ -17,7 +17,7 @@ from ding_like.config.files.sources import Given
 from ding_like.config.kinds import kind_of
 from ding_like.config.outlines import resolve_outline
 from ding_like.config.problems import Problems
-from ding_like.config.runs.folder import default_folder
+from ding_like.config.run_folder.folder import default_folder
 from ding_like.config.tree import CompleteConfig, Key, SpacePair, copy_tree, key_of, lookup
 from ding_like.utils.registry import POLICY_REGISTRY, Registry
 

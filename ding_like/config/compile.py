@@ -13,7 +13,7 @@ from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.problems import Problems
-from ding_like.config.runs.folder import CONFIG, keeping_paths, prepare_folder
+from ding_like.config.run_folder.folder import CONFIG, keeping_paths, prepare_folder
 from ding_like.config.schema import RndConfig
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, SpacePair, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError

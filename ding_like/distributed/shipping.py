@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ding_like.config.runs.folder import holds_run
+from ding_like.config.run_folder.folder import holds_run
 from ding_like.distributed.ignoring import GitRules
 from ding_like.utils.errors import ConfigError
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ding_like.config.assemble import refuse_settings
 from ding_like.config.compile import complete_config
 from ding_like.config.files.sources import Source, open_source
-from ding_like.config.runs.folder import keeping_paths
+from ding_like.config.run_folder.folder import keeping_paths
 from ding_like.config.tree import CompleteConfig
 from ding_like.entry.options import importing
 

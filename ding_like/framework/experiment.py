@@ -14,7 +14,7 @@ import torch
 from ding_like.config import load_config
 from ding_like.config.checks.model import keep_saved_encoder
 from ding_like.config.files.saving import config_text
-from ding_like.config.runs.folder import (
+from ding_like.config.run_folder.folder import (
     CONFIG,
     REPORTS,
     Starter,
@@ -26,7 +26,7 @@ from ding_like.config.runs.folder import (
     start_if_never_begun,
     unused_folder,
 )
-from ding_like.config.runs.stored_data import keep_saved_reading
+from ding_like.config.run_folder.stored_data import keep_saved_reading
 from ding_like.config.tree import CompleteConfig
 from ding_like.framework import snapshot
 from ding_like.framework.context import Context

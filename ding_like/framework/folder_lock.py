@@ -6,7 +6,7 @@ from pathlib import Path
 import filelock
 import psutil
 
-from ding_like.config.runs.folder import LOCK
+from ding_like.config.run_folder.folder import LOCK
 from ding_like.utils.errors import CheckpointError
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from ding_like.config.runs.folder import set_aside
+from ding_like.config.run_folder.folder import set_aside
 from ding_like.framework.folder_lock import is_same_file
 from ding_like.framework.tfrecord import framed
 from ding_like.utils.files import atomic_write, sync_to_disk, write_failure

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ding_like.config.runs.folder import GROUP_MARKS, LOCK, unused_folder
+from ding_like.config.run_folder.folder import GROUP_MARKS, LOCK, unused_folder
 from ding_like.framework.folder_lock import FolderLock
 from ding_like.framework.metrics import MetricsLog
 from ding_like.utils.errors import CheckpointError

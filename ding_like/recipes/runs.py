@@ -13,8 +13,8 @@ from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import markers, to_plain
 from ding_like.config.kinds.language import changed_split
 from ding_like.config.problems import show
-from ding_like.config.runs.finding import nearest_neighbour
-from ding_like.config.runs.folder import (
+from ding_like.config.run_folder.finding import nearest_neighbour
+from ding_like.config.run_folder.folder import (
     CONFIG,
     LOCK,
     PROGRESS,
@@ -25,7 +25,7 @@ from ding_like.config.runs.folder import (
     resume_command,
     starter_of,
 )
-from ding_like.config.runs.stored_data import keep_saved_reading
+from ding_like.config.run_folder.stored_data import keep_saved_reading
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, dotted, lookup
 from ding_like.framework.snapshot import snapshot_files
 from ding_like.paths import anchored, from_here

@@ -8,7 +8,7 @@ from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.kinds.base import anchored
 from ding_like.config.problems import Problems
-from ding_like.config.runs.stored_data import saved_reading
+from ding_like.config.run_folder.stored_data import saved_reading
 from ding_like.config.schema.data import DataConfig
 from ding_like.config.tree import merge
 from ding_like.data import datasets

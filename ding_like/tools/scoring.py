@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from ding_like.config.runs.finding import run_config
+from ding_like.config.run_folder.finding import run_config
 from ding_like.recipes.base import Report, recipe_for
 from ding_like.recipes.trained import scoring
 from ding_like.tools.video import RecordedEnvs

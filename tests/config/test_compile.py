@@ -9,7 +9,7 @@ from torch import nn
 
 from ding_like.config import compile_config, load_config
 from ding_like.config.files import shipped
-from ding_like.config.runs.folder import holds_run, unused_folder
+from ding_like.config.run_folder.folder import holds_run, unused_folder
 from ding_like.envs import SubprocessEnvManagerV2
 from ding_like.policy.dqn import DQNPolicy
 from ding_like.policy.ppo import PPOPolicy

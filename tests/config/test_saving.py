@@ -12,7 +12,7 @@ from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import LAST_SAVED, inline, to_plain
 from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.limits import MAX_VALUES
-from ding_like.config.runs.folder import is_as_saved
+from ding_like.config.run_folder.folder import is_as_saved
 from ding_like.model.layers import make_activation
 from ding_like.utils import CheckpointError, ConfigError
 from ding_like.utils.registry import LANGUAGE_ALGORITHMS

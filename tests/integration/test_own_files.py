@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ding_like.config import compile_config, load_config, save_config
-from ding_like.config.runs.folder import shell_word
+from ding_like.config.run_folder.folder import shell_word
 from ding_like.framework import ding_init, task
 from ding_like.framework.metrics import MetricsLog
 from ding_like.recipes.runs import undo_start

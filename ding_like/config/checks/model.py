@@ -13,7 +13,7 @@ from ding_like.config.files.activations import with_activations
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.outlines import PolicyClass
 from ding_like.config.problems import Problems, show
-from ding_like.config.runs.finding import run_config
+from ding_like.config.run_folder.finding import run_config
 from ding_like.config.tree import SpacePair, copy_tree, lookup
 from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError

@@ -10,8 +10,8 @@ from ding_like.config.files.sources import Given
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.kinds.base import RunKind, anchored
 from ding_like.config.problems import Problems
-from ding_like.config.runs.finding import run_config
-from ding_like.config.runs.folder import default_folder
+from ding_like.config.run_folder.finding import run_config
+from ding_like.config.run_folder.folder import default_folder
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.language import (
     ALGORITHM_KEYS,

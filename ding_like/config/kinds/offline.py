@@ -7,7 +7,7 @@ from ding_like.config.classes import find_policy
 from ding_like.config.kinds.base import RunKind, anchored
 from ding_like.config.outlines import PolicyClass, resolve_outline
 from ding_like.config.problems import Problems
-from ding_like.config.runs.stored_data import keep_saved_reading
+from ding_like.config.run_folder.stored_data import keep_saved_reading
 from ding_like.config.schema import EnvConfig
 from ding_like.config.schema.offline import OFFLINE_SECTIONS, OfflineRunConfig
 from ding_like.config.tree import SpacePair, copy_tree

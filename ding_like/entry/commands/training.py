@@ -78,7 +78,7 @@ def resume(run: Path, overrides: tuple[str, ...], at_once: int | None) -> None:
 
 def _run(cfg: "CompleteConfig") -> None:
     from ding_like import recipes
-    from ding_like.config.runs.folder import resume_command, start_if_never_begun
+    from ding_like.config.run_folder.folder import resume_command, start_if_never_begun
     from ding_like.framework.snapshot import snapshot_files
     from ding_like.recipes.runs import warn_of_live_objects
     from ding_like.tools.experiments.folders import holds

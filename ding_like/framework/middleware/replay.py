@@ -9,7 +9,7 @@ from types import MethodType
 
 import numpy as np
 
-from ding_like.config.runs.folder import set_aside
+from ding_like.config.run_folder.folder import set_aside
 from ding_like.config.tree import CompleteConfig
 from ding_like.data import DequeBuffer
 from ding_like.data.buffer.memory import require_room

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ding_like.config.files.saving import to_plain
-from ding_like.config.runs.folder import set_aside, unused_folder
+from ding_like.config.run_folder.folder import set_aside, unused_folder
 from ding_like.framework.context import RLContext, counters
 from ding_like.framework.declarations import Role, Skippable, require_interval
 from ding_like.framework.eval_setup import differences, eval_setup_in, eval_setup_of

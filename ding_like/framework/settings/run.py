@@ -16,8 +16,8 @@ from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import inline, markers, to_plain
 from ding_like.config.kinds import kind_of
 from ding_like.config.problems import show
-from ding_like.config.runs.finding import run_config
-from ding_like.config.runs.folder import save_own_config
+from ding_like.config.run_folder.finding import run_config
+from ding_like.config.run_folder.folder import save_own_config
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, dotted, fixed, key_of, lookup
 from ding_like.framework.declarations import Role, declared
 from ding_like.framework.experiment import Experiment

@@ -13,8 +13,8 @@ from ding_like.config.di_engine.offline import implied_model
 from ding_like.config.files.activations import with_activations
 from ding_like.config.files.saving import inline, to_plain
 from ding_like.config.kinds.offline import names_an_env
-from ding_like.config.runs.finding import checkpoint_in, run_config
-from ding_like.config.runs.folder import start_if_never_begun
+from ding_like.config.run_folder.finding import checkpoint_in, run_config
+from ding_like.config.run_folder.folder import start_if_never_begun
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, dotted, key_of, lookup
 from ding_like.paths import anchored
 from ding_like.policy import Policy

@@ -11,7 +11,7 @@ import torch
 from ding_like import llm
 from ding_like.config.files.saving import to_plain
 from ding_like.config.kinds.language import is_classifier, keep_stored_reading
-from ding_like.config.runs.finding import run_config
+from ding_like.config.run_folder.finding import run_config
 from ding_like.config.schema import Schedule
 from ding_like.config.tree import CompleteConfig, lookup
 from ding_like.framework import Context, OfflineRLContext, OnlineRLContext, VoidMiddleware

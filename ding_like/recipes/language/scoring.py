@@ -10,7 +10,7 @@ from ding_like import llm
 from ding_like.config import load_config
 from ding_like.config.files.overrides import override_key
 from ding_like.config.kinds.language import changed_split, keep_stored_reading
-from ding_like.config.runs.finding import run_config
+from ding_like.config.run_folder.finding import run_config
 from ding_like.config.tree import CompleteConfig
 from ding_like.paths import anchored
 from ding_like.recipes.language.algorithm import build_algorithm

@@ -11,7 +11,7 @@ from ding_like.config.checks.keywords import check_keywords
 from ding_like.config.files.activations import with_activations
 from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
-from ding_like.config.runs.finding import checkpoint_in, run_config
+from ding_like.config.run_folder.finding import checkpoint_in, run_config
 from ding_like.config.tree import dotted, leaves, lookup, merge
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.shipped import default_configs, shipped_configs
-from ding_like.config.runs.folder import GROUP_MARKS, holds_run, shell_word
+from ding_like.config.run_folder.folder import GROUP_MARKS, holds_run, shell_word
 from ding_like.tools.experiments.records import differing_keys, read_run, result_of, settings_of
 from ding_like.utils.errors import CheckpointError
 

@@ -10,7 +10,7 @@ import click
 
 from ding_like.config import load_config
 from ding_like.config.files.overrides import override_key
-from ding_like.config.runs.folder import default_folder, holds_run, resume_command, save_own_config
+from ding_like.config.run_folder.folder import default_folder, holds_run, resume_command, save_own_config
 from ding_like.config.tree import CompleteConfig
 from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, from_here

@@ -13,7 +13,7 @@ from ding_like.config.files.overrides import override_key
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import config_text
 from ding_like.config.files.sources import open_source
-from ding_like.config.runs.folder import holds_run, save_own_config, set_aside, shell_word
+from ding_like.config.run_folder.folder import holds_run, save_own_config, set_aside, shell_word
 from ding_like.config.tree import CompleteConfig
 from ding_like.paths import anchored, from_here
 from ding_like.tools.experiments import jobs

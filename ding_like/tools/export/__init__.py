@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ding_like.config.runs.finding import run_config
+from ding_like.config.run_folder.finding import run_config
 from ding_like.paths import anchored
 from ding_like.recipes.base import recipe_for
 from ding_like.recipes.trained.saved import SavedPolicy, read_overrides

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from ding_like.config.runs.finding import run_config
+from ding_like.config.run_folder.finding import run_config
 from ding_like.config.tree import lookup
 from ding_like.paths import anchored
 from ding_like.utils.errors import DingError

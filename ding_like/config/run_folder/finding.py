@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_like.config.files.readers import read_file
-from ding_like.config.runs.folder import holds_run
+from ding_like.config.run_folder.folder import holds_run
 from ding_like.utils.errors import CheckpointError, did_you_mean
 
 

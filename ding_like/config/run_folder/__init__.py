@@ -1,0 +1,1 @@
+"""The folder of a run: choosing it, finding its files, and what a stored config means."""
