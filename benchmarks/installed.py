@@ -28,6 +28,7 @@ sys.path.append(str(ROOT))
 from tests.policy.offline.logs import log_of  # noqa: E402
 from tests.test_docs import PAGES, name_of, script_of  # noqa: E402
 
+COMMAND = "__import__('subprocess').check_call([__import__('sys').executable, *{}])"
 PIP = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation")
 SHORT = ("exp_name=run", "runtime.executor=eager", "runtime.threads=1", "env.n_evaluator_episode=1", "max_train_iter=2")
 # Where the first update would be minutes away.
@@ -88,7 +89,7 @@ def script_command(module: str, programs: Path) -> list[object]:
 
 
 def page_command(script: str, programs: Path) -> list[object]:
-    Path("page.py").write_text(script.replace(repr(sys.executable), repr(str(programs / "python"))), encoding="utf-8")
+    Path("page.py").write_text(script, encoding="utf-8")
     return [programs / "python", "page.py"]
 
 
@@ -97,7 +98,7 @@ def items() -> dict[str, Callable[[Path], list[object]]]:
     found = {name: partial(config_command, name) for name in shipped_configs()}
     modules = (f"dizoo.examples.{path.stem}" for path in sorted(ROOT.glob("dizoo/examples/[!_]*.py")))
     found |= {module: partial(script_command, module) for module in modules}
-    scripts = {name_of(page): script_of(page.read_text(encoding="utf-8")) for page in PAGES}
+    scripts = {name_of(page): script_of(page.read_text(encoding="utf-8"), COMMAND) for page in PAGES}
     return found | {name: partial(page_command, script) for name, script in scripts.items() if script}
 
 

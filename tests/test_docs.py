@@ -67,7 +67,8 @@ def commands_in(block):
                 yield arguments
 
 
-def script_of(text):
+def script_of(text, command="__import__('tests.processes').processes.python(*{})"):
+    """`command` is the line that runs the interpreter with a list of arguments."""
     steps = []
     for _, language, indented in BLOCK.findall(text):
         block = textwrap.dedent(indented)
@@ -76,7 +77,7 @@ def script_of(text):
         elif language == "python":
             steps.append(block)
         elif language in ("bash", "sh", "shell"):
-            steps += [f"__import__('tests.processes').processes.python(*{each!r})" for each in commands_in(block)]
+            steps += [command.format(each) for each in commands_in(block)]
     return "\n".join(steps)
 
 
