@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.envs import VecEnv
+from ding_like.envs.core.measures import measure_columns
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import Tree
 
@@ -34,6 +35,11 @@ class Evaluation:
     @property
     def returns(self) -> np.ndarray:
         return np.array([episode.return_ for episode in self.episodes])
+
+    @property
+    def measures(self) -> dict[str, np.ndarray]:
+        """For each measure, one value for each episode. It is NaN for an episode in which the env never gave it."""
+        return measure_columns([episode.measures for episode in self.episodes])
 
 
 def is_worth_compiling(env: VecEnv, episodes: int, earlier_calls: int = 0) -> bool:

@@ -1,5 +1,7 @@
 """What a step of N envs returns."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,23 +13,38 @@ from ding_like.utils.tree import ArrayTree, Columns
 Array = np.ndarray | torch.Tensor
 
 
-class Episode(NamedTuple):
-    """An episode that has ended, with the `info` of its last step."""
-
+class _EpisodeFields(NamedTuple):
     env: int
     return_: float
     length: int
     info: dict[str, Any]
 
 
-class EnvStep(NamedTuple):
-    """One step of N envs. Where an episode ended, `next_obs` holds its true final observation."""
+class Episode(_EpisodeFields):
+    """An episode that has ended, with the `info` of its last step. It unpacks into these four fields."""
 
+    measures: Mapping[str, float] = MappingProxyType({})
+    """Its value of each of `env.info_keys`, and `is_success` if its last `info` has that."""
+
+    def with_measures(self, measures: Mapping[str, float]) -> "Episode":
+        episode = Episode(*self)
+        episode.measures = dict(measures)
+        return episode
+
+
+class _StepFields(NamedTuple):
     next_obs: ArrayTree
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     episodes: list[Episode]
+
+
+class EnvStep(_StepFields):
+    """One step of N envs, which unpacks into five. Where an episode ended, `next_obs` holds its final observation."""
+
+    extras: Mapping[str, np.ndarray] = MappingProxyType({})
+    """A column [N, ...] for each of the manager's `extras`."""
 
 
 class PureStep(Protocol):
@@ -45,7 +62,9 @@ class PureStep(Protocol):
 def whole_episodes(ended: list[Episode]) -> list[Episode]:
     """Of an episode that an env cuts into parts, such as lives, keep the last part, with the whole's length."""
     return [
-        episode._replace(length=int(episode.info[WHOLE_LENGTH])) if WHOLE_LENGTH in episode.info else episode
+        episode._replace(length=int(episode.info[WHOLE_LENGTH])).with_measures(episode.measures)
+        if WHOLE_LENGTH in episode.info
+        else episode
         for episode in ended
         if not episode.info.get(CONTINUES)
     ]
