@@ -88,11 +88,15 @@ class ManagerConfig(Section):
     """Step the envs in this process (`base`), in workers (`subprocess`), through gymnasium.make_vec (`vector`), in
     EnvPool (`envpool`), or by your own manager: a name in ENV_MANAGER_REGISTRY, or module:Name."""
     workers: Count | None = None
-    """The processes that share the envs under `subprocess`; the usable cores if left out. At most one for each env."""
+    """The processes that share the envs under `subprocess`, at most one for each env. If left out, the usable cores;
+    with `max_faults`, one for each env."""
     step_timeout: Positive | None = 300.0
     """Seconds after which a step counts as hung; null waits for ever."""
     reset_timeout: Positive | None = 300.0
     """Seconds to build, reset, save or restore an env; null waits for ever."""
+    max_faults: Whole = 0
+    """How often in a run an env that raises, hangs, dies or returns NaN is rebuilt, with its episode truncated at the
+    last good step. The next fault ends the run. Each collector and the evaluator count their own."""
     context: Literal["fork", "spawn", "forkserver"] | None = None
     """How workers start; `fork` on Linux and `spawn` elsewhere if left out."""
 
