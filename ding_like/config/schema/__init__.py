@@ -17,6 +17,7 @@ from ding_like.config.schema.fields import (
     Whole,
     refuse_bool,
 )
+from ding_like.config.schema.measures import InfoKeys
 from ding_like.config.schema.runtime import RuntimeConfig
 from ding_like.utils.registry import ENV_MANAGER_REGISTRY
 
@@ -120,6 +121,8 @@ class EnvConfig(Section):
     """Steps after which evaluation cuts an episode of an env that declares no time limit."""
     stop_value: Annotated[float, BeforeValidator(refuse_bool), AfterValidator(_refuse_nan)] = 1e10
     """The mean evaluation return at which the run stops."""
+    info_keys: InfoKeys = Field(default_factory=dict)
+    """Entries of `info` to measure, each with `sum`, `mean`, `max`, `min` or `last` over an episode: `{cost: sum}`."""
     manager: ManagerConfig = ManagerConfig()
     """How the envs are stepped."""
 
