@@ -18,6 +18,8 @@ from ding_like.config.kinds import kind_of
 from ding_like.config.outlines import resolve_outline
 from ding_like.config.problems import Problems
 from ding_like.config.run_folder.folder import default_folder
+from ding_like.config.spellings.keywords import split_keywords
+from ding_like.config.spelt_out import spelt_out
 from ding_like.config.tree import CompleteConfig, Key, SpacePair, copy_tree, key_of, lookup
 from ding_like.utils.registry import POLICY_REGISTRY, Registry
 
@@ -37,6 +39,7 @@ def assemble(
     kind = kind_of(preview)
     if (loaded := kind.load(given, overrides, earlier)) is not None:
         return loaded
+    as_typed, overrides = overrides, spelt_out(kind, as_given, overrides, Registry.resolve)
     says_discrete = lookup(preview, CONTINUOUS) is False
     draft = Draft(kind, given, preview, overrides, problems, Registry.resolve)
     tree, env, policy, model, policy_class = draft.tree, draft.env, draft.policy, draft.model, draft.policy_class
@@ -57,7 +60,7 @@ def assemble(
     is_discrete = isinstance(spaces[1], Discrete) if spaces else says_discrete
     other = is_discrete and draft.for_discrete_actions
     if other and lookup(tree, ("policy", "type")) == POLICY_REGISTRY.name_of(policy_class):
-        return assemble(as_given, _with_algorithm(overrides, other), earlier, spaces, read)
+        return assemble(as_given, _with_algorithm(as_typed, other), earlier, spaces, read)
     if draft.has_classes and isinstance(model, dict | None):
         with problems.gather():
             model = complete_model(model or {}, policy_class, draft.model_class, spaces, draft.keys)
@@ -99,7 +102,9 @@ def _early_problems(given: Given, overrides: Sequence[str]) -> tuple[Problems, s
     kind = kind_of(preview)
     if kind.load(given, overrides, earlier) is not None:
         return earlier, None
-    draft = Draft(kind, given, preview, overrides, problems, resolve_outline)
+    with problems.gather():
+        overrides = spelt_out(kind, given, overrides, resolve_outline)
+    draft = Draft(kind, given, preview, split_keywords(overrides)[1], problems, resolve_outline)
     if draft.has_classes and isinstance(draft.model, dict):
         check_model_keys(draft.model, draft.model_class, draft.keys, problems)
     return problems, draft.for_discrete_actions

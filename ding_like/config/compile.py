@@ -1,6 +1,6 @@
 """The two ways to a complete config: `load_config`, and DI-engine's `compile_config`, which also makes the folder."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from ding_like.config.choices import choices_of, fill_in
 from ding_like.config.classes import find_policy, name_for
 from ding_like.config.di_engine.create_config import count_in_steps, gather_types
 from ding_like.config.di_engine.offline import DATA_PATH, DATA_TYPE, GENERATION_KEYS, MODEL_TYPE, implied_model
-from ding_like.config.files.overrides import parse_overrides
+from ding_like.config.files.overrides import Overrides, listed, parse_overrides
 from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.problems import Problems
@@ -25,34 +25,31 @@ _SCRIPTS_PATHS = [key for key in _FOR_SCRIPTS if key[-1].endswith("_path")]
 
 
 @keeping_paths
-def load_config(source: Source, overrides: Iterable[str] = ()) -> CompleteConfig:
+def load_config(source: Source, overrides: Overrides = ()) -> CompleteConfig:
     """Return the complete, validated config. Nothing is written, and nothing is shared with `source`.
 
     Args:
         source: A .yaml, .json, .toml or .py file; a shipped config's or an algorithm's name; a mapping; or the pair
             `(main_config, create_config)`.
-        overrides: Settings such as "policy.learn.batch_size=32", whose values are read as YAML.
+        overrides: Settings such as "policy.learn.batch_size=32", whose values are read as YAML; or a dict such as
+            `{"policy.learn.batch_size": 32}`, whose keys may also be nested. Keywords such as `gamma` work in both.
     """
     return complete_config(open_source(source), overrides)
 
 
 @keeping_paths
 def complete_config(
-    given: Given, overrides: Iterable[str] = (), spaces: SpacePair = (), read: Collection[Key] = ()
+    given: Given, overrides: Overrides = (), spaces: SpacePair = (), read: Collection[Key] = ()
 ) -> CompleteConfig:
     """`load_config` of an open source. With the observation and action `spaces`, no env is built to find them."""
     problems = Problems()
     gather_types(given.main, given.create, problems)
-    cfg = assemble(given, _listed(overrides), problems, spaces, read)
+    cfg = assemble(given, listed(overrides), problems, spaces, read)
     if given.create:
         window = find_policy(cfg).replay_window(cfg.policy)
         count_in_steps(cfg, given.create, window and window.burn_in + window.length)
         choices_of(cfg).loaded = copy_tree(cfg)  # That was no edit of the user's.
     return cfg
-
-
-def _listed(overrides: Iterable[str]) -> list[str]:
-    return [overrides] if isinstance(overrides, str) else list(overrides)
 
 
 @keeping_paths
@@ -74,7 +71,7 @@ def compile_config(
     save_path: str = "config.yaml",
     renew_dir: bool = True,
     *,
-    overrides: Iterable[str] = (),
+    overrides: Overrides = (),
 ) -> CompleteConfig:
     """Return what `load_config` would, after creating the run's folder and saving the config in it.
 
@@ -107,7 +104,7 @@ def compile_config(
         given.main["seed"] = copy_tree(seed)
     for_scripts = {key: lookup(given.main, key) for key in _FOR_SCRIPTS}
     names_its_model = lookup(given.main, MODEL_TYPE, None) is not None
-    overrides = _listed(overrides)
+    overrides = listed(overrides)
     compiled = assemble(given, overrides, problems, read=GENERATION_KEYS)
     layer = parse_overrides(overrides, {*SchemaKeys().text, *_SCRIPTS_PATHS})
     for_scripts = {key: lookup(layer, key, value) for key, value in for_scripts.items()}

@@ -66,7 +66,7 @@ def test_a_refused_key_imports_no_torch(tmp_path):
         "train cartpole_ppo policy.learn.clip_rato=0.1": "Did you mean 'policy.learn.clip_ratio'?",
         "train cartpole_ppo policy.learn.clip_ratio=-1": "policy.learn.clip_ratio should be greater than 0",
         "train cartpole_ppo policy.model.share_encodr=true": "Did you mean 'policy.model.share_encoder'?",
-        "train cartpole_ppo net_arch=[8]": "Did you mean 'policy.model.encoder_hidden_size_list'?",
+        "train cartpole_ppo policy.net_arch=[8]": "Did you mean 'policy.model.encoder_hidden_size_list'?",
         "train cartpole_ppo data.path=log.csv": "but PPOPolicy learns from an env",
         "train cartpole_ppo policy.type=pppo": "Did you mean 'ppo'?",
         "train cartpole_ppo sed=1 --seeds 0-1": "Did you mean 'seed'?",

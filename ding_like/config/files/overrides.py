@@ -1,20 +1,59 @@
-"""Settings given as `a.b.c=value`, as on the command line."""
+"""Settings given as `a.b.c=value`, as on the command line, or as a dict."""
 
-from collections.abc import Container, Iterable
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import Any, Self
 
 from ding_like.config.files.yaml_text import TUPLE_TAG, parse_scalar, parse_yaml
 from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE
 from ding_like.config.problems import Problems, show
-from ding_like.config.tree import Key, dotted, lookup, put
+from ding_like.config.tree import Key, copy_tree, dotted, entries, lookup, put
 from ding_like.utils.errors import ConfigError
 
+Overrides = Iterable[str] | Mapping[str, Any]
+"""Texts such as "policy.learn.batch_size=32", or a dict with dotted or nested keys."""
 
-def parse_overrides(overrides: Iterable[str], text_keys: Container[Key]) -> dict[str, Any]:
+
+class PythonOverride(str):
+    """An override whose value is not parsed from its text, which only shows it."""
+
+    key: Key
+    value: object
+
+    def __new__(cls, key: Key, value: object) -> Self:
+        override = super().__new__(cls, f"{dotted(key)}={show(value)}")
+        override.key, override.value = key, value
+        return override
+
+    def __getnewargs__(self) -> tuple[Key, object]:  # type: ignore[override]
+        return self.key, self.value
+
+
+def listed(overrides: Overrides) -> list[str]:
+    """Return one override for each setting. A dict's values are copied, as those of a config are."""
+    if not isinstance(overrides, Mapping):
+        return [overrides] if isinstance(overrides, str) else list(overrides)
+    found: list[str] = []
+    for name, value in entries(overrides):
+        if not isinstance(name, str) or not all(key := tuple(name.split("."))) or "=" in name:
+            raise ConfigError(f"The override {show(name)} should be a key such as 'policy.learn.batch_size'.")
+        found += [PythonOverride(*each) for each in settings_in(copy_tree(value, copy_objects=True, where=key), key)]
+    return found
+
+
+def settings_in(tree: object, where: Key = ()) -> Iterator[tuple[Key, object]]:
+    """Yield each key with its value. A list or an empty section is one setting."""
+    if isinstance(tree, dict) and (tree or not where):
+        for name, item in tree.items():
+            yield from settings_in(item, (*where, name))
+    else:
+        yield where, tree
+
+
+def parse_overrides(overrides: Overrides, text_keys: Container[Key]) -> dict[str, Any]:
     """Return overrides as one tree. Values are read as YAML, but a setting among `text_keys` stays as it was typed."""
     tree: dict[str, Any] = {}
     problems = Problems()
-    for override in overrides:
+    for override in listed(overrides):
         with problems.gather():
             key, value = _parse(override, text_keys)
             for part in reversed(key):
@@ -37,6 +76,8 @@ def open_schedules(base: dict[str, Any], layer: dict[str, Any], defaults: dict[s
 
 
 def _parse(override: str, text_keys: Container[Key]) -> tuple[Key, Any]:
+    if isinstance(override, PythonOverride):
+        return override.key, copy_tree(override.value)  # Translating a layer changes it in place.
     origin = f"The override {show(override)}"
     name, equals, text = override.partition("=") if isinstance(override, str) else ("", "", "")
     key, text = tuple(part.strip() for part in name.split(".")), text.strip()

@@ -1,0 +1,85 @@
+"""Keywords that count in other units than the config: steps of each env, or env steps in place of updates."""
+
+from ding_like.config.problems import show
+from ding_like.config.spellings.translation import Translation, number, whole
+from ding_like.utils.errors import ConfigError
+
+ENVS, SAMPLES, EPISODES = "env.collector_env_num", "policy.collect.n_sample", "policy.collect.n_episode"
+UPDATES, EVAL_FREQ = "policy.learn.update_per_collect", "policy.eval.evaluator.eval_freq"
+TARGET_FREQ, TARGET_SHARE = "policy.learn.target_update_freq", "policy.learn.target_theta"
+EPS = "policy.other.eps"
+
+
+def steps_of_each_env(to: Translation, value: object) -> None:
+    to.set(SAMPLES, whole(value, to.keyword) * to.count(ENVS))
+    if to.get(EPISODES) is not None:
+        to.set(EPISODES, None)
+
+
+def train_freq(to: Translation, value: object) -> None:
+    count, unit = value if isinstance(value, list | tuple) and len(value) == 2 else (value, "step")
+    if unit == "step":
+        steps_of_each_env(to, count)
+    elif unit == "episode":
+        to.set(EPISODES, whole(count, to.keyword))
+    else:
+        raise ConfigError(f"train_freq counts in 'step' or 'episode', not in {show(unit)}.")
+
+
+def gradient_steps(to: Translation, value: object) -> None:
+    to.set(UPDATES, _steps_per_collection(to) if value == -1 else value)
+
+
+def eval_freq(to: Translation, value: object) -> None:
+    to.set(EVAL_FREQ, _as_updates(to, value))
+
+
+def target_update_interval(to: Translation, value: object) -> None:
+    """It follows `tau`, which has turned the copies off if it is below 1."""
+    if not to.is_explicit(TARGET_FREQ) or to.get(TARGET_FREQ) is not None:
+        to.set(TARGET_FREQ, _as_updates(to, value))
+    elif (tau := to.made.pop(tuple(TARGET_SHARE.split(".")), None)) is None:
+        to.set(TARGET_FREQ, _as_updates(to, value))  # Raises, and names the override.
+    else:
+        moves = _steps_per_collection(to) / max(whole(value, to.keyword), to.count(ENVS)) / to.count(UPDATES)
+        to.made[tuple(TARGET_SHARE.split("."))] = 1 - (1 - number(tau, "tau", 0, 1)) ** moves
+
+
+def q_tau(to: Translation, value: object) -> None:
+    if number(value, to.keyword, 0, 1) < 1:
+        to.set(TARGET_SHARE, value)
+        to.set(TARGET_FREQ, None)
+    elif to.get(TARGET_FREQ) is None:
+        to.set(TARGET_SHARE, value)
+
+
+def exploration_fraction(to: Translation, value: object) -> None:
+    if to.get("max_env_step") is None:
+        raise ConfigError(f"exploration_fraction is a share of max_env_step, which is not set. Set it, or {EPS}.decay.")
+    to.set(f"{EPS}.decay", max(1, round(number(value, to.keyword, 0, 1) * to.count("max_env_step"))))
+    to.suggest(f"{EPS}.type", "linear")
+
+
+def _as_updates(to: Translation, env_steps: object) -> int:
+    """Updates come in a burst after each collection, so an interval is a whole number of collections."""
+    collections = max(1, round(whole(env_steps, to.keyword) / _steps_per_collection(to)))
+    if to.has(UPDATES):
+        return collections * to.count(UPDATES)
+    epochs = "policy.learn.epoch_per_collect"
+    minibatches = max(1, _steps_per_collection(to) // to.count("policy.learn.batch_size"))
+    return collections * minibatches * (to.count(epochs) if to.has(epochs) else 1)
+
+
+def _steps_per_collection(to: Translation) -> int:
+    if to.get(EPISODES) is not None:
+        raise ConfigError(
+            f"{to.keyword} counts env steps, but collections of whole episodes have no fixed length. Collect steps, "
+            f"or count updates with {EVAL_FREQ}, {UPDATES} or {TARGET_FREQ}."
+        )
+    steps = to.count(SAMPLES)
+    if to.has("policy.learn_unroll_len"):
+        steps *= to.count("policy.learn_unroll_len") + to.get("policy.burnin_step")
+    elif to.has("policy.unroll_len") and to.has(UPDATES):
+        steps *= to.count("policy.unroll_len")
+    envs = to.count(ENVS)
+    return -(-steps // envs) * envs * max(1, to.get("runtime.collectors"))
