@@ -49,7 +49,7 @@ class EnvSetting:
             manager.seed(0)
             return manager.observation_space, manager.action_space
 
-    def single(self) -> gymnasium.Env:
+    def single(self, section: ConfigTree) -> gymnasium.Env:
         return self.factories("collector")[0]()
 
     def manager(self, section: ConfigTree, role: str) -> BaseEnvManagerV2:

@@ -18,7 +18,7 @@ from ding_like.envs.core.settings import read_settings
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.faults import raise_fault
 from ding_like.envs.gymnasium_ids import check_kwargs, make_vector_from_spec, parameters_of
-from ding_like.envs.single.sources import Section, find_source, name_of
+from ding_like.envs.single.sources import Section, Source, find_source, name_of
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.extras import import_extra
 from ding_like.utils.streams import isolated_randomness
@@ -28,7 +28,7 @@ _TRAINING_ONLY = ("episodic_life", "reward_clip", "reward_clipping")
 
 
 def _batched_manager(source: type[BatchedEnv], env_cfg: Section, count: int) -> VecEnv:
-    kwargs = _read_kwargs(env_cfg, "A batched env", ("base",))
+    kwargs = read_kwargs(env_cfg, "A batched env", ("base",))
     check_kwargs(source.__name__, source, kwargs, also=("max_episode_steps",))
     sets_limit = "max_episode_steps" in kwargs and "max_episode_steps" not in (parameters_of(source) or {})
     limit = kwargs.pop("max_episode_steps") if sets_limit else None
@@ -40,19 +40,19 @@ def _batched_manager(source: type[BatchedEnv], env_cfg: Section, count: int) -> 
         raise_fault(error, "The batched env, in its constructor,", "constructor", None)
     if sets_limit:
         env.max_episode_steps = limit if limit != -1 else None
-    return envs.BatchedEnvManager(env, count, *_manager_keys(env_cfg))
+    return envs.BatchedEnvManager(env, count, *manager_keys(env_cfg))
 
 
-def vector_manager(env_cfg: Section, role: str, count: int) -> VecEnv:
+def vector_manager(env_cfg: Section, role: str, count: int, given: Source | None = None) -> VecEnv:
     """The manager of a Gymnasium id, or of a class or a factory that holds N envs."""
-    if isinstance(source := find_source(env_cfg), type) and issubclass(source, BatchedEnv):
+    if isinstance(source := given or find_source(env_cfg), type) and issubclass(source, BatchedEnv):
         return _batched_manager(source, env_cfg, count)
-    kwargs = _read_kwargs(env_cfg, "A vector env", ("base", "vector"))
+    kwargs = read_kwargs(env_cfg, "A vector env", ("base", "vector"))
     if isinstance(source, EnvSpec):
         is_native = kwargs.get("vectorization_mode") in (None, "vector_entry_point")
         if role == "evaluator" and str(source.vector_entry_point).startswith("ale_py.") and is_native:
             kwargs = {"reward_clipping": False} | _for_scoring(kwargs)
-        return envs.VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *_manager_keys(env_cfg))
+        return envs.VectorEnvManager(partial(make_vector_from_spec, source, kwargs), count, *manager_keys(env_cfg))
     name, parameters = name_of(source), parameters_of(source) or {}
     if "num_envs" not in parameters:
         raise ConfigError(
@@ -63,14 +63,14 @@ def vector_manager(env_cfg: Section, role: str, count: int) -> VecEnv:
     check_kwargs(name, source, supplied | kwargs, also=())
 
     def build(num_envs: int, seed: int) -> Any:
-        given = {key: value for key, value in (("num_envs", num_envs), ("seed", seed)) if key in supplied}
-        return source(**given | copy.deepcopy(kwargs))
+        sizing = {key: value for key, value in (("num_envs", num_envs), ("seed", seed)) if key in supplied}
+        return source(**sizing | copy.deepcopy(kwargs))
 
-    return envs.VectorEnvManager(build, count, *_manager_keys(env_cfg))
+    return envs.VectorEnvManager(build, count, *manager_keys(env_cfg))
 
 
 def pool_manager(env_cfg: Section, role: str, count: int) -> VecEnv:
-    kwargs = _read_kwargs(env_cfg, "EnvPool", ("envpool",))
+    kwargs = read_kwargs(env_cfg, "EnvPool", ("envpool",))
     envpool, task = import_extra("envpool", "envpool", "env.manager.type=envpool"), env_cfg.get("env_id")
     if env_cfg.get("type") or not task:
         raise ConfigError("env.manager.type=envpool needs one of EnvPool's tasks in env.env_id, and no env.type.")
@@ -93,7 +93,7 @@ def pool_manager(env_cfg: Section, role: str, count: int) -> VecEnv:
             _ = pool.observation_space, pool.action_space
         return pool
 
-    return envs.VectorEnvManager(build, count, *_manager_keys(env_cfg))
+    return envs.VectorEnvManager(build, count, *manager_keys(env_cfg))
 
 
 def _for_scoring(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,11 +101,11 @@ def _for_scoring(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {key: False if key in _TRAINING_ONLY else value for key, value in kwargs.items()}
 
 
-def _manager_keys(env_cfg: Section) -> tuple[Any, bool]:
+def manager_keys(env_cfg: Section) -> tuple[Any, bool]:
     return env_cfg.get("manager"), env_cfg.get("use_mask", True) and env_cfg.get("mask_in_info", True)
 
 
-def _read_kwargs(env_cfg: Section, subject: str, manager_types: tuple[str, ...]) -> dict[str, Any]:
+def read_kwargs(env_cfg: Section, subject: str, manager_types: tuple[str, ...]) -> dict[str, Any]:
     """Return a copy of `env.kwargs`, after refusing the settings that would have no effect."""
     if (kind := read_settings(env_cfg.get("manager"))[0].type) not in manager_types:
         raise ConfigError(f"{subject} does not run under env.manager.type={kind}. Set that to {manager_types[-1]}.")

@@ -1,6 +1,7 @@
 """Builds the manager that the `env` section of a config asks for."""
 
 import inspect
+from collections.abc import Callable
 from contextlib import closing
 
 from ding_like import envs
@@ -11,16 +12,22 @@ from ding_like.envs.core.settings import check_role, read_settings
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.gymnasium_ids import parameters_of
 from ding_like.envs.single.description import SpacePair
-from ding_like.envs.single.sources import Section, env_factories, find_source, import_names
+from ding_like.envs.single.sources import Section, Source, env_factories, find_source, import_names
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_MANAGER_REGISTRY
 from ding_like.utils.streams import isolated_randomness
 
+Builder = Callable[[Section, str, int], VecEnv]
+"""Makes a manager from an env section, a role and the number of envs."""
 
-def create_env_manager(env_cfg: Section, role: str) -> VecEnv:
-    """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator"."""
+
+def create_env_manager(env_cfg: Section, role: str, build: Builder | None = None) -> VecEnv:
+    """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator".
+
+    `build` takes the place of the one that `env.manager.type` names.
+    """
     check_role(role)
-    manager = _build(env_cfg, role)
+    manager = _build(env_cfg, role, build)
     manager.section = copy_tree(env_cfg)
     return manager
 
@@ -32,10 +39,10 @@ def probe_spaces(env_cfg: Section) -> SpacePair:
         return manager.observation_space, manager.action_space
 
 
-def _build(env_cfg: Section, role: str) -> VecEnv:
+def _build(env_cfg: Section, role: str, build: Builder | None = None) -> VecEnv:
     import_names(env_cfg)  # They may register the manager.
     kind, count = read_settings(env_cfg.get("manager"))[0].type, env_cfg.get(f"{role}_env_num", 1)
-    build = ENV_MANAGER_REGISTRY.resolve(kind)
+    build = build or ENV_MANAGER_REGISTRY.resolve(kind)
     try:
         inspect.signature(build).bind(env_cfg, role, count)
     except TypeError:
@@ -48,17 +55,17 @@ def _build(env_cfg: Section, role: str) -> VecEnv:
     return manager
 
 
-def plain_manager(env_cfg: Section, role: str, count: int) -> VecEnv:
-    """The manager of the types `base` and `subprocess`."""
-    if is_batched(env_cfg):
-        return vector_manager(env_cfg, role, count)
+def plain_manager(env_cfg: Section, role: str, count: int, source: Source | None = None) -> VecEnv:
+    """The manager of the types `base` and `subprocess`. `source` takes the place of what the section names."""
+    if is_batched(env_cfg, source):
+        return vector_manager(env_cfg, role, count, source)
     in_workers = read_settings(env_cfg.get("manager"))[0].type == "subprocess"
     kind = envs.SubprocessEnvManagerV2 if in_workers else envs.BaseEnvManagerV2
-    return kind(env_factories(env_cfg, role), env_cfg.get("manager"))
+    return kind(env_factories(env_cfg, role, source), env_cfg.get("manager"))
 
 
-def is_batched(env_cfg: Section) -> bool:
+def is_batched(env_cfg: Section, source: Source | None = None) -> bool:
     """Whether the config names a class or a factory that itself holds N envs."""
-    source = find_source(env_cfg)
+    source = source or find_source(env_cfg)
     takes_count = "num_envs" in (parameters_of(source) or {}) and "num_envs" not in (env_cfg.get("kwargs") or {})
     return takes_count or (isinstance(source, type) and issubclass(source, BatchedEnv))

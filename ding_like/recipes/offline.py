@@ -49,8 +49,9 @@ class OfflineRecipe(Recipe):
             generators.append(Stage("generator", mw.simulator_rollouts(cfg, policy.collect_mode, simulator)))
         elif "model" in policy.data_spec.sources:
             generators.append(Stage("generator", mw.model_rollouts(cfg, policy.collect_mode, fetcher)))
-        method = self._evaluation_method(dataset)
-        if not names_an_env(cfg.env):
+        has_env = given.envs is not None or names_an_env(cfg.env)
+        method = self._evaluation_method(dataset, has_env)
+        if not has_env:
             fetcher.bind(policy)
         elif method != "env" and not policy.bound:
             with isolated_randomness():
@@ -85,7 +86,7 @@ class OfflineRecipe(Recipe):
 
     def _open_simulator(self, given: UserParts, cleanup: ExitStack) -> VecEnv:
         section = simulator_section(self.cfg.env, self.cfg.simulator)
-        if not names_an_env(section):
+        if not names_an_env(section) and (given.envs is None or self.cfg.simulator is not None):
             raise ConfigError(
                 "h2o also learns from a simulator. Name it with simulator.env_id=..., or use iql without."
             )
@@ -97,10 +98,10 @@ class OfflineRecipe(Recipe):
         )
         return self.open_envs("collector", given, cleanup)
 
-    def _evaluation_method(self, dataset: Dataset) -> str:
+    def _evaluation_method(self, dataset: Dataset, has_env: bool) -> str:
         """Return `ope.method`, with "auto" decided, and "none" for an env that is to play no episodes."""
         cfg, method = self.cfg, self.cfg.ope.method
-        if method in ("auto", "env") and names_an_env(cfg.env):
+        if method in ("auto", "env") and has_env:
             return "env" if cfg.env.n_evaluator_episode else "none"
         if method == "env":
             raise ConfigError("ope.method is 'env', but the config names none. Set env.env_id, or another method.")

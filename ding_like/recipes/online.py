@@ -79,7 +79,7 @@ class OnlineRecipe(Recipe):
 
         try:
             with isolated_randomness():
-                env = make_env(self.cfg.env) if given.envs is None else given.envs.single()
+                env = make_env(self.cfg.env) if given.envs is None else given.envs.single(self.cfg.env)
         except ConfigError:  # The collector was built, so this is a batched or pooled env, which has no single copy.
             goal_env = None
         else:

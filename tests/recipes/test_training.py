@@ -24,7 +24,7 @@ class CartPoles:
     def __init__(self):
         self.managers = []
 
-    def single(self):
+    def single(self, section=None):
         return gymnasium.make("CartPole-v1")
 
     def manager(self, section, role):

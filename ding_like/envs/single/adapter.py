@@ -46,7 +46,7 @@ def as_gymnasium_env(env: object) -> gymnasium.Env:
             f"{type(env).__name__} is a vector env, where one env is needed. Use VectorEnvManager, or let the factory "
             "that env.env_id names take num_envs, and leave that out of env.kwargs."
         )
-    if any(kind.__name__ == "VecEnv" and not kind.__module__.startswith("ding_like.") for kind in type(env).__mro__):
+    if is_sb3_vector(env):
         raise ConfigError(
             f"{type(env).__name__} is a VecEnv of Stable-Baselines3. Give the function that builds one of its envs, "
             "and set env.collector_env_num. In place of VecNormalize, set policy.obs_norm and policy.reward_norm."
@@ -65,6 +65,10 @@ def as_gymnasium_env(env: object) -> gymnasium.Env:
     if isinstance(env, gymnasium.Wrapper) and not isinstance(env, GymAdapter):
         env.env = as_gymnasium_env(env.env)  # `gymnasium.make` puts its wrappers around old envs too.
     return env
+
+
+def is_sb3_vector(value: object) -> bool:
+    return any(kind.__name__ == "VecEnv" and not is_stock(kind) for kind in type(value).__mro__)
 
 
 def is_game(value: object) -> bool:

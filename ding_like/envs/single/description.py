@@ -101,14 +101,14 @@ def describe_env(
         elif wrapped_by(layer) is None:
             break
         elif wrappers or not _is_among(layer, _RECORDERS):  # Only beneath a wrapper does it change the return.
-            kwargs = plain_arguments(_arguments_of(layer) | notes.get("_saved_kwargs", {}) | noted)
+            kwargs = plain_arguments(arguments_of(layer) | notes.get("_saved_kwargs", {}) | noted)
             wrappers.append({"type": _path(type(layer)), "kwargs": kwargs, "changes": changed_by(layer), "own": own})
             inside.append(wrapped_by(layer))
         noted = {}
     name, registered_kwargs, _ = SpecFields.of(layer)
     registered = gymnasium.registry.get(name or "")
     brought = {each.entry_point for each in registered.additional_wrappers} if registered else set()
-    kwargs = _arguments_of(layer) | dict(registered_kwargs or {}) | given
+    kwargs = arguments_of(layer) | dict(registered_kwargs or {}) | given
     if isinstance(layer, BaseEnv) or isinstance(kwargs.get("cfg"), Mapping):
         kwargs = _own_keys(kwargs.pop("cfg", None) or getattr(layer, "_cfg", None)) | kwargs
     plain = bare_description(type(layer), max_episode_steps, kwargs).plain
@@ -130,7 +130,7 @@ def _is_among(layer: object, names: Mapping[str, set[str]]) -> bool:
     return type(layer).__name__ in names.get(type(layer).__module__.partition(".")[0], ())
 
 
-def _arguments_of(layer: object) -> dict[str, Any]:
+def arguments_of(layer: object) -> dict[str, Any]:
     """Return the attributes that are named like parameters of the constructor, where most classes keep those."""
     constructor, held = inspect.getattr_static(type(layer), "__init__"), instance_dict(layer)
     parameters = inspect.signature(constructor).parameters.values() if inspect.isfunction(constructor) else ()

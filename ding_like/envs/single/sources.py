@@ -28,16 +28,16 @@ Source = Callable[..., Any] | EnvSpec
 """What builds an env: a class, a factory or a Gymnasium spec."""
 
 
-def make_env(env_cfg: Section) -> gymnasium.Env:
+def make_env(env_cfg: Section, source: Source | None = None) -> gymnasium.Env:
     """Return one env of the config. It has Gymnasium's API, whichever API the env's own class has."""
-    source = find_source(env_cfg)
+    source = source or find_source(env_cfg)
     return _Builder(source)(_settings_for(source, env_cfg))
 
 
-def env_factories(env_cfg: Section, role: str) -> list[Callable[[], gymnasium.Env]]:
+def env_factories(env_cfg: Section, role: str, source: Source | None = None) -> list[Callable[[], gymnasium.Env]]:
     """Return a function for each env of the role "collector" or "evaluator"."""
     # Names are looked up here, so that a spawned worker needs nothing that only this process has registered.
-    source = find_source(env_cfg)
+    source = source or find_source(env_cfg)
     cfg = _settings_for(source, {"collector_env_num": 1, "evaluator_env_num": 1, **env_cfg})
     split = getattr(source, f"create_{role}_env_cfg", None)
     build = _Builder(source)

@@ -33,6 +33,8 @@ NO_PARTIAL_RESET = (
     "reset(options={'reset_mask': mask}), or give VectorEnvManager a factory that takes num_envs. "
     "In place of Gymnasium's vector NormalizeObservation, use policy.obs_norm."
 )
+SEEDS_EACH = "takes_a_seed_for_each_env"
+"""A key of `metadata`, by which a vector env of ours says so."""
 _COUNTS = {
     RecordEpisodeStatistics: ("episode_returns", "episode_lengths", "episode_start_times"),
     NormalizeReward: ("accumulated_reward",),
@@ -89,7 +91,7 @@ class VectorDriver:
         """The observations that the envs are at."""
         self.resets_some = True
         self.resets_some = self._honours_masks()
-        self.seeds_each = self._holds_envs and self.resets_some
+        self.seeds_each = (self._holds_envs or self.env.metadata.get(SEEDS_EACH, False)) and self.resets_some
         """Whether resets take one seed for each env. ALE's do too, but reload the ROM, which takes 0.1 s."""
 
     def step(self, actions: np.ndarray) -> VectorStep:
