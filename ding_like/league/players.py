@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from ding_like.envs.faults import explain
 from ding_like.envs.games.drivers import Seat
@@ -16,6 +15,7 @@ from ding_like.policy.base import Policy
 from ding_like.policy.loaded import LoadedPolicy
 from ding_like.policy.views import CollectView, EvalView
 from ding_like.spaces import MASK, ChoiceSpec, has_mask
+from ding_like.spaces.conversion import one_observation
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.registry import import_object
 from ding_like.utils.streams import isolated_randomness
@@ -135,7 +135,7 @@ class ScriptedPlayer(Player):
         masks, moves = _mask_of(obs, seat), []
         for row in range(len(tree_leaves(obs)[0])):
             try:
-                move = self.choose(_one_view(seat.observations.space, obs, row), **self.keywords)
+                move = self.choose(one_observation(seat.observations.space, obs, row), **self.keywords)
             except Exception as error:
                 raise EnvError(f"The scripted player {self.name}, as {seat.name}, {explain(error)}") from error
             if objection := seat.objection(move, None if masks is None else masks[row]):
@@ -147,15 +147,6 @@ class ScriptedPlayer(Player):
 def _mask_of(obs: ArrayTree, seat: Seat) -> np.ndarray | None:
     """Return a copy, since a scripted player may write into its observation."""
     return obs[MASK].copy() if isinstance(obs, dict) and has_mask(seat.observations, seat.actions) else None
-
-
-def _one_view(space: spaces.Space, obs: Any, row: int) -> object:
-    """Return one row in the space's own form: a tree stores a Tuple as a dict."""
-    if isinstance(space, spaces.Tuple):
-        return tuple(_one_view(part, obs[str(index)], row) for index, part in enumerate(space.spaces))
-    if isinstance(space, spaces.Dict):
-        return {key: _one_view(part, obs[key], row) for key, part in space.spaces.items()}
-    return obs[row]
 
 
 def as_player(given: PlayerLike, name: str, rng: np.random.Generator) -> Player:

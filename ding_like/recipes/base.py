@@ -110,10 +110,9 @@ class Recipe(ABC):
     @classmethod
     def score(cls, path: Path, episodes: int | None, seed: int, overrides: Sequence[str]) -> Report:
         """Evaluate a finished run, or a checkpoint, on episodes that it has never seen."""
-        from ding_like.recipes.trained import scoring  # Training needs none of it.
+        from ding_like.recipes.trained import players  # Training needs none of it.
 
-        figures = scoring.score(path, episodes, seed, overrides)
-        return Report(figures, scoring.describe(figures))
+        return Report(*players.score(path, episodes, seed, overrides))
 
     @staticmethod
     def create_envs(section: ConfigTree, role: str) -> VecEnv:

@@ -47,18 +47,27 @@ def is_worth_compiling(env: VecEnv, episodes: int, earlier_calls: int = 0) -> bo
     return earlier_calls + -(-episodes // env.env_num) * (env.max_episode_steps or 0) >= WORTH_COMPILING
 
 
-def evaluate(env: VecEnv, act: Callable[[Tree], dict[str, Any]], episodes: int, step_cap: int, seed: int) -> Evaluation:
+def evaluate(
+    env: VecEnv,
+    act: Callable[[Tree], dict[str, Any]],
+    episodes: int,
+    step_cap: int,
+    seed: int,
+    choose: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> Evaluation:
     """Play exactly `episodes` episodes, the same ones at each call, leaving the global generators as they were.
 
     Each env plays a share that is fixed beforehand: taking the first episodes to end would favour the short ones.
     `step_cap` applies to envs that declare no time limit; `seed` is for those that draw from the global generators.
+    Of the envs that have episodes left, [N], `choose` returns those that play until the next episode ends.
     """
     left = (episodes + np.arange(env.env_num)[::-1]) // env.env_num
     result, in_earlier_parts = Evaluation(), np.zeros(env.env_num, np.int64)
     with isolated_randomness(seed):
         env.restart()
         cap = env.max_episode_steps or step_cap
-        while (active := left > 0).any():
+        while (waiting := left > 0).any():
+            active = choose(waiting)
             ids, steps, taken = env.episode_ids, env.episode_steps, 0
             room, ended = max(cap - int(steps.max()), 1), list[Any]()
             while taken < room and not ended and env.episode_ids is ids:  # Nothing below can change until then.

@@ -1,4 +1,4 @@
-"""Spaces to and from plain data, and from the old `gym` package."""
+"""Spaces to and from plain data, and from the old `gym` package; stored observations in their space's form."""
 
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -77,3 +77,12 @@ def as_gymnasium_space(space: Any) -> Space:
     if "Tuple" in names:
         return spaces.Tuple([as_gymnasium_space(part) for part in space.spaces])
     raise ConfigError(f"A {type(space).__name__} is not a supported space. Use one from gymnasium.spaces.")
+
+
+def one_observation(space: Space, obs: Any, row: int) -> Any:
+    """Return one row in the space's own form: a tree stores a Tuple as a dict."""
+    if isinstance(space, spaces.Tuple):
+        return tuple(one_observation(part, obs[str(index)], row) for index, part in enumerate(space.spaces))
+    if isinstance(space, spaces.Dict):
+        return {key: one_observation(part, obs[key], row) for key, part in space.spaces.items()}
+    return obs[row]

@@ -39,10 +39,13 @@ class RecordedEnvs:
         section, wrappers = _rendering(_in_this_process(env_cfg)), env_cfg.get("env_wrapper")
         # A function, as the section is copied for each env and they must all fill this list.
         section["env_wrapper"] = [*(wrappers if isinstance(wrappers, list) else []), lambda env: _Camera(env, frames)]
-        self._envs, self._video, self._frames = create_env_manager(section, "evaluator"), video, frames
+        vars(self).update(_envs=create_env_manager(section, "evaluator"), _video=video, _frames=frames)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._envs, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._envs, name, value)
 
     def advance(self, actions: np.ndarray, active: np.ndarray) -> Any:
         step = self._envs.advance(actions, np.arange(len(active)) == active.argmax())

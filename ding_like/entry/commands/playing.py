@@ -11,59 +11,72 @@ import click
 from ding_like.entry.options import FORCE, JSON, OVERRIDES, Count, importing, print_result
 
 
-def _one_run(_ctx: click.Context, _argument: click.Parameter, given: str | Path) -> str | Path:
+def _one_run(_ctx: click.Context, _argument: click.Parameter, given: str | Path | None) -> str | Path | None:
     with importing():
         from ding_like.tools.experiments.folders import require_one_run
 
-    require_one_run(Path(given))
+    if given is not None:
+        require_one_run(Path(given))
     return given
 
 
 RUN_OR_CHECKPOINT = click.argument("run_or_checkpoint", type=click.Path(path_type=Path), callback=_one_run)
+_ACTOR = click.argument("actor", metavar="RUN_OR_CHECKPOINT", callback=_one_run)
+_ENV = click.option("--env", "env_from", metavar="RUN_OR_CONFIG", help="Whose env random or a function plays.")
+_FACES = click.option(
+    "--faces",
+    type=click.Choice(["raw", "wrapped"]),
+    help="If wrappers change observations or actions: whether a function acts in the env without or with them.",
+)
 
 
 @click.command("eval")
-@RUN_OR_CHECKPOINT
+@_ACTOR
 @OVERRIDES
 @click.option("--episodes", type=click.IntRange(min=1), help="Episodes to play.  [default: 10, or all prompts]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
+@click.option(
+    "--baseline", metavar="OTHER", callback=_one_run, help="Compare with random, module:function or another run."
+)
+@click.option("--sample", is_flag=True, help="Let a policy draw its actions, in place of taking its best.")
+@_ENV
+@_FACES
 @click.option("--video", type=click.Path(path_type=Path), metavar="FILE", help="Record the episodes, as .mp4 or .gif.")
 @FORCE
 @JSON
-def evaluate(
-    run_or_checkpoint: Path,
-    overrides: tuple[str, ...],
-    episodes: int | None,
-    seed: int,
-    video: Path | None,
-    force: bool,
-    as_json: bool,
-) -> None:
-    """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden."""
+def evaluate(actor: str, overrides: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Score a checkpoint, or a run's best one, on fresh episodes. Settings under `env` may be overridden.
+
+    In their place, `random` or module:function names an actor that needs no training.
+    """
     with importing():
         from ding_like.tools.scoring import score
 
     with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
-        report = score(run_or_checkpoint, episodes, seed, overrides, video, force)
+        report = score(actor, overrides, **options)
     click.echo(json.dumps(report.figures) if as_json else report.text)
 
 
 @click.command()
-@RUN_OR_CHECKPOINT
+@_ACTOR
 @OVERRIDES
 @click.option("--steps", type=Count(), required=True, help="Transitions to record.")
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="The dataset's new folder.")
 @click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The share of uniformly random actions.")
+@_ENV
+@_FACES
 @FORCE
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the episodes.")
-def collect(
-    run_or_checkpoint: Path, overrides: tuple[str, ...], steps: int, out: Path, epsilon: float, force: bool, seed: int
-) -> None:
-    """Play a checkpoint, or a run's best one, and write a Minari dataset. Settings under `env` may be overridden."""
+def collect(actor: str, out: Path, env_from: str | None, faces: str | None, **options: Any) -> None:
+    """Play a checkpoint, or a run's best one, and write a Minari dataset. Settings under `env` may be overridden.
+
+    In their place, `random` or module:function names an actor that needs no training.
+    """
     with importing():
+        from ding_like.recipes.trained.players import Setup
         from ding_like.tools.recording import record
 
-    dataset = record(run_or_checkpoint, steps, out, epsilon, seed, overrides, force)
+    dataset = record(actor, out=out, setup=Setup(env_from, faces), **options)
     click.echo(
         f"Wrote {len(dataset):,} transitions in {len(dataset.returns):,} episodes, with a mean return of "
         f"{dataset.returns.mean():.4g}, to {out}"

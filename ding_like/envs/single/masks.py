@@ -44,8 +44,12 @@ def lacks_mask(env: gymnasium.Env) -> bool:
     return bool(choice_counts(env.action_space)) and not holds_mask(env.observation_space)
 
 
+class MaskAdded(spaces.Dict):
+    """The space of an env's own `observation`, and of the mask that the env gives elsewhere."""
+
+
 def masked_space(observed: gymnasium.Space, actions: gymnasium.Space) -> spaces.Dict:
-    return spaces.Dict([("observation", observed), (MASK, spaces.MultiBinary(sum(choice_counts(actions))))])
+    return MaskAdded([("observation", observed), (MASK, spaces.MultiBinary(sum(choice_counts(actions))))])
 
 
 def flat_mask(raw: object, actions: gymnasium.Space) -> Any:

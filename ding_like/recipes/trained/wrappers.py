@@ -65,13 +65,24 @@ def _require_fit(policy: Policy, wrappers: DetachedWrappers) -> None:
 def changing_wrappers(saved: SavedPolicy) -> list[str]:
     """Return the names of the run's wrappers that may change observations or actions, from the inside out."""
     if record := saved.env_record:
-        return [_short(each["type"]) for each in _changing(record["description"])]
+        return [_short(each["type"]) for each in changing_in(record["description"])]
     names = map(_name, _entries(saved))
     return [_short(name) for name in names if _may_change(name, is_trusted="env" in saved.config)]
 
 
-def _changing(description: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+def changing_in(description: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [each for each in description["wrappers"] if _SIDES & set(each["changes"]) and not each["own"]]
+
+
+def wrapper_names(wrappers: list[Mapping[str, Any]]) -> str:
+    return ", ".join(_short(each["type"]) for each in wrappers)
+
+
+def split_entries(section: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """Return the entries of a trusted `env_wrapper` that leave observations and actions alone, and the others."""
+    entries = section["env_wrapper"] if isinstance(section.get("env_wrapper"), list | tuple) else []
+    changing = [entry for entry in entries if _may_change(_name(entry), is_trusted=True)]
+    return [entry for entry in entries if entry not in changing], changing
 
 
 def _entries(saved: SavedPolicy) -> list[Any]:
@@ -106,7 +117,7 @@ def _rebuilt(saved: SavedPolicy) -> gymnasium.Env:
     if (spaces := record["raw_spaces"]) is None:
         raise ConfigError("A checkpoint cannot hold the spaces of the env inside the wrappers.")
     description = record["description"]
-    trained = _changing(description)
+    trained = changing_in(description)
 
     def around_stub(wrappers: list[Any]) -> gymnasium.Env:
         observations, actions = map(space_from_dict, spaces)
@@ -118,9 +129,9 @@ def _rebuilt(saved: SavedPolicy) -> gymnasium.Env:
         # The others stay unbuilt, as a recorder may empty its file.
         known = {_short(each["type"]) for each in trained}
         env = around_stub([each for each in entries if _short(name := _name(each)) in known or _may_change(name, True)])
-        if (built := _identities(_changing(describe_env(every_layer(env), None).plain))) == _identities(trained):
+        if (built := identities(changing_in(describe_env(every_layer(env), None).plain))) == identities(trained):
             return env
-        trained = [each for each in trained if _identities([each])[0] not in built] or trained
+        trained = [each for each in trained if identities([each])[0] not in built] or trained
     name = _short(next((each for each in trained if not _is_plain(each)), trained[0])["type"])
     raise ConfigError(
         f"Its {name} is or takes code of your own, or data that is not kept. That is rebuilt only from a run's folder "
@@ -128,7 +139,7 @@ def _rebuilt(saved: SavedPolicy) -> gymnasium.Env:
     )
 
 
-def _identities(wrappers: list[Mapping[str, Any]]) -> list[Any]:
+def identities(wrappers: list[Mapping[str, Any]]) -> list[Any]:
     return [(each["type"], each["kwargs"]) for each in wrappers]
 
 

@@ -1,0 +1,150 @@
+"""The result of playing some episodes, and how it differs from a baseline's on the same ones."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ding_like.config.schema.best import RETURN
+from ding_like.envs.core.measures import measure_columns, measure_statistics
+from ding_like.envs.core.step import Episode
+from ding_like.framework.metrics import finite_or_none
+from ding_like.utils.errors import did_you_mean
+
+
+def t_quantile(degrees: int, share: float = 0.95) -> float:
+    """Return the t between whose negative and itself Student's distribution has `share` of its mass."""
+    # With t = sqrt(degrees) * tan(angle), the density is cos(angle) ** (degrees - 1), on a finite range.
+    edges = np.linspace(0, np.pi / 2, 20_001)
+    mass = np.append(0, np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1)))
+    return math.sqrt(degrees) * math.tan(np.interp(share * mass[-1], mass, edges))
+
+
+class Difference(NamedTuple):
+    """The mean of a measure minus the baseline's, episode by episode, with the ends of its 95% t interval.
+
+    The interval is about these two actors, and not about other seeds of training. One episode gives NaN ends.
+    """
+
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def between(cls, ours: np.ndarray, theirs: np.ndarray) -> Self:
+        gaps = (ours - theirs)[~np.isnan(ours - theirs)]
+        mean = float(gaps.mean()) if len(gaps) else math.nan
+        reach = t_quantile(len(gaps) - 1) * gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else math.nan
+        return cls(mean, mean - float(reach), mean + float(reach))
+
+    @property
+    def span(self) -> str:
+        return "" if math.isnan(self.low) else f"{_number(self.low, '+')} to {_number(self.high, '+')}"
+
+    def __str__(self) -> str:
+        return _number(self.mean, "+") + (f" (95% interval {self.span})" if self.span else "")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """What an actor achieved. `return_mean`, `_std`, `_min` and `_max` are attributes, and so are `cost_mean` and the
+    like for each of `env.info_keys`. An episode that never gave a measure counts for nothing in its statistics.
+    """
+
+    measures: Mapping[str, np.ndarray]
+    """For `return` and each other measure, a value for each episode. A baseline's episodes are in the same order."""
+    lengths: np.ndarray
+    cut_episodes: int = 0
+    """How many episodes were cut at the step cap."""
+    name: str = "policy"
+    baseline: "Scores | None" = None
+    same_starts: bool = field(default=True, kw_only=True)
+    """False if an episode began with another observation than the baseline's did."""
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], cut: int, name: str) -> Self:
+        """Episodes come in the order in which they ended, which depends on the actor. Each env's own order does not."""
+        episodes = sorted(episodes, key=lambda episode: episode.env)
+        measures = {RETURN: np.array([episode.return_ for episode in episodes])}
+        measures |= measure_columns([episode.measures for episode in episodes])
+        return cls(measures, np.array([episode.length for episode in episodes]), cut, name)
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.measures[RETURN]
+
+    @property
+    def episodes(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def difference(self) -> dict[str, Difference]:
+        """For each measure, how it differs from the baseline's. Empty without a baseline."""
+        theirs = {} if self.baseline is None else self.baseline.measures
+        return {key: Difference.between(ours, theirs[key]) for key, ours in self.measures.items() if key in theirs}
+
+    def statistics(self) -> dict[str, float]:
+        """Return `return_mean`, `cost_max` and the rest, by name."""
+        return measure_statistics({key: np.sort(values) for key, values in self.measures.items()})
+
+    def as_dict(self) -> dict[str, object]:
+        """Return what `ding-like eval --json` prints of them."""
+        figures: dict[str, object] = {name: finite_or_none(value) for name, value in self.statistics().items()}
+        figures |= {"episodes": self.episodes, "cut_episodes": self.cut_episodes}
+        if self.baseline is not None:
+            figures["baseline"] = {"name": self.baseline.name} | self.baseline.as_dict()
+            figures["difference"] = {
+                key: {name: finite_or_none(value) for name, value in each._asdict().items()}
+                for key, each in self.difference.items()
+            }
+            figures["same_starts"] = self.same_starts
+        return figures
+
+    def __getattr__(self, name: str) -> float:
+        known = self.statistics() if "measures" in vars(self) else {}  # A copy is asked before it is filled.
+        if name not in known:
+            hint = did_you_mean(name, known)
+            raise AttributeError(f"The scores have no '{name}'.{hint} A key of `info` needs an entry in env.info_keys.")
+        return known[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.statistics()]
+
+    def describe(self, where: str = "") -> str:
+        """Return a line about the return, which ends with `where`, and a table if there is more to tell."""
+        cut = f", {self.cut_episodes} of them cut at the step cap" if self.cut_episodes else ""
+        lines = [f"Return {self.return_mean:.2f} +/- {self.return_std:.2f} over {self.episodes} episodes{cut}{where}"]
+        if self.baseline is not None or len(self.measures) > 1:
+            columns = [[cell.ljust(max(map(len, column))) for cell in column] for column in self._columns()]
+            lines += ["", *("  ".join(row).rstrip() for row in zip(*columns, strict=True))]
+        if self.baseline is not None and self.baseline.cut_episodes:
+            lines += ["", f"{self.baseline.cut_episodes} of the baseline's episodes were cut at the step cap."]
+        if not self.same_starts:
+            lines += [
+                "",
+                "The two did not begin every episode alike, so the intervals are wider than they need be. Let the "
+                "env draw from self.np_random, which reset(seed=...) seeds.",
+            ]
+        return "\n".join(lines)
+
+    def _columns(self) -> Iterator[list[str]]:
+        keys = list(self.measures)
+        yield ["", *keys]
+        for scores in filter(None, (self, self.baseline)):
+            known = scores.statistics()
+            cells = ((known.get(f"{key}_mean", math.nan), known.get(f"{key}_std", math.nan)) for key in keys)
+            yield [scores.name, *("-" if math.isnan(m) else f"{_number(m)} +/- {_number(s)}" for m, s in cells)]
+        if differences := self.difference:
+            gaps = [differences.get(key, Difference(*[math.nan] * 3)) for key in keys]
+            yield ["difference", *(_number(gap.mean, "+") for gap in gaps)]
+            if any(gap.span for gap in gaps):
+                yield ["95% interval", *(gap.span for gap in gaps)]
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+
+def _number(value: float, sign: str = "") -> str:
+    return "-" if math.isnan(value) else f"{value:{sign},.0f}" if abs(value) >= 1e4 else f"{value:{sign}.4g}"
