@@ -44,7 +44,7 @@ class Encoder(nn.Module):
         return self.dense(self.features(obs))
 
 
-class _Flatten(nn.Module):
+class Flatten(nn.Module):
     hint_if_saved_with_weights = "It convolves an observation that is flattened here. Set policy.model.convolve=true."
 
     def __init__(self, size: int) -> None:
@@ -68,7 +68,7 @@ class _Convolve(nn.Module):
     def __init__(self, shape: Sequence[int], activation: Activation) -> None:
         super().__init__()
         stack, image = (shape[0], shape[1:]) if len(shape) == 4 else (1, (1, *shape)[-3:])
-        self.channels_last = _has_channels_last(image)
+        self.channels_last = has_channels_last(image)
         channels, height, width = (image[2], image[0], image[1]) if self.channels_last else image
         channels *= stack
         self.planes = (channels, height, width)
@@ -100,7 +100,7 @@ class _Convolve(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
 
-def _has_channels_last(shape: Sequence[int]) -> bool:
+def has_channels_last(shape: Sequence[int]) -> bool:
     """Two equal sides are the picture's, as on a board of 8 x 8 x 111. Otherwise the channels are the shorter end."""
     if shape[0] == shape[1] and shape[0] > 1:
         return True
@@ -119,7 +119,7 @@ class _Join(nn.Module):
         return torch.cat([part(obs[name]) for name, part in zip(self.names, self.parts, strict=True)], 1)
 
 
-def _features(shape: ObsShape, activation: Activation, convolve: Convolve) -> _Flatten | _Convolve | _Join:
+def _features(shape: ObsShape, activation: Activation, convolve: Convolve) -> Flatten | _Convolve | _Join:
     names = list(shape) if isinstance(shape, Mapping) else []
     if isinstance(convolve, Mapping) and (unknown := [name for name in convolve if name not in names]):
         raise ConfigError(f"policy.model.convolve names {unknown}, but the observation's entries are {names}.")
@@ -127,7 +127,7 @@ def _features(shape: ObsShape, activation: Activation, convolve: Convolve) -> _F
         return _Join(shape, activation, convolve)
     if convolve and isinstance(shape, Sequence) and _looks_like_image(shape):
         return _Convolve(shape, activation)
-    return _Flatten(size_of(shape))
+    return Flatten(size_of(shape))
 
 
 def _looks_like_image(shape: Sequence[int]) -> bool:
@@ -152,9 +152,24 @@ def measure_features(encoder: nn.Module, obs_shape: ObsShape) -> int:
         return torch.zeros(2, *(shape if isinstance(shape, Sequence) else [shape]))
 
     modes = {layer: layer.training for layer in encoder.modules()}
-    with torch.no_grad():
-        width = encoder.eval()(zeros(obs_shape)).shape[-1]
-    encoder.train(modes[encoder])
-    for layer, training in modes.items():  # A part that came in evaluation mode is meant to stay in it.
-        layer.training = training
-    return int(width)
+    name = f"policy.model.encoder, {type(encoder).__name__},"
+    try:
+        with torch.no_grad():
+            features = encoder.eval()(zeros(obs_shape))
+    except Exception as error:
+        form = "a dict of float32 tensors" if isinstance(obs_shape, Mapping) else "one float32 tensor"
+        raise ConfigError(
+            f"{name} fails on observations of shape {obs_shape}, which it gets as {form} with a leading batch axis. "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    finally:
+        encoder.train(modes[encoder])
+        for layer, training in modes.items():  # A part that came in evaluation mode is meant to stay in it.
+            layer.training = training
+    if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+        found = f"shape {list(features.shape)}" if isinstance(features, Tensor) else f"a {type(features).__name__}"
+        raise ConfigError(
+            f"{name} gives {found} for 2 observations, but must give one tensor [2, features]. nn.Flatten() joins "
+            "further axes."
+        )
+    return features.shape[1]

@@ -1,7 +1,7 @@
 """Stacks of dense layers, and the types of the models' arguments."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -17,6 +17,7 @@ Convolve = bool | Mapping[str, Any]
 Width = Annotated[int, Field(ge=1)]
 Depth = Annotated[int, Field(ge=0)]
 Activation = str | nn.Module | type[nn.Module] | None
+EncoderChoice = str | nn.Module | Callable[..., object] | None
 NormType = Literal["LN", "BN"] | None
 
 _ACTIVATIONS = {
@@ -27,6 +28,11 @@ _ACTIVATIONS = {
 
 def size_of(shape: Shape) -> int:
     return math.prod(shape) if isinstance(shape, Sequence) else int(shape)
+
+
+def head_widths(widths: Sequence[int] | None, width: int, depth: int) -> Sequence[int]:
+    """A head's `hidden_size_list` takes the place of its size and its number of layers."""
+    return [width] * depth if widths is None else widths
 
 
 class StockModel(nn.Module):

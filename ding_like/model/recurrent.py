@@ -1,13 +1,11 @@
 """Recurrent cells, and running a recurrent model along sequences."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from ding_like.model.encoder import Encoder
-from ding_like.model.layers import Activation, Convolve, NormType, ObsShape, require_choice
+from ding_like.model.layers import require_choice
 from ding_like.utils.loops import loop_over
 from ding_like.utils.tree import TensorTree
 
@@ -60,23 +58,15 @@ class RecurrentEncoder(nn.Module):
     """
 
     def __init__(
-        self,
-        obs_shape: ObsShape,
-        widths: Sequence[int],
-        cell: CellType,
-        width: int | None,
-        activation: Activation,
-        norm_type: NormType,
-        res_link: bool = False,
-        convolve: Convolve = True,
+        self, encoder: nn.Module, features: int, cell: CellType, width: int | None, res_link: bool = False
     ) -> None:
         super().__init__()
         require_choice("lstm_type", cell, "normal", "pytorch", "gru", None)
-        self.encoder = Encoder(obs_shape, widths, activation, norm_type, convolve=convolve)
-        self.width = width = width or self.encoder.output_size
+        self.encoder = encoder
+        self.width = width = width or features
         gates, vectors = {None: (1, 0), "gru": (3, 1)}.get(cell, (4, 2))
         self.is_gru, self.res_link, self.state_size = cell == "gru", res_link, vectors * width
-        self.from_input = nn.Linear(self.encoder.output_size, gates * width)
+        self.from_input = nn.Linear(features, gates * width)
         if cell is not None:
             self.from_state = nn.Linear(width, gates * width, bias=self.is_gru)
             with torch.no_grad():

@@ -10,11 +10,14 @@ from torch import Tensor, nn
 
 from ding_like.config.files.activations import with_activations
 from ding_like.config.files.saving import markers, to_plain
-from ding_like.model.layers import stock_arguments
+from ding_like.config.tree import SpacePair
+from ding_like.model.layers import StockModel, stock_arguments
 from ding_like.policy.base import INTERFACE_KEYS, Policy
+from ding_like.policy.encoder_setting import encoder_to_rebuild, with_trusted_encoder
 from ding_like.policy.parts import is_all_stock
 from ding_like.policy.probing import differing_outputs, sample_outputs
 from ding_like.policy.views import View
+from ding_like.spaces import space_from_dict
 from ding_like.utils.errors import CheckpointError, MissingCodeError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY, Registry
 from ding_like.utils.storage import load_file, save_file
@@ -45,9 +48,9 @@ def _model_recipe(policy: Policy) -> dict[str, Any]:
     """Return a `policy.model` section that rebuilds the model. Its `type` is None where that is not known."""
     config, model = policy.model_config, policy.model
     name = MODEL_REGISTRY.name_of(type(model))
-    # A script may have built a built-in model from other arguments than the config's.
+    # A script may have built a built-in model from other arguments than the config's. An encoder can be passed later.
     arguments = stock_arguments(model)
-    if arguments is not None and _is_plain(arguments) and _is_as_built(model, arguments):
+    if arguments is not None and _is_plain(arguments | {"encoder": None}) and _is_as_built(model, arguments):
         return arguments | {"type": name}
     named = "type" in config and (not policy.model_was_given or config["type"] in (name, _import_path(model)))
     if arguments is None and named and _is_plain(config):
@@ -91,7 +94,7 @@ def rebuild_policy(
             f"The checkpoint's algorithm, {settings['type']}, is not registered. Register it in POLICY_REGISTRY and "
             "import its module, or load the run's folder."
         )
-    keywords = {key: value for key, value in settings["model"].items() if key not in ("type", "import_names")}
+    keywords = settings["model"]
     with isolated_randomness():
         if model is None:
             model_class = _find_class(MODEL_REGISTRY, settings["model"]["type"], trusted.get("model", {}).get("type"))
@@ -101,8 +104,9 @@ def rebuild_policy(
                     "alone. Pass an instance: load_policy(path, model=...).",
                     ["model"],
                 )
+            arguments = model_arguments(content, model_class, trusted.get("model", {}))
             with _no_larger_than(content["model"]):
-                model = model_class(**with_activations(keywords))
+                model = model_class(**arguments)
         policy: Policy = kind(settings | {"model": _interface(keywords)}, model=model)
         for name, function in (functions or {}).items():
             if name not in (needed := content.get("functions", ())) and name not in dir(policy):
@@ -117,6 +121,20 @@ def rebuild_policy(
             ["model", "functions"],
         )
     return policy
+
+
+def saved_spaces(content: Mapping[str, Any]) -> SpacePair:
+    spaces = content.get("spaces")
+    return (space_from_dict(spaces["observation"]), space_from_dict(spaces["action"])) if spaces else ()
+
+
+def model_arguments(content: Mapping[str, Any], model_class: object, trusted: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keywords that a checkpoint gives its model. Code and files are named only by the section `trusted`."""
+    section = with_trusted_encoder(content["policy"]["model"], trusted)
+    keywords = with_activations({key: value for key, value in section.items() if key not in ("type", "import_names")})
+    if isinstance(model_class, type) and issubclass(model_class, StockModel):
+        return encoder_to_rebuild(keywords, saved_spaces(content))
+    return keywords
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from ding_like.config import load_config
 from ding_like.config.checks.model import keep_saved_encoder
 from ding_like.config.files.overrides import override_key
 from ding_like.config.files.readers import read_file
-from ding_like.config.files.saving import markers, to_plain
+from ding_like.config.files.saving import markers, to_plain, was_live
 from ding_like.config.kinds.language import changed_split
 from ding_like.config.problems import show
 from ding_like.config.run_folder.finding import nearest_neighbour
@@ -110,7 +110,7 @@ def _changes(saved: dict[str, Any], now: dict[str, Any], key: Key) -> Iterator[t
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _changes(saved, now, (*key, name))
-    elif old != new and not markers({"old": old}):  # There is no telling what equals a live object.
+    elif old != new and not was_live(key, old):
         yield key, _state(old), _state(new)
 
 

@@ -16,12 +16,19 @@ if TYPE_CHECKING:
         PipelineError,
         TrainingError,
     )
-    from ding_like.utils.registry import ENV_MANAGER_REGISTRY, ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
+    from ding_like.utils.registry import (
+        ENCODER_REGISTRY,
+        ENV_MANAGER_REGISTRY,
+        ENV_REGISTRY,
+        MODEL_REGISTRY,
+        POLICY_REGISTRY,
+    )
     from ding_like.utils.streams import set_pkg_seed
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
+    "ENCODER_REGISTRY",
     "ENV_MANAGER_REGISTRY",
     "ENV_REGISTRY",
     "MODEL_REGISTRY",

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 CONFIG_MODULE = "_ding_like_config_file"
 """The name under which a .py config runs."""
-_RUN_AS_A_FILE = {"__main__", "__mp_main__", CONFIG_MODULE}
+RUN_AS_A_FILE = {"__main__", "__mp_main__", CONFIG_MODULE}
 
 
 def import_module(name: str) -> ModuleType:
@@ -91,7 +91,7 @@ class Registry:
             home, _, member = known.partition(":")
             return qualname == member and f"{module}.".startswith(f"{home}.")
         known_module, known_qualname = _definition(known)
-        may_be_one_file = name not in self._stock and bool({module, known_module} & _RUN_AS_A_FILE)
+        may_be_one_file = name not in self._stock and bool({module, known_module} & RUN_AS_A_FILE)
         return qualname == known_qualname and (module == known_module or may_be_one_file)
 
     def get(self, name: str) -> Any:
@@ -177,6 +177,13 @@ MODEL_REGISTRY = Registry(
     continuous_qac="ding_like.model.template.qac:ContinuousQAC",
     discrete_qac="ding_like.model.template.qac:DiscreteQAC",
     mopp="ding_like.model.template.planning:MOPPModel",
+)
+ENCODER_REGISTRY = Registry(
+    "encoder",
+    mlp="ding_like.model.named_encoders:MLPEncoder",
+    cnn="ding_like.model.named_encoders:CNNEncoder",
+    impala_cnn="ding_like.model.named_encoders:ImpalaEncoder",
+    conv1d="ding_like.model.named_encoders:WindowEncoder",
 )
 ENV_REGISTRY = Registry(
     "env type",

@@ -8,6 +8,7 @@ from torch import nn
 from ding_like.executor.c.ir import Product, Repeat
 from ding_like.executor.c.simplify import simplify
 from ding_like.executor.compiled import CompiledExecutor
+from ding_like.model.encoder import Encoder
 from ding_like.model.recurrent import RecurrentEncoder, unroll
 from ding_like.utils.loops import loop_over
 from tests.executor.comparing import Comparison
@@ -83,7 +84,9 @@ def test_a_users_step_is_one_loop_forward_and_one_backward(monkeypatch, name):
 
 def test_the_work_of_compiling_does_not_grow_with_the_sequence(monkeypatch):
     torch.manual_seed(0)
-    short, long = (train(monkeypatch, RecurrentEncoder(3, [8], "normal", 8, "tanh", None), steps) for steps in (5, 200))
+    short, long = (
+        train(monkeypatch, RecurrentEncoder(Encoder(3, [8], "tanh"), 8, "normal", 8), steps) for steps in (5, 200)
+    )
     assert len(short) == len(long)
     # The gradient of the recurrent weights is one product after the loop, so each step has only that of the state.
     assert [sum(isinstance(each, Product) for each in loop.body) for loop in loops_in(long)] == [1, 1]

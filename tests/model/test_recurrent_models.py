@@ -9,7 +9,7 @@ from ding_like.utils.errors import ConfigError
 
 @pytest.mark.parametrize("cell", ["normal", "gru"])
 def test_a_cell_computes_what_torchs_does(cell):
-    ours, theirs = RecurrentEncoder(3, (), cell, 4, None, None), (nn.GRUCell if cell == "gru" else nn.LSTMCell)(3, 4)
+    ours, theirs = RecurrentEncoder(nn.Identity(), 3, cell, 4), (nn.GRUCell if cell == "gru" else nn.LSTMCell)(3, 4)
     rows = torch.arange(len(theirs.weight_ih)).view(-1, 4)[[0, 1, 2] if cell == "gru" else [0, 1, 3, 2]].flatten()
     with torch.no_grad():
         theirs.weight_ih.copy_(ours.from_input.weight[rows])

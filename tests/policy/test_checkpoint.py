@@ -101,7 +101,7 @@ def altered():
 def test_a_model_that_plain_arguments_do_not_describe_must_be_passed(name, model):
     policy = make(name, model())
     saved(policy)
-    with pytest.raises(CheckpointError, match=rf"your own {type(policy.model).__name__}.*model=\.\.\."):
+    with pytest.raises(CheckpointError, match=rf"your own ({type(policy.model).__name__}|encoder).*model=\.\.\."):
         ding_like.load_policy(PATH)
     assert_acts_alike(ding_like.load_policy(PATH, model=model()).policy, policy)
 

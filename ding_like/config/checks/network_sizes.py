@@ -58,7 +58,8 @@ def _model_layers(model: dict[str, Any], features: int) -> Iterator[Layer]:
         return Layer(key, last.outputs, outputs, copies)
 
     last = Layer((*_MODEL, "obs_shape"), 0, features)
-    for layer in _stack((*_MODEL, "encoder_hidden_size_list"), features, model.get("encoder_hidden_size_list")):
+    stock_widths = model.get("encoder_hidden_size_list") if model.get("encoder") is None else None
+    for layer in _stack((*_MODEL, "encoder_hidden_size_list"), features, stock_widths):
         yield (last := layer)
     if "lstm_size" in model:
         yield (last := after("lstm_size", size("lstm_size", last.outputs)))
@@ -67,10 +68,13 @@ def _model_layers(model: dict[str, Any], features: int) -> Iterator[Layer]:
         yield after("quantile_embedding_size", size("quantile_embedding_size"))
     for part in ("", "actor_", "critic_", "dynamics_"):
         members = size(f"{part}num", 1)
-        if widths := model.get(f"{part}hidden_size_list"):
-            yield from _stack((*_MODEL, f"{part}hidden_size_list"), last.outputs, widths, members)
-        # A model that also takes the widths as a list has one layer more than it counts.
-        elif depth := size(f"{part}head_layer_num") + (f"{part}hidden_size_list" in model):
+        listed = (
+            f"{part or 'head_'}hidden_size_list" if part or "head_hidden_size_list" in model else "hidden_size_list"
+        )
+        if (widths := model.get(listed)) is not None:
+            yield from _stack((*_MODEL, listed), last.outputs, widths, members)
+        # A model with critics of action values has one layer more than it counts.
+        elif depth := size(f"{part}head_layer_num") + (listed in model and "twin_critic" in model):
             yield (head := after(f"{part}head_hidden_size", size(f"{part}head_hidden_size", last.outputs), members))
             key = (*_MODEL, f"{part}head_layer_num") if depth > head.outputs else head.key
             yield Layer(key, head.outputs, head.outputs, (depth - 1) * members)

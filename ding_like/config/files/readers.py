@@ -19,7 +19,8 @@ from ding_like.config.files.yaml_text import parse_yaml
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_LARGE, TOO_MANY
 from ding_like.config.problems import show
-from ding_like.config.tree import ConfigTree, Key, dotted
+from ding_like.config.tree import ConfigTree, Key, dotted, lookup, put
+from ding_like.utils.encoder_name import ENCODER_KEY, EncoderName, is_encoder_file
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import CONFIG_MODULE
 
@@ -64,6 +65,8 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         raise NoKeysError(f"{path} is empty. A config needs at least policy.type and env.env_id.")
     if not isinstance(data, dict):
         raise NoKeysError(f"{path} should hold keys and their values, such as env and policy, but holds {show(data)}.")
+    if is_encoder_file(encoder := lookup(data, ENCODER_KEY)):
+        put(data, ENCODER_KEY, EncoderName(Path(encoder).name, stored=path.absolute().parent / encoder))
     return data, {}
 
 

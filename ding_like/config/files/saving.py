@@ -18,7 +18,8 @@ from ding_like.config.files.activations import activation_text
 from ding_like.config.files.yaml_text import TUPLE_TAG, WORDS
 from ding_like.config.limits import MAX_BYTES, MAX_VALUES, TOO_LARGE, TOO_MANY
 from ding_like.config.problems import Problems
-from ding_like.config.tree import copy_tree, dotted, leaves
+from ding_like.config.tree import Key, copy_tree, dotted, leaves, lookup
+from ding_like.utils.encoder_name import ENCODER_KEY, EncoderName, stands_for_an_object
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import atomic_write
 
@@ -40,6 +41,8 @@ def _plain(value: object) -> Any:
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(_plain, value))
+    if isinstance(value, EncoderName):
+        return str(value)
     if isinstance(value, enum.Enum) and isinstance(value, int | str):
         return value.value
     named = value if isinstance(value, type | FunctionType | BuiltinFunctionType | MethodType) else type(value)
@@ -50,6 +53,11 @@ def markers(tree: dict[str, Any]) -> dict[str, str]:
     """Return by key the names of the live objects that `to_plain` could not write."""
     texts = ((key, value) for key, value in leaves(tree) if isinstance(value, str))
     return {dotted(key): text[len(_LIVE) : -1] for key, text in texts if text.startswith(_LIVE)}
+
+
+def was_live(key: Key, saved: object) -> bool:
+    """Whether a saved setting stands for a script's object. There is no telling what equals that."""
+    return bool(markers({"saved": saved})) or (key == ENCODER_KEY and stands_for_an_object(saved))
 
 
 def refuse_markers(tree: dict[str, Any]) -> None:
@@ -112,6 +120,8 @@ def save_config(cfg: Mapping[str, Any], path: str | Path, heading: str = "") -> 
     if len(text) > MAX_BYTES or _count(plain) > MAX_VALUES:
         reason = TOO_LARGE if len(text) > MAX_BYTES else TOO_MANY
         logging.getLogger("ding_like").warning("%s is saved, but cannot be loaded: it %s.", path, reason)
+    if isinstance(encoder := lookup(cfg, ENCODER_KEY), EncoderName):
+        encoder.save_in(Path(path).parent)
     with atomic_write(path) as file:
         file.write(text)
 

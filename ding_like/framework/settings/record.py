@@ -18,7 +18,9 @@ from ding_like.framework.settings.parts import Parts, offline_fetcher
 from ding_like.lazy import if_imported
 from ding_like.model.layers import stock_arguments
 from ding_like.policy import Policy
+from ding_like.policy.encoder_setting import ENCODER_KEYS
 from ding_like.reward_model import HerRewardModel, RndRewardModel
+from ding_like.utils.encoder_name import EncoderName
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
@@ -166,9 +168,18 @@ def _record_model(record: Record, policy: Policy) -> None:
         if "type" in section or (name != policy.default_model and policy.model_was_given):
             built["type"] = name if policy.model_was_given else section["type"]
     built = copy_tree({name: value for name, value in built.items() if value is not ABSENT}, keep_tuples=False)
-    if differing := list(differing_keys(section, built, _MODEL)):
+    names_it = False
+    if isinstance(encoder := policy.model_config.get("encoder"), EncoderName) and not policy.model_was_given:
+        # The policy names an object that the script has put into the config after loading it.
+        names_it = section.get("encoder") != encoder and policy.settings.model[
+            "encoder"
+        ] is record.cfg.policy.model.get("encoder")
+        built.pop("encoder_kwargs", None)
+        built |= {name: policy.model_config[name] for name in ENCODER_KEYS if name in policy.model_config}
+    if differing := list(differing_keys(section, to_plain(built), _MODEL)):
         for key in differing:
-            record.refuse_if_late(key, type(model).__name__)
+            if not (names_it and key[2] in ENCODER_KEYS):
+                record.refuse_if_late(key, type(model).__name__)
         record.actual[_MODEL] = built
 
 

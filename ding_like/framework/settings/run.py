@@ -13,7 +13,7 @@ from ding_like.config.checks.idle import refuse_idle_keys
 from ding_like.config.checks.sizes import require_room_to_train
 from ding_like.config.choices import choices_of, differing_keys, is_meant_for_us, is_overridden, is_same, reading_of
 from ding_like.config.files.readers import read_file
-from ding_like.config.files.saving import inline, markers, to_plain
+from ding_like.config.files.saving import inline, to_plain, was_live
 from ding_like.config.kinds import kind_of
 from ding_like.config.problems import show
 from ding_like.config.run_folder.finding import run_config
@@ -159,7 +159,7 @@ def _refuse_changed_start_settings(record: Record, saved: dict[str, Any]) -> Non
     for where in map(key_of, names):
         for key in differing_keys(lookup(saved, where), lookup(ran, where), where):
             old, new = lookup(saved, key), lookup(ran, key)
-            if ABSENT in (old, new) or is_same(old, lookup(asked, key)) or markers({"old": old}):
+            if ABSENT in (old, new) or is_same(old, lookup(asked, key)) or was_live(key, old):
                 continue
             is_model = key[:2] == ("policy", "model")
             reason = "its weights belong to a model of that shape" if is_model else "that counts only at the start"

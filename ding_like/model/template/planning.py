@@ -1,12 +1,14 @@
 """The networks that MOPP plans with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ding_like.model.dynamics import GaussianDynamics
-from ding_like.model.layers import Activation, ObsShape, Shape, StockModel, Width, size_of
+from ding_like.model.layers import Activation, EncoderChoice, ObsShape, Shape, StockModel, Width, size_of
+from ding_like.model.own_encoder import make_encoder
 from ding_like.model.template.qac import Network, squashed_sigma
 from ding_like.utils.errors import ConfigError
 
@@ -33,17 +35,20 @@ class MOPPModel(StockModel, stock=True):
         dynamics_num: Width = 3,
         with_reward: bool = True,
         activation: Activation = "relu",
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(locals())
         if not isinstance(obs_shape, int):
             raise ConfigError(f"MOPP predicts observations that are one vector, not of shape {obs_shape}. Use iql.")
         actions = size_of(action_shape)
-        self.actor = nn.ModuleList(
-            Network(obs_shape, 0, actor_hidden_size_list, 2 * actions, activation=activation) for _ in range(actor_num)
-        )
-        self.critic = nn.ModuleList(
-            Network(obs_shape, actions, critic_hidden_size_list, 1, activation=activation) for _ in range(critic_num)
-        )
+
+        def network(action_size: int, widths: Sequence[int], outputs: int) -> Network:
+            own = make_encoder(self.arguments, is_first=False)
+            return Network(obs_shape, action_size, widths, outputs, own, activation=activation)
+
+        self.actor = nn.ModuleList(network(0, actor_hidden_size_list, 2 * actions) for _ in range(actor_num))
+        self.critic = nn.ModuleList(network(actions, critic_hidden_size_list, 1) for _ in range(critic_num))
         self.dynamics = GaussianDynamics(
             obs_shape, actions, dynamics_num, dynamics_hidden_size_list, with_reward=with_reward
         )

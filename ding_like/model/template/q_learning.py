@@ -8,21 +8,23 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_like.model.encoder import Encoder
 from ding_like.model.layers import (
     MLP,
     Activation,
     Convolve,
     Depth,
+    EncoderChoice,
     NormType,
     ObsShape,
     Shape,
     StockModel,
     Width,
+    head_widths,
     make_activation,
     size_of,
 )
 from ding_like.model.noisy import NoisyMLP
+from ding_like.model.own_encoder import make_encoder
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.torch_internals import submodule
 from ding_like.utils.tree import TensorTree
@@ -31,20 +33,20 @@ from ding_like.utils.tree import TensorTree
 class _QNetwork(StockModel):
     """An encoder and a head with `per_action` outputs for each action, plain or dueling (Wang et al., 2016)."""
 
-    encoder: Encoder = submodule()
+    encoder: nn.Module = submodule()
     head: Any = submodule()
 
     def __init__(self, arguments: Mapping[str, Any], per_action: int) -> None:
         super().__init__(arguments)
         given = self.arguments
         options: dict[str, Any] = {name: given.get(name) for name in ("activation", "norm_type", "dropout")}
-        self.encoder = Encoder(
-            given["obs_shape"], given["encoder_hidden_size_list"], convolve=given["convolve"], **options
+        self.encoder, features = make_encoder(given)
+        self.feature_size, self.per_action = features, per_action
+        widths = head_widths(
+            given["head_hidden_size_list"], given["head_hidden_size"] or features, given["head_layer_num"]
         )
-        features, self.per_action = self.encoder.output_size, per_action
 
         def head(outputs: int) -> MLP:
-            widths = [given["head_hidden_size"] or features] * given["head_layer_num"]
             return (NoisyMLP if given.get("noise") else MLP)(features, widths, outputs, **options)
 
         self.head = head(size_of(given["action_shape"]) * per_action)
@@ -80,6 +82,9 @@ class DQN(_QNetwork, stock=True):
         init_bias: float | None = None,
         noise: bool = False,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        head_hidden_size_list: Sequence[Width] | None = None,
     ) -> None:
         super().__init__(locals(), 1)
         if init_bias is not None:
@@ -129,6 +134,9 @@ class C51DQN(_Categorical, stock=True):
         dueling: bool = False,
         noise: bool = False,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        head_hidden_size_list: Sequence[Width] | None = None,
     ) -> None:
         super().__init__(locals())
 
@@ -152,6 +160,9 @@ class RainbowDQN(_Categorical, stock=True):
         noise: bool = True,
         distributional: bool = True,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        head_hidden_size_list: Sequence[Width] | None = None,
     ) -> None:
         super().__init__(locals(), distributional)
 
@@ -178,6 +189,9 @@ class QRDQN(_QNetwork, stock=True):
         dueling: bool = False,
         noise: bool = False,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        head_hidden_size_list: Sequence[Width] | None = None,
     ) -> None:
         super().__init__(locals(), num_quantiles)
         self.register_buffer("tau", _midpoints(num_quantiles), persistent=False)
@@ -208,12 +222,13 @@ class IQN(_QNetwork, stock=True):
         norm_type: NormType = None,
         dueling: bool = False,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        head_hidden_size_list: Sequence[Width] | None = None,
     ) -> None:
         super().__init__(locals(), 1)
         self.num_quantiles = num_quantiles
-        self.embed = nn.Sequential(
-            nn.Linear(quantile_embedding_size, self.encoder.output_size), make_activation(activation)
-        )
+        self.embed = nn.Sequential(nn.Linear(quantile_embedding_size, self.feature_size), make_activation(activation))
         self.register_buffer("tau", _midpoints(num_quantiles), persistent=False)
         self.register_buffer("frequencies", math.pi * torch.arange(quantile_embedding_size), persistent=False)
 

@@ -1,25 +1,31 @@
 """An actor with critics of action values."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from ding_like.model.encoder import Encoder
+from ding_like.model.first_std import first_log_std, fix_second_half
 from ding_like.model.layers import (
     MLP,
     Activation,
     Convolve,
     Depth,
+    EncoderChoice,
     NormType,
     ObsShape,
     Shape,
     StockModel,
     Width,
+    head_widths,
     require_choice,
     size_of,
 )
+from ding_like.model.own_encoder import make_encoder
+from ding_like.utils.errors import ConfigError
 from ding_like.utils.tree import TensorTree
 
 _NEAR_ONE = 1 - 1e-6
@@ -54,6 +60,9 @@ class ContinuousQAC(StockModel, stock=True):
         sigma_type: Literal["clamp", "tanh"] = "clamp",
         learned_range: bool = False,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        initial_std: Annotated[float, Field(gt=0)] | None = None,
     ) -> None:
         super().__init__(locals())
         require_choice("action_space", action_space, "regression", "reparameterization")
@@ -62,9 +71,20 @@ class ContinuousQAC(StockModel, stock=True):
         self.stochastic, actions = action_space == "reparameterization", size_of(action_shape)
         self.actor = _network(self.arguments, "actor", 0, actions * (1 + self.stochastic))
         self.critic = _critics(self.arguments, actions, 1)
+        if initial_std is not None:
+            self._begin_with_std(initial_std)
         self.learned_range = learned_range
         if learned_range:
             self.actor.register_parameter("range", nn.Parameter(torch.tensor([[-1.0], [1.0]]).repeat(1, actions)))
+
+    def _begin_with_std(self, initial_std: float) -> None:
+        if not self.stochastic:
+            raise ConfigError(
+                "policy.model.initial_std is for a Gaussian actor, and this one is deterministic. "
+                "policy.collect.noise_sigma sets how far it explores."
+            )
+        log_std = first_log_std(initial_std, -5 if self.squashes_sigma else -20)
+        fix_second_half(self.actor.head.last, math.atanh((log_std + 5) / 3.5 - 1) if self.squashes_sigma else log_std)
 
     def forward(self, inputs: Any, mode: str) -> dict[str, Any]:
         if mode == "compute_critic":
@@ -124,6 +144,8 @@ class DiscreteQAC(StockModel, stock=True):
         critic_hidden_size_list: Sequence[Width] | None = None,
         critic_num: Depth | None = None,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(locals())
         self.actor = _network(self.arguments, "actor", 0, size_of(action_shape))
@@ -139,7 +161,10 @@ class DiscreteQAC(StockModel, stock=True):
 
 
 class Network(nn.Module):
-    """From an observation, and optionally an action of `action_size` numbers, to `outputs` numbers."""
+    """From an observation, and optionally an action of `action_size` numbers, to `outputs` numbers.
+
+    `encoder` is what `make_encoder` returns. By default it flattens the observation, or convolves an image.
+    """
 
     def __init__(
         self,
@@ -147,13 +172,12 @@ class Network(nn.Module):
         action_size: int,
         widths: Sequence[int],
         outputs: int,
-        encoder_widths: Sequence[int] = (),
-        convolve: Convolve = True,
+        encoder: tuple[nn.Module, int] | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
-        self.encoder = Encoder(obs_shape, encoder_widths, convolve=convolve, **options)
-        self.head = MLP(self.encoder.output_size + action_size, widths, outputs, **options)
+        self.encoder, features = encoder or make_encoder({"obs_shape": obs_shape, **options})
+        self.head = MLP(features + action_size, widths, outputs, **options)
 
     def forward(self, obs: TensorTree, action: Tensor | None = None) -> Tensor:
         features = self.encoder(obs)
@@ -166,11 +190,11 @@ def squashed_sigma(output: Tensor) -> Tensor:
 
 
 def _network(given: dict[str, Any], part: str, action_size: int, outputs: int) -> Network:
-    widths = given[f"{part}_hidden_size_list"]
-    if widths is None:
-        widths = [given[f"{part}_head_hidden_size"]] * (given[f"{part}_head_layer_num"] + 1)
-    options = {name: given[name] for name in ("activation", "norm_type", "convolve")}
-    return Network(given["obs_shape"], action_size, widths, outputs, given["encoder_hidden_size_list"] or (), **options)
+    depth = given[f"{part}_head_layer_num"] + 1
+    widths = head_widths(given[f"{part}_hidden_size_list"], given[f"{part}_head_hidden_size"], depth)
+    encoder = make_encoder(given, is_first=part == "actor")
+    options = {name: given[name] for name in ("activation", "norm_type")}
+    return Network(given["obs_shape"], action_size, widths, outputs, encoder, **options)
 
 
 def _critics(given: dict[str, Any], action_size: int, outputs: int) -> nn.ModuleList:

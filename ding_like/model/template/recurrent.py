@@ -7,7 +7,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ding_like.model.layers import Activation, Convolve, Depth, NormType, ObsShape, Shape, StockModel, Width
+from ding_like.model.layers import (
+    Activation,
+    Convolve,
+    Depth,
+    EncoderChoice,
+    NormType,
+    ObsShape,
+    Shape,
+    StockModel,
+    Width,
+)
+from ding_like.model.own_encoder import make_encoder
 from ding_like.model.recurrent import CellType, RecurrentEncoder, unroll
 from ding_like.model.template.q_learning import DQN
 from ding_like.model.template.vac import VAC
@@ -32,18 +43,21 @@ class DRQN(StockModel, stock=True):
         res_link: bool = False,
         lstm_size: Width | None = None,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        head_hidden_size_list: Sequence[Width] | None = None,
     ) -> None:
         super().__init__(locals())
-        self.core = core = RecurrentEncoder(
-            obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type, res_link, convolve
-        )
-        if res_link and core.width != core.encoder.output_size:
+        body, features = make_encoder(self.arguments)
+        self.core = core = RecurrentEncoder(body, features, lstm_type, lstm_size, res_link)
+        if res_link and core.width != features:
             raise ConfigError(
-                f"policy.model.res_link adds the encoder's {core.encoder.output_size} features to the recurrent "
+                f"policy.model.res_link adds the encoder's {features} features to the recurrent "
                 f"layer's {core.width}. Leave policy.model.lstm_size out."
             )
         self.state_size = core.state_size
-        self.heads = DQN(core.width, action_shape, (), dueling, head_hidden_size, head_layer_num, activation, norm_type)
+        heads = (dueling, head_hidden_size, head_layer_num, activation, norm_type)
+        self.heads = DQN(core.width, action_shape, (), *heads, head_hidden_size_list=head_hidden_size_list)
 
     def encode(self, obs: TensorTree) -> Tensor:
         return self.core.encode(obs)
@@ -98,17 +112,20 @@ class RecurrentVAC(StockModel, stock=True):
         lstm_type: CellType = "normal",
         lstm_size: Width | None = None,
         convolve: Convolve = True,
+        encoder: EncoderChoice = None,
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        actor_hidden_size_list: Sequence[Width] | None = None,
+        critic_hidden_size_list: Sequence[Width] | None = None,
+        initial_std: Annotated[float, Field(gt=0)] | None = None,
     ) -> None:
         super().__init__(locals())
 
-        def make_core() -> RecurrentEncoder:
-            return RecurrentEncoder(
-                obs_shape, encoder_hidden_size_list, lstm_type, lstm_size, activation, norm_type, convolve=convolve
-            )
+        def make_core(is_first: bool) -> RecurrentEncoder:
+            return RecurrentEncoder(*make_encoder(self.arguments, is_first), lstm_type, lstm_size)
 
-        self.core, self.critic_core = make_core(), None if share_encoder else make_core()
+        self.core, self.critic_core = make_core(True), None if share_encoder else make_core(False)
         self.state_size = self.core.state_size * (1 if share_encoder else 2)
-        for_heads = {name: value for name, value in self.arguments.items() if not name.startswith("lstm_")}
+        for_heads = {name: value for name, value in self.arguments.items() if not name.startswith(("lstm_", "encoder"))}
         for_heads.update(obs_shape=self.core.width, encoder_hidden_size_list=(), convolve=True)
         self.heads = VAC(**for_heads)
 

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from ding_like.config.algorithms.offline import ContinuousLearnConfig, OfflineConfig, ValueLearnConfig
 from ding_like.config.schema import Schedule
-from ding_like.model.layers import ObsShape, size_of, stock_arguments
+from ding_like.model.layers import ObsShape, StockModel, size_of, stock_arguments
 from ding_like.model.moments import RunningMoments
+from ding_like.model.own_encoder import make_encoder
 from ding_like.model.template.qac import Network
 from ding_like.policy.base import Policy
+from ding_like.policy.encoder_setting import ENCODER_KEYS
 from ding_like.policy.optim import Adam, move_target
 from ding_like.policy.replay import ReplayPolicy
 from ding_like.spaces import is_float_vector
@@ -76,9 +78,13 @@ class OfflinePolicy(ReplayPolicy[OfflineConfigT]):
             )
 
     def scalar_network(self, widths: list[int], takes_action: bool) -> nn.Module:
+        """Return a network beside the model, with its own copy of an `encoder` that the model was given."""
         obs_shape, actions = self.sizes()
+        given = self.model.arguments if isinstance(self.model, StockModel) else {}
+        taken = {name: given[name] for name in ENCODER_KEYS if name in given}
         convolve = (stock_arguments(self.model) or {}).get("convolve", True)
-        return Network(obs_shape, actions * takes_action, widths, 1, convolve=convolve)
+        encoder = make_encoder({"obs_shape": obs_shape, "convolve": convolve, **taken}, is_first=False)
+        return Network(obs_shape, actions * takes_action, widths, 1, encoder)
 
     def move_targets(self, learn: ValueLearnConfig) -> None:
         """For `update`. Targets that move less often do so outside the traced step, by `target_share`."""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from ding_like.envs.single.masks import flat_mask
+from ding_like.model.layers import EncoderChoice
 from ding_like.policy import Policy
 from ding_like.policy.memory import Memory
 from ding_like.policy.named_entries import ColumnOrder
@@ -64,6 +65,7 @@ def load_policy(
     run_or_checkpoint: str | os.PathLike[str],
     model: nn.Module | None = None,
     *,
+    encoder: EncoderChoice = None,
     faces: Faces | None = None,
     functions: Mapping[str, Callable[..., object]] | None = None,
 ) -> TrainedPolicy:
@@ -74,10 +76,12 @@ def load_policy(
 
     Args:
         model: An instance of your own model, if that is neither registered nor named by the run's config.
+        encoder: Your encoder, as a class, a function or a module, if the run's folder cannot rebuild it: a script or a
+            notebook defined it, or you name a checkpoint alone.
         faces: Needed if the run's wrappers change observations or actions. "wrapped" is for an env inside the same
             wrappers. "raw" is for the env without them, and applies them here.
         functions: By name, the functions that a script had set on the policy, such as MOPP's `done_fn`.
     """
     saved = SavedPolicy.open(Path(run_or_checkpoint).expanduser())
-    policy = saved.rebuild(model, functions)
+    policy = saved.rebuild(model, functions, encoder)
     return TrainedPolicy(policy, wrappers_to_apply(policy, saved, faces, 'faces="{}"'))

@@ -13,13 +13,19 @@ from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.run_folder.finding import checkpoint_in, run_config
 from ding_like.config.tree import dotted, leaves, lookup, merge
+from ding_like.model.layers import EncoderChoice
 from ding_like.policy import Policy
-from ding_like.policy.checkpoint import read_checkpoint, rebuild_policy
+from ding_like.policy.checkpoint import model_arguments, read_checkpoint, rebuild_policy
+from ding_like.policy.encoder_setting import ENCODER_KEYS
 from ding_like.utils.errors import CheckpointError, ConfigError, MissingCodeError, did_you_mean
 from ding_like.utils.registry import MODEL_REGISTRY, import_module, import_object
 
 _SETTINGS = ("env", "policy.type", "policy.import_names", "policy.model", "policy.functions")
-_AS_OVERRIDES = {"model": "policy.model.type=module:Class", "functions": "policy.functions.NAME=module:name"}
+_AS_OVERRIDES = {
+    "model": "policy.model.type=module:Class",
+    "encoder": "policy.model.encoder=module:Class",
+    "functions": "policy.functions.NAME=module:name",
+}
 _OPTIONS = {"seed": "--seed", "episodes": "--episodes", "env.n_evaluator_episode": "--episodes"}
 
 
@@ -55,21 +61,29 @@ class SavedPolicy:
         return self.content.get("envs", {}).get(self.recorded_role, {})
 
     def rebuild(
-        self, model: nn.Module | None = None, functions: Mapping[str, Callable[..., object]] | None = None
+        self,
+        model: nn.Module | None = None,
+        functions: Mapping[str, Callable[..., object]] | None = None,
+        encoder: EncoderChoice = None,
     ) -> Policy:
         """Return the policy, on the CPU, with the objects that no file can hold."""
         _import_modules(trusted := self.config.get("policy", {}))
+        if encoder is not None:
+            if model is not None:
+                raise ConfigError("model= is the whole network, with its encoder. Pass only one of the two.")
+            trusted = merge(trusted, {"model": {"encoder": encoder}})
         return rebuild_policy(self.content, model, trusted, functions)
 
     def rebuild_with(self, overrides: Mapping[str, Any]) -> Policy:
         """The same for a command, whose `read_overrides` may name those objects."""
         given = overrides.get("policy", {})
         _import_modules(trusted := merge(self.config.get("policy", {}), given))
-        model = _named_model(self.content["policy"]["model"], given["model"]) if "model" in given else None
         if not isinstance(named := given.get("functions", {}), dict):
             raise ConfigError("policy.functions is a section. Set a key in it: policy.functions.NAME=module:name")
         functions = {name: import_object(str(path)) for name, path in named.items()}
         try:
+            names_model = given.get("model", {}).keys() - ENCODER_KEYS
+            model = _named_model(self.content, given["model"], trusted["model"]) if names_model else None
             return rebuild_policy(self.content, model, trusted, functions)
         except MissingCodeError as error:
             keys = " or ".join(_AS_OVERRIDES[argument] for argument in error.arguments)
@@ -100,10 +114,10 @@ def _import_modules(policy_section: Mapping[str, object]) -> None:
         import_module(str(name))
 
 
-def _named_model(saved: Mapping[str, object], given: Mapping[str, object]) -> nn.Module:
+def _named_model(content: Mapping[str, Any], given: Mapping[str, object], trusted: Mapping[str, object]) -> nn.Module:
     if not isinstance(name := given.get("type"), str):
         raise ConfigError("Settings under policy.model count only beside policy.model.type. Add that.")
     if not callable(kind := MODEL_REGISTRY.resolve(name)):
         raise ConfigError(f"policy.model.type is '{name}', a {type(kind).__name__}. Name the model's class.")
-    keywords = {key: value for key, value in {**saved, **given}.items() if key not in ("type", "import_names")}
-    return kind(**check_keywords(kind, with_activations(keywords), "policy.model"))
+    own = {key: value for key, value in given.items() if key not in ("type", "import_names", *ENCODER_KEYS)}
+    return kind(**check_keywords(kind, model_arguments(content, kind, trusted) | with_activations(own), "policy.model"))
