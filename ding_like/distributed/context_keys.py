@@ -61,6 +61,9 @@ class Changes:
         changed = {key: value for key, value in _public(ctx).items() if self._differs(key, value)}
         if isinstance(info := changed.get("info_for_logging"), Mapping):  # The logger would write such a value as text.
             changed["info_for_logging"] = {key: each if _is_data(each) else str(each) for key, each in info.items()}
+        for episode in changed.get("finished_episodes", ()):
+            if episode.get("info"):  # It may hold a handle of the simulator.
+                episode["info"] = {key: each for key, each in episode["info"].items() if _is_data({key: each})}
         for key in changed.keys() - _RESULTS:
             if type(changed[key]) not in PLAIN and not _is_data(changed[key]):
                 _warn_once(key, changed.pop(key))

@@ -1,6 +1,7 @@
 """The interface of an env that is written as functions of batched arrays."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Generic, Literal, TypeVar
 
 import gymnasium
@@ -8,6 +9,7 @@ import gymnasium
 ArrayT = TypeVar("ArrayT")
 """`np.ndarray` or `torch.Tensor`, as the backend says."""
 StateT = TypeVar("StateT")
+Transition = tuple[StateT, ArrayT, ArrayT] | tuple[StateT, ArrayT, ArrayT, Mapping[str, ArrayT]]
 
 
 class BatchedEnv(ABC, Generic[ArrayT, StateT]):
@@ -35,8 +37,8 @@ class BatchedEnv(ABC, Generic[ArrayT, StateT]):
         """Return the observations, [N, ...]."""
 
     @abstractmethod
-    def transition(self, state: StateT, action: ArrayT, noise: ArrayT) -> tuple[StateT, ArrayT, ArrayT]:
-        """Return the next state, the reward [N] and `terminated` [N].
+    def transition(self, state: StateT, action: ArrayT, noise: ArrayT) -> Transition[StateT, ArrayT]:
+        """Return the next state, the reward [N] and `terminated` [N], and if you like an `info`: a dict of arrays [N].
 
         Args:
             action: On the env's own scale: int64 [N] for Discrete, and [N, *shape] within the bounds for Box.

@@ -29,6 +29,7 @@ def create_env_manager(env_cfg: Section, role: str, build: Builder | None = None
     check_role(role)
     manager = _build(env_cfg, role, build)
     manager.section = copy_tree(env_cfg)
+    manager.measure(env_cfg.get("info_keys"))
     return manager
 
 

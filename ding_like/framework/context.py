@@ -151,7 +151,7 @@ class OnlineRLContext(RLContext):
     trajectory_end_idx: list[int] = field(default_factory=list)
     """The last row of each env's part of `trajectories`."""
     finished_episodes: list[dict[str, Any]] = field(default_factory=list)
-    """`env_step`, `episode_return` and `episode_length` of each episode that ended in this iteration."""
+    """`env_step`, `episode_return` `episode_length`, measures and last `info` of each episode that ended just now."""
 
 
 @dataclass

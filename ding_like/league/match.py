@@ -1,7 +1,7 @@
 """A number of games between two sides, with the seats rotated."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,8 @@ class MatchResult:
     lengths: np.ndarray
     distinct_games: int
     cut_games: int
+    measures: Sequence[Mapping[str, float]] = ()
+    """For each game, the games' `info_keys` over its seat's infos, or the mean over its team's seats."""
 
     def summary(self) -> dict[str, Any]:
         """Return the counts, means and 95% intervals, overall and under `by_seat`."""
@@ -138,12 +140,13 @@ def play_match(
 
 
 def _match_result(results: list[GameResult], teams: list[list[int]], names: list[str], cut: int) -> MatchResult:
-    returns, scores, seats, distinct = [], [], [], set()
+    returns, scores, seats, measures, distinct = [], [], [], [], set()
     for place, result in enumerate(results):
         totals = team_returns(teams, result.returns)
         returns.append(totals.pop(team := place % len(teams)))
         scores.append(score_of(returns[-1], max(totals, default=returns[-1])))
         seats.append("+".join(names[seat] for seat in teams[team]))
+        measures.append(result.measures_of(teams[team]))
         distinct.add(hash(repr((team, result.moves, result.returns))))
     lengths = np.array([result.length for result in results])
-    return MatchResult(np.array(returns), np.array(scores), np.array(seats), lengths, len(distinct), cut)
+    return MatchResult(np.array(returns), np.array(scores), np.array(seats), lengths, len(distinct), cut, measures)

@@ -98,7 +98,8 @@ class Recorder:
         order = np.concatenate(list(by_seat.values()))
         columns = _take({key: column for key, column in moves.items() if key not in ("table", "time")}, order)
         views = (_take(played["next_obs"][self.games.seats[seat].name], rows[own]) for seat, own in by_seat.items())
-        outcomes = {key: played[key][rows[order], columns["seat"]] for key in ("reward", "terminated", "truncated")}
+        names = ("reward", "terminated", "truncated", *self.games.extras)
+        outcomes = {key: played[key][rows[order], columns["seat"]] for key in names}
         return columns | outcomes | {"next_obs": join(list(views))}
 
     def state_dict(self) -> State:

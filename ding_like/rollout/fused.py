@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from ding_like.envs import VecEnv
 from ding_like.envs.batched.manager import BatchedEnvManager, Ledger
-from ding_like.envs.core.step import Episode
 from ding_like.executor import Executor
 from ding_like.executor.recorder import NotCompilableError
 from ding_like.executor.tracing import first_line
@@ -121,11 +120,11 @@ class FusedRollout(nn.Module):
         columns = {"obs": rows["obs"], "env_data_id": ledger.episode_ids, "episode_step": ledger.episode_steps}
         columns |= {key: output[key] for key in policy.data_spec.recorded}
         columns |= {key: outcome[key] for key in ("next_obs", "reward")}
-        columns |= {key: to_arrays(outcome[key]) for key in ("terminated", "truncated")}
+        columns |= {key: to_arrays(outcome[key]) for key in ("terminated", "truncated")} | ledger.extras
         made = (ledger.time * count + ledger.env + 1).tolist()
         return Rollout(
             Batch.wrap(_env_after_env(columns, steps, count)),
-            list(zip(made, _episodes(ledger), strict=True)),
+            list(zip(made, ledger.episodes, strict=True)),
             *(tree_map(_last_step, tree) for tree in (rows["obs"], output)),
         )
 
@@ -146,7 +145,7 @@ class FusedRollout(nn.Module):
                 carry, rows = self._scan(executor, env, "play", own | {"left": left}, [noise], on_device=False)
                 own, left = {key: carry[key] for key in own}, carry["left"]
                 rows = rows if left.any() else _up_to_the_last_ending(rows)
-                result.episodes += _episodes(self._commit(env, carry, rows))
+                result.episodes += self._commit(env, carry, rows).episodes
                 result.output = tree_map(_last_step, rows["output"])
                 for index in np.flatnonzero(env.episode_steps >= (env.max_episode_steps or step_cap)).tolist():
                     result.episodes.append(env.cut(index))
@@ -189,11 +188,6 @@ def _require_legal_actions(masks: np.ndarray, counts: tuple[int, ...]) -> None:
 def _up_to_the_last_ending(rows: Columns) -> Columns:
     last = (rows["outcome"]["terminated"] | rows["outcome"]["truncated"]).nonzero()[0][-1]
     return tree_map(lambda leaf: leaf[: last + 1], rows)
-
-
-def _episodes(ledger: Ledger) -> list[Episode]:
-    ended = zip(ledger.env.tolist(), ledger.return_.tolist(), ledger.length.tolist(), strict=True)
-    return [Episode(index, return_, length, {}) for index, return_, length in ended]
 
 
 def _env_after_env(columns: Columns, steps: int, count: int) -> Columns:

@@ -33,12 +33,13 @@ def roll_out(
 ) -> Rollout:
     """Step all of a manager's envs `steps` times, recording the transitions and the `recorded` outputs of `act`.
 
-    `forget([index])` is called as soon as that env's episode ends, before the next action.
+    The manager's `extras` become columns too. `forget([index])` is called as soon as that env's episode ends,
+    before the next action.
     """
     count, first_steps, endings, seconds = env.env_num, env.episode_steps, [], 0.0
     chosen: tuple[Any, ...] = ()
     outcomes: tuple[Any, ...] = ()
-    put, began, acting = extension.put_rows, clock(), SECONDS["acting"]
+    put, began, acting, extras = extension.put_rows, clock(), SECONDS["acting"], env.extras
     for time in range(steps):
         obs = env.observations
         output = act(obs)
@@ -48,8 +49,9 @@ def roll_out(
         start = perf_counter()
         step = env.advance(output["action"])
         seconds += perf_counter() - start
-        if not put(outcomes, step[:4], time, steps, count):
-            outcomes = _with_rows(outcomes, step[:4], time, steps)
+        rows = (*step[:4], *map(step.extras.__getitem__, extras)) if extras else step[:4]
+        if not put(outcomes, rows, time, steps, count):
+            outcomes = _with_rows(outcomes, rows, time, steps)
         for episode in step.episodes:
             endings.append((time * count + episode.env + 1, episode))
             if forget is not None:
@@ -59,7 +61,7 @@ def roll_out(
     observed, ids, *outputs = chosen
     in_episode = first_steps.copy() if steps == 1 else _episode_steps(ids.reshape(count, steps), first_steps).ravel()
     columns = {"obs": observed, "env_data_id": ids, "episode_step": in_episode}
-    columns.update(zip((*recorded, *_OUTCOMES), (*outputs, *outcomes), strict=True))
+    columns.update(zip((*recorded, *_OUTCOMES, *extras), (*outputs, *outcomes), strict=True))
     return Rollout(Batch.wrap(columns), endings, obs, output)
 
 

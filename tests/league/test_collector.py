@@ -42,7 +42,7 @@ def test_the_losers_last_move_gets_the_loss_and_is_terminal():
     ctx = collect(alone(first_mover_wins, 2, n_sample=3))
     assert rows(ctx.trajectories) == [(0, 0, 0, 2, False, False), (0, 2, 1, 3, True, False), (1, 1, -1, 3, True, False)]
     assert (ctx.env_step, ctx.env_episode) == (3, 1)
-    assert ctx.finished_episodes == [{"env_step": 3, "episode_return": 0, "episode_length": 3}]
+    assert ctx.finished_episodes == [{"env_step": 3, "episode_return": 0, "episode_length": 3, "info": {}}]
 
 
 @st.composite

@@ -1,6 +1,7 @@
 """The manager of a `BatchedEnv`: all that is not part of its pure step, such as noise and checks of values."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn, Self
 
 import gymnasium
@@ -12,26 +13,34 @@ from ding_like.envs.batched.masks import with_batched_mask
 from ding_like.envs.batched.step import BatchedStep, Carry, Lost, Outcome
 from ding_like.envs.batched_env import BatchedEnv
 from ding_like.envs.core.checks import as_mask, checked_rewards, one_for_each, same_arrays, to_numpy
+from ding_like.envs.core.measures import entry_of, keys_in, success_in
 from ding_like.envs.core.step import Array, EnvStep, Episode
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.faults import Fault, invalid_observation
 from ding_like.envs.single.description import EnvInfo, describe_env
 from ding_like.spaces import Field, as_gymnasium_space
-from ding_like.utils.errors import ConfigError
+from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.objects import has_methods
 from ding_like.utils.state import State
-from ding_like.utils.tree import ArrayTree, Tree, tree_leaves, tree_map
+from ding_like.utils.tree import ArrayTree, Columns, Tree, tree_leaves, tree_map
 
 
-class Ledger(NamedTuple):
-    """The episodes of T steps: two columns [T, N], then one entry for each episode that ended, in time order."""
-
+class _LedgerFields(NamedTuple):
     episode_ids: np.ndarray
     episode_steps: np.ndarray
     time: np.ndarray
     env: np.ndarray
     return_: np.ndarray
     length: np.ndarray
+
+
+class Ledger(_LedgerFields):
+    """The episodes of T steps: two columns [T, N], then one entry for each episode that ended, in time order."""
+
+    episodes: list[Episode]
+    """The same episodes, with their last infos and measures."""
+    extras: dict[str, np.ndarray]
+    """A column [T, N] for each of the manager's `extras`."""
 
 
 class BatchedEnvManager(VecEnv[np.ndarray]):
@@ -104,18 +113,39 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
         """
         self._require_open()
         lengths = to_numpy(outcomes["length"])
+        time, env = to_numpy(outcomes["terminated"] | outcomes["truncated"]).nonzero()
         with self._guard("step"):
             self._check_many(outcomes, lengths)
+            extras, measures = (
+                ({}, []) if self._meter is None else self._meter.take_many(self._info_in(outcomes), time, env)
+            )
         self._steps += len(lengths)
         with self._guard("reset"):
             self._adopt(tree_map(np.ndarray.copy if isinstance(carry["length"], np.ndarray) else Tensor.clone, carry))
-        time, env = to_numpy(outcomes["terminated"] | outcomes["truncated"]).nonzero()
         # Later episodes have higher ids, so a running maximum spreads each id over its episode.
         ids = np.zeros((len(lengths) + 1, self.env_num), np.int64)
         ids[0], ids[time + 1, env] = self.episode_ids, np.arange(self._next_id, self._next_id + len(env))
         np.maximum.accumulate(ids, axis=0, out=ids)
         self.episode_ids, self._next_id = ids[-1].copy(), self._next_id + len(env)
-        return Ledger(ids[:-1], lengths - 1, time, env, to_numpy(outcomes["return"])[time, env], lengths[time, env])
+        ended = env, to_numpy(outcomes["return"])[time, env], lengths[time, env]
+        episodes = _episodes(*ended, outcomes.get("info"), (time, env))
+        if "info" in outcomes:
+            pairs = zip(episodes, measures or [{}] * len(episodes), strict=True)
+            episodes = [episode.with_measures(success_in(episode.info) | own) for episode, own in pairs]
+        ledger = Ledger(ids[:-1], lengths - 1, time, *ended)
+        ledger.episodes, ledger.extras = episodes, extras
+        return ledger
+
+    def _info_in(self, outcome: Outcome) -> Columns:
+        """Return the `info` of one step or many. It has the same keys at each, so one that it lacks is a mistake."""
+        info = outcome.get("info", {})
+        for key in self._meter.shapes if self._meter is not None else ():
+            if entry_of(info, key) is None:
+                raise Fault(
+                    f"gives no info['{key}'], which env.info_keys names.{did_you_mean(key, list(keys_in(info)))} "
+                    "Return (state, reward, terminated, info) from transition(), with an array [N] under that key."
+                )
+        return info
 
     def _check_many(self, outcomes: Outcome, lengths: np.ndarray) -> None:
         next_obs, rewards, lost = outcomes["next_obs"], outcomes["reward"], outcomes.get("lost", {})
@@ -145,9 +175,13 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
         terminated, truncated = to_numpy(outcome["terminated"]).copy(), to_numpy(outcome["truncated"])
         self._lengths[:], episodes = to_numpy(outcome["length"]), []
         if (ended := (terminated | truncated).nonzero()[0]).size:
-            columns = ended.tolist(), to_numpy(outcome["return"])[ended].tolist(), self._lengths[ended].tolist()
-            episodes = [Episode(index, return_, length, {}) for index, return_, length in zip(*columns, strict=True)]
-        return EnvStep(next_obs, reward, terminated, truncated, episodes)
+            returns = to_numpy(outcome["return"])[ended]
+            episodes = _episodes(ended, returns, self._lengths[ended], outcome.get("info"), (ended,))
+        result = EnvStep(next_obs, reward, terminated, truncated, episodes)
+        if self._meter is not None:
+            self._meter.write_columns(self._info_in(outcome))
+            result.extras = self._meter.take(active)
+        return result
 
     def _reset_ended(self, step: EnvStep, indices: list[int]) -> ArrayTree:
         return self._checked(self._carry["obs"])
@@ -223,6 +257,17 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
             return f"its state was saved with the shapes {saved}, and has {ours}"
         self._adopt(tree_map(lambda like, leaf: self.pure_step.array(leaf, like.dtype), self.carry, state["carry"]))
         return None
+
+
+def _episodes(
+    env: np.ndarray, returns: np.ndarray, lengths: np.ndarray, info: Columns | None, places: tuple[np.ndarray, ...]
+) -> list[Episode]:
+    """`places` index the episodes' last steps in the arrays of `info`."""
+    ended = zip(env.tolist(), returns.tolist(), lengths.tolist(), strict=True)
+    if not info:
+        return [Episode(index, return_, length, {}) for index, return_, length in ended]
+    last = tree_map(lambda leaf: to_numpy(leaf)[places], info)
+    return [Episode(*fields, tree_map(itemgetter(row), last)) for row, fields in enumerate(ended)]
 
 
 def _check_members(env: BatchedEnv) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ding_like.envs.batched_env import ArrayT, BatchedEnv, StateT
+from ding_like.envs.batched_env import ArrayT, BatchedEnv, StateT, Transition
 from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.masks import (
     MaskSource,
@@ -25,7 +25,7 @@ class MaskedBatch(BatchedEnv[ArrayT, StateT]):
     def initial_state(self, noise: ArrayT) -> StateT:
         return self.env.initial_state(noise)
 
-    def transition(self, state: StateT, action: ArrayT, noise: ArrayT) -> tuple[StateT, ArrayT, ArrayT]:
+    def transition(self, state: StateT, action: ArrayT, noise: ArrayT) -> Transition[StateT, ArrayT]:
         return self.env.transition(state, action, noise)
 
     def observe(self, state: StateT) -> object:

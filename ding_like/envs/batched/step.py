@@ -17,7 +17,8 @@ Carry = Columns
 """All that passes from step to step: `state`, `obs`, and the current episodes' `length` and `return`, each [N, ...]."""
 Outcome = Columns
 """`next_obs`, `reward`, `terminated`, `truncated`, and the episodes' `length` and `return` before any reset.
-If the env's observations come in a wider integer type than their space's, also `lost`."""
+If the env's observations come in a wider integer type than their space's, also `lost`.
+If the env gives an `info`, also that."""
 Lost = dict[str, Any]
 """From the name of each such field to a value of each env, [N], that the space's type cannot store, or else 0."""
 
@@ -46,8 +47,8 @@ class BatchedStep:
         """Take `action` on the policy's scale. Where `active` [N] is false, an env stands still."""
         env, xp, count = self.env, self._xp, noise.shape[0]
         result = env.transition(carry["state"], self._to_env(action), noise[:, : env.step_noise_size])
-        if not isinstance(result, tuple | list) or len(result) != 3:
-            raise Fault("returned no (state, reward, terminated) from transition(). Return those three.")
+        if not isinstance(result, tuple | list) or len(result) not in (3, 4):
+            raise Fault("returned no (state, reward, terminated) from transition(). Return those, and perhaps an info.")
         state = self._fit(result[0], carry["state"], count, "state")
         reward = self._fit(result[1], carry["return"], count, "reward")
         terminated = self._cast(self._shaped(result[2], (count,), "terminated"), xp.bool)
@@ -67,6 +68,8 @@ class BatchedStep:
             "length": length,
             "return": moved["return"],
         }
+        if len(result) == 4 and (info := self._checked_info(result[-1], count)):
+            outcome["info"] = info
         carry = self.reset(moved, terminated | truncated, noise, lost)
         return carry, outcome | {"lost": lost} if lost else outcome
 
@@ -111,6 +114,14 @@ class BatchedStep:
 
     def _observe(self, state: Tree, count: int, lost: Lost | None) -> Tree:
         return self._fit(self.env.observe(state), self._obs_like, count, "obs", lost)
+
+    def _checked_info(self, info: object, count: int) -> Columns:
+        if not isinstance(info, Mapping):
+            raise Fault(
+                f"returned no (state, reward, terminated) from transition(): a {type(info).__name__} follows them, "
+                "where only an info may, as a dict of arrays. For truncation, set max_episode_steps."
+            )
+        return tree_map(lambda leaf: self._shaped(leaf, (count, *np.shape(leaf)[1:]), "entry of info"), dict(info))
 
     def _select(self, mask: Array, chosen: Any, other: Tree) -> Tree:
         if isinstance(other, dict):

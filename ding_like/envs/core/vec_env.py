@@ -17,6 +17,7 @@ from ding_like.envs.core.checks import (
     with_rows,
 )
 from ding_like.envs.core.described import Described
+from ding_like.envs.core.measured import Measured
 from ding_like.envs.core.restore import Replayed, Restorable, check_fit, restore, saved_spaces
 from ding_like.envs.core.seeds import Seed, Seeds, check_index
 from ding_like.envs.core.settings import read_settings
@@ -36,7 +37,7 @@ ActionsT = TypeVar("ActionsT")
 ResetParam = Mapping[int, Mapping[str, object] | None]
 
 
-class VecEnv(Described, Generic[ActionsT]):
+class VecEnv(Described, Measured, Generic[ActionsT]):
     """N envs that step together and reset as soon as they end.
 
     This class keeps the seeds, the episodes' ids, lengths and returns, the timeouts and the snapshot. A subclass writes
@@ -151,8 +152,9 @@ class VecEnv(Described, Generic[ActionsT]):
         with self._guard("step", index):
             recorded = self._recorded_return(index)
         return_, length = self._returns.item(index) if recorded is None else recorded, self._lengths.item(index)
+        episode = self._measured(Episode(index, return_, length, {}))
         self._begin_episodes([index])
-        return Episode(index, return_, length, {})
+        return episode
 
     def state_dict(self) -> State:
         """Return what `load_state_dict` needs to continue the current episodes. The envs are not disturbed."""
@@ -165,6 +167,7 @@ class VecEnv(Described, Generic[ActionsT]):
         state = {name: counters[name].copy() for name in self._saved_counters} | saved_spaces(self)
         state |= {"seeds": np.array(seeds.of_envs), "seeded": seeds.given, "dynamic_seed": seeds.dynamic}
         state |= {"observations": self._observations, "episode_ids": self.episode_ids, "next_id": self._next_id}
+        state |= self._measures_state()
         return self._to_stored(state | {"kind": self.kind, "steps": self._steps, "own": own})
 
     def load_state_dict(self, state: State) -> None:
@@ -181,6 +184,7 @@ class VecEnv(Described, Generic[ActionsT]):
             self._observations = tree_map(lambda _, leaf: np.array(leaf), leaves, state["observations"])
             for name in self._saved_counters:
                 self._counters()[name][:] = state[name]
+            self._load_measures(state)
             with self._guard("load_state_dict"):
                 reasons = self._load(state["own"])
             if isinstance(reasons, str):
@@ -277,7 +281,10 @@ class VecEnv(Described, Generic[ActionsT]):
         active: np.ndarray | None,
         infos: Mapping[int, Info] | None = None,
     ) -> EnvStep:
-        """Check and count a step's columns [N, ...]. `active` is `_step`'s; `infos` are of the envs that ended."""
+        """Check and count a step's columns [N, ...]. `active` is `_step`'s; `infos` are by env.
+
+        Without `info_keys` or `extras`, only the infos of the envs that ended are read.
+        """
         count = self.env_num
         observations, reward = self._checked(next_obs), checked_rewards(reward, count, np.float64)
         flags = column(terminated, count, "terminated").astype(bool), column(truncated, count, "truncated").astype(bool)
@@ -296,11 +303,15 @@ class VecEnv(Described, Generic[ActionsT]):
         if active is not None:
             observations = with_rows(self._observations, active, observations)
             reward, terminated, truncated = np.where(active, reward, 0.0), terminated & active, truncated & active
+        extras = None if self._meter is None else self._meter.take(active, infos)
         self._returns += reward
         ended = (terminated | truncated).nonzero()[0].tolist()
         episodes = [self._ended(index, infos.get(index)) for index in ended]
         self._lengths += 1 if active is None else active
-        return EnvStep(observations, reward.astype(np.float32), terminated, truncated, episodes)
+        step = EnvStep(observations, reward.astype(np.float32), terminated, truncated, episodes)
+        if extras:
+            step.extras = extras
+        return step
 
     def _ended(self, index: int, info: Info | None) -> Episode:
         """Return the record of an episode whose last step is in `_returns`, but not yet in `_lengths`."""
@@ -371,6 +382,7 @@ class VecEnv(Described, Generic[ActionsT]):
                 self._renumber(indices := [episode.env for episode in step.episodes])
                 watch.begin(None, "reset")
                 self._observations = self._reset_ended(step, indices)
+                step.episodes[:] = map(self._measured, step.episodes)  # Only a reset shows which were mere parts.
             watch.call = None
         except BaseException as error:
             self._fail(error)
@@ -378,6 +390,8 @@ class VecEnv(Described, Generic[ActionsT]):
 
     def _begin_episodes(self, indices: list[int]) -> None:
         self._renumber(indices)
+        if self._meter is not None:
+            self._meter.clear(indices)
         with self._guard("reset"):
             self._observations = self._checked(self._reset(indices))
 

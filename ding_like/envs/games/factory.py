@@ -27,6 +27,7 @@ def create_game_manager(env_cfg: Mapping[str, Any], role: str) -> GameManager:
     env_fn = [lambda: build(**copy.deepcopy(kwargs))] * env_cfg.get(f"{role}_env_num", 1)
     games = GameManager(env_fn, env_cfg.get("manager"), env_cfg.get("use_mask", True))
     games.section = copy_tree(env_cfg)
+    games.measure(env_cfg.get("info_keys"))
     games.description["kwargs"] |= plain_arguments(kwargs)
     return games
 

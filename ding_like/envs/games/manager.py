@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from ding_like.envs.core.checks import require_finite
+from ding_like.envs.core.measures import known_mean, measure_columns
 from ding_like.envs.core.restore import Replayed, ReplayError, saved_spaces
 from ding_like.envs.core.step import EnvStep
 from ding_like.envs.core.vec_env import VecEnv
@@ -36,6 +37,13 @@ class GameResult(NamedTuple):
     returns: list[float]
     length: int
     moves: list[list[Any]]
+    measures: Sequence[Mapping[str, float]] = ()
+    """By seat."""
+
+    def measures_of(self, seats: Sequence[int]) -> dict[str, float]:
+        """Return the mean over these seats of each measure, leaving out those whose infos never gave it."""
+        columns = measure_columns([self.measures[seat] for seat in seats] if self.measures else [])
+        return {name: known_mean(values) for name, values in columns.items()}
 
 
 def require_builders(user: object, env_fn: object) -> None:
@@ -71,6 +79,7 @@ class GameManager(VecEnv[list[list[object]]]):
         with isolated_randomness(0), self._guard("constructor", 0):
             self.seats, self.turn_based, self._game_description = read_seats(self._env_fn[0], use_mask)
         self._watch.stop()
+        self._rows_per_env = len(self.seats)
 
     @property
     def observations(self) -> Columns:
@@ -96,7 +105,7 @@ class GameManager(VecEnv[list[list[object]]]):
 
     def cut(self, index: int) -> GameResult:  # type: ignore[override]
         """End a game as it stands, and begin the next."""
-        result = self._result(index)
+        result = self._measured(self._result(index))
         with self._guard("step", index):
             for seat, reward in self._drivers[index].unseen_rewards().items():
                 result.returns[seat] += as_number(reward, f"reward for {self.seats[seat].name}")
@@ -129,6 +138,7 @@ class GameManager(VecEnv[list[list[object]]]):
         reward = np.zeros(to_move.shape, np.float32)
         terminated, truncated = np.zeros((2, *to_move.shape), bool)
         ended: list[Any] = []
+        meter, seats = self._meter, len(self.seats)
         self._lengths += 1 if active is None else active
         for index in range(self.env_num) if active is None else np.flatnonzero(active).tolist():
             driver, logged, self._watch.call = self._drivers[index], self._moves[index], (index, "step")
@@ -138,14 +148,25 @@ class GameManager(VecEnv[list[list[object]]]):
             if len(logged) < MOST_LOGGED_MOVES:  # A copy, as the game may change an action in place.
                 logged.append([move if type(move) is int else copy.copy(move) for move in moves])
             for event in driver.step(moves):
-                seat, _, _, is_terminal, is_cut, _ = event
+                seat, _, _, is_terminal, is_cut, info = event
+                if meter is not None:
+                    meter.write(index * seats + seat, info)
                 reward[index, seat] = self._take(index, event, views, to_move, self._scores[index])
                 if is_terminal or is_cut:
                     terminated[index, seat], truncated[index, seat] = is_terminal, is_cut
             if not driver.movers:
                 ended.append(self._result(index))
         self.to_move = to_move
-        return EnvStep(self._checked(views), reward, terminated, truncated, ended)
+        step = EnvStep(self._checked(views), reward, terminated, truncated, ended)
+        if meter is not None:
+            step.extras = {name: column.reshape(-1, seats) for name, column in meter.take(None).items()}
+        return step
+
+    def _measured(self, result: GameResult) -> GameResult:  # type: ignore[override]
+        if self._meter is None:
+            return result
+        rows = range(result.env * len(self.seats), (result.env + 1) * len(self.seats))
+        return result._replace(measures=[self._meter.finish(row, {}) for row in rows])
 
     def _reset(self, indices: list[int]) -> Columns:
         if len(indices) == self.env_num:
@@ -253,7 +274,11 @@ class GameManager(VecEnv[list[list[object]]]):
         for index, table in enumerate(state["own"]["tables"]):
             table |= {key: state[name].item(index) for name, key in _STORED_COUNTERS.items()}
             table["seed"] = self.seeds.of_envs[index]
-        return state["own"] | {name: state[name] for name in ("observations", "episode_ids", "next_id")}
+        return (
+            state["own"]
+            | {name: state[name] for name in ("observations", "episode_ids", "next_id")}
+            | self._measures_state()
+        )
 
     def _from_stored(self, stored: State) -> State:
         ours, tables = self.observation_layout.empty(self.env_num), stored.get("tables")

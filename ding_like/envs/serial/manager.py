@@ -46,7 +46,7 @@ class EnvManager(HostedEnvs):
         next_obs = self._observations.copy() if layout.is_plain else copy_arrays(self._observations)
         step = EnvStep(next_obs, self._no_rewards.copy(), no_flags.copy(), no_flags.copy(), [])
         moving = self._steppers if active is None else tuple(compress(self._steppers, active.tolist()))
-        if extension.step_envs and layout.is_plain and self._infos is None:
+        if extension.step_envs and layout.is_plain and self._infos is None and self._meter is None:
             arguments = moving, actions, watch, self._store, step, lengths, self._returns, LARGEST_REWARD
             if extension.step_envs(*arguments):
                 return step
@@ -59,6 +59,8 @@ class EnvManager(HostedEnvs):
         if found := layout.find_non_finite(next_obs):
             lengths[found[0]] -= 1  # A step that fails is not counted.
             raise invalid_observation(*found, NonFiniteError)
+        if self._meter is not None:
+            step.extras = self._meter.take(active)
         return step
 
     def _store(self, step: EnvStep, index: int, result: tuple[Any, ...]) -> None:
@@ -67,6 +69,8 @@ class EnvManager(HostedEnvs):
         self.observation_layout.write(step.next_obs, index, obs)
         if not (isinstance(reward, float) and -LARGEST_REWARD <= reward <= LARGEST_REWARD):
             reward = as_number(reward, "reward")
+        if self._meter is not None:
+            self._meter.write(index, info)
         step.reward[index] = reward
         self._returns[index] += reward
         if terminated or truncated:

@@ -1,6 +1,6 @@
 """Gives vector envs of any autoreset mode and any maker one behaviour: an env that ends is reset at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -21,6 +21,7 @@ from ding_like.envs.single.adapter import ResetResult, StepResult, episode_limit
 from ding_like.envs.single.description import describe_env
 from ding_like.envs.single.masks import masked_space
 from ding_like.envs.vector.cartpole import MaskedCartPole, with_masked_cartpole
+from ding_like.envs.vector.infos import info_row
 from ding_like.envs.vector.masks import VectorInfo, VectorMask, row_of
 from ding_like.envs.vector.returns import VectorReturnTracker, members_of
 from ding_like.envs.vector.state import VectorState
@@ -138,7 +139,7 @@ class VectorDriver:
 
     def info_of(self, info: VectorInfo, index: int, terminated: bool) -> dict[str, Any]:
         """Return the `info` of an env whose episode has just ended."""
-        row = dict(info[index]) if isinstance(info, list) else _info_row(info or {}, index)
+        row = info_row(info, index)
         row.pop("final_obs", None)
         if "final_info" in row:  # The rest is from the reset, but for what a vector wrapper has recorded.
             row = {key: part for key, part in row.items() if isinstance(part, dict) and "r" in part} | row["final_info"]
@@ -176,7 +177,7 @@ class VectorDriver:
                 )
             final = row_of(final, index) if entries is info else final
             if self._joins:
-                last = (_info_row(info, index) if entries is info else entries).get("final_info", {})
+                last = (info_row(info, index) if entries is info else entries).get("final_info", {})
                 final = {"observation": final, MASK: self._mask.final(final, last, index, terminated[index])}
             try:
                 layout.write(next_obs, index, final)
@@ -235,21 +236,8 @@ class SoleEnv(gymnasium.Env):
 
     def step(self, action: object) -> StepResult:
         step = self._driver.step(np.asarray(action)[None])
-        info = self._driver.info_of(step.info, 0, step.terminated[0]) if step.done[0] else {}
+        info = self._driver.info_of(step.info, 0, step.terminated[0]) if step.done[0] else info_row(step.info, 0)
         return row_of(step.next_obs, 0), step.reward[0], step.terminated[0], step.truncated[0], info
 
     def close(self) -> None:
         self._driver.close(abruptly=False)
-
-
-def _info_row(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """Gymnasium marks the envs that have an entry `key` in the entry `_key`."""
-    row = {}
-    for key, value in info.items():
-        if (str(key).startswith("_") and key[1:] in info) or (f"_{key}" in info and not info[f"_{key}"][index]):
-            continue
-        if isinstance(value, Mapping):
-            row[key] = _info_row(value, index)
-        elif isinstance(value, np.ndarray) and value.ndim and len(value) > index:
-            row[key] = value[index].copy() if value.ndim > 1 else value[index]
-    return row

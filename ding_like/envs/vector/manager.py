@@ -18,6 +18,7 @@ from ding_like.envs.single.description import EnvInfo, describe_env
 from ding_like.envs.single.env_state import same_layers
 from ding_like.envs.single.hazards import LATE_MASK
 from ding_like.envs.vector.driver import SoleEnv, VectorDriver
+from ding_like.envs.vector.infos import keep_fractions, write_running
 from ding_like.envs.vector.replay import BatchLog, replay
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.state import State
@@ -82,9 +83,13 @@ class VectorEnvManager(VecEnv[np.ndarray]):
     def _step(self, actions: np.ndarray, active: np.ndarray | None) -> EnvStep:
         driver = self._driver
         self._log.record(actions)  # Before the step, which may change the actions in place.
+        if self._meter is not None:
+            keep_fractions(driver.env.unwrapped)
         raw = driver.step(actions)
         ended = (raw.done if active is None else raw.done & active).nonzero()[0].tolist()
         infos = {index: driver.info_of(raw.info, index, raw.terminated[index]) for index in ended}
+        if self._meter is not None:
+            write_running(self._meter, raw.info, ~raw.done)
         step = self._count(raw.next_obs, raw.reward, raw.terminated, raw.truncated, active, infos)
         self._run_steps += self._run_steps >= 0
         if active is not None:

@@ -130,12 +130,13 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
             columns.action[slot.index] = columns.pack_action(action := actions[slot.index])
             if lengths[slot.index] < slot.log.limit:
                 slot.log.record(action)
-        if active is None and infos is None:
+        if active is None and infos is None and self._meter is None:
             for link in self._workers:
                 link.post_step()
             given = self._gather(self._workers, "step")
         else:
-            given = self._call("step", {slot.index: (infos is not None,) for slot in slots}, "step")
+            wanted = infos is not None or (self._meter is not None and self._meter.outer_keys)
+            given = self._call("step", {slot.index: (wanted,) for slot in slots}, "step")
         if infos is not None:
             infos.update(given)
         next_obs = self._checked(tree_map(np.ndarray.copy, columns.obs))

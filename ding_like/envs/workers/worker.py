@@ -88,7 +88,8 @@ class _Service:
         self._write(self._columns.obs, index, self._hosts[index].reset(seed, options))
         self._streams[index].settle()
 
-    def step(self, index: int, every_info: bool) -> dict[str, Any] | None:
+    def step(self, index: int, wanted: bool | tuple[str, ...]) -> dict[str, Any] | None:
+        """Return the whole `info` if the episode ends. Else `wanted` says whether to, or which of its entries."""
         columns = self._columns
         (action,) = self._unstack(columns.action[index : index + 1].copy())
         self._streams[index].use()
@@ -100,7 +101,10 @@ class _Service:
         columns.terminated[index], columns.truncated[index] = bool(terminated), bool(truncated)
         if terminated or truncated:
             return _sendable(self._hosts[index].finish(info, terminated) or {})
-        return _sendable(info or {}) if every_info else None
+        if not wanted:
+            return None
+        info = info or {}
+        return _sendable(info if wanted is True else {key: info[key] for key in wanted if key in info})
 
     def forward(self, index: int, method: str, *arguments: object) -> object:
         """Call a method of the env's host that draws nothing."""

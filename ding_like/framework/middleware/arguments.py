@@ -72,6 +72,7 @@ def connect_env(user: object, cfg: CompleteConfig, policy: Policy, env: Envs, ro
     try:
         if not env.seeded:
             env.seed(derive_seed(cfg.seed, role, "envs"))
+        env.measure(env.info_keys or cfg.env.get("info_keys"))
         if not cfg.runtime.resume:
             admit_to_new_run(env)
         with isolated_randomness():

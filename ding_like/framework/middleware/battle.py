@@ -82,6 +82,7 @@ class BattleCollector(EnvMiddleware, Collector):
     ) -> None:
         require_config(self, cfg)
         self.env = _require_games(self, env, "collector")
+        env.measure(env.info_keys or cfg.env.get("info_keys"))
         if not env.seeded:
             env.seed(derive_seed(cfg.seed, "collector", "envs"))
         self.league = players if isinstance(players, League) else None
@@ -149,8 +150,9 @@ class BattleCollector(EnvMiddleware, Collector):
         if self.league is not None:
             self.league.report(lineup, result.returns)
         first = next(iter(self.learners))
-        ours = [total for number, total in zip(lineup, result.returns, strict=True) if number == first]
-        return episode_record(ctx.env_step + made, sum(ours) / len(ours), result.length)
+        seats = [seat for seat, number in enumerate(lineup) if number == first]
+        mean_return = sum(result.returns[seat] for seat in seats) / len(seats)
+        return episode_record(ctx.env_step + made, mean_return, result.length, result.measures_of(seats))
 
     def _write_table(self, ctx: OnlineRLContext) -> None:
         self._table_due = time.monotonic() + _SECONDS_PER_TABLE
@@ -213,6 +215,7 @@ class battle_evaluator(interaction_evaluator):
 
     def _connect(self, cfg: CompleteConfig, env: Envs) -> GameManager:
         env = _require_games(self, env, "evaluator")
+        env.measure(env.info_keys or cfg.env.get("info_keys"))
         PolicyPlayer("The policy", self.policy, None).sit_everywhere(env.seats)
         note_env(self.policy, env, "evaluator")
         use_threads(cfg, self.policy)
@@ -228,4 +231,4 @@ class battle_evaluator(interaction_evaluator):
             match.returns.tolist(), match.lengths.tolist(), match.seats.tolist(), match.scores.tolist(), strict=True
         )
         episodes = [Episode(0, total, length, {"seat": seat, "score": score}) for total, length, seat, score in games]
-        return Evaluation(episodes, match.cut_games)
+        return Evaluation(list(map(Episode.with_measures, episodes, match.measures)), match.cut_games)

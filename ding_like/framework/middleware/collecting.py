@@ -1,6 +1,6 @@
 """What all collectors share: the run's counters, the warm-up, the normalisers and the context's keys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ class Collection:
     """What one call of a collector has gathered."""
 
     env_steps: int
-    finished_episodes: Sequence[dict[str, float]] = ()
+    finished_episodes: Sequence[dict[str, Any]] = ()
     """An `episode_record` for each episode that ended."""
     trajectories: Batch | None = None
     trajectory_end_idx: Sequence[int] = ()
@@ -30,9 +30,19 @@ class Collection:
     episodes: list[Batch] | None = None
 
 
-def episode_record(env_step: int, episode_return: float, length: int) -> dict[str, float]:
-    """Return an entry of `ctx.finished_episodes`. `env_step` is the run's count at the episode's end."""
-    return {"env_step": env_step, "episode_return": episode_return, "episode_length": length}
+def episode_record(
+    env_step: int,
+    episode_return: float,
+    length: int,
+    measures: Mapping[str, float] | None = None,
+    info: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return an entry of `ctx.finished_episodes`. `env_step` is the run's count at the episode's end.
+
+    Each of the `measures` is a key of its own, and is logged. `info` is that of the last step, and is not.
+    """
+    record = {"env_step": env_step, "episode_return": episode_return, "episode_length": length}
+    return {**record, **(measures or {}), "info": info or {}}
 
 
 class Collector(Middleware):

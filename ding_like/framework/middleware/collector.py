@@ -4,11 +4,14 @@ import itertools
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
+from ding_like.envs.core.measures import column_of
+from ding_like.envs.core.step import Episode
 from ding_like.framework.context import OnlineRLContext, defer_tensors
 from ding_like.framework.middleware.advantage import gae_estimator
 from ding_like.framework.middleware.arguments import (
@@ -50,6 +53,10 @@ def warms_up_at_random(policy: Policy, cfg: CompleteConfig) -> bool:
 def reseed_env(env: VecEnv, seed: int) -> None:
     if env.dynamic_seed:  # Else the script has chosen one episode for each env.
         env.seed(seed)
+
+
+def _record_of(episode: Episode, env_step: int) -> dict[str, Any]:
+    return episode_record(env_step, episode.return_, episode.length, episode.measures, episode.info)
 
 
 class RolloutCollector(EnvMiddleware, Collector):
@@ -105,6 +112,8 @@ class RolloutCollector(EnvMiddleware, Collector):
         # Only now is the executor certain: a resumed run keeps its own.
         self.fused = FusedRollout(self.policy, self.env, rank) if can_fuse(self.policy, self.env) else None
         self._adds_columns = not self._is_followed_by_gae(ctx._run.stages)
+        if added := [key for key in self.env.info_keys if column_of(key) not in self.env.extras]:
+            logger.warning("%s will be logged, but batches keep the columns that the run began with.", ", ".join(added))
 
     def _is_followed_by_gae(self, stages: Sequence[object]) -> bool:
         """Whether the next middleware replaces the values of `postprocess_rollout` before any other sees them."""
@@ -127,7 +136,7 @@ class RolloutCollector(EnvMiddleware, Collector):
     def _random_actions(self, obs: Tree, **state: np.ndarray) -> Columns:
         return self.policy.act_at_random(obs, self.warm_up_noise, **state)
 
-    def _roll_out(self, ctx: OnlineRLContext, env_step: int, transitions: int) -> tuple[Batch, list[dict[str, float]]]:
+    def _roll_out(self, ctx: OnlineRLContext, env_step: int, transitions: int) -> tuple[Batch, list[dict[str, Any]]]:
         """Step from the run's `env_step` on. Returns the rows, and the episodes that ended."""
         policy, env = self.policy, self.env
         if env.closed:
@@ -150,7 +159,7 @@ class RolloutCollector(EnvMiddleware, Collector):
             batch.arrays["env_data_id"] += self.first_id
         defer_tensors(ctx, {"obs": obs, "action": output["action"]})
         ctx.inference_output = output
-        return batch, [episode_record(env_step + made, each.return_, each.length) for made, each in endings]
+        return batch, [_record_of(episode, env_step + made) for made, episode in endings]
 
 
 class StepCollector(RolloutCollector):
@@ -191,13 +200,13 @@ class StepCollector(RolloutCollector):
             output = act(rows["obs"])
             for key in recorded:
                 rows[key] = copy_arrays(output[key])  # An env may call the policy too.
-            rows["next_obs"], rows["reward"], rows["terminated"], rows["truncated"], ended = env.advance(
-                output["action"]
-            )
+            step = env.advance(output["action"])
+            rows["next_obs"], rows["reward"], rows["terminated"], rows["truncated"], ended = step
+            if env.extras:
+                rows.update(step.extras)
             rows["collect_train_iter"].fill(ctx.train_iter)
             for episode in ended:
-                at_step = ctx.env_step + episode.env + 1
-                ctx.finished_episodes.append(episode_record(at_step, episode.return_, episode.length))
+                ctx.finished_episodes.append(_record_of(episode, ctx.env_step + episode.env + 1))
                 ctx.env_episode += 1
                 policy.reset([episode.env])
             ctx.env_step += count
@@ -223,7 +232,7 @@ class EpisodeCollector(RolloutCollector):
         self._warn_after: float = cfg.env.max_eval_episode_steps
 
     def collect(self, ctx: OnlineRLContext) -> Collection:
-        pieces, finished, steps = list(self.unfinished), list[dict[str, float]](), 0
+        pieces, finished, steps = list(self.unfinished), list[dict[str, Any]](), 0
         warm_up = 0 if self._is_remote else self._warm_up_left(ctx)
         while len(finished) < self.n_episode or steps < warm_up:
             piece, ended = self._roll_out(ctx, ctx.env_step + steps, 1)

@@ -70,6 +70,7 @@ class Evaluator(Skippable):
                 "episode_return": returns.tolist(),
                 "episode_length": [episode.length for episode in result.episodes],
                 "episode_info": [episode.info for episode in result.episodes],
+                "measures": {name: values.tolist() for name, values in result.measures.items()},
                 "cut_episodes": result.cut,
                 "output": result.output,
             }

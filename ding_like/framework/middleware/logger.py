@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ding_like.config.schema.measures import EPISODE_FIELDS
+from ding_like.envs.core.measures import known_mean, measure_columns, measure_statistics
 from ding_like.framework.context import RLContext
 from ding_like.framework.declarations import Role, Skippable, require_interval
 from ding_like.framework.experiment import current_experiment
@@ -29,7 +31,7 @@ class online_logger(Skippable):
     role = Role.LEARNER
     reads: Sequence[str] = ("env_step",)
     counters: Sequence[str] = ("env_step", "train_iter")
-    state = ("logged_iter", "recent_returns", "unplotted")
+    state = ("logged_iter", "recent_returns", "recent_measures", "unplotted")
 
     def __init__(self, record_train_iter: bool = False, train_show_freq: int = 100) -> None:
         self.experiment: OpenExperiment = current_experiment(type(self).__name__)
@@ -39,6 +41,7 @@ class online_logger(Skippable):
         self._has_iterated, self._logged_before = False, dict[str, Any]()
         self._info_seen: object = None
         self.recent_returns: deque[float] = deque(maxlen=100)
+        self.recent_measures: deque[dict[str, float]] = deque(maxlen=100)
         self.unplotted = 0
         """Episodes since TensorBoard last got a mean of the recent returns."""
         self.display = ProgressDisplay(self.experiment.cfg.runtime.progress, self.counters)
@@ -62,9 +65,7 @@ class online_logger(Skippable):
         if evaluated_first:
             self._log_evaluation(ctx)
         for episode in getattr(ctx, "finished_episodes", ()):
-            self.experiment.metrics.write_row("episode", episode)
-            self.recent_returns.append(episode["episode_return"])
-            self.unplotted += 1
+            self._log_episode(episode)
         if is_due(ctx.train_iter, self.logged_iter, self.every):
             self._log_update(ctx)
         if ctx.info_for_logging:
@@ -100,6 +101,19 @@ class online_logger(Skippable):
     def on_close(self) -> None:
         self.display.close()
 
+    def _log_episode(self, episode: Mapping[str, Any]) -> None:
+        row = {name: episode[name] for name in episode if name != "info"}
+        self.experiment.metrics.write_row("episode", row)
+        self.recent_returns.append(row["episode_return"])
+        self.recent_measures.append(
+            {
+                name: float(value)
+                for name, value in row.items()
+                if name not in EPISODE_FIELDS and isinstance(value, float)
+            }
+        )
+        self.unplotted += 1
+
     def _log_update(self, ctx: RLContext) -> None:
         outputs = ctx.train_output if isinstance(ctx.train_output, list) else [ctx.train_output]
         if outputs and (last := outputs[-1]) is not None:
@@ -123,6 +137,8 @@ class online_logger(Skippable):
         for name in ("std", "min", "max"):
             if ctx.has_attr(f"eval_value_{name}"):
                 values[f"episode_return_{name}"] = getattr(ctx, f"eval_value_{name}")
+        measures = ctx.eval_output.get("measures", {})
+        values |= measure_statistics({name: np.array(each, float) for name, each in measures.items()})
         self._log("eval", "basic/eval_", self._steps(ctx, ctx.eval_output), values)
 
     def _steps(self, ctx: RLContext, earlier: Mapping[str, Any] | None = None) -> dict[str, int]:
@@ -131,8 +147,10 @@ class online_logger(Skippable):
     def _plot_returns(self, ctx: RLContext) -> None:
         if self.unplotted:
             self.unplotted = 0
-            mean = statistics.fmean(self.recent_returns)
-            self._plot(self._steps(ctx), {"basic/collect_episode_return_mean": mean})
+            means = {"episode_return": statistics.fmean(self.recent_returns)}
+            for name, values in measure_columns(self.recent_measures).items():
+                means[name] = known_mean(values)
+            self._plot(self._steps(ctx), {f"basic/collect_{name}_mean": mean for name, mean in means.items()})
 
     def _log(self, kind: str, prefix: str, steps: dict[str, int], values: Mapping[str, Any]) -> None:
         row, plots = _split(values)

@@ -21,8 +21,8 @@ from ding_like.utils.errors import CheckpointError, DingError
 from ding_like.utils.state import State, has_state_dict
 from ding_like.utils.streams import global_random_state, set_global_random_state
 
-_OPTIONAL = ".carryover"
-"""State by this name may come and go between a snapshot and its resume, as an evaluator may."""
+_OPTIONAL = (".carryover", "_logger.recent_measures")
+"""State that only one of a snapshot and its resume may have: an evaluator's, and what older snapshots lack."""
 _MISSING = object()
 
 
