@@ -59,6 +59,8 @@ setup(
             "pytest-xdist>=3.8",
             "hypothesis>=6.140",
             "minari>=0.5.4",
+            "minigrid>=3.4",
+            "stable-baselines3>=2.9",
             "pillow>=11.0",
             "pandas>=2.2.2",
             "ruff>=0.17",

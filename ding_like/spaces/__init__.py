@@ -17,6 +17,7 @@ from ding_like.spaces.bounds import LiteralBox, UnitBox, is_float_vector, litera
 from ding_like.spaces.conversion import as_gymnasium_space, space_from_dict, space_to_dict
 from ding_like.spaces.masks import has_mask, holds_mask, network_layout, space_without_mask, without_mask
 from ding_like.spaces.observations import MASK, Field, ObservationError, ObservationLayout, side_by_side
+from ding_like.spaces.text import without_text
 
 __all__ = [
     "ACTION_SPECS",
@@ -49,4 +50,5 @@ __all__ = [
     "stands_for_infinity",
     "true_bounds",
     "without_mask",
+    "without_text",
 ]

@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from ding_like.spaces.conversion import as_gymnasium_space
+from ding_like.spaces.text import fitted_entries, without_text
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.objects import has_methods
 from ding_like.utils.tree import ArrayTree, Columns, tree_map
@@ -114,13 +115,14 @@ def _write(fields: Columns, tree: Columns, index: Index, raw: Any, name: str) ->
             raw = dict(raw.items())
         else:
             raise ObservationError(f"{name} is a {type(raw).__name__}, but its space has the entries {list(fields)}")
-    if raw.keys() != fields.keys():
+    entries = raw if raw.keys() == fields.keys() else fitted_entries(raw, fields)
+    if entries is None:
         raise ObservationError(f"{name} has the entries {list(raw)}, but its space has {list(fields)}")
     for key, branch in fields.items():
         if type(branch) is Field:
-            tree[key][index] = branch.checked(raw[key])
+            tree[key][index] = branch.checked(entries[key])
         else:
-            _write(branch, tree[key], index, raw[key], f"{name}.{key}")
+            _write(branch, tree[key], index, entries[key], f"{name}.{key}")
 
 
 def _find_non_finite(fields: Field | Columns, tree: Any) -> tuple[int, str] | None:
@@ -147,11 +149,11 @@ class ObservationLayout:
 
     A Tuple becomes a dict with the keys "0", "1", ... Values are not encoded: Discrete and MultiDiscrete are int64
     and keep their start, float Boxes are float32, and the rest keep their dtype. `leaves` is the tree of leaf spaces,
-    and `fields` that of their checks.
+    and `fields` that of their checks. Entries of text are left out, of `space` too.
     """
 
     def __init__(self, space: Space) -> None:
-        self.space = _with_flat_mask(as_gymnasium_space(space))
+        self.space = _with_flat_mask(without_text(as_gymnasium_space(space)))
         self.fields = _fields(self.space, "obs")
         self.leaves = tree_map(lambda field: field.space, self.fields)
         self._only = self.fields if type(self.fields) is Field else None

@@ -3,7 +3,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,8 +78,8 @@ def test_a_dict_observation_may_be_a_row_of_a_table():
 
 
 def test_unsupported_spaces_are_refused_by_name_and_path():
-    with pytest.raises(ConfigError, match=r"obs\.a\.1 has a Text space"):
-        ObservationLayout(Dict(a=Tuple([Discrete(2), Text(5)])))
+    with pytest.raises(ConfigError, match=r"obs\.a\.1 has a Sequence space"):
+        ObservationLayout(Dict(a=Tuple([Discrete(2), Sequence(Discrete(2))])))
     with pytest.raises(ConfigError, match="Tuple action space"):
         action_spec(Tuple([Discrete(2), Discrete(2)]))
 

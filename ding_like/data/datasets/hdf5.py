@@ -187,9 +187,9 @@ def _di_engine(file: Hdf5File) -> Source:
     source = Source("di_engine", chunks(), names=names, action_type="as_stored", env_id=plain_env_id(facts["env_id"]))
     take_facts(source, facts)
     if facts["observation_space"] is not None:
-        source.observation_space = space_from_json(facts["observation_space"], source.warnings)
+        source.observation_space = space_from_json(facts["observation_space"])
     if facts["action_space"] is not None:
-        source.action_space = space_from_json(facts["action_space"], source.warnings)
+        source.action_space = space_from_json(facts["action_space"])
     else:
         low, high = np.array(facts["action_range"], np.float32)
         source.action_range = low, high

@@ -19,6 +19,7 @@ from ding_like.data.datasets.hdf5 import Hdf5File, open_hdf5
 from ding_like.data.datasets.source import Source, quoted
 from ding_like.data.datasets.space_json import space_from_json
 from ding_like.paths import utf8_name
+from ding_like.spaces.text import kept_parts
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.extras import import_extra
 from ding_like.utils.tree import Columns
@@ -64,7 +65,11 @@ def folder_source(folder: Path, files: ExitStack) -> Source:
             return open_hdf5(folder / MAIN_FILE, files, lambda file: file_source(file, metadata))
         case "arrow" | "parquet":
             source = _described_by(metadata)
-            return _reading(source, _arrow_episodes(folder, storage, metadata, source), metadata)
+            return _reading(
+                source,
+                _arrow_episodes(folder, storage, metadata, source.observation_space, source.action_space),
+                metadata,
+            )
     raise DataError(f"Minari's storage {quoted(storage)} is unknown. Use hdf5, arrow or parquet.")
 
 
@@ -72,19 +77,19 @@ def file_source(file: Hdf5File, metadata: dict[str, Any] | None = None) -> Sourc
     """Early releases of Minari kept the metadata in the HDF5 file."""
     metadata = file.attributes() if metadata is None else metadata
     source = _described_by(metadata)
-    return _reading(source, _hdf5_episodes(file, metadata, source), metadata)
+    return _reading(source, _hdf5_episodes(file, metadata, source.observation_space), metadata)
 
 
 def _described_by(metadata: dict[str, Any]) -> Source:
     check_version(metadata.get("ding_like_format", 1))
     source = Source("minari", (), names=NAMES | {"next_obs": "next observations"}, action_type="as_stored")
     if "observation_space" in metadata:
-        source.observation_space = space_from_json(metadata["observation_space"], source.warnings)
+        source.observation_space = space_from_json(metadata["observation_space"])
     if "action_range" in metadata:  # `write_minari` adds this if the action space is only a guess.
         low, high = np.array(metadata["action_range"], np.float32)
         source.action_range = low, high
     elif "action_space" in metadata:
-        source.action_space = space_from_json(metadata["action_space"], source.warnings)
+        source.action_space = space_from_json(metadata["action_space"])
     if isinstance(source.action_space, spaces.Dict | spaces.Tuple):
         raise DataError(f"The actions are a {type(source.action_space).__name__}. Join them into one array.")
     # Only the id is taken: the rest of an env's spec names code to import.
@@ -110,13 +115,17 @@ def _reading(source: Source, episodes: Episodes, metadata: dict[str, Any]) -> So
     return source
 
 
-def _hdf5_episodes(file: Hdf5File, metadata: dict[str, Any], source: Source) -> Episodes:
+def _stored_parts(space: spaces.Dict | spaces.Tuple) -> list[tuple[str, str | int, Space]]:
+    """Return each entry that is read: its key here, its key or place in the file, and its space."""
+    parts = enumerate(kept_parts(space).items())
+    return [(key if isinstance(key, str) else str(place), key, part) for place, (key, part) in parts]
+
+
+def _hdf5_episodes(file: Hdf5File, metadata: dict[str, Any], observed: Space | None) -> Episodes:
     def observations(group: Any, name: str, space: Space | None) -> StoredArray | Columns:
-        if isinstance(space, spaces.Dict):
-            return {key: observations(file.node(group, name), key, part) for key, part in space.spaces.items()}
-        if isinstance(space, spaces.Tuple):
-            node = file.node(group, name)
-            return {str(i): observations(node, f"_index_{i}", part) for i, part in enumerate(space.spaces)}
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            node, prefix = file.node(group, name), "_index_" * isinstance(space, spaces.Tuple)
+            return {key: observations(node, f"{prefix}{stored}", part) for key, stored, part in _stored_parts(space)}
         if space is None:
             return file.tree(group, name)
         array = file.array(group, name)
@@ -125,10 +134,12 @@ def _hdf5_episodes(file: Hdf5File, metadata: dict[str, Any], source: Source) -> 
     for index in range(int(metadata.get("total_episodes", len(file.root)))):
         group = file.node(file.root, f"episode_{index}")
         arrays = {role: file.array(group, name) for role, name in NAMES.items() if role != "obs"}
-        yield index, {"obs": observations(group, "observations", source.observation_space), **arrays}
+        yield index, {"obs": observations(group, "observations", observed), **arrays}
 
 
-def _arrow_episodes(folder: Path, storage: str, metadata: dict[str, Any], source: Source) -> Episodes:
+def _arrow_episodes(
+    folder: Path, storage: str, metadata: dict[str, Any], observed: Space | None, acted: Space | None
+) -> Episodes:
     pa = import_extra("pyarrow", "offline", "Reading Minari's Arrow storage")
     parquet = import_extra("pyarrow.parquet", "offline", "Reading Minari's Arrow storage")
 
@@ -137,8 +148,7 @@ def _arrow_episodes(folder: Path, storage: str, metadata: dict[str, Any], source
             row = as_numpy(column.is_null()).argmax()
             raise DataError(f"Nothing is at row {row} of {where}. Correct the episode, or remove it.")
         if isinstance(space, spaces.Dict | spaces.Tuple):
-            parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-            return {str(key): values(column.field(str(key)), part, where) for key, part in parts}
+            return {key: values(column.field(str(stored)), part, where) for key, stored, part in _stored_parts(space)}
         if space is not None and pa.types.is_binary(column.type):
             return _Jpegs(np.array(column.to_pylist(), object), space)
         if not pa.types.is_nested(column.type):
@@ -164,7 +174,7 @@ def _arrow_episodes(folder: Path, storage: str, metadata: dict[str, Any], source
                 raise DataError(f"Episode {index} has no column '{name}'. Add it.")
             column = table[name].combine_chunks()
             # All but the observations are padded with one row.
-            space = {"obs": source.observation_space, "action": source.action_space}.get(role)
+            space = {"obs": observed, "action": acted}.get(role)
             arrays[role] = values(column if role == "obs" else column[:-1], space, where)
         yield index, arrays
 

@@ -1,7 +1,6 @@
 """Spaces in the JSON form that Minari's metadata uses."""
 
 import json
-from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -34,12 +33,11 @@ def _plain(space: Space) -> dict[str, Any]:
     raise DataError(f"A {type(space).__name__} space cannot be saved. Give the data a space of numbers.")
 
 
-def space_from_json(text: str, warnings: list[str]) -> Space:
-    """Entries of a Dict that hold text are left out, with a warning."""
-    return _space(json.loads(text), warnings)
+def space_from_json(text: str) -> Space:
+    return _space(json.loads(text))
 
 
-def _space(data: dict[str, Any], warnings: list[str]) -> Space:
+def _space(data: dict[str, Any]) -> Space:
     match data["type"]:
         case "Box":
             low, high = (np.array(data[bound], data["dtype"]) for bound in ("low", "high"))
@@ -50,14 +48,10 @@ def _space(data: dict[str, Any], warnings: list[str]) -> Space:
             return spaces.MultiDiscrete(data["nvec"], data.get("dtype", "int64"), start=data.get("start"))
         case "MultiBinary":
             return spaces.MultiBinary(data["n"])
+        case "Text":
+            return spaces.Text(1)  # It is only there to be left out.
         case "Dict":
-            parts = OrderedDict()
-            for key, part in data["subspaces"].items():
-                if part["type"] == "Text":
-                    warnings.append(f"The entry {quoted(key)} holds text, and is left out.")
-                else:
-                    parts[key] = _space(part, warnings)
-            return spaces.Dict(parts)
+            return spaces.Dict([(key, _space(part)) for key, part in data["subspaces"].items()])
         case "Tuple":
-            return spaces.Tuple([_space(part, warnings) for part in data["subspaces"]])
+            return spaces.Tuple([_space(part) for part in data["subspaces"]])
     raise DataError(f"The data has a space of the type {quoted(data['type'])}. Convert its values to numbers.")

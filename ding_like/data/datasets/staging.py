@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from ding_like.data.datasets.rounding import Rounding, may_round
-from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, quoted
+from ding_like.data.datasets.source import FLAGS, Chunk, Source, listed, named_leaves, printable, quoted
 from ding_like.data.datasets.store import Store
 from ding_like.spaces import Field, ObservationLayout, action_spec
+from ding_like.spaces.text import fitted_entries, holds_text, left_out, text_entries, without_text
 from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import ArrayTree, Columns, tree_leaves, tree_map
 
@@ -73,6 +74,8 @@ class _Checker:
         try:
             if source.observation_space is not None:
                 self._fields = ObservationLayout(source.observation_space).fields
+                source.warnings += [printable(left_out(name)) for name in text_entries(source.observation_space)]
+                source.observation_space = without_text(source.observation_space)
             if source.action_space is not None:
                 space: Any = action_spec(source.action_space).space  # A spec's space is one array.
                 self._action = Field(space, "action")
@@ -99,7 +102,7 @@ class _Checker:
     def converted(self, raw: Chunk) -> Chunk:
         self._check_forms(raw)
         if self._fields is None:
-            self._fields = _guess_fields(raw["obs"], "obs")
+            self._fields = _guess_fields(raw["obs"], "obs", self.source.warnings)
         chunk = {"obs": self._observations(self._fields, raw["obs"], "obs")}
         if "next_obs" in raw:
             chunk["next_obs"] = self._observations(self._fields, raw["next_obs"], "next_obs")
@@ -128,6 +131,8 @@ class _Checker:
     def _observations(self, fields: Field | Columns, values: ArrayTree, name: str) -> ArrayTree:
         if not isinstance(fields, dict):
             return self._fitted(fields, values, name)
+        if isinstance(values, dict) and values.keys() != fields.keys():
+            values = dict(fitted_entries(values, fields) or values)
         if not isinstance(values, dict) or values.keys() != fields.keys():
             found = f"has the entries {listed(values)}" if isinstance(values, dict) else "is one array"
             raise DataError(f"Column {quoted(name)} {found}, but should have the entries {listed(fields)}.")
@@ -194,12 +199,14 @@ class _Checker:
         )
 
 
-def _guess_fields(values: ArrayTree, name: str) -> Field | Columns:
+def _guess_fields(values: ArrayTree, name: str, warnings: list[str]) -> Field | Columns:
     """Return how to store observations whose space is not declared. Entries are sorted, as in Gymnasium's Dict."""
     if isinstance(values, dict):
         if not values or not all(isinstance(key, str) for key in values):
             raise DataError(f"Column {quoted(name)} has the entries {listed(values)}. Give one or more, named by text.")
-        return {key: _guess_fields(values[key], f"{name}.{key}") for key in sorted(values)}
+        texts = [] if holds_text(values) else [key for key in sorted(values) if holds_text(values[key])]
+        warnings += [printable(left_out(f"{name}.{key}")) for key in texts]
+        return {key: _guess_fields(values[key], f"{name}.{key}", warnings) for key in sorted(values.keys() - texts)}
     if not values.size:
         raise DataError(f"Column {quoted(name)} has rows of shape {values.shape[1:]}, which hold nothing.")
     if values.dtype.kind == "b" or values.dtype == np.uint8:

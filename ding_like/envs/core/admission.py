@@ -8,6 +8,7 @@ import gymnasium
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.single.hazards import warn_of_hazard
 from ding_like.spaces import literally, stands_for_infinity
+from ding_like.spaces.text import left_out
 from ding_like.utils.errors import ConfigError, PipelineError
 
 
@@ -15,6 +16,8 @@ def admit_to_new_run(manager: VecEnv) -> None:
     """Refuse wrappers under which training would go wrong."""
     if manager.hazards:
         raise ConfigError(str(manager.hazards[0]))
+    for name in manager.text_entries:
+        warn_of_hazard(f"{left_out(name)} If the policy needs it, wrap the env so that it gives numbers there.")
     space = manager.action_space
     if not isinstance(space, gymnasium.spaces.Box) or literally(space) is space:
         return

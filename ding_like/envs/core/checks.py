@@ -8,6 +8,7 @@ import torch
 
 from ding_like.envs.faults import Fault, NonFiniteError, as_number, invalid_observation
 from ding_like.spaces import MASK, Field, ObservationError, ObservationLayout
+from ding_like.spaces.text import fitted_entries
 from ding_like.utils.tree import ArrayTree, tree_leaves, tree_map
 
 SizedT = TypeVar("SizedT", bound=Sized)
@@ -78,6 +79,8 @@ def _copy(fields: Field | dict[str, Any], raw: object, count: int, name: str) ->
         return _copy_leaf(fields, to_numpy(raw), count)
     if isinstance(raw, tuple | list):
         raw = {str(position): part for position, part in enumerate(raw)}
+    if isinstance(raw, Mapping) and raw.keys() != fields.keys():
+        raw = fitted_entries(raw, fields) or raw
     if not isinstance(raw, Mapping) or raw.keys() != fields.keys():
         given = f"has the entries {list(raw)}" if isinstance(raw, Mapping) else f"is a {type(raw).__name__}"
         raise ObservationError(f"{name} {given}, but its space has the entries {list(fields)}")

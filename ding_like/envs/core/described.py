@@ -1,6 +1,7 @@
 """A manager's spaces, time limit and description. All can be read before the launch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ding_like.envs.single.description import Description, EnvInfo, SpacePair, bare_description
 from ding_like.envs.single.hazards import Hazard
-from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec
+from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec, without_text
 
 
 class Described(ABC):
@@ -23,7 +24,7 @@ class Described(ABC):
 
     @property
     def observation_space(self) -> gymnasium.Space:
-        return self._info.observation_space
+        return without_text(self._info.observation_space)
 
     @property
     def action_space(self) -> gymnasium.Space:
@@ -58,6 +59,11 @@ class Described(ABC):
     def hazards(self) -> list[Hazard]:
         """Why a new run must not train on this env, if there are reasons."""
         return self._description.hazards
+
+    @property
+    def text_entries(self) -> Sequence[str]:
+        """The entries of the env's observations that are left out."""
+        return self._description.text_entries
 
     @cached_property
     def observation_layout(self) -> ObservationLayout:

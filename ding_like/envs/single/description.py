@@ -25,7 +25,8 @@ from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.single.adapter import GymAdapter, SpecFields, spaces_of, wrapped_by
 from ding_like.envs.single.effects import REWARDS, changed_by
 from ding_like.envs.single.hazards import Hazard, hazards_in
-from ding_like.spaces import as_gymnasium_space
+from ding_like.spaces import as_gymnasium_space, without_text
+from ding_like.spaces.text import text_entries
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.objects import instance_dict, module_of
 
@@ -63,6 +64,7 @@ class Description(NamedTuple):
     plain: dict[str, Any]
     raw_spaces: SpacePair | None
     hazards: list[Hazard]
+    text_entries: Sequence[str] = ()
 
 
 class EnvInfo(NamedTuple):
@@ -116,11 +118,14 @@ def describe_env(
     plain["wrappers"] = [each | {"own": each["own"] or each["type"] in brought} for each in reversed(wrappers)]
     pairs = zip(plain["wrappers"], reversed(inside), strict=True)
     raw = next((env for each, env in pairs if {*each["changes"]} - {REWARDS} and not each["own"]), None)
-    return Description(plain, None if raw is None else _spaces_of(raw), hazards_in(stack))
+    texts = list(text_entries(spaces_of(stack[0])[0]))
+    return Description(plain, None if raw is None else _spaces_of(raw), hazards_in(stack), texts)
 
 
 def _spaces_of(env: object) -> SpacePair | None:
     observed, acted = spaces_of(env)
+    if isinstance(observed, gymnasium.spaces.Dict):  # In a Tuple, wrappers count places, which would move.
+        observed = without_text(observed)
     with suppress(ConfigError):  # A game's spaces are functions of the seat.
         return as_gymnasium_space(observed), as_gymnasium_space(acted)
     return None

@@ -14,7 +14,7 @@ from ding_like.envs.single.env_state import Loaded, StateSaver, stateful_layers
 from ding_like.envs.single.hazards import LATE_MASK
 from ding_like.envs.single.masks import UNSEEN_MASK, MaskInObservation, lacks_mask, look_for_mask, mask_keys
 from ding_like.envs.single.returns import ReturnTracker, record_raw_returns
-from ding_like.spaces import MASK, as_gymnasium_space
+from ding_like.spaces import MASK, as_gymnasium_space, without_text
 from ding_like.utils.state import State
 from ding_like.utils.streams import derive_seed, isolated_randomness
 
@@ -68,7 +68,8 @@ class LocalHost:
         env, rewards = self.env, getattr(self.given, "reward_space", None)
         rewards = None if rewards is None else as_gymnasium_space(rewards)
         limit, layers = episode_limit(env), self._saver.names
-        return EnvInfo(env.observation_space, env.action_space, limit, self._description, rewards, layers)
+        observed = without_text(env.observation_space)  # A space of text may be neither comparable nor picklable.
+        return EnvInfo(observed, env.action_space, limit, self._description, rewards, layers)
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> object:
         self._saver.mark()
