@@ -3,10 +3,13 @@ max_env_step: 100000
 env:
   env_id: CartPole-v1
   collector_env_num: 8
+  evaluator_env_num: 1
   n_evaluator_episode: 0
 policy:
   type: dqn
   discount_factor: 0.99
+  nstep: 1
+  random_collect_size: 0
   model:
     encoder_hidden_size_list: [64, 64]
     head_layer_num: 0

@@ -3,6 +3,7 @@ max_env_step: 4000
 env:
   env_id: Pendulum-v1
   collector_env_num: 1
+  evaluator_env_num: 1
   n_evaluator_episode: 0
 policy:
   type: sac
@@ -18,4 +19,6 @@ policy:
     learning_rate_alpha: 1e-3
     alpha: 1.0
     auto_alpha: true
+  eval:
+    evaluator: {eval_freq: 1000}
 runtime: {executor: compiled, threads: 1}

@@ -9,6 +9,7 @@ env:
 policy:
   type: dqn
   discount_factor: 0.9
+  nstep: 1
   random_collect_size: 1000
   model:
     encoder_hidden_size_list: [256]
@@ -19,6 +20,7 @@ policy:
     batch_size: 128
     learning_rate: 2e-3
     target_update_freq: 100
+    grad_clip_value: null
   eval:
     evaluator: {eval_freq: 1000}
   other:

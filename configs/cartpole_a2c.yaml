@@ -8,6 +8,8 @@ env:
 policy:
   type: a2c
   discount_factor: 0.98
+  obs_norm: false
+  reward_norm: false
   model:
     share_encoder: false
     encoder_hidden_size_list: [64]

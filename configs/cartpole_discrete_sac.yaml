@@ -9,6 +9,7 @@ policy:
   type: discrete_sac
   nstep: 3
   random_collect_size: 1000
+  model: {actor_head_hidden_size: 64, critic_head_hidden_size: 64}
   collect: {n_sample: 20}
   learn:
     update_per_collect: 5

@@ -7,6 +7,8 @@ env:
 policy:
   type: ppo
   discount_factor: 0.98
+  obs_norm: false
+  reward_norm: false
   recompute_adv: false
   model:
     share_encoder: false
@@ -19,5 +21,6 @@ policy:
     learning_rate: {start: 2e-3, end: 0}
     clip_ratio: {start: 0.2, end: 0.02}
     value_norm: false
+    target_kl: null
   eval:
     evaluator: {eval_freq: 400}

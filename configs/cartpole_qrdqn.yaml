@@ -8,6 +8,7 @@ env:
 policy:
   type: qrdqn
   discount_factor: 0.99
+  nstep: 1
   random_collect_size: 1000
   model:
     encoder_hidden_size_list: [64]

@@ -21,6 +21,7 @@ policy:
     learning_rate: {start: 3e-3, end: 0}
     target_theta: 0.05
     grad_clip_value: 10
+    update_per_collect: 1
   eval:
     evaluator: {eval_freq: 300}
   other:

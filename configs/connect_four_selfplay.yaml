@@ -14,6 +14,8 @@ league:
 policy:
   type: ppo
   discount_factor: 0.95
+  obs_norm: false
+  reward_norm: false
   recompute_adv: false
   model: {type: board_vac, moves: columns, channels: 32, kernel_sizes: [7, 1]}
   collect: {n_sample: 4096, gae_lambda: 0.6}
@@ -22,5 +24,7 @@ policy:
     batch_size: 256
     learning_rate: {start: 5e-3, end: 0}
     entropy_weight: {start: 0.1, end: 0.03}
+    value_norm: true
+    target_kl: null
   eval:
     evaluator: {eval_freq: 1000}

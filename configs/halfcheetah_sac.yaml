@@ -2,6 +2,7 @@
 max_env_step: 1e5
 env:
   env_id: HalfCheetah-v5
+  evaluator_env_num: 1
   n_evaluator_episode: 0
 policy:
   type: sac
@@ -9,3 +10,5 @@ policy:
   transition_with_policy_data: false
   model: {actor_head_hidden_size: 256, critic_head_hidden_size: 256}
   learn: {alpha: 1.0}
+  eval:
+    evaluator: {eval_freq: 1000}

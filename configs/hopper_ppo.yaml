@@ -20,5 +20,6 @@ policy:
     batch_size: 64
     learning_rate: {start: 3e-4, end: 0}
     value_norm: false
+    target_kl: null
   eval:
     evaluator: {eval_freq: 12800}

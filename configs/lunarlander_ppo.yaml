@@ -22,5 +22,6 @@ policy:
     learning_rate: {start: 1e-3, end: 0}
     entropy_weight: 0.01
     value_norm: false
+    target_kl: null
   eval:
     evaluator: {eval_freq: 2500}

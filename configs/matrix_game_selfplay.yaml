@@ -3,6 +3,7 @@ max_env_step: 5e5
 env:
   type: matrix_game
   collector_env_num: 1024
+  evaluator_env_num: 1
   n_evaluator_episode: 0
 league:
   self_share: 0.0
@@ -10,8 +11,15 @@ league:
   max_snapshots: 500
 policy:
   type: ppo
+  obs_norm: false
+  reward_norm: false
   recompute_adv: false
-  model: {encoder_hidden_size_list: [], actor_head_layer_num: 0, critic_head_layer_num: 0}
+  model:
+    encoder_hidden_size_list: []
+    actor_head_layer_num: 0
+    critic_head_layer_num: 0
+    share_encoder: true
+    activation: relu
   collect: {n_sample: 1024}
   learn:
     epoch_per_collect: 10
@@ -22,3 +30,6 @@ policy:
     adv_norm: false
     value_norm: false
     grad_clip_value: null
+    target_kl: null
+  eval:
+    evaluator: {eval_freq: 1000}

@@ -8,6 +8,7 @@ env:
 policy:
   type: dqn
   discount_factor: 0.99
+  nstep: 1
   random_collect_size: 5000
   model:
     encoder_hidden_size_list: [128]
@@ -21,6 +22,7 @@ policy:
     loss: huber
     double: false
     target_update_freq: 250
+    grad_clip_value: null
   eval:
     evaluator: {eval_freq: 5000}
   other:

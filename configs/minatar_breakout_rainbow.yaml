@@ -22,6 +22,7 @@ policy:
     batch_size: 32
     learning_rate: 2.5e-4
     target_update_freq: 250
+    grad_clip_value: null
   eval:
     evaluator: {eval_freq: 5000}
   other:

@@ -19,6 +19,7 @@ policy:
     batch_size: 64
     learning_rate: {start: 2e-3, end: 2e-4}
     target_update_freq: 50
+    grad_clip_value: null
   eval:
     evaluator: {eval_freq: 1500}
   other:

@@ -10,6 +10,7 @@ policy:
   type: dqn
   cuda: true
   discount_factor: 0.99
+  nstep: 1
   random_collect_size: 50000
   model:
     encoder_hidden_size_list: [512]
@@ -23,6 +24,7 @@ policy:
     loss: huber
     double: false
     target_update_freq: 2500
+    grad_clip_value: null
   eval:
     evaluator: {eval_freq: 62500}
   other:

@@ -11,11 +11,15 @@ policy:
   type: ppo
   cuda: true
   discount_factor: 0.99
+  obs_norm: false
+  reward_norm: false
   recompute_adv: false
   model:
     encoder_hidden_size_list: [512]
     actor_head_layer_num: 0
     critic_head_layer_num: 0
+    share_encoder: true
+    activation: relu
   collect: {n_sample: 1024, gae_lambda: 0.95}
   learn:
     epoch_per_collect: 4
@@ -26,5 +30,6 @@ policy:
     value_weight: 0.25
     value_norm: false
     grad_clip_value: 0.5
+    target_kl: null
   eval:
     evaluator: {eval_freq: 4000}

@@ -20,7 +20,12 @@ policy:
   random_collect_size: 2000
   model: {obs_shape: 18, encoder_hidden_size_list: [128, 64], v_min: -1, v_max: 1, n_atom: 11, noise: false}
   collect: {n_sample: 64}
-  learn: {batch_size: 128, update_per_collect: 2, learning_rate: {start: 2e-3, end: 0}, target_update_freq: 100}
+  learn:
+    batch_size: 128
+    update_per_collect: 2
+    learning_rate: {start: 2e-3, end: 0}
+    target_update_freq: 100
+    grad_clip_value: null
   other:
     eps: {type: linear, start: 0.5, end: 0.1, decay: 1e5}
     replay_buffer: {replay_buffer_size: 50000}

@@ -7,6 +7,7 @@ from typing import Any
 
 CONFIGS: dict[str, dict[str, Any]] = {
     "dqn": {
+        "version": 1,
         "max_env_step": 480,
         "env": {"env_id": "CartPole-v1", "collector_env_num": 2, "n_evaluator_episode": 2},
         "policy": {
@@ -28,6 +29,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
         },
     },
     "ppo": {
+        "version": 1,
         "max_env_step": 512,
         "env": {"env_id": "CartPole-v1", "collector_env_num": 2, "n_evaluator_episode": 2},
         "policy": {
@@ -47,6 +49,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
         },
     },
     "sac": {
+        "version": 1,
         "max_env_step": 480,
         "env": {"env_id": "Pendulum-v1", "collector_env_num": 2, "n_evaluator_episode": 1},
         "policy": {

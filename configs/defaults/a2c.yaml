@@ -1,11 +1,10 @@
-# A2C for an env that has no tuned config.
+# The defaults of A2C.
 max_env_step: 1e6
 env:
   collector_env_num: 8
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: a2c
   discount_factor: 0.99
   obs_norm: true
   reward_norm: true

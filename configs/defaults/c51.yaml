@@ -1,11 +1,10 @@
-# C51 for an env that has no tuned config. Let v_min and v_max span its discounted returns.
+# The defaults of C51. Let v_min and v_max span its discounted returns.
 max_env_step: 2e5
 env:
   collector_env_num: 4
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: c51
   discount_factor: 0.99
   nstep: 3
   random_collect_size: 1000

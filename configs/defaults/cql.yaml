@@ -1,10 +1,9 @@
-# CQL for data that has no tuned config.
+# The defaults of CQL.
 max_train_iter: 5e4
 env:
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: cql
   obs_norm: true
   learn: {min_q_weight: 5}
   eval:

@@ -1,11 +1,10 @@
-# Discrete SAC for an env that has no tuned config.
+# The defaults of discrete SAC.
 max_env_step: 2e5
 env:
   collector_env_num: 4
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: discrete_sac
   nstep: 3
   random_collect_size: 1000
   model: {actor_head_hidden_size: 128, critic_head_hidden_size: 128}

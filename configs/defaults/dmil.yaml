@@ -1,9 +1,8 @@
-# DMIL for data that has no tuned config.
+# The defaults of DMIL.
 max_train_iter: 2e4
 env:
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: dmil
   eval:
     evaluator: {eval_freq: 2000}

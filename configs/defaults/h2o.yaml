@@ -1,9 +1,8 @@
-# H2O for data that has no tuned config.
+# The defaults of H2O.
 max_train_iter: 5e4
 env:
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: h2o
   eval:
     evaluator: {eval_freq: 5000}

@@ -1,9 +1,8 @@
-# IQL for data that has no tuned config.
+# The defaults of IQL.
 max_train_iter: 5e4
 env:
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: iql
   eval:
     evaluator: {eval_freq: 5000}

@@ -1,9 +1,8 @@
-# MOPP for data that has no tuned config.
+# The defaults of MOPP.
 max_train_iter: 5e4
 env:
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: mopp
   eval:
     evaluator: {eval_freq: 25000}

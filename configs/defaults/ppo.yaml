@@ -1,11 +1,10 @@
-# PPO for an env that has no tuned config.
+# The defaults of PPO.
 max_env_step: 1e6
 env:
   collector_env_num: 8
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: ppo
   obs_norm: true
   reward_norm: true
   recompute_adv: false

@@ -1,11 +1,10 @@
-# QR-DQN for an env that has no tuned config.
+# The defaults of QR-DQN.
 max_env_step: 2e5
 env:
   collector_env_num: 4
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: qrdqn
   discount_factor: 0.99
   nstep: 3
   random_collect_size: 1000

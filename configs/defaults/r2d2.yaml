@@ -1,11 +1,10 @@
-# R2D2 for an env that has no tuned config. Lengthen the sequences if it must remember for longer.
+# The defaults of R2D2. Lengthen the sequences if it must remember for longer.
 max_env_step: 3e5
 env:
   collector_env_num: 8
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: r2d2
   discount_factor: 0.99
   nstep: 3
   burnin_step: 4

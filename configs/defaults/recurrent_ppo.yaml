@@ -1,11 +1,10 @@
-# Recurrent PPO for an env that has no tuned config. Raise unroll_len if it must remember for longer.
+# The defaults of recurrent PPO. Raise unroll_len if it must remember for longer.
 max_env_step: 1e6
 env:
   collector_env_num: 8
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: recurrent_ppo
   unroll_len: 16
   obs_norm: true
   reward_norm: true

@@ -1,10 +1,9 @@
-# SAC for an env that has no tuned config.
+# The defaults of SAC.
 max_env_step: 1e5
 env:
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: sac
   random_collect_size: 1000
   transition_with_policy_data: false
   model: {actor_head_hidden_size: 256, critic_head_hidden_size: 256}

@@ -1,10 +1,9 @@
-# TD3 for an env that has no tuned config.
+# The defaults of TD3.
 max_env_step: 1e5
 env:
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: td3
   random_collect_size: 1000
   model: {actor_head_hidden_size: 256, critic_head_hidden_size: 256}
   eval:

@@ -1,9 +1,8 @@
-# TD3+BC for data that has no tuned config.
+# The defaults of TD3+BC.
 max_train_iter: 5e4
 env:
   evaluator_env_num: 5
   n_evaluator_episode: 10
 policy:
-  type: td3_bc
   eval:
     evaluator: {eval_freq: 5000}

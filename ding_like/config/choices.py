@@ -87,6 +87,11 @@ def is_meant_for_us(cfg: ConfigTree, key: Key) -> bool:
     return is_overridden(cfg, key) if choices_of(cfg).is_di_engines else is_chosen(cfg, key)
 
 
+def is_spelt_out(cfg: ConfigTree) -> bool:
+    """Whether the source was a saved config, which has every key, chosen or not."""
+    return {("version",), ("policy", "import_names"), ("runtime", "resume")} <= choices_of(cfg).written
+
+
 def fill_in(cfg: ConfigTree, key: Key, value: object) -> None:
     """Change a setting on the user's behalf."""
     put(cfg, key, value)

@@ -78,7 +78,8 @@ def compile_config(
     As in DI-engine's scripts, the buffer's size and the warm-up count steps even if the algorithm replays sequences.
 
     Args:
-        env_manager, policy, env: Classes, in place of the types that the config names.
+        env_manager, policy, env: Classes, in place of the types that the config names. With `policy`, as with
+            `create_cfg`, the config is DI-engine's and gets its defaults.
         reward_model: `RndRewardModel`, which adds the section `reward_model` with its defaults.
         learner, collector, evaluator, buffer, auto: Accepted from DI-engine's scripts. They add no settings here.
         seed: Replaces the config's own seed; `overrides` replace both.
@@ -95,6 +96,8 @@ def compile_config(
     for name, chosen, registry in (("policy", policy, POLICY_REGISTRY), ("env", env, ENV_REGISTRY)):
         if chosen is not None:
             put(given.main, (name, "type"), name_for(chosen, registry, name, lookup(given.main, (name, "type"), None)))
+    if policy is not None:  # Only DI-engine's scripts name the algorithm so.
+        given.main.setdefault("version", 1)
     if env_manager is not None:
         in_workers = getattr(env_manager, "manager_type", None) == "subprocess"
         put(given.main, ("env", "manager", "type"), "subprocess" if in_workers else "base")

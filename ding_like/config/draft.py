@@ -10,6 +10,7 @@ from ding_like.config.checks.policy import check_policy, stock_model, translate
 from ding_like.config.checks.section import validate_section
 from ding_like.config.choices import Choices, keys_in
 from ding_like.config.classes import Resolve, find_env, find_model, find_policy
+from ding_like.config.defaults import add_defaults, algorithm_defaults, builds_like
 from ding_like.config.di_engine import offline as di_engine_offline
 from ding_like.config.di_engine.create_config import gather_types
 from ding_like.config.files.overrides import open_schedules, parse_overrides
@@ -18,14 +19,15 @@ from ding_like.config.files.sources import Given
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.kinds import RunKind
 from ding_like.config.problems import Problems
-from ding_like.config.schema import FORMAT_VERSION, PolicyConfig, RndConfig, Schedule, Section
+from ding_like.config.schema import PolicyConfig, RndConfig, Schedule, Section
 from ding_like.config.tree import Key, copy_tree, dotted, lookup, merge, put, take
-from ding_like.utils.errors import ConfigError
+from ding_like.config.versions import check_version, version_of
+from ding_like.utils.registry import MODEL_REGISTRY
 
 
 def preview_of(given: Given, overrides: Sequence[str], problems: Problems) -> dict[str, Any]:
     """Return a first reading. The classes that it names decide which keys there are, and so how the rest is read."""
-    _check_version(given.main.get("version"))
+    check_version(given.main.get("version"))
     preview: dict[str, Any] = merge(given.main, _read_overrides(overrides, SchemaKeys(), problems))
     refuse_markers(preview)
     return preview
@@ -58,6 +60,8 @@ class Draft:
         self._schema = self.policy_class.Config if self.policy_class else PolicyConfig
         self.keys = SchemaKeys(self._schema, keyword_parameters(self.model_class)[0], kind.Config)
         self._env_defaults = class_defaults(self.env_class)
+        self._version = version_of(given, preview, self.is_di_engines)
+        self._defaults = {} if self._version == 1 else self._algorithm_defaults(resolve)
         self.tree = self._merge(given, _read_overrides(overrides, self.keys, problems), problems)
         self._validate(kind, problems)
 
@@ -81,8 +85,17 @@ class Draft:
         with problems.gather():
             self.env_class = find_env(preview, resolve)
 
+    def _algorithm_defaults(self, resolve: Resolve) -> dict[str, Any]:
+        if self.policy_class is None:
+            return {}
+        name = self.policy_class.default_model
+        is_stock = (
+            self.has_classes and name is not None and builds_like(self.model_class, resolve(MODEL_REGISTRY, name))
+        )
+        return algorithm_defaults(self.policy_class, is_stock)
+
     def _merge(self, given: Given, overrides: dict[str, Any], problems: Problems) -> dict[str, Any]:
-        """Return the env's defaults, the source and the overrides as one tree, in our spelling."""
+        """Return the algorithm's defaults, the env's, the source and the overrides as one tree, in our spelling."""
         policy_class, base, defaults = self.policy_class, given.main, {"env": copy_tree(self._env_defaults)}
         # A user's own class may read any key of its section.
         keep = [] if self.has_stock_model else ["policy.model"]
@@ -98,8 +111,9 @@ class Draft:
         self.choices = Choices({}, before.written, before.overridden | set(keys_in(overrides)), before.is_di_engines)
         with problems.gather():
             stock = {"policy": copy_tree(self._schema.model_construct()), "reward_model": copy_tree(RndConfig())}
-            open_schedules(base, overrides, stock, self.keys.schedules)
-        tree: dict[str, Any] = merge(defaults, merge(base, overrides))
+            open_schedules(base, overrides, merge(stock, self._defaults), self.keys.schedules)
+        tree: dict[str, Any] = merge(defaults, merge(base, overrides)) | {"version": self._version}
+        add_defaults(tree, self._defaults)
         if self.is_di_engines and policy_class:
             with problems.gather():
                 di_engine_offline.add_defaults(tree, policy_class, self.has_stock_model)
@@ -121,13 +135,6 @@ class Draft:
             problems.add(
                 "The config has both reward_model and policy.other.her, which do not combine. Set one to null."
             )
-
-
-def _check_version(version: object) -> None:
-    if isinstance(version, int | float) and version > FORMAT_VERSION:
-        raise ConfigError(
-            f"The config has format version {version}; this release reads up to {FORMAT_VERSION}. Upgrade ding_like."
-        )
 
 
 def _read_overrides(overrides: Sequence[str], keys: SchemaKeys, problems: Problems) -> dict[str, Any]:

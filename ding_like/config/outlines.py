@@ -68,6 +68,10 @@ def resolve_outline(registry: Registry, name: str) -> Any:
     return registry.resolve(name)
 
 
+def stock_model_name(algorithm: str) -> str:
+    return _ALGORITHMS[algorithm][1]
+
+
 def policy_outline(name: str, path: str) -> type:
     settings, model, more = _ALGORITHMS[name]
     module, _, member = settings.partition(":")

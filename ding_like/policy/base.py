@@ -57,7 +57,7 @@ class Policy(PolicyInterface[ConfigT]):
     ) -> None:
         super().__init__()
         # Not an assignment, as editors that use Jedi would then complete only the keys that all algorithms share.
-        vars(self)["settings"] = validate_policy(type(self), cfg)
+        vars(self)["settings"] = validate_policy(type(self), cfg, builds_model=model is None)
         self.enabled_views = tuple(_VIEWS if enable_field is None else enable_field)
         if unknown := set(self.enabled_views) - set(_VIEWS):
             raise ConfigError(f"enable_field has {sorted(unknown)}; choose among {', '.join(_VIEWS)}.")
@@ -114,6 +114,7 @@ class Policy(PolicyInterface[ConfigT]):
 
     @classmethod
     def default_config(cls) -> EasyDict:
+        """DI-engine's defaults, for its scripts. Ours are the `cfg` of a policy that is built from `{}`."""
         return EasyDict(cls.Config().model_dump() | {"model": cls.model_defaults(None)})
 
     @property

@@ -81,7 +81,7 @@ PIPELINE = {
 
 def pipeline_policy(case):
     name, _, variant = case.partition("/")
-    kind, cfg = POLICY_REGISTRY.get(f"discrete_{name}" if variant == "discrete" else name), {}
+    kind, cfg = POLICY_REGISTRY.get(f"discrete_{name}" if variant == "discrete" else name), {"version": 1}
     for key, value in (
         {"obs_norm": False, "discount_factor": 0.9, "learn.weight_decay": 0.01} | PIPELINE[case]
     ).items():

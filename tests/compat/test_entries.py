@@ -103,12 +103,14 @@ def test_sizes_count_sequences_once(algorithm, size, warm_up, caplog):
     [({"grad_clip_type": "clip_norm"}, 0.5), ({"clip_value": 2}, None), ({"grad_clip_type": None}, None)],
 )
 def test_impala_clips_only_with_a_clip_type(learn, norm):
-    assert load_config({"policy": {"type": "impala", "learn": learn}}).policy.learn.grad_clip_value == norm
+    assert (
+        load_config(({"policy": {"learn": learn}}, {"policy": {"type": "impala"}})).policy.learn.grad_clip_value == norm
+    )
 
 
 def test_our_own_r2d2_config_keeps_its_hard_copy_and_its_size():
     policy = load_config({"policy": {"type": "r2d2", "learn": {"target_update_freq": 9}}}).policy
-    assert (policy.learn.target_update_freq, policy.other.replay_buffer.replay_buffer_size) == (9, 10_000)
+    assert (policy.learn.target_update_freq, policy.other.replay_buffer.replay_buffer_size) == (9, 100_000)
 
 
 def test_a_warm_up_in_episodes_gets_a_notice(caplog):

@@ -25,7 +25,7 @@ def shipped_files(monkeypatch, tmp_path):
     monkeypatch.setattr(shipped, "shipped_folder", lambda: tmp_path / "shipped")
     write("shipped/pole_dqn.yaml", "seed: 4\npolicy: {type: dqn, nstep: 2}\n")
     write("shipped/pole.yaml", "policy: {type: ppo}\n")
-    write("shipped/defaults/dqn.yaml", "policy: {type: dqn, nstep: 3}\n")
+    write("shipped/defaults/dqn.yaml", "policy: {nstep: 3}\n")
 
 
 def test_names_find_their_files_and_name_the_run(shipped_files):
@@ -66,7 +66,7 @@ def test_configs_share_nothing():
     first.policy.model.encoder_hidden_size_list.append(9)
     first.env.kwargs.grid[0].append(9)
     first.middleware.append({})
-    assert second.policy.learn.batch_size == load_config(source).policy.learn.batch_size == 64
+    assert second.policy.learn.batch_size == load_config(source).policy.learn.batch_size == 128
     assert second.policy.model.encoder_hidden_size_list == source.policy.model.encoder_hidden_size_list == [8]
     assert second.env.kwargs.grid == source.env.kwargs.grid == [[1]]
     assert second.middleware == load_config(source).middleware == []

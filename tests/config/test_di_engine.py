@@ -36,7 +36,7 @@ def test_each_layer_is_translated_before_the_merge():
     source = minimal("ppo", collect={"discount_factor": 0.5}, eval={"evaluator": {"stop_value": 7, "n_episode": 3}})
     cfg = load_config(source, ["policy.learn.discount_factor=0.25", "env.stop_value=8"])
     assert (cfg.policy.discount_factor, cfg.env.stop_value, cfg.env.n_evaluator_episode) == (0.25, 8, 3)
-    assert cfg.policy.eval.evaluator == {"eval_freq": 1000}
+    assert cfg.policy.eval.evaluator == {"eval_freq": 800}
 
 
 def test_two_spellings_in_one_layer_must_agree():
@@ -66,7 +66,7 @@ def test_the_lr_scheduler_becomes_a_schedule_of_the_merged_settings():
 
 
 def test_action_space_moves_into_the_model_for_ppo_only():
-    assert load_config(minimal("ppo", action_space="continuous")).policy.model == {"action_space": "continuous"}
+    assert load_config(minimal("ppo", action_space="continuous")).policy.model.action_space == "continuous"
     assert load_config(minimal("sac", action_space="continuous")).policy.model.action_space == "reparameterization"
 
 

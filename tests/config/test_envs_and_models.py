@@ -49,7 +49,8 @@ def test_shapes_follow_the_env():
 
 def test_the_model_gets_what_the_algorithm_needs():
     assert load_config(minimal("ppo"), ["env.env_id=Pendulum-v1"]).policy.model.action_space == "continuous"
-    assert load_config(minimal("sac")).policy.model == {"twin_critic": True, "action_space": "reparameterization"}
+    model = load_config(minimal("sac")).policy.model
+    assert (model.twin_critic, model.action_space) == (True, "reparameterization")
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_a_registered_kind_has_its_section_completed_overridden_and_saved(planni
 )
 def test_a_registered_kind_gets_the_usual_errors(planning, override, words):
     with pytest.raises(ConfigError, match=words):
-        load_config({"policy": {"type": "dqn"}, "planning": {}}, [override])
+        load_config({"policy": {"type": "dqn"}, "planning": {}, "max_env_step": None}, [override])
 
 
 def test_a_league_refuses_an_offline_algorithm_and_says_nothing_else():

@@ -69,7 +69,7 @@ def test_bad_overrides_are_refused(overrides, words):
     ("configured", "override", "expected"),
     [
         ({"learning_rate": 0.01}, ".end=0", (0.01, 0.0)),
-        ({}, ".start=0.5", (0.5, 3e-4)),
+        ({}, ".start=0.5", (0.5, 1e-3)),
         ({"learning_rate": 0.01}, "={start: 0.2, end: 0.1}", (0.2, 0.1)),
         ({"learning_rate": {"start": 0.3, "end": 0.1}}, ".start=0.2", (0.2, 0.1)),
     ],

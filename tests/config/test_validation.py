@@ -79,9 +79,9 @@ def test_one_mistake_gives_one_message(override, message):
     ("overrides", "words"),
     [
         (["policy.priority_IS_weight=true"], "policy.priority is false"),
-        (["policy.other.replay_buffer.replay_buffer_size=63"], "batch_size is 64"),
-        (["policy.other.eps.decay=null"], "Set policy.other.eps.decay, or max_env_step"),
-        (["policy.learn.learning_rate.end=0"], "Set policy.learn.learning_rate.decay, or max_env_step"),
+        (["policy.other.replay_buffer.replay_buffer_size=63"], "batch_size is 128"),
+        (["policy.other.eps.decay=null", "max_env_step=null"], "Set policy.other.eps.decay, or max_env_step"),
+        (["policy.learn.learning_rate.end=0", "max_train_iter=9"], "learning_rate.decay, or max_env_step"),
         (["policy.model.obs_shape=[4,0]"], "policy.model.obs_shape.1 should be a size of 1 or more"),
         (["policy.type=null"], "policy.type is missing"),
         (["policy.type=json:loads"], "not a policy"),
@@ -94,7 +94,7 @@ def test_settings_that_cannot_work_are_refused(overrides, words):
 
 def test_the_same_settings_pass_once_they_fit():
     fitting = ["policy.priority_IS_weight=true", "policy.priority=true", "policy.other.eps.decay=null"]
-    cfg = load_config(minimal(), [*fitting, "max_env_step=9", "policy.other.replay_buffer.replay_buffer_size=64"])
+    cfg = load_config(minimal(), [*fitting, "max_env_step=9", "policy.other.replay_buffer.replay_buffer_size=128"])
     assert cfg.policy.other.eps.decay is None
 
 
@@ -127,7 +127,7 @@ def test_a_heading_with_nothing_under_it_takes_the_defaults():
 
 
 def test_a_newer_format_asks_for_an_upgrade_and_nothing_else():
-    message = refusal({"version": 2, "new_section": {}})
+    message = refusal({"version": 3, "new_section": {}})
     assert message.endswith("Upgrade ding_like.")
     assert "new_section" not in message
 
@@ -139,7 +139,7 @@ def test_a_mapping_that_contains_itself_is_refused():
 
 
 def test_validate_policy_translates_and_is_idempotent():
-    settings = validate_policy(PPOPolicy, {"collect": {"discount_factor": np.float32(0.5), "unroll_len": 1}})
+    settings = validate_policy(PPOPolicy, {"collect": {"discount_factor": np.float32(0.5), "unroll_len": 1}}, True)
     assert (settings.discount_factor, settings.learn.epoch_per_collect) == (0.5, 10)
     assert validate_policy(PPOPolicy, settings) == validate_policy(PPOPolicy, settings.model_dump()) == settings
     assert validate_policy(PPOPolicy, load_config(minimal("ppo", discount_factor=0.5)).policy) == settings

@@ -15,6 +15,7 @@ from ding_like.framework.snapshot import read_snapshot
 from tests.processes import python
 
 TINY = {
+    "version": 1,
     "exp_name": "run",
     "max_env_step": 64,
     "env": {"env_id": "CartPole-v1", "collector_env_num": 2, "n_evaluator_episode": 2},

@@ -21,15 +21,17 @@ max_env_step: 4.8e1
 env: {env_id: Acrobot-v1, n_evaluator_episode: 0}
 policy:
   type: dqn
+  random_collect_size: 0
   learn: {batch_size: 8, update_per_collect: 2}
 """,
     "json": """{"max_env_step": 48, "env": {"env_id": "Acrobot-v1", "n_evaluator_episode": 0},
-"policy": {"type": "dqn", "learn": {"batch_size": 8, "update_per_collect": 2}}}""",
+"policy": {"type": "dqn", "random_collect_size": 0, "learn": {"batch_size": 8, "update_per_collect": 2}}}""",
     "toml": """
 max_env_step = 48
 env = {env_id = "Acrobot-v1", n_evaluator_episode = 0}
 [policy]
 type = "dqn"
+random_collect_size = 0
 learn = {batch_size = 8, update_per_collect = 2}
 """,
     "py": """

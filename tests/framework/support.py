@@ -23,6 +23,7 @@ _TINY = {
 def config(*overrides, kind="dqn", env_id="tests.envs.toy_envs:CounterEnv"):
     """A config that collects 4 steps an iteration and then updates once."""
     source = {
+        "version": 1,
         "exp_name": "run",
         "env": {"env_id": env_id, "n_evaluator_episode": 1},
         "policy": {"type": kind, "collect": {"n_sample": 4}, **_TINY[kind]},

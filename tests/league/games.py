@@ -118,7 +118,7 @@ class SavesItself(Unseeded):
 def config(*overrides, kind="ppo", actions=2, n_sample=4):
     model = {"obs_shape": 2, "action_shape": actions, "encoder_hidden_size_list": [8]}
     policy = {"type": kind, "model": model, "collect": {"n_sample": n_sample}}
-    return load_config({"policy": policy, "runtime": {"executor": "eager", "progress": False}}, overrides)
+    return load_config({"version": 1, "policy": policy, "runtime": {"executor": "eager", "progress": False}}, overrides)
 
 
 def policy_of(cfg):

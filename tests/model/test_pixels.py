@@ -63,7 +63,13 @@ def config(algorithm, form, stacked):
         env["env_wrapper"] = [{"type": "FrameStackObservation", "kwargs": {"stack_size": 2}}]
     policy = {"type": algorithm, **POLICIES[algorithm]}
     policy["model"] = {**policy.get("model", {}), "encoder_hidden_size_list": [32]}
-    return {"max_env_step": 256, "env": {**env, "n_evaluator_episode": 0}, "policy": policy, "runtime": {"threads": 1}}
+    return {
+        "version": 1,
+        "max_env_step": 256,
+        "env": {**env, "n_evaluator_episode": 0},
+        "policy": policy,
+        "runtime": {"threads": 1},
+    }
 
 
 LAYOUTS = [*((form, False) for form in (*SHAPES, "dict")), ("grey", True), ("dict", True)]

@@ -83,6 +83,7 @@ def config(name, env, steps, rate, **kwargs):
             put(policy, tuple(key.split(".")), value)
     section = {"env_id": env, "kwargs": kwargs, "collector_env_num": 8, "n_evaluator_episode": 0}
     return {
+        "version": 1,
         "exp_name": "run",
         "seed": int(os.environ.get("DING_TEST_SEED", "0")),
         **budget(name, steps),

@@ -31,7 +31,7 @@ def make(name, model=None, observations=VECTOR, actions=None, arguments=(), **cf
     actions = usual_actions if actions is None else actions
     if model is None:
         cfg["model"] = kind.complete_model_config(SMALL[kind] | dict(arguments), observations, actions)
-    policy = kind(cfg, model)
+    policy = kind({"version": 1, **cfg}, model)
     policy.bind(observations, actions)
     return policy
 

@@ -38,6 +38,7 @@ SETTINGS = {
 def learn(algorithm, env, steps, policy=(), **kwargs):
     """Train, and return the final checkpoint as a callable."""
     cfg = {
+        "version": 1,
         "exp_name": "run",
         "seed": int(os.environ.get("DING_TEST_SEED", "0")),
         "max_env_step": steps,

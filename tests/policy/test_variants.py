@@ -20,7 +20,7 @@ MASKED = spaces.Dict(observation=VECTOR, action_mask=spaces.MultiBinary(3))
 
 
 def bound(kind, cfg=(), model=None, observations=VECTOR, actions=CHOICE):
-    cfg = dict(cfg)
+    cfg = dict(cfg, version=1)
     if model is None:
         cfg["model"] = kind.complete_model_config(cfg.get("model", {}), observations, actions)
     policy = kind(cfg, model)

@@ -43,7 +43,9 @@ def as_goal_dict(episode, reward):
 
 
 def drawn(episode, her=FINAL, *overrides, env=None):
-    cfg = load_config({"policy": {"type": "dqn", "discount_factor": 0.5, "learn": {"batch_size": 120}}}, overrides)
+    cfg = load_config(
+        {"version": 1, "policy": {"type": "dqn", "discount_factor": 0.5, "learn": {"batch_size": 120}}}, overrides
+    )
     buffer = DequeBuffer(1000)
     for _ in range(120):
         buffer.push(episode)
@@ -213,4 +215,4 @@ def test_a_continuous_policy_learns_a_goal_env(algorithm):
     policy["learn"]["target_theta"] = 0.05
     env = {"env_id": "tests.reward_model.goal_envs:Reach", "collector_env_num": 4, "n_evaluator_episode": 50}
     # Never arriving returns -10, and a straight walk about -2.
-    assert last_score({"max_env_step": 7000, "env": env, "policy": policy}) > -4.5
+    assert last_score({"version": 1, "max_env_step": 7000, "env": env, "policy": policy}) > -4.5

@@ -65,7 +65,7 @@ def test_the_loss_is_the_mean_squared_error_and_moves_the_unit():
 @pytest.mark.parametrize("buffers", ["one", "list", "dict"])
 def test_an_n_step_row_gets_the_discounted_bonuses_of_its_whole_window(buffers):
     policy = {"type": "dqn", "nstep": 2, "discount_factor": 0.5, "model": {"obs_shape": 1, "action_shape": 2}}
-    cfg, buffer = load_config({"policy": policy}), DequeBuffer(300)
+    cfg, buffer = load_config({"version": 1, "policy": policy}), DequeBuffer(300)
     for _ in range(100):
         buffer.push(steps([1, 2, 3], reward=10))
     source = {"one": buffer, "list": [(buffer, 0.5), (buffer, 0.5)], "dict": {"a": buffer, "b": buffer}}[buffers]
@@ -86,7 +86,9 @@ def test_an_n_step_row_gets_the_discounted_bonuses_of_its_whole_window(buffers):
 
 def test_the_rows_of_a_sequence_get_their_own_bonus():
     model = {"obs_shape": 1, "action_shape": 2}
-    cfg = load_config({"policy": {"type": "r2d2", "nstep": 3, "model": model, "learn": {"batch_size": 2}}})
+    cfg = load_config(
+        {"version": 1, "policy": {"type": "r2d2", "nstep": 3, "model": model, "learn": {"batch_size": 2}}}
+    )
     buffer = DequeBuffer(1000)
     for _ in range(100):
         buffer.push(steps([1, 2, 3]))

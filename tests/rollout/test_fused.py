@@ -51,7 +51,7 @@ def connected(algorithm, env, executor=Executor):
     set_pkg_seed(0)
     manager, kind = BatchedEnvManager(env, 3), POLICY_REGISTRY.get(algorithm)
     both = manager.observation_space, manager.action_space
-    policy = kind({"model": kind.complete_model_config({"encoder_hidden_size_list": [8]}, *both)})
+    policy = kind({"version": 1, "model": kind.complete_model_config({"encoder_hidden_size_list": [8]}, *both)})
     policy.bind(*both)
     perturb(policy.model)
     policy.executor = executor()
@@ -135,7 +135,11 @@ def test_a_masked_run_is_fused_and_resumes_exactly(algorithm, executor, monkeypa
     policy |= (
         {"random_collect_size": 0, "collect": {"n_sample": 2}} if algorithm == "r2d2" else {"collect": {"n_sample": 64}}
     )
-    config = {"env": {"env_id": f"{__name__}:Ring", "collector_env_num": 4, "n_evaluator_episode": 2}, "policy": policy}
+    config = {
+        "version": 1,
+        "env": {"env_id": f"{__name__}:Ring", "collector_env_num": 4, "n_evaluator_episode": 2},
+        "policy": policy,
+    }
     runs = [("a", 600, False), ("b", 200, False), ("b", 600, True)]
     straight, _, resumed = (
         train(load_config(config, [f"exp_name={name}", f"max_env_step={steps}", f"runtime.resume={resume}"]))

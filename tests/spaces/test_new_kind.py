@@ -118,6 +118,7 @@ def many_hills(num_envs):
 
 
 CONFIG = {
+    "version": 1,
     "exp_name": "run",
     "env": {"env_id": f"{__name__}:Hills", "collector_env_num": 4, "evaluator_env_num": 1, "n_evaluator_episode": 4},
     "policy": {

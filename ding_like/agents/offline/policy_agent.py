@@ -78,7 +78,8 @@ class PolicyAgent(BaseAgent):
     def _settings(self) -> dict[str, Any]:
         """Return the policy's settings, by dotted key."""
         values = self._arguments | {name: getattr(self, f"_{name}") for name in (*_SHARED, *TARGETS)}
-        settings = {"obs_norm": False} | {key: values[name] for name, key in (_SHARED | dict(self._keys)).items()}
+        settings: dict[str, Any] = {"version": 1, "obs_norm": False}
+        settings |= {key: values[name] for name, key in (_SHARED | dict(self._keys)).items()}
         if isinstance(self._action_space, spaces.Box):
             settings["learn.action_units"] = "env"
         networks = [name for name, role in self._roles.items() if role.widths_key]

@@ -78,7 +78,7 @@ class Learner:
         optimizer: Callable[..., torch.optim.Optimizer],
     ) -> None:
         learn = {"double": config.use_double, "loss": "huber" if config.huber_loss else "mse"}
-        self.policy = policy = RainbowDQNPolicy({"learn": learn}, model)
+        self.policy = policy = RainbowDQNPolicy({"version": 1, "learn": learn}, model)
         modes = {module: module.training for module in model.modules()}
         parts = {"observation": spaces.Box(-math.inf, math.inf, config.state_shape)}
         mask = {"action_mask": spaces.MultiBinary(config.action_space_size)}

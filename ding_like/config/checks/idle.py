@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ding_like.config.checks.keywords import keyword_defaults
 from ding_like.config.checks.policy import stock_model
-from ding_like.config.choices import choices_of, is_chosen, is_meant_for_us, is_overridden, is_same, keys_in
+from ding_like.config.choices import is_chosen, is_meant_for_us, is_overridden, is_same, is_spelt_out, keys_in
 from ding_like.config.classes import find_policy
 from ding_like.config.files.saving import inline
 from ding_like.config.outlines import PolicyClass
@@ -99,9 +99,8 @@ def refuse_idle_keys(cfg: ConfigTree, ran: Mapping[str, Any], collects: bool, is
                 problems.add(
                     f"{dotted(key)} does nothing unless {switch.key} is {switch.needed}. Set that, or leave it out."
                 )
-    is_spelt_out = ("version",) in choices_of(cfg).written  # A saved config has every key.
     for key, reason in _never_read(ran, policy_class, collects, stock is not None):
-        if is_asked(key) and (is_overridden(cfg, key) or not is_spelt_out):
+        if is_asked(key) and (is_overridden(cfg, key) or not is_spelt_out(cfg)):
             problems.add(f"{dotted(key)} does nothing, as {reason}. Leave it out.")
     problems.raise_any()
 

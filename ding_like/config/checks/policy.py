@@ -6,6 +6,7 @@ from typing import Any
 from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.checks.section import validate_section
 from ding_like.config.classes import Resolve
+from ding_like.config.defaults import add_defaults, algorithm_defaults
 from ding_like.config.di_engine import offline, spellings
 from ding_like.config.di_engine.create_config import gather_types
 from ding_like.config.di_engine.ignored import announce
@@ -13,25 +14,40 @@ from ding_like.config.di_engine.lr_scheduler import LR_SCHEDULER, LrScheduler, a
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.outlines import PolicyClass
 from ding_like.config.problems import Problems, show
-from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Section
+from ding_like.config.schema import FORMAT_VERSION, OffPolicyConfig, PolicyConfig, Section
 from ding_like.config.tree import copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, Registry
 
 
-def validate_policy(policy_class: PolicyClass, cfg: Mapping[str, Any] | PolicyConfig) -> PolicyConfig:
-    """Return a policy section, partial or compiled, in our spelling or DI-engine's, as `policy_class.Config`."""
+def validate_policy(
+    policy_class: PolicyClass, cfg: Mapping[str, Any] | PolicyConfig, builds_model: bool = False
+) -> PolicyConfig:
+    """Return a policy section, partial or compiled, in our spelling or DI-engine's, as `policy_class.Config`.
+
+    It gets the defaults that a whole config would, and like one it may say `version: 1`.
+
+    Args:
+        builds_model: Whether the model is built from the section, and not given.
+    """
     if not isinstance(cfg, Mapping | Section):
         raise ConfigError(f"policy should be a section of keys and values, but is {show(cfg)}.")
     tree, problems = {"policy": copy_tree(cfg, where=("policy",))}, Problems()
     if "policy" in tree["policy"]:
         raise ConfigError(f"{policy_class.__name__} was given the whole config. Give it cfg.policy.")
+    if (version := tree["policy"].pop("version", FORMAT_VERSION)) not in (1, FORMAT_VERSION):
+        problems.add(f"version should be 1 or {FORMAT_VERSION}, but is {show(version)}.")
+    # A compiled section has all its model's defaults, though one of version 1 does not spell them out.
+    is_compiled = PolicyConfig.model_fields.keys() <= tree["policy"].keys()
     gather_types(tree, {}, problems)
     if implied := offline.implied_model(tree, policy_class):
         put(tree, offline.MODEL_TYPE, implied)
     stock = stock_model(policy_class, tree)
     keys = SchemaKeys(policy_class.Config, keyword_parameters(stock)[0] if stock else ())
     dropped = translate(tree, policy_class, keys, problems, keep=() if stock else ["policy.model"])
+    if version != 1:
+        defaults = algorithm_defaults(policy_class, builds_model and stock is not None and not is_compiled)
+        add_defaults(tree, {"policy": defaults.get("policy", {})})
     settings = check_policy(policy_class.Config, tree, keys, problems)
     problems.raise_any()
     assert settings is not None

@@ -16,7 +16,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def default_configs() -> dict[str, Path]:
-    """Return the configs that a bare algorithm name stands for."""
+    """Return the files with each algorithm's defaults."""
     return _by_name(shipped_folder() / "defaults")
 
 

@@ -9,6 +9,7 @@ from ding_like.config.choices import Choices, inherited_choices
 from ding_like.config.files.readers import SUFFIXES, read_file
 from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.problems import show
+from ding_like.config.schema import FORMAT_VERSION
 from ding_like.config.tree import copy_tree
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import LANGUAGE_ALGORITHMS, POLICY_REGISTRY
@@ -50,18 +51,18 @@ def open_source(source: Source, create_config: Mapping[str, Any] | None = None) 
 
 
 def _open_named(name: str) -> tuple[Mapping[str, Any], Mapping[str, Any], str]:
-    path, shipped = Path(name), default_configs() | shipped_configs()
+    path, shipped = Path(name), shipped_configs()
     if name in shipped:
         return *read_file(shipped[name]), name
     if name in POLICY_REGISTRY or name in LANGUAGE_ALGORITHMS:
-        return {"policy": {"type": name}}, {}, name
+        return {"version": FORMAT_VERSION, "policy": {"type": name}}, {}, name
     # os.path answers false for a name that is too long, where pathlib raises.
     if os.path.isdir(name):  # noqa: PTH112
         example = f", such as {path / 'config.yaml'}" if (path / "config.yaml").exists() else ""
         raise ConfigError(f"'{name}' is a folder. Give a config file{example}.")
     if os.path.exists(name):  # noqa: PTH110
         return *read_file(path), path.stem
-    if path.stem in shipped:
+    if path.stem in shipped or path.stem in default_configs():
         raise ConfigError(f"There is no config file {name}. For the shipped config, give just '{path.stem}'.")
     if path.suffix.lower() in SUFFIXES:
         return *read_file(path), path.stem

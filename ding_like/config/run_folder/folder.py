@@ -39,7 +39,7 @@ _Arguments = ParamSpec("_Arguments")
 _Config = TypeVar("_Config", bound=ConfigTree)
 
 
-def default_folder(name: str, seed: int) -> str:
+def default_folder(name: str, seed: object) -> str:
     """Return the `exp_name` of a config called `name` that sets none."""
     return f"runs/{name}_seed{seed}"
 

@@ -34,7 +34,7 @@ __all__ = [
     "Section",
 ]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _refuse_nan(value: float) -> float:
@@ -344,8 +344,8 @@ class MiddlewareEntry(Section):
 class BaseRunConfig(Section):
     """What every kind of run has."""
 
-    version: Literal[1] = 1
-    """The format of this config. A newer one is refused."""
+    version: Literal[1, 2] = 2
+    """The format of this config. 1 takes DI-engine's defaults for the keys that are left out."""
     exp_name: Annotated[str, AfterValidator(_check_folder_name)] = "default_experiment"
     """The run's folder. For a file or a name, `runs/<name>_seed<seed>` if left out."""
     seed: Annotated[Whole, Field(lt=2**63)] = 0

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ding_like.config.checks.keywords import keyword_parameters
-from ding_like.config.choices import choices_of, fill_in, is_chosen, is_edited, is_overridden, is_same
+from ding_like.config.choices import choices_of, fill_in, is_chosen, is_edited, is_overridden, is_same, is_spelt_out
 from ding_like.config.di_engine.offline import implied_model
 from ding_like.config.files.activations import with_activations
 from ding_like.config.files.saving import inline, to_plain
@@ -102,8 +102,7 @@ def _is_explicit(cfg: CompleteConfig, key: Key) -> bool:
 
     A saved config spells out every key, and one of DI-engine's was written for a start from nothing.
     """
-    choices = choices_of(cfg)
-    is_for_this = not (is_overridden(cfg, ("init_from",)) or choices.is_di_engines or ("version",) in choices.written)
+    is_for_this = not (is_overridden(cfg, ("init_from",)) or choices_of(cfg).is_di_engines or is_spelt_out(cfg))
     return is_overridden(cfg, key) or (is_for_this and is_chosen(cfg, key))
 
 

@@ -9,8 +9,11 @@ from pydantic import BaseModel
 from ding_like.config import schema
 from ding_like.config.algorithms.offline import OfflineConfig
 from ding_like.config.checks.keywords import keyword_parameters
+from ding_like.config.checks.policy import validate_policy
+from ding_like.config.defaults import algorithm_defaults
 from ding_like.config.schema.language import ALGORITHM_KEYS, LanguageRunConfig
 from ding_like.config.schema.offline import OfflineRunConfig
+from ding_like.config.tree import lookup
 from ding_like.tools.inspecting.field_docs import settings_of
 from ding_like.tools.inspecting.model_keys import COMMON, model_meanings
 from ding_like.tools.inspecting.show import default_text
@@ -22,7 +25,7 @@ _HEAD = f"""<!-- Generated from the docstrings of the config's fields. Edit thos
 # Config reference
 
 Every key of a [config](configs.md). `ding-like show CONFIG` prints the same meanings beside one config's values.
-The defaults are the classes'; a shipped config, or a bare algorithm name on the command line, sets its own over them.
+Each algorithm has its own [budget, numbers of envs and network](#budgets-envs-and-networks).
 """
 # The best known come first, so that their relatives are described by them.
 _FIRST = (
@@ -100,6 +103,21 @@ def _family(tables: Mapping[str, Table]) -> Iterator[str]:
         earlier[title] = rows
 
 
+def _run_defaults(algorithms: Mapping[str, Mapping[str, object]]) -> Iterator[str]:
+    yield "## Budgets, envs and networks"
+    yield (
+        "Each algorithm sets these in place of the defaults in the other tables. Its budget counts only if you set "
+        "none, and its `policy.model` only for its stock model."
+    )
+    lines = ["| Algorithm | Budget | `env` | `policy.model` |", "|---|---|---|---|"]
+    for name, tree in algorithms.items():
+        budget = {key: int(lookup(tree, (key,))) for key in tree if key.startswith("max_")}
+        parts = (budget, lookup(tree, ("env",), {}), lookup(tree, ("policy", "model"), {}))
+        cells = (", ".join(f"`{key}: {default_text(value)}`" for key, value in part.items()) for part in parts)
+        lines.append(f"| `{name}` | {' | '.join(cells)} |")
+    yield "\n".join(lines)
+
+
 def _under(rows: Table, section: str) -> Table:
     return {key.removeprefix(f"{section}."): row for key, row in rows.items() if key.startswith(f"{section}.")}
 
@@ -123,8 +141,10 @@ def _blocks() -> Iterator[str]:
     tables = {title: rows_of(each) for title, each in schemas.items()}
     policies = {name: POLICY_REGISTRY.get(name) for name in _stock_names(POLICY_REGISTRY)}
     for name in sorted(policies, key=lambda name: policies[name].data_spec.offline):
-        tables[name] = rows_of(policies[name].Config) | {"type": tables["Shared keys"]["type"]}
+        preset = validate_policy(policies[name], {})
+        tables[name] = rows_of(policies[name].Config, preset) | {"type": tables["Shared keys"]["type"]}
     yield from _family(tables)
+    yield from _run_defaults({name: algorithm_defaults(policies[name]) for name in tables if name in policies})
 
     common = {name: Row("", "", meaning) for name, meaning in COMMON.items()}
     yield from _table(

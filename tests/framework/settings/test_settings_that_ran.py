@@ -16,6 +16,7 @@ from ding_like.recipes.runs import config_to_resume
 from ding_like.utils import CheckpointError, ConfigError
 
 TINY = {
+    "version": 1,
     "exp_name": "run",
     "runtime": {"executor": "eager", "progress": False},
     "env": {"env_id": "CartPole-v1", "n_evaluator_episode": 0},

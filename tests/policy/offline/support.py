@@ -15,7 +15,7 @@ def make(name, actions=UNIT, observations=STATE, width=32, model=None, settings=
     """A bound policy whose networks have two layers of `width`, and which sees its observations as they are."""
     torch.manual_seed(0)
     kind = POLICY_REGISTRY.get(name)
-    cfg = {"obs_norm": False, "learn": learn}
+    cfg = {"version": 1, "obs_norm": False, "learn": learn}
     cfg |= {key: [width, width] for key in kind.Config.model_fields if key.endswith("hidden_size_list")}
     parts = {"mopp": ("actor", "critic", "dynamics"), "discrete_cql": ("encoder",)}.get(name, ("actor", "critic"))
     sizes = {f"{part}_hidden_size_list": [width, width] for part in parts}

@@ -56,7 +56,8 @@ def test_a_new_process_acts_as_the_live_policy_with_its_normaliser_and_lopsided_
         policy = {"type": name, "obs_norm": True, "learn": {"batch_size": 16}, **more}
         live = train(
             load_config(
-                {"exp_name": name, "max_env_step": 64, "env": env, "policy": policy}, ["runtime.executor=eager"]
+                {"version": 1, "exp_name": name, "max_env_step": 64, "env": env, "policy": policy},
+                ["runtime.executor=eager"],
             )
         )
         unit = np.concatenate([live.exploit(obs[None])["action"] for obs in observations])
@@ -104,7 +105,10 @@ def test_act_scale_leaves_the_actions_on_the_envs_own_scale(env):
     env = env | {"act_scale": True, "n_evaluator_episode": 0}
     policy = {"type": "ppo", "collect": {"n_sample": 16}, "learn": {"batch_size": 16, "epoch_per_collect": 1}}
     live = train(
-        load_config({"exp_name": "run", "max_env_step": 16, "env": env, "policy": policy}, ["runtime.executor=eager"])
+        load_config(
+            {"version": 1, "exp_name": "run", "max_env_step": 16, "env": env, "policy": policy},
+            ["runtime.executor=eager"],
+        )
     )
     unit = live.exploit(np.float32([[1, 0, 5]]))["action"][0]
     assert unit != 0 and ding_like.load_policy("run/ckpt/final.pth.tar")([1, 0, 5]) == pytest.approx(2 * unit)

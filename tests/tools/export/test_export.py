@@ -40,7 +40,12 @@ def checkpoint(name, observations, actions, model=None, facts=(), **cfg):
     """Save a policy with random weights, whose normaliser expects observations near 1000."""
     torch.manual_seed(0)
     kind = POLICY_REGISTRY.get(name)
-    cfg = {"obs_norm": True, "model": kind.complete_model_config(cfg.pop("sizes", {}), observations, actions), **cfg}
+    cfg = {
+        "version": 1,
+        "obs_norm": True,
+        "model": kind.complete_model_config(cfg.pop("sizes", {}), observations, actions),
+        **cfg,
+    }
     policy = kind(cfg, model)
     policy.bind(observations, actions)
     for module in policy.model.modules():

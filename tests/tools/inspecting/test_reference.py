@@ -5,9 +5,10 @@ import pytest
 from ruamel.yaml import YAML
 
 from ding_like import model as models
-from ding_like.config import schema
+from ding_like.config import load_config, schema
 from ding_like.config.schema.language import LanguageRunConfig
 from ding_like.config.schema.offline import OfflineRunConfig
+from ding_like.config.tree import copy_tree
 from ding_like.tools.inspecting.model_keys import model_meanings
 from ding_like.tools.inspecting.reference import COMMAND, page, rows_of
 from ding_like.utils import POLICY_REGISTRY
@@ -58,7 +59,7 @@ def test_following_the_page_gives_each_algorithms_keys_and_defaults():
     yaml = YAML(typ="safe")
     for name in ALGORITHMS:
         listed = {key: text for key, text in defaults_on_the_page(name).items() if not key.startswith("other.her.")}
-        expected = dict(flatten(POLICY_REGISTRY.get(name).Config().model_dump(mode="json"))) | {"type": None}
+        expected = dict(flatten(copy_tree(load_config(name).policy | {"model": {}}))) | {"type": None}
         assert yaml.load("\n".join(f"{key}: {text}" for key, text in listed.items())) == expected, name
 
 
