@@ -8,7 +8,7 @@ from ding_like import envs
 from ding_like.config.tree import copy_tree
 from ding_like.envs.array_factory import vector_manager
 from ding_like.envs.batched_env import BatchedEnv
-from ding_like.envs.core.settings import check_role, read_settings
+from ding_like.envs.core.settings import check_role, read_settings, section_for
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.gymnasium_ids import parameters_of
 from ding_like.envs.single.description import SpacePair
@@ -27,8 +27,8 @@ def create_env_manager(env_cfg: Section, role: str, build: Builder | None = None
     `build` takes the place of the one that `env.manager.type` names.
     """
     check_role(role)
-    manager = _build(env_cfg, role, build)
-    manager.section = copy_tree(env_cfg)
+    manager = _build(section_for(env_cfg, role), role, build)
+    manager.section, manager.role = copy_tree(env_cfg), role
     manager.measure(env_cfg.get("info_keys"))
     return manager
 

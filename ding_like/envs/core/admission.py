@@ -1,5 +1,6 @@
 """What a collector or an evaluator checks of its manager before the first step."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 
@@ -48,3 +49,10 @@ def refuse_shared_envs(managers: Sequence[VecEnv]) -> None:
                     f"Two env managers step the same {type(env).__name__} object, so each would reset and move the "
                     "other's episodes. Build a new env inside each factory, as in `lambda: gymnasium.make(name)`."
                 )
+    # A batched env holds no episode, so managers may share one, for as long as none changes it.
+    for first, second in itertools.permutations((each for each in managers if each.pure_step is not None), 2):
+        if first.env_ref is second.env_ref:
+            first.refuse_steering(
+                f"would also change the other manager's envs, which are the same {type(first.env_ref).__name__} "
+                "object. Build one for each."
+            )

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from ding_like.envs.core.settings import section_for
 from ding_like.envs.single.description import Description, EnvInfo, SpacePair, bare_description
 from ding_like.envs.single.hazards import Hazard
 from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec, without_text
@@ -16,6 +17,8 @@ from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_s
 class Described(ABC):
     section: dict[str, Any] | None = None
     """The `env` section that the manager was built from, or None if a script built it."""
+    role = "collector"
+    """What the manager was built from that section for."""
     _known: EnvInfo | None = None
 
     @abstractmethod
@@ -89,4 +92,4 @@ class Described(ABC):
 
     @property
     def _arguments(self) -> dict[str, object]:
-        return (self.section or {}).get("kwargs") or {}
+        return section_for(self.section or {}, self.role).get("kwargs") or {}

@@ -39,6 +39,13 @@ def read_settings(cfg: Mapping[str, Any] | None) -> tuple[ManagerConfig, float]:
         raise ConfigError(f"env.manager.{first['loc'][0]} is {first['input']!r}: {first['msg']}.") from None
 
 
+def section_for(env_cfg: Mapping[str, Any], role: str) -> Mapping[str, Any]:
+    """Return the `env` section with the `kwargs` of the role "collector" or "evaluator"."""
+    if role != "evaluator" or not (own := env_cfg.get("evaluator_kwargs")):
+        return env_cfg
+    return {**env_cfg, "kwargs": {**(env_cfg.get("kwargs") or {}), **own}, "evaluator_kwargs": {}}
+
+
 def check_role(role: str) -> None:
     if role not in ("collector", "evaluator"):
         raise ValueError(f"The role must be 'collector' or 'evaluator', not {role!r}.")

@@ -16,11 +16,11 @@ from ding_like.envs.core.checks import (
     one_for_each,
     with_rows,
 )
-from ding_like.envs.core.described import Described
 from ding_like.envs.core.measured import Measured
 from ding_like.envs.core.restore import Replayed, Restorable, check_fit, restore, saved_spaces
 from ding_like.envs.core.seeds import Seed, Seeds, check_index
 from ding_like.envs.core.settings import read_settings
+from ding_like.envs.core.steering import Steerable
 from ding_like.envs.core.step import EnvStep, Episode, PureStep, whole_episodes
 from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import Fault, not_running, raise_fault
@@ -37,7 +37,7 @@ ActionsT = TypeVar("ActionsT")
 ResetParam = Mapping[int, Mapping[str, object] | None]
 
 
-class VecEnv(Described, Measured, Generic[ActionsT]):
+class VecEnv(Steerable, Measured, Generic[ActionsT]):
     """N envs that step together and reset as soon as they end.
 
     This class keeps the seeds, the episodes' ids, lengths and returns, the timeouts and the snapshot. A subclass writes
@@ -62,6 +62,7 @@ class VecEnv(Described, Measured, Generic[ActionsT]):
         """`cfg` is the config's `env.manager`."""
         if not isinstance(env_num, int | np.integer) or env_num < 1:
             raise ConfigError(f"The number of envs must be a whole number from 1 up, not {env_num!r}.")
+        super().__init__()
         self.env_num, self.closed, self._failed = int(env_num), True, False
         self.settings, self._episode_num = read_settings(cfg)
         self.seeds = Seeds(self.env_num)
@@ -98,10 +99,6 @@ class VecEnv(Described, Measured, Generic[ActionsT]):
         """False if each env repeats one episode."""
         return self.seeds.dynamic
 
-    def held_envs(self) -> list[object]:
-        """Return the objects whose episodes this process steps, building them if need be."""
-        return []
-
     def seed(self, seed: Seed, dynamic_seed: bool | None = None) -> None:
         """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env repeats one episode.
 
@@ -124,8 +121,7 @@ class VecEnv(Described, Measured, Generic[ActionsT]):
         self._set_options(reset_param or {})
         indices = list(range(self.env_num)) if self.closed or reset_param is None else named
         if self.closed:
-            with self._guard("constructor"):
-                self._open()
+            self._build_envs()
             for hazard in self.hazards:
                 warn_of_hazard(str(hazard))
             self.closed = self._failed = False
@@ -168,7 +164,7 @@ class VecEnv(Described, Measured, Generic[ActionsT]):
         state |= {"seeds": np.array(seeds.of_envs), "seeded": seeds.given, "dynamic_seed": seeds.dynamic}
         state |= {"observations": self._observations, "episode_ids": self.episode_ids, "next_id": self._next_id}
         state |= self._measures_state()
-        return self._to_stored(state | {"kind": self.kind, "steps": self._steps, "own": own})
+        return self._to_stored(state | {"kind": self.kind, "steps": self._steps, "own": own} | self._saved_orders())
 
     def load_state_dict(self, state: State) -> None:
         """Continue the saved episodes. An env for which that cannot be done begins anew, and `inexact` says why."""
@@ -185,7 +181,7 @@ class VecEnv(Described, Measured, Generic[ActionsT]):
             for name in self._saved_counters:
                 self._counters()[name][:] = state[name]
             self._load_measures(state)
-            with self._guard("load_state_dict"):
+            with self._loading_orders(state), self._guard("load_state_dict"):
                 reasons = self._load(state["own"])
             if isinstance(reasons, str):
                 self.inexact.append(f"{self._name(None)} was reset, because {reasons}.")
@@ -194,11 +190,12 @@ class VecEnv(Described, Measured, Generic[ActionsT]):
                 self.inexact.append(f"{self._name(index)} was reset, {when}, because {reason}.")
             if reasons:
                 self._next_id = max(self._next_id, ids_used)
-                self._begin_episodes(list(reasons if isinstance(reasons, dict) else range(self.env_num)))
+                self._steer_again(anew := list(reasons if isinstance(reasons, dict) else range(self.env_num)))
+                self._begin_episodes(anew)
 
     def close(self) -> None:
         """Close the envs. This may be called at any time, and more than once."""
-        self.closed = True
+        self.closed, self._is_built = True, False
         try:
             self._watch.close(self._close, self._name(None))
         finally:

@@ -27,7 +27,8 @@ class Watchdog:
     """
 
     def __init__(self, settings: ManagerConfig) -> None:
-        slow = dict.fromkeys(("constructor", "reset", "state_dict", "load_state_dict"), settings.reset_timeout)
+        phases = ("constructor", "reset", "state_dict", "load_state_dict", "call", "get_attr", "set_attr")
+        slow = dict.fromkeys(phases, settings.reset_timeout)
         self.timeouts = {**slow, "step": settings.step_timeout, "close": CLOSE_SECONDS}
         """For each phase, seconds, or None for no limit."""
         self.call: tuple[int | None, str] | None = None

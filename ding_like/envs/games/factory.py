@@ -7,7 +7,7 @@ from typing import Any
 
 from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import copy_tree
-from ding_like.envs.core.settings import check_role
+from ding_like.envs.core.settings import check_role, section_for
 from ding_like.envs.games.manager import GameManager
 from ding_like.envs.gymnasium_ids import check_kwargs
 from ding_like.envs.single.description import plain_arguments
@@ -22,7 +22,7 @@ def create_game_manager(env_cfg: Mapping[str, Any], role: str) -> GameManager:
     if unread := [f"env.{key}" for key in env_cfg if key not in (*EnvConfig.model_fields, "use_mask")]:
         raise ConfigError(f"A game does not read {', '.join(unread)}. Its arguments go under env.kwargs.")
     name, build = _find_game(env_cfg)
-    kwargs = dict(env_cfg.get("kwargs") or {})
+    kwargs = dict(section_for(env_cfg, role).get("kwargs") or {})
     check_kwargs(name, build, kwargs, also=())
     env_fn = [lambda: build(**copy.deepcopy(kwargs))] * env_cfg.get(f"{role}_env_num", 1)
     games = GameManager(env_fn, env_cfg.get("manager"), env_cfg.get("use_mask", True))

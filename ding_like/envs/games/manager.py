@@ -18,6 +18,7 @@ from ding_like.envs.games.drivers import Driver, Event, drive, read_seats
 from ding_like.envs.single.adapter import every_layer
 from ding_like.envs.single.description import EnvInfo
 from ding_like.envs.single.env_state import StateSaver, only_own_state
+from ding_like.envs.single.orders import Order, carry_out, layers_to_steer
 from ding_like.spaces import LiteralBox, ObservationError, action_spec
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.state import State, has_state_dict
@@ -127,6 +128,9 @@ class GameManager(VecEnv[list[list[object]]]):
             self._drivers.append(driver)
             stack = [driver.game] if has_state_dict(driver.game) else every_layer(driver.game)
             self._savers[index:] = [StateSaver(stack, self.description)]
+
+    def _deliver_order(self, order: Order, indices: list[int]) -> Mapping[int, object]:
+        return {index: carry_out(order, layers_to_steer(self._drivers[index].game)) for index in indices}
 
     def _close(self) -> None:
         drivers, self._drivers = self._drivers, []
@@ -256,13 +260,14 @@ class GameManager(VecEnv[list[list[object]]]):
     def _replay(self, index: int) -> Replayed:
         if self._lengths[index] > MOST_LOGGED_MOVES:
             raise ReplayError(f"only {MOST_LOGGED_MOVES:,} moves are kept for a replay")
-        driver, scores = self._drivers[index], [0.0] * len(self.seats)
+        driver, scores, orders = self._drivers[index], [0.0] * len(self.seats), self._replaying(index)
         views, to_move = tree_map(np.ndarray.copy, self._observations), self.to_move.copy()
         self._watch.call = index, "reset"
         events = driver.reset(self.seeds.of_episodes.item(index))
-        for moves in (*copy.deepcopy(self._moves[index]), None):
+        for time, moves in enumerate((*copy.deepcopy(self._moves[index]), None)):
             for event in events:
                 self._take(index, event, views, to_move, scores)
+            self._repeat_orders(orders.get(time, ()), index)
             self._watch.call = index, "step"
             events = [] if moves is None else driver.step(moves)
         if driver.movers != np.flatnonzero(self.to_move[index]).tolist():
@@ -274,11 +279,7 @@ class GameManager(VecEnv[list[list[object]]]):
         for index, table in enumerate(state["own"]["tables"]):
             table |= {key: state[name].item(index) for name, key in _STORED_COUNTERS.items()}
             table["seed"] = self.seeds.of_envs[index]
-        return (
-            state["own"]
-            | {name: state[name] for name in ("observations", "episode_ids", "next_id")}
-            | self._measures_state()
-        )
+        return state["own"] | {name: state[name] for name in kept if name in state} | self._measures_state()
 
     def _from_stored(self, stored: State) -> State:
         ours, tables = self.observation_layout.empty(self.env_num), stored.get("tables")

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ding_like.envs.core.action_log import ActionLog
+from ding_like.envs.core.seeds import Seed
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.faults import Fault
 from ding_like.envs.single.description import EnvInfo
 from ding_like.envs.single.host import Host, LocalHost
+from ding_like.envs.single.orders import Order, carry_out, layers_to_steer
 from ding_like.utils.errors import ConfigError
 
 
@@ -28,6 +30,7 @@ class HostedEnvs(VecEnv[list[object]]):
     """Owns one env for each factory, in this process. A subclass may put them elsewhere."""
 
     kind, manager_type = "single", "base"
+    _is_one_object = False
 
     def __init__(self, env_fn: Sequence[Callable[[], object]], cfg: Mapping[str, object] | None = None) -> None:
         if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
@@ -48,6 +51,19 @@ class HostedEnvs(VecEnv[list[object]]):
     def held_envs(self) -> list[object]:
         with self._guard("constructor"):
             return [host.simulator for host in self._build(self.env_num)]
+
+    def seed(self, seed: Seed, dynamic_seed: bool | None = None) -> None:
+        before = list(self.seeds.of_envs)
+        super().seed(seed, dynamic_seed)
+        if self.closed and self._is_built and self.seeds.of_envs != before:  # Their constructors may draw.
+            self.close()
+
+    def _deliver_order(self, order: Order, indices: list[int]) -> Mapping[int, object]:
+        results = {}
+        for index in indices:
+            self._watch.call = index, order.verb
+            results[index] = carry_out(order, layers_to_steer(self._local[index].env))
+        return results
 
     def _describe(self) -> EnvInfo:
         """Build the first env, which `launch` then keeps."""

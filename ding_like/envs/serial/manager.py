@@ -145,16 +145,18 @@ class EnvManager(HostedEnvs):
         if actions is None:
             most = action_log.ACTION_LOG_BYTES // 2**20
             raise ReplayError(f"the episode's actions took more than the {most} MiB kept for a replay")
-        index, return_ = slot.index, 0.0
+        index, return_, orders = slot.index, 0.0, self._replaying(slot.index)
         self._watch.call = index, "reset"
         obs = slot.host.reset(self.seeds.of_episodes.item(index), slot.episode_options)
-        for action in self.action_layout.unstack(np.array(actions)):
+        for time, action in enumerate(self.action_layout.unstack(np.array(actions))):
+            self._repeat_orders(orders.get(time, ()), index)
             self._watch.call = index, "step"
             obs, reward, terminated, truncated, _ = slot.host.step(action)
             return_ += as_number(reward, "reward")
             if terminated or truncated:
                 raise ReplayError("a replay of its seed and actions ended early")
         observations = self.observation_layout.stack([obs])
+        self._repeat_orders(orders.get(len(actions), ()), index)
         # A wrapper that normalises rewards has not got its statistics back yet, but a recorder beneath it can tell.
         same = return_ == self._returns[index] or (recorded is not None and slot.host.running_return() == recorded)
         return Replayed(observations, same)

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from ding_like.envs.core.checks import active_flags, as_mask, with_rows
+from ding_like.envs.core.order_log import Moment
 from ding_like.envs.core.restore import Replayed, ReplayError
 from ding_like.envs.core.seeds import Seed
 from ding_like.envs.core.step import EnvStep
@@ -17,6 +18,8 @@ from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.single.description import EnvInfo, describe_env
 from ding_like.envs.single.env_state import same_layers
 from ding_like.envs.single.hazards import LATE_MASK
+from ding_like.envs.single.orders import Order
+from ding_like.envs.vector import steering
 from ding_like.envs.vector.driver import SoleEnv, VectorDriver
 from ding_like.envs.vector.infos import keep_fractions, write_running
 from ding_like.envs.vector.replay import BatchLog, replay
@@ -205,6 +208,18 @@ class VectorEnvManager(VecEnv[np.ndarray]):
     def _recorded_return(self, index: int) -> float | None:
         return self._driver.tracker.running_return(index)
 
+    @property
+    def _is_one_object(self) -> bool:
+        return not steering.holds_envs(self._driver)
+
+    def _deliver_order(self, order: Order, indices: list[int]) -> Mapping[int, object]:
+        return {index: steering.deliver(self._driver, order, index) for index in indices}
+
+    def _moment(self, index: int) -> Moment:
+        if self._driver.seeds_each:
+            return super()._moment(index)
+        return Moment(self._steps - self._run_steps, self._run_steps)  # A replay begins at the last full reset.
+
     def _save(self) -> State:
         driver = self._driver
         kept, needed = driver.state.save(), int(self._lengths.max()) if driver.seeds_each else self._run_steps
@@ -236,20 +251,25 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         if state["actions"] is None:
             raise ReplayError("the actions that a replay needs were too many to keep, or an episode was cut")
         seeds = self.seeds.of_episodes.tolist() if self._driver.seeds_each else None
+        orders = {index: self._replaying(index) for index in range(self.env_num)}
         # A pool that cannot be built again can only go on from the reset that launched it.
         if self._takes_seed or not self._driver.is_pool:
             self._reset_all(seeds)
         actions = self._log.load(state["actions"])
-        returns, lengths = replay(self._driver, self._watched(actions), len(actions), self._lengths, seeds)
+        returns, lengths = replay(self._driver, self._watched(actions, orders), len(actions), self._lengths, seeds)
         if (lengths != self._lengths).any():
             raise ReplayError("a replay of its seeds and actions ended episodes at other steps")
         return Replayed(self._driver.obs, bool((returns == self._returns).all()))
 
-    def _watched(self, actions: np.ndarray) -> Iterator[np.ndarray]:
-        """Time each step of a replay, and not the whole."""
-        for batch in actions:
-            self._watch.begin(None, "step")
-            yield batch
+    def _watched(self, actions: np.ndarray, orders: dict[int, dict[int, list[Order]]]) -> Iterator[np.ndarray]:
+        """Time each step of a replay, and not the whole. Between the steps, repeat each env's `orders`."""
+        starts = {index: len(actions) - self._moment(index).step for index in orders if orders[index]}
+        for time in range(len(actions) + 1):
+            for index, start in starts.items():
+                self._repeat_orders(orders[index].get(time - start, ()), index)
+            if time < len(actions):
+                self._watch.begin(None, "step")
+                yield actions[time]
 
 
 def as_env_manager(env: VectorEnv | T) -> VectorEnvManager | T:

@@ -8,6 +8,7 @@ from itertools import compress
 from multiprocessing import util
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from ding_like.envs.core.step import EnvStep
@@ -15,6 +16,7 @@ from ding_like.envs.core.watchdog import CLOSE_SECONDS
 from ding_like.envs.serial.ding_api import BaseEnvManagerV2
 from ding_like.envs.single.description import EnvInfo
 from ding_like.envs.single.env_state import Loaded
+from ding_like.envs.single.orders import Order, Refusal
 from ding_like.envs.workers.link import WorkerLink
 from ding_like.envs.workers.shared import SharedColumns, create_file
 from ding_like.utils.errors import ConfigError
@@ -147,6 +149,14 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
         self._call("reset", calls, "reset")
         rows = list(seeds)
         tree_map(lambda leaf, shared: leaf.__setitem__(rows, shared[rows]), observations, self._hosts[0].columns.obs)
+
+    def _deliver_order(self, order: Order, indices: list[int]) -> Mapping[int, object]:
+        try:
+            pickled = cloudpickle.dumps(order)
+        except Exception as error:
+            return dict.fromkeys(indices, Refusal(f"is in a worker, to which the arguments cannot be sent: {error}."))
+        replies = self._call("steer", dict.fromkeys(indices, (pickled,)), order.verb)
+        return {index: cloudpickle.loads(reply) for index, reply in replies.items()}
 
     def _call(self, method: str, calls: Mapping[int, tuple[object, ...]], phase: str) -> dict[int, Any]:
         """Let all the workers that hold an env in `calls` work at once."""

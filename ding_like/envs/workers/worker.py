@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium
 import torch
 
@@ -20,6 +21,7 @@ from ding_like.envs.faults import LARGEST_REWARD, MultiPlayerError, as_number, e
 from ding_like.envs.single.description import EnvInfo
 from ding_like.envs.single.env_state import Loaded
 from ding_like.envs.single.host import LocalHost
+from ding_like.envs.single.orders import Refusal, carry_out, layers_to_steer
 from ding_like.envs.workers.global_streams import GlobalStreams
 from ding_like.envs.workers.shared import EMPTY_FRAME, SharedColumns, frame, progress_cell, read_frame
 from ding_like.spaces import ObservationLayout, action_spec
@@ -109,6 +111,14 @@ class _Service:
     def forward(self, index: int, method: str, *arguments: object) -> object:
         """Call a method of the env's host that draws nothing."""
         return getattr(self._hosts[index], method)(*arguments)
+
+    def steer(self, index: int, order: bytes) -> bytes:
+        self._streams[index].use()
+        result = carry_out(pickle.loads(order), layers_to_steer(self._hosts[index].env))
+        try:
+            return cloudpickle.dumps(result)
+        except Exception as error:
+            return pickle.dumps(Refusal(f"is in a worker, from which the result cannot be sent: {error}."))
 
     def save(self, index: int) -> State:
         self._streams[index].use()
