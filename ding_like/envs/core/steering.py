@@ -93,7 +93,7 @@ class Steerable(Described):
                 self._repeat_orders(log.lasting.values(), index)
 
     def _replaying(self, index: int) -> dict[int, list[Order]]:
-        """Put back the settings with which an env's episode began, and return its orders by step, for `_repeat_orders`."""
+        """Put back the settings with which an env's episode began, and return its orders by step."""
         if (log := self._order_logs.get(index)) is None:
             return {}
         episode = self._moment(index).episode

@@ -279,7 +279,8 @@ class GameManager(VecEnv[list[list[object]]]):
         for index, table in enumerate(state["own"]["tables"]):
             table |= {key: state[name].item(index) for name, key in _STORED_COUNTERS.items()}
             table["seed"] = self.seeds.of_envs[index]
-        return state["own"] | {name: state[name] for name in kept if name in state} | self._measures_state()
+        kept = {name: state[name] for name in ("observations", "episode_ids", "next_id")}
+        return state["own"] | kept | self._measures_state() | self._saved_orders()
 
     def _from_stored(self, stored: State) -> State:
         ours, tables = self.observation_layout.empty(self.env_num), stored.get("tables")

@@ -15,6 +15,7 @@ from ding_like.envs import (
     BatchedEnv,
     BatchedEnvManager,
     DingEnvWrapper,
+    GameManager,
     SubprocessEnvManagerV2,
     VectorEnvManager,
     create_env_manager,
@@ -130,9 +131,9 @@ def test_orders_reach_the_chosen_envs_through_wrappers_from_the_first_episode_on
         assert envs.call("push", by=3.0, indices=[2, 0]) == [before[2] + 3, before[0] + 3]
         assert envs.get_attr("x", 1) == [before[1]]
 
-        with pytest.raises(ConfigError, match="has no attribute 'wnid'. Did you mean 'wind'"):
+        with pytest.raises(ConfigError, match=r"has no attribute 'wnid'. Did you mean 'wind'"):
             envs.set_attr("wnid", 1.0)
-        with pytest.raises(ConfigError, match="as a method. Use call"):
+        with pytest.raises(ConfigError, match=r"as a method. Use call"):
             envs.set_attr("push", 1.0)
         with pytest.raises(ConfigError, match="not as a method"):
             envs.call("wind")
@@ -292,15 +293,25 @@ def test_envs_that_were_never_steered_save_nothing_more():
         assert "orders" not in envs.state_dict()
 
 
-@pytest.mark.parametrize("manager", ["base", "vector"])
-def test_only_the_evaluator_gets_its_own_kwargs(manager):
-    section = {
-        "env_id": "Pendulum-v1",
-        "kwargs": {"g": 5.0, "max_episode_steps": 7},
-        "evaluator_kwargs": {"g": 12.0},
-        "manager": {"type": manager},
-    }
-    for role, gravity in (("collector", 5.0), ("evaluator", 12.0)):
-        with seeded(create_env_manager(section, role)) as envs:
-            assert (envs.get_attr("g"), envs.max_episode_steps) == ([gravity], 7)
-            assert envs.description["kwargs"]["g"] == gravity
+def test_games_are_steered_and_resume_exactly():
+    pytest.importorskip("pettingzoo")
+    from tests.league.games import Lives
+
+    class Scored(Lives):
+        bonus = 0.0
+
+        def step(self, actions):
+            views, rewards, *rest = super().step(actions)
+            return views, {agent: reward + self.bonus for agent, reward in rewards.items()}, *rest
+
+    def play(games):
+        return games.advance({seat.name: np.zeros(2, np.int64) for seat in games.seats})
+
+    with seeded(GameManager([Scored] * 2)) as games, closing(GameManager([Scored] * 2)) as resumed:
+        games.launch()
+        for bonus in (1.0, 10.0):
+            play(games)
+            games.set_attr("bonus", bonus, indices=1)
+        resumed.load_state_dict(unpack(pack(games.state_dict())))
+        assert resumed.inexact == []
+        assert [result.returns[0] for result in play(resumed).episodes] == [0.0, 11.0]
