@@ -29,7 +29,7 @@ from ding_like.framework.context import Context
 from ding_like.framework.declarations import Middleware, Role
 from ding_like.policy.base import Policy
 from ding_like.policy.data_parallel import DataParallelGroup, collective
-from ding_like.policy.optim import Adam
+from ding_like.policy.optim import Optimizer
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import LearnerLostError, PipelineError
 from ding_like.utils.streams import derive_seed, random_stream, set_pkg_seed
@@ -89,7 +89,7 @@ def _tensors(policy: Policy) -> dict[str, Tensor]:
 
 
 def _learn_part(policy: Policy, group: DataParallelGroup, batch: Batch, samples: int | None) -> Any:
-    members: list[Any] = [policy, *(module for module in policy.modules() if isinstance(module, Adam))]
+    members: list[Any] = [policy, *(module for module in policy.modules() if isinstance(module, Optimizer))]
     if samples is not None:
         group.divide(samples)
     try:
@@ -193,7 +193,7 @@ def _changed(policy: Policy, known: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _require_shared_steps(policy: Policy, changed: dict[str, Tensor]) -> None:
-    shared = {id(each) for module in policy.modules() if isinstance(module, Adam) for each in module.trained}
+    shared = {id(each) for module in policy.modules() if isinstance(module, Optimizer) for each in module.trained}
     for name, parameter in policy.named_parameters():
         if name in changed and parameter.requires_grad and id(parameter) not in shared:
             raise PipelineError(

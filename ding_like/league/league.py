@@ -16,7 +16,7 @@ from ding_like.league.ratings import Standings, score_of
 from ding_like.league.seating import Seating, lineup_of, read_teams, team_returns
 from ding_like.league.shared_policy import SharedPolicy, can_share
 from ding_like.policy.base import Policy
-from ding_like.policy.optim import Adam
+from ding_like.policy.optim import Optimizer
 from ding_like.policy.parts import attributes, is_all_stock, own_attributes, put
 from ding_like.policy.probing import read_in_acting
 from ding_like.policy.views import CollectView
@@ -118,7 +118,7 @@ class League(Seating):
         """Copy the learner without what only learning needs, which is three quarters of a policy's memory."""
         replaced: dict[int, Any] = {id(self.policy.executor): Executor(), id(self.policy.act_noise): self._rng}
         for name, part in self.policy.named_children():
-            if isinstance(part, Adam) or (name == "target_model" and name not in read_in_acting(self.policy)):
+            if isinstance(part, Optimizer) or (name == "target_model" and name not in read_in_acting(self.policy)):
                 replaced[id(part)] = None
         return copy_model(self.policy, replaced).requires_grad_(False)
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ding_like.config.algorithms.a2c import A2CConfig
 from ding_like.policy.on_policy import OnPolicy
-from ding_like.policy.optim import Adam
+from ding_like.policy.optimizers import make_optimizer
 from ding_like.utils.batch import Batch
 from ding_like.utils.tree import Columns
 
@@ -19,12 +19,8 @@ class A2CPolicy(OnPolicy[A2CConfig]):
     def build(self) -> None:
         super().build()
         learn = self.settings.learn
-        self.optimizer = Adam(
-            self.model.parameters(),
-            learn.learning_rate,
-            max_grad_norm=learn.grad_clip_value,
-            betas=learn.betas,
-            eps=learn.eps,
+        self.optimizer = make_optimizer(
+            learn, self.model.parameters(), learn.learning_rate, learn.grad_clip_value, betas=learn.betas, eps=learn.eps
         )
 
     def update(self, batch: Columns) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from ding_like.config.schema import Schedule
 from ding_like.policy.actors import Deterministic, SquashedGaussian
 from ding_like.policy.interface import ConfigT, count_rows
 from ding_like.policy.model_checks import optional_members, parameters_behind, takes_mode
-from ding_like.policy.optim import Adam, Scheduled, frozen_copy
+from ding_like.policy.optim import Adam, Optimizer, Scheduled, frozen_copy
 from ding_like.policy.replay import ReplayPolicy
 from ding_like.rl_utils.shapes import require_gaussian, require_shape
 from ding_like.utils.errors import ConfigError
@@ -45,7 +45,9 @@ class ActorCriticPolicy(ReplayPolicy[ConfigT]):
     def build(self) -> None:
         self.model_takes_mode = takes_mode(self.model)
 
-    def build_optimizers(self, critic_rate: float | Schedule, actor_rate: float | Schedule) -> tuple[Adam, Adam]:
+    def build_optimizers(
+        self, critic_rate: float | Schedule, actor_rate: float | Schedule
+    ) -> tuple[Optimizer, Optimizer]:
         """Create the target network, and return the critics' optimiser and the actor's."""
         actor, critic = optional_members(self.model, "actor", "critic").values()
         if not isinstance(actor, nn.Module) or not isinstance(critic, nn.Module):
@@ -58,7 +60,7 @@ class ActorCriticPolicy(ReplayPolicy[ConfigT]):
         actor_only = set(actor.parameters()) - set(critic.parameters())
         of_critics = [each for each in self.model.parameters() if each not in actor_only]
         of_actor = [each for each in actor.parameters() if each in actor_only]
-        return self.adam(of_critics, critic_rate), self.adam(of_actor, actor_rate)
+        return self.optimizer_for(of_critics, critic_rate), self.optimizer_for(of_actor, actor_rate)
 
     def build_soft(self, learn: SoftLearnConfig) -> None:
         """Create SAC's target network and optimisers, with `log_alpha` if the weight of the entropy is learned."""

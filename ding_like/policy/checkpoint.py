@@ -88,6 +88,9 @@ def rebuild_policy(
     that comes from the user or from a config.
     """
     settings: dict[str, Any] = dict(content["policy"]) | {"cuda": False, "import_names": []}
+    # Acting needs no optimiser, and one of the user's would have to be imported.
+    if ":" in str(settings["learn"].get("optimizer")):
+        settings["learn"] = settings["learn"] | {"optimizer": "adam", "optimizer_kwargs": {}}
     kind = _find_class(POLICY_REGISTRY, settings["type"], trusted.get("type"))
     if kind is None:
         raise CheckpointError(

@@ -9,7 +9,8 @@ from ding_like.config.algorithms.impala import IMPALAConfig
 from ding_like.data.buffer.sequences import Window
 from ding_like.model import VAC
 from ding_like.policy.actor_value import ActorValuePolicy
-from ding_like.policy.optim import Adam, Scheduled
+from ding_like.policy.optim import Scheduled
+from ding_like.policy.optimizers import make_optimizer
 from ding_like.policy.sequences import last_steps, rows_of, sequence_columns
 from ding_like.rl_utils.sequences import sequence_mean, vtrace
 from ding_like.spaces import ActionSpec
@@ -43,7 +44,7 @@ class IMPALAPolicy(ActorValuePolicy[IMPALAConfig]):
         self.entropy_weight = Scheduled(learn.entropy_weight)
         if isinstance(self.model, VAC):
             self.model.initialise_orthogonally()
-        self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
+        self.optimizer = make_optimizer(learn, self.model.parameters(), learn.learning_rate, learn.grad_clip_value)
 
     def update(self, batch: Columns) -> dict[str, Tensor]:
         """`batch` is [T, B, ...], and its `logp` is that of the policy that collected it."""

@@ -15,7 +15,7 @@ from ding_like.executor import Executor
 from ding_like.policy.actors import Actor, EpsilonGreedy, Stochastic, open_signature
 from ding_like.policy.memory import Memory
 from ding_like.policy.normalisers import RewardScaler
-from ding_like.policy.optim import Adam
+from ding_like.policy.optim import Optimizer
 from ding_like.policy.preprocessing import Preprocessor
 from ding_like.policy.updating import Updating
 from ding_like.spaces import MASK, ActionSpec, ObservationLayout, require_a_legal_action, space_to_dict
@@ -209,7 +209,7 @@ class PolicyInterface(Updating, Generic[ConfigT]):
     def parts_for(self, *roles: Role) -> dict[str, nn.Module]:
         """Return the submodules that have one of these roles, by name."""
         children = dict(self.named_children())
-        optimisers = {name: "training" for name, part in children.items() if isinstance(part, Adam)}
+        optimisers = {name: "training" for name, part in children.items() if isinstance(part, Optimizer)}
         role_of = {**optimisers, **PolicyInterface.parts, **self.parts, **dict.fromkeys(self.companions, "warm_start")}
         return {name: part for name, part in children.items() if role_of.get(name) in roles}
 

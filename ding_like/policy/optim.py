@@ -13,9 +13,18 @@ from ding_like.config.schema import Schedule
 from ding_like.policy.data_parallel import DataParallelGroup
 from ding_like.utils.copying import copy_model
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.torch_internals import being_traced, buffer, flatten, fused_adam, gradients, scale_each, submodule
+from ding_like.utils.torch_internals import (
+    being_traced,
+    buffer,
+    flatten,
+    fused_adam,
+    fused_adamw,
+    gradients,
+    scale_each,
+    submodule,
+)
 
-__all__ = ["Adam", "frozen_copy", "move_target"]
+__all__ = ["Adam", "Optimizer", "frozen_copy", "move_target"]
 
 _REQUIRES_GRAD, _DTYPE = attrgetter("requires_grad"), attrgetter("dtype")
 _NEGLIGIBLE = 1e-36
@@ -43,14 +52,14 @@ class Scheduled(nn.Module):
             self.value.fill_(self.current)
 
 
-class Adam(nn.Module):
-    """Adam (Kingma and Ba, 2015) over the trainable ones of `parameters`, with the moments in two flat tensors."""
+class Optimizer(nn.Module):
+    """Steps the trainable ones of `parameters`. A subclass keeps its state in flat tensors, and defines `_change`."""
 
     rate: Scheduled = submodule()
     step_count: Tensor = buffer()
-    first_moment: Tensor = buffer()
-    second_moment: Tensor = buffer()
     data_parallel: DataParallelGroup | None = None
+    decouples_decay = False
+    """Whether the weight decay shrinks the weights. Otherwise it is added to the gradient, after clipping."""
 
     def __init__(
         self,
@@ -58,32 +67,31 @@ class Adam(nn.Module):
         learning_rate: float | Schedule,
         *,
         max_grad_norm: float | None = None,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
-        """`weight_decay` times each weight is added to its gradient, after clipping."""
         super().__init__()
-        self.weight_decay = weight_decay
         self.trained = tuple(filter(_REQUIRES_GRAD, parameters))
         if not self.trained:
             raise ConfigError("The model has no trainable parameters. Assign its layers as attributes of the module.")
         self.sizes = tuple(parameter.numel() for parameter in self.trained)
-        self.rate, self.max_grad_norm, self.betas, self.eps = Scheduled(learning_rate), max_grad_norm, betas, eps
+        self.rate, self.max_grad_norm, self.weight_decay = Scheduled(learning_rate), max_grad_norm, weight_decay
         self.register_buffer("step_count", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("first_moment", torch.zeros(sum(self.sizes)))
-        self.register_buffer("second_moment", torch.zeros(sum(self.sizes)))
-        self._moments: list[list[Tensor]] = []
+
+    def add_state(self, *names: str) -> None:
+        """Add buffers with a zero for each weight."""
+        for name in names:
+            self.register_buffer(name, torch.zeros(sum(self.sizes)))
 
     def __getattr__(self, name: str) -> Any:
         if name == "param_groups":
             raise AttributeError(
-                "This Adam has no param_groups. To vary the rate, give it in the config as a schedule."
+                f"This {type(self).__name__} has no param_groups. To vary the rate, give it in the config as a "
+                "schedule."
             )
         return super().__getattr__(name)
 
     def step(self, loss: Tensor) -> None:
-        """Differentiate `loss` and update the parameters. No `.grad` is touched, and a frozen one is left as it is."""
+        """Differentiate `loss` and update the parameters. No `.grad` is left, and a frozen one stays as it is."""
         active = list(filter(_REQUIRES_GRAD, self.trained))
         self.descend(active, gradients(loss, active) if active else ())
 
@@ -96,26 +104,68 @@ class Adam(nn.Module):
         with torch.no_grad():
             if self.data_parallel is not None:
                 grads = self.data_parallel.average(grads)
-            self.step_count.add_(1)
-            if not being_traced() and len(active) == len(trained) and self._fits_one_kernel():
-                self._step_in_one_kernel(grads)
-                return
-            change = self._change(flatten(grads).to(self.first_moment.dtype))
-            for parameter, part in zip(trained, change.split(self.sizes), strict=True):
-                if parameter.requires_grad:
-                    parameter.add_(part.view_as(parameter))
+            self._apply_gradients(grads, len(active) == len(trained))
+
+    def _apply_gradients(self, grads: Sequence[Tensor], all_active: bool) -> None:
+        self.step_count.add_(1)
+        grad = self._clipped(flatten(grads).to(self.rate.value.dtype))
+        if self.weight_decay and not self.decouples_decay:
+            grad = grad + self.weight_decay * flatten(self.trained)
+        change = self._change(grad)
+        if self.weight_decay and self.decouples_decay:
+            change = change - self.rate.value * self.weight_decay * flatten(self.trained)
+        for parameter, part in zip(self.trained, change.split(self.sizes), strict=True):
+            if parameter.requires_grad:
+                parameter.add_(part.view_as(parameter))
+
+    def _clipped(self, grad: Tensor) -> Tensor:
+        if self.max_grad_norm is None:
+            return grad
+        return grad * (self.max_grad_norm / (torch.linalg.vector_norm(grad) + 1e-6)).clamp(max=1)
 
     def _change(self, grad: Tensor) -> Tensor:
-        if self.max_grad_norm is not None:
-            grad = grad * (self.max_grad_norm / (torch.linalg.vector_norm(grad) + 1e-6)).clamp(max=1)
-        if self.weight_decay:
-            grad = grad + self.weight_decay * flatten(self.trained)
+        """Move the state, and return what is added to the weights. Both tensors are flat."""
+        raise NotImplementedError
+
+
+def flush_to_zero(state: Tensor) -> Tensor:
+    """The state of a dead unit would decay into denormals and stay, which slows a processor."""
+    return state.masked_fill_(state.abs() < _NEGLIGIBLE, 0) if state.is_cpu else state
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba, 2015)."""
+
+    first_moment: Tensor = buffer()
+    second_moment: Tensor = buffer()
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        learning_rate: float | Schedule,
+        *,
+        max_grad_norm: float | None = None,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(parameters, learning_rate, max_grad_norm=max_grad_norm, weight_decay=weight_decay)
+        self.betas, self.eps = betas, eps
+        self.add_state("first_moment", "second_moment")
+        self._moments: list[list[Tensor]] = []
+
+    def _apply_gradients(self, grads: Sequence[Tensor], all_active: bool) -> None:
+        if not being_traced() and all_active and self._fits_one_kernel():
+            self._step_in_one_kernel(grads)
+        else:
+            super()._apply_gradients(grads, all_active)
+
+    def _change(self, grad: Tensor) -> Tensor:
         beta1, beta2 = self.betas
         self.first_moment.lerp_(grad, 1 - beta1)
         self.second_moment.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
-        if grad.is_cpu:  # The moments of a dead unit would decay into denormals and stay, which slows a processor.
-            for moment in (self.first_moment, self.second_moment):
-                moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
+        flush_to_zero(self.first_moment)
+        flush_to_zero(self.second_moment)
         # 1 - beta ** t. On a GPU, Inductor computes an `exp` once, but would repeat a power for every weight.
         first, second = (1 - (self.step_count.double() * math.log(beta or 1e-30)).exp() for beta in self.betas)
         # The corrections go into the rate and eps, which spares a division for each weight.
@@ -130,17 +180,20 @@ class Adam(nn.Module):
                 list(map(Tensor.view_as, flat.split(self.sizes), self.trained)) for flat in (first, second)
             ]
         alike = {first.dtype}.issuperset(map(_DTYPE, self.trained))
-        return fused_adam is not None and first.is_cpu and alike and all(map(Tensor.is_contiguous, self.trained))
+        has_kernel = (fused_adamw if self.decouples_decay else fused_adam) is not None
+        return has_kernel and first.is_cpu and alike and all(map(Tensor.is_contiguous, self.trained))
 
     def _step_in_one_kernel(self, grads: Sequence[Tensor]) -> None:
         """The same, as torch's fused Adam does it."""
+        self.step_count.add_(1)
         if self.max_grad_norm is not None:
             norm = torch.linalg.vector_norm(flatten(grads)).item()
             if not (scale := self.max_grad_norm / (norm + 1e-6)) >= 1:
                 grads = scale_each(grads, scale)
         first, second = self._moments
-        assert fused_adam is not None
-        fused_adam(
+        kernel = fused_adamw if self.decouples_decay else fused_adam
+        assert kernel is not None
+        kernel(
             *(self.trained, list(map(Tensor.contiguous, grads)), first, second),
             max_exp_avg_sqs=[],
             state_steps=[self.step_count] * len(grads),
@@ -159,7 +212,7 @@ class Adam(nn.Module):
         return super().__getstate__() | {"_moments": []}
 
 
-def step_together(loss: Tensor, *optimizers: Adam) -> None:
+def step_together(loss: Tensor, *optimizers: Optimizer) -> None:
     """Step several optimisers on one loss, with one backward pass."""
     groups = [list(filter(_REQUIRES_GRAD, optimizer.trained)) for optimizer in optimizers]
     grads = iter(gradients(loss, [parameter for group in groups for parameter in group]))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_like.policy.interface import PolicyInterface
-from ding_like.policy.optim import Adam, Scheduled
+from ding_like.policy.optim import Optimizer, Scheduled
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.registry import is_stock
 from ding_like.utils.state import State, has_state_dict
@@ -43,7 +43,7 @@ def other_weights(policy: PolicyInterface, reads: Collection[str]) -> State:
     """Return the rest of `policy.state_dict()`, without optimisers or the `training` parts that are not in `reads`."""
     named, for_training = policy.parts_for("acting", "warm_start"), policy.parts_for("training")
     known = {id(tensor) for part in named.values() for tensor in (*part.parameters(), *part.buffers())}
-    optimisers = [path for path, part in policy.named_modules(remove_duplicate=False) if isinstance(part, Adam)]
+    optimisers = [path for path, part in policy.named_modules(remove_duplicate=False) if isinstance(part, Optimizer)]
     skipped = tuple(f"{path}." for path in (*named, *optimisers))
     return {
         key: value.detach() if isinstance(value, Tensor) else value

@@ -7,7 +7,8 @@ from ding_like.config.algorithms.ppo import PPOConfig
 from ding_like.executor.eager import exceeds
 from ding_like.model import VAC
 from ding_like.policy.on_policy import OnPolicy
-from ding_like.policy.optim import Adam, Scheduled
+from ding_like.policy.optim import Scheduled
+from ding_like.policy.optimizers import make_optimizer
 from ding_like.rl_utils.policy_gradient import clipped_surrogate_loss
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import PipelineError
@@ -27,8 +28,8 @@ class PPOPolicy(OnPolicy[PPOConfigT]):
         learn = self.settings.learn
         if learn.ppo_param_init and isinstance(self.model, VAC):
             self.model.initialise_orthogonally()
-        self.optimizer = Adam(
-            self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value, eps=1e-5
+        self.optimizer = make_optimizer(
+            learn, self.model.parameters(), learn.learning_rate, learn.grad_clip_value, eps=1e-5
         )
         self.clip_ratio = Scheduled(learn.clip_ratio)
 

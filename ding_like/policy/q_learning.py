@@ -12,7 +12,8 @@ from ding_like.model.noisy import NoisyLinear
 from ding_like.policy.actors import EpsilonGreedy
 from ding_like.policy.interface import count_rows
 from ding_like.policy.model_checks import optional_members
-from ding_like.policy.optim import Adam, frozen_copy, move_target
+from ding_like.policy.optim import Optimizer, frozen_copy, move_target
+from ding_like.policy.optimizers import make_optimizer
 from ding_like.policy.replay import ReplayPolicy, UpdatePlan
 from ding_like.rl_utils.shapes import require_shape
 from ding_like.utils.errors import ConfigError
@@ -38,7 +39,7 @@ class QLearningPolicy(ReplayPolicy[QConfigT]):
     _managed = ("noise_size",)
 
     target_model: nn.Module = submodule()
-    optimizer: Adam = submodule()
+    optimizer: Optimizer = submodule()
 
     def td_loss(self, batch: Columns, noise: Tensor | None = None) -> dict[str, Tensor]:
         """Return a batch's loss as `q_outputs`. Its `reward` is the n-step sum, and its `discount` gamma ** n or 0."""
@@ -56,7 +57,7 @@ class QLearningPolicy(ReplayPolicy[QConfigT]):
             )
         self.noise_size = noise_size or 0
         self.target_model = frozen_copy(self.model)
-        self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
+        self.optimizer = make_optimizer(learn, self.model.parameters(), learn.learning_rate, learn.grad_clip_value)
 
     def check_model(self, obs: TensorTree) -> None:
         output, rows = outputs_of(self.model, obs), count_rows(obs)

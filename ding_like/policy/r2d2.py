@@ -12,7 +12,8 @@ from ding_like.data.buffer.sequences import Window
 from ding_like.model.recurrent import RecurrentModel, unroll
 from ding_like.policy.actors import EpsilonGreedy
 from ding_like.policy.interface import count_rows
-from ding_like.policy.optim import Adam, frozen_copy, move_target
+from ding_like.policy.optim import frozen_copy, move_target
+from ding_like.policy.optimizers import make_optimizer
 from ding_like.policy.q_learning import copies_target
 from ding_like.policy.recurrent import RECURRENT_FORM, RecurrentPolicy
 from ding_like.policy.replay import weighted_mean
@@ -44,7 +45,7 @@ class R2D2Policy(RecurrentPolicy[R2D2Config]):
         learn = self.settings.learn
         self.adopt_state_size()
         self.target_model = frozen_copy(self.model)
-        self.optimizer = Adam(self.model.parameters(), learn.learning_rate, max_grad_norm=learn.grad_clip_value)
+        self.optimizer = make_optimizer(learn, self.model.parameters(), learn.learning_rate, learn.grad_clip_value)
 
     def check_model(self, obs: TensorTree) -> None:
         q = _q_values(self.model, self.checked_features(obs))

@@ -11,7 +11,8 @@ from ding_like.config.schema import OffPolicyConfig, PolicyConfig, Schedule
 from ding_like.executor.eager import Held, Phase, Rows
 from ding_like.policy.base import Policy
 from ding_like.policy.interface import ConfigT
-from ding_like.policy.optim import Adam, move_target
+from ding_like.policy.optim import Optimizer, move_target
+from ding_like.policy.optimizers import make_optimizer
 from ding_like.policy.sequences import one_step_discount
 from ding_like.policy.updating import FEWEST_IN_SCAN, FINITE_LOSS, UPDATES_BETWEEN_CHECKS
 from ding_like.rl_utils.shapes import require_same_shape
@@ -43,9 +44,9 @@ class ReplayPolicy(Policy[ConfigT]):
         """Draw the noise and pick the phase of the update that follows `update_count` others."""
         return UpdatePlan()
 
-    def adam(self, parameters: Iterable[Tensor], rate: float | Schedule) -> Adam:
+    def optimizer_for(self, parameters: Iterable[Tensor], rate: float | Schedule) -> Optimizer:
         """Return a network's optimiser."""
-        return Adam(parameters, rate)
+        return make_optimizer(self.settings.learn, parameters, rate)
 
     def learn(self, batch: Batch) -> Columns:
         columns = self.update_columns(batch)

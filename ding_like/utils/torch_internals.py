@@ -63,6 +63,7 @@ def scale_each_(tensors: Sequence[Tensor], factor: float, /) -> None:
 
 fused_adam: Callable[..., None] | None = _find("_fused_adam_")
 """The kernel of `torch.optim.Adam(fused=True)`. Without it, our `Adam` takes the step that it takes when traced."""
+fused_adamw: Callable[..., None] | None = _find("_fused_adamw_")
 
 
 # Autograd and tracing

@@ -154,7 +154,6 @@ def test_a_d4rl_config_needs_only_an_env_and_a_file():
         (bare("bc", "pendulum", continuous=True, loss_type="l1_loss"), "only 'mse_loss'"),
         (bare("bc", "pendulum", continuous=False), "the action space decides"),
         (bare("bc", "cartpole", continuous=True), "the action space decides"),
-        (bare("bc", "cartpole", learn=dict(optimizer="SGD")), "only 'Adam'"),
         (bare("bc", "cartpole", learn=dict(lr_decay=True)), "start, end, decay"),
         (bare("bc", "cartpole", learn=dict(ce_label_smooth=True)), "ce_label_smooth"),
         (bare("iql", "pendulum", learn=dict(tau=0.7, beta=3)), "(?s)learn.expectile.*learn.temperature"),

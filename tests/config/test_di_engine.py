@@ -100,7 +100,6 @@ def test_keys_that_do_nothing_are_dropped_with_one_notice(caplog):
         ("dqn", "policy.learn.resume_training=true", "runtime.resume"),
         ("dqn", "policy.learn.learner.hook.load_ckpt_before_run=a.pth.tar", "runtime.resume"),
         ("dqn", "policy.other.replay_buffer.max_staleness=16", "replay_buffer_size"),
-        ("impala", "policy.learn.optim=rmsprop", "Adam"),
         ("impala", "policy.priority=true", "uniformly"),
         ("impala", "policy.learn.grad_clip_type=clip_value", "clip_norm"),
         ("ppo", "policy.priority=true", "no replay buffer"),

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ding_like.policy import optimizers
 from ding_like.policy.optim import Adam
 from ding_like.utils.errors import ConfigError
 
@@ -27,23 +28,10 @@ def torch_optimizer(name: str, parameters: Iterable[Tensor], rate: float, weight
     return getattr(torch.optim, _CLASSES[name])(parameters, lr=rate, weight_decay=weight_decay)
 
 
-class TorchOptimizer(Adam):
-    """Takes over an Adam's parameters, rate and decay. Its state is partly Python numbers, so it cannot be traced."""
+class TorchOptimizer(optimizers.TorchOptimizer):
+    """Takes over an Adam's parameters, rate and decay."""
 
     def __init__(self, name: str, replaced: Adam) -> None:
-        nn.Module.__init__(self)
-        self.trained, self.rate = replaced.trained, replaced.rate
-        self.inner = torch_optimizer(name, self.trained, self.rate.current, replaced.weight_decay)
-
-    def descend(self, active: list[Tensor], grads: Sequence[Tensor]) -> None:
-        for parameter, grad in zip(active, grads, strict=True):
-            parameter.grad = grad
-        self.inner.param_groups[0]["lr"] = self.rate.current
-        self.inner.step()
-        self.inner.zero_grad()
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return self.inner.state_dict()["state"]
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.inner.load_state_dict(self.inner.state_dict() | {"state": state})
+        kind = optimizers.torch_class(name)
+        super().__init__(kind, replaced.trained, replaced.rate.setting, weight_decay=replaced.weight_decay)
+        self.rate = replaced.rate  # The policy reports and schedules this one.

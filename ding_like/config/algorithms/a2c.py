@@ -14,7 +14,7 @@ class A2CLearnConfig(OnPolicyLearnConfig):
     betas: tuple[schema.BelowOne, schema.BelowOne] = (0.9, 0.999)
     """Adam's decay rates."""
     eps: Positive = 1e-8
-    """Adam's epsilon."""
+    """The epsilon of Adam or RMSprop."""
 
 
 class A2CCollectConfig(OnPolicyCollectConfig):

@@ -9,7 +9,7 @@ from ding_like.config.schema.fields import Positive
 
 class BCLearnConfig(ContinuousLearnConfig):
     learning_rate: Positive | Schedule = 3e-4
-    """Adam's learning rate."""
+    """The learning rate."""
     loss: Literal["nll", "mse"] = "nll"
     """Raise the likelihood of the logged actions (`nll`), or lower the deterministic action's squared error (`mse`)."""
 
@@ -21,7 +21,7 @@ class BCConfig(OfflineConfig):
 
 class DiscreteBCLearnConfig(OfflineLearnConfig):
     learning_rate: Positive | Schedule = 3e-4
-    """Adam's learning rate."""
+    """The learning rate."""
 
 
 class DiscreteBCConfig(OfflineConfig):

@@ -7,6 +7,7 @@ from pydantic import model_validator
 from ding_like.config import schema
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.fields import Count, Fraction, NonNegative, Number, Positive, Whole
+from ding_like.config.schema.optimizer import OptimizerConfig
 
 
 class NoiseRange(schema.Section):
@@ -22,12 +23,12 @@ class NoiseRange(schema.Section):
         return self
 
 
-class DDPGLearnConfig(schema.OffPolicyLearnConfig):
+class DDPGLearnConfig(OptimizerConfig, schema.OffPolicyLearnConfig):
     batch_size: Count = 256
     learning_rate_actor: Positive | Schedule = 1e-3
-    """Adam's learning rate for the actor."""
+    """The learning rate for the actor."""
     learning_rate_critic: Positive | Schedule = 1e-3
-    """Adam's learning rate for the critics."""
+    """The learning rate for the critics."""
     target_theta: Fraction = 0.005
     """The share by which the targets move at each update of the actor."""
     actor_update_freq: Count = 1

@@ -9,11 +9,11 @@ from ding_like.config.schema.fields import Count, NonNegative, Positive, Whole
 
 class DMILLearnConfig(ContinuousLearnConfig):
     learning_rate_policy: Positive | Schedule = 3e-4
-    """Adam's learning rate for the actor."""
+    """The learning rate for the actor."""
     learning_rate_dynamics: Positive | Schedule = 1e-4
-    """Adam's learning rate for the dynamics."""
+    """The learning rate for the dynamics."""
     learning_rate_discriminator: Positive | Schedule = 1e-4
-    """Adam's learning rate for the discriminator."""
+    """The learning rate for the discriminator."""
     alpha1: NonNegative = 10.0
     """The weight of the demonstrations in the actor's loss."""
     alpha2: NonNegative = 10.0

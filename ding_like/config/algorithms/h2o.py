@@ -21,9 +21,9 @@ class H2OLearnConfig(ConservativeLearnConfig):
     lagrange_thresh: Number = 1.0
     initial_lagrange: Positive = math.e
     learning_rate_dsa: Positive | Schedule = 3e-4
-    """Adam's learning rate for the discriminator of observations and actions."""
+    """The learning rate for the discriminator of observations and actions."""
     learning_rate_dsas: Positive | Schedule = 3e-4
-    """Adam's learning rate for the discriminator of whole steps."""
+    """The learning rate for the discriminator of whole steps."""
     noise_std_discriminator: NonNegative = 0.1
     """The noise on the discriminators' inputs while they learn."""
     use_td_target_ratio: bool = True

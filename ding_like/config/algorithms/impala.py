@@ -3,13 +3,14 @@
 from ding_like.config import schema
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.fields import Count, Fraction, NonNegative, Positive, Whole
+from ding_like.config.schema.optimizer import OptimizerConfig
 
 
-class IMPALALearnConfig(schema.OffPolicyLearnConfig):
+class IMPALALearnConfig(OptimizerConfig, schema.OffPolicyLearnConfig):
     update_per_collect: Count = 4
     batch_size: Count = 16
     learning_rate: Positive | Schedule = 5e-4
-    """Adam's learning rate."""
+    """The learning rate."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's mean squared error."""
     entropy_weight: NonNegative | Schedule = 1e-4

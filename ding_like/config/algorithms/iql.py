@@ -11,11 +11,11 @@ from ding_like.config.schema.fields import Count, NonNegative, Number, Positive
 
 class IQLLearnConfig(ValueLearnConfig):
     learning_rate_value: Positive | Schedule = 3e-4
-    """Adam's learning rate for the network that values states."""
+    """The learning rate for the network that values states."""
     learning_rate_q: Positive | Schedule = 3e-4
-    """Adam's learning rate for the critics."""
+    """The learning rate for the critics."""
     learning_rate_policy: Positive | Schedule = 3e-4
-    """Adam's learning rate for the actor."""
+    """The learning rate for the actor."""
     expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.8
     """How far a state's value leans from the mean of its logged actions (0.5) to the best of them (1)."""
     temperature: NonNegative = 2.0

@@ -34,11 +34,11 @@ class PlanConfig(Section):
 
 class MOPPLearnConfig(ValueLearnConfig):
     learning_rate_policy: Positive | Schedule = 3e-4
-    """Adam's learning rate for the models of the logged behaviour."""
+    """The learning rate for the models of the logged behaviour."""
     learning_rate_q: Positive | Schedule = 3e-4
-    """Adam's learning rate for the critics."""
+    """The learning rate for the critics."""
     learning_rate_dynamics: Positive | Schedule = 1e-3
-    """Adam's learning rate for the dynamics."""
+    """The learning rate for the dynamics."""
     train_dynamics: bool = True
     """False keeps dynamics that were trained beforehand."""
 

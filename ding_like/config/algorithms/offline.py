@@ -3,15 +3,14 @@
 from typing import Literal
 
 from ding_like.config import schema
-from ding_like.config.schema.fields import Count, Fraction, NonNegative
+from ding_like.config.schema.fields import Count, Fraction
+from ding_like.config.schema.optimizer import OptimizerConfig
 
 
-class OfflineLearnConfig(schema.LearnConfig):
+class OfflineLearnConfig(OptimizerConfig, schema.LearnConfig):
     batch_size: Count = 256
     train_epoch: Count | None = None
     """Passes over the data, after which a run that is built from a config stops."""
-    weight_decay: NonNegative = 0.0
-    """The L2 term of each network's optimiser."""
 
 
 class ContinuousLearnConfig(OfflineLearnConfig):

@@ -3,11 +3,12 @@
 from ding_like.config import schema
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.fields import Count, Fraction, NonNegative, Positive
+from ding_like.config.schema.optimizer import OptimizerConfig
 
 
-class OnPolicyLearnConfig(schema.LearnConfig):
+class OnPolicyLearnConfig(OptimizerConfig, schema.LearnConfig):
     learning_rate: Positive | Schedule = 3e-4
-    """Adam's learning rate."""
+    """The learning rate."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's mean squared error, which is neither halved nor clipped."""
     entropy_weight: NonNegative | Schedule = 0.0

@@ -3,11 +3,12 @@
 from ding_like.config import schema
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.fields import Count, Fraction, Positive
+from ding_like.config.schema.optimizer import OptimizerConfig
 
 
 class QTargetConfig(schema.Section):
     learning_rate: Positive | Schedule = 1e-3
-    """Adam's learning rate."""
+    """The learning rate."""
     double: bool = True
     """Let the online network choose the next action, and the target network value it."""
     grad_clip_value: Positive | None = None
@@ -18,7 +19,7 @@ class QTargetConfig(schema.Section):
     """The share by which the target moves at each update, if `target_update_freq` is null."""
 
 
-class QLearnConfig(QTargetConfig, schema.OffPolicyLearnConfig):
+class QLearnConfig(OptimizerConfig, QTargetConfig, schema.OffPolicyLearnConfig):
     update_per_collect: Count = 3
 
 

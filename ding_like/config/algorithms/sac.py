@@ -3,13 +3,14 @@
 from ding_like.config import schema
 from ding_like.config.schema import Schedule
 from ding_like.config.schema.fields import Count, Fraction, NonNegative, Number, Positive, Whole
+from ding_like.config.schema.optimizer import OptimizerConfig
 
 
 class SoftLearnConfig(schema.Section):
     learning_rate_q: Positive | Schedule = 3e-4
-    """Adam's learning rate for the critics."""
+    """The learning rate for the critics."""
     learning_rate_policy: Positive | Schedule = 3e-4
-    """Adam's learning rate for the actor."""
+    """The learning rate for the actor."""
     learning_rate_alpha: Positive | Schedule = 3e-4
     """Adam's learning rate for the logarithm of the temperature."""
     alpha: NonNegative = 0.2
@@ -21,7 +22,7 @@ class SoftLearnConfig(schema.Section):
     size; for discrete actions, half the logarithm of the number of legal ones."""
 
 
-class SACLearnConfig(SoftLearnConfig, schema.OffPolicyLearnConfig):
+class SACLearnConfig(OptimizerConfig, SoftLearnConfig, schema.OffPolicyLearnConfig):
     batch_size: Count = 256
     target_theta: Fraction = 0.005
     """The share by which the target critics move at each update."""

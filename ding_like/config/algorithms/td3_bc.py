@@ -8,9 +8,9 @@ from ding_like.config.schema.fields import Count, NonNegative, Positive, Whole
 
 class TD3BCLearnConfig(ValueLearnConfig):
     learning_rate_actor: Positive | Schedule = 3e-4
-    """Adam's learning rate for the actor."""
+    """The learning rate for the actor."""
     learning_rate_critic: Positive | Schedule = 3e-4
-    """Adam's learning rate for the critics."""
+    """The learning rate for the critics."""
     alpha: NonNegative = 2.5
     """The weight of the critic's value, over its mean size, against staying near the data."""
     actor_update_freq: Count = 2
@@ -29,7 +29,7 @@ class TD3BCConfig(ValueConfig):
 
 class DOGELearnConfig(TD3BCLearnConfig):
     learning_rate_distance: Positive | Schedule = 1e-3
-    """Adam's learning rate for the distance."""
+    """The learning rate for the distance."""
     num_actions: Count = 20
     """Actions drawn for each row, to fit the distance."""
     train_d_steps: Whole = 100_000

@@ -107,7 +107,6 @@ _IGNORED_BY: dict[str, Rules] = {
         "policy.priority": _UNIFORM,
         "policy.priority_IS_weight": _UNIFORM,
         "policy.learn.clip_value": None,  # Unless grad_clip_type turns clipping on.
-        "policy.learn.optim": Only(("adam",), "Remove the key, and tune policy.learn.learning_rate for Adam."),
     },
     _SAC: {"policy.other.eps": None},
 }

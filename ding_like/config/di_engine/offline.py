@@ -25,6 +25,7 @@ LOAD_HOOK = ("policy", "learn", "learner", "hook", "load_ckpt_before_run")
 CONTINUOUS = ("policy", "continuous")
 MODEL_TYPE = ("policy", "model", "type")
 _MODEL = MODEL_TYPE[:-1]
+_OPTIMIZER, _MOMENTUM = key_of("policy.learn.optimizer"), key_of("policy.learn.optimizer_kwargs.momentum")
 
 _IGNORED_OFFLINE: Rules = {
     "policy.random_collect_size": None,
@@ -34,7 +35,6 @@ _IGNORED_OFFLINE: Rules = {
     "policy.other.eps": None,
 }
 _IGNORED_BY_CLONING: Rules = {
-    "policy.learn.optimizer": Only(("Adam",), "Remove the key, and tune policy.learn.learning_rate for Adam."),
     "policy.learn.lr_decay": Only((False,), "Give policy.learn.learning_rate as {start, end, decay} instead."),
     **dict.fromkeys(("policy.learn.ce_label_smooth", "policy.learn.tanh_mask"), Only((False,))),
     **dict.fromkeys(f"policy.learn.{name}" for name in ("decay_epoch", "decay_rate", "warmup_lr", "warmup_epoch")),
@@ -79,8 +79,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "discrete_bc": {**_CLONING, "model.encoder_hidden_size_list": [128, 128, 64], "model.actor_head_layer_num": 0},
 }
 _ADAM = (
-    "BC trains with Adam here, and policy.learn.weight_decay is an L2 term that is 0 if left out. DI-engine takes SGD "
-    "or AdamW, with a decay of 1e-4. Check that policy.learn.learning_rate suits Adam."
+    "BC trains with Adam here unless policy.learn.optimizer is set, and policy.learn.weight_decay is 0 if left out. "
+    "DI-engine takes SGD or AdamW, with a decay of 1e-4. Check that policy.learn.learning_rate suits the optimiser."
 )
 _DIFFERENCES = {
     "cql": "Without with_q_entropy, CQL's target values the actor's deterministic action here. DI-engine samples one.",
@@ -167,6 +167,8 @@ def _translate_own_keys(layer: dict[str, Any], algorithm: str, keys: SchemaKeys,
         refusals.raise_any()
     if algorithm in ("bc", "discrete_bc") and lookup(layer, decay := key_of("policy.learn.weight_decay")) is None:
         put(layer, decay, 0.0)
+    if algorithm in ("bc", "discrete_bc") and lookup(layer, _OPTIMIZER) == "SGD":
+        _move(layer, key_of("policy.learn.momentum"), _MOMENTUM, keys)
     if algorithm == "bc":
         _translate_regression(layer, keys, is_own_model)
     if algorithm == "discrete_bc" and not is_own_model:
@@ -194,6 +196,8 @@ def add_defaults(tree: dict[str, Any], policy_class: PolicyClass, has_stock_mode
     for name, value in _DEFAULTS.get(algorithm, {}).items():
         if has_stock_model or not name.startswith("model."):
             _set_default(tree, ("policy", *key_of(name)), copy_tree(value))
+    if algorithm in ("bc", "discrete_bc") and lookup(tree, _OPTIMIZER) == "SGD":
+        _set_default(tree, _MOMENTUM, 0.9)
     widths = lookup(tree, (*_MODEL, "encoder_hidden_size_list"))
     if algorithm == "discrete_bc" and has_stock_model and isinstance(widths, list | tuple) and widths:
         _set_default(tree, (*_MODEL, "actor_head_hidden_size"), widths[-1])

@@ -44,6 +44,7 @@ def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep:
         homes["policy.learn.target_update_theta"] = "policy.learn.target_theta"
     if key_of(IMPALA) in keys:
         del homes["policy.collect.discount_factor"]
+        homes["policy.learn.optim"] = "policy.learn.optimizer"
         if lookup(layer, key_of("policy.learn.grad_clip_type")) == "clip_norm":
             homes["policy.learn.clip_value"] = "policy.learn.grad_clip_value"
     for spelling, home in homes.items():

@@ -9,14 +9,13 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ding_like.config.algorithms.offline import ContinuousLearnConfig, OfflineConfig, ValueLearnConfig
-from ding_like.config.schema import Schedule
 from ding_like.model.layers import ObsShape, StockModel, size_of, stock_arguments
 from ding_like.model.moments import RunningMoments
 from ding_like.model.own_encoder import make_encoder
 from ding_like.model.template.qac import Network
 from ding_like.policy.base import Policy
 from ding_like.policy.encoder_setting import ENCODER_KEYS
-from ding_like.policy.optim import Adam, move_target
+from ding_like.policy.optim import move_target
 from ding_like.policy.replay import ReplayPolicy
 from ding_like.spaces import is_float_vector
 from ding_like.utils.batch import Batch
@@ -52,9 +51,6 @@ class OfflinePolicy(ReplayPolicy[OfflineConfigT]):
 
     def in_env_units(self, action: Tensor) -> Tensor:
         return self.centre + self.radius * action
-
-    def adam(self, parameters: Iterable[Tensor], rate: float | Schedule) -> Adam:
-        return Adam(parameters, rate, weight_decay=self.settings.learn.weight_decay)
 
     def sizes(self) -> tuple[ObsShape, int]:
         """Return `obs_shape` and the size of an action, for the networks that the policy builds beside the model."""

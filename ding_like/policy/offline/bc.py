@@ -25,7 +25,7 @@ class Cloning(OfflinePolicy[CloningConfigT], ActorCriticPolicy[CloningConfigT]):
 
     def build(self) -> None:
         super().build()
-        self.optimizer = self.adam(self.model.parameters(), self.settings.learn.learning_rate)
+        self.optimizer = self.optimizer_for(self.model.parameters(), self.settings.learn.learning_rate)
 
     def errors(self, obs: TensorTree, action: Tensor) -> dict[str, Tensor]:
         """Return the mean `nll` of logged actions, and the deterministic action's error, for raw observations."""

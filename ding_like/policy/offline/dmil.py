@@ -39,9 +39,11 @@ class DMILPolicy(OfflinePolicy[DMILConfig], GaussianPolicy[DMILConfig]):
             obs, actions, 1, settings.dynamics_hidden_size_list, with_reward=False, predicts_change=False
         )
         self.discriminator = MLP(2 * (obs + actions), settings.discriminator_hidden_size_list, 1)
-        self.optimizer_policy = self.adam(self.model.parameters(), learn.learning_rate_policy)
-        self.optimizer_dynamics = self.adam(self.dynamics.parameters(), learn.learning_rate_dynamics)
-        self.optimizer_discriminator = self.adam(self.discriminator.parameters(), learn.learning_rate_discriminator)
+        self.optimizer_policy = self.optimizer_for(self.model.parameters(), learn.learning_rate_policy)
+        self.optimizer_dynamics = self.optimizer_for(self.dynamics.parameters(), learn.learning_rate_dynamics)
+        self.optimizer_discriminator = self.optimizer_for(
+            self.discriminator.parameters(), learn.learning_rate_discriminator
+        )
         if min(learn.alpha1, learn.alpha2) < 10:
             logging.getLogger("ding_like").warning(
                 "With alpha1 or alpha2 below 10, a demonstration can get a negative weight, and be unlearned."

@@ -26,7 +26,7 @@ class DOGEPolicy(OfflinePolicy[DOGEConfig], DeterministicPolicy[DOGEConfig]):
         super().build()
         learn = self.settings.learn
         self.distance = self.scalar_network(self.settings.distance_hidden_size_list, takes_action=True)
-        self.optimizer_distance = self.adam(self.distance.parameters(), learn.learning_rate_distance)
+        self.optimizer_distance = self.optimizer_for(self.distance.parameters(), learn.learning_rate_distance)
         # In float32, a step of lambda_lr times a small gap would round to nothing.
         self.multiplier = torch.nn.Parameter(torch.tensor(learn.initial_lambda, dtype=torch.float64), False)
 

@@ -35,8 +35,8 @@ class H2OPolicy(ConservativePolicy[H2OConfig]):
         settings, (obs, actions) = self.settings, self.vector_sizes()
         self.dsa = MLP(obs + actions, settings.dsa_hidden_size_list, 2)
         self.dsas = MLP(2 * obs + actions, settings.dsas_hidden_size_list, 2)
-        self.optimizer_dsa = self.adam(self.dsa.parameters(), settings.learn.learning_rate_dsa)
-        self.optimizer_dsas = self.adam(self.dsas.parameters(), settings.learn.learning_rate_dsas)
+        self.optimizer_dsa = self.optimizer_for(self.dsa.parameters(), settings.learn.learning_rate_dsa)
+        self.optimizer_dsas = self.optimizer_for(self.dsas.parameters(), settings.learn.learning_rate_dsas)
         self.real_moments = RunningMoments([obs])
 
     def check_model(self, obs: TensorTree) -> None:

@@ -31,7 +31,7 @@ class IQLPolicy(OfflinePolicy[IQLConfig], GaussianPolicy[IQLConfig]):
             learn.learning_rate_q, learn.learning_rate_policy
         )
         self.value = self.scalar_network(self.settings.value_hidden_size_list, takes_action=False)
-        self.optimizer_value = self.adam(self.value.parameters(), learn.learning_rate_value)
+        self.optimizer_value = self.optimizer_for(self.value.parameters(), learn.learning_rate_value)
 
     def update(self, batch: Columns) -> dict[str, Tensor]:
         learn, obs, action = self.settings.learn, self.preprocess(batch["obs"]), batch["action"]

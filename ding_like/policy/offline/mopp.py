@@ -57,10 +57,10 @@ class MOPPPolicy(OfflinePolicy[MOPPConfig]):
             raise ConfigError(f"Each of {members} members needs its part of a batch. Raise policy.learn.batch_size.")
         actions = self.vector_sizes()[1]
         self.target_model, self.planner = frozen_copy(model), Planner(settings.plan, actions)
-        self.optimizer_policy = self.adam(model.actor.parameters(), learn.learning_rate_policy)
-        self.optimizer_q = self.adam(model.critic.parameters(), learn.learning_rate_q)
+        self.optimizer_policy = self.optimizer_for(model.actor.parameters(), learn.learning_rate_policy)
+        self.optimizer_q = self.optimizer_for(model.critic.parameters(), learn.learning_rate_q)
         if learn.train_dynamics:
-            self.optimizer_dynamics = self.adam(model.dynamics.parameters(), learn.learning_rate_dynamics)
+            self.optimizer_dynamics = self.optimizer_for(model.dynamics.parameters(), learn.learning_rate_dynamics)
         # Whether the episode has begun, the last action, and the plan.
         self.state_size = 1 + (1 + settings.plan.pred_len) * actions
 
