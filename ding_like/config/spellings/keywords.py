@@ -52,6 +52,7 @@ def translate_keywords(
 ) -> list[PythonOverride]:
     """Return the overrides that `keywords` stand for. `table` has those that the algorithm takes."""
     given, problems = _ungrouped(parse_overrides(keywords, ())), Problems()
+    to.keywords = given
     for name in (name for name in given if name not in table):
         with problems.gather():
             _refuse(name, given[name], algorithm, table)

@@ -17,6 +17,8 @@ class Keyword(NamedTuple):
     """What sets them, unless the value goes to `home` as it is."""
     needs: str | None = None
     """A further setting that the algorithm must have."""
+    unless: str | None = None
+    """One that it must not have."""
     takes_none: bool = False
     """Whether None is a value. Otherwise it stands for leaving the keyword out."""
 
@@ -27,6 +29,7 @@ def _scheduled(name: str, home: str, needs: str | None = None) -> Keyword:
 
 _ON_POLICY, _REPLAY, _Q = "policy.collect.gae_lambda", "policy.nstep", f"{LEARN}.double"
 _SOFT, _CONSERVATIVE, _IQL = f"{LEARN}.auto_alpha", f"{LEARN}.min_q_weight", f"{LEARN}.expectile"
+_SMOOTHED, _SEQUENCES = f"{LEARN}.noise_range", "policy.learn_unroll_len"
 _RATES = [f"{LEARN}.learning_rate{suffix}" for suffix in ("", "_policy", "_actor")]
 
 # The order counts: a conversion reads what the rows above it have set, and of two rows with one name the first wins.
@@ -58,33 +61,25 @@ _SHARED = (
     Keyword("max_grad_norm", f"{LEARN}.grad_clip_value", takes_none=True),
     Keyword("encoder", f"{MODEL}.encoder"),
     Keyword("encoder_kwargs", f"{MODEL}.encoder_kwargs"),
-    Keyword("features_extractor_class", f"{MODEL}.encoder"),
     Keyword("features_extractor_kwargs", f"{MODEL}.encoder_kwargs"),
     Keyword("share_features_extractor", f"{MODEL}.share_encoder"),
+    Keyword("features_extractor_class", f"{MODEL}.encoder", values.features_extractor),
     Keyword("net_arch", f"{MODEL}.actor_hidden_size_list", values.net_arch),
     Keyword("net_arch", f"{MODEL}.head_hidden_size_list", values.net_arch),
     Keyword("activation_fn", f"{MODEL}.activation"),
-    Keyword("initial_std", f"{MODEL}.initial_std"),
-    Keyword("log_std_init", f"{MODEL}.initial_std", values.log_std_init),
+    Keyword("initial_std", f"{MODEL}.initial_std", unless=_SMOOTHED),
+    Keyword("log_std_init", f"{MODEL}.initial_std", values.log_std_init, unless=_SMOOTHED),
     Keyword("lstm_hidden_size", f"{MODEL}.lstm_size"),
     Keyword("n_quantiles", f"{MODEL}.num_quantiles"),
     Keyword("v_min", f"{MODEL}.v_min"),
     Keyword("v_max", f"{MODEL}.v_max"),
     Keyword("n_critics", f"{MODEL}.critic_num", needs=units.TARGET_SHARE),
-    Keyword("tau", units.TARGET_SHARE, units.q_tau, needs=_Q),
-    Keyword("tau", units.TARGET_SHARE, values.iql_tau, needs=_IQL),
-    Keyword("tau", units.TARGET_SHARE),
-    Keyword("ent_coef", f"{LEARN}.alpha", values.temperature, needs=_SOFT),
     Keyword("target_entropy", f"{LEARN}.target_entropy", values.target_entropy),
-    Keyword("policy_delay", f"{LEARN}.actor_update_freq"),
-    Keyword("target_policy_noise", f"{LEARN}.noise_sigma", values.target_noise),
-    Keyword("target_noise_clip", f"{LEARN}.noise_range", values.target_noise_clip),
     _scheduled("actor_learning_rate", f"{LEARN}.learning_rate_actor"),
-    _scheduled("actor_learning_rate", f"{LEARN}.learning_rate_policy"),
+    _scheduled("actor_learning_rate", f"{LEARN}.learning_rate_policy", needs=units.TARGET_SHARE),
     _scheduled("critic_learning_rate", f"{LEARN}.learning_rate_critic"),
     _scheduled("critic_learning_rate", f"{LEARN}.learning_rate_q"),
     _scheduled("temp_learning_rate", f"{LEARN}.learning_rate_alpha"),
-    *(Keyword("learning_rate", home, values.learning_rate) for home in _RATES),
 )
 _ONLINE = (
     Keyword("total_timesteps", "max_env_step"),
@@ -97,6 +92,7 @@ _ONLINE = (
     _scheduled("clip_range", f"{LEARN}.clip_ratio"),
     Keyword("normalize_advantage", f"{LEARN}.adv_norm"),
     _scheduled("ent_coef", f"{LEARN}.entropy_weight"),
+    Keyword("ent_coef", f"{LEARN}.alpha", values.temperature, needs=_SOFT),
     Keyword("vf_coef", f"{LEARN}.value_weight"),
     Keyword("target_kl", f"{LEARN}.target_kl", takes_none=True),
     Keyword("ortho_init", f"{LEARN}.ppo_param_init"),
@@ -105,10 +101,14 @@ _ONLINE = (
     Keyword("buffer_size", "policy.other.replay_buffer.replay_buffer_size"),
     Keyword("learning_starts", "policy.random_collect_size"),
     Keyword("prioritized_replay", "policy.priority", values.prioritized_replay),
-    Keyword("her", "policy.other.her", values.her),
-    Keyword("train_freq", units.SAMPLES, units.train_freq, needs=_REPLAY),
+    Keyword("her", "policy.other.her", values.her, unless=_SEQUENCES),
+    Keyword("train_freq", units.SAMPLES, units.train_freq, needs=_REPLAY, unless=_SEQUENCES),
     Keyword("gradient_steps", units.UPDATES, units.gradient_steps),
     Keyword("target_update_interval", units.TARGET_FREQ, units.target_update_interval),
+    Keyword("tau", units.TARGET_SHARE, units.q_tau, needs=_Q),
+    Keyword("policy_delay", f"{LEARN}.actor_update_freq"),
+    Keyword("target_policy_noise", f"{LEARN}.noise_sigma", values.target_noise),
+    Keyword("target_noise_clip", _SMOOTHED, values.target_noise_clip),
     Keyword("exploration_initial_eps", f"{units.EPS}.start"),
     Keyword("exploration_final_eps", f"{units.EPS}.end"),
     Keyword("exploration_fraction", f"{units.EPS}.decay", units.exploration_fraction),
@@ -123,15 +123,20 @@ _OFFLINE = (
     Keyword("n_action_samples", f"{LEARN}.num_actions", needs=_CONSERVATIVE),
     Keyword("initial_temperature", f"{LEARN}.alpha", needs=_SOFT),
     Keyword("soft_q_backup", f"{LEARN}.with_q_entropy"),
+    Keyword("tau", units.TARGET_SHARE, values.iql_tau, needs=_IQL),
     Keyword("expectile", _IQL),
     Keyword("weight_temp", f"{LEARN}.temperature"),
     Keyword("alpha", _CONSERVATIVE, needs=_Q),
-    Keyword("alpha", f"{LEARN}.alpha", needs=f"{LEARN}.noise_range"),
+    Keyword("alpha", f"{LEARN}.alpha", needs=_SMOOTHED),
     Keyword("update_actor_interval", f"{LEARN}.actor_update_freq"),
     Keyword("target_smoothing_sigma", f"{LEARN}.noise_sigma"),
-    Keyword("target_smoothing_clip", f"{LEARN}.noise_range", values.target_noise_clip),
+    Keyword("target_smoothing_clip", _SMOOTHED, values.target_noise_clip),
 )
-ROWS = (*_SHARED, *_ONLINE, *_OFFLINE)
+_LAST = (
+    Keyword("tau", units.TARGET_SHARE, unless=_Q),
+    *(Keyword("learning_rate", home, values.learning_rate) for home in _RATES),
+)
+ROWS = (*_SHARED, *_ONLINE, *_OFFLINE, *_LAST)
 
 
 class Unsupported(NamedTuple):
@@ -162,7 +167,8 @@ UNSUPPORTED = {
     "normalize_images": Unsupported("Images of uint8 are always scaled. Give floats to keep them.", (True,)),
     "normalize": Unsupported("Use obs_norm and reward_norm."),
     "n_lstm_layers": Unsupported("There is one recurrent layer. Widen it with lstm_hidden_size.", (1,)),
-    "target_update_interval": Unsupported("The targets move at each update. Lower tau to slow them.", (1,)),
+    "target_update_interval": Unsupported("Its targets, if it has any, move at each update, by tau.", (1,)),
+    "share_features_extractor": Unsupported("The actor and each critic have their own encoder.", (False,)),
     "lr": Unsupported("Use learning_rate."),
     "num_envs": Unsupported("Use n_envs."),
     "n_timesteps": Unsupported("Use max_env_step."),
@@ -185,9 +191,8 @@ UNSUPPORTED = {
 def keywords_of(keys: Container[Key], is_offline: bool) -> dict[str, Keyword]:
     """Return, in the order of translation, the keywords of the algorithm and model that have `keys`."""
     found: dict[str, Keyword] = {}
-    for row in (*_SHARED, *(_OFFLINE if is_offline else _ONLINE)):
-        if all(key_of(key) in keys for key in (row.home, row.needs or row.home)):
+    for row in (*_SHARED, *(_OFFLINE if is_offline else _ONLINE), *_LAST):
+        has_all = all(key_of(key) in keys for key in (row.home, row.needs or row.home))
+        if has_all and (row.unless is None or key_of(row.unless) not in keys):
             found.setdefault(row.name, row)
-    if key_of("policy.learn_unroll_len") in keys:  # R2D2 collects sequences, and has no goals.
-        del found["train_freq"], found["her"]
     return found

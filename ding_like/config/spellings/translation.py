@@ -1,6 +1,7 @@
 """What a keyword is translated against: the config's other settings, and those that earlier keywords have made."""
 
 from collections.abc import Container, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from ding_like.config.files.overrides import settings_in
@@ -12,8 +13,9 @@ from ding_like.utils.errors import ConfigError
 class Translation:
     """Gathers the settings that keywords stand for. Keys are dotted."""
 
+    keywords: Mapping[str, object] = MappingProxyType({})
     keyword = ""
-    """The one that is being translated."""
+    """The one among them that is being translated."""
 
     def __init__(self, keys: Container[Key], settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
         """`settings` is the config without the keywords, defaults included; `overrides` the part that is explicit."""

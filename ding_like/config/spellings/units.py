@@ -1,5 +1,7 @@
 """Keywords that count in other units than the config: steps of each env, or env steps in place of updates."""
 
+import math
+
 from ding_like.config.problems import show
 from ding_like.config.spellings.translation import Translation, number, whole
 from ding_like.utils.errors import ConfigError
@@ -34,23 +36,23 @@ def eval_freq(to: Translation, value: object) -> None:
     to.set(EVAL_FREQ, _as_updates(to, value))
 
 
-def target_update_interval(to: Translation, value: object) -> None:
-    """It follows `tau`, which has turned the copies off if it is below 1."""
-    if not to.is_explicit(TARGET_FREQ) or to.get(TARGET_FREQ) is not None:
-        to.set(TARGET_FREQ, _as_updates(to, value))
-    elif (tau := to.made.pop(tuple(TARGET_SHARE.split(".")), None)) is None:
-        to.set(TARGET_FREQ, _as_updates(to, value))  # Raises, and names the override.
-    else:
-        moves = _steps_per_collection(to) / max(whole(value, to.keyword), to.count(ENVS)) / to.count(UPDATES)
-        to.made[tuple(TARGET_SHARE.split("."))] = 1 - (1 - number(tau, "tau", 0, 1)) ** moves
-
-
 def q_tau(to: Translation, value: object) -> None:
-    if number(value, to.keyword, 0, 1) < 1:
-        to.set(TARGET_SHARE, value)
-        to.set(TARGET_FREQ, None)
-    elif to.get(TARGET_FREQ) is None:
-        to.set(TARGET_SHARE, value)
+    """At 1 the target is copied. Below, its moves at each `target_update_interval` are spread over the updates."""
+    share, interval = number(value, to.keyword, 0, 1), to.keywords.get("target_update_interval")
+    if share == 1:
+        if to.get(TARGET_FREQ) is None and interval is None:
+            to.set(TARGET_FREQ, 1)
+        return
+    if interval is not None:
+        moves = _steps_per_collection(to) / max(whole(interval, "target_update_interval"), to.count(ENVS))
+        share = 1 - (1 - share) ** (moves / to.count(UPDATES))
+    to.set(TARGET_SHARE, share)
+    to.set(TARGET_FREQ, None)
+
+
+def target_update_interval(to: Translation, value: object) -> None:
+    if to.keywords.get("tau") in (None, 1):
+        to.set(TARGET_FREQ, _as_updates(to, value))
 
 
 def exploration_fraction(to: Translation, value: object) -> None:
@@ -66,7 +68,7 @@ def _as_updates(to: Translation, env_steps: object) -> int:
     if to.has(UPDATES):
         return collections * to.count(UPDATES)
     epochs = "policy.learn.epoch_per_collect"
-    minibatches = max(1, _steps_per_collection(to) // to.count("policy.learn.batch_size"))
+    minibatches = math.ceil(_steps_per_collection(to) / to.count("policy.learn.batch_size"))
     return collections * minibatches * (to.count(epochs) if to.has(epochs) else 1)
 
 
@@ -82,4 +84,4 @@ def _steps_per_collection(to: Translation) -> int:
     elif to.has("policy.unroll_len") and to.has(UPDATES):
         steps *= to.count("policy.unroll_len")
     envs = to.count(ENVS)
-    return -(-steps // envs) * envs * max(1, to.get("runtime.collectors"))
+    return math.ceil(steps / envs) * envs * max(1, to.get("runtime.collectors"))

@@ -125,6 +125,11 @@ def verbose(to: Translation, value: object) -> None:
     to.suggest("runtime.progress", bool(value))
 
 
+def features_extractor(to: Translation, value: object) -> None:
+    to.set(f"{MODEL}.encoder", value)
+    to.suggest(f"{MODEL}.share_encoder", True)
+
+
 def log_std_init(to: Translation, value: object) -> None:
     to.set(f"{MODEL}.initial_std", math.exp(number(value, to.keyword, -20, 2)))
 
