@@ -2,7 +2,7 @@
 config, fits it to an env's spaces, and gives it its views and saved state.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Self
 
 import torch
@@ -10,7 +10,9 @@ from easydict import EasyDict
 from gymnasium import Space
 from torch import nn
 
+from ding_like.config.checks.model import complete_model
 from ding_like.config.checks.policy import validate_policy
+from ding_like.config.keys import SchemaKeys
 from ding_like.config.schema import PolicyConfig, Schedule
 from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import convolve_for
@@ -25,6 +27,7 @@ from ding_like.policy.optim import Adam, Scheduled
 from ding_like.policy.parts import own_attributes
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, require_bounds, spaces_of_shapes
+from ding_like.policy.unbuilt import UnbuiltModel
 from ding_like.policy.views import CollectView, EvalView, LearnView
 from ding_like.spaces import LiteralBox, ObservationLayout, action_spec, has_mask, holds_mask, literally, network_layout
 from ding_like.utils.errors import ConfigError, PipelineError
@@ -39,7 +42,10 @@ INTERFACE_KEYS = ("obs_shape", "action_shape", "action_space")
 
 
 class Policy(PolicyInterface[ConfigT]):
-    """An algorithm. It knows no env, buffer, context or logger. `Policy[MyConfig]` gives `settings` their type."""
+    """An algorithm. It knows no env, buffer, context or logger. `Policy[MyConfig]` gives `settings` their type.
+
+    Without shapes in its config, it builds its networks when it first meets an env, a dataset or saved weights.
+    """
 
     _managed: ClassVar[tuple[str, ...]] = (
         *("settings", "enabled_views", "model_config", "model_was_given", "device", "reward_scaler", "window"),
@@ -64,11 +70,6 @@ class Policy(PolicyInterface[ConfigT]):
         self.model_config = self.complete_model_config(dict(self.settings.model))
         self.model_was_given = model is not None
         self._check_start = getattr(cfg, "_check_start", None)  # Left there by a config with `init_from`.
-        self.model = self._make_model() if model is None else model
-        require_built(self.model)
-        if model is not None and (arguments := stock_arguments(model)):
-            # A script may have built it with other shapes than the config's, or with a config that has none.
-            self.model_config |= {key: arguments[key] for key in INTERFACE_KEYS if key in arguments}
         self.device = torch.device("cuda" if self.settings.cuda and torch.cuda.is_available() else "cpu")
         if self.device.type == "cuda":
             torch.backends.cudnn.deterministic = True  # Its quickest convolutions add in any order.
@@ -77,6 +78,22 @@ class Policy(PolicyInterface[ConfigT]):
         self.update_count, self.max_env_step, self.configured, self._model_fits = 0, None, False, False
         self._seed_streams(torch.initial_seed())  # Outside a pipeline, the noise follows `set_pkg_seed`.
         self.window = self.replay_window(self.settings)
+        # A subclass's own constructor may go on to use the model, and so cannot wait for it.
+        if model is None and not self._has_shapes and type(self).__init__ is Policy.__init__:
+            self.model, self.view_memories = UnbuiltModel(), {}
+        else:
+            self._build_around(model)
+
+    @property
+    def _has_shapes(self) -> bool:
+        return {"obs_shape", "action_shape"} <= self.model_config.keys()
+
+    def _build_around(self, model: nn.Module | None) -> None:
+        self.model = self._make_model() if model is None else model
+        require_built(self.model)
+        if model is not None and (arguments := stock_arguments(model)):
+            # A script may have built it with other shapes than the config's, or with a config that has none.
+            self.model_config |= {key: arguments[key] for key in INTERFACE_KEYS if key in arguments}
         self.build()
         # A view is made anew at each access, so its memory is kept here. The policy itself never reads it.
         self.view_memories = {view.mode: Memory(self.state_size) for view in (CollectView, EvalView)}
@@ -92,14 +109,20 @@ class Policy(PolicyInterface[ConfigT]):
             self._use_spaces(*assumed)
 
     def _make_model(self) -> nn.Module:
+        keywords = {key: value for key, value in self.model_config.items() if key not in ("type", "import_names")}
+        if not self._has_shapes:
+            raise ConfigError(
+                f"{type(self).__name__} has its own __init__, so its model cannot wait for an env. Move that code to "
+                "build(), or set env.env_id, or else policy.model.obs_shape and action_shape."
+            )
+        return self._model_class()(**keywords)
+
+    def _model_class(self) -> Callable[..., nn.Module]:
         for name in self.settings.import_names:
             import_module(name)
-        keywords = {key: value for key, value in self.model_config.items() if key not in ("type", "import_names")}
-        if not {"obs_shape", "action_shape"} <= keywords.keys():
-            raise ConfigError("To build a model, set env.env_id, or else policy.model.obs_shape and action_shape.")
         if (kind := self.model_config.get("type", self.default_model)) is None:
             raise ConfigError(f"{type(self).__name__} has no default_model. Set policy.model.type, or pass model=.")
-        return MODEL_REGISTRY.resolve(kind)(**keywords)
+        return MODEL_REGISTRY.resolve(kind)
 
     def configure(self, seed: int, executor: Executor, max_env_step: int | None) -> None:
         """Take the run's seed, executor and budget. The first middleware that is given the config calls this."""
@@ -155,11 +178,20 @@ class Policy(PolicyInterface[ConfigT]):
             if isinstance(action_space, LiteralBox):  # Loaded weights expect these bounds as they stand.
                 self.actions = action_spec(action_space)
             return
+        if isinstance(self.model, UnbuiltModel):
+            self._build_for(self.model, observation_space, action_space)
         self.model_config = self.complete_model_config(self.model_config, observation_space, action_space)
         require_bounds(type(self), action_space)
         self._use_spaces(observation_space, action_space)
         self.require_spaces()
         self.bound = True
+
+    def _build_for(self, unbuilt: UnbuiltModel, *spaces: Space) -> None:
+        """Complete the model's section as loading a config with these spaces would have, and build."""
+        section = dict(self.settings.model)
+        self.model_config = complete_model(section, type(self), self._model_class(), spaces, SchemaKeys())
+        with unbuilt.first_draws():
+            self._build_around(None)
 
     def _use_spaces(self, observation_space: Space, action_space: Space) -> None:
         observations, actions = ObservationLayout(observation_space), action_spec(action_space)

@@ -132,7 +132,7 @@ def test_statistics_survive_the_first_meeting_with_an_env():
 
 
 def test_a_policy_without_spaces_says_how_to_give_them():
-    with pytest.raises(ConfigError, match=r"set env\.env_id"):
-        DQNPolicy({"model": {"obs_shape": None, "action_shape": 2}})
+    with pytest.raises(ConfigError, match=r"policy\.bind"):
+        DQNPolicy({"model": {"obs_shape": None, "action_shape": 2}}).require_spaces()
     with pytest.raises(ConfigError, match=r"policy\.bind"):
         DQNPolicy({}, nn.Linear(3, 2)).eval_mode.forward({0: np.zeros(3)})
