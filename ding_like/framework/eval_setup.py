@@ -5,6 +5,7 @@ from typing import Any
 
 from ding_like.config.files.saving import to_plain
 from ding_like.config.schema import EnvConfig
+from ding_like.config.schema.best import Objective
 from ding_like.envs import VecEnv
 from ding_like.framework.eval_readers import is_evaluator, rescorers_in
 from ding_like.framework.members import held
@@ -12,11 +13,15 @@ from ding_like.framework.members import held
 # Our other keys under `env` leave a score's meaning alone, or cannot change on a resume.
 _SAME_SCORES = (EnvConfig.model_fields.keys() - {"kwargs"}) | {"act_scale", "replay_path"}
 _ENV, _ENV_SETTINGS, _RESCORERS = "the env", "the env's settings", "the middleware that set ctx.eval_value"
+_OBJECTIVE = "policy.eval.best"
 
 
-def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[object]) -> dict[str, Any]:
+def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[object], objective: Objective) -> dict[str, Any]:
     """Return as plain data, by name, each thing that decides the score of a pipeline's evaluations."""
-    setup = eval_setup_in(cfg)
+    setup = eval_setup_in(cfg) | {_OBJECTIVE: str(objective)}
+    for key, reduction in ((cfg.get("env") or {}).get("info_keys") or {}).items():
+        if any(key in (name, name.rpartition("_")[0]) for name in objective.names):
+            setup[f"env.info_keys.{key}"] = reduction
     for env in held(filter(is_evaluator, members), "env", VecEnv):  # type: ignore[type-abstract]
         if env.description is not None:
             setup[_ENV] = env.description
@@ -41,5 +46,6 @@ def eval_setup_in(cfg: Mapping[str, Any]) -> dict[str, Any]:
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """Name what has changed, of what both know. An env as it was built outranks its settings."""
+    old = {_OBJECTIVE: str(Objective()), **old}  # What does not say so went by the return.
     known = [name for name in old if name in new]
     return [name for name in known if old[name] != new[name] and not (name == _ENV_SETTINGS and _ENV in known)]

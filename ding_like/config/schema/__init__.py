@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from ding_like.config.schema.best import BestConfig
 from ding_like.config.schema.fields import (
     Count,
     Fraction,
@@ -164,6 +165,8 @@ class EvaluatorConfig(Section):
 class EvalConfig(Section):
     evaluator: EvaluatorConfig = EvaluatorConfig()
     """What scores the policy during a run."""
+    best: BestConfig | None = None
+    """What picks the best checkpoint, and what `compare`, `plot` and `sweep` go by. The mean return if null."""
 
 
 class EpsConfig(Schedule):

@@ -73,6 +73,11 @@ class LanguageCollectConfig(Section):
     """The most texts that are continued at once."""
 
 
+class LanguageEvalConfig(Section):
+    evaluator: schema.EvaluatorConfig = schema.EvaluatorConfig(eval_freq=100)
+    """What scores the policy during a run."""
+
+
 class LanguagePolicyConfig(Section):
     type: Literal["dpo", "ipo", "llm_ppo", "grpo"]
     """The algorithm."""
@@ -84,7 +89,7 @@ class LanguagePolicyConfig(Section):
     """How the networks are updated."""
     collect: LanguageCollectConfig = LanguageCollectConfig()
     """How texts are generated."""
-    eval: schema.EvalConfig = schema.EvalConfig(evaluator=schema.EvaluatorConfig(eval_freq=100))
+    eval: LanguageEvalConfig = LanguageEvalConfig()
     """How the model is evaluated."""
 
 

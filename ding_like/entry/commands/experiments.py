@@ -17,7 +17,15 @@ _SCORE = click.option(
     show_default=True,
     help="What stands for a run's curve: its last value, its best, or its mean over the budget.",
 )
-_METRIC_HELP = "What to read from metrics.jsonl, such as train.total_loss. The evaluations by default."
+_METRIC = click.option(
+    "--metric",
+    metavar="NAME",
+    help="A measure such as cost, or KIND.KEY in metrics.jsonl.  [default: that of policy.eval.best, or the return]",
+)
+_MINIMIZE = click.option("--minimize", is_flag=True, help="Lower is better.")
+_SUBJECT_TO = click.option(
+    "--subject-to", multiple=True, metavar="BOUND", help="A bound on a measure, such as 'violation <= 0.1'."
+)
 
 
 def _curve_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -25,7 +33,8 @@ def _curve_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--smooth", type=Count(), metavar="N", help="Average the last N rows: 100 episodes, or 1."),
         click.option("--x", "axis", type=axes, help="The axis: env steps by default, or updates for offline runs."),
-        click.option("--metric", metavar="KIND.KEY", help=_METRIC_HELP),
+        _SUBJECT_TO,
+        _METRIC,
     ):
         command = option(command)
     return command
@@ -51,6 +60,7 @@ def plot(runs: tuple[str, ...], out: Path, **options: Any) -> None:
 @_SCORE
 @click.option("--at", type=Count(), metavar="X", help="Compare at this point of the axis, not at the runs' ends.")
 @_curve_options
+@_MINIMIZE
 @JSON
 def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Print each config's interquartile mean over its seeds, with intervals, and the keys that differ."""
@@ -67,12 +77,11 @@ def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.option("--trials", type=Count(), default=20, metavar="N", show_default=True, help="In all, with earlier ones.")
 @JOBS
 @_SCORE
-@click.option("--metric", metavar="KIND.KEY", help=_METRIC_HELP)
-@click.option("--minimize", is_flag=True, help="Lower is better.")
+@_METRIC
+@_MINIMIZE
+@_SUBJECT_TO
 @click.option("--prune/--no-prune", default=True, help="Stop trials that lag behind the median. On by default.")
-def sweep(
-    config: str, space: Path, overrides: tuple[str, ...], metric: str | None, score: str, minimize: bool, **options: Any
-) -> None:
+def sweep(config: str, space: Path, overrides: tuple[str, ...], **options: Any) -> None:
     """Search SPACE for the best settings of CONFIG. The same command continues a sweep that was stopped.
 
     \b
@@ -84,12 +93,11 @@ def sweep(
         from ding_like.entry.starting import check_early
 
         check_early(config, overrides)
-        from ding_like.tools.experiments import curves, sweeping
+        from ding_like.tools.experiments import sweeping
         from ding_like.utils.terminal import forgiving_output
 
-    goal = sweeping.Goal(metric or curves.EVALUATION, score, minimize)
     with forgiving_output():
-        sweeping.sweep(config, space, overrides, goal, **options)
+        sweeping.sweep(config, space, overrides, **options)
 
 
 COMMANDS = (plot, compare, sweep)

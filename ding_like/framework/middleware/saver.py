@@ -12,11 +12,13 @@ from pathlib import Path
 
 from ding_like.config.files.saving import to_plain
 from ding_like.config.run_folder.folder import set_aside, unused_folder
+from ding_like.config.schema.best import RETURN, BestConfig, Objective
 from ding_like.framework.context import RLContext, counters
 from ding_like.framework.declarations import Role, Skippable, require_interval
 from ding_like.framework.eval_setup import differences, eval_setup_in, eval_setup_of
 from ding_like.framework.experiment import in_this_run, write_in_run
 from ding_like.framework.metrics import finite_or_none
+from ding_like.framework.middleware.best import measures_for, rank_of
 from ding_like.framework.rescue import Throttle
 from ding_like.framework.state.finite import WeightsCopy, is_finite, require_finite
 from ding_like.paths import anchored
@@ -36,6 +38,9 @@ class CkptSaver(Skippable):
     """Writes `eval.pth.tar` (the best evaluation; the later of equals), `final.pth.tar`, and every `train_freq`
     updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works after the other middleware, so it may go
     anywhere in the pipeline. After an error, `final.pth.tar` is the last policy that was finite.
+
+    The best has the highest `ctx.eval_value`, unless `policy.eval.best` goes by other measures. That may also name a
+    number that your own evaluator or middleware has put into `ctx.eval_output`.
     """
 
     role = Role.LEARNER
@@ -51,6 +56,8 @@ class CkptSaver(Skippable):
         self.train_freq = require_interval(self, "train_freq", train_freq) if train_freq else None
         self.folder = anchored(save_dir if Path(save_dir).name == "ckpt" else Path(save_dir, "ckpt"))
         self.best, self.saved_at = -math.inf, 0
+        self._objective = (policy.settings.eval.best or BestConfig()).objective
+        self._best_measures: dict[str, float] = {}
         self._has_started = self._has_hooks = self._was_called = False
         self._eval_setup: State = {}
         self._saved_output: object = None
@@ -60,14 +67,15 @@ class CkptSaver(Skippable):
     def review_best(self, ctx: RLContext, members: Sequence[object]) -> None:
         """On a resume, take the score to beat from the file, unless that was measured in another way."""
         experiment = ctx._run.experiment
-        self._eval_setup = eval_setup_of({} if experiment is None else experiment.cfg, members)
+        self._eval_setup = eval_setup_of({} if experiment is None else experiment.cfg, members, self._objective)
         if experiment is None or not experiment.resumed or self._has_started:
             return
         self.best, path = -math.inf, in_this_run(self.folder / "eval.pth.tar")
         if (saved := _read(path)) is None:
             return
         if not (changed := differences(saved.get("yardstick") or eval_setup_in(saved), self._eval_setup)):
-            self.best = saved.get("eval_value", -math.inf)  # The file may be newer, and better, than the snapshot.
+            # The file may be newer, and better, than the snapshot.
+            self.best, self._best_measures = saved.get("eval_value", -math.inf), saved.get("eval_measures", {})
             return
         endings = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
         names = (path.with_name(f"eval_until_{ctx.train_iter}{ending}.pth.tar") for ending in endings)
@@ -122,6 +130,19 @@ class CkptSaver(Skippable):
             self.take_evaluation(ctx)
         if self.save_finish:
             self._save_present(ctx, "final", counters(ctx))
+        if self._objective != Objective() and ctx.stop_reason != "interrupted":
+            self._warn_if_unmet()
+
+    def _warn_if_unmet(self) -> None:
+        if self.best == -math.inf:
+            logger.warning("policy.eval.best has picked nothing, as the run has no evaluation.")
+        elif not rank_of(self._objective, self.best, self._best_measures).keeps_bounds:
+            values = {RETURN: self.best} | self._best_measures
+            reached = ", ".join(f"{bound.measure} at {values[bound.measure]:.4g}" for bound in self._objective.bounds)
+            logger.warning(
+                "No evaluation has kept %s. The best checkpoint is the nearest, with %s.",
+                *(self._objective.conditions, reached),
+            )
 
     def save_after_error(self, ctx: RLContext) -> None:
         """Write `final.pth.tar`, unless nothing was learned or the run had got further before a resume."""
@@ -141,15 +162,19 @@ class CkptSaver(Skippable):
         """Save what was evaluated, unless that is another policy or an earlier result was better."""
         policy, state = ctx.evaluated
         self._saved_output = output = ctx.eval_output
-        is_beaten = ctx.eval_value < self.best and in_this_run(self.folder / "eval.pth.tar").exists()
-        if is_beaten or policy not in (None, self.policy):
+        if policy not in (None, self.policy):
+            return
+        objective, measures = self._objective, measures_for(self._objective, ctx)
+        is_worse = rank_of(objective, ctx.eval_value, measures) < rank_of(objective, self.best, self._best_measures)
+        if is_worse and self.best > -math.inf and in_this_run(self.folder / "eval.pth.tar").exists():
             return
         facts: State = {"eval_value": float(ctx.eval_value), "yardstick": self._eval_setup}
+        facts |= {"eval_measures": measures} if measures else {}
         if policy is self.policy:
             self._save(ctx, "eval", state, facts | {key: output[key] for key in ("env_step", "train_iter")})
         else:
             self._save_present(ctx, "eval", facts | counters(ctx))
-        self.best = facts["eval_value"]
+        self.best, self._best_measures = facts["eval_value"], measures
 
     def _save_present(self, ctx: RLContext, name: str, facts: State) -> None:
         require_finite(self.policy, type(self.policy).__name__)

@@ -1,15 +1,18 @@
 """Configs side by side: their scores over seeds, and the settings in which they differ."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ding_like.config.files.saving import override_text
+from ding_like.config.schema.best import Objective
 from ding_like.data.datasets.source import printable
 from ding_like.framework.metrics import finite_or_none
-from ding_like.tools.experiments.curves import AXES, Curves, read_curves
+from ding_like.tools.experiments.curves import AXES, Curve, Curves
+from ding_like.tools.experiments.goals import Panel, Verdict, judge, objective_of, read_panels
 from ding_like.tools.experiments.intervals import FEW_RUNS, interval, iqm, resampled_iqm
 from ding_like.tools.experiments.records import Group, differing_keys, find_groups
 from ding_like.utils.errors import DataError
@@ -21,9 +24,21 @@ _MOST_COLUMNS, _WIDEST_CELL = 4, 40
 
 
 def compare(
-    arguments: Sequence[str], metric: str | None, axis: str | None, smooth: int | None, score: str, at: float | None
+    arguments: Sequence[str],
+    metric: str | None,
+    axis: str | None,
+    smooth: int | None,
+    score: str,
+    at: float | None,
+    minimize: bool = False,
+    subject_to: Sequence[str] = (),
 ) -> dict[str, Any]:
-    measure, groups = read_curves(find_groups(arguments), metric, axis, smooth)
+    found = find_groups(arguments)
+    objective = objective_of([group.settings for group in found], metric, minimize, subject_to)
+    panels = read_panels(found, objective, axis, smooth)
+    measure, groups = panels[objective.measure]
+    by_run = _curves_by_run(panels)
+    groups = [(group, [each for each in curves if each[0].folder in by_run]) for group, curves in groups]
     unit = AXES[measure.axis]
     if at is None and (at := _reached_by_all(groups)) is not None:
         logger.warning("Some runs are unfinished, so all are compared at %s %s. --at picks another.", _count(at), unit)
@@ -34,10 +49,11 @@ def compare(
     if unlike := [key for key in keys if key.startswith(_TASK)]:
         logger.warning("These configs differ in %s, so their scores may not be on one scale.", ", ".join(unlike))
     longest = max(curve.x[-1] for _, curves in groups for _, curve in curves)
-    scores = [
-        np.array([curve.score(score, at or _end(group, measure.axis, curves, longest)) for _, curve in curves])
-        for group, curves in groups
+    verdicts = [
+        [judge(objective, score, by_run[run.folder], at or _end(group, measure.axis, runs, longest)) for run, _ in runs]
+        for group, runs in groups
     ]
+    scores = [np.array([verdict.values[objective.measure] for verdict in each]) for each in verdicts]
     configs = []
     for number, ((group, curves), values) in enumerate(zip(groups, scores, strict=True)):
         config: dict[str, Any] = {"name": group.name, "iqm": float(iqm(values))}
@@ -53,7 +69,36 @@ def compare(
         ]
         configs.append(config)
     report = {"metric": measure.metric, "x": measure.axis, "smooth": measure.window, "score": score, "at": at}
+    if objective.minimize or objective.bounds:
+        report |= _ranking(objective, configs, verdicts)
     return report | {"differing_keys": keys, "configs": configs}
+
+
+def _curves_by_run(panels: Mapping[str, Panel]) -> dict[Path, dict[str, Curve]]:
+    """Return the curves of each run that has them all."""
+    found: dict[Path, dict[str, Curve]] = {}
+    for name, (_, groups) in panels.items():
+        for run, curve in (each for _, curves in groups for each in curves):
+            found.setdefault(run.folder, {})[name] = curve
+    return {folder: curves for folder, curves in found.items() if len(curves) == len(panels)}
+
+
+def _ranking(objective: Objective, configs: list[dict[str, Any]], verdicts: list[list[Verdict]]) -> dict[str, Any]:
+    """Add to `configs` how they keep the bounds, and return which is the best, going by the IQM of each measure."""
+
+    def standing(verdict: Verdict) -> dict[str, object]:
+        bounded = {bound.measure: verdict.values[bound.measure] for bound in objective.bounds}
+        return {"bounded": bounded, "keeps_bounds": verdict.rank.keeps_bounds}
+
+    ranks = []
+    for config, runs in zip(configs, verdicts, strict=True):
+        typical = {name: float(iqm(np.array([run.values[name] for run in runs]))) for name in objective.names}
+        ranks.append(objective.rank(typical.__getitem__))
+        config |= standing(Verdict(typical, ranks[-1]))
+        for entry, verdict in zip(config["runs"], runs, strict=True):
+            entry |= standing(verdict)
+    best = configs[ranks.index(max(ranks))]["name"] if max(ranks).keeps_bounds else None
+    return {"minimize": objective.minimize, "subject_to": list(map(str, objective.bounds)), "best": best}
 
 
 def _reached_by_all(groups: Sequence[tuple[Group, Curves]]) -> float | None:
@@ -115,7 +160,15 @@ def describe(report: dict[str, Any]) -> str:
         ]
         for each in configs
     ]
+    if report.get("subject_to"):
+        title += f", subject to {' and '.join(report['subject_to'])}"
+        rows[0] += [*configs[0]["bounded"], "runs within bounds"]
+        for row, each in zip(rows[1:], configs, strict=True):
+            row += [*map(_number, each["bounded"].values()), str(sum(run["keeps_bounds"] for run in each["runs"]))]
     lines = [printable(title), "", *_table(rows)]
+    if "best" in report:
+        best = f"The {'lowest' if report['minimize'] else 'highest'}{' within bounds' * bool(report['subject_to'])}"
+        lines += ["", printable(f"{best} is {report['best']}.") if report["best"] else "No config is within bounds."]
     if any(1 < len(each["runs"]) < FEW_RUNS for each in configs):
         lines += ["", f"With fewer than {FEW_RUNS} runs, an interval is much too narrow."]
     hidden = []

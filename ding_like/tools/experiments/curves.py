@@ -1,4 +1,4 @@
-"""Learning curves out of `metrics.jsonl`, and the one number that stands for a curve."""
+"""Learning curves out of `metrics.jsonl`, and the names that they go by."""
 
 import json
 import logging
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_like.config.schema.best import RETURN
 from ding_like.tools.experiments.records import Group, Run
 from ding_like.utils.errors import DataError, did_you_mean
 
@@ -25,18 +26,26 @@ class Curve(NamedTuple):
     """Strictly rising."""
     y: np.ndarray
 
-    def at(self, x: np.ndarray) -> np.ndarray:
+    def at(self, x: np.ndarray | float) -> np.ndarray:
         """Interpolate. Beyond an end, the value at that end holds."""
-        return np.interp(x, self.x, self.y)
+        return np.asarray(np.interp(x, self.x, self.y))
 
-    def score(self, how: str, end: float | None = None) -> float:
-        """Return the `final` value, the `best` or the `mean` over the axis, of the curve up to `end`."""
-        end = self.x[-1] if end is None else end
-        x = np.append(self.x[self.x < end], end)
-        y = self.at(x)
-        if how == "mean" and len(x) > 1:
-            return float(np.average((y[1:] + y[:-1]) / 2, weights=np.diff(x)))
-        return float(y.max() if how == "best" else y[-1])
+    def mean(self, end: float) -> float:
+        """Return the mean over the axis, up to `end`."""
+        y = self.at(x := np.append(self.x[self.x < end], end))
+        return float(np.average((y[1:] + y[:-1]) / 2, weights=np.diff(x)) if len(x) > 1 else y[0])
+
+
+def logged_as(name: str) -> list[str]:
+    """Return the metrics that a name may stand for, the likeliest first. `cost` is the mean over an evaluation."""
+    key = f"episode_{name}" if name.removesuffix(_statistic_in(name)) == RETURN else name
+    if "." in name:
+        return [name, f"eval.{name}_mean", f"episode.{name}"]
+    return [f"eval.{key}"] * bool(_statistic_in(name)) + [f"eval.{key}_mean", f"episode.{key}"]
+
+
+def _statistic_in(name: str) -> str:
+    return next((ending for ending in ("_mean", "_std", "_min", "_max") if name.endswith(ending)), "")
 
 
 class Measure(NamedTuple):
@@ -51,6 +60,8 @@ class Measure(NamedTuple):
 
     def describe(self) -> str:
         name = {EVALUATION: "evaluation score", EPISODES: "training return"}.get(self.metric, self.metric)
+        if name.startswith("eval.") and name.endswith("_mean"):
+            name = f"evaluation {name.removeprefix('eval.').removesuffix('_mean')}"
         return name if self.window == 1 else f"{name} (mean of the last {self.window})"
 
 
@@ -107,8 +118,8 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < math.inf
 
 
-def explain_absence(folders: Iterable[Path], measure: Measure) -> DataError:
-    """Return the error for runs that have no such curve, with what they do have."""
+def explain_absence(folders: Iterable[Path], measure: Measure, name: str | None = None) -> DataError:
+    """Return the error for runs that have no such curve, with what they do have. `name` is the user's for it."""
     axes_of: dict[str, set[str]] = {}
     for folder in folders:
         for row in CurveReader(folder, measure).rows():
@@ -119,9 +130,12 @@ def explain_absence(folders: Iterable[Path], measure: Measure) -> DataError:
         return DataError("Nothing has been logged yet. Try again when the runs have got further.")
     if axes := axes_of.get(measure.metric):
         return DataError(f"{measure.metric} is not logged against {measure.axis}, only {' and '.join(sorted(axes))}.")
-    in_full = [name for name in axes_of if name.partition(".")[2] == measure.metric]
-    hint = f" Did you mean '{in_full[0]}'?" if in_full else did_you_mean(measure.metric, axes_of)
-    return DataError(f"No run has logged {measure.metric}. Name another with --metric KIND.KEY.{hint}")
+    name = name or measure.metric
+    in_full = [each for each in axes_of if each.partition(".")[2] == name]
+    means = (each for each in axes_of if each.startswith("eval.") and each.endswith("_mean") and each != EVALUATION)
+    short = [RETURN, *(each.removeprefix("eval.").removesuffix("_mean") for each in means)]
+    hint = f" Did you mean '{in_full[0]}'?" if in_full else did_you_mean(name, axes_of if "." in name else short)
+    return DataError(f"No run has logged {name}. Name one of its env.info_keys, or a metric as KIND.KEY.{hint}")
 
 
 Curves = list[tuple[Run, Curve]]
@@ -132,7 +146,7 @@ def read_curves(
 ) -> tuple[Measure, list[tuple[Group, Curves]]]:
     """Return the curves of each group that has any. What is not given is chosen so that the most runs have one."""
     runs = [run for group in groups for run in group.runs]
-    metrics = [metric] if metric else [EVALUATION, EPISODES]
+    metrics = logged_as(metric or RETURN)
     measures = [Measure(name, x, smooth) for name in metrics for x in ([axis] if axis else ["env_step", "train_iter"])]
     measure, found = measures[0], dict[Path, Curve]()
     for candidate in measures:
@@ -143,7 +157,7 @@ def read_curves(
         if len(found) == len(runs):
             break
     if not found:
-        raise explain_absence([run.folder for run in runs], measure)
+        raise explain_absence([run.folder for run in runs], measure, metric)
     for run in runs:
         if run.folder not in found:
             logger.warning("%s is left out: it has no %s against %s.", run.folder, measure.metric, measure.axis)

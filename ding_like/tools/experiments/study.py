@@ -8,12 +8,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ding_like.config.schema.best import Objective
 from ding_like.paths import utf8_name
 from ding_like.tools.experiments.folders import STUDY
 from ding_like.tools.experiments.records import Settings, differing_keys
 from ding_like.tools.experiments.space import Space, grid_of, suggest
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.extras import import_extra
+from ding_like.utils.objects import has_methods
 from ding_like.utils.streams import derive_seed
 
 if TYPE_CHECKING:
@@ -31,30 +33,46 @@ def library() -> Any:
     return import_extra("optuna", "sweep", "sweep")
 
 
+def excess_of(trial: "FrozenTrial") -> float:
+    """Return by how much a trial has broken the sweep's bounds, or 0."""
+    return float(trial.user_attrs.get("excess", 0.0))
+
+
 class Study:
-    def __init__(self, storage: "RDBStorage", space: Space, seed: int, minimize: bool) -> None:
+    def __init__(self, storage: "RDBStorage", space: Space, seed: int, objective: Objective) -> None:
         self._optuna, self._storage, self.space, self._seed = library(), storage, space, seed
         pruner = self._optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _FIRST_RUNG)
-        direction = "minimize" if minimize else "maximize"
+        direction = "minimize" if objective.minimize else "maximize"
         self._study = self._optuna.create_study(
             storage=storage, study_name=NAME, direction=direction, pruner=pruner, load_if_exists=True
         )
+        self._is_bounded = bool(objective.bounds)
+        # From Optuna 5 on a trial holds its constraints. Before that, the sampler asked a function.
+        self._sampler_asks = self._is_bounded and not has_methods(self._optuna.Trial, "set_constraint")
+        self._renew_sampler()
         self._tried = [trial.params for trial in self.trials("COMPLETE", "PRUNED", "RUNNING")]
 
     def trials(self, *states: str) -> list[Any]:
         return self._study.get_trials(False, [self._optuna.trial.TrialState[name] for name in states] or None)
 
     def best(self) -> Any:
-        """Return the earliest of the complete trials with the best score, or None."""
-        sign = 1 if self._study.direction.name == "MINIMIZE" else -1
-        return min(self.trials("COMPLETE"), key=lambda trial: sign * trial.value, default=None)
+        """Return the earliest complete trial with the best score, of those nearest to the bounds, or None."""
+        complete = self.trials("COMPLETE")
+        return min(complete, key=lambda trial: self._loss(trial.number, trial.value, excess_of(trial)), default=None)
+
+    def would_be_best(self, trial: "Trial", value: float, excess: float) -> bool:
+        best, loss = self.best(), self._loss(trial.number, value, excess)
+        return best is None or loss < self._loss(best.number, best.value, excess_of(best))
+
+    def _loss(self, number: int, value: float, excess: float) -> tuple[float, float, int]:
+        return excess, value if self._study.direction.name == "MINIMIZE" else -value, number
 
     def require_same(self, identity: Settings, folder: Path) -> None:
         """Trials compare only within one config, space and score."""
         began_with = self._study.user_attrs.get("identity", identity)
         changed = differing_keys([began_with, identity])
         # A misspelt metric shows only when the first trial ends, and until then nothing rests on it.
-        if changed and (changed != ["--metric"] or self.trials("COMPLETE", "PRUNED")):
+        if changed and ({*changed} - {"--metric", "--subject-to"} or self.trials("COMPLETE", "PRUNED")):
             raise CheckpointError(
                 f"The sweep in {folder} began with another {', '.join(changed[:5])}. To continue it, repeat its "
                 "command; for a new one, choose another folder with exp_name=..."
@@ -86,14 +104,20 @@ class Study:
             if (point := next((each for each in points if each not in self._tried), None)) is None:
                 return None
             self._study.enqueue_trial(point)
-        # Seeded by the trial's number, or a continued sweep would draw its first points again.
-        seed = derive_seed(self._seed, "sweep", str(len(self.trials()))) % 2**32
-        self._study.sampler = self._optuna.samplers.TPESampler(
-            seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
-        )
+        self._renew_sampler()
         trial = self._study.ask()
         self._tried.append(suggest(self.space, trial))
         return trial
+
+    def _renew_sampler(self) -> None:
+        # Seeded by the trial's number, or a continued sweep would draw its first points again.
+        seed = derive_seed(self._seed, "sweep", str(len(self.trials()))) % 2**32
+        self._study.sampler = self._optuna.samplers.TPESampler(
+            seed=seed,
+            n_startup_trials=_RANDOM_TRIALS,
+            constant_liar=True,
+            constraints_func=(lambda trial: [excess_of(trial)]) if self._sampler_asks else None,
+        )
 
     def duplicate_of(self, trial: "Trial") -> "FrozenTrial | None":
         """Return a complete trial with the same values, whose run this one would only repeat."""
@@ -103,7 +127,11 @@ class Study:
         for rung, value in enumerate(values, 1):
             trial.report(value, rung)  # Optuna keeps the first value of a rung.
 
-    def tell(self, trial: "Trial", state: str, value: float | None = None) -> None:
+    def tell(self, trial: "Trial", state: str, value: float | None = None, excess: float = 0.0) -> None:
+        if excess:
+            trial.set_user_attr("excess", excess)
+        if self._is_bounded and not self._sampler_asks:
+            trial.set_constraint("excess", excess)
         self._study.tell(trial, value, self._optuna.trial.TrialState[state])
 
 
@@ -126,7 +154,7 @@ def _require_ours(path: Path) -> None:
 
 
 @contextmanager
-def open_study(folder: Path, space: Space, seed: int, minimize: bool) -> Iterator[Study]:
+def open_study(folder: Path, space: Space, seed: int, objective: Objective) -> Iterator[Study]:
     optuna = library()
     from sqlalchemy import URL
     from sqlalchemy.exc import SQLAlchemyError
@@ -142,7 +170,7 @@ def open_study(folder: Path, space: Space, seed: int, minimize: bool) -> Iterato
             storage = optuna.storages.RDBStorage(
                 URL.create("sqlite", database=str(Path(place, STUDY))).render_as_string()
             )
-            yield Study(storage, space, seed, minimize)
+            yield Study(storage, space, seed, objective)
     except (sqlite3.Error, SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
         cause = error.__cause__ or error
         raise CheckpointError(f"Cannot use {path}: {cause}. Check the free space, or choose another folder.") from error

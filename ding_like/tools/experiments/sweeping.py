@@ -1,10 +1,11 @@
 """A sweep: each trial is an ordinary run in a child process, which is followed through its log."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import click
 
@@ -14,15 +15,17 @@ from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import config_text
 from ding_like.config.files.sources import open_source
 from ding_like.config.run_folder.folder import holds_run, save_own_config, set_aside, shell_word
+from ding_like.config.schema.best import Objective
 from ding_like.config.tree import CompleteConfig
 from ding_like.paths import anchored, from_here
 from ding_like.tools.experiments import jobs
-from ding_like.tools.experiments.curves import EVALUATION, Curve, CurveReader, Measure, explain_absence
+from ding_like.tools.experiments.curves import Curve, CurveReader, Measure, explain_absence, logged_as
 from ding_like.tools.experiments.folders import BASE, BEST, PLAN, STUDY
+from ding_like.tools.experiments.goals import judge, objective_of
 from ding_like.tools.experiments.records import Settings, result_of, settings_of
 from ding_like.tools.experiments.seeds import default_name, is_script
 from ding_like.tools.experiments.space import fit_space, overrides_of, read_space, suggest
-from ding_like.tools.experiments.study import RUNGS, Study, library, open_study
+from ding_like.tools.experiments.study import RUNGS, Study, excess_of, library, open_study
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
 
 if TYPE_CHECKING:
@@ -32,13 +35,23 @@ _MOST_FAILURES_IN_A_ROW = 5
 
 
 class Goal(NamedTuple):
-    metric: str
+    objective: Objective
     score: str
-    minimize: bool
+    metrics: dict[str, str]
+    """For each measure of the objective, its name in the logs."""
 
-    def of(self, curve: Curve, end: float | None) -> float:
-        sign = -1 if self.minimize else 1
-        return sign * Curve(curve.x, sign * curve.y).score(self.score, end)
+    @classmethod
+    def of(cls, objective: Objective, score: str, cfg: CompleteConfig) -> Self:
+        """No trial has logged anything yet, so the config must tell what a name stands for."""
+        own = cfg.env.get("info_keys") or {}
+        metrics = {name: f"eval.{name}_mean" if name in own else logged_as(name)[0] for name in objective.names}
+        return cls(objective, score, metrics)
+
+    @property
+    def options(self) -> Settings:
+        objective = self.objective
+        given = {"--metric": self.metrics[objective.measure], "--score": self.score, "--minimize": objective.minimize}
+        return given | ({"--subject-to": objective.conditions} if objective.bounds else {})
 
 
 @dataclass
@@ -56,10 +69,13 @@ def sweep(
     config: str,
     space_file: Path,
     overrides: Sequence[str],
-    goal: Goal,
     trials: int,
     at_once: int | None,
     prune: bool,
+    score: str,
+    metric: str | None,
+    minimize: bool,
+    subject_to: Sequence[str],
 ) -> None:
     library()
     space = read_space(space_file)
@@ -69,6 +85,9 @@ def sweep(
     is_file = given.choices is None  # A shipped config goes by its name, or its values would count as the user's own.
     source = str(anchored(config)) if is_file else config
     cfg = load_config(source, overrides)
+    goal = Goal.of(objective_of([settings_of(cfg)], metric, minimize, subject_to), score, cfg)
+    # Beside trials that gain by breaking a bound, one that keeps it would seem to lag.
+    prune = prune and not goal.objective.bounds
 
     def settings_with(more: Sequence[str]) -> Settings:
         _require_a_score(trial := load_config(source, [*overrides, *more]), goal)
@@ -79,12 +98,12 @@ def sweep(
     space = fit_space(space, settings_with, space_file)
     folder = Path(from_here(f"runs/{name}_sweep" if (name := default_name(config, cfg)) else cfg.exp_name))
     _require_free(folder)
-    identity = settings_of(cfg) | {"seed": cfg.seed} | {f"--{name}": value for name, value in goal._asdict().items()}
+    identity = settings_of(cfg) | {"seed": cfg.seed} | goal.options
     identity |= {f"space for {key}": list(each) for key, each in space.items()}
     is_copied = is_file and not is_script(config)  # Later edits of the file must not reach the later trials.
 
     def search_in(folder: Path, guard: jobs.Guard) -> None:
-        with open_study(folder, space, cfg.seed, goal.minimize) as study:
+        with open_study(folder, space, cfg.seed, goal.objective) as study:
             study.require_same({key: repr(value) for key, value in identity.items()}, folder)
             if is_copied:
                 save_own_config(given.main, folder / BASE)
@@ -108,7 +127,8 @@ def sweep(
 def _require_a_score(cfg: CompleteConfig, goal: Goal) -> None:
     if not jobs.has_budget(cfg):
         raise ConfigError("A trial needs an end. Set max_env_step, or for a run on logged data max_train_iter.")
-    if goal.metric == EVALUATION and not cfg.env.n_evaluator_episode and "ope" not in cfg:
+    reads_evaluations = any(metric.startswith("eval.") for metric in goal.metrics.values())
+    if reads_evaluations and not cfg.env.n_evaluator_episode and "ope" not in cfg:
         raise ConfigError(
             "Trials are scored by their evaluations, which env.n_evaluator_episode=0 turns off. Raise it, or name "
             "another --metric, such as episode.episode_return."
@@ -175,13 +195,14 @@ class _Search:
     def _start(self, handle: "Trial", pool: jobs.Pool, share: Sequence[str]) -> None:
         point, folder = suggest(self.study.space, handle), self._folder_of(handle.number)
         if (earlier := self.study.duplicate_of(handle)) is not None and not folder.exists():
-            self.study.tell(handle, "COMPLETE", earlier.value)
+            self.study.tell(handle, "COMPLETE", earlier.value, excess_of(earlier))
             click.echo(f"trial {handle.number}: the same as trial {earlier.number}")
             return
         limits = {axis: point.get(f"max_{axis}", self.cfg[f"max_{axis}"]) for axis in ("env_step", "train_iter")}
         budgets = {axis: int(float(limit)) for axis, limit in limits.items() if limit not in (None, "null")}
         axis = next(iter(budgets), "train_iter")
-        trial = _Trial(handle, folder, point, CurveReader(folder, Measure(self.goal.metric, axis)), budgets.get(axis))
+        measure = Measure(self.goal.metrics[self.goal.objective.measure], axis)
+        trial = _Trial(handle, folder, point, CurveReader(folder, measure), budgets.get(axis))
         resume = jobs.can_resume(folder)
         if result_of(folder) is not None:  # It ended, but the sweep was killed before it took note.
             self._complete(trial)
@@ -192,7 +213,9 @@ class _Search:
 
     def _rungs(self, trial: _Trial, curve: Curve, count: int) -> list[float]:
         assert trial.budget is not None
-        return [self.goal.of(curve, trial.budget * rung / RUNGS) for rung in range(1, count + 1)]
+        objective = self.goal.objective._replace(bounds=())
+        ends, name = (trial.budget * rung / RUNGS for rung in range(1, count + 1)), objective.measure
+        return [judge(objective, self.goal.score, {name: curve}, end).values[name] for end in ends]
 
     def _follow(self, job: jobs.Job, trial: _Trial) -> None:
         if not self.prune or trial.is_pruned or trial.budget is None or (curve := trial.reader.read()) is None:
@@ -222,21 +245,28 @@ class _Search:
         click.echo(f"trial {trial.handle.number}: failed: {reason}")
 
     def _complete(self, trial: _Trial) -> None:
-        if (curve := CurveReader(trial.folder, trial.reader.measure).read()) is None:
-            if self.study.best() is None:  # The metric is the likely fault, and the trial stays open for another.
-                raise explain_absence([trial.folder], trial.reader.measure)
-            self._fail(trial, f"it logged no {self.goal.metric}")
-            return
-        value, best = self.goal.of(curve, max(curve.x[-1], trial.budget or 0)), self.study.best()
+        objective, curves = self.goal.objective, {}
+        for name, metric in self.goal.metrics.items():
+            measure = trial.reader.measure._replace(metric=metric)
+            if (curve := CurveReader(trial.folder, measure).read()) is None:
+                if self.study.best() is None:  # The metric is the likely fault, and the trial stays open for another.
+                    raise explain_absence([trial.folder], measure, name)
+                self._fail(trial, f"it logged no {metric}")
+                return
+            curves[name] = curve
+        main = curves[objective.measure]
+        values, rank = judge(objective, self.goal.score, curves, max(main.x[-1], trial.budget or 0))
         if trial.budget is not None:
-            self.study.report(trial.handle, self._rungs(trial, curve, RUNGS - 1))
-        sign = 1 if self.goal.minimize else -1
-        is_best = best is None or (sign * value, trial.handle.number) < (sign * best.value, best.number)
-        if is_best:
+            self.study.report(trial.handle, self._rungs(trial, main, RUNGS - 1))
+        # A value right on a strict bound breaks it by the least amount.
+        value, excess = values[objective.measure], 0.0 if rank.keeps_bounds else max(-rank.nearness, math.ulp(0))
+        if is_best := self.study.would_be_best(trial.handle, value, excess):
             self._write_best(trial.folder)  # First, so that a kill between the two cannot leave it stale.
-        self.study.tell(trial.handle, "COMPLETE", value)
+        self.study.tell(trial.handle, "COMPLETE", value, excess)
         self.failures.clear()
-        click.echo(f"trial {trial.handle.number}: scores {value:.4g}{', the best so far' * is_best}")
+        others = "".join(f", {name} {values[name]:.4g}" for name in objective.names[1:])
+        remark = ", out of bounds" if excess else ", the best so far" * is_best
+        click.echo(f"trial {trial.handle.number}: scores {value:.4g}{others}{remark}")
 
     def _write_best(self, run: Path) -> None:
         """Without the trial's folder and its share of the cores, so that `train` takes the file as it is."""
@@ -256,6 +286,8 @@ class _Search:
             self._write_best(self._folder_of(best.number))
         complete, pruned, failed = (len(self.study.trials(state)) for state in ("COMPLETE", "PRUNED", "FAIL"))
         click.echo(f"Trials: {complete} complete, {pruned} pruned, {failed} failed.")
+        if excess_of(best):
+            click.echo(f"No trial has kept {self.goal.objective.conditions}, so the nearest counts as the best.")
         click.echo(f"The best is trial {best.number}, which scores {best.value:.4g} with {_words(best.params)}")
         config, runs = (shell_word(path) for path in (self.folder / BEST, f"{self.folder}_best"))
         seeds = f"{self.cfg.seed + 1}-{self.cfg.seed + 5}"

@@ -26,7 +26,7 @@ config = {"exp_name": str(folder), "policy": {"discount_factor": discount}, "run
 (folder / "config.yaml").write_text(json.dumps(config))
 rows = [{"kind": "train", "env_step": 90, "loss": 1}]  # Ahead of the evaluations, as when those run apart.
 steps = (0, 50) if order else (0, 50, 100)
-rows += [{"kind": "eval", "env_step": step, "episode_return_mean": discount * step} for step in steps]
+rows += [{"kind": "eval", "env_step": x, "episode_return_mean": discount * x, "cost_mean": 1 - discount} for x in steps]
 (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 print("at work", flush=True)
 if order == "interrupt":

@@ -4,9 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ding_like.tools.experiments.curves import read_curves
-from ding_like.tools.experiments.plotting import draw
-from ding_like.tools.experiments.records import find_groups
+from ding_like.tools.experiments.plotting import figure_of
 from tests.entry.support import refused, succeed
 from tests.tools.experiments.support import write_group, write_run
 
@@ -17,7 +15,7 @@ def test_the_band_ends_with_an_unfinished_run_and_the_others_go_on_alone():
     write_run("a/seed0", {0: 0, 100: 10})
     write_run("a/seed1", {0: 2, 20: 8}, 1, "stop_value")
     write_run("a/seed2", {0: 4, 50: 2}, 2, None)
-    (axes,) = draw(*read_curves(find_groups(["a"]), None, None, None), None).axes
+    (axes,) = figure_of(["a"]).axes
     centre, alone = (line.get_xydata().tolist() for line in axes.lines)
     # At 20 the runs stand at 2, 8 and 3.2; at 50, at 5, 8 and 2.
     assert centre == [[0, 2], [20, pytest.approx(4.4)], [50, 5]] and alone == [[50, 5], [100, 10]]
