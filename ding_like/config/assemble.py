@@ -1,5 +1,6 @@
 """From a source's settings and the overrides to one complete, valid tree."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -77,6 +78,8 @@ def assemble(
     refuse_endless(cfg)
     require_room_for_weights(cfg)
     announce([name for name in draft.dropped if key_of(name) not in read])
+    if draft.env_notice:
+        logging.getLogger("ding_like").warning(draft.env_notice)
     if draft.is_di_engines:
         announce_differences(policy_class)
     if given.create and draft.has_stock_model:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ding_like.config.di_engine.create_config import import_hint, is_di_engine_module
+from ding_like.config.di_engine.env_families import is_family
 from ding_like.config.problems import show
 from ding_like.config.schema import PolicyConfig
 from ding_like.config.tree import Key, dotted, lookup
@@ -57,6 +58,8 @@ def _find(tree: Mapping[str, Any], section: Key, registry: Registry, resolve: Re
         return None
     if not isinstance(kind, str):
         raise ConfigError(f"{dotted(key)} should be text, but is {show(kind)}.")
+    if registry is ENV_REGISTRY and is_family(kind):  # Its id says which env it is.
+        return None
     if kind not in registry and ":" not in kind and (foreign := [n for n in names if is_di_engine_module(n)]):
         hint = "set env.env_id to a Gymnasium id instead, or " if registry is ENV_REGISTRY else ""
         raise ConfigError(

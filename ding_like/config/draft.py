@@ -13,6 +13,7 @@ from ding_like.config.classes import Resolve, find_env, find_model, find_policy
 from ding_like.config.defaults import add_defaults, algorithm_defaults, builds_like
 from ding_like.config.di_engine import offline as di_engine_offline
 from ding_like.config.di_engine.create_config import gather_types
+from ding_like.config.di_engine.env_families import translate_atari, translate_env
 from ding_like.config.files.overrides import open_schedules, parse_overrides
 from ding_like.config.files.saving import refuse_markers
 from ding_like.config.files.sources import Given
@@ -44,6 +45,8 @@ class Draft:
     has_stock_model = False
     dropped: list[str]
     """DI-engine's keys that do nothing here."""
+    env_notice: str | None = None
+    """Says so if the env is not quite the one that the config names."""
 
     def __init__(
         self,
@@ -113,6 +116,11 @@ class Draft:
             stock = {"policy": copy_tree(self._schema.model_construct()), "reward_model": copy_tree(RndConfig())}
             open_schedules(base, overrides, merge(stock, self._defaults), self.keys.schedules)
         tree: dict[str, Any] = merge(defaults, merge(base, overrides)) | {"version": self._version}
+        with problems.gather():
+            dropped, self.env_notice = translate_env(tree, self.keys, problems)
+            self.dropped += dropped
+            if "env" not in keep:
+                translate_atari(tree)
         add_defaults(tree, self._defaults)
         if self.is_di_engines and policy_class:
             with problems.gather():
