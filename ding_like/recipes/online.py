@@ -8,11 +8,13 @@ from ding_like.envs import make_env
 from ding_like.framework import VoidMiddleware
 from ding_like.framework import middleware as mw
 from ding_like.framework.declarations import AnyMiddleware
+from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.policy import Policy
 from ding_like.recipes.base import Recipe, UserParts
 from ding_like.recipes.pipeline import Pipeline, Stage
 from ding_like.recipes.placeholders import with_some_env
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.router import router
 from ding_like.utils.streams import isolated_randomness
 
 
@@ -52,7 +54,9 @@ class OnlineRecipe(Recipe):
             if cfg.policy.other.get("her") is None:
                 learner = mw.OffPolicyLearner(cfg, policy.learn_mode, buffer, rnd)
             else:
-                learner = mw.HERLearner(cfg, policy.learn_mode, buffer, self._hindsight(given, cleanup))
+                learner = mw.HERLearner(cfg, policy.learn_mode, buffer, her := self._hindsight(given, cleanup))
+                if router.is_worker and isinstance(collector, RolloutCollector):  # Here the learner cannot ask for it.
+                    collector.env.add_extras(her.goals.info_to_store())
             stages += [Stage("fetcher", learner.fetcher), Stage("learner", learner)]
         return Pipeline([*stages, *self.last_stages(policy)], policy, buffer=buffer, buffer_=buffer)
 

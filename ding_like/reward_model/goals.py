@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 from gymnasium import RewardWrapper, spaces
 
-from ding_like.envs.single.adapter import layers
-from ding_like.spaces import MASK
+from ding_like.envs.single.adapter import as_gymnasium_env, layers, spaces_of
+from ding_like.reward_model.goal_info import as_columns, as_rows, entries_read, stored_info
+from ding_like.spaces import MASK, ObservationLayout, action_spec
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.objects import has_methods
-from ding_like.utils.tree import ArrayTree, Columns
+from ding_like.utils.streams import isolated_randomness
+from ding_like.utils.tree import ArrayTree, Columns, tree_map
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _OCCASIONAL = 0.05  # Of the rows.
+_BATCHES = "It must take goals [B, ...] and return B rewards."
 
 
 def find_goal_env(env: object) -> object:
@@ -49,6 +52,29 @@ class Goals:
     def __init__(self, env: object, success_terminates: bool | None, extra_reward: str | None) -> None:
         self.env, self.wrappers = _reward_layers(env)
         self.success_terminates, self.extra_reward = success_terminates, extra_reward
+        self._outermost, self._info_forms = env, [as_rows, as_columns]
+
+    def info_to_store(self) -> dict[str, tuple[int, ...]]:
+        """Return the entries of `info` that the env's rules read, by shape. If any are, this steps the env once."""
+        if self.env is None or any(space is None for space in spaces_of(self._outermost)):
+            return {}
+        rules = [
+            getattr(self.env, name) for name in ("compute_reward", "compute_terminated") if has_methods(self.env, name)
+        ]
+        env = as_gymnasium_env(self._outermost)
+        try:
+            layout, actions = ObservationLayout(env.observation_space), action_spec(env.action_space)
+            self.require_fit(blank := tree_map(np.zeros_like, layout.empty(1)))
+        except ConfigError:  # A script's env may be there for its rule alone.
+            return {}
+        with isolated_randomness(0):
+            achieved, desired = self.split(blank)
+            if not entries_read(rules, achieved[0], desired[0], {}):
+                return {}
+            env.reset(seed=0)
+            obs, *_, info = env.step(actions.to_env(actions.sample(np.random.default_rng(0), 1))[0])
+            achieved, desired = self.split(layout.stack([obs]))
+            return entries_read(rules, achieved[0], desired[0], info or {})
 
     def require_fit(self, obs: ArrayTree) -> None:
         """Refuse observations in which no goal can be replaced."""
@@ -82,17 +108,26 @@ class Goals:
         half = obs.shape[1] // 2
         return obs[:, :half], obs[:, half:]
 
-    def reward(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+    def reward(self, achieved: np.ndarray, desired: np.ndarray, info: Columns | None = None) -> np.ndarray:
+        """`info` is what `stored_info` gives for these rows."""
         if self.env is None:
             return (achieved == desired).all(1).astype(np.float32)
-        rows, hint = len(achieved), "It must take goals [B, ...] and return B rewards, without reading `info`."
-        try:
-            reward = np.asarray(self.env.compute_reward(achieved, desired, np.full(rows, {})), np.float32)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ConfigError(f"The env's compute_reward raised {type(error).__name__}: {error}. {hint}") from error
-        if reward.size != rows:
-            raise ConfigError(f"The env's compute_reward gave shape {reward.shape} for {rows} goals. {hint}")
-        return reward.reshape(rows)
+        rows, errors, info = len(achieved), [], info or {}
+        for form in self._info_forms:
+            try:
+                reward = np.asarray(self.env.compute_reward(achieved, desired, form(info, rows)), np.float32)
+            except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
+                errors.append(error)
+                continue
+            if reward.size != rows:
+                raise ConfigError(f"The env's compute_reward gave shape {reward.shape} for {rows} goals. {_BATCHES}")
+            self._info_forms = [form]
+            return reward.reshape(rows)
+        cause = next((each for each in errors if isinstance(each, KeyError)), errors[0])
+        raise ConfigError(
+            f"The env's compute_reward raised {type(cause).__name__}: {cause}. {_BATCHES} Its `info` has the numbers "
+            f"that were stored, as floats: {', '.join(info) or 'none'}. To store another, add it to env.info_keys."
+        ) from cause
 
     def wrapped(self, reward: np.ndarray) -> np.ndarray:
         """Return what the env's reward wrappers make of these rewards."""
@@ -105,33 +140,35 @@ class Goals:
                 values = [float(wrapper.reward(value)) for value in values]
             except (AttributeError, KeyError, IndexError, TypeError) as error:
                 raise ConfigError(
-                    f"HER calls {type(wrapper).__name__}.reward on an env that is never stepped, where it raised "
+                    f"HER calls {type(wrapper).__name__}.reward on an env that does not play, where it raised "
                     f"{type(error).__name__}: {error}. Pay what depends on the state in a plain Wrapper's step."
                 ) from error
         return np.array(values, np.float32)[places]
 
-    def _is_success(self, reward: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    def _is_success(self, reward: np.ndarray, goal: np.ndarray, info: Columns) -> np.ndarray:
         """A step succeeds if its reward is as high as that of being exactly on the goal."""
-        return reward >= (1 if self.env is None else self.reward(goal, goal))
+        return reward >= (1 if self.env is None else self.reward(goal, goal, info))
 
-    def ends_on_success(self, goal: np.ndarray) -> bool:
+    def ends_on_success(self, goal: np.ndarray, info: Columns) -> bool:
         if self.success_terminates is None:
             rule = getattr(self.env, "compute_terminated", None)  # Called on one goal: it seldom takes a batch.
-            self.success_terminates = rule is None or bool(np.all(rule(goal, goal, {})))
+            first = as_rows({key: column[:1] for key, column in info.items()}, 1)[0]
+            self.success_terminates = rule is None or bool(np.all(rule(goal, goal, first)))
         return self.success_terminates
 
     def relabel(self, rows: Columns, outcomes: ArrayTree) -> None:
         """Give the first rows the goals that `outcomes` achieved, with their `reward` and `terminated`, in place."""
         goal = self.split(outcomes)[0]
         count = len(goal)
+        info = stored_info(rows, slice(count))
         achieved, desired = (part[:count] for part in self.split(rows["next_obs"]))
-        rows["reward"][:count] = self.wrapped(reward := self.reward(achieved, goal))
-        if self.ends_on_success(goal[0]):
+        rows["reward"][:count] = self.wrapped(reward := self.reward(achieved, goal, info))
+        if self.ends_on_success(goal[0], info):
             terminated = rows["terminated"][:count]
             if terminated.any():
                 # An ending that the old goal did not cause, such as a crash, happens under any goal.
-                terminated &= ~self._is_success(self.reward(achieved, desired), desired)
-            terminated |= self._is_success(reward, goal)
+                terminated &= ~self._is_success(self.reward(achieved, desired, info), desired, info)
+            terminated |= self._is_success(reward, goal, info)
         desired[:] = self.split(rows["obs"])[1][:count] = goal
 
     def extra_rewards(self, rows: Columns, is_first: bool) -> np.ndarray:
@@ -140,8 +177,8 @@ class Goals:
         Two scales for one task would be learned without any error. An occasional reward away from the goal, as for
         a crash, is the only kind that can safely be taken to be the same under any goal.
         """
-        (achieved, desired), logged = self.split(rows["next_obs"]), rows["reward"]
-        computed = self.wrapped(reward := self.reward(achieved, desired))
+        (achieved, desired), logged, info = self.split(rows["next_obs"]), rows["reward"], stored_info(rows)
+        computed = self.wrapped(reward := self.reward(achieved, desired, info))
         if np.array_equal(computed, logged):
             return np.zeros_like(logged)
         differs = ~_are_close(computed, logged)
@@ -149,10 +186,10 @@ class Goals:
             # An env may set a new goal in the step that reaches the old one.
             for goal in (desired, self.split(rows["obs"])[1]):
                 for place in _roundings(achieved, goal):
-                    differs &= ~_are_close(self.wrapped(self.reward(place, goal)), logged)
+                    differs &= ~_are_close(self.wrapped(self.reward(place, goal, info)), logged)
         if self.extra_reward is None and differs.any():
             is_usual = is_first and differs.mean() > _OCCASIONAL
-            if (unclear := differs & (is_usual | self._is_success(reward, desired))).any():
+            if (unclear := differs & (is_usual | self._is_success(reward, desired, info))).any():
                 self._refuse_reward(logged[unclear][0], computed[unclear][0])
         return np.where(differs, logged - computed, 0)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ding_like.config.checks.section import validate_part
 from ding_like.config.schema import HerConfig
+from ding_like.reward_model.goal_info import stored_info
 from ding_like.reward_model.goals import DESIRED, Goals, find_goal_env
 from ding_like.utils.batch import Batch, Row
 from ding_like.utils.errors import ConfigError
@@ -24,8 +25,8 @@ class HerRewardModel:
         cfg: `cfg.policy.other.her`.
         cuda: Changes nothing: rows are relabelled where the buffer is, on the CPU.
         env: An env with `compute_reward(achieved_goal, desired_goal, info)` over batches, inside the reward wrappers
-            that the collector has. It is never stepped. Without one, an observation's halves are state and goal,
-            and the reward is 1 where they are equal.
+            that the collector has. If that reads `info`, the env is stepped once before the run, to see which entries
+            to store. Without one, an observation's halves are state and goal, and the reward is 1 where they are equal.
     """
 
     def __init__(self, cfg: Mapping[str, Any], cuda: bool = False, *, env: object = None) -> None:
@@ -76,12 +77,13 @@ class HerRewardModel:
         def reward_of(achieved: Tree, goal: Tree) -> float:
             if given is not None:
                 return to_arrays(given(achieved, goal)).item()
-            return self.goals.reward(to_arrays(achieved)[None], to_arrays(goal)[None]).item()
+            return self.goals.reward(to_arrays(achieved)[None], to_arrays(goal)[None], info).item()
 
-        for row, outcome in zip(rows, Batch.wrap({"obs": outcomes}), strict=True):
+        for place, (row, outcome) in enumerate(zip(rows, Batch.wrap({"obs": outcomes}), strict=True)):
+            info = stored_info(rows.arrays, slice(place, place + 1))
             goal, (next_state, desired, achieved) = split(outcome.obs)[2], split(row.next_obs)
             reward = reward_of(achieved, goal)
-            if self.goals.ends_on_success(to_arrays(goal)):
+            if self.goals.ends_on_success(to_arrays(goal), info):
                 crashed = bool(row.terminated) and reward_of(achieved, desired) < reward_of(desired, desired)
                 row.terminated = crashed or reward >= reward_of(goal, goal)
             if given is None:

@@ -46,3 +46,26 @@ class OneAtATime(Reach):
 class ReadsInfo(Reach):
     def compute_reward(self, achieved_goal, desired_goal, info):
         return np.array([each["paid"] for each in info])
+
+
+class Effort(Reach):
+    """Its rule reads an array, a nested number, and an entry that only some steps give. `form` is how it takes many."""
+
+    def __init__(self, form="rows"):
+        super().__init__()
+        self.form = form
+
+    def cost(self, info):
+        return info["push"][..., 0] ** 2 + info["fees"]["toll"] + info.get("bump", 0.0)
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        is_many = self.form == "rows" and achieved_goal.ndim == 2
+        cost = np.array([self.cost(each) for each in info]) if is_many else self.cost(info)
+        return super().compute_reward(achieved_goal, desired_goal, info) - cost
+
+    def step(self, action):
+        self.at, self.steps = np.clip(self.at + 0.4 * action, -1, 1), self.steps + 1
+        info = {"push": action, "fees": {"toll": self.steps / 8}, "frame": np.zeros((64, 64))}
+        info |= {"bump": 2.0} if self.steps == 4 else {}
+        reward = float(self.compute_reward(self.at, self.goal, info))
+        return self.observe(), reward, False, self.steps == 10, info

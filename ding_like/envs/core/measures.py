@@ -24,6 +24,13 @@ def column_of(key: str) -> str:
     return f"info_{key}" if key in _STOCK_COLUMNS else key
 
 
+def key_of_column(name: str) -> str | None:
+    """Undo `column_of`. None for a stock column."""
+    if name in _STOCK_COLUMNS:
+        return None
+    return key if (key := name.removeprefix("info_")) in _STOCK_COLUMNS else name
+
+
 def entry_of(info: Info, key: str) -> object:
     """Return `info[key]`, or None if it has none. The key `costs/energy` also finds `info["costs"]["energy"]`."""
     if (value := info.get(key)) is not None or "/" not in key:

@@ -23,7 +23,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Meter:
     """A manager writes the infos of a step, and then takes its columns.
 
-    An entry that is missing, None or NaN was not given at that step. Its column holds 0, and the measure skips it.
+    An entry that is missing, None or NaN was not given at that step. A measure skips it, and its column holds 0.
+    The column of an entry that is not measured holds NaN there, so that the `info` can be put together again.
 
     Args:
         reductions: The entries that are measured over episodes.
@@ -84,7 +85,7 @@ class Meter:
                 self._unseen.remove(key)
             if key in self.columns:
                 extras[self.columns[key]] = column = np.zeros(values.shape, np.float32)
-                np.copyto(column, values, where=given)
+                np.copyto(column, values, where=given if key in self._tallies else True)
             values.fill(np.nan)
         return extras
 

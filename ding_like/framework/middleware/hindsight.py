@@ -8,6 +8,7 @@ from ding_like.data import DequeBuffer
 from ding_like.data.buffer.episodes import HindsightSampler
 from ding_like.framework.context import OnlineRLContext
 from ding_like.framework.middleware.arguments import PolicyOrView
+from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.framework.middleware.learner import OffPolicyLearner
 from ding_like.framework.middleware.replay import offpolicy_data_fetcher
 from ding_like.reward_model import HerRewardModel
@@ -48,6 +49,13 @@ class her_data_enhancer(offpolicy_data_fetcher):
             raise PipelineError(
                 "HER does not support priorities: a row's error changes with its goal. Remove PriorityExperienceReplay."
             )
+        collectors = [stage for stage in ctx._run.stages if isinstance(stage, RolloutCollector)]
+        if collectors and not ctx.env_step:  # Later, the envs have the columns that the run began with.
+            shapes = self.goals.info_to_store()
+            for collector in collectors if shapes else ():
+                collector.env.add_extras(shapes)
+                if not collector.env.closed:  # The env that was just stepped may be one of these.
+                    collector.env.restart()
 
     def fetch(self, ctx: OnlineRLContext) -> list[Batch] | None:
         if (parts := super().fetch(ctx)) is None:
