@@ -67,7 +67,7 @@ class SchemaKeys:
         self.text.add(("policy", "model", "type"))
         self.schedules = [key for key, kinds in fields.items() if Schedule in kinds and float in kinds]
 
-    def __contains__(self, key: Key) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self.all
 
     def beside(self, key: Key) -> list[str]:
