@@ -43,7 +43,7 @@ class Controller:
 
     def __init__(self, function: Callable[..., Any], env: VecEnv, units: ActionSpec, rng: np.random.Generator) -> None:
         self.name, self._env, self._units, self._turn = name_of(function), env, units, 0
-        self._function = self._guarded(function) if inspect.isclass(function) else function
+        self._function: Any = self._guarded(function) if inspect.isclass(function) else function
         if not callable(self._function):
             raise ConfigError(f"{self.name} cannot act. Give it a __call__(self, obs) that returns an action.")
         self._actions = action_spec(true_bounds(env.action_space))
