@@ -119,10 +119,11 @@ class Goals:
             except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
                 errors.append(error)
                 continue
-            if reward.size != rows:
+            if reward.size == rows:
+                self._info_forms = [form]
+                return reward.reshape(rows)
+            if not errors:
                 raise ConfigError(f"The env's compute_reward gave shape {reward.shape} for {rows} goals. {_BATCHES}")
-            self._info_forms = [form]
-            return reward.reshape(rows)
         cause = next((each for each in errors if isinstance(each, KeyError)), errors[0])
         raise ConfigError(
             f"The env's compute_reward raised {type(cause).__name__}: {cause}. {_BATCHES} Its `info` has the numbers "
