@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ding_like.config.checks.keywords import check_keywords, keyword_parameters
+from ding_like.config.files.data import with_own_arrays
 from ding_like.config.tree import ConfigTree, copy_tree
 from ding_like.framework.declarations import AnyMiddleware
 from ding_like.framework.state.matching import ENTRY_NAME
@@ -53,7 +54,7 @@ def _build(entry: ConfigTree, where: str, offered: Mapping[str, object]) -> AnyM
     """Call a class or a factory with `args`; give a function of the context its `args` at every call."""
     target = _target(entry, where)
     # A copy, as the run's config is saved later and must not show what a middleware did to its arguments.
-    args, parameters = copy_tree(entry["args"]), keyword_parameters(target)[0]
+    args, parameters = with_own_arrays(copy_tree(entry["args"])), keyword_parameters(target)[0]
     supplied = {name: offered[name] for name in parameters if name in offered and name not in args}
     for name, value in supplied.items():
         if value is None and parameters[name].default is inspect.Parameter.empty:

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from ding_like.config.files.saving import to_plain
+from ding_like.config.files.saving import plain_env
 from ding_like.config.tree import SpacePair, copy_tree
 from ding_like.envs import VecEnv, create_env_manager, make_env
 from ding_like.envs.core.settings import check_role
@@ -111,9 +111,9 @@ class GivenEnvs:
     def _section_for(self, form: Form, section: Section) -> dict[str, Any]:
         """Take out the keys that only name the main env, and refuse arguments that nothing would take."""
         assert self._main is not None
-        named: Mapping[str, object] = self._main.names.get("kwargs", {})
+        named: Mapping[str, object] = plain_env(self._main.names.get("kwargs", {}))
         kwargs = dict(section.get("kwargs") or {})
-        own = {key: value for key, value in kwargs.items() if key not in named or to_plain(value) != named[key]}
+        own = {key: value for key, value in kwargs.items() if key not in named or plain_env(value) != named[key]}
         if form is self._main and isinstance(form, Named):
             own = kwargs
         elif not form.takes_kwargs and (unread := sorted(own.keys() - {"max_episode_steps"})):

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from ding_like.config.di_engine.create_config import import_hint
+from ding_like.config.files.data import with_long_arguments
 from ding_like.config.files.neighbours import importing_from
 from ding_like.config.files.yaml_text import parse_yaml
 from ding_like.config.keys import SchemaKeys
@@ -65,6 +66,7 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         raise NoKeysError(f"{path} is empty. A config needs at least policy.type and env.env_id.")
     if not isinstance(data, dict):
         raise NoKeysError(f"{path} should hold keys and their values, such as env and policy, but holds {show(data)}.")
+    data = with_long_arguments(data, path.parent)
     if is_encoder_file(encoder := lookup(data, ENCODER_KEY)):
         put(data, ENCODER_KEY, EncoderName(Path(encoder).name, stored=path.absolute().parent / encoder))
     return data, {}

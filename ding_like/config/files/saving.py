@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from ding_like.config.files.activations import activation_text
+from ding_like.config.files.data import Files, array_reference, file_of, without_long_arguments, write_files
 from ding_like.config.files.yaml_text import TUPLE_TAG, WORDS
 from ding_like.config.limits import MAX_BYTES, MAX_VALUES, TOO_LARGE, TOO_MANY
 from ding_like.config.problems import Problems
@@ -27,24 +28,41 @@ _LIVE = "<live object: "
 LAST_SAVED: deque[bytes] = deque(maxlen=4)
 """What this process has written of late. Such a file need not be parsed to see that nobody has edited it."""
 _SCALARS = (type(None), bool, int, float, str)
+_HEADING_BYTES = 256
 
 
 def to_plain(cfg: object) -> Any:
-    """Return dicts, lists, tuples and scalars. A stock activation becomes text, and any other live object a marker."""
-    return _plain(copy_tree(cfg))
+    """Return dicts, lists, tuples and scalars. A stock activation becomes text, and any other live object a marker.
+
+    In the sections `env` and `middleware`, an array becomes a reference to the file in which `save_config` puts it.
+    """
+    return _plain_config(cfg, {})
 
 
-def _plain(value: object) -> Any:
+def plain_env(section: object) -> Any:
+    """`to_plain` of an `env` section by itself."""
+    return to_plain({"env": section})["env"]
+
+
+def _plain_config(cfg: object, files: Files) -> Any:
+    if isinstance(tree := copy_tree(cfg), dict):
+        tree |= {name: _plain(tree[name], files) for name in ("env", "middleware") if name in tree}
+    return _plain(tree, None)
+
+
+def _plain(value: object, files: Files | None) -> Any:
     if type(value) in _SCALARS:
         return value
     if isinstance(value, dict) and all(type(name) in _SCALARS for name in value):
-        return {name: _plain(item) for name, item in value.items()}
+        return {name: _plain(item, files) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map(_plain, value))
+        return type(value)(_plain(item, files) for item in value)
     if isinstance(value, EncoderName):
         return str(value)
     if isinstance(value, enum.Enum) and isinstance(value, int | str):
         return value.value
+    if files is not None and (reference := array_reference(value, files)):
+        return reference
     named = value if isinstance(value, type | FunctionType | BuiltinFunctionType | MethodType) else type(value)
     return activation_text(value) or f"{_LIVE}{named.__qualname__}>"
 
@@ -61,8 +79,14 @@ def was_live(key: Key, saved: object) -> bool:
 
 
 def refuse_markers(tree: dict[str, Any]) -> None:
-    """Refuse a tree that still holds what `to_plain` wrote in place of a live object."""
+    """Refuse a tree that still holds what `to_plain` wrote in place of a live object or an array."""
     problems = Problems()
+    for place, value in leaves(tree):
+        if file := file_of(value):
+            problems.add(
+                f"{dotted(place)} is stored in {file}, which is not there. Keep that folder beside the config, or "
+                "override the key."
+            )
     for key, name in markers(tree).items():
         problems.add(
             f"This run had a live object at {key} ({name}), which a file cannot hold. Override that key, or go "
@@ -108,22 +132,36 @@ def override_text(value: object, allow_nan: bool = True) -> str:
 
 
 def config_text(cfg: Mapping[str, Any]) -> bytes:
-    return _dump(to_plain(cfg), on_one_line=False)
+    return _text_of(cfg, {})[0]
+
+
+def _text_of(cfg: Mapping[str, Any], files: Files) -> tuple[bytes, str | None]:
+    """Also return why the text cannot be loaded, if so. What goes beside it is added to `files`."""
+    plain = _plain_config(cfg, files)
+    if _count(plain) <= MAX_VALUES and len(text := _dump(plain, on_one_line=False)) <= MAX_BYTES - _HEADING_BYTES:
+        return text, None
+    text = _dump(plain := without_long_arguments(plain, files), on_one_line=False)
+    return text, TOO_LARGE if len(text) > MAX_BYTES else TOO_MANY if _count(plain) > MAX_VALUES else None
 
 
 def save_config(cfg: Mapping[str, Any], path: str | Path, heading: str = "") -> None:
-    """Write `cfg` as YAML, whole or not at all, below the comment lines `heading`."""
+    """Write `cfg` as YAML, whole or not at all, below the comment lines `heading`.
+
+    Arrays and tensors among the arguments of an env, a wrapper or a middleware go into the folder `config_data` beside
+    it. So do long lists, if the file would be too large with them.
+    """
     if Path(path).suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"Configs are saved as YAML, so end the name {path} with .yaml.")
-    LAST_SAVED.append(body := _dump(plain := to_plain(cfg), on_one_line=False))
-    text = heading.encode() + body
-    if len(text) > MAX_BYTES or _count(plain) > MAX_VALUES:
-        reason = TOO_LARGE if len(text) > MAX_BYTES else TOO_MANY
+    files: Files = {}
+    body, reason = _text_of(cfg, files)
+    LAST_SAVED.append(body)
+    write_files(files, Path(path).parent)
+    if reason:
         logging.getLogger("ding_like").warning("%s is saved, but cannot be loaded: it %s.", path, reason)
     if isinstance(encoder := lookup(cfg, ENCODER_KEY), EncoderName):
         encoder.save_in(Path(path).parent)
     with atomic_write(path) as file:
-        file.write(text)
+        file.write(heading.encode() + body)
 
 
 def _count(value: object) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ding_like.config.choices import Choices, inherited_choices
+from ding_like.config.files.data import with_arrays
 from ding_like.config.files.readers import SUFFIXES, read_file
 from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.problems import show
@@ -61,7 +62,8 @@ def _open_named(name: str) -> tuple[Mapping[str, Any], Mapping[str, Any], str]:
         example = f", such as {path / 'config.yaml'}" if (path / "config.yaml").exists() else ""
         raise ConfigError(f"'{name}' is a folder. Give a config file{example}.")
     if os.path.exists(name):  # noqa: PTH110
-        return *read_file(path), path.stem
+        main, create = read_file(path)
+        return with_arrays(main, path.parent), create, path.stem
     if path.stem in shipped or path.stem in default_configs():
         raise ConfigError(f"There is no config file {name}. For the shipped config, give just '{path.stem}'.")
     if path.suffix.lower() in SUFFIXES:

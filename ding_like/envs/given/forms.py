@@ -9,6 +9,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from ding_like import envs
+from ding_like.config.files.saving import plain_env
 from ding_like.config.schema import PLAIN_MANAGERS
 from ding_like.envs.array_factory import manager_keys, read_kwargs, vector_manager
 from ding_like.envs.batched_env import BatchedEnv
@@ -144,7 +145,7 @@ class Several(Form):
 
     def __init__(self, members: Sequence[Form]) -> None:
         first = members[0].names
-        names = first if all(each.names == first for each in members) else {}
+        names = first if all(plain_env(each.names) == plain_env(first) for each in members) else {}
         super().__init__(names, len(members), [env for each in members for env in each.held])
         self._members = members
         if len({*map(id, self.held)}) < len(self.held):

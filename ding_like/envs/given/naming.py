@@ -9,7 +9,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from ding_like.config.checks.keywords import keyword_parameters
-from ding_like.config.files.saving import markers, to_plain
+from ding_like.config.files.saving import markers, plain_env
+from ding_like.config.tree import copy_tree
 from ding_like.envs.single.description import arguments_of, plain_arguments
 from ding_like.utils.objects import module_of
 from ding_like.utils.registry import ENV_REGISTRY, import_object
@@ -49,7 +50,7 @@ def names_of_source(source: object) -> Names:
     function, arguments, keywords = source, tuple[object, ...](), dict[str, Any]()
     if isinstance(source, partial):
         function, arguments, keywords = source.func, source.args, dict(source.keywords)
-    if markers(to_plain(keywords)) or "num_envs" in keywords:
+    if markers(plain_env(keywords)) or "num_envs" in keywords:
         return {}
     if function is gymnasium.make and len(arguments) == 1 and isinstance(arguments[0], str):
         return _with_kwargs(names_of_text(arguments[0]), keywords)
@@ -76,7 +77,7 @@ def names_of_built(env: object, limit: int | None) -> Names:
         return {}
     given, plain = plain_arguments(arguments), plain_arguments(defaults)
     kwargs = {name: arguments[name] for name in given if name not in plain or plain[name] != given[name]}
-    if markers(to_plain(kwargs)) or "cfg" in kwargs:
+    if markers(plain_env(kwargs)) or "cfg" in kwargs:
         return {}
     return _with_kwargs(names, kwargs | ({} if limit == usual else {"max_episode_steps": limit or -1}))
 
@@ -87,4 +88,4 @@ def _defaults_of(creator: Any) -> dict[str, object]:
 
 
 def _with_kwargs(names: Names, kwargs: Mapping[str, object]) -> Names:
-    return names | ({"kwargs": to_plain(kwargs)} if kwargs else {})
+    return names | ({"kwargs": copy_tree(kwargs)} if kwargs else {})

@@ -8,7 +8,7 @@ from gymnasium.vector import VectorEnv
 
 from ding_like import envs
 from ding_like.config.choices import note_reader
-from ding_like.config.files.saving import to_plain
+from ding_like.config.files.saving import plain_env
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
 from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
@@ -93,7 +93,7 @@ def note_env(policy: Policy, env: VecEnv, role: str) -> None:
     if raw := env.raw_spaces:
         with contextlib.suppress(ConfigError):  # Wrappers are there to make such a space one that we take.
             raw_spaces = [space_to_dict(space) for space in raw]
-    record = {"description": env.description, "section": section and to_plain(section), "raw_spaces": raw_spaces}
+    record = {"description": env.description, "section": section and plain_env(section), "raw_spaces": raw_spaces}
     policy.envs = {**policy.envs, role: record}
 
 

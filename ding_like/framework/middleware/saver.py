@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ding_like.config.files.saving import to_plain
+from ding_like.config.files.saving import plain_env, to_plain
 from ding_like.config.run_folder.folder import set_aside, unused_folder
 from ding_like.config.schema.best import RETURN, BestConfig, Objective
 from ding_like.framework.context import RLContext, counters
@@ -183,7 +183,7 @@ class CkptSaver(Skippable):
     def _save(self, ctx: RLContext, name: str, state: State, facts: State) -> None:
         cfg = {} if ctx._run.experiment is None else ctx._run.experiment.cfg
         sections = {"league": to_plain(cfg["league"])} if cfg.get("league") else {}
-        sections["env"] = to_plain(cfg["env"]) if cfg else None
+        sections["env"] = plain_env(cfg["env"]) if cfg else None
         write_in_run(
             self.folder / f"{name}.pth.tar", lambda path: save_checkpoint(path, self.policy, state, **sections, **facts)
         )

@@ -171,10 +171,12 @@ def _refuse_changed_start_settings(record: Record, saved: dict[str, Any]) -> Non
 
 def _refuse_restored_arguments(cfg: CompleteConfig, saved: dict[str, Any], parts: Parts) -> None:
     """Refuse a new argument for a listed middleware, if the snapshot would put the old value back."""
-    for number, (old, new) in enumerate(zip(saved.get("middleware", ()), to_plain(cfg.middleware), strict=False)):
+    listed = to_plain({"middleware": cfg.middleware})["middleware"]
+    for number, (old, new) in enumerate(zip(saved.get("middleware", ()), listed, strict=False)):
         members = [member for member in parts.members if comes_from(member, new["use"])]
         for name, *_ in differing_keys(old["args"], new["args"]) if old["use"] == new["use"] else ():
-            if any(name in declared(member, "state") for member in members):
+            is_restored = any(name in declared(member, "state") for member in members)
+            if is_restored and not was_live((), old["args"].get(name)):
                 raise CheckpointError(
                     f"middleware.{number}.args.{name} has changed, but {new['use']} keeps `{name}` in its `state`, "
                     "which the snapshot restores. Leave the key as it was, or start a new run."

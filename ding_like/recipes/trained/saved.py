@@ -9,6 +9,7 @@ from torch import nn
 
 from ding_like.config.checks.keywords import check_keywords
 from ding_like.config.files.activations import with_activations
+from ding_like.config.files.data import with_arrays
 from ding_like.config.files.overrides import parse_overrides
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.run_folder.finding import checkpoint_in, run_config
@@ -59,6 +60,12 @@ class SavedPolicy:
     def env_record(self) -> Mapping[str, Any]:
         """What the checkpoint knows of its env: nothing in format 1, or without stock middleware."""
         return self.content.get("envs", {}).get(self.recorded_role, {})
+
+    def with_arrays(self, settings: Any) -> Any:
+        """Return a part of its config with the arrays from the run's folder, if the checkpoint is still there."""
+        for folder in self.checkpoint.absolute().parents[:2]:
+            settings = with_arrays(settings, folder)
+        return settings
 
     def rebuild(
         self,

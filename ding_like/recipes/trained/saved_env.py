@@ -43,7 +43,7 @@ def _call(name: str, arguments: Mapping[str, Any]) -> str:
 def env_section(saved: SavedPolicy, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the complete, valid section of the policy's env, with the user's `given` keys laid over it."""
     stored = stored_section(saved, given)
-    section = merge(stored, given)
+    section = merge(saved.with_arrays(stored), given)
     refuse_markers({"env": section})
     problems = Problems()
     checked = check_env(section, stored, SchemaKeys(), problems)

@@ -88,7 +88,7 @@ def split_entries(section: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
 def _entries(saved: SavedPolicy) -> list[Any]:
     section = saved.config.get("env") or saved.content.get("env") or {}
     entries = (section.get("kwargs") or {}).get("env_wrapper", section.get("env_wrapper"))
-    return list(entries) if isinstance(entries, list | tuple) else []
+    return saved.with_arrays(list(entries)) if isinstance(entries, list | tuple) else []
 
 
 def _name(entry: object) -> str:
@@ -174,7 +174,7 @@ def _stub_like_config(saved: SavedPolicy) -> StubEnv:
     plain = {"env_wrapper": [], "act_scale": False, "use_mask": False}
     if "env" not in saved.config and (own := [name for name in named if ":" in name]):
         raise ConfigError(f"Its {own[0]} is code that a checkpoint may not run. Name the run's folder.")
-    with contextlib.closing(make_env(stored_section(saved, plain) | plain)) as env:
+    with contextlib.closing(make_env(saved.with_arrays(stored_section(saved, plain)) | plain)) as env:
         return StubEnv(env.observation_space, env.action_space, env.spec.max_episode_steps if env.spec else None)
 
 
