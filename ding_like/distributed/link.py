@@ -9,7 +9,15 @@ from torch import nn
 
 from ding_like.config.tree import CompleteConfig
 from ding_like.distributed.plan import Plan
-from ding_like.distributed.roles import NEVER_SEEN, PLACES, InferredRoles, assign_roles, inferred_roles, own_role
+from ding_like.distributed.roles import (
+    NEVER_SEEN,
+    PLACES,
+    InferredRoles,
+    assign_roles,
+    inferred_roles,
+    own_role,
+    refuse_steering_from,
+)
 from ding_like.distributed.weights import Weights
 from ding_like.framework.chain import Entry
 from ding_like.framework.context import Context
@@ -49,9 +57,10 @@ class KeyGuard:
 
     def _refuse(self, key: str, _value: object) -> NoReturn:
         needed = Role.COLLECTOR if key == "collect_kwargs" else Role.LEARNER
+        hint = " If it steers envs, leave it here and read ctx.last_eval_value." * key.startswith("eval_")
         raise PipelineError(
             f"{self._name} uses ctx.{key}, which means nothing in {PLACES[self._role]}, where it runs for lack of a "
-            f"role. Set its attribute `role`, as in fn.role = Role.{needed.name}."
+            f"role. Set its attribute `role`, as in fn.role = Role.{needed.name}.{hint}"
         )
 
 
@@ -95,6 +104,7 @@ class Link(ABC):
         roles: list[Role | None] = [None if self.node in layout.other_learners else Role.LEARNER] * len(entries)
         if layout.collectors and self.node not in layout.other_learners:
             assigned = assign_roles(pipeline, from_code)
+            refuse_steering_from(self.role, pipeline)
             roles, self.inferred = [*assigned], inferred_roles(pipeline, assigned)
             for index, ((middleware, blocks), role) in enumerate(zip(entries, assigned, strict=True)):
                 if not (own_role(middleware) or from_code) and (guard := KeyGuard(task, middleware, role)).watch.keys:

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from torch import nn
 
+from ding_like.envs import VecEnv
 from ding_like.framework.declarations import Role, declared, name_of
 from ding_like.framework.members import held, with_inner_middleware
-from ding_like.framework.user_code import without_partial
+from ding_like.framework.middleware.arguments import EnvMiddleware
+from ding_like.framework.user_code import UserCode, without_partial
 from ding_like.utils.bytecode import Code, read_code, variables_of
 from ding_like.utils.errors import PipelineError
 from ding_like.utils.objects import instance_dict
@@ -22,6 +24,7 @@ NEVER_SEEN = {
     Role.EVALUATOR: {*_TRAINING, "trajectories", "finished_episodes", "collect_kwargs"},
 }
 """The context keys that have no value, or no effect, in each role's process."""
+_STEERING = {"call", "get_attr", "set_attr"}
 _SET_ROLE = "Set its attribute `role`, as in fn.role = Role.LEARNER."
 
 InferredRoles = dict[str, set[Role]]
@@ -32,9 +35,11 @@ def assign_roles(pipeline: Sequence[object], from_code: bool = False) -> list[Ro
     """One that declares no role takes that of the nearest earlier one, or else the learner's. So each runs once.
 
     It goes elsewhere if it declares a key that this role never sees, or holds an object that only the learner fills.
+    One that steers envs goes where those are stepped.
     With `from_code`, as for a stored run that was placed so, the names in its code count as declared.
     """
     roles, current, learners_own = [], Role.LEARNER, _learners_objects(pipeline)
+    steppers = {id(env): role for env, role in stepped_envs(pipeline).items()}
     for middleware in pipeline:
         own, keys = own_role(middleware), {*declared(middleware, "reads"), *declared(middleware, "writes")}
         if from_code and (code := _code_of(middleware)):
@@ -42,10 +47,30 @@ def assign_roles(pipeline: Sequence[object], from_code: bool = False) -> list[Ro
         if own is None and "collect_kwargs" in keys:
             roles.append(Role.COLLECTOR)
             continue
+        steered = {steppers[id(each)] for each in held_by(middleware) if id(each) in steppers}
+        if own is None and len(steered) == 1 and UserCode(middleware).names & _STEERING:
+            roles.append(steered.pop())
+            continue
         if keys & NEVER_SEEN[current] or learners_own.intersection(map(id, held_by(middleware))):
             current = Role.LEARNER
         roles.append(current := own or current)
     return roles
+
+
+def stepped_envs(pipeline: Sequence[object]) -> dict[VecEnv, Role]:
+    """Return the managers of the stock collectors and evaluators, each with the role that steps it."""
+    users = (member for member in with_inner_middleware(pipeline) if isinstance(member, EnvMiddleware))
+    return {user.env: role for user in users if (role := _declared_role(user))}
+
+
+def refuse_steering_from(role: Role, pipeline: Sequence[object]) -> None:
+    """Every process builds every manager. Steering a copy that is never stepped would do nothing, in silence."""
+    for env, owner in stepped_envs(pipeline).items():
+        if owner != role:
+            env.refuse_steering(
+                f"in {PLACES[role]} would miss these envs, as on Ray they run in {PLACES[owner]}. Give the middleware "
+                f"`role = Role.{owner.name}`. There, ctx.last_eval_value has the latest score."
+            )
 
 
 def inferred_roles(pipeline: Sequence[object], roles: Sequence[Role]) -> InferredRoles:

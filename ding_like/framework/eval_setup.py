@@ -7,6 +7,7 @@ from ding_like.config.files.saving import to_plain
 from ding_like.config.schema import EnvConfig
 from ding_like.config.schema.best import Objective
 from ding_like.envs import VecEnv
+from ding_like.envs.core.settings import section_for
 from ding_like.framework.eval_readers import is_evaluator, rescorers_in
 from ding_like.framework.members import held
 
@@ -34,7 +35,7 @@ def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[object], objective: 
 
 def eval_setup_in(cfg: Mapping[str, Any]) -> dict[str, Any]:
     """Return the part that settings decide. Every checkpoint holds such sections too."""
-    env = cfg.get("env") or {}
+    env = section_for(cfg.get("env") or {}, "evaluator")
     parts = {
         _ENV_SETTINGS: {key: env[key] for key in env if key not in _SAME_SCORES and env[key] is not None},
         "env.max_eval_episode_steps": env.get("max_eval_episode_steps"),

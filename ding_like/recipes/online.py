@@ -11,7 +11,7 @@ from ding_like.framework.declarations import AnyMiddleware
 from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.policy import Policy
 from ding_like.recipes.base import Recipe, UserParts
-from ding_like.recipes.pipeline import Pipeline, Stage
+from ding_like.recipes.pipeline import Pipeline, Stage, envs_of
 from ding_like.recipes.placeholders import with_some_env
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.router import router
@@ -41,6 +41,8 @@ class OnlineRecipe(Recipe):
         stages = [Stage("evaluator", evaluator)]
         if policy.epsilon_greedy:
             stages.append(Stage("exploration", mw.eps_greedy_handler(cfg)))
+        if cfg.env.schedule:
+            stages.append(Stage("scheduler", mw.env_scheduler(cfg, envs_of(collector))))
         stages.append(Stage("collector", collector))
         if (rnd := self._curiosity(policy, given)) is not None:
             if buffer is None:  # A collection is judged before the predictor has learned it.

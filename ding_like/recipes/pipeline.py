@@ -5,7 +5,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from ding_like.envs import VecEnv
 from ding_like.framework.declarations import AnyMiddleware, VoidMiddleware, declared, name_of
+from ding_like.framework.members import held
 from ding_like.framework.middleware import OffPolicyLearner
 from ding_like.utils.errors import ConfigError, nearest
 
@@ -43,12 +45,15 @@ class Pipeline:
     """The stages that a recipe has built, and the `policy` that they train.
 
     Args:
-        parts: What a config's own middleware get through parameters of these names.
+        parts: What a config's own middleware get through parameters of these names, beside `policy`, the training
+            `envs` and the evaluator's `eval_envs`.
     """
 
     def __init__(self, stages: Sequence[Stage], policy: "Policy | HFProblem | None", **parts: object) -> None:
         self.stages, self.policy = list(stages), policy
-        self.parts = {"policy": policy, **parts}
+        stock = {stage.name: stage.middleware for stage in stages}
+        envs, eval_envs = envs_of(stock.get("collector", stock.get("generator"))), envs_of(stock.get("evaluator"))
+        self.parts = {"policy": policy, "envs": envs, "eval_envs": eval_envs, **parts}
 
     def add(self, entry: Entry) -> None:
         """Insert a user's middleware. Entries that name one place keep their order."""
@@ -120,6 +125,11 @@ class Pipeline:
 
     def __str__(self) -> str:
         return "\n".join(self.table()).lstrip()
+
+
+def envs_of(middleware: object) -> VecEnv | None:
+    """Return the manager that a collector or an evaluator steps, if it has one."""
+    return next(iter(held([middleware], "env", VecEnv)), None)  # type: ignore[type-abstract]
 
 
 def _is_void(stage: Stage) -> bool:

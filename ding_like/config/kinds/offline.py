@@ -34,6 +34,8 @@ class Offline(RunKind):
         if tree.get("simulator") is not None and "simulator" not in policy_class.data_spec.sources:
             name = policy_class.__name__
             problems.add(f"Only h2o uses a simulator, not {name}. To evaluate in it, name it under env.")
+        if isinstance(env := tree.get("env"), Mapping) and env.get("schedule"):
+            problems.add("env.schedule steers the envs that a run collects from, and an offline run has none.")
         if tree.get("reward_model") is not None:
             problems.add("reward_model rewards exploring, which an offline run cannot do. Set it to null.")
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ding_like.config.schema.best import BestConfig
+from ding_like.config.schema.env_schedule import EnvSchedules, share_left
 from ding_like.config.schema.fields import (
     Count,
     Fraction,
@@ -69,10 +70,7 @@ class Schedule(Section):
         span = self.decay or max_env_step
         if span is None:
             raise ValueError("A schedule needs its own `decay`, or `max_env_step` in the config.")
-        left = math.exp(-env_step / span) if self.type == "exp" else max(0.0, 1 - env_step / span)
-        if self.type == "cosine":
-            left = 0.5 - 0.5 * math.cos(math.pi * left)
-        return self.end + (self.start - self.end) * left
+        return self.end + (self.start - self.end) * share_left(self.type, env_step / span)
 
 
 PLAIN_MANAGERS = ("base", "subprocess")
@@ -108,6 +106,10 @@ class EnvConfig(Section):
     """A Gymnasium id, or the import path of a class or factory, as module:name."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the env."""
+    evaluator_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Laid over `kwargs` for the envs that evaluate, during the run and in `ding-like eval`."""
+    schedule: EnvSchedules = Field(default_factory=dict)
+    """A curriculum: for an attribute of the training envs, or a method named `set_...`, its values over env steps."""
     type: str | None = None
     """A name in ENV_REGISTRY. That class is built from this section, which may then hold its own keys."""
     import_names: ModuleNames = Field(default_factory=list)

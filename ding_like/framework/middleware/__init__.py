@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ding_like.framework.middleware.battle import BattleCollector, battle_evaluator, trajectories_of
     from ding_like.framework.middleware.collecting import Collection, Collector, episode_record
     from ding_like.framework.middleware.collector import EpisodeCollector, StepCollector
+    from ding_like.framework.middleware.curriculum import env_scheduler
     from ding_like.framework.middleware.evaluating import Evaluator
     from ding_like.framework.middleware.evaluator import interaction_evaluator
     from ding_like.framework.middleware.exchangers import ContextExchanger, ModelExchanger
@@ -49,6 +50,7 @@ __all__ = [
     "battle_evaluator",
     "buffer_saver",
     "data_pusher",
+    "env_scheduler",
     "episode_record",
     "eps_greedy_handler",
     "eps_greedy_masker",

@@ -251,6 +251,8 @@ def record_budget(record: Record, key: Key, limit: float | None, span: int | Non
     record.note(key, whole)
     if span is not None and span != whole:
         sections: Mapping[str, Any] = {name: record.cfg.get(name) for name in ("policy", "reward_model")}
+        sections = {**sections, "env": {"schedule": record.cfg.env.get("schedule")}}
         for each in keys_in(sections):
-            if each[-1] == "decay" and lookup(sections, each) is None and "start" in lookup(sections, each[:-1]):
+            is_open = each[-1] == "decay" and lookup(sections, each) is None
+            if is_open and lookup(sections, (*each[:-1], "start"), None) is not None:
                 record.note(each, span)

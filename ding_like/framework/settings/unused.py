@@ -10,6 +10,7 @@ from ding_like.config.schema.runtime import RuntimeConfig
 from ding_like.config.tree import CompleteConfig, Key, dotted, key_of, lookup
 from ding_like.framework import middleware as stock
 from ding_like.framework.context import Context
+from ding_like.framework.declarations import Role
 from ding_like.framework.members import held
 from ding_like.framework.middleware.collector import RolloutCollector
 from ding_like.framework.settings.parts import Parts, comes_from, offline_fetcher
@@ -82,6 +83,8 @@ def _unused(cfg: CompleteConfig, parts: Parts, has_folder: bool) -> Iterator[tup
             yield key, None, f"Give its middleware a {model_class.__name__}"
     if cfg.policy.collect.n_episode and parts.of(stock.StepCollector) and not parts.of(stock.EpisodeCollector):
         yield key_of("policy.collect.n_episode"), None, "Collect with EpisodeCollector"
+    if cfg.env.get("schedule") and parts.in_role(Role.COLLECTOR) and not parts.of(stock.env_scheduler):
+        yield ("env", "schedule"), {}, "Put env_scheduler(cfg, collector_env) before the collector"
     defaults = RuntimeConfig()
     for name in () if has_folder else ("profile", "snapshot_seconds"):
         if cfg.runtime[name] != getattr(defaults, name):

@@ -11,6 +11,7 @@ from ding_like.config.algorithms.offline import OfflineConfig
 from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.checks.policy import validate_policy
 from ding_like.config.defaults import algorithm_defaults
+from ding_like.config.schema.env_schedule import EnvSchedule
 from ding_like.config.schema.language import ALGORITHM_KEYS, LanguageRunConfig
 from ding_like.config.schema.offline import OfflineRunConfig
 from ding_like.config.tree import lookup
@@ -130,6 +131,7 @@ def _blocks() -> Iterator[str]:
         if section != "policy" and (rows := _under(run, section)):
             yield from _table(f"## {section}", rows)
     yield from _table("## Schedules", rows_of(schema.Schedule), "A key that takes a schedule takes these under it.")
+    yield from _table("## Env schedules", rows_of(EnvSchedule), "Each entry of `env.schedule` takes these.")
 
     yield "## policy"
     yield "The keys depend on the [algorithm](policies.md). A row with only a default changes nothing else."

@@ -315,3 +315,17 @@ def test_games_are_steered_and_resume_exactly():
         resumed.load_state_dict(unpack(pack(games.state_dict())))
         assert resumed.inexact == []
         assert [result.returns[0] for result in play(resumed).episodes] == [0.0, 11.0]
+
+
+@pytest.mark.parametrize("manager", ["base", "vector"])
+def test_only_the_evaluator_gets_its_own_kwargs(manager):
+    section = {
+        "env_id": "Pendulum-v1",
+        "kwargs": {"g": 5.0, "max_episode_steps": 7},
+        "evaluator_kwargs": {"g": 12.0},
+        "manager": {"type": manager},
+    }
+    for role, gravity in (("collector", 5.0), ("evaluator", 12.0)):
+        with seeded(create_env_manager(section, role)) as envs:
+            assert (envs.get_attr("g"), envs.max_episode_steps) == ([gravity], 7)
+            assert envs.description["kwargs"]["g"] == gravity
