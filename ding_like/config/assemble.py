@@ -11,7 +11,6 @@ from ding_like.config.classes import own_imports
 from ding_like.config.di_engine.create_config import gather_types
 from ding_like.config.di_engine.ignored import announce
 from ding_like.config.di_engine.offline import CONTINUOUS, announce_differences
-from ding_like.config.di_engine.spellings import announce_conv_sizes
 from ding_like.config.draft import Draft, preview_of
 from ding_like.config.files.overrides import override_key
 from ding_like.config.files.sources import Given
@@ -19,6 +18,7 @@ from ding_like.config.kinds import kind_of
 from ding_like.config.outlines import resolve_outline
 from ding_like.config.problems import Problems
 from ding_like.config.run_folder.folder import default_folder
+from ding_like.config.spellings.di_engine import announce_conv_sizes
 from ding_like.config.spellings.keywords import split_keywords
 from ding_like.config.spelt_out import spelt_out
 from ding_like.config.tree import CompleteConfig, Key, SpacePair, copy_tree, key_of, lookup

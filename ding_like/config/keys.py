@@ -12,41 +12,6 @@ from ding_like.config.schema import PolicyConfig, RunConfig, Schedule, WrapperCo
 from ding_like.config.schema.offline import OFFLINE_SECTIONS, OfflineRunConfig
 from ding_like.config.tree import Key, dotted
 
-# Stable-Baselines3's names, and common short ones, with ours. The first that the algorithm has is offered.
-_OTHER_NAMES = {
-    "gamma": ("discount_factor",),
-    "lr": ("learning_rate", "learning_rate_policy"),
-    "learning_rate": ("learning_rate_policy",),
-    "total_timesteps": ("max_env_step",),
-    "n_timesteps": ("max_env_step",),
-    "n_envs": ("collector_env_num",),
-    "num_envs": ("collector_env_num",),
-    "n_steps": ("n_sample",),
-    "train_freq": ("n_sample",),
-    "n_epochs": ("epoch_per_collect",),
-    "gradient_steps": ("update_per_collect",),
-    "buffer_size": ("replay_buffer_size",),
-    "learning_starts": ("random_collect_size",),
-    "target_update_interval": ("target_update_freq",),
-    "tau": ("target_theta",),
-    "clip_range": ("clip_ratio",),
-    "ent_coef": ("entropy_weight", "alpha"),
-    "vf_coef": ("value_weight",),
-    "max_grad_norm": ("grad_clip_value",),
-    "normalize_advantage": ("adv_norm",),
-    "normalize": ("obs_norm",),
-    "exploration_initial_eps": ("eps",),
-    "exploration_final_eps": ("eps",),
-    "exploration_fraction": ("eps",),
-    "n_eval_episodes": ("n_evaluator_episode",),
-    "net_arch": ("encoder_hidden_size_list",),
-    "policy_kwargs": ("model",),
-    "env_kwargs": ("kwargs",),
-    "device": ("cuda",),
-    "dataset": ("data",),
-    "data_path": ("data",),
-}
-
 
 class SchemaKeys:
     """The keys of a whole config whose policy section follows `policy_schema`. List positions are left out of keys."""
@@ -75,15 +40,18 @@ class SchemaKeys:
         section = tuple(part for part in key[:-1] if not isinstance(part, int))
         return [known[-1] for known in self.all if known[:-1] == section]
 
-    def hint(self, key: Key) -> str:
-        """Return a sentence, with a leading space, about what the unknown `key` should be."""
+    def hint(self, key: Key, our_names: Iterable[str] = ()) -> str:
+        """Return a sentence, with a leading space, about what the unknown `key` should be.
+
+        `our_names` are those that its name may stand for. The first that the algorithm has is offered.
+        """
         name, siblings = str(key[-1])[:100], self.beside(key)
         if "." in name:
             return " In a file, write each part of a dotted key as a section of its own."
         if key == ("env", "max_episode_steps"):
             return " Did you mean 'env.kwargs.max_episode_steps'?"
         if "middleware" not in key[:1]:
-            for ours in (name, *_OTHER_NAMES.get(name, ())):
+            for ours in (name, *our_names):
                 if homes := [f"'{dotted(known)}'" for known in self._offered_for(key) if known[-1] == ours]:
                     here = f"'{dotted((*key[:-1], ours))}'"
                     return f" Did you mean {here if here in homes else ' or '.join(homes[:3])}?"

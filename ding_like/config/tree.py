@@ -10,6 +10,7 @@ import numpy as np
 from easydict import EasyDict
 
 from ding_like.config.limits import MAX_DEPTH, TOO_DEEP
+from ding_like.config.problems import show
 from ding_like.config.schema import CollectConfig, EnvConfig, LearnConfig, ManagerConfig, PolicyConfig, Section
 from ding_like.config.schema.runtime import RuntimeConfig
 from ding_like.utils.errors import ConfigError
@@ -192,6 +193,14 @@ def put(tree: dict[Any, Any], key: Key, value: object) -> None:
         if not isinstance(tree, dict):
             raise ConfigError(f"{dotted(key[:depth])} should be a section of keys and values.")
     tree[key[-1]] = value
+
+
+def settle(layer: dict[str, Any], home: Key, value: object, origin: str) -> None:
+    """Put a value that was given under another spelling, `origin`, in its home."""
+    present = lookup(layer, home, None)
+    if present is not None and present != value:
+        raise ConfigError(f"{origin} is {show(value)}, but {dotted(home)} is {show(present)}. Keep only the second.")
+    put(layer, home, value)
 
 
 def merge(base: object, layer: object, where: Key = ()) -> Any:

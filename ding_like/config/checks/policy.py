@@ -7,7 +7,7 @@ from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.checks.section import validate_section
 from ding_like.config.classes import Resolve
 from ding_like.config.defaults import add_defaults, algorithm_defaults
-from ding_like.config.di_engine import offline, spellings
+from ding_like.config.di_engine import offline
 from ding_like.config.di_engine.create_config import gather_types
 from ding_like.config.di_engine.ignored import announce
 from ding_like.config.di_engine.lr_scheduler import LR_SCHEDULER, LrScheduler, apply_lr_scheduler, take_lr_scheduler
@@ -15,6 +15,7 @@ from ding_like.config.keys import SchemaKeys
 from ding_like.config.outlines import PolicyClass
 from ding_like.config.problems import Problems, show
 from ding_like.config.schema import FORMAT_VERSION, OffPolicyConfig, PolicyConfig, Section
+from ding_like.config.spellings import di_engine as spellings
 from ding_like.config.tree import copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import MODEL_REGISTRY, Registry

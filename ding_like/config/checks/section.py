@@ -8,6 +8,7 @@ from pydantic_core import ErrorDetails
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.problems import MAX_SHOWN, Problems, show
 from ding_like.config.schema import OffPolicyConfig
+from ding_like.config.spellings.table import our_names
 from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted
 from ding_like.utils.errors import ConfigError
 
@@ -43,7 +44,7 @@ def validate_section(schema: type[S], data: object, where: Key, keys: SchemaKeys
 def unknown_key(key: Key, keys: SchemaKeys, hint: str = "") -> str:
     if key[:-1] == ("env",):
         hint = " The env's own arguments go under env.kwargs."
-    return f"Unknown key '{dotted(key)}'.{keys.hint(key)}{hint}"
+    return f"Unknown key '{dotted(key)}'.{keys.hint(key, our_names(key[-1]))}{hint}"
 
 
 def _real_key(detail: ErrorDetails, data: object) -> Key:

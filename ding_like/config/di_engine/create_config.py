@@ -4,9 +4,8 @@ import importlib.util
 import logging
 from typing import Any
 
-from ding_like.config.di_engine.spellings import settle
 from ding_like.config.problems import Problems, show
-from ding_like.config.tree import ABSENT, dotted, lookup, put, take
+from ding_like.config.tree import ABSENT, dotted, lookup, put, settle, take
 from ding_like.utils.errors import ConfigError, did_you_mean
 
 logger = logging.getLogger("ding_like")

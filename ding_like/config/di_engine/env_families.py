@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ding_like.config.di_engine.ignored import Only, Rules, drop_ignored
-from ding_like.config.di_engine.spellings import settle
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.problems import Problems
-from ding_like.config.tree import ABSENT, lookup, put, take
+from ding_like.config.tree import ABSENT, lookup, put, settle, take
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY
 

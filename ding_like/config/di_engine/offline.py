@@ -9,11 +9,10 @@ from collections.abc import Container
 from typing import Any
 
 from ding_like.config.di_engine.ignored import Only, Rules, drop_ignored
-from ding_like.config.di_engine.spellings import settle
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.outlines import PolicyClass
 from ding_like.config.problems import Problems, show
-from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, key_of, lookup, put, take
+from ding_like.config.tree import ABSENT, Key, copy_tree, dotted, key_of, lookup, put, settle, take
 from ding_like.utils.errors import ConfigError
 
 DATA_PATH, DATA_TYPE = ("policy", "collect", "data_path"), ("policy", "collect", "data_type")
@@ -111,7 +110,7 @@ def implied_model(tree: dict[str, Any], policy_class: PolicyClass, is_di_engines
 def translate(
     layer: dict[str, Any], policy_class: PolicyClass, keys: SchemaKeys, problems: Problems, keep: Container[str]
 ) -> list[str]:
-    """What `spellings.translate` does, for the keys of this module. Call it before that."""
+    """What `spellings.di_engine.translate` does, for the keys of this module. Call it before that."""
     algorithm, offline = _algorithm(policy_class), policy_class.data_spec.offline
     rules: Rules = dict.fromkeys([*map(dotted, GENERATION_KEYS), "policy.other.eps.collect"])
     if any(lookup(layer, key) is not ABSENT for key in SAVE_PATHS):

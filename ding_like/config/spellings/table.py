@@ -171,7 +171,6 @@ UNSUPPORTED = {
     "share_features_extractor": Unsupported("The actor and each critic have their own encoder.", (False,)),
     "lr": Unsupported("Use learning_rate."),
     "num_envs": Unsupported("Use n_envs."),
-    "n_timesteps": Unsupported("Use max_env_step."),
     "observation_scaler": Unsupported("Use obs_norm=True to standardise observations."),
     "reward_scaler": Unsupported("Use reward_norm=True to scale rewards."),
     "action_scaler": Unsupported("Actions are always scaled. Give action_low and action_high for their bounds."),
@@ -196,3 +195,21 @@ def keywords_of(keys: Container[Key], is_offline: bool) -> dict[str, Keyword]:
         if has_all and (row.unless is None or key_of(row.unless) not in keys):
             found.setdefault(row.name, row)
     return found
+
+
+_HINTS = {
+    "lr": ("learning_rate", "learning_rate_policy"),
+    "n_timesteps": ("max_env_step",),
+    "num_envs": ("collector_env_num",),
+    "normalize": ("obs_norm",),
+    "net_arch": ("encoder_hidden_size_list",),
+    "policy_kwargs": ("model",),
+    **dict.fromkeys(("exploration_initial_eps", "exploration_final_eps", "exploration_fraction"), ("eps",)),
+    **dict.fromkeys(("dataset", "data_path"), ("data",)),
+}
+"""For names that are no keywords, or that stand for a whole section."""
+
+
+def our_names(name: object) -> tuple[str, ...]:
+    """Return the names of the settings that `name` may stand for, where it was written as a key of a config."""
+    return _HINTS.get(str(name)) or tuple(key_of(row.home)[-1] for row in ROWS if row.name == name)

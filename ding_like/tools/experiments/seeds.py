@@ -9,9 +9,11 @@ from typing import NamedTuple
 import click
 
 from ding_like.config import load_config
+from ding_like.config.choices import choices_of
 from ding_like.config.files.overrides import override_key
 from ding_like.config.run_folder.folder import default_folder, holds_run, resume_command, save_own_config
-from ding_like.config.tree import CompleteConfig
+from ding_like.config.spellings.keywords import split_keywords
+from ding_like.config.tree import CompleteConfig, dotted
 from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, from_here
 from ding_like.recipes.runs import require_unused
@@ -120,7 +122,11 @@ def _begun(folder: Path, plan: _Plan) -> list[int]:
 
 def _require_all_to_follow(run: Path, cfg: CompleteConfig, overrides: Sequence[str]) -> None:
     """A seed that has begun would refuse these changes, while one that is waiting would start with them."""
-    saved, now, given = read_run(run).settings, settings_of(cfg), tuple(f"{override_key(each)}." for each in overrides)
+    saved, now = read_run(run).settings, settings_of(cfg)
+    named = [*map(override_key, overrides)]
+    if split_keywords(overrides)[0]:  # Only the loaded config knows which keys a keyword stands for.
+        named += map(dotted, choices_of(cfg).overridden)
+    given = tuple(f"{key}." for key in named)
     for key in differing_keys([saved, now]):
         is_fixed = f"{key}.".startswith(_FIXED_AT_START)
         is_fixed |= key == "runtime.collectors" and bool(saved.get(key)) != bool(now[key])

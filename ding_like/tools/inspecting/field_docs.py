@@ -37,12 +37,12 @@ def settings_of(schema: type[BaseModel]) -> dict[str, Setting]:
 
 def _meaning(schema: type[BaseModel], name: str, field: FieldInfo) -> str:
     """A subclass that only changes a default keeps its parent's words, which pydantic's own reading would drop."""
-    found = (_docstrings(owner.__module__).get((owner.__name__, name)) for owner in schema.__mro__)
+    found = (field_docstrings(owner.__module__).get((owner.__name__, name)) for owner in schema.__mro__)
     return " ".join((field.description or next(filter(None, found), "")).split())
 
 
 @functools.cache
-def _docstrings(module: str) -> dict[tuple[str, str], str]:
+def field_docstrings(module: str) -> dict[tuple[str, str], str]:
     """Return the text under each annotated attribute, by class and name."""
     try:
         tree = ast.parse(inspect.getsource(sys.modules[module]))

@@ -7,7 +7,7 @@ from typing import Any
 from ding_like.config.di_engine.ignored import IMPALA, R2D2, drop_ignored, ignored_by
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.problems import Problems, show
-from ding_like.config.tree import ABSENT, Key, dotted, key_of, lookup, put, take
+from ding_like.config.tree import ABSENT, dotted, key_of, lookup, put, settle, take
 from ding_like.utils.errors import ConfigError
 
 _IMPALA_CLIP = 0.5
@@ -18,13 +18,6 @@ _HOMES = {
     "policy.eval.evaluator.stop_value": "env.stop_value",
     "policy.eval.evaluator.n_episode": "env.n_evaluator_episode",
 }
-
-
-def settle(layer: dict[str, Any], home: Key, value: object, origin: str) -> None:
-    present = lookup(layer, home, None)
-    if present is not None and present != value:
-        raise ConfigError(f"{origin} is {show(value)}, but {dotted(home)} is {show(present)}. Keep only the second.")
-    put(layer, home, value)
 
 
 def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep: Container[str] = ()) -> list[str]:
