@@ -1,7 +1,6 @@
 """`GivenEnvs`: the envs of a run, from whatever a caller holds in Python."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -19,6 +18,10 @@ from ding_like.utils.streams import isolated_randomness
 _NO_EVALUATION = (
     "Evaluating would reset the env that is being trained in. Give a second one as eval_env=, or give the env's class, "
     "or a function that builds one."
+)
+_UNREACHABLE = (
+    "cannot reach an env that is built already, or by a function without parameters. Give the env its arguments "
+    "where you build it."
 )
 
 
@@ -72,8 +75,12 @@ class GivenEnvs:
             self._require_count(section, role)
         role = "collector" if self._forms["collector"] else "evaluator"
         probed = {**section, f"{role}_env_num": self._main.count or 1}
-        with isolated_randomness(0), closing(self.manager(probed, role)) as manager:
-            return manager.observation_space, manager.action_space
+        with isolated_randomness(0):
+            manager = self.manager(probed, role)
+            try:
+                return manager.observation_space, manager.action_space
+            finally:
+                manager.release()
 
     def manager(self, section: Section, role: str) -> VecEnv:
         """Return the envs of the role "collector" or "evaluator".
@@ -85,12 +92,12 @@ class GivenEnvs:
             return create_env_manager(section, role)
         self._require_count(section, role)
         counted = {f"{role}_env_num": form.count} if form.count else {}
-        return form.manager(self._section_for(form, section) | counted, role)
+        return form.manager(self._section_for(form, section, role) | counted, role)
 
     def single(self, section: Section) -> gymnasium.Env:
         if self._main is None or self._is_named:
             return make_env(section)
-        return self._main.single(self._section_for(self._main, section))
+        return self._main.single(self._section_for(self._main, section, "collector"))
 
     def __getstate__(self) -> dict[str, Any]:
         if held := [env for form in self._forms.values() if form for env in form.held]:
@@ -108,19 +115,18 @@ class GivenEnvs:
                 "Leave the setting out, or give the env's class, or a function that builds one."
             )
 
-    def _section_for(self, form: Form, section: Section) -> dict[str, Any]:
+    def _section_for(self, form: Form, section: Section, role: str) -> dict[str, Any]:
         """Take out the keys that only name the main env, and refuse arguments that nothing would take."""
         assert self._main is not None
         named: Mapping[str, object] = plain_env(self._main.names.get("kwargs", {}))
         kwargs = dict(section.get("kwargs") or {})
         own = {key: value for key, value in kwargs.items() if key not in named or plain_env(value) != named[key]}
-        if form is self._main and isinstance(form, Named):
-            own = kwargs
-        elif not form.takes_kwargs and (unread := sorted(own.keys() - {"max_episode_steps"})):
+        if role == "evaluator" and section.get("evaluator_kwargs") and not form.takes_kwargs:
+            raise ConfigError(f"env.evaluator_kwargs {_UNREACHABLE}")
+        if form is not self._main:  # The arguments that it was given with are not for the other env's to replace.
+            own = {key: value for key, value in own.items() if key not in form.names.get("kwargs", {})}
+        if not form.takes_kwargs and (unread := sorted(own.keys() - {"max_episode_steps"})):
             if form is self._main:
-                raise ConfigError(
-                    f"env.kwargs.{unread[0]} cannot reach an env that is built already, or by a function without "
-                    "parameters. Give the env that argument where you build it."
-                )
+                raise ConfigError(f"env.kwargs.{unread[0]} {_UNREACHABLE}")
             own = {key: value for key, value in own.items() if key not in unread}
         return {**section, "env_id": None, "type": None, "kwargs": own}

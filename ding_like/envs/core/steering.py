@@ -198,6 +198,23 @@ class Steerable(Described):
         return {"orders": saved} if saved else {}
 
     @contextmanager
+    def _keeping_orders(self, state: State, has_all: bool) -> Iterator[None]:
+        """The same for envs that have lived on. They keep their settings, as their owner may have changed those.
+
+        Unless this manager `has_all` the orders, its own came from middleware that were built again, and are undone.
+        """
+        earlier, self._order_logs = self._order_logs, {}
+        yield
+        if has_all:
+            self._order_logs = earlier
+            return
+        self._order_logs = {index: OrderLog.from_state(each) for index, each in state.get("orders", {}).items()}
+        for index, log in earlier.items():
+            saved = self._order_logs.get(index, OrderLog()).lasting
+            for setting, order in log.lasting.items():
+                self._send_order(saved.get(setting, order), [index])
+
+    @contextmanager
     def _loading_orders(self, state: State) -> Iterator[None]:
         """Within the block the envs have the saved settings. Any that only this process has set follow after it."""
         earlier, self._replayed = self._order_logs, set()

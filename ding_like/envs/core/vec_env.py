@@ -16,6 +16,7 @@ from ding_like.envs.core.checks import (
     one_for_each,
     with_rows,
 )
+from ding_like.envs.core.loan import AsItIs, Loan
 from ding_like.envs.core.measured import Measured
 from ding_like.envs.core.restore import Replayed, Restorable, check_fit, restore, saved_spaces
 from ding_like.envs.core.seeds import Seed, Seeds, check_index
@@ -77,6 +78,9 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
         self._observations: ArrayTree = {}
         self._next_id = self._steps = 0
         self._watch = Watchdog(self.settings)
+        self.loan: Loan | None = None
+        """Set if the envs are a caller's, who keeps them between runs."""
+        self._lives_on = False
 
     @property
     def observations(self) -> ArrayTree:
@@ -164,6 +168,8 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
         state |= {"seeds": np.array(seeds.of_envs), "seeded": seeds.given, "dynamic_seed": seeds.dynamic}
         state |= {"observations": self._observations, "episode_ids": self.episode_ids, "next_id": self._next_id}
         state |= self._measures_state()
+        if self.loan:
+            self.loan.note(self._point())
         return self._to_stored(state | {"kind": self.kind, "steps": self._steps, "own": own} | self._saved_orders())
 
     def load_state_dict(self, state: State) -> None:
@@ -172,8 +178,14 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
         check_fit(state, self.kind, self.env_num, self)
         # The global generators belong to the run, which may have restored them already.
         with isolated_randomness():
-            ids_used = self._next_id
+            ids_used, was_open = self._next_id, not self.closed
+            self._lives_on = self.loan is not None and self.loan.lives_on(was_open)
+            if self._lives_on and was_open and self._point() == (state["steps"], state["next_id"]):
+                return
             self.seed(list(state["seeds"]), state["dynamic_seed"])
+            if self._lives_on:  # A reset would move them.
+                self._build_envs()
+                self.closed = False
             self.launch(state.get("options"))
             self.seeds.given, self._next_id, self._steps = state["seeded"], state["next_id"], state["steps"]
             self.episode_ids, leaves = np.array(state["episode_ids"]), self.observation_layout.leaves
@@ -181,17 +193,19 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
             for name in self._saved_counters:
                 self._counters()[name][:] = state[name]
             self._load_measures(state)
-            with self._loading_orders(state), self._guard("load_state_dict"):
+            orders = self._keeping_orders(state, was_open) if self._lives_on else self._loading_orders(state)
+            with orders, self._guard("load_state_dict"):
                 reasons = self._load(state["own"])
-            if isinstance(reasons, str):
-                self.inexact.append(f"{self._name(None)} was reset, because {reasons}.")
-            for index, reason in reasons.items() if isinstance(reasons, dict) else ():
-                when = f"{self._lengths[index]} steps into an episode"
-                self.inexact.append(f"{self._name(index)} was reset, {when}, because {reason}.")
             if reasons:
                 self._next_id = max(self._next_id, ids_used)
-                self._steer_again(anew := list(reasons if isinstance(reasons, dict) else range(self.env_num)))
-                self._begin_episodes(anew)
+                self._begin_anew(reasons)
+
+    def release(self) -> None:
+        """Close the envs at the end of a run, unless this manager is a caller's, who will use it again."""
+        if self.loan and self.loan.with_manager:
+            self._watch.stop()
+        else:
+            self.close()
 
     def close(self) -> None:
         """Close the envs. This may be called at any time, and more than once."""
@@ -319,6 +333,12 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
         self, index: int | None, env: Restorable, saved: State, replay: Callable[[], Replayed] | None
     ) -> str | None:
         """Bring back one env, or all for None, and return why that failed. `replay` is None if none is needed."""
+        if self.loan and self._lives_on:
+            if self.loan.is_untouched(index, self._point()):
+                return None
+            if replay is None:
+                return "it cannot be replayed"
+            env = AsItIs()
         rows = slice(None) if index is None else [index]
         expected = tree_map(lambda leaf: leaf[rows], self._observations)
         why_reset, lost = restore(env, saved, replay, expected, self._watch, index)
@@ -391,6 +411,22 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
             self._meter.clear(indices)
         with self._guard("reset"):
             self._observations = self._checked(self._reset(indices))
+
+    def _begin_anew(self, reasons: str | dict[int, str]) -> None:
+        """Reset the envs that a snapshot did not bring back. Of those that a caller has used, that is no news."""
+        indices = list(reasons if isinstance(reasons, dict) else range(self.env_num))
+        if not self._lives_on:
+            if isinstance(reasons, str):
+                self.inexact.append(f"{self._name(None)} was reset, because {reasons}.")
+            for index, reason in reasons.items() if isinstance(reasons, dict) else ():
+                when = f"{self._lengths[index]} steps into an episode"
+                self.inexact.append(f"{self._name(index)} was reset, {when}, because {reason}.")
+            self._steer_again(indices)
+        self._begin_episodes(indices)
+
+    def _point(self) -> tuple[int, int]:
+        """Return a value that every step and every reset changes."""
+        return self._steps, self._next_id
 
     def _renumber(self, indices: list[int]) -> None:
         self.episode_ids = self.episode_ids.copy()

@@ -10,9 +10,10 @@ from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from ding_like import envs
 from ding_like.config.files.saving import plain_env
-from ding_like.config.schema import PLAIN_MANAGERS
+from ding_like.config.schema import PLAIN_MANAGERS, WrapperConfig
 from ding_like.envs.array_factory import manager_keys, read_kwargs, vector_manager
 from ding_like.envs.batched_env import BatchedEnv
+from ding_like.envs.core.loan import Loan
 from ding_like.envs.core.settings import read_settings
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.factory import create_env_manager, plain_manager
@@ -25,6 +26,7 @@ from ding_like.envs.vector.returns import members_of
 from ding_like.utils.errors import ConfigError
 
 _NO_COPY = "Give its class, or a function that builds one."
+_WRAPPING = (*WrapperConfig.model_fields, "kwargs")
 
 
 class Form(ABC):
@@ -36,6 +38,7 @@ class Form(ABC):
         """The number of envs, if the form fixes it."""
         self.held = list(held)
         """The caller's objects whose episodes a manager steps. They must be neither closed nor copied."""
+        self.loan = Loan() if held else None
         self.twin: Form | None = None
         """A second set of the same envs, if a function has built one."""
 
@@ -46,6 +49,7 @@ class Form(ABC):
     def manager(self, section: Section, role: str) -> VecEnv:
         manager = create_env_manager(section, role, self._build)
         manager.section = None  # It was not built from the names, so commands must check them.
+        manager.loan = self.loan
         return manager
 
     @abstractmethod
@@ -91,7 +95,7 @@ class Named(Form):
         return True
 
     def _naming(self, section: Section) -> Section:
-        kwargs = {**(section.get("kwargs") or {}), **self.names.get("kwargs", {})}
+        kwargs = {**self.names.get("kwargs", {}), **(section.get("kwargs") or {})}
         imports = list(dict.fromkeys([*self.names.get("import_names", ()), *(section.get("import_names") or ())]))
         return {**section, "env_id": None, "type": None, **self.names, "kwargs": kwargs, "import_names": imports}
 
@@ -123,13 +127,17 @@ class Borrowed(GymAdapter):
 class Instance(Form):
     def __init__(self, env: object) -> None:
         super().__init__(names_of_env(Borrowed(env)), 1, [simulator_of(Borrowed(env))])
-        self._env = env
+        self._env, self.loan = env, Loan(self.held)
+        self._wrapped: dict[str, gymnasium.Env] = {}
 
     def _build(self, section: Section, role: str, count: int) -> VecEnv:
-        return Several([self])._build(section, role, count)
+        return _plain_manager([self.factory(section, role)], section)
 
     def single(self, section: Section) -> gymnasium.Env:
-        return wrap_env(with_time_limit(Borrowed(self._env), section), section)
+        """The section's wrappers are built once, as they must live on with the env."""
+        if (keys := repr(plain_env([section.get(key) for key in _WRAPPING]))) not in self._wrapped:
+            self._wrapped = {keys: Borrowed(wrap_env(with_time_limit(Borrowed(self._env), section), section))}
+        return self._wrapped[keys]
 
     def factory(self, section: Section, role: str) -> Callable[[], object]:
         if _manager_type(section) != "base":
@@ -147,7 +155,9 @@ class Several(Form):
         first = members[0].names
         names = first if all(plain_env(each.names) == plain_env(first) for each in members) else {}
         super().__init__(names, len(members), [env for each in members for env in each.held])
-        self._members = members
+        self._members, self.loan = members, Loan(self.held) if self.held else None
+        if self.held and not all(each.held for each in members):
+            raise ConfigError("The list has envs that are built already, and others that are not. Give one kind.")
         if len({*map(id, self.held)}) < len(self.held):
             raise ConfigError(f"The list holds one env twice, so each would move the other's episodes. {_NO_COPY}")
 
@@ -156,11 +166,7 @@ class Several(Form):
         return all(each.takes_kwargs for each in self._members)
 
     def _build(self, section: Section, role: str, count: int) -> VecEnv:
-        factories = [each.factory(section, role) for each in self._members]
-        if (kind := _manager_type(section)) not in PLAIN_MANAGERS:
-            raise ConfigError(f"A list of envs does not run under env.manager.type={kind}. Use base or subprocess.")
-        manager = envs.BaseEnvManagerV2 if kind == "base" else envs.SubprocessEnvManagerV2
-        return manager(factories, section.get("manager"))
+        return _plain_manager([each.factory(section, role) for each in self._members], section)
 
     def single(self, section: Section) -> gymnasium.Env:
         return self._members[0].single(section)
@@ -206,7 +212,7 @@ class Manager(Form):
         section = manager.section or {}
         names = {key: section[key] for key in ("env_id", "type", "kwargs", "import_names") if section.get(key)}
         super().__init__(names, manager.env_num, [manager])
-        self._manager = manager
+        self._manager, self.loan = manager, Loan(with_manager=True)
 
     def _build(self, section: Section, role: str, count: int) -> VecEnv:
         read_kwargs(section, "A manager that is built already", ("base", self._manager.manager_type or "base"))
@@ -226,6 +232,12 @@ def _names_of_vector(env: VectorEnv) -> Names:
     if spec is None or spec.id not in gymnasium.registry:
         return {}
     return {"env_id": spec.id}
+
+
+def _plain_manager(factories: Sequence[Callable[[], object]], section: Section) -> VecEnv:
+    if (kind := _manager_type(section)) not in PLAIN_MANAGERS:
+        raise ConfigError(f"A list of envs does not run under env.manager.type={kind}. Use base or subprocess.")
+    return (envs.BaseEnvManagerV2 if kind == "base" else envs.SubprocessEnvManagerV2)(factories, section.get("manager"))
 
 
 def _manager_type(section: Section) -> str:

@@ -135,7 +135,7 @@ class EnvManager(HostedEnvs):
             if saved["actions"] is not None:
                 slot.log.load(saved["actions"])
             own = saved["state"]
-            is_whole = own["whole"] and same_layers(own["names"], self._layers[slot.index])
+            is_whole = own["whole"] and not self._lives_on and same_layers(own["names"], self._layers[slot.index])
             replay = None if is_whole else partial(self._replay, slot, saved["actions"], own.get("recorded"))
             if reason := self._restore(slot.index, slot.host, own, replay):
                 reasons[slot.index] = reason
