@@ -165,7 +165,9 @@ class CkptSaver(Skippable):
         if policy not in (None, self.policy):
             return
         objective, measures = self._objective, measures_for(self._objective, ctx)
-        is_worse = rank_of(objective, ctx.eval_value, measures) < rank_of(objective, self.best, self._best_measures)
+        # The score breaks ties, which are common: a rate of success soon reaches 1.
+        ours = rank_of(objective, ctx.eval_value, measures), ctx.eval_value
+        is_worse = ours < (rank_of(objective, self.best, self._best_measures), self.best)
         if is_worse and self.best > -math.inf and in_this_run(self.folder / "eval.pth.tar").exists():
             return
         facts: State = {"eval_value": float(ctx.eval_value), "yardstick": self._eval_setup}

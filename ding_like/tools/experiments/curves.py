@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ding_like.config.schema.best import RETURN
+from ding_like.config.schema.measures import SUCCESS
 from ding_like.tools.experiments.records import Group, Run
 from ding_like.utils.errors import DataError, did_you_mean
 
@@ -75,8 +76,9 @@ class CurveReader:
 
     def read(self) -> Curve | None:
         kind, _, key = self.measure.metric.partition(".")
+        unreported = 0.0 if key in (SUCCESS, f"{SUCCESS}_mean") else None  # Some envs speak only of successes.
         for row in self.rows(kind):
-            if _is_number(x := row.get(self.measure.axis)) and _is_number(y := row.get(key)):
+            if _is_number(x := row.get(self.measure.axis)) and _is_number(y := row.get(key, unreported)):
                 self._points.append((x, y))
         if not self._points:
             return None

@@ -40,6 +40,7 @@ def best_by(best):
         ({"maximize": "cost"}, 4),
         ({"minimize": "return"}, 1),
         ({"maximize": "is_success"}, 3),
+        ({"minimize": "is_success"}, 2),  # Of four equals, the one with the best return.
         ({"maximize": "mine"}, 4),
         ({"subject_to": "risk <= 0.2"}, 5),
         ({"subject_to": "risk < 0.2"}, 3),

@@ -59,6 +59,11 @@ def test_compare_and_plot_go_by_what_picked_the_runs_checkpoints():
     assert [list(line.get_ydata()) for line in risk.lines] == [[0, 0.3, 0], [0.1, 0.1]]
 
 
+def test_an_evaluation_that_reports_no_success_has_had_none():
+    write_run("runs/a", {0: 0, 100: 0}, rows=[{"kind": "eval", "env_step": 50, "is_success_mean": 1}])
+    assert compared("--metric", "is_success", "--score", "mean")[1] == {"a": 0.5}
+
+
 def test_a_sweep_takes_the_best_trial_within_bounds(monkeypatch):
     pytest.importorskip("optuna")
     use_stand_in(monkeypatch)
