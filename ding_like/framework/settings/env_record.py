@@ -52,6 +52,7 @@ def _of_the_envs(section: object) -> dict[str, Any]:
 
 
 def _record_manager(record: Record, manager: VecEnv) -> None:
+    record.note(("env", "info_keys"), dict(manager.info_keys))
     if manager.manager_type:
         for name, value in (copy_tree(manager.settings) | {"type": manager.manager_type}).items():
             record.note(("env", "manager", name), value)
