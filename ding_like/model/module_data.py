@@ -113,7 +113,7 @@ class _Reader:
     def __init__(self) -> None:
         self._numbered: list[object] = []
 
-    def read(self, data: object) -> Any:
+    def read(self, data: Any) -> Any:
         match data:
             case ["same", number]:
                 return self._numbered[number]
@@ -139,7 +139,8 @@ class _Reader:
         return data
 
     def _object(self, kind: type, state: object) -> object:
-        self._numbered.append(value := object.__new__(kind))
+        value: object = object.__new__(kind)
+        self._numbered.append(value)
         if isinstance(value, nn.Module):
             nn.Module.__init__(value)  # A later torch may have tables that the stored state lacks.
         if hasattr(value, "__setstate__"):

@@ -18,9 +18,11 @@ from ding_like.executor import Executor, restore_executor
 from ding_like.model.encoder import convolve_for
 from ding_like.model.layers import Convolve, stock_arguments
 from ding_like.model.moments import RunningMoments
+from ding_like.policy.encoder_setting import with_named_encoder
 from ding_like.policy.interface import ConfigT, PolicyInterface
 from ding_like.policy.memory import Memory
 from ding_like.policy.model_checks import require_built, try_model
+from ding_like.policy.model_subclasses import implied_keywords, must_be_told, stock_family
 from ding_like.policy.modes import Modes
 from ding_like.policy.normalisers import RewardScaler
 from ding_like.policy.optim import Adam, Scheduled
@@ -67,6 +69,8 @@ class Policy(PolicyInterface[ConfigT]):
         self.enabled_views = tuple(_VIEWS if enable_field is None else enable_field)
         if unknown := set(self.enabled_views) - set(_VIEWS):
             raise ConfigError(f"enable_field has {sorted(unknown)}; choose among {', '.join(_VIEWS)}.")
+        for name in self.settings.import_names if model is None else ():
+            import_module(name)
         self.model_config = self.complete_model_config(dict(self.settings.model))
         self.model_was_given = model is not None
         self._check_start = getattr(cfg, "_check_start", None)  # Left there by a config with `init_from`.
@@ -118,8 +122,6 @@ class Policy(PolicyInterface[ConfigT]):
         return self._model_class()(**keywords)
 
     def _model_class(self) -> Callable[..., nn.Module]:
-        for name in self.settings.import_names:
-            import_module(name)
         if (kind := self.model_config.get("type", self.default_model)) is None:
             raise ConfigError(f"{type(self).__name__} has no default_model. Set policy.model.type, or pass model=.")
         return MODEL_REGISTRY.resolve(kind)
@@ -158,12 +160,18 @@ class Policy(PolicyInterface[ConfigT]):
             layout = network_layout(ObservationLayout(observation_space), actions)
             must_flatten(layout, complete.setdefault("obs_shape", encoded_obs_shape(layout)))
             fit_action_shape(complete, actions)
-        return complete
+        if (kind := stock_family(complete.get("type", cls.default_model))) is None:
+            return complete
+        spaces = () if observation_space is None or action_space is None else (observation_space, action_space)
+        complete = with_named_encoder(complete, spaces)
+        return implied_keywords(kind, complete, cls.model_defaults(actions)) | complete
 
     @classmethod
-    def convolve_in(cls, observation_space: Space, action_space: Space) -> Convolve:
-        """Return the default model's `convolve` for these spaces."""
-        return convolve_for(network_layout(ObservationLayout(observation_space), action_spec(action_space)).leaves)
+    def convolve_in(cls, observation_space: Space, action_space: Space, model: State) -> Convolve:
+        """Return the `convolve` that the section `model` needs for these spaces. True is the default."""
+        convolve = convolve_for(network_layout(ObservationLayout(observation_space), action_spec(action_space)).leaves)
+        kind = stock_family(model.get("type", cls.default_model))
+        return convolve if kind and must_be_told(kind, model, "convolve", convolve) else True
 
     def bind(self, observation_space: Space, action_space: Space) -> None:
         """Fix the spaces that the policy acts in, or refuse them. Collectors and evaluators call this."""

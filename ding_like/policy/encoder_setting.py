@@ -51,7 +51,8 @@ def with_named_encoder(section: Mapping[str, Any], env_spaces: SpacePair = ()) -
         return section | {"encoder": EncoderName(choice, choice.source, space, choice.stored)}
 
     if isinstance(choice, partial) and not choice.args:
-        choice, section[_KEYWORDS] = choice.func, choice.keywords | dict(section.get(_KEYWORDS) or {})
+        section[_KEYWORDS] = choice.keywords | dict(section.get(_KEYWORDS) or {})
+        choice = choice.func
     keywords = section.get(_KEYWORDS) or {}
     found = _find(choice) if isinstance(choice, str) else EncoderName(_name_of(choice), choice)
     if found.stored is not None:
@@ -118,7 +119,8 @@ def _stored(unnamed: EncoderName, section: Mapping[str, Any]) -> EncoderName:
     shape, source = section.get("obs_shape"), unnamed.source
     with isolated_randomness(0):
         module = build_encoder(unnamed, section.get(_KEYWORDS), shape or ())
-        module = module if module is source else copy_model(module)
+        if module is not source:  # A factory may give a module that the user goes on to change.
+            module = copy_model(module)
         if shape is not None:
             fitted(module, shape)  # This refuses a module that does not fit, and gives lazy layers their weights.
     try:

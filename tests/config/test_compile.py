@@ -70,7 +70,8 @@ def test_configs_share_nothing():
     assert second.policy.model.encoder_hidden_size_list == source.policy.model.encoder_hidden_size_list == [8]
     assert second.env.kwargs.grid == source.env.kwargs.grid == [[1]]
     assert second.middleware == load_config(source).middleware == []
-    assert len({id(cfg.policy.model.encoder.weight) for cfg in (source, first, second)}) == 3
+    encoders = (source.policy.model.encoder, first.policy.model.encoder.source, second.policy.model.encoder.source)
+    assert len({id(encoder.weight) for encoder in encoders}) == 3
 
 
 def test_the_inputs_are_untouched():

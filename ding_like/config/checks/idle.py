@@ -99,6 +99,13 @@ def refuse_idle_keys(cfg: ConfigTree, ran: Mapping[str, Any], collects: bool, is
                 problems.add(
                     f"{dotted(key)} does nothing unless {switch.key} is {switch.needed}. Set that, or leave it out."
                 )
+    widths = key_of(f"{_MODEL}.encoder_hidden_size_list")
+    has_own_encoder = stock and lookup(ran, key_of(f"{_MODEL}.encoder"), None) is not None
+    if has_own_encoder and lookup(ran, widths, None) and is_asked(widths) and is_overridden(cfg, widths):
+        problems.add(
+            f"{dotted(widths)} does nothing, as {_MODEL}.encoder takes the place of those layers. Leave it out, and "
+            f"set {_MODEL}.encoder_kwargs or the sizes of the heads."
+        )
     for key, reason in _never_read(ran, policy_class, collects, stock is not None):
         if is_asked(key) and (is_overridden(cfg, key) or not is_spelt_out(cfg)):
             problems.add(f"{dotted(key)} does nothing, as {reason}. Leave it out.")

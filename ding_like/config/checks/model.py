@@ -17,7 +17,6 @@ from ding_like.config.run_folder.finding import run_config
 from ding_like.config.tree import SpacePair, copy_tree, lookup
 from ding_like.paths import anchored
 from ding_like.utils.errors import ConfigError
-from ding_like.utils.registry import is_stock
 
 _SHAPES = ("obs_shape", "action_shape")
 Factory = Callable[..., object]
@@ -74,10 +73,9 @@ def complete_model(
     problems.raise_any()
 
     complete = policy_class.complete_model_config(kind | shapes | keywords, *spaces)
-    can_flatten = "convolve" in parameters and isinstance(model_class, type) and is_stock(model_class)
     # Only where the shape would mislead: a script may hand this section to a model of its own.
-    if can_flatten and spaces and not isinstance(complete["obs_shape"], int):
-        convolve = policy_class.convolve_in(*spaces)
+    if spaces and not isinstance(complete["obs_shape"], int):
+        convolve = policy_class.convolve_in(*spaces, complete)
         complete = complete if convolve is True else {"convolve": convolve} | complete
     if not takes_any and (refused := [name for name in _SHAPES if name in complete and name not in parameters]):
         raise ConfigError(

@@ -171,9 +171,8 @@ def _record_model(record: Record, policy: Policy) -> None:
     names_it = False
     if isinstance(encoder := policy.model_config.get("encoder"), EncoderName) and not policy.model_was_given:
         # The policy names an object that the script has put into the config after loading it.
-        names_it = section.get("encoder") != encoder and policy.settings.model[
-            "encoder"
-        ] is record.cfg.policy.model.get("encoder")
+        names_it = policy.settings.model["encoder"] is record.cfg.policy.model.get("encoder")
+        names_it = names_it and section["encoder"] != encoder
         built.pop("encoder_kwargs", None)
         built |= {name: policy.model_config[name] for name in ENCODER_KEYS if name in policy.model_config}
     if differing := list(differing_keys(section, to_plain(built), _MODEL)):

@@ -19,8 +19,9 @@ from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, dotted
 from ding_like.paths import anchored
 from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.policy.encoder_setting import with_named_encoder, with_trusted_encoder
 from ding_like.spaces import ActionSpec, action_spec, space_from_dict, true_bounds
-from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.errors import CheckpointError, ConfigError, MissingCodeError
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from ding_like.utils.router import router
 
@@ -53,6 +54,13 @@ class Source:
         self.path = checkpoint_in(anchored(cfg.init_from))
         self.content = read_checkpoint(self.path)
         self.model = copy_tree(self.content["policy"]["model"], keep_tuples=False)
+        self.lacks_encoder = False
+        if (trusted := cfg.policy.model).get("encoder") is None and self.model.get("encoder") is not None:
+            trusted = lookup(run_config(anchored(cfg.init_from)), _MODEL, {})
+        try:
+            self.model = with_trusted_encoder(self.model, trusted)
+        except MissingCodeError:  # The script may yet give the whole model.
+            self.model["type"], self.lacks_encoder = None, True
         spaces = self.content["spaces"]
         self.actions = action_spec(true_bounds(space_from_dict(spaces["action"]))) if spaces else None
 
@@ -88,6 +96,10 @@ def adopt_warm_start(cfg: CompleteConfig) -> None:
     if not router.is_worker:
         start_if_never_begun(cfg)
     wanted = _taken_from_own_run(cfg) if cfg.runtime.resume else _taken_from(Source(cfg), cfg)
+    if _MODEL in wanted:
+        if cfg.runtime.resume:  # The script's own encoder may be one that no file holds.
+            wanted[_MODEL] = with_trusted_encoder(wanted[_MODEL], wanted[_MODEL] | cfg.policy.model)
+        wanted[_MODEL] = with_named_encoder(wanted[_MODEL], choices.spaces)
     changes = {key: value for key, value in wanted.items() if not is_same(to_plain(lookup(cfg, key)), to_plain(value))}
     choices.warm_start, choices.taken = cfg.init_from, {key: copy_tree(lookup(cfg, key, None)) for key in changes}
     for key, value in changes.items():

@@ -28,6 +28,10 @@ def load_warm_start(cfg: CompleteConfig, policy: Policy) -> None:
     source = Source(cfg)
     content, model = source.content, policy.model
     if ":" in (source.model["type"] or ":") and not policy.model_was_given and "type" not in policy.model_config:
+        if source.lacks_encoder:
+            source.refuse(
+                "it holds your own encoder. Set policy.model.encoder, or name a run's folder whose config does."
+            )
         source.refuse(f"it holds your own {content['model_class']}. Name it as policy.model.type=module:Class.")
     if content["spaces"]:
         observations = space_from_dict(content["spaces"]["observation"])
