@@ -25,7 +25,7 @@ def our_speed(executor: str) -> float:
 
     policy = {"type": "ppo", "model": {"encoder_hidden_size_list": [64, 64]}, "collect": {"n_sample": SAMPLES}}
     env = {"type": "matrix_game", "collector_env_num": ENVS}
-    cfg = load_config({"env": env, "league": {}, "policy": policy, "runtime": {"executor": executor}})
+    cfg = load_config({"version": 1, "env": env, "league": {}, "policy": policy, "runtime": {"executor": executor}})
     policies, marks = [PPOPolicy(cfg.policy).collect_mode for _ in range(2)], []
 
     def mark(ctx):

@@ -32,7 +32,8 @@ def agents_update(rows):
 def pipelines_update(rows):
     model = {"obs_shape": 4, "action_shape": 2, "dueling": False, "v_min": -1, "v_max": 1}
     model |= {"encoder_hidden_size_list": [], "head_hidden_size": 64, "head_layer_num": 2}
-    policy = RainbowDQNPolicy({"model": model, "learn": {"grad_clip_value": 20, "target_update_freq": 20}})
+    learn = {"grad_clip_value": 20, "target_update_freq": 20}
+    policy = RainbowDQNPolicy({"version": 1, "model": model, "learn": learn})
     buffer, rng = DequeBuffer(ROWS), np.random.default_rng(0)
     buffer.use(PriorityExperienceReplay(buffer)).push(Batch(rows))
 

@@ -36,7 +36,7 @@ CONFIG = {
         "type": "ppo",
         "model": {"encoder_hidden_size_list": [32]},
         "collect": {"n_sample": 256},
-        "learn": {"epoch_per_collect": 4, "learning_rate": 1e-3},
+        "learn": {"epoch_per_collect": 4},
         "eval": {"evaluator": {"eval_freq": 100}},
     },
 }
