@@ -4,13 +4,16 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ding_like.config import load_config
+from ding_like.config.checks.keywords import keyword_defaults
 from ding_like.config.checks.model import keep_saved_encoder
+from ding_like.config.checks.policy import stock_model
+from ding_like.config.classes import find_policy
 from ding_like.config.files.overrides import override_key
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import markers, to_plain, was_live
+from ding_like.config.kinds import kind_of
 from ding_like.config.kinds.language import changed_split
 from ding_like.config.problems import show
 from ding_like.config.run_folder.finding import nearest_neighbour
@@ -26,7 +29,7 @@ from ding_like.config.run_folder.folder import (
     starter_of,
 )
 from ding_like.config.run_folder.stored_data import keep_saved_reading
-from ding_like.config.tree import ABSENT, CompleteConfig, Key, dotted, lookup
+from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, dotted, lookup
 from ding_like.framework.snapshot import snapshot_files
 from ding_like.paths import anchored, from_here
 from ding_like.policy.checkpoint import read_checkpoint
@@ -92,7 +95,9 @@ def check_changes(cfg: CompleteConfig, model_is_given: bool) -> None:
     saved, now = dict(read_file(path)[0]), to_plain(cfg)
     if any(lookup(saved, key) != lookup(now, key) for key in (("policy", "type"), ("env", "type"), ("env", "env_id"))):
         return  # The snapshot refuses that, which is the cause of any other change.
-    for key, old, new in () if model_is_given else _changes(saved, now, ("policy", "model")):
+    stock = stock_model(find_policy(cfg), cfg) if kind_of(cfg).has_policy else None
+    unset = {"policy": {"model": copy_tree(keyword_defaults(stock), keep_tuples=False) if stock else {}}}
+    for key, old, new in () if model_is_given else _changes(saved, now, ("policy", "model"), unset):
         raise CheckpointError(
             f"The run began with {dotted(key)} {old}, and cannot resume with it {new}: its weights belong to that "
             "model. Leave the key as it was, or start a new run."
@@ -104,13 +109,13 @@ def check_changes(cfg: CompleteConfig, model_is_given: bool) -> None:
         )
 
 
-def _changes(saved: dict[str, Any], now: dict[str, Any], key: Key) -> Iterator[tuple[Key, str, str]]:
-    """Yield each setting under `key` that differs, with words for both values."""
-    old, new = lookup(saved, key), lookup(now, key)
+def _changes(saved: object, now: object, key: Key, unset: object) -> Iterator[tuple[Key, str, str]]:
+    """Yield each setting under `key` that differs, with words for both values. `unset` has the defaults."""
+    old, new, default = lookup(saved, key), lookup(now, key), lookup(unset, key)
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            yield from _changes(saved, now, (*key, name))
-    elif old != new and not was_live(key, old):
+            yield from _changes(saved, now, (*key, name), unset)
+    elif lookup(saved, key, default) != lookup(now, key, default) and not was_live(key, old):
         yield key, _state(old), _state(new)
 
 

@@ -19,6 +19,7 @@ from ding_like.config.problems import show
 from ding_like.config.run_folder.finding import run_config
 from ding_like.config.run_folder.folder import save_own_config
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, dotted, fixed, key_of, lookup
+from ding_like.config.versions import refuse_other_defaults
 from ding_like.framework.declarations import Role, declared
 from ding_like.framework.experiment import Experiment
 from ding_like.framework.settings.env_record import record_envs
@@ -93,6 +94,7 @@ def _apply_config(task: Task, cfg: CompleteConfig, parts: Parts, experiment: Exp
     if parts.trained:
         refuse_idle_keys(cfg, record.tree(), bool(parts.in_role(Role.COLLECTOR)), is_new)
     if saved is not None:
+        refuse_other_defaults(cfg, record.tree(), saved)
         _refuse_changed_start_settings(record, saved)
         _refuse_restored_arguments(cfg, saved, parts)
     elif cfg.get("init_from") and not cfg.runtime.resume and not router.is_worker:
