@@ -7,6 +7,7 @@ from typing import Any
 from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.checks.policy import validate_policy
 from ding_like.config.choices import choices_of, differing_keys, is_edited, is_same, keys_in, reading_of
+from ding_like.config.defaults import algorithm_defaults
 from ding_like.config.files.saving import markers, to_plain
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, dotted, key_of, lookup, put
 from ding_like.data import DequeBuffer
@@ -162,7 +163,9 @@ def _record_model(record: Record, policy: Policy) -> None:
     else:
         defaults = to_plain({name: each.default for name, each in keyword_parameters(type(model))[0].items()})
         arguments = to_plain(arguments)
-        built = {name: value for name, value in arguments.items() if name in section or value != defaults[name]}
+        # Were one of the algorithm's defaults left out, loading the saved config would fill it in.
+        stated = {*section, *(lookup(algorithm_defaults(type(policy)), _MODEL, ()) if record.cfg.version > 1 else ())}
+        built = {name: value for name, value in arguments.items() if name in stated or value != defaults[name]}
         built |= {name: section.get(name, ABSENT) for name, value in built.items() if markers({name: value})}
         name = MODEL_REGISTRY.name_of(type(model))
         if "type" in section or (name != policy.default_model and policy.model_was_given):
