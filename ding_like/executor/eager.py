@@ -86,6 +86,8 @@ class Executor:
     """Whether each new shape of the inputs costs a trace."""
     on_device = False
     """Whether data had better stay on the device, as tensors."""
+    replaces_eager = False
+    """Whether a run that has been eager so far goes on with this one."""
 
     def __init__(self) -> None:
         self.inexact: list[str] = []

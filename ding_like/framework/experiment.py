@@ -33,6 +33,7 @@ from ding_like.framework.context import Context
 from ding_like.framework.members import executors_of
 from ding_like.framework.run_folder import RunFolder, spellings
 from ding_like.framework.state import RunState
+from ding_like.framework.state.in_memory import InMemory
 from ding_like.paths import anchored, anchoring, from_here
 from ding_like.utils.errors import CheckpointError, ConfigError, DingError, PipelineError
 from ding_like.utils.registry import RUN_TOOLS
@@ -107,6 +108,7 @@ class Experiment:
         self._inexact: list[str] = []
         self._members: Sequence[object] = ()
         self._by_script = True
+        self.in_memory: InMemory | None = None
         self._intact: str | None = None
         """The name of the newest snapshot that is known to be undamaged."""
         self._to_restore: dict[str, Any] | None = None
@@ -181,10 +183,10 @@ class Experiment:
 
     def require_config_pipeline(self) -> None:
         """Note that the config describes the whole pipeline, and refuse to resume a run for which it did not."""
-        if self._to_restore is not None and self._to_restore["by_script"]:
+        if self._to_restore is not None and self._to_restore["by_script"] and self.in_memory is None:
             raise CheckpointError(
                 f"{self.cfg.exp_name} was begun by a script, whose pipeline its config does not describe. Run that "
-                "script again with runtime.resume=true."
+                "script again with runtime.resume=true. For an agent, call ding_like.load(RUN, env).learn()."
             )
         self._by_script = False
 
@@ -218,13 +220,15 @@ class Experiment:
         self.state.survey(ctx, members)
         self._members = members
         if content is None:
+            self._apply_edits()
             first = self.state.capture(ctx, members, strict=is_first)
             starter: Starter = "script" if self._by_script else "config"
             self._save_config(starter if is_first else None)  # A snapshot is of no use without its config.
             self.store(self._with_run_facts(first))
             write_in_run(self.folder / CONFIG, mark_as_begun)
             return
-        reasons = self.state.restore(content, ctx, members)
+        reasons = self.state.restore(content, ctx, members, self.in_memory)
+        self._apply_edits()
         if (before := content.get("learners", 1)) != self.cfg.runtime.learners:
             reasons.append(f"It had {before} learners, and now has {self.cfg.runtime.learners}.")
         for reason in reasons:
@@ -232,6 +236,10 @@ class Experiment:
         self._inexact, self.ending = content["inexact"] + reasons, content.get("ending")
         self.metrics.load_state_dict(content["logs"])
         self._save_config()  # Only now: overrides that were refused must not spoil the run's config.
+
+    def _apply_edits(self) -> None:
+        if self.in_memory is not None and self.in_memory.policy is not None:
+            self.in_memory.edits.apply(self.in_memory.policy)
 
     def save_if_due(self, ctx: Context, members: Sequence[object]) -> bool:
         """Return whether it took a snapshot."""
@@ -267,7 +275,7 @@ class Experiment:
 
     def warn_of_lost(self, content: State) -> None:
         """Warn once of each thing that a capture, here or in a worker, could not save."""
-        for reason in content["lost"]:
+        for reason in content["lost"] if self.in_memory is None else ():  # An agent's next `learn` loses none of it.
             if reason not in self._lost:
                 self._lost.add(reason)
                 logger.warning("A resume of this run will be inexact. %s", reason)

@@ -1,8 +1,8 @@
 """`Recipe`: how one kind of run is built, shown and scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Protocol
@@ -14,15 +14,17 @@ from ding_like.config.checks.sizes import naming_the_size, require_room_to_train
 from ding_like.config.kinds import kind_of
 from ding_like.config.tree import CompleteConfig, ConfigTree
 from ding_like.envs import VecEnv, create_env_manager
-from ding_like.framework import Context, OnlineRLContext, task
+from ding_like.framework import Context, OnlineRLContext, Task, task
 from ding_like.framework import middleware as mw
+from ding_like.framework.middleware.arguments import configure_again
 from ding_like.framework.order import check_order
+from ding_like.framework.state.in_memory import InMemory
 from ding_like.policy import Policy
 from ding_like.recipes.entries import add_entries
 from ding_like.recipes.pipeline import Entry, Pipeline, Stage
 from ding_like.recipes.placeholders import unopened_run
 from ding_like.utils.registry import POLICY_REGISTRY, import_object
-from ding_like.utils.streams import derive_seed, isolated_randomness
+from ding_like.utils.streams import derive_seed, isolated_randomness, set_pkg_seed
 
 Feature = Literal["ray", "export", "check", "video"]
 
@@ -47,6 +49,8 @@ class UserParts:
     """Placed after the entries of the config's own list."""
     dynamic_seed: bool = True
     """If false, each collector env starts all of its episodes alike."""
+    in_memory: InMemory | None = None
+    """What an agent still has from its last call. It does not make the pipeline another than the config's."""
 
     def __bool__(self) -> bool:
         return self.model is not None or self.envs is not None or bool(self.middleware) or not self.dynamic_seed
@@ -100,12 +104,18 @@ class Recipe(ABC):
 
     def describe(self) -> list[str]:
         """Return the lines of `ding-like show`. Envs, networks and middleware are built; nothing runs or is written."""
+        with self.unopened(UserParts(), task) as pipeline:
+            check_order(pipeline.middleware(), task.ctx)
+            return pipeline.table()
+
+    @contextmanager
+    def unopened(self, given: UserParts, task: Task) -> Iterator[Pipeline]:
+        """Build the pipeline as a run would, with the same first weights, but make no folder."""
         with isolated_randomness(self.cfg.seed):
             self.prepare()
+            set_pkg_seed(self.cfg.seed)
             with task.start(ctx=self.context()), unopened_run(self.cfg), ExitStack() as cleanup:
-                pipeline = self.assemble(UserParts(), cleanup)
-                check_order(pipeline.middleware(), task.ctx)
-                return pipeline.table()
+                yield self.assemble(given, cleanup)
 
     @classmethod
     def score(cls, path: Path, episodes: int | None, seed: int, overrides: Sequence[str]) -> Report:
@@ -127,7 +137,14 @@ class Recipe(ABC):
 
     def build_policy(self, given: UserParts) -> Policy:
         kind, settings = self.policy_class, self.cfg.policy
-        return kind(settings) if given.model is None else kind(settings, given.model)
+        # Also if the caller holds one, as what the run draws next follows the first weights.
+        policy = kind(settings) if given.model is None else kind(settings, given.model)
+        if (in_memory := given.in_memory) is not None:
+            if isinstance(in_memory.policy, Policy):
+                policy = in_memory.policy
+            in_memory.policy = policy
+            configure_again(policy, self.cfg)
+        return policy
 
     def open_envs(self, role: str, given: UserParts, cleanup: ExitStack) -> VecEnv:
         create = self.create_envs if given.envs is None else given.envs.manager

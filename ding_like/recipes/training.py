@@ -56,6 +56,7 @@ def open_run(cfg: CompleteConfig, given: UserParts = _NOTHING, task: Task = glob
         if is_new:  # Again, as reading the data may have taken long enough for another run to begin.
             require_unused(cfg.exp_name)
         experiment = open_experiment(cfg)
+        experiment.in_memory = given.in_memory
         if not given:
             experiment.require_config_pipeline()
         pipeline = recipe.assemble(given, cleanup)

@@ -12,7 +12,7 @@ from ding_like.config.files.saving import plain_env
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
 from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
-from ding_like.executor import choose_executor
+from ding_like.executor import Executor, choose_executor
 from ding_like.executor.threads import fastest_threads
 from ding_like.framework.context import Context
 from ding_like.framework.declarations import Middleware
@@ -51,9 +51,19 @@ def policy_of(user: object, view: object, mode: str, cfg: CompleteConfig | None 
     if cfg is not None:
         require_config(user, cfg)
         if not policy.configured:
-            budget = cfg.max_train_iter if policy.data_spec.offline else cfg.max_env_step
-            policy.configure(cfg.seed, choose_executor(cfg, policy.device, steps_per_sample(policy)), budget)
+            _configure(policy, cfg, choose_executor(cfg, policy.device, steps_per_sample(policy)))
     return policy
+
+
+def _configure(policy: Policy, cfg: CompleteConfig, executor: Executor) -> None:
+    policy.configure(cfg.seed, executor, cfg.max_train_iter if policy.data_spec.offline else cfg.max_env_step)
+
+
+def configure_again(policy: Policy, cfg: CompleteConfig) -> None:
+    """Give an agent's policy its new budget. One that was not worth compiling for the last budget may be so now."""
+    chosen = choose_executor(cfg, policy.device, steps_per_sample(policy))
+    chosen.replaces_eager = cfg.runtime.executor == "auto"
+    _configure(policy, cfg, policy.executor if policy.executor.traces and cfg.runtime.resume else chosen)
 
 
 def steps_per_sample(policy: Policy) -> int:

@@ -4,7 +4,7 @@ import copy
 import random
 from collections import defaultdict, deque
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,12 @@ from ding_like.utils.tree import tree_value_class
 
 T = TypeVar("T")
 _ANOTHER_SCRIPT = "Resume with the script or the middleware that began the run."
+_CONSTANTS = ("again", "original", "class", "scalar", "enum", "named_tuple", "frozenset", "complex", "path")
+"""The kinds of node that have no number of their own."""
+
+
+class _Skipped(NamedTuple):
+    node: object
 
 
 class Decoder:
@@ -47,7 +53,7 @@ class Decoder:
         existing = self.initial.at.get(node.get("home", ""))
         match node[TAG]:
             case "again":
-                return self._seen[node["number"]]
+                return self._earlier(node["number"])
             case "original":
                 return self._original(node["home"])
             case "class":
@@ -92,6 +98,21 @@ class Decoder:
             case "object":
                 return self._load(self._remember(self._original(node["home"])), node)
         raise CheckpointError(f"The snapshot holds a value of the unknown kind {node[TAG]!r}. Upgrade ding_like.")
+
+    def skip(self, node: Any) -> None:
+        """Pass over a value without touching any object. A part that a later value shares is decoded then."""
+        tag = node.get(TAG) if type(node) is dict else None
+        if type(node) not in (*PLAIN, tuple) and tag not in _CONSTANTS:
+            self._remember(_Skipped(node))
+        for child in _children(node, tag):
+            self.skip(child)
+
+    def _earlier(self, number: int) -> object:
+        if isinstance(skipped := self._seen[number], _Skipped):
+            later, self._seen[number:] = self._seen[number:], []
+            self.decode(skipped.node)
+            self._seen += later[len(self._seen) - number :]
+        return self._seen[number]
 
     def apart(self) -> "Decoder":
         """Return a decoder for a value that had an encoder of its own. It adds its reasons to ours."""
@@ -187,6 +208,20 @@ class Decoder:
             else:
                 name = node["home"].removesuffix(".state_dict")
                 self.inexact.append(f"{name}.{path} does not exist yet, so it starts afresh. Create it in __init__.")
+
+
+def _children(node: Any, tag: str | None) -> list[object]:
+    """Return the nodes inside one, in the order in which they were encoded."""
+    match tag:
+        case None:
+            return list(node.values() if type(node) is dict else node if type(node) in (list, tuple) else ())
+        case "list" | "set" | "deque" | "named_tuple" | "frozenset":
+            return node["data"]
+        case "record" | "treevalue":
+            return list(node["data"].values())
+        case "mapping":
+            return [*node["values"], *node["keys"], node["factory"]]
+    return [node["data"]] if tag == "enum" else []
 
 
 def _reused(existing: object, empty: T) -> T:

@@ -13,6 +13,7 @@ from ding_like.framework.declarations import declared, state_key_of
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.state.decoder import Decoder
 from ding_like.framework.state.encoder import Encoder
+from ding_like.framework.state.in_memory import InMemory
 from ding_like.framework.state.initial import InitialObjects
 from ding_like.framework.state.matching import Fingerprint, fingerprint_of, pair_up
 from ding_like.framework.state.undeclared import Undeclared
@@ -76,22 +77,34 @@ class RunState:
             "lost": lost + self._undeclared.changes(),
         }
 
-    def restore(self, content: State, ctx: Context, members: Sequence[object]) -> list[str]:
+    def restore(
+        self, content: State, ctx: Context, members: Sequence[object], in_memory: InMemory | None = None
+    ) -> list[str]:
         """Put a capture back. Returns the reasons, if any, why the run may differ from an unbroken one."""
         doubts = self._match(content.get("twins", {}), ctx, members)
         slots = _slots(self._in_saved_order(members))
-        if differing := sorted(
-            where for where in slots.keys() ^ set(content["slots"]) if not where.endswith(_OPTIONAL)
-        ):
+        differing = sorted(where for where in slots.keys() ^ set(content["slots"]) if not where.endswith(_OPTIONAL))
+        if in_memory is not None and in_memory.middleware is not None:
+            theirs = set(map(id, with_inner_middleware(in_memory.middleware)))
+            slots, doubts = {where: slot for where, slot in slots.items() if id(slot.owner) not in theirs}, []
+        elif in_memory is not None:
+            gone = [where for where in differing if where not in slots]
+            doubts += [*content["lost"], *(f"It had a middleware with the state {where}." for where in gone)]
+        elif differing:
             raise CheckpointError(
                 f"The snapshot comes from another pipeline: only one of the two has {', '.join(differing)}. "
                 "Resume with the script or the middleware that began the run."
             )
+        else:
+            doubts = [*content["lost"], *doubts]
         slots |= {where: _Slot(ctx, where.removeprefix("ctx.")) for where in content["context"]}
         decoder = Decoder(self.initial)
         for where, saved in (content["state"] | content["context"]).items():
+            reader = decoder.apart() if where.endswith(_OPTIONAL) else decoder
             if where in slots:
-                _fill(slots[where], where, decoder.apart() if where.endswith(_OPTIONAL) else decoder, saved)
+                _fill(slots[where], where, reader, saved)
+            else:
+                reader.skip(saved)
         ctx.total_step = content["total_step"]
         ctx.keep(*content["kept_keys"])
         # Last, as restoring envs may draw from the global generators, or call a policy that explores.
@@ -104,7 +117,7 @@ class RunState:
             for name, version in content["versions"].items()
             if versions[name] != version
         ]
-        return [*content["lost"], *doubts, *decoder.inexact, *upgrades]
+        return [*doubts, *decoder.inexact, *upgrades]
 
     def _fingerprints_of(self, group: Sequence[object], members: Sequence[object]) -> list[Fingerprint]:
         """That of its holder counts too, as two holders may have parts that are alike."""
