@@ -1,8 +1,9 @@
 """From a source's settings and the overrides to one complete, valid tree."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ding_like.config.checks.model import check_model_keys, complete_model, keep_saved_encoder
 from ding_like.config.checks.sizes import refuse_endless, require_room_for_weights
@@ -24,9 +25,12 @@ from ding_like.config.spelt_out import spelt_out
 from ding_like.config.tree import CompleteConfig, Key, SpacePair, copy_tree, key_of, lookup
 from ding_like.utils.registry import POLICY_REGISTRY, Registry
 
+FindSpaces = SpacePair | Callable[[Mapping[str, Any]], SpacePair]
+"""The observation and action spaces, or what finds them from the `env` section."""
+
 
 def assemble(
-    given: Given, overrides: Sequence[str], problems: Problems, spaces: SpacePair = (), read: Collection[Key] = ()
+    given: Given, overrides: Sequence[str], problems: Problems, spaces: FindSpaces = (), read: Collection[Key] = ()
 ) -> CompleteConfig:
     """Return the compiled config, or raise one `ConfigError` with all its problems and those already in `problems`.
 
@@ -54,10 +58,12 @@ def assemble(
         env["import_names"] = own_imports(env["import_names"])
         with problems.gather():
             refuse_endless({"env": env})  # Before any env is built.
+            spaces = spaces(env) if callable(spaces) else spaces
             if not spaces and (draft.env_class or (env["env_id"] is not None and env["type"] is None)):
                 spaces = kind.env_spaces(env)
             elif not spaces and top is not None and policy is not None:
                 spaces = kind.spaces_without_env(top | {"env": env, "policy": copy_tree(policy)})
+    spaces = () if callable(spaces) else spaces  # The env is at fault, and `problems` says how.
     is_discrete = isinstance(spaces[1], Discrete) if spaces else says_discrete
     other = is_discrete and draft.for_discrete_actions
     if other and lookup(tree, ("policy", "type")) == POLICY_REGISTRY.name_of(policy_class):

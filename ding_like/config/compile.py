@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ding_like.config.assemble import assemble
+from ding_like.config.assemble import FindSpaces, assemble
 from ding_like.config.choices import choices_of, fill_in
 from ding_like.config.classes import find_policy, name_for
 from ding_like.config.di_engine.create_config import count_in_steps, gather_types
@@ -15,7 +15,7 @@ from ding_like.config.keys import SchemaKeys
 from ding_like.config.problems import Problems
 from ding_like.config.run_folder.folder import CONFIG, keeping_paths, prepare_folder
 from ding_like.config.schema import RndConfig
-from ding_like.config.tree import ABSENT, CompleteConfig, Key, SpacePair, copy_tree, lookup, put
+from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, lookup, put
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import ENV_REGISTRY, POLICY_REGISTRY, RUN_TOOLS
 from ding_like.utils.router import router
@@ -39,7 +39,7 @@ def load_config(source: Source, overrides: Overrides = ()) -> CompleteConfig:
 
 @keeping_paths
 def complete_config(
-    given: Given, overrides: Overrides = (), spaces: SpacePair = (), read: Collection[Key] = ()
+    given: Given, overrides: Overrides = (), spaces: FindSpaces = (), read: Collection[Key] = ()
 ) -> CompleteConfig:
     """`load_config` of an open source. With the observation and action `spaces`, no env is built to find them."""
     problems = Problems()

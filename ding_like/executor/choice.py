@@ -52,8 +52,8 @@ def _expected_calls(cfg: CompleteConfig, sample_steps: int) -> float:
 
 def restore_executor(state: dict[str, Any], current: Executor) -> Executor:
     """Return the executor that a resumed run began with: another would round differently."""
-    if state["name"] == Executor.name and current.replaces_eager:
-        return current
+    if (state["name"] == Executor.name and current.replaces_eager) or state == current.state_dict():
+        return current  # In the second case it keeps its traces, as between two calls of an agent's `learn`.
     if state["name"] != current.name:
         logging.getLogger("ding_like").warning("The run keeps the %s executor that it began with.", state["name"])
         current = {kind.name: kind for kind in (Executor, CompiledExecutor, CudaGraphExecutor)}[state["name"]]()

@@ -52,6 +52,8 @@ class Task:
         self.chain, self._thread.suspended = Chain(self._thread), []
         self._events, self._lock = Events(), threading.RLock()
         self._finish = self._ctx_is_used = False
+        self.has_concluded = False
+        """Whether a `run` has got as far as its last snapshot, as it does after one Ctrl-C too."""
         self._end: float | None = None
         """The `total_step` at which the latest `run` was to end."""
 
@@ -250,6 +252,7 @@ class Task:
         Ending(self.chain, members).finish_and_save(self.ctx, experiment, self._ctx_is_used, self.ctx.total_step > end)
         if experiment is not None and profile is not None:
             profile.report(experiment.folder, members)
+        self.has_concluded = True
 
     def forward(self, fn: AnyMiddleware, ctx: Context | None = None) -> None:
         """Run a middleware's first half. Its second waits for `backward`."""

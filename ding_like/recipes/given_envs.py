@@ -65,6 +65,18 @@ class GivenEnvs:
         """What `UserParts` takes as `envs`. None if `section` says it all."""
         return None if self._is_named else self
 
+    @property
+    def takes_kwargs(self) -> bool:
+        return self._main is None or self._main.takes_kwargs
+
+    def fixes_count(self, role: str) -> bool:
+        return bool((form := self._forms[role] or self._main) and form.count)
+
+    def shares_with_training(self, trained: "GivenEnvs") -> bool:
+        """Whether evaluating in these envs would step an object that `trained` learns in."""
+        ours, theirs = self._forms["evaluator"] or self._main, trained._forms["collector"]
+        return bool(ours and theirs and {*map(id, ours.held)} & {*map(id, theirs.held)})
+
     def spaces(self, section: Section) -> SpacePair:
         """Return the spaces, or nothing if the config finds them. `section` is the config's `env`, perhaps in part."""
         if self._main is None or self._is_named:

@@ -78,14 +78,19 @@ def config_to_resume(run: Path, overrides: Sequence[str]) -> CompleteConfig:
         raise CheckpointError(f"Cannot resume {run}: its script stopped before the first snapshot. Run that again.")
     cfg = load_config(run / CONFIG, overrides)
     cfg.exp_name, cfg.runtime.resume = from_here(run), True
+    keep_as_begun(cfg, model_is_given=False)
+    return cfg
+
+
+def keep_as_begun(cfg: CompleteConfig, model_is_given: bool) -> None:
+    """Give a stored run's config what the run began with and that does not spell out, and refuse what cannot change."""
     keep_saved_encoder(cfg)
     keep_saved_reading(cfg)
     for path in sorted(anchored(cfg.exp_name).glob("ckpt/*.pth.tar")):
         with suppress(CheckpointError):  # A resume needs only the snapshot.
             keep_unmasked(cfg.env, read_checkpoint(path))
             break
-    check_changes(cfg, model_is_given=False)  # Now, as a warm start would put its own model back over an override.
-    return cfg
+    check_changes(cfg, model_is_given)  # Now, as a warm start would put its own model back over an override.
 
 
 def check_changes(cfg: CompleteConfig, model_is_given: bool) -> None:

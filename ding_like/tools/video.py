@@ -12,15 +12,16 @@ import gymnasium
 import numpy as np
 
 from ding_like.config.schema import PLAIN_MANAGERS
-from ding_like.envs import create_env_manager, make_env
 from ding_like.envs.core.settings import read_settings
 from ding_like.envs.single.adapter import every_layer
+from ding_like.recipes.given_envs import GivenEnvs
 from ding_like.tools.video_file import VideoFile
 from ding_like.utils.errors import ConfigError, EnvError
 from ding_like.utils.streams import isolated_randomness
 
 _USUAL_FPS = 30
-_HINT = "Let the env's render() return an RGB array [H, W, 3], or leave out --video."
+_NAMED = GivenEnvs()
+_HINT = "Let the env's render() return an RGB array [H, W, 3], as with render_mode='rgb_array', or leave out the video."
 _MUJOCO_HINT = "For MuJoCo, set MUJOCO_GL=egl or MUJOCO_GL=osmesa, and install that system library."
 
 Frame = tuple[np.ndarray, float] | EnvError
@@ -32,14 +33,14 @@ class RecordedEnvs:
     Each env keeps its seed and its share of the episodes, and so the scores are those of playing side by side.
     """
 
-    def __init__(self, env_cfg: dict[str, Any], video: VideoFile) -> None:
+    def __init__(self, env_cfg: dict[str, Any], video: VideoFile, source: GivenEnvs = _NAMED) -> None:
         for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
             os.environ.setdefault(name, "dummy")
         frames: list[Frame] = []
-        section, wrappers = _rendering(_in_this_process(env_cfg)), env_cfg.get("env_wrapper")
+        section, wrappers = _rendering(_in_this_process(env_cfg, source), source), env_cfg.get("env_wrapper")
         # A function, as the section is copied for each env and they must all fill this list.
         section["env_wrapper"] = [*(wrappers if isinstance(wrappers, list) else []), lambda env: _Camera(env, frames)]
-        vars(self).update(_envs=create_env_manager(section, "evaluator"), _video=video, _frames=frames)
+        vars(self).update(_envs=source.manager(section, "evaluator"), _video=video, _frames=frames)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._envs, name)
@@ -59,14 +60,14 @@ class RecordedEnvs:
         return step
 
 
-def _in_this_process(env_cfg: dict[str, Any]) -> dict[str, Any]:
+def _in_this_process(env_cfg: dict[str, Any], source: GivenEnvs) -> dict[str, Any]:
     kind = read_settings(env_cfg["manager"])[0].type
     if kind not in PLAIN_MANAGERS:
         logging.getLogger("ding_like").warning(
             "The video shows Gymnasium's single env, whose episodes may differ from those of env.manager.type=%s.", kind
         )
     section = env_cfg | {"manager": env_cfg["manager"] | {"type": "base"}}
-    with isolated_randomness(), closing(create_env_manager(section, "evaluator")) as manager:
+    with isolated_randomness(), closing(source.manager(section, "evaluator")) as manager:
         if manager.manager_type is None:
             raise ConfigError(
                 "A batched or vector env cannot be recorded. Name a single env with the same spaces, as in "
@@ -75,12 +76,14 @@ def _in_this_process(env_cfg: dict[str, Any]) -> dict[str, Any]:
     return section
 
 
-def _rendering(env_cfg: dict[str, Any]) -> dict[str, Any]:
+def _rendering(env_cfg: dict[str, Any], source: GivenEnvs) -> dict[str, Any]:
     """Ask for frames, unless the env refuses the argument: it may well render without it."""
+    if not source.takes_kwargs:
+        return dict(env_cfg)
     asking = env_cfg | {"kwargs": env_cfg["kwargs"] | {"render_mode": "rgb_array"}}
     try:
         with isolated_randomness():
-            make_env(asking).close()
+            source.single(asking).close()
     except Exception as error:  # The manager meets any other fault again, and reports it.
         if "render_mode" in str(error):
             return dict(env_cfg)

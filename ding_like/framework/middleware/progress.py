@@ -1,6 +1,7 @@
-"""Progress on standard output: a bar in a terminal, and plain lines anywhere else."""
+"""Progress on standard output: a bar in a terminal or a notebook, and plain lines anywhere else."""
 
 import datetime
+import html
 import math
 import statistics
 import sys
@@ -27,7 +28,9 @@ class ProgressDisplay:
     def start(self, ctx: RLContext) -> None:
         if not self.enabled:
             return
-        if sys.stdout is not None and sys.stdout.isatty():
+        if NotebookBar.can_show():
+            self._bar = NotebookBar()
+        elif sys.stdout is not None and sys.stdout.isatty():
             with isolated_randomness():  # Importing rich draws from `random`, and a terminal must not change the run.
                 self._bar = _start_bar()
         self._began = clock(), self._counts(ctx)
@@ -70,6 +73,27 @@ class ProgressDisplay:
         bar, self._bar, self._due = self._bar, None, math.inf
         if bar is not None:
             bar.stop()
+
+
+class NotebookBar:
+    """Plain HTML that replaces itself, so it needs no widgets. Its methods are those of rich's bar."""
+
+    def __init__(self) -> None:
+        self._show = sys.modules["IPython.display"].DisplayHandle()
+        self._show.display({"text/plain": ""}, raw=True)
+
+    @staticmethod
+    def can_show() -> bool:
+        shell = sys.modules["IPython"].get_ipython() if "IPython.display" in sys.modules else None
+        return type(shell).__module__.startswith(("ipykernel", "google.colab"))
+
+    def update(self, _task: int, description: str, completed: float, total: float | None, refresh: bool) -> None:
+        value = f' value="{min(completed, 1):.3f}"' if total else ""
+        page = f'<progress{value}></progress> <span style="white-space: pre">{html.escape(description)}</span>'
+        self._show.update({"text/html": page, "text/plain": description}, raw=True)
+
+    def stop(self) -> None:
+        """The last state stays in the cell's output."""
 
 
 def _start_bar() -> Any:

@@ -20,6 +20,9 @@ class Edits:
         values = {name: tensor.detach().cpu().clone() for name, tensor in tensors.items()}
         return cls(values, {name: weight.requires_grad for name, weight in network.named_parameters()})
 
+    def __bool__(self) -> bool:
+        return bool(self.values or self.trainable)
+
     def since(self, before: "Edits") -> "Edits":
         return Edits(
             {name: value for name, value in self.values.items() if not _same(value, before.values.get(name))},

@@ -55,7 +55,7 @@ def acting(
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, env, "action_layout", usual)
         if isinstance(actor, Policy):
-            act = exploiting(actor, executor, {}) if deterministic else undo.enter_context(_exploring(actor, rng))
+            act = exploiting(actor, executor, {}) if deterministic else undo.enter_context(exploring(actor, rng))
             act = _fitted(actor, env, act)
             env.adopt_bounds(actor.actions.space)
             yield Acting(act, units)
@@ -72,7 +72,7 @@ def _at_random(actions: ActionSpec, rng: np.random.Generator, rows: int, masked:
 
 
 @contextlib.contextmanager
-def _exploring(policy: Policy, rng: np.random.Generator) -> Iterator[Act]:
+def exploring(policy: Policy, rng: np.random.Generator) -> Iterator[Act]:
     """Draw actions as at the end of training, and leave the policy's own noise and executor as they were."""
     before = policy.act_noise, policy.acts_eagerly
     policy.act_noise, policy.acts_eagerly = rng, True

@@ -1,7 +1,7 @@
 """Loading a trained policy from a checkpoint or a run."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import nn
 from ding_like.envs.single.masks import flat_mask
 from ding_like.model.layers import EncoderChoice
 from ding_like.policy import Policy
-from ding_like.policy.memory import Memory
+from ding_like.policy.memory import Act, Memory
 from ding_like.policy.named_entries import ColumnOrder
 from ding_like.recipes.trained.detached import DetachedWrappers
 from ding_like.recipes.trained.saved import SavedPolicy
@@ -41,11 +41,23 @@ class TrainedPolicy:
 
     def __call__(self, obs: Any, action_mask: ArrayLike | None = None) -> Any:
         """`action_mask` is for an env that gives its mask apart from the observation."""
+        return self._actions_for([obs], [action_mask], self.policy.exploit)[0]
+
+    def _actions_for(self, observations: Sequence[Any], masks: Sequence[ArrayLike | None], act: Act) -> list[Any]:
         if self._awaiting_reset:
             raise PipelineError(
                 f"{self._awaiting_reset[0]} remembers its episode, and cannot tell when one begins. Call the loaded "
                 "policy's reset() before each episode, the first too."
             )
+        batch = self.policy.observations.stack(
+            [self._observed(*pair) for pair in zip(observations, masks, strict=True)]
+        )
+        if found := self.policy.observations.find_non_finite(batch):
+            raise ValueError(f"The policy cannot act: {found[1]}. Give it finite observations.")
+        actions = self._actions.to_env(self._memory.step(act, batch)["action"])
+        return list(map(self.wrappers.action, actions)) if self.wrappers else actions
+
+    def _observed(self, obs: Any, action_mask: ArrayLike | None) -> object:
         if self.wrappers:
             obs = self.wrappers.observation(self._columns.ordered(obs))
         if action_mask is not None:
@@ -54,11 +66,7 @@ class TrainedPolicy:
             obs = {"observation": obs, MASK: flat_mask(action_mask, self.policy.actions.space)}
         elif self.policy.masked and not (hasattr(obs, "keys") and MASK in obs):
             raise ValueError("The policy was trained with an action mask. Pass the env's as action_mask=...")
-        batch = self.policy.observations.stack([obs if self.wrappers else self._columns.ordered(obs)])
-        if found := self.policy.observations.find_non_finite(batch):
-            raise ValueError(f"The policy cannot act: {found[1]}. Give it finite observations.")
-        action = self._actions.to_env(self._memory.step(self.policy.exploit, batch)["action"])[0]
-        return self.wrappers.action(action) if self.wrappers else action
+        return obs if self.wrappers else self._columns.ordered(obs)
 
 
 def load_policy(

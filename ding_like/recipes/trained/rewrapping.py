@@ -1,55 +1,59 @@
 """A run's env for another actor than its own, which may expect other wrappers around it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from ding_like.envs import create_env_manager
+from ding_like.envs import VecEnv, create_env_manager
 from ding_like.envs.single.effects import REWARDS
 from ding_like.recipes.trained.saved import SavedPolicy
 from ding_like.recipes.trained.wrappers import changing_in, identities, split_entries, wrapper_names
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import isolated_randomness
 
+Create = Callable[[Mapping[str, Any], str], VecEnv]
 Wrappers = list[Mapping[str, Any]]
 
 
-def section_for_function(section: dict[str, Any], faces: str | None) -> dict[str, Any]:
+def section_for_function(
+    section: dict[str, Any], faces: str | None, create: Create = create_env_manager
+) -> dict[str, Any]:
     """A rule that reads degrees would act on scaled values without any error, so the user must say which it takes."""
-    if faces == "wrapped" or not (present := _changing(section)):
+    if faces == "wrapped" or not (present := _changing(section, create)):
         return section
     if faces is None:
         raise ConfigError(
             f"The env has {wrapper_names(present)}, which can change observations or actions. Say which env the "
             "function is written for: --faces wrapped for the one with these wrappers, or else --faces raw."
         )
-    return _rewrapped(section, present, [], [], "Write the function for the wrapped env, and use --faces wrapped.")
+    hint = "Write the function for the wrapped env, and use --faces wrapped."
+    return _rewrapped(section, present, [], [], hint, create)
 
 
 def section_for_policy(section: dict[str, Any], saved: SavedPolicy) -> dict[str, Any]:
     """Put the wrappers that a policy learned behind, such as a frame stack, in the place of the section's own."""
     if not saved.env_record:
         return section
-    present, wanted = _changing(section), changing_in(saved.env_record["description"])
+    present, wanted = _changing(section, create_env_manager), changing_in(saved.env_record["description"])
     if identities(present) == identities(wanted):
         return section
     entries = split_entries(saved.config.get("env", {}))[1]
     hint = f"The baseline learned behind {wrapper_names(wanted) or 'no such wrapper'}, so score it on its own."
-    return _rewrapped(section, present, wanted, entries, hint)
+    return _rewrapped(section, present, wanted, entries, hint, create_env_manager)
 
 
 def _rewrapped(
-    section: dict[str, Any], present: Wrappers, wanted: Wrappers, entries: list[Any], hint: str
+    section: dict[str, Any], present: Wrappers, wanted: Wrappers, entries: list[Any], hint: str, create: Create
 ) -> dict[str, Any]:
     if paying := [each for each in (*present, *wanted) if REWARDS in each["changes"]]:
         raise ConfigError(f"With and without {wrapper_names(paying)}, returns may not be on one scale. {hint}")
     section = section | {"env_wrapper": [*split_entries(section)[0], *entries]}
-    if identities(built := _changing(section)) != identities(wanted):
+    if identities(built := _changing(section, create)) != identities(wanted):
         names = wrapper_names(built or wanted)
         raise ConfigError(f"Only wrappers in a run's env.env_wrapper can be exchanged, and {names} is not. {hint}")
     return section
 
 
-def _changing(section: dict[str, Any]) -> Wrappers:
-    with isolated_randomness(), closing(create_env_manager(section | {"evaluator_env_num": 1}, "evaluator")) as env:
+def _changing(section: dict[str, Any], create: Create) -> Wrappers:
+    with isolated_randomness(), closing(create(section | {"evaluator_env_num": 1}, "evaluator")) as env:
         return changing_in(env.description)

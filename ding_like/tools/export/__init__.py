@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 
 from ding_like.config.run_folder.finding import run_config
 from ding_like.paths import anchored
+from ding_like.policy import Policy
 from ding_like.recipes.base import recipe_for
 from ding_like.recipes.trained.saved import SavedPolicy, read_overrides
 from ding_like.recipes.trained.wrappers import wrappers_to_apply
@@ -25,20 +26,30 @@ FORMAT_VERSION = 1
 def export(
     path: Path, out: Path, overrides: Sequence[str] = (), faces: str | None = None, force: bool = False
 ) -> dict[str, Any]:
-    """Write the policy of a run or a checkpoint. `out` is touched only once the new file has acted as the policy."""
-    kind, given = format_of(out), read_overrides(overrides, "export")
+    """Write the policy of a run or a checkpoint."""
+    format_of(out)
+    given = read_overrides(overrides, "export")
     if "env" in given:
         raise ConfigError("export builds no env: the checkpoint fixes the spaces. Leave out the settings under env.")
     if "export" not in (recipe := recipe_for(run_config(path))).supports:
         raise ConfigError(f"{recipe.title} is not exported. {recipe.deploying}")
-    saved, targets = SavedPolicy.open(path), [anchored(each) for each in kind.paths]
+    saved = SavedPolicy.open(path)
+    torch.set_num_threads(1)
+    return write_export(saved, lambda: saved.rebuild_with(given), out, faces, force)
+
+
+def write_export(
+    saved: SavedPolicy, rebuild: Callable[[], Policy], out: Path, faces: str | None, force: bool
+) -> dict[str, Any]:
+    """`out` is touched only once the new file has acted as the policy does."""
+    kind = format_of(out)
+    targets = [anchored(each) for each in kind.paths]
     for named, target in zip(kind.paths, targets, strict=True):
         if target.is_dir() or (target.exists() and target.samefile(saved.checkpoint)):
             what = "a folder" if target.is_dir() else "the checkpoint itself"
             raise ConfigError(f"{named} is {what}. Choose another name for --out.")
         refuse_existing(target, force)
-    torch.set_num_threads(1)
-    policy = saved.rebuild_with(given)
+    policy = rebuild()
     interface = Interface(policy, wrappers_to_apply(policy, saved, faces, "--faces {}"))
     facts = {"format": "ding_like.policy", "version": str(FORMAT_VERSION), "algorithm": str(policy.settings.type)}
     facts |= {"faces": faces} if faces else {}

@@ -1,0 +1,143 @@
+"""`train`, `load` and `evaluate`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from torch import nn
+
+from ding_like.api import algorithms
+from ding_like.api.agent import Agent, Callback, OfflineAgent, OnlineAgent, PathLike
+from ding_like.api.loaded import LoadedTraining
+from ding_like.api.saving import read_manifest
+from ding_like.api.settings import Settings, with_envs
+from ding_like.api.training import Training
+from ding_like.config.classes import find_policy
+from ding_like.config.files.overrides import Overrides
+from ding_like.config.files.sources import Given, Source, open_source
+from ding_like.config.kinds import kind_of
+from ding_like.config.run_folder.finding import checkpoint_in, run_config
+from ding_like.config.spellings import overrides_from_keywords
+from ding_like.config.tree import lookup
+from ding_like.framework.snapshot import snapshot_files
+from ding_like.paths import anchored
+from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.recipes.given_envs import GivenEnvs
+from ding_like.recipes.trained.saved import SavedPolicy
+from ding_like.utils.errors import CheckpointError, ConfigError
+
+if TYPE_CHECKING:
+    from ding_like.recipes.trained.acting import Actor
+    from ding_like.recipes.trained.scores import Scores
+    from ding_like.recipes.trained.wrappers import Faces
+
+AnyAgent = OnlineAgent | OfflineAgent
+
+
+def train(
+    algorithm: Source,
+    env: Any = None,
+    steps: float | None = None,
+    *,
+    callback: Callback = None,
+    eval_env: object = None,
+    model: nn.Module | None = None,
+    overrides: Overrides | None = None,
+    **settings: object,
+) -> AnyAgent:
+    """Build an agent, call its `learn(steps)`, and return it.
+
+    Args:
+        algorithm: A name such as "ppo", or any other config that `ding-like train` takes.
+        env: As for the algorithm's class, so for an offline one the data. By default, what the config names.
+    """
+    source = open_source(algorithm)
+    tree = source.main | {"policy": {**(source.create.get("policy") or {}), **(source.main.get("policy") or {})}}
+    kind = _class_for(tree)
+    chosen = overrides_from_keywords(str(lookup(tree, ("policy", "type"))), settings, overrides)
+    if issubclass(kind, OfflineAgent) and env is not None:
+        chosen, env = chosen | {"data.path": OfflineAgent.path_of(env)}, None
+    return kind.around(Training.new(Settings(source, GivenEnvs(env, eval_env), chosen), model)).learn(steps, callback)
+
+
+def load(
+    path: PathLike,
+    env: object = None,
+    *,
+    best: bool = False,
+    eval_env: object = None,
+    model: nn.Module | None = None,
+    faces: "Faces | None" = None,
+    overrides: Overrides | None = None,
+    **settings: object,
+) -> AnyAgent:
+    """Return the agent that `save` wrote, or that of a run's folder or a checkpoint. A folder is trusted as a config.
+
+    Its `learn` continues in a copy of the folder, or with `exp_name=path` in the folder itself. In other envs, or
+    from the best policy, it starts a new run from the weights.
+
+    Args:
+        env: The env to go on learning in, if the run's config does not name it.
+        best: Take the policy of the run's best evaluation, in place of its last.
+        model: Your own network, if the folder cannot rebuild it. For your own encoder, give `encoder=`.
+        faces: For a run that no agent saved, if its wrappers change observations or actions: whether `predict` acts in
+            the env with them ("wrapped") or without them ("raw").
+        settings: Keywords for the training to come, such as `learning_rate`.
+    """
+    place = anchored(path)
+    manifest, config = read_manifest(place), run_config(place)
+    is_unfinished = snapshot_files(place) and not any(place.glob("ckpt/*.pth.tar")) and not best
+    saved = None if is_unfinished else _saved_policy(place, config, best)
+    kind = _class_for(config or (saved.content if saved else {}))
+    chosen = overrides_from_keywords(kind.__name__, settings, overrides)
+    if issubclass(kind, OfflineAgent) and env is not None:
+        chosen, env = chosen | {"data.path": OfflineAgent.path_of(env)}, None
+    given = Settings(open_source(config) if config else Given({}, {}, None), GivenEnvs(env, eval_env), chosen)
+    training = LoadedTraining(given, model, kind.counter, place, saved, is_last=not best and place.is_dir())
+    if saved is not None:
+        training.policy.require_spaces()  # What the folder cannot rebuild shows now.
+    return kind.around(training, faces or cast("Faces | None", manifest.get("faces")))
+
+
+def _saved_policy(place: Path, config: Mapping[str, Any], best: bool) -> SavedPolicy:
+    checkpoint = checkpoint_in(place)
+    if best and checkpoint.name != "eval.pth.tar":
+        raise CheckpointError(f"{place} has no best checkpoint. Leave out best=True, or save `agent.best` itself.")
+    if place.is_dir() and not best and (last := checkpoint.with_name("final.pth.tar")).is_file():
+        checkpoint = last
+    return SavedPolicy(checkpoint, read_checkpoint(checkpoint), config)
+
+
+def _class_for(tree: Mapping[str, Any]) -> type[AnyAgent]:
+    """An algorithm of the user's own gets the base class."""
+    if not kind_of(tree).has_policy:
+        raise ConfigError("Agents do not cover language models. Use `ding-like train` and `ding-like eval`.")
+    name = lookup(dict(tree), ("policy", "type"), None)
+    for each in vars(algorithms).values():
+        if isinstance(each, type) and issubclass(each, AnyAgent) and vars(each).get("algorithm", "") == name:
+            return each
+    return OfflineAgent if find_policy(tree).data_spec.offline else OnlineAgent
+
+
+def evaluate(
+    actor: "Actor | Agent",
+    env: object,
+    episodes: int = 10,
+    *,
+    baseline: "Actor | Agent | None" = None,
+    seed: int = 0,
+    env_kwargs: Mapping[str, object] | None = None,
+    info_keys: Mapping[str, str] | None = None,
+    video: PathLike | None = None,
+    force: bool = False,
+) -> "Scores":
+    """Score "random", a function from an observation to an action, or an agent. The rest is as in `Agent.evaluate`."""
+    from ding_like.api.evaluating import DEFAULT_SECTION, score, scoring_section
+
+    options: dict[str, Any] = {"seed": seed, "video": video, "force": force}
+    if isinstance(actor, Agent):
+        return actor.evaluate(env, episodes, baseline=baseline, env_kwargs=env_kwargs, info_keys=info_keys, **options)
+    envs = GivenEnvs(None, env)
+    section = scoring_section(with_envs(DEFAULT_SECTION, envs), envs, {"kwargs": env_kwargs, "info_keys": info_keys})
+    other = baseline.policy if isinstance(baseline, Agent) else baseline
+    return score(actor, envs, section, episodes, baseline=other, **options)

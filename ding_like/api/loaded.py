@@ -1,0 +1,125 @@
+"""The run of an agent that was loaded."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ding_like.api.saving import copy_run
+from ding_like.api.settings import Settings, with_envs
+from ding_like.api.training import COUNTERS, Counter, Training
+from ding_like.config.run_folder.folder import claim_folder, default_folder
+from ding_like.config.tree import CompleteConfig, copy_tree, lookup
+from ding_like.envs import create_env_manager
+from ding_like.framework.snapshot import read_snapshot, snapshot_files
+from ding_like.paths import anchored
+from ding_like.policy import Policy, checkpoint
+from ding_like.policy.checkpoint import acting_state
+from ding_like.recipes.given_envs import GivenEnvs
+from ding_like.recipes.runs import keep_as_begun
+from ding_like.recipes.trained.saved import SavedPolicy
+from ding_like.recipes.trained.saved_env import env_section, require_trained_env, stored_section
+from ding_like.utils.errors import CheckpointError
+from ding_like.utils.storage import save_file
+
+_SAME_ENVS = ("env_id", "type", "collector_env_num")
+
+
+class LoadedTraining(Training):
+    """Its first `learn` goes on in a copy of the folder, so that what was loaded stays as it is.
+
+    Args:
+        saved: None for a run that was killed before its first checkpoint.
+        is_last: Whether `saved` stands for the end of the run, and not for an earlier policy such as the best.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        model: nn.Module | None,
+        counter: Counter,
+        path: Path,
+        saved: SavedPolicy | None,
+        is_last: bool,
+    ) -> None:
+        super().__init__(settings, model, counter)
+        self.path, self.saved, self._is_last = path, saved, is_last
+        self._counts = {name: saved.content.get(name, 0) if saved else 0 for name in COUNTERS}
+
+    @property
+    def logs(self) -> Path | None:
+        return super().logs if self.has_learned or self.is_running else self.path if self.path.is_dir() else None
+
+    @property
+    def is_as_in_snapshot(self) -> bool:
+        if self.has_learned or self.is_running:
+            return super().is_as_in_snapshot
+        return self._is_last and not self.edits
+
+    @property
+    def stored_config(self) -> dict[str, Any]:
+        return super().stored_config if self.has_learned else copy_tree(self.settings.source.main)
+
+    def env_section(self, envs: GivenEnvs) -> dict[str, Any]:
+        if self.has_learned or self.saved is None:
+            return super().env_section(envs)
+        if envs.section:  # A checkpoint's own env is not needed then, so it does not matter what that would import.
+            return with_envs(stored_section(self.saved, dict.fromkeys(("env_id", "type", "import_names"))), envs)
+        section = env_section(self.saved, {})
+
+        def description_for(role: str) -> Mapping[str, Any]:
+            with closing(create_env_manager(section | {f"{role}_env_num": 1}, role)) as built:
+                return built.description
+
+        require_trained_env(self.saved, {}, description_for)
+        return section
+
+    def _write_checkpoint(self, path: Path) -> None:
+        if self.has_learned or self.is_running or self.saved is None:
+            super()._write_checkpoint(path)
+        else:  # Only the file knows how to rebuild the model.
+            save_file(
+                path, "checkpoint", checkpoint.FORMAT_VERSION, {**self.saved.content, **acting_state(self.policy)}
+            )
+
+    def _first_policy(self) -> Policy:
+        if self.saved is None:
+            raise CheckpointError(f"{self.path} stopped before its first checkpoint. Call learn() to finish the run.")
+        return self.saved.rebuild(self.model, encoder=self.settings.overrides.get("encoder"))
+
+    def _can_train_on(self, cfg: CompleteConfig) -> bool:
+        return self.has_learned  # A checkpoint's policy has only what acting needs.
+
+    def _first_config(self, steps: int | None) -> CompleteConfig:
+        if self.has_learned:
+            return super()._first_config(steps)
+        if not (began := self.settings.source.main):
+            raise CheckpointError(f"{self.path} has no config. Load a run's folder, or start an agent with init_from.")
+        cfg = self.settings.complete()
+        name = self.settings.overrides.get("exp_name") or default_folder(cfg.policy.type, cfg.seed)
+        has_same_envs = all(lookup(began, ("env", key), None) == cfg.env[key] for key in _SAME_ENVS)
+        if self._is_last and has_same_envs and cfg.seed == began.get("seed") and snapshot_files(self.path):
+            return self._resuming_a_copy(name, steps)
+        if self.saved is None:
+            raise CheckpointError(f"{self.path} has no checkpoint, so it can go on only with its own envs and seed.")
+        own = {"init_from": str(self.saved.checkpoint), "exp_name": name}
+        cfg = self.settings.complete(own | ({} if steps is None else {self.budget: steps}))
+        cfg.exp_name = claim_folder(name, renew=True)
+        logging.getLogger("ding_like").warning(
+            "A new run starts from the weights in %s, with new optimisers and counters.", self.saved.checkpoint
+        )
+        return cfg
+
+    def _resuming_a_copy(self, name: str, steps: int | None) -> CompleteConfig:
+        context = read_snapshot(self.path)[1]["context"]  # A killed run has got further than its checkpoint.
+        self._counts = {key: int(context.get(f"ctx.{key}", 0)) for key in COUNTERS}
+        cfg = self.settings.complete({"exp_name": str(self.path), "runtime.resume": True})
+        keep_as_begun(cfg, self.model is not None)
+        self._resuming(cfg, self.path, steps)
+        if anchored(name).resolve() != self.path.resolve():
+            cfg.exp_name = claim_folder(name, renew=True)
+            copy_run(self.path, anchored(cfg.exp_name))
+        return cfg
