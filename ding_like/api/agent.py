@@ -124,7 +124,7 @@ class Agent:
         return best
 
     def __repr__(self) -> str:
-        where = "" if self.folder is None else f", in {from_here(self.folder)}"
+        where = "" if self.folder is None else f", in {self.folder}"
         return f"<{type(self).__name__} after {self._training.counts[self.counter]:,} {_UNITS[self.counter]}{where}>"
 
     # Training.
@@ -169,6 +169,9 @@ class Agent:
             logging.getLogger("ding_like").warning(
                 "Interrupted: %r. The program goes on with it; press Ctrl-C again now to end that too.", self
             )
+        else:
+            if self._training.cfg.runtime.progress and self.folder is not None:
+                print(f"Stopped by {self.stop_reason}. The run is in {from_here(self._training.cfg.exp_name)}")
         return self
 
     # Acting.

@@ -70,7 +70,7 @@ def rows_of(obs: Any, space: Space) -> list[Any] | None:
         columns = [rows_of(obs[key], space[key]) for key in keys]
         return None if None in columns else [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
     if isinstance(space, spaces.Tuple):
-        if isinstance(obs, list) and obs and isinstance(obs[0], tuple) and not isinstance(space[0], spaces.Tuple):
+        if isinstance(obs, list) and obs and isinstance(obs[0], tuple):
             return obs
         columns = [rows_of(*pair) for pair in zip(obs, space, strict=False)] if np.iterable(obs) else [None]
         return None if None in columns else list(zip(*columns, strict=True))

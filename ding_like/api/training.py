@@ -166,7 +166,7 @@ class Training:
             else:
                 cfg = self._first_config(steps)
             memory = InMemory(edits=self.edits)
-            if not (cfg.runtime.collectors or cfg.runtime.learners > 1):  # Ray's processes work on copies.
+            if not self._is_on_ray(cfg):  # Ray's processes work on copies.
                 memory.policy = self._policy if self._can_train_on(cfg) else None
                 memory.middleware = [each.middleware for each in middleware] if self.has_learned else None
             parts = UserParts(self.model, self.settings.envs.source, middleware, in_memory=memory)
@@ -207,12 +207,26 @@ class Training:
 
     def _note_end(self, task: Task, memory: InMemory) -> None:
         counts, self._running, self.folder = self.counts, None, anchored(self.cfg.exp_name)
-        if not any(counts.values()) or not isinstance(policy := memory.policy, Policy):
-            return  # It did not get as far as a step, or a snapshot's counters.
+        last_good = self.folder / "ckpt" / "final.pth.tar"
+        if not snapshot_files(self.folder):  # A mistake in the first iteration has undone the start.
+            if memory.policy is self._policy is not None and not self.has_learned:
+                memory.edits.apply(self.hold(self._first_policy()))
+            return
+        if any(counts.values()) and isinstance(policy := memory.policy, Policy):
+            if not is_finite(policy) and last_good.is_file():
+                View(policy).load_state_dict(read_checkpoint(last_good))
+        elif self._is_on_ray(self.cfg) and last_good.is_file():  # It stopped early, so no policy came back.
+            content, policy = read_checkpoint(last_good), self.policy
+            View(policy).load_state_dict(content)
+            counts = {name: content[name] for name in COUNTERS}
+        else:
+            return
         self._counts, self.stop_reason, self.has_learned = counts, task.ctx.stop_reason, True
-        if not is_finite(policy) and (last_good := self.folder / "ckpt" / "final.pth.tar").is_file():
-            View(policy).load_state_dict(read_checkpoint(last_good))
         self.hold(policy)
+
+    @staticmethod
+    def _is_on_ray(cfg: CompleteConfig) -> bool:
+        return bool(cfg.runtime.collectors or cfg.runtime.learners > 1)
 
 
 @contextlib.contextmanager

@@ -136,7 +136,9 @@ def test_the_wrappers_of_a_run_that_no_agent_saved_are_asked_about():
 def test_an_export_acts_as_predict_does():
     agent = ppo(scaled).learn(16)
     program = torch.export.load(agent.export("policy.pt2")).module()
-    assert program(torch.from_numpy(OBS[None]))[0].numpy() == pytest.approx(agent.predict(OBS), abs=1e-6)
+    assert program({"obs": torch.from_numpy(OBS[None])})["action"][0].numpy() == pytest.approx(
+        agent.predict(OBS), abs=1e-6
+    )
     with pytest.raises(CheckpointError, match="force=True"):
         agent.export("policy.pt2")
 

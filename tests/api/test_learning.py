@@ -128,6 +128,14 @@ def test_a_callback_may_neither_learn_nor_score_in_the_instance_that_is_trained_
     assert env.closes == 0
 
 
+def test_a_mistake_in_the_first_iteration_leaves_the_agent_as_it_was():
+    agent = ppo()
+    agent.predict([1, 1])
+    with pytest.raises(AttributeError):
+        agent.learn(32, lambda ctx: ctx.env_steps)
+    assert agent.env_step == 0 and same_weights(agent, ppo()) and same_weights(agent.learn(32), ppo().learn(32))
+
+
 def test_ctrl_c_returns_an_agent_that_continues_exactly_and_a_second_one_raises(monkeypatch):
     def press(ctx):
         signal.raise_signal(signal.SIGINT)
