@@ -1,7 +1,7 @@
 """A manager's spaces, time limit and description. All can be read before the launch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from ding_like.envs.core.settings import section_for
 from ding_like.envs.single.description import Description, EnvInfo, SpacePair, bare_description
 from ding_like.envs.single.hazards import Hazard
+from ding_like.envs.single.settings import Settings
 from ding_like.spaces import ActionSpec, LiteralBox, ObservationLayout, action_spec, without_text
 
 
@@ -19,6 +20,8 @@ class Described(ABC):
     """The `env` section that the manager was built from, or None if a script built it."""
     role = "collector"
     """What the manager was built from that section for."""
+    find_settings: Callable[[], Settings] | None = None
+    """Set if the config only guesses at these envs, so that commands can tell whether it has guessed right."""
     _known: EnvInfo | None = None
 
     @abstractmethod

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ding_like.envs.single.attributes import attributes_of, checksums, package_of
 from ding_like.envs.single.env_state import Loaded
+from ding_like.envs.single.settings import Settings, settings_of
 from ding_like.utils.state import State
 
 Look = dict[str, int]
@@ -21,8 +22,13 @@ class Loan:
         self.with_manager = with_manager
         """Whether the manager is the caller's too, and so stays open."""
         self._envs, self._first = envs, [*map(_look_at, envs)]
+        self._settings = settings_of(envs[0]) if envs else {}
         self._left: list[Look] = []
         self._point: tuple[object, ...] | None = None
+
+    def settings(self) -> Settings:
+        """Return those of the first env. Its containers count as they were before a run could fill them."""
+        return self._settings | settings_of(self._envs[0], only_scalars=True) if self._envs else {}
 
     def lives_on(self, is_open: bool) -> bool:
         """Whether these very envs were in a snapshot. A caller's manager that has closed builds new ones."""

@@ -20,6 +20,7 @@ from ding_like.envs.factory import create_env_manager, plain_manager
 from ding_like.envs.given.naming import Names, names_of_built
 from ding_like.envs.gymnasium_ids import parameters_of
 from ding_like.envs.single.adapter import GymAdapter, as_gymnasium_env, episode_limit, every_layer, simulator_of
+from ding_like.envs.single.settings import settings_of
 from ding_like.envs.single.sources import Section, Source, env_factories, find_source, make_env
 from ding_like.envs.single.wrappers import with_time_limit, wrap_env
 from ding_like.envs.vector.returns import members_of
@@ -50,6 +51,8 @@ class Form(ABC):
         manager = create_env_manager(section, role, self._build)
         manager.section = None  # It was not built from the names, so commands must check them.
         manager.loan = self.loan
+        if self.names and not isinstance(self, Vector | Manager):
+            manager.find_settings = self.loan.settings if self.loan else lambda: settings_of(manager.env_ref)
         return manager
 
     @abstractmethod

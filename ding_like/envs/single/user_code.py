@@ -40,6 +40,16 @@ def assignments_to(kind: type, name: str) -> list[Assignment]:
     return [each for code in later for each in code.assignments if each.attribute == name]
 
 
+@functools.cache
+def assigned_in_episodes(kind: type) -> frozenset[str]:
+    """Return the attributes that `reset`, `step` and the like assign, themselves or through the methods they name."""
+    codes = [(method.__name__, read_code(method)) for method in methods_of(kind) if method.__name__ != "__init__"]
+    reached = {"reset", "step", "seed", "render", "close"}
+    while more := {name for own, code in codes if own in reached for name in code.names} - reached:
+        reached |= more
+    return frozenset(attribute for own, code in codes if own in reached for _, attribute in code.stores)
+
+
 def _globals_of(kind: type) -> list[object]:
     return [method.__globals__.get(name) for method in methods_of(kind) for name in read_code(method).names]
 

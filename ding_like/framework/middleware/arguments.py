@@ -103,7 +103,8 @@ def note_env(policy: Policy, env: VecEnv, role: str) -> None:
     if raw := env.raw_spaces:
         with contextlib.suppress(ConfigError):  # Wrappers are there to make such a space one that we take.
             raw_spaces = [space_to_dict(space) for space in raw]
-    record = {"description": env.description, "section": section and plain_env(section), "raw_spaces": raw_spaces}
+    description = env.description | ({"settings": env.find_settings()} if env.find_settings else {})
+    record = {"description": description, "section": section and plain_env(section), "raw_spaces": raw_spaces}
     policy.envs = {**policy.envs, role: record}
 
 
@@ -133,4 +134,4 @@ class EnvMiddleware(Middleware):
         return [env for env, role in roles.items() if role == self.role].index(self.env)
 
     def on_close(self) -> None:
-        self.env.close()
+        self.env.release()

@@ -18,7 +18,7 @@ from ding_like.envs import VecEnv, create_env_manager
 from ding_like.recipes.trained.acting import RANDOM, Actor, checked_actor
 from ding_like.recipes.trained.rewrapping import section_for_function, section_for_policy
 from ding_like.recipes.trained.saved import SavedPolicy, read_overrides
-from ding_like.recipes.trained.saved_env import env_name, env_section, require_trained_env
+from ding_like.recipes.trained.saved_env import env_name, env_section, require_trained_env, with_settings
 from ding_like.recipes.trained.scoring import play
 from ding_like.utils.errors import ConfigError
 
@@ -78,9 +78,9 @@ def open_player(name: str | Path, episodes: int, overrides: Sequence[str], setup
 
         def description_for(role: str) -> Mapping[str, Any]:
             if role == "evaluator" and env_cfg is whole:
-                return env.description
+                return with_settings(env)
             with closing(create_env_manager(whole | {f"{role}_env_num": 1}, role)) as theirs:
-                return theirs.description
+                return with_settings(theirs)
 
         require_trained_env(host, env_keys, description_for)
         yield Player(actor, env, whole, saved)

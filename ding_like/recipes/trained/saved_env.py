@@ -12,7 +12,9 @@ from ding_like.config.keys import SchemaKeys
 from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.problems import Problems, show
 from ding_like.config.tree import lookup, merge
+from ding_like.envs import VecEnv
 from ding_like.envs.single.description import plain_arguments
+from ding_like.envs.single.settings import settings_of
 from ding_like.framework import snapshot
 from ding_like.lazy import if_imported
 from ding_like.paths import anchored
@@ -118,7 +120,7 @@ def require_trained_env(
     if given.keys() & {"env_id", "type"} or _built_from(record, section):
         return
     if record:
-        doubt = _difference(record["description"], describe(saved.recorded_role), given)
+        doubt = difference_from(record["description"], describe(saved.recorded_role), given)
     else:
         doubt = "a script built its own, of which there is no record" if _begun_by_script(saved) else None
     if doubt:
@@ -136,12 +138,23 @@ def _built_from(record: Mapping[str, Any], section: Mapping[str, Any]) -> bool:
     return record.get("section") is not None and identity(record["section"]) == identity(section)
 
 
-def _difference(trained: Mapping[str, Any], built: Mapping[str, Any], given: Mapping[str, Any]) -> str | None:
+def with_settings(envs: VecEnv) -> dict[str, Any]:
+    return envs.description | {"settings": settings_of(envs.env_ref)}
+
+
+def difference_from(trained: Mapping[str, Any], built: Mapping[str, Any], given: Mapping[str, Any]) -> str | None:
+    """Say how the description of a run's env differs from that of one which is built with the `given` keys."""
     if (then := trained["id"] or trained["env"]) != (now := built["id"] or built["env"]):
         return f"that was {then}, not {now}"
     for key, setting in _OVERRIDDEN_BY.items():
         if trained[key] != built[key] and setting not in given:
             return f"that had the {key} {_spelt(key, trained[key])}, and this has {_spelt(key, built[key])}"
+    if "settings" in trained and "settings" in built and "kwargs" not in given:
+        then, now = trained["settings"], built["settings"]
+        if names := sorted(name for name in then | now if then.get(name, "") != now.get(name, "")):
+            return f"that had another {', '.join(names)}"
+        if None not in then.values():  # So whatever its arguments were, they show.
+            return None
     if (
         not trained["id"]
         and "kwargs" not in given
