@@ -14,6 +14,7 @@ from ding_like.recipes.pipeline import Entry, Pipeline
 from ding_like.utils.errors import ConfigError, DingError
 from ding_like.utils.registry import import_object
 
+_LACKING = {"envs": "a run that collects nothing", "eval_envs": "a run that plays no evaluation episodes"}
 _NOT_A_CONTEXT = [each for kind in (int, float, bool, str) for each in (kind, kind.__name__)]
 
 
@@ -58,8 +59,9 @@ def _build(entry: ConfigTree, where: str, offered: Mapping[str, object]) -> AnyM
     supplied = {name: offered[name] for name in parameters if name in offered and name not in args}
     for name, value in supplied.items():
         if value is None and parameters[name].default is inspect.Parameter.empty:
+            lacking = _LACKING.get(name, "an on-policy or offline algorithm")
             raise ConfigError(
-                f"{where}: {entry['use']} needs `{name}`, which an on-policy or offline algorithm does not have. "
+                f"{where}: {entry['use']} needs `{name}`, which {lacking} does not have. "
                 "Remove the entry, or give the parameter a default."
             )
     context = _context_parameter(target, args | supplied)

@@ -41,8 +41,8 @@ class OnlineRecipe(Recipe):
         stages = [Stage("evaluator", evaluator)]
         if policy.epsilon_greedy:
             stages.append(Stage("exploration", mw.eps_greedy_handler(cfg)))
-        if cfg.env.schedule:
-            stages.append(Stage("scheduler", mw.env_scheduler(cfg, envs_of(collector))))
+        if cfg.env.schedule and (envs := envs_of(collector)) is not None:
+            stages.append(Stage("scheduler", mw.env_scheduler(cfg, envs)))
         stages.append(Stage("collector", collector))
         if (rnd := self._curiosity(policy, given)) is not None:
             if buffer is None:  # A collection is judged before the predictor has learned it.

@@ -41,6 +41,7 @@ class OrderLog:
         """The latest order of each setting, oldest first."""
         self.originals: dict[Setting, Order] = {}
         """For each attribute that was set, the order that gives it the value that it had before."""
+        self._replaced: set[Setting] = set()
         self._episode = UNLAUNCHED.episode
         self._orders: list[tuple[int, Order]] = []
         self._before: dict[Setting, Order | None] = {}
@@ -51,7 +52,8 @@ class OrderLog:
         if len(self._orders) < MOST_ORDERS:
             self._orders.append((moment.step, order))
         if is_setter(order):
-            setting = setting_of(order)
+            if (setting := setting_of(order)) in self.lasting:
+                self._replaced.add(setting)
             self._before.setdefault(setting, self.lasting.pop(setting, None) or self.originals.get(setting))
             self.lasting[setting] = order
 
@@ -67,7 +69,7 @@ class OrderLog:
         return list(filter(None, self._before.values())) if episode == self._episode else []
 
     def state_dict(self, episode: int) -> State:
-        """`lost` names the settings whose values are not plain data."""
+        """`lost` has the names whose values are not plain data, and for each whether it was set more than once."""
         orders = [(step, order) for step, each in self.during(episode).items() for order in each]
         return {
             "episode": episode,
@@ -75,7 +77,7 @@ class OrderLog:
             "originals": _stored(*self.originals.values()),
             "before": _stored(*self.undoing(episode)),
             "orders": [(step, stored) for step, order in orders for stored in _stored(order)],
-            "lost": [order.name for order in self.lasting.values() if not _stored(order)],
+            "lost": {each.name: key in self._replaced for key, each in self.lasting.items() if not _stored(each)},
         }
 
     @classmethod

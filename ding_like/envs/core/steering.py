@@ -191,7 +191,8 @@ class Steerable(Described):
         if latest is None or latest.verb != "set_attr":
             return False
         now = self._deliver_order(Order("get_attr", order.name), [index])[index]
-        return isinstance(now, int | float | str | np.generic | np.ndarray) and not np.array_equal(now, latest.args[0])
+        given: Any = latest.args[0]
+        return isinstance(now, int | float | str | np.generic | np.ndarray) and not np.array_equal(now, given)
 
     def _saved_orders(self) -> State:
         saved = {index: log.state_dict(self._moment(index).episode) for index, log in self._order_logs.items()}
@@ -230,10 +231,11 @@ class Steerable(Described):
         yield
         for index, order in added:
             self._send_order(order, [index])
-        lost = {name for each in state.get("orders", {}).values() for name in each["lost"]}
-        for name in sorted(lost - {order.name for _, order in added}):
+        lost = [pair for each in state.get("orders", {}).values() for pair in each["lost"].items()]
+        set_here = {order.name for _, order in added}
+        for name in sorted({name for name, was_replaced in lost if was_replaced or name not in set_here}):
             self.lost_state.append(
                 f"The envs did not get '{name}' back, as a snapshot holds only numbers, text, arrays and their "
-                "containers. Set it in the constructor of your middleware."
+                "containers. Set it once, in the constructor of your middleware."
             )
             self.inexact.append(self.lost_state[-1])

@@ -19,7 +19,15 @@ from ding_like.utils.errors import DataError
 
 logger = logging.getLogger("ding_like")
 
-_TASK = ("env.env_id", "env.type", "env.kwargs.", "env.scorer", "league.evaluate_against", "ope.method")
+_TASK = (
+    "env.env_id",
+    "env.type",
+    "env.kwargs.",
+    "env.evaluator_kwargs.",
+    "env.scorer",
+    "league.evaluate_against",
+    "ope.method",
+)
 _MOST_COLUMNS, _WIDEST_CELL = 4, 40
 
 

@@ -280,17 +280,35 @@ def test_a_setting_that_only_the_resuming_process_has_made_follows_the_replay():
         assert second.inexact == [] and np.array_equal(step(first), step(second))
 
 
-def test_a_value_that_no_snapshot_can_hold_is_reported():
+@pytest.mark.parametrize(("before", "after", "is_reported"), [(1, 0, True), (1, 1, False), (2, 1, True)])
+def test_a_value_that_no_snapshot_can_hold_is_reported_unless_it_is_set_again(before, after, is_reported):
     with seeded(MANAGERS["base"](Boat)) as first, seeded(MANAGERS["base"](Boat)) as second:
-        first.set_attr("hull", SimpleNamespace(drag=0.0))
+        for envs, times in ((first, before), (second, after)):
+            for time in range(times):
+                envs.set_attr("hull", SimpleNamespace(drag=time))
         second.load_state_dict(unpack(pack(first.state_dict())))
-        assert len(second.inexact) == 1 and "did not get 'hull' back" in second.inexact[0]
+        assert ["did not get 'hull' back" in each for each in second.inexact] == [True] * is_reported
 
 
 def test_envs_that_were_never_steered_save_nothing_more():
     with seeded(MANAGERS["base"](Boat)) as envs:
         envs.get_attr("wind")
         assert "orders" not in envs.state_dict()
+
+
+@pytest.mark.slow
+def test_the_workers_of_stable_baselines3_are_steered():
+    sb3 = pytest.importorskip("stable_baselines3.common.vec_env")
+    from ding_like.envs.given.sb3 import from_sb3
+
+    with seeded(VectorEnvManager(from_sb3(sb3.SubprocVecEnv([wrapped_boat] * 2, "fork")))) as envs:
+        envs.set_attr("wind", 2.0, indices=1)
+        with pytest.raises(ConfigError, match="has no attribute 'wnid'"):
+            envs.get_attr("wnid")
+        envs.launch()
+        assert step(envs)[:, 1].tolist() == envs.get_attr("wind") == [0.0, 2.0]
+        assert envs.call("push", 0.0, indices=0) == envs.get_attr("x", 0)
+        envs.env_ref.venv.close()
 
 
 def test_games_are_steered_and_resume_exactly():
