@@ -163,9 +163,7 @@ def _record_model(record: Record, policy: Policy) -> None:
     else:
         defaults = to_plain({name: each.default for name, each in keyword_parameters(type(model))[0].items()})
         arguments = to_plain(arguments)
-        # Were one of the algorithm's defaults left out, loading the saved config would fill it in.
-        stated = {*section, *(lookup(algorithm_defaults(type(policy)), _MODEL, ()) if record.cfg.version > 1 else ())}
-        built = {name: value for name, value in arguments.items() if name in stated or value != defaults[name]}
+        built = {name: value for name, value in arguments.items() if name in section or value != defaults[name]}
         built |= {name: section.get(name, ABSENT) for name, value in built.items() if markers({name: value})}
         name = MODEL_REGISTRY.name_of(type(model))
         if "type" in section or (name != policy.default_model and policy.model_was_given):
@@ -183,6 +181,11 @@ def _record_model(record: Record, policy: Policy) -> None:
             if not (names_it and key[2] in ENCODER_KEYS):
                 record.refuse_if_late(key, type(model).__name__)
         record.actual[_MODEL] = built
+    if arguments is not None and record.cfg.version > 1:
+        # Loading the saved config would fill in any of the algorithm's defaults that it leaves out.
+        filled = lookup(algorithm_defaults(type(policy)), _MODEL, ())
+        if unstated := {name: arguments[name] for name in filled if name in arguments and name not in built}:
+            record.actual[_MODEL] = built | copy_tree(unstated, keep_tuples=False)
 
 
 def _record_readers(record: Record, parts: Parts) -> None:
