@@ -18,6 +18,7 @@ from ding_like.utils.state import State
 
 Shapes = Mapping[str, tuple[int, ...]]
 """By key of `info`, the shape of one env's entry."""
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 class Meter:
@@ -49,7 +50,7 @@ class Meter:
         """Take one env's `info`."""
         for key, values in self._values.items():
             value = entry_of(info, key) if info else None
-            if isinstance(value, float | int) and -LARGEST_REWARD <= value <= LARGEST_REWARD:
+            if isinstance(value, _NUMBERS) and -LARGEST_REWARD <= float(value) <= LARGEST_REWARD:
                 values[row] = value
             elif value is not None:
                 values[row] = _checked(key, value, self.shapes[key], row // self._rows_per_env)
@@ -79,13 +80,15 @@ class Meter:
             if active is not None:
                 values[~active] = np.nan
             given = values == values
-            if key in self._tallies:
-                self._tallies[key].add(values, given)
+            is_complete = 0 not in given.tobytes()  # The usual case, which is quicker without masks.
+            if tally := self._tallies.get(key):
+                tally.add(values, given, is_complete)
             if key in self._unseen and given.any():
                 self._unseen.remove(key)
             if key in self.columns:
-                extras[self.columns[key]] = column = np.zeros(values.shape, np.float32)
-                np.copyto(column, values, where=given if key in self._tallies else True)
+                extras[self.columns[key]] = column = values.astype(np.float32)
+                if tally and not is_complete:
+                    column[~given] = 0
             values.fill(np.nan)
         return extras
 
@@ -113,10 +116,9 @@ class Meter:
         """Return the measures of the episode that has ended with `info`, and begin the next."""
         while self._unseen:  # This is no error, as the entry may be of a rare event.
             self._unseen.remove(key := min(self._unseen))
-            known = [each for each in keys_in(info) if not each.startswith("_")]
             logging.getLogger("ding_like").warning(
                 "env.info_keys has '%s', which no step's info has given in a whole episode.%s",
-                *(key, did_you_mean(key, known) or (f" The last info has: {', '.join(known)}." if known else "")),
+                *(key, did_you_mean(key, keys_in(info))),
             )
         return {key: tally.finish(row) for key, tally in self._tallies.items()}
 

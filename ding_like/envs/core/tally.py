@@ -18,13 +18,14 @@ class Tally:
         self.reduction, self._fold, self._empty = reduction, _FOLDS.get(reduction), _EMPTY[reduction]
         self._totals, self._counts = np.full(len(is_under_way), self._empty), np.where(is_under_way, _UNKNOWN, 0)
 
-    def add(self, values: np.ndarray, given: np.ndarray) -> None:
-        """Count one step, [N]."""
+    def add(self, values: np.ndarray, given: np.ndarray, is_complete: bool = False) -> None:
+        """Count one step, [N]. It `is_complete` if all values are `given`."""
         self._counts += given
+        where = is_complete or given
         if self._fold is None:
-            np.copyto(self._totals, values, where=given)
+            np.copyto(self._totals, values, where=where)
         else:
-            self._fold(self._totals, values, out=self._totals, where=given)
+            self._fold(self._totals, values, out=self._totals, where=where)
 
     def add_many(self, values: np.ndarray, time: np.ndarray, env: np.ndarray) -> list[float]:
         """Count T steps, [T, N], and return the results of the episodes that ended at these times and envs."""
