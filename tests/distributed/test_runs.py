@@ -13,7 +13,9 @@ from tests.distributed import parts, seed_runs
 from tests.distributed.lab import listening_addresses
 from tests.distributed.parts import DQN, LEDGER, assert_counted_once, assert_same_policy, entry, ledger_of
 from tests.entry.support import TINY_PPO, result_of, rows_of, succeed, write_config
+from tests.envs.metered_envs import KEYS
 from tests.processes import python
+from tests.reward_model.test_her_info import HER
 
 HERE = Path(__file__).parent
 SCALED = ["policy.obs_norm=true", "policy.reward_norm=true"]
@@ -39,6 +41,24 @@ def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
     ]
     best = [parts.read_checkpoint(Path(run, "ckpt/eval.pth.tar")) for run in ("alone", "run")]
     torch.testing.assert_close(best[0]["model"], best[1]["model"], rtol=0, atol=0)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("config", "env", "name"),
+    [
+        (TINY_PPO, {"env_id": "tests.envs.metered_envs:LockedPlant", "info_keys": KEYS}, "cost"),
+        (HER, {"info_keys": {"fees/toll": "sum"}}, "fees/toll"),
+    ],
+    ids=["ppo", "her"],
+)
+def test_entries_of_info_reach_the_learner(lab, config, env, name):
+    train = ["train", write_config(config, env=config["env"] | env), "runtime.snapshot_seconds=0"]
+    succeed(*train, "exp_name=alone")
+    lab.succeed(*train, "exp_name=run", "runtime.collectors=1", "runtime.policy_lag=0")
+    assert_same_policy("alone", "run")
+    for kind, key in (("episode", name), ("eval", f"{name}_mean")):
+        assert rows_of("run", kind) == rows_of("alone", kind) and key in rows_of("run", kind)[0]
 
 
 @slow

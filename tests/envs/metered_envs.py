@@ -1,5 +1,7 @@
 """One plant, in each form that an env can take. A step costs a quarter of the action times the step's number."""
 
+import threading
+
 import gymnasium
 import numpy as np
 import torch
@@ -30,6 +32,14 @@ class Plant(gymnasium.Env):
         info, ends = info_at(self.time, int(action)), self.time == self.length
         info |= {"is_success": action == 1, "note": "done"} if ends else {}
         return np.float32([self.time, self.length]), 1.0, ends, False, info
+
+
+class LockedPlant(Plant):
+    """Its `info` holds something that cannot be sent to another process."""
+
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, info | {"lock": threading.Lock()}
 
 
 class BatchedPlant(BatchedEnv):
