@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from ding_like.utils.errors import PipelineError
+
 if TYPE_CHECKING:
     from gymnasium import Space
 
@@ -59,6 +61,25 @@ class Run:
     """Those that the latest trainer took."""
     joined_batches: int = 1
     """How many batches a fetcher has just put into `ctx.train_data`, for the trainer right after it."""
+
+    @property
+    def training_envs(self) -> "VecEnv":
+        """The first collector's manager, for `call`, `get_attr` and `set_attr`."""
+        return self._envs_of("collector")
+
+    @property
+    def eval_envs(self) -> "VecEnv":
+        """The first evaluator's manager."""
+        return self._envs_of("evaluator")
+
+    def _envs_of(self, role: str) -> "VecEnv":
+        for envs, owner in self.envs.items():
+            if owner == role:
+                return envs
+        raise PipelineError(
+            f"No {role} has started to step envs in this process. On Ray, give the middleware "
+            f"`role = Role.{role.upper()}`."
+        )
 
     def clear(self) -> None:
         """Let go of the pipeline, as a context that outlives its task must not keep buffers and datasets in memory."""

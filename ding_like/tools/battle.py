@@ -50,7 +50,7 @@ def fight(
     if host is _UNTRAINED and not env_keys.keys() & {"env_id", "type"}:
         raise ConfigError("Neither side was trained on a game, so name one: add env.env_id=classic/tictactoe-v3, say.")
     torch.set_num_threads(host.threads)
-    env_cfg = env_section(host, env_keys)
+    env_cfg = env_section(host, env_keys, "evaluator")
     problems = Problems()
     section = {"teams": lookup(host.content, ("league", "teams"), None)} | given.get("league", {})
     league: Any = validate_section(LeagueConfig, section, ("league",), SchemaKeys(), problems)

@@ -69,7 +69,7 @@ def open_player(name: str | Path, episodes: int, overrides: Sequence[str], setup
     if saved is None and "policy" in given:
         raise ConfigError(f"{name} takes no settings under policy. Leave them out.")
     host = saved or _host(name, setup.env_from, env_keys)
-    whole = env_section(host, env_keys)
+    whole = env_section(host, env_keys, "evaluator")
     torch.set_num_threads(host.threads)
     actor = checked_actor(name) if saved is None else saved.rebuild_with(given)
     whole["evaluator_env_num"] = min(whole["evaluator_env_num"], episodes)
@@ -79,7 +79,8 @@ def open_player(name: str | Path, episodes: int, overrides: Sequence[str], setup
         def description_for(role: str) -> Mapping[str, Any]:
             if role == "evaluator" and env_cfg is whole:
                 return with_settings(env)
-            with closing(create_env_manager(whole | {f"{role}_env_num": 1}, role)) as theirs:
+            section = env_section(host, env_keys, role) | {f"{role}_env_num": 1}
+            with closing(create_env_manager(section, role)) as theirs:
                 return with_settings(theirs)
 
         require_trained_env(host, env_keys, description_for)

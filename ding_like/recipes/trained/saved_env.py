@@ -13,6 +13,7 @@ from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.problems import Problems, show
 from ding_like.config.tree import lookup, merge
 from ding_like.envs import VecEnv
+from ding_like.envs.core.settings import section_for
 from ding_like.envs.single.description import plain_arguments
 from ding_like.envs.single.settings import settings_of
 from ding_like.framework import snapshot
@@ -27,7 +28,7 @@ from ding_like.utils.storage import load_file
 _IMPORTING_KEYS = ("env_id", "type", "import_names", "env_wrapper")
 _RUNNING_KEYS = {
     *("collector_env_num", "evaluator_env_num", "n_evaluator_episode", "max_eval_episode_steps"),
-    *("stop_value", "manager", "import_names"),
+    *("stop_value", "manager", "import_names", "schedule", "evaluator_kwargs"),
 }
 _OVERRIDDEN_BY = {"kwargs": "kwargs", "max_episode_steps": "kwargs", "wrappers": "env_wrapper"}
 
@@ -42,15 +43,16 @@ def _call(name: str, arguments: Mapping[str, Any]) -> str:
     return f"{name}({', '.join(f'{key}={show(value)}' for key, value in arguments.items())})" if arguments else name
 
 
-def env_section(saved: SavedPolicy, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the complete, valid section of the policy's env, with the user's `given` keys laid over it."""
+def env_section(saved: SavedPolicy, given: Mapping[str, Any], role: str = "collector") -> dict[str, Any]:
+    """Return the complete, valid section of the policy's env for `role`, with the user's `given` keys laid over it."""
     stored = stored_section(saved, given)
-    section = merge(saved.with_arrays(stored), given)
+    section = merge(section_for(saved.with_arrays(stored), role), given)
     refuse_markers({"env": section})
     problems = Problems()
     checked = check_env(section, stored, SchemaKeys(), problems)
     problems.raise_any()
     assert checked is not None
+    checked = dict(section_for(checked, role))
     key = "type" if checked["type"] else "env_id"
     if not checked[key] and _learned_from_data(saved):
         raise ConfigError(
@@ -102,7 +104,7 @@ def stored_section(saved: SavedPolicy, given: Mapping[str, object]) -> dict[str,
 
 
 def _may_import(key: str, value: object) -> bool:
-    if key == "kwargs":  # A class that takes `cfg` gets these laid over the section.
+    if key in ("kwargs", "evaluator_kwargs"):  # A class that takes `cfg` gets these laid over the section.
         return isinstance(value, dict) and any(_may_import(*item) for item in value.items())
     if key == "import_names":
         return bool(value)
