@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -72,8 +72,9 @@ def score(
             first = cast(VecEnv, RecordedEnvs(section_of(actor), file, envs))
         else:
             first = open_envs(section_of(actor))
-        cleanup.enter_context(closing(first))
-        second = None if baseline is None else cleanup.enter_context(closing(open_envs(section_of(baseline))))
+        cleanup.callback(first.release)
+        if (second := None if baseline is None else open_envs(section_of(baseline))) is not None:
+            cleanup.callback(second.release)
         step_cap = section["max_eval_episode_steps"]
         return play(
             actor,

@@ -21,7 +21,7 @@ from ding_like.policy.checkpoint import acting_state
 from ding_like.recipes.given_envs import GivenEnvs
 from ding_like.recipes.runs import keep_as_begun
 from ding_like.recipes.trained.saved import SavedPolicy
-from ding_like.recipes.trained.saved_env import env_section, require_trained_env, stored_section
+from ding_like.recipes.trained.saved_env import env_section, require_trained_env, stored_section, with_settings
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.storage import save_file
 
@@ -72,7 +72,7 @@ class LoadedTraining(Training):
 
         def description_for(role: str) -> Mapping[str, Any]:
             with closing(create_env_manager(section | {f"{role}_env_num": 1}, role)) as built:
-                return built.description
+                return with_settings(built)
 
         require_trained_env(self.saved, {}, description_for)
         return section

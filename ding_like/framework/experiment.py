@@ -108,6 +108,8 @@ class Experiment:
         self._inexact: list[str] = []
         self._members: Sequence[object] = ()
         self._by_script = True
+        self.given_envs: State = {}
+        """By role, the description of envs that the caller gave as objects, at which the config only guesses."""
         self.in_memory: InMemory | None = None
         self._intact: str | None = None
         """The name of the newest snapshot that is known to be undamaged."""
@@ -163,7 +165,7 @@ class Experiment:
 
     def _open_snapshot(self) -> None:
         intact, self._to_restore = snapshot.read_snapshot(self.folder)
-        self._intact = intact.name
+        self._intact, self.given_envs = intact.name, self._to_restore.get("given_envs", {})
         self.roles_from_code = self._to_restore.get("roles_from_code", True)
         keep_saved_encoder(self.cfg)
         keep_saved_reading(self.cfg)
@@ -271,6 +273,7 @@ class Experiment:
             "roles_from_code": self.roles_from_code,
             "inexact": self.inexact,
             "logs": self.metrics.state_dict(),
+            **({"given_envs": self.given_envs} if self.given_envs else {}),
         }
 
     def warn_of_lost(self, content: State) -> None:

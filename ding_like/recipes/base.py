@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Protocol
@@ -35,7 +35,7 @@ class EnvSource(Protocol):
     def manager(self, section: ConfigTree, role: str) -> VecEnv:
         """Return the envs of the role "collector" or "evaluator". `section` is the config's `env`."""
 
-    def single(self) -> gymnasium.Env:
+    def single(self, section: ConfigTree) -> gymnasium.Env:
         """Return one more env in this process, such as for HER's `compute_reward`."""
 
 
@@ -149,7 +149,8 @@ class Recipe(ABC):
     def open_envs(self, role: str, given: UserParts, cleanup: ExitStack) -> VecEnv:
         create = self.create_envs if given.envs is None else given.envs.manager
         # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
-        envs = cleanup.enter_context(closing(create(self.cfg.env, role)))
+        envs = create(self.cfg.env, role)
+        cleanup.callback(envs.release)
         if role == "collector" and not given.dynamic_seed:
             envs.seed(derive_seed(self.cfg.seed, role, "envs"), dynamic_seed=False)
         return envs

@@ -13,6 +13,7 @@ from ding_like.framework import task as global_task
 from ding_like.framework.experiment import open_experiment
 from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.recipes.base import UserParts, recipe_for
+from ding_like.recipes.guessed_envs import follow_given_envs, names_all_that_is_given
 from ding_like.recipes.pipeline import Pipeline
 from ding_like.recipes.placement import add_checks
 from ding_like.recipes.runs import check_changes, require_unused, undo_start
@@ -57,9 +58,10 @@ def open_run(cfg: CompleteConfig, given: UserParts = _NOTHING, task: Task = glob
             require_unused(cfg.exp_name)
         experiment = open_experiment(cfg)
         experiment.in_memory = given.in_memory
-        if not given:
+        if not given or names_all_that_is_given(cfg, given):
             experiment.require_config_pipeline()
         pipeline = recipe.assemble(given, cleanup)
+        follow_given_envs(experiment, given, pipeline)
         checks = add_checks(checked := copy.copy(pipeline))
         for middleware in checked.middleware():
             task.use(middleware)

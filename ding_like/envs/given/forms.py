@@ -18,6 +18,7 @@ from ding_like.envs.core.settings import read_settings
 from ding_like.envs.core.vec_env import VecEnv
 from ding_like.envs.factory import create_env_manager, plain_manager
 from ding_like.envs.given.naming import Names, names_of_built
+from ding_like.envs.given.sb3 import RemoteRule, SB3VectorEnv
 from ding_like.envs.gymnasium_ids import parameters_of
 from ding_like.envs.single.adapter import GymAdapter, as_gymnasium_env, episode_limit, every_layer, simulator_of
 from ding_like.envs.single.settings import settings_of
@@ -25,6 +26,7 @@ from ding_like.envs.single.sources import Section, Source, env_factories, find_s
 from ding_like.envs.single.wrappers import with_time_limit, wrap_env
 from ding_like.envs.vector.returns import members_of
 from ding_like.utils.errors import ConfigError
+from ding_like.utils.state import State
 
 _NO_COPY = "Give its class, or a function that builds one."
 _WRAPPING = (*WrapperConfig.model_fields, "kwargs")
@@ -190,12 +192,19 @@ class Vector(Form):
     def single(self, section: Section) -> gymnasium.Env:
         if isinstance(base := self._env.unwrapped, AsyncVectorEnv):
             return base.env_fns[0]()
+        if isinstance(base, SB3VectorEnv) and base.has("compute_reward"):
+            return RemoteRule(base.venv)
         return Borrowed(members[0]) if (members := members_of(base)) else super().single(section)
 
 
 class _LentVectorManager(envs.VectorEnvManager):
     def _close(self) -> None:
         """Leave that to the env's owner."""
+
+    def _load(self, state: State) -> str | None:
+        # An env that saves itself keeps no actions for a replay, and has said what its state is.
+        self._lives_on &= not state["kept"]["whole"]
+        return super()._load(state)
 
 
 class Batched(Form):

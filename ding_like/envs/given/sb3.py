@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
@@ -53,15 +54,15 @@ class SB3VectorEnv(VectorEnv):
         self.single_action_space = as_gymnasium_space(venv.action_space)
         self._resets_some = _is(venv, "SubprocVecEnv")
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, SEEDS_EACH: self._resets_some}
-        if self._has("_max_episode_steps"):
+        if self.has("_max_episode_steps"):
             self.max_episode_steps = max(venv.get_attr("_max_episode_steps"))
-        if self._has("action_masks"):
+        if self.has("action_masks"):
             self.action_masks = self._masks
         self.call = venv.env_method
         self.get_attr = venv.get_attr
         self._obs: Any = None
 
-    def _has(self, name: str) -> bool:
+    def has(self, name: str) -> bool:
         """Only asks classes that can tell: a worker of SB3 dies of a `get_attr` that fails."""
         base = _layers(self.venv)[-1]
         return (_is(base, "SubprocVecEnv") or _is(base, "DummyVecEnv")) and base.has_attr(name)
@@ -98,6 +99,16 @@ class SB3VectorEnv(VectorEnv):
             final, truncated[index] = last.pop("terminal_observation", None), last.get("TimeLimit.truncated", False)
             infos[index] = {**self.venv.unwrapped.reset_infos[index], "final_obs": final, "final_info": last}
         return self._obs, rewards, np.asarray(done, bool) & ~truncated, truncated, infos
+
+
+class RemoteRule(gymnasium.Env):
+    """The `compute_reward` of an env in one of SB3's workers, for HER."""
+
+    def __init__(self, venv: Any) -> None:
+        self._venv = venv
+
+    def compute_reward(self, *arguments: object) -> object:
+        return self._venv.env_method("compute_reward", *arguments, indices=0)[0]
 
 
 def _as_tree(obs: Any) -> Any:

@@ -4,10 +4,14 @@ import itertools
 from functools import cache
 
 import gymnasium
+import numpy as np
 import pytest
 
+from ding_like.envs import BaseEnvManagerV2
+from ding_like.framework import Task
+from ding_like.recipes import UserParts, open_run
 from ding_like.recipes.given_envs import GivenEnvs
-from tests.recipes.given.support import Room, learn
+from tests.recipes.given.support import Room, config, learn
 from tests.recipes.same_run import differences
 
 
@@ -82,7 +86,37 @@ def test_what_the_caller_has_set_stays(kind, name):
     assert differences(unbroken(), learn(given, steps=64, resume=True)) and getattr(env, name) == 0.25
 
 
+def test_what_the_caller_sets_outlasts_an_earlier_set_attr():
+    given = GivenEnvs(env := Room())
+    with open_run(config(given, steps=32), UserParts(envs=given), task := Task()) as pipeline:
+        pipeline.parts["envs"].set_attr("leak", 0.7)
+        task.run()
+    assert env.leak == 0.7
+    env.leak = 0.25
+    learn(given, steps=64, resume=True)
+    assert env.leak == 0.25
+
+
 def test_a_new_instance_is_restored_from_the_snapshot():
     whole = learn(Room(grows=True), "whole", 64)
     learn(Room(grows=True), steps=32)
     assert differences(whole, learn(Room(grows=True), steps=64, resume=True)) == []
+
+
+def test_a_manager_stays_open_and_keeps_its_settings():
+    given = GivenEnvs(envs := BaseEnvManagerV2([Room]))
+    envs.set_attr("leak", 0.5)
+    learn(given, steps=32)
+    envs.set_attr("leak", 0.25)
+    envs.advance(np.array([1]))
+    learn(given, steps=64, resume=True)
+    assert envs.get_attr("leak") == [0.25] and envs.get_attr("closes") == [0] and not envs.closed
+
+
+def test_a_vector_env_that_saves_itself_goes_on_exactly():
+    whole, given = (
+        learn(gymnasium.make_vec("CartPole-v1", 2), "whole", 64),
+        GivenEnvs(gymnasium.make_vec("CartPole-v1", 2)),
+    )
+    learn(given, steps=32)
+    assert differences(whole, learn(given, steps=64, resume=True)) == []
