@@ -44,7 +44,6 @@ def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
 
 
 @slow
-<<<<<<< Updated upstream
 @pytest.mark.parametrize(
     ("config", "env", "name"),
     [
@@ -60,7 +59,9 @@ def test_entries_of_info_reach_the_learner(lab, config, env, name):
     assert_same_policy("alone", "run")
     for kind, key in (("episode", name), ("eval", f"{name}_mean")):
         assert rows_of("run", kind) == rows_of("alone", kind) and key in rows_of("run", kind)[0]
-=======
+
+
+@slow
 def test_a_remote_evaluators_measures_pick_the_best_checkpoint(lab):
     env = TINY_PPO["env"] | {"env_id": "tests.recipes.trained.heater:Heater", "info_keys": {"cost": "sum"}}
     settings = "policy.eval.best.minimize=cost", "policy.eval.evaluator.eval_freq=1", "policy.learn.learning_rate=0.01"
@@ -70,7 +71,6 @@ def test_a_remote_evaluators_measures_pick_the_best_checkpoint(lab):
     assert cheapest != max(rows, key=lambda row: row["episode_return_mean"])
     best = parts.read_checkpoint(Path("run/ckpt/eval.pth.tar"))
     assert (best["train_iter"], best["eval_measures"]) == (cheapest["train_iter"], {"cost": cheapest["cost_mean"]})
->>>>>>> Stashed changes
 
 
 @slow
