@@ -37,7 +37,10 @@ def checked_actor(actor: object) -> Actor:
     """Import a function that is named, and refuse what cannot act."""
     found = import_object(actor) if isinstance(actor, str) and ":" in actor else actor
     if not (found == RANDOM if isinstance(found, str) else callable(found)):
-        raise ConfigError(f'{actor!r:.80} cannot act. Give "random", or a function from an observation to an action.')
+        raise ConfigError(
+            f'{actor!r:.80} cannot act. Give "random", or a function from an observation to an action. In Python, '
+            "open a saved run with ding_like.load first."
+        )
     return found  # type: ignore[return-value]
 
 
