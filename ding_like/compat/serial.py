@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from ding_like.compat.env_setting import EnvSetting
@@ -36,7 +35,7 @@ from ding_like.policy import Policy
 from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.policy.memory import Memory
 from ding_like.recipes import UserParts, train
-from ding_like.rollout.loop import roll_out
+from ding_like.rollout.loop import roll_out_rows
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import refuse_existing
@@ -211,11 +210,7 @@ def _demonstrate(policy: Policy, env: VecEnv, count: int) -> Batch:
     env.launch()
     if policy.state_size:
         act = Memory(policy.state_size, range(env.env_num)).following(env, act)
-    steps, rest = divmod(count, env.env_num)
-    pieces = [roll_out(env, act, steps, ("action",), policy.reset).batch] if steps else []
-    if rest:
-        pieces.append(roll_out(env, act, 1, ("action",), policy.reset).batch[np.arange(rest)])
-    return Batch.concatenate(pieces)
+    return roll_out_rows(env, act, count, ("action",), policy.reset)
 
 
 def _first_of(given: Given, keys: Iterable[Key]) -> Any:

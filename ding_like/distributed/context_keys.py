@@ -21,6 +21,7 @@ _LOCAL = frozenset({"total_step", "obs", "action", "inference_output", "train_da
 _RESULTS = frozenset(
     {"trajectories", "episodes", "trajectory_end_idx", "finished_episodes", "info_for_logging", "warming_up"}
     | {"eval_value", "eval_value_min", "eval_value_max", "eval_value_std", "eval_output", "evaluated", "stop_reason"}
+    | {"faults"}
 )
 _warned: set[str] = set()
 

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from ding_like.spaces import ObservationError
-from ding_like.utils.errors import ConfigError, EnvError
+from ding_like.utils.errors import CheckpointError, ConfigError, EnvError
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 
@@ -86,18 +86,26 @@ def not_running(failed: bool) -> EnvError:
     return EnvError(f"The envs {state}. Call launch() first.")
 
 
-def raise_fault(error: BaseException, subject: str, phase: str, timeout: float | None) -> NoReturn:
+def is_survivable(error: BaseException) -> bool:
+    """Whether a new env may do better. It would not after Ctrl-C or a wrong setting."""
+    return isinstance(error, Exception | SystemExit | Hung) and not isinstance(error, ConfigError | CheckpointError)
+
+
+def describe_fault(error: BaseException, phase: str, timeout: float | None) -> str:
+    """`explain`, also for a call that has passed its `timeout`."""
+    if not isinstance(error, Hung):
+        return explain(error)
+    return f"{timed_out('step_timeout' if phase == 'step' else 'reset_timeout', timeout)} It was {location(error)}."
+
+
+def raise_fault(error: BaseException, subject: str, phase: str, timeout: float | None, advice: str = "") -> NoReturn:
     """Raise what the user should see of an error in an env. `subject` begins the sentence."""
     if not isinstance(error, Exception | SystemExit | Hung):
         raise error
     if phase == "constructor" and isinstance(error, ConfigError):
         raise error
-    if isinstance(error, Hung):
-        key = "step_timeout" if phase == "step" else "reset_timeout"
-        what = f"{timed_out(key, timeout)} It was {location(error)}."
-    else:
-        what = explain(error)
-    raise error_class(error)(f"{subject} {what}") from (error.__cause__ if isinstance(error, Fault) else error)
+    text = f"{subject} {describe_fault(error, phase, timeout)} {advice}".rstrip()
+    raise error_class(error)(text) from (error.__cause__ if isinstance(error, Fault) else error)
 
 
 def explain(error: BaseException) -> str:

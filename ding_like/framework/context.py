@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -28,6 +29,10 @@ class _OccasionalKeys:
     """Set by `nstep_reward_enhancer`."""
     warming_up: bool = False
     """True until `random_collect_size` env steps are made. Learners from replay wait for that."""
+    faults: Sequence[str] = ()
+    """A sentence for each fault that the collectors' envs have survived in this iteration."""
+    env_faults: int = 0
+    """How many they have survived in the run. The logger counts them."""
 
 
 class _SharedRun:

@@ -1,5 +1,6 @@
 """Playing a fixed number of episodes."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,10 @@ class Evaluation:
     """The result of an evaluation that plays no episodes."""
     figures: dict[str, Any] = field(default_factory=dict)
     """Further entries for `ctx.eval_output`."""
+    faults: list[str] | None = None
+    """A sentence for each fault that the envs have survived. None without `env.manager.max_faults`."""
+    replaced: int = 0
+    """How many episodes were played with another seed, because the env kept failing with their own."""
 
     @property
     def value(self) -> float:
@@ -60,9 +65,11 @@ def evaluate(
     Each env plays a share that is fixed beforehand: taking the first episodes to end would favour the short ones.
     `step_cap` applies to envs that declare no time limit; `seed` is for those that draw from the global generators.
     Of the envs that have episodes left, [N], `choose` returns those that play until the next episode ends.
+
+    An episode that a fault ends does not count, and is played again.
     """
-    left = (episodes + np.arange(env.env_num)[::-1]) // env.env_num
-    result, in_earlier_parts = Evaluation(), np.zeros(env.env_num, np.int64)
+    shares = (episodes + np.arange(env.env_num)[::-1]) // env.env_num
+    result, left, in_earlier_parts = Evaluation(), shares.copy(), np.zeros(env.env_num, np.int64)
     with isolated_randomness(seed):
         env.restart()
         cap = env.max_episode_steps or step_cap
@@ -72,18 +79,35 @@ def evaluate(
             room, ended = max(cap - int(steps.max()), 1), list[Any]()
             while taken < room and not ended and env.episode_ids is ids:  # Nothing below can change until then.
                 result.output = act(env.observations)
-                ended += env.advance(result.output["action"], active).episodes
+                step = env.advance(result.output["action"], active)
+                ended += step.episodes
                 taken += 1
             over = env.episode_steps >= cap
             if env.episode_ids is not ids:  # An episode in parts, such as lives, may reach the cap in none of them.
                 in_earlier_parts += (env.episode_ids != ids) * (steps + taken)
-                in_earlier_parts[[episode.env for episode in ended]] = 0
+                in_earlier_parts[[*(episode.env for episode in ended), *step.abandoned]] = 0
                 over |= in_earlier_parts >= max(cap, step_cap)
+            ids = env.episode_ids
             for index in np.flatnonzero(over):
                 in_earlier_parts[index] = 0
-                ended.append(env.cut(int(index)))
-                result.cut += 1
+                if env.episode_ids[index] == ids[index]:  # Else a fault in the last cut has ended this one too.
+                    ended.append(env.cut(int(index)))
+                    result.cut += 1
             for episode in ended:
                 left[episode.env] -= 1
             result.episodes += ended
+    if env.faults.limit:
+        _note_faults(result, env, shares)
     return result
+
+
+def _note_faults(result: Evaluation, env: VecEnv, shares: np.ndarray) -> None:
+    # The reset after an env's last episode begins one that is never played.
+    swapped = sum(number < shares[index] for index, number in env.seeds.swaps)
+    result.faults, result.replaced = env.faults.take_reports(), int(min(swapped + env.faults.unseeded, shares.sum()))
+    if result.replaced:
+        logging.getLogger("ding_like").warning(
+            "%d of %d evaluation episodes were replaced by others, as the env failed in them. If the policy causes "
+            "these faults, its score is biased.",
+            *(result.replaced, len(result.episodes)),
+        )

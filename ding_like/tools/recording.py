@@ -14,7 +14,7 @@ from ding_like.paths import anchored
 from ding_like.policy import Policy
 from ding_like.recipes.trained.players import Setup, open_player
 from ding_like.recipes.trained.scoring import seeded_acting
-from ding_like.rollout.loop import roll_out
+from ding_like.rollout.loop import roll_out_rows
 from ding_like.spaces import MASK, action_spec, has_mask, true_bounds
 from ding_like.utils.streams import derive_seed, isolated_randomness, random_stream
 from ding_like.utils.tree import Columns, Tree
@@ -50,7 +50,7 @@ def record(
                 return {"action": drawn if units.space == actions.space else units.from_env(actions.scale(drawn))}
 
             env.launch()
-            rows = roll_out(env, act, steps, ("action",)).batch.arrays
+            rows = roll_out_rows(env, act, steps, ("action",)).arrays
         columns = rows | {"action": units.scale(rows["action"])}
         dataset = datasets.Dataset.from_columns(columns, env.observation_space, actions.space)
     algorithm = str(player.actor.settings.type if isinstance(player.actor, Policy) else run)

@@ -51,6 +51,7 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
     """
 
     kind, _saved_counters = "batched", ("lengths",)
+    survives_faults = False
     pure_step: BatchedStep
 
     def __init__(

@@ -21,21 +21,27 @@ class Seeds:
         """The seeds of the current episodes."""
         self.begun = np.zeros(count, np.int64)
         """The episodes that each env has begun since it was seeded or rewound."""
+        self.swaps: dict[tuple[int, int], int] = {}
+        """By env and number, the episodes whose seed makes the env fail, and how often each has got another."""
         self.given, self.dynamic = False, True
 
     def set(self, seed: Seed, dynamic: bool | None) -> None:
         for index, value in env_seeds(seed, len(self.of_envs)).items():
             self.of_envs[index], self.begun[index] = value, 0
+        self.swaps.clear()
         self.given, self.dynamic = True, self.dynamic if dynamic is None else bool(dynamic)
 
     def rewind(self) -> None:
         self.begun[:] = 0
+        self.swaps.clear()
 
     def next(self, index: int) -> int:
         """Return the seed of the episode that an env begins now."""
         number = self.begun.item(index)
-        self.of_episodes[index] = seed = episode_seed(self.of_envs[index], number if self.dynamic else 0)
-        self.begun[index] = number + 1
+        seed = episode_seed(self.of_envs[index], number if self.dynamic else 0)
+        if self.swaps and (index, number) in self.swaps:
+            seed = episode_seed(seed, self.swaps[index, number])
+        self.of_episodes[index], self.begun[index] = seed, number + 1
         return seed
 
     def joint(self, name: str, rank: int = 0) -> int:

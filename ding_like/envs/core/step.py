@@ -1,6 +1,6 @@
 """What a step of N envs returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -45,6 +45,10 @@ class EnvStep(_StepFields):
 
     extras: Mapping[str, np.ndarray] = MappingProxyType({})
     """A column [N, ...] for each of the manager's `extras`."""
+    abandoned: Sequence[int] = ()
+    """The envs whose episodes a fault has ended, under `max_faults`. They are `truncated`, but not in `episodes`."""
+    lost: Sequence[int] = ()
+    """Those among them that did not make this step. Their rows are no transitions, and must not be learned from."""
 
 
 class PureStep(Protocol):

@@ -1,9 +1,9 @@
 """The base class of every env manager."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import ClassVar, Generic, NoReturn, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,15 +16,16 @@ from ding_like.envs.core.checks import (
     one_for_each,
     with_rows,
 )
+from ding_like.envs.core.fault_log import FaultLog
 from ding_like.envs.core.loan import AsItIs, Loan
 from ding_like.envs.core.measured import Measured
+from ding_like.envs.core.recovery import Recovering
 from ding_like.envs.core.restore import Replayed, Restorable, check_fit, restore, saved_spaces
 from ding_like.envs.core.seeds import Seed, Seeds, check_index
 from ding_like.envs.core.settings import read_settings
-from ding_like.envs.core.steering import Steerable
 from ding_like.envs.core.step import EnvStep, Episode, PureStep, whole_episodes
 from ding_like.envs.core.watchdog import Watchdog
-from ding_like.envs.faults import Fault, not_running, raise_fault
+from ding_like.envs.faults import not_running
 from ding_like.envs.single.env_state import LOST_HINT, same_layers
 from ding_like.envs.single.hazards import warn_of_hazard
 from ding_like.envs.single.returns import Info, reported_return
@@ -38,13 +39,13 @@ ActionsT = TypeVar("ActionsT")
 ResetParam = Mapping[int, Mapping[str, object] | None]
 
 
-class VecEnv(Steerable, Measured, Generic[ActionsT]):
+class VecEnv(Recovering, Measured, Generic[ActionsT]):
     """N envs that step together and reset as soon as they end.
 
     This class keeps the seeds, the episodes' ids, lengths and returns, the timeouts and the snapshot. A subclass writes
     `_describe`, `_reset`, `_step`, `_save` and `_load`, and if it holds resources, `_open` and `_close`. Whatever these
-    raise closes the envs, and reaches the caller as an `EnvError` that says where it happened. A config builds a
-    registered subclass as `cls(env_cfg, role, count)`.
+    raise closes the envs, and reaches the caller as an `EnvError` that says where it happened; under `max_faults`, they
+    are closed and opened again instead. A config builds a registered subclass as `cls(env_cfg, role, count)`.
 
     An array that has been handed out is never rewritten, and the caller must only read it.
     """
@@ -66,7 +67,9 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
         super().__init__()
         self.env_num, self.closed, self._failed = int(env_num), True, False
         self.settings, self._episode_num = read_settings(cfg)
-        self.seeds = Seeds(self.env_num)
+        self.seeds, self.faults = Seeds(self.env_num), FaultLog(self.settings.max_faults)
+        if self.faults.limit and not self.survives_faults:
+            raise ConfigError(f"A {self.kind} env cannot be rebuilt during a run. Remove env.manager.max_faults.")
         self.inexact: list[str] = []
         """A sentence for each thing that `load_state_dict` could not bring back."""
         self.lost_state: list[str] = []
@@ -133,7 +136,8 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
             self._begin_episodes(indices)
 
     def restart(self) -> None:
-        """Begin every env's sequence of episodes again from the first."""
+        """Begin every env's sequence of episodes again from the first. One that a fault ends is then repeated."""
+        self.faults.restart()
         self.seeds.rewind()
         self._rewind()
         self.reset()
@@ -167,7 +171,7 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
         state = {name: counters[name].copy() for name in self._saved_counters} | saved_spaces(self)
         state |= {"seeds": np.array(seeds.of_envs), "seeded": seeds.given, "dynamic_seed": seeds.dynamic}
         state |= {"observations": self._observations, "episode_ids": self.episode_ids, "next_id": self._next_id}
-        state |= self._measures_state()
+        state |= self._measures_state() | ({"faults": self.faults.count} if self.faults.count else {})
         if self.loan:
             self.loan.note(self._point())
         return self._to_stored(state | {"kind": self.kind, "steps": self._steps, "own": own} | self._saved_orders())
@@ -182,6 +186,7 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
             self._lives_on = self.loan is not None and self.loan.lives_on(was_open)
             if self._lives_on and was_open and self._point() == (state["steps"], state["next_id"]):
                 return
+            self.faults.count = state.get("faults", 0)
             self.seed(list(state["seeds"]), state["dynamic_seed"])
             if self._lives_on:  # A reset would move them.
                 self._build_envs()
@@ -253,6 +258,9 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
         """Return the observations with which the envs go on after a step that has ended these episodes."""
         return self._checked(self._reset(indices))
 
+    def _reset_again(self, indices: list[int]) -> ArrayTree:
+        return self._checked(self._reset(indices))
+
     def _recorded_return(self, index: int) -> float | None:
         """Return an episode's return so far, if the env knows it better than the sum of the rewards."""
 
@@ -269,17 +277,6 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
 
     def _from_stored(self, stored: State) -> State:
         return stored
-
-    def _name(self, index: int | None) -> str:
-        return f"The {self.kind} env" if index is None else f"Env {index}"
-
-    def _when(self, index: int | None, phase: str) -> str:
-        if phase == "step":
-            within = "" if index is None else f" (step {self._lengths[index] + 1} of its episode)"
-            return f"at step {self._steps}{within}"
-        if phase == "constructor":
-            return "in its constructor"
-        return f"in {phase} {f'after step {self._steps}' if self._steps else 'before step 1'}"
 
     # What a subclass calls.
 
@@ -353,28 +350,6 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
             self._watch.call = None  # The envs are not at fault.
             raise CheckpointError(str(self.hazards[0]))
 
-    @contextmanager
-    def _guard(self, phase: str, index: int | None = None) -> Iterator[None]:
-        """Blame whatever the block raises, and a hang, on the env. The block may name other calls in `_watch.call`."""
-        watch, outer = self._watch, self._watch.call
-        if self.in_process:
-            watch.start()
-        watch.begin(index, phase)
-        try:
-            yield
-            watch.call = outer
-        except BaseException as error:
-            self._fail(error)
-
-    def _fail(self, error: BaseException) -> NoReturn:
-        """Close the envs, since some have stepped and others have not, and blame the call that the watchdog names."""
-        call, self._watch.call, self._failed = self._watch.call, None, True
-        self.close()
-        if call is None:
-            raise error
-        index, phase = error.row if isinstance(error, Fault) and error.row is not None else call[0], call[1]
-        raise_fault(error, f"{self._name(index)}, {self._when(index, phase)},", phase, self._watch.timeouts[phase])
-
     def _require_open(self) -> None:
         if self.closed:
             raise not_running(self._failed)
@@ -391,26 +366,43 @@ class VecEnv(Steerable, Measured, Generic[ActionsT]):
         self._steps += 1
         watch.begin(None, "step")
         try:  # Not `_guard`, which would cost as much as all the bookkeeping of two envs.
-            step = self._step(actions, active)
+            try:
+                step = self._step(actions, active)
+            except BaseException as error:
+                step = self._lose_step(error)
             if not isinstance(step, EnvStep):
                 raise TypeError(f"_step must return self._record(...), not a {type(step).__name__}")
             self._observations = step.next_obs
-            if step.episodes:
+            if step.episodes or self.faults.broken:
                 self._renumber(indices := [episode.env for episode in step.episodes])
                 watch.begin(None, "reset")
-                self._observations = self._reset_ended(step, indices)
+                if not self.faults.limit:
+                    self._observations = self._reset_ended(step, indices)
+                elif abandoned := self._reset_or_mend(indices, partial(self._reset_ended, step, indices)):
+                    step.abandoned, step.truncated[abandoned] = abandoned, True
                 step.episodes[:] = map(self._measured, step.episodes)  # Only a reset shows which were mere parts.
             watch.call = None
         except BaseException as error:
             self._fail(error)
         return step
 
+    def _lose_step(self, error: BaseException) -> EnvStep:
+        """Return a step in which all envs stand still, if the fault is survived. Some may have moved, unseen."""
+        self._tolerate(error, of_all=True)
+        nowhere = np.zeros(self.env_num, bool)
+        step = self._count(self._observations, np.zeros(self.env_num), nowhere, nowhere, nowhere, {})
+        step.lost = list(range(self.env_num))
+        return step
+
     def _begin_episodes(self, indices: list[int]) -> None:
+        self._drop_episodes(indices)
+        with self._guard("reset"):
+            self._reset_or_mend(indices, lambda: self._checked(self._reset(indices)))
+
+    def _drop_episodes(self, indices: list[int]) -> None:
         self._renumber(indices)
         if self._meter is not None:
             self._meter.clear(indices)
-        with self._guard("reset"):
-            self._observations = self._checked(self._reset(indices))
 
     def _begin_anew(self, reasons: str | dict[int, str]) -> None:
         """Reset the envs that a snapshot did not bring back. Of those that a caller has used, that is no news."""

@@ -61,6 +61,7 @@ class GameManager(VecEnv[list[list[object]]]):
     """
 
     kind, _saved_counters = "game", tuple(_STORED_COUNTERS)
+    survives_faults = False
     to_move: np.ndarray
     _observations: Columns
 

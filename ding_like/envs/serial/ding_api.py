@@ -72,6 +72,10 @@ class _RecordManager(EnvManager):
             infos[episode.env].pop(UNDECIDED, None)
             infos[episode.env]["eval_episode_return"] = episode.return_
             infos[episode.env]["TimeLimit.truncated"] = not step.terminated[episode.env]
+        if step.abandoned:  # DI-engine's collectors skip a step that is marked so.
+            cut = (index for index in step.abandoned if index in actions)
+            infos |= {index: {"abnormal": True, "TimeLimit.truncated": True} for index in cut}
+            infos = dict(sorted(infos.items()))
         done = (step.terminated | step.truncated).tolist()
         return {
             index: BaseEnvTimestep(_take(step.next_obs, index), step.reward[[index]], done[index], info)

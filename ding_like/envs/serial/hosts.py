@@ -1,6 +1,7 @@
 """The life of a manager's plain envs: building them, describing them and closing them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from ding_like.envs.core.action_log import ActionLog
 from ding_like.envs.core.seeds import Seed
@@ -74,10 +75,25 @@ class HostedEnvs(VecEnv[list[object]]):
         """Build in this process those of the first `count` envs that are not there yet."""
         self._watch.start()
         for index in range(len(self._local), count):
-            self._watch.call = index, "constructor"
-            self._local.append(LocalHost(self._env_fn[index], self.seeds.of_envs[index], dict(enumerate(self._local))))
+            self._local.append(self._retrying(partial(self._new_host, index)))
         self._first_env = self._local[0].given
         return self._local
+
+    def _new_host(self, index: int, failures: int) -> LocalHost:
+        self._watch.call = index, "constructor"
+        others = {place: host for place, host in enumerate(self._local) if place != index}
+        # After a failure it draws differently, as it may have drawn a port that is taken.
+        return LocalHost(self._env_fn[index], self.seeds.of_envs[index] + failures, others)
+
+    def _group_of(self, index: int) -> list[int]:
+        return [index]
+
+    def _rebuild(self, group: list[int]) -> None:
+        for index in group:
+            # First, as a simulator may hold a licence or a port.
+            self._watch.close(self._local[index].close, self._name(index), index)
+            self._slots[index].host = self._local[index] = self._retrying(partial(self._new_host, index))
+        self._first_env = self._local[0].given
 
     def _start_hosts(self) -> Sequence[Host]:
         if any(host.depends_on_seed for host in self._local):  # It was built early, perhaps before the seed was known.

@@ -1,5 +1,6 @@
 """Steps plain envs one after another, and returns their results as columns."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -19,6 +20,9 @@ from ding_like.executor.c import extension
 from ding_like.utils.state import State
 from ding_like.utils.tree import ArrayTree, copy_arrays, tree_map
 
+Stepper = tuple[int, Callable[[Any], Any], Callable[[Any], None], int]
+"""An env's index and `step`, and its action log's `record` and limit."""
+
 _STORED_COUNTERS = {"lengths": "length", "returns": "return_", "begun": "episodes", "episode_seeds": "episode_seed"}
 _STORED_OF_SLOTS = ("options", "episode_options", "finished")
 
@@ -30,7 +34,14 @@ class EnvManager(HostedEnvs):
     def _open(self) -> None:
         super()._open()
         self._no_rewards, self._no_flags = np.zeros(self.env_num, np.float32), np.zeros(self.env_num, bool)
-        self._steppers = tuple((slot.index, slot.host.step, slot.log.record, slot.log.limit) for slot in self._slots)
+        self._steppers = self._bound_steppers()
+
+    def _bound_steppers(self) -> tuple[Stepper, ...]:
+        return tuple((slot.index, slot.host.step, slot.log.record, slot.log.limit) for slot in self._slots)
+
+    def _rebuild(self, group: list[int]) -> None:
+        super()._rebuild(group)
+        self._steppers = self._bound_steppers()
 
     def _close(self) -> None:
         self._steppers = ()
@@ -46,22 +57,41 @@ class EnvManager(HostedEnvs):
         next_obs = self._observations.copy() if layout.is_plain else copy_arrays(self._observations)
         step = EnvStep(next_obs, self._no_rewards.copy(), no_flags.copy(), no_flags.copy(), [])
         moving = self._steppers if active is None else tuple(compress(self._steppers, active.tolist()))
-        if extension.step_envs and layout.is_plain and self._infos is None and self._meter is None:
-            arguments = moving, actions, watch, self._store, step, lengths, self._returns, LARGEST_REWARD
-            if extension.step_envs(*arguments):
-                return step
-        else:
-            for index, step_env, log_action, log_limit in moving:
-                if lengths.item(index) < log_limit:
-                    log_action(actions[index])  # Before the step, which may change the action in place.
-                watch.call = index, "step"
-                self._store(step, index, step_env(actions[index]))
-        if found := layout.find_non_finite(next_obs):
-            lengths[found[0]] -= 1  # A step that fails is not counted.
-            raise invalid_observation(*found, NonFiniteError)
+        while True:
+            try:
+                if extension.step_envs and layout.is_plain and self._infos is None and self._meter is None:
+                    arguments = moving, actions, watch, self._store, step, lengths, self._returns, LARGEST_REWARD
+                    if extension.step_envs(*arguments):
+                        return step
+                else:
+                    for index, step_env, log_action, log_limit in moving:
+                        if lengths.item(index) < log_limit:
+                            log_action(actions[index])  # Before the step, which may change the action in place.
+                        watch.call = index, "step"
+                        self._store(step, index, step_env(actions[index]))
+                if found := layout.find_non_finite(next_obs):
+                    lengths[found[0]] -= 1  # A step that fails is not counted.
+                    raise invalid_observation(*found, NonFiniteError)
+                break
+            except BaseException as error:
+                moving = self._leave_out(error, step, moving)
         if self._meter is not None:
             step.extras = self._meter.take(active)
         return step
+
+    def _leave_out(self, error: BaseException, step: EnvStep, moving: tuple[Stepper, ...]) -> tuple[Stepper, ...]:
+        """Take the envs that have failed out of a step, if that is survived. Returns those that have yet to move."""
+        last = (self._watch.call or (None,))[0]
+        while True:
+            self._tolerate(error)
+            step.lost = lost = sorted(self.faults.broken)
+            tree_map(lambda new, old: new.__setitem__(step.lost, old[step.lost]), step.next_obs, self._observations)
+            step.reward[lost] = step.terminated[lost] = False
+            step.episodes[:] = [episode for episode in step.episodes if episode.env not in lost]
+            if not (found := self.observation_layout.find_non_finite(step.next_obs)):
+                return tuple(each for each in moving if last is not None and each[0] > last)
+            self._lengths[found[0]] -= 1
+            error = invalid_observation(*found, NonFiniteError)
 
     def _store(self, step: EnvStep, index: int, result: tuple[Any, ...]) -> None:
         """Check and count what one env's `step` has returned."""
@@ -96,6 +126,9 @@ class EnvManager(HostedEnvs):
                 self._watch.call = episode.env, "reset"
                 episode.info[CONTINUES] = self._slots[episode.env].host.went_on()
         return observations
+
+    def _reset_again(self, indices: list[int]) -> ArrayTree:
+        return self._checked(self._next_episodes(indices))
 
     def _next_episodes(self, indices: list[int]) -> ArrayTree:
         layout, everywhere = self.observation_layout, len(indices) == self.env_num

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from ding_like.envs.core.checks import active_flags, as_mask, with_rows
 from ding_like.envs.core.order_log import Moment
@@ -59,6 +59,11 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         super().__init__(env_num, cfg)
         if self._built:
             self._check_count(self._built, env_num)
+        if self.faults.limit and isinstance(env, VectorEnv) and isinstance(env.unwrapped, AsyncVectorEnv):
+            raise ConfigError(
+                "An AsyncVectorEnv cannot go on after a fault, so env.manager.max_faults needs to build a new one. "
+                "Give a function that builds it, or that builds one of its envs."
+            )
         self._ran_unseen = np.zeros(env_num, bool)  # The envs that have run on unseen.
         self._run_seed, self._run_steps = 0, 0  # The last full reset's seed, and the steps since; -1 after a cut.
         self._full_resets = 0
@@ -98,9 +103,18 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         if active is not None:
             self._ran_unseen |= ~active
         if raw.done.any():  # Also where an env that runs on unseen has ended.
-            with self._guard("reset"):
+            self._watch.begin(None, "reset")
+            try:
                 driver.reset_ended(raw, self._next_seeds(ended))
+            except BaseException as error:  # The step was sound.
+                self._tolerate(error)
+                self.seeds.begun[ended] -= driver.seeds_each
         return step
+
+    def _rebuild(self, group: list[int]) -> None:
+        """A vector env that was given as an object is only reset."""
+        if self._factory is not None:
+            super()._rebuild(group)
 
     def _checked(self, observations: object) -> ArrayTree:
         assert isinstance(observations, np.ndarray | dict)  # The driver has checked them.
@@ -143,7 +157,7 @@ class VectorEnvManager(VecEnv[np.ndarray]):
                 self._watch.call = None  # The env is not at fault.
                 raise EnvError("The vector env was closed. To launch it again, give VectorEnvManager a factory.")
             with self._guard("constructor"):
-                self._build(self.seeds.joint("reset") % 2**31)
+                self._retrying(self._build_anew)
         assert self._built is not None
         return self._built
 
@@ -158,6 +172,10 @@ class VectorEnvManager(VecEnv[np.ndarray]):
                 if isinstance(env, VectorEnv):
                     env.close()
                 raise
+
+    def _build_anew(self, failures: int) -> None:
+        self._watch.begin(None, "constructor")
+        self._build((self.seeds.joint("reset") + failures) % 2**31)
 
     def _build(self, seed: int) -> None:
         self._close()
@@ -193,7 +211,7 @@ class VectorEnvManager(VecEnv[np.ndarray]):
     def _close(self) -> None:
         driver, self._built = self._built, None
         if driver:
-            driver.close(abruptly=self._failed)
+            driver.close(abruptly=self._failed or bool(self.faults.broken))
 
     def _rewind(self) -> None:
         self.seeds.rewind()

@@ -153,6 +153,8 @@ class WorkerLink:
     def _explain_exit(self) -> str:
         self.process.join(_EXIT_SECONDS)
         code = self.process.exitcode
+        with suppress(OSError):  # Nothing else would end the programs that its envs started.
+            os.killpg(self.process.pid, signal.SIGKILL)
         name = f" ({signal.Signals(-code).name})" if code and -code in set(signal.Signals) else ""
         if self._started or self._method == "fork":
             advice = "Look for a crash in native code, a call that exits, or a lack of memory."

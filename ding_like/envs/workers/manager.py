@@ -2,8 +2,10 @@
 
 import os
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import compress
 from multiprocessing import util
 from typing import Any
@@ -11,8 +13,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from ding_like.envs.core.checks import as_mask, with_rows
 from ding_like.envs.core.step import EnvStep
 from ding_like.envs.core.watchdog import CLOSE_SECONDS
+from ding_like.envs.faults import NonFiniteError, invalid_observation
 from ding_like.envs.serial.ding_api import BaseEnvManagerV2
 from ding_like.envs.single.description import EnvInfo
 from ding_like.envs.single.env_state import Loaded
@@ -79,6 +83,7 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
             raise ConfigError("Workers need Linux or macOS. Set env.manager.type=base.")
         self._workers: list[WorkerLink] = []
         self._hosts: list[RemoteHost] = []
+        self._close_file: Callable[[], object] = lambda: None
         # This runs when the manager is dropped, and at exit before multiprocessing would wait for the workers for ever.
         util.Finalize(self, _stop, (self._workers,), exitpriority=10)
 
@@ -93,33 +98,70 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
         return info
 
     def _open(self) -> None:
-        count = min(self.settings.workers or usable_cores(), self.env_num)
+        # A fault costs the episodes of all envs in its worker.
+        count = min(self.settings.workers or (self.env_num if self.faults.limit else usable_cores()), self.env_num)
         self._file = create_file(count)
+        self._close_file = weakref.finalize(self, os.close, self._file)  # A worker that replaces another needs it.
         self._shares = [share.tolist() for share in np.array_split(np.arange(self.env_num), count)]
-        try:
-            super()._open()
-            columns = SharedColumns(self._file, count, self.env_num, self.observation_layout, self.action_layout)
-            for host in self._hosts:
-                host.columns = columns
-            self._call("attach", {share[0]: (count, self.env_num) for share in self._shares}, "constructor")
-        finally:
-            os.close(self._file)
+        super()._open()
+        columns = SharedColumns(self._file, count, self.env_num, self.observation_layout, self.action_layout)
+        for host in self._hosts:
+            host.columns = columns
+        self._call("attach", {share[0]: (count, self.env_num) for share in self._shares}, "constructor")
 
     def _start_hosts(self) -> list[RemoteHost]:
-        for rank, share in enumerate(self._shares):
-            self._watch.call = share[0], "constructor"
-            env_fns = {index: self._env_fn[index] for index in share}
-            self._workers.append(WorkerLink(env_fns, rank, self._file, self.settings))
+        ranks = range(len(self._shares))
+        for rank in ranks:
+            self._workers.append(self._start_worker(rank))
         for link in self._workers:
-            self._watch.call = link.indices[0], "constructor"
-            link.build({index: self.seeds.of_envs[index] for index in link.indices})
-        described = self._gather(self._workers, "constructor")
-        self._hosts = [RemoteHost(link, index, described[index]) for link in self._workers for index in link.indices]
+            self._post_build(link, 0)
+        self._hosts = [host for rank in ranks for host in self._retrying(partial(self._await_hosts, rank))]
         return self._hosts
+
+    def _start_worker(self, rank: int) -> WorkerLink:
+        share = self._shares[rank]
+        self._watch.call = share[0], "constructor"
+        return WorkerLink({index: self._env_fn[index] for index in share}, rank, self._file, self.settings)
+
+    def _post_build(self, link: WorkerLink, failures: int) -> None:
+        self._watch.call = link.indices[0], "constructor"
+        link.build({index: self.seeds.of_envs[index] + failures for index in link.indices})
+
+    def _await_hosts(self, rank: int, failures: int, is_broken: bool = False) -> list[RemoteHost]:
+        """Wait for a worker to build its envs. One that has failed is replaced first."""
+        if failures or is_broken:
+            _stop([self._workers[rank]])
+            self._workers[rank] = self._start_worker(rank)
+            self._post_build(self._workers[rank], failures)
+        link = self._workers[rank]
+        described = self._gather([link], "constructor")
+        return [RemoteHost(link, index, described[index]) for index in link.indices]
+
+    def _group_of(self, index: int) -> list[int]:
+        return next(share for share in self._shares if index in share)
+
+    def _rebuild(self, group: list[int]) -> None:
+        """Start a new process, since the fault may have left anything behind in the old one."""
+        hosts = self._retrying(partial(self._await_hosts, self._shares.index(group), is_broken=True))
+        for index, host in zip(group, hosts, strict=True):
+            host.columns = self._hosts[index].columns
+            self._slots[index].host = self._hosts[index] = host
+        self._call("attach", {group[0]: (len(self._shares), self.env_num)}, "constructor")
+
+    def _replace_dead_workers(self) -> None:
+        """One may have been killed since the last step, and only a step or a reset would outlast that."""
+        if self.faults.limit and not self.closed and not self.faults.broken:
+            self._gather([link for link in self._workers if not link.process.is_alive()], "reset", goes_on=True)
+            self._mend([])
+
+    def _save(self) -> State:
+        self._replace_dead_workers()
+        return super()._save()
 
     def _close(self) -> None:
         super()._close()
         _stop(self._workers)
+        self._close_file()
         for slot in self._slots:
             with suppress(AttributeError):  # It has none before the launch.
                 del slot.host  # The shared memory goes with the last view of it.
@@ -135,14 +177,31 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
         if active is None and infos is None and self._meter is None:
             for link in self._workers:
                 link.post_step()
-            given = self._gather(self._workers, "step")
+            given = self._gather(self._workers, "step", goes_on=True)
         else:
             wanted = infos is not None or (self._meter is not None and self._meter.outer_keys)
             given = self._call("step", {slot.index: (wanted,) for slot in slots}, "step")
         if infos is not None:
             infos.update(given)
-        next_obs = self._checked(tree_map(np.ndarray.copy, columns.obs))
-        return self._count(next_obs, columns.reward, columns.terminated.copy(), columns.truncated.copy(), active, given)
+        next_obs, lost = tree_map(np.ndarray.copy, columns.obs), None
+        if self.faults.limit:
+            next_obs = self._without_broken(next_obs)
+            if lost := sorted(self.faults.broken):
+                active = ~as_mask(lost, self.env_num) & (True if active is None else active)
+        flags = columns.terminated.copy(), columns.truncated.copy()
+        step = self._count(self._checked(next_obs), columns.reward, *flags, active, given)
+        if lost:
+            step.lost = lost
+        return step
+
+    def _without_broken(self, next_obs: ArrayTree) -> ArrayTree:
+        """Put the last good observations in place of those of broken envs, and of any that are not finite."""
+        while True:
+            if broken := list(self.faults.broken):
+                next_obs = with_rows(next_obs, as_mask(broken, self.env_num), self._observations)
+            if not (found := self.observation_layout.find_non_finite(next_obs)):
+                return next_obs
+            self._tolerate(invalid_observation(*found, NonFiniteError))
 
     def _reset_hosts(self, seeds: dict[int, int], observations: ArrayTree) -> None:
         calls = {index: (seed, self._slots[index].episode_options) for index, seed in seeds.items()}
@@ -155,6 +214,7 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
             pickled = cloudpickle.dumps(order)
         except Exception as error:
             return dict.fromkeys(indices, Refusal(f"is in a worker, to which the arguments cannot be sent: {error}."))
+        self._replace_dead_workers()
         replies = self._call("steer", dict.fromkeys(indices, (pickled,)), order.verb)
         return {index: cloudpickle.loads(reply) for index, reply in replies.items()}
 
@@ -166,16 +226,21 @@ class SubprocessEnvManagerV2(BaseEnvManagerV2):
                 self._watch.call = next(iter(own)), phase
                 link.post(method, own)
                 busy.append(link)
-        return self._gather(busy, phase)
+        return self._gather(busy, phase, goes_on=phase == "step")
 
-    def _gather(self, links: Sequence[WorkerLink], phase: str) -> dict[int, Any]:
+    def _gather(self, links: Sequence[WorkerLink], phase: str, goes_on: bool = False) -> dict[int, Any]:
+        """If it `goes_on`, a fault that may be survived only leaves out that worker's results."""
         results: dict[int, Any] = {}
-        for link in links:
+        for place, link in enumerate(links):
             try:
                 results |= link.receive()
-            except Exception:
+            except Exception as error:
+                if not goes_on and phase == "reset" and self.faults.limit:  # No reply may be left for a later call.
+                    self._gather(links[place + 1 :], phase, goes_on=True)
                 self._watch.call = link.progress[0], phase
-                raise
+                if not goes_on:
+                    raise
+                self._tolerate(error)
         return results
 
 

@@ -34,6 +34,7 @@ from ding_like.policy.base import Policy
 from ding_like.policy.memory import Memory
 from ding_like.rollout import roll_out
 from ding_like.rollout.fused import FusedRollout, can_fuse
+from ding_like.rollout.losses import truncate_abandoned
 from ding_like.utils.batch import Batch
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import is_stock
@@ -136,8 +137,8 @@ class RolloutCollector(EnvMiddleware, Collector):
     def _random_actions(self, obs: Tree, **state: np.ndarray) -> Columns:
         return self.policy.act_at_random(obs, self.warm_up_noise, **state)
 
-    def _roll_out(self, ctx: OnlineRLContext, env_step: int, transitions: int) -> tuple[Batch, list[dict[str, Any]]]:
-        """Step from the run's `env_step` on. Returns the rows, and the episodes that ended."""
+    def _roll_out(self, ctx: OnlineRLContext, env_step: int, transitions: int) -> Collection:
+        """Step from the run's `env_step` on. Faults may cost some of the transitions, or even all."""
         policy, env = self.policy, self.env
         if env.closed:
             env.launch()
@@ -145,21 +146,26 @@ class RolloutCollector(EnvMiddleware, Collector):
         at_random = env_step < self.warm_up and self.warms_up_at_random
         steps = -(-transitions // env.env_num)
         if self.fused is not None and not at_random:
-            batch, endings, obs, output = self.fused.collect(env, steps, ctx.collect_kwargs, self.memory)
+            rollout = self.fused.collect(env, steps, ctx.collect_kwargs, self.memory)
         else:
             act = self._random_actions if at_random else self._explorer.begin(steps, ctx.collect_kwargs)
             if self.memory is not None:
                 act = self.memory.following(env, act)
-            batch, endings, obs, output = roll_out(env, act, steps, policy.data_spec.recorded, policy.reset)
-        if self._adds_columns and not at_random:
+            rollout = roll_out(env, act, steps, policy.data_spec.recorded, policy.reset)
+        batch, endings, obs, output, last_rows = rollout
+        if env.faults.limit and (reports := env.faults.take_reports()):
+            ctx.faults = [*ctx.faults, *reports]
+        rows = len(batch.arrays["reward"])
+        if rows and self._adds_columns and not at_random:
             batch.arrays.update(policy.postprocess_rollout(batch.arrays["obs"]))
-        batch.arrays["collect_train_iter"] = train_iters = np.empty(len(batch.arrays["reward"]), np.int64)
+        batch.arrays["collect_train_iter"] = train_iters = np.empty(rows, np.int64)
         train_iters.fill(ctx.train_iter)
         if self.first_id:
             batch.arrays["env_data_id"] += self.first_id
         defer_tensors(ctx, {"obs": obs, "action": output["action"]})
         ctx.inference_output = output
-        return batch, [_record_of(episode, env_step + made) for made, episode in endings]
+        finished = [_record_of(episode, env_step + made) for made, episode in endings]
+        return Collection(rows, finished, batch, last_rows or range(steps - 1, rows, steps))
 
 
 class StepCollector(RolloutCollector):
@@ -179,10 +185,10 @@ class StepCollector(RolloutCollector):
     def collect(self, ctx: OnlineRLContext) -> Collection:
         # Remote collectors share the warm-up, by doing it in collections of the usual size.
         at_once = ctx.env_step < self.warm_up and not self._is_remote
-        batch, finished = self._roll_out(ctx, ctx.env_step, self._warm_up_left(ctx) if at_once else self.n_sample)
-        rows = len(batch.arrays["reward"])
-        steps = rows // self.env.env_num
-        return Collection(rows, finished, batch, range(steps - 1, rows, steps))
+        while True:
+            collection = self._roll_out(ctx, ctx.env_step, self._warm_up_left(ctx) if at_once else self.n_sample)
+            if collection.env_steps:
+                return collection
 
     def single_steps(self, ctx: OnlineRLContext) -> Iterator[Batch]:
         """Step the envs once for each batch, which must be copied at once. Only the counters of `ctx` move."""
@@ -235,16 +241,18 @@ class EpisodeCollector(RolloutCollector):
         pieces, finished, steps = list(self.unfinished), list[dict[str, Any]](), 0
         warm_up = 0 if self._is_remote else self._warm_up_left(ctx)
         while len(finished) < self.n_episode or steps < warm_up:
-            piece, ended = self._roll_out(ctx, ctx.env_step + steps, 1)
-            pieces.append(piece)
-            finished += ended
-            steps += self.env.env_num
+            piece = self._roll_out(ctx, ctx.env_step + steps, 1)
+            pieces += [piece.trajectories] if piece.trajectories else []
+            finished += piece.finished_episodes
+            steps += piece.env_steps
             if len(pieces) > self._warn_after:
                 self._warn_if_endless()
-        rows = Batch.concatenate(pieces)
+        rows, running = Batch.concatenate(pieces), self.env.episode_ids + self.first_id
+        if self.env.faults.count:
+            truncate_abandoned(rows, running)
         ids, done = rows.arrays["env_data_id"], rows.arrays["terminated"] | rows.arrays["truncated"]
         episodes = [rows[ids == episode] for episode in ids[done]]
-        self.unfinished = [rows[np.isin(ids, self.env.episode_ids + self.first_id)]]
+        self.unfinished = [rows[np.isin(ids, running)]]
         return Collection(steps, finished, episodes=episodes)
 
     def _warn_if_endless(self) -> None:

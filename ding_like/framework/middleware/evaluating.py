@@ -74,5 +74,7 @@ class Evaluator(Skippable):
                 "cut_episodes": result.cut,
                 "output": result.output,
             }
+        if result.faults is not None:
+            ctx.eval_output |= {"faults": result.faults, "replaced_episodes": result.replaced}
         if self.policy is not None:
             ctx.evaluated = self.policy, acting_state(self.policy)

@@ -66,6 +66,8 @@ class online_logger(Skippable):
             self._log_evaluation(ctx)
         for episode in getattr(ctx, "finished_episodes", ()):
             self._log_episode(episode)
+        if ctx.faults:
+            self._log_faults(ctx)
         if is_due(ctx.train_iter, self.logged_iter, self.every):
             self._log_update(ctx)
         if ctx.info_for_logging:
@@ -114,6 +116,12 @@ class online_logger(Skippable):
         )
         self.unplotted += 1
 
+    def _log_faults(self, ctx: RLContext) -> None:
+        ctx.keep("env_faults")
+        for text in ctx.faults:
+            ctx.env_faults += 1
+            self._log("fault", "basic/", self._steps(ctx), {"env_faults": ctx.env_faults, "message": text})
+
     def _log_update(self, ctx: RLContext) -> None:
         outputs = ctx.train_output if isinstance(ctx.train_output, list) else [ctx.train_output]
         if outputs and (last := outputs[-1]) is not None:
@@ -139,6 +147,8 @@ class online_logger(Skippable):
                 values[f"episode_return_{name}"] = getattr(ctx, f"eval_value_{name}")
         measures = ctx.eval_output.get("measures", {})
         values |= measure_statistics({name: np.array(each, float) for name, each in measures.items()})
+        if "replaced_episodes" in (output := ctx.eval_output):
+            values |= {"env_faults": len(output["faults"]), "replaced_episodes": output["replaced_episodes"]}
         self._log("eval", "basic/eval_", self._steps(ctx, ctx.eval_output), values)
 
     def _steps(self, ctx: RLContext, earlier: Mapping[str, Any] | None = None) -> dict[str, int]:

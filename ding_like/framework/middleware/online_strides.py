@@ -53,7 +53,8 @@ class OnlineStrides:
         normalises = policy.settings.obs_norm or policy.reward_scaler
         only_stores = type(policy).postprocess_rollout is Policy.postprocess_rollout and not normalises
         fits = are_in_order and are_quiet and are_stock and takes_one_step and is_plain and only_stores
-        return cls(collector, pusher, stages) if fits else None
+        may_lose_steps = collector.env.faults.limit > 0
+        return cls(collector, pusher, stages) if fits and not may_lose_steps else None
 
     def go_on(self, ctx: OnlineRLContext, rounds: Iterator[None]) -> None:
         """Begin the next iteration in this context, for as long as nothing else would happen between the two.

@@ -37,7 +37,7 @@ def section_for_policy(section: dict[str, Any], saved: SavedPolicy) -> dict[str,
     present, wanted = _changing(section, create_env_manager), changing_in(saved.env_record["description"])
     if identities(present) == identities(wanted):
         return section
-    entries = split_entries(saved.config.get("env", {}))[1]
+    entries = saved.with_arrays(split_entries(saved.config.get("env", {}))[1])
     hint = f"The baseline learned behind {wrapper_names(wanted) or 'no such wrapper'}, so score it on its own."
     return _rewrapped(section, present, wanted, entries, hint, create_env_manager)
 

@@ -62,14 +62,16 @@ class Scores:
     baseline: "Scores | None" = None
     same_starts: bool = field(default=True, kw_only=True)
     """False if an episode began with another observation than the baseline's did."""
+    replaced_episodes: int = field(default=0, kw_only=True)
+    """How many episodes were played with another seed, because the env kept failing with their own."""
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode], cut: int, name: str) -> Self:
+    def of(cls, episodes: Sequence[Episode], cut: int, name: str, replaced: int = 0) -> Self:
         """Episodes come in the order in which they ended, which depends on the actor. Each env's own order does not."""
         episodes = sorted(episodes, key=lambda episode: episode.env)
         measures = {RETURN: np.array([episode.return_ for episode in episodes])}
         measures |= measure_columns([episode.measures for episode in episodes])
-        return cls(measures, np.array([episode.length for episode in episodes]), cut, name)
+        return cls(measures, np.array([episode.length for episode in episodes]), cut, name, replaced_episodes=replaced)
 
     @property
     def returns(self) -> np.ndarray:
@@ -93,6 +95,8 @@ class Scores:
         """Return what `ding-like eval --json` prints of them."""
         figures: dict[str, object] = {name: finite_or_none(value) for name, value in self.statistics().items()}
         figures |= {"episodes": self.episodes, "cut_episodes": self.cut_episodes}
+        if self.replaced_episodes:
+            figures["replaced_episodes"] = self.replaced_episodes
         if self.baseline is not None:
             figures["baseline"] = {"name": self.baseline.name} | self.baseline.as_dict()
             figures["difference"] = {
@@ -121,6 +125,9 @@ class Scores:
             lines += ["", *("  ".join(row).rstrip() for row in zip(*columns, strict=True))]
         if self.baseline is not None and self.baseline.cut_episodes:
             lines += ["", f"{self.baseline.cut_episodes} of the baseline's episodes were cut at the step cap."]
+        for scores in filter(None, (self, self.baseline)):
+            if count := scores.replaced_episodes:
+                lines += ["", f"The env kept failing in {count} episodes of {scores.name}, which others replaced."]
         if not self.same_starts:
             lines += [
                 "",

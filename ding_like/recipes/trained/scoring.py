@@ -50,7 +50,8 @@ def play(
             choose = partial(_note_starts, envs, ready, starts)
             result = evaluate(envs, ready.act, episodes, step_cap, derive_seed(seed, "scoring", "globals"), choose)
         is_whole = sum(map(len, starts)) == episodes  # Not if each life of an episode has counted as a start.
-        return Scores.of(result.episodes, result.cut, actor_name(player)), starts if is_whole else None
+        scores = Scores.of(result.episodes, result.cut, actor_name(player), result.replaced)
+        return scores, starts if is_whole else None
 
     if baseline is None:
         return play_in(env, actor)[0]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import click
 
 from ding_like.config import load_config
+from ding_like.config.files.data import with_arrays
 from ding_like.config.files.overrides import override_key
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import config_text
@@ -276,7 +277,7 @@ class _Search:
         # It is there to be trained from, so people change its values too.
         if path.exists() and self.study.best_digest not in (None, _digest(path.read_bytes())):
             click.echo(f"{path} was edited, so that version is kept as {set_aside(path).name}.")
-        save_own_config(saved, path)
+        save_own_config(with_arrays(saved, run), path)
         self.study.best_digest = _digest(config_text(saved))
 
     def summarise(self) -> None:

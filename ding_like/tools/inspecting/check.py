@@ -11,6 +11,7 @@ from ding_like.config.files.readers import SUFFIXES
 from ding_like.config.files.shipped import default_configs, shipped_configs
 from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.tree import CompleteConfig
+from ding_like.envs.core.fault_log import HOW_TO_GO_ON
 from ding_like.envs.faults import InvalidObservationError, MultiPlayerError, NonFiniteError, UnknownEnvError
 from ding_like.envs.single.hazards import Hazard
 from ding_like.recipes.base import recipe_for
@@ -38,6 +39,7 @@ def check(name: str, overrides: Sequence[str], steps: int, seconds: float) -> di
     """Return the report on the env that `name` is or names. It has an entry for each of `CHECKS`, or several."""
     cfg, survey = _config_of(name, overrides), Survey()
     report: dict[str, Any] = {"env": cfg.env.type or cfg.env.env_id, "spaces": []}
+    cfg.env.manager.max_faults = 0  # A fault that training would outlast is still a finding.
     findings: list[Finding] = []
     try:
         for finding in _trials(cfg, survey, report, steps, seconds):
@@ -101,7 +103,7 @@ def _hazard(hazard: Hazard) -> Finding:
 
 
 def _stopped_by(error: EnvError) -> Finding:
-    text = str(error)
+    text = str(error).removesuffix(f" {HOW_TO_GO_ON}")
     if isinstance(error, NonFiniteError):
         hint = "Look for a division by zero or a state that diverges. End the episode before it does."
         return Finding("finite", "fault", text, hint)

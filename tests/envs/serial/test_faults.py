@@ -48,7 +48,7 @@ def failure(build, fault, at, **options):
 def test_an_env_that_raises_is_named_with_its_line(build, kind, at, place):
     error = failure(build, "raise", at, kind=kind)
     assert str(error).startswith(f"Env 1, {place}, raised ZeroDivisionError: the toy broke (at ")
-    file, line = str(error).rpartition("(at ")[2].rstrip(").").split(":")
+    file, line = str(error).rpartition("(at ")[2].partition(").")[0].split(":")
     assert "the toy broke" in Path(file).read_text().splitlines()[int(line) - 1]
     assert "Traceback" not in str(error)
     assert isinstance(error.__cause__, ZeroDivisionError) or "in misbehave" in str(error.__cause__)

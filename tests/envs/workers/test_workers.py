@@ -1,5 +1,6 @@
 """Several envs to a worker, and the memory that they share with the manager."""
 
+import gc
 import os
 import random
 import sys
@@ -114,6 +115,7 @@ def test_the_shared_memory_has_no_name_and_goes_with_close(build):
     def held():
         return Path("/proc/self/maps").read_text().count("memfd:ding_like_envs (deleted)"), psutil.Process().num_fds()
 
+    gc.collect()  # The errors of earlier tests may hold managers.
     before = held()
     manager = build(CounterEnv, CounterEnv, kind=WORKERS)
     assert held()[0] > before[0]
