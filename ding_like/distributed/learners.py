@@ -30,8 +30,9 @@ from ding_like.framework.declarations import Middleware, Role
 from ding_like.policy.base import Policy
 from ding_like.policy.data_parallel import DataParallelGroup, collective
 from ding_like.policy.optim import Optimizer
+from ding_like.policy.optimizers import TorchOptimizer
 from ding_like.utils.batch import Batch
-from ding_like.utils.errors import LearnerLostError, PipelineError
+from ding_like.utils.errors import ConfigError, LearnerLostError, PipelineError
 from ding_like.utils.streams import derive_seed, random_stream, set_pkg_seed
 
 _JOIN_SECONDS = 120
@@ -107,6 +108,11 @@ class OtherLearners(Middleware):
     role = Role.LEARNER
 
     def __init__(self, chief: ActorHandle, remotes: Sequence[Remote], policies: Sequence[Policy], seed: int) -> None:
+        if own := [part for policy in policies for part in policy.modules() if isinstance(part, TorchOptimizer)]:
+            raise ConfigError(  # The others are sent tensors only.
+                f"Several learners cannot share the state of {own[0].name}. Set policy.learn.optimizer to adam, adamw, "
+                "rmsprop or sgd, without options such as amsgrad, or remove runtime.learners."
+            )
         self._chief, self._remotes, self._policies, self._seed = chief, remotes, policies, seed
         self._known: list[dict[str, Tensor]] = [{} for _ in policies]
         """What the others have, so that only what has changed between two updates is sent."""

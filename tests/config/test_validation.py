@@ -25,6 +25,7 @@ def test_a_misspelt_key_is_refused_with_its_full_name_and_the_nearest():
         ("sac", "policy.learn.learning_rate", "policy.learn.learning_rate_policy"),
         ("dqn", "policy.gamma", "policy.discount_factor"),
         ("ppo", "policy.total_timesteps", "max_env_step"),
+        ("ppo", "gama", "policy.discount_factor"),
         ("ppo", "policy.n_envs", "env.collector_env_num"),
         ("ppo", "policy.learn.ent_coef", "policy.learn.entropy_weight"),
         ("sac", "policy.learn.ent_coef", "policy.learn.alpha"),

@@ -197,3 +197,11 @@ def test_a_checkpoint_never_imports_the_users_optimiser():
 def test_di_engines_keys_choose_it(algorithm, learn, name, options):
     ours = load_config(({"policy": {"learn": learn}}, {"policy": {"type": algorithm}})).policy.learn
     assert (ours.optimizer, ours.optimizer_kwargs) == (name, options)
+
+
+@pytest.mark.slow
+def test_several_learners_refuse_an_optimiser_whose_state_they_cannot_share():
+    learners = pytest.importorskip("ding_like.distributed.learners")
+    policy = PPOPolicy({"model": {"obs_shape": 3, "action_shape": 2}, "learn": {"optimizer": "radam"}})
+    with pytest.raises(ConfigError, match="cannot share the state of RAdam"):
+        learners.OtherLearners(None, [], [policy], 0)

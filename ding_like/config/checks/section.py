@@ -44,7 +44,7 @@ def validate_section(schema: type[S], data: object, where: Key, keys: SchemaKeys
 def unknown_key(key: Key, keys: SchemaKeys, hint: str = "") -> str:
     if key[:-1] == ("env",):
         hint = " The env's own arguments go under env.kwargs."
-    return f"Unknown key '{dotted(key)}'.{keys.hint(key, our_names(key[-1]))}{hint}"
+    return f"Unknown key '{dotted(key)}'.{keys.hint(key, our_names(key))}{hint}"
 
 
 def _real_key(detail: ErrorDetails, data: object) -> Key:

@@ -1,5 +1,6 @@
 """Each keyword, and the settings that it stands for. `ding_like/api/keywords.py` has their types and meanings."""
 
+import difflib
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
@@ -210,6 +211,9 @@ _HINTS = {
 """For names that are no keywords, or that stand for a whole section."""
 
 
-def our_names(name: object) -> tuple[str, ...]:
-    """Return the names of the settings that `name` may stand for, where it was written as a key of a config."""
-    return _HINTS.get(str(name)) or tuple(key_of(row.home)[-1] for row in ROWS if row.name == name)
+def our_names(key: Key) -> tuple[str, ...]:
+    """Return the names of the settings that an unknown key may stand for. At the top it may be a misspelt keyword."""
+    name = str(key[-1])[:100]
+    if len(key) == 1 and name not in _HINTS:
+        name = next(iter(difflib.get_close_matches(name, {row.name for row in ROWS}, 1, 0.85)), name)
+    return _HINTS.get(name) or tuple(key_of(row.home)[-1] for row in ROWS if row.name == name)
