@@ -25,7 +25,7 @@ from ding_like.policy.model_checks import require_built, try_model
 from ding_like.policy.model_subclasses import implied_keywords, must_be_told, stock_family
 from ding_like.policy.modes import Modes
 from ding_like.policy.normalisers import RewardScaler
-from ding_like.policy.optim import Adam, Scheduled
+from ding_like.policy.optim import Optimizer, Scheduled
 from ding_like.policy.parts import own_attributes
 from ding_like.policy.preprocessing import Preprocessor, encoded_obs_shape, encoding_of, must_flatten
 from ding_like.policy.space_checks import checked_actions, fit_action_shape, require_bounds, spaces_of_shapes
@@ -38,7 +38,7 @@ from ding_like.utils.state import State
 from ding_like.utils.streams import random_stream
 
 _VIEWS = ("learn", "collect", "eval")
-_WITHOUT_MODES = (Adam, Preprocessor, RewardScaler, RunningMoments, Scheduled)
+_WITHOUT_MODES = (Optimizer, Preprocessor, RewardScaler, RunningMoments, Scheduled)
 INTERFACE_KEYS = ("obs_shape", "action_shape", "action_space")
 """The keys of `policy.model` that the policy itself reads."""
 

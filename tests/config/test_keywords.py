@@ -72,6 +72,7 @@ def linear(start, end):
         ("ppo", {"policy": "MlpPolicy", "use_sde": False, "clip_range_vf": None, "env_kwargs": {}}, {"seed": 0}),
         ("ppo", {"device": "auto", "verbose": 0}, {"policy.cuda": True, "runtime.progress": False}),
         ("a2c", {"use_rms_prop": True}, {f"{LEARN}.optimizer": "rmsprop", f"{LEARN}.eps": 1e-5}),
+        ("a2c", {"n_steps": 64}, {f"{LEARN}.batch_size": 64 * 8}),
         ("dqn", {"n_steps": 5}, {"policy.nstep": 5}),
         ("dqn", {"train_freq": 4, "n_envs": 3, "gradient_steps": -1}, {f"{LEARN}.update_per_collect": 12}),
         ("dqn", {"train_freq": (2, "episode")}, {"policy.collect.n_episode": 2}),
@@ -87,7 +88,7 @@ def linear(start, end):
         # Two updates leave a quarter of the old target.
         ("dqn", {"tau": 0.75, "target_update_interval": 8}, {f"{LEARN}.target_theta": 0.5}),
         ("dqn", {"exploration_fraction": 0.1, "total_timesteps": 5000}, {"policy.other.eps.decay": 500}),
-        ("dqn", {"her": True}, {"policy.other.her.her_strategy": "future", "policy.nstep": 1}),
+        ("rainbow", {"her": True}, {"policy.other.her.her_strategy": "future", "policy.nstep": 1}),
         ("r2d2", {"eval_freq": 480}, {EVERY: 20}),  # 4 sequences of 12 steps, and 2 updates.
         ("impala", {"eval_freq": 2560}, {EVERY: 20}),
         ("sac", {"ent_coef": "auto"}, {f"{LEARN}.auto_alpha": True, f"{LEARN}.alpha": 1}),

@@ -9,13 +9,19 @@ from ding_like.utils.errors import ConfigError
 ENVS, SAMPLES, EPISODES = "env.collector_env_num", "policy.collect.n_sample", "policy.collect.n_episode"
 UPDATES, EVAL_FREQ = "policy.learn.update_per_collect", "policy.eval.evaluator.eval_freq"
 TARGET_FREQ, TARGET_SHARE = "policy.learn.target_update_freq", "policy.learn.target_theta"
-EPS = "policy.other.eps"
+EPOCHS, EPS = "policy.learn.epoch_per_collect", "policy.other.eps"
 
 
 def steps_of_each_env(to: Translation, value: object) -> None:
     to.set(SAMPLES, whole(value, to.keyword) * to.count(ENVS))
     if to.get(EPISODES) is not None:
         to.set(EPISODES, None)
+
+
+def n_steps(to: Translation, value: object) -> None:
+    steps_of_each_env(to, value)
+    if not to.has(EPOCHS):  # A2C takes one update from a collection.
+        to.suggest("policy.learn.batch_size", to.get(SAMPLES))
 
 
 def train_freq(to: Translation, value: object) -> None:
@@ -67,9 +73,8 @@ def _as_updates(to: Translation, env_steps: object) -> int:
     collections = max(1, round(whole(env_steps, to.keyword) / _steps_per_collection(to)))
     if to.has(UPDATES):
         return collections * to.count(UPDATES)
-    epochs = "policy.learn.epoch_per_collect"
     minibatches = math.ceil(_steps_per_collection(to) / to.count("policy.learn.batch_size"))
-    return collections * minibatches * (to.count(epochs) if to.has(epochs) else 1)
+    return collections * minibatches * (to.count(EPOCHS) if to.has(EPOCHS) else 1)
 
 
 def _steps_per_collection(to: Translation) -> int:

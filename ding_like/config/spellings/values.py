@@ -104,6 +104,9 @@ def prioritized_replay(to: Translation, value: object) -> None:
 
 def her(to: Translation, value: object) -> None:
     to.set("policy.other.her", {True: {}, False: None}[value] if isinstance(value, bool) else value)
+    if value is not False:  # Rainbow's defaults do not go with hindsight.
+        for name, plain in {"nstep": 1, "priority": False, "priority_IS_weight": False}.items():
+            to.suggest(f"policy.{name}", plain)
 
 
 def use_rms_prop(to: Translation, value: object) -> None:

@@ -1,0 +1,46 @@
+"""One class for each algorithm. Each only names its algorithm, and gives its keywords their types."""
+
+from ding_like.api.algorithms.offline import BC, CQL, DMIL, DOGE, H2O, IQL, MOPP, TD3BC, DiscreteBC, DiscreteCQL
+from ding_like.api.algorithms.online import (
+    A2C,
+    C51,
+    DDPG,
+    DQN,
+    IMPALA,
+    IQN,
+    PPO,
+    QRDQN,
+    R2D2,
+    SAC,
+    TD3,
+    DiscreteSAC,
+    Rainbow,
+    RecurrentPPO,
+)
+
+__all__ = [
+    "A2C",
+    "BC",
+    "C51",
+    "CQL",
+    "DDPG",
+    "DMIL",
+    "DOGE",
+    "DQN",
+    "H2O",
+    "IMPALA",
+    "IQL",
+    "IQN",
+    "MOPP",
+    "PPO",
+    "QRDQN",
+    "R2D2",
+    "SAC",
+    "TD3",
+    "TD3BC",
+    "DiscreteBC",
+    "DiscreteCQL",
+    "DiscreteSAC",
+    "Rainbow",
+    "RecurrentPPO",
+]
