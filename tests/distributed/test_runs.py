@@ -288,3 +288,19 @@ def test_the_seed_trainer_shows_an_envs_error_and_outlives_an_actor(lab):
 @slow
 def test_the_seed_trainer_does_not_wait_for_room_without_end(lab):
     assert "2 of 2 processes found no room on the cluster in 1 s" in lab.call(seed_runs.crowded)
+
+
+@slow
+def test_curricula_reach_the_collectors_and_resume_exactly(lab):
+    kites = "tests.recipes.test_curriculum"
+    schedule = {"size": {"start": 1, "end": 4, "whole": True, "decay": 96}}
+    env = {"env_id": f"{kites}:Kite", "collector_env_num": 2, "n_evaluator_episode": 1, "schedule": schedule}
+    middleware = [{"use": f"{kites}:Harder"}, {"use": f"{kites}:calm_evaluation", "before": "evaluator"}]
+    train = ["train", write_config(TINY_PPO, env=env, middleware=middleware, max_env_step=96)]
+    succeed(*train, "exp_name=alone")
+    lab.succeed(*train, "runtime.collectors=1", "runtime.policy_lag=0", "max_env_step=48")
+    assert "exact" not in lab.succeed("resume", "run", "max_env_step=96")
+    assert_same_policy("alone", "run")
+    for kind in ("episode", "info"):
+        assert rows_of("run", kind) == rows_of("alone", kind) != []
+    assert {row["episode_return_mean"] for row in rows_of("run", "eval")} == {-22.0}
