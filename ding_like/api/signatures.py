@@ -4,10 +4,12 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TypeVar, get_args
+from typing import TypeVar, cast, get_args
 
 from ding_like.api import keywords
+from ding_like.config.spellings.table import UNSUPPORTED
 from ding_like.tools.inspecting.field_docs import field_docstrings
+from ding_like.utils.errors import ConfigError
 
 Init = TypeVar("Init", bound=Callable[..., None])
 
@@ -42,6 +44,13 @@ def with_keywords(init: Init) -> Init:
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=..., annotation=annotation)
         for name, annotation in kind.__annotations__.items()
     ]
-    vars(init)["__signature__"] = signature.replace(parameters=[*named, *own, rest.replace(annotation=object)])
-    init.__doc__ = "\n".join(["Keyword Args:", *(f"    {name}: {text}" for name, text in meanings(kind).items())])
-    return init
+
+    @functools.wraps(init)
+    def checked(self: object, *arguments: object, **settings: object) -> None:
+        if arguments and isinstance(first := arguments[0], str) and first in UNSUPPORTED["policy"].harmless:
+            raise ConfigError(f"Leave out '{first}', and give the env first. The network follows from its spaces.")
+        init(self, *arguments, **settings)
+
+    vars(checked)["__signature__"] = signature.replace(parameters=[*named, *own, rest.replace(annotation=object)])
+    checked.__doc__ = "\n".join(["Keyword Args:", *(f"    {name}: {text}" for name, text in meanings(kind).items())])
+    return cast(Init, checked)

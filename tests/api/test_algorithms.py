@@ -14,6 +14,7 @@ from ding_like.api.agent import OfflineAgent
 from ding_like.api.signatures import keyword_types, meanings
 from ding_like.config import load_config
 from ding_like.config.spellings.table import ROWS
+from ding_like.utils.errors import ConfigError
 from ding_like.utils.registry import POLICY_REGISTRY, is_stock
 from tests.paths import ROOT
 
@@ -72,6 +73,11 @@ def test_every_row_of_the_table_changes_some_algorithms_config():
         is_switch = keyword_types(kind.__init__).__annotations__.get(row.name) is bool
         values = VALUES.get(row.name, (True, False) if is_switch else (17,))
         assert any(load_config(kind.algorithm, {row.name: value}) != before[kind] for value in values), row.name
+
+
+def test_stable_baselines3s_first_argument_is_explained():
+    with pytest.raises(ConfigError, match="Leave out 'MlpPolicy', and give the env first"):
+        ding_like.PPO("MlpPolicy", "CartPole-v1")
 
 
 def test_a_notebook_completes_the_algorithms_own_keywords():

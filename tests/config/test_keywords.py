@@ -66,6 +66,11 @@ def linear(start, end):
         ("ppo", {"n_steps": 50, "n_envs": 2, "batch_size": 64, "n_epochs": 3, "eval_freq": 1000}, {EVERY: 60}),
         ("ppo", {"target_kl": None, "max_grad_norm": None, "seed": None}, {f"{LEARN}.target_kl": None, "seed": 0}),
         ("ppo", {"clip_range": "lin_0.2"}, {f"{LEARN}.clip_ratio": linear(0.2, 0)}),
+        (
+            "ppo",
+            {"learning_rate": lambda left: max(0.25, left), "total_timesteps": 2000},
+            {f"{LEARN}.learning_rate": linear(1, 0.25) | {"decay": 1500}},
+        ),
         ("ppo", {"learning_rate": lambda _: 0.5}, {f"{LEARN}.learning_rate": 0.5}),
         ("ppo", {"ent_coef": lambda left: 1 - math.cos(math.pi * left)}, {f"{LEARN}.entropy_weight.type": "cosine"}),
         ("ppo", {"policy_kwargs": {"log_std_init": -1}}, {"policy.model.initial_std": math.exp(-1)}),

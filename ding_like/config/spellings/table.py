@@ -25,7 +25,7 @@ class Keyword(NamedTuple):
 
 
 def _scheduled(name: str, home: str, needs: str | None = None) -> Keyword:
-    return Keyword(name, home, lambda to, value: to.set(home, values.as_schedule(value, name)), needs)
+    return Keyword(name, home, lambda to, value: to.set(home, values.as_schedule(to, value)), needs)
 
 
 _ON_POLICY, _REPLAY, _Q = "policy.collect.gae_lambda", "policy.nstep", f"{LEARN}.double"

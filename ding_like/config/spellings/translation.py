@@ -23,6 +23,11 @@ class Translation:
         self._keys, self._settings = keys, copy_tree(settings)
         self._explicit = {key: (value, "an override") for key, value in settings_in(overrides)}
 
+    @property
+    def budget(self) -> str:
+        """The key over which schedules run."""
+        return "max_train_iter" if "data" in self._settings else "max_env_step"
+
     def has(self, key: str) -> bool:
         return key_of(key) in self._keys
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -17,24 +18,31 @@ _RATES = ("", "_actor", "_critic", "_policy", "_q", "_value")
 _PROBES = 1000
 
 
-def as_schedule(value: object, name: str) -> object:
-    """Return the schedule that a function of the remaining progress, or the RL Zoo's "lin_3e-4", describes."""
+def as_schedule(to: Translation, value: object) -> object:
+    """Return the schedule that a function of the progress left, or the RL Zoo's "lin_3e-4", describes."""
     if isinstance(value, str) and value.startswith("lin_"):
-        return {"type": "linear", "start": _parsed(value, "lin_", name), "end": 0.0}
+        return {"type": "linear", "start": _parsed(value, "lin_", to.keyword), "end": 0.0}
     if not callable(value):
         return value
-    seen = [
-        number(copy_tree(value(1 - step / _PROBES)), f"What {name} returns", 0, 1e30) for step in range(_PROBES + 1)
-    ]
+    what = f"What {to.keyword} returns"
+    seen = [number(copy_tree(value(1 - step / _PROBES)), what, 0, 1e30) for step in range(_PROBES + 1)]
+    start, end = seen[0], seen[-1]
     if min(seen) == max(seen):
-        return seen[0]
+        return start
+
+    def fits(kind: Literal["linear", "cosine"], share: float) -> bool:
+        schedule = Schedule(type=kind, start=start, end=end, decay=round(share * _PROBES**3))
+        return all(abs(schedule.at(step * _PROBES**2) - each) <= 1e-6 * max(seen) for step, each in enumerate(seen))
+
     for kind in ("linear", "cosine"):
-        schedule = Schedule(type=kind, start=seen[0], end=seen[-1])
-        if all(abs(schedule.at(step, _PROBES) - each) <= 1e-6 * max(seen) for step, each in enumerate(seen)):
-            return {"type": kind, "start": seen[0], "end": seen[-1]}
+        if fits(kind, 1):
+            return {"type": kind, "start": start, "end": end}
+    share = (end - start) / (seen[1] - start) / _PROBES if seen[1] != start else 0  # It may reach its end early.
+    if 1 / _PROBES <= share < 1 and fits("linear", share) and to.get(to.budget) is not None:
+        return {"type": "linear", "start": start, "end": end, "decay": max(1, round(share * to.count(to.budget)))}
     raise ConfigError(
-        f"{name} is a function that is neither linear nor a cosine over the run, so a config cannot hold it. Give "
-        "dict(type='linear', start=..., end=..., decay=ENV_STEPS), whose type may also be 'cosine' or 'exp'."
+        f"{to.keyword} is a function that is neither linear nor a cosine over the run, so a config cannot hold it. "
+        "Give dict(type='linear', start=..., end=..., decay=STEPS), whose type may also be 'cosine' or 'exp'."
     )
 
 
@@ -47,7 +55,7 @@ def _parsed(text: str, prefix: str, name: str) -> float:
 
 def learning_rate(to: Translation, value: object) -> None:
     """It is the rate of the actor, the critics and the temperature, but for any that is given its own."""
-    rate = as_schedule(value, to.keyword)
+    rate = as_schedule(to, value)
     if to.has(f"{LEARN}.learning_rate"):
         to.set(f"{LEARN}.learning_rate", rate)
     for suffix in (*_RATES, "_alpha") if to.get(f"{LEARN}.auto_alpha") else _RATES:
@@ -94,7 +102,7 @@ def action_noise(to: Translation, value: object) -> None:
             f"action_noise is {show(value)}, but the noise is Gaussian, with a mean of 0 and one standard deviation "
             "for all actions. Give that, as in action_noise=0.1."
         )
-    to.set("policy.collect.noise_sigma", as_schedule(value, to.keyword))
+    to.set("policy.collect.noise_sigma", as_schedule(to, value))
 
 
 def prioritized_replay(to: Translation, value: object) -> None:
