@@ -13,6 +13,7 @@ from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.problems import Problems
 from ding_like.config.tree import merge
 from ding_like.envs import VecEnv
+from ding_like.envs.core.settings import section_for
 from ding_like.policy import Policy
 from ding_like.recipes.given_envs import GivenEnvs
 from ding_like.recipes.trained.acting import RANDOM, Actor
@@ -30,7 +31,8 @@ DEFAULT_SECTION = {"evaluator_env_num": 5}
 def scoring_section(base: Mapping[str, Any], envs: GivenEnvs, own: Mapping[str, object]) -> dict[str, Any]:
     """Return a complete env section: `base`, which names `envs`, with the caller's `own` keys laid over it."""
     problems = Problems()
-    section = merge(dict(base), {key: value for key, value in own.items() if value is not None})
+    given = {key: value for key, value in own.items() if value is not None}
+    section = merge(dict(section_for(base, "evaluator")), given)
     checked = check_env(section, dict(base), SchemaKeys(), problems)
     problems.raise_any()
     assert checked is not None

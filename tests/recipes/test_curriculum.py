@@ -14,6 +14,7 @@ from ding_like.config import load_config
 from ding_like.config.schema.env_schedule import EnvSchedule
 from ding_like.distributed.roles import assign_roles, refuse_steering_from
 from ding_like.envs import BatchedEnv, BatchedEnvManager, create_env_manager
+from ding_like.executor.allowance import Allowance
 from ding_like.framework import Middleware, OnlineRLContext, Role, Task, ding_init, task
 from ding_like.framework import middleware as mw
 from ding_like.policy import PPOPolicy
@@ -164,7 +165,7 @@ def test_a_checkpoint_alone_imports_nothing_through_the_evaluators_kwargs():
     "settings",
     [
         {"schedule": SCHEDULE},
-        {"middleware": [{"use": "Harder"}]},
+        pytest.param({"middleware": [{"use": "Harder"}]}, marks=pytest.mark.slow),
         pytest.param({"schedule": SCHEDULE, "manager": {"type": "subprocess"}}, marks=pytest.mark.slow),
     ],
 )
@@ -182,13 +183,17 @@ def test_a_curriculum_resumes_exactly(tmp_path, settings, caplog):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("as_tensor", [False, True])
-def test_a_compiled_rollout_follows_the_schedule(tmp_path, as_tensor):
+def test_a_compiled_rollout_follows_the_schedule(tmp_path, as_tensor, monkeypatch):
+    traces, pay = [], Allowance.pay
+    monkeypatch.setattr(Allowance, "pay", lambda self: (traces.append(id(self)), pay(self)))
     env = {"env_id": f"{HERE}:Kites", "kwargs": {"as_tensor": as_tensor}, "n_evaluator_episode": 0}
     schedule = {"wind": {"start": 2.0, "end": 0.0, "decay": 32}}
     train(config(tmp_path, [RECORDER], 48, {"executor": "compiled"}, schedule=schedule, **env))
     assert [row["rewards"] for row in rows(tmp_path, "info")] == ["[2.0]", "[1.0]", "[0.0]"]
+    assert max(map(traces.count, traces)) == (1 if as_tensor else 3)
 
 
+@pytest.mark.slow
 def test_a_curriculum_may_be_added_on_a_resume(tmp_path, caplog):
     train(config(tmp_path, [RECORDER], 16))
     train(config_to_resume(tmp_path, ["max_env_step=32", "env.schedule.wind={start: 4.0, end: 0.0, decay: 32}"]))
@@ -205,6 +210,7 @@ def test_an_agent_follows_a_schedule_and_a_callback_reaches_its_envs(tmp_path):
     agent.learn(32, callback=watch).learn(16, callback=watch)
     assert seen == [(2.0, 5.0), (1.0, 5.0), (0.0, 5.0)]
     assert agent.evaluate(episodes=1).return_mean == 55.0
+    assert agent.evaluate(episodes=1, env_kwargs={"wind": 1.0}).return_mean == 11.0
 
 
 def test_a_middleware_is_offered_the_evaluators_envs(tmp_path):

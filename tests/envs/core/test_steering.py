@@ -190,6 +190,18 @@ def test_steering_before_the_seed_leaves_the_episodes_seeded_and_outlasts_a_rebu
         assert early.get_attr("weights", 0) == [{"a": 3.0, "b": 1.0}] and early.get_attr("wind", 0) == [2.0]
 
 
+@pytest.mark.parametrize("manager", [BaseEnvManagerV2, SubprocessEnvManagerV2])
+def test_an_env_that_is_rebuilt_after_a_fault_keeps_its_settings(manager):
+    with seeded(manager([Boat] * 2, {"max_faults": 1})) as envs:
+        envs.launch()
+        envs.set_attr("wind", 2.0, indices=1)
+        envs.call("set_weight", "a", 3.0)
+        envs.call("tides.clear", indices=1)  # Its next step raises. This is no setter, so it does not last.
+        step(envs)
+        assert envs.observations[:, 1].tolist() == [0.0, 2.0] and envs.get_attr("tides", 1) == [[0.0]]
+        assert envs.get_attr("weights", 1) == [{"a": 3.0, "b": 0.0}]
+
+
 def test_envs_that_are_one_object_are_steered_together():
     with seeded(BatchedEnvManager(Fleet(), COUNT)) as envs:
         envs.set_attr("wind", 10.0)
