@@ -96,10 +96,9 @@ class _Writer:
         is_python = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
         is_plain = is_python and kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
         if not is_plain or not (path := import_path(kind)):
-            local = ", whose class is defined inside a function" * ("<locals>" in kind.__qualname__)
-            raise NotStorableError(
-                f"{where} {'is' if isinstance(value, nn.Module) else 'holds'} a {kind.__name__}{local}"
-            )
+            if "<locals>" in kind.__qualname__:
+                raise NotStorableError(f"the class {kind.__name__} is defined inside a function")
+            raise NotStorableError(f"{where} holds a {kind.__name__}")
         try:
             state = value.__getstate__() or {}
         except (RuntimeError, TypeError):  # Scripted and parametrised modules refuse.

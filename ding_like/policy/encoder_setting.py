@@ -4,7 +4,7 @@ import hashlib
 import io
 import logging
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -126,15 +126,20 @@ def _stored(unnamed: EncoderName, section: Mapping[str, Any]) -> EncoderName:
     try:
         content = {"module": module_to_data(module)}
     except NotStorableError as error:
-        logging.getLogger("ding_like").warning(
-            "The run's folder cannot hold the encoder, as %s. To load or resume the run, you will have to give it "
-            "again. A class at the top level of a module avoids that.",
-            error,
-        )
+        _warn_of_not_storing(str(error))
         return EncoderName(f"{NOT_STORED}{type(module).__name__}>", source, unnamed.space)
     torch.save(pack(content), file := io.BytesIO())
     return EncoderName(
         f"encoder-{hashlib.sha256(file.getbuffer()).hexdigest()[:12]}.pt", source, unnamed.space, content
+    )
+
+
+@cache  # One agent completes its config several times.
+def _warn_of_not_storing(reason: str) -> None:
+    logging.getLogger("ding_like").warning(
+        "The run's folder cannot hold the encoder, as %s. To load or resume the run, you will have to give it again. "
+        "A class at the top level of a module, given as the class, avoids that.",
+        reason,
     )
 
 
