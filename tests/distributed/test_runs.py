@@ -15,6 +15,7 @@ from tests.distributed.parts import DQN, LEDGER, assert_counted_once, assert_sam
 from tests.entry.support import TINY_PPO, result_of, rows_of, succeed, write_config
 from tests.envs.metered_envs import KEYS
 from tests.processes import python
+from tests.recipes.test_flaky import ENV as FLAKY
 from tests.reward_model.test_her_info import HER
 
 HERE = Path(__file__).parent
@@ -41,6 +42,16 @@ def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
     ]
     best = [parts.read_checkpoint(Path(run, "ckpt/eval.pth.tar")) for run in ("alone", "run")]
     torch.testing.assert_close(best[0]["model"], best[1]["model"], rtol=0, atol=0)
+
+
+@slow
+def test_faults_of_envs_are_survived_and_logged_as_in_one_process(lab):
+    train = ["train", write_config(TINY_PPO, env=FLAKY)]
+    succeed(*train, "exp_name=alone")
+    lab.succeed(*train, "runtime.collectors=1", "runtime.policy_lag=0")
+    assert_same_policy("alone", "run")
+    for kind in ("fault", "eval"):
+        assert rows_of("run", kind) == rows_of("alone", kind) != []
 
 
 @slow

@@ -46,7 +46,7 @@ def weights(run):
             (TINY_PPO, ["runtime.executor=compiled"]),
             (TINY_PPO, ["env.manager.type=subprocess", "env.kwargs.how=die"]),
             (TINY, ["env.env_id=tests.envs.flaky_envs:vector"]),
-            ({"policy": {"type": "r2d2", "learn_unroll_len": 4, "random_collect_size": 16}}, []),
+            (TINY, ["policy.type=r2d2", "policy.learn_unroll_len=3", "policy.collect.n_sample=2"]),
         ),
     ],
 )

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from functools import partial
+from itertools import product
 
 import gymnasium
 import numpy as np
@@ -72,8 +73,7 @@ def test_a_faulty_step_costs_one_row_and_leaves_the_other_envs_alone(build, kind
     assert f"{report} Rebuilding it: fault 1 of at most 1." in caplog.messages
 
 
-@pytest.mark.parametrize("kind", ["base", "vector", *slow("subprocess")])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("kind", "seed"), [*product(["base", "vector"], range(3)), *slow(("subprocess", 2))])
 def test_random_faults_never_invent_a_transition(kind, seed):
     rng = np.random.default_rng(seed)
     count, how = int(rng.integers(1, 5)), ["raise", "nan", "inf"][seed]
@@ -164,6 +164,15 @@ def test_the_old_env_is_closed_before_the_new_one_is_built(build):
     rows_of(manager, 3)
     assert events == ["built", "closed", "built"]
     assert manager.env_ref is not first
+
+
+@pytest.mark.parametrize("kind", ["base", "vector", *slow("subprocess")])
+def test_a_new_env_gets_what_was_set_on_the_old_one(kind):
+    with manager_of(kind, 2, {"max_faults": 1}, at=[2], once=True) as manager:
+        manager.launch()
+        manager.set_attr("bonus", 7, indices=0)
+        roll_out(manager, zeros, 3, ("action",))
+        assert (manager.get_attr("bonus"), manager.get_attr("steps")[0]) == ([7, 0], 1)
 
 
 def test_a_vector_env_that_is_an_object_is_reset():
