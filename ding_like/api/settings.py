@@ -27,7 +27,9 @@ class Settings:
         main["env"] = with_envs(main.get("env") or {}, self.envs)
         theirs = [each for each in listed(self.overrides) if override_key(each) not in own]
         source = self.source._replace(main=main, choices=copy.deepcopy(self.source.choices))
-        return complete_config(source, [*theirs, *listed(own)], self._spaces_of)
+        cfg = complete_config(source, [*theirs, *listed(own)], self._spaces_of)
+        self.envs.refuse_idle_keys(cfg)
+        return cfg
 
     def _spaces_of(self, section: Mapping[str, Any]) -> SpacePair:
         if self._spaces is None:  # An env may be slow to build.

@@ -5,8 +5,9 @@ from typing import Any
 
 import gymnasium
 
+from ding_like.config.choices import is_overridden
 from ding_like.config.files.saving import plain_env
-from ding_like.config.tree import SpacePair, copy_tree
+from ding_like.config.tree import CompleteConfig, SpacePair, copy_tree, key_of
 from ding_like.envs import VecEnv, create_env_manager, make_env
 from ding_like.envs.core.settings import check_role
 from ding_like.envs.given.forms import Form, Named
@@ -15,6 +16,7 @@ from ding_like.envs.single.sources import Section
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.streams import isolated_randomness
 
+_OF_EVALUATION = ("policy.eval.evaluator.eval_freq", "policy.eval.best", "env.stop_value", "env.evaluator_kwargs")
 _NO_EVALUATION = (
     "Evaluating would reset the env that is being trained in. Give a second one as eval_env=, or give the env's class, "
     "or a function that builds one."
@@ -93,6 +95,12 @@ class GivenEnvs:
                 return manager.observation_space, manager.action_space
             finally:
                 manager.release()
+
+    def refuse_idle_keys(self, cfg: CompleteConfig) -> None:
+        """Refuse the user's settings for an evaluation that these envs do not allow."""
+        for name in _OF_EVALUATION if self._main and not self._forms["evaluator"] else ():
+            if is_overridden(cfg, key_of(name)):
+                raise ConfigError(f"{name} is set, but the run does not evaluate. {_NO_EVALUATION}")
 
     def manager(self, section: Section, role: str) -> VecEnv:
         """Return the envs of the role "collector" or "evaluator".

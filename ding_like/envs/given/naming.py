@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.files.saving import markers, plain_env
 from ding_like.config.tree import copy_tree
 from ding_like.envs.single.description import arguments_of, plain_arguments
-from ding_like.utils.objects import module_of
+from ding_like.envs.single.user_code import assigned_in_episodes
+from ding_like.utils.objects import instance_dict, module_of
 from ding_like.utils.registry import ENV_REGISTRY, import_object
 
 Names = dict[str, Any]
@@ -26,7 +28,9 @@ def import_path(source: object) -> str | None:
     module, name = module_of(source), getattr(source, "__qualname__", None)
     if name is None or module not in sys.modules or module in ("__main__", "__mp_main__"):
         return None
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules[module])
+    found: object = sys.modules[module]
+    for part in name.split("."):
+        found = getattr(found, part, None)
     return f"{module}:{name}" if found is source else None
 
 
@@ -64,6 +68,7 @@ def names_of_built(env: object, limit: int | None) -> Names:
     They are a guess, which commands check against the description in the checkpoint before they trust it.
     """
     spec = getattr(env, "spec", None)
+    kind: type = type(env)
     if isinstance(spec, EnvSpec) and (registered := gymnasium.registry.get(spec.id)) and registered.entry_point:
         entry = registered.entry_point
         creator = import_object(entry) if isinstance(entry, str) else entry
@@ -71,8 +76,11 @@ def names_of_built(env: object, limit: int | None) -> Names:
             return {}
         names, arguments, usual = _names_of_spec(registered), spec.kwargs, registered.max_episode_steps
         defaults = _defaults_of(creator) | registered.kwargs
-    elif path := import_path(type(env)):
-        names, arguments, usual, defaults = {"env_id": path}, arguments_of(env), None, _defaults_of(type(env))
+    elif path := import_path(kind):
+        names, arguments, usual, defaults = {"env_id": path}, arguments_of(env), None, _defaults_of(kind)
+        # Only numbers: what a constructor puts in place of None may be a secret, or a handle.
+        held = [each for each in instance_dict(env).items() if each[0] not in assigned_in_episodes(kind)]
+        arguments |= {name: each for name, each in held if defaults.get(name, 0) is None and _is_numbers(each)}
     else:
         return {}
     given, plain = plain_arguments(arguments), plain_arguments(defaults)
@@ -80,6 +88,12 @@ def names_of_built(env: object, limit: int | None) -> Names:
     if markers(plain_env(kwargs)) or "cfg" in kwargs:
         return {}
     return _with_kwargs(names, kwargs | ({} if limit == usual else {"max_episode_steps": limit or -1}))
+
+
+def _is_numbers(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numbers, value))
+    return isinstance(value, int | float) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
 
 
 def _defaults_of(creator: Any) -> dict[str, object]:

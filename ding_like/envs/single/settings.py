@@ -14,9 +14,10 @@ _INCIDENTAL = {"spec", "render_mode", "metadata", "_np_random", "_np_random_seed
 def settings_of(env: object, only_scalars: bool = False) -> Settings:
     """Leave out what an episode assigns. What it changes in place is not known, and so still counts."""
     inner = simulator_of(env)
-    left_out = _INCIDENTAL | assigned_in_episodes(inner.__class__)
+    kind: type = type(inner)
+    left_out = _INCIDENTAL | assigned_in_episodes(kind)
     held = {name: each for name, each in instance_dict(inner).items() if callable(each)} | attributes_of(inner)
     kept = {name: each for name, each in held.items() if name not in left_out and type(each) not in GENERATORS}
     if only_scalars:
         kept = {name: each for name, each in kept.items() if type(each) in SCALARS}
-    return dict.fromkeys(kept) | checksums(kept, package_of(type(inner)))
+    return dict.fromkeys(kept) | checksums(kept, package_of(kind))

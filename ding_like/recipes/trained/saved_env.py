@@ -148,6 +148,8 @@ def difference_from(trained: Mapping[str, Any], built: Mapping[str, Any], given:
     """Say how the description of a run's env differs from that of one which is built with the `given` keys."""
     if (then := trained["id"] or trained["env"]) != (now := built["id"] or built["env"]):
         return f"that was {then}, not {now}"
+    if "settings" in trained and "settings" in built:  # Those tell of the arguments that a description cannot see.
+        built = {**built, "kwargs": {key: value for key, value in built["kwargs"].items() if key in trained["kwargs"]}}
     for key, setting in _OVERRIDDEN_BY.items():
         if trained[key] != built[key] and setting not in given:
             return f"that had the {key} {_spelt(key, trained[key])}, and this has {_spelt(key, built[key])}"

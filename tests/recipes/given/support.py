@@ -56,3 +56,8 @@ def learn(given, *arguments, **keywords):
     """Return the weights."""
     given = given if isinstance(given, GivenEnvs) else GivenEnvs(given)
     return train(config(given, *arguments, **keywords), UserParts(envs=given.source), Task()).model.state_dict()
+
+
+def learn_in_a_cells_class(name, runtime):
+    """The class cannot be imported, as one from a notebook cannot."""
+    learn(type("Cell", (Room,), {"__module__": "__main__"}), name, runtime=runtime, kwargs={"target": 3.0})
