@@ -129,7 +129,8 @@ def _config_of(name: str, overrides: Sequence[str]) -> CompleteConfig:
 
 def _config_around(name: str, overrides: Sequence[str], configs: set[str]) -> CompleteConfig:
     """PPO takes every kind of space, so it refuses no env that another algorithm would take."""
-    source = {"env": {"type" if name in ENV_REGISTRY else "env_id": name}, "policy": {"type": "ppo"}}
+    policy = {"type": "ppo", "obs_norm": False, "reward_norm": False}  # Other algorithms do not normalise unasked.
+    source = {"env": {"type" if name in ENV_REGISTRY else "env_id": name}, "policy": policy}
     try:
         return load_config(source, overrides)
     except MultiPlayerError:
