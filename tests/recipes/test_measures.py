@@ -5,7 +5,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ding_like.config import load_config
-from ding_like.envs import BaseEnvManagerV2
+from ding_like.envs import BaseEnvManagerV2, create_env_manager
 from ding_like.framework import OnlineRLContext
 from ding_like.framework import middleware as mw
 from ding_like.policy import PPOPolicy
@@ -100,3 +100,15 @@ def test_a_scripts_own_manager_takes_the_configs_keys():
     collector(ctx := OnlineRLContext())
     first = ctx.finished_episodes[0]
     assert first["cost"] == ctx.trajectories.cost[: first["episode_length"]].sum() and first["info"]["note"] == "done"
+
+
+@pytest.mark.slow
+def test_a_fused_evaluation_has_the_measures_of_one_that_steps_from_python():
+    cfg = load_config(config(TINY_PPO, BATCHED | {"n_evaluator_episode": 20}), ["runtime.executor=compiled"])
+    policy = PPOPolicy(cfg.policy)
+    evaluator = mw.interaction_evaluator(cfg, policy.eval_mode, create_env_manager(cfg.env, "evaluator"))
+    evaluator.on_start(OnlineRLContext())
+    stepped = evaluator.evaluate(OnlineRLContext()).measures
+    fused = evaluator.fused.evaluate(evaluator.env, 20, 100, evaluator.seed).measures
+    np.testing.assert_equal(fused, stepped)
+    assert len(np.unique(fused["level"])) > 2
