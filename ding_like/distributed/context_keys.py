@@ -39,6 +39,11 @@ def _is_data(value: object) -> bool:
     return True
 
 
+def _data_in(info: Mapping[str, Any]) -> dict[str, Any]:
+    """An env's `info` may hold a handle of the simulator."""
+    return {key: value for key, value in info.items() if _is_data({key: value})}
+
+
 def for_workers(ctx: Context) -> dict[str, Any]:
     """Return the learner's keys, apart from those that workers report to it."""
     values = _public(ctx).items()
@@ -63,8 +68,10 @@ class Changes:
         if isinstance(info := changed.get("info_for_logging"), Mapping):  # The logger would write such a value as text.
             changed["info_for_logging"] = {key: each if _is_data(each) else str(each) for key, each in info.items()}
         for episode in changed.get("finished_episodes", ()):
-            if episode.get("info"):  # It may hold a handle of the simulator.
-                episode["info"] = {key: each for key, each in episode["info"].items() if _is_data({key: each})}
+            if episode.get("info"):
+                episode["info"] = _data_in(episode["info"])
+        if isinstance(output := changed.get("eval_output"), Mapping) and (infos := output.get("episode_info")):
+            infos[:] = map(_data_in, infos)
         for key in changed.keys() - _RESULTS:
             if type(changed[key]) not in PLAIN and not _is_data(changed[key]):
                 _warn_once(key, changed.pop(key))

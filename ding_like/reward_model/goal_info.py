@@ -50,7 +50,7 @@ def entries_read(
     for key in keys_in({key: info.get(key, 0.0) for key in sorted(watched.asked)}):
         with suppress(ValueError):  # It is ragged.
             if (value := entry_of(info, key)) is None or np.asarray(value).dtype.kind in "biuf":
-                shapes[key] = np.shape(value)  # type: ignore[arg-type]
+                shapes[key] = np.asarray(value).shape
     return shapes
 
 

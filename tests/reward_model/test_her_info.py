@@ -13,7 +13,7 @@ HER = {
     "env": {"env_id": "tests.reward_model.goal_envs:Effort", "collector_env_num": 2, "n_evaluator_episode": 1},
     "policy": {
         "type": "ddpg",
-        "random_collect_size": 16,
+        "random_collect_size": 8,
         "model": {"actor_head_hidden_size": 8, "critic_head_hidden_size": 8},
         "collect": {"n_sample": 8},
         "learn": {"batch_size": 32, "update_per_collect": 1},
