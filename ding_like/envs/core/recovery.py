@@ -116,7 +116,8 @@ class Recovering(Steerable):
         self._watch.begin(None, phase)  # After a hang, the old call would still be overdue.
         index, subject = self._blame(error, call)
         faults.add(text := f"{subject} {describe_fault(error, phase, self._watch.timeouts[phase])}")
-        logger.warning("%s Rebuilding it: fault %d of at most %d.", text, faults.count, faults.limit)
+        where = " in evaluations" if faults.repeats else ""
+        logger.warning("%s Rebuilding it: fault %d of at most %d%s.", text, faults.count, faults.limit, where)
         if not self.closed and phase != "constructor":
             for each in range(self.env_num) if index is None or of_all else self._group_of(index):
                 faults.broken[each] = faults.broken.get(each, False) or index in (None, each)

@@ -1,7 +1,7 @@
 """The base class of every env manager."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar, Generic, TypeVar
 
@@ -17,19 +17,18 @@ from ding_like.envs.core.checks import (
     with_rows,
 )
 from ding_like.envs.core.fault_log import FaultLog
-from ding_like.envs.core.loan import AsItIs, Loan
+from ding_like.envs.core.loan import Loan
 from ding_like.envs.core.measured import Measured
-from ding_like.envs.core.recovery import Recovering
-from ding_like.envs.core.restore import Replayed, Restorable, check_fit, restore, saved_spaces
+from ding_like.envs.core.restore import check_fit, saved_spaces
+from ding_like.envs.core.restoring import Restoring
 from ding_like.envs.core.seeds import Seed, Seeds, check_index
 from ding_like.envs.core.settings import read_settings
 from ding_like.envs.core.step import EnvStep, Episode, PureStep, whole_episodes
 from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import not_running
-from ding_like.envs.single.env_state import LOST_HINT, same_layers
 from ding_like.envs.single.hazards import warn_of_hazard
 from ding_like.envs.single.returns import Info, reported_return
-from ding_like.utils.errors import CheckpointError, ConfigError
+from ding_like.utils.errors import ConfigError
 from ding_like.utils.state import State
 from ding_like.utils.streams import isolated_randomness
 from ding_like.utils.tree import ArrayTree, tree_map
@@ -39,7 +38,7 @@ ActionsT = TypeVar("ActionsT")
 ResetParam = Mapping[int, Mapping[str, object] | None]
 
 
-class VecEnv(Recovering, Measured, Generic[ActionsT]):
+class VecEnv(Restoring, Measured, Generic[ActionsT]):
     """N envs that step together and reset as soon as they end.
 
     This class keeps the seeds, the episodes' ids, lengths and returns, the timeouts and the snapshot. A subclass writes
@@ -326,30 +325,6 @@ class VecEnv(Recovering, Measured, Generic[ActionsT]):
         self._watch.call, info = (index, "step"), dict(info or {})
         return Episode(index, reported_return(info, self._returns.item(index)), self._lengths.item(index) + 1, info)
 
-    def _restore(
-        self, index: int | None, env: Restorable, saved: State, replay: Callable[[], Replayed] | None
-    ) -> str | None:
-        """Bring back one env, or all for None, and return why that failed. `replay` is None if none is needed."""
-        if self.loan and self._lives_on:
-            if self.loan.is_untouched(index, self._point()):
-                return None
-            if replay is None:
-                return "it cannot be replayed"
-            env = AsItIs()
-        rows = slice(None) if index is None else [index]
-        expected = tree_map(lambda leaf: leaf[rows], self._observations)
-        why_reset, lost = restore(env, saved, replay, expected, self._watch, index)
-        if lost:
-            self.lost_state.append(f"{self._name(index)} {lost}. {LOST_HINT}")
-            self.inexact.append(self.lost_state[-1])
-        return why_reset
-
-    def _refuse_new_hazards(self, saved_layers: Sequence[str], layers: Sequence[str]) -> None:
-        """A run may go on under the wrappers that it began with, but not take up one that a new run would refuse."""
-        if self.hazards and not same_layers(saved_layers, layers):
-            self._watch.call = None  # The envs are not at fault.
-            raise CheckpointError(str(self.hazards[0]))
-
     def _require_open(self) -> None:
         if self.closed:
             raise not_running(self._failed)
@@ -403,22 +378,6 @@ class VecEnv(Recovering, Measured, Generic[ActionsT]):
         self._renumber(indices)
         if self._meter is not None:
             self._meter.clear(indices)
-
-    def _begin_anew(self, reasons: str | dict[int, str]) -> None:
-        """Reset the envs that a snapshot did not bring back. Of those that a caller has used, that is no news."""
-        indices = list(reasons if isinstance(reasons, dict) else range(self.env_num))
-        if not self._lives_on:
-            if isinstance(reasons, str):
-                self.inexact.append(f"{self._name(None)} was reset, because {reasons}.")
-            for index, reason in reasons.items() if isinstance(reasons, dict) else ():
-                when = f"{self._lengths[index]} steps into an episode"
-                self.inexact.append(f"{self._name(index)} was reset, {when}, because {reason}.")
-            self._steer_again(indices)
-        self._begin_episodes(indices)
-
-    def _point(self) -> tuple[int, int]:
-        """Return a value that every step and every reset changes."""
-        return self._steps, self._next_id
 
     def _renumber(self, indices: list[int]) -> None:
         self.episode_ids = self.episode_ids.copy()

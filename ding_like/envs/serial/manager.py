@@ -162,8 +162,15 @@ class EnvManager(HostedEnvs):
 
     def _load(self, state: State) -> dict[int, str]:
         self._refuse_new_hazards(state["envs"][0]["state"]["names"], self._layers[0])
+        reasons: dict[int, str] = {}
+        for index in range(self.env_num):
+            if (group := self._group_of(index))[0] == index:
+                reasons |= self._restoring(group, partial(self._load_group, group, state))
+        return reasons
+
+    def _load_group(self, group: list[int], state: State) -> dict[int, str]:
         reasons = {}
-        for slot, saved in zip(self._slots, state["envs"], strict=True):
+        for slot, saved in ((self._slots[index], state["envs"][index]) for index in group):
             slot.options, slot.episode_options, slot.finished = (saved[name] for name in _STORED_OF_SLOTS)
             if saved["actions"] is not None:
                 slot.log.load(saved["actions"])

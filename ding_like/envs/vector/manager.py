@@ -252,6 +252,9 @@ class VectorEnvManager(VecEnv[np.ndarray]):
         }
 
     def _load(self, state: State) -> str | None:
+        return self._restoring(list(range(self.env_num)), partial(self._load_all, state))
+
+    def _load_all(self, state: State) -> str | None:
         self._returns[:], self._ran_unseen[:] = state["returns"], state["strayed"]
         self.seeds.begun[:], self.seeds.of_episodes[:], self._full_resets = state["counters"]
         self._run_seed, self._run_steps = state["run"]

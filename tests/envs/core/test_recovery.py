@@ -3,6 +3,7 @@
 from contextlib import closing
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -223,6 +224,30 @@ def test_a_snapshot_keeps_the_count_and_the_rebuilt_envs(build):
     assert other.faults.count == manager.faults.count > 0
     assert not other.inexact
     np.testing.assert_equal(rows_of(other, 20), rows_of(manager, 20))
+
+
+@pytest.mark.parametrize(
+    ("kind", "how"), [("base", "raise"), ("vector", "raise"), *slow(("base", "hang"), ("subprocess", "die"))]
+)
+def test_a_fault_in_the_replay_of_a_resume_does_not_make_it_inexact(kind, how):
+    cfg = {"max_faults": 1, "workers": 1, "step_timeout": 1.0 if how == "hang" else 60.0}
+    make = partial(manager_of, kind, 2, cfg, how=how, at=[2], once=True)
+    first_time(2)
+    with make() as manager, make() as other:
+        manager.launch()
+        rows_of(manager, 3)
+        Path("failed_2").unlink()
+        other.load_state_dict(manager.state_dict())
+        assert (Path("failed_2").exists(), other.inexact, other.faults.count) == (True, [], 0)
+        np.testing.assert_equal(rows_of(other, 4), rows_of(manager, 4))
+
+
+def test_an_env_that_fails_in_every_replay_begins_anew(build):
+    manager = build(Flaky)
+    rows_of(manager, 3)
+    other = reloaded(build, manager, partial(Flaky, at=[2]), max_faults=1)
+    assert "failed in each of 3 replays" in other.inexact[-1]
+    assert rows_of(other, 1)["episode_step"].tolist() == [0]
 
 
 def test_a_worker_that_died_between_steps_does_not_stop_a_snapshot(build):
