@@ -75,6 +75,7 @@ def test_a_spare_number_or_text_in_place_of_a_number_is_still_refused(obs):
         ObservationLayout(Dict(a=Discrete(3), c=Text(3))).stack([obs])
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(("name", "kind"), [("Orders", "base"), ("Orders", "subprocess"), ("several", "vector")])
 def test_every_manager_leaves_text_out(name, kind):
     envs = create_env_manager({"env_id": f"tests.spaces.test_text:{name}", "manager": {"type": kind}}, "collector")
@@ -86,6 +87,7 @@ def test_every_manager_leaves_text_out(name, kind):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("storage", ["hdf5", "arrow"])
 def test_a_minari_tuple_loads_as_the_env_would_store_it(storage, monkeypatch, tmp_path):
     import minari

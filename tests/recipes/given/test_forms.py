@@ -55,7 +55,7 @@ def by_id():
 
 
 @pytest.mark.filterwarnings("ignore:The environment is already wrapped")
-@pytest.mark.quick_cases("lambda", "instances", "wrapped_sync")
+@pytest.mark.quick_cases("lambda", "wrapped_sync")
 @pytest.mark.parametrize("form", TWO)
 def test_every_form_learns_the_weights_of_the_id_in_two_parts(form):
     given = GivenEnvs(TWO[form]())

@@ -71,6 +71,7 @@ def test_an_env_that_was_left_alone_goes_on_without_a_spare_reset_or_step(keys):
     assert (env.steps, env.resets, env.closes) == (64, alone.resets, 0)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("kind", [Room, Saving, Remote])
 def test_an_env_that_was_played_in_replays_its_episode(kind):
     learn(given := GivenEnvs(env := kind()), steps=32)
