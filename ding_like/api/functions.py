@@ -13,6 +13,7 @@ from ding_like.api.saving import read_manifest
 from ding_like.api.settings import Settings, with_envs
 from ding_like.api.training import Training
 from ding_like.config.classes import find_policy
+from ding_like.config.files.data import with_arrays
 from ding_like.config.files.overrides import Overrides
 from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.kinds import kind_of
@@ -92,7 +93,8 @@ def load(
     chosen = overrides_from_keywords(kind.__name__, settings, overrides)
     if issubclass(kind, OfflineAgent) and env is not None:
         chosen, env = chosen | {"data.path": OfflineAgent.path_of(env)}, None
-    given = Settings(open_source(config) if config else Given({}, {}, None), GivenEnvs(env, eval_env), chosen)
+    source = open_source(with_arrays(config, place)) if config else Given({}, {}, None)
+    given = Settings(source, GivenEnvs(env, eval_env), chosen)
     training = LoadedTraining(given, model, kind.counter, place, saved, is_last=not best and place.is_dir())
     if saved is not None:
         training.policy.require_spaces()  # What the folder cannot rebuild shows now.

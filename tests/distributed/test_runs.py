@@ -15,6 +15,7 @@ from tests.distributed.parts import DQN, LEDGER, assert_counted_once, assert_sam
 from tests.entry.support import TINY_PPO, result_of, rows_of, succeed, write_config
 from tests.envs.metered_envs import KEYS
 from tests.processes import python
+from tests.recipes.given.support import learn_in_a_cells_class
 from tests.recipes.test_flaky import ENV as FLAKY
 from tests.reward_model.test_her_info import HER
 
@@ -315,3 +316,10 @@ def test_curricula_reach_the_collectors_and_resume_exactly(lab):
     for kind in ("episode", "info"):
         assert rows_of("run", kind) == rows_of("alone", kind) != []
     assert {row["episode_return_mean"] for row in rows_of("run", "eval")} == {-22.0}
+
+
+@slow
+def test_an_env_class_that_no_node_can_import_is_sent_to_them(lab):
+    learn_in_a_cells_class("alone", {})
+    lab.call(learn_in_a_cells_class, "run", {"collectors": 1, "policy_lag": 0})
+    assert_same_policy("alone", "run")

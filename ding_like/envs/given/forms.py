@@ -20,7 +20,8 @@ from ding_like.envs.factory import create_env_manager, plain_manager
 from ding_like.envs.given.naming import Names, names_of_built
 from ding_like.envs.given.sb3 import RemoteRule, SB3VectorEnv
 from ding_like.envs.gymnasium_ids import parameters_of
-from ding_like.envs.single.adapter import GymAdapter, as_gymnasium_env, episode_limit, every_layer, simulator_of
+from ding_like.envs.single.adapter import episode_limit, every_layer, simulator_of
+from ding_like.envs.single.borrowed import Borrowed
 from ding_like.envs.single.settings import settings_of
 from ding_like.envs.single.sources import Section, Source, env_factories, find_source, make_env
 from ding_like.envs.single.wrappers import with_time_limit, wrap_env
@@ -116,17 +117,6 @@ class Named(Form):
     def factory(self, section: Section, role: str) -> Callable[[], object]:
         own = {**self._naming(section), f"{role}_env_num": 1}
         return env_factories(own, role, find_source(own))[0]
-
-
-class Borrowed(GymAdapter):
-    """The caller's env, which stays open when a manager is done with it."""
-
-    def __init__(self, env: object) -> None:
-        super().__init__(inner := as_gymnasium_env(env))
-        vars(self).update(step=inner.step, reset=inner.reset)  # No call is added to a step.
-
-    def close(self) -> None:
-        """Leave that to the env's owner."""
 
 
 class Instance(Form):

@@ -9,6 +9,7 @@ import torch
 
 from ding_like.envs.faults import Fault
 from ding_like.envs.single.adapter import StepResult, as_gymnasium_env, episode_limit, every_layer, simulator_of
+from ding_like.envs.single.borrowed import Borrowed
 from ding_like.envs.single.description import EnvInfo, describe_env
 from ding_like.envs.single.env_state import Loaded, StateSaver, stateful_layers
 from ding_like.envs.single.hazards import LATE_MASK
@@ -48,7 +49,8 @@ class LocalHost:
             self._description.hazards.append(LATE_MASK)
         elif source:
             self.env = MaskInObservation(env, source)
-        self._saver = StateSaver(stateful_layers(self.env), self._description.plain)
+        earlier = self.given.saver if isinstance(self.given, Borrowed) else None
+        self._saver = earlier or StateSaver(stateful_layers(self.env), self._description.plain)
         self.rewind, self.load = self._saver.rewind, self._saver.load
         self._ignores_mask = not all(mask_keys(env).get(key, True) for key in ("use_mask", "mask_in_info"))
         self.simulator: object = simulator_of(self.env)
@@ -79,6 +81,8 @@ class LocalHost:
         return obs
 
     def save(self) -> State:
+        if isinstance(self.given, Borrowed):
+            self.given.saver = self._saver
         return self._saver.save() | {"recorded": self.running_return()}
 
     def close(self) -> None:

@@ -33,6 +33,7 @@ def test_settings_of_evaluation_are_refused_for_a_lone_instance(setting):
 def test_an_array_in_place_of_none_is_named_but_no_text_is():
     ding_like.PPO(Priced(np.arange(99.0)), exp_name="run", **SMALL).learn(16)
     succeed("eval", "run", "--episodes", 1)
+    assert ding_like.load("run").learn(16).policy.update_count == 2
     assert "token" not in GivenEnvs(Priced(token="secret")).section["kwargs"]
 
 

@@ -100,8 +100,17 @@ def test_what_the_caller_sets_outlasts_an_earlier_set_attr():
 
 def test_a_new_instance_is_restored_from_the_snapshot():
     whole = learn(Room(grows=True), "whole", 64)
-    learn(Room(grows=True), steps=32)
+    learn(given := GivenEnvs(Room(grows=True)), steps=16)
+    learn(given, steps=32, resume=True)
     assert differences(whole, learn(Room(grows=True), steps=64, resume=True)) == []
+
+
+def test_a_new_instance_gets_what_the_caller_had_set_during_the_run():
+    learn(given := GivenEnvs(env := Room()), steps=16)
+    env.leak = 0.25
+    learn(given, steps=32, resume=True)
+    learn(new := Room(), steps=48, resume=True)
+    assert new.leak == 0.25
 
 
 def test_a_manager_stays_open_and_keeps_its_settings():
