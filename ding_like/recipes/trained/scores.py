@@ -132,7 +132,8 @@ class Scores:
             lines += [
                 "",
                 "The two did not begin every episode alike, so the intervals are wider than they need be. Let the "
-                "env draw from self.np_random, which reset(seed=...) seeds.",
+                "env draw from self.np_random, which reset(seed=...) seeds. If it is batched, use an env for "
+                "each episode.",
             ]
         return "\n".join(lines)
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ding_like.config.schema.measures import SUCCESS
 from ding_like.envs import VecEnv
 from ding_like.executor.c.toolchain import find_compiler
 from ding_like.executor.compiled import CompiledExecutor
@@ -60,6 +61,9 @@ def play(
     (ours, our_starts), (theirs, their_starts) = play_in(env, actor), play_in(other_env, baseline)
     can_tell = our_starts and their_starts and env.description["wrappers"] == other_env.description["wrappers"]
     theirs = replace(theirs, name="baseline") if theirs.name == ours.name else theirs
+    if SUCCESS in {*ours.measures, *theirs.measures}:  # Some envs speak only of successes.
+        none = {SUCCESS: np.zeros(episodes)}
+        ours, theirs = (replace(each, measures={**each.measures, **none, **each.measures}) for each in (ours, theirs))
     return replace(ours, baseline=theirs, same_starts=not can_tell or our_starts == their_starts)
 
 

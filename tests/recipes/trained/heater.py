@@ -22,6 +22,7 @@ class Heater(gymnasium.Env):
     def step(self, action):
         power, self.hour = float(action[0]), self.hour + 1
         info = {"cost": self.price * power, "is_on": power != 0, "price": self.price}
+        info |= {"is_success": True} if power == 2 else {}
         ended = self.hour == self.hours or power == 2
         return np.array([self.price, self.hour], np.float32), power - self.price, ended, False, info
 

@@ -65,7 +65,13 @@ def test_two_actors_meet_the_same_episodes_however_long_they_play(manager):
     ramp_costs = prices * scores.lengths * (scores.lengths - 1) / 8
     assert scores.cost_mean == pytest.approx(ramp_costs.mean()) and baseline.cost_max == 2 * prices.max()
     assert scores.difference["cost"].mean == pytest.approx((ramp_costs - 2 * prices).mean())
-    assert scores.difference["price"] == (0, 0, 0)
+    assert scores.difference["price"] == (0, 0, 0) and scores.difference["is_success"] == (-1, -1, -1)
+
+
+def test_a_function_plays_a_batched_env():
+    with envs(env_id=None, type="batched_cartpole", info_keys={}) as env:
+        scores = play(lambda obs: int(obs[2] + obs[3] > 0), env, 3, baseline=lambda obs: 0)
+    assert scores.same_starts and scores.return_min > 100 > 15 > scores.baseline.return_max
 
 
 def test_a_functions_zero_reaches_the_env_as_zero_and_the_env_scales_again_afterwards():

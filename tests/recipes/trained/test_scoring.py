@@ -155,8 +155,10 @@ def test_a_users_model_comes_from_the_run_or_is_named():
 def test_every_env_key_is_known_to_import_code_or_not_to():
     counts = {"collector_env_num", "evaluator_env_num", "n_evaluator_episode", "max_eval_episode_steps"}
     harmless = counts | {"stop_value", "act_scale", "rew_clip", "use_mask", "mask_in_info", "kwargs", "manager"}
+    harmless |= {"evaluator_kwargs", "info_keys", "schedule"}
     assert {*EnvConfig.model_fields, *WrapperConfig.model_fields} - harmless == set(_IMPORTING_KEYS)
-    assert set(ManagerConfig.model_fields) == {"type", "workers", "step_timeout", "reset_timeout", "context"}
+    numbers = {"workers", "step_timeout", "reset_timeout", "max_faults"}
+    assert set(ManagerConfig.model_fields) == {"type", "context", *numbers}
 
 
 def test_a_script_that_builds_the_configs_env_is_scored_on_it(monkeypatch):
