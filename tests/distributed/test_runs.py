@@ -9,6 +9,7 @@ import psutil
 import pytest
 import torch
 
+from ding_like.config import load_config, save_config
 from tests.distributed import parts, seed_runs
 from tests.distributed.lab import listening_addresses
 from tests.distributed.parts import DQN, LEDGER, assert_counted_once, assert_same_policy, entry, ledger_of
@@ -323,3 +324,13 @@ def test_an_env_class_that_no_node_can_import_is_sent_to_them(lab):
     learn_in_a_cells_class("alone", {})
     lab.call(learn_in_a_cells_class, "run", {"collectors": 1, "policy_lag": 0})
     assert_same_policy("alone", "run")
+
+
+@slow
+def test_a_stored_encoder_reaches_the_other_processes(lab):
+    policy = TINY_PPO["policy"] | {"model": {"encoder": torch.nn.Linear(4, 5)}}
+    save_config(load_config(TINY_PPO | {"policy": policy}), "own.yaml")
+    succeed("train", "own.yaml", "exp_name=alone")
+    lab.succeed("train", "own.yaml", "runtime.collectors=1", "runtime.policy_lag=0")
+    assert_same_policy("alone", "run")
+    assert [file.name for file in Path("run").glob("*.pt")] == [file.name for file in Path().glob("*.pt")] != []
