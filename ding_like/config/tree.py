@@ -140,7 +140,8 @@ def copy_tree(value: object, *, copy_objects: bool = False, keep_tuples: bool = 
     if isinstance(value, Mapping):
         return {_scalar(name): branch(name, item) for name, item in entries(value)}
     if isinstance(value, list | tuple) and not is_named_tuple(type(value)):  # A named tuple is an object.
-        items = [branch(index, item) for index, item in enumerate(value)]
+        as_they_are = are_scalars(value) and len(where) < MAX_DEPTH
+        items = list(value) if as_they_are else [branch(index, item) for index, item in enumerate(value)]
         return tuple(items) if keep_tuples and isinstance(value, tuple) else items
     value = _scalar(value)
     if copy_objects:
@@ -149,6 +150,11 @@ def copy_tree(value: object, *, copy_objects: bool = False, keep_tuples: bool = 
         except Exception:  # A lock or an open file has no copy, and only the original is of use.
             return value
     return value
+
+
+def are_scalars(items: Iterable[object]) -> bool:
+    """A list may be a year's data, which is too long to visit item by item."""
+    return {type(None), bool, int, float, str}.issuperset(map(type, items))
 
 
 def _scalar(value: object) -> object:

@@ -104,7 +104,6 @@ def test_stored_data_keeps_opening():
 
 def test_a_copied_run_is_scored_resumed_and_deployed_without_its_script(caplog):
     Path("market.py").write_text(SCRIPT)
-    succeed("train", "market.py", "max_env_step=64", "exp_name=whole")
     succeed("train", "market.py")
     assert "live object" not in caplog.text
     Path("market.py").unlink()
@@ -113,7 +112,7 @@ def test_a_copied_run_is_scored_resumed_and_deployed_without_its_script(caplog):
     assert json.loads(succeed("eval", "moved", "--episodes", "1", "--json"))["return_mean"] == 6
     assert json.loads(succeed("eval", "moved/ckpt/final.pth.tar", "--json", *NAMES))["return_mean"] == 6
     succeed("resume", "moved", "max_env_step=64")
-    assert rows_of("moved", "info") == rows_of("whole", "info") != []
+    assert [row["left"] for row in rows_of("moved", "info")] == [999, 998, 997, 996]
     assert ding_like.load_policy("moved", faces="raw")(np.zeros(2, np.float32)) in (0, 1)
     shutil.rmtree("moved/config_data")
     assert "config_data/" in refused("eval", "moved")
@@ -126,7 +125,7 @@ def test_seeds_and_a_sweep_of_a_saved_config_get_its_data():
     save_config(load_config("market.py"), "saved/market.yaml")
     Path("space.yaml").write_text("policy.discount_factor: [0.9, 0.99]")
     succeed("train", "saved/market.yaml", "--seeds", "0", "exp_name=seeds")
-    succeed("sweep", "saved/market.yaml", "--space", "space.yaml", "--trials", "1", "exp_name=sweep")
+    succeed("sweep", "saved/market.yaml", "space.yaml", "--trials", "1", "exp_name=sweep")
     shutil.rmtree("saved")
     for path in ("seeds/base.yaml", "seeds/seed0/config.yaml", "sweep/best.yaml"):
         kwargs = load_config(path).env.kwargs

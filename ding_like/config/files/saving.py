@@ -19,7 +19,7 @@ from ding_like.config.files.data import Files, array_reference, file_of, without
 from ding_like.config.files.yaml_text import TUPLE_TAG, WORDS
 from ding_like.config.limits import MAX_BYTES, MAX_VALUES, TOO_LARGE, TOO_MANY
 from ding_like.config.problems import Problems
-from ding_like.config.tree import Key, copy_tree, dotted, leaves, lookup
+from ding_like.config.tree import Key, are_scalars, copy_tree, dotted, leaves, lookup
 from ding_like.utils.encoder_name import ENCODER_KEY, EncoderName, stands_for_an_object
 from ding_like.utils.errors import ConfigError
 from ding_like.utils.files import atomic_write
@@ -56,7 +56,7 @@ def _plain(value: object, files: Files | None) -> Any:
     if isinstance(value, dict) and all(type(name) in _SCALARS for name in value):
         return {name: _plain(item, files) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_plain(item, files) for item in value)
+        return value if are_scalars(value) else type(value)(_plain(item, files) for item in value)
     if isinstance(value, EncoderName):
         return str(value)
     if isinstance(value, enum.Enum) and isinstance(value, int | str):
@@ -102,9 +102,8 @@ class _Representer(SafeRepresenter):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_word else '"')
 
     def represent_items(self, items: list[Any] | tuple[Any, ...]) -> Any:
-        is_flat = all(type(item) in _SCALARS for item in items)
         tag = TUPLE_TAG if isinstance(items, tuple) else "tag:yaml.org,2002:seq"
-        return self.represent_sequence(tag, items, flow_style=is_flat)
+        return self.represent_sequence(tag, items, flow_style=are_scalars(items))
 
 
 _Representer.add_representer(str, _Representer.represent_text)
