@@ -5,6 +5,7 @@ import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -48,12 +49,14 @@ def test_one_collector_without_lag_is_the_run_of_one_process(lab, config):
 
 @slow
 def test_faults_of_envs_are_survived_and_logged_as_in_one_process(lab):
-    train = ["train", write_config(TINY_PPO, env=FLAKY)]
+    save_config(TINY_PPO | {"env": FLAKY | {"kwargs": {"at": np.array([8])}}}, "flaky.yaml")
+    train = ["train", "flaky.yaml"]
     succeed(*train, "exp_name=alone")
     lab.succeed(*train, "runtime.collectors=1", "runtime.policy_lag=0")
     assert_same_policy("alone", "run")
     for kind in ("fault", "eval"):
         assert rows_of("run", kind) == rows_of("alone", kind) != []
+    assert load_config("run/config.yaml").env.kwargs.at.tolist() == [8]
 
 
 @slow
