@@ -15,7 +15,7 @@ setup(
         "ding_like.configs.defaults",
     ],
     package_dir={"ding_like.configs": "configs"},
-    package_data={"": ["*.yaml", "*.c", "*.h", "*.txt", "py.typed"]},
+    package_data={"": ["*.yaml", "*.c", "*.h", "*.txt", "*.ipynb", "py.typed"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=2.0",
@@ -62,6 +62,8 @@ setup(
             "minigrid>=3.4",
             "stable-baselines3>=2.9",
             "pillow>=11.0",
+            "ipykernel>=7.0",
+            "nbclient>=0.10",
             "pandas>=2.2.2",
             "ruff>=0.17",
             "mypy>=2.5",

@@ -103,6 +103,9 @@ def run_peer(peer: str, *arguments: object, cache: Path | None = None) -> Run:
         return timed(command, folder, variables=variables)
 
 
+COMMAND_LINE, AGENT = ("-m", "ding_like"), (str(HERE / "runners" / "agent_runner.py"),)
+
+
 def run_command(
     arguments: Sequence[str],
     folder: str,
@@ -110,20 +113,26 @@ def run_command(
     cache: Path | None = None,
     checkout: Path = HERE.parent,
     status: int = 0,
+    program: Sequence[str] = COMMAND_LINE,
 ) -> Run:
     """Time `ding-like` as `checkout` has it."""
     write_bytecode(checkout)
     variables = {"PYTHONPATH": os.pathsep.join([str(checkout), str(HERE / "runners")])}  # For own_network.py.
     variables |= {"DING_LIKE_CACHE": str(cache)} if cache else {}
-    return timed([sys.executable, "-m", "ding_like", *arguments], folder, cores, variables, status)
+    return timed([sys.executable, *program, *arguments], folder, cores, variables, status)
 
 
 def run_ours(
-    config: str, *overrides: str, cores: int = 1, cache: Path | None = None, checkout: Path = HERE.parent
+    config: str,
+    *overrides: str,
+    cores: int = 1,
+    cache: Path | None = None,
+    checkout: Path = HERE.parent,
+    program: Sequence[str] = COMMAND_LINE,
 ) -> Run:
     """Train through the command line, and read the speed from the run's own logs. `cache` replaces the user's."""
     with tempfile.TemporaryDirectory() as folder:
-        run = run_command(["train", config, "exp_name=run", *overrides], folder, cores, cache, checkout)
+        run = run_command(["train", config, "exp_name=run", *overrides], folder, cores, cache, checkout, 0, program)
         logs = Path(folder, "run")
         # Row by row: a child inherits this process's peak memory as its own.
         updates, returns = [], []

@@ -12,7 +12,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import Run, median_of, peer_python, print_machine, print_table, run_ours, run_peer, spread
+from harness import (
+    AGENT,
+    COMMAND_LINE,
+    Run,
+    median_of,
+    peer_python,
+    print_machine,
+    print_table,
+    run_ours,
+    run_peer,
+    spread,
+)
 
 STEPS = {"w1": 102_400, "w2": 50_000, "w3": 1_200, "w4": 10_000}
 
@@ -33,6 +44,7 @@ BATCHED = ("env.env_id=null", "env.type=batched_cartpole")
 ROWS = {
     "cold": Row("ding_like, cold", cache="ours", is_cold=True),
     "warm": Row("ding_like", cache="ours"),
+    "agent": Row("ding_like, as an agent", ("w1", "w2"), cache="ours"),
     "batched": Row("ding_like, batched env", ("w1",), overrides=BATCHED, cache="batched", is_whole=False),
     "profile": Row("ding_like, profiled", overrides=("runtime.profile=true",), cache="ours", is_whole=False),
     "eager": Row("ding_like, eager", overrides=("runtime.executor=eager",)),
@@ -62,7 +74,8 @@ def measure(workload: str, names: list[str], repeats: int, share: float, caches:
             shutil.rmtree(cache, ignore_errors=True)
         if row.peer:
             return run_peer(row.peer, workload, steps, seed, cache=cache)
-        return run_ours(f"bench_{workload}", f"seed={seed}", f"max_env_step={steps}", *row.overrides, cache=cache)
+        settings = f"seed={seed}", f"max_env_step={steps}", *row.overrides
+        return run_ours(f"bench_{workload}", *settings, cache=cache, program=AGENT if name == "agent" else COMMAND_LINE)
 
     runs: Runs = {name: [] for name in names if workload in ROWS[name].workloads}
     filled = {ROWS[name].cache for name in runs if ROWS[name].is_cold}
@@ -99,6 +112,13 @@ def other_figures(workload: str, runs: Runs) -> Iterator[list[str]]:
     if "cold" in runs and "warm" in runs:
         extra = [cold.seconds - warm.seconds for cold, warm in zip(runs["cold"], runs["warm"], strict=True)]
         yield ["Seconds more when cold", spread(extra, 1)]
+    if "agent" in runs and "warm" in runs:
+        pairs = list(zip(runs["agent"], runs["warm"], strict=True))
+        yield [
+            "An agent's speed over the command's",
+            spread((a.facts["speed"] / b.facts["speed"] for a, b in pairs), 2),
+        ]
+        yield ["The same for the whole process", spread((b.seconds / a.seconds for a, b in pairs), 2)]
     for ours, peer in (("batched" if workload == "w1" else "warm", "rejax"), ("warm", "rltools")):
         if ours in runs and peer in runs:
             ratio = median_of(runs[ours], "speed") / median_of(runs[peer], "speed")

@@ -2,6 +2,7 @@
 
 A page becomes one script, in its own order. A block whose first line is a comment that names a file is written to that
 file, other Python blocks run as they are, and `ding-like` and `python` lines in bash blocks run on a small budget.
+So do agents.
 """
 
 import re
@@ -24,8 +25,10 @@ SKIPPED_MODULES = ("pip", "venv", "build", "pytest", "benchmarks")
 NEW_BUDGET, RESUMED_BUDGET = 1200, 1500
 # These take over three seconds each. A new page is quick until it is listed here.
 SLOW_PAGES = ["cli", "executors", "experiments", "export", "offline", "offline_agents", "ope", "rainbow", "recurrent"]
-SLOW_PAGES += ["curriculum", "measures", "resume", "rewards", "selfplay", "wandb"]
-SLOW_PAGES += [f"tutorials/{name}" for name in ("algorithm", "config", "env", "game", "llm", "logs", "script")]
+SLOW_PAGES += ["curriculum", "measures", "python", "resume", "rewards", "selfplay", "wandb"]
+SLOW_PAGES += [
+    f"tutorials/{name}" for name in ("algorithm", "building", "config", "env", "game", "llm", "logs", "script")
+]
 
 
 def name_of(page):
@@ -42,6 +45,11 @@ def shrunk(words):
     budget = min([limit, *(int(float(each)) for each in budgets if each != "null")])
     kept = [word for word in words if not word.startswith((key, "runtime.executor=", "runtime.threads="))]
     return [*kept, f"{key}{budget}", "runtime.executor=eager", "runtime.threads=1"]
+
+
+def with_short_learning(code):
+    """Cut an agent's budget to one that is not worth compiling."""
+    return re.sub(r"\.learn\(([\d_]+)", lambda found: f".learn({min(int(found[1]), NEW_BUDGET)}", code)
 
 
 def python_arguments(words):
@@ -75,7 +83,7 @@ def script_of(text, command="__import__('tests.processes').processes.python(*{})
         if named := FILE_NAME.match(block):
             steps.append(f"__import__('pathlib').Path({named[1]!r}).write_text({block!r}, encoding='utf-8')")
         elif language == "python":
-            steps.append(block)
+            steps.append(with_short_learning(block))
         elif language in ("bash", "sh", "shell"):
             steps += [command.format(each) for each in commands_in(block)]
     return "\n".join(steps)

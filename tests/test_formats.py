@@ -83,3 +83,13 @@ def test_a_stored_group_of_seeds_starts_the_one_that_had_not_had_its_turn():
     # What 0.1.0 logged for seed 5.
     assert [row["episode_return_mean"] for row in rows_of("seeds/seed5", "eval")] == [10, 9]
     assert rows_of("seeds/seed5", "train")[0]["value_loss"] == pytest.approx(5.1991248, abs=1e-4)
+
+
+def test_a_stored_agent_acts_and_goes_on_as_it_did():
+    expected, agent = (
+        json.loads((FIXTURES / "saved_agent_v1.json").read_text()),
+        ding_like.load(FIXTURES / "saved_agent_v1"),
+    )
+    np.testing.assert_allclose(agent.predict(expected["obs"]), expected["actions"], atol=1e-5)
+    np.testing.assert_allclose(agent.learn(16).predict(expected["obs"]), expected["actions_after_16_more"], atol=1e-5)
+    assert agent.env_step == 32
