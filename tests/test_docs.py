@@ -25,7 +25,7 @@ SKIPPED_MODULES = ("pip", "venv", "build", "pytest", "benchmarks")
 NEW_BUDGET, RESUMED_BUDGET = 1200, 1500
 # These take over three seconds each. A new page is quick until it is listed here.
 SLOW_PAGES = ["cli", "executors", "experiments", "export", "offline", "offline_agents", "ope", "rainbow", "recurrent"]
-SLOW_PAGES += ["curriculum", "measures", "python", "resume", "rewards", "selfplay", "wandb"]
+SLOW_PAGES += ["curriculum", "measures", "networks", "python", "resume", "rewards", "selfplay", "wandb"]
 SLOW_PAGES += [
     f"tutorials/{name}" for name in ("algorithm", "building", "config", "env", "game", "llm", "logs", "script")
 ]

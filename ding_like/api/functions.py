@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
@@ -98,7 +98,7 @@ def load(
     training = LoadedTraining(given, model, kind.counter, place, saved, is_last=not best and place.is_dir())
     if saved is not None:
         training.policy.require_spaces()  # What the folder cannot rebuild shows now.
-    return kind.around(training, faces or cast("Faces | None", manifest.get("faces")))
+    return kind.around(training, faces or manifest.get("faces"))
 
 
 def _saved_policy(place: Path, config: Mapping[str, Any], best: bool) -> SavedPolicy:

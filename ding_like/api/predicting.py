@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -61,7 +61,7 @@ class Predictor(TrainedPolicy):
 def rows_of(obs: Any, space: Space) -> list[Any] | None:
     """Return the observations of a batch, or None for a single one. A batch has one axis more than the space."""
     if isinstance(obs, if_imported("pandas", "DataFrame")) and len(space.shape or ()) == 1:
-        return [row for _, row in obs.iterrows()]
+        return [row for _, row in cast(Any, obs).iterrows()]
     if isinstance(obs, list) and obs and isinstance(obs[0], Mapping) and not isinstance(space, spaces.Tuple):
         return obs
     if isinstance(space, spaces.Dict):

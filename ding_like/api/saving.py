@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any
 
 from ding_like.config.run_folder.folder import LOCK
 from ding_like.framework.snapshot import read_snapshot, snapshot_files
@@ -72,7 +73,7 @@ def _files_in(folder: Path) -> list[str]:
     return sorted(each.relative_to(folder).as_posix() for each in folder.rglob("*") if not each.is_dir())
 
 
-def read_manifest(path: Path) -> dict[str, object]:
+def read_manifest(path: Path) -> dict[str, Any]:
     """Return nothing for a folder that `save` did not write."""
     if not (file := path / MANIFEST).is_file():
         return {}
