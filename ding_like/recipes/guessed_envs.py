@@ -1,6 +1,8 @@
 """Resuming from its config alone a run whose envs were given as objects, if the config has named them rightly."""
 
+from collections.abc import Container, Mapping
 from dataclasses import replace
+from typing import Any
 
 from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.tree import CompleteConfig
@@ -38,10 +40,20 @@ def follow_given_envs(experiment: Experiment, given: UserParts, pipeline: Pipeli
         return
     for role, then in experiment.given_envs.items():
         envs = pipeline.parts.get(_PARTS[role])
-        if isinstance(envs, VecEnv) and (doubt := difference_from(then, with_settings(envs), {})):
+        if not isinstance(envs, VecEnv):
+            continue
+        # A curriculum has moved these in the caller's env, and sets them again in the config's.
+        scheduled = (experiment.cfg.env.get("schedule") or ()) if role == "collector" else ()
+        if doubt := difference_from(_without(then, scheduled), _without(with_settings(envs), scheduled), {}):
             argument = "env" if role == "collector" else "env, eval_env=..."
             raise CheckpointError(
                 f"The run's {role} had an env that was given in Python, and the config builds another: {doubt}. "
                 f"Give it again: ding_like.load({experiment.cfg.exp_name!r}, {argument}).learn()."
             )
     experiment.given_envs = {}
+
+
+def _without(description: Mapping[str, Any], attributes: Container[str]) -> dict[str, Any]:
+    parts = {part: description[part] for part in ("kwargs", "settings") if part in description}
+    kept = {part: {name: held[name] for name in held if name not in attributes} for part, held in parts.items()}
+    return {**description, **kept}
