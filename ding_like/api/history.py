@@ -10,6 +10,7 @@ import numpy as np
 from ding_like.paths import anchored
 from ding_like.tools.experiments import plotting
 from ding_like.tools.experiments.curves import CurveReader, Measure
+from ding_like.utils.errors import ConfigError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,6 +32,8 @@ def _columns(rows: list[dict[str, object]]) -> dict[str, np.ndarray]:
 
 
 def plot_run(folder: Path, path: str | os.PathLike[str] | None, metric: str | None, force: bool) -> "Figure":
+    if not isinstance(metric, str | None):
+        raise ConfigError(f"plot draws one metric, not {metric!r}. Call it once for each.")
     if path is not None:
         plotting.plot([str(folder)], anchored(path), force, metric=metric)
     figure = plotting.figure_of([str(folder)], metric=metric)

@@ -46,7 +46,7 @@ class Keywords(TypedDict, total=False):
     stop_value: float
     """The mean evaluation return at which training stops."""
     eval_episodes: int
-    """Episodes in each evaluation; 0 turns evaluation off."""
+    """Episodes in each evaluation; 0 plays none. For no estimate from a log, override `ope.method` with none."""
     n_eval_episodes: int
     """The same as `eval_episodes`."""
     n_eval_envs: int

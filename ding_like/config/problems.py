@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from ding_like.utils.errors import ConfigError
 
@@ -57,8 +58,15 @@ class Problems:
             raise error
 
 
+class _Shortener(reprlib.Repr):
+    def repr_ndarray(self, value: Any, level: int) -> str:
+        """NumPy's own text runs over several lines."""
+        is_short = value.ndim <= 1 and value.size <= self.maxlist
+        return self.repr1(value.tolist(), level) if is_short else f"<array {value.dtype}{list(value.shape)}>"
+
+
 def show(value: object) -> str:
     """Return a value as a message quotes it: short, whatever its size."""
-    shortener = reprlib.Repr()
+    shortener = _Shortener()
     shortener.maxstring = shortener.maxother = 80
     return shortener.repr(dict(value) if isinstance(value, dict) else value)

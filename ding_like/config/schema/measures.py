@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 Reduction = Literal["sum", "mean", "max", "min", "last"]
 
@@ -25,4 +25,14 @@ def _check_names(keys: dict[str, Reduction]) -> dict[str, Reduction]:
     return keys
 
 
-InfoKeys = Annotated[dict[str, Reduction], AfterValidator(_check_names)]
+def _refuse_bare_names(keys: object) -> object:
+    names = [keys] if isinstance(keys, str) else keys
+    if names and isinstance(names, list | tuple) and isinstance(names[0], str):
+        raise ValueError(
+            f"Say how an episode's values become one, as in { ({names[0]: 'sum'}) }. The choices are sum, mean, max, "
+            "min and last"
+        )
+    return keys
+
+
+InfoKeys = Annotated[dict[str, Reduction], BeforeValidator(_refuse_bare_names), AfterValidator(_check_names)]
