@@ -4,11 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
 import ding_like
 from ding_like.agents.offline import LeaEnv
+from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.utils.errors import CheckpointError
 from tests.entry.support import result_of, rows_of, succeed
 from tests.paths import FIXTURES
 
@@ -93,3 +96,15 @@ def test_a_stored_agent_acts_and_goes_on_as_it_did():
     np.testing.assert_allclose(agent.predict(expected["obs"]), expected["actions"], atol=1e-5)
     np.testing.assert_allclose(agent.learn(16).predict(expected["obs"]), expected["actions_after_16_more"], atol=1e-5)
     assert agent.env_step == 32
+
+
+def test_a_stored_run_in_given_envs_goes_on_in_those_and_refuses_the_configs_guess():
+    def pendulum(gravity):
+        return gymnasium.make("Pendulum-v1", g=gravity, max_episode_steps=5)
+
+    folder, expected = FIXTURES / "given_envs_v1", json.loads((FIXTURES / "given_envs_v1.json").read_text())
+    assert read_checkpoint(folder / "ckpt" / "final.pth.tar")["envs"]["collector"]["description"]["settings"]
+    with pytest.raises(CheckpointError, match="evaluator had an env that was given in Python"):
+        ding_like.load(folder).learn(16)
+    agent = ding_like.load(folder, pendulum(5.0), eval_env=pendulum(7.0)).learn(16)
+    np.testing.assert_allclose(agent.predict(expected["obs"]), expected["actions_after_16_more"], atol=1e-5)
