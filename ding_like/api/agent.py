@@ -15,23 +15,22 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from ding_like.api import saving
+from ding_like.api.best import best_of
 from ding_like.api.loaded import LoadedTraining
 from ding_like.api.settings import Settings
 from ding_like.api.stages import Stages
 from ding_like.api.training import Counter, Training
 from ding_like.config.files.overrides import Overrides
 from ding_like.config.files.sources import open_source
-from ding_like.config.run_folder.finding import run_config
 from ding_like.config.spellings import overrides_from_keywords
 from ding_like.config.tree import CompleteConfig, copy_tree, lookup
 from ding_like.framework.declarations import AnyMiddleware, name_of, require_middleware
 from ding_like.paths import anchored, from_here
 from ding_like.policy import Policy
-from ding_like.policy.checkpoint import read_checkpoint
 from ding_like.recipes import Entry
 from ding_like.recipes.given_envs import GivenEnvs
 from ding_like.recipes.trained.saved import SavedPolicy
-from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError, did_you_mean
+from ding_like.utils.errors import ConfigError, PipelineError, did_you_mean
 from ding_like.utils.streams import random_stream
 
 if TYPE_CHECKING:
@@ -45,6 +44,8 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 Callback = AnyMiddleware | Sequence[AnyMiddleware] | None
+
+logger = logging.getLogger("ding_like")
 
 _SECONDS_TO_INTERRUPT_AGAIN = 5.0
 _UNITS = {"env_step": "env steps", "train_iter": "updates"}
@@ -61,12 +62,14 @@ class Agent:
     def __init__(self, training: Training, faces: "Faces | None" = "wrapped") -> None:
         self._training, self._faces = training, faces
         self._middleware: dict[str, Entry] = {}
+        self._used_before: Sequence[str] = ()
         self._predictor: Predictor | None = None
 
     @classmethod
-    def around(cls, training: Training, faces: "Faces | None" = "wrapped") -> Self:
-        """Return an agent for a run that is set up already."""
+    def around(cls, training: Training, faces: "Faces | None" = "wrapped", used: Sequence[str] = ()) -> Self:
+        """Return an agent for a run that is set up already, and has so far had the middleware named in `used`."""
         Agent.__init__(agent := cls.__new__(cls), training, faces)
+        agent._used_before = used
         return agent
 
     # What it has.
@@ -110,18 +113,7 @@ class Agent:
     @property
     def best(self) -> Self:
         """A second agent, with the policy of the best evaluation so far."""
-        training = self._training
-        if training.logs is None or not (file := training.logs / "ckpt" / "eval.pth.tar").is_file():
-            raise CheckpointError(
-                "No evaluation has picked a best policy. Call learn() first, and if the env is an instance, give the "
-                "agent a second one as eval_env=."
-            )
-        source = open_source(run_config(training.logs))
-        saved = SavedPolicy(file, read_checkpoint(file), source.main)
-        settings, model = Settings(source, training.settings.envs, {}), copy.deepcopy(training.model)
-        best = self.around(LoadedTraining(settings, model, self.counter, training.logs, saved, False), self._faces)
-        best._training.hold(saved.rebuild(copy.deepcopy(self.policy.model).cpu()))
-        return best
+        return self.around(best_of(self._training), self._faces, self._middleware_names)
 
     def __repr__(self) -> str:
         where = "" if self.folder is None else f", in {self.folder}"
@@ -153,12 +145,19 @@ class Agent:
             raise PipelineError(f"The agent uses no middleware called {name!r}.{did_you_mean(name, self._middleware)}")
         return self
 
+    @property
+    def _middleware_names(self) -> list[str]:
+        return list(dict.fromkeys([*self._used_before, *self._middleware]))
+
     def _learn(self, steps: float | None, callback: Callback) -> Self:
         is_count = isinstance(steps, numbers.Real) and not isinstance(steps, bool) and steps >= 1 and steps % 1 == 0
         if steps is not None and not is_count:
             raise ConfigError(f"learn takes a whole number of {_UNITS[self.counter]}, from 1 up, not {steps!r}.")
         callbacks = [] if callback is None else callback if isinstance(callback, list | tuple) else [callback]
         entries = [*self._middleware.values(), *map(_entry, callbacks)]
+        if missing := ", ".join(name for name in self._used_before if name not in self._middleware):
+            logger.warning("The policy has learned with %s, and now goes on without. To keep it, call use().", missing)
+        self._used_before = ()
         try:
             self._training.learn(None if steps is None else int(steps), entries)
         except KeyboardInterrupt:
@@ -166,9 +165,8 @@ class Agent:
             earlier, Agent._interrupted_at = Agent._interrupted_at, time.monotonic()
             if not self._training.ended_in_order or Agent._interrupted_at - earlier < _SECONDS_TO_INTERRUPT_AGAIN:
                 raise
-            logging.getLogger("ding_like").warning(
-                "Interrupted: %r. The program goes on with it; press Ctrl-C again now to end that too.", self
-            )
+            self._training.stop_reason = "interrupted"
+            logger.warning("Interrupted: %r. The program goes on with it; press Ctrl-C again to end that too.", self)
         else:
             if self._training.cfg.runtime.progress and self.folder is not None:
                 print(f"Stopped by {self.stop_reason}. The run is in {from_here(self._training.cfg.exp_name)}")
@@ -237,6 +235,8 @@ class Agent:
         from ding_like.api.evaluating import score, scoring_section
 
         training = self._training
+        if training.is_self_play:
+            raise ConfigError("This policy plays a game. Score its folder with: ding-like battle RUN random")
         envs = training.settings.envs if env is None else GivenEnvs(None, env)
         if training.is_running and envs.shares_with_training(training.settings.envs):
             raise ConfigError("Evaluating would reset the env that is being trained in. Give evaluate() a second one.")
@@ -261,7 +261,8 @@ class Agent:
         With `training_state`, it has the optimisers and the replay buffer, and a loaded agent continues exactly.
         Without, or from a callback, it is small, and a loaded agent starts a new run from the weights.
         """
-        saving.write_saved(target := anchored(path), lambda to: self._training.write(to, training_state), self._faces)
+        facts = {"faces": self._faces, "middleware": self._middleware_names}
+        saving.write_saved(target := anchored(path), lambda to: self._training.write(to, training_state), facts)
         return target
 
     def export(self, path: PathLike, *, force: bool = False, faces: "Faces | None" = None) -> Path:

@@ -6,23 +6,26 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ding_like.api.saving import copy_run
+from ding_like.api.schedules import fix_lengths
 from ding_like.api.settings import Settings, with_envs
 from ding_like.api.training import COUNTERS, Counter, Training
+from ding_like.config.choices import keys_in
 from ding_like.config.run_folder.folder import claim_folder, default_folder
-from ding_like.config.tree import CompleteConfig, copy_tree, lookup
+from ding_like.config.tree import CompleteConfig, Key, copy_tree, lookup
 from ding_like.envs import create_env_manager
 from ding_like.framework.snapshot import read_snapshot, snapshot_files
 from ding_like.paths import anchored
 from ding_like.policy import Policy, checkpoint
-from ding_like.policy.checkpoint import acting_state
+from ding_like.policy.checkpoint import acting_state, read_checkpoint
 from ding_like.recipes.given_envs import GivenEnvs
 from ding_like.recipes.runs import keep_as_begun
 from ding_like.recipes.trained.saved import SavedPolicy
 from ding_like.recipes.trained.saved_env import env_section, require_trained_env, stored_section, with_settings
-from ding_like.utils.errors import CheckpointError
+from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.storage import save_file
 
 _SAME_ENVS = ("env_id", "type", "collector_env_num")
@@ -57,7 +60,17 @@ class LoadedTraining(Training):
     def is_as_in_snapshot(self) -> bool:
         if self.has_learned or self.is_running:
             return super().is_as_in_snapshot
-        return self._is_last and not self.edits
+        return self._is_last and not self.edits and not self._is_replaced
+
+    @property
+    def _is_replaced(self) -> bool:
+        """Whether a later save, or the run itself, has put another policy in the place of the one that was loaded."""
+        if self.saved is None:
+            return False
+        if not self.saved.checkpoint.is_file():
+            return True
+        ours, theirs = (_tensors_in(each) for each in (self.saved.content, read_checkpoint(self.saved.checkpoint)))
+        return ours.keys() != theirs.keys() or not all(torch.equal(ours[key], theirs[key]) for key in ours)
 
     @property
     def stored_config(self) -> dict[str, Any]:
@@ -67,14 +80,20 @@ class LoadedTraining(Training):
         if self.has_learned or self.saved is None:
             return super().env_section(envs)
         if envs.section:  # A checkpoint's own env is not needed then, so it does not matter what that would import.
-            return with_envs(stored_section(self.saved, dict.fromkeys(("env_id", "type", "import_names"))), envs)
-        section = env_section(self.saved, {})
+            stored = stored_section(self.saved, dict.fromkeys(("env_id", "type", "import_names")))
+            return with_envs(self.saved.with_arrays(stored), envs)
 
         def description_for(role: str) -> Mapping[str, Any]:
             with closing(create_env_manager(section | {f"{role}_env_num": 1}, role)) as built:
                 return with_settings(built)
 
-        require_trained_env(self.saved, {}, description_for)
+        try:
+            section = env_section(self.saved, {})
+            require_trained_env(self.saved, {}, description_for)
+        except (ConfigError, CheckpointError) as error:  # Its fix is one for the command line.
+            raise ConfigError(
+                f"{self.path} does not say for certain which env to play in. Give one, as in evaluate(make_env)."
+            ) from error
         return section
 
     def _write_checkpoint(self, path: Path) -> None:
@@ -101,15 +120,20 @@ class LoadedTraining(Training):
         cfg = self.settings.complete()
         name = self.settings.overrides.get("exp_name") or default_folder(cfg.policy.type, cfg.seed)
         has_same_envs = all(lookup(began, ("env", key), None) == cfg.env[key] for key in _SAME_ENVS)
-        if self._is_last and has_same_envs and cfg.seed == began.get("seed") and snapshot_files(self.path):
+        is_replaced = self._is_replaced
+        is_same_run = self._is_last and not is_replaced and has_same_envs and cfg.seed == began.get("seed")
+        if is_same_run and snapshot_files(self.path):
             return self._resuming_a_copy(name, steps)
         if self.saved is None:
             raise CheckpointError(f"{self.path} has no checkpoint, so it can go on only with its own envs and seed.")
-        own = {"init_from": str(self.saved.checkpoint), "exp_name": name}
+        folder, start = claim_folder(name, renew=True), self.saved.checkpoint
+        if is_replaced:
+            self._write_checkpoint(start := anchored(folder) / "start.pth.tar")
+        own = {"init_from": str(start), "exp_name": folder}
         cfg = self.settings.complete(own | ({} if steps is None else {self.budget: steps}))
-        cfg.exp_name = claim_folder(name, renew=True)
+        fix_lengths(cfg, cfg[self.budget])
         logging.getLogger("ding_like").warning(
-            "A new run starts from the weights in %s, with new optimisers and counters.", self.saved.checkpoint
+            "A new run starts from the weights in %s, with new optimisers and counters.", start
         )
         return cfg
 
@@ -123,3 +147,7 @@ class LoadedTraining(Training):
             cfg.exp_name = claim_folder(name, renew=True)
             copy_run(self.path, anchored(cfg.exp_name))
         return cfg
+
+
+def _tensors_in(content: Mapping[str, Any]) -> dict[Key, Tensor]:
+    return {key: value for key in keys_in(content) if isinstance(value := lookup(content, key), Tensor)}

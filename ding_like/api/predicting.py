@@ -14,6 +14,7 @@ from ding_like.policy.memory import Memory
 from ding_like.recipes.trained.acting import exploring
 from ding_like.recipes.trained.detached import DetachedWrappers
 from ding_like.recipes.trained.loading import TrainedPolicy
+from ding_like.spaces.observations import ObservationError
 from ding_like.utils.errors import PipelineError
 
 
@@ -25,7 +26,10 @@ class Predictor(TrainedPolicy):
         self._rng = rng
 
     def predict(self, obs: Any, deterministic: bool, mask: Any, episode_start: ArrayLike | None) -> Any:
-        rows = rows_of(obs, self.wrappers.raw_observations if self.wrappers else self._given_space(mask))
+        space = self.wrappers.raw_observations if self.wrappers else self._given_space(mask)
+        if _is_obs_and_info(obs, space):
+            raise ObservationError("predict got all that reset() returns. Unpack it: obs, info = env.reset().")
+        rows = rows_of(obs, space)
         count = 1 if rows is None else len(rows)
         if count > 1 and self.wrappers and self.wrappers.remembering:
             raise PipelineError(f"{self.wrappers.remembering[0]} follows one episode. Give one observation at a time.")
@@ -56,6 +60,10 @@ class Predictor(TrainedPolicy):
         if len(self._memory.state) != len(starts):
             self._memory = Memory(self.policy.state_size, range(len(starts)))
         self._memory.state[starts] = 0
+
+
+def _is_obs_and_info(obs: object, space: Space) -> bool:
+    return isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict) and not isinstance(space, spaces.Tuple)
 
 
 def rows_of(obs: Any, space: Space) -> list[Any] | None:

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def copy_run(source: Path, target: Path, left_out: Collection[str] = ()) -> None
         raise write_failure(target, error) from error
 
 
-def write_saved(path: Path, fill: Callable[[Path], None], faces: str | None) -> None:
+def write_saved(path: Path, fill: Callable[[Path], None], facts: Mapping[str, object]) -> None:
     """Have `fill` write a new folder, which then takes the place of `path`. That may only be an earlier save."""
     path = path.resolve()
     _refuse_other_files(path)
@@ -44,7 +44,7 @@ def write_saved(path: Path, fill: Callable[[Path], None], faces: str | None) -> 
         with replacing(path, path.with_name(f".{path.name}.{os.getpid()}.partial")) as aside:
             aside.mkdir()
             fill(aside)
-            manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "faces": faces, "files": _files_in(aside)}
+            manifest = {"format": _FORMAT, "version": FORMAT_VERSION, **facts, "files": _files_in(aside)}
             write_json(aside / MANIFEST, manifest)
             if path.exists():
                 shutil.rmtree(earlier, ignore_errors=True)

@@ -1,6 +1,7 @@
 """An agent's run: its config, its folder and its policy, from one call of `learn` to the next."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from torch import nn
 
 from ding_like import recipes
 from ding_like.api.saving import copy_run
+from ding_like.api.schedules import fix_lengths, warn_of_spent_rates
 from ding_like.api.settings import Settings, with_envs
 from ding_like.config.choices import is_same
 from ding_like.config.files.saving import save_config, to_plain
@@ -30,7 +32,7 @@ from ding_like.policy.checkpoint import acting_state, read_checkpoint, save_chec
 from ding_like.policy.views import View
 from ding_like.recipes import Entry, Pipeline, UserParts
 from ding_like.recipes.given_envs import GivenEnvs
-from ding_like.utils.errors import ConfigError, PipelineError
+from ding_like.utils.errors import CheckpointError, ConfigError, PipelineError
 from ding_like.utils.streams import isolated_randomness
 
 Counter = Literal["env_step", "train_iter"]
@@ -49,12 +51,14 @@ class Training:
         self.stop_reason: str | None = None
         self.has_learned = False
         self.ended_in_order = False
-        """Whether the latest `learn` got as far as its last snapshot."""
+        """Whether the latest `learn` that began to train got as far as its last snapshot."""
         self._cfg: CompleteConfig | None = None
         self._policy: Policy | None = None
         self._as_left = Edits()
         """The weights when they were last in our hands, from which the user's edits show."""
         self._counts = dict.fromkeys(COUNTERS, 0)
+        self._snapshots: list[Path] = []
+        """Those that the latest `learn` left."""
         self._running: tuple[Task, InMemory] | None = None
 
     @classmethod
@@ -81,6 +85,10 @@ class Training:
     @property
     def seed(self) -> int:
         return self.stored_config.get("seed", 0)
+
+    @property
+    def is_self_play(self) -> bool:
+        return bool(self.stored_config.get("league"))
 
     def env_section(self, envs: GivenEnvs) -> dict[str, Any]:
         """Return the section from which an evaluation in `envs` starts."""
@@ -115,7 +123,12 @@ class Training:
     @property
     def is_as_in_snapshot(self) -> bool:
         """Whether the newest snapshot in `logs` holds the present policy."""
-        return self.ended_in_order and not self.edits
+        return self.ended_in_order and not self.edits and not self._was_continued
+
+    @property
+    def _was_continued(self) -> bool:
+        """Whether a command, or a copy of the agent, has since trained in its folder."""
+        return self.folder is not None and not {*snapshot_files(self.folder)} <= {*self._snapshots}
 
     def flushed_logs(self) -> Path | None:
         if self.is_running and Experiment.current is not None:
@@ -126,8 +139,13 @@ class Training:
         """Fill an empty folder, so that it is a run's whose only checkpoint is the present policy."""
         require_finite(self.policy, type(self.policy).__name__)
         if (logs := self.flushed_logs()) is not None and (logs / CONFIG).is_file():
-            left_out = ["ckpt"] if with_snapshot and self.is_as_in_snapshot else ["ckpt", "snapshot"]
-            copy_run(logs, folder, left_out)
+            keeps_snapshot = with_snapshot and self.is_as_in_snapshot
+            if with_snapshot and not keeps_snapshot and self.has_learned and not self.is_running:
+                logging.getLogger("ding_like").warning(
+                    "The save has the policy, but neither optimisers nor replay buffer. It keeps those only if the "
+                    "latest learn() ended without an error, and no weights were changed or frozen since."
+                )
+            copy_run(logs, folder, ["ckpt"] if keeps_snapshot else ["ckpt", "snapshot"])
         elif self.stored_config:
             save_config(self.stored_config, folder / CONFIG)
         self._write_checkpoint(folder / "ckpt" / "final.pth.tar")
@@ -160,7 +178,12 @@ class Training:
 
     def learn(self, steps: int | None, middleware: Sequence[Entry]) -> None:
         with _alone("learn"):
-            self.ended_in_order = False
+            if self._was_continued:
+                raise CheckpointError(
+                    f"A command or another agent has continued the run in {self.folder}. To go on from there, load "
+                    "that folder. To go on from this agent's weights, save it and load the save."
+                )
+            before = self._cfg and self._cfg[self.budget]
             if self.folder is not None and snapshot_files(self.folder):
                 cfg = self._resuming(self.cfg, self.folder, steps)
             else:
@@ -173,8 +196,11 @@ class Training:
             self._cfg, self._running = cfg, (task := Task(), memory)
             try:
                 memory.policy, self.ended_in_order = cast(Policy, recipes.train(cfg, parts, task)), True
-            except KeyboardInterrupt:
-                self.ended_in_order = task.has_concluded
+            except BaseException:
+                if self.has_learned and not any(self.counts.values()) and not self._is_on_ray(cfg):
+                    cfg[self.budget] = before  # It was refused before the snapshot was restored, so nothing has moved.
+                else:
+                    self.ended_in_order = task.has_concluded
                 raise
             finally:
                 self._note_end(task, memory)
@@ -185,10 +211,12 @@ class Training:
 
     def _resuming(self, cfg: CompleteConfig, folder: Path, steps: int | None) -> CompleteConfig:
         done = self._counts[self.counter]
+        if steps is None and cfg[self.budget] is not None and done >= cfg[self.budget]:
+            raise ConfigError(f"The run has reached its {self.budget}. Say how much more to learn: learn(10_000).")
+        fix_lengths(cfg, cfg[self.budget])  # For a run that no agent began.
+        warn_of_spent_rates(cfg, done)
         if steps is not None:
             cfg[self.budget] = done + steps
-        elif cfg[self.budget] is not None and done >= cfg[self.budget]:
-            raise ConfigError(f"The run has reached its {self.budget}. Say how much more to learn: learn(10_000).")
         if anchored(cfg.exp_name) != folder:
             cfg.exp_name = str(folder)
         cfg.runtime.resume = True
@@ -200,6 +228,7 @@ class Training:
                 f"The run's snapshots in {self.folder} are gone. To go on from the weights, save the agent and load it."
             )
         cfg = self.settings.complete({} if steps is None else {self.budget: steps})
+        fix_lengths(cfg, cfg[self.budget])
         start_if_never_begun(cfg)
         if not cfg.runtime.resume:
             cfg.exp_name = claim_folder(cfg.exp_name, renew=True)
@@ -207,9 +236,9 @@ class Training:
 
     def _note_end(self, task: Task, memory: InMemory) -> None:
         counts, self._running, self.folder = self.counts, None, anchored(self.cfg.exp_name)
-        last_good = self.folder / "ckpt" / "final.pth.tar"
-        if not snapshot_files(self.folder):  # A mistake in the first iteration has undone the start.
-            if memory.policy is self._policy is not None and not self.has_learned:
+        last_good, self._snapshots = self.folder / "ckpt" / "final.pth.tar", snapshot_files(self.folder)
+        if not self._snapshots:  # A mistake in the first iteration has undone the start.
+            if self._policy is not None and not self.has_learned:
                 memory.edits.apply(self.hold(self._first_policy()))
             return
         if any(counts.values()) and isinstance(policy := memory.policy, Policy):

@@ -168,3 +168,54 @@ def test_a_newer_format_is_refused():
     file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))
     with pytest.raises(CheckpointError, match="Upgrade"):
         ding_like.load("saved")
+
+
+def test_an_agent_goes_on_from_what_it_loaded_after_the_file_was_replaced():
+    agent = ppo(learning_rate=0.1).learn(16)
+    loaded = ding_like.load(agent.save("saved"), learning_rate=1e-12)
+    weights = [each.clone() for each in loaded.policy.model.parameters()]
+    agent.learn(16).save("saved")
+    assert not (loaded.save("again") / "snapshot").exists()
+    torch.testing.assert_close(list(loaded.learn(16).policy.model.parameters()), weights)
+
+
+def test_a_loaded_agent_that_saves_over_its_own_folder_still_continues_exactly():
+    agent = ppo().learn(16)
+    (loaded := ding_like.load(agent.save("saved"))).save("saved")
+    assert same_weights(loaded.learn(16), agent.learn(16))
+
+
+class Tariff(Heater):
+    def __init__(self, prices):
+        super().__init__(prices.sum())
+
+
+def test_the_best_and_a_loaded_agent_have_the_arrays_of_the_env():
+    agent = ppo(Tariff, env_kwargs={"prices": np.float32([1, 2])}, info_keys={"cost": "sum"}).learn(16)
+    for other in (agent.best, ding_like.load(agent.save("saved"), Tariff)):
+        assert 150 <= other.evaluate(episodes=1).cost_mean <= 300
+    assert agent.best.learn(16).env_step == 16
+
+
+def test_what_a_save_lacks_is_explained_in_the_terms_of_python(caplog):
+    agent = ppo(Heater(2.0), eval_env=Heater(3.0)).learn(8)
+    loaded = ding_like.load(agent.save("saved"))
+    with pytest.raises(CheckpointError, match=r"agent\.best\.save"):
+        _ = loaded.best
+    with pytest.raises(ConfigError, match=r"evaluate\(make_env\)"):
+        loaded.evaluate()
+    assert caplog.text == ""
+    agent.policy.requires_grad_(False)
+    agent.save("saved")
+    assert "neither optimisers nor replay buffer" in caplog.text
+
+
+def test_going_on_without_the_middleware_that_was_used_is_warned_of(caplog):
+    def shape(ctx):
+        ctx.trajectories.reward *= 2
+
+    ppo().use(shape, after="collector").save("saved")
+    ding_like.load("saved").use(shape, after="collector").learn(16)
+    assert "shape" not in caplog.text
+    ding_like.load("saved").learn(16)
+    assert "has learned with shape" in caplog.text

@@ -1,5 +1,6 @@
 """`learn`: it is the command line's run, and each call continues it."""
 
+import copy
 import os
 import signal
 import threading
@@ -12,7 +13,8 @@ import torch
 
 import ding_like
 from ding_like.framework import Middleware
-from ding_like.utils.errors import ConfigError, EnvError, PipelineError, TrainingError
+from ding_like.spaces.observations import ObservationError
+from ding_like.utils.errors import CheckpointError, ConfigError, EnvError, PipelineError, TrainingError
 from tests.api.support import QUIET, TINY_PPO, Heater, dqn, ppo, same_weights
 from tests.entry.support import succeed
 
@@ -209,3 +211,48 @@ def test_an_offline_agent_counts_updates_and_acts_on_named_columns():
     assert same_weights(ding_like.load("saved").learn(2), agent.learn(2))
     with pytest.raises(ConfigError, match="eval_env="):
         ding_like.IQL(gymnasium.make("CartPole-v1"))
+
+
+def test_a_schedule_does_not_turn_back_on_a_second_call_unless_learning_would_end():
+    def watch(ctx):
+        prices.append(ctx.run.training_envs.get_attr("price")[0])
+
+    def scheduled(**length):
+        rate = {"start": 1e-2, "end": 1e-3} | length
+        return ppo(env_schedule={"price": {"start": 1, "end": 3} | length}, learning_rate=rate)
+
+    prices, agent = [], scheduled()
+    agent.predict([1, 1])  # This builds a policy before the budget is known.
+    agent.learn(32, watch).learn(32, watch)
+    assert prices == [1, 2, 3, 3] and same_weights(agent, scheduled(decay=32).learn(64))
+
+    to_zero = {"start": 1e-2, "end": 0}
+    assert not same_weights(ppo(learning_rate=to_zero).learn(16).learn(32), ppo(learning_rate=to_zero).learn(16))
+
+
+def test_learning_at_a_rate_that_has_reached_zero_is_warned_of(caplog):
+    ppo(learning_rate={"start": 1e-2, "end": 0, "decay": 16}).learn(16).learn(16)
+    assert "learning_rate has been 0 since step 16" in caplog.text
+
+
+def test_a_call_that_is_refused_leaves_the_whole_run_to_save():
+    agent = ppo().learn(16)
+    with pytest.raises(ConfigError, match="how much more"):
+        agent.learn()
+    with pytest.raises(ConfigError, match="colector"):
+        agent.use(Count(), after="colector").learn(64)
+    assert agent.config.max_env_step == 16
+    assert same_weights(ding_like.load(agent.save("saved")).learn(16), agent.remove("Count").learn(16))
+
+
+def test_an_agent_does_not_take_over_what_a_copy_has_learned_in_its_folder():
+    agent = ppo().learn(16)
+    copy.deepcopy(agent).learn(16)
+    with pytest.raises(CheckpointError, match="has continued the run"):
+        agent.learn(16)
+    assert not (agent.save("saved") / "snapshot").exists()
+
+
+def test_predict_explains_the_pair_that_reset_returns():
+    with pytest.raises(ObservationError, match="obs, info = "):
+        ppo().predict(Heater().reset())

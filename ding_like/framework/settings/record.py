@@ -255,9 +255,14 @@ def record_budget(record: Record, key: Key, limit: float | None, span: int | Non
     whole = None if limit is None or limit == math.inf else max(1, math.ceil(limit))
     record.note(key, whole)
     if span is not None and span != whole:
-        sections: Mapping[str, Any] = {name: record.cfg.get(name) for name in ("policy", "reward_model")}
-        sections = {**sections, "env": {"schedule": record.cfg.env.get("schedule")}}
-        for each in keys_in(sections):
-            is_open = each[-1] == "decay" and lookup(sections, each) is None
-            if is_open and lookup(sections, (*each[:-1], "start"), None) is not None:
-                record.note(each, span)
+        for each in schedules_in(record.cfg):
+            if lookup(record.cfg, each)["decay"] is None:
+                record.note((*each, "decay"), span)
+
+
+def schedules_in(cfg: CompleteConfig) -> list[Key]:
+    """Return the key of each curve from a `start` to an `end`."""
+    sections: Mapping[str, Any] = {name: cfg.get(name) for name in ("policy", "reward_model")}
+    sections = {**sections, "env": {"schedule": cfg.env.get("schedule")}}
+    keys = (each[:-1] for each in keys_in(sections) if each[-1] == "decay")
+    return [key for key in keys if lookup(sections, (*key, "start"), None) is not None]

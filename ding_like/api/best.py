@@ -1,0 +1,35 @@
+"""The run of `agent.best`."""
+
+import copy
+
+from ding_like.api.loaded import LoadedTraining
+from ding_like.api.saving import read_manifest
+from ding_like.api.settings import Settings
+from ding_like.api.training import Training
+from ding_like.config.files.data import with_arrays
+from ding_like.config.files.sources import open_source
+from ding_like.config.run_folder.finding import run_config
+from ding_like.policy.checkpoint import read_checkpoint
+from ding_like.recipes.trained.saved import SavedPolicy
+from ding_like.utils.errors import CheckpointError
+
+
+def best_of(training: Training) -> LoadedTraining:
+    if (folder := training.logs) is None or not (file := folder / "ckpt" / "eval.pth.tar").is_file():
+        raise CheckpointError(f"The agent has no best policy. {_why_none(training)}")
+    source = open_source(with_arrays(run_config(folder), folder))
+    saved = SavedPolicy(file, read_checkpoint(file), source.main)
+    settings, model = Settings(source, training.settings.envs, {}), copy.deepcopy(training.model)
+    best = LoadedTraining(settings, model, training.counter, folder, saved, is_last=False)
+    best.hold(saved.rebuild(copy.deepcopy(training.policy.model).cpu()))
+    return best
+
+
+def _why_none(training: Training) -> str:
+    if training.logs is None:
+        return "Call learn() first."
+    if not training.has_learned and read_manifest(training.logs):
+        return "A save holds one policy. To keep the best one, call agent.best.save(path)."
+    if training.counter == "train_iter":
+        return "No evaluation has picked one. Give the agent an env that scores its policy, as eval_env=."
+    return "No evaluation has picked one. That takes eval_episodes above 0 and, beside a built env, an eval_env=."
