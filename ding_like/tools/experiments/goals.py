@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ding_like.config.schema.best import BestConfig, Bound, Objective, Rank
-from ding_like.tools.experiments.curves import Curve, Curves, Measure, read_curves
+from ding_like.tools.experiments.curves import Curve, Curves, Measure, logged_as, read_curves
 from ding_like.tools.experiments.records import Group, Settings
 from ding_like.utils.errors import ConfigError
 
@@ -17,8 +17,9 @@ def objective_of(
     """Lay a command's options over the `policy.eval.best` that all configs share. Another metric starts afresh."""
     shared = {_configured(settings) for settings in configs}
     base = shared.pop() if len(shared) == 1 else Objective()
-    if metric not in (None, base.measure):
-        base = Objective(str(metric))
+    if metric is not None:  # `cost`, `cost_mean` and `eval.cost_mean` are one measure, with one direction.
+        is_same = logged_as(metric)[0] == logged_as(base.measure)[0]
+        base = base._replace(measure=metric) if is_same else Objective(metric)
     try:
         bounds = tuple(map(Bound.parse, subject_to))
     except ValueError:

@@ -52,6 +52,8 @@ def test_compare_ranks_by_a_measure_within_bounds():
 def test_compare_and_plot_go_by_what_picked_the_runs_checkpoints():
     write_runs(policy={"eval": {"best": {"minimize": "cost", "subject_to": "risk <= 0.1"}}})
     assert compared() == compared("--metric", "cost") == compared(*BY_COST)
+    for spelling in ("cost_mean", "eval.cost_mean"):
+        assert compared("--metric", spelling, "--score", "best") == compared("--score", "best")
     assert compared("--metric", "return") == (None, {"cheap": -1, "dear": -7, "safe": -5})
     pytest.importorskip("matplotlib")
     cost, risk = figure_of(["runs/safe"]).axes
