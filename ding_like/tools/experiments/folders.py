@@ -1,10 +1,13 @@
 """Folders that hold several runs, which a command for one run is easily given."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from ding_like.config.files.overrides import override_key
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.shipped import default_configs, shipped_configs
+from ding_like.config.files.sources import open_source
 from ding_like.config.run_folder.folder import GROUP_MARKS, holds_run, shell_word
 from ding_like.tools.experiments.records import differing_keys, read_run, result_of, settings_of
 from ding_like.utils.errors import CheckpointError
@@ -40,6 +43,17 @@ def config_source(name: str) -> str:
     saved = Path(name, "config.yaml")
     is_run = os.path.isfile(saved)  # noqa: PTH113 (pathlib raises for a name that is too long)
     return str(saved) if is_run else name
+
+
+def version_to_keep(folder: Path, config: str, overrides: Sequence[str]) -> list[str]:
+    """Return the override that gives further runs the defaults of those in `folder`, if the file names no version."""
+    run = next(filter(holds_run, sorted([*folder.glob("seed*"), *folder.glob("trial_*")])), None)
+    if run is None or "version" in map(override_key, overrides):
+        return []
+    if read_file(run / "config.yaml")[0].get("version") != 1:
+        return []
+    given = open_source(config)
+    return ["version=1"] if given.choices is None and "version" not in given.main else []
 
 
 def _best_trial(sweep: Path, runs: list[Path]) -> Path | None:

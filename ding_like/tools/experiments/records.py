@@ -18,6 +18,13 @@ Settings = dict[str, Any]
 _INCIDENTAL = {"exp_name", "seed", "version"} | {
     f"runtime.{name}" for name in ("threads", "profile", "resume", "snapshot_seconds", "progress")
 }
+LATER_KEYS: Settings = {
+    "env.manager.max_faults": 0,
+    "policy.learn.optimizer": "adam",
+    "policy.learn.weight_decay": 0.0,
+    "runtime.start_timeout": 300.0,
+}
+"""What a run from before these keys ran with."""
 _MOST_LEVELS = 3
 
 
@@ -53,6 +60,7 @@ def _flat(value: object, where: Key) -> Iterator[tuple[str, Any]]:
 
 def differing_keys(configs: Sequence[Settings]) -> list[str]:
     keys = dict.fromkeys(key for settings in configs for key in settings)
+    configs = [LATER_KEYS | settings for settings in configs]
     # Only its repr shows that NaN is the same as NaN.
     return [
         key

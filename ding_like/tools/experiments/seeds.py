@@ -18,7 +18,7 @@ from ding_like.framework.settings.warm_start import adopt_warm_start
 from ding_like.paths import anchored, from_here
 from ding_like.recipes.runs import require_unused
 from ding_like.tools.experiments import jobs
-from ding_like.tools.experiments.folders import BASE, PLAN, STUDY
+from ding_like.tools.experiments.folders import BASE, PLAN, STUDY, version_to_keep
 from ding_like.tools.experiments.records import differing_keys, read_run, result_of, settings_of
 from ding_like.utils.errors import CheckpointError, ConfigError, TrainingError
 from ding_like.utils.files import atomic_write
@@ -48,11 +48,13 @@ def _read_plan(folder: Path) -> _Plan:
         content = json.loads((folder / PLAN).read_bytes())
         if content["version"] > _VERSION:
             raise CheckpointError(f"{folder / PLAN} comes from a later release. Upgrade ding_like.")
-        return _Plan([int(seed) for seed in content["seeds"]], content["script"], list(content["overrides"]))
+        plan = _Plan([int(seed) for seed in content["seeds"]], content["script"], list(content["overrides"]))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise CheckpointError(
             f"Cannot read {folder / PLAN} ({error!r}). Resume each seed's folder by itself."
         ) from error
+    kept = version_to_keep(folder, plan.script, plan.overrides) if plan.script else []  # `BASE` states its version.
+    return plan._replace(overrides=[*plan.overrides, *kept])
 
 
 def default_name(config: str, cfg: CompleteConfig) -> str | None:
@@ -70,6 +72,8 @@ def train_seeds(config: str, overrides: Sequence[str], seeds: Sequence[int], at_
         raise ConfigError("Both --seeds and seed=... are given. Keep one.")
     cfg = load_config(config, overrides)
     folder = Path(from_here(f"runs/{name}" if (name := default_name(config, cfg)) else cfg.exp_name))
+    if kept := version_to_keep(folder, config, overrides):
+        cfg = load_config(config, overrides := [*overrides, *kept])
     if cfg.runtime.resume:
         raise ConfigError(f"--seeds starts new runs. To continue these, run: {resume_command(str(folder))}")
     require_unused(str(folder))
@@ -81,8 +85,8 @@ def train_seeds(config: str, overrides: Sequence[str], seeds: Sequence[int], at_
         if is_script(config):
             plan = _Plan([*earlier, *seeds], str(anchored(config)), list(overrides))
         else:
-            kept = _read_plan(folder).overrides if earlier else []  # Some earlier seeds may still be owed them.
-            plan = _Plan([*earlier, *seeds], None, kept)
+            owed = _read_plan(folder).overrides if earlier else []  # Some earlier seeds may still lack them.
+            plan = _Plan([*earlier, *seeds], None, owed)
         plan.save(folder)
         if plan.script is None:
             save_own_config(cfg, folder / BASE)
@@ -150,7 +154,8 @@ def _resume(folder: Path, guard: jobs.Guard, overrides: Sequence[str], at_once: 
     folder = Path(from_here(folder))  # The env may just have changed directory.
     if overrides and (begun := _begun(folder, plan)):
         _require_all_to_follow(folder / f"seed{begun[0]}", cfg, overrides)
-    seeds = [seed for seed in plan.seeds if plan.overrides or result_of(folder / f"seed{seed}") is None]
+    is_changed = any(override_key(each) != "version" for each in plan.overrides)
+    seeds = [seed for seed in plan.seeds if is_changed or result_of(folder / f"seed{seed}") is None]
     plan.save(folder)  # For the seeds whose turn does not come before the next interruption.
     failures = _run(folder, guard, plan, cfg, seeds, at_once)
     if len(failures) == len(seeds):

@@ -21,7 +21,7 @@ from ding_like.config.tree import CompleteConfig
 from ding_like.paths import anchored, from_here
 from ding_like.tools.experiments import jobs
 from ding_like.tools.experiments.curves import Curve, CurveReader, Measure, explain_absence, logged_as
-from ding_like.tools.experiments.folders import BASE, BEST, PLAN, STUDY
+from ding_like.tools.experiments.folders import BASE, BEST, PLAN, STUDY, version_to_keep
 from ding_like.tools.experiments.goals import judge, objective_of
 from ding_like.tools.experiments.records import Settings, result_of, settings_of
 from ding_like.tools.experiments.seeds import default_name, is_script
@@ -86,6 +86,9 @@ def sweep(
     is_file = given.choices is None  # A shipped config goes by its name, or its values would count as the user's own.
     source = str(anchored(config)) if is_file else config
     cfg = load_config(source, overrides)
+    folder = Path(from_here(f"runs/{name}_sweep" if (name := default_name(config, cfg)) else cfg.exp_name))
+    if kept := version_to_keep(folder, source, overrides):
+        cfg = load_config(source, overrides := [*overrides, *kept])
     goal = Goal.of(objective_of([settings_of(cfg)], metric, minimize, subject_to), score, cfg)
     # Beside trials that gain by breaking a bound, one that keeps it would seem to lag.
     prune = prune and not goal.objective.bounds
@@ -97,7 +100,6 @@ def sweep(
     if not {"max_env_step", "max_train_iter", "policy.learn.train_epoch"} & space.keys():
         _require_a_score(cfg, goal)
     space = fit_space(space, settings_with, space_file)
-    folder = Path(from_here(f"runs/{name}_sweep" if (name := default_name(config, cfg)) else cfg.exp_name))
     _require_free(folder)
     identity = settings_of(cfg) | {"seed": cfg.seed} | goal.options
     identity |= {f"space for {key}": list(each) for key, each in space.items()}
