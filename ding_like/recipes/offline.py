@@ -11,6 +11,7 @@ from ding_like.envs import VecEnv
 from ding_like.framework import OfflineRLContext, VoidMiddleware
 from ding_like.framework import middleware as mw
 from ding_like.framework.declarations import AnyMiddleware
+from ding_like.framework.middleware.best import require_only_the_score
 from ding_like.policy import Policy
 from ding_like.recipes.base import Recipe, UserParts
 from ding_like.recipes.pipeline import Pipeline, Stage
@@ -51,6 +52,8 @@ class OfflineRecipe(Recipe):
             generators.append(Stage("generator", mw.model_rollouts(cfg, policy.collect_mode, fetcher)))
         has_env = given.envs is not None or names_an_env(cfg.env)
         method = self._evaluation_method(dataset, has_env)
+        if method not in ("env", "none") and not (cfg.middleware or given.middleware):  # Those may add measures.
+            require_only_the_score(policy.settings.eval.best)
         if not has_env:
             fetcher.bind(policy)
         elif method != "env" and not policy.bound:

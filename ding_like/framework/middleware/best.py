@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from ding_like.config.schema.best import RETURN, Objective, Rank
+from ding_like.config.schema.best import RETURN, BestConfig, Objective, Rank
 from ding_like.config.schema.measures import SUCCESS
 from ding_like.envs.core.measures import measure_statistics
 from ding_like.framework.context import RLContext
@@ -30,6 +30,16 @@ def measures_for(objective: Objective, ctx: RLContext) -> dict[str, float]:
                 f"For an entry of the env's info, add env.info_keys.{name}=sum, or mean, max, min or last."
             )
     return {name: float(known[name]) for name in names}
+
+
+def require_only_the_score(best: BestConfig | None) -> None:
+    """For a run that is scored on its data, which would otherwise find out only after training up to an evaluation."""
+    for name in best.objective.names if best else ():
+        if name not in (RETURN, f"{RETURN}_mean"):
+            raise ConfigError(
+                f"policy.eval.best names '{name}', which only episodes in an env can measure, but this run is scored "
+                "on its data. Give it an env and leave ope.method out, or else leave policy.eval.best out."
+            )
 
 
 def rank_of(objective: Objective, score: float, measures: Mapping[str, float]) -> Rank:

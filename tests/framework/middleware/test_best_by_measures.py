@@ -94,3 +94,10 @@ def test_a_resume_keeps_the_best_and_another_objective_judges_afresh():
     assert checkpoint("eval")["eval_measures"] == {"cost": cheapest["cost_mean"]}
     succeed("resume", "run", "max_env_step=144", "policy.eval.best=null")
     assert checkpoint("eval")["env_step"] >= 128 and len(list(Path("run/ckpt").glob("eval_until_*"))) == 1
+
+
+@pytest.mark.parametrize("best", ["minimize=cost", "maximize=is_success", "subject_to=return_min > 0"])
+def test_a_run_that_is_scored_on_its_data_refuses_measures_before_it_trains(best):
+    Path("log.csv").write_text("obs,action,reward,terminated\n" + "0.5,0.25,1,0\n0.25,0.5,1,1\n" * 4)
+    options = "data.path=log.csv", "max_train_iter=1", "policy.learn.batch_size=2", f"policy.eval.best.{best}"
+    assert "scored on its data" in refused("train", "bc", *options)
