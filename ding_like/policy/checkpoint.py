@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from ding_like.config.files.saving import markers, to_plain
 from ding_like.config.tree import SpacePair
 from ding_like.model.layers import StockModel, stock_arguments
 from ding_like.policy.base import INTERFACE_KEYS, Policy
-from ding_like.policy.encoder_setting import encoder_to_rebuild, with_trusted_encoder
+from ding_like.policy.encoder_setting import encoder_to_rebuild, needs_trust, with_trusted_encoder
 from ding_like.policy.parts import is_all_stock
 from ding_like.policy.probing import differing_outputs, sample_outputs
 from ding_like.policy.views import View
@@ -108,7 +108,8 @@ def rebuild_policy(
                     ["model"],
                 )
             arguments = model_arguments(content, model_class, trusted.get("model", {}))
-            with _no_larger_than(content["model"]):
+            # The user's own encoder may build a whole pretrained network, and keep only its first layers.
+            with nullcontext() if needs_trust(arguments.get("encoder")) else _no_larger_than(content["model"]):
                 model = model_class(**arguments)
         policy: Policy = kind(settings | {"model": _interface(keywords)}, model=model)
         for name, function in (functions or {}).items():

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from gymnasium import Space, spaces
-from torch import nn
+from torch import Tensor, nn
 
 from ding_like.config.checks.keywords import check_keywords, keyword_parameters
 from ding_like.config.files.activations import activation_text
@@ -121,6 +121,10 @@ def _stored(unnamed: EncoderName, section: Mapping[str, Any]) -> EncoderName:
         module = build_encoder(unnamed, section.get(_KEYWORDS), shape or ())
         if module is not source:  # A factory may give a module that the user goes on to change.
             module = copy_model(module)
+            # A resume builds every network from the stored module, and a snapshot would not put such draws right.
+            if unsaved := _unsaved_tensors(module):
+                again = build_encoder(unnamed, section.get(_KEYWORDS), shape or ())
+                source = source if all(map(torch.equal, unsaved, _unsaved_tensors(again))) else module
         if shape is not None:
             fitted(module, shape)  # This refuses a module that does not fit, and gives lazy layers their weights.
     try:
@@ -132,6 +136,13 @@ def _stored(unnamed: EncoderName, section: Mapping[str, Any]) -> EncoderName:
     return EncoderName(
         f"encoder-{hashlib.sha256(file.getbuffer()).hexdigest()[:12]}.pt", source, unnamed.space, content
     )
+
+
+def _unsaved_tensors(module: nn.Module) -> list[Tensor]:
+    """Return the attributes and buffers that `state_dict` leaves out, but for results of the weights."""
+    saved = set(map(id, module.state_dict(keep_vars=True).values()))
+    held = [*module.buffers(), *(value for layer in module.modules() for value in vars(layer).values())]
+    return [each for each in held if isinstance(each, Tensor) and not each.requires_grad and id(each) not in saved]
 
 
 @cache  # One agent completes its config several times.
@@ -149,7 +160,7 @@ def _is_lost(encoder: object) -> bool:
     return isinstance(encoder, str) and encoder.startswith(NOT_STORED) and not is_live
 
 
-def _needs_trust(encoder: object) -> bool:
+def needs_trust(encoder: object) -> bool:
     """Whether a checkpoint's `encoder` could choose code or a file, or stands for an object that it lacks."""
     return isinstance(encoder, str) and (":" in encoder or is_encoder_file(encoder))
 
@@ -162,14 +173,14 @@ def with_trusted_encoder(saved: Mapping[str, Any], trusted: Mapping[str, Any]) -
     """
     theirs, ours = saved.get("encoder"), trusted.get("encoder")
     if ours is None or markers({"encoder": ours}) or _is_lost(ours):
-        if not _needs_trust(theirs):
+        if not needs_trust(theirs):
             return dict(saved)
         raise MissingCodeError(
             f"The checkpoint holds the weights of your own encoder, {theirs}, which it cannot rebuild alone. Pass "
             "load_policy(path, encoder=...) or the whole model=..., or name a run's folder whose config has it.",
             ["encoder"],
         )
-    if isinstance(ours, str) and ours == theirs and not _needs_trust(ours):
+    if isinstance(ours, str) and ours == theirs and not needs_trust(ours):
         return dict(saved)
     is_built = isinstance(ours, nn.Module) or is_encoder_file(ours)
     keywords = None if is_built else trusted.get(_KEYWORDS, saved.get(_KEYWORDS))

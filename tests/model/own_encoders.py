@@ -50,3 +50,19 @@ class Assorted(nn.Module):
     def forward(self, obs):
         hidden = self.norm(self.second(self.function(self.first(obs + self.shift)))).to(self.kind)
         return self.options.gain * self.memory(hidden[:, None])[0][:, 0, self.options.columns]
+
+
+class Fourier(nn.Module):
+    """Draws its frequencies, and keeps them outside its `state_dict`."""
+
+    def __init__(self, obs_shape):
+        super().__init__()
+        self.frequencies, self.layer = torch.randn(obs_shape, 4), nn.Linear(4, 4)
+
+    def forward(self, obs):
+        return self.layer((obs @ self.frequencies).sin())
+
+
+def first_layer(obs_shape):
+    """Takes a small part of a large network, as one does of a pretrained one."""
+    return nn.Sequential(nn.Linear(obs_shape, 4), nn.Linear(4000, 4000, device="meta"))[:1]

@@ -15,7 +15,7 @@ from ding_like import recipes
 from ding_like.config import load_config
 from ding_like.utils import CheckpointError, ConfigError
 from tests.entry.support import refused, succeed
-from tests.model.own_encoders import Assorted, Body, Scaled
+from tests.model.own_encoders import Assorted, Body, Fourier, Scaled, first_layer
 
 BODY = "tests.model.own_encoders:Body"
 OBS = np.float32([0.3, -0.8, 2.0])
@@ -48,6 +48,7 @@ FORMS = {
     "instance": lambda: {"encoder": Assorted(3)},
     "space": lambda: {"encoder": Scaled},
     "lambda": lambda: {"encoder": lambda obs_shape: Body(obs_shape)},
+    "lambda_that_draws": lambda: {"encoder": lambda obs_shape: Fourier(obs_shape)},
     "name": lambda: {"encoder": "mlp", "encoder_kwargs": {"hidden_size_list": [3], "activation": nn.Tanh}},
     "path": lambda: {"encoder": BODY, "encoder_kwargs": {"width": 3}},
     "live_keyword": lambda: {"encoder": BODY, "encoder_kwargs": {"squash": nn.ELU}},
@@ -147,6 +148,11 @@ def test_an_encoder_that_cannot_be_stored_trains_and_says_so(caplog):
         ding_like.load_policy("a")
     assert "could not be stored" in refused("resume", "a")
     assert ding_like.load_policy("a", encoder=Local)(OBS).shape == (1,)
+
+
+def test_an_encoder_that_is_cut_from_a_large_network_loads():
+    train("a", encoder=first_layer)
+    assert ding_like.load_policy("a")(OBS).shape == (1,)
 
 
 def test_widths_that_the_encoder_replaces_are_refused():
