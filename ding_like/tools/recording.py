@@ -9,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from ding_like.data import datasets
 from ding_like.data.datasets.writers import check_target
+from ding_like.envs.core.measures import column_of
 from ding_like.framework.middleware.offline import require_savable
 from ding_like.paths import anchored
 from ding_like.policy import Policy
@@ -54,7 +55,9 @@ def record(
         columns = rows | {"action": units.scale(rows["action"])}
         dataset = datasets.Dataset.from_columns(columns, env.observation_space, actions.space)
     algorithm = str(player.actor.settings.type if isinstance(player.actor, Policy) else run)
-    datasets.write_minari(dataset, out, _env_spec(env.section or {}), force=force, algorithm_name=algorithm)
+    infos = {key: rows[column_of(key)] for key in env.info_keys}  # One env's rows keep their order in a dataset.
+    spec = _env_spec(env.section or {})
+    datasets.write_minari(dataset, out, spec, force=force, infos=infos, algorithm_name=algorithm)
     return dataset
 
 

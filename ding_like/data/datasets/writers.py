@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -64,12 +64,14 @@ def write_minari(
     env_spec: EnvSpec | None = None,
     *,
     force: bool = False,
+    infos: Mapping[str, np.ndarray] | None = None,
     **metadata: object,
 ) -> Path:
     """Write anything that `as_dataset` takes as the Minari dataset in the folder `path`, such as pendulum/expert-v0.
 
     `metadata`, such as `algorithm_name` or `author`, goes into metadata.json. Images are stored exactly. `force`
-    replaces a dataset that is there, and leaves the folder's other files.
+    replaces a dataset that is there, and leaves the folder's other files. `infos` has entries of `info`, with a value
+    for each row. Minari's `infos` begin with those of the reset, which are written as 0.
     """
     check_target(path, force)
     target, dataset = anchored(path).resolve(), as_dataset(dataset)
@@ -77,7 +79,11 @@ def write_minari(
     with _new_data_folder(target, force) as folder:
         with _new_hdf5(folder / MAIN_FILE, dataset) as file:
             for index, (start, length) in enumerate(zip(dataset.episode_starts, dataset.episode_lengths, strict=True)):
-                _write_episode(file.create_group(f"episode_{index}"), dataset, index, slice(start, start + length))
+                group, rows = file.create_group(f"episode_{index}"), slice(start, start + length)
+                _write_episode(group, dataset, index, rows)
+                for key, column in (infos or {}).items():
+                    stored = group.create_dataset(f"infos/{key}", (group.attrs["total_steps"] + 1,), column.dtype)
+                    stored[1 : length + 1] = column[rows]
         facts["dataset_size"] = round((folder / MAIN_FILE).stat().st_size / 1e6, 1)
         (folder / METADATA_FILE).write_text(json.dumps(facts), encoding="utf-8")
     return Path(path)
