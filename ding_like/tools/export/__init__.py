@@ -35,22 +35,27 @@ def export(
         raise ConfigError(f"{recipe.title} is not exported. {recipe.deploying}")
     saved = SavedPolicy.open(path)
     torch.set_num_threads(1)
-    return write_export(saved, lambda: saved.rebuild_with(given), out, faces, force)
+    return write_export(saved, lambda: saved.rebuild_with(given), out, faces, force, "--faces {}")
 
 
 def write_export(
-    saved: SavedPolicy, rebuild: Callable[[], Policy], out: Path, faces: str | None, force: bool
+    saved: SavedPolicy,
+    rebuild: Callable[[], Policy],
+    out: Path,
+    faces: str | None,
+    force: bool,
+    option: str = 'faces="{}"',
 ) -> dict[str, Any]:
-    """`out` is touched only once the new file has acted as the policy does."""
+    """`out` is touched only once the new file has acted as the policy does. `option` spells `faces` in errors."""
     kind = format_of(out)
     targets = [anchored(each) for each in kind.paths]
     for named, target in zip(kind.paths, targets, strict=True):
         if target.is_dir() or (target.exists() and target.samefile(saved.checkpoint)):
             what = "a folder" if target.is_dir() else "the checkpoint itself"
-            raise ConfigError(f"{named} is {what}. Choose another name for --out.")
+            raise ConfigError(f"{named} is {what}. Choose another name for the export.")
         refuse_existing(target, force)
     policy = rebuild()
-    interface = Interface(policy, wrappers_to_apply(policy, saved, faces, "--faces {}"))
+    interface = Interface(policy, wrappers_to_apply(policy, saved, faces, option))
     facts = {"format": "ding_like.policy", "version": str(FORMAT_VERSION), "algorithm": str(policy.settings.type)}
     facts |= {"faces": faces} if faces else {}
     facts |= {"columns": json.dumps(interface.columns)} if interface.columns else {}

@@ -35,8 +35,8 @@ def _translated(part: DetachedWrapper) -> Function:
     if function is None:
         reason = "it has no counterpart in torch" if part.is_stateless else "it keeps state between steps"
         raise ConfigError(
-            f"The file cannot hold {part.name}: {reason}. Export with --faces wrapped and apply the wrappers around "
-            "the file, or act with load_policy(path, faces='raw')."
+            f"The file cannot hold {part.name}: {reason}. Export with --faces wrapped (in Python, faces='wrapped') "
+            "and apply the wrappers around the file, or act with load_policy(path, faces='raw')."
         )
     return function
 
