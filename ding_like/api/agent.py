@@ -245,7 +245,7 @@ class Agent:
         return score(
             *(self.policy, envs, section, episodes),
             seed=seed,
-            baseline=baseline.policy if isinstance(baseline, Agent) else baseline,
+            **as_baseline(baseline),
             deterministic=deterministic,
             video=video,
             force=force,
@@ -288,6 +288,13 @@ class Agent:
         if (folder := self._training.flushed_logs()) is None:
             raise ConfigError("The agent has no logs to plot. Call learn() first.")
         return plot_run(folder, path, metric, force)
+
+
+def as_baseline(baseline: "Actor | Agent | None") -> dict[str, Any]:
+    """Return the arguments with which `evaluating.score` plays a baseline."""
+    if not isinstance(baseline, Agent):
+        return {"baseline": baseline}
+    return {"baseline": baseline.policy, "baseline_section": baseline._training.stored_config.get("env")}
 
 
 def _entry(middleware: Any, after: str | None = None, before: str | None = None, name: str | None = None) -> Entry:

@@ -17,7 +17,7 @@ from ding_like.envs.core.settings import section_for
 from ding_like.policy import Policy
 from ding_like.recipes.given_envs import GivenEnvs
 from ding_like.recipes.trained.acting import RANDOM, Actor
-from ding_like.recipes.trained.rewrapping import section_for_function
+from ding_like.recipes.trained.rewrapping import section_for_function, section_like
 from ding_like.recipes.trained.scores import Scores
 from ding_like.recipes.trained.scoring import play
 from ding_like.recipes.trained.wrappers import split_entries
@@ -54,7 +54,9 @@ def score(
     deterministic: bool = True,
     faces: str | None = None,
     may_compile: bool = True,
+    baseline_section: Mapping[str, Any] | None = None,
 ) -> Scores:
+    """`baseline_section` is the env section of a baseline that is an agent, which plays behind its own wrappers."""
     if isinstance(episodes, int) and episodes >= 1 and not envs.fixes_count("evaluator"):
         section["evaluator_env_num"] = min(section["evaluator_env_num"], episodes)
 
@@ -62,7 +64,7 @@ def score(
         """A function is written for the env as it was given, so only wrappers that a config adds are in doubt."""
         is_function = not isinstance(player, Policy) and player != RANDOM
         in_doubt = is_function and split_entries(section)[1]
-        return section_for_function(section, faces, envs.manager) if in_doubt else section
+        return section_for_function(section, faces, envs.manager, 'faces="{}"') if in_doubt else section
 
     with isolated_randomness(), ExitStack() as cleanup:
         open_envs = partial(envs.manager, role="evaluator")
@@ -75,7 +77,10 @@ def score(
         else:
             first = open_envs(section_of(actor))
         cleanup.callback(first.release)
-        if (second := None if baseline is None else open_envs(section_of(baseline))) is not None:
+        second = None
+        if baseline is not None:
+            theirs = section_like(section, baseline_section, envs.manager) if baseline_section else section_of(baseline)
+            second = open_envs(theirs)
             cleanup.callback(second.release)
         step_cap = section["max_eval_episode_steps"]
         return play(

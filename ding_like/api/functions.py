@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from ding_like.api import algorithms
-from ding_like.api.agent import Agent, Callback, OfflineAgent, OnlineAgent, PathLike
+from ding_like.api.agent import Agent, Callback, OfflineAgent, OnlineAgent, PathLike, as_baseline
 from ding_like.api.loaded import LoadedTraining
 from ding_like.api.saving import read_manifest
 from ding_like.api.settings import Settings, with_envs
@@ -141,5 +141,4 @@ def evaluate(
         return actor.evaluate(env, episodes, baseline=baseline, env_kwargs=env_kwargs, info_keys=info_keys, **options)
     envs = GivenEnvs(None, env)
     section = scoring_section(with_envs(DEFAULT_SECTION, envs), envs, {"kwargs": env_kwargs, "info_keys": info_keys})
-    other = baseline.policy if isinstance(baseline, Agent) else baseline
-    return score(actor, envs, section, episodes, baseline=other, **options)
+    return score(actor, envs, section, episodes, **as_baseline(baseline), **options)

@@ -16,17 +16,23 @@ Wrappers = list[Mapping[str, Any]]
 
 
 def section_for_function(
-    section: dict[str, Any], faces: str | None, create: Create = create_env_manager
+    section: dict[str, Any], faces: str | None, create: Create = create_env_manager, option: str = "--faces {}"
 ) -> dict[str, Any]:
-    """A rule that reads degrees would act on scaled values without any error, so the user must say which it takes."""
+    """A rule that reads degrees would act on scaled values without any error, so the user must say which it takes.
+
+    `option` spells that choice in errors.
+    """
+    raw, wrapped = option.format("raw"), option.format("wrapped")
+    if faces not in (None, "raw", "wrapped"):
+        raise ConfigError(f"faces is {faces!r}. Choose 'raw' or 'wrapped'.")
     if faces == "wrapped" or not (present := _changing(section, create)):
         return section
     if faces is None:
         raise ConfigError(
             f"The env has {wrapper_names(present)}, which can change observations or actions. Say which env the "
-            "function is written for: --faces wrapped for the one with these wrappers, or else --faces raw."
+            f"function is written for: {wrapped} for the one with these wrappers, or else {raw}."
         )
-    hint = "Write the function for the wrapped env, and use --faces wrapped."
+    hint = f"Write the function for the wrapped env, and use {wrapped}."
     return _rewrapped(section, present, [], [], hint, create)
 
 
@@ -38,8 +44,22 @@ def section_for_policy(section: dict[str, Any], saved: SavedPolicy) -> dict[str,
     if identities(present) == identities(wanted):
         return section
     entries = saved.with_arrays(split_entries(saved.config.get("env", {}))[1])
-    hint = f"The baseline learned behind {wrapper_names(wanted) or 'no such wrapper'}, so score it on its own."
-    return _rewrapped(section, present, wanted, entries, hint, create_env_manager)
+    return _rewrapped(section, present, wanted, entries, _score_it_alone(wanted), create_env_manager)
+
+
+def section_like(section: dict[str, Any], theirs: Mapping[str, Any], create: Create) -> dict[str, Any]:
+    """The same for a policy of which there is only its env section, `theirs`."""
+    (others, own), entries = split_entries(section), split_entries(theirs)[1]
+    if not own and not entries:
+        return section
+    present, wanted = _changing(section, create), _changing(section | {"env_wrapper": [*others, *entries]}, create)
+    if identities(present) == identities(wanted):
+        return section
+    return _rewrapped(section, present, wanted, entries, _score_it_alone(wanted), create)
+
+
+def _score_it_alone(wanted: Wrappers) -> str:
+    return f"The baseline learned behind {wrapper_names(wanted) or 'no such wrapper'}, so score it on its own."
 
 
 def _rewrapped(

@@ -8,6 +8,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+import ding_like
 from ding_like import load_policy
 from ding_like.data import load_dataset
 from ding_like.envs import create_env_manager
@@ -158,6 +159,10 @@ def test_each_side_plays_behind_the_wrappers_that_it_expects():
     for first, second in (("plain", "scaled"), ("scaled", "plain")):
         both = score(first, "--baseline", second)
         assert both["baseline"]["cost_mean"] == score(second)["cost_mean"] != both["cost_mean"]
+        in_python = ding_like.load(first, best=True).evaluate(baseline=ding_like.load(second, best=True))
+        assert in_python.baseline.cost_mean == both["baseline"]["cost_mean"]
+    with pytest.raises(ConfigError, match='faces="raw"'):
+        ding_like.load("scaled").evaluate(baseline=heater.by_price)
 
 
 def test_a_function_and_random_actions_are_recorded_as_the_env_got_them():
@@ -171,3 +176,14 @@ def test_a_function_and_random_actions_are_recorded_as_the_env_got_them():
     mixed, uniform = actions(f"{HERE}:off", "--epsilon", 0.5), actions("random")
     assert 10 < (mixed == 0).sum() < 30 and mixed.max() > 1.5
     assert -1 <= uniform.min() < -0.5 and 1.5 < uniform.max() <= 2
+
+
+def test_a_collected_dataset_has_the_measures_of_each_step():
+    h5py = pytest.importorskip("h5py")
+    env = f"env.env_id={HERE}:Heater", "env.info_keys.cost=sum"
+    succeed("collect", f"{HERE}:Ramp", *env, "--steps", 20, "--out", "data/a-v0")
+    assert len(load_dataset("data/a-v0")) == 20
+    with h5py.File("data/a-v0/data/main_data.hdf5") as file:
+        for episode in file.values():
+            costs = episode["observations"][1:, 0] * episode["actions"][:, 0]
+            np.testing.assert_allclose(episode["infos/cost"], [0, *costs], rtol=1e-6)
