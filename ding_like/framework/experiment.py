@@ -278,7 +278,7 @@ class Experiment:
 
     def warn_of_lost(self, content: State) -> None:
         """Warn once of each thing that a capture, here or in a worker, could not save."""
-        for reason in content["lost"] if self.in_memory is None else ():  # An agent's next `learn` loses none of it.
+        for reason in content["lost"] if self.in_memory is None else ():  # An agent keeps its own middleware.
             if reason not in self._lost:
                 self._lost.add(reason)
                 logger.warning("A resume of this run will be inexact. %s", reason)

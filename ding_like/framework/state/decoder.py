@@ -107,6 +107,13 @@ class Decoder:
         for child in _children(node, tag):
             self.skip(child)
 
+    def inherit(self, node: Any, where: str) -> None:
+        """If `node` is an object that was saved under a middleware that has gone, load it into the one at `where`."""
+        if type(node) is dict and node.get(TAG) == "again" and where in self.initial.at:
+            first = self._seen[node["number"]]
+            if isinstance(first, _Skipped) and type(first.node) is dict and first.node.get(TAG) == "object":
+                self.initial.at.setdefault(first.node["home"], self.initial.at[where])
+
     def _earlier(self, number: int) -> object:
         if isinstance(skipped := self._seen[number], _Skipped):
             later, self._seen[number:] = self._seen[number:], []

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ding_like.framework.context import Context
-from ding_like.framework.declarations import declared, state_key_of
+from ding_like.framework.declarations import declared, name_of, state_key_of
 from ding_like.framework.members import with_inner_middleware
 from ding_like.framework.state.decoder import Decoder
 from ding_like.framework.state.encoder import Encoder
@@ -86,7 +86,9 @@ class RunState:
         differing = sorted(where for where in slots.keys() ^ set(content["slots"]) if not where.endswith(_OPTIONAL))
         if in_memory is not None and in_memory.middleware is not None:
             theirs = set(map(id, with_inner_middleware(in_memory.middleware)))
-            slots, doubts = {where: slot for where, slot in slots.items() if id(slot.owner) not in theirs}, []
+            slots = {where: slot for where, slot in slots.items() if id(slot.owner) not in theirs}
+            rebuilt = tuple(f"{name_of(each)}." for each in members if id(each) not in theirs)  # From the config.
+            doubts = [reason for reason in content["lost"] if reason.startswith(rebuilt)]
         elif in_memory is not None:
             gone = [where for where in differing if where not in slots]
             doubts += [*content["lost"], *(f"It had a middleware with the state {where}." for where in gone)]
@@ -102,6 +104,7 @@ class RunState:
         for where, saved in (content["state"] | content["context"]).items():
             reader = decoder.apart() if where.endswith(_OPTIONAL) else decoder
             if where in slots:
+                reader.inherit(saved, where)
                 _fill(slots[where], where, reader, saved)
             else:
                 reader.skip(saved)
