@@ -68,6 +68,10 @@ class OrderLog:
         """Return the orders that bring back the settings with which an episode began."""
         return list(filter(None, self._before.values())) if episode == self._episode else []
 
+    def without_undoing(self) -> list[Setting]:
+        """Return the settings that were first made in the latest episode, by an order that cannot be undone."""
+        return [setting for setting in self.lasting if self._before.get(setting, ()) is None]
+
     def state_dict(self, episode: int) -> State:
         """`lost` has the names whose values are not plain data, and for each whether it was set more than once."""
         orders = [(step, order) for step, each in self.during(episode).items() for order in each]

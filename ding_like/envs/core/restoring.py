@@ -40,7 +40,9 @@ class Restoring(Recovering):
             if replay is None:
                 return "it cannot be replayed"
             env = AsItIs()
-        if replay and self.faults.limit:
+        if replay is None:  # Now, so that the saved state has the last word.
+            self._give_withheld(range(self.env_num) if index is None else [index])
+        elif self.faults.limit:
             replay = partial(self._flaky_replay, replay)
         rows = slice(None) if index is None else [index]
         expected = tree_map(lambda leaf: leaf[rows], self._observations)

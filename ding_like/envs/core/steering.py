@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ding_like.envs.core.described import Described
-from ding_like.envs.core.order_log import UNLAUNCHED, Moment, OrderLog, is_setter, setting_of
+from ding_like.envs.core.order_log import UNLAUNCHED, Moment, OrderLog, Setting, is_setter, setting_of
 from ding_like.envs.core.seeds import check_index
 from ding_like.envs.single.attributes import is_plain
 from ding_like.envs.single.orders import Order, Refusal, carry_out, layers_to_steer
@@ -34,6 +34,8 @@ class Steerable(Described):
         self._is_built = False
         self._why_not_to_steer: str | None = None
         self._replayed: set[int] = set()
+        self._withheld: dict[int, list[Setting]] = {}
+        """While a snapshot loads, the settings that an env must not have at the start of its replay."""
 
     def get_attr(self, name: str, indices: Indices = None) -> list[Any]:
         """Return an attribute of each env, from the outermost wrapper that has it. `name` may have dots."""
@@ -90,7 +92,14 @@ class Steerable(Described):
         """Give envs that were built anew what has been set on them. Call this before their reset."""
         for index in indices:
             if log := self._order_logs.get(index):
-                self._repeat_orders(log.lasting.values(), index)
+                withheld = self._withheld.get(index, ())
+                self._repeat_orders([order for key, order in log.lasting.items() if key not in withheld], index)
+
+    def _give_withheld(self, indices: Iterable[int]) -> None:
+        """Give envs that need no replay the settings that it would have made."""
+        for index in indices:
+            if (withheld := self._withheld.pop(index, None)) and index not in self._replayed:
+                self._repeat_orders([self._order_logs[index].lasting[key] for key in withheld], index)
 
     def _replaying(self, index: int) -> dict[int, list[Order]]:
         """Put back the settings with which an env's episode began, and return its orders by step."""
@@ -182,9 +191,8 @@ class Steerable(Described):
         ]
         for index, value in self._deliver_order(Order("get_attr", order.name), new).items():
             if is_plain(value):
-                self._order_logs.setdefault(index, OrderLog()).originals[setting] = order._replace(
-                    args=(value,)
-                ).copied()
+                undoing = order._replace(args=(value,)).copied()
+                self._order_logs.setdefault(index, OrderLog()).originals[setting] = undoing
 
     def _was_rewound(self, order: Order, log: OrderLog, index: int) -> bool:
         latest = log.lasting.get(setting_of(order))
@@ -227,8 +235,13 @@ class Steerable(Described):
                     added.append((index, order))
                     if setting in log.originals and is_plain(order.args):
                         self._repeat_orders([log.originals[setting]], index)
-        self._steer_again(self._order_logs)
-        yield
+        self._withheld = {index: log.without_undoing() for index, log in self._order_logs.items()}
+        try:
+            self._steer_again(self._order_logs)
+            yield
+            self._give_withheld(range(self.env_num))
+        finally:
+            self._withheld = {}
         for index, order in added:
             self._send_order(order, [index])
         lost = [pair for each in state.get("orders", {}).values() for pair in each["lost"].items()]

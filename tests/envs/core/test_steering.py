@@ -262,6 +262,11 @@ def test_a_resume_is_exact_whenever_the_envs_were_steered(kind, make, names):
         assert_resumes(lambda: MANAGERS[kind](make), names, seed)
 
 
+@pytest.mark.parametrize("kind", ["base", "sync", pytest.param("subprocess", marks=pytest.mark.slow)])
+def test_a_setter_that_was_first_called_in_this_episode_is_not_there_from_the_start_of_a_replay(kind):
+    assert_resumes(lambda: MANAGERS[kind](Boat), ["a", "b"], seed=0)
+
+
 def test_a_setter_that_was_called_in_an_earlier_episode_holds_in_a_replay():
     def build():
         envs = MANAGERS["base"](Boat)
