@@ -89,6 +89,18 @@ def test_a_resumed_run_sends_every_row_once_to_the_same_run():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+@pytest.mark.slow
+def test_measures_schedules_and_faults_are_sent():
+    env = {"env_id": "tests.envs.flaky_envs:Flaky", "kwargs": {"chance": 0.1}, "manager": {"max_faults": 99}}
+    env |= {"info_keys": {"cost": "sum", "unseen": "max"}, "schedule": {"bonus": {"stages": [[0, 1], [16, 2]]}}}
+    succeed("train", write_config(env=env, middleware=[ENTRY], max_env_step=32))
+    sent = [row for _, row in history()]
+    assert {row["cost"] for row in sent if row["kind"] == "episode"} == {5}
+    assert {row["cost_mean"] for row in sent if row["kind"] == "eval"} == {5}
+    assert [row["schedule/bonus"] for row in sent if row["kind"] == "info"] == [1, 2]
+    assert [row for row in sent if row["kind"] == "fault"] == rows_of("run", "fault") != []
+
+
 def test_a_run_folders_name_need_not_be_utf8(monkeypatch):
     name = os.fsdecode(b"caf\xe9")
     monkeypatch.setattr(sys, "argv", ["ding-like", f"exp_name={name}"])
