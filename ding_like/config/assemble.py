@@ -17,6 +17,7 @@ from ding_like.config.files.overrides import override_key
 from ding_like.config.files.sources import Given
 from ding_like.config.kinds import kind_of
 from ding_like.config.outlines import resolve_outline
+from ding_like.config.own_keys import announce_own_keys
 from ding_like.config.problems import Problems
 from ding_like.config.run_folder.folder import default_folder
 from ding_like.config.spellings.di_engine import announce_conv_sizes
@@ -84,6 +85,7 @@ def assemble(
     refuse_endless(cfg)
     require_room_for_weights(cfg)
     announce([name for name in draft.dropped if key_of(name) not in read])
+    announce_own_keys(cfg["env"], draft.env_class)
     if draft.env_notice:
         logging.getLogger("ding_like").warning(draft.env_notice)
     if draft.is_di_engines:

@@ -1,5 +1,6 @@
 """Finding the policy, model and env classes that a config names."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ from ding_like.config.di_engine.create_config import import_hint, is_di_engine_m
 from ding_like.config.di_engine.env_families import is_family
 from ding_like.config.problems import show
 from ding_like.config.schema import PolicyConfig
-from ding_like.config.tree import Key, dotted, lookup
+from ding_like.config.tree import Key, copy_tree, dotted, lookup
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY, Registry, import_module
 
@@ -37,6 +38,13 @@ def find_model(tree: Mapping[str, Any], resolve: Resolve = Registry.resolve) -> 
 
 def find_env(tree: Mapping[str, Any], resolve: Resolve = Registry.resolve) -> Any:
     return _find(tree, ("env",), ENV_REGISTRY, resolve)
+
+
+def class_defaults(env_class: Any) -> dict[str, Any]:
+    """Return what the class's `default_config()` gives, as in DI-engine, or else its dict `config`."""
+    has_method = isinstance(inspect.getattr_static(env_class, "default_config", None), classmethod | staticmethod)
+    config = env_class.default_config() if has_method else getattr(env_class, "config", None)
+    return copy_tree(config, copy_objects=True) if isinstance(config, Mapping) else {}
 
 
 def own_imports(names: list[str]) -> list[str]:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ding_like.config.checks.env import check_env, class_defaults
+from ding_like.config.checks.env import check_env
 from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.checks.model import drop_replaced_keys
 from ding_like.config.checks.policy import check_policy, stock_model, translate
 from ding_like.config.checks.section import validate_section
 from ding_like.config.choices import Choices, keys_in
-from ding_like.config.classes import Resolve, find_env, find_model, find_policy
+from ding_like.config.classes import Resolve, class_defaults, find_env, find_model, find_policy
 from ding_like.config.defaults import add_defaults, algorithm_defaults, builds_like
 from ding_like.config.di_engine import offline as di_engine_offline
 from ding_like.config.di_engine.create_config import gather_types
@@ -19,6 +19,7 @@ from ding_like.config.files.saving import refuse_markers
 from ding_like.config.files.sources import Given
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.kinds import RunKind
+from ding_like.config.own_keys import with_own_keys
 from ding_like.config.problems import Problems
 from ding_like.config.schema import PolicyConfig, RndConfig, Schedule, Section
 from ding_like.config.tree import Key, copy_tree, dotted, lookup, merge, put, take
@@ -121,6 +122,8 @@ class Draft:
             self.dropped += dropped
             if "env" not in keep:
                 translate_atari(tree)
+        if isinstance(tree.get("env"), dict):
+            tree["env"] = with_own_keys(tree["env"], self.env_class, is_old=self._version == 1)
         add_defaults(tree, self._defaults)
         if self.is_di_engines and policy_class:
             with problems.gather():

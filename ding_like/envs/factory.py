@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from ding_like import envs
+from ding_like.config.own_keys import as_stored, without_own_keys
 from ding_like.config.tree import copy_tree
 from ding_like.envs.array_factory import vector_manager
 from ding_like.envs.batched_env import BatchedEnv
@@ -27,9 +28,10 @@ def create_env_manager(env_cfg: Section, role: str, build: Builder | None = None
     `build` takes the place of the one that `env.manager.type` names.
     """
     check_role(role)
+    env_cfg = as_stored(env_cfg, {})
     manager = _build(section_for(env_cfg, role), role, build)
     manager.section, manager.role = copy_tree(env_cfg), role
-    manager.measure(env_cfg.get("info_keys"))
+    manager.measure(without_own_keys(env_cfg).get("info_keys"))
     return manager
 
 

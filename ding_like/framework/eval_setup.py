@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ding_like.config.files.saving import to_plain
+from ding_like.config.own_keys import OWN_KEYS, own_keys, without_own_keys
 from ding_like.config.schema import EnvConfig
 from ding_like.config.schema.best import Objective
 from ding_like.envs import VecEnv
@@ -12,7 +13,7 @@ from ding_like.framework.eval_readers import is_evaluator, rescorers_in
 from ding_like.framework.members import held
 
 # Our other keys under `env` leave a score's meaning alone, or cannot change on a resume.
-_SAME_SCORES = (EnvConfig.model_fields.keys() - {"kwargs"}) | {"act_scale", "replay_path"}
+_SAME_SCORES = (EnvConfig.model_fields.keys() - {"kwargs"}) | {"act_scale", "replay_path", OWN_KEYS}
 _ENV, _ENV_SETTINGS, _RESCORERS = "the env", "the env's settings", "the middleware that set ctx.eval_value"
 _OBJECTIVE = "policy.eval.best"
 
@@ -20,7 +21,7 @@ _OBJECTIVE = "policy.eval.best"
 def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[object], objective: Objective) -> dict[str, Any]:
     """Return as plain data, by name, each thing that decides the score of a pipeline's evaluations."""
     setup = eval_setup_in(cfg) | {_OBJECTIVE: str(objective)}
-    for key, reduction in ((cfg.get("env") or {}).get("info_keys") or {}).items():
+    for key, reduction in (without_own_keys(cfg.get("env") or {}).get("info_keys") or {}).items():
         if any(key in (name, name.rpartition("_")[0]) for name in objective.names):
             setup[f"env.info_keys.{key}"] = reduction
     for env in held(filter(is_evaluator, members), "env", VecEnv):  # type: ignore[type-abstract]
@@ -33,11 +34,12 @@ def eval_setup_of(cfg: Mapping[str, Any], members: Sequence[object], objective: 
     return dict(to_plain(setup))
 
 
-def eval_setup_in(cfg: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the part that settings decide. Every checkpoint holds such sections too."""
-    env = section_for(cfg.get("env") or {}, "evaluator")
+def eval_setup_in(cfg: Mapping[str, Any], own: Sequence[str] = ()) -> dict[str, Any]:
+    """Return the part that settings decide. Every checkpoint holds such sections too, if not the env's `own` keys."""
+    env = section_for({OWN_KEYS: own, **(cfg.get("env") or {})}, "evaluator")
+    same_scores = _SAME_SCORES.difference(own_keys(env))
     parts = {
-        _ENV_SETTINGS: {key: env[key] for key in env if key not in _SAME_SCORES and env[key] is not None},
+        _ENV_SETTINGS: {key: env[key] for key in env if key not in same_scores and env[key] is not None},
         "env.max_eval_episode_steps": env.get("max_eval_episode_steps"),
         "league.evaluate_against": (cfg.get("league") or {}).get("evaluate_against"),
         "ope": cfg.get("ope"),

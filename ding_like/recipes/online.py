@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 
 from ding_like import data, reward_model
 from ding_like.config.kinds.offline import names_an_env
+from ding_like.config.own_keys import without_own_keys
 from ding_like.envs import make_env
 from ding_like.framework import VoidMiddleware
 from ding_like.framework import middleware as mw
@@ -41,7 +42,7 @@ class OnlineRecipe(Recipe):
         stages = [Stage("evaluator", evaluator)]
         if policy.epsilon_greedy:
             stages.append(Stage("exploration", mw.eps_greedy_handler(cfg)))
-        if cfg.env.schedule and (envs := envs_of(collector)) is not None:
+        if without_own_keys(cfg.env).get("schedule") and (envs := envs_of(collector)) is not None:
             stages.append(Stage("scheduler", mw.env_scheduler(cfg, envs)))
         stages.append(Stage("collector", collector))
         if (rnd := self._curiosity(policy, given)) is not None:

@@ -17,7 +17,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 import ding_like
 from ding_like.config import load_config, outlines
 from ding_like.config.assemble import refuse_settings
-from ding_like.config.checks.env import class_defaults
+from ding_like.config.classes import class_defaults
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.shipped import default_configs, shipped_configs, summary_of
 from ding_like.config.files.sources import open_source

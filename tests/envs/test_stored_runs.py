@@ -1,4 +1,4 @@
-"""Runs that the first release made on envs which are read differently today. The figures are that release's."""
+"""Stored runs, most of them on envs which are read differently today. The figures are those of their release."""
 
 import json
 import shutil
@@ -86,3 +86,25 @@ def test_a_run_of_each_manager_goes_on_as_it_did_in_the_release(name):
         [row["env_step"], row["episode_return"], row["episode_length"]] for row in rows if row["kind"] == "episode"
     ]
     assert episodes == json.loads(Path("expected.json").read_text())[name]
+
+
+def test_a_run_whose_env_class_reads_keys_named_like_later_settings_needs_no_edit():
+    zipfile.ZipFile(FIXTURES / "own_env_keys_v2.zip").extractall()
+    assert score("own_keys") == 43
+    run("resume", "own_keys", "max_env_step=12")
+    run("resume", "own_keys", "max_env_step=16")  # From a config of today's.
+    assert returns("own_keys") == [43] * 5
+    assert score("own_keys") == 43
+    assert not list(Path("own_keys/ckpt").glob("eval_until*"))  # Its scores mean what they did.
+    alone = ("own_keys/ckpt/final.pth.tar", "env.import_names=[tariff_env]", "env.schedule=[0, 0, 0]")
+    assert json.loads(run("eval", *alone, "--json", "--episodes", "1").splitlines()[-1])["return_mean"] == 36
+
+
+def test_a_run_with_measures_a_schedule_and_faults_goes_on_as_if_it_had_not_stopped():
+    """It was stopped in mid-episode, just after a change of both settings."""
+    zipfile.ZipFile(FIXTURES / "steered_v3.zip").extractall()
+    run("resume", "steered", "max_env_step=64")
+    rows = map(json.loads, Path("steered/metrics.jsonl").read_text().splitlines())
+    kept = (row for row in rows if row["kind"] in ("episode", "fault"))
+    logged = [[row["env_step"], row.get("cost"), row.get("env_faults")] for row in kept]
+    assert logged == json.loads(Path("expected.json").read_text())

@@ -1,25 +1,18 @@
 """Validating the env section, which may hold the keys of a registered env class beside ours."""
 
 import difflib
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from ding_like.config.checks.section import validate_section
 from ding_like.config.keys import SchemaKeys
+from ding_like.config.own_keys import OWN_KEYS, own_keys
 from ding_like.config.problems import Problems
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.config.tree import copy_tree
 
 # High enough that an env's own `max_episode_steps` is not taken for our `max_eval_episode_steps`.
 _NEAR_MISS = 0.88
-
-
-def class_defaults(env_class: Any) -> dict[str, Any]:
-    """Return what the class's `default_config()` gives, as in DI-engine, or else its dict `config`."""
-    has_method = isinstance(inspect.getattr_static(env_class, "default_config", None), classmethod | staticmethod)
-    config = env_class.default_config() if has_method else getattr(env_class, "config", None)
-    return copy_tree(config, copy_objects=True) if isinstance(config, Mapping) else {}
 
 
 def check_env(
@@ -30,8 +23,11 @@ def check_env(
         validate_section(EnvConfig, section, ("env",), keys, problems)
         return None
     ours, wrapper, own, misspelt = {}, {}, {}, False
+    theirs = own_keys(section)
     for name, value in section.items():
-        if name in WrapperConfig.model_fields:
+        if name in theirs or (theirs and name == OWN_KEYS):
+            own[name] = value
+        elif name in WrapperConfig.model_fields:
             wrapper[name] = value
         elif name in EnvConfig.model_fields or section.get("type") is None or not isinstance(name, str):
             ours[name] = value
@@ -45,7 +41,8 @@ def check_env(
     wrapping = validate_section(WrapperConfig, wrapper, ("env",), keys, problems)
     if settings is None or wrapping is None or misspelt:
         return None
-    return copy_tree(settings) | {name: getattr(wrapping, name) for name in wrapper} | own
+    complete = {name: value for name, value in copy_tree(settings).items() if name not in theirs}
+    return complete | {name: getattr(wrapping, name) for name in wrapper} | own
 
 
 def _near_miss(name: str, known: list[str]) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 from ding_like.config.classes import find_policy
 from ding_like.config.kinds.base import RunKind, anchored
 from ding_like.config.outlines import PolicyClass, resolve_outline
+from ding_like.config.own_keys import without_own_keys
 from ding_like.config.problems import Problems
 from ding_like.config.run_folder.stored_data import keep_saved_reading
 from ding_like.config.schema import EnvConfig
@@ -34,7 +35,7 @@ class Offline(RunKind):
         if tree.get("simulator") is not None and "simulator" not in policy_class.data_spec.sources:
             name = policy_class.__name__
             problems.add(f"Only h2o uses a simulator, not {name}. To evaluate in it, name it under env.")
-        if isinstance(env := tree.get("env"), Mapping) and env.get("schedule"):
+        if isinstance(env := tree.get("env"), Mapping) and without_own_keys(env).get("schedule"):
             problems.add("env.schedule steers the envs that a run collects from, and an offline run has none.")
         if tree.get("reward_model") is not None:
             problems.add("reward_model rewards exploring, which an offline run cannot do. Set it to null.")
@@ -72,5 +73,5 @@ def simulator_section(env: Mapping[str, Any], simulator: Mapping[str, Any] | Non
         return copy_tree(env)
     if not names_an_env(simulator):
         return copy_tree(env) | {"kwargs": {**env["kwargs"], **simulator["kwargs"]}}
-    ours = {name: value for name, value in env.items() if name in EnvConfig.model_fields}
+    ours = {name: value for name, value in without_own_keys(env).items() if name in EnvConfig.model_fields}
     return copy_tree(ours) | copy_tree(simulator)

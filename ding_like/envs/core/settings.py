@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ding_like.config.own_keys import without_own_keys
 from ding_like.config.schema import ManagerConfig
 from ding_like.utils.errors import ConfigError, did_you_mean
 from ding_like.utils.registry import ENV_MANAGER_REGISTRY
@@ -41,7 +42,7 @@ def read_settings(cfg: Mapping[str, Any] | None) -> tuple[ManagerConfig, float]:
 
 def section_for(env_cfg: Mapping[str, Any], role: str) -> Mapping[str, Any]:
     """Return the `env` section with the `kwargs` of the role "collector" or "evaluator"."""
-    if role != "evaluator" or not (own := env_cfg.get("evaluator_kwargs")):
+    if role != "evaluator" or not (own := without_own_keys(env_cfg).get("evaluator_kwargs")):
         return env_cfg
     return {**env_cfg, "kwargs": {**(env_cfg.get("kwargs") or {}), **own}, "evaluator_kwargs": {}}
 

@@ -20,6 +20,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from ding_like.config.own_keys import OWN_KEYS, SHARED_NAMES, own_keys
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.envs.base_env import BaseEnv
 from ding_like.envs.single.adapter import GymAdapter, SpecFields, spaces_of, wrapped_by
@@ -52,7 +53,7 @@ _TRANSPARENT = {
 _RECORDERS = {"gymnasium": {"RecordEpisodeStatistics"}, "stable_baselines3": {"Monitor"}}
 _INCIDENTAL = {"self", "env", "seed", "render_mode", "disable_env_checker", "max_episode_steps", "num_envs", "device"}
 _INCIDENTAL |= {"vectorization_mode", "vector_kwargs"}
-_SECTION_KEYS = {*EnvConfig.model_fields, *WrapperConfig.model_fields, "replay_path"} - {"env_id"}
+_SECTION_KEYS = {*EnvConfig.model_fields, *WrapperConfig.model_fields, "replay_path", OWN_KEYS} - {"env_id"}
 _LONGEST = 64
 
 
@@ -145,8 +146,13 @@ def arguments_of(layer: object) -> dict[str, Any]:
 
 
 def _own_keys(cfg: object) -> dict[str, Any]:
-    section = {**cfg, **(cfg.get("kwargs") or {})} if isinstance(cfg, Mapping) else {}
-    return {key: value for key, value in section.items() if key not in _SECTION_KEYS and value is not None}
+    if not isinstance(cfg, Mapping):
+        return {}
+    kwargs = cfg.get("kwargs") or {}
+    # A dict that a script has written for the class holds none of our settings.
+    theirs = {*own_keys(cfg), *kwargs} if "max_eval_episode_steps" in cfg else cfg.keys() | kwargs.keys()
+    ours = _SECTION_KEYS - theirs.intersection(SHARED_NAMES)
+    return {key: value for key, value in {**cfg, **kwargs}.items() if key not in ours and value is not None}
 
 
 def plain_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from ding_like.config.checks.env import class_defaults
+from ding_like.config.classes import class_defaults
+from ding_like.config.own_keys import SHARED_NAMES, own_keys
 from ding_like.config.schema import EnvConfig, WrapperConfig
 from ding_like.config.tree import ConfigTree
 from ding_like.envs.base_env import BaseEnv
@@ -93,6 +94,9 @@ def _takes_cfg(source: Source, env_cfg: Section) -> bool:
 def _settings_for(source: Source, env_cfg: Section) -> Any:
     cfg = copy.deepcopy(dict(env_cfg))
     if _takes_cfg(source, cfg):
+        # Our empty defaults would hide the class's, as in `cfg.get("schedule", "flat")`.
+        ours = [name for name in SHARED_NAMES if name not in own_keys(cfg) and isinstance(cfg.get(name), Mapping)]
+        cfg = {name: value for name, value in cfg.items() if name not in ours or value}
         return ConfigTree({**cfg, **(cfg.get("kwargs") or {})})
     known = {*EnvConfig.model_fields, *WrapperConfig.model_fields, *class_defaults(source), "replay_path"}
     if cfg.get("type") and (unread := [f"env.{key}" for key in cfg if key not in known]):

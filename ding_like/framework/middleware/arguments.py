@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv
 from ding_like import envs
 from ding_like.config.choices import note_reader
 from ding_like.config.files.saving import plain_env
+from ding_like.config.own_keys import without_own_keys
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
 from ding_like.envs.core.admission import admit_to_new_run, bounds_as_begun, refuse_shared_envs
@@ -82,7 +83,7 @@ def connect_env(user: object, cfg: CompleteConfig, policy: Policy, env: Envs, ro
     try:
         if not env.seeded:
             env.seed(derive_seed(cfg.seed, role, "envs"))
-        env.measure(env.info_keys or cfg.env.get("info_keys"))
+        env.measure(env.info_keys or without_own_keys(cfg.env).get("info_keys"))
         if not cfg.runtime.resume:
             admit_to_new_run(env)
         with isolated_randomness():

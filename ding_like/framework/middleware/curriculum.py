@@ -4,6 +4,7 @@ import numbers
 
 import numpy as np
 
+from ding_like.config.own_keys import without_own_keys
 from ding_like.config.schema.env_schedule import EnvSchedule
 from ding_like.config.tree import CompleteConfig, copy_tree
 from ding_like.envs import VecEnv
@@ -31,7 +32,8 @@ class env_scheduler(Middleware):
         if not isinstance(env, VecEnv):
             raise PipelineError(f"env_scheduler takes the collector's env manager, not a {type(env).__name__}.")
         self.envs, self.max_env_step = env, cfg.max_env_step
-        self.schedules = {name: EnvSchedule(**copy_tree(each)) for name, each in cfg.env.schedule.items()}
+        listed = without_own_keys(cfg.env).get("schedule", {})
+        self.schedules = {name: EnvSchedule(**copy_tree(each)) for name, each in listed.items()}
         self._methods: set[str] = set()
         for name, schedule in self.schedules.items():
             if schedule.stages is None and not (schedule.decay or cfg.max_env_step):

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ding_like.config.files.saving import plain_env, to_plain
+from ding_like.config.own_keys import own_keys
 from ding_like.config.run_folder.folder import set_aside, unused_folder
 from ding_like.config.schema.best import RETURN, BestConfig, Objective
 from ding_like.framework.context import RLContext, counters
@@ -73,7 +74,8 @@ class CkptSaver(Skippable):
         self.best, path = -math.inf, in_this_run(self.folder / "eval.pth.tar")
         if (saved := _read(path)) is None:
             return
-        if not (changed := differences(saved.get("yardstick") or eval_setup_in(saved), self._eval_setup)):
+        setup = saved.get("yardstick") or eval_setup_in(saved, own_keys(experiment.cfg.get("env") or {}))
+        if not (changed := differences(setup, self._eval_setup)):
             # The file may be newer, and better, than the snapshot.
             self.best, self._best_measures = saved.get("eval_value", -math.inf), saved.get("eval_measures", {})
             return

@@ -1,5 +1,6 @@
 """The envs that a script has built, as keys of the config."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -8,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from ding_like.config.checks.keywords import keyword_parameters
 from ding_like.config.choices import is_overridden
 from ding_like.config.classes import find_env
+from ding_like.config.own_keys import own_keys, without_own_keys
 from ding_like.config.schema import EnvConfig
 from ding_like.config.tree import ConfigTree, Key, copy_tree, dotted
 from ding_like.envs import VecEnv, create_env_manager
@@ -46,13 +48,15 @@ def record_envs(record: Record, parts: Parts) -> None:
         record.note(("env", name), sections[0].get(name))
 
 
-def _of_the_envs(section: object) -> dict[str, Any]:
-    complete = copy_tree(EnvConfig()) | copy_tree(section)
+def _of_the_envs(section: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = {name: value for name, value in copy_tree(EnvConfig()).items() if name not in own_keys(section)}
+    complete = defaults | copy_tree(section)
     return {name: value for name, value in complete.items() if name not in _NOT_THE_ENVS}
 
 
 def _record_manager(record: Record, manager: VecEnv) -> None:
-    record.note(("env", "info_keys"), dict(manager.info_keys))
+    if "info_keys" not in own_keys(record.cfg.env):
+        record.note(("env", "info_keys"), dict(manager.info_keys))
     if manager.manager_type:
         for name, value in (copy_tree(manager.settings) | {"type": manager.manager_type}).items():
             record.note(("env", "manager", name), value)
@@ -62,7 +66,8 @@ def _record_own_env(record: Record, described: dict[str, Any]) -> None:
     env = record.cfg.env
     spec = gymnasium.registry.get(described["id"] or "")
     if not _may_name(env, described):
-        section = {name: value for name, value in record.tree()["env"].items() if name in EnvConfig.model_fields}
+        ours = without_own_keys(record.tree()["env"])
+        section = {name: value for name, value in ours.items() if name in EnvConfig.model_fields}
         record.actual = {key: value for key, value in record.actual.items() if key[0] != "env"}
         named = {"type": None, "env_id": spec and spec.id, "kwargs": _arguments(spec, described) if spec else {}}
         record.note(("env",), section | named)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ding_like.config.choices import is_chosen, is_edited, is_meant_for_us, is_overridden, reading_of
+from ding_like.config.own_keys import without_own_keys
 from ding_like.config.schema.runtime import RuntimeConfig
 from ding_like.config.tree import CompleteConfig, Key, dotted, key_of, lookup
 from ding_like.framework import middleware as stock
@@ -83,7 +84,8 @@ def _unused(cfg: CompleteConfig, parts: Parts, has_folder: bool) -> Iterator[tup
             yield key, None, f"Give its middleware a {model_class.__name__}"
     if cfg.policy.collect.n_episode and parts.of(stock.StepCollector) and not parts.of(stock.EpisodeCollector):
         yield key_of("policy.collect.n_episode"), None, "Collect with EpisodeCollector"
-    if cfg.env.get("schedule") and parts.in_role(Role.COLLECTOR) and not parts.of(stock.env_scheduler):
+    has_schedule = without_own_keys(cfg.env).get("schedule")
+    if has_schedule and parts.in_role(Role.COLLECTOR) and not parts.of(stock.env_scheduler):
         yield ("env", "schedule"), {}, "Put env_scheduler(cfg, collector_env) before the collector"
     defaults = RuntimeConfig()
     for name in () if has_folder else ("profile", "snapshot_seconds"):

@@ -10,6 +10,7 @@ from ding_like.config.checks.env import check_env
 from ding_like.config.files.saving import override_text, refuse_markers
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.kinds.offline import names_an_env
+from ding_like.config.own_keys import OWN_KEYS, as_stored
 from ding_like.config.problems import Problems, show
 from ding_like.config.tree import lookup, merge
 from ding_like.envs import VecEnv
@@ -28,7 +29,7 @@ from ding_like.utils.storage import load_file
 _IMPORTING_KEYS = ("env_id", "type", "import_names", "env_wrapper")
 _RUNNING_KEYS = {
     *("collector_env_num", "evaluator_env_num", "n_evaluator_episode", "max_eval_episode_steps"),
-    *("stop_value", "manager", "import_names", "schedule", "evaluator_kwargs"),
+    *("stop_value", "manager", "import_names", "schedule", "evaluator_kwargs", OWN_KEYS),
 }
 _OVERRIDDEN_BY = {"kwargs": "kwargs", "max_episode_steps": "kwargs", "wrappers": "env_wrapper"}
 
@@ -46,7 +47,7 @@ def _call(name: str, arguments: Mapping[str, Any]) -> str:
 def env_section(saved: SavedPolicy, given: Mapping[str, Any], role: str = "collector") -> dict[str, Any]:
     """Return the complete, valid section of the policy's env for `role`, with the user's `given` keys laid over it."""
     stored = stored_section(saved, given)
-    section = merge(section_for(saved.with_arrays(stored), role), given)
+    section = merge(section_for(as_stored(saved.with_arrays(stored), given), role), given)
     refuse_markers({"env": section})
     problems = Problems()
     checked = check_env(section, stored, SchemaKeys(), problems)
