@@ -15,6 +15,7 @@ class LostSteps:
 
     def __init__(self, env: VecEnv, steps: int, forget: Callable[[list[int]], None] | None) -> None:
         self._env, self._forget, self._time = env, forget, 0
+        env.faults.repeats = False  # After a `restart` too, training goes on to the next seed, as a resumed run does.
         self.mask = np.zeros((env.env_num, steps), bool)
 
     def advance(self, actions: ArrayTree) -> EnvStep:

@@ -20,6 +20,8 @@ class FaultLog:
         """`env.manager.max_faults`, and the faults that have been survived."""
         self.broken: dict[int, bool] = {}
         """The envs that wait to be rebuilt, and whether each may be to blame, or only shared a process with one."""
+        self.rebuilt: set[int] = set()
+        """Those that were replaced after the latest step."""
         self.has_given_up = False
         self.repeats = False
         """Whether an abandoned episode is played again, as an evaluation needs."""

@@ -14,8 +14,10 @@ import numpy as np
 from ding_like.envs.core.fault_log import IN_RESET, MOST_IN_A_ROW, FaultLog
 from ding_like.envs.core.seeds import Seeds
 from ding_like.envs.core.steering import Steerable
+from ding_like.envs.core.step import EnvStep
 from ding_like.envs.core.watchdog import Watchdog
 from ding_like.envs.faults import Fault, describe_fault, is_survivable, raise_fault
+from ding_like.envs.single.returns import CONTINUES, UNDECIDED
 from ding_like.utils.tree import ArrayTree, tree_map
 
 T = TypeVar("T")
@@ -59,6 +61,9 @@ class Recovering(Steerable):
     def _group_of(self, index: int) -> list[int]:
         """Return the envs that are lost with this one, itself included."""
         return list(range(self.env_num))
+
+    def _decide_parts(self, step: EnvStep) -> None:
+        """After the resets, put `CONTINUES` in place of `UNDECIDED` in the infos of the episodes that ended."""
 
     # Saying where a fault happened, and stopping.
 
@@ -136,6 +141,22 @@ class Recovering(Steerable):
                 self._watch.call = call
         raise AssertionError
 
+    def _reset_after(self, step: EnvStep, reset: Callable[[], ArrayTree]) -> None:
+        """Call `reset`, which resets the envs that a step has ended, and note in the step what faults have cost."""
+        due = [episode.env for episode in step.episodes]
+        parts = [episode for episode in step.episodes if episode.info.get(UNDECIDED) or episode.info.get(CONTINUES)]
+        self.faults.rebuilt.clear()
+        # If a joint reset fails, the healthy envs are reset again, which would end an episode that goes on in parts.
+        is_one_by_one = parts and len(self._group_of(0)) < self.env_num
+        if abandoned := self._mend(due) if is_one_by_one else self._reset_or_mend(due, reset):
+            step.abandoned, step.truncated[abandoned] = abandoned, True
+        if lost := [episode for episode in parts if episode.env in self.faults.rebuilt]:
+            for episode in lost:  # The rest is never played, so no return is reported.
+                episode.info.pop(UNDECIDED, None)
+                episode.info[CONTINUES] = True
+            self._drop_episodes([episode.env for episode in lost])
+        self._decide_parts(step)
+
     def _reset_or_mend(self, due: list[int], reset: Callable[[], ArrayTree]) -> list[int]:
         """Call `reset`, which resets the envs that are `due`. Returns the others whose episodes a fault has ended."""
         if not self.faults.broken:
@@ -181,6 +202,7 @@ class Recovering(Steerable):
             waiting.update(group)
             self._rebuild(group)
             self._steer_again(group)
+            faults.rebuilt.update(group)
             for index in group:
                 del faults.broken[index]
         self._reset_with(partial(self._reset_again, sorted(waiting.intersection(group))))

@@ -351,10 +351,10 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
             if step.episodes or self.faults.broken:
                 self._renumber(indices := [episode.env for episode in step.episodes])
                 watch.begin(None, "reset")
-                if not self.faults.limit:
+                if self.faults.limit:
+                    self._reset_after(step, partial(self._reset_ended, step, indices))
+                else:
                     self._observations = self._reset_ended(step, indices)
-                elif abandoned := self._reset_or_mend(indices, partial(self._reset_ended, step, indices)):
-                    step.abandoned, step.truncated[abandoned] = abandoned, True
                 step.episodes[:] = map(self._measured, step.episodes)  # Only a reset shows which were mere parts.
             watch.call = None
         except BaseException as error:

@@ -121,11 +121,14 @@ class EnvManager(HostedEnvs):
 
     def _reset_ended(self, step: EnvStep, indices: list[int]) -> ArrayTree:
         observations = self._checked(self._next_episodes(indices))
+        self._decide_parts(step)
+        return observations
+
+    def _decide_parts(self, step: EnvStep) -> None:
         for episode in step.episodes:
             if episode.info.pop(UNDECIDED, False):
                 self._watch.call = episode.env, "reset"
                 episode.info[CONTINUES] = self._slots[episode.env].host.went_on()
-        return observations
 
     def _reset_again(self, indices: list[int]) -> ArrayTree:
         return self._checked(self._next_episodes(indices))

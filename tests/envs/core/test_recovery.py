@@ -16,7 +16,7 @@ from ding_like.envs.vector.manager import VectorEnvManager
 from ding_like.rollout import evaluate, roll_out
 from ding_like.utils.errors import ConfigError, EnvError
 from tests.entry.support import slow
-from tests.envs.flaky_envs import Flaky, check_rows, first_time, vector
+from tests.envs.flaky_envs import Flaky, check_rows, fail, first_time, vector
 from tests.envs.support import reloaded
 
 LOCAL, WORKERS = BaseEnvManagerV2, SubprocessEnvManagerV2
@@ -266,3 +266,43 @@ def test_di_engines_api_marks_the_step_as_abnormal(build):
         (0, True, True),
         (1, False, None),
     ]
+
+
+def test_training_after_a_restart_does_not_repeat_a_failed_episode():
+    """A resumed run would not, as no snapshot says that the envs were restarted."""
+    with manager_of("base", 1, {"max_faults": 1}, at=(2,), once=True) as manager:
+        manager.restart()
+        first, second = rows_of(manager, 3)["obs"][:, 0]
+    assert first != second
+
+
+class TwoLives(gymnasium.Wrapper):
+    """Ends a life at the second step. The reset after that goes on with the episode."""
+
+    goes_on = False
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self.goes_on = obs[1] == 2
+        return obs, reward, terminated or self.goes_on, truncated, info
+
+    def reset(self, **arguments):
+        if self.goes_on:
+            self.goes_on = False
+            fail("raise" if self.unwrapped.how == "between" and first_time("between") else "")
+            return self.unwrapped.see(), {}
+        return self.env.reset(**arguments)
+
+
+@pytest.mark.parametrize("faulty", [{"at": (2,), "once": True}, {"how": "between"}])
+def test_a_life_that_ends_beside_a_fault_is_no_episode(faulty):
+    def make(**arguments):
+        return TwoLives(gymnasium.wrappers.RecordEpisodeStatistics(Flaky(**arguments)))
+
+    with closing(LOCAL([make, partial(make, **faulty)], {"max_faults": 1})) as manager:
+        manager.seed(0)
+        manager.measure({"cost": "sum"})
+        manager.launch()
+        ended = [episode for _, episode in roll_out(manager, zeros, 7, ("action",)).endings]
+    assert manager.faults.count == 1
+    assert [(episode.env, episode.measures["cost"]) for episode in ended] == [(0, 5), (1, 5)]
