@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ding_like.config.kinds.offline import names_an_env
+from ding_like.config.own_keys import without_own_keys
 from ding_like.config.tree import CompleteConfig
 from ding_like.envs import VecEnv
 from ding_like.framework.experiment import Experiment
@@ -43,7 +44,7 @@ def follow_given_envs(experiment: Experiment, given: UserParts, pipeline: Pipeli
         if not isinstance(envs, VecEnv):
             continue
         # A curriculum has moved these in the caller's env, and sets them again in the config's.
-        scheduled = (experiment.cfg.env.get("schedule") or ()) if role == "collector" else ()
+        scheduled = (without_own_keys(experiment.cfg.env).get("schedule") or ()) if role == "collector" else ()
         if doubt := difference_from(_without(then, scheduled), _without(with_settings(envs), scheduled), {}):
             argument = "env" if role == "collector" else "env, eval_env=..."
             raise CheckpointError(

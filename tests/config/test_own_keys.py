@@ -63,7 +63,7 @@ def test_with_its_key_among_the_kwargs_ours_can_be_used_too(caplog):
 
 
 def test_a_value_that_cannot_be_ours_is_a_mistake_unless_the_config_is_older(caplog):
-    with pytest.raises(ConfigError, match="info_keys should be a section"):
+    with pytest.raises(ConfigError, match="info_keys: Say how"):
         ours(info_keys=["cost"])
     with closing(create_env_manager(di_engines(info_keys=["cost"]).env, "collector")) as envs:
         assert envs.get_attr("section")[0]["info_keys"] == ["cost"] and not envs.info_keys

@@ -9,6 +9,7 @@ from ding_like.config.checks.policy import validate_policy
 from ding_like.config.choices import choices_of, differing_keys, is_edited, is_same, keys_in, reading_of
 from ding_like.config.defaults import algorithm_defaults
 from ding_like.config.files.saving import markers, to_plain
+from ding_like.config.own_keys import without_own_keys
 from ding_like.config.tree import ABSENT, CompleteConfig, Key, copy_tree, dotted, key_of, lookup, put
 from ding_like.data import DequeBuffer
 from ding_like.framework import middleware as stock
@@ -263,6 +264,6 @@ def record_budget(record: Record, key: Key, limit: float | None, span: int | Non
 def schedules_in(cfg: CompleteConfig) -> list[Key]:
     """Return the key of each curve from a `start` to an `end`."""
     sections: Mapping[str, Any] = {name: cfg.get(name) for name in ("policy", "reward_model")}
-    sections = {**sections, "env": {"schedule": cfg.env.get("schedule")}}
+    sections = {**sections, "env": {"schedule": without_own_keys(cfg.env).get("schedule")}}
     keys = (each[:-1] for each in keys_in(sections) if each[-1] == "decay")
     return [key for key in keys if lookup(sections, (*key, "start"), None) is not None]

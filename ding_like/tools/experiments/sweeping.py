@@ -15,6 +15,7 @@ from ding_like.config.files.overrides import override_key
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import config_text
 from ding_like.config.files.sources import open_source
+from ding_like.config.own_keys import without_own_keys
 from ding_like.config.run_folder.folder import holds_run, save_own_config, set_aside, shell_word
 from ding_like.config.schema.best import Objective
 from ding_like.config.tree import CompleteConfig
@@ -44,7 +45,7 @@ class Goal(NamedTuple):
     @classmethod
     def of(cls, objective: Objective, score: str, cfg: CompleteConfig) -> Self:
         """No trial has logged anything yet, so the config must tell what a name stands for."""
-        own = cfg.env.get("info_keys") or {}
+        own = without_own_keys(cfg.env).get("info_keys") or {}
         metrics = {name: f"eval.{name}_mean" if name in own else logged_as(name)[0] for name in objective.names}
         return cls(objective, score, metrics)
 
