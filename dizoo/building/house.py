@@ -27,7 +27,7 @@ class House(gymnasium.Env):
     """
 
     observation_space = spaces.Dict(now=spaces.Box(-50, 80, (2,)), forecast=spaces.Box(-50, 50, (3, AHEAD)))
-    action_space = spaces.Box(np.float32([0, -3]), np.float32([4, 3]))
+    action_space = spaces.Box(np.array([0, -3], np.float32), np.array([4, 3], np.float32))
 
     def __init__(self, weather: float = 1.0) -> None:
         self.weather = weather
@@ -42,7 +42,7 @@ class House(gymnasium.Env):
 
         price = 0.12 + (1 + 0.5 * dear) * (0.2 * around(8 + late, 2) + 0.35 * around(18 + 2 * late, 2.5))
         outdoors = 4 - 6 * cold + 4 * np.cos((clock - 15) * np.pi / 12)
-        self._days = np.float32([price, outdoors, 2 * (1 - cloud) * around(12, 3)])
+        self._days = np.array([price, outdoors, 2 * (1 - cloud) * around(12, 3)], np.float32)
         self._hour, self._indoors, self._charge = 0, 21.0, 0.0
         return self._observe(), {}
 
@@ -60,4 +60,4 @@ class House(gymnasium.Env):
 
     def _observe(self) -> dict[str, np.ndarray]:
         forecast = self._days[:, self._hour : self._hour + AHEAD].copy()
-        return {"now": np.float32([self._indoors, self._charge]), "forecast": forecast}
+        return {"now": np.array([self._indoors, self._charge], np.float32), "forecast": forecast}
