@@ -3,7 +3,7 @@
 import copy
 
 from ding_like.api.loaded import LoadedTraining
-from ding_like.api.saving import read_manifest
+from ding_like.api.saving import best_checkpoint, read_manifest
 from ding_like.api.settings import Settings
 from ding_like.api.training import Training
 from ding_like.config.files.data import with_arrays
@@ -15,7 +15,7 @@ from ding_like.utils.errors import CheckpointError
 
 
 def best_of(training: Training) -> LoadedTraining:
-    if (folder := training.logs) is None or not (file := folder / "ckpt" / "eval.pth.tar").is_file():
+    if (folder := training.logs) is None or (file := best_checkpoint(folder)) is None:
         raise CheckpointError(f"The agent has no best policy. {_why_none(training)}")
     source = open_source(with_arrays(run_config(folder), folder))
     saved = SavedPolicy(file, read_checkpoint(file), source.main)
@@ -29,7 +29,7 @@ def _why_none(training: Training) -> str:
     if training.logs is None:
         return "Call learn() first."
     if not training.has_learned and read_manifest(training.logs):
-        return "A save holds one policy. To keep the best one, call agent.best.save(path)."
+        return "A save has it only if the run had evaluated, and not with training_state=False."
     if training.counter == "train_iter":
         return "No evaluation has picked one. Give the agent an env that scores its policy, as eval_env=."
     return "No evaluation has picked one. That takes eval_episodes above 0 and, beside a built env, an eval_env=."

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ding_like.api.saving import copy_run
+from ding_like.api.saving import BEST_IN_RUN, BEST_IN_SAVE, best_checkpoint, copy_run
 from ding_like.api.schedules import fix_lengths
 from ding_like.api.settings import Settings, with_envs
 from ding_like.api.training import COUNTERS, Counter, Training
 from ding_like.config.choices import keys_in
+from ding_like.config.kinds.offline import names_an_env
 from ding_like.config.run_folder.folder import claim_folder, default_folder
 from ding_like.config.tree import CompleteConfig, Key, copy_tree, lookup
 from ding_like.envs import create_env_manager
@@ -27,6 +28,7 @@ from ding_like.recipes.trained.saved import SavedPolicy
 from ding_like.recipes.trained.saved_env import env_section, require_trained_env, stored_section, with_settings
 from ding_like.utils.errors import CheckpointError, ConfigError
 from ding_like.utils.storage import save_file
+from ding_like.utils.streams import isolated_randomness
 
 _SAME_ENVS = ("env_id", "type", "collector_env_num")
 
@@ -117,6 +119,8 @@ class LoadedTraining(Training):
             return super()._first_config(steps)
         if not (began := self.settings.source.main):
             raise CheckpointError(f"{self.path} has no config. Load a run's folder, or start an agent with init_from.")
+        if self.counter == "env_step" and not names_an_env(began["env"]):
+            self._take_script_envs()
         cfg = self.settings.complete()
         name = self.settings.overrides.get("exp_name") or default_folder(cfg.policy.type, cfg.seed)
         has_same_envs = all(lookup(began, ("env", key), None) == cfg.env[key] for key in _SAME_ENVS)
@@ -137,6 +141,23 @@ class LoadedTraining(Training):
         )
         return cfg
 
+    def _take_script_envs(self) -> None:
+        """The run's config has no name for an env of its script, though that has one once the script is imported."""
+        envs = self.settings.envs
+        if not envs.section and not any(key in self.settings.overrides for key in ("env", "env.env_id", "env.type")):
+            raise ConfigError(f"{self.path} does not name its env. Give it again, as in load(path, make_env).")
+        if self.saved is None or not (record := self.saved.env_record) or not names_an_env(envs.section):
+            return
+        section = self.settings.complete().env | ({} if envs.fixes_count("collector") else {"collector_env_num": 1})
+        with isolated_randomness(0):
+            built = envs.manager(section, "collector")
+            try:
+                classes = {each["env"].partition(":")[2] for each in (built.description, record["description"])}
+            finally:
+                built.release()
+        if len(classes) == 1:
+            self.settings.envs = envs.unnamed()
+
     def _resuming_a_copy(self, name: str, steps: int | None) -> CompleteConfig:
         context = read_snapshot(self.path)[1]["context"]  # A killed run has got further than its checkpoint.
         self._counts = {key: int(context.get(f"ctx.{key}", 0)) for key in COUNTERS}
@@ -146,6 +167,8 @@ class LoadedTraining(Training):
         if anchored(name).resolve() != self.path.resolve():
             cfg.exp_name = claim_folder(name, renew=True)
             copy_run(self.path, anchored(cfg.exp_name))
+        if best_checkpoint(folder := anchored(cfg.exp_name)) == folder / BEST_IN_SAVE:
+            (folder / BEST_IN_SAVE).rename(folder / BEST_IN_RUN)  # Later evaluations have to beat it.
         return cfg
 
 

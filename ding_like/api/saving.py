@@ -1,4 +1,4 @@
-"""A saved agent: a run's folder with one checkpoint, and `agent.json`, which lists the files."""
+"""A saved agent: a run's folder with the present policy's checkpoint, and `agent.json`, which lists the files."""
 
 import json
 import os
@@ -15,6 +15,13 @@ from ding_like.utils.files import replacing, write_failure, write_json
 FORMAT_VERSION, _FORMAT, MANIFEST = 1, "ding_like.agent", "agent.json"
 _NEVER_COPIED = (LOCK, MANIFEST, "snapshot", "wandb", "wandb.json")
 """A copy is another run, and must not write to this one's page on Weights & Biases."""
+
+BEST_IN_RUN, BEST_IN_SAVE = "ckpt/eval.pth.tar", "ckpt/best.pth.tar"
+"""The commands would take the first in place of the policy that was saved."""
+
+
+def best_checkpoint(folder: Path) -> Path | None:
+    return next((folder / name for name in (BEST_IN_RUN, BEST_IN_SAVE) if (folder / name).is_file()), None)
 
 
 def copy_run(source: Path, target: Path, left_out: Collection[str] = ()) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 from ding_like import recipes
-from ding_like.api.saving import copy_run
+from ding_like.api.saving import BEST_IN_SAVE, best_checkpoint, copy_run
 from ding_like.api.schedules import fix_lengths, warn_of_spent_rates
 from ding_like.api.settings import Settings, with_envs
 from ding_like.config.choices import is_same
@@ -136,7 +137,7 @@ class Training:
         return self.logs
 
     def write(self, folder: Path, with_snapshot: bool = False) -> None:
-        """Fill an empty folder, so that it is a run's whose only checkpoint is the present policy."""
+        """Fill an empty folder, so that it is a run's from which the commands take the present policy."""
         require_finite(self.policy, type(self.policy).__name__)
         if (logs := self.flushed_logs()) is not None and (logs / CONFIG).is_file():
             keeps_snapshot = with_snapshot and self.is_as_in_snapshot
@@ -146,6 +147,9 @@ class Training:
                     "latest learn() ended without an error, and no weights were changed or frozen since."
                 )
             copy_run(logs, folder, ["ckpt"] if keeps_snapshot else ["ckpt", "snapshot"])
+            if with_snapshot and (best := best_checkpoint(logs)):
+                (folder / BEST_IN_SAVE).parent.mkdir()
+                shutil.copyfile(best, folder / BEST_IN_SAVE)
         elif self.stored_config:
             save_config(self.stored_config, folder / CONFIG)
         self._write_checkpoint(folder / "ckpt" / "final.pth.tar")

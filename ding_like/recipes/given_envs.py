@@ -49,14 +49,21 @@ class GivenEnvs:
             judged = trained.twin if trained.held else trained
         self._forms = {"collector": trained, "evaluator": judged}
         self._main = trained or judged
+        self._names = self._main.names if self._main else {}
         self._is_named = isinstance(self._main, Named | None) and (trained is None or judged is trained)
+
+    def unnamed(self) -> "GivenEnvs":
+        """Return the same envs, for a run whose config does not name them."""
+        other = GivenEnvs()
+        other._forms, other._main, other._is_named, other._names = self._forms, self._main, False, {}
+        return other
 
     @property
     def section(self) -> dict[str, Any]:
         """The keys of the config's `env` that these envs imply. They go over the defaults, and under the user's own."""
         if self._main is None:
             return {}
-        section = {"env_id": None, "type": None} | copy_tree(self._main.names)
+        section = {"env_id": None, "type": None} | copy_tree(self._names)
         for role, form in self._forms.items():
             if form and form.count:
                 section[f"{role}_env_num"] = form.count

@@ -27,3 +27,32 @@ def test_a_message_quotes_an_array_in_one_line():
 def test_a_run_continues_without_the_env_object_that_its_curriculum_has_changed():
     agent = ppo(Heater(), env_schedule={"price": {"start": 2.0, "end": 9.0, "decay": 100}}).learn(8).learn(8)
     assert same_weights(ding_like.load(agent.save("saved")).learn(8), agent.learn(8))
+
+
+def test_the_best_policy_outlives_saving_loading_and_more_learning():
+    def first_is_best(ctx):
+        if ctx.eval_value > -np.inf and ctx.eval_output["env_step"] == 0:
+            ctx.eval_value = 1e6
+
+    agent = ppo().learn(16, first_is_best)
+    loaded = ding_like.load(ding_like.load(agent.save("saved")).save("again"))
+    assert same_weights(loaded, agent) and not same_weights(agent.best, agent)
+    assert ding_like.load_policy("saved")([3, 2]) == agent.predict([3, 2])
+    assert same_weights(loaded.best, agent.best) and same_weights(loaded.learn(16).best, agent.best)
+
+
+class Cooler(Heater):
+    pass
+
+
+@pytest.mark.parametrize("give", [lambda: Heater, lambda: Heater(2.0)], ids=["class", "object"])
+def test_a_run_continues_in_its_scripts_env_once_that_is_imported(give, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Heater, "__module__", "__main__")
+        agent = ppo(give()).learn(16)
+    assert agent.config.env.env_id is None
+    with pytest.raises(ConfigError, match=r"as in load\(path, make_env\)"):
+        ding_like.load(agent.save("saved")).learn(16)
+    loaded = ding_like.load("saved", give()).learn(16)
+    assert loaded.env_step == 32 and same_weights(loaded, agent.learn(16))
+    assert ding_like.load("saved", Cooler).learn(16).env_step == 16
