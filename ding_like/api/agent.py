@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from numpy.typing import ArrayLike
 from torch import nn
 
+import ding_like
 from ding_like.api import saving
 from ding_like.api.best import best_of
 from ding_like.api.loaded import LoadedTraining
+from ding_like.api.sb3_arguments import EVALUATE, LEARN, PREDICT, explaining
 from ding_like.api.settings import Settings
 from ding_like.api.stages import Stages
 from ding_like.api.training import Counter, Training
@@ -174,6 +176,7 @@ class Agent:
 
     # Acting.
 
+    @explaining(PREDICT)
     def predict(
         self,
         obs: Any,
@@ -206,6 +209,7 @@ class Agent:
             self._predictor = Predictor(self.policy, wrappers, random_stream(training.seed, "agent", "actions"))
         return self._predictor
 
+    @explaining(EVALUATE)
     def evaluate(
         self,
         env: object = None,
@@ -216,6 +220,7 @@ class Agent:
         deterministic: bool = True,
         env_kwargs: Mapping[str, object] | None = None,
         info_keys: Mapping[str, str] | None = None,
+        max_faults: int | None = None,
         video: PathLike | None = None,
         force: bool = False,
         faces: "Faces | None" = None,
@@ -228,6 +233,7 @@ class Agent:
                 episodes, and the result's `difference` has the interval of each measure's paired difference.
             seed: Picks the episodes.
             info_keys: Measures beside those that the agent was trained with.
+            max_faults: How often an env that raises or hangs is rebuilt. By default, as in training.
             video: A new .mp4 or .gif file for the episodes. `force` lets it replace one.
             faces: If the config's `env.env_wrapper` changes observations or actions: whether a baseline function is
                 written for the env with those wrappers ("wrapped") or without them ("raw").
@@ -240,8 +246,7 @@ class Agent:
         envs = training.settings.envs if env is None else GivenEnvs(None, env)
         if training.is_running and envs.shares_with_training(training.settings.envs):
             raise ConfigError("Evaluating would reset the env that is being trained in. Give evaluate() a second one.")
-        own = {"kwargs": env_kwargs, "info_keys": info_keys}
-        section = scoring_section(training.env_section(envs), envs, own)
+        section = scoring_section(training.env_section(envs), envs, env_kwargs, info_keys, max_faults)
         return score(
             *(self.policy, envs, section, episodes),
             seed=seed,
@@ -264,6 +269,13 @@ class Agent:
         facts = {"faces": self._faces, "middleware": self._middleware_names}
         saving.write_saved(target := anchored(path), lambda to: self._training.write(to, training_state), facts)
         return target
+
+    @classmethod
+    def load(cls, path: PathLike, env: object = None, **options: Any) -> Self:
+        """Do as `ding_like.load` does, for an agent of this class."""
+        if not isinstance(agent := ding_like.load(path, env, **options), cls):
+            raise ConfigError(f"{path} holds a {type(agent).__name__}, not a {cls.__name__}. Use ding_like.load.")
+        return agent
 
     def export(self, path: PathLike, *, force: bool = False, faces: "Faces | None" = None) -> Path:
         """Write a .onnx, .pt2 or .c file that acts as `predict` does, without this package.
@@ -333,6 +345,7 @@ class OnlineAgent(Agent):
         chosen = overrides_from_keywords(self.algorithm, settings, overrides)
         super().__init__(Training.new(Settings(open_source(self.algorithm), GivenEnvs(env, eval_env), chosen), model))
 
+    @explaining(LEARN)
     def learn(self, total_timesteps: float | None = None, callback: Callback = None) -> Self:
         """Train for so many more env steps, or until the settings' budget. Ctrl-C returns the agent as it is by then.
 

@@ -28,8 +28,12 @@ DEFAULT_SECTION = {"evaluator_env_num": 5}
 """As an agent has by default, so that a function scored alone plays the same episodes."""
 
 
-def scoring_section(base: Mapping[str, Any], envs: GivenEnvs, own: Mapping[str, object]) -> dict[str, Any]:
-    """Return a complete env section: `base`, which names `envs`, with the caller's `own` keys laid over it."""
+def scoring_section(
+    base: Mapping[str, Any], envs: GivenEnvs, kwargs: object, info_keys: object, max_faults: int | None
+) -> dict[str, Any]:
+    """Return a complete env section: `base`, which names `envs`, with the caller's own keys laid over it."""
+    manager = None if max_faults is None else {"max_faults": max_faults}
+    own = {"kwargs": kwargs, "info_keys": info_keys, "manager": manager}
     problems = Problems()
     given = {key: value for key, value in own.items() if value is not None}
     section = merge(dict(section_for(base, "evaluator")), given)

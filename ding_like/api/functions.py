@@ -9,7 +9,7 @@ from torch import nn
 from ding_like.api import algorithms
 from ding_like.api.agent import Agent, Callback, OfflineAgent, OnlineAgent, PathLike, as_baseline
 from ding_like.api.loaded import LoadedTraining
-from ding_like.api.saving import read_manifest
+from ding_like.api.saving import BEST_IN_RUN, BEST_IN_SAVE, best_checkpoint, read_manifest
 from ding_like.api.settings import Settings, with_envs
 from ding_like.api.training import Training
 from ding_like.config.classes import find_policy
@@ -102,8 +102,8 @@ def load(
 
 
 def _saved_policy(place: Path, config: Mapping[str, Any], best: bool) -> SavedPolicy:
-    checkpoint = checkpoint_in(place)
-    if best and checkpoint.name != "eval.pth.tar":
+    checkpoint = (best and best_checkpoint(place)) or checkpoint_in(place)
+    if best and checkpoint.name not in (Path(BEST_IN_RUN).name, Path(BEST_IN_SAVE).name):
         raise CheckpointError(f"{place} has no best checkpoint. Leave out best=True, or save `agent.best` itself.")
     if place.is_dir() and not best and (last := checkpoint.with_name("final.pth.tar")).is_file():
         checkpoint = last
@@ -130,6 +130,7 @@ def evaluate(
     seed: int = 0,
     env_kwargs: Mapping[str, object] | None = None,
     info_keys: Mapping[str, str] | None = None,
+    max_faults: int | None = None,
     video: PathLike | None = None,
     force: bool = False,
 ) -> "Scores":
@@ -138,7 +139,8 @@ def evaluate(
 
     options: dict[str, Any] = {"seed": seed, "video": video, "force": force}
     if isinstance(actor, Agent):
-        return actor.evaluate(env, episodes, baseline=baseline, env_kwargs=env_kwargs, info_keys=info_keys, **options)
+        options |= {"env_kwargs": env_kwargs, "info_keys": info_keys, "max_faults": max_faults}
+        return actor.evaluate(env, episodes, baseline=baseline, **options)
     envs = GivenEnvs(None, env)
-    section = scoring_section(with_envs(DEFAULT_SECTION, envs), envs, {"kwargs": env_kwargs, "info_keys": info_keys})
+    section = scoring_section(with_envs(DEFAULT_SECTION, envs), envs, env_kwargs, info_keys, max_faults)
     return score(actor, envs, section, episodes, **as_baseline(baseline), **options)

@@ -200,8 +200,8 @@ def test_the_best_and_a_loaded_agent_have_the_arrays_of_the_env():
 def test_what_a_save_lacks_is_explained_in_the_terms_of_python(caplog):
     agent = ppo(Heater(2.0), eval_env=Heater(3.0)).learn(8)
     loaded = ding_like.load(agent.save("saved"))
-    with pytest.raises(CheckpointError, match=r"agent\.best\.save"):
-        _ = loaded.best
+    with pytest.raises(CheckpointError, match="training_state=False"):
+        _ = ding_like.load(agent.save("small", training_state=False)).best
     with pytest.raises(ConfigError, match=r"evaluate\(make_env\)"):
         loaded.evaluate()
     assert caplog.text == ""

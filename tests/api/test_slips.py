@@ -1,11 +1,13 @@
 """What a newcomer tries first, and a simulator that is not tidy."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import ding_like
 from ding_like.config.problems import show
-from ding_like.utils.errors import ConfigError
+from ding_like.utils.errors import ConfigError, EnvError
 from tests.api.support import Heater, ppo, same_weights
 
 
@@ -38,7 +40,8 @@ def test_the_best_policy_outlives_saving_loading_and_more_learning():
     loaded = ding_like.load(ding_like.load(agent.save("saved")).save("again"))
     assert same_weights(loaded, agent) and not same_weights(agent.best, agent)
     assert ding_like.load_policy("saved")([3, 2]) == agent.predict([3, 2])
-    assert same_weights(loaded.best, agent.best) and same_weights(loaded.learn(16).best, agent.best)
+    assert same_weights(loaded.best, agent.best) and same_weights(ding_like.load("saved", best=True), agent.best)
+    assert same_weights(loaded.learn(16, first_is_best).best, agent.best)
 
 
 class Cooler(Heater):
@@ -56,3 +59,33 @@ def test_a_run_continues_in_its_scripts_env_once_that_is_imported(give, monkeypa
     loaded = ding_like.load("saved", give()).learn(16)
     assert loaded.env_step == 32 and same_weights(loaded, agent.learn(16))
     assert ding_like.load("saved", Cooler).learn(16).env_step == 16
+
+
+class Flaky(Heater):
+    steps = itertools.count()
+
+    def step(self, action):
+        if next(self.steps) % 8 == 7:
+            raise RuntimeError("no convergence")
+        return super().step(action)
+
+
+@pytest.mark.parametrize("give", [lambda: "random", ppo], ids=["rule", "agent"])
+def test_evaluate_takes_the_keyword_that_its_error_names(give):
+    with pytest.raises(EnvError, match="keyword max_faults"):
+        ding_like.evaluate(give(), Flaky(), 3)
+    scores = ding_like.evaluate(give(), Flaky(), 3, max_faults=9)
+    assert scores.lengths.tolist() == [5, 5, 5]
+
+
+def test_the_calls_of_stable_baselines3_work_or_are_explained():
+    agent = ppo().learn(total_timesteps=16, progress_bar=True, reset_num_timesteps=False)
+    assert ding_like.PPO.load(agent.save("saved")).predict([3, 2], state=None) == agent.predict([3, 2])
+    for call, words in [
+        (lambda: ding_like.SAC.load("saved"), "a PPO, not a SAC"),
+        (lambda: agent.learn(16, reset_num_timesteps=True), "build a new agent"),
+        (lambda: agent.predict([3, 2], state=np.zeros(2)), "its own state"),
+        (lambda: agent.evaluate(n_eval_episodes=3), "Use episodes"),
+    ]:
+        with pytest.raises(ConfigError, match=words):
+            call()
