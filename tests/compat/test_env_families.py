@@ -21,7 +21,8 @@ def theirs(kind, algorithm="ppo", model=(), **env):
     [
         ("acrobot", {"replay_path": "video"}, None, "Acrobot-v1", {}, 6),
         ("mountain_car", {}, None, "MountainCar-v0", {}, 2),
-        ("gym", {"env_id": "Pendulum-v1", "act_scale": True}, None, "Pendulum-v1", {}, 3),
+        ("mujoco", {"env_id": "Pendulum-v1", "act_scale": True, "exp_name": "x"}, None, "Pendulum-v1", {}, 3),
+        ("cliffwalking", {}, None, "CliffWalking", {"max_episode_steps": 300}, 48),
         ("frozen_lake", {"map_name": "8x8", "save_replay_gif": False}, None, "FrozenLake-v1", {"map_name": "8x8"}, 64),
         ("cliffwalking", {"max_episode_steps": 9}, None, "CliffWalking", {"max_episode_steps": 9}, 48),
         ("bipedalwalker", {"act_scale": True, "rew_clip": True}, "Box2D", "BipedalWalker-v3", {}, 24),

@@ -17,16 +17,17 @@ class Family(NamedTuple):
     """The env of a config that gives no id."""
     arguments: tuple[str, ...] = ()
     """The keys under `env` that are arguments of that env."""
+    time_limit: int | None = None
+    """DI-engine's default, where Gymnasium's env has none."""
 
 
 _FAMILIES = {
-    "gym": Family(),
     "mujoco": Family(),
     "acrobot": Family("Acrobot-v1"),
     "mountain_car": Family("MountainCar-v0"),
     "bipedalwalker": Family("BipedalWalker-v3"),
     "frozen_lake": Family("FrozenLake-v1", ("desc", "map_name", "is_slippery")),
-    "cliffwalking": Family("CliffWalking", ("max_episode_steps",)),
+    "cliffwalking": Family("CliffWalking", ("max_episode_steps",), 300),
 }
 _BY_A_WRAPPER = "Remove the key, and list a wrapper that does this in env.env_wrapper."
 _IGNORED: Rules = {
@@ -56,6 +57,8 @@ def translate_env(tree: dict[str, Any], keys: SchemaKeys, problems: Problems) ->
     if env["env_id"] is None:
         raise ConfigError(f"env.type is '{kind}', which is a family of envs. Name one of them in env.env_id.")
     _move_arguments(tree, family.arguments)
+    if family.time_limit is not None:
+        _default_arguments(tree, {"max_episode_steps": family.time_limit})
     return drop_ignored(tree, _IGNORED, keys, problems, ()), _replace_retired_robot(tree)
 
 

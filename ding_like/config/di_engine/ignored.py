@@ -29,6 +29,7 @@ _NO_REPLAY = "Remove the key: this algorithm has no replay buffer."
 _NO_NOISE = Only((False,), "Remove the key, and explore through policy.other.eps.")
 
 _IGNORED: Rules = {
+    "env.exp_name": None,  # Some of its shipped configs have the key there, where nothing reads it.
     "env.replay_path": None,
     "env.manager.episode_num": Only((math.inf, "inf", None), "Remove the key, and end the run with max_env_step."),
     "env.manager.auto_reset": Only((True,), "Remove the key: an env is always reset when its episode ends."),
