@@ -76,6 +76,10 @@ def linear(start, end):
         ("ppo", {"policy_kwargs": {"log_std_init": -1}}, {"policy.model.initial_std": math.exp(-1)}),
         ("ppo", {"policy": "MlpPolicy", "use_sde": False, "clip_range_vf": None, "env_kwargs": {}}, {"seed": 0}),
         ("ppo", {"device": "auto", "verbose": 0}, {"policy.cuda": True, "runtime.progress": False}),
+        ("iql", {"device": "cpu:0", "compile_graph": True}, {"policy.cuda": False}),
+        ("cql", {"device": False, "max_q_backup": False, "initial_alpha": 1.0}, {"policy.cuda": False}),
+        ("cql", {"device": 0}, {"policy.cuda": True}),
+        ("ppo", {"net_arch": [{"pi": [8], "vf": [4]}]}, {"policy.model.critic_hidden_size_list": [4]}),
         ("a2c", {"use_rms_prop": True}, {f"{LEARN}.optimizer": "rmsprop", f"{LEARN}.eps": 1e-5}),
         ("a2c", {"n_steps": 64}, {f"{LEARN}.batch_size": 64 * 8}),
         ("dqn", {"n_steps": 5}, {"policy.nstep": 5}),
@@ -163,6 +167,7 @@ def test_net_arch_gives_these_layers_and_no_others(algorithm, net_arch, expected
         ("dqn", {"train_freq": (1, "episode"), "eval_freq": 100}, "no fixed length"),
         ("sac", {"ent_coef": "auto_x"}, "Put a number after auto_"),
         ("sac", {"target_update_interval": 2}, "move at each update"),
+        ("cql", {"initial_alpha": 5.0}, "policy.learn.initial_lagrange"),
         ("iql", {"tau": 0.7}, "use expectile=0.7"),
     ],
 )

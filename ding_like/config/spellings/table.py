@@ -179,11 +179,16 @@ UNSUPPORTED = {
     "alpha_learning_rate": Unsupported(
         f"Override {LEARN}.with_lagrange with true, and {LEARN}.learning_rate_lagrange.", (0,)
     ),
+    "initial_alpha": Unsupported(f"Override {LEARN}.with_lagrange with true, and {LEARN}.initial_lagrange.", (1,)),
+    "max_q_backup": Unsupported("The target values one next action. Leave it out.", (False,)),
+    "q_func_factory": Unsupported("The offline algorithms learn the mean return. Leave it out."),
+    "compile_graph": Unsupported("Long runs compile by themselves. Use executor to choose.", (False, True)),
+    "policy_type": Unsupported(f"Override {LEARN}.loss: 'mse' is deterministic, and 'nll' stochastic."),
     "max_weight": Unsupported("IQL's weights are clipped at 100.", (100,)),
     **{f"{part}encoder_factory": Unsupported(_FACTORY) for part in ("", "actor_", "critic_", "value_")},
     **{
         f"{part}optim_factory": Unsupported("Use optimizer, weight_decay and optimizer_kwargs.")
-        for part in ("", "actor_", "critic_")
+        for part in ("", "actor_", "critic_", "temp_", "alpha_")
     },
 }
 

@@ -124,12 +124,13 @@ def use_rms_prop(to: Translation, value: object) -> None:
 
 
 def device(to: Translation, value: object) -> None:
-    if str(value) not in ("auto", "cpu", "cuda", "cuda:0"):
+    on_cpu = str(value) in ("cpu", "cpu:0", "False")  # d3rlpy also takes a flag, and a GPU's number.
+    if not on_cpu and str(value) not in ("auto", "cuda", "cuda:0", "True", "0"):
         raise ConfigError(
             f"device should be 'cpu', 'cuda' or 'auto', but is {show(value)}. To choose among several GPUs, set "
             "CUDA_VISIBLE_DEVICES."
         )
-    to.set("policy.cuda", str(value) != "cpu")
+    to.set("policy.cuda", not on_cpu)
 
 
 def verbose(to: Translation, value: object) -> None:
@@ -166,6 +167,8 @@ def net_arch(to: Translation, value: object) -> None:
 
 
 def _actor_and_critic(value: object) -> tuple[list[int], list[int]]:
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], Mapping):  # Stable-Baselines3's older form.
+        value = value[0]
     if not isinstance(value, Mapping):
         return _widths(value), _widths(value)
     if set(value) not in ({"pi", "vf"}, {"pi", "qf"}):
