@@ -41,6 +41,12 @@ def saved(**args):
     return load_config("c.yaml").middleware[0]["args"]
 
 
+def test_some_columns_of_a_record_array_come_back():
+    table = np.array([(1, 0.5, 7), (2, 1.5, 8)], [("hour", "u1"), ("load", "f8"), ("price", "i8")])
+    back = saved(columns=table[["price", "hour"]])["columns"]
+    assert back.dtype.names == ("price", "hour") and back.tolist() == [(7, 1), (8, 2)]
+
+
 def test_arrays_and_tensors_come_back_with_their_types():
     rng = np.random.default_rng(0)
     arrays = {

@@ -54,6 +54,10 @@ def array_reference(value: object, files: Files) -> str | None:
             return None
     if not isinstance(value, np.ndarray) or type(value) not in (np.ndarray, np.memmap) or value.dtype.hasobject:
         return None
+    if value.dtype.names:  # A copy does not keep the bytes between fields, which would change the digest.
+        from numpy.lib.recfunctions import repack_fields
+
+        value = repack_fields(value, recurse=True)
     files[name := _name_of(value)] = value
     return f"<{kind} {value.dtype.name}{list(value.shape)} in {name}>"
 
