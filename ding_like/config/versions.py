@@ -29,8 +29,7 @@ def version_of(given: Given, preview: Mapping[str, object], is_di_engines: bool)
         return preview["version"]
     if is_di_engines:
         return 1
-    # A shipped config means the same under either.
-    if given.choices is None and lookup(preview, ("runtime", "resume"), False):
+    if lookup(preview, ("runtime", "resume"), False):
         return _version_of_run(given, preview)
     return FORMAT_VERSION
 

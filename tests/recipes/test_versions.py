@@ -70,3 +70,11 @@ def test_the_saved_config_rebuilds_a_model_that_a_script_built_without_the_defau
     cfg.policy.model = {"obs_shape": 4, "action_shape": 2}
     script(cfg, model := VAC(**cfg.policy.model))
     assert repr(VAC(**load_config("default_experiment/config.yaml").policy.model)) == repr(model)
+
+
+def test_a_shipped_config_with_another_algorithm_resumes_with_the_defaults_that_it_had():
+    overrides = ["policy.type=c51", "exp_name=run", "runtime.executor=eager", "env.n_evaluator_episode=0"]
+    began = load_config("cartpole_dqn", [*overrides, "version=1", "max_env_step=1"])
+    train(began)
+    assert load_config("cartpole_dqn", overrides).policy != began.policy
+    assert load_config("cartpole_dqn", [*overrides, "runtime.resume=true"]).policy == began.policy
