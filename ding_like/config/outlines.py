@@ -72,6 +72,14 @@ def stock_model_name(algorithm: str) -> str:
     return _ALGORITHMS[algorithm][1]
 
 
+def stock_model_defaults(algorithm: object) -> dict[str, Any]:
+    """Return the arguments that a stock algorithm's model has unless they are given. Any other algorithm has none."""
+    if not isinstance(algorithm, str) or algorithm not in _ALGORITHMS:
+        return {}
+    parameters = inspect.signature(resolve_outline(MODEL_REGISTRY, stock_model_name(algorithm))).parameters
+    return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+
+
 def policy_outline(name: str, path: str) -> type:
     settings, model, more = _ALGORITHMS[name]
     module, _, member = settings.partition(":")
@@ -87,11 +95,16 @@ def env_outline(name: str, path: str) -> type:
 
 @functools.cache
 def model_outline(path: str) -> type:
-    """Return a class with the keywords of the model's constructor, as its source gives them."""
+    """Return a class with the keywords of the model's constructor and their defaults, as its source gives them."""
     module, _, name = path.partition(":")
     source = Path(__file__).parents[2].joinpath(*module.split(".")).with_suffix(".py").read_bytes()
     model = next(node for node in ast.parse(source).body if isinstance(node, ast.ClassDef) and node.name == name)
     init = next(node for node in model.body if isinstance(node, ast.FunctionDef) and node.name == "__init__")
-    keywords = [each.arg for each in (*init.args.args[1:], *init.args.kwonlyargs)]
-    signature = inspect.Signature([inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in keywords])
-    return type(name, (), {"__signature__": signature})
+    arguments, parameter = init.args, inspect.Parameter
+    required = [None] * (len(arguments.args) - 1 - len(arguments.defaults))
+    nodes = (*required, *arguments.defaults, *arguments.kw_defaults)
+    keywords = [
+        parameter(each.arg, parameter.KEYWORD_ONLY, default=ast.literal_eval(node) if node else parameter.empty)
+        for each, node in zip((*arguments.args[1:], *arguments.kwonlyargs), nodes, strict=True)
+    ]
+    return type(name, (), {"__signature__": inspect.Signature(keywords)})

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ding_like.config.files.readers import read_file
 from ding_like.config.files.saving import to_plain
+from ding_like.config.outlines import stock_model_defaults
 from ding_like.config.tree import Key, dotted
 from ding_like.utils.errors import DataError, did_you_mean
 
@@ -47,7 +48,27 @@ class Group(NamedTuple):
 
 def settings_of(cfg: Mapping[str, Any]) -> Settings:
     """Return what tells one experiment from another. Null counts as absent, as in a config from before that key."""
-    return {key: value for key, value in _flat(to_plain(cfg), ()) if key not in _INCIDENTAL and value is not None}
+    settings = {key: value for key, value in _flat(to_plain(cfg), ()) if key not in _INCIDENTAL}
+    implied = _implied(settings)  # Leaving one of these out means something else than null.
+    return {key: value for key, value in settings.items() if value is not None or implied.get(key) is not None}
+
+
+def _implied(settings: Settings) -> Settings:
+    """Return what a run has for the keys that its config may lack."""
+    model = {} if settings.get("policy.model.type") else stock_model_defaults(settings.get("policy.type"))
+    return LATER_KEYS | {
+        f"policy.model.{name}": list(value) if isinstance(value, tuple) else value for name, value in model.items()
+    }
+
+
+def as_texts(settings: Settings) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the settings as a sweep stores them, and likewise what it means if a stored sweep lacks a key."""
+    nulls = {key for key, value in settings.items() if value is None}
+    given, implied = (
+        {key: repr(value) for key, value in each.items() if key not in nulls and value is not None}
+        for each in (settings, _implied(settings))
+    )
+    return given, implied
 
 
 def _flat(value: object, where: Key) -> Iterator[tuple[str, Any]]:
@@ -60,7 +81,7 @@ def _flat(value: object, where: Key) -> Iterator[tuple[str, Any]]:
 
 def differing_keys(configs: Sequence[Settings]) -> list[str]:
     keys = dict.fromkeys(key for settings in configs for key in settings)
-    configs = [LATER_KEYS | settings for settings in configs]
+    configs = [_implied(settings) | settings for settings in configs]
     # Only its repr shows that NaN is the same as NaN.
     return [
         key

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ding_like.config.schema.best import Objective
 from ding_like.paths import utf8_name
 from ding_like.tools.experiments.folders import STUDY
-from ding_like.tools.experiments.records import LATER_KEYS, Settings, differing_keys
+from ding_like.tools.experiments.records import Settings, as_texts, differing_keys
 from ding_like.tools.experiments.space import Space, grid_of, suggest
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.extras import import_extra
@@ -67,11 +67,11 @@ class Study:
     def _loss(self, number: int, value: float, excess: float) -> tuple[float, float, int]:
         return excess, value if self._study.direction.name == "MINIMIZE" else -value, number
 
-    def require_same(self, identity: Settings, folder: Path) -> None:
+    def require_same(self, settings: Settings, folder: Path) -> None:
         """Trials compare only within one config, space and score."""
+        identity, implied = as_texts(settings)
         began_with = self._study.user_attrs.get("identity", identity)
-        later = {key: repr(value) for key, value in LATER_KEYS.items()}  # An identity holds its values as text.
-        changed = differing_keys([later | began_with, later | identity])
+        changed = differing_keys([implied | began_with, implied | identity])
         # A misspelt metric shows only when the first trial ends, and until then nothing rests on it.
         if changed and ({*changed} - {"--metric", "--subject-to"} or self.trials("COMPLETE", "PRUNED")):
             raise CheckpointError(

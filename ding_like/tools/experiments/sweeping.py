@@ -108,7 +108,7 @@ def sweep(
 
     def search_in(folder: Path, guard: jobs.Guard) -> None:
         with open_study(folder, space, cfg.seed, goal.objective) as study:
-            study.require_same({key: repr(value) for key, value in identity.items()}, folder)
+            study.require_same(identity, folder)
             if is_copied:
                 save_own_config(given.main, folder / BASE)
             search = _Search(study, folder, str(folder / BASE) if is_copied else source, overrides, cfg, goal, prune)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from ding_like.config import load_config
+from ding_like.config import load_config, outlines
+from ding_like.config.checks.keywords import keyword_defaults
 from ding_like.config.files.readers import read_file
 from ding_like.tools.experiments.records import LATER_KEYS, differing_keys, settings_of
+from ding_like.utils.registry import MODEL_REGISTRY
 from tests.entry.support import refused, succeed
 from tests.tools.experiments.support import calls, use_stand_in
 
@@ -33,6 +35,23 @@ def test_a_stored_run_is_the_same_experiment_as_its_config_gives_today():
     assert differing_keys([then, then | {"policy.learn.optimizer": "sgd"}]) == ["policy.learn.optimizer"]
 
 
+def test_a_model_argument_at_its_default_is_the_same_as_one_left_out():
+    def with_model(**model):
+        return settings_of({"policy": {"type": "ppo", "model": model}})
+
+    spelt_out = with_model(activation="relu", encoder_hidden_size_list=[128, 128, 64], norm_type=None)
+    assert differing_keys([with_model(), spelt_out]) == []
+    for other in ("tanh", None):
+        assert differing_keys([with_model(), with_model(activation=other)]) == ["policy.model.activation"]
+    assert differing_keys([with_model(type="my:Net"), with_model(type="my:Net", activation="relu")])
+
+
+@pytest.mark.parametrize("algorithm", list(outlines._ALGORITHMS))
+def test_those_defaults_are_read_right_without_importing_the_model(algorithm):
+    model = MODEL_REGISTRY.get(outlines.stock_model_name(algorithm))
+    assert keyword_defaults(outlines.model_outline(f"{model.__module__}:{model.__name__}")) == keyword_defaults(model)
+
+
 @pytest.mark.slow
 def test_a_sweep_goes_on_with_the_command_that_began_it(monkeypatch):
     optuna = pytest.importorskip("optuna")
@@ -46,7 +65,7 @@ def test_a_sweep_goes_on_with_the_command_that_began_it(monkeypatch):
     identity = study.user_attrs["identity"]
     study.set_user_attr("identity", {key: identity[key] for key in identity.keys() - LATER_KEYS.keys()})
     assert "another policy.learn.optimizer" in refused(*sweep, 2, "policy.learn.optimizer=sgd")
-    succeed(*sweep, 2)
+    succeed(*sweep, 2, "policy.model.activation=relu")
     assert [call["version"] for call in calls()] == ["1", "1"]
 
 
