@@ -9,7 +9,7 @@ from torch import nn
 from ding_like.api import algorithms
 from ding_like.api.agent import Agent, Callback, OfflineAgent, OnlineAgent, PathLike, as_baseline
 from ding_like.api.loaded import LoadedTraining
-from ding_like.api.saving import BEST_IN_RUN, BEST_IN_SAVE, best_checkpoint, read_manifest
+from ding_like.api.saving import best_checkpoint, read_manifest
 from ding_like.api.settings import Settings, with_envs
 from ding_like.api.training import Training
 from ding_like.config.classes import find_policy
@@ -18,6 +18,7 @@ from ding_like.config.files.overrides import Overrides
 from ding_like.config.files.sources import Given, Source, open_source
 from ding_like.config.kinds import kind_of
 from ding_like.config.run_folder.finding import checkpoint_in, run_config
+from ding_like.config.run_folder.folder import BEST_IN_RUN, BEST_IN_SAVE
 from ding_like.config.spellings import overrides_from_keywords
 from ding_like.config.tree import lookup
 from ding_like.framework.snapshot import snapshot_files

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ding_like.api.saving import BEST_IN_RUN, BEST_IN_SAVE, best_checkpoint, copy_run
+from ding_like.api.saving import copy_run
 from ding_like.api.schedules import fix_lengths
 from ding_like.api.settings import Settings, with_envs
 from ding_like.api.training import COUNTERS, Counter, Training
 from ding_like.config.choices import keys_in
 from ding_like.config.kinds.offline import names_an_env
-from ding_like.config.run_folder.folder import claim_folder, default_folder
+from ding_like.config.run_folder.folder import MANIFEST, claim_folder, default_folder, restore_best
 from ding_like.config.tree import CompleteConfig, Key, copy_tree, lookup
 from ding_like.envs import create_env_manager
 from ding_like.framework.snapshot import read_snapshot, snapshot_files
@@ -167,8 +167,8 @@ class LoadedTraining(Training):
         if anchored(name).resolve() != self.path.resolve():
             cfg.exp_name = claim_folder(name, renew=True)
             copy_run(self.path, anchored(cfg.exp_name))
-        if best_checkpoint(folder := anchored(cfg.exp_name)) == folder / BEST_IN_SAVE:
-            (folder / BEST_IN_SAVE).rename(folder / BEST_IN_RUN)  # Later evaluations have to beat it.
+            if (self.path / MANIFEST).is_file():
+                restore_best(anchored(cfg.exp_name))
         return cfg
 
 

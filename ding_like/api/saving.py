@@ -7,17 +7,14 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ding_like.config.run_folder.folder import LOCK
+from ding_like.config.run_folder.folder import BEST_IN_RUN, BEST_IN_SAVE, LOCK, MANIFEST
 from ding_like.framework.snapshot import read_snapshot, snapshot_files
 from ding_like.utils.errors import CheckpointError
 from ding_like.utils.files import replacing, write_failure, write_json
 
-FORMAT_VERSION, _FORMAT, MANIFEST = 1, "ding_like.agent", "agent.json"
+FORMAT_VERSION, _FORMAT = 1, "ding_like.agent"
 _NEVER_COPIED = (LOCK, MANIFEST, "snapshot", "wandb", "wandb.json")
 """A copy is another run, and must not write to this one's page on Weights & Biases."""
-
-BEST_IN_RUN, BEST_IN_SAVE = "ckpt/eval.pth.tar", "ckpt/best.pth.tar"
-"""The commands would take the first in place of the policy that was saved."""
 
 
 def best_checkpoint(folder: Path) -> Path | None:

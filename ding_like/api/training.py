@@ -12,14 +12,14 @@ import torch
 from torch import nn
 
 from ding_like import recipes
-from ding_like.api.saving import BEST_IN_SAVE, best_checkpoint, copy_run
+from ding_like.api.saving import best_checkpoint, copy_run
 from ding_like.api.schedules import fix_lengths, warn_of_spent_rates
 from ding_like.api.settings import Settings, with_envs
 from ding_like.config.choices import is_same
 from ding_like.config.files.saving import save_config, to_plain
 from ding_like.config.kinds import kind_of
 from ding_like.config.kinds.offline import names_an_env
-from ding_like.config.run_folder.folder import CONFIG, claim_folder, start_if_never_begun
+from ding_like.config.run_folder.folder import BEST_IN_SAVE, CONFIG, claim_folder, start_if_never_begun
 from ding_like.config.tree import CompleteConfig, copy_tree
 from ding_like.framework import Task
 from ding_like.framework.experiment import Experiment

@@ -163,6 +163,13 @@ def test_the_commands_take_a_saved_agent():
     assert same_weights(ding_like.load("saved"), agent.learn(16))
 
 
+def test_a_command_that_resumes_a_saved_agent_has_its_best_policy_to_beat():
+    agent = ppo().learn(16)
+    agent.save("saved")
+    succeed("resume", "saved")
+    assert same_weights(ding_like.load("saved/ckpt/eval.pth.tar"), agent.best)
+
+
 def test_a_newer_format_is_refused():
     file = ppo().save("saved") / "agent.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))

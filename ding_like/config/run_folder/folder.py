@@ -22,6 +22,10 @@ from ding_like.utils.files import atomic_write, write_failure
 logger = logging.getLogger("ding_like")
 
 CONFIG, LOCK = "config.yaml", ".lock"
+MANIFEST = "agent.json"
+"""What shows that an agent's `save` wrote a folder."""
+BEST_IN_RUN, BEST_IN_SAVE = "ckpt/eval.pth.tar", "ckpt/best.pth.tar"
+"""A saved agent's best policy has another name, as the commands would take the first in place of the agent's own."""
 GROUP_MARKS = ("seeds.json", "study.db")
 """What shows that a folder is that of several seeds, or of a sweep."""
 REPORTS = ("league.json", "profile.json", "wandb.json")
@@ -69,6 +73,12 @@ def holds_run(folder: str | Path) -> bool:
     if os.path.isdir(snapshots := folder / "snapshot"):  # noqa: PTH112
         return any(path.suffix != ".partial" for path in snapshots.iterdir())
     return os.path.lexists(snapshots)
+
+
+def restore_best(folder: Path) -> None:
+    """In a saved agent's folder that is to be trained in, make its best policy the one that evaluations must beat."""
+    if (folder / BEST_IN_SAVE).is_file() and not (folder / BEST_IN_RUN).exists():
+        (folder / BEST_IN_SAVE).rename(folder / BEST_IN_RUN)
 
 
 def file_in_the_way(folder: str | Path) -> str | None:

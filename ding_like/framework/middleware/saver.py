@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ding_like.config.files.saving import plain_env, to_plain
 from ding_like.config.own_keys import own_keys
-from ding_like.config.run_folder.folder import set_aside, unused_folder
+from ding_like.config.run_folder.folder import MANIFEST, restore_best, set_aside, unused_folder
 from ding_like.config.schema.best import RETURN, BestConfig, Objective
 from ding_like.framework.context import RLContext, counters
 from ding_like.framework.declarations import Role, Skippable, require_interval
@@ -71,6 +71,8 @@ class CkptSaver(Skippable):
         self._eval_setup = eval_setup_of({} if experiment is None else experiment.cfg, members, self._objective)
         if experiment is None or not experiment.resumed or self._has_started:
             return
+        if (experiment.folder / MANIFEST).is_file():
+            restore_best(experiment.folder)
         self.best, path = -math.inf, in_this_run(self.folder / "eval.pth.tar")
         if (saved := _read(path)) is None:
             return
