@@ -2,12 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-TEST_EXTRAS := test,box2d,games,llm,offline,onnx,plot,ray,sweep,video,wandb
+TEST_EXTRAS := test,docs,box2d,games,llm,offline,onnx,plot,ray,sweep,video,wandb
 MORE_EXTRAS := atari,compiler,envpool,minatar,mujoco
 # Each worker takes a run of neighbouring tests, which share fixtures and imports. An idle one takes over another's rest.
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test test-all test-lowest lint bench results
+.PHONY: run test test-all test-lowest lint docs bench results
 
 run: $(VENV)/.installed  ## Train CartPole into a new folder under runs/, and score it.
 	run=runs/cartpole_ppo_$$(date +%y%m%d_%H%M%S) && \
@@ -16,7 +16,7 @@ run: $(VENV)/.installed  ## Train CartPole into a new folder under runs/, and sc
 test: $(VENV)/.installed-test
 	$(BIN)/python $(PYTEST) -m "not slow"
 
-test-all: $(VENV)/.installed-all lint
+test-all: $(VENV)/.installed-all lint docs
 	$(BIN)/python $(PYTEST)
 
 test-lowest: $(VENV)/.installed  ## All tests, on the lowest versions that setup.py allows.
@@ -30,6 +30,9 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-test  ## The manual as a site, in build/site. A broken link fails it.
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
 
 bench: $(VENV)/.installed  ## Speed beside Stable-Baselines3, SBX, Rejax, RLtools and DI-engine. Run nothing else meanwhile.
 	$(PIP) --editable ".[bench]"

@@ -69,6 +69,7 @@ setup(
             "mypy>=2.5",
             "import-linter>=2.18",
         ],
+        "docs": ["mkdocs>=1.6,<2", "mkdocs-material>=9.7", "mkdocstrings[python]>=1.0"],
         "bench": ["stable-baselines3>=2.9", "gymnasium[mujoco]"],
     },
     entry_points={"console_scripts": ["ding-like = ding_like.entry.cli:main"]},

@@ -23,12 +23,8 @@ BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml|yml|toml))\n")
 SKIPPED_MODULES = ("pip", "venv", "build", "pytest", "benchmarks")
 NEW_BUDGET, RESUMED_BUDGET = 1200, 1500
-# These take over three seconds each. A new page is quick until it is listed here.
-SLOW_PAGES = ["cli", "executors", "experiments", "export", "offline", "offline_agents", "ope", "rainbow", "recurrent"]
-SLOW_PAGES += ["curriculum", "measures", "networks", "python", "resume", "rewards", "selfplay", "wandb"]
-SLOW_PAGES += [
-    f"tutorials/{name}" for name in ("algorithm", "building", "config", "env", "game", "llm", "logs", "script")
-]
+QUICK_PAGES = ("README.md", "docs/index.md", "docs/tutorials/first-agent.md", "docs/tutorials/middleware.md")
+"""The others are slow tests, as most take seconds."""
 
 
 def name_of(page):
@@ -105,7 +101,7 @@ def anchors_of(page):
 
 def broken_links(page):
     broken = []
-    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page))):
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)(?: \"[\w.]+\")?\)", re.sub(r"`[^`\n]*`", "", prose_of(page))):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors_of(target)):
@@ -114,9 +110,10 @@ def broken_links(page):
 
 
 def pages_with_snippets():
-    slow = {ROOT / "docs" / f"{name}.md" for name in SLOW_PAGES}
     with_snippets = (page for page in PAGES if script_of(page.read_text(encoding="utf-8")))
-    return [pytest.param(page, marks=pytest.mark.slow) if page in slow else page for page in with_snippets]
+    return [
+        pytest.param(page, marks=() if name_of(page) in QUICK_PAGES else pytest.mark.slow) for page in with_snippets
+    ]
 
 
 @pytest.mark.parametrize("page", pages_with_snippets(), ids=name_of)

@@ -11,7 +11,7 @@ from ding_like.config.keys import SchemaKeys
 from ding_like.config.spellings.table import UNSUPPORTED, Keyword, keywords_of
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 
-COMMAND = "python -m ding_like.api.reference > docs/keywords.md"
+COMMAND = "python -m ding_like.api.reference > docs/reference/keywords.md"
 _HEAD = f"""<!-- Generated from the docstrings in ding_like/api/keywords.py. Edit those, and run: {COMMAND} -->
 
 # Keywords

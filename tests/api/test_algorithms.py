@@ -107,4 +107,4 @@ def test_a_type_checker_finds_wrong_names_and_types(monkeypatch):
 
 
 def test_the_page_of_keywords_is_current():
-    assert (ROOT / "docs" / "keywords.md").read_text() == reference.page(), f"Run: {reference.COMMAND}"
+    assert (ROOT / "docs/reference/keywords.md").read_text() == reference.page(), f"Run: {reference.COMMAND}"

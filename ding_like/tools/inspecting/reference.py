@@ -20,7 +20,7 @@ from ding_like.tools.inspecting.model_keys import COMMON, model_meanings
 from ding_like.tools.inspecting.show import default_text
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY, Registry
 
-COMMAND = "python -m ding_like.tools.inspecting.reference > docs/reference.md"
+COMMAND = "python -m ding_like.tools.inspecting.reference > docs/reference/config.md"
 _HEAD = f"""<!-- Generated from the docstrings of the config's fields. Edit those, and run: {COMMAND} -->
 
 # Config reference

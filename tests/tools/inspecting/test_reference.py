@@ -14,7 +14,7 @@ from ding_like.tools.inspecting.reference import COMMAND, page, rows_of
 from ding_like.utils import POLICY_REGISTRY
 from tests.paths import ROOT
 
-PAGE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/config.md").read_text(encoding="utf-8")
 ALGORITHMS = list(POLICY_REGISTRY)
 
 
@@ -28,7 +28,7 @@ def flatten(tree, prefix=""):
 
 def test_the_page_is_up_to_date():
     is_current = page() == PAGE
-    assert is_current, f"docs/reference.md is stale. Run: {COMMAND}"
+    assert is_current, f"docs/reference/config.md is stale. Run: {COMMAND}"
 
 
 def test_every_key_has_a_meaning():
