@@ -117,7 +117,7 @@ def test_a_policys_other_networks_act_in_evaluation_mode_and_learn_in_training_m
             super().build()
             self.extra, self.teacher = block(), block().requires_grad_(False)
 
-    policy = WithMore({}, nn.Linear(3, 2))
+    policy = WithMore({"nstep": 1}, nn.Linear(3, 2))
     policy.bind(VECTOR, CHOICE)
     parts = policy.extra[1], policy.teacher[1], policy.target_model
     batch = collected(policy)

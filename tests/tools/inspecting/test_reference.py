@@ -58,7 +58,8 @@ def defaults_on_the_page(title):
 def test_following_the_page_gives_each_algorithms_keys_and_defaults():
     yaml = YAML(typ="safe")
     for name in ALGORITHMS:
-        listed = {key: text for key, text in defaults_on_the_page(name).items() if not key.startswith("other.her.")}
+        unset = "other.her.", "eval.best."  # These sections are null by default.
+        listed = {key: text for key, text in defaults_on_the_page(name).items() if not key.startswith(unset)}
         expected = dict(flatten(copy_tree(load_config(name).policy | {"model": {}}))) | {"type": None}
         assert yaml.load("\n".join(f"{key}: {text}" for key, text in listed.items())) == expected, name
 
