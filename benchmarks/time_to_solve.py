@@ -1,8 +1,8 @@
 """Whole-process time to a CartPole-v1 return of 475, on one core: `python benchmarks/time_to_solve.py [--rows ...]`.
 
 Ours is `cartpole_ppo` with the default executor. Cold runs start with an empty compile cache. The user's network has
-a 1-D convolution, layer norm and dropout. Stable-Baselines3 has the settings of RL Baselines3 Zoo, and its stock
-network. All play 10 deterministic episodes on 10 envs every 5,000 env steps, and stop at the first mean of 475.
+a 1-D convolution, layer norm and dropout. Stable-Baselines3 and SBX have RL Baselines3 Zoo's settings, and their own
+networks. All play 10 deterministic episodes on 10 envs every 5,000 env steps, and stop at the first mean of 475.
 """
 
 import argparse
@@ -21,12 +21,13 @@ ROWS = {
     "network": ("ding_like, a user's network, cold", (NETWORK, "runtime.profile=true")),
     "network_eager": ("ding_like, a user's network, eager", (NETWORK, "runtime.executor=eager")),
     "sb3": ("Stable-Baselines3", ()),
+    "sbx": ("SBX, cold", ()),
 }
 
 
 def run(name: str, seed: int, steps: int, caches: Path) -> Run:
-    if name == "sb3":
-        return run_peer("sb3", "solve", steps, seed)
+    if name in ("sb3", "sbx"):
+        return run_peer(name, "solve", steps, seed, cache=caches / name)
     cache = caches / ("cold" if name == "warm" else name)
     if name == "warm" and not cache.exists():
         run("cold", seed, steps, caches)

@@ -3,6 +3,8 @@
 Prints one JSON object. The settings mirror configs/bench_*.yaml.
 """
 
+import functools
+import importlib
 import json
 import statistics
 import sys
@@ -13,6 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, StopT
 from stable_baselines3.common.env_util import make_vec_env
 
 WARM_SHARE = 0.2
+MODULES = {"sb3": "stable_baselines3", "sbx": "sbx"}
 
 
 class Stopwatch(BaseCallback):
@@ -31,10 +34,7 @@ class Stopwatch(BaseCallback):
 
 
 def build(library, workload, steps, seed):
-    if library == "sbx":
-        import sbx as algorithms
-    else:
-        import stable_baselines3 as algorithms
+    algorithms = importlib.import_module(MODULES[library])
     common = {
         "policy": "MlpPolicy",
         "learning_rate": 1e-3,
@@ -60,10 +60,9 @@ def build(library, workload, steps, seed):
     return algorithms.SAC(env=make_vec_env("Pendulum-v1", 1), learning_starts=256, **size, **common)
 
 
-def solve(steps, seed):
+def solve(library, steps, seed):
     """PPO with RL Baselines3 Zoo's settings for CartPole-v1, until an evaluation reaches 475."""
-    from stable_baselines3 import PPO
-
+    PPO = importlib.import_module(MODULES[library]).PPO
     schedules = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
     settings = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20, **schedules}
     model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, device="cpu", **settings)
@@ -103,5 +102,5 @@ def measure(library, workload, steps, seed):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     library, workload, numbers = sys.argv[1], sys.argv[2], [int(number) for number in sys.argv[3:]]
-    special = {"solve": solve, "halfcheetah": halfcheetah, "w3_gpu": time_gpu_update}.get(workload)
-    print(json.dumps(special(*numbers) if special else measure(library, workload, *numbers)))
+    special = {"solve": functools.partial(solve, library), "halfcheetah": halfcheetah, "w3_gpu": time_gpu_update}
+    print(json.dumps(special[workload](*numbers) if workload in special else measure(library, workload, *numbers)))
