@@ -38,7 +38,15 @@ class _SpaceAttribute:
 
 
 class BaseEnv(ABC):
-    """An env built from its config. A subclass gives the observation and action spaces, `reset` and `step`."""
+    """DI-engine's env interface: an env that is built from a config.
+
+    A subclass defines `observation_space`, `action_space`, `reset` and `step`. Set the spaces in the constructor or in
+    the first `reset`. In the second case, the env is seeded and reset once when it is built.
+
+    Register and name the class as in DI-engine. Its `default_config()`, if it has one, gives defaults for the config.
+    As in DI-engine, the attributes `_seed` and `_dynamic_seed` exist only after `seed` has been called. A manager's
+    `enable_save_replay` calls the env's own method of that name, and is an error if the env does not implement it.
+    """
 
     observation_space: Any = _SpaceAttribute()
     action_space: Any = _SpaceAttribute()
@@ -59,7 +67,10 @@ class BaseEnv(ABC):
 
     @abstractmethod
     def step(self, action: Any) -> BaseEnvTimestep:
-        """Take one action. A manager gives it as a NumPy array, int64 of shape (1,) for a Discrete space."""
+        """Take one action, which a manager passes as a NumPy array.
+
+        A Discrete action is int64 of shape `(1,)`, as in DI-engine. It also works in `int(action)` and as a list index.
+        """
 
     def seed(self, seed: int, dynamic_seed: bool = True) -> None:
         """Keep the seed for `reset`. Unless `dynamic_seed`, every reset should start the same episode."""
@@ -69,10 +80,11 @@ class BaseEnv(ABC):
         """Release what the env holds."""
 
     def enable_save_replay(self, replay_path: str | None = None) -> None:
-        """Record episodes in this folder from now on. Only a subclass knows how."""
+        """Record episodes in this folder from now on. This raises unless a subclass implements it."""
         raise ConfigError(f"{type(self).__name__} {NO_VIDEO}")
 
     def random_action(self) -> np.ndarray:
+        """Return a random action, as an array of at least one dimension."""
         return np.atleast_1d(self.action_space.sample())
 
     @staticmethod

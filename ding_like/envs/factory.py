@@ -23,9 +23,35 @@ Builder = Callable[[Section, str, int], VecEnv]
 
 
 def create_env_manager(env_cfg: Section, role: str, build: Builder | None = None) -> VecEnv:
-    """Return the manager, not yet seeded or launched, for the role "collector" or "evaluator".
+    """Build the manager that the `env` section of a config describes. It is not yet seeded or launched.
 
-    `build` takes the place of the one that `env.manager.type` names.
+    ```python
+    import numpy as np
+
+    from ding_like.envs import create_env_manager
+
+    envs = create_env_manager({"env_id": "CartPole-v1", "collector_env_num": 4}, "collector")
+    envs.seed(0)
+    envs.launch()
+    step = envs.advance(envs.action_layout.sample(np.random.default_rng(0), 4))
+    assert step.next_obs.shape == (4, 4)
+    envs.close()
+    ```
+
+    | Manager | Steps | Chosen by |
+    |---|---|---|
+    | `BaseEnvManagerV2` | Single envs, in this process | `manager.type: base`, the default |
+    | `SubprocessEnvManagerV2` | Single envs, in worker processes | `manager.type: subprocess` |
+    | `VectorEnvManager` | A vector env | `manager.type: vector` or `envpool`, or a factory that takes `num_envs` |
+    | `BatchedEnvManager` | A `BatchedEnv` | Naming such an env |
+
+    For games, use `create_game_manager`. Every env must be a separate object: a collector and an evaluator cannot
+    share one.
+
+    Args:
+        env_cfg: The `env` section.
+        role: `"collector"` for `collector_env_num` envs, or `"evaluator"` for `evaluator_env_num`.
+        build: A function of `(env_cfg, role, count)` to use in place of the manager that `env.manager.type` names.
     """
     check_role(role)
     env_cfg = as_stored(env_cfg, {})

@@ -122,7 +122,7 @@ def _old_gym_hint(error: BaseException) -> str:
     """A ported env may keep Gym's API, but the Gymnasium env inside it has another."""
     seeds = isinstance(error, AttributeError) and error.name == "seed" and isinstance(error.obj, gymnasium.Env)
     if seeds or (isinstance(error, ValueError) and str(error).startswith("too many values to unpack (expected 4")):
-        return " If this drives a Gymnasium env as Gym's, build that one as DingEnvWrapper(gymnasium.make(...))."
+        return " If this code uses old Gym's API on a Gymnasium env, build it as DingEnvWrapper(gymnasium.make(...))."
     return ""
 
 

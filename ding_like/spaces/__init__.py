@@ -1,4 +1,42 @@
-"""Observation and action spaces: how their values are stored, checked and masked."""
+"""How observations and actions are checked, stored and converted.
+
+## Observations
+
+| Space | Stored as |
+|---|---|
+| Float `Box` | float32 |
+| Other `Box`, `MultiBinary` | Its own dtype |
+| `Discrete`, `MultiDiscrete` | int64, keeping `start` |
+| `Dict` | A dict in the space's order |
+| `Tuple` | A dict with the keys `"0"`, `"1"`, ... |
+
+Text inside a `Dict` or a `Tuple` is left out, with a warning. A trained policy ignores it, and an exported policy has
+no input for it.
+
+## Actions
+
+Policies output actions, and buffers store them, in a standard form called the *policy's scale*. A manager converts them
+to the env's units.
+
+| Space | On the policy's scale | The env gets |
+|---|---|---|
+| `Discrete` | int64 `[B]`, from 0 | An `int`, with `start` added |
+| `MultiDiscrete`, `MultiBinary` | int64 `[B, entries]`, from 0 | An array, with `start` added |
+| `Box` | float32 `[B, entries]`, in [-1, 1] | An array, scaled to the bounds and clipped |
+
+The env's array has the shape and dtype of its space. A dimension of a `Box` that lacks a bound is clipped but not
+scaled. To support another kind of action space, add an `ActionSpec` to `ACTION_SPECS`.
+
+## Very large bounds
+
+Envs often write a huge number where they mean infinity. These bounds are treated as missing:
+
+- a bound 1e15 or more from zero, such as the largest float32;
+- the limit of int32 or float16;
+- a range that reaches 1e9 on both sides, unless you set `env.act_scale=true` to say that it is real.
+
+SAC, DDPG and TD3 need real bounds. A checkpoint or a resumed run keeps the bounds that it was trained with.
+"""
 
 from ding_like.spaces.actions import (
     ACTION_SPECS,

@@ -68,7 +68,7 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
         """Return a batch of actions as arrays, or raise if they are not on the policy's scale."""
 
     def conform(self, actions: ActionT) -> ActionT:
-        """The same for actions that a user has stored, whose dtype and shape may differ from the policy's."""
+        """Like `checked`, for stored actions whose dtype and shape may differ from the policy's."""
         return self.checked(actions)
 
     @abstractmethod
@@ -143,7 +143,7 @@ class ActionSpec(ABC, Generic[ActionT, LogitT]):
 
 
 class ChoiceSpec(ActionSpec[np.ndarray, Tensor]):
-    """Each entry is one of a few choices, which the policy counts from 0."""
+    """The base class for discrete actions. Each entry is one of a few choices, numbered from 0."""
 
     head = "discrete"
 
@@ -183,7 +183,7 @@ class ChoiceSpec(ActionSpec[np.ndarray, Tensor]):
 
 
 class DiscreteSpec(ChoiceSpec):
-    """On the policy's scale, int64 indices [B]. An env gets a Python integer."""
+    """For Discrete spaces. On the policy's scale, int64 indices `[B]`. An env gets a Python integer."""
 
     kind = "discrete"
 
@@ -251,7 +251,7 @@ class MultiDiscreteSpec(ChoiceSpec):
 
 
 class BoxSpec(ActionSpec[np.ndarray, dict[str, Tensor]]):
-    """On the policy's scale, float32 [B, entries], where -1 and 1 are the bounds.
+    """For Box spaces. On the policy's scale, float32 `[B, entries]`, where -1 and 1 are the bounds.
 
     An entry that lacks a bound is clipped, not scaled.
     """
@@ -349,7 +349,7 @@ def action_spec(space: Space) -> ActionSpec:
 
 
 def array_spec(space: Space, feature: str) -> ActionSpec:
-    """The same, for a `feature` that handles an action as one array, and so cannot take a space with parts."""
+    """Like `action_spec`, but raise an error that names `feature` if an action is not a single array."""
     if (spec := action_spec(space)).space.shape is None:
         raise ConfigError(f"{feature} needs actions that are one array, but the action space is {space}. Wrap the env.")
     return spec
@@ -365,14 +365,14 @@ def choice_counts(space: Space) -> tuple[int, ...]:
 
 
 def require_a_legal_action(mask: np.ndarray, counts: tuple[int, ...]) -> None:
-    """Each entry of an action, with its `counts` choices, needs one."""
+    """Raise an error unless the mask allows a choice for every entry of the action, in every row."""
     if len(counts) == 1 and mask.size <= _FEW_CHOICES and all(map(any, mask.tolist())):
         return
     legal = mask.any(1) if len(counts) == 1 else np.logical_or.reduceat(mask, np.cumsum((0, *counts[:-1])), 1).all(1)
     if not legal.all():
         raise NoLegalActionError(
-            f"The action_mask of env {int(legal.argmin())} allows no action, though its episode goes on. "
-            "End the episode there, or allow an action that passes."
+            f"The action_mask of env {int(legal.argmin())} allows no action, but its episode has not ended. "
+            "End the episode there, or add a do-nothing action."
         )
 
 

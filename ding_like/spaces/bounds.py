@@ -9,11 +9,11 @@ _INTEGER_LIMITS = (2**31 - 1, 2**31, 2**32 - 1, 2**32)  # float32 rounds the lim
 
 
 class LiteralBox(spaces.Box):
-    """A Box whose finite bounds are all meant as they stand, since a policy's actions are scaled onto them."""
+    """A Box whose finite bounds are all real, however large, because a policy's actions are scaled to them."""
 
 
 def stands_for_infinity(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """Return where the lower and the upper bounds are finite, but too large to be any quantity's."""
+    """Return two boolean arrays: where the lower and the upper bounds are so large that they mean infinity."""
     limits = (*_INTEGER_LIMITS, *([float(np.finfo(np.float16).max)] if box.dtype == np.float16 else []))
     sides = (-box.low.astype(np.float64), box.bounded_below), (box.high.astype(np.float64), box.bounded_above)
     below, above = (finite & ((reach >= _HUGE) | np.isin(reach, limits)) for reach, finite in sides)
@@ -30,7 +30,7 @@ def real_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 def literally(space: spaces.Space) -> spaces.Space:
-    """Return the space, as a `LiteralBox` if that makes a difference."""
+    """Return a Box with huge bounds as a `LiteralBox`, and any other space unchanged."""
     if not isinstance(space, spaces.Box) or np.array_equal(
         real_bounds(space), (space.bounded_below, space.bounded_above)
     ):
@@ -49,6 +49,7 @@ class UnitBox(spaces.Box):
 
 
 def is_float_vector(space: spaces.Space) -> bool:
+    """Whether the space is a one-dimensional Box of floats."""
     return isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
 
 

@@ -11,11 +11,12 @@ from ding_like.utils.errors import ConfigError
 
 
 def holds_mask(space: spaces.Space) -> TypeGuard[spaces.Dict]:
+    """Whether the space is a Dict with the entry `action_mask`."""
     return isinstance(space, spaces.Dict) and MASK in space.spaces
 
 
 def has_mask(observations: ObservationLayout, actions: ActionSpec) -> bool:
-    """Whether the observations carry a mask for these actions. Refuses one that does not fit them."""
+    """Whether the observations have a mask for these actions. A mask of the wrong size is a `ConfigError`."""
     space = observations.space
     if not (actions.counts and holds_mask(space)):
         return False
@@ -28,12 +29,16 @@ def has_mask(observations: ObservationLayout, actions: ActionSpec) -> bool:
 
 
 def without_mask(obs: Mapping[str, object]) -> Any:
-    """Return the other entries, or just `observation` if that is the only one. A mask alone is kept."""
+    """Return an observation without its `action_mask`.
+
+    If `observation` is the only other entry, the result is its value. If there is no other entry, the mask is kept.
+    """
     rest = {key: part for key, part in obs.items() if key != MASK}
     return rest["observation"] if rest.keys() == {"observation"} else rest or obs
 
 
 def space_without_mask(space: spaces.Space) -> spaces.Space:
+    """Return the observation space without its `action_mask`, by the rule of `without_mask`."""
     rest = without_mask(space) if holds_mask(space) else space
     return spaces.Dict(list(rest.items())) if isinstance(rest, dict) else rest
 

@@ -15,6 +15,7 @@ from ding_like.utils.objects import has_methods
 from ding_like.utils.tree import ArrayTree, Columns, tree_map
 
 MASK = "action_mask"
+"""The key of the action mask in an observation."""
 LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 Index = int | tuple[int | slice, ...]
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -42,7 +43,7 @@ def _with_flat_mask(space: Space) -> Space:
 
 
 class Field:
-    """One leaf of an observation."""
+    """The shape, dtype and limits of one array in an observation."""
 
     def __init__(self, space: LeafSpace, name: str) -> None:
         self.space, self.name, self.shape = space, name, tuple(space.shape or ())

@@ -40,7 +40,7 @@ def text_entries(space: object, name: str = "obs") -> Iterator[str]:
 
 
 def without_text(space: Space) -> Space:
-    """Return `space` itself if it holds no text."""
+    """Return the space without the text entries of its Dicts and Tuples."""
     if not isinstance(space, spaces.Dict | spaces.Tuple) or not any(text_entries(space)):
         return space
     kept = {key: without_text(part) for key, part in kept_parts(space).items()}

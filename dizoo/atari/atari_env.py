@@ -18,10 +18,24 @@ _STATE = ("_stack", "_screens", "_joystick", "_lives", "_score", "_steps", "_bet
 
 
 class AtariEnv(gymnasium.Env):
-    """Shows the last `frame_stack` grey frames, each the maximum of the last two of `frame_skip` screens.
+    """An Atari game with the standard preprocessing (Mnih et al., 2015).
 
-    `clip_rewards` and `end_on_life_loss` are aids to learning: a config's evaluator goes without them, and the return
-    that is reported is always the score of a whole game. `max_episode_steps` limits a game too, not a life.
+    A config's evaluator turns off `clip_rewards` and `end_on_life_loss`; `make_env` builds the training env. Reported
+    returns are always the true scores of whole games. A run resumes exactly, from the emulator's saved state.
+
+    Args:
+        game: The name of an ale-py ROM, such as `space_invaders`.
+        noop_max: A game begins with between 1 and this many idle frames.
+        frame_skip: Frames per step. The agent sees the maximum of the last two.
+        screen_size: The side of the greyscale frame, which is shrunk by averaging over areas.
+        frame_stack: Frames per observation. Observations are uint8, `(frame_stack, screen_size, screen_size)`, and are
+            padded with the episode's first frame.
+        clip_rewards: Learn from the sign of each reward.
+        end_on_life_loss: Losing a life terminates the episode for learning, while the game continues.
+        fire_on_reset: Press Fire at the start of an episode, if the game has that action.
+        repeat_action_probability: The chance of a sticky action. The `ALE/...-v5` ids use 0.25.
+        full_action_space: Use all 18 actions in place of the game's own.
+        max_episode_steps: Steps after which a whole game is truncated, or -1 for no limit.
     """
 
     def __init__(

@@ -1,4 +1,8 @@
-"""Gymnasium's classic control tasks under DI-engine's names, and as batched envs."""
+"""Gymnasium's classic control tasks under DI-engine's names, and as batched envs in torch.
+
+The batched envs are tested step for step against Gymnasium's, but the same seed gives different first states. Select
+one with `env.type`, such as `batched_cartpole`. A Gymnasium id always means Gymnasium's own env.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -46,13 +46,22 @@ class Ledger(_LedgerFields):
 class BatchedEnvManager(VecEnv[np.ndarray]):
     """Steps `env_num` copies of a `BatchedEnv`.
 
-    A loop that stays on the device may replace T calls of `advance`: it takes `draw_noise(T)`, threads `carry`
-    through `pure_step`, and hands the results to `commit`.
+    A loop that stays on the device can replace T calls of `advance`, with the same results:
+
+    1. Get the random numbers from `draw_noise(T)`.
+    2. Starting from `carry`, call `pure_step` T times.
+    3. Pass the last carry and the stacked outcomes to `commit`.
     """
 
     kind, _saved_counters = "batched", ("lengths",)
     survives_faults = False
     pure_step: BatchedStep
+    """`pure_step(carry, action, noise, active=None)` returns the next carry and the step's outcome.
+
+    It scales the actions, applies the time limit and resets envs. It reads no tensor values, so it can be traced.
+    The outcome has `next_obs`, `reward`, `terminated`, `truncated`, `length` and `return`. If `observe` returns wider
+    integers than its space, the outcome also has `lost`, which `commit` checks.
+    """
 
     def __init__(
         self, env: BatchedEnv, env_num: int, cfg: Mapping[str, object] | None = None, use_mask: bool = True
@@ -70,14 +79,15 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
 
     @property
     def carry(self) -> Carry:
-        """In the env's backend. A compiled loop leaves arrays here, which become tensors only once that is needed."""
+        """A dict of the envs' `state`, `obs`, `length` and `return`, as arrays of the env's backend."""
+        # A compiled loop leaves arrays here, which become tensors only once that is needed.
         if self.env.backend == "torch" and isinstance(self._carry.get("length"), np.ndarray):
             self._carry = tree_map(self.pure_step.array, self._carry)
         return self._carry
 
     @property
     def host_carry(self) -> Carry:
-        """The same as arrays, which are only to be read."""
+        """`carry` as NumPy arrays. Do not modify them."""
         return self._carry if isinstance(self._carry["length"], np.ndarray) else tree_map(to_numpy, self._carry)
 
     def to(self, device: torch.device | str) -> Self:
@@ -95,7 +105,7 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
         self.pure_step = BatchedStep(self.env, self.pure_step.device, self.action_layout)
 
     def draw_noise(self, steps: int) -> np.ndarray:
-        """Return the noise of the next steps, float32 [steps, N, noise_size]. One call gives what many would."""
+        """Return the noise for the next steps, as a float32 NumPy array `[steps, N, pure_step.noise_size]`."""
         noise = self._noise.random((steps, self.env_num, self.pure_step.noise_size), np.float32)
         if not self.dynamic_seed:
             noise[..., self.env.step_noise_size :] = self._first_noise[:, self.env.step_noise_size :]
@@ -108,9 +118,15 @@ class BatchedEnvManager(VecEnv[np.ndarray]):
         self._fail(error)
 
     def commit(self, carry: Carry, outcomes: Outcome) -> Ledger:
-        """Account for T steps, with every env active, that the caller took with `pure_step`.
+        """Check and record T steps that you took with `pure_step`, with every env active.
 
-        `carry` is the last one, and is copied. `outcomes` are stacked, [T, N, ...]. Either holds arrays or tensors.
+        Args:
+            carry: The last carry, as arrays or tensors. The manager continues from a copy of it.
+            outcomes: The steps' outcomes, stacked as `[T, N, ...]`.
+
+        Returns:
+            `episode_ids` and `episode_steps`, both `[T, N]`, and the `time`, `env`, `return_` and `length` of each
+                episode that ended.
         """
         self._require_open()
         lengths = to_numpy(outcomes["length"])

@@ -18,13 +18,14 @@ def admit_to_new_run(manager: VecEnv) -> None:
     if manager.hazards:
         raise ConfigError(str(manager.hazards[0]))
     for name in manager.text_entries:
-        warn_of_hazard(f"{left_out(name)} If the policy needs it, wrap the env so that it gives numbers there.")
+        warn_of_hazard(f"{left_out(name)} If the policy needs it, wrap the env to encode the text as numbers.")
     space = manager.action_space
     if not isinstance(space, gymnasium.spaces.Box) or literally(space) is space:
         return
     if not any(side.any() for side in stands_for_infinity(space)):
         logging.getLogger("ding_like").warning(
-            "The bounds of the actions, %s, are taken to stand for infinity. If they are real, set env.act_scale=true.",
+            "The action bounds %s are so large that they are treated as infinite. If they are real, set "
+            "env.act_scale=true.",
             space,
         )
 
@@ -33,8 +34,8 @@ def bounds_as_begun(manager: VecEnv) -> gymnasium.Space:
     """Return the action space of a stored run that squashes its actions, and so took even huge bounds as real."""
     if (space := literally(manager.action_space)) is not manager.action_space:
         warn_of_hazard(
-            f"The run goes on scaling its actions onto {space}, though such bounds stand for infinity. Give the env "
-            "its real bounds, and start a new run."
+            f"This run still scales its actions onto {space}, but bounds this large usually mean infinity. Give the "
+            "env its real bounds, and start a new run."
         )
     return space
 

@@ -30,14 +30,17 @@ class Described(ABC):
 
     @property
     def observation_space(self) -> gymnasium.Space:
+        """The observation space of one env, without text entries. Reading it before `launch` builds the first env."""
         return without_text(self._info.observation_space)
 
     @property
     def action_space(self) -> gymnasium.Space:
+        """The action space of one env. Like the other spaces, it can be read before `launch`."""
         return self._info.action_space
 
     @property
     def reward_space(self) -> gymnasium.Space:
+        """The reward space that the env declares, or else an unbounded Box."""
         given = self._info.reward_space
         return gymnasium.spaces.Box(-np.inf, np.inf, (1,)) if given is None else given
 
@@ -53,7 +56,7 @@ class Described(ABC):
 
     @property
     def description(self) -> dict[str, Any]:
-        """The first env's class, id, arguments and wrappers as it was built, in plain data."""
+        """Plain data on the first env: class, `id`, `kwargs`, time limit, and `wrappers` with what each `changes`."""
         return self._description.plain
 
     @property
@@ -63,7 +66,7 @@ class Described(ABC):
 
     @property
     def hazards(self) -> list[Hazard]:
-        """Why a new run must not train on this env, if there are reasons."""
+        """Problems that prevent a new run on this env, such as a wrapper that normalises observations."""
         return self._description.hazards
 
     @property
@@ -73,10 +76,12 @@ class Described(ABC):
 
     @cached_property
     def observation_layout(self) -> ObservationLayout:
+        """How observations are checked and stored."""
         return ObservationLayout(self.observation_space)
 
     @cached_property
     def action_layout(self) -> ActionSpec:
+        """How actions are sampled, checked and converted to the env's units."""
         return action_spec(self.action_space)
 
     def adopt_bounds(self, space: gymnasium.Space) -> None:

@@ -6,7 +6,7 @@ from ding_like.envs.core.seeds import Seeds
 
 MOST_IN_A_ROW = 10
 """Failed attempts to build or reset one env, after which it is given up."""
-HOW_TO_GO_ON = "To rebuild such an env and go on, give the keyword max_faults, or set env.manager.max_faults."
+HOW_TO_GO_ON = "To rebuild a failed env and continue, give the keyword max_faults, or set env.manager.max_faults."
 IN_RESET = -1
 """Stands for the step at which an episode failed, if it did not even begin."""
 _MOST_TRIES_OF_A_SEED = 4
@@ -59,4 +59,4 @@ class FaultLog:
             return HOW_TO_GO_ON
         if self.has_given_up:
             return f"It has failed to start {MOST_IN_A_ROW} times in a row."
-        return f"That is one fault more than env.manager.max_faults={self.limit}. Raise that to go on."
+        return f"That is one fault more than env.manager.max_faults={self.limit}. Raise that limit to continue."

@@ -29,10 +29,10 @@ class Measured:
     _lengths: np.ndarray
 
     def measure(self, info_keys: Mapping[str, Reduction] | None) -> None:
-        """Measure these entries of `info`, as the config's `env.info_keys` does, in place of any that were before.
+        """Measure these entries of `info`, as `env.info_keys` does in a config. This replaces any earlier choice.
 
-        Each becomes a column in a step's `extras`, under its own name, or as `info_NAME` if batches have such a column
-        already. It also becomes one of an episode's `measures`, which is NaN for an episode that is under way now.
+        Each entry becomes a column of `EnvStep.extras`. The column is called `info_NAME` if batches already have one
+        called NAME. Each entry also appears in `Episode.measures`, as NaN for episodes that have already begun.
         """
         if (info_keys or {}) != self.info_keys:
             others = {key: shape for key, shape in self._columns.items() if key not in self.info_keys}

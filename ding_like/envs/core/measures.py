@@ -25,7 +25,7 @@ def column_of(key: str) -> str:
 
 
 def key_of_column(name: str) -> str | None:
-    """Undo `column_of`. None for a stock column."""
+    """Undo `column_of`. None for a built-in column."""
     if name in _STOCK_COLUMNS:
         return None
     return key if (key := name.removeprefix("info_")) in _STOCK_COLUMNS else name

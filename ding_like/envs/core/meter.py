@@ -117,7 +117,7 @@ class Meter:
         while self._unseen:  # This is no error, as the entry may be of a rare event.
             self._unseen.remove(key := min(self._unseen))
             logging.getLogger("ding_like").warning(
-                "env.info_keys has '%s', which no step's info has given in a whole episode.%s",
+                "env.info_keys has '%s', but a whole episode passed without that key in info.%s",
                 *(key, did_you_mean(key, keys_in(info))),
             )
         return {key: tally.finish(row) for key, tally in self._tallies.items()}

@@ -13,7 +13,7 @@ from ding_like.utils.errors import CheckpointError
 from ding_like.utils.state import State
 from ding_like.utils.tree import ArrayTree
 
-_HINT = "For an exact resume, let it draw only from the seed of reset, or give it state_dict() and load_state_dict()"
+_HINT = "For an exact resume, take all randomness from reset's seed, or give it state_dict() and load_state_dict()"
 
 
 class Restorable(Protocol):
@@ -94,7 +94,7 @@ def check_fit(state: State, kind: str, count: int, envs: Described) -> None:
         if (saved := space_from_dict(state[name])) != ours:
             if name == "observation_space" and holds_mask(ours) and not holds_mask(saved):
                 raise CheckpointError(
-                    "The run began without the env's action mask, and cannot take it up. Set env.use_mask=false; in a "
+                    "The run began without the env's action mask, and cannot add it now. Set env.use_mask=false; in a "
                     "script, use DingEnvWrapper(env, {'use_mask': False}), or use_mask=False for a manager that has it."
                 )
             raise CheckpointError(

@@ -38,24 +38,28 @@ class Steerable(Described):
         """While a snapshot loads, the settings that an env must not have at the start of its replay."""
 
     def get_attr(self, name: str, indices: Indices = None) -> list[Any]:
-        """Return an attribute of each env, from the outermost wrapper that has it. `name` may have dots."""
+        """Return a list with each env's value of an attribute, taken from the outermost wrapper that has it.
+
+        `name` may contain dots. A name that neither the env nor a wrapper has is an error. `indices` picks one env or
+        several, here and in `set_attr` and `call`.
+        """
         return self._steer(Order("get_attr", name), indices)
 
     def set_attr(self, name: str, value: object, indices: Indices = None) -> None:
-        """Give each env its own copy of `value`, at once, in an attribute that the env or a wrapper already has.
+        """Set an existing attribute of each env or of one of its wrappers. Each env gets its own copy of `value`.
 
-        The value lasts: an env that is rebuilt or resumed gets it again. A snapshot holds it if it is plain data.
+        An env that is rebuilt or resumed gets the value again. For a resume, the value must be plain data.
         """
         self._steer(Order("set_attr", name, (value,)), indices)
 
     def call(self, name: str, /, *args: object, indices: Indices = None, **kwargs: object) -> list[Any]:
-        """Call a method of each env, and return the results.
+        """Call a method of each env, and return a list of the results.
 
-        A resume that replays an episode repeats the calls made during it. The latest call of a method named `set_...`
-        lasts, as a value from `set_attr` does.
+        A resume that replays an episode repeats the calls made during that episode. The latest call of each method
+        named `set_...` is also repeated on any env that is rebuilt or resumed.
         """
         if name in ("reset", "step", "close"):
-            raise ConfigError(f"The manager must know of each {name}. Use its own reset(), advance() or close().")
+            raise ConfigError(f"call('{name}') would bypass the manager. Use its own reset(), advance() or close().")
         return self._steer(Order("call", name, args, kwargs), indices)
 
     def held_envs(self) -> list[object]:
@@ -68,7 +72,7 @@ class Steerable(Described):
         return list(order.args) if order else []
 
     def refuse_steering(self, reason: str) -> None:
-        """Make orders an error from now on. `reason` goes on from "set_attr('name')"."""
+        """Make later changes to the envs an error. `reason` completes a message that begins "set_attr('name')"."""
         self._why_not_to_steer = reason
 
     # What a subclass may replace.

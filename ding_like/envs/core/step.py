@@ -21,7 +21,7 @@ class _EpisodeFields(NamedTuple):
 
 
 class Episode(_EpisodeFields):
-    """An episode that has ended, with the `info` of its last step. It unpacks into these four fields."""
+    """An episode that has ended. It unpacks into `env` (the index), `return_`, `length` and the last `info`."""
 
     measures: Mapping[str, float] = MappingProxyType({})
     """Its value of each of `env.info_keys`, and `is_success` if its last `info` has that."""
@@ -41,14 +41,18 @@ class _StepFields(NamedTuple):
 
 
 class EnvStep(_StepFields):
-    """One step of N envs, which unpacks into five. Where an episode ended, `next_obs` holds its final observation."""
+    """One step of N envs. It unpacks into `next_obs`, `reward`, `terminated`, `truncated` and `episodes`.
+
+    Where an episode ended, `next_obs` holds its final observation, and the manager's `observations` has the first of
+    the next episode. `episodes` lists the episodes that ended.
+    """
 
     extras: Mapping[str, np.ndarray] = MappingProxyType({})
     """A column [N, ...] for each of the manager's `extras`."""
     abandoned: Sequence[int] = ()
     """The envs whose episodes a fault has ended, under `max_faults`. They are `truncated`, but not in `episodes`."""
     lost: Sequence[int] = ()
-    """Those among them that did not make this step. Their rows are no transitions, and must not be learned from."""
+    """The `abandoned` envs that did not complete this step. Their rows are not transitions: do not learn from them."""
 
 
 class PureStep(Protocol):

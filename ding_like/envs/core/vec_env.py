@@ -39,14 +39,12 @@ ResetParam = Mapping[int, Mapping[str, object] | None]
 
 
 class VecEnv(Restoring, Measured, Generic[ActionsT]):
-    """N envs that step together and reset as soon as they end.
+    """The base class of managers: N envs that step together, and reset as soon as they end.
 
-    This class keeps the seeds, the episodes' ids, lengths and returns, the timeouts and the snapshot. A subclass writes
-    `_describe`, `_reset`, `_step`, `_save` and `_load`, and if it holds resources, `_open` and `_close`. Whatever these
-    raise closes the envs, and reaches the caller as an `EnvError` that says where it happened; under `max_faults`, they
-    are closed and opened again instead. A config builds a registered subclass as `cls(env_cfg, role, count)`.
+    `create_env_manager` has an example, and the top of this package's page shows how to write a subclass. An exception
+    in a subclass's method closes the envs and becomes an `EnvError`. Under `max_faults`, the envs are reopened instead.
 
-    An array that has been handed out is never rewritten, and the caller must only read it.
+    Do not modify the arrays that a manager returns. It never overwrites them, but may return the same one twice.
     """
 
     kind: ClassVar[str] = "custom"
@@ -72,7 +70,7 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
         self.inexact: list[str] = []
         """A sentence for each thing that `load_state_dict` could not bring back."""
         self.lost_state: list[str] = []
-        """Those among them about what the envs carry from one episode to the next."""
+        """The entries of `inexact` about state that lasts across episodes."""
         self.episode_ids = np.full(self.env_num, -1, np.int64)
         """For each env, a number that no other episode of this manager has; int64 [N]."""
         # These two are only ever written in place, so a subclass may keep views of them.
@@ -81,7 +79,7 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
         self._next_id = self._steps = 0
         self._watch = Watchdog(self.settings)
         self.loan: Loan | None = None
-        """Set if the envs are a caller's, who keeps them between runs."""
+        """Set if the user built the envs, and keeps them between runs."""
         self._lives_on = False
 
     @property
@@ -106,9 +104,10 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
         return self.seeds.dynamic
 
     def seed(self, seed: Seed, dynamic_seed: bool | None = None) -> None:
-        """Seed the episodes that begin from now on. Unless `dynamic_seed`, each env repeats one episode.
+        """Seed the episodes that begin from now on. With `dynamic_seed=False`, each env repeats one episode.
 
-        `seed` is a number from which each env's seed is derived, or the envs' seeds as a list or by index.
+        `seed` is one number for all envs, or a list or dict with one for each. An episode's seed is derived from its
+        env's seed and the episode's number.
         """
         self.seeds.set(seed, dynamic_seed)
         self._rewind()
@@ -119,9 +118,10 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
             self.reset(reset_param)
 
     def reset(self, reset_param: ResetParam | None = None) -> None:
-        """Begin new episodes in all envs, or in those that `reset_param` names, launching them if need be.
+        """Begin new episodes, launching the envs if necessary.
 
-        `reset_param` maps an index to the options of that env's resets from now on.
+        `reset_param` maps env indices to options for their resets from now on, and only those envs are reset. For
+        batched and vector envs, give None in place of the options.
         """
         named = sorted(check_index(index, self.env_num) for index in reset_param or ())
         self._set_options(reset_param or {})
@@ -135,21 +135,24 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
             self._begin_episodes(indices)
 
     def restart(self) -> None:
-        """Begin every env's sequence of episodes again from the first. One that a fault ends is then repeated."""
+        """Go back to each env's first episode, so that every evaluation plays the same episodes."""
         self.faults.restart()
         self.seeds.rewind()
         self._rewind()
         self.reset()
 
     def advance(self, actions: ArrayTree, active: np.ndarray | None = None) -> EnvStep:
-        """Step the envs with actions on the policy's scale. Where `active` [N] is false, an env stands still."""
+        """Step the envs, and reset those that end. Envs whose flag in `active` `[N]` is false do not step.
+
+        `actions` are on the policy's scale, which `ding_like.spaces` describes.
+        """
         step = self._advance(self._to_env(actions), active)
         if step.episodes:
             step.episodes[:] = whole_episodes(step.episodes)
         return step
 
     def cut(self, index: int) -> Episode:
-        """End an env's episode now, and reset it."""
+        """End an env's episode now, reset the env, and return the episode's record."""
         self._require_open()
         index = check_index(index, self.env_num)
         with self._guard("step", index):
@@ -176,7 +179,7 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
         return self._to_stored(state | {"kind": self.kind, "steps": self._steps, "own": own} | self._saved_orders())
 
     def load_state_dict(self, state: State) -> None:
-        """Continue the saved episodes. An env for which that cannot be done begins anew, and `inexact` says why."""
+        """Continue the saved episodes. An env that cannot be restored is reset, and `inexact` says why."""
         state = self._from_stored(state)
         check_fit(state, self.kind, self.env_num, self)
         # The global generators belong to the run, which may have restored them already.
@@ -205,14 +208,14 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
                 self._begin_anew(reasons)
 
     def release(self) -> None:
-        """Close the envs at the end of a run, unless this manager is a caller's, who will use it again."""
+        """Close the envs at the end of a run, unless the user passed this manager in and still owns it."""
         if self.loan and self.loan.with_manager:
             self._watch.stop()
         else:
             self.close()
 
     def close(self) -> None:
-        """Close the envs. This may be called at any time, and more than once."""
+        """Close the envs, allowing each 3 seconds. This may be called at any time, and more than once."""
         self.closed, self._is_built = True, False
         try:
             self._watch.close(self._close, self._name(None))

@@ -17,7 +17,7 @@ from ding_like.utils.registry import ENV_REGISTRY, import_module, import_object
 
 
 def create_game_manager(env_cfg: Mapping[str, Any], role: str) -> GameManager:
-    """Return the games, not yet seeded or launched, for the role "collector" or "evaluator"."""
+    """Build a config's games for the role "collector" or "evaluator". They are not yet seeded or launched."""
     check_role(role)
     if unread := [f"env.{key}" for key in env_cfg if key not in (*EnvConfig.model_fields, "use_mask")]:
         raise ConfigError(f"A game does not read {', '.join(unread)}. Its arguments go under env.kwargs.")

@@ -63,7 +63,7 @@ class Form(ABC):
 
     def single(self, section: Section) -> gymnasium.Env:
         """Return one env in this process, which the caller closes and does not step."""
-        raise ConfigError("These envs step together, and there is no single one.")
+        raise ConfigError("This needs a single env, but the given envs can only be stepped together.")
 
     def factory(self, section: Section, role: str) -> Callable[[], object]:
         """Return the function that gives one env of a list."""

@@ -41,6 +41,7 @@ class _RecordManager(EnvManager):
 
     @property
     def done(self) -> bool:
+        """Whether every env has finished `episode_num` episodes."""
         return not self.ready_obs_id
 
     def enable_save_replay(self, replay_path: str | Sequence[str] | None) -> None:
@@ -93,7 +94,7 @@ class _RecordManager(EnvManager):
 
 
 class BaseEnvManager(_RecordManager):
-    """Steps envs in this process. Observations, actions and timesteps are dicts keyed by env index."""
+    """Like `BaseEnvManagerV2`, but DI-engine's methods take and return dicts keyed by env index."""
 
     @property
     def ready_obs(self) -> dict[int, Any]:
@@ -108,7 +109,17 @@ class BaseEnvManager(_RecordManager):
 
 
 class BaseEnvManagerV2(_RecordManager):
-    """Steps envs in this process. Observations, actions and timesteps are in the order of `ready_obs_id`."""
+    """Steps envs one after another, in this process.
+
+    Besides `advance`, it has DI-engine's methods: `ready_obs`, `ready_obs_id`, `step`, `random_action` and `done`.
+    These are slower, take actions in the env's units, and list envs in the order of `ready_obs_id`. With `step`, the
+    setting `episode_num` stops each env after that many episodes. DI-engine's retries and `auto_reset=False` are not
+    supported.
+
+    Args:
+        env_fn: A list of functions, each of which builds one env.
+        cfg: The config's `env.manager` section.
+    """
 
     @property
     def ready_obs(self) -> Any:

@@ -69,7 +69,7 @@ class Description(NamedTuple):
 
 
 class EnvInfo(NamedTuple):
-    """What there is to know of one env before it runs."""
+    """The spaces and the time limit of one env, as a manager's `_describe` returns them."""
 
     observation_space: gymnasium.Space
     action_space: gymnasium.Space

@@ -20,10 +20,14 @@ from ding_like.utils.streams import derive_seed
 
 
 class DingEnvWrapper(BaseEnv):
-    """Adapts `env`, or else the env that `cfg.env_id` and `cfg.kwargs` name.
+    """Turns a Gymnasium or old Gym env into a `BaseEnv`.
 
-    `cfg` may also hold `act_scale`, `rew_clip`, `use_mask`, `mask_in_info` and `env_wrapper`. `seed_api` and
-    `is_gymnasium` change nothing, because the env's own behaviour shows which API it has. Nor does `caller`.
+    Args:
+        env: The env. If None, it is built from `cfg.env_id` and `cfg.kwargs`.
+        cfg: May also hold `act_scale`, `rew_clip`, `use_mask`, `mask_in_info` and `env_wrapper`.
+        seed_api: Accepted for DI-engine's sake, and ignored. The env's API is detected.
+        caller: Ignored.
+        is_gymnasium: Ignored.
     """
 
     def __init__(

@@ -35,7 +35,7 @@ from ding_like.envs.single.returns import RawReturn
 from ding_like.envs.single.user_code import assignments_to
 from ding_like.utils.state import State, has_state_dict
 
-LOST_HINT = "For an exact resume, return that from state_dict(), and take it in load_state_dict()."
+LOST_HINT = "For an exact resume, return that from state_dict(), and restore it in load_state_dict()."
 # An episode of their envs follows from its seed and its actions.
 _REPEATABLE = {"gymnasium", "ale_py", "minatar", "envpool", "pettingzoo", "mpe2", "ding_like"}
 _ITERATORS = {GeneratorType, itertools.cycle, itertools.chain, map, zip}

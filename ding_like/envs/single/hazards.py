@@ -42,7 +42,7 @@ def hazards_in(stack: list[Any]) -> list[Hazard]:
         if "obs_rms" in held and "env" in held and getattr(layer, "update_running_mean", True):
             problem = (
                 f"The env is wrapped in {name}. Each env keeps its own statistics, and they are in no checkpoint, so "
-                "evaluation and load_policy would give the policy other inputs than it was trained on."
+                "evaluation and load_policy would give the policy inputs scaled differently from training."
             )
             found.append(Hazard("scale", problem, "Remove the wrapper, and set policy.obs_norm=true."))
         if hides_the_return(stack[place:]):
@@ -56,7 +56,7 @@ def hazards_in(stack: list[Any]) -> list[Hazard]:
                 box = spaces_of(layer.env)[part == "action"]
                 if isinstance(box, spaces.Box) and any(side.any() for side in stands_for_infinity(box)):
                     scaler = "env.act_scale" if name == "ScaleAction" else name
-                    problem = f"{scaler} scales {part}s by the bounds of {box!s:.200}, which stand for infinity."
+                    problem = f"{scaler} scales {part}s by the bounds of {box!s:.200}, which are effectively infinite."
                     also = ", and set policy.obs_norm=true" if part == "observation" else ""
                     found.append(Hazard("scale", problem, f"Give the env its real bounds, or remove {scaler}{also}."))
     return found

@@ -27,7 +27,7 @@ MASK_KEYS = "_mask_keys"
 PROBED = "found_by_probing"
 """The key in that note of what `source_in_probe` gave."""
 UNSEEN_MASK = (
-    "has an action mask in its info that was not there when it was built. To keep to it, set env.mask_in_info=true; in "
+    "has an action mask in its info that was not there when it was built. To use it, set env.mask_in_info=true; in "
     "a script, use DingEnvWrapper(env, {'mask_in_info': True}). To ignore it, set that key to false."
 )
 

@@ -30,7 +30,80 @@ Source = Callable[..., Any] | EnvSpec
 
 
 def make_env(env_cfg: Section, source: Source | None = None) -> gymnasium.Env:
-    """Return one env of the config. It has Gymnasium's API, whichever API the env's own class has."""
+    """Build one env from the `env` section of a config.
+
+    The result always has Gymnasium's API. Its `unwrapped` is your own object.
+
+    ```python
+    from ding_like.envs import make_env
+
+    env = make_env({"env_id": "Pendulum-v1", "kwargs": {"g": 9.81}, "act_scale": True})
+    assert env.action_space.high.tolist() == [1.0]
+    ```
+
+    **Naming an env**
+
+    | Key under `env` | What is built |
+    |---|---|
+    | `env_id: Acrobot-v1` | A Gymnasium id, with `kwargs`. Without a version, the newest |
+    | `env_id: my_module:Maze-v0` | The same, after importing the module that registers the id |
+    | `env_id: my_module:Maze` | A class or function, called with `kwargs`. The working directory is searched too |
+    | `env_id: my_module:MyBaseEnv` | A `BaseEnv`, or a class whose first argument is `cfg` |
+    | `env_id: my_module:MyBatchedEnv` | A `BatchedEnv`, called with `kwargs` |
+    | `env_id: my_module:make_envs` | A class or function that takes `num_envs` and returns a vector env |
+    | `type: pendulum` | A name in `ENV_REGISTRY`, looked up after importing `import_names` |
+
+    Batched and vector envs are built by `create_env_manager`, not by this function.
+
+    A class that takes `cfg` gets an `EasyDict` of the `env` section merged with `kwargs`. If it reads `cfg.schedule`,
+    `cfg.evaluator_kwargs` or `cfg.info_keys`, that key belongs to the class, and the run's config lists it under
+    `env.own_keys`. To use ding_like's setting of the same name as well, put the class's value under `env.kwargs`.
+
+    `kwargs.max_episode_steps` sets a time limit for ids, classes, functions, batched envs and all built-in types but
+    `bitflip`. A class that takes `cfg` finds the key there, and its episodes are truncated at that length.
+
+    If a config has both `type` and `env_id`, then `type` picks the class:
+
+    | `type` | A Gymnasium id in `env_id` | `module:Name` in `env_id` |
+    |---|---|---|
+    | `cartpole`, `pendulum`, `lunarlander` | Replaces the default id | Is an error; set `env.type=null` |
+    | Your own class that takes `cfg` | Is passed in `cfg` | Is passed in `cfg` |
+    | Any other, such as a batched env | Is ignored | Is an error |
+
+    **Built-in envs**
+
+    | `type` | Env | Class in `dizoo` |
+    |---|---|---|
+    | `cartpole` | CartPole-v0 | `classic_control.CartPoleEnv` |
+    | `pendulum` | Pendulum-v1 | `classic_control.PendulumEnv` |
+    | `lunarlander` | LunarLander-v3; needs the `box2d` extra | `box2d.LunarLanderEnv` |
+    | `hidden_velocity_cartpole` | CartPole-v1 without velocities | `classic_control.HiddenVelocityCartPoleEnv` |
+    | `bitflip` | Flip `n_bits` bits to match a goal | `bitflip.BitFlipEnv` |
+    | `atari` | An Atari game, preprocessed | `atari.AtariEnv` |
+    | `batched_cartpole` | CartPole-v1 in torch | `classic_control.BatchedCartPole` |
+    | `batched_pendulum` | Pendulum-v1 in torch; takes `kwargs.g` | `classic_control.BatchedPendulum` |
+    | `batched_acrobot` | Acrobot-v1 in torch | `classic_control.BatchedAcrobot` |
+    | `batched_mountain_car` | MountainCar-v0 in torch; takes `goal_velocity` | `classic_control.BatchedMountainCar` |
+
+    MinAtar's ids, such as `MinAtar/Breakout-v1`, need the `minatar` extra. `-v0` has all 6 actions, and `-v1` only the
+    game's own. MinAtar would carry its sticky action into the next episode. Here a reset clears it, so that a run
+    resumes exactly.
+
+    **Wrappers**
+
+    The keys `env_wrapper`, `act_scale`, `rew_clip` and `mask_in_info` apply to single envs, not to batched or vector
+    envs. With `act_scale`, a `BaseEnv` is expected to scale its actions itself.
+
+    The `type` of an entry in `env_wrapper` is a class in `gymnasium.wrappers`, `eval_episode_return`, or `module:Name`.
+    Wrappers see Gymnasium's API, even around an old Gym env. Three kinds of Gymnasium wrapper need care:
+
+    - `NormalizeObservation` is an error in a new run, because no checkpoint would hold its statistics. Use
+      `policy.obs_norm=true`. The wrapper is allowed with `update_running_mean` off. An existing run that has it can
+      still be resumed and evaluated, with a warning.
+    - `NormalizeReward` changes the rewards that the agent learns from, but not the reported returns. Inside an
+      `AsyncVectorEnv`, it must wrap a `RecordEpisodeStatistics`.
+    - `Rescale...` and `Discretize...`, like `act_scale`, are errors around bounds so large that they mean infinity.
+    """
     source = source or find_source(env_cfg)
     return _Builder(source)(_settings_for(source, env_cfg))
 
@@ -140,8 +213,8 @@ def _build(source: Source, cfg: Section) -> gymnasium.Env:
         inspect.signature(source).bind(cfg)
     except TypeError as error:
         raise ConfigError(
-            f"{source.__name__} is built as {source.__name__}(cfg), and so is {error}. Read that from cfg, which "
-            "holds env.kwargs, or give it a default."
+            f"{source.__name__} is built as {source.__name__}(cfg), which fails: {error}. Read that argument from "
+            "cfg, which holds env.kwargs, or give it a default."
         ) from None
     given = source(cfg=cfg) if source.__init__ is DingEnvWrapper.__init__ else source(cfg)
     env = as_gymnasium_env(given)

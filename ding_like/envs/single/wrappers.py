@@ -127,7 +127,7 @@ def _with_kwargs(name: str, wrapper: Callable[..., Any], kwargs: Mapping[str, An
     try:
         inspect.signature(call).bind(None, **kwargs)
     except TypeError as error:
-        raise ConfigError(f"env.env_wrapper '{name}': {error}. Mend the `kwargs` of that entry.") from None
+        raise ConfigError(f"env.env_wrapper '{name}': {error}. Fix the `kwargs` of that entry.") from None
     except ValueError:  # Extension modules may hide their signatures.
         pass
     return partial(wrapper, **kwargs)

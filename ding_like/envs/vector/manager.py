@@ -33,10 +33,55 @@ logger = logging.getLogger(__name__)
 
 
 class VectorEnvManager(VecEnv[np.ndarray]):
-    """Steps a vector env in any autoreset mode. Every row that it returns is a real transition.
+    """Steps a Gymnasium vector env, including ALE's and EnvPool's.
 
-    `env` is a vector env or a function that builds one. The function gets `num_envs=env_num` if that is given, and
-    `seed` if it has such an argument, which is the only way to seed EnvPool.
+    In a config, `env.manager.type=vector` calls `gymnasium.make_vec` with `env.kwargs`, which may include
+    `vectorization_mode` and `vector_kwargs`. `env.manager.type=envpool` calls `envpool.make_gymnasium`.
+
+    ALE's vector env clips rewards by default. The options `episodic_life`, `reward_clipping` and `reward_clip` of ALE
+    and EnvPool apply only to training, and affect its logged returns. Evaluation reports whole games' true scores.
+
+    **Autoreset modes**
+
+    Every row that the manager returns is a real transition, in any mode. Under `SAME_STEP`, the final observation comes
+    from `info["final_obs"]`. Under `NEXT_STEP` and `DISABLED`, envs that end are reset at once with
+    `reset(options={"reset_mask": mask})`. That call must also cancel the env's own pending reset.
+
+    The manager adds `reset_mask` to Gymnasium's NumPy CartPole, and tests it on any class or wrapper that it does not
+    know. If the test fails and you gave a function that takes `num_envs`, N vector envs of size 1 run instead, with a
+    warning. Without such a function, the first episode that ends before the others is an `EnvError`.
+
+    **Seeding and resuming**
+
+    - `SyncVectorEnv` and `AsyncVectorEnv` are seeded for each episode, so their transitions equal those of
+      `BaseEnvManagerV2`. They resume by replaying the current episodes. An unwrapped `SyncVectorEnv` uses its envs'
+      `state_dict` instead, if they all have one.
+    - Gymnasium's NumPy CartPole, and any class with `state_dict` and `load_state_dict`, are seeded at each full reset.
+      They resume from their state, if no wrapper is around them.
+    - ALE and other classes are seeded at each full reset, and resume by replaying the whole run. After 1,000,000
+      transitions or a `cut`, they are reset instead.
+    - EnvPool resumes like ALE, and is seeded by building it again. A pool that you built keeps its own seed, so its
+      evaluations play different episodes each time.
+
+    A replay must reach the saved observations and returns. Otherwise all envs are reset, and `inexact` says why.
+
+    **Limits**
+
+    - A vector env cannot pause. An env whose `active` flag is false appears to wait, but keeps running. It must be
+      reset before it is active again, which evaluation does.
+    - Under `SAME_STEP`, an `AsyncVectorEnv` or a wrapped `SyncVectorEnv` is reset twice per episode, the second time
+      with the seed. It loses the final observation of an env that reuses one array. At a time limit it also loses a
+      final mask that comes from a method, so every action is treated as legal there.
+    - `batch_size` below `num_envs` is not supported. `AsyncVectorEnv(shared_memory=False)` needs `SAME_STEP`.
+    - An error or a hang is reported with its step, but not with the env that caused it.
+    - The workers of an `AsyncVectorEnv` are Gymnasium's. They stop at Ctrl-C, before the run can save their state.
+
+    Args:
+        env: A vector env, or a function that builds one. The function gets `seed` if it has that argument, which is
+            the only way to seed EnvPool.
+        env_num: If given, the function also gets `num_envs=env_num`.
+        cfg: The config's `env.manager` section.
+        use_mask: False ignores an action mask that is not in the observation.
     """
 
     kind, _saved_counters = "vector", ("lengths",)
@@ -61,7 +106,7 @@ class VectorEnvManager(VecEnv[np.ndarray]):
             self._check_count(self._built, env_num)
         if self.faults.limit and isinstance(env, VectorEnv) and isinstance(env.unwrapped, AsyncVectorEnv):
             raise ConfigError(
-                "An AsyncVectorEnv cannot go on after a fault, so env.manager.max_faults needs to build a new one. "
+                "An AsyncVectorEnv is unusable after a fault, so env.manager.max_faults needs to build a new one. "
                 "Give a function that builds it, or that builds one of its envs."
             )
         self._ran_unseen = np.zeros(env_num, bool)  # The envs that have run on unseen.
@@ -294,5 +339,18 @@ class VectorEnvManager(VecEnv[np.ndarray]):
 
 
 def as_env_manager(env: VectorEnv | T) -> VectorEnvManager | T:
-    """Return a manager for a bare vector env, and anything else as it is."""
+    """Wrap a Gymnasium vector env in a `VectorEnvManager`. Anything else is returned unchanged.
+
+    ```python
+    import gymnasium
+    import numpy as np
+
+    from ding_like.envs import as_env_manager
+
+    envs = as_env_manager(gymnasium.make_vec("CartPole-v1", 4))
+    envs.launch()
+    assert envs.advance(np.ones(4, np.int64)).reward.tolist() == [1, 1, 1, 1]
+    envs.close()
+    ```
+    """
     return VectorEnvManager(env) if isinstance(env, VectorEnv) else env

@@ -43,5 +43,7 @@ class VectorState:
         if isinstance(self._base, AsyncVectorEnv) and not kept["whole"]:
             with probe_env(self._base) as probe:
                 if names := StateSaver(stateful_layers(probe), {}).carried_over(probe):
-                    results.append(Loaded(None, f"keeps {', '.join(names)} in workers that no snapshot reaches"))
+                    results.append(
+                        Loaded(None, f"keeps {', '.join(names)} in workers, where a snapshot cannot save it")
+                    )
         return Loaded(*(next(filter(None, (each[place] for each in results)), None) for place in range(2)))

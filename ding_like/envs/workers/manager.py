@@ -73,7 +73,33 @@ class RemoteHost:
 
 
 class SubprocessEnvManagerV2(BaseEnvManagerV2):
-    """`BaseEnvManagerV2` with the envs shared out among `workers` processes. The transitions are the same."""
+    """Steps envs in worker processes. It needs Linux or macOS, and has the same methods as `BaseEnvManagerV2`.
+
+    Each worker holds a block of neighbouring envs, and steps them in turn. Actions, observations, rewards and flags
+    pass through shared memory, which leaves no file behind however the run ends. Only the `info` of an episode's last
+    step is pickled. Entries that cannot be pickled are left out.
+
+    **Reproducibility**
+
+    - The transitions do not depend on `workers`, and a run may resume with a different number.
+    - They equal those of `BaseEnvManagerV2` if the env draws from its own random generator.
+    - In a worker, each env has its own global `random`, NumPy and torch generators, seeded for each episode. In the
+      training process, an env shares those with the run.
+    - The envs of one worker share all other state of the process.
+
+    **Signals and failures**
+
+    - Workers ignore SIGINT, SIGTERM and SIGHUP, so that the run can save its state first. They die with their parent.
+    - Timeouts apply to each env separately. When one env hangs or crashes, the other envs of its worker end without
+      `close`.
+
+    With the start methods `spawn` and `forkserver`, a script needs `if __name__ == "__main__":`. A function that calls
+    `gymnasium.make` must then also import the module that registers the id.
+
+    Args:
+        env_fn: A list of functions, each of which builds one env.
+        cfg: The config's `env.manager` section.
+    """
 
     in_process, manager_type = False, "subprocess"
 
