@@ -2,6 +2,10 @@
 
 Hypothesis damages a sound file of each format EXAMPLES times, and `bad_file_cases.py` makes the costly ones. Every
 file is read in a forked process, and must give a result or a named error within 5 s of CPU time and 1 GB.
+
+The costly files are YAML alias bombs, deeply nested configs, datasets and checkpoints that declare huge arrays, very
+wide CSV files, and an HDF5 file on which libhdf5 never returns. Memory is the process's peak, of which about 210 MB are
+imported libraries. It needs Linux and the `test` and `offline` extras, and exits with status 1 if a file fails.
 """
 
 import contextlib

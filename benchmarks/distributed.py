@@ -2,6 +2,19 @@
 
 All of it runs on this machine, in a network namespace with loopback alone where the system allows that. The slow env
 is CartPole with a wait of 5 ms in each step, and each collector has one of it.
+
+Extrapolating `saturation` to collectors of 200 steps a second gives these estimates. None was run at that scale.
+
+| Work | Collectors that fill the learner | Its load at 100 collectors | MB a second received at 100 |
+|---|---|---|---|
+| Small PPO, 512 steps from each collector | 345 | 29% | 1.7 |
+| Small DQN, 8 steps in a rollout | 22 | 440% | 2.8 |
+| The same with 256 steps and 32 updates | 108 | 92% | 1.4 |
+| DQN on Pong, learning on a CPU core | Under 1 | 31,000% | 1,100 |
+
+Load and bytes grow in proportion to the collectors. On-policy collectors wait for the learner, so a load of 29% leaves
+them 78% of their speed. If updates were free, the exchange alone would allow 1,250 collectors for that PPO, 570 for the
+second DQN and 3 for Pong. Pong's frames would fill a 10 Gbit link at 110 collectors.
 """
 
 import argparse

@@ -2,6 +2,10 @@
 
 A pattern picks by name, as in `cartpole_dqn`, 'pendulum_*', dizoo.examples.ppo or 'docs/tutorials/*'. `--list` prints
 the names. The new venv borrows this one's dependencies, so an item whose extra is missing here fails.
+
+Each item runs in an empty folder outside the checkout, and must exit with status 0. Configs and scripts train for at
+least two updates. The `sentiment_*` configs download their models from Hugging Face. The docs' commands that start Ray
+are left out; `tests/distributed/` runs similar ones.
 """
 
 import os

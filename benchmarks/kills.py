@@ -2,6 +2,14 @@
 
 Each run must end with the snapshot, checkpoints and logs of an unbroken one. Times count from when a process locks
 the folder, so a kill may also land in restoring. They are CPU times, so that a busy machine gives the same spread.
+
+The run takes a snapshot every 20 ms. Once it has one, it is killed after up to 35% of the whole run's CPU time, and so
+is each process that resumes it. The final snapshot, checkpoints, `result.json`, log rows and TensorBoard events are
+compared, apart from clock times. No resume may warn, and no half-written file may remain.
+
+"During a save" counts the kills that left a half-written file. "Before a new snapshot" counts those that hit the
+restoring or the first iterations after it. A kill leaves the system's disk cache intact, so this does not simulate a
+power cut. It needs Linux and the `test`, `offline` and `games` extras, and exits with status 1 on any difference.
 """
 
 import random

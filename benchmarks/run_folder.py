@@ -2,6 +2,14 @@
 
 The full disk is a small tmpfs in a mount namespace of the trial's own, which needs `unshare`. Where that is not
 allowed, a limit on the size of files stands in for it, and the output says so.
+
+- `full_disk`: the error must be one line that names the file. Given room, the run must resume to identical weights.
+- `damage`: the newer snapshot is truncated 200 times, and has one bit flipped 400 times, half of them outside the
+  checksummed data. It must fall back to the older snapshot, or open unchanged if the bit was padding or unused. With
+  both snapshots damaged, the error must name both.
+- `two_processes`: a second `train` or `resume` in the folder must fail, and leave the first run's result unchanged.
+
+It needs Linux and the `test` and `offline` extras, and exits with status 1 if a trial fails.
 """
 
 import logging

@@ -2,6 +2,9 @@
 
 A SAC run with prioritised replay is given a buffer that has wrapped round, and takes its snapshots as any run does.
 They go under TMPDIR, which should be on the disk that runs use. Linux only: the peak comes from /proc.
+
+`1e6 17` gives HalfCheetah's sizes. The time is the median of five, including the sync to disk. It exits with status 1
+if snapshots take 2% of the default interval, or make a second copy of the buffer in memory.
 """
 
 import os

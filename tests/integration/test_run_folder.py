@@ -41,7 +41,7 @@ def test_a_fault_of_the_folder_in_real_processes(name, tmp_path):
 def test_an_installed_wheel_runs_a_config_a_script_and_a_page(capsys):
     import installed
 
-    installed.main(["cartpole_bc", "dizoo.examples.ppo", "docs/resume.md"])
+    installed.main(["cartpole_bc", "dizoo.examples.ppo", "docs/how-to/resume.md"])
     assert "All 3 ended with status 0" in capsys.readouterr().out
 
 
