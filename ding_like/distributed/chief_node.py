@@ -98,8 +98,8 @@ class ChiefNode(Link):
             raise refuse_kind("Self-play")
         if not self.weights.policies and (runtime.learners > 1 or not self.models):
             raise PipelineError(
-                "No middleware has a Policy as its attribute `policy`, so there is nothing to share. Use the stock "
-                "learners, or name the network that collectors need with task.use(ModelExchanger(model))."
+                "No middleware has a Policy as its attribute `policy`, so there are no weights to send. Use the "
+                "built-in learners, or name the network that collectors need with task.use(ModelExchanger(model))."
             )
         for policy in self.weights.policies:
             check_algorithm(type(policy), runtime)
@@ -138,7 +138,7 @@ class ChiefNode(Link):
         if len(info.spaces) != len(policies) and (info.spaces or not info.has_models):
             raise PipelineError(
                 f"The learner's middleware hold {len(policies)} policies, and those of {name} {len(info.spaces)}. "
-                "Give every node the whole pipeline: the task drops what belongs to another role."
+                "Build the whole pipeline in every process: task.run() drops the middleware of other roles."
             )
         for policy, spaces, envs in zip(policies, info.spaces, info.envs, strict=False):
             bind_like(policy, spaces)
@@ -177,7 +177,7 @@ def _require_one_exchange(pipeline: Sequence[object], roles: Sequence[Role | Non
     ]
     if places and Role.LEARNER in roles[places[0] : places[-1]]:
         raise PipelineError(
-            "The learner's middleware stands between two collectors, but an iteration brings it only one collection. "
+            "Learner middleware comes between two collectors, but the learner gets one rollout per iteration. "
             "Run this pipeline in one process, or keep one of them with the learner: collector.role = Role.LEARNER."
         )
 
@@ -189,4 +189,4 @@ def _print_inferred_roles(pipeline: Sequence[object], roles: Sequence[Role | Non
         if role and not own_role(fn)
     ]
     if inferred:
-        print(f"With no role of their own: {'; '.join(inferred)}.", flush=True)
+        print(f"Middleware without a `role`: {'; '.join(inferred)}.", flush=True)

@@ -214,7 +214,7 @@ class RemoteCollectors(Middleware):
             collector.saved, collector.arrived = copy.deepcopy(saved["saved"]), deque(copy.deepcopy(saved["arrived"]))
         if len(state["seats"]) != len(self.collectors):
             self.turn = 0
-            self.inexact.append(f"It had {len(state['seats'])} collectors, and now has {len(self.collectors)}.")
+            self.inexact.append(f"The run had {len(state['seats'])} collectors, and now has {len(self.collectors)}.")
         self._outstanding = sum(map(len, self.collectors))
         self._begin()
 

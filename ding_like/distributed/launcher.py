@@ -50,8 +50,9 @@ def _check_room(plan: Plan, here: dict[str, float], everywhere: dict[str, float]
         key, needed = f"{kind.lower()}s", sum(map(asked, [CHIEF, *plan.layout.workers]))
         if asked(CHIEF) > here.get(kind, 0):
             raise ConfigError(
-                f"The learner asks for {asked(CHIEF):g} {kind}s, but this machine offers {here.get(kind, 0):g}, and "
-                f"it runs here to write the run's folder. Lower runtime.resources.learner.{key}, or start elsewhere."
+                f"The learner asks for {asked(CHIEF):g} {kind}s, but this machine offers {here.get(kind, 0):g}. The "
+                f"learner always runs where you start the command. Lower runtime.resources.learner.{key}, or start the "
+                "command on a larger machine."
             )
         if needed > everywhere.get(kind, 0) + 1e-6:
             shortage = f"The run asks for {needed:g} {kind}s, but Ray has {everywhere.get(kind, 0):g}."

@@ -57,10 +57,10 @@ class KeyGuard:
 
     def _refuse(self, key: str, _value: object) -> NoReturn:
         needed = Role.COLLECTOR if key == "collect_kwargs" else Role.LEARNER
-        hint = " If it steers envs, leave it here and read ctx.last_eval_value." * key.startswith("eval_")
+        hint = " If it changes the envs, read ctx.last_eval_value instead." * key.startswith("eval_")
         raise PipelineError(
-            f"{self._name} uses ctx.{key}, which means nothing in {PLACES[self._role]}, where it runs for lack of a "
-            f"role. Set its attribute `role`, as in fn.role = Role.{needed.name}.{hint}"
+            f"{self._name} uses ctx.{key}, which is not available in {PLACES[self._role]}. It runs there because it "
+            f"has no role. Set its attribute `role`, as in fn.role = Role.{needed.name}.{hint}"
         )
 
 

@@ -70,7 +70,10 @@ class Node:
 
     def _main(self) -> Any:
         if self._plan.version != __version__:
-            raise ClusterError(f"This machine has ding_like {__version__}. Install the driver's, {self._plan.version}.")
+            raise ClusterError(
+                f"This machine has ding_like {__version__}, but the run was started with {self._plan.version}. "
+                "Install the same version on every machine."
+            )
         return cloudpickle.loads(self._plan.main)()
 
     def _run_chief(self) -> None:

@@ -75,7 +75,7 @@ class Plan:
 
 def check_algorithm(kind: type[Policy], runtime: RuntimeConfig) -> None:
     if runtime.collectors and kind.data_spec.offline:
-        raise ConfigError("An offline run collects nothing. Remove runtime.collectors; runtime.learners does apply.")
+        raise ConfigError("An offline run has no collectors. Remove runtime.collectors, or use runtime.learners.")
     if runtime.collectors and runtime.free_running and kind.data_spec.on_policy:
         raise ConfigError(
             "runtime.free_running needs an algorithm that learns from replay, such as impala, dqn or rainbow. To let "

@@ -28,7 +28,7 @@ from ding_like.utils.state import State
 from ding_like.utils.streams import derive_seed, random_stream, set_pkg_seed
 
 IDS_PER_STREAM = 16 * IDS_PER_MANAGER
-_AS_LEARNER = "Give the middleware that does so `role = Role.LEARNER`."
+_AS_LEARNER = "Give that middleware `role = Role.LEARNER`."
 
 
 @dataclass
@@ -130,7 +130,7 @@ class RequestHandler:
     def collect(self, keys: dict[str, Any]) -> dict[str, Any]:
         changed = self._iterate(keys)
         if self.collectors and changed.get("trajectories") is None and changed.get("episodes") is None:
-            raise PipelineError(f"A middleware took the collection before it could reach the learner. {_AS_LEARNER}")
+            raise PipelineError(f"A middleware removed the rollout before it reached the learner. {_AS_LEARNER}")
         if changed.get("trajectories") is not None:
             changed["trajectories"] = self._with_own_ids(changed["trajectories"])
         if changed.get("episodes") is not None:
@@ -178,7 +178,7 @@ class RequestHandler:
         changed = self._report(changes, keys)
         if "train_iter" in changed or updates != [policy.update_count for policy in self.weights.policies]:
             raise PipelineError(
-                f"A middleware trains here, where the learner's weights replace its work. {_AS_LEARNER}"
+                f"A middleware trains here, but the learner's weights would overwrite the result. {_AS_LEARNER}"
             )
         if not np.array_equal(norms, self._norms(), equal_nan=True):
             raise PipelineError(

@@ -58,7 +58,7 @@ def assign_roles(pipeline: Sequence[object], from_code: bool = False) -> list[Ro
 
 
 def stepped_envs(pipeline: Sequence[object]) -> dict[VecEnv, Role]:
-    """Return the managers of the stock collectors and evaluators, each with the role that steps it."""
+    """Return the managers of the built-in collectors and evaluators, each with the role that steps it."""
     users = (member for member in with_inner_middleware(pipeline) if isinstance(member, EnvMiddleware))
     return {user.env: role for user in users if (role := _declared_role(user))}
 
@@ -88,7 +88,7 @@ def require_each_to_run(nodes: Sequence[tuple[Role, InferredRoles]]) -> None:
         runs_in = {role for role, inferred in nodes if role in inferred.get(name, ())}
         if not runs_in:
             raise PipelineError(
-                f"{name} would run nowhere: the nodes that build it take it for another role's. {_SET_ROLE} Build it "
+                f"{name} would run nowhere: each node that builds it assigns it to another role. {_SET_ROLE} Build it "
                 "on the nodes of that role, or on all."
             )
         if not any(runs_in <= inferred.get(name, set()) for _, inferred in nodes):

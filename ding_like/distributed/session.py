@@ -109,8 +109,8 @@ def _start_private(scratch: Path, cpus: float) -> None:
 def _join(address: str, code: Path) -> None:
     if address.startswith("ray://") or address == "local":
         raise ConfigError(
-            f"runtime.address is {address}, but the run needs a machine of the cluster for its folder. Run the command "
-            "on one, with the head's host:port or `auto`. For a private Ray, leave the key out."
+            f"runtime.address is {address}, which is not supported. Run the command on a machine of the cluster, with "
+            "the head's host:port or `auto` as the address. To use only this machine, remove runtime.address."
         )
     on_loopback = address.startswith(("127.", "localhost:"))
     changes = _QUIET | (ON_LOOPBACK if on_loopback else {"RAY_USAGE_STATS_ENABLED": "0"})

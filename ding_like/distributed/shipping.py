@@ -55,7 +55,9 @@ def _files(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
         shown = ", ".join(str(path.relative_to(folder)) for path in ignored[:_MOST_NAMED])
         more = f" and {len(ignored) - _MOST_NAMED} more" if len(ignored) > _MOST_NAMED else ""
         logging.getLogger("ding_like").warning(
-            "Git ignores %s%s, so the cluster gets only what runtime.ship names of them.", shown, more
+            "Git ignores %s%s, so they are not copied to the cluster. List any that it needs in runtime.ship.",
+            shown,
+            more,
         )
 
 

@@ -37,7 +37,7 @@ class CompiledExecutor(TracingExecutor):
         try:
             graph = lower(traced.operations, traced.arguments, traced.results)
         except (RuntimeError, TypeError, IndexError) as error:  # Decompositions run torch on the model's tensors.
-            raise NotCompilableError(f"it cannot be lowered to C ({first_line(error)})") from error
+            raise NotCompilableError(f"it cannot be translated to C ({first_line(error)})") from error
         traced.operations.clear()  # They hold every tensor that the step made.
         return CompiledStep(Program(graph), traced)
 
@@ -84,12 +84,12 @@ class CompiledExecutor(TracingExecutor):
             self._round_differently("an earlier release, which compiled with Inductor")
         now = toolchain.describe()
         if self.built_with not in (None, now):
-            self._round_differently(f"{self.built_with}, and this is {now}")
+            self._round_differently(f"{self.built_with}, and now has {now}")
         self.built_with = now
 
     def _round_differently(self, origin: str) -> None:
         self.built_with = None
-        self.inexact.append(reason := f"It began with {origin}. Compiled steps may round differently.")
+        self.inexact.append(reason := f"The run began with {origin}. Compiled steps may round differently.")
         self.explain(f"This resume is inexact. {reason}")
 
     def state_dict(self) -> dict[str, Any]:

@@ -157,7 +157,7 @@ class Entry:
         )
         # Only the process that held an object can tell that an equal one has replaced it.
         if self._may_have_missed_a_trace and len(set(self.allowance.digests)) < len(self.allowance.digests):
-            self.executor.inexact.append(f"{self._call.method} may have turned eager at another call")
+            self.executor.inexact.append(f"{self._call.method} may have switched to eager at a different call")
 
     def _explain(self, reason: NotCompilableError) -> Any:
         executor = self.executor

@@ -92,8 +92,8 @@ class TracingExecutor(Tracer):
             elif shapes >= _SHAPES_AT_ONCE:
                 allowance.pause()
                 self.explain(
-                    f"Running further shapes of {call.method} eagerly until they have come often, because its batch "
-                    "size or phase keeps changing."
+                    f"Running {call.method} eagerly for new batch sizes or kinds of update, because they keep "
+                    "changing. Those that occur often will still be compiled."
                 )
             if shapes >= _MOST_SHAPES:
                 return Entry(self, owner, call, name, allowance)

@@ -218,7 +218,7 @@ def test_episodes_and_env_workers_and_another_number_of_collectors(lab):
     assert_counted_once("run")
     result = result_of("run")
     assert result["env_episode"] == 3 * (result["total_step"] + 1)
-    assert result["inexact_resume"] == ["It had 1 collectors, and now has 2."]
+    assert result["inexact_resume"] == ["The run had 1 collectors, and now has 2."]
     assert "began with remote collectors" in lab.fail("resume", "run", "runtime.collectors=0")
 
 

@@ -112,7 +112,7 @@ def test_code_is_shipped_but_no_run_environment_or_data(monkeypatch):
         (["cartpole_ppo", "runtime.collectors=2", "runtime.free_running=true"], "runtime.policy_lag=1"),
         (["cartpole_recurrent_ppo", "runtime.learners=2"], "cannot split a batch"),
         (["matrix_game_selfplay", "runtime.collectors=2"], "Self-play runs in one process"),
-        (["cartpole_ppo", "runtime.collectors=2", "runtime.address=ray://127.0.0.1:1"], "Run the command on one"),
+        (["cartpole_ppo", "runtime.collectors=2", "runtime.address=ray://127.0.0.1:1"], "on a machine of the cluster"),
         (["cartpole_ppo", "runtime.resources.collector.cpu=2"], "runtime.resources.collector.cpus"),
         (["cartpole_ppo", "runtime.address=auto"], "Set runtime.collectors"),
     ],

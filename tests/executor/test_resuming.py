@@ -15,7 +15,7 @@ from tests.executor.compilers import needs_compiler
 from tests.paths import FIXTURES
 
 pytestmark = needs_compiler
-INDUCTOR = "It began with an earlier release, which compiled with Inductor. Compiled steps may round differently."
+INDUCTOR = "The run began with an earlier release, which compiled with Inductor. Compiled steps may round differently."
 
 
 def stored_by_inductor(run):
@@ -69,5 +69,5 @@ def test_what_may_change_the_bits_is_reported(change, monkeypatch, caplog):
         assert "update ran compiled before, but now runs eagerly" in reasons
     else:
         assert reasons == [
-            f"It began with {began}, and this is {toolchain.describe()}. Compiled steps may round differently."
+            f"The run began with {began}, and now has {toolchain.describe()}. Compiled steps may round differently."
         ]

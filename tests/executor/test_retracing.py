@@ -111,7 +111,7 @@ def test_a_resume_says_so_if_it_cannot_tell_when_an_equal_object_replaced_anothe
             owner.executor = restore_executor(owner.executor.state_dict(), Counting())
         owner.function = lambda: 1
         owner.traced()
-    assert owner.executor.inexact == ["act may have turned eager at another call"]
+    assert owner.executor.inexact == ["act may have switched to eager at a different call"]
 
 
 def test_a_further_shape_is_traced_once_it_has_come_often(cheap_traces):

@@ -133,7 +133,7 @@ def test_ever_new_shapes_stop_being_prepared(caplog):
     for rows in range(1, 9):
         assert update(executor, owner, np.ones((rows, 2), np.float32))["prediction"].shape == (rows, 3)
     assert len(executor.is_compiled) == 4
-    assert caplog.text.count("batch size or phase keeps changing") == 1
+    assert caplog.text.count("eagerly for new batch sizes") == 1
 
 
 def test_inputs_are_matched_by_name():

@@ -137,4 +137,4 @@ def why_unguarded(value: object, name: str) -> str:
         return "the model draws random numbers from Python or NumPy; torch's own can be compiled"
     if callable(value) and own_name(value):
         return f"the model calls {own_name(value)}, which a traced step would not call again"
-    return f"the model uses {name}, a {type(value).__name__}, whose state cannot be watched"
+    return f"the model uses {name}, a {type(value).__name__}, which cannot be checked for changes"

@@ -214,7 +214,9 @@ class Decoder:
                 held[path].load_state_dict(Decoder(self.initial, copies=True).decode(saved))
             else:
                 name = node["home"].removesuffix(".state_dict")
-                self.inexact.append(f"{name}.{path} does not exist yet, so it starts afresh. Create it in __init__.")
+                self.inexact.append(
+                    f"{name}.{path} does not exist yet, so it cannot be restored. Create it in __init__."
+                )
 
 
 def _children(node: Any, tag: str | None) -> list[object]:

@@ -187,6 +187,6 @@ class Encoder:
         if origin is None:
             raise CheckpointError(
                 f"Cannot save {where}: a resume could not rebuild this {type(value).__name__}. Create it before "
-                "task.run(), in an attribute that `state` lists or in a kept key."
+                "task.run(), in an attribute that `state` lists or in a key given to ctx.keep."
             )
         return origin

@@ -91,7 +91,7 @@ class RunState:
             doubts = [reason for reason in content["lost"] if reason.startswith(rebuilt)]
         elif in_memory is not None:
             gone = [where for where in differing if where not in slots]
-            doubts += [*content["lost"], *(f"It had a middleware with the state {where}." for where in gone)]
+            doubts += [*content["lost"], *(f"The middleware that saved {where} is missing." for where in gone)]
         elif differing:
             raise CheckpointError(
                 f"The snapshot comes from another pipeline: only one of the two has {', '.join(differing)}. "
@@ -116,7 +116,7 @@ class RunState:
             stream.state = state
         versions = _versions()
         upgrades = [
-            f"It began with {name} {version}, and this is {versions[name]}."
+            f"The run began with {name} {version}, and now has {versions[name]}."
             for name, version in content["versions"].items()
             if versions[name] != version
         ]
@@ -142,8 +142,8 @@ class RunState:
                 self._moved |= {id(group[old]): group[new] for old, new in enumerate(chosen) if old != new}
                 if not is_certain:
                     doubts.append(
-                        f"What told the {key} middleware apart has changed, so they get their states in the order in "
-                        "which they stand. Give each a `name`."
+                        f"The {key} middleware can no longer be told apart, so their states are restored in pipeline "
+                        "order. Give each a `name`."
                     )
         if self._moved:
             self.initial.forget()

@@ -90,12 +90,12 @@ class Undeclared:
                     what, hint = f"{', '.join(changed)} (in {name})", "Use ctx.keep, or a class with `state`"
                 elif isinstance(owner, type | ModuleType):
                     what = ", ".join(f"{name}.{key}" for key in changed)
-                    hint = "Keep it in an instance's attribute that `state` lists"
+                    hint = "Move it to an attribute of your middleware, and list that in `state`"
                 else:
                     what = ", ".join(f"{name}.{key}" for key in changed)
                     methods = "get_extra_state" if isinstance(owner, nn.Module) else "state_dict"
                     hint = f"List it in a middleware's `state`, or return it from {methods}()"
-                reasons.append(f"{what} changed during the run, but is not saved, and starts afresh. {hint}.")
+                reasons.append(f"{what} changed during the run, but is not saved, so resuming resets it. {hint}.")
         return list(dict.fromkeys(reasons))
 
     def _checksums(self, owner: object) -> dict[str, int]:

@@ -58,7 +58,7 @@ def test_those_whose_settings_changed_are_known_by_what_did_not():
 
 def test_those_that_nothing_tells_apart_any_more_are_reported():
     go([Sum(1), Sum(10)], 1)
-    assert "What told the Sum middleware apart has changed" in resume([Sum(20), Sum(2)], 2)
+    assert "The Sum middleware can no longer be told apart" in resume([Sum(20), Sum(2)], 2)
 
 
 def test_parts_that_are_alike_follow_their_holders():
