@@ -87,7 +87,8 @@ def script_of(text, command="__import__('tests.processes').processes.python(*{})
 
 def run_page(text, status=0):
     Path("page.py").write_text(script_of(text), encoding="utf-8")
-    return python("page.py", status=status)
+    wandb_folders = {f"WANDB_{kind}_DIR": str(Path("wandb_files").resolve()) for kind in ("CACHE", "CONFIG", "DATA")}
+    return python("page.py", status=status, **wandb_folders)  # Otherwise they are in the home folder.
 
 
 def prose_of(page):

@@ -23,6 +23,8 @@ AnyMiddleware = Callable[[Any], Any]
 
 
 class Role(StrEnum):
+    """A middleware's job, which decides the process that runs it in a distributed run."""
+
     LEARNER = "learner"
     COLLECTOR = "collector"
     EVALUATOR = "evaluator"
@@ -30,34 +32,68 @@ class Role(StrEnum):
 
 
 class Middleware(Generic[ContextT]):
-    """An optional base class. From the declarations, the task refuses a wrong order and saves state.
+    """A base class for middleware that have state or hooks. Define `__call__(self, ctx)`.
 
-    `Middleware[OnlineRLContext]` tells a type checker which context the hooks get.
+    Any callable of the context works as a middleware. A subclass can also declare what it reads and writes, so that the
+    task checks the order, and its `state`, so that a resume restores it. A middleware that declares no context
+    attributes is assumed to write any of them.
+
+    A `Middleware` that another one holds, in an attribute, a closure or a global, also gets its hooks called and its
+    state saved. Write `Middleware[OnlineRLContext]` to tell a type checker which context the hooks get.
     """
 
     role: Role | None = None
+    """Which processes run this middleware in a distributed run."""
     reads: Sequence[str] = ()
-    """Context keys that an earlier middleware must write. `"a|b"` needs either."""
+    """The context attributes that it needs. `"a|b"` needs either.
+
+    Each must be kept, or written by an earlier middleware. A generator may also read what a later one writes.
+    """
     writes: Sequence[str] = ()
+    """The context attributes that it sets."""
     clears: Sequence[str] = ()
-    """Context keys that are gone after this middleware."""
+    """The context attributes that are gone after it has run."""
     state: Sequence[str] = ()
-    """Attributes that snapshots keep: data, random generators, or objects with `state_dict` and `load_state_dict`."""
+    """The names of the attributes that snapshots save and a resume restores. They may hold:
+
+    - Numbers, text, bytes, paths, numeric arrays, tensors, batches, treevalues and random generators.
+    - `list`, `tuple`, `set`, `frozenset`, `deque`, `dict`, `OrderedDict`, `Counter`, `defaultdict`, `EasyDict` and
+      `SimpleNamespace`, but not their subclasses.
+    - Dataclasses, named tuples and enums. Define the class at a module's top level, or put an instance in the state
+      before the run starts.
+    - Objects with `state_dict` and `load_state_dict`, such as networks and optimisers, if they are in the state before
+      the run starts. The optimisers and schedulers in a network's attributes are saved with it.
+    - Functions, such as a `defaultdict`'s lambda, if they are in the state before the run starts.
+
+    Any other value is an error before training. If one appears later, the run warns, and reports a resume as inexact.
+    Objects that have been in the state since the start are refilled in place, so your references to them stay valid.
+
+    The global generators of Python, NumPy and torch are always saved. So is a middleware that is an `nn.Module` or has
+    a `state_dict`. Other attributes, class attributes, closure variables and globals start afresh on a resume, and you
+    get a warning if they have changed.
+    """
     state_key: ClassVar[str | None] = None
     """The name under which snapshots keep that state. By default it is the class's name, and it is not inherited.
     After renaming a class, set it to the old name, so that earlier runs still resume."""
 
     def __call__(self, ctx: ContextT) -> Any:
+        """Do this iteration's work. It may `yield` once, to continue after the later middleware."""
         raise PipelineError(f"{name_of(self)} must define __call__(self, ctx).")
 
     def on_start(self, ctx: ContextT) -> None:
-        """Called before the first iteration, after any snapshot was restored."""
+        """Called at the start of each `task.run`, after any snapshot is restored.
+
+        Set starting values in `__init__`, because here they would overwrite the restored state.
+        """
 
     def on_iteration_end(self, ctx: ContextT) -> None:
-        """Called in each iteration after all second halves."""
+        """Called at the end of each iteration, after the code that follows every `yield`."""
 
     def on_finish(self, ctx: ContextT) -> None:
-        """Called after the last iteration, unless an error ended the run."""
+        """Called after the last iteration, unless an error ended the run. Evaluators are called first.
+
+        What you put in `ctx.info_for_logging` here is logged, unless a signal ended the run.
+        """
 
     def on_close(self) -> None:
         """Called when the task stops, for whatever reason. Release resources here."""

@@ -117,7 +117,7 @@ class Ending:
         if rescorers := [name_of(usage.middleware) for usage in missed if usage.rescores]:
             ctx.eval_value = -math.inf
             logger.warning(
-                "The last evaluation is not logged and cannot be the best, as %s did not give it its score. Set "
+                "The last evaluation is not logged and cannot be the best, as %s did not set its score. Set "
                 "ctx.eval_value in a middleware that neither collects nor trains.",
                 rescorers[0],
             )
@@ -167,7 +167,7 @@ def _noting_failure(usage: Usage, failed: list[Usage]) -> Iterator[None]:
     except Exception as error:
         failed.append(usage)
         logger.warning(
-            "%s raised %s on the last evaluation: %s. That comes after the last iteration, with an empty collection "
+            "%s raised %s on the last evaluation: %s. That comes after the last iteration, with an empty rollout "
             "and no ctx.train_data, so handle evaluations in a middleware that needs neither.",
             *(name_of(usage.middleware), type(error).__name__, str(error).rstrip(".")),
         )

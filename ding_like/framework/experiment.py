@@ -47,11 +47,16 @@ _SECONDS_BETWEEN_CHECKS = 1.0
 
 
 def ding_init(cfg: CompleteConfig) -> None:
-    """Seed the process, and turn on logs and snapshots in `cfg.exp_name` until the task stops.
+    """Set the seed, and turn on logs and snapshots in the folder `cfg.exp_name` until the task stops.
 
-    With `cfg.runtime.resume`, the next `task.run()` continues from the folder's snapshot. Without it, a folder that
-    holds a run, or a `config.yaml` of your own, is left alone, and `cfg.exp_name` becomes a new, time-stamped one.
-    A script that does not call this takes no snapshots, and cannot resume.
+    Call it before you build the policy, whose first weights depend on the seed. It validates the config again, so a key
+    that you misspelt or added after loading is an error.
+
+    With `cfg.runtime.resume`, the next `task.run()` continues from the folder's snapshot. The script uses its own
+    config, not the folder's, so repeat the original overrides. Without `resume`, a folder that holds a run or a
+    `config.yaml` of your own is left alone, and `cfg.exp_name` becomes a new, time-stamped folder.
+
+    A script that does not call this takes no snapshots, and `runtime.resume=true` is then an error.
     """
     if not hasattr(cfg, "runtime"):
         raise ConfigError("ding_init needs a complete config. Pass the result of load_config or compile_config.")
@@ -177,7 +182,7 @@ class Experiment:
         if (before := self._to_restore.get("collectors", 0) > 0) != (self.cfg.runtime.collectors > 0):
             raise CheckpointError(
                 f"The run began {'with' if before else 'without'} remote collectors, and must resume so; only their "
-                f"number may change. To go on from its weights, start a new run with init_from={self.cfg.exp_name}."
+                f"number may change. To reuse its weights, start a new run with init_from={self.cfg.exp_name}."
             )
         if self.cfg.runtime.threads not in (None, self._to_restore["threads"]):
             logger.warning("The run keeps runtime.threads=%d, which it began with.", self._to_restore["threads"])

@@ -167,7 +167,7 @@ def _cut_rows(path: Path, size: int, seconds: float) -> None:
     """Leave the whole rows from the run's first `seconds`, which took `size` bytes when they were written."""
     if not path.exists():
         if size:
-            logger.warning("%s is missing, so the log begins anew from here. Training is not affected.", path)
+            logger.warning("%s is missing, so a new log starts here. Training is not affected.", path)
         return
     if not size:
         path.unlink()
@@ -185,7 +185,7 @@ def _cut_rows(path: Path, size: int, seconds: float) -> None:
     with atomic_write(path) as file:
         file.write(kept)
     logger.warning(
-        "%s was cut or edited since the snapshot. The log goes on after its %d whole rows. Training is not affected.%s",
+        "%s was cut or edited since the snapshot. The log continues after %d intact rows. Training is not affected.%s",
         *(path, len(rows), copy),
     )
 

@@ -83,7 +83,7 @@ class Profile:
         lines = [f"Profile of {total:.2f} s, besides {compiling:.1f} s of tracing and compiling."]
         for heading, times in (("By middleware:", middleware), ("Within those:", parts)):
             lines += [heading, *(f"  {name:<28}{spent:9.2f} s {spent / total:6.1%}" for name, spent in times.items())]
-        lines.append(f"The run is bound by {bound}, at {causes[bound] / total:.0%} of its time. {advice}".rstrip())
+        lines.append(f"The bottleneck is {bound}, at {causes[bound] / total:.0%} of the time. {advice}".rstrip())
         print("\n".join(lines), flush=True)
         content = {"seconds": total, "middleware": middleware, "parts": parts, "bound_by": bound}
         content |= {"compiling": compiling, "executors": executors}

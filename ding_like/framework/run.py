@@ -39,10 +39,13 @@ class OpenExperiment(Protocol):
 
 @dataclass(eq=False)
 class Run:
-    """The task makes one in each `task.run()`, and the `on_start` hooks fill it. It is never saved or sent."""
+    """What all middleware share during one `task.run()`. Read it as `ctx.run`.
+
+    It is never saved or sent to another process, and `task.stop()` empties it.
+    """
 
     experiment: OpenExperiment | None = None
-    """The run's folder, config and logs. None without `ding_init`."""
+    """The run's `folder`, its `cfg`, and whether it is `resumed`. `None` without `ding_init`."""
     stages: Sequence[object] = ()
     """The pipeline in order. Empty if wrappers or Ray stand between its middleware."""
     last_step: float = math.inf
@@ -50,11 +53,11 @@ class Run:
     is_finishing: Callable[[], bool] = bool
     """Returns the task's `finish`."""
     limits: dict[str, float] = field(default_factory=dict)
-    """The `env_step` and `train_iter` at which a `termination_checker` will stop the run."""
+    """The `env_step` and `train_iter` at which `termination_checker` stops the run. Complete after `on_start`."""
     envs: "dict[VecEnv, str | None]" = field(default_factory=dict)
     """Each manager that is stepped, with the role of its middleware."""
     spaces: "tuple[Space, Space] | None" = None
-    """The observation and action spaces of what is collected."""
+    """The observation and action spaces of the built-in collector's env, from that collector's `on_start` on."""
     fetchers: list[Callable[..., None]] = field(default_factory=list)
     """The `serve(policy)` of each dataset fetcher since the latest trainer."""
     served: list[Callable[..., None]] = field(default_factory=list)
@@ -64,12 +67,12 @@ class Run:
 
     @property
     def training_envs(self) -> "VecEnv":
-        """The first collector's manager, for `call`, `get_attr` and `set_attr`."""
+        """The first collector's env manager, for `call`, `get_attr` and `set_attr`."""
         return self._envs_of("collector")
 
     @property
     def eval_envs(self) -> "VecEnv":
-        """The first evaluator's manager."""
+        """The first evaluator's env manager."""
         return self._envs_of("evaluator")
 
     def _envs_of(self, role: str) -> "VecEnv":

@@ -51,7 +51,7 @@ class RunFolder(os.PathLike[str]):
 
     def _follow(self, lock: FolderLock) -> None:
         if (found := lock.find()) is not None:
-            logger.warning("The run's folder was moved from %s. The run goes on in %s.", self._path, found)
+            logger.warning("The run's folder was moved from %s. The run continues in %s.", self._path, found)
             self._go_to(found)
             return
         lock.release()
@@ -61,7 +61,7 @@ class RunFolder(os.PathLike[str]):
                 return
         spare = Path(unused_folder(self._spare_name))
         self._lock = FolderLock(spare, seconds=0)
-        logger.warning("The run's folder %s is gone. The run goes on in %s.", self._path, spare)
+        logger.warning("The run's folder %s is gone. The run continues in %s.", self._path, spare)
         self._go_to(spare)
         self.metrics.put_back()
 

@@ -29,9 +29,17 @@ Lock = bool | AbstractContextManager[object]
 
 
 class Task:
-    """Register middleware with `use` inside `with task.start(...)`, then call `run`."""
+    """Runs a pipeline of middleware in a loop. Most scripts use the ready-made instance, `task`.
+
+    Add middleware with `use` inside `with task.start(...)`, then call `run`.
+
+    Attributes:
+        ctx: The current context. It stays readable after the run.
+        labels: `standalone`, and the labels given to `start`.
+    """
 
     role = Role
+    """The `Role` enum, as in `task.role.LEARNER`."""
     in_progress: ClassVar[list["Task"]] = []
     """The tasks that are inside `run`, the outermost first."""
 
@@ -64,7 +72,14 @@ class Task:
         ctx: Context | None = None,
         labels: Iterable[str] | None = None,
     ) -> Self:
-        """Forget any earlier pipeline and install `ctx`. Use the result in a `with` block."""
+        """Begin a new, empty pipeline. Use the result in a `with` block, whose end calls `stop`.
+
+        Args:
+            ctx: The first iteration's context, such as `OnlineRLContext()`.
+            labels: Names for `match_labels`.
+            async_mode: Must be false. Use `parallel` for threads.
+            n_async_workers: Ignored.
+        """
         if async_mode:
             raise PipelineError(
                 "async_mode is not offered. Use task.parallel for threads, or Ray for several processes."
@@ -139,14 +154,22 @@ class Task:
     # Composing.
 
     def use(self, fn: AnyMiddleware, lock: Lock = False) -> Self:
-        """Append a middleware: a callable of the context, or a generator that yields once."""
+        """Append a middleware: a callable of the context, or a generator that yields once.
+
+        A generator's **first half** is the code before its `yield`. Its **second half** runs after all later
+        middleware, so second halves run in reverse order.
+
+        Args:
+            fn: The middleware. The result of `void()` is dropped.
+            lock: A lock to hold during each half, or `True` for the task's own lock.
+        """
         require_middleware(fn)
         if not isinstance(fn, VoidMiddleware):
             self.chain.add(Entry(fn, self._blocks(lock)))
         return self
 
     def use_wrapper(self, decorator: Callable[[AnyMiddleware], AnyMiddleware]) -> Self:
-        """Decorate every middleware, past and future."""
+        """Apply a decorator, such as `StepTimer()`, to every middleware, including those added later."""
         self.chain.wrappers.append(decorator)
         self.chain.rebuild(self.chain.entries)
         return self
@@ -155,26 +178,36 @@ class Task:
         return (self._lock if lock is True else lock,) if lock else ()
 
     def void(self) -> VoidMiddleware:
+        """Return a placeholder that `use` drops."""
         return VoidMiddleware()
 
     def wrap(self, fn: AnyMiddleware, lock: Lock = False) -> AnyMiddleware:
-        """Return `forward(ctx)`, which runs the first half and returns `backward()`, which runs the second half now."""
+        """Prepare a middleware to be called from inside another.
+
+        The result, `forward(ctx)`, runs the code before the `yield`. It returns `backward()`, which you may call to run
+        the rest early.
+        """
         require_middleware(fn)
         return groups.wrapped(fn, generators.within(fn, self._blocks(lock), self._thread), self.forward, self._thread)
 
     def serial(self, *fns: AnyMiddleware) -> AnyMiddleware:
-        """Fuse middleware into one that runs them in order."""
+        """Combine middleware into one that runs them in order."""
         return groups.serial(fns, self.forward)
 
     def parallel(self, *fns: AnyMiddleware) -> AnyMiddleware:
-        """Fuse middleware into one that runs their first halves on threads, and waits for all."""
+        """Combine middleware into one that runs them on threads, each up to its `yield`, and waits for all."""
         return groups.parallel(fns, self.forward, self._thread)
 
     # Running.
 
     @forgiving_output()
     def run(self, max_step: int = int(1e12)) -> None:
-        """Iterate until `finish` is set, or for `max_step` iterations, counting those before a resume."""
+        """Loop until a middleware ends the run, or for `max_step` iterations, including those before a resume.
+
+        Raises:
+            PipelineError: Before the first step, if a middleware is missing or misplaced. Also if there are two
+                evaluators, or if one collector would overwrite another's unused rollout.
+        """
         self._refuse_inside_run("run")
         if not self.chain.entries and not self.router.is_worker:
             return
@@ -255,17 +288,21 @@ class Task:
         self.has_concluded = True
 
     def forward(self, fn: AnyMiddleware, ctx: Context | None = None) -> None:
-        """Run a middleware's first half. Its second waits for `backward`."""
+        """Run a middleware up to its `yield`. The rest waits for `backward`.
+
+        With `forward`, `backward` and `renew` you can run an iteration by hand, without hooks or snapshots.
+        """
         ctx = self.ctx if ctx is None else ctx
         if isinstance(ctx, Context):  # The script may iterate by hand.
             ctx._run.experiment = Experiment.current
         generators.first_half(fn, ctx, self._thread.suspended)
 
     def backward(self) -> None:
-        """Run the waiting second halves, last first."""
+        """Run the waiting code after each `yield`, in reverse order."""
         generators.second_halves(self._thread.suspended)
 
     def renew(self) -> Self:
+        """Replace `ctx` with the next iteration's context."""
         self.ctx, self._ctx_is_used = self.ctx.renew(), False
         return self
 
@@ -276,23 +313,27 @@ class Task:
     # Roles, labels and events.
 
     def add_role(self, role: Role | str) -> None:
+        """Give this process a role. A task to which none was added has every role."""
         if self.router.is_active:
             self.router.link.confirm_role(Role(role))
         else:
             self.roles.add(Role(role))
 
     def has_role(self, role: Role | str) -> bool:
-        """True for every role while none was added."""
+        """Return whether this process has the role. True for every role until one is added."""
         return Role(role) in self.roles or not self.roles
 
     def match_labels(self, patterns: str | Iterable[str]) -> bool:
+        """Return whether any of the task's `labels` matches any of these glob patterns."""
         patterns = [patterns] if isinstance(patterns, str) else patterns
         return any(fnmatch.fnmatchcase(label, pattern) for pattern in patterns for label in self.labels)
 
     def on(self, event: str, fn: Listener) -> None:
+        """Call `fn` each time the event is emitted. All listeners share one background thread."""
         self._events.listen(event, fn, once=False)
 
     def once(self, event: str, fn: Listener) -> None:
+        """Call `fn` only the next time the event is emitted."""
         self._events.listen(event, fn, once=True)
 
     def off(self, event: str, fn: Listener | None = None) -> None:
@@ -311,7 +352,7 @@ class Task:
             self.router.link.emit(event, args, kwargs)
 
     def wait_for(self, event: str, timeout: float = math.inf, ignore_timeout_exception: bool = True) -> Any:
-        """Block until the event is next emitted, and return its `(args, kwargs)`."""
+        """Block until the event is next emitted, and return its `(args, kwargs)`, or `None` on timeout."""
         result = self._events.wait_for(event, timeout)
         if result is None and not ignore_timeout_exception:
             raise TimeoutError(f"The event '{event}' was not emitted within {timeout:g} s.")
@@ -319,3 +360,4 @@ class Task:
 
 
 task = Task(router)
+"""The ready-made `Task` that scripts use."""

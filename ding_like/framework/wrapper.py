@@ -12,7 +12,12 @@ __all__ = ["StepTimer"]
 
 
 class StepTimer:
-    """Prints the time of each middleware, both halves together, every `print_per_step` iterations."""
+    """Prints how long each middleware takes. Turn it on with `task.use_wrapper(StepTimer())`.
+
+    Args:
+        print_per_step: The number of iterations between reports.
+        smooth_window: The number of recent iterations in the printed mean.
+    """
 
     def __init__(self, print_per_step: int = 1, smooth_window: int = 10) -> None:
         self.print_per_step = require_interval(self, "print_per_step", print_per_step)

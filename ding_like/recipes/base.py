@@ -41,10 +41,12 @@ class EnvSource(Protocol):
 
 @dataclass(frozen=True)
 class UserParts:
-    """Objects that a caller gives beside the config. To resume such a run, give them again."""
+    """Python objects to use along with a config. To resume such a run, give them again."""
 
     model: nn.Module | None = None
+    """A network to use in place of the config's."""
     envs: EnvSource | None = None
+    """Envs to use in place of the config's."""
     middleware: Sequence[Entry] = ()
     """Placed after the entries of the config's own list."""
     dynamic_seed: bool = True
@@ -64,9 +66,10 @@ class Report(NamedTuple):
 
 
 class Recipe(ABC):
-    """One kind of run. Its `RunKind` in `config/kinds/` says which configs are of this kind, and names this class.
+    """Builds the pipeline for one kind of run, such as online, offline or self-play.
 
-    A subclass must write `build`. The other methods suit a `Policy` that acts in envs.
+    A subclass must define `build`. The other methods suit a `Policy` that acts in envs. A `RunKind` in `config/kinds/`
+    names the subclass, and says which configs it handles.
     """
 
     title: ClassVar[str] = "This kind of run"
@@ -90,10 +93,10 @@ class Recipe(ABC):
 
     @abstractmethod
     def build(self, given: UserParts, cleanup: ExitStack) -> Pipeline:
-        """Return the stock stages. The process is seeded by now, and `cleanup` closes what this opens."""
+        """Return the built-in stages. The seed is already set. Register anything that needs closing with `cleanup`."""
 
     def assemble(self, given: UserParts, cleanup: ExitStack) -> Pipeline:
-        """Return the stock stages with the user's middleware among them."""
+        """Return the built-in stages with the user's middleware among them."""
         pipeline = self.build(given, cleanup)
         add_entries(pipeline, self.cfg, given.middleware)
         return pipeline
@@ -133,9 +136,11 @@ class Recipe(ABC):
 
     @property
     def policy_class(self) -> type[Policy]:
+        """The class that `policy.type` names."""
         return POLICY_REGISTRY.resolve(self.cfg.policy.type)
 
     def build_policy(self, given: UserParts) -> Policy:
+        """Return the config's policy, with the user's network if one was given."""
         kind, settings = self.policy_class, self.cfg.policy
         # Also if the caller holds one, as what the run draws next follows the first weights.
         policy = kind(settings) if given.model is None else kind(settings, given.model)
@@ -147,6 +152,7 @@ class Recipe(ABC):
         return policy
 
     def open_envs(self, role: str, given: UserParts, cleanup: ExitStack) -> VecEnv:
+        """Return the env manager for the role `"collector"` or `"evaluator"`. `cleanup` closes it."""
         create = self.create_envs if given.envs is None else given.envs.manager
         # The task closes only the envs of middleware that it was given, and a later one may yet be refused.
         envs = create(self.cfg.env, role)

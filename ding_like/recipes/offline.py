@@ -96,7 +96,7 @@ class OfflineRecipe(Recipe):
         if self.cfg.simulator is not None:
             return cleanup.enter_context(closing(self.create_envs(ConfigTree(section), "collector")))
         logger.warning(
-            "The env is both the simulator and the judge of checkpoints. If it is only a simulator, name it under "
+            "The env is used both as the simulator and for evaluation. If it is only a simulator, name it under "
             "`simulator` instead."
         )
         return self.open_envs("collector", given, cleanup)
@@ -111,7 +111,7 @@ class OfflineRecipe(Recipe):
         if method != "auto":
             return method
         if not dataset.has_rewards and not cfg.data.holdout:
-            logger.warning("With no env and no rewards, nothing judges the checkpoints. Set data.holdout=0.1 for that.")
+            logger.warning("With no env and no rewards, checkpoints get no score. Set data.holdout=0.1 to score them.")
             return "none"
         return "fqe" if dataset.has_rewards else "holdout"
 

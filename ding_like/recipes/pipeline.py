@@ -19,7 +19,7 @@ _WIDTH = 118
 
 
 class Entry(NamedTuple):
-    """A user's middleware and its place. Without a place, it stands after the learner."""
+    """A middleware of yours, and the stage that it goes `after` or `before`. By default it follows the learner."""
 
     middleware: AnyMiddleware
     after: str | None = None
@@ -28,16 +28,18 @@ class Entry(NamedTuple):
 
 
 class Stage(NamedTuple):
+    """A middleware in a `Pipeline`, with the name by which `after` and `before` refer to it."""
+
     name: str
     middleware: AnyMiddleware
     entry: Entry | None = None
-    """What the user gave. A stock stage has none."""
+    """What the user gave, or `None` for a built-in stage."""
     follows: str | None = None
     """The stage that this one was put after."""
 
     @property
     def has_place(self) -> bool:
-        """Whether the user chose where it stands."""
+        """Whether the user gave `after` or `before`."""
         return self.entry is not None and bool(self.entry.after or self.entry.before)
 
 
@@ -81,11 +83,11 @@ class Pipeline:
         if not places:
             hint = f"Did you mean '{near}'?" if (near := nearest(anchor, names)) else "Choose one of those."
             raise ConfigError(
-                f"{name} cannot stand next to '{anchor}'. The pipeline so far is {', '.join(names)}. {hint}"
+                f"{name} names the unknown stage '{anchor}'. The stages so far are {', '.join(names)}. {hint}"
             )
         if len(places) > 1:
             raise ConfigError(
-                f"{name} stands next to '{anchor}', but {len(places)} have that name. Give each a `name`."
+                f"{name} names the stage '{anchor}', but {len(places)} have that name. Give each a `name`."
             )
         return places[0]
 
@@ -105,7 +107,7 @@ class Pipeline:
         return [stage.middleware for stage in self.outer_stages()]
 
     def outer_stages(self) -> list[Stage]:
-        """Return those that the task runs itself."""
+        """Return the stages that the task calls, without those that the learner calls for each batch."""
         rounds = self._rounds()
         return [stage for place, stage in enumerate(self.stages) if place not in rounds and not _is_void(stage)]
 

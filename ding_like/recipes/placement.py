@@ -68,7 +68,7 @@ class PlacementCheck(Middleware):
 
     def _end(self, ctx: Context) -> None:
         if key := self._missed():
-            message = f"{self._name} uses ctx.{key}, which is always None where it stands. {self._absent.pop(key)}"
+            message = f"{self._name} uses ctx.{key}, which is always None at its place. {self._absent.pop(key)}"
             if not self._has_place:  # At a place that the user chose, it may be meant.
                 raise PipelineError(f"{message} To keep it where it is, write `after: learner`.")
             logging.getLogger("ding_like").warning(message)
@@ -76,7 +76,7 @@ class PlacementCheck(Middleware):
             self._batches_left -= 1
             if ctx.train_data is not None and checksum(ctx.train_data) != self._batch_checksum:
                 raise PipelineError(
-                    f"{self._name} changes ctx.train_data after the learner, which has used it by then. Give its entry "
+                    f"{self._name} changes ctx.train_data after the learner, which has used it by then. Place it with "
                     f"`after: {self._batch_source}`, or `after: learner` if the change is not meant for learning."
                 )
 
@@ -92,7 +92,7 @@ class PlacementCheck(Middleware):
         """Raise a clearer error if the middleware has just failed on data that is None where it stands."""
         if (key := self._missed()) and isinstance(error, AttributeError | TypeError):
             raise PipelineError(
-                f"{self._name} uses ctx.{key}, which is None where it stands ({type(error).__name__}: {error}). "
+                f"{self._name} uses ctx.{key}, which is None at its place ({type(error).__name__}: {error}). "
                 + self._absent[key]
             ) from error
 

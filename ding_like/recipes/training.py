@@ -47,9 +47,9 @@ def train(cfg: CompleteConfig, given: UserParts = _NOTHING, task: Task = global_
 
 @contextmanager
 def open_run(cfg: CompleteConfig, given: UserParts = _NOTHING, task: Task = global_task) -> Iterator[Pipeline]:
-    """Open the run's folder, and give `task` its pipeline. The block calls `task.run()`; its end closes the envs.
+    """Open the run's folder, and give `task` its pipeline. Call `task.run()` in the block, whose end closes the envs.
 
-    To go on later, raise the budget, set `cfg.runtime.resume`, and open the run again.
+    To continue later, raise the budget, set `cfg.runtime.resume`, and open the run again.
     """
     is_new, recipe = _claim(cfg, given), recipe_for(cfg)(cfg)
     recipe.prepare()

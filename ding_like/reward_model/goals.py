@@ -141,8 +141,8 @@ class Goals:
                 values = [float(wrapper.reward(value)) for value in values]
             except (AttributeError, KeyError, IndexError, TypeError) as error:
                 raise ConfigError(
-                    f"HER calls {type(wrapper).__name__}.reward on an env that does not play, where it raised "
-                    f"{type(error).__name__}: {error}. Pay what depends on the state in a plain Wrapper's step."
+                    f"HER calls {type(wrapper).__name__}.reward on an idle copy of the env, where it raised "
+                    f"{type(error).__name__}: {error}. Move state-dependent reward into a plain Wrapper's step."
                 ) from error
         return np.array(values, np.float32)[places]
 

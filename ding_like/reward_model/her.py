@@ -19,14 +19,45 @@ GoalReward = Callable[[Any, Any], object]
 
 
 class HerRewardModel:
-    """The settings and the goal rule of hindsight replay, for `HERLearner` or `her_data_enhancer`.
+    """Hindsight experience replay (HER): learning from goals that an episode happened to reach.
+
+    Turn it on with an agent's `her=`, or the config section `policy.other.her`. In a script, replace `OffPolicyLearner`
+    with `HERLearner(cfg, policy.learn_mode, buffer, HerRewardModel(cfg.policy.other.her))`.
+
+    Rows are sampled uniformly, and a fixed share of each batch gets a goal that its own episode reached. The buffer
+    keeps the env's rewards, and a run resumes exactly. HER does not support n-step returns, priorities, action masks,
+    sequences, RND, or a desired goal that keeps changing.
+
+    **Goals** come from the steps in the buffer, including unfinished episodes, up to 1,000 steps ahead. The strategy
+    `episode` also looks 1,000 steps back. Sampling takes longer with longer episodes.
+
+    **Rewards** come from the env's `compute_reward(achieved_goal, desired_goal, info)`, which gets batches. Without it,
+    the halves of the observation are the two goals, and the reward is 1 where they are equal and 0 elsewhere.
+
+    - The method is called on an extra copy of the env, so batched and EnvPool envs get only the default reward.
+    - `info` is an array with a dict for each row, or a dict of arrays if your method takes only that. The entries that
+      the method reads are stored with each step, as floats. They must not depend on the goal.
+    - Relabelled rewards pass through the env's `RewardWrapper`s, such as `TransformReward`, so that all rows have one
+      scale.
+    - A success is a step that pays as much as being exactly on the goal. By default, a relabelled success is terminal.
+      A relabelled failure bootstraps, unless the episode terminated there without success, as in a crash.
+
+    **`extra_reward`** says what to do when a step's stored reward differs from that goal reward:
+
+    | Value | Effect | Suits |
+    |---|---|---|
+    | Not set | An occasional difference away from the goal is added under any goal | A penalty for a crash |
+    | `keep` | Any difference is added under any goal | An action cost |
+    | `drop` | Every row gets only the goal reward | Goal-dependent shaping, or scaling outside a `RewardWrapper` |
+
+    If it is not set, a difference at a success, or in over 5% of the first batch, is an error.
 
     Args:
         cfg: `cfg.policy.other.her`.
-        cuda: Changes nothing: rows are relabelled where the buffer is, on the CPU.
-        env: An env with `compute_reward(achieved_goal, desired_goal, info)` over batches, inside the reward wrappers
-            that the collector has. If that reads `info`, the env is stepped once before the run, to see which entries
-            to store. Without one, an observation's halves are state and goal, and the reward is 1 where they are equal.
+        cuda: Ignored. Rows are relabelled on the CPU.
+        env: One env with the collector's wrappers, such as `make_env(cfg.env)`. Give it if the env has `compute_reward`
+            or reward wrappers. If that method reads `info`, the env is stepped once before the run, to see which
+            entries to store.
     """
 
     def __init__(self, cfg: Mapping[str, Any], cuda: bool = False, *, env: object = None) -> None:
@@ -48,9 +79,13 @@ class HerRewardModel:
     ) -> list[list[Row]]:
         """Return `her_replay_k` relabelled copies of an episode, or of `sample_per_episode` of its steps.
 
-        This serves your own loops, and draws from NumPy's global generator. The functions get one step's tensors:
-        `split_func(obs)` gives (state, desired goal, achieved goal), `merge_func(state, goal)` an observation, and
-        `goal_reward_func(achieved, goal)` a reward.
+        This is for your own loop: the middleware do not call it. It uses NumPy's global generator. The optional
+        functions get one step's tensors.
+
+        Args:
+            merge_func: Takes `(state, goal)`, and returns an observation.
+            split_func: Takes an observation, and returns `(state, desired goal, achieved goal)`.
+            goal_reward_func: Takes `(achieved, goal)`, and returns a reward.
         """
         steps = Batch.of(episode).to_host()
         if not (length := len(steps)):

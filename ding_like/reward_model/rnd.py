@@ -97,12 +97,29 @@ class _Networks(nn.Module):
 
 
 class RndRewardModel:
-    """Gives a bonus for reaching observations on which a trained network still fails to imitate a random one.
+    """Random network distillation (RND): a reward bonus for unfamiliar observations.
+
+    Turn it on with the config section `reward_model`. A predictor learns to imitate a fixed random network on the
+    collected observations. A step's bonus is the predictor's squared error on `next_obs`, divided by the root mean
+    square of that error over about the last 100 updates, and capped at 5. So a familiar observation gets less than 1.
+
+    With small rollouts, an `update_per_collect` of 1 is enough. Setting `obs_norm_clamp_min` and `obs_norm_clamp_max`
+    to -5 and 5 explores better than the defaults.
+
+    - **With a replay buffer**, the bonus is computed for each sampled batch, and the buffer keeps the env's rewards. An
+      n-step row gets the discounted bonuses of all its steps. In a script, put `trainer(cfg, rnd)` before
+      `data_pusher`, and pass `reward_model=rnd` to `OffPolicyLearner`.
+    - **With PPO or A2C**, the bonus is computed once, before the predictor learns from the rollout. One critic values
+      the sum of reward and bonus. In a script, put `reward_estimator(cfg, rnd)` and then `trainer(cfg, rnd)` before
+      `gae_estimator`.
+
+    The log's `train` rows gain `rnd_loss`, and the unweighted `rnd_bonus_mean` and `rnd_bonus_max`. A run resumes
+    exactly. In your own loop, call `collect_data`, `train` and `estimate`.
 
     Args:
         config: `cfg.reward_model`.
-        tb_logger: A `SummaryWriter` that gets the loss and the bonus too. `online_logger` needs none.
-        observation_space: Needed where `obs_shape` does not describe the raw observations, as for categories.
+        tb_logger: A `SummaryWriter` that also gets the loss and the bonus. `online_logger` needs none.
+        observation_space: The env's. Give it if the observations hold categories or a window of floats.
     """
 
     Config = RndConfig
@@ -184,7 +201,7 @@ class RndRewardModel:
     @overload
     def estimate(self, data: Iterable[Row]) -> Batch | list[Row]: ...
     def estimate(self, data: Batch | Iterable[Row]) -> Batch | list[Row]:
-        """Return a batch, or for a list a list of rows, with the bonus for each `next_obs`. `data` stays as it is."""
+        """Return a copy of `data` with the bonus for each `next_obs`: a batch, or a list of rows if given a list."""
         batch = Batch.of(data)
         if len(batch):
             batch = self.estimate_windows(batch, batch.arrays["next_obs"], np.ones((len(batch), 1), np.float32))
@@ -217,6 +234,7 @@ class RndRewardModel:
                 self.tb_logger.add_scalar(f"rnd_reward/{name.removeprefix('rnd_')}", value, step)
 
     def state_dict(self) -> State:
+        """Return the state for an exact resume."""
         return {
             "networks": dict(self.networks.state_dict()),
             "convolve": self.networks.convolve,
@@ -227,6 +245,7 @@ class RndRewardModel:
         }
 
     def load_state_dict(self, state: State) -> None:
+        """Restore the result of `state_dict`."""
         if (size := state["seen"]["ring"]["size"]) != self.seen.size:
             raise CheckpointError(f"The saved RND model has reward_model.buffer_size={size}. Set that to resume.")
         if (convolve := state.get("convolve", True)) != self.networks.convolve:  # The weights decide the layers.

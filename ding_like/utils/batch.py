@@ -50,9 +50,11 @@ class _Fields:
         return key in names or (key == "done" and "terminated" in names)
 
     def get(self, key: str, default: object = None) -> Any:
+        """Return a field, or `default` if there is none."""
         return self[key] if key in self else default  # noqa: SIM401
 
     def items(self) -> list[tuple[str, Any]]:
+        """Return the name and the value of each field."""
         return [(key, self[key]) for key in self.keys()]
 
     def __getattr__(self, name: str) -> Any:
@@ -71,18 +73,37 @@ class _Fields:
 
 
 class Batch(_Fields):
-    """A tree of columns with one row per transition.
+    """Transitions, stored as columns of equal length. `len(batch)` is the number of transitions.
 
-    `batch.reward` and `batch["reward"]` give a column as a tensor (a treevalue of tensors, if it is nested), and
-    `batch.arrays["reward"]` gives the same memory as NumPy. `batch[3]` and iteration give rows that write through.
-    A slice, an index array or a mask gives a batch. `done` is `terminated | truncated`, and is read-only.
+    | Expression | Gives |
+    |---|---|
+    | `batch.reward`, `batch["reward"]` | The column as a tensor, or a treevalue of tensors if it is nested |
+    | `batch.arrays["reward"]` | The same memory as a NumPy array, or a dict of arrays |
+    | `batch["bonus"] = values` | A new column, with one entry per row |
+    | `batch[3]`, iteration | Rows, whose changes reach the batch. Numbers have shape `(1,)`; flags are scalars |
+    | `batch[1:3]`, `batch[indices]`, `batch[mask]` | A batch: a view for a forward slice, and otherwise a copy |
+    | `batch.done` | `terminated` or `truncated`, read-only. `Batch(done=...)` is split into those two |
 
-    Under CUDA graphs, `arrays` may hold large columns as tensors on the device. Any other access first brings the
-    batch to the host, so that a middleware sees the same under every executor.
+    A rollout lists one env's steps in time order, then the next env's. It has these columns, and policies and
+    middleware may add more.
+
+    | Column | Type | Meaning |
+    |---|---|---|
+    | `obs`, `next_obs` | The env's; may be nested | At an episode's end, `next_obs` is its true final observation |
+    | `action` | The policy's | The action taken |
+    | `reward` | float32 | The step's reward |
+    | `terminated`, `truncated` | bool | Targets bootstrap after truncation, but not after termination |
+    | `env_data_id` | int64 | The episode's unique id |
+    | `episode_step` | int32 | 0 for an episode's first transition |
+    | `collect_train_iter` | int64 | The number of updates before the step was collected |
+
+    With CUDA graphs, `arrays` may hold large columns as tensors on the GPU. Any other access first copies the batch to
+    the CPU, so a middleware sees the same under every executor.
     """
 
     __slots__ = ("arrays",)
     arrays: Columns
+    """The columns by name, as NumPy arrays."""
 
     def __init__(self, columns: Mapping[str, Any] | None = None, **more: object) -> None:
         self.arrays = {}
@@ -98,14 +119,14 @@ class Batch(_Fields):
 
     @classmethod
     def wrap(cls, arrays: Columns) -> Self:
-        """Adopt trees of NumPy arrays unchecked and uncopied, for hot paths."""
+        """Make a batch from a dict of NumPy arrays, without checking or copying them."""
         batch = cls.__new__(cls)
         object.__setattr__(batch, "arrays", arrays)
         return batch
 
     @classmethod
     def of(cls, data: "Batch | Mapping[str, Any] | Iterable[Any]") -> "Batch":
-        """Return `data` as a batch: it is one already, a mapping of columns, or a sequence of rows or of batches."""
+        """Make a batch from a mapping of columns, or a list of rows, mappings or batches. A batch is returned as is."""
         if isinstance(data, Batch):
             return data
         if isinstance(data, Mapping):
@@ -122,9 +143,11 @@ class Batch(_Fields):
 
     @classmethod
     def concatenate(cls, batches: Sequence["Batch"]) -> Self:
+        """Return a new batch with a copy of the rows of all `batches`."""
         return cls.wrap(_join(np.concatenate, [batch.to_host().arrays for batch in batches if batch.arrays] or [{}]))
 
     def copy(self) -> Self:
+        """Return a batch that shares no memory with this one."""
         return self.wrap(tree_map(np.copy, self.to_host().arrays))
 
     def to_host(self) -> Self:
@@ -134,6 +157,7 @@ class Batch(_Fields):
         return self
 
     def keys(self) -> KeysView[str]:
+        """Return the names of the columns."""
         return self.arrays.keys()
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Errors that a user can mend. The command line prints them without a traceback."""
+"""Errors that you can fix. Each is a `DingError`, which the command line prints without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ class DataError(DingError, ValueError):
 
 
 class TrainingError(DingError, RuntimeError):
-    """Training gave a value that is not finite, or some of a group's seeds or a sweep's trials failed."""
+    """A loss or a weight is not finite, or some seeds or trials failed. Non-finite weights are never saved."""
 
 
 class CheckpointError(DingError, RuntimeError):
@@ -49,7 +49,7 @@ class ClusterError(DingError, RuntimeError):
 
 
 class LearnerLostError(ClusterError):
-    """One of several learners has gone."""
+    """One of several learner processes has died."""
 
 
 def nearest(name: object, options: Iterable[str]) -> str | None:

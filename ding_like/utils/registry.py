@@ -156,6 +156,7 @@ POLICY_REGISTRY = Registry(
     td3="ding_like.policy.td3:TD3Policy",
     td3_bc="ding_like.policy.offline.td3_bc:TD3BCPolicy",
 )
+"""The algorithms that `policy.type` can name. Add a class with `@POLICY_REGISTRY.register("name")`."""
 LANGUAGE_ALGORITHMS = Registry(
     "language-model algorithm",
     dpo="ding_like.llm:DPO",
@@ -178,6 +179,7 @@ MODEL_REGISTRY = Registry(
     discrete_qac="ding_like.model.template.qac:DiscreteQAC",
     mopp="ding_like.model.template.planning:MOPPModel",
 )
+"""The networks that `policy.model.type` can name. Add a class with `@MODEL_REGISTRY.register("name")`."""
 ENCODER_REGISTRY = Registry(
     "encoder",
     mlp="ding_like.model.named_encoders:MLPEncoder",
@@ -185,6 +187,7 @@ ENCODER_REGISTRY = Registry(
     impala_cnn="ding_like.model.named_encoders:ImpalaEncoder",
     conv1d="ding_like.model.named_encoders:WindowEncoder",
 )
+"""The encoders that `policy.model.encoder` can name. Add a class with `@ENCODER_REGISTRY.register("name")`."""
 ENV_REGISTRY = Registry(
     "env type",
     cartpole="dizoo.classic_control:CartPoleEnv",
@@ -200,7 +203,7 @@ ENV_REGISTRY = Registry(
     matrix_game="dizoo.games:MatrixGame",
     three_player_nim="dizoo.games:ThreePlayerNim",
 )
-# Each is called with the `env` section, the role and the number of envs, and returns a `VecEnv`.
+"""The envs that `env.type` can name. Add a class with `@ENV_REGISTRY.register("name")`."""
 ENV_MANAGER_REGISTRY = Registry(
     "env manager",
     base="ding_like.envs.factory:plain_manager",
@@ -208,6 +211,10 @@ ENV_MANAGER_REGISTRY = Registry(
     vector="ding_like.envs.array_factory:vector_manager",
     envpool="ding_like.envs.array_factory:pool_manager",
 )
+"""The env managers that `env.manager.type` can name.
+
+Each is called with the `env` section, the role and the number of envs, and returns a `VecEnv`.
+"""
 SERIAL_COLLECTOR_REGISTRY = Registry(
     "collector", sample_1v1="ding_like.compat.battle_collector:BattleSampleSerialCollector"
 )

@@ -153,7 +153,7 @@ def load_file(path: str | Path, kind: str, version: int, mmap: bool = False) -> 
         raise
     except pickle.UnpicklingError as error:
         raise CheckpointError(
-            f"{path} is refused: it holds Python objects, and opening those could run code."
+            f"{path} was not opened: it holds Python objects, and opening those could run code."
         ) from error
     except Exception as error:
         raise CheckpointError(f"{path} is damaged, or is not a ding_like {kind} ({str(error)[:300]}).") from error

@@ -117,9 +117,9 @@ def test_train_with_runtime_resume_refuses_another_model_too(run):
 def test_changed_env_arguments_have_the_best_judged_afresh(caplog):
     succeed("train", write_config(), "env.env_id=my_envs:Steady")
     succeed("resume", "run", "env.n_evaluator_episode=3", "env.manager.step_timeout=9")
-    assert "afresh" not in caplog.text
+    assert "not comparable" not in caplog.text
     succeed("resume", "run", "env.kwargs.pay=0.5", "max_env_step=96")
-    assert "After a change of the env, the best checkpoint is judged afresh" in caplog.text
+    assert "After a change of the env, earlier scores are not comparable" in caplog.text
 
 
 def write_python_config(activation):
@@ -151,7 +151,7 @@ def test_a_tuple_reaches_the_env_of_every_later_command(caplog):
     succeed("train", "goal.py")
     succeed("resume", "run", "max_env_step=96")
     succeed("train", "goal.py", "runtime.resume=true", "max_env_step=128")
-    assert {row["episode_return"] for row in rows_of("run", "episode")} == {5} and "afresh" not in caplog.text
+    assert {row["episode_return"] for row in rows_of("run", "episode")} == {5} and "not comparable" not in caplog.text
     for source in (["run"], ["run/ckpt/final.pth.tar", f"env.env_id={env['env_id']}"]):
         assert json.loads(succeed("eval", *source, "--json"))["return_mean"] == 5
     Path("shown.yaml").write_text(succeed("show", "run"))
@@ -176,6 +176,6 @@ def test_another_opponent_has_the_best_judged_afresh(caplog):
     game = {"type": "matrix_game", "n_evaluator_episode": 2}
     succeed("train", write_config(TINY_PPO, env=game, league={}, max_env_step=16))
     succeed("resume", "run", "league.elo_k=4")
-    assert "afresh" not in caplog.text
+    assert "not comparable" not in caplog.text
     succeed("resume", "run", "league.evaluate_against=first_move:play")
-    assert "league.evaluate_against, the best checkpoint is judged afresh" in caplog.text
+    assert "league.evaluate_against, earlier scores are not comparable" in caplog.text

@@ -33,7 +33,7 @@ def test_the_profile_names_what_bounds_the_run(capsys, override, bound, middlewa
     settings = ["exp_name=run", "max_env_step=64", "runtime.profile=true", "env.n_evaluator_episode=0"]
     train(load_config(CONFIGS["ppo"], [*settings, override]))
     profile, printed = json.loads(Path("run/profile.json").read_text()), capsys.readouterr().out
-    assert f"The run is bound by {bound}" in printed
+    assert f"The bottleneck is {bound}" in printed
     assert all(name in printed for name in ("StepCollector", "gae_estimator", "multistep_trainer", "online_logger"))
     assert profile["middleware"][middleware] >= 1.2  # 64 steps of 0.02 s, or 2 iterations of 0.6 s.
     assert sum(profile["middleware"].values()) == pytest.approx(profile["seconds"], rel=0.05)

@@ -218,7 +218,7 @@ def test_a_resume_keeps_the_bounds_and_warns_of_another_judge(caplog):
     succeed("train", "bc", *write_log(), *TINY[:3], "data.holdout=0.2", "ope.method=holdout")
     assert "other bounds" in refused("resume", "run", "data.action_low=-100")
     succeed("resume", "run", "ope.method=fqe", "ope.fqe.updates=4")
-    assert "After a change of ope, the best checkpoint is judged afresh" in caplog.text
+    assert "After a change of ope, earlier scores are not comparable" in caplog.text
 
 
 def test_a_log_with_its_columns_in_another_order_is_refused():

@@ -23,26 +23,52 @@ Transition = Row | Mapping[str, Any]
 
 @dataclass
 class BufferedData:
-    """A copy of one stored transition. `index` is, as text, the id that `draw` gives it."""
+    """An item of the buffer: a copy of one stored transition."""
 
     data: Row
+    """The transition's fields. To store a change, pass them to `DequeBuffer.update`."""
     index: str
+    """The row's id, as text. `draw` gives the same id in its column `index`."""
     meta: dict[str, Any]
+    """Any further values that were pushed with the row."""
 
 
 class DequeBuffer(Replay):
-    """A ring of the newest `size` transitions, stored as columns.
+    """A replay buffer that keeps the newest `size` transitions, stored as columns.
 
-    Training uses `push`, `draw` and `update_priorities`. The methods that deal in items run at Python speed.
-    `sliced` begins sequences at multiples of their length, and has no bearing on single transitions.
+    Training uses `push`, `draw` and `update_priorities`. The methods that return items, such as `sample` and `get`,
+    follow DI-engine's interface and are much slower. Iterating gives the items from oldest to newest.
+
+    **Memory.** Columns keep their types, so an 84 by 84 image of bytes takes 7,056 bytes. Each row also takes 20 bytes
+    for `env_data_id`, `episode_step` and `collect_train_iter`, 5 for a link and a deletion flag, and about 4.5 for a
+    priority. Memory is reserved at the first push, and used as rows arrive. If the run's length is unknown and a full
+    buffer would not fit, you get a warning with its size. With images, the size is estimated again as the buffer grows.
+
+    **Images** in `obs` and `next_obs` are split into frames along their channels, and a frame that equals a recent one
+    is stored only once. This applies to arrays of 2 or more dimensions and at least 1,024 bytes. You read back exactly
+    what you pushed, whatever the padding, the order of rows or the number of envs. Snapshots, saved buffers and the
+    copy on a GPU share frames too.
+
+    Args:
+        size: The capacity in transitions, whatever the number of envs. New rows overwrite the oldest.
+        sliced: Start sampled sequences at multiples of their length. It does not affect single transitions.
     """
 
     def push(
         self, data: Batch | Transition | Iterable[Any], meta: Mapping[str, Any] | None = None
     ) -> BufferedData | None:
-        """Copy in a batch, a list of rows or of batches, or one transition, for which the item is returned.
+        """Copy in a batch, a list of rows or batches, or one transition as a row or a mapping.
 
-        `meta` goes to every row. In a prioritised buffer, `meta["priority"]` replaces the highest priority so far.
+        The first push fixes the columns, their shapes and their types until `clear`. Rows that do not fit raise an
+        error and change nothing. So push floats from the start into a column that will hold fractions. The names
+        `discount`, `index` and `priority_IS` are reserved for `draw`.
+
+        Args:
+            meta: Further values to keep with every row. In a prioritised buffer, `meta["priority"]` sets the rows'
+                priority.
+
+        Returns:
+            The item, if you pushed one transition. Otherwise `None`.
         """
         if isinstance(data, Batch):
             self.push_arrays(data.to_host(), meta)
@@ -65,13 +91,19 @@ class DequeBuffer(Replay):
         groupby: str | None = None,
         unroll_len: int | None = None,
     ) -> list[Any]:
-        """Return `size` random items, or those with the given `indices`, from the positions in `sample_range`.
+        """Return a list of `size` random items, or of the items with the given `indices`.
 
-        A prioritised buffer always draws with replacement. If there are too few items, this raises ValueError, or
-        with `ignore_insufficient` returns those that there are.
+        A prioritised buffer always samples with replacement, and puts `priority_IS` in each item's data and meta.
 
-        With `groupby`, a key of `meta`, it draws `size` groups uniformly and returns a list of items for each: all of
-        the group, or `unroll_len` successive ones, for which shorter groups are passed over.
+        Args:
+            replace: Whether an item may be sampled twice.
+            sample_range: Sample only from this slice of positions, where 0 is the oldest.
+            ignore_insufficient: If there are too few items, return them instead of raising `ValueError`.
+            groupby: A key of `meta`. Sample `size` groups of items with equal values, uniformly, and return a list for
+                each, oldest first. `"env"` groups by episode, unless items have that key. On a prioritised buffer, call
+                this on `view()`.
+            unroll_len: Return this many successive items of each group, and skip shorter groups. In a `sliced` buffer,
+                they start at a multiple of `unroll_len`, or else end the group.
         """
         if groupby is not None:
             if indices is not None:
@@ -128,11 +160,14 @@ class DequeBuffer(Replay):
         return [self._items(slots) for slots in drawn]
 
     def view(self) -> "DequeBuffer":
-        """Return a buffer over the same rows that draws them uniformly, even if this one is prioritised."""
+        """Return a buffer over the same rows that samples uniformly. Changes through either one show in both."""
         return _View(self)
 
     def update(self, index: Index, data: Transition | None = None, meta: Mapping[str, Any] | None = None) -> bool:
-        """Replace an item's data, its meta or both, and return whether it was still there."""
+        """Replace an item's data, its meta or both. Return false if the item is gone.
+
+        In a prioritised buffer, `meta["priority"]` sets its priority.
+        """
         slots, _ = self._ring.locate(ids := _ids(index))
         if not len(slots):
             return False
@@ -148,17 +183,21 @@ class DequeBuffer(Replay):
         return True
 
     def delete(self, indices: Index | Iterable[Index]) -> None:
-        """Remove the items that are still there. They are never drawn again, and windows end before them."""
+        """Remove items. They are never sampled again, and n-step returns stop before them.
+
+        Their space is reused only when they would have been overwritten anyway.
+        """
         slots, _ = self._ring.locate(_ids(indices))
         self._ring.delete(slots)
         if self._priorities:
             self._priorities.remove(slots)
 
     def count(self) -> int:
+        """Return the number of transitions, as `len(buffer)` does."""
         return len(self)
 
     def get(self, position: int) -> BufferedData:
-        """Return an item by age: 0 is the oldest, and -1 the newest."""
+        """Return an item by age, as `buffer[position]` does. 0 is the oldest, and -1 the newest."""
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no position {position} in a buffer of {len(self)} items.")
         return self._items(self._ring.slots_by_age(np.array([position % len(self)])))[0]
@@ -166,6 +205,7 @@ class DequeBuffer(Replay):
     __getitem__ = get
 
     def get_by_index(self, index: Index) -> BufferedData:
+        """Return the item with this id, or raise `KeyError` if it is gone."""
         slots, _ = self._ring.locate(_ids(index))
         if not len(slots):
             raise KeyError(f"No item has the index {index!r}: it was overwritten or deleted, or never pushed.")
@@ -191,12 +231,20 @@ class DequeBuffer(Replay):
         return items
 
     def save_data(self, file_name: str | Path) -> None:
+        """Write the buffer to a file, for `load_data` in another run.
+
+        The file is written whole or not at all. It has checksums and a format version (2), and opens without running
+        code.
+        """
         save_file(file_name, "buffer", FILE_VERSION, self.state_dict())
 
     def load_data(self, file_name: str | Path) -> None:
-        """Replace the content by the newest rows of a file that fit, with their links, meta and priorities.
+        """Replace the content with the newest rows that fit from a file of `save_data`.
 
-        Another run reuses the file's `env_data_id`, so those become negative: later rows never join their episodes.
+        - `meta` is kept. Priorities are converted if alpha differs, dropped by a plain buffer, and start at 1 if the
+          file has none. The annealing of beta is not affected.
+        - `env_data_id` is renumbered to end at -1. So loaded episodes stay distinct from the new run's, also for
+          `groupby="env"` and `as_dataset`, and later rows never continue them.
         """
         state = load_file(file_name, "buffer", FILE_VERSION, mmap=True)
         with refusing_damage(str(file_name)):

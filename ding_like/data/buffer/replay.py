@@ -52,10 +52,12 @@ class Replay:
 
     @property
     def priorities(self) -> PriorityExperienceReplay | None:
+        """The `PriorityExperienceReplay` given to `use`, if any."""
         return self._priorities
 
     @property
     def prioritised(self) -> bool:
+        """Whether rows are sampled by priority."""
         return self._priorities is not None
 
     @property
@@ -65,7 +67,12 @@ class Replay:
 
     @property
     def nbytes(self) -> int:
-        """The bytes of all arrays at full capacity. The columns count from the first push on."""
+        """The bytes of all arrays at full capacity, known from the first push on. With images it is an estimate.
+
+        Two small tables are not included. One has an entry for each push with `meta`. The other has an entry for each
+        episode that awaits its next row. It keeps at least the newest 4,096, or as many as the latest push had rows,
+        and at most twice that. A forgotten entry only shortens an n-step return.
+        """
         return self._ring.nbytes + (self._priorities.tree.nbytes if self._priorities else 0)
 
     def use(self, middleware: PriorityExperienceReplay) -> Self:
@@ -140,11 +147,28 @@ class Replay:
     def draw(
         self, size: int, rng: np.random.Generator, nstep: int = 1, gamma: float = 0.99, ignore_done: bool = False
     ) -> Batch:
-        """Return copies of `size` rows, drawn with replacement, with the columns `discount` and `index` added.
+        """Sample `size` rows with replacement, and return a copy of them with these columns added.
 
-        Each row stands for a window of up to `nstep` linked rows: `reward` is their discounted sum, and `next_obs`,
-        `terminated` and `truncated` are the last one's. `discount` is `gamma ** rows`, but zero after termination
-        unless `ignore_done`. A prioritised buffer also adds the weights `priority_IS`.
+        | Column | Type | Meaning |
+        |---|---|---|
+        | `discount` | float32 | `gamma ** steps`. 0 after termination, unless `ignore_done` |
+        | `index` | int64 | The row's id, which the buffer never reuses |
+        | `priority_IS` | float32 | The importance weight, if the buffer is prioritised |
+
+        Each row covers up to `nstep` successive steps. `reward` is their discounted sum. `next_obs`, `terminated` and
+        `truncated` come from the last step, and the other columns from the first. The TD target is `reward + discount *
+        value(next_obs)`, however many steps there are.
+
+        The pushed columns decide which row is the next step:
+
+        | Columns | The next step |
+        |---|---|
+        | `env_data_id` and `episode_step` | A later row, in any push, with the same id and the next step number |
+        | Only `env_data_id` | The next row pushed, if it has the same id |
+        | No `env_data_id` | The next row pushed |
+
+        The sum stops at a terminated or truncated row. It also stops if the next step has not arrived, was dropped or
+        deleted, or was pushed before its predecessor.
         """
         ring = self._ring
         if ring.filled == ring.holes:
@@ -236,7 +260,11 @@ class Replay:
         return Batch.wrap(rows)
 
     def update_priorities(self, index: ArrayLike, priority: ArrayLike) -> None:
-        """Give the rows of a draw's `index` the absolute values of `priority`, skipping those that are gone."""
+        """Set the priorities of sampled rows to the absolute values of `priority`. `index` is the sample's column.
+
+        Rows that are gone are skipped, and the last of any duplicates wins. NaN or infinity raises an error and changes
+        nothing. On a plain buffer, this does nothing.
+        """
         if not self._priorities:
             return
         ids, values = to_arrays(index).ravel(), self._priorities.checked(priority)
@@ -254,7 +282,7 @@ class Replay:
             self._priorities.reset(self.size)
 
     def state_dict(self) -> State:
-        """Return all that later draws depend on. The arrays are views: save them before the buffer next changes."""
+        """Return the state for an exact resume. The arrays are views, so save them before the buffer next changes."""
         return {
             "ring": self._ring.state_dict(),
             "priorities": self._priorities.state(self._ring.filled) if self._priorities else None,
@@ -263,7 +291,14 @@ class Replay:
         }
 
     def load_state_dict(self, state: State) -> None:
-        """Become a copy of the buffer that `state` came from, or raise CheckpointError with nothing changed."""
+        """Become an exact copy of the buffer that `state` came from, so that later samples are identical.
+
+        Unfinished episodes and the annealing of beta continue. Priorities are converted if alpha differs.
+
+        Raises:
+            CheckpointError: If the capacity differs, or only one of the two buffers is prioritised. Nothing changes
+                then. `load_data` accepts both cases.
+        """
         with refusing_damage("The replay buffer's state"):
             saved = saved_ring(state)
             if saved.size != self.size:

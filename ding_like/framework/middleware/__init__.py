@@ -1,4 +1,17 @@
-"""The stock middleware."""
+"""The built-in middleware. Import them with `from ding_like.framework import middleware as mw`.
+
+| Job | Middleware, in the usual order |
+|---|---|
+| Evaluate | `interaction_evaluator` |
+| Collect | `eps_greedy_handler`, then `StepCollector` or `EpisodeCollector` |
+| Learn off-policy | `data_pusher`, `OffPolicyLearner` |
+| Learn on-policy | `gae_estimator`, `multistep_trainer` |
+| Learn from a dataset | `offline_data_fetcher`, `trainer` |
+| Stop, save and log | `termination_checker`, `CkptSaver`, `online_logger` or `offline_logger`, `final_ctx_saver` |
+
+Each takes its settings from the `cfg` that you give it. Its `reads`, `writes` and `clears` name attributes of the
+context. Among those, `replay` means the rows in the replay buffer.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -15,9 +15,13 @@ from ding_like.utils.gaps import mark_gaps
 
 
 class gae_estimator(Middleware):
-    """Moves the collected steps to `ctx.train_data`, or into `buffer_`, with `value`, `adv` and `traj_flag` added.
+    """Turns the rollout into an on-policy training batch, by generalised advantage estimation.
 
-    A user's on-policy algorithm that does not extend PPO or A2C gets `traj_flag` alone, and computes its own returns.
+    It adds the columns `value`, `adv` and `traj_flag`, and bootstraps at time limits. The batch moves to
+    `ctx.train_data`, or into `buffer_` if you give one. Pass `policy.collect_mode` as `policy`.
+
+    An on-policy algorithm of your own that does not extend PPO or A2C gets only `traj_flag`, which marks the last row
+    of each trajectory. It must compute its own returns.
     """
 
     role = Role.LEARNER

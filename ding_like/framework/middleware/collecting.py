@@ -19,15 +19,18 @@ COUNTER_KEYS = ("env_step", "env_episode", "finished_episodes")
 
 @dataclass(slots=True)
 class Collection:
-    """What one call of a collector has gathered."""
+    """What `Collector.collect` returns. Give `trajectories` with `trajectory_end_idx`, or else `episodes`."""
 
     env_steps: int
+    """The number of steps taken, over all envs."""
     finished_episodes: Sequence[dict[str, Any]] = ()
     """An `episode_record` for each episode that ended."""
     trajectories: Batch | None = None
+    """The rollout."""
     trajectory_end_idx: Sequence[int] = ()
     """The last row of each env's part of `trajectories`, which holds one env's steps after another's."""
     episodes: list[Batch] | None = None
+    """Whole episodes, one batch each."""
 
 
 def episode_record(
@@ -46,14 +49,42 @@ def episode_record(
 
 
 class Collector(Middleware):
-    """The base of collectors. A subclass defines `collect`; calling it puts the result in the context, and counts."""
+    """The base class of collectors. Define `collect`, which returns a `Collection`.
+
+    The base class puts the rollout in the context, advances the counters, and updates the policy's normalisers. This
+    collector plays eight one-step episodes, in which action 1 pays:
+
+    ```python
+    class BanditCollector(mw.Collector):
+        def collect(self, ctx):
+            obs = np.eye(4, dtype=np.float32).repeat(2, axis=0)
+            action = self.policy.explore(obs, eps=0.5)["action"]
+            rows = Batch(
+                obs=obs, action=action, reward=action, next_obs=obs, done=[True] * 8
+            )
+            ended = [
+                mw.episode_record(ctx.env_step + i + 1, float(action[i]), length=1)
+                for i in range(8)
+            ]
+            return mw.Collection(env_steps=8, finished_episodes=ended, trajectories=rows)
+    ```
+
+    Add it with `task.use(BanditCollector(policy.collect_mode))`.
+
+    - With several envs, put one env's rows after another's, and list each env's last row in `trajectory_end_idx`.
+    - For n-step returns, add the columns `env_data_id` and `episode_step`, which `Batch` describes.
+    - Store every output of `policy.explore` as a column. PPO needs `logp`.
+    - The `action` from `explore` is on the policy's scale. `policy.actions.to_env(action)` gives what each env's `step`
+      takes.
+    - For an exact resume, list your random generators and counters in `state`.
+    """
 
     role = Role.COLLECTOR
     writes: Sequence[str] = ("trajectories", "trajectory_end_idx", *COUNTER_KEYS)
     warm_up = 0
     """The env steps before which `ctx.warming_up` holds learners back."""
     policy: Policy | Any = None
-    """None if none was given. It is not typed so, as a subclass that gives one should not have to test for that."""
+    """The policy that was given, or `None`."""
 
     def __init__(self, policy: PolicyOrView | None = None) -> None:
         """The normalisers of `policy`, if it has any, are updated from the collected rows."""

@@ -169,11 +169,18 @@ class RolloutCollector(EnvMiddleware, Collector):
 
 
 class StepCollector(RolloutCollector):
-    """Gathers `policy.collect.n_sample` transitions in `ctx.trajectories`, env after env. Episodes go on across calls.
+    """Steps the envs, and puts a rollout of `policy.collect.n_sample` transitions in `ctx.trajectories`.
 
-    The first call gathers `random_collect_size` instead, with uniform actions unless the policy records their
-    probabilities or `policy.transition_with_policy_data` is set. Where sequences are replayed, `n_sample` counts those.
-    Without that argument, a task that learns passes on the `policy.random_collect_size` that the user has set.
+    The number is rounded up to whole steps of all envs. For an algorithm that replays sequences, it counts sequences.
+    Episodes continue from one rollout to the next.
+
+    Args:
+        policy: `policy.collect_mode`.
+        env: The env manager.
+        random_collect_size: The size of the first rollout, a warm-up with uniformly random actions. The policy acts
+            instead if it records action probabilities, as PPO, A2C and IMPALA do, or if
+            `policy.transition_with_policy_data` is set. If you leave this out, a pipeline that learns uses the
+            `policy.random_collect_size` that you have set.
     """
 
     writes = (*Collector.writes, *_LAST_STEP)
@@ -220,9 +227,10 @@ class StepCollector(RolloutCollector):
 
 
 class EpisodeCollector(RolloutCollector):
-    """Gathers at least `policy.collect.n_episode` whole episodes in `ctx.episodes`, each a `Batch`.
+    """Steps the envs, and puts at least `policy.collect.n_episode` whole episodes in `ctx.episodes`.
 
-    The first call goes on until `random_collect_size` steps are made. Unfinished episodes wait for a later call.
+    Each episode is a `Batch`. Unfinished episodes wait for a later call. The arguments are those of `StepCollector`,
+    and the first call continues until it has taken `random_collect_size` steps.
     """
 
     writes = ("episodes", *COUNTER_KEYS, *_LAST_STEP)

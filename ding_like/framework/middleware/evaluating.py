@@ -15,12 +15,46 @@ from ding_like.utils.interval import is_due, next_due
 
 
 class Evaluator(Skippable):
-    """The base of evaluators. A subclass defines `evaluate`, which runs every `every` updates and at the end."""
+    """The base class of evaluators. Define `evaluate`, and the loggers and `CkptSaver` use its result.
+
+    It runs at the start, every `every` updates, and at the end, unless a signal or `stop_value` ended the run.
+
+    ```python
+    class BanditEvaluator(mw.Evaluator):
+        def evaluate(self, ctx):
+            actions = self.policy.exploit(np.eye(4, dtype=np.float32))["action"]
+            return mw.Evaluation(score=float(actions.mean()))  # Higher is better.
+    ```
+
+    Add it with `task.use(BanditEvaluator(every=10, policy=policy.eval_mode))`. An `Evaluation`'s `figures` go into
+    `ctx.eval_output`, and are not logged: use `ctx.info_for_logging` for that. Only the built-in evaluators check
+    `env.stop_value`, so set `ctx.stop_reason` to end the run. Annotate `ctx` as `RLContext`.
+
+    **Changing the score.** A middleware after the evaluator may set `ctx.eval_value`. The logs, the best checkpoint and
+    `result.json` then use that value. `env.stop_value` and `ctx.last_eval_value` still use the mean return.
+
+    **The last evaluation.** No iteration follows it, so the task makes one extra call to each middleware that reads
+    evaluations. They run in their usual order, including the code after `yield` and `on_iteration_end`.
+
+    - A middleware is called if it mentions a result, such as `eval_value` or `eval_output`, or an attribute that
+      another such middleware writes. The task looks in its code, its helpers, its strings and its `reads`. Declare
+      `reads` if yours only walks `vars(ctx)`, or hands `ctx` to an installed package.
+    - A middleware that collects or trains is skipped. That is one that writes `env_step`, `train_iter` or
+      `train_output`, calls a middleware that does, or calls both `backward` and `step`. One whose `on_finish` does the
+      same work as its call is skipped too.
+    - The context is the last iteration's, without its data. The rollout and `finished_episodes` are empty, and
+      `train_data` is `None`.
+    - The call cannot affect training. The last snapshot is taken before it and before the `on_finish` hooks, and
+      changes to the policy's weights are undone.
+    - An exception becomes a warning. If the failed middleware, or a skipped one, sets `eval_value`, the last evaluation
+      is not logged and cannot become the best checkpoint.
+    """
 
     role = Role.EVALUATOR
     reads = ("train_iter", "last_eval_iter")
     writes: Sequence[str] = ("eval_value", "eval_output", "last_eval_iter", "last_eval_value", "evaluated")
     every = 1000
+    """The number of updates between evaluations."""
     evaluates_untrained = True
     """Whether it also runs before the first update."""
     policy: Policy | Any = None

@@ -47,9 +47,25 @@ class _Carryover(Carryover):
 
 
 class interaction_evaluator(EnvMiddleware, Evaluator):
-    """Evaluates at the start, every `policy.eval.evaluator.eval_freq` updates, and at the end.
+    """Scores the policy by playing episodes with deterministic actions.
 
-    It stops the run when the mean return of a policy that has trained reaches `env.stop_value`.
+    It runs at the start, each time `train_iter` passes a multiple of `policy.eval.evaluator.eval_freq`, and at the end.
+    It stops the run when the mean return reaches `env.stop_value` after at least one update.
+
+    - It plays exactly `env.n_evaluator_episode` episodes, with the same seeds each time. They are divided among the
+      envs beforehand. 0 turns evaluation off.
+    - If the env declares no time limit, episodes are stopped at `env.max_eval_episode_steps`, with a warning.
+    - It restores the global random generators, so it has no effect on training.
+    - In a compiled run, long evaluations are compiled too. Their actions match those of `load_policy` up to float32
+      rounding.
+
+    The results go to `ctx.eval_value` and `ctx.eval_output`. `Evaluator` says how your middleware can use them.
+
+    Args:
+        policy: `policy.eval_mode`.
+        env: An env manager that the collector does not use.
+        render: Must be false. Record a video with `ding-like eval RUN --video FILE`.
+        **kwargs: Passed to the policy's `greedy`.
     """
 
     policy: Policy
@@ -117,7 +133,7 @@ class interaction_evaluator(EnvMiddleware, Evaluator):
         if result.cut and not self._has_warned:
             self._has_warned = True
             logging.getLogger("ding_like").warning(
-                "%d evaluation episodes were cut at the step cap. Give the env a time limit, or raise "
+                "%d evaluation episodes were cut short, as they did not end. Give the env a time limit, or raise "
                 "env.max_eval_episode_steps.",
                 result.cut,
             )

@@ -11,7 +11,10 @@ from ding_like.utils.errors import PipelineError
 
 
 class eps_greedy_handler(Middleware):
-    """Sets `ctx.collect_kwargs["eps"]` from `policy.other.eps`, for the middleware after it."""
+    """Sets epsilon for the collector after it, following the schedule `policy.other.eps`.
+
+    The value is in `ctx.collect_kwargs["eps"]` until the later middleware have run.
+    """
 
     role = Role.COLLECTOR
     reads = ("env_step",)

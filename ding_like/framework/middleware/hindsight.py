@@ -17,7 +17,10 @@ from ding_like.utils.errors import ConfigError, PipelineError
 
 
 class her_data_enhancer(offpolicy_data_fetcher):
-    """Draws `ctx.train_data`, in which `her_replay_k` rows have a goal from hindsight for each that keeps its own."""
+    """`offpolicy_data_fetcher` with hindsight relabelling, for use before `trainer`.
+
+    The batch has `her_replay_k` relabelled rows for each row that keeps its goal.
+    """
 
     state = (*offpolicy_data_fetcher.state, "checked")
 
@@ -78,7 +81,7 @@ class her_data_enhancer(offpolicy_data_fetcher):
 
 
 class HERLearner(OffPolicyLearner):
-    """`OffPolicyLearner`, with the batches of `her_data_enhancer`."""
+    """`OffPolicyLearner` with hindsight relabelling. Use it in that learner's place, with a `HerRewardModel`."""
 
     def __init__(
         self, cfg: CompleteConfig, policy: PolicyOrView, buffer_: DequeBuffer, her_reward_model: HerRewardModel

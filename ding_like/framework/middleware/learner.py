@@ -75,9 +75,12 @@ def _counted(updates: Iterator[Columns], ctx: RLContext, log_freq: int) -> Itera
 
 
 class trainer(Middleware):
-    """Learns once from `ctx.train_data`, if there is any. `log_freq` spaces its lines in Python's logging.
+    """Updates the policy once from `ctx.train_data`, if there is any. Pass `policy.learn_mode`.
 
-    Given a reward model in place of the policy, it trains that on each collection.
+    `log_freq` is the number of updates between its lines in Python's logging.
+
+    `trainer(cfg, reward_model)` trains a reward model instead. It calls the model's `collect_data` and `train` on each
+    rollout, and adds the model's `metrics` to the last `ctx.train_output`.
     """
 
     role = Role.LEARNER
@@ -121,7 +124,10 @@ class trainer(Middleware):
 
 
 class multistep_trainer(trainer):
-    """The same, for a policy that loops over epochs and minibatches itself, and so gives a list of outputs."""
+    """Updates a policy that loops over epochs and minibatches itself, such as PPO.
+
+    Each minibatch adds one to `ctx.train_iter`, and one entry to the list `ctx.train_output`.
+    """
 
     def __init__(self, policy: PolicyOrView, log_freq: int = 100) -> None:
         super().__init__(None, policy, log_freq)
@@ -135,9 +141,15 @@ def _step_before_collection(ctx: RLContext, policy: Policy) -> int:
 
 
 class OffPolicyLearner(Middleware):
-    """Draws a batch and learns from it, `policy.learn.update_per_collect` times. `ctx.train_output` is a list.
+    """Samples a batch and updates the policy, `policy.learn.update_per_collect` times in each iteration.
 
-    `reward_model.estimate(batch)`, if given, changes each batch in place or returns a changed one.
+    `ctx.train_output` is a list, with the metrics of each update.
+
+    Args:
+        policy: `policy.learn_mode`.
+        buffer_: The replay buffer, or several as for `offpolicy_data_fetcher`.
+        reward_model: Its `estimate(batch)` changes each batch in place, or returns a changed one.
+        log_freq: The number of updates between lines in Python's logging.
     """
 
     role = Role.LEARNER
@@ -168,7 +180,11 @@ class OffPolicyLearner(Middleware):
             self.state = ("policy", "reward_model")
 
     def use(self, fn: AnyMiddleware) -> Self:
-        """Run a middleware in each round, between the draw and the update. Its second half follows that update."""
+        """Run a middleware on each sampled batch, just before the update.
+
+        The middleware can skip the update by setting `ctx.train_data` to `None`. Code after its `yield` runs after the
+        update.
+        """
         require_middleware(fn)
         self.per_batch.append(Group([fn], fn))  # As a group's part, any callable gets its hooks and snapshots.
         self.writes = (*self.writes, *declared(fn, "writes"))

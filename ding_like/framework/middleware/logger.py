@@ -23,9 +23,37 @@ _ROW_KEYS = ("kind", "time", "env_step", "train_iter")
 
 
 class online_logger(Skippable):
-    """Logs each episode and evaluation, `ctx.info_for_logging`, and the last update every `train_show_freq` updates.
+    """Writes `metrics.jsonl` and TensorBoard's files in the run's folder, and shows progress.
 
-    It works at the end of the iteration, so its place in the pipeline does not matter.
+    It needs `ding_init`, and may go anywhere in the pipeline. `metrics.jsonl` has one JSON object per line, in the
+    order of `env_step`. Each has `kind`, `env_step` and `time`: the run's seconds, summed over all resumes. A resume
+    drops the lines that were written after its snapshot.
+
+    | `kind` | Further keys | TensorBoard tags |
+    |---|---|---|
+    | `episode` | `episode_return`, `episode_length`, each measure | `basic/collect_<key>_mean` |
+    | `train` | `train_iter`, each output of the update except `priority` | `basic/train_<key>` |
+    | `eval` | `train_iter`, `episode_return_{mean,std,min,max}`, the same for each measure | `basic/eval_<key>` |
+    | `info` | `train_iter`, the entries of `ctx.info_for_logging` | `info/<key>` |
+
+    The `collect` tags are means of the return and the measures over the last 100 episodes. They are plotted with each
+    `train` row, and at the end.
+
+    **Values.** An array is logged as its mean, and a nested dict as `outer/inner`. NaN and infinity become `null` in
+    JSON. Text goes to JSON only. A key that every row has, such as `time`, becomes `time_`. A key `[histogram]name`
+    becomes the TensorBoard histogram `name`.
+
+    **Measures** are the entries of `env.info_keys`. They work with every env manager and on Ray, and in a game each
+    seat has its own values. A step that lacks an entry is skipped, and has 0 in the batch's column. If a whole episode
+    lacks it, its `sum` is 0. Its other reductions are `null`, and are left out of the mean over episodes.
+
+    **Progress.** A terminal shows a bar with steps per second, returns and the time left. A pipe gets the same as a
+    line every 5 seconds. `runtime.progress=false` turns both off.
+
+    Args:
+        record_train_iter: Plot against updates as well as env steps. Each tag becomes two, which end in `-env_step` and
+            `-train_iter`.
+        train_show_freq: The number of updates between `train` rows. A row describes its iteration's last update.
     """
 
     role = Role.LEARNER
@@ -175,7 +203,7 @@ class online_logger(Skippable):
 
 
 class offline_logger(online_logger):
-    """The same, against updates alone. Each TensorBoard tag ends in `-train_iter`."""
+    """`online_logger` for a run without env steps. It plots against updates, and each tag ends in `-train_iter`."""
 
     reads = counters = ("train_iter",)
 

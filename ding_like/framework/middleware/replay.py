@@ -40,7 +40,12 @@ def _require_buffer(user: object, buffer: object) -> DequeBuffer:
 
 
 class data_pusher(Middleware):
-    """Moves the collected steps into the buffer. Rows always know their episode, so `group_by_env` changes nothing."""
+    """Moves the rollout from the context into the replay buffer, and updates the policy's normalisers from it.
+
+    If a rollout is larger than the buffer, the newest steps of each env are kept. If the rows that `max_env_step` will
+    bring cannot fit in memory, the first push raises an error. `group_by_env` is ignored, because every row records its
+    episode.
+    """
 
     role = Role.LEARNER
     reads = ("trajectories|episodes",)
@@ -69,7 +74,7 @@ class data_pusher(Middleware):
         if not self._warned:
             self._warned = True
             logger.warning(
-                "A collection of %d transitions does not fit a buffer of %d, so its oldest steps are never "
+                "A rollout of %d transitions does not fit a buffer of %d, so its oldest steps are never "
                 "learned from. Raise policy.other.replay_buffer.replay_buffer_size.",
                 len(batch),
                 self.buffer.size,
@@ -91,7 +96,10 @@ def _newest(batch: Batch, ends: list[int], count: int) -> Batch:
 
 
 class nstep_reward_enhancer(Middleware):
-    """Selects `policy.nstep` for the learner after it. The sampler computes the returns, and stored rows stay raw."""
+    """Selects `policy.nstep` for the learner after it. You can leave it out: the learner uses that key anyway.
+
+    The returns are computed when a batch is sampled, so the buffer keeps one-step rewards.
+    """
 
     role = Role.LEARNER
     writes = ("nstep",)
@@ -107,10 +115,15 @@ class nstep_reward_enhancer(Middleware):
 
 
 class offpolicy_data_fetcher(Middleware):
-    """Draws `ctx.train_data` (None while data is short), and in its second half stores the learner's priorities.
+    """Samples `policy.learn.batch_size` rows from the replay buffer into `ctx.train_data`.
 
-    `buffer_` may also be a list of `(buffer, fraction)`, drawn into one batch, or a dict, drawn into a dict of batches.
-    For an algorithm that replays sequences, `policy.learn.batch_size` counts those.
+    That is `None` until the buffer holds enough rows. After the later middleware have run, it stores the new priorities
+    from `ctx.train_output`. For an algorithm that replays sequences, the batch size counts sequences.
+
+    Args:
+        buffer_: One buffer; or a list of `(buffer, fraction)`, mixed into one batch; or a dict of buffers, which gives
+            a dict of batches.
+        data_shortage_warning: Warn whenever an update is skipped for lack of data.
     """
 
     role = Role.LEARNER
@@ -275,7 +288,10 @@ def _join(parts: list[Batch]) -> Batch:
 
 
 class buffer_saver(Middleware):
-    """Saves the buffer in `<exp_name>/replaybuffer/` every `every_envstep` env steps; over one file if `replace`."""
+    """Saves the replay buffer every `every_envstep` env steps, for `DequeBuffer.load_data`.
+
+    The file is `<exp_name>/replaybuffer/data_envstep_<n>.pt`. With `replace`, each save overwrites `data_latest.pt`.
+    """
 
     role = Role.LEARNER
     reads = ("env_step",)

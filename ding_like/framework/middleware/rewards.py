@@ -119,10 +119,12 @@ class reward_trainer(Middleware):
 
 
 class reward_estimator(Middleware):
-    """Puts a reward model's rewards into the data.
+    """Replaces the training data with the result of `reward_model.estimate`.
 
-    For an on-policy algorithm it changes the collection, and goes before `gae_estimator`. With replay it changes
-    `ctx.train_data`, and goes after the fetcher, so that the buffer keeps the env's rewards.
+    For an on-policy algorithm, put it before `gae_estimator`, where it changes the rollout. With a replay buffer, put
+    it after the fetcher. There it changes `ctx.train_data`, so the buffer keeps the env's rewards.
+
+    For RND with n-step returns, use `OffPolicyLearner(..., reward_model=rnd)` instead.
     """
 
     role = Role.LEARNER
@@ -156,4 +158,4 @@ class reward_estimator(Middleware):
         elif ctx.episodes is not None:
             ctx.episodes = [_estimated(model, episode) for episode in ctx.episodes]
         else:
-            raise PipelineError("reward_estimator found no collection. Put it between the collector and gae_estimator.")
+            raise PipelineError("reward_estimator found no rollout. Put it between the collector and gae_estimator.")

@@ -36,12 +36,19 @@ _OUR_CHECKPOINTS = re.compile(r"(eval|final|iteration_\d+|eval_until_[\d_]+)\.pt
 
 
 class CkptSaver(Skippable):
-    """Writes `eval.pth.tar` (the best evaluation; the later of equals), `final.pth.tar`, and every `train_freq`
-    updates `iteration_<n>.pth.tar`, into `<save_dir>/ckpt`. It works after the other middleware, so it may go
-    anywhere in the pipeline. After an error, `final.pth.tar` is the last policy that was finite.
+    """Saves checkpoints of the policy in `<save_dir>/ckpt`. It may go anywhere in the pipeline.
 
-    The best has the highest `ctx.eval_value`, unless `policy.eval.best` goes by other measures. That may also name a
-    number that your own evaluator or middleware has put into `ctx.eval_output`.
+    | File | Holds |
+    |---|---|
+    | `eval.pth.tar` | The weights of the best evaluation, as they were evaluated. The later one wins a tie |
+    | `final.pth.tar` | The last weights, if `save_finish`. After an error, the last finite weights |
+    | `iteration_<n>.pth.tar` | The weights every `train_freq` updates, if that is given |
+
+    Best means the highest `ctx.eval_value`, unless `policy.eval.best` names another measure. That may also be a number
+    that your own evaluator or middleware has put into `ctx.eval_output`. If you resume with a changed env, only the
+    evaluations since the change compete.
+
+    Unless the run is resumed, an earlier run's checkpoints first move to `ckpt_<time>`, with a warning.
     """
 
     role = Role.LEARNER
@@ -86,7 +93,7 @@ class CkptSaver(Skippable):
         aside = path.rename(next(name for name in names if not name.exists()))
         ctx.last_eval_iter, ctx.last_eval_value, experiment.ending = -1, -math.inf, None
         logger.warning(
-            "After a change of %s, the best checkpoint is judged afresh. The best until then is in %s.",
+            "After a change of %s, earlier scores are not comparable. The previous best checkpoint is now %s.",
             *(" and ".join(changed), aside),
         )
 
@@ -139,12 +146,12 @@ class CkptSaver(Skippable):
 
     def _warn_if_unmet(self) -> None:
         if self.best == -math.inf:
-            logger.warning("policy.eval.best has picked nothing, as the run has no evaluation.")
+            logger.warning("policy.eval.best picked no checkpoint, because the run never evaluated.")
         elif not rank_of(self._objective, self.best, self._best_measures).keeps_bounds:
             values = {RETURN: self.best} | self._best_measures
             reached = ", ".join(f"{bound.measure} at {values[bound.measure]:.4g}" for bound in self._objective.bounds)
             logger.warning(
-                "No evaluation has kept %s. The best checkpoint is the nearest, with %s.",
+                "No evaluation satisfied %s. The best checkpoint is the closest, with %s.",
                 *(self._objective.conditions, reached),
             )
 
@@ -208,7 +215,10 @@ def _may_hold_another_runs(ctx: RLContext, path: Path) -> bool:
 
 
 class final_ctx_saver(Skippable):
-    """Writes the counters, the latest evaluation and the reason for stopping to `<name>/result.json`."""
+    """Writes a summary of the run to `<name>/result.json` when it ends.
+
+    The file has the counters, the latest `eval_value`, the `stop_reason`, and `inexact_resume` if a resume was inexact.
+    """
 
     role = Role.LEARNER
     reads = ("train_iter",)

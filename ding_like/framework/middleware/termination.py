@@ -11,7 +11,11 @@ from ding_like.utils.errors import PipelineError
 
 
 class termination_checker(Skippable):
-    """Ends the run in the iteration that reaches a limit. With none given, it takes those of `ding_init`'s config."""
+    """Ends the run in the iteration that reaches a limit.
+
+    With no arguments, it takes both limits from the config given to `ding_init`. A script without this middleware
+    ignores the config's limits.
+    """
 
     role = Role.LEARNER
     writes = ("stop_reason",)

@@ -32,10 +32,43 @@ _SECONDS_BETWEEN_SENDS = 1.0
 
 
 class wandb_logger(Middleware):
-    """Sends the rows of `metrics.jsonl`, apart from the kinds in `skip`. `options` go to `wandb.init`.
+    """Sends the run's config and the rows of `metrics.jsonl` to Weights & Biases. It needs the `wandb` extra.
 
-    A row's line number is its step there, so a resume knows where to go on. The run's id is kept in `wandb.json`
-    and not in snapshots: a server cannot be cut back to one, and this way the logger may join a run at any resume.
+    In a script, add it anywhere after `ding_init`, along with `online_logger` or `offline_logger`. With an agent or a
+    config, name it in the config's `middleware` list. Only offline mode is tested against wandb itself.
+
+    **What is sent**
+
+    - A value is named by its row's kind, as in `train/total_loss` or `info/KEY`. Histograms go only to TensorBoard.
+    - Charts are plotted against `env_step`, or `train_iter` for offline algorithms. wandb's own step is the row's line
+      number.
+    - Rows go out between iterations, at most once a second, and when the task stops.
+    - wandb's own error reporting is off, unless you set `WANDB_ERROR_REPORTING=true`.
+    - The logger's run is not the global `wandb.run`, so `wandb.log` does not reach it.
+    - If there is no API key, or wandb fails to start or dies, training continues after one warning. The next resume
+      sends what is missing.
+
+    **Resuming**
+
+    `wandb.json` in the run's folder holds the id, so a resume continues the same wandb run. Online, it sends the rows
+    from the server's last step on. Offline, wandb makes a new folder with the same id, which holds the next rows.
+
+    - Rows that the run repeats after an error are not sent again. wandb keeps their first version, even if the resume
+      is inexact or changes settings.
+    - If an offline run is killed, wandb loses the end of its file. The resume sends that folder's rows again, under the
+      same steps.
+    - If you first add the logger at a resume, it sends the whole log.
+    - If you copy a run's folder to branch off, delete the copy's `wandb.json`. Its whole log then goes to a new run.
+
+    **Names.** `name` defaults to the name of the run's folder. With several seeds or a sweep, `group` is the shared
+    folder's name, and runs have names such as `ppo/seed0`. If you give a `name` or an `id`, each run adds its own
+    `seed0` or `trial_000` to it.
+
+    Args:
+        skip: Kinds of row to leave out, such as `["episode"]`. Each row costs one call of wandb.
+        **options: Arguments of `wandb.init`, such as `project`, `entity` and `tags`. `dir` defaults to the run's
+            folder, unless `WANDB_DIR` is set. `config` is merged into the run's config, and overrides it. `resume`,
+            `resume_from`, `fork_from` and `reinit` are not allowed.
     """
 
     role = Role.LEARNER
@@ -46,7 +79,7 @@ class wandb_logger(Middleware):
         known = set(inspect.signature(import_extra("wandb", "wandb", type(self).__name__).init).parameters)
         for name in options:
             if name in _RESUME_OPTIONS:
-                raise ConfigError(f"wandb_logger carries on its run by itself after a resume. Leave out '{name}'.")
+                raise ConfigError(f"wandb_logger resumes its wandb run automatically. Leave out '{name}'.")
             if name not in known:
                 raise ConfigError(f"wandb.init does not take '{name}'.{did_you_mean(name, {'skip', *known})}")
         self._skipped, self._options = {skip} if isinstance(skip, str) else set(skip), dict[str, Any](options)

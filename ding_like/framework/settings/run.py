@@ -164,7 +164,11 @@ def _refuse_changed_start_settings(record: Record, saved: dict[str, Any]) -> Non
             if ABSENT in (old, new) or is_same(old, lookup(asked, key)) or was_live(key, old):
                 continue
             is_model = key[:2] == ("policy", "model")
-            reason = "its weights belong to a model of that shape" if is_model else "that counts only at the start"
+            reason = (
+                "its weights belong to a model of that shape"
+                if is_model
+                else "that setting applies only when a run starts"
+            )
             raise CheckpointError(
                 f"The run began with {dotted(key)} at {show(old)}, and cannot resume with {show(new)}: {reason}. "
                 "Leave the key as it was, or start a new run."
@@ -209,6 +213,6 @@ def _announce(record: Record) -> None:
     texts = {f"{dotted(key)}={inline(lookup(tree, key, None))}" for key in keys if key[-1] != "decay"}
     if texts - choices.announced:
         logging.getLogger("ding_like").warning(
-            "The script's own parts decide in the config's place: it runs with %s.", ", ".join(sorted(texts))
+            "The script overrides the config, and runs with %s.", ", ".join(sorted(texts))
         )
     choices.announced |= texts

@@ -106,7 +106,9 @@ def adopt_warm_start(cfg: CompleteConfig) -> None:
         fill_in(cfg, key, with_activations(value) if key == _MODEL else value)
     if changes and not cfg.runtime.resume:
         texts = ["its model" if key == _MODEL else f"{dotted(key)}={inline(value)}" for key, value in changes.items()]
-        logging.getLogger("ding_like").warning("To go on from %s, this run takes %s.", cfg.init_from, ", ".join(texts))
+        logging.getLogger("ding_like").warning(
+            "To match init_from=%s, this run uses %s.", cfg.init_from, ", ".join(texts)
+        )
 
 
 def _is_explicit(cfg: CompleteConfig, key: Key) -> bool:

@@ -27,7 +27,7 @@ def test_the_best_is_judged_afresh_in_a_changed_env_and_the_old_one_is_kept(budg
     train(lasting(2, RESUME, steps=budget))
     assert (checkpoint()["eval_value"], checkpoint()["env_step"]) == (2, budget)
     assert checkpoint("eval_until_2")["eval_value"] == 9
-    assert "judged afresh" in caplog.text
+    assert "not comparable" in caplog.text
 
 
 def test_a_run_that_had_solved_its_env_trains_on_in_a_harder_one():

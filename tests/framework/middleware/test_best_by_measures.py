@@ -55,7 +55,7 @@ def test_the_best_keeps_the_bounds_and_then_goes_by_its_measure(best, evaluation
 
 def test_if_no_evaluation_keeps_the_bounds_the_nearest_is_kept_and_the_run_says_so(caplog):
     assert best_by({"subject_to": "cost >= 6"}) == 4
-    assert "No evaluation has kept cost >= 6. The best checkpoint is the nearest, with cost at 5." in caplog.text
+    assert "No evaluation satisfied cost >= 6. The best checkpoint is the closest, with cost at 5." in caplog.text
 
 
 def test_no_gain_makes_up_for_a_broken_bound():

@@ -1,4 +1,4 @@
-"""What `DequeBuffer.use` accepts."""
+"""Prioritised replay, the only thing that `DequeBuffer.use` accepts."""
 
 from ding_like.data.buffer.middleware.priority import PriorityExperienceReplay
 

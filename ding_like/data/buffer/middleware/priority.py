@@ -17,15 +17,22 @@ _MAX_MASS = 1e30  # Masses are float32.
 
 
 class PriorityExperienceReplay:
-    """Pass to `buffer.use` to draw each row in proportion to its mass, `priority ** priority_power_factor`.
+    """Makes a buffer sample each row in proportion to `abs(priority) ** alpha`. Pass it to `buffer.use`.
 
-    New rows get the highest priority so far, which starts at 1.
+    New rows get the highest priority so far, which starts at 1. Priorities below 1e-6 are raised to 1e-6, so a row with
+    no TD error can still be sampled.
+
+    With `policy.priority` set, the learner does this for you. If you prioritise the buffer yourself, do so before you
+    build the learner. Sampling then follows the TD errors whatever the config says. But the loss uses the importance
+    weights only if both `policy.priority` and `policy.priority_IS_weight` are set, and you get a warning if it ignores
+    them.
 
     Args:
         buffer: The buffer that will use this.
-        IS_weight: If false, every `priority_IS` is 1.
+        IS_weight: If false, every importance weight is 1.
         priority_power_factor: Alpha.
-        IS_weight_power_factor: Beta at the first draw. A row weighs `(lowest mass / its mass) ** beta`.
+        IS_weight_power_factor: Beta at the first draw. A row's weight is `(the lowest probability in the buffer / its
+            probability) ** beta`.
         IS_weight_anneal_train_iter: The number of draws over which beta rises to 1. With 0, it stays fixed.
     """
 
@@ -53,6 +60,7 @@ class PriorityExperienceReplay:
 
     @property
     def beta(self) -> float:
+        """The current exponent of the importance weights."""
         progress = min(self.draws / self.anneal_draws, 1.0) if self.anneal_draws else 0.0
         return self.first_beta + (1 - self.first_beta) * progress
 
