@@ -1,11 +1,23 @@
-"""Reinforcement learning as a pipeline of middleware."""
+"""Agents, and the functions that train, load and score them.
+
+Each algorithm is a class. All of them have the methods of `Agent`, such as `predict`, `evaluate` and `save`.
+
+| Learns from | Base class, with `learn` | Algorithms |
+|---|---|---|
+| An env | `OnlineAgent` | `PPO`, `RecurrentPPO`, `A2C`, `IMPALA`, `SAC`, `TD3`, `DDPG`, `DiscreteSAC` |
+| An env, by Q-learning | `OnlineAgent` | `DQN`, `Rainbow`, `C51`, `QRDQN`, `IQN`, `R2D2` |
+| Logged data | `OfflineAgent` | `BC`, `IQL`, `CQL`, `TD3BC`, `DOGE`, `DMIL`, `MOPP`, `H2O` |
+| Logged data with discrete actions | `OfflineAgent` | `DiscreteBC`, `DiscreteCQL` |
+
+The reference page "Keywords" lists the `settings` that each class takes. Your editor completes them too.
+"""
 
 from typing import TYPE_CHECKING
 
 from ding_like.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ding_like.api.agent import Agent
+    from ding_like.api.agent import Agent, OfflineAgent, OnlineAgent
     from ding_like.api.algorithms import (
         A2C,
         BC,
@@ -61,6 +73,8 @@ __all__ = [
     "DiscreteBC",
     "DiscreteCQL",
     "DiscreteSAC",
+    "OfflineAgent",
+    "OnlineAgent",
     "Rainbow",
     "RecurrentPPO",
     "__version__",

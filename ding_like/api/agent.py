@@ -54,11 +54,16 @@ _UNITS = {"env_step": "env steps", "train_iter": "updates"}
 
 
 class Agent:
-    """What the classes of all algorithms share. It sees observations, and gives actions, as its env does."""
+    """The base class of all agents. Create one through an algorithm's class, such as `PPO`, or with `load`.
+
+    An agent takes observations and returns actions in its env's own units. It runs the same pipeline as
+    `ding-like train`, so the same seed and settings give the same weights.
+    """
 
     algorithm: ClassVar[str]
+    """The algorithm's name in a config, such as "ppo"."""
     counter: ClassVar[Counter]
-    """What `learn` counts."""
+    """The unit of `learn`'s argument: "env_step" online, and "train_iter" (updates) offline."""
     _interrupted_at = -math.inf
 
     def __init__(self, training: Training, faces: "Faces | None" = "wrapped") -> None:
@@ -69,7 +74,7 @@ class Agent:
 
     @classmethod
     def around(cls, training: Training, faces: "Faces | None" = "wrapped", used: Sequence[str] = ()) -> Self:
-        """Return an agent for a run that is set up already, and has so far had the middleware named in `used`."""
+        """Wrap a run that is already set up. This is for `load` and `train`; call those instead."""
         Agent.__init__(agent := cls.__new__(cls), training, faces)
         agent._used_before = used
         return agent
@@ -78,21 +83,22 @@ class Agent:
 
     @property
     def policy(self) -> Policy:
-        """The networks, as a torch module. Weights that you change or freeze between two `learn` calls stay so."""
+        """The networks, as a torch module. If you change or freeze weights, the next `learn` keeps your changes."""
         return self._training.policy
 
     @property
     def config(self) -> CompleteConfig:
-        """A copy of the complete settings."""
+        """A copy of all settings, including the defaults."""
         return CompleteConfig(copy_tree(self._training.cfg))
 
     @property
     def folder(self) -> Path | None:
-        """The run's folder, which the commands take. The first `learn` makes it."""
+        """The folder with the run's logs and checkpoints, which the commands accept. The first `learn` creates it."""
         return self._training.logs
 
     @property
     def env_step(self) -> int:
+        """The number of env steps so far, summed over the training envs."""
         return self._training.counts["env_step"]
 
     @property
@@ -107,7 +113,17 @@ class Agent:
 
     @property
     def history(self) -> "History":
-        """The logs as arrays: `history["episode"]["episode_return"]`, and likewise for "eval", "train" and "info"."""
+        """The logs as NumPy arrays, as in `history["episode"]["episode_return"]`.
+
+        | Table | One row for each |
+        |---|---|
+        | `"episode"` | Training episode |
+        | `"eval"` | Evaluation |
+        | `"train"` | Report of the learner's losses |
+        | `"info"` | Report of `ctx.info_for_logging` |
+
+        Each table can be passed to `pandas.DataFrame`. A value that is missing from a row is NaN.
+        """
         from ding_like.api.history import read_history
 
         return read_history(self._training.flushed_logs())
@@ -125,14 +141,38 @@ class Agent:
 
     @property
     def pipeline(self) -> Stages:
-        """The stages that `learn` runs, in order. Print it."""
+        """The stages that `learn` runs, in order. Print it to see the names that `use` accepts."""
         with self._training.unopened([*self._middleware.values()]) as pipeline:
             return Stages(pipeline)
 
     def use(
         self, middleware: AnyMiddleware, *, after: str | None = None, before: str | None = None, name: str | None = None
     ) -> Self:
-        """Add a middleware to every later `learn`, next to a stage of `pipeline`. By default it follows the learner."""
+        """Add a middleware to every later call of `learn`, and return the agent.
+
+        | To | Position |
+        |---|---|
+        | Read or change the rollout, `ctx.trajectories` | `after="collector"` |
+        | Change the training batch, `ctx.train_data`, in PPO or A2C | `after="gae"` |
+        | Change each batch that is drawn from a replay buffer | `after="fetcher"` |
+        | React to an evaluation, `ctx.eval_value` | `after="evaluator"` |
+        | Log, stop the run, or read the training batch | The default, after the learner |
+
+        - The rollout is available only until the `gae` or `pusher` stage takes it. Reading it later is an error at the
+          default position, and a warning at a position that you chose.
+        - Changing the training batch at the default position is an error, because the update is already done.
+        - Change whole columns, as in `ctx.trajectories.reward += 1`. A loop over the rows works too, but is slower.
+        - A middleware that reads evaluations is called once more for the final one, after the last iteration.
+        - Resuming restores the attributes listed in `Middleware.state` and the keys passed to `ctx.keep`. Other
+          attributes, globals and closures start afresh, with a warning if they had changed.
+
+        Args:
+            middleware: A function or an object that takes the context. If it is a generator, the code after `yield`
+                runs once the later stages are done. Annotate `ctx: OnlineRLContext` for completion in your editor.
+            after: The stage that it follows. `print(agent.pipeline)` lists the stages.
+            before: The stage that it precedes.
+            name: A name for `remove`. By default, the name of the function or the class.
+        """
         entry = _entry(middleware, after, before, name)
         if (name := name or name_of(middleware)) in self._middleware:
             raise PipelineError(
@@ -142,7 +182,7 @@ class Agent:
         return self
 
     def remove(self, name: str) -> Self:
-        """Take out a middleware that `use` has added."""
+        """Remove a middleware that `use` added, and return the agent."""
         if self._middleware.pop(name, None) is None:
             raise PipelineError(f"The agent uses no middleware called {name!r}.{did_you_mean(name, self._middleware)}")
         return self
@@ -154,11 +194,11 @@ class Agent:
     def _learn(self, steps: float | None, callback: Callback) -> Self:
         is_count = isinstance(steps, numbers.Real) and not isinstance(steps, bool) and steps >= 1 and steps % 1 == 0
         if steps is not None and not is_count:
-            raise ConfigError(f"learn takes a whole number of {_UNITS[self.counter]}, from 1 up, not {steps!r}.")
+            raise ConfigError(f"learn takes a whole number of {_UNITS[self.counter]}, at least 1, not {steps!r}.")
         callbacks = [] if callback is None else callback if isinstance(callback, list | tuple) else [callback]
         entries = [*self._middleware.values(), *map(_entry, callbacks)]
         if missing := ", ".join(name for name in self._used_before if name not in self._middleware):
-            logger.warning("The policy has learned with %s, and now goes on without. To keep it, call use().", missing)
+            logger.warning("The policy has learned with %s, which is missing now. Add it again with use().", missing)
         self._used_before = ()
         try:
             self._training.learn(None if steps is None else int(steps), entries)
@@ -168,7 +208,7 @@ class Agent:
             if not self._training.ended_in_order or Agent._interrupted_at - earlier < _SECONDS_TO_INTERRUPT_AGAIN:
                 raise
             self._training.stop_reason = "interrupted"
-            logger.warning("Interrupted: %r. The program goes on with it; press Ctrl-C again to end that too.", self)
+            logger.warning("Interrupted: %r. Your program continues. Press Ctrl-C again to end it too.", self)
         else:
             if self._training.cfg.runtime.progress and self.folder is not None:
                 print(f"Stopped by {self.stop_reason}. The run is in {from_here(self._training.cfg.exp_name)}")
@@ -188,14 +228,15 @@ class Agent:
         """Return the action for one observation, or an array of actions for a batch, in the env's units.
 
         Args:
-            deterministic: If false, the action is drawn as in training. That takes nothing from training's own noise.
-            action_mask: For an env that gives its mask apart from the observation.
-            episode_start: For a recurrent agent: whether an episode begins here, for each row. `reset` does the same.
+            obs: An observation as the env returns it, or a batch of them. The agent applies its own normalisation.
+            deterministic: If false, sample the action as in training. This does not affect training's random numbers.
+            action_mask: The legal actions, for an env that provides its mask separately from the observation.
+            episode_start: For a recurrent agent, whether each observation begins an episode. See also `reset`.
         """
         return self._acting().predict(obs, deterministic, action_mask, episode_start)
 
     def reset(self) -> None:
-        """Begin new episodes. A recurrent agent needs this before each one; for any other it does nothing."""
+        """Clear a recurrent agent's memory. Call this before each episode. Other agents ignore it."""
         self._acting().reset()
 
     def _acting(self) -> "Predictor":
@@ -225,27 +266,33 @@ class Agent:
         force: bool = False,
         faces: "Faces | None" = None,
     ) -> "Scores":
-        """Play episodes that training has never seen, and return their `return_mean`, `cost_mean` and the like.
+        """Play episodes that training has never seen, and return their scores.
+
+        Print the result, or read attributes such as `return_mean` and `return_std`.
 
         Args:
-            env: In any form that the constructor takes. By default, the agent's `eval_env`, or else its `env`.
+            env: An env in any form that the constructor takes. By default, the agent's `eval_env`, or else its `env`.
+            episodes: How many episodes to play.
             baseline: "random", a function from an observation to an action, or another agent. It plays the same
-                episodes, and the result's `difference` has the interval of each measure's paired difference.
-            seed: Picks the episodes.
-            info_keys: Measures beside those that the agent was trained with.
-            max_faults: How often an env that raises or hangs is rebuilt. By default, as in training.
-            video: A new .mp4 or .gif file for the episodes. `force` lets it replace one.
-            faces: If the config's `env.env_wrapper` changes observations or actions: whether a baseline function is
-                written for the env with those wrappers ("wrapped") or without them ("raw").
+                episodes. The result's `difference` then has a 95% interval for each metric's paired difference.
+            seed: Selects the episodes.
+            deterministic: If false, sample actions as in training.
+            env_kwargs: Keyword arguments for the env's constructor.
+            info_keys: More entries of `info` to report. `{"cost": "sum"}` adds `cost_mean` and the like to the result.
+            max_faults: How many times to rebuild an env that raises an error or hangs. By default, as in training.
+            video: A .mp4 or .gif file in which to record the episodes.
+            force: Overwrite the video if it exists.
+            faces: Needed only if the config's `env.env_wrapper` changes observations or actions. Says whether a
+                baseline function is written for the env with those wrappers ("wrapped") or without them ("raw").
         """
         from ding_like.api.evaluating import score, scoring_section
 
         training = self._training
         if training.is_self_play:
-            raise ConfigError("This policy plays a game. Score its folder with: ding-like battle RUN random")
+            raise ConfigError("A self-play policy needs an opponent. Score it with: ding-like battle RUN random")
         envs = training.settings.envs if env is None else GivenEnvs(None, env)
         if training.is_running and envs.shares_with_training(training.settings.envs):
-            raise ConfigError("Evaluating would reset the env that is being trained in. Give evaluate() a second one.")
+            raise ConfigError("Evaluating would reset the env that is being trained in. Give evaluate() another env.")
         section = scoring_section(training.env_section(envs), envs, env_kwargs, info_keys, max_faults)
         return score(
             *(self.policy, envs, section, episodes),
@@ -261,10 +308,15 @@ class Agent:
     # Files.
 
     def save(self, path: PathLike, *, training_state: bool = True) -> Path:
-        """Write a folder for `ding_like.load` and the commands. It replaces an earlier save, and nothing else.
+        """Save the agent as a folder, which `ding_like.load` and the commands can open.
 
-        With `training_state`, it has the optimisers and the replay buffer, and a loaded agent continues exactly.
-        Without, or from a callback, it is small, and a loaded agent starts a new run from the weights.
+        The folder always holds the latest policy, the config and the logs. It holds no code.
+
+        Args:
+            path: The folder. An earlier save there is replaced, but other files are never deleted.
+            training_state: Also save the best policy, the optimisers and the replay buffer, so that a loaded agent
+                continues exactly. Without them the folder is much smaller, and a loaded agent starts a new run from
+                the weights. A save made inside a callback never has the optimisers or the replay buffer.
         """
         facts = {"faces": self._faces, "middleware": self._middleware_names}
         saving.write_saved(target := anchored(path), lambda to: self._training.write(to, training_state), facts)
@@ -272,15 +324,18 @@ class Agent:
 
     @classmethod
     def load(cls, path: PathLike, env: object = None, **options: Any) -> Self:
-        """Do as `ding_like.load` does, for an agent of this class."""
+        """Load an agent as `ding_like.load` does, and check that it is of this class."""
         if not isinstance(agent := ding_like.load(path, env, **options), cls):
             raise ConfigError(f"{path} holds a {type(agent).__name__}, not a {cls.__name__}. Use ding_like.load.")
         return agent
 
     def export(self, path: PathLike, *, force: bool = False, faces: "Faces | None" = None) -> Path:
-        """Write a .onnx, .pt2 or .c file that acts as `predict` does, without this package.
+        """Write a file that acts as `predict` does, and runs without ding_like.
 
-        With `faces="raw"`, it acts in the env without its wrappers. `force` lets it replace a file.
+        Args:
+            path: A .onnx, .pt2 or .c file.
+            force: Overwrite the file if it exists.
+            faces: "raw" exports a policy for the env without its wrappers, and "wrapped" for the env with them.
         """
         from ding_like.tools.export import write_export
 
@@ -291,9 +346,13 @@ class Agent:
         return anchored(path)
 
     def plot(self, path: PathLike | None = None, metric: str | None = None, *, force: bool = False) -> "Figure":
-        """Return the learning curve as a Matplotlib figure, and write it to a .png, .svg or .pdf if there is a `path`.
+        """Return the learning curve as a Matplotlib figure. This needs the `plot` extra.
 
-        `metric` is a measure such as "cost", or a key of the logs such as "train.total_loss". By default, the return.
+        Args:
+            path: A .png, .svg or .pdf file to write as well.
+            metric: One of your `info_keys`, such as "cost", or a logged value such as "train.total_loss". By default,
+                the return.
+            force: Overwrite the file if it exists.
         """
         from ding_like.api.history import plot_run
 
@@ -313,22 +372,24 @@ def _entry(middleware: Any, after: str | None = None, before: str | None = None,
     if type(middleware).__module__.startswith("stable_baselines3") or "_on_step" in dir(middleware):
         raise PipelineError(
             f"{name_of(middleware)} is a callback of Stable-Baselines3. Here a callback is a function of the context, "
-            "as in `def stop_early(ctx): ...`. Evaluations and checkpoints need none."
+            "as in `def stop_early(ctx): ...`. Evaluations and checkpoints happen without a callback."
         )
     require_middleware(middleware)
     return Entry(middleware, after, before, name)
 
 
 class OnlineAgent(Agent):
-    """Learns from an env.
+    """The base class of agents that learn from an env. `PPO`, `SAC`, `DQN` and the others take these arguments.
 
     Args:
-        env: A Gymnasium id, a class, a function that builds an env, an env, a list of those, or a vector env of
-            Gymnasium or Stable-Baselines3. An env that is built already stays yours to close.
-        eval_env: The env of the evaluations during training. By default, further envs are built as `env` says; if that
-            is built already, there are no evaluations.
-        model: Your own network, in place of the algorithm's.
-        overrides: Any settings by their keys in the config, as in `{"policy.learn.batch_size": 32}`.
+        env: A Gymnasium id, a class, or a function that builds an env; the agent then builds `n_envs` copies. It can
+            also be an env, a list of envs, or a vector env of Gymnasium or Stable-Baselines3. The agent uses those as
+            they are, and never closes them.
+        eval_env: The env for evaluations during training. By default, the agent builds more copies of `env`. If you
+            passed an env that is already built, there are no evaluations without `eval_env`.
+        model: Your own network, in place of the built-in one.
+        overrides: Any settings by their config keys, as in `{"policy.learn.batch_size": 32}`.
+        **settings: Keywords such as `learning_rate`, `gamma` and `seed`. The reference page "Keywords" lists them.
     """
 
     counter = "env_step"
@@ -347,21 +408,34 @@ class OnlineAgent(Agent):
 
     @explaining(LEARN)
     def learn(self, total_timesteps: float | None = None, callback: Callback = None) -> Self:
-        """Train for so many more env steps, or until the settings' budget. Ctrl-C returns the agent as it is by then.
+        """Train for more env steps, and return the agent.
 
-        A `callback` is a middleware for this call alone. It runs after the learner, and may set `ctx.stop_reason`.
+        Each call continues the same run. It restores the run's saved state, and ends by evaluating and saving again.
+        For something that you do every few thousand steps, a callback is therefore faster than a loop around `learn`.
+
+        Ctrl-C ends training early and returns the agent. A second Ctrl-C within five seconds ends the program.
+
+        A schedule without its own `decay` spans the first call, and then stays at its `end`. The exception is a
+        learning rate or a clip range that falls to 0. It is stretched over all calls so far, as in Stable-Baselines3.
+
+        Args:
+            total_timesteps: The number of additional env steps, rounded up to whole rollouts. By default, train until
+                the config's `max_env_step`.
+            callback: A function of the context, or a list of them, for this call only. It runs after the learner. It
+                may set `ctx.stop_reason` to stop training, and call the agent's `predict`, `evaluate` and `save`.
         """
         return self._learn(total_timesteps, callback)
 
 
 class OfflineAgent(Agent):
-    """Learns from logged data.
+    """The base class of agents that learn from logged data. `BC`, `IQL`, `CQL` and the others take these arguments.
 
     Args:
         data: A CSV, Parquet, HDF5 or npz file, or a Minari dataset's folder or id.
-        eval_env: An env that scores the policy during training. Without one, its worth is estimated from the data.
-        model: Your own network, in place of the algorithm's.
-        overrides: Any settings by their keys in the config, as in `{"data.max_gap": 60}`.
+        eval_env: An env for evaluations during training. Without one, the policy's return is estimated from the data.
+        model: Your own network, in place of the built-in one.
+        overrides: Any settings by their config keys, as in `{"data.max_gap": 60}`.
+        **settings: Keywords such as `columns`, `learning_rate` and `seed`. The reference page "Keywords" lists them.
     """
 
     counter = "train_iter"
@@ -380,16 +454,22 @@ class OfflineAgent(Agent):
 
     @staticmethod
     def path_of(data: object) -> str:
+        """Return `data` as a string, after checking that it is a path."""
         if not isinstance(data, str | os.PathLike):
             raise ConfigError(
                 f"An offline algorithm learns from a file, not from a {type(data).__name__}. Give the path of a log. "
-                "An env that is to score the policy goes in eval_env=."
+                "To evaluate in an env, pass it as eval_env=."
             )
         return str(os.fspath(data))
 
     def learn(self, n_steps: float | None = None, callback: Callback = None) -> Self:
-        """Train for so many more updates, or until the settings' budget. Ctrl-C returns the agent as it is by then.
+        """Train for more updates, and return the agent.
 
-        A `callback` is a middleware for this call alone. It runs after the learner, and may set `ctx.stop_reason`.
+        Repeated calls, schedules and Ctrl-C work as in `OnlineAgent.learn`.
+
+        Args:
+            n_steps: The number of additional updates. By default, train until the limit that the config sets.
+            callback: A function of the context, or a list of them, for this call only. It runs after the learner, and
+                may set `ctx.stop_reason` to stop training.
         """
         return self._learn(n_steps, callback)

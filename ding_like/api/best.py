@@ -29,7 +29,7 @@ def _why_none(training: Training) -> str:
     if training.logs is None:
         return "Call learn() first."
     if not training.has_learned and read_manifest(training.logs):
-        return "A save has it only if the run had evaluated, and not with training_state=False."
+        return "It was saved before any evaluation, or with training_state=False."
     if training.counter == "train_iter":
-        return "No evaluation has picked one. Give the agent an env that scores its policy, as eval_env=."
-    return "No evaluation has picked one. That takes eval_episodes above 0 and, beside a built env, an eval_env=."
+        return "It has not been evaluated in an env. Pass one as eval_env= when you create the agent."
+    return "No evaluation has picked one. Keep eval_episodes above 0. If you passed an env object, also pass eval_env=."

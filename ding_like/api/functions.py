@@ -47,11 +47,15 @@ def train(
     overrides: Overrides | None = None,
     **settings: object,
 ) -> AnyAgent:
-    """Build an agent, call its `learn(steps)`, and return it.
+    """Build an agent from a name or a config, train it, and return it.
+
+    `train("ppo", env, 100_000)` does the same as `PPO(env).learn(100_000)`. The keyword arguments are those of the
+    algorithm's class and of its `learn`.
 
     Args:
-        algorithm: A name such as "ppo", or any other config that `ding-like train` takes.
-        env: As for the algorithm's class, so for an offline one the data. By default, what the config names.
+        algorithm: A name such as "ppo", a config file, or any other config that `ding-like train` takes.
+        env: The env or, for an offline algorithm, the data. By default, the one that the config names.
+        steps: The number of env steps or, for an offline algorithm, of updates. By default, the config's limit.
     """
     source = open_source(algorithm)
     tree = source.main | {"policy": {**(source.create.get("policy") or {}), **(source.main.get("policy") or {})}}
@@ -73,18 +77,26 @@ def load(
     overrides: Overrides | None = None,
     **settings: object,
 ) -> AnyAgent:
-    """Return the agent that `save` wrote, or that of a run's folder or a checkpoint. A folder is trusted as a config.
+    """Load an agent from a folder that `save` wrote, from a run's folder, or from a checkpoint.
 
-    Its `learn` continues in a copy of the folder, or with `exp_name=path` in the folder itself. In other envs, or
-    from the best policy, it starts a new run from the weights.
+    Calling `learn` on the loaded agent continues the run exactly, in a copy of the folder. To continue in the folder
+    itself, pass `exp_name=path`. If you change the env or the seed, or pass `best=True`, `learn` starts a new run from
+    the loaded weights instead.
+
+    A folder holds no code, only the import paths of classes and functions. Pass again any `env`, `encoder` or `model`
+    that a script or a notebook defined, and add middleware again with `Agent.use`. Loading imports the modules that the
+    folder names, so load only folders that you trust.
 
     Args:
-        env: The env to go on learning in, if the run's config does not name it.
-        best: Take the policy of the run's best evaluation, in place of its last.
-        model: Your own network, if the folder cannot rebuild it. For your own encoder, give `encoder=`.
-        faces: For a run that no agent saved, if its wrappers change observations or actions: whether `predict` acts in
-            the env with them ("wrapped") or without them ("raw").
-        settings: Keywords for the training to come, such as `learning_rate`.
+        path: The folder or the checkpoint.
+        env: The env to continue in, if the folder cannot rebuild it. For an offline algorithm, the data.
+        best: Load the policy of the best evaluation, instead of the latest policy.
+        eval_env: The env for evaluations.
+        model: Your own network, if the folder cannot rebuild it. For your own encoder, pass `encoder=`.
+        faces: Needed only for a run that `save` did not write, and whose wrappers change observations or actions. Says
+            whether `predict` is for the env with those wrappers ("wrapped") or without them ("raw").
+        overrides: Settings to change for further training, by their config keys.
+        **settings: Keywords to change for further training, such as `learning_rate`.
     """
     place = anchored(path)
     manifest, config = read_manifest(place), run_config(place)
@@ -135,7 +147,10 @@ def evaluate(
     video: PathLike | None = None,
     force: bool = False,
 ) -> "Scores":
-    """Score "random", a function from an observation to an action, or an agent. The rest is as in `Agent.evaluate`."""
+    """Score an agent, a function from an observation to an action, or "random".
+
+    Use this to score a rule without training an agent. The other arguments are those of `Agent.evaluate`.
+    """
     from ding_like.api.evaluating import DEFAULT_SECTION, score, scoring_section
 
     options: dict[str, Any] = {"seed": seed, "video": video, "force": force}

@@ -16,17 +16,17 @@ Rate = float | str | Mapping[str, Any] | Callable[[float], float]
 
 class Keywords(TypedDict, total=False):
     seed: int | None
-    """Every random stream derives from it; 0 if left out."""
+    """The seed of all random numbers. The default is 0."""
     exp_name: str | PathLike[str]
-    """The run's folder."""
+    """The folder for the run's logs and checkpoints."""
     init_from: str | PathLike[str]
-    """A run or a checkpoint whose networks this one starts with."""
+    """A run or a checkpoint to take the initial weights from."""
     device: str | torch.device
-    """`cpu`, or `cuda` or `auto` for the GPU if there is one."""
+    """`cpu`, `cuda` or `auto`. The last two use the GPU if there is one."""
     executor: Literal["auto", "eager", "compiled", "cuda_graph"]
-    """How acting and updates run."""
+    """How the networks run: `eager` (plain PyTorch), `compiled` (to C), `cuda_graph`, or `auto` to choose for you."""
     threads: int
-    """Threads that torch uses."""
+    """The number of threads that torch uses."""
     progress: bool
     """Show progress."""
     verbose: int
@@ -38,21 +38,21 @@ class Keywords(TypedDict, total=False):
     manager: str
     """How the envs are stepped: `base` in this process, `subprocess` in workers, `vector` or `envpool`."""
     max_faults: int
-    """How often an env that raises or hangs is rebuilt, before that ends the run."""
+    """How many times to rebuild an env that raises an error or hangs, before giving up."""
     info_keys: Mapping[str, str]
     """Entries of `info` to log, each with `sum`, `mean`, `max`, `min` or `last` over the episode."""
     best: Mapping[str, Any]
-    """What picks the best checkpoint, such as `dict(minimize="cost", subject_to="violation <= 0.1")`."""
+    """How to pick the best checkpoint, such as `dict(minimize="cost", subject_to="violation <= 0.1")`."""
     stop_value: float
     """The mean evaluation return at which training stops."""
     eval_episodes: int
-    """Episodes in each evaluation; 0 plays none. For no estimate from a log, override `ope.method` with none."""
+    """Episodes in each evaluation; 0 plays none. To skip offline estimates too, override `ope.method` with `none`."""
     n_eval_episodes: int
     """The same as `eval_episodes`."""
     n_eval_envs: int
-    """Envs that step together in an evaluation."""
+    """The number of envs in an evaluation."""
     eval_freq: int
-    """Env steps of all envs between evaluations, rounded to whole collections. Offline, updates."""
+    """Env steps between evaluations, summed over the envs and rounded to whole rollouts. Offline, it counts updates."""
     gamma: float
     """The discount factor."""
     obs_norm: bool
@@ -60,25 +60,25 @@ class Keywords(TypedDict, total=False):
     reward_norm: bool
     """Divide rewards by the standard deviation of the discounted return."""
     batch_size: int
-    """Transitions in an update. R2D2 and IMPALA count sequences."""
+    """Transitions in each update, or sequences for R2D2 and IMPALA."""
     learning_rate: Rate
-    """For the actor, the critics and the temperature: a number, `dict(start=1e-3, end=0)`, or a linear or cosine
-    function of the progress left."""
+    """A number, a schedule such as `dict(start=1e-3, end=0)`, or a linear or cosine function of the remaining progress.
+    It applies to the actor, the critics and the temperature."""
     optimizer: str | type[torch.optim.Optimizer]
-    """`adam`, `adamw`, `rmsprop` or `sgd`, which compile, or any class of `torch.optim`."""
+    """`adam`, `adamw`, `rmsprop`, `sgd`, or any class of `torch.optim`. The first four can be compiled."""
     optimizer_class: type[torch.optim.Optimizer]
     """The same as `optimizer`."""
     optimizer_kwargs: Mapping[str, Any] | None
     """The optimiser's further arguments, such as `eps` or `momentum`."""
     weight_decay: float
-    """The optimiser's weight decay; 0.01 for AdamW if left out, and otherwise 0."""
+    """The optimiser's weight decay. The default is 0.01 for AdamW, and 0 for the others."""
     net_arch: Sequence[int] | Mapping[str, Sequence[int]] | None
-    """The widths of the hidden layers: a list, or `dict(pi=[...], vf=[...])`, or `qf=` for `vf=`. They follow the
-    encoder, or the recurrent layer."""
+    """The widths of the hidden layers: a list, or `dict(pi=[...], vf=[...])` for the actor and the critic. `qf` means
+    the same as `vf`. These layers come after the encoder and any recurrent layer."""
     activation_fn: str | type[nn.Module] | nn.Module
     """The activation of the hidden layers, such as `"tanh"` or `nn.Tanh`."""
     encoder: str | nn.Module | Callable[..., nn.Module]
-    """What turns an observation into features: a stock name, a class, a factory or a module."""
+    """The network that turns an observation into features: a built-in name, a class, a function or a module."""
     encoder_kwargs: Mapping[str, Any] | None
     """The encoder's arguments."""
     features_extractor_class: type[nn.Module]
@@ -86,7 +86,7 @@ class Keywords(TypedDict, total=False):
     features_extractor_kwargs: Mapping[str, Any] | None
     """The same as `encoder_kwargs`."""
     policy_kwargs: Mapping[str, Any] | None
-    """Any of these keywords in a dict, where Stable-Baselines3 has those of the network."""
+    """A dict of any of these keywords. Stable-Baselines3 passes the network's settings this way."""
 
 
 class _Clipped(TypedDict, total=False):
@@ -96,7 +96,7 @@ class _Clipped(TypedDict, total=False):
 
 class _Gaussian(TypedDict, total=False):
     initial_std: float
-    """The first standard deviation of continuous actions, on the scale [-1, 1]."""
+    """The initial standard deviation of continuous actions, with their bounds scaled to [-1, 1]."""
     log_std_init: float
     """The logarithm of `initial_std`."""
 
@@ -110,23 +110,23 @@ class _Critics(TypedDict, total=False):
     n_critics: int
     """The number of critics."""
     tau: float
-    """The share by which the targets move."""
+    """The rate of the target networks' soft update (Polyak averaging)."""
     actor_learning_rate: Rate
-    """The actor's rate, in place of `learning_rate`."""
+    """The actor's learning rate, in place of `learning_rate`."""
     critic_learning_rate: Rate
-    """The critics' rate, in place of `learning_rate`."""
+    """The critics' learning rate, in place of `learning_rate`."""
 
 
 class _Soft(_Critics, total=False):
     target_entropy: float | Literal["auto"]
-    """The entropy at which a learned temperature aims."""
+    """The entropy that a learned temperature aims for."""
     temp_learning_rate: Rate
-    """The temperature's rate, in place of `learning_rate`."""
+    """The temperature's learning rate, in place of `learning_rate`."""
 
 
 class OnlineKeywords(Keywords, total=False):
     n_envs: int
-    """Envs that collect side by side."""
+    """The number of training envs."""
     env_schedule: Mapping[str, Any]
     """A curriculum: for each attribute of the env, a schedule such as `dict(start=0, end=1, decay=50_000)`."""
 
@@ -142,7 +142,7 @@ class _PolicyGradient(OnlineKeywords, _Clipped, _Gaussian, total=False):
 
 class _OnPolicy(_PolicyGradient, total=False):
     n_steps: int
-    """Steps of each env in a collection."""
+    """Steps of each env in a rollout."""
     gae_lambda: float
     """GAE's lambda."""
     normalize_advantage: bool
@@ -158,11 +158,11 @@ class A2CKeywords(_OnPolicy, total=False):
 
 class PPOKeywords(_OnPolicy, total=False):
     n_epochs: int
-    """Passes over each collection."""
+    """Passes over each rollout."""
     clip_range: Rate
-    """How far the probability ratio may pay, on either side of 1."""
+    """PPO's epsilon: the probability ratio is clipped to 1 plus or minus this."""
     target_kl: float | None
-    """Leave a collection once the KL divergence is above 1.5 times this; None for never."""
+    """Stop updating on a rollout once the KL divergence exceeds 1.5 times this. None sets no limit."""
     ortho_init: bool
     """Start from orthogonal weights."""
 
@@ -172,11 +172,11 @@ class RecurrentPPOKeywords(PPOKeywords, _Recurrent, total=False): ...
 
 class _Buffered(OnlineKeywords, total=False):
     buffer_size: int
-    """The transitions that are kept."""
+    """The replay buffer's capacity, in transitions."""
     learning_starts: int
     """Env steps before the first update."""
     gradient_steps: int
-    """Updates after each collection; -1 for as many as it has env steps."""
+    """Updates after each rollout. -1 means one for each env step."""
 
 
 class IMPALAKeywords(_PolicyGradient, _Buffered, total=False): ...
@@ -184,30 +184,30 @@ class IMPALAKeywords(_PolicyGradient, _Buffered, total=False): ...
 
 class _Replay(_Buffered, total=False):
     n_steps: int
-    """Steps of reward in each target."""
+    """The n of n-step returns."""
     prioritized_replay: bool
-    """Draw by the TD error, with importance weights."""
+    """Sample transitions by their TD error, with importance weights."""
 
 
 class _Transitions(_Replay, total=False):
     train_freq: int | tuple[int, Literal["step", "episode"]]
-    """Steps of each env in a collection, or `(n, "episode")`."""
+    """Steps of each env between rounds of updates, or `(n, "episode")` to count episodes."""
     her: bool | Mapping[str, Any]
-    """Replay with goals chosen in hindsight: True, or the settings of `policy.other.her`."""
+    """Hindsight experience replay: True, or the settings of `policy.other.her`."""
 
 
 class _QLearning(_Replay, _Clipped, total=False):
     target_update_interval: int
-    """Env steps of all envs between copies to the target network, rounded to whole collections."""
+    """Env steps between copies to the target network, summed over the envs and rounded to whole rollouts."""
     tau: float
-    """Below 1, the share by which the target moves in place of a copy: at each update, or spread over
-    `target_update_interval`."""
+    """A value below 1 replaces copies to the target network with soft updates. The target moves by this fraction at
+    each update or, if you set `target_update_interval`, over each such interval."""
     exploration_initial_eps: float
-    """The first share of random actions."""
+    """The initial probability of a random action (epsilon)."""
     exploration_final_eps: float
-    """The last share of random actions."""
+    """The final probability of a random action."""
     exploration_fraction: float
-    """The part of the run over which the share of random actions falls."""
+    """The fraction of the run over which epsilon falls."""
 
 
 class DQNKeywords(_QLearning, _Transitions, total=False): ...
@@ -222,7 +222,7 @@ class C51Keywords(DQNKeywords, total=False):
 
 class QuantileKeywords(DQNKeywords, total=False):
     n_quantiles: int
-    """The quantiles of each action's return."""
+    """The number of quantiles of each action's return."""
 
 
 class R2D2Keywords(_QLearning, _Recurrent, total=False): ...
@@ -238,26 +238,27 @@ class SACKeywords(DiscreteSACKeywords, _Gaussian, total=False): ...
 
 class DDPGKeywords(_Transitions, _Critics, total=False):
     action_noise: object
-    """The standard deviation of the exploring noise, on the scale [-1, 1]; a schedule; or a `NormalActionNoise`."""
+    """The standard deviation of exploration noise, with actions scaled to [-1, 1]. It can also be a schedule or a
+    `NormalActionNoise`."""
     policy_delay: int
-    """Updates of the critics for each one of the actor."""
+    """Critic updates for each actor update."""
     target_policy_noise: float
     """The standard deviation of the noise on the next action."""
     target_noise_clip: float
-    """Where the noise on the next action is clipped."""
+    """The limit at which the noise on the next action is clipped."""
 
 
 class OfflineKeywords(Keywords, total=False):
     columns: Mapping[str, str | Sequence[str]]
     """Which columns of a log hold what, such as `dict(obs="temp_*", action="power")`."""
     episode_end: Literal["auto", "terminated", "truncated"]
-    """What an episode's end means, where the data does not say."""
+    """Whether episodes end as `terminated` or `truncated`, if the data does not say."""
     action_low: float | Sequence[float]
     """The lowest action that is allowed."""
     action_high: float | Sequence[float]
     """The highest action that is allowed."""
     holdout: float
-    """The share of episodes that is kept out of training."""
+    """The fraction of episodes that is kept out of training."""
 
 
 class BCKeywords(OfflineKeywords, _Gaussian, total=False): ...
@@ -265,7 +266,7 @@ class BCKeywords(OfflineKeywords, _Gaussian, total=False): ...
 
 class _OfflineTargets(OfflineKeywords, total=False):
     target_update_interval: int
-    """Updates between two moves of the targets."""
+    """Updates between two updates of the target networks."""
 
 
 class MOPPKeywords(_OfflineTargets, _Critics, total=False): ...
@@ -273,9 +274,9 @@ class MOPPKeywords(_OfflineTargets, _Critics, total=False): ...
 
 class IQLKeywords(_OfflineTargets, _Critics, _Gaussian, total=False):
     expectile: float
-    """How far a state's value leans from the mean of its logged actions (0.5) to the best (1)."""
+    """The expectile of the value loss: 0.5 fits the mean of the logged actions' values, and near 1 fits the best."""
     weight_temp: float
-    """Multiplies the advantage in the weight of a logged action."""
+    """The inverse temperature: it multiplies the advantage in the weight of a logged action."""
 
 
 class _Penalised(_OfflineTargets, total=False):
@@ -285,14 +286,14 @@ class _Penalised(_OfflineTargets, total=False):
 
 class _Conservative(_Penalised, _Soft, _Gaussian, total=False):
     initial_temperature: float
-    """The first weight of the entropy."""
+    """The initial weight of the entropy bonus."""
     soft_q_backup: bool
     """Put the entropy bonus into the critics' target."""
 
 
 class CQLKeywords(_Conservative, total=False):
     n_action_samples: int
-    """Actions drawn for the penalty from each source."""
+    """The number of actions that the penalty samples from each of its distributions."""
 
 
 class DiscreteCQLKeywords(_Penalised, _Clipped, total=False):
@@ -302,7 +303,7 @@ class DiscreteCQLKeywords(_Penalised, _Clipped, total=False):
 
 class _Delayed(TypedDict, total=False):
     update_actor_interval: int
-    """Updates of the critics for each one of the actor."""
+    """Critic updates for each actor update."""
 
 
 class H2OKeywords(_Conservative, _Delayed, total=False): ...
@@ -310,8 +311,8 @@ class H2OKeywords(_Conservative, _Delayed, total=False): ...
 
 class TD3BCKeywords(_OfflineTargets, _Critics, _Delayed, total=False):
     alpha: float
-    """The weight of the critic's value against staying near the data."""
+    """The weight of the critic's value in the actor's loss. Lower values keep the actor nearer the data."""
     target_smoothing_sigma: float
     """The standard deviation of the noise on the next action."""
     target_smoothing_clip: float
-    """Where the noise on the next action is clipped."""
+    """The limit at which the noise on the next action is clipped."""

@@ -94,7 +94,7 @@ class LoadedTraining(Training):
             require_trained_env(self.saved, {}, description_for)
         except (ConfigError, CheckpointError) as error:  # Its fix is one for the command line.
             raise ConfigError(
-                f"{self.path} does not say for certain which env to play in. Give one, as in evaluate(make_env)."
+                f"{self.path} does not record enough to rebuild its env. Pass the env, as in evaluate(make_env)."
             ) from error
         return section
 
@@ -129,7 +129,7 @@ class LoadedTraining(Training):
         if is_same_run and snapshot_files(self.path):
             return self._resuming_a_copy(name, steps)
         if self.saved is None:
-            raise CheckpointError(f"{self.path} has no checkpoint, so it can go on only with its own envs and seed.")
+            raise CheckpointError(f"{self.path} has no checkpoint yet. Load it with its original env and seed.")
         folder, start = claim_folder(name, renew=True), self.saved.checkpoint
         if is_replaced:
             self._write_checkpoint(start := anchored(folder) / "start.pth.tar")

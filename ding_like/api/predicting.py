@@ -28,11 +28,14 @@ class Predictor(TrainedPolicy):
     def predict(self, obs: Any, deterministic: bool, mask: Any, episode_start: ArrayLike | None) -> Any:
         space = self.wrappers.raw_observations if self.wrappers else self._given_space(mask)
         if _is_obs_and_info(obs, space):
-            raise ObservationError("predict got all that reset() returns. Unpack it: obs, info = env.reset().")
+            raise ObservationError("predict got an (obs, info) pair. Unpack it first: obs, info = env.reset().")
         rows = rows_of(obs, space)
         count = 1 if rows is None else len(rows)
         if count > 1 and self.wrappers and self.wrappers.remembering:
-            raise PipelineError(f"{self.wrappers.remembering[0]} follows one episode. Give one observation at a time.")
+            raise PipelineError(
+                f"{self.wrappers.remembering[0]} tracks a single episode, so predict cannot take a batch. Pass one "
+                "observation at a time."
+            )
         starts = np.broadcast_to(np.asarray(False if episode_start is None else episode_start, bool), count)
         if starts.all():
             self.reset()

@@ -16,17 +16,22 @@ _HEAD = f"""<!-- Generated from the docstrings in ding_like/api/keywords.py. Edi
 
 # Keywords
 
-Keywords are short names for the usual settings. Where Stable-Baselines3 or d3rlpy has the name, it has their meaning
-and units. The defaults are ours: `ding-like show ppo` prints them.
+This page lists the keyword arguments of `PPO`, `SAC` and the other agents. A keyword that also exists in
+Stable-Baselines3 or d3rlpy has the same meaning and units here, but its default may differ. To see an algorithm's
+defaults, run `ding-like show ppo`.
 
 ```python
 import ding_like
 
-agent = ding_like.PPO("CartPole-v1", n_steps=64, net_arch=[32, 32], overrides={{"policy.learn.value_norm": True}})
+agent = ding_like.PPO(
+    "CartPole-v1", n_steps=64, gamma=0.9, overrides={{"policy.learn.value_norm": True}}
+)
 ```
 
-The command line takes them too, as in `ding-like train ppo env.env_id=CartPole-v1 gamma=0.9`. A config file holds the
-keys that they set. Give any [other setting](reference.md) in `overrides`.
+Pass any [setting that has no keyword](config.md) in `overrides`.
+
+Keywords also work on the command line, as in `ding-like train ppo env.env_id=CartPole-v1 gamma=0.9`. In a config file,
+write the config key instead. Its units can differ from the keyword's.
 """
 
 
@@ -35,7 +40,7 @@ def agent_classes() -> list[type[Agent]]:
 
 
 def table_of(algorithm: str) -> dict[str, Keyword]:
-    """Return the keywords that an algorithm takes with its stock model."""
+    """Return the keywords that an algorithm takes with its built-in model."""
     policy_class = POLICY_REGISTRY.get(algorithm)
     keys = SchemaKeys(policy_class.Config, keyword_parameters(MODEL_REGISTRY.get(policy_class.default_model))[0])
     return keywords_of(keys, policy_class.data_spec.offline)
@@ -63,7 +68,7 @@ def _blocks() -> Iterator[str]:
         cells += [] if title else [", ".join(each.__name__ for each in those)]
         sections[title or "Some algorithms"].append(_line(*cells))
     for title, lines in sections.items():
-        heads = ["Keyword", "Meaning", "Sets", *([] if title in groups else ["Of"])]
+        heads = ["Keyword", "Meaning", "Config key", *([] if title in groups else ["Algorithms"])]
         yield from (f"## {title}", _table(heads, lines if title in groups else sorted(lines)))
 
     known = {name for name, _ in users}
@@ -71,7 +76,7 @@ def _blocks() -> Iterator[str]:
     for name in (name for name in UNSUPPORTED if name not in known):
         advice[UNSUPPORTED[name].advice].append(f"`{name}`")
     yield "## Not supported"
-    yield "These are refused, unless their value asks for what happens anyway, as `use_sde=False` does."
+    yield "These keywords raise an error, unless the value changes nothing, as with `use_sde=False`."
     yield _table(["Keyword", "What to do"], [_line(", ".join(names), text) for text, names in advice.items()])
 
 

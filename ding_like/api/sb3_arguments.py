@@ -14,13 +14,13 @@ LEARN = {
     "progress_bar": Unsupported("Progress is shown unless the agent has progress=False.", (True, False)),
     "reset_num_timesteps": Unsupported("Each call continues the run. To start again, build a new agent.", (False,)),
     "log_interval": Unsupported("Every episode is logged. Leave it out."),
-    "tb_log_name": Unsupported("TensorBoard's files are in the run's folder, which the agent's exp_name names."),
+    "tb_log_name": Unsupported("TensorBoard's files are in agent.folder. Choose that folder with exp_name=."),
 }
 PREDICT = {"state": Unsupported("A recurrent agent keeps its own state. Call reset(), or give episode_start.")}
 EVALUATE = {
     "n_eval_episodes": Unsupported("Use episodes."),
     "return_episode_rewards": Unsupported("The result always has `returns` and `lengths`.", (False,)),
-    "render": Unsupported('To film the episodes, give video="episodes.mp4".', (False,)),
+    "render": Unsupported('To record the episodes, give video="episodes.mp4".', (False,)),
 }
 
 

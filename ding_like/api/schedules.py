@@ -22,7 +22,8 @@ def warn_of_spent_rates(cfg: CompleteConfig, done: int) -> None:
     for key in schedules_in(cfg):
         if _ends_learning(cfg, key) and (decay := lookup(cfg, key)["decay"]) is not None and done >= decay:
             logging.getLogger("ding_like").warning(
-                "%s has been 0 since step %d, so it allows no more learning. Save the agent, and load it with another.",
+                "%s has been 0 since step %d, so the agent has stopped learning. Save the agent, and pass a new value "
+                "to load().",
                 *(dotted(key), decay),
             )
 

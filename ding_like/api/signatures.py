@@ -48,7 +48,7 @@ def with_keywords(init: Init) -> Init:
     @functools.wraps(init)
     def checked(self: object, *arguments: object, **settings: object) -> None:
         if arguments and isinstance(first := arguments[0], str) and first in UNSUPPORTED["policy"].harmless:
-            raise ConfigError(f"Leave out '{first}', and give the env first. The network follows from its spaces.")
+            raise ConfigError(f"Leave out '{first}', and give the env first. The env's spaces decide the network.")
         init(self, *arguments, **settings)
 
     vars(checked)["__signature__"] = signature.replace(parameters=[*named, *own, rest.replace(annotation=object)])

@@ -143,8 +143,8 @@ class Training:
             keeps_snapshot = with_snapshot and self.is_as_in_snapshot
             if with_snapshot and not keeps_snapshot and self.has_learned and not self.is_running:
                 logging.getLogger("ding_like").warning(
-                    "The save has the policy, but neither optimisers nor replay buffer. It keeps those only if the "
-                    "latest learn() ended without an error, and no weights were changed or frozen since."
+                    "Saved the policy, but neither optimisers nor replay buffer. Those are saved only if the latest "
+                    "learn() ended without an error, and you have not changed or frozen weights since."
                 )
             copy_run(logs, folder, ["ckpt"] if keeps_snapshot else ["ckpt", "snapshot"])
             if with_snapshot and (best := best_checkpoint(logs)):
@@ -184,8 +184,8 @@ class Training:
         with _alone("learn"):
             if self._was_continued:
                 raise CheckpointError(
-                    f"A command or another agent has continued the run in {self.folder}. To go on from there, load "
-                    "that folder. To go on from this agent's weights, save it and load the save."
+                    f"A command or another agent has continued the run in {self.folder}. To continue that run, load "
+                    "its folder. To continue from this agent's weights, save the agent and load it again."
                 )
             before = self._cfg and self._cfg[self.budget]
             if self.folder is not None and snapshot_files(self.folder):
@@ -229,7 +229,7 @@ class Training:
     def _first_config(self, steps: int | None) -> CompleteConfig:
         if self.has_learned:
             raise ConfigError(
-                f"The run's snapshots in {self.folder} are gone. To go on from the weights, save the agent and load it."
+                f"The run's snapshots in {self.folder} are gone. To keep training, save the agent and load it again."
             )
         cfg = self.settings.complete({} if steps is None else {self.budget: steps})
         fix_lengths(cfg, cfg[self.budget])
@@ -267,6 +267,6 @@ def _alone(action: str) -> Iterator[None]:
     """Wait for other threads' runs, and leave the caller's random numbers and torch's threads as they were."""
     with _ONE_AT_A_TIME, isolated_randomness(), contextlib.ExitStack() as undo:
         if Task.in_progress:
-            raise PipelineError(f"An agent cannot {action} while a run is under way. Do that before or after.")
+            raise PipelineError(f"An agent cannot {action} while training is under way. Do it outside learn().")
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         yield

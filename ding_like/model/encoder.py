@@ -18,9 +18,37 @@ _LEAST_SIDE, _TOTAL_STRIDE = 36, 8  # What one output of those layers sees, and 
 
 
 class Encoder(nn.Module):
-    """Convolve each image in the observation, flatten the others, join them and apply dense layers.
+    """The default encoder. It convolves images, flattens other entries, joins them, and applies dense layers.
 
-    The shape alone decides what is an image, unless `convolve` is false, for all or in a dict for some entries.
+    Each entry of a `Dict` observation is treated according to its own shape:
+
+    | Shape | Treated as |
+    |---|---|
+    | `(H, W)` of integers or bools, both sides 36 or more | A grey image |
+    | Any other `(H, W)`, such as a window of float readings | One vector |
+    | `(C, H, W)` or `(H, W, C)` | An image with C channels |
+    | `(K, C, H, W)` or `(K, H, W, C)` | K frames, as from `FrameStackObservation`, with `K * C` channels |
+
+    Two neighbouring axes of equal size are taken to be the height and the width. If all three are equal, the channels
+    are last. Otherwise the channels are the shorter of the first and the last axis.
+
+    | The image's shorter side | Layers |
+    |---|---|
+    | 36 or more | 32 filters of 8x8 at stride 4, 64 of 4x4 at stride 2, and 64 of 3x3 |
+    | Less than 36 | 16 filters of 3x3 |
+
+    The strided layers fit sides of 36, 44, 52 and so on, such as Atari's 84. Any other side is first shrunk to the next
+    smaller of those sizes by bilinear interpolation, so that no pixel is cropped.
+
+    Training scales images before they reach the encoder. A uint8 `Box` with two or more axes and an upper bound of 255
+    is divided by 255, and bools become 0 and 1.
+
+    Args:
+        widths: The dense layers' widths, from `policy.model.encoder_hidden_size_list`.
+        convolve: True convolves a grey image of floats too, and false flattens everything. A mapping such as
+            `{"prices": False}` chooses for each entry of a `Dict`. A config fills in `policy.model.convolve` from the
+            env. A model that you build yourself, such as `DQN((50, 40), 2)`, knows only the shape, so pass
+            `convolve=False` if that shape is not an image.
     """
 
     features: Any = submodule()
@@ -169,7 +197,7 @@ def measure_features(encoder: nn.Module, obs_shape: ObsShape) -> int:
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
         found = f"shape {list(features.shape)}" if isinstance(features, Tensor) else f"a {type(features).__name__}"
         raise ConfigError(
-            f"{name} gives {found} for 2 observations, but must give one tensor [2, features]. nn.Flatten() joins "
-            "further axes."
+            f"{name} gives {found} for 2 observations, but must give one tensor [2, features]. End it with "
+            "nn.Flatten() if it has more axes."
         )
     return features.shape[1]

@@ -13,7 +13,7 @@ def first_log_std(initial_std: float, lowest: float = -20, highest: float = 2) -
     if not math.exp(lowest) < initial_std < math.exp(highest):
         raise ConfigError(
             f"policy.model.initial_std is {initial_std}, but must lie between {math.exp(lowest):.2g} and "
-            f"{math.exp(highest):.2g}. It is on the scale on which the actions' bounds are -1 and 1."
+            f"{math.exp(highest):.2g}. It applies to actions that are scaled to [-1, 1]."
         )
     return math.log(initial_std)
 

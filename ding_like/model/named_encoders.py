@@ -12,7 +12,7 @@ from ding_like.utils.tree import TensorTree, tree_leaves, tree_map
 
 
 class MLPEncoder(Encoder):
-    """`mlp`: flattens and joins all entries, images too, and applies dense layers."""
+    """The encoder `"mlp"`. It flattens and joins all entries, including images, and applies dense layers."""
 
     def __init__(
         self,
@@ -75,7 +75,10 @@ def _per_layer(channels: Sequence[int], **lists: Sequence[int]) -> list[tuple[in
 
 
 class CNNEncoder(PerEntryEncoder):
-    """`cnn`: convolves images of three axes. The defaults are the layers of Mnih et al. (2015)."""
+    """The encoder `"cnn"`, for images. The defaults are the Atari DQN's layers (Mnih et al., 2015).
+
+    In a `Dict` observation, it convolves the entries that have three axes and flattens the others.
+    """
 
     def __init__(
         self,
@@ -108,7 +111,10 @@ class _Residual(nn.Module):
 
 
 class ImpalaEncoder(PerEntryEncoder):
-    """`impala_cnn`: the residual network of Espeholt et al. (2018), for images of three axes."""
+    """The encoder `"impala_cnn"`: IMPALA's residual network for images (Espeholt et al., 2018).
+
+    In a `Dict` observation, it convolves the entries that have three axes and flattens the others.
+    """
 
     def __init__(
         self,
@@ -129,7 +135,10 @@ class ImpalaEncoder(PerEntryEncoder):
 
 
 class WindowEncoder(PerEntryEncoder):
-    """`conv1d`: convolves windows [time, readings] along time, such as a forecast or stacked observations."""
+    """The encoder `"conv1d"`. It convolves a window of shape `[time, readings]` along time, such as a forecast.
+
+    In a `Dict` observation, it convolves the entries that have two axes and flattens the others.
+    """
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ def make_encoder(given: Mapping[str, Any], is_first: bool = True) -> tuple[nn.Mo
     shape, choice, keywords = given["obs_shape"], given.get("encoder"), given.get("encoder_kwargs")
     if choice is None:
         if keywords:
-            raise ConfigError("policy.model.encoder_kwargs has no encoder to go to. Set policy.model.encoder.")
+            raise ConfigError("policy.model.encoder_kwargs is set without an encoder. Set policy.model.encoder too.")
         options = {name: given[name] for name in ("activation", "norm_type", "dropout", "convolve") if name in given}
         stock = Encoder(shape, given.get("encoder_hidden_size_list") or (), **options)
         return stock, stock.output_size

@@ -88,7 +88,7 @@ def test_a_notebook_completes_the_algorithms_own_keywords():
 
     assert offered("PPO('CartPole-v1', clip_") == ["clip_range="]
     assert offered("DQN('CartPole-v1', clip_") == []
-    assert "n_steps: Steps of each env in a collection." in ding_like.PPO.__init__.__doc__
+    assert "n_steps: Steps of each env in a rollout." in ding_like.PPO.__init__.__doc__
 
 
 @pytest.mark.slow

@@ -138,7 +138,7 @@ class DOGE(OfflineAgent):
 
 
 class MOPP(OfflineAgent):
-    """Plans each action with dynamics and behaviour that it learns from the data."""
+    """Plans each action, using models of the env and of the logged behaviour that it learns from the data."""
 
     algorithm = "mopp"
 
@@ -174,7 +174,7 @@ class DMIL(OfflineAgent):
 
 
 class H2O(OfflineAgent):
-    """Learns from logged data and an imperfect simulator. `eval_env` is that, unless `simulator` names one."""
+    """Learns from logged data and an imperfect simulator: `eval_env`, unless the config has a `simulator`."""
 
     algorithm = "h2o"
 

@@ -11,7 +11,7 @@ from ding_like.config.files.overrides import Overrides
 
 
 class PPO(OnlineAgent):
-    """Proximal policy optimisation, for any actions. A good first choice if the env is fast."""
+    """Proximal policy optimisation, for discrete or continuous actions. A good first choice if the env is fast."""
 
     algorithm = "ppo"
 
@@ -29,7 +29,7 @@ class PPO(OnlineAgent):
 
 
 class A2C(OnlineAgent):
-    """Advantage actor-critic, for any actions."""
+    """Advantage actor-critic, for discrete or continuous actions."""
 
     algorithm = "a2c"
 
@@ -47,7 +47,7 @@ class A2C(OnlineAgent):
 
 
 class RecurrentPPO(OnlineAgent):
-    """PPO with memory, for envs whose observations hide a part of the state."""
+    """PPO with memory, for partially observed envs."""
 
     algorithm = "recurrent_ppo"
 
@@ -65,7 +65,7 @@ class RecurrentPPO(OnlineAgent):
 
 
 class IMPALA(OnlineAgent):
-    """An actor-critic that corrects for stale data with V-trace, for any actions."""
+    """An actor-critic that corrects for stale data with V-trace, for discrete or continuous actions."""
 
     algorithm = "impala"
 
@@ -101,7 +101,7 @@ class DQN(OnlineAgent):
 
 
 class C51(OnlineAgent):
-    """DQN that learns a distribution of returns. Let `v_min` and `v_max` span the discounted returns."""
+    """DQN that learns a distribution of returns. Set `v_min` and `v_max` to the range of discounted returns."""
 
     algorithm = "c51"
 

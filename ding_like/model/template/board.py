@@ -11,10 +11,14 @@ from ding_like.utils.errors import ConfigError
 
 
 class BoardVAC(StockModel, stock=True):
-    """Convolves a board, [rows, columns, planes], at its full size, so that a pattern is learned once for all places.
+    """An actor and a critic for board games, with observations of shape `[rows, columns, planes]`.
 
-    `moves` says what an action names: a cell, counted along the rows; a column; or anything else, which takes a dense
-    layer. Each layer has `channels` filters, and an odd size from `kernel_sizes`.
+    Its convolutions keep the board's size, so a pattern that is learned in one place is recognised everywhere.
+
+    Args:
+        moves: What an action selects: `"cells"`, numbered row by row; `"columns"`; or `"other"`, for a dense layer.
+        channels: The number of filters in each layer.
+        kernel_sizes: An odd kernel size for each layer.
     """
 
     def __init__(
@@ -28,7 +32,9 @@ class BoardVAC(StockModel, stock=True):
         super().__init__(locals())
         require_choice("moves", moves, "cells", "columns", "other")
         if not isinstance(obs_shape, Sequence) or len(obs_shape) != 3:
-            raise ConfigError(f"BoardVAC takes observations [rows, columns, planes], not {obs_shape}. Use type vac.")
+            raise ConfigError(
+                f"BoardVAC takes observations [rows, columns, planes], not {obs_shape}. Set policy.model.type=vac."
+            )
         if not kernel_sizes or not all(size % 2 for size in kernel_sizes):
             raise ConfigError(f"BoardVAC's kernel_sizes are {list(kernel_sizes)}. Give one or more odd numbers.")
         rows, columns, planes = obs_shape

@@ -16,9 +16,10 @@ _RECENT_ROWS = 4096
 
 
 class MOPPModel(StockModel, stock=True):
-    """Ensembles of the logged behaviour (`actor`), of its action values (`critic`) and of the env (`dynamics`).
+    """MOPP's ensembles, for the logged behaviour (`actor`), its Q-values (`critic`) and the env (`dynamics`).
 
-    `uncertainties` holds the dynamics' disagreement on the latest training rows, and is -1 before there are any.
+    The buffer `uncertainties` holds how much the dynamics models disagreed on the latest training samples. Its entries
+    are -1 until they are filled.
     """
 
     uncertainties: Tensor
@@ -55,16 +56,20 @@ class MOPPModel(StockModel, stock=True):
         self.register_buffer("uncertainties", torch.full((_RECENT_ROWS,), -1.0))
 
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each behaviour member's mean and sigma of the action, [K, B, A], for rows [B, S] or its own."""
+        """Return each behaviour model's mean and standard deviation of the action, both `[K, B, A]` for K models.
+
+        `obs` is `[B, S]`, or `[K, B, S]` to give each model its own batch.
+        """
         outputs = [member(obs[index] if obs.ndim == 3 else obs) for index, member in enumerate(self.actor)]
         mu, spread = torch.stack(outputs).chunk(2, -1)
         return mu, squashed_sigma(spread)
 
     def usual_uncertainty(self, share: float) -> Tensor:
-        """Return the disagreement that this share of the latest rows stay under."""
+        """Return the quantile `share` of the recorded uncertainties."""
         return (
             torch.where(self.uncertainties < 0, torch.nan, self.uncertainties).nanquantile(share).nan_to_num(torch.inf)
         )
 
     def record(self, uncertainty: Tensor) -> None:
+        """Add a batch's uncertainties to the record, and drop the oldest."""
         self.uncertainties.copy_(torch.cat([uncertainty.detach(), self.uncertainties])[:_RECENT_ROWS])

@@ -66,7 +66,7 @@ class _QNetwork(StockModel):
 
 
 class DQN(_QNetwork, stock=True):
-    """`forward` gives `{"logit": [B, A]}`."""
+    """The network of DQN. `forward(obs)` returns the Q-values as `{"logit": [B, A]}`."""
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class _Categorical(_QNetwork):
         if not v_min < v_max or atoms < 2:
             raise ConfigError(
                 f"policy.model needs v_min below v_max and n_atom of 2 or more, but has {v_min}, {v_max} and {atoms}. "
-                "Let the first two span the discounted returns."
+                "Set v_min and v_max to the range of the discounted returns."
             )
         super().__init__(arguments, atoms if distributional else 1)
         self.register_buffer("support", torch.linspace(v_min, v_max, atoms))
@@ -117,7 +117,13 @@ class _Categorical(_QNetwork):
 
 
 class C51DQN(_Categorical, stock=True):
-    """`forward` gives `distribution`, probabilities [B, A, n_atom] of the atoms `support`, and `logit`, their means."""
+    """The network of C51, which predicts a distribution of returns for each action.
+
+    `forward(obs)` returns a dict:
+
+    - `distribution`: the probabilities `[B, A, n_atom]` of the returns in the buffer `support`.
+    - `logit`: the Q-values `[B, A]`, which are the distributions' means.
+    """
 
     def __init__(
         self,
@@ -142,7 +148,7 @@ class C51DQN(_Categorical, stock=True):
 
 
 class RainbowDQN(_Categorical, stock=True):
-    """`C51DQN` with dueling, noisy heads. Unless `distributional`, it gives `logit` alone."""
+    """`C51DQN` with dueling, noisy heads. With `distributional=False`, it returns only `logit`."""
 
     def __init__(
         self,
@@ -172,7 +178,14 @@ def _midpoints(count: int) -> Tensor:
 
 
 class QRDQN(_QNetwork, stock=True):
-    """`forward` gives `q`, quantiles [B, A, N]; `tau`, their fixed fractions [B, N]; and `logit`, their means."""
+    """The network of QR-DQN, which predicts N fixed quantiles of each action's return.
+
+    `forward(obs)` returns a dict:
+
+    - `q`: the quantiles, `[B, A, N]`.
+    - `tau`: their fractions, `[B, N]`.
+    - `logit`: the Q-values `[B, A]`, which are the quantiles' means.
+    """
 
     tau: Tensor
 
@@ -202,8 +215,13 @@ class QRDQN(_QNetwork, stock=True):
 
 
 class IQN(_QNetwork, stock=True):
-    """`forward(obs, noise)` gives `q`, the quantiles [B, A, N] at the fractions `noise` [B, N], and `logit`, their
-    means. It returns the fractions as `quantiles`; given none, it spaces them evenly.
+    """The network of IQN, which predicts any quantile of each action's return.
+
+    `forward(obs, noise)` takes N fractions as `noise`, `[B, N]`. By default they are evenly spaced. It returns a dict:
+
+    - `q`: the quantiles at those fractions, `[B, A, N]`.
+    - `quantiles`: the fractions.
+    - `logit`: the Q-values `[B, A]`, which are the means of `q`.
     """
 
     tau: Tensor

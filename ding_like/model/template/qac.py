@@ -32,13 +32,20 @@ _NEAR_ONE = 1 - 1e-6
 
 
 class ContinuousQAC(StockModel, stock=True):
-    """`forward(obs, "compute_actor")` gives `action` (regression) or `logit=[mu, sigma]` (reparameterization);
-    `forward({"obs", "action"}, "compute_critic")` gives `q_value`, [B], or a list of two with `twin_critic`.
+    """The network of SAC, TD3 and DDPG: an actor for continuous actions, and critics of Q-values.
 
-    Each head has `layer_num + 1` hidden layers, unless its `hidden_size_list` is given. `critic_num` replaces
-    `twin_critic`. log sigma is clamped to [-20, 2], or with `sigma_type="tanh"` squashed into [-5, 2].
-    With `learned_range`, the actor also learns which part of [-1, 1] it uses; `init_from` sets that to keep an actor's
-    actions under wider bounds.
+    - `forward(obs, "compute_actor")` returns `{"action": ...}` if `action_space` is `"regression"`, and
+      `{"logit": [mu, sigma]}` if it is `"reparameterization"`.
+    - `forward({"obs": ..., "action": ...}, "compute_critic")` returns `{"q_value": [B]}`. With several critics,
+      `q_value` is a list.
+
+    Each head has `*_head_layer_num + 1` hidden layers, unless you pass its `*_hidden_size_list`.
+
+    Args:
+        critic_num: The number of critics. It takes precedence over `twin_critic`.
+        sigma_type: `"clamp"` clamps the log standard deviation to [-20, 2], and `"tanh"` squashes it into [-5, 2].
+        learned_range: The actor also learns which part of [-1, 1] it uses. `init_from` turns this on when the new env
+            has wider action bounds, so that the actor starts with its old actions.
     """
 
     def __init__(
@@ -81,7 +88,7 @@ class ContinuousQAC(StockModel, stock=True):
         if not self.stochastic:
             raise ConfigError(
                 "policy.model.initial_std is for a Gaussian actor, and this one is deterministic. "
-                "policy.collect.noise_sigma sets how far it explores."
+                "Set its exploration noise with action_noise (policy.collect.noise_sigma)."
             )
         log_std = first_log_std(initial_std, -5 if self.squashes_sigma else -20)
         fix_second_half(self.actor.head.last, math.atanh((log_std + 5) / 3.5 - 1) if self.squashes_sigma else log_std)
@@ -109,7 +116,7 @@ class ContinuousQAC(StockModel, stock=True):
 
     @torch.no_grad()
     def move_actions(self, scale: Tensor, shift: Tensor) -> None:
-        """Let `scale * action + shift`, each [A], stand for what `action` did, to the actor and to the critics."""
+        """Adapt the networks to new action bounds, under which an old `action` becomes `scale * action + shift`."""
         ends = self.actor.get_parameter("range")
         ends.copy_(ends.clamp(-1, 1) * scale + shift)
         for critic in self.critic:
@@ -124,8 +131,10 @@ QAC = ContinuousQAC
 
 
 class DiscreteQAC(StockModel, stock=True):
-    """`forward(obs, "compute_actor")` gives `logit`, [B, A]; `forward(obs, "compute_critic")` gives `q_value`, [B, A],
-    or a list of two with `twin_critic`. The layers are those of `ContinuousQAC`.
+    """The network of discrete SAC, with the same layers as `ContinuousQAC`.
+
+    - `forward(obs, "compute_actor")` returns `{"logit": [B, A]}`.
+    - `forward(obs, "compute_critic")` returns `{"q_value": [B, A]}`. With several critics, `q_value` is a list.
     """
 
     def __init__(

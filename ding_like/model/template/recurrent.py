@@ -27,7 +27,7 @@ from ding_like.utils.tree import TensorTree, tree_leaves, tree_map
 
 
 class DRQN(StockModel, stock=True):
-    """`DQN` with a recurrent layer between its encoder and its heads."""
+    """The network of R2D2: `DQN` with a recurrent layer between its encoder and its heads."""
 
     def __init__(
         self,
@@ -60,21 +60,27 @@ class DRQN(StockModel, stock=True):
         self.heads = DQN(core.width, action_shape, (), *heads, head_hidden_size_list=head_hidden_size_list)
 
     def encode(self, obs: TensorTree) -> Tensor:
+        """Return the recurrent layer's input for a batch of observations."""
         return self.core.encode(obs)
 
     def step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Advance the recurrent layer by one step, and return its features and its next state."""
         return self.core.step(encoded, state)
 
     def decode(self, features: Tensor) -> dict[str, Tensor]:
+        """Apply the heads to the recurrent layer's features."""
         return self.heads(features)
 
     def forward(
         self, inputs: Mapping[str, Any], inference: bool = False, saved_state_timesteps: Sequence[int] | None = None
     ) -> dict[str, Any]:
-        """From `obs` [T, B, ...], or [B, ...] in `inference`, and `prev_state` to `logit` and `next_state`.
+        """Return the Q-values as `logit`, and the recurrent state as `next_state`.
 
-        `prev_state` is [B, S], a list of rows, or None; None stands for the start of an episode, also in a list.
-        `saved_state` holds the states after the given numbers of steps.
+        Args:
+            inputs: A dict with `obs`, `[T, B, ...]`, and `prev_state`, which is `[B, S]`, a list of rows, or None.
+                None means the start of an episode, also as an entry of the list.
+            inference: Take a single step, so `obs` is `[B, ...]`.
+            saved_state_timesteps: Also return, as `saved_state`, the states after these numbers of steps.
         """
         obs, first = inputs["obs"], tree_leaves(inputs["obs"])[0]
         axes = first.shape[: 1 if inference else 2]
@@ -91,7 +97,10 @@ class DRQN(StockModel, stock=True):
 
 
 class RecurrentVAC(StockModel, stock=True):
-    """`VAC` with a recurrent layer after its encoder. Unless `share_encoder`, the critic has its own of both."""
+    """The network of recurrent PPO: `VAC` with a recurrent layer after its encoder.
+
+    With `share_encoder=False`, the critic has its own encoder and its own recurrent layer.
+    """
 
     def __init__(
         self,
@@ -130,11 +139,13 @@ class RecurrentVAC(StockModel, stock=True):
         self.heads = VAC(**for_heads)
 
     def encode(self, obs: TensorTree) -> Tensor:
+        """Return the recurrent layer's input for a batch of observations."""
         if self.critic_core is None:
             return self.core.encode(obs)
         return torch.cat([self.core.encode(obs), self.critic_core.encode(obs)], 1)
 
     def step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Advance the recurrent layer by one step, and return its features and its next state."""
         if self.critic_core is None:
             return self.core.step(encoded, state)
         inputs, states = encoded.chunk(2, 1), state.chunk(2, 1)
@@ -142,6 +153,7 @@ class RecurrentVAC(StockModel, stock=True):
         return torch.cat([actor[0], critic[0]], 1), torch.cat([actor[1], critic[1]], 1)
 
     def decode(self, features: Tensor) -> dict[str, Any]:
+        """Apply the heads to the recurrent layer's features."""
         if self.critic_core is None:
             return self.heads(features)
         actor, critic = features.chunk(2, 1)

@@ -36,7 +36,15 @@ _MODES = ("compute_actor", "compute_critic", "compute_actor_critic")
 
 
 class VAC(StockModel, stock=True):
-    """`forward(obs, mode)` gives `logit` ([B, A], or `{"mu", "sigma"}` if continuous), `value` ([B]), or both."""
+    """The network of PPO and A2C: an actor, and a critic of state values.
+
+    `forward(obs, mode)` returns a dict:
+
+    - `logit`: `[B, A]` for discrete actions, or `{"mu", "sigma"}` for continuous ones.
+    - `value`: `[B]`.
+
+    The mode `"compute_actor"` returns only `logit`, and `"compute_critic"` only `value`.
+    """
 
     encoder: nn.Module = submodule()
     actor_head: MLP = submodule()
@@ -72,8 +80,10 @@ class VAC(StockModel, stock=True):
         self.continuous, self.bounded = action_space == "continuous", bound_type == "tanh"
         self.sigma_type = sigma_type if self.continuous else None
         if initial_std is not None and self.sigma_type in (None, "fixed"):
-            fix = "Set fixed_sigma_value in its place" if self.continuous else "These are discrete, so leave it out"
-            raise ConfigError(f"policy.model.initial_std is for a learned spread of continuous actions. {fix}.")
+            fix = "Set fixed_sigma_value instead" if self.continuous else "These actions are discrete, so leave it out"
+            raise ConfigError(
+                f"policy.model.initial_std needs continuous actions with a learned standard deviation. {fix}."
+            )
         self._first_log_std = None if initial_std is None else first_log_std(initial_std)
 
         self.encoder, features = make_encoder(self.arguments)
@@ -115,7 +125,7 @@ class VAC(StockModel, stock=True):
         return {"mu": mu.tanh() if self.bounded else mu, "sigma": log_sigma.clamp(-20, 2).exp()}
 
     def initialise_orthogonally(self) -> None:
-        """Apply PPO's usual first weights, but never over a user's encoder or over weights loaded or trained since."""
+        """Initialise the weights orthogonally. Your own encoder, and loaded or trained weights, are left alone."""
         if not math.isclose(self._weight_sum(), self._first_weights, rel_tol=1e-9):
             return
         choice = self.arguments["encoder"]

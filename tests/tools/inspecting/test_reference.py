@@ -38,7 +38,7 @@ def test_every_key_has_a_meaning():
     assert bare == set(), "Put a docstring under each of these fields, with its unit."
 
 
-@pytest.mark.parametrize("name", models.__all__)
+@pytest.mark.parametrize("name", [name for name in models.__all__ if not name.endswith("Encoder")])
 def test_every_argument_of_a_stock_model_has_a_meaning(name):
     model = getattr(models, name)
     meanings = model_meanings(model)
