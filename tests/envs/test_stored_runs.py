@@ -52,7 +52,7 @@ def test_sac_goes_on_under_the_huge_bounds_that_a_new_run_is_refused():
     assert returns("squashed") == pytest.approx([0.755694, -2.181031, -0.562251, -0.516468], rel=1e-3)
     assert abs(ding_like.load_policy("squashed/ckpt/final.pth.tar")(np.float32([1]))[0]) > 1e15
     refused = CliRunner().invoke(main, ["train", "squashed/config.yaml", "exp_name=new"])
-    assert "effectively infinite" in refused.output and not Path("new/config.yaml").exists()
+    assert "stand for infinity" in refused.output and not Path("new/config.yaml").exists()
 
 
 def test_a_run_with_a_normaliser_and_an_unused_mask_goes_on_and_takes_new_arguments():
