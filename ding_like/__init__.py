@@ -45,7 +45,8 @@ if TYPE_CHECKING:
         RecurrentPPO,
     )
     from ding_like.api.functions import evaluate, load, train
-    from ding_like.recipes.trained.loading import load_policy
+    from ding_like.recipes.trained.loading import TrainedPolicy, load_policy
+    from ding_like.recipes.trained.scores import Difference, Scores
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
@@ -70,6 +71,7 @@ __all__ = [
     "TD3",
     "TD3BC",
     "Agent",
+    "Difference",
     "DiscreteBC",
     "DiscreteCQL",
     "DiscreteSAC",
@@ -77,6 +79,8 @@ __all__ = [
     "OnlineAgent",
     "Rainbow",
     "RecurrentPPO",
+    "Scores",
+    "TrainedPolicy",
     "__version__",
     "evaluate",
     "load",

@@ -103,7 +103,7 @@ def test_an_sb3_extractor_gives_the_features_that_it_gives_in_sb3(is_built):
         ({"encoder": Body(4)}, "Body, fails on observations of shape 3"),
         ({"encoder": nn.Unflatten(1, (3, 1))}, r"gives shape \[2, 3, 1\]"),
         ({"encoder": lambda: None}, "must give an nn.Module"),
-        ({"initial_std": 0.5}, "These are discrete"),
+        ({"initial_std": 0.5}, "These actions are discrete"),
     ],
 )
 def test_a_mistake_is_refused_with_its_fix(arguments, words):
