@@ -26,13 +26,35 @@ _SCRIPTS_PATHS = [key for key in _FOR_SCRIPTS if key[-1].endswith("_path")]
 
 @keeping_paths
 def load_config(source: Source, overrides: Overrides = ()) -> CompleteConfig:
-    """Return the complete, validated config. Nothing is written, and nothing is shared with `source`.
+    """Return the complete, validated config, with its defaults and the model's shapes filled in.
+
+    Nothing is written, and nothing is shared with `source`.
+
+    **Values.** `1e5` is accepted as an integer, and `1.5` is not. A key given twice is an error. In YAML, `yes`, `no`,
+    `on` and `off` are booleans, and `None` is null. `!tuple [3, 0]` is a tuple, and no other tag may build an object.
+    Tuples in the arguments of an env or a middleware stay tuples, also in `config.yaml` and checkpoints. Under `policy`
+    they become lists.
+
+    **Overrides.**
+
+    - A setting that takes text stays as typed, so `exp_name=007` is not the number 7.
+    - A number in a key indexes a list or a tuple, from 0: `middleware.0.args.weight=2`.
+    - A mapping is merged into its section, and `{}` empties the section.
+    - `policy.learn.learning_rate.end=0` turns a constant rate into a schedule that starts at that rate.
+    - Overriding `policy.model.type` drops the keys of the old model, except the shapes and `action_space`. A subclass
+      of the old model keeps the keys that it accepts.
+
+    **Keys without effect** are an error when training starts. For example, DQN uses `target_theta` only with
+    `target_update_freq=null`. You may keep such a key if you also set the key that turns it off.
 
     Args:
-        source: A .yaml, .json, .toml or .py file; a shipped config's or an algorithm's name; a mapping; or the pair
-            `(main_config, create_config)`.
-        overrides: Settings such as "policy.learn.batch_size=32", whose values are read as YAML; or a dict such as
-            `{"policy.learn.batch_size": 32}`, whose keys may also be nested. Keywords such as `gamma` work in both.
+        source: A .yaml, .yml, .json, .toml or .py file; the name of a built-in config or of an algorithm; a dict; or
+            DI-engine's pair `(main_config, create_config)`.
+        overrides: Strings such as "policy.learn.batch_size=32", whose values are read as YAML. Or a dict with dotted or
+            nested keys, whose values are used as they are. Keywords such as `gamma` work in both.
+
+    Raises:
+        ConfigError: A key is unknown or a value is wrong. The message lists each problem with its likely fix.
     """
     return complete_config(open_source(source), overrides)
 
@@ -73,9 +95,11 @@ def compile_config(
     *,
     overrides: Overrides = (),
 ) -> CompleteConfig:
-    """Return what `load_config` would, after creating the run's folder and saving the config in it.
+    """Load a config as `load_config` does, create the run's folder, and save `config.yaml` in it.
 
-    As in DI-engine's scripts, the buffer's size and the warm-up count steps even if the algorithm replays sequences.
+    This is the entry point of DI-engine's scripts. As there, the buffer's size and the warm-up are in steps, even if
+    the algorithm replays sequences. A script can still read `env.replay_path`, `policy.load_path` and paths such as
+    `policy.collect.save_path`, with `overrides` applied. Those are not saved.
 
     Args:
         env_manager, policy, env: Classes, in place of the types that the config names. With `policy`, as with
@@ -83,9 +107,10 @@ def compile_config(
         reward_model: `RndRewardModel`, which adds the section `reward_model` with its defaults.
         learner, collector, evaluator, buffer, auto: Accepted from DI-engine's scripts. They add no settings here.
         seed: Replaces the config's own seed; `overrides` replace both.
-        save_cfg: False touches no folder, and neither does `runtime.resume`.
-        save_path: The saved file's name in the folder. A name that is not YAML's stands for config.yaml.
-        renew_dir: If the folder is in use, take a new, time-stamped one. Otherwise an earlier run is an error.
+        save_cfg: If false, nothing is written. Nothing is written with `runtime.resume` either.
+        save_path: The saved file's name in the folder. If it is not a YAML name, config.yaml is used.
+        renew_dir: If the folder is in use, make a new one with a time stamp. If false, an earlier run or a config
+            file of your own in the folder is an error.
     """
     if world_model is not None:
         raise ConfigError("compile_config knows no world models. Leave that argument out.")

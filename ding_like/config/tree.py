@@ -40,9 +40,9 @@ else:
 
 
 class ConfigTree(_EasyDict):
-    """A config, or a section of one: an EasyDict whose methods survive keys such as `items`.
+    """A config, or a section of one. It is an EasyDict, so `cfg.policy` and `cfg["policy"]` are the same.
 
-    Such a key is reached as `tree["items"]` only.
+    A key with the name of a dict method, such as `items`, can be read only as `tree["items"]`.
     """
 
     def __setitem__(self, key: Hashable, value: object) -> None:
@@ -84,6 +84,8 @@ if TYPE_CHECKING:
 
     class CompleteConfig(ConfigTree):
         """The `cfg` that scripts get. It has the other sections of its kind of run too, such as `data`."""
+
+        """The type of a loaded config, for annotations. At run time it is `ConfigTree`."""
 
         exp_name: str
         seed: int

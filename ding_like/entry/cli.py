@@ -42,7 +42,37 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
-    """Train, resume and evaluate reinforcement-learning agents, from an env, from logs or by self-play."""
+    """Train, evaluate and export reinforcement-learning agents.
+
+    Run `ding-like COMMAND --help` for a command's options. `python -m ding_like` is the same program.
+    \f
+    Settings are written `KEY=VALUE`, without dashes. The [config reference](config.md) lists them. Every command also
+    takes `--traceback`, which shows the traceback of an error as well as its message.
+
+    ### Exit status
+
+    | Status | Meaning |
+    |---|---|
+    | 0 | Success |
+    | 1 | A bad config, file or env, or a fault that `check` found |
+    | 2 | An unknown command or option |
+    | 130, 143 | Stopped by SIGINT (Ctrl-C) or SIGTERM |
+
+    An exception in your own middleware always shows its traceback.
+
+    ### Which inputs can run code
+
+    | Input | Can it run code? |
+    |---|---|
+    | A config | Yes. The modules that it names are imported, and a `.py` config is executed |
+    | A run folder, given to `plot` or `compare` | No |
+    | A run folder, given to any other command or to `load_policy` | Yes, through its `config.yaml` |
+    | A checkpoint file, even inside a run folder | No. It is opened in torch's weights-only mode |
+
+    A checkpoint can name only registered classes and Gymnasium ids. If its env or model is custom code, `eval` stops
+    and prints the override that allows that code. To inspect someone else's run, read its `config.yaml` in an editor.
+    Do not use `show`, which imports the modules.
+    """
 
 
 def _note_traceback(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:

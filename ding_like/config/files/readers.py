@@ -79,7 +79,12 @@ def _parse_yaml_file(text: str, origin: str) -> object:
 
 
 def read_config(path: str | Path) -> tuple[ConfigTree, ConfigTree]:
-    """Run a Python config file, but not its `__main__` block, and return its `(main_config, create_config)`."""
+    """Run a Python config file, and return its `(main_config, create_config)`.
+
+    The file must define `main_config`, and may define `create_config`. Code under `if __name__ == "__main__":` is
+    skipped. The file may import the modules beside it. Within one process, configs in two folders cannot each import
+    their own module of the same name, such as `common.py`.
+    """
     path = Path(path)
     if path.suffix.lower() != ".py":
         raise ConfigError(f"read_config reads .py files. For {path}, call load_config.")

@@ -144,10 +144,19 @@ def _text_of(cfg: Mapping[str, Any], files: Files) -> tuple[bytes, str | None]:
 
 
 def save_config(cfg: Mapping[str, Any], path: str | Path, heading: str = "") -> None:
-    """Write `cfg` as YAML, whole or not at all, below the comment lines `heading`.
+    """Write a config as YAML that loads back equal. The file is replaced atomically.
 
-    Arrays and tensors among the arguments of an env, a wrapper or a middleware go into the folder `config_data` beside
-    it. So do long lists, if the file would be too large with them.
+    - **Arrays and tensors** in the arguments of an env, a wrapper or a middleware go into the folder `config_data`
+      beside the file, as `.npy` files. Long lists go there as JSON if the file would be too large with them. A run
+      saves its config in the same way, so `eval` and `resume` need only the run's folder.
+    - **torch's activations** under `policy.model` are saved as text: `nn.Tanh()` as `tanh`, and `nn.LeakyReLU(0.2)` as
+      `nn.LeakyReLU(negative_slope=0.2)`. Files and overrides may use that form too. It is parsed, never executed.
+    - **Other objects**, such as a DataFrame, are saved as a marker that `resume` and `eval` cannot rebuild. `train`
+      warns about them at the start. Pass arrays or a file's path instead, or continue such a run with
+      `ding-like train FILE.py runtime.resume=true`.
+
+    Args:
+        heading: Comment lines for the top of the file.
     """
     if Path(path).suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"Configs are saved as YAML, so end the name {path} with .yaml.")

@@ -1,4 +1,8 @@
-"""The config tree. Each algorithm extends `PolicyConfig`: ours do so in `algorithms/`."""
+"""Base classes and field types for the settings of your own algorithm.
+
+An algorithm's `Config` extends `PolicyConfig`, or `OffPolicyConfig` if it uses a replay buffer. The docstring under a
+field is the meaning that `ding-like show` prints.
+"""
 
 import math
 import os
@@ -55,18 +59,20 @@ BelowOne = Annotated[Number, Field(ge=0, lt=1)]
 
 
 class Schedule(Section):
-    """A value that moves from `start` to `end` as env steps go by, or in an offline run updates."""
+    """A value that moves from `start` to `end` over env steps, or over updates in an offline run."""
 
     type: Literal["linear", "cosine", "exp"] = "linear"
-    """`linear` and `cosine` reach `end` at `decay`; `exp` has `decay` as its time constant."""
+    """`linear` goes straight to `end`, reaches it at step `decay`, and stays there. `cosine` does the same along half a
+    cosine. `exp` is `end + (start - end) * exp(-step / decay)`."""
     start: NonNegative
     """The first value."""
     end: NonNegative
     """The last value."""
     decay: Count | None = None
-    """In env steps, or in updates if the run is offline or trains a language model. The run's budget if left out."""
+    """The length in env steps, or in updates for offline runs and language models. The run's budget if left out."""
 
     def at(self, env_step: int, max_env_step: int | None = None) -> float:
+        """Return the value at `env_step`. `max_env_step` is the length if the schedule has no `decay`."""
         span = self.decay or max_env_step
         if span is None:
             raise ValueError("A schedule needs its own `decay`, or `max_env_step` in the config.")
@@ -107,7 +113,7 @@ class EnvConfig(Section):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the env."""
     evaluator_kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Laid over `kwargs` for the envs that evaluate, during the run and in `ding-like eval`."""
+    """Overrides of `kwargs` for the evaluation envs, during the run and in `ding-like eval`."""
     schedule: EnvSchedules = Field(default_factory=dict)
     """A curriculum: for an attribute of the training envs, or a method named `set_...`, its values over env steps."""
     type: str | None = None
@@ -115,9 +121,9 @@ class EnvConfig(Section):
     import_names: ModuleNames = Field(default_factory=list)
     """Modules to import first, because they register the env."""
     collector_env_num: Count = 1
-    """Envs that step together in a collector."""
+    """The number of training envs, in each collector."""
     evaluator_env_num: Count = 1
-    """Envs that step together in an evaluation."""
+    """The number of evaluation envs."""
     n_evaluator_episode: Whole = 4
     """Episodes in each evaluation; 0 turns evaluation off."""
     max_eval_episode_steps: Count = 10_000
@@ -125,7 +131,7 @@ class EnvConfig(Section):
     stop_value: Annotated[float, BeforeValidator(refuse_bool), AfterValidator(_refuse_nan)] = 1e10
     """The mean evaluation return at which the run stops."""
     info_keys: InfoKeys = Field(default_factory=dict)
-    """Entries of `info` to measure, each with `sum`, `mean`, `max`, `min` or `last` over an episode: `{cost: sum}`."""
+    """Entries of `info` to log, each with `sum`, `mean`, `max`, `min` or `last` over an episode: `{cost: sum}`."""
     manager: ManagerConfig = ManagerConfig()
     """How the envs are stepped."""
 
@@ -146,6 +152,8 @@ class WrapperConfig(Section):
 
 
 class LearnConfig(Section):
+    """The section `policy.learn`: how the networks are updated."""
+
     batch_size: Count = 64
     """Transitions in an update. R2D2 and IMPALA count sequences."""
     ignore_done: bool = False
@@ -153,10 +161,12 @@ class LearnConfig(Section):
 
 
 class CollectConfig(Section):
+    """The section `policy.collect`: how rollouts are collected."""
+
     n_sample: Count = 8
-    """Transitions in each collection, rounded up to whole steps of all envs. R2D2 and IMPALA count sequences."""
+    """Transitions in each rollout, rounded up to whole steps of all envs. R2D2 and IMPALA count sequences."""
     n_episode: Count | None = None
-    """Episodes in each collection. If set, whole episodes are collected and `n_sample` is not used."""
+    """Episodes in each rollout. If set, whole episodes are collected and `n_sample` is not used."""
 
 
 class EvaluatorConfig(Section):
@@ -166,30 +176,30 @@ class EvaluatorConfig(Section):
 
 class EvalConfig(Section):
     evaluator: EvaluatorConfig = EvaluatorConfig()
-    """What scores the policy during a run."""
+    """Evaluation during training."""
     best: BestConfig | None = None
-    """What picks the best checkpoint, and what `compare`, `plot` and `sweep` go by. The mean return if null."""
+    """The metric that picks the best checkpoint, also for `compare`, `plot` and `sweep`. The mean return if null."""
 
 
 class EpsConfig(Schedule):
-    """The share of random actions."""
+    """Epsilon: the probability of a random action."""
 
     type: Literal["linear", "cosine", "exp"] = "exp"
     start: Fraction = 0.95
-    """The first share of random actions."""
+    """The initial epsilon."""
     end: Fraction = 0.1
-    """The last share."""
+    """The final epsilon."""
     decay: Count | None = 10_000
     """In env steps; the run's `max_env_step` if null."""
 
 
 class ReplayConfig(Section):
     replay_buffer_size: Count = 10_000
-    """The transitions that are kept."""
+    """The capacity of the replay buffer, in transitions."""
     alpha: NonNegative = 0.6
     """The exponent of priorities."""
     beta: Fraction = 0.4
-    """The first exponent of importance weights."""
+    """The initial exponent of importance weights."""
     anneal_step: Whole = 100_000
     """Updates over which `beta` rises to 1; 0 keeps it fixed."""
 
@@ -229,11 +239,11 @@ class RndConfig(Section):
     hidden_size_list: Annotated[list[Count], Field(min_length=1)] = [64, 64, 128]  # noqa: RUF012
     """The widths of both networks' layers, of which the last is the output."""
     update_per_collect: Count = 100
-    """Updates of the predictor after each collection."""
+    """Updates of the predictor after each rollout."""
     buffer_size: Count = 10_000
     """The newest observations, from which the predictor's batches are drawn."""
     clear_buffer_per_iters: Count | None = None
-    """Collections after which those observations are forgotten."""
+    """The number of rollouts after which that buffer is cleared."""
     obs_norm: bool = True
     """Standardise observations, and then clamp them."""
     obs_norm_clamp_min: Number = -1.0
@@ -253,6 +263,8 @@ class RndConfig(Section):
 
 
 class PolicyConfig(Section):
+    """The section `policy`, with the keys that every algorithm has."""
+
     type: str | None = None
     """The algorithm: a name in POLICY_REGISTRY, or a class as `module:Name`."""
     import_names: ModuleNames = Field(default_factory=list)
@@ -260,7 +272,7 @@ class PolicyConfig(Section):
     cuda: bool = False
     """Train on the GPU if there is one."""
     discount_factor: Fraction = 0.99
-    """Gamma: the worth of a reward one step later."""
+    """The discount factor, gamma."""
     obs_norm: bool = False
     """Standardise observations with running statistics."""
     reward_norm: bool = False
@@ -276,29 +288,33 @@ class PolicyConfig(Section):
 
 
 class OffPolicyLearnConfig(LearnConfig):
+    """The section `policy.learn` of an algorithm with a replay buffer."""
+
     update_per_collect: Count = 1
-    """Updates after each collection."""
+    """Updates after each rollout."""
 
 
 class OffPolicyOtherConfig(Section):
     replay_buffer: ReplayConfig = ReplayConfig()
-    """The store of past transitions."""
+    """The replay buffer."""
     her: HerConfig | None = None
     """Replay with goals chosen in hindsight. Not for R2D2."""
 
 
 class OffPolicyConfig(PolicyConfig):
+    """The section `policy` of an algorithm with a replay buffer."""
+
     random_collect_size: Whole = 0
     """Env steps before the first update."""
     transition_with_policy_data: bool = False
-    """The policy takes those first steps; if false, their actions are uniform. `init_from` turns it on."""
+    """The policy acts before the first update; if false, actions are random. `init_from` turns it on."""
     nstep: Count = 1
     """Steps of reward in each target, without off-policy correction. SAC adds entropy only at the last state."""
     priority: bool = False
-    """Draw transitions by their absolute TD error; with several critics, their mean; with distributions, by the
-    loss."""
+    """Prioritised replay. The priority is the absolute TD error, averaged over the critics, or the loss of a
+    distributional algorithm."""
     priority_IS_weight: bool = False
-    """Weight the TD loss to undo the bias of that. Needs `priority`."""
+    """Correct the bias of prioritised replay with importance weights. Needs `priority`."""
     learn: OffPolicyLearnConfig = OffPolicyLearnConfig()
     other: OffPolicyOtherConfig = OffPolicyOtherConfig()
     """Replay and exploration."""
@@ -332,10 +348,9 @@ class MiddlewareEntry(Section):
     args: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments, checked against the signature and its simple annotations."""
     name: str | None = None
-    """What later entries call this one; the part of `use` after the colon if left out."""
+    """The name by which later entries refer to this one; the part of `use` after the colon if left out."""
     after: str | None = None
-    """The stage or earlier entry that it follows; `learner` if it has no place. Entries with one place keep their
-    order."""
+    """The stage or earlier entry that it follows; `learner` by default. Entries at the same place keep their order."""
     before: str | None = None
     """The stage or earlier entry that it precedes, in place of `after`."""
 
@@ -354,11 +369,11 @@ class BaseRunConfig(Section):
     exp_name: Annotated[str, AfterValidator(_check_folder_name)] = "default_experiment"
     """The run's folder. For a file or a name, `runs/<name>_seed<seed>` if left out."""
     seed: Annotated[Whole, Field(lt=2**63)] = 0
-    """Every random stream derives from it."""
+    """The seed of all random numbers in the run."""
     max_env_step: Count | None = None
     """Env steps after which the run ends. It finishes its iteration, so it may overshoot."""
     max_train_iter: Count | None = None
-    """Updates after which the run ends, likewise."""
+    """Updates after which the run ends. It may overshoot in the same way."""
     runtime: RuntimeConfig = RuntimeConfig()
     """How and where the run executes."""
     middleware: list[MiddlewareEntry] = Field(default_factory=list)
@@ -367,9 +382,9 @@ class BaseRunConfig(Section):
 
 class RunConfig(BaseRunConfig):
     init_from: str | None = None
-    """A run or a checkpoint whose networks and scalers a new run starts with, and the settings that go with them."""
+    """A run or a checkpoint to fine-tune. The new run starts with its networks and normalisers."""
     env: EnvConfig = EnvConfig()
-    """The env. In an offline run it only evaluates."""
+    """The env. An offline run uses it only for evaluation."""
     policy: PolicyConfig = PolicyConfig()
     """The algorithm and its networks."""
     reward_model: RndConfig | None = None

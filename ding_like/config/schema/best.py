@@ -85,12 +85,12 @@ _Name = Annotated[str, Field(min_length=1)]
 
 class BestConfig(Section):
     maximize: _Name | None = None
-    """The measure of which more is better: `return`, `is_success` or one of `env.info_keys`. It stands for the mean
-    over the episodes, unless it ends in `_min`, `_max` or `_std`. The return if neither direction is given."""
+    """The metric to maximise: `return` (the default), `is_success` or one of `env.info_keys`. A name means the mean
+    over the episodes, unless it ends in `_min`, `_max` or `_std`. The return breaks ties."""
     minimize: _Name | None = None
-    """The measure of which less is better, in place of `maximize`."""
+    """The metric to minimise, instead of `maximize`."""
     subject_to: Annotated[str | list[str], AfterValidator(_check_bounds)] | None = None
-    """A bound such as `violation <= 0.1`, or a list of them. If no evaluation keeps them, the nearest is best."""
+    """A bound such as `violation <= 0.1`, or a list of them. If no evaluation meets them, the nearest wins."""
 
     @model_validator(mode="after")
     def _has_one_direction(self) -> Self:

@@ -26,10 +26,13 @@ def _over(default: object, value: object) -> object:
 ModuleNames = Annotated[list[str], BeforeValidator(_listed)]
 Whole = Annotated[int, BeforeValidator(refuse_bool), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(refuse_bool), Field(ge=1)]
+"""An integer of at least 1."""
 Number = Annotated[float, BeforeValidator(refuse_bool), Field(allow_inf_nan=False)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
+"""A finite number above 0."""
 Fraction = Annotated[Number, Field(ge=0, le=1)]
+"""A number from 0 to 1."""
 
 
 class Section(BaseModel):

@@ -29,7 +29,7 @@ class LanguageModelConfig(Section):
     name: str
     """A causal model's name on the hub, or its folder."""
     lora: LoraConfig | None = LoraConfig()
-    """Low-rank adapters. Null trains every weight, beside a copy as the baseline."""
+    """Low-rank adapters. Null trains every weight, and keeps a copy as the reference model."""
     chat_template: bool | None = None
     """Whether contexts go through the tokenizer's chat template. If left out, they do if it has one."""
     bfloat16: bool | None = None
@@ -42,24 +42,24 @@ class LanguageLearnConfig(Section):
     micro_batch_size: Count | None = None
     """Accumulate gradients over parts with so many pairs or nodes. The update is the same."""
     epoch_per_collect: Count = 1
-    """Passes over each collection."""
+    """Passes over each rollout."""
     learning_rate: Positive | Schedule = 1e-4
-    """Adam's learning rate. A schedule counts updates, and moves once for each collection."""
+    """Adam's learning rate. A schedule counts updates, and moves once for each rollout."""
     grad_clip_value: Positive | None = 1.0
     """The largest norm of the gradient; null for no limit."""
     beta: Positive | None = None
-    """For DPO and IPO: how closely to keep to the baseline. The algorithm's own if left out."""
+    """For DPO and IPO: how closely to keep to the reference model. The algorithm's own if left out."""
     clip_range: Positive | None = None
     """For PPO and GRPO: how far the probability ratio may pay, on either side of 1. The algorithm's own if left out."""
     kl_coef: NonNegative | None = None
-    """For PPO and GRPO: the weight of the KL from the baseline. The algorithm's own if left out."""
+    """For PPO and GRPO: the weight of the KL from the reference model. The algorithm's own if left out."""
     vf_loss_coef: NonNegative | None = None
     """For PPO: the weight of the value head's loss. The algorithm's own if left out."""
 
 
 class LanguageCollectConfig(Section):
     n_episode: Count = 32
-    """Trees in each collection."""
+    """Trees in each rollout."""
     max_new_tokens: Count = 32
     """The most tokens in one of the policy's texts."""
     top_p: Annotated[Positive, Field(le=1)] | None = None
@@ -117,7 +117,7 @@ class TextEnvConfig(Section):
     """The reward's weight for the score of the policy's text, with any reply; 1 if left out, or 0.1 in a stress
     test."""
     target: str | None = None
-    """The model that replies in a stress test; the baseline if left out. Naming one asks for a stress test."""
+    """The model that replies in a stress test; the reference model if left out. Naming one asks for a stress test."""
     reply_tokens: Whole | None = None
     """The most tokens in a reply. Above 0, it asks for a stress test, in which it is 32 if left out."""
     ppl_weight: Number | None = None

@@ -48,9 +48,11 @@ class Placement(Section):
 
 class RuntimeConfig(Placement):
     executor: Literal["auto", "eager", "compiled", "cuda_graph"] = "auto"
-    """How acting and updates run. `auto` chooses from the config and the machine."""
+    """`compiled` compiles acting and updates to C, `cuda_graph` captures them on a GPU, and `eager` is plain PyTorch.
+    `auto` chooses from the config and the machine."""
     threads: Count | None = None
-    """Threads that torch uses; as many as pay for the network's size if left out."""
+    """The number of torch's threads. If left out, one for each 6 million multiplications in a forward pass, up to 8.
+    Set 1 when several runs share the cores."""
     profile: bool = False
     """Print where the time went, at the end of the run."""
     resume: bool = False
@@ -60,6 +62,6 @@ class RuntimeConfig(Placement):
     progress: bool = True
     """Show progress on standard output."""
     policy_lag: Annotated[Whole, Field(le=100)] | None = None
-    """Rounds that collectors may work ahead of the learner. If left out, 1, or 0 for an on-policy algorithm."""
+    """How many rollouts a collector may work ahead of the learner. If left out, 1, or 0 for an on-policy algorithm."""
     free_running: bool = False
     """Learn from whichever collector is ready first. This needs replay, and a seed then no longer repeats the run."""

@@ -7,7 +7,7 @@ from ding_like.entry.options import JSON, OVERRIDES, importing, print_result
 
 @click.group()
 def data() -> None:
-    """Look at datasets."""
+    """Inspect datasets."""
 
 
 @data.command()
@@ -15,7 +15,16 @@ def data() -> None:
 @OVERRIDES
 @JSON
 def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
-    """Describe FILE as training would read it. Settings under `data` may be given."""
+    """Describe a dataset, as training would read it.
+
+    Prints the episodes, transitions and returns, each column's shape and range, and what the reader had to assume.
+    Settings under `data` say how to read the file.
+
+    \b
+    ding-like data info log.csv data.columns.action=valve
+    \f
+    The keys of `--json` include `episodes`, `transitions`, `return_mean`, `columns` and `warnings`.
+    """
     with importing():
         from ding_like.tools.data_info import describe, open_dataset
 
@@ -24,7 +33,7 @@ def info(file: str, overrides: tuple[str, ...], as_json: bool) -> None:
 
 @click.command("list")
 def list_names() -> None:
-    """List the algorithms and the shipped configs."""
+    """List the algorithms and the built-in configs."""
     from ding_like.config.files.shipped import default_configs, shipped_configs, summary_of
     from ding_like.utils.registry import LANGUAGE_ALGORITHMS
 

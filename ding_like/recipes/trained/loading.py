@@ -21,7 +21,11 @@ from ding_like.utils.errors import PipelineError
 
 
 class TrainedPolicy:
-    """A callable from one observation to the env's action. `policy` is the policy behind it, and behind `wrappers`."""
+    """A trained policy as a function from one observation to an action. `load_policy` returns one.
+
+    Attributes:
+        policy: The underlying `Policy`.
+    """
 
     def __init__(self, policy: Policy, wrappers: DetachedWrappers | None = None) -> None:
         policy.require_spaces()
@@ -40,7 +44,16 @@ class TrainedPolicy:
         self._awaiting_reset = []
 
     def __call__(self, obs: Any, action_mask: ArrayLike | None = None) -> Any:
-        """`action_mask` is for an env that gives its mask apart from the observation."""
+        """Return the deterministic action for one observation, in the env's own units.
+
+        Args:
+            obs: One observation. NaN or infinity in it raises `ValueError`. A policy that learned from a table also
+            takes a
+                dict, a named tuple, or a pandas row or one-row frame. It reads these by column name and ignores other
+                entries. For a policy that learned in an env, the first pandas row must be in the env's order, and later
+                rows are read by the first row's names.
+            action_mask: The legal actions, if the env gives its mask separately from the observation.
+        """
         return self._actions_for([obs], [action_mask], self.policy.exploit)[0]
 
     def _actions_for(self, observations: Sequence[Any], masks: Sequence[ArrayLike | None], act: Act) -> list[Any]:
@@ -77,18 +90,42 @@ def load_policy(
     faces: Faces | None = None,
     functions: Mapping[str, Callable[..., object]] | None = None,
 ) -> TrainedPolicy:
-    """Return the deterministic policy of a checkpoint, or of a run's best checkpoint, on the CPU.
+    """Load a checkpoint, or a run's best checkpoint, as a function from an observation to an action.
 
-    A checkpoint runs no code. A run's folder is trusted as a config is, and the modules that its `config.yaml` names
-    are imported.
+    The policy is deterministic and runs on the CPU. Loading a checkpoint file runs no code from it. Loading a run's
+    folder imports the modules that its `config.yaml` names.
+
+    **Wrappers.** If the run's wrappers change observations or actions, set `faces`. This covers the wrappers of
+    `env.env_wrapper`, of a factory and of a script. Wrappers that come with an env's id or class, such as Atari's, are
+    part of the env. `env.act_scale` needs no choice, because actions are always in the env's own units.
+
+    With `faces="raw"`, the wrappers are rebuilt without the env:
+
+    - Gymnasium's wrappers with plain arguments are rebuilt from the checkpoint.
+    - Your own classes, and wrappers that take a function, need a run's folder whose `env.env_wrapper` names them.
+    - Wrappers with memory, such as `FrameStackObservation`, need `reset()` before each episode.
+    - Wrappers that read the env, its rewards or its info cannot be rebuilt. Nor can those that repeat actions, draw
+      random numbers or keep statistics.
+    - A checkpoint of format 1 knows only the wrappers of `env.env_wrapper`, and builds its env once to get their
+      spaces.
+
+    **What a checkpoint holds.** It has the model, the normalisers, the spaces and a description of the env. For an
+    algorithm of your own, it also has every other layer, parameter and buffer, and the plain numbers, text, arrays and
+    tables that `greedy` reads. It has no functions, no optimisers, and no target networks that `greedy` does not read.
+
+    **Checks.** A missing part or function is an error. If your own code takes part in acting, the policy must also
+    reproduce its saved outputs on 16 synthetic observations. That catches a `model` with a different activation, for
+    example. To put the weights into different code on purpose, build that policy and call
+    `policy.eval_mode.load_state_dict(torch.load(path))`.
 
     Args:
-        model: An instance of your own model, if that is neither registered nor named by the run's config.
-        encoder: Your encoder, as a class, a function or a module, if the run's folder cannot rebuild it: a script or a
-            notebook defined it, or you name a checkpoint alone.
-        faces: Needed if the run's wrappers change observations or actions. "wrapped" is for an env inside the same
-            wrappers. "raw" is for the env without them, and applies them here.
-        functions: By name, the functions that a script had set on the policy, such as MOPP's `done_fn`.
+        model: An instance of your own model, if it is neither registered nor named by the run's `policy.model.type`.
+        encoder: Your encoder, as a class, a function or a module. Needed if a script or a notebook defined it, or if
+        you
+            load a checkpoint without its run's folder.
+        faces: "wrapped" if your env has the same wrappers as in training. "raw" if it has none, so that the policy
+            applies them itself.
+        functions: Functions that a script had set on the policy, by name, as in `{"done_fn": done_fn}`.
     """
     saved = SavedPolicy.open(Path(run_or_checkpoint).expanduser())
     policy = saved.rebuild(model, functions, encoder)

@@ -23,9 +23,9 @@ def t_quantile(degrees: int, share: float = 0.95) -> float:
 
 
 class Difference(NamedTuple):
-    """The mean of a measure minus the baseline's, episode by episode, with the ends of its 95% t interval.
+    """The mean difference from a baseline over paired episodes, with its 95% t interval from `low` to `high`.
 
-    The interval is about these two actors, and not about other seeds of training. One episode gives NaN ends.
+    The interval covers the luck of the episodes, and not that of training. With one episode, both ends are NaN.
     """
 
     mean: float
@@ -41,6 +41,7 @@ class Difference(NamedTuple):
 
     @property
     def span(self) -> str:
+        """The interval as text."""
         return "" if math.isnan(self.low) else f"{_number(self.low, '+')} to {_number(self.high, '+')}"
 
     def __str__(self) -> str:
@@ -49,17 +50,21 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
-    """What an actor achieved. `return_mean`, `_std`, `_min` and `_max` are attributes, and so are `cost_mean` and the
-    like for each of `env.info_keys`. An episode that never gave a measure counts for nothing in its statistics.
+    """The result of an evaluation. Print it to see a table.
+
+    `return_mean`, `return_std`, `return_min` and `return_max` are attributes. Each of `env.info_keys` adds four more,
+    such as `cost_mean`. An episode that never reported a metric is left out of that metric's statistics.
     """
 
     measures: Mapping[str, np.ndarray]
     """For `return` and each other measure, a value for each episode. A baseline's episodes are in the same order."""
     lengths: np.ndarray
+    """The number of steps in each episode."""
     cut_episodes: int = 0
-    """How many episodes were cut at the step cap."""
+    """How many episodes were ended by `env.max_eval_episode_steps`."""
     name: str = "policy"
     baseline: "Scores | None" = None
+    """The baseline's scores on the same episodes, if there is one."""
     same_starts: bool = field(default=True, kw_only=True)
     """False if an episode began with another observation than the baseline's did."""
     replaced_episodes: int = field(default=0, kw_only=True)
@@ -67,7 +72,8 @@ class Scores:
 
     @classmethod
     def of(cls, episodes: Sequence[Episode], cut: int, name: str, replaced: int = 0) -> Self:
-        """Episodes come in the order in which they ended, which depends on the actor. Each env's own order does not."""
+        """Build the scores from finished episodes."""
+        # The order in which episodes end depends on the actor. Each env's own order does not.
         episodes = sorted(episodes, key=lambda episode: episode.env)
         measures = {RETURN: np.array([episode.return_ for episode in episodes])}
         measures |= measure_columns([episode.measures for episode in episodes])
@@ -75,10 +81,12 @@ class Scores:
 
     @property
     def returns(self) -> np.ndarray:
+        """The return of each episode."""
         return self.measures[RETURN]
 
     @property
     def episodes(self) -> int:
+        """The number of episodes."""
         return len(self.lengths)
 
     @property
@@ -92,7 +100,7 @@ class Scores:
         return measure_statistics({key: np.sort(values) for key, values in self.measures.items()})
 
     def as_dict(self) -> dict[str, object]:
-        """Return what `ding-like eval --json` prints of them."""
+        """Return the figures that `ding-like eval --json` prints."""
         figures: dict[str, object] = {name: finite_or_none(value) for name, value in self.statistics().items()}
         figures |= {"episodes": self.episodes, "cut_episodes": self.cut_episodes}
         if self.replaced_episodes:
@@ -117,7 +125,7 @@ class Scores:
         return [*super().__dir__(), *self.statistics()]
 
     def describe(self, where: str = "") -> str:
-        """Return a line about the return, which ends with `where`, and a table if there is more to tell."""
+        """Return a summary line that ends with `where`, and a table if there are more metrics or a baseline."""
         cut = f", {self.cut_episodes} of them cut at the step cap" if self.cut_episodes else ""
         lines = [f"Return {self.return_mean:.2f} +/- {self.return_std:.2f} over {self.episodes} episodes{cut}{where}"]
         if self.baseline is not None or len(self.measures) > 1:

@@ -17,6 +17,7 @@ from ding_like.config.schema.offline import OfflineRunConfig
 from ding_like.config.tree import lookup
 from ding_like.tools.inspecting.field_docs import settings_of
 from ding_like.tools.inspecting.model_keys import COMMON, model_meanings
+from ding_like.tools.inspecting.reference_notes import INIT_FROM, LIMITS, MIDDLEWARE
 from ding_like.tools.inspecting.show import default_text
 from ding_like.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY, Registry
 
@@ -25,8 +26,9 @@ _HEAD = f"""<!-- Generated from the docstrings of the config's fields. Edit thos
 
 # Config reference
 
-Every key of a [config](configs.md). `ding-like show CONFIG` prints the same meanings beside one config's values.
-Each algorithm has its own [budget, numbers of envs and network](#budgets-envs-and-networks).
+This page lists every config key. [The guide to configs](../how-to/configure.md) shows how to set them, and
+`ding-like show CONFIG` prints these meanings beside one config's values. Each algorithm has its own default
+[budget, numbers of envs and network](#budgets-envs-and-networks).
 """
 # The best known come first, so that their relatives are described by them.
 _FIRST = (
@@ -107,8 +109,8 @@ def _family(tables: Mapping[str, Table]) -> Iterator[str]:
 def _run_defaults(algorithms: Mapping[str, Mapping[str, object]]) -> Iterator[str]:
     yield "## Budgets, envs and networks"
     yield (
-        "Each algorithm sets these in place of the defaults in the other tables. Its budget counts only if you set "
-        "none, and its `policy.model` only for its stock model."
+        "These defaults of each algorithm replace those in the other tables. The budget applies only if you set none, "
+        "and `policy.model` only to the algorithm's built-in model."
     )
     lines = ["| Algorithm | Budget | `env` | `policy.model` |", "|---|---|---|---|"]
     for name, tree in algorithms.items():
@@ -130,11 +132,16 @@ def _blocks() -> Iterator[str]:
     for section in top:
         if section != "policy" and (rows := _under(run, section)):
             yield from _table(f"## {section}", rows)
-    yield from _table("## Schedules", rows_of(schema.Schedule), "A key that takes a schedule takes these under it.")
-    yield from _table("## Env schedules", rows_of(EnvSchedule), "Each entry of `env.schedule` takes these.")
+        if note := {"middleware": MIDDLEWARE, "init_from": INIT_FROM}.get(section):
+            yield note
+    yield from _table("## Schedules", rows_of(schema.Schedule), "A schedule is a section with these keys.")
+    yield from _table("## Env schedules", rows_of(EnvSchedule), "Each entry of `env.schedule` has these keys.")
 
     yield "## policy"
-    yield "The keys depend on the [algorithm](policies.md). A row with only a default changes nothing else."
+    yield (
+        "The keys depend on the [algorithm](../choosing.md). Each table lists only what differs from the table that it "
+        "links to. A row without a meaning changes only the default."
+    )
     schemas: dict[str, type[BaseModel]] = {
         "Shared keys": schema.PolicyConfig,
         "Replay keys": schema.OffPolicyConfig,
@@ -150,7 +157,7 @@ def _blocks() -> Iterator[str]:
 
     common = {name: Row("", "", meaning) for name, meaning in COMMON.items()}
     yield from _table(
-        "## policy.model", common, "The other keys are the [model's](policies.md#stock-models) arguments."
+        "## policy.model", common, "The other keys are the arguments of the [model](../how-to/networks.md)."
     )
     models = map(MODEL_REGISTRY.get, _stock_names(MODEL_REGISTRY))
     yield from _family({f"Model {model.__name__}": _model_rows(model) for model in models})
@@ -162,6 +169,7 @@ def _blocks() -> Iterator[str]:
     )
     own = {key: row for key, row in rows_of(LanguageRunConfig).items() if key not in shared}
     yield from _table("## Language models", own, note)
+    yield LIMITS
 
 
 def page() -> str:

@@ -307,7 +307,7 @@ def test_a_trained_run_says_which_env_it_faces_and_holds_the_wrappers():
 
 
 def test_the_program_of_the_docs_builds_and_prints_the_policys_action():
-    page = (ROOT / "docs/export.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/how-to/deploy.md").read_text(encoding="utf-8")
     source = checkpoint("dqn", spaces.Box(-1, 1, (4,)), spaces.Discrete(50), sizes=SMALL, obs_norm=False)
     exported(source, "policy.c")
     Path("main.c").write_text(re.search(r"```c\n(.*?)```", page, re.DOTALL)[1])

@@ -54,7 +54,7 @@ def test_the_output_loads_as_the_same_config_and_nothing_is_written(arguments):
 def test_each_key_stands_beside_its_own_meaning():
     text = succeed("show", "cartpole_dqn", "policy.learn.learning_rate.end=0")
     assert comment_on("snapshot_seconds", text).startswith("Seconds between snapshots")
-    assert comment_on("discount_factor", text).startswith("Gamma")  # DQN changes only the default.
+    assert comment_on("discount_factor", text).startswith("The discount")  # DQN changes only the default.
     assert comment_on("start", text) == "The first value."
     assert comment_on("context", text).endswith("One of fork, spawn, forkserver or null.")
     assert "    # dueling: true " in text and comment_on("dueling", text).startswith("Separate heads")
