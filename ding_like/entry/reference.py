@@ -13,7 +13,7 @@ from ding_like.entry.cli import main
 
 COMMAND = "python -m ding_like.entry.reference > docs/reference/commands.md"
 _HEAD = f"<!-- Generated from the commands' docstrings. Edit those, and run: {COMMAND} -->\n\n# Command reference"
-_RANGE = re.compile(r"\[[\d<=.]*x[\d<>=.]+\]|; x[\d<>=.]+|x[\d<>=.]+; ")  # Click notes a range so.
+_RANGE = re.compile(r"\[[\d<=.]*x[\d<>=.]+\]|; x[\d<>=.]+|x[\d<>=.]+; ")  # Such as [x>=1].
 _FIRST = ("train", "resume", "eval", "export", "plot", "compare", "sweep", "show", "list", "check", "collect")
 
 
