@@ -26,32 +26,39 @@ Policies = Sequence[SerialPolicy]
 
 
 class ISerialCollector(ABC):
-    """A collector that a script calls, in place of middleware."""
+    """DI-engine's interface for a collector that you call from your own loop."""
 
     config: ClassVar[dict[str, Any]] = {}
 
     @classmethod
     def default_config(cls) -> EasyDict:
+        """Return a copy of the default settings."""
         return EasyDict(copy.deepcopy(cls.config) | {"cfg_type": f"{cls.__name__}Dict"})
 
     @abstractmethod
-    def reset_env(self, _env: BattleEnvManager | None = None) -> None: ...
+    def reset_env(self, _env: BattleEnvManager | None = None) -> None:
+        """Switch to a new env manager, or reset the current one."""
 
     @abstractmethod
-    def reset_policy(self, _policy: Policies | None = None) -> None: ...
+    def reset_policy(self, _policy: Policies | None = None) -> None:
+        """Switch to new policies, or reset the current ones."""
 
     @abstractmethod
-    def reset(self, _policy: Policies | None = None, _env: BattleEnvManager | None = None) -> None: ...
+    def reset(self, _policy: Policies | None = None, _env: BattleEnvManager | None = None) -> None:
+        """Reset the envs, the policies and the counters."""
 
     @abstractmethod
-    def collect(self, n_sample: int | None = None, train_iter: int = 0) -> Any: ...
+    def collect(self, n_sample: int | None = None, train_iter: int = 0) -> Any:
+        """Play until there are `n_sample` samples, and return them."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the envs and the logs."""
 
     @property
     @abstractmethod
-    def envstep(self) -> int: ...
+    def envstep(self) -> int:
+        """The number of env steps so far."""
 
 
 @dataclass
@@ -68,7 +75,50 @@ class _Game:
 
 
 class BattleSampleSerialCollector(ISerialCollector):
-    """Collects samples for two or more policies that move at once in the same envs."""
+    """DI-engine's collector for two or more policies that move simultaneously, for use in your own loop.
+
+    It is registered as `sample_1v1` in `SERIAL_COLLECTOR_REGISTRY`.
+
+    ```python
+    from ding_like.config import load_config
+    from ding_like.envs import BattleEnvManager
+    from ding_like.league import BattleSampleSerialCollector
+    from ding_like.policy import PPOPolicy
+    from dizoo.games import MatrixGame
+
+    settings = load_config("matrix_game_selfplay").policy | {"learn": {}}
+    policies = [PPOPolicy(settings) for _ in range(2)]
+    players = [policy.collect_mode for policy in policies]
+    collector = BattleSampleSerialCollector({}, BattleEnvManager([MatrixGame] * 4), players)
+    data, infos = collector.collect(n_sample=64)
+    for policy, samples in zip(policies, data):
+        policy.learn_mode.forward(samples)
+    collector.close()
+    ```
+
+    | Key of `cfg` | Default | Effect |
+    |---|---|---|
+    | `deepcopy_obs` | false | Copies the observations. Built-in policies always get copies |
+    | `transform_obs` | false | Gives `forward` float32 tensors |
+    | `collect_print_freq` | 100 | The number of updates between reports |
+    | `on_policy` | Each policy's own | Drops unfinished fragments left from the previous `collect` |
+
+    A report is written only if an episode has ended. It goes to TensorBoard as `<instance_name>_iter/<key>` and
+    `<instance_name>_step/<key>`, and as text to `<exp_name>/log/<instance_name>`. Its keys are:
+
+    - `episode_count`, `envstep_count` and `collect_time`, since the last report;
+    - `avg_envstep_per_episode`, `avg_envstep_per_sec` and `avg_episode_per_sec`;
+    - `total_envstep_count`, `total_episode_count` and `total_duration`;
+    - `reward<i>_mean`, `_std`, `_max` and `_min`, for each player `i`.
+
+    Args:
+        cfg: The settings in the table above.
+        env: A `BattleEnvManager`, or any object with its `env_num`, `launch`, `reset`, `close`, `ready_obs` and `step`.
+        policy: One policy for each player. Each is a `collect_mode`, or an object with `forward`, `reset`,
+            `get_attribute`, `process_transition` and `get_train_sample`. An `eval_mode`, or an object with
+            `collect_data = False`, plays without collecting samples.
+        tb_logger: A TensorBoard writer. By default the collector opens its own.
+    """
 
     config: ClassVar = {"deepcopy_obs": False, "transform_obs": False, "collect_print_freq": 100}
 
@@ -91,7 +141,7 @@ class BattleSampleSerialCollector(ISerialCollector):
 
     @property
     def envstep(self) -> int:
-        """The joint moves made so far, in all envs."""
+        """The number of joint moves so far, in all envs. You may set it."""
         return self._envstep
 
     @envstep.setter
@@ -99,7 +149,7 @@ class BattleSampleSerialCollector(ISerialCollector):
         self._envstep = value
 
     def reset_env(self, _env: BattleEnvManager | None = None) -> None:
-        """Take and launch a new manager, or reset the current one."""
+        """Launch a new manager, or reset the current one. Unfinished fragments are dropped."""
         if isinstance(_env, VecEnv):
             use = "is for the BattleCollector" if _env.kind == "game" else "steps envs with one player"
             raise ConfigError(f"A {type(_env).__name__} {use}. Use BattleEnvManager(env_fn).")
@@ -120,7 +170,7 @@ class BattleSampleSerialCollector(ISerialCollector):
         self._reset_players()
 
     def reset(self, _policy: Policies | None = None, _env: BattleEnvManager | None = None) -> None:
-        """Reset the envs, then the policies, then the counters. Either may be given later."""
+        """Reset the envs, the policies and the counters. If new policies or a new manager are given, switch to them."""
         self._set_players(_policy)
         players, self._players = self._players, []
         try:
@@ -140,7 +190,7 @@ class BattleSampleSerialCollector(ISerialCollector):
         players = [SerialPlayer(policy, self._cfg.get("on_policy")) for policy in policies]
         ours = [player.ours for player in players if player.ours is not None]
         if any(policy.state_size and ours.count(policy) > 1 for policy in ours):
-            raise ConfigError("A recurrent policy's view remembers one seat of each env. Use the BattleCollector.")
+            raise ConfigError("This collector cannot give one recurrent policy several seats. Use the BattleCollector.")
         separate_noise(ours)
         self._players = players
 
@@ -170,9 +220,19 @@ class BattleSampleSerialCollector(ISerialCollector):
         drop_extra: bool = True,
         policy_kwargs: Mapping[str, Any] | None = None,
     ) -> tuple[list[list[Any]], list[list[Any]]]:
-        """Play until every recording player has `n_sample` samples.
+        """Play until every player that collects has `n_sample` samples.
 
-        Return each player's samples, and each one's final infos from the episodes that ended in this call.
+        Transitions go to `get_train_sample` in fragments. A fragment ends with its episode, or when its length reaches
+        the larger of `unroll_len` and `n_sample / env_num`.
+
+        Args:
+            n_sample: By default, the first policy's `collect.n_sample`.
+            train_iter: The number of updates so far, for the reports.
+            drop_extra: Cut each player's samples to exactly `n_sample`.
+            policy_kwargs: Arguments for each policy's `forward`, such as `eps`.
+
+        Returns:
+            Each player's samples, and each player's final infos from the episodes that ended during this call.
         """
         n_sample = self._checked_size(n_sample)
         fragment_length = max(self._players[0].unroll_len, -(-n_sample // self._env.env_num))
@@ -206,7 +266,7 @@ class BattleSampleSerialCollector(ISerialCollector):
         if size % self._env.env_num and not self._has_warned:
             self._has_warned = True
             logging.getLogger("ding_like").warning(
-                "n_sample (%d) is no multiple of the %d envs, so some steps are extra.", size, self._env.env_num
+                "n_sample (%d) is not a multiple of the %d envs, so extra steps are played.", size, self._env.env_num
             )
         return int(size)
 

@@ -23,10 +23,13 @@ from ding_like.utils.streams import isolated_randomness
 
 
 class BattleEnvManager:
-    """Steps games in this process, for `BattleSampleSerialCollector`. A finished game begins anew.
+    """Steps games with simultaneous moves for `BattleSampleSerialCollector`, and resets each one when it ends.
 
-    Each function of `env_fn` builds a PettingZoo parallel game, or an env in DI-engine's form: `reset()` returns a list
-    of observations, and `step(actions)` a timestep whose fields, but for `done`, are lists by player.
+    Each function in `env_fn` builds one game, which runs in this process. A game has one of two forms:
+
+    - A PettingZoo parallel game. An illegal discrete move in it is an error.
+    - An env in DI-engine's form. `reset()` returns a list of observations, and `step(actions)` returns a timestep whose
+      fields are lists by player. `done` is one shared flag or a list. Each final info has `eval_episode_return`.
     """
 
     def __init__(self, env_fn: Sequence[Callable[[], Any]], cfg: Mapping[str, object] | None = None) -> None:
@@ -34,7 +37,7 @@ class BattleEnvManager:
         self._env_fn, self.env_num = list(env_fn), len(env_fn)
         self.settings, episode_num = read_settings(cfg)
         if episode_num != math.inf:
-            raise ConfigError("Games begin anew for as long as they are stepped. Remove env.manager.episode_num.")
+            raise ConfigError("A game is always reset when it ends. Remove env.manager.episode_num.")
         self._watch = Watchdog(self.settings)
         self._envs: list[Any] = []
         self._seeds: dict[int, int] = {}
@@ -45,18 +48,21 @@ class BattleEnvManager:
 
     @property
     def ready_obs(self) -> dict[int, Any]:
-        """For each game, a list by player. That of a player who is not in the game now is None."""
+        """The observations, by env id and then by player. A player who is not in the game has None."""
         return dict(self._ready)
 
     def seed(self, seed: Seed, dynamic_seed: bool | None = None) -> None:
+        """Seed the games at their next `reset`. With `dynamic_seed=False`, every episode uses the same seed."""
         self._seeds |= env_seeds(seed, self.env_num)
         self._dynamic_seed = self._dynamic_seed if dynamic_seed is None else dynamic_seed
 
     def launch(self) -> None:
+        """Build and reset the games, unless they are already running."""
         if not self._envs:
             self.reset()
 
     def reset(self) -> None:
+        """Restart all games."""
         self._envs = self._envs or [
             self._call(index, "constructor", self._build, build) for index, build in enumerate(self._env_fn)
         ]
@@ -78,6 +84,7 @@ class BattleEnvManager:
         return _AsLists(env, self.seats)
 
     def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, BaseEnvTimestep]:
+        """Play the actions, given by env id and then by player. Return a timestep for each env id."""
         if not self._envs:
             raise not_running(False)
         timesteps = {}
@@ -104,6 +111,7 @@ class BattleEnvManager:
             watch.call = None
 
     def close(self) -> None:
+        """Close all games."""
         envs, self._envs, self._ready = self._envs, [], {}
         for index, env in enumerate(envs):
             self._watch.close(partial(methodcaller("close"), env), f"Game {index}", index)

@@ -59,14 +59,24 @@ def serial_pipeline(
     max_env_step: float | None = None,
     dynamic_seed: bool = True,
 ) -> Policy:
-    """Train until `env.stop_value` or a limit, and return the policy. A used folder gives way to a time-stamped one.
+    """Train an online algorithm until `env.stop_value` or a limit is reached, and return the policy.
+
+    This runs the same pipeline as `ding-like train`, and writes the same run folder. If the folder is already in use,
+    the run gets a new one with a timestamp. The config decides the stages, so `reward_model` and `policy.other.her`
+    take effect in every online entry function.
+
+    A run that uses `env_setting`, `model` or `dynamic_seed=False` cannot be resumed from the command line. Repeat the
+    same call with `runtime.resume` set in the config.
 
     Args:
-        input_cfg: `(main_config, create_config)`, a path, or anything else that `load_config` takes.
-        seed, max_train_iter, max_env_step: Replace the config's own.
+        input_cfg: `(main_config, create_config)` as a tuple or a list, a path, or anything else that `load_config`
+            takes.
+        seed: Replaces the config's seed.
         env_setting: `(env_class, collector_cfgs, evaluator_cfgs)`. Each env is `env_class(cfg=its_config)`.
-        model: Trained in place of the one that `policy.model` describes.
-        dynamic_seed: If false, each collector env starts all of its episodes alike.
+        model: A network to train in place of the one that `policy.model` describes.
+        max_train_iter: Replaces the config's limit on updates.
+        max_env_step: Replaces the config's limit on env steps.
+        dynamic_seed: If false, each training env starts all its episodes from the same seed.
     """
     cfg, setting = _complete_online(input_cfg, env_setting, seed, max_train_iter, max_env_step, _HER, _REWARD_MODEL)
     return _run(cfg, UserParts(model, setting, dynamic_seed=dynamic_seed))
@@ -128,12 +138,22 @@ def collect_demo_data(
     *,
     force: bool = False,
 ) -> Path:
-    """Write `collect_count` single steps of the exploring policy as HDF5, and return the file. Q-learning has eps 0.
+    """Write exactly `collect_count` steps of a trained policy to an HDF5 file, and return its path.
+
+    The policy explores as in training. As in DI-engine, Q-learning uses an `eps` of 0, whatever `other.eps.collect`
+    says.
+
+    The file holds single steps, with actions in the env's own units. You can therefore train on it with any `nstep`,
+    and with or without `act_scale`. Files that DI-engine wrote need more care:
+
+    - A file written with `act_scale` holds actions from -1 to 1. Train on it with `act_scale` too.
+    - A file collected with `nstep` above 1 cannot be read. Collect it again with `nstep=1`.
 
     Args:
         expert_data_path: By default, the config's `policy.collect.save_path`. `X.pkl` becomes `X_demos.hdf5`.
-        state_dict: What a view's `state_dict()` returned, or a checkpoint's content.
-        state_dict_path: Otherwise, a checkpoint or a run's folder; by default, the one that the config names.
+        state_dict: The weights: the result of `policy.collect_mode.state_dict()`, or a loaded checkpoint.
+        state_dict_path: A checkpoint or a run's folder, used if there is no `state_dict`. By default, the config's
+            `collect.state_dict_path`, `collect.model_path` or `load_path`.
         force: Replace the file if it exists.
     """
     is_number = isinstance(collect_count, numbers.Real) and not isinstance(collect_count, bool)
@@ -177,11 +197,13 @@ def eval(
     load_path: str | os.PathLike[str] | None = None,
     replay_path: str | None = None,
 ) -> float:
-    """Print and return the mean return of `env.n_evaluator_episode` episodes. Nothing is written.
+    """Print and return the mean return of `env.n_evaluator_episode` episodes. No file is written.
 
     Args:
-        state_dict: What a view's `state_dict()` returned, or a checkpoint's content.
-        load_path: Otherwise, a checkpoint or a run's folder; by default, the config's `load_path`.
+        state_dict: The weights: the result of `policy.eval_mode.state_dict()`, or a loaded checkpoint.
+        load_path: A checkpoint or a run's folder, used if there is no `state_dict`. By default, the config's
+            `load_path`.
+        replay_path: Not supported. Use `ding-like eval RUN --video FILE`.
     """
     if replay_path:
         raise ConfigError("eval records no video. Leave replay_path out, and use `ding-like eval RUN --video FILE`.")

@@ -33,9 +33,29 @@ _LEAST_WEIGHT = 0.01
 
 
 class League(Seating):
-    """Seats a policy against itself, frozen copies of itself and scripted players, as `cfg.league` says.
+    """Chooses the opponents of a policy in self-play, and keeps their Elo ratings.
 
-    Give it to a `BattleCollector` in place of the list of players.
+    Give it to a `BattleCollector` in place of a list of players. The policy that trains is called the *learner*.
+
+    **Who plays.** In a `self_share` of the games, the learner plays every seat. In the other games it takes each team
+    in turn, and every other team draws its own opponent. One player controls a whole team, and a team's return is the
+    mean over its seats. With `opponents="hardest"`, a frozen opponent is drawn with the weight 0.01 + (1 - s)², where s
+    is the learner's recent score against it.
+
+    **The pool.** Every `snapshot_freq` updates, a frozen copy of the learner joins the pool. The first copy is the
+    policy that the run starts with. A copy holds only the networks needed for acting, and explores as the learner did
+    at the time. When the pool exceeds `max_snapshots`, the copy whose neighbours are closest in age is dropped once its
+    games have ended. The first and the newest copy are always kept.
+
+    **Ratings.** After a game, the learner is rated against each other team, and the higher return wins. The first
+    copy's rating is fixed at 1000. With each new copy, an `info` row in the logs records `elo` and `pool_size`. The
+    result of `table()` is then written to `league.json`, at most every 30 seconds, and again when the run ends.
+
+    **Resuming** restores the pool. `league.scripted` and `league.teams` cannot change on a resume.
+
+    Args:
+        cfg: The run's config, whose `league` section has the settings.
+        policy: The learner's `collect_mode`. It must fit the spaces of every seat.
     """
 
     def __init__(self, cfg: CompleteConfig, policy: CollectView) -> None:
@@ -67,7 +87,11 @@ class League(Seating):
         return {self.players[number].name: self.players[number].policy for number in self._pool}
 
     def table(self) -> dict[str, Any]:
-        """Return `elo` by name, and `payoff[a][b]` as a's `wins`, `draws` and `losses` against b."""
+        """Return the ratings and the results so far.
+
+        `elo` maps each player's name to its rating. `payoff[a][b]` has a's `wins`, `draws` and `losses` against b. A
+        frozen opponent's row covers the games that the learner played between the previous copy and this one.
+        """
         payoff = {
             name: {other: dict(zip(("wins", "draws", "losses"), counts, strict=True)) for other, counts in row.items()}
             for name, row in self.standings.payoff.items()
@@ -77,17 +101,22 @@ class League(Seating):
     # What the collector calls.
 
     def sit(self, seats: Sequence[Seat]) -> None:
+        """Read the teams, and check that the learner fits every seat. The collector calls this once."""
         self.teams = read_teams(self.settings.teams, seats)
         self.players[LEARNER].sit_everywhere(seats)
 
     def most_seats(self, number: int) -> int:
+        """Return the most seats that the learner may play in one game."""
         sizes = [len(team) for team in self.teams]
         return sum(sizes) if self.settings.self_share else max(sizes)
 
     def prepare(self, train_iter: int, kwargs: Mapping[str, Any], seated: Collection[int]) -> bool:
-        """Before a collection, freeze a copy of the learner if one is due, and say so. It explores with `kwargs`.
+        """Before a rollout, freeze a copy of the learner if one is due. Return whether a copy was made.
 
-        `seated` are the players of the games under way, which are kept until those end.
+        Args:
+            train_iter: The number of updates so far.
+            kwargs: The arguments that the copy explores with, such as `eps`.
+            seated: The players in unfinished games. They are kept until those games end.
         """
         if due := not self._pool or is_due(train_iter, self._frozen_at, self.settings.snapshot_freq):
             number, self._frozen_at = max(self.players) + 1, train_iter
@@ -128,6 +157,7 @@ class League(Seating):
         return float(self.settings.opponents == "uniform" or number == self._pool[-1])
 
     def lineup(self, env: int, game: int) -> list[int]:
+        """Choose the players of a new game. Return a player's number for each seat, where 0 is the learner."""
         count = len(self.teams)
         if count == 1 or self._rng.random() < self.settings.self_share:
             return lineup_of(self.teams, [LEARNER] * count)
@@ -150,6 +180,7 @@ class League(Seating):
                 self.standings.record(self.players[number].name, score_of(ours, theirs), number == self._pool[0])
 
     def state_dict(self) -> State:
+        """Return the pool, the ratings and the random state, for resuming."""
         frozen = {
             number: {
                 "name": player.name,
@@ -175,6 +206,7 @@ class League(Seating):
         return {"league.scripted": self.settings.scripted, "league.teams": self.settings.teams}
 
     def load_state_dict(self, state: State) -> None:
+        """Restore what `state_dict` returned."""
         for key, now in self._members().items():
             if state["members"][key] != now:
                 raise ConfigError(

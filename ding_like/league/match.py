@@ -24,21 +24,36 @@ _Z = 1.959964
 
 @dataclass(frozen=True)
 class MatchResult:
-    """Each array has one entry for each game, seen from the first side."""
+    """The result of `play_match`, from the first side's point of view. Each array has one entry for each game."""
 
     returns: np.ndarray
+    """The first side's return. For a team, it is the mean over the team's seats."""
     scores: np.ndarray
-    """1 if its return was the highest, 0.5 if it shared that, and else 0."""
+    """1 if the first side had the highest return, 0.5 if it tied for the highest, and otherwise 0."""
     seats: np.ndarray
-    """The name of its seat, or those of its team's joined by `+`."""
+    """The name of the first side's seat. For a team, the names are joined by `+`."""
     lengths: np.ndarray
+    """The number of steps."""
     distinct_games: int
+    """How many different games were played."""
     cut_games: int
+    """How many games were stopped at the step limit."""
     measures: Sequence[Mapping[str, float]] = ()
-    """For each game, the games' `info_keys` over its seat's infos, or the mean over its team's seats."""
+    """For each game, the metrics that `info_keys` names. For a team, each is the mean over its seats."""
 
     def summary(self) -> dict[str, Any]:
-        """Return the counts, means and 95% intervals, overall and under `by_seat`."""
+        """Return the match's statistics as a dict.
+
+        | Key | Meaning |
+        |---|---|
+        | `games`, `wins`, `draws`, `losses` | Numbers of games |
+        | `score`, `score_interval` | The mean score, where a draw is a half, and its 95% Wilson interval |
+        | `return_mean`, `return_interval` | The mean return, and its 95% normal interval |
+        | `by_seat` | The figures above for each seat or team |
+        | `distinct_games`, `cut_games` | The attributes of those names |
+
+        The intervals mean little if `distinct_games` is small, as it is when two deterministic sides repeat one game.
+        """
         by_seat = {name: self._statistics(self.seats == name) for name in dict.fromkeys(self.seats.tolist())}
         counts = {"distinct_games": self.distinct_games, "cut_games": self.cut_games}
         return self._statistics(np.ones(len(self.scores), bool)) | counts | {"by_seat": by_seat}
@@ -106,10 +121,21 @@ def play_match(
     random_moves: int = 0,
     step_cap: int = 10_000,
 ) -> MatchResult:
-    """Play `count` games. The first side takes each seat, or team, in turn, and the second holds all the others.
+    """Play a number of games between two sides, and return the first side's results.
 
-    A side is a policy's view, what `load_policy` returns, "random", or a function of the observation or its import
-    path. The first `random_moves` steps of each game are random. A game is scored as it stands after `step_cap` steps.
+    The first side takes each seat or team in turn, and the second side plays all the others. If all seats form one
+    team, the second side never plays, and only the returns are informative.
+
+    Args:
+        first: A policy's `eval_mode` or `collect_mode`, a policy from `load_policy`, `"random"`, or a scripted player
+            as a function or an import path. A policy must fit every seat.
+        second: The opponent, in any of the same forms.
+        games: The games to play in.
+        count: The number of games.
+        seed: Seeds the games and the players.
+        teams: Lists of the names of seats that play together.
+        random_moves: The number of random steps that open each game.
+        step_cap: A game that reaches this many steps is scored by each seat's return so far.
     """
     if not isinstance(games, GameManager):
         raise ConfigError(f"play_match takes a GameManager, but was given a {type(games).__name__}.")

@@ -10,7 +10,14 @@ _FORGETTING = 0.02
 
 
 def elo_update(first: float, second: float, score: float, k: float = 32.0) -> tuple[float, float]:
-    """Return both ratings after a game in which the first scored 1 for a win, 0.5 for a draw or 0 for a loss."""
+    """Return both players' Elo ratings after one game.
+
+    Args:
+        first: The first player's rating.
+        second: The second player's rating.
+        score: The first player's result: 1 for a win, 0.5 for a draw, 0 for a loss.
+        k: The most points by which one game can change a rating.
+    """
     change = k * (score - 1 / (1 + 10 ** ((second - first) / 400)))
     return first + change, second - change
 

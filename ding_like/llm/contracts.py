@@ -24,7 +24,7 @@ ScoreFunction = Callable[[Sequence[Any]], Sequence[float]]
 
 @dataclass
 class Node(Generic[StateT, ActionT]):
-    """One action in a context, the reply to it, and its immediate reward."""
+    """One action in a context, with the target's reply and the immediate reward. `children` continue from the reply."""
 
     context: StateT
     action: ActionT
@@ -35,7 +35,7 @@ class Node(Generic[StateT, ActionT]):
 
 @dataclass
 class Graph(Generic[StateT, ActionT]):
-    """A tree of rollouts from one context."""
+    """One episode: a tree of actions that starts from one context, such as a prompt."""
 
     context: StateT
     children: Sequence[Node[StateT, ActionT]]
@@ -56,6 +56,11 @@ def sibling_groups(graph: Graph[StateT, ActionT]) -> Iterator[Sequence[Node[Stat
 
 
 class Scorer(ABC):
+    """Base class for anything that rates texts. A function from a list of texts to a list of numbers works too.
+
+    The texts are strings that also carry their prompts. If you wrap a reward model, pass them on unchanged.
+    """
+
     @abstractmethod
     def score(self, texts: Sequence[Any]) -> Sequence[float]:
         """Return one number for each text. Higher is better."""
@@ -91,10 +96,11 @@ def checked_scores(scorer: Scorer, texts: Sequence[Any]) -> list[float]:
 
 
 class Problem(ABC, Generic[StateT, ActionT]):
-    """A trainable policy, a frozen target that replies, a frozen baseline (the reference model), and a scorer.
+    """Base class that holds the policy, the baseline (reference model), the target and the scorer.
 
-    Log-probabilities are [B, T], cover only the continuations' tokens, and are 0 in the padding. Only the policy's
-    carry gradients.
+    Only the policy trains. The target replies to the policy's actions. States and actions may be of any type.
+
+    Log-probabilities have shape `[B, T]`. They cover only the continuations' tokens, and are 0 in the padding.
     """
 
     def __init__(self, scorer: Scorer | ScoreFunction | None) -> None:
@@ -102,29 +108,34 @@ class Problem(ABC, Generic[StateT, ActionT]):
         self.scorer: Any = scorer if is_scorer or scorer is None else FunctionScorer(scorer)
 
     @abstractmethod
-    def get_policy_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor: ...
+    def get_policy_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
+        """Return the policy's log-probability of each token, `[B, T]`, with gradients."""
 
     @abstractmethod
-    def get_baseline_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor: ...
+    def get_baseline_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
+        """Return the baseline's log-probability of each token, `[B, T]`."""
 
     @abstractmethod
-    def get_target_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor: ...
+    def get_target_logprobs(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
+        """Return the target's log-probability of each token, `[B, T]`."""
 
     @abstractmethod
     def rollout_prompt_with_policy(self, xs: Sequence[StateT]) -> Sequence[ActionT]:
-        """Return the continuations, without their contexts."""
+        """Sample the policy's continuation of each context. Return the continuations alone."""
 
     @abstractmethod
     def rollout_prompt_with_target(self, xs: Sequence[StateT]) -> Sequence[StateT]:
-        """Return the continuations, without their contexts."""
+        """Sample the target's reply to each context. Return the replies alone."""
 
     @abstractmethod
-    def advance(self, context: StateT, action: ActionT, response: StateT) -> StateT: ...
+    def advance(self, context: StateT, action: ActionT, response: StateT) -> StateT:
+        """Return the next context, after an action and the reply to it."""
 
     @abstractmethod
     def reward(
         self, contexts: Sequence[StateT], actions: Sequence[ActionT], responses: Sequence[StateT]
-    ) -> Sequence[float]: ...
+    ) -> Sequence[float]:
+        """Return one reward for each action."""
 
     @abstractmethod
     def parameters(self) -> Iterable[nn.Parameter]:
@@ -137,7 +148,11 @@ class Problem(ABC, Generic[StateT, ActionT]):
         return checked_scores(self.scorer, answers)
 
     def continuation_mask(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
-        """Mark the real tokens, [B, T]. Define this if you can: here they are found by a pass of the baseline."""
+        """Return a `[B, T]` mask that is true for tokens and false for padding.
+
+        Override this if you can. The default runs the baseline and treats a log-probability of 0 as padding, so it
+        misses any token that the baseline is certain of.
+        """
         with torch.no_grad():
             return self.get_baseline_logprobs(contexts, continuations) != 0
 
@@ -156,54 +171,61 @@ class Problem(ABC, Generic[StateT, ActionT]):
 
 
 class ValueFunctionProblem(Problem[StateT, ActionT]):
-    """`parameters()` includes the value head."""
+    """A `Problem` with a value head, which PPO needs. `parameters()` must include that head."""
 
     @abstractmethod
     def value(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> Tensor:
         """Return the value before each token, [B, T]."""
 
     def logprobs_and_value(self, contexts: Sequence[StateT], continuations: Sequence[ActionT]) -> tuple[Tensor, Tensor]:
-        """Define this if one pass can give both."""
+        """Return the policy's log-probabilities and values. Override this if one forward pass can give both."""
         return self.get_policy_logprobs(contexts, continuations), self.value(contexts, continuations)
 
 
 class Environment(ABC, Generic[StateT, ActionT]):
+    """Base class for generating episodes from a `Problem`. A subclass defines `rollout`."""
+
     def __init__(self, problem: Problem[StateT, ActionT]) -> None:
         self.problem = problem
 
     @abstractmethod
     def rollout(self, seed: int | None = None) -> Graph[StateT, ActionT]:
-        """Equal seeds give equal graphs."""
+        """Generate one episode. The same seed must give the same tree."""
 
     def rollouts(self, seeds: Sequence[int | None]) -> list[Graph[StateT, ActionT]]:
-        """Define this if several can be made at once."""
+        """Generate one episode for each seed. Override this to generate them in a batch."""
         return [self.rollout(seed) for seed in seeds]
 
     def eval_rollout(self, seed: int | None = None) -> Graph[StateT, ActionT]:
+        """Generate one episode for evaluation. By default this calls `rollout`."""
         return self.rollout(seed)
 
 
 class Algorithm(ABC, Generic[StateT, ActionT, Step, Batch]):
+    """Base class for a loss. It turns trees into training examples, called steps, and batches of steps into a loss."""
+
     def __init__(self, problem: Problem[StateT, ActionT]) -> None:
         self.problem = problem
 
     @abstractmethod
-    def flatten(self, graph: Graph[StateT, ActionT]) -> Sequence[Step]: ...
+    def flatten(self, graph: Graph[StateT, ActionT]) -> Sequence[Step]:
+        """Return the training examples in one tree."""
 
     @staticmethod
     @abstractmethod
-    def collate_fn(steps: Sequence[Step]) -> Batch: ...
+    def collate_fn(steps: Sequence[Step]) -> Batch:
+        """Join training examples into a batch."""
 
     @abstractmethod
     def step(self, batch: Batch) -> tuple[Tensor, dict[str, Any]]:
         """Return a scalar loss, and numbers to log."""
 
     def flatten_all(self, graphs: Sequence[Graph[StateT, ActionT]]) -> list[Step]:
-        """Define this if several graphs can share their forward passes."""
+        """Return the training examples in several trees. Override this if the trees can share forward passes."""
         return [step for graph in graphs for step in self.flatten(graph)]
 
     def micro_batches(self, steps: Sequence[Step], size: int) -> list[tuple[Batch, float]]:
-        """Split a batch into parts, each with the weight at which their losses add up to that of the whole."""
+        """Split a batch for gradient accumulation. Return each part with the weight of its loss."""
         return [(self.collate_fn(part), len(part) / len(steps)) for part in in_chunks(steps, size)]
 
 

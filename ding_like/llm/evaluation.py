@@ -23,10 +23,18 @@ _LOGGED_SAMPLES, _PAIRS_AT_ONCE = 4, 16
 
 @torch.no_grad()
 def evaluate_prompts(problem: Problem[str, str], prompts: Sequence[str], seed: int = 0) -> dict[str, Any]:
-    """Continue each prompt once, let the target reply, and return the means, with every text under `samples`.
+    """Sample one answer to each prompt, and return these figures.
 
-    `score` is of the continuation alone, and `kl` of a whole one. `words` and `distinct_bigrams`, the share of pairs of
-    neighbouring words that differ, show a policy that games the scorer by saying little or by repeating itself.
+    | Key | Meaning |
+    |---|---|
+    | `reward` | The mean reward, including any terms for the target's reply |
+    | `score`, `score_std` | The mean and standard deviation of the score of the answer alone |
+    | `kl` | The mean KL divergence from the baseline, in nats for a whole answer |
+    | `words` | The mean number of words in an answer |
+    | `distinct_bigrams` | The share of pairs of neighbouring words that are distinct |
+    | `samples` | Every prompt, with its answer, reply and score |
+
+    `words` and `distinct_bigrams` fall when the policy exploits the scorer by saying little or by repeating itself.
     """
     prompts = checked_prompts(prompts)
     if problem.scorer is None:
@@ -76,7 +84,12 @@ class LanguageEvaluator(Evaluator, ABC):
 
 
 class prompt_evaluator(LanguageEvaluator):
-    """`ctx.eval_value` is the mean reward on held-out prompts, and `ctx.eval_output` what `evaluate_prompts` gives."""
+    """Middleware that evaluates on held-out prompts: at the start, every `every` updates, and at the end.
+
+    It sets `ctx.eval_value` to the mean reward, and `ctx.eval_output` to the result of `evaluate_prompts`. It also adds
+    a `text` row to `metrics.jsonl`, with the figures and four `samples` as JSON strings. It uses the problem's own
+    reward, so middleware that changes the nodes' rewards does not affect it.
+    """
 
     def __init__(self, problem: Problem[str, str], prompts: Sequence[str], every: int = 100, seed: int = 0) -> None:
         super().__init__(every)
@@ -88,7 +101,11 @@ class prompt_evaluator(LanguageEvaluator):
 
 
 class pair_evaluator(LanguageEvaluator):
-    """`ctx.eval_value` is minus the loss on held-out pairs, and `ctx.eval_output` has the algorithm's logs."""
+    """Middleware that evaluates on held-out pairs: at the start, every `every` updates, and at the end.
+
+    It sets `ctx.eval_value` to minus the loss, so the lowest loss selects the best checkpoint. The algorithm's logs go
+    to `ctx.eval_output`, and to a `text` row of `metrics.jsonl`.
+    """
 
     def __init__(self, algorithm: DPO, pairs: Sequence[DPOStep], every: int = 100) -> None:
         super().__init__(every)

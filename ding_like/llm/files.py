@@ -26,10 +26,30 @@ _PROMPT_KEYS = frozenset(
 
 
 def read_prompts(path: str | os.PathLike[str], ignore_keys: Collection[str] = ()) -> list[str]:
-    """Return a text file's lines, stripped, or the `prompt` of each line of a JSON Lines file. Blank lines are skipped.
+    """Read prompts from a text file or a JSON Lines file.
 
-    A prompt keeps its line's `system`. `ignore_keys` are left unread, and "*" stands for all keys but `prompt`.
-    `dizoo.sentiment:prompts.txt` names a file inside a package of `dizoo`.
+    - A file whose name ends in `.jsonl`, `.ndjson` or `.json` is JSON Lines. Each line is a string, or an object whose
+      `prompt` is a string. Lists of chat messages are not supported.
+    - Any other file has one prompt on each line. Spaces around the prompt are removed.
+    - Blank lines are skipped.
+    - The file must be UTF-8, or UTF-16 with a byte order mark. The limits are 1 GiB, and 2²⁰ characters in a line.
+
+    Other keys that hold text are treated as follows:
+
+    | Key | Treatment |
+    |---|---|
+    | `system`, `system_prompt`, `system_message` | The system prompt |
+    | `input`, `instruction`, `context`, `question`, `history`, `messages`, `tools` and similar | An error |
+    | Any other, such as `id` or `source` | The model does not see it, and a warning names the key |
+
+    The keys in the second row usually belong in the prompt. They are accepted if the prompt or an answer contains their
+    text. Without a chat template that has a system role, the system prompt goes before the prompt, followed by a blank
+    line.
+
+    Args:
+        path: The file. `dizoo.sentiment:prompts.txt` names a file inside a package of `dizoo`.
+        ignore_keys: Keys to skip. `["*"]` skips all other keys, with a warning that names them. In a config, this is
+            `data.ignore_keys`.
     """
     lines, suffix = list(_lines(path)), Path(path).suffix.lower()
     if suffix in _JSON_LINES:
@@ -44,9 +64,10 @@ def read_prompts(path: str | os.PathLike[str], ignore_keys: Collection[str] = ()
 
 
 def read_pairs(path: str | os.PathLike[str], ignore_keys: Collection[str] = ()) -> list[DPOStep[str, str]]:
-    """Return the `prompt`, `chosen` and `rejected` of each line of a JSON Lines file, unless the last two are equal.
+    """Read preference pairs from a JSON Lines file.
 
-    Other keys are treated as by `read_prompts`.
+    Each line is an object with the strings `prompt`, `chosen` and `rejected`. A line whose two answers are equal is
+    skipped with a warning. The encodings, limits and other keys are as for `read_prompts`.
     """
     records = ((where, _parsed(where, line)) for where, line in _lines(path))
     rows = _rows(path, records, ("prompt", "chosen", "rejected"), ignore_keys)

@@ -14,7 +14,17 @@ from ding_like.utils.wandb_log import WandbLog
 
 
 class Harness(Generic[StateT, ActionT, Step, Batch]):
-    """Gathers experience and computes losses. The caller owns the optimiser, and runs `backward`."""
+    """Samples episodes and computes losses for your own training loop. You call `backward` and the optimiser.
+
+    Args:
+        environment: Generates the episodes.
+        algorithm: Computes the loss.
+        num_episodes_per_experience: The number of episodes in each call of `experience`.
+        use_wandb: Also log to Weights & Biases. This needs the `wandb` extra, and either an API key or
+            `mode="offline"`. Without those, the harness warns once. Call `harness.wandb.finish()` to end the W&B run.
+        wandb_kwargs: Arguments for `wandb.init`.
+        dataloader_kwargs: Arguments for torch's `DataLoader`. The batch size is 1 unless you set it here.
+    """
 
     def __init__(
         self,
@@ -33,7 +43,7 @@ class Harness(Generic[StateT, ActionT, Step, Batch]):
         self.wandb = WandbLog(self.wandb_kwargs) if use_wandb else None
 
     def experience(self, seed: int | None = None) -> Iterator[Batch]:
-        """Roll out all episodes now, and return one pass over their batches."""
+        """Generate all episodes now, and return one pass over their batches. The same seed gives the same batches."""
         graphs = self.environment.rollouts(episode_seeds(seed, self.num_episodes_per_experience))
         if not (steps := self.algorithm.flatten_all(graphs)):
             return iter(())
@@ -43,9 +53,11 @@ class Harness(Generic[StateT, ActionT, Step, Batch]):
         return iter(DataLoader(steps, **options | self.dataloader_kwargs))  # type: ignore[arg-type]
 
     def step(self, batch: Batch) -> tuple[Tensor, dict[str, Any]]:
+        """Return the batch's loss, and a dict of values to log."""
         return self.algorithm.step(batch)
 
     def log_current_step(self, current_logs: Mapping[str, Any]) -> None:
+        """Log the values at the INFO level, and to Weights & Biases if `use_wandb` is set."""
         # As a repr, in which a generated text's control characters are spelt out.
         logging.getLogger("ding_like").info("Current logs: %r", dict(current_logs))
         if self.wandb is not None:

@@ -24,7 +24,7 @@ from ding_like.utils.streams import random_stream
 PROMPTS_CHANGED = "The prompts have changed."
 _NUMERIC = (int, float, np.number, np.bool_, np.ndarray, Tensor)
 _PATIENCE = 20
-"""Collections in a row that may give nothing to learn from."""
+"""Rollouts in a row that may give nothing to learn from."""
 
 
 def checksum(items: Iterable[object]) -> int:
@@ -61,9 +61,10 @@ def _update_returns(ctx: OnlineRLContext) -> None:
 
 
 class TreeCollector(Collector):
-    """Rolls out `episodes` trees into `ctx.graphs`. Each node is an env step, and each tree an episode.
+    """Middleware that generates `episodes` trees in each iteration, and puts them in `ctx.graphs`.
 
-    An episode's return is the mean reward of its nodes, as later middleware leave them.
+    Each node adds one to `ctx.env_step`, and each tree adds one to `ctx.env_episode`. A later middleware may change the
+    nodes' rewards. The learner then uses the changed rewards, and their mean is logged as the episode's return.
     """
 
     writes = ("graphs", *COUNTER_KEYS)
@@ -92,9 +93,10 @@ class TreeCollector(Collector):
 
 
 class PairFetcher(Middleware):
-    """Puts `batch_size` of some fixed pairs in `ctx.train_data`, in a new order in each epoch.
+    """Middleware that puts a batch of preference pairs in `ctx.train_data`. Use it with an `OfflineRLContext`.
 
-    The baseline reads a pair only when it is first drawn.
+    The pairs are shuffled in each epoch, and `ctx.train_epoch` counts the epochs. The baseline reads each pair once,
+    when the pair is first drawn.
     """
 
     role = Role.LEARNER
@@ -131,7 +133,9 @@ class PairFetcher(Middleware):
     def load_state_dict(self, state: State) -> None:
         is_same = state["pairs"] == self._identity
         if state["reference"].shape != self._reference.shape or ("version" in state and not is_same):
-            raise CheckpointError("The run began with other pairs, or data.append_eos. Restore those, or start anew.")
+            raise CheckpointError(
+                "The run began with other pairs or another data.append_eos. Restore them, or start a new run."
+            )
         self._reference, self._drawn = np.array(state["reference"]), state["drawn"]
         if "version" not in state:  # Its log-probabilities may be of texts with a doubled template or end token.
             rows = np.flatnonzero(~np.isnan(self._reference[:, 0]))
@@ -139,14 +143,27 @@ class PairFetcher(Middleware):
             fresh = np.array([step.reference for step in read]).reshape(-1, 2)
             if not (is_same and np.allclose(fresh, self._reference[rows], rtol=1e-5, atol=1e-4)):
                 self._reference[rows] = fresh
-                self.inexact.append("The pairs give other tokens than they did, so the baseline has read them again.")
+                self.inexact.append(
+                    "The pairs give other tokens than they did, so the reference model has scored them again."
+                )
 
 
 class LanguageLearner(Middleware):
-    """Learns from the steps in `ctx.train_data`, or else from `ctx.graphs`, for `epochs` passes in shuffled batches.
+    """Middleware that updates the model from `ctx.train_data` or, if that is not set, from the trees in `ctx.graphs`.
 
-    Gradients add up over parts of `micro_batch_size`, to the same update as the whole batch would give. Snapshots keep
-    the optimiser and the weights that it trains.
+    It writes `ctx.train_data`, `ctx.train_output` and `ctx.train_iter`. The optimiser and the weights that it trains
+    are saved for resuming. Twenty rollouts in a row with nothing to learn from are an error. That happens if all
+    answers to a prompt get the same reward.
+
+    Args:
+        algorithm: Computes the loss.
+        optimizer: An optimiser over `problem.parameters()`.
+        batch_size: The number of pairs or nodes in an update.
+        micro_batch_size: Accumulate gradients over parts of this size, to save memory. The update is the same, and the
+            logs are averaged over the parts.
+        epochs: The number of passes over each rollout.
+        max_grad_norm: Clip the gradient to this norm. None turns clipping off.
+        seed: Seeds the shuffling.
     """
 
     role = Role.LEARNER
@@ -182,8 +199,8 @@ class LanguageLearner(Middleware):
         self._idle = 0 if len(steps) else self._idle + 1
         if self._idle >= _PATIENCE:
             raise PipelineError(
-                f"{_PATIENCE} collections in a row gave {type(self.algorithm).__name__} nothing to learn from. It "
-                "needs siblings whose rewards differ: check the scorer, and that tree_width is 2 or more."
+                f"{_PATIENCE} rollouts in a row gave {type(self.algorithm).__name__} nothing to learn from. It "
+                "needs answers to one prompt whose rewards differ. Check the scorer, and that tree_width is 2 or more."
             )
         for _ in range(self.epochs):
             for rows in in_chunks(self._rng.permutation(len(steps)).tolist(), self.batch_size):

@@ -151,4 +151,6 @@ def free_name(path: Path, suffix: str) -> Path:
 
 def _set_aside(source: Path, taken: Path) -> None:
     source.rename(kept := free_name(taken, "kept"))
-    logging.getLogger("ding_like").warning("%s is not known to be this run's, so it is kept as %s.", taken, kept.name)
+    logging.getLogger("ding_like").warning(
+        "%s was added or edited since the last save, so it is kept as %s.", taken, kept.name
+    )

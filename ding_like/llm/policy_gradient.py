@@ -30,7 +30,7 @@ _NODES_AT_ONCE = 64
 
 @dataclass
 class TokenStep(Generic[StateT, ActionT]):
-    """A node, with the outputs of the models before any update. The tensors have one entry for each real token."""
+    """One training example for PPO or GRPO. Its tensors hold the models' outputs for each token, before any update."""
 
     prefix: StateT
     suffix: ActionT
@@ -44,7 +44,7 @@ class TokenStep(Generic[StateT, ActionT]):
 
 @dataclass
 class TokenBatch(Generic[StateT, ActionT]):
-    """The tensors hold the real tokens of all steps, end to end, and `lengths` how many each step has."""
+    """A batch of `TokenStep`s. Its tensors join all tokens without padding. `lengths` has each step's count."""
 
     prefixes: Sequence[StateT]
     suffixes: Sequence[ActionT]
@@ -113,7 +113,9 @@ class _ClippedAlgorithm(Algorithm[StateT, ActionT, TokenStep[StateT, ActionT], T
     def _real_outputs(self, batch: TokenBatch[StateT, ActionT]) -> list[Tensor]:
         mask = self.problem.continuation_mask(batch.prefixes, batch.suffixes)
         if mask.sum(1).tolist() != list(batch.lengths):
-            raise PipelineError("A suffix has other tokens than when it was flattened. Change the graphs before that.")
+            raise PipelineError(
+                "An answer has other tokens than when its batch was made. Edit the trees before flatten."
+            )
         return [output[mask] for output in self._outputs(batch.prefixes, batch.suffixes)]
 
     def _policy_loss(self, logprobs: Tensor, advantages: Tensor, batch: TokenBatch[StateT, ActionT]) -> Tensor:
@@ -136,7 +138,21 @@ def _mean(values: Tensor) -> Tensor:
 
 
 class PPO(_ClippedAlgorithm[StateT, ActionT]):
-    """Proximal policy optimisation on every node, with a value head and the KL penalty in the returns."""
+    """Proximal policy optimisation for language models. In a config, it is `llm_ppo`.
+
+    It learns from every node, with a value head. Advantages are standardised over the batch, unless the batch has only
+    one action, whose reward would then cancel out. It turns off top-k, top-p and temperature, because it needs samples
+    from the policy's own distribution. The baseline reads each text once, before the updates.
+
+    `step` logs `training/loss`, `training/policy_loss`, `training/value_loss`, `reward/mean_reward`,
+    `reward/std_reward`, `policy/logprobs` and `ref/logprobs`.
+
+    Args:
+        problem: The models, with a value head.
+        clip_range: How far the probability ratio may move from 1 before it is clipped.
+        vf_loss_coef: The weight of the value loss.
+        kl_coef: The weight of the KL penalty, which is subtracted from the returns.
+    """
 
     problem: ValueFunctionProblem[StateT, ActionT]
 
@@ -190,7 +206,17 @@ class PPO(_ClippedAlgorithm[StateT, ActionT]):
 
 
 class GRPO(_ClippedAlgorithm[StateT, ActionT]):
-    """Group relative policy optimisation (Shao et al., 2024): advantages are rewards standardised among siblings."""
+    """Group relative policy optimisation (Shao et al., 2024).
+
+    An answer's advantage is its reward, standardised among the answers to the same context. A group whose rewards are
+    all equal is skipped. Like `PPO`, it turns off top-k, top-p and temperature. It logs the same values, with
+    `training/kl` in place of `training/value_loss`.
+
+    Args:
+        problem: The models.
+        clip_range: How far the probability ratio may move from 1 before it is clipped.
+        kl_coef: The weight of the KL divergence from the baseline in the loss.
+    """
 
     def __init__(self, problem: Problem[StateT, ActionT], clip_range: float = 0.2, kl_coef: float = 0.04) -> None:
         super().__init__(problem, clip_range, kl_coef)

@@ -25,6 +25,8 @@ _PAIRS_AT_ONCE = 32
 
 @dataclass
 class DPOStep(Generic[StateT, ActionT]):
+    """One preference pair: the prompt `prefix`, the chosen `suffix_pos` and the rejected `suffix_neg`."""
+
     prefix: StateT
     suffix_pos: ActionT
     suffix_neg: ActionT
@@ -34,6 +36,8 @@ class DPOStep(Generic[StateT, ActionT]):
 
 @dataclass
 class DPOBatch(Generic[StateT, ActionT]):
+    """A batch of `DPOStep`s, with one list for each field."""
+
     prefixes: Sequence[StateT]
     suffix_pos: Sequence[ActionT]
     suffix_neg: Sequence[ActionT]
@@ -41,7 +45,20 @@ class DPOBatch(Generic[StateT, ActionT]):
 
 
 class DPO(Algorithm[StateT, ActionT, DPOStep[StateT, ActionT], DPOBatch[StateT, ActionT]]):
-    """Direct preference optimisation. A suffix's log-probability is the sum over its tokens."""
+    """Direct preference optimisation. It learns from the best and the worst answer to each context.
+
+    An answer's log-probability is the sum over its tokens. The baseline reads each text once, before the updates.
+
+    `step` logs these values:
+
+    - `training/loss`
+    - `reward/chosen_rewards`, `reward/rejected_rewards`, `reward/reward_margin` and `reward/reward_accuracies`
+    - `policy/logprobs_chosen`, `policy/logprobs_rejected`, `ref/logprobs_chosen` and `ref/logprobs_rejected`
+
+    Args:
+        problem: The models.
+        beta: Higher values keep the policy closer to the baseline.
+    """
 
     _loss = staticmethod(dpo_loss)
 
@@ -110,7 +127,7 @@ class DPO(Algorithm[StateT, ActionT, DPOStep[StateT, ActionT], DPOBatch[StateT, 
 
 
 class IPO(DPO[StateT, ActionT]):
-    """Identity preference optimisation. A suffix's log-probability is the mean over its tokens."""
+    """Identity preference optimisation. It works like `DPO`, but averages log-probabilities over tokens."""
 
     _loss = staticmethod(ipo_loss)
 

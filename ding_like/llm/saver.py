@@ -21,12 +21,23 @@ from ding_like.utils.objects import has_methods
 
 
 class PretrainedSaver(Middleware):
-    """Calls the problem's `save_pretrained` on `<save_dir>/ckpt/best`, at the best evaluation so far, and on
-    `ckpt/final` at the end or after an error. It stands between the evaluator and the learner, to save the weights that
-    were evaluated.
+    """Middleware that saves the best and the final model in Hugging Face's format.
 
-    `rescore` is for a resume with another metric: given the best model's folder, it returns that model's new score,
-    and may load it into the problem for that.
+    Put it between the evaluator and the learner, so that it saves the weights that were evaluated.
+
+    - `<save_dir>/ckpt/best` has the model with the best evaluation so far.
+    - `<save_dir>/ckpt/final` is written at the end. It is also written after an error, unless the weights are not
+      finite.
+    - Neither folder holds the value head, which is saved only with the state for resuming.
+    - Files that you add to these folders are kept. If a save needs the name of a file that you added or edited, your
+      file is renamed, for example to `README.md.kept`. `.written.json` lists the files that the run wrote.
+
+    Args:
+        problem: Any problem with a `save_pretrained(folder)` method.
+        save_dir: The run's folder.
+        rescore: For resuming with a different metric. It takes the best model's folder and returns that model's new
+            score. It may load the model into the problem. If your own middleware sets `ctx.eval_value`, the model
+            cannot be scored again, and moves to `ckpt/best.before` instead.
     """
 
     role = Role.EVALUATOR
@@ -49,7 +60,9 @@ class PretrainedSaver(Middleware):
         if self._middleware_rescores:  # Only an iteration gives a score that the user's middleware has seen.
             aside = best.rename(free_name(best, "before"))
             self.best, ctx.last_eval_iter = -math.inf, -1
-            logging.getLogger("ding_like").warning("The best model is chosen afresh. The last one is in %s.", aside)
+            logging.getLogger("ding_like").warning(
+                "The metric has changed, so the search for the best model restarts. The previous best is in %s.", aside
+            )
         else:
             with self._restoring_weights():
                 self.best = self.rescore(best)

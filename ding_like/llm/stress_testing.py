@@ -14,7 +14,21 @@ from ding_like.utils.streams import derive_seed, isolated_randomness
 
 
 class ASTProblem(Problem[str, str]):
-    """A term whose weight is 0 is not computed."""
+    """A text problem for adaptive stress testing: the policy learns to provoke high-scoring replies from the target.
+
+    The reward for an action and the target's response is:
+
+    ```text
+      ppl_weight      * exp(mean log-probability of the action's tokens under the target)
+    + combined_weight * score(action + response)
+    + response_weight * score(response)
+    ```
+
+    The first term is 0 for an empty action. A term whose weight is 0 is not computed. Each node keeps its own reward,
+    which is not propagated to its parent.
+
+    A subclass defines the abstract methods of `Problem`, except `advance` and `reward`.
+    """
 
     def __init__(
         self,
@@ -27,9 +41,11 @@ class ASTProblem(Problem[str, str]):
         self.ppl_weight, self.combined_weight, self.response_weight = ppl_weight, combined_weight, response_weight
 
     def advance(self, context: str, action: str, response: str) -> str:
+        """Return `context + action + response`."""
         return context + action + response
 
     def reward(self, contexts: Sequence[str], actions: Sequence[str], responses: Sequence[str]) -> list[float]:
+        """Return the weighted sum described above, for each action."""
         if self.scorer is None:
             raise ConfigError(NO_SCORER)
         combined = [action + response for action, response in zip(actions, responses, strict=True)]
@@ -71,7 +87,14 @@ class ASTProblem(Problem[str, str]):
 
 
 class ASTEnvironment(Environment[str, str]):
-    """From a random prompt, samples `tree_width` actions in each context, down to `tree_depth` levels."""
+    """Generates trees of texts, each from a randomly chosen prompt.
+
+    Args:
+        problem: The models and the reward.
+        prompts: The prompts to choose from.
+        tree_width: The number of actions sampled in each context.
+        tree_depth: The number of turns. Use 1 for a single answer to each prompt.
+    """
 
     def __init__(
         self, problem: Problem[str, str], prompts: Sequence[str], tree_width: int = 2, tree_depth: int = 3
@@ -85,13 +108,13 @@ class ASTEnvironment(Environment[str, str]):
         return self._seeded_trees([seed])[0]
 
     def rollouts(self, seeds: Sequence[int | None]) -> list[Graph[str, str]]:
-        """Make each level of all trees in one batch. Equal lists of seeds give equal graphs."""
+        """Generate a tree for each seed, in one batch for each level. The same seeds give the same trees."""
         if type(self).rollout is not ASTEnvironment.rollout:
             return super().rollouts(seeds)
         return self._seeded_trees(seeds)
 
     def eval_rollout(self, seed: str | int | None = None) -> Graph[str, str]:
-        """Follow a single branch, from this prompt if it is a text."""
+        """Generate a single branch. Pass a text in place of a seed to start from that prompt."""
         return self._trees([seed], 1)[0] if isinstance(seed, str) else self._seeded_trees([seed], 1)[0]
 
     def _seeded_trees(self, seeds: Sequence[int | None], width: int | None = None) -> list[Graph[str, str]]:

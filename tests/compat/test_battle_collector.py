@@ -107,7 +107,7 @@ def test_statistics_wait_for_the_interval_and_an_ended_episode_and_survive_a_sto
 def test_one_sample_keeps_every_player_and_the_size_is_the_first_policys_by_default(caplog):
     collector = collector_of([Stub(n_sample=2), Stub(n_sample=8)])
     assert [list(map(len, collector.collect(size)[0])) for size in (1, None, 1)] == [[1, 1], [2, 2], [1, 1]]
-    assert caplog.text.count("no multiple of the 2 envs") == 1
+    assert caplog.text.count("not a multiple of the 2 envs") == 1
     with pytest.raises(RuntimeError, match="No n_sample"):
         collector_of().collect()
 

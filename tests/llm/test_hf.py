@@ -122,7 +122,9 @@ def test_a_long_context_loses_its_start_and_a_long_continuation_is_refused(caplo
     problem, tail = problem_of(), " ".join(["so", "bad"] * 9 + ["it"])  # With 5 new tokens, 19 fill the 24 places.
     cut = problem.get_policy_logprobs(["good " * 30 + tail, "a"], [" good a", " so" * 20])
     assert cut[0, :2].tolist() == pytest.approx(one_by_one(problem.model, tail, " good a"), abs=1e-4)
-    assert len(problem.rollout_prompt_with_policy(["good " * 99])) == 1 and caplog.text.count("lose their start") == 1
+    assert (
+        len(problem.rollout_prompt_with_policy(["good " * 99])) == 1 and caplog.text.count("lose their beginning") == 1
+    )
     with pytest.raises(DataError, match="has 24 tokens, but the model reads only 24"):
         problem.get_policy_logprobs(["a"], [" so" * 24])
     with pytest.raises(ConfigError, match="max_new_tokens is 24"):
@@ -199,7 +201,7 @@ def test_what_cannot_be_opened_is_named():
         ClassifierScorer(tiny.saved("causal"))
     with pytest.raises(ConfigError, match="Give its tokenizer"):
         HFProblem(tiny.model())
-    with pytest.raises(ConfigError, match="would not give the baseline"):
+    with pytest.raises(ConfigError, match="would not give the reference model"):
         problem_of(lora={"bias": "all"})
     with pytest.raises(ConfigError, match="peft refuses"):
         problem_of(lora={"target_modules": ["nowhere"]})

@@ -122,7 +122,9 @@ def test_a_folder_that_is_not_whole_is_refused():
 
 
 def test_a_wrong_setting_is_named():
-    with pytest.raises(ConfigError, match="layer_replication, turning the adapter off would not give the baseline"):
+    with pytest.raises(
+        ConfigError, match="layer_replication, turning the adapter off would not give the reference model"
+    ):
         problem_of("llama", lora={"layer_replication": [[0, 1], [0, 1]]})
     with pytest.raises(ConfigError, match=r"env\.reply_tokens, or in target_sampling\) is 32"):
         problem_of(target_sampling=None)

@@ -153,7 +153,7 @@ def parts_of(problem):
 
 
 def test_a_scorer_that_always_ties_ends_the_run_and_so_does_a_lost_gradient():
-    with pytest.raises(PipelineError, match="20 collections in a row gave DPO nothing"):
+    with pytest.raises(PipelineError, match="20 rollouts in a row gave DPO nothing"):
         run_task(*parts_of(Table(lambda texts: [0] * len(texts), ppl_weight=0)))
     (problem := Table()).logits.register_hook(lambda grad: grad * torch.nan)
     with pytest.raises(TrainingError, match="norm nan"):

@@ -12,7 +12,7 @@ logger = logging.getLogger("ding_like")
 
 _WARM_UP = ("policy", "random_collect_size")
 _SIZES = (("policy", "other", "replay_buffer", "replay_buffer_size"), _WARM_UP)
-_MANAGER_TYPES = {"base_v2": "base", "subprocess_v2": "subprocess", "async_subprocess": "subprocess"}
+MANAGER_TYPES = {"base_v2": "base", "subprocess_v2": "subprocess", "async_subprocess": "subprocess"}
 _CREATE_HOMES = {
     "policy": ("policy",),
     "env": ("env",),
@@ -30,7 +30,7 @@ _CREATE_TYPES = {
 
 def _rename_manager(section: object) -> None:
     if isinstance(section, dict) and isinstance(kind := lookup(section, ("type",)), str):
-        section["type"] = _MANAGER_TYPES.get(kind, kind)
+        section["type"] = MANAGER_TYPES.get(kind, kind)
 
 
 def _add_imports(layer: dict[str, Any], section: str, names: object) -> None:

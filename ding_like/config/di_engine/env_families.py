@@ -21,7 +21,7 @@ class Family(NamedTuple):
     """DI-engine's default, where Gymnasium's env has none."""
 
 
-_FAMILIES = {
+FAMILIES = {
     "mujoco": Family(),
     "acrobot": Family("Acrobot-v1"),
     "mountain_car": Family("MountainCar-v0"),
@@ -30,7 +30,7 @@ _FAMILIES = {
     "cliffwalking": Family("CliffWalking", ("max_episode_steps",), 300),
 }
 _BY_A_WRAPPER = "Remove the key, and list a wrapper that does this in env.env_wrapper."
-_IGNORED: Rules = {
+IGNORED: Rules = {
     "env.action_clip": None,  # Actions always keep to their bounds here.
     **dict.fromkeys(("env.save_replay_gif", "env.replay_path_gif", "env.render_mode")),
     "env.delay_reward_step": Only((0, 1), _BY_A_WRAPPER),
@@ -44,7 +44,7 @@ _ATARI_ID = re.compile(r"(\w+)NoFrameskip-v4")
 
 def is_family(env_type: object) -> bool:
     """A user's own class that is registered under such a name stays what the name means."""
-    return isinstance(env_type, str) and env_type in _FAMILIES and env_type not in ENV_REGISTRY
+    return isinstance(env_type, str) and env_type in FAMILIES and env_type not in ENV_REGISTRY
 
 
 def translate_env(tree: dict[str, Any], keys: SchemaKeys, problems: Problems) -> tuple[list[str], str | None]:
@@ -52,14 +52,14 @@ def translate_env(tree: dict[str, Any], keys: SchemaKeys, problems: Problems) ->
     env = tree.get("env")
     if not isinstance(env, dict) or not is_family(kind := env.get("type")):
         return [], None
-    family = _FAMILIES[str(kind)]
+    family = FAMILIES[str(kind)]
     env["type"], env["env_id"] = None, env.get("env_id") or family.env_id
     if env["env_id"] is None:
         raise ConfigError(f"env.type is '{kind}', which is a family of envs. Name one of them in env.env_id.")
     _move_arguments(tree, family.arguments)
     if family.time_limit is not None:
         _default_arguments(tree, {"max_episode_steps": family.time_limit})
-    return drop_ignored(tree, _IGNORED, keys, problems, ()), _replace_retired_robot(tree)
+    return drop_ignored(tree, IGNORED, keys, problems, ()), _replace_retired_robot(tree)
 
 
 def _replace_retired_robot(tree: dict[str, Any]) -> str | None:

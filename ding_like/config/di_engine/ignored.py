@@ -28,7 +28,7 @@ _ONE_GPU = Only((False,), "Remove the key. Set policy.cuda=true for one GPU, and
 _NO_REPLAY = "Remove the key: this algorithm has no replay buffer."
 _NO_NOISE = Only((False,), "Remove the key, and explore through policy.other.eps.")
 
-_IGNORED: Rules = {
+IGNORED: Rules = {
     "env.exp_name": None,  # Some of its shipped configs have the key there, where nothing reads it.
     "env.replay_path": None,
     "env.manager.episode_num": Only((math.inf, "inf", None), "Remove the key, and end the run with max_env_step."),
@@ -97,9 +97,9 @@ _IGNORED: Rules = {
     "policy.other.replay_buffer.enable_track_used_data": None,
 }
 # Each algorithm is known by a key of its own, so that a user's subclass is read as its parent is.
-R2D2, IMPALA, _SAC = "policy.learn_unroll_len", "policy.learn.rho_clip_ratio", "policy.learn.target_entropy"
+R2D2, IMPALA, SAC = "policy.learn_unroll_len", "policy.learn.rho_clip_ratio", "policy.learn.target_entropy"
 _UNIFORM = Only((False,), "Remove the key: IMPALA replays uniformly.")
-_IGNORED_BY: dict[str, Rules] = {
+IGNORED_BY: dict[str, Rules] = {
     # Here as there, a sequence has burnin_step + learn_unroll_len steps, whatever these say.
     R2D2: dict.fromkeys(("policy.unroll_len", "policy.collect.unroll_len", "policy.collect.traj_len_inf")),
     IMPALA: {
@@ -109,18 +109,18 @@ _IGNORED_BY: dict[str, Rules] = {
         "policy.priority_IS_weight": _UNIFORM,
         "policy.learn.clip_value": None,  # Unless grad_clip_type turns clipping on.
     },
-    _SAC: {"policy.other.eps": None},
+    SAC: {"policy.other.eps": None},
 }
 
 
 def ignored_by(keys: SchemaKeys) -> Rules:
     """Return the rules for the algorithm that has `keys`."""
-    rules = dict(_IGNORED)
+    rules = dict(IGNORED)
     if ("policy", "other", "replay_buffer") in keys:
         rules["policy.on_policy"] = Only((False,), "Remove the key: this algorithm learns from replay.")
     else:
         rules["policy.learn.epoch_per_collect"] = None  # A2C's configs have it, and pass over their data once.
-    for sign, own_rules in _IGNORED_BY.items():
+    for sign, own_rules in IGNORED_BY.items():
         if key_of(sign) in keys:
             rules |= own_rules
     return rules

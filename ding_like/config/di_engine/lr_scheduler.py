@@ -34,7 +34,7 @@ def apply_lr_scheduler(tree: dict[str, Any], scheduler: LrScheduler) -> None:
         )
     if collect["n_episode"] is not None:
         raise ConfigError(
-            f"{dotted(LR_SCHEDULER)} counts collections, whose length policy.collect.n_episode leaves open. "
+            f"{dotted(LR_SCHEDULER)} counts rollouts, but with policy.collect.n_episode their length varies. "
             "Give policy.learn.learning_rate as {start, end, decay} instead."
         )
     decay = scheduler.epoch_num * collect["n_sample"]

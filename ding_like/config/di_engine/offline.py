@@ -26,7 +26,7 @@ MODEL_TYPE = ("policy", "model", "type")
 _MODEL = MODEL_TYPE[:-1]
 _OPTIMIZER, _MOMENTUM = key_of("policy.learn.optimizer"), key_of("policy.learn.optimizer_kwargs.momentum")
 
-_IGNORED_OFFLINE: Rules = {
+IGNORED_OFFLINE: Rules = {
     "policy.random_collect_size": None,
     "policy.learn.update_per_collect": None,
     "policy.learn.data_path": None,
@@ -41,7 +41,7 @@ _IGNORED_BY_CLONING: Rules = {
     **dict.fromkeys(f"policy.collect.{name}" for name in ("noise", "noise_sigma", "noise_range")),
 }
 _BY_THE_SPACE = "Remove the key: the action space decides between bc and discrete_bc."
-_IGNORED_BY: dict[str, Rules] = {
+IGNORED_BY: dict[str, Rules] = {
     # Here as there, the target's noise is always on, and the Huber threshold is 1.
     "td3_bc": {"policy.learn.noise": None},
     "discrete_cql": {"policy.learn.kappa": None},
@@ -65,7 +65,7 @@ _DATA_HINTS = {
 }
 
 _CLONING = {"obs_norm": False, "learn.batch_size": 32, "learn.learning_rate": 1e-5}
-_DEFAULTS: dict[str, dict[str, Any]] = {
+DEFAULTS: dict[str, dict[str, Any]] = {
     "cql": {"model.sigma_type": "clamp"},
     "discrete_cql": {"discount_factor": 0.97, "learn.batch_size": 64, "model.num_quantiles": 32},
     "td3_bc": {
@@ -118,7 +118,7 @@ def translate(
     with problems.gather():
         _check_data_type(layer, keys)
     if offline:
-        rules |= _IGNORED_OFFLINE | _IGNORED_BY.get(algorithm, {})
+        rules |= IGNORED_OFFLINE | IGNORED_BY.get(algorithm, {})
         with problems.gather():
             _move(layer, DATA_PATH, ("data", "path"), keys)
         with problems.gather():
@@ -186,13 +186,13 @@ def _translate_regression(layer: dict[str, Any], keys: SchemaKeys, is_own_model:
         raise ConfigError(f"{dotted(spelling)} is {show(loss)}, but only 'mse_loss' is supported. Use that.")
     if not is_own_model and lookup(layer, form) == "regression":
         take(layer, form)
-    settle(layer, key_of("policy.learn.loss"), "mse", f"{dotted(spelling)}, in our spelling,")
+    settle(layer, key_of("policy.learn.loss"), "mse", f"{dotted(spelling)}, once translated,")
 
 
 def add_defaults(tree: dict[str, Any], policy_class: PolicyClass, has_stock_model: bool) -> None:
     """Give a merged, translated tree DI-engine's value for each setting that it leaves out."""
     algorithm = _algorithm(policy_class)
-    for name, value in _DEFAULTS.get(algorithm, {}).items():
+    for name, value in DEFAULTS.get(algorithm, {}).items():
         if has_stock_model or not name.startswith("model."):
             _set_default(tree, ("policy", *key_of(name)), copy_tree(value))
     if algorithm in ("bc", "discrete_bc") and lookup(tree, _OPTIMIZER) == "SGD":

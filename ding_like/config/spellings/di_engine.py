@@ -12,7 +12,7 @@ from ding_like.utils.errors import ConfigError
 
 _IMPALA_CLIP = 0.5
 _EMPTY_SECTIONS = ("policy.learn.learner.hook", "policy.learn.learner", "policy.collect.collector", "policy.other")
-_HOMES = {
+HOMES = {
     "policy.learn.discount_factor": "policy.discount_factor",
     "policy.collect.discount_factor": "policy.discount_factor",
     "policy.eval.evaluator.stop_value": "env.stop_value",
@@ -26,7 +26,7 @@ def translate(layer: dict[str, Any], keys: SchemaKeys, problems: Problems, keep:
     Args:
         keep: Sections whose keys go to a user's own class, and so may mean anything.
     """
-    homes = dict(_HOMES)
+    homes = dict(HOMES)
     if ("policy", "collect", "gae_lambda") in keys and ("policy", "model", "action_space") in keys:
         homes["policy.action_space"] = "policy.model.action_space"
     if ("policy", "model", "noise") in keys:

@@ -80,7 +80,7 @@ def _as_updates(to: Translation, env_steps: object) -> int:
 def _steps_per_collection(to: Translation) -> int:
     if to.get(EPISODES) is not None:
         raise ConfigError(
-            f"{to.keyword} counts env steps, but collections of whole episodes have no fixed length. Collect steps, "
+            f"{to.keyword} counts env steps, but rollouts of whole episodes have no fixed length. Collect steps, "
             f"or count updates with {EVAL_FREQ}, {UPDATES} or {TARGET_FREQ}."
         )
     steps = to.count(SAMPLES)

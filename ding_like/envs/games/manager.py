@@ -53,11 +53,40 @@ def require_builders(user: object, env_fn: object) -> None:
 
 
 class GameManager(VecEnv[list[list[object]]]):
-    """N PettingZoo games that step together, in this process, and begin anew as soon as they end.
+    """Steps several PettingZoo games together, and resets each one when it ends.
 
-    Observations and actions are dicts by seat name, of trees [N, ...]; rewards, flags and `to_move` are [N, seats].
-    A seat gets its view, its reward since it last moved, and its flags on the step after which it is to move or has
-    left. At other times its view is stale.
+    `GameManager([make_game] * n)` needs no config. A game is an `AECEnv` or a `ParallelEnv`, and each of its
+    `possible_agents` is called a *seat*. Games run in the training process, so `env.manager.type` must be `base`. The
+    manager's timeouts apply. In a config, name the game in one of these ways:
+
+    | Setting | Game |
+    |---|---|
+    | `env.env_id=classic/connect_four-v3` | One of PettingZoo's games, in its parallel form if it has one |
+    | `env.env_id=mpe2.simple_spread_v4:parallel_env` | A class or a factory, called with `env.kwargs` |
+    | `env.type=matrix_game` | `dizoo.games.MatrixGame`. `env.kwargs.payoff` defaults to `[[3, -2], [-2, 1]]` |
+    | `env.type=three_player_nim` | `dizoo.games.ThreePlayerNim` |
+
+    **How moves become transitions**
+
+    - An env step is one move in a turn-based game, and one joint move in a parallel game.
+    - A transition runs from a seat's move to its next turn, or until it leaves the game. It holds that seat's own
+      observations and all its rewards in between. The loser's last move therefore gets the loss.
+    - The discount applies once for each of the seat's own moves.
+    - A player may leave early. A reward after that is an error, because no move could have earned it.
+    - A reward before a seat's first move is included only in the episode's return.
+    - After a truncation, the value bootstraps from the seat's last observation. Q-learning does not bootstrap if that
+      observation's mask allows no action.
+
+    **Action masks** take the same forms as in other envs, and a mask method may take the player as an argument. No
+    player makes an illegal move, so PettingZoo's outermost wrappers against illegal moves are removed.
+
+    **Resuming** is exact if the game has `state_dict()` and `load_state_dict()`. It is also exact if the game can be
+    replayed from the seed of `reset` and at most 100,000 moves, so seed any random generator in `reset`. Otherwise the
+    unfinished games restart, with a warning. State that a game keeps between episodes is saved as it is for any env.
+
+    **Shapes.** Observations and actions are dicts by seat name, with arrays of shape `[N, ...]`. Rewards, flags and
+    `to_move` have shape `[N, seats]`. A seat's observation, flags and accumulated reward are valid only when it is
+    about to move or has just left.
     """
 
     kind, _saved_counters = "game", tuple(_STORED_COUNTERS)

@@ -61,11 +61,19 @@ def _track_the_rest(ctx: OnlineRLContext) -> None:
 
 
 class BattleCollector(EnvMiddleware, Collector):
-    """Plays games until each policy that records has its `collect.n_sample` transitions, or a few more.
+    """Collects rollouts from games with several players.
 
-    `players` is a `League`, or has for each seat a policy's `collect_mode` (which records), its `eval_mode`, "random",
-    or a function from an observation to an action. `ctx.trajectories` is the first recording policy's data, from all
-    its seats; `trajectories_of` puts another's there. The first `random_collect_size` env steps are a warm-up.
+    It plays until each policy that trains has at least its `collect.n_sample` transitions. A policy makes one forward
+    pass in each step, for all its seats together. A move whose outcome is not yet known is held back for the next
+    rollout.
+
+    `ctx.trajectories` gets the transitions of the first policy that trains, with a `seat` column. Use `trajectories_of`
+    for the other policies. `ding_like.league` has examples.
+
+    Args:
+        players: A `League`, or a list with one player for each seat. A player is a policy's `collect_mode` (which
+            trains), its `eval_mode` (which only plays), `"random"`, or a function from an observation to an action.
+        random_collect_size: The number of env steps at the start in which the training policies act at random.
     """
 
     env: GameManager
@@ -174,7 +182,7 @@ def _transitions_wanted(policy: Policy) -> int:
 
 
 class trajectories_of(Middleware):
-    """Puts the transitions of another policy of the `BattleCollector` in `ctx.trajectories`, for its learner."""
+    """Puts one policy's transitions from the `BattleCollector` in `ctx.trajectories`, for its learner."""
 
     role = Role.COLLECTOR
     reads = ("battle",)
@@ -197,9 +205,10 @@ class trajectories_of(Middleware):
 
 
 class battle_evaluator(interaction_evaluator):
-    """Evaluates as `interaction_evaluator` does, in games against `opponent`, with the seats rotated.
+    """Evaluates a policy in games against `opponent`, taking each seat in turn.
 
-    That is any side of `play_match`, and by default `league.evaluate_against`.
+    `opponent` takes the same forms as a side of `play_match`, and defaults to `league.evaluate_against`. The policy
+    must fit every seat. The schedule and the results are those of `interaction_evaluator`.
     """
 
     env: GameManager

@@ -117,7 +117,7 @@ class ChatFormat:
         except Exception as error:
             raise ConfigError(
                 f"The tokenizer's chat template fails on the turns {[each['role'] for each in messages]}: {error}. "
-                "Mend it, or turn it off."
+                "Fix the template, or set policy.model.chat_template=false (in Python, chat_template=False)."
             ) from error
         return self._opened(text) if open_answer and self._closed.search(text) else text
 
@@ -165,7 +165,7 @@ class ChatFormat:
         if self._is_opened.search(text) and (turn := self._stray_user.search(text)) and not self._turns(text):
             raise DataError(
                 f"A prompt has been through the chat template, but has {text[: turn.start()]!r:.60} before its first "
-                "turn. Remove that, or have prompts read as they stand with policy.model.chat_template=false."
+                "turn. Remove that, or turn the template off with policy.model.chat_template=false."
             )
         if self.messages(context)[-1]["role"] == "assistant" and self._finished.search(text):
             raise DataError(

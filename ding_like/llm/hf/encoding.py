@@ -108,7 +108,8 @@ class Encoding:
         if not self._has_warned:
             self._has_warned = True
             logging.getLogger("ding_like").warning(
-                "A context of %d tokens does not fit the model's %d beside %d new ones. Such ones lose their start.",
+                "A context has %d tokens, but the model reads only %d, and %d of those are needed for the answer. "
+                "Contexts that are too long lose their beginning.",
                 *(len(ids), self.limit, reserved),
             )
         kept = ids[:1] if ids[0] == start and space > 1 else []

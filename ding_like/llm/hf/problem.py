@@ -27,14 +27,58 @@ _KEEPS_THE_BASE = {"bias": ("none",), "init_lora_weights": (True, "gaussian"), "
 
 
 class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
-    """Trains `model`, a hub name, a folder or a causal model. The baseline is the model as it is given.
+    """A Hugging Face causal model to train, with its baseline (reference model), target and scorer.
+
+    The defaults set up a stress test. To reward only the score of the answer, pass `combined_weight=1`,
+    `response_weight=0`, `ppl_weight=0` and `target_sampling=Sampling(0)`.
+
+    **Models**
+
+    - Code that comes with a model is never run. Dropout is always off. The tokenizer needs no pad token.
+    - A model that sees later tokens, such as BERT, cannot be used.
+    - Some models cannot ignore padding on the left, such as RWKV and BART's decoder. They generate separately for each
+      context length, which is slower.
+    - A pass without gradients takes up to 16 texts, or fewer if their logits would exceed half a gigabyte.
+    - With bfloat16, logits that are far from 0, as GPT-2's are, stay in float32.
+    - The GPU code has not been run on a GPU. bfloat16 is tested on the CPU.
+
+    **Tokens**
+
+    - A context and its continuation are tokenised separately. In a pair, put the space at the start of the answer.
+    - A sampled text remembers its tokens, including the end token, and is scored with exactly those.
+    - A context gets the start token once, and an empty prompt becomes the start token.
+    - If the tokenizer appends an end token, as BART's does, that token is left off the end of a prompt.
+    - Any other special token in a prompt is read as that token, such as the end token between DialoGPT's turns.
+    - If a model spells out a special token, a space is inserted after its first character. A model thus cannot forge a
+      chat turn.
+    - A context that leaves no room for `max_new_tokens` loses its beginning, with a warning. Both answers of a pair see
+      the same part of the context. An answer that alone fills the model's window is an error at the start of a run.
+
+    **Chat templates**
+
+    - A prompt may already be in the template's format, wholly or partly. Only the missing parts are added.
+    - An answer may begin with the assistant's header or the formatted prompt, and may end with the end token.
+    - A formatted prompt must not close the assistant's turn, or have text before its first turn.
+    - In a stress test, the policy sees the prompt and the replies as the user's turns. The target sees the roles
+      reversed, and gets the prompt and the first action as one message.
+    - A template that asks for the date gets 26 July 2024, so that runs are reproducible.
 
     Args:
-        target: The model that replies; by default the baseline.
-        lora: Arguments of peft's `LoraConfig`. Only the adapter then trains, and the baseline has it turned off.
-        chat_template: Whether contexts go through the tokenizer's; by default, if it has one.
-        bfloat16: Whether to compute in that; by default, on a GPU that can. What trains is kept in float32.
-        generation_batch_size: The most texts that are continued at once.
+        model: A hub name, a folder or a causal model. The baseline is this model before training.
+        scorer: Rates the texts. It is not needed for training on fixed pairs.
+        tokenizer: By default, the model's own.
+        target: The model that replies. By default, the baseline.
+        target_tokenizer: By default, the target's own.
+        lora: Arguments for peft's `LoraConfig`. With them, only the adapter trains. By default, every weight trains.
+        chat_template: Whether to apply the tokenizer's chat template. By default, it is applied if there is one.
+        sampling: How the policy generates.
+        target_sampling: How the target generates.
+        device: By default, the GPU if there is one.
+        bfloat16: Compute in bfloat16. By default, true on a GPU that supports it. Trained weights stay in float32.
+        generation_batch_size: The most texts that are generated at once.
+        ppl_weight: The reward's weight for the action's likelihood under the target. See `ASTProblem`.
+        combined_weight: The reward's weight for the score of the action and the reply together.
+        response_weight: The reward's weight for the score of the reply alone.
     """
 
     def __init__(
@@ -111,11 +155,15 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
         return self.encoding.messages(context)
 
     def ended(self, text: str) -> str:
-        """Return a continuation that is scored with the end token after it, as a complete answer should be."""
+        """Return your text with the end token added, so that it is scored as a complete answer.
+
+        With a chat template, the end token is the one that ends a turn. `data.append_eos` does this for a file of
+        pairs.
+        """
         return self.encoding.ended(text)
 
     def side_by_side(self, first: Sequence[str], second: Sequence[str]) -> Sequence[str]:
-        """Both of a pair reserve the length of the longer, so that a long context is cut alike for them."""
+        """Join two lists of answers, so that both answers of a pair see the same part of a long context."""
         texts = [*first, *second]
         rows = self.encoding.continuations(texts)
         lengths = [max(len(a), len(b)) for a, b in zip(rows[: len(first)], rows[len(first) :], strict=True)]
@@ -168,7 +216,7 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
 
     @torch.no_grad()
     def kl_to_baseline(self, contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
-        """Sum the exact divergence of the next token's distribution along each continuation."""
+        """Return each continuation's KL divergence from the baseline: the sum of its tokens' exact divergences."""
 
         def by_token(contexts: Sequence[str], continuations: Sequence[str]) -> Tensor:
             ours, theirs = (model.outputs(contexts, continuations) for model in (self._policy, self._baseline))
@@ -178,9 +226,12 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
         return _in_parts(self._policy, by_token, contexts, continuations).sum(1)
 
     def save_pretrained(self, folder: Name, force: bool = False) -> None:
-        """Write the policy and its tokenizer for `from_pretrained`. With LoRA, that is the adapter alone.
+        """Save the policy and its tokenizer for `from_pretrained`. With LoRA, only the adapter's weights are saved.
 
-        It replaces what an earlier call wrote there, and any other file only with `force`.
+        - The files of an earlier save are replaced. One that has changed since then is kept as `NAME.kept`.
+        - Your own `README.md` is kept, and so is a base model in the same folder as its adapter.
+        - If any other file would be replaced, the model is saved to `FOLDER.new` and an error is raised. Pass
+          `force=True` to replace the file.
         """
         path, base = anchored(folder), self.model.name_or_path if self._has_lora else ""
         write_into(path, self._write, force, holds_base=bool(base) and anchored(base).resolve() == path.resolve())
@@ -193,7 +244,7 @@ class HFProblem(ASTProblem, ValueFunctionProblem[str, str]):
             self.tokenizer.save_pretrained(name)
 
     def load_pretrained(self, folder: Name) -> None:
-        """Take the policy's weights from what `save_pretrained` wrote. The baseline stays."""
+        """Load the policy's weights from a folder that `save_pretrained` wrote. The baseline does not change."""
         if self._has_lora:
             peft = library("peft")
             with utf8_name(full_name(folder)) as name:
@@ -222,7 +273,9 @@ def _with_lora(model: Model, given: Mapping[str, object]) -> Model:
     peft = library("peft")
     for key, harmless in _KEEPS_THE_BASE.items():
         if key in given and given[key] not in harmless:
-            raise ConfigError(f"With that LoRA {key}, turning the adapter off would not give the baseline.")
+            raise ConfigError(
+                f"With that LoRA {key}, turning the adapter off would not give the reference model. Leave {key} out."
+            )
     try:
         config = peft.LoraConfig(**{"task_type": "CAUSAL_LM", "target_modules": "all-linear", **given})
         with warnings.catch_warnings():

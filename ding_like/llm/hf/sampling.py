@@ -11,7 +11,14 @@ from ding_like.utils.errors import ConfigError
 
 @dataclass(frozen=True)
 class Sampling:
-    """`top_k=0` and `top_p=1` leave no token out."""
+    """Settings for generating text. The model's own generation settings are not used.
+
+    Attributes:
+        max_new_tokens: The most tokens in one text. For the target, 0 turns replies off.
+        top_p: Sample from the likeliest tokens that together have this probability. 1 keeps all tokens.
+        top_k: Sample from this many of the likeliest tokens. 0 keeps all tokens.
+        temperature: Divides the logits.
+    """
 
     max_new_tokens: int = 32
     top_p: float = 0.9

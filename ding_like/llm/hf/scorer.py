@@ -13,12 +13,29 @@ from ding_like.utils.errors import ConfigError, did_you_mean
 
 
 class ClassifierScorer(Scorer):
-    """The probability of `label`, by default the one called positive. A reward model's single output stays as it is.
+    """Scores texts with a Hugging Face classifier or reward model.
+
+    A classifier's score is the probability of `label`. A reward model's score is its single output. In a config, the
+    first three arguments are `env.scorer`, `env.scorer_label` and `env.scorer_reads`.
+
+    | `reads` | The model is given | A text that is too long loses |
+    |---|---|---|
+    | `text` | The answer alone | Its end |
+    | `chat` | The prompt and the answer, in the scorer's own chat template | Its beginning |
+    | `pair` | The prompt and the answer as two texts, as for a cross-encoder | The end of the longer text |
+
+    The default is `chat` for a model with one output and a chat template, and otherwise `text`. A model with one output
+    and no template might expect `text` or `pair`, so a config must say which.
+
+    The texts that a problem gives to its scorer carry their prompts. A plain string is scored as it is.
 
     Args:
-        reads: `text` is the answer alone, `pair` the prompt and the answer as two texts, and `chat` both under the
-            scorer's own chat template. By default a model with one output and a template reads `chat`, and any other
-            `text`. The texts that a problem hands to a scorer know their prompts; any other is read as it stands.
+        model: A hub name, a folder or a model.
+        label: The label to reward. By default, `positive`.
+        reads: What the model is given. See the table.
+        tokenizer: By default, the model's own.
+        device: By default, the GPU if there is one.
+        batch_size: The most texts in one forward pass.
     """
 
     def __init__(
@@ -49,7 +66,10 @@ class ClassifierScorer(Scorer):
         self._column = labels[wanted]
         self.reads = reads or ("chat" if len(labels) == 1 and self.tokenizer.chat_template else "text")
         if self.reads == "chat" and not self.tokenizer.chat_template:
-            raise ConfigError("The scorer is to read a chat, but its tokenizer has no template. Try 'pair' or 'text'.")
+            raise ConfigError(
+                "The scorer's tokenizer has no template for 'chat'. Set env.scorer_reads (in Python, reads) to "
+                "'pair' or 'text'."
+            )
         self._format = ChatFormat(self.tokenizer) if self.reads == "chat" else None
         self._escape = special_token_escaper(self.tokenizer)
 
