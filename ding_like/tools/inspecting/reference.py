@@ -15,6 +15,7 @@ from ding_like.config.schema.env_schedule import EnvSchedule
 from ding_like.config.schema.language import ALGORITHM_KEYS, LanguageRunConfig
 from ding_like.config.schema.offline import OfflineRunConfig
 from ding_like.config.tree import lookup
+from ding_like.tools.inspecting.di_engine_reference import di_engine_section
 from ding_like.tools.inspecting.field_docs import settings_of
 from ding_like.tools.inspecting.model_keys import COMMON, model_meanings
 from ding_like.tools.inspecting.reference_notes import INIT_FROM, LIMITS, MIDDLEWARE
@@ -173,7 +174,7 @@ def _blocks() -> Iterator[str]:
 
 
 def page() -> str:
-    return "\n".join([_HEAD, "\n\n".join(_blocks()), ""])
+    return "\n".join([_HEAD, "\n\n".join([*_blocks(), di_engine_section()]), ""])
 
 
 if __name__ == "__main__":
