@@ -113,5 +113,7 @@ def describe(result: Mapping[str, Any]) -> str:
             f"losses. Score {row['score']:.3f} (95%: {low:.3f} to {high:.3f}), mean return {row['return_mean']:.3g}"
         )
     if result["cut_games"]:
-        lines.append(f"{result['cut_games']:,} games were judged as they stood at env.max_eval_episode_steps.")
+        lines.append(
+            f"{result['cut_games']:,} games reached env.max_eval_episode_steps, and were scored by the returns so far."
+        )
     return "\n".join(lines)

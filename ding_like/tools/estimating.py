@@ -59,9 +59,8 @@ def estimate(
     torch.set_num_threads(1)  # The networks are small, and a seed then gives one estimate on any number of cores.
     if faces != "wrapped" and (wrappers := changing_wrappers(saved)):
         raise ConfigError(
-            f"The policy learned behind {', '.join(wrappers)}, which can change observations or actions, so it can be "
-            "judged only by data from behind them too, as `ding-like collect` writes it. If this is such data, pass "
-            "--faces wrapped."
+            f"The policy was trained with {', '.join(wrappers)}, which can change observations or actions. The data "
+            "must be logged with the same wrappers, as `ding-like collect` does. If it was, pass --faces wrapped."
         )
     policy = saved.rebuild_with({})
     refuse_recurrent(policy)

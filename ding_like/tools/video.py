@@ -51,7 +51,9 @@ class RecordedEnvs:
     def advance(self, actions: np.ndarray, active: np.ndarray) -> Any:
         step = self._envs.advance(actions, np.arange(len(active)) == active.argmax())
         if not self._frames:
-            raise ConfigError("The env cannot be recorded, as its class drops env.env_wrapper. Hand cfg to its base.")
+            raise ConfigError(
+                "The env cannot be recorded, as its class drops env.env_wrapper. Pass cfg on to its base class."
+            )
         for frame in self._frames:
             if isinstance(frame, EnvError):
                 raise frame

@@ -79,7 +79,7 @@ def test_any_other_live_object_must_be_overridden_on_loading(live):
     save_config(load_config(minimal(model={"activation": live})), "c.yaml")
     message = refusal("c.yaml")
     assert "had a live object at policy.model.activation" in message
-    assert "Override that key, or go through the script" in message
+    assert "start its script or .py config again" in message
     assert load_config("c.yaml", ["policy.model.activation=elu"]).policy.model.activation == "elu"
 
 

@@ -63,7 +63,7 @@ def refuse_endless(tree: Mapping[str, Any]) -> None:
         if name.endswith("_env_num") and count > _MOST_SINGLE_ENVS and not _steps_as_one(tree["env"]):
             most, hint = _MOST_SINGLE_ENVS, ", or use a batched env"
         if count > most:
-            problems.add(f"{name} is {count:,}, which no machine would get through. Give {most:,} or less{hint}.")
+            problems.add(f"{name} is {count:,}, which would take too long on any machine. Give {most:,} or less{hint}.")
     problems.raise_any()
 
 
@@ -79,7 +79,7 @@ def require_room_to_train(cfg: Mapping[str, Any]) -> None:
     long = _MANY_EPISODES if key[-1] == "n_episode" else _LONG_COLLECTION
     if cfg["max_env_step"] and rows > max(long, 10 * cfg["max_env_step"]):
         raise ConfigError(
-            f"With {dotted(key)} at {lookup(cfg, key):,}, one collection takes {rows:,} env steps or more, "
+            f"With {dotted(key)} at {lookup(cfg, key):,}, one rollout takes {rows:,} env steps or more, "
             f"far beyond max_env_step ({cfg['max_env_step']:,}). Lower the first, or raise the second."
         )
 

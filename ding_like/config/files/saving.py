@@ -89,8 +89,8 @@ def refuse_markers(tree: dict[str, Any]) -> None:
             )
     for key, name in markers(tree).items():
         problems.add(
-            f"This run had a live object at {key} ({name}), which a file cannot hold. Override that key, or go "
-            "through the script or .py config that made the run; runtime.resume=true continues it."
+            f"This run had a live object at {key} ({name}), which could not be saved. Override that key. Or, to "
+            "continue the run, start its script or .py config again with runtime.resume=true."
         )
     problems.raise_any()
 

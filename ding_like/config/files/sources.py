@@ -36,7 +36,7 @@ def open_source(source: Source, create_config: Mapping[str, Any] | None = None) 
     create: Any
     if isinstance(source, str | os.PathLike):
         main, create, name = _open_named(os.fspath(source))
-        if name == os.fspath(source):  # Not a file, but a shipped config or an algorithm.
+        if name == os.fspath(source):  # Not a file, but a built-in config or an algorithm.
             choices = Choices({})
     elif isinstance(source, list | tuple) and len(source) == 2:
         main, create = source
@@ -45,7 +45,7 @@ def open_source(source: Source, create_config: Mapping[str, Any] | None = None) 
     create = create if create_config is None else create_config
     if not isinstance(main, Mapping) or not isinstance(create, Mapping | None):
         raise ConfigError(
-            "A config is a path, a shipped name, an algorithm's name, a dict, or the pair of dicts "
+            "A config is a path, a built-in config's name, an algorithm's name, a dict, or the pair of dicts "
             f"(main_config, create_config), not {show(create if isinstance(main, Mapping) else main)}."
         )
     return Given(copy_tree(main, copy_objects=True), copy_tree(create or {}), name, choices)
@@ -65,7 +65,7 @@ def _open_named(name: str) -> tuple[Mapping[str, Any], Mapping[str, Any], str]:
         main, create = read_file(path)
         return with_arrays(main, path.parent), create, path.stem
     if path.stem in shipped or path.stem in default_configs():
-        raise ConfigError(f"There is no config file {name}. For the shipped config, give just '{path.stem}'.")
+        raise ConfigError(f"There is no config file {name}. For the built-in config, give just '{path.stem}'.")
     if path.suffix.lower() in SUFFIXES:
         return *read_file(path), path.stem
     nearby = [str(file) for suffix in SUFFIXES if os.path.exists(file := f"{name}{suffix}")]  # noqa: PTH110
@@ -74,4 +74,4 @@ def _open_named(name: str) -> tuple[Mapping[str, Any], Mapping[str, Any], str]:
         if nearby
         else did_you_mean(name, {*shipped, *POLICY_REGISTRY, *LANGUAGE_ALGORITHMS})
     )
-    raise ConfigError(f"{show(name)} is not a config file, a shipped config or an algorithm.{hint}")
+    raise ConfigError(f"{show(name)} is not a config file, a built-in config or an algorithm.{hint}")

@@ -131,6 +131,6 @@ def _check_source(run: ConfigTree, problems: Problems) -> None:
         if env.tree_width < 2 and kind != "llm_ppo":
             problems.add(f"{kind} compares siblings, so env.tree_width must be 2 or more.")
         if run.policy.collect.n_episode * env.tree_width**env.tree_depth > _MOST_NODES:
-            problems.add(f"A collection would have over {_MOST_NODES:,} nodes. Lower env.tree_depth or env.tree_width.")
+            problems.add(f"A rollout would have over {_MOST_NODES:,} nodes. Lower env.tree_depth or env.tree_width.")
         if not (env.ppl_weight or env.combined_weight or (env.response_weight and env.reply_tokens)):
             problems.add("Every reward would be the same. Set env.combined_weight.")

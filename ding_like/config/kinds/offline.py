@@ -36,7 +36,7 @@ class Offline(RunKind):
             name = policy_class.__name__
             problems.add(f"Only h2o uses a simulator, not {name}. To evaluate in it, name it under env.")
         if isinstance(env := tree.get("env"), Mapping) and without_own_keys(env).get("schedule"):
-            problems.add("env.schedule steers the envs that a run collects from, and an offline run has none.")
+            problems.add("env.schedule changes the training envs, but an offline run has none. Remove it.")
         if tree.get("reward_model") is not None:
             problems.add("reward_model rewards exploring, which an offline run cannot do. Set it to null.")
 

@@ -29,7 +29,7 @@ def _refuse_bare_names(keys: object) -> object:
     names = [keys] if isinstance(keys, str) else keys
     if names and isinstance(names, list | tuple) and isinstance(names[0], str):
         raise ValueError(
-            f"Say how an episode's values become one, as in { ({names[0]: 'sum'}) }. The choices are sum, mean, max, "
+            f"Say how to combine an episode's values, as in { ({names[0]: 'sum'}) }. The choices are sum, mean, max, "
             "min and last"
         )
     return keys

@@ -186,8 +186,9 @@ def sweep(config: str, space: Path, overrides: tuple[str, ...], **options: Any) 
     `policy.eval.evaluator.eval_freq` so that a trial has ten evaluations or more. Trials that end only by `train_epoch`
     are not pruned.
 
-    With a bound, the search steers towards trials that satisfy it, and nothing is pruned. `--jobs` has the same default
-    as for [seeds](#several-seeds). A sweep is sure to be reproducible only with `--jobs 1 --no-prune`.
+    With a bound, the search steers towards trials that satisfy it, the best of those wins, and nothing is pruned.
+    `--jobs` has the same default as for [seeds](#several-seeds). A sweep is sure to be reproducible only with
+    `--jobs 1 --no-prune`.
 
     ### The sweep folder
 

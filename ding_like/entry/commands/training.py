@@ -97,7 +97,7 @@ def train(config: str, overrides: tuple[str, ...], seeds: list[int] | None, at_o
     `runtime.threads` yourself. With the same number of threads, a seed gives the same result as it does alone.
     """
     if at_once and seeds is None:
-        raise click.UsageError("--jobs counts the seeds that train at a time. Add --seeds, or leave it out.")
+        raise click.UsageError("--jobs sets how many seeds train at once. Add --seeds, or leave it out.")
     with importing():
         from ding_like.entry.starting import check_early, load_checked
         from ding_like.utils.terminal import forgiving_output

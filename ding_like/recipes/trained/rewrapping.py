@@ -59,7 +59,7 @@ def section_like(section: dict[str, Any], theirs: Mapping[str, Any], create: Cre
 
 
 def _score_it_alone(wanted: Wrappers) -> str:
-    return f"The baseline learned behind {wrapper_names(wanted) or 'no such wrapper'}, so score it on its own."
+    return f"The baseline was trained with {wrapper_names(wanted) or 'no such wrapper'}, so score it on its own."
 
 
 def _rewrapped(

@@ -123,7 +123,7 @@ def _import_modules(policy_section: Mapping[str, object]) -> None:
 
 def _named_model(content: Mapping[str, Any], given: Mapping[str, object], trusted: Mapping[str, object]) -> nn.Module:
     if not isinstance(name := given.get("type"), str):
-        raise ConfigError("Settings under policy.model count only beside policy.model.type. Add that.")
+        raise ConfigError("Settings under policy.model need policy.model.type too. Add that.")
     if not callable(kind := MODEL_REGISTRY.resolve(name)):
         raise ConfigError(f"policy.model.type is '{name}', a {type(kind).__name__}. Name the model's class.")
     own = {key: value for key, value in given.items() if key not in ("type", "import_names", *ENCODER_KEYS)}

@@ -57,7 +57,7 @@ def env_section(saved: SavedPolicy, given: Mapping[str, Any], role: str = "colle
     key = "type" if checked["type"] else "env_id"
     if not checked[key] and _learned_from_data(saved):
         raise ConfigError(
-            "The run learned from data, without an env. Name one with env.env_id=..., or estimate the policy's worth "
+            "The run learned from data, without an env. Name one with env.env_id=..., or estimate the policy's value "
             "from data with `ding-like ope RUN --data FILE`."
         )
     if not checked[key] or checked[key].startswith("__main__:"):
@@ -129,8 +129,9 @@ def require_trained_env(
     if doubt:
         key = "type" if section.get("type") else "env_id"
         raise ConfigError(
-            f"The config's env, {section[key]}, may not be the one that the policy learned in: {doubt}. Name a "
-            f"function that builds that one as env.{key}=module:name. For the config's, add env.{key}={section[key]}"
+            f"The config's env, {section[key]}, may not be the one that the policy learned in: {doubt}. To use the "
+            f"training env, name a function that builds it: env.{key}=module:name. To use the config's env anyway, "
+            f"add env.{key}={section[key]}"
         )
 
 
@@ -165,7 +166,7 @@ def difference_from(trained: Mapping[str, Any], built: Mapping[str, Any], given:
         and "kwargs" not in given
         and (unknown := _parameters(built["env"]) - trained["kwargs"].keys())
     ):
-        return f"a script built that, and there is no telling what it gave as {', '.join(sorted(unknown))}"
+        return f"a script built that env, and did not record its value of {', '.join(sorted(unknown))}"
     return None
 
 

@@ -135,11 +135,14 @@ class Scores:
             lines += ["", f"{self.baseline.cut_episodes} of the baseline's episodes were cut at the step cap."]
         for scores in filter(None, (self, self.baseline)):
             if count := scores.replaced_episodes:
-                lines += ["", f"The env kept failing in {count} episodes of {scores.name}, which others replaced."]
+                lines += [
+                    "",
+                    f"The env kept failing in {count} episodes of {scores.name}, so other seeds were used.",
+                ]
         if not self.same_starts:
             lines += [
                 "",
-                "The two did not begin every episode alike, so the intervals are wider than they need be. Let the "
+                "The two started some episodes differently, so the intervals are wider than they need be. Let the "
                 "env draw from self.np_random, which reset(seed=...) seeds. If it is batched, use an env for "
                 "each episode.",
             ]

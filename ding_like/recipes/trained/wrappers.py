@@ -39,8 +39,8 @@ def wrappers_to_apply(policy: Policy, saved: SavedPolicy, faces: str | None, opt
     raw, wrapped = option.format("raw"), option.format("wrapped")
     if faces is None:
         raise ConfigError(
-            f"The policy learned behind {', '.join(names)}, which can change observations or actions. Say which env it "
-            f"will act in: {wrapped} for one inside the same wrappers, or {raw} for the env without them."
+            f"The policy was trained with {', '.join(names)}, which can change observations or actions. Say which env "
+            f"it will act in: {wrapped} for one inside the same wrappers, or {raw} for the env without them."
         )
     try:
         with isolated_randomness():
@@ -134,8 +134,8 @@ def _rebuilt(saved: SavedPolicy) -> gymnasium.Env:
         trained = [each for each in trained if identities([each])[0] not in built] or trained
     name = _short(next((each for each in trained if not _is_plain(each)), trained[0])["type"])
     raise ConfigError(
-        f"Its {name} is or takes code of your own, or data that is not kept. That is rebuilt only from a run's folder "
-        "whose env.env_wrapper names each wrapper as it was trained with."
+        f"Its {name} is or takes code of your own, or data that the checkpoint lacks. To rebuild it, give a run's "
+        "folder whose env.env_wrapper lists the same wrappers as in training."
     )
 
 
@@ -170,7 +170,7 @@ def _stub_like_config(saved: SavedPolicy) -> StubEnv:
     """Without a record of the raw spaces, the env is built once to tell them."""
     named = [*map(_name, _entries(saved))]
     if live := [name for name in named if markers({"name": name})]:
-        raise ConfigError(f"Its {_short(live[0])} was a live object, which no file holds.")
+        raise ConfigError(f"Its {_short(live[0])} was a live object from Python, which could not be saved.")
     plain = {"env_wrapper": [], "act_scale": False, "use_mask": False}
     if "env" not in saved.config and (own := [name for name in named if ":" in name]):
         raise ConfigError(f"Its {own[0]} is code that a checkpoint may not run. Name the run's folder.")

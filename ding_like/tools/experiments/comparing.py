@@ -52,7 +52,9 @@ def compare(
         logger.warning("Some runs are unfinished, so all are compared at %s %s. --at picks another.", _count(at), unit)
     groups = [(group, kept) for group, curves in groups if (kept := _reaching(curves, at, unit))]
     if not groups:
-        raise DataError("No run has got that far. Give a lower --at." if at else "No run has got beyond its start.")
+        raise DataError(
+            "No run has reached that point. Give a lower --at." if at else "No run has logged anything past its start."
+        )
     keys = differing_keys([group.settings for group, _ in groups])
     if unlike := [key for key in keys if key.startswith(_TASK)]:
         logger.warning("These configs differ in %s, so their scores may not be on one scale.", ", ".join(unlike))

@@ -81,7 +81,7 @@ def in_folder(folder: Path, work: Callable[[Path, Guard], None], again: Callable
                     f"{folder} is gone, so no more runs start. Those that were under way have saved themselves in "
                     f"folders named {folder}_*, where `ding-like resume` continues them."
                 )
-            click.echo(f"{folder} was moved. The runs go on in {found}")
+            click.echo(f"{folder} was moved. The runs continue in {found}")
             folder, work = found, again
     finally:
         lock.release()

@@ -151,7 +151,7 @@ def _require_ours(path: Path) -> None:
                 names <= {NAME} and not database.execute("SELECT 1 FROM trials").fetchone()
             )
     if not is_ours:
-        raise CheckpointError(f"{path} is not a sweep's. Choose another folder with exp_name=...")
+        raise CheckpointError(f"{path} is not a sweep's database. Choose another folder with exp_name=...")
 
 
 @contextmanager

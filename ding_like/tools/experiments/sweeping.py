@@ -291,7 +291,7 @@ class _Search:
         complete, pruned, failed = (len(self.study.trials(state)) for state in ("COMPLETE", "PRUNED", "FAIL"))
         click.echo(f"Trials: {complete} complete, {pruned} pruned, {failed} failed.")
         if excess_of(best):
-            click.echo(f"No trial has kept {self.goal.objective.conditions}, so the nearest counts as the best.")
+            click.echo(f"No trial has met {self.goal.objective.conditions}, so the nearest one is the best.")
         click.echo(f"The best is trial {best.number}, which scores {best.value:.4g} with {_words(best.params)}")
         config, runs = (shell_word(path) for path in (self.folder / BEST, f"{self.folder}_best"))
         seeds = f"{self.cfg.seed + 1}-{self.cfg.seed + 5}"

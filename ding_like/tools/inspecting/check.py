@@ -83,7 +83,7 @@ def _trials(
     yield (seeding := check_seeding(cfg, survey.traces[: half + 1]))
     resumed = resume.finish(cfg)
     if seeding.status == "fault" and resumed.status != "ok":
-        resumed = resumed._replace(hint=f"Mend the seeding first, which may be enough. {resumed.hint}")
+        resumed = resumed._replace(hint=f"Fix the seeding first, which may be enough. {resumed.hint}")
     yield resumed
 
 

@@ -69,7 +69,7 @@ class ResumeTrial:
             difference = _first_difference(resumed, self._traces)
         if difference is None:
             return Finding("resume", "ok", f"After a restore, the next {len(self._traces):,} steps were the same.")
-        message = f"A resume would be reported as exact, but left the unbroken run at step {difference[0]:,} after it."
+        message = f"A resume would be reported as exact, but the restored env diverged at step {difference[0]:,}."
         return Finding("resume", "fault", message, _OWN_STATE)
 
 

@@ -113,7 +113,7 @@ class Survey:
                     "spaces",
                     "fault",
                     f"{words}, but its space allows {low[index]:.6g} to {high[index]:.6g}.",
-                    "If those values are right, widen the Box. If not, mend or clip them in the env.",
+                    "If those values are right, widen the Box. If not, fix or clip them in the env.",
                 )
 
     def observation_scale(self) -> Iterator[Finding]:
@@ -160,7 +160,7 @@ class Survey:
             )
             return Finding("time limit", "warning", message, f"{hint} If it does end later, raise --steps.")
         message = f"None is declared, but random play ended its episodes within {longest:,} steps."
-        return Finding("time limit", "ok", f"{message} Add one if a policy could go on for ever.")
+        return Finding("time limit", "ok", f"{message} Add one if a policy could play for ever.")
 
     def _ends_on_a_hidden_clock(self) -> bool:
         if self._is_game or self._was_truncated or len(self.lengths) < 4 or len(set(self.lengths)) > 1:

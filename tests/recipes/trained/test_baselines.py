@@ -93,7 +93,7 @@ def test_scores_read_well_and_name_a_missing_measure():
 
 def test_an_env_that_ignores_its_seed_is_noticed_and_new_envs_mend_that():
     with envs(env_id=f"{HERE}:Calendar") as env:
-        assert "did not begin every episode alike" in str(play(heater.off, env, 4, baseline="random"))
+        assert "started some episodes differently" in str(play(heater.off, env, 4, baseline="random"))
     figures = score(f"{HERE}:off", f"env.env_id={HERE}:Calendar", "env.info_keys.price=last", "--baseline", "random")
     assert figures["same_starts"] and figures["difference"]["price"] == {"mean": 0, "low": 0, "high": 0}
 

@@ -203,7 +203,7 @@ class Sized(gymnasium.Env):
 
 def test_eval_does_not_guess_the_arguments_of_a_class_that_a_script_built():
     script({"env_id": f"{__name__}:Sized"}, lambda: Sized(5))
-    assert "no telling what it gave as size" in refused("eval", "run")
+    assert "did not record its value of size" in refused("eval", "run")
     assert "may have trained the policy in another env" in refused("eval", "copy.pth.tar")
 
 

@@ -80,4 +80,4 @@ def test_a_sweep_takes_the_best_trial_within_bounds(monkeypatch):
     assert "The best is trial 1" in succeed(*sweep, *options)
     assert "another --subject-to" in refused(*sweep, *options[:-1], "return <= 80")
     output = succeed(*sweep, "exp_name=other", "policy.eval.best.subject_to=cost >= 2")
-    assert "No trial has kept cost >= 2" in output and "The best is trial 0" in output
+    assert "No trial has met cost >= 2" in output and "The best is trial 0" in output

@@ -72,7 +72,7 @@ def test_chance_from_outside_the_seed_also_spoils_a_resume(env, message):
     found = alarms(report_on(env))
     assert {name: row["status"] for name, row in found.items()} == {"seeding": "fault", "resume": "warning"}
     assert message in found["seeding"]["message"] and "self.np_random" in found["seeding"]["cure"]
-    assert found["resume"]["cure"].startswith("Mend the seeding first")
+    assert found["resume"]["cure"].startswith("Fix the seeding first")
 
 
 @pytest.mark.parametrize(
