@@ -12,7 +12,11 @@ from ding_like.utils.tree import Columns
 
 
 class A2CPolicy(OnPolicy[A2CConfig]):
-    """Passes over each collection once, with the plain policy gradient."""
+    """A2C (`a2c`), for Discrete, Box, MultiDiscrete and MultiBinary actions.
+
+    It makes one pass over each rollout with the plain policy gradient, and then discards the rollout. It takes the same
+    models as `PPOPolicy`.
+    """
 
     Config = A2CConfig
 
@@ -24,7 +28,7 @@ class A2CPolicy(OnPolicy[A2CConfig]):
         )
 
     def update(self, batch: Columns) -> dict[str, Tensor]:
-        """`batch` has GAE's `adv`, and `return_`: that plus the earlier value."""
+        """Take one policy-gradient step. `batch` has the advantage `adv` and the critic's target `return_`."""
         learn = self.settings.learn
         distribution, value = self.actor_and_critic(batch)
         logp, entropies = distribution.log_prob(batch["action"]), distribution.entropy()

@@ -1,4 +1,7 @@
-"""Actors turn a network's output into actions. They have no parameters, so they add nothing to saved weights."""
+"""Ways to turn a network's output into actions. Set one as your policy's `acting`.
+
+They have no parameters, so they add nothing to saved weights.
+"""
 
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
@@ -12,6 +15,8 @@ from ding_like.rl_utils.masks import best_action, masked_logits, uniform_action
 from ding_like.spaces import ActionSpec
 from ding_like.utils.tree import Columns, Tree
 
+__all__ = ["Actor", "Deterministic", "EpsilonGreedy", "SquashedGaussian", "Stochastic"]
+
 ResultT = TypeVar("ResultT")
 
 
@@ -21,26 +26,31 @@ def open_signature(method: Callable[..., ResultT]) -> Callable[..., ResultT]:
 
 
 class Actor:
-    """A policy's `acting`. `output` comes from its `network_output`, and `legal` is its action mask or None."""
+    """The base class. In its methods, `output` comes from `network_output`, and `legal` is the action mask or None."""
 
     input_count: ClassVar[int] = 1
     """How many arrays `inputs` returns."""
 
     @open_signature
     def inputs(self, actions: ActionSpec, rng: np.random.Generator, rows: int) -> tuple[Tree, ...]:
-        """Draw the last arguments of `explore`, which is traced and so must not draw them itself."""
+        """Draw the noise for `explore`. It is drawn here, in Python, because `explore` is compiled."""
         return (actions.noise(rng, rows),)
 
     @open_signature
     def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, *noise: Tensor) -> Columns:
+        """Return a dict with the `action` to take in training."""
         raise NotImplementedError
 
     def greedy(self, actions: ActionSpec, output: Columns, legal: Tensor | None) -> Columns:
+        """Return a dict with the `action` to take in evaluation."""
         raise NotImplementedError
 
 
 class EpsilonGreedy(Actor):
-    """From action values under `logit`: the best legal action, or with probability `eps` any legal one."""
+    """Takes the best action, or a random one with probability `eps`. Evaluation always takes the best.
+
+    It reads action values [B, A] from the output `logit`, and respects action masks.
+    """
 
     input_count = 2
 
@@ -57,7 +67,14 @@ class EpsilonGreedy(Actor):
 
 
 class Stochastic(Actor):
-    """A draw from the distribution that `logit` stands for, or its mode. It works for every kind of action."""
+    """Samples from the policy's distribution. Evaluation takes the distribution's mode.
+
+    It reads the output `logit`: logits [B, A], or for a Box a dict of `mu` and `sigma`. It supports every kind of
+    action, and respects action masks.
+
+    Args:
+        with_logp: Also return each sampled action's log-probability, as `logp`.
+    """
 
     def __init__(self, with_logp: bool = False) -> None:
         self.with_logp = with_logp
@@ -73,7 +90,7 @@ class Stochastic(Actor):
 
 
 class SquashedGaussian(Actor):
-    """The tanh of a normal draw with `mu` and `sigma`, or of `mu` itself."""
+    """Takes the tanh of a normal sample, from the outputs `mu` and `sigma`. Evaluation takes `tanh(mu)`."""
 
     def explore(self, actions: ActionSpec, output: Columns, legal: Tensor | None, noise: Tensor) -> Columns:
         return {"action": (output["mu"] + output["sigma"] * noise).tanh()}
@@ -83,7 +100,12 @@ class SquashedGaussian(Actor):
 
 
 class Deterministic(Actor):
-    """The network's `action`, clipped to [-1, 1]. Exploring first adds normal noise of scale `sigma`."""
+    """Adds normal noise to the output `action`, and clips to [-1, 1]. Evaluation adds no noise.
+
+    Args:
+        sigma: The noise's standard deviation. It follows a schedule only if it is also an attribute of the policy. So
+            in `build`, write `self.sigma = Scheduled(...)` and `self.acting = Deterministic(self.sigma)`.
+    """
 
     def __init__(self, sigma: Scheduled) -> None:
         self.sigma = sigma

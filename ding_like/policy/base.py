@@ -44,9 +44,27 @@ INTERFACE_KEYS = ("obs_shape", "action_shape", "action_space")
 
 
 class Policy(PolicyInterface[ConfigT]):
-    """An algorithm. It knows no env, buffer, context or logger. `Policy[MyConfig]` gives `settings` their type.
+    """The base class of every algorithm: its networks, how they act, and how they learn.
 
-    Without shapes in its config, it builds its networks when it first meets an env, a dataset or saved weights.
+    A policy knows nothing of envs, buffers or loggers. Middleware, or your own loop, uses it through `collect_mode`,
+    `eval_mode` and `learn_mode`, which share one model.
+
+    To write an algorithm, subclass `Policy[MyConfig]` and define `build`, `check_model`, `network_output`, `update` and
+    `learn`. The type argument lets your editor complete `self.settings`.
+
+    | Methods | How they run |
+    |---|---|
+    | `network_output`, `update`, `act`, `greedy` | On tensors, and compiled if possible |
+    | `learn`, `act_inputs` | In plain Python, before each call of `update` or `act` |
+
+    Code compiles if its shapes are fixed, it does not call `.item()`, and it does not branch on a tensor. Torch's
+    random functions compile only on the CPU, so draw noise in `learn` or `act_inputs` and pass it in.
+
+    Args:
+        cfg: The `policy` section of a config. The settings cannot change once the policy is built.
+        model: Your own network. By default the policy builds the one that `cfg` describes. If `cfg` has no shapes, that
+            happens when the policy first meets an env, a dataset or saved weights.
+        enable_field: Which of `"learn"`, `"collect"` and `"eval"` may be used. All three by default.
     """
 
     _managed: ClassVar[tuple[str, ...]] = (
@@ -116,8 +134,8 @@ class Policy(PolicyInterface[ConfigT]):
         keywords = {key: value for key, value in self.model_config.items() if key not in ("type", "import_names")}
         if not self._has_shapes:
             raise ConfigError(
-                f"{type(self).__name__} has its own __init__, so its model cannot wait for an env. Move that code to "
-                "build(), or set env.env_id, or else policy.model.obs_shape and action_shape."
+                f"{type(self).__name__} has its own __init__, so it needs the model's shapes at once. Move that code "
+                "to build(), or set env.env_id, or set policy.model.obs_shape and action_shape."
             )
         return self._model_class()(**keywords)
 
@@ -127,7 +145,7 @@ class Policy(PolicyInterface[ConfigT]):
         return MODEL_REGISTRY.resolve(kind)
 
     def configure(self, seed: int, executor: Executor, max_env_step: int | None) -> None:
-        """Take the run's seed, executor and budget. The first middleware that is given the config calls this."""
+        """Set the run's seed, executor and step budget. The first built-in middleware with a config calls this."""
         self._seed_streams(seed)
         self.executor, self.max_env_step, self.configured = executor, max_env_step, True
 
@@ -139,19 +157,19 @@ class Policy(PolicyInterface[ConfigT]):
 
     @classmethod
     def default_config(cls) -> EasyDict:
-        """DI-engine's defaults, for its scripts. Ours are the `cfg` of a policy that is built from `{}`."""
+        """Return DI-engine's defaults, for its scripts. For ding_like's, build a policy from `{}` and read `cfg`."""
         return EasyDict(cls.Config().model_dump() | {"model": cls.model_defaults(None)})
 
     @property
     def cfg(self) -> EasyDict:
-        """A copy of the settings. They are fixed when the policy is built, as a compiled step bakes them in."""
+        """A copy of the settings, as a dict. Changing the copy does not change the policy."""
         return EasyDict(self.settings.model_dump() | {"model": dict(self.model_config)})
 
     @classmethod
     def complete_model_config(
         cls, model: Mapping[str, object], observation_space: Space | None = None, action_space: Space | None = None
     ) -> State:
-        """Return `policy.model` with defaults and, given spaces, with shapes. Refuses spaces that do not fit."""
+        """Return `policy.model` with its defaults, and with shapes if spaces are given. Unsuitable spaces raise."""
         actions = None if action_space is None else checked_actions(cls, action_space)
         is_default = model.get("type", cls.default_model) == cls.default_model
         given = {key: value for key, value in model.items() if value is not None or key not in INTERFACE_KEYS}
@@ -168,13 +186,18 @@ class Policy(PolicyInterface[ConfigT]):
 
     @classmethod
     def convolve_in(cls, observation_space: Space, action_space: Space, model: State) -> Convolve:
-        """Return the `convolve` that the section `model` needs for these spaces. True is the default."""
+        """Return the `convolve` argument that the model needs for these spaces. True is the model's default."""
         convolve = convolve_for(network_layout(ObservationLayout(observation_space), action_spec(action_space)).leaves)
         kind = stock_family(model.get("type", cls.default_model))
         return convolve if kind and must_be_told(kind, model, "convolve", convolve) else True
 
     def bind(self, observation_space: Space, action_space: Space) -> None:
-        """Fix the spaces that the policy acts in, or refuse them. Collectors and evaluators call this."""
+        """Tell the policy the env's spaces, and check that the algorithm and the model fit them.
+
+        Collectors and evaluators call this for you. In your own loop, call it first: otherwise the policy assumes float
+        observations of `model.obs_shape`. Any later env must have the same action space, and observations that are
+        encoded in the same way.
+        """
         if self.bound:
             theirs = encoding_of(ObservationLayout(observation_space)), action_spec(action_space).space
             if theirs != (encoding_of(self.observations), self.actions.space):
@@ -206,7 +229,8 @@ class Policy(PolicyInterface[ConfigT]):
         layout, self.masked = network_layout(observations, actions), has_mask(observations, actions)
         if self.masked and self.settings.learn.ignore_done:
             raise ConfigError(
-                "An ended episode has no legal action to bootstrap from. Turn policy.learn.ignore_done off."
+                "policy.learn.ignore_done cannot be used with an action mask, because an ended episode has no legal "
+                "action to bootstrap from. Set policy.learn.ignore_done=false."
             )
         # Statistics that were gathered or loaded before the env was known stay, if they still mean the same.
         if not self.has_spaces or encoding_of(layout) != self.preprocess.encoding:
@@ -217,6 +241,7 @@ class Policy(PolicyInterface[ConfigT]):
         self.executor.forget()
 
     def require_spaces(self) -> None:
+        """Raise `ConfigError` if the spaces are not known yet, or if the model does not fit them."""
         if not self.has_spaces:
             raise ConfigError(
                 "The policy does not know its spaces. Set policy.model.obs_shape and action_shape, or call "
@@ -230,14 +255,17 @@ class Policy(PolicyInterface[ConfigT]):
 
     @property
     def learn_mode(self) -> LearnView[Self]:
+        """The policy's interface for learning from batches."""
         return LearnView(self._if_enabled("learn"))
 
     @property
     def collect_mode(self) -> CollectView[Self]:
+        """The policy's interface for acting with exploration, and for building transitions."""
         return CollectView(self._if_enabled("collect"))
 
     @property
     def eval_mode(self) -> EvalView[Self]:
+        """The policy's interface for acting deterministically."""
         return EvalView(self._if_enabled("eval"))
 
     def _if_enabled(self, view: str) -> Self:
@@ -246,10 +274,11 @@ class Policy(PolicyInterface[ConfigT]):
         return self
 
     def unsaved_attributes(self) -> State:
-        """Return what a subclass keeps outside `state_dict`. A resume reports those that have changed."""
+        """Return a subclass's attributes that `state_dict` does not save. Resuming reports those that had changed."""
         return {name: value for name, value in own_attributes(self).items() if name != "update_count"}
 
     def get_extra_state(self) -> State:
+        """Return what `state_dict` saves besides tensors, such as the update count and the random generators."""
         return {
             "update_count": self.update_count,
             "act_noise": self.act_noise.bit_generator.state,
@@ -259,6 +288,7 @@ class Policy(PolicyInterface[ConfigT]):
         }
 
     def set_extra_state(self, state: State) -> None:
+        """Restore what `get_extra_state` returned."""
         if state.get("literal_bounds", True) and self.has_spaces:  # Older snapshots took every bound as it stands.
             self.actions = action_spec(literally(self.actions.space))
         self.update_count = state["update_count"]

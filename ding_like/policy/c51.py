@@ -17,7 +17,14 @@ from ding_like.utils.tree import Columns
 
 
 class C51Policy(QLearningPolicy[C51Config]):
-    """Learns the probabilities of evenly spaced returns. A row's priority is its cross-entropy."""
+    """C51 (`c51`), for Discrete actions. It learns the probabilities of N evenly spaced returns, called atoms.
+
+    Set `model.v_min` and `model.v_max` to span your env's discounted returns. With prioritised replay, a transition's
+    priority is its cross-entropy.
+
+    The default model is `ding_like.model.C51DQN`. Your own model needs a buffer `support` with the N atoms. Its
+    `forward(obs)` returns a dict with `distribution`, their probabilities [B, A, N], and `logit`, the means [B, A].
+    """
 
     Config = C51Config
     default_model = "c51dqn"

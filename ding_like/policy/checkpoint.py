@@ -120,8 +120,8 @@ def rebuild_policy(
     if content.get("sample") and (outputs := differing_outputs(policy, content["sample"])):
         raise MissingCodeError(
             f"The rebuilt {kind.__name__} with {type(policy.model).__name__} gives another {outputs[0]} than the one "
-            "that was saved, so something that it acts with differs: its code, an argument of the model, a function, a "
-            "hook, or a global. Restore that, and pass what a script had changed as model= or functions=.",
+            "that was saved, so its code, a model argument, a function, a hook or a global has changed. Undo that "
+            "change. If the training script modified the policy, pass the modified parts as model= or functions=.",
             ["model", "functions"],
         )
     return policy

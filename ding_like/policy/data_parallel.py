@@ -71,4 +71,4 @@ def collective(operation: Callable[..., object], *arguments: object, **keywords:
     try:
         operation(*arguments, **keywords)
     except RuntimeError as error:
-        raise LearnerLostError(f"The learners have lost touch: {error}") from None
+        raise LearnerLostError(f"The learners lost their connection to each other: {error}") from None

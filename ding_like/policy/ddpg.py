@@ -14,7 +14,12 @@ from ding_like.utils.tree import Columns
 
 
 class DDPGPolicy(DeterministicPolicy[DDPGConfig]):
-    """Learns an actor that climbs its critic. By default there is one critic, no `noise`, and always `with_actor`."""
+    """DDPG (`ddpg`), for Box actions with finite bounds. It learns a deterministic actor and one critic.
+
+    The default model is `ding_like.model.ContinuousQAC`. Your own model follows the rules of `SACPolicy`, except that
+    `actor(obs)` returns actions from -1 to 1. If `forward` has a parameter `mode`, `compute_actor` returns `{"action":
+    ...}`.
+    """
 
     Config = DDPGConfig
     model_keywords: ClassVar = {"action_space": "regression"}

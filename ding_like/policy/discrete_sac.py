@@ -22,7 +22,12 @@ _SHARE_OF_MOST_ENTROPY = 0.5
 
 
 class DiscreteSACPolicy(ActorCriticPolicy[DiscreteSACConfig]):
-    """Learns a categorical actor, and critics that value every action at once. Expectations are sums, not draws."""
+    """SAC for Discrete actions (`discrete_sac`). It sums over all actions instead of sampling them.
+
+    The default model is `ding_like.model.DiscreteQAC`. Your own model follows the rules of `SACPolicy`, except that
+    `actor(obs)` returns logits [B, A], and `critic(obs)` returns values [B, A] or a list of them. If `forward` has a
+    parameter `mode`, both modes take only the observation.
+    """
 
     Config = DiscreteSACConfig
     default_model = "discrete_qac"

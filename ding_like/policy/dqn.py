@@ -15,9 +15,18 @@ from ding_like.utils.tree import Columns
 
 
 class DQNPolicy(QLearningPolicy[DQNConfig]):
-    """Learns the mean return of each action, with one Adam step on `td_loss` for each replayed batch.
+    """DQN (`dqn`), for Discrete actions, with double Q-learning, n-step returns and optional prioritised replay.
 
-    The target network becomes a copy every `learn.target_update_freq` updates, or else follows by `target_theta`.
+    The target network is copied every `learn.target_update_freq` updates. If that is null, the target moves by
+    `learn.target_theta` at each update. Dueling and noisy layers are settings of the model: `model.dueling` and
+    `model.noise`.
+
+    The default model is `ding_like.model.DQN`. Your own model's `forward(obs)` returns action values [B, A], as a
+    tensor or as `{"logit": ...}`.
+
+    For noisy layers in any Q-learning algorithm, give your model an attribute `noise_size`. Its `forward` then receives
+    that many standard normal numbers as `noise=`, except in evaluation. Such a model can be captured as a CUDA graph,
+    unlike one that draws its own noise.
     """
 
     Config = DQNConfig

@@ -95,7 +95,7 @@ def _find(text: str) -> EncoderName:
     """Return what a config's text names. A config is trusted, so this may import."""
     if text.startswith(NOT_STORED):
         raise ConfigError(
-            f"The run's encoder, a {text[len(NOT_STORED) : -1]}, could not be stored. Go through the script that made "
+            f"The run's encoder, a {text[len(NOT_STORED) : -1]}, could not be stored. Use the script that made "
             "the run, or set policy.model.encoder=module:Class."
         )
     try:

@@ -21,7 +21,14 @@ from ding_like.utils.tree import Columns
 
 
 class IMPALAPolicy(ActorValuePolicy[IMPALAConfig]):
-    """Learns from sequences that slightly older policies collected, and corrects for that with V-trace."""
+    """IMPALA (`impala`), for Discrete, Box, MultiDiscrete and MultiBinary actions. It has no memory.
+
+    It learns from replayed sequences that slightly older policies collected, and corrects for that with V-trace. The
+    replay buffer must hold at least one rollout. `Policy.window` describes the batches.
+
+    It takes the same models as `PPOPolicy`. A new `ding_like.model.VAC` gets orthogonal weights. For a Box with bounds,
+    `model.bound_type` defaults to `tanh`.
+    """
 
     Config = IMPALAConfig
     data_spec = DataSpec(columns=(*DataSpec.columns, "logp"), recorded=("action", "logit", "logp"))

@@ -18,7 +18,14 @@ from ding_like.utils.tree import Columns
 
 
 class IQNPolicy(QLearningPolicy[IQNConfig]):
-    """QR-DQN at fractions drawn anew for each row and forward pass. Evaluation spaces them evenly."""
+    """IQN (`iqn`), for Discrete actions. It learns quantiles of the return at randomly drawn fractions.
+
+    Each row of each forward pass gets new fractions. Evaluation spaces them evenly.
+
+    The default model is `ding_like.model.IQN`. Your own model has an attribute `num_quantiles`, N, and a method
+    `forward(obs, noise=None)`, where `noise` holds the fractions [B, N]. It returns a dict with `q`, the quantiles [B,
+    A, N]; `quantiles`, the fractions used; and `logit`, the means [B, A].
+    """
 
     Config = IQNConfig
     default_model = "iqn"

@@ -39,7 +39,7 @@ class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
     _managed: ClassVar[tuple[str, ...]] = ("values_afterwards", "return_moments")
 
     def learn_from(self, batch: Batch) -> list[Columns]:
-        """Run the updates of one collection, and return their metrics."""
+        """Run the updates for one rollout, and return their metrics."""
         raise NotImplementedError
 
     def build(self) -> None:
@@ -91,7 +91,7 @@ class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
         return {"obs": arrays["obs"], "traj_flag": run_ends(arrays)}, leads_elsewhere(arrays["obs"], arrays["next_obs"])
 
     def estimate_advantages(self, batch: Batch) -> dict[str, np.ndarray]:
-        """Return `value` and `adv` for rows in time order, whose `traj_flag` marks the end of each run."""
+        """Return `value` and `adv` for rows in time order. `traj_flag` marks rows that the next does not continue."""
         rows = len(batch)
         size = traced_size(rows, self.settings.collect.n_sample) if self.executor.traces else None
         whole = filled_up(batch, size) if size and size > rows else batch
@@ -105,7 +105,7 @@ class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
         return {name: column[:rows] for name, column in output.items()}
 
     def keep_on_device(self, batch: Batch) -> None:
-        """Send a collection's observations to the device once, and not with each minibatch of each epoch."""
+        """Move a rollout's observations to the GPU once, instead of once for each minibatch."""
         if self.executor.on_device and not self.state_size:
             batch.arrays["obs"] = tree_map(lambda leaf: torch.as_tensor(leaf, device=self.device), batch.arrays["obs"])
 
@@ -139,7 +139,7 @@ class OnPolicy(ActorValuePolicy[OnPolicyConfigT]):
         return outputs
 
     def training_columns(self, batch: Batch, estimate: Columns, is_new: bool) -> Columns:
-        """`estimate` has `value` and `adv`. The returns of a collection that `is_new` move the critic's scale."""
+        """Return the columns for `update`. `estimate` has `value` and `adv`. With `is_new`, update `value_norm`."""
         columns = {key: batch.arrays[key] for key in ("obs", "action", "logp")}
         columns |= {"adv": estimate["adv"], "return_": estimate["value"] + estimate["adv"]}
         if is_new and self.return_moments is not None:

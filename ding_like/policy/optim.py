@@ -1,4 +1,4 @@
-"""Optimiser, scheduled values and target networks, with all their state in tensors so that a step can be traced."""
+"""Optimisers, schedules and target networks for your own algorithm. Their state is in tensors, so they compile."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ from ding_like.utils.torch_internals import (
     submodule,
 )
 
-__all__ = ["Adam", "Optimizer", "frozen_copy", "move_target"]
+__all__ = ["Adam", "Optimizer", "Scheduled", "frozen_copy", "move_target"]
 
 _REQUIRES_GRAD, _DTYPE = attrgetter("requires_grad"), attrgetter("dtype")
 _NEGLIGIBLE = 1e-36
@@ -32,7 +32,10 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class Scheduled(nn.Module):
-    """A setting that is a constant or a schedule. Steps read `value`; `set_env_step` moves it between them."""
+    """A setting that is either a constant or a schedule. Read `value`, a tensor, in `update` or `act`.
+
+    Make it an attribute of the policy, so that `Policy.set_env_step` keeps it up to date.
+    """
 
     value: Tensor = buffer()
 
@@ -44,16 +47,27 @@ class Scheduled(nn.Module):
         self.register_buffer("value", torch.tensor(float(self.current)), persistent=False)
 
     def at(self, env_step: int, max_env_step: int | None) -> float:
+        """Return the value at this env step."""
         return self.setting.at(env_step, max_env_step) if isinstance(self.setting, Schedule) else self.setting
 
     def move_to(self, env_step: int, max_env_step: int | None) -> None:
+        """Set `value` to the value at this env step."""
         if isinstance(self.setting, Schedule):
             self.current = self.at(env_step, max_env_step)
             self.value.fill_(self.current)
 
 
 class Optimizer(nn.Module):
-    """Steps the trainable ones of `parameters`. A subclass keeps its state in flat tensors, and defines `_change`."""
+    """The base class of the optimisers. Call `step(loss)`; there is no `backward` or `zero_grad` to call.
+
+    A subclass keeps its state in flat tensors, and defines `_change`.
+
+    Args:
+        parameters: The parameters to train. Those that are frozen now are left out.
+        learning_rate: A number or a schedule.
+        max_grad_norm: Clip the gradient to this norm.
+        weight_decay: The weight of the L2 penalty.
+    """
 
     rate: Scheduled = submodule()
     step_count: Tensor = buffer()
@@ -91,7 +105,7 @@ class Optimizer(nn.Module):
         return super().__getattr__(name)
 
     def step(self, loss: Tensor) -> None:
-        """Differentiate `loss` and update the parameters. No `.grad` is left, and a frozen one stays as it is."""
+        """Compute the gradients of `loss`, and update the parameters that are not frozen. `.grad` is not set."""
         active = list(filter(_REQUIRES_GRAD, self.trained))
         self.descend(active, gradients(loss, active) if active else ())
 
@@ -221,6 +235,7 @@ def step_together(loss: Tensor, *optimizers: Optimizer) -> None:
 
 
 def frozen_copy(model: ModuleT) -> ModuleT:
+    """Return a copy of the model to use as a target network: in evaluation mode, with no trainable weights."""
     return copy_model(model).requires_grad_(False).eval()
 
 

@@ -1,4 +1,22 @@
-"""The optimisers besides Adam, and building the one that a config names. Each takes the steps of torch's own."""
+"""The optimisers that `policy.learn.optimizer` chooses among. The default is Adam.
+
+```bash
+ding-like train cartpole_ppo optimizer=adamw weight_decay=0.05
+```
+
+| `optimizer` | `optimizer_kwargs` | Updates are compiled |
+|---|---|---|
+| `adam`, `adamw` | `betas`, `eps` | Yes |
+| `rmsprop` | `alpha`, `eps`, `momentum`, `centered` | Yes |
+| `sgd` | `momentum`, `dampening`, `nesterov` | Yes |
+| Another class of `torch.optim`, such as `radam`, or your own as `module:Name` | The class's arguments | No |
+
+In Python, `optimizer` may also be the class itself. Every optimiser takes the same steps as PyTorch's, follows a
+learning rate schedule, and resumes exactly.
+
+`weight_decay` defaults to 0.01 for AdamW, and to 0 otherwise. Adam's `eps` defaults to 1e-5 for PPO, and to 1e-8
+otherwise. SAC's temperature and CQL's Lagrange multiplier always use Adam.
+"""
 
 import inspect
 from collections import deque
@@ -28,6 +46,8 @@ class AdamW(Adam):
 
 
 class RMSprop(Optimizer):
+    """RMSprop, with the options of `torch.optim.RMSprop`."""
+
     mean_square: Tensor = buffer()
     mean: Tensor = buffer()
     velocity: Tensor = buffer()
@@ -60,6 +80,8 @@ class RMSprop(Optimizer):
 
 
 class SGD(Optimizer):
+    """Stochastic gradient descent, with the options of `torch.optim.SGD`."""
+
     velocity: Tensor = buffer()
 
     def __init__(
@@ -86,7 +108,7 @@ class SGD(Optimizer):
 
 
 class TorchOptimizer(Optimizer):
-    """Any `torch.optim.Optimizer`. Its state is partly Python numbers, so the update that steps it stays eager."""
+    """Wraps any `torch.optim.Optimizer`. An update that uses it is not compiled."""
 
     def __init__(
         self,

@@ -18,7 +18,36 @@ PPOConfigT = TypeVar("PPOConfigT", bound=PPOConfig, default=PPOConfig, covariant
 
 
 class PPOPolicy(OnPolicy[PPOConfigT]):
-    """Learns from each collection for several epochs, with a clipped probability ratio."""
+    """PPO (`ppo`), for Discrete, Box, MultiDiscrete and MultiBinary actions.
+
+    It learns from each rollout for several epochs, and then discards the rollout. Each minibatch is one update. If an
+    epoch's last minibatch is short, it is filled up with rows from the first. Schedules are read at the env step where
+    the rollout began.
+
+    The default model is `ding_like.model.VAC`. Your own model's `forward(obs)` returns `(logit, value)`, or a dict with
+    those keys. For discrete actions, `logit` is [B, A], before any softmax. For a Box, it is `(mu, sigma)` or a dict
+    with those keys.
+
+    ```python
+    import torch
+    from torch import nn
+
+
+    class ActorCritic(nn.Module):
+        def __init__(self, obs_shape, action_shape):
+            super().__init__()
+            self.body = nn.Sequential(nn.Linear(obs_shape, 32), nn.Tanh())
+            self.mu, self.value = nn.Linear(32, action_shape), nn.Linear(32, 1)
+            self.log_sigma = nn.Parameter(torch.zeros(action_shape))
+
+        def forward(self, obs):
+            features = self.body(obs)
+            return (self.mu(features), self.log_sigma.exp()), self.value(features)
+    ```
+
+    If `forward` has a parameter `mode`, as in DI-engine, it returns a dict: `logit` for `compute_actor`, `value` for
+    `compute_critic`, and both for `compute_actor_critic`.
+    """
 
     Config = PPOConfig
     metrics = (*OnPolicy.metrics, "approx_kl", "clipfrac")
@@ -34,7 +63,7 @@ class PPOPolicy(OnPolicy[PPOConfigT]):
         self.clip_ratio = Scheduled(learn.clip_ratio)
 
     def update(self, batch: Columns) -> dict[str, Tensor]:
-        """`batch` has the collecting policy's `logp`, GAE's `adv`, and `return_`: that plus the earlier value."""
+        """Take one step on the clipped loss. `batch` has the old `logp`, the advantage `adv` and `return_`."""
         learn = self.settings.learn
         distribution, value = self.actor_and_critic(batch)
         logp, entropies = distribution.log_prob(batch["action"]), distribution.entropy()

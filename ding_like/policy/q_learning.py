@@ -42,7 +42,7 @@ class QLearningPolicy(ReplayPolicy[QConfigT]):
     optimizer: Optimizer = submodule()
 
     def td_loss(self, batch: Columns, noise: Tensor | None = None) -> dict[str, Tensor]:
-        """Return a batch's loss as `q_outputs`. Its `reward` is the n-step sum, and its `discount` gamma ** n or 0."""
+        """Return a dict with the batch's `total_loss`, its other metrics, and a `priority` for each row."""
         raise NotImplementedError
 
     def check_outputs(self, output: Mapping[str, Tensor], rows: int) -> None:

@@ -16,7 +16,13 @@ from ding_like.utils.tree import Columns
 
 
 class QRDQNPolicy(QLearningPolicy[QRDQNConfig]):
-    """Learns quantiles of the return at fixed fractions. A row's priority is its loss."""
+    """QR-DQN (`qrdqn`), for Discrete actions. It learns N quantiles of the return, at fixed fractions.
+
+    With prioritised replay, a transition's priority is its loss.
+
+    The default model is `ding_like.model.QRDQN`. Your own model's `forward(obs)` returns a dict with `q`, the quantiles
+    [B, A, N]; `tau`, their fractions [B, N]; and `logit`, their means [B, A].
+    """
 
     Config = QRDQNConfig
     default_model = "qrdqn"

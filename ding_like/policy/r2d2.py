@@ -26,7 +26,28 @@ from ding_like.utils.tree import Columns, TensorTree, Tree, tree_map
 
 
 class R2D2Policy(RecurrentPolicy[R2D2Config]):
-    """Double n-step Q-learning along sequences, each begun from its stored state and a burn-in."""
+    """R2D2 (`r2d2`): DQN with memory, for Discrete actions. It learns from replayed sequences.
+
+    Each sequence starts from the recurrent state that was stored with it, and a few burn-in steps refresh that state.
+    The loss is the squared TD error of double n-step Q-learning. With `learn.value_rescale`, the network predicts
+    `sign(x) * (sqrt(abs(x) + 1) - 1) + 0.001 * x` for a return x. The output `priority` has one number for each
+    sequence, which every learned step of that sequence receives. `Policy.window` describes the batches.
+
+    The default model is `ding_like.model.DRQN`. Your own model needs no `forward` and sees no time axis. It has:
+
+    | Member | Value |
+    |---|---|
+    | `state_size` | The size of one env's state. If it is 0, `encode` feeds `decode` directly |
+    | `encode(obs)` | One tensor [B, E] |
+    | `step(encoded, state)` | Features [B, F] and the next state [B, `state_size`]. Do not change `state` in place |
+    | `decode(features)` | Action values [B, A] |
+
+    The update is compiled as a loop over `step`, whatever the length of the sequences.
+
+    A collector stores each step's state in the column `prev_state`. It clears an env's state whenever that env is
+    reset, even by a resume, and snapshots include its states. Each evaluation starts new episodes from zeros, so the
+    evaluator's states are not saved. Nor is the state of a policy from `load_policy`.
+    """
 
     Config = R2D2Config
     default_model = "drqn"

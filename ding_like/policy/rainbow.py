@@ -21,7 +21,22 @@ from ding_like.utils.tree import Columns
 
 
 class RainbowDQNPolicy(QLearningPolicy[RainbowConfig]):
-    """C51 with all six ingredients on. With a model that gives no `distribution`, it has DQN's loss."""
+    """Rainbow (`rainbow`), for Discrete actions. It has DQN's settings, with all six improvements turned on.
+
+    | To turn off | Set |
+    |---|---|
+    | N-step returns | `nstep=1` |
+    | Prioritised replay | `priority=false` and `priority_IS_weight=false` |
+    | Double Q-learning | `learn.double=false` |
+    | The dueling head | `model.dueling=false` |
+    | Noisy layers | `model.noise=false` |
+    | Distributional values | `model.distributional=false`. Only then does `learn.loss` apply |
+
+    The noisy layers get new noise for each forward pass in exploration and learning, and none in evaluation.
+
+    The default model is `ding_like.model.RainbowDQN`. Your own model returns the same as one for `C51Policy`. If it
+    returns no `distribution`, Rainbow uses DQN's loss.
+    """
 
     Config = RainbowConfig
     default_model = "rainbowdqn"

@@ -20,7 +20,18 @@ from ding_like.utils.tree import Columns, TensorTree, tree_map
 
 
 class RecurrentPPOPolicy(RecurrentPolicy[RecurrentPPOConfig], PPOPolicy[RecurrentPPOConfig]):
-    """A stretch begins from its stored state, and so does any episode or env that begins within it. None is padded."""
+    """PPO with memory (`recurrent_ppo`), for Discrete, Box, MultiDiscrete and MultiBinary actions.
+
+    A minibatch consists of sequences of `unroll_len` consecutive rows of the rollout, without padding. Each sequence
+    starts from its stored recurrent state. So does any new episode, or other env, that begins within a sequence.
+
+    `collect.n_sample` and `learn.batch_size` count transitions. The batch size is rounded down to whole sequences, but
+    to at least one. `learn.ppo_param_init` initialises only the heads.
+
+    The default model is `ding_like.model.RecurrentVAC`. Your own model follows the rules of `R2D2Policy`, except that
+    `decode` returns `(logit, value)`, as a model for `PPOPolicy` does. Compilation and stored states also work as they
+    do for R2D2.
+    """
 
     Config = RecurrentPPOConfig
     splits_batches = False
@@ -102,7 +113,10 @@ class RecurrentPPOPolicy(RecurrentPolicy[RecurrentPPOConfig], PPOPolicy[Recurren
 
 def _ends(batch: Batch) -> np.ndarray:
     if "traj_flag" not in batch:
-        raise PipelineError("Recurrent PPO's data lacks traj_flag. Set it true where the next row begins another run.")
+        raise PipelineError(
+            "Recurrent PPO's data lacks traj_flag. Add that column, true where the next row is not the next step of "
+            "the same episode."
+        )
     ends = run_ends(batch.arrays) | batch.done.numpy()
     ends[-1] = True
     return ends

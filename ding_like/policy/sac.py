@@ -15,7 +15,23 @@ from ding_like.utils.tree import Columns
 
 
 class SACPolicy(GaussianPolicy[SACConfig]):
-    """Learns a squashed Gaussian actor, and the temperature that weights its entropy."""
+    """SAC (`sac`), for Box actions with finite bounds.
+
+    It learns a Gaussian actor squashed by tanh, two critics, and the temperature that weights the entropy. The critics'
+    loss is the sum of their mean squared errors.
+
+    The default model is `ding_like.model.ContinuousQAC`. Your own model needs two submodules:
+
+    - `actor(obs)` returns `(mu, sigma)` before the tanh, or a dict with those keys.
+    - `critic(obs, action)` returns a value, or a list with one value for each critic.
+
+    A layer that both use learns only from the critics' loss, and must not be a submodule of `actor` alone. A layer that
+    only the actor uses must be a submodule of `actor` alone.
+
+    If `forward` has a parameter `mode`, as in DI-engine, the policy calls `forward` instead, but both submodules must
+    still exist. `compute_actor` returns `{"logit": [mu, sigma]}`. `compute_critic` takes a dict with `obs` and
+    `action`, and returns `{"q_value": ...}`.
+    """
 
     Config = SACConfig
     model_keywords: ClassVar = {"twin_critic": True, "action_space": "reparameterization"}

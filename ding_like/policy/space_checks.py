@@ -35,8 +35,8 @@ def checked_actions(algorithm: type[PolicyInterface], space: spaces.Space) -> Ac
 def require_bounds(algorithm: type[PolicyInterface], space: spaces.Space) -> None:
     if algorithm.needs_bounded_actions and not action_spec(space).bounded:
         raise ConfigError(
-            f"{algorithm.__name__} squashes its actions into bounds, but {space} has none, or only numbers that "
-            "stand for infinity. Give it finite bounds, within which actions make sense."
+            f"{algorithm.__name__} squashes its actions into bounds, but {space} has none, or has bounds so large "
+            "that they stand for infinity. Give it finite bounds: the real limits of your actions."
         )
 
 

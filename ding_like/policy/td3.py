@@ -14,7 +14,11 @@ from ding_like.utils.tree import Columns, TensorTree
 
 
 class TD3Policy(DeterministicPolicy[TD3Config]):
-    """DDPG with two critics, a delayed actor and smoothed targets."""
+    """TD3 (`td3`), for Box actions with finite bounds.
+
+    It is DDPG with two critics (`model.twin_critic`), delayed actor updates and noise on the target action. It takes
+    the same models as `DDPGPolicy`, but `critic` returns a list of two values.
+    """
 
     Config = TD3Config
     model_keywords: ClassVar = {"action_space": "regression", "twin_critic": True}
@@ -23,7 +27,9 @@ class TD3Policy(DeterministicPolicy[TD3Config]):
         super().check_model(obs)
         critics = len(self.q_values(self.model, obs, self.actor_output(self.model, obs, "action")))
         if critics < 2 and self.settings.model.get("twin_critic") is not False:
-            raise ValueError("TD3 needs two critics; set policy.model.twin_critic=true, or to false to go with one")
+            raise ValueError(
+                "TD3 needs two critics; set policy.model.twin_critic=true, or set it to false to use only one"
+            )
 
     def update(self, batch: Columns, noise: Tensor | None = None, *, with_actor: bool) -> dict[str, Tensor]:
         learn, obs, next_obs = self.settings.learn, self.preprocess(batch["obs"]), self.preprocess(batch["next_obs"])

@@ -12,7 +12,7 @@ from ding_like.utils.streams import global_random_state, isolated_randomness, se
 
 NO_SHAPES = (
     "The policy has no model yet, as it does not know its spaces. Call policy.bind(observation_space, action_space) "
-    "first, as a collector or an evaluator does, or set env.env_id, or else policy.model.obs_shape and action_shape."
+    "first, as a collector or an evaluator does. Or set env.env_id, or policy.model.obs_shape and action_shape."
 )
 
 

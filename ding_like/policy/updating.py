@@ -32,14 +32,19 @@ class Updating(nn.Module):
     """The part of `Policy` that runs its updates."""
 
     model: nn.Module = submodule()
+    """The network."""
     device: torch.device
+    """Where the networks are: the GPU if `policy.cuda` is set and there is one, otherwise the CPU."""
     executor: Executor
+    """What runs `act` and `update`, either compiled or in plain PyTorch."""
     max_env_step: int | None
+    """The run's budget. A schedule without its own `decay` spans this many steps."""
     update_count: int
+    """The number of gradient updates so far."""
     learn_together: Callable[[Batch], Columns | list[Columns]] | None = None
     """What a run with several learners calls in place of `learn`."""
     data_parallel: DataParallelGroup | None = None
-    """Those learners, during such a call."""
+    """The group of data-parallel learners, during a call of `learn_together`."""
 
     _check_start: Callable[..., None] | None
     _modes: Modes
@@ -48,24 +53,28 @@ class Updating(nn.Module):
     _trained: list[Tensor]
 
     def set_env_step(self, env_step: int) -> None:
-        """Move the schedules."""
+        """Set every schedule to its value at this env step. The built-in learners call this before they update."""
         for schedule in self._schedules:
             schedule.move_to(env_step, self.max_env_step)
 
     def train(self, mode: bool = True) -> Self:
-        """Target networks, and the frozen parts of the others, stay in evaluation mode."""
+        """Switch to training or evaluation mode. Target networks and frozen layers stay in evaluation mode."""
         self.__dict__["training"] = mode
         self._modes.set(mode)
         return self
 
     @property
     def can_loop(self) -> bool:
-        """Whether updates may follow each other with no Python between. A user's code might read `update_count`."""
+        """Whether several updates may run in one compiled call. This is false for your own subclasses."""
         is_alone = self.data_parallel is None and self.learn_together is None
         return is_alone and is_stock(type(self)) and _STEPS_OF_LEARNING.isdisjoint(vars(self))
 
     def run_update(self, *inputs: Tree, **constants: object) -> Columns:
-        """Run `update` through the executor, and return its metrics."""
+        """Call `update` through the executor, count the update, and return its metrics.
+
+        Positional arguments are arrays or dicts of arrays, and reach `update` as tensors. Keywords are constants, such
+        as `with_actor=True`. Each combination of their values is compiled separately.
+        """
         self._before_updates(1)
         start = clock()
         output = self.executor.run(self, "update", inputs, constants, True)
@@ -112,8 +121,9 @@ class Updating(nn.Module):
         self.__dict__["update_count"] += 1  # Module.__setattr__ takes microseconds.
         if not math.isfinite(output["total_loss"]):
             raise TrainingError(
-                f"The loss of update {self.update_count} is {output['total_loss']}. Check what your middleware writes "
-                "into the data; otherwise lower the learning rate, or set policy.obs_norm and policy.reward_norm."
+                f"The loss of update {self.update_count} is {output['total_loss']}. If your middleware changes the "
+                "data, check what it writes. Otherwise lower the learning rate, or turn on policy.obs_norm and "
+                "policy.reward_norm."
             )
         for name, rate in self._rates.items():
             output[name] = rate.current

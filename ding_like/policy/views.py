@@ -39,21 +39,24 @@ class View(Generic[PolicyT]):
         self.policy = policy
 
     def reset(self, data_id: Iterable[int] | None = None) -> None:
-        """Begin new episodes for these env ids, or for all, in this view alone."""
+        """Clear this view's recurrent state for these env ids, or for all envs.
+
+        `collect_mode` and `eval_mode` each keep their own state for each env id. Snapshots include both.
+        """
         data_id = None if data_id is None else list(data_id)
         if self.mode in self.policy.view_memories:
             self.policy.view_memories[self.mode].clear(data_id)
         self.policy.reset(data_id)
 
     def get_attribute(self, name: str) -> Any:
-        """Return a setting by the last part of its key, or an attribute of the policy."""
+        """Return a setting by the last part of its key, such as `batch_size`, or an attribute of the policy."""
         section = self._section_of(name)
         if section is None or name == "model":
             return False if name in _REPLAY_FLAGS else getattr(self.policy, name)
         return getattr(section, name)
 
     def set_attribute(self, name: str, value: object) -> None:
-        """Set an attribute of the policy, unless optimisers or compiled steps may have been built from the old one."""
+        """Set an attribute of the policy. Settings and networks cannot be replaced."""
         if name == "cfg" or self._section_of(name) is not None or name in dict(self.policy.named_children()):
             raise ConfigError(
                 f"'{name}' is fixed when the policy is built. Use a schedule, or build another policy and load this "
@@ -70,7 +73,10 @@ class View(Generic[PolicyT]):
         return self.policy.parts_for("acting", "warm_start")
 
     def state_dict(self) -> State:
-        """Return the weights under `model`, with all else that acting uses, in types that `torch.load` accepts."""
+        """Return the weights, the spaces and the normalisers, in types that `torch.load` accepts.
+
+        The entry `model` can be loaded into the bare `nn.Module`.
+        """
         policy, reads = self.policy, read_in_acting(self.policy)
         state: State = {name: part.state_dict() for name, part in self._parts().items()}
         state |= {"origin": dict(policy.origin), "others": other_weights(policy, reads)}
@@ -79,7 +85,7 @@ class View(Generic[PolicyT]):
         return pack({"spaces": policy.describe_spaces()} | {name: part for name, part in state.items() if part})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Load what any view, or `CkptSaver`, saved."""
+        """Load the `state_dict` of any view, or the contents of a checkpoint."""
         state = unpack(dict(state))
         if "model" not in state:
             raise CheckpointError("The state has no 'model' entry. Pass a whole checkpoint, or {'model': weights}.")
@@ -133,33 +139,73 @@ def _complete_for_acting(policy: PolicyInterface, state: Mapping[str, Any]) -> N
     if missing := sorted(unloaded - by_name.keys()):
         raise CheckpointError(
             f"{name} acts with {', '.join(missing)}, which the saved state lacks. `ding-like resume RUN`, or the run's "
-            "script with runtime.resume=true, writes ckpt/final.pth.tar anew, with every part. If a part is a constant "
+            "script with runtime.resume=true, rewrites ckpt/final.pth.tar with every part. If a part is a constant "
             "buffer, register it with persistent=False."
         )
 
 
 class EvalView(View[PolicyT]):
+    """`policy.eval_mode`: acts deterministically."""
+
     mode = "eval_mode"
 
     def forward(self, data: Mapping[Any, object]) -> dict[Any, Columns]:
-        """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, deterministically."""
+        """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, deterministically.
+
+        Actions are on the policy's scale, such as [-1, 1] for a Box. `policy.actions.to_env` converts a batch of them
+        to the env's units.
+        """
         return self._by_env(self.policy.exploit, data)
 
 
 class CollectView(View[PolicyT]):
+    """`policy.collect_mode`: acts with exploration, and turns the env's steps into training data.
+
+    Middleware takes a view as an argument. You can also use the views in a training loop of your own:
+
+    ```python
+    import gymnasium
+
+    from ding_like.envs import BaseEnvTimestep
+    from ding_like.policy import PPOPolicy
+
+    env = gymnasium.make("Pendulum-v1")
+    policy = PPOPolicy({"learn": {"epoch_per_collect": 2, "batch_size": 64}})
+    policy.bind(env.observation_space, env.action_space)
+    collect = policy.collect_mode
+
+    transitions, (obs, _) = [], env.reset(seed=0)
+    for _ in range(128):
+        output = collect.forward({0: obs})[0]
+        action = policy.actions.to_env(output["action"][None])[0]
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        info = {"TimeLimit.truncated": truncated and not terminated}
+        timestep = BaseEnvTimestep(next_obs, reward, terminated or truncated, info)
+        transitions.append(collect.process_transition(obs, output, timestep))
+        obs = env.reset()[0] if timestep.done else next_obs
+
+    policy.set_env_step(0)  # Sets the schedules, as a pipeline's learner does.
+    metrics = policy.learn_mode.forward(collect.get_train_sample(transitions))
+    ```
+    """
+
     mode = "collect_mode"
     collect_data = True
     """Set it to False for a player of a game whose moves should not be collected."""
 
     def forward(self, data: Mapping[Any, object], **kwargs: Any) -> dict[Any, Columns]:
-        """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, exploring. Q-learning needs `eps`."""
+        """Map `{env_id: obs}` to `{env_id: {"action": ...}}`, with exploration. DQN and its variants need `eps=`."""
         policy = self.policy
         return self._by_env(
             lambda obs, **state: policy.explore(obs, **state, **kwargs) | policy.postprocess_rollout(obs), data
         )
 
     def process_transition(self, obs: object, policy_output: Mapping[str, Any], timestep: "BaseEnvTimestep") -> Columns:
-        """Return one transition, as buffers and `learn_mode.forward` accept them. A last one clears the memory."""
+        """Return one transition, in the form that buffers and `learn_mode.forward` accept.
+
+        Mark a time limit with `timestep.info["TimeLimit.truncated"]`. The last step of an episode clears that env's
+        recurrent state.
+        """
         pair = tree_map(torch.from_numpy, self._stacked([obs, timestep.obs]))
         if timestep.done:
             self.policy.view_memories[self.mode].clear_behind(policy_output)
@@ -175,9 +221,12 @@ class CollectView(View[PolicyT]):
         }
 
     def get_train_sample(self, transitions: Transitions) -> Batch | list[Batch]:
-        """Return one env's transitions, given in time order, ready for a buffer or, with advantages, for PPO.
+        """Turn one env's transitions, in time order, into a `Batch` to store or to learn from.
 
-        This also updates the normalisers, so pass each transition once. R2D2 and IMPALA get a list of sequences.
+        This updates the normalisers, so pass each transition only once. For PPO and A2C it also adds the advantages.
+
+        For R2D2 and IMPALA it returns a list of sequences. These have no burn-in, and n-step returns stop at the end of
+        each sequence.
         """
         self.policy.require_spaces()
         batch = Batch.of(transitions).copy()
@@ -195,10 +244,19 @@ class CollectView(View[PolicyT]):
 
 
 class LearnView(View[PolicyT]):
+    """`policy.learn_mode`: updates the networks."""
+
     mode = "learn_mode"
 
     def forward(self, data: Transitions) -> Columns | list[Columns]:
-        """Learn from a batch or a list of transitions or sequences. Returns metrics: a dict, or for PPO a list."""
+        """Learn from a batch or a list of transitions, and return a dict of metrics.
+
+        PPO and A2C return a list with one dict for each update. If `nstep` is above 1, the batch must come from
+        `buffer.draw`.
+
+        R2D2 and IMPALA also accept a list of sequences, each a `Batch` or a list of transitions from one episode. If a
+        sequence is longer than R2D2's `learn_unroll_len`, its first steps are the burn-in.
+        """
         self.policy.require_spaces()
         window = self.policy.window
         batch = Batch.of(data) if window is None or isinstance(data, Batch | Mapping) else pad_sequences(data, window)
@@ -217,25 +275,28 @@ class LearnView(View[PolicyT]):
             found = np.concatenate([leaf.ravel() for leaf in tree_leaves(action)])
             raise PipelineError(
                 f"The actions run from {found.min():g} to {found.max():g}. {error} Store what collect_mode.forward "
-                "returns, and give the env policy.actions.to_env(...) of it."
+                "returns, and convert it with policy.actions.to_env(...) only for the env."
             ) from None
         return conformed
 
     def monitor_vars(self) -> list[str]:
+        """Return the names of the metrics."""
         return list(self.policy.metrics)
 
     def info(self) -> str:
+        """Return the model's layers as text."""
         return str(self.policy.model)
 
     def _parts(self) -> dict[str, nn.Module]:
         return dict(self.policy.named_children())
 
     def state_dict(self) -> State:
-        """Return the acting state, with all else that the next update depends on."""
+        """Return what the other views save, plus the target networks, the optimisers and the update count."""
         progress = {"update_count": self.policy.update_count, "noise": self.policy.learn_noise.bit_generator.state}
         return super().state_dict() | pack(dict(self.policy.named_parameters(recurse=False), progress=progress))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Load the state of any view, or a checkpoint. A missing target network becomes a copy of the model."""
         super().load_state_dict(state)
         warn_of_dropped_scales(self.policy, state)
         for name, parameter in self.policy.named_parameters(recurse=False):

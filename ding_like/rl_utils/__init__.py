@@ -1,4 +1,8 @@
-"""Pure losses and returns: tensors in, unreduced tensors out."""
+"""Building blocks for the loss of your own algorithm.
+
+The functions take tensors and return one value for each row, so take the mean yourself. B is the batch size, and A the
+number of actions.
+"""
 
 from ding_like.rl_utils.distributions import categorical_sample
 from ding_like.rl_utils.masks import best_action, masked_logits

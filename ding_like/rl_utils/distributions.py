@@ -100,7 +100,7 @@ class Gaussian(Distribution[Tensor]):
 
 
 def categorical_sample(logits: Tensor, uniform: Tensor) -> Tensor:
-    """Return a draw from the softmax of `logits`, [B]: the largest, after Gumbel noise made from `uniform` [B, A]."""
+    """Sample an action [B] from the softmax of `logits` [B, A], given random numbers `uniform` [B, A] in [0, 1)."""
     return (logits - (-uniform.clamp(min=1e-10).log()).log()).argmax(-1)
 
 

@@ -8,12 +8,12 @@ _IMPOSSIBLE = -1e9
 
 
 def masked_logits(logits: Tensor, mask: Tensor | None) -> Tensor:
-    """Return logits under which an illegal action has probability 0."""
+    """Return logits that give illegal actions probability 0. `mask` is true where legal; None allows all."""
     return logits if mask is None else logits.masked_fill(~mask, _IMPOSSIBLE)
 
 
 def best_action(values: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Return the legal action of the highest value, [B]."""
+    """Return the legal action with the highest value, [B]. `mask` is true where legal; None allows all."""
     return (values if mask is None else values.masked_fill(~mask, -torch.inf)).argmax(1)
 
 

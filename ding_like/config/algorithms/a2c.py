@@ -19,8 +19,9 @@ class A2CLearnConfig(OnPolicyLearnConfig):
 
 class A2CCollectConfig(OnPolicyCollectConfig):
     n_sample: Count = 64
-    """Transitions in each collection. Below twice `learn.batch_size` it is one update; later minibatches would be
-    off-policy."""
+    """Transitions in each rollout. Keep it below twice `learn.batch_size`: a longer rollout is split into several
+    updates, and all but the first are off-policy.
+    """
 
 
 class A2CConfig(schema.PolicyConfig):

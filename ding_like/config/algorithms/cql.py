@@ -17,18 +17,18 @@ class ConservativeLearnConfig(ValueLearnConfig, SoftLearnConfig):
     min_q_weight: NonNegative = 1.0
     """The weight of the penalty on values outside the data."""
     with_lagrange: bool = False
-    """Learn a further factor of the penalty, which rises while the gap is above `lagrange_thresh`."""
+    """Learn a Lagrange multiplier for the penalty. It rises while the penalised gap exceeds `lagrange_thresh`."""
     lagrange_thresh: Number = -1.0
-    """The gap in value above which that factor rises. For CQL it must then be 0 or more."""
+    """The gap in Q-values above which the Lagrange multiplier rises. CQL's `with_lagrange` needs 0 or more."""
     initial_lagrange: Positive = 1.0
-    """That factor's first value."""
+    """The initial value of the Lagrange multiplier."""
     learning_rate_lagrange: Positive | Schedule = 3e-4
-    """Adam's learning rate for that factor."""
+    """Adam's learning rate for the Lagrange multiplier."""
 
 
 class CQLLearnConfig(ConservativeLearnConfig):
     num_actions: Count = 10
-    """Actions drawn for the penalty from each of the actor, the actor at the next state, and the whole box."""
+    """Actions sampled for the penalty from each source: the actor, the actor at the next state, and uniformly."""
 
     @model_validator(mode="after")
     def _threshold_can_be_met(self) -> Self:
@@ -47,7 +47,7 @@ class DiscreteCQLLearnConfig(OfflineLearnConfig, QTargetConfig):
     min_q_weight: NonNegative = 1.0
     """The weight of the penalty on values outside the data."""
     loss: Literal["mse", "huber"] = "mse"
-    """`mse` is the squared TD error; `huber` is half of it up to an error of 1, and linear beyond."""
+    """The loss on the TD error: squared (`mse`), or the Huber loss with a threshold of 1 (`huber`)."""
 
 
 class DiscreteCQLConfig(ValueConfig):

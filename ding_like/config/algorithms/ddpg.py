@@ -30,21 +30,21 @@ class DDPGLearnConfig(OptimizerConfig, schema.OffPolicyLearnConfig):
     learning_rate_critic: Positive | Schedule = 1e-3
     """The learning rate for the critics."""
     target_theta: Fraction = 0.005
-    """The share by which the targets move at each update of the actor."""
+    """The Polyak coefficient (tau): how far the target networks move at each update of the actor."""
     actor_update_freq: Count = 1
-    """Updates of the critics for each one of the actor."""
+    """The actor is updated once in this many updates of the critics."""
     noise: bool = False
-    """Smooth the targets with noise on the next action."""
+    """Target policy smoothing: add noise to the next action in the critics' target."""
     noise_sigma: NonNegative = 0.2
     """The standard deviation of the noise on the next action, on the scale [-1, 1]."""
     noise_range: NoiseRange = NoiseRange()
-    """Where that noise is clipped."""
+    """The limits at which the noise on the next action is clipped."""
 
 
 class DDPGCollectConfig(schema.CollectConfig):
     n_sample: Count = 1
     noise_sigma: NonNegative | Schedule = 0.1
-    """The standard deviation of the exploring noise, on the scale [-1, 1]."""
+    """The standard deviation of the exploration noise, for actions scaled to [-1, 1]."""
 
 
 class DDPGOtherConfig(schema.OffPolicyOtherConfig):

@@ -7,7 +7,7 @@ from ding_like.config.algorithms.q_learning import QConfig, QLearnConfig
 
 class DQNLearnConfig(QLearnConfig):
     loss: Literal["mse", "huber"] = "mse"
-    """`mse` is the squared TD error; `huber` is half of it up to an error of 1, and linear beyond."""
+    """The loss on the TD error: squared (`mse`), or the Huber loss with a threshold of 1 (`huber`)."""
 
 
 class DQNConfig(QConfig):

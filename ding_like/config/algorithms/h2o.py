@@ -16,7 +16,7 @@ class H2OLearnConfig(ConservativeLearnConfig):
     alpha_multiplier: NonNegative = 1.0
     """Scales the weight of the entropy."""
     actor_update_freq: Count = 1
-    """Updates of the critics for each one of the actor, the temperature and the targets."""
+    """The actor, the temperature and the targets are updated once in this many updates of the critics."""
     min_q_weight: NonNegative = 0.01
     lagrange_thresh: Number = 1.0
     initial_lagrange: Positive = math.e
@@ -29,29 +29,29 @@ class H2OLearnConfig(ConservativeLearnConfig):
     use_td_target_ratio: bool = True
     """Weight each simulated row's TD error by how much likelier its step is in reality."""
     clip_dynamics_ratio_min: NonNegative = 1e-5
-    """The smallest such weight."""
+    """The smallest weight that `use_td_target_ratio` gives."""
     clip_dynamics_ratio_max: Positive = 1.0
-    """The largest such weight."""
+    """The largest weight that `use_td_target_ratio` gives."""
     use_value_regularization: bool = True
-    """Push the values of simulated rows down to those of real ones."""
+    """Penalise the Q-values of simulated transitions relative to those of real ones."""
     use_adaptive_weighting: bool = True
-    """Push hardest where the simulator is most wrong."""
+    """Weight the value penalty by the dynamics gap: a log-ratio that measures how wrong the simulator is."""
     adaptive_weighting_min: Positive = 1e-45
-    """The lower clip of that wrongness, a log-ratio."""
+    """The lower limit at which the dynamics gap is clipped."""
     adaptive_weighting_max: Positive = 10.0
-    """Its upper clip."""
+    """The upper limit at which the dynamics gap is clipped."""
     sampling_n_next_states: Count = 10
-    """The next states, around the simulated one, over which that wrongness is averaged."""
+    """The dynamics gap is averaged over this many next states, sampled around the simulated one."""
     s_prime_std_ratio: NonNegative = 1.0
-    """Their spread, in standard deviations of the real observations."""
+    """The spread of the sampled next states, in standard deviations of the real observations."""
     use_variant: bool = False
-    """Push down the weighted mean of the values in place of their soft maximum."""
+    """Penalise the weighted mean of the simulated Q-values instead of their soft maximum."""
     cql_temp: Positive = 1.0
-    """The temperature of that soft maximum."""
+    """The temperature of the soft maximum in the value penalty."""
     cql_clip_diff_min: Number = -1000.0
     """The lower clip of the gap between simulated and real values."""
     cql_clip_diff_max: Number = 1000.0
-    """The upper clip of that gap."""
+    """The upper clip of the gap between simulated and real values."""
 
     @model_validator(mode="after")
     def _clips_rise(self) -> Self:
@@ -66,13 +66,13 @@ class H2OConfig(OfflineConfig):
     nstep: Literal[1] = 1
     """Steps of reward in each target."""
     dsa_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012 (pydantic copies it)
-    """The widths of the hidden layers that discriminate observations and actions."""
+    """The widths of the hidden layers in the discriminator of observations and actions."""
     dsas_hidden_size_list: list[Count] = [256, 256]  # noqa: RUF012
-    """The widths of those that discriminate whole steps."""
+    """The widths of the hidden layers in the discriminator of whole steps."""
     rollout_sim_freq: Count = 1000
-    """Updates between collections from the simulator."""
+    """Updates between rollouts in the simulator."""
     rollout_sim_num: Count = 1000
-    """Steps in each, shared among `env.collector_env_num` envs."""
+    """Steps in each simulator rollout, shared among `env.collector_env_num` envs."""
     max_traj_length: Count = 1000
     """Steps after which a simulated episode is truncated."""
     joint_noise_std: NonNegative = 0.0

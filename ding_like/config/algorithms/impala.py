@@ -29,14 +29,14 @@ class IMPALALearnConfig(OptimizerConfig, schema.OffPolicyLearnConfig):
 
 class IMPALAReplayConfig(schema.Section):
     replay_buffer_size: Count = 1000
-    """The transitions that are kept: a collection or a few, as V-trace needs recent data."""
+    """The buffer's capacity in transitions. Keep it to one or a few rollouts, as V-trace needs recent data."""
     sliced: bool = False
     """Begin sequences only at multiples of their length."""
 
 
 class IMPALAOtherConfig(schema.Section):
     replay_buffer: IMPALAReplayConfig = IMPALAReplayConfig()
-    """The store of past transitions."""
+    """The replay buffer."""
 
 
 class IMPALAConfig(schema.PolicyConfig):
@@ -44,7 +44,7 @@ class IMPALAConfig(schema.PolicyConfig):
     unroll_len: Count = 32
     """Steps in a sequence."""
     random_collect_size: Whole = 0
-    """Env steps before the first update. The untrained policy takes them."""
+    """Env steps before the first update. The untrained policy chooses their actions."""
     learn: IMPALALearnConfig = IMPALALearnConfig()
     collect: schema.CollectConfig = schema.CollectConfig(n_sample=16)
     other: IMPALAOtherConfig = IMPALAOtherConfig()

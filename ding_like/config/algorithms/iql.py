@@ -17,9 +17,9 @@ class IQLLearnConfig(ValueLearnConfig):
     learning_rate_policy: Positive | Schedule = 3e-4
     """The learning rate for the actor."""
     expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.8
-    """How far a state's value leans from the mean of its logged actions (0.5) to the best of them (1)."""
+    """The expectile that the value network fits: 0.5 is the mean of the logged actions, and near 1 is the best."""
     temperature: NonNegative = 2.0
-    """Multiplies the advantage in the weight of a logged action. At 0 the actor clones them all."""
+    """A logged action's weight is `exp(temperature * advantage)`. At 0 this is behaviour cloning."""
 
 
 class IQLConfig(ValueConfig):

@@ -27,9 +27,9 @@ class PlanConfig(Section):
     use_value_fn: bool = True
     """Add the behaviour's value at the end of a rollout."""
     d_uncertainty_threshold: Positive | None = None
-    """The disagreement of the dynamics from which a rollout is dropped."""
+    """A planned rollout is dropped once the dynamics models disagree by this much."""
     uncertainty_percentile: Annotated[Number, Field(ge=0, le=100)] = 85.0
-    """If that is left out, it is this percentile of the disagreement on the data."""
+    """Without `d_uncertainty_threshold`, the threshold is this percentile of the models' disagreement on the data."""
 
 
 class MOPPLearnConfig(ValueLearnConfig):

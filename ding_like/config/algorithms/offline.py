@@ -10,7 +10,7 @@ from ding_like.config.schema.optimizer import OptimizerConfig
 class OfflineLearnConfig(OptimizerConfig, schema.LearnConfig):
     batch_size: Count = 256
     train_epoch: Count | None = None
-    """Passes over the data, after which a run that is built from a config stops."""
+    """Stop after this many passes over the data. It applies to runs built from a config, not to your own pipeline."""
 
 
 class ContinuousLearnConfig(OfflineLearnConfig):
@@ -20,9 +20,9 @@ class ContinuousLearnConfig(OfflineLearnConfig):
 
 class ValueLearnConfig(ContinuousLearnConfig):
     target_theta: Fraction = 0.005
-    """The share by which the targets move."""
+    """The Polyak coefficient (tau): how far the target networks move at each target update."""
     target_update_freq: Count = 1
-    """They move on one in so many of the occasions that the algorithm gives."""
+    """Make only every nth of the algorithm's target updates."""
 
 
 class OfflineConfig(schema.PolicyConfig):

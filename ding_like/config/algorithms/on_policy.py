@@ -24,4 +24,4 @@ class OnPolicyLearnConfig(OptimizerConfig, schema.LearnConfig):
 class OnPolicyCollectConfig(schema.CollectConfig):
     n_sample: Count = 2048
     gae_lambda: Fraction = 0.95
-    """GAE's lambda: 0 trusts the critic after one step, and 1 only at the collection's end."""
+    """GAE's lambda. 0 gives one-step TD errors, and 1 gives Monte Carlo returns up to the end of the rollout."""

@@ -8,19 +8,19 @@ from ding_like.config.schema.fields import Count, Positive
 
 class PPOLearnConfig(OnPolicyLearnConfig):
     epoch_per_collect: Count = 10
-    """Passes over each collection."""
+    """Passes over each rollout."""
     clip_ratio: Positive | Schedule = 0.2
-    """How far the probability ratio may pay, on either side of 1."""
+    """The probability ratio is clipped to 1 plus or minus this."""
     target_kl: Positive | None = None
-    """Leave a collection after the first update whose `approx_kl`, in nats, is above 1.5 times this."""
+    """Stop learning from a rollout once an update's `approx_kl` exceeds 1.5 times this, in nats."""
     ppo_param_init: bool = True
-    """Give a new `VAC` orthogonal weights; never your own encoder, or loaded weights."""
+    """Initialise the built-in model with orthogonal weights. Your own encoder and loaded weights are left alone."""
 
 
 class PPOConfig(schema.PolicyConfig):
     type: str | None = "ppo"
     recompute_adv: bool = True
-    """Estimate the advantages again before each later epoch. Turn it off if a middleware writes `adv`."""
+    """Recompute the advantages before each epoch after the first. Turn it off if your middleware writes `adv`."""
     learn: PPOLearnConfig = PPOLearnConfig()
     collect: OnPolicyCollectConfig = OnPolicyCollectConfig()
 
@@ -28,4 +28,4 @@ class PPOConfig(schema.PolicyConfig):
 class RecurrentPPOConfig(PPOConfig):
     type: str | None = "recurrent_ppo"
     unroll_len: Count = 16
-    """Successive rows that a minibatch keeps together, and so the furthest that a gradient reaches back."""
+    """The length of the sequences in a minibatch. Gradients flow back through at most this many steps."""

@@ -10,13 +10,13 @@ class QTargetConfig(schema.Section):
     learning_rate: Positive | Schedule = 1e-3
     """The learning rate."""
     double: bool = True
-    """Let the online network choose the next action, and the target network value it."""
+    """Double Q-learning: the online network chooses the next action, and the target network values it."""
     grad_clip_value: Positive | None = None
     """The largest norm of the gradient; null for no limit."""
     target_update_freq: Count | None = 100
-    """Updates between copies to the target network; null moves it by `target_theta` at each update."""
+    """Updates between copies to the target network. If null, the target moves by `target_theta` at each update."""
     target_theta: Fraction = 0.005
-    """The share by which the target moves at each update, if `target_update_freq` is null."""
+    """The Polyak coefficient (tau) of the target network. It applies only if `target_update_freq` is null."""
 
 
 class QLearnConfig(OptimizerConfig, QTargetConfig, schema.OffPolicyLearnConfig):
@@ -25,7 +25,7 @@ class QLearnConfig(OptimizerConfig, QTargetConfig, schema.OffPolicyLearnConfig):
 
 class QOtherConfig(schema.OffPolicyOtherConfig):
     eps: schema.EpsConfig = schema.EpsConfig()
-    """The schedule of the share of random actions."""
+    """The schedule of epsilon, the probability of a random action."""
 
 
 class QConfig(schema.OffPolicyConfig):

@@ -12,14 +12,14 @@ class R2D2LearnConfig(QLearnConfig):
     target_update_freq: Count | None = None
     target_theta: Fraction = 0.001
     value_rescale: bool = True
-    """Let the network predict returns after a square-root squashing."""
+    """Let the network predict roughly the square root of the return, which keeps large returns manageable."""
     priority_eta: Fraction = 0.9
-    """The share of a sequence's largest TD error in its priority. The rest is their mean."""
+    """The weight of a sequence's largest TD error in its priority. The mean error has the remaining weight."""
 
 
 class R2D2ReplayConfig(schema.ReplayConfig):
     sliced: bool = False
-    """Begin the learned steps only at multiples of their number."""
+    """Start the learned part of a sequence only at multiples of `learn_unroll_len`, instead of at random."""
 
 
 class R2D2OtherConfig(QOtherConfig):
@@ -32,12 +32,12 @@ class R2D2Config(QConfig):
     discount_factor: Fraction = 0.997
     nstep: Count = 5
     priority: bool = True
-    """Draw sequences by their TD errors."""
+    """Prioritised replay: sample sequences with large TD errors more often."""
     priority_IS_weight: bool = True
     burnin_step: Whole = 20
-    """Steps that bring a stored state up to date, without a gradient."""
+    """Steps at the start of each sequence that only refresh the recurrent state, without a gradient."""
     learn_unroll_len: Count = 80
-    """Steps of each sequence in the loss."""
+    """Steps of each sequence that the loss covers. Gradients flow back through at most this many steps."""
     learn: R2D2LearnConfig = R2D2LearnConfig()
     collect: schema.CollectConfig = schema.CollectConfig(n_sample=32)
     """How data is collected. A sequence counts as `burnin_step + learn_unroll_len` env steps."""

@@ -14,18 +14,20 @@ class SoftLearnConfig(schema.Section):
     learning_rate_alpha: Positive | Schedule = 3e-4
     """Adam's learning rate for the logarithm of the temperature."""
     alpha: NonNegative = 0.2
-    """The temperature, which weights the entropy; its first value, with `auto_alpha`."""
+    """The temperature: the weight of the entropy bonus. With `auto_alpha`, this is its initial value."""
     auto_alpha: bool = True
-    """Raise the temperature while the entropy is below its target, and lower it above."""
+    """Learn the temperature, so that the entropy approaches `target_entropy`."""
     target_entropy: Number | None = None
-    """In nats, for actions on the scale [-1, 1], or offline in `learn.action_units`. If left out, minus the action
-    size; for discrete actions, half the logarithm of the number of legal ones."""
+    """The entropy that `auto_alpha` aims for, in nats. The default is minus the number of action dimensions, or for
+    discrete actions half the logarithm of the number of legal actions. It refers to actions scaled to [-1, 1], or
+    offline to `learn.action_units`.
+    """
 
 
 class SACLearnConfig(OptimizerConfig, SoftLearnConfig, schema.OffPolicyLearnConfig):
     batch_size: Count = 256
     target_theta: Fraction = 0.005
-    """The share by which the target critics move at each update."""
+    """The Polyak coefficient (tau): how far the target critics move towards the critics at each update."""
 
 
 class SACCollectConfig(schema.CollectConfig):

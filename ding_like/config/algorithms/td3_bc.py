@@ -12,13 +12,13 @@ class TD3BCLearnConfig(ValueLearnConfig):
     learning_rate_critic: Positive | Schedule = 3e-4
     """The learning rate for the critics."""
     alpha: NonNegative = 2.5
-    """The weight of the critic's value, over its mean size, against staying near the data."""
+    """The weight of the normalised Q-value in the actor's loss. Lower values keep the actor nearer to the data."""
     actor_update_freq: Count = 2
-    """Updates of the critics for each one of the actor."""
+    """The actor is updated once in this many updates of the critics."""
     noise_sigma: NonNegative = 0.2
     """The standard deviation of the noise on the next action, on the scale [-1, 1]."""
     noise_range: NoiseRange = NoiseRange()
-    """Where that noise is clipped."""
+    """The limits at which the noise on the next action is clipped."""
 
 
 class TD3BCConfig(ValueConfig):
@@ -29,15 +29,15 @@ class TD3BCConfig(ValueConfig):
 
 class DOGELearnConfig(TD3BCLearnConfig):
     learning_rate_distance: Positive | Schedule = 1e-3
-    """The learning rate for the distance."""
+    """The learning rate for the distance network, which estimates how far an action is from the data."""
     num_actions: Count = 20
     """Actions drawn for each row, to fit the distance."""
     train_d_steps: Whole = 100_000
-    """Updates after which the distance is fixed."""
+    """Updates after which the distance network stops learning."""
     initial_lambda: Positive = 5.0
-    """The first weight of the distance. It is kept between 1 and 100."""
+    """The initial value of lambda, the weight of the distance in the actor's loss. Lambda stays between 1 and 100."""
     lambda_lr: NonNegative = 3e-4
-    """At each update of the actor, that weight is multiplied by 1 plus this times the actor's excess distance."""
+    """Each update of the actor multiplies lambda by 1 plus this rate times the actor's excess distance."""
 
 
 class DOGEConfig(TD3BCConfig):
