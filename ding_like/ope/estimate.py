@@ -17,10 +17,30 @@ class Estimate:
     value: float
     """The mean discounted sum of rewards from an episode's start, in the data's own units."""
     method: str
+    """The estimator: `fqe`, `model_based` or `holdout`."""
     discount: float
+    """The discount factor that was used."""
     diagnostics: dict[str, float]
-    """Numbers that say how far to trust it."""
+    """Numbers that say how far to trust the estimate.
+
+    | Key | Method | Meaning |
+    |---|---|---|
+    | `action_distance` | Both | The root mean squared distance from the logged actions, scaled to [-1, 1] |
+    | `starts` | Both | The number of states that the estimate averages over |
+    | `spread` | FQE | The highest critic's estimate minus the lowest. Critics that agree can still be wrong |
+    | `td_error` | FQE | The root mean squared TD error of the fitted critics |
+    | `rows`, `updates` | FQE | The size of the sample, and the number of updates |
+    | `episode_steps` | Model | The longest rollout. Later rewards are left out |
+    | `standard_error` | Model | The standard error of the mean over the rollouts, without the model's own error |
+    | `model_error` | Model | The error on the 10% of rows held out: 0 is perfect, 1 no better than a constant |
+    | `obs_error`, `reward_error` | Model | The errors on those rows in the data's units |
+    | `disagreement` | Model | How far the ensemble's members differ on those rows |
+    | `rollout_disagreement` | Model | The same in the rollouts. If it is much larger, they have left the data |
+
+    For discrete actions, `action_distance` is the share of actions that differ.
+    """
     warnings: list[str]
+    """Reasons to doubt the estimate. `fqe` and `mb_ope` also log them."""
 
     def __float__(self) -> float:
         return self.value

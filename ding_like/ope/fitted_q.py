@@ -36,12 +36,34 @@ def fqe(
     seed: int = 0,
     **settings: object,
 ) -> Estimate:
-    """Return the policy's mean discounted value at the first steps of the data's episodes, by fitted Q evaluation.
+    """Estimate a policy's value by fitted Q evaluation: train critics for it on the logged transitions.
 
-    In a log of a continuing task, every row counts as a first step.
+    Any observations will do, with or without an action mask. Images are read as flat vectors.
 
-    `policy` is a `Policy`, one of its views, what `load_policy` returns, or a callable from a batch of raw
-    observations to the env's actions. `discount` is by default the policy's, and `settings` are those of `ope.fqe`.
+    Args:
+        policy: What `load_policy` returns, a `Policy` or one of its views, or a function from a batch of raw
+            observations to the env's actions. A function receives NumPy arrays, and an `nn.Module` tensors.
+        dataset: Anything that `as_dataset` takes.
+        discount: By default the policy's own, or 0.99 for a function.
+        seed: Seeds the estimator.
+        **settings: Keys of the config's `ope.fqe` section, such as `updates`.
+
+    ### How it works
+
+    The horizon is the number of steps that hold 99% of the discounted future. Each update of the target networks looks
+    one step further. By default FQE takes 2,000 to 50,000 updates, with at most 10 between two target updates, and uses
+    a smaller sample for wide observations. It warns if its settings cannot reach 95% of the discounted future.
+
+    The critics learn a state's value separately from the gain of departing from the policy's action. That way no backup
+    depends on an action that the data lacks.
+
+    With Box actions, FQE learns mostly from rows whose action is near the policy's. It draws a row in proportion to `1
+    / (0.1 + d²)`, where `d²` is the mean squared difference of the two actions, divided by the logged actions'
+    variance. The draw ignores a row's outcome, so random rewards and transitions add no bias. With Discrete actions,
+    rows are drawn uniformly.
+
+    The estimate can be far off for a policy that comes to rest where the data is thin, because the error of that one
+    step repeats over the whole horizon.
     """
     chosen, problem = validate_part(FQEConfig, settings, ("ope", "fqe")), OPEProblem(policy, dataset)
     return log_warnings(estimate_by_fqe(problem, chosen, discount_for(problem, discount), seed))

@@ -48,11 +48,21 @@ def mb_ope(
     reward_fn: StepFunction | str | None = None,
     **settings: object,
 ) -> Estimate:
-    """Return the policy's mean discounted reward over the first `episode_steps` steps, in a learned env.
+    """Estimate a policy's value by rolling it out in an ensemble of models that is learned from the data.
 
-    `policy` and `discount` are as for `fqe`, and `settings` are those of `ope.model_based`. `dynamics` is a fitted
-    `GaussianDynamics` to use in place of a new one. The functions map tensors with rows of the previous action, the
-    observation, the action and the next observation, all in the env's units, to one value for each row.
+    Observations must be one vector of floats. Rewards after `episode_steps` steps are left out. By default the rollouts
+    cover 95% of the discounted future, because short ones misjudge a policy whose rewards come late.
+
+    Args:
+        policy: As for `fqe`.
+        dataset: Anything that `as_dataset` takes.
+        discount: By default the policy's own, or 0.99 for a function.
+        seed: Seeds the estimator.
+        dynamics: A fitted `GaussianDynamics` to use instead of learning one.
+        done_fn: Maps the batched tensors `(previous_action, obs, action, next_obs)` to one flag a row. Actions are in
+            the env's units, or one-hot if discrete. Without it, the chance of termination is learned from the data.
+        reward_fn: Maps the same tensors to one reward a row, in place of the learned reward.
+        **settings: Keys of the config's `ope.model_based` section, such as `episode_steps`.
     """
     chosen, problem = validate_part(ModelBasedConfig, settings, ("ope", "model_based")), OPEProblem(policy, dataset)
     discount = discount_for(problem, discount)

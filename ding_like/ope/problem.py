@@ -52,7 +52,7 @@ class OPEProblem:
         if isinstance(policy, LoadedPolicy) and policy.wrappers:
             raise ConfigError(
                 "The policy applies its run's wrappers, which cannot replay logged rows. Load it with faces='wrapped', "
-                "and give data from behind the same wrappers, as `ding-like collect` writes it."
+                "and give data that was recorded with the same wrappers, as `ding-like collect` does."
             )
         self.dataset = data = as_dataset(dataset)
         self.policy = (

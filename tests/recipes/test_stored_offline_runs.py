@@ -19,7 +19,7 @@ from ding_like.utils.errors import DataError
 from tests.paths import FIXTURES
 
 DIFFERENCES = {
-    "paid": "pay unlike the other rows",
+    "paid": "have unusual rewards",
     "meter": "float32 has steps of 0.5",
     "rates": "more than one rate",
     "jitter": "other transitions",

@@ -39,17 +39,77 @@ class BaseAgentModule(nn.Module, ABC):
 
 
 class BaseAgent(ABC):
-    """Keeps each argument under its name with a leading underscore, and then calls the hooks in their order below.
+    """The base class of the offline agents, with the arguments that they all take.
 
     Args:
-        env: Supplies the spaces. With None, they come from `train_data`.
-        model_params: For each role, `[widths]` or `[widths, count]`.
-        optimizers: For each role, `[name, learning rate]`.
-        train_data: A `ReplayBuffer`, a `Dataset`, or an object with one as `.data`. Acting needs none.
+        env: Supplies the spaces. Without it they come from `train_data`, and unknown action bounds from the range of
+            its actions.
+        model_params: For each role, `[widths]` or `[widths, count]`. A role that you leave out keeps its default.
+        optimizers: For each role, `[name, learning rate]`. The names are `adam`, `adamw`, `sgd`, `rmsprop`, `adagrad`,
+            `adadelta`, `adamax`, `nadam`, `radam` and `asgd`.
+        train_data: A `ReplayBuffer`, a `Dataset`, or an object with one as `.data`. An agent that only acts needs none.
+        batch_size: Rows in a batch. They are drawn uniformly, with replacement.
         weight_decays: The L2 term of each network's optimiser.
-        update_freq, update_rate: Of the target updates that the algorithm asks for, every `update_freq`-th is made,
-            by the fraction `update_rate`.
-        empty_dataset: The buffer for generated transitions.
+        update_freq: Only one in this many of the algorithm's target updates is made.
+        update_rate: The fraction by which a target network moves.
+        discount: The discount factor.
+        empty_dataset: The buffer for generated transitions. By default H2O keeps 1,000,000, and DMIL as many as the
+            data has.
+        device: The torch device. The default is the CPU.
+
+    ### Writing your own agent
+
+    To change a built-in agent, override `_get_train_batch()` or `_optimize_step(batch)`. To write a new one, subclass
+    `BaseAgent`. It stores each argument with a leading underscore, along with `_s_dim`, `_a_dim`, `_a_min` and
+    `_a_max`. It calls the hooks in the order of this example. `_init_vars`, which follows `_build_fns`, and
+    `_get_train_batch` are optional.
+
+    ```python
+    import torch
+
+    from ding_like.agents.offline import BaseAgent, BaseAgentModule
+
+
+    class Networks(BaseAgentModule):
+        def _build_modules(self):
+            self.actor = self._net_modules["actor"]()
+
+
+    class LinearAgent(BaseAgent):
+        def _get_modules(self):
+            return {"actor": lambda: torch.nn.Linear(self._s_dim, self._a_dim)}
+
+        def _build_fns(self):
+            self.networks = Networks(self._modules).to(self._device)
+
+        def _build_optimizers(self):
+            self.optimizer = self._make_optimizer("p", self.networks.parameters())
+
+        def _build_test_policies(self):
+            self._test_policies["main"] = torch.no_grad()(self.networks.actor.forward)
+
+        def _optimize_step(self, batch):
+            loss = (self.networks.actor(batch["s1"]) - batch["a1"]).square().mean()
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            return {"loss": loss}
+
+        def save(self, ckpt_name):
+            states = self.networks.state_dict(), self.optimizer.state_dict()
+            torch.save([*states, self._global_step], f"{ckpt_name}.pth")
+
+        def restore(self, ckpt_name):
+            networks, optimizer, self._global_step = torch.load(f"{ckpt_name}.pth")
+            self.networks.load_state_dict(networks)
+            self.optimizer.load_state_dict(optimizer)
+
+
+    LinearAgent(env, {}, {"p": ["sgd", 0.01]}, data).train_step()
+    ```
+
+    `_update_target_fns(source, target)` moves a target network by `update_rate` when `update_freq` divides
+    `global_step`. Batches are drawn with the NumPy generator `_rng`. Save its state too for an exact resume.
     """
 
     def __init__(
@@ -152,10 +212,15 @@ class BaseAgent(ABC):
 
     @property
     def global_step(self) -> int:
+        """The number of updates so far."""
         return self._global_step
 
     @property
     def test_policies(self) -> dict[str, Callable[..., Any]]:
+        """`test_policies["main"]` maps a state, or a batch of states, to deterministic actions in the env's units.
+
+        Arrays give arrays, and tensors give tensors.
+        """
         return self._test_policies
 
     def train_step(self) -> None:
@@ -163,7 +228,7 @@ class BaseAgent(ABC):
         self._record_step(self._optimize_step(self._get_train_batch()))
 
     def train_steps(self, steps: int) -> None:
-        """Do what so many calls of `train_step` would; the built-in agents do it in few native calls."""
+        """Take `steps` updates. The result is that of a loop over `train_step`, with less Python overhead."""
         for _ in range(count("steps", steps, 0)):
             self.train_step()
 
@@ -176,10 +241,12 @@ class BaseAgent(ABC):
         self._global_step += 1
 
     def print_train_info(self) -> None:
+        """Log the latest metrics to the logger `ding_like`, at the level INFO."""
         metrics = "".join(f"; {key} {value:.4g}" for key, value in self._train_info.items())
         logging.getLogger("ding_like").info("Step %d%s", self._global_step, metrics)
 
     def write_train_summary(self, summary_writer: "SummaryWriter") -> None:
+        """Call `summary_writer.add_scalar(key, value, global_step)` for each of the latest metrics."""
         for key, value in self._train_info.items():
             summary_writer.add_scalar(key, value, self._global_step)
 
@@ -188,4 +255,5 @@ class BaseAgent(ABC):
         """Write all training state to `ckpt_name + '.pth'`."""
 
     @abstractmethod
-    def restore(self, ckpt_name: Stem) -> None: ...
+    def restore(self, ckpt_name: Stem) -> None:
+        """Load what `save` wrote."""

@@ -18,15 +18,34 @@ _FROM_TRAIN = ("batch_size", "weight_decays", "update_freq", "update_rate", "dis
 
 
 def get_agent(model_name: str) -> type[PolicyAgent]:
+    """Return the class for a name: `bc`, `td3_bc`, `iql`, `doge`, `cql`, `dmil`, `h2o` or `mopp`."""
     if model_name not in _AGENTS:
         raise KeyError(f"There is no agent {model_name!r}. Choose from: {', '.join(_AGENTS)}.")
     return _AGENTS[model_name]
 
 
 def make_agent(config: object, env: object = None, data: object = None, restore_agent: bool = False) -> PolicyAgent:
-    """Build the agent that `config.model_config` describes. Its sections have key or attribute access.
+    """Build an agent from a D2C config, whose sections may be dicts or objects with attributes.
 
-    Without `env`, the spaces come from the checkpoint when restoring, and else from `data`.
+    The `train` section gives `batch_size`, `weight_decays`, `update_freq`, `update_rate`, `discount` and `device`.
+    `hyper_params` overrides them.
+
+    Args:
+        config: The config, as in the example.
+        env: Supplies the spaces. Without it they come from the saved file when restoring, and otherwise from `data`.
+        data: The training data. With it, the agent also gets an `empty_dataset` of `train.model_buffer_size` rows, by
+            default the capacity of `data`.
+        restore_agent: Restore the agent from `train.agent_ckpt_dir`.
+
+    ```python
+    from ding_like.agents.offline import make_agent
+
+    hyper_params = {"model_params": {"q": [[64, 64], 2], "p": [[64, 64]]}, "alpha": 2.5}
+    model = {"model_name": "td3_bc", "td3_bc": {"hyper_params": hyper_params}}
+    train = {"batch_size": 256, "agent_ckpt_dir": "out/agent"}
+    config = {"model_config": {"model": model, "train": train}}
+    restored = make_agent(config, restore_agent=True)
+    ```
     """
     root = section("model_config", _required(section("config", config), "config", "model_config"))
     model, train = section("model", _required(root, "model_config", "model")), section("train", root.get("train"))

@@ -22,9 +22,27 @@ _STATES_AT_ONCE, _MOST_STARTS = 256, 10_000
 
 
 class FQE:
-    """Learns the action values of a fixed `policy`, which maps a tensor of states to the env's actions.
+    """Fitted Q evaluation for your own loop: learns the action values of a fixed policy.
 
-    `model_params` is `(widths, count)`, and `optimizers` is `(name, learning rate)`.
+    This is the plain method, which can diverge where the policy acts far from the data. `ding_like.ope.fqe` guards
+    against that, and needs fewer updates. Each target update looks one step further ahead, so the defaults here need
+    about 46,000 steps to cover 99% of the discounted future.
+
+    Args:
+        policy: Any callable from a tensor of states to the env's actions.
+        model_params: The critics' `(widths, count)`.
+        optimizers: Their optimiser's `(name, learning rate)`.
+        update_freq: Updates between two target updates.
+        update_rate: The fraction by which the targets move.
+
+    ```python
+    from ding_like.agents.offline import FQE
+
+    fqe = FQE(agent.test_policies["main"], 3, 1, data, model_params=([64, 64], 1))
+    for _ in range(50):
+        fqe.train_step()
+    print(fqe.estimate(), fqe.get_q([state], [action]))
+    ```
     """
 
     def __init__(
@@ -73,10 +91,11 @@ class FQE:
 
     @property
     def global_step(self) -> int:
+        """The number of updates so far."""
         return self._learner.update_count
 
     def train_step(self) -> None:
-        """Regress the values of one batch on their backups."""
+        """Draw a batch, and update the critics."""
         if not self._scaled:
             for chunk in self._data._chunks():
                 self._learner.observe(self._columns(chunk))
@@ -90,9 +109,10 @@ class FQE:
         return like(s, self._learner.values(states, self._encoded(self._actions("a", a, len(states)))).mean(0))
 
     def estimate(self, start_states: Values | None = None) -> float:
-        """Return the policy's mean value at some states: by default, those that continue no row before them.
+        """Return the policy's mean value at `start_states`.
 
-        In a log of a continuing task, the default is any of its states.
+        The default is the episodes' first states: the rows that do not continue the row before them. For a continuous
+        log, as `ding_like.ope` defines it, the default is a sample of all states.
         """
         given = self._start_states() if start_states is None else start_states
         parts = torch.from_numpy(checked_rows("start_states", given, self._data.state_dim)).split(_STATES_AT_ONCE)

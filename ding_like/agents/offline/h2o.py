@@ -26,7 +26,27 @@ _UNCHANGED = (
 
 
 class H2OAgent(PolicyAgent):
-    """Learns from real data and from `env`, a simulator whose dynamics are wrong (Niu et al., 2022)."""
+    """H2O (Niu et al., 2022): learns from real data and from `env`, an imperfect simulator.
+
+    The simulator's `step` may return five values or four. With four, mark a time limit with
+    `info["TimeLimit.truncated"]`. The agent seeds each episode, so a resume is exact if the seed determines the
+    episode.
+
+    The roles are `q` (two critics), `p`, and the discriminators `dsa` and `dsas`. `optimizers` also takes `alpha` and
+    `alpha_prime`. An argument means the same as the `h2o` key of that name in the config reference, except for these.
+
+    Args:
+        update_actor_freq: The key `actor_update_freq`.
+        automatic_entropy_tuning: The key `auto_alpha`. If it is off, the entropy's weight is `alpha_multiplier`.
+        log_alpha_init_value: The logarithm of the key `alpha`.
+        log_alpha_prime_init_value: The logarithm of the key `initial_lagrange`.
+        target_entropy: Any value from 0 up means minus the size of an action.
+        backup_entropy: The key `with_q_entropy`.
+        cql_lagrange: The key `with_lagrange`.
+        cql_target_action_gap: The key `lagrange_thresh`.
+
+    The methods that are spelled `dynacmis`, as in D2C, can also be spelled `dynamics`.
+    """
 
     _name, _algorithm = "h2o", H2OPolicy
     _policy: H2OPolicy
@@ -96,7 +116,7 @@ class H2OAgent(PolicyAgent):
     log_sim_real_dynamics_ratio, real_sim_dynamics_ratio = log_sim_real_dynacmis_ratio, real_sim_dynacmis_ratio
 
     def kl_sim_divergence(self, states: Values, actions: Values, next_states: Values) -> Any:
-        """Return the log-ratio averaged over perturbed next states, and clipped, [B]."""
+        """Return `log_sim_real_dynamics_ratio` averaged over perturbed next states, and clipped, [B]."""
         steps = self._steps(states, actions, next_states)
         shape = self._policy.settings.learn.sampling_n_next_states, *steps[0].shape
         noise = like(steps[0], self._query_rng.standard_normal(shape, np.float32))

@@ -20,7 +20,13 @@ _ROWS_AT_ONCE = 8192
 
 
 class BCAgent(PolicyAgent):
-    """Behaviour cloning. Every `test_freq` steps it reports its errors on a held-out share `test_data_ratio`."""
+    """Behaviour cloning. Its only role is `p`.
+
+    Args:
+        test_data_ratio: The share of rows to hold out.
+        test_freq: Updates between reports on the held-out rows. A report has `test_nll`, and `test_mse` or, for
+            discrete actions, `test_error_rate`.
+    """
 
     _name = "bc"
     _algorithm: type[ReplayPolicy] = BCPolicy
@@ -44,7 +50,7 @@ class BCAgent(PolicyAgent):
         held = round(self._test_data_ratio * size)
         if held == size or (self._test_freq and not held):
             raise ConfigError(
-                f"test_data_ratio={self._test_data_ratio:g} holds out {held} of {size} rows. Let both parts have some."
+                f"test_data_ratio={self._test_data_ratio:g} holds out {held} of {size} rows. Neither part may be empty."
             )
         return held
 
@@ -95,7 +101,18 @@ class BCAgent(PolicyAgent):
 
 
 class DMILAgent(PolicyAgent):
-    """Imitation from few demonstrations, which a learned model continues (Zhang et al., 2022)."""
+    """DMIL (Zhang et al., 2022): imitates a few demonstrations with the help of a learned dynamics model.
+
+    The roles are `p`, the dynamics `f` (learning rate 1e-4) and the discriminator `d` (`[512, 512]`, 1e-4).
+
+    Args:
+        alpha1: The weight of the demonstrations in the actor's loss.
+        alpha2: The weight of the demonstrations in the dynamics' loss.
+        train_f_steps: The first updates, in which only the dynamics learn. After them, the agent fills `empty_dataset`
+            to capacity.
+        rollout_freq: Updates between additions of generated rows.
+        rollout_size: Rows in each addition. The default is a tenth of the data.
+    """
 
     _name, _algorithm = "dmil", DMILPolicy
     _policy: DMILPolicy
@@ -119,7 +136,7 @@ class DMILAgent(PolicyAgent):
         super().__init__(locals(), **kwargs)
 
     def generate_rollout(self, batch: Mapping[str, Any]) -> None:
-        """Add to `empty_dataset` the step that follows each of the batch's, by the means of the model and the actor."""
+        """Add to `empty_dataset` the step that the model and the actor expect after each row of `batch`."""
         logged, in_env_units = self._on_policy_scale(batch).arrays, self._policy.actions.scale
         rows = self._policy.run_eagerly("imagine", logged["obs"], logged["action"])
         self._buffer().add_transitions(

@@ -46,10 +46,27 @@ class _Settings(Section):
 
 
 class LeaEnv:
-    """Steps a batch of states through an ensemble of Gaussian models. Arrays give arrays, and tensors tensors.
+    """A learned env: an ensemble of Gaussian models that steps a batch of states.
 
-    `done_fn` and `reward_fn` map tensors with rows of the previous action, the state, the action and the next state
-    to one value for each row. They may also be given in the config.
+    Arrays give arrays, and tensors give tensors.
+
+    Args:
+        config: A dict with the keys below, or an object with them as attributes.
+        done_fn: Maps the batched tensors `(previous_action, state, action, next_state)` to one flag a row.
+        reward_fn: Maps the same tensors to one reward a row, in place of the learned reward.
+
+    | Key and default | Meaning |
+    |---|---|
+    | `state_dim`, `action_dim` | Required |
+    | `action_min`, `action_max` | One number, or one for each entry. By default `fit` takes them from the data |
+    | `members=3`, `hidden_size_list=[200, 200]` | The size of the ensemble, and of each member |
+    | `learning_rate=1e-3`, `weight_decay=0.0` | The optimiser's settings |
+    | `batch_size=256` | The rows that each member draws for an update |
+    | `test_data_ratio=0.1` | The share of rows that `fit` holds out |
+    | `device=None` | The torch device |
+    | `ckpt_path` | The file that `fit` writes and `load` reads |
+    | `with_reward=True` | Whether to learn the reward. If false, `reward_fn` is required |
+    | `done_fn`, `reward_fn` | The same as the arguments. They are never saved |
     """
 
     def __init__(

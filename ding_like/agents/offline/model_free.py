@@ -34,7 +34,16 @@ class _TD3Agent(PolicyAgent):
 
 
 class TD3BCAgent(_TD3Agent):
-    """TD3+BC (Fujimoto and Gu, 2021), on states that are standardised by the data's statistics."""
+    """TD3+BC (Fujimoto and Gu, 2021). Its roles are `q` (two critics) and `p`.
+
+    States are standardised with the data's statistics at the first `train_step`, and clipped to ±10.
+
+    Args:
+        policy_noise: The standard deviation of the noise on the next action.
+        update_actor_freq: Updates of the critics for each update of the actor.
+        noise_clip: The largest size of that noise.
+        alpha: The weight of the critic's value against staying near the data.
+    """
 
     _name, _algorithm, _roles, _keys = "td3_bc", TD3BCPolicy, _TD3_ROLES, _TD3_KEYS
 
@@ -50,7 +59,17 @@ class TD3BCAgent(_TD3Agent):
 
 
 class DOGEAgent(_TD3Agent):
-    """DOGE (Li et al., 2023): TD3+BC with a learned distance from the data."""
+    """DOGE (Li et al., 2023): TD3+BC with a learned distance from the data.
+
+    The first four arguments and the standardisation of states are those of `TD3BCAgent`. The roles are `q` (two
+    critics), `p` and `distance` (three layers of 256, learning rate 1e-3).
+
+    Args:
+        N: Actions drawn for each row, to fit the distance.
+        initial_lambda: The initial weight of the distance.
+        lambda_lr: The learning rate of that weight.
+        train_d_steps: Updates after which the distance is fixed.
+    """
 
     _name, _algorithm = "doge", DOGEPolicy
     _roles = _TD3_ROLES | {"distance": Role("_distance", "distance_hidden_size_list", rate=1e-3, widths=(256,) * 3)}
@@ -73,7 +92,13 @@ class DOGEAgent(_TD3Agent):
 
 
 class IQLAgent(PolicyAgent):
-    """Implicit Q-learning (Kostrikov et al., 2022). Over `cosine_decay_steps`, the actor's rate falls to 0."""
+    """Implicit Q-learning (Kostrikov et al., 2022). Its roles are `v`, `q` (two critics) and `p`.
+
+    Args:
+        temperature: Multiplies the advantage in the weight of a logged action.
+        expectile: How far a state's value leans from the mean of its logged actions (0.5) to the best (1).
+        cosine_decay_steps: Updates over which the actor's learning rate falls to 0.
+    """
 
     _name, _algorithm = "iql", IQLPolicy
     _roles = {"q": CRITICS, "p": ACTOR} | {"v": Role("_value", "value_hidden_size_list")}
@@ -98,7 +123,21 @@ class IQLAgent(PolicyAgent):
 
 
 class CQLAgent(PolicyAgent):
-    """Conservative Q-learning (Kumar et al., 2020). Discrete actions get double DQN with the exact penalty."""
+    """Conservative Q-learning (Kumar et al., 2020).
+
+    The roles are `q` (two critics) and `p` (learning rate 1e-4). `optimizers` also takes `alpha` and `alpha_prime`
+    (both 1e-4).
+
+    With discrete actions it is double DQN with the exact penalty. Its only role is then one `q`, and its only own
+    argument is `conservative_weight`.
+
+    Args:
+        conservative_weight: The weight of the penalty on values outside the data.
+        n_action_samples: Actions drawn for the penalty from each source.
+        lagrange: Learn a further factor of the penalty.
+        alpha_threshold: The gap in value above which that factor rises.
+        soft_q_backup: Add the entropy bonus to the critics' target.
+    """
 
     _name = "cql"
     _algorithm: type[ReplayPolicy] = CQLPolicy

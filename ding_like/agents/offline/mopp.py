@@ -21,10 +21,33 @@ _DYNAMICS = Role(
 
 
 class MOPPAgent(PolicyAgent):
-    """Plans each action (Zhan et al., 2022). Call `test_policies['main'].reset()` when an episode begins.
+    """MOPP (Zhan et al., 2022): plans each action in a learned model.
 
-    `env` is a fitted `LeaEnv`, whose model the agent shares and does not train. With any other env, or none, the
-    agent learns a model of its own, in the role `f`.
+    Give a fitted or loaded `LeaEnv` as `env`. The agent shares that model and does not train it. `save` includes the
+    model, and `restore` overwrites it. With any other env, or none, the agent learns its own model in the role `f`
+    (three networks of `[200, 200]`, learning rate 1e-3).
+
+    The other roles are `q` (two critics) and `p` (three networks). The arguments are the `plan` keys of `mopp` in the
+    config reference. `uncertainty_percentile` is taken over the latest 4,096 training rows.
+
+    Each row of a batch of states keeps its own plan. Call the policy's `reset()` when episodes begin, with the indices
+    of the rows if only some do.
+
+    ```python
+    import numpy as np
+
+    from ding_like.agents.offline import LeaEnv, MOPPAgent
+
+    config = {"state_dim": 3, "action_dim": 1, "action_min": -2, "action_max": 2}
+    learned = LeaEnv(config | {"ckpt_path": "out/env.pth"})
+    print(learned.fit(data, steps=20))
+
+    planner = MOPPAgent(env=learned, train_data=data)
+    planner.train_step()
+    act = planner.test_policies["main"]
+    act.reset()
+    assert act(np.zeros((4, 3))).shape == (4, 1)
+    ```
     """
 
     _name, _algorithm = "mopp", MOPPPolicy

@@ -213,6 +213,7 @@ class PolicyAgent(BaseAgent):
         return math.inf if has_no_user_hooks and self._fitted and can_learn_each(self._policy) else 0
 
     def train_steps(self, steps: int) -> None:
+        """Take `steps` updates. The result is that of a loop over `train_step`, with less Python overhead."""
         policy, end = self._policy, self._global_step + count("steps", steps, 0)
         while self._global_step < end:
             steps = int(min(end - self._global_step, _STEPS_AT_ONCE, self._batchable_steps()))
@@ -248,9 +249,9 @@ class PolicyAgent(BaseAgent):
         return Spaces(*map(space_from_dict, content["spaces"])) if env is None else env
 
     def save(self, ckpt_name: Stem, force: bool = False) -> None:
-        """Write all training state but `train_data` to `ckpt_name + '.pth'`.
+        """Write all training state except `train_data` to `ckpt_name + '.pth'`. Opening the file runs no code.
 
-        It replaces an earlier save of the same algorithm, and any other file only with `force`.
+        An earlier save of the same algorithm is replaced. To replace any other file, pass `force=True`.
         """
         path = anchored(f"{ckpt_name}.pth")
         refuse_other_file(path, "agent", FORMAT_VERSION, force, agent=self._name)
@@ -270,7 +271,12 @@ class PolicyAgent(BaseAgent):
         save_file(path, "agent", FORMAT_VERSION, content)
 
     def restore(self, ckpt_name: Stem) -> None:
-        """Continue from what `save` wrote. The agent must have been built with the same networks and optimisers."""
+        """Continue from what `save` wrote. The agent must have been built with the same networks and optimisers.
+
+        Training continues bit for bit, given the same data, arguments, executor and number of threads. The agent takes
+        the file's action bounds, which must lie within the env's. It also takes the file's buffer of generated rows,
+        with its capacity.
+        """
         content, policy = read_agent(ckpt_name), self._policy
         saved = Spaces(*map(space_from_dict, content["spaces"]))
         if problem := self._difference_from(content, saved):

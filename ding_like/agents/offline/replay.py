@@ -23,9 +23,15 @@ _ROWS_AT_ONCE = 65_536
 
 
 class ReplayBuffer:
-    """A ring of transitions in the env's units. It takes memory only as rows arrive.
+    """A ring buffer of transitions for the offline agents. It allocates memory only as rows arrive.
 
-    `done` means terminated: a time limit must not set it. Rows are kept in CPU memory, and batches come on `device`.
+    Actions are in the env's units, and a discrete action is one column. `done` means terminated, so do not set it at a
+    time limit. Rows are kept in CPU memory, and batches are returned on `device`.
+
+    A batch is a dict of float32 tensors. `s1`, `a1`, `s2` and `a2` are the state, the action, the next state and the
+    next action. `reward`, `cost`, `done` and `dsc`, which is `1 - done`, have the shape [B].
+
+    Training raises an error if states are so large that float32 erases their changes, as with a Unix time.
     """
 
     def __init__(self, state_dim: int, action_dim: int, max_size: int = 2_000_000, device: Device = "cpu") -> None:
@@ -39,7 +45,11 @@ class ReplayBuffer:
 
     @classmethod
     def from_dataset(cls, dataset: Dataset, device: Device = "cpu") -> Self:
-        """Copy a dataset, with its spaces. An episode's last row repeats its action as `a2`, and `has_a2` is 0."""
+        """Copy a `Dataset` into memory, with its spaces.
+
+        Batches then have two more entries. `has_a2` is 0 on an episode's last row, where `a2` repeats the action.
+        `has_s2` is 0 where the data lacks a terminal observation.
+        """
         known = Spaces.of(dataset)
         dataset.require_env_units()
         buffer, columns = cls(*known.dims, len(dataset), device), dataset.columns
@@ -57,10 +67,12 @@ class ReplayBuffer:
 
     @property
     def size(self) -> int:
+        """The number of stored rows."""
         return self._ring.filled
 
     @property
     def capacity(self) -> int:
+        """The number of rows at which the oldest start to be overwritten."""
         return self._ring.size
 
     def add(
@@ -73,7 +85,7 @@ class ReplayBuffer:
         done: Values | None = None,
         cost: Values | None = None,
     ) -> None:
-        """Store one transition."""
+        """Store one transition. Values that you leave out are 0, but agents that need rewards require `reward`."""
         given = state, action, next_state, next_action, reward, done, cost
         rows: list[Any] = [None if value is None else as_array(value).reshape(1, -1) for value in given]
         self.add_transitions(*rows)
@@ -88,7 +100,7 @@ class ReplayBuffer:
         done: Values | None = None,
         cost: Values | None = None,
     ) -> None:
-        """Store rows, as `add` would one by one. If any is invalid, none is stored."""
+        """Store many transitions, as `add` would. If any has a NaN or a wrong shape, none is stored."""
         given = dict(zip(_ARGUMENTS, (state, action, next_state, next_action, reward, done, cost), strict=True))
         rows = self._checked(given)
         if may_round(before := as_array(state)):
@@ -190,7 +202,7 @@ class ReplayBuffer:
         box = Dataset.from_columns(extremes).action_space
         assert isinstance(box, spaces.Box)
         logging.getLogger("ding_like").warning(
-            "Nothing gives the bounds of actions, so they are taken from the data: %s to %s.", box.low, box.high
+            "The bounds of actions are unknown, so they are taken from the data: %s to %s.", box.low, box.high
         )
         return Spaces(spaces.Box(-np.inf, np.inf, (self.state_dim,), np.float32), box)
 

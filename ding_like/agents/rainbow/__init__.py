@@ -1,4 +1,8 @@
-"""Rainbow as an agent that a loop of your own can drive."""
+"""Rainbow for your own training loop.
+
+The update is that of the `rainbow` policy, with your optimiser. This agent cannot resume a run and has no command line.
+For those, use `ding_like.Rainbow` or `ding-like train cartpole_rainbow`.
+"""
 
 from ding_like.agents.rainbow import networks, trainers
 from ding_like.agents.rainbow.agent import Agent

@@ -16,12 +16,17 @@ from ding_like.utils.tree import are_arrays, tree_map
 
 
 class Agent:
-    """Inputs are arrays or tensors, and are never changed. In a mask, true means legal.
+    """A Rainbow agent that acts, stores transitions and learns when your loop tells it to.
+
+    Inputs are arrays or tensors, and are never changed. In an action mask, true means legal.
 
     Args:
-        network: Builds a module that gives values [B, A] or, if distributional, probabilities [B, A, n_atoms].
+        config: The settings.
+        network: Builds a module that returns values [B, A] or, if distributional, probabilities [B, A, n_atoms].
+            Dueling and noisy layers are up to that module: see `networks.NoisyLinear`.
         optimizer: Builds a torch optimiser from the network's parameters.
-        replay_init_lazily: Changes nothing: replay takes its memory only as rows arrive.
+        inference_mode: Build an agent that can only act.
+        replay_init_lazily: Has no effect. The buffer always allocates memory as rows arrive.
     """
 
     def __init__(
@@ -53,18 +58,24 @@ class Agent:
 
     @property
     def config(self) -> AgentConfig:
+        """The config that the agent was built with."""
         return self._config
 
     @property
     def model_factory(self) -> Callable[[], nn.Module]:
+        """The `network` argument."""
         return self._factory
 
     @property
     def model_instance(self) -> nn.Module:
-        """The online network. Its mode is yours to set: `eval()` turns noisy layers off."""
+        """The online network. Call its `eval()` to turn noisy layers off. The target network is always in that mode."""
         return self._model.network
 
     def set_logging_client(self, client: LoggingClient | None) -> None:
+        """Have each update call `client.log(name, value)`.
+
+        The names are `RainbowAgent/Loss`, `RainbowAgent/Max error` and, with clipping, `RainbowAgent/Gradient norm`.
+        """
         self.logging_client = client
 
     def inference_mode(self) -> "Agent":
@@ -74,6 +85,7 @@ class Agent:
         return shared
 
     def buffer_size(self) -> int:
+        """Return the number of stored transitions."""
         return 0 if self._training is None else len(self._training[1].ring)
 
     def q_values(self, states: Values, action_masks: Values) -> Tensor:
@@ -86,6 +98,7 @@ class Agent:
         return q.masked_fill(torch.from_numpy(~masks), -torch.inf)
 
     def q_values_single(self, state: Values, action_mask: Values) -> Tensor:
+        """Like `q_values`, for one state."""
         return self.q_values(_as_row(state), _as_row(action_mask))[0]
 
     def act(self, states: Values, action_masks: Values) -> Tensor:
@@ -96,6 +109,7 @@ class Agent:
         return q.argmax(1)
 
     def act_single(self, state: Values, action_mask: Values) -> int:
+        """Return the best legal action for one state."""
         return int(self.act(_as_row(state), _as_row(action_mask)))
 
     def observe(
@@ -108,7 +122,11 @@ class Agent:
         next_action_masks: Values,
         errors: Values,
     ) -> None:
-        """Store transitions. `errors` are their priorities, one for each or one for all; NaN lets the agent choose."""
+        """Store a batch of transitions.
+
+        `errors` are their priorities: one for each, or one for all. NaN uses a slow average of the largest error in
+        each update.
+        """
         _, replay = self._learner_and_replay()
         shape, choices = self._settings.state_shape, self._settings.action_space_size
         count = len(states := checked_rows("states", states, *shape))
@@ -141,6 +159,7 @@ class Agent:
         next_action_mask: Values,
         error: Values,
     ) -> None:
+        """Like `observe`, for one transition."""
         self.observe(*map(_as_row, (state, action, reward, terminal, next_state, next_action_mask, error)))
 
     def train_step(self) -> None:

@@ -14,7 +14,7 @@ class LoggingClient(Protocol):
 
 
 class TensorBoardClient:
-    """Plots each name's values against their count. It writes them out once a second, and at `close`."""
+    """Logs to TensorBoard in `log_dir`. It writes to disk once a second, and at `close`."""
 
     def __init__(self, log_dir: str | os.PathLike[str]) -> None:
         folder = Path(log_dir).absolute()
@@ -23,9 +23,11 @@ class TensorBoardClient:
         weakref.finalize(self, self._log.close)
 
     def log(self, name: str, value: float) -> None:
+        """Add a point. Its step is the number of earlier values with that name."""
         self._log.write_summary(self._counts[name], {name: float(value)})
         self._counts[name] += 1
         self._log.flush_if_due()
 
     def close(self) -> None:
+        """Write the remaining points, and close the file."""
         self._log.close()

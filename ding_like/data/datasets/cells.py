@@ -108,7 +108,7 @@ class Cells:
             if self._usual_decimal is None or self._usual_decimal not in doubt[0]:
                 raise DataError(
                     f"The cell at {doubt[1]} is {quoted(doubt[0])}, which may have a decimal mark or a thousands "
-                    "separator, and no other number tells. Set data.decimal to '.' or ','."
+                    "separator, and the other numbers do not show which. Set data.decimal to '.' or ','."
                 )
             self.decimal = self._usual_decimal
 
@@ -213,8 +213,8 @@ class Cells:
             return False
         row = int(tight.argmax())
         raise DataError(
-            f"The list at {where(row, 0)} is {quoted(_text(column, row))}, whose commas may be decimal marks or part "
-            "the numbers. Put a space between the numbers, or set data.decimal='.' if the file has no decimal commas."
+            f"The list at {where(row, 0)} is {quoted(_text(column, row))}, whose commas may be decimal marks or "
+            "separators. Put a space between the numbers, or set data.decimal='.' if the file has no decimal commas."
         )
 
     def _parsed_with_care(self, column: Array, where: Where) -> np.ndarray:

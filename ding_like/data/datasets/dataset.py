@@ -27,50 +27,76 @@ from ding_like.utils.errors import ConfigError, DataError
 from ding_like.utils.tree import Columns, to_arrays, tree_map
 
 DROPPED_REWARDS = (
-    "The data pays on the last rows of its episodes, but those are truncated and have no next observation, so their "
-    "rewards would never be learned. If the task ends there, read the log with data.episode_end=terminated. Otherwise "
-    "add the final observations, or, if other rows pay too, do without these with data.episode_end=truncated."
+    "Rewards come on the last rows of the episodes, but those rows are truncated and have no next observation, so "
+    "their rewards would never be learned. If the task ends there, set data.episode_end=terminated. Otherwise add the "
+    "final observations. If other rows have rewards too, data.episode_end=truncated drops the last ones."
 )
 _MOST_RANGES = 1024  # A column with more entries, such as an image, gets one range for all.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Dataset:
-    """Make one with `load_dataset`, `Dataset.from_columns` or `as_dataset`. It is also a map-style torch dataset."""
+    """Logged transitions as read-only NumPy columns, episode after episode.
+
+    Make one with `load_dataset`, `Dataset.from_columns` or `as_dataset`. It is also a map-style torch dataset:
+    `len(dataset)` counts the transitions, and `dataset[i]` is one of them, as a dict of tensors that includes `done`.
+
+    ```python
+    import numpy as np
+
+    from ding_like.data import Dataset
+
+    obs = np.arange(101.0)[:, None]
+    columns = dict(obs=obs[:-1], next_obs=obs[1:], action=np.sin(obs[:-1]))
+    columns |= dict(reward=np.ones(100), truncated=np.arange(100) % 10 == 9)
+    dataset = Dataset.from_columns(columns)
+
+    train_rows, held_out_rows = dataset.split(0.2, seed=0)
+    batch = dataset.take(train_rows[:32])
+    rng = np.random.default_rng(0)
+    three_steps = dataset.as_buffer().draw(32, rng, nstep=3, gamma=0.99)
+    ```
+    """
 
     columns: Columns
     """`obs`, `next_obs`, `action` (in the env's units), `reward`, `terminated`, `truncated`, `env_data_id` (the
     episode, from 0) and `episode_step`. A flag is set on the last row of every episode, and on no other."""
     observation_space: Space
+    """The space that the data declares, or one inferred from its values."""
     action_space: Space
+    """The space that the data declares or the settings give, or one inferred from the logged actions."""
     declares_spaces: bool
     """Whether the spaces came with the data, rather than from its values or the settings."""
     format: str
+    """The format that was read, such as `csv` or `minari`."""
     env_id: str | None
+    """The id of the env that the data came from, if the data names it."""
     has_rewards: bool
-    """If false, `reward` is all zeros."""
+    """If false, `reward` is all zeros, and the data can only be imitated."""
     has_terminal_obs: bool
     """If false, the `next_obs` of a terminated row is only a placeholder: the row's own `obs`."""
     from_collector: bool
     """Whether the rows may be a collector's, whose Box actions are on the policy's scale, [-1, 1]."""
     unit_actions: bool
-    """Whether the actions are known to be on that scale, as nothing gave the env's bounds to convert them with."""
+    """Whether the actions are known to be in [-1, 1] still, because the env's bounds were not given."""
     drops_rewards: bool
-    """Whether rewards that matter lie on rows that were left out, so that nothing may learn from the rest."""
+    """Whether important rewards lie on last rows that were dropped. Such data can only be imitated."""
     is_one_log: bool
-    """Whether the rows are one episode, but for gaps."""
+    """Whether the data is one continuous log, which only gaps divide into episodes."""
     last_rows: dict[str, np.ndarray] | None
     """For data without next observations, the `action` and `reward` of each episode's last row, even if left out."""
     episode_starts: np.ndarray
+    """The first row of each episode."""
     returns: np.ndarray
-    """Of each episode, with the reward of a last row that was left out for lack of a next observation."""
+    """Each episode's sum of rewards, including a last row that was dropped for lack of a next observation."""
     warnings: list[str]
-    """What was assumed, each with the setting that changes it."""
+    """What the reader had to assume, each with the setting that changes it."""
     action_warning: str | None
-    """The one among them which says that the action space is a guess. An env makes it needless."""
+    """The warning that the action space is a guess, if there is one. A run with an env does not show it."""
     fingerprint: str
-    """A digest of every value in the columns."""
+    """A checksum of every value in the columns. It does not depend on the file's format."""
     memory_mapped: bool
+    """Whether the columns are kept in temporary files instead of in memory."""
     headers: dict[str, list[str]]
     """For a CSV or Parquet log, the headers that were read as `obs`, `action` and so on."""
 
@@ -104,6 +130,7 @@ class Dataset:
 
     @property
     def episode_lengths(self) -> np.ndarray:
+        """The number of transitions in each episode."""
         return np.diff(self.episode_starts, append=len(self))
 
     @property
@@ -112,15 +139,15 @@ class Dataset:
         return self.action_warning is not None
 
     def require_kept_rewards(self) -> None:
-        """For whatever learns from the rewards."""
+        """Raise `DataError` if `drops_rewards` is true. Call this before you learn from the rewards."""
         if self.drops_rewards:
             raise DataError(DROPPED_REWARDS)
 
     def require_env_units(self) -> None:
-        """For whatever takes its actions' bounds from the data, having no env."""
+        """Raise `DataError` if the actions are still in [-1, 1] and the env's bounds are unknown."""
         if self.unit_actions and self.guesses_actions and isinstance(self.action_space, spaces.Box):
             raise DataError(
-                "The actions are a collector's, on the scale [-1, 1], and nothing gives the env's bounds. Set "
+                "The actions were collected on the scale [-1, 1], and the env's bounds are unknown. Set "
                 "data.action_low and data.action_high, or env.env_id. In Python, as_dataset takes the action_space."
             )
 
@@ -161,7 +188,7 @@ class Dataset:
         return read_only(Store(self.memory_mapped).collect(like, links).array)
 
     def as_buffer(self) -> DequeBuffer:
-        """Return a full buffer over these very columns, to draw from. A row's slot and `index` are its number."""
+        """Return a read-only replay buffer over the same columns, without a copy. A row's `index` is its number."""
         buffer = _DatasetBuffer(len(self))
         buffer._ring = Ring.view_of(
             {
@@ -177,7 +204,7 @@ class Dataset:
         return buffer
 
     def info(self) -> dict[str, Any]:
-        """Return the facts about the data, ready for JSON. The returns are None without rewards."""
+        """Return what `ding-like data info` prints, ready for JSON. The returns are None without rewards."""
         lengths, returns = self.episode_lengths, self.returns
         last_rows = self.episode_starts + lengths - 1
         terminated = int(np.count_nonzero(self.columns["terminated"][last_rows]))
@@ -224,10 +251,29 @@ def _described(column: np.ndarray) -> dict[str, Any]:
 def as_dataset(
     data: InMemory, observation_space: Space | None = None, action_space: Space | None = None, **settings: object
 ) -> Dataset:
-    """Return a Dataset, Batch, mapping of columns, DequeBuffer, list of transitions or torch dataset as a Dataset.
+    """Check data that is already in memory, and copy it into a `Dataset`.
 
-    A collector's actions are converted to the units of `action_space`, or of the env that filled a buffer. `settings`
-    are keys of the config's `data` section.
+    Args:
+        data: A `Dataset`, a `Batch`, a dict of columns, a `DequeBuffer`, a list of transitions or a map-style torch
+            dataset.
+        observation_space: The env's space, if you know it.
+        action_space: The env's space, if you know it.
+        **settings: Keys of the config's `data` section.
+
+    ### The units of actions
+
+    A dataset holds actions in the env's units, but a collector stores Box actions scaled to [-1, 1]. They are converted
+    as soon as the env's bounds are known. The bounds can come from a buffer that `data_pusher` filled, from
+    `action_space`, from `action_low` and `action_high`, or from the env of the run that learns from the data.
+    `offline_data_saver` and `ding-like collect` always know the bounds.
+
+    A DI-engine file, or a `Batch` or list that you built, does not say which scale it uses.
+
+    - With `env.act_scale=true`, such actions are taken to be in [-1, 1], unless the data declares the env's spaces.
+    - Otherwise they are taken to be in the env's units. If they all lie in [-1, 1], and the env's bounds are wider or
+      do not contain them, training asks you to set `data.action_units` to `env` or `unit`.
+
+    A dict of columns is always in the env's units. Pass one if you convert a collector's actions yourself.
     """
     if not isinstance(data, Dataset):
         return Dataset(**_fields(data, observation_space, action_space, settings))

@@ -61,10 +61,10 @@ def _keep_paid_ends(
     if not paid.any():
         return False
     first = source.place(int(rows.at(episodes.stops[paid][:1] - 1)[0]))
-    fact = f"The last rows of {counted(np.count_nonzero(paid), 'episode')}, from {first} on, pay unlike the other rows"
+    fact = f"The last rows of {counted(np.count_nonzero(paid), 'episode')}, from {first} on, have unusual rewards"
     if settings.episode_end == "terminated":
         episodes.terminated, episodes.truncated = episodes.terminated | paid, episodes.truncated & ~paid
-        source.warnings.append(f"{fact}, so data.episode_end=terminated holds for them too.")
+        source.warnings.append(f"{fact}, so data.episode_end=terminated applies to them too.")
     elif settings.episode_end == "auto" and is_guess:
         raise DataError(
             f"{fact}, and the data does not say whether the task ends there. If it does, set "
@@ -112,7 +112,7 @@ def _find_stops(rows: Rows, source: Source, settings: DataConfig) -> np.ndarray:
     for found, text in (
         (gaps, "Steps are missing before {}, so the episode is split there. A larger data.max_gap would join it."),
         (jumps, "The next observation of {} is not that of the following row, so the episode is cut there."),
-        (overruns, "The episode goes on after its end at {}, so the rows that follow count as a new one."),
+        (overruns, "The episode continues after its end at {}, so the rows that follow count as a new one."),
     ):
         if len(places := np.concatenate([np.zeros(0, np.int64), *found])):
             others = f" and {counted(len(places) - 1, 'other row')}" if len(places) > 1 else ""
@@ -155,7 +155,7 @@ def _trust_terminated(rows: Rows, source: Source, settings: DataConfig, stops: n
     at_longest = int(np.count_nonzero(terminated & (lengths == lengths.max())))
     if not rows.columns.keys() & {"episode", "step", "next_obs"}:
         source.warnings.append(
-            f"The data does not mark time limits, so an episode is taken to go on until it terminates; the longest "
+            f"The data does not mark time limits, so an episode is assumed to last until it terminates; the longest "
             f"has {counted(lengths.max(), 'step')}. If there was a limit, set data.max_episode_steps."
         )
     elif at_longest > 1 and lengths.max() > 1 and settings.episode_end == "auto":
@@ -182,11 +182,11 @@ def _explain_ends(rows: Rows, source: Source, settings: DataConfig, stops: np.nd
                 "data.columns.done or data.max_episode_steps."
             )
         else:
-            source.warnings.append(f"The data does not say why episodes end, so all are taken as cut short. {hint}")
+            source.warnings.append(f"The data does not say why episodes end, so all are read as truncated. {hint}")
         return np.zeros_like(ended)
     longest = ended & (lengths == lengths.max())
     terminated = ended & ~longest if np.count_nonzero(longest) > 1 and lengths.max() > 1 else ended
-    taken = [f"{counted(np.count_nonzero(terminated), 'end')} as the task's own"] if terminated.any() else []
+    taken = [f"{counted(np.count_nonzero(terminated), 'end')} as terminated"] if terminated.any() else []
     if limited := int(np.count_nonzero(ended & ~terminated)):
         taken.insert(0, f"{limited:,} ends after {lengths.max():,} steps as a time limit")
     source.warnings.append(f"The data cannot tell an end from a time limit. Reading {', and '.join(taken)}. {hint}")

@@ -152,7 +152,7 @@ def _box(seen: tuple[np.ndarray, np.ndarray], source: Source, settings: DataConf
     low, high = low.astype(np.float32).reshape(shape), high.astype(np.float32).reshape(shape)
     if (low >= high).any():
         raise ConfigError(
-            f"The actions would be bounded by {_shown(low)} and {_shown(high)}, which leaves no room. "
+            f"The actions would be bounded by {_shown(low)} and {_shown(high)}, which is an empty range. "
             "Set both data.action_low and data.action_high."
         )
     if declared is None and (settings.action_low is None or settings.action_high is None):

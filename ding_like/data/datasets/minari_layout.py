@@ -146,7 +146,7 @@ def _arrow_episodes(
     def values(column: Any, space: Space | None, where: str) -> StoredArray | Columns:
         if column.null_count:
             row = as_numpy(column.is_null()).argmax()
-            raise DataError(f"Nothing is at row {row} of {where}. Correct the episode, or remove it.")
+            raise DataError(f"There is no value at row {row} of {where}. Correct the episode, or remove it.")
         if isinstance(space, spaces.Dict | spaces.Tuple):
             return {key: values(column.field(str(stored)), part, where) for key, stored, part in _stored_parts(space)}
         if space is not None and pa.types.is_binary(column.type):

@@ -89,7 +89,7 @@ def pickle_refusal() -> DataError:
 
 
 def spreadsheet_refusal() -> DataError:
-    return DataError("This is a spreadsheet's own file. Save the sheet as CSV, and give that.")
+    return DataError("This is a spreadsheet file. Save the sheet as CSV, and give that.")
 
 
 def _imitation(arrays: dict[str, _Member]) -> Source:
@@ -97,7 +97,10 @@ def _imitation(arrays: dict[str, _Member]) -> Source:
     stops = np.append(arrays["indices"][:], count).astype(np.int64)
     terminal, starts = arrays["terminal"][:], np.append(0, stops[:-1])
     if (empty := stops <= starts).any():
-        raise DataError(f"Column 'indices' leaves episode {empty.argmax()} without steps. Make it rise, below {count}.")
+        raise DataError(
+            f"Column 'indices' leaves episode {empty.argmax()} without steps. Its values must increase, "
+            f"and stay below {count}."
+        )
     for name, wanted in (("obs", count + len(stops)), ("rews", count), ("terminal", len(stops))):
         if name in arrays and (found := arrays[name].shape[0]) != wanted:
             raise DataError(

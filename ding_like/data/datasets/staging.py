@@ -94,8 +94,8 @@ class _Checker:
         shortest, longest = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
         if lengths[shortest] != lengths[longest]:
             raise DataError(
-                f"Nothing is at {self.source.cell(shortest, self.start + lengths[shortest])}, though "
-                f"{quoted(longest)} goes on. Give every column one entry for each row."
+                f"There is no value at {self.source.cell(shortest, self.start + lengths[shortest])}, though "
+                f"{quoted(longest)} has more rows. Give every column one entry for each row."
             )
         return lengths[longest]
 

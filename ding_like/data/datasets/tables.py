@@ -249,6 +249,6 @@ def _ragged_refusal(header: _Header, line: int, cells: int) -> DataError:
         )
     hint = ", or quote numbers that have a decimal comma" if header.delimiter == "," else ""
     return DataError(
-        f"Line {line} goes on after column {quoted(header.names[-1])}: it has {cells} cells, and the header "
+        f"Line {line} continues after column {quoted(header.names[-1])}: it has {cells} cells, and the header "
         f"{len(header.names)}. Remove the extra ones{hint}."
     )

@@ -77,6 +77,6 @@ class Times:
     def _refuse(self, column: Array, row: int, place: Callable[[int], str]) -> NoReturn:
         text = column.cast("large_binary")[row].as_py().decode(errors="replace")
         raise DataError(
-            f"The cell at {place(row)} is {quoted(text)}, which is no time of the column's form. Correct it, remove "
-            "its line, or set data.time_format, such as '%d/%m/%Y %H:%M:%S'."
+            f"The cell at {place(row)} is {quoted(text)}, which does not match the column's time format. Correct it, "
+            "remove its line, or set data.time_format, such as '%d/%m/%Y %H:%M:%S'."
         )

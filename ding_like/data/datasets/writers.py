@@ -67,11 +67,20 @@ def write_minari(
     infos: Mapping[str, np.ndarray] | None = None,
     **metadata: object,
 ) -> Path:
-    """Write anything that `as_dataset` takes as the Minari dataset in the folder `path`, such as pendulum/expert-v0.
+    """Save data as a Minari dataset, and return its path.
 
-    `metadata`, such as `algorithm_name` or `author`, goes into metadata.json. Images are stored exactly. `force`
-    replaces a dataset that is there, and leaves the folder's other files. `infos` has entries of `info`, with a value
-    for each row. Minari's `infos` begin with those of the reset, which are written as 0.
+    The flags, episodes, returns, spaces and a log's headers are kept, with a format version. Images are stored without
+    loss. A write that fails leaves what was there before. A last row that `load_dataset` dropped is written too, with
+    its own observation as the final one, so that Minari finds every reward.
+
+    Args:
+        dataset: Anything that `as_dataset` takes.
+        path: The dataset's folder. With `MINARI_DATASETS_PATH=out`, Minari opens the folder `out/ramp/sine-v0` as
+            `minari.load_dataset("ramp/sine-v0")`.
+        env_spec: The Gymnasium spec of the env that the data came from.
+        force: Replace a dataset that is already there. The folder's other files are kept.
+        infos: Entries of `info`, each with one value a row. Minari also expects a value for the reset, which is 0.
+        **metadata: Entries for `metadata.json`, such as `algorithm_name` or `author`.
     """
     check_target(path, force)
     target, dataset = anchored(path).resolve(), as_dataset(dataset)
@@ -132,7 +141,7 @@ def _minari_facts(dataset: Dataset, target: Path, env_spec: EnvSpec | None, meta
     if dataset.guesses_actions:  # Minari needs a space all the same.
         facts["action_range"] = _action_range(dataset)
     if clashes := sorted({*facts, "action_range"} & metadata.keys()):
-        raise DataError(f"The metadata '{clashes[0]}' follows from the data. Leave it out.")
+        raise DataError(f"The metadata '{clashes[0]}' is computed from the data. Leave it out.")
     root = minari_root().resolve()
     name = re.sub(r"[^\w/-]", "_", target.relative_to(root).as_posix() if root in target.parents else target.name)
     facts["dataset_id"] = name if re.search(r".-v\d+$", name) else f"{name}-v0"
@@ -206,10 +215,16 @@ def offline_data_save_type(
     action_space: Space | None = None,
     force: bool = False,
 ) -> Path:
-    """Write anything that `as_dataset` takes in DI-engine's layout, and return the file: X.pkl becomes X_demos.hdf5.
+    """Save data as HDF5 in DI-engine's layout, and return the file's path.
 
-    A collector's actions are converted to the env's units, as by `as_dataset`. Further entries let `load_dataset` give
-    the same dataset back. Only `force` replaces a file.
+    The file also holds the flags, episodes, returns, spaces, a log's headers and a format version, so `load_dataset`
+    gives the same dataset back. A write that fails leaves what was there before.
+
+    Args:
+        exp_data: Anything that `as_dataset` takes. A collector's actions are converted to the env's units.
+        expert_data_path: The file. As in DI-engine, `X.pkl` becomes `X_demos.hdf5`.
+        data_type: `"hdf5"`. DI-engine's `"naive"` is a pickle, and is not supported.
+        force: Replace an existing file.
     """
     if data_type != "hdf5":
         why = "writes a pickle, and opening one could run code" if data_type == "naive" else "is unknown"

@@ -42,7 +42,10 @@ class Cloning(OfflinePolicy[CloningConfigT], ActorCriticPolicy[CloningConfigT]):
 
 
 class BCPolicy(Cloning[BCConfig], GaussianPolicy[BCConfig]):
-    """Fits a squashed Gaussian to the logged actions."""
+    """Behaviour cloning: fits a squashed Gaussian to the logged actions. It needs no rewards.
+
+    With little data, `learn.loss=mse` does far better, because a Gaussian explains rare actions away as noise.
+    """
 
     Config = BCConfig
     for_discrete_actions = "discrete_bc"
@@ -60,7 +63,7 @@ class BCPolicy(Cloning[BCConfig], GaussianPolicy[BCConfig]):
 
 
 class DiscreteBCPolicy(Cloning[DiscreteBCConfig]):
-    """Fits a softmax over the legal actions to the logged ones."""
+    """Behaviour cloning of discrete actions: fits a softmax over the legal actions. It has no `learn.loss`."""
 
     Config = DiscreteBCConfig
     action_kinds = ("discrete",)

@@ -46,7 +46,16 @@ class ConservativePolicy(OfflinePolicy[ConservativeConfigT], GaussianPolicy[Cons
 
 
 class CQLPolicy(ConservativePolicy[CQLConfig]):
-    """SAC, whose critics also lower a soft maximum of their values to the value of the logged action."""
+    """Conservative Q-learning: SAC with a penalty that keeps the values of unseen actions low.
+
+    The penalty lowers a soft maximum of the critics' values towards the value of the logged action. The actor and the
+    temperature are SAC's.
+
+    - The factor that `learn.with_lagrange` learns is at most a million.
+    - Without `learn.with_q_entropy`, the target uses the deterministic next action.
+    - In this class `obs_norm` is off by default, as in DI-engine. `ding-like train cql` turns it on, and uses a
+      `learn.min_q_weight` of 5.
+    """
 
     Config = CQLConfig
     for_discrete_actions = "discrete_cql"
@@ -103,7 +112,10 @@ class CQLPolicy(ConservativePolicy[CQLConfig]):
 
 
 class DiscreteCQLPolicy(OfflinePolicy[DiscreteCQLConfig], QLearningPolicy[DiscreteCQLConfig]):
-    """Double DQN with the exact penalty, or QR-DQN with it if the model gives quantiles."""
+    """Conservative Q-learning for discrete actions: double DQN with the exact penalty over the legal actions.
+
+    With `model.type: qrdqn` it learns quantiles, as QR-DQN does.
+    """
 
     Config = DiscreteCQLConfig
     default_model = "dqn"

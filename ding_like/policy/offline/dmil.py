@@ -22,7 +22,14 @@ _STEP = ("obs", "action", "next_obs")
 
 
 class DMILPolicy(OfflinePolicy[DMILConfig], GaussianPolicy[DMILConfig]):
-    """Clones the demonstrations and its own model's continuations of them, each weighted by a discriminator."""
+    """DMIL: imitates a few demonstrations with the help of a learned dynamics model. It needs no rewards.
+
+    The model continues each demonstrated step by one more. The actor and the model learn from both real and generated
+    rows, each weighted by a discriminator.
+
+    With `learn.alpha1` or `learn.alpha2` below 10, a row's weight can be negative. Long training can make the policy
+    worse, so use the best checkpoint.
+    """
 
     Config = DMILConfig
     splits_batches = False

@@ -15,7 +15,11 @@ _REACH = 1.5  # The distance is also fitted beyond the bounds, so that it rises 
 
 
 class DOGEPolicy(OfflinePolicy[DOGEConfig], DeterministicPolicy[DOGEConfig]):
-    """TD3, whose actor may go wherever it is, on average, no farther from the data than the logged actions are."""
+    """DOGE: TD3+BC with a learned distance from the data, in place of the distance from one logged action.
+
+    The actor may choose actions that are, on average, no farther from the data than the logged ones. The distance is
+    fitted on actions drawn from a box 1.5 times as wide as the action bounds.
+    """
 
     Config = DOGEConfig
     parts = OfflinePolicy.parts | {"distance": "warm_start"}

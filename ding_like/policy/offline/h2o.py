@@ -22,7 +22,15 @@ from ding_like.utils.tree import Columns, TensorTree
 
 
 class H2OPolicy(ConservativePolicy[H2OConfig]):
-    """Two discriminators measure where the simulator is wrong. There its rows count less, and their values less."""
+    """H2O: learns from real data together with an imperfect simulator.
+
+    Two discriminators estimate how much likelier a step is in the simulator than in reality, as a log-ratio within ±4.
+    Where that ratio is high, simulated rows get less weight and their values are pushed down. The actor and the
+    temperature are SAC's.
+
+    The config's top-level `simulator` section names the simulator. With it, `env` is optional and is used only for
+    evaluation. Each round of simulation starts new episodes.
+    """
 
     Config = H2OConfig
     splits_batches = False

@@ -16,7 +16,14 @@ from ding_like.utils.tree import Columns
 
 
 class IQLPolicy(OfflinePolicy[IQLConfig], GaussianPolicy[IQLConfig]):
-    """Values states by an upper expectile of their logged actions, and clones those actions by their advantage."""
+    """Implicit Q-learning: clones the logged actions, and gives more weight to those with a high advantage.
+
+    A state's value is an upper expectile of the values of its logged actions, so no other action is ever valued. An
+    action's weight is `exp(temperature * advantage)`, at most 100. The right `learn.temperature` therefore depends on
+    the scale of the rewards.
+
+    For the paper's decay, set `learn.learning_rate_policy` to `{type: cosine, start: 3e-4, end: 0}`.
+    """
 
     Config = IQLConfig
     parts = OfflinePolicy.parts | {"value": "warm_start"}

@@ -26,10 +26,24 @@ from ding_like.utils.tree import Columns, TensorTree, Tree
 
 
 class MOPPPolicy(OfflinePolicy[MOPPConfig]):
-    """Learns the env, the logged behaviour and that behaviour's values, each by itself, and plans each action.
+    """MOPP: plans each action in a model that it learns from the data.
 
-    A script may set `done_fn` and `reward_fn`, as a `LearnedEnv` takes them. `load_policy` needs them again, in
-    `functions`.
+    Training fits three ensembles separately: the dynamics, the logged behaviour, and that behaviour's action values.
+    Each member of the first two learns from its own part of a batch. Both are diagonal Gaussians, where the paper's are
+    autoregressive. The behaviour is clipped to the action bounds, not squashed.
+
+    To act, the planner samples actions from the behaviour and rolls them out in the dynamics. It drops the rollouts on
+    which the members disagree, and averages the rest, weighted by return.
+
+    - Call `reset()` on a loaded policy before each episode, to clear its plan.
+    - Planning is never compiled. With the defaults, each action takes ten thousand passes through the critics.
+    - The planner's noise is drawn once, so a checkpoint always acts the same way.
+    - Disagreement is the distance between two members' predictions. At least a fifth of the rollouts are kept.
+      `plan.uncertainty_percentile` is taken over the latest 4,096 training rows.
+
+    The planner assumes that episodes never end, unless a script sets `policy.done_fn`. That function maps the batched
+    tensors `(previous_action, obs, action, next_obs)` to flags. `policy.reward_fn` takes the same arguments, and
+    replaces the learned reward. Checkpoints hold no code, so pass both again to `load_policy` as `functions={...}`.
     """
 
     Config = MOPPConfig

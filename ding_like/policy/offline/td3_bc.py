@@ -13,7 +13,10 @@ from ding_like.utils.tree import Columns
 
 
 class TD3BCPolicy(OfflinePolicy[TD3BCConfig], DeterministicPolicy[TD3BCConfig]):
-    """TD3, whose actor is also pulled to the logged action."""
+    """TD3+BC: the actor weighs the critic's value against its squared distance from the logged action.
+
+    Raise `learn.alpha` for poor data that covers the actions well. The target networks move only when the actor does.
+    """
 
     Config = TD3BCConfig
     model_keywords = WIDE | {"action_space": "regression", "twin_critic": True}

@@ -81,7 +81,7 @@ def test_a_number_that_could_be_thousands_needs_the_setting():
         (",5,", ",,", "line 5, column 'obs_1' is empty"),
         ("0.75", "#DIV/0!", "line 3, column 'action' is '#DIV/0!', not a number"),
         ("3.5", '"3,5"', "line 5, column 'obs_0' is '3,5', but the decimal mark is '.', as in '0.5' at line 2"),
-        ("3.5", "3,5", "Line 5 goes on after column 'done'"),
+        ("3.5", "3,5", "Line 5 continues after column 'done'"),
         ("0.125,16,true\n", "0.1", "Line 6 ends after 4 of 6 cells, before column 'reward'"),
         ("16,true\n", "16,tr", "line 6, column 'done' is 'tr', which is neither true nor false"),
         ("run b,2.5", ",2.5", "line 4, column 'episode' is empty"),
@@ -171,7 +171,7 @@ def test_what_an_end_means(header, lengths, settings, terminated):
 
 def test_an_assumed_end_is_reported_unless_a_setting_settles_it():
     transitions(flagged("done", (4, 2, 4)))
-    assert "2 ends after 4 steps as a time limit, and 1 end as the task's own" in load_dataset("log.csv").warnings[-1]
+    assert "2 ends after 4 steps as a time limit, and 1 end as terminated" in load_dataset("log.csv").warnings[-1]
     assert not any("time limit" in warning for warning in load_dataset("log.csv", max_episode_steps=4).warnings)
 
 

@@ -15,12 +15,29 @@ __all__ = ["Config", "Trainer"]
 
 
 class Config(EpisodeConfig):
+    """The settings of the basic trainer."""
+
     episodes: Whole = 100
+    """The number of episodes that `start` plays."""
     minimum_buffer_size: Whole = 100
+    """Updates begin once the buffer has more transitions than this."""
 
 
 class Trainer:
-    """`environment` builds an env with Discrete actions, of any API, and with a mask in any form or none."""
+    """Trains an agent on one env, with one update for each step.
+
+    It explores epsilon-greedily among the legal actions, and stores n-step transitions. An episode's last transitions
+    are shorter than n steps. They are stored if the episode terminates, and dropped at a time limit, where the earlier
+    ones bootstrap.
+
+    It logs `Environment/Reward`, `Environment/Discounted reward` and `Value/Start value`. The first is the episode's
+    true return, before any wrapper changes the rewards.
+
+    Args:
+        environment: Builds an env with Discrete actions, with or without an action mask. It must not use
+            `NormalizeObservation`, whose statistics would not be saved with the agent. Scale states by fixed numbers
+            instead.
+    """
 
     def __init__(self, agent: Agent, config: Config, environment: Callable[[], object]) -> None:
         self._agent, self._config, self._environment = agent, config, environment

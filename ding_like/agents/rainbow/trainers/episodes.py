@@ -31,7 +31,7 @@ def open_env(environment: Callable[[], object], agent: AgentConfig, seed: int) -
         admit_to_new_run(env)
         env.launch()
         if not isinstance(env.action_layout, DiscreteSpec) or env.action_layout.size != agent.action_space_size:
-            raise ValueError(f"The agent has {agent.action_space_size} actions, but the env {env.action_space}.")
+            raise ValueError(f"The agent has {agent.action_space_size} actions, but the env has {env.action_space}.")
         yield env
 
 
@@ -62,7 +62,7 @@ def play_episode(
     start_value, discounted, steps = 0.0, 0.0, 0
     while True:
         if not mask.any():
-            raise ValueError("The env's mask allows no action, though its episode goes on. True means legal.")
+            raise ValueError("The env's mask allows no action, but the episode has not ended. True means legal.")
         q = values(state, mask)
         start_value = start_value if steps else float(q.max())
         action = int(rng.choice(np.flatnonzero(mask)) if rng.random() < config.epsilon else q.argmax())

@@ -26,7 +26,16 @@ _IDLE_SECONDS = 0.05
 
 
 class Trainer:
-    """The agent learns in this process. `environment`, and the agent's network factory, are sent to the others."""
+    """Trains an agent in this process, while envs step in Ray actors and ask inference servers for actions.
+
+    The transitions, the logs and the rules for the env are those of the basic trainer. The agent learns at its own
+    pace, so a seed does not reproduce a run. An env's error is raised with its traceback. If a process dies, all the
+    processes restart and training continues.
+
+    Args:
+        environment: Builds an env. It is sent to the actors, as is the agent's network factory. The actors do not run
+            your script, so this must register your own env itself, or build it from its class.
+    """
 
     def __init__(self, agent: Agent, config: Config, environment: Callable[[], object]) -> None:
         self._agent, self._config, self._environment = agent, config, environment
@@ -51,7 +60,7 @@ class Trainer:
                     self._deaths += 1
                     if self._deaths >= MOST_DEATHS:
                         raise ClusterError(f"The actors died {self._deaths} times in a row: {error}") from None
-                    logging.getLogger("ding_like").warning("An actor or a server has died, and all start again.")
+                    logging.getLogger("ding_like").warning("An actor or a server has died. Restarting them all.")
 
     def _learn(self, pool: "ActorPool") -> None:
         agent, config = self._agent, self._config
