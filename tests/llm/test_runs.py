@@ -101,7 +101,7 @@ def test_a_killed_run_resumes_exactly_in_a_new_process(config):
 def test_changed_data_is_noticed_on_resuming(config, caplog):
     succeed("train", config, *ONE_UPDATE)
     succeed("train", config, *PAIRS, "max_train_iter=1", "exp_name=pairs")
-    assert "or data.append_eos" in refused("resume", "pairs", "data.append_eos=false")
+    assert "or another data.append_eos" in refused("resume", "pairs", "data.append_eos=false")
     for name in ("prompts.txt", "pairs.jsonl"):
         Path(name).write_text(Path(name).read_text().replace("user", "assistant"))
     succeed("resume", "run")
