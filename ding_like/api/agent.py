@@ -25,7 +25,7 @@ from ding_like.api.training import Counter, Training
 from ding_like.config.files.overrides import Overrides
 from ding_like.config.files.sources import open_source
 from ding_like.config.spellings import overrides_from_keywords
-from ding_like.config.tree import CompleteConfig, copy_tree, lookup
+from ding_like.config.tree import CompleteConfig, copy_tree
 from ding_like.framework.declarations import AnyMiddleware, name_of, require_middleware
 from ding_like.paths import anchored, from_here
 from ding_like.policy import Policy
@@ -294,6 +294,7 @@ class Agent:
         if training.is_running and envs.shares_with_training(training.settings.envs):
             raise ConfigError("Evaluating would reset the env that is being trained in. Give evaluate() another env.")
         section = scoring_section(training.env_section(envs), envs, env_kwargs, info_keys, max_faults)
+        runtime = training.stored_config.get("runtime", {})
         return score(
             *(self.policy, envs, section, episodes),
             seed=seed,
@@ -302,7 +303,8 @@ class Agent:
             video=video,
             force=force,
             faces=faces,
-            may_compile=not training.is_running and lookup(training.stored_config, ("runtime", "executor")) != "eager",
+            may_compile=not training.is_running and runtime.get("executor") != "eager",
+            threads=runtime.get("threads") or 1,
         )
 
     # Files.

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+import torch
+
 from ding_like.config.checks.env import check_env
 from ding_like.config.keys import SchemaKeys
 from ding_like.config.kinds.offline import names_an_env
@@ -58,6 +60,7 @@ def score(
     deterministic: bool = True,
     faces: str | None = None,
     may_compile: bool = True,
+    threads: int = 1,
     baseline_section: Mapping[str, Any] | None = None,
 ) -> Scores:
     """`baseline_section` is the env section of a baseline that is an agent, which plays behind its own wrappers."""
@@ -71,6 +74,8 @@ def score(
         return section_for_function(section, faces, envs.manager, 'faces="{}"') if in_doubt else section
 
     with isolated_randomness(), ExitStack() as cleanup:
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)  # For a small network, more are slower.
         open_envs = partial(envs.manager, role="evaluator")
         if video is not None:
             from ding_like.tools.video import RecordedEnvs

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
@@ -60,6 +61,13 @@ def test_a_recurrent_agent_keeps_a_memory_for_each_row():
         agent.predict(batch[0])
     agent.reset()
     assert np.allclose([agent.predict(batch[1]), agent.predict(batch[1])], [first[1], second[1]])
+
+
+def test_an_evaluation_has_the_runs_threads_and_gives_yours_back():
+    torch.set_num_threads(2)
+    seen = set()
+    ppo().evaluate(episodes=1, baseline=lambda obs: seen.add(torch.get_num_threads()) or [10])
+    assert seen == {1} and torch.get_num_threads() == 2
 
 
 def rule(obs):
