@@ -78,7 +78,7 @@ def evaluate(actor: str, overrides: tuple[str, ...], as_json: bool, **options: A
 
     A language model is scored on the prompts that its run held out, or on all of `env.eval_prompts=FILE`. It takes the
     options `--episodes`, `--seed` and `--json`, and reports the untrained model under `start`. Changing `env.holdout`
-    or `env.n_evaluator_episode` would mix those with the training prompts. `eval` and `resume` therefore allow it only
+    or `env.n_evaluator_episode` would mix held-out and training prompts. `eval` and `resume` therefore allow that only
     together with `env.eval_prompts`.
 
     ### Baselines
