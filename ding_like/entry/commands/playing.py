@@ -241,9 +241,9 @@ def ope(
 def battle(first: str, second: str, overrides: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Play two policies against each other in a game.
 
-    A and B are each a run folder, a checkpoint, `random`, or a scripted player as module:name. A run plays with its best
-    checkpoint. The game is the one that the first trained side learned. Settings under `env`, and league.teams, change
-    it.
+    A and B are each a run folder, a checkpoint, `random`, or a scripted player as module:name. A run plays with its
+    best checkpoint. The game is the one that the first trained side learned. Settings under `env`, and league.teams,
+    change it.
 
     \b
     ding-like battle runs/a random --games 200
