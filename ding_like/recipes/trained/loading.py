@@ -48,10 +48,9 @@ class TrainedPolicy:
 
         Args:
             obs: One observation. NaN or infinity in it raises `ValueError`. A policy that learned from a table also
-            takes a
-                dict, a named tuple, or a pandas row or one-row frame. It reads these by column name and ignores other
-                entries. For a policy that learned in an env, the first pandas row must be in the env's order, and later
-                rows are read by the first row's names.
+                takes a dict, a named tuple, or a pandas row or one-row frame. It reads these by column name and ignores
+                other entries. For a policy that learned in an env, the first pandas row must be in the env's order, and
+                later rows are read by the first row's names.
             action_mask: The legal actions, if the env gives its mask separately from the observation.
         """
         return self._actions_for([obs], [action_mask], self.policy.exploit)[0]
@@ -121,8 +120,7 @@ def load_policy(
     Args:
         model: An instance of your own model, if it is neither registered nor named by the run's `policy.model.type`.
         encoder: Your encoder, as a class, a function or a module. Needed if a script or a notebook defined it, or if
-        you
-            load a checkpoint without its run's folder.
+            you load a checkpoint without its run's folder.
         faces: "wrapped" if your env has the same wrappers as in training. "raw" if it has none, so that the policy
             applies them itself.
         functions: Functions that a script had set on the policy, by name, as in `{"done_fn": done_fn}`.
