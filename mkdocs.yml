@@ -37,7 +37,7 @@ plugins:
             show_if_no_docstring: true
             show_signature_annotations: true
             show_source: false
-            filters: ["!^_", "^__call__$"]
+            show_labels: false
 
 nav:
   - Home: index.md
@@ -93,7 +93,7 @@ nav:
       - reference/config.md
       - reference/commands.md
       - Python API:
-          - reference/api.md
+          - Overview: reference/api.md
   - Results: results.md
   - Project:
       - CHANGELOG.md

@@ -46,8 +46,8 @@ def time_to_solve() -> Figure:
 def speed() -> Figure:
     _, *rows = table_under("Training speed")
     works = {row[0]: [each for each in rows if each[0] == row[0]] for row in rows}
-    figure = Figure(figsize=(6.4, 0.45 * len(works) + 0.3 * len(rows)), layout="constrained")
-    panels = figure.subplots(len(works), height_ratios=list(map(len, works.values())))
+    figure = Figure(figsize=(6.4, 0.55 * len(works) + 0.3 * len(rows)), layout="constrained")
+    panels = figure.subplots(len(works), height_ratios=list(map(len, works.values())), gridspec_kw={"hspace": 0.08})
     for axes, (work, own) in zip(panels, works.items(), strict=True):
         draw_bars(axes, [row[1] for row in own], [row[2] for row in own], f"{work}: env steps a second")
     return figure

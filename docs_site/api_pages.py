@@ -1,11 +1,21 @@
 """A page for each public module, with an entry for each name in its `__all__`."""
 
 import functools
+import itertools
 import json
 import re
 from pathlib import Path
 
-INDEX = Path(__file__).resolve().parents[1] / "docs/reference/api.md"
+ROOT = Path(__file__).resolve().parents[1]
+INDEX = ROOT / "docs/reference/api.md"
+ALWAYS_SHOWN = {
+    "reads",
+    "writes",
+    "clears",
+    "state",
+    *re.findall(r"\w+", (ROOT / "tests/released_names.txt").read_text()),
+}
+"""Members that need no docstring to be shown: a middleware's declarations, and what a release has documented."""
 
 
 def module_name(path):
@@ -24,9 +34,15 @@ def api_pages(handler):
     exported = {name: dict(_exports(module)) for name, module in modules.items()}
     public = {each.canonical_path for members in exported.values() for each in members.values()}
     for name, members in exported.items():
-        blocks = [f"# {name}", _directive(name, members=False, show_root_heading=False)]
-        for own_name, member in members.items():
-            blocks.append(_directive(f"{name}.{own_name}", inherited_members=_from_private_bases(member, public)))
+        # A search should find the guides first.
+        blocks = [
+            f"---\nsearch: {{boost: 0.3}}\n---\n# {name}",
+            _directive(name, members=False, show_root_heading=False),
+        ]
+        bases = {base.canonical_path for each in members.values() if each.is_class for base in each.mro()}
+        for own_name, each in sorted(members.items(), key=lambda item: item[1].canonical_path not in bases):
+            shown = _members_of(each, public)
+            blocks.append(_directive(f"{name}.{own_name}", members=shown, inherited_members=shown))
         yield name, "\n\n".join(blocks)
 
 
@@ -35,16 +51,20 @@ def _exports(module):
     return ((name, module[name]) for name in map(str, names) if name[0] != "_" and not module[name].is_module)
 
 
-def _from_private_bases(member, public):
-    """Return the inherited members that no other entry shows."""
-    if not member.is_class:
+def _members_of(item, public):
+    """Return a class's own members, and the inherited ones that no other entry shows."""
+    if not item.is_class:
         return []
-    names = []
-    for base in member.mro():
-        if base.canonical_path in public:
-            break
-        names += [name for name in base.members if name[0] != "_" and name not in member.members]
-    return names
+    owners = [item, *itertools.takewhile(lambda base: base.canonical_path not in public, item.mro())]
+    names = (name for owner in owners for name, member in owner.members.items() if _is_shown(name, member, owner))
+    return list(dict.fromkeys(names))
+
+
+def _is_shown(name, member, owner):
+    if name.startswith("_"):
+        return name == "__call__" and member.has_docstring
+    is_field = member.is_attribute and ("dataclass" in owner.labels or "NamedTuple" in map(str, owner.bases))
+    return member.has_docstring or is_field or name in ALWAYS_SHOWN
 
 
 def _directive(identifier, **options):

@@ -26,7 +26,9 @@ LANGUAGES = {".py": "python", ".yaml": "yaml", ".c": "c"}
 
 def on_config(config):
     (reference,) = (each["Reference"] for each in config.nav if "Reference" in each)
-    reference[-1]["Python API"][1:] = [{name: f"reference/api/{name}.md"} for name in public_modules()]
+    reference[-1]["Python API"][1:] = [
+        {name.removeprefix("ding_like."): f"reference/api/{name}.md"} for name in public_modules()
+    ]
 
 
 def on_files(files, config):

@@ -147,3 +147,10 @@ def test_blocks_run_in_the_pages_order_and_a_failing_command_fails_the_page():
 def test_a_missing_file_or_heading_is_a_broken_link():
     Path("a.md").write_text("# A `b` c\n[1](a.md#a-b-c) [2](#nothing) [3](b.md) [4](https://example.org)\n")
     assert broken_links(Path("a.md")) == ["#nothing", "b.md"]
+
+
+def test_the_written_pages_stay_short():
+    written = [
+        page for page in PAGES if name_of(page).startswith(("README", "docs/")) and page.parent.name != "reference"
+    ]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in written) <= 25_000

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from docs_site.api_pages import public_modules
+
 MISSING = object()
 
 
@@ -72,3 +74,12 @@ def test_a_lost_name_member_or_keyword_is_found():
     lines = ["gone", "wrap(width,height)", "TextWrapper(tabsize) width fill(text) fill(words) gone"]
     expected = ["gone", "wrap(height=)", "TextWrapper.fill(words=)", "TextWrapper.gone"]
     assert missing_from(importlib.import_module("textwrap"), lines) == expected
+
+
+@pytest.mark.parametrize("module", released())
+def test_the_site_has_an_entry_for_each_released_name(module):
+    assert module in public_modules()
+    imported = importlib.import_module(module)
+    names = {line.split()[0].partition("(")[0] for line in released()[module]}
+    shown = getattr(imported, "__all__", None) or vars(imported)
+    assert [name for name in names - set(shown) if not inspect.ismodule(getattr(imported, name))] == []
