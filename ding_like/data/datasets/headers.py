@@ -63,7 +63,10 @@ def map_headers(headers: list[str], given: ColumnsConfig) -> Roles:
 def unused_warning(headers: list[str], mapping: Roles) -> list[str]:
     used = {index for indices in mapping.values() for index in indices}
     unused = [header for index, header in enumerate(headers) if header and index not in used]
-    return [f"Not reading the columns {listed(unused, 12)}. Name those that matter in data.columns."] if unused else []
+    if not unused:
+        return []
+    hint = "" if "step" in mapping else " A timestamp goes in data.columns.step, so that gaps split episodes."
+    return [f"Not reading the columns {listed(unused, 12)}. Name those that matter in data.columns.{hint}"]
 
 
 def _plain(header: str) -> str:

@@ -312,8 +312,8 @@ def export_policy(
     type, such as uint8 for pixels. If a Dict holds only `action_mask` and `observation`, the latter is named `obs`.
     Actions are in the env's own units, even with `env.act_scale`.
 
-    A category outside its space, or a mask that allows nothing, gives a meaningless action. So does NaN in ONNX and
-    `.pt2`.
+    A category outside its space, or a mask that allows nothing, gives a meaningless action. So does NaN or
+    infinity in ONNX and `.pt2`.
 
     ### Exporting wrappers
 

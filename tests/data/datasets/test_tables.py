@@ -183,6 +183,12 @@ def test_an_episode_longer_than_the_limit_is_refused():
     assert "line 4 has 3 steps, but data.max_episode_steps is 2" in refusal(text_file(CLEAN), max_episode_steps=2)
 
 
+def test_the_warning_of_unread_columns_says_where_a_timestamp_goes():
+    file = text_file("Time,Shift,obs,action\n1,a,1,.5\n2,a,2,.1\n3,a,3,.2\n")
+    assert "A timestamp goes in data.columns.step" in load_dataset(file).warnings[0]
+    assert load_dataset(file, columns={"step": "Time"}).warnings[0].endswith("in data.columns.")
+
+
 def test_a_mapping_takes_names_lists_and_patterns():
     file = text_file(
         "Batch,T[10],T[9],Flow (l/s),Valve,Yield,r,next T[9],next T[10],next Flow (l/s)\n7,1,2,3,.5,9,0,4,5,6\n"
