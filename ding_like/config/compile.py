@@ -28,7 +28,8 @@ _SCRIPTS_PATHS = [key for key in _FOR_SCRIPTS if key[-1].endswith("_path")]
 def load_config(source: Source, overrides: Overrides = ()) -> CompleteConfig:
     """Return the complete, validated config, with its defaults and the model's shapes filled in.
 
-    Nothing is written, and nothing is shared with `source`.
+    The result is an `EasyDict`, which you can annotate as `CompleteConfig`. Nothing is written to disk, and changing
+    the result does not change `source`.
 
     **Values.** `1e5` is accepted as an integer, and `1.5` is not. A key given twice is an error. In YAML, `yes`, `no`,
     `on` and `off` are booleans, and `None` is null. `!tuple [3, 0]` is a tuple, and no other tag may build an object.

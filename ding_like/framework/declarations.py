@@ -101,22 +101,22 @@ class Middleware(Generic[ContextT]):
     # The hooks below are for the built-in evaluators, savers and loggers.
 
     has_remote_readers = False
-    """Whether this evaluator works in another process, where middleware of the user's take part in evaluations."""
+    """Internal: whether this evaluator runs in another process, with user middleware that reads its results."""
 
     def review_best(self, ctx: ContextT, members: Sequence[object]) -> None:
-        """Called before the `on_start` hooks. Forget a best score that this pipeline would measure in another way."""
+        """Internal, before `on_start`: forget a saved best score if the run now scores policies differently."""
 
     def catch_up(self, ctx: ContextT) -> None:
-        """Called on an evaluator before the last evaluation. Put the result of one that is still running into `ctx`."""
+        """Internal, before the last evaluation: put the result of an unfinished remote evaluation into `ctx`."""
 
     def take_evaluation(self, ctx: ContextT) -> None:
-        """Called with the result that `catch_up` brought, which no iteration will see."""
+        """Internal: handle the evaluation from `catch_up`, which arrives after the last iteration."""
 
     def take_info(self, ctx: ContextT) -> None:
-        """Called with the `ctx.info_for_logging` that was written after the last iteration."""
+        """Internal: handle what was added to `ctx.info_for_logging` after the last iteration."""
 
     def save_after_error(self, ctx: ContextT) -> None:
-        """Called when an error ends the run. Save the last good policy."""
+        """Internal: save the last good policy when an error ends the run."""
 
 
 class Skippable(Middleware):

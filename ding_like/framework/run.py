@@ -47,7 +47,7 @@ class Run:
     experiment: OpenExperiment | None = None
     """The run's `folder`, its `cfg`, and whether it is `resumed`. `None` without `ding_init`."""
     stages: Sequence[object] = ()
-    """The pipeline in order. Empty if wrappers or Ray stand between its middleware."""
+    """The pipeline's middleware, in order. Empty on Ray, or after `task.use_wrapper`."""
     last_step: float = math.inf
     """The `total_step` of the last iteration that `task.run(max_step)` allows."""
     is_finishing: Callable[[], bool] = bool
@@ -59,11 +59,11 @@ class Run:
     spaces: "tuple[Space, Space] | None" = None
     """The observation and action spaces of the built-in collector's env, from that collector's `on_start` on."""
     fetchers: list[Callable[..., None]] = field(default_factory=list)
-    """The `serve(policy)` of each dataset fetcher since the latest trainer."""
+    """Internal: the `serve` methods of the dataset fetchers that are waiting for a trainer."""
     served: list[Callable[..., None]] = field(default_factory=list)
-    """Those that the latest trainer took."""
+    """Internal: the `serve` methods that the latest trainer took from `fetchers`."""
     joined_batches: int = 1
-    """How many batches a fetcher has just put into `ctx.train_data`, for the trainer right after it."""
+    """Internal: how many batches the fetcher has joined in `ctx.train_data`, for the trainer after it."""
 
     @property
     def training_envs(self) -> "VecEnv":
@@ -85,7 +85,7 @@ class Run:
         )
 
     def clear(self) -> None:
-        """Let go of the pipeline, as a context that outlives its task must not keep buffers and datasets in memory."""
+        """Drop all references, so that a context that outlives its task does not keep buffers in memory."""
         vars(self).update(vars(Run()))
 
     def __deepcopy__(self, memo: object) -> Self:

@@ -47,8 +47,8 @@ class Pipeline:
     """The stages that a recipe has built, and the `policy` that they train.
 
     Args:
-        parts: What a config's own middleware get through parameters of these names, beside `policy`, the training
-            `envs` and the evaluator's `eval_envs`.
+        parts: Objects, such as `buffer`, that a config's middleware receive through parameters of the same names.
+            `policy`, `envs` and `eval_envs` are available too.
     """
 
     def __init__(self, stages: Sequence[Stage], policy: "Policy | HFProblem | None", **parts: object) -> None:

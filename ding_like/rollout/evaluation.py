@@ -18,15 +18,18 @@ WORTH_COMPILING = 4000
 
 @dataclass
 class Evaluation:
+    """What `Evaluator.evaluate` returns. Give the `episodes` that were played, or else a `score`."""
+
     episodes: list[Any] = field(default_factory=list)
+    """The finished episodes, as an env manager reports them."""
     cut: int = 0
     """How many of the episodes were cut at the step cap."""
     output: dict[str, Any] = field(default_factory=dict)
     """What `act` returned last."""
     score: float | None = None
-    """The result of an evaluation that plays no episodes."""
+    """The result of an evaluation that plays no episodes. Higher is better."""
     figures: dict[str, Any] = field(default_factory=dict)
-    """Further entries for `ctx.eval_output`."""
+    """Further entries for `ctx.eval_output`. They are not logged."""
     faults: list[str] | None = None
     """A sentence for each fault that the envs have survived. None without `env.manager.max_faults`."""
     replaced: int = 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class DingError(Exception):
-    """The base of every error whose message names a cause and a fix."""
+    """The base of ding_like's errors. The command line prints their message without a traceback."""
 
 
 class ConfigError(DingError, ValueError):

@@ -38,6 +38,7 @@ class BitFlipEnv(DingEnvWrapper):
     """Turn `cfg.n_bits` random bits into a random goal, one flip at a time (Andrychowicz et al., 2017).
 
     An observation is the bits and then the goal. A match pays 1 and ends the episode; `n_bits` steps truncate it.
+    In a config, set `env.n_bits`. The default is 15.
     """
 
     config: ClassVar = {"n_bits": 15}

@@ -101,8 +101,8 @@ class ManagerConfig(Section):
     reset_timeout: Positive | None = 300.0
     """Seconds to build, reset, save or restore an env; null waits for ever."""
     max_faults: Whole = 0
-    """How often in a run an env that raises, hangs, dies or returns NaN is rebuilt, with its episode truncated at the
-    last good step. The next fault ends the run. Each collector and the evaluator count their own."""
+    """How many env faults the run survives. An env that raises, hangs, dies or returns NaN is rebuilt, and its episode
+    is truncated at the last good step. Each collector and the evaluator may have this many."""
     context: Literal["fork", "spawn", "forkserver"] | None = None
     """How workers start; `fork` on Linux and `spawn` elsewhere if left out."""
 
@@ -140,11 +140,11 @@ class WrapperConfig(Section):
     """What `DingEnvWrapper` reads from the env section. Each appears in a compiled config only if it was given."""
 
     act_scale: bool = False
-    """The env shows Box(-1, 1), which is mapped onto its bounds. Managers scale actions without it too."""
+    """Wrap the env so that its action space is Box(-1, 1). Rarely needed: actions are scaled to the bounds anyway."""
     rew_clip: bool = False
     """Floor rewards at -10. Reported returns are not floored."""
     mask_in_info: bool = False
-    """Whether the info's `action_mask` restricts the actions. If left out, it does where there is one."""
+    """Whether the env gives an action mask in `info`. If left out, this is detected."""
     use_mask: bool = True
     """False ignores an action mask that is not the `action_mask` entry of the observation."""
     env_wrapper: Any = "default"
@@ -206,19 +206,19 @@ class ReplayConfig(Section):
 
 class HerConfig(Section):
     her_strategy: Literal["final", "future", "episode"] = "future"
-    """The step whose outcome becomes the goal: the episode's `final` one, any from the row's own on (`future`), or any
-    of the `episode`."""
+    """Where the new goal comes from: the episode's last step (`final`), the same or a later step (`future`), or any
+    step of the episode (`episode`)."""
     her_replay_k: Count = 1
-    """Relabelled rows for each that keeps its goal."""
+    """Relabelled transitions for each original one. 4 is usual."""
     episode_size: Count | None = None
-    """Episodes in a batch, with `sample_per_episode`."""
+    """Episodes in a batch. Used together with `sample_per_episode`."""
     sample_per_episode: Count | None = None
-    """Rows for each. If both are set, their product replaces `learn.batch_size`."""
+    """Transitions per episode. If `episode_size` is set too, their product replaces `learn.batch_size`."""
     success_terminates: bool | None = None
     """Whether reaching a goal ends the episode. If left out, what the env's `compute_terminated` says, or else true."""
     extra_reward: Literal["keep", "drop"] | None = None
-    """What becomes of pay beyond that of the goal, such as a cost of acting: `keep` adds it under any goal, and `drop`
-    takes it from every row. If left out, only occasional pay away from the goal is kept, and any other is refused."""
+    """How to treat reward terms other than the goal's, such as an action cost. `keep` adds them under any goal, and
+    `drop` removes them. If left out, occasional terms away from the goal are kept, and any others are an error."""
 
 
 class RndConfig(Section):

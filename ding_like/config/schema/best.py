@@ -90,7 +90,8 @@ class BestConfig(Section):
     minimize: _Name | None = None
     """The metric to minimise, instead of `maximize`."""
     subject_to: Annotated[str | list[str], AfterValidator(_check_bounds)] | None = None
-    """A bound such as `violation <= 0.1`, or a list of them. If no evaluation meets them, the nearest wins."""
+    """A bound such as `violation <= 0.1`, or a list of them. `<`, `>=` and `>` work too. If no evaluation meets the
+    bounds, the nearest wins."""
 
     @model_validator(mode="after")
     def _has_one_direction(self) -> Self:

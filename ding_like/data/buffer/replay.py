@@ -197,22 +197,26 @@ class Replay:
     def draw_in_place(
         self, size: int, rng: np.random.Generator, nstep: int, gamma: float, ignore_done: bool
     ) -> tuple[Batch, Callable[[], None]] | None:
-        """Return a batch, and what fills it as `draw` would for as long as rows are only pushed. None if none can."""
+        """Internal: return a reusable batch, and a function that refills it as `draw` would.
+
+        The function stays valid while the buffer changes only by `push`. Returns `None` without compiled sampling.
+        """
         plan = self._native_plan((size, rng, nstep, gamma, ignore_done))
         return (Batch.wrap(plan.batch), functools.partial(plan.refill, self._ring)) if plan else None
 
     @property
     def draws_ahead(self) -> bool:
-        """Whether `draw_many` can replace calls of `draw`: none depends on an update, and all columns are arrays."""
+        """Internal: whether `draw_many` can replace `draw`. It cannot with priorities, images or a GPU copy."""
         is_plain = self._priorities is None and self._mirror is None and not images_in(self._ring.columns)
         return is_plain and self.draw == _STOCK_DRAW.__get__(self)
 
     def draw_many(
         self, draws: int, size: int, rng: np.random.Generator, nstep: int, gamma: float, ignore_done: bool
     ) -> tuple[Batch, Batch]:
-        """Return what an update reads of so many calls of `draw`, one after another, and the last of them in full.
+        """Internal: sample `draws` batches at once. Return them joined, and the last one by itself.
 
-        The observations of the first may be `Rows`, which are good until the next push.
+        The joined batch has only the columns that an update reads. Its observations may be `Rows`, which are valid
+        until the next push.
         """
         if rows := self._native_draw(draws * size, rng, nstep, gamma, ignore_done):
             return Batch.wrap(rows), Batch.wrap(tree_map(itemgetter(slice(-size, None)), rows))

@@ -96,6 +96,7 @@ class VecEnv(Restoring, Measured, Generic[ActionsT]):
 
     @property
     def seeded(self) -> bool:
+        """Whether the envs have been given a seed."""
         return self.seeds.given
 
     @property

@@ -42,7 +42,7 @@ def episode_record(
 ) -> dict[str, Any]:
     """Return an entry of `ctx.finished_episodes`. `env_step` is the run's count at the episode's end.
 
-    Each of the `measures` is a key of its own, and is logged. `info` is that of the last step, and is not.
+    Each of the `measures` becomes a key of the entry, and is logged. `info` is the last step's, and is not logged.
     """
     record = {"env_step": env_step, "episode_return": episode_return, "episode_length": length}
     return {**record, **(measures or {}), "info": info or {}}
@@ -82,7 +82,7 @@ class Collector(Middleware):
     role = Role.COLLECTOR
     writes: Sequence[str] = ("trajectories", "trajectory_end_idx", *COUNTER_KEYS)
     warm_up = 0
-    """The env steps before which `ctx.warming_up` holds learners back."""
+    """The number of env steps before the first update. Until then, `ctx.warming_up` is true."""
     policy: Policy | Any = None
     """The policy that was given, or `None`."""
 
@@ -91,7 +91,7 @@ class Collector(Middleware):
         self.policy = None if policy is None else policy_of(self, policy, "collect_mode")
 
     def collect(self, ctx: OnlineRLContext) -> Collection:
-        """Step the envs, and leave the context's counters as they are."""
+        """Step the envs and return the rollout. Do not advance the context's counters: the base class does that."""
         raise PipelineError(f"{type(self).__name__} must define collect(self, ctx), which returns a Collection.")
 
     def __call__(self, ctx: OnlineRLContext) -> None:

@@ -58,7 +58,7 @@ class Evaluator(Skippable):
     evaluates_untrained = True
     """Whether it also runs before the first update."""
     policy: Policy | Any = None
-    """If set, its weights go to `ctx.evaluated`: the learner moves on before the best checkpoint is written."""
+    """The policy to score. Its weights are copied to `ctx.evaluated`, so that the best checkpoint holds those."""
 
     def __init__(self, every: int = 1000, policy: PolicyOrView | None = None) -> None:
         self.every = require_interval(self, "every", every)

@@ -59,7 +59,8 @@ class interaction_evaluator(EnvMiddleware, Evaluator):
     - In a compiled run, long evaluations are compiled too. Their actions match those of `load_policy` up to float32
       rounding.
 
-    The results go to `ctx.eval_value` and `ctx.eval_output`. `Evaluator` says how your middleware can use them.
+    The mean return goes to `ctx.eval_value`, beside `eval_value_min`, `eval_value_max` and `eval_value_std`.
+    `ctx.eval_output` has the details. `Evaluator` says how your middleware can use them.
 
     Args:
         policy: `policy.eval_mode`.

@@ -8,15 +8,17 @@ from ding_like.utils.router import router
 
 
 def ContextExchanger(skip_n_iter: int = 1, storage_loader: None = None) -> VoidMiddleware:
-    """Return a placeholder that `task.use` drops. On Ray the task always exchanges contexts, where the collector and
-    the evaluator are, and `runtime.policy_lag` takes the place of `skip_n_iter`.
+    """Accepted from DI-engine's scripts, and does nothing.
+
+    On Ray, the task itself sends rollouts and evaluations between processes. Set `runtime.policy_lag` in place of
+    `skip_n_iter`.
     """
     _refuse_loader("storage_loader", storage_loader)
     return VoidMiddleware()
 
 
 def ModelExchanger(model: nn.Module, model_loader: None = None) -> VoidMiddleware:
-    """On Ray, let this module's weights follow the learner's. Those of the pipeline's policies always do."""
+    """On Ray, copy this module's weights from the learner to the other processes. Policies do not need this."""
     _refuse_loader("model_loader", model_loader)
     if not isinstance(model, nn.Module):
         raise PipelineError(f"ModelExchanger takes a torch module, but was given a {type(model).__name__}.")

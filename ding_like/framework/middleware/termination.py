@@ -13,8 +13,9 @@ from ding_like.utils.errors import PipelineError
 class termination_checker(Skippable):
     """Ends the run in the iteration that reaches a limit.
 
-    With no arguments, it takes both limits from the config given to `ding_init`. A script without this middleware
-    ignores the config's limits.
+    With no arguments, it takes both limits from the config given to `ding_init`. A training script without this
+    middleware still stops at a limit that you set yourself, but not at the limit of a built-in config.
+    `ding_like.config` has the rules.
     """
 
     role = Role.LEARNER

@@ -37,6 +37,9 @@ class wandb_logger(Middleware):
     In a script, add it anywhere after `ding_init`, along with `online_logger` or `offline_logger`. With an agent or a
     config, name it in the config's `middleware` list. Only offline mode is tested against wandb itself.
 
+    wandb also keeps files in your home folder, even offline. To move them, set `WANDB_CACHE_DIR`, `WANDB_CONFIG_DIR`
+    and `WANDB_DATA_DIR`.
+
     **What is sent**
 
     - A value is named by its row's kind, as in `train/total_loss` or `info/KEY`. Histograms go only to TensorBoard.

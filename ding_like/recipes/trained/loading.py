@@ -47,10 +47,10 @@ class TrainedPolicy:
         """Return the deterministic action for one observation, in the env's own units.
 
         Args:
-            obs: One observation. NaN or infinity in it raises `ValueError`. A policy that learned from a table also
-                takes a dict, a named tuple, or a pandas row or one-row frame. It reads these by column name and ignores
-                other entries. For a policy that learned in an env, the first pandas row must be in the env's order, and
-                later rows are read by the first row's names.
+            obs: One observation, as the env returns it: the policy applies its own normaliser. NaN or infinity raises
+                `ValueError`. A policy that learned from a table also takes a dict, a named tuple, or a pandas row or
+                one-row frame. It reads these by column name and ignores other entries. For a policy that learned in an
+                env, the first pandas row must be in the env's order, and later rows are read by the first row's names.
             action_mask: The legal actions, if the env gives its mask separately from the observation.
         """
         return self._actions_for([obs], [action_mask], self.policy.exploit)[0]
