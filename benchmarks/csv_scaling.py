@@ -1,6 +1,8 @@
 """Time and peak memory of reading a CSV log of 16 columns, as it grows.
 
 python benchmarks/csv_scaling.py [--rows 1000000 10000000] [--repeats 3] [--interleaved] [--memory-map]
+
+It runs on one core. Memory is the peak above what the process holds after its imports.
 """
 
 import argparse

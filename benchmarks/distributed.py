@@ -1,7 +1,17 @@
 """Runs on Ray: `python benchmarks/distributed.py [scaling] [rllib] [learning] [repeat] [kills] [saturation]`.
 
 All of it runs on this machine, in a network namespace with loopback alone where the system allows that. The slow env
-is CartPole with a wait of 5 ms in each step, and each collector has one of it.
+is CartPole with a wait of 5 ms in each step, and each collector has one of it. The published speeds are from
+`--repeats 2`.
+
+- `scaling` runs W1 and W2 on the slow env. The target is 85% of linear scaling at 8 collectors.
+- `rllib` runs W1 on the slow env with 4 collectors, beside RLlib.
+- `learning` counts the env steps until an evaluation of plain CartPole reaches 475, on the eager executor and three
+  seeds. The target for 2 collectors is at most 1.5 times the steps of one process, which PPO only just meets.
+- `repeat` trains each of those configs twice with 2 collectors, and compares the final weights bit for bit.
+- `kills` sends SIGKILL to 10 collectors at random times, in one run of W2 with 4 collectors. The learner must receive
+  as many distinct transitions as the run has env steps.
+- `saturation` measures the learner's CPU time, in one run each with 2 collectors and the config's own envs.
 
 Extrapolating `saturation` to collectors of 200 steps a second gives these estimates. None was run at that scale.
 

@@ -2,6 +2,8 @@
 
 The workloads have convolutions, a recurrent network and large products. With `--other`, the executors of that
 checkout take their turns too, under this same Python. Speeds are env steps a second, without the first fifth of a run.
+
+The published figures are from one run each. A checkout of version 0.1.0 compiles with Inductor.
 """
 
 import argparse

@@ -2,6 +2,11 @@
 
 Both have the published settings and 100,000 steps, and both are scored by 100 fresh episodes of their last policy.
 It needs the `bench` extra, and takes about 40 minutes for each seed.
+
+The target is a median of 95% of Stable-Baselines3's. The seeds differ by more than the two frameworks do: in version
+0.1.0, our mean over five seeds was 97% of theirs. With layer norm, our median over three seeds was 91% of theirs, but
+Stable-Baselines3 got no such second try. To repeat that, run
+`learning.py halfcheetah_sac --set policy.model.norm_type=LN`.
 """
 
 import argparse

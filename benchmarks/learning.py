@@ -2,6 +2,18 @@
 
 Each seed is trained and scored through the command line. A score is the mean of 100 fresh episodes of the best
 checkpoint, and a config's figure is the median over the seeds. Exits non-zero if a target is missed.
+
+The episodes use deterministic actions. `TARGETS` holds the targets, and `make results` runs every config. Any tuning
+used seeds from 10 up. The env steps are the most that a seed took, since some configs stop at a perfect evaluation.
+On BitFlip and MountainCar, a return is the share of episodes that reach the goal.
+
+A baseline has the budget of the config that it is compared with, and got no tuning of its own. Neither MinAtar config
+was tuned. The script does not check these comparisons' targets:
+
+- The `hidden_velocity_*` configs score under 100 without memory, which is `--set policy.model.lstm_type=null`.
+- `bitflip_dqn` scores under 0.1.
+- `mountaincar_dqn` scores below `mountaincar_rnd`. This is not met, as their medians tie: see `exploration.py`.
+- `minatar_breakout_rainbow` scores 1.2 times as much as `minatar_breakout_dqn`.
 """
 
 import argparse

@@ -3,6 +3,10 @@
 No run sees the env: its last policy plays 1,000 fresh episodes. A figure is the median seed's mean return, with the 95%
 interval of that mean. `imitation` and `dmil` read the expert files of the imitation and Stable Baselines repositories
 from the folder `--data`. `--only NAME` keeps the rows whose names begin so.
+
+The networks are 64x64 or smaller, and d3rlpy gets our settings. Two episodes are too few for either DMIL or BC, which
+have the same loss and budget there, so the seed decides which is ahead. H2O's simulator has doubled gravity. On H2O's
+data, IQL and TD3+BC keep the settings that they have for the mixed data, and SAC is not tuned for the simulator.
 """
 
 import argparse

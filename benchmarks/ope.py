@@ -3,6 +3,11 @@
 The policies are 8 evenly spaced checkpoints of one SAC run on Pendulum, and the data is 80% random and 20% expert. A
 figure is Spearman's rank correlation between the estimates and the mean returns of 1,000 episodes. `--set` takes
 settings under `ope`.
+
+The data has 50,000 steps, and FQE's target is a correlation of 0.8. Five to seven of the checkpoints succeed, with
+returns within 12 of each other. FQE's errors exceed most of those differences, so their order is partly chance. FQE's
+way of drawing rows was chosen on seeds 10 and 12, where the correlations were 0.90 and 0.60. The model's rollouts have
+200 or 20 steps, and 20 are too few for a swing-up to pay.
 """
 
 import argparse

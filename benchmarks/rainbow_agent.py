@@ -2,6 +2,8 @@
 
 Both draw 32 prioritised rows, update three noisy layers (64x64, 51 atoms, double Q, a clipped gradient) and store the
 new priorities. The agent has torch's Adam with its defaults, and compiles. They take turns, on one thread.
+
+There are 31 turns of 50 updates each.
 """
 
 import statistics

@@ -1,4 +1,8 @@
-"""How W2 scales with the replay buffer and with a run's length, on one core: `python benchmarks/scaling.py`."""
+"""How W2 scales with the replay buffer and with a run's length, on one core: `python benchmarks/scaling.py`.
+
+The first table compares two kinds of replay with a million rows, in 3 repeats. The second compares a long run with a
+short one, whose figures are the mean of one run before the long one and one after it.
+"""
 
 import statistics
 

@@ -2,6 +2,15 @@
 
 Each run has one core. Its last policy plays 1,000 fresh games against each opponent, with the seats rotated. In the
 matrix game, the figure is the chance of move 0, averaged over the pool's snapshots.
+
+No policy trains against `minimax` or `win_or_block`. The script does not check these targets:
+
+- `tictactoe_selfplay` loses at most 1% of its games to `random`, and at most 2% to `minimax`.
+- `connect_four_selfplay` wins 95% against `random`, and 60% against `win_or_block`.
+- `three_player_nim_selfplay` has a higher return than a random player in each seat, judged by 95% intervals.
+
+The matrix game's equilibrium plays move 0 with a chance of 0.375. That config took six trials on seeds 10 to 12, and is
+sensitive to its settings.
 """
 
 import argparse

@@ -2,6 +2,10 @@
 
 Each is trained through the command line. Its best checkpoint, and the model that it began with, then continue the 200
 prompts of dizoo/sentiment/held_out.txt, which neither training nor its evaluations have seen.
+
+The prompts are model-written. The target is a rise in the probability of positive text: 0.25 for DPO, and 0.15 for the
+others. Each config had one tuning run, on seed 10. The published figures are from seed 0 alone, with
+`--set runtime.threads=1` on a busy machine.
 """
 
 import argparse

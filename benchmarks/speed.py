@@ -3,6 +3,18 @@
 Every contender runs the same envs, networks, batch sizes and updates per step, in interleaved repeats with the
 seeds 0, 1, ... Steady speed leaves out the first fifth of a run. A cold run starts with an empty compile cache, and
 the warm run after it has what that left.
+
+Ours keeps its default logs and NaN checks on. Once compiled, cold and warm runs do the same work, so the gap between
+their speeds shows how noisy the machine was. `make bench` runs this and five other timing scripts. Each peer is
+installed from PyPI into its own venv. The workloads are the configs `bench_w1` to `bench_w4`.
+
+- The rows `batched` and `rejax` run four times the steps. Rejax has its own env, written in JAX, and RLtools steps
+  Gymnasium's. Neither of these peers writes logs.
+- DI-engine runs an eighth of the steps, its DQN is always double, and it installs another version of torch.
+- The last returns cover the last 100 training episodes, or 5 for Pendulum. W3's run is too short to learn.
+- The shares of time come from the row `profile`. Time in envs includes the env manager's checks, and matrix products
+  are those of the built-in kernel. W2's and W4's shares are too low, because a profiled run goes through the task
+  runner at every iteration, which these two otherwise bypass.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""How long short commands take, beside importing torch, on one core: `python benchmarks/startup.py [--repeats 5]`."""
+"""How long short commands take, beside importing torch, on one core: `python benchmarks/startup.py [--repeats 5]`.
+
+The tiny run takes 250 env steps on the eager executor.
+"""
 
 import argparse
 import sys

@@ -1,6 +1,9 @@
 """Times our subprocess manager beside Stable-Baselines3's SubprocVecEnv, on the same envs and actions.
 
 python benchmarks/subprocess_envs.py [--env HalfCheetah-v5] [--envs 8] [--workers N] [--steps 1000] [--repeats 9]
+
+No policy acts, and the managers take turns. With 2 cores, steps as short as HalfCheetah's are quicker still in one
+process.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""SAC's updates a second with one thread and with all: `python benchmarks/threads.py`."""
+"""SAC's updates a second with one thread and with all: `python benchmarks/threads.py`.
+
+Each figure is one run of W3, at one of three widths. The default number of threads is based on these figures. More
+than 2 threads have not been measured.
+"""
 
 import os
 

@@ -1,4 +1,7 @@
-"""What the reliability trials share: small runs through the command line, and comparing two runs bit for bit."""
+"""What the reliability trials share: small runs through the command line, and comparing two runs bit for bit.
+
+The trials run on the eager executor. `tests/integration/` has short forms of them.
+"""
 
 import json
 import subprocess
