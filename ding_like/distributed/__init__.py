@@ -78,7 +78,7 @@ Each collector has at most `policy_lag + 1` requests pending. The config's ratio
 
 | | On-policy | With a replay buffer |
 |---|---|---|
-| Each collector gathers | Its share of `n_sample` or `n_episode`, and at least one step | All of it |
+| Each collector gathers | Its share of `n_sample` or `n_episode`, and at least one step | The full number |
 | Each iteration takes | The whole round, joined | One rollout |
 
 With hundreds of collectors, raise an on-policy `n_sample`, or each collector will gather only a step or two.
@@ -137,7 +137,8 @@ builds up. No run has had more than 8 collectors, or a real network between its 
 - **The command that started the run dies.** Its workers end, and the last helpers of a private Ray end a minute later.
   Continue with `ding-like resume`, or launch the script with `runtime.resume=true`.
 - **An env fails**, and `env.manager.max_faults` allows it. The env is rebuilt. That limit applies to each collector.
-- **Any other exception** in a middleware, an event listener or an env ends the run. So does an interrupted hang.
+- **Any other exception** in a middleware, an event listener or an env ends the run. So does an env that hangs past
+  `step_timeout` and is interrupted, once `max_faults` is used up.
 - **Ctrl-C or SIGTERM.** The run saves a snapshot, and leaves no process behind.
 
 A snapshot includes every collector's envs and state, and the rollouts in transit. Resuming is therefore exact, unless

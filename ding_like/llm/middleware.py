@@ -152,8 +152,8 @@ class LanguageLearner(Middleware):
     """Middleware that updates the model from `ctx.train_data` or, if that is not set, from the trees in `ctx.graphs`.
 
     It writes `ctx.train_data`, `ctx.train_output` and `ctx.train_iter`. The optimiser and the weights that it trains
-    are saved for resuming. Twenty rollouts in a row with nothing to learn from are an error. That happens if all
-    answers to a prompt get the same reward.
+    are saved for resuming. Twenty rollouts in a row with nothing to learn from are an error. That happens with DPO,
+    IPO and GRPO if no prompt's answers differ in their rewards.
 
     Args:
         algorithm: Computes the loss.

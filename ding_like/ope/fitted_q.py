@@ -57,8 +57,8 @@ def fqe(
     The critics learn a state's value separately from the gain of departing from the policy's action. That way no backup
     depends on an action that the data lacks.
 
-    With Box actions, FQE learns mostly from rows whose action is near the policy's. It draws a row in proportion to `1
-    / (0.1 + d²)`, where `d²` is the mean squared difference of the two actions, divided by the logged actions'
+    With Box actions, FQE learns mostly from rows whose action is near the policy's. It draws a row in proportion to
+    `1 / (0.1 + d²)`, where `d²` is the mean squared difference of the two actions, divided by the logged actions'
     variance. The draw ignores a row's outcome, so random rewards and transitions add no bias. With Discrete actions,
     rows are drawn uniformly.
 

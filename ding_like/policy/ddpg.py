@@ -17,8 +17,8 @@ class DDPGPolicy(DeterministicPolicy[DDPGConfig]):
     """DDPG (`ddpg`), for Box actions with finite bounds. It learns a deterministic actor and one critic.
 
     The default model is `ding_like.model.ContinuousQAC`. Your own model follows the rules of `SACPolicy`, except that
-    `actor(obs)` returns actions from -1 to 1. If `forward` has a parameter `mode`, `compute_actor` returns `{"action":
-    ...}`.
+    `actor(obs)` returns actions from -1 to 1. If `forward` has a parameter `mode`, `compute_actor` returns
+    `{"action": ...}`.
     """
 
     Config = DDPGConfig

@@ -64,8 +64,8 @@ class PolicyInterface(Updating, Generic[ConfigT]):
     | `warm_start` | Saved in checkpoints, for another run's `init_from` | Nothing |
     | `training` | Saved only in the snapshots that a run resumes from | `target_model` and optimisers |
 
-    Checkpoints also keep any submodule without a role. To leave one out, declare `parts = {"target_critic":
-    "training"}`.
+    Checkpoints also keep any submodule without a role. To leave one out, declare
+    `parts = {"target_critic": "training"}`.
     """
     companions: ClassVar[tuple[str, ...]] = ()
     """A shorter way to declare `parts` with the role `warm_start`."""

@@ -23,8 +23,8 @@ class IQNPolicy(QLearningPolicy[IQNConfig]):
     Each row of each forward pass gets new fractions. Evaluation spaces them evenly.
 
     The default model is `ding_like.model.IQN`. Your own model has an attribute `num_quantiles`, N, and a method
-    `forward(obs, noise=None)`, where `noise` holds the fractions [B, N]. It returns a dict with `q`, the quantiles [B,
-    A, N]; `quantiles`, the fractions used; and `logit`, the means [B, A].
+    `forward(obs, noise=None)`, where `noise` holds the fractions [B, N]. It returns a dict with `q`, the quantiles
+    [B, A, N]; `quantiles`, the fractions used; and `logit`, the means [B, A].
     """
 
     Config = IQNConfig

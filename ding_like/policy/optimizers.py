@@ -14,7 +14,7 @@ ding-like train cartpole_ppo optimizer=adamw weight_decay=0.05
 In Python, `optimizer` may also be the class itself. Every optimiser takes the same steps as PyTorch's, follows a
 learning rate schedule, and resumes exactly.
 
-`weight_decay` defaults to 0.01 for AdamW, and to 0 otherwise. Adam's `eps` defaults to 1e-5 for PPO, and to 1e-8
+`weight_decay` defaults to 0.01 for AdamW, and to 0 otherwise. `eps` defaults to 1e-5 for PPO, and to 1e-8
 otherwise. SAC's temperature and CQL's Lagrange multiplier always use Adam.
 """
 

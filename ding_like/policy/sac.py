@@ -25,8 +25,8 @@ class SACPolicy(GaussianPolicy[SACConfig]):
     - `actor(obs)` returns `(mu, sigma)` before the tanh, or a dict with those keys.
     - `critic(obs, action)` returns a value, or a list with one value for each critic.
 
-    A layer that both use learns only from the critics' loss, and must not be a submodule of `actor` alone. A layer that
-    only the actor uses must be a submodule of `actor` alone.
+    Put a layer that only the actor uses inside `actor`, and not inside `critic`. A layer that both use learns only from
+    the critics' loss. If such a layer is inside `actor`, make it a submodule of `critic` too.
 
     If `forward` has a parameter `mode`, as in DI-engine, the policy calls `forward` instead, but both submodules must
     still exist. `compute_actor` returns `{"logit": [mu, sigma]}`. `compute_critic` takes a dict with `obs` and

@@ -17,7 +17,8 @@ class TD3Policy(DeterministicPolicy[TD3Config]):
     """TD3 (`td3`), for Box actions with finite bounds.
 
     It is DDPG with two critics (`model.twin_critic`), delayed actor updates and noise on the target action. It takes
-    the same models as `DDPGPolicy`, but `critic` returns a list of two values.
+    the same models as `DDPGPolicy`, but `critic` returns a list of two values. To use only one critic, set
+    `model.twin_critic=false`.
     """
 
     Config = TD3Config

@@ -62,7 +62,7 @@ class BaseAgent(ABC):
     To change a built-in agent, override `_get_train_batch()` or `_optimize_step(batch)`. To write a new one, subclass
     `BaseAgent`. It stores each argument with a leading underscore, along with `_s_dim`, `_a_dim`, `_a_min` and
     `_a_max`. It calls the hooks in the order of this example. `_init_vars`, which follows `_build_fns`, and
-    `_get_train_batch` are optional.
+    `_get_train_batch` are optional. In the last line, `env` is a Gymnasium env and `data` a `ReplayBuffer`.
 
     ```python
     import torch

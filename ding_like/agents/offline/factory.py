@@ -37,6 +37,8 @@ def make_agent(config: object, env: object = None, data: object = None, restore_
             default the capacity of `data`.
         restore_agent: Restore the agent from `train.agent_ckpt_dir`.
 
+    This restores the agent that the first example of the guide "Train in your own loop" saved:
+
     ```python
     from ding_like.agents.offline import make_agent
 

@@ -35,6 +35,8 @@ class FQE:
         update_freq: Updates between two target updates.
         update_rate: The fraction by which the targets move.
 
+    The variables here come from the first example of the guide "Train in your own loop":
+
     ```python
     from ding_like.agents.offline import FQE
 

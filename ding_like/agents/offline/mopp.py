@@ -33,6 +33,8 @@ class MOPPAgent(PolicyAgent):
     Each row of a batch of states keeps its own plan. Call the policy's `reset()` when episodes begin, with the indices
     of the rows if only some do.
 
+    Here `data` is a `ReplayBuffer` of transitions from Pendulum:
+
     ```python
     import numpy as np
 

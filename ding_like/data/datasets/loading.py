@@ -128,10 +128,11 @@ def load_dataset(path: str | PathLike[str], **settings: object) -> Dataset:
     |---|---|
     | `truncated`, or both `terminated` and `done` | What the flags say. `max_episode_steps` has no effect |
     | Only `terminated` | Terminated where that is set, and otherwise truncated |
-    | Only `done`, like both npz layouts | Terminated where that is set, and otherwise truncated; but see below |
+    | Only `done`, like both npz layouts | Terminated where that is set, and otherwise truncated |
     | No flag | Truncated |
 
-    - With only `done`, if two or more episodes share the greatest length, that length is taken as a time limit.
+    - With only `done`, if two or more episodes share the greatest length, that length is taken as a time limit. Ends at
+      that length are then truncated.
     - With `max_episode_steps`, an end at that length is truncated. An earlier end is terminated if it has `done`, or if
       the data has no flags. Longer stretches are cut at that length, or are an error if a column names the episodes.
     - No transition joins two episodes. An episode also ends where `step` skips or starts again. If no column names the
@@ -197,8 +198,11 @@ def load_dataset(path: str | PathLike[str], **settings: object) -> Dataset:
     | Discrete actions without a stored space | 65,536 choices in an entry |
 
     On Linux a child process reads HDF5, so a crash or an endless loop in libhdf5 becomes a `DataError`. Each step of
-    reading may take 2 s of CPU time, plus 10 s for each MB of the file. These limits guard against damage and false
-    headers. Data that really unpacks to 1,000 times its file's size is read, and takes that much memory.
+    reading may take 2 s of CPU time, plus 10 s for each MB of the file. The child process adds about 30 ms and 30% more
+    CPU time to loading.
+
+    These limits guard against damage and false headers. Data that really unpacks to 1,000 times its file's size is
+    read, and takes that much memory.
 
     ### Runs from earlier releases
 

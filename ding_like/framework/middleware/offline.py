@@ -155,10 +155,10 @@ class offline_data_fetcher(Middleware):
 
 
 class offline_data_saver(Middleware):
-    """Takes each collection, and writes all of them as one dataset when the run ends. `X.pkl` becomes `X_demos.hdf5`.
+    """Middleware that keeps every rollout of an online run, and writes them as one HDF5 dataset when the run ends.
 
-    The file holds the env's spaces, and the actions in its own units, also under `act_scale`. Only `force`
-    replaces a file that another run wrote.
+    The path `X.pkl` becomes `X_demos.hdf5`. The file holds the env's spaces, and actions in the env's own units, even
+    with `act_scale`. To replace a file that another run wrote, pass `force=True`.
     """
 
     role = Role.LEARNER
