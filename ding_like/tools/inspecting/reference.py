@@ -94,6 +94,7 @@ def _family(tables: Mapping[str, Table]) -> Iterator[str]:
         costs = {
             name: sum(base.get(key) != row for key, row in rows.items()) + 2 * len(base.keys() - rows.keys())
             for name, base in earlier.items()
+            if not name.endswith(" keys") or base.keys() <= rows.keys()  # Or PPO would seem to be offline.
         }
         base = earlier[parent := min(costs, key=costs.__getitem__)]
         changes = {
