@@ -193,7 +193,8 @@ class Experiment:
         if self._to_restore is not None and self._to_restore["by_script"] and self.in_memory is None:
             raise CheckpointError(
                 f"{self.cfg.exp_name} was begun by a script, whose pipeline its config does not describe. Run that "
-                "script again with runtime.resume=true. For an agent, call ding_like.load(RUN, env).learn()."
+                "script again with runtime.resume=true. For an agent, call ding_like.load(RUN, env, exp_name=RUN), "
+                "add any middleware again with use(), and call learn()."
             )
         self._by_script = False
 

@@ -91,11 +91,13 @@ class RunState:
             doubts = [reason for reason in content["lost"] if reason.startswith(rebuilt)]
         elif in_memory is not None:
             gone = [where for where in differing if where not in slots]
-            doubts += [*content["lost"], *(f"The middleware that saved {where} is missing." for where in gone)]
+            fix = "After load(), add it with agent.use() before you call learn()."
+            doubts += [*content["lost"], *(f"The middleware that saved {where} is missing. {fix}" for where in gone)]
         elif differing:
             raise CheckpointError(
                 f"The snapshot comes from another pipeline: only one of the two has {', '.join(differing)}. "
-                "Resume with the script or the middleware that began the run."
+                "Middleware with saved state cannot be added or removed. Resume with the script or the middleware "
+                "that began the run."
             )
         else:
             doubts = [*content["lost"], *doubts]

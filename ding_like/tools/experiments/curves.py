@@ -133,7 +133,7 @@ def explain_absence(folders: Iterable[Path], measure: Measure, name: str | None 
     if axes := axes_of.get(measure.metric):
         return DataError(f"{measure.metric} is not logged against {measure.axis}, only {' and '.join(sorted(axes))}.")
     name = name or measure.metric
-    in_full = [each for each in axes_of if each.partition(".")[2] == name]
+    in_full = [each for each in axes_of if name in (each.partition(".")[2], each.replace(".", "/", 1))]
     means = (each for each in axes_of if each.startswith("eval.") and each.endswith("_mean") and each != EVALUATION)
     short = [RETURN, *(each.removeprefix("eval.").removesuffix("_mean") for each in means)]
     hint = f" Did you mean '{in_full[0]}'?" if in_full else did_you_mean(name, axes_of if "." in name else short)

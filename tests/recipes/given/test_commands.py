@@ -70,7 +70,7 @@ def test_resume_continues_as_the_object_would_have(give):
     [
         (lambda: [leaky()], "another leak. Give it again: ding_like.load('run', env).learn()"),
         (lambda: [Room, leaky()], "evaluator had an env that was given in Python"),
-        (lambda: [type("Local", (Room,), {})], "ding_like.load(RUN, env).learn()"),
+        (lambda: [type("Local", (Room,), {})], "load(RUN, env, exp_name=RUN), add any middleware again"),
     ],
 )
 def test_resume_refuses_to_guess(give, words):

@@ -127,6 +127,7 @@ def test_mistakes_are_named():
     assert "Did you mean 'runs/first'?" in refused("compare", "runs/frist")
     assert "empty holds no run" in refused("compare", "empty")
     assert "Did you mean 'train.total_loss'?" in refused("compare", "runs", "--metric", "total_loss")
+    assert "Did you mean 'train.total_loss'?" in refused("compare", "runs", "--metric", "train/total_loss")
 
 
 def test_without_a_budget_on_the_axis_a_mean_spans_the_longest_run_of_all():
