@@ -8,14 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 INDEX = ROOT / "docs/reference/api.md"
-ALWAYS_SHOWN = {
-    "reads",
-    "writes",
-    "clears",
-    "state",
-    *re.findall(r"\w+", (ROOT / "tests/released_names.txt").read_text()),
-}
-"""Members that need no docstring to be shown: a middleware's declarations, and what a release has documented."""
+DECLARATIONS = {"reads", "writes", "clears", "state"}
+RELEASED = set(re.findall(r"\w+", (ROOT / "tests/released_names.txt").read_text()))
 
 
 def module_name(path):
@@ -64,7 +58,8 @@ def _is_shown(name, member, owner):
     if name.startswith("_"):
         return name == "__call__" and member.has_docstring
     is_field = member.is_attribute and ("dataclass" in owner.labels or "NamedTuple" in map(str, owner.bases))
-    return member.has_docstring or is_field or name in ALWAYS_SHOWN
+    is_released = name in RELEASED and not any(name in base.members for base in owner.mro())
+    return member.has_docstring or is_field or is_released or name in DECLARATIONS
 
 
 def _directive(identifier, **options):
