@@ -1,6 +1,7 @@
 """`Agent`: one algorithm with its settings, its policy and its run."""
 
 import copy
+import functools
 import logging
 import math
 import numbers
@@ -69,14 +70,12 @@ class Agent:
     def __init__(self, training: Training, faces: "Faces | None" = "wrapped") -> None:
         self._training, self._faces = training, faces
         self._middleware: dict[str, Entry] = {}
-        self._used_before: Sequence[str] = ()
         self._predictor: Predictor | None = None
 
     @classmethod
-    def around(cls, training: Training, faces: "Faces | None" = "wrapped", used: Sequence[str] = ()) -> Self:
+    def around(cls, training: Training, faces: "Faces | None" = "wrapped") -> Self:
         """Wrap a run that is already set up. This is for `load` and `train`; call those instead."""
         Agent.__init__(agent := cls.__new__(cls), training, faces)
-        agent._used_before = used
         return agent
 
     # What it has.
@@ -131,7 +130,9 @@ class Agent:
     @property
     def best(self) -> Self:
         """A second agent, with the policy of the best evaluation so far."""
-        return self.around(best_of(self._training), self._faces, self._middleware_names)
+        best = self.around(best_of(self._training), self._faces)
+        best._used_before = self._middleware_names
+        return best
 
     def __repr__(self) -> str:
         where = "" if self.folder is None else f", in {self.folder}"
@@ -183,9 +184,15 @@ class Agent:
 
     def remove(self, name: str) -> Self:
         """Remove a middleware that `use` added, and return the agent."""
-        if self._middleware.pop(name, None) is None:
-            raise PipelineError(f"The agent uses no middleware called {name!r}.{did_you_mean(name, self._middleware)}")
+        if name not in (known := self._middleware_names):
+            raise PipelineError(f"The agent uses no middleware called {name!r}.{did_you_mean(name, known)}")
+        self._middleware.pop(name, None)
+        self._used_before = [each for each in self._used_before if each != name]
         return self
+
+    @functools.cached_property
+    def _used_before(self) -> list[str]:
+        return self._training.middleware_used()
 
     @property
     def _middleware_names(self) -> list[str]:
@@ -197,11 +204,13 @@ class Agent:
             raise ConfigError(f"learn takes a whole number of {_UNITS[self.counter]}, at least 1, not {steps!r}.")
         callbacks = [] if callback is None else callback if isinstance(callback, list | tuple) else [callback]
         entries = [*self._middleware.values(), *map(_entry, callbacks)]
-        if missing := ", ".join(name for name in self._used_before if name not in self._middleware):
-            logger.warning("The policy has learned with %s, which is missing now. Add it again with use().", missing)
-        self._used_before = ()
+        if missing := [name for name in self._used_before if name not in self._middleware]:
+            raise PipelineError(
+                f"This agent was trained with the middleware {', '.join(missing)}, whose code is not saved. Add it "
+                f"again with use(), or call remove({missing[0]!r}) to train without it."
+            )
         try:
-            self._training.learn(None if steps is None else int(steps), entries)
+            self._training.learn(None if steps is None else int(steps), entries, list(self._middleware))
         except KeyboardInterrupt:
             # In `agent = PPO(env).learn(n)`, raising would lose the agent. But a loop around `learn` must be stoppable.
             earlier, Agent._interrupted_at = Agent._interrupted_at, time.monotonic()

@@ -111,7 +111,7 @@ def load(
     training = LoadedTraining(given, model, kind.counter, place, saved, is_last=not best and place.is_dir())
     if saved is not None:
         training.policy.require_spaces()  # What the folder cannot rebuild shows now.
-    return kind.around(training, faces or manifest.get("faces"), manifest.get("middleware", ()))
+    return kind.around(training, faces or manifest.get("faces"))
 
 
 def _saved_policy(place: Path, config: Mapping[str, Any], best: bool) -> SavedPolicy:

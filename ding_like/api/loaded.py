@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ding_like.api.saving import copy_run
+from ding_like.api.saving import copy_run, read_manifest
 from ding_like.api.schedules import fix_lengths
 from ding_like.api.settings import Settings, with_envs
 from ding_like.api.training import COUNTERS, Counter, Training
@@ -106,6 +106,13 @@ class LoadedTraining(Training):
                 path, "checkpoint", checkpoint.FORMAT_VERSION, {**self.saved.content, **acting_state(self.policy)}
             )
 
+    def middleware_used(self) -> list[str]:
+        if self.has_learned or not self.path.is_dir():
+            return []
+        if manifest := read_manifest(self.path):
+            return manifest.get("middleware", [])
+        return read_snapshot(self.path)[1].get("agent_middleware", []) if snapshot_files(self.path) else []
+
     def _first_policy(self) -> Policy:
         if self.saved is None:
             raise CheckpointError(f"{self.path} stopped before its first checkpoint. Call learn() to finish the run.")
@@ -164,7 +171,7 @@ class LoadedTraining(Training):
         cfg = self.settings.complete({"exp_name": str(self.path), "runtime.resume": True})
         keep_as_begun(cfg, self.model is not None)
         self._resuming(cfg, self.path, steps)
-        if anchored(name).resolve() != self.path.resolve():
+        if "exp_name" not in self.settings.overrides or anchored(name).resolve() != self.path.resolve():
             cfg.exp_name = claim_folder(name, renew=True)
             copy_run(self.path, anchored(cfg.exp_name))
             if (self.path / MANIFEST).is_file():

@@ -180,7 +180,11 @@ class Training:
             with recipes.recipe_for(self.cfg)(self.cfg).unopened(parts, Task()) as pipeline:
                 yield pipeline
 
-    def learn(self, steps: int | None, middleware: Sequence[Entry]) -> None:
+    def middleware_used(self) -> list[str]:
+        """Return the names of the middleware that an earlier agent of this run added with `use`."""
+        return []
+
+    def learn(self, steps: int | None, middleware: Sequence[Entry], names: Sequence[str]) -> None:
         with _alone("learn"):
             if self._was_continued:
                 raise CheckpointError(
@@ -192,7 +196,7 @@ class Training:
                 cfg = self._resuming(self.cfg, self.folder, steps)
             else:
                 cfg = self._first_config(steps)
-            memory = InMemory(edits=self.edits)
+            memory = InMemory(edits=self.edits, names=names)
             if not self._is_on_ray(cfg):  # Ray's processes work on copies.
                 memory.policy = self._policy if self._can_train_on(cfg) else None
                 memory.middleware = [each.middleware for each in middleware] if self.has_learned else None

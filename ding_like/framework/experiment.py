@@ -280,6 +280,7 @@ class Experiment:
             "inexact": self.inexact,
             "logs": self.metrics.state_dict(),
             **({"given_envs": self.given_envs} if self.given_envs else {}),
+            **({"agent_middleware": list(self.in_memory.names)} if self.in_memory and self.in_memory.names else {}),
         }
 
     def warn_of_lost(self, content: State) -> None:

@@ -170,6 +170,26 @@ def test_a_command_that_resumes_a_saved_agent_has_its_best_policy_to_beat():
     assert same_weights(ding_like.load("saved/ckpt/eval.pth.tar"), agent.best)
 
 
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_loaded_agent_does_not_train_without_its_middleware_unless_told_to(saved):
+    def shape(ctx):
+        ctx.trajectories.reward *= -1
+
+    agent = ppo().use(shape, after="collector").learn(16)
+    path = agent.save("saved") if saved else agent.folder
+    with pytest.raises(RuntimeError, match=r"remove\('shape'\)"):
+        ding_like.load(path, exp_name=str(path)).learn(16)
+    with_it = ding_like.load(path).use(shape, after="collector").learn(16)
+    without = ding_like.load(path).remove("shape").learn(16)
+    assert same_weights(with_it, agent.learn(16)) and not same_weights(without, agent)
+
+
+def test_a_run_in_the_default_folder_is_continued_in_a_copy_too():
+    folder = ppo().learn(16).folder
+    before = contents(folder)
+    assert ding_like.load(folder).learn(16).folder != folder and contents(folder) == before
+
+
 def test_a_newer_format_is_refused():
     file = ppo().save("saved") / "agent.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))
@@ -215,14 +235,3 @@ def test_what_a_save_lacks_is_explained_in_the_terms_of_python(caplog):
     agent.policy.requires_grad_(False)
     agent.save("saved")
     assert "neither optimisers nor replay buffer" in caplog.text
-
-
-def test_going_on_without_the_middleware_that_was_used_is_warned_of(caplog):
-    def shape(ctx):
-        ctx.trajectories.reward *= 2
-
-    ppo().use(shape, after="collector").save("saved")
-    ding_like.load("saved").use(shape, after="collector").learn(16)
-    assert "shape" not in caplog.text
-    ding_like.load("saved").learn(16)
-    assert "has learned with shape" in caplog.text

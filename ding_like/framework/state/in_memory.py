@@ -52,3 +52,5 @@ class InMemory:
     """Applied to the policy after the snapshot."""
     middleware: Sequence[object] | None = None
     """The caller's middleware, whose state stays as it is. None if the snapshot comes from another process."""
+    names: Sequence[str] = ()
+    """The names of the middleware that the agent uses in every call. Snapshots keep them for `load`."""

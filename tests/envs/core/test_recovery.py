@@ -171,9 +171,10 @@ def test_the_old_env_is_closed_before_the_new_one_is_built(build):
 def test_a_new_env_gets_what_was_set_on_the_old_one(kind):
     with manager_of(kind, 2, {"max_faults": 1}, at=[2], once=True) as manager:
         manager.launch()
-        manager.set_attr("bonus", 7, indices=0)
+        for index in range(2):  # In workers, either may be the one that fails.
+            manager.set_attr("bonus", 7 + index, indices=index)
         roll_out(manager, zeros, 3, ("action",))
-        assert (manager.get_attr("bonus"), manager.get_attr("steps")[0]) == ([7, 0], 1)
+        assert (manager.get_attr("bonus"), min(manager.get_attr("steps"))) == ([7, 8], 1)
 
 
 def test_a_vector_env_that_is_an_object_is_reset():
