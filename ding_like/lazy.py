@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import gc
 import importlib
 import sys
 from collections.abc import Callable
@@ -25,7 +26,13 @@ def lazy_exports(package: str) -> tuple[Callable[[str], Any], Callable[[], list[
     def find(name: str) -> Any:
         if name not in module.__all__:
             raise AttributeError(f"module '{package}' has no attribute '{name}'")
-        value = getattr(importlib.import_module(homes()[name]), name)
+        collects = gc.isenabled()
+        gc.disable()  # Importing torch makes many lasting objects, and the collector would pass over them repeatedly.
+        try:
+            value = getattr(importlib.import_module(homes()[name]), name)
+        finally:
+            if collects:
+                gc.enable()
         setattr(module, name, value)
         return value
 
