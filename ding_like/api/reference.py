@@ -23,9 +23,7 @@ defaults, run `ding-like show ppo`.
 ```python
 import ding_like
 
-agent = ding_like.PPO(
-    "CartPole-v1", n_steps=64, gamma=0.9, overrides={{"policy.learn.value_norm": True}}
-)
+agent = ding_like.PPO("CartPole-v1", n_steps=64, gamma=0.9, overrides={{"policy.learn.value_norm": True}})
 ```
 
 Pass any [setting that has no keyword](config.md) in `overrides`.

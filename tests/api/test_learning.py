@@ -242,7 +242,7 @@ def test_a_call_that_is_refused_leaves_the_whole_run_to_save():
     with pytest.raises(ConfigError, match="colector"):
         agent.use(Count(), after="colector").learn(64)
     assert agent.config.max_env_step == 16
-    assert same_weights(ding_like.load(agent.save("saved")).learn(16), agent.remove("Count").learn(16))
+    assert same_weights(ding_like.load(agent.remove("Count").save("saved")).learn(16), agent.learn(16))
 
 
 def test_an_agent_does_not_take_over_what_a_copy_has_learned_in_its_folder():

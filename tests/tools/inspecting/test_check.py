@@ -51,7 +51,7 @@ def test_a_sound_env_passes_every_check_and_nothing_is_written():
         ([":SavedCurriculum", "env.env_wrapper=[NormalizeObservation]"], "scale", "fault", "Normalize", "obs_norm"),
         ([":CountsInAnIterator"], "resume", "warning", "CountsInAnIterator.levels", "state_dict()"),
         ([":HalfSavedCurriculum"], "resume", "warning", "HalfSavedCurriculum.episodes", "all that changes"),
-        ([":HalfSavedHistory"], "resume", "fault", "at step 1 after it", "all that changes"),
+        ([":HalfSavedHistory"], "resume", "fault", "diverged at step 1", "all that changes"),
         ([":Unsavable"], "resume", "fault", "generator", "plain data"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
